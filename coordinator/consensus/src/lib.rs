@@ -1,0 +1,1 @@
+//! A Raft node over HTTP that replicates any state machine.

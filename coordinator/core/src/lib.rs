@@ -1,0 +1,1 @@
+//! The coordinator's decisions, without I/O: metadata, assignment and resharding.

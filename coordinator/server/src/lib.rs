@@ -1,0 +1,1 @@
+//! The coordinator node of Redis Stream Coordinator.

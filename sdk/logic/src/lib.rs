@@ -1,0 +1,1 @@
+//! The SDK's decisions, without I/O: producing, membership and reading.

@@ -1,0 +1,82 @@
+//! Groups, and how far they have read. `G` is `/streams/{streamPrefix}/groups/{consumerGroup}`.
+
+use std::collections::BTreeMap;
+
+use super::Migration;
+use crate::{EntryId, Generation, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, StreamName, Version};
+
+objects! {
+    /// A group: the reply to `POST G`, `GET G` and `DELETE G`.
+    pub struct Group {
+        /// Its stream.
+        pub stream_prefix: StreamName,
+        /// Its name.
+        pub consumer_group: GroupName,
+        /// Whether its members hold what they should.
+        pub state: GroupState,
+        /// Rises when the members or the readable shards change.
+        pub group_epoch: u64,
+        /// The group epoch that the target was computed for.
+        pub assignment_epoch: u64,
+        /// The version of its last change.
+        pub metadata_version: Version,
+        /// Shards in the stream's published generation.
+        pub shard_count: u32,
+        /// The stream's latest reshard, until this group has passed it.
+        pub active_migration: Option<Migration>,
+        /// How many shards each live member should hold.
+        pub target_assignment_summary: BTreeMap<MemberId, u32>,
+        /// How many shards each live member holds.
+        pub current_assignment_summary: BTreeMap<MemberId, u32>,
+        /// Tells it from an earlier group of that name.
+        pub incarnation: Incarnation,
+        /// The generation that it reads.
+        pub generation: Generation,
+        /// The lease of its protocol 2 members.
+        pub member_lease_ms: u64,
+    }
+
+    /// The reply to `GET G/shards`.
+    pub struct GroupShards {
+        /// The group.
+        pub group: Group,
+        /// Every shard that Redis still holds, removed ones too, in order.
+        pub shards: Vec<GroupShard>,
+        /// Unacknowledged records in all generations, or null if any shard's count is unknown.
+        pub total_lag: Option<u64>,
+    }
+
+    /// One shard as one group sees it. What Redis did not tell is null.
+    pub struct GroupShard {
+        /// Its number.
+        pub shard_index: ShardIndex,
+        /// Its Redis key.
+        pub stream_key: ShardKey,
+        /// Who holds it.
+        pub owner: Option<MemberId>,
+        /// Who should hold it.
+        pub target_owner: Option<MemberId>,
+        /// Whether the owner was told to give it up.
+        pub revoking: bool,
+        /// The committed position.
+        pub position: Option<EntryId>,
+        /// Records that the group has not acknowledged.
+        pub lag: Option<u64>,
+        /// Records in the shard.
+        pub length: Option<u64>,
+    }
+}
+
+words! {
+    /// Whether a group's members hold what they should.
+    pub enum GroupState {
+        /// It has no member.
+        Empty,
+        /// It waits for Redis before any shard can be granted.
+        Assigning,
+        /// Shards are moving between members.
+        Reconciling,
+        /// Every member holds its target.
+        Stable,
+    }
+}

@@ -1,0 +1,195 @@
+//! `POST /streams/{streamPrefix}/groups/{consumerGroup}/members/{memberId}/heartbeat`.
+//!
+//! A heartbeat states all that the member holds, and the reply all that it should hold, so either can be
+//! lost, repeated or overtaken. A shard counts as released when a heartbeat leaves it out *and* echoes a
+//! `metadataVersion` from after its revocation.
+
+use crate::{Generation, GrantEpoch, Incarnation, MemberId, ShardIndex, ShardKey, Version};
+
+/// The `memberEpoch` that joins a group.
+pub const JOIN_EPOCH: i64 = 0;
+/// The `memberEpoch` that leaves a group.
+pub const LEAVE_EPOCH: i64 = -1;
+
+objects! {
+    /// A member's heartbeat.
+    #[derive(Default)]
+    pub struct Heartbeat {
+        /// 1 or 2.
+        pub protocol_version: i32,
+        /// Comes back as `responseTo`.
+        pub request_id: String,
+        /// The same as in the path.
+        pub member_id: String,
+        /// A name for people.
+        pub member_name: Option<String>,
+        /// 0 joins, -1 leaves, and otherwise the epoch from the last reply.
+        pub member_epoch: i64,
+        /// The highest version in a reply that the member has acted on, or 0.
+        #[serde(default)]
+        pub metadata_version: Version,
+        /// The member's workers.
+        pub runtime_consumer_capacity: Option<Capacity>,
+        /// The shards that it holds. In protocol 2, also those that it is still giving up.
+        #[serde(default)]
+        pub owned_shards: Vec<OwnedShard>,
+        /// Shards that it is giving up. It holds them until they are `REVOKED` or left out.
+        pub revoking_shards: Option<Vec<RevokingShard>>,
+        /// How far it has read.
+        pub shard_progress: Option<Vec<Progress>>,
+        /// Protocol 2: random for each run of the process. Of two runs with one id, the newer stays.
+        pub instance_id: Option<String>,
+        /// Protocol 2: the member claims, fetches and commits through the shards' guards. One that does
+        /// not is taken to use `XREADGROUP`, and its group has no barrier between generations.
+        pub guarded: Option<bool>,
+        /// Protocol 2: the member keeps its shards when it leaves, until its lease ends.
+        pub static_member: Option<bool>,
+        /// Protocol 2: the incarnation of the group that the member means.
+        pub group_incarnation: Option<Incarnation>,
+        /// Protocol 2: the longest to hold the reply while the member's assignment does not change.
+        pub hold_ms: Option<u64>,
+    }
+
+    /// A member's workers.
+    #[derive(Copy)]
+    pub struct Capacity {
+        /// How many it has.
+        #[serde(default)]
+        pub runtime_max_concurrency: i32,
+        /// How many are free.
+        #[serde(default)]
+        pub available_concurrency: i32,
+    }
+
+    /// A shard.
+    #[derive(Copy, Eq, PartialOrd, Ord)]
+    pub struct Shard {
+        /// Its number.
+        pub shard_index: ShardIndex,
+    }
+
+    /// A shard that a member holds.
+    #[derive(Copy)]
+    pub struct OwnedShard {
+        /// Its number.
+        pub shard_index: ShardIndex,
+        /// Protocol 2: the grant that the member holds it under.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub grant_epoch: Option<GrantEpoch>,
+        /// Protocol 2: it has committed up to the generation's cut. A hint for the leader to look now.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub finished: Option<bool>,
+    }
+
+    /// A shard that a member is giving up.
+    pub struct RevokingShard {
+        /// The shard.
+        pub shard: Shard,
+        /// How far that is.
+        pub state: RevokeState,
+        /// Records of it that are being handled.
+        pub in_flight: Option<i64>,
+    }
+
+    /// How far a member has read one shard.
+    pub struct Progress {
+        /// The shard.
+        pub shard: Shard,
+        /// Its Redis key.
+        pub stream_key: Option<String>,
+        /// The last record given to the application.
+        pub last_delivered_id: Option<String>,
+        /// The last record acknowledged.
+        pub last_acked_id: Option<String>,
+        /// Records in between.
+        pub pending_count: Option<i64>,
+    }
+
+    /// The reply to a heartbeat.
+    pub struct HeartbeatReply {
+        /// The heartbeat's `requestId`.
+        pub response_to: String,
+        /// `OK` whenever the heartbeat is valid.
+        pub status: HeartbeatStatus,
+        /// The member.
+        pub member_id: MemberId,
+        /// The epoch for the next heartbeat.
+        pub member_epoch: i64,
+        /// The longest to wait before the next heartbeat.
+        pub heartbeat_interval_ms: u64,
+        /// How long the member may take to give a shard up.
+        pub rebalance_timeout_ms: u64,
+        /// Rises when the members or the readable shards change.
+        pub group_epoch: u64,
+        /// The group epoch that the target was computed for.
+        pub assignment_epoch: u64,
+        /// Orders replies. A member ignores one that is older than what it has acted on.
+        pub metadata_version: Version,
+        /// What the member should hold.
+        pub assignment: Assignment,
+        /// The stream's incarnation.
+        pub stream_incarnation: Incarnation,
+        /// The group's incarnation.
+        pub group_incarnation: Incarnation,
+        /// How long the member lasts without a heartbeat.
+        pub member_lease_ms: u64,
+        /// For any status but `OK`, the cause.
+        pub message: Option<String>,
+    }
+
+    /// What a member should hold. A grant in neither `grants` nor `revokingGrants` is lost.
+    #[derive(Default)]
+    pub struct Assignment {
+        /// The shards that it may read now.
+        pub assigned_shards: Vec<Shard>,
+        /// The shards that it will get once their last owners let go.
+        pub pending_shards: Vec<Shard>,
+        /// The same as the reply's.
+        pub metadata_version: Version,
+        /// The grants of `assignedShards`.
+        pub grants: Vec<ShardGrant>,
+        /// The grants that it should finish with, commit and then leave out of `ownedShards`.
+        pub revoking_grants: Vec<ShardGrant>,
+    }
+
+    /// The right to read one shard in one generation.
+    #[derive(Eq)]
+    pub struct ShardGrant {
+        /// The shard.
+        pub shard_index: ShardIndex,
+        /// Its Redis key.
+        pub stream_key: ShardKey,
+        /// The reader stops at this generation's cut.
+        pub generation: Generation,
+        /// The fencing token.
+        pub grant_epoch: GrantEpoch,
+    }
+}
+
+words! {
+    /// How far a member is with giving a shard up.
+    pub enum RevokeState {
+        /// It has stopped reading.
+        Revoking,
+        /// It is finishing what it has read.
+        Draining,
+        /// It has let go.
+        Revoked,
+    }
+
+    /// The verdict on a heartbeat.
+    pub enum HeartbeatStatus {
+        /// The assignment is valid.
+        Ok,
+        /// The group does not know the member. It drops everything and joins again with epoch 0.
+        UnknownMemberId,
+        /// The member's epoch is not one that it could rightly have. It does the same.
+        FencedMemberEpoch,
+        /// The coordinator does not speak that version, or the member cannot read the stream's layout.
+        UnsupportedProtocol,
+        /// The heartbeat contradicts itself or is over a limit.
+        InvalidRequest,
+        /// Protocol 2: a newer process has taken this member id. This is final.
+        Superseded,
+    }
+}

@@ -1,0 +1,190 @@
+//! Streams, their routing and their reshards. `S` is `/streams/{streamPrefix}`.
+
+use jiff::Timestamp;
+
+use crate::{
+    Generation, GroupName, Incarnation, KeyLayout, Overflow, ShardIndex, ShardKey, StartFrom, StreamName,
+    StreamSettings, Version,
+};
+
+objects! {
+    /// Who asks for a change, and why. The body of a delete or a rollback.
+    #[derive(Default)]
+    pub struct Change {
+        /// Who asks.
+        pub requested_by: Option<String>,
+        /// Why.
+        pub reason: Option<String>,
+        /// For a delete: go ahead although members are alive.
+        pub force: Option<bool>,
+    }
+
+    /// The body of `POST S` and of `POST S/groups/{consumerGroup}`. The stream's settings apply only if
+    /// the request creates the stream.
+    #[derive(Default)]
+    pub struct Create {
+        /// The stream's shards: 12 when absent.
+        pub initial_shard_count: Option<u32>,
+        /// Who asks.
+        pub requested_by: Option<String>,
+        /// Why.
+        pub reason: Option<String>,
+        /// `plain` when absent.
+        pub key_layout: Option<KeyLayout>,
+        /// Read records that each shard keeps: 100,000 when absent.
+        pub keep: Option<u64>,
+        /// How long read records are kept: 24 hours when absent.
+        pub retention_ms: Option<u64>,
+        /// Unread records that a shard may hold: 1,000,000 when absent.
+        pub max_len: Option<u64>,
+        /// `push-back` when absent.
+        pub overflow: Option<Overflow>,
+        /// When absent, 1 if every Redis primary has a replica, else 0.
+        pub min_replicas: Option<u32>,
+        /// Where the group begins: `latest` when absent.
+        pub start_from: Option<StartFrom>,
+        /// The lease of the group's protocol 2 members: from 2,000, and 15,000 when absent.
+        pub member_lease_ms: Option<u64>,
+        /// How long a member may take to give a shard up: 60,000 when absent.
+        pub rebalance_timeout_ms: Option<u64>,
+    }
+
+    /// A stream: the reply to `POST S`, `GET S` and `DELETE S`.
+    pub struct Stream {
+        /// Its name.
+        pub stream_prefix: StreamName,
+        /// Shards in the published generation.
+        pub shard_count: u32,
+        /// The version of its last change.
+        pub metadata_version: Version,
+        /// Tells it from an earlier stream of that name.
+        pub incarnation: Incarnation,
+        /// The published generation.
+        pub generation: Generation,
+        /// How its shards are named.
+        pub key_layout: KeyLayout,
+        /// Its settings.
+        pub settings: StreamSettings,
+        /// Its groups.
+        pub consumer_groups: Vec<GroupName>,
+        /// Its latest reshard, until every group has passed it.
+        pub active_migration: Option<Migration>,
+    }
+
+    /// The reply to `GET /streams`.
+    pub struct Streams {
+        /// Every stream, by name.
+        pub streams: Vec<Stream>,
+    }
+
+    /// The query of a routing request.
+    #[derive(Default)]
+    pub struct RoutingQuery {
+        /// With `holdMs`: hold the request until `metadataVersion` is above this.
+        pub after_version: Option<Version>,
+        /// The longest to hold the request.
+        pub hold_ms: Option<u64>,
+    }
+
+    /// Where producers write: the reply to `GET S/producer-routing`.
+    pub struct Routing {
+        /// The stream.
+        pub stream_prefix: StreamName,
+        /// The group, if the route named one.
+        pub consumer_group: Option<GroupName>,
+        /// The version of the stream's last change.
+        pub metadata_version: Version,
+        /// Shards in the published generation.
+        pub shard_count: u32,
+        /// The form of the keys, such as `orders:{shardIndex}`.
+        pub stream_key_pattern: String,
+        /// The shards, in order.
+        pub shards: Vec<RoutedShard>,
+        /// Tells the stream from an earlier one of that name.
+        pub incarnation: Incarnation,
+        /// The published generation.
+        pub generation: Generation,
+        /// Redis replicas that must have a record before its send succeeds.
+        pub min_replicas: u32,
+    }
+
+    /// A shard that takes appends.
+    pub struct RoutedShard {
+        /// Its number.
+        pub shard_index: ShardIndex,
+        /// Its Redis key.
+        pub stream_key: ShardKey,
+        /// That key's slot.
+        pub redis_slot: u16,
+    }
+
+    /// The body of a scale request.
+    pub struct Scale {
+        /// The new shard count. 0 drains the stream.
+        pub target_shard_count: u32,
+        /// Who asks.
+        pub requested_by: Option<String>,
+        /// Why.
+        pub reason: Option<String>,
+    }
+
+    /// The reply to `POST S/scale`.
+    pub struct Scaled {
+        /// The stream.
+        pub stream_prefix: StreamName,
+        /// The new shard count.
+        pub target_shard_count: u32,
+        /// The stream's groups.
+        pub affected_consumer_groups: Vec<GroupName>,
+        /// The reshard, which all groups share.
+        pub migrations: Vec<Migration>,
+    }
+
+    /// A reshard.
+    pub struct Migration {
+        /// Its id.
+        pub resharding_id: String,
+        /// The shard count before.
+        pub from_shard_count: u32,
+        /// The shard count after.
+        pub to_shard_count: u32,
+        /// How far it is.
+        pub state: MigrationState,
+        /// When it was asked for.
+        #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+        pub created_at: Timestamp,
+        /// When its state last changed.
+        #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+        pub updated_at: Timestamp,
+        /// The groups that have not finished the shards from before it.
+        pub waiting_for: Vec<GroupName>,
+        /// Why it was given up, if it was.
+        pub failure: Option<String>,
+    }
+
+    /// The reply to `GET S/migrations`.
+    pub struct Migrations {
+        /// The stream's recent reshards, oldest first.
+        pub migrations: Vec<Migration>,
+        /// The latest, until every group has passed it.
+        pub active_resharding_id: Option<String>,
+    }
+}
+
+words! {
+    /// How far a reshard is.
+    pub enum MigrationState {
+        /// The new shards are being created and the old ones sealed.
+        Preparing,
+        /// The new generation is published, and its shards are being opened.
+        Active,
+        /// Producers use the new shards. Some group is still finishing the old ones.
+        Draining,
+        /// Every group has passed.
+        Deprecated,
+        /// The old shard count is being brought back.
+        RollingBack,
+        /// The stream has its old shard count again.
+        RolledBack,
+    }
+}

@@ -1,0 +1,20 @@
+//! What every part of Redis Stream Coordinator agrees on: names, ids, limits and key routing, the
+//! messages that clients exchange with the coordinator ([`http`]), and those that clients and the
+//! leader exchange with a shard ([`shard`]). Nothing here does I/O.
+
+pub mod http;
+mod ids;
+pub mod limits;
+mod names;
+mod record;
+mod routing;
+mod settings;
+pub mod shard;
+
+pub use ids::{
+    EntryId, Generation, GrantEpoch, Incarnation, InvalidEntryId, ProducerId, ShardIndex, Version,
+};
+pub use names::{GroupName, InvalidName, MemberId, StreamName};
+pub use record::{Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, Record};
+pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};
+pub use settings::{KeyLayout, Overflow, StartFrom, StreamSettings};

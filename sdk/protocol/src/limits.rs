@@ -1,0 +1,33 @@
+//! The limits that users can meet. Each is enforced where the input enters, with an error that names it.
+
+/// Bytes in the name of a stream or a group.
+pub const NAME_BYTES: usize = 200;
+/// Bytes in a member id or a member name.
+pub const MEMBER_ID_BYTES: usize = 255;
+/// Bytes in a free text of a request, such as `reason`.
+pub const TEXT_BYTES: usize = 1024;
+/// Streams in a cluster.
+pub const STREAMS: usize = 10_000;
+/// Shards in a stream.
+pub const SHARDS: u32 = 4096;
+/// Groups on a stream.
+pub const GROUPS: usize = 2000;
+/// Members in a group.
+pub const MEMBERS: usize = 20_000;
+/// Generations of a stream that still hold records or that a group has not passed.
+pub const GENERATIONS: usize = 4096;
+/// Bytes in a record: its key and the names and values of its fields.
+pub const RECORD_BYTES: usize = 8 << 20;
+/// Fields in a record. Lua's `unpack` fails at 8,000 items, and a field is two.
+pub const RECORD_FIELDS: usize = 1024;
+/// The shortest lease that a group may give its protocol 2 members.
+pub const MIN_LEASE_MS: u64 = 2000;
+/// The longest lease that a group may give its members.
+pub const MAX_LEASE_MS: u64 = 3_600_000;
+/// The longest that the coordinator holds a heartbeat or a routing request.
+pub const MAX_HOLD_MS: u64 = 30_000;
+/// The longest that a producer may keep retrying one record.
+pub const MAX_SEND_TIMEOUT_MS: u64 = 30 * 60_000;
+/// How long a shard remembers a producer's last batch. A retry after that could be stored twice, so
+/// this is far above [`MAX_SEND_TIMEOUT_MS`].
+pub const PRODUCER_MEMORY_MS: u64 = 4 * 3_600_000;

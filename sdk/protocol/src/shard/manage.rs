@@ -1,0 +1,175 @@
+//! The leader's requests to a shard. Each that writes carries the metadata version that it was decided
+//! at, and does nothing once the guard has seen a higher one.
+
+use std::sync::Arc;
+
+use super::ShardRef;
+use crate::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, Version};
+
+/// Whether a shard takes appends in its guard's generation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    /// It does.
+    Open,
+    /// A reshard has fixed the generation's cut at the shard's last id.
+    Sealed,
+    /// The shard is not part of the generation: it is being prepared, or was removed.
+    Closed,
+}
+
+/// All that a shard should be. Syncing it creates, seals, reopens, fences and repairs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ShardSpec {
+    /// The shard.
+    pub shard: ShardRef,
+    /// The coordinator cluster's id. Another cluster's live guard is never touched.
+    pub cluster: Arc<str>,
+    /// The metadata version that this describes.
+    pub version: Version,
+    /// Set until the shard was first provisioned: a key that exists without our guard is then someone
+    /// else's. Afterwards it is ours, and the guard is rebuilt beside it.
+    pub fresh: bool,
+    /// The published generation. A guard that an append has already moved past it stays as it is.
+    pub generation: Generation,
+    /// The gate in that generation. Sealing twice keeps the first cut; any other gate forgets it.
+    pub gate: Gate,
+    /// The cuts of earlier generations that are still kept, ascending. New ids start above the last.
+    pub cuts: Vec<(Generation, EntryId)>,
+    /// Unread records at which `overflow` applies.
+    pub max_len: u64,
+    /// What happens at `max_len`.
+    pub overflow: Overflow,
+    /// Every group of the stream. One that the guard knows and this leaves out is destroyed.
+    pub groups: Vec<GroupSpec>,
+}
+
+/// What one group should be on one shard. A group that is missing is created before every entry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GroupSpec {
+    /// The group.
+    pub name: GroupName,
+    /// Its incarnation. An earlier one is destroyed first.
+    pub incarnation: Incarnation,
+    /// The guard's epoch is raised to at least this.
+    pub epoch: GrantEpoch,
+    /// The next owner uses `XREADGROUP` and never reclaims. So if this sync raises the epoch, it also
+    /// moves the position back to just before the oldest pending entry.
+    pub rewind: bool,
+    /// A move of the position, and the version that ordered it. The guard makes each move once, and
+    /// with it forgets what was pending or acknowledged ahead.
+    pub reset: Option<(Version, Reset)>,
+}
+
+/// Where a group's position is put.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reset {
+    /// At the shard's last id.
+    Latest,
+    /// At this id, or at the shard's last id if that is lower.
+    After(EntryId),
+}
+
+/// The answer to a [`ShardSpec`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Synced {
+    /// The shard now matches.
+    Done {
+        /// The version that the guard had, or none if there was no live guard of this incarnation.
+        found: Option<Version>,
+        /// The shard afterwards.
+        view: ShardView,
+    },
+    /// The guard has seen this higher version. Nothing changed.
+    Stale(Version),
+    /// The key belongs to someone else. Nothing changed.
+    Occupied,
+}
+
+/// The answer to an inspection, which writes nothing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Inspected {
+    /// The shard and a live guard of its incarnation exist.
+    Found(ShardView),
+    /// One of them does not.
+    Missing,
+}
+
+/// A shard as Redis has it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ShardView {
+    /// The highest version that the guard was synced to.
+    pub version: Version,
+    /// The guard's generation.
+    pub generation: Generation,
+    /// The guard's gate.
+    pub gate: Gate,
+    /// That generation's cut, while it is sealed.
+    pub cut: Option<EntryId>,
+    /// Entries in the shard.
+    pub length: u64,
+    /// Entries that it was ever given.
+    pub entries_added: u64,
+    /// Its oldest entry.
+    pub first: Option<EntryId>,
+    /// The highest id that it ever gave out.
+    pub last: EntryId,
+    /// The groups that both the guard and the stream have, by name.
+    pub groups: Vec<GroupView>,
+}
+
+/// One group on one shard, as Redis has it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GroupView {
+    /// The group.
+    pub name: GroupName,
+    /// Its incarnation.
+    pub incarnation: Incarnation,
+    /// The highest epoch that the guard has seen.
+    pub epoch: GrantEpoch,
+    /// The group's last delivered id.
+    pub position: EntryId,
+    /// The oldest entry in the shard that is pending or after the position.
+    pub next_unread: Option<EntryId>,
+    /// Entries that were delivered by `XREADGROUP` and not acknowledged.
+    pub pending: u64,
+    /// Entries that are pending or after the position, or none if that is unknown.
+    pub lag: Option<u64>,
+}
+
+/// Removes entries that every Redis group on the shard has acknowledged and that are past retention,
+/// and forgets idle producers. The shard works out the floor itself. With no group it removes no entry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Trim {
+    /// The shard.
+    pub shard: ShardRef,
+    /// The metadata version that the settings are from.
+    pub version: Version,
+    /// The newest entries that stay until `retention_ms`.
+    pub keep: u64,
+    /// The age, by Redis's clock, at which an acknowledged entry goes.
+    pub retention_ms: u64,
+}
+
+/// Deletes a shard, and leaves its guard as a tombstone for a while.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delete {
+    /// The shard.
+    pub shard: ShardRef,
+    /// The coordinator cluster's id. A key without a guard of this cluster is left alone.
+    pub cluster: Arc<str>,
+    /// The metadata version that ordered it.
+    pub version: Version,
+    /// Set when the stream lives on: the shard is then deleted only if it holds no entry.
+    pub only_if_empty: bool,
+}
+
+/// The answer to a [`Delete`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Deleted {
+    /// Nothing of this incarnation is left.
+    Done,
+    /// The shard holds entries. Nothing changed.
+    NotEmpty,
+    /// The guard has seen a higher version. Nothing changed.
+    Stale,
+}

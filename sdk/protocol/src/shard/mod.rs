@@ -1,0 +1,25 @@
+//! What can be asked of one shard, and what it answers. Each request runs atomically in Redis.
+//!
+//! Any request may run twice, or arrive long after its sender gave up. The guard beside each shard makes
+//! that harmless: it checks incarnations, sequences, epochs and versions, which only rise.
+
+mod append;
+mod manage;
+mod read;
+
+pub use append::{Append, Appended, Refusal};
+pub use manage::{
+    Delete, Deleted, Gate, GroupSpec, GroupView, Inspected, Reset, ShardSpec, ShardView, Synced, Trim,
+};
+pub use read::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+
+use crate::{Incarnation, ShardKey};
+
+/// One shard of one incarnation of a stream.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShardRef {
+    /// The shard's Redis key.
+    pub key: ShardKey,
+    /// The stream's incarnation.
+    pub incarnation: Incarnation,
+}

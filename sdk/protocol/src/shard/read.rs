@@ -1,0 +1,113 @@
+//! A consumer's requests to a shard: claim it, fetch from it, commit a position.
+
+use super::ShardRef;
+use crate::{Entry, EntryId, Generation, GrantEpoch, GroupName, Incarnation};
+
+/// A member's right to read one shard for one group, in one generation.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grant {
+    /// The shard.
+    pub shard: ShardRef,
+    /// The group.
+    pub group: GroupName,
+    /// The group's incarnation.
+    pub group_incarnation: Incarnation,
+    /// The reader stops at this generation's cut.
+    pub generation: Generation,
+    /// The guard refuses this grant once it has seen a higher epoch.
+    pub epoch: GrantEpoch,
+}
+
+/// Names one connection to Redis. Over another connection, Redis may have lost what the first one saw.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Link(pub u64);
+
+/// Why a shard did not honour a grant. The request changed nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Denied {
+    /// The guard has seen a higher epoch: the grant is over.
+    Fenced,
+    /// The guard does not know of this grant's claim, or Redis no longer has the position. Claim again.
+    Unclaimed,
+    /// The guard or the group is missing or from an earlier incarnation, until the leader repairs it.
+    NoGuard,
+    /// The stream or the group was deleted, and perhaps created again.
+    Gone,
+}
+
+/// Raises the guard to the grant's epoch and reads the committed position.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    /// The grant.
+    pub grant: Grant,
+    /// When claiming again: the last entry that this reader has read.
+    pub seen: Option<EntryId>,
+}
+
+/// The answer to a [`Claim`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claimed {
+    /// The connection that answered. A fetch over another one proves nothing until the next claim.
+    pub link: Link,
+    /// Everything up to here is acknowledged, but for orphans.
+    pub position: EntryId,
+    /// How many entries the shard had ever been given at `position`, if Redis knows.
+    pub entries_read: Option<u64>,
+    /// Whether members that use `XREADGROUP` left entries pending at or before `position`.
+    pub orphans: bool,
+    /// Ids that the last owner acknowledged beyond its prefix, ascending.
+    pub acked: Vec<EntryId>,
+    /// False if `seen` is past `position` and no longer in the shard, so that the reader cannot trust
+    /// its own cursor and must go on from `position`.
+    pub seen_intact: bool,
+    /// Unread entries that were trimmed away. Each is reported once.
+    pub missed: u64,
+}
+
+/// Reads entries and, after them, the guard.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fetch {
+    /// The grant.
+    pub grant: Grant,
+    /// Only entries after this.
+    pub after: EntryId,
+    /// If set, reads only pending entries, up to this id. An empty answer means that none is left.
+    pub orphans_through: Option<EntryId>,
+    /// The most entries to return. 0 asks for the proof of ownership alone.
+    pub count: usize,
+}
+
+/// The answer to a [`Fetch`]: the grant was still the newest after these entries were read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fetched {
+    /// The connection that answered.
+    pub link: Link,
+    /// Ascending. Those after `cut` belong to a later generation, and the caller must leave them.
+    pub entries: Vec<Entry>,
+    /// The guard's generation. Once it is past the grant's, `cut` is set and final.
+    pub generation: Generation,
+    /// Where the grant's generation ends in this shard. A seal that is given up takes its cut back.
+    pub cut: Option<EntryId>,
+}
+
+/// Moves the group's position forward, and acknowledges every pending entry up to it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Commit {
+    /// The grant.
+    pub grant: Grant,
+    /// The last entry of the acknowledged prefix.
+    pub through: EntryId,
+    /// The count from the claim or the last commit, plus the entries since, orphans excepted.
+    pub entries_read: Option<u64>,
+    /// Set on the grant's last commit: the ids acknowledged beyond `through`, ascending.
+    pub release: Option<Vec<EntryId>>,
+}
+
+/// The answer to a [`Commit`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Committed {
+    /// The count at the committed position, corrected where the shard knows better.
+    pub entries_read: Option<u64>,
+    /// Entries before the position that were removed before this group read them.
+    pub missed: u64,
+}

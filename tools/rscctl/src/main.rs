@@ -1,0 +1,2 @@
+//! rscctl.
+fn main() {}

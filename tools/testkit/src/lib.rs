@@ -1,0 +1,1 @@
+//! Starts real coordinator clusters and Redis servers on loopback.
