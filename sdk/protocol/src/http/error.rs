@@ -81,7 +81,9 @@ impl ErrorCode {
             Self::RollbackNotAllowed => 422,
             Self::RateLimitExceeded => 429,
             Self::InternalError => 500,
-            Self::RedisStreamProvisioningFailed | Self::CoordinatorTerminating | Self::QuorumUnavailable => 503,
+            Self::RedisStreamProvisioningFailed | Self::CoordinatorTerminating | Self::QuorumUnavailable => {
+                503
+            }
         }
     }
 }

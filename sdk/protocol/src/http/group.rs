@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::Migration;
-use crate::{EntryId, Generation, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, StreamName, Version};
+use crate::{
+    EntryId, Generation, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, StreamName, Version,
+};
 
 objects! {
     /// A group: the reply to `POST G`, `GET G` and `DELETE G`.
