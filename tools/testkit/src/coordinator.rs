@@ -1,0 +1,319 @@
+//! A cluster of real `rsc-coordinator serve` processes, with secrets of its own.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::limits::{PROBE, SIGN_IN};
+use crate::{Port, Process, Proxy, Sandbox, retry};
+
+/// Options for [`Coordinators`].
+#[derive(Clone)]
+pub struct CoordinatorsBuilder {
+    nodes: u64,
+    redis: String,
+    program: Vec<OsString>,
+    args: Vec<String>,
+    env: Vec<(String, String)>,
+    proxied: bool,
+}
+
+impl CoordinatorsBuilder {
+    /// The command line that comes before `serve`. By default it is `RSC_COORDINATOR_BIN`, or else the
+    /// `rsc-coordinator` that Cargo built for the profile of the running test.
+    pub fn program(mut self, command_line: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.program = command_line.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Adds arguments after `serve`.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.to_string()));
+        self
+    }
+
+    /// Sets a variable for every node.
+    pub fn env(mut self, name: &str, value: impl ToString) -> Self {
+        self.env.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Puts a [`Proxy`] in front of each node and gives its address as the node's URL, so that clients and
+    /// peers all come through it.
+    pub fn proxied(mut self) -> Self {
+        self.proxied = true;
+        self
+    }
+
+    /// Starts the nodes, waits until all follow one leader, and signs in as `admin`.
+    pub async fn start(self) -> Result<Coordinators> {
+        ensure!(self.nodes > 0, "a cluster needs a node");
+        let program = if self.program.is_empty() { vec![default_program()?] } else { self.program };
+        let sandbox = Sandbox::new()?;
+        let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PROBE).build()?;
+        let secret = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
+        let password = Uuid::new_v4().simple().to_string();
+
+        let mut places = Vec::new();
+        for id in 1..=self.nodes {
+            let port = Port::reserve()?;
+            let proxy = if self.proxied { Some(Proxy::start(port.address()).await?) } else { None };
+            places.push((id, port, proxy));
+        }
+        let peers: Vec<_> =
+            places.iter().map(|(id, port, proxy)| format!("{id}={}", url_of(port, proxy.as_ref()))).collect();
+
+        let mut nodes = Vec::new();
+        for (id, port, proxy) in places {
+            let name = format!("coordinator-{id}");
+            let data_dir = sandbox.path().join(&name);
+            let mut command = Command::new(&program[0]);
+            // The caller's own settings are meant for another cluster.
+            for (name, _) in
+                std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RSC_"))
+            {
+                command.env_remove(name);
+            }
+            command
+                .args(&program[1..])
+                .args(["serve", "--node-id", &id.to_string(), "--listen", &port.address().to_string()])
+                .args(["--redis", &self.redis, "--peers", &peers.join(",")])
+                .arg("--data-dir")
+                .arg(&data_dir)
+                .args(&self.args)
+                .envs([("RSC_CLUSTER_SECRET", &secret), ("RSC_ADMIN_PASSWORD", &password)])
+                .envs(self.env.iter().cloned());
+            let process = sandbox.spawn(&name, command)?;
+            nodes.push(Coordinator { id, process, proxy, port, data_dir, http: http.clone() });
+        }
+        for node in &nodes {
+            node.until_listening().await?;
+        }
+
+        let mut cluster = Coordinators { nodes, secret, password, token: String::new() };
+        cluster.token =
+            retry("the cluster to form", || cluster.sign_in()).await.with_context(|| cluster.logs())?;
+        retry("every node to follow the leader", || async {
+            for node in &cluster.nodes {
+                ensure!(node.view(&cluster.token).await?["leaderId"].is_u64(), "node {} knows none", node.id);
+            }
+            Ok(())
+        })
+        .await
+        .with_context(|| cluster.logs())?;
+        Ok(cluster)
+    }
+}
+
+fn url_of(port: &Port, proxy: Option<&Proxy>) -> String {
+    format!("http://{}", proxy.map_or(port.address(), Proxy::address))
+}
+
+fn default_program() -> Result<OsString> {
+    if let Some(program) = std::env::var_os("RSC_COORDINATOR_BIN") {
+        return Ok(program);
+    }
+    // Tests and examples are built one level below the profile's binaries.
+    let this = std::env::current_exe()?;
+    let mut candidates = this.ancestors().skip(1).take(2).map(|directory| directory.join("rsc-coordinator"));
+    candidates.find(|program| program.is_file()).map(Into::into).context(
+        "rsc-coordinator is not built; run `cargo build -p rsc-coordinator`, or set RSC_COORDINATOR_BIN",
+    )
+}
+
+/// A running coordinator cluster. Its nodes have the ids 1 to n.
+pub struct Coordinators {
+    nodes: Vec<Coordinator>,
+    secret: String,
+    password: String,
+    token: String,
+}
+
+impl Coordinators {
+    /// Starts `nodes` nodes that use the Redis at `redis_url`.
+    pub async fn start(nodes: u64, redis_url: &str) -> Result<Self> {
+        Self::builder(nodes, redis_url).start().await
+    }
+
+    /// Starts from options.
+    pub fn builder(nodes: u64, redis_url: &str) -> CoordinatorsBuilder {
+        CoordinatorsBuilder {
+            nodes,
+            redis: redis_url.to_owned(),
+            program: Vec::new(),
+            args: Vec::new(),
+            env: Vec::new(),
+            proxied: false,
+        }
+    }
+
+    /// Every node's URL, separated by commas, as in `RSC_URL`.
+    pub fn url(&self) -> String {
+        self.urls().join(",")
+    }
+
+    /// Every node's URL.
+    pub fn urls(&self) -> Vec<String> {
+        self.nodes.iter().map(Coordinator::url).collect()
+    }
+
+    /// A bearer token of the user `admin`.
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// The password of the user `admin`.
+    pub fn admin_password(&self) -> &str {
+        &self.password
+    }
+
+    /// The secret that the nodes prove to each other.
+    pub fn cluster_secret(&self) -> &str {
+        &self.secret
+    }
+
+    /// Every node, running or not.
+    pub fn nodes(&self) -> &[Coordinator] {
+        &self.nodes
+    }
+
+    /// The node with this id.
+    ///
+    /// # Panics
+    ///
+    /// If there is none.
+    pub fn node(&self, id: u64) -> &Coordinator {
+        self.nodes.iter().find(|node| node.id == id).unwrap_or_else(|| panic!("there is no node {id}"))
+    }
+
+    /// Waits until a majority names the same leader, itself among them, and returns it.
+    pub async fn leader(&self) -> Result<&Coordinator> {
+        retry("a leader", || async {
+            let mut votes = Vec::new();
+            for node in self.nodes.iter().filter(|node| node.is_running()) {
+                let Ok(view) = node.view(&self.token).await else { continue };
+                let Some(leader) = view["leaderId"].as_u64() else { continue };
+                votes.push((node.id, leader));
+                let backers = votes.iter().filter(|(_, named)| *named == leader).count();
+                if backers > self.nodes.len() / 2 && votes.contains(&(leader, leader)) {
+                    return Ok(self.node(leader));
+                }
+            }
+            bail!("the (node, leader) pairs are {votes:?}")
+        })
+        .await
+    }
+
+    /// Waits for a leader, and returns the other running nodes.
+    pub async fn followers(&self) -> Result<Vec<&Coordinator>> {
+        let leader = self.leader().await?.id;
+        Ok(self.nodes.iter().filter(|node| node.id != leader && node.is_running()).collect())
+    }
+
+    /// The end of every node's log.
+    pub fn logs(&self) -> String {
+        let tail = |node: &Coordinator| {
+            format!("---- end of the log of {} ----\n{}\n", node.name(), node.log_tail())
+        };
+        self.nodes.iter().map(tail).collect()
+    }
+
+    async fn sign_in(&self) -> Result<String> {
+        let node = &self.nodes[0];
+        let credentials = json!({ "username": "admin", "password": self.password });
+        let request = node.http.post(format!("{}/coord/v1/auth/login", node.direct_url()));
+        let login: Value =
+            request.json(&credentials).timeout(SIGN_IN).send().await?.error_for_status()?.json().await?;
+        Ok(login["accessToken"].as_str().context("the sign-in returned no token")?.to_owned())
+    }
+}
+
+impl std::fmt::Debug for Coordinators {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Coordinators").field("nodes", &self.nodes).finish_non_exhaustive()
+    }
+}
+
+/// One coordinator node. It dereferences to its [`Process`], for `kill`, `terminate`, `freeze`, `thaw` and `log`.
+#[derive(Debug)]
+pub struct Coordinator {
+    id: u64,
+    process: Process,
+    proxy: Option<Proxy>,
+    port: Port,
+    data_dir: PathBuf,
+    http: reqwest::Client,
+}
+
+impl Coordinator {
+    /// Its node id.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The URL that the cluster knows it by: through the proxy, if there is one.
+    pub fn url(&self) -> String {
+        url_of(&self.port, self.proxy.as_ref())
+    }
+
+    /// Its own URL, past any proxy.
+    pub fn direct_url(&self) -> String {
+        url_of(&self.port, None)
+    }
+
+    /// Its own address.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+
+    /// The proxy in front of it.
+    ///
+    /// # Panics
+    ///
+    /// If the cluster was started without [`CoordinatorsBuilder::proxied`].
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("this cluster was started without `proxied()`")
+    }
+
+    /// Its `--data-dir`.
+    pub fn data_dir(&self) -> &std::path::Path {
+        &self.data_dir
+    }
+
+    /// Kills it if it runs, starts it again, and waits until it listens. Fails with its log if it exits instead.
+    pub async fn restart(&self) -> Result<()> {
+        self.process.respawn()?;
+        self.until_listening().await
+    }
+
+    /// Kills it and deletes its data, as the loss of its disk would.
+    pub fn wipe(&self) -> Result<()> {
+        self.kill();
+        std::fs::remove_dir_all(&self.data_dir).with_context(|| format!("cannot wipe {}", self.name()))
+    }
+
+    async fn until_listening(&self) -> Result<()> {
+        let probe =
+            || async { Ok(self.http.get(format!("{}/healthz", self.direct_url())).send().await.map(drop)?) };
+        self.process.until_ready(probe).await
+    }
+
+    async fn view(&self, token: &str) -> Result<Value> {
+        let request = self.http.get(format!("{}/coord/v1/cluster", self.direct_url())).bearer_auth(token);
+        Ok(request.send().await?.error_for_status()?.json().await?)
+    }
+}
+
+impl Deref for Coordinator {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
