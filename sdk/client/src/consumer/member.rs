@@ -1,0 +1,110 @@
+//! One member's task: it carries heartbeats, and starts and stops a task for each grant.
+//!
+//! It runs none of the application's code, so no handler or callback can delay a heartbeat.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::Fuse;
+use rsc_logic::consumer::{Beat, GrantId, MemberConfig, MemberEvent, Membership, Outcome};
+use rsc_protocol::MemberId;
+use rsc_protocol::http::{ErrorCode, HeartbeatReply};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::run::Run;
+use super::tenure::{Form, News, Signals, Tenure};
+use crate::transport::Request;
+use crate::{Error, Result};
+
+pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: Arc<F>) -> Result<()> {
+    let id = config.member.clone();
+    // The seed makes request ids, so it must not depend on how the application seeds `fastrand`.
+    let mut membership = Membership::new(config, uuid::Uuid::new_v4().as_u64_pair().1);
+    let mut signals = HashMap::<GrantId, Signals>::new();
+    let mut tasks = JoinSet::new();
+    // Bounded by the grants: each sends one item as it ends, and one for each time it finishes its shard.
+    let (reporter, mut news) = mpsc::unbounded_channel();
+    let mut heartbeat = std::pin::pin!(Fuse::terminated());
+    let (mut closing, mut last_error) = (false, None);
+    let mut heard = Vec::new();
+    loop {
+        let now = run.now();
+        for news in heard.drain(..) {
+            match news {
+                News::Finished(grant) => membership.finished(grant),
+                News::Ended(grant) => {
+                    signals.remove(&grant);
+                    run.grants.fetch_sub(1, Ordering::Relaxed);
+                    membership.ended(now, grant);
+                }
+            }
+        }
+        while let Some(event) = membership.poll_event(now) {
+            match event {
+                MemberEvent::Start(grant_id, grant) => {
+                    let tenure = Tenure::new(run.clone(), id.clone(), grant_id, grant, reporter.clone());
+                    signals.insert(grant_id, tenure.signals.clone());
+                    run.grants.fetch_add(1, Ordering::Relaxed);
+                    tasks.spawn(tenure.serve(form.clone()));
+                }
+                MemberEvent::Revoke(grant) => {
+                    signals.get(&grant).into_iter().for_each(|to| to.revoked.cancel())
+                }
+                MemberEvent::Lost(grant) => signals.get(&grant).into_iter().for_each(|to| to.lost.cancel()),
+                MemberEvent::Stopped(outcome) => return conclude(&run, id, outcome, last_error),
+            }
+        }
+        if let Some(beat) = membership.poll_heartbeat(now) {
+            heartbeat.set(send(&run, beat).fuse());
+        }
+        tokio::select! {
+            (request_id, reply) = &mut heartbeat => match reply {
+                Ok(reply) => membership.on_reply(run.now(), reply),
+                Err(error) => {
+                    if let Some(suppressed) = run.heartbeat_warnings.admit() {
+                        tracing::warn!(stream = %run.stream, group = %run.group, member = ?id, %error, suppressed, "a heartbeat failed");
+                    }
+                    membership.on_failure(run.now(), &request_id, error.code());
+                    last_error = Some(error);
+                }
+            },
+            _ = news.recv_many(&mut heard, usize::MAX) => {}
+            Some(_) = tasks.join_next() => {}
+            () = run.stop.cancelled(), if !closing => {
+                closing = true;
+                membership.close(run.now());
+            }
+            () = run.sleep_until(membership.wake_at()) => {}
+        }
+    }
+}
+
+async fn send(run: &Run, beat: Beat) -> (String, Result<HeartbeatReply>) {
+    let Beat { body, timeout } = beat;
+    let request = Request::group(&run.stream, &run.group, &["members", &body.member_id, "heartbeat"])
+        .post(&body)
+        .held(Duration::from_millis(body.hold_ms.unwrap_or(0)));
+    (body.request_id, run.client.transport().attempt(&request, timeout).await)
+}
+
+fn conclude(run: &Run, member: MemberId, outcome: Outcome, last_error: Option<Error>) -> Result<()> {
+    let (stream, group) = (&run.stream, &run.group);
+    Err(match outcome {
+        Outcome::Closed => return Ok(()),
+        Outcome::Overdue(shards) => Error::ShutdownTimedOut { timeout: run.options.shutdown_timeout, shards },
+        Outcome::Superseded => Error::Superseded(member),
+        Outcome::Rejected(reason) => {
+            Error::Refused { code: ErrorCode::InvalidRequest, message: reason.replace(char::is_control, " ") }
+        }
+        Outcome::Refused(code) => {
+            last_error.filter(|error| error.code() == Some(code)).unwrap_or_else(|| {
+                let message = format!("group `{group}` of stream `{stream}` was deleted and created again");
+                Error::Refused { code, message }
+            })
+        }
+    })
+}

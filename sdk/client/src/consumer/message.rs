@@ -1,0 +1,108 @@
+//! The values that a consumer gives to the application.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rsc_logic::consumer::Loss;
+use rsc_protocol::{
+    Entry, EntryId, Generation, GrantEpoch, MemberId, PAYLOAD_FIELD, Record, ShardIndex, ShardKey,
+};
+use serde::Deserialize;
+
+/// One member's grant of one shard.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ShardLease {
+    /// Who holds it.
+    pub member: MemberId,
+    /// The shard.
+    pub shard: ShardIndex,
+    /// The shard's Redis key.
+    pub key: ShardKey,
+    /// The generation of the stream that it is for. After a reshard every shard is granted anew.
+    pub generation: Generation,
+    /// See [`Message::fencing_token`].
+    pub fencing_token: GrantEpoch,
+}
+
+/// Redis lost records of a shard. The consumer goes on with what is left.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("data loss in shard {} (`{}`): {loss}", lease.shard, lease.key)]
+#[non_exhaustive]
+pub struct DataLoss {
+    /// Where it was noticed.
+    pub lease: ShardLease,
+    /// What is gone.
+    pub loss: Loss,
+}
+
+/// A record, and where it came from. Clones share the record.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub(super) entry: Arc<Entry>,
+    pub(super) lease: Arc<ShardLease>,
+    pub(super) attempt: u32,
+}
+
+impl Message {
+    /// The shard that holds it.
+    pub fn shard(&self) -> ShardIndex {
+        self.lease.shard
+    }
+
+    /// Its id within that shard. The two together identify a record.
+    pub fn id(&self) -> EntryId {
+        self.entry.id
+    }
+
+    /// The key that it was sent with.
+    pub fn key(&self) -> Option<&Bytes> {
+        self.entry.record.key.as_ref()
+    }
+
+    /// The names and values of its fields, in the order sent.
+    pub fn fields(&self) -> &[(Bytes, Bytes)] {
+        &self.entry.record.fields
+    }
+
+    /// The value of the first field called `name`.
+    pub fn field(&self, name: impl AsRef<[u8]>) -> Option<&Bytes> {
+        self.entry.record.field(name)
+    }
+
+    /// The field `payload`, or no bytes if it has none.
+    pub fn payload(&self) -> &[u8] {
+        self.field(PAYLOAD_FIELD).map_or(&[], |payload| payload)
+    }
+
+    /// The payload, parsed as JSON.
+    pub fn json<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_slice(self.payload())
+    }
+
+    /// The key and the fields together.
+    pub fn record(&self) -> &Record {
+        &self.entry.record
+    }
+
+    /// How often it was delivered under this grant, from 1. A new owner counts from 1 again.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// A number that rises whenever this record's key gets a new owner, also on another shard. A store
+    /// that refuses a lower token than it has seen for a key is safe from a deposed owner's late write.
+    pub fn fencing_token(&self) -> GrantEpoch {
+        self.lease.fencing_token
+    }
+
+    /// The generation of the stream that it is read in.
+    pub fn generation(&self) -> Generation {
+        self.lease.generation
+    }
+
+    /// The member that read it.
+    pub fn member(&self) -> &MemberId {
+        &self.lease.member
+    }
+}

@@ -1,0 +1,234 @@
+//! Drives one grant's [`Reader`] against Redis, and lets the application take records from it.
+//!
+//! There is no queue between the reader and the application. A record is taken, under the reader's lock,
+//! at the moment that it is handed over, so what was not handed over is not in hand.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rsc_logic::consumer::{Answer, Durability, End, Failure, Reader, ReaderEvent, Request, Ticket};
+use rsc_protocol::shard::Denied;
+use rsc_shard::{ErrorKind, Shards};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::bounds::CANCEL_WAIT;
+use super::run::Run;
+use super::tenure::{Form, Tenure};
+use super::{DataLoss, Message, ShardLease};
+
+/// Where records go.
+pub(super) trait Outlet: Send + Sync + 'static {
+    /// `shard` has records. It is not offered again until [`Shard::accept_offer`] was called.
+    fn offer(self: Arc<Self>, shard: &Arc<Shard>);
+}
+
+/// The form of a consumer that reads records.
+pub(super) struct Reading {
+    pub(super) shards: Shards,
+    pub(super) outlet: Arc<dyn Outlet>,
+}
+
+pub(super) struct Shard {
+    pub(super) run: Arc<Run>,
+    pub(super) lease: Arc<ShardLease>,
+    outlet: Arc<dyn Outlet>,
+    state: Mutex<State>,
+    driver: Notify,
+    answered: Notify,
+    handlers: TaskTracker,
+    over: CancellationToken,
+}
+
+struct State {
+    reader: Reader,
+    /// When the driver will next poll the reader unasked.
+    alarm: Duration,
+    offered: bool,
+}
+
+impl Shard {
+    /// Changes the state, and then wakes only whom that concerns.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Duration) -> T) -> T {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = self.run.now();
+        let result = change(&mut state, now);
+        let rouse =
+            state.reader.end().is_some() || state.reader.wake_at(now).is_some_and(|at| at < state.alarm);
+        if rouse {
+            state.alarm = Duration::ZERO;
+        }
+        let offer = !state.offered && state.reader.has_work(now);
+        state.offered |= offer;
+        drop(state);
+        if rouse {
+            self.driver.notify_one();
+        }
+        if offer {
+            self.outlet.clone().offer(self);
+        }
+        result
+    }
+
+    pub(super) fn with_reader<T>(self: &Arc<Self>, change: impl FnOnce(&mut Reader, Duration) -> T) -> T {
+        self.update(|state, now| change(&mut state.reader, now))
+    }
+
+    pub(super) fn accept_offer<T>(self: &Arc<Self>, take: impl FnOnce(&mut Reader, Duration) -> T) -> T {
+        self.update(|state, now| {
+            state.offered = false;
+            take(&mut state.reader, now)
+        })
+    }
+
+    pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(Ticket, Message)> {
+        let mut taken = None;
+        let ticket = reader.take(now, 1, |entry, attempt| {
+            taken = Some(Message { entry: entry.clone(), lease: self.lease.clone(), attempt });
+        });
+        ticket.zip(taken)
+    }
+
+    /// Runs a handler's task until it ends or the grant does.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.handlers.spawn(self.over.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Waits until the acknowledgement at `place` is committed, or never will be.
+    pub(super) async fn is_committed(self: &Arc<Self>, place: u64) -> bool {
+        loop {
+            let answered = self.answered.notified();
+            match self.with_reader(|reader, _| reader.durability(place)) {
+                Durability::Pending => answered.await,
+                known => return known == Durability::Committed,
+            }
+        }
+    }
+
+    async fn drive(self: &Arc<Self>, shards: &Shards, tenure: &Tenure) -> End {
+        let mut bell = shards.watch(&self.lease.key);
+        let mut calls = FuturesUnordered::new();
+        let mut revoked = std::pin::pin!(futures_util::FutureExt::fuse(tenure.signals.revoked.cancelled()));
+        let mut lost = std::pin::pin!(tenure.signals.lost.cancelled());
+        loop {
+            let (events, end, alarm) = self.update(|State { reader, alarm, .. }, now| {
+                reader.share_among(self.run.grants.load(Ordering::Relaxed));
+                calls.extend(
+                    std::iter::from_fn(|| reader.poll_request(now)).map(|request| self.call(shards, request)),
+                );
+                let wake_at = reader.wake_at(now);
+                *alarm = wake_at.unwrap_or(Duration::MAX);
+                (std::iter::from_fn(|| reader.poll_event()).collect::<Vec<_>>(), reader.end(), wake_at)
+            });
+            events.into_iter().for_each(|event| self.report(event, tenure));
+            if let Some(end) = end {
+                return end;
+            }
+            tokio::select! {
+                biased;
+                () = &mut lost => self.with_reader(|reader, _| reader.lose()),
+                () = &mut revoked => self.with_reader(|reader, _| reader.revoke()),
+                Some(()) = calls.next() => self.answered.notify_waiters(),
+                () = bell.rung() => self.with_reader(|reader, _| reader.ring()),
+                () = self.driver.notified() => {}
+                () = self.run.sleep_until(alarm) => {}
+            }
+        }
+    }
+
+    async fn call(self: &Arc<Self>, shards: &Shards, request: Request) {
+        match request {
+            Request::Claim(claim) => {
+                let answer = self.answer(shards.claim(&claim).await);
+                self.with_reader(|reader, now| reader.on_claimed(now, answer));
+            }
+            Request::Fetch(fetch) => {
+                let answer = self.answer(shards.fetch(&fetch).await);
+                self.with_reader(|reader, now| reader.on_fetched(now, answer));
+            }
+            Request::Commit(commit) => {
+                let answer = self.answer(shards.commit(&commit).await);
+                self.with_reader(|reader, now| reader.on_committed(now, answer));
+            }
+        }
+    }
+
+    fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_shard::Error>) -> Answer<T> {
+        use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
+        let warn = |error: &dyn std::fmt::Display| {
+            if let Some(suppressed) = self.run.redis_warnings.admit() {
+                tracing::warn!(group = %self.run.group, shard = %self.lease.key, %error, suppressed, "cannot read a shard; trying again");
+            }
+        };
+        match result {
+            Ok(Err(Denied::NoGuard)) => {
+                warn(&"its guard is missing until the coordinator repairs it");
+                Err(Failure::Denied(Denied::NoGuard))
+            }
+            Ok(answer) => answer.map_err(Failure::Denied),
+            Err(error) if matches!(error.kind(), Auth | Permission | Tls | Invalid | Unsupported) => {
+                self.run.fail(error.into());
+                Err(Failure::Unusable)
+            }
+            Err(error) => {
+                warn(&error);
+                Err(Failure::Redis)
+            }
+        }
+    }
+
+    fn report(&self, event: ReaderEvent, tenure: &Tenure) {
+        match event {
+            ReaderEvent::Finished => tenure.report_finished(),
+            ReaderEvent::DataLoss(loss) => {
+                let loss = DataLoss { lease: ShardLease::clone(&self.lease), loss };
+                if let Some(suppressed) = self.run.loss_warnings.admit() {
+                    tracing::error!(group = %self.run.group, suppressed, "{loss}");
+                }
+                if let Some(callback) = &self.run.callbacks.data_loss {
+                    callback(loss);
+                }
+            }
+        }
+    }
+}
+
+/// Ends a shard's work however its driver ends, by a panic or by being dropped too.
+struct Closer(Arc<Shard>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.with_reader(|reader, _| reader.lose());
+        self.0.over.cancel();
+        self.0.answered.notify_waiters();
+    }
+}
+
+impl Form for Reading {
+    const GUARDED: bool = true;
+
+    async fn hold(&self, tenure: &Tenure) -> End {
+        let reader = Reader::new(tenure.grant.clone(), tenure.run.options.reader(), fastrand::u64(..));
+        let shard = Arc::new(Shard {
+            run: tenure.run.clone(),
+            lease: tenure.lease.clone(),
+            outlet: self.outlet.clone(),
+            state: Mutex::new(State { reader, alarm: Duration::ZERO, offered: false }),
+            driver: Notify::new(),
+            answered: Notify::new(),
+            handlers: TaskTracker::new(),
+            over: CancellationToken::new(),
+        });
+        let closer = Closer(shard.clone());
+        let end = shard.drive(&self.shards, tenure).await;
+        drop(closer);
+        shard.handlers.close();
+        let _ = timeout(CANCEL_WAIT, shard.handlers.wait()).await;
+        end
+    }
+}

@@ -1,0 +1,85 @@
+//! What a reader has committed, and when it commits next.
+//!
+//! One commit is in flight at a time, and the prefix counts as committed only once the shard has said so.
+
+use std::time::Duration;
+
+use rsc_protocol::EntryId;
+use rsc_protocol::shard::Claimed;
+
+use super::bounds::{COMMIT_DELAY, COMMIT_RECORDS};
+use super::window::Prefix;
+
+#[derive(Debug, Default)]
+pub(super) struct Commits {
+    done: Prefix,
+    /// Redis's `entries-read` at `done`.
+    entries_read: Option<u64>,
+    /// Redis rolled back to before `done`, so it must be said again.
+    forgotten: bool,
+    in_flight: Option<Prefix>,
+    /// When the prefix first got ahead of what was sent.
+    ahead_since: Option<Duration>,
+    /// Someone waits for the prefix to be committed up to this end.
+    awaited: u64,
+}
+
+impl Commits {
+    pub(super) fn starting_at(prefix: Prefix, entries_read: Option<u64>) -> Self {
+        Self { done: prefix, entries_read, ..Self::default() }
+    }
+
+    pub(super) fn reclaimed(&mut self, claimed: &Claimed) {
+        self.forgotten |= claimed.position < self.done.id;
+        if claimed.position == self.done.id {
+            self.entries_read = claimed.entries_read;
+        }
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    pub(super) fn covers(&self, place: u64) -> bool {
+        place < self.done.end
+    }
+
+    pub(super) fn is_behind(&self, prefix: Prefix) -> bool {
+        self.forgotten || prefix.end > self.done.end
+    }
+
+    pub(super) fn note(&mut self, prefix: Prefix, now: Duration) {
+        if prefix.end > self.in_flight.unwrap_or(self.done).end {
+            self.ahead_since.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn await_place(&mut self, place: u64) {
+        self.awaited = self.awaited.max(place + 1);
+    }
+
+    /// When to commit `prefix`, if it needs it.
+    pub(super) fn due(&self, prefix: Prefix, urgent: bool) -> Option<Duration> {
+        let urgent = urgent || self.awaited > self.done.end || prefix.end - self.done.end >= COMMIT_RECORDS;
+        let patient = self.ahead_since.filter(|_| !urgent).map(|since| since + COMMIT_DELAY);
+        self.is_behind(prefix).then(|| patient.unwrap_or_default())
+    }
+
+    /// The `through` and `entries_read` that commit `prefix`.
+    pub(super) fn send(&mut self, prefix: Prefix) -> (EntryId, Option<u64>) {
+        self.in_flight = Some(prefix);
+        self.ahead_since = None;
+        (prefix.id, self.entries_read.map(|read| read + (prefix.counted - self.done.counted)))
+    }
+
+    pub(super) fn succeeded(&mut self, entries_read: Option<u64>) {
+        if let Some(done) = self.in_flight.take() {
+            (self.done, self.entries_read, self.forgotten) = (done, entries_read, false);
+        }
+    }
+
+    pub(super) fn failed(&mut self) {
+        self.in_flight = None;
+        self.ahead_since = None;
+    }
+}

@@ -1,0 +1,422 @@
+//! Keeps one member in its group, and turns the coordinator's replies into grants that start and end.
+//!
+//! A grant is named in every heartbeat from the reply that brought it until the caller says that it has
+//! ended, so the coordinator never gives away a shard that is still being worked on. Silence ends nothing:
+//! without a coordinator the member keeps its grants, and the shards' guards fence it if they must.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use rsc_protocol::http::{
+    ErrorCode, Heartbeat, HeartbeatReply, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, OwnedShard, ShardGrant,
+};
+use rsc_protocol::shard::{Grant, ShardRef};
+use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, Version, limits};
+
+use super::bounds::{
+    HAND_BACK_MEMORY, HAND_BACK_RETRY, HEARTBEAT_GAP, HEARTBEAT_RETRY, HEARTBEAT_SLACK, JOIN_TIMEOUT,
+    LEAVE_TIMEOUT, NEWS_GAP,
+};
+use super::pause;
+
+/// Who a member is.
+#[derive(Debug, Clone)]
+pub struct MemberConfig {
+    /// Its group.
+    pub group: GroupName,
+    /// Its id.
+    pub member: MemberId,
+    /// Random for each run of a consumer, and the same for all of that run's members.
+    pub instance: String,
+    /// Whether it reads through the shards' guards.
+    pub guarded: bool,
+    /// Whether it keeps its shards across a restart.
+    pub static_member: bool,
+    /// The longest from being told to stop until [`MemberEvent::Stopped`].
+    pub shutdown_timeout: Duration,
+}
+
+/// Tells a grant from every other of its group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GrantId {
+    /// The shard.
+    pub shard: ShardIndex,
+    /// The grant's epoch.
+    pub epoch: GrantEpoch,
+}
+
+/// A heartbeat to send. It replaces the one in flight, which the caller abandons.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Beat {
+    /// The request's body.
+    pub body: Heartbeat,
+    /// After this long the caller reports it as failed.
+    pub timeout: Duration,
+}
+
+/// What the caller must do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MemberEvent {
+    /// Start reading, and call [`Membership::ended`] when that is over for any reason. Two grants of one
+    /// shard never run at once.
+    Start(GrantId, Grant),
+    /// Finish what is in hand and commit it.
+    Revoke(GrantId),
+    /// Stop at once.
+    Lost(GrantId),
+    /// The member is done. This is its last event.
+    Stopped(Outcome),
+}
+
+/// Why a member stopped.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was closed, and gave up every grant in time.
+    Closed,
+    /// It was closed, and these shards were still busy at the deadline.
+    Overdue(Vec<ShardIndex>),
+    /// A newer process has its id.
+    Superseded,
+    /// The coordinator will not have it, for this reason.
+    Rejected(String),
+    /// A heartbeat was refused with a code that no retry changes.
+    Refused(ErrorCode),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Holding {
+    /// Not started: the shard's last grant still runs here, was just handed back, or the member is closing.
+    Waiting(Grant),
+    Reading {
+        finished: bool,
+    },
+    Revoking,
+    /// Given up while closing. Leaving it out would only have it granted to this member again.
+    Parked,
+    /// Left out of heartbeats, and remembered until the replies leave it out too.
+    Dropped,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Active,
+    Draining { until: Duration, deadline: Duration },
+    Stopping { outcome: Outcome, leave_until: Option<Duration>, deadline: Duration },
+    Stopped,
+}
+
+/// One member's side of the heartbeat protocol.
+#[derive(Debug)]
+pub struct Membership {
+    config: MemberConfig,
+    rng: fastrand::Rng,
+    phase: Phase,
+    events: VecDeque<MemberEvent>,
+    epoch: i64,
+    version: Version,
+    incarnation: Option<Incarnation>,
+    hold: Duration,
+    slack: Duration,
+    grants: BTreeMap<GrantId, Holding>,
+    /// What the caller was told to start and has not reported ended, lost grants too.
+    running: BTreeMap<ShardIndex, GrantEpoch>,
+    /// How often in a row each shard was handed back, and when it may start again.
+    hand_backs: BTreeMap<ShardIndex, (u32, Duration)>,
+    start_at: Option<Duration>,
+    in_flight: Option<(String, Duration)>,
+    send_at: Duration,
+    has_news: bool,
+    news_at: Duration,
+    failures: u32,
+}
+
+impl Membership {
+    /// A member that will start by joining. `seed` makes its request ids and spreads its timers.
+    pub fn new(config: MemberConfig, seed: u64) -> Self {
+        Self {
+            config,
+            rng: fastrand::Rng::with_seed(seed),
+            phase: Phase::Active,
+            events: VecDeque::new(),
+            epoch: JOIN_EPOCH,
+            version: Version::default(),
+            incarnation: None,
+            hold: Duration::ZERO,
+            slack: JOIN_TIMEOUT,
+            grants: BTreeMap::new(),
+            running: BTreeMap::new(),
+            hand_backs: BTreeMap::new(),
+            start_at: None,
+            in_flight: None,
+            send_at: Duration::ZERO,
+            has_news: false,
+            news_at: Duration::ZERO,
+            failures: 0,
+        }
+    }
+
+    /// When to poll again if nothing else happens.
+    pub fn wake_at(&self) -> Option<Duration> {
+        let phase = match self.phase {
+            Phase::Active => self.start_at,
+            Phase::Draining { until, .. } => Some(until),
+            Phase::Stopping { leave_until, deadline, .. } => leave_until.or(Some(deadline)),
+            Phase::Stopped => None,
+        };
+        phase.into_iter().chain(self.heartbeat_due()).min()
+    }
+
+    fn heartbeat_due(&self) -> Option<Duration> {
+        match (&self.phase, &self.in_flight) {
+            (Phase::Stopped | Phase::Stopping { leave_until: None, .. }, _) => None,
+            _ if self.has_news => Some(self.news_at),
+            (_, None) => Some(self.send_at),
+            (_, Some(_)) => None,
+        }
+    }
+
+    /// The heartbeat to send now. Drain [`Self::poll_event`] first: this tells the coordinator that
+    /// its last reply was acted on.
+    pub fn poll_heartbeat(&mut self, now: Duration) -> Option<Beat> {
+        self.heartbeat_due().filter(|&at| at <= now)?;
+        if std::mem::take(&mut self.has_news) {
+            self.news_at = now + NEWS_GAP;
+        }
+        let (member_epoch, hold, slack) = match self.phase {
+            Phase::Stopping { .. } => (LEAVE_EPOCH, Duration::ZERO, HEARTBEAT_SLACK.0),
+            _ if self.epoch == JOIN_EPOCH => (JOIN_EPOCH, Duration::ZERO, JOIN_TIMEOUT),
+            _ => (self.epoch, self.hold, self.slack),
+        };
+        let owned = self.grants.iter().filter(|(_, holding)| **holding != Holding::Dropped);
+        let owned = owned.map(|(id, holding)| OwnedShard {
+            shard_index: id.shard,
+            grant_epoch: Some(id.epoch),
+            finished: (*holding == Holding::Reading { finished: true }).then_some(true),
+        });
+        let body = Heartbeat {
+            protocol_version: 2,
+            request_id: format!("{:032x}", self.rng.u128(..)),
+            member_id: self.config.member.to_string(),
+            member_epoch,
+            metadata_version: self.version,
+            owned_shards: owned.collect(),
+            instance_id: Some(self.config.instance.clone()),
+            guarded: Some(self.config.guarded),
+            static_member: Some(self.config.static_member),
+            group_incarnation: self.incarnation,
+            hold_ms: Some(hold.as_millis() as u64),
+            ..Heartbeat::default()
+        };
+        self.in_flight = Some((body.request_id.clone(), now));
+        Some(Beat { body, timeout: hold + slack })
+    }
+
+    /// When the heartbeat was sent, if it is the one in flight. An abandoned one has a successor whose
+    /// reply says all that its own could.
+    fn answered(&mut self, request_id: &str) -> Option<Duration> {
+        self.in_flight.take_if(|(id, _)| id == request_id).map(|(_, sent)| sent)
+    }
+
+    /// A heartbeat got no reply, or an error with this code.
+    pub fn on_failure(&mut self, now: Duration, request_id: &str, code: Option<ErrorCode>) {
+        use ErrorCode::*;
+        if self.answered(request_id).is_none() {
+            return;
+        }
+        match code {
+            Some(
+                code @ (StreamNotFound | GroupNotFound | Recreated | Unauthorized | Forbidden
+                | InvalidRequest),
+            ) => {
+                self.give_up(now, Outcome::Refused(code));
+            }
+            _ => self.retry(now),
+        }
+    }
+
+    fn retry(&mut self, now: Duration) {
+        self.failures = self.failures.saturating_add(1);
+        self.send_at = now + pause(HEARTBEAT_RETRY, self.failures, &mut self.rng);
+    }
+
+    /// A heartbeat got a reply.
+    pub fn on_reply(&mut self, now: Duration, reply: HeartbeatReply) {
+        let Some(sent) = self.answered(&reply.response_to) else { return };
+        if let Phase::Stopping { leave_until, .. } = &mut self.phase {
+            *leave_until = None;
+            return;
+        }
+        match reply.status {
+            HeartbeatStatus::Superseded => self.give_up(now, Outcome::Superseded),
+            HeartbeatStatus::UnsupportedProtocol | HeartbeatStatus::InvalidRequest => {
+                self.give_up(
+                    now,
+                    Outcome::Rejected(reply.message.unwrap_or_else(|| format!("{:?}", reply.status))),
+                );
+            }
+            _ if reply.metadata_version < self.version => self.retry(now),
+            _ if self.incarnation.is_some_and(|known| known != reply.group_incarnation) => {
+                self.give_up(now, Outcome::Refused(ErrorCode::Recreated));
+            }
+            HeartbeatStatus::UnknownMemberId | HeartbeatStatus::FencedMemberEpoch => {
+                (self.epoch, self.version) = (JOIN_EPOCH, reply.metadata_version);
+                self.keep_only(&BTreeSet::new());
+                self.retry(now);
+            }
+            HeartbeatStatus::Ok => {
+                let changed = (reply.member_epoch, reply.metadata_version) != (self.epoch, self.version);
+                self.send_at = if changed { now } else { sent + HEARTBEAT_GAP };
+                self.failures = 0;
+                self.adopt(now, reply);
+            }
+        }
+    }
+
+    fn adopt(&mut self, now: Duration, reply: HeartbeatReply) {
+        (self.epoch, self.version) = (reply.member_epoch, reply.metadata_version);
+        self.incarnation = Some(reply.group_incarnation);
+        let hold_ms = reply.heartbeat_interval_ms.min(reply.member_lease_ms / 3).min(limits::MAX_HOLD_MS);
+        self.hold = Duration::from_millis(hold_ms);
+        self.slack =
+            Duration::from_millis(reply.member_lease_ms / 5).clamp(HEARTBEAT_SLACK.0, HEARTBEAT_SLACK.1);
+
+        let id_of = |grant: &ShardGrant| GrantId { shard: grant.shard_index, epoch: grant.grant_epoch };
+        let (granted, revoking) = (reply.assignment.grants, reply.assignment.revoking_grants);
+        self.keep_only(&granted.iter().chain(&revoking).map(id_of).collect());
+        for id in revoking.iter().map(id_of) {
+            let holding = self.grants.entry(id).or_insert(Holding::Dropped);
+            match holding {
+                Holding::Reading { .. } => {
+                    *holding = Holding::Revoking;
+                    self.events.push_back(MemberEvent::Revoke(id));
+                }
+                Holding::Revoking => {}
+                Holding::Waiting(_) | Holding::Parked | Holding::Dropped => *holding = Holding::Dropped,
+            }
+        }
+        for grant in granted {
+            self.grants.entry(id_of(&grant)).or_insert_with(|| {
+                self.start_at = Some(now);
+                Holding::Waiting(Grant {
+                    shard: ShardRef { key: grant.stream_key, incarnation: reply.stream_incarnation },
+                    group: self.config.group.clone(),
+                    group_incarnation: reply.group_incarnation,
+                    generation: grant.generation,
+                    epoch: grant.grant_epoch,
+                })
+            });
+        }
+    }
+
+    /// Forgets every other grant. Those that are running are lost.
+    fn keep_only(&mut self, listed: &BTreeSet<GrantId>) {
+        for (id, holding) in self.grants.extract_if(.., |id, _| !listed.contains(id)) {
+            if matches!(holding, Holding::Reading { .. } | Holding::Revoking) {
+                self.events.push_back(MemberEvent::Lost(id));
+            }
+        }
+    }
+
+    /// The grant's reader has committed everything up to its cut.
+    pub fn finished(&mut self, id: GrantId) {
+        if let Some(Holding::Reading { finished }) = self.grants.get_mut(&id) {
+            (*finished, self.has_news) = (true, true);
+        }
+    }
+
+    /// Nothing runs under the grant any more. If nobody asked for that, it is handed back to be granted anew.
+    pub fn ended(&mut self, now: Duration, id: GrantId) {
+        if self.running.get(&id.shard) != Some(&id.epoch) {
+            return;
+        }
+        self.running.remove(&id.shard);
+        self.start_at = Some(now);
+        let Some(holding) = self.grants.get_mut(&id) else { return };
+        if matches!(holding, Holding::Reading { .. }) {
+            let (count, not_before) = self.hand_backs.entry(id.shard).or_default();
+            *count = if now > *not_before + HAND_BACK_MEMORY { 1 } else { count.saturating_add(1) };
+            *not_before = now + pause(HAND_BACK_RETRY, *count, &mut self.rng);
+        }
+        if matches!(self.phase, Phase::Active) {
+            (*holding, self.has_news) = (Holding::Dropped, true);
+        } else {
+            *holding = Holding::Parked;
+        }
+    }
+
+    /// Revokes every grant and then leaves the group, all within the shutdown timeout.
+    pub fn close(&mut self, now: Duration) {
+        if !matches!(self.phase, Phase::Active) {
+            return;
+        }
+        let timeout = self.config.shutdown_timeout;
+        let deadline = now.saturating_add(timeout);
+        self.phase = Phase::Draining { until: deadline - LEAVE_TIMEOUT.min(timeout / 4), deadline };
+        for (id, holding) in &mut self.grants {
+            if matches!(holding, Holding::Reading { .. }) {
+                *holding = Holding::Revoking;
+                self.events.push_back(MemberEvent::Revoke(*id));
+            }
+        }
+    }
+
+    fn give_up(&mut self, now: Duration, outcome: Outcome) {
+        let deadline = match &mut self.phase {
+            Phase::Active => now.saturating_add(self.config.shutdown_timeout),
+            Phase::Draining { deadline, .. } => *deadline,
+            Phase::Stopping { leave_until, .. } => return *leave_until = None,
+            Phase::Stopped => return,
+        };
+        self.keep_only(&BTreeSet::new());
+        self.phase = Phase::Stopping { outcome, leave_until: None, deadline };
+    }
+
+    /// The next thing to do.
+    pub fn poll_event(&mut self, now: Duration) -> Option<MemberEvent> {
+        if self.events.is_empty() {
+            self.advance(now);
+        }
+        self.events.pop_front()
+    }
+
+    fn advance(&mut self, now: Duration) {
+        match &mut self.phase {
+            Phase::Active if self.start_at.is_some_and(|at| at <= now) => self.start_waiting(now),
+            &mut Phase::Draining { until, deadline } if self.running.is_empty() || until <= now => {
+                let busy: Vec<_> = self.running.keys().copied().collect();
+                let outcome = if busy.is_empty() { Outcome::Closed } else { Outcome::Overdue(busy) };
+                self.keep_only(&BTreeSet::new());
+                self.phase = Phase::Stopping {
+                    outcome,
+                    leave_until: Some(deadline.min(now + LEAVE_TIMEOUT)),
+                    deadline,
+                };
+                (self.in_flight, self.send_at, self.has_news, self.failures) = (None, now, false, 0);
+            }
+            Phase::Stopping { outcome, leave_until, deadline } => {
+                leave_until.take_if(|until| *until <= now);
+                if leave_until.is_none() && self.running.is_empty() || *deadline <= now {
+                    self.events.push_back(MemberEvent::Stopped(outcome.clone()));
+                    (self.phase, self.in_flight) = (Phase::Stopped, None);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn start_waiting(&mut self, now: Duration) {
+        self.start_at = None;
+        for (id, holding) in &mut self.grants {
+            let Holding::Waiting(grant) = holding else { continue };
+            let not_before = self.hand_backs.get(&id.shard).map_or(now, |&(_, at)| at);
+            if not_before > now {
+                self.start_at = Some(self.start_at.map_or(not_before, |at| at.min(not_before)));
+            } else if let Entry::Vacant(free) = self.running.entry(id.shard) {
+                free.insert(id.epoch);
+                self.events.push_back(MemberEvent::Start(*id, grant.clone()));
+                *holding = Holding::Reading { finished: false };
+            }
+        }
+    }
+}

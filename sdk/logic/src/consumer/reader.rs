@@ -1,0 +1,422 @@
+//! Reads one shard under one grant: claims it, fetches ahead, hands records out and commits them.
+//!
+//! A record is handed out only on a recent proof that the grant is the newest, and only acknowledged
+//! records are committed. After any failure the reader claims again before it does anything else, since
+//! the Redis that answers next may have lost what the last one knew.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+use rsc_protocol::{Entry, EntryId};
+
+use super::bounds::{READ_RETRY, SWEEP};
+use super::commits::Commits;
+use super::intake::Intake;
+use super::pause;
+use super::proof::Proof;
+use super::window::{Ticket, Window};
+
+/// How a reader fetches and hands out.
+#[derive(Debug, Clone, Copy)]
+pub struct ReaderConfig {
+    /// The most records in one fetch. At least 1.
+    pub batch_size: usize,
+    /// The most tickets out at once, each for another key. With 1 the whole shard is in order.
+    pub parallelism: usize,
+    /// The first and the longest pause before a failed record is handed out again.
+    pub retry: (Duration, Duration),
+}
+
+/// What to ask the shard. The caller answers each exactly once, with a failure if it takes too long.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// Answered by [`Reader::on_claimed`].
+    Claim(Claim),
+    /// Answered by [`Reader::on_fetched`].
+    Fetch(Fetch),
+    /// Answered by [`Reader::on_committed`].
+    Commit(Commit),
+}
+
+/// How a request ended.
+pub type Answer<T> = Result<T, Failure>;
+
+/// Why a request has no result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    /// The shard refused it.
+    Denied(Denied),
+    /// Redis gave an error or no answer. It may have run.
+    Redis,
+    /// Redis will serve this client nothing until someone changes a setting, such as its password.
+    /// The grant is lost, and the caller stops the consumer so that others get its shards.
+    Unusable,
+}
+
+/// What a reader has to tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReaderEvent {
+    /// Everything up to the generation's final cut is committed.
+    Finished,
+    /// Records are gone. The reader goes on.
+    DataLoss(Loss),
+}
+
+/// Records that a group will never get, or that Redis no longer has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Loss {
+    /// Unread records were trimmed or deleted.
+    #[error("{count} records were removed before the group read them")]
+    Removed {
+        /// How many.
+        count: u64,
+    },
+    /// Redis was flushed or rolled back, by an unknown number of records.
+    #[error("Redis no longer has record {seen}, which was already read; reading goes on after {position}")]
+    RolledBack {
+        /// The last record that was read.
+        seen: EntryId,
+        /// The committed position that Redis has now.
+        position: EntryId,
+    },
+}
+
+/// How a grant ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    /// It was revoked, nothing is in hand, and every acknowledgement is committed.
+    Released,
+    /// It is over without that. The next owner repeats what was not committed.
+    Lost,
+}
+
+/// What became of an acknowledgement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// It waits for a commit.
+    Pending,
+    /// The shard has it.
+    Committed,
+    /// This reader will never commit it.
+    Abandoned,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Asking {
+    Claim,
+    Fetch { sent: Duration, count: usize, swept: bool },
+}
+
+/// The reader of one grant.
+#[derive(Debug)]
+pub struct Reader {
+    grant: Grant,
+    retry: (Duration, Duration),
+    rng: fastrand::Rng,
+    intake: Intake,
+    window: Window,
+    commits: Commits,
+    proof: Proof,
+    events: VecDeque<ReaderEvent>,
+    /// The connection that the current claim was made over.
+    link: Option<Link>,
+    /// The first place since the reader last started from Redis's position.
+    origin: Option<u64>,
+    asking: Option<Asking>,
+    /// The shard may hold entries past the cursor.
+    more: bool,
+    wants_proof: bool,
+    sweep_every: Duration,
+    sweep_at: Duration,
+    /// Counted apart, so that one kind of request that works does not make a loop of the other.
+    read_failures: u32,
+    commit_failures: u32,
+    paused_until: Duration,
+    finished: bool,
+    revoked: bool,
+    releasing: bool,
+    end: Option<End>,
+}
+
+impl Reader {
+    /// A reader that will start by claiming. `seed` spreads its timers.
+    pub fn new(grant: Grant, config: ReaderConfig, seed: u64) -> Self {
+        Self {
+            grant,
+            retry: config.retry,
+            rng: fastrand::Rng::with_seed(seed),
+            intake: Intake::new(config.batch_size.max(1)),
+            window: Window::new(config.parallelism.max(1)),
+            commits: Commits::default(),
+            proof: Proof::default(),
+            events: VecDeque::new(),
+            link: None,
+            origin: None,
+            asking: None,
+            more: true,
+            wants_proof: false,
+            sweep_every: SWEEP.1,
+            sweep_at: Duration::ZERO,
+            read_failures: 0,
+            commit_failures: 0,
+            paused_until: Duration::ZERO,
+            finished: false,
+            revoked: false,
+            releasing: false,
+            end: None,
+        }
+    }
+
+    /// Says how many readers share the consumer's memory for reading ahead.
+    pub fn share_among(&mut self, readers: usize) {
+        self.intake.share_among(readers);
+    }
+
+    /// The shard's bell rang.
+    pub fn ring(&mut self) {
+        self.more = true;
+    }
+
+    /// Hands out nothing more, and releases the grant once what is in hand has come back.
+    pub fn revoke(&mut self) {
+        self.revoked = true;
+        self.settle();
+    }
+
+    /// Ends the grant at once, unless it has ended.
+    pub fn lose(&mut self) {
+        if self.end.is_none() {
+            self.end = Some(End::Lost);
+            self.window.restart(EntryId::ZERO);
+        }
+    }
+
+    /// How the grant ended, once it has.
+    pub fn end(&self) -> Option<End> {
+        self.end
+    }
+
+    /// The next thing to tell.
+    pub fn poll_event(&mut self) -> Option<ReaderEvent> {
+        self.events.pop_front()
+    }
+
+    /// Whether to call [`Self::take`]. It stays false while the proof that a call asked for is on its way.
+    pub fn has_work(&self, now: Duration) -> bool {
+        self.can_take(now) && (self.proof.holds(now) || !self.wants_proof)
+    }
+
+    fn can_take(&self, now: Duration) -> bool {
+        !self.revoked && self.end.is_none() && self.window.can_take(now)
+    }
+
+    /// Hands out up to `most` records that belong in order, each with its attempt. Call it at the moment
+    /// that the application gets them: from then on a revoke waits for the ticket.
+    pub fn take(&mut self, now: Duration, most: usize, give: impl FnMut(&Arc<Entry>, u32)) -> Option<Ticket> {
+        if !self.can_take(now) {
+            return None;
+        }
+        self.wants_proof |= self.proof.is_fading(now);
+        if self.proof.holds(now) { self.window.take(now, most, give) } else { None }
+    }
+
+    /// The ticket's records were handled.
+    pub fn ack(&mut self, now: Duration, ticket: Ticket) {
+        self.window.ack(ticket);
+        self.commits.note(self.window.prefix(), now);
+        self.settle();
+    }
+
+    /// The ticket's records were not handled. They come again after a pause, before any later one of their key.
+    pub fn fail(&mut self, now: Duration, ticket: Ticket) {
+        let at = now.saturating_add(pause(self.retry, ticket.attempt(), &mut self.rng));
+        self.window.retry(ticket, at);
+        self.settle();
+    }
+
+    /// What became of the acknowledgement at a [`Ticket::place`]. Asking makes its commit urgent.
+    pub fn durability(&mut self, place: u64) -> Durability {
+        self.commits.await_place(place);
+        match self.end {
+            _ if self.origin.is_none_or(|origin| place < origin) => Durability::Abandoned,
+            _ if self.commits.covers(place) => Durability::Committed,
+            Some(End::Released) => Durability::Committed,
+            Some(End::Lost) => Durability::Abandoned,
+            None => Durability::Pending,
+        }
+    }
+
+    /// When there is next a request to send or a retry to hand out. It may be in the past.
+    pub fn wake_at(&self, now: Duration) -> Option<Duration> {
+        let retry = self.window.next_retry().filter(|&at| at > now && !self.revoked);
+        [self.claim_due(), self.commit_due(), self.fetch_due(), retry].into_iter().flatten().min()
+    }
+
+    fn claim_due(&self) -> Option<Duration> {
+        // A commit that overtook the claim would make its position out of date.
+        let quiet = self.asking.is_none() && !self.commits.is_in_flight();
+        (self.end.is_none() && self.link.is_none() && quiet).then_some(self.paused_until)
+    }
+
+    fn commit_due(&self) -> Option<Duration> {
+        if self.end.is_some() || self.link.is_none() || self.commits.is_in_flight() {
+            None
+        } else if self.may_release() {
+            Some(Duration::ZERO)
+        } else {
+            self.commits.due(self.window.prefix(), self.has_handled_all())
+        }
+    }
+
+    fn fetch_due(&self) -> Option<Duration> {
+        if self.end.is_some() || self.link.is_none() || self.asking.is_some() || self.revoked {
+            None
+        } else if self.wants_proof || self.more && self.intake.has_room(&self.window) {
+            Some(Duration::ZERO)
+        } else {
+            Some(self.sweep_at)
+        }
+    }
+
+    fn may_release(&self) -> bool {
+        self.revoked && self.window.hands_are_empty()
+    }
+
+    fn has_handled_all(&self) -> bool {
+        self.intake.is_at_cut() && self.window.len() == 0
+    }
+
+    /// The next request to send. A commit can be in flight beside a fetch.
+    pub fn poll_request(&mut self, now: Duration) -> Option<Request> {
+        let is_due = |due: Option<Duration>| due.is_some_and(|at| at <= now);
+        if is_due(self.claim_due()) {
+            self.asking = Some(Asking::Claim);
+            Some(Request::Claim(Claim { grant: self.grant.clone(), seen: self.intake.seen() }))
+        } else if is_due(self.fetch_due()) {
+            let fetch = self.intake.fetch(&self.grant, &self.window);
+            self.asking = Some(Asking::Fetch { sent: now, count: fetch.count, swept: !self.more });
+            self.more &= fetch.count == 0;
+            Some(Request::Fetch(fetch))
+        } else if is_due(self.commit_due()) {
+            self.releasing = self.may_release();
+            let (through, entries_read) = self.commits.send(self.window.prefix());
+            let release = self.releasing.then(|| {
+                let mut ids: Vec<_> = self.window.acked_ahead().chain(self.intake.inherited()).collect();
+                ids.retain(|&id| id > through);
+                ids.sort_unstable();
+                ids.dedup();
+                ids
+            });
+            Some(Request::Commit(Commit { grant: self.grant.clone(), through, entries_read, release }))
+        } else {
+            None
+        }
+    }
+
+    /// The answer to [`Request::Claim`].
+    pub fn on_claimed(&mut self, now: Duration, answer: Answer<Claimed>) {
+        let (Some(Asking::Claim), None) = (self.asking.take(), self.end) else { return };
+        let claimed = match answer {
+            Ok(claimed) => claimed,
+            Err(failure) => return self.read_failed(now, failure),
+        };
+        (self.link, self.more) = (Some(claimed.link), true);
+        self.report_removed(claimed.missed);
+        let vanished = self.intake.seen().filter(|_| !claimed.seen_intact);
+        if let Some(seen) = vanished {
+            self.events
+                .push_back(ReaderEvent::DataLoss(Loss::RolledBack { seen, position: claimed.position }));
+        }
+        if self.origin.is_none() || vanished.is_some() {
+            let entries_read = claimed.entries_read;
+            self.window.restart(self.intake.restart(claimed));
+            self.commits = Commits::starting_at(self.window.prefix(), entries_read);
+            (self.origin, self.finished) = (Some(self.window.prefix().end), false);
+        } else {
+            self.commits.reclaimed(&claimed);
+        }
+        self.settle();
+    }
+
+    /// The answer to [`Request::Fetch`].
+    pub fn on_fetched(&mut self, now: Duration, answer: Answer<Fetched>) {
+        let (Some(Asking::Fetch { sent, count, swept }), None) = (self.asking.take(), self.end) else {
+            return;
+        };
+        let fetched = match answer {
+            Ok(fetched) if self.link == Some(fetched.link) => fetched,
+            Ok(_) => return self.read_failed(now, Failure::Denied(Denied::Unclaimed)),
+            Err(failure) => return self.read_failed(now, failure),
+        };
+        (self.read_failures, self.wants_proof) = (0, false);
+        self.proof.renew(sent, now);
+
+        let (seen, sealed) = (self.intake.seen(), fetched.cut.is_some());
+        self.more |= self.intake.accept(self.grant.generation, count, fetched, &mut self.window);
+        // Entries that no bell announced come from a writer that rings none, and more will follow.
+        let unannounced = swept && self.intake.seen() != seen;
+        let longest = if sealed && !self.intake.is_at_cut() { SWEEP.1 / 4 } else { SWEEP.1 };
+        self.sweep_every = if unannounced { SWEEP.0 } else { (self.sweep_every * 2).min(longest) };
+        self.sweep_at = now + self.sweep_every.mul_f64(1.0 - self.rng.f64() / 4.0);
+        self.commits.note(self.window.prefix(), now);
+        self.settle();
+    }
+
+    /// The answer to [`Request::Commit`].
+    pub fn on_committed(&mut self, now: Duration, answer: Answer<Committed>) {
+        if !self.commits.is_in_flight() || self.end.is_some() {
+            return;
+        }
+        match answer {
+            Ok(committed) => {
+                self.commit_failures = 0;
+                self.commits.succeeded(committed.entries_read);
+                self.report_removed(committed.missed);
+                self.end = self.releasing.then_some(End::Released);
+                self.settle();
+            }
+            Err(failure) => {
+                self.commits.failed();
+                self.commit_failures = self.commit_failures.saturating_add(1);
+                self.failed(now, failure, self.commit_failures);
+            }
+        }
+    }
+
+    fn read_failed(&mut self, now: Duration, failure: Failure) {
+        self.read_failures = self.read_failures.saturating_add(1);
+        self.failed(now, failure, self.read_failures);
+    }
+
+    fn failed(&mut self, now: Duration, failure: Failure, in_a_row: u32) {
+        if let Failure::Denied(Denied::Fenced | Denied::Gone) | Failure::Unusable = failure {
+            return self.lose();
+        }
+        self.link = None;
+        self.proof.void();
+        self.paused_until = self.paused_until.max(now + pause(READ_RETRY, in_a_row, &mut self.rng));
+    }
+
+    fn report_removed(&mut self, count: u64) {
+        if count > 0 {
+            self.events.push_back(ReaderEvent::DataLoss(Loss::Removed { count }));
+        }
+    }
+
+    /// Draws the conclusions that need no request.
+    fn settle(&mut self) {
+        if self.end.is_some() || self.commits.is_behind(self.window.prefix()) {
+            return;
+        }
+        if self.has_handled_all() && !self.finished {
+            self.finished = true;
+            self.events.push_back(ReaderEvent::Finished);
+        }
+        if self.may_release() && self.window.acked_ahead().next().is_none() {
+            self.end = Some(End::Released);
+        }
+    }
+}
