@@ -57,7 +57,6 @@ impl Generation {
 
 /// The id of a Redis stream entry. Ids order the entries of one shard, never those of two.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String))]
 pub struct EntryId {
     /// Redis's clock, in milliseconds since 1970.
     pub ms: u64,
@@ -74,6 +73,16 @@ impl EntryId {
         Self { ms: self.ms, seq: self.seq + offset }
     }
 }
+
+#[cfg(feature = "openapi")]
+impl utoipa::PartialSchema for EntryId {
+    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::schema::Schema> {
+        String::schema()
+    }
+}
+
+#[cfg(feature = "openapi")]
+impl utoipa::ToSchema for EntryId {}
 
 /// Text that is not `<milliseconds>-<sequence>`.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

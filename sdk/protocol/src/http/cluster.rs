@@ -17,6 +17,8 @@ objects! {
         pub commit_index: u64,
         /// Every node.
         pub nodes: Vec<Node>,
+        /// Whether the coordinator's Redis is a Redis Cluster, once the node has reached it.
+        pub redis_cluster: Option<bool>,
     }
 
     /// A coordinator node.

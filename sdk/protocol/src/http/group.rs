@@ -38,6 +38,12 @@ objects! {
         pub member_lease_ms: u64,
     }
 
+    /// The reply to `GET /streams/{streamPrefix}/groups`.
+    pub struct Groups {
+        /// Every group of the stream, by name.
+        pub groups: Vec<Group>,
+    }
+
     /// The reply to `GET G/shards`.
     pub struct GroupShards {
         /// The group.

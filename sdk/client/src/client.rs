@@ -1,0 +1,136 @@
+//! The handle that everything else starts from, and its builder.
+
+use std::env::{self, VarError};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rsc_protocol::http::Credentials;
+use rsc_shard::{Redis, Shards};
+
+use crate::transport::bounds::{CALL_TIMEOUT, MAX_CALL_TIMEOUT};
+use crate::transport::{Secret, Transport};
+use crate::{Admin, Error, Result};
+
+/// A connection to one cluster and its Redis. Clones share everything, so a process needs only one.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+    shards: Option<Shards>,
+}
+
+impl Client {
+    /// Starts from the coordinators' URLs, separated by commas. One reachable node is enough.
+    pub fn builder(urls: impl Into<String>) -> ClientBuilder {
+        ClientBuilder { urls: urls.into(), secret: None, redis: None, timeout: CALL_TIMEOUT, learn: true }
+    }
+
+    /// Connects with `RSC_URL`, `RSC_TOKEN` and, if it is set, `RSC_REDIS`.
+    pub async fn from_env() -> Result<Self> {
+        ClientBuilder::from_env()?.connect().await
+    }
+
+    /// The calls that manage streams and groups.
+    pub fn admin(&self) -> Admin {
+        Admin { transport: self.transport.clone() }
+    }
+
+    pub(crate) fn transport(&self) -> &Arc<Transport> {
+        &self.transport
+    }
+
+    /// The way to Redis. It connects on first use.
+    pub(crate) fn shards(&self) -> Result<&Shards> {
+        let missing = "producing and consuming need Redis; set RSC_REDIS or call `ClientBuilder::redis`";
+        self.shards.as_ref().ok_or_else(|| Error::Config(missing.into()))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
+/// The options of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    urls: String,
+    secret: Option<Secret>,
+    redis: Option<String>,
+    timeout: Duration,
+    learn: bool,
+}
+
+impl ClientBuilder {
+    /// Starts from `RSC_URL` and, where they are set, `RSC_TOKEN` and `RSC_REDIS`.
+    pub fn from_env() -> Result<Self> {
+        let unset =
+            || Error::Config("RSC_URL is not set; `rscctl dev` starts a cluster and prints it".into());
+        let builder = Client::builder(variable("RSC_URL")?.ok_or_else(unset)?);
+        Ok(Self {
+            secret: variable("RSC_TOKEN")?.map(Secret::Token),
+            redis: variable("RSC_REDIS")?,
+            ..builder
+        })
+    }
+
+    /// Uses a bearer token. Calls fail once it has expired.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { secret: Some(Secret::Token(token.into())), ..self }
+    }
+
+    /// Signs in with a password, and does so again whenever the token has expired.
+    pub fn credentials(self, username: impl Into<String>, password: impl Into<String>) -> Self {
+        let credentials = Credentials { username: username.into(), password: password.into() };
+        Self { secret: Some(Secret::Password(credentials)), ..self }
+    }
+
+    /// The URLs of the coordinator's Redis, separated by commas. Only producers and consumers need it.
+    pub fn redis(self, urls: impl Into<String>) -> Self {
+        Self { redis: Some(urls.into()), ..self }
+    }
+
+    /// The deadline of each call to the coordinators, retries included: 15 s unless set.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Uses only the URLs given, never the addresses that the nodes advertise. For a cluster that must be
+    /// reached through a gateway.
+    pub fn seeds_only(self) -> Self {
+        Self { learn: false, ..self }
+    }
+
+    /// Reaches one node, signs in and learns the others. It needs neither a quorum nor Redis.
+    pub async fn connect(self) -> Result<Client> {
+        if self.timeout.is_zero() || self.timeout > MAX_CALL_TIMEOUT {
+            let (timeout, most) = (self.timeout, MAX_CALL_TIMEOUT);
+            return Err(Error::Config(format!(
+                "the timeout is {timeout:?}; it must be above 0 and at most {most:?}"
+            )));
+        }
+        let anonymous = "no token or password was given; set RSC_TOKEN, or call `token` or `credentials`";
+        let secret = self.secret.ok_or_else(|| Error::Unauthorized(anonymous.into()))?;
+        let shards = self.redis.as_deref().map(Redis::lazy).transpose()?.map(Shards::new);
+        let transport = Transport::new(&self.urls, secret, self.timeout, self.learn)?;
+        transport.cluster().await?;
+        Ok(Client { transport, shards })
+    }
+}
+
+// Any of the URLs may hold a password.
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+fn variable(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value).filter(|value| !value.trim().is_empty())),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(Error::Config(format!("{name} is not valid UTF-8"))),
+    }
+}

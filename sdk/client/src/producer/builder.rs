@@ -1,0 +1,128 @@
+//! A producer's options, and its start.
+
+use std::fmt;
+use std::future::IntoFuture;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use rsc_logic::producer::{Config, LostWrites};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::driver::{Driver, LossHandler};
+use super::pending::Ledger;
+use super::{Producer, Shared};
+use crate::{Client, Error, Result};
+
+impl Client {
+    /// A producer for `stream`. Await it as it is, or set options first.
+    ///
+    /// The start fails if the stream does not exist or has no shards, or if the coordinators or Redis
+    /// cannot be reached. From then on, sending needs only Redis.
+    pub fn producer(&self, stream: impl AsRef<str>) -> ProducerBuilder {
+        let stream = stream.as_ref().to_owned();
+        ProducerBuilder { client: self.clone(), stream, config: Config::default(), on_data_loss: None }
+    }
+}
+
+/// The options of a [`Producer`]. Await it to start the producer.
+#[must_use = "a producer starts only when it is awaited"]
+pub struct ProducerBuilder {
+    client: Client,
+    stream: String,
+    config: Config,
+    on_data_loss: Option<LossHandler>,
+}
+
+impl ProducerBuilder {
+    /// How long one record may take, waiting for buffer space and all retries included: 2 minutes unless
+    /// set, and at most 30.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.config.timeout = timeout;
+        self
+    }
+
+    /// The most records in one batch: 500 unless set. A batch never waits to fill; it takes what arrived
+    /// while the one before was on its way.
+    pub fn batch_records(mut self, records: usize) -> Self {
+        self.config.batch_records = records;
+        self
+    }
+
+    /// The most bytes in one batch: 512 KiB unless set. A larger record goes alone.
+    pub fn batch_bytes(mut self, bytes: usize) -> Self {
+        self.config.batch_bytes = bytes;
+        self
+    }
+
+    /// The most records without an outcome: 32,768 unless set. Beyond that, sending waits.
+    pub fn buffer_records(mut self, records: usize) -> Self {
+        self.config.buffer_records = records;
+        self
+    }
+
+    /// The most bytes in records without an outcome: 32 MiB unless set. Beyond that, sending waits. A
+    /// larger record has the buffer to itself.
+    pub fn buffer_bytes(mut self, bytes: usize) -> Self {
+        self.config.buffer_bytes = bytes;
+        self
+    }
+
+    /// Starts no record after an enqueued one has failed, so that no key has a hole in its records.
+    ///
+    /// Batches already on their way still get their true outcome. Every other record, waiting or new,
+    /// fails with [`Cause::EarlierFailure`](crate::Cause::EarlierFailure).
+    pub fn stop_on_failure(mut self) -> Self {
+        self.config.stop_on_failure = true;
+        self
+    }
+
+    /// Calls `handler` when a shard turns out to have lost writes. The loss is also logged, and sending
+    /// goes on. The handler runs on the producer's task, so it must not block.
+    pub fn on_data_loss(mut self, handler: impl Fn(LostWrites) + Send + Sync + 'static) -> Self {
+        self.on_data_loss = Some(Arc::new(handler));
+        self
+    }
+
+    async fn start(self) -> Result<Producer> {
+        self.config.validate().map_err(Error::Config)?;
+        let shards = self.client.shards()?.clone();
+        let routing = self.client.admin().routing(&self.stream).await?;
+        let stream = routing.stream_prefix.clone();
+        if routing.shards.is_empty() {
+            return Err(Error::NoShards(stream));
+        }
+        shards.redis().ping().await?;
+
+        let shared = Arc::new(Shared {
+            config: self.config,
+            started: Instant::now(),
+            space: Semaphore::new(self.config.buffer_bytes),
+            ledger: Ledger::new(stream.clone()),
+            ended: CancellationToken::new(),
+            stream,
+        });
+        let (inbox, messages) = mpsc::unbounded_channel();
+        let driver = Driver::new(shared.clone(), &routing, messages, self.on_data_loss);
+        tokio::spawn(driver.run(self.client.transport().clone(), shards, routing));
+        Ok(Producer { shared, inbox })
+    }
+}
+
+impl IntoFuture for ProducerBuilder {
+    type Output = Result<Producer>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.start())
+    }
+}
+
+impl fmt::Debug for ProducerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("ProducerBuilder");
+        builder.field("stream", &self.stream).field("config", &self.config).finish_non_exhaustive()
+    }
+}

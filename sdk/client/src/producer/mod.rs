@@ -1,0 +1,125 @@
+//! The producer's handle: it admits records to a bounded buffer and passes them to the producer's task.
+//!
+//! A record holds its share of the buffer from admission to outcome, which is what bounds the inbox.
+
+mod bounds;
+mod builder;
+mod driver;
+mod pending;
+mod routing;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rsc_logic::producer::{Cause, Config, Receipt, SendError};
+use rsc_protocol::{Record, StreamName};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+pub use self::builder::ProducerBuilder;
+use self::driver::Message;
+use self::pending::Ledger;
+pub use self::pending::{Pending, Unreported};
+
+struct Shared {
+    stream: StreamName,
+    config: Config,
+    /// The logic's time 0.
+    started: Instant,
+    /// The free part of the buffer.
+    space: Semaphore,
+    ledger: Arc<Ledger>,
+    ended: CancellationToken,
+}
+
+/// Sends records to one stream. Clones share one buffer and one order.
+///
+/// Each record is stored once, however often it is retried, and records with equal keys are stored in the
+/// order in which they were enqueued. If one fails, the later ones of its key still go out, unless the
+/// producer was started with [`stop_on_failure`](ProducerBuilder::stop_on_failure).
+///
+/// Await [`close`](Self::close) before the program ends. If the last clone is dropped instead, the records
+/// in the buffer are still sent for as long as the runtime lives, and failures are logged.
+#[derive(Clone)]
+pub struct Producer {
+    shared: Arc<Shared>,
+    inbox: mpsc::UnboundedSender<Message>,
+}
+
+impl Producer {
+    /// Sends `payload` under `key`, and returns once it is stored.
+    ///
+    /// Not cancel-safe: the record may be stored although the future was dropped.
+    pub async fn send(&self, key: impl AsRef<[u8]>, payload: impl Into<Bytes>) -> Result<Receipt, SendError> {
+        self.send_record(Record::new(payload).with_key(Bytes::copy_from_slice(key.as_ref()))).await
+    }
+
+    /// Sends a record, with or without a key, and returns once it is stored.
+    ///
+    /// Not cancel-safe: the record may be stored although the future was dropped.
+    pub async fn send_record(&self, record: Record) -> Result<Receipt, SendError> {
+        self.enqueue(record).await?.await
+    }
+
+    /// Waits for buffer space only, and fixes the record's place in the order. Await the [`Pending`] for the
+    /// outcome, or drop it and let [`flush`](Self::flush) or [`close`](Self::close) report a failure.
+    ///
+    /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
+    pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
+        let Shared { config, started, space, .. } = &*self.shared;
+        let closed = || SendError::NotStored(Cause::Closed);
+        record.validate().map_err(|invalid| SendError::NotStored(Cause::Invalid(invalid)))?;
+        let now = Instant::now();
+        let weight = config.weight(record.size());
+        // The first try spares the usual record a timer.
+        let permit = match space.try_acquire_many(weight as u32) {
+            Ok(permit) => permit,
+            Err(_) => timeout_at(now + config.timeout, space.acquire_many(weight as u32))
+                .await
+                .map_err(|_| SendError::NotStored(Cause::BufferFull))?
+                .map_err(|_| closed())?,
+        };
+        permit.forget();
+        let (reply, outcome) = oneshot::channel();
+        let message = Message::Record { sent_at: now - *started, record, weight, reply };
+        self.inbox.send(message).map_err(|_| closed())?;
+        Ok(Pending(outcome))
+    }
+
+    /// Waits until every record enqueued before has its outcome. It fails if any record has failed since
+    /// the last flush and nobody has awaited that failure.
+    ///
+    /// Cancel-safe.
+    pub async fn flush(&self) -> Result<(), Unreported> {
+        let (done, flushed) = oneshot::channel();
+        if self.inbox.send(Message::Flush(done)).is_err() || flushed.await.is_err() {
+            self.shared.ended.cancelled().await;
+        }
+        self.shared.ledger.report()
+    }
+
+    /// Refuses further records, from every clone, and then does as [`flush`](Self::flush). It returns at
+    /// most 2 s after the last record's timeout.
+    ///
+    /// Cancel-safe: closing goes on, and it can be awaited again.
+    pub async fn close(&self) -> Result<(), Unreported> {
+        self.shared.space.close();
+        // This fails only if the producer is closing already.
+        let _ = self.inbox.send(Message::Close);
+        self.shared.ended.cancelled().await;
+        self.shared.ledger.report()
+    }
+
+    /// The stream that it sends to.
+    pub fn stream(&self) -> &StreamName {
+        &self.shared.stream
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("stream", self.stream()).finish_non_exhaustive()
+    }
+}

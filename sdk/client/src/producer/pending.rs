@@ -1,0 +1,124 @@
+//! Carries each record's outcome to its sender, and counts the failures that nobody has looked at.
+//!
+//! A failure is reported by its [`Pending`], by the next flush, or at the very end in the log.
+
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+
+use rsc_logic::producer::{Cause, Receipt, SendError};
+use rsc_protocol::StreamName;
+use tokio::sync::oneshot;
+
+pub(super) type Reply = oneshot::Sender<Result<Receipt, Box<Failure>>>;
+
+/// The outcome of an enqueued record. Dropping it does not cancel the send.
+#[derive(Debug)]
+pub struct Pending(pub(super) oneshot::Receiver<Result<Receipt, Box<Failure>>>);
+
+impl Future for Pending {
+    type Output = Result<Receipt, SendError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|outcome| match outcome {
+            Ok(outcome) => outcome.map_err(|failure| failure.observe()),
+            Err(_) => Err(SendError::Unknown(Cause::Closed)),
+        })
+    }
+}
+
+/// Failed records whose [`Pending`] nobody had awaited at the time of a flush.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "of the records that nobody awaited, {not_stored} were not stored and {unknown} are unknown: {cause}"
+)]
+#[non_exhaustive]
+pub struct Unreported {
+    /// How many are certainly not stored.
+    pub not_stored: u64,
+    /// How many may or may not be stored.
+    pub unknown: u64,
+    /// What began this run of failures.
+    pub cause: Cause,
+}
+
+impl Unreported {
+    fn count_of(&mut self, error: &SendError) -> &mut u64 {
+        match error {
+            SendError::NotStored(_) => &mut self.not_stored,
+            SendError::Unknown(_) => &mut self.unknown,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    flushes: u64,
+    unreported: Option<Unreported>,
+}
+
+/// The failures since the last flush that nobody has awaited.
+#[derive(Debug)]
+pub(super) struct Ledger {
+    stream: StreamName,
+    tally: Mutex<Tally>,
+}
+
+impl Ledger {
+    pub(super) fn new(stream: StreamName) -> Arc<Self> {
+        Arc::new(Self { stream, tally: Mutex::default() })
+    }
+
+    pub(super) fn enter(self: &Arc<Self>, error: SendError) -> Box<Failure> {
+        let mut tally = self.tally();
+        let first = || Unreported { not_stored: 0, unknown: 0, cause: error.cause().clone() };
+        *tally.unreported.get_or_insert_with(first).count_of(&error) += 1;
+        Box::new(Failure { error, flushes: tally.flushes, ledger: self.clone() })
+    }
+
+    /// Counts records that will never get an outcome.
+    pub(super) fn abandon(&self, records: usize) {
+        let first = Unreported { not_stored: 0, unknown: 0, cause: Cause::Closed };
+        self.tally().unreported.get_or_insert(first).unknown += records as u64;
+    }
+
+    pub(super) fn report(&self) -> Result<(), Unreported> {
+        let mut tally = self.tally();
+        tally.flushes += 1;
+        tally.unreported.take().map_or(Ok(()), Err)
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        if let Err(unreported) = self.report() {
+            tracing::error!(stream = %self.stream, "a producer was dropped without `close`; {unreported}");
+        }
+    }
+}
+
+/// A failure that stands in the ledger until someone awaits it.
+#[derive(Debug)]
+pub(super) struct Failure {
+    error: SendError,
+    flushes: u64,
+    ledger: Arc<Ledger>,
+}
+
+impl Failure {
+    fn observe(self) -> SendError {
+        let mut tally = self.ledger.tally();
+        if tally.flushes == self.flushes {
+            tally.unreported.take_if(|unreported| {
+                *unreported.count_of(&self.error) -= 1;
+                unreported.not_stored + unreported.unknown == 0
+            });
+        }
+        self.error
+    }
+}

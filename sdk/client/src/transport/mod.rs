@@ -1,0 +1,349 @@
+//! Carries requests to whichever coordinator node can serve them, and signs in when it must.
+//!
+//! Every call ends by its deadline, and its error says which part is down. Every future here is
+//! cancel-safe: dropping it closes its connection.
+
+pub(crate) mod bounds;
+mod request;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::Duration;
+
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use rsc_logic::discovery::Discovery;
+use rsc_protocol::http::{
+    CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login, REQUEST_ID_HEADER,
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use self::bounds::{ATTEMPT_TIMEOUT, FIRST_PAUSE, MAX_PAUSE, PROBE_AFTER, PROBE_TIMEOUT};
+pub(crate) use self::request::Request;
+use self::request::node_url;
+use crate::{Error, Result};
+
+/// What the client proves itself with. It has no `Debug`, so that it cannot reach a log.
+#[derive(Clone)]
+pub(crate) enum Secret {
+    Token(String),
+    Password(Credentials),
+}
+
+pub(crate) struct Transport {
+    http: reqwest::Client,
+    /// The deadline of a call.
+    timeout: Duration,
+    /// The schemes that a learned address may have: those of the seeds, so that a token meant for TLS
+    /// never travels without it. Empty if the client keeps to its seeds.
+    learned_schemes: Vec<&'static str>,
+    credentials: Option<Credentials>,
+    bearer: tokio::sync::Mutex<Option<HeaderValue>>,
+    discovery: Mutex<Discovery>,
+    redis_is_cluster: OnceLock<bool>,
+    started: Instant,
+    /// When the view is next fetched. The refresher ends when this is dropped.
+    next_refresh: watch::Sender<Duration>,
+}
+
+impl Transport {
+    /// Checks the comma-separated `urls` and starts the refresher. It sends nothing yet.
+    pub(crate) fn new(urls: &str, secret: Secret, timeout: Duration, learn: bool) -> Result<Arc<Self>> {
+        let seeds =
+            urls.split(',').map(str::trim).filter(|url| !url.is_empty()).zip(1..).map(|(url, place)| {
+                node_url(url)
+                    .map_err(|why| Error::Config(format!("coordinator URL {place} is not valid: {why}")))
+            });
+        let seeds = seeds.collect::<Result<Vec<_>>>()?;
+        let discovery = Discovery::new(seeds.iter().map(|url| url.as_str().into()))
+            .ok_or_else(|| Error::Config("no coordinator URL was given".into()))?;
+        let seeded = |scheme: &str| seeds.iter().any(|url| url.starts_with(scheme));
+
+        // Like Redis, the coordinators are reached directly, whatever HTTP_PROXY says. With HTTP/1 each held
+        // request has its own connection, whose closing tells the node that the client is gone.
+        let mut http = reqwest::Client::builder()
+            .no_proxy()
+            .http1_only()
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent(concat!("rsc-sdk/", env!("CARGO_PKG_VERSION")));
+        if !seeded("https:") {
+            // Loading the system's roots is slow, and fails in an image that has none.
+            http = http.tls_certs_only([]);
+        }
+        let http = http.build().map_err(|error| Error::Config(format!("TLS: {}", root_cause(&error))))?;
+
+        let (bearer, credentials) = match secret {
+            Secret::Token(token) => (Some(bearer(&token)?), None),
+            Secret::Password(credentials) => (None, Some(credentials)),
+        };
+        let (next_refresh, due) = watch::channel(discovery.next_refresh());
+        let transport = Arc::new(Self {
+            http,
+            timeout,
+            learned_schemes: ["http:", "https:"]
+                .into_iter()
+                .filter(|scheme| learn && seeded(scheme))
+                .collect(),
+            credentials,
+            bearer: bearer.into(),
+            discovery: discovery.into(),
+            redis_is_cluster: OnceLock::new(),
+            started: Instant::now(),
+            next_refresh,
+        });
+        tokio::spawn(refresh(Arc::downgrade(&transport), transport.started, due));
+        Ok(transport)
+    }
+
+    /// The deadline of a call.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Sends `request` to one node after another, until one serves it or the deadline passes.
+    pub(crate) async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        let deadline = Instant::now() + request.hold + self.timeout;
+        let mut failures = BTreeMap::new();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let node = self.discovery().pick();
+            let limit = deadline.min(Instant::now() + request.hold + ATTEMPT_TIMEOUT);
+            let error = match self.attempt_at(&node, request, limit).await {
+                Err(error)
+                    if is_nodes_fault(&error) || error.code() == Some(ErrorCode::RateLimitExceeded) =>
+                {
+                    error
+                }
+                outcome => return outcome,
+            };
+            let wait = self.discovery().exhausted() || !is_nodes_fault(&error);
+            // An attempt that the deadline cut short says less than the node's last answer did.
+            if Instant::now() < deadline || !failures.contains_key(&node) {
+                failures.insert(node, error);
+            }
+            if wait {
+                sleep_until(deadline.min(Instant::now() + pause.mul_f64(0.5 + fastrand::f64() / 2.0))).await;
+                pause = MAX_PAUSE.min(pause * 2);
+            }
+            if Instant::now() >= deadline {
+                return Err(summarize(failures.into_values()));
+            }
+        }
+    }
+
+    /// Sends `request` to the best node, once, and waits at most `timeout`. If that node is at fault, the
+    /// next attempt goes to another. The caller paces its attempts.
+    pub(crate) async fn attempt<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<T> {
+        let node = self.discovery().pick();
+        self.attempt_at(&node, request, Instant::now() + timeout).await
+    }
+
+    /// Fetches one node's view of the cluster, and learns from it.
+    pub(crate) async fn cluster(&self) -> Result<Cluster> {
+        let view = self.call(&Request::new(&["cluster"])).await?;
+        self.learn(&view)?;
+        Ok(view)
+    }
+
+    /// Whether the coordinator's Redis is a Redis Cluster. A node that has just started may not know yet.
+    pub(crate) async fn redis_is_cluster(&self) -> Result<bool> {
+        let deadline = Instant::now() + self.timeout;
+        let down = || Error::RedisUnavailable("the coordinator has not reached it since it started".into());
+        if self.redis_is_cluster.get().is_none() {
+            self.cluster().await?;
+        }
+        loop {
+            if let Some(&clustered) = self.redis_is_cluster.get() {
+                return Ok(clustered);
+            }
+            let again = async {
+                sleep(MAX_PAUSE).await;
+                self.cluster().await
+            };
+            timeout_at(deadline, again).await.map_err(|_| down())??;
+        }
+    }
+
+    fn learn(&self, view: &Cluster) -> Result<()> {
+        if let Some(clustered) = view.redis_cluster {
+            self.redis_is_cluster.get_or_init(|| clustered);
+        }
+        let mut view = view.clone();
+        view.nodes.retain_mut(|node| {
+            node.url = node_url(&node.url).unwrap_or_default();
+            self.learned_schemes.iter().any(|scheme| node.url.starts_with(scheme))
+        });
+        self.discovery().on_view(&view).map_err(|wrong| Error::WrongCluster(wrong.to_string()))
+    }
+
+    async fn attempt_at<T: DeserializeOwned>(
+        &self,
+        node: &str,
+        request: &Request,
+        limit: Instant,
+    ) -> Result<T> {
+        let silent = || Err(Error::CoordinatorsUnreachable(format!("{node} did not answer in time")));
+        let outcome = tokio::select! {
+            outcome = timeout_at(limit, self.signed(node, request)) => outcome.unwrap_or_else(|_| silent()),
+            () = self.frozen(node, request.hold) => silent(),
+        };
+        if let Some(error) = outcome.as_ref().err().filter(|error| is_nodes_fault(error)) {
+            tracing::debug!(node, %error, "a coordinator node failed");
+            self.update(|discovery| discovery.on_failure(node));
+        }
+        outcome
+    }
+
+    /// Ends once `node` shows no sign of life. A node may rightly take seconds over a request, waiting for
+    /// an election or for Redis, and only a second request can tell that from a frozen node.
+    async fn frozen(&self, node: &str, hold: Duration) {
+        sleep(hold).await;
+        loop {
+            sleep(PROBE_AFTER.min(self.timeout / 8)).await;
+            let probe = self.http.get(format!("{node}/healthz")).timeout(PROBE_TIMEOUT.min(self.timeout / 3));
+            // A node that is shutting down refuses the probe, and still finishes our request.
+            if probe.send().await.is_err_and(|error| error.is_timeout()) {
+                return;
+            }
+        }
+    }
+
+    /// Sends `request` with the token, and once more after signing in again if the token has expired.
+    async fn signed<T: DeserializeOwned>(&self, node: &str, request: &Request) -> Result<T> {
+        let token = self.token(node, None).await?;
+        match self.exchange(node, request, Some(&token)).await {
+            Err(Error::Unauthorized(_)) if self.credentials.is_some() => {
+                self.exchange(node, request, Some(&self.token(node, Some(&token)).await?)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A token other than `refused`. The lock makes many tasks share one sign-in, which is costly by design.
+    async fn token(&self, node: &str, refused: Option<&HeaderValue>) -> Result<HeaderValue> {
+        let mut held = self.bearer.lock().await;
+        if let Some(token) = held.as_ref().filter(|&token| Some(token) != refused) {
+            return Ok(token.clone());
+        }
+        let request = Request::new(&["auth", "login"]).post(&self.credentials);
+        let login: Login = self.exchange(node, &request, None).await?;
+        Ok(held.insert(bearer(&login.access_token)?).clone())
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        node: &str,
+        request: &Request,
+        token: Option<&HeaderValue>,
+    ) -> Result<T> {
+        let mut http = self
+            .http
+            .request(request.method.clone(), request.url(node))
+            .header(REQUEST_ID_HEADER, &request.id);
+        if let Some(token) = token {
+            http = http.header(AUTHORIZATION, token);
+        }
+        if let Some(cluster_id) = self.discovery().cluster_id() {
+            http = http.header(CLUSTER_ID_HEADER, cluster_id);
+        }
+        if let Some(body) = &request.body {
+            http = http.header(CONTENT_TYPE, "application/json").body(body.clone());
+        }
+        let broken = |error| Error::CoordinatorsUnreachable(format!("{node}: {}", root_cause(&error)));
+        let reply = http.send().await.map_err(broken)?;
+
+        let status = reply.status();
+        let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok());
+        let leader = header(LEADER_HEADER).and_then(|id| id.parse().ok());
+        if let Some(found) = header(CLUSTER_ID_HEADER) {
+            let checked = self.discovery().check_cluster(found);
+            checked.map_err(|wrong| Error::WrongCluster(format!("{node}: {wrong}")))?;
+        }
+        let body = reply.bytes().await.map_err(broken)?;
+        // A proxy's error page, or some other service on that port. The body may hold a token.
+        let foreign =
+            |_| Error::CoordinatorsUnreachable(format!("{node} answered {status}, but not as a coordinator"));
+        let outcome = if status.is_success() {
+            Ok(serde_json::from_slice(&body).map_err(foreign)?)
+        } else {
+            Err(request.refused(serde_json::from_slice::<ErrorBody>(&body).map_err(foreign)?))
+        };
+        if !outcome.as_ref().is_err_and(is_nodes_fault) {
+            self.update(|discovery| discovery.on_success(node, leader));
+        }
+        outcome
+    }
+
+    fn discovery(&self) -> MutexGuard<'_, Discovery> {
+        self.discovery.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes what is known, and tells the refresher if that moves its next turn.
+    fn update(&self, change: impl FnOnce(&mut Discovery)) {
+        let mut discovery = self.discovery();
+        change(&mut discovery);
+        let next = discovery.next_refresh();
+        self.next_refresh.send_if_modified(|due| std::mem::replace(due, next) != next);
+    }
+
+    async fn refresh_from(&self, node: &str) {
+        let view = self.attempt_at(node, &Request::new(&["cluster"]), Instant::now() + ATTEMPT_TIMEOUT).await;
+        if let Err(error) = view.and_then(|view| self.learn(&view)) {
+            tracing::debug!(node, %error, "could not refresh the view of the cluster");
+        }
+    }
+}
+
+/// Keeps the view of the cluster fresh for as long as the transport lives.
+async fn refresh(transport: Weak<Transport>, started: Instant, mut due: watch::Receiver<Duration>) {
+    loop {
+        let at = started + *due.borrow_and_update();
+        match timeout_at(at, due.changed()).await {
+            Ok(Ok(())) => continue,
+            Ok(Err(_)) => return,
+            Err(_) => {}
+        }
+        let Some(transport) = transport.upgrade() else { return };
+        transport.update(|discovery| discovery.on_refresh(started.elapsed()));
+        let node = transport.discovery().pick();
+        transport.refresh_from(&node).await;
+        let leader = transport.discovery().avoided_leader();
+        if let Some(leader) = leader.filter(|leader| *leader != node) {
+            transport.refresh_from(&leader).await;
+        }
+    }
+}
+
+/// Whether another node might do better.
+fn is_nodes_fault(error: &Error) -> bool {
+    matches!(error, Error::CoordinatorsUnreachable(_) | Error::QuorumUnavailable(_) | Error::WrongCluster(_))
+}
+
+/// One error for a call that no node served. Any node's answer says more than the others' silence.
+fn summarize(failures: impl Iterator<Item = Error>) -> Error {
+    let (mut silent, mut foreign) = (Vec::new(), None);
+    for failure in failures {
+        match failure {
+            Error::CoordinatorsUnreachable(cause) => silent.push(cause),
+            Error::WrongCluster(_) => foreign = Some(failure),
+            answer => return answer,
+        }
+    }
+    foreign.unwrap_or_else(|| Error::CoordinatorsUnreachable(silent.join("; ")))
+}
+
+fn bearer(token: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_str(&format!("Bearer {}", token.trim()))
+        .map_err(|_| Error::Config("the token holds a control character".into()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

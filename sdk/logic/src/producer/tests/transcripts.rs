@@ -1,0 +1,334 @@
+use std::time::Duration;
+
+use rsc_protocol::http::Routing;
+use rsc_protocol::shard::{Append, Appended, Refusal};
+use rsc_protocol::{EntryId, Generation, Incarnation, PAYLOAD_FIELD, Record, ShardIndex, shard_for_key};
+
+use super::{routing, stream};
+use crate::producer::SendError::{NotStored, Unknown};
+use crate::producer::{Action, Call, Cause, Config, Fault, LostWrites, Producer, Receipt, SendError};
+
+const FIRST: EntryId = EntryId { ms: 9, seq: 0 };
+const STORED: Result<Appended, Fault> = Ok(Appended::Stored { first: FIRST });
+
+fn refused(refusal: Refusal) -> Result<Appended, Fault> {
+    Ok(Appended::Refused(refusal))
+}
+
+fn fault(may_have_run: bool) -> Result<Appended, Fault> {
+    Err(Fault { may_have_run, transient: true, detail: "down".into() })
+}
+
+fn down() -> Cause {
+    Cause::RedisUnavailable("down".into())
+}
+
+/// A producer with a 10 s timeout, whose records are single letters.
+struct Bench {
+    producer: Producer<char>,
+    now: Duration,
+    calls: Vec<(Call, Append)>,
+    done: Vec<(char, Result<Receipt, SendError>)>,
+    losses: Vec<LostWrites>,
+    fetches: usize,
+}
+
+impl Bench {
+    fn new(shards: u32) -> Self {
+        Self::with(shards, Config::default())
+    }
+
+    fn with(shards: u32, config: Config) -> Self {
+        let config = Config { timeout: Duration::from_secs(10), ..config };
+        let producer = Producer::new(config, &routing(1, shards), 7);
+        Self { producer, now: Duration::ZERO, calls: vec![], done: vec![], losses: vec![], fetches: 0 }
+    }
+
+    /// Sends each letter under a key that belongs to `shard` of two.
+    fn send(&mut self, shard: u32, letters: &str) {
+        let fits = |key: &u8| shard_for_key(&[*key], 2.try_into().unwrap()).0 == shard;
+        let key = (0..).find(fits).unwrap();
+        for letter in letters.chars() {
+            self.producer.enqueue(self.now, Record::new(letter.to_string()).with_key(vec![key]), letter);
+        }
+        self.wait(0);
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+        while let Some(action) = self.producer.poll(self.now) {
+            match action {
+                Action::Append(call, append) => self.calls.push((call, append)),
+                Action::Done(letter, outcome) => self.done.push((letter, outcome)),
+                Action::FetchRouting => self.fetches += 1,
+                Action::LostWrites(loss) => self.losses.push(loss),
+            }
+        }
+    }
+
+    fn learn(&mut self, routing: &Routing) {
+        self.producer.on_routing(routing);
+        self.wait(0);
+    }
+
+    /// Answers the oldest call, which must carry exactly `letters`.
+    #[track_caller]
+    fn answer(&mut self, letters: &str, answer: Result<Appended, Fault>) -> Append {
+        let (call, append) = self.calls.remove(0);
+        let letter = |record: &Record| record.field(PAYLOAD_FIELD).unwrap()[0] as char;
+        assert_eq!(append.records.iter().map(letter).collect::<String>(), letters);
+        self.producer.on_answer(self.now, call, answer);
+        self.wait(0);
+        append
+    }
+
+    fn outcome(&self, letter: char) -> Result<EntryId, SendError> {
+        let (_, outcome) = self.done.iter().find(|(done, _)| *done == letter).expect("an outcome");
+        outcome.clone().map(|receipt| receipt.id)
+    }
+}
+
+#[test]
+fn records_that_arrive_during_a_call_form_the_next_batches() {
+    let mut bench = Bench::with(1, Config { batch_records: 3, ..Config::default() });
+    bench.send(0, "a");
+    bench.send(0, "bcde");
+    assert_eq!(bench.calls.len(), 1);
+    let sequences = ["a", "bcd", "e"].map(|letters| bench.answer(letters, STORED).sequence);
+    assert_eq!(sequences, [1, 2, 3]);
+    assert_eq!(bench.outcome('d'), Ok(FIRST.plus(2)));
+    assert!(bench.producer.is_settled());
+}
+
+#[test]
+fn a_batch_is_bounded_in_bytes_but_holds_at_least_one_record() {
+    for (batch_bytes, first) in [(20, "ab"), (1, "a")] {
+        let mut bench = Bench::with(1, Config { batch_bytes, ..Config::default() });
+        bench.send(0, "abc");
+        bench.answer(first, STORED);
+    }
+}
+
+#[test]
+fn an_undecided_batch_is_repeated_unchanged() {
+    for undecided in [fault(true), Ok(Appended::NoGuard)] {
+        let mut bench = Bench::new(1);
+        bench.send(0, "a");
+        let first = bench.answer("a", undecided);
+        bench.send(0, "b");
+        bench.wait(1);
+        bench.answer("a", fault(false));
+        bench.wait(1);
+        assert_eq!(bench.answer("a", STORED), first);
+    }
+}
+
+#[test]
+fn a_timed_out_batch_is_voided_before_anything_later_is_sent() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    let first = bench.answer("a", fault(true));
+    bench.wait(10);
+    assert_eq!(bench.outcome('a'), Err(Unknown(down())));
+    bench.send(0, "b");
+    assert!(!bench.producer.is_settled());
+    assert_eq!(bench.answer("", refused(Refusal::Voided)).sequence, first.sequence);
+    assert_eq!(bench.answer("b", STORED).sequence, first.sequence + 1);
+}
+
+#[test]
+fn a_void_settles_the_younger_records_of_its_batch() {
+    for was_stored in [true, false] {
+        let mut bench = Bench::new(1);
+        bench.send(0, "x");
+        bench.send(0, "a");
+        bench.wait(5);
+        bench.send(0, "b");
+        bench.answer("x", STORED);
+        bench.answer("ab", fault(true));
+        bench.wait(5);
+        if !was_stored {
+            bench.answer("", refused(Refusal::Voided));
+        }
+        bench.answer(if was_stored { "" } else { "b" }, STORED);
+        assert_eq!(bench.outcome('a'), Err(Unknown(down())));
+        assert_eq!(bench.outcome('b'), Ok(FIRST.plus(was_stored.into())));
+    }
+}
+
+#[test]
+fn a_record_that_never_left_is_known_not_to_be_stored() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.answer("a", fault(false));
+    bench.wait(9);
+    assert_eq!(bench.outcome('a'), Err(NotStored(down())));
+    assert!(bench.calls.is_empty() && bench.producer.is_settled());
+}
+
+#[test]
+fn a_lasting_refusal_by_redis_fails_at_once() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.answer("a", Err(Fault { may_have_run: false, transient: false, detail: "ACL".into() }));
+    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::RedisRefused("ACL".into()))));
+}
+
+#[test]
+fn pushback_is_retried_under_new_sequences_and_ends_as_retryable() {
+    let full = Cause::ShardFull(stream(), ShardIndex(0));
+    for (refusal, cause) in [(Refusal::Full, full), (Refusal::OutOfMemory, Cause::OutOfMemory)] {
+        let mut bench = Bench::new(1);
+        bench.send(0, "a");
+        for sequence in 1..=9 {
+            assert_eq!(bench.answer("a", refused(refusal)).sequence, sequence);
+            assert!(bench.calls.is_empty());
+            bench.wait(1);
+        }
+        assert_eq!(bench.outcome('a'), Err(NotStored(cause)));
+        assert!(bench.outcome('a').unwrap_err().is_retryable());
+    }
+}
+
+#[test]
+fn a_new_generation_waits_for_every_old_batch_and_keeps_the_order_sent() {
+    let mut bench = Bench::new(2);
+    bench.send(0, "a");
+    bench.send(1, "b");
+    bench.send(0, "c");
+    let old = bench.answer("a", refused(Refusal::Sealed));
+    assert_eq!(bench.fetches, 1);
+    bench.learn(&routing(2, 1));
+    bench.send(1, "d");
+    bench.answer("b", fault(true));
+    bench.wait(1);
+    assert_eq!(bench.answer("b", refused(Refusal::StaleGeneration)).generation, Generation(1));
+    let new = bench.answer("abcd", STORED);
+    assert_eq!((new.generation, new.sequence), (Generation(2), 1));
+    assert_ne!(new.producer, old.producer);
+}
+
+#[test]
+fn a_seal_that_is_given_up_needs_no_new_routing() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.answer("a", refused(Refusal::Sealed));
+    bench.wait(1);
+    bench.answer("a", STORED);
+    assert_eq!(bench.outcome('a'), Ok(FIRST));
+}
+
+#[test]
+fn a_seal_without_coordinators_says_that_they_are_down() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.answer("a", refused(Refusal::Sealed));
+    bench.producer.on_routing_error("no quorum".into());
+    bench.wait(10);
+    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::NoRouting("no quorum".into()))));
+}
+
+#[test]
+fn older_routing_is_ignored() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.learn(&routing(3, 1));
+    bench.learn(&routing(2, 1));
+    bench.learn(&Routing { incarnation: Incarnation(4), ..routing(9, 1) });
+    bench.answer("a", refused(Refusal::StaleGeneration));
+    assert_eq!(bench.answer("a", STORED).generation, Generation(3));
+}
+
+#[test]
+fn a_gap_is_reported_and_sending_goes_on_under_a_new_id() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "ab");
+    let old = bench.answer("ab", STORED);
+    bench.send(0, "c");
+    bench.answer("c", Ok(Appended::Gap));
+    let last_stored = Some(FIRST.plus(1));
+    assert_eq!(bench.losses, [LostWrites { stream: stream(), shard: ShardIndex(0), last_stored }]);
+    let new = bench.answer("c", STORED);
+    assert!(new.producer != old.producer && new.sequence == 1);
+}
+
+#[test]
+fn an_idle_lane_takes_a_new_id_before_the_shard_forgets_it() {
+    let mut bench = Bench::new(1);
+    let sequences = [("a", 0), ("b", 7000), ("c", 7000), ("d", 7200)].map(|(letter, idle)| {
+        bench.wait(idle);
+        bench.send(0, letter);
+        bench.answer(letter, STORED).sequence
+    });
+    assert_eq!(sequences, [1, 2, 3, 1]);
+}
+
+#[test]
+fn a_removed_shard_is_not_taken_for_a_deleted_stream() {
+    for vanished in [Appended::Gone, Appended::NoGuard] {
+        let mut bench = Bench::new(2);
+        bench.send(1, "a");
+        bench.learn(&routing(2, 1));
+        bench.answer("a", Ok(vanished));
+        bench.answer("a", STORED);
+        assert_eq!(bench.outcome('a'), Ok(FIRST));
+    }
+}
+
+#[test]
+fn a_recreated_stream_is_never_written_to() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.answer("a", Ok(Appended::Gone));
+    bench.learn(&Routing { incarnation: Incarnation(20), ..routing(15, 2) });
+    bench.send(0, "b");
+    bench.wait(1);
+    for letter in ['a', 'b'] {
+        assert_eq!(bench.outcome(letter), Err(NotStored(Cause::StreamDeleted(stream()))));
+    }
+    assert!(bench.calls.is_empty());
+}
+
+#[test]
+fn sends_fail_at_once_while_the_stream_has_no_shards() {
+    let mut bench = Bench::new(1);
+    bench.learn(&routing(2, 0));
+    bench.send(0, "a");
+    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::NoShards(stream()))));
+    bench.learn(&routing(3, 1));
+    bench.send(0, "b");
+    bench.answer("b", STORED);
+}
+
+#[test]
+fn a_stopped_producer_starts_nothing_but_still_tells_the_truth() {
+    let mut bench = Bench::with(2, Config { stop_on_failure: true, ..Config::default() });
+    bench.send(0, "a");
+    bench.answer("a", refused(Refusal::OutOfMemory));
+    bench.now += Duration::from_secs(10);
+    bench.producer.enqueue(bench.now, Record::new("b"), 'b');
+    bench.wait(0);
+    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::OutOfMemory)));
+    assert_eq!(bench.outcome('b'), Err(NotStored(Cause::EarlierFailure)));
+
+    let mut bench = Bench::with(2, Config { stop_on_failure: true, ..Config::default() });
+    bench.send(0, "a");
+    bench.wait(5);
+    bench.send(1, "b");
+    bench.send(1, "c");
+    bench.wait(5);
+    bench.answer("a", STORED);
+    bench.answer("b", STORED);
+    assert_eq!(bench.outcome('a'), Err(Unknown(Cause::TimedOut)));
+    assert_eq!(bench.outcome('b'), Ok(FIRST));
+    assert_eq!(bench.outcome('c'), Err(NotStored(Cause::EarlierFailure)));
+    assert!(bench.calls.is_empty());
+}
+
+#[test]
+fn one_weight_bounds_both_bytes_and_records() {
+    let config = Config { buffer_bytes: 1000, buffer_records: 300, ..Config::default() };
+    assert_eq!([0, 50, 5000].map(|size| config.weight(size)), [4, 50, 1000]);
+    assert!(Config { buffer_records: 0, ..config }.validate().unwrap_err().contains("buffer_records"));
+    assert!(Config { timeout: Duration::MAX, ..config }.validate().unwrap_err().contains("timeout"));
+}
