@@ -51,7 +51,7 @@ impl CoordinatorsBuilder {
         self
     }
 
-    /// Starts the nodes, waits until all follow one leader, and signs in as `admin`.
+    /// Starts the nodes, waits until all are ready, and signs in as `admin`.
     pub async fn start(self) -> Result<Coordinators> {
         ensure!(self.nodes > 0, "a cluster needs a node");
         let program = if self.program.is_empty() { vec![default_program()?] } else { self.program };
@@ -75,10 +75,10 @@ impl CoordinatorsBuilder {
             let data_dir = sandbox.path().join(&name);
             let mut command = Command::new(&program[0]);
             // The caller's own settings are meant for another cluster.
-            for (name, _) in
-                std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"RSC_"))
-            {
-                command.env_remove(name);
+            for (name, _) in std::env::vars_os() {
+                if name.as_encoded_bytes().starts_with(b"RSC_") && name != "RSC_LOG" {
+                    command.env_remove(name);
+                }
             }
             command
                 .args(&program[1..])
@@ -99,11 +99,11 @@ impl CoordinatorsBuilder {
         let mut cluster = Coordinators { nodes, secret, password, token: String::new() };
         cluster.token =
             retry("the cluster to form", || cluster.sign_in()).await.with_context(|| cluster.logs())?;
-        retry("every node to follow the leader", || async {
+        retry("every node to be ready", || async {
             for node in &cluster.nodes {
-                ensure!(node.view(&cluster.token).await?["leaderId"].is_u64(), "node {} knows none", node.id);
+                node.http.get(format!("{}/readyz", node.direct_url())).send().await?.error_for_status()?;
             }
-            Ok(())
+            anyhow::Ok(())
         })
         .await
         .with_context(|| cluster.logs())?;
