@@ -1,0 +1,227 @@
+//! A node's settings, and every bound and timing of this crate.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rsc_raft_store::codec;
+use url::Url;
+
+/// The largest command that can be proposed.
+pub const MAX_COMMAND_BYTES: usize = 4 << 20;
+
+/// The most nodes in a cluster.
+pub(crate) const MAX_NODES: usize = 15;
+
+/// The longest URL of a node.
+const MAX_URL_BYTES: usize = 512;
+
+/// The largest request from a peer, which is a snapshot.
+pub(crate) const MAX_REQUEST_BYTES: usize = codec::MAX_BYTES + 1;
+
+/// A request above this size can only be a snapshot, and one of those is read at a time.
+pub(crate) const LARGE_REQUEST_BYTES: usize = 2 * (rsc_raft_store::BATCH_BYTES + MAX_COMMAND_BYTES);
+
+/// The largest reply from a peer.
+pub(crate) const MAX_REPLY_BYTES: usize = 256 << 10;
+
+/// The time for a call to a peer, unless elections are slower still. It also gets time for its bytes.
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The slowest link between nodes that is allowed for.
+const MIN_BYTES_PER_SECOND: u32 = 512 << 10;
+
+/// The extra time for a peer to restore and save a snapshot.
+pub(crate) const INSTALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The pauses between attempts to replicate to a failing peer, in openraft's notation.
+pub(crate) const REPLICATION_BACKOFF: &str = "25ms 50ms ...200ms";
+
+/// The least pause between two looks at the peers, while founding and while leading.
+pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The time for one change of membership to commit.
+pub(crate) const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A learner may vote once it is within this many entries of the leader.
+pub(crate) const CAUGHT_UP_ENTRIES: u64 = 256;
+
+/// The longest that a leader waits for a successor before it shuts down anyway.
+pub(crate) const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The longest that a shutdown waits for Raft to finish what it is doing.
+pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Calls that may wait for Raft before a caller is held back.
+pub(crate) const QUEUED_CALLS: u64 = 4096;
+
+/// A trouble that lasts is logged this often.
+pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A node's settings. Make one with [`Config::new`], then set fields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The id that the operator gave this node.
+    pub node_id: u64,
+    /// Where the others reach this node, unless `peers` says so.
+    pub url: String,
+    /// The directory that this node alone writes. It is created if missing.
+    pub data_dir: PathBuf,
+    /// The URL of each node, this one included, by id. With none, the node is a cluster of one.
+    pub peers: BTreeMap<u64, String>,
+    /// Whether to take no part in founding a cluster, and wait for [`Node::add_node`](crate::Node::add_node).
+    pub join: bool,
+    /// The first signs this node's requests, and a peer may use any. Only a cluster of one may have none.
+    pub secrets: Vec<Secret>,
+    /// Builds the client that calls peers: the place for TLS roots. Proxies and redirects are turned off.
+    pub http: reqwest::ClientBuilder,
+    /// How soon failures are noticed.
+    pub timings: Timings,
+    /// When the log is cut.
+    pub compaction: Compaction,
+}
+
+impl Config {
+    /// A cluster of one, with default timings.
+    pub fn new(node_id: u64, url: impl Into<String>, data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            node_id,
+            url: url.into(),
+            data_dir: data_dir.into(),
+            peers: BTreeMap::new(),
+            join: false,
+            secrets: Vec::new(),
+            http: reqwest::Client::builder(),
+            timings: Timings::default(),
+            compaction: Compaction::default(),
+        }
+    }
+
+    /// Checks the settings, and leaves `url` and `peers` in one spelling, with this node among the peers.
+    pub(crate) fn normalise(&mut self) -> Result<(), String> {
+        if self.peers.is_empty() {
+            self.peers.insert(self.node_id, self.url.clone());
+        }
+        if self.peers.len() > MAX_NODES {
+            return Err(format!("{} peers is over the limit of {MAX_NODES}", self.peers.len()));
+        }
+        let mut owners = BTreeMap::new();
+        for (&node_id, url) in &mut self.peers {
+            *url = normal_url(node_id, url)?;
+            if let Some(other) = owners.insert(url.clone(), node_id) {
+                return Err(format!("nodes {other} and {node_id} have the same URL, {url}"));
+            }
+        }
+        let own = self.peers.get(&self.node_id);
+        self.url =
+            own.ok_or_else(|| format!("the peers do not include this node, {}", self.node_id))?.clone();
+
+        if self.secrets.is_empty() && (self.peers.len() > 1 || self.join) {
+            return Err("a node with peers needs a cluster secret".into());
+        }
+        if self.secrets.iter().any(|secret| secret.0.is_empty()) {
+            return Err("a cluster secret is empty".into());
+        }
+        let Timings { heartbeat, election_min, election_max, .. } = self.timings;
+        if ![0, heartbeat.as_millis(), election_min.as_millis(), election_max.as_millis(), 60_001]
+            .is_sorted_by(|a, b| a < b)
+        {
+            return Err(format!(
+                "the heartbeat ({heartbeat:?}), least election timeout ({election_min:?}) and greatest election \
+                 timeout ({election_max:?}) must rise in that order, from 1ms to 60s"
+            ));
+        }
+        if self.compaction.snapshot_every == 0 {
+            return Err("the number of entries between snapshots must be at least 1".into());
+        }
+        Ok(())
+    }
+}
+
+/// The one spelling of a node's URL. The error does not repeat the text, which could hold a password.
+pub(crate) fn normal_url(node_id: u64, text: &str) -> Result<String, String> {
+    let invalid =
+        |why: &str| format!("the URL of node {node_id} {why}; expected the like of http://host:7401");
+    let url = Url::parse(text).map_err(|error| invalid(&format!("is invalid ({error})")))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        Err(invalid("does not start with http:// or https://"))
+    } else if !url.username().is_empty() || url.password().is_some() {
+        Err(invalid("has a user or password"))
+    } else if url.query().is_some() || url.fragment().is_some() {
+        Err(invalid("has a query or fragment"))
+    } else if url.as_str().len() > MAX_URL_BYTES {
+        Err(invalid(&format!("is longer than {MAX_URL_BYTES} bytes")))
+    } else {
+        Ok(url.as_str().trim_end_matches('/').to_owned())
+    }
+}
+
+/// A cluster secret. `Debug` does not show it.
+#[derive(Clone)]
+pub struct Secret(pub(crate) Vec<u8>);
+
+impl Secret {
+    /// Wraps the secret's bytes.
+    pub fn new(secret: impl Into<Vec<u8>>) -> Self {
+        Self(secret.into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// How soon failures are noticed. Every node of a cluster should have the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timings {
+    /// How often the leader calls an idle follower.
+    pub heartbeat: Duration,
+    /// The least that a follower waits, once the leader's lease has run out, before it stands for election.
+    pub election_min: Duration,
+    /// The most that it waits. This is also the length of the leader's lease.
+    pub election_max: Duration,
+    /// How long a majority of new nodes waits for the rest before it founds a cluster without them.
+    pub founding_wait: Duration,
+}
+
+impl Timings {
+    /// The time for a call that carries `bytes`.
+    pub(crate) fn call_timeout(&self, bytes: usize) -> Duration {
+        CALL_TIMEOUT.max(2 * self.election_max) + Duration::from_secs(bytes as u64) / MIN_BYTES_PER_SECOND
+    }
+
+    /// How long a quorum's answer is relied on: a tenth less than followers grant, for clocks that run apart.
+    pub(crate) fn lease(&self) -> Duration {
+        self.election_max * 9 / 10
+    }
+}
+
+impl Default for Timings {
+    fn default() -> Self {
+        Self {
+            heartbeat: Duration::from_millis(75),
+            election_min: Duration::from_millis(150),
+            election_max: Duration::from_millis(375),
+            founding_wait: Duration::from_secs(3),
+        }
+    }
+}
+
+/// When the log is cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Compaction {
+    /// A snapshot is taken after this many entries.
+    pub snapshot_every: u64,
+    /// This many entries before a snapshot are kept, so that a follower a little behind needs no snapshot.
+    pub keep_entries: u64,
+}
+
+impl Default for Compaction {
+    fn default() -> Self {
+        Self { snapshot_every: 5_000, keep_entries: 1_000 }
+    }
+}

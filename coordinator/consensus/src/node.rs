@@ -1,0 +1,183 @@
+//! The handle of a running node. No call outlasts its deadline or the node.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use openraft::ReadPolicy;
+use openraft::errors::{LinearizableReadError, RaftError};
+use rsc_raft_store::{Machine, Payload};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::changes::Seating;
+use crate::config::{Config, HAND_OVER_TIMEOUT, MAX_COMMAND_BYTES};
+use crate::engine::Engine;
+use crate::error::{CallError, ChangeError, StartError, Stopped};
+use crate::routes;
+use crate::status::Status;
+
+/// A running Raft node. Clones share it, and dropping the last one stops it.
+///
+/// Every method is cancel-safe in that the node stays sound. What a dropped call began may still take effect.
+#[derive(Clone)]
+pub struct Node {
+    engine: Arc<Engine>,
+    _stop_on_drop: Arc<DropGuard>,
+}
+
+impl Node {
+    /// Opens the data directory, rebuilds `machine` from it and starts the node. It does not wait for peers.
+    pub async fn start(config: Config, machine: Arc<dyn Machine>) -> Result<Self, StartError> {
+        let stop = CancellationToken::new();
+        let guard = Arc::new(stop.clone().drop_guard());
+        Ok(Self { engine: Engine::start(config, machine, stop).await?, _stop_on_drop: guard })
+    }
+
+    /// The routes that peers call, all under `/raft/`.
+    ///
+    /// They authenticate, limit bodies and time out by themselves. Keep them outside the layers for clients.
+    pub fn router(&self) -> axum::Router {
+        routes::router(self.engine.clone())
+    }
+
+    /// Replicates `command`, applies it here and returns the machine's reply.
+    pub async fn propose(&self, command: Bytes, deadline: Instant) -> Result<Bytes, CallError> {
+        if command.len() > MAX_COMMAND_BYTES {
+            return Err(CallError::TooLarge(command.len()));
+        }
+        self.bounded(deadline, async {
+            match self.engine.raft.client_write(Payload(command)).await {
+                Ok(response) => Ok(response.data.0),
+                Err(error) => Err(self.engine.write_error(error).await),
+            }
+        })
+        .await
+    }
+
+    /// Returns once this node's machine holds every command that any node acknowledged before the call.
+    ///
+    /// It costs one round of heartbeats, which concurrent callers share. It does not rely on clocks.
+    pub async fn confirm_leadership(&self, deadline: Instant) -> Result<(), CallError> {
+        self.bounded(deadline, async {
+            loop {
+                match self.engine.raft.ensure_linearizable(ReadPolicy::ReadIndex).await {
+                    Ok(_) => return Ok(()),
+                    // It has waited for the length of a lease.
+                    Err(RaftError::APIError(LinearizableReadError::QuorumNotEnough(_))) => {}
+                    Err(RaftError::APIError(LinearizableReadError::ForwardToLeader(_))) => {
+                        return Err(CallError::NotLeader);
+                    }
+                    Err(RaftError::Fatal(_)) => return Err(self.stopped().await.into()),
+                }
+            }
+        })
+        .await
+    }
+
+    /// Whether this node leads, and a quorum said so too lately to have elected another. It relies on clocks.
+    pub fn has_lease(&self) -> bool {
+        self.engine.has_lease()
+    }
+
+    /// This node's view now.
+    pub fn status(&self) -> Status {
+        self.engine.status.borrow().clone()
+    }
+
+    /// This node's view as it changes, which it does with each commit. Do not hold a borrow across an await.
+    pub fn watch(&self) -> watch::Receiver<Status> {
+        self.engine.status.subscribe()
+    }
+
+    /// Prepares to shut down: stands for no more elections and, if this node leads, passes that on.
+    ///
+    /// Keep serving the router until it returns, which is within a few seconds whether or not it worked.
+    pub async fn hand_over(&self) {
+        self.engine.raft.runtime_config().elect(false);
+        let deadline = Instant::now() + HAND_OVER_TIMEOUT;
+        let passed =
+            self.change(deadline, move |engine| async move { engine.pass_leadership(None, deadline).await });
+        if passed.await == Err(CallError::TimedOut.into()) {
+            tracing::warn!("no other node took over as leader in time");
+        }
+    }
+
+    /// Stops the node, and returns once its data directory is free.
+    pub async fn shutdown(&self) {
+        self.engine.stop.cancel();
+        self.stopped().await;
+    }
+
+    /// Waits until the node has stopped, and says why it did.
+    pub async fn stopped(&self) -> Stopped {
+        self.engine.stopped().await
+    }
+
+    /// Adds the running node at `url` as a learner, and returns once it has caught up and votes.
+    pub async fn add_node(&self, node_id: u64, url: &str, deadline: Instant) -> Result<(), ChangeError> {
+        let url = url.to_owned();
+        self.change(
+            deadline,
+            move |engine| async move { engine.seat_node(Seating::Add, node_id, &url).await },
+        )
+        .await
+    }
+
+    /// Has the running node at `url` take over a node id, and returns once it votes.
+    ///
+    /// It may have an empty data directory, or the old one at a new address.
+    pub async fn replace_node(&self, node_id: u64, url: &str, deadline: Instant) -> Result<(), ChangeError> {
+        let url = url.to_owned();
+        self.change(
+            deadline,
+            move |engine| async move { engine.seat_node(Seating::Replace, node_id, &url).await },
+        )
+        .await
+    }
+
+    /// Removes a node. Asked to remove itself, the leader hands over and returns [`CallError::NotLeader`].
+    pub async fn remove_node(&self, node_id: u64, deadline: Instant) -> Result<(), ChangeError> {
+        self.change(deadline, move |engine| async move { engine.remove_node(node_id, deadline).await }).await
+    }
+
+    /// Makes another voter the leader.
+    pub async fn transfer_to(&self, node_id: u64, deadline: Instant) -> Result<(), ChangeError> {
+        self.change(
+            deadline,
+            move |engine| async move { engine.pass_leadership(Some(node_id), deadline).await },
+        )
+        .await
+    }
+
+    /// Runs a change on the node's own runtime, since it calls peers.
+    async fn change<F>(
+        &self,
+        deadline: Instant,
+        work: impl FnOnce(Arc<Engine>) -> F,
+    ) -> Result<(), ChangeError>
+    where
+        F: Future<Output = Result<(), ChangeError>> + Send + 'static,
+    {
+        let task = AbortOnDropHandle::new(self.engine.runtime.spawn(work(self.engine.clone())));
+        self.bounded(deadline, async { task.await.map_err(|_| CallError::TimedOut) }).await?
+    }
+
+    async fn bounded<T>(
+        &self,
+        deadline: Instant,
+        call: impl Future<Output = Result<T, CallError>>,
+    ) -> Result<T, CallError> {
+        let result = tokio::select! {
+            biased;
+            result = call => result,
+            () = self.engine.stop.cancelled() => Err(CallError::TimedOut),
+            () = sleep_until(deadline) => Err(CallError::TimedOut),
+        };
+        match result {
+            Err(CallError::TimedOut) if self.engine.stop.is_cancelled() => Err(self.stopped().await.into()),
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rsc_consensus::{CallError, MAX_COMMAND_BYTES, Node, Stopped};
+
+use crate::cluster::{Cluster, Lines, compact_often, deadline, until};
+
+async fn write_many(cluster: &Cluster, count: usize) -> Vec<String> {
+    let lines: Vec<_> = ["first".to_owned()].into_iter().chain((0..count).map(|n| n.to_string())).collect();
+    for line in &lines {
+        cluster.write(line).await;
+    }
+    lines
+}
+
+#[tokio::test]
+async fn a_restart_of_every_node_keeps_the_state_and_the_cluster_id() {
+    let mut cluster = Cluster::of_three_with(compact_often).await;
+    let cluster_id = cluster.node(1).status().cluster_id;
+    let lines = write_many(&cluster, 25).await;
+    for id in 1..=3 {
+        cluster.stop(id).await;
+    }
+    for id in 1..=3 {
+        cluster.start(id).await;
+        assert_eq!(cluster.node(id).status().cluster_id, cluster_id);
+    }
+    assert_eq!(cluster.lines(cluster.leader().await).get(), lines);
+    cluster.until_all_hold(&lines).await;
+}
+
+#[tokio::test]
+async fn a_follower_behind_the_log_gets_a_snapshot_and_keeps_it() {
+    let mut cluster = Cluster::of_three_with(compact_often).await;
+    let [leader, follower, other] = cluster.roles().await;
+    cluster.isolate(&[follower]);
+    let mut lines = write_many(&cluster, 15).await;
+    // Large enough to need the path for large requests.
+    for letter in ["a", "b", "c"] {
+        lines.push(letter.repeat(MAX_COMMAND_BYTES));
+        cluster.write(lines.last().unwrap()).await;
+    }
+    write_many(&cluster, 25).await;
+    lines.extend((15..25).map(|n| n.to_string()));
+    // A restart is the one way to be sure that no snapshot is still being saved.
+    for id in [leader, other] {
+        cluster.stop(id).await;
+        cluster.start(id).await;
+    }
+    cluster.isolate(&[]);
+    cluster.until_all_hold(&lines).await;
+    assert!(cluster.lines(follower).restores.load(Ordering::SeqCst) > 0);
+
+    cluster.stop(follower).await;
+    cluster.isolate(&[follower]);
+    cluster.start(follower).await;
+    assert!(cluster.lines(follower).get() == lines);
+}
+
+#[tokio::test]
+async fn a_follower_catches_up_on_commands_of_the_largest_size() {
+    let cluster = Cluster::of_three().await;
+    let [leader, follower, _] = cluster.roles().await;
+    let too_large = cluster.node(leader).propose(vec![b'x'; MAX_COMMAND_BYTES + 1].into(), deadline()).await;
+    assert_eq!(too_large, Err(CallError::TooLarge(MAX_COMMAND_BYTES + 1)));
+
+    cluster.isolate(&[follower]);
+    for letter in ["a", "b", "c", "d"] {
+        cluster.write(&letter.repeat(MAX_COMMAND_BYTES)).await;
+    }
+    cluster.isolate(&[]);
+    until("it has caught up", || cluster.lines(follower).get().len() == 5).await;
+}
+
+#[tokio::test]
+async fn an_entry_that_cannot_be_applied_stops_the_node() {
+    let mut cluster = Cluster::new(1).await;
+    cluster.start(1).await;
+    cluster.write("first").await;
+    let node = cluster.node(1);
+    let result = node.propose(vec![0xff].into(), deadline()).await;
+    let Stopped::Failed(why) = node.stopped().await else { panic!("no failure") };
+    assert!(why.contains("cannot be applied: invalid utf-8"), "{why}");
+    assert_eq!(result, Err(CallError::Stopped(Stopped::Failed(why))));
+    assert!(!node.has_lease() && node.status().leading.is_none());
+
+    let Err(error) = Node::start(cluster.config(1), Arc::<Lines>::default()).await else {
+        panic!("it started")
+    };
+    assert!(error.to_string().contains("cannot be applied"), "{error}");
+}
+
+#[tokio::test]
+async fn calls_to_a_node_that_was_shut_down_say_so() {
+    let mut cluster = Cluster::new(1).await;
+    cluster.start(1).await;
+    let node = cluster.node(cluster.leader().await).clone();
+    cluster.stop(1).await;
+    let stopped = CallError::Stopped(Stopped::Shutdown);
+    assert_eq!(node.propose("no".into(), deadline()).await, Err(stopped.clone()));
+    assert_eq!(node.confirm_leadership(deadline()).await, Err(stopped.clone()));
+    assert_eq!(node.transfer_to(1, deadline()).await, Err(stopped.into()));
+    // The handle that is left does not hold the directory.
+    cluster.start(1).await;
+}

@@ -1,0 +1,9 @@
+//! The store on real directories.
+
+mod codec;
+mod damage;
+mod directory;
+mod durability;
+mod format;
+mod store;
+mod suite;
