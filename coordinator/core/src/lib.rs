@@ -1,1 +1,26 @@
-//! The coordinator's decisions, without I/O: metadata, assignment and resharding.
+//! Every decision that the coordinator makes, with no I/O, clock or randomness.
+//!
+//! - [`State`] is the replicated metadata. [`State::apply`] is its only way to change.
+//! - [`Leader`] is what only the leader keeps, in memory: leases, held heartbeats, and the work that
+//!   brings Redis in line with the state. It asks for commands and for steps on shards.
+//!
+//! The same inputs give the same outputs, so a server and a simulator can drive the same code.
+
+mod assignor;
+mod beat;
+mod changes;
+mod command;
+mod group;
+mod leader;
+mod placement;
+mod rejection;
+mod state;
+pub mod tuning;
+
+pub use assignor::{Assignor, Move};
+pub use beat::Beat;
+pub use changes::{Changes, Event, FenceCause};
+pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome, SeekTo, SettingsPatch};
+pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
+pub use rejection::Rejection;
+pub use state::{Answer, Loss, Progress, State};

@@ -1,0 +1,106 @@
+//! A heartbeat, checked and cut down to what decisions depend on.
+
+use std::collections::BTreeSet;
+
+use rsc_protocol::http::{Heartbeat, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, RevokeState};
+use rsc_protocol::{Incarnation, MemberId, ShardIndex, Version, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::command::check_text;
+
+/// A valid heartbeat, as the log stores it. [`Call`](crate::Call) makes them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Beat {
+    pub(crate) member: MemberId,
+    pub(crate) intent: Intent,
+    pub(crate) process: Process,
+    pub(crate) name: Option<String>,
+    pub(crate) group_incarnation: Option<Incarnation>,
+    /// The newest reply that the member has acted on.
+    pub(crate) echo: Version,
+    /// The shards that it has not let go of.
+    pub(crate) holds: BTreeSet<ShardIndex>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Intent {
+    Join,
+    Renew { epoch: u64 },
+    Leave,
+}
+
+/// The process behind a member id.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub(crate) kind: Kind,
+    pub(crate) instance: Option<String>,
+    pub(crate) is_static: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    V1,
+    /// Speaks protocol 2, and reads with `XREADGROUP` as version 1 does.
+    Unguarded,
+    Guarded,
+}
+
+impl Process {
+    pub(crate) fn guarded(&self) -> bool {
+        self.kind == Kind::Guarded
+    }
+}
+
+/// A status other than `OK`, and its cause.
+pub(crate) type Refusal = (HeartbeatStatus, String);
+
+impl Beat {
+    pub(crate) fn parse(member: &MemberId, body: &Heartbeat) -> Result<Self, Refusal> {
+        let invalid = |cause: String| (HeartbeatStatus::InvalidRequest, cause);
+        let kind = match (body.protocol_version, body.guarded) {
+            (1, _) => Kind::V1,
+            (2, Some(true)) => Kind::Guarded,
+            (2, _) => Kind::Unguarded,
+            (other, _) => {
+                let cause = format!("protocolVersion is {other}; this coordinator speaks 1 and 2");
+                return Err((HeartbeatStatus::UnsupportedProtocol, cause));
+            }
+        };
+        if body.member_id != member.as_str() {
+            return Err(invalid(format!("memberId must be {member:?}, as in the path")));
+        }
+        let intent = match body.member_epoch {
+            JOIN_EPOCH => Intent::Join,
+            LEAVE_EPOCH => Intent::Leave,
+            epoch if epoch > 0 => Intent::Renew { epoch: epoch.unsigned_abs() },
+            epoch => return Err(invalid(format!("memberEpoch is {epoch}; 0 joins and -1 leaves"))),
+        };
+        for (field, text, most) in [
+            ("requestId", Some(&body.request_id), limits::TEXT_BYTES),
+            ("memberName", body.member_name.as_ref(), limits::MEMBER_ID_BYTES),
+            ("instanceId", body.instance_id.as_ref(), limits::MEMBER_ID_BYTES),
+        ] {
+            check_text(field, text.map_or("", String::as_str), most).map_err(|e| invalid(e.to_string()))?;
+        }
+        let draining = body.revoking_shards.iter().flatten().filter(|it| it.state != RevokeState::Revoked);
+        let owned = body.owned_shards.iter().map(|owned| owned.shard_index);
+        let holds: BTreeSet<_> = owned.chain(draining.map(|it| it.shard.shard_index)).collect();
+        if let Some(shard) = holds.last().filter(|shard| shard.0 >= limits::SHARDS) {
+            return Err(invalid(format!("shardIndex is {shard}; it must be below {}", limits::SHARDS)));
+        }
+        let v2 = kind != Kind::V1;
+        Ok(Self {
+            member: member.clone(),
+            intent,
+            process: Process {
+                kind,
+                instance: body.instance_id.clone().filter(|_| v2),
+                is_static: v2 && body.static_member == Some(true),
+            },
+            name: body.member_name.clone(),
+            group_incarnation: body.group_incarnation.filter(|_| v2),
+            echo: body.metadata_version,
+            holds,
+        })
+    }
+}

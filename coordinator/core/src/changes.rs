@@ -1,0 +1,111 @@
+//! What one command changed, so that whoever waits on the state wakes only for its own part.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use rsc_protocol::http::MigrationState;
+use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName, Version};
+
+/// What one command changed. A command concerns one stream.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Changes {
+    /// That stream.
+    pub stream: StreamName,
+    /// Its version rose, or it was deleted.
+    pub routing: bool,
+    /// The members that joined, are gone, or have a new assignment.
+    pub members: BTreeSet<(GroupName, MemberId)>,
+    /// What an operator would want in the log.
+    pub events: Vec<Event>,
+    /// Every shard must be synced.
+    pub(crate) all_shards: bool,
+    /// These must.
+    pub(crate) shards: BTreeSet<ShardIndex>,
+    /// More than members and grants changed, so the reconciler looks at the stream again.
+    pub(crate) review: bool,
+}
+
+impl Changes {
+    /// Whether the command changed nothing.
+    pub fn is_empty(&self) -> bool {
+        !(self.routing || self.all_shards || self.review) && self.members.is_empty() && self.shards.is_empty()
+    }
+}
+
+/// A command being applied.
+pub(crate) struct Tx {
+    /// The counter's next value, which it takes if anything changes.
+    pub(crate) version: Version,
+    pub(crate) at_ms: i64,
+    pub(crate) changes: Changes,
+}
+
+impl Tx {
+    pub(crate) fn new(version: Version, at_ms: i64, stream: StreamName) -> Self {
+        let changes = Changes {
+            stream,
+            routing: false,
+            members: BTreeSet::new(),
+            events: Vec::new(),
+            all_shards: false,
+            shards: BTreeSet::new(),
+            review: false,
+        };
+        Self { version, at_ms, changes }
+    }
+
+    /// Notes a change that both clients and every shard's guard must learn of.
+    pub(crate) fn restamp(&mut self) {
+        self.changes.routing = true;
+        self.changes.all_shards = true;
+        self.changes.review = true;
+    }
+}
+
+/// Something that happened to a stream.
+#[derive(Debug, Clone, PartialEq)]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Event {
+    /// A member's shards were taken from it.
+    Fenced { group: GroupName, member: MemberId, cause: FenceCause },
+    /// A reshard reached a state.
+    Reshard { id: Version, from: u32, to: u32, state: MigrationState },
+    /// A create or a reshard was given up.
+    Undone { cause: String },
+    /// Redis lost data.
+    Loss { cause: String },
+}
+
+/// Why a member's shards were taken from it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FenceCause {
+    /// Its lease ended, or its process died.
+    Expired,
+    /// It did not give a shard up in time.
+    Overran,
+    /// An operator removed it.
+    Evicted,
+    /// A newer process took its id.
+    Superseded,
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fenced { group, member, cause } => {
+                let cause = match cause {
+                    FenceCause::Expired => "it stopped sending heartbeats",
+                    FenceCause::Overran => "it did not give a shard up in time",
+                    FenceCause::Evicted => "it was evicted",
+                    FenceCause::Superseded => "a newer process took its id",
+                };
+                write!(f, "member {member:?} of group `{group}` was fenced: {cause}")
+            }
+            Self::Reshard { id, from, to, state } => {
+                write!(f, "reshard {id} from {from} to {to} shards: {state:?}")
+            }
+            Self::Undone { cause } => write!(f, "a change was undone: {cause}"),
+            Self::Loss { cause } => write!(f, "Redis lost data: {cause}"),
+        }
+    }
+}

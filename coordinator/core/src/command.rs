@@ -1,0 +1,307 @@
+//! What goes into the replicated log, and what applying it yields.
+//!
+//! These types are stored, so the order of their variants and fields is a format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rsc_protocol::http::{Change, Create, Scale};
+use rsc_protocol::{
+    EntryId, Generation, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex, SlotMap,
+    StartFrom, StreamName, Version, limits,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{GroupSummary, StreamSummary};
+use crate::{Beat, Rejection, tuning};
+
+/// One entry of the replicated log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    /// The leader's wall clock, in milliseconds since 1970. It is shown to people and decides nothing.
+    pub at_ms: i64,
+    /// A repeat with the same id and the same `op` gets the first result. Only users' changes need one.
+    pub request_id: Option<String>,
+    /// The change.
+    pub op: Op,
+}
+
+/// A change to one stream. Users' changes come from the constructors or are written out; the last four
+/// come from the [`Leader`](crate::Leader).
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields name a stream, a group or a member")]
+pub enum Op {
+    /// Creates a stream.
+    CreateStream { stream: StreamName, new: NewStream },
+    /// Changes a stream's settings.
+    UpdateStream { stream: StreamName, settings: SettingsPatch },
+    /// Deletes a stream with its groups and records.
+    DeleteStream { stream: StreamName, force: bool },
+    /// Starts a reshard. `group` is the one that the route named, which must exist.
+    Scale { stream: StreamName, group: Option<GroupName>, shards: u32, slots: SlotMap },
+    /// Brings back the shard count from before the latest reshard.
+    Rollback { stream: StreamName, group: Option<GroupName>, resharding_id: String },
+    /// Creates a group, and from `new_stream` its stream if there is none.
+    CreateGroup { stream: StreamName, group: GroupName, new: NewGroup, new_stream: NewStream },
+    /// Deletes a group.
+    DeleteGroup { stream: StreamName, group: GroupName, force: bool },
+    /// Fences a group's owners and moves its position.
+    Seek { stream: StreamName, group: GroupName, to: SeekTo },
+    /// Revokes all of a group's shards, or grants them again.
+    SetPaused { stream: StreamName, group: GroupName, paused: bool },
+    /// Removes and fences a member. One that is alive joins again.
+    Evict { stream: StreamName, group: GroupName, member: MemberId },
+    /// A heartbeat that changes something.
+    Heartbeat { stream: StreamName, group: GroupName, beat: Beat },
+    /// Removes and fences members whose leases ended, each named with the version at which it joined.
+    Expire { stream: StreamName, group: GroupName, members: Vec<(MemberId, Version)> },
+    /// Fences what a member was told to give up at or before `revoked` and still holds.
+    Overrun { stream: StreamName, group: GroupName, member: MemberId, revoked: Version },
+    /// Something that the leader learned from Redis about this incarnation of a stream.
+    Found { stream: StreamName, incarnation: Incarnation, finding: Finding },
+}
+
+/// The Redis that the leader saw when it took a request.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deployment {
+    /// Its primaries.
+    pub slots: SlotMap,
+    /// Whether each of them has a replica.
+    pub replicated: bool,
+}
+
+impl Default for Deployment {
+    fn default() -> Self {
+        Self { slots: SlotMap::single(), replicated: false }
+    }
+}
+
+/// A stream to create.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NewStream {
+    /// Its shard count.
+    pub shards: u32,
+    /// How its shards are named.
+    pub layout: KeyLayout,
+    /// The settings that differ from the defaults.
+    pub settings: SettingsPatch,
+    /// Where it goes.
+    pub redis: Deployment,
+}
+
+/// A group to create.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct NewGroup {
+    /// Where it begins.
+    pub start_from: StartFrom,
+    /// The lease of its protocol 2 members.
+    pub lease_ms: u64,
+    /// How long a member may take to give a shard up.
+    pub rebalance_timeout_ms: u64,
+}
+
+/// The fields of [`StreamSettings`](rsc_protocol::StreamSettings) to change.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "documented there")]
+pub struct SettingsPatch {
+    pub keep: Option<u64>,
+    pub retention_ms: Option<u64>,
+    pub max_len: Option<u64>,
+    pub overflow: Option<Overflow>,
+    pub min_replicas: Option<u32>,
+}
+
+/// Where a seek puts a group.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum SeekTo {
+    /// At the oldest record that is kept.
+    Earliest,
+    /// After the records that exist now.
+    Latest,
+    /// At the first record stored at or after this many milliseconds since 1970, by Redis's clock.
+    Time(u64),
+}
+
+/// What the reconciler learned. Each names what it was decided from, and does nothing once that is past.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Finding {
+    /// Every shard has been synced to `stamp` or later. `cuts` are those of the sealed shards.
+    Synced { stamp: Version, cuts: BTreeMap<ShardIndex, EntryId> },
+    /// These shards were synced to these versions, which confirms their grants to unguarded members.
+    Rewound(BTreeMap<ShardIndex, Version>),
+    /// The create or the reshard phase that began at `since` cannot finish. `occupied` if a key is taken.
+    Failed { since: Version, occupied: bool, cause: String },
+    /// The group, last reset at `reset`, has read everything from generation `from` up to `to`, in which
+    /// the removed shards `stragglers` have unread records.
+    Read {
+        group: GroupName,
+        reset: Version,
+        from: Generation,
+        to: Generation,
+        stragglers: BTreeSet<ShardIndex>,
+    },
+    /// No record from before this generation is left.
+    Trimmed(Generation),
+    /// These removed shards were empty in `generation`, and no producer can still be routing to them.
+    Unused { generation: Generation, shards: BTreeSet<ShardIndex> },
+    /// The deletes ordered at these versions ended: true if the shard is gone, false if it held a record.
+    Retired(BTreeMap<ShardIndex, (Version, bool)>),
+    /// Every shard of the deleted stream is gone.
+    Purged,
+    /// Redis lost data. This is incident `number`, counting from 1.
+    Loss { number: u64, cause: String },
+}
+
+/// What a command did. [`State::progress`](crate::State::progress) turns it into a reply.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome(pub(crate) Did);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Did {
+    Nothing,
+    /// Began to create the stream or, if `rival`, found another request doing so.
+    CreateStream {
+        stream: StreamSummary,
+        rival: bool,
+    },
+    /// The same for a group.
+    CreateGroup {
+        group: GroupSummary,
+        rival: bool,
+    },
+    /// Changed a stream or a group in a way that Redis has once the stream is synced to `stamp`.
+    Change {
+        stream: StreamName,
+        group: Option<GroupName>,
+        stamp: Version,
+    },
+    /// Started, joined or, with id 0, did not need a reshard.
+    Reshard {
+        stream: StreamName,
+        incarnation: Incarnation,
+        id: Version,
+        rollback: bool,
+    },
+    DeleteStream(StreamSummary),
+    DeleteGroup(GroupSummary),
+}
+
+impl Op {
+    /// `POST S`.
+    pub fn create_stream(stream: StreamName, body: &Create, redis: Deployment) -> Result<Self, Rejection> {
+        Ok(Self::CreateStream { stream, new: NewStream::from_body(body, redis)? })
+    }
+
+    /// `POST G`.
+    pub fn create_group(
+        stream: StreamName,
+        group: GroupName,
+        body: &Create,
+        redis: Deployment,
+    ) -> Result<Self, Rejection> {
+        let new = NewGroup {
+            start_from: body.start_from.unwrap_or_default(),
+            lease_ms: body.member_lease_ms.unwrap_or(tuning::DEFAULT_LEASE_MS),
+            rebalance_timeout_ms: body.rebalance_timeout_ms.unwrap_or(tuning::DEFAULT_REBALANCE_TIMEOUT_MS),
+        };
+        Ok(Self::CreateGroup { stream, group, new, new_stream: NewStream::from_body(body, redis)? })
+    }
+
+    /// `DELETE S`, or with a group `DELETE G`.
+    pub fn delete(stream: StreamName, group: Option<GroupName>, body: &Change) -> Result<Self, Rejection> {
+        check_texts(&body.requested_by, &body.reason)?;
+        let force = body.force.unwrap_or(false);
+        Ok(match group {
+            Some(group) => Self::DeleteGroup { stream, group, force },
+            None => Self::DeleteStream { stream, force },
+        })
+    }
+
+    /// `POST S/scale`, or with a group `POST G/scale`.
+    pub fn scale(
+        stream: StreamName,
+        group: Option<GroupName>,
+        body: &Scale,
+        slots: SlotMap,
+    ) -> Result<Self, Rejection> {
+        check_texts(&body.requested_by, &body.reason)?;
+        Ok(Self::Scale { stream, group, shards: body.target_shard_count, slots })
+    }
+
+    /// `POST …/migrations/{reshardingId}/rollback`.
+    pub fn rollback(
+        stream: StreamName,
+        group: Option<GroupName>,
+        resharding_id: &str,
+        body: &Change,
+    ) -> Result<Self, Rejection> {
+        check_texts(&body.requested_by, &body.reason)?;
+        check_text("reshardingId", resharding_id, limits::NAME_BYTES)?;
+        Ok(Self::Rollback { stream, group, resharding_id: resharding_id.into() })
+    }
+
+    /// The stream that it changes.
+    pub fn stream(&self) -> &StreamName {
+        match self {
+            Self::CreateStream { stream, .. }
+            | Self::UpdateStream { stream, .. }
+            | Self::DeleteStream { stream, .. }
+            | Self::Scale { stream, .. }
+            | Self::Rollback { stream, .. }
+            | Self::CreateGroup { stream, .. }
+            | Self::DeleteGroup { stream, .. }
+            | Self::Seek { stream, .. }
+            | Self::SetPaused { stream, .. }
+            | Self::Evict { stream, .. }
+            | Self::Heartbeat { stream, .. }
+            | Self::Expire { stream, .. }
+            | Self::Overrun { stream, .. }
+            | Self::Found { stream, .. } => stream,
+        }
+    }
+
+    /// What the user asked for, without what the leader added: a retry may reach a leader that sees
+    /// another Redis topology. None for the leader's own changes, which are harmless when repeated.
+    pub(crate) fn as_asked(&self) -> Option<Self> {
+        if let Self::Heartbeat { .. } | Self::Expire { .. } | Self::Overrun { .. } | Self::Found { .. } = self
+        {
+            return None;
+        }
+        let mut asked = self.clone();
+        match &mut asked {
+            Self::CreateStream { new, .. } | Self::CreateGroup { new_stream: new, .. } => {
+                new.redis = Deployment::default();
+            }
+            Self::Scale { slots, .. } => *slots = SlotMap::single(),
+            _ => {}
+        }
+        Some(asked)
+    }
+}
+
+impl NewStream {
+    fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
+        check_texts(&body.requested_by, &body.reason)?;
+        let Create { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
+        Ok(Self {
+            shards: body.initial_shard_count.unwrap_or(tuning::DEFAULT_SHARDS),
+            layout: body.key_layout.unwrap_or_default(),
+            settings: SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas },
+            redis,
+        })
+    }
+}
+
+fn check_texts(requested_by: &Option<String>, reason: &Option<String>) -> Result<(), Rejection> {
+    check_text("requestedBy", requested_by.as_deref().unwrap_or_default(), limits::TEXT_BYTES)?;
+    check_text("reason", reason.as_deref().unwrap_or_default(), limits::TEXT_BYTES)
+}
+
+pub(crate) fn check_text(field: &str, text: &str, most: usize) -> Result<(), Rejection> {
+    match text.len() {
+        bytes if bytes > most => {
+            Err(Rejection::Invalid(format!("{field} has {bytes} bytes; the limit is {most}")))
+        }
+        _ => Ok(()),
+    }
+}

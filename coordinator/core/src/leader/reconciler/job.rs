@@ -1,0 +1,292 @@
+//! One stream: what its shards' results add up to.
+//!
+//! A finding that lets a group or a reshard go on rests only on views that prove it. A view that is
+//! missing or old can delay a finding, and never cause one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rsc_protocol::shard::ShardView;
+use rsc_protocol::{EntryId, Generation, ShardIndex, StreamName, Version};
+
+use super::Subject;
+use super::work::{Fault, Work};
+use crate::group::Group;
+use crate::state::Stream;
+use crate::{Finding, tuning};
+
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) name: StreamName,
+    pub(super) shards: BTreeMap<ShardIndex, Work>,
+    /// The shards whose step is queued or running.
+    pub(super) busy: BTreeSet<ShardIndex>,
+    /// Those whose last step failed.
+    pub(super) failing: BTreeSet<ShardIndex>,
+    /// Those whose last sync may have confirmed a grant.
+    pub(super) rewound: BTreeSet<ShardIndex>,
+    pub(super) review_at: Option<Duration>,
+    round: Option<Round>,
+    /// When this leader first saw each create or reshard phase that waits.
+    awaited: BTreeMap<Version, Duration>,
+    /// When each finding that has not taken effect was last proposed.
+    proposed: BTreeMap<Finding, Duration>,
+    /// When to look again at the shards that groups are finishing, and the wait after that.
+    polling: Option<(Duration, Duration)>,
+}
+
+/// Brings every shard up to one stamp. Later stamps wait for the next round, so that a stream that
+/// keeps changing still confirms its earlier changes.
+#[derive(Debug)]
+struct Round {
+    stamp: Version,
+    left: BTreeSet<ShardIndex>,
+    progressed: Duration,
+}
+
+/// What a review found.
+#[derive(Default)]
+pub(super) struct Review {
+    pub(super) propose: Vec<Finding>,
+    pub(super) inspect: BTreeSet<ShardIndex>,
+    pub(super) again: Option<Duration>,
+}
+
+impl Review {
+    fn again_by(&mut self, time: Duration) {
+        self.again = Some(self.again.map_or(time, |again| again.min(time)));
+    }
+}
+
+impl Job {
+    pub(super) fn new(name: StreamName) -> Self {
+        Self {
+            name,
+            shards: BTreeMap::new(),
+            busy: BTreeSet::new(),
+            failing: BTreeSet::new(),
+            rewound: BTreeSet::new(),
+            review_at: None,
+            round: None,
+            awaited: BTreeMap::new(),
+            proposed: BTreeMap::new(),
+            polling: None,
+        }
+    }
+
+    /// Takes in a change to the stream.
+    pub(super) fn adopt(&mut self, subject: Subject, now: Duration) {
+        let keys = subject.keys();
+        self.shards.retain(|index, _| keys.contains_key(index));
+        for set in [&mut self.busy, &mut self.failing, &mut self.rewound] {
+            set.retain(|index| keys.contains_key(index));
+        }
+        for (index, key) in keys {
+            self.shards.entry(index).or_insert_with(|| Work::new(key.clone(), now));
+        }
+        let round = self.round.take();
+        let Subject::Stream(stream) = subject else { return };
+        for (index, work) in &mut self.shards {
+            work.removed_at = (index.0 >= stream.layout.count()).then(|| work.removed_at.unwrap_or(now));
+        }
+        self.awaited =
+            stream.awaited().map(|it| (it, self.awaited.get(&it).copied().unwrap_or(now))).collect();
+        self.polling = Some((now + tuning::FIRST_BACKOFF, tuning::FIRST_BACKOFF));
+        if stream.synced < stream.stamp {
+            let unfinished = round.filter(|round| round.stamp > stream.synced);
+            let (stamp, progressed) = unfinished.map_or((stream.stamp, now), |it| (it.stamp, it.progressed));
+            let left =
+                self.kept(stream).filter(|(_, work)| work.synced < stamp).map(|(index, _)| index).collect();
+            self.round = Some(Round { stamp, left, progressed });
+        }
+    }
+
+    /// Notes a shard's result. Returns whether it ended the round.
+    pub(super) fn count(&mut self, index: ShardIndex, now: Duration) -> bool {
+        let Some((round, work)) = self.round.as_mut().zip(self.shards.get(&index)) else { return false };
+        let counts = work.synced >= round.stamp && round.left.remove(&index);
+        if counts {
+            round.progressed = now;
+        }
+        counts && round.left.is_empty()
+    }
+
+    pub(super) fn faults(&self) -> impl Iterator<Item = &Fault> {
+        self.failing.iter().filter_map(|index| self.shards.get(index)?.fault.as_ref())
+    }
+
+    fn kept<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = (ShardIndex, &'a Work)> {
+        stream.layout.kept().filter_map(|(index, _)| Some((index, self.shards.get(&index)?)))
+    }
+
+    fn view(&self, index: ShardIndex) -> Option<&ShardView> {
+        self.shards.get(&index)?.view.as_ref()
+    }
+
+    /// `trouble` is why steps under this stream's name fail, an earlier incarnation's too.
+    pub(super) fn review(&mut self, subject: Subject, trouble: Option<String>, now: Duration) -> Review {
+        let mut review = Review::default();
+        match subject {
+            Subject::Grave(_, grave) => {
+                let gone = self.shards.values().all(|work| work.deleted == Some((grave.version, true)));
+                review.propose.extend(gone.then_some(Finding::Purged));
+            }
+            Subject::Stream(stream) => {
+                self.review_round(stream, trouble, now, &mut review);
+                self.review_grants(stream, &mut review);
+                self.review_groups(stream, now, &mut review);
+                self.review_leftovers(stream, now, &mut review);
+            }
+        }
+        let earlier = std::mem::take(&mut self.proposed);
+        for finding in std::mem::take(&mut review.propose) {
+            let recently = earlier.get(&finding).copied().filter(|&at| now < at + tuning::PROPOSE_AGAIN);
+            if recently.is_none() {
+                review.propose.push(finding.clone());
+            }
+            review.again_by(recently.unwrap_or(now) + tuning::PROPOSE_AGAIN);
+            self.proposed.insert(finding, recently.unwrap_or(now));
+        }
+        review
+    }
+
+    fn review_round(&self, stream: &Stream, trouble: Option<String>, now: Duration, review: &mut Review) {
+        let Some(round) = &self.round else { return };
+        if round.left.is_empty() {
+            let stamp = self.kept(stream).map(|(_, work)| work.synced).fold(stream.stamp, Ord::min);
+            let cuts = self.kept(stream).filter_map(|(index, work)| Some((index, work.cut?))).collect();
+            return review.propose.push(Finding::Synced { stamp, cuts });
+        }
+        let is_new = |index: &&ShardIndex| {
+            stream.layout.shards.get(index).is_some_and(|it| it.fresh && it.retiring.is_none())
+        };
+        let taken = self
+            .failing
+            .iter()
+            .filter(is_new)
+            .find_map(|it| self.shards.get(it)?.fault.as_ref().filter(|it| it.occupied));
+        if let Some(fault) = taken {
+            let since =
+                stream.reshard.as_ref().map_or(Version(stream.incarnation.0), |reshard| reshard.since);
+            return review.propose.push(Finding::Failed {
+                since,
+                occupied: true,
+                cause: fault.cause.clone(),
+            });
+        }
+        let patience = if trouble.is_some() { tuning::GIVE_UP_FAILING } else { tuning::GIVE_UP_SILENT };
+        for (&since, &seen) in &self.awaited {
+            match seen.max(round.progressed) + patience {
+                deadline if deadline > now => review.again_by(deadline),
+                _ => {
+                    let cause = trouble.clone().unwrap_or_else(|| "Redis does not answer".into());
+                    review.propose.push(Finding::Failed { since, occupied: false, cause });
+                }
+            }
+        }
+    }
+
+    fn review_grants(&mut self, stream: &Stream, review: &mut Review) {
+        let synced = |index: &ShardIndex| self.shards.get(index).map_or(Version(0), |work| work.synced);
+        let groups: Vec<_> = stream.groups.values().filter(|group| group.unguarded > 0).collect();
+        self.rewound.retain(|index| groups.iter().any(|group| group.awaits(*index, synced(index))));
+        if !self.rewound.is_empty() {
+            review
+                .propose
+                .push(Finding::Rewound(self.rewound.iter().map(|index| (*index, synced(index))).collect()));
+        }
+    }
+
+    /// The generation of a group's first unread record in one shard, or the latest that it can be shown
+    /// to have reached there.
+    pub(super) fn reached(&self, stream: &Stream, group: &Group, index: ShardIndex) -> Generation {
+        let seen = self.view(index).and_then(|view| Some((view, group.seen_in(view)?.next_unread)));
+        first_with_records(stream, index, seen)
+    }
+
+    fn review_groups(&mut self, stream: &Stream, now: Duration, review: &mut Review) {
+        let layout = &stream.layout;
+        let polls = self.polling.is_some_and(|(at, _)| at <= now);
+        let mut waiting = false;
+        for group in stream.groups.values().filter(|group| group.reset.is_none()) {
+            let from = group.generation;
+            let reached = || layout.kept().map(|(index, _)| (index, self.reached(stream, group, index)));
+            let mut to = from;
+            if from < layout.published() && reached().all(|(_, reached)| reached > from) {
+                to = reached().map(|(_, reached)| reached).fold(layout.published(), Ord::min);
+            } else if from < layout.published() && !group.members.is_empty() {
+                waiting = true;
+                if polls {
+                    review.inspect.extend(reached().filter(|(_, it)| *it <= from).map(|(index, _)| index));
+                }
+            }
+            let outside = layout.shards.range(ShardIndex(layout.count_of(to))..).map(|(index, _)| *index);
+            let stragglers = outside.filter(|&index| self.straggles(stream, group, to, index)).collect();
+            if to != from || stragglers != group.stragglers {
+                let (group, reset) = (group.name.clone(), group.reset_at);
+                review.propose.push(Finding::Read { group, reset, from, to, stragglers });
+            }
+        }
+        if let Some((_, wait)) = self.polling.filter(|_| polls) {
+            // From the longest wait on, the audit looks as often.
+            self.polling = (wait < tuning::MAX_BACKOFF).then_some((now + 2 * wait, 2 * wait));
+        }
+        if let Some((at, _)) = self.polling.filter(|_| waiting) {
+            review.again_by(at);
+        }
+    }
+
+    fn straggles(&self, stream: &Stream, group: &Group, generation: Generation, index: ShardIndex) -> bool {
+        let recent = self
+            .view(index)
+            .filter(|view| view.generation >= stream.layout.published().min(generation.next()));
+        let cut = stream.layout.shards.get(&index).and_then(|shard| shard.cut(generation));
+        stream.layout.can_straggle(index, generation)
+            && match recent.and_then(|view| group.seen_in(view)) {
+                Some(seen) => seen.next_unread.is_some_and(|unread| cut.is_none_or(|cut| unread <= cut)),
+                None => group.stragglers.contains(&index),
+            }
+    }
+
+    /// Finds the generations and the removed shards that nobody needs any more.
+    fn review_leftovers(&self, stream: &Stream, now: Duration, review: &mut Review) {
+        let layout = &stream.layout;
+        let generation = layout.published();
+        if layout.oldest < generation {
+            let first =
+                |index| first_with_records(stream, index, self.view(index).map(|view| (view, view.first)));
+            let oldest = layout.kept().map(|(index, _)| first(index)).fold(stream.oldest_in_use(), Ord::min);
+            review.propose.extend((oldest > layout.oldest).then_some(Finding::Trimmed(oldest)));
+        }
+        let mut empty = BTreeSet::new();
+        let mut retired = BTreeMap::new();
+        for (&index, work) in self.shards.range(ShardIndex(layout.count())..) {
+            let ordered = layout.shards.get(&index).and_then(|shard| shard.retiring);
+            retired.extend(
+                work.deleted.filter(|(done, _)| Some(*done) == ordered).map(|result| (index, result)),
+            );
+            if work.removed_at.is_some_and(|at| now >= at + tuning::REMOVED_SHARD_STAYS)
+                && work.view.as_ref().is_some_and(|view| view.generation == generation && view.length == 0)
+            {
+                empty.insert(index);
+            }
+        }
+        let shards = if empty.is_empty() { empty } else { &empty & &stream.unused() };
+        review.propose.extend((!shards.is_empty()).then_some(Finding::Unused { generation, shards }));
+        review.propose.extend((!retired.is_empty()).then_some(Finding::Retired(retired)));
+    }
+}
+
+/// The first generation that may have a record of interest in a shard, given a view and the first such
+/// record in it. A view says nothing of its own generation or later ones, which can still grow.
+fn first_with_records(
+    stream: &Stream,
+    index: ShardIndex,
+    seen: Option<(&ShardView, Option<EntryId>)>,
+) -> Generation {
+    let published = stream.layout.published();
+    let Some(shard) = stream.layout.shards.get(&index) else { return published };
+    let created = shard.cuts.first().map_or(published, |(sealed, _)| *sealed);
+    let Some((view, record)) = seen else { return created };
+    record.and_then(|id| shard.generation_of(id)).unwrap_or(published).min(view.generation).max(created)
+}

@@ -1,0 +1,99 @@
+//! What must be true of the state after every command.
+
+use rsc_protocol::ShardIndex;
+
+use super::{Layout, State, Stream};
+use crate::group::Group;
+
+impl State {
+    /// Each invariant that does not hold. Anything here is a bug. It takes time linear in the state.
+    pub fn invariant_violations(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for stream in self.streams.values() {
+            let name = &stream.name;
+            let mut report = |what: &str| found.push(format!("stream `{name}`: {what}"));
+            if stream.synced > stream.stamp || stream.stamp.max(stream.version) > self.version {
+                report("its versions are out of order");
+            }
+            check_stream(stream, &mut report);
+            for group in stream.groups.values() {
+                let mut report =
+                    |what: &str| found.push(format!("group `{}` of `{name}`: {what}", group.name));
+                if group.version > self.version {
+                    report("its version is ahead of the counter");
+                }
+                check_target(group, &stream.layout, &mut report);
+                check_grants(group, &stream.layout, &mut report);
+            }
+        }
+        found
+    }
+}
+
+fn check_stream(stream: &Stream, report: &mut impl FnMut(&str)) {
+    let layout = &stream.layout;
+    let needed = layout.count().max(stream.reshard.as_ref().map_or(0, |reshard| reshard.to));
+    if layout.kept().filter(|(index, _)| index.0 < needed).count() != needed as usize {
+        report("a shard that it needs is missing or being deleted");
+    }
+    for (&index, shard) in &layout.shards {
+        let in_order = shard.cuts.is_sorted_by(|a, b| a.0.next() == b.0 && a.1 <= b.1);
+        if !in_order || shard.cuts.last().is_some_and(|(sealed, _)| sealed.next() != layout.published()) {
+            report(&format!("shard {index} lacks a cut, or its cuts fall"));
+        }
+        if layout.key(index).is_none() {
+            report(&format!("shard {index} has no key"));
+        }
+    }
+}
+
+fn check_target(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
+    if !(layout.oldest..=layout.published()).contains(&group.generation) || group.must_jump(layout) {
+        report("it is in a generation that it cannot be in");
+    }
+    let readable = &layout.shards_of(group.generation) | &group.stragglers;
+    if group.live && !group.target.shards().eq(readable) {
+        report("its target does not cover exactly its readable shards");
+    }
+    if !group.target.is_sound(group.members.keys()) {
+        report("its target is not a balanced assignment to its members");
+    }
+    if group.unguarded != group.members.values().filter(|member| !member.process.guarded()).count() {
+        report("it miscounts its unguarded members");
+    }
+    let idle = |shard: &ShardIndex| group.target.owner(*shard).is_some() && !group.grants.contains_key(shard);
+    if let Some(shard) = group.target.shards().find(idle).filter(|_| group.may_grant()) {
+        report(&format!("shard {shard} is free and not granted"));
+    }
+}
+
+fn check_grants(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
+    for (id, member) in &group.members {
+        for shard in member.held.iter().chain(member.revoking.keys()) {
+            if group.grants.get(shard).is_none_or(|grant| grant.holder != *id) {
+                report(&format!("{id:?} holds shard {shard} without its grant"));
+            }
+        }
+    }
+    for (&shard, grant) in &group.grants {
+        let Some(member) = group.members.get(&grant.holder).filter(|it| it.held.contains(&shard)) else {
+            report(&format!("shard {shard} is granted to {:?}, which does not hold it", grant.holder));
+            continue;
+        };
+        if group.is_unwanted(shard, grant) && !member.revoking.contains_key(&shard) {
+            report(&format!("shard {shard} should be revoked and is not"));
+        }
+        if grant.epoch != group.epoch_of(shard) || group.reset.is_some() {
+            report(&format!("the grant of shard {shard} outlived a fence"));
+        }
+        if group.outdated > 0 && grant.generation == Some(group.generation) {
+            report(&format!("shard {shard} is granted while an earlier generation is still held"));
+        }
+        if layout.shards.get(&shard).is_none_or(|shard| shard.retiring.is_some()) {
+            report(&format!("shard {shard} is granted and being deleted"));
+        }
+    }
+    if group.outdated != group.grants.values().filter(|grant| group.is_outdated(grant)).count() {
+        report("it miscounts its grants of earlier generations");
+    }
+}

@@ -1,0 +1,295 @@
+//! The state as the HTTP API shows it. A stream or group that Redis does not have yet is not shown.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use rsc_protocol::http::{self, GroupState, MigrationState};
+use rsc_protocol::shard::{ShardRef, ShardView};
+use rsc_protocol::{
+    Generation, GroupName, Incarnation, KeyLayout, ShardIndex, ShardKey, StreamName, StreamSettings, Version,
+};
+use serde::{Deserialize, Serialize};
+
+use super::reshard::Migration;
+use super::{State, Stream};
+use crate::Rejection;
+use crate::group::Group;
+
+impl State {
+    /// `GET /streams`.
+    pub fn streams(&self) -> http::Streams {
+        http::Streams { streams: self.streams.values().filter(|it| it.live).map(Stream::view).collect() }
+    }
+
+    /// `GET S`.
+    pub fn stream(&self, stream: &StreamName) -> Result<http::Stream, Rejection> {
+        Ok(self.live(stream)?.view())
+    }
+
+    /// `GET S/producer-routing`, or with a group `GET G/producer-routing`.
+    pub fn routing(
+        &self,
+        stream: &StreamName,
+        group: Option<&GroupName>,
+    ) -> Result<http::Routing, Rejection> {
+        let Stream { name, layout, version, incarnation, settings, .. } = self.live_with(stream, group)?;
+        let routed = |(index, key): (u32, &ShardKey)| http::RoutedShard {
+            shard_index: ShardIndex(index),
+            stream_key: key.clone(),
+            redis_slot: key.slot(),
+        };
+        Ok(http::Routing {
+            stream_prefix: name.clone(),
+            consumer_group: group.cloned(),
+            metadata_version: *version,
+            shard_count: layout.count(),
+            stream_key_pattern: match layout.kind {
+                KeyLayout::Plain => format!("{name}:{{shardIndex}}"),
+                KeyLayout::Balanced => format!("{name}:{{shardIndex}}:{{{{tag}}}}"),
+            },
+            shards: (0..layout.count()).zip(&layout.keys).map(routed).collect(),
+            incarnation: *incarnation,
+            generation: layout.published(),
+            min_replicas: settings.min_replicas,
+        })
+    }
+
+    /// Every group of every stream.
+    pub fn groups(&self) -> Vec<http::Group> {
+        self.streams.values().flat_map(Stream::group_views).collect()
+    }
+
+    /// `GET S/groups`.
+    pub fn groups_of(&self, stream: &StreamName) -> Result<Vec<http::Group>, Rejection> {
+        Ok(self.live(stream)?.group_views().collect())
+    }
+
+    /// `GET G`.
+    pub fn group(&self, stream: &StreamName, group: &GroupName) -> Result<http::Group, Rejection> {
+        let stream = self.live(stream)?;
+        Ok(stream.group_view(stream.group(group)?))
+    }
+
+    /// `GET S/migrations`, or with a group `GET G/migrations`.
+    pub fn migrations(
+        &self,
+        stream: &StreamName,
+        group: Option<&GroupName>,
+    ) -> Result<http::Migrations, Rejection> {
+        let stream = self.live_with(stream, group)?;
+        Ok(http::Migrations {
+            migrations: stream.migrations.iter().map(|migration| stream.migration_view(migration)).collect(),
+            active_resharding_id: stream.active_migration().map(|migration| migration.id.to_string()),
+        })
+    }
+
+    /// `GET …/migrations/{reshardingId}`.
+    pub fn migration(
+        &self,
+        stream: &StreamName,
+        group: Option<&GroupName>,
+        resharding_id: &str,
+    ) -> Result<http::Migration, Rejection> {
+        self.live_with(stream, group)?.migration_view_by_id(resharding_id)
+    }
+
+    /// The shards that Redis holds for a stream, removed ones too.
+    pub fn shards(&self, stream: &StreamName) -> Result<Vec<(ShardIndex, ShardRef)>, Rejection> {
+        let stream = self.live(stream)?;
+        let held = stream.layout.kept().filter(|(_, shard)| !shard.fresh);
+        Ok(held.filter_map(|(index, _)| Some((index, stream.shard_ref(index)?))).collect())
+    }
+
+    /// `GET G/shards`, given what Redis told of [`Self::shards`].
+    pub fn group_shards(
+        &self,
+        stream: &StreamName,
+        group: &GroupName,
+        views: &BTreeMap<ShardIndex, ShardView>,
+    ) -> Result<http::GroupShards, Rejection> {
+        let held = self.shards(stream)?;
+        let stream = self.live(stream)?;
+        let group = stream.group(group)?;
+        let row = |(index, shard): (ShardIndex, ShardRef)| {
+            let view = views.get(&index);
+            let read = view.and_then(|view| group.seen_in(view));
+            let owner = group.grants.get(&index).map(|grant| &grant.holder);
+            let member = owner.and_then(|owner| group.members.get(owner));
+            http::GroupShard {
+                shard_index: index,
+                stream_key: shard.key,
+                owner: owner.cloned(),
+                target_owner: group.target.owner(index).cloned(),
+                revoking: member.is_some_and(|member| member.revoking.contains_key(&index)),
+                position: read.map(|read| read.position),
+                lag: read.and_then(|read| read.lag),
+                length: view.map(|view| view.length),
+            }
+        };
+        let shards: Vec<_> = held.into_iter().map(row).collect();
+        let total_lag = shards.iter().try_fold(0u64, |sum, shard| sum.checked_add(shard.lag?));
+        Ok(http::GroupShards { group: stream.group_view(group), shards, total_lag })
+    }
+}
+
+impl Stream {
+    pub(super) fn view(&self) -> http::Stream {
+        http::Stream {
+            consumer_groups: self.live_groups().map(|group| group.name.clone()).collect(),
+            active_migration: self.active_migration().map(|migration| self.migration_view(migration)),
+            ..StreamSummary::of(self).view()
+        }
+    }
+
+    fn group_views(&self) -> impl Iterator<Item = http::Group> {
+        self.live_groups().map(|group| self.group_view(group))
+    }
+
+    pub(super) fn group_view(&self, group: &Group) -> http::Group {
+        let unconfirmed = |shard: &ShardIndex| group.grants.get(shard).is_some_and(|grant| !grant.confirmed);
+        let moving = group.members.values().any(|member| !member.revoking.is_empty());
+        let state = match () {
+            () if group.members.is_empty() => GroupState::Empty,
+            () if moving => GroupState::Reconciling,
+            () if group.reset.is_some() || group.grants.keys().any(unconfirmed) => GroupState::Assigning,
+            () => GroupState::Stable,
+        };
+        let members = || group.members.iter();
+        let waiting = |migration: &&Migration| self.reshard.is_some() || migration.waits_for(group);
+        http::Group {
+            state,
+            active_migration: self.active_migration().filter(waiting).map(|it| self.migration_view(it)),
+            target_assignment_summary: members()
+                .map(|(id, _)| (id.clone(), group.target.share(id).len() as u32))
+                .collect(),
+            current_assignment_summary: members()
+                .map(|(id, member)| {
+                    (id.clone(), member.held.iter().filter(|it| !unconfirmed(it)).count() as u32)
+                })
+                .collect(),
+            ..GroupSummary::of(self, group).view()
+        }
+    }
+
+    fn active_migration(&self) -> Option<&Migration> {
+        self.migrations.iter().rfind(|migration| !migration.is_over())
+    }
+
+    /// Reshard `0` is the one that a stream needs to reach the count that it has: none.
+    pub(super) fn migration_view_by_id(&self, id: &str) -> Result<http::Migration, Rejection> {
+        if id != "0" {
+            return Ok(self.migration_view(self.migration(id)?));
+        }
+        Ok(http::Migration {
+            resharding_id: id.into(),
+            from_shard_count: self.layout.count(),
+            to_shard_count: self.layout.count(),
+            state: MigrationState::Deprecated,
+            created_at: Timestamp::UNIX_EPOCH,
+            updated_at: Timestamp::UNIX_EPOCH,
+            waiting_for: Vec::new(),
+            failure: None,
+        })
+    }
+
+    fn migration_view(&self, migration: &Migration) -> http::Migration {
+        let time = |ms| Timestamp::from_millisecond(ms).unwrap_or_default();
+        let waiting = self.live_groups().filter(|group| migration.waits_for(group));
+        http::Migration {
+            resharding_id: migration.id.to_string(),
+            from_shard_count: migration.from,
+            to_shard_count: migration.to,
+            state: migration.state(),
+            created_at: time(migration.created_ms),
+            updated_at: time(migration.updated_ms),
+            waiting_for: waiting.map(|group| group.name.clone()).collect(),
+            failure: migration.failure.clone(),
+        }
+    }
+}
+
+/// Enough of a stream to answer its create or its delete after it is gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StreamSummary {
+    pub(super) name: StreamName,
+    pub(super) incarnation: Incarnation,
+    pub(super) version: Version,
+    pub(super) generation: Generation,
+    pub(super) shards: u32,
+    pub(super) layout: KeyLayout,
+    pub(super) settings: StreamSettings,
+}
+
+impl StreamSummary {
+    pub(super) fn of(stream: &Stream) -> Self {
+        Self {
+            name: stream.name.clone(),
+            incarnation: stream.incarnation,
+            version: stream.version,
+            generation: stream.layout.published(),
+            shards: stream.layout.count(),
+            layout: stream.layout.kind,
+            settings: stream.settings,
+        }
+    }
+
+    pub(super) fn view(&self) -> http::Stream {
+        http::Stream {
+            stream_prefix: self.name.clone(),
+            shard_count: self.shards,
+            metadata_version: self.version,
+            incarnation: self.incarnation,
+            generation: self.generation,
+            key_layout: self.layout,
+            settings: self.settings,
+            consumer_groups: Vec::new(),
+            active_migration: None,
+        }
+    }
+}
+
+/// The same for a group.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GroupSummary {
+    pub(super) stream: StreamName,
+    pub(super) name: GroupName,
+    pub(super) incarnation: Incarnation,
+    pub(super) version: Version,
+    pub(super) generation: Generation,
+    pub(super) epoch: u64,
+    pub(super) shards: u32,
+    pub(super) lease_ms: u64,
+}
+
+impl GroupSummary {
+    pub(super) fn of(stream: &Stream, group: &Group) -> Self {
+        Self {
+            stream: stream.name.clone(),
+            name: group.name.clone(),
+            incarnation: group.incarnation,
+            version: group.version,
+            generation: group.generation,
+            epoch: group.epoch,
+            shards: stream.layout.count(),
+            lease_ms: group.lease_ms,
+        }
+    }
+
+    pub(super) fn view(&self) -> http::Group {
+        http::Group {
+            stream_prefix: self.stream.clone(),
+            consumer_group: self.name.clone(),
+            state: GroupState::Empty,
+            group_epoch: self.epoch,
+            assignment_epoch: self.epoch,
+            metadata_version: self.version,
+            shard_count: self.shards,
+            active_migration: None,
+            target_assignment_summary: BTreeMap::new(),
+            current_assignment_summary: BTreeMap::new(),
+            incarnation: self.incarnation,
+            generation: self.generation,
+            member_lease_ms: self.lease_ms,
+        }
+    }
+}

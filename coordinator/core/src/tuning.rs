@@ -1,0 +1,69 @@
+//! The crate's defaults, bounds and timings. The limits on users' input are in `rsc_protocol::limits`.
+//!
+//! Those of the first section shape the replicated state, so all nodes must agree on them.
+
+use std::time::Duration;
+
+/// Shards in a stream whose create names no count.
+pub const DEFAULT_SHARDS: u32 = 12;
+/// The lease in a group whose create names none.
+pub const DEFAULT_LEASE_MS: u64 = 15_000;
+/// The revoke deadline in a group whose create names none.
+pub const DEFAULT_REBALANCE_TIMEOUT_MS: u64 = 60_000;
+/// The shortest lease of a version 1 member, which beats every 3 s and cannot retry.
+pub const V1_LEASE_MS: u64 = 15_000;
+/// The longest interval between heartbeats that a reply asks for.
+pub const HEARTBEAT_INTERVAL_MS: u64 = 3000;
+/// The largest count or duration in a stream's settings. Lua holds it exactly.
+pub const MAX_SETTING: u64 = 1 << 50;
+/// The largest `minReplicas`.
+pub const MAX_MIN_REPLICAS: u64 = 100;
+/// Users' changes whose results are kept for repeats, and undone creates whose causes are kept.
+pub const REMEMBERED_REQUESTS: usize = 4096;
+/// Reshards that a stream lists.
+pub const MIGRATION_HISTORY: usize = 64;
+/// Past processes that a group recognises, so that none can displace its own successor.
+pub const FORMER_INSTANCES: usize = 256;
+/// Incidents of data loss that are kept.
+pub const LOSS_HISTORY: usize = 16;
+
+/// The longest that the leader sleeps.
+pub const TICK: Duration = Duration::from_millis(250);
+/// A leader that was not polled for this long was itself stalled, and blames no member for the silence.
+pub const STALL: Duration = Duration::from_millis(1250);
+/// When the leader proposes again what has not taken effect.
+pub const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
+
+/// How long a member lasts after the connection of its held heartbeat closed.
+pub const GRACE: Duration = Duration::from_secs(1);
+/// A process that is back this soon after a close had only swapped one heartbeat for another.
+pub const HEARTBEAT_SWAP: Duration = Duration::from_millis(100);
+/// Held heartbeats of one member that are tracked.
+pub const TRACKED_HOLDS: usize = 4;
+/// How long an unguarded member's reply waits for Redis to confirm its new grants.
+pub const CONFIRM_HOLD: Duration = Duration::from_secs(1);
+/// Members in one command that expires them.
+pub const EXPIRE_BATCH: usize = 1024;
+
+/// Steps in flight on one Redis primary.
+pub const STEPS_PER_PRIMARY: usize = 64;
+/// When a step with no result counts as failed.
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first wait after a failed step, and between looks at a shard that a group is finishing.
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+/// The longest such wait.
+pub const MAX_BACKOFF: Duration = Duration::from_secs(1);
+/// A create or a reshard is given up after this long without progress, if a step has failed.
+pub const GIVE_UP_FAILING: Duration = Duration::from_secs(4);
+/// The same if none has: Redis may only be slow.
+pub const GIVE_UP_SILENT: Duration = Duration::from_secs(15);
+/// The longest that a stream's findings wait for its remaining steps.
+pub const REVIEW_DELAY: Duration = Duration::from_millis(100);
+/// The shortest time between two audits of a shard.
+pub const AUDIT_PERIOD: Duration = Duration::from_secs(2);
+/// Shards that the audit looks at in one [`TICK`].
+pub const AUDIT_BATCH: usize = 250;
+/// How often a shard within its `keep` is trimmed, unless its retention is shorter.
+pub const TRIM_PERIOD: Duration = Duration::from_secs(30);
+/// How long a removed shard stays at least: twice the longest that version 1 producers cache routing.
+pub const REMOVED_SHARD_STAYS: Duration = Duration::from_secs(60);
