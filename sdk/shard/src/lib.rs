@@ -1,1 +1,13 @@
 //! A shard's Redis layout and scripts, and the connections that run them.
+//!
+//! [`Shards`] executes the requests of [`rsc_protocol::shard`]. [`connection`] is the layer below it, for
+//! anything else that keeps data in the same Redis.
+
+pub mod connection;
+mod error;
+mod limits;
+mod shards;
+
+pub use connection::{Options, Primary, Redis, Topology, Watch};
+pub use error::{Error, ErrorKind};
+pub use shards::{Shards, Trimmed, guard_key};

@@ -1,0 +1,272 @@
+//! From URLs to the settings of a connection.
+//!
+//! A URL may hold a password anywhere if it is malformed, so no error quotes any part of one.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::io::tcp::TcpSettings;
+use redis::{
+    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
+    RedisConnectionInfo, TlsCertificates,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use url::Url;
+
+use crate::{Error, ErrorKind, limits};
+
+const PARAMETERS: [&str; 5] = ["ca", "cert", "key", "sentinel_username", "sentinel_password"];
+
+/// Settings that a URL does not carry.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The longest that one call takes, connecting and redirects included.
+    pub timeout: Duration,
+    /// PEM certificates to trust in place of the system's. A URL's `?ca=FILE` does the same.
+    pub ca_pem: Option<Vec<u8>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { timeout: limits::CALL_TIMEOUT, ca_pem: None }
+    }
+}
+
+/// Where a node listens.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Address {
+    pub host: Arc<str>,
+    pub port: u16,
+}
+
+impl Address {
+    /// A node that this one names. An empty host means this one's own.
+    pub(super) fn peer(&self, host: &str, port: u16) -> Self {
+        Self { host: if matches!(host, "" | "?") { self.host.clone() } else { host.into() }, port }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// How to connect to any node of one kind: TLS, the user and the database.
+#[derive(Clone)]
+pub(super) struct Dialer {
+    template: ConnectionInfo,
+    pub timeout: Duration,
+}
+
+impl Dialer {
+    pub(super) fn info(&self, address: &Address) -> ConnectionInfo {
+        let mut addr = self.template.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
+            (*host, *port) = (address.host.to_string(), address.port);
+        }
+        self.template.clone().set_addr(addr)
+    }
+}
+
+/// The Sentinels' name for the primary, and how to connect to them.
+pub(super) struct Sentinel {
+    pub service: String,
+    pub dialer: Dialer,
+}
+
+pub(super) struct Config {
+    /// Never empty. They are Sentinels if `sentinel` is set.
+    pub seeds: Vec<Address>,
+    pub dialer: Dialer,
+    pub sentinel: Option<Sentinel>,
+}
+
+fn invalid(problem: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, problem)
+}
+
+impl Config {
+    pub(super) fn parse(urls: &str, options: Options) -> Result<Self, Error> {
+        let texts =
+            urls.trim_start_matches('\u{feff}').split(',').map(str::trim).filter(|url| !url.is_empty());
+        let parsed = texts.enumerate().map(|(index, text)| {
+            Seed::parse(text).map_err(|problem| invalid(format_args!("URL {}: {problem}", index + 1)))
+        });
+        let seeds = parsed.collect::<Result<Vec<_>, _>>()?;
+        let first =
+            seeds.first().ok_or_else(|| invalid("no URL was given, such as redis://127.0.0.1:6379"))?;
+        if let Some(index) = seeds.iter().position(|seed| !seed.agrees_with(first)) {
+            let problem = "differs from the first in more than host and port";
+            return Err(invalid(format_args!("URL {} {problem}", index + 1)));
+        }
+        if options.timeout.is_zero() {
+            return Err(invalid("the timeout is zero"));
+        }
+
+        let timeout = options.timeout;
+        let template =
+            first.secured(options.ca_pem)?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let dialer = |login: RedisConnectionInfo| {
+            let login = login.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
+            Dialer { template: template.clone().set_redis_settings(login), timeout }
+        };
+        let sentinel = first.service.clone().map(|service| {
+            let mut login = RedisConnectionInfo::default();
+            if let Some(username) = first.parameters.get("sentinel_username") {
+                login = login.set_username(username);
+            }
+            if let Some(password) = first.parameters.get("sentinel_password") {
+                login = login.set_password(password);
+            }
+            Sentinel { service, dialer: dialer(login) }
+        });
+        let dialer = dialer(first.info.redis_settings().clone());
+        let mut addresses = Vec::new();
+        for seed in seeds {
+            if !addresses.contains(&seed.address) {
+                addresses.push(seed.address);
+            }
+        }
+        Ok(Self { seeds: addresses, dialer, sentinel })
+    }
+}
+
+/// One URL.
+struct Seed {
+    address: Address,
+    tls: bool,
+    service: Option<String>,
+    info: ConnectionInfo,
+    parameters: BTreeMap<String, String>,
+}
+
+impl Seed {
+    fn parse(text: &str) -> Result<Self, String> {
+        const ESCAPE: &str = "percent-encode any of `,/?#@%` in a password";
+        let (scheme, rest) = text.split_once("://").unwrap_or_default();
+        let (tls, sentinel) = match scheme.to_ascii_lowercase().as_str() {
+            "redis" => (false, false),
+            "rediss" => (true, false),
+            "redis+sentinel" => (false, true),
+            "rediss+sentinel" => (true, true),
+            _ => return Err("it must begin with redis://, rediss:// or redis[s]+sentinel://".into()),
+        };
+        let plain = format!("{}://{rest}", if tls { "rediss" } else { "redis" });
+        let mut url = Url::parse(&plain).map_err(|error| format!("{error}; {ESCAPE}"))?;
+        let parameters: BTreeMap<_, _> = url.query_pairs().into_owned().collect();
+        if url.fragment().is_some() || parameters.keys().any(|name| !PARAMETERS.contains(&name.as_str())) {
+            return Err(format!("only the parameters {} are known; {ESCAPE}", PARAMETERS.join(", ")));
+        }
+
+        let mut service = None;
+        if sentinel {
+            let path = url.path().trim_matches('/').to_owned();
+            let (name, database) = path.split_once('/').unwrap_or((&path, ""));
+            if name.is_empty() {
+                return Err("it must name the primary, as in redis+sentinel://host:26379/mymaster".into());
+            }
+            service = Some(name.to_owned());
+            url.set_path(database);
+        }
+        let port = url.port().unwrap_or(if sentinel { 26379 } else { 6379 });
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).into();
+        let info = url.into_connection_info().map_err(|error| format!("{error}; {ESCAPE}"))?;
+        Ok(Self { address: Address { host, port }, tls, service, info, parameters })
+    }
+
+    /// Nodes that are discovered get the first URL's settings, so the others may only repeat or omit them.
+    fn agrees_with(&self, first: &Self) -> bool {
+        let (own, firsts) = (self.info.redis_settings(), first.info.redis_settings());
+        self.tls == first.tls
+            && (self.service == first.service)
+            && (own.username().is_none() || own.username() == firsts.username())
+            && (own.password().is_none() || own.password() == firsts.password())
+            && (own.db() == 0 || own.db() == firsts.db())
+            && (self.parameters.is_empty() || self.parameters == first.parameters)
+    }
+
+    fn file(&self, parameter: &str) -> Result<Option<Vec<u8>>, Error> {
+        let Some(path) = self.parameters.get(parameter) else { return Ok(None) };
+        let bytes = std::fs::read(path)
+            .map_err(|error| invalid(format_args!("cannot read the URL's `{parameter}` file: {error}")))?;
+        Ok(Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec()))
+    }
+
+    fn secured(&self, ca_pem: Option<Vec<u8>>) -> Result<ConnectionInfo, Error> {
+        let root_cert = self.file("ca")?.or(ca_pem);
+        let client_tls = match (self.file("cert")?, self.file("key")?) {
+            (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
+            (None, None) => None,
+            _ => return Err(invalid("the URL needs both `cert` and `key`, or neither")),
+        };
+        if !self.tls {
+            return match root_cert.is_some() || client_tls.is_some() {
+                true => Err(invalid("certificates were given, but the URL does not begin with rediss")),
+                false => Ok(self.info.clone()),
+            };
+        }
+        if root_cert.as_ref().is_some_and(|pem| CertificateDer::pem_slice_iter(pem).next().is_none()) {
+            return Err(invalid("the CA file holds no PEM certificate"));
+        }
+        // rustls panics if the program links two providers and has chosen none. A choice already made stays.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let client = Client::build_with_tls(self.info.clone(), TlsCertificates { client_tls, root_cert });
+        Ok(client.map_err(invalid)?.get_connection_info().clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(urls: &str) -> Result<Config, Error> {
+        Config::parse(urls, Options::default())
+    }
+
+    #[test]
+    fn later_urls_take_the_settings_of_the_first() {
+        let config = parse(" REDIS://app:p%2Cw@a:1/2 , redis://[::1],\r\n").unwrap();
+        assert_eq!(config.seeds.iter().map(Address::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:6379"]);
+        let info = config.dialer.info(&config.seeds[1]);
+        let login = info.redis_settings();
+        assert_eq!((login.username(), login.password(), login.db()), (Some("app"), Some("p,w"), 2));
+        assert!(info.tcp_settings().nodelay());
+    }
+
+    #[test]
+    fn sentinels_have_a_login_of_their_own() {
+        let config = parse("redis+sentinel://:data@s/main/3?sentinel_password=watch").unwrap();
+        let (seed, sentinel) = (&config.seeds[0], config.sentinel.unwrap());
+        assert_eq!((seed.port, sentinel.service.as_str()), (26379, "main"));
+        let (data, watch) = (config.dialer.info(seed), sentinel.dialer.info(seed));
+        assert_eq!((data.redis_settings().password(), data.redis_settings().db()), (Some("data"), 3));
+        assert_eq!((watch.redis_settings().password(), watch.redis_settings().db()), (Some("watch"), 0));
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
+        for (urls, cause) in [
+            ("", "no URL"),
+            ("http://:hunter2@a", "must begin"),
+            ("redis://:hunter2,x@a", "percent-encode"),
+            ("redis://a:1/hunter2@b", "database"),
+            ("redis://a:1?hunter2@b", "parameters"),
+            ("redis://a:1#hunter2@b", "parameters"),
+            ("redis://:hunter2@a,redis://:other@b", "URL 2 differs"),
+            ("redis+sentinel://:hunter2@a", "name the primary"),
+            ("rediss://:hunter2@a?ca=/no/such/file", "`ca` file"),
+            ("rediss://:hunter2@a?ca=Cargo.toml", "no PEM"),
+            ("rediss://:hunter2@a?cert=Cargo.toml", "both"),
+            ("redis://:hunter2@a?ca=Cargo.toml", "rediss"),
+        ] {
+            let error = parse(urls).err().expect(urls).to_string();
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{urls}: {error}");
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Takes a request to the primary of its slot, through redirects and failovers, within the timeout.
+//!
+//! A request is sent again only if it never left, or if Redis turned it away unrun. After a broken
+//! connection or a timeout the caller gets the error, since only it knows whether a repeat is harmless.
+
+use std::sync::Arc;
+
+use redis::{Cmd, Pipeline, Value};
+use rsc_protocol::shard::Link;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::config::Address;
+use super::node::{Lane, Node};
+use super::reply::{Detour, server_error};
+use super::script::ScriptCall;
+use super::socket::Socket;
+use super::{Backoff, Redis};
+use crate::{Error, ErrorKind, limits};
+
+#[derive(Clone, Copy)]
+pub(super) enum Request<'a> {
+    Command(&'a Cmd),
+    Script(&'a ScriptCall<'a>),
+    /// Commands that change nothing, so that all may run again if one was turned away.
+    Reads(&'a [Cmd]),
+}
+
+/// Which of a node's connections carries a request.
+#[derive(Clone, Copy)]
+pub(super) enum Via {
+    Lane(Lane),
+    /// The control lane, once the read lane is connected. The answer names the read lane's link.
+    ControlForReads,
+    Subscriber,
+    /// With a `WAIT` for so many replicas.
+    Replicas(u32),
+    /// With a `WAIT` for so many replicas, which are all that there are.
+    AllReplicas(u32),
+}
+
+pub(super) struct Answer {
+    /// One for each command, and none of them an error.
+    pub values: Vec<Value>,
+    pub link: Link,
+    pub node: Arc<Node>,
+    /// None if the request went through a flusher.
+    pub socket: Option<Arc<Socket>>,
+    pub replicas: Result<u32, Error>,
+}
+
+impl Redis {
+    pub(super) async fn route(&self, slot: u16, request: Request<'_>, via: Via) -> Result<Answer, Error> {
+        let timeout = self.0.config.dialer.timeout;
+        let deadline = Instant::now() + timeout;
+        // An attempt with next to no time would turn a certain "did not run" into a "may have run".
+        let last_start = deadline - timeout / 4;
+        let mut pauses = Backoff::new(limits::RETRY_PAUSE);
+        let mut redirects = 0;
+        let mut redirect: Option<(Address, bool)> = None;
+        let mut with_source = None;
+
+        loop {
+            let (address, asking) = match redirect.take() {
+                Some(redirect) => redirect,
+                None => (self.primary_of(slot, deadline).await?, false),
+            };
+            let node = self.node(&address);
+            let sent = with_source.as_ref().map_or(request, Request::Command);
+            let answer = match attempt(&node, sent, via, asking, deadline).await {
+                Ok(answer) => answer,
+                Err(error) if error.may_have_run() || !error.is_retryable() => {
+                    self.refresh_soon();
+                    return Err(error);
+                }
+                Err(error) => {
+                    let routes = timeout_at(last_start, self.refresh(limits::SETTLE)).await;
+                    let moved = matches!(routes, Ok(Ok(routes)) if routes.primary_of(slot) != Some(&address));
+                    if !moved && error.kind() != ErrorKind::Unavailable || Instant::now() >= last_start {
+                        return Err(error);
+                    }
+                    sleep(pauses.next()).await;
+                    continue;
+                }
+            };
+
+            let failed = answer.values.iter().find_map(|value| match value {
+                Value::ServerError(error) => {
+                    Some((server_error(error).at(&address), Detour::of(value, &address)))
+                }
+                _ => None,
+            });
+            let (error, mut detour) = match failed {
+                None => return Ok(answer),
+                Some((error, None)) => return Err(error),
+                Some((error, Some(detour))) => (error, detour),
+            };
+            // Half of the keys have migrated. On one node or the other, the rest would seem not to exist.
+            if matches!(detour, Detour::Ask(_))
+                && answer.values.iter().any(|value| Detour::of(value, &address).as_ref() != Some(&detour))
+            {
+                detour = Detour::Later;
+            }
+            match (detour, request) {
+                (Detour::NoScript, Request::Script(call)) => {
+                    with_source = Some(call.with_source());
+                    redirect = Some((address, asking));
+                }
+                (Detour::NoScript, _) => return Err(error),
+                (Detour::Moved(target), _) => {
+                    self.refresh_soon();
+                    redirect = Some((target, false));
+                }
+                (Detour::Ask(target), _) => redirect = Some((target, true)),
+                (Detour::Demoted, _) => {
+                    node.close();
+                    self.refresh_soon();
+                }
+                (Detour::Down, _) => self.refresh_soon(),
+                (Detour::Later, _) => {}
+            }
+            redirects += 1;
+            if redirect.is_none() || redirects > limits::PROMPT_REDIRECTS {
+                sleep(pauses.next()).await;
+            }
+            if Instant::now() >= last_start {
+                return Err(error);
+            }
+        }
+    }
+
+    pub(super) async fn primary_of(&self, slot: u16, deadline: Instant) -> Result<Address, Error> {
+        let routes = timeout_at(deadline, self.routes()).await.map_err(|_| self.unreachable())??;
+        routes.primary_of(slot).cloned().ok_or_else(|| {
+            self.refresh_soon();
+            Error::new(ErrorKind::Unavailable, format_args!("no primary serves slot {slot}"))
+        })
+    }
+}
+
+async fn attempt(
+    node: &Arc<Node>,
+    request: Request<'_>,
+    via: Via,
+    asking: bool,
+    deadline: Instant,
+) -> Result<Answer, Error> {
+    let commands = match request {
+        Request::Command(command) => std::slice::from_ref(command),
+        Request::Script(call) => std::slice::from_ref(&call.command),
+        Request::Reads(commands) => commands,
+    };
+    let late = |kind, what| Error::new(kind, what).at(&node.address);
+    let connect = async |line: &super::node::Line| {
+        let connected = timeout_at(deadline, line.socket()).await;
+        connected.unwrap_or_else(|_| Err(late(ErrorKind::Unreachable, "connecting took too long")))
+    };
+
+    let (socket, link) = match via {
+        Via::Lane(lane) => (connect(node.lane(lane)).await?, None),
+        Via::Subscriber => (connect(&node.subscriber).await?, None),
+        // In this order: a server that still answers on the read lane later has run since before the request.
+        Via::ControlForReads => {
+            let link = connect(node.lane(Lane::Read)).await?.link;
+            (connect(node.lane(Lane::Control)).await?, Some(link))
+        }
+        Via::Replicas(wanted) | Via::AllReplicas(wanted) => {
+            let flusher = node.flusher(matches!(via, Via::Replicas(_)).then_some(wanted));
+            let flushed = timeout_at(deadline, flusher.write(commands[0].clone(), asking, wanted)).await;
+            let flushed =
+                flushed.map_err(|_| late(ErrorKind::Timeout, "a write and its WAIT").after_sending())??;
+            let (values, link, replicas) = (vec![flushed.value], flushed.link, flushed.replicas);
+            return Ok(Answer { values, link, node: node.clone(), socket: None, replicas });
+        }
+    };
+
+    let values = match commands {
+        [command] if !asking => vec![socket.send(command, deadline).await?],
+        _ => {
+            let mut pipeline = Pipeline::with_capacity(2 * commands.len());
+            for command in commands {
+                if asking {
+                    pipeline.cmd("ASKING");
+                }
+                pipeline.add_command(command.clone());
+            }
+            let values = socket.send_all(&pipeline, pipeline.len(), deadline).await?;
+            if asking { values.into_iter().skip(1).step_by(2).collect() } else { values }
+        }
+    };
+    let link = link.unwrap_or(socket.link);
+    Ok(Answer { values, link, node: node.clone(), socket: Some(socket), replicas: Ok(0) })
+}

@@ -1,0 +1,178 @@
+//! Finds out what the deployment is, and which primary serves each slot.
+//!
+//! The answer may be stale. That costs a redirect or an error, never a write in the wrong place.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use redis::Value;
+use rsc_protocol::{SLOT_COUNT, SlotMap};
+use tokio::time::sleep;
+
+use super::Redis;
+use super::config::{Address, Sentinel};
+use super::node::{Lane, Line};
+use super::reply::decode;
+use super::socket::{Mode, Socket};
+use crate::{Error, ErrorKind, limits};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Routes {
+    pub is_cluster: bool,
+    /// In the order of their lowest slots.
+    pub primaries: Vec<Address>,
+    /// Ascending, each with its place in `primaries`.
+    ranges: Vec<(RangeInclusive<u16>, usize)>,
+    replicas: Vec<Address>,
+}
+
+impl Routes {
+    fn single(primary: Address) -> Self {
+        let ranges = vec![(0..=SLOT_COUNT - 1, 0)];
+        Self { is_cluster: false, primaries: vec![primary], ranges, replicas: Vec::new() }
+    }
+
+    /// Reads the reply to `CLUSTER SLOTS`: rows of a first slot, a last slot, the primary and its replicas.
+    fn of_cluster(rows: Vec<Vec<Value>>, from: &Address) -> Result<Self, Error> {
+        let mut parsed = Vec::new();
+        for row in rows {
+            let mut row = row.into_iter();
+            let mut slot = || decode::<u16>(row.next().unwrap_or_default());
+            let range = slot()?..=slot()?;
+            let nodes = row.map(|node| {
+                let mut node = decode::<Vec<Value>>(node)?.into_iter();
+                let host: Option<String> = decode(node.next().unwrap_or_default())?;
+                Ok(from.peer(&host.unwrap_or_default(), decode(node.next().unwrap_or_default())?))
+            });
+            parsed.push((range, nodes.collect::<Result<Vec<_>, Error>>()?));
+        }
+        parsed.sort_by_key(|(range, _)| *range.start());
+
+        let mut routes = Self { is_cluster: true, primaries: vec![], ranges: vec![], replicas: vec![] };
+        for (range, nodes) in parsed {
+            let Some((primary, replicas)) = nodes.split_first() else { continue };
+            let place = routes.primaries.iter().position(|known| known == primary).unwrap_or_else(|| {
+                routes.primaries.push(primary.clone());
+                routes.replicas.extend_from_slice(replicas);
+                routes.primaries.len() - 1
+            });
+            routes.ranges.push((range, place));
+        }
+        if routes.ranges.is_empty() {
+            return Err(Error::new(ErrorKind::Unavailable, "the cluster has assigned no slots"));
+        }
+        Ok(routes)
+    }
+
+    pub(super) fn primary_of(&self, slot: u16) -> Option<&Address> {
+        let (range, place) =
+            self.ranges.get(self.ranges.partition_point(|(range, _)| *range.end() < slot))?;
+        range.contains(&slot).then(|| &self.primaries[*place])
+    }
+
+    pub(super) fn slot_map(&self) -> SlotMap {
+        let mut primaries = vec![Vec::new(); self.primaries.len()];
+        for (range, place) in &self.ranges {
+            primaries[*place].push(range.clone());
+        }
+        SlotMap { primaries }
+    }
+}
+
+impl Redis {
+    pub(super) async fn discover(&self) -> Result<Routes, Error> {
+        let config = &self.0.config;
+        if let Some(sentinel) = &config.sentinel {
+            return first_answer(self.0.sentinels.iter().map(|line| self.ask_sentinel(line, sentinel))).await;
+        }
+        let known = self.0.routes.borrow().clone();
+        if let Some(known) = known.filter(|known| known.is_cluster) {
+            // Shuffled, so that clients spread out and no node's stale view is taken every time.
+            let mut nodes = known.primaries.clone();
+            fastrand::shuffle(&mut nodes);
+            let others = config.seeds.iter().chain(&known.replicas);
+            nodes.extend(others.filter(|node| !known.primaries.contains(node)).cloned());
+            return first_answer(nodes.iter().map(|address| self.ask_member(address))).await;
+        }
+
+        let first = first_answer(config.seeds.iter().map(|address| self.ask_seed(address))).await?;
+        if first.is_cluster || config.seeds.len() == 1 {
+            return Ok(first);
+        }
+        // Standalone servers share no data unless one follows the other, so a guess could split a stream.
+        let others = config.seeds.iter().filter(|seed| !first.primaries.contains(seed));
+        let patience = config.dialer.timeout / 4;
+        let rivals = join_all(others.map(|seed| tokio::time::timeout(patience, self.ask_seed(seed)))).await;
+        match rivals.into_iter().flatten().flatten().next() {
+            Some(rival) => {
+                let (one, other) = (&first.primaries[0], &rival.primaries[0]);
+                let problem = format_args!("{one} and {other} are both primaries, and not of one cluster");
+                Err(Error::new(ErrorKind::Invalid, problem))
+            }
+            None => Ok(first),
+        }
+    }
+
+    async fn control(&self, address: &Address) -> Result<Arc<Socket>, Error> {
+        self.node(address).lane(Lane::Control).socket().await
+    }
+
+    async fn ask_seed(&self, address: &Address) -> Result<Routes, Error> {
+        match self.control(address).await?.greet().await? {
+            Mode::Standalone => Ok(Routes::single(address.clone())),
+            Mode::Cluster => self.ask_member(address).await,
+            Mode::Sentinel => {
+                let advice =
+                    format_args!("it is a Sentinel; use redis+sentinel://{address}/<primary's name>");
+                Err(Error::new(ErrorKind::Invalid, advice).at(address))
+            }
+        }
+    }
+
+    async fn ask_member(&self, address: &Address) -> Result<Routes, Error> {
+        let rows = self.control(address).await?.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        Routes::of_cluster(rows, address).map_err(|error| error.at(address))
+    }
+
+    async fn ask_sentinel(&self, line: &Line, sentinel: &Sentinel) -> Result<Routes, Error> {
+        let mut command = redis::cmd("SENTINEL");
+        command.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.service);
+        let Some((host, port)): Option<(String, u16)> = line.socket().await?.query(&command).await? else {
+            let problem = format_args!("the Sentinel knows no primary called {:?}", sentinel.service);
+            return Err(Error::new(ErrorKind::Invalid, problem).at(&line.address));
+        };
+        let primary = line.address.peer(&host, port);
+        // A Sentinel that missed a failover names a replica, which this refuses.
+        self.control(&primary).await?.greet().await?;
+        Ok(Routes::single(primary))
+    }
+}
+
+/// Starts the probes one after another without waiting for the slow, and takes the first success. Among
+/// errors, one that needs a person's attention wins.
+async fn first_answer(
+    probes: impl Iterator<Item = impl Future<Output = Result<Routes, Error>>>,
+) -> Result<Routes, Error> {
+    let mut running = FuturesUnordered::new();
+    for (place, probe) in (0u32..).zip(probes) {
+        running.push(async move {
+            if place > 0 {
+                sleep(limits::PROBE_STAGGER * place).await;
+            }
+            probe.await
+        });
+    }
+    let mut worst: Option<Error> = None;
+    while let Some(result) = running.next().await {
+        match result {
+            Ok(routes) => return Ok(routes),
+            Err(error) => {
+                worst = worst.filter(|worst| !worst.is_retryable() || error.is_retryable()).or(Some(error))
+            }
+        }
+    }
+    Err(worst.unwrap_or_else(|| Error::new(ErrorKind::Invalid, "no node is known")).before_sending())
+}

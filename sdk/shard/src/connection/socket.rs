@@ -1,0 +1,226 @@
+//! One connection to one node.
+//!
+//! It is never reopened and sends nothing twice. After a failure or a timeout it counts as closed, and
+//! whoever needs the node next opens another, with another [`Link`].
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, PushInfo, PushKind, RedisError, Value};
+use rsc_protocol::shard::Link;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::bell::Bells;
+use super::config::{Address, Dialer};
+use super::reply::{decode, server_error};
+use crate::{Error, ErrorKind, limits};
+
+static NEXT_LINK: AtomicU64 = AtomicU64::new(1);
+
+/// What a server says that it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Standalone,
+    Cluster,
+    Sentinel,
+}
+
+pub(super) struct Socket {
+    pub link: Link,
+    pub address: Address,
+    inner: MultiplexedConnection,
+    timeout: Duration,
+    closed: watch::Sender<bool>,
+    probing: AtomicBool,
+}
+
+impl Socket {
+    /// Connects and signs in. A subscriber connection passes its messages to `bells`.
+    pub(super) async fn open(
+        address: Address,
+        dialer: Dialer,
+        bells: Option<Arc<Bells>>,
+    ) -> Result<Arc<Self>, Error> {
+        let listens = bells.is_some();
+        let opening = async {
+            let closed = watch::Sender::new(false);
+            let on_close = closed.clone();
+            let on_push = move |push: PushInfo| {
+                match (&push.kind, &bells) {
+                    (PushKind::Disconnection, _) => _ = on_close.send_replace(true),
+                    (_, Some(bells)) => bells.deliver(&push),
+                    (_, None) => {}
+                }
+                Ok::<(), ()>(())
+            };
+            let config = AsyncConnectionConfig::new()
+                .set_connection_timeout(None)
+                .set_response_timeout(None)
+                .set_push_sender(on_push);
+            let client = Client::open(dialer.info(&address)).map_err(connect_error)?;
+            let inner =
+                client.get_multiplexed_async_connection_with_config(&config).await.map_err(connect_error)?;
+            let link = Link(NEXT_LINK.fetch_add(1, Ordering::Relaxed));
+            let (address, timeout, probing) = (address.clone(), dialer.timeout, AtomicBool::new(false));
+            let socket = Arc::new(Self { link, address, inner, timeout, closed, probing });
+            socket.greet().await.map_err(Error::before_sending)?;
+            Ok(socket)
+        };
+        let silent = || Error::new(ErrorKind::Unreachable, format_args!("no answer in {:?}", dialer.timeout));
+        let opened = timeout(dialer.timeout, opening).await.unwrap_or_else(|_| Err(silent()));
+        let socket = opened.map_err(|error| error.at(&address))?;
+        if listens {
+            socket.keep_checking();
+        }
+        Ok(socket)
+    }
+
+    /// Asks what the server is now. A replica outside a cluster is refused: it would serve stale reads,
+    /// where one inside a cluster redirects them.
+    pub(super) async fn greet(self: &Arc<Self>) -> Result<Mode, Error> {
+        let hello: HashMap<String, Value> = self.query(redis::cmd("HELLO").arg(3)).await?;
+        let text = |name: &str| hello.get(name).and_then(|value| decode::<String>(value.clone()).ok());
+        let version = text("version").unwrap_or_default();
+        let refusal = match (text("mode").as_deref(), text("role").as_deref()) {
+            (Some("sentinel"), _) => return Ok(Mode::Sentinel),
+            _ if version
+                .split('.')
+                .next()
+                .and_then(|major| major.parse().ok())
+                .is_some_and(|n: u32| n < 7) =>
+            {
+                Error::new(ErrorKind::Unsupported, format_args!("it is version {version}, below 7.0"))
+            }
+            (Some("cluster"), _) => return Ok(Mode::Cluster),
+            (_, Some("replica")) => Error::new(ErrorKind::Unavailable, "it is a replica, not the primary"),
+            _ => return Ok(Mode::Standalone),
+        };
+        self.close();
+        Err(refusal.at(&self.address))
+    }
+
+    /// Runs one command, with no redirects. An error reply is an error.
+    pub(super) async fn query<T: redis::FromRedisValue>(self: &Arc<Self>, command: &Cmd) -> Result<T, Error> {
+        match self.send(command, Instant::now() + self.timeout).await? {
+            Value::ServerError(error) => Err(server_error(&error)),
+            value => decode(value),
+        }
+        .map_err(|error| error.at(&self.address))
+    }
+
+    /// Sends one command. An error reply is a value.
+    pub(super) async fn send(self: &Arc<Self>, command: &Cmd, deadline: Instant) -> Result<Value, Error> {
+        self.exchange(self.inner.clone().send_packed_command(command), deadline).await
+    }
+
+    /// Sends commands back to back, and reads `replies` replies. Error replies are values.
+    pub(super) async fn send_all(
+        self: &Arc<Self>,
+        commands: &Pipeline,
+        replies: usize,
+        deadline: Instant,
+    ) -> Result<Vec<Value>, Error> {
+        self.exchange(self.inner.clone().send_packed_commands(commands, 0, replies), deadline).await
+    }
+
+    async fn exchange<T>(
+        self: &Arc<Self>,
+        reply: impl Future<Output = Result<T, RedisError>>,
+        deadline: Instant,
+    ) -> Result<T, Error> {
+        let started = Instant::now();
+        let mut unanswered = Unanswered(Some(self));
+        let error = match timeout_at(deadline, reply).await {
+            Ok(Ok(value)) => {
+                unanswered.0 = None;
+                return Ok(value);
+            }
+            Ok(Err(error)) => {
+                self.close();
+                Error::new(ErrorKind::Disconnected, error)
+            }
+            Err(_) => {
+                // A call that came with little time left proves nothing against the connection.
+                if started.elapsed() >= self.timeout / 2 {
+                    self.close();
+                }
+                Error::new(ErrorKind::Timeout, format_args!("the limit is {:?}", self.timeout))
+            }
+        };
+        Err(error.after_sending().at(&self.address))
+    }
+
+    /// Closes the connection unless it answers. Any reply will do.
+    async fn probe(self: &Arc<Self>) {
+        let (mut inner, ping) = (self.inner.clone(), redis::cmd("PING"));
+        if !matches!(timeout(self.timeout, inner.send_packed_command(&ping)).await, Ok(Ok(_))) {
+            self.close();
+        }
+    }
+
+    fn keep_checking(self: &Arc<Self>) {
+        let socket = Arc::downgrade(self);
+        tokio::spawn(async move {
+            loop {
+                sleep(limits::BELL_PING).await;
+                let Some(socket) = socket.upgrade().filter(|socket| socket.is_open()) else { return };
+                socket.probe().await;
+            }
+        });
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !*self.closed.borrow()
+    }
+
+    /// Takes the connection out of use. Calls in flight on it still get their answers.
+    pub(super) fn close(&self) {
+        self.closed.send_replace(true);
+    }
+
+    pub(super) async fn closed(&self) {
+        let _ = self.closed.subscribe().wait_for(|&closed| closed).await;
+    }
+}
+
+/// Probes a connection on which a call was given up. Callers that are all less patient than our timeout
+/// would otherwise keep a dead connection for ever.
+struct Unanswered<'a>(Option<&'a Arc<Socket>>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(socket) = self.0.filter(|socket| socket.is_open())
+            && let Ok(runtime) = Handle::try_current()
+            && !socket.probing.swap(true, Ordering::Relaxed)
+        {
+            let socket = socket.clone();
+            runtime.spawn(async move {
+                socket.probe().await;
+                socket.probing.store(false, Ordering::Relaxed);
+            });
+        }
+    }
+}
+
+fn connect_error(error: RedisError) -> Error {
+    if let Some((_, reply)) = error.clone().into_server_errors().as_deref().and_then(<[_]>::first) {
+        return server_error(reply).before_sending();
+    }
+    let text = error.to_string();
+    let kind = match error.kind() {
+        redis::ErrorKind::AuthenticationFailed => ErrorKind::Auth,
+        redis::ErrorKind::RESP3NotSupported | redis::ErrorKind::Parse => ErrorKind::Unsupported,
+        redis::ErrorKind::InvalidClientConfig | redis::ErrorKind::Server(_) => ErrorKind::Invalid,
+        // The client library keeps only the text of a TLS error.
+        _ if ["certificate", "fatal alert", "corrupt message"].iter().any(|sign| text.contains(sign)) => {
+            ErrorKind::Tls
+        }
+        _ => ErrorKind::Unreachable,
+    };
+    Error::new(kind, text)
+}

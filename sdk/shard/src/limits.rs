@@ -1,0 +1,67 @@
+//! Every bound and timing of this crate.
+
+use std::time::Duration;
+
+use rsc_protocol::limits::PRODUCER_MEMORY_MS;
+
+/// The default for the longest that one call takes.
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a failed connection attempt or a fresh slot map stands, so that errors cause no storm.
+pub(crate) const SETTLE: Duration = Duration::from_millis(50);
+/// The age at which a slot map in use is read again although nothing failed.
+pub(crate) const ROUTES_MAX_AGE: Duration = Duration::from_secs(5);
+/// How long one node gets to describe the deployment before the next is asked too.
+pub(crate) const PROBE_STAGGER: Duration = Duration::from_millis(50);
+/// How long the connections to a node that is no primary outlive their last use.
+pub(crate) const NODE_IDLE: Duration = Duration::from_secs(60);
+/// The first and the longest pause before a request that Redis turned away is sent again.
+pub(crate) const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
+/// Redirects that a call follows without a pause.
+pub(crate) const PROMPT_REDIRECTS: u32 = 3;
+/// The first and the longest pause before a bell is subscribed to again.
+pub(crate) const BELL_PAUSE: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
+/// How often a subscriber connection, which only listens, is checked.
+pub(crate) const BELL_PING: Duration = Duration::from_secs(3);
+/// Characters in the detail of an error.
+pub(crate) const ERROR_CHARS: usize = 600;
+
+/// The longest that one `WAIT` blocks.
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Writes that share one `WAIT`, and that queue for the next.
+pub(crate) const WRITES_PER_WAIT: usize = 256;
+/// Connections to a primary for writes that need 1, 2, and 3 or more replicas.
+pub(crate) const QUORUM_LANES: usize = 3;
+/// How long a count of online replicas stands.
+pub(crate) const REPLICA_COUNT_MAX_AGE: Duration = Duration::from_secs(1);
+/// How long a claim waits for the online replicas.
+pub(crate) const CLAIM_REPLICA_WAIT: Duration = Duration::from_millis(500);
+
+/// Lua's numbers are doubles, which hold counters exactly up to here.
+pub(crate) const MAX_COUNTER: u64 = 1 << 53;
+/// Bytes in one append, well below the 1 GiB at which Redis drops a client.
+pub(crate) const BATCH_BYTES: usize = 256 << 20;
+/// Script calls for one request that works through a pending list.
+pub(crate) const PENDING_ROUNDS: usize = 1000;
+
+/// Bounds on the work of one script call. Each becomes a Lua constant of that name.
+pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
+    // Arguments of one command, far below the 8,000 at which `unpack` fails.
+    ("PAGE", 500),
+    // Pending entries looked at.
+    ("PENDING_SCAN", 5000),
+    // Redis counts entries only by returning them. This many are read to set a group's count...
+    ("COUNT_ENTRIES", 4096),
+    // ...and this many to report a lag, which happens far more often...
+    ("GLANCE_ENTRIES", 256),
+    // ...in steps of this many, until they add up to this many bytes.
+    ("COUNT_STEP", 16),
+    ("COUNT_BYTES", 4 << 20),
+    // Entries trimmed in whole nodes of the stream, and then one by one.
+    ("TRIM_ENTRIES", 20_000),
+    ("TRIM_EXACT", 128),
+    // Ids that a group keeps as acknowledged ahead. Those beyond are delivered again.
+    ("ACKED_IDS", 65_536),
+    ("PRODUCER_MEMORY_MS", PRODUCER_MEMORY_MS),
+    // A tombstone answers producers' repeats, so it lasts as long as they are remembered.
+    ("TOMBSTONE_MS", PRODUCER_MEMORY_MS),
+];

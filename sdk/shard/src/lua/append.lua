@@ -1,0 +1,102 @@
+-- Decides one sequence of one producer, once.
+--
+-- ARGV: incarnation, generation, the producer's field, sequence, then runs of records. A run is a number
+-- of records, the arguments that each has, and those arguments.
+-- Returns the first id of the batch, or a word.
+
+local incarnation, generation, producer, sequence = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local state, max_len, overflow, remembered = read_guard('max-len', 'overflow', producer)
+
+if not state or state.incarnation < incarnation then
+  return 'no-guard'
+elseif state.incarnation > incarnation or state.gate == 'deleted' then
+  return 'gone'
+end
+local length = state.live and call('XLEN', stream)
+if length == 0 and call('EXISTS', stream) == 0 then
+  return 'no-guard'
+end
+
+local function decide(decision)
+  allow_writes()
+  call('HSET', guard, producer, sequence .. ' ' .. decision .. ' ' .. digits(now_ms()))
+  return decision
+end
+
+local last_sequence, last_decision = string.match(remembered or '0 none', '^(%d+) (%S+)')
+local step = tonumber(sequence) - tonumber(last_sequence)
+if step == 0 then
+  -- Written again, because a WAIT after a script that wrote nothing need not wait.
+  return decide(last_decision)
+elseif step < 0 then
+  return 'late'
+elseif step > 1 then
+  return 'gap'
+end
+
+local opens = state.gate == 'sealed' and generation == state.generation + 1
+if #ARGV == 4 then
+  return decide('voided')
+elseif not state.live or generation < state.generation then
+  return decide('stale-generation')
+elseif generation == state.generation and state.gate == 'sealed' then
+  return decide('sealed')
+elseif not opens and (generation > state.generation or state.gate ~= 'open') then
+  return decide('not-open')
+end
+
+local function open_gate()
+  if opens then
+    allow_writes()
+    call('HSET', guard, 'generation', ARGV[2], 'gate', 'open')
+    ring()
+  end
+end
+
+-- What the slowest group has not read. A lag that is unknown may be the whole shard.
+local function unread()
+  local shard, most = describe(), nil
+  for _, group in pairs(redis_groups()) do
+    most = math.max(most or 0, lag(shard, group) or shard.length)
+  end
+  return most or shard.length
+end
+
+local limit = tonumber(max_len)
+if overflow == 'push-back' and length >= limit and unread() >= limit then
+  open_gate()
+  return decide('full')
+end
+
+-- This must be the script's first write: that is the one that Redis refuses on full memory.
+local first = redis.pcall('XADD', stream, '*', unpack(ARGV, 7, 6 + ARGV[6]))
+if type(first) == 'table' then
+  if not string.find(first.err, 'OOM ', 1, true) then
+    return first
+  end
+  open_gate()
+  return decide('out-of-memory')
+end
+
+local ms = string.match(first, '^%d+')
+local args, unpack, next_id = ARGV, unpack, ms .. '-*'
+local at, stored, total = 5, 1, #args
+while at < total do
+  local records, width = tonumber(args[at]), tonumber(args[at + 1])
+  local stop = at + 2 + records * width
+  for from = at + 2 + stored * width, stop - 1, width do
+    call('XADD', stream, next_id, unpack(args, from, from + width - 1))
+  end
+  at, stored, length = stop, 0, length + records
+end
+
+call('HSET', guard, producer, sequence .. ' ' .. first .. ' ' .. ms)
+if overflow == 'drop-oldest' and length > limit and unread() > limit then
+  call('XTRIM', stream, 'MAXLEN', max_len)
+end
+if opens then
+  open_gate()
+else
+  ring()
+end
+return first

@@ -1,0 +1,40 @@
+-- Deletes a shard and turns its guard into a tombstone, which goes on refusing late requests.
+--
+-- ARGV: cluster, incarnation, version, and 1 if only the shard goes while the stream lives on.
+
+local cluster, incarnation, version, removal = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4] == '1'
+local guard_type, stream_type = call('TYPE', guard).ok, call('TYPE', stream).ok
+local state = guard_type == 'hash' and read_guard()
+local ours = state and state.cluster == cluster
+
+if not ours and (guard_type ~= 'none' or stream_type ~= 'none') then
+  return 'done'
+elseif ours and state.incarnation > incarnation then
+  return 'done'
+elseif ours and state.version > version then
+  return 'stale'
+end
+local same = ours and state.incarnation == incarnation
+if same and state.gate == 'deleted' then
+  return 'done'
+end
+
+-- Beside the tombstone of an earlier stream, the key is someone else's.
+local shard = stream_type == 'stream' and (same or state.live) and describe()
+if shard and same and removal and shard.length > 0 then
+  return 'not-empty'
+end
+
+allow_writes()
+if not same then
+  wipe_guard()
+  call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'generation', '0')
+end
+call('HSET', guard, 'version', ARGV[3], 'gate', removal and 'removed' or 'deleted')
+call('PEXPIRE', guard, TOMBSTONE_MS)
+if shard then
+  call('HSET', guard, 'last', shard.last)
+  call('UNLINK', stream)
+end
+ring()
+return 'done'

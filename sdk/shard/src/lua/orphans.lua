@@ -1,0 +1,32 @@
+-- Reads entries that XREADGROUP readers left pending, and acknowledges those that no longer exist.
+--
+-- ARGV: the grant, then its generation, after, through, count.
+-- Returns 'more' if it found only such ghosts so far, since no entries would mean that none is left.
+
+local from, through, wanted = '(' .. ARGV[6], ARGV[7], tonumber(ARGV[8])
+local denied, _, state = check_claim()
+if denied then
+  return { denied }
+end
+
+local entries, ghosts = {}, {}
+while #entries < wanted and #ghosts < PENDING_SCAN do
+  local ids = pending_ids(name, from, through, math.min(wanted - #entries, PAGE))
+  if #ids == 0 then
+    break
+  end
+  for _, id in ipairs(ids) do
+    local entry = entry_at(id)
+    table.insert(entry and entries or ghosts, entry or id)
+  end
+  from = '(' .. ids[#ids]
+end
+
+if #ghosts > 0 then
+  acknowledge(name, ghosts)
+  drop_consumers(name, false)
+end
+if #ghosts >= PENDING_SCAN then
+  return { 'more' }
+end
+return { 'ok', state.generation, call('HGET', guard, 'cut:' .. ARGV[5]), entries }

@@ -1,0 +1,76 @@
+//! A producer's request.
+
+use rsc_protocol::shard::{Append, Appended, Refusal};
+use rsc_protocol::{KEY_FIELD, Record};
+
+use super::row::parse;
+use super::{Shards, exact, guard_key, on_shard, scripts};
+use crate::connection::ScriptCall;
+use crate::{Error, ErrorKind, limits};
+
+impl Shards {
+    /// Stores a batch, all of it or none. After an error the sequence is undecided, even if this attempt
+    /// did not run: repeat it or void it.
+    pub async fn append(&self, append: &Append) -> Result<Appended, Error> {
+        on_shard(&append.shard.key, async {
+            let (reply, replicated) =
+                self.redis.run_replicated(&encode(append)?, append.min_replicas).await?;
+            let decision = match reply.decode::<String>()?.as_str() {
+                "late" => return Ok(Appended::Late),
+                "gap" => return Ok(Appended::Gap),
+                "no-guard" => return Ok(Appended::NoGuard),
+                "gone" => return Ok(Appended::Gone),
+                "sealed" => Appended::Refused(Refusal::Sealed),
+                "stale-generation" => Appended::Refused(Refusal::StaleGeneration),
+                "not-open" => Appended::Refused(Refusal::NotOpen),
+                "full" => Appended::Refused(Refusal::Full),
+                "out-of-memory" => Appended::Refused(Refusal::OutOfMemory),
+                "voided" => Appended::Refused(Refusal::Voided),
+                id => Appended::Stored { first: parse(id)? },
+            };
+            replicated.map(|()| decision)
+        })
+        .await
+    }
+}
+
+/// The arguments of a record's `XADD`.
+fn width(record: &Record) -> usize {
+    2 * (record.fields.len() + usize::from(record.key.is_some()))
+}
+
+/// Checks everything that could fail an `XADD`, since a script cannot take back the ones before.
+fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
+    let invalid = |problem: String| Error::new(ErrorKind::Invalid, problem);
+    let (mut args, mut bytes) = (0, 0);
+    for (index, record) in append.records.iter().enumerate() {
+        record.validate().map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
+        args += width(record);
+        bytes += record.size() + KEY_FIELD.len();
+    }
+    if bytes > limits::BATCH_BYTES {
+        return Err(invalid(format!("the batch has {bytes} bytes and the limit is {}", limits::BATCH_BYTES)));
+    }
+    if append.sequence == 0 {
+        return Err(invalid("sequences start at 1".into()));
+    }
+
+    let key = &append.shard.key;
+    let mut call =
+        scripts::APPEND.call_with_capacity(&[key.as_str(), &guard_key(key)], args + 8, bytes + 128);
+    call.arg(exact(append.shard.incarnation.0)?).arg(exact(append.generation.0)?);
+    call.arg(format!("producer:{}", append.producer)).arg(exact(append.sequence)?);
+    // Records mostly have one shape, so the script reads a width once for a run and not once for each.
+    for run in append.records.chunk_by(|a, b| width(a) == width(b)) {
+        call.arg(run.len()).arg(width(&run[0]));
+        for record in run {
+            if let Some(key) = &record.key {
+                call.arg(KEY_FIELD).arg(&key[..]);
+            }
+            for (name, value) in &record.fields {
+                call.arg(&name[..]).arg(&value[..]);
+            }
+        }
+    }
+    Ok(call)
+}

@@ -1,0 +1,119 @@
+//! Reads entries with proof of ownership.
+//!
+//! Entries never pass through Lua, which costs several times a plain read. The guard is read after them
+//! on the same connection, and epochs only rise, so a grant that holds then held for the entries too.
+
+use redis::{Value, cmd};
+use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link};
+use rsc_protocol::{Entry, EntryId, Generation};
+
+use super::own::call_for;
+use super::row::{Row, malformed, parse};
+use super::{Shards, guard_key, on_shard, scripts};
+use crate::connection::Lane;
+use crate::{Error, ErrorKind};
+
+/// The layout that `guard.lua` writes.
+const LAYOUT: &str = "1";
+
+impl Shards {
+    /// Reads entries and the proof that the grant still held after them. It never blocks. The reply is
+    /// as large as the entries, so ask for fewer where records are large.
+    pub async fn fetch(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
+        on_shard(&fetch.grant.shard.key, async {
+            match fetch.orphans_through.filter(|&through| fetch.count > 0 && through > fetch.after) {
+                Some(through) => self.fetch_orphans(fetch, through).await,
+                None => self.fetch_entries(fetch).await,
+            }
+        })
+        .await
+    }
+
+    async fn fetch_entries(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
+        let grant = &fetch.grant;
+        let key = grant.shard.key.as_str();
+        let mut commands = Vec::with_capacity(3);
+        if fetch.count > 0 && fetch.orphans_through.is_none() {
+            let (count, after) = (fetch.count.min(i32::MAX as usize), fetch.after.to_string());
+            commands.push(cmd("XREAD").arg("COUNT").arg(count).arg("STREAMS").arg(key).arg(after).take());
+        }
+        commands.push(cmd("EXISTS").arg(key).take());
+        let mut guard = cmd("HMGET");
+        guard.arg(guard_key(&grant.shard.key)).arg(&["layout", "incarnation", "version", "gate"]);
+        guard
+            .arg(format!("group:{}", grant.group))
+            .arg("generation")
+            .arg(format!("cut:{}", grant.generation));
+        commands.push(guard);
+
+        let mut reply = self.redis.read(key, &commands).await?;
+        let mut guard = Row::of(reply.value.pop().unwrap_or_default())?;
+        if let Some(denied) = check_claim(grant, &mut guard)? {
+            return Ok(Err(denied));
+        }
+        if reply.value.pop() != Some(Value::Int(1)) {
+            return Ok(Err(Denied::NoGuard));
+        }
+        let entries = match reply.value.pop().unwrap_or_default() {
+            Value::Nil => Vec::new(),
+            Value::Map(mut streams) => Row::of(streams.pop().unwrap_or_default().1)?.each(Row::entry)?,
+            _ => return Err(malformed("entries")),
+        };
+        Ok(Ok(fetched(grant, reply.link, guard.take()?, guard.optional()?, entries)))
+    }
+
+    async fn fetch_orphans(&self, fetch: &Fetch, through: EntryId) -> Result<Result<Fetched, Denied>, Error> {
+        let grant = &fetch.grant;
+        let mut call = call_for(&scripts::ORPHANS, grant)?;
+        call.arg(grant.generation.0).arg(fetch.after.to_string()).arg(through.to_string()).arg(fetch.count);
+        let (mut row, link) = match self.run_to_end(Lane::Read, &call).await? {
+            Ok(answer) => answer,
+            Err(denied) => return Ok(Err(denied)),
+        };
+        Ok(Ok(fetched(grant, link, row.take()?, row.optional()?, row.row()?.each(Row::entry)?)))
+    }
+}
+
+fn fetched(grant: &Grant, link: Link, generation: u64, cut: Option<EntryId>, entries: Vec<Entry>) -> Fetched {
+    let generation = Generation(generation);
+    // A generation that has ended without a cut here had nothing in this shard, or nothing that is kept.
+    let cut = cut.or((generation > grant.generation).then_some(EntryId::ZERO));
+    Fetched { link, entries, generation, cut }
+}
+
+/// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's.
+fn check_claim(grant: &Grant, guard: &mut Row) -> Result<Option<Denied>, Error> {
+    match guard.optional::<String>()?.as_deref() {
+        None => return Ok(Some(Denied::NoGuard)),
+        Some(LAYOUT) => {}
+        Some(_) => {
+            let problem = "the guard was written by a newer release; upgrade this program";
+            return Err(Error::new(ErrorKind::Unsupported, problem));
+        }
+    }
+    let (incarnation, version, gate): (u64, u64, String) = (guard.take()?, guard.take()?, guard.take()?);
+    if incarnation < grant.shard.incarnation.0 {
+        return Ok(Some(Denied::NoGuard));
+    } else if incarnation > grant.shard.incarnation.0 || gate == "deleted" {
+        return Ok(Some(Denied::Gone));
+    } else if gate == "removed" {
+        return Ok(Some(if grant.epoch.0 > version { Denied::NoGuard } else { Denied::Fenced }));
+    }
+    let Some(group) = guard.optional::<String>()? else {
+        return Ok(Some(if version >= grant.group_incarnation.0 { Denied::Gone } else { Denied::NoGuard }));
+    };
+    let mut numbers = group.split(' ');
+    let mut number = || parse::<u64>(numbers.next().unwrap_or_default());
+    let (incarnation, epoch, claimed) = (number()?, number()?, number()? == 1);
+    Ok(if incarnation < grant.group_incarnation.0 {
+        Some(Denied::NoGuard)
+    } else if incarnation > grant.group_incarnation.0 {
+        Some(Denied::Gone)
+    } else if epoch > grant.epoch.0 {
+        Some(Denied::Fenced)
+    } else if epoch < grant.epoch.0 || !claimed {
+        Some(Denied::Unclaimed)
+    } else {
+        None
+    })
+}

@@ -1,0 +1,152 @@
+//! The leader's requests.
+
+use std::time::Duration;
+
+use rsc_protocol::shard::{
+    Delete, Deleted, Gate, GroupView, Inspected, Reset, ShardRef, ShardSpec, ShardView, Synced, Trim,
+};
+use rsc_protocol::{Generation, GrantEpoch, Incarnation, Overflow, Version};
+
+use super::row::{Row, malformed};
+use super::{Shards, exact, on_shard, scripts};
+use crate::Error;
+use crate::connection::{Lane, ScriptCall};
+
+/// The answer to a [`Trim`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Trimmed {
+    /// Entries that this call removed.
+    pub removed: u64,
+    /// The call stopped at its bound: call again.
+    pub more: bool,
+}
+
+impl Shards {
+    /// Makes the shard match `spec`.
+    pub async fn sync(&self, spec: &ShardSpec) -> Result<Synced, Error> {
+        on_shard(&spec.shard.key, async {
+            let mut row = Row::of(self.redis.run(Lane::Control, &encode(spec)?).await?.value)?;
+            match row.take::<String>()?.as_str() {
+                "ok" => Ok(Synced::Done { found: row.optional()?.map(Version), view: view(row.row()?)? }),
+                "stale" => Ok(Synced::Stale(Version(row.take()?))),
+                "occupied" => Ok(Synced::Occupied),
+                _ => Err(malformed("the answer to a sync")),
+            }
+        })
+        .await
+    }
+
+    /// [`Self::sync`], then waits up to `wait` for the online replicas, and answers either way.
+    pub async fn sync_replicated(&self, spec: &ShardSpec, wait: Duration) -> Result<Synced, Error> {
+        let synced = self.sync(spec).await?;
+        if matches!(synced, Synced::Done { .. }) {
+            self.await_replicas(&spec.shard.key, wait).await;
+        }
+        Ok(synced)
+    }
+
+    /// Describes the shard, and writes nothing.
+    pub async fn inspect(&self, shard: &ShardRef) -> Result<Inspected, Error> {
+        on_shard(&shard.key, async {
+            let mut call = scripts::call(&scripts::INSPECT, &shard.key);
+            call.arg(exact(shard.incarnation.0)?);
+            let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+            match row.take::<String>()?.as_str() {
+                "ok" => Ok(Inspected::Found(view(row.row()?)?)),
+                "missing" => Ok(Inspected::Missing),
+                _ => Err(malformed("the answer to an inspection")),
+            }
+        })
+        .await
+    }
+
+    /// Removes a bounded number of the entries that may go.
+    pub async fn trim(&self, trim: &Trim) -> Result<Trimmed, Error> {
+        on_shard(&trim.shard.key, async {
+            let mut call = scripts::call(&scripts::TRIM, &trim.shard.key);
+            call.arg(exact(trim.shard.incarnation.0)?).arg(exact(trim.version.0)?);
+            call.arg(trim.keep).arg(trim.retention_ms);
+            let mut row = Row::of(self.redis.run(Lane::Write, &call).await?.value)?;
+            Ok(Trimmed { removed: row.take()?, more: row.flag()? })
+        })
+        .await
+    }
+
+    /// Deletes the shard, and leaves a tombstone for [`rsc_protocol::limits::PRODUCER_MEMORY_MS`].
+    pub async fn delete(&self, delete: &Delete) -> Result<Deleted, Error> {
+        on_shard(&delete.shard.key, async {
+            let mut call = scripts::call(&scripts::DELETE, &delete.shard.key);
+            call.arg(&*delete.cluster).arg(exact(delete.shard.incarnation.0)?);
+            call.arg(exact(delete.version.0)?).arg(delete.only_if_empty);
+            match self.redis.run(Lane::Control, &call).await?.decode::<String>()?.as_str() {
+                "done" => Ok(Deleted::Done),
+                "not-empty" => Ok(Deleted::NotEmpty),
+                "stale" => Ok(Deleted::Stale),
+                _ => Err(malformed("the answer to a deletion")),
+            }
+        })
+        .await
+    }
+}
+
+fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
+    let gate = match spec.gate {
+        Gate::Open => "open",
+        Gate::Sealed => "sealed",
+        Gate::Closed => "closed",
+    };
+    let overflow = match spec.overflow {
+        Overflow::PushBack => "push-back",
+        Overflow::DropOldest => "drop-oldest",
+    };
+    let cuts: String = spec.cuts.iter().map(|(generation, id)| format!("{generation}={id} ")).collect();
+    let highest_cut = spec.cuts.iter().map(|&(_, id)| id).max().unwrap_or_default();
+
+    let mut call = scripts::call(&scripts::SYNC, &spec.shard.key);
+    call.arg(&*spec.cluster).arg(exact(spec.shard.incarnation.0)?).arg(exact(spec.version.0)?);
+    call.arg(spec.fresh).arg(exact(spec.generation.0)?).arg(gate).arg(cuts).arg(highest_cut.to_string());
+    call.arg(spec.max_len).arg(overflow);
+    for group in &spec.groups {
+        call.arg(group.name.as_str()).arg(exact(group.incarnation.0)?).arg(exact(group.epoch.0)?);
+        call.arg(group.rewind);
+        match group.reset {
+            None => call.arg(0).arg("$"),
+            Some((version, Reset::Latest)) => call.arg(exact(version.0)?).arg("$"),
+            Some((version, Reset::After(id))) => call.arg(exact(version.0)?).arg(id.to_string()),
+        };
+    }
+    Ok(call)
+}
+
+fn view(mut row: Row) -> Result<ShardView, Error> {
+    let mut view = ShardView {
+        version: Version(row.take()?),
+        generation: Generation(row.take()?),
+        gate: match row.take::<String>()?.as_str() {
+            "open" => Gate::Open,
+            "sealed" => Gate::Sealed,
+            "closed" => Gate::Closed,
+            _ => return Err(malformed("a gate")),
+        },
+        cut: row.optional()?,
+        length: row.take()?,
+        entries_added: row.take()?,
+        first: row.optional()?,
+        last: row.take()?,
+        groups: row.row()?.each(|groups| group_view(groups.row()?))?,
+    };
+    view.groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    Ok(view)
+}
+
+fn group_view(mut row: Row) -> Result<GroupView, Error> {
+    Ok(GroupView {
+        name: row.take()?,
+        incarnation: Incarnation(row.take()?),
+        epoch: GrantEpoch(row.take()?),
+        position: row.take()?,
+        next_unread: row.optional()?,
+        pending: row.take()?,
+        lag: row.optional()?,
+    })
+}

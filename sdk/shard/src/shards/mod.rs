@@ -1,0 +1,70 @@
+//! Runs the requests of [`rsc_protocol::shard`] on Redis.
+//!
+//! Each is one script, or for a fetch one pipeline, so Redis decides it and this side only encodes and
+//! decodes. All are safe to repeat and to cancel.
+
+mod append;
+mod fetch;
+mod manage;
+mod own;
+mod row;
+mod scripts;
+
+use std::time::Duration;
+
+pub use manage::Trimmed;
+pub use scripts::guard_key;
+
+use rsc_protocol::ShardKey;
+
+use crate::{Error, ErrorKind, Redis, Watch, limits};
+
+/// The shards in one Redis deployment. Clones share their connections.
+///
+/// Every request is safe to repeat, and every method is cancel-safe: a dropped request may still run.
+#[derive(Debug, Clone)]
+pub struct Shards {
+    redis: Redis,
+}
+
+impl Shards {
+    /// Uses the connections of `redis`.
+    pub fn new(redis: Redis) -> Self {
+        Self { redis }
+    }
+
+    /// The deployment.
+    pub fn redis(&self) -> &Redis {
+        &self.redis
+    }
+
+    /// Watches a shard's bell, which rings on an append, a seal or opening, a fence and a deletion. Rings
+    /// can be lost, and a plain `XADD` makes none, so a reader also fetches now and then unprompted.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn watch(&self, key: &ShardKey) -> Watch {
+        self.redis.watch(&guard_key(key))
+    }
+
+    /// Gives the replicas time to get a seal or a takeover. A slow replica must not stop either, and if
+    /// it is promoted without them, the leader repairs the guard.
+    async fn await_replicas(&self, key: &ShardKey, patience: Duration) {
+        if !self.redis.await_replicas(&scripts::call(&scripts::TOUCH, key), patience).await {
+            tracing::debug!(%key, "going on before every replica has the guard");
+        }
+    }
+}
+
+/// Refuses a counter that Lua would round.
+fn exact(counter: u64) -> Result<u64, Error> {
+    if counter > limits::MAX_COUNTER {
+        return Err(Error::new(ErrorKind::Invalid, format_args!("the counter {counter} is above 2^53")));
+    }
+    Ok(counter)
+}
+
+/// Runs `work`, and names the shard in its error.
+async fn on_shard<T>(key: &ShardKey, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    work.await.map_err(|error| error.about(format_args!("shard `{key}`")))
+}

@@ -1,0 +1,83 @@
+//! Reads the lists that scripts and stream commands reply with, taking their buffers without a copy.
+
+use std::str::FromStr;
+
+use bytes::Bytes;
+use redis::Value;
+use rsc_protocol::{Entry, KEY_FIELD, Record};
+
+use crate::{Error, ErrorKind};
+
+pub(super) fn malformed(what: &str) -> Error {
+    Error::new(ErrorKind::Unexpected, format_args!("expected {what}")).after_sending()
+}
+
+pub(super) fn parse<T: FromStr>(text: &str) -> Result<T, Error> {
+    text.parse().map_err(|_| malformed(std::any::type_name::<T>()))
+}
+
+/// The items of a list that have not been taken yet.
+pub(super) struct Row(std::vec::IntoIter<Value>);
+
+impl Row {
+    pub(super) fn of(value: Value) -> Result<Self, Error> {
+        match value {
+            Value::Array(items) => Ok(Self(items.into_iter())),
+            _ => Err(malformed("a list")),
+        }
+    }
+
+    pub(super) fn row(&mut self) -> Result<Self, Error> {
+        Self::of(self.0.next().unwrap_or_default())
+    }
+
+    pub(super) fn optional<T: FromStr>(&mut self) -> Result<Option<T>, Error> {
+        match self.0.next() {
+            Some(Value::Nil) => Ok(None),
+            Some(Value::Int(number)) => parse(&number.to_string()).map(Some),
+            Some(Value::BulkString(bytes)) => parse(&String::from_utf8_lossy(&bytes)).map(Some),
+            _ => Err(malformed("text or a number")),
+        }
+    }
+
+    pub(super) fn take<T: FromStr>(&mut self) -> Result<T, Error> {
+        self.optional()?.ok_or_else(|| malformed(std::any::type_name::<T>()))
+    }
+
+    pub(super) fn flag(&mut self) -> Result<bool, Error> {
+        Ok(self.take::<u8>()? == 1)
+    }
+
+    /// Takes all that is left, with `item` for each.
+    pub(super) fn each<T>(mut self, item: impl Fn(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        let mut items = Vec::with_capacity(self.0.len());
+        while self.0.len() > 0 {
+            items.push(item(&mut self)?);
+        }
+        Ok(items)
+    }
+
+    fn bytes(&mut self) -> Result<Bytes, Error> {
+        match self.0.next() {
+            Some(Value::BulkString(bytes)) => Ok(bytes.into()),
+            _ => Err(malformed("a field")),
+        }
+    }
+
+    /// Takes a stream entry. Whoever wrote it, it is a record: the first key field is its key, if any.
+    pub(super) fn entry(&mut self) -> Result<Entry, Error> {
+        let mut entry = self.row()?;
+        let id = entry.take()?;
+        let mut parts = entry.row()?;
+        let mut record = Record { key: None, fields: Vec::with_capacity(parts.0.len() / 2) };
+        while parts.0.len() > 0 {
+            let (name, value) = (parts.bytes()?, parts.bytes()?);
+            if record.key.is_none() && name == KEY_FIELD {
+                record.key = Some(value);
+            } else {
+                record.fields.push((name, value));
+            }
+        }
+        Ok(Entry { id, record })
+    }
+}

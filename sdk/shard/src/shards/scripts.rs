@@ -1,0 +1,39 @@
+//! The Lua scripts, put together from their files, and how each call to one begins.
+
+use std::sync::LazyLock;
+
+use rsc_protocol::ShardKey;
+
+use crate::connection::{Script, ScriptCall};
+use crate::limits;
+
+macro_rules! script {
+    ($name:ident = $($file:literal),+) => {
+        pub(super) static $name: LazyLock<Script> =
+            LazyLock::new(|| assemble(concat!($(include_str!(concat!("../lua/", $file, ".lua"))),+)));
+    };
+}
+
+script!(APPEND = "guard", "stream", "append");
+script!(CLAIM = "guard", "stream", "grant", "claim");
+script!(ORPHANS = "guard", "stream", "grant", "orphans");
+script!(COMMIT = "guard", "stream", "grant", "commit");
+script!(SYNC = "guard", "stream", "view", "sync");
+script!(INSPECT = "guard", "stream", "view", "inspect");
+script!(TRIM = "guard", "stream", "trim");
+script!(DELETE = "guard", "stream", "delete");
+script!(TOUCH = "guard", "touch");
+
+fn assemble(files: &str) -> Script {
+    let bounds = limits::SCRIPT_BOUNDS.iter().map(|(name, value)| format!("local {name} = {value}\n"));
+    Script::new(&(bounds.collect::<String>() + files))
+}
+
+/// The key of a shard's guard, which is in the shard's slot. It is also the name of the shard's bell.
+pub fn guard_key(key: &ShardKey) -> String {
+    if key.as_str().contains('{') { format!("{key}:guard") } else { format!("{{{key}}}:guard") }
+}
+
+pub(super) fn call(script: &'static Script, key: &ShardKey) -> ScriptCall<'static> {
+    script.call(&[key.as_str(), &guard_key(key)])
+}
