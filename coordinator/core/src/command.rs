@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use rsc_protocol::http::{Change, Create, Scale};
 use rsc_protocol::{
     EntryId, Generation, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex, SlotMap,
-    StartFrom, StreamName, Version, limits,
+    StartFrom, StreamName, StreamSettings, Version, limits,
 };
 use serde::{Deserialize, Serialize};
 
+use crate::rejection::check_range;
 use crate::state::{GroupSummary, StreamSummary};
 use crate::{Beat, Rejection, tuning};
 
@@ -25,8 +26,9 @@ pub struct Command {
     pub op: Op,
 }
 
-/// A change to one stream. Users' changes come from the constructors or are written out; the last four
-/// come from the [`Leader`](crate::Leader).
+/// A change to one stream. The last four come from the [`Leader`](crate::Leader), and the rest from users.
+///
+/// The constructors refuse a bad body before it costs a log entry. Applying checks the numbers again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields name a stream, a group or a member")]
 pub enum Op {
@@ -99,7 +101,7 @@ pub struct NewGroup {
     pub rebalance_timeout_ms: u64,
 }
 
-/// The fields of [`StreamSettings`](rsc_protocol::StreamSettings) to change.
+/// The fields of [`StreamSettings`] to change.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "documented there")]
 pub struct SettingsPatch {
@@ -204,6 +206,7 @@ impl Op {
             lease_ms: body.member_lease_ms.unwrap_or(tuning::DEFAULT_LEASE_MS),
             rebalance_timeout_ms: body.rebalance_timeout_ms.unwrap_or(tuning::DEFAULT_REBALANCE_TIMEOUT_MS),
         };
+        new.check()?;
         Ok(Self::CreateGroup { stream, group, new, new_stream: NewStream::from_body(body, redis)? })
     }
 
@@ -225,6 +228,7 @@ impl Op {
         slots: SlotMap,
     ) -> Result<Self, Rejection> {
         check_texts(&body.requested_by, &body.reason)?;
+        check_target(body.target_shard_count)?;
         Ok(Self::Scale { stream, group, shards: body.target_shard_count, slots })
     }
 
@@ -283,13 +287,50 @@ impl NewStream {
     fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
         check_texts(&body.requested_by, &body.reason)?;
         let Create { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
-        Ok(Self {
+        let new = Self {
             shards: body.initial_shard_count.unwrap_or(tuning::DEFAULT_SHARDS),
             layout: body.key_layout.unwrap_or_default(),
             settings: SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas },
             redis,
-        })
+        };
+        new.checked_settings()?;
+        Ok(new)
     }
+
+    /// Its settings, if they and its shard count are within the limits.
+    pub(crate) fn checked_settings(&self) -> Result<StreamSettings, Rejection> {
+        check_range("initialShardCount", self.shards.into(), 1, limits::SHARDS.into())?;
+        self.settings
+            .over(StreamSettings { min_replicas: self.redis.replicated.into(), ..Default::default() })
+    }
+}
+
+impl NewGroup {
+    pub(crate) fn check(&self) -> Result<(), Rejection> {
+        check_range("memberLeaseMs", self.lease_ms, limits::MIN_LEASE_MS, limits::MAX_LEASE_MS)?;
+        check_range("rebalanceTimeoutMs", self.rebalance_timeout_ms, 1, limits::MAX_LEASE_MS)
+    }
+}
+
+impl SettingsPatch {
+    pub(crate) fn over(self, old: StreamSettings) -> Result<StreamSettings, Rejection> {
+        let new = StreamSettings {
+            keep: self.keep.unwrap_or(old.keep),
+            retention_ms: self.retention_ms.unwrap_or(old.retention_ms),
+            max_len: self.max_len.unwrap_or(old.max_len),
+            overflow: self.overflow.unwrap_or(old.overflow),
+            min_replicas: self.min_replicas.unwrap_or(old.min_replicas),
+        };
+        check_range("keep", new.keep, 0, tuning::MAX_SETTING)?;
+        check_range("retentionMs", new.retention_ms, 0, tuning::MAX_SETTING)?;
+        check_range("maxLen", new.max_len, 1, tuning::MAX_SETTING)?;
+        check_range("minReplicas", new.min_replicas.into(), 0, tuning::MAX_MIN_REPLICAS)?;
+        Ok(new)
+    }
+}
+
+pub(crate) fn check_target(shards: u32) -> Result<(), Rejection> {
+    check_range("targetShardCount", shards.into(), 0, limits::SHARDS.into())
 }
 
 fn check_texts(requested_by: &Option<String>, reason: &Option<String>) -> Result<(), Rejection> {

@@ -24,3 +24,7 @@ pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome
 pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
 pub use rejection::Rejection;
 pub use state::{Answer, Loss, Progress, State};
+
+/// The number of the stored format: the serialized shape of [`State`], [`Command`], [`Outcome`] and
+/// [`Rejection`], and what each command does. Whoever stores them writes it in front.
+pub const FORMAT: u32 = 1;

@@ -158,13 +158,13 @@ impl Group {
             self.end_grant(shard, End::Fenced, tx);
         }
         let moves = self.target.join(&id);
-        self.announce(&moves, tx);
         if self.must_jump(layout) || (was_blocked && self.may_grant()) {
-            return self.retarget(layout, tx);
+            self.retarget(layout, tx);
         }
         for shard in inherited.into_iter().chain(moves.iter().map(|moved| moved.shard)) {
             self.reconcile(shard, tx);
         }
+        self.announce(&moves, tx);
     }
 
     /// Drops a member's record, and returns the shards whose grants the caller must end.

@@ -237,8 +237,8 @@ impl Group {
             self.epoch += 1;
             self.version = tx.version;
         }
-        self.announce(&moves, tx);
         self.reconcile_all(tx);
+        self.announce(&moves, tx);
     }
 
     /// An unguarded member stops at no cut, so its group has no barrier.

@@ -13,9 +13,7 @@ mod views;
 
 use std::collections::BTreeMap;
 
-use rsc_protocol::{
-    GroupName, Incarnation, ShardIndex, ShardKey, StreamName, StreamSettings, Version, limits,
-};
+use rsc_protocol::{GroupName, Incarnation, ShardIndex, ShardKey, StreamName, Version, limits};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use layout::Layout;
@@ -26,7 +24,6 @@ pub(crate) use views::{GroupSummary, StreamSummary};
 use crate::changes::Tx;
 use crate::command::{Did, check_text};
 use crate::group::Group;
-use crate::rejection::check_range;
 use crate::{
     Changes, Command, Event, FenceCause, Finding, NewGroup, NewStream, Op, Outcome, Rejection, placement,
     tuning,
@@ -213,9 +210,7 @@ impl State {
 
     /// Checks `new`, and builds its stream if the name is free.
     fn ensure_stream(&mut self, new: &NewStream, tx: &mut Tx) -> Result<&mut Stream, Rejection> {
-        check_range("initialShardCount", new.shards.into(), 1, limits::SHARDS.into())?;
-        let defaults = StreamSettings { min_replicas: new.redis.replicated.into(), ..Default::default() };
-        let settings = new.settings.over(defaults)?;
+        let settings = new.checked_settings()?;
         let name = tx.changes.stream.clone();
         if !self.streams.contains_key(&name) {
             if self.streams.len() + self.graves.len() >= limits::STREAMS {
@@ -250,8 +245,7 @@ impl State {
         new_stream: &NewStream,
         tx: &mut Tx,
     ) -> Result<Did, Rejection> {
-        check_range("memberLeaseMs", new.lease_ms, limits::MIN_LEASE_MS, limits::MAX_LEASE_MS)?;
-        check_range("rebalanceTimeoutMs", new.rebalance_timeout_ms, 1, limits::MAX_LEASE_MS)?;
+        new.check()?;
         let stream = self.ensure_stream(new_stream, tx)?;
         match stream.groups.get(&name) {
             Some(group) if group.live => Err(Rejection::GroupExists(stream.name.clone(), name)),

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Stream;
 use crate::changes::Tx;
+use crate::command::check_target;
 use crate::group::Group;
-use crate::rejection::check_range;
 use crate::{Event, Rejection, placement, tuning};
 
 /// A generation that is not yet published. It serves the stream's last migration.
@@ -97,7 +97,7 @@ impl Stream {
         turn: &mut u64,
         tx: &mut Tx,
     ) -> Result<Version, Rejection> {
-        check_range("targetShardCount", to.into(), 0, limits::SHARDS.into())?;
+        check_target(to)?;
         let from = self.layout.count();
         let last = self
             .migrations

@@ -14,10 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Layout;
 use super::reshard::{Migration, Reshard};
+use crate::Rejection;
 use crate::changes::Tx;
 use crate::group::Group;
-use crate::rejection::check_range;
-use crate::{Rejection, SettingsPatch, tuning};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stream {
@@ -38,23 +37,6 @@ pub(crate) struct Stream {
     /// Oldest first.
     pub(crate) migrations: VecDeque<Migration>,
     pub(crate) groups: BTreeMap<GroupName, Group>,
-}
-
-impl SettingsPatch {
-    pub(super) fn over(self, old: StreamSettings) -> Result<StreamSettings, Rejection> {
-        let new = StreamSettings {
-            keep: self.keep.unwrap_or(old.keep),
-            retention_ms: self.retention_ms.unwrap_or(old.retention_ms),
-            max_len: self.max_len.unwrap_or(old.max_len),
-            overflow: self.overflow.unwrap_or(old.overflow),
-            min_replicas: self.min_replicas.unwrap_or(old.min_replicas),
-        };
-        check_range("keep", new.keep, 0, tuning::MAX_SETTING)?;
-        check_range("retentionMs", new.retention_ms, 0, tuning::MAX_SETTING)?;
-        check_range("maxLen", new.max_len, 1, tuning::MAX_SETTING)?;
-        check_range("minReplicas", new.min_replicas.into(), 0, tuning::MAX_MIN_REPLICAS)?;
-        Ok(new)
-    }
 }
 
 impl Stream {

@@ -1,0 +1,15 @@
+//! Transcripts and seeded properties of the coordinator's decisions, on a virtual clock.
+
+mod assignor;
+mod chaos;
+mod format;
+mod handover;
+mod heartbeats;
+mod leases;
+mod placement;
+mod reconciler;
+mod redis;
+mod reshards;
+mod streams;
+mod version1;
+mod world;

@@ -1,0 +1,193 @@
+//! Shards in memory, answering the leader's steps as `rsc_protocol::shard` specifies.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rsc_core::{Step, StepResult};
+use rsc_protocol::shard::*;
+use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, ShardKey, Version};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Redis {
+    pub(crate) shards: BTreeMap<String, Shard>,
+    /// The version that deleted each key.
+    tombstones: BTreeMap<String, Version>,
+    /// Keys whose primary refuses connections.
+    pub(crate) down: BTreeSet<String>,
+    /// Keys that belong to someone else.
+    pub(crate) foreign: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Shard {
+    incarnation: Incarnation,
+    version: Version,
+    pub(crate) generation: Generation,
+    pub(crate) gate: Gate,
+    cut: Option<EntryId>,
+    pub(crate) cuts: Vec<(Generation, EntryId)>,
+    pub(crate) entries: Vec<EntryId>,
+    added: u64,
+    last: EntryId,
+    pub(crate) groups: BTreeMap<GroupName, Reader>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Reader {
+    incarnation: Incarnation,
+    pub(crate) epoch: GrantEpoch,
+    pub(crate) position: EntryId,
+    reset: Version,
+    pub(crate) rewinds: u32,
+}
+
+impl Shard {
+    /// Appends as a version 1 producer does, whatever the gate.
+    pub(crate) fn write(&mut self, records: u64) {
+        for _ in 0..records {
+            self.last.ms += 1;
+            self.added += 1;
+            self.entries.push(self.last);
+        }
+    }
+
+    /// Claims, and commits all of the grant's generation. None if fenced, else the records read.
+    pub(crate) fn read(
+        &mut self,
+        group: &GroupName,
+        epoch: GrantEpoch,
+        generation: Generation,
+    ) -> Option<Vec<EntryId>> {
+        let reader = self.groups.get_mut(group).filter(|reader| reader.epoch <= epoch)?;
+        reader.epoch = epoch;
+        let cut =
+            self.cuts.iter().find(|(sealed, _)| *sealed == generation).map(|(_, cut)| *cut).or(self.cut);
+        let readable = |id: &EntryId| *id > reader.position && cut.is_none_or(|cut| *id <= cut);
+        let read: Vec<_> = self.entries.iter().copied().filter(readable).collect();
+        reader.position = read.last().copied().unwrap_or(reader.position);
+        Some(read)
+    }
+
+    fn view(&self) -> ShardView {
+        let group = |(name, reader): (&GroupName, &Reader)| {
+            let unread = &self.entries[self.entries.partition_point(|id| *id <= reader.position)..];
+            GroupView {
+                name: name.clone(),
+                incarnation: reader.incarnation,
+                epoch: reader.epoch,
+                position: reader.position,
+                next_unread: unread.first().copied(),
+                pending: 0,
+                lag: Some(unread.len() as u64),
+            }
+        };
+        ShardView {
+            version: self.version,
+            generation: self.generation,
+            gate: self.gate,
+            cut: self.cut,
+            length: self.entries.len() as u64,
+            entries_added: self.added,
+            first: self.entries.first().copied(),
+            last: self.last,
+            groups: self.groups.iter().map(group).collect(),
+        }
+    }
+}
+
+pub(crate) fn key_of(step: &Step) -> &ShardKey {
+    match step {
+        Step::Sync { spec: ShardSpec { shard, .. }, .. }
+        | Step::Inspect(shard)
+        | Step::Trim(Trim { shard, .. })
+        | Step::Delete(Delete { shard, .. }) => &shard.key,
+    }
+}
+
+impl Redis {
+    pub(crate) fn shard(&mut self, index: u32) -> &mut Shard {
+        self.shards.get_mut(&format!("orders:{index}")).expect("the shard exists")
+    }
+
+    pub(crate) fn run(&mut self, step: &Step) -> StepResult {
+        let key = key_of(step).to_string();
+        if self.down.contains(&key) {
+            return StepResult::Failed("connection refused".into());
+        }
+        let shard = self.shards.get_mut(&key);
+        match step {
+            Step::Sync { spec, .. } => StepResult::Synced(self.sync(key, spec)),
+            Step::Inspect(wanted) => StepResult::Inspected(match shard {
+                Some(shard) if shard.incarnation == wanted.incarnation => Inspected::Found(shard.view()),
+                _ => Inspected::Missing,
+            }),
+            Step::Trim(trim) => {
+                if let Some(shard) = shard.filter(|shard| shard.version <= trim.version)
+                    && let Some(floor) = shard.groups.values().map(|reader| reader.position).min()
+                {
+                    let read = shard.entries.partition_point(|id| *id <= floor);
+                    shard.entries.drain(..read.min(shard.entries.len().saturating_sub(trim.keep as usize)));
+                }
+                StepResult::Trimmed { more: false }
+            }
+            Step::Delete(delete) => StepResult::Deleted(match shard {
+                Some(shard) if shard.incarnation > delete.shard.incarnation => Deleted::Done,
+                Some(shard) if shard.version > delete.version => Deleted::Stale,
+                Some(shard) if delete.only_if_empty && !shard.entries.is_empty() => Deleted::NotEmpty,
+                _ => {
+                    self.shards.remove(&key);
+                    let tombstone = self.tombstones.entry(key).or_default();
+                    *tombstone = delete.version.max(*tombstone);
+                    Deleted::Done
+                }
+            }),
+        }
+    }
+
+    fn sync(&mut self, key: String, spec: &ShardSpec) -> Synced {
+        if self.foreign.contains(&key) {
+            return Synced::Occupied;
+        }
+        let found = self.shards.get(&key).map(|shard| shard.version);
+        if let Some(seen) = found.max(self.tombstones.get(&key).copied()).filter(|seen| *seen > spec.version)
+        {
+            return Synced::Stale(seen);
+        }
+        let shard = self.shards.entry(key).or_insert_with(|| Shard {
+            incarnation: spec.shard.incarnation,
+            version: spec.version,
+            generation: spec.generation,
+            gate: spec.gate,
+            cut: None,
+            cuts: Vec::new(),
+            entries: Vec::new(),
+            added: 0,
+            last: spec.cuts.last().map_or(EntryId::ZERO, |(_, cut)| *cut),
+            groups: BTreeMap::new(),
+        });
+        assert_eq!(
+            shard.incarnation, spec.shard.incarnation,
+            "a new stream must wait for the old one's keys"
+        );
+        let kept = shard.cut.filter(|_| shard.generation == spec.generation);
+        shard.cut = (spec.gate == Gate::Sealed).then(|| kept.unwrap_or(shard.last));
+        (shard.version, shard.generation, shard.gate) = (spec.version, spec.generation, spec.gate);
+        shard.cuts.clone_from(&spec.cuts);
+        shard.groups.retain(|name, it| {
+            spec.groups.iter().any(|g| (&g.name, g.incarnation) == (name, it.incarnation))
+        });
+        for group in &spec.groups {
+            let reader = shard.groups.entry(group.name.clone()).or_default();
+            reader.incarnation = group.incarnation;
+            reader.rewinds += u32::from(group.rewind && group.epoch > reader.epoch);
+            reader.epoch = reader.epoch.max(group.epoch);
+            if let Some((ordered, reset)) = group.reset.filter(|(ordered, _)| *ordered > reader.reset) {
+                reader.reset = ordered;
+                reader.position = match reset {
+                    Reset::Latest => shard.last,
+                    Reset::After(id) => id.min(shard.last),
+                };
+            }
+        }
+        Synced::Done { found, view: shard.view() }
+    }
+}

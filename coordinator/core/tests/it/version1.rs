@@ -1,0 +1,113 @@
+//! Members that read with `XREADGROUP`.
+
+use rsc_protocol::http::{
+    Create, Heartbeat, HeartbeatStatus, MigrationState, RevokeState, RevokingShard, Shard,
+};
+use rsc_protocol::{Generation, KeyLayout, ShardIndex, Version};
+
+use crate::world::*;
+
+fn rewinds(w: &mut World, shard: u32) -> u32 {
+    w.redis.shard(shard).groups[&billing()].rewinds
+}
+
+#[test]
+fn the_successor_gets_a_shard_only_after_it_was_rewound() {
+    let mut w = World::new(1);
+    let a = w.join(Member::v1("a"));
+    assert_eq!((a.reads(), rewinds(&mut w, 0)), (vec![0], 1), "the first reply waits for Redis");
+    let mut b = w.join(Member::v1("b"));
+    w.redis.down.insert("orders:0".into());
+    w.pass_with(16, &mut [&mut b]);
+    assert_eq!((w.members(), b.reads()), (vec!["b".into()], vec![]));
+    assert_eq!(w.beat(&mut b).assignment.pending_shards.len(), 1);
+
+    w.redis.down.clear();
+    w.pass_with(1, &mut [&mut b]);
+    assert_eq!((b.reads(), rewinds(&mut w, 0)), (vec![0], 2));
+}
+
+#[test]
+fn a_jvm_member_holds_a_shard_until_it_says_revoked() {
+    let mut w = World::new(2);
+    let (mut a, mut b) = (w.join(Member::v1("a")), w.join(Member::v1("b")));
+    w.beat(&mut a);
+    a.revoking.clear();
+    for (state, gets) in [(RevokeState::Revoking, 0), (RevokeState::Draining, 0), (RevokeState::Revoked, 1)] {
+        let draining = RevokingShard { shard: Shard { shard_index: ShardIndex(1) }, state, in_flight: None };
+        w.send(&Heartbeat { revoking_shards: Some(vec![draining]), ..a.heartbeat() });
+        w.beat(&mut b);
+        assert_eq!(b.grants.len(), gets, "{state:?}");
+    }
+}
+
+#[test]
+fn a_member_that_never_echoes_a_version_is_trusted() {
+    let mut w = World::new(2);
+    let (mut a, mut b) = (w.join(Member::v1("a")), w.join(Member::v1("b")));
+    w.beat(&mut a);
+    a.revoking.clear();
+    w.send(&Heartbeat { metadata_version: Version(0), ..a.heartbeat() });
+    w.beat(&mut b);
+    assert_eq!(b.reads(), [1]);
+}
+
+#[test]
+fn a_second_join_rewinds_what_the_member_keeps_and_releases_nothing() {
+    let mut w = World::new(2);
+    w.join(Member::v1("a"));
+    let mut b = w.join(Member::v1("b"));
+    let restarted = w.join(Member::v1("a"));
+    w.beat(&mut b);
+    assert_eq!((restarted.reads(), rewinds(&mut w, 0), b.reads()), (vec![0], 2, vec![]));
+}
+
+#[test]
+fn a_member_that_overruns_a_revocation_must_drop_everything() {
+    let mut w = World::with(&Create { rebalance_timeout_ms: Some(5000), ..shards(2) });
+    let (mut a, mut b) = (w.join(Member::v1("a")), w.join(Member::v1("b")));
+    w.pass_with(4, &mut [&mut a, &mut b]);
+    w.pass_with(1, &mut [&mut b]);
+    assert_eq!((w.beat(&mut a).status, b.reads()), (HeartbeatStatus::UnknownMemberId, vec![0, 1]));
+}
+
+#[test]
+fn the_balanced_layout_is_refused_to_version_1_alone() {
+    let mut w = World::with(&Create { key_layout: Some(KeyLayout::Balanced), ..shards(2) });
+    let reply = w.beat(&mut Member::v1("a"));
+    assert_eq!(reply.status, HeartbeatStatus::UnsupportedProtocol);
+    assert!(reply.message.unwrap().contains("`balanced`"));
+    let mut unguarded = Member::guarded("b");
+    unguarded.template.guarded = None;
+    assert_eq!(w.join(unguarded).reads(), [0, 1]);
+}
+
+#[test]
+fn a_scale_in_keeps_a_removed_shard_assigned_until_it_is_drained() {
+    let mut w = World::new(3);
+    let mut a = w.join(Member::v1("a"));
+    let epoch = a.grants[&0].grant_epoch;
+    w.redis.shard(0).write(1);
+    w.redis.shard(2).write(3);
+    w.run(scale(1)).unwrap();
+    w.converge(&mut [&mut a]);
+    assert_eq!((a.reads(), a.grants[&0].grant_epoch), (vec![0, 2], epoch));
+    assert_eq!((w.group().generation, w.migration().state), (Generation(2), MigrationState::Draining));
+
+    assert_eq!(w.read(&mut a), 4);
+    w.pass_with(3, &mut [&mut a]);
+    assert_eq!((a.reads(), w.migration().state), (vec![0], MigrationState::Deprecated));
+}
+
+#[test]
+fn joining_a_group_that_is_behind_lifts_its_barrier() {
+    let mut w = World::new(2);
+    w.redis.shard(1).write(1);
+    w.run(scale(1)).unwrap();
+    let mut new = w.join(Member::guarded("new"));
+    assert_eq!(new.grants[&0].generation, Generation(1));
+    let mut old = w.join(Member::v1("old"));
+    w.converge(&mut [&mut new, &mut old]);
+    assert_eq!((new.reads(), old.reads()), (vec![0], vec![1]));
+    assert_eq!(new.grants[&0].generation, Generation(2));
+}
