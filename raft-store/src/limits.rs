@@ -27,5 +27,9 @@ pub(crate) const APPLY_BATCH: usize = 64;
 /// sled's page cache, which by default is 1 GiB.
 pub(crate) const SLED_CACHE_BYTES: u64 = 1 << 20;
 
+/// sled's write buffers, which it frees late. A value too large for one goes to a file of its own.
+/// sled opens a database only with the size that it was made with, so this is part of the format.
+pub(crate) const SLED_SEGMENT_BYTES: usize = 16 << 10;
+
 /// The size of the synced mark. It fits in one sector, which a disk writes whole or not at all.
 pub(crate) const MARK_BYTES: usize = 256;

@@ -4,16 +4,16 @@
 //! database of its own, which is written once, synced from outside and only then named by the [`Mark`], and is
 //! read through a copy. A crash or a full disk cannot touch the snapshot before it.
 
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{fs, io};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, mpsc};
+use std::{fs, io, thread};
 
 use openraft::LogIdOptionExt;
 
 use crate::directory::Lock;
 use crate::disk::{self, damage};
-use crate::limits::SLED_CACHE_BYTES;
+use crate::limits::{SLED_CACHE_BYTES, SLED_SEGMENT_BYTES};
 use crate::mark::Mark;
 use crate::types::{Payload, RaftId, Snapshot, SnapshotMeta};
 
@@ -53,10 +53,8 @@ impl Snapshots {
             return Ok(());
         }
         let path = self.dir.join(number.to_string());
-        let database = open_sled(&path)?;
-        database.insert(KEY, disk::seal(&(synced.raft_id, &snapshot.meta, &snapshot.snapshot))?)?;
-        database.flush()?;
-        drop(database);
+        let value = disk::seal(&(synced.raft_id, &snapshot.meta, &snapshot.snapshot))?;
+        with_sled(&path, |database| database.insert(KEY, value).and_then(|_| database.flush()))?;
         disk::sync_tree(&path)?;
         disk::sync(&self.dir)?;
 
@@ -78,21 +76,39 @@ impl Snapshots {
     }
 }
 
-fn open_sled(path: &Path) -> sled::Result<sled::Db> {
-    sled::Config::new().path(path).cache_capacity(SLED_CACHE_BYTES).flush_every_ms(None).open()
+/// Opens a database for one piece of work. A panic in sled counts as damage.
+///
+/// All of it happens on one thread. Each opening takes 6 MB for a moment, and malloc would keep that much for
+/// every thread that had ever done one.
+fn with_sled<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce(&sled::Db) -> sled::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    type Job = Box<dyn FnOnce() + Send>;
+    static JOBS: LazyLock<mpsc::SyncSender<Job>> = LazyLock::new(|| {
+        let (sender, jobs) = mpsc::sync_channel::<Job>(0);
+        thread::spawn(move || jobs.into_iter().for_each(|job| drop(catch_unwind(AssertUnwindSafe(job)))));
+        sender
+    });
+
+    let config = sled::Config::new().cache_capacity(SLED_CACHE_BYTES).segment_size(SLED_SEGMENT_BYTES);
+    let config = config.flush_every_ms(None).path(path);
+    let (sender, outcome) = mpsc::channel();
+    drop(JOBS.send(Box::new(move || drop(sender.send(config.open().and_then(|database| work(&database)))))));
+    match outcome.recv() {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(error))) => Err(error),
+        Ok(Err(error)) => Err(damage(error)),
+        Err(mpsc::RecvError) => Err(damage("sled panicked")),
+    }
 }
 
 fn read(dir: &Path, number: u64, raft_id: RaftId) -> io::Result<Snapshot> {
     let scratch = dir.join(SCRATCH);
     disk::remove_tree(&scratch)?;
     disk::copy_tree(&dir.join(number.to_string()), &scratch)?;
-    let bytes = match catch_unwind(|| open_sled(&scratch)?.get(KEY)) {
-        Ok(Ok(Some(bytes))) => bytes,
-        Ok(Ok(None)) => return Err(damage("the snapshot is gone from its database")),
-        Ok(Err(sled::Error::Io(error))) => return Err(error),
-        Ok(Err(error)) => return Err(damage(error)),
-        Err(_) => return Err(damage("sled panicked on reading it")),
-    };
+    let bytes = with_sled(&scratch, |database| database.get(KEY))?;
+    let bytes = bytes.ok_or_else(|| damage("the snapshot is gone from its database"))?;
     let (owner, meta, snapshot): (RaftId, SnapshotMeta, Payload) = disk::unseal(&bytes)?;
     if owner != raft_id || meta.last_log_id.next_index() != number {
         return Err(damage("it is not the snapshot that was saved here"));
