@@ -34,6 +34,9 @@ end
 local found = same and state.live and state.version
 
 allow_writes()
+if state and not state.live then
+  call('PERSIST', guard)
+end
 if replaces then
   call('UNLINK', stream)
   stream_type = 'none'
@@ -53,9 +56,6 @@ if leads then
   call('HSET', guard, 'generation', ARGV[5], 'gate', gate)
 elseif not state.live then
   call('HSET', guard, 'gate', 'closed')
-end
-if state and not state.live then
-  call('PERSIST', guard)
 end
 
 if stream_type == 'none' then

@@ -1,0 +1,285 @@
+//! Redis runs out of memory, forgets scripts, loses replies, moves slots and fails over.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rsc_protocol::shard::{Append, Appended, Deleted, Fetch, Gate, Refusal};
+use rsc_protocol::{EntryId, ProducerId};
+use rsc_shard::ErrorKind;
+use rsc_shard::connection::{Lane, cmd};
+use rsc_testkit::{Redis, RedisCluster, eventually, eventually_ok};
+
+use crate::world::{Shard, connect, group, ids, rung};
+
+async fn calls_of(server: &Redis, command: &str) -> u64 {
+    let stats: String = server.call(&["INFO", "commandstats"]).await.unwrap();
+    let calls = stats.split(&format!("cmdstat_{command}:calls=")).nth(1);
+    calls.map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
+}
+
+async fn full_memory_stops_only_records(server: &Redis, mut shard: Shard) {
+    let stored = shard.append(1, 100).await;
+    let Appended::Stored { first } = stored else { panic!("{stored:?}") };
+    server.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await.unwrap();
+
+    assert_eq!(shard.append(1, 100).await, stored);
+    assert_eq!(shard.append(2, 5).await, Appended::Refused(Refusal::OutOfMemory));
+    shard.sync(|spec| (spec.gate, _) = (Gate::Sealed, spec.groups.push(group("audit", 21)))).await;
+    shard.sync(|spec| drop(spec.groups.pop())).await;
+    shard.spec.generation.0 += 1;
+    assert_eq!(shard.append(3, 5).await, Appended::Refused(Refusal::OutOfMemory), "opening is no way in");
+    let grant = shard.own(30).await;
+    assert_eq!(shard.fetch(&grant, EntryId::ZERO, 500).await.unwrap().entries.len(), 100);
+    shard.commit(&grant, first.plus(99), 100).await.unwrap();
+    assert_eq!(shard.trim(0, 0).await, 100);
+    assert_eq!(Shard::on(shard.shards.redis().clone()).await.delete(40, true).await, Deleted::Done);
+
+    server.call::<()>(&["CONFIG", "SET", "maxmemory", "0"]).await.unwrap();
+    assert_eq!(shard.append(3, 5).await, Appended::Refused(Refusal::OutOfMemory));
+    assert!(matches!(shard.append(4, 5).await, Appended::Stored { .. }));
+}
+
+#[tokio::test]
+async fn on_full_memory_everything_but_storing_records_works() {
+    let server = Redis::start().await.unwrap();
+    full_memory_stops_only_records(&server, Shard::at(&server.url()).await).await;
+    let cluster = RedisCluster::start(3, 0).await.unwrap();
+    let shard = Shard::at(&cluster.url()).await;
+    full_memory_stops_only_records(cluster.node_for(shard.key()).await.unwrap(), shard).await;
+}
+
+#[tokio::test]
+async fn a_forgotten_script_is_sent_again_once() {
+    let server = Redis::start().await.unwrap();
+    let shard = Shard::at(&server.url()).await;
+    shard.append(1, 1).await;
+    shard.run("SCRIPT FLUSH").await;
+    let before = calls_of(&server, "eval").await;
+    shard.append(2, 1).await;
+    shard.append(3, 1).await;
+    assert_eq!(calls_of(&server, "eval").await, before + 1);
+    assert_eq!(shard.view().await.length, 3);
+}
+
+#[tokio::test]
+async fn a_lost_reply_is_an_error_and_never_a_second_send() {
+    let server = Redis::builder().proxied().start().await.unwrap();
+    let shard = Shard::at(&server.url()).await;
+    let _fault = server.proxy().drop_reply_to("INCR");
+    let error = shard.shards.redis().command(Lane::Write, "n", cmd("INCR").arg("n")).await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.may_have_run(), error.is_retryable()),
+        (ErrorKind::Disconnected, true, true)
+    );
+    assert_eq!(shard.raw::<u32>("GET n").await, 1);
+
+    let (stored, grant) = (shard.fill(3).await, shard.grant(30));
+    let link = shard.claim(&grant).await.unwrap().link;
+    let _fault = server.proxy().drop_reply_to("XREAD");
+    let fetch = Fetch { grant: grant.clone(), after: EntryId::ZERO, orphans_through: None, count: 9 };
+    shard.shards.fetch(&fetch).await.unwrap_err();
+    let fetched = shard.fetch(&grant, EntryId::ZERO, 9).await.unwrap();
+    assert_eq!(ids(&fetched), stored);
+    assert_ne!(fetched.link, link);
+    assert_eq!(shard.claim(&grant).await.unwrap().link, fetched.link);
+}
+
+#[tokio::test]
+async fn a_request_that_arrives_after_its_retry_and_the_next_batch_is_refused() {
+    let server = Redis::builder().proxied().start().await.unwrap();
+    let shard = Shard::on(connect(&server.url(), Duration::from_secs(2)).await).await;
+    shard.fill(1).await;
+    let held = server.proxy().hold_request("producer:1\r");
+    let error = shard.shards.append(&shard.batch(1, 5)).await.unwrap_err();
+    assert_eq!((error.kind(), error.may_have_run()), (ErrorKind::Timeout, true));
+
+    // The silent connection is dropped, or these would wait behind the held request.
+    for sequence in [1, 2] {
+        eventually_ok("an append", async || shard.shards.append(&shard.batch(sequence, 5)).await).await;
+    }
+    let ran = calls_of(&server, "evalsha").await;
+    held.release().await;
+    eventually("the late copy", async || calls_of(&server, "evalsha").await > ran).await;
+    assert_eq!(server.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 11);
+}
+
+#[tokio::test]
+async fn a_silent_connection_is_replaced_even_if_no_caller_waits_for_the_timeout() {
+    let server = Redis::builder().proxied().start().await.unwrap();
+    let redis = connect(&server.url(), Duration::from_secs(2)).await;
+    let _held = server.proxy().hold_request("DBSIZE");
+    let command = cmd("DBSIZE");
+    let impatient =
+        || tokio::time::timeout(Duration::from_millis(200), redis.command(Lane::Read, "", &command));
+    assert!(impatient().await.is_err());
+    eventually("an answer", async || matches!(impatient().await, Ok(Ok(_)))).await;
+}
+
+#[tokio::test]
+async fn a_repeat_does_not_succeed_while_the_replica_is_frozen() {
+    let server = Redis::start().await.unwrap();
+    let replica = server.start_replica().await.unwrap();
+    let shard = Shard::at(&server.url()).await;
+    let safe = |sequence| Append { min_replicas: 1, ..shard.batch(sequence, 2) };
+    eventually_ok("a replicated append", async || shard.shards.append(&safe(1)).await).await;
+    assert_eq!(replica.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 2);
+
+    // The first try goes over another connection, so a WAIT behind the repeat knows nothing of it.
+    replica.freeze();
+    let stored = shard.append(2, 2).await;
+    let offset = async || server.call::<String>(&["INFO", "persistence"]).await.unwrap();
+    let before = offset().await;
+    let error = shard.shards.append(&safe(2)).await.unwrap_err();
+    assert_eq!(
+        (error.kind(), error.may_have_run(), error.is_retryable()),
+        (ErrorKind::NotReplicated, true, true)
+    );
+    assert_ne!(offset().await, before, "the repeat must count as a change");
+    shard.own(30).await;
+
+    replica.thaw();
+    assert_eq!(eventually_ok("the repeat", async || shard.shards.append(&safe(2)).await).await, stored);
+    assert_eq!(replica.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 4);
+}
+
+#[tokio::test]
+async fn a_seal_waits_for_the_replica_and_holds_nobody_else_up() {
+    let server = Redis::start().await.unwrap();
+    let replica = server.start_replica().await.unwrap();
+    let mut shard = Shard::at(&server.url()).await;
+    let (stored, grant) = (shard.fill(1).await, shard.own(30).await);
+    (shard.spec.gate, shard.spec.version.0) = (Gate::Sealed, 21);
+    replica.freeze();
+    let thawed = AtomicBool::new(false);
+    let seal = async {
+        shard.shards.sync_replicated(&shard.spec, Duration::from_secs(60)).await.unwrap();
+        assert!(thawed.load(Ordering::Relaxed));
+        assert_eq!(replica.call::<String>(&["HGET", &shard.guard(), "gate"]).await.unwrap(), "sealed");
+    };
+    let meanwhile = async {
+        eventually("the seal", async || shard.view().await.gate == Gate::Sealed).await;
+        shard.commit(&grant, stored[0], 1).await.unwrap();
+        shard.own(31).await;
+        thawed.store(true, Ordering::Relaxed);
+        replica.thaw();
+    };
+    tokio::join!(seal, meanwhile);
+}
+
+#[tokio::test]
+async fn concurrent_appends_share_a_wait() {
+    let server = Redis::start().await.unwrap();
+    let _replica = server.start_replica().await.unwrap();
+    let shard = Shard::at(&server.url()).await;
+    let append = async |n| {
+        let append = Append { producer: ProducerId(n), min_replicas: 1, ..shard.batch(1, 1) };
+        eventually_ok("an append", async || shard.shards.append(&append).await).await
+    };
+    join_all((0..100).map(append)).await;
+    assert_eq!(shard.view().await.length, 100);
+    assert!((1..20).contains(&calls_of(&server, "wait").await));
+}
+
+#[tokio::test]
+async fn a_slot_migrates_under_load_without_an_error() {
+    let cluster = RedisCluster::start(3, 0).await.unwrap();
+    let shard = Shard::at(&cluster.url()).await;
+    let (slot, grant) = (shard.spec.shard.key.slot(), shard.own(30).await);
+    let mut watch = shard.shards.watch(&shard.spec.shard.key);
+    let (done, rounds) = (AtomicBool::new(false), AtomicU64::new(0));
+
+    let load = async {
+        let mut position = EntryId::ZERO;
+        while !done.load(Ordering::Relaxed) {
+            let round = rounds.load(Ordering::Relaxed) + 1;
+            let Appended::Stored { first } = shard.append(round, 2).await else { panic!("not stored") };
+            assert_eq!(ids(&shard.fetch(&grant, position, 9).await.unwrap()), [first, first.plus(1)]);
+            position = first.plus(1);
+            assert_eq!(shard.commit(&grant, position, 2 * round).await.unwrap().missed, 0);
+            rounds.store(round, Ordering::Relaxed);
+        }
+    };
+    let progress = async || {
+        let target = rounds.load(Ordering::Relaxed) + 3;
+        eventually("more rounds", async || rounds.load(Ordering::Relaxed) >= target).await;
+    };
+    let migrations = async {
+        for keys in [[shard.key(), &shard.guard()], [&shard.guard(), shard.key()]] {
+            let to = (cluster.owner(slot).await.unwrap() + 1) % 3;
+            cluster.begin_migration(slot, to).await.unwrap();
+            progress().await;
+            cluster.migrate_keys(slot, to, &keys[..1]).await.unwrap();
+            // With the keys on two nodes, a fetch must wait and not take the missing one for lost.
+            let (fetched, ()) = tokio::join!(shard.fetch(&grant, EntryId::ZERO, 1), async {
+                let source = &cluster.nodes()[(to + 2) % 3];
+                let turned_away = async || source.call::<String>(&["INFO", "errorstats"]).await.unwrap();
+                eventually("a redirect", async || turned_away().await.contains("errorstat_ASK")).await;
+                cluster.migrate_keys(slot, to, &keys[1..]).await.unwrap();
+            });
+            assert_eq!(fetched.unwrap().entries.len(), 1);
+            progress().await;
+            cluster.finish_migration(slot, to).await.unwrap();
+            progress().await;
+        }
+        done.store(true, Ordering::Relaxed);
+    };
+    tokio::join!(load, migrations);
+    assert_eq!(shard.view().await.length, 2 * rounds.into_inner());
+    bell_follows(&cluster, &shard, &mut watch).await;
+}
+
+async fn bell_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_shard::Watch) {
+    let (owner, guard) = (cluster.node_for(shard.key()).await.unwrap(), shard.guard());
+    let subscribers =
+        async || owner.call::<(String, u32)>(&["PUBSUB", "SHARDNUMSUB", &guard]).await.unwrap().1;
+    eventually("the new subscription", async || subscribers().await == 1).await;
+    rung(watch).await;
+    shard.fill(1).await;
+    rung(watch).await;
+}
+
+#[tokio::test]
+async fn a_killed_primary_loses_no_replicated_batch() {
+    let cluster = RedisCluster::start(3, 1).await.unwrap();
+    let shard = Shard::at(&cluster.urls()[0]).await;
+    let topology = shard.shards.redis().topology().await.unwrap();
+    assert!(topology.is_cluster && topology.primaries.iter().all(|primary| primary.online_replicas == 1));
+
+    let (mut watch, grant) = (shard.shards.watch(&shard.spec.shard.key), shard.grant(30));
+    let batch = Append { min_replicas: 1, ..shard.batch(1, 3) };
+    let stored = eventually_ok("an append", async || shard.shards.append(&batch).await).await;
+    let mut link = shard.claim(&grant).await.unwrap().link;
+
+    for kill in [false, true] {
+        let owner = cluster.owner(shard.spec.shard.key.slot()).await.unwrap();
+        if kill {
+            let caught_up = Append { producer: ProducerId(2), min_replicas: 1, ..shard.batch(1, 0) };
+            eventually_ok("the new replica", async || shard.shards.append(&caught_up).await).await;
+            cluster.nodes()[owner].kill();
+        }
+        cluster.failover(owner).await.unwrap();
+        assert_eq!(
+            eventually_ok("the repeat", async || shard.shards.append(&shard.batch(1, 3)).await).await,
+            stored
+        );
+        let fetched = shard.fetch(&grant, EntryId::ZERO, 3).await.unwrap();
+        assert_eq!(fetched.entries.len(), 3);
+        assert_ne!(std::mem::replace(&mut link, fetched.link), fetched.link);
+        bell_follows(&cluster, &shard, &mut watch).await;
+    }
+}
+
+#[tokio::test]
+async fn the_bell_rings_once_a_restarted_server_is_back() {
+    let server = Redis::start().await.unwrap();
+    let shard = Shard::at(&server.url()).await;
+    let mut watch = shard.shards.watch(&shard.spec.shard.key);
+    rung(&mut watch).await;
+    server.restart().await.unwrap();
+    rung(&mut watch).await;
+    assert_eq!(
+        eventually_ok("an answer", async || shard.shards.append(&shard.batch(1, 1)).await).await,
+        Appended::NoGuard
+    );
+}

@@ -1,0 +1,60 @@
+//! Guards that earlier releases wrote keep working, and those of later ones are left alone.
+
+use rsc_protocol::shard::{Append, Appended, Fetch, Gate, Refusal, Reset};
+use rsc_protocol::{EntryId, Generation, ProducerId, Record, ShardIndex, ShardKey, Version};
+use rsc_shard::{ErrorKind, Redis, Shards};
+
+use crate::world::Shard;
+
+fn id(text: &str) -> EntryId {
+    text.parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_guard_of_layout_1_opens() {
+    let server = rsc_testkit::Redis::start().await.unwrap();
+    for line in include_str!("../fixtures/layout-1.txt").lines().filter(|line| !line.starts_with('#')) {
+        server.call::<redis::Value>(&line.split('|').collect::<Vec<_>>()).await.unwrap();
+    }
+    let mut shard = Shard::unprovisioned(Shards::new(Redis::connect(&server.url()).await.unwrap()));
+    let (mut removed, orders) = (shard.clone(), "orders".parse().unwrap());
+    shard.spec.shard.key = ShardKey::plain(&orders, ShardIndex(3));
+
+    let grant = shard.grant(15);
+    let fetched = shard.fetch(&grant, id("1000-0"), 1).await.unwrap();
+    assert_eq!((fetched.generation, fetched.cut), (Generation(2), Some(id("1000-1"))));
+    assert_eq!(fetched.entries[0].record, Record::new("b").with_key("ORD"));
+    let claimed = shard.claim(&grant).await.unwrap();
+    assert_eq!(
+        (claimed.position, claimed.entries_read, claimed.acked),
+        (id("1000-0"), Some(1), vec![id("2000-0")])
+    );
+    assert_eq!(shard.append(5, 2).await, Appended::Stored { first: id("2000-0") });
+    let refused = Append { producer: ProducerId(2), ..shard.batch(1, 1) };
+    assert_eq!(shard.send(&refused).await, Appended::Refused(Refusal::Sealed));
+
+    shard.spec.groups[0].reset = Some((Version(12), Reset::Latest));
+    let view = shard.sync(|spec| (spec.generation.0, spec.gate) = (2, Gate::Sealed)).await;
+    assert_eq!((view.cut, view.groups[0].epoch.0, view.groups[0].lag), (Some(id("2000-1")), 15, Some(3)));
+    assert_eq!(shard.trim(0, 0).await, 1);
+
+    removed.spec.shard.key = ShardKey::tagged(&orders, ShardIndex(4), 417);
+    assert_eq!(removed.append(2, 1).await, Appended::Stored { first: id("9000000000000-3") });
+    assert_eq!(removed.sync(|_| ()).await.last, id("9000000000000-3"));
+}
+
+#[tokio::test]
+async fn a_guard_of_a_later_layout_is_refused() {
+    let server = rsc_testkit::Redis::start().await.unwrap();
+    let shard = Shard::at(&server.url()).await;
+    shard.run("HSET GUARD layout 2").await;
+    let fetch = Fetch { grant: shard.grant(30), after: EntryId::ZERO, orphans_through: None, count: 1 };
+    for error in [
+        shard.shards.append(&shard.batch(1, 1)).await.unwrap_err(),
+        shard.shards.fetch(&fetch).await.unwrap_err(),
+        shard.shards.sync(&shard.spec).await.unwrap_err(),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
+        assert!(error.to_string().contains("upgrade"), "{error}");
+    }
+}

@@ -1,0 +1,13 @@
+//! The shard requests and the connections, against real Redis servers and Clusters.
+
+#[macro_use]
+mod world;
+
+mod appending;
+mod connecting;
+mod failing;
+mod layout;
+mod reading;
+mod syncing;
+mod takeover;
+mod trimming;
