@@ -80,6 +80,6 @@ impl Commits {
 
     pub(super) fn failed(&mut self) {
         self.in_flight = None;
-        self.ahead_since = None;
+        self.ahead_since = Some(Duration::ZERO);
     }
 }

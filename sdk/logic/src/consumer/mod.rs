@@ -10,6 +10,8 @@ mod intake;
 mod membership;
 mod proof;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::time::Duration;
