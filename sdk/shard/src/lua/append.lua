@@ -1,7 +1,7 @@
 -- Decides one sequence of one producer, once.
 --
 -- ARGV: incarnation, generation, the producer's field, sequence, then runs of records. A run is a number
--- of records, the arguments that each has, and those arguments.
+-- of records, the number of fields that each has, the fields' names, and then every record's values.
 -- Returns the first id of the batch, or a word.
 
 local incarnation, generation, producer, sequence = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
@@ -68,8 +68,18 @@ if overflow == 'push-back' and length >= limit and unread() >= limit then
   return decide('full')
 end
 
+local args, fields = ARGV, {}
+
+-- The names at `names`, each with its value from `values`, as the arguments of an XADD.
+local function record(names, values, width)
+  for i = 1, width do
+    fields[2 * i - 1], fields[2 * i] = args[names + i - 1], args[values + i - 1]
+  end
+  return unpack(fields, 1, 2 * width)
+end
+
 -- This must be the script's first write: that is the one that Redis refuses on full memory.
-local first = redis.pcall('XADD', stream, '*', unpack(ARGV, 7, 6 + ARGV[6]))
+local first = redis.pcall('XADD', stream, '*', record(7, 7 + args[6], tonumber(args[6])))
 if type(first) == 'table' then
   if not string.find(first.err, 'OOM ', 1, true) then
     return first
@@ -79,15 +89,26 @@ if type(first) == 'table' then
 end
 
 local ms = string.match(first, '^%d+')
-local args, unpack, next_id = ARGV, unpack, ms .. '-*'
-local at, stored, total = 5, 1, #args
-while at < total do
-  local records, width = tonumber(args[at]), tonumber(args[at + 1])
-  local stop = at + 2 + records * width
-  for from = at + 2 + stored * width, stop - 1, width do
-    call('XADD', stream, next_id, unpack(args, from, from + width - 1))
+local next_id, at, stored = ms .. '-*', 5, 1
+while at < #args do
+  local records, width, names = tonumber(args[at]), tonumber(args[at + 1]), at + 2
+  local from, to = names + (1 + stored) * width, names + records * width
+  -- The usual record is a payload, with or without a key. These loops are most of a producer's cost.
+  local name, second_name = args[names], args[names + 1]
+  if width == 1 then
+    for i = from, to do
+      call('XADD', stream, next_id, name, args[i])
+    end
+  elseif width == 2 then
+    for i = from, to, 2 do
+      call('XADD', stream, next_id, name, args[i], second_name, args[i + 1])
+    end
+  else
+    for i = from, to, width do
+      call('XADD', stream, next_id, record(names, i, width))
+    end
   end
-  at, stored, length = stop, 0, length + records
+  at, stored, length = to + width, 0, length + records
 end
 
 call('HSET', guard, producer, sequence .. ' ' .. first .. ' ' .. ms)

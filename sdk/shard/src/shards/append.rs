@@ -34,9 +34,14 @@ impl Shards {
     }
 }
 
-/// The arguments of a record's `XADD`.
-fn width(record: &Record) -> usize {
-    2 * (record.fields.len() + usize::from(record.key.is_some()))
+/// The names and values of a record's entry.
+fn entry_fields(record: &Record) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let key = record.key.iter().map(|key| (KEY_FIELD.as_bytes(), &key[..]));
+    key.chain(record.fields.iter().map(|(name, value)| (&name[..], &value[..])))
+}
+
+fn names(record: &Record) -> impl Iterator<Item = &[u8]> {
+    entry_fields(record).map(|(name, _)| name)
 }
 
 /// Checks everything that could fail an `XADD`, since a script cannot take back the ones before.
@@ -45,7 +50,7 @@ fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
     let (mut args, mut bytes) = (0, 0);
     for (index, record) in append.records.iter().enumerate() {
         record.validate().map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
-        args += width(record);
+        args += record.fields.len() + 1;
         bytes += record.size() + KEY_FIELD.len();
     }
     if bytes > limits::BATCH_BYTES {
@@ -60,16 +65,14 @@ fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
         scripts::APPEND.call_with_capacity(&[key.as_str(), &guard_key(key)], args + 8, bytes + 128);
     call.arg(exact(append.shard.incarnation.0)?).arg(exact(append.generation.0)?);
     call.arg(format!("producer:{}", append.producer)).arg(exact(append.sequence)?);
-    // Records mostly have one shape, so the script reads a width once for a run and not once for each.
-    for run in append.records.chunk_by(|a, b| width(a) == width(b)) {
-        call.arg(run.len()).arg(width(&run[0]));
-        for record in run {
-            if let Some(key) = &record.key {
-                call.arg(KEY_FIELD).arg(&key[..]);
-            }
-            for (name, value) in &record.fields {
-                call.arg(&name[..]).arg(&value[..]);
-            }
+    // Each argument costs Redis a Lua string, so records with the same field names send them once.
+    for run in append.records.chunk_by(|a, b| names(a).eq(names(b))) {
+        call.arg(run.len()).arg(names(&run[0]).count());
+        for name in names(&run[0]) {
+            call.arg(name);
+        }
+        for (_, value) in run.iter().flat_map(entry_fields) {
+            call.arg(value);
         }
     }
     Ok(call)

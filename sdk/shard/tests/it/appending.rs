@@ -18,6 +18,7 @@ on_both!(
     a_full_shard_pushes_back_until_the_slowest_group_reads,
     drop_oldest_tells_the_group_what_it_missed,
     every_byte_and_the_largest_record_come_back,
+    runs_of_records_with_different_fields_keep_their_order,
     an_invalid_record_stops_the_whole_batch,
     counters_are_exact_up_to_2_to_the_53,
     the_bell_rings_for_appends_seals_and_fences,
@@ -136,6 +137,26 @@ async fn every_byte_and_the_largest_record_come_back(shard: Shard) {
     let fetched = shard.fetch(&shard.own(30).await, EntryId::ZERO, 10).await.unwrap();
     assert_eq!(ids(&fetched), (0..6).map(|n| first.plus(n)).collect::<Vec<_>>());
     assert!(fetched.entries.iter().map(|entry| &entry.record).eq(&records));
+}
+
+async fn runs_of_records_with_different_fields_keep_their_order(shard: Shard) {
+    let (grant, mut random, mut after) = (shard.own(30).await, fastrand::Rng::with_seed(7), EntryId::ZERO);
+    for sequence in 1..=40 {
+        let mut records = Vec::new();
+        for _ in 0..random.usize(1..6) {
+            let (keyed, names) =
+                (random.bool(), &["a", "b", "c", "d"][random.usize(..2)..random.usize(2..=4)]);
+            for _ in 0..random.usize(1..4) {
+                let mut value = || Bytes::from(random.u32(..).to_string());
+                let fields = names.iter().map(|&name| (name.into(), value())).collect();
+                records.push(Record { fields, key: keyed.then(value) });
+            }
+        }
+        shard.send(&Append { records: records.clone().into(), ..shard.batch(sequence, 0) }).await;
+        let entries = shard.fetch(&grant, after, 100).await.unwrap().entries;
+        assert!(entries.iter().map(|entry| &entry.record).eq(&records), "{entries:?} {records:?}");
+        after = entries[entries.len() - 1].id;
+    }
 }
 
 async fn an_invalid_record_stops_the_whole_batch(shard: Shard) {

@@ -47,6 +47,7 @@ async fn hundreds_of_shards_share_a_few_connections_to_each_primary() {
     .await;
 
     let topology = redis.topology().await.unwrap();
+    assert!(topology.is_cluster);
     for (shard, _) in &watches[..8] {
         let primary = &topology.primaries[topology.slots.primary_of(shard.spec.shard.key.slot()).unwrap()];
         assert_eq!(primary.address, cluster.node_for(shard.key()).await.unwrap().address().to_string());

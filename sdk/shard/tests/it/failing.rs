@@ -18,6 +18,15 @@ async fn calls_of(server: &Redis, command: &str) -> u64 {
     calls.map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
 }
 
+/// A replica reports its link as up a moment before its primary counts it as online.
+async fn until_replicas_are_online(shard: &Shard) {
+    let online = async || {
+        let topology = shard.shards.redis().topology().await.unwrap();
+        topology.primaries.iter().all(|primary| primary.online_replicas == 1)
+    };
+    eventually("one online replica for each primary", online).await;
+}
+
 async fn full_memory_stops_only_records(server: &Redis, mut shard: Shard) {
     let stored = shard.append(1, 100).await;
     let Appended::Stored { first } = stored else { panic!("{stored:?}") };
@@ -148,6 +157,7 @@ async fn a_seal_waits_for_the_replica_and_holds_nobody_else_up() {
     let server = Redis::start().await.unwrap();
     let replica = server.start_replica().await.unwrap();
     let mut shard = Shard::at(&server.url()).await;
+    until_replicas_are_online(&shard).await;
     let (stored, grant) = (shard.fill(1).await, shard.own(30).await);
     (shard.spec.gate, shard.spec.version.0) = (Gate::Sealed, 21);
     replica.freeze();
@@ -243,8 +253,7 @@ async fn bell_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_sha
 async fn a_killed_primary_loses_no_replicated_batch() {
     let cluster = RedisCluster::start(3, 1).await.unwrap();
     let shard = Shard::at(&cluster.urls()[0]).await;
-    let topology = shard.shards.redis().topology().await.unwrap();
-    assert!(topology.is_cluster && topology.primaries.iter().all(|primary| primary.online_replicas == 1));
+    until_replicas_are_online(&shard).await;
 
     let (mut watch, grant) = (shard.shards.watch(&shard.spec.shard.key), shard.grant(30));
     let batch = Append { min_replicas: 1, ..shard.batch(1, 3) };
