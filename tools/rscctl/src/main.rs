@@ -1,2 +1,160 @@
-//! rscctl.
-fn main() {}
+//! The command line of Redis Stream Coordinator.
+//!
+//! Results go to standard output. Progress, warnings and errors go to standard error.
+
+mod cluster;
+mod connection;
+mod consume;
+mod demo;
+mod dev;
+mod group;
+mod limits;
+mod login;
+mod produce;
+mod signals;
+mod stream;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::connection::Connection;
+use crate::terminal::{Format, OutputClosed};
+
+/// What a shell reports for a program that SIGPIPE ended.
+const EXIT_OUTPUT_CLOSED: u8 = 141;
+
+/// Sharded Redis streams with ordered keys, safe handover and live resharding
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "New here? `rscctl demo` shows it all, and `rscctl dev` starts a cluster to play with.\n\
+                  Commands sign in with RSC_TOKEN, or with what `rscctl login` stored."
+)]
+struct Cli {
+    #[command(flatten, next_help_heading = "Global options")]
+    connection: Connection,
+    /// Print JSON for programs
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Entry,
+}
+
+#[derive(Subcommand)]
+enum Entry {
+    #[command(flatten)]
+    Client(Command),
+    /// Run a coordinator node, so that `demo` and `dev` need no second program
+    #[command(name = dev::COORDINATOR_COMMAND, hide = true)]
+    Coordinator {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<std::ffi::OsString>,
+    },
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send records through a throwaway cluster while breaking it, then check the promises
+    Demo(demo::Args),
+    /// Run a throwaway cluster and Redis until Ctrl-C
+    Dev,
+    /// Sign in, and store the token for later commands
+    Login(login::Args),
+    /// Create, inspect, reshard and delete streams
+    #[command(subcommand)]
+    Stream(stream::Command),
+    /// Create, inspect and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Send each line of a file or of standard input as a record
+    Produce(produce::Args),
+    /// Print a group's records as JSON lines
+    Consume(consume::Args),
+    /// Inspect the coordinator cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let command = match cli.command {
+        Entry::Client(command) => command,
+        Entry::Coordinator { args } => {
+            let command_line = std::iter::once("rsc-coordinator".into()).chain(args);
+            return rsc_coordinator::run(rsc_coordinator::Cli::parse_from(command_line));
+        }
+    };
+    match run(command, &cli.connection, if cli.json { Format::Json } else { Format::Text }) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<OutputClosed>() => ExitCode::from(EXIT_OUTPUT_CLOSED),
+        Err(error) => {
+            terminal::note(format!("error: {error:#}"));
+            if let Some(step) = next_step(&error) {
+                terminal::note(format!("hint: {step}"));
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
+    // The demo tells of its own faults, and `consume` of a failed write.
+    let level = if matches!(command, Command::Demo(_)) { "off" } else { "warn,rsc::consumer::handler=off" };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_env("RSC_LOG").unwrap_or_else(|_| level.into()))
+        .with_writer(std::io::stderr)
+        .with_ansi(false)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Demo(args) => demo::run(args, format).await,
+            Command::Dev => dev::run(format).await,
+            Command::Login(args) => login::run(args, connection, format).await,
+            Command::Stream(command) => stream::run(command, connection, format).await,
+            Command::Group(command) => group::run(command, connection, format).await,
+            Command::Produce(args) => produce::run(args, connection, format).await,
+            Command::Consume(args) => consume::run(args, connection).await,
+            Command::Cluster(command) => cluster::run(command, connection, format).await,
+        }
+    });
+    // A write to a stalled pipe may never return, and must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+/// What to do about an error whose own message cannot know that it is shown by this program.
+fn next_step(error: &anyhow::Error) -> Option<&'static str> {
+    use rsc::Error;
+    use rsc::api::ErrorCode;
+
+    Some(match error.downcast_ref()? {
+        Error::Unauthorized(_) => "check RSC_TOKEN, or unset it and run `rscctl login`",
+        Error::CoordinatorsUnreachable(_) => {
+            "check RSC_URL and that a coordinator runs; `rscctl dev` starts some"
+        }
+        Error::QuorumUnavailable(_) => {
+            "start a majority of the nodes; `rscctl cluster status` shows which are down"
+        }
+        Error::RedisUnavailable(_) => {
+            "check that Redis runs, and that RSC_REDIS and the coordinators name it"
+        }
+        Error::Refused { code: ErrorCode::GroupHasActiveMembers, .. } => "stop the consumers, or add --force",
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,82 @@
+//! Which cluster a command talks to, and as whom.
+//!
+//! `RSC_TOKEN` wins over a stored login, and a stored token goes only to the cluster that issued it.
+
+use anyhow::{Context, Result};
+use rsc::api::Change;
+use rsc::{Admin, Client, ClientBuilder};
+
+use crate::login::Store;
+
+/// It has no `Debug`, because a Redis URL may hold a password.
+#[derive(clap::Args)]
+pub(crate) struct Connection {
+    /// The coordinators, separated by commas; one live node is enough [default: those of the last login]
+    #[arg(long, env = "RSC_URL", global = true, hide_env_values = true, value_name = "URLS")]
+    url: Option<String>,
+    /// The coordinators' Redis, for `produce` and `consume`
+    #[arg(long, env = "RSC_REDIS", global = true, hide_env_values = true, value_name = "URLS")]
+    redis: Option<String>,
+}
+
+/// A cluster and a token for it.
+pub(crate) struct Session {
+    urls: String,
+    token: String,
+}
+
+impl Session {
+    pub(crate) fn builder(&self) -> ClientBuilder {
+        self.builder_for(&self.urls)
+    }
+
+    /// For a node that the cluster itself has named.
+    pub(crate) fn builder_for(&self, url: &str) -> ClientBuilder {
+        Client::builder(url).token(&self.token)
+    }
+}
+
+/// Scripts often set a variable to nothing in place of unsetting it.
+fn given(value: Option<&str>) -> Option<&str> {
+    value.map(str::trim).filter(|value| !value.is_empty())
+}
+
+impl Connection {
+    pub(crate) fn urls(&self) -> Result<String> {
+        match given(self.url.as_deref()) {
+            Some(urls) => Ok(urls.to_owned()),
+            None => Store::open()?.latest_urls().context(
+                "no cluster is named; set RSC_URL or pass --url (`rscctl dev` starts one and prints it)",
+            ),
+        }
+    }
+
+    pub(crate) fn session(&self) -> Result<Session> {
+        let urls = self.urls()?;
+        let from_environment =
+            std::env::var_os("RSC_TOKEN").map(|token| token.to_string_lossy().into_owned());
+        let token = match given(from_environment.as_deref()) {
+            Some(token) => token.to_owned(),
+            None => Store::open()?.token_for(&urls, jiff::Timestamp::now())?,
+        };
+        Ok(Session { urls, token })
+    }
+
+    pub(crate) fn redis(&self) -> Result<&str> {
+        given(self.redis.as_deref()).context("records live in Redis; set RSC_REDIS or pass --redis")
+    }
+
+    pub(crate) async fn admin(&self) -> Result<Admin> {
+        Ok(self.session()?.builder().connect().await?.admin())
+    }
+
+    /// A client that can also produce and consume.
+    pub(crate) async fn client(&self) -> Result<Client> {
+        Ok(self.session()?.builder().redis(self.redis()?).connect().await?)
+    }
+}
+
+/// How rscctl signs a change.
+pub(crate) fn change() -> Change {
+    Change { requested_by: Some("rscctl".into()), ..Change::default() }
+}

@@ -1,0 +1,115 @@
+//! Decides when `--idle-exit` fires. Silence alone is not enough: a consumer is also silent while it waits for
+//! its shards, and while Redis is down.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rsc::api::{GroupShards, GroupState};
+use rsc::{Admin, ConsumerBuilder, GrantEpoch, GroupName, ShardIndex, ShardLease, StreamName};
+use tokio::time::{sleep, timeout};
+
+use crate::limits::{IDLE_PROBE, POLL};
+
+pub(super) struct Activity(Mutex<State>);
+
+struct State {
+    /// When a record was last written, a shard granted or Redis found down.
+    last: Instant,
+    writes: usize,
+    grants: BTreeSet<(ShardIndex, GrantEpoch)>,
+}
+
+/// A write in progress, which is activity for as long as it takes.
+pub(super) struct Writing<'a>(&'a Activity);
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        self.0.touch().writes -= 1;
+    }
+}
+
+impl Activity {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(State { last: Instant::now(), writes: 0, grants: BTreeSet::new() }))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn touch(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state();
+        state.last = Instant::now();
+        state
+    }
+
+    fn quiet_for(&self) -> Duration {
+        let state = self.state();
+        if state.writes > 0 { Duration::ZERO } else { state.last.elapsed() }
+    }
+
+    pub(super) fn writing(&self) -> Writing<'_> {
+        self.touch().writes += 1;
+        Writing(self)
+    }
+
+    /// Follows the shards that `consumer` holds.
+    pub(super) fn track(self: &Arc<Self>, consumer: ConsumerBuilder) -> ConsumerBuilder {
+        let note = |held: bool| {
+            let activity = self.clone();
+            move |lease: ShardLease| {
+                let grant = (lease.shard, lease.fencing_token);
+                if held {
+                    activity.touch().grants.insert(grant);
+                } else {
+                    activity.state().grants.remove(&grant);
+                }
+                std::future::ready(())
+            }
+        };
+        consumer.on_assigned(note(true)).on_revoked(note(false)).on_lost(note(false))
+    }
+
+    pub(super) async fn until_idle(
+        &self,
+        limit: Duration,
+        redis: &rsc_shard::Redis,
+        admin: &Admin,
+        stream: &StreamName,
+        group: &GroupName,
+    ) {
+        loop {
+            sleep(limit.saturating_sub(self.quiet_for()).max(POLL)).await;
+            let quiet_since = self.state().last;
+            if self.quiet_for() < limit {
+                continue;
+            }
+            if !matches!(timeout(IDLE_PROBE, redis.ping()).await, Ok(Ok(_))) {
+                drop(self.touch());
+                continue;
+            }
+            let view = timeout(IDLE_PROBE, admin.group_shards(stream.as_str(), group.as_str())).await;
+            let state = self.state();
+            let held = state.grants.iter().map(|&(shard, _)| shard).collect();
+            let nothing_waits = match view {
+                Ok(Ok(view)) => nothing_waits(&view, &held),
+                // Reading needs no coordinator, so without one our own shards' silence has to do.
+                _ => !state.grants.is_empty(),
+            };
+            if nothing_waits && state.last == quiet_since {
+                return;
+            }
+        }
+    }
+}
+
+fn nothing_waits(view: &GroupShards, held: &BTreeSet<ShardIndex>) -> bool {
+    let owned = view.shards.iter().filter(|shard| shard.owner.is_some()).count();
+    // Without a shard we have either not joined yet, or the group has more members than shards.
+    let joined = !held.is_empty() || view.group.current_assignment_summary.len() > owned;
+    // A shard without an owner belongs to the next generation, and may become ours.
+    let mut ours =
+        view.shards.iter().filter(|shard| shard.owner.is_none() || held.contains(&shard.shard_index));
+    view.group.state == GroupState::Stable && joined && ours.all(|shard| shard.lag.is_none_or(|lag| lag == 0))
+}

@@ -1,0 +1,126 @@
+//! `rscctl consume`: prints a group's records, each shard's in order.
+//!
+//! A record is acknowledged only after the operating system has taken its whole line.
+
+mod idle;
+mod output;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::{FutureExt, StreamExt};
+use rsc::{ConsumerBuilder, GroupName, MemberId, StreamName};
+use tokio_util::sync::CancellationToken;
+
+use self::idle::Activity;
+use self::output::Output;
+use crate::connection::Connection;
+use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
+use crate::signals::Signals;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    stream: StreamName,
+    /// The consumer group
+    #[arg(long, short, value_name = "GROUP")]
+    group: GroupName,
+    /// This consumer's name in the group [default: made from the host name]
+    #[arg(long, value_name = "ID")]
+    member_id: Option<MemberId>,
+    /// Exit after this many records
+    #[arg(long, value_name = "N")]
+    max: Option<u64>,
+    /// Exit once no record has come for this long, and none is waiting
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    idle_exit: Option<Duration>,
+}
+
+pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
+    let mut signals = Signals::catch()?;
+    let client = tokio::select! {
+        client = connection.client() => client?,
+        () = signals.next() => return Ok(()),
+    };
+    let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
+    let output = Output::stdout(activity.clone())?;
+    let mut consumer = activity
+        .track(client.consumer(&args.stream, &args.group))
+        .batch_size(CONSUME_BATCH)
+        .shutdown_on(stop.clone().cancelled_owned())
+        .shutdown_timeout(LEAVE_TIMEOUT);
+    if let Some(id) = &args.member_id {
+        consumer = consumer.member_id(id);
+    }
+
+    let printing = async {
+        match args.max {
+            Some(max) => print_some(consumer, &output, max).await,
+            None => print_all(consumer, &output, &stop).await,
+        }
+    };
+    let idling = async {
+        if let Some(limit) = args.idle_exit {
+            let redis = rsc_shard::Redis::lazy(connection.redis()?)?;
+            activity.until_idle(limit, &redis, &client.admin(), &args.stream, &args.group).await;
+            stop.cancel();
+        }
+        std::future::pending().await
+    };
+    let interrupts = async {
+        signals.next().await;
+        stop.cancel();
+        // The consumer leaves by its own deadline. This one is for a write that nobody reads.
+        let _ = tokio::time::timeout(LEAVE_TIMEOUT + Duration::from_secs(1), signals.next()).await;
+        bail!("stopped before the last records were acknowledged; the group will get them again")
+    };
+    tokio::select! {
+        result = printing => result,
+        result = idling => result,
+        result = interrupts => result,
+    }
+}
+
+async fn print_all(consumer: ConsumerBuilder, output: &Output, stop: &CancellationToken) -> Result<()> {
+    let failure = Arc::new(Mutex::new(None));
+    let shared = (output.clone(), stop.clone(), failure.clone());
+    let ended = consumer.run_batch(move |messages| {
+        let (output, stop, failure) = shared.clone();
+        async move {
+            output.write(&messages).await.map_err(|error| {
+                failure.lock().expect("no holder panics").get_or_insert(error);
+                stop.cancel();
+                "the output failed"
+            })
+        }
+    });
+    let ended = ended.await;
+    let failure = failure.lock().expect("no holder panics").take();
+    failure.map_or(ended.map_err(Into::into), Err)
+}
+
+/// A batch is acknowledged whole or not at all, so an exact count needs records one by one.
+async fn print_some(consumer: ConsumerBuilder, output: &Output, max: u64) -> Result<()> {
+    let mut deliveries = consumer.parallelism(1).subscribe().await?;
+    let printed = async {
+        let (mut left, mut ready) = (max, Vec::new());
+        while left > 0
+            && let Some(first) = deliveries.next().await
+        {
+            ready.push(first?);
+            while ready.len() < CONSUME_BATCH
+                && (ready.len() as u64) < left
+                && let Some(Some(next)) = deliveries.next().now_or_never()
+            {
+                ready.push(next?);
+            }
+            output.write(ready.iter().map(|delivery| &**delivery)).await?;
+            left -= ready.len() as u64;
+            ready.drain(..).for_each(rsc::Delivery::ack);
+        }
+        anyhow::Ok(())
+    };
+    let printed = printed.await;
+    let closed = deliveries.close().await;
+    printed.and(closed.map_err(Into::into))
+}

@@ -1,0 +1,58 @@
+//! Every bound and timing of rscctl.
+
+use std::time::Duration;
+
+/// The longest input line, without its line end. A record's key and field name count toward its own limit too.
+pub(crate) const LINE_BYTES: usize = rsc::limits::RECORD_BYTES;
+/// How much input is read at once.
+pub(crate) const READ_BYTES: usize = 64 * 1024;
+/// Lines that `produce` may have sent without knowing their outcome. It also bounds the ranges in a report.
+pub(crate) const UNSETTLED_LINES: usize = 32_768;
+/// How long an interrupted `produce` waits for those outcomes.
+pub(crate) const SETTLE_AFTER_SIGNAL: Duration = Duration::from_secs(5);
+/// Ranges of one outcome in an error message. A longer list goes to a file.
+pub(crate) const SHOWN_RANGES: usize = 20;
+/// Field names, and characters of each, in an error message.
+pub(crate) const SHOWN_FIELDS: usize = 10;
+pub(crate) const SHOWN_CHARS: usize = 40;
+
+/// Records that `consume` reads and writes at once.
+pub(crate) const CONSUME_BATCH: usize = 1000;
+/// The most that the kernel writes to a pipe without mixing in another writer's bytes.
+pub(crate) const PIPE_ATOMIC_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+/// The most that one write to a file carries, unless a single line is longer.
+pub(crate) const FILE_WRITE_BYTES: usize = 256 * 1024;
+/// How long `consume` may take to leave its group.
+pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long `--idle-exit` waits for Redis or a coordinator to confirm that nothing is waiting.
+pub(crate) const IDLE_PROBE: Duration = Duration::from_secs(3);
+
+/// The longest password on standard input.
+pub(crate) const PASSWORD_BYTES: u64 = 4096;
+/// Clusters whose tokens are kept.
+pub(crate) const LOGINS: usize = 32;
+/// How long `cluster status` waits for one node.
+pub(crate) const NODE_PROBE: Duration = Duration::from_secs(2);
+/// The pause between two looks at something that is awaited.
+pub(crate) const POLL: Duration = Duration::from_millis(200);
+/// How often a progress bar is drawn.
+pub(crate) const REDRAW: Duration = Duration::from_millis(100);
+
+/// The demo keeps its input in memory, to check against it.
+pub(crate) const DEMO_RECORDS: usize = 1_000_000;
+pub(crate) const DEMO_BYTES: usize = 128 << 20;
+/// How many records the demo makes when it is given none.
+pub(crate) const DEMO_MADE_RECORDS: u64 = 20_000;
+/// Over how long one act's records are spread, and the longest gap between two of them.
+pub(crate) const DEMO_ACT: Duration = Duration::from_secs(3);
+pub(crate) const DEMO_GAP: Duration = Duration::from_millis(30);
+/// How long the demo waits for a step while nothing more is handled.
+pub(crate) const DEMO_PATIENCE: Duration = Duration::from_secs(60);
+/// The pause between two looks at the demo's progress.
+pub(crate) const DEMO_POLL: Duration = Duration::from_millis(50);
+/// How often the demo prints its state to a log, if no shard has moved.
+pub(crate) const DEMO_LOG_EVERY: Duration = Duration::from_secs(1);
+/// The lease of the demo's consumers.
+pub(crate) const DEMO_LEASE_MS: u64 = 6000;
+/// Entries in one read of the demo's Redis.
+pub(crate) const DEMO_PAGE: usize = 1000;

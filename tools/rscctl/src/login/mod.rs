@@ -1,0 +1,69 @@
+//! `rscctl login`: trades a password for a token. The password is never an argument and never stored.
+
+mod store;
+
+use std::io::{self, IsTerminal, Read};
+
+use anyhow::{Context, Result, bail, ensure};
+use rsc::Client;
+use serde_json::json;
+
+use self::store::Login;
+pub(crate) use self::store::Store;
+use crate::connection::Connection;
+use crate::limits::PASSWORD_BYTES;
+use crate::terminal::{self, Format};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The user
+    #[arg(long, short, alias = "username", default_value = "admin", value_name = "NAME")]
+    user: String,
+    /// Read the password from standard input
+    #[arg(long)]
+    password_stdin: bool,
+}
+
+pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
+    let urls = connection.urls()?;
+    let mut store = Store::open()?;
+    let password = read_password(&args)?;
+    let admin = match Client::builder(&urls).credentials(&args.user, &password).connect().await {
+        Err(rsc::Error::Unauthorized(cause)) => bail!("cannot sign in as {:?}: {cause}", args.user),
+        client => client?.admin(),
+    };
+    let login = admin.login(&args.user, &password).await?;
+    let nodes = admin.cluster().await?.nodes;
+
+    let known_as = urls.split(',').chain(nodes.iter().map(|node| node.url.as_str()));
+    let path = store.save(Login::new(known_as, login.access_token, login.expires_at))?;
+    if std::env::var_os("RSC_TOKEN").is_some_and(|token| !token.is_empty()) {
+        terminal::note("warning: RSC_TOKEN is set, and is used in place of this login until you unset it");
+    }
+    let result = json!({ "user": args.user, "roles": login.roles, "expiresAt": login.expires_at });
+    format.show(&result, || {
+        format!(
+            "Signed in as {} until {:.0}. The token is in {}.",
+            args.user,
+            login.expires_at,
+            path.display()
+        )
+    })
+}
+
+fn read_password(args: &Args) -> Result<String> {
+    if !args.password_stdin {
+        ensure!(
+            io::stdin().is_terminal(),
+            "there is no terminal to ask for a password; use --password-stdin"
+        );
+        let prompt = terminal::escape(&format!("Password for {}: ", args.user));
+        return rpassword::prompt_password(prompt).context("cannot read the password");
+    }
+    let text =
+        io::read_to_string(io::stdin().take(PASSWORD_BYTES + 1)).context("cannot read the password")?;
+    ensure!(text.len() as u64 <= PASSWORD_BYTES, "the password is over {PASSWORD_BYTES} bytes");
+    let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    ensure!(!password.is_empty(), "standard input held no password");
+    Ok(password.to_owned())
+}

@@ -1,0 +1,198 @@
+//! `rscctl produce`: sends lines as records.
+//!
+//! A thread reads, one task enqueues and another awaits the outcomes in input order, with a bounded queue between
+//! each two. Every line that was enqueued is in the report, whatever ends the run.
+
+pub(crate) mod input;
+mod key;
+mod report;
+
+use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use indicatif::ProgressBar;
+use rsc::{Cause, Pending, Producer, SendError, StreamName};
+use tokio::sync::mpsc;
+use tokio::task::coop::unconstrained;
+use tokio_util::sync::CancellationToken;
+
+use self::input::{BadLine, Input, Line};
+use self::report::{Outcome, Report};
+use crate::connection::Connection;
+use crate::limits::{SETTLE_AFTER_SIGNAL, UNSETTLED_LINES};
+use crate::signals::Signals;
+use crate::terminal::{self, Format, count};
+
+const INTERRUPTED: &str = "interrupted by a signal";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    stream: StreamName,
+    /// One record on each line [default: standard input]
+    file: Option<PathBuf>,
+    /// Read each line as a JSON object, and use this field (a string or a number) as its key
+    #[arg(long, value_name = "FIELD")]
+    key_field: Option<String>,
+    /// How long one record may wait to be stored
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
+    let (source, size, typed): (Box<dyn Read + Send>, _, _) = match args.file.filter(|path| path != "-") {
+        Some(path) => input::open(&path).map(|(file, size)| (Box::new(file) as _, size, false))?,
+        None => (Box::new(io::stdin()), None, io::stdin().is_terminal()),
+    };
+    let mut signals = Signals::catch()?;
+    let (stop_sending, loss) = (CancellationToken::new(), Arc::new(OnceLock::new()));
+    let start = async {
+        let (stop_sending, loss) = (stop_sending.clone(), loss.clone());
+        let options =
+            connection.client().await?.producer(&args.stream).timeout(args.timeout).stop_on_failure();
+        let options = options.on_data_loss(move |lost| {
+            loss.get_or_init(|| lost);
+            stop_sending.cancel();
+        });
+        anyhow::Ok(options.await?)
+    };
+    let producer = tokio::select! {
+        producer = start => producer.map_err(|error| error.context("nothing was sent"))?,
+        () = signals.next() => bail!("{INTERRUPTED}; nothing was sent"),
+    };
+
+    let bar = match size {
+        _ if typed => {
+            terminal::note("Type one record on each line. Ctrl-D ends.");
+            ProgressBar::hidden()
+        }
+        Some(_) => terminal::progress("{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left", size),
+        None => terminal::progress("{spinner} {bytes} read, {bytes_per_sec}", None),
+    };
+    let batches = read_in_background(Input::new(bar.wrap_read(source), args.key_field));
+    let (mut report, mut failure) = send(&producer, batches, &stop_sending, &mut signals).await;
+    bar.finish_and_clear();
+    if let Some(loss) = loss.get() {
+        report.doubt_stored();
+        failure = Some(BadLine { number: report.next_line(), cause: loss.to_string() });
+    }
+
+    let Some(failure) = failure else {
+        return format
+            .show(&report, || format!("Stored {} in {}.", count(report.stored(), "record"), args.stream));
+    };
+    let message = report.fail(failure);
+    if format == Format::Json {
+        // The failure matters more than a reader that has gone.
+        let _ = format.show(&report, String::new);
+    }
+    Err(anyhow!(message))
+}
+
+type Batches = mpsc::Receiver<Result<Vec<Line>, BadLine>>;
+
+/// A plain thread, because a read of standard input cannot be cancelled, and must not delay the exit.
+fn read_in_background(mut input: Input<impl Read + Send + 'static>) -> Batches {
+    let (sender, batches) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        loop {
+            let mut batch = Vec::new();
+            let read = input.read_batch(&mut batch);
+            let more = !batch.is_empty() && sender.blocking_send(Ok(batch)).is_ok();
+            if let Err(bad) = read {
+                let _ = sender.blocking_send(Err(bad));
+                return;
+            }
+            if !more {
+                return;
+            }
+        }
+    });
+    batches
+}
+
+async fn send(
+    producer: &Producer,
+    batches: Batches,
+    stop_sending: &CancellationToken,
+    signals: &mut Signals,
+) -> (Report, Option<BadLine>) {
+    let stop_waiting = CancellationToken::new();
+    let (sent, unsettled) = mpsc::channel(UNSETTLED_LINES);
+    let work = async {
+        let enqueuing = async {
+            tokio::select! {
+                biased;
+                () = stop_sending.cancelled() => None,
+                ended = enqueue(producer, batches, sent) => Some(ended),
+            }
+        };
+        tokio::join!(enqueuing, settle(unsettled, stop_sending, &stop_waiting))
+    };
+    let interrupts = async {
+        signals.next().await;
+        stop_sending.cancel();
+        let _ = tokio::time::timeout(SETTLE_AFTER_SIGNAL, signals.next()).await;
+        stop_waiting.cancel();
+        std::future::pending().await
+    };
+    let (ended, (report, failed)) = tokio::select! {
+        biased;
+        never = interrupts => never,
+        done = work => done,
+    };
+    let failure = failed.or_else(|| match ended {
+        Some(read) => read.err(),
+        None => Some(BadLine { number: report.next_line(), cause: INTERRUPTED.into() }),
+    });
+    (report, failure)
+}
+
+type Sent = (u64, Result<Pending, SendError>);
+
+/// Cancel-safe: the place in `sent` is taken first, so no record is enqueued without being passed on.
+async fn enqueue(producer: &Producer, mut batches: Batches, sent: mpsc::Sender<Sent>) -> Result<(), BadLine> {
+    while let Some(batch) = batches.recv().await {
+        for Line { number, record } in batch? {
+            let place = sent.reserve().await.expect("outcomes are awaited until the sender is dropped");
+            place.send((number, producer.enqueue(record).await));
+        }
+    }
+    Ok(())
+}
+
+/// Records every outcome. Returns with the first line that failed for a reason of its own, if any failed.
+async fn settle(
+    mut unsettled: mpsc::Receiver<Sent>,
+    stop_sending: &CancellationToken,
+    stop_waiting: &CancellationToken,
+) -> (Report, Option<BadLine>) {
+    let mut report = Report::default();
+    let (mut root, mut consequence) = (None, None);
+    while let Some((number, pending)) = unsettled.recv().await {
+        let result = tokio::select! {
+            biased;
+            // Unconstrained, or the runtime's fairness would pass off a known outcome as still open.
+            result = unconstrained(async { pending?.await }) => Some(result),
+            () = stop_waiting.cancelled() => None,
+        };
+        let (outcome, blame, cause) = match result {
+            Some(Ok(_)) => {
+                report.add(number, Outcome::Stored);
+                continue;
+            }
+            Some(Err(SendError::NotStored(cause @ Cause::EarlierFailure))) => {
+                (Outcome::NotStored, &mut consequence, cause.to_string())
+            }
+            Some(Err(SendError::NotStored(cause))) => (Outcome::NotStored, &mut root, cause.to_string()),
+            Some(Err(SendError::Unknown(cause))) => (Outcome::Unknown, &mut root, cause.to_string()),
+            None => (Outcome::Unknown, &mut root, format!("{INTERRUPTED} before Redis had answered")),
+        };
+        report.add(number, outcome);
+        blame.get_or_insert(BadLine { number, cause });
+        stop_sending.cancel();
+    }
+    (report, root.or(consequence))
+}

@@ -1,0 +1,107 @@
+use nix::sys::signal::Signal;
+use rsc_testkit::eventually;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, ChildStdin};
+
+use crate::world::{World, end_of, feed, numbered, numbers, records, signal};
+
+/// A producer on an open pipe, with one line stored.
+async fn started(world: &World, options: &str) -> (Child, ChildStdin) {
+    let mut child = world.command(&format!("produce s {options}")).spawn().unwrap();
+    let mut pipe = child.stdin.take().unwrap();
+    pipe.write_all(b"first\n").await.unwrap();
+    eventually("the first line to be stored", async || world.length_of("s:0").await == 1).await;
+    (child, pipe)
+}
+
+#[tokio::test]
+async fn a_file_as_people_save_it_comes_out_clean() {
+    let world = World::with_stream("--shards 1").await;
+    let text = "\u{feff}{\"k\":\"é\"}\r\n\r\n{\"k\":1.0}\r\n{\"k\":123456789012345678901234567890}";
+    std::fs::write(world.path("in.jsonl"), text).unwrap();
+    assert_eq!(world.run("produce s in.jsonl --key-field k").await.ok(), "Stored 3 records in s.\n");
+    feed(world.command("produce s"), b"\xff\x00\n").await.ok();
+
+    let printed = records(&world.drain().await);
+    let keys: Vec<_> = printed.iter().map(|record| record["key"].clone()).collect();
+    assert_eq!(keys, [json!("é"), json!("1.0"), json!("123456789012345678901234567890"), Value::Null]);
+    assert_eq!(printed[0]["fields"], json!({ "payload": "{\"k\":\"é\"}" }));
+    assert_eq!(printed[3]["fields"], json!({ "payload": { "base64": "/wA=" } }));
+}
+
+#[tokio::test]
+async fn the_largest_record_passes_and_one_byte_more_is_refused() {
+    let world = World::with_stream("--shards 1").await;
+    let largest = "x".repeat(rsc::limits::RECORD_BYTES - "payload".len());
+    let ended = feed(world.command("produce s"), format!("{largest}\r\n{largest}x\n")).await;
+    ended.fails_with("line 2: the record has 8388609 bytes").fails_with("stored:     line 1\n");
+    assert!(records(&world.drain().await)[0]["fields"]["payload"] == largest);
+}
+
+#[tokio::test]
+async fn a_bad_line_stops_the_run_after_all_before_it_are_stored() {
+    let world = World::with_stream("--shards 3").await;
+    let input = format!("{}\n{{\"n\":0}}\n{}", numbered(0..2000), numbered(2000..3000));
+    let ended = feed(world.command("produce s --key-field k"), input).await;
+    ended
+        .fails_with("line 2002: it has no field \"k\"")
+        .fails_with("lines 1-2000")
+        .fails_with("unknown:    none");
+    let mut stored = numbers(&world.drain().await);
+    stored.sort_unstable();
+    assert_eq!(stored, Vec::from_iter(0..2000));
+}
+
+#[tokio::test]
+async fn with_full_shards_the_report_lists_exactly_what_redis_holds() {
+    let world = World::with_stream("--shards 3 --max-len 600").await;
+    let ended = feed(world.command("produce s --key-field k --timeout 3s --json"), numbered(1..5000)).await;
+    let report: Value = serde_json::from_str(&ended.fails_with("is full").out).unwrap();
+    assert_eq!(report["unknown"]["records"], 0);
+    let ranges: Vec<[u64; 2]> = serde_json::from_value(report["stored"]["lines"].clone()).unwrap();
+    let mut stored = numbers(&world.drain().await);
+    stored.sort_unstable();
+    assert!(!stored.is_empty());
+    assert_eq!(stored, Vec::from_iter(ranges.iter().flat_map(|&[first, last]| first..=last)));
+}
+
+#[tokio::test]
+async fn ctrl_c_on_a_quiet_pipe_reports_what_was_stored() {
+    let world = World::with_stream("--shards 1").await;
+    let (child, _pipe) = started(&world, "").await;
+    signal(&child, Signal::SIGINT);
+    end_of(child).await.fails_with("line 2: interrupted").fails_with("stored:     line 1\n");
+}
+
+#[tokio::test]
+async fn a_line_that_redis_never_answers_is_unknown() {
+    let world = World::with_stream("--shards 1").await;
+    let (child, mut pipe) = started(&world, "").await;
+    let held = world.redis.proxy().hold_request("second");
+    pipe.write_all(b"second\n").await.unwrap();
+    held.caught().await;
+    world.redis.proxy().black_hole();
+    signal(&child, Signal::SIGTERM);
+    end_of(child).await.fails_with("stored:     line 1\n").fails_with("unknown:    line 2\n");
+}
+
+#[tokio::test]
+async fn a_failure_ends_the_run_while_the_pipe_is_still_open() {
+    let world = World::with_stream("--shards 1").await;
+    let (child, mut pipe) = started(&world, "--timeout 2s").await;
+    world.run("stream delete s --yes").await.ok();
+    eventually("the shard to go", async || world.length_of("s:0").await == 0).await;
+    pipe.write_all(b"second\n").await.unwrap();
+    end_of(child).await.fails_with("line 2: stream `s` was deleted");
+}
+
+#[tokio::test]
+async fn lines_that_redis_lost_are_not_reported_as_stored() {
+    let world = World::with_stream("--shards 1").await;
+    let (child, mut pipe) = started(&world, "").await;
+    world.redis.call::<()>(&["FLUSHALL"]).await.unwrap();
+    pipe.write_all(b"second\n").await.unwrap();
+    drop(pipe);
+    end_of(child).await.fails_with("Redis lost").fails_with("stored:     none");
+}
