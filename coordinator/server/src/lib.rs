@@ -1,1 +1,54 @@
 //! The coordinator node of Redis Stream Coordinator.
+//!
+//! This crate is a shell. `rsc-core` makes every decision, `rsc-consensus` replicates them and `rsc-shard`
+//! carries them out in Redis; here they get a clock, HTTP and users. To embed a node, parse a [`Cli`] and
+//! [`run`] it.
+
+// The futures of the routes nest deeper than the compiler lays out by default.
+#![recursion_limit = "256"]
+
+mod access;
+mod app;
+mod bounds;
+mod config;
+mod http;
+mod leader;
+mod logs;
+mod probe;
+mod replica;
+mod serve;
+mod sync;
+
+use std::process::ExitCode;
+
+pub use config::Serve;
+
+/// Shards Redis streams, and assigns the shards to consumers.
+#[derive(Clone, clap::Parser)]
+#[command(name = "rsc-coordinator", version)]
+pub struct Cli {
+    /// What to do.
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// What the program can do.
+#[derive(Clone, clap::Subcommand)]
+pub enum Command {
+    /// Runs a node until SIGTERM or Ctrl-C.
+    Serve(Serve),
+}
+
+/// Runs a command to its end, and prints why if it fails.
+///
+/// It takes over the process's signals and logging and makes its own runtime, so call it from outside one.
+pub fn run(cli: Cli) -> ExitCode {
+    let Command::Serve(arguments) = cli.command;
+    match arguments.resolve().map_err(anyhow::Error::from).and_then(serve::serve) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

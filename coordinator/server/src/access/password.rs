@@ -1,0 +1,60 @@
+//! Password hashes: Argon2id, with its costs stored beside each hash so that they can be raised later.
+
+use argon2::{Algorithm, Argon2, Block, Params, Version};
+use aws_lc_rs::{constant_time, hmac};
+use serde::{Deserialize, Serialize};
+
+use super::random;
+use crate::bounds;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PasswordHash {
+    memory_kib: u32,
+    passes: u32,
+    salt: [u8; 16],
+    hash: [u8; 32],
+}
+
+impl PasswordHash {
+    /// Blocks for tens of milliseconds.
+    pub(super) fn of(password: &str) -> Result<Self, argon2::Error> {
+        let mut new = Self::unmatched();
+        new.hash = new.derive(password)?;
+        Ok(new)
+    }
+
+    /// A hash that no password matches, and that costs as much to check as any other.
+    pub(super) fn unmatched() -> Self {
+        Self {
+            memory_kib: Params::DEFAULT_M_COST,
+            passes: Params::DEFAULT_T_COST,
+            salt: random(),
+            hash: random(),
+        }
+    }
+
+    /// Blocks for tens of milliseconds.
+    pub(super) fn matches(&self, password: &str) -> bool {
+        self.derive(password)
+            .is_ok_and(|hash| constant_time::verify_slices_are_equal(&hash, &self.hash).is_ok())
+    }
+
+    /// A quick digest of a password together with this hash, so that it is void once the password changes.
+    pub(super) fn receipt(&self, key: &hmac::Key, password: &str) -> Vec<u8> {
+        hmac::sign(key, &[&self.hash, password.as_bytes()].concat()).as_ref().to_vec()
+    }
+
+    fn derive(&self, password: &str) -> Result<[u8; 32], argon2::Error> {
+        let params = Params::new(self.memory_kib, self.passes, 1, None)?;
+        let mut memory = Vec::with_capacity(bounds::HASH_RESERVE_BYTES / Block::SIZE);
+        memory.resize(params.block_count(), Block::default());
+        let mut hash = [0; 32];
+        Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password_into_with_memory(
+            password.as_bytes(),
+            &self.salt,
+            &mut hash,
+            memory,
+        )?;
+        Ok(hash)
+    }
+}

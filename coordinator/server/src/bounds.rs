@@ -1,0 +1,76 @@
+//! Every bound and timing of this crate.
+
+use std::time::Duration;
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+// Requests
+
+/// How long a request is kept. Version 1 clients give up at 5 s.
+pub(crate) const PATIENCE: Duration = ms(4500);
+/// The least that a client may ask for instead. With less, a healthy cluster could pass for one without quorum.
+pub(crate) const LEAST_PATIENCE: Duration = ms(750);
+/// How long a held request is kept past its hold: enough for one election.
+pub(crate) const PATIENCE_AFTER_HOLD: Duration = ms(2000);
+/// Each step of a request ends this long before its caller, so that the most exact error gets through.
+pub(crate) const MARGIN: Duration = ms(150);
+/// The pause after a failed try. It doubles up to [`LAST_RETRY`], and a new leader cuts it short.
+pub(crate) const FIRST_RETRY: Duration = ms(10);
+pub(crate) const LAST_RETRY: Duration = ms(320);
+pub(crate) const HOP_CONNECT: Duration = ms(1500);
+pub(crate) const HOP_IDLE: Duration = ms(30_000);
+/// How long a health check waits for the leader.
+pub(crate) const HEALTH_PATIENCE: Duration = ms(1500);
+pub(crate) const BODY_BYTES: usize = 64 << 10;
+/// A member of 4,096 shards with the longest names sends about 3 MiB.
+pub(crate) const HEARTBEAT_BYTES: usize = 4 << 20;
+pub(crate) const MESSAGE_CHARS: usize = 1000;
+
+// Access
+
+pub(crate) const TOKEN_LIFE: Duration = ms(7 * 24 * 3_600_000);
+pub(crate) const PASSWORD_BYTES: usize = 1024;
+/// A hash takes 19 MiB and a core.
+pub(crate) const HASHES_AT_ONCE: usize = 1;
+/// Address space that a hash reserves. Once glibc has freed one block of up to 32 MiB it keeps later ones
+/// of that size, for each thread. A larger block always goes back to the system, and unused pages are free.
+pub(crate) const HASH_RESERVE_BYTES: usize = 33 << 20;
+
+// Redis
+
+/// The longest that one call to Redis takes: short enough to tell a waiting client why it failed.
+pub(crate) const REDIS_TIMEOUT: Duration = ms(3000);
+pub(crate) const REDIS_PROBE_EVERY: Duration = ms(2000);
+/// How long a change that needs Redis's topology keeps asking for it: enough to replace a dead connection.
+pub(crate) const TOPOLOGY_PATIENCE: Duration = ms(1000);
+/// How long a seal or a fence waits for Redis's replicas.
+pub(crate) const REPLICA_WAIT: Duration = ms(500);
+/// How long a request for lag waits for Redis before it answers with nulls.
+pub(crate) const LAG_PATIENCE: Duration = ms(2500);
+pub(crate) const INSPECTIONS_AT_ONCE: usize = 64;
+
+// The leader
+
+/// A leader that could not run its timers for this long gives every member a fresh lease. It is half the
+/// shortest lease, and four times the longest that the timers sleep.
+pub(crate) const STALL: Duration = ms(1000);
+/// Writes, checks and wake-ups that one heartbeat may take before it starts over.
+pub(crate) const HEARTBEAT_ROUNDS: usize = 64;
+pub(crate) const SWEEP_EVERY: Duration = ms(10_000);
+/// Streams in trouble that a health reply lists.
+pub(crate) const LISTED_TROUBLES: usize = 100;
+
+// The process
+
+pub(crate) const MOST_WORKER_THREADS: usize = 4;
+/// Connections that wait to be accepted. After an election a whole group connects at once.
+pub(crate) const BACKLOG: u32 = 4096;
+/// How long SIGTERM waits for open requests.
+pub(crate) const DRAIN: Duration = ms(5000);
+/// How long a node that handed leadership over waits to learn who took it.
+pub(crate) const SUCCESSOR_WAIT: Duration = ms(1000);
+/// One line of code logs at most [`LOG_LINES`] times in this long.
+pub(crate) const LOG_WINDOW: Duration = ms(60_000);
+pub(crate) const LOG_LINES: u32 = 30;

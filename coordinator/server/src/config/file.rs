@@ -1,0 +1,121 @@
+//! The TOML configuration file.
+//!
+//! A value is parsed exactly as its flag is. An error names the key and the line, and never quotes the
+//! line, which may hold a Redis password.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use toml::de::{DeTable, DeValue};
+
+use super::ConfigError;
+
+/// The keys of a file that no setting has taken yet.
+#[derive(Default)]
+pub(super) struct File {
+    path: PathBuf,
+    entries: BTreeMap<String, Entry>,
+    known: Vec<&'static str>,
+}
+
+struct Entry {
+    written: String,
+    line: usize,
+    values: Vec<String>,
+}
+
+/// Reads a text file as an editor may have saved it.
+pub(super) fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn scalar(value: &DeValue<'_>) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => Some(number.to_string()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        _ => None,
+    }
+}
+
+impl File {
+    pub(super) fn open(path: &Path) -> Result<Self, ConfigError> {
+        let text = read_text(path)?;
+        let line_at = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let mut file = Self { path: path.to_owned(), ..Self::default() };
+        let table = DeTable::parse(&text).map_err(|error| {
+            file.error(line_at(error.span().map_or(0, |span| span.start)), error.message())
+        })?;
+        for (key, value) in table.get_ref() {
+            let (written, line) = (key.get_ref().to_string(), line_at(key.span().start));
+            let values = match value.get_ref() {
+                DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
+                value => scalar(value).map(|text| vec![text]),
+            };
+            let Some(values) = values else {
+                let problem = "must be text, a whole number, true, false or a list of texts";
+                return Err(file.error(line, format!("{written:?} {problem}")));
+            };
+            let name = written.replace('_', "-");
+            if let Some(twin) = file.entries.insert(name, Entry { written, line, values }) {
+                return Err(file.error(line.max(twin.line), format!("{:?} is set twice", twin.written)));
+            }
+        }
+        Ok(file)
+    }
+
+    fn error(&self, line: usize, problem: impl Display) -> ConfigError {
+        ConfigError(format!("{}, line {line}: {problem}", self.path.display()))
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<Entry> {
+        self.known.push(key);
+        self.entries.remove(key)
+    }
+
+    fn parse<T: FromStr<Err: Display>>(&self, entry: &Entry, text: &str) -> Result<T, ConfigError> {
+        text.parse().map_err(|error| self.error(entry.line, format!("invalid {:?}: {error}", entry.written)))
+    }
+
+    /// Fills a setting that no flag or variable gave. The file's value is checked either way.
+    pub(super) fn fill<T>(&mut self, key: &'static str, setting: &mut Option<T>) -> Result<(), ConfigError>
+    where
+        T: FromStr<Err: Display>,
+    {
+        let Some(entry) = self.take(key) else { return Ok(()) };
+        let [text] = entry.values.as_slice() else {
+            return Err(self.error(entry.line, format!("{:?} takes one value, not a list", entry.written)));
+        };
+        setting.get_or_insert(self.parse(&entry, text)?);
+        Ok(())
+    }
+
+    /// The same for a list, which may also be one text with commas.
+    pub(super) fn fill_list<T>(&mut self, key: &'static str, list: &mut Vec<T>) -> Result<(), ConfigError>
+    where
+        T: FromStr<Err: Display>,
+    {
+        let Some(entry) = self.take(key) else { return Ok(()) };
+        let items = entry.values.iter().flat_map(|text| text.split(','));
+        let items = items.map(|text| self.parse(&entry, text)).collect::<Result<_, _>>()?;
+        if list.is_empty() {
+            *list = items;
+        }
+        Ok(())
+    }
+
+    /// Refuses the first key that no setting took.
+    pub(super) fn finish(self) -> Result<(), ConfigError> {
+        match self.entries.values().min_by_key(|entry| entry.line) {
+            Some(Entry { written, line, .. }) => {
+                Err(self
+                    .error(*line, format!("unknown key {written:?}; the keys are {}", self.known.join(", "))))
+            }
+            None => Ok(()),
+        }
+    }
+}

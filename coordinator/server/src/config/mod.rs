@@ -1,0 +1,238 @@
+//! The settings of `serve`: a flag, else its `RSC_*` variable, else its key in the file.
+//!
+//! A [`Config`] is complete and consistent. Secrets are never flags, which `ps` would show.
+
+mod file;
+
+use std::collections::BTreeMap;
+use std::env::{self, VarError};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use tracing_subscriber::filter::Targets;
+use url::Url;
+
+use self::file::File;
+use crate::bounds;
+
+/// The arguments of `rsc-coordinator serve`. They have no `Debug`, because a Redis URL may hold a password.
+#[derive(Clone, clap::Args)]
+#[command(after_help = "Secrets come from RSC_ADMIN_PASSWORD and RSC_CLUSTER_SECRET, or from their files.")]
+pub struct Serve {
+    /// A TOML file with any of these settings, under the names of their flags
+    #[arg(long, env = "RSC_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// This node's id among the peers [default without --peers: 1]
+    #[arg(long, env = "RSC_NODE_ID", value_name = "ID")]
+    node_id: Option<u64>,
+    /// Where to serve clients and peers [default: 127.0.0.1:8080]
+    #[arg(long, env = "RSC_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<Address>,
+    /// Where this node keeps its copy of the metadata
+    #[arg(long, env = "RSC_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Redis, or one or more nodes of a Redis Cluster
+    #[arg(long, env = "RSC_REDIS", hide_env_values = true, value_name = "URL", value_delimiter = ',', num_args = 1..)]
+    redis: Vec<String>,
+    /// Every node of the cluster, this one too [default: a cluster of one]
+    #[arg(long, env = "RSC_PEERS", value_name = "ID=URL", value_delimiter = ',', num_args = 1..)]
+    peers: Vec<Peer>,
+    /// A file with the secret that the nodes share, in place of RSC_CLUSTER_SECRET
+    #[arg(long, env = "RSC_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
+    /// A file with the first password of the user `admin`, in place of RSC_ADMIN_PASSWORD
+    #[arg(long, env = "RSC_ADMIN_PASSWORD_FILE", value_name = "FILE")]
+    admin_password_file: Option<PathBuf>,
+    /// Replace the stored password of `admin` with this node's, which ends all of its tokens
+    #[arg(long, env = "RSC_RESET_ADMIN_PASSWORD", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    reset_admin_password: Option<bool>,
+    /// Raft entries between two snapshots [default: 5000]
+    #[arg(long, env = "RSC_SNAPSHOT_EVERY", value_name = "N")]
+    snapshot_every: Option<NonZeroU32>,
+    /// What to log, such as `debug` or `info,openraft=debug` [default: info]
+    #[arg(long, env = "RSC_LOG", value_name = "FILTER")]
+    log: Option<Targets>,
+    /// `text` or `json` [default: text]
+    #[arg(long, env = "RSC_LOG_FORMAT", value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+/// A setting that is missing or wrong.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct ConfigError(String);
+
+pub(crate) struct Config {
+    pub(crate) node_id: u64,
+    pub(crate) listen: String,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) redis: Vec<String>,
+    /// Empty for a cluster of one, whose URL is known only once it listens.
+    pub(crate) peers: BTreeMap<u64, Url>,
+    pub(crate) cluster_secret: String,
+    pub(crate) admin_password: String,
+    pub(crate) reset_admin_password: bool,
+    pub(crate) snapshot_every: Option<NonZeroU32>,
+    pub(crate) log: Targets,
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl FromStr for LogFormat {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "text" => Ok(Self::Text),
+            "json" => Ok(Self::Json),
+            _ => Err("expected `text` or `json`"),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Address(String);
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.rsplit_once(':') {
+            Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+                Ok(Self(text.to_owned()))
+            }
+            _ => Err("expected HOST:PORT, such as 127.0.0.1:8080"),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Peer(u64, Url);
+
+impl FromStr for Peer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "expected ID=http://HOST:PORT, such as 1=http://10.0.0.1:8080";
+        let (id, url) = text.split_once('=').ok_or(FORM)?;
+        let (id, url) = (id.trim().parse().or(Err(FORM))?, Url::parse(url.trim()).or(Err(FORM))?);
+        let bare = url.as_str().strip_suffix('/') == Some(&url.origin().ascii_serialization());
+        if bare && matches!(url.scheme(), "http" | "https") { Ok(Self(id, url)) } else { Err(FORM) }
+    }
+}
+
+fn missing(flag: &str) -> ConfigError {
+    let variable = flag.to_ascii_uppercase().replace('-', "_");
+    ConfigError(format!("--{flag} is required (or RSC_{variable}, or `{flag}` in the --config file)"))
+}
+
+/// An empty variable counts as unset, as Compose and systemd pass one for a missing value.
+fn secret(variable: &str, file: Option<&Path>) -> Result<Option<String>, ConfigError> {
+    let from_variable = match env::var(variable) {
+        Ok(text) => Some(text).filter(|text| !text.is_empty()),
+        Err(VarError::NotPresent) => None,
+        Err(VarError::NotUnicode(_)) => return Err(ConfigError(format!("{variable} is not UTF-8"))),
+    };
+    let Some(path) = file else { return Ok(from_variable) };
+    if from_variable.is_some() {
+        return Err(ConfigError(format!(
+            "both {variable} and its file {} are set; keep one",
+            path.display()
+        )));
+    }
+    match file::read_text(path)?.trim_matches(['\r', '\n']) {
+        "" => Err(ConfigError(format!("{}, the file for {variable}, is empty", path.display()))),
+        text => Ok(Some(text.to_owned())),
+    }
+}
+
+fn distinct(listed: Vec<Peer>) -> Result<BTreeMap<u64, Url>, ConfigError> {
+    let mut peers = BTreeMap::new();
+    for Peer(id, url) in listed {
+        if peers.values().any(|other| *other == url) {
+            return Err(ConfigError(format!("--peers lists {url} twice")));
+        }
+        if peers.insert(id, url).is_some() {
+            return Err(ConfigError(format!("--peers lists node {id} twice")));
+        }
+    }
+    Ok(peers)
+}
+
+impl Serve {
+    fn fill_from(&mut self, mut file: File) -> Result<(), ConfigError> {
+        file.fill("node-id", &mut self.node_id)?;
+        file.fill("listen", &mut self.listen)?;
+        file.fill("data-dir", &mut self.data_dir)?;
+        file.fill_list("redis", &mut self.redis)?;
+        file.fill_list("peers", &mut self.peers)?;
+        file.fill("cluster-secret-file", &mut self.cluster_secret_file)?;
+        file.fill("admin-password-file", &mut self.admin_password_file)?;
+        file.fill("reset-admin-password", &mut self.reset_admin_password)?;
+        file.fill("snapshot-every", &mut self.snapshot_every)?;
+        file.fill("log", &mut self.log)?;
+        file.fill("log-format", &mut self.log_format)?;
+        file.finish()
+    }
+
+    pub(crate) fn resolve(mut self) -> Result<Config, ConfigError> {
+        if let Some(path) = &self.config {
+            self.fill_from(File::open(path)?)?;
+        }
+        let peers = distinct(self.peers)?;
+        let node_id = self.node_id.or(peers.is_empty().then_some(1)).ok_or_else(|| missing("node-id"))?;
+        if !peers.is_empty() && !peers.contains_key(&node_id) {
+            let listed = Vec::from_iter(peers.keys());
+            return Err(ConfigError(format!(
+                "--node-id {node_id} is not in --peers, which lists {listed:?}"
+            )));
+        }
+        let data_dir = self.data_dir.filter(|dir| dir != Path::new("")).ok_or_else(|| missing("data-dir"))?;
+        let redis = self.redis.iter().map(|url| url.trim().to_owned());
+        let redis = Vec::from_iter(redis.filter(|url| !url.is_empty()));
+        if redis.is_empty() {
+            return Err(missing("redis"));
+        }
+        let cluster_secret = match secret("RSC_CLUSTER_SECRET", self.cluster_secret_file.as_deref())? {
+            Some(secret) => secret,
+            // A lone node has no peer to let in, so nobody needs to know its secret.
+            None if peers.len() < 2 => uuid::Uuid::new_v4().to_string(),
+            None => {
+                return Err(ConfigError(
+                    "set RSC_CLUSTER_SECRET (or --cluster-secret-file) to the same long random text on every node"
+                        .into(),
+                ));
+            }
+        };
+        let admin_password =
+            secret("RSC_ADMIN_PASSWORD", self.admin_password_file.as_deref())?.ok_or_else(|| {
+                ConfigError(
+                    "set RSC_ADMIN_PASSWORD (or --admin-password-file): `admin` has no default password"
+                        .into(),
+                )
+            })?;
+        if admin_password.len() > bounds::PASSWORD_BYTES {
+            return Err(ConfigError(format!("RSC_ADMIN_PASSWORD is over {} bytes", bounds::PASSWORD_BYTES)));
+        }
+        Ok(Config {
+            node_id,
+            listen: self.listen.map_or_else(|| "127.0.0.1:8080".into(), |address| address.0),
+            data_dir,
+            redis,
+            peers,
+            cluster_secret,
+            admin_password,
+            reset_admin_password: self.reset_admin_password.unwrap_or(false),
+            snapshot_every: self.snapshot_every,
+            log: self.log.unwrap_or_else(|| Targets::new().with_default(tracing::Level::INFO)),
+            log_format: self.log_format.unwrap_or_default(),
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The steps that users' changes share. Bad input is refused before the leader or Redis is needed.
+
+use axum::http::StatusCode;
+use rsc_core::{Answer, Deployment, Op};
+use rsc_protocol::{GroupName, StreamName};
+use rsc_shard::Topology;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::bounds;
+use crate::http::call::Call;
+use crate::http::forward::Turn;
+use crate::http::reply::{ApiError, Outcome, Reply};
+
+/// Makes the change once, however often the call is repeated.
+pub(super) async fn make(call: &Call, turn: &Turn, op: Op) -> Result<Answer, ApiError> {
+    turn.term.change(op, call.fingerprint(), turn.deadline).await
+}
+
+pub(super) fn reply(status: StatusCode, answer: Answer) -> Outcome {
+    match answer {
+        Answer::Stream(stream) => Reply::json(status, &stream),
+        Answer::Group(group) => Reply::json(status, &group),
+        Answer::Scaled(scaled) => Reply::json(status, &scaled),
+        Answer::Nothing => Reply::json(status, &serde_json::Map::new()),
+    }
+}
+
+pub(super) async fn topology(call: &Call, turn: &Turn) -> Result<Topology, ApiError> {
+    let give_up = Instant::now() + bounds::TOPOLOGY_PATIENCE;
+    let failed =
+        |cause: &dyn std::fmt::Display| ApiError::redis(format!("{cause}; check Redis and try again"));
+    loop {
+        match timeout_at(turn.deadline, call.app.shards.redis().topology()).await {
+            Ok(Ok(topology)) => return Ok(topology),
+            Ok(Err(error)) if error.is_retryable() && Instant::now() < give_up => sleep(bounds::MARGIN).await,
+            Ok(Err(error)) => return Err(failed(&error)),
+            Err(_) => return Err(failed(&"Redis did not answer in time")),
+        }
+    }
+}
+
+/// Creates a stream, or a group and its stream if that is new.
+pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupName>) -> Outcome {
+    let body = call.json()?;
+    let op = |redis| match &group {
+        Some(group) => Op::create_group(stream.clone(), group.clone(), &body, redis),
+        None => Op::create_stream(stream.clone(), &body, redis),
+    };
+    op(Deployment::default())?;
+    call.at_leader(async |turn| {
+        let is_new = turn.term.read(turn.deadline, |state| Ok(state.stream(&stream).is_err())).await?;
+        let Topology { slots, primaries, .. } = topology(call, &turn).await?;
+        if let Some(primary) = primaries.iter().find(|primary| is_new && primary.may_evict_shards()) {
+            return Err(ApiError::redis(format!(
+                "Redis at {} has maxmemory-policy {}, which can evict a whole shard with its unread records; set \
+                 it to noeviction or a volatile-* policy",
+                primary.address, primary.eviction_policy
+            )));
+        }
+        let replicated = primaries.iter().all(|primary| primary.online_replicas > 0);
+        reply(StatusCode::CREATED, make(call, &turn, op(Deployment { slots, replicated })?).await?)
+    })
+    .await
+}
+
+pub(super) async fn delete(call: &Call) -> Outcome {
+    let (stream, group) = call.stream_or_group()?;
+    let op = Op::delete(stream, group, &call.json()?)?;
+    call.at_leader(async |turn| reply(StatusCode::OK, make(call, &turn, op.clone()).await?)).await
+}

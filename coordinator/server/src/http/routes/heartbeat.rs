@@ -1,0 +1,70 @@
+//! A member's heartbeat.
+//!
+//! Only the node that faces the client can tell that it hung up. To the leader, a follower that died would
+//! look the same, so a closed hop means nothing there and the follower says so in a call of its own.
+
+use rsc_protocol::http::{ErrorBody, Heartbeat, HeartbeatReply};
+use rsc_protocol::{GroupName, MemberId, StreamName};
+
+use super::hold;
+use crate::http::auth::Member;
+use crate::http::call::Call;
+use crate::http::internal;
+use crate::http::reply::{Outcome, Reply};
+use crate::leader::Beat;
+
+/// Join a group, stay in it or leave it
+///
+/// The reply states all that the member should hold. With `holdMs` it waits until that changes.
+#[utoipa::path(
+    post, path = "/streams/{streamPrefix}/groups/{consumerGroup}/members/{memberId}/heartbeat",
+    operation_id = "sendConsumerHeartbeat", tag = "consumers",
+    security(("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
+    params(
+        ("streamPrefix" = StreamName, Path),
+        ("consumerGroup" = GroupName, Path),
+        ("memberId" = MemberId, Path),
+    ),
+    request_body = Heartbeat,
+    responses(
+        (status = 200, body = HeartbeatReply, description = "The verdict is in `status`"),
+        (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`, `GROUP_NOT_FOUND`"),
+        (status = 409, body = ErrorBody, description = "`RECREATED`"),
+    ),
+)]
+pub(super) async fn heartbeat(Member(call): Member) -> Outcome {
+    let (stream, group) = call.group()?;
+    let beat =
+        Beat { stream, group, member: call.name("memberId")?, body: call.json()?, ticket: call.ticket };
+    let hold = hold(beat.body.hold_ms);
+    let mut line = Line { call: &call, watched: call.hop.is_none() && !hold.is_zero() };
+    let outcome = call
+        .held_at_leader(hold, async |turn| {
+            Reply::ok(&turn.term.heartbeat(&beat, turn.hold_until, turn.deadline).await?)
+        })
+        .await;
+    line.answered();
+    outcome
+}
+
+/// The client's connection. The server drops a handler in mid-flight when that closes.
+struct Line<'a> {
+    call: &'a Call,
+    watched: bool,
+}
+
+impl Line<'_> {
+    fn answered(&mut self) {
+        self.watched = false;
+    }
+}
+
+impl Drop for Line<'_> {
+    fn drop(&mut self) {
+        if self.watched && !self.call.app.closing.is_cancelled() {
+            let (app, ticket) = (self.call.app.clone(), self.call.ticket);
+            // If the word is lost, the member merely lasts until its lease ends.
+            tokio::spawn(async move { drop(internal::hung_up(&app, ticket).await) });
+        }
+    }
+}

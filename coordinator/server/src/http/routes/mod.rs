@@ -1,0 +1,54 @@
+//! The public routes. Each handler is described where it is written, and takes its caller as its argument.
+
+mod changes;
+mod groups;
+mod heartbeat;
+mod node;
+mod reshards;
+mod streams;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rsc_core::{Rejection, State};
+use rsc_protocol::http::PREFIX;
+use rsc_protocol::limits::MAX_HOLD_MS;
+use serde::Serialize;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::call::Call;
+use super::reply::{Outcome, Reply};
+use crate::app::App;
+
+pub(super) fn all() -> OpenApiRouter<Arc<App>> {
+    let api = OpenApiRouter::new()
+        .routes(routes!(node::login))
+        .routes(routes!(node::cluster))
+        .routes(routes!(node::health))
+        .routes(routes!(streams::list))
+        .routes(routes!(streams::create, streams::get, streams::delete))
+        .routes(routes!(streams::routing))
+        .routes(routes!(groups::list))
+        .routes(routes!(groups::create, groups::get, groups::delete))
+        .routes(routes!(groups::routing))
+        .routes(routes!(groups::shards))
+        .routes(routes!(heartbeat::heartbeat))
+        .routes(routes!(reshards::scale_stream))
+        .routes(routes!(reshards::scale_by_group))
+        .routes(routes!(reshards::list))
+        .routes(routes!(reshards::get))
+        .routes(routes!(reshards::get_by_group))
+        .routes(routes!(reshards::roll_back))
+        .routes(routes!(reshards::roll_back_by_group));
+    OpenApiRouter::new().routes(routes!(node::live)).routes(routes!(node::ready)).nest(PREFIX, api)
+}
+
+/// Answers with a linearizable view of the metadata.
+async fn view<T: Serialize>(call: &Call, view: impl Fn(&State) -> Result<T, Rejection>) -> Outcome {
+    call.at_leader(async |turn| Reply::ok(&turn.term.read(turn.deadline, &view).await?)).await
+}
+
+fn hold(asked_ms: Option<u64>) -> Duration {
+    Duration::from_millis(asked_ms.unwrap_or(0).min(MAX_HOLD_MS))
+}

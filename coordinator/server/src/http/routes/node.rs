@@ -1,0 +1,208 @@
+//! What a node answers by itself, also without a quorum: sign-in, its view of the cluster, and health.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::AUTHORIZATION;
+use jiff::Timestamp;
+use rsc_protocol::StreamName;
+use rsc_protocol::http::{Cluster, Credentials, ErrorBody, ErrorCode, Login, Node, NodeRole};
+use serde::Serialize;
+use tokio::time::{Instant, timeout};
+use utoipa::ToSchema;
+
+use crate::access::Role;
+use crate::app::App;
+use crate::bounds;
+use crate::http::auth::{Anyone, Proof, ReaderOrMember};
+use crate::http::internal;
+use crate::http::reply::{ApiError, Outcome, Reply};
+
+/// Sign in
+#[utoipa::path(
+    post, path = "/auth/login",
+    operation_id = "loginCoordinatorApi", tag = "access",
+    request_body = Credentials,
+    responses(
+        (status = 200, body = Login, description = "A token that every node accepts"),
+        (status = 401, body = ErrorBody, description = "`UNAUTHORIZED`"),
+    ),
+)]
+pub(super) async fn login(Anyone(call): Anyone) -> Outcome {
+    // The parser's own message could quote the password.
+    let credentials = call.json().map_err(|_| {
+        ApiError::invalid("the body must be a JSON object with the texts `username` and `password`")
+    })?;
+    let user = call.identify(&Proof::Password(credentials)).await?;
+    Reply::ok(&call.app.replica.access().sign_in(&user, Timestamp::now()).map_err(ApiError::internal)?)
+}
+
+/// Get this node's view of the cluster
+#[utoipa::path(
+    get, path = "/cluster",
+    operation_id = "getCluster", tag = "cluster",
+    security(("bearer" = ["READ"]), ("basic" = ["READ"]), ("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
+    responses((status = 200, body = Cluster, description = "The view, which may be out of date")),
+)]
+pub(super) async fn cluster(ReaderOrMember(call): ReaderOrMember) -> Outcome {
+    // Just after a start, a client would otherwise have to ask again what kind of Redis this is.
+    drop(timeout(bounds::MARGIN, call.app.redis.watch().wait_for(Option::is_some)).await);
+    let status = call.app.raft.status();
+    let nodes = status.nodes.into_iter().map(|node| Node {
+        node_id: node.node_id,
+        url: node.url,
+        role: match node.role {
+            rsc_consensus::Role::Leader => NodeRole::Leader,
+            rsc_consensus::Role::Follower => NodeRole::Follower,
+            rsc_consensus::Role::Learner => NodeRole::Learner,
+        },
+    });
+    Reply::ok(&Cluster {
+        cluster_id: status.cluster_id.map(|id| id.to_string()),
+        node_id: status.node_id,
+        leader_id: status.leader.map(|leader| leader.node_id),
+        term: status.term,
+        commit_index: status.commit_index,
+        nodes: nodes.collect(),
+        redis_cluster: call.app.redis.is_cluster(),
+    })
+}
+
+/// How a part is doing.
+#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum Condition {
+    Up,
+    Degraded,
+    Down,
+}
+
+/// The reply to a probe.
+#[derive(Serialize, ToSchema)]
+struct Probe {
+    status: Condition,
+}
+
+/// The health of the cluster, as one node finds it.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Health {
+    /// `UP` if both parts are, `DOWN` without a leader, and otherwise `DEGRADED`.
+    status: Condition,
+    /// The node that answered.
+    coordinator_id: String,
+    /// Whether every Redis primary answered this node within the last seconds.
+    redis: Condition,
+    /// The leader's duties: `DOWN` without a leader, `DEGRADED` while its work on some stream fails.
+    r#loop: Condition,
+    /// How often Redis was found to have lost data.
+    loss_count: u64,
+    /// What is wrong or unsafe, in words. Only for a caller with `READ`.
+    problems: Option<Vec<String>>,
+    /// The latest losses. Only for a caller with `READ`.
+    losses: Option<Vec<LossEvent>>,
+}
+
+/// A time that Redis lost or rolled back data.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct LossEvent {
+    number: u64,
+    #[schema(value_type = String, format = DateTime)]
+    found_at: Timestamp,
+    /// The stream where it was first seen.
+    stream_prefix: StreamName,
+    cause: String,
+}
+
+/// Get the health of Redis and of the leader's duties
+///
+/// It needs no credentials, but names streams and hosts only to a caller with `READ`.
+#[utoipa::path(
+    get, path = "/monitoring/health",
+    operation_id = "getCoordinatorHealth", tag = "cluster",
+    responses((status = 200, body = Health, description = "The verdict is in `status`")),
+)]
+pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
+    let app = call.app.clone();
+    call.deadline = Instant::now() + bounds::HEALTH_PATIENCE;
+    let trusted =
+        async { call.headers.contains_key(AUTHORIZATION) && call.admit(&[Role::Read]).await.is_ok() };
+    let (trusted, report) = tokio::join!(trusted, internal::report(&app));
+
+    let mut problems = Vec::new();
+    let redis = match &*app.redis.watch().borrow() {
+        Some(Ok(topology)) => {
+            for primary in &topology.primaries {
+                let (at, policy) = (&primary.address, &primary.eviction_policy);
+                if primary.may_evict_shards() {
+                    problems
+                        .push(format!("Redis at {at} has maxmemory-policy {policy}, which can evict shards"));
+                }
+                if !primary.wait_allowed {
+                    problems.push(format!("Redis at {at} refuses WAIT, so no write can wait for a replica"));
+                }
+            }
+            Condition::Up
+        }
+        failed => {
+            problems.extend(failed.iter().filter_map(|found| found.as_ref().err()).map(ToString::to_string));
+            Condition::Down
+        }
+    };
+    let (duties, losses) = match report {
+        Ok(report) => {
+            let troubles = report.troubles.iter().take(bounds::LISTED_TROUBLES);
+            problems.extend(troubles.map(|(stream, cause)| format!("stream `{stream}`: {cause}")));
+            (if report.troubles.is_empty() { Condition::Up } else { Condition::Degraded }, report.losses)
+        }
+        Err(_) => {
+            problems.push("no leader with a quorum of coordinator nodes answered".into());
+            (Condition::Down, app.replica.metadata().state.losses().to_vec())
+        }
+    };
+    let losses = Vec::from_iter(losses.into_iter().map(|loss| LossEvent {
+        number: loss.number,
+        found_at: Timestamp::from_millisecond(loss.at_ms).unwrap_or_default(),
+        stream_prefix: loss.stream,
+        cause: loss.cause,
+    }));
+    Reply::ok(&Health {
+        status: if duties == Condition::Up && redis != Condition::Up { Condition::Degraded } else { duties },
+        coordinator_id: app.node_id.to_string(),
+        redis,
+        r#loop: duties,
+        loss_count: losses.last().map_or(0, |loss| loss.number),
+        problems: trusted.then_some(problems),
+        losses: trusted.then_some(losses),
+    })
+}
+
+/// Check that the process runs
+#[utoipa::path(
+    get, path = "/healthz",
+    operation_id = "getLiveness", tag = "cluster",
+    responses((status = 200, body = Probe, description = "It does")),
+)]
+pub(super) async fn live() -> Outcome {
+    Reply::ok(&Probe { status: Condition::Up })
+}
+
+/// Check that the node can serve requests
+///
+/// That takes a leader with a quorum, and the users. It does not take Redis: heartbeats go on without it.
+#[utoipa::path(
+    get, path = "/readyz",
+    operation_id = "getReadiness", tag = "cluster",
+    responses(
+        (status = 200, body = Probe, description = "It can"),
+        (status = 503, body = ErrorBody, description = "`QUORUM_UNAVAILABLE`, `COORDINATOR_TERMINATING`"),
+    ),
+)]
+pub(super) async fn ready(State(app): State<Arc<App>>) -> Outcome {
+    if app.closing.is_cancelled() {
+        return Err(ApiError::new(ErrorCode::CoordinatorTerminating, "this node is shutting down"));
+    }
+    internal::catch_up(&app, 1, Instant::now() + bounds::HEALTH_PATIENCE).await?;
+    live().await
+}

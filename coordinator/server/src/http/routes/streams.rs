@@ -1,0 +1,99 @@
+//! Streams, and where their producers write.
+
+use rsc_protocol::StreamName;
+use rsc_protocol::http::{Change, Create, ErrorBody, Routing, RoutingQuery, Stream, Streams};
+
+use super::{changes, hold, view};
+use crate::http::auth::{Reader, ReaderOrMember, Writer};
+use crate::http::call::Call;
+use crate::http::reply::{Outcome, Reply};
+
+/// List the streams
+#[utoipa::path(
+    get, path = "/streams",
+    operation_id = "listStreams", tag = "streams",
+    security(("bearer" = ["READ"]), ("basic" = ["READ"])),
+    responses((status = 200, body = Streams, description = "Every stream")),
+)]
+pub(super) async fn list(Reader(call): Reader) -> Outcome {
+    view(&call, |state| Ok(state.streams())).await
+}
+
+/// Create a stream
+#[utoipa::path(
+    post, path = "/streams/{streamPrefix}",
+    operation_id = "createStreamGroup", tag = "streams",
+    security(("bearer" = ["WRITE"]), ("basic" = ["WRITE"])),
+    params(("streamPrefix" = StreamName, Path)),
+    request_body = Option<Create>,
+    responses(
+        (status = 201, body = Stream, description = "Its shards exist in Redis"),
+        (status = 409, body = ErrorBody, description = "`STREAM_PREFIX_ALREADY_EXISTS`"),
+        (status = 503, body = ErrorBody, description = "`REDIS_STREAM_PROVISIONING_FAILED`, `QUORUM_UNAVAILABLE`"),
+    ),
+)]
+pub(super) async fn create(Writer(call): Writer) -> Outcome {
+    changes::create(&call, call.stream()?, None).await
+}
+
+/// Describe a stream
+#[utoipa::path(
+    get, path = "/streams/{streamPrefix}",
+    operation_id = "getStream", tag = "streams",
+    security(("bearer" = ["READ"]), ("basic" = ["READ"])),
+    params(("streamPrefix" = StreamName, Path)),
+    responses(
+        (status = 200, body = Stream, description = "The stream"),
+        (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`"),
+    ),
+)]
+pub(super) async fn get(Reader(call): Reader) -> Outcome {
+    let stream = call.stream()?;
+    view(&call, |state| state.stream(&stream)).await
+}
+
+/// Delete a stream, with its groups and its records
+#[utoipa::path(
+    delete, path = "/streams/{streamPrefix}",
+    operation_id = "deleteStream", tag = "streams",
+    security(("bearer" = ["WRITE"]), ("basic" = ["WRITE"])),
+    params(("streamPrefix" = StreamName, Path)),
+    request_body = Option<Change>,
+    responses(
+        (status = 200, body = Stream, description = "The stream as it was"),
+        (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`"),
+        (status = 409, body = ErrorBody, description = "`GROUP_HAS_ACTIVE_MEMBERS`"),
+    ),
+)]
+pub(super) async fn delete(Writer(call): Writer) -> Outcome {
+    changes::delete(&call).await
+}
+
+/// Get the shards that producers write to
+#[utoipa::path(
+    get, path = "/streams/{streamPrefix}/producer-routing",
+    operation_id = "getStreamProducerRouting", tag = "producers",
+    security(("bearer" = ["READ"]), ("basic" = ["READ"]), ("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
+    params(
+        ("streamPrefix" = StreamName, Path),
+        ("afterVersion" = Option<u64>, Query, description = "Hold the request until the version is above this"),
+        ("holdMs" = Option<u64>, Query, description = "The longest to hold it, up to 30,000"),
+    ),
+    responses(
+        (status = 200, body = Routing, description = "The published shards"),
+        (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`"),
+    ),
+)]
+pub(super) async fn routing(ReaderOrMember(call): ReaderOrMember) -> Outcome {
+    route(&call).await
+}
+
+pub(super) async fn route(call: &Call) -> Outcome {
+    let (stream, group) = call.stream_or_group()?;
+    let RoutingQuery { after_version, hold_ms } = call.query()?;
+    call.held_at_leader(hold(after_version.and(hold_ms)), async |turn| {
+        let names = (&stream, group.as_ref());
+        Reply::ok(&turn.term.routing(names, after_version, turn.hold_until, turn.deadline).await?)
+    })
+    .await
+}

@@ -1,0 +1,87 @@
+//! Carries out what `rsc-core` asks for by itself: expiring members, and steps in Redis.
+//!
+//! Each action is a task of its own and holds no lock while it waits, so a slow Redis delays nothing else.
+//! `rsc-core` bounds how many are open.
+
+use std::sync::Arc;
+
+use rsc_core::{Action, Step, StepResult};
+use rsc_shard::Shards;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Term;
+use crate::bounds;
+
+impl Term {
+    /// Returns when the term must be replaced.
+    ///
+    /// While a leader is stalled or has no quorum it serves no heartbeat, and the silence is not the members'.
+    /// So it runs no timer then, and afterwards starts over, as a new leader would.
+    pub(super) async fn run_duties(self: &Arc<Self>) -> Result<(), JoinError> {
+        let mut actions = JoinSet::new();
+        let mut probes = self.app.redis.watch();
+        probes.mark_changed();
+        let mut last_poll = Instant::now();
+        loop {
+            while self.leased(Instant::now() + bounds::STALL).await.is_err() {
+                sleep(bounds::LAST_RETRY).await;
+            }
+            let polled = self.with(|state, desk| {
+                (last_poll.elapsed() < bounds::STALL).then(|| {
+                    let due = desk.leader.poll(state, desk.now());
+                    desk.planned = desk.leader.next_wake();
+                    desk.sweep();
+                    (due, desk.instant(desk.planned))
+                })
+            });
+            let Ok(Some((due, wake))) = polled else { return Ok(()) };
+            last_poll = Instant::now();
+            for action in due {
+                actions.spawn(self.clone().act(action));
+            }
+            loop {
+                tokio::select! {
+                    () = sleep_until(wake) => break,
+                    () = self.alarm.notified() => break,
+                    Some(ended) = actions.join_next() => ended?,
+                    Ok(()) = probes.changed() => {
+                        let probe = probes.borrow().clone();
+                        if let Some(Ok(topology)) = probe {
+                            drop(self.with(|_, desk| desk.leader.set_slot_map(topology.slots)));
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    async fn act(self: Arc<Self>, action: Action) {
+        match action {
+            Action::Propose(op) => {
+                if let Err(error) = self.write(op, None, Instant::now() + bounds::PATIENCE).await {
+                    tracing::debug!(%error, "a proposal was lost, and will be made again");
+                }
+            }
+            Action::Run(id, step) => {
+                let result = run(&self.app.shards, &step).await.unwrap_or_else(|error| {
+                    tracing::warn!(%error, "a step in Redis failed, and will be tried again");
+                    StepResult::Failed(error.to_string())
+                });
+                drop(self.with(|state, desk| desk.leader.completed(state, id, result, desk.now())));
+            }
+        }
+    }
+}
+
+async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_shard::Error> {
+    Ok(match step {
+        Step::Sync { spec, wait_for_replicas: false } => StepResult::Synced(shards.sync(spec).await?),
+        Step::Sync { spec, wait_for_replicas: true } => {
+            StepResult::Synced(shards.sync_replicated(spec, bounds::REPLICA_WAIT).await?)
+        }
+        Step::Inspect(shard) => StepResult::Inspected(shards.inspect(shard).await?),
+        Step::Trim(trim) => StepResult::Trimmed { more: shards.trim(trim).await?.more },
+        Step::Delete(delete) => StepResult::Deleted(shards.delete(delete).await?),
+    })
+}

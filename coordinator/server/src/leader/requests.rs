@@ -1,0 +1,151 @@
+//! What requests ask of the leader. Every method is cancel-safe, and may be repeated on a later leader.
+
+use rsc_core::{Answer, Call, Op, Progress, Rejection, State, Triage};
+use rsc_protocol::http::{Heartbeat, HeartbeatReply, Routing};
+use rsc_protocol::{GroupName, MemberId, StreamName, Version};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::Term;
+use super::desk::Topic;
+use crate::bounds;
+use crate::http::ApiError;
+
+/// A heartbeat, and the request that it came in.
+pub(crate) struct Beat {
+    pub(crate) stream: StreamName,
+    pub(crate) group: GroupName,
+    pub(crate) member: MemberId,
+    pub(crate) body: Heartbeat,
+    pub(crate) ticket: u64,
+}
+
+/// What only the leader knows about the cluster's health.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// Streams whose work in Redis is failing, and why.
+    pub(crate) troubles: Vec<(StreamName, String)>,
+    pub(crate) losses: Vec<rsc_core::Loss>,
+}
+
+impl Term {
+    /// A linearizable read.
+    pub(crate) async fn read<T>(
+        &self,
+        deadline: Instant,
+        view: impl FnOnce(&State) -> Result<T, Rejection>,
+    ) -> Result<T, ApiError> {
+        self.confirm(deadline).await?;
+        Ok(self.with(|state, _| view(state))??)
+    }
+
+    /// Makes a user's change, and waits until Redis has it.
+    pub(crate) async fn change(
+        &self,
+        op: Op,
+        request_id: String,
+        deadline: Instant,
+    ) -> Result<Answer, ApiError> {
+        let stream = op.stream().clone();
+        let outcome = self.write(op, Some(request_id), deadline).await??;
+        loop {
+            let (progress, news) = self.with(|state, desk| {
+                (state.progress(&outcome), desk.subscribe(Topic::Stream(stream.clone())))
+            })?;
+            let standing = match progress {
+                Progress::Done(answer) => return Ok(answer?),
+                Progress::Waiting(standing) => standing,
+            };
+            if !news.before(deadline).await || Instant::now() >= deadline {
+                return standing.ok_or_else(|| self.unfinished(&stream));
+            }
+        }
+    }
+
+    fn unfinished(&self, stream: &StreamName) -> ApiError {
+        let cause = match self.with(|_, desk| desk.leader.trouble(stream)) {
+            Ok(Some(cause)) => cause,
+            Ok(None) if self.app.raft.has_lease() => "it is slow to answer".into(),
+            _ => return ApiError::no_quorum(),
+        };
+        ApiError::redis(format!(
+            "Redis has not yet taken the change to stream `{stream}`: {cause}. Send the request again with the same \
+             X-Request-Id to learn how it ended"
+        ))
+    }
+
+    /// A stream's routing, once its version is above `after` or the hold is over.
+    pub(crate) async fn routing(
+        &self,
+        (stream, group): (&StreamName, Option<&GroupName>),
+        after: Option<Version>,
+        hold_until: Instant,
+        deadline: Instant,
+    ) -> Result<Routing, ApiError> {
+        loop {
+            self.confirm(deadline).await?;
+            let (routing, news) = self.with(|state, desk| {
+                state
+                    .routing(stream, group)
+                    .map(|routing| (routing, desk.subscribe(Topic::Routing(stream.clone()))))
+            })??;
+            if after.is_none_or(|after| routing.metadata_version > after) || Instant::now() >= hold_until {
+                return Ok(routing);
+            }
+            drop(routing);
+            news.before(hold_until).await;
+        }
+    }
+
+    pub(crate) async fn heartbeat(
+        &self,
+        beat: &Beat,
+        hold_until: Instant,
+        deadline: Instant,
+    ) -> Result<HeartbeatReply, ApiError> {
+        let Beat { stream, group, member, body, ticket } = beat;
+        let mut call = {
+            let left = (hold_until - Instant::now()).as_millis() as u64;
+            let body = Heartbeat { hold_ms: body.hold_ms.map(|_| left), ..body.clone() };
+            Call::new(stream.clone(), group.clone(), member.clone(), &body)
+        };
+        for _ in 0..bounds::HEARTBEAT_ROUNDS {
+            self.leased(deadline).await?;
+            let (triage, hold) = self.with(|state, desk| {
+                let triage = desk.leader.triage(state, &mut call, desk.now());
+                let Triage::Hold { until } = triage else {
+                    desk.held.remove(ticket);
+                    return (triage, None);
+                };
+                let until = desk.instant(until);
+                desk.held.insert(*ticket, (until, call.clone()));
+                let topic = Topic::Member(stream.clone(), group.clone(), member.clone());
+                (triage, Some((desk.subscribe(topic), until)))
+            })?;
+            match triage {
+                Triage::Reply(reply) => return Ok(reply?),
+                Triage::Verify => self.confirm(deadline).await?,
+                // The next triage reads the verdict from the state.
+                Triage::Propose(op) => drop(self.write(op, None, deadline).await?),
+                Triage::Hold { .. } => {}
+            }
+            if let Some((news, until)) = hold {
+                news.before(until).await;
+            }
+        }
+        Err(ApiError::no_quorum())
+    }
+
+    /// The client of the heartbeat with this ticket closed its connection.
+    pub(crate) fn hung_up(&self, ticket: u64) -> Result<(), ApiError> {
+        self.with(|_, desk| {
+            if let Some((_, call)) = desk.held.remove(&ticket) {
+                desk.leader.closed(&call, desk.now());
+            }
+        })
+    }
+
+    pub(crate) fn report(&self) -> Result<Report, ApiError> {
+        self.with(|state, desk| Report { troubles: desk.leader.troubles(), losses: state.losses().to_vec() })
+    }
+}

@@ -1,0 +1,84 @@
+//! Logging to standard error.
+//!
+//! Each line of code may log only so often, so a fault that repeats for every shard or member cannot fill a disk.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
+use std::sync::Mutex;
+use std::time::Instant;
+
+use tracing::callsite::Identifier;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::util::{SubscriberInitExt, TryInitError};
+use tracing_subscriber::{Layer, fmt};
+
+use crate::bounds;
+use crate::config::LogFormat;
+use crate::sync::lock;
+
+/// Libraries that report every election and every missed heartbeat. They log only if the filter names them.
+const CHATTY: [&str; 4] = ["openraft", "raft_log", "chunked_wal", "sled"];
+
+pub(crate) fn init(mut filter: Targets, format: LogFormat) -> Result<(), TryInitError> {
+    for library in CHATTY {
+        if !filter.iter().any(|(target, _)| target.starts_with(library)) {
+            filter = filter.with_target(library, LevelFilter::OFF);
+        }
+    }
+    // A line that cannot be written is dropped. Reporting it on the same closed pipe would panic.
+    let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(Throttle::default()).with(filter).try_init()
+}
+
+/// For each line of code, when its window began and how often it has logged since.
+#[derive(Default)]
+struct Throttle(Mutex<HashMap<Identifier, (Instant, u32)>>);
+
+impl<S: Subscriber> Layer<S> for Throttle {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        // Whoever turns on `debug` wants all of it.
+        if *event.metadata().level() > Level::INFO {
+            return true;
+        }
+        let (now, mut windows) = (Instant::now(), lock(&self.0));
+        let (began, count) = windows.entry(event.metadata().callsite()).or_insert((now, 0));
+        if now - *began >= bounds::LOG_WINDOW {
+            (*began, *count) = (now, 0);
+        }
+        *count = count.saturating_add(1);
+        *count <= bounds::LOG_LINES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Seek};
+
+    use super::*;
+
+    #[test]
+    fn a_repeating_line_is_cut_off_and_others_still_get_through() {
+        let mut file = tempfile::tempfile().unwrap();
+        let lines = fmt::layer().with_writer(file.try_clone().unwrap());
+        tracing::subscriber::with_default(
+            tracing_subscriber::registry().with(lines).with(Throttle::default()),
+            || {
+                (0..1000).for_each(|shard| tracing::warn!(shard, "again"));
+                tracing::warn!("once");
+            },
+        );
+        let mut text = String::new();
+        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+        assert_eq!(
+            (text.matches("again").count(), text.matches("once").count()),
+            (bounds::LOG_LINES as usize, 1)
+        );
+    }
+}

@@ -1,0 +1,144 @@
+//! A node's life, from its settings to its exit.
+//!
+//! It starts without its peers and without Redis. It ends cleanly on a signal, or with an error as soon as
+//! any part of it has stopped: half a node would keep its seat and do nothing.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::serve::ListenerExt;
+use rsc_consensus::{Compaction, Node, Secret};
+use rsc_shard::{Options, Redis, Shards};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::access::Hasher;
+use crate::app::App;
+use crate::config::Config;
+use crate::http::{self, Hops};
+use crate::leader::{self, Seat};
+use crate::replica::Replica;
+use crate::{bounds, logs};
+
+pub(crate) fn serve(config: Config) -> Result<()> {
+    logs::init(config.log.clone(), config.log_format).context("cannot set up logging")?;
+    // Each held request is a socket, and the usual soft limit is 1,024.
+    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    // At least two, so that one long computation does not make the node miss a Raft heartbeat.
+    let threads =
+        std::thread::available_parallelism().map_or(2, usize::from).clamp(2, bounds::MOST_WORKER_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(live(config));
+    runtime.shutdown_background();
+    result
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    let mut found = Vec::from_iter(tokio::net::lookup_host(address).await?);
+    found.sort_by_key(SocketAddr::is_ipv6);
+    let address = *found.first().context("the name has no address")?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket.listen(bounds::BACKLOG)?)
+}
+
+fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus::Config {
+    let url = match address.ip().is_unspecified() {
+        true => format!("http://{}:{}", gethostname::gethostname().display(), address.port()),
+        false => format!("http://{address}"),
+    };
+    let mut raft = rsc_consensus::Config::new(config.node_id, url, &config.data_dir);
+    raft.peers = config.peers.iter().map(|(&id, url)| (id, url.origin().ascii_serialization())).collect();
+    raft.secrets = vec![Secret::new(config.cluster_secret.as_str())];
+    if let Some(every) = config.snapshot_every.map(|every| u64::from(every.get())) {
+        raft.compaction = Compaction { snapshot_every: every, keep_entries: every / 5 };
+    }
+    raft
+}
+
+async fn start(config: &Config, address: SocketAddr) -> Result<Arc<App>> {
+    let mut options = Options::default();
+    options.timeout = bounds::REDIS_TIMEOUT;
+    let redis = Redis::lazy_with(&config.redis.join(","), options).context("invalid --redis")?;
+    let replica = Arc::new(Replica::default());
+    Ok(Arc::new(App {
+        node_id: config.node_id,
+        cluster_id: Default::default(),
+        hops: Hops::new(&config.cluster_secret).context("cannot make an HTTP client")?,
+        raft: Node::start(raft_config(config, address), replica.clone()).await?,
+        replica,
+        seat: watch::Sender::new(Seat::Vacant),
+        shards: Shards::new(redis),
+        redis: Default::default(),
+        hasher: Hasher::new(),
+        closing: Default::default(),
+    }))
+}
+
+fn spawn_tasks(app: &Arc<App>, config: Config) -> JoinSet<Result<()>> {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(leader::follow(app.clone()));
+    tasks.spawn(http::internal::set_up_admin(
+        app.clone(),
+        config.admin_password,
+        config.reset_admin_password,
+    ));
+    let app = app.clone();
+    tasks.spawn(async move {
+        app.redis.run(app.shards.redis()).await;
+        Ok(())
+    });
+    tasks
+}
+
+async fn live(config: Config) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listener =
+        listen(&config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let address = listener.local_addr()?;
+    let app = start(&config, address).await?;
+    let mut tasks = spawn_tasks(&app, config);
+
+    // Without this a small reply can wait 40 ms for an acknowledgement. It fails only on a dead socket.
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let routes = http::router(&app).into_make_service();
+    let server = axum::serve(listener, routes).with_graceful_shutdown(app.closing.clone().cancelled_owned());
+    let server = tokio::spawn(server.into_future());
+    tracing::info!(node = app.node_id, %address, version = env!("CARGO_PKG_VERSION"), "listening");
+
+    loop {
+        tokio::select! {
+            biased;
+            stopped = app.raft.stopped() => bail!(stopped),
+            Some(ended) = tasks.join_next() => ended.map_err(|panic| anyhow!("a task of the node failed: {panic}"))??,
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+
+    tracing::info!("shutting down");
+    hand_over(&app).await;
+    app.closing.cancel();
+    if timeout(bounds::DRAIN, server).await.is_err() {
+        tracing::warn!("some connections were still open at the end of the drain");
+    }
+    tasks.shutdown().await;
+    app.raft.shutdown().await;
+    Ok(())
+}
+
+/// Peers use the same port, so the successor must be known before it closes: open requests go there.
+async fn hand_over(app: &App) {
+    let mut seats = app.seat.subscribe();
+    app.raft.hand_over().await;
+    let status = app.raft.status();
+    if status.leading.is_none() && status.nodes.len() > 1 {
+        let known = seats.wait_for(|seat| matches!(seat, Seat::There { .. }));
+        drop(timeout(bounds::SUCCESSOR_WAIT, known).await);
+    }
+}
