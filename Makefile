@@ -9,6 +9,7 @@ demo: redis
 
 ## Runs every test.
 test: redis
+	@tools/setup/need openssl=openssl
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 
 ## Checks formatting and lints.
