@@ -4,14 +4,13 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::limits::{PROBE, SIGN_IN};
-use crate::{Port, Process, Proxy, Sandbox, retry};
+use crate::{Host, Port, Process, Proxy, Sandbox, retry};
 
 /// Options for [`Coordinators`].
 #[derive(Clone)]
@@ -22,6 +21,7 @@ pub struct CoordinatorsBuilder {
     args: Vec<String>,
     env: Vec<(String, String)>,
     proxied: bool,
+    hosts: Vec<Host>,
 }
 
 impl CoordinatorsBuilder {
@@ -51,6 +51,12 @@ impl CoordinatorsBuilder {
         self
     }
 
+    /// Runs the nodes on these hosts, in order. Any further node runs on loopback.
+    pub fn hosts(mut self, hosts: impl IntoIterator<Item = Host>) -> Self {
+        self.hosts = hosts.into_iter().collect();
+        self
+    }
+
     /// Starts the nodes, waits until all are ready, and signs in as `admin`.
     pub async fn start(self) -> Result<Coordinators> {
         ensure!(self.nodes > 0, "a cluster needs a node");
@@ -60,9 +66,10 @@ impl CoordinatorsBuilder {
         let secret = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         let password = Uuid::new_v4().simple().to_string();
 
+        let host_of = |id: u64| self.hosts.get(id as usize - 1).cloned().unwrap_or_default();
         let mut places = Vec::new();
         for id in 1..=self.nodes {
-            let port = Port::reserve()?;
+            let port = Port::reserve_on(&host_of(id))?;
             let proxy = if self.proxied { Some(Proxy::start(port.address()).await?) } else { None };
             places.push((id, port, proxy));
         }
@@ -73,7 +80,7 @@ impl CoordinatorsBuilder {
         for (id, port, proxy) in places {
             let name = format!("coordinator-{id}");
             let data_dir = sandbox.path().join(&name);
-            let mut command = Command::new(&program[0]);
+            let mut command = host_of(id).command(&program[0]);
             // The caller's own settings are meant for another cluster.
             for (name, _) in std::env::vars_os() {
                 if name.as_encoded_bytes().starts_with(b"RSC_") && name != "RSC_LOG" {
@@ -150,6 +157,7 @@ impl Coordinators {
             args: Vec::new(),
             env: Vec::new(),
             proxied: false,
+            hosts: Vec::new(),
         }
     }
 

@@ -17,6 +17,7 @@
 //! ```
 
 mod coordinator;
+mod host;
 mod limits;
 mod port;
 mod proxy;
@@ -25,6 +26,7 @@ mod sandbox;
 mod wait;
 
 pub use self::coordinator::{Coordinator, Coordinators, CoordinatorsBuilder};
+pub use self::host::Host;
 pub use self::port::Port;
 pub use self::proxy::{DroppedReply, HeldRequest, Proxy};
 pub use self::redis::{Redis, RedisBuilder, RedisCluster};

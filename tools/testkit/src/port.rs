@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use anyhow::{Context, Result};
 use tokio::net::TcpSocket;
 
+use crate::Host;
 use crate::limits::{PORT_ATTEMPTS, PORTS};
 
 /// A TCP port on loopback, reserved until dropped, whether or not anything listens on it.
@@ -24,6 +25,13 @@ impl Port {
         (0..PORT_ATTEMPTS)
             .find_map(|_| Self::lock((Ipv4Addr::LOCALHOST, random.u16(PORTS)).into()).ok())
             .with_context(|| format!("no free port on 127.0.0.1 in {PORTS:?}"))
+    }
+
+    /// Reserves a port's number, for use at the address of `host`.
+    pub(crate) fn reserve_on(host: &Host) -> Result<Self> {
+        let mut port = Self::reserve()?;
+        port.address.set_ip(host.ip.into());
+        Ok(port)
     }
 
     fn lock(address: SocketAddr) -> std::io::Result<Self> {

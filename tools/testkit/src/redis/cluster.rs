@@ -50,8 +50,8 @@ impl RedisCluster {
         ensure!(primaries > 0, "a Redis Cluster needs a primary");
         let sandbox = Sandbox::new()?;
         let mut cluster = Self { nodes: Vec::new(), ids: Vec::new() };
-        for _ in 0..primaries * (1 + replicas) {
-            cluster.nodes.push(options.spawn(&sandbox, Some(Port::reserve()?)).await?);
+        for index in 0..primaries * (1 + replicas) {
+            cluster.nodes.push(options.spawn(&sandbox, index, Some(Port::reserve()?)).await?);
         }
         for (index, node) in cluster.nodes.iter().enumerate() {
             node.until_ready().await?;
@@ -65,8 +65,8 @@ impl RedisCluster {
             // Every pair meets, which is quicker than gossip.
             for other in &cluster.nodes[..index] {
                 let bus = other.bus.as_ref().context("a Cluster node has a bus port")?.number().to_string();
-                node.call::<()>(&["CLUSTER", "MEET", "127.0.0.1", &other.port.number().to_string(), &bus])
-                    .await?;
+                let (ip, port) = (other.address().ip().to_string(), other.port.number().to_string());
+                node.call::<()>(&["CLUSTER", "MEET", &ip, &port, &bus]).await?;
             }
         }
         for (index, replica) in cluster.nodes.iter().enumerate().skip(primaries) {
@@ -135,7 +135,8 @@ impl RedisCluster {
     /// Moves some keys of a migrating slot. A command on moved and unmoved keys now answers `TRYAGAIN`.
     pub async fn migrate_keys(&self, slot: u16, to: usize, keys: &[impl AsRef<[u8]>]) -> Result<()> {
         let mut migrate = redis::cmd("MIGRATE");
-        migrate.arg("127.0.0.1").arg(self.nodes[to].port.number()).arg("").arg(0);
+        let target = self.nodes[to].address();
+        migrate.arg(target.ip().to_string()).arg(target.port()).arg("").arg(0);
         migrate.arg(PATIENCE.as_secs() * 1000).arg("KEYS");
         for key in keys {
             migrate.arg(key.as_ref());

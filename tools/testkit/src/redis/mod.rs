@@ -5,7 +5,6 @@ mod cluster;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::ops::Deref;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use redis::aio::MultiplexedConnection;
@@ -13,7 +12,7 @@ use redis::{AsyncConnectionConfig, ErrorKind as RedisErrorKind, FromRedisValue};
 
 pub use self::cluster::RedisCluster;
 use crate::limits::PATIENCE;
-use crate::{Port, Process, Proxy, Sandbox, retry};
+use crate::{Host, Port, Process, Proxy, Sandbox, retry};
 
 const INSTALL_HINT: &str = "Redis is not installed; install it (`apt-get install redis-server` or `brew install \
                             redis`), or set RSC_REDIS_SERVER to a redis-server or valkey-server binary";
@@ -23,6 +22,7 @@ const INSTALL_HINT: &str = "Redis is not installed; install it (`apt-get install
 pub struct RedisBuilder {
     args: Vec<String>,
     proxied: bool,
+    hosts: Vec<Host>,
 }
 
 impl RedisBuilder {
@@ -39,9 +39,15 @@ impl RedisBuilder {
         self
     }
 
+    /// Runs the servers on these hosts, in order. Any further server runs on loopback.
+    pub fn hosts(mut self, hosts: impl IntoIterator<Item = Host>) -> Self {
+        self.hosts = hosts.into_iter().collect();
+        self
+    }
+
     /// Starts a standalone server.
     pub async fn start(self) -> Result<Redis> {
-        let redis = self.spawn(&Sandbox::new()?, None).await?;
+        let redis = self.spawn(&Sandbox::new()?, 0, None).await?;
         redis.until_ready().await?;
         Ok(redis)
     }
@@ -51,21 +57,25 @@ impl RedisBuilder {
         RedisCluster::form(&self, primaries, replicas).await
     }
 
-    async fn spawn(&self, sandbox: &Sandbox, bus: Option<Port>) -> Result<Redis> {
-        let port = Port::reserve()?;
+    async fn spawn(&self, sandbox: &Sandbox, index: usize, bus: Option<Port>) -> Result<Redis> {
+        let host = self.hosts.get(index).cloned().unwrap_or_default();
+        let port = Port::reserve_on(&host)?;
         let proxy = if self.proxied { Some(Proxy::start(port.address()).await?) } else { None };
         let name = format!("redis-{}", port.number());
         let directory = sandbox.path().join(&name);
         std::fs::create_dir_all(&directory)?;
 
         let program = std::env::var_os("RSC_REDIS_SERVER").filter(|program| !program.is_empty());
-        let mut command = Command::new(program.unwrap_or_else(|| "redis-server".into()));
+        let mut command = host.command(program.unwrap_or_else(|| "redis-server".into()));
         command
-            .args(["--bind", "127.0.0.1", "--port", &port.number().to_string()])
+            .args(["--bind", &host.ip.to_string(), "--port", &port.number().to_string()])
             .args(["--save", "", "--appendonly", "no"])
             .args(["--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1"])
             .arg("--dir")
             .arg(&directory);
+        if !host.ip.is_loopback() {
+            command.args(["--protected-mode", "no"]);
+        }
         if let Some(bus) = &bus {
             cluster::configure(&mut command, bus, proxy.as_ref());
         }
@@ -104,8 +114,8 @@ impl Redis {
 
     /// Starts a replica of this standalone server, and waits until it is in sync.
     pub async fn start_replica(&self) -> Result<Self> {
-        let primary = self.port.number().to_string();
-        let replica = Self::builder().args(["--replicaof", "127.0.0.1", &primary]).start().await?;
+        let (ip, port) = (self.address().ip().to_string(), self.port.number().to_string());
+        let replica = Self::builder().args(["--replicaof", &ip, &port]).start().await?;
         replica.until_in_sync().await?;
         Ok(replica)
     }
