@@ -1,0 +1,105 @@
+//! Every bound and timing of the harness.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+// Patience. A verdict that something never happened counts pulses, never seconds: a pulse is recorded only
+// when the machine kept up, so load makes a wait longer and cannot make it fail.
+
+/// The time between two pulses.
+pub(crate) const PULSE: Duration = ms(200);
+/// A pulse is skipped if its timer and a round trip to every Redis node were together this late.
+pub(crate) const PULSE_SLACK: Duration = ms(200);
+/// Pulses after which records that should flow, and have not, are stuck.
+pub(crate) const FLOW_PULSES: usize = 100;
+/// Pulses without progress after which a healed cluster has not converged. It exceeds every timeout below.
+pub(crate) const CONVERGE_PULSES: usize = 300;
+/// Pulses for which a decision that the coordinators made before they went down may still be on its way.
+pub(crate) const IN_FLIGHT_PULSES: usize = 5;
+/// A gap between pulses in which a healthy member may have been taken for dead.
+pub(crate) const STALL: Duration = ms(900);
+/// The longest wait for anything. A run that reaches it proves nothing.
+pub(crate) const LONGEST_WAIT: Duration = ms(300_000);
+/// The pause between two looks at a condition.
+pub(crate) const POLL: Duration = ms(100);
+/// How long one question to a coordinator may take.
+pub(crate) const ASK: Duration = ms(3_000);
+/// How long the search for a linearization of one name's operations may take.
+pub(crate) const SEARCH: Duration = ms(60_000);
+
+// The least work that proves something.
+
+pub(crate) const LEAST_RECORDS: usize = 200;
+pub(crate) const LEAST_CHANGES: usize = 20;
+pub(crate) const LEAST_READS: usize = 20;
+
+// Faults.
+
+/// How long a fault stays, in milliseconds: from below the shortest lease to above the longest.
+pub(crate) const LINGER_MS: RangeInclusive<u64> = 800..=4_000;
+/// The calm after a fault, in milliseconds. The next often meets a cluster that is still recovering.
+pub(crate) const CALM_MS: RangeInclusive<u64> = 100..=1_200;
+/// How long after a reshard was asked for the faults strike, in milliseconds, when they aim at its seal.
+pub(crate) const MID_RESHARD_MS: RangeInclusive<u64> = 0..=80;
+/// The share of packets that a lossy network drops, in percent.
+pub(crate) const LOSS_PERCENT: RangeInclusive<u32> = 10..=40;
+/// How long a fault has to show that it took hold.
+pub(crate) const PROOF: Duration = ms(20_000);
+/// The same beside another fault, which may have removed what it would act on.
+pub(crate) const MIXED_PROOF: Duration = ms(3_000);
+/// Tries in a row of a fault that does not take hold.
+pub(crate) const ATTEMPTS: usize = 5;
+/// How far a clock jumps, as a power of two in seconds: from 8 s to a day and a half.
+pub(crate) const JUMP_BITS: RangeInclusive<u32> = 3..=17;
+
+// The cluster and its load.
+
+pub(crate) const REDIS_PRIMARIES: usize = 3;
+/// Long enough that load alone never fails a primary over.
+pub(crate) const REDIS_NODE_TIMEOUT_MS: u32 = 30_000;
+/// Low, so that nodes that come back are often sent a snapshot.
+pub(crate) const SNAPSHOT_EVERY: u32 = 200;
+/// The shard counts that streams move between. Each member of a group always has a shard.
+pub(crate) const SHARDS: RangeInclusive<u32> = 3..=7;
+pub(crate) const KEYS: u32 = 32;
+/// The most records that a producer enqueues at once.
+pub(crate) const BURST: u32 = 7;
+/// A producer that gives up within most faults, so that sends end as not stored or unknown.
+pub(crate) const HASTY_SEND_MS: u64 = 1_200;
+pub(crate) const PATIENT_SEND_MS: u64 = 30_000;
+pub(crate) const PARALLELISM: usize = 4;
+pub(crate) const FAILS_ONE_IN: u32 = 100;
+pub(crate) const SLOW_ONE_IN: u32 = 16;
+pub(crate) const SLOW_MS: RangeInclusive<u64> = 1..=150;
+/// The first and the longest pause before a failed record comes again.
+pub(crate) const RETRY: (Duration, Duration) = (ms(20), ms(200));
+/// Read records that each shard of a trimmed stream keeps.
+pub(crate) const KEEP: u64 = 10;
+pub(crate) const LEASE_MS: u64 = 3_000;
+pub(crate) const REBALANCE_TIMEOUT_MS: u64 = 45_000;
+/// Beyond any clock jump, so that only `keep` trims.
+pub(crate) const RETENTION_MS: u64 = 365 * 24 * 3_600_000;
+/// Above the rebalance timeout, which then alone cuts a handover short.
+pub(crate) const SHUTDOWN_TIMEOUT: Duration = ms(55_000);
+/// How many names the metadata clients work on at once.
+pub(crate) const NAMES_AT_ONCE: u64 = 2;
+/// How long a name is in use. That bounds the search for a linearization.
+pub(crate) const NAME_LIFE: Duration = ms(12_000);
+pub(crate) const CHANGE_TIMEOUT: Duration = ms(2_500);
+pub(crate) const READ_TIMEOUT: Duration = ms(700);
+/// The pause between two changes of one metadata client, in milliseconds.
+pub(crate) const CHANGE_GAP_MS: RangeInclusive<u64> = 0..=700;
+pub(crate) const READ_GAP_MS: RangeInclusive<u64> = 0..=300;
+/// Entries in one read of a shard's final contents.
+pub(crate) const PAGE: usize = 5_000;
+
+// The report.
+
+/// The most events in the example of a violation.
+pub(crate) const EXAMPLE_EVENTS: usize = 24;
+/// The most points in a line of a chart.
+pub(crate) const CHART_POINTS: u64 = 240;

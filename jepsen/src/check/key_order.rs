@@ -1,0 +1,88 @@
+//! **key-order**: in each group, a producer's record first starts only after the one before it with that key
+//! has succeeded.
+//!
+//! Repeats are free. A send of unknown outcome takes its place in the order if it was ever seen to exist.
+
+use std::collections::HashMap;
+
+use super::Finding;
+use super::facts::Facts;
+use crate::history::Event;
+
+const OVERTAKEN: &str = "a record started before the one ahead of it had succeeded";
+
+pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
+    let mut finding = Finding::default();
+    let mut latest = HashMap::new();
+    let mut pairs = 0;
+    for (&id, record) in &facts.records {
+        let exists = record.stored.is_some() || !record.found.is_empty() || !record.deliveries.is_empty();
+        let (Some((_, key)), Some(stream), true) = (record.sent, facts.stream_of(id), exists) else {
+            continue;
+        };
+        let Some((ahead_id, ahead)) = latest.insert((id.0, key), (id, record)) else { continue };
+        for group in facts.groups_of(stream) {
+            let Some(began) = record.deliveries_to(group).map(|delivery| delivery.began).min() else {
+                continue;
+            };
+            pairs += 1;
+            let done = ahead.first_done(group);
+            if done.is_none_or(|done| done.at > began.at) {
+                let group = facts.group_name(group);
+                let summary =
+                    format!("{group} started {id} before {ahead_id}, also of key {key}, had succeeded");
+                finding.violate(OVERTAKEN, summary, [ahead.send(), record.send(), Some(began), done]);
+            }
+        }
+    }
+    finding.evidence = (pairs > 0).then(|| format!("{pairs} pairs of records with one key"));
+    finding
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::script::{A, B, Script};
+    use super::*;
+    use crate::history::What;
+
+    #[test]
+    fn other_keys_repeats_and_absent_sends_leave_the_order_whole() {
+        let mut s = Script::new();
+        let (old, new) = (s.assign(A, 0, 1), s.assign(B, 0, 2));
+        let (first, _absent, second, other) = (s.store(0), s.send(0), s.store(0), s.store(1));
+        for record in [other, first, second] {
+            s.handle(A, old, record);
+        }
+        s.handle(B, new, first);
+        assert_eq!(s.verdict(check), "held");
+    }
+
+    #[test]
+    fn starting_while_the_one_ahead_is_in_hand_breaks_it() {
+        let mut s = Script::new();
+        let (grant, first, second) = (s.assign(A, 0, 1), s.store(0), s.store(0));
+        s.begin(A, grant, first);
+        s.handle(A, grant, second);
+        s.by(A, What::Done { record: first, grant });
+        assert_eq!(s.verdict(check), OVERTAKEN);
+    }
+
+    #[test]
+    fn going_on_after_a_failure_breaks_it() {
+        let mut s = Script::new();
+        let (grant, first, second) = (s.assign(A, 0, 1), s.store(0), s.store(0));
+        s.begin(A, grant, first);
+        s.by(A, What::Failed { record: first });
+        s.handle(A, grant, second);
+        assert_eq!(s.verdict(check), OVERTAKEN);
+    }
+
+    #[test]
+    fn a_send_of_unknown_outcome_must_not_come_late() {
+        let mut s = Script::new();
+        let (grant, unknown, second) = (s.assign(A, 0, 1), s.send(0), s.store(0));
+        s.handle(A, grant, second);
+        s.handle(A, grant, unknown);
+        assert_eq!(s.verdict(check), OVERTAKEN);
+    }
+}

@@ -1,0 +1,262 @@
+//! What a history is made of. This is a stored format: add variants and defaulted fields, change nothing.
+
+use rsc::EntryId;
+use serde::{Deserialize, Serialize};
+
+/// Microseconds on the machine's monotonic clock, which every process shares and no fault moves.
+pub(crate) type Time = u64;
+
+/// One life of one client. A restarted client has a new number.
+pub(crate) type ProcessId = u32;
+
+/// The author of what the harness itself records.
+pub(crate) const HARNESS: ProcessId = 0;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Event {
+    pub(crate) at: Time,
+    pub(crate) by: ProcessId,
+    #[serde(rename = "is")]
+    pub(crate) what: What,
+}
+
+/// An intent is recorded before the act and an outcome after it, so an intent alone means "unknown".
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum What {
+    // The cast.
+    Stream {
+        name: String,
+        trims: bool,
+    },
+    Group {
+        stream: String,
+        name: String,
+    },
+    Started {
+        process: ProcessId,
+        name: String,
+        role: Box<Role>,
+    },
+    /// The harness killed the process, or saw it leave.
+    Stopped {
+        process: ProcessId,
+    },
+    /// A process ended that nobody had asked to.
+    Crashed {
+        name: String,
+        log: String,
+    },
+
+    // Producers.
+    Send {
+        seq: u64,
+        key: u32,
+    },
+    Stored {
+        seq: u64,
+        place: Place,
+    },
+    NotStored {
+        seq: u64,
+        cause: String,
+    },
+    MaybeStored {
+        seq: u64,
+        cause: String,
+    },
+
+    // Consumers.
+    Assigned {
+        grant: Grant,
+        generation: u64,
+    },
+    Revoked {
+        grant: Grant,
+    },
+    Lost {
+        grant: Grant,
+    },
+    Begin {
+        record: RecordId,
+        grant: Grant,
+        id: EntryId,
+    },
+    /// The handler has succeeded, and is about to acknowledge.
+    Done {
+        record: RecordId,
+        grant: Grant,
+    },
+    Failed {
+        record: RecordId,
+    },
+    /// Redis confirmed the acknowledgement that was made just after `asked`.
+    Committed {
+        record: RecordId,
+        grant: Grant,
+        asked: Time,
+    },
+
+    // Any client.
+    DataLoss {
+        report: String,
+    },
+    /// The wall clock is now this far ahead of the true one.
+    ClockJumped {
+        seconds: i64,
+    },
+
+    // Metadata. `node` is the only coordinator asked, if there is one.
+    Call {
+        op: u64,
+        name: u64,
+        call: Call,
+        node: Option<u64>,
+    },
+    Return {
+        op: u64,
+        reply: Reply,
+    },
+
+    // Faults. `strike` numbers the attempts.
+    Struck {
+        strike: u32,
+        fault: String,
+    },
+    Held {
+        strike: u32,
+        proof: String,
+    },
+    Missed {
+        strike: u32,
+        why: String,
+    },
+    /// Every fault has been undone.
+    Healed,
+
+    // Observations.
+    /// The machine kept up for one more [`PULSE`](crate::bounds::PULSE).
+    Pulse,
+    /// From here to [`What::DrillEnded`], nothing disturbs the cluster but the drill.
+    DrillBegan(Box<Drill>),
+    /// Records sent from now on must get through.
+    ExpectFlow,
+    /// Until now, no `on_revoked` of the drill could return.
+    HandoversResume,
+    DrillEnded,
+    /// The cluster turned out not to have been at rest for the last drill.
+    DrillSpoiled,
+    /// The harness waited since `since` for the healed cluster to come to rest. This was its last look.
+    Settled {
+        since: Time,
+        view: Box<View>,
+    },
+    /// An entry that was in Redis at the end. It has no record if no producer of ours could have sent it.
+    Found {
+        stream: u32,
+        place: Place,
+        record: Option<RecordId>,
+    },
+    /// Every entry of the stream has been listed. Streams are numbered in the order declared.
+    Listed {
+        stream: u32,
+    },
+    /// The run stopped early.
+    Aborted {
+        why: String,
+    },
+}
+
+/// What a client does.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    Producer { stream: String, timeout_ms: u64 },
+    Consumer { stream: String, group: String, style: Style },
+    Metadata,
+}
+
+/// The form of the SDK's consumer that a client uses.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Style {
+    Serial,
+    Parallel,
+    Batch,
+    /// Awaits the commit of each record.
+    Subscription,
+}
+
+/// The producer's process and its count of sends. It is the record's payload.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct RecordId(pub(crate) ProcessId, pub(crate) u64);
+
+/// A shard, and an entry in it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Place(pub(crate) u32, pub(crate) EntryId);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    pub(crate) shard: u32,
+    pub(crate) token: u64,
+}
+
+/// An operation on a name that holds a value or nothing. No two creates have the same value, and none has 0.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Call {
+    Create(u64),
+    Delete,
+    Read,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reply {
+    /// The value that was created, deleted or read.
+    Value(u64),
+    Absent,
+    Exists,
+    Unknown(String),
+}
+
+/// A stretch that exercises a promise which holds only while nothing else is wrong.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Drill {
+    /// No coordinator can answer.
+    Outage,
+    /// One member joins or leaves.
+    Membership {
+        stream: String,
+        group: String,
+    },
+    Reshard {
+        stream: String,
+    },
+}
+
+/// The cluster as the coordinators describe it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct View {
+    /// The leader that each node names.
+    pub(crate) leaders: Vec<Option<u64>>,
+    pub(crate) groups: Vec<GroupView>,
+    /// Questions that got no answer.
+    pub(crate) errors: Vec<String>,
+    /// Whether the producers had stopped, so that nothing may be left to read.
+    pub(crate) draining: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GroupView {
+    pub(crate) stream: String,
+    pub(crate) name: String,
+    pub(crate) generation: u64,
+    pub(crate) resharding: bool,
+    /// Whether every member holds its target.
+    pub(crate) stable: bool,
+    /// The process that owns each shard of the published generation.
+    pub(crate) owners: Vec<Option<ProcessId>>,
+    pub(crate) lag: Option<u64>,
+}

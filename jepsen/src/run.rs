@@ -1,0 +1,111 @@
+//! One run: start, strike, heal, drain, list what Redis holds, and remove everything.
+//!
+//! However it ends, what happened until then is a history that can be judged.
+
+use anyhow::{Result, anyhow};
+use futures_util::future::try_join_all;
+use tokio_util::sync::CancellationToken;
+
+use crate::bounds::CONVERGE_PULSES;
+use crate::faults::{Fault, Need};
+use crate::history::{Header, History, Role, What};
+use crate::options::Options;
+use crate::schedule::Schedule;
+use crate::world::{Blueprint, Network, World, find_libfaketime};
+
+/// A history, and each process's log by name.
+pub(crate) type Recording = (History, Vec<(String, String)>);
+
+pub(crate) fn record(options: &Options, seed: u64, interrupt: &CancellationToken) -> Result<Recording> {
+    // Namespaces belong to threads. A thread for each run gives each its own, and keeps the caller out of them.
+    let run = || {
+        let network = Network::enter()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(record_in(network, options, seed, interrupt))
+    };
+    std::thread::scope(|scope| scope.spawn(run).join())
+        .unwrap_or_else(|_| Err(anyhow!("the harness panicked")))
+}
+
+async fn record_in(
+    network: Option<Network>,
+    options: &Options,
+    seed: u64,
+    interrupt: &CancellationToken,
+) -> Result<Recording> {
+    let namespaces = network.is_some();
+    if !namespaces {
+        eprintln!(
+            "Without root: running process faults only, on loopback. No partition, packet loss or clock jump."
+        );
+    }
+    let faults = options.faults(namespaces)?;
+    let clocks = faults.iter().any(|fault| fault.needs.contains(&Need::Libfaketime));
+    let blueprint = Blueprint {
+        seed,
+        nodes: options.nodes,
+        rate: options.rate,
+        coordinator: options.coordinator.clone(),
+        network,
+        libfaketime: clocks.then(find_libfaketime).transpose()?,
+    };
+    let header =
+        Header { seed, command: options.command(seed), namespaces, required: options.required(&faults) };
+    eprintln!("{}", header.command);
+
+    let interrupted = || anyhow!("it was interrupted");
+    let world = interrupt.run_until_cancelled(World::start(blueprint)).await.ok_or_else(interrupted)??;
+    let result = tokio::select! {
+        result = exercise(&world, options, &faults, &header) => result,
+        Err(error) = world.pulse() => Err(error),
+        () = interrupt.cancelled() => Err(interrupted()),
+    };
+    if let Err(error) = result.and(world.account_for_all()) {
+        world.journal.record(What::Aborted { why: format!("{error:#}") });
+    }
+    let (log, logs) = world.end()?;
+    Ok((History::new(header, log.events), logs))
+}
+
+async fn exercise(
+    world: &World,
+    options: &Options,
+    faults: &[&'static Fault],
+    header: &Header,
+) -> Result<()> {
+    let workloads = options.workloads();
+    for workload in &workloads {
+        (workload.start)(world).await?;
+    }
+    world.settle(false).await?;
+    Schedule::new(world, faults, header.seed).run(options.time, &header.required).await?;
+
+    eprintln!("Healed; draining.");
+    world.heal().await?;
+    world.settle(false).await?;
+    // If the work never comes, the checkers say so.
+    let _ = world.within(CONVERGE_PULSES, "work", |log| workloads.iter().all(|it| (it.is_enough)(log))).await;
+    let stop = async |consumers: bool| {
+        let clients = world.clients(|role| matches!(role, Role::Consumer { .. }) == consumers);
+        try_join_all(clients.iter().map(|client| world.terminate(client))).await
+    };
+    stop(false).await?;
+    for finish in workloads.iter().filter_map(|workload| workload.finish) {
+        finish(world).await?;
+    }
+    // What Redis holds is worth knowing above all when a group is stuck.
+    let drained = world.settle(true).await;
+    let streams = {
+        let facts = &world.log()?.facts;
+        let any_group = |stream| Some(facts.groups[facts.groups_of(stream).next()?].name.clone());
+        Vec::from_iter(
+            facts.streams.iter().enumerate().map(|(id, stream)| (stream.name.clone(), any_group(id))),
+        )
+    };
+    for (number, (stream, group)) in (0..).zip(streams) {
+        if let Some(group) = group {
+            world.list(number, &stream, &group).await?;
+        }
+    }
+    drained.and(stop(true).await).map(drop)
+}

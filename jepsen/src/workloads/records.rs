@@ -1,0 +1,27 @@
+//! Keyed records through two groups. Nothing is trimmed, so at the end Redis must hold every one, and a third
+//! group replays them through all the generations.
+
+use anyhow::Result;
+
+use super::{Workload, add_group, add_producers, add_stream, enough_records};
+use crate::bounds::{HASTY_SEND_MS, PATIENT_SEND_MS};
+use crate::history::Style;
+use crate::world::World;
+
+const STREAM: &str = "orders";
+
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "records",
+    about: "two producers and two groups of two consumers; a third group replays everything at the end",
+    has_records: true,
+    start: |world| Box::pin(start(world)),
+    is_enough: enough_records,
+    finish: Some(|world| Box::pin(add_group(world, STREAM, "replay", &[Style::Parallel]))),
+};
+
+async fn start(world: &World) -> Result<()> {
+    add_stream(world, STREAM, None).await?;
+    add_group(world, STREAM, "billing", &[Style::Serial, Style::Batch]).await?;
+    add_group(world, STREAM, "shipping", &[Style::Parallel, Style::Subscription]).await?;
+    add_producers(world, STREAM, &[HASTY_SEND_MS, PATIENT_SEND_MS]).await
+}

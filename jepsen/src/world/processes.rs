@@ -1,0 +1,183 @@
+//! Starts, stops and revives the processes that faults aim at.
+//!
+//! The harness notes each process that it ends. Any other that is found gone has crashed.
+
+use std::os::unix::process::ExitStatusExt;
+use std::rc::Rc;
+
+use anyhow::{Result, bail, ensure};
+use futures_util::future::try_join_all;
+use nix::sys::signal::Signal;
+use rsc_testkit::{Coordinator, Process};
+
+use super::{GATE, JOURNAL, Machine, PROGRAM, World};
+use crate::client::{Orders, clock_skew};
+use crate::history::{Journal, ProcessId, Role, What};
+
+/// One life of a client.
+pub(crate) struct Client {
+    pub(crate) id: ProcessId,
+    pub(crate) role: Role,
+    pub(crate) machine: Rc<Machine>,
+    pub(super) process: Process,
+}
+
+#[derive(Clone)]
+pub(crate) enum Target<'w> {
+    Coordinator(&'w Coordinator, &'w Rc<Machine>),
+    Client(Rc<Client>),
+}
+
+impl Target<'_> {
+    pub(crate) fn process(&self) -> &Process {
+        match self {
+            Self::Coordinator(node, _) => node,
+            Self::Client(client) => &client.process,
+        }
+    }
+
+    pub(crate) fn machine(&self) -> Rc<Machine> {
+        match self {
+            Self::Coordinator(_, machine) => Rc::clone(machine),
+            Self::Client(client) => client.machine.clone(),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.process().name()
+    }
+}
+
+impl World {
+    /// Every coordinator, in the order of their ids.
+    pub(crate) fn nodes(&self) -> Vec<Target<'_>> {
+        let nodes = self.coordinators.nodes().iter().zip(&self.coordinator_machines);
+        nodes.map(|(node, machine)| Target::Coordinator(node, machine)).collect()
+    }
+
+    pub(crate) fn clients(&self, wanted: impl Fn(&Role) -> bool) -> Vec<Target<'_>> {
+        self.clients.borrow().iter().filter(|it| wanted(&it.role)).cloned().map(Target::Client).collect()
+    }
+
+    /// Starts a client on the machine `name`, which is made if it is new.
+    pub(crate) async fn start_client(&self, name: &str, role: Role) -> Result<Target<'_>> {
+        let known = self.client_machines.borrow().get(name).cloned();
+        let machine = match known {
+            Some(machine) => machine,
+            None => {
+                let (network, clock) =
+                    (self.blueprint.network.as_ref(), self.blueprint.libfaketime.as_deref());
+                Rc::new(Machine::new(name.into(), &self.sandbox, network, clock).await?)
+            }
+        };
+        self.client_machines.borrow_mut().insert(name.into(), machine.clone());
+
+        let id = self.last_process.get() + 1;
+        self.last_process.set(id);
+        let orders = Orders {
+            process: id,
+            role: role.clone(),
+            seed: self.blueprint.seed.rotate_left(32) ^ u64::from(id),
+            rate: self.blueprint.rate,
+            journal: self.sandbox.path().join(JOURNAL),
+            gate: self.sandbox.path().join(GATE),
+            began: self.began,
+            true_skew: clock_skew(),
+        };
+        let mut command = machine.host.command(self.sandbox.path().join(PROGRAM));
+        command
+            .args(["client", &serde_json::to_string(&orders)?])
+            .envs([("RSC_URL", self.coordinators.url()), ("RSC_REDIS", self.redis.url())])
+            .env("RSC_TOKEN", self.coordinators.token());
+        self.journal.record(What::Started { process: id, name: name.into(), role: Box::new(role.clone()) });
+        let client = Rc::new(Client { id, role, machine, process: self.sandbox.spawn(name, command)? });
+        self.clients.borrow_mut().push(client.clone());
+        Ok(Target::Client(client))
+    }
+
+    /// Sends SIGKILL. The next [`heal`](Self::heal) starts it again.
+    pub(crate) fn kill(&self, target: &Target<'_>) -> Result<()> {
+        let process = target.process();
+        ensure!(process.is_running(), "{} was already down", target.name());
+        process.kill();
+        ensure!(signal_of(process) == Some(Signal::SIGKILL), "{} did not die of the signal", target.name());
+        self.note_end(target);
+        Ok(())
+    }
+
+    /// Sends SIGTERM and waits for the exit. A client stays away; a coordinator is back after the next heal.
+    pub(crate) async fn terminate(&self, target: &Target<'_>) -> Result<()> {
+        let process = target.process();
+        ensure!(process.is_running(), "{} was already down", target.name());
+        process.thaw();
+        let status = process.terminate().await?;
+        // One that had only just started has no handler yet.
+        let expected = status.success() || signal_of(process) == Some(Signal::SIGTERM);
+        ensure!(expected, "{} ended with {status}", target.name());
+        self.note_end(target);
+        if let Target::Client(client) = target {
+            self.forget(client);
+        }
+        Ok(())
+    }
+
+    fn note_end(&self, target: &Target<'_>) {
+        self.ended.borrow_mut().insert(target.process().pid());
+        if let Target::Client(client) = target {
+            self.journal.record(What::Stopped { process: client.id });
+        }
+    }
+
+    fn forget(&self, client: &Client) {
+        self.ended.borrow_mut().remove(&client.process.pid());
+        self.clients.borrow_mut().retain(|other| other.id != client.id);
+    }
+
+    /// Records the end of a process that nobody asked to end. Fails if the machine is to blame.
+    fn account_for(&self, target: &Target<'_>) -> Result<()> {
+        let process = target.process();
+        let Some(status) = process.exit_status() else { return Ok(()) };
+        if !self.ended.borrow().contains(&process.pid()) {
+            if signal_of(process) == Some(Signal::SIGKILL) || status.code() == Some(Journal::UNWRITABLE) {
+                bail!("{} was ended from outside the run ({status}):\n{}", target.name(), process.log_tail());
+            }
+            let log = format!("{}\n({status})", process.log_tail());
+            self.journal.record(What::Crashed { name: target.name().into(), log });
+            self.note_end(target);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn revive(&self) -> Result<()> {
+        self.redis.nodes().iter().try_for_each(|node| node.ensure_running())?;
+        let targets = self.nodes().into_iter().chain(self.clients(|_| true));
+        try_join_all(targets.map(async |target| {
+            target.process().thaw();
+            if target.process().is_running() {
+                return Ok(());
+            }
+            self.account_for(&target)?;
+            match &target {
+                Target::Coordinator(node, _) => {
+                    self.ended.borrow_mut().remove(&node.pid());
+                    node.restart().await.or_else(|error| self.account_for(&target).and(Err(error)))
+                }
+                Target::Client(client) => {
+                    self.forget(client);
+                    self.start_client(target.name(), client.role.clone()).await.map(drop)
+                }
+            }
+        }))
+        .await
+        .map(drop)
+    }
+
+    /// Records every crash since the last heal.
+    pub(crate) fn account_for_all(&self) -> Result<()> {
+        self.nodes().iter().chain(&self.clients(|_| true)).try_for_each(|target| self.account_for(target))
+    }
+}
+
+fn signal_of(process: &Process) -> Option<Signal> {
+    process.exit_status()?.signal()?.try_into().ok()
+}
