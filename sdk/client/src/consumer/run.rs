@@ -101,8 +101,15 @@ impl ConsumerBuilder {
             error: OnceLock::new(),
             started: Instant::now(),
         });
+        let check = async {
+            run.check_readable().await?;
+            if F::GUARDED {
+                run.client.shards()?.redis().ping().await?;
+            }
+            Ok::<_, Error>(())
+        };
         tokio::select! {
-            checked = run.check_readable() => checked?,
+            checked = check => checked?,
             () = &mut shutdown => ids.clear(),
         }
 

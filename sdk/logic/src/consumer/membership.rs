@@ -12,77 +12,14 @@ use rsc_protocol::http::{
     ErrorCode, Heartbeat, HeartbeatReply, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, OwnedShard, ShardGrant,
 };
 use rsc_protocol::shard::{Grant, ShardRef};
-use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, Version, limits};
+use rsc_protocol::{GrantEpoch, Incarnation, ShardIndex, Version, limits};
 
 use super::bounds::{
     HAND_BACK_MEMORY, HAND_BACK_RETRY, HEARTBEAT_GAP, HEARTBEAT_RETRY, HEARTBEAT_SLACK, JOIN_TIMEOUT,
     LEAVE_TIMEOUT, NEWS_GAP,
 };
 use super::pause;
-
-/// Who a member is.
-#[derive(Debug, Clone)]
-pub struct MemberConfig {
-    /// Its group.
-    pub group: GroupName,
-    /// Its id.
-    pub member: MemberId,
-    /// Random for each run of a consumer, and the same for all of that run's members.
-    pub instance: String,
-    /// Whether it reads through the shards' guards.
-    pub guarded: bool,
-    /// Whether it keeps its shards across a restart.
-    pub static_member: bool,
-    /// The longest from being told to stop until [`MemberEvent::Stopped`].
-    pub shutdown_timeout: Duration,
-}
-
-/// Tells a grant from every other of its group.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GrantId {
-    /// The shard.
-    pub shard: ShardIndex,
-    /// The grant's epoch.
-    pub epoch: GrantEpoch,
-}
-
-/// A heartbeat to send. It replaces the one in flight, which the caller abandons.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Beat {
-    /// The request's body.
-    pub body: Heartbeat,
-    /// After this long the caller reports it as failed.
-    pub timeout: Duration,
-}
-
-/// What the caller must do.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum MemberEvent {
-    /// Start reading, and call [`Membership::ended`] when that is over for any reason. Two grants of one
-    /// shard never run at once.
-    Start(GrantId, Grant),
-    /// Finish what is in hand and commit it.
-    Revoke(GrantId),
-    /// Stop at once.
-    Lost(GrantId),
-    /// The member is done. This is its last event.
-    Stopped(Outcome),
-}
-
-/// Why a member stopped.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Outcome {
-    /// It was closed, and gave up every grant in time.
-    Closed,
-    /// It was closed, and these shards were still busy at the deadline.
-    Overdue(Vec<ShardIndex>),
-    /// A newer process has its id.
-    Superseded,
-    /// The coordinator will not have it, for this reason.
-    Rejected(String),
-    /// A heartbeat was refused with a code that no retry changes.
-    Refused(ErrorCode),
-}
+use super::terms::{Beat, GrantId, MemberConfig, MemberEvent, Outcome};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Holding {

@@ -10,14 +10,19 @@ mod intake;
 mod membership;
 mod proof;
 mod reader;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod window;
 
 use std::time::Duration;
 
-pub use membership::{Beat, GrantId, MemberConfig, MemberEvent, Membership, Outcome};
-pub use reader::{Answer, Durability, End, Failure, Loss, Reader, ReaderConfig, ReaderEvent, Request};
+pub use membership::Membership;
+pub use reader::Reader;
+pub use terms::{
+    Answer, Beat, Durability, End, Failure, GrantId, Loss, MemberConfig, MemberEvent, Outcome, ReaderConfig,
+    ReaderEvent, Request,
+};
 pub use window::Ticket;
 
 /// The pause after `failures` failures in a row: it doubles from `first` up to `longest`, less up to a

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched, Grant, Link};
 use rsc_protocol::{Entry, EntryId};
 
 use super::bounds::{READ_RETRY, SWEEP};
@@ -16,93 +16,8 @@ use super::commits::Commits;
 use super::intake::Intake;
 use super::pause;
 use super::proof::Proof;
+use super::terms::{Answer, Durability, End, Failure, Loss, ReaderConfig, ReaderEvent, Request};
 use super::window::{Ticket, Window};
-
-/// How a reader fetches and hands out.
-#[derive(Debug, Clone, Copy)]
-pub struct ReaderConfig {
-    /// The most records in one fetch. At least 1.
-    pub batch_size: usize,
-    /// The most tickets out at once, each for another key. With 1 the whole shard is in order.
-    pub parallelism: usize,
-    /// The first and the longest pause before a failed record is handed out again.
-    pub retry: (Duration, Duration),
-}
-
-/// What to ask the shard. The caller answers each exactly once, with a failure if it takes too long.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Request {
-    /// Answered by [`Reader::on_claimed`].
-    Claim(Claim),
-    /// Answered by [`Reader::on_fetched`].
-    Fetch(Fetch),
-    /// Answered by [`Reader::on_committed`].
-    Commit(Commit),
-}
-
-/// How a request ended.
-pub type Answer<T> = Result<T, Failure>;
-
-/// Why a request has no result.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Failure {
-    /// The shard refused it.
-    Denied(Denied),
-    /// Redis gave an error or no answer. It may have run.
-    Redis,
-    /// Redis will serve this client nothing until someone changes a setting, such as its password.
-    /// The grant is lost, and the caller stops the consumer so that others get its shards.
-    Unusable,
-}
-
-/// What a reader has to tell.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ReaderEvent {
-    /// Everything up to the generation's final cut is committed.
-    Finished,
-    /// Records are gone. The reader goes on.
-    DataLoss(Loss),
-}
-
-/// Records that a group will never get, or that Redis no longer has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Loss {
-    /// Unread records were trimmed or deleted.
-    #[error("{count} records were removed before the group read them")]
-    Removed {
-        /// How many.
-        count: u64,
-    },
-    /// Redis was flushed or rolled back, by an unknown number of records.
-    #[error("Redis no longer has record {seen}, which was already read; reading goes on after {position}")]
-    RolledBack {
-        /// The last record that was read.
-        seen: EntryId,
-        /// The committed position that Redis has now.
-        position: EntryId,
-    },
-}
-
-/// How a grant ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum End {
-    /// It was revoked, nothing is in hand, and every acknowledgement is committed.
-    Released,
-    /// It is over without that. The next owner repeats what was not committed.
-    Lost,
-}
-
-/// What became of an acknowledgement.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
-    /// It waits for a commit.
-    Pending,
-    /// The shard has it.
-    Committed,
-    /// This reader will never commit it.
-    Abandoned,
-}
 
 #[derive(Debug, Clone, Copy)]
 enum Asking {
@@ -272,11 +187,12 @@ impl Reader {
     }
 
     fn fetch_due(&self) -> Option<Duration> {
-        if self.end.is_some() || self.link.is_none() || self.asking.is_some() || self.revoked {
+        if self.end.is_some() || self.link.is_none() || self.asking.is_some() {
             None
-        } else if self.wants_proof || self.more && self.intake.has_room(&self.window) {
+        } else if !self.revoked && (self.wants_proof || self.more && self.intake.has_room(&self.window)) {
             Some(Duration::ZERO)
         } else {
+            // Also with no use for entries, to notice a fence while the coordinator is out of reach.
             Some(self.sweep_at)
         }
     }
@@ -296,7 +212,10 @@ impl Reader {
             self.asking = Some(Asking::Claim);
             Some(Request::Claim(Claim { grant: self.grant.clone(), seen: self.intake.seen() }))
         } else if is_due(self.fetch_due()) {
-            let fetch = self.intake.fetch(&self.grant, &self.window);
+            let mut fetch = self.intake.fetch(&self.grant, &self.window);
+            if self.revoked {
+                fetch.count = 0;
+            }
             self.asking = Some(Asking::Fetch { sent: now, count: fetch.count, swept: !self.more });
             self.more &= fetch.count == 0;
             Some(Request::Fetch(fetch))

@@ -79,8 +79,13 @@ impl Redis {
 
     /// Succeeds if every primary answers. Cancel-safe.
     pub async fn ping(&self) -> Result<(), Error> {
-        let ping = async |address| {
+        let once = async |address| {
             self.node(address).lane(Lane::Control).socket().await?.query::<()>(&redis::cmd("PING")).await
+        };
+        // A connection that broke says nothing about the server. A new one does.
+        let ping = async |address| match once(address).await {
+            Err(error) if error.kind() == crate::ErrorKind::Disconnected => once(address).await,
+            answer => answer,
         };
         let routes = self.within_timeout(self.routes()).await?;
         let pinged = self.within_timeout(try_join_all(routes.primaries.iter().map(ping))).await;

@@ -352,6 +352,16 @@ fn a_revoke_waits_only_for_what_is_in_hand_and_the_next_owner_skips_what_was_ack
 }
 
 #[test]
+fn a_revoked_reader_with_a_record_in_hand_still_notices_a_fence() {
+    let mut rig = Rig::new("a", 1);
+    let _stuck = rig.take(1);
+    rig.reader.revoke();
+    rig.shard.epoch = GrantEpoch(6);
+    rig.wait(1000);
+    assert_eq!(rig.reader.end(), Some(End::Lost));
+}
+
+#[test]
 fn a_revoke_with_nothing_to_commit_needs_no_redis() {
     let mut rig = Rig::new("a", 1);
     assert!(rig.reader.poll_request(rig.now).is_some());

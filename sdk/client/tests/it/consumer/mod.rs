@@ -1,0 +1,8 @@
+//! Consumers: their forms, their life in a group, and what they do when something dies.
+
+mod cast;
+mod faults;
+mod forms;
+mod handover;
+mod lifecycle;
+mod version_1;

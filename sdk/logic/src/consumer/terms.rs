@@ -1,0 +1,160 @@
+//! What a [`Membership`] and a [`Reader`] are told, and what they answer.
+
+use std::time::Duration;
+
+use rsc_protocol::http::{ErrorCode, Heartbeat};
+use rsc_protocol::shard::{Claim, Commit, Denied, Fetch, Grant};
+use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex};
+
+#[cfg(doc)]
+use super::{Membership, Reader};
+
+/// Who a member is.
+#[derive(Debug, Clone)]
+pub struct MemberConfig {
+    /// Its group.
+    pub group: GroupName,
+    /// Its id.
+    pub member: MemberId,
+    /// Random for each run of a consumer, and the same for all of that run's members.
+    pub instance: String,
+    /// Whether it reads through the shards' guards.
+    pub guarded: bool,
+    /// Whether it keeps its shards across a restart.
+    pub static_member: bool,
+    /// The longest from being told to stop until [`MemberEvent::Stopped`].
+    pub shutdown_timeout: Duration,
+}
+
+/// Tells a grant from every other of its group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GrantId {
+    /// The shard.
+    pub shard: ShardIndex,
+    /// The grant's epoch.
+    pub epoch: GrantEpoch,
+}
+
+/// A heartbeat to send. It replaces the one in flight, which the caller abandons.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Beat {
+    /// The request's body.
+    pub body: Heartbeat,
+    /// After this long the caller reports it as failed.
+    pub timeout: Duration,
+}
+
+/// What the caller must do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MemberEvent {
+    /// Start reading, and call [`Membership::ended`] when that is over for any reason. Two grants of one
+    /// shard never run at once.
+    Start(GrantId, Grant),
+    /// Finish what is in hand and commit it.
+    Revoke(GrantId),
+    /// Stop at once.
+    Lost(GrantId),
+    /// The member is done. This is its last event.
+    Stopped(Outcome),
+}
+
+/// Why a member stopped.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was closed, and gave up every grant in time.
+    Closed,
+    /// It was closed, and these shards were still busy at the deadline.
+    Overdue(Vec<ShardIndex>),
+    /// A newer process has its id.
+    Superseded,
+    /// The coordinator will not have it, for this reason.
+    Rejected(String),
+    /// A heartbeat was refused with a code that no retry changes.
+    Refused(ErrorCode),
+}
+
+/// How a reader fetches and hands out.
+#[derive(Debug, Clone, Copy)]
+pub struct ReaderConfig {
+    /// The most records in one fetch. At least 1.
+    pub batch_size: usize,
+    /// The most tickets out at once, each for another key. With 1 the whole shard is in order.
+    pub parallelism: usize,
+    /// The first and the longest pause before a failed record is handed out again.
+    pub retry: (Duration, Duration),
+}
+
+/// What to ask the shard. The caller answers each exactly once, with a failure if it takes too long.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// Answered by [`Reader::on_claimed`].
+    Claim(Claim),
+    /// Answered by [`Reader::on_fetched`].
+    Fetch(Fetch),
+    /// Answered by [`Reader::on_committed`].
+    Commit(Commit),
+}
+
+/// How a request ended.
+pub type Answer<T> = Result<T, Failure>;
+
+/// Why a request has no result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    /// The shard refused it.
+    Denied(Denied),
+    /// Redis gave an error or no answer. It may have run.
+    Redis,
+    /// Redis will serve this client nothing until someone changes a setting, such as its password.
+    /// The grant is lost, and the caller stops the consumer so that others get its shards.
+    Unusable,
+}
+
+/// What a reader has to tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReaderEvent {
+    /// Everything up to the generation's final cut is committed.
+    Finished,
+    /// Records are gone. The reader goes on.
+    DataLoss(Loss),
+}
+
+/// Records that a group will never get, or that Redis no longer has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Loss {
+    /// Unread records were trimmed or deleted.
+    #[error("{count} records were removed before the group read them")]
+    Removed {
+        /// How many.
+        count: u64,
+    },
+    /// Redis was flushed or rolled back, by an unknown number of records.
+    #[error("Redis no longer has record {seen}, which was already read; reading goes on after {position}")]
+    RolledBack {
+        /// The last record that was read.
+        seen: EntryId,
+        /// The committed position that Redis has now.
+        position: EntryId,
+    },
+}
+
+/// How a grant ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    /// It was revoked, nothing is in hand, and every acknowledgement is committed.
+    Released,
+    /// It is over without that. The next owner repeats what was not committed.
+    Lost,
+}
+
+/// What became of an acknowledgement.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// It waits for a commit.
+    Pending,
+    /// The shard has it.
+    Committed,
+    /// This reader will never commit it.
+    Abandoned,
+}
