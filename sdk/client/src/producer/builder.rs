@@ -99,7 +99,7 @@ impl ProducerBuilder {
         let shared = Arc::new(Shared {
             config: self.config,
             started: Instant::now(),
-            space: Semaphore::new(self.config.buffer_bytes),
+            space: Semaphore::new(self.config.capacity()),
             ledger: Ledger::new(stream.clone()),
             ended: CancellationToken::new(),
             stream,

@@ -8,7 +8,9 @@ pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) const MAX_CALL_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The longest that one node gets for a call, beyond the time it was asked to hold it. It is above the
 /// time that a node waits for a leader or for Redis, so that the node's own explanation arrives first.
-pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(12);
+pub(super) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(6);
+/// A node is asked to answer this long before the client stops waiting.
+pub(super) const REPLY_MARGIN: Duration = Duration::from_millis(250);
 /// After this long without a reply, and as often again, the node is asked for a sign of life.
 pub(super) const PROBE_AFTER: Duration = Duration::from_millis(500);
 /// A node that gives no sign of life in this time counts as frozen.

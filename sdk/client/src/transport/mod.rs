@@ -13,13 +13,14 @@ use std::time::Duration;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use rsc_logic::discovery::Discovery;
 use rsc_protocol::http::{
-    CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login, REQUEST_ID_HEADER,
+    CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login, PATIENCE_HEADER,
+    REQUEST_ID_HEADER,
 };
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use self::bounds::{ATTEMPT_TIMEOUT, FIRST_PAUSE, MAX_PAUSE, PROBE_AFTER, PROBE_TIMEOUT};
+use self::bounds::{ATTEMPT_TIMEOUT, FIRST_PAUSE, MAX_PAUSE, PROBE_AFTER, PROBE_TIMEOUT, REPLY_MARGIN};
 pub(crate) use self::request::Request;
 use self::request::node_url;
 use crate::{Error, Result};
@@ -189,7 +190,7 @@ impl Transport {
     ) -> Result<T> {
         let silent = || Err(Error::CoordinatorsUnreachable(format!("{node} did not answer in time")));
         let outcome = tokio::select! {
-            outcome = timeout_at(limit, self.signed(node, request)) => outcome.unwrap_or_else(|_| silent()),
+            outcome = timeout_at(limit, self.signed(node, request, limit)) => outcome.unwrap_or_else(|_| silent()),
             () = self.frozen(node, request.hold) => silent(),
         };
         if let Some(error) = outcome.as_ref().err().filter(|error| is_nodes_fault(error)) {
@@ -214,24 +215,25 @@ impl Transport {
     }
 
     /// Sends `request` with the token, and once more after signing in again if the token has expired.
-    async fn signed<T: DeserializeOwned>(&self, node: &str, request: &Request) -> Result<T> {
-        let token = self.token(node, None).await?;
-        match self.exchange(node, request, Some(&token)).await {
+    async fn signed<T: DeserializeOwned>(&self, node: &str, request: &Request, limit: Instant) -> Result<T> {
+        let token = self.token(node, None, limit).await?;
+        match self.exchange(node, request, Some(&token), limit).await {
             Err(Error::Unauthorized(_)) if self.credentials.is_some() => {
-                self.exchange(node, request, Some(&self.token(node, Some(&token)).await?)).await
+                let token = self.token(node, Some(&token), limit).await?;
+                self.exchange(node, request, Some(&token), limit).await
             }
             outcome => outcome,
         }
     }
 
     /// A token other than `refused`. The lock makes many tasks share one sign-in, which is costly by design.
-    async fn token(&self, node: &str, refused: Option<&HeaderValue>) -> Result<HeaderValue> {
+    async fn token(&self, node: &str, refused: Option<&HeaderValue>, limit: Instant) -> Result<HeaderValue> {
         let mut held = self.bearer.lock().await;
         if let Some(token) = held.as_ref().filter(|&token| Some(token) != refused) {
             return Ok(token.clone());
         }
         let request = Request::new(&["auth", "login"]).post(&self.credentials);
-        let login: Login = self.exchange(node, &request, None).await?;
+        let login: Login = self.exchange(node, &request, None, limit).await?;
         Ok(held.insert(bearer(&login.access_token)?).clone())
     }
 
@@ -240,11 +242,16 @@ impl Transport {
         node: &str,
         request: &Request,
         token: Option<&HeaderValue>,
+        limit: Instant,
     ) -> Result<T> {
         let mut http = self
             .http
             .request(request.method.clone(), request.url(node))
             .header(REQUEST_ID_HEADER, &request.id);
+        if request.hold.is_zero() {
+            let patience = limit.saturating_duration_since(Instant::now() + REPLY_MARGIN);
+            http = http.header(PATIENCE_HEADER, patience.as_millis() as u64);
+        }
         if let Some(token) = token {
             http = http.header(AUTHORIZATION, token);
         }

@@ -1,1 +1,9 @@
 //! The SDK against real coordinator processes and real Redis.
+
+mod admin;
+mod consumer;
+mod discovery;
+mod producer;
+mod resharding;
+mod sign_in;
+mod world;

@@ -72,10 +72,19 @@ impl Config {
         Ok(())
     }
 
-    /// How much of `buffer_bytes` a record of `size` bytes takes. Small records are rounded up, so that one
-    /// counter enforces both bounds.
+    /// The room in the buffer: `buffer_bytes`, rounded down to hold no more than `buffer_records`.
+    pub fn capacity(&self) -> usize {
+        self.buffer_bytes.min(self.least_weight() * self.buffer_records)
+    }
+
+    /// How much of [`Self::capacity`] a record of `size` bytes takes. Small records are rounded up, so that
+    /// one counter enforces both bounds.
     pub fn weight(&self, size: usize) -> usize {
-        size.clamp(self.buffer_bytes.div_ceil(self.buffer_records), self.buffer_bytes)
+        size.clamp(self.least_weight(), self.capacity())
+    }
+
+    fn least_weight(&self) -> usize {
+        (self.buffer_bytes / self.buffer_records).max(1)
     }
 
     /// A record with less time left than this joins no batch: an attempt cut off by the deadline would turn

@@ -41,5 +41,8 @@ pub const PREFIX: &str = "/coord/v1";
 pub const REQUEST_ID_HEADER: &str = "x-request-id";
 /// On a reply, the cluster's id. On a request, the only cluster that may serve it.
 pub const CLUSTER_ID_HEADER: &str = "x-rsc-cluster-id";
+/// On a request that is not held, the milliseconds that the client will wait. The node gives up in time to
+/// say what is down.
+pub const PATIENCE_HEADER: &str = "x-rsc-patience-ms";
 /// On a reply, the node id of the leader, if one is known.
 pub const LEADER_HEADER: &str = "x-rsc-leader";

@@ -328,7 +328,11 @@ fn a_stopped_producer_starts_nothing_but_still_tells_the_truth() {
 #[test]
 fn one_weight_bounds_both_bytes_and_records() {
     let config = Config { buffer_bytes: 1000, buffer_records: 300, ..Config::default() };
-    assert_eq!([0, 50, 5000].map(|size| config.weight(size)), [4, 50, 1000]);
+    assert_eq!([0, 50, 5000].map(|size| config.weight(size)), [3, 50, 900]);
+    for buffer_records in [1, 3, 7, 300, 1000] {
+        let config = Config { buffer_records, ..config };
+        assert_eq!(config.capacity() / config.weight(0), buffer_records);
+    }
     assert!(Config { buffer_records: 0, ..config }.validate().unwrap_err().contains("buffer_records"));
     assert!(Config { timeout: Duration::MAX, ..config }.validate().unwrap_err().contains("timeout"));
 }

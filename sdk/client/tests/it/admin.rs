@@ -1,0 +1,68 @@
+//! Managing streams and groups.
+
+use rsc::api::{Change, Create, ErrorCode, MigrationState};
+use rsc::{Client, Error, KeyLayout};
+
+use crate::world::{Kind, World, on_both, plain};
+
+on_both!(a_stream_and_its_group_from_creation_to_deletion);
+
+async fn a_stream_and_its_group_from_creation_to_deletion(kind: Kind) {
+    let world = World::start(kind, 1).await;
+    let without_redis = Client::builder(world.coordinators.url()).token(world.coordinators.token());
+    let admin = without_redis.connect().await.unwrap().admin();
+
+    let options = Create { initial_shard_count: Some(3), ..Create::default() };
+    let stream = admin.create_stream("orders", options).await.unwrap();
+    let layout = if kind == Kind::Cluster { KeyLayout::Balanced } else { KeyLayout::Plain };
+    assert_eq!((stream.shard_count, stream.key_layout), (3, layout));
+    assert_eq!(admin.streams().await.unwrap()[0].incarnation, stream.incarnation);
+
+    world.client.producer("orders").await.unwrap().send("k", "before the group").await.unwrap();
+    admin.create_group("orders", "billing", Create::default()).await.unwrap();
+    assert_eq!(admin.groups("orders").await.unwrap()[0].consumer_group.as_str(), "billing");
+    assert_eq!(admin.group_shards("orders", "billing").await.unwrap().total_lag, Some(1));
+
+    let id = world.scale(5).await;
+    assert_eq!(admin.routing("orders").await.unwrap().shards.len(), 5);
+    assert_eq!(admin.migrations("orders").await.unwrap().active_resharding_id, Some(id.clone()));
+    admin.rollback("orders", &id, Change::default()).await.unwrap();
+    world.until_migration(&id, &[MigrationState::RolledBack]).await;
+    assert_eq!(admin.group("orders", "billing").await.unwrap().shard_count, 3);
+
+    admin.delete_group("orders", "billing", Change::default()).await.unwrap();
+    let error = admin.group("orders", "billing").await.unwrap_err();
+    assert!(error.to_string().contains("rscctl group create orders billing"), "{error}");
+    admin.delete_stream("orders", Change::default()).await.unwrap();
+    assert!(matches!(admin.stream("orders").await, Err(Error::UnknownStream(_))));
+}
+
+#[tokio::test]
+async fn bad_input_is_named_and_changes_nothing() {
+    let world = World::with_orders(Kind::Standalone, 2).await;
+    let admin = &world.admin;
+    let before = admin.stream("orders").await.unwrap();
+    for name in ["", "..", "a/b", "{a}", "a?b"] {
+        assert!(matches!(admin.create_stream(name, plain(1)).await, Err(Error::InvalidName(_))), "{name}");
+        assert!(matches!(admin.create_group("orders", name, plain(1)).await, Err(Error::InvalidName(_))));
+    }
+    let error = admin.scale("orders", 1_000_000, Change::default()).await.unwrap_err();
+    assert!(error.code() == Some(ErrorCode::InvalidRequest) && error.to_string().contains("4096"), "{error}");
+    let error = admin.create_stream("orders", plain(3)).await.unwrap_err();
+    assert_eq!(error.code(), Some(ErrorCode::StreamPrefixAlreadyExists));
+    let error = admin.migration("orders", "no/such?one").await.unwrap_err();
+    assert_eq!(error.code(), Some(ErrorCode::MigrationNotFound));
+    assert!(matches!(admin.rollback("orders", "..", Change::default()).await, Err(Error::Config(_))));
+    assert_eq!(admin.streams().await.unwrap(), [before]);
+}
+
+#[tokio::test]
+async fn a_wrong_password_or_token_fails_the_connect() {
+    let world = World::start(Kind::Standalone, 1).await;
+    let builder = Client::builder(world.coordinators.url());
+    for wrong in [builder.clone().credentials("admin", "wrong"), builder.clone().token("wrong")] {
+        assert!(matches!(wrong.connect().await, Err(Error::Unauthorized(_))));
+    }
+    let login = world.admin.login("admin", world.coordinators.admin_password()).await.unwrap();
+    builder.token(login.access_token).connect().await.unwrap();
+}
