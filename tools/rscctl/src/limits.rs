@@ -24,6 +24,8 @@ pub(crate) const PIPE_ATOMIC_BYTES: usize = if cfg!(target_os = "linux") { 4096 
 pub(crate) const FILE_WRITE_BYTES: usize = 256 * 1024;
 /// How long `consume` may take to leave its group.
 pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much of that goes to a write that has begun.
+pub(crate) const LAST_WRITE: Duration = Duration::from_secs(4);
 /// How long `--idle-exit` waits for Redis or a coordinator to confirm that nothing is waiting.
 pub(crate) const IDLE_PROBE: Duration = Duration::from_secs(3);
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rsc::api::{GroupShards, GroupState};
+use rsc::api::{GroupShard, GroupShards, GroupState};
 use rsc::{Admin, ConsumerBuilder, GrantEpoch, GroupName, ShardIndex, ShardLease, StreamName};
 use tokio::time::{sleep, timeout};
 
@@ -108,8 +108,9 @@ fn nothing_waits(view: &GroupShards, held: &BTreeSet<ShardIndex>) -> bool {
     let owned = view.shards.iter().filter(|shard| shard.owner.is_some()).count();
     // Without a shard we have either not joined yet, or the group has more members than shards.
     let joined = !held.is_empty() || view.group.current_assignment_summary.len() > owned;
-    // A shard without an owner belongs to the next generation, and may become ours.
-    let mut ours =
-        view.shards.iter().filter(|shard| shard.owner.is_none() || held.contains(&shard.shard_index));
-    view.group.state == GroupState::Stable && joined && ours.all(|shard| shard.lag.is_none_or(|lag| lag == 0))
+    // A shard without an owner belongs to the next generation, and a spare member stands by for every shard.
+    let may_be_ours =
+        |shard: &&GroupShard| held.is_empty() || shard.owner.is_none() || held.contains(&shard.shard_index);
+    let has_lag = view.shards.iter().filter(may_be_ours).any(|shard| shard.lag.is_some_and(|lag| lag > 0));
+    view.group.state == GroupState::Stable && joined && !has_lag
 }

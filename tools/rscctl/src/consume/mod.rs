@@ -14,7 +14,7 @@ use rsc::{ConsumerBuilder, GroupName, MemberId, StreamName};
 use tokio_util::sync::CancellationToken;
 
 use self::idle::Activity;
-use self::output::Output;
+use self::output::{Output, Written};
 use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
 use crate::signals::Signals;
@@ -38,12 +38,18 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let client = tokio::select! {
-        client = connection.client() => client?,
+    let start = async {
+        let (client, redis) = (connection.client().await?, rsc_shard::Redis::lazy(connection.redis()?)?);
+        // A later outage is waited out, but this one may be a wrong address.
+        redis.ping().await.map_err(rsc::Error::from)?;
+        anyhow::Ok((client, redis))
+    };
+    let (client, redis) = tokio::select! {
+        started = start => started?,
         () = signals.next() => return Ok(()),
     };
     let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
-    let output = Output::stdout(activity.clone())?;
+    let output = Output::stdout(activity.clone(), stop.clone())?;
     let mut consumer = activity
         .track(client.consumer(&args.stream, &args.group))
         .batch_size(CONSUME_BATCH)
@@ -61,7 +67,6 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     };
     let idling = async {
         if let Some(limit) = args.idle_exit {
-            let redis = rsc_shard::Redis::lazy(connection.redis()?)?;
             activity.until_idle(limit, &redis, &client.admin(), &args.stream, &args.group).await;
             stop.cancel();
         }
@@ -70,13 +75,12 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     let interrupts = async {
         signals.next().await;
         stop.cancel();
-        // The consumer leaves by its own deadline. This one is for a write that nobody reads.
-        let _ = tokio::time::timeout(LEAVE_TIMEOUT + Duration::from_secs(1), signals.next()).await;
+        signals.next().await;
         bail!("stopped before the last records were acknowledged; the group will get them again")
     };
     tokio::select! {
         result = printing => result,
-        result = idling => result,
+        never = idling => never,
         result = interrupts => result,
     }
 }
@@ -87,11 +91,15 @@ async fn print_all(consumer: ConsumerBuilder, output: &Output, stop: &Cancellati
     let ended = consumer.run_batch(move |messages| {
         let (output, stop, failure) = shared.clone();
         async move {
-            output.write(&messages).await.map_err(|error| {
-                failure.lock().expect("no holder panics").get_or_insert(error);
-                stop.cancel();
-                "the output failed"
-            })
+            match output.write(&messages).await {
+                Ok(Written::All) => return Ok(()),
+                Ok(Written::GivenUp) => {}
+                Err(error) => {
+                    failure.lock().expect("no holder panics").get_or_insert(error);
+                    stop.cancel();
+                }
+            }
+            Err("the batch was not written")
         }
     });
     let ended = ended.await;
@@ -114,7 +122,9 @@ async fn print_some(consumer: ConsumerBuilder, output: &Output, max: u64) -> Res
             {
                 ready.push(next?);
             }
-            output.write(ready.iter().map(|delivery| &**delivery)).await?;
+            if output.write(ready.iter().map(|delivery| &**delivery)).await? == Written::GivenUp {
+                break;
+            }
             left -= ready.len() as u64;
             ready.drain(..).for_each(rsc::Delivery::ack);
         }

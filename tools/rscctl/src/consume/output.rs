@@ -8,14 +8,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use rsc::{EntryId, Message, ShardIndex};
 use serde::{Serialize, Serializer};
 use tokio::sync::Mutex;
 use tokio::task::{block_in_place, spawn_blocking};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::idle::Activity;
-use crate::limits::{FILE_WRITE_BYTES, PIPE_ATOMIC_BYTES};
-use crate::terminal::{escape, output_error};
+use crate::limits::{FILE_WRITE_BYTES, LAST_WRITE, PIPE_ATOMIC_BYTES};
+use crate::terminal::{escape, note, output_error};
 
 #[derive(Clone)]
 pub(super) struct Output {
@@ -24,18 +27,27 @@ pub(super) struct Output {
     is_file: bool,
     is_terminal: bool,
     activity: Arc<Activity>,
+    stop: CancellationToken,
+}
+
+/// How a write ended, if the output did not fail.
+#[derive(PartialEq)]
+#[must_use]
+pub(super) enum Written {
+    All,
+    /// The consumer is leaving, and the output's reader is too slow to wait for.
+    GivenUp,
 }
 
 impl Output {
-    pub(super) fn stdout(activity: Arc<Activity>) -> Result<Self> {
+    pub(super) fn stdout(activity: Arc<Activity>, stop: CancellationToken) -> Result<Self> {
         let file =
             File::from(io::stdout().as_fd().try_clone_to_owned().context("cannot use standard output")?);
         let (is_file, is_terminal) = (file.metadata()?.is_file(), file.is_terminal());
-        Ok(Self { file: Arc::new(Mutex::new(file)), is_file, is_terminal, activity })
+        Ok(Self { file: Arc::new(Mutex::new(file)), is_file, is_terminal, activity, stop })
     }
 
-    /// Returns once every line is written.
-    pub(super) async fn write(&self, messages: impl IntoIterator<Item = &Message>) -> Result<()> {
+    pub(super) async fn write(&self, messages: impl IntoIterator<Item = &Message>) -> Result<Written> {
         let mut lines = Vec::new();
         for message in messages {
             let (key, fields) = (message.key().map(Text::of), Fields(message.fields()));
@@ -50,14 +62,24 @@ impl Output {
         }
 
         let _busy = self.activity.writing();
-        let mut file = self.file.clone().lock_owned().await;
+        let mut file = tokio::select! {
+            biased;
+            file = self.file.clone().lock_owned() => file,
+            () = self.stop.cancelled() => return Ok(Written::GivenUp),
+        };
         let written = if self.is_file {
             block_in_place(|| write_lines(&mut *file, &lines, FILE_WRITE_BYTES))
         } else {
-            // A pipe can stall for ever, and signals must still be heard.
-            spawn_blocking(move || write_lines(&mut *file, &lines, PIPE_ATOMIC_BYTES)).await?
+            // A pipe can stall for ever, and the consumer must still be able to leave.
+            tokio::select! {
+                written = spawn_blocking(move || write_lines(&mut *file, &lines, PIPE_ATOMIC_BYTES)) => written?,
+                () = self.stop.cancelled().then(|()| sleep(LAST_WRITE)) => {
+                    note("warning: standard output is not being read; the group will get the last lines again");
+                    return Ok(Written::GivenUp);
+                }
+            }
         };
-        written.map_err(output_error)
+        written.map(|()| Written::All).map_err(output_error)
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rsc_testkit::eventually;
 use serde_json::json;
+use tokio::io::AsyncReadExt;
 use tokio::process::Child;
 
 use crate::world::{World, end_of, numbers, signal};
@@ -80,12 +81,29 @@ async fn a_closed_output_acknowledges_nothing() {
 }
 
 #[tokio::test]
+async fn a_consumer_whose_reader_has_stalled_still_leaves_and_loses_nothing() {
+    let world = World::with_stream("--shards 2").await;
+    world.produce(0..5000).await;
+    let mut consumer = world.command("consume s --group g").spawn().unwrap();
+    let (mut pipe, mut printed) = (consumer.stdout.take().unwrap(), vec![0]);
+    pipe.read_exact(&mut printed).await.unwrap();
+    signal(&consumer, Signal::SIGTERM);
+    end_of(consumer).await.ok();
+    assert_eq!(world.group().await["state"], "EMPTY");
+
+    pipe.read_to_end(&mut printed).await.unwrap();
+    let mut all = sorted(numbers(&(String::from_utf8(printed).unwrap() + &world.drain().await)));
+    all.dedup();
+    assert_eq!(all, Vec::from_iter(0..5000));
+}
+
+#[tokio::test]
 async fn idle_exit_waits_for_a_shard_that_a_frozen_member_still_holds() {
     let world = World::start(1).await;
-    world.run("stream create s --shards 2").await.ok();
+    world.run("stream create s --shards 1").await.ok();
     world.run("group create s g --member-lease 4s").await.ok();
     let frozen = world.command("consume s --group g --member-id a").spawn().unwrap();
-    until_holding(&world, json!({ "a": 2 })).await;
+    until_holding(&world, json!({ "a": 1 })).await;
     signal(&frozen, Signal::SIGSTOP);
     world.produce(0..100).await;
     assert_eq!(sorted(numbers(&world.drain().await)), Vec::from_iter(0..100));
@@ -93,11 +111,18 @@ async fn idle_exit_waits_for_a_shard_that_a_frozen_member_still_holds() {
 
 #[tokio::test]
 async fn idle_exit_waits_while_redis_is_out_of_reach() {
-    let world = World::with_stream("--shards 1").await;
-    let mut consumer = world.command("consume s --group g --member-id a --idle-exit 1s");
+    let world = World::with_stream("--shards 2").await;
+    // A frozen member keeps the group unsettled, and so the consumer busy, until Redis is cut off.
+    let frozen = world.command("consume s --group g --member-id a").spawn().unwrap();
+    until_holding(&world, json!({ "a": 2 })).await;
+    signal(&frozen, Signal::SIGSTOP);
+    let mut consumer = world.command("consume s --group g --member-id b --idle-exit 1s").spawn().unwrap();
+    until_holding(&world, json!({ "a": 2, "b": 0 })).await;
     world.redis.proxy().refuse().await;
-    let mut consumer = consumer.spawn().unwrap();
-    until_holding(&world, json!({ "a": 1 })).await;
+    drop(frozen);
+    until_holding(&world, json!({ "b": 2 })).await;
+
+    world.run("consume s --group g").await.fails_with("Redis is unavailable");
     assert!(outlasts_its_idle_limit(&mut consumer).await);
     world.redis.call::<()>(&["XADD", "s:0", "*", "payload", r#"{"n":7}"#]).await.unwrap();
     world.redis.proxy().heal().await.unwrap();
