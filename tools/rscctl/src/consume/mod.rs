@@ -38,16 +38,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let start = async {
-        let (client, redis) = (connection.client().await?, rsc_shard::Redis::lazy(connection.redis()?)?);
-        // A later outage is waited out, but this one may be a wrong address.
-        redis.ping().await.map_err(rsc::Error::from)?;
-        anyhow::Ok((client, redis))
-    };
-    let (client, redis) = tokio::select! {
-        started = start => started?,
+    let client = tokio::select! {
+        client = connection.client() => client?,
         () = signals.next() => return Ok(()),
     };
+    let redis = rsc_shard::Redis::lazy(connection.redis()?)?;
     let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
     let output = Output::stdout(activity.clone(), stop.clone())?;
     let mut consumer = activity

@@ -62,6 +62,7 @@ impl Output {
         }
 
         let _busy = self.activity.writing();
+        // A consumer that is leaving still writes what it can at once, but joins no queue.
         let mut file = tokio::select! {
             biased;
             file = self.file.clone().lock_owned() => file,
