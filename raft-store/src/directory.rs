@@ -81,7 +81,7 @@ pub struct Directory {
     pub identity: IdentityFile,
     /// The log and the vote.
     pub log: Log,
-    snapshots: Snapshots,
+    pub(crate) snapshots: Snapshots,
 }
 
 impl Directory {

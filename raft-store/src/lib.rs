@@ -13,6 +13,7 @@ mod log;
 mod machine;
 mod mark;
 mod replica;
+mod seed;
 mod snapshots;
 mod types;
 mod wal;

@@ -64,7 +64,7 @@ impl Log {
         let state = wal.log_state();
         let (vote, last) = (state.vote().map(|vote| vote.0), state.last().map(|id| id.0));
         let mark = self.mark.clone();
-        let raise = move |()| mark.update(|synced| (synced.vote, synced.last) = (vote, last));
+        let raise = move |()| mark.raise(vote, last);
         wal.flush(true, Some(OnSynced::new(move |result| then(result.and_then(raise)))))
     }
 

@@ -2,8 +2,8 @@
 //!
 //! A log that ends early looks the same after a torn write, which is harmless, and after losing synced bytes,
 //! which is not. The mark tells them apart. It never claims more than is synced: it is raised after the data's
-//! sync and lowered before a truncation. So it needs no sync of its own on an append. If power fails before the
-//! kernel writes it, it only claims less.
+//! sync and lowered before a truncation. And it is synced before anything is acknowledged, so it never claims
+//! less than that either.
 
 use std::fs::{self, File};
 use std::io;
@@ -71,6 +71,16 @@ impl Mark {
         let mut synced = self.synced.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut synced);
         self.file.write_all_at(&synced.to_bytes()?, 0)
+    }
+
+    /// Durably records that the log is synced up to `vote` and `last`.
+    pub(crate) fn raise(&self, vote: Option<Vote>, last: Option<LogId>) -> io::Result<()> {
+        let before = self.get();
+        if (before.vote, before.last) == (vote, last) {
+            return Ok(());
+        }
+        self.update(|synced| (synced.vote, synced.last) = (vote, last))?;
+        self.sync()
     }
 
     pub(crate) fn sync(&self) -> io::Result<()> {

@@ -64,6 +64,12 @@ impl Engine {
                 "node {node_id} at {url} belongs to another cluster; start it to join, with an empty data directory"
             )));
         }
+        if !hello.program.shares_a_format_with(&self.program) {
+            return Err(Refused(format!(
+                "node {node_id} can apply formats {:?}, and the leader formats {:?}; run the leader's release there",
+                hello.program.formats, self.program.formats
+            )));
+        }
         let id = hello.raft_id;
         if holder != Some(id) || roster.nodes.get(&id) != Some(&peer) {
             roster.offer_seat(id, peer).await?;

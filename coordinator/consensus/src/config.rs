@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use rsc_raft_store::codec;
 use url::Url;
+
+use crate::survey::Program;
 
 /// The largest command that can be proposed.
 pub const MAX_COMMAND_BYTES: usize = 4 << 20;
@@ -41,6 +45,9 @@ pub(crate) const REPLICATION_BACKOFF: &str = "25ms 50ms ...200ms";
 /// The least pause between two looks at the peers, while founding and while leading.
 pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
+/// A node that nobody called for this long asks whether it is still a member.
+pub(crate) const STANDING_INTERVAL: Duration = Duration::from_secs(1);
+
 /// The time for one change of membership to commit.
 pub(crate) const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -73,6 +80,11 @@ pub struct Config {
     pub peers: BTreeMap<u64, String>,
     /// Whether to take no part in founding a cluster, and wait for [`Node::add_node`](crate::Node::add_node).
     pub join: bool,
+    /// Whether a majority may found a cluster while other peers are silent. New nodes look just like wiped
+    /// ones, so keep this false for as long as there may be an earlier cluster.
+    pub majority_may_found: Arc<AtomicBool>,
+    /// What this node tells the others that it runs.
+    pub program: Program,
     /// The first signs this node's requests, and a peer may use any. Only a cluster of one may have none.
     pub secrets: Vec<Secret>,
     /// Builds the client that calls peers: the place for TLS roots. Proxies and redirects are turned off.
@@ -92,6 +104,8 @@ impl Config {
             data_dir: data_dir.into(),
             peers: BTreeMap::new(),
             join: false,
+            majority_may_found: Arc::new(true.into()),
+            program: Program { release: env!("CARGO_PKG_VERSION").into(), formats: 1..=1 },
             secrets: Vec::new(),
             http: reqwest::Client::builder(),
             timings: Timings::default(),

@@ -25,9 +25,10 @@ use crate::error::{CallError, StartError, Stopped};
 use crate::founding::{self, Promises};
 use crate::message::Hello;
 use crate::network::Network;
-use crate::seats;
 use crate::status::{Status, leading};
+use crate::survey::Program;
 use crate::warnings::Warnings;
+use crate::{seats, standing};
 
 pub(crate) type Metrics = RaftMetrics<Types>;
 
@@ -38,6 +39,8 @@ pub(crate) struct Engine {
     /// The peers that the node was started with. Once it is in a cluster, the membership decides instead.
     pub(crate) peers: BTreeMap<u64, String>,
     pub(crate) join: bool,
+    pub(crate) majority_may_found: Arc<AtomicBool>,
+    pub(crate) program: Program,
     pub(crate) started: Instant,
     pub(crate) client: Arc<Client>,
     pub(crate) runtime: Handle,
@@ -52,7 +55,10 @@ pub(crate) struct Engine {
     pub(crate) stop: CancellationToken,
     /// Cancelled when it has.
     ended: CancellationToken,
-    failure: OnceLock<String>,
+    /// Why it stopped, if it was not asked to.
+    failure: OnceLock<Stopped>,
+    /// Whether a leader has called since this was last asked.
+    called: AtomicBool,
     identity: Mutex<IdentityFile>,
     /// The last term in which this node let another stand for election before its lease ran out.
     yielded_term: AtomicU64,
@@ -97,7 +103,19 @@ impl Engine {
         ended: CancellationToken,
     ) -> Result<(Arc<Self>, Promises), StartError> {
         let raft_config = Arc::new(raft_config(&config));
-        let Config { node_id, url, data_dir, peers, join, secrets, mut http, timings, .. } = config;
+        let Config {
+            node_id,
+            url,
+            data_dir,
+            peers,
+            join,
+            majority_may_found,
+            program,
+            secrets,
+            mut http,
+            timings,
+            ..
+        } = config;
         // Loading the system's roots takes time and memory, and fails in an image that has none.
         if peers.values().all(|url| url.starts_with("http:")) {
             http = http.tls_certs_only([]);
@@ -131,6 +149,8 @@ impl Engine {
             url,
             peers,
             join,
+            majority_may_found,
+            program,
             started: Instant::now(),
             client,
             runtime: Handle::current(),
@@ -141,6 +161,7 @@ impl Engine {
             stop,
             ended,
             failure: OnceLock::new(),
+            called: AtomicBool::new(false),
             identity: Mutex::new(identity),
             yielded_term: AtomicU64::new(0),
         };
@@ -156,6 +177,7 @@ impl Engine {
         tokio::select! {
             () = self.stop.cancelled() => {}
             fatal = self.publish_status() => self.fail(format!("Raft has stopped: {fatal}")),
+            () = standing::until_removed(self) => self.end(Stopped::Removed),
             _ = duties => {}
         }
         self.status.send_modify(|status| (status.leader, status.leading) = (None, None));
@@ -199,7 +221,19 @@ impl Engine {
         }
     }
 
+    pub(crate) fn note_called(&self) {
+        self.called.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn take_called(&self) -> bool {
+        self.called.swap(false, Ordering::Relaxed)
+    }
+
     fn fail(&self, why: String) {
+        self.end(Stopped::Failed(why));
+    }
+
+    fn end(&self, why: Stopped) {
         self.failure.get_or_init(|| why);
         self.stop.cancel();
     }
@@ -207,7 +241,7 @@ impl Engine {
     pub(crate) async fn stopped(&self) -> Stopped {
         self.ended.cancelled().await;
         match self.failure.get() {
-            Some(why) => Stopped::Failed(why.clone()),
+            Some(why) => why.clone(),
             None if self.stop.is_cancelled() => Stopped::Shutdown,
             None => Stopped::Failed("the Raft node panicked".into()),
         }
@@ -232,6 +266,7 @@ impl Engine {
             cluster_id: self.cluster_id(),
             peers: self.peers.clone(),
             join: self.join,
+            program: self.program.clone(),
         }
     }
 

@@ -20,6 +20,12 @@ pub enum Stopped {
     /// It was asked to.
     #[error("the node was shut down")]
     Shutdown,
+    /// The cluster has no place for it any more.
+    #[error(
+        "this node was removed from its cluster, or replaced, and has stopped. To use the machine again, empty \
+         the data directory, start the node to join, and add it"
+    )]
+    Removed,
     /// It could not go on. The text tells the operator why, and what to do.
     #[error("{0}")]
     Failed(String),

@@ -108,7 +108,14 @@ pub(crate) async fn run(engine: &Arc<Engine>, stored: Promises) {
                 .timings
                 .founding_wait
                 .saturating_mul(u32::from(some_absent) + u32::from(not_lowest));
-            if majority_since.get_or_insert_with(Instant::now).elapsed() >= wait
+            let waited = majority_since.get_or_insert_with(Instant::now).elapsed() >= wait;
+            if waited && some_absent && !engine.majority_may_found.load(Ordering::Relaxed) {
+                let message = format_args!(
+                    "no cluster is founded until every peer answers, since a silent one may hold an earlier \
+                     cluster's data. If a majority has lost its data, restore a backup"
+                );
+                engine.client.warnings.warn("founding", engine.node_id(), message);
+            } else if waited
                 && let Some(charter) = founder.propose(&present).await
                 && charter.voters.contains(&engine.raft_id)
             {
@@ -123,12 +130,20 @@ pub(crate) async fn run(engine: &Arc<Engine>, stored: Promises) {
 
 async fn begin(engine: &Arc<Engine>, charter: Charter) {
     let Charter { cluster_id, voters, nodes } = charter;
+    let absent =
+        Vec::from_iter(nodes.iter().filter(|(id, _)| !voters.contains(id)).map(|(_, it)| it.node_id));
     // Raft refuses this once it has a vote or an entry. Several voters may do it, as they hold the same charter.
     if engine.enter(cluster_id).await.is_ok()
         && let Ok(membership) = Membership::new(vec![voters], nodes)
         && engine.raft.initialize(membership).await.is_ok()
     {
         tracing::info!(%cluster_id, "founded a cluster");
+        if !absent.is_empty() {
+            tracing::warn!(
+                "the cluster is new and empty, and was founded without nodes {absent:?}. They have no vote until \
+                 they start, so keep the founders up until then"
+            );
+        }
     }
 }
 

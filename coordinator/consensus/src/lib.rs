@@ -15,11 +15,16 @@ mod network;
 mod node;
 mod routes;
 mod seats;
+mod seed;
+mod standing;
 mod status;
+mod survey;
 mod warnings;
 
 pub use config::{Compaction, Config, MAX_COMMAND_BYTES, Secret, Timings};
 pub use error::{CallError, ChangeError, StartError, Stopped};
 pub use node::Node;
 pub use rsc_raft_store::{Machine, MachineError};
+pub use seed::Seed;
 pub use status::{Member, Role, Status};
+pub use survey::{NodeReport, Program, common_format};

@@ -8,22 +8,25 @@ use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use rsc_raft_store::{LogId, Payload, RaftId, SnapshotMeta, Types, Vote};
+use rsc_raft_store::{LogId, Payload, Peer, RaftId, SnapshotMeta, Types, Vote};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::founding::{Ballot, Charter, Promises};
+use crate::survey::Program;
 
 pub(crate) const VERSION: u8 = 1;
 pub(crate) const PATH: &str = "/raft/rpc";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Who listens here? The only request that needs no addressee.
+    /// Who listens here? It needs no addressee.
     Hello,
     /// A step of founding: promise `ballot`, and accept the charter if there is one.
     Found(Ballot, Option<Charter>),
     Raft(RaftRequest),
+    /// Was this directory, last listed as this peer, removed? It needs no addressee either.
+    Standing(RaftId, Peer),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +49,8 @@ pub(crate) enum Reply {
     Vote(VoteResponse<Types>),
     Snapshot(SnapshotResponse<Types>),
     Transfer(TransferLeaderResponse<Types>),
+    /// True only if that is certain.
+    Removed(bool),
 }
 
 /// Who a node is.
@@ -58,6 +63,7 @@ pub(crate) struct Hello {
     pub(crate) peers: BTreeMap<u64, String>,
     /// Whether it was started to join a cluster, and not to found one.
     pub(crate) join: bool,
+    pub(crate) program: Program,
 }
 
 /// openraft's [`AppendResult`], which has no serde form.

@@ -17,6 +17,7 @@ use crate::engine::Engine;
 use crate::error::{CallError, ChangeError, StartError, Stopped};
 use crate::routes;
 use crate::status::Status;
+use crate::survey::NodeReport;
 
 /// A running Raft node. Clones share it, and dropping the last one stops it.
 ///
@@ -149,6 +150,13 @@ impl Node {
             move |engine| async move { engine.pass_leadership(Some(node_id), deadline).await },
         )
         .await
+    }
+
+    /// Asks every node now. Only the leader can.
+    pub async fn survey(&self, deadline: Instant) -> Result<Vec<NodeReport>, CallError> {
+        let engine = self.engine.clone();
+        let task = AbortOnDropHandle::new(self.engine.runtime.spawn(async move { engine.survey().await }));
+        self.bounded(deadline, async { task.await.map_err(|_| CallError::TimedOut)? }).await
     }
 
     /// Runs a change on the node's own runtime, since it calls peers.

@@ -15,8 +15,8 @@ use tokio::time::timeout;
 use crate::auth::{self, Address, Envelope};
 use crate::config::{LARGE_REQUEST_BYTES, MAX_REQUEST_BYTES};
 use crate::engine::Engine;
-use crate::founding;
 use crate::message::{PATH, RaftRequest, Reply, Request, VERSION};
+use crate::{founding, standing};
 
 pub(crate) fn router(engine: Arc<Engine>) -> Router {
     Router::new().route(PATH, post(serve)).with_state(engine)
@@ -55,6 +55,13 @@ async fn answer(engine: &Arc<Engine>, envelope: &Envelope, body: Body) -> Result
     let Address { to, cluster_id, .. } = envelope.address;
     match request {
         Request::Hello => Ok(Reply::Hello(engine.hello())),
+        Request::Standing(id, peer) => {
+            let is_ours = cluster_id.is_some() && cluster_id == engine.cluster_id();
+            Ok(Reply::Removed(is_ours && standing::is_removed(engine, id, &peer).await))
+        }
+        _ if cluster_id.zip(engine.cluster_id()).is_some_and(|(theirs, ours)| theirs != ours) => {
+            Err("it belongs to another cluster".into())
+        }
         _ if to != Some(engine.raft_id) => Err("it now has another data directory".into()),
         Request::Found(ballot, charter) => {
             founding::take_step(engine, ballot, charter).await.map(Reply::Found)
@@ -70,7 +77,10 @@ async fn answer(engine: &Arc<Engine>, envelope: &Envelope, body: Body) -> Result
 async fn pass_to_raft(engine: &Engine, request: RaftRequest) -> Option<Reply> {
     let raft = &engine.raft;
     Some(match request {
-        RaftRequest::Append(request) => Reply::Append(raft.append_entries(request).await.ok()?.into()),
+        RaftRequest::Append(request) => {
+            engine.note_called();
+            Reply::Append(raft.append_entries(request).await.ok()?.into())
+        }
         RaftRequest::PreVote(request) => Reply::Vote(raft.pre_vote(request).await.ok()?),
         RaftRequest::Vote(request) => Reply::Vote(raft.vote(request).await.ok()?),
         RaftRequest::Snapshot(vote, meta, snapshot) => {

@@ -74,6 +74,11 @@ impl<'a> Roster<'a> {
         Some((*self.metrics.replication.as_ref()?.get(&id)?)?.index())
     }
 
+    /// How many of the leader's entries `id` is not known to hold.
+    pub(crate) fn lag(&self, id: RaftId) -> Option<u64> {
+        Some(self.metrics.last_log_index?.saturating_sub(self.matched(id)?))
+    }
+
     fn is_caught_up(&self, id: RaftId) -> bool {
         let joined = self.metrics.membership_config.log_id().map(|id| id.index());
         let near_end = self.metrics.last_log_index.map(|last| last.saturating_sub(CAUGHT_UP_ENTRIES));
@@ -169,6 +174,7 @@ impl<'a> Roster<'a> {
         let names =
             |peer: &Peer| peer.node_id != hello.node_id && hello.peers.get(&peer.node_id) == Some(&peer.url);
         match hello.cluster_id {
+            _ if !hello.program.shares_a_format_with(&self.engine.program) => false,
             None => hello.join || self.nodes.values().any(names),
             cluster_id => cluster_id == self.engine.cluster_id(),
         }

@@ -26,6 +26,9 @@ pub const MIGRATION_HISTORY: usize = 64;
 pub const FORMER_INSTANCES: usize = 256;
 /// Incidents of data loss that are kept.
 pub const LOSS_HISTORY: usize = 16;
+/// How far a restore moves the counter past the highest reading in Redis. The lost cluster gave out epochs
+/// that Redis never saw, and a part of it may still run.
+pub const RESTORE_LEAP: u64 = 1 << 32;
 
 /// The longest that the leader sleeps.
 pub const TICK: Duration = Duration::from_millis(250);

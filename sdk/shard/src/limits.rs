@@ -65,3 +65,8 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     // A tombstone answers producers' repeats, so it lasts as long as they are remembered.
     ("TOMBSTONE_MS", PRODUCER_MEMORY_MS),
 ];
+
+/// Keys that one step of a scan looks at.
+pub(crate) const SCAN_KEYS: usize = 1000;
+/// Guards that a survey reads or adopts at once.
+pub(crate) const SURVEYS_AT_ONCE: usize = 64;

@@ -8,6 +8,7 @@ mod layout;
 mod progress;
 mod requests;
 mod reshard;
+mod restore;
 mod stream;
 mod views;
 

@@ -6,12 +6,14 @@
 mod append;
 mod manage;
 mod read;
+mod survey;
 
 pub use append::{Append, Appended, Refusal};
 pub use manage::{
     Delete, Deleted, Gate, GroupSpec, GroupView, Inspected, Reset, ShardSpec, ShardView, Synced, Trim,
 };
 pub use read::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+pub use survey::{FoundGuard, ShardLife};
 
 use crate::{Incarnation, ShardKey};
 

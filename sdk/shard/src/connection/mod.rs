@@ -22,6 +22,7 @@ mod replicated;
 mod reply;
 mod router;
 mod routes;
+mod scan;
 mod script;
 mod socket;
 mod topology;

@@ -9,6 +9,7 @@ mod manage;
 mod own;
 mod row;
 mod scripts;
+mod survey;
 
 use std::time::Duration;
 

@@ -22,6 +22,8 @@ script!(SYNC = "guard", "stream", "view", "sync");
 script!(INSPECT = "guard", "stream", "view", "inspect");
 script!(TRIM = "guard", "stream", "trim");
 script!(DELETE = "guard", "stream", "delete");
+script!(SURVEY = "guard", "survey");
+script!(ADOPT = "guard", "stream", "adopt");
 script!(TOUCH = "guard", "touch");
 
 fn assemble(files: &str) -> Script {

@@ -1,0 +1,56 @@
+//! What Redis knows of the metadata, for a restore.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    EntryId, Generation, GroupName, Incarnation, Overflow, ShardIndex, ShardKey, StreamName, Version,
+};
+
+/// A guard that a scan of Redis found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FoundGuard {
+    /// The stream that its key names.
+    pub stream: StreamName,
+    /// The shard that its key names.
+    pub index: ShardIndex,
+    /// That shard's key.
+    pub key: ShardKey,
+    /// The coordinator cluster that owns it.
+    pub cluster: String,
+    /// The stream's incarnation.
+    pub incarnation: Incarnation,
+    /// The highest version that it was synced to.
+    pub version: Version,
+    /// The highest reading of the counter anywhere in it.
+    pub counter: Version,
+    /// Its generation.
+    pub generation: Generation,
+    /// What has become of its shard.
+    pub life: ShardLife,
+    /// Its cuts, with one for its own generation if it was sealed.
+    pub cuts: BTreeMap<Generation, EntryId>,
+    /// The stream's `maxLen` and `overflow`.
+    pub limit: Option<(u64, Overflow)>,
+    /// Its groups.
+    pub groups: BTreeMap<GroupName, Incarnation>,
+}
+
+/// What has become of a guard's shard.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ShardLife {
+    /// It takes appends.
+    Open,
+    /// It exists, and is sealed or closed.
+    Shut,
+    /// A reshard retired it.
+    Removed,
+    /// Its stream was deleted.
+    Deleted,
+}
+
+impl FoundGuard {
+    /// Whether it is more than a tombstone.
+    pub fn is_live(&self) -> bool {
+        matches!(self.life, ShardLife::Open | ShardLife::Shut)
+    }
+}
