@@ -53,9 +53,6 @@ pub(crate) const INSPECTIONS_AT_ONCE: usize = 64;
 
 // The leader
 
-/// A leader that could not run its timers for this long gives every member a fresh lease. It is half the
-/// shortest lease, and four times the longest that the timers sleep.
-pub(crate) const STALL: Duration = ms(1000);
 /// Writes, checks and wake-ups that one heartbeat may take before it starts over.
 pub(crate) const HEARTBEAT_ROUNDS: usize = 64;
 pub(crate) const SWEEP_EVERY: Duration = ms(10_000);

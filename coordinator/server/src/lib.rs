@@ -9,19 +9,23 @@
 
 mod access;
 mod app;
+mod backup;
 mod bounds;
 mod config;
+mod first_start;
 mod http;
 mod leader;
 mod logs;
 mod probe;
 mod replica;
+mod restore;
 mod serve;
 mod sync;
 
 use std::process::ExitCode;
 
 pub use config::Serve;
+pub use restore::Restore;
 
 /// Shards Redis streams, and assigns the shards to consumers.
 #[derive(Clone, clap::Parser)]
@@ -37,14 +41,19 @@ pub struct Cli {
 pub enum Command {
     /// Runs a node until SIGTERM or Ctrl-C.
     Serve(Serve),
+    /// Makes the first node of a new cluster from a backup, after a majority has lost its data.
+    Restore(Restore),
 }
 
 /// Runs a command to its end, and prints why if it fails.
 ///
 /// It takes over the process's signals and logging and makes its own runtime, so call it from outside one.
 pub fn run(cli: Cli) -> ExitCode {
-    let Command::Serve(arguments) = cli.command;
-    match arguments.resolve().map_err(anyhow::Error::from).and_then(serve::serve) {
+    let result = match cli.command {
+        Command::Serve(arguments) => arguments.resolve().map_err(anyhow::Error::from).and_then(serve::serve),
+        Command::Restore(arguments) => arguments.run(),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");

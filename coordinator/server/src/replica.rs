@@ -19,6 +19,7 @@ use crate::sync::lock;
 
 const ENTRY_FORMAT: u8 = 1;
 const SNAPSHOT_FORMAT: u8 = 1;
+const _: () = assert!(rsc_core::FORMAT == 1, "both formats embed that of rsc-core, and must rise with it");
 
 /// One entry of the Raft log. A stored format: add variants at the end and change none.
 #[derive(Serialize, Deserialize)]
@@ -104,5 +105,49 @@ impl Machine for Replica {
         *self.metadata() = Metadata { state, desk: None };
         self.access.send_replace(access);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::Engine;
+    use base64::prelude::BASE64_STANDARD;
+
+    use super::*;
+    use crate::access::{ADMIN, Hasher};
+
+    /// The entries that set up `admin` and create the group `billing` on `orders`, one a line.
+    const LOG: &str = include_str!("../tests/fixtures/log-1.base64");
+    /// The snapshot after them.
+    const SNAPSHOT: &str = include_str!("../tests/fixtures/snapshot-1.base64");
+
+    fn bytes(line: &str) -> Vec<u8> {
+        BASE64_STANDARD.decode(line.trim()).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_stored_log_and_a_stored_snapshot_open_to_the_same_users_and_groups() {
+        let (replayed, restored) = (Replica::default(), Replica::default());
+        for (index, line) in (1..).zip(LOG.lines()) {
+            replayed.apply(index, &bytes(line)).unwrap();
+        }
+        restored.restore(&bytes(SNAPSHOT)).unwrap();
+        assert_eq!(replayed.snapshot().unwrap(), restored.snapshot().unwrap());
+
+        let group = restored.metadata().state.group(&"orders".parse().unwrap(), &"billing".parse().unwrap());
+        assert_eq!(group.unwrap().shard_count, 3);
+        assert!(Hasher::new().verify(restored.access().user(ADMIN), "fixture").await);
+    }
+
+    #[test]
+    fn a_later_format_stops_the_node_and_is_named() {
+        let later = |line| [&[2], &bytes(line)[1..]].concat();
+        let replica = Replica::default();
+        for error in [
+            replica.apply(1, &later(LOG.lines().next().unwrap())).unwrap_err(),
+            replica.restore(&later(SNAPSHOT)).unwrap_err(),
+        ] {
+            assert!(error.to_string().contains("format version 2"), "{error}");
+        }
     }
 }

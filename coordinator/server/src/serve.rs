@@ -5,6 +5,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, anyhow, bail};
 use axum::serve::ListenerExt;
@@ -47,13 +48,15 @@ async fn listen(address: &str) -> Result<TcpListener> {
     Ok(socket.listen(bounds::BACKLOG)?)
 }
 
-fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus::Config {
+pub(crate) fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus::Config {
     let url = match address.ip().is_unspecified() {
         true => format!("http://{}:{}", gethostname::gethostname().display(), address.port()),
         false => format!("http://{address}"),
     };
     let mut raft = rsc_consensus::Config::new(config.node_id, url, &config.data_dir);
     raft.peers = config.peers.iter().map(|(&id, url)| (id, url.origin().ascii_serialization())).collect();
+    raft.join = config.join;
+    raft.program.formats = 1..=rsc_core::FORMAT;
     raft.secrets = vec![Secret::new(config.cluster_secret.as_str())];
     if let Some(every) = config.snapshot_every.map(|every| u64::from(every.get())) {
         raft.compaction = Compaction { snapshot_every: every, keep_entries: every / 5 };
@@ -61,16 +64,21 @@ fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus::Config {
     raft
 }
 
-async fn start(config: &Config, address: SocketAddr) -> Result<Arc<App>> {
+pub(crate) fn redis(config: &Config) -> Result<Redis> {
     let mut options = Options::default();
     options.timeout = bounds::REDIS_TIMEOUT;
-    let redis = Redis::lazy_with(&config.redis.join(","), options).context("invalid --redis")?;
+    options.ca_file = config.redis_ca.clone();
+    Redis::lazy_with(&config.redis.join(","), options).context("invalid --redis")
+}
+
+async fn start(config: &Config, raft: rsc_consensus::Config) -> Result<Arc<App>> {
+    let redis = redis(config)?;
     let replica = Arc::new(Replica::default());
     Ok(Arc::new(App {
         node_id: config.node_id,
         cluster_id: Default::default(),
         hops: Hops::new(&config.cluster_secret).context("cannot make an HTTP client")?,
-        raft: Node::start(raft_config(config, address), replica.clone()).await?,
+        raft: Node::start(raft, replica.clone()).await?,
         replica,
         seat: watch::Sender::new(Seat::Vacant),
         shards: Shards::new(redis),
@@ -101,8 +109,19 @@ async fn live(config: Config) -> Result<()> {
     let listener =
         listen(&config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
     let address = listener.local_addr()?;
-    let app = start(&config, address).await?;
+    let mut raft = raft_config(&config, address);
+    let majority_may_found = Arc::new(AtomicBool::new(false));
+    raft.majority_may_found = majority_may_found.clone();
+    let app = start(&config, raft).await?;
+    let join = config.join;
     let mut tasks = spawn_tasks(&app, config);
+    if !join {
+        tasks.spawn(crate::first_start::look(app.clone(), majority_may_found));
+    } else if app.raft.status().cluster_id.is_none() {
+        tracing::info!(
+            "waiting for `rscctl cluster add-node` or `replace-node`, unless the leader knows this address"
+        );
+    }
 
     // Without this a small reply can wait 40 ms for an acknowledgement. It fails only on a dead socket.
     let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));

@@ -35,9 +35,15 @@ pub struct Serve {
     /// Redis, or one or more nodes of a Redis Cluster
     #[arg(long, env = "RSC_REDIS", hide_env_values = true, value_name = "URL", value_delimiter = ',', num_args = 1..)]
     redis: Vec<String>,
+    /// PEM certificates to trust for Redis, in place of the system's
+    #[arg(long, env = "RSC_REDIS_CA", value_name = "FILE")]
+    redis_ca: Option<PathBuf>,
     /// Every node of the cluster, this one too [default: a cluster of one]
     #[arg(long, env = "RSC_PEERS", value_name = "ID=URL", value_delimiter = ',', num_args = 1..)]
     peers: Vec<Peer>,
+    /// With an empty data directory, wait to be taken into a running cluster, and never found one
+    #[arg(long, env = "RSC_JOIN", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    join: Option<bool>,
     /// A file with the secret that the nodes share, in place of RSC_CLUSTER_SECRET
     #[arg(long, env = "RSC_CLUSTER_SECRET_FILE", value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
@@ -68,8 +74,10 @@ pub(crate) struct Config {
     pub(crate) listen: String,
     pub(crate) data_dir: PathBuf,
     pub(crate) redis: Vec<String>,
+    pub(crate) redis_ca: Option<PathBuf>,
     /// Empty for a cluster of one, whose URL is known only once it listens.
     pub(crate) peers: BTreeMap<u64, Url>,
+    pub(crate) join: bool,
     pub(crate) cluster_secret: String,
     pub(crate) admin_password: String,
     pub(crate) reset_admin_password: bool,
@@ -172,7 +180,9 @@ impl Serve {
         file.fill("listen", &mut self.listen)?;
         file.fill("data-dir", &mut self.data_dir)?;
         file.fill_list("redis", &mut self.redis)?;
+        file.fill("redis-ca", &mut self.redis_ca)?;
         file.fill_list("peers", &mut self.peers)?;
+        file.fill("join", &mut self.join)?;
         file.fill("cluster-secret-file", &mut self.cluster_secret_file)?;
         file.fill("admin-password-file", &mut self.admin_password_file)?;
         file.fill("reset-admin-password", &mut self.reset_admin_password)?;
@@ -187,7 +197,9 @@ impl Serve {
             self.fill_from(File::open(path)?)?;
         }
         let peers = distinct(self.peers)?;
-        let node_id = self.node_id.or(peers.is_empty().then_some(1)).ok_or_else(|| missing("node-id"))?;
+        let join = self.join.unwrap_or(false);
+        let node_id =
+            self.node_id.or((peers.is_empty() && !join).then_some(1)).ok_or_else(|| missing("node-id"))?;
         if !peers.is_empty() && !peers.contains_key(&node_id) {
             let listed = Vec::from_iter(peers.keys());
             return Err(ConfigError(format!(
@@ -203,7 +215,7 @@ impl Serve {
         let cluster_secret = match secret("RSC_CLUSTER_SECRET", self.cluster_secret_file.as_deref())? {
             Some(secret) => secret,
             // A lone node has no peer to let in, so nobody needs to know its secret.
-            None if peers.len() < 2 => uuid::Uuid::new_v4().to_string(),
+            None if peers.len() < 2 && !join => uuid::Uuid::new_v4().to_string(),
             None => {
                 return Err(ConfigError(
                     "set RSC_CLUSTER_SECRET (or --cluster-secret-file) to the same long random text on every node"
@@ -226,7 +238,9 @@ impl Serve {
             listen: self.listen.map_or_else(|| "127.0.0.1:8080".into(), |address| address.0),
             data_dir,
             redis,
+            redis_ca: self.redis_ca,
             peers,
+            join,
             cluster_secret,
             admin_password,
             reset_admin_password: self.reset_admin_password.unwrap_or(false),

@@ -127,6 +127,8 @@ callers! {
     Reader, BODY_BYTES, |call| call.admit(&[Role::Read]).await?;
     /// Has `WRITE`.
     Writer, BODY_BYTES, |call| call.admit(&[Role::Write]).await?;
+    /// Has `ADMIN`, for every stream.
+    Admin, BODY_BYTES, |call| call.admit(&[Role::Admin]).await?;
     /// Has `MEMBER`.
     Member, HEARTBEAT_BYTES, |call| call.admit(&[Role::Member]).await?;
     /// Has `READ` or `MEMBER`.

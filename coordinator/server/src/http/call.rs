@@ -106,7 +106,7 @@ impl Call {
 
     pub(super) async fn read_body(mut self, body: Body, limit: usize) -> Result<Self, ApiError> {
         let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-        let late = |_| ApiError::invalid(format!("the body did not arrive within {:?}", bounds::PATIENCE));
+        let late = |_| ApiError::invalid("the body did not arrive before the request's deadline");
         while let Some(chunk) = timeout_at(self.deadline, chunks.next()).await.map_err(late)? {
             let chunk =
                 chunk.map_err(|error| ApiError::invalid(format!("the body cannot be read: {error}")))?;

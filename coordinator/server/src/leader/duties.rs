@@ -14,29 +14,24 @@ use super::Term;
 use crate::bounds;
 
 impl Term {
-    /// Returns when the term must be replaced.
-    ///
-    /// While a leader is stalled or has no quorum it serves no heartbeat, and the silence is not the members'.
-    /// So it runs no timer then, and afterwards starts over, as a new leader would.
+    /// Returns if a duty panicked, or if a snapshot has replaced the state that the term began with.
     pub(super) async fn run_duties(self: &Arc<Self>) -> Result<(), JoinError> {
         let mut actions = JoinSet::new();
         let mut probes = self.app.redis.watch();
         probes.mark_changed();
-        let mut last_poll = Instant::now();
         loop {
-            while self.leased(Instant::now() + bounds::STALL).await.is_err() {
+            // Without a quorum no heartbeat is served, and that silence is not the members'. `rsc-core` sees
+            // the gap between two polls, and renews every lease.
+            while self.leased(Instant::now() + bounds::PATIENCE).await.is_err() {
                 sleep(bounds::LAST_RETRY).await;
             }
             let polled = self.with(|state, desk| {
-                (last_poll.elapsed() < bounds::STALL).then(|| {
-                    let due = desk.leader.poll(state, desk.now());
-                    desk.planned = desk.leader.next_wake();
-                    desk.sweep();
-                    (due, desk.instant(desk.planned))
-                })
+                let due = desk.leader.poll(state, desk.now());
+                desk.planned = desk.leader.next_wake();
+                desk.sweep();
+                (due, desk.instant(desk.planned))
             });
-            let Ok(Some((due, wake))) = polled else { return Ok(()) };
-            last_poll = Instant::now();
+            let Ok((due, wake)) = polled else { return Ok(()) };
             for action in due {
                 actions.spawn(self.clone().act(action));
             }

@@ -44,7 +44,6 @@ pub(crate) async fn follow(app: Arc<App>) -> anyhow::Result<()> {
         let changed = until_change(&mut statuses, &status);
         match (cluster_id, &status.leader) {
             (Some(cluster_id), _) if status.leading.is_some() => {
-                tracing::info!(term = status.term, "this node leads");
                 tokio::select! {
                     failed = lead(&app, cluster_id) => failed?,
                     () = changed => {}
@@ -52,7 +51,6 @@ pub(crate) async fn follow(app: Arc<App>) -> anyhow::Result<()> {
                 app.replica.metadata().desk = None;
             }
             (Some(_), Some(leader)) if leader.node_id != app.node_id => {
-                tracing::info!(leader = leader.node_id, term = status.term, "following");
                 app.seat
                     .send_replace(Seat::There { node_id: leader.node_id, url: leader.url.as_str().into() });
                 changed.await;
@@ -87,7 +85,6 @@ async fn lead(app: &Arc<App>, cluster_id: &Arc<str>) -> anyhow::Result<()> {
         }
         app.seat.send_replace(Seat::Here(term.clone()));
         term.run_duties().await?;
-        tracing::warn!("this leader was stalled or without a quorum; every member gets a fresh lease");
     }
 }
 

@@ -137,10 +137,7 @@ async fn a_wiped_node_takes_a_good_token_at_once_and_becomes_a_voter_again() {
         answer.status == 200
     })
     .await;
-    let votes = |view: &Value| {
-        view["nodes"].as_array().unwrap().iter().filter(|node| node["role"] != "learner").count()
-    };
-    api.until("three voters", "/cluster", |view| votes(view) == 3).await;
+    until_ready(&world, wiped).await;
     leader.terminate().await.unwrap();
     assert_eq!(api.get(GROUP).await.expect(200), before);
 }
@@ -150,11 +147,11 @@ async fn a_leader_without_a_quorum_says_so_and_afterwards_expires_nobody() {
     let world = World::start(3).await;
     let [leader, second, third] = world.roles().await;
     let api = world.at(leader);
-    api.post(GROUP, json!({"initialShardCount": 1, "memberLeaseMs": 3000})).await.expect(201);
+    api.post(GROUP, json!({"initialShardCount": 1, "memberLeaseMs": 4000})).await.expect(201);
     let mut member = crate::held::Member::new("a");
     member.beat(&api, 0).await;
-    second.freeze();
-    third.freeze();
+    second.kill();
+    third.kill();
 
     let (read, write, health, ready) = tokio::join!(
         api.get(GROUP),
@@ -170,8 +167,11 @@ async fn a_leader_without_a_quorum_says_so_and_afterwards_expires_nobody() {
     api.login(world.cluster.admin_password()).await.expect(200);
     send(api.bare(Method::GET, "/healthz")).await.expect(200);
 
-    second.thaw();
-    third.thaw();
+    // The outage was longer than the lease. A write shows that the quorum is back, and the pause gives an
+    // expiry that was decided meanwhile the time to follow it.
+    second.restart().await.unwrap();
+    create(&api, "later").await;
+    tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
     assert_eq!(member.beat(&api, 0).await["status"], "OK");
 }
 

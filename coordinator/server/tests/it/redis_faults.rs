@@ -58,7 +58,9 @@ async fn a_create_that_redis_refuses_is_not_acknowledged_even_to_a_retry() {
     first.refused(503, FAILED, "ACL");
     retry.refused(503, FAILED, "ACL");
     world.redis.call::<()>(&["ACL", "SETUSER", "default", "+@all"]).await.unwrap();
-    rsc_testkit::eventually("a retry to succeed", async || create().await.status == 201).await;
+    // The first create was undone, or is about to finish.
+    let exists = async || [201, 409].contains(&api.post(STREAM, json!({})).await.status);
+    rsc_testkit::eventually("the stream", exists).await;
     assert_eq!(world.redis.call::<u64>(&["EXISTS", "orders:11"]).await.unwrap(), 1);
 }
 

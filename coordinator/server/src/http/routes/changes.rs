@@ -57,7 +57,7 @@ pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupN
                 primary.address, primary.eviction_policy
             )));
         }
-        let replicated = primaries.iter().all(|primary| primary.online_replicas > 0);
+        let replicated = primaries.iter().all(|primary| primary.cannot_confirm(1).is_none());
         reply(StatusCode::CREATED, make(call, &turn, op(Deployment { slots, replicated })?).await?)
     })
     .await

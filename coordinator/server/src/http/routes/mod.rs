@@ -4,7 +4,9 @@ mod changes;
 mod groups;
 mod heartbeat;
 mod node;
+mod nodes;
 mod reshards;
+mod storage;
 mod streams;
 
 use std::sync::Arc;
@@ -25,9 +27,14 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
     let api = OpenApiRouter::new()
         .routes(routes!(node::login))
         .routes(routes!(node::cluster))
+        .routes(routes!(nodes::list))
+        .routes(routes!(nodes::add, nodes::replace, nodes::remove))
+        .routes(routes!(nodes::lead))
+        .routes(routes!(nodes::back_up))
         .routes(routes!(node::health))
         .routes(routes!(streams::list))
-        .routes(routes!(streams::create, streams::get, streams::delete))
+        .routes(routes!(streams::create, streams::get, storage::update, streams::delete))
+        .routes(routes!(storage::shards))
         .routes(routes!(streams::routing))
         .routes(routes!(groups::list))
         .routes(routes!(groups::create, groups::get, groups::delete))

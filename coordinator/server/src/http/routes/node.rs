@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header::AUTHORIZATION;
 use jiff::Timestamp;
+use rsc_consensus::Member;
 use rsc_protocol::StreamName;
 use rsc_protocol::http::{Cluster, Credentials, ErrorBody, ErrorCode, Login, Node, NodeRole};
 use serde::Serialize;
@@ -190,7 +191,7 @@ pub(super) async fn live() -> Outcome {
 
 /// Check that the node can serve requests
 ///
-/// That takes a leader with a quorum, and the users. It does not take Redis: heartbeats go on without it.
+/// That takes a leader with a quorum, the users, and a vote. It does not take Redis: heartbeats go on without it.
 #[utoipa::path(
     get, path = "/readyz",
     operation_id = "getReadiness", tag = "cluster",
@@ -204,5 +205,13 @@ pub(super) async fn ready(State(app): State<Arc<App>>) -> Outcome {
         return Err(ApiError::new(ErrorCode::CoordinatorTerminating, "this node is shutting down"));
     }
     internal::catch_up(&app, 1, Instant::now() + bounds::HEALTH_PATIENCE).await?;
+    // A rolling restart that waits for this must not stop the next node before this one's vote counts.
+    let votes = |node: &Member| node.node_id == app.node_id && node.role != rsc_consensus::Role::Learner;
+    if !app.raft.status().nodes.iter().any(votes) {
+        return Err(ApiError::new(
+            ErrorCode::QuorumUnavailable,
+            "this node is catching up, and is not yet part of the quorum",
+        ));
+    }
     live().await
 }

@@ -159,8 +159,8 @@ async fn undo(call: &Call) -> Outcome {
 }
 
 fn reshard_of(answer: Answer) -> Outcome {
-    match answer {
-        Answer::Scaled(Scaled { ref migrations, .. }) if let [reshard] = migrations.as_slice() => {
+    match &answer {
+        Answer::Scaled(Scaled { migrations, .. }) if let [reshard] = migrations.as_slice() => {
             Reply::json(StatusCode::ACCEPTED, reshard)
         }
         _ => Err(ApiError::internal("the change was made, but it named no reshard")),
