@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rsc_protocol::http::{Change, Create, Scale};
+use rsc_protocol::http::{Change, Create, Scale, Update};
 use rsc_protocol::{
     EntryId, Generation, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex, SlotMap,
     StartFrom, StreamName, StreamSettings, Version, limits,
@@ -67,7 +67,7 @@ pub enum Op {
 pub struct Deployment {
     /// Its primaries.
     pub slots: SlotMap,
-    /// Whether each of them has a replica.
+    /// Whether a write to each of them can wait for a replica.
     pub replicated: bool,
 }
 
@@ -192,6 +192,20 @@ impl Op {
     /// `POST S`.
     pub fn create_stream(stream: StreamName, body: &Create, redis: Deployment) -> Result<Self, Rejection> {
         Ok(Self::CreateStream { stream, new: NewStream::from_body(body, redis)? })
+    }
+
+    /// `PATCH S`.
+    pub fn update_stream(stream: StreamName, body: &Update) -> Result<Self, Rejection> {
+        check_texts(&body.requested_by, &body.reason)?;
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
+        let settings = SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas };
+        // Unknown fields are ignored, so a misspelt one would otherwise pass for a change.
+        if settings == SettingsPatch::default() {
+            let fields = "keep, retentionMs, maxLen, overflow or minReplicas";
+            return Err(Rejection::Invalid(format!("the body names no setting; give {fields}")));
+        }
+        settings.over(StreamSettings::default())?;
+        Ok(Self::UpdateStream { stream, settings })
     }
 
     /// `POST G`.

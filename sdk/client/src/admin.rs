@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rsc_protocol::http::{
-    Change, Cluster, Create, Credentials, Group, GroupShards, Groups, Login, Migration, Migrations, Routing,
-    Scale, Scaled, Stream, Streams,
+    Change, Cluster, Create, Credentials, Group, GroupShards, Groups, Health, Login, Migration, Migrations,
+    Routing, Scale, Scaled, Stream, StreamShards, Streams, Update,
 };
 use rsc_protocol::{KeyLayout, StartFrom};
 
@@ -32,6 +32,11 @@ impl Admin {
         self.transport.cluster().await
     }
 
+    /// The health of Redis and of the leader's duties, with the losses of data so far.
+    pub async fn health(&self) -> Result<Health> {
+        self.transport.call(&Request::new(&["monitoring", "health"])).await
+    }
+
     /// Every stream, by name.
     pub async fn streams(&self) -> Result<Vec<Stream>> {
         Ok(self.transport.call::<Streams>(&Request::new(&["streams"])).await?.streams)
@@ -47,6 +52,16 @@ impl Admin {
     /// Describes a stream.
     pub async fn stream(&self, stream: &str) -> Result<Stream> {
         self.transport.call(&Request::stream(&stream.parse()?, &[])).await
+    }
+
+    /// A stream with the place and size of each shard in Redis, and their sums by primary.
+    pub async fn stream_shards(&self, stream: &str) -> Result<StreamShards> {
+        self.transport.call(&Request::stream(&stream.parse()?, &["shards"])).await
+    }
+
+    /// Changes the settings that `update` names. Running producers and consumers need no restart.
+    pub async fn update_stream(&self, stream: &str, update: Update) -> Result<Stream> {
+        self.transport.call(&Request::stream(&stream.parse()?, &[]).patch(&update)).await
     }
 
     /// Deletes a stream with its groups and records. With live members it needs `change.force`.

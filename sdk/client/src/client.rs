@@ -2,11 +2,12 @@
 
 use std::env::{self, VarError};
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::http::Credentials;
-use rsc_shard::{Redis, Shards};
+use rsc_shard::{Options, Redis, Shards};
 
 use crate::transport::bounds::{CALL_TIMEOUT, MAX_CALL_TIMEOUT};
 use crate::transport::{Secret, Transport};
@@ -22,10 +23,17 @@ pub struct Client {
 impl Client {
     /// Starts from the coordinators' URLs, separated by commas. One reachable node is enough.
     pub fn builder(urls: impl Into<String>) -> ClientBuilder {
-        ClientBuilder { urls: urls.into(), secret: None, redis: None, timeout: CALL_TIMEOUT, learn: true }
+        ClientBuilder {
+            urls: urls.into(),
+            secret: None,
+            redis: None,
+            redis_ca: None,
+            timeout: CALL_TIMEOUT,
+            learn: true,
+        }
     }
 
-    /// Connects with `RSC_URL`, `RSC_TOKEN` and, if it is set, `RSC_REDIS`.
+    /// Connects with `RSC_URL`, `RSC_TOKEN` and, where they are set, `RSC_REDIS` and `RSC_REDIS_CA`.
     pub async fn from_env() -> Result<Self> {
         ClientBuilder::from_env()?.connect().await
     }
@@ -59,12 +67,13 @@ pub struct ClientBuilder {
     urls: String,
     secret: Option<Secret>,
     redis: Option<String>,
+    redis_ca: Option<PathBuf>,
     timeout: Duration,
     learn: bool,
 }
 
 impl ClientBuilder {
-    /// Starts from `RSC_URL` and, where they are set, `RSC_TOKEN` and `RSC_REDIS`.
+    /// Starts from `RSC_URL` and, where they are set, `RSC_TOKEN`, `RSC_REDIS` and `RSC_REDIS_CA`.
     pub fn from_env() -> Result<Self> {
         let unset =
             || Error::Config("RSC_URL is not set; `rscctl dev` starts a cluster and prints it".into());
@@ -72,6 +81,7 @@ impl ClientBuilder {
         Ok(Self {
             secret: variable("RSC_TOKEN")?.map(Secret::Token),
             redis: variable("RSC_REDIS")?,
+            redis_ca: variable("RSC_REDIS_CA")?.map(PathBuf::from),
             ..builder
         })
     }
@@ -90,6 +100,11 @@ impl ClientBuilder {
     /// The URLs of the coordinator's Redis, separated by commas. Only producers and consumers need it.
     pub fn redis(self, urls: impl Into<String>) -> Self {
         Self { redis: Some(urls.into()), ..self }
+    }
+
+    /// A file of PEM certificates to trust for `rediss://`, in place of the system's.
+    pub fn redis_ca(self, file: impl Into<PathBuf>) -> Self {
+        Self { redis_ca: Some(file.into()), ..self }
     }
 
     /// The deadline of each call to the coordinators, retries included: 15 s unless set.
@@ -113,7 +128,9 @@ impl ClientBuilder {
         }
         let anonymous = "no token or password was given; set RSC_TOKEN, or call `token` or `credentials`";
         let secret = self.secret.ok_or_else(|| Error::Unauthorized(anonymous.into()))?;
-        let shards = self.redis.as_deref().map(Redis::lazy).transpose()?.map(Shards::new);
+        let mut options = Options::default();
+        options.ca_file = self.redis_ca;
+        let shards = self.redis.map(|urls| Redis::lazy_with(&urls, options)).transpose()?.map(Shards::new);
         let transport = Transport::new(&self.urls, secret, self.timeout, self.learn)?;
         transport.cluster().await?;
         Ok(Client { transport, shards })

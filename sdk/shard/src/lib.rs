@@ -8,6 +8,6 @@ mod error;
 mod limits;
 mod shards;
 
-pub use connection::{Options, Primary, Redis, Topology, Watch};
+pub use connection::{Options, Primary, Redis, SlotOwner, Topology, Watch};
 pub use error::{Error, ErrorKind};
 pub use shards::{Shards, Trimmed, guard_key};

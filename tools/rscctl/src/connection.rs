@@ -5,6 +5,7 @@
 use anyhow::{Context, Result};
 use rsc::api::Change;
 use rsc::{Admin, Client, ClientBuilder};
+use rsc_shard::{Options, Redis};
 
 use crate::login::Store;
 
@@ -14,9 +15,12 @@ pub(crate) struct Connection {
     /// The coordinators, separated by commas; one live node is enough [default: those of the last login]
     #[arg(long, env = "RSC_URL", global = true, hide_env_values = true, value_name = "URLS")]
     url: Option<String>,
-    /// The coordinators' Redis, for `produce` and `consume`
+    /// The coordinators' Redis, for `produce`, `consume` and `doctor`
     #[arg(long, env = "RSC_REDIS", global = true, hide_env_values = true, value_name = "URLS")]
     redis: Option<String>,
+    /// PEM certificates to trust for Redis, in place of the system's
+    #[arg(long, env = "RSC_REDIS_CA", global = true, value_name = "FILE")]
+    redis_ca: Option<String>,
 }
 
 /// A cluster and a token for it.
@@ -66,13 +70,24 @@ impl Connection {
         given(self.redis.as_deref()).context("records live in Redis; set RSC_REDIS or pass --redis")
     }
 
+    /// Redis itself, past the SDK. It connects on first use.
+    pub(crate) fn direct_redis(&self) -> Result<Redis> {
+        let mut options = Options::default();
+        options.ca_file = given(self.redis_ca.as_deref()).map(Into::into);
+        Ok(Redis::lazy_with(self.redis()?, options)?)
+    }
+
     pub(crate) async fn admin(&self) -> Result<Admin> {
         Ok(self.session()?.builder().connect().await?.admin())
     }
 
     /// A client that can also produce and consume.
     pub(crate) async fn client(&self) -> Result<Client> {
-        Ok(self.session()?.builder().redis(self.redis()?).connect().await?)
+        let mut builder = self.session()?.builder().redis(self.redis()?);
+        if let Some(file) = given(self.redis_ca.as_deref()) {
+            builder = builder.redis_ca(file);
+        }
+        Ok(builder.connect().await?)
     }
 }
 

@@ -16,6 +16,10 @@ pub(crate) const SHOWN_RANGES: usize = 20;
 pub(crate) const SHOWN_FIELDS: usize = 10;
 pub(crate) const SHOWN_CHARS: usize = 40;
 
+/// The shares of `maxmemory` at which `doctor` warns, and at which it sees a problem.
+pub(crate) const MEMORY_HIGH_PERCENT: u64 = 80;
+pub(crate) const MEMORY_FULL_PERCENT: u64 = 95;
+
 /// Records that `consume` reads and writes at once.
 pub(crate) const CONSUME_BATCH: usize = 1000;
 /// The most that the kernel writes to a pipe without mixing in another writer's bytes.

@@ -7,11 +7,15 @@ mod connection;
 mod consume;
 mod demo;
 mod dev;
+mod doctor;
 mod group;
 mod limits;
 mod login;
+mod nodes;
 mod produce;
+mod settings;
 mod signals;
+mod storage;
 mod stream;
 mod terminal;
 
@@ -64,7 +68,7 @@ enum Command {
     Dev,
     /// Sign in, and store the token for later commands
     Login(login::Args),
-    /// Create, inspect, reshard and delete streams
+    /// Create, inspect, change, reshard and delete streams
     #[command(subcommand)]
     Stream(stream::Command),
     /// Create, inspect and delete consumer groups
@@ -74,9 +78,11 @@ enum Command {
     Produce(produce::Args),
     /// Print a group's records as JSON lines
     Consume(consume::Args),
-    /// Inspect the coordinator cluster
+    /// Inspect, change and back up the coordinator cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
+    /// Check Redis, the coordinators and every stream, and say what to do about each finding
+    Doctor,
 }
 
 fn main() -> ExitCode {
@@ -122,6 +128,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
             Command::Group(command) => group::run(command, connection, format).await,
             Command::Produce(args) => produce::run(args, connection, format).await,
             Command::Consume(args) => consume::run(args, connection).await,
+            Command::Doctor => doctor::run(connection, format).await,
             Command::Cluster(command) => cluster::run(command, connection, format).await,
         }
     });

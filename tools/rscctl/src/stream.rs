@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rsc::api::{Change, Create, Migration, MigrationState, Stream};
+use rsc::api::{Change, Create, Migration, MigrationState, Stream, Update};
 use rsc::{Admin, KeyLayout, StreamName};
 use serde_json::json;
 
 use crate::connection::{Connection, change};
 use crate::limits::POLL;
+use crate::settings::{self, Settings, UpdateArgs};
+use crate::storage;
 use crate::terminal::{self, Format, count, list, or_dash, word};
 
 #[derive(clap::Subcommand)]
@@ -17,8 +19,10 @@ pub(crate) enum Command {
     Create(CreateArgs),
     /// List the streams
     List,
-    /// Show a stream's settings, shards and reshards
+    /// Show a stream's settings and reshards, and its shards, records and memory on each Redis primary
     Describe { stream: StreamName },
+    /// Change a stream's settings, while producers and consumers run
+    Update(UpdateArgs),
     /// Change the number of shards, while producers and consumers run
     Scale {
         stream: StreamName,
@@ -50,15 +54,8 @@ pub(crate) struct CreateArgs {
     /// How many shards, which is how many consumers of a group can work at once
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = shard_count(1))]
     shards: u32,
-    /// Records that each shard keeps after every group has read them [default: 100000]
-    #[arg(long, value_name = "N")]
-    keep: Option<u64>,
-    /// Unread records at which a shard pushes back on producers [default: 1000000]
-    #[arg(long, value_name = "N")]
-    max_len: Option<u64>,
-    /// How long records are kept after every group has read them [default: 24h]
-    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
-    retention: Option<u64>,
+    #[command(flatten)]
+    settings: Settings,
     /// How shards are named in Redis [default: balanced on a Redis Cluster, else plain]
     #[arg(long, value_name = "LAYOUT", ignore_case = true)]
     key_layout: Option<Layout>,
@@ -108,6 +105,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     let admin = connection.admin().await?;
     match command {
         Command::Create(args) => create(&admin, args, format).await,
+        Command::Update(args) => settings::update(&admin, args, format).await,
         Command::List => show_all(&admin.streams().await?, format),
         Command::Describe { stream } => describe(&admin, stream.as_str(), format).await,
         Command::Scale { stream, shards, wait } => {
@@ -141,6 +139,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
 }
 
 async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
+    let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = args.settings.given();
     let options = Create {
         initial_shard_count: Some(args.shards),
         requested_by: change().requested_by,
@@ -148,9 +147,11 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
             Layout::Plain => KeyLayout::Plain,
             Layout::Balanced => KeyLayout::Balanced,
         }),
-        keep: args.keep,
-        retention_ms: args.retention,
-        max_len: args.max_len,
+        keep,
+        retention_ms,
+        max_len,
+        overflow,
+        min_replicas,
         ..Create::default()
     };
     let stream = admin.create_stream(args.stream.as_str(), options).await?;
@@ -175,35 +176,22 @@ fn show_all(streams: &[Stream], format: Format) -> Result<()> {
 }
 
 async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
-    let (stream, routing, reshards) =
-        tokio::try_join!(admin.stream(name), admin.routing(name), admin.migrations(name))?;
-    let mut result = serde_json::to_value(&stream)?;
-    result["shards"] = json!(routing.shards);
+    let (storage, reshards) = tokio::try_join!(admin.stream_shards(name), admin.migrations(name))?;
+    let stream = &storage.stream;
+    let mut result = serde_json::to_value(stream)?;
+    result["shards"] = json!(storage.shards);
+    result["primaries"] = json!(storage.primaries);
     result["migrations"] = json!(reshards.migrations);
     format.show(&result, || {
-        let settings = stream.settings;
-        let mut text = terminal::properties([
+        let shape = [
             ("Stream", name.to_owned()),
             ("Shards", stream.shard_count.to_string()),
             ("Generation", stream.generation.to_string()),
             ("Key layout", word(stream.key_layout)),
-            ("Keep", format!("{} a shard", count(settings.keep, "read record"))),
-            ("Retention", duration(settings.retention_ms)),
-            (
-                "Max length",
-                format!(
-                    "{} a shard, then {}",
-                    count(settings.max_len, "unread record"),
-                    word(settings.overflow)
-                ),
-            ),
-            ("Min replicas", settings.min_replicas.to_string()),
             ("Groups", list(&stream.consumer_groups)),
-        ]);
-        let shards = routing.shards.iter().map(|shard| {
-            [shard.shard_index.to_string(), shard.stream_key.to_string(), shard.redis_slot.to_string()]
-        });
-        text += &format!("\n\n{}", terminal::table(["SHARD", "REDIS KEY", "SLOT"], shards));
+        ];
+        let mut text = terminal::properties(shape.into_iter().chain(settings::rows(&stream.settings)));
+        text += &format!("\n\n{}", storage::tables(&storage));
         if !reshards.migrations.is_empty() {
             let rows = reshards.migrations.iter().map(|reshard| {
                 [

@@ -16,7 +16,9 @@
 //! # Ok(()) }
 //! ```
 
+mod authority;
 mod coordinator;
+mod disk;
 mod host;
 mod limits;
 mod port;
@@ -25,10 +27,12 @@ mod redis;
 mod sandbox;
 mod wait;
 
+pub use self::authority::Authority;
 pub use self::coordinator::{Coordinator, Coordinators, CoordinatorsBuilder};
+pub use self::disk::{Damage, Power, SmallDisk, copy_tree};
 pub use self::host::Host;
 pub use self::port::Port;
 pub use self::proxy::{DroppedReply, HeldRequest, Proxy};
-pub use self::redis::{Redis, RedisBuilder, RedisCluster};
+pub use self::redis::{Redis, RedisBuilder, RedisCluster, Sentinel};
 pub use self::sandbox::{Process, Sandbox};
 pub use self::wait::{eventually, eventually_ok, eventually_some, retry};

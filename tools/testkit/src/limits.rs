@@ -24,6 +24,9 @@ pub(crate) const LOG_TAIL_BYTES: u64 = 16 * 1024;
 
 /// Redis Cluster's `cluster-node-timeout`: quick failovers, but none from a busy machine alone.
 pub(crate) const NODE_TIMEOUT_MS: u32 = 3_000;
+/// How long a primary is silent before a Sentinel replaces it, and how long one attempt at that may take.
+pub(crate) const SENTINEL_DOWN_MS: u32 = 2_000;
+pub(crate) const SENTINEL_FAILOVER_MS: u32 = 5_000;
 /// How many keys one `MIGRATE` moves.
 pub(crate) const MIGRATE_KEYS: usize = 100;
 
@@ -33,3 +36,6 @@ pub(crate) const CHUNK_BYTES: usize = 64 * 1024;
 pub(crate) const HELD_BYTES: usize = 16 * 1024 * 1024;
 /// How long a request may keep passing once a reply is dropped: that reply may be an earlier request's.
 pub(crate) const DROP_GRACE: Duration = Duration::from_millis(50);
+
+/// A small disk is filled by this much at a time.
+pub(crate) const PAGE_BYTES: usize = 4096;

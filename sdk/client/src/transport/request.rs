@@ -56,6 +56,16 @@ impl Request {
         Self { method: Method::POST, body: Some(body.into()), ..self }
     }
 
+    /// Makes it a `PUT` of `body`.
+    pub(crate) fn put(self, body: &impl Serialize) -> Self {
+        Self { method: Method::PUT, ..self.post(body) }
+    }
+
+    /// Makes it a `PATCH` with `body`.
+    pub(crate) fn patch(self, body: &impl Serialize) -> Self {
+        Self { method: Method::PATCH, ..self.post(body) }
+    }
+
     /// Makes it a `DELETE` with `body`.
     pub(crate) fn delete(self, body: &impl Serialize) -> Self {
         Self { method: Method::DELETE, ..self.post(body) }

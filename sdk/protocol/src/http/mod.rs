@@ -26,13 +26,19 @@ macro_rules! words {
 mod cluster;
 mod error;
 mod group;
+mod health;
 mod heartbeat;
+mod nodes;
+mod storage;
 mod stream;
 
 pub use cluster::*;
 pub use error::*;
 pub use group::*;
+pub use health::*;
 pub use heartbeat::*;
+pub use nodes::*;
+pub use storage::*;
 pub use stream::*;
 
 /// What every route of the API starts with.

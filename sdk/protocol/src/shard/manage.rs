@@ -74,7 +74,8 @@ pub enum Reset {
 pub enum Synced {
     /// The shard now matches.
     Done {
-        /// The version that the guard had, or none if there was no live guard of this incarnation.
+        /// The version that the guard had, or none if the shard or a live guard of this incarnation
+        /// was missing.
         found: Option<Version>,
         /// The shard afterwards.
         view: ShardView,

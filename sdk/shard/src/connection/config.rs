@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,13 +27,13 @@ const PARAMETERS: [&str; 5] = ["ca", "cert", "key", "sentinel_username", "sentin
 pub struct Options {
     /// The longest that one call takes, connecting and redirects included.
     pub timeout: Duration,
-    /// PEM certificates to trust in place of the system's. A URL's `?ca=FILE` does the same.
-    pub ca_pem: Option<Vec<u8>>,
+    /// A file of PEM certificates to trust in place of the system's. A URL's `?ca=FILE` overrides it.
+    pub ca_file: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { timeout: limits::CALL_TIMEOUT, ca_pem: None }
+        Self { timeout: limits::CALL_TIMEOUT, ca_file: None }
     }
 }
 
@@ -91,6 +92,11 @@ fn invalid(problem: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, problem)
 }
 
+fn read_pem(path: &Path, what: impl fmt::Display) -> Result<Vec<u8>, Error> {
+    let bytes = std::fs::read(path).map_err(|error| invalid(format_args!("cannot read {what}: {error}")))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
 impl Config {
     pub(super) fn parse(urls: &str, options: Options) -> Result<Self, Error> {
         let texts =
@@ -110,8 +116,9 @@ impl Config {
         }
 
         let timeout = options.timeout;
-        let template =
-            first.secured(options.ca_pem)?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let template = first
+            .secured(options.ca_file.as_deref())?
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let dialer = |login: RedisConnectionInfo| {
             let login = login.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
             Dialer { template: template.clone().set_redis_settings(login), timeout }
@@ -193,13 +200,14 @@ impl Seed {
 
     fn file(&self, parameter: &str) -> Result<Option<Vec<u8>>, Error> {
         let Some(path) = self.parameters.get(parameter) else { return Ok(None) };
-        let bytes = std::fs::read(path)
-            .map_err(|error| invalid(format_args!("cannot read the URL's `{parameter}` file: {error}")))?;
-        Ok(Some(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec()))
+        read_pem(Path::new(path), format_args!("the URL's `{parameter}` file")).map(Some)
     }
 
-    fn secured(&self, ca_pem: Option<Vec<u8>>) -> Result<ConnectionInfo, Error> {
-        let root_cert = self.file("ca")?.or(ca_pem);
+    fn secured(&self, ca_file: Option<&Path>) -> Result<ConnectionInfo, Error> {
+        let root_cert = match (self.file("ca")?, ca_file) {
+            (None, Some(path)) => Some(read_pem(path, format_args!("the CA file {}", path.display()))?),
+            (from_url, _) => from_url,
+        };
         let client_tls = match (self.file("cert")?, self.file("key")?) {
             (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
             (None, None) => None,

@@ -37,6 +37,7 @@ pub use config::Options;
 pub use node::Lane;
 pub use redis::{Cmd, Value, cmd};
 pub use reply::decode;
+pub use routes::SlotOwner;
 pub use script::{Script, ScriptCall};
 pub use topology::{Primary, Topology};
 

@@ -19,11 +19,24 @@ use super::reply::decode;
 use super::socket::{Mode, Socket};
 use crate::{Error, ErrorKind, limits};
 
+/// A primary's place in the deployment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SlotOwner {
+    /// `host:port`.
+    pub address: String,
+    /// Its id in a Redis Cluster.
+    pub node_id: Option<String>,
+    /// The slots that it serves, ascending.
+    pub slots: Vec<RangeInclusive<u16>>,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Routes {
     pub is_cluster: bool,
     /// In the order of their lowest slots.
     pub primaries: Vec<Address>,
+    /// The Cluster's id for each of `primaries`.
+    ids: Vec<Option<String>>,
     /// Ascending, each with its place in `primaries`.
     ranges: Vec<(RangeInclusive<u16>, usize)>,
     replicas: Vec<Address>,
@@ -32,7 +45,7 @@ pub(super) struct Routes {
 impl Routes {
     fn single(primary: Address) -> Self {
         let ranges = vec![(0..=SLOT_COUNT - 1, 0)];
-        Self { is_cluster: false, primaries: vec![primary], ranges, replicas: Vec::new() }
+        Self { is_cluster: false, primaries: vec![primary], ids: vec![None], ranges, replicas: Vec::new() }
     }
 
     /// Reads the reply to `CLUSTER SLOTS`: rows of a first slot, a last slot, the primary and its replicas.
@@ -45,18 +58,21 @@ impl Routes {
             let nodes = row.map(|node| {
                 let mut node = decode::<Vec<Value>>(node)?.into_iter();
                 let host: Option<String> = decode(node.next().unwrap_or_default())?;
-                Ok(from.peer(&host.unwrap_or_default(), decode(node.next().unwrap_or_default())?))
+                let address = from.peer(&host.unwrap_or_default(), decode(node.next().unwrap_or_default())?);
+                Ok((address, decode::<Option<String>>(node.next().unwrap_or_default())?))
             });
             parsed.push((range, nodes.collect::<Result<Vec<_>, Error>>()?));
         }
         parsed.sort_by_key(|(range, _)| *range.start());
 
-        let mut routes = Self { is_cluster: true, primaries: vec![], ranges: vec![], replicas: vec![] };
+        let mut routes =
+            Self { is_cluster: true, primaries: vec![], ids: vec![], ranges: vec![], replicas: vec![] };
         for (range, nodes) in parsed {
-            let Some((primary, replicas)) = nodes.split_first() else { continue };
+            let Some(((primary, id), replicas)) = nodes.split_first() else { continue };
             let place = routes.primaries.iter().position(|known| known == primary).unwrap_or_else(|| {
                 routes.primaries.push(primary.clone());
-                routes.replicas.extend_from_slice(replicas);
+                routes.ids.push(id.clone());
+                routes.replicas.extend(replicas.iter().map(|(address, _)| address.clone()));
                 routes.primaries.len() - 1
             });
             routes.ranges.push((range, place));
@@ -83,6 +99,19 @@ impl Routes {
 }
 
 impl Redis {
+    /// Which primary serves which slots now, by their lowest. In a Cluster one node's answer is enough, so
+    /// this works while a primary is down. Cancel-safe.
+    pub async fn slot_owners(&self) -> Result<Vec<SlotOwner>, Error> {
+        let routes = self.within_timeout(self.refresh(limits::SETTLE)).await?;
+        let owners = routes.primaries.iter().zip(routes.ids.clone()).zip(routes.slot_map().primaries);
+        let owner = |((address, node_id), slots): ((&Address, _), _)| SlotOwner {
+            address: address.to_string(),
+            node_id,
+            slots,
+        };
+        Ok(owners.map(owner).collect())
+    }
+
     pub(super) async fn discover(&self) -> Result<Routes, Error> {
         let config = &self.0.config;
         if let Some(sentinel) = &config.sentinel {

@@ -36,6 +36,8 @@ pub struct Primary {
     pub max_memory: Option<u64>,
     /// Whether it writes an append-only file.
     pub append_only: bool,
+    /// Whether its last snapshot or write to that file failed.
+    pub saving_fails: bool,
     /// Whether this user may run `WAIT`, which `minReplicas` needs.
     pub wait_allowed: bool,
 }
@@ -44,6 +46,16 @@ impl Primary {
     /// Whether the eviction policy lets Redis drop keys that have no expiry, such as shards.
     pub fn may_evict_shards(&self) -> bool {
         self.eviction_policy.starts_with("allkeys")
+    }
+
+    /// Why a write here cannot be confirmed by `replicas` replicas now, if it cannot.
+    pub fn cannot_confirm(&self, replicas: u32) -> Option<String> {
+        let Self { address, online_replicas, .. } = self;
+        if replicas > 0 && !self.wait_allowed {
+            return Some(format!("Redis at {address} refuses WAIT"));
+        }
+        (replicas > *online_replicas)
+            .then(|| format!("Redis at {address} has {online_replicas} online replica(s)"))
     }
 }
 
@@ -108,6 +120,9 @@ impl Redis {
             used_memory: info.number("used_memory"),
             max_memory: Some(info.number("maxmemory")).filter(|&limit| limit > 0),
             append_only: info.number("aof_enabled") == 1,
+            saving_fails: ["rdb_last_bgsave_status", "aof_last_write_status"]
+                .iter()
+                .any(|status| info.get(status) == Some("err")),
             wait_allowed,
         })
     }

@@ -53,11 +53,18 @@ local function open_gate()
   end
 end
 
--- What the slowest group has not read. A lag that is unknown may be the whole shard.
+-- A group's lag, or the most that it can be. An XDEL makes the lag unknown until the hole is trimmed, but
+-- can only leave the group's count too low. Taking the whole shard would stop producers for that long.
+local function most_lag(shard, group)
+  local counted = group.read and group.read < shard.added and shard.added - group.read + group.pending
+  return lag(shard, group) or math.min(counted or shard.length, shard.length)
+end
+
+-- What the slowest group has not read.
 local function unread()
   local shard, most = describe(), nil
   for _, group in pairs(redis_groups()) do
-    most = math.max(most or 0, lag(shard, group) or shard.length)
+    most = math.max(most or 0, most_lag(shard, group))
   end
   return most or shard.length
 end
@@ -81,7 +88,9 @@ end
 -- This must be the script's first write: that is the one that Redis refuses on full memory.
 local first = redis.pcall('XADD', stream, '*', record(7, 7 + args[6], tonumber(args[6])))
 if type(first) == 'table' then
-  if not string.find(first.err, 'OOM ', 1, true) then
+  if string.find(first.err, 'last possible ID', 1, true) then
+    return redis.error_reply('FOREIGN another program added an entry with the highest id, so none can follow')
+  elseif not string.find(first.err, 'OOM ', 1, true) then
     return first
   end
   open_gate()

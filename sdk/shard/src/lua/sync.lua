@@ -31,7 +31,8 @@ if stream_type ~= 'none' and not replaces then
     return redis.error_reply('WRONGTYPE the key holds a ' .. stream_type .. ' in place of a stream')
   end
 end
-local found = same and state.live and state.version
+local orphaned = same and state.live and stream_type == 'none'
+local found = same and state.live and not orphaned and state.version
 
 allow_writes()
 if state and not state.live then
@@ -44,6 +45,17 @@ end
 if not same then
   wipe_guard()
   state, names, cuts_digest, tombstone_last = nil, nil, nil, nil
+end
+
+if orphaned then
+  -- These vouch for records that are gone. Without its sequence, a producer learns of the loss.
+  local stale = {}
+  for _, field in ipairs(call('HKEYS', guard)) do
+    if string.find(field, '^producer:') or string.find(field, '^acked:') then
+      stale[#stale + 1] = field
+    end
+  end
+  drop_fields(stale)
 end
 
 -- An append may have opened the next generation before the leader came to.

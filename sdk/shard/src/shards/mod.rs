@@ -10,6 +10,7 @@ mod own;
 mod row;
 mod scripts;
 mod survey;
+mod usage;
 
 use std::time::Duration;
 
@@ -67,5 +68,13 @@ fn exact(counter: u64) -> Result<u64, Error> {
 
 /// Runs `work`, and names the shard in its error.
 async fn on_shard<T>(key: &ShardKey, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    work.await.map_err(|error| error.about(format_args!("shard `{key}`")))
+    work.await.map_err(|error| match error.kind() {
+        // Redis does not say which key it means. Every script reads both before it writes.
+        ErrorKind::WrongType => {
+            let guard = guard_key(key);
+            let problem = format_args!("shard `{key}` must be a stream and its guard `{guard}` a hash; rename or delete the one that is not");
+            error.about(problem).before_sending()
+        }
+        _ => error.about(format_args!("shard `{key}`")),
+    })
 }

@@ -1,12 +1,10 @@
 //! The deployments and logins that a URL can name.
 
-use std::process::Command;
-
 use futures_util::future::join_all;
 use rsc_protocol::shard::{Append, Appended, Gate};
 use rsc_protocol::{EntryId, SlotMap};
 use rsc_shard::{ErrorKind, Redis};
-use rsc_testkit::{Port, RedisCluster, Sandbox, eventually, eventually_ok};
+use rsc_testkit::{Authority, Port, RedisCluster, Sentinel, eventually_ok};
 
 use crate::world::{Shard, rung};
 
@@ -63,9 +61,11 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
     let server = rsc_testkit::Redis::start().await.unwrap();
     let _replica = server.start_replica().await.unwrap();
     let manual = include_str!("../../../../docs/redis.md");
-    let rule = manual.split("ACL SETUSER").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
-    let rule = ["ACL", "SETUSER"].into_iter().chain(rule.split_whitespace()).collect::<Vec<_>>();
-    server.call::<()>(&rule).await.unwrap();
+    // One user plays both parts here. The tests of rscctl keep them apart.
+    for rule in manual.split("ACL SETUSER").skip(1).filter_map(|rest| rest.split("```").next()) {
+        let rule = ["ACL", "SETUSER", "rsc"].into_iter().chain(rule.split_whitespace().skip(1));
+        server.call::<()>(&rule.collect::<Vec<_>>()).await.unwrap();
+    }
     let url = |password: &str| format!("redis://rsc:{password}@{}", server.address());
 
     let mut shard = Shard::at(&url("PASSWORD")).await;
@@ -103,31 +103,14 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
 
 #[tokio::test]
 async fn tls_trusts_the_private_ca_and_no_other() {
-    let (sandbox, port) = (Sandbox::new().unwrap(), Port::reserve().unwrap());
-    let file = |name: &str| sandbox.path().join(name).display().to_string();
-    for (name, extra) in [
-        ("ca", ""),
-        ("other", ""),
-        (
-            "node",
-            "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-        ),
-    ] {
-        let args = format!(
-            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
-             -keyout {name}.key -out {name}.pem {extra}"
-        );
-        let made = Command::new("openssl").args(args.split_whitespace()).current_dir(sandbox.path()).output();
-        assert!(made.as_ref().is_ok_and(|made| made.status.success()), "this test needs openssl 3: {made:?}");
-    }
-    let (ca, cert, key) = (file("ca.pem"), file("node.pem"), file("node.key"));
-    let server = rsc_testkit::Redis::builder().args(["--tls-port", &port.number().to_string()]);
-    let server = server.args(["--tls-cert-file", &cert, "--tls-key-file", &key, "--tls-ca-cert-file", &ca]);
-    let _server = server.start().await.unwrap();
+    let (ours, other, port) =
+        (Authority::new().unwrap(), Authority::new().unwrap(), Port::reserve().unwrap());
+    let _server = rsc_testkit::Redis::builder().args(ours.redis_args(port.number())).start().await.unwrap();
 
+    let Authority { ca, cert, key, .. } = &ours;
     let url = |ca: &str| format!("rediss://{}?ca={ca}&cert={cert}&key={key}", port.address());
-    assert_eq!(Shard::at(&url(&ca)).await.fill(2).await.len(), 2);
-    let error = Redis::connect(&url(&file("other.pem"))).await.unwrap_err();
+    assert_eq!(Shard::at(&url(ca)).await.fill(2).await.len(), 2);
+    let error = Redis::connect(&url(&other.ca)).await.unwrap_err();
     assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::Tls, false), "{error}");
 }
 
@@ -152,30 +135,17 @@ async fn of_several_standalone_servers_the_one_primary_is_used() {
 async fn sentinel_leads_to_the_new_primary() {
     let old = rsc_testkit::Redis::start().await.unwrap();
     let new = old.start_replica().await.unwrap();
-    let (sandbox, port) = (Sandbox::new().unwrap(), Port::reserve().unwrap());
-    let config = sandbox.path().join("sentinel.conf");
-    let settings = format!(
-        "bind 127.0.0.1\nport {}\nrequirepass watch\nsentinel monitor main 127.0.0.1 {} 1\n\
-         sentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
-        port.number(),
-        old.address().port()
-    );
-    std::fs::write(&config, settings).unwrap();
-    let mut command = Command::new(std::env::var("RSC_REDIS_SERVER").unwrap_or("redis-server".into()));
-    command.arg(config).arg("--sentinel");
-    let sentinel = sandbox.spawn("sentinel", command).unwrap();
-
-    let url = |name: &str| format!("redis+sentinel://{}/{name}?sentinel_password=watch", port.address());
+    let sentinel = Sentinel::start(&old, 1).await.unwrap();
+    let url = |name: &str| sentinel.url().replace("main", name);
     let shard = Shard::at(&url("main")).await;
     for (url, advice) in
-        [(url("other"), "no primary called"), (format!("redis://:watch@{}", port.address()), "+sentinel")]
+        [(url("other"), "no primary called"), (format!("redis://:watch@{}", sentinel.address()), "+sentinel")]
     {
         let error = Redis::connect(&url).await.unwrap_err();
         assert!(error.to_string().contains(advice) && !error.is_retryable(), "{error}");
     }
     let batch = Append { min_replicas: 1, ..shard.batch(1, 1) };
     eventually_ok("an append", async || shard.shards.append(&batch).await).await;
-    eventually("Sentinel to know the replica", async || sentinel.log().contains("+slave")).await;
 
     old.kill();
     eventually_ok("an append", async || shard.shards.append(&shard.batch(2, 1)).await).await;

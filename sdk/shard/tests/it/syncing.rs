@@ -11,6 +11,7 @@ on_both!(
     a_deposed_leaders_seal_and_delete_do_nothing,
     a_key_of_someone_else_is_left_alone,
     a_lost_guard_is_rebuilt_beside_the_groups_position,
+    a_stream_lost_beside_its_guard_is_a_loss_to_the_leader_and_to_producers,
     a_rebuilt_shard_starts_above_its_last_cut,
     thousands_of_cuts_are_written_and_pruned,
     only_our_own_groups_are_destroyed,
@@ -71,6 +72,13 @@ async fn a_lost_guard_is_rebuilt_beside_the_groups_position(shard: Shard) {
     let Synced::Done { found, view } = shard.try_sync().await else { panic!("not synced") };
     assert_eq!((found, view.groups[0].position, view.groups[0].lag), (None, stored[1], Some(3)));
     shard.denies(&grant, Denied::Unclaimed).await;
+}
+
+async fn a_stream_lost_beside_its_guard_is_a_loss_to_the_leader_and_to_producers(shard: Shard) {
+    shard.append(1, 3).await;
+    shard.run("DEL KEY").await;
+    assert!(matches!(shard.try_sync().await, Synced::Done { found: None, .. }));
+    assert_eq!(shard.append(2, 3).await, Appended::Gap);
 }
 
 async fn a_rebuilt_shard_starts_above_its_last_cut(mut shard: Shard) {

@@ -42,7 +42,7 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         client = connection.client() => client?,
         () = signals.next() => return Ok(()),
     };
-    let redis = rsc_shard::Redis::lazy(connection.redis()?)?;
+    let redis = connection.direct_redis()?;
     let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
     let output = Output::stdout(activity.clone(), stop.clone())?;
     let mut consumer = activity

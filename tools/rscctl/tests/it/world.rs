@@ -11,14 +11,14 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
-const RSCCTL: &str = env!("CARGO_BIN_EXE_rscctl");
+pub(crate) const RSCCTL: &str = env!("CARGO_BIN_EXE_rscctl");
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// rscctl with no cluster, and with its home and temporary files in `sandbox`.
 pub(crate) fn rscctl(sandbox: &Sandbox, line: &str) -> Command {
     let mut command = Command::new(RSCCTL);
     command.args(line.split_whitespace()).current_dir(sandbox.path()).kill_on_drop(true);
-    for name in ["RSC_URL", "RSC_TOKEN", "RSC_REDIS", "RSC_LOG"] {
+    for name in ["RSC_URL", "RSC_TOKEN", "RSC_REDIS", "RSC_REDIS_CA", "RSC_LOG"] {
         command.env_remove(name);
     }
     command.env("XDG_CONFIG_HOME", sandbox.path()).env("TMPDIR", sandbox.path());

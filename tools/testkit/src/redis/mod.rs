@@ -1,7 +1,9 @@
 //! Real Redis servers: standalone, replicated or as a Cluster.
 
 mod cluster;
+mod sentinel;
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -11,11 +13,17 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ErrorKind as RedisErrorKind, FromRedisValue};
 
 pub use self::cluster::RedisCluster;
+pub use self::sentinel::Sentinel;
 use crate::limits::PATIENCE;
 use crate::{Host, Port, Process, Proxy, Sandbox, retry};
 
 const INSTALL_HINT: &str = "Redis is not installed; install it (`apt-get install redis-server` or `brew install \
                             redis`), or set RSC_REDIS_SERVER to a redis-server or valkey-server binary";
+
+fn server_program() -> OsString {
+    let named = std::env::var_os("RSC_REDIS_SERVER").filter(|program| !program.is_empty());
+    named.unwrap_or_else(|| "redis-server".into())
+}
 
 /// Options for [`Redis`] and [`RedisCluster`].
 #[derive(Debug, Clone, Default)]
@@ -65,8 +73,7 @@ impl RedisBuilder {
         let directory = sandbox.path().join(&name);
         std::fs::create_dir_all(&directory)?;
 
-        let program = std::env::var_os("RSC_REDIS_SERVER").filter(|program| !program.is_empty());
-        let mut command = host.command(program.unwrap_or_else(|| "redis-server".into()));
+        let mut command = host.command(server_program());
         command
             .args(["--bind", &host.ip.to_string(), "--port", &port.number().to_string()])
             .args(["--save", "", "--appendonly", "no"])

@@ -1,0 +1,87 @@
+//! A stream's settings, and where Redis keeps its records. `S` is `/streams/{streamPrefix}`.
+
+use super::Stream;
+use crate::{EntryId, GroupName, Overflow, ShardIndex, ShardKey};
+
+objects! {
+    /// The body of `PATCH S`. A setting that is absent stays as it is.
+    #[derive(Default)]
+    pub struct Update {
+        /// Read records that each shard keeps.
+        pub keep: Option<u64>,
+        /// How long read records are kept.
+        pub retention_ms: Option<u64>,
+        /// Unread records that a shard may hold.
+        pub max_len: Option<u64>,
+        /// What happens at `maxLen`.
+        pub overflow: Option<Overflow>,
+        /// Redis replicas that must have a record before its send succeeds.
+        pub min_replicas: Option<u32>,
+        /// Who asks.
+        pub requested_by: Option<String>,
+        /// Why.
+        pub reason: Option<String>,
+    }
+
+    /// The reply to `GET S/shards`.
+    pub struct StreamShards {
+        /// The stream.
+        pub stream: Stream,
+        /// Every shard that Redis still holds, removed ones too, in order.
+        pub shards: Vec<StreamShard>,
+        /// Every Redis primary, by its lowest slot, or none if Redis could not be asked.
+        pub primaries: Vec<PrimaryShare>,
+    }
+
+    /// One shard in Redis. What Redis did not tell is null.
+    pub struct StreamShard {
+        /// Its number.
+        pub shard_index: ShardIndex,
+        /// Its Redis key.
+        pub stream_key: ShardKey,
+        /// That key's slot.
+        pub redis_slot: u16,
+        /// Whether a reshard took it out of use. It is deleted once it is empty.
+        pub removed: bool,
+        /// The `address` of the primary that serves it.
+        pub primary: Option<String>,
+        /// Records in it.
+        pub length: Option<u64>,
+        /// Its oldest record.
+        pub first_id: Option<EntryId>,
+        /// The highest id that it has given out.
+        pub last_id: Option<EntryId>,
+        /// Redis's estimate of its size.
+        pub memory_bytes: Option<u64>,
+        /// The slowest group, if the shard holds records past `keep` or `retention` for that group's sake.
+        pub pinned_by: Option<GroupName>,
+        /// Redis groups on the key that are not this stream's. They hold trimming back too.
+        pub foreign_groups: Vec<String>,
+        /// Why it could not be read, if it could not.
+        pub problem: Option<String>,
+    }
+
+    /// One Redis primary, and its part of a stream.
+    pub struct PrimaryShare {
+        /// `host:port`.
+        pub address: String,
+        /// Its id in a Redis Cluster.
+        pub node_id: Option<String>,
+        /// The slots that it serves.
+        pub slot_ranges: Vec<SlotRange>,
+        /// Its shards that take appends.
+        pub shard_count: u32,
+        /// Records in all its shards, or null if any count is unknown.
+        pub records: Option<u64>,
+        /// Their size, or null if any is unknown.
+        pub memory_bytes: Option<u64>,
+    }
+
+    /// Consecutive slots.
+    pub struct SlotRange {
+        /// The lowest.
+        pub first: u16,
+        /// The highest.
+        pub last: u16,
+    }
+}

@@ -1,0 +1,33 @@
+//! What a shard takes up in Redis, and who else uses it. Nothing here writes.
+
+use std::collections::HashMap;
+
+use redis::{Value, cmd};
+use rsc_protocol::ShardKey;
+
+use super::{Shards, on_shard};
+use crate::Error;
+use crate::connection::{Lane, decode};
+
+impl Shards {
+    /// Redis's estimate of the shard's bytes, from a sample of its records. None if the key is missing.
+    pub async fn memory(&self, key: &ShardKey) -> Result<Option<u64>, Error> {
+        let command = cmd("MEMORY").arg("USAGE").arg(key.as_str()).take();
+        on_shard(key, async { self.redis.command(Lane::Read, key.as_str(), &command).await?.decode() }).await
+    }
+
+    /// The name of every Redis group on the shard, whoever made it.
+    pub async fn redis_groups(&self, key: &ShardKey) -> Result<Vec<String>, Error> {
+        let command = cmd("XINFO").arg("GROUPS").arg(key.as_str()).take();
+        on_shard(key, async {
+            let groups: Vec<HashMap<String, Value>> =
+                self.redis.command(Lane::Read, key.as_str(), &command).await?.decode()?;
+            let name = |mut group: HashMap<String, Value>| {
+                let name: Vec<u8> = decode(group.remove("name").unwrap_or_default())?;
+                Ok(String::from_utf8_lossy(&name).into_owned())
+            };
+            groups.into_iter().map(name).collect()
+        })
+        .await
+    }
+}

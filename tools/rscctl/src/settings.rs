@@ -1,0 +1,94 @@
+//! The settings that `rscctl stream create` and `rscctl stream update` share.
+
+use anyhow::{Result, ensure};
+use rsc::api::{Stream, Update};
+use rsc::{Admin, Overflow, StreamName, StreamSettings};
+
+use crate::connection::change;
+use crate::stream::{duration, milliseconds};
+use crate::terminal::{self, Format, count, word};
+
+#[derive(clap::Args)]
+pub(crate) struct Settings {
+    /// Records that each shard keeps after every group has read them [at first: 100000]
+    #[arg(long, value_name = "N")]
+    keep: Option<u64>,
+    /// How long records are kept after every group has read them [at first: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+    retention: Option<u64>,
+    /// Unread records at which a shard is full [at first: 1000000]
+    #[arg(long, value_name = "N")]
+    max_len: Option<u64>,
+    /// What a full shard does [at first: push-back]
+    #[arg(long, value_name = "POLICY", ignore_case = true)]
+    overflow: Option<Policy>,
+    /// Redis replicas that must have a record before its send succeeds [at first: 1 if every primary has one, else 0]
+    #[arg(long, value_name = "N")]
+    min_replicas: Option<u32>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Policy {
+    /// Producers wait until the slowest group catches up
+    PushBack,
+    /// The oldest records are dropped, read or not
+    DropOldest,
+}
+
+impl Settings {
+    pub(crate) fn given(&self) -> Update {
+        Update {
+            keep: self.keep,
+            retention_ms: self.retention,
+            max_len: self.max_len,
+            overflow: self.overflow.map(|policy| match policy {
+                Policy::PushBack => Overflow::PushBack,
+                Policy::DropOldest => Overflow::DropOldest,
+            }),
+            min_replicas: self.min_replicas,
+            ..Update::default()
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct UpdateArgs {
+    stream: StreamName,
+    #[command(flatten)]
+    settings: Settings,
+    /// Do not ask before a change that can drop unread records
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub(crate) async fn update(admin: &Admin, args: UpdateArgs, format: Format) -> Result<()> {
+    let (name, given) = (args.stream.as_str(), args.settings.given());
+    ensure!(
+        given != Update::default(),
+        "name a setting to change: --keep, --retention, --max-len, --overflow or --min-replicas"
+    );
+    let old = admin.stream(name).await?.settings;
+    let max_len = given.max_len.unwrap_or(old.max_len);
+    let drops = given.overflow.unwrap_or(old.overflow) == Overflow::DropOldest;
+    if drops && (old.overflow != Overflow::DropOldest || max_len < old.max_len) && !args.yes {
+        let kept = count(max_len, "record");
+        terminal::confirm(&format!(
+            "let each shard of `{name}` drop all but its newest {kept}, read or not"
+        ))?;
+    }
+    let stream: Stream =
+        admin.update_stream(name, Update { requested_by: change().requested_by, ..given }).await?;
+    format
+        .show(&stream, || format!("Updated stream {name}.\n{}", terminal::properties(rows(&stream.settings))))
+}
+
+pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {
+    let full =
+        format!("{} a shard, then {}", count(settings.max_len, "unread record"), word(settings.overflow));
+    [
+        ("Keep", format!("{} a shard", count(settings.keep, "read record"))),
+        ("Retention", duration(settings.retention_ms)),
+        ("Max length", full),
+        ("Min replicas", settings.min_replicas.to_string()),
+    ]
+}

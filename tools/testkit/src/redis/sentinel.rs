@@ -1,0 +1,60 @@
+//! A Sentinel that watches one primary. It needs no second opinion, so one is enough to fail over.
+
+use std::net::SocketAddr;
+use std::ops::Deref;
+
+use anyhow::{Result, ensure};
+
+use super::{Redis, server_program};
+use crate::limits::{SENTINEL_DOWN_MS, SENTINEL_FAILOVER_MS};
+use crate::{Host, Port, Process, Sandbox, retry};
+
+/// A Sentinel that knows its primary as `main`, and asks clients for the password `watch`.
+#[derive(Debug)]
+pub struct Sentinel {
+    process: Process,
+    port: Port,
+}
+
+impl Sentinel {
+    /// Starts watching `primary`, and waits until it knows of `replicas` replicas.
+    pub async fn start(primary: &Redis, replicas: usize) -> Result<Self> {
+        let (sandbox, port, primary) = (Sandbox::new()?, Port::reserve()?, primary.address());
+        let config = sandbox.path().join("sentinel.conf");
+        let settings = [
+            format!("bind {}\nport {}\nrequirepass watch", port.address().ip(), port.number()),
+            format!("sentinel monitor main {} {} 1", primary.ip(), primary.port()),
+            format!("sentinel down-after-milliseconds main {SENTINEL_DOWN_MS}"),
+            format!("sentinel failover-timeout main {SENTINEL_FAILOVER_MS}\n"),
+        ];
+        std::fs::write(&config, settings.join("\n"))?;
+        let mut command = Host::default().command(server_program());
+        command.arg(config).arg("--sentinel");
+        let process = sandbox.spawn("sentinel", command)?;
+        retry("the Sentinel to know the replicas", || async {
+            let log = process.log();
+            ensure!(log.contains("+monitor") && log.matches("+slave ").count() >= replicas, "{log}");
+            Ok(())
+        })
+        .await?;
+        Ok(Self { process, port })
+    }
+
+    /// The URL that leads to whichever server is the primary.
+    pub fn url(&self) -> String {
+        format!("redis+sentinel://{}/main?sentinel_password=watch", self.address())
+    }
+
+    /// The Sentinel's own address.
+    pub fn address(&self) -> SocketAddr {
+        self.port.address()
+    }
+}
+
+impl Deref for Sentinel {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
