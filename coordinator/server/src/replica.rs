@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use rsc_consensus::{Machine, MachineError};
-use rsc_core::{Command, State};
+use rsc_core::{Command, Event, State};
 use rsc_raft_store::codec::{self, CodecError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -82,7 +82,10 @@ impl Machine for Replica {
                     desk.observe(state, &changes);
                     drop(metadata);
                     for event in &changes.events {
-                        tracing::info!(stream = %changes.stream, "{event}");
+                        match event {
+                            Event::Loss { .. } => tracing::error!(stream = %changes.stream, "{event}"),
+                            _ => tracing::info!(stream = %changes.stream, "{event}"),
+                        }
                     }
                 }
                 codec::encode(ENTRY_FORMAT, &result)

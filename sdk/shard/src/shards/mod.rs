@@ -72,7 +72,10 @@ async fn on_shard<T>(key: &ShardKey, work: impl Future<Output = Result<T, Error>
         // Redis does not say which key it means. Every script reads both before it writes.
         ErrorKind::WrongType => {
             let guard = guard_key(key);
-            let problem = format_args!("shard `{key}` must be a stream and its guard `{guard}` a hash; rename or delete the one that is not");
+            let problem = format_args!(
+                "shard `{key}` must be a stream and its guard `{guard}` a hash; rename or delete the one that \
+                 is not"
+            );
             error.about(problem).before_sending()
         }
         _ => error.about(format_args!("shard `{key}`")),

@@ -6,12 +6,14 @@ use axum::extract::State;
 use axum::http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use rsc_consensus::Member;
-use rsc_protocol::StreamName;
-use rsc_protocol::http::{Cluster, Credentials, ErrorBody, ErrorCode, Login, Node, NodeRole};
+use rsc_protocol::http::{
+    Cluster, Condition, Credentials, ErrorBody, ErrorCode, Health, Login, LossEvent, Node, NodeRole,
+};
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
+use super::storage::short_of_replicas;
 use crate::access::Role;
 use crate::app::App;
 use crate::bounds;
@@ -69,51 +71,10 @@ pub(super) async fn cluster(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     })
 }
 
-/// How a part is doing.
-#[derive(Clone, Copy, PartialEq, Serialize, ToSchema)]
-#[serde(rename_all = "UPPERCASE")]
-enum Condition {
-    Up,
-    Degraded,
-    Down,
-}
-
 /// The reply to a probe.
 #[derive(Serialize, ToSchema)]
 struct Probe {
     status: Condition,
-}
-
-/// The health of the cluster, as one node finds it.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct Health {
-    /// `UP` if both parts are, `DOWN` without a leader, and otherwise `DEGRADED`.
-    status: Condition,
-    /// The node that answered.
-    coordinator_id: String,
-    /// Whether every Redis primary answered this node within the last seconds.
-    redis: Condition,
-    /// The leader's duties: `DOWN` without a leader, `DEGRADED` while its work on some stream fails.
-    r#loop: Condition,
-    /// How often Redis was found to have lost data.
-    loss_count: u64,
-    /// What is wrong or unsafe, in words. Only for a caller with `READ`.
-    problems: Option<Vec<String>>,
-    /// The latest losses. Only for a caller with `READ`.
-    losses: Option<Vec<LossEvent>>,
-}
-
-/// A time that Redis lost or rolled back data.
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct LossEvent {
-    number: u64,
-    #[schema(value_type = String, format = DateTime)]
-    found_at: Timestamp,
-    /// The stream where it was first seen.
-    stream_prefix: StreamName,
-    cause: String,
 }
 
 /// Get the health of Redis and of the leader's duties
@@ -132,7 +93,8 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
     let (trusted, report) = tokio::join!(trusted, internal::report(&app));
 
     let mut problems = Vec::new();
-    let redis = match &*app.redis.watch().borrow() {
+    let probe = app.redis.watch().borrow().clone();
+    let redis = match &probe {
         Some(Ok(topology)) => {
             for primary in &topology.primaries {
                 let (at, policy) = (&primary.address, &primary.eviction_policy);
@@ -144,7 +106,10 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
                     problems.push(format!("Redis at {at} refuses WAIT, so no write can wait for a replica"));
                 }
             }
-            Condition::Up
+            let short = short_of_replicas(&app.replica.metadata().state, topology);
+            let condition = if short.is_empty() { Condition::Up } else { Condition::Degraded };
+            problems.extend(short);
+            condition
         }
         failed => {
             problems.extend(failed.iter().filter_map(|found| found.as_ref().err()).map(ToString::to_string));

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use jiff::Timestamp;
-use rsc_core::Op;
+use rsc_core::{Op, State};
 use rsc_protocol::http::{ErrorBody, PrimaryShare, SlotRange, Stream, StreamShard, StreamShards, Update};
 use rsc_protocol::shard::{Inspected, ShardRef, ShardView};
 use rsc_protocol::{GroupName, ShardIndex, StreamName, StreamSettings};
-use rsc_shard::{Shards, SlotOwner};
+use rsc_shard::{Shards, SlotOwner, Topology};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::changes;
@@ -45,6 +45,19 @@ pub(super) async fn update(Writer(call): Writer) -> Outcome {
         changes::reply(StatusCode::OK, changes::make(&call, &turn, op.clone()).await?)
     })
     .await
+}
+
+/// The streams whose `minReplicas` one of their primaries cannot meet, each with the reason.
+pub(super) fn short_of_replicas(state: &State, redis: &Topology) -> Vec<String> {
+    let problems = state.streams().streams.into_iter().filter_map(|stream| {
+        let (name, wanted) = (&stream.stream_prefix, stream.settings.min_replicas);
+        redis.primaries.iter().find_map(|primary| primary.cannot_confirm(wanted))?;
+        let cause = state.routing(name, None).ok()?.shards.iter().find_map(|shard| {
+            redis.primaries.get(redis.slots.primary_of(shard.redis_slot)?)?.cannot_confirm(wanted)
+        })?;
+        Some(format!("stream `{name}`: sends cannot finish, as its minReplicas is {wanted} and {cause}"))
+    });
+    problems.take(bounds::LISTED_TROUBLES).collect()
 }
 
 /// Get each shard's place and size
