@@ -10,6 +10,7 @@ demo: redis
 ## Runs every test.
 test: redis
 	@tools/setup/need openssl=openssl
+	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 
 ## Checks formatting and lints.

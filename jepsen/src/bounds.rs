@@ -65,11 +65,11 @@ pub(crate) const REDIS_NODE_TIMEOUT_MS: u32 = 30_000;
 pub(crate) const SNAPSHOT_EVERY: u32 = 200;
 /// The shard counts that streams move between. Each member of a group always has a shard.
 pub(crate) const SHARDS: RangeInclusive<u32> = 3..=7;
-pub(crate) const KEYS: u32 = 32;
+pub(crate) const KEYS: u32 = 64;
 /// The most records that a producer enqueues at once.
 pub(crate) const BURST: u32 = 7;
 /// A producer that gives up within most faults, so that sends end as not stored or unknown.
-pub(crate) const HASTY_SEND_MS: u64 = 1_200;
+pub(crate) const HASTY_SEND_MS: u64 = 700;
 pub(crate) const PATIENT_SEND_MS: u64 = 30_000;
 pub(crate) const PARALLELISM: usize = 4;
 pub(crate) const FAILS_ONE_IN: u32 = 100;

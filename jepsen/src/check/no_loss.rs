@@ -14,11 +14,12 @@ const REPORTED: &str = "the SDK reported lost data";
 pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     let drained = Vec::from_iter((0..facts.groups.len()).map(|group| drained(facts, group)));
-    let (mut stored, mut unread) = (0, 0);
+    let (mut stored, mut trimmed, mut unread) = (0, 0, 0);
     for (&id, record) in &facts.records {
         let (Some((receipt, _)), Some(stream)) = (record.stored, facts.stream_of(id)) else { continue };
         stored += 1;
         let gone = facts.streams[stream].listed.filter(|_| record.found.is_empty());
+        trimmed += usize::from(gone.is_some() && facts.streams[stream].trims);
         if gone.is_some() && !facts.streams[stream].trims {
             let summary =
                 format!("{id} was stored in a stream that trims nothing, and is not there at the end");
@@ -41,8 +42,9 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
         }
     }
     finding.doubt = (unread > 0).then(|| format!("the run ended with {unread} deliveries still to come"));
-    finding.evidence =
-        (stored > 0).then(|| format!("{stored} stored records, {} groups", facts.groups.len()));
+    finding.evidence = (stored > 0).then(|| {
+        format!("{stored} stored records, {trimmed} of them trimmed; {} groups", facts.groups.len())
+    });
     finding
 }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::strike::{Aim, between, from_any, machines, names};
 use super::{Fault, Need, Strike, Timing};
+use crate::bounds::LOSS_PERCENT;
 
 pub(super) const FAULTS: &[Fault] = &[
     Fault {
@@ -15,10 +16,10 @@ pub(super) const FAULTS: &[Fault] = &[
     },
     Fault {
         name: "clients-from-redis",
-        about: "cuts a producer and a consumer off from Redis alone",
+        about: "cuts every producer and one consumer off from Redis alone",
         timing: Timing::Mixed,
         needs: &[Need::Root, Need::Records],
-        inject: |strike| Box::pin(cut(strike, &[Aim::Producer, Aim::Consumer], Side::Redis)),
+        inject: |strike| Box::pin(cut(strike, &[Aim::Producers, Aim::Consumer], Side::Redis)),
     },
     Fault {
         name: "leader-from-redis",
@@ -29,7 +30,7 @@ pub(super) const FAULTS: &[Fault] = &[
     },
     Fault {
         name: "lost-replies",
-        about: "lets a producer's and a consumer's requests reach Redis, and drops the replies",
+        about: "resets connections in place of some of Redis's replies to every producer and one consumer",
         timing: Timing::Mixed,
         needs: &[Need::Root, Need::Records],
         inject: |strike| Box::pin(lose_replies(strike)),
@@ -51,10 +52,12 @@ async fn cut(mut strike: Strike<'_>, aims: &[Aim], side: Side) -> Result<String>
     Ok(format!("{} | {side}: {dropped} packets dropped", names(&targets)))
 }
 
+/// The request has run, and only a repeat can tell the client how it ended.
 async fn lose_replies(mut strike: Strike<'_>) -> Result<String> {
-    let targets = [strike.aim(Aim::Producer)?, strike.aim(Aim::Consumer)?].concat();
-    let replies = from_any(&strike.world.redis_machines);
-    let dropped =
-        strike.drop_packets(targets.iter().map(|it| (it.machine(), replies.clone())).collect()).await?;
-    Ok(format!("{} hear nothing from Redis: {dropped} packets dropped", names(&targets)))
+    let targets = [strike.aim(Aim::Producers)?, strike.aim(Aim::Consumer)?].concat();
+    let (redis, percent) = (from_any(&strike.world.redis_machines), strike.rng.u32(LOSS_PERCENT));
+    let replies = format!("{redis} tcp flags & psh == psh numgen random mod 100 < {percent}");
+    let lost =
+        strike.reset_connections(targets.iter().map(|it| (it.machine(), replies.clone())).collect()).await?;
+    Ok(format!("{} lose {percent} % of Redis's replies: {lost} connections reset", names(&targets)))
 }

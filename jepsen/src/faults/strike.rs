@@ -31,6 +31,7 @@ pub(super) enum Aim {
     Follower,
     Coordinators,
     Producer,
+    Producers,
     Consumer,
 }
 
@@ -70,11 +71,13 @@ impl<'w> Strike<'w> {
     }
 
     pub(super) fn aim(&mut self, aim: Aim) -> Result<Vec<Target<'w>>> {
+        let is_producer = |role: &Role| matches!(role, Role::Producer { .. });
         let candidates = match aim {
             Aim::Coordinators => return Ok(self.nodes()),
+            Aim::Producers => return Ok(self.world.clients(is_producer)),
             Aim::Leader => self.nodes()[..1].to_vec(),
             Aim::Follower => self.nodes()[1..].to_vec(),
-            Aim::Producer => self.world.clients(|role| matches!(role, Role::Producer { .. })),
+            Aim::Producer => self.world.clients(is_producer),
             Aim::Consumer => self.world.clients(|role| matches!(role, Role::Consumer { .. })),
         };
         Ok(vec![self.one_of(candidates)?])
@@ -93,8 +96,18 @@ impl<'w> Strike<'w> {
 
     /// Applies the rules, and waits until they have dropped packets. Returns how many.
     pub(super) async fn drop_packets(&self, rules: Vec<Rule>) -> Result<u64> {
+        self.filter(rules, "drop").await
+    }
+
+    /// The same, and each packet's connection is reset, so that TCP never delivers it later.
+    pub(super) async fn reset_connections(&self, rules: Vec<Rule>) -> Result<u64> {
+        self.filter(rules, "reject with tcp reset").await
+    }
+
+    async fn filter(&self, rules: Vec<Rule>, verdict: &str) -> Result<u64> {
         let table = &format!("strike{}", self.number);
-        try_join_all(rules.iter().map(|(machine, matching)| machine.drop_packets(table, matching))).await?;
+        try_join_all(rules.iter().map(|(machine, matching)| machine.filter(table, matching, verdict)))
+            .await?;
         self.prove(async || {
             let dropped =
                 try_join_all(rules.iter().map(|(machine, _)| machine.dropped(table))).await?.iter().sum();

@@ -62,9 +62,9 @@ impl Machine {
         self.namespace.as_ref().context("network faults need root")
     }
 
-    /// Drops the incoming packets that match an nftables expression, and counts them in `table`.
-    pub(crate) async fn drop_packets(&self, table: &str, matching: &str) -> Result<()> {
-        self.namespace()?.drop_packets(table, matching).await
+    /// Applies an nftables verdict to the incoming packets that match an expression, and counts them in `table`.
+    pub(crate) async fn filter(&self, table: &str, matching: &str, verdict: &str) -> Result<()> {
+        self.namespace()?.filter(table, matching, verdict).await
     }
 
     pub(crate) async fn dropped(&self, table: &str) -> Result<u64> {

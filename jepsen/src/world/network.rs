@@ -102,12 +102,11 @@ pub(super) struct Namespace {
 }
 
 impl Namespace {
-    /// Drops the incoming packets that match an nftables expression, and counts them in `table`.
-    pub(super) async fn drop_packets(&self, table: &str, matching: &str) -> Result<()> {
+    pub(super) async fn filter(&self, table: &str, matching: &str, verdict: &str) -> Result<()> {
         self.filtered.set(true);
         let script = format!(
             "add table ip {table}; add chain ip {table} input {{ type filter hook input priority 0; }}; \
-             add rule ip {table} input {matching} counter drop"
+             add rule ip {table} input {matching} counter {verdict}"
         );
         output(&self.host, "nft", &[&script]).await.map(drop)
     }

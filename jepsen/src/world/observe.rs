@@ -101,8 +101,10 @@ impl World {
         for cluster in join_all(self.node_admins.iter().map(|admin| admin.cluster())).await {
             view.leaders.push(cluster.ok().and_then(|cluster| cluster.leader_id));
         }
-        for (stream, name) in groups {
-            match self.admin.group_shards(&stream, &name).await {
+        let answers =
+            join_all(groups.iter().map(|(stream, name)| self.admin.group_shards(stream, name))).await;
+        for ((stream, name), answer) in groups.into_iter().zip(answers) {
+            match answer {
                 Ok(seen) => {
                     let owner = |shard: &GroupShard| client::process_of(shard.owner.as_ref()?.as_str());
                     let owners = HashMap::<_, _>::from_iter(

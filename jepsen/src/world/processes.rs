@@ -110,10 +110,19 @@ impl World {
         let process = target.process();
         ensure!(process.is_running(), "{} was already down", target.name());
         process.thaw();
+        // Noted first, as the caller may stop waiting.
+        self.ended.borrow_mut().insert(process.pid());
         let status = process.terminate().await?;
-        // One that had only just started has no handler yet.
-        let expected = status.success() || signal_of(process) == Some(Signal::SIGTERM);
-        ensure!(expected, "{} ended with {status}", target.name());
+        match signal_of(process) {
+            // One that had only just started has no handler yet.
+            Some(Signal::SIGTERM) => {}
+            Some(Signal::SIGKILL) => bail!("{} was killed first", target.name()),
+            _ if status.success() => {}
+            _ => {
+                self.ended.borrow_mut().remove(&process.pid());
+                bail!("{} ended with {status}", target.name());
+            }
+        }
         self.note_end(target);
         if let Target::Client(client) = target {
             self.forget(client);

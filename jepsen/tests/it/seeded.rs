@@ -1,0 +1,67 @@
+//! The short seeded set. These run side by side, which also shows that runs do not meet.
+
+use std::process::Command;
+
+use crate::harness::{PROGRAM, end_of, has_root, jepsen};
+
+#[test]
+fn every_promise_holds_under_every_fault() {
+    if !has_root() {
+        return;
+    }
+    let run = jepsen("run --seed 1 --time 0s --faults all").exits(0);
+    assert_eq!(run.stdout.lines().filter(|line| line.contains(" held ")).count(), 8, "{}", run.stdout);
+
+    let report = &run.reports()[0];
+    let page = std::fs::read_to_string(report).unwrap();
+    assert!(page.contains("orders/billing") && page.contains("packets dropped"));
+    assert!(!page.contains("src=") && !page.contains("href=") && !page.contains("url("));
+
+    let again = end_of(Command::new(PROGRAM).arg("check").arg(report.parent().unwrap())).exits(0);
+    assert_eq!(again.last_line(), run.last_line());
+}
+
+#[test]
+fn metadata_stays_linearizable_on_five_nodes_over_a_campaign() {
+    if !has_root() {
+        return;
+    }
+    let faults = "--faults partition-minority,partition-bridge,kill-coordinators";
+    let campaign =
+        jepsen(&format!("campaign --seed 2 --total 2s --time 1s --nodes 5 --workloads metadata {faults}"));
+    let campaign = campaign.exits(0);
+    assert_eq!(campaign.status_of("durable-metadata"), "held");
+    assert_eq!(campaign.reports().len(), 2);
+    assert!(campaign.stderr.contains("--seed 3 "), "{}", campaign.stderr);
+}
+
+/// The program, without the right to make namespaces.
+fn unprivileged(words: &str) -> Command {
+    let mut command = Command::new(if nix::unistd::geteuid().is_root() { "setpriv" } else { PROGRAM });
+    if nix::unistd::geteuid().is_root() {
+        command.args(["--bounding-set=-all", "--inh-caps=-all", PROGRAM]);
+    }
+    command.args(words.split(' '));
+    command
+}
+
+#[test]
+fn without_root_it_runs_process_faults_on_loopback_and_says_so() {
+    let words = "run --seed 4 --time 0s --workloads trimming --faults kill-leader,freeze-consumer,reshard";
+    let run = end_of(&mut unprivileged(words)).exits(0);
+    assert!(run.stderr.contains("on loopback") && run.stdout.contains("no root"), "{}", run.stdout);
+    assert_eq!(run.status_of("no-loss"), "held");
+}
+
+#[test]
+fn a_named_fault_that_cannot_run_proves_nothing() {
+    let run = end_of(&mut unprivileged("run --faults packet-loss")).exits(2);
+    assert!(run.stderr.contains("packet-loss needs root"), "{}", run.stderr);
+    assert_eq!(run.last_line(), "inconclusive: 0 records, 0 faults, 0 violations");
+}
+
+#[test]
+fn a_coordinator_that_does_not_start_proves_nothing() {
+    let run = jepsen("run --faults kill-leader --coordinator /bin/false").exits(2);
+    assert!(run.stderr.contains("coordinator-1 ended"), "{}", run.stderr);
+}
