@@ -15,7 +15,9 @@ pub(crate) async fn look(app: Arc<App>, majority_may_found: Arc<AtomicBool>) -> 
     while owners.is_none() && app.raft.status().cluster_id.is_none() {
         match app.shards.survey().await {
             Ok(guards) => {
-                owners = Some(BTreeSet::from_iter(guards.into_iter().filter(|it| it.is_live()).map(|it| it.cluster)));
+                owners = Some(BTreeSet::from_iter(
+                    guards.into_iter().filter(|it| it.is_live()).map(|it| it.cluster),
+                ));
             }
             Err(error) => {
                 // The probe reports a Redis that is down.
@@ -28,7 +30,8 @@ pub(crate) async fn look(app: Arc<App>, majority_may_found: Arc<AtomicBool>) -> 
     }
     let Some(owners) = owners else { return Ok(()) };
     majority_may_found.store(owners.is_empty(), Ordering::Relaxed);
-    let joined = app.raft.watch().wait_for(|status| status.cluster_id.is_some()).await.map(|it| it.cluster_id);
+    let joined =
+        app.raft.watch().wait_for(|status| status.cluster_id.is_some()).await.map(|it| it.cluster_id);
     if let Ok(Some(id)) = joined
         && !owners.is_empty()
         && !owners.contains(&id.to_string())

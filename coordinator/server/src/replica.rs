@@ -99,7 +99,9 @@ impl Machine for Replica {
     }
 
     fn snapshot(&self) -> Result<Bytes, MachineError> {
-        Ok(codec::encode(SNAPSHOT_FORMAT, &(self.access(), &self.metadata().state))?.into())
+        // Locked before the users are read: a backup is taken while entries are applied.
+        let metadata = self.metadata();
+        Ok(codec::encode(SNAPSHOT_FORMAT, &(self.access(), &metadata.state))?.into())
     }
 
     fn restore(&self, snapshot: &[u8]) -> Result<(), MachineError> {

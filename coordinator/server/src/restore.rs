@@ -43,7 +43,11 @@ async fn survey(shards: &Shards, cluster: Uuid) -> Result<(Vec<FoundGuard>, Vec<
 }
 
 /// Takes every guard of the line, and returns them once nobody else has moved them.
-async fn take_over(shards: &Shards, state: &State, cluster: Uuid) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
+async fn take_over(
+    shards: &Shards,
+    state: &State,
+    cluster: Uuid,
+) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
     let id = cluster.to_string();
     let refused = "cannot take the guards in Redis over";
     shards.adopt(&survey(shards, cluster).await?.0, &id, false).await.context(refused)?;
@@ -54,7 +58,10 @@ async fn take_over(shards: &Shards, state: &State, cluster: Uuid) -> Result<(Vec
         found = survey(shards, cluster).await?;
     }
     if let Some(guard) = found.0.iter().find(|guard| guard.cluster != id) {
-        bail!("cluster {} is still writing to Redis; stop all of its nodes, and restore again", guard.cluster);
+        bail!(
+            "cluster {} is still writing to Redis; stop all of its nodes, and restore again",
+            guard.cluster
+        );
     }
     Ok(found)
 }

@@ -44,6 +44,7 @@ mod admin;
 mod client;
 pub mod consumer;
 mod error;
+mod nodes;
 mod producer;
 mod transport;
 

@@ -13,14 +13,22 @@ use crate::terminal::{self, Format, or_dash, word};
 pub(crate) enum Command {
     /// Show every node and the leader; fails if there is no quorum
     Status,
+    #[command(flatten)]
+    Change(crate::nodes::Command),
 }
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
-    let Command::Status = command;
     let session = connection.session()?;
     let admin = session.builder().connect().await?.admin();
+    if let Command::Change(command) = command {
+        return crate::nodes::run(command, &admin, format).await;
+    }
     let cluster = admin.cluster().await?;
-    let views = join_all(cluster.nodes.iter().map(|node| view_of(&session, node))).await;
+    let views = join_all(cluster.nodes.iter().map(|node| view_of(&session, node)));
+    // Without a quorum there is no leader to ask, and the nodes' own views matter most.
+    let (views, survey) = tokio::join!(views, tokio::time::timeout(NODE_PROBE, admin.nodes()));
+    let survey = survey.ok().and_then(Result::ok);
+    let health = |node: &Node| survey.as_ref()?.nodes.iter().find(|found| found.node_id == node.node_id);
     let nodes = || cluster.nodes.iter().zip(&views);
 
     let mut result = serde_json::to_value(&cluster)?;
@@ -33,9 +41,13 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
                 "reachable": view.is_some(),
                 "term": view.as_ref().map(|view| view.term),
                 "commitIndex": view.as_ref().map(|view| view.commit_index),
+                "lag": health(node).and_then(|found| found.lag),
+                "release": health(node).and_then(|found| found.release.as_ref()),
+                "problem": health(node).and_then(|found| found.problem.as_ref()),
             })
         })
         .collect();
+    result["commonFormat"] = json!(survey.as_ref().and_then(|survey| survey.common_format));
     format.show(&result, || {
         let summary = terminal::properties([
             ("Cluster", or_dash(cluster.cluster_id.as_ref())),
@@ -50,9 +62,20 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
                 if view.is_some() { "up" } else { "unreachable" }.into(),
                 or_dash(view.as_ref().map(|view| view.term)),
                 or_dash(view.as_ref().map(|view| view.commit_index)),
+                or_dash(health(node).and_then(|found| found.lag)),
+                or_dash(health(node).and_then(|found| found.release.as_ref())),
             ]
         });
-        format!("{summary}\n\n{}", terminal::table(["NODE", "URL", "ROLE", "STATUS", "TERM", "COMMIT"], rows))
+        let table =
+            terminal::table(["NODE", "URL", "ROLE", "STATUS", "TERM", "COMMIT", "LAG", "RELEASE"], rows);
+        let problems = cluster.nodes.iter().filter_map(|node| {
+            Some(format!(
+                "\nThe leader cannot reach node {}: {}",
+                node.node_id,
+                health(node)?.problem.as_ref()?
+            ))
+        });
+        format!("{summary}\n\n{table}{}", String::from_iter(problems))
     })?;
 
     let voters = || nodes().filter(|(node, _)| node.role != NodeRole::Learner);

@@ -1,5 +1,7 @@
 //! A cluster of real `rsc-coordinator serve` processes, with secrets of its own.
 
+mod life;
+
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::ops::Deref;

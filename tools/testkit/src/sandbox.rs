@@ -183,6 +183,26 @@ impl Process {
         Ok(())
     }
 
+    pub(crate) fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    /// A command with its program and environment, and its arguments as `edit` leaves them.
+    pub(crate) fn command_like(&self, edit: impl FnOnce(&mut Vec<std::ffi::OsString>)) -> Command {
+        let model = &self.run().command;
+        let (mut command, mut args) =
+            (Command::new(model.get_program()), model.get_args().map(Into::into).collect());
+        edit(&mut args);
+        command.args(args);
+        for (name, value) in model.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
     /// All that it has logged, over all its runs.
     pub fn log(&self) -> String {
         let bytes = std::fs::read(self.sandbox.log_path(&self.name)).unwrap_or_default();

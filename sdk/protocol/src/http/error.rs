@@ -44,6 +44,8 @@ words! {
         Recreated,
         /// The request names another cluster.
         WrongCluster,
+        /// The change of nodes or of the leader would lose the quorum, or makes no sense.
+        NodeChangeRefused,
         /// The body is over the limit.
         PayloadTooLarge,
         /// The reshard is not the stream's latest, or was already rolled back.
@@ -76,6 +78,7 @@ impl ErrorCode {
             | Self::GroupHasActiveMembers
             | Self::ActiveMigrationExists
             | Self::Recreated
+            | Self::NodeChangeRefused
             | Self::WrongCluster => 409,
             Self::PayloadTooLarge => 413,
             Self::RollbackNotAllowed => 422,

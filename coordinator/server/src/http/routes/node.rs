@@ -7,7 +7,7 @@ use axum::http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use rsc_consensus::Member;
 use rsc_protocol::http::{
-    Cluster, Condition, Credentials, ErrorBody, ErrorCode, Health, Login, LossEvent, Node, NodeRole,
+    Cluster, Condition, Credentials, ErrorBody, ErrorCode, Health, Login, LossEvent, Node,
 };
 use serde::Serialize;
 use tokio::time::{Instant, timeout};
@@ -54,11 +54,7 @@ pub(super) async fn cluster(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     let nodes = status.nodes.into_iter().map(|node| Node {
         node_id: node.node_id,
         url: node.url,
-        role: match node.role {
-            rsc_consensus::Role::Leader => NodeRole::Leader,
-            rsc_consensus::Role::Follower => NodeRole::Follower,
-            rsc_consensus::Role::Learner => NodeRole::Learner,
-        },
+        role: super::nodes::role(node.role),
     });
     Reply::ok(&Cluster {
         cluster_id: status.cluster_id.map(|id| id.to_string()),

@@ -2,7 +2,9 @@
 
 use axum::http::StatusCode;
 use rsc_consensus::{CallError, ChangeError, Role, common_format};
-use rsc_protocol::http::{Backup, ErrorBody, ErrorCode, NodeAddress, NodeChange, NodeHealth, NodeRole, Nodes};
+use rsc_protocol::http::{
+    Backup, ErrorBody, ErrorCode, NodeAddress, NodeChange, NodeHealth, NodeRole, Nodes,
+};
 
 use crate::backup;
 use crate::http::auth::{Admin, Reader};
@@ -64,7 +66,9 @@ fn seated(call: &Call, node_id: u64, result: Result<(), ChangeError>) -> Outcome
     let (status, role) = match (result, role_of(call, node_id)) {
         (Ok(()), Some(NodeRole::Leader)) => (StatusCode::OK, NodeRole::Leader),
         (Ok(()), _) => (StatusCode::OK, NodeRole::Follower),
-        (Err(ChangeError::Call(CallError::TimedOut)), Some(NodeRole::Learner)) if call.app.raft.has_lease() => {
+        (Err(ChangeError::Call(CallError::TimedOut)), Some(NodeRole::Learner))
+            if call.app.raft.has_lease() =>
+        {
             (StatusCode::ACCEPTED, NodeRole::Learner)
         }
         (Err(error), _) => return Err(error.into()),
@@ -89,7 +93,8 @@ fn seated(call: &Call, node_id: u64, result: Result<(), ChangeError>) -> Outcome
 )]
 pub(super) async fn add(Admin(call): Admin) -> Outcome {
     let (id, NodeAddress { url }) = (node_id(&call)?, call.json()?);
-    call.at_leader(async |turn| seated(&call, id, call.app.raft.add_node(id, &url, turn.deadline).await)).await
+    call.at_leader(async |turn| seated(&call, id, call.app.raft.add_node(id, &url, turn.deadline).await))
+        .await
 }
 
 /// Replace a node
