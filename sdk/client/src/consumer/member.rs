@@ -2,14 +2,14 @@
 //!
 //! It runs none of the application's code, so no handler or callback can delay a heartbeat.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::Fuse;
-use rsc_logic::consumer::{Beat, GrantId, MemberConfig, MemberEvent, Membership, Outcome};
+use rsc_logic::consumer::{Beat, GrantId, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, Outcome};
 use rsc_protocol::MemberId;
 use rsc_protocol::http::{ErrorCode, HeartbeatReply};
 use tokio::sync::mpsc;
@@ -28,7 +28,7 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
     let mut tasks = JoinSet::new();
     // Bounded by the grants: each sends one item as it ends, and one for each time it finishes its shard.
     let (reporter, mut news) = mpsc::unbounded_channel();
-    let mut heartbeat = std::pin::pin!(Fuse::terminated());
+    let mut heartbeats = VecDeque::new();
     let (mut closing, mut last_error) = (false, None);
     let mut heard = Vec::new();
     loop {
@@ -59,10 +59,11 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
             }
         }
         if let Some(beat) = membership.poll_heartbeat(now) {
-            heartbeat.set(send(&run, beat).fuse());
+            heartbeats.truncate(OPEN_HEARTBEATS - 1);
+            heartbeats.push_front(Box::pin(send(&run, beat)));
         }
         tokio::select! {
-            (request_id, reply) = &mut heartbeat => match reply {
+            (request_id, reply) = first_to_end(&mut heartbeats) => match reply {
                 Ok(reply) => membership.on_reply(run.now(), reply),
                 Err(error) => {
                     if let Some(suppressed) = run.heartbeat_warnings.admit() {
@@ -81,6 +82,20 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
             () = run.sleep_until(membership.wake_at()) => {}
         }
     }
+}
+
+/// Cancel-safe. It never ends while there is no future.
+async fn first_to_end<F: Future + Unpin>(futures: &mut VecDeque<F>) -> F::Output {
+    std::future::poll_fn(|context| {
+        for index in 0..futures.len() {
+            if let Poll::Ready(output) = futures[index].poll_unpin(context) {
+                futures.remove(index);
+                return Poll::Ready(output);
+            }
+        }
+        Poll::Pending
+    })
+    .await
 }
 
 async fn send(run: &Run, beat: Beat) -> (String, Result<HeartbeatReply>) {

@@ -15,8 +15,11 @@ pub(super) const HEARTBEAT_RETRY: (Duration, Duration) =
     (Duration::from_millis(10), Duration::from_millis(400));
 /// The least time between two heartbeats when the first brought nothing new.
 pub(super) const HEARTBEAT_GAP: Duration = Duration::from_millis(100);
-/// The least time between two heartbeats with news, so that 1,000 releases are not 1,000 requests.
-pub(super) const NEWS_GAP: Duration = Duration::from_millis(5);
+/// The least time between two heartbeats with news, so that 1,000 releases are not 1,000 requests. It
+/// doubles from the first to the second while no reply comes.
+pub(super) const NEWS_GAP: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(100));
+/// How many of its latest heartbeats a member leaves open. See [`Beat`](super::Beat).
+pub const OPEN_HEARTBEATS: usize = 8;
 /// The first and the longest pause before reading a shard again that was just handed back.
 pub(super) const HAND_BACK_RETRY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
 /// How long a hand-back counts toward that pause.

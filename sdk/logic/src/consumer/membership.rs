@@ -65,6 +65,7 @@ pub struct Membership {
     send_at: Duration,
     has_news: bool,
     news_at: Duration,
+    unanswered_news: u32,
     failures: u32,
 }
 
@@ -89,6 +90,7 @@ impl Membership {
             send_at: Duration::ZERO,
             has_news: false,
             news_at: Duration::ZERO,
+            unanswered_news: 0,
             failures: 0,
         }
     }
@@ -118,7 +120,8 @@ impl Membership {
     pub fn poll_heartbeat(&mut self, now: Duration) -> Option<Beat> {
         self.heartbeat_due().filter(|&at| at <= now)?;
         if std::mem::take(&mut self.has_news) {
-            self.news_at = now + NEWS_GAP;
+            self.unanswered_news = self.unanswered_news.saturating_add(1);
+            self.news_at = now + pause(NEWS_GAP, self.unanswered_news, &mut self.rng);
         }
         let (member_epoch, hold, slack) = match self.phase {
             Phase::Stopping { .. } => (LEAVE_EPOCH, Duration::ZERO, HEARTBEAT_SLACK.0),
@@ -204,7 +207,7 @@ impl Membership {
             HeartbeatStatus::Ok => {
                 let changed = (reply.member_epoch, reply.metadata_version) != (self.epoch, self.version);
                 self.send_at = if changed { now } else { sent + HEARTBEAT_GAP };
-                self.failures = 0;
+                (self.failures, self.unanswered_news) = (0, 0);
                 self.adopt(now, reply);
             }
         }

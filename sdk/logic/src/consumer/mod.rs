@@ -17,6 +17,7 @@ mod window;
 
 use std::time::Duration;
 
+pub use bounds::OPEN_HEARTBEATS;
 pub use membership::Membership;
 pub use reader::Reader;
 pub use terms::{

@@ -35,7 +35,10 @@ pub struct GrantId {
     pub epoch: GrantEpoch,
 }
 
-/// A heartbeat to send. It replaces the one in flight, which the caller abandons.
+/// A heartbeat to send now. It replaces the one in flight, whose reply no longer counts.
+///
+/// The caller still leaves the last [`OPEN_HEARTBEATS`](super::OPEN_HEARTBEATS) open until they end. To
+/// the coordinator a heartbeat that closes before its successor has arrived looks like a death.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Beat {
     /// The request's body.

@@ -171,7 +171,7 @@ async fn the_reply_to_a_read_is_lost(kind: Kind) {
     let proxy = world.server_of("orders:0").await.proxy();
     let lose_a_read = || proxy.drop_reply_to("\nXREAD\r");
     let (first, gate) = (lose_a_read(), CancellationToken::new());
-    let a = journal.run_behind(journal.member(&world.client, "a").batch_size(7), &gate);
+    let a = journal.run_behind(journal.member(&world.client, "a").batch_size(100), &gate);
     first.dropped().await;
     // The backlog is more than the reader may buffer, so this one is lost in the middle of it.
     journal.until_started(1).await;
@@ -263,6 +263,30 @@ async fn the_reply_that_raises_a_members_epoch_is_lost_twice_running() {
     world.fill(10, 0..1).await;
     world.until_lag("billing", 0).await;
     a.stop().await.unwrap();
+    journal.assert_only_handovers();
+}
+
+#[tokio::test]
+async fn the_heartbeat_with_a_release_is_slow_to_arrive() {
+    let (world, journal) =
+        (World::with_billing(Kind::Standalone, 2, Create::default()).await, Journal::default());
+    let ((client, proxy), gate) = (world.client_behind_proxy().await, CancellationToken::new());
+    world.fill(10, 0..1).await;
+    let a = journal.run_behind(journal.member(&client, "a"), &gate);
+    journal.until_started(2).await;
+    let b = journal.run(journal.member(&world.client, "b"));
+    world.until_revoking("billing", "a").await;
+    // Time for the heartbeat that follows the revoke to be held.
+    sleep(Duration::from_millis(300)).await;
+    let slow = proxy.hold_request("/heartbeat");
+    gate.cancel();
+    slow.caught().await;
+    // Longer than a process gets once its held heartbeat has closed.
+    sleep(Duration::from_secs(2)).await;
+    slow.release().await;
+    world.until_settled("billing", &["a", "b"]).await;
+    a.stop().await.unwrap();
+    b.stop().await.unwrap();
     journal.assert_only_handovers();
 }
 

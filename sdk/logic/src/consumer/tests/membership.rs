@@ -158,6 +158,17 @@ fn finishing_is_told_at_once_and_a_burst_of_news_shares_a_heartbeat() {
 }
 
 #[test]
+fn news_that_keeps_coming_leaves_each_heartbeat_time_to_arrive() {
+    let (mut rig, mut sent) = (Rig::reading(), 0);
+    for _ in 0..1000 {
+        rig.member.finished(id((0, 10)));
+        rig.now += ms(1);
+        sent += usize::from(rig.member.poll_heartbeat(rig.now).is_some());
+    }
+    assert!((10..20).contains(&sent), "{sent}");
+}
+
+#[test]
 fn a_revoked_grant_that_never_started_is_left_out() {
     let mut rig = Rig::reading();
     assert_eq!(rig.answer(12, &[(0, 10), (1, 10)], &[(2, 11)]), NOTHING);
