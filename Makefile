@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: demo test lint redis
+.PHONY: fixtures demo test test-servers lint redis
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -12,6 +12,25 @@ test: redis
 	@tools/setup/need openssl=openssl
 	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
+
+# By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.
+SHARD_TESTS := appending:: connecting:: failing:: layout:: reading:: syncing:: takeover:: trimming::
+SYSTEM_TESTS := the_documented_acls sentinel_replaces slots_migrate the_replica_is_frozen::standalone \
+	redis_is_flushed_in_mid_run::cluster deleted_by_hand::standalone maxmemory_is_reached::standalone \
+	wrong_type::standalone another_program_adds_entries::standalone a_sound_deployment
+
+## Repeats those on Redis 8 and Valkey. It selects the whole workspace, so that `test` has built all it needs.
+test-servers:
+	@tools/setup/need openssl=openssl
+	@set -e; servers=$$(tools/setup/servers); IFS=$$(printf '\n\t'); for server in $$servers; do \
+		"$$server" --version; \
+		RSC_REDIS_SERVER="$$server" cargo test --locked --workspace --tests --quiet -- \
+			--test-threads $(TEST_THREADS) $(SHARD_TESTS) $(SYSTEM_TESTS); \
+	done
+
+## Writes the stored data directory and backup again. Only for a format that was never released.
+fixtures: redis
+	RSC_WRITE_FIXTURE=1 cargo test --locked -p rsc-coordinator --test it stored::
 
 ## Checks formatting and lints.
 lint:

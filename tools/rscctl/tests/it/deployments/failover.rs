@@ -1,0 +1,134 @@
+//! Primaries die, slots move and replicas stall.
+
+use std::time::Duration;
+
+use rsc::SendError;
+use rsc::api::{Condition, Update};
+use rsc_testkit::{Sentinel, eventually};
+
+use super::site::{Kind, Servers, Site, in_time, on_both, shards};
+use super::traffic::{Sender, flows, record, under_load};
+
+on_both!(a_retry_finds_its_record_stored_while_the_replica_is_frozen);
+
+#[tokio::test]
+async fn sentinel_replaces_a_killed_primary_under_load() {
+    in_time(async {
+        let servers = Servers::start(Kind::Standalone, 2, &[]).await;
+        let sentinel = Sentinel::start(&servers.all()[0], 2).await.unwrap();
+        let site = Site::on(servers, &sentinel.url(), &sentinel.url(), &[]).await;
+        site.create("billing", shards(3)).await;
+        assert_eq!(site.admin.stream("orders").await.unwrap().settings.min_replicas, 1);
+        under_load(&site, async |_| site.servers.all()[0].kill()).await;
+        feed_and_drain(&site).await;
+    })
+    .await;
+}
+
+async fn feed_and_drain(site: &Site) {
+    crate::world::feed(site.command("produce orders"), "by-hand\n").await.ok();
+    assert!(site.rscctl("consume orders --group billing --max 1").await.ok().contains("by-hand"));
+}
+
+#[tokio::test]
+async fn a_cluster_primary_hands_over_and_its_successor_is_killed_under_load() {
+    in_time(async {
+        let site = Site::start(Kind::Cluster, 1).await;
+        let Servers::Cluster(cluster) = &site.servers else { unreachable!() };
+        site.create("billing", shards(3)).await;
+        under_load(&site, async |reader| {
+            let successor = &cluster.nodes()[cluster.failover(0).await.unwrap()];
+            flows(reader).await;
+            assert_eq!(site.health().await.loss_count, 0);
+
+            successor.kill();
+            cluster.until_healthy().await.unwrap();
+            // The only replica is now the primary, so sends wait until the dead node is back as its replica.
+            let health = site.until_problem(&["`orders`", "minReplicas", "0 online replica"]).await;
+            assert_eq!((health.status, health.redis), (Condition::Degraded, Condition::Degraded));
+            successor.restart().await.unwrap();
+        })
+        .await;
+        eventually("good health", async || site.health().await.status == Condition::Up).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn slots_migrate_under_load_and_during_a_reshard() {
+    in_time(async {
+        let site = Site::with_billing(Kind::Cluster, shards(3)).await;
+        let Servers::Cluster(cluster) = &site.servers else { unreachable!() };
+        under_load(&site, async |reader| {
+            for shard in site.shards().await {
+                let slot = shard.redis_slot;
+                let to = (cluster.owner(slot).await.unwrap() + 1) % 3;
+                cluster.begin_migration(slot, to).await.unwrap();
+                flows(reader).await;
+                site.scale("orders", 4 + shard.shard_index.0).await;
+                // For a moment the shard and its guard are on two nodes.
+                cluster.migrate_keys(slot, to, &[shard.stream_key.as_str()]).await.unwrap();
+                cluster.finish_migration(slot, to).await.unwrap();
+                flows(reader).await;
+            }
+            assert_eq!(reader.lossy_shards(), [0u32; 0]);
+        })
+        .await;
+        assert_eq!(site.health().await.loss_count, 0);
+    })
+    .await;
+}
+
+async fn a_retry_finds_its_record_stored_while_the_replica_is_frozen(kind: Kind) {
+    let site = Site::start(kind, 1).await;
+    site.create("billing", shards(1)).await;
+    let (key, primary) = site.first_shard().await;
+    let replica = &site.servers.all()[site.servers.pair_of(&key).await.1];
+    let producer = site.client.producer("orders").timeout(Duration::from_secs(4)).await.unwrap();
+
+    replica.freeze();
+    let pending = producer.enqueue(record(0)).await.unwrap();
+    eventually("the first try", async || primary.call::<u64>(&["XLEN", &key]).await.unwrap() == 1).await;
+    // The retry then comes over a connection that has written nothing.
+    primary.call::<()>(&["CLIENT", "KILL", "TYPE", "normal"]).await.unwrap();
+    let error = pending.await.unwrap_err();
+    assert!(matches!(error, SendError::Unknown(_)), "{error}");
+
+    replica.thaw();
+    Sender::start(&site.client).await.send(1..2).await;
+    site.until_length(2).await;
+}
+
+#[tokio::test]
+async fn min_replicas_is_raised_and_lowered_under_a_running_producer() {
+    in_time(async {
+        let site = Site::start(Kind::Standalone, 1).await;
+        site.rscctl("stream create orders --shards 1 --min-replicas 0").await.ok();
+        let sender = Sender::start(&site.client).await;
+        site.rscctl("stream update orders --min-replicas 2").await.fails_with("has 1 online replica");
+        site.rscctl("stream update orders --min-replicas 1").await.ok();
+
+        site.servers.all()[1].kill();
+        site.until_problem(&["`orders`", "minReplicas"]).await;
+        let pending = sender.producer.enqueue(record(0)).await.unwrap();
+        let mut pending = std::pin::pin!(pending);
+        assert!(tokio::time::timeout(Duration::from_millis(1500), &mut pending).await.is_err());
+        assert!(site.rscctl("doctor").await.fails_with("1 problem").out.contains("--min-replicas 0"));
+        site.update(Update { min_replicas: Some(0), ..Update::default() }).await;
+        pending.await.unwrap();
+        site.until_length(1).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn where_wait_is_blocked_streams_do_without_it_and_health_says_so() {
+    let servers = Servers::start(Kind::Standalone, 1, &["--rename-command", "WAIT", ""]).await;
+    let url = servers.url();
+    let site = Site::on(servers, &url, &url, &[]).await;
+    site.create("billing", shards(1)).await;
+    assert_eq!(site.admin.stream("orders").await.unwrap().settings.min_replicas, 0);
+    feed_and_drain(&site).await;
+    assert_eq!(site.until_problem(&["refuses WAIT"]).await.status, Condition::Up);
+    site.rscctl("stream update orders --min-replicas 1").await.fails_with("refuses WAIT");
+}

@@ -1,0 +1,11 @@
+//! The whole system on Redis as people run it: coordinators, the SDK and rscctl, through faults and bad input.
+
+mod access;
+mod bad_input;
+mod doctor;
+mod failover;
+mod losses;
+mod placement;
+mod retention;
+mod site;
+mod traffic;
