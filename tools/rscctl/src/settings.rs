@@ -11,19 +11,19 @@ use crate::terminal::{self, Format, count, word};
 #[derive(clap::Args)]
 pub(crate) struct Settings {
     /// Records that each shard keeps after every group has read them [at first: 100000]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     keep: Option<u64>,
     /// How long records are kept after every group has read them [at first: 24h]
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     retention: Option<u64>,
     /// Unread records at which a shard is full [at first: 1000000]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     max_len: Option<u64>,
     /// What a full shard does [at first: push-back]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
     overflow: Option<Policy>,
     /// Redis replicas that must have a record before its send succeeds [at first: 1 if every primary has one, else 0]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     min_replicas: Option<u32>,
 }
 
@@ -80,6 +80,16 @@ pub(crate) async fn update(admin: &Admin, args: UpdateArgs, format: Format) -> R
         admin.update_stream(name, Update { requested_by: change().requested_by, ..given }).await?;
     format
         .show(&stream, || format!("Updated stream {name}.\n{}", terminal::properties(rows(&stream.settings))))
+}
+
+/// Repeats what health says against a new stream's `minReplicas`. A create may come before the replicas do,
+/// so it is not refused.
+pub(crate) async fn warn_of_missing_replicas(admin: &Admin, stream: &StreamName) {
+    let problems = admin.health().await.ok().and_then(|health| health.problems).unwrap_or_default();
+    let subject = format!("stream `{stream}`:");
+    for problem in problems.iter().filter(|problem| problem.starts_with(&subject)) {
+        terminal::note(format!("warning: {problem}"));
+    }
 }
 
 pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {

@@ -155,6 +155,9 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
         ..Create::default()
     };
     let stream = admin.create_stream(args.stream.as_str(), options).await?;
+    if min_replicas > Some(0) {
+        settings::warn_of_missing_replicas(admin, &args.stream).await;
+    }
     format.show(&stream, || {
         format!("Created stream {} with {}.", args.stream, count(stream.shard_count, "shard"))
     })

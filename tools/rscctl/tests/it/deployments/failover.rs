@@ -131,4 +131,6 @@ async fn where_wait_is_blocked_streams_do_without_it_and_health_says_so() {
     feed_and_drain(&site).await;
     assert_eq!(site.until_problem(&["refuses WAIT"]).await.status, Condition::Up);
     site.rscctl("stream update orders --min-replicas 1").await.fails_with("refuses WAIT");
+    let created = site.rscctl("stream create safe --shards 1 --min-replicas 1").await;
+    assert!(created.code == Some(0) && created.err.contains("refuses WAIT"), "{created:?}");
 }
