@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Hasher;
-use crate::http::Hops;
+use crate::http::{Audit, Gate, Hops};
 use crate::leader::Seat;
 use crate::probe::RedisProbe;
 use crate::replica::Replica;
@@ -24,6 +24,8 @@ pub(crate) struct App {
     pub(crate) shards: Shards,
     pub(crate) redis: RedisProbe,
     pub(crate) hasher: Hasher,
+    pub(crate) gate: Gate,
+    pub(crate) audit: Audit,
     pub(crate) hops: Hops,
     /// Cancelled when the node closes its port. Held requests are then answered.
     pub(crate) closing: CancellationToken,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::rate::Rate;
+
 const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
@@ -31,12 +33,45 @@ pub(crate) const MESSAGE_CHARS: usize = 1000;
 // Access
 
 pub(crate) const TOKEN_LIFE: Duration = ms(7 * 24 * 3_600_000);
+pub(crate) const LONGEST_TOKEN_LIFE: Duration = ms(366 * 24 * 3_600_000);
+pub(crate) const USERS: usize = 10_000;
+/// The roles of one user.
+pub(crate) const GRANTS: usize = 256;
 pub(crate) const PASSWORD_BYTES: usize = 1024;
 /// A hash takes 19 MiB and a core.
 pub(crate) const HASHES_AT_ONCE: usize = 1;
 /// Address space that a hash reserves. Once glibc has freed one block of up to 32 MiB it keeps later ones
 /// of that size, for each thread. A larger block always goes back to the system, and unused pages are free.
 pub(crate) const HASH_RESERVE_BYTES: usize = 33 << 20;
+/// New wrong passwords in one lane.
+pub(crate) const GUESSES: Rate = Rate { every: ms(500), burst: 10 };
+pub(crate) const GUESS_LANES: usize = 4096;
+/// Also the most hashes that one address can put in front of another's.
+pub(crate) const GUESS_LANES_PER_ADDRESS: u64 = 8;
+pub(crate) const WRONG_PASSWORDS: usize = 1024;
+/// The least time between two questions to the leader about the users. Every refusal waits for one.
+pub(crate) const CATCH_UP_EVERY: Duration = ms(20);
+/// One user's changes in a second, unless configured.
+pub(crate) const CHANGE_RATE: u32 = 100;
+/// A user may make this many seconds' worth of changes at once.
+pub(crate) const CHANGE_BURST_SECONDS: u32 = 30;
+/// Audit lines of each kind that is not a change.
+pub(crate) const AUDIT_LINES: Rate = Rate { every: ms(1000), burst: 100 };
+pub(crate) const AUDIT_CHARS: usize = 1000;
+
+// Connections
+
+/// The most connections of users, unless configured.
+pub(crate) const CONNECTIONS: usize = 65_536;
+/// The room for connections that have proved nothing yet. A whole group may be in its handshakes at once.
+pub(crate) const FEWEST_STRANGERS: usize = 64;
+pub(crate) const MOST_STRANGERS: usize = 12_288;
+/// The time for the TLS handshake and the head of the first request.
+pub(crate) const FIRST_REQUEST: Duration = ms(10_000);
+/// The time for each later head. It is above the time for which clients and proxies keep an idle connection.
+pub(crate) const NEXT_REQUEST: Duration = ms(120_000);
+pub(crate) const HEAD_BYTES: usize = 32 << 10;
+pub(crate) const CERTIFICATE_LOOK: Duration = ms(2000);
 
 // Redis
 
@@ -50,6 +85,10 @@ pub(crate) const REPLICA_WAIT: Duration = ms(500);
 /// How long a request for lag waits for Redis before it answers with nulls.
 pub(crate) const LAG_PATIENCE: Duration = ms(2500);
 pub(crate) const INSPECTIONS_AT_ONCE: usize = 64;
+/// How long the leader's look at a shard may count toward a lag that is unknown.
+pub(crate) const AUDIT_COUNTING: Duration = ms(50);
+/// Dead letters in a page, unless the request says otherwise.
+pub(crate) const LETTERS_LISTED: usize = 100;
 
 // The leader
 

@@ -1,6 +1,7 @@
 //! Logging to standard error.
 //!
 //! Each line of code may log only so often, so a fault that repeats for every shard or member cannot fill a disk.
+//! The audit log is exempt, and has bounds of its own.
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
@@ -19,6 +20,9 @@ use crate::bounds;
 use crate::config::LogFormat;
 use crate::sync::lock;
 
+/// The target of the audit log. It is on at any level, unless the filter names it.
+pub(crate) const AUDIT: &str = "audit";
+
 /// Libraries that report every election and every missed heartbeat. They log only if the filter names them.
 const CHATTY: [&str; 4] = ["openraft", "raft_log", "chunked_wal", "sled"];
 
@@ -27,6 +31,9 @@ pub(crate) fn init(mut filter: Targets, format: LogFormat) -> Result<(), TryInit
         if !filter.iter().any(|(target, _)| target.starts_with(library)) {
             filter = filter.with_target(library, LevelFilter::OFF);
         }
+    }
+    if !filter.iter().any(|(target, _)| target == AUDIT) {
+        filter = filter.with_target(AUDIT, LevelFilter::INFO);
     }
     // A line that cannot be written is dropped. Reporting it on the same closed pipe would panic.
     let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
@@ -44,7 +51,7 @@ struct Throttle(Mutex<HashMap<Identifier, (Instant, u32)>>);
 impl<S: Subscriber> Layer<S> for Throttle {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         // Whoever turns on `debug` wants all of it.
-        if *event.metadata().level() > Level::INFO {
+        if *event.metadata().level() > Level::INFO || event.metadata().target() == AUDIT {
             return true;
         }
         let (now, mut windows) = (Instant::now(), lock(&self.0));

@@ -7,8 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, anyhow, bail};
-use axum::serve::ListenerExt;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rsc_consensus::{Compaction, Node, Secret};
 use rsc_shard::{Options, Redis, Shards};
 use tokio::net::{TcpListener, TcpSocket};
@@ -20,28 +19,36 @@ use tokio::time::timeout;
 use crate::access::Hasher;
 use crate::app::App;
 use crate::config::Config;
-use crate::http::{self, Hops};
+use crate::http::{self, Gate, Hops};
 use crate::leader::{self, Seat};
+use crate::port::{Identity, Limits, Port, Trust};
 use crate::replica::Replica;
 use crate::{bounds, logs};
 
 pub(crate) fn serve(config: Config) -> Result<()> {
     logs::init(config.log.clone(), config.log_format).context("cannot set up logging")?;
     // Each held request is a socket, and the usual soft limit is 1,024.
-    rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    let open_files =
+        rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    let limits = Limits::new(config.max_connections, config.max_connections_per_address, open_files);
     // At least two, so that one long computation does not make the node miss a Raft heartbeat.
     let threads =
         std::thread::available_parallelism().map_or(2, usize::from).clamp(2, bounds::MOST_WORKER_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(live(config));
+    let result = runtime.block_on(live(config, limits));
     runtime.shutdown_background();
     result
 }
 
-async fn listen(address: &str) -> Result<TcpListener> {
-    let mut found = Vec::from_iter(tokio::net::lookup_host(address).await?);
+async fn listen(config: &Config) -> Result<TcpListener> {
+    let mut found = Vec::from_iter(tokio::net::lookup_host(&config.listen).await?);
     found.sort_by_key(SocketAddr::is_ipv6);
     let address = *found.first().context("the name has no address")?;
+    ensure!(
+        address.ip().to_canonical().is_loopback() || config.tls.is_some() || config.allow_plaintext,
+        "without TLS, passwords and tokens would cross the network in the clear; set --tls-cert and --tls-key, or \
+         --allow-plaintext if you trust the network"
+    );
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
@@ -49,15 +56,16 @@ async fn listen(address: &str) -> Result<TcpListener> {
 }
 
 pub(crate) fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus::Config {
+    let scheme = if config.tls.is_some() { "https" } else { "http" };
     let url = match address.ip().is_unspecified() {
-        true => format!("http://{}:{}", gethostname::gethostname().display(), address.port()),
-        false => format!("http://{address}"),
+        true => format!("{scheme}://{}:{}", gethostname::gethostname().display(), address.port()),
+        false => format!("{scheme}://{address}"),
     };
     let mut raft = rsc_consensus::Config::new(config.node_id, url, &config.data_dir);
     raft.peers = config.peers.iter().map(|(&id, url)| (id, url.origin().ascii_serialization())).collect();
     raft.join = config.join;
     raft.program.formats = 1..=rsc_core::FORMAT;
-    raft.secrets = vec![Secret::new(config.cluster_secret.as_str())];
+    raft.secrets = config.cluster_secrets.iter().map(|secret| Secret::new(secret.as_str())).collect();
     if let Some(every) = config.snapshot_every.map(|every| u64::from(every.get())) {
         raft.compaction = Compaction { snapshot_every: every, keep_entries: every / 5 };
     }
@@ -71,19 +79,23 @@ pub(crate) fn redis(config: &Config) -> Result<Redis> {
     Redis::lazy_with(&config.redis.join(","), options).context("invalid --redis")
 }
 
-async fn start(config: &Config, raft: rsc_consensus::Config) -> Result<Arc<App>> {
+async fn start(config: &Config, mut raft: rsc_consensus::Config) -> Result<Arc<App>> {
+    let trust = Trust::load(config.tls_ca.as_deref(), config.tls.is_some()).context("invalid --tls-ca")?;
+    raft.http = trust.client();
     let redis = redis(config)?;
     let replica = Arc::new(Replica::default());
     Ok(Arc::new(App {
         node_id: config.node_id,
         cluster_id: Default::default(),
-        hops: Hops::new(&config.cluster_secret).context("cannot make an HTTP client")?,
+        hops: Hops::new(&config.cluster_secrets, &trust).context("cannot make an HTTP client")?,
         raft: Node::start(raft, replica.clone()).await?,
         replica,
         seat: watch::Sender::new(Seat::Vacant),
         shards: Shards::new(redis),
         redis: Default::default(),
         hasher: Hasher::new(),
+        gate: Gate::new(config.token_life, config.change_rate),
+        audit: Default::default(),
         closing: Default::default(),
     }))
 }
@@ -104,10 +116,10 @@ fn spawn_tasks(app: &Arc<App>, config: Config) -> JoinSet<Result<()>> {
     tasks
 }
 
-async fn live(config: Config) -> Result<()> {
+async fn live(config: Config, limits: Limits) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let listener =
-        listen(&config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+    let identity = config.tls.clone().map(Identity::load).transpose().context("cannot set up TLS")?;
+    let listener = listen(&config).await.with_context(|| format!("cannot listen on {}", config.listen))?;
     let address = listener.local_addr()?;
     let mut raft = raft_config(&config, address);
     let majority_may_found = Arc::new(AtomicBool::new(false));
@@ -123,11 +135,11 @@ async fn live(config: Config) -> Result<()> {
         );
     }
 
-    // Without this a small reply can wait 40 ms for an acknowledgement. It fails only on a dead socket.
-    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-    let routes = http::router(&app).into_make_service();
-    let server = axum::serve(listener, routes).with_graceful_shutdown(app.closing.clone().cancelled_owned());
-    let server = tokio::spawn(server.into_future());
+    if let Some(identity) = &identity {
+        tasks.spawn(identity.clone().follow_files());
+    }
+    let port = Port { routes: http::router(&app), identity, closing: app.closing.clone() };
+    let server = tokio::spawn(port.serve(listener, limits));
     tracing::info!(node = app.node_id, %address, version = env!("CARGO_PKG_VERSION"), "listening");
 
     loop {

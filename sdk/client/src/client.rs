@@ -26,6 +26,7 @@ impl Client {
         ClientBuilder {
             urls: urls.into(),
             secret: None,
+            ca_file: None,
             redis: None,
             redis_ca: None,
             timeout: CALL_TIMEOUT,
@@ -33,7 +34,7 @@ impl Client {
         }
     }
 
-    /// Connects with `RSC_URL`, `RSC_TOKEN` and, where they are set, `RSC_REDIS` and `RSC_REDIS_CA`.
+    /// Connects with the variables that [`ClientBuilder::from_env`] reads.
     pub async fn from_env() -> Result<Self> {
         ClientBuilder::from_env()?.connect().await
     }
@@ -66,6 +67,7 @@ impl fmt::Debug for Client {
 pub struct ClientBuilder {
     urls: String,
     secret: Option<Secret>,
+    ca_file: Option<PathBuf>,
     redis: Option<String>,
     redis_ca: Option<PathBuf>,
     timeout: Duration,
@@ -73,13 +75,21 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// Starts from `RSC_URL` and, where they are set, `RSC_TOKEN`, `RSC_REDIS` and `RSC_REDIS_CA`.
+    /// Starts from `RSC_URL` and, where they are set, `RSC_CA_FILE`, `RSC_REDIS` and `RSC_REDIS_CA`. It signs
+    /// in with `RSC_TOKEN`, or else with `RSC_USERNAME` and `RSC_PASSWORD`.
     pub fn from_env() -> Result<Self> {
         let unset =
             || Error::Config("RSC_URL is not set; `rscctl dev` starts a cluster and prints it".into());
         let builder = Client::builder(variable("RSC_URL")?.ok_or_else(unset)?);
+        let secret = match (variable("RSC_TOKEN")?, variable("RSC_USERNAME")?, variable("RSC_PASSWORD")?) {
+            (Some(token), ..) => Some(Secret::Token(token)),
+            (_, Some(username), Some(password)) => Some(Secret::Password(Credentials { username, password })),
+            (_, None, None) => None,
+            _ => return Err(Error::Config("RSC_USERNAME and RSC_PASSWORD go together".into())),
+        };
         Ok(Self {
-            secret: variable("RSC_TOKEN")?.map(Secret::Token),
+            secret,
+            ca_file: variable("RSC_CA_FILE")?.map(PathBuf::from),
             redis: variable("RSC_REDIS")?,
             redis_ca: variable("RSC_REDIS_CA")?.map(PathBuf::from),
             ..builder
@@ -95,6 +105,11 @@ impl ClientBuilder {
     pub fn credentials(self, username: impl Into<String>, password: impl Into<String>) -> Self {
         let credentials = Credentials { username: username.into(), password: password.into() };
         Self { secret: Some(Secret::Password(credentials)), ..self }
+    }
+
+    /// A file of PEM certificates to trust for `https://` coordinators, in place of the system's.
+    pub fn ca_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { ca_file: Some(file.into()), ..self }
     }
 
     /// The URLs of the coordinator's Redis, separated by commas. Only producers and consumers need it.
@@ -126,12 +141,14 @@ impl ClientBuilder {
                 "the timeout is {timeout:?}; it must be above 0 and at most {most:?}"
             )));
         }
-        let anonymous = "no token or password was given; set RSC_TOKEN, or call `token` or `credentials`";
+        let anonymous = "no token or password was given; set RSC_TOKEN or RSC_USERNAME and RSC_PASSWORD, \
+                         or call `token` or `credentials`";
         let secret = self.secret.ok_or_else(|| Error::Unauthorized(anonymous.into()))?;
         let mut options = Options::default();
         options.ca_file = self.redis_ca;
         let shards = self.redis.map(|urls| Redis::lazy_with(&urls, options)).transpose()?.map(Shards::new);
-        let transport = Transport::new(&self.urls, secret, self.timeout, self.learn)?;
+        let transport =
+            Transport::new(&self.urls, secret, self.ca_file.as_deref(), self.timeout, self.learn)?;
         transport.cluster().await?;
         Ok(Client { transport, shards })
     }

@@ -46,7 +46,9 @@ pub mod consumer;
 mod error;
 mod nodes;
 mod producer;
+mod steering;
 mod transport;
+mod users;
 
 pub use admin::Admin;
 pub use client::{Client, ClientBuilder};

@@ -14,7 +14,7 @@ pub mod shard;
 pub use ids::{
     EntryId, Generation, GrantEpoch, Incarnation, InvalidEntryId, ProducerId, ShardIndex, Version,
 };
-pub use names::{GroupName, InvalidName, MemberId, StreamName};
-pub use record::{Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, Record};
+pub use names::{GroupName, InvalidName, MemberId, StreamName, UserName};
+pub use record::{Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, REDRIVE_FIELD, Record, clipped, shown_key};
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};
 pub use settings::{KeyLayout, Overflow, StartFrom, StreamSettings};

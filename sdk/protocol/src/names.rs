@@ -44,6 +44,15 @@ fn check_member_id(name: &str) -> Result<(), String> {
     }
 }
 
+/// A colon would end the name in Basic credentials.
+fn check_user_name(name: &str) -> Result<(), String> {
+    check_length(name, limits::NAME_BYTES)?;
+    match name.chars().find(|&c| !c.is_ascii_alphanumeric() && !"._@-".contains(c)) {
+        Some(c) => Err(format!("{c:?} is not allowed; use letters, digits, `.`, `_`, `@` and `-`")),
+        None => Ok(()),
+    }
+}
+
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $kind:literal, $check:ident) => {
         $(#[$doc])*
@@ -114,6 +123,10 @@ name! {
 name! {
     /// A member's id within its group: any text without control characters or `/`.
     MemberId, "member id", check_member_id
+}
+name! {
+    /// A user's name: ASCII letters, digits, `.`, `_`, `@` and `-`.
+    UserName, "user name", check_user_name
 }
 
 #[cfg(test)]

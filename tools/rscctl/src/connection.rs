@@ -1,8 +1,9 @@
 //! Which cluster a command talks to, and as whom.
 //!
-//! `RSC_TOKEN` wins over a stored login, and a stored token goes only to the cluster that issued it.
+//! `RSC_TOKEN` wins over `RSC_PASSWORD`, and that over a stored login. A stored token goes only to the cluster
+//! that issued it.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rsc::api::Change;
 use rsc::{Admin, Client, ClientBuilder};
 use rsc_shard::{Options, Redis};
@@ -15,6 +16,9 @@ pub(crate) struct Connection {
     /// The coordinators, separated by commas; one live node is enough [default: those of the last login]
     #[arg(long, env = "RSC_URL", global = true, hide_env_values = true, value_name = "URLS")]
     url: Option<String>,
+    /// PEM certificates to trust for the coordinators, in place of the system's
+    #[arg(long, env = "RSC_CA_FILE", global = true, value_name = "FILE")]
+    ca_file: Option<String>,
     /// The coordinators' Redis, for `produce`, `consume` and `doctor`
     #[arg(long, env = "RSC_REDIS", global = true, hide_env_values = true, value_name = "URLS")]
     redis: Option<String>,
@@ -23,10 +27,16 @@ pub(crate) struct Connection {
     redis_ca: Option<String>,
 }
 
-/// A cluster and a token for it.
+/// A cluster and the way into it.
 pub(crate) struct Session {
     urls: String,
-    token: String,
+    ca_file: Option<String>,
+    proof: Proof,
+}
+
+pub(crate) enum Proof {
+    Token(String),
+    Password { username: String, password: String },
 }
 
 impl Session {
@@ -36,7 +46,11 @@ impl Session {
 
     /// For a node that the cluster itself has named.
     pub(crate) fn builder_for(&self, url: &str) -> ClientBuilder {
-        Client::builder(url).token(&self.token)
+        let builder = match &self.proof {
+            Proof::Token(token) => Client::builder(url).token(token),
+            Proof::Password { username, password } => Client::builder(url).credentials(username, password),
+        };
+        self.ca_file.iter().fold(builder, ClientBuilder::ca_file)
     }
 }
 
@@ -56,14 +70,23 @@ impl Connection {
     }
 
     pub(crate) fn session(&self) -> Result<Session> {
-        let urls = self.urls()?;
-        let from_environment =
-            std::env::var_os("RSC_TOKEN").map(|token| token.to_string_lossy().into_owned());
-        let token = match given(from_environment.as_deref()) {
-            Some(token) => token.to_owned(),
-            None => Store::open()?.token_for(&urls, jiff::Timestamp::now())?,
+        let variable = |name| {
+            let value = std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+            value.filter(|value| !value.trim().is_empty())
         };
-        Ok(Session { urls, token })
+        self.session_with(match ["RSC_TOKEN", "RSC_USERNAME", "RSC_PASSWORD"].map(variable) {
+            [Some(token), ..] => Proof::Token(token),
+            [_, Some(username), Some(password)] => Proof::Password { username, password },
+            [_, None, None] => {
+                let urls = self.urls()?;
+                Proof::Token(Store::open()?.token_for(&urls, jiff::Timestamp::now())?)
+            }
+            _ => bail!("RSC_USERNAME and RSC_PASSWORD go together"),
+        })
+    }
+
+    pub(crate) fn session_with(&self, proof: Proof) -> Result<Session> {
+        Ok(Session { urls: self.urls()?, ca_file: given(self.ca_file.as_deref()).map(Into::into), proof })
     }
 
     pub(crate) fn redis(&self) -> Result<&str> {

@@ -18,6 +18,7 @@ mod signals;
 mod storage;
 mod stream;
 mod terminal;
+mod user;
 
 use std::process::ExitCode;
 
@@ -36,7 +37,7 @@ const EXIT_OUTPUT_CLOSED: u8 = 141;
 #[command(
     version,
     after_help = "New here? `rscctl demo` shows it all, and `rscctl dev` starts a cluster to play with.\n\
-                  Commands sign in with RSC_TOKEN, or with what `rscctl login` stored."
+                  Commands sign in with RSC_TOKEN, else RSC_USERNAME and RSC_PASSWORD, else what `rscctl login` stored."
 )]
 struct Cli {
     #[command(flatten, next_help_heading = "Global options")]
@@ -68,6 +69,9 @@ enum Command {
     Dev,
     /// Sign in, and store the token for later commands
     Login(login::Args),
+    /// Add, list, change and remove users
+    #[command(subcommand)]
+    User(user::Command),
     /// Create, inspect, change, reshard and delete streams
     #[command(subcommand)]
     Stream(stream::Command),
@@ -124,6 +128,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
             Command::Demo(args) => demo::run(args, format).await,
             Command::Dev => dev::run(format).await,
             Command::Login(args) => login::run(args, connection, format).await,
+            Command::User(command) => user::run(command, connection, format).await,
             Command::Stream(command) => stream::run(command, connection, format).await,
             Command::Group(command) => group::run(command, connection, format).await,
             Command::Produce(args) => produce::run(args, connection, format).await,
@@ -143,7 +148,10 @@ fn next_step(error: &anyhow::Error) -> Option<&'static str> {
     use rsc::api::ErrorCode;
 
     Some(match error.downcast_ref()? {
-        Error::Unauthorized(_) => "check RSC_TOKEN, or unset it and run `rscctl login`",
+        Error::Unauthorized(_) => "check RSC_TOKEN or RSC_PASSWORD, or unset them and run `rscctl login`",
+        Error::CoordinatorsUnreachable(cause) if cause.contains("certificate") => {
+            "set RSC_CA_FILE to the authority of the nodes' certificates, which must name the hosts in RSC_URL"
+        }
         Error::CoordinatorsUnreachable(_) => {
             "check RSC_URL and that a coordinator runs; `rscctl dev` starts some"
         }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::limits::{PROBE, SIGN_IN};
-use crate::{Host, Port, Process, Proxy, Sandbox, retry};
+use crate::{Authority, Host, Port, Process, Proxy, Sandbox, retry};
 
 /// Options for [`Coordinators`].
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub struct CoordinatorsBuilder {
     env: Vec<(String, String)>,
     proxied: bool,
     hosts: Vec<Host>,
+    ca: Option<String>,
 }
 
 impl CoordinatorsBuilder {
@@ -56,7 +57,13 @@ impl CoordinatorsBuilder {
     /// Runs the nodes on these hosts, in order. Any further node runs on loopback.
     pub fn hosts(mut self, hosts: impl IntoIterator<Item = Host>) -> Self {
         self.hosts = hosts.into_iter().collect();
-        self
+        self.env("RSC_ALLOW_PLAINTEXT", true)
+    }
+
+    /// Serves clients and peers over TLS, with the certificate of `authority`, which must outlive the nodes.
+    pub fn tls(mut self, authority: &Authority) -> Self {
+        self.ca = Some(authority.ca.clone());
+        self.args(["--tls-cert", &authority.cert, "--tls-key", &authority.key, "--tls-ca", &authority.ca])
     }
 
     /// Starts the nodes, waits until all are ready, and signs in as `admin`.
@@ -64,7 +71,12 @@ impl CoordinatorsBuilder {
         ensure!(self.nodes > 0, "a cluster needs a node");
         let program = if self.program.is_empty() { vec![default_program()?] } else { self.program };
         let sandbox = Sandbox::new()?;
-        let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PROBE).build()?;
+        let (scheme, roots) = match &self.ca {
+            Some(ca) => ("https", reqwest::Certificate::from_pem_bundle(&std::fs::read(ca)?)?),
+            None => ("http", Vec::new()),
+        };
+        let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(PROBE);
+        let http = http.tls_certs_only(roots).build()?;
         let secret = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
         let password = Uuid::new_v4().simple().to_string();
 
@@ -75,8 +87,10 @@ impl CoordinatorsBuilder {
             let proxy = if self.proxied { Some(Proxy::start(port.address()).await?) } else { None };
             places.push((id, port, proxy));
         }
-        let peers: Vec<_> =
-            places.iter().map(|(id, port, proxy)| format!("{id}={}", url_of(port, proxy.as_ref()))).collect();
+        let peers: Vec<_> = places
+            .iter()
+            .map(|(id, port, proxy)| format!("{id}={}", url_of(scheme, port, proxy.as_ref())))
+            .collect();
 
         let mut nodes = Vec::new();
         for (id, port, proxy) in places {
@@ -99,7 +113,7 @@ impl CoordinatorsBuilder {
                 .envs([("RSC_CLUSTER_SECRET", &secret), ("RSC_ADMIN_PASSWORD", &password)])
                 .envs(self.env.iter().cloned());
             let process = sandbox.spawn(&name, command)?;
-            nodes.push(Coordinator { id, process, proxy, port, data_dir, http: http.clone() });
+            nodes.push(Coordinator { id, scheme, process, proxy, port, data_dir, http: http.clone() });
         }
         for node in &nodes {
             node.until_listening().await?;
@@ -120,8 +134,8 @@ impl CoordinatorsBuilder {
     }
 }
 
-fn url_of(port: &Port, proxy: Option<&Proxy>) -> String {
-    format!("http://{}", proxy.map_or(port.address(), Proxy::address))
+fn url_of(scheme: &str, port: &Port, proxy: Option<&Proxy>) -> String {
+    format!("{scheme}://{}", proxy.map_or(port.address(), Proxy::address))
 }
 
 fn default_program() -> Result<OsString> {
@@ -160,6 +174,7 @@ impl Coordinators {
             env: Vec::new(),
             proxied: false,
             hosts: Vec::new(),
+            ca: None,
         }
     }
 
@@ -254,6 +269,7 @@ impl std::fmt::Debug for Coordinators {
 #[derive(Debug)]
 pub struct Coordinator {
     id: u64,
+    scheme: &'static str,
     process: Process,
     proxy: Option<Proxy>,
     port: Port,
@@ -269,12 +285,12 @@ impl Coordinator {
 
     /// The URL that the cluster knows it by: through the proxy, if there is one.
     pub fn url(&self) -> String {
-        url_of(&self.port, self.proxy.as_ref())
+        url_of(self.scheme, &self.port, self.proxy.as_ref())
     }
 
     /// Its own URL, past any proxy.
     pub fn direct_url(&self) -> String {
-        url_of(&self.port, None)
+        url_of(self.scheme, &self.port, None)
     }
 
     /// Its own address.

@@ -19,6 +19,7 @@
 mod authority;
 mod coordinator;
 mod disk;
+mod fuzz;
 mod host;
 mod limits;
 mod port;
@@ -30,6 +31,7 @@ mod wait;
 pub use self::authority::Authority;
 pub use self::coordinator::{Coordinator, Coordinators, CoordinatorsBuilder};
 pub use self::disk::{Damage, Power, SmallDisk, copy_tree};
+pub use self::fuzz::fuzz;
 pub use self::host::Host;
 pub use self::port::Port;
 pub use self::proxy::{DroppedReply, HeldRequest, Proxy};

@@ -39,3 +39,6 @@ pub(crate) const DROP_GRACE: Duration = Duration::from_millis(50);
 
 /// A small disk is filled by this much at a time.
 pub(crate) const PAGE_BYTES: usize = 4096;
+
+/// The mutations that a fuzz test tries, unless `RSC_FUZZ_ROUNDS` says otherwise.
+pub(crate) const FUZZ_ROUNDS: u64 = 3000;

@@ -1,7 +1,7 @@
 //! Runs password hashes off the async threads, one at a time, and remembers those that matched.
 //!
 //! A password that matched once is recognised without a hash and without queueing, so Basic credentials
-//! on every heartbeat are cheap, also during a flood of wrong ones. A wrong password always costs a hash.
+//! on every heartbeat are cheap, also during a flood of wrong ones.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,12 +13,17 @@ use super::{PasswordHash, User, random};
 use crate::bounds;
 use crate::sync::lock;
 
+/// A quick digest of a name, a password and the stored hash. It is void once the password changes.
+pub(super) type Receipt = [u8; 32];
+
 pub(crate) struct Hasher {
     turns: Arc<Semaphore>,
     /// Never leaves this process, so receipts can be compared plainly and are no help in guessing.
     receipt_key: hmac::Key,
+    /// Stands in for an unknown user's hash, so that timing does not tell who exists.
+    nobody: PasswordHash,
     /// For each user, the receipt of the password that last matched.
-    matched: Mutex<HashMap<String, Vec<u8>>>,
+    matched: Mutex<HashMap<String, Receipt>>,
 }
 
 impl Hasher {
@@ -26,6 +31,7 @@ impl Hasher {
         Self {
             turns: Arc::new(Semaphore::new(bounds::HASHES_AT_ONCE)),
             receipt_key: hmac::Key::new(hmac::HMAC_SHA256, &random::<32>()),
+            nobody: PasswordHash::unmatched(),
             matched: Mutex::default(),
         }
     }
@@ -35,25 +41,39 @@ impl Hasher {
         off_thread(self.turn().await, move || PasswordHash::of(&password)).await.0
     }
 
-    /// An unknown user takes as long as a wrong password, so that timing does not tell who exists.
-    pub(crate) async fn verify(&self, user: Option<&User>, password: &str) -> bool {
-        let receipt = user.map(|user| (&user.name, user.password.receipt(&self.receipt_key, password)));
-        let known = || {
-            receipt.as_ref().is_some_and(|(name, receipt)| lock(&self.matched).get(*name) == Some(receipt))
-        };
-        if known() {
+    fn stored<'a>(&'a self, user: Option<&'a Arc<User>>) -> &'a PasswordHash {
+        user.map_or(&self.nobody, |user| &user.password)
+    }
+
+    pub(super) fn receipt(&self, name: &str, user: Option<&Arc<User>>, password: &str) -> Receipt {
+        self.stored(user).receipt(&self.receipt_key, name, password)
+    }
+
+    pub(super) fn has_matched(&self, name: &str, receipt: &Receipt) -> bool {
+        lock(&self.matched).get(name) == Some(receipt)
+    }
+
+    /// It answers at once if the password is right and known, so a client's must go through `Guesses`.
+    pub(crate) async fn verify(&self, user: Option<&Arc<User>>, password: &str) -> bool {
+        let name = user.map_or("", |user| user.name.as_str());
+        let receipt = self.receipt(name, user, password);
+        if self.has_matched(name, &receipt) {
             return true;
         }
         let turn = self.turn().await;
         // After a restart a whole group arrives at once with one password, and only the first must hash.
-        if known() {
+        if self.has_matched(name, &receipt) {
             return true;
         }
-        let hash = user.map_or_else(PasswordHash::unmatched, |user| user.password.clone());
-        let password = password.to_owned();
+        let (hash, password) = (self.stored(user).clone(), password.to_owned());
         let (matches, _turn) = off_thread(turn, move || hash.matches(&password)).await;
-        if let Some((name, receipt)) = receipt.filter(|_| matches) {
-            lock(&self.matched).insert(name.clone(), receipt);
+        if matches {
+            let mut matched = lock(&self.matched);
+            // Only the names of removed users can take it this far.
+            if matched.len() >= 2 * bounds::USERS {
+                matched.clear();
+            }
+            matched.insert(name.to_owned(), receipt);
         }
         matches
     }
@@ -72,26 +92,31 @@ async fn off_thread<T: Send + 'static>(
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use futures_util::FutureExt;
 
     use super::*;
 
+    pub(in crate::access) async fn user(hasher: &Hasher, password: &str) -> Arc<User> {
+        let password = hasher.hash(password).await.unwrap();
+        Arc::new(User { name: "u".into(), password, grants: [].into(), password_revision: 1 })
+    }
+
     #[tokio::test]
     async fn only_the_current_password_that_matched_before_skips_the_hash() {
         let hasher = Hasher::new();
-        let password = hasher.hash("first").await.unwrap();
-        let mut user = User { name: "u".into(), password, roles: [].into(), password_revision: 1 };
-        assert!(hasher.verify(Some(&user), "first").await);
+        let first = user(&hasher, "first").await;
+        assert!(hasher.verify(Some(&first), "first").await);
 
         let busy = hasher.turn().await;
-        assert_eq!(hasher.verify(Some(&user), "first").now_or_never(), Some(true));
-        assert_eq!(hasher.verify(Some(&user), "wrong").now_or_never(), None);
+        assert_eq!(hasher.verify(Some(&first), "first").now_or_never(), Some(true));
+        assert_eq!(hasher.verify(Some(&first), "wrong").now_or_never(), None);
+        assert_eq!(hasher.verify(None, "wrong").now_or_never(), None);
         drop(busy);
 
-        user.password = hasher.hash("second").await.unwrap();
-        assert!(!hasher.verify(Some(&user), "first").await);
+        let second = user(&hasher, "second").await;
+        assert!(!hasher.verify(Some(&second), "first").await);
         assert!(!hasher.verify(None, "second").await);
-        assert!(hasher.verify(Some(&user), "second").await);
+        assert!(hasher.verify(Some(&second), "second").await);
     }
 }

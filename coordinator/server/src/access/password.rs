@@ -40,8 +40,9 @@ impl PasswordHash {
     }
 
     /// A quick digest of a password together with this hash, so that it is void once the password changes.
-    pub(super) fn receipt(&self, key: &hmac::Key, password: &str) -> Vec<u8> {
-        hmac::sign(key, &[&self.hash, password.as_bytes()].concat()).as_ref().to_vec()
+    pub(super) fn receipt(&self, key: &hmac::Key, name: &str, password: &str) -> [u8; 32] {
+        let parts = [&self.hash[..], &name.len().to_le_bytes(), name.as_bytes(), password.as_bytes()];
+        hmac::sign(key, &parts.concat()).as_ref().try_into().expect("SHA-256 has 32 bytes")
     }
 
     fn derive(&self, password: &str) -> Result<[u8; 32], argon2::Error> {

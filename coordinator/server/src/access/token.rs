@@ -2,6 +2,9 @@
 //!
 //! A token names a user and a password, never roles. Those are looked up on each request.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use jiff::Timestamp;
 use jsonwebtoken::errors::{Error, ErrorKind};
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
@@ -9,7 +12,6 @@ use rsc_protocol::http::Login;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, User};
-use crate::bounds::TOKEN_LIFE;
 
 #[derive(Serialize, Deserialize)]
 struct Claims {
@@ -35,8 +37,8 @@ impl Access {
         self.token_key.as_ref().ok_or_else(|| ErrorKind::InvalidKeyFormat.into())
     }
 
-    pub(crate) fn sign_in(&self, user: &User, now: Timestamp) -> Result<Login, Error> {
-        let expires_at = now + TOKEN_LIFE;
+    pub(crate) fn sign_in(&self, user: &User, now: Timestamp, life: Duration) -> Result<Login, Error> {
+        let expires_at = now + life;
         let claims = Claims {
             sub: user.name.clone(),
             iat: now.as_second(),
@@ -48,12 +50,12 @@ impl Access {
             access_token: jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims, &key)?,
             token_type: "Bearer".into(),
             expires_at,
-            expires_in_seconds: TOKEN_LIFE.as_secs(),
+            expires_in_seconds: life.as_secs(),
             roles: user.role_names(),
         })
     }
 
-    pub(crate) fn bearer(&self, token: &str) -> Result<&User, TokenError> {
+    pub(crate) fn bearer(&self, token: &str) -> Result<&Arc<User>, TokenError> {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.leeway = 0;
         let decode =

@@ -27,7 +27,7 @@ struct Entry {
 }
 
 /// Reads a text file as an editor may have saved it.
-pub(super) fn read_text(path: &Path) -> Result<String, ConfigError> {
+pub(crate) fn read_text(path: &Path) -> Result<String, ConfigError> {
     let text = std::fs::read_to_string(path)
         .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())

@@ -6,15 +6,18 @@ mod file;
 
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
-use std::num::NonZeroU32;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use tracing_subscriber::filter::Targets;
 use url::Url;
 
 use self::file::File;
+pub(crate) use self::file::read_text;
 use crate::bounds;
+use crate::port::TlsFiles;
 
 /// The arguments of `rsc-coordinator serve`. They have no `Debug`, because a Redis URL may hold a password.
 #[derive(Clone, clap::Args)]
@@ -47,12 +50,39 @@ pub struct Serve {
     /// A file with the secret that the nodes share, in place of RSC_CLUSTER_SECRET
     #[arg(long, env = "RSC_CLUSTER_SECRET_FILE", value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
+    /// A file with a second secret that peers may use during a rotation, in place of RSC_CLUSTER_SECRET_ALSO
+    #[arg(long, env = "RSC_CLUSTER_SECRET_ALSO_FILE", value_name = "FILE")]
+    cluster_secret_also_file: Option<PathBuf>,
     /// A file with the first password of the user `admin`, in place of RSC_ADMIN_PASSWORD
     #[arg(long, env = "RSC_ADMIN_PASSWORD_FILE", value_name = "FILE")]
     admin_password_file: Option<PathBuf>,
     /// Replace the stored password of `admin` with this node's, which ends all of its tokens
     #[arg(long, env = "RSC_RESET_ADMIN_PASSWORD", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     reset_admin_password: Option<bool>,
+    /// This node's PEM certificate, followed by any intermediate ones. It turns TLS on
+    #[arg(long, env = "RSC_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM private key of that certificate
+    #[arg(long, env = "RSC_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// PEM certificates to trust for peers, in place of the system's
+    #[arg(long, env = "RSC_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Listen beyond loopback without TLS, so that passwords and tokens cross the network in the clear
+    #[arg(long, env = "RSC_ALLOW_PLAINTEXT", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    allow_plaintext: Option<bool>,
+    /// How long a token from this node lasts [default: 7d]
+    #[arg(long, env = "RSC_TOKEN_LIFE", value_name = "TIME")]
+    token_life: Option<TokenLife>,
+    /// Changes a second for each user, who may make 30 seconds' worth at once; 0 for no limit [default: 100]
+    #[arg(long, env = "RSC_CHANGE_RATE", value_name = "N")]
+    change_rate: Option<u32>,
+    /// Connections of users [default: 3/4 of the limit on open files, up to 65536]
+    #[arg(long, env = "RSC_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<NonZeroUsize>,
+    /// Connections of users from one address [default: 3/4 of --max-connections]
+    #[arg(long, env = "RSC_MAX_CONNECTIONS_PER_ADDRESS", value_name = "N")]
+    max_connections_per_address: Option<NonZeroUsize>,
     /// Raft entries between two snapshots [default: 5000]
     #[arg(long, env = "RSC_SNAPSHOT_EVERY", value_name = "N")]
     snapshot_every: Option<NonZeroU32>,
@@ -78,7 +108,15 @@ pub(crate) struct Config {
     /// Empty for a cluster of one, whose URL is known only once it listens.
     pub(crate) peers: BTreeMap<u64, Url>,
     pub(crate) join: bool,
-    pub(crate) cluster_secret: String,
+    /// At least one. The first signs, and a peer may use any.
+    pub(crate) cluster_secrets: Vec<String>,
+    pub(crate) tls: Option<TlsFiles>,
+    pub(crate) tls_ca: Option<PathBuf>,
+    pub(crate) allow_plaintext: bool,
+    pub(crate) token_life: Duration,
+    pub(crate) change_rate: u32,
+    pub(crate) max_connections: Option<usize>,
+    pub(crate) max_connections_per_address: Option<usize>,
     pub(crate) admin_password: String,
     pub(crate) reset_admin_password: bool,
     pub(crate) snapshot_every: Option<NonZeroU32>,
@@ -102,6 +140,19 @@ impl FromStr for LogFormat {
             "json" => Ok(Self::Json),
             _ => Err("expected `text` or `json`"),
         }
+    }
+}
+
+#[derive(Clone)]
+struct TokenLife(Duration);
+
+impl FromStr for TokenLife {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let life = humantime::parse_duration(text).ok();
+        let life = life.filter(|life| (Duration::from_secs(1)..=bounds::LONGEST_TOKEN_LIFE).contains(life));
+        life.map(Self).ok_or("expected a time from 1s to 366d, such as 12h")
     }
 }
 
@@ -184,8 +235,17 @@ impl Serve {
         file.fill_list("peers", &mut self.peers)?;
         file.fill("join", &mut self.join)?;
         file.fill("cluster-secret-file", &mut self.cluster_secret_file)?;
+        file.fill("cluster-secret-also-file", &mut self.cluster_secret_also_file)?;
         file.fill("admin-password-file", &mut self.admin_password_file)?;
         file.fill("reset-admin-password", &mut self.reset_admin_password)?;
+        file.fill("tls-cert", &mut self.tls_cert)?;
+        file.fill("tls-key", &mut self.tls_key)?;
+        file.fill("tls-ca", &mut self.tls_ca)?;
+        file.fill("allow-plaintext", &mut self.allow_plaintext)?;
+        file.fill("token-life", &mut self.token_life)?;
+        file.fill("change-rate", &mut self.change_rate)?;
+        file.fill("max-connections", &mut self.max_connections)?;
+        file.fill("max-connections-per-address", &mut self.max_connections_per_address)?;
         file.fill("snapshot-every", &mut self.snapshot_every)?;
         file.fill("log", &mut self.log)?;
         file.fill("log-format", &mut self.log_format)?;
@@ -223,6 +283,15 @@ impl Serve {
                 ));
             }
         };
+        let also = secret("RSC_CLUSTER_SECRET_ALSO", self.cluster_secret_also_file.as_deref())?;
+        let tls = match (self.tls_cert, self.tls_key) {
+            (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
+            (None, None) => None,
+            _ => return Err(ConfigError("--tls-cert and --tls-key go together".into())),
+        };
+        if let Some((id, _)) = peers.iter().find(|(_, url)| tls.is_some() && url.scheme() != "https") {
+            return Err(ConfigError(format!("with --tls-cert, node {id} in --peers needs an https:// URL")));
+        }
         let admin_password =
             secret("RSC_ADMIN_PASSWORD", self.admin_password_file.as_deref())?.ok_or_else(|| {
                 ConfigError(
@@ -241,7 +310,14 @@ impl Serve {
             redis_ca: self.redis_ca,
             peers,
             join,
-            cluster_secret,
+            cluster_secrets: [cluster_secret].into_iter().chain(also).collect(),
+            tls,
+            tls_ca: self.tls_ca,
+            allow_plaintext: self.allow_plaintext.unwrap_or(false),
+            token_life: self.token_life.map_or(bounds::TOKEN_LIFE, |life| life.0),
+            change_rate: self.change_rate.unwrap_or(bounds::CHANGE_RATE),
+            max_connections: self.max_connections.map(usize::from),
+            max_connections_per_address: self.max_connections_per_address.map(usize::from),
             admin_password,
             reset_admin_password: self.reset_admin_password.unwrap_or(false),
             snapshot_every: self.snapshot_every,

@@ -17,10 +17,14 @@ use rsc_protocol::{GroupName, InvalidName, StreamName};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
+use super::audit::Trail;
 use super::hop::{self, Hop};
 use super::reply::ApiError;
+use crate::access::User;
 use crate::app::App;
 use crate::bounds;
+use crate::port::{Connection, CountedHop};
+use crate::sync::lock;
 
 pub(crate) struct Call {
     pub(super) app: Arc<App>,
@@ -38,8 +42,12 @@ pub(crate) struct Call {
     pub(super) deadline: Instant,
     /// Set if another node faces the client.
     pub(super) hop: Option<Hop>,
-    /// Empty on a route that needs no user.
-    pub(super) user: String,
+    pub(super) counted_hop: Option<CountedHop>,
+    /// `None` for this node's own request.
+    pub(super) connection: Option<Arc<Connection>>,
+    /// `None` on a route that needs no user.
+    pub(super) user: Option<Arc<User>>,
+    pub(super) trail: Trail,
 }
 
 pub(super) fn new_request_id() -> HeaderValue {
@@ -66,7 +74,10 @@ impl Call {
             arrived,
             deadline: arrived + bounds::PATIENCE,
             hop: None,
-            user: String::new(),
+            counted_hop: None,
+            connection: None,
+            user: None,
+            trail: Trail::default(),
         }
     }
 
@@ -77,6 +88,8 @@ impl Call {
         let mut call = Self::own(app, parts.method.clone(), uri, Bytes::new());
         call.params = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(ApiError::invalid);
         call.headers = parts.headers;
+        call.connection = parts.extensions.remove();
+        call.trail = parts.extensions.remove().unwrap_or_default();
         if let Some(id) = call.headers.get(REQUEST_ID_HEADER) {
             call.request_id = id.clone();
         }
@@ -89,6 +102,8 @@ impl Call {
             let hop = app.hops.open(&call, header).ok_or_else(forged)?;
             (call.deadline, call.ticket) = (call.arrived + hop.budget, hop.ticket);
             call.hop = Some(hop);
+            call.connection.iter().for_each(|connection| connection.count_as_node());
+            lock(&call.trail).forwarded = true;
         }
         Ok((call, body))
     }
@@ -119,8 +134,14 @@ impl Call {
         if self.hop.as_ref().is_some_and(|hop| !hop.covers(&bytes)) {
             return Err(forged());
         }
+        lock(&self.trail).read(&bytes);
         self.body = bytes.into();
         Ok(self)
+    }
+
+    /// Empty on a route that needs no user.
+    pub(super) fn user_name(&self) -> &str {
+        self.user.as_ref().map_or("", |user| &user.name)
     }
 
     pub(super) fn path_and_query(&self) -> &str {
@@ -177,7 +198,7 @@ impl Call {
     /// The same for a repeat of this change, and for nothing else: tracing proxies give many requests one id.
     pub(super) fn fingerprint(&self) -> String {
         let mut context = digest::Context::new(&digest::SHA256);
-        let (user, method) = (self.user.as_bytes(), self.method.as_str().as_bytes());
+        let (user, method) = (self.user_name().as_bytes(), self.method.as_str().as_bytes());
         for part in [user, self.request_id.as_bytes(), method, self.uri.path().as_bytes(), &self.body] {
             context.update(&(part.len() as u64).to_le_bytes());
             context.update(part);

@@ -3,6 +3,7 @@
 //! A hop is the client's own request and credentials, with one more header. That header is signed with the
 //! cluster secret over the whole request, so a client can neither make one nor reuse one for something else.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use aws_lc_rs::{digest, hmac};
@@ -17,6 +18,7 @@ use url::{Position, Url};
 use super::call::Call;
 use super::reply::{ApiError, Outcome, Reply};
 use crate::bounds;
+use crate::port::Trust;
 
 pub(super) const HEADER: &str = "x-rsc-hop";
 /// A hop's answer when the node does not lead. A hop is never forwarded again, so there are no loops.
@@ -30,6 +32,8 @@ pub(super) struct Hop {
     /// What is left of the hold.
     pub(super) hold: Duration,
     pub(super) ticket: u64,
+    /// The address whose limit on connections the hop counts for.
+    pub(super) client: Option<IpAddr>,
     /// The body is signed through its digest, so that the signature can be checked before it is read.
     body_digest: String,
 }
@@ -51,12 +55,14 @@ fn signed_part(call: &Call, target: &str, hop: &str) -> Vec<u8> {
 
 pub(crate) struct Hops {
     client: reqwest::Client,
-    key: hmac::Key,
+    /// The first signs, and a peer may use any.
+    keys: Vec<hmac::Key>,
 }
 
 impl Hops {
-    pub(crate) fn new(cluster_secret: &str) -> reqwest::Result<Self> {
-        let client = reqwest::Client::builder()
+    pub(crate) fn new(cluster_secrets: &[String], trust: &Trust) -> reqwest::Result<Self> {
+        let client = trust
+            .client()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             // Under HTTP/2, held requests would use up a connection's streams and block the others.
@@ -64,31 +70,32 @@ impl Hops {
             .connect_timeout(bounds::HOP_CONNECT)
             .pool_idle_timeout(bounds::HOP_IDLE)
             .build()?;
-        Ok(Self { client, key: hmac::Key::new(hmac::HMAC_SHA256, cluster_secret.as_bytes()) })
+        let keys = cluster_secrets.iter().map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
+        Ok(Self { client, keys: keys.collect() })
     }
 
     /// The hop in `header`, if a node of this cluster signed it for this request.
     pub(super) fn open(&self, call: &Call, header: &HeaderValue) -> Option<Hop> {
         let (signature, hop) = header.to_str().ok()?.split_once(' ')?;
-        hmac::verify(
-            &self.key,
-            &signed_part(call, call.path_and_query(), hop),
-            &BASE64.decode(signature).ok()?,
-        )
-        .ok()?;
+        let (signed, signature) =
+            (signed_part(call, call.path_and_query(), hop), BASE64.decode(signature).ok()?);
+        self.keys.iter().find(|key| hmac::verify(key, &signed, &signature).is_ok())?;
         serde_json::from_str(hop).ok()
     }
 
     /// Tries `call` once at `leader`. Cancel-safe, in that any call may be repeated.
     pub(super) async fn send(&self, leader: &str, call: &Call, budget: Duration, hold: Duration) -> Outcome {
-        let hop = Hop { budget, hold, ticket: call.ticket, body_digest: digest_of(&call.body) };
+        let connection = call.connection.as_ref();
+        let _counted = connection.map(|connection| connection.count_hop(connection.origin())).transpose()?;
+        let client = connection.map(|connection| connection.origin());
+        let hop = Hop { budget, hold, ticket: call.ticket, client, body_digest: digest_of(&call.body) };
         let hop = serde_json::to_string(&hop).map_err(ApiError::internal)?;
         // Parsing escapes some characters that a client may send bare, so sign what will be sent.
         // It would also turn a member id's backslash into a slash.
         let url = Url::parse(&format!("{leader}{}", call.path_and_query().replace('\\', "%5C")))
             .map_err(ApiError::invalid)?;
         let signed = signed_part(call, &url[Position::BeforePath..], &hop);
-        let signature = BASE64.encode(hmac::sign(&self.key, &signed));
+        let signature = BASE64.encode(hmac::sign(&self.keys[0], &signed));
         let mut request = self
             .client
             .request(call.method.clone(), url)

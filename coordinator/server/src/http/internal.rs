@@ -9,12 +9,12 @@ use axum::routing::post;
 use rsc_protocol::http::{ErrorBody, ErrorCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::auth::Peer;
 use super::call::Call;
 use super::reply::{ApiError, Outcome, Reply};
-use crate::access::{ADMIN, AccessCommand, random};
+use crate::access::{ADMIN, AccessCommand, Reach, Role, random};
 use crate::app::App;
 use crate::bounds;
 use crate::leader::Report;
@@ -81,9 +81,25 @@ fn answer<T: DeserializeOwned>(reply: Reply) -> Result<T, ApiError> {
 }
 
 /// Waits until this node has every change of users that was acknowledged before, and revision `least`.
+///
+/// Anyone can cause this, and it costs a round of Raft. So callers share any question put after they came.
 pub(super) async fn catch_up(app: &Arc<App>, least: u64, deadline: Instant) -> Result<(), ApiError> {
-    let revision = least.max(answer(on_revision(request(app, REVISION, &(), deadline)?).await?)?);
-    timeout_at(deadline, app.replica.reach_access(revision)).await.map_err(|_| ApiError::no_quorum())
+    let came = Instant::now();
+    let wait = async {
+        let mut asked = app.gate.asked.lock().await;
+        if asked.is_none_or(|asked| asked < came) {
+            sleep_until(asked.map_or(came, |asked| asked + bounds::CATCH_UP_EVERY)).await;
+            let now = Instant::now();
+            app.replica
+                .reach_access(answer(on_revision(request(app, REVISION, &(), deadline)?).await?)?)
+                .await;
+            *asked = Some(now);
+        }
+        drop(asked);
+        app.replica.reach_access(least).await;
+        Ok(())
+    };
+    timeout_at(deadline, wait).await.map_err(|_| ApiError::no_quorum())?
 }
 
 /// Tells the leader that the client of a held heartbeat closed its connection.
@@ -96,7 +112,7 @@ pub(super) async fn report(app: &Arc<App>) -> Result<Report, ApiError> {
     answer(on_report(request(app, REPORT, &(), Instant::now() + bounds::HEALTH_PATIENCE)?).await?)
 }
 
-/// Gives `admin` this node's password if it has none, or if `reset` is set. Ends once a quorum has answered.
+/// Gives `admin` this node's password if there are no users, or if `reset` is set. Ends once a quorum has answered.
 pub(crate) async fn set_up_admin(app: Arc<App>, password: String, reset: bool) -> anyhow::Result<()> {
     loop {
         match try_set_up_admin(&app, &password, reset).await {
@@ -113,8 +129,11 @@ pub(crate) async fn set_up_admin(app: Arc<App>, password: String, reset: bool) -
 async fn try_set_up_admin(app: &Arc<App>, password: &str, reset: bool) -> Result<bool, ApiError> {
     catch_up(app, 0, Instant::now() + bounds::PATIENCE).await?;
     let access = app.replica.access();
-    if let Some(admin) = access.user(ADMIN) {
-        if app.hasher.verify(Some(admin), password).await {
+    if access.revision() > 0 {
+        let admin = access.user(ADMIN);
+        let is_admin = admin.is_some_and(|admin| admin.has(Role::Admin, Reach::Everywhere));
+        // An `admin` who was removed or demoted must stay so across a restart.
+        if (!is_admin && !reset) || (is_admin && app.hasher.verify(admin, password).await) {
             return Ok(true);
         } else if !reset {
             tracing::warn!(

@@ -1,5 +1,6 @@
 //! The HTTP API. Any node takes any request, and checks its caller and its input before it needs the leader.
 
+mod audit;
 mod auth;
 mod call;
 mod forward;
@@ -18,18 +19,32 @@ use axum::middleware::{self, Next};
 use axum::response::Response;
 use rsc_protocol::http::{CLUSTER_ID_HEADER, ErrorCode, LEADER_HEADER, REQUEST_ID_HEADER};
 
+pub(crate) use self::audit::Audit;
+pub(crate) use self::auth::Gate;
 pub(crate) use self::hop::Hops;
 pub(crate) use self::reply::ApiError;
 use crate::app::App;
+use crate::port::Connection;
 
 pub(crate) fn router(app: &Arc<App>) -> Router {
     openapi::serve(routes::all())
         .merge(internal::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
+        .layer(middleware::from_fn_with_state(app.clone(), audit::record))
         .layer(middleware::from_fn_with_state(app.clone(), stamp))
         .with_state(app.clone())
-        .merge(app.raft.router())
+        .merge(app.raft.router().route_layer(middleware::from_fn(know_peer)))
+}
+
+/// Raft's route succeeds only for a request that the cluster secret signed.
+async fn know_peer(request: Request, next: Next) -> Response {
+    let connection = request.extensions().get::<Arc<Connection>>().cloned();
+    let response = next.run(request).await;
+    if let Some(connection) = connection.filter(|_| response.status().is_success()) {
+        connection.count_as_node();
+    }
+    response
 }
 
 async fn no_route(OriginalUri(uri): OriginalUri) -> ApiError {

@@ -33,7 +33,10 @@ pub(super) fn serve(routes: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
     components.add_security_scheme("bearer", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     components.add_security_scheme("basic", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)));
     for item in api.paths.paths.values_mut() {
-        for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
+        for operation in [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete]
+            .into_iter()
+            .flatten()
+        {
             let responses = &mut operation.responses.responses;
             let mut errors = vec![("default", "Any other refusal or failure")];
             if operation.security.is_some() {
@@ -41,6 +44,7 @@ pub(super) fn serve(routes: OpenApiRouter<Arc<App>>) -> Router<Arc<App>> {
                     ("400", "`INVALID_REQUEST`"),
                     ("401", "`UNAUTHORIZED`"),
                     ("403", "`FORBIDDEN`"),
+                    ("429", "`RATE_LIMIT_EXCEEDED`, with `Retry-After`"),
                     ("503", "`QUORUM_UNAVAILABLE`"),
                 ]);
             }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -35,7 +35,16 @@ impl Reply {
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
+        let error = (!self.status.is_success()).then(|| serde_json::from_slice::<ErrorBody>(&self.body));
         let mut response = (self.status, [(CONTENT_TYPE, "application/json")], self.body).into_response();
+        if let Some(Ok(error)) = error {
+            // For the audit log.
+            response.extensions_mut().insert(error);
+        }
+        if self.status == StatusCode::TOO_MANY_REQUESTS {
+            // The header counts whole seconds, and every allowance here refills within one.
+            response.headers_mut().insert(RETRY_AFTER, 1.into());
+        }
         if self.status == StatusCode::UNAUTHORIZED {
             // Not `Basic`, at which a browser would open its own dialog.
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

@@ -7,10 +7,11 @@ pub(crate) mod bounds;
 mod request;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use rsc_logic::discovery::Discovery;
 use rsc_protocol::http::{
     CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login, PATIENCE_HEADER,
@@ -44,13 +45,21 @@ pub(crate) struct Transport {
     discovery: Mutex<Discovery>,
     redis_is_cluster: OnceLock<bool>,
     started: Instant,
+    /// The end of the latest `Retry-After`. Limits are per user, so it holds for every call that meets one.
+    retry_after: Mutex<Instant>,
     /// When the view is next fetched. The refresher ends when this is dropped.
     next_refresh: watch::Sender<Duration>,
 }
 
 impl Transport {
     /// Checks the comma-separated `urls` and starts the refresher. It sends nothing yet.
-    pub(crate) fn new(urls: &str, secret: Secret, timeout: Duration, learn: bool) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        urls: &str,
+        secret: Secret,
+        ca_file: Option<&Path>,
+        timeout: Duration,
+        learn: bool,
+    ) -> Result<Arc<Self>> {
         let seeds =
             urls.split(',').map(str::trim).filter(|url| !url.is_empty()).zip(1..).map(|(url, place)| {
                 node_url(url)
@@ -71,6 +80,8 @@ impl Transport {
         if !seeded("https:") {
             // Loading the system's roots is slow, and fails in an image that has none.
             http = http.tls_certs_only([]);
+        } else if let Some(path) = ca_file {
+            http = http.tls_certs_only(roots(path)?);
         }
         let http = http.build().map_err(|error| Error::Config(format!("TLS: {}", root_cause(&error))))?;
 
@@ -91,6 +102,7 @@ impl Transport {
             discovery: discovery.into(),
             redis_is_cluster: OnceLock::new(),
             started: Instant::now(),
+            retry_after: Instant::now().into(),
             next_refresh,
         });
         tokio::spawn(refresh(Arc::downgrade(&transport), transport.started, due));
@@ -118,6 +130,13 @@ impl Transport {
                 }
                 outcome => return outcome,
             };
+            if !is_nodes_fault(&error) {
+                let allowed = *self.retry_after();
+                if allowed >= deadline {
+                    return Err(error);
+                }
+                sleep_until(allowed).await;
+            }
             let wait = self.discovery().exhausted() || !is_nodes_fault(&error);
             // An attempt that the deadline cut short says less than the node's last answer did.
             if Instant::now() < deadline || !failures.contains_key(&node) {
@@ -265,11 +284,14 @@ impl Transport {
         let reply = http.send().await.map_err(broken)?;
 
         let status = reply.status();
-        let header = |name| reply.headers().get(name).and_then(|value| value.to_str().ok());
+        let header = |name: &str| reply.headers().get(name).and_then(|value| value.to_str().ok());
         let leader = header(LEADER_HEADER).and_then(|id| id.parse().ok());
         if let Some(found) = header(CLUSTER_ID_HEADER) {
             let checked = self.discovery().check_cluster(found);
             checked.map_err(|wrong| Error::WrongCluster(format!("{node}: {wrong}")))?;
+        }
+        if let Some(seconds) = header(RETRY_AFTER.as_str()).and_then(|text| text.parse::<u16>().ok()) {
+            *self.retry_after() = Instant::now() + Duration::from_secs(seconds.into());
         }
         let body = reply.bytes().await.map_err(broken)?;
         // A proxy's error page, or some other service on that port. The body may hold a token.
@@ -284,6 +306,10 @@ impl Transport {
             self.update(|discovery| discovery.on_success(node, leader));
         }
         outcome
+    }
+
+    fn retry_after(&self) -> MutexGuard<'_, Instant> {
+        self.retry_after.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn discovery(&self) -> MutexGuard<'_, Discovery> {
@@ -342,6 +368,14 @@ fn summarize(failures: impl Iterator<Item = Error>) -> Error {
         }
     }
     foreign.unwrap_or_else(|| Error::CoordinatorsUnreachable(silent.join("; ")))
+}
+
+fn roots(path: &Path) -> Result<Vec<reqwest::Certificate>> {
+    let unusable =
+        |why: &dyn std::fmt::Display| Error::Config(format!("the CA file {}: {why}", path.display()));
+    let pem = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
+    let roots = reqwest::Certificate::from_pem_bundle(pem.trim_start_matches('\u{feff}').as_bytes());
+    roots.ok().filter(|roots| !roots.is_empty()).ok_or_else(|| unusable(&"it holds no PEM certificate"))
 }
 
 fn bearer(token: &str) -> Result<HeaderValue> {

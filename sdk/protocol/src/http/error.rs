@@ -30,6 +30,8 @@ words! {
         GroupNotFound,
         /// No such reshard.
         MigrationNotFound,
+        /// No such user.
+        UserNotFound,
         /// The route does not take this method.
         MethodNotAllowed,
         /// The stream exists, or its keys exist in Redis.
@@ -46,6 +48,10 @@ words! {
         WrongCluster,
         /// The change of nodes or of the leader would lose the quorum, or makes no sense.
         NodeChangeRefused,
+        /// The user exists, with another password or other roles.
+        UserAlreadyExists,
+        /// The change would leave no administrator, or too many users.
+        UserChangeRefused,
         /// The body is over the limit.
         PayloadTooLarge,
         /// The reshard is not the stream's latest, or was already rolled back.
@@ -72,6 +78,7 @@ impl ErrorCode {
             Self::Unauthorized => 401,
             Self::Forbidden => 403,
             Self::NotFound | Self::StreamNotFound | Self::GroupNotFound | Self::MigrationNotFound => 404,
+            Self::UserNotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::StreamPrefixAlreadyExists
             | Self::GroupAlreadyExists
@@ -79,6 +86,8 @@ impl ErrorCode {
             | Self::ActiveMigrationExists
             | Self::Recreated
             | Self::NodeChangeRefused
+            | Self::UserAlreadyExists
+            | Self::UserChangeRefused
             | Self::WrongCluster => 409,
             Self::PayloadTooLarge => 413,
             Self::RollbackNotAllowed => 422,

@@ -28,18 +28,24 @@ mod error;
 mod group;
 mod health;
 mod heartbeat;
+mod letters;
 mod nodes;
+mod steering;
 mod storage;
 mod stream;
+mod users;
 
 pub use cluster::*;
 pub use error::*;
 pub use group::*;
 pub use health::*;
 pub use heartbeat::*;
+pub use letters::*;
 pub use nodes::*;
+pub use steering::*;
 pub use storage::*;
 pub use stream::*;
+pub use users::*;
 
 /// What every route of the API starts with.
 pub const PREFIX: &str = "/coord/v1";

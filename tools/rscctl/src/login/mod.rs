@@ -5,12 +5,11 @@ mod store;
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, bail, ensure};
-use rsc::Client;
 use serde_json::json;
 
 use self::store::Login;
 pub(crate) use self::store::Store;
-use crate::connection::Connection;
+use crate::connection::{Connection, Proof};
 use crate::limits::PASSWORD_BYTES;
 use crate::terminal::{self, Format};
 
@@ -27,8 +26,12 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
     let urls = connection.urls()?;
     let mut store = Store::open()?;
-    let password = read_password(&args)?;
-    let admin = match Client::builder(&urls).credentials(&args.user, &password).connect().await {
+    let password = match args.password_stdin {
+        true => password_from_stdin()?,
+        false => ask_password(&format!("Password for {}", args.user))?,
+    };
+    let proof = Proof::Password { username: args.user.clone(), password: password.clone() };
+    let admin = match connection.session_with(proof)?.builder().connect().await {
         Err(rsc::Error::Unauthorized(cause)) => bail!("cannot sign in as {:?}: {cause}", args.user),
         client => client?.admin(),
     };
@@ -37,8 +40,11 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
 
     let known_as = urls.split(',').chain(nodes.iter().map(|node| node.url.as_str()));
     let path = store.save(Login::new(known_as, login.access_token, login.expires_at))?;
-    if std::env::var_os("RSC_TOKEN").is_some_and(|token| !token.is_empty()) {
-        terminal::note("warning: RSC_TOKEN is set, and is used in place of this login until you unset it");
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    if let Some(name) = ["RSC_TOKEN", "RSC_PASSWORD"].into_iter().find(is_set) {
+        terminal::note(format!(
+            "warning: {name} is set, and is used in place of this login until you unset it"
+        ));
     }
     let result = json!({ "user": args.user, "roles": login.roles, "expiresAt": login.expires_at });
     format.show(&result, || {
@@ -51,15 +57,12 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     })
 }
 
-fn read_password(args: &Args) -> Result<String> {
-    if !args.password_stdin {
-        ensure!(
-            io::stdin().is_terminal(),
-            "there is no terminal to ask for a password; use --password-stdin"
-        );
-        let prompt = terminal::escape(&format!("Password for {}: ", args.user));
-        return rpassword::prompt_password(prompt).context("cannot read the password");
-    }
+pub(crate) fn ask_password(prompt: &str) -> Result<String> {
+    ensure!(io::stdin().is_terminal(), "there is no terminal to ask for a password; use --password-stdin");
+    rpassword::prompt_password(terminal::escape(&format!("{prompt}: "))).context("cannot read the password")
+}
+
+pub(crate) fn password_from_stdin() -> Result<String> {
     let text =
         io::read_to_string(io::stdin().take(PASSWORD_BYTES + 1)).context("cannot read the password")?;
     ensure!(text.len() as u64 <= PASSWORD_BYTES, "the password is over {PASSWORD_BYTES} bytes");

@@ -31,7 +31,15 @@ impl Coordinators {
             }
         });
         let process = model.sandbox().spawn(&name, command)?;
-        let node = Coordinator { id, process, proxy: None, port, data_dir, http: model.http.clone() };
+        let node = Coordinator {
+            id,
+            scheme: model.scheme,
+            process,
+            proxy: None,
+            port,
+            data_dir,
+            http: model.http.clone(),
+        };
         node.until_listening().await?;
         Ok(node)
     }

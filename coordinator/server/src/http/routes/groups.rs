@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{changes, streams, view};
 use crate::bounds;
 use crate::http::auth::{Reader, ReaderOrMember, Writer};
+use crate::http::forward::Turn;
 use crate::http::reply::{Outcome, Reply};
 
 /// List a stream's groups
@@ -107,29 +108,36 @@ pub(super) async fn routing(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     streams::route(&call).await
 }
 
-/// Get each shard's owner and lag
+/// Get each shard's owner and lag, and why the group is not moving
 ///
 /// Positions, lags and lengths are read from Redis for this request, and are null where it did not answer.
 #[utoipa::path(
     get, path = "/streams/{streamPrefix}/groups/{consumerGroup}/shards",
     operation_id = "getGroupShards", tag = "groups",
-    security(("bearer" = ["READ"]), ("basic" = ["READ"])),
+    security(("bearer" = ["READ"]), ("basic" = ["READ"]), ("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
     params(("streamPrefix" = StreamName, Path), ("consumerGroup" = GroupName, Path)),
     responses(
         (status = 200, body = GroupShards, description = "The group's shards"),
         (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`, `GROUP_NOT_FOUND`"),
     ),
 )]
-pub(super) async fn shards(Reader(call): Reader) -> Outcome {
+pub(super) async fn shards(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     let (stream, group) = call.group()?;
     call.at_leader(async |turn| {
         let shards =
             turn.term.read(turn.deadline, |state| state.group(&stream, &group).and(state.shards(&stream)));
-        let give_up = (turn.deadline - 2 * bounds::MARGIN).min(Instant::now() + bounds::LAG_PATIENCE);
-        let views = inspect(call.app.shards.clone(), shards.await?, give_up).await;
-        Reply::ok(&turn.term.read(turn.deadline, |state| state.group_shards(&stream, &group, &views)).await?)
+        let views = inspect(call.app.shards.clone(), shards.await?, give_up(&turn)).await;
+        let status = turn.term.consult(turn.deadline, |state, leader, now| {
+            leader.group_status(state, (&stream, &group), &views, now)
+        });
+        Reply::ok(&status.await?)
     })
     .await
+}
+
+/// When to answer with what Redis has told so far.
+pub(super) fn give_up(turn: &Turn) -> Instant {
+    (turn.deadline - 2 * bounds::MARGIN).min(Instant::now() + bounds::LAG_PATIENCE)
 }
 
 async fn inspect(
@@ -137,9 +145,9 @@ async fn inspect(
     shards: Vec<(ShardIndex, ShardRef)>,
     give_up: Instant,
 ) -> BTreeMap<ShardIndex, ShardView> {
-    let redis = &redis;
+    let (redis, count_until) = (&redis, Instant::now() + (give_up - Instant::now()) / 2);
     let inspections = futures_util::stream::iter(shards).map(|(index, shard)| async move {
-        match redis.inspect(&shard).await {
+        match redis.inspect_counting(&shard, count_until).await {
             Ok(Inspected::Found(view)) => Some((index, view)),
             Ok(Inspected::Missing) | Err(_) => None,
         }

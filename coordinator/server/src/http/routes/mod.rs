@@ -3,11 +3,14 @@
 mod changes;
 mod groups;
 mod heartbeat;
+mod letters;
 mod node;
 mod nodes;
 mod reshards;
+mod steering;
 mod storage;
 mod streams;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +29,11 @@ use crate::app::App;
 pub(super) fn all() -> OpenApiRouter<Arc<App>> {
     let api = OpenApiRouter::new()
         .routes(routes!(node::login))
+        .routes(routes!(users::change_own_password))
+        .routes(routes!(users::list))
+        .routes(routes!(users::add, users::remove))
+        .routes(routes!(users::set_roles))
+        .routes(routes!(users::set_password))
         .routes(routes!(node::cluster))
         .routes(routes!(nodes::list))
         .routes(routes!(nodes::add, nodes::replace, nodes::remove))
@@ -40,6 +48,15 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(groups::create, groups::get, groups::delete))
         .routes(routes!(groups::routing))
         .routes(routes!(groups::shards))
+        .routes(routes!(steering::seek))
+        .routes(routes!(steering::pause))
+        .routes(routes!(steering::resume))
+        .routes(routes!(steering::evict))
+        .routes(routes!(letters::skip))
+        .routes(routes!(letters::list))
+        .routes(routes!(letters::open))
+        .routes(routes!(letters::redrive))
+        .routes(routes!(letters::purge))
         .routes(routes!(heartbeat::heartbeat))
         .routes(routes!(reshards::scale_stream))
         .routes(routes!(reshards::scale_by_group))

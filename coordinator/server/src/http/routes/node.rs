@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use rsc_consensus::Member;
+use rsc_protocol::StreamName;
 use rsc_protocol::http::{
     Cluster, Condition, Credentials, ErrorBody, ErrorCode, Health, Login, LossEvent, Node,
 };
@@ -14,12 +14,14 @@ use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
 use super::storage::short_of_replicas;
-use crate::access::Role;
+use crate::access::{Reach, Role};
 use crate::app::App;
 use crate::bounds;
-use crate::http::auth::{Anyone, Proof, ReaderOrMember};
+use crate::http::audit::Deed;
+use crate::http::auth::{Anyone, Proof, SignedIn};
 use crate::http::internal;
 use crate::http::reply::{ApiError, Outcome, Reply};
+use crate::sync::lock;
 
 /// Sign in
 #[utoipa::path(
@@ -37,17 +39,19 @@ pub(super) async fn login(Anyone(call): Anyone) -> Outcome {
         ApiError::invalid("the body must be a JSON object with the texts `username` and `password`")
     })?;
     let user = call.identify(&Proof::Password(credentials)).await?;
-    Reply::ok(&call.app.replica.access().sign_in(&user, Timestamp::now()).map_err(ApiError::internal)?)
+    lock(&call.trail).deed = Some(Deed::SignIn);
+    let login = call.app.replica.access().sign_in(&user, Timestamp::now(), call.app.gate.token_life);
+    Reply::ok(&login.map_err(ApiError::internal)?)
 }
 
 /// Get this node's view of the cluster
 #[utoipa::path(
     get, path = "/cluster",
     operation_id = "getCluster", tag = "cluster",
-    security(("bearer" = ["READ"]), ("basic" = ["READ"]), ("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
+    security(("bearer" = []), ("basic" = [])),
     responses((status = 200, body = Cluster, description = "The view, which may be out of date")),
 )]
-pub(super) async fn cluster(ReaderOrMember(call): ReaderOrMember) -> Outcome {
+pub(super) async fn cluster(SignedIn(call): SignedIn) -> Outcome {
     // Just after a start, a client would otherwise have to ask again what kind of Redis this is.
     drop(timeout(bounds::MARGIN, call.app.redis.watch().wait_for(Option::is_some)).await);
     let status = call.app.raft.status();
@@ -84,11 +88,15 @@ struct Probe {
 pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
     let app = call.app.clone();
     call.deadline = Instant::now() + bounds::HEALTH_PATIENCE;
-    let trusted =
-        async { call.headers.contains_key(AUTHORIZATION) && call.admit(&[Role::Read]).await.is_ok() };
-    let (trusted, report) = tokio::join!(trusted, internal::report(&app));
+    let (reader, report) = tokio::join!(call.caller(&[Role::Read], Reach::Somewhere), internal::report(&app));
+    call.user = reader.ok();
+    let trusted = call.user.is_some();
 
     let mut problems = Vec::new();
+    let of_streams = |troubles: &[(StreamName, String)]| {
+        let shown = troubles.iter().filter(|(stream, _)| call.may_read(stream)).take(bounds::LISTED_TROUBLES);
+        Vec::from_iter(shown.map(|(stream, cause)| format!("stream `{stream}`: {cause}")))
+    };
     let probe = app.redis.watch().borrow().clone();
     let redis = match &probe {
         Some(Ok(topology)) => {
@@ -104,7 +112,7 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
             }
             let short = short_of_replicas(&app.replica.metadata().state, topology);
             let condition = if short.is_empty() { Condition::Up } else { Condition::Degraded };
-            problems.extend(short);
+            problems.extend(of_streams(&short));
             condition
         }
         failed => {
@@ -114,8 +122,7 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
     };
     let (duties, losses) = match report {
         Ok(report) => {
-            let troubles = report.troubles.iter().take(bounds::LISTED_TROUBLES);
-            problems.extend(troubles.map(|(stream, cause)| format!("stream `{stream}`: {cause}")));
+            problems.extend(of_streams(&report.troubles));
             (if report.troubles.is_empty() { Condition::Up } else { Condition::Degraded }, report.losses)
         }
         Err(_) => {
@@ -123,18 +130,20 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
             (Condition::Down, app.replica.metadata().state.losses().to_vec())
         }
     };
-    let losses = Vec::from_iter(losses.into_iter().map(|loss| LossEvent {
-        number: loss.number,
-        found_at: Timestamp::from_millisecond(loss.at_ms).unwrap_or_default(),
-        stream_prefix: loss.stream,
-        cause: loss.cause,
-    }));
+    let loss_count = losses.last().map_or(0, |loss| loss.number);
+    let losses =
+        Vec::from_iter(losses.into_iter().filter(|loss| call.may_read(&loss.stream)).map(|loss| LossEvent {
+            number: loss.number,
+            found_at: Timestamp::from_millisecond(loss.at_ms).unwrap_or_default(),
+            stream_prefix: loss.stream,
+            cause: loss.cause,
+        }));
     Reply::ok(&Health {
         status: if duties == Condition::Up && redis != Condition::Up { Condition::Degraded } else { duties },
         coordinator_id: app.node_id.to_string(),
         redis,
         r#loop: duties,
-        loss_count: losses.last().map_or(0, |loss| loss.number),
+        loss_count,
         problems: trusted.then_some(problems),
         losses: trusted.then_some(losses),
     })

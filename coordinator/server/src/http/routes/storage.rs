@@ -48,16 +48,16 @@ pub(super) async fn update(Writer(call): Writer) -> Outcome {
 }
 
 /// The streams whose `minReplicas` one of their primaries cannot meet, each with the reason.
-pub(super) fn short_of_replicas(state: &State, redis: &Topology) -> Vec<String> {
+pub(super) fn short_of_replicas(state: &State, redis: &Topology) -> Vec<(StreamName, String)> {
     let problems = state.streams().streams.into_iter().filter_map(|stream| {
         let (name, wanted) = (&stream.stream_prefix, stream.settings.min_replicas);
         redis.primaries.iter().find_map(|primary| primary.cannot_confirm(wanted))?;
         let cause = state.routing(name, None).ok()?.shards.iter().find_map(|shard| {
             redis.primaries.get(redis.slots.primary_of(shard.redis_slot)?)?.cannot_confirm(wanted)
         })?;
-        Some(format!("stream `{name}`: sends cannot finish, as its minReplicas is {wanted} and {cause}"))
+        Some((name.clone(), format!("sends cannot finish, as its minReplicas is {wanted} and {cause}")))
     });
-    problems.take(bounds::LISTED_TROUBLES).collect()
+    problems.collect()
 }
 
 /// Get each shard's place and size

@@ -4,7 +4,7 @@ use rsc_protocol::StreamName;
 use rsc_protocol::http::{Change, Create, ErrorBody, Routing, RoutingQuery, Stream, Streams};
 
 use super::{changes, hold, view};
-use crate::http::auth::{Reader, ReaderOrMember, Writer};
+use crate::http::auth::{Lister, Reader, ReaderOrMember, Writer};
 use crate::http::call::Call;
 use crate::http::reply::{Outcome, Reply};
 
@@ -13,10 +13,15 @@ use crate::http::reply::{Outcome, Reply};
     get, path = "/streams",
     operation_id = "listStreams", tag = "streams",
     security(("bearer" = ["READ"]), ("basic" = ["READ"])),
-    responses((status = 200, body = Streams, description = "Every stream")),
+    responses((status = 200, body = Streams, description = "Every stream that the caller may read")),
 )]
-pub(super) async fn list(Reader(call): Reader) -> Outcome {
-    view(&call, |state| Ok(state.streams())).await
+pub(super) async fn list(Lister(call): Lister) -> Outcome {
+    view(&call, |state| {
+        let mut list = state.streams();
+        list.streams.retain(|stream| call.may_read(&stream.stream_prefix));
+        Ok(list)
+    })
+    .await
 }
 
 /// Create a stream

@@ -1,0 +1,129 @@
+//! Roles, and the streams that they hold on: `READ`, `MEMBER:orders`, `WRITE:pay-*`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use rsc_protocol::StreamName;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Role {
+    Admin,
+    Write,
+    Read,
+    Member,
+}
+
+impl Role {
+    pub(super) const ALL: [Self; 4] = [Self::Admin, Self::Write, Self::Read, Self::Member];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "ADMIN",
+            Self::Write => "WRITE",
+            Self::Read => "READ",
+            Self::Member => "MEMBER",
+        }
+    }
+
+    fn includes(self, other: Self) -> bool {
+        self == other || matches!((self, other), (Self::Admin, _) | (Self::Write, Self::Read))
+    }
+}
+
+/// Where a role is needed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Reach<'a> {
+    Everywhere,
+    Stream(&'a str),
+    /// On any one stream, whichever it is.
+    Somewhere,
+}
+
+/// A role on every stream, or on some. A stored format: add variants at the end and change none.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Grant {
+    Admin,
+    Write,
+    Read,
+    Member,
+    Named(Role, StreamName),
+    Prefixed(Role, String),
+}
+
+impl Grant {
+    fn role(&self) -> Role {
+        match self {
+            Self::Admin => Role::Admin,
+            Self::Write => Role::Write,
+            Self::Read => Role::Read,
+            Self::Member => Role::Member,
+            Self::Named(role, _) | Self::Prefixed(role, _) => *role,
+        }
+    }
+
+    pub(super) fn is_limited(&self) -> bool {
+        matches!(self, Self::Named(..) | Self::Prefixed(..))
+    }
+
+    pub(super) fn allows(&self, role: Role, reach: Reach<'_>) -> bool {
+        self.role().includes(role)
+            && match (self, reach) {
+                (_, Reach::Somewhere) => true,
+                (Self::Named(_, name), Reach::Stream(stream)) => name.as_str() == stream,
+                (Self::Prefixed(_, prefix), Reach::Stream(stream)) => stream.starts_with(prefix.as_str()),
+                _ => !self.is_limited(),
+            }
+    }
+}
+
+impl FromStr for Grant {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (role, streams) = text.trim().split_once(':').unwrap_or((text.trim(), "*"));
+        let everywhere = match role.to_ascii_uppercase().as_str() {
+            "ADMIN" => Self::Admin,
+            "WRITE" => Self::Write,
+            "READ" | "MONITOR" => Self::Read,
+            "MEMBER" => Self::Member,
+            _ => return Err(format!("unknown role {role:?}; the roles are READ, WRITE, MEMBER and ADMIN")),
+        };
+        let invalid = |error| format!("{error}; a role is limited as in READ:orders or READ:orders-*");
+        Ok(match streams.strip_suffix('*') {
+            Some("") => everywhere,
+            Some(prefix) => {
+                prefix.parse::<StreamName>().map_err(invalid)?;
+                Self::Prefixed(everywhere.role(), prefix.to_owned())
+            }
+            None => Self::Named(everywhere.role(), streams.parse().map_err(invalid)?),
+        })
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(role, name) => write!(f, "{}:{name}", role.name()),
+            Self::Prefixed(role, prefix) => write!(f, "{}:{prefix}*", role.name()),
+            _ => f.write_str(self.role().name()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_exact_and_a_star_ends_a_prefix() {
+        let reads = |grant: &str, reach| grant.parse::<Grant>().unwrap().allows(Role::Read, reach);
+        assert!(reads("monitor:a:b", Reach::Stream("a:b")) && reads("WRITE:a*", Reach::Stream("ab")));
+        assert!(!reads("READ:a", Reach::Stream("ab")) && !reads("READ:a*", Reach::Stream("Ab")));
+        assert!(!reads("ADMIN:a*", Reach::Everywhere) && reads("READ:*", Reach::Everywhere));
+        assert!(reads("READ:a", Reach::Somewhere) && !reads("MEMBER", Reach::Somewhere));
+        for bad in ["", "ROOT", "READ:", "READ:a*b", "READ:**", "READ:a b"] {
+            assert!(bad.parse::<Grant>().is_err(), "{bad}");
+        }
+    }
+}

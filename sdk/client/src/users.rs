@@ -1,0 +1,51 @@
+//! The calls that manage users. All but [`Admin::change_own_password`] need `ADMIN` on every stream.
+
+use rsc_protocol::UserName;
+use rsc_protocol::http::{Change, NewPassword, NewRoles, NewUser, OwnPassword, User, Users};
+
+use crate::transport::Request;
+use crate::{Admin, Result};
+
+fn request(name: &str, rest: &[&str]) -> Result<Request> {
+    Ok(Request::new(&[&["users", name.parse::<UserName>()?.as_str()], rest].concat()))
+}
+
+fn texts(roles: &[impl AsRef<str>]) -> Vec<String> {
+    roles.iter().map(|role| role.as_ref().to_owned()).collect()
+}
+
+impl Admin {
+    /// Every user, by name.
+    pub async fn users(&self) -> Result<Vec<User>> {
+        Ok(self.transport.call::<Users>(&Request::new(&["users"])).await?.users)
+    }
+
+    /// Adds a user with roles such as `READ`, `MEMBER:orders` or `WRITE:pay-*`. It also succeeds if the user
+    /// exists with this password and these roles.
+    pub async fn add_user(&self, name: &str, password: &str, roles: &[impl AsRef<str>]) -> Result<User> {
+        let user = NewUser { password: password.into(), roles: texts(roles) };
+        self.transport.call(&request(name, &[])?.post(&user)).await
+    }
+
+    /// Replaces a user's roles.
+    pub async fn set_roles(&self, name: &str, roles: &[impl AsRef<str>]) -> Result<User> {
+        self.transport.call(&request(name, &["roles"])?.put(&NewRoles { roles: texts(roles) })).await
+    }
+
+    /// Sets a user's password, which ends all their tokens.
+    pub async fn set_password(&self, name: &str, password: &str) -> Result<User> {
+        let body = NewPassword { password: password.into() };
+        self.transport.call(&request(name, &["password"])?.put(&body)).await
+    }
+
+    /// Changes the password of this client's own user. That signs this client out for good.
+    pub async fn change_own_password(&self, current: &str, password: &str) -> Result<User> {
+        let body = OwnPassword { current_password: current.into(), password: password.into() };
+        self.transport.call(&Request::new(&["auth", "password"]).put(&body)).await
+    }
+
+    /// Removes a user, which ends all their tokens.
+    pub async fn remove_user(&self, name: &str, change: Change) -> Result<User> {
+        self.transport.call(&request(name, &[])?.delete(&change)).await
+    }
+}

@@ -1,0 +1,57 @@
+//! Users, their roles and their passwords.
+
+objects! {
+    /// A user of the coordinators.
+    pub struct User {
+        /// Their name.
+        pub username: String,
+        /// Such as `READ`, `MEMBER:orders` for one stream, or `WRITE:pay-*` for a prefix.
+        pub roles: Vec<String>,
+    }
+
+    /// The reply to `GET /users`.
+    pub struct Users {
+        /// Every user, by name.
+        pub users: Vec<User>,
+    }
+
+    /// The body of `PUT /users/{username}/roles`.
+    pub struct NewRoles {
+        /// All the roles that the user is to have.
+        pub roles: Vec<String>,
+    }
+}
+
+/// Declares JSON objects that have no `Debug`, so that they cannot reach a log.
+macro_rules! secret_objects {
+    ($($item:item)*) => {$(
+        #[derive(Clone, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+        #[serde(rename_all = "camelCase")]
+        $item
+    )*};
+}
+
+secret_objects! {
+    /// The body of `POST /users/{username}`.
+    pub struct NewUser {
+        /// Their password.
+        pub password: String,
+        /// At least one role.
+        pub roles: Vec<String>,
+    }
+
+    /// The body of `PUT /users/{username}/password`.
+    pub struct NewPassword {
+        /// The new password.
+        pub password: String,
+    }
+
+    /// The body of `PUT /auth/password`.
+    pub struct OwnPassword {
+        /// The caller's password until now.
+        pub current_password: String,
+        /// The new password.
+        pub password: String,
+    }
+}
