@@ -18,6 +18,9 @@ pub(super) struct Intake {
     /// The largest recent record.
     record_cost: usize,
     most_returned: usize,
+    /// The most to ask for among the next `wary_for` entries, which a failed fetch had asked for.
+    wary_count: usize,
+    wary_for: usize,
     cursor: EntryId,
     /// While orphans are read: the position that they lie before.
     orphans_through: Option<EntryId>,
@@ -34,6 +37,8 @@ impl Intake {
             byte_share: READ_AHEAD_BYTES,
             record_cost: 1,
             most_returned: 0,
+            wary_count: 0,
+            wary_for: 0,
             cursor: EntryId::ZERO,
             orphans_through: None,
             inherited: BTreeSet::new(),
@@ -77,9 +82,18 @@ impl Intake {
 
     pub(super) fn fetch(&self, grant: &Grant, window: &Window) -> Fetch {
         let fitting = self.byte_share.saturating_sub(window.bytes()) / self.record_cost;
-        let wanted = fitting.min(self.most_returned * FETCH_GROWTH).clamp(1, self.batch_size);
+        let most = if self.wary_for > 0 { self.wary_count } else { self.most_returned * FETCH_GROWTH };
+        let wanted = fitting.min(most).clamp(1, self.batch_size);
         let count = if self.has_room(window) { wanted } else { 0 };
         Fetch { grant: grant.clone(), after: self.cursor, orphans_through: self.orphans_through, count }
+    }
+
+    /// A fetch of `count` entries got no answer. If they were too large to arrive in time, nothing shows
+    /// that, and the same fetch would fail for ever.
+    pub(super) fn fetch_failed(&mut self, count: usize) {
+        if count > 0 {
+            (self.wary_count, self.wary_for) = (count / FETCH_GROWTH, self.wary_for.max(count));
+        }
     }
 
     /// Takes in the answer to a fetch of `count` entries, and tells whether the shard may hold more now.
@@ -102,6 +116,7 @@ impl Intake {
 
         let returned = fetched.entries.len();
         self.most_returned = self.most_returned.max(returned);
+        self.wary_for = if returned < count { 0 } else { self.wary_for.saturating_sub(returned) };
         if let Some(largest) = fetched.entries.iter().map(cost).max() {
             self.record_cost = largest.max(self.record_cost / 2);
         }

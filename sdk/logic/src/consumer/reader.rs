@@ -268,7 +268,12 @@ impl Reader {
         let fetched = match answer {
             Ok(fetched) if self.link == Some(fetched.link) => fetched,
             Ok(_) => return self.read_failed(now, Failure::Denied(Denied::Unclaimed)),
-            Err(failure) => return self.read_failed(now, failure),
+            Err(failure) => {
+                if failure == Failure::Redis {
+                    self.intake.fetch_failed(count);
+                }
+                return self.read_failed(now, failure);
+            }
         };
         (self.read_failures, self.wants_proof) = (0, false);
         self.proof.renew(sent, now);

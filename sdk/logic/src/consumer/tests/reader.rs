@@ -422,3 +422,28 @@ fn records_that_turn_large_are_not_kept_beyond_the_share() {
     rig.reader.ack(rig.now, ticket);
     assert_eq!((ids, rig.drain()), (vec![21], vec![22, 23]));
 }
+
+#[test]
+fn records_that_turn_too_large_for_one_reply_are_read_a_few_at_a_time() {
+    let mut rig = Rig::new(&"a".repeat(200), 1);
+    rig.drain();
+    rig.append(&"a".repeat(100));
+    rig.reader.ring();
+    let mut handled = Vec::new();
+    for _ in 0..100 {
+        if let Some((ids, ticket)) = rig.try_take(100) {
+            handled.extend(ids);
+            rig.reader.ack(rig.now, ticket);
+        }
+        let Some(request) = rig.reader.poll_request(rig.now) else {
+            rig.now += ms(10);
+            continue;
+        };
+        let reply = match &request {
+            Request::Fetch(fetch) if fetch.count > 20 => Reply::failed(&request, Failure::Redis),
+            _ => rig.shard.run(&request),
+        };
+        reply.deliver(&mut rig.reader, rig.now);
+    }
+    assert_eq!(handled, Vec::from_iter(201..=300));
+}
