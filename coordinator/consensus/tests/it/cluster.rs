@@ -41,6 +41,7 @@ pub(crate) async fn until(what: &str, mut holds: impl FnMut() -> bool) {
 pub(crate) struct Lines {
     lines: Mutex<Vec<String>>,
     pub(crate) restores: AtomicUsize,
+    pub(crate) applied: AtomicUsize,
 }
 
 impl Lines {
@@ -51,6 +52,7 @@ impl Lines {
 
 impl Machine for Lines {
     fn apply(&self, _index: u64, command: &[u8]) -> Result<Bytes, MachineError> {
+        self.applied.fetch_add(1, Ordering::SeqCst);
         let line = str::from_utf8(command)?.to_owned();
         let mut lines = self.lines.lock().unwrap();
         if !lines.contains(&line) {

@@ -4,6 +4,7 @@ mod changes;
 mod cluster;
 mod forming;
 mod leadership;
+mod life;
 mod peers;
 mod replication;
 mod wiped;

@@ -307,12 +307,7 @@ fn regroup(
     for name in names {
         let in_redis = found.get(&name).copied();
         let backed_up = known.remove(&name).filter(|group| Some(group.incarnation) >= in_redis);
-        let mut new = NewGroup {
-            start_from: StartFrom::Earliest,
-            lease_ms: tuning::DEFAULT_LEASE_MS,
-            rebalance_timeout_ms: tuning::DEFAULT_REBALANCE_TIMEOUT_MS,
-        };
-        let (incarnation, paused) = match (backed_up, in_redis) {
+        let mut group = match (backed_up, in_redis) {
             // A guard that was synced since the group's creation would have it.
             (Some(group), None) if synced.0 >= group.incarnation.0 => {
                 note(format!("group `{name}` was deleted after the backup, and stays deleted"));
@@ -322,22 +317,35 @@ fn regroup(
                 if group.reset.is_some() {
                     note(format!("group `{name}` was being created or moved; check its position"));
                 }
-                (new.lease_ms, new.rebalance_timeout_ms) = (group.lease_ms, group.rebalance_timeout_ms);
-                (group.incarnation, group.paused)
+                group
             }
             (None, Some(incarnation)) => {
                 note(format!(
-                    "group `{name}` is newer than the backup; it keeps its position, with the default lease"
+                    "group `{name}` is newer than the backup; it keeps its position, with default settings"
                 ));
-                (incarnation, false)
+                let new = NewGroup {
+                    start_from: StartFrom::Earliest,
+                    lease_ms: tuning::DEFAULT_LEASE_MS,
+                    rebalance_timeout_ms: tuning::DEFAULT_REBALANCE_TIMEOUT_MS,
+                };
+                let mut group = Group::new(name.clone(), new, layout, tx);
+                group.incarnation = incarnation;
+                group
             }
             (None, None) => continue,
         };
-        // It starts in the oldest generation, with no member and a new epoch. Its position is Redis's.
-        let mut group = Group::new(name.clone(), new, layout, tx);
-        (group.incarnation, group.paused, group.live, group.reset) = (incarnation, paused, true, None);
-        group.retarget(layout, tx);
+        start_over(&mut group, layout, tx);
         groups.insert(name, group);
     }
     groups
+}
+
+/// Leaves a group no member and a new epoch. Its position is Redis's, so it begins in the oldest generation
+/// and passes those that it has read.
+fn start_over(group: &mut Group, layout: &Layout, tx: &mut Tx) {
+    (group.members, group.grants, group.stragglers, group.target) = Default::default();
+    (group.unguarded, group.outdated) = (0, 0);
+    (group.live, group.reset, group.reset_at, group.version) = (true, None, tx.version, tx.version);
+    group.generation = layout.oldest;
+    group.retarget(layout, tx);
 }

@@ -9,10 +9,10 @@ use rsc_protocol::{Generation, Incarnation, Overflow, ShardIndex, ShardKey, Stre
 use super::row::{Row, malformed, parse};
 use super::{Shards, guard_key, on_shard, scripts};
 use crate::connection::Lane;
-use crate::{Error, limits};
+use crate::{Error, ErrorKind, limits};
 
 impl Shards {
-    /// Every guard in Redis, whoever owns it. It scans all keys, and writes nothing.
+    /// Every guard that this user may read, whoever owns it. It scans all keys, and writes nothing.
     pub async fn survey(&self) -> Result<Vec<FoundGuard>, Error> {
         let keys = self.redis.scan("*:guard").await?;
         let shards = Vec::from_iter(keys.iter().filter_map(|key| shard_of(key)));
@@ -37,7 +37,15 @@ impl Shards {
     async fn read_guard(&self, shard: Named) -> Result<Option<FoundGuard>, Error> {
         let key = shard.2.clone();
         on_shard(&key, async {
-            let reply = self.redis.run(Lane::Read, &scripts::call(&scripts::SURVEY, &key)).await?;
+            let reply = match self.redis.run(Lane::Read, &scripts::call(&scripts::SURVEY, &key)).await {
+                // A scan lists every key. One that this user may not touch was not written by this user.
+                Err(error)
+                    if error.kind() == ErrorKind::Permission && error.to_string().contains("to access") =>
+                {
+                    return Ok(None);
+                }
+                reply => reply?,
+            };
             let fields = Row::of(reply.value)?.each(|fields| {
                 let mut pair = fields.row()?;
                 Ok((pair.take()?, pair.take()?))
