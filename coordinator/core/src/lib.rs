@@ -15,6 +15,7 @@ mod leader;
 mod placement;
 mod rejection;
 mod state;
+mod steering;
 pub mod tuning;
 
 pub use assignor::{Assignor, Move};
@@ -24,6 +25,7 @@ pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome
 pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
 pub use rejection::Rejection;
 pub use state::{Answer, Loss, Progress, State};
+pub use steering::SeekCount;
 
 /// The number of the stored format: the serialized shape of [`State`], [`Command`], [`Outcome`] and
 /// [`Rejection`], and what each command does. Whoever stores them writes it in front.

@@ -70,3 +70,10 @@ pub const AUDIT_BATCH: usize = 250;
 pub const TRIM_PERIOD: Duration = Duration::from_secs(30);
 /// How long a removed shard stays at least: twice the longest that version 1 producers cache routing.
 pub const REMOVED_SHARD_STAYS: Duration = Duration::from_secs(60);
+
+/// A member is called silent this long after its heartbeat was due.
+pub const SILENT_AFTER: Duration = Duration::from_secs(1);
+/// A revocation is called blocked once it is this old.
+pub const BLOCKED_AFTER: Duration = Duration::from_secs(1);
+/// Shards that the text of an obstacle lists.
+pub const NAMED_SHARDS: usize = 12;

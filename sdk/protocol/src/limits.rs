@@ -31,3 +31,13 @@ pub const MAX_SEND_TIMEOUT_MS: u64 = 30 * 60_000;
 /// How long a shard remembers a producer's last batch. A retry after that could be stored twice, so
 /// this is far above [`MAX_SEND_TIMEOUT_MS`].
 pub const PRODUCER_MEMORY_MS: u64 = 4 * 3_600_000;
+/// Dead letters that one group keeps from one shard. A further one waits in its shard.
+pub const DEAD_LETTERS: u64 = 10_000;
+/// The same in bytes. The letter that crosses this is still stored.
+pub const DEAD_LETTER_BYTES: u64 = 64 << 20;
+/// Dead letters in one page of a list, and in one request to redrive or purge.
+pub const LETTERS_AT_ONCE: usize = 1000;
+/// Bytes of a key that a status or a list shows.
+pub const SHOWN_KEY_BYTES: usize = 128;
+/// Stuck records that the coordinator takes from one heartbeat.
+pub const STUCK_RECORDS: usize = 64;

@@ -2,12 +2,14 @@
 
 use bytes::Bytes;
 
-use crate::{EntryId, limits};
+use crate::{EntryId, Incarnation, limits};
 
 /// The field that holds a record's body, by convention.
 pub const PAYLOAD_FIELD: &str = "payload";
 /// The field of a stream entry that holds the record's key. Users cannot set it themselves.
 pub const KEY_FIELD: &str = "rsc:key";
+/// The last field of a redriven dead letter: the incarnation of the only group that is to handle it.
+pub const REDRIVE_FIELD: &str = "rsc:redrive";
 
 /// An optional key and some fields. All of them are bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -30,8 +32,8 @@ pub enum InvalidRecord {
     /// It is over [`limits::RECORD_FIELDS`].
     #[error("the record has {0} fields and the limit is {limit}", limit = limits::RECORD_FIELDS)]
     TooManyFields(usize),
-    /// It sets [`KEY_FIELD`].
-    #[error("the field name `{KEY_FIELD}` is reserved for the record's key")]
+    /// It sets [`KEY_FIELD`] or [`REDRIVE_FIELD`].
+    #[error("the field names `{KEY_FIELD}` and `{REDRIVE_FIELD}` are reserved")]
     ReservedField,
 }
 
@@ -66,13 +68,41 @@ impl Record {
         fields + self.key.as_ref().map_or(0, Bytes::len)
     }
 
-    /// Checks that a shard can store the record.
+    /// Checks that a producer may send the record.
     pub fn validate(&self) -> Result<(), InvalidRecord> {
-        match (self.fields.len(), self.size()) {
+        self.check(&self.fields)
+    }
+
+    /// Checks that a shard can store the record. The mark of a redrive counts toward no limit.
+    pub fn validate_marked(&self) -> Result<(), InvalidRecord> {
+        self.check(&self.fields[..self.fields.len() - usize::from(self.mark().is_some())])
+    }
+
+    /// Marks the record as meant for one group alone.
+    #[must_use]
+    pub fn marked_for(mut self, group: Incarnation) -> Self {
+        self.take_mark();
+        self.with_field(REDRIVE_FIELD, group.to_string())
+    }
+
+    /// Removes that mark, and returns whom it named.
+    pub fn take_mark(&mut self) -> Option<Incarnation> {
+        self.mark().inspect(|_| drop(self.fields.pop()))
+    }
+
+    fn mark(&self) -> Option<Incarnation> {
+        let (_, value) = self.fields.last().filter(|(name, _)| name == REDRIVE_FIELD)?;
+        str::from_utf8(value).ok()?.parse().ok().map(Incarnation)
+    }
+
+    fn check(&self, fields: &[(Bytes, Bytes)]) -> Result<(), InvalidRecord> {
+        let marks = self.fields[fields.len()..].iter().map(|(name, value)| name.len() + value.len());
+        let reserved = |(name, _): &(Bytes, Bytes)| name == KEY_FIELD || name == REDRIVE_FIELD;
+        match (fields.len(), self.size() - marks.sum::<usize>()) {
             (0, _) => Err(InvalidRecord::NoFields),
             (count, _) if count > limits::RECORD_FIELDS => Err(InvalidRecord::TooManyFields(count)),
             (_, size) if size > limits::RECORD_BYTES => Err(InvalidRecord::TooLarge(size)),
-            _ if self.field(KEY_FIELD).is_some() => Err(InvalidRecord::ReservedField),
+            _ if fields.iter().any(reserved) => Err(InvalidRecord::ReservedField),
             _ => Ok(()),
         }
     }
@@ -85,4 +115,14 @@ pub struct Entry {
     pub id: EntryId,
     /// Its content.
     pub record: Record,
+}
+
+/// The start of a key, as text for people.
+pub fn shown_key(key: &[u8]) -> String {
+    String::from_utf8_lossy(&key[..key.len().min(limits::SHOWN_KEY_BYTES)]).into_owned()
+}
+
+/// As much of an error or a reason as is kept.
+pub fn clipped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(limits::TEXT_BYTES)]
 }

@@ -10,4 +10,4 @@ mod shards;
 
 pub use connection::{Options, Primary, Redis, SlotOwner, Topology, Watch};
 pub use error::{Error, ErrorKind};
-pub use shards::{Shards, Trimmed, guard_key};
+pub use shards::{Shards, Trimmed, guard_key, letters_key};

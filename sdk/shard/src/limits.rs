@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rsc_protocol::limits::PRODUCER_MEMORY_MS;
+use rsc_protocol::limits::{DEAD_LETTER_BYTES, DEAD_LETTERS, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES};
 
 /// The default for the longest that one call takes.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,6 +61,9 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     ("TRIM_EXACT", 128),
     // Ids that a group keeps as acknowledged ahead. Those beyond are delivered again.
     ("ACKED_IDS", 65_536),
+    ("DEAD_LETTERS", DEAD_LETTERS),
+    ("DEAD_LETTER_BYTES", DEAD_LETTER_BYTES),
+    ("SHOWN_KEY_BYTES", SHOWN_KEY_BYTES as u64),
     ("PRODUCER_MEMORY_MS", PRODUCER_MEMORY_MS),
     // A tombstone answers producers' repeats, so it lasts as long as they are remembered.
     ("TOMBSTONE_MS", PRODUCER_MEMORY_MS),

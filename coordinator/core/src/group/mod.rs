@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rsc_protocol::shard::{GroupSpec, GroupView, Reset, ShardView};
 use rsc_protocol::{
-    EntryId, Generation, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, StartFrom, Version,
+    Generation, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, StartFrom, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -130,11 +130,7 @@ impl Group {
     }
 
     pub(crate) fn spec(&self, shard: ShardIndex) -> GroupSpec {
-        let reset = self.reset.map(|to| match to {
-            SeekTo::Latest => Reset::Latest,
-            SeekTo::Earliest | SeekTo::Time(0) => Reset::After(EntryId::ZERO),
-            SeekTo::Time(ms) => Reset::After(EntryId { ms: ms - 1, seq: u64::MAX }),
-        });
+        let reset = self.reset.map(|to| to.position().map_or(Reset::Latest, Reset::After));
         GroupSpec {
             name: self.name.clone(),
             incarnation: self.incarnation,

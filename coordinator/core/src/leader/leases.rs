@@ -4,10 +4,12 @@
 //! evidence that its process, and not the path to it, has died.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::{GroupName, MemberId, StreamName, Version};
 
+use super::status::Report;
 use crate::{Changes, Op, State, tuning};
 
 pub(super) type Key = (StreamName, GroupName, MemberId);
@@ -39,6 +41,8 @@ struct Lease {
     /// The deadline of each revocation that it has not obeyed.
     revocations: BTreeMap<Version, Duration>,
     due: Duration,
+    /// When its last heartbeat came, and what that told.
+    heard: Option<(Duration, Arc<Report>)>,
 }
 
 /// When each process last lost a held heartbeat.
@@ -111,6 +115,7 @@ impl Leases {
             closed: None,
             revocations: BTreeMap::new(),
             due: now,
+            heard: None,
         });
         let fresh = now + Duration::from_millis(group.rebalance_timeout_ms);
         let deadline =
@@ -129,10 +134,11 @@ impl Leases {
     }
 
     /// Takes a heartbeat from the member's current process, and numbers it.
-    pub(super) fn renew(&mut self, key: &Key, now: Duration) -> u64 {
+    pub(super) fn renew(&mut self, key: &Key, report: Arc<Report>, now: Duration) -> u64 {
         self.arrivals += 1;
         if let Some(lease) = self.leases.get_mut(key) {
             lease.latest = self.arrivals;
+            lease.heard = Some((now, report));
             lease.ends = now + lease.length;
             lease.closed = None;
             if let Some(process) = &lease.instance
@@ -143,6 +149,15 @@ impl Leases {
             self.schedule(key);
         }
         self.arrivals
+    }
+
+    pub(super) fn heard(&self, key: &Key) -> Option<&(Duration, Arc<Report>)> {
+        self.leases.get(key)?.heard.as_ref()
+    }
+
+    /// When the member is fenced, unless it obeys its oldest revocation.
+    pub(super) fn revoke_deadline(&self, key: &Key) -> Option<Duration> {
+        self.leases.get(key)?.revocations.values().copied().min()
     }
 
     pub(super) fn hold(&mut self, key: &Key, heartbeat: u64, until: Duration) {

@@ -5,6 +5,7 @@
 
 mod leases;
 mod reconciler;
+mod status;
 mod triage;
 
 use std::collections::BTreeMap;

@@ -4,6 +4,7 @@
 //! since members ignore old replies and guards refuse old grants. It may not tell a member that it is
 //! unknown or fenced, so such verdicts wait until the state is known to be current.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::http::{
@@ -13,6 +14,7 @@ use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName, limits};
 
 use super::Leader;
 use super::leases::Key;
+use super::status::Report;
 use crate::beat::{Intent, Kind, Refusal};
 use crate::group::{Group, Member, Verdict};
 use crate::state::Stream;
@@ -26,6 +28,7 @@ pub struct Call {
     beat: Result<Beat, Refusal>,
     hold_ms: u64,
     finished: Vec<ShardIndex>,
+    report: Arc<Report>,
     arrived: Option<Duration>,
     /// Its number, once it has renewed the lease.
     number: Option<u64>,
@@ -64,6 +67,7 @@ impl Call {
                 .unwrap_or(0)
                 .min(limits::MAX_HOLD_MS),
             finished: finished.map(|owned| owned.shard_index).collect(),
+            report: Report::of(body).into(),
             arrived: None,
             number: None,
             current: false,
@@ -165,7 +169,7 @@ impl Leader {
         let verdict = group.assess(beat, stream.layout.kind);
         let is_member = matches!(verdict, Verdict::Stay(_) | Verdict::Restart);
         if is_member && call.number.is_none() {
-            call.number = Some(self.leases.renew(&call.key, now));
+            call.number = Some(self.leases.renew(&call.key, call.report.clone(), now));
             self.reconciler.hint(stream, group, &call.finished);
         }
         let changes_state = match verdict {

@@ -100,7 +100,8 @@ impl State {
         Ok(held.filter_map(|(index, _)| Some((index, stream.shard_ref(index)?))).collect())
     }
 
-    /// `GET G/shards`, given what Redis told of [`Self::shards`].
+    /// `GET G/shards`, given what Redis told of [`Self::shards`], but for what only
+    /// [`Leader::group_status`](crate::Leader::group_status) knows.
     pub fn group_shards(
         &self,
         stream: &StreamName,
@@ -124,11 +125,14 @@ impl State {
                 position: read.map(|read| read.position),
                 lag: read.and_then(|read| read.lag),
                 length: view.map(|view| view.length),
+                next_record_id: read.and_then(|read| read.next_unread),
+                dead_letters: read.map(|read| read.dead_letters),
             }
         };
         let shards: Vec<_> = held.into_iter().map(row).collect();
         let total_lag = shards.iter().try_fold(0u64, |sum, shard| sum.checked_add(shard.lag?));
-        Ok(http::GroupShards { group: stream.group_view(group), shards, total_lag })
+        let (members, obstacles) = (Vec::new(), Vec::new());
+        Ok(http::GroupShards { group: stream.group_view(group), shards, total_lag, members, obstacles })
     }
 }
 
@@ -158,6 +162,7 @@ impl Stream {
         let waiting = |migration: &&Migration| self.reshard.is_some() || migration.waits_for(group);
         http::Group {
             state,
+            paused: group.paused,
             active_migration: self.active_migration().filter(waiting).map(|it| self.migration_view(it)),
             target_assignment_summary: members()
                 .map(|(id, _)| (id.clone(), group.target.share(id).len() as u32))
@@ -290,6 +295,7 @@ impl GroupSummary {
             incarnation: self.incarnation,
             generation: self.generation,
             member_lease_ms: self.lease_ms,
+            paused: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_core::{Step, StepResult};
 use rsc_protocol::shard::*;
-use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, ShardKey, Version};
+use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, ShardIndex, ShardKey, Version};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Redis {
@@ -67,6 +67,11 @@ impl Shard {
         Some(read)
     }
 
+    /// Ends its generation, as a restore does.
+    pub(crate) fn close(&mut self) {
+        (self.gate, self.cut) = (Gate::Closed, self.cut.or(Some(self.last)));
+    }
+
     fn view(&self) -> ShardView {
         let group = |(name, reader): (&GroupName, &Reader)| {
             let unread = &self.entries[self.entries.partition_point(|id| *id <= reader.position)..];
@@ -78,6 +83,7 @@ impl Shard {
                 next_unread: unread.first().copied(),
                 pending: 0,
                 lag: Some(unread.len() as u64),
+                dead_letters: 0,
             }
         };
         ShardView {
@@ -106,6 +112,34 @@ pub(crate) fn key_of(step: &Step) -> &ShardKey {
 impl Redis {
     pub(crate) fn shard(&mut self, index: u32) -> &mut Shard {
         self.shards.get_mut(&format!("orders:{index}")).expect("the shard exists")
+    }
+
+    /// What a scan finds of the stream `orders`.
+    pub(crate) fn guards(&self) -> Vec<FoundGuard> {
+        let guard = |(key, shard): (&String, &Shard)| {
+            let (stream, index) =
+                ("orders".parse().unwrap(), ShardIndex(key["orders:".len()..].parse().unwrap()));
+            FoundGuard {
+                key: ShardKey::plain(&stream, index),
+                stream,
+                index,
+                cluster: "c1".into(),
+                incarnation: shard.incarnation,
+                version: shard.version,
+                counter: shard.groups.values().map(|it| Version(it.epoch.0)).fold(shard.version, Ord::max),
+                generation: shard.generation,
+                life: if shard.gate == Gate::Open { ShardLife::Open } else { ShardLife::Shut },
+                cuts: shard
+                    .cuts
+                    .iter()
+                    .copied()
+                    .chain(shard.cut.map(|cut| (shard.generation, cut)))
+                    .collect(),
+                limit: None,
+                groups: shard.groups.iter().map(|(name, it)| (name.clone(), it.incarnation)).collect(),
+            }
+        };
+        self.shards.iter().map(guard).collect()
     }
 
     pub(crate) fn run(&mut self, step: &Step) -> StepResult {

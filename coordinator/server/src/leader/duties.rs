@@ -75,7 +75,9 @@ async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_shard::Erro
         Step::Sync { spec, wait_for_replicas: true } => {
             StepResult::Synced(shards.sync_replicated(spec, bounds::REPLICA_WAIT).await?)
         }
-        Step::Inspect(shard) => StepResult::Inspected(shards.inspect(shard).await?),
+        Step::Inspect(shard) => StepResult::Inspected(
+            shards.inspect_counting(shard, Instant::now() + bounds::AUDIT_COUNTING).await?,
+        ),
         Step::Trim(trim) => StepResult::Trimmed { more: shards.trim(trim).await?.more },
         Step::Delete(delete) => StepResult::Deleted(shards.delete(delete).await?),
     })

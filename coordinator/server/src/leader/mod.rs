@@ -2,6 +2,7 @@
 //!
 //! A [`Term`] begins with fresh leases for every member, and once it has ended it can touch nothing.
 
+mod consult;
 mod desk;
 mod duties;
 mod requests;

@@ -71,6 +71,11 @@ impl Request {
         Self { method: Method::DELETE, ..self.post(body) }
     }
 
+    /// Adds a query, which must need no escaping.
+    pub(crate) fn query(self, query: String) -> Self {
+        Self { query: Some(query), ..self }
+    }
+
     /// Says that the node may rightly stay silent for `hold`. Only after that is it probed for life.
     pub(crate) fn held(self, hold: Duration) -> Self {
         Self { hold, ..self }

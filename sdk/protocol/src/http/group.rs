@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Migration;
+use super::{MemberStatus, Migration, Obstacle};
 use crate::{
     EntryId, Generation, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, StreamName, Version,
 };
@@ -36,6 +36,8 @@ objects! {
         pub generation: Generation,
         /// The lease of its protocol 2 members.
         pub member_lease_ms: u64,
+        /// Whether an operator has stopped its reading.
+        pub paused: bool,
     }
 
     /// The reply to `GET /streams/{streamPrefix}/groups`.
@@ -52,6 +54,10 @@ objects! {
         pub shards: Vec<GroupShard>,
         /// Unacknowledged records in all generations, or null if any shard's count is unknown.
         pub total_lag: Option<u64>,
+        /// Its members, by id.
+        pub members: Vec<MemberStatus>,
+        /// Why it is not moving, wholly or in part.
+        pub obstacles: Vec<Obstacle>,
     }
 
     /// One shard as one group sees it. What Redis did not tell is null.
@@ -72,6 +78,10 @@ objects! {
         pub lag: Option<u64>,
         /// Records in the shard.
         pub length: Option<u64>,
+        /// The oldest record that the group has not acknowledged.
+        pub next_record_id: Option<EntryId>,
+        /// The group's dead letters from this shard.
+        pub dead_letters: Option<u64>,
     }
 }
 

@@ -4,6 +4,7 @@
 //! lost, repeated or overtaken. A shard counts as released when a heartbeat leaves it out *and* echoes a
 //! `metadataVersion` from after its revocation.
 
+use super::StuckRecord;
 use crate::{Generation, GrantEpoch, Incarnation, MemberId, ShardIndex, ShardKey, Version};
 
 /// The `memberEpoch` that joins a group.
@@ -103,6 +104,9 @@ objects! {
         pub last_acked_id: Option<String>,
         /// Records in between.
         pub pending_count: Option<i64>,
+        /// Protocol 2: the record that holds the shard up.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub stuck: Option<StuckRecord>,
     }
 
     /// The reply to a heartbeat.

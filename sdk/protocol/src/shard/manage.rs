@@ -135,6 +135,8 @@ pub struct GroupView {
     pub pending: u64,
     /// Entries that are pending or after the position, or none if that is unknown.
     pub lag: Option<u64>,
+    /// Its dead letters from this shard.
+    pub dead_letters: u64,
 }
 
 /// Removes entries that every Redis group on the shard has acknowledged and that are past retention,
@@ -160,7 +162,7 @@ pub struct Delete {
     pub cluster: Arc<str>,
     /// The metadata version that ordered it.
     pub version: Version,
-    /// Set when the stream lives on: the shard is then deleted only if it holds no entry.
+    /// Set when the stream lives on: the shard is then deleted only if it holds no entry and no dead letter.
     pub only_if_empty: bool,
 }
 

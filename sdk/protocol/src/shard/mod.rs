@@ -4,11 +4,13 @@
 //! that harmless: it checks incarnations, sequences, epochs and versions, which only rise.
 
 mod append;
+mod letters;
 mod manage;
 mod read;
 mod survey;
 
 pub use append::{Append, Appended, Refusal};
+pub use letters::{Attempts, Buried, Bury, GroupRef, Letter, Skip, Tally, Verdict};
 pub use manage::{
     Delete, Deleted, Gate, GroupSpec, GroupView, Inspected, Reset, ShardSpec, ShardView, Synced, Trim,
 };

@@ -55,7 +55,7 @@ pub struct Claimed {
     pub entries_read: Option<u64>,
     /// Whether members that use `XREADGROUP` left entries pending at or before `position`.
     pub orphans: bool,
-    /// Ids that the last owner acknowledged beyond its prefix, ascending.
+    /// Ids that need no handling, ascending: acknowledged beyond the prefix, dead-lettered or skipped.
     pub acked: Vec<EntryId>,
     /// False if `seen` is past `position` and no longer in the shard, so that the reader cannot trust
     /// its own cursor and must go on from `position`.

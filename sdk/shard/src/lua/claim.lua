@@ -42,4 +42,10 @@ end
 
 local intact = seen == '' or not before(group.position, seen) or entry_at(seen) ~= nil
 local acked = keep_acked(group.position, {})
+if deposes then
+  call('HDEL', guard, 'skipped:' .. name)
+end
+for _, id in ipairs(words(call('HGET', guard, 'skipped:' .. name))) do
+  acked[#acked + 1] = id
+end
 return { 'ok', group.position, group.read or false, orphans and 1 or 0, intact and 1 or 0, missed, acked }

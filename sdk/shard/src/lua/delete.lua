@@ -21,8 +21,14 @@ end
 
 -- Beside the tombstone of an earlier stream, the key is someone else's.
 local shard = stream_type == 'stream' and (same or state.live) and describe()
-if shard and same and removal and shard.length > 0 then
-  return 'not-empty'
+if shard and same and removal then
+  local held = shard.length
+  for _, group in ipairs(words(call('HGET', guard, 'letter-keys'))) do
+    held = held + count_letters(group)
+  end
+  if held > 0 then
+    return 'not-empty'
+  end
 end
 
 allow_writes()

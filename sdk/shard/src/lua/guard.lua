@@ -67,12 +67,13 @@ local function drop_fields(fields)
   in_pages(fields, function(...) call('HDEL', guard, ...) end)
 end
 
--- Empties the guard for another stream. The key stays: a migrating slot would not take it back.
+-- Empties the guard for another stream. The key stays: a migrating slot would not take it back. So does
+-- the list of dead letters' keys, until they are swept.
 local function wipe_guard()
   call('HSET', guard, 'layout', LAYOUT)
   local fields = {}
   for _, field in ipairs(call('HKEYS', guard)) do
-    if field ~= 'layout' then
+    if field ~= 'layout' and field ~= 'letter-keys' then
       fields[#fields + 1] = field
     end
   end
@@ -107,4 +108,8 @@ local function words(text)
     list[#list + 1] = word
   end
   return list
+end
+
+local function count_letters(group_incarnation)
+  return tonumber(words(call('HGET', guard, 'letters:' .. group_incarnation))[1] or '0')
 end

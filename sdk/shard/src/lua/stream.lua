@@ -173,3 +173,11 @@ local function drop_consumers(name, even_with_pending)
     end
   end
 end
+
+-- Makes the owner claim again, which is how it learns what was changed behind its back.
+local function void_claim(name, group)
+  group.claimed = false
+  set_position(name, group.position, group.read)
+  call('HSET', guard, 'group:' .. name, format_group(group))
+  ring()
+end

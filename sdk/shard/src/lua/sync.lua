@@ -125,9 +125,14 @@ end
 
 local actual = redis_groups()
 
+local function forget_reading(name)
+  call('HDEL', guard, 'acked:' .. name, 'skipped:' .. name, 'attempts:' .. name, 'count:' .. name)
+end
+
 local function destroy_group(name)
   call('XGROUP', 'DESTROY', stream, name)
-  call('HDEL', guard, 'group:' .. name, 'acked:' .. name)
+  call('HDEL', guard, 'group:' .. name)
+  forget_reading(name)
   actual[name], news = nil, true
 end
 
@@ -170,7 +175,7 @@ local function sync_group(name, group_incarnation, epoch, rewinds, reset, target
   if reset > group.reset then
     group.reset, group.claimed = reset, false
     drop_consumers(name, true)
-    call('HDEL', guard, 'acked:' .. name)
+    forget_reading(name)
     move(name, (target == '$' or before(shard.last, target)) and shard.last or target)
   elseif raises and rewinds and actual[name] and actual[name].pending > 0 then
     rewind(actual[name])
@@ -202,4 +207,4 @@ end
 if news then
   ring()
 end
-return { 'ok', found or false, view() }
+return { 'ok', found or false, view(), call('HGET', guard, 'letter-keys') }

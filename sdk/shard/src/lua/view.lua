@@ -10,6 +10,7 @@ local function view()
       groups[#groups + 1] = {
         name, known.incarnation, known.epoch, group.position,
         next_unread(shard, group) or false, group.pending, lag(shard, group) or false,
+        count_letters(digits(known.incarnation)),
       }
     end
   end

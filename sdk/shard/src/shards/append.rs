@@ -49,7 +49,9 @@ fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
     let invalid = |problem: String| Error::new(ErrorKind::Invalid, problem);
     let (mut args, mut bytes) = (0, 0);
     for (index, record) in append.records.iter().enumerate() {
-        record.validate().map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
+        record
+            .validate_marked()
+            .map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
         args += record.fields.len() + 1;
         bytes += record.size() + KEY_FIELD.len();
     }

@@ -27,7 +27,13 @@ impl Shards {
         on_shard(&spec.shard.key, async {
             let mut row = Row::of(self.redis.run(Lane::Control, &encode(spec)?).await?.value)?;
             match row.take::<String>()?.as_str() {
-                "ok" => Ok(Synced::Done { found: row.optional()?.map(Version), view: view(row.row()?)? }),
+                "ok" => {
+                    let done = Synced::Done { found: row.optional()?.map(Version), view: view(row.row()?)? };
+                    if row.optional::<String>()?.is_some() {
+                        self.sweep_letters(&spec.shard.key, &spec.cluster).await?;
+                    }
+                    Ok(done)
+                }
                 "stale" => Ok(Synced::Stale(Version(row.take()?))),
                 "occupied" => Ok(Synced::Occupied),
                 _ => Err(malformed("the answer to a sync")),
@@ -79,7 +85,9 @@ impl Shards {
             call.arg(&*delete.cluster).arg(exact(delete.shard.incarnation.0)?);
             call.arg(exact(delete.version.0)?).arg(delete.only_if_empty);
             match self.redis.run(Lane::Control, &call).await?.decode::<String>()?.as_str() {
-                "done" => Ok(Deleted::Done),
+                "done" => {
+                    self.sweep_letters(&delete.shard.key, &delete.cluster).await.map(|()| Deleted::Done)
+                }
                 "not-empty" => Ok(Deleted::NotEmpty),
                 "stale" => Ok(Deleted::Stale),
                 _ => Err(malformed("the answer to a deletion")),
@@ -148,5 +156,6 @@ fn group_view(mut row: Row) -> Result<GroupView, Error> {
         next_unread: row.optional()?,
         pending: row.take()?,
         lag: row.optional()?,
+        dead_letters: row.take()?,
     })
 }

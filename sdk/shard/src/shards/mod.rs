@@ -4,7 +4,9 @@
 //! decodes. All are safe to repeat and to cancel.
 
 mod append;
+mod count;
 mod fetch;
+mod letters;
 mod manage;
 mod own;
 mod row;
@@ -15,7 +17,7 @@ mod usage;
 use std::time::Duration;
 
 pub use manage::Trimmed;
-pub use scripts::guard_key;
+pub use scripts::{guard_key, letters_key};
 
 use rsc_protocol::ShardKey;
 

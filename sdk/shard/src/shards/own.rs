@@ -67,13 +67,16 @@ impl Shards {
 }
 
 pub(super) fn call_for(script: &'static Script, grant: &Grant) -> Result<ScriptCall<'static>, Error> {
-    let mut call = scripts::call(script, &grant.shard.key);
+    with_grant(scripts::call(script, &grant.shard.key), grant)
+}
+
+pub(super) fn with_grant(mut call: ScriptCall<'static>, grant: &Grant) -> Result<ScriptCall<'static>, Error> {
     call.arg(exact(grant.shard.incarnation.0)?).arg(grant.group.as_str());
     call.arg(exact(grant.group_incarnation.0)?).arg(exact(grant.epoch.0)?);
     Ok(call)
 }
 
-fn text_or_empty(value: Option<impl ToString>) -> String {
+pub(super) fn text_or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 

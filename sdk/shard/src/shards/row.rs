@@ -57,7 +57,11 @@ impl Row {
         Ok(items)
     }
 
-    fn bytes(&mut self) -> Result<Bytes, Error> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.len() == 0
+    }
+
+    pub(super) fn bytes(&mut self) -> Result<Bytes, Error> {
         match self.0.next() {
             Some(Value::BulkString(bytes)) => Ok(bytes.into()),
             _ => Err(malformed("a field")),
@@ -79,5 +83,20 @@ impl Row {
             }
         }
         Ok(Entry { id, record })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_any_list_of_entries_is_an_error_or_is_read_whole() {
+        let entry = "*2\r\n$3\r\n5-1\r\n*4\r\n$1\r\na\r\n$1\r\nb\r\n$7\r\npayload\r\n$2\r\nhi\r\n";
+        rsc_testkit::fuzz(&[format!("*2\r\n{entry}{entry}")], |bytes| {
+            let Ok(Ok(row)) = redis::parse_redis_value(bytes).map(Row::of) else { return };
+            let listed = row.0.len();
+            assert!(row.each(Row::entry).ok().is_none_or(|entries| entries.len() == listed));
+        });
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rsc_protocol::ShardKey;
+use rsc_protocol::{Incarnation, ShardKey};
 
 use crate::connection::{Script, ScriptCall};
 use crate::limits;
@@ -24,6 +24,13 @@ script!(TRIM = "guard", "stream", "trim");
 script!(DELETE = "guard", "stream", "delete");
 script!(SURVEY = "guard", "survey");
 script!(ADOPT = "guard", "stream", "adopt");
+script!(BURY = "guard", "stream", "grant", "letter", "bury");
+script!(SKIP = "guard", "stream", "grant", "letter", "skip");
+script!(TALLY = "guard", "stream", "grant", "tally");
+script!(LETTERS = "guard", "stream", "letters");
+script!(SWEEP = "guard", "sweep");
+script!(BETWEEN = "guard", "count", "between");
+script!(RECOUNT = "guard", "stream", "grant", "count", "recount");
 script!(TOUCH = "guard", "touch");
 
 fn assemble(files: &str) -> Script {
@@ -33,7 +40,16 @@ fn assemble(files: &str) -> Script {
 
 /// The key of a shard's guard, which is in the shard's slot. It is also the name of the shard's bell.
 pub fn guard_key(key: &ShardKey) -> String {
-    if key.as_str().contains('{') { format!("{key}:guard") } else { format!("{{{key}}}:guard") }
+    beside(key, "guard")
+}
+
+/// The key of a group's dead letters from a shard, which is in the shard's slot.
+pub fn letters_key(key: &ShardKey, group: Incarnation) -> String {
+    beside(key, &format!("dead:{group}"))
+}
+
+fn beside(key: &ShardKey, name: &str) -> String {
+    if key.as_str().contains('{') { format!("{key}:{name}") } else { format!("{{{key}}}:{name}") }
 }
 
 pub(super) fn call(script: &'static Script, key: &ShardKey) -> ScriptCall<'static> {

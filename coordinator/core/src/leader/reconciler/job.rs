@@ -266,7 +266,11 @@ impl Job {
                 work.deleted.filter(|(done, _)| Some(*done) == ordered).map(|result| (index, result)),
             );
             if work.removed_at.is_some_and(|at| now >= at + tuning::REMOVED_SHARD_STAYS)
-                && work.view.as_ref().is_some_and(|view| view.generation == generation && view.length == 0)
+                && work.view.as_ref().is_some_and(|view| {
+                    view.generation == generation
+                        && view.length == 0
+                        && view.groups.iter().all(|group| group.dead_letters == 0)
+                })
             {
                 empty.insert(index);
             }

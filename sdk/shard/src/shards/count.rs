@@ -1,0 +1,53 @@
+//! Counts entries in bounded steps, so that Redis serves others in between.
+
+use rsc_protocol::shard::{GroupRef, Inspected, ShardRef};
+use rsc_protocol::{EntryId, ShardKey};
+use tokio::time::Instant;
+
+use super::letters::above_all;
+use super::own::call_for;
+use super::row::Row;
+use super::{Shards, on_shard, scripts};
+use crate::Error;
+use crate::connection::Lane;
+
+impl Shards {
+    /// [`Self::inspect`], after counting until `until` for the groups whose lag is unknown. The next call
+    /// goes on where this one stopped.
+    pub async fn inspect_counting(&self, shard: &ShardRef, until: Instant) -> Result<Inspected, Error> {
+        let inspected = self.inspect(shard).await?;
+        let Inspected::Found(view) = &inspected else { return Ok(inspected) };
+        if view.groups.iter().all(|group| group.lag.is_some()) {
+            return Ok(inspected);
+        }
+        for group in view.groups.iter().filter(|group| group.lag.is_none()) {
+            let of =
+                GroupRef { shard: shard.clone(), group: group.name.clone(), incarnation: group.incarnation };
+            let call = call_for(&scripts::RECOUNT, &above_all(&of))?;
+            let step = async || self.redis.run(Lane::Read, &call).await?.decode::<bool>();
+            while Instant::now() < until && on_shard(&shard.key, step()).await? {}
+        }
+        self.inspect(shard).await
+    }
+
+    /// The entries after `after` and up to `through`, and whether all were counted by `until`.
+    pub async fn count_between(
+        &self,
+        key: &ShardKey,
+        (after, through): (EntryId, EntryId),
+        until: Instant,
+    ) -> Result<(u64, bool), Error> {
+        on_shard(key, async {
+            let (mut count, mut from) = (0, (after < through).then(|| through.to_string()));
+            while let Some(top) = from.take_if(|_| Instant::now() < until) {
+                let mut call = scripts::call(&scripts::BETWEEN, key);
+                call.arg(top).arg(format!("({after}"));
+                let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+                count += row.take::<u64>()?;
+                from = row.optional::<EntryId>()?.map(|reached| format!("({reached}"));
+            }
+            Ok((count, from.is_none()))
+        })
+        .await
+    }
+}
