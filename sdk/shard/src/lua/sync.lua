@@ -12,6 +12,8 @@ local guard_type, stream_type = call('TYPE', guard).ok, call('TYPE', stream).ok
 local state, names, cuts_digest, tombstone_last
 if guard_type == 'hash' then
   state, names, cuts_digest, tombstone_last = read_guard('groups', 'cuts-digest', 'last')
+elseif guard_type ~= 'none' and not fresh then
+  return redis.error_reply('WRONGTYPE the guard holds a ' .. guard_type .. ' in place of a hash')
 end
 local ours = state and state.cluster == cluster
 if (guard_type ~= 'none' and not state) or (state and state.live and not ours) then
