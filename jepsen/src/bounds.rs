@@ -12,8 +12,11 @@ const fn ms(milliseconds: u64) -> Duration {
 
 /// The time between two pulses.
 pub(crate) const PULSE: Duration = ms(200);
-/// A pulse is skipped if its timer and a round trip to every Redis node were together this late.
-pub(crate) const PULSE_SLACK: Duration = ms(200);
+/// A beat is late if its timer, a round trip to every Redis node and an fsync together take this long.
+pub(crate) const PULSE_SLACK: Duration = ms(100);
+/// Punctual beats in a row before they count as pulses. A machine too busy for Raft to keep a quorum still lets
+/// the harness through now and then.
+pub(crate) const PULSE_STREAK: usize = 5;
 /// Pulses after which records that should flow, and have not, are stuck.
 pub(crate) const FLOW_PULSES: usize = 100;
 /// Pulses without progress after which a healed cluster has not converged. It exceeds every timeout below.

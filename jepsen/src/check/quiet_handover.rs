@@ -78,7 +78,8 @@ fn check_repeats(facts: &Facts, finding: &mut Finding) {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
             let later =
                 record.deliveries_to(first.group).filter(|it| it.began > done && it.grant >= first.grant);
-            for again in later.filter(|again| again.grant.shard == first.grant.shard) {
+            for again in later.filter(|again| (again.grant.shard, again.id) == (first.grant.shard, first.id))
+            {
                 let mut between = facts
                     .successors(first.group, first.grant)
                     .take_while(|((_, grant, _), _)| *grant == first.grant || *grant < again.grant);

@@ -4,9 +4,10 @@
 //! records. If they waited for the handover, they never would.
 
 use anyhow::{Context, Result, ensure};
+use rsc::api::Change;
 use tokio::try_join;
 
-use super::reshard::{reshard, some_stream};
+use super::reshard::{another_count, published, some_stream};
 use super::strike::Aim;
 use super::{Fault, Need, Strike, Timing};
 use crate::bounds::{FLOW_PULSES, SHARDS};
@@ -86,8 +87,14 @@ async fn join_and_leave(mut strike: Strike<'_>) -> Result<String> {
 
 async fn quiet_reshard(mut strike: Strike<'_>) -> Result<String> {
     let (world, stream) = (strike.world, some_stream(&mut strike)?);
-    let (proof, graceful) =
-        drill(world, Drill::Reshard { stream: stream.clone() }, reshard(&mut strike, &stream)).await?;
+    let before = strike.prove(async || Ok(world.admin.stream(&stream).await?)).await?;
+    let count = another_count(&mut strike, &before)?;
+    let reshard = async {
+        // Asking again for the same count starts no second reshard.
+        strike.prove(async || Ok(world.admin.scale(&stream, count, Change::default()).await?)).await?;
+        published(&strike, &before, "went").await
+    };
+    let (proof, graceful) = drill(world, Drill::Reshard { stream: stream.clone() }, reshard).await?;
     ensure!(graceful, "a grant was lost, so it was not graceful");
     Ok(proof)
 }

@@ -1,22 +1,17 @@
 //! Changes a stream's shard count, or rolls the last change back. The proof is a new generation.
 
 use anyhow::{Result, ensure};
-use rsc::api::{Change, MigrationState};
+use rsc::api::{Change, MigrationState, Stream};
 
 use super::{Fault, Need, Strike, Timing};
-use crate::bounds::SHARDS;
+use crate::bounds::{MIXED_PROOF, SHARDS};
 
 pub(super) const FAULTS: &[Fault] = &[Fault {
     name: "reshard",
     about: "scales a stream up or down, or rolls that back, beside each other fault",
     timing: Timing::Throughout,
     needs: &[Need::Records],
-    inject: |mut strike| {
-        Box::pin(async move {
-            let stream = some_stream(&mut strike)?;
-            reshard(&mut strike, &stream).await
-        })
-    },
+    inject: |strike| Box::pin(reshard(strike)),
 }];
 
 pub(super) fn some_stream(strike: &mut Strike<'_>) -> Result<String> {
@@ -24,20 +19,32 @@ pub(super) fn some_stream(strike: &mut Strike<'_>) -> Result<String> {
     strike.one_of(streams)
 }
 
-pub(super) async fn reshard(strike: &mut Strike<'_>, stream: &str) -> Result<String> {
-    let admin = &strike.world.admin;
+pub(super) fn another_count(strike: &mut Strike<'_>, stream: &Stream) -> Result<u32> {
+    strike.one_of(SHARDS.filter(|&count| count != stream.shard_count).collect())
+}
+
+/// Waits until the stream has a later generation than `before`.
+pub(super) async fn published(strike: &Strike<'_>, before: &Stream, how: &str) -> Result<String> {
+    let name = before.stream_prefix.as_str();
+    strike
+        .prove(async || {
+            let after = strike.world.admin.stream(name).await?;
+            ensure!(after.generation > before.generation, "{name} has no new generation");
+            Ok(format!("{name} {how} from {} to {} shards", before.shard_count, after.shard_count))
+        })
+        .await
+}
+
+async fn reshard(mut strike: Strike<'_>) -> Result<String> {
+    // One that another fault made the leader give up must not hold the schedule back.
+    strike.patience = MIXED_PROOF;
+    let (admin, stream) = (&strike.world.admin, &some_stream(&mut strike)?);
     let before = admin.stream(stream).await?;
     let last = if strike.rng.u8(..5) == 0 { admin.migrations(stream).await?.migrations.pop() } else { None };
-    let how = match last.filter(|last| last.state != MigrationState::RolledBack) {
-        Some(last) => {
-            admin.rollback(stream, &last.resharding_id, Change::default()).await.map(|_| "rolled back")?
-        }
-        None => {
-            let count = strike.one_of(SHARDS.filter(|&count| count != before.shard_count).collect())?;
-            admin.scale(stream, count, Change::default()).await.map(|_| "went")?
-        }
-    };
-    let after = admin.stream(stream).await?;
-    ensure!(after.generation > before.generation, "{stream} has no new generation yet");
-    Ok(format!("{stream} {how} from {} to {} shards", before.shard_count, after.shard_count))
+    if let Some(last) = last.filter(|last| last.state != MigrationState::RolledBack) {
+        admin.rollback(stream, &last.resharding_id, Change::default()).await?;
+        return published(&strike, &before, "rolled back").await;
+    }
+    admin.scale(stream, another_count(&mut strike, &before)?, Change::default()).await?;
+    published(&strike, &before, "went").await
 }

@@ -1,10 +1,13 @@
 //! Freezes a consumer with a record in its hand until its shard has been taken over. It then wakes up as a
 //! deposed owner with something to commit, which a freeze at a random moment seldom gives.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use super::freeze::is_stopped;
 use super::{Fault, Need, Strike, Timing};
+use crate::bounds::LEASE_MS;
 use crate::check::facts::Facts;
 use crate::history::{Grant, ProcessId, Role, Style, now};
 use crate::world::Target;
@@ -28,6 +31,7 @@ fn in_hand(facts: &Facts, process: ProcessId, since: u64) -> Option<Grant> {
 
 async fn zombie(mut strike: Strike<'_>) -> Result<String> {
     let world = strike.world;
+    strike.patience += Duration::from_millis(LEASE_MS);
     // Only this form learns whether its commit succeeded. Every group that has one has a second member.
     let subscribers = world.clients(|role| matches!(role, Role::Consumer { style: Style::Subscription, .. }));
     let target = strike.one_of(subscribers)?;

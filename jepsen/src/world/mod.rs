@@ -91,10 +91,12 @@ impl World {
         let coordinator_machines =
             machines("coordinator", blueprint.nodes, blueprint.libfaketime.as_deref()).await?;
         let built_in = || vec![program.into(), OsString::from("coordinator")];
-        // The only place where a coordinator is told to listen beyond loopback.
         let coordinators = Coordinators::builder(blueprint.nodes, &redis.url())
             .program(blueprint.coordinator.clone().map_or_else(built_in, |path| vec![path.into()]))
             .hosts(hosts(&coordinator_machines))
+            // The private network is not loopback, and has no TLS.
+            .env("RSC_ALLOW_PLAINTEXT", network.is_some())
+            .env("RSC_CHANGE_RATE", 0)
             .env("RSC_SNAPSHOT_EVERY", SNAPSHOT_EVERY)
             .start()
             .await?;

@@ -9,10 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use rsc::api::{GroupShard, GroupState};
 use rsc_testkit::retry;
+use tokio::fs::File;
+use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::World;
-use crate::bounds::{ASK, LONGEST_WAIT, PAGE, POLL, PULSE, PULSE_SLACK};
+use crate::bounds::{ASK, LONGEST_WAIT, PAGE, POLL, PULSE, PULSE_SLACK, PULSE_STREAK};
 use crate::check::convergence;
 use crate::check::facts::Facts;
 use crate::client;
@@ -67,9 +69,11 @@ impl World {
         Ok(())
     }
 
-    /// Records a pulse for as long as timers fire on time and Redis answers at once.
+    /// Records a pulse for as long as timers fire on time, and Redis and the disk answer at once.
     pub(crate) async fn pulse(&self) -> Result<Infallible> {
         let mut connections = Vec::from_iter(self.redis.nodes().iter().map(|node| (node, None)));
+        let mut disk = File::create(self.sandbox.path().join("pulse")).await?;
+        let mut streak = 0;
         loop {
             let began = Instant::now();
             sleep(PULSE).await;
@@ -82,7 +86,11 @@ impl World {
                 *kept = Some(connection);
                 anyhow::Ok(())
             }));
-            if matches!(timeout(ASK, pings).await, Ok(Ok(_))) && began.elapsed() < PULSE + PULSE_SLACK {
+            let answered = matches!(timeout(ASK, pings).await, Ok(Ok(_)));
+            disk.write_all(b".").await?;
+            disk.sync_data().await?;
+            streak = if answered && began.elapsed() < PULSE + PULSE_SLACK { streak + 1 } else { 0 };
+            if streak >= PULSE_STREAK {
                 self.journal.record(What::Pulse);
             }
             // Reading in small steps keeps this thread responsive.
