@@ -1,0 +1,271 @@
+//! A process around the real [`Membership`] and its [`Reader`]s, which drives them as the SDK's tasks do.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rsc_logic::consumer::{
+    Answer, End, Failure, GrantId, MemberConfig, MemberEvent, Membership, Reader, ReaderConfig, ReaderEvent,
+    Request,
+};
+use rsc_protocol::shard::{Denied, Fetch, Grant, Link};
+use rsc_protocol::{Entry, GroupName, MemberId};
+
+use super::Actor;
+use crate::bounds::ms;
+use crate::check::Serial;
+use crate::coverage::Seen;
+use crate::features::Feature;
+use crate::world::{Broken, HeartbeatAnswer, HeartbeatRequest, Pid, World};
+
+pub(crate) struct Consumer {
+    pub(crate) member: (GroupName, MemberId),
+    pub(crate) readers: BTreeMap<GrantId, (Grant, Reader)>,
+    pub(crate) closing: bool,
+    membership: Membership,
+    config: ReaderConfig,
+    /// The most records that its handler takes at once.
+    batch: usize,
+    /// The heartbeat in flight, and its deadline.
+    beat: Option<(String, Duration)>,
+}
+
+pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
+    let pid = world.spawn(None);
+    let config = MemberConfig {
+        group: member.0.clone(),
+        member: member.1.clone(),
+        instance: pid.to_string(),
+        guarded: true,
+        static_member: world.one_in(5),
+        shutdown_timeout: if world.plan.gentle { ms(25_000) } else { world.span(500..8000) },
+    };
+    trace!(world, "{pid} consumes: {config:?}");
+    let consumer = Consumer {
+        member,
+        readers: BTreeMap::new(),
+        closing: false,
+        membership: Membership::new(config, world.rng.u64(..)),
+        config: ReaderConfig {
+            batch_size: world.rng.usize(1..12),
+            parallelism: [1, 1, 2, 8][world.rng.usize(..4)],
+            retry: (ms(20), ms(100)),
+        },
+        batch: if world.one_in(4) { 3 } else { 1 },
+        beat: None,
+    };
+    world.process(pid).actor = Some(Actor::Consumer(Box::new(consumer)));
+    wake(world, pid);
+    pid
+}
+
+/// Starts a graceful shutdown.
+pub(crate) fn close(world: &mut World, pid: Pid) {
+    with(world, pid, |world, consumer| {
+        consumer.closing = true;
+        consumer.membership.close(world.now);
+    });
+}
+
+pub(crate) fn ring(world: &mut World, pid: Pid, id: GrantId) {
+    with_reader(world, pid, id, |_, reader| reader.ring());
+}
+
+fn wake(world: &mut World, pid: Pid) {
+    with(world, pid, |_, _| {});
+}
+
+fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
+    with(world, pid, |world, consumer| {
+        consumer.beat.take_if(|(id, _)| id == request_id);
+        match answer {
+            Ok(reply) => consumer.membership.on_reply(world.now, reply),
+            Err(code) => consumer.membership.on_failure(world.now, request_id, code),
+        }
+    });
+}
+
+fn with_reader(world: &mut World, pid: Pid, id: GrantId, change: impl FnOnce(&mut World, &mut Reader)) {
+    with(world, pid, |world, consumer| {
+        if let Some((_, reader)) = consumer.readers.get_mut(&id) {
+            change(world, reader);
+        }
+    });
+}
+
+/// Changes the consumer, and carries out all that it then wants.
+fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consumer)) {
+    let Some(Actor::Consumer(mut consumer)) = world.process(pid).actor.take() else { return };
+    let now = world.now;
+    change(world, &mut consumer);
+    if let Some((id, _)) = consumer.beat.take_if(|(_, deadline)| *deadline <= now) {
+        consumer.membership.on_failure(now, &id, None);
+        world.hang_up(pid, Some(id));
+    }
+    loop {
+        consumer.drive_readers(world, pid);
+        let Some(event) = consumer.membership.poll_event(now) else { break };
+        trace!(world, "{pid} {event:?}");
+        match event {
+            MemberEvent::Start(id, grant) => {
+                world.check_start(pid, &consumer.member.1, &grant);
+                world.redis.listeners.push((pid, id, grant.shard.key.clone()));
+                let reader = Reader::new(grant.clone(), consumer.config, world.rng.u64(..));
+                consumer.readers.insert(id, (grant, reader));
+            }
+            MemberEvent::Revoke(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.revoke()),
+            MemberEvent::Lost(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.lose()),
+            MemberEvent::Stopped(_) => return world.kill(pid, true),
+        }
+    }
+    if let Some(beat) = consumer.membership.poll_heartbeat(now) {
+        // The one that it replaces stays open.
+        consumer.beat = Some((beat.body.request_id.clone(), now + beat.timeout));
+        world.send_heartbeat(HeartbeatRequest {
+            from: pid,
+            member: consumer.member.clone(),
+            body: beat.body,
+            hear,
+        });
+    }
+    let timers = consumer.readers.values().filter_map(|(_, reader)| reader.wake_at(now));
+    let deadline = consumer.beat.as_ref().map(|(_, deadline)| *deadline);
+    if let Some(at) = timers.chain(consumer.membership.wake_at()).chain(deadline).min() {
+        world.set_alarm(pid, at, wake);
+    }
+    world.process(pid).actor = Some(Actor::Consumer(consumer));
+}
+
+impl Consumer {
+    fn drive_readers(&mut self, world: &mut World, pid: Pid) {
+        self.readers.retain(|&id, (grant, reader)| {
+            while reader.has_work(world.now) && handle(world, pid, id, grant, reader, self.batch) {}
+            while let Some(request) = reader.poll_request(world.now) {
+                ask(world, pid, id, request);
+            }
+            while let Some(event) = reader.poll_event() {
+                trace!(world, "{pid} {} {event:?}", grant.shard.key);
+                match event {
+                    ReaderEvent::Finished => self.membership.finished(id),
+                    ReaderEvent::DataLoss(loss) => world.check_reader_loss(grant, loss),
+                }
+            }
+            let Some(end) = reader.end() else { return true };
+            trace!(world, "{pid} {} epoch {} ends: {end:?}", grant.shard.key, grant.epoch);
+            world.saw(if end == End::Released { Seen::Released } else { Seen::Lost });
+            world.check_end(pid, grant, end);
+            world.redis.listeners.retain(|listener| (listener.0, listener.1) != (pid, id));
+            self.membership.ended(world.now, id);
+            false
+        });
+    }
+}
+
+/// Gives the application the next records, if the reader hands any out.
+fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut Reader, most: usize) -> bool {
+    let mut serials = Vec::new();
+    let Some(ticket) = reader.take(world.now, most, |entry, _| serials.push(Serial::of(&entry.record)))
+    else {
+        return false;
+    };
+    trace!(
+        world,
+        "{pid} starts {serials:?} of {} for {} epoch {}", grant.shard.key, grant.group, grant.epoch
+    );
+    world.check_delivery(grant, &serials);
+    let stalls = world.strikes(Feature::SlowHandlers, 20);
+    let takes = if stalls { world.long_delay() / 2 } else { world.span(0..25) };
+    let grant = grant.clone();
+    world.on(pid, takes, move |world| {
+        with_reader(world, pid, id, |world, reader| {
+            if world.strikes(Feature::FailingHandlers, 8) {
+                world.saw(Seen::HandlerFailed);
+                return reader.fail(world.now, ticket);
+            }
+            trace!(world, "{pid} handled {serials:?} for {}", grant.group);
+            world.note_handled(&grant.group, Some(&grant), &serials);
+            reader.ack(world.now, ticket);
+        });
+    });
+    true
+}
+
+fn flatten<T>(result: Result<Result<T, Denied>, Broken>) -> Answer<T> {
+    result.map_err(|_| Failure::Redis)?.map_err(Failure::Denied)
+}
+
+fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
+    match request {
+        Request::Claim(claim) => {
+            let key = claim.grant.shard.key.clone();
+            let run = move |world: &mut World, link| {
+                let Grant { shard, group, epoch, .. } = &claim.grant;
+                let answer = world.on_shard(&shard.key, |shard, _| shard.claim(link, &claim));
+                trace!(world, "{pid} claim {} for {group} epoch {epoch} -> {answer:?}", shard.key);
+                answer.inspect(|claimed| world.check_claim(&claim.grant, claimed))
+            };
+            world.call_script(pid, key, run, move |world, answer| {
+                with_reader(world, pid, id, |world, reader| reader.on_claimed(world.now, flatten(answer)));
+            });
+        }
+        Request::Fetch(fetch) if world.strikes(Feature::Delay, 4) => {
+            world.saw(Seen::SplitFetch);
+            let key = fetch.grant.shard.key.clone();
+            let run = move |world: &mut World, link| {
+                (link, world.on_shard(&fetch.grant.shard.key, |shard, _| shard.xread(&fetch)), fetch)
+            };
+            world.call_redis(pid, key, run, move |world, answer| match answer {
+                Ok((link, entries, fetch)) => prove(world, pid, id, fetch, Some((link, entries))),
+                Err(_) => {
+                    with_reader(world, pid, id, |world, it| it.on_fetched(world.now, Err(Failure::Redis)))
+                }
+            });
+        }
+        Request::Fetch(fetch) => prove(world, pid, id, fetch, None),
+        Request::Commit(commit) => {
+            let key = commit.grant.shard.key.clone();
+            let run = move |world: &mut World, _| {
+                let Grant { shard, group, epoch, .. } = &commit.grant;
+                let answer = world.on_shard(&shard.key, |shard, _| shard.commit(&commit));
+                let (through, release) = (commit.through, &commit.release);
+                trace!(
+                    world,
+                    "{pid} commit {} for {group} epoch {epoch} {through} {release:?} -> {answer:?}",
+                    shard.key
+                );
+                match answer {
+                    Ok(_) => world.check_commit(&commit),
+                    Err(Denied::Fenced) => world.saw(Seen::FencedCommit),
+                    Err(_) => {}
+                }
+                answer
+            };
+            world.call_script(pid, key, run, move |world, answer| {
+                with_reader(world, pid, id, |world, reader| reader.on_committed(world.now, flatten(answer)));
+            });
+        }
+    }
+}
+
+/// Runs a fetch, or what is left of it if its entries were `read` earlier.
+fn prove(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Option<(Link, Vec<Entry>)>) {
+    let key = fetch.grant.shard.key.clone();
+    let run = move |world: &mut World, link| {
+        // Both halves go over one connection.
+        if read.as_ref().is_some_and(|(first, _)| *first != link) {
+            return Err(Broken { may_have_run: true });
+        }
+        let answer = world.on_shard(&fetch.grant.shard.key, |shard, _| {
+            let entries = read.map_or_else(|| shard.xread(&fetch), |(_, entries)| entries);
+            shard.fetch(link, &fetch, entries)
+        });
+        match answer {
+            Ok(_) => world.check_owner(&fetch.grant, "fetched"),
+            Err(Denied::Fenced) => world.saw(Seen::FencedFetch),
+            Err(_) => {}
+        }
+        Ok(answer)
+    };
+    world.call_redis(pid, key, run, move |world, answer| {
+        with_reader(world, pid, id, |world, reader| reader.on_fetched(world.now, flatten(answer.flatten())));
+    });
+}

@@ -1,0 +1,206 @@
+//! Version 1 clients: members that use `XREADGROUP` and never reclaim, and a producer that honours no seal.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use rsc_protocol::http::{
+    Heartbeat, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, OwnedShard, RevokeState, RevokingShard, Shard,
+};
+use rsc_protocol::{GroupName, MemberId, ShardIndex, ShardKey, Version, shard_for_key};
+
+use super::Actor;
+use crate::bounds::{V1_TIMEOUT, ms};
+use crate::check::Serial;
+use crate::coverage::Seen;
+use crate::world::{HeartbeatAnswer, HeartbeatRequest, Pid, World};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Style {
+    /// Releases a shard by leaving it out, and dies of one failed heartbeat.
+    Python,
+    /// Lists a shard as draining until it is revoked, and tries again.
+    Jvm,
+}
+
+pub(crate) struct Member {
+    pub(crate) member: (GroupName, MemberId),
+    pub(crate) assigned: BTreeSet<ShardIndex>,
+    pub(crate) closing: bool,
+    style: Style,
+    epoch: i64,
+    echo: Version,
+    /// Shards with a read or a batch under way.
+    busy: BTreeSet<ShardIndex>,
+    revoking: BTreeSet<ShardIndex>,
+    /// The heartbeat that it waits for.
+    awaited: Option<String>,
+}
+
+fn member(world: &mut World, pid: Pid) -> Option<&mut Member> {
+    match &mut world.process(pid).actor {
+        Some(Actor::Legacy(member)) => Some(member),
+        _ => None,
+    }
+}
+
+pub(super) fn start_member(world: &mut World, member: (GroupName, MemberId)) -> Pid {
+    let style = if world.one_in(2) { Style::Python } else { Style::Jvm };
+    let pid = world.spawn(None);
+    trace!(world, "{pid} consumes as {member:?}, in version 1, {style:?} style");
+    world.process(pid).actor = Some(Actor::Legacy(Box::new(Member {
+        member,
+        assigned: BTreeSet::new(),
+        closing: false,
+        style,
+        epoch: JOIN_EPOCH,
+        echo: Version(0),
+        busy: BTreeSet::new(),
+        revoking: BTreeSet::new(),
+        awaited: None,
+    })));
+    beat(world, pid);
+    poll(world, pid);
+    pid
+}
+
+/// Leaves with the next heartbeat.
+pub(crate) fn close(world: &mut World, pid: Pid) {
+    member(world, pid).into_iter().for_each(|member| member.closing = true);
+}
+
+fn beat(world: &mut World, pid: Pid) {
+    let request_id = world.now.as_nanos().to_string();
+    let Some(it) = member(world, pid) else { return };
+    let owned = |&shard_index| OwnedShard { shard_index, grant_epoch: None, finished: None };
+    let revoking = |&shard_index: &ShardIndex| RevokingShard {
+        shard: Shard { shard_index },
+        state: if it.busy.contains(&shard_index) { RevokeState::Draining } else { RevokeState::Revoked },
+        in_flight: None,
+    };
+    let body = Heartbeat {
+        protocol_version: 1,
+        request_id: request_id.clone(),
+        member_id: it.member.1.to_string(),
+        member_epoch: if it.closing { LEAVE_EPOCH } else { it.epoch },
+        metadata_version: it.echo,
+        owned_shards: it.assigned.iter().filter(|_| !it.closing).map(owned).collect(),
+        revoking_shards: (it.style == Style::Jvm).then(|| it.revoking.iter().map(revoking).collect()),
+        ..Heartbeat::default()
+    };
+    it.revoking.retain(|shard| it.busy.contains(shard));
+    it.awaited = Some(request_id.clone());
+    let (member, closing, draining) = (it.member.clone(), it.closing, !it.revoking.is_empty());
+    if draining {
+        world.saw(Seen::JvmDraining);
+    }
+    world.send_heartbeat(HeartbeatRequest { from: pid, member, body, hear });
+    if closing {
+        return world.kill(pid, false);
+    }
+    world.on(pid, V1_TIMEOUT, move |world| hear(world, pid, &request_id, Err(None)));
+}
+
+fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
+    let Some(it) = member(world, pid).filter(|it| it.awaited.as_deref() == Some(request_id)) else { return };
+    it.awaited = None;
+    match answer {
+        Ok(reply) if reply.status == HeartbeatStatus::Ok => {
+            let assigned = reply.assignment.assigned_shards.iter().map(|it| it.shard_index).collect();
+            if it.style == Style::Jvm {
+                it.revoking = &(&it.revoking | &it.assigned) - &assigned;
+            }
+            (it.epoch, it.echo) = (reply.member_epoch, reply.metadata_version);
+            if std::mem::replace(&mut it.assigned, assigned) != it.assigned {
+                trace!(world, "{pid} is assigned {:?}", reply.assignment.assigned_shards);
+            }
+        }
+        Ok(_) => (it.epoch, it.assigned, it.revoking) = (JOIN_EPOCH, BTreeSet::new(), BTreeSet::new()),
+        Err(_) if it.style == Style::Python => return world.kill(pid, true),
+        Err(_) => {}
+    }
+    let interval = world.span(500..3000);
+    world.on(pid, interval, move |world| beat(world, pid));
+}
+
+fn poll(world: &mut World, pid: Pid) {
+    let Some(it) = member(world, pid) else { return };
+    let idle = &it.assigned - &it.busy;
+    it.busy.extend(&idle);
+    let (member, style) = (it.member.clone(), it.style);
+    for index in idle {
+        read(world, pid, member.clone(), style, index);
+    }
+    let gap = world.span(100..world.plan.send_gap_ms + 300);
+    world.on(pid, gap, move |world| poll(world, pid));
+}
+
+/// Reads a batch, handles it and acknowledges it. An error from Redis ends the process.
+fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, index: ShardIndex) {
+    let key = ShardKey::plain(&world.stream, index);
+    let done = move |world: &mut World, ok: bool| match member(world, pid) {
+        Some(it) if ok => _ = it.busy.remove(&index),
+        _ => world.kill(pid, true),
+    };
+    let to = key.clone();
+    let run = move |world: &mut World, _| {
+        let entries = world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, 12)).unwrap_or_default();
+        if !entries.is_empty() {
+            let serials = || entries.iter().map(|entry| Serial::of(&entry.record)).collect::<Vec<_>>();
+            trace!(world, "{pid} XREADGROUP {key} for {} -> {:?}", who.0, serials());
+            world.note_unguarded_read(pid, &who, index);
+        }
+        (key, who.0, entries)
+    };
+    world.call_redis(pid, to, run, move |world, answer| match answer {
+        Ok((key, group, entries)) if !entries.is_empty() => {
+            let to = key.clone();
+            let acknowledge = move |world: &mut World, _| {
+                let serials: Vec<_> = entries.iter().map(|entry| Serial::of(&entry.record)).collect();
+                trace!(world, "{pid} handled and acknowledged {serials:?} for {group}");
+                world.saw(if style == Style::Python { Seen::PythonBatch } else { Seen::JvmBatch });
+                world.note_handled(&group, None, &serials);
+                world.oracle.strays.retain(|stray| (stray.0, stray.1) != (Some(pid), index));
+                world.on_shard(&key, |shard, _| entries.iter().for_each(|it| _ = shard.xack(&group, it.id)));
+            };
+            let longest = if world.storm && world.one_in(4) { 6000 } else { 200 };
+            let takes = world.span(1..longest);
+            world.on(pid, takes, move |world| {
+                world.call_redis(pid, to, acknowledge, move |world, answer| done(world, answer.is_ok()));
+            });
+        }
+        answer => done(world, answer.is_ok()),
+    });
+}
+
+/// Writes until the storm ends, by a shard count that it has cached until the given time.
+pub(crate) fn produce(world: &mut World, pid: Pid, mut cached: Option<(NonZeroU32, Duration)>) {
+    cached.take_if(|(_, until)| *until <= world.now);
+    if cached.is_none() {
+        let count = world.routing().flatten().and_then(|routing| NonZeroU32::new(routing.shard_count));
+        cached = count.map(|count| (count, world.now + world.span(5000..30_000)));
+    }
+    let gap = ms(1) + world.span(0..2 * world.plan.send_gap_ms);
+    let go_on = move |world: &mut World, cached| {
+        if world.storm {
+            world.on(pid, gap, move |world| produce(world, pid, cached));
+        }
+    };
+    let Some((count, _)) = cached else { return go_on(world, None) };
+    let key = world.rng.u8(..world.plan.keys);
+    let (serial, record) = world.new_record(None, Some(key));
+    let index = shard_for_key(&[key], count);
+    let key = ShardKey::plain(&world.stream, index);
+    let to = key.clone();
+    let run = move |world: &mut World, _| {
+        let id = world.on_shard(&key, |shard, now_ms| shard.xadd(now_ms, record));
+        trace!(world, "{pid} XADD {key} {serial:?} -> {id:?}");
+        if id.is_some() {
+            let removed =
+                world.coordinator.state.stream(&world.stream).is_ok_and(|it| index.0 >= it.shard_count);
+            world.saw(if removed { Seen::Straggler } else { Seen::LegacyWrite });
+        }
+        id
+    };
+    world.call_redis(pid, to, run, move |world, id| go_on(world, cached.filter(|_| !matches!(id, Ok(None)))));
+}

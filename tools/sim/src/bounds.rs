@@ -1,0 +1,44 @@
+//! The simulator's own bounds and timings. Those that a seed varies are in the plan.
+
+use std::ops::Range;
+use std::time::Duration;
+
+pub(crate) const fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+/// Redis's clock when a run starts.
+pub(crate) const EPOCH_MS: u64 = 1_000_000;
+/// The most shards that a stream gets.
+pub(crate) const SHARDS: u32 = 5;
+/// The most members that a group gets.
+pub(crate) const SEATS: usize = 4;
+
+/// A healthy message's way, in microseconds.
+pub(crate) const LATENCY_US: Range<u64> = 100..3000;
+/// The longest that a message is delayed, in milliseconds: above every timeout, and above most leases.
+pub(crate) const LONGEST_DELAY_MS: u64 = 12_000;
+/// When a call to Redis gives up.
+pub(crate) const REDIS_TIMEOUT: Duration = ms(5000);
+/// How long a node keeps a request while there is no leader.
+pub(crate) const PATIENCE: Duration = ms(4500);
+/// How long a version 1 client waits for a heartbeat's reply.
+pub(crate) const V1_TIMEOUT: Duration = ms(5000);
+
+/// How often stopped processes are started again, and convergence is looked for.
+pub(crate) const TICK: Duration = ms(200);
+/// How long after the faults have stopped the system may take to converge.
+pub(crate) const CONVERGENCE: Duration = ms(120_000);
+/// Steps in one run. Only a hot loop gets near it.
+pub(crate) const STEPS: u64 = 1_000_000;
+/// How long after a takeover the deposed owner may still be handed a record that it had read before.
+pub(crate) const PROOF_AGE: Duration = ms(250);
+/// What a slow link adds to that.
+pub(crate) const SLOW_PROOF: Duration = ms(5000);
+/// A backlog that handlers work off well within a coordinator outage.
+pub(crate) const SMALL_BACKLOG: usize = 30;
+
+/// Failed seeds that a campaign shows for each promise.
+pub(crate) const SHOWN_FAILURES: usize = 3;
+/// From this many seeds on, a campaign must cover every fault and path.
+pub(crate) const FULL_CAMPAIGN: u64 = 2000;

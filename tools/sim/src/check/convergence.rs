@@ -1,0 +1,153 @@
+//! What must come true in the end, and what must go on without a coordinator.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rsc_protocol::http::{GroupShard, GroupState};
+
+use super::{Book, Mark, Promise, Serial};
+use crate::actors::Actor;
+use crate::bounds::{SMALL_BACKLOG, ms};
+use crate::coverage::Seen;
+use crate::world::World;
+
+macro_rules! require {
+    ($holds:expr, $($otherwise:tt)*) => {
+        if !$holds {
+            return Err(format!($($otherwise)*));
+        }
+    };
+}
+
+impl World {
+    /// No change is under way, and every client knows its part. The error says what is missing.
+    fn is_steady(&self) -> Result<(), String> {
+        let stream = self.coordinator.state.stream(&self.stream).map_err(|error| error.to_string())?;
+        require!(stream.active_migration.is_none(), "a reshard has not ended: {:?}", stream.active_migration);
+        for team in &self.fleet.groups {
+            let name = &team.name;
+            let book = self.oracle.book(name).filter(|book| book.moving.is_none());
+            let Some((book, view)) = book.and_then(|book| Some((book, book.view.as_ref()?))) else {
+                return Err(format!("the creation or a seek of {name} has not ended"));
+            };
+            let group = &view.group;
+            require!(group.state == GroupState::Stable, "{name} is {:?}", group.state);
+            require!(group.generation == stream.generation, "{name} is in generation {}", group.generation);
+            let mut running: Vec<_> = self
+                .actors()
+                .filter_map(|(_, it)| it.member())
+                .filter(|it| it.0 == *name)
+                .map(|it| &it.1)
+                .collect();
+            running.sort_unstable();
+            let members = group.current_assignment_summary.keys();
+            require!(members.eq(running.iter().copied()), "the members of {name} are not {running:?}");
+            for shard in view.shards.iter().filter(|shard| shard.shard_index.0 < stream.shard_count) {
+                require!(self.is_read(book, shard), "nobody reads {} for {name}", shard.stream_key);
+            }
+        }
+        for (pid, actor) in self.actors() {
+            let ready = match actor {
+                Actor::Producer(sender) => sender.routed == (stream.incarnation, stream.generation),
+                Actor::Consumer(consumer) => !consumer.closing,
+                Actor::Legacy(member) => !member.closing,
+            };
+            require!(ready, "{pid} has old routing or is still closing");
+        }
+        Ok(())
+    }
+
+    fn is_read(&self, book: &Book, shard: &GroupShard) -> bool {
+        let owns = |it: &&Actor| {
+            it.member().is_some_and(|it| it.0 == book.name && Some(&it.1) == shard.owner.as_ref())
+        };
+        self.actors().map(|(_, actor)| actor).filter(owns).any(|actor| match actor {
+            Actor::Consumer(it) => {
+                it.readers.iter().any(|(id, it)| id.shard == shard.shard_index && book.counts(&it.0))
+            }
+            Actor::Legacy(member) => member.assigned.contains(&shard.shard_index),
+            Actor::Producer(_) => false,
+        })
+    }
+
+    /// All is steady, sent, read and cleaned up. The error says what is missing.
+    pub(crate) fn has_converged(&mut self) -> Result<(), String> {
+        let term = self.coordinator.leader().and_then(|pid| self.coordinator.term(pid));
+        let troubles = term.map(|(leader, _)| leader.troubles());
+        require!(troubles.as_ref().is_some_and(Vec::is_empty), "the leader's troubles are {troubles:?}");
+        require!(self.oracle.lapse.sound_since().is_some(), "the guards are not repaired");
+        self.is_steady()?;
+        for (pid, actor) in self.actors() {
+            require!(
+                !matches!(actor, Actor::Producer(it) if !it.logic.is_settled()),
+                "{pid} is still sending"
+            );
+        }
+        let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
+        for (_, shard) in &shards {
+            let Some(view) = self.redis.view(shard) else { return Err(format!("{} is missing", shard.key)) };
+            require!(view.groups.len() == self.oracle.books.len(), "{} has {:?}", shard.key, view.groups);
+            let behind = view.groups.iter().find(|group| group.lag != Some(0));
+            require!(behind.is_none(), "{} is not read to its end: {behind:?}", shard.key);
+        }
+        // A loss can bring back a deleted key, and take away the tombstone that would refuse a late sync.
+        for (key, node) in self.redis.nodes.iter().filter(|_| !self.oracle.lapse.has_occurred()) {
+            let wanted = shards.iter().any(|(_, shard)| shard.key == *key);
+            require!(wanted || node.shard.incarnation().is_none(), "{key} is left over");
+        }
+        Ok(())
+    }
+
+    /// The serial of the next record.
+    pub(crate) fn sent(&self) -> usize {
+        self.oracle.sends.len()
+    }
+
+    /// Once nothing is left to read, nothing may be owed.
+    pub(crate) fn check_nothing_owed(&mut self) {
+        if let Some(detail) = self.first_owed(0..self.sent()) {
+            self.fail(Promise::NoLoss, detail);
+        }
+    }
+
+    fn first_owed(&self, serials: Range<usize>) -> Option<String> {
+        serials.map(Serial).find_map(|serial| {
+            let book = self.oracle.books.iter().find(|book| book.mark(serial) == Mark::Owed)?;
+            Some(format!("{serial:?} has not reached {}", book.name))
+        })
+    }
+
+    /// Each of these records that the SDK was given is stored and handled, unless there is no shard for it.
+    pub(crate) fn check_flow(&mut self, promise: Promise, serials: Range<usize>) {
+        let has_shards = self.coordinator.state.stream(&self.stream).is_ok_and(|it| it.shard_count > 0);
+        for serial in serials.filter(|_| has_shards) {
+            let send = &self.oracle.sends[serial];
+            let unsent = send.stored.is_none().then(|| format!("{:?} is not stored", Serial(serial)));
+            if let Some(detail) = send.producer.and(unsent.or_else(|| self.first_owed(serial..serial + 1))) {
+                return self.fail(promise, detail);
+            }
+        }
+    }
+
+    /// The coordinators have just gone down for `outage`. If all was steady, records must keep flowing.
+    pub(crate) fn check_independence(&mut self, outage: Duration) {
+        let (settling, draining) = (ms(300), ms(2000));
+        self.after(settling, move |world| {
+            let from = world.sent();
+            let backlog =
+                world.oracle.books.iter().flat_map(|book| &book.marks).filter(|it| **it == Mark::Owed);
+            if backlog.count() > SMALL_BACKLOG || world.is_steady().is_err() {
+                return;
+            }
+            world.after(outage - 2 * settling - draining, move |world| {
+                let serials = from..world.sent();
+                world.after(draining, |world| {
+                    if !serials.is_empty() {
+                        world.saw(Seen::Independent);
+                    }
+                    world.check_flow(Promise::DataPlaneIndependence, serials);
+                });
+            });
+        });
+    }
+}

@@ -1,0 +1,113 @@
+//! Counts the faults that took hold and the paths that were taken. A check that never ran proves nothing.
+
+use std::fmt;
+
+macro_rules! seen {
+    ($($name:ident = $label:literal,)*) => {
+        #[derive(Debug, Clone, Copy)]
+        pub(crate) enum Seen { $($name),* }
+
+        const LABELS: &[&str] = &[$($label),*];
+    };
+}
+
+seen! {
+    Dropped = "message dropped",
+    Repeated = "message repeated",
+    Delayed = "message delayed and overtaken",
+    RanLate = "request ran after its sender gave up",
+    SplitFetch = "fetch split between its entries and its proof",
+    CutOff = "process cut off",
+    ProxyRestart = "proxy restarted",
+    Crash = "client crashed",
+    Freeze = "process frozen",
+    Twin = "second process with one member id",
+    Election = "leader changed",
+    Snapshot = "state restored from a snapshot",
+    StaleReply = "deposed leader answered a heartbeat",
+    LateStep = "deposed leader's step ran",
+    LateProposal = "deposed leader's proposal committed",
+    StaleStep = "guard refused an old step",
+    Independent = "data flowed through a coordinator outage",
+    ShardDown = "shard unreachable",
+    ClockJump = "Redis's clock jumped",
+    RolledBack = "Redis rolled back",
+    Flushed = "Redis flushed",
+    Repaired = "guards repaired",
+    LossReported = "leader reported a loss",
+    ProducerLoss = "producer reported a loss",
+    ReaderLoss = "reader reported a loss",
+    OwedAfterRepair = "record checked after a repair",
+    Stored = "send stored",
+    NotStored = "send not stored",
+    Unknown = "send of unknown outcome",
+    RepeatedAppend = "append answered as a repeat",
+    Voided = "batch voided",
+    Sealed = "append refused by a seal",
+    StaleGeneration = "append refused for its generation",
+    Full = "append pushed back",
+    Handled = "record handled",
+    HandlerFailed = "handler failed",
+    Redelivered = "record delivered again",
+    Released = "grant released",
+    Lost = "grant lost",
+    AckedAhead = "acknowledgements beyond the prefix inherited",
+    FencedCommit = "commit fenced",
+    FencedFetch = "fetch fenced",
+    Left = "member left",
+    Expired = "member expired",
+    Overran = "member overran a revocation",
+    Evicted = "member evicted",
+    Superseded = "member superseded",
+    Paused = "group paused",
+    Published = "generation published",
+    ReshardDone = "reshard deprecated",
+    ReshardRolledBack = "reshard rolled back",
+    ScaledToZero = "stream scaled to zero",
+    SealGivenUp = "seal given up",
+    Trimmed = "records trimmed",
+    DroppedOldest = "unread records dropped",
+    ShardRetired = "removed shard deleted",
+    Seek = "seek confirmed",
+    LateGroup = "group created on a stream with records",
+    GroupDeleted = "group deleted",
+    StreamDeleted = "stream deleted",
+    RepeatedChange = "change answered as a repeat",
+    PythonBatch = "version 1 batch handled, Python style",
+    JvmBatch = "version 1 batch handled, JVM style",
+    JvmDraining = "version 1 member listed a shard as draining",
+    Orphans = "pending entries taken over",
+    LegacyWrite = "version 1 write",
+    Straggler = "version 1 write to a removed shard",
+}
+
+/// How often each fault and path occurred.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Coverage([u64; LABELS.len()]);
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self([0; LABELS.len()])
+    }
+}
+
+impl Coverage {
+    pub(crate) fn count(&mut self, seen: Seen) {
+        self.0[seen as usize] += 1;
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+    }
+
+    /// What never occurred.
+    pub fn gaps(&self) -> Vec<&'static str> {
+        LABELS.iter().zip(self.0).filter(|(_, count)| *count == 0).map(|(label, _)| *label).collect()
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        LABELS.iter().zip(self.0).try_for_each(|(label, count)| writeln!(f, "{count:>12}  {label}"))
+    }
+}

@@ -1,0 +1,42 @@
+//! What befalls the coordinators.
+
+use std::time::Duration;
+
+use crate::bounds::ms;
+use crate::coverage::Seen;
+use crate::world::World;
+
+/// Ends the term, if there is one, and starts the next at `until`.
+fn change_leader(world: &mut World, linger: Duration, until: Duration) {
+    if world.coordinator.leader().is_some() {
+        world.saw(Seen::Election);
+        world.depose(linger);
+        world.after(until - world.now, World::elect);
+    }
+}
+
+pub(super) fn elect(world: &mut World) {
+    let until = world.fault_until(1..800);
+    change_leader(world, Duration::ZERO, until);
+}
+
+/// The old leader goes on serving, stepping and proposing beside the new one.
+pub(super) fn depose_unnoticed(world: &mut World) {
+    let (linger, until) = (world.fault_until(100..8000) - world.now, world.fault_until(1..300));
+    change_leader(world, linger, until);
+}
+
+/// All coordinators are down for longer than a lease.
+pub(super) fn outage(world: &mut World) {
+    let lasts = ms(6500);
+    if world.coordinator.leader().is_none() || !world.one_in(3) {
+        return;
+    }
+    let until = world.now + lasts;
+    world.calm_at = world.calm_at.max(until);
+    change_leader(world, Duration::ZERO, until);
+    if world.plan.gentle {
+        world.truce_until = until;
+        world.check_independence(lasts);
+    }
+}

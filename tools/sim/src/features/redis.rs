@@ -1,0 +1,77 @@
+//! What befalls Redis.
+
+use rsc_protocol::ShardKey;
+use rsc_protocol::shard::Gate;
+
+use super::operator;
+use crate::bounds::ms;
+use crate::coverage::Seen;
+use crate::shard::Shard;
+use crate::world::World;
+
+/// One shard, or now and then all of them.
+fn victims(world: &mut World) -> Vec<ShardKey> {
+    let keys: Vec<_> = world.redis.nodes.keys().cloned().collect();
+    if world.one_in(4) { keys } else { world.rng.choice(keys).into_iter().collect() }
+}
+
+/// Breaks the shard's connections, and brings it back as `shard` or as it was.
+fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Shard>) {
+    let until = world.fault_until(5..longest_ms);
+    trace!(world, "{key} is down until {until:?}{}", if shard.is_some() { ", and loses data" } else { "" });
+    let node = world.redis.nodes.entry(key.clone()).or_default();
+    (node.down_until, node.restarts) = (until, node.restarts + 1);
+    if let Some(shard) = shard {
+        node.shard = shard;
+        world.note_data_loss();
+    }
+}
+
+pub(super) fn take_down(world: &mut World) {
+    for key in victims(world) {
+        world.saw(Seen::ShardDown);
+        restart(world, &key, 7000, None);
+    }
+}
+
+/// Starts a reshard, and takes a shard down once another is sealed.
+pub(super) fn break_seal(world: &mut World) {
+    fn lurk(world: &mut World, tries: u32) {
+        let shards = world.coordinator.state.shards(&world.stream).unwrap_or_default();
+        let (sealed, open): (Vec<_>, Vec<_>) = shards
+            .into_iter()
+            .partition(|(_, it)| world.redis.view(it).is_some_and(|it| it.gate == Gate::Sealed));
+        match world.rng.choice(open).filter(|_| !sealed.is_empty()) {
+            Some((_, shard)) => restart(world, &shard.key, 8000, None),
+            None if tries > 0 => world.after(ms(1), move |world| lurk(world, tries - 1)),
+            None => {}
+        }
+    }
+    operator::reshard(world);
+    lurk(world, 25);
+}
+
+pub(super) fn jump_clock(world: &mut World) {
+    world.saw(Seen::ClockJump);
+    world.redis.skew_ms = world.rng.i64(-5000..5000);
+}
+
+/// A replica stops following, and is promoted a little later.
+pub(super) fn roll_back(world: &mut World) {
+    let keys = victims(world);
+    let copies: Vec<_> = keys.into_iter().map(|key| (world.redis.nodes[&key].shard.clone(), key)).collect();
+    let lag = world.fault_until(1..3000) - world.now;
+    world.after(lag, |world| {
+        for (shard, key) in copies {
+            world.saw(Seen::RolledBack);
+            restart(world, &key, 300, Some(shard));
+        }
+    });
+}
+
+pub(super) fn flush(world: &mut World) {
+    for key in victims(world) {
+        world.saw(Seen::Flushed);
+        restart(world, &key, 300, Some(Shard::default()));
+    }
+}

@@ -1,0 +1,74 @@
+//! What one seed turns on, and the sizes of its world.
+//!
+//! Each seed takes its own subset of the features. With all of them at once, faults would hide each other,
+//! and the strictest checks would never apply.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use rsc_protocol::http::Create;
+use rsc_protocol::{KeyLayout, Overflow};
+
+use crate::bounds::{SHARDS, ms};
+use crate::features::{Feature, Temper};
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub(crate) features: Vec<Feature>,
+    /// Nothing breaks, so no grant may be lost.
+    pub(crate) gentle: bool,
+    pub(crate) storm: Duration,
+    /// The longest time between two strikes, in milliseconds.
+    pub(crate) strike_gap_ms: u64,
+    /// The longest time between two bursts of a producer, in milliseconds.
+    pub(crate) send_gap_ms: u64,
+    /// Each network fault hits one message in this many.
+    pub(crate) odds: u32,
+    pub(crate) keys: u8,
+    pub(crate) producers: usize,
+    pub(crate) create: Create,
+}
+
+impl Plan {
+    pub(crate) fn draw(rng: &mut Rng) -> Self {
+        let gentle = rng.u8(..5) == 0;
+        let share = if gentle { 50 } else { rng.u8(15..60) };
+        let wanted = |it: &Feature| (!gentle || it.temper() == Temper::Gentle) && rng.u8(..100) < share;
+        let mut features: Vec<_> = Feature::ALL.iter().copied().filter(wanted).collect();
+        if features.contains(&Feature::RedisRollback) || features.contains(&Feature::RedisFlush) {
+            // Together they let Redis give a lost record's id to another, which no reader can notice.
+            features.retain(|&it| it != Feature::ClockJump);
+        }
+        let has = |feature| features.contains(&feature);
+        let (trims, bounded) = (has(Feature::Trim), has(Feature::PushBack) || has(Feature::DropOldest));
+        let may_balance = !has(Feature::V1Members) && !has(Feature::V1Producer);
+        let create = Create {
+            initial_shard_count: Some(rng.u32(1..=SHARDS)),
+            key_layout: (may_balance && rng.u8(..8) == 0).then_some(KeyLayout::Balanced),
+            keep: trims.then(|| rng.u64(..6)),
+            retention_ms: trims.then(|| [0, 1500, 20_000][rng.usize(..3)]),
+            max_len: bounded.then(|| rng.u64(3..20)),
+            overflow: has(Feature::DropOldest).then_some(Overflow::DropOldest),
+            member_lease_ms: Some(rng.u64(2000..6000)),
+            rebalance_timeout_ms: (!gentle).then(|| rng.u64(500..8000)),
+            ..Create::default()
+        };
+        // A removed shard stays for a minute, so some runs are long and sparse.
+        let long = trims && has(Feature::Reshard) && rng.u8(..3) == 0;
+        Self {
+            gentle,
+            storm: ms(if long { rng.u64(80_000..110_000) } else { rng.u64(6000..20_000) }),
+            strike_gap_ms: if long { 12_000 } else { rng.u64(300..2000) },
+            send_gap_ms: if long { 2000 } else { rng.u64(100..600) },
+            odds: [10, 30, 100][rng.usize(..3)] * if long { 3 } else { 1 },
+            keys: rng.u8(2..10),
+            producers: rng.usize(1..=3),
+            create,
+            features,
+        }
+    }
+
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+}

@@ -1,0 +1,71 @@
+//! `append.lua`.
+
+use rsc_protocol::Overflow;
+use rsc_protocol::shard::{Append, Appended, Gate, Refusal};
+
+use super::stream::Stream;
+use super::{Effects, Guard, Life, Shard};
+
+impl Shard {
+    /// Decides one sequence of one producer, once. `now_ms` is Redis's clock.
+    pub fn append(&mut self, now_ms: u64, append: &Append) -> Appended {
+        let incarnation = append.shard.incarnation;
+        let Some(guard) = self.guard.as_mut().filter(|guard| guard.incarnation >= incarnation) else {
+            return Appended::NoGuard;
+        };
+        if guard.incarnation > incarnation || guard.life == Life::Deleted {
+            return Appended::Gone;
+        } else if guard.is_live() && self.stream.is_none() {
+            return Appended::NoGuard;
+        }
+        let remembered = guard.producers.get(&append.producer).copied();
+        let last = remembered.map_or(0, |(sequence, _)| sequence);
+        if let Some((_, decision)) = remembered.filter(|_| append.sequence == last) {
+            return decision;
+        } else if append.sequence < last {
+            return Appended::Late;
+        } else if append.sequence > last + 1 {
+            return Appended::Gap;
+        }
+        let decision = match self.stream.as_mut().filter(|_| guard.is_live()) {
+            _ if append.records.is_empty() => Appended::Refused(Refusal::Voided),
+            None => Appended::Refused(Refusal::StaleGeneration),
+            Some(stream) => decide(guard, stream, &mut self.effects, now_ms, append),
+        };
+        guard.producers.insert(append.producer, (append.sequence, decision));
+        decision
+    }
+}
+
+fn decide(
+    guard: &mut Guard,
+    stream: &mut Stream,
+    effects: &mut Effects,
+    now_ms: u64,
+    append: &Append,
+) -> Appended {
+    let sealed = guard.life == Life::Live(Gate::Sealed);
+    let opens = sealed && append.generation == guard.generation.next();
+    if append.generation < guard.generation {
+        return Appended::Refused(Refusal::StaleGeneration);
+    } else if append.generation == guard.generation && sealed {
+        return Appended::Refused(Refusal::Sealed);
+    } else if !opens && (append.generation > guard.generation || guard.life == Life::Live(Gate::Closed)) {
+        return Appended::Refused(Refusal::NotOpen);
+    }
+    if opens {
+        (guard.generation, guard.life, effects.rang) = (append.generation, Life::Live(Gate::Open), true);
+    }
+    let limit = guard.max_len;
+    if guard.overflow == Overflow::PushBack && stream.length() >= limit && stream.unread() >= limit {
+        return Appended::Refused(Refusal::Full);
+    }
+    let at = effects.added.len();
+    effects.added.extend(append.records.iter().map(|record| stream.add(now_ms, record.clone())));
+    if guard.overflow == Overflow::DropOldest && stream.length() > limit && stream.unread() > limit {
+        let excess = (stream.length() - limit) as usize;
+        effects.dropped.extend(stream.entries.drain(..excess));
+    }
+    effects.rang = true;
+    Appended::Stored { first: effects.added[at].id }
+}

@@ -1,0 +1,204 @@
+//! `sync.lua`, `inspect.lua`, `trim.lua` and `delete.lua`.
+
+use rsc_protocol::EntryId;
+use rsc_protocol::shard::{
+    Delete, Deleted, Gate, GroupSpec, GroupView, Inspected, Reset, ShardRef, ShardSpec, ShardView, Synced,
+    Trim,
+};
+
+use super::stream::{Group, Stream};
+use super::{Fence, Guard, Life, Shard};
+
+impl Shard {
+    /// Makes the shard match `spec`.
+    pub fn sync(&mut self, spec: &ShardSpec) -> Synced {
+        let incarnation = spec.shard.incarnation;
+        let ours = self.guard.as_ref().filter(|guard| guard.cluster == spec.cluster);
+        let same = ours.filter(|guard| guard.incarnation == incarnation);
+        let buried = same.is_some_and(|guard| guard.life == Life::Deleted && guard.version == spec.version);
+        let replaces = same.is_none() && ours.is_some_and(Guard::is_live);
+        if ours.is_none() && self.incarnation().is_some() {
+            return Synced::Occupied;
+        } else if let Some(guard) =
+            ours.filter(|it| it.version > spec.version || it.incarnation > incarnation || buried)
+        {
+            return Synced::Stale(guard.version);
+        } else if self.stream.is_some() && !replaces && spec.fresh && same.is_none() {
+            return Synced::Occupied;
+        }
+        let found = same.filter(|guard| guard.is_live() && self.stream.is_some()).map(|guard| guard.version);
+        if same.is_none() {
+            self.guard = None;
+        }
+        if replaces {
+            self.unlink();
+        }
+        let guard = self.guard.get_or_insert_with(|| Guard::new(&spec.cluster, incarnation));
+        if guard.is_live() && self.stream.is_none() {
+            guard.producers.clear();
+            guard.groups.values_mut().for_each(|fence| fence.acked.clear());
+        }
+        let stream = self.stream.get_or_insert_default();
+        let mut news = sync_gate(guard, stream, spec) || found.is_none();
+        for group in &spec.groups {
+            news |= sync_group(guard, stream, group);
+        }
+        for (name, _) in guard.groups.extract_if(.., |name, _| spec.groups.iter().all(|it| it.name != *name))
+        {
+            stream.groups.remove(&name);
+            news = true;
+        }
+        self.effects.rang |= news;
+        match self.inspect(&spec.shard) {
+            Inspected::Found(view) => Synced::Done { found, view },
+            Inspected::Missing => unreachable!("both keys were just made"),
+        }
+    }
+
+    /// Describes the shard.
+    pub fn inspect(&self, shard: &ShardRef) -> Inspected {
+        let guard = self.guard.as_ref().filter(|guard| guard.incarnation == shard.incarnation);
+        let (Some(guard @ Guard { life: Life::Live(gate), .. }), Some(stream)) = (guard, &self.stream) else {
+            return Inspected::Missing;
+        };
+        let groups = guard.groups.iter().filter_map(|(name, fence)| {
+            let group = stream.groups.get(name)?;
+            Some(GroupView {
+                name: name.clone(),
+                incarnation: fence.incarnation,
+                epoch: fence.epoch,
+                position: group.position,
+                next_unread: stream.next_unread(group),
+                pending: group.pending.len() as u64,
+                lag: Some(stream.lag(group)),
+                dead_letters: 0,
+            })
+        });
+        Inspected::Found(ShardView {
+            version: guard.version,
+            generation: guard.generation,
+            gate: *gate,
+            cut: guard.cuts.get(&guard.generation).copied().filter(|_| *gate == Gate::Sealed),
+            length: stream.length(),
+            entries_added: stream.added,
+            first: stream.first(),
+            last: stream.last,
+            groups: groups.collect(),
+        })
+    }
+
+    /// Applies retention, and returns how many entries went. `now_ms` is Redis's clock.
+    pub fn trim(&mut self, now_ms: u64, trim: &Trim) -> u64 {
+        let (Some(guard), Some(stream)) = (&self.guard, &mut self.stream) else { return 0 };
+        let ours = guard.is_live() && guard.incarnation == trim.shard.incarnation;
+        let whole = !stream.groups.is_empty() && guard.groups.keys().all(|it| stream.groups.contains_key(it));
+        if !ours || guard.version > trim.version || !whole {
+            return 0;
+        }
+        let floor = stream.groups.values().filter_map(|group| stream.next_unread(group)).min();
+        let before = stream.length();
+        while let Some(id) = stream.first().filter(|&id| floor.is_none_or(|floor| id < floor))
+            && (stream.length() > trim.keep || id.ms + trim.retention_ms <= now_ms)
+        {
+            self.effects.removed.extend(stream.entries.pop_front());
+        }
+        before - stream.length()
+    }
+
+    /// Deletes the shard, and turns its guard into a tombstone.
+    pub fn delete(&mut self, delete: &Delete) -> Deleted {
+        let incarnation = delete.shard.incarnation;
+        let ours = self.guard.as_ref().filter(|guard| guard.cluster == delete.cluster);
+        let same = ours.is_some_and(|guard| guard.incarnation == incarnation);
+        match ours {
+            None if self.guard.is_some() || self.stream.is_some() => return Deleted::Done,
+            Some(guard) if guard.incarnation > incarnation => return Deleted::Done,
+            Some(guard) if guard.version > delete.version => return Deleted::Stale,
+            Some(guard) if same && guard.life == Life::Deleted => return Deleted::Done,
+            _ if same && delete.only_if_empty && self.entries().next().is_some() => return Deleted::NotEmpty,
+            _ => {}
+        }
+        let last = if same || ours.is_some_and(Guard::is_live) { self.unlink() } else { None };
+        self.guard.take_if(|_| !same);
+        let guard = self.guard.get_or_insert_with(|| Guard::new(&delete.cluster, incarnation));
+        guard.life = if delete.only_if_empty { Life::Removed } else { Life::Deleted };
+        (guard.version, guard.last, self.effects.rang) = (delete.version, last.or(guard.last), true);
+        Deleted::Done
+    }
+
+    /// Removes the stream key, and returns its last id.
+    fn unlink(&mut self) -> Option<EntryId> {
+        let stream = self.stream.take()?;
+        self.effects.removed.extend(stream.entries);
+        Some(stream.last)
+    }
+}
+
+/// Returns whether readers must hear of it.
+fn sync_gate(guard: &mut Guard, stream: &mut Stream, spec: &ShardSpec) -> bool {
+    let (generation, life) = (spec.generation, Life::Live(spec.gate));
+    let leads = generation >= guard.generation;
+    let unchanged = (generation, life) == (guard.generation, guard.life);
+    let own_cut =
+        guard.cuts.get(&generation).copied().filter(|_| unchanged && spec.gate == Gate::Sealed || !leads);
+    (guard.version, guard.max_len, guard.overflow) = (spec.version, spec.max_len, spec.overflow);
+    if leads {
+        (guard.generation, guard.life) = (generation, life);
+    } else if !guard.is_live() {
+        guard.life = Life::Live(Gate::Closed);
+    }
+    let floors = spec.cuts.iter().map(|&(_, cut)| cut).chain(guard.last.take()).chain(own_cut);
+    stream.last = floors.fold(stream.last, Ord::max);
+
+    if guard.synced_cuts.as_ref().is_none_or(|(at, cuts)| (*at, cuts) != (generation, &spec.cuts)) {
+        guard.cuts.retain(|&sealed, _| sealed >= generation);
+        guard.cuts.extend(spec.cuts.iter().copied());
+        guard.synced_cuts = Some((generation, spec.cuts.clone()));
+    }
+    if leads && spec.gate != Gate::Sealed {
+        guard.cuts.remove(&generation);
+    } else if leads && own_cut.is_none() {
+        guard.cuts.insert(generation, stream.last);
+    }
+    leads && !unchanged
+}
+
+/// Returns whether readers must hear of it.
+fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec) -> bool {
+    let name = &spec.name;
+    if guard.groups.get(name).is_some_and(|fence| fence.incarnation < spec.incarnation) {
+        guard.groups.remove(name);
+        stream.groups.remove(name);
+    }
+    let mark = |fence: &Fence| (fence.epoch, fence.claimed, fence.reset);
+    let before = guard.groups.get(name).map(mark);
+    let new = || Fence { incarnation: spec.incarnation, ..Fence::default() };
+    let fence = guard.groups.entry(name.clone()).or_insert_with(new);
+    if !stream.groups.contains_key(name) {
+        stream.groups.insert(name.clone(), Group { read: Some(stream.removed()), ..Group::default() });
+        fence.claimed = false;
+    }
+    let raises = spec.epoch > fence.epoch;
+    if raises {
+        (fence.epoch, fence.claimed) = (spec.epoch, false);
+    }
+    let mut target = None;
+    if let Some((version, reset)) = spec.reset.filter(|&(version, _)| version > fence.reset) {
+        (fence.reset, fence.claimed) = (version, false);
+        fence.acked.clear();
+        stream.retain_pending(name, |_| false);
+        target = Some(match reset {
+            Reset::Latest => stream.last,
+            Reset::After(id) => id.min(stream.last),
+        });
+    } else if raises && spec.rewind {
+        stream.drop_trimmed_pending(name);
+        let previous = |oldest| stream.entries.iter().map(|it| it.id).rfind(|&id| id < oldest);
+        target =
+            stream.held_pending(&stream.groups[name]).next().map(|id| previous(id).unwrap_or(EntryId::ZERO));
+    }
+    if let Some(position) = target {
+        stream.set_position(name, position, Some(stream.true_count(position)));
+    }
+    before != Some(mark(fence))
+}

@@ -1,0 +1,140 @@
+//! `grant.lua`, `claim.lua`, `orphans.lua`, `commit.lua` and the pipeline of a fetch.
+
+use std::cmp::Ordering;
+
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+use rsc_protocol::{Entry, EntryId};
+
+use super::stream::Stream;
+use super::{Fence, Life, Shard};
+
+impl Shard {
+    fn check_grant(&self, grant: &Grant) -> Result<&Fence, Denied> {
+        let guard = self.guard.as_ref().ok_or(Denied::NoGuard)?;
+        match (guard.incarnation.cmp(&grant.shard.incarnation), guard.life) {
+            (Ordering::Less, _) => return Err(Denied::NoGuard),
+            (Ordering::Greater, _) | (_, Life::Deleted) => return Err(Denied::Gone),
+            (_, Life::Removed) if grant.epoch.0 > guard.version.0 => return Err(Denied::NoGuard),
+            (_, Life::Removed) => return Err(Denied::Fenced),
+            (_, Life::Live(_)) => {}
+        }
+        let absent =
+            if guard.version.0 >= grant.group_incarnation.0 { Denied::Gone } else { Denied::NoGuard };
+        let fence = guard.groups.get(&grant.group).ok_or(absent)?;
+        match fence.incarnation.cmp(&grant.group_incarnation) {
+            Ordering::Less => Err(Denied::NoGuard),
+            Ordering::Greater => Err(Denied::Gone),
+            Ordering::Equal if fence.epoch > grant.epoch => Err(Denied::Fenced),
+            Ordering::Equal => Ok(fence),
+        }
+    }
+
+    fn check_claim(&self, grant: &Grant) -> Result<(), Denied> {
+        let fence = self.check_grant(grant)?;
+        if fence.epoch < grant.epoch || !fence.claimed { Err(Denied::Unclaimed) } else { Ok(()) }
+    }
+
+    /// The grant's group in the guard, and the stream if it has that group too.
+    fn parts(&mut self, grant: &Grant) -> Result<(&mut Fence, &mut Stream), Denied> {
+        let fence = self.guard.as_mut().and_then(|guard| guard.groups.get_mut(&grant.group));
+        let stream = self.stream.as_mut().filter(|stream| stream.groups.contains_key(&grant.group));
+        fence.zip(stream).ok_or(Denied::NoGuard)
+    }
+
+    /// Raises the guard to the grant's epoch. `link` is the connection that asks.
+    pub fn claim(&mut self, link: Link, Claim { grant, seen }: &Claim) -> Result<Claimed, Denied> {
+        let deposes = self.check_grant(grant)?.epoch < grant.epoch;
+        let (fence, stream) = self.parts(grant)?;
+        if deposes || !fence.claimed {
+            let actual = &stream.groups[&grant.group];
+            (fence.position, fence.read) = (actual.position, actual.read);
+        }
+        let position = fence.position;
+        let count = stream.count_at(position, fence.read);
+        let missed = fence.read.map_or(0, |read| count.saturating_sub(read));
+        (fence.read, fence.epoch, fence.claimed) = (Some(count), grant.epoch, true);
+        fence.acked.retain(|&id| id > position);
+        stream.set_position(&grant.group, position, fence.read);
+        let missed = missed + stream.drop_trimmed_pending(&grant.group);
+        let claimed = Claimed {
+            link,
+            position,
+            entries_read: fence.read,
+            orphans: stream.groups[&grant.group].pending.first().is_some_and(|&id| id <= position),
+            acked: fence.acked.iter().copied().collect(),
+            seen_intact: seen.is_none_or(|seen| seen <= position || stream.entry_at(seen).is_some()),
+            missed,
+        };
+        self.effects.rang |= deposes;
+        Ok(claimed)
+    }
+
+    /// The first half of a fetch: its `XREAD`. Other requests can run before the second.
+    pub fn xread(&self, fetch: &Fetch) -> Vec<Entry> {
+        let stream = self.stream.iter().filter(|_| fetch.orphans_through.is_none());
+        stream.flat_map(|it| it.after(fetch.after)).take(fetch.count).map(|it| Entry::clone(it)).collect()
+    }
+
+    /// The second half, given the entries of the first.
+    pub fn fetch(&mut self, link: Link, fetch: &Fetch, mut entries: Vec<Entry>) -> Result<Fetched, Denied> {
+        let grant = &fetch.grant;
+        self.check_claim(grant)?;
+        if let Some(through) = fetch.orphans_through.filter(|&it| fetch.count > 0 && it > fetch.after) {
+            let (_, stream) = self.parts(grant)?;
+            let mut ghosts = Vec::new();
+            for &id in stream.groups[&grant.group].pending.range(..=through).filter(|&&id| id > fetch.after) {
+                match stream.entry_at(id) {
+                    _ if entries.len() == fetch.count => break,
+                    Some(entry) => entries.push(Entry::clone(entry)),
+                    None => ghosts.push(id),
+                }
+            }
+            stream.retain_pending(&grant.group, |id| !ghosts.contains(&id));
+        }
+        let guard = self.guard.as_ref().filter(|_| self.stream.is_some()).ok_or(Denied::NoGuard)?;
+        let ended = (guard.generation > grant.generation).then_some(EntryId::ZERO);
+        let cut = guard.cuts.get(&grant.generation).copied().or(ended);
+        Ok(Fetched { link, entries, generation: guard.generation, cut })
+    }
+
+    /// Moves the group's position forward for the grant that holds the claim.
+    pub fn commit(&mut self, commit: &Commit) -> Result<Committed, Denied> {
+        self.check_claim(&commit.grant)?;
+        let (fence, stream) = self.parts(&commit.grant)?;
+        let (name, through, counted) = (&commit.grant.group, commit.through, commit.entries_read);
+        let moves = fence.position < through;
+        if moves && !ever_held(stream, through) {
+            return Err(Denied::Unclaimed);
+        }
+        let ahead = commit.release.as_deref().unwrap_or_default();
+        stream.retain_pending(name, |id| id > through && !ahead.contains(&id));
+        if moves {
+            fence.read = recount(stream, fence, commit).or(counted.filter(|&count| count < stream.added));
+            fence.position = through;
+            stream.set_position(name, through, fence.read);
+        }
+        if commit.release.is_some() {
+            let position = fence.position;
+            fence.acked.extend(ahead);
+            fence.acked.retain(|&id| id > position);
+        }
+        let counts = fence.read.zip(counted).filter(|_| through == fence.position);
+        let missed = counts.map_or(0, |(read, counted)| read.saturating_sub(counted));
+        Ok(Committed { entries_read: fence.read, missed })
+    }
+}
+
+fn ever_held(stream: &Stream, id: EntryId) -> bool {
+    let trimmed = id <= stream.last && stream.first().is_none_or(|first| id < first) && stream.removed() > 0;
+    trimmed || stream.entry_at(id).is_some()
+}
+
+fn recount(stream: &Stream, fence: &Fence, commit: &Commit) -> Option<u64> {
+    if commit.through == stream.last || Some(commit.through) == stream.newest() {
+        return Some(stream.added);
+    }
+    let first = stream.first().filter(|&first| first <= commit.through)?;
+    let trimmed_unread = fence.position < first && fence.read.unwrap_or(0) < stream.removed();
+    let too_high = commit.entries_read.is_some_and(|count| count >= stream.added);
+    (trimmed_unread || too_high).then(|| stream.true_count(commit.through))
+}

@@ -1,0 +1,241 @@
+//! The coordinators: one log, the leader, and a deposed leader that has not noticed yet.
+//!
+//! Raft is taken for granted, so a command is committed everywhere at once or not at all. The real [`State`]
+//! and [`Leader`] decide everything else.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bincode::config::standard;
+use rsc_core::{Action, Command, Leader, Op, State, Step, StepId, StepResult};
+use rsc_protocol::Version;
+use rsc_protocol::http::Routing;
+use rsc_protocol::shard::{Deleted, Synced};
+
+use super::heartbeats::Open;
+use super::{Pid, World};
+use crate::actors::producer;
+use crate::bounds::EPOCH_MS;
+use crate::check::Promise;
+use crate::coverage::Seen;
+use crate::features::Feature;
+
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    /// With every committed command applied.
+    pub(crate) state: State,
+    leader: Option<(Pid, Leader)>,
+    deposed: Option<(Pid, Leader, State)>,
+    /// A follower's state as a snapshot, and the encoded commands since.
+    snapshot: Option<Vec<u8>>,
+    log: Vec<Vec<u8>>,
+    /// Heartbeats that have no answer yet, by ticket.
+    pub(super) open: BTreeMap<u64, Open>,
+    pub(super) tickets: u64,
+    /// Producers whose routing requests are held.
+    watchers: Vec<Pid>,
+}
+
+impl Coordinator {
+    pub(crate) fn leader(&self) -> Option<Pid> {
+        self.leader.as_ref().map(|(pid, _)| *pid)
+    }
+
+    pub(super) fn deposed(&self) -> Option<Pid> {
+        self.deposed.as_ref().map(|(pid, ..)| *pid)
+    }
+
+    /// A node that takes itself for the leader, and the state that it sees.
+    pub(crate) fn term(&mut self, pid: Pid) -> Option<(&mut Leader, &State)> {
+        match (&mut self.leader, &mut self.deposed) {
+            (Some((it, leader)), _) if *it == pid => Some((leader, &self.state)),
+            (_, Some((it, leader, state))) if *it == pid => Some((leader, state)),
+            _ => None,
+        }
+    }
+}
+
+impl World {
+    /// Makes a leader of a follower, which got its state through the stored formats.
+    pub(crate) fn elect(&mut self) {
+        let coordinator = &mut self.coordinator;
+        let restored = coordinator.snapshot.is_some();
+        let mut state = coordinator.snapshot.take().map_or_else(State::default, |bytes| {
+            bincode::serde::decode_from_slice(&bytes, standard()).expect("a snapshot decodes").0
+        });
+        for bytes in coordinator.log.drain(..) {
+            let _ = state.apply(bincode::serde::decode_from_slice(&bytes, standard()).expect("a command").0);
+        }
+        coordinator.snapshot = bincode::serde::encode_to_vec(&state, standard()).ok();
+        if state != coordinator.state {
+            self.fail(Promise::DurableMetadata, "a follower's state differs from the leader's".into());
+        }
+        if restored {
+            self.saw(Seen::Snapshot);
+        }
+        let pid = self.spawn(None);
+        trace!(self, "{pid} leads");
+        self.coordinator.leader = Some((pid, Leader::new("sim".into(), &state, self.now)));
+        self.plan_poll(pid);
+    }
+
+    /// Ends the term. The old leader carries on for `linger` with the state that it had.
+    pub(crate) fn depose(&mut self, linger: Duration) {
+        let Some((pid, leader)) = self.coordinator.leader.take() else { return };
+        trace!(self, "{pid} is deposed, and will notice in {linger:?}");
+        if let Some(earlier) = self.coordinator.deposed() {
+            self.step_down(earlier);
+        }
+        self.coordinator.deposed = Some((pid, leader, self.coordinator.state.clone()));
+        self.answer_watchers();
+        match linger {
+            Duration::ZERO => self.step_down(pid),
+            _ => self.after(linger, move |world| world.step_down(pid)),
+        }
+    }
+
+    fn step_down(&mut self, pid: Pid) {
+        if self.coordinator.deposed.take_if(|(it, ..)| *it == pid).is_some() {
+            self.process(pid).dead = true;
+            self.break_heartbeats(pid);
+        }
+    }
+
+    pub(super) fn plan_poll(&mut self, pid: Pid) {
+        if let Some((leader, _)) = self.coordinator.term(pid) {
+            let at = leader.next_wake();
+            self.set_alarm(pid, at, Self::poll_leader);
+        }
+    }
+
+    fn poll_leader(&mut self, pid: Pid) {
+        let Some((leader, state)) = self.coordinator.term(pid) else { return };
+        for action in leader.poll(state, self.now) {
+            match action {
+                Action::Propose(op) => self.propose(pid, op, |_, _| {}),
+                Action::Run(id, step) => self.start_step(pid, id, step),
+            }
+        }
+        self.plan_poll(pid);
+    }
+
+    /// `then` learns whether the proposer saw the command applied.
+    pub(super) fn propose(&mut self, pid: Pid, op: Op, then: impl FnOnce(&mut Self, bool) + 'static) {
+        let slow = self.strikes(Feature::Delay, self.plan.odds);
+        let delay = if slow { self.long_delay() / 8 } else { self.latency() };
+        self.after(delay, move |world| {
+            let leads = world.coordinator.leader() == Some(pid);
+            if leads {
+                world.commit(op, None);
+            } else if world.strikes(Feature::DeposedLeader, 2) {
+                let delay = world.long_delay();
+                world.after(delay, |world| {
+                    world.saw(Seen::LateProposal);
+                    world.commit(op, None);
+                });
+            }
+            then(world, leads);
+        });
+    }
+
+    /// Asks for a change as a user does. Nobody waits for the answer: the oracle reads it from the log.
+    pub(crate) fn submit(&mut self, op: Op) {
+        self.coordinator.tickets += 1;
+        let id = self.coordinator.tickets.to_string();
+        self.request(Self::OPERATOR, move |world| world.commit(op, Some(id)));
+    }
+
+    fn commit(&mut self, op: Op, request_id: Option<String>) {
+        let Some(pid) = self.coordinator.leader() else { return };
+        let command = Command { at_ms: EPOCH_MS as i64 + self.now.as_millis() as i64, request_id, op };
+        let Coordinator { state, leader, log, .. } = &mut self.coordinator;
+        log.push(bincode::serde::encode_to_vec(&command, standard()).expect("a command encodes"));
+        let (result, changes) = state.apply(command.clone());
+        leader.iter_mut().for_each(|(_, leader)| leader.observe(state, &changes, self.now));
+        if !changes.is_empty() {
+            trace!(self, "log v{}: {:?} {:?}", self.coordinator.state.version(), command.op, changes.events);
+        }
+        self.check_command(command, result, &changes);
+        if changes.routing {
+            self.answer_watchers();
+        }
+        self.wake_heartbeats(pid, &changes);
+        self.plan_poll(pid);
+    }
+
+    fn start_step(&mut self, pid: Pid, id: StepId, step: Step) {
+        let key = match &step {
+            Step::Sync { spec, .. } => spec.shard.key.clone(),
+            Step::Inspect(shard) => shard.key.clone(),
+            Step::Trim(trim) => trim.shard.key.clone(),
+            Step::Delete(delete) => delete.shard.key.clone(),
+        };
+        if self.coordinator.leader() != Some(pid) && self.one_in(2) {
+            let delay = self.long_delay();
+            return self.after(delay, move |world| _ = world.run_step(pid, &step));
+        }
+        let run = move |world: &mut Self, _| world.run_step(pid, &step);
+        self.call_script(pid, key, run, move |world, result| {
+            if let Some((leader, state)) = world.coordinator.term(pid) {
+                let result = result.unwrap_or_else(|_| StepResult::Failed("no answer".into()));
+                leader.completed(state, id, result, world.now);
+                world.plan_poll(pid);
+            }
+        });
+    }
+
+    fn run_step(&mut self, pid: Pid, step: &Step) -> StepResult {
+        let result = match step {
+            Step::Sync { spec, .. } => {
+                let synced = self.on_shard(&spec.shard.key, |shard, _| shard.sync(spec));
+                if matches!(synced, Synced::Done { .. }) {
+                    self.note_sync(spec);
+                }
+                StepResult::Synced(synced)
+            }
+            Step::Inspect(of) => StepResult::Inspected(self.on_shard(&of.key, |shard, _| shard.inspect(of))),
+            Step::Trim(trim) => {
+                self.on_shard(&trim.shard.key, |shard, now_ms| shard.trim(now_ms, trim));
+                StepResult::Trimmed { more: false }
+            }
+            Step::Delete(it) => {
+                StepResult::Deleted(self.on_shard(&it.shard.key, |shard, _| shard.delete(it)))
+            }
+        };
+        if matches!(step, Step::Sync { .. } | Step::Delete(_)) {
+            trace!(self, "{pid} {step:?} -> {result:?}");
+            if self.coordinator.leader() != Some(pid) {
+                self.saw(Seen::LateStep);
+            }
+        }
+        if let StepResult::Synced(Synced::Stale(_)) | StepResult::Deleted(Deleted::Stale) = result {
+            self.saw(Seen::StaleStep);
+        }
+        result
+    }
+
+    /// What a linearizable read of the routing gives now: nothing without a leader, and else the routing if
+    /// the stream exists.
+    pub(crate) fn routing(&self) -> Option<Option<Routing>> {
+        self.coordinator.leader().map(|_| self.coordinator.state.routing(&self.stream, None).ok())
+    }
+
+    /// A producer's held request for a routing above `version`.
+    pub(crate) fn watch_routing(&mut self, pid: Pid, version: Version) {
+        self.request(pid, move |world| match world.routing() {
+            Some(Some(routing)) if routing.metadata_version <= version => {
+                if !world.coordinator.watchers.contains(&pid) {
+                    world.coordinator.watchers.push(pid);
+                }
+            }
+            answer => world.reply(pid, move |world| producer::on_routing(world, pid, answer)),
+        });
+    }
+
+    fn answer_watchers(&mut self) {
+        for pid in std::mem::take(&mut self.coordinator.watchers) {
+            let answer = self.routing();
+            self.reply(pid, move |world| producer::on_routing(world, pid, answer));
+        }
+    }
+}

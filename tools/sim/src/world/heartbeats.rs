@@ -1,0 +1,144 @@
+//! The heartbeat route: carries out what [`Leader::triage`](rsc_core::Leader::triage) says, as the server does.
+//!
+//! A deposed leader answers whatever it can without a quorum.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use rsc_core::{Call, Changes, Triage};
+use rsc_protocol::http::{ErrorCode, Heartbeat, HeartbeatReply};
+use rsc_protocol::{GroupName, MemberId};
+
+use super::{Peer, Pid, World};
+use crate::bounds::{PATIENCE, ms};
+use crate::coverage::Seen;
+
+/// An error without a code is a broken connection.
+pub(crate) type HeartbeatAnswer = Result<HeartbeatReply, Option<ErrorCode>>;
+
+pub(crate) struct HeartbeatRequest {
+    pub(crate) from: Pid,
+    pub(crate) member: (GroupName, MemberId),
+    pub(crate) body: Heartbeat,
+    /// Takes the request id and the answer.
+    pub(crate) hear: fn(&mut World, Pid, &str, HeartbeatAnswer),
+}
+
+pub(super) struct Open {
+    request: Rc<HeartbeatRequest>,
+    node: Pid,
+    call: Call,
+    held_until: Option<Duration>,
+}
+
+impl World {
+    pub(crate) fn send_heartbeat(&mut self, request: HeartbeatRequest) {
+        let request = Rc::new(request);
+        self.request(request.from, |world| world.route_heartbeat(request, world.now + PATIENCE));
+    }
+
+    fn route_heartbeat(&mut self, request: Rc<HeartbeatRequest>, deadline: Duration) {
+        let stale = self.coordinator.deposed().filter(|_| self.one_in(2));
+        match stale.or(self.coordinator.leader()) {
+            Some(node) => {
+                let (group, member) = request.member.clone();
+                let call = Call::new(self.stream.clone(), group, member, &request.body);
+                self.coordinator.tickets += 1;
+                let ticket = self.coordinator.tickets;
+                self.coordinator.open.insert(ticket, Open { request, node, call, held_until: None });
+                self.resume(node, move |world| world.triage(ticket));
+            }
+            None if self.now < deadline => {
+                self.after(ms(100), move |it| it.route_heartbeat(request, deadline))
+            }
+            None => self.answer(request, Err(Some(ErrorCode::QuorumUnavailable))),
+        }
+    }
+
+    fn triage(&mut self, ticket: u64) {
+        let Some(mut open) = self.coordinator.open.remove(&ticket) else { return };
+        let node = open.node;
+        let Some((leader, state)) = self.coordinator.term(node) else { return };
+        let triage = leader.triage(state, &mut open.call, self.now);
+        self.plan_poll(node);
+        let go_on = move |world: &mut Self, has_quorum| {
+            if has_quorum {
+                world.resume(node, move |world| world.triage(ticket));
+            } else if let Some(open) = world.coordinator.open.remove(&ticket) {
+                world.answer(open.request, Err(Some(ErrorCode::QuorumUnavailable)));
+            }
+        };
+        open.held_until = None;
+        match triage {
+            Triage::Reply(reply) => {
+                if self.coordinator.leader() != Some(node) {
+                    self.saw(Seen::StaleReply);
+                }
+                return self.answer(open.request, reply.map_err(|rejection| Some(rejection.code())));
+            }
+            Triage::Verify => {
+                let delay = self.latency();
+                self.after(delay, move |world| go_on(world, world.coordinator.leader() == Some(node)));
+            }
+            Triage::Propose(op) => self.propose(node, op, go_on),
+            Triage::Hold { until } => {
+                open.held_until = Some(until);
+                self.on(node, until - self.now, move |world| world.end_hold(ticket));
+            }
+        }
+        self.coordinator.open.insert(ticket, open);
+    }
+
+    fn end_hold(&mut self, ticket: u64) {
+        if self.coordinator.open.get(&ticket).is_some_and(|open| open.held_until.is_some()) {
+            self.triage(ticket);
+        }
+    }
+
+    fn answer(&mut self, request: Rc<HeartbeatRequest>, answer: HeartbeatAnswer) {
+        self.reply(request.from, move |it| {
+            (request.hear)(it, request.from, &request.body.request_id, answer)
+        });
+    }
+
+    fn tickets(&self, wanted: impl Fn(&Open) -> bool) -> Vec<u64> {
+        self.coordinator.open.iter().filter(|(_, open)| wanted(open)).map(|(ticket, _)| *ticket).collect()
+    }
+
+    pub(super) fn wake_heartbeats(&mut self, node: Pid, changes: &Changes) {
+        for ticket in self.tickets(|it| it.node == node && changes.members.contains(&it.request.member)) {
+            self.on(node, Duration::ZERO, move |world| world.end_hold(ticket));
+        }
+    }
+
+    /// A node is gone, and with it the requests that it had.
+    pub(super) fn break_heartbeats(&mut self, node: Pid) {
+        for ticket in self.tickets(|open| open.node == node) {
+            if let Some(open) = self.coordinator.open.remove(&ticket) {
+                self.answer(open.request, Err(None));
+            }
+        }
+    }
+
+    /// A client closes the connection of one request, or all of its connections.
+    pub(crate) fn hang_up(&mut self, pid: Pid, request_id: Option<String>) {
+        let Some(delay) = self.transit(pid, Peer::Coordinator) else { return };
+        self.after(delay, move |world| {
+            world
+                .close(|it| it.from == pid && request_id.as_ref().is_none_or(|id| *id == it.body.request_id));
+        });
+    }
+
+    /// Breaks these requests' connections, which both ends notice.
+    pub(crate) fn close(&mut self, wanted: impl Fn(&HeartbeatRequest) -> bool) {
+        for ticket in self.tickets(|open| wanted(&open.request)) {
+            let Some(open) = self.coordinator.open.remove(&ticket) else { continue };
+            if let Some((leader, _)) = self.coordinator.term(open.node).filter(|_| open.held_until.is_some())
+            {
+                leader.closed(&open.call, self.now);
+                self.plan_poll(open.node);
+            }
+            self.answer(open.request, Err(None));
+        }
+    }
+}

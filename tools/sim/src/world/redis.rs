@@ -1,0 +1,143 @@
+//! Redis as clients meet it: shards that fail one by one, calls that break, and bells that get lost.
+//!
+//! A call ends exactly once. That it broke says nothing of whether its request has run, or will.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rsc_logic::consumer::GrantId;
+use rsc_protocol::ShardKey;
+use rsc_protocol::shard::{Inspected, Link, ShardRef, ShardView};
+
+use super::{Peer, Pid, World};
+use crate::actors::consumer;
+use crate::bounds::{EPOCH_MS, REDIS_TIMEOUT};
+use crate::coverage::Seen;
+use crate::features::Feature;
+use crate::shard::Shard;
+
+#[derive(Default)]
+pub(crate) struct Redis {
+    pub(crate) nodes: BTreeMap<ShardKey, Node>,
+    /// The readers that listen for each shard's bell.
+    pub(crate) listeners: Vec<(Pid, GrantId, ShardKey)>,
+    pub(crate) skew_ms: i64,
+}
+
+/// Each shard has a primary of its own.
+#[derive(Default)]
+pub(crate) struct Node {
+    pub(crate) shard: Shard,
+    pub(crate) down_until: Duration,
+    pub(crate) restarts: u64,
+}
+
+/// A call that got no answer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Broken {
+    pub(crate) may_have_run: bool,
+}
+
+impl Redis {
+    fn node(&mut self, key: &ShardKey) -> &mut Node {
+        self.nodes.entry(key.clone()).or_default()
+    }
+
+    pub(crate) fn view(&self, shard: &ShardRef) -> Option<ShardView> {
+        match self.nodes.get(&shard.key)?.shard.inspect(shard) {
+            Inspected::Found(view) => Some(view),
+            Inspected::Missing => None,
+        }
+    }
+}
+
+impl World {
+    pub(crate) fn redis_ms(&self) -> u64 {
+        (EPOCH_MS + self.now.as_millis() as u64).saturating_add_signed(self.redis.skew_ms)
+    }
+
+    /// Runs a request on a shard, shows the oracle what it did, and rings the bell.
+    pub(crate) fn on_shard<T>(&mut self, key: &ShardKey, run: impl FnOnce(&mut Shard, u64) -> T) -> T {
+        let now_ms = self.redis_ms();
+        let shard = &mut self.redis.node(key).shard;
+        let answer = run(shard, now_ms);
+        let (effects, incarnation) = (std::mem::take(&mut shard.effects), shard.incarnation());
+        self.check_effects(key, incarnation, &effects);
+        if effects.rang {
+            for at in 0..self.redis.listeners.len() {
+                let (pid, grant, ref heard) = self.redis.listeners[at];
+                if heard == key
+                    && let Some(delay) = self.transit(pid, Peer::Redis)
+                {
+                    self.on(pid, delay, move |world| consumer::ring(world, pid, grant));
+                }
+            }
+        }
+        answer
+    }
+
+    /// Calls a script, which may run twice.
+    pub(crate) fn call_script<T: 'static>(
+        &mut self,
+        from: Pid,
+        key: ShardKey,
+        run: impl FnOnce(&mut Self, Link) -> T + Clone + 'static,
+        done: impl FnOnce(&mut Self, Result<T, Broken>) + 'static,
+    ) {
+        if self.redis.node(&key).down_until > self.now && self.one_in(2) {
+            let delay = self.latency();
+            return self.on(from, delay, |world| done(world, Err(Broken { may_have_run: false })));
+        }
+        if self.plan.has(Feature::Repeat) {
+            let copy = run.clone();
+            self.repeat(&move |world: &mut Self| _ = copy(world, Link(0)));
+        }
+        self.call_redis(from, key, run, done);
+    }
+
+    /// Sends a command, which runs at most once.
+    pub(crate) fn call_redis<T: 'static>(
+        &mut self,
+        from: Pid,
+        key: ShardKey,
+        run: impl FnOnce(&mut Self, Link) -> T + 'static,
+        done: impl FnOnce(&mut Self, Result<T, Broken>) + 'static,
+    ) {
+        let deadline = self.now + REDIS_TIMEOUT;
+        let Some(delay) = self.transit(from, Peer::Redis) else {
+            return self.break_call(from, deadline, done);
+        };
+        if delay >= REDIS_TIMEOUT || delay.as_millis() > 50 && self.one_in(3) {
+            self.saw(Seen::RanLate);
+            self.after(delay, |world| _ = run(world, Link(0)));
+            return self.break_call(from, deadline, done);
+        }
+        self.after(delay, move |world| {
+            let &mut Node { down_until, restarts, .. } = world.redis.node(&key);
+            if down_until > world.now {
+                return world.break_call(from, deadline, done);
+            }
+            let link = Link(1 + restarts + world.process(from).reconnects);
+            let answer = run(world, link);
+            match world.transit(from, Peer::Redis).filter(|&delay| world.now + delay < deadline) {
+                Some(delay) => world.on(from, delay, |world| done(world, Ok(answer))),
+                None => world.break_call(from, deadline, done),
+            }
+        });
+    }
+
+    /// The connection is reset soon, or hangs until the deadline.
+    fn break_call<T>(
+        &mut self,
+        from: Pid,
+        deadline: Duration,
+        done: impl FnOnce(&mut Self, Result<T, Broken>) + 'static,
+    ) {
+        let delay = if self.one_in(5) { deadline - self.now } else { self.span(1..50) };
+        self.calm_at = self.calm_at.max(self.now + delay);
+        self.on(from, delay, move |world| {
+            world.process(from).reconnects += 1;
+            done(world, Err(Broken { may_have_run: true }));
+        });
+    }
+}

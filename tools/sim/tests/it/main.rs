@@ -1,0 +1,5 @@
+//! The simulator's tests: a short campaign, replays, and its shard against the real one.
+
+mod conformance;
+mod requests;
+mod seeds;

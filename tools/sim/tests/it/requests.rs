@@ -1,0 +1,212 @@
+//! Random requests to one shard: mostly what a leader and its clients would send next, and now and then an old
+//! or an impossible one.
+
+use fastrand::Rng;
+use rsc_protocol::shard::*;
+use rsc_protocol::*;
+
+/// A millisecond that Redis's clock has not reached.
+const FUTURE_MS: u64 = 9_000_000_000_000;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Request {
+    Sync(ShardSpec),
+    Trim(Trim),
+    Delete(Delete),
+    Append(Append),
+    Claim(Claim),
+    Fetch(Fetch),
+    Commit(Commit),
+    Xadd,
+    Xreadgroup(GroupName, usize),
+    Xack(GroupName, EntryId),
+    DelStream,
+    Flush,
+}
+
+pub(crate) struct Requests {
+    pub(crate) spec: ShardSpec,
+    /// Every id that the shard gave out.
+    pub(crate) ids: Vec<EntryId>,
+    /// Each producer's last decided sequence.
+    pub(crate) sequences: [u64; 3],
+    /// What the shard was last seen to be.
+    pub(crate) view: Option<ShardView>,
+    rng: Rng,
+    counter: u64,
+    grants: Vec<Grant>,
+    past: Vec<Request>,
+}
+
+impl Requests {
+    pub(crate) fn new(seed: u64) -> Self {
+        let key = ShardKey::plain(&"orders".parse().unwrap(), ShardIndex(seed as u32));
+        let spec = ShardSpec {
+            shard: ShardRef { key, incarnation: Incarnation(1) },
+            cluster: "ours".into(),
+            version: Version(1),
+            fresh: true,
+            generation: Generation(1),
+            gate: Gate::Open,
+            cuts: Vec::new(),
+            max_len: 1000,
+            overflow: Overflow::PushBack,
+            groups: Vec::new(),
+        };
+        let (rng, ids) = (Rng::with_seed(seed), vec![EntryId::ZERO]);
+        Self {
+            spec,
+            ids,
+            sequences: [0; 3],
+            view: None,
+            rng,
+            counter: 1,
+            grants: Vec::new(),
+            past: Vec::new(),
+        }
+    }
+
+    pub(crate) fn next(&mut self) -> Request {
+        let (shard, version) = (self.spec.shard.clone(), self.spec.version);
+        let request = match self.rng.u8(..100) {
+            _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
+            0..14 => self.sync(),
+            14..24 => self.past[self.past.len() - 1 - self.rng.usize(..self.past.len().min(30))].clone(),
+            24..46 => self.append(),
+            46..56 => Request::Claim(Claim { grant: self.grant(3), seen: self.one_in(2).then(|| self.id()) }),
+            56..66 => Request::Fetch(Fetch {
+                grant: self.grant(30),
+                after: self.id(),
+                orphans_through: self.one_in(3).then(|| self.id()),
+                count: self.rng.usize(..5),
+            }),
+            66..81 => Request::Commit(Commit {
+                grant: self.grant(30),
+                through: self.id(),
+                entries_read: (!self.one_in(4))
+                    .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
+                release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
+            }),
+            81..87 => {
+                let retention_ms = if self.one_in(3) { 0 } else { 3_600_000 };
+                Request::Trim(Trim { shard, version, keep: self.rng.u64(..5), retention_ms })
+            }
+            87..89 => Request::Xadd,
+            89..94 => Request::Xreadgroup(self.name(), self.rng.usize(1..4)),
+            94..97 => Request::Xack(self.name(), self.id()),
+            97..99 => {
+                let cluster = if self.one_in(10) { "theirs" } else { "ours" }.into();
+                Request::Delete(Delete {
+                    shard,
+                    cluster,
+                    version: Version(self.tick()),
+                    only_if_empty: !self.one_in(3),
+                })
+            }
+            _ if self.one_in(2) => Request::DelStream,
+            _ => Request::Flush,
+        };
+        self.past.push(request.clone());
+        request
+    }
+
+    fn one_in(&mut self, odds: u8) -> bool {
+        self.rng.u8(..odds) == 0
+    }
+
+    fn tick(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    fn name(&mut self) -> GroupName {
+        if self.one_in(4) { "audit" } else { "billing" }.parse().unwrap()
+    }
+
+    /// Mostly a recent id, and now and then one that no entry has.
+    fn id(&mut self) -> EntryId {
+        let reach = if self.one_in(5) { self.ids.len() } else { self.ids.len().min(8) };
+        let id = self.ids[self.ids.len() - 1 - self.rng.usize(..reach)];
+        if self.one_in(12) { id.plus(100) } else { id }
+    }
+
+    /// A new grant once in `odds`, and else a recent one.
+    fn grant(&mut self, odds: u8) -> Grant {
+        if self.grants.is_empty() || self.one_in(odds) {
+            let epoch = GrantEpoch(self.tick());
+            let group = &self.spec.groups[self.rng.usize(..self.spec.groups.len())];
+            self.grants.push(Grant {
+                shard: self.spec.shard.clone(),
+                group: group.name.clone(),
+                group_incarnation: group.incarnation,
+                generation: Generation(self.spec.generation.0 - self.rng.u64(..2)),
+                epoch,
+            });
+        }
+        let back = if self.one_in(4) { self.rng.usize(..self.grants.len().min(3)) } else { 0 };
+        self.grants[self.grants.len() - 1 - back].clone()
+    }
+
+    fn append(&mut self) -> Request {
+        let producer = self.rng.usize(..3);
+        let step = [1, 1, 1, 1, 1, 1, 1, 0, -1, 2][self.rng.usize(..10)];
+        let ahead = [0, 0, 0, 0, 0, 1, 1, -1][self.rng.usize(..8)];
+        let record = |n: u8| Record::new(vec![n]).with_key("k");
+        Request::Append(Append {
+            shard: self.spec.shard.clone(),
+            generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
+            producer: ProducerId(producer as u64),
+            sequence: self.sequences[producer].saturating_add_signed(step).max(1),
+            records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..4) }).map(record).collect(),
+            min_replicas: 0,
+        })
+    }
+
+    fn sync(&mut self) -> Request {
+        let (now, name, id) = (self.tick(), self.name(), self.id());
+        let (spec, rng) = (&mut self.spec, &mut self.rng);
+        (spec.version, spec.fresh) = (Version(now), self.past.is_empty());
+        match (rng.u8(..20), spec.groups.iter().position(|group| group.name == name)) {
+            (0..10, _) if spec.gate == Gate::Sealed => {
+                let cut = match self.view.as_ref().and_then(|view| view.cut) {
+                    _ if rng.u8(..10) == 0 => EntryId { ms: FUTURE_MS + now, seq: 0 },
+                    cut => cut.unwrap_or(id),
+                };
+                spec.cuts.push((spec.generation, cut));
+                spec.cuts.drain(..rng.usize(..spec.cuts.len()));
+                (spec.generation, spec.gate) = (spec.generation.next(), Gate::Open);
+            }
+            (0..4, _) => spec.gate = Gate::Sealed,
+            (4, _) => spec.gate = Gate::Closed,
+            (_, None) => {
+                let incarnation = Incarnation(now);
+                spec.groups.push(GroupSpec {
+                    name,
+                    incarnation,
+                    epoch: GrantEpoch(0),
+                    rewind: false,
+                    reset: None,
+                });
+            }
+            (5..10, Some(at)) => {
+                (spec.groups[at].epoch, spec.groups[at].rewind) = (GrantEpoch(now), rng.bool())
+            }
+            (10..12, Some(at)) => {
+                spec.groups[at].reset =
+                    Some((Version(now), if rng.bool() { Reset::Latest } else { Reset::After(id) }));
+            }
+            (12, Some(at)) if rng.bool() => _ = spec.groups.remove(at),
+            (12, Some(at)) => spec.groups[at].incarnation = Incarnation(now),
+            (13..15, _) => {
+                spec.max_len = rng.u64(2..20);
+                spec.overflow = if rng.bool() { Overflow::PushBack } else { Overflow::DropOldest };
+            }
+            (15, _) if rng.bool() => (spec.shard.incarnation, spec.fresh) = (Incarnation(now), true),
+            (15, _) => {
+                return Request::Sync(ShardSpec { cluster: "theirs".into(), fresh: true, ..spec.clone() });
+            }
+            _ => spec.gate = Gate::Open,
+        }
+        Request::Sync(spec.clone())
+    }
+}
