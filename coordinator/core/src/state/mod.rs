@@ -107,6 +107,22 @@ impl State {
         (result, tx.changes)
     }
 
+    /// Refuses a create whose name is taken, unless its own earlier try may be what took it.
+    pub fn check_free(
+        &self,
+        stream: &StreamName,
+        group: Option<&GroupName>,
+        request_id: &str,
+    ) -> Result<(), Rejection> {
+        if self.requests.knows(request_id) || self.live_with(stream, group).is_err() {
+            return Ok(());
+        }
+        Err(match group {
+            Some(group) => Rejection::GroupExists(stream.clone(), group.clone()),
+            None => Rejection::StreamExists(stream.clone()),
+        })
+    }
+
     pub(crate) fn live(&self, name: &StreamName) -> Result<&Stream, Rejection> {
         self.streams.get(name).filter(|it| it.live).ok_or_else(|| Rejection::UnknownStream(name.clone()))
     }

@@ -24,6 +24,10 @@ impl Requests {
         self.by_id.get(id)?.iter().find(|(op, _)| op == asked).map(|(_, result)| result)
     }
 
+    pub(super) fn knows(&self, id: &str) -> bool {
+        self.by_id.contains_key(id)
+    }
+
     pub(super) fn remember(&mut self, id: String, asked: Op, result: Result<Outcome, Rejection>) {
         let id: Arc<str> = id.into();
         self.by_id.entry(id.clone()).or_insert_with(|| Vec::with_capacity(1)).push((asked, result));

@@ -32,6 +32,18 @@ async fn a_cluster_forms_without_redis_and_says_why_it_cannot_create() {
 }
 
 #[tokio::test]
+async fn a_taken_name_is_a_conflict_without_redis_but_not_to_the_request_that_took_it() {
+    let world = World::start(1).await;
+    let api = world.first();
+    for _ in 0..2 {
+        send(api.request(Method::POST, GROUP).header("x-request-id", "same")).await.expect(201);
+    }
+    world.redis.kill();
+    api.post(STREAM, json!({})).await.refused(409, "STREAM_PREFIX_ALREADY_EXISTS", "orders");
+    api.post(GROUP, json!({})).await.refused(409, "GROUP_ALREADY_EXISTS", "billing");
+}
+
+#[tokio::test]
 async fn shards_are_handed_over_while_redis_is_frozen_and_lag_is_null() {
     let world = World::start(1).await;
     let api = world.first();

@@ -48,7 +48,12 @@ pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupN
     };
     op(Deployment::default())?;
     call.at_leader(async |turn| {
-        let is_new = turn.term.read(turn.deadline, |state| Ok(state.stream(&stream).is_err())).await?;
+        // A taken name is the error to report, also while Redis is down.
+        let is_new = turn.term.read(turn.deadline, |state| {
+            state.check_free(&stream, group.as_ref(), &call.fingerprint())?;
+            Ok(state.stream(&stream).is_err())
+        });
+        let is_new = is_new.await?;
         let Topology { slots, primaries, .. } = topology(call, &turn).await?;
         if let Some(primary) = primaries.iter().find(|primary| is_new && primary.may_evict_shards()) {
             return Err(ApiError::redis(format!(
