@@ -48,6 +48,9 @@ pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// A node that nobody called for this long asks whether it is still a member.
 pub(crate) const STANDING_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How long a node still names a leader that it no longer hears, or itself without a quorum's answers.
+pub(crate) const OUT_OF_TOUCH: Duration = Duration::from_secs(2);
+
 /// The time for one change of membership to commit.
 pub(crate) const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 

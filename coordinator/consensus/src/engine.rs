@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use crate::auth::Keys;
 use crate::client::Client;
-use crate::config::{Config, QUEUED_CALLS, REPLICATION_BACKOFF, SHUTDOWN_TIMEOUT};
+use crate::config::{Config, OUT_OF_TOUCH, QUEUED_CALLS, REPLICATION_BACKOFF, SHUTDOWN_TIMEOUT};
 use crate::error::{CallError, StartError, Stopped};
 use crate::founding::{self, Promises};
 use crate::message::Hello;
@@ -57,8 +57,8 @@ pub(crate) struct Engine {
     ended: CancellationToken,
     /// Why it stopped, if it was not asked to.
     failure: OnceLock<Stopped>,
-    /// Whether a leader has called since this was last asked.
-    called: AtomicBool,
+    /// When a leader last called.
+    called: Mutex<Option<Instant>>,
     identity: Mutex<IdentityFile>,
     /// The last term in which this node let another stand for election before its lease ran out.
     yielded_term: AtomicU64,
@@ -161,7 +161,7 @@ impl Engine {
             stop,
             ended,
             failure: OnceLock::new(),
-            called: AtomicBool::new(false),
+            called: Mutex::default(),
             identity: Mutex::new(identity),
             yielded_term: AtomicU64::new(0),
         };
@@ -222,11 +222,11 @@ impl Engine {
     }
 
     pub(crate) fn note_called(&self) {
-        self.called.store(true, Ordering::Relaxed);
+        *self.called.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
     }
 
-    pub(crate) fn take_called(&self) -> bool {
-        self.called.swap(false, Ordering::Relaxed)
+    pub(crate) fn was_called_within(&self, time: Duration) -> bool {
+        self.called.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < time)
     }
 
     fn fail(&self, why: String) {
@@ -283,6 +283,12 @@ impl Engine {
                 leading(metrics).is_some_and(|term| term > self.yielded_term.load(Ordering::SeqCst))
                     && (metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < lease) || is_alone())
             })
+    }
+
+    pub(crate) fn is_in_touch(&self) -> bool {
+        self.has_lease()
+            || self.was_called_within(OUT_OF_TOUCH)
+            || self.metrics(|metrics| metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < OUT_OF_TOUCH))
     }
 
     pub(crate) fn give_up_lease(&self) {

@@ -82,6 +82,12 @@ impl Node {
         self.engine.has_lease()
     }
 
+    /// Whether this node has lately heard from a leader, or as the leader from a quorum. If not, the leader
+    /// in its status is only the last one that it knew: with pre-vote, a minority never leaves its term.
+    pub fn is_in_touch(&self) -> bool {
+        self.engine.is_in_touch()
+    }
+
     /// This node's view now.
     pub fn status(&self) -> Status {
         self.engine.status.borrow().clone()

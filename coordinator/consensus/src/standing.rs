@@ -27,7 +27,7 @@ pub(crate) async fn until_removed(engine: &Engine) {
         if let Some(own) = nodes.iter().position(|(id, _)| *id == engine.raft_id) {
             me = nodes.swap_remove(own).1;
         }
-        if engine.take_called() || leads {
+        if engine.was_called_within(STANDING_INTERVAL) || leads {
             was_denied = false;
             continue;
         }

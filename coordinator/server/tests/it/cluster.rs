@@ -163,7 +163,7 @@ async fn a_leader_without_a_quorum_says_so_and_afterwards_expires_nobody() {
         answer.refused(503, "QUORUM_UNAVAILABLE", "quorum");
     }
     assert_eq!((&health["status"], &health["redis"]), (&json!("DOWN"), &json!("UP")));
-    api.get("/cluster").await.expect(200);
+    api.until("it to name no leader", "/cluster", |view| view["leaderId"].is_null()).await;
     api.login(world.cluster.admin_password()).await.expect(200);
     send(api.bare(Method::GET, "/healthz")).await.expect(200);
 
@@ -173,6 +173,16 @@ async fn a_leader_without_a_quorum_says_so_and_afterwards_expires_nobody() {
     create(&api, "later").await;
     tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
     assert_eq!(member.beat(&api, 0).await["status"], "OK");
+}
+
+#[tokio::test]
+async fn a_follower_that_is_left_alone_stops_naming_its_dead_leader() {
+    let world = World::start(3).await;
+    let [leader, follower, other] = world.roles().await;
+    other.kill();
+    leader.kill();
+    let view = world.at(follower).until("no leader", "/cluster", |view| view["leaderId"].is_null()).await;
+    assert!(view["nodes"].as_array().unwrap().iter().all(|node| node["role"] == "follower"), "{view}");
 }
 
 #[tokio::test]

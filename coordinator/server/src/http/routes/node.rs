@@ -54,7 +54,13 @@ pub(super) async fn login(Anyone(call): Anyone) -> Outcome {
 pub(super) async fn cluster(SignedIn(call): SignedIn) -> Outcome {
     // Just after a start, a client would otherwise have to ask again what kind of Redis this is.
     drop(timeout(bounds::MARGIN, call.app.redis.watch().wait_for(Option::is_some)).await);
-    let status = call.app.raft.status();
+    let mut status = call.app.raft.status();
+    if !call.app.raft.is_in_touch() {
+        status.leader = None;
+        for node in status.nodes.iter_mut().filter(|node| node.role == rsc_consensus::Role::Leader) {
+            node.role = rsc_consensus::Role::Follower;
+        }
+    }
     let nodes = status.nodes.into_iter().map(|node| Node {
         node_id: node.node_id,
         url: node.url,
