@@ -104,7 +104,7 @@ impl ConsumerBuilder {
         let check = async {
             run.check_readable().await?;
             if F::GUARDED {
-                run.client.shards()?.redis().ping().await?;
+                run.client.shards()?.redis().ping_any().await?;
             }
             Ok::<_, Error>(())
         };

@@ -94,7 +94,7 @@ impl ProducerBuilder {
         if routing.shards.is_empty() {
             return Err(Error::NoShards(stream));
         }
-        shards.redis().ping().await?;
+        shards.redis().ping_any().await?;
 
         let shared = Arc::new(Shared {
             config: self.config,

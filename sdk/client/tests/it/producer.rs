@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryStreamExt};
 use rsc::api::Create;
 use rsc::{Cause, Client, Error, InvalidRecord, Record, SendError, ShardIndex};
 use rsc_testkit::{eventually, eventually_some};
 
-use crate::world::{Kind, World, assert_once_in_order, numbered, on_both, plain};
+use crate::world::{Kind, World, assert_once_in_order, in_time, numbered, on_both, plain};
 
 const SHORT: Duration = Duration::from_secs(3);
 
@@ -99,6 +99,19 @@ async fn a_start_that_cannot_work_names_the_fix() {
     assert!(matches!(error, SendError::NotStored(Cause::NoShards(_))), "{error}");
     world.scale(2).await;
     eventually("the producer to resume", async || running.send("k", "v").await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn clients_start_while_a_primary_is_out_of_reach() {
+    let world = World::start(Kind::Cluster, 1).await;
+    world.admin.create_group("orders", "billing", plain(1)).await.unwrap();
+    let needed = world.server_of("orders:0").await.address();
+    for server in world.servers().iter().filter(|server| server.address() != needed) {
+        server.proxy().refuse().await;
+    }
+    world.client.producer("orders").await.unwrap().send("k", "v").await.unwrap();
+    let mut deliveries = world.client.consumer("orders", "billing").subscribe().await.unwrap();
+    assert_eq!(in_time(deliveries.try_next()).await.unwrap().unwrap().payload(), b"v");
 }
 
 #[tokio::test]

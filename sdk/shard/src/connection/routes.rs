@@ -182,9 +182,9 @@ impl Redis {
 
 /// Starts the probes one after another without waiting for the slow, and takes the first success. Among
 /// errors, one that needs a person's attention wins.
-async fn first_answer(
-    probes: impl Iterator<Item = impl Future<Output = Result<Routes, Error>>>,
-) -> Result<Routes, Error> {
+pub(super) async fn first_answer<T>(
+    probes: impl Iterator<Item = impl Future<Output = Result<T, Error>>>,
+) -> Result<T, Error> {
     let mut running = FuturesUnordered::new();
     for (place, probe) in (0u32..).zip(probes) {
         running.push(async move {
@@ -197,7 +197,7 @@ async fn first_answer(
     let mut worst: Option<Error> = None;
     while let Some(result) = running.next().await {
         match result {
-            Ok(routes) => return Ok(routes),
+            Ok(answer) => return Ok(answer),
             Err(error) => {
                 worst = worst.filter(|worst| !worst.is_retryable() || error.is_retryable()).or(Some(error))
             }

@@ -6,6 +6,7 @@ use rsc_protocol::SlotMap;
 use super::Redis;
 use super::config::Address;
 use super::node::Lane;
+use super::routes::first_answer;
 use crate::{Error, limits};
 
 /// The deployment as it is now.
@@ -91,17 +92,27 @@ impl Redis {
 
     /// Succeeds if every primary answers. Cancel-safe.
     pub async fn ping(&self) -> Result<(), Error> {
-        let once = async |address| {
-            self.node(address).lane(Lane::Control).socket().await?.query::<()>(&redis::cmd("PING")).await
-        };
-        // A connection that broke says nothing about the server. A new one does.
-        let ping = async |address| match once(address).await {
-            Err(error) if error.kind() == crate::ErrorKind::Disconnected => once(address).await,
-            answer => answer,
-        };
         let routes = self.within_timeout(self.routes()).await?;
-        let pinged = self.within_timeout(try_join_all(routes.primaries.iter().map(ping))).await;
-        pinged.map(drop).inspect_err(|_| self.refresh_soon())
+        let pings = routes.primaries.iter().map(|address| self.ping_one(address));
+        self.within_timeout(try_join_all(pings)).await.map(drop).inspect_err(|_| self.refresh_soon())
+    }
+
+    /// Succeeds if any primary answers. That proves the address and the login, and lets a client start
+    /// while another primary is being replaced. Cancel-safe.
+    pub async fn ping_any(&self) -> Result<(), Error> {
+        let routes = self.within_timeout(self.routes()).await?;
+        let pings = routes.primaries.iter().map(|address| self.ping_one(address));
+        self.within_timeout(first_answer(pings)).await.inspect_err(|_| self.refresh_soon())
+    }
+
+    async fn ping_one(&self, address: &Address) -> Result<(), Error> {
+        let once =
+            async || self.node(address).lane(Lane::Control).socket().await?.query(&redis::cmd("PING")).await;
+        // A connection that broke says nothing about the server. A new one does.
+        match once().await {
+            Err(error) if error.kind() == crate::ErrorKind::Disconnected => once().await,
+            answer => answer,
+        }
     }
 
     async fn describe(&self, address: &Address) -> Result<Primary, Error> {
