@@ -106,11 +106,12 @@ impl Connection {
 
     /// A client that can also produce and consume.
     pub(crate) async fn client(&self) -> Result<Client> {
-        let mut builder = self.session()?.builder().redis(self.redis()?);
-        if let Some(file) = given(self.redis_ca.as_deref()) {
-            builder = builder.redis_ca(file);
-        }
-        Ok(builder.connect().await?)
+        Ok(self.client_builder()?.connect().await?)
+    }
+
+    pub(crate) fn client_builder(&self) -> Result<ClientBuilder> {
+        let builder = self.session()?.builder().redis(self.redis()?);
+        Ok(given(self.redis_ca.as_deref()).into_iter().fold(builder, ClientBuilder::redis_ca))
     }
 }
 

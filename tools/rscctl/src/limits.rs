@@ -6,6 +6,8 @@ use std::time::Duration;
 pub(crate) const LINE_BYTES: usize = rsc::limits::RECORD_BYTES;
 /// How much input is read at once.
 pub(crate) const READ_BYTES: usize = 64 * 1024;
+/// The least and the most that `produce` waits for the coordinators. Between them it is its `--timeout`.
+pub(crate) const PRODUCE_START: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(15));
 /// Lines that `produce` may have sent without knowing their outcome. It also bounds the ranges in a report.
 pub(crate) const UNSETTLED_LINES: usize = 32_768;
 /// How long an interrupted `produce` waits for those outcomes.

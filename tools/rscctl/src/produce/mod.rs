@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use self::input::{BadLine, Input, Line};
 use self::report::{Outcome, Report};
 use crate::connection::Connection;
-use crate::limits::{SETTLE_AFTER_SIGNAL, UNSETTLED_LINES};
+use crate::limits::{PRODUCE_START, SETTLE_AFTER_SIGNAL, UNSETTLED_LINES};
 use crate::signals::Signals;
 use crate::terminal::{self, Format, count};
 
@@ -50,8 +50,10 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let (stop_sending, loss) = (CancellationToken::new(), Arc::new(OnceLock::new()));
     let start = async {
         let (stop_sending, loss) = (stop_sending.clone(), loss.clone());
-        let options =
-            connection.client().await?.producer(&args.stream).timeout(args.timeout).stop_on_failure();
+        // The first record waits for the start too.
+        let patience = args.timeout.clamp(PRODUCE_START.0, PRODUCE_START.1);
+        let client = connection.client_builder()?.timeout(patience).connect().await?;
+        let options = client.producer(&args.stream).timeout(args.timeout).stop_on_failure();
         let options = options.on_data_loss(move |lost| {
             loss.get_or_init(|| lost);
             stop_sending.cancel();

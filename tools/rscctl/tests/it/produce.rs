@@ -105,3 +105,13 @@ async fn lines_that_redis_lost_are_not_reported_as_stored() {
     drop(pipe);
     end_of(child).await.fails_with("Redis lost").fails_with("stored:     none");
 }
+
+#[tokio::test]
+async fn a_short_timeout_also_shortens_the_wait_for_the_coordinators() {
+    let world = World::with_stream("--shards 1").await;
+    world.coordinators.node(1).kill();
+    let mut patient = world.command("produce s").spawn().unwrap();
+    world.run("produce s --timeout 1s").await.fails_with("nothing was sent");
+    let second = world.run("produce s --timeout 1s").await.fails_with("coordinator");
+    assert!(patient.try_wait().unwrap().is_none(), "the default wait ended first: {second:?}");
+}
