@@ -14,6 +14,8 @@ pub(super) const MAX_PARALLELISM: usize = 2048;
 pub(super) const MAX_CONCURRENCY: usize = 1024;
 /// The first and the longest pause before a failed record comes again, unless set.
 pub(super) const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(10));
+/// The largest `max_attempts`.
+pub(super) const MAX_ATTEMPTS: usize = 1_000_000;
 /// The deadline of a shutdown, unless set. Kubernetes kills a pod after 30 s.
 pub(super) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(25);
 /// The longest that any option may be.

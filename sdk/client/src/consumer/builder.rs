@@ -9,7 +9,8 @@ use rsc_logic::consumer::ReaderConfig;
 use rsc_protocol::MemberId;
 
 use super::bounds::{
-    BATCH_SIZE, MAX_BATCH_SIZE, MAX_CONCURRENCY, MAX_DURATION, MAX_PARALLELISM, RETRY, SHUTDOWN_TIMEOUT,
+    BATCH_SIZE, MAX_ATTEMPTS, MAX_BATCH_SIZE, MAX_CONCURRENCY, MAX_DURATION, MAX_PARALLELISM, RETRY,
+    SHUTDOWN_TIMEOUT,
 };
 use super::{DataLoss, ShardLease};
 use crate::{Client, Error, Result};
@@ -34,6 +35,7 @@ pub(super) struct Options {
     pub(super) batch_size: usize,
     pub(super) parallelism: Option<usize>,
     retry: (Duration, Duration),
+    pub(super) max_attempts: Option<u32>,
     pub(super) shutdown_timeout: Duration,
 }
 
@@ -59,6 +61,7 @@ impl Client {
             batch_size: BATCH_SIZE,
             parallelism: None,
             retry: RETRY,
+            max_attempts: None,
             shutdown_timeout: SHUTDOWN_TIMEOUT,
         };
         let shutdown = std::future::pending().boxed();
@@ -110,6 +113,15 @@ impl ConsumerBuilder {
     /// 10 s unless set.
     pub fn retry_backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.options.retry = (first, longest);
+        self
+    }
+
+    /// Makes a record a dead letter once it has failed this often. Unless set, it is retried without end.
+    ///
+    /// The count is kept in Redis. After a crash the next owner hands records out one at a time for a while,
+    /// so a record that kills the process is given up too, and no other with it.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.options.max_attempts = Some(attempts);
         self
     }
 
@@ -173,6 +185,7 @@ impl Options {
     pub(super) fn check(&self) -> Result<()> {
         let counts = [
             ("concurrency", self.concurrency, MAX_CONCURRENCY),
+            ("max_attempts", self.max_attempts.unwrap_or(1) as usize, MAX_ATTEMPTS),
             ("batch_size", self.batch_size, MAX_BATCH_SIZE),
             ("parallelism", self.reader().parallelism, MAX_PARALLELISM),
         ];

@@ -65,12 +65,12 @@ impl ConsumerBuilder {
 
 /// What a handler is called with.
 trait Unit: Sized + Send + 'static {
-    fn take(shard: &Shard, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)>;
+    fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)>;
     fn first_id(&self) -> EntryId;
 }
 
 impl Unit for Message {
-    fn take(shard: &Shard, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
+    fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
         shard.take_one(reader, now)
     }
 
@@ -80,10 +80,10 @@ impl Unit for Message {
 }
 
 impl Unit for Vec<Message> {
-    fn take(shard: &Shard, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
+    fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
         let mut batch = Vec::new();
         let ticket = reader.take(now, shard.run.options.batch_size, |entry, attempt| {
-            batch.push(Message { entry: entry.clone(), lease: shard.lease.clone(), attempt });
+            batch.push(shard.message(entry, attempt));
         })?;
         Some((ticket, batch))
     }
@@ -122,7 +122,7 @@ where
                 next = shard.with_reader(|reader, now| {
                     match outcome {
                         Ok(()) => reader.ack(now, ticket),
-                        Err(_) => reader.fail(now, ticket),
+                        Err(error) => reader.fail_with(now, ticket, &error),
                     }
                     U::take(&shard, reader, now)
                 });
@@ -134,6 +134,6 @@ where
 fn warn(shard: &Shard, id: EntryId, attempt: u32, error: &str) {
     if let Some(suppressed) = shard.run.handler_warnings.admit() {
         let error: String = error.chars().take(LOGGED_CHARS).collect();
-        tracing::warn!(group = %shard.run.group, shard = %shard.lease.key, %id, attempt, ?error, suppressed, "the handler failed; the record will come again");
+        tracing::warn!(group = %shard.run.group, shard = %shard.lease.key, %id, attempt, ?error, suppressed, "the handler failed");
     }
 }

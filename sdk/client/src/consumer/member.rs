@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{Beat, GrantId, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, Outcome};
-use rsc_protocol::MemberId;
-use rsc_protocol::http::{ErrorCode, HeartbeatReply};
+use rsc_protocol::http::{Capacity, ErrorCode, Heartbeat, HeartbeatReply};
+use rsc_protocol::{MemberId, limits};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -58,7 +58,8 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
                 MemberEvent::Stopped(outcome) => return conclude(&run, id, outcome, last_error),
             }
         }
-        if let Some(beat) = membership.poll_heartbeat(now) {
+        if let Some(mut beat) = membership.poll_heartbeat(now) {
+            add_progress(&run, &signals, &mut beat.body);
             heartbeats.truncate(OPEN_HEARTBEATS - 1);
             heartbeats.push_front(Box::pin(send(&run, beat)));
         }
@@ -96,6 +97,29 @@ async fn first_to_end<F: Future + Unpin>(futures: &mut VecDeque<F>) -> F::Output
         Poll::Pending
     })
     .await
+}
+
+fn add_progress(run: &Run, grants: &HashMap<GrantId, Signals>, body: &mut Heartbeat) {
+    let (mut shards, mut in_hand) = (Vec::new(), 0);
+    for shard in grants.values().filter_map(|signals| signals.shard.get()?.upgrade()) {
+        shard.with_reader(|reader, now| {
+            shards.push(reader.progress(now, shard.lease.shard));
+            in_hand += reader.in_hand();
+        });
+    }
+    if shards.is_empty() {
+        return;
+    }
+    shards.sort_unstable_by_key(|progress| progress.shard);
+    for surplus in shards.iter_mut().filter(|progress| progress.stuck.is_some()).skip(limits::STUCK_RECORDS) {
+        surplus.stuck = None;
+    }
+    let workers = shards.len() * run.options.reader().parallelism;
+    body.runtime_consumer_capacity = Some(Capacity {
+        runtime_max_concurrency: workers as i32,
+        available_concurrency: workers.saturating_sub(in_hand) as i32,
+    });
+    body.shard_progress = Some(shards);
 }
 
 async fn send(run: &Run, beat: Beat) -> (String, Result<HeartbeatReply>) {

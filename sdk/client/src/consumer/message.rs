@@ -1,6 +1,7 @@
 //! The values that a consumer gives to the application.
 
-use std::sync::Arc;
+use std::fmt::Display;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use rsc_logic::consumer::Loss;
@@ -8,6 +9,8 @@ use rsc_protocol::{
     Entry, EntryId, Generation, GrantEpoch, MemberId, PAYLOAD_FIELD, Record, ShardIndex, ShardKey,
 };
 use serde::Deserialize;
+
+use super::shard::Shard;
 
 /// One member's grant of one shard.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -42,6 +45,7 @@ pub struct Message {
     pub(super) entry: Arc<Entry>,
     pub(super) lease: Arc<ShardLease>,
     pub(super) attempt: u32,
+    pub(super) source: Weak<Shard>,
 }
 
 impl Message {
@@ -85,9 +89,19 @@ impl Message {
         &self.entry.record
     }
 
-    /// How often it was delivered under this grant, from 1. A new owner counts from 1 again.
+    /// How often it was delivered under this grant, from 1. A new owner counts from 1 again, unless
+    /// [`max_attempts`](super::ConsumerBuilder::max_attempts) is set.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Gives the record up: once the handler returns, it becomes a dead letter with `reason` as its error.
+    /// A batch's other records succeed or fail as the handler says. Called after that, this does nothing.
+    pub fn dead_letter(&self, reason: impl Display) {
+        let reason = format!("{reason:#}");
+        if let Some(shard) = self.source.upgrade() {
+            shard.with_reader(|reader, _| reader.give_up(self.id(), self.attempt, &reason));
+        }
     }
 
     /// A number that rises whenever this record's key gets a new owner, also on another shard. A store

@@ -37,6 +37,7 @@ pub(super) struct Run {
     pub(super) handler_warnings: Throttle,
     pub(super) grant_warnings: Throttle,
     pub(super) loss_warnings: Throttle,
+    pub(super) letter_warnings: Throttle,
     error: OnceLock<Error>,
     started: Instant,
 }
@@ -98,6 +99,7 @@ impl ConsumerBuilder {
             handler_warnings: Throttle::default(),
             grant_warnings: Throttle::default(),
             loss_warnings: Throttle::default(),
+            letter_warnings: Throttle::default(),
             error: OnceLock::new(),
             started: Instant::now(),
         });

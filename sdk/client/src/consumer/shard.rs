@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::future::Fuse;
 use futures_util::stream::FuturesUnordered;
-use rsc_logic::consumer::{Answer, Durability, End, Failure, Reader, ReaderEvent, Request, Ticket};
-use rsc_protocol::shard::Denied;
+use futures_util::{FutureExt, StreamExt};
+use rsc_logic::consumer::{Answer, Durability, End, Errand, Failure, Reader, ReaderEvent, Request, Ticket};
+use rsc_protocol::Entry;
+use rsc_protocol::shard::{Buried, Bury, Denied, Tally};
 use rsc_shard::{ErrorKind, Shards};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -21,6 +23,10 @@ use super::bounds::CANCEL_WAIT;
 use super::run::Run;
 use super::tenure::{Form, Tenure};
 use super::{DataLoss, Message, ShardLease};
+
+/// Held while a record that may have crashed a process is handled. A crash ends all consumers of the process,
+/// so they share it.
+static DOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// Where records go.
 pub(super) trait Outlet: Send + Sync + 'static {
@@ -86,10 +92,18 @@ impl Shard {
         })
     }
 
-    pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(Ticket, Message)> {
+    pub(super) fn message(self: &Arc<Self>, entry: &Arc<Entry>, attempt: u32) -> Message {
+        Message { entry: entry.clone(), lease: self.lease.clone(), attempt, source: Arc::downgrade(self) }
+    }
+
+    pub(super) fn take_one(
+        self: &Arc<Self>,
+        reader: &mut Reader,
+        now: Duration,
+    ) -> Option<(Ticket, Message)> {
         let mut taken = None;
         let ticket = reader.take(now, 1, |entry, attempt| {
-            taken = Some(Message { entry: entry.clone(), lease: self.lease.clone(), attempt });
+            taken = Some(self.message(entry, attempt));
         });
         ticket.zip(taken)
     }
@@ -113,11 +127,24 @@ impl Shard {
     async fn drive(self: &Arc<Self>, shards: &Shards, tenure: &Tenure) -> End {
         let mut bell = shards.watch(&self.lease.key);
         let mut calls = FuturesUnordered::new();
-        let mut revoked = std::pin::pin!(futures_util::FutureExt::fuse(tenure.signals.revoked.cancelled()));
+        let (mut buries, mut tallies) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut queue, mut dock) = (std::pin::pin!(Fuse::terminated()), None);
+        let mut revoked = std::pin::pin!(tenure.signals.revoked.cancelled().fuse());
         let mut lost = std::pin::pin!(tenure.signals.lost.cancelled());
         loop {
             let (events, end, alarm) = self.update(|State { reader, alarm, .. }, now| {
                 reader.share_among(self.run.grants.load(Ordering::Relaxed));
+                while let Some(errand) = reader.poll_errand(now) {
+                    match errand {
+                        Errand::Bury(bury) => buries.push(self.bury(shards, bury)),
+                        Errand::Tally(tally) => tallies.push(self.tally(shards, tally)),
+                        Errand::Enter => queue.set(DOCK.lock().fuse()),
+                        Errand::Leave => {
+                            queue.set(Fuse::terminated());
+                            drop(dock.take());
+                        }
+                    }
+                }
                 calls.extend(
                     std::iter::from_fn(|| reader.poll_request(now)).map(|request| self.call(shards, request)),
                 );
@@ -134,6 +161,12 @@ impl Shard {
                 () = &mut lost => self.with_reader(|reader, _| reader.lose()),
                 () = &mut revoked => self.with_reader(|reader, _| reader.revoke()),
                 Some(()) = calls.next() => self.answered.notify_waiters(),
+                Some(()) = buries.next() => {}
+                Some(()) = tallies.next() => {}
+                entered = &mut queue => {
+                    dock = Some(entered);
+                    self.with_reader(|reader, _| reader.on_entered());
+                }
                 () = bell.rung() => self.with_reader(|reader, _| reader.ring()),
                 () = self.driver.notified() => {}
                 () = self.run.sleep_until(alarm) => {}
@@ -156,6 +189,28 @@ impl Shard {
                 self.with_reader(|reader, now| reader.on_committed(now, answer));
             }
         }
+    }
+
+    async fn bury(self: &Arc<Self>, shards: &Shards, bury: Bury) {
+        let answer = self.answer(shards.bury(&bury).await);
+        let outcome = match answer {
+            Ok(Buried::Stored(_)) => Some("a record became a dead letter"),
+            Ok(Buried::Full) => {
+                Some("the group's dead letters are full, so a record waits; redrive or purge some")
+            }
+            _ => None,
+        };
+        if let Some(outcome) = outcome
+            && let Some(suppressed) = self.run.letter_warnings.admit()
+        {
+            tracing::warn!(group = %self.run.group, shard = %self.lease.key, id = %bury.id, error = ?bury.verdict.error, suppressed, "{outcome}");
+        }
+        self.with_reader(|reader, now| reader.on_buried(now, answer));
+    }
+
+    async fn tally(self: &Arc<Self>, shards: &Shards, tally: Tally) {
+        let answer = self.answer(shards.tally(&tally).await);
+        self.with_reader(|reader, now| reader.on_tallied(now, answer));
     }
 
     fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_shard::Error>) -> Answer<T> {
@@ -213,7 +268,10 @@ impl Form for Reading {
     const GUARDED: bool = true;
 
     async fn hold(&self, tenure: &Tenure) -> End {
-        let reader = Reader::new(tenure.grant.clone(), tenure.run.options.reader(), fastrand::u64(..));
+        let mut reader = Reader::new(tenure.grant.clone(), tenure.run.options.reader(), fastrand::u64(..));
+        if let Some(attempts) = tenure.run.options.max_attempts {
+            reader = reader.with_attempt_limit(attempts);
+        }
         let shard = Arc::new(Shard {
             run: tenure.run.clone(),
             lease: tenure.lease.clone(),
@@ -224,6 +282,7 @@ impl Form for Reading {
             handlers: TaskTracker::new(),
             over: CancellationToken::new(),
         });
+        tenure.signals.shard.get_or_init(|| Arc::downgrade(&shard));
         let closer = Closer(shard.clone());
         let end = shard.drive(&self.shards, tenure).await;
         drop(closer);

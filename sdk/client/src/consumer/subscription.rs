@@ -117,6 +117,20 @@ impl Delivery {
         }
     }
 
+    /// Gives the record up. It becomes a dead letter in the background, and only then does its key go on.
+    pub fn dead_letter(self, reason: impl fmt::Display) {
+        self.message.dead_letter(reason);
+        self.ack();
+    }
+
+    /// Says that the record failed. Unlike a drop, this gives the error to status and to a dead letter.
+    pub fn retry(mut self, error: impl fmt::Display) {
+        let error = format!("{error:#}");
+        if let Some(ticket) = self.ticket.take() {
+            self.shard.with_reader(|reader, now| reader.fail_with(now, ticket, &error));
+        }
+    }
+
     /// Acknowledges the record at once. The future waits until Redis has the commit, for which every
     /// earlier record of the shard must be acknowledged too, and fails with [`Error::NotCommitted`] if
     /// the shard is lost first. Dropping it takes nothing back.

@@ -3,7 +3,7 @@
 //! However that ends, by a panic too, the member hears of it. So a shard is never owned with nobody reading.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{End, GrantId};
@@ -17,6 +17,7 @@ use super::ShardLease;
 use super::bounds::ON_LOST_TIMEOUT;
 use super::builder::Callback;
 use super::run::Run;
+use super::shard::Shard;
 
 /// What a consumer does with a grant.
 pub(super) trait Form: Send + Sync + 'static {
@@ -32,6 +33,8 @@ pub(super) trait Form: Send + Sync + 'static {
 pub(super) struct Signals {
     pub(super) revoked: CancellationToken,
     pub(super) lost: CancellationToken,
+    /// The other way: where the member sees how far the grant has read.
+    pub(super) shard: Arc<OnceLock<Weak<Shard>>>,
 }
 
 /// What a grant's task tells its member.

@@ -51,3 +51,20 @@ pub(super) const COMMIT_DELAY: Duration = Duration::from_millis(50);
 pub(super) const COMMIT_RECORDS: u64 = 4096;
 /// The first and the longest pause after Redis failed a reader's request.
 pub(super) const READ_RETRY: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+
+// Records that fail.
+
+/// Without an attempt limit, a batch is split into single records once it has failed this often.
+pub(super) const BATCH_ATTEMPTS: u32 = 3;
+/// How long a record may be in hand before it is reported as stuck.
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(5);
+/// How long a handler may keep a record that an operator skipped, before the grant is handed back.
+pub(super) const SKIP_GRACE: Duration = Duration::from_secs(1);
+/// The pause before a dead letter is offered again to a shard that had no room for it.
+pub(super) const FULL_RETRY: Duration = Duration::from_secs(1);
+/// One crash can have any cause, so attempts without an outcome give a record up only from this many.
+pub(super) const LEAST_CRASHES: u32 = 2;
+/// How much work, for each record in hand, a dead owner is taken to have done past its last commit.
+pub(super) const SUSPECT_WORK: Duration = Duration::from_millis(250);
+/// The most records that this can be, beyond those in hand.
+pub(super) const SUSPECT_RECORDS: usize = WINDOW_RECORDS + COMMIT_RECORDS as usize;

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use rsc_protocol::EntryId;
 use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant};
-use rsc_protocol::{EntryId, Generation};
 
 use super::bounds::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
 use super::window::{Window, cost};
@@ -69,6 +69,13 @@ impl Intake {
         self.inherited.iter().copied()
     }
 
+    /// Notes that an entry needs no handling, if the reader has yet to come to it.
+    pub(super) fn inherit(&mut self, id: EntryId) {
+        if id > self.cursor {
+            self.inherited.insert(id);
+        }
+    }
+
     /// Whether everything of the grant's generation has been read.
     pub(super) fn is_at_cut(&self) -> bool {
         self.at_cut
@@ -99,11 +106,12 @@ impl Intake {
     /// Takes in the answer to a fetch of `count` entries, and tells whether the shard may hold more now.
     pub(super) fn accept(
         &mut self,
-        generation: Generation,
+        grant: &Grant,
         count: usize,
         fetched: Fetched,
         window: &mut Window,
     ) -> bool {
+        let generation = grant.generation;
         // The guard is read after the entries, so a short answer shows the end only if the cut was
         // already final when it was asked for.
         let was_final = self.final_cut.is_some();
@@ -121,7 +129,7 @@ impl Intake {
             self.record_cost = largest.max(self.record_cost / 2);
         }
         let (mut beyond_cut, mut overflowed) = (false, false);
-        for entry in fetched.entries {
+        for mut entry in fetched.entries {
             beyond_cut = cut.is_some_and(|cut| entry.id > cut);
             overflowed = window.bytes() > 0 && window.bytes() + cost(&entry) > self.byte_share;
             if beyond_cut || overflowed {
@@ -129,7 +137,9 @@ impl Intake {
             }
             self.cursor = entry.id;
             let counts = self.orphans_through.is_none();
-            if self.inherited.remove(&entry.id) {
+            let is_for_another =
+                entry.record.take_mark().is_some_and(|group| group != grant.group_incarnation);
+            if self.inherited.remove(&entry.id) || is_for_another {
                 window.push_acked(entry.id, counts);
             } else {
                 window.push(entry, counts);

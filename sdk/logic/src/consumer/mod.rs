@@ -7,6 +7,7 @@
 mod bounds;
 mod commits;
 mod intake;
+mod ledger;
 mod membership;
 mod proof;
 mod reader;
@@ -21,8 +22,8 @@ pub use bounds::OPEN_HEARTBEATS;
 pub use membership::Membership;
 pub use reader::Reader;
 pub use terms::{
-    Answer, Beat, Durability, End, Failure, GrantId, Loss, MemberConfig, MemberEvent, Outcome, ReaderConfig,
-    ReaderEvent, Request,
+    Answer, Beat, Durability, End, Errand, Failure, GrantId, Loss, MemberConfig, MemberEvent, Outcome,
+    ReaderConfig, ReaderEvent, Request,
 };
 pub use window::Ticket;
 

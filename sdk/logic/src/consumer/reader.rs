@@ -4,6 +4,8 @@
 //! records are committed. After any failure the reader claims again before it does anything else, since
 //! the Redis that answers next may have lost what the last one knew.
 
+mod failing;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +13,11 @@ use std::time::Duration;
 use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched, Grant, Link};
 use rsc_protocol::{Entry, EntryId};
 
+use self::failing::Failing;
 use super::bounds::{READ_RETRY, SWEEP};
 use super::commits::Commits;
 use super::intake::Intake;
+use super::ledger::Ledger;
 use super::pause;
 use super::proof::Proof;
 use super::terms::{Answer, Durability, End, Failure, Loss, ReaderConfig, ReaderEvent, Request};
@@ -35,6 +39,7 @@ pub struct Reader {
     window: Window,
     commits: Commits,
     proof: Proof,
+    failing: Failing,
     events: VecDeque<ReaderEvent>,
     /// The connection that the current claim was made over.
     link: Option<Link>,
@@ -67,6 +72,7 @@ impl Reader {
             window: Window::new(config.parallelism.max(1)),
             commits: Commits::default(),
             proof: Proof::default(),
+            failing: Failing::default(),
             events: VecDeque::new(),
             link: None,
             origin: None,
@@ -98,6 +104,7 @@ impl Reader {
     /// Hands out nothing more, and releases the grant once what is in hand has come back.
     pub fn revoke(&mut self) {
         self.revoked = true;
+        self.stand_down();
         self.settle();
     }
 
@@ -124,32 +131,15 @@ impl Reader {
         self.can_take(now) && (self.proof.holds(now) || !self.wants_proof)
     }
 
-    fn can_take(&self, now: Duration) -> bool {
-        !self.revoked && self.end.is_none() && self.window.can_take(now)
-    }
-
     /// Hands out up to `most` records that belong in order, each with its attempt. Call it at the moment
     /// that the application gets them: from then on a revoke waits for the ticket.
     pub fn take(&mut self, now: Duration, most: usize, give: impl FnMut(&Arc<Entry>, u32)) -> Option<Ticket> {
+        self.tend(now);
         if !self.can_take(now) {
             return None;
         }
         self.wants_proof |= self.proof.is_fading(now);
-        if self.proof.holds(now) { self.window.take(now, most, give) } else { None }
-    }
-
-    /// The ticket's records were handled.
-    pub fn ack(&mut self, now: Duration, ticket: Ticket) {
-        self.window.ack(ticket);
-        self.commits.note(self.window.prefix(), now);
-        self.settle();
-    }
-
-    /// The ticket's records were not handled. They come again after a pause, before any later one of their key.
-    pub fn fail(&mut self, now: Duration, ticket: Ticket) {
-        let at = now.saturating_add(pause(self.retry, ticket.attempt(), &mut self.rng));
-        self.window.retry(ticket, at);
-        self.settle();
+        if self.proof.holds(now) { self.hand_out(now, most, give) } else { None }
     }
 
     /// What became of the acknowledgement at a [`Ticket::place`]. Asking makes its commit urgent.
@@ -167,7 +157,10 @@ impl Reader {
     /// When there is next a request to send or a retry to hand out. It may be in the past.
     pub fn wake_at(&self, now: Duration) -> Option<Duration> {
         let retry = self.window.next_retry().filter(|&at| at > now && !self.revoked);
-        [self.claim_due(), self.commit_due(), self.fetch_due(), retry].into_iter().flatten().min()
+        [self.claim_due(), self.commit_due(), self.fetch_due(), self.errand_due(), retry]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn claim_due(&self) -> Option<Duration> {
@@ -198,7 +191,11 @@ impl Reader {
     }
 
     fn may_release(&self) -> bool {
-        self.revoked && self.window.hands_are_empty()
+        self.is_done() && self.failing.ledger.as_ref().is_none_or(Ledger::is_closed)
+    }
+
+    fn ending(&self) -> End {
+        if self.failing.abandoning { End::Lost } else { End::Released }
     }
 
     fn has_handled_all(&self) -> bool {
@@ -251,13 +248,15 @@ impl Reader {
         }
         if self.origin.is_none() || vanished.is_some() {
             let entries_read = claimed.entries_read;
+            self.forget_failing(now);
             self.window.restart(self.intake.restart(claimed));
             self.commits = Commits::starting_at(self.window.prefix(), entries_read);
             (self.origin, self.finished) = (Some(self.window.prefix().end), false);
         } else {
             self.commits.reclaimed(&claimed);
+            self.learn_settled(now, &claimed.acked);
         }
-        self.settle();
+        self.tend(now);
     }
 
     /// The answer to [`Request::Fetch`].
@@ -279,14 +278,13 @@ impl Reader {
         self.proof.renew(sent, now);
 
         let (seen, sealed) = (self.intake.seen(), fetched.cut.is_some());
-        self.more |= self.intake.accept(self.grant.generation, count, fetched, &mut self.window);
+        self.more |= self.intake.accept(&self.grant, count, fetched, &mut self.window);
         // Entries that no bell announced come from a writer that rings none, and more will follow.
         let unannounced = swept && self.intake.seen() != seen;
         let longest = if sealed && !self.intake.is_at_cut() { SWEEP.1 / 4 } else { SWEEP.1 };
         self.sweep_every = if unannounced { SWEEP.0 } else { (self.sweep_every * 2).min(longest) };
         self.sweep_at = now + self.sweep_every.mul_f64(1.0 - self.rng.f64() / 4.0);
-        self.commits.note(self.window.prefix(), now);
-        self.settle();
+        self.tend(now);
     }
 
     /// The answer to [`Request::Commit`].
@@ -299,7 +297,7 @@ impl Reader {
                 self.commit_failures = 0;
                 self.commits.succeeded(committed.entries_read);
                 self.report_removed(committed.missed);
-                self.end = self.releasing.then_some(End::Released);
+                self.end = self.releasing.then_some(self.ending());
                 self.settle();
             }
             Err(failure) => {
@@ -340,7 +338,7 @@ impl Reader {
             self.events.push_back(ReaderEvent::Finished);
         }
         if self.may_release() && self.window.acked_ahead().next().is_none() {
-            self.end = Some(End::Released);
+            self.end = Some(self.ending());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rsc_protocol::http::{ErrorCode, Heartbeat};
-use rsc_protocol::shard::{Claim, Commit, Denied, Fetch, Grant};
+use rsc_protocol::shard::{Bury, Claim, Commit, Denied, Fetch, Grant, Tally};
 use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex};
 
 #[cfg(doc)]
@@ -96,6 +96,21 @@ pub enum Request {
     Fetch(Fetch),
     /// Answered by [`Reader::on_committed`].
     Commit(Commit),
+}
+
+/// What a reader needs for records that fail. One whose records all succeed, and that has no attempt limit,
+/// has none. Requests are answered like a [`Request`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Errand {
+    /// Answered by [`Reader::on_buried`].
+    Bury(Bury),
+    /// Answered by [`Reader::on_tallied`].
+    Tally(Tally),
+    /// Queue for the dock, which one reader in the whole process has at a time, and then call
+    /// [`Reader::on_entered`]. The reader hands out a record that may have crashed a process only from there.
+    Enter,
+    /// Leave the dock or its queue. The end of the grant means that too.
+    Leave,
 }
 
 /// How a request ended.

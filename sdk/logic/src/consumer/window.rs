@@ -34,6 +34,10 @@ impl Ticket {
     pub fn place(&self) -> u64 {
         self.last
     }
+
+    pub(super) fn is_single(&self) -> bool {
+        self.count == 1
+    }
 }
 
 /// How much is acknowledged without a gap.
@@ -47,14 +51,19 @@ pub(super) struct Prefix {
     pub(super) counted: u64,
 }
 
-#[derive(Debug)]
-struct Slot {
-    id: EntryId,
+#[derive(Debug, Default)]
+pub(super) struct Slot {
+    pub(super) id: EntryId,
     /// Gone once acknowledged.
-    entry: Option<Arc<Entry>>,
+    pub(super) entry: Option<Arc<Entry>>,
     cost: usize,
     counts: bool,
-    attempts: u32,
+    pub(super) attempts: u32,
+    /// When it was first handed out.
+    pub(super) since: Duration,
+    /// The application has it.
+    pub(super) out: bool,
+    pub(super) error: Option<Arc<str>>,
     lane: Option<u64>,
     next_in_lane: Option<u64>,
 }
@@ -119,20 +128,12 @@ impl Window {
         let (id, cost) = (entry.id, cost(&entry));
         self.bytes += cost;
         let entry = Some(Arc::new(entry));
-        self.slots.push_back(Slot { id, entry, cost, counts, attempts: 0, lane, next_in_lane: None });
+        self.slots.push_back(Slot { id, entry, cost, counts, lane, ..Slot::default() });
     }
 
     /// Adds an id that needs no handling.
     pub(super) fn push_acked(&mut self, id: EntryId, counts: bool) {
-        self.slots.push_back(Slot {
-            id,
-            entry: None,
-            cost: 0,
-            counts,
-            attempts: 0,
-            lane: None,
-            next_in_lane: None,
-        });
+        self.slots.push_back(Slot { id, counts, ..Slot::default() });
         self.advance();
     }
 
@@ -176,7 +177,10 @@ impl Window {
         let mut ticket = Ticket { first, last: first, count: 0, attempt };
         loop {
             let slot = self.slot(ticket.last);
-            slot.attempts = slot.attempts.saturating_add(1);
+            if slot.attempts == 0 {
+                slot.since = now;
+            }
+            (slot.attempts, slot.out) = (slot.attempts.saturating_add(1), true);
             give(slot.entry.as_ref().expect("a lane holds only unacknowledged records"), slot.attempts);
             ticket.count += 1;
             match slot.next_in_lane {
@@ -186,6 +190,60 @@ impl Window {
         }
         self.in_hand += 1;
         Some(ticket)
+    }
+
+    pub(super) fn parallelism(&self) -> usize {
+        self.parallelism
+    }
+
+    pub(super) fn in_hand(&self) -> usize {
+        self.in_hand + self.strays
+    }
+
+    pub(super) fn slots(&self) -> &VecDeque<Slot> {
+        &self.slots
+    }
+
+    fn at(&self, place: u64) -> Option<&Slot> {
+        self.slots.get(place.checked_sub(self.prefix.end)? as usize)
+    }
+
+    /// The record that [`Self::take`] would begin with.
+    pub(super) fn peek(&self, now: Duration) -> Option<EntryId> {
+        let due = self.retries.peek().filter(|Reverse((at, _))| *at <= now).map(|Reverse((_, place))| *place);
+        let place = due.or(self.ready.peek().map(|Reverse(place)| *place));
+        Some(self.at(place.filter(|_| self.can_take(now))?)?.id)
+    }
+
+    /// The record with this id, unless it is acknowledged.
+    pub(super) fn find(&self, id: EntryId) -> Option<&Slot> {
+        let at = self.slots.binary_search_by_key(&id, |slot| slot.id).ok()?;
+        Some(&self.slots[at]).filter(|slot| slot.entry.is_some())
+    }
+
+    fn places(&self, ticket: &Ticket) -> impl Iterator<Item = u64> {
+        let first = Some(ticket.first).filter(|&first| first >= self.prefix.end);
+        std::iter::successors(first, |&place| self.at(place)?.next_in_lane).take(ticket.count)
+    }
+
+    /// The ticket's records. One from before a restart has none.
+    pub(super) fn ids(&self, ticket: &Ticket) -> impl Iterator<Item = EntryId> {
+        self.places(ticket).filter_map(|place| Some(self.at(place)?.id))
+    }
+
+    /// The application no longer has the ticket's records, and they are not acknowledged.
+    pub(super) fn set_down(&mut self, ticket: &Ticket, error: Option<&str>) {
+        let error = error.map(Arc::<str>::from);
+        for place in Vec::from_iter(self.places(ticket)) {
+            let slot = self.slot(place);
+            (slot.out, slot.error) = (false, error.clone().or(slot.error.take()));
+        }
+    }
+
+    /// Ends every pause before a retry.
+    pub(super) fn hurry(&mut self) {
+        self.retries =
+            self.retries.drain().map(|Reverse((_, place))| Reverse((Duration::ZERO, place))).collect();
     }
 
     /// Whether the ticket still stands for records of this window.
