@@ -1,7 +1,7 @@
 //! `rscctl group`: consumer groups, their members and their lag.
 
 use anyhow::Result;
-use rsc::api::{Create, GroupShard, GroupShards};
+use rsc::api::{Create, Group, GroupShard, GroupShards};
 use rsc::{Admin, GroupName, StartFrom, StreamName};
 use serde_json::json;
 
@@ -15,9 +15,11 @@ pub(crate) enum Command {
     Create(CreateArgs),
     /// List the groups of one stream, or of all
     List { stream: Option<StreamName> },
-    /// Show a group's members, and each shard's owner, position and lag
+    /// Show a group's members, each shard's owner, position and lag, and why it is not moving
     Describe { stream: StreamName, group: GroupName },
-    /// Delete a group and its positions
+    #[command(flatten)]
+    Steer(crate::steering::Command),
+    /// Delete a group with its positions and dead letters
     Delete {
         stream: StreamName,
         group: GroupName,
@@ -50,18 +52,22 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     let admin = connection.admin().await?;
     match command {
         Command::Create(args) => create(&admin, args, format).await,
+        Command::Steer(command) => crate::steering::run(command, &admin, format).await,
         Command::List { stream } => list(&admin, stream, format).await,
         Command::Describe { stream, group } => {
             let view = admin.group_shards(stream.as_str(), group.as_str()).await?;
             let mut result = serde_json::to_value(&view.group)?;
             result["shards"] = json!(view.shards);
             result["totalLag"] = json!(view.total_lag);
+            result["members"] = json!(view.members);
+            result["obstacles"] = json!(view.obstacles);
             format.show(&result, || describe(&view))
         }
         Command::Delete { stream, group, consent } => {
             admin.group(stream.as_str(), group.as_str()).await?;
-            let change =
-                consent.to(&format!("delete group `{group}` of stream `{stream}` and its positions"))?;
+            let change = consent.to(&format!(
+                "delete group `{group}` of stream `{stream}` with its positions and dead letters"
+            ))?;
             let deleted = admin.delete_group(stream.as_str(), group.as_str(), change).await?;
             format.show(&deleted, || format!("Deleted group {group} of stream {stream}."))
         }
@@ -109,7 +115,7 @@ async fn list(admin: &Admin, stream: Option<StreamName>, format: Format) -> Resu
             [
                 group.stream_prefix.to_string(),
                 group.consumer_group.to_string(),
-                word(group.state),
+                state(group),
                 group.current_assignment_summary.len().to_string(),
                 group.shard_count.to_string(),
                 or_dash(group.active_migration.as_ref().map(reshard_summary)),
@@ -124,17 +130,29 @@ fn describe(view: &GroupShards) -> String {
     let mut text = terminal::properties([
         ("Group", group.consumer_group.to_string()),
         ("Stream", group.stream_prefix.to_string()),
-        ("State", word(group.state)),
+        ("State", state(group)),
         ("Generation", group.generation.to_string()),
         ("Reshard", or_dash(group.active_migration.as_ref().map(reshard_summary))),
         ("Member lease", duration(group.member_lease_ms)),
         ("Lag", lag(view.total_lag)),
+        ("Dead letters", lag(view.shards.iter().map(|shard| shard.dead_letters).sum())),
     ]);
+    if !view.obstacles.is_empty() {
+        text += "\n\nHeld up by:";
+        text.extend(view.obstacles.iter().map(|obstacle| format!("\n- {}", obstacle.message)));
+    }
     if !group.current_assignment_summary.is_empty() {
-        let members = group.current_assignment_summary.iter().map(|(member, held)| {
-            [member.to_string(), held.to_string(), or_dash(group.target_assignment_summary.get(member))]
+        let members = view.members.iter().map(|member| {
+            [
+                member.member_id.to_string(),
+                or_dash(group.current_assignment_summary.get(&member.member_id)),
+                or_dash(group.target_assignment_summary.get(&member.member_id)),
+                if member.static_member { "yes" } else { "no" }.into(),
+                or_dash(member.last_heard_ms_ago.map(|ms| format!("{}s ago", ms / 1000))),
+            ]
         });
-        text += &format!("\n\n{}", terminal::table(["MEMBER", "SHARDS", "TARGET"], members));
+        text +=
+            &format!("\n\n{}", terminal::table(["MEMBER", "SHARDS", "TARGET", "STATIC", "HEARD"], members));
     }
     let shards = view.shards.iter().map(|shard| {
         [
@@ -146,6 +164,10 @@ fn describe(view: &GroupShards) -> String {
         ]
     });
     format!("{text}\n\n{}", terminal::table(["SHARD", "OWNER", "POSITION", "LAG", "LENGTH"], shards))
+}
+
+fn state(group: &Group) -> String {
+    word(group.state) + if group.paused { ", paused" } else { "" }
 }
 
 pub(crate) fn lag(lag: Option<u64>) -> String {

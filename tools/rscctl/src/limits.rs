@@ -28,6 +28,14 @@ pub(crate) const CONSUME_BATCH: usize = 1000;
 pub(crate) const PIPE_ATOMIC_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
 /// The most that one write to a file carries, unless a single line is longer.
 pub(crate) const FILE_WRITE_BYTES: usize = 256 * 1024;
+/// The longest key that `--exec` puts into the environment, where Linux allows 128 KiB for a variable.
+pub(crate) const ENV_KEY_BYTES: usize = 64 * 1024;
+/// How much of the end of a command's standard error is kept as its error.
+pub(crate) const ERROR_TAIL_BYTES: usize = 900;
+/// Long enough for a consumer that was told to stop to have revoked its shards.
+pub(crate) const REVOKE_WAIT: Duration = Duration::from_millis(500);
+/// Characters of a dead letter's error in a list.
+pub(crate) const SHOWN_ERROR_CHARS: usize = 80;
 /// How long `consume` may take to leave its group.
 pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much of that goes to a write that has begun.

@@ -7,6 +7,7 @@ mod connection;
 mod consume;
 mod demo;
 mod dev;
+mod dlq;
 mod doctor;
 mod group;
 mod limits;
@@ -15,6 +16,7 @@ mod nodes;
 mod produce;
 mod settings;
 mod signals;
+mod steering;
 mod storage;
 mod stream;
 mod terminal;
@@ -75,9 +77,12 @@ enum Command {
     /// Create, inspect, change, reshard and delete streams
     #[command(subcommand)]
     Stream(stream::Command),
-    /// Create, inspect and delete consumer groups
+    /// Create, inspect, move, pause and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// List, show, redrive and purge dead letters
+    #[command(subcommand)]
+    Dlq(dlq::Command),
     /// Send each line of a file or of standard input as a record
     Produce(produce::Args),
     /// Print a group's records as JSON lines
@@ -130,6 +135,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
             Command::Login(args) => login::run(args, connection, format).await,
             Command::User(command) => user::run(command, connection, format).await,
             Command::Stream(command) => stream::run(command, connection, format).await,
+            Command::Dlq(command) => dlq::run(command, connection, format).await,
             Command::Group(command) => group::run(command, connection, format).await,
             Command::Produce(args) => produce::run(args, connection, format).await,
             Command::Consume(args) => consume::run(args, connection).await,

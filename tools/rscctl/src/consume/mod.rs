@@ -2,6 +2,7 @@
 //!
 //! A record is acknowledged only after the operating system has taken its whole line.
 
+mod exec;
 mod idle;
 mod output;
 
@@ -14,6 +15,7 @@ use rsc::{ConsumerBuilder, GroupName, MemberId, StreamName};
 use tokio_util::sync::CancellationToken;
 
 use self::idle::Activity;
+pub(crate) use self::output::{Fields, Text};
 use self::output::{Output, Written};
 use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
@@ -28,6 +30,25 @@ pub(crate) struct Args {
     /// This consumer's name in the group [default: made from the host name]
     #[arg(long, value_name = "ID")]
     member_id: Option<MemberId>,
+    /// Keep this member's shards for it across a restart, until the group's lease ends
+    #[arg(long, requires = "member_id")]
+    static_member: bool,
+    /// The most records in one read from Redis
+    #[arg(long, value_name = "N", default_value_t = CONSUME_BATCH)]
+    batch_size: usize,
+    /// Run this with `sh -c` for each record, in place of printing it
+    ///
+    /// The payload is its standard input, and RSC_KEY, RSC_SHARD, RSC_RECORD_ID, RSC_ATTEMPT and
+    /// RSC_FENCING_TOKEN are set. Exit 0 acknowledges, 65 makes a dead letter, 126 and 127 stop the consumer,
+    /// and anything else is retried.
+    #[arg(long, value_name = "COMMAND", conflicts_with = "max")]
+    exec: Option<String>,
+    /// Run the command for this many keys of a shard at once [default: 1]
+    #[arg(long, value_name = "N", requires = "exec")]
+    parallelism: Option<usize>,
+    /// Make a record a dead letter once its command has failed this often [default: retry for ever]
+    #[arg(long, value_name = "N", requires = "exec")]
+    max_attempts: Option<u32>,
     /// Exit after this many records
     #[arg(long, value_name = "N")]
     max: Option<u64>,
@@ -47,14 +68,23 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     let output = Output::stdout(activity.clone(), stop.clone())?;
     let mut consumer = activity
         .track(client.consumer(&args.stream, &args.group))
-        .batch_size(CONSUME_BATCH)
+        .batch_size(args.batch_size)
+        .static_member(args.static_member)
         .shutdown_on(stop.clone().cancelled_owned())
         .shutdown_timeout(LEAVE_TIMEOUT);
     if let Some(id) = &args.member_id {
         consumer = consumer.member_id(id);
     }
 
+    if let Some(attempts) = args.max_attempts {
+        consumer = consumer.max_attempts(attempts);
+    }
+
     let printing = async {
+        if let Some(script) = &args.exec {
+            let consumer = consumer.parallelism(args.parallelism.unwrap_or(1));
+            return exec::run(consumer, script, activity.clone(), stop.clone()).await;
+        }
         match args.max {
             Some(max) => print_some(consumer, &output, max).await,
             None => print_all(consumer, &output, &stop).await,

@@ -106,19 +106,19 @@ struct Line<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Text<'a> {
+pub(crate) enum Text<'a> {
     Utf8(&'a str),
     Binary { base64: String },
 }
 
 impl<'a> Text<'a> {
-    fn of(bytes: &'a Bytes) -> Self {
+    pub(crate) fn of(bytes: &'a Bytes) -> Self {
         str::from_utf8(bytes)
             .map_or_else(|_| Self::Binary { base64: BASE64_STANDARD.encode(bytes) }, Self::Utf8)
     }
 }
 
-struct Fields<'a>(&'a [(Bytes, Bytes)]);
+pub(crate) struct Fields<'a>(pub(crate) &'a [(Bytes, Bytes)]);
 
 impl Serialize for Fields<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

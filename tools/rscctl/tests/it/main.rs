@@ -2,6 +2,11 @@
 
 mod admin;
 mod consume;
+mod deployments;
+mod dlq;
+mod load;
 mod local;
 mod produce;
+mod runbook;
+mod users;
 mod world;

@@ -4,5 +4,7 @@ mod cast;
 mod faults;
 mod forms;
 mod handover;
+mod letters;
 mod lifecycle;
+mod steering;
 mod version_1;

@@ -1,0 +1,190 @@
+//! The `rscctl group` commands that move or stop a group.
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use rsc::api::{GroupShards, Seek, SeekEstimate, SeekTarget, SkipRecord};
+use rsc::{Admin, EntryId, GroupName, MemberId, ShardIndex, StreamName};
+
+use crate::terminal::{self, Format, count};
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    pub(crate) stream: StreamName,
+    pub(crate) group: GroupName,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Move a group's position, to replay records or to pass them over
+    Seek(SeekArgs),
+    /// Make the record that holds a group up a dead letter
+    Skip(SkipArgs),
+    /// Stop a group's reading; its consumers stay connected
+    Pause(Target),
+    /// Let a paused group read again
+    Resume(Target),
+    /// Remove a member without waiting for its lease; a live one joins again
+    Evict {
+        #[command(flatten)]
+        target: Target,
+        member: MemberId,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("to").required(true))]
+pub(crate) struct SeekArgs {
+    #[command(flatten)]
+    target: Target,
+    /// To the oldest record that is kept
+    #[arg(long, group = "to")]
+    earliest: bool,
+    /// Past every record that exists now
+    #[arg(long, group = "to")]
+    latest: bool,
+    /// To the first record stored then or later: 2026-01-31T09:00:00Z, or an age such as 2h
+    #[arg(long, group = "to", value_name = "TIME", value_parser = time)]
+    time: Option<Timestamp>,
+    /// Count what would be replayed and skipped, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SkipArgs {
+    #[command(flatten)]
+    target: Target,
+    /// The record's shard [default: the only one that is stuck]
+    #[arg(long, value_name = "N")]
+    shard: Option<u32>,
+    /// The record's id [default: the shard's stuck record, or its next if it has no owner]
+    #[arg(long, value_name = "ID", requires = "shard")]
+    id: Option<EntryId>,
+    /// Kept with the dead letter
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+fn time(text: &str) -> Result<Timestamp> {
+    let time = match humantime::parse_duration(text) {
+        Ok(age) => Timestamp::now().checked_sub(age)?,
+        Err(_) => text
+            .parse()
+            .ok()
+            .context("give a time with its offset, as in 2026-01-31T09:00:00Z, or an age such as 2h")?,
+    };
+    ensure!(time <= Timestamp::now(), "that is in the future; --latest passes every record that exists");
+    Ok(time)
+}
+
+pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Result<()> {
+    match command {
+        Command::Seek(args) => seek(args, admin, format).await,
+        Command::Skip(args) => skip(args, admin, format).await,
+        Command::Pause(Target { stream, group }) => {
+            let paused = admin.pause(stream.as_str(), group.as_str()).await?;
+            format.show(&paused, || {
+                format!("Paused group {group}. Its members finish the records that they have in hand.")
+            })
+        }
+        Command::Resume(Target { stream, group }) => {
+            let resumed = admin.resume(stream.as_str(), group.as_str()).await?;
+            format.show(&resumed, || format!("Resumed group {group}."))
+        }
+        Command::Evict { target: Target { stream, group }, member, yes } => {
+            if !yes {
+                terminal::confirm(&format!(
+                    "evict {member:?} from group `{group}`, which repeats its uncommitted records"
+                ))?;
+            }
+            let left = admin.evict(stream.as_str(), group.as_str(), member.as_str()).await?;
+            format.show(&left, || format!("Evicted {member} from group {group}."))
+        }
+    }
+}
+
+async fn seek(args: SeekArgs, admin: &Admin, format: Format) -> Result<()> {
+    let SeekArgs { target: Target { stream, group }, earliest, time, dry_run, yes, .. } = args;
+    let (to, place) = match time {
+        Some(time) => (SeekTarget::Time, time.to_string()),
+        None if earliest => (SeekTarget::Earliest, "the earliest record".into()),
+        None => (SeekTarget::Latest, "the end".into()),
+    };
+    let ask = async |dry_run| admin.seek(stream.as_str(), group.as_str(), Seek { to, time, dry_run }).await;
+    if dry_run || !yes {
+        let trial = ask(true).await?;
+        let action =
+            format!("move group `{group}` to {place}, {}", effect(trial.estimate.unwrap_or_default()));
+        if dry_run {
+            return format.show(&trial, || format!("This would {action}. Nothing was changed."));
+        }
+        terminal::confirm(&action)?;
+    }
+    format.show(&ask(false).await?, || format!("Moved group {group} to {place}."))
+}
+
+fn effect(SeekEstimate { replayed, skipped, uncounted_shards }: SeekEstimate) -> String {
+    let counted =
+        format!("replaying {} and skipping {}", count(replayed, "record"), count(skipped, "record"));
+    match uncounted_shards {
+        0 => counted,
+        shards => {
+            format!("{counted}, and more in {} that could not be counted in time", count(shards, "shard"))
+        }
+    }
+}
+
+async fn skip(args: SkipArgs, admin: &Admin, format: Format) -> Result<()> {
+    let SkipArgs { target: Target { stream, group }, shard, id, reason, yes } = args;
+    let (shard_index, record_id) = match (shard.map(ShardIndex), id) {
+        (Some(shard), Some(id)) => (shard, id),
+        (shard, _) => culprit(&admin.group_shards(stream.as_str(), group.as_str()).await?, shard)?,
+    };
+    let record = format!("record {record_id} of shard {shard_index}");
+    if !yes {
+        terminal::confirm(&format!("make {record} a dead letter of group `{group}`"))?;
+    }
+    let skipped =
+        admin.skip(stream.as_str(), group.as_str(), SkipRecord { shard_index, record_id, reason }).await?;
+    format.show(&skipped, || match skipped.letter {
+        Some(letter) => format!("Skipped {record}. It is dead letter {letter}."),
+        None => format!("The group had already acknowledged or given up {record}."),
+    })
+}
+
+/// The record that is meant, if there can be no doubt.
+fn culprit(view: &GroupShards, shard: Option<ShardIndex>) -> Result<(ShardIndex, EntryId)> {
+    let stuck =
+        view.obstacles.iter().filter_map(|it| Some((*it.shards.first()?, it.record.as_ref()?.record_id)));
+    let stuck = Vec::from_iter(stuck.filter(|(index, _)| shard.is_none_or(|shard| shard == *index)));
+    match (&stuck[..], shard) {
+        ([only], _) => Ok(*only),
+        ([], None) => bail!(
+            "no member reports a stuck record; name one with --shard, and --id if the shard has an owner"
+        ),
+        (_, None) => {
+            bail!("shards {} are stuck; choose one with --shard", terminal::list(stuck.iter().map(|it| it.0)))
+        }
+        (_, Some(shard)) => {
+            let row = view.shards.iter().find(|row| row.shard_index == shard);
+            let row = row.with_context(|| format!("the stream has no shard {shard}"))?;
+            ensure!(row.position.is_some(), "Redis did not answer for shard {shard}");
+            let next =
+                row.next_record_id.with_context(|| format!("the group has read all of shard {shard}"))?;
+            ensure!(
+                row.owner.is_none(),
+                "the owner of shard {shard} reports no stuck record; add --id {next} to skip its next"
+            );
+            Ok((shard, next))
+        }
+    }
+}
