@@ -10,7 +10,7 @@ pub const DEFAULT_SHARDS: u32 = 12;
 pub const DEFAULT_LEASE_MS: u64 = 15_000;
 /// The revoke deadline in a group whose create names none.
 pub const DEFAULT_REBALANCE_TIMEOUT_MS: u64 = 60_000;
-/// The shortest lease of a version 1 member, which beats every 3 s and cannot retry.
+/// The shortest lease and revoke deadline of a version 1 member, which beats every 3 s and cannot retry.
 pub const V1_LEASE_MS: u64 = 15_000;
 /// The longest interval between heartbeats that a reply asks for.
 pub const HEARTBEAT_INTERVAL_MS: u64 = 3000;

@@ -124,6 +124,15 @@ impl Group {
         }
     }
 
+    /// A version 1 member hears of a revocation with one heartbeat and answers with the next. Under a shorter
+    /// deadline, two of them would have each other removed in turn for ever.
+    pub(crate) fn rebalance_timeout_ms_of(&self, kind: Kind) -> u64 {
+        match kind {
+            Kind::V1 => self.rebalance_timeout_ms.max(tuning::V1_LEASE_MS),
+            Kind::Unguarded | Kind::Guarded => self.rebalance_timeout_ms,
+        }
+    }
+
     /// The epoch that a shard's guard should have reached.
     pub(crate) fn epoch_of(&self, shard: ShardIndex) -> GrantEpoch {
         self.epochs.get(&shard).copied().unwrap_or_default().max(GrantEpoch(self.reset_at.0))

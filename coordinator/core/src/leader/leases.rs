@@ -117,7 +117,7 @@ impl Leases {
             due: now,
             heard: None,
         });
-        let fresh = now + Duration::from_millis(group.rebalance_timeout_ms);
+        let fresh = now + Duration::from_millis(group.rebalance_timeout_ms_of(member.process.kind));
         let deadline =
             |&revoked: &Version| (revoked, lease.revocations.get(&revoked).copied().unwrap_or(fresh));
         lease.revocations = member.revoking.values().map(deadline).collect();

@@ -151,7 +151,8 @@ impl Leader {
             found.push(obstacle(ObstacleKind::SilentMember, shards, Some(id), message));
         }
         if let Some(deadline) = self.leases.revoke_deadline(&(stream.clone(), group.name.clone(), id.clone()))
-            && now + Duration::from_millis(group.rebalance_timeout_ms) >= deadline + tuning::BLOCKED_AFTER
+            && now + Duration::from_millis(group.rebalance_timeout_ms_of(member.process.kind))
+                >= deadline + tuning::BLOCKED_AFTER
         {
             let shards = Vec::from_iter(member.revoking.keys().copied());
             let left = deadline.saturating_sub(now).as_secs();

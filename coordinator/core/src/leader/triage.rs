@@ -82,14 +82,15 @@ impl Call {
 
     /// A reply that assigns nothing.
     fn reply(&self, stream: &Stream, group: &Group, member_epoch: i64) -> HeartbeatReply {
-        let lease_ms = group.lease_ms_of(self.beat.as_ref().map_or(Kind::V1, |beat| beat.process.kind));
+        let kind = self.beat.as_ref().map_or(Kind::V1, |beat| beat.process.kind);
+        let lease_ms = group.lease_ms_of(kind);
         HeartbeatReply {
             response_to: self.request_id.clone(),
             status: HeartbeatStatus::Ok,
             member_id: self.key.2.clone(),
             member_epoch,
             heartbeat_interval_ms: tuning::HEARTBEAT_INTERVAL_MS.min(lease_ms / 3),
-            rebalance_timeout_ms: group.rebalance_timeout_ms,
+            rebalance_timeout_ms: group.rebalance_timeout_ms_of(kind),
             group_epoch: group.epoch,
             assignment_epoch: group.epoch,
             metadata_version: group.version,

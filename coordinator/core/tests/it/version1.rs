@@ -64,11 +64,25 @@ fn a_second_join_rewinds_what_the_member_keeps_and_releases_nothing() {
 
 #[test]
 fn a_member_that_overruns_a_revocation_must_drop_everything() {
-    let mut w = World::with(&Create { rebalance_timeout_ms: Some(5000), ..shards(2) });
+    let mut w = World::with(&Create { rebalance_timeout_ms: Some(20_000), ..shards(2) });
     let (mut a, mut b) = (w.join(Member::v1("a")), w.join(Member::v1("b")));
-    w.pass_with(4, &mut [&mut a, &mut b]);
+    w.pass_with(19, &mut [&mut a, &mut b]);
     w.pass_with(1, &mut [&mut b]);
     assert_eq!((w.beat(&mut a).status, b.reads()), (HeartbeatStatus::UnknownMemberId, vec![0, 1]));
+}
+
+#[test]
+fn a_short_revoke_deadline_still_leaves_time_for_two_heartbeats() {
+    let mut w = World::with(&Create { rebalance_timeout_ms: Some(500), ..shards(2) });
+    let (mut a, mut b) = (w.join(Member::v1("a")), w.join(Member::v1("b")));
+    for _ in 0..2 {
+        w.pass(3.0);
+        let reply = w.beat(&mut a);
+        assert_eq!((reply.status, reply.rebalance_timeout_ms), (HeartbeatStatus::Ok, 15_000));
+        a.revoking.clear();
+    }
+    w.beat(&mut b);
+    assert_eq!((a.reads(), b.reads()), (vec![0], vec![1]));
 }
 
 #[test]
