@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures demo test test-servers lint redis
+.PHONY: fixtures demo test test-servers sim planted lint redis
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -28,6 +28,17 @@ test-servers:
 			--test-threads $(TEST_THREADS) $(SHARD_TESTS) $(SYSTEM_TESTS); \
 	done
 
+SEEDS ?= 10000
+
+## Runs the simulator, optimised, on every core.
+sim:
+	cargo run --locked --profile sim -p rsc-sim -- --seeds $(SEEDS)
+
+## Removes each safety rule in turn from a copy of the tree, and requires that a check notices. Run `test` first.
+planted: redis
+	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux
+	tools/plant/run
+
 ## Writes the stored data directory and backup again. Only for a format that was never released.
 fixtures: redis
 	RSC_WRITE_FIXTURE=1 cargo test --locked -p rsc-coordinator --test it stored::
@@ -37,7 +48,7 @@ lint:
 	tools/setup/need shellcheck=shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run tools/setup/*
+	shellcheck .ci/run tools/setup/* tools/plant/run
 
 redis:
 	@tools/setup/need redis-server=redis-server
