@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures demo test test-servers sim planted lint redis
+.PHONY: fixtures demo test test-docker test-servers sim planted lint redis
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -39,6 +39,10 @@ planted: redis
 	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux
 	tools/plant/run
 
+## Builds the images from the programs that `test` has built, and runs and breaks the Compose stack.
+test-docker:
+	docker/test
+
 ## Writes the stored data directory and backup again. Only for a format that was never released.
 fixtures: redis
 	RSC_WRITE_FIXTURE=1 cargo test --locked -p rsc-coordinator --test it stored::
@@ -48,7 +52,7 @@ lint:
 	tools/setup/need shellcheck=shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run tools/setup/* tools/plant/run
+	shellcheck .ci/run tools/setup/* tools/plant/run docker/stand-ins docker/test docker/compose/*
 
 redis:
 	@tools/setup/need redis-server=redis-server
