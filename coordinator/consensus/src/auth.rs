@@ -126,4 +126,35 @@ mod tests {
         *sealed.last_mut().unwrap() ^= 1;
         assert_eq!(first.unseal(&sealed), None);
     }
+
+    #[test]
+    fn fuzz_no_changed_header_is_accepted_and_no_message_breaks_the_decoder() {
+        use openraft::raft::VoteRequest;
+
+        use crate::message::{Appended, RaftRequest, Reply, Request};
+
+        let keys = Keys::new(&[Secret::new("secret")]);
+        let (header, exchange) = keys.sign(ADDRESS, b"body").unwrap();
+        rsc_testkit::fuzz(&[&header], |bytes| {
+            assert_eq!(keys.verify(bytes).is_some(), bytes == header.as_bytes());
+            assert_eq!(exchange.unseal(bytes), None);
+        });
+
+        let vote = rsc_raft_store::Vote::new(3, 7);
+        let peer = rsc_raft_store::Peer { node_id: 1, url: "http://a:1".into() };
+        let samples = [
+            BASE64.decode(&header).unwrap().split_off(TAG_BYTES),
+            codec::encode(VERSION, &Request::Raft(RaftRequest::Vote(VoteRequest::new(vote, None)))).unwrap(),
+            codec::encode(VERSION, &Request::Standing(7, peer)).unwrap(),
+            codec::encode(VERSION, &Reply::Append(Appended::HigherVote(vote))).unwrap(),
+            codec::encode(VERSION, &Reply::Refused("why".into())).unwrap(),
+        ];
+        let mut decoded = 0;
+        rsc_testkit::fuzz(&samples, |bytes| {
+            decoded += usize::from(codec::decode::<Envelope>(VERSION, bytes).is_ok())
+                + usize::from(codec::decode::<Request>(VERSION, bytes).is_ok())
+                + usize::from(codec::decode::<Reply>(VERSION, bytes).is_ok());
+        });
+        assert!(decoded > 100, "only {decoded} inputs decoded");
+    }
 }

@@ -155,4 +155,26 @@ mod tests {
             assert!(error.to_string().contains("format version 2"), "{error}");
         }
     }
+
+    #[test]
+    fn fuzz_a_damaged_entry_or_snapshot_is_an_error_or_a_state_that_can_be_stored() {
+        let log = Vec::from_iter(LOG.lines().map(bytes));
+        for (place, entry) in log.iter().enumerate() {
+            rsc_testkit::fuzz(&[entry], |damaged| {
+                if codec::decode::<Entry>(ENTRY_FORMAT, damaged).is_ok() {
+                    let replica = Replica::default();
+                    for entry in log[..place].iter().map(Vec::as_slice).chain([damaged]) {
+                        replica.apply(1, entry).unwrap();
+                    }
+                    replica.restore(&replica.snapshot().unwrap()).unwrap();
+                }
+            });
+        }
+        rsc_testkit::fuzz(&[bytes(SNAPSHOT)], |damaged| {
+            let replica = Replica::default();
+            if replica.restore(damaged).is_ok() {
+                replica.restore(&replica.snapshot().unwrap()).unwrap();
+            }
+        });
+    }
 }

@@ -80,7 +80,8 @@ pub(crate) fn redis(config: &Config) -> Result<Redis> {
 }
 
 async fn start(config: &Config, mut raft: rsc_consensus::Config) -> Result<Arc<App>> {
-    let trust = Trust::load(config.tls_ca.as_deref(), config.tls.is_some()).context("invalid --tls-ca")?;
+    let trust = Trust::load(config.tls_ca.as_deref(), config.tls.is_some() && !config.allow_plaintext)
+        .context("invalid --tls-ca")?;
     raft.http = trust.client();
     let redis = redis(config)?;
     let replica = Arc::new(Replica::default());

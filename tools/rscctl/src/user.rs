@@ -12,7 +12,7 @@ pub(crate) enum Command {
     Add {
         name: String,
         #[command(flatten)]
-        roles: Roles,
+        roles: RoleList,
         /// Read the password from standard input
         #[arg(long)]
         password_stdin: bool,
@@ -31,14 +31,14 @@ pub(crate) enum Command {
     Roles {
         name: String,
         #[command(flatten)]
-        roles: Roles,
+        roles: RoleList,
     },
     /// Remove a user, which ends their tokens
     Remove { name: String },
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Roles {
+pub(crate) struct RoleList {
     /// READ, WRITE, MEMBER or ADMIN; MEMBER:orders holds on one stream, and 'MEMBER:pay-*' on a prefix. Repeat it for more
     #[arg(long, required = true, value_delimiter = ',')]
     role: Vec<String>,

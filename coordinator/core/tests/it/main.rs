@@ -3,6 +3,7 @@
 mod assignor;
 mod chaos;
 mod format;
+mod fuzz;
 mod handover;
 mod heartbeats;
 mod leases;
@@ -10,6 +11,7 @@ mod placement;
 mod reconciler;
 mod redis;
 mod reshards;
+mod restore;
 mod streams;
 mod version1;
 mod world;

@@ -126,4 +126,30 @@ mod tests {
             assert!(bad.parse::<Grant>().is_err(), "{bad}");
         }
     }
+
+    #[test]
+    fn fuzz_names_ids_and_roles_read_back_as_they_are_shown() {
+        use rsc_protocol::{EntryId, GroupName, MemberId, UserName};
+
+        fn check<T: FromStr + fmt::Display + PartialEq>(text: &str) {
+            if let Ok(value) = text.parse::<T>() {
+                let shown = value.to_string();
+                assert!(
+                    shown.parse().is_ok_and(|again: T| again == value) && !shown.contains(char::is_control)
+                );
+            }
+        }
+        rsc_testkit::fuzz(&["READ:pay-*", "member:a:b", "1700000000000-12", "a.b@c", "pod é 7"], |bytes| {
+            let text = &String::from_utf8_lossy(bytes);
+            let checks = [
+                check::<Grant>,
+                check::<EntryId>,
+                check::<StreamName>,
+                check::<GroupName>,
+                check::<MemberId>,
+                check::<UserName>,
+            ];
+            checks.iter().for_each(|check| check(text));
+        });
+    }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Hasher {
     /// Stands in for an unknown user's hash, so that timing does not tell who exists.
     nobody: PasswordHash,
     /// For each user, the receipt of the password that last matched.
-    matched: Mutex<HashMap<String, Receipt>>,
+    matched: Arc<Mutex<HashMap<String, Receipt>>>,
 }
 
 impl Hasher {
@@ -32,13 +32,13 @@ impl Hasher {
             turns: Arc::new(Semaphore::new(bounds::HASHES_AT_ONCE)),
             receipt_key: hmac::Key::new(hmac::HMAC_SHA256, &random::<32>()),
             nobody: PasswordHash::unmatched(),
-            matched: Mutex::default(),
+            matched: Arc::default(),
         }
     }
 
     pub(crate) async fn hash(&self, password: &str) -> Result<PasswordHash, argon2::Error> {
         let password = password.to_owned();
-        off_thread(self.turn().await, move || PasswordHash::of(&password)).await.0
+        off_thread(self.turn().await, move || PasswordHash::of(&password)).await
     }
 
     fn stored<'a>(&'a self, user: Option<&'a Arc<User>>) -> &'a PasswordHash {
@@ -66,16 +66,21 @@ impl Hasher {
             return true;
         }
         let (hash, password) = (self.stored(user).clone(), password.to_owned());
-        let (matches, _turn) = off_thread(turn, move || hash.matches(&password)).await;
-        if matches {
-            let mut matched = lock(&self.matched);
-            // Only the names of removed users can take it this far.
-            if matched.len() >= 2 * bounds::USERS {
-                matched.clear();
+        let (name, matched) = (name.to_owned(), self.matched.clone());
+        // The match is noted even if the caller gives up, so that its next try gets through a starved node.
+        let check = move || {
+            let matches = hash.matches(&password);
+            if matches {
+                let mut matched = lock(&matched);
+                // Only the names of removed users can take it this far.
+                if matched.len() >= 2 * bounds::USERS {
+                    matched.clear();
+                }
+                matched.insert(name, receipt);
             }
-            matched.insert(name.to_owned(), receipt);
-        }
-        matches
+            matches
+        };
+        off_thread(turn, check).await
     }
 
     async fn turn(&self) -> OwnedSemaphorePermit {
@@ -87,8 +92,8 @@ impl Hasher {
 async fn off_thread<T: Send + 'static>(
     turn: OwnedSemaphorePermit,
     work: impl FnOnce() -> T + Send + 'static,
-) -> (T, OwnedSemaphorePermit) {
-    tokio::task::spawn_blocking(|| (work(), turn)).await.expect("hashing does not panic")
+) -> T {
+    tokio::task::spawn_blocking(|| (work(), turn).0).await.expect("hashing does not panic")
 }
 
 #[cfg(test)]

@@ -44,14 +44,21 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
 
 impl File {
     pub(super) fn open(path: &Path) -> Result<Self, ConfigError> {
-        let text = read_text(path)?;
+        Self::of(path, &read_text(path)?)
+    }
+
+    pub(super) fn of(path: &Path, text: &str) -> Result<Self, ConfigError> {
         let line_at = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         let mut file = Self { path: path.to_owned(), ..Self::default() };
-        let table = DeTable::parse(&text).map_err(|error| {
+        let table = DeTable::parse(text).map_err(|error| {
             file.error(line_at(error.span().map_or(0, |span| span.start)), error.message())
         })?;
         for (key, value) in table.get_ref() {
             let (written, line) = (key.get_ref().to_string(), line_at(key.span().start));
+            // A list of URLs that has slipped onto a line of its own is, to TOML, a table's name.
+            if written.contains([':', '@']) {
+                return Err(file.error(line, "expected `key = value`, with the value on the line of its key"));
+            }
             let values = match value.get_ref() {
                 DeValue::Array(items) => items.iter().map(|item| scalar(item.get_ref())).collect(),
                 value => scalar(value).map(|text| vec![text]),

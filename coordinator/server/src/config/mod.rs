@@ -68,7 +68,7 @@ pub struct Serve {
     /// PEM certificates to trust for peers, in place of the system's
     #[arg(long, env = "RSC_TLS_CA", value_name = "FILE")]
     tls_ca: Option<PathBuf>,
-    /// Listen beyond loopback without TLS, so that passwords and tokens cross the network in the clear
+    /// Listen beyond loopback, or call peers, without TLS, so that passwords and tokens cross the network in the clear
     #[arg(long, env = "RSC_ALLOW_PLAINTEXT", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     allow_plaintext: Option<bool>,
     /// How long a token from this node lasts [default: 7d]
@@ -289,7 +289,9 @@ impl Serve {
             (None, None) => None,
             _ => return Err(ConfigError("--tls-cert and --tls-key go together".into())),
         };
-        if let Some((id, _)) = peers.iter().find(|(_, url)| tls.is_some() && url.scheme() != "https") {
+        let allow_plaintext = self.allow_plaintext.unwrap_or(false);
+        let tls_only = tls.is_some() && !allow_plaintext;
+        if let Some((id, _)) = peers.iter().find(|(_, url)| tls_only && url.scheme() != "https") {
             return Err(ConfigError(format!("with --tls-cert, node {id} in --peers needs an https:// URL")));
         }
         let admin_password =
@@ -313,7 +315,7 @@ impl Serve {
             cluster_secrets: [cluster_secret].into_iter().chain(also).collect(),
             tls,
             tls_ca: self.tls_ca,
-            allow_plaintext: self.allow_plaintext.unwrap_or(false),
+            allow_plaintext,
             token_life: self.token_life.map_or(bounds::TOKEN_LIFE, |life| life.0),
             change_rate: self.change_rate.unwrap_or(bounds::CHANGE_RATE),
             max_connections: self.max_connections.map(usize::from),
@@ -324,5 +326,28 @@ impl Serve {
             log: self.log.unwrap_or_else(|| Targets::new().with_default(tracing::Level::INFO)),
             log_format: self.log_format.unwrap_or_default(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_file_gives_settings_or_names_a_line_and_never_the_password() {
+        use clap::Parser;
+
+        let sample = "node-id = 1\nlisten = \"a:1\"\r\nredis = [\"redis://:hunter2@b:2\"]\nlog = \"info,a=debug\"\n\
+                      peers = \"1=https://a:1,2=https://[::1]:2\"\ntoken_life = \"12h\"\nchange-rate = 5\njoin = true\n";
+        let crate::Command::Serve(blank) = crate::Cli::parse_from(["", "serve"]).command else {
+            panic!("not serve")
+        };
+        rsc_testkit::fuzz(&[sample], |bytes| {
+            let file = File::of(Path::new("c.toml"), &String::from_utf8_lossy(bytes));
+            if let Err(ConfigError(said)) = file.and_then(|file| blank.clone().fill_from(file)) {
+                assert!(bytes != sample.as_bytes() && !said.contains(":hunter2@"), "{said}");
+                assert!(said.contains(", line "), "{said}");
+            }
+        });
     }
 }

@@ -14,6 +14,7 @@ use axum::response::Response;
 use rsc_protocol::http::{ErrorBody, REQUEST_ID_HEADER};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
+use url::Url;
 
 use super::hop::NOT_LEADER;
 use crate::app::App;
@@ -60,10 +61,13 @@ impl Facts {
         let Ok(mut fields) = serde_json::from_slice::<Map<String, Value>>(body) else { return };
         let text = |name| fields.get(name).and_then(Value::as_str).map(clip);
         (self.reason, self.requested_by) = (text("reason"), text("requestedBy"));
+        // A node's address, without any password that was written into it.
+        let url = text("url").and_then(|url| Url::parse(&url).ok());
         fields.retain(|name, value| {
             let is_plain = value.is_number() || value.is_boolean();
             name == "roles" || (is_plain && !name.to_ascii_lowercase().contains("pass"))
         });
+        fields.extend(url.map(|url| ("url".into(), url.origin().ascii_serialization().into())));
         self.details = (!fields.is_empty()).then(|| clip(&Value::from(fields).to_string()));
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::Router;
 
 use axum::routing::get;
+use rsc_protocol::UserName;
 use rsc_protocol::http::{ErrorBody, ErrorCode};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -22,7 +23,7 @@ use crate::app::App;
         title = "Redis Stream Coordinator",
         description = "Shards Redis streams, and assigns the shards to consumers."
     ),
-    components(schemas(ErrorBody, ErrorCode))
+    components(schemas(ErrorBody, ErrorCode, UserName))
 )]
 struct Base;
 

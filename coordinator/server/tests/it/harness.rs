@@ -86,7 +86,7 @@ impl Api {
     pub(crate) fn new(url: String, token: &str) -> Self {
         let http =
             reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(60));
-        Self { http: http.build().unwrap(), url, token: token.to_owned() }
+        Self { http: http.tls_certs_only([]).build().unwrap(), url, token: token.to_owned() }
     }
 
     /// A request for any path, without credentials.

@@ -3,9 +3,14 @@
 mod access;
 mod bad_input;
 mod cluster;
+mod disks;
 mod harness;
 mod held;
+mod limits;
 mod redis_faults;
+mod secured;
 mod settings;
+mod stored;
 mod streams;
+mod users;
 mod version_1;

@@ -1,61 +1,48 @@
-//! Signing in again. A real token lasts a week, so here a small stand-in issues them.
+//! A service's own user: signing in again, waiting out a rate limit, and TLS.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
+use rsc::api::{Change, ErrorCode};
 use rsc::{Client, Error};
-use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-
-/// Numbers its tokens from 1, and accepts those above `expired`.
-#[derive(Default)]
-struct Issuer {
-    issued: AtomicUsize,
-    expired: AtomicUsize,
-}
-
-impl Issuer {
-    async fn answer(&self, socket: TcpStream) -> std::io::Result<()> {
-        let (mut socket, mut head) = (BufReader::new(socket), String::new());
-        while socket.read_line(&mut head).await? > 2 {}
-        let number_after =
-            |name| head.lines().find_map(|line| line.strip_prefix(name)?.parse::<usize>().ok());
-        socket.read_exact(&mut vec![0; number_after("content-length: ").unwrap_or(0)]).await?;
-        let (status, body) = if head.starts_with("POST /coord/v1/auth/login") {
-            let token = (self.issued.fetch_add(1, SeqCst) + 1).to_string();
-            let (at, roles) = ("2100-01-01T00:00:00Z", ["READ"]);
-            (
-                200,
-                json!({"accessToken": token, "tokenType": "Bearer", "expiresAt": at, "expiresInSeconds": 1, "roles": roles}),
-            )
-        } else if number_after("authorization: Bearer ") > Some(self.expired.load(SeqCst)) {
-            (200, json!({"nodeId": 1, "term": 1, "commitIndex": 1, "nodes": []}))
-        } else {
-            (401, json!({"status": 401, "errorCode": "UNAUTHORIZED", "message": "the token has expired"}))
-        };
-        socket.write_all(format!("HTTP/1.1 {status} -\r\nconnection: close\r\n\r\n{body}").as_bytes()).await
-    }
-}
+use rsc_testkit::{Authority, Coordinators, Redis, eventually};
 
 #[tokio::test]
 async fn many_calls_share_one_new_sign_in_when_the_token_expires() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let builder = Client::builder(format!("http://{}", listener.local_addr().unwrap()));
-    let issuer = Arc::new(Issuer::default());
-    let serving = issuer.clone();
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            let issuer = serving.clone();
-            tokio::spawn(async move { issuer.answer(socket).await });
-        }
-    });
+    let (authority, redis) = (Authority::new().unwrap(), Redis::start().await.unwrap());
+    let cluster = Coordinators::builder(1, &redis.url()).tls(&authority).args(["--token-life", "6s"]);
+    let cluster = cluster.start().await.unwrap();
+    let builder = Client::builder(cluster.url()).ca_file(&authority.ca);
+    let connect = builder.clone().credentials("admin", cluster.admin_password()).connect();
+    let with_password = connect.await.unwrap().admin();
+    let token = with_password.login("admin", cluster.admin_password()).await.unwrap().access_token;
+    let with_token = builder.token(token).connect().await.unwrap().admin();
+    let sign_ins = || cluster.node(1).log().matches("audit: sign-in").count();
+    let before = sign_ins();
 
-    let with_password = builder.clone().credentials("app", "secret").connect().await.unwrap().admin();
-    let with_token = builder.token("1").connect().await.unwrap().admin();
-    issuer.expired.store(1, SeqCst);
-    try_join_all((0..10).map(|_| with_password.cluster())).await.unwrap();
-    assert_eq!(issuer.issued.load(SeqCst), 2);
-    assert_eq!(with_token.cluster().await, Err(Error::Unauthorized("the token has expired".into())));
+    eventually("the tokens to expire", async || {
+        matches!(with_token.cluster().await, Err(Error::Unauthorized(cause)) if cause.contains("expired"))
+    })
+    .await;
+    try_join_all((0..10).map(|_| with_password.streams())).await.unwrap();
+    // The client's own refresh of its view may have come first.
+    assert!((1..=2).contains(&(sign_ins() - before)), "{}", cluster.logs());
+}
+
+#[tokio::test]
+async fn a_rate_limit_is_waited_out_within_the_deadline_and_reported_beyond_it() {
+    let redis = Redis::start().await.unwrap();
+    let cluster = Coordinators::builder(1, &redis.url()).args(["--change-rate", "1"]).start().await.unwrap();
+    let builder = Client::builder(cluster.url()).token(cluster.token());
+    let hasty = builder.clone().timeout(Duration::from_secs(1));
+    let hasty = rsc_testkit::eventually_ok("a node", async || hasty.clone().connect().await).await.admin();
+    let patient = builder.timeout(Duration::from_secs(60)).connect().await.unwrap().admin();
+    let code =
+        async |admin: &rsc::Admin| admin.delete_stream("absent", Change::default()).await.unwrap_err().code();
+    eventually("the limit", async || code(&hasty).await == Some(ErrorCode::RateLimitExceeded)).await;
+
+    assert_eq!(join_all([code(&patient), code(&patient)]).await, [Some(ErrorCode::StreamNotFound); 2]);
+    // Pacing by the client's own backoff alone would take over a dozen tries.
+    let refusals = cluster.node(1).log().matches("status=429").count();
+    assert!(refusals <= 6, "{refusals}");
 }

@@ -277,4 +277,18 @@ mod tests {
             assert!(error.contains(cause) && !error.contains("hunter2"), "{urls}: {error}");
         }
     }
+
+    #[test]
+    fn fuzz_no_error_repeats_a_urls_password() {
+        let samples = [
+            "redis://app:hunter2@a:6379/1,redis://b:2",
+            "rediss://:hunter2@[::1]:7000",
+            "redis+sentinel://:hunter2@a:26379/main",
+        ];
+        rsc_testkit::fuzz(&samples, |bytes| {
+            if let Err(error) = parse(&String::from_utf8_lossy(bytes)) {
+                assert!(!error.to_string().contains("hunter2"), "{error}");
+            }
+        });
+    }
 }

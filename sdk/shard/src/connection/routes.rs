@@ -205,3 +205,28 @@ pub(super) async fn first_answer<T>(
     }
     Err(worst.unwrap_or_else(|| Error::new(ErrorKind::Invalid, "no node is known")).before_sending())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_any_slot_table_or_redirect_is_an_error_or_can_be_used() {
+        let samples = [
+            "*2\r\n*4\r\n:0\r\n:8191\r\n*3\r\n$1\r\na\r\n:7000\r\n$2\r\nid\r\n*2\r\n_\r\n:7002\r\n\
+             *3\r\n:8192\r\n:16383\r\n*2\r\n$0\r\n\r\n:7001\r\n",
+            "-MOVED 3999 127.0.0.1:6381\r\n",
+        ];
+        let from = Address { host: "seed".into(), port: 1 };
+        rsc_testkit::fuzz(&samples, |bytes| {
+            let Ok(value) = redis::parse_redis_value(bytes) else { return };
+            drop(super::super::reply::Detour::of(&value, &from));
+            if let Ok(routes) = decode(value).and_then(|rows| Routes::of_cluster(rows, &from)) {
+                routes.slot_map();
+                for slot in [0, 8191, SLOT_COUNT - 1] {
+                    assert!(routes.primary_of(slot).is_none_or(|it| routes.primaries.contains(it)));
+                }
+            }
+        });
+    }
+}

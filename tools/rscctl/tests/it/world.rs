@@ -18,7 +18,16 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) fn rscctl(sandbox: &Sandbox, line: &str) -> Command {
     let mut command = Command::new(RSCCTL);
     command.args(line.split_whitespace()).current_dir(sandbox.path()).kill_on_drop(true);
-    for name in ["RSC_URL", "RSC_TOKEN", "RSC_REDIS", "RSC_REDIS_CA", "RSC_LOG"] {
+    for name in [
+        "RSC_URL",
+        "RSC_TOKEN",
+        "RSC_USERNAME",
+        "RSC_PASSWORD",
+        "RSC_CA_FILE",
+        "RSC_REDIS",
+        "RSC_REDIS_CA",
+        "RSC_LOG",
+    ] {
         command.env_remove(name);
     }
     command.env("XDG_CONFIG_HOME", sandbox.path()).env("TMPDIR", sandbox.path());
