@@ -1,8 +1,9 @@
 //! Decides when a silent member has expired, and when a slow one has overrun a revocation.
 //!
 //! A member lasts for its lease after its last heartbeat reached this leader. It lasts less only on
-//! evidence that its process, and not the path to it, has died.
+//! evidence that its process, and not the path to it, has died, and only once another can take over.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,9 @@ pub(super) struct Leases {
     /// Each lease once, under its `due`.
     timers: BTreeSet<(Duration, Key)>,
     breaks: Breaks,
+    /// Members that seem dead, and stay until a second process joins their group. With one process there
+    /// is nobody to hand over to, and no way to tell its death from a proxy's restart.
+    suspects: BTreeMap<(StreamName, GroupName), BTreeSet<MemberId>>,
     /// Numbers the heartbeats.
     arrivals: u64,
 }
@@ -99,10 +103,13 @@ impl Leases {
 
     fn track(&mut self, state: &State, key: Key, now: Duration) {
         let old = self.leases.remove(&key).inspect(|old| _ = self.timers.remove(&(old.due, key.clone())));
-        let Some(group) = state.streams.get(&key.0).and_then(|stream| stream.groups.get(&key.1)) else {
-            return;
+        let group = state.streams.get(&key.0).and_then(|stream| stream.groups.get(&key.1));
+        let Some((group, member)) = group.and_then(|group| Some((group, group.members.get(&key.2)?))) else {
+            return self.acquit(&key);
         };
-        let Some(member) = group.members.get(&key.2) else { return };
+        if old.as_ref().is_none_or(|old| old.joined != member.joined) {
+            self.end_suspects(&key, member.process.instance.as_ref(), now);
+        }
         let length = Duration::from_millis(group.lease_ms_of(member.process.kind));
         let mut lease = old.filter(|old| old.joined == member.joined).unwrap_or_else(|| Lease {
             joined: member.joined,
@@ -125,6 +132,27 @@ impl Leases {
         self.schedule(&key);
     }
 
+    /// `joiner` has come to take over. If it is the suspects' own process, that lives after all.
+    fn end_suspects(&mut self, joiner: &Key, instance: Option<&String>, now: Duration) {
+        let (stream, group, _) = joiner;
+        for id in self.suspects.remove(&(stream.clone(), group.clone())).unwrap_or_default() {
+            let key = (stream.clone(), group.clone(), id);
+            if let Some(lease) = self.leases.get_mut(&key).filter(|it| it.instance.as_ref() != instance) {
+                lease.ends = now;
+                self.schedule(&key);
+            }
+        }
+    }
+
+    fn acquit(&mut self, (stream, group, member): &Key) {
+        if let Entry::Occupied(mut suspects) = self.suspects.entry((stream.clone(), group.clone()))
+            && suspects.get_mut().remove(member)
+            && suspects.get().is_empty()
+        {
+            suspects.remove();
+        }
+    }
+
     fn schedule(&mut self, key: &Key) {
         let Some(lease) = self.leases.get_mut(key) else { return };
         self.timers.remove(&(lease.due, key.clone()));
@@ -136,6 +164,7 @@ impl Leases {
     /// Takes a heartbeat from the member's current process, and numbers it.
     pub(super) fn renew(&mut self, key: &Key, report: Arc<Report>, now: Duration) -> u64 {
         self.arrivals += 1;
+        self.acquit(key);
         if let Some(lease) = self.leases.get_mut(key) {
             lease.latest = self.arrivals;
             lease.heard = Some((now, report));
@@ -191,6 +220,7 @@ impl Leases {
 
     /// Gives every member a fresh lease.
     pub(super) fn forgive(&mut self, now: Duration) {
+        self.suspects.clear();
         for key in self.leases.keys().cloned().collect::<Vec<_>>() {
             if let Some(lease) = self.leases.get_mut(&key) {
                 lease.ends = now + lease.length;
@@ -208,7 +238,7 @@ impl Leases {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    pub(super) fn poll(&mut self, now: Duration) -> Vec<Op> {
+    pub(super) fn poll(&mut self, state: &State, now: Duration) -> Vec<Op> {
         let again = now + tuning::PROPOSE_AGAIN;
         let mut ops = Vec::new();
         let mut expired: BTreeMap<_, Vec<_>> = BTreeMap::new();
@@ -219,7 +249,15 @@ impl Leases {
             let (stream, group, member) = key.clone();
             let process = lease.instance.as_deref().or(Some(member.as_str()));
             let graced = lease.closed.take_if(|closed| *closed + tuning::GRACE <= now);
-            if lease.ends <= now || graced.is_some_and(|closed| !self.breaks.shared(process, closed)) {
+            let mut dead = graced.is_some_and(|closed| !self.breaks.shared(process, closed));
+            let names = (stream.clone(), group.clone());
+            // A group with suspects has one process, which spares a look at all its members for each.
+            if dead && (self.suspects.contains_key(&names) || is_alone(state, &key, lease.instance.as_ref()))
+            {
+                self.suspects.entry(names).or_default().insert(member.clone());
+                dead = false;
+            }
+            if lease.ends <= now || dead {
                 lease.ends = again;
                 expired
                     .entry((stream.clone(), group.clone()))
@@ -245,4 +283,11 @@ impl Leases {
         }
         ops
     }
+}
+
+/// Whether every member of the key's group is of the process `instance`.
+fn is_alone(state: &State, (stream, group, member): &Key, instance: Option<&String>) -> bool {
+    let group = state.streams.get(stream).and_then(|stream| stream.groups.get(group));
+    let mut members = group.into_iter().flat_map(|group| &group.members);
+    members.all(|(id, it)| id == member || instance.is_some() && it.process.instance.as_ref() == instance)
 }

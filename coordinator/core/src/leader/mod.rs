@@ -107,7 +107,7 @@ impl Leader {
             self.leases.forgive(now);
         }
         self.polled = now;
-        let mut actions: Vec<_> = self.leases.poll(now).into_iter().map(Action::Propose).collect();
+        let mut actions: Vec<_> = self.leases.poll(state, now).into_iter().map(Action::Propose).collect();
         self.reconciler.poll(state, now, &mut actions);
         actions
     }

@@ -67,6 +67,26 @@ fn a_proxy_restart_expires_nobody() {
 }
 
 #[test]
+fn a_lone_process_outlasts_a_proxy_restart_and_a_dead_one_keeps_no_successor_waiting() {
+    for returns in [true, false] {
+        let mut w = World::new(2);
+        let [mut m0, mut m1] = ["m0", "m1"].map(|id| w.join(Member::of_process(id, "p")));
+        w.converge(&mut [&mut m0, &mut m1]);
+        for held in [w.hold(&m0), w.hold(&m1)] {
+            w.leader.closed(&held, w.now);
+        }
+        w.pass(5.0);
+        assert_eq!(w.members(), ["m0", "m1"]);
+        if returns {
+            w.converge(&mut [&mut m0, &mut m1]);
+        }
+        w.join(Member::of_process("b", "q"));
+        w.pass(0.1);
+        assert_eq!(w.members(), if returns { &["b", "m0", "m1"][..] } else { &["b"] });
+    }
+}
+
+#[test]
 fn a_member_that_swaps_its_heartbeat_is_neither_dead_nor_a_sign_of_a_proxy_restart() {
     for close_comes_first in [true, false] {
         let mut w = World::new(4);
@@ -88,10 +108,11 @@ fn a_member_that_swaps_its_heartbeat_is_neither_dead_nor_a_sign_of_a_proxy_resta
 fn an_overtaken_heartbeat_closes_while_the_real_one_is_held() {
     let mut w = World::new(1);
     let a = w.join(Member::guarded("a"));
+    w.join(Member::guarded("b"));
     let (_real, overtaken) = (w.hold(&a), w.hold(&a));
     w.leader.closed(&overtaken, w.now);
     w.pass(3.0);
-    assert_eq!(w.members(), ["a"]);
+    assert_eq!(w.members(), ["a", "b"]);
 }
 
 #[test]
@@ -101,10 +122,11 @@ fn static_and_unguarded_members_keep_their_full_lease_after_a_close() {
     for member in [Member::fixed("a", "p"), unguarded] {
         let mut w = World::new(1);
         let a = w.join(member);
+        w.join(Member::guarded("b"));
         let held = w.hold(&a);
         w.leader.closed(&held, w.now);
         w.pass(14.0);
-        assert_eq!(w.members(), ["a"]);
+        assert_eq!(w.members(), ["a", "b"]);
         w.pass(1.0);
         assert_eq!(w.members(), [""; 0]);
     }

@@ -12,8 +12,6 @@ const HOLD_MS: u64 = 30_000;
 const WITHIN_HOLD: Duration = Duration::from_secs(20);
 /// Long enough to be sure that a request has arrived, and that an unheld one would have been answered.
 const A_WHILE: Duration = Duration::from_millis(700);
-/// Well past the second that a member has to follow a closed heartbeat with another.
-const PAST_GRACE: Duration = Duration::from_secs(3);
 
 /// A protocol 2 member that lets go of a shard as soon as it is told to.
 pub(crate) struct Member {
@@ -28,7 +26,7 @@ impl Member {
 
     pub(crate) async fn beat(&mut self, api: &Api, hold_ms: u64) -> &Value {
         let body = json!({
-            "protocolVersion": 2, "requestId": "r", "memberId": self.id, "instanceId": "run", "guarded": true,
+            "protocolVersion": 2, "requestId": "r", "memberId": self.id, "instanceId": self.id, "guarded": true,
             "memberEpoch": self.last["memberEpoch"], "metadataVersion": self.last["metadataVersion"],
             "ownedShards": self.last["assignment"]["grants"], "holdMs": hold_ms,
         });
@@ -57,8 +55,15 @@ async fn assert_held(request: impl Future) {
     assert!(timeout(A_WHILE, request).await.is_err(), "the request was not held");
 }
 
-async fn is_member(api: &Api) -> bool {
-    api.get(GROUP).await.expect(200)["currentAssignmentSummary"]["a"].is_u64()
+/// Has a second process hang up and waits for its removal. Had A been taken to have hung up before, it
+/// would be gone by then, or the two would pass for a proxy's restart and both stay.
+async fn assert_a_outlasts_one_that_hangs_up(api: &Api) {
+    let mut b = Member::new("b");
+    b.beat(api, 0).await;
+    assert_held(b.beat(api, HOLD_MS)).await;
+    let group =
+        api.until("its removal", GROUP, |group| group["currentAssignmentSummary"]["b"].is_null()).await;
+    assert!(group["currentAssignmentSummary"]["a"].is_u64(), "{group}");
 }
 
 #[tokio::test]
@@ -93,8 +98,9 @@ async fn a_member_that_hangs_up_is_removed_whichever_node_faces_it() {
     for api in [world.at(leader), world.at(follower)] {
         let mut a = group_with_a_member(&api).await;
         assert_held(a.beat(&api, HOLD_MS)).await;
-        api.until("its removal", GROUP, |group| group["state"] == "EMPTY").await;
-        api.delete(STREAM).await.expect(200);
+        Member::new("b").until_holding(&api, 2).await;
+        let delete = api.request(Method::DELETE, STREAM).json(&json!({"force": true}));
+        crate::harness::send(delete).await.expect(200);
     }
 }
 
@@ -107,8 +113,7 @@ async fn a_member_whose_follower_dies_keeps_its_lease() {
     let mut held = Box::pin(a.beat(&api, HOLD_MS));
     assert_held(&mut held).await;
     follower.kill();
-    tokio::time::sleep(PAST_GRACE).await;
-    assert!(is_member(&world.at(leader)).await);
+    assert_a_outlasts_one_that_hangs_up(&world.at(leader)).await;
 }
 
 #[tokio::test]
@@ -122,8 +127,7 @@ async fn a_member_that_closes_a_heartbeat_after_sending_the_next_stays() {
     assert_held(&mut abandoned).await;
     a.beat(&world.at(leader), 0).await;
     drop(abandoned);
-    tokio::time::sleep(PAST_GRACE).await;
-    assert!(is_member(&api).await);
+    assert_a_outlasts_one_that_hangs_up(&api).await;
 }
 
 #[tokio::test]
@@ -142,8 +146,7 @@ async fn sigterm_answers_held_requests_and_costs_no_member_its_place() {
         assert!(exit.unwrap().success());
         node.restart().await.unwrap();
     }
-    tokio::time::sleep(PAST_GRACE).await;
-    assert!(is_member(&world.at(other)).await);
+    assert_a_outlasts_one_that_hangs_up(&world.at(other)).await;
 }
 
 #[tokio::test]
