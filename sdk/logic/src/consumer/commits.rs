@@ -30,7 +30,8 @@ impl Commits {
     }
 
     pub(super) fn reclaimed(&mut self, claimed: &Claimed) {
-        self.forgotten |= claimed.position < self.done.id;
+        // A commit of orphans moves no position, so only they can show that it was rolled back.
+        self.forgotten |= claimed.position < self.done.id || claimed.orphans && self.done.id > EntryId::ZERO;
         if claimed.position == self.done.id {
             self.entries_read = claimed.entries_read;
         }

@@ -1,13 +1,13 @@
 //! A process around the real [`Membership`] and its [`Reader`]s, which drives them as the SDK's tasks do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rsc_logic::consumer::{
-    Answer, End, Failure, GrantId, MemberConfig, MemberEvent, Membership, Reader, ReaderConfig, ReaderEvent,
-    Request,
+    Answer, End, Errand, Failure, GrantId, MemberConfig, MemberEvent, Membership, Reader, ReaderConfig,
+    ReaderEvent, Request,
 };
-use rsc_protocol::shard::{Denied, Fetch, Grant, Link};
+use rsc_protocol::shard::{Buried, Denied, Fetch, Grant, Link};
 use rsc_protocol::{Entry, GroupName, MemberId};
 
 use super::Actor;
@@ -25,6 +25,9 @@ pub(crate) struct Consumer {
     config: ReaderConfig,
     /// The most records that its handler takes at once.
     batch: usize,
+    attempt_limit: Option<u32>,
+    /// The reader in the dock, and those that queue for it.
+    dock: VecDeque<GrantId>,
     /// The heartbeat in flight, and its deadline.
     beat: Option<(String, Duration)>,
 }
@@ -51,6 +54,8 @@ pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
             retry: (ms(20), ms(100)),
         },
         batch: if world.one_in(4) { 3 } else { 1 },
+        attempt_limit: world.strikes(Feature::DeadLetters, 2).then(|| world.rng.u32(1..4)),
+        dock: VecDeque::new(),
         beat: None,
     };
     world.process(pid).actor = Some(Actor::Consumer(Box::new(consumer)));
@@ -109,7 +114,10 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
             MemberEvent::Start(id, grant) => {
                 world.check_start(pid, &consumer.member.1, &grant);
                 world.redis.listeners.push((pid, id, grant.shard.key.clone()));
-                let reader = Reader::new(grant.clone(), consumer.config, world.rng.u64(..));
+                let mut reader = Reader::new(grant.clone(), consumer.config, world.rng.u64(..));
+                if let Some(attempts) = consumer.attempt_limit {
+                    reader = reader.with_attempt_limit(attempts);
+                }
                 consumer.readers.insert(id, (grant, reader));
             }
             MemberEvent::Revoke(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.revoke()),
@@ -137,7 +145,23 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
 
 impl Consumer {
     fn drive_readers(&mut self, world: &mut World, pid: Pid) {
+        loop {
+            let before = self.dock.clone();
+            self.drive_each_reader(world, pid);
+            if self.dock == before {
+                return;
+            }
+        }
+    }
+
+    fn drive_each_reader(&mut self, world: &mut World, pid: Pid) {
         self.readers.retain(|&id, (grant, reader)| {
+            while let Some(errand) = reader.poll_errand(world.now) {
+                run_errand(world, pid, id, errand, &mut self.dock);
+            }
+            if self.dock.front() == Some(&id) {
+                reader.on_entered();
+            }
             while reader.has_work(world.now) && handle(world, pid, id, grant, reader, self.batch) {}
             while let Some(request) = reader.poll_request(world.now) {
                 ask(world, pid, id, request);
@@ -154,6 +178,7 @@ impl Consumer {
             world.saw(if end == End::Released { Seen::Released } else { Seen::Lost });
             world.check_end(pid, grant, end);
             world.redis.listeners.retain(|listener| (listener.0, listener.1) != (pid, id));
+            self.dock.retain(|&queued| queued != id);
             self.membership.ended(world.now, id);
             false
         });
@@ -162,11 +187,13 @@ impl Consumer {
 
 /// Gives the application the next records, if the reader hands any out.
 fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut Reader, most: usize) -> bool {
-    let mut serials = Vec::new();
-    let Some(ticket) = reader.take(world.now, most, |entry, _| serials.push(Serial::of(&entry.record)))
+    let mut taken = Vec::new();
+    let Some(ticket) =
+        reader.take(world.now, most, |entry, _| taken.push((entry.id, Serial::of(&entry.record))))
     else {
         return false;
     };
+    let (ids, mut serials): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
     trace!(
         world,
         "{pid} starts {serials:?} of {} for {} epoch {}", grant.shard.key, grant.group, grant.epoch
@@ -174,9 +201,17 @@ fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut 
     world.check_delivery(grant, &serials);
     let stalls = world.strikes(Feature::SlowHandlers, 20);
     let takes = if stalls { world.long_delay() / 2 } else { world.span(0..25) };
+    // While the flow of records is measured, handlers must be able to keep up.
+    let takes = if world.now < world.truce_until { takes / 8 } else { takes };
     let grant = grant.clone();
     world.on(pid, takes, move |world| {
         with_reader(world, pid, id, |world, reader| {
+            if world.strikes(Feature::DeadLetters, 12) {
+                // Only a batch's last, so that the check of key-order holds for the others.
+                trace!(world, "{pid} gives up {:?}", serials.last());
+                reader.give_up(ids[ids.len() - 1], 1, "odd");
+                serials.pop();
+            }
             if world.strikes(Feature::FailingHandlers, 8) {
                 world.saw(Seen::HandlerFailed);
                 return reader.fail(world.now, ticket);
@@ -191,6 +226,46 @@ fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut 
 
 fn flatten<T>(result: Result<Result<T, Denied>, Broken>) -> Answer<T> {
     result.map_err(|_| Failure::Redis)?.map_err(Failure::Denied)
+}
+
+fn run_errand(world: &mut World, pid: Pid, id: GrantId, errand: Errand, dock: &mut VecDeque<GrantId>) {
+    trace!(world, "{pid} {errand:?}");
+    match errand {
+        Errand::Enter => {
+            world.saw(Seen::Trial);
+            dock.push_back(id);
+        }
+        Errand::Leave => dock.retain(|&queued| queued != id),
+        Errand::Bury(bury) => {
+            let key = bury.grant.shard.key.clone();
+            let run = move |world: &mut World, _| {
+                let grant = &bury.grant;
+                let answer = world.on_shard(&grant.shard.key, |shard, _| shard.bury(&bury));
+                match answer {
+                    Ok(Buried::Stored(_)) => {
+                        world.saw(Seen::DeadLetter);
+                        world.check_owner(grant, "stored a dead letter");
+                        world.note_letter(&grant.shard.key, &grant.group, Some(grant), bury.id);
+                    }
+                    Ok(Buried::Settled) => world.saw(Seen::RepeatedLetter),
+                    _ => {}
+                }
+                answer
+            };
+            world.call_script(pid, key, run, move |world, answer| {
+                with_reader(world, pid, id, |world, reader| reader.on_buried(world.now, flatten(answer)));
+            });
+        }
+        Errand::Tally(tally) => {
+            let key = tally.grant.shard.key.clone();
+            let run = move |world: &mut World, _| {
+                world.on_shard(&tally.grant.shard.key, |shard, _| shard.tally(&tally))
+            };
+            world.call_script(pid, key, run, move |world, answer| {
+                with_reader(world, pid, id, |world, reader| reader.on_tallied(world.now, flatten(answer)));
+            });
+        }
+    }
 }
 
 fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {

@@ -35,7 +35,7 @@ pub(super) struct Send {
     previous: Option<Serial>,
     pub(super) stored: Option<EntryId>,
     /// Its producer was told that it is not stored.
-    denied: bool,
+    pub(super) denied: bool,
 }
 
 impl World {
@@ -162,6 +162,24 @@ impl World {
             self.coverage.count(seen);
             book.set(serial, Mark::Handled(epoch));
         }
+    }
+
+    /// A shard stored a dead letter. Only from here on may the position pass its record, or its key go on.
+    pub(crate) fn note_letter(
+        &mut self,
+        key: &ShardKey,
+        group: &GroupName,
+        grant: Option<&Grant>,
+        id: EntryId,
+    ) {
+        let entry = self.redis.nodes[key].shard.entries().find(|entry| entry.id == id);
+        let serial = Serial::of(&entry.expect("a letter is copied from its entry").record);
+        self.note_handled(group, grant, &[serial]);
+    }
+
+    /// Whether no seek of the group is under way, which would undo a skip in some shards and not in others.
+    pub(crate) fn is_at_rest(&self, group: &GroupName) -> bool {
+        self.oracle.books.iter().any(|book| book.name == *group && book.moving.is_none())
     }
 
     /// A shard accepted a commit.

@@ -5,6 +5,7 @@
 
 mod clients;
 mod leaders;
+mod letters;
 mod operator;
 mod redis;
 
@@ -52,6 +53,8 @@ features! {
     Freeze: Harsh => clients::freeze,
     Twin: Harsh => clients::twin,
     FailingHandlers: Gentle,
+    DeadLetters: Gentle,
+    Skip: Harsh => letters::skip,
     SlowHandlers: Harsh,
     V1Members: Harsh,
     V1Producer: Gentle,

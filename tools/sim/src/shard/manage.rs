@@ -71,7 +71,7 @@ impl Shard {
                 next_unread: stream.next_unread(group),
                 pending: group.pending.len() as u64,
                 lag: Some(stream.lag(group)),
-                dead_letters: 0,
+                dead_letters: fence.letters,
             })
         });
         Inspected::Found(ShardView {
@@ -110,17 +110,22 @@ impl Shard {
         let incarnation = delete.shard.incarnation;
         let ours = self.guard.as_ref().filter(|guard| guard.cluster == delete.cluster);
         let same = ours.is_some_and(|guard| guard.incarnation == incarnation);
+        let holds_any = |guard: &Guard| {
+            let has_letters = guard.groups.values().any(|fence| fence.letters > 0);
+            self.stream.as_ref().is_some_and(|stream| stream.length() > 0 || has_letters)
+        };
         match ours {
             None if self.guard.is_some() || self.stream.is_some() => return Deleted::Done,
             Some(guard) if guard.incarnation > incarnation => return Deleted::Done,
             Some(guard) if guard.version > delete.version => return Deleted::Stale,
             Some(guard) if same && guard.life == Life::Deleted => return Deleted::Done,
-            _ if same && delete.only_if_empty && self.entries().next().is_some() => return Deleted::NotEmpty,
+            Some(guard) if same && delete.only_if_empty && holds_any(guard) => return Deleted::NotEmpty,
             _ => {}
         }
         let last = if same || ours.is_some_and(Guard::is_live) { self.unlink() } else { None };
         self.guard.take_if(|_| !same);
         let guard = self.guard.get_or_insert_with(|| Guard::new(&delete.cluster, incarnation));
+        guard.groups.values_mut().for_each(|fence| fence.letters = 0);
         guard.life = if delete.only_if_empty { Life::Removed } else { Life::Deleted };
         (guard.version, guard.last, self.effects.rang) = (delete.version, last.or(guard.last), true);
         Deleted::Done
@@ -185,7 +190,7 @@ fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec) -> bool 
     let mut target = None;
     if let Some((version, reset)) = spec.reset.filter(|&(version, _)| version > fence.reset) {
         (fence.reset, fence.claimed) = (version, false);
-        fence.acked.clear();
+        (fence.acked, fence.skipped, fence.tallies) = Default::default();
         stream.retain_pending(name, |_| false);
         target = Some(match reset {
             Reset::Latest => stream.last,

@@ -4,6 +4,7 @@
 //! are `XDEL`, full memory, what expires after hours, and the bounds on one script's work.
 
 mod append;
+mod letters;
 mod manage;
 mod read;
 mod stream;
@@ -75,6 +76,9 @@ struct Fence {
     position: EntryId,
     read: Option<u64>,
     acked: BTreeSet<EntryId>,
+    skipped: Vec<EntryId>,
+    tallies: letters::Tallies,
+    letters: u64,
 }
 
 impl Guard {

@@ -9,7 +9,7 @@ use super::stream::Stream;
 use super::{Fence, Life, Shard};
 
 impl Shard {
-    fn check_grant(&self, grant: &Grant) -> Result<&Fence, Denied> {
+    pub(super) fn check_grant(&self, grant: &Grant) -> Result<&Fence, Denied> {
         let guard = self.guard.as_ref().ok_or(Denied::NoGuard)?;
         match (guard.incarnation.cmp(&grant.shard.incarnation), guard.life) {
             (Ordering::Less, _) => return Err(Denied::NoGuard),
@@ -29,13 +29,13 @@ impl Shard {
         }
     }
 
-    fn check_claim(&self, grant: &Grant) -> Result<(), Denied> {
+    pub(super) fn check_claim(&self, grant: &Grant) -> Result<(), Denied> {
         let fence = self.check_grant(grant)?;
         if fence.epoch < grant.epoch || !fence.claimed { Err(Denied::Unclaimed) } else { Ok(()) }
     }
 
     /// The grant's group in the guard, and the stream if it has that group too.
-    fn parts(&mut self, grant: &Grant) -> Result<(&mut Fence, &mut Stream), Denied> {
+    pub(super) fn parts(&mut self, grant: &Grant) -> Result<(&mut Fence, &mut Stream), Denied> {
         let fence = self.guard.as_mut().and_then(|guard| guard.groups.get_mut(&grant.group));
         let stream = self.stream.as_mut().filter(|stream| stream.groups.contains_key(&grant.group));
         fence.zip(stream).ok_or(Denied::NoGuard)
@@ -56,12 +56,17 @@ impl Shard {
         fence.acked.retain(|&id| id > position);
         stream.set_position(&grant.group, position, fence.read);
         let missed = missed + stream.drop_trimmed_pending(&grant.group);
+        if deposes {
+            fence.skipped.clear();
+        }
+        let mut acked = Vec::from_iter(fence.acked.iter().chain(&fence.skipped).copied());
+        acked.sort_unstable();
         let claimed = Claimed {
             link,
             position,
             entries_read: fence.read,
             orphans: stream.groups[&grant.group].pending.first().is_some_and(|&id| id <= position),
-            acked: fence.acked.iter().copied().collect(),
+            acked,
             seen_intact: seen.is_none_or(|seen| seen <= position || stream.entry_at(seen).is_some()),
             missed,
         };

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use rsc_protocol::shard::*;
 use rsc_protocol::{EntryId, Record};
 use rsc_shard::connection::{Lane, Value, cmd};
-use rsc_shard::{Options, Redis, Shards, guard_key};
+use rsc_shard::{Options, Redis, Shards};
 use rsc_sim::shard::Shard;
 
 use crate::requests::{Request, Requests};
@@ -40,6 +40,9 @@ const KINDS: &[(&str, &[&str])] = &[
     ),
     ("Claim", &["orphans: true", "seen_intact: false", "missed: 1", "Fenced", "NoGuard", "Gone"]),
     ("Fetch", &["Entry {", "cut: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
+    ("Bury", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
+    ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
+    ("Tally", &["suspects_through: Some", "counts: [(", "Fenced"]),
     ("Commit", &["missed: 0", "missed: 1", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
 ];
 
@@ -81,6 +84,8 @@ async fn both(
     fn pair<T: std::fmt::Debug>(real: T, model: T) -> (String, String) {
         (format!("{real:?}"), format!("{model:?}"))
     }
+    let nameless =
+        |buried| if let Buried::Stored(_) = buried { Buried::Stored(EntryId::ZERO) } else { buried };
     let key = requests.spec.shard.key.clone();
     let raw = async |line: String| {
         let mut words = line.split(' ');
@@ -91,6 +96,9 @@ async fn both(
         Request::Sync(spec) => pair(real.sync(spec).await.unwrap(), model.sync(spec)),
         Request::Delete(delete) => pair(real.delete(delete).await.unwrap(), model.delete(delete)),
         Request::Commit(commit) => pair(real.commit(commit).await.unwrap(), model.commit(commit)),
+        Request::Bury(bury) => pair(real.bury(bury).await.unwrap().map(nameless), model.bury(bury)),
+        Request::Skip(skip) => pair(real.skip(skip).await.unwrap().map(nameless), model.skip(skip)),
+        Request::Tally(tally) => pair(real.tally(tally).await.unwrap(), model.tally(tally)),
         Request::Trim(trim) => {
             let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
             pair(real.trim(trim).await.unwrap().removed, model.trim(now_ms, trim))
@@ -138,7 +146,7 @@ async fn both(
             pair((), ())
         }
         Request::Flush => {
-            raw(format!("DEL {key} {}", guard_key(&key))).await.unwrap();
+            raw("FLUSHALL".into()).await.unwrap();
             *model = Shard::default();
             pair((), ())
         }

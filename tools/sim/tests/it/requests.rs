@@ -17,6 +17,9 @@ pub(crate) enum Request {
     Claim(Claim),
     Fetch(Fetch),
     Commit(Commit),
+    Bury(Bury),
+    Skip(Skip),
+    Tally(Tally),
     Xadd,
     Xreadgroup(GroupName, usize),
     Xack(GroupName, EntryId),
@@ -36,6 +39,10 @@ pub(crate) struct Requests {
     counter: u64,
     grants: Vec<Grant>,
     past: Vec<Request>,
+}
+
+fn verdict() -> Verdict {
+    Verdict { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() }
 }
 
 impl Requests {
@@ -68,7 +75,7 @@ impl Requests {
 
     pub(crate) fn next(&mut self) -> Request {
         let (shard, version) = (self.spec.shard.clone(), self.spec.version);
-        let request = match self.rng.u8(..100) {
+        let request = match self.rng.u8(..118) {
             _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
             0..14 => self.sync(),
             14..24 => self.past[self.past.len() - 1 - self.rng.usize(..self.past.len().min(30))].clone(),
@@ -94,7 +101,21 @@ impl Requests {
             87..89 => Request::Xadd,
             89..94 => Request::Xreadgroup(self.name(), self.rng.usize(1..4)),
             94..97 => Request::Xack(self.name(), self.id()),
-            97..99 => {
+            100..107 => Request::Bury(Bury { grant: self.grant(30), id: self.id(), verdict: verdict() }),
+            107..111 => {
+                let Grant { shard, group, group_incarnation: incarnation, epoch, .. } = self.grant(30);
+                let (of, vacant_at) =
+                    (GroupRef { shard, group, incarnation }, self.one_in(2).then_some(epoch));
+                Request::Skip(Skip { of, id: self.id(), verdict: verdict(), vacant_at })
+            }
+            111..118 => Request::Tally(Tally {
+                grant: self.grant(30),
+                sequence: self.rng.u64(..3),
+                attempts: Attempts { counts: vec![(self.id(), self.rng.u32(1..4))], suspects_through: None },
+                handled: self.one_in(3).then(|| self.id()),
+                closing: self.one_in(3),
+            }),
+            97..=98 => {
                 let cluster = if self.one_in(10) { "theirs" } else { "ours" }.into();
                 Request::Delete(Delete {
                     shard,
@@ -201,7 +222,11 @@ impl Requests {
                 spec.max_len = rng.u64(2..20);
                 spec.overflow = if rng.bool() { Overflow::PushBack } else { Overflow::DropOldest };
             }
-            (15, _) if rng.bool() => (spec.shard.incarnation, spec.fresh) = (Incarnation(now), true),
+            (15, _) if rng.bool() => {
+                (spec.shard.incarnation, spec.fresh) = (Incarnation(now), true);
+                // No group outlives its stream, and a group's incarnation names its dead letters.
+                spec.groups.clear();
+            }
             (15, _) => {
                 return Request::Sync(ShardSpec { cluster: "theirs".into(), fresh: true, ..spec.clone() });
             }
