@@ -32,6 +32,11 @@ impl Allowance {
         has_one
     }
 
+    /// Gives back a use that was spent.
+    pub(crate) fn refund(&mut self, rate: Rate) {
+        self.0 = self.0.map(|full| full - rate.every);
+    }
+
     pub(crate) fn is_full(self, now: Instant) -> bool {
         self.0.is_none_or(|full| full <= now)
     }

@@ -21,10 +21,17 @@ use crate::sync::lock;
 #[derive(Default)]
 pub(crate) struct Proven(Mutex<Option<Receipt>>);
 
+#[derive(Default)]
+struct Lane {
+    allowance: Mutex<Allowance>,
+    /// For those who need a hash or must wait.
+    queue: tokio::sync::Mutex<()>,
+}
+
 /// Both tables are fixed in size, and nobody outside can tell which keys share a place.
 pub(crate) struct Guesses {
     places: RandomState,
-    lanes: Box<[tokio::sync::Mutex<Allowance>]>,
+    lanes: Box<[Lane]>,
     /// Recent wrong passwords. A service that was left with an old one is not guessing, and delays nobody.
     wrong: Mutex<Box<[Option<Receipt>]>>,
 }
@@ -55,21 +62,43 @@ impl Guesses {
         }
         if lock(&proven.0).take() != Some(receipt) {
             let lane = (address, self.places.hash_one(name) % bounds::GUESS_LANES_PER_ADDRESS);
-            let mut lane = self.lanes[self.places.hash_one(lane) as usize % self.lanes.len()].lock().await;
-            if is_known_wrong() {
-                return false;
-            }
-            while let Some(later) = lane.next(bounds::GUESSES, Instant::now()) {
-                sleep_until(later).await;
-            }
-            if !hasher.has_matched(name, &receipt) {
-                let unspent = *lane;
-                lane.spend(bounds::GUESSES, Instant::now());
-                if !hasher.verify(user, password).await {
-                    lock(&self.wrong)[place] = Some(receipt);
+            let lane = &self.lanes[self.places.hash_one(lane) as usize % self.lanes.len()];
+            // Takes a glance at the passwords known to be right, and pays if this is not one. It fails with
+            // the time to come back.
+            let glance = || {
+                let (mut allowance, now) = (lock(&lane.allowance), Instant::now());
+                if let Some(later) = allowance.next(bounds::GUESSES, now) {
+                    return Err(later);
+                }
+                let is_right = hasher.has_matched(name, &receipt);
+                if !is_right {
+                    allowance.spend(bounds::GUESSES, now);
+                }
+                Ok(is_right)
+            };
+            let refund = || lock(&lane.allowance).refund(bounds::GUESSES);
+            // Not in the queue, where a whole group that connects through one proxy would file past one by one.
+            let mut seen = glance();
+            if seen != Ok(true) {
+                let _turn = lane.queue.lock().await;
+                if is_known_wrong() {
+                    seen.iter().for_each(|_| refund());
                     return false;
                 }
-                *lane = unspent;
+                if seen.is_err() {
+                    seen = glance();
+                }
+                while let Err(later) = seen {
+                    sleep_until(later).await;
+                    seen = glance();
+                }
+                if seen == Ok(false) {
+                    if !hasher.verify(user, password).await {
+                        lock(&self.wrong)[place] = Some(receipt);
+                        return false;
+                    }
+                    refund();
+                }
             }
         }
         *lock(&proven.0) = Some(receipt);
@@ -97,6 +126,12 @@ mod tests {
         assert!(!check(1, &Proven::default(), "stale").await);
         assert!((0..50).all(|_| at_once(1, "stale") == Some(false)));
         assert_eq!(at_once(1, "right"), Some(true));
+
+        let other = Proven::default();
+        let mut hashing = Box::pin(check(1, &other, "slow"));
+        assert_ne!(hashing.as_mut().now_or_never(), Some(true));
+        assert_eq!(at_once(1, "right"), Some(true));
+        drop(hashing);
 
         // The allowance refills as the test runs, so guess until it is seen to be empty.
         let held_up = (0..10_000).any(|guess| {
