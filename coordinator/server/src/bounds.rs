@@ -25,6 +25,8 @@ pub(crate) const HOP_CONNECT: Duration = ms(1500);
 pub(crate) const HOP_IDLE: Duration = ms(30_000);
 /// How long a health check waits for the leader.
 pub(crate) const HEALTH_PATIENCE: Duration = ms(1500);
+/// How long `rsc-coordinator health` waits for the node.
+pub(crate) const HEALTH_COMMAND: Duration = ms(5000);
 pub(crate) const BODY_BYTES: usize = 64 << 10;
 /// A member of 4,096 shards with the longest names sends about 3 MiB.
 pub(crate) const HEARTBEAT_BYTES: usize = 4 << 20;
@@ -100,6 +102,8 @@ pub(crate) const LISTED_TROUBLES: usize = 100;
 
 // The process
 
+/// Where a node listens, unless configured.
+pub(crate) const LISTEN: &str = "127.0.0.1:8080";
 pub(crate) const MOST_WORKER_THREADS: usize = 4;
 /// Connections that wait to be accepted. After an election a whole group connects at once.
 pub(crate) const BACKLOG: u32 = 4096;

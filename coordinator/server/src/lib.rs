@@ -13,6 +13,7 @@ mod backup;
 mod bounds;
 mod config;
 mod first_start;
+mod health;
 mod http;
 mod leader;
 mod logs;
@@ -27,6 +28,7 @@ mod sync;
 use std::process::ExitCode;
 
 pub use config::Serve;
+pub use health::Health;
 pub use restore::Restore;
 
 /// Shards Redis streams, and assigns the shards to consumers.
@@ -45,6 +47,8 @@ pub enum Command {
     Serve(Serve),
     /// Makes the first node of a new cluster from a backup, after a majority has lost its data.
     Restore(Restore),
+    /// Exits with 0 if the node that has these settings answers. For health checks.
+    Health(Health),
 }
 
 /// Runs a command to its end, and prints why if it fails.
@@ -54,6 +58,7 @@ pub fn run(cli: Cli) -> ExitCode {
     let result = match cli.command {
         Command::Serve(arguments) => arguments.resolve().map_err(anyhow::Error::from).and_then(serve::serve),
         Command::Restore(arguments) => arguments.run(),
+        Command::Health(arguments) => arguments.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -306,7 +306,7 @@ impl Serve {
         }
         Ok(Config {
             node_id,
-            listen: self.listen.map_or_else(|| "127.0.0.1:8080".into(), |address| address.0),
+            listen: self.listen.map_or_else(|| bounds::LISTEN.into(), |address| address.0),
             data_dir,
             redis,
             redis_ca: self.redis_ca,
