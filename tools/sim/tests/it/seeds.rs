@@ -6,8 +6,8 @@ use rsc_sim::{Campaign, Promise, Run, Violation, run};
 
 #[test]
 fn a_short_campaign_keeps_every_promise_and_covers_everything() {
-    let campaign = Campaign::run(0..400, 2, None);
-    assert_eq!(campaign.seeds, 400);
+    let campaign = Campaign::run(0..600, 2, None);
+    assert_eq!(campaign.seeds, 600);
     assert!(campaign.failures.is_empty(), "{campaign}");
     assert_eq!(campaign.coverage.gaps(), [""; 0], "{campaign}");
 }
