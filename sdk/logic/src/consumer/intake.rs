@@ -56,6 +56,12 @@ impl Intake {
         self.cursor
     }
 
+    /// Another Redis may answer now. If that is an old primary, it can hold entries up to the cut that the
+    /// last one lacked, and the group would wait for them for ever.
+    pub(super) fn doubt_end(&mut self) {
+        (self.final_cut, self.at_cut) = (None, false);
+    }
+
     pub(super) fn share_among(&mut self, readers: usize) {
         self.byte_share = READ_AHEAD_BYTES / readers.max(1);
     }

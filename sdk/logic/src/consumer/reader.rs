@@ -254,6 +254,7 @@ impl Reader {
             (self.origin, self.finished) = (Some(self.window.prefix().end), false);
         } else {
             self.commits.reclaimed(&claimed);
+            self.intake.doubt_end();
             self.learn_settled(now, &claimed.acked);
         }
         self.tend(now);

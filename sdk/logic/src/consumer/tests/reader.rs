@@ -302,6 +302,18 @@ fn reading_stops_at_the_cut_and_is_finished_only_when_that_is_final_and_committe
 }
 
 #[test]
+fn records_before_the_cut_that_come_back_with_an_old_primary_are_read() {
+    let mut rig = Rig::new("a", 1);
+    (rig.shard.cut, rig.shard.published) = (Some(id(3)), true);
+    assert_eq!((rig.drain(), rig.events()), (vec![1], vec![ReaderEvent::Finished]));
+    rig.append("bc");
+    rig.shard.link += 1;
+    rig.wait(1000);
+    rig.wait(100);
+    assert_eq!((rig.drain(), rig.shard.position), (vec![2, 3], id(3)));
+}
+
+#[test]
 fn a_seal_that_is_given_up_finishes_nothing_and_skips_nothing() {
     let mut rig = Rig::new("abc", 1);
     rig.shard.cut = Some(id(1));
