@@ -3,6 +3,7 @@
 //! Each seed takes its own subset of the features. With all of them at once, faults would hide each other,
 //! and the strictest checks would never apply.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -18,6 +19,8 @@ pub(crate) struct Plan {
     /// Nothing breaks, so no grant may be lost.
     pub(crate) gentle: bool,
     pub(crate) storm: Duration,
+    /// A part of the storm with no strikes.
+    pub(crate) lull: Range<Duration>,
     /// The longest time between two strikes, in milliseconds.
     pub(crate) strike_gap_ms: u64,
     /// The longest time between two bursts of a producer, in milliseconds.
@@ -53,12 +56,13 @@ impl Plan {
             rebalance_timeout_ms: (!gentle).then(|| rng.u64(500..8000)),
             ..Create::default()
         };
-        // A removed shard stays for a minute, so some runs are long and sparse.
+        // A removed shard stays for a minute, so some runs sit that out.
         let long = trims && has(Feature::Reshard) && rng.u8(..3) == 0;
         Self {
             gentle,
-            storm: ms(if long { rng.u64(80_000..110_000) } else { rng.u64(6000..20_000) }),
-            strike_gap_ms: if long { 12_000 } else { rng.u64(300..2000) },
+            storm: ms(if long { rng.u64(70_000..80_000) } else { rng.u64(6000..20_000) }),
+            lull: if long { ms(6000)..ms(65_000) } else { Range::default() },
+            strike_gap_ms: rng.u64(300..2000),
             send_gap_ms: if long { 2000 } else { rng.u64(100..600) },
             odds: [10, 30, 100][rng.usize(..3)] * if long { 3 } else { 1 },
             keys: rng.u8(2..10),

@@ -39,6 +39,7 @@ pub(super) fn start(world: &mut World, routing: &Routing) -> Pid {
         orphaned: false,
     }))));
     trace!(world, "{pid} produces, with a timeout of {:?}", config.timeout);
+    wake(world, pid);
     keep_sending(world, pid);
     pid
 }

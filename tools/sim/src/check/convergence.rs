@@ -9,6 +9,7 @@ use super::{Book, Mark, Promise, Serial};
 use crate::actors::Actor;
 use crate::bounds::{SMALL_BACKLOG, ms};
 use crate::coverage::Seen;
+use crate::features::Feature;
 use crate::world::World;
 
 macro_rules! require {
@@ -117,12 +118,14 @@ impl World {
         })
     }
 
-    /// Each of these records that the SDK was given is stored and handled, unless there is no shard for it.
+    /// Each of these records that the SDK was given is stored and handled, unless there is no room for it.
     pub(crate) fn check_flow(&mut self, promise: Promise, serials: Range<usize>) {
         let has_shards = self.coordinator.state.stream(&self.stream).is_ok_and(|it| it.shard_count > 0);
         for serial in serials.filter(|_| has_shards) {
             let send = &self.oracle.sends[serial];
-            let unsent = send.stored.is_none().then(|| format!("{:?} is not stored", Serial(serial)));
+            let pushed_back = send.denied && self.plan.has(Feature::PushBack);
+            let unsent = (send.stored.is_none() && !pushed_back)
+                .then(|| format!("{:?} is not stored", Serial(serial)));
             if let Some(detail) = send.producer.and(unsent.or_else(|| self.first_owed(serial..serial + 1))) {
                 return self.fail(promise, detail);
             }

@@ -84,9 +84,9 @@ pub(crate) fn rage(world: &mut World) {
         if !world.storm {
             return;
         }
+        let rests = world.now < world.truce_until || world.plan.lull.contains(&world.now);
         let strikes: Vec<_> = world.plan.features.iter().filter_map(|&it| Some((it, it.strike()?))).collect();
-        if let Some((feature, strike)) = world.rng.choice(strikes).filter(|_| world.now >= world.truce_until)
-        {
+        if let Some((feature, strike)) = world.rng.choice(strikes).filter(|_| !rests) {
             trace!(world, "== {feature:?}");
             strike(world);
         }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bincode::config::standard;
-use rsc_core::{Action, Command, Leader, Op, State, Step, StepId, StepResult};
+use rsc_core::{Action, Command, Finding, Leader, Op, State, Step, StepId, StepResult};
 use rsc_protocol::Version;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Deleted, Synced};
@@ -125,9 +125,12 @@ impl World {
         let delay = if slow { self.long_delay() / 8 } else { self.latency() };
         self.after(delay, move |world| {
             let leads = world.coordinator.leader() == Some(pid);
+            // Raft never commits what a leader decides after its term, so this is harsher than life. But such a
+            // leader would take its successor's deletes for lost data.
+            let may_be_late = !matches!(op, Op::Found { finding: Finding::Loss { .. }, .. });
             if leads {
                 world.commit(op, None);
-            } else if world.strikes(Feature::DeposedLeader, 2) {
+            } else if may_be_late && world.strikes(Feature::DeposedLeader, 2) {
                 let delay = world.long_delay();
                 world.after(delay, |world| {
                     world.saw(Seen::LateProposal);

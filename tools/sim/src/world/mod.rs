@@ -177,7 +177,7 @@ impl World {
 
     /// Whether a feature of the plan takes hold this time, as it does once in `odds` during the storm.
     pub(crate) fn strikes(&mut self, feature: Feature, odds: u32) -> bool {
-        self.storm && self.plan.has(feature) && self.one_in(odds)
+        self.storm && self.now >= self.truce_until && self.plan.has(feature) && self.one_in(odds)
     }
 
     pub(crate) fn span(&mut self, milliseconds: Range<u64>) -> Duration {
