@@ -21,8 +21,8 @@ FROM ${BINARIES} AS binaries
 FROM ${BASE_IMAGE} AS runtime
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --user-group --home-dir /tmp --shell /usr/sbin/nologin rsc \
+    && apt-get clean && rm -rf /var/lib/apt/lists/* \
+    && useradd --no-log-init --uid 10001 --user-group --home-dir /tmp --shell /usr/sbin/nologin rsc \
     && install -d -o rsc -g rsc -m 700 /var/lib/rsc
 COPY --from=binaries /rsc-coordinator /rscctl /usr/local/bin/
 # By number, so that Kubernetes can tell that it is not root.

@@ -6,8 +6,11 @@ x-outside: &outside
   environment:
     RSC_REDIS: ${RSC_REDIS:?set it to the URL of your Redis}
 
+# A second file cannot remove a service. It can give it no container, and no image to pull.
 x-left-out: &left-out
-  profiles: [left-out]
+  deploy: {replicas: 0}
+  image: rsc-coordinator:${IMAGE_TAG:-local}
+  pull_policy: never
 
 services:
   coordinator-1: *outside

@@ -56,7 +56,15 @@ x-sample: &sample
   restart: unless-stopped
   # A consumer has 25 s to commit and leave.
   stop_grace_period: 30s
-  depends_on: {setup: {condition: service_completed_successfully}}
+  depends_on:
+    setup: {condition: service_completed_successfully}
+    # So that these stop only after it has.
+    coordinator-1: &started {condition: service_started}
+    coordinator-2: *started
+    coordinator-3: *started
+    redis-1: *started
+    redis-2: *started
+    redis-3: *started
   entrypoint: [sh, /scripts/as-user, sample]
   environment: *client-settings
   volumes: [&scripts "./compose:/scripts:ro,z", &sample-secrets "sample-secrets:/secrets/sample:ro"]

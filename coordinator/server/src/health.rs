@@ -68,6 +68,7 @@ async fn ask(url: &str) -> Result<()> {
     let client = reqwest::Client::builder().tls_danger_accept_invalid_certs(true).no_proxy().build()?;
     let reply = client.get(url).timeout(bounds::HEALTH_COMMAND).send().await?;
     let status = reply.status();
-    ensure!(status.is_success(), "{url} answered {status}: {}", reply.text().await?.escape_debug());
+    let said: serde_json::Value = reply.json().await.unwrap_or_default();
+    ensure!(status.is_success(), "{url} answered {status}: {}", said["message"]);
     Ok(())
 }

@@ -5,6 +5,7 @@ mod bad_input;
 mod cluster;
 mod disks;
 mod harness;
+mod health_command;
 mod held;
 mod limits;
 mod redis_faults;
