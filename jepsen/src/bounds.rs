@@ -58,6 +58,10 @@ pub(crate) const MIXED_PROOF: Duration = ms(3_000);
 pub(crate) const ATTEMPTS: usize = 5;
 /// How far a clock jumps, as a power of two in seconds: from 8 s to a day and a half.
 pub(crate) const JUMP_BITS: RangeInclusive<u32> = 3..=17;
+/// One run in this many, by its seed, has the faults that destroy data.
+pub(crate) const DESTRUCTIVE_ONE_IN: u64 = 4;
+/// Above the time between two of the leader's looks at a shard.
+pub(crate) const LEADERS_LOOK: Duration = ms(2_500);
 
 // The cluster and its load.
 

@@ -8,6 +8,7 @@ mod check;
 mod client;
 mod faults;
 mod history;
+mod input;
 mod options;
 mod report;
 mod run;

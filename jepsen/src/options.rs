@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
+use crate::bounds::DESTRUCTIVE_ONE_IN;
 use crate::faults::{self, Fault, Need, Timing};
+use crate::input::Input;
 use crate::workloads::{self, Workload};
 
 const EVERY: &str = "all";
@@ -31,6 +33,15 @@ pub(crate) struct Options {
     /// Records a second from each producer
     #[arg(long, default_value_t = 40, value_name = "N", value_parser = clap::value_parser!(u32).range(20..=5_000))]
     pub(crate) rate: u32,
+    /// JSON Lines for one more producer of the records workload. The run lasts until it has sent them all
+    #[arg(long, value_name = "FILE", requires = "key_field")]
+    input: Option<PathBuf>,
+    /// The field of each line that is its key
+    #[arg(long, value_name = "FIELD", requires = "input")]
+    key_field: Option<String>,
+    /// Lines of the input a second
+    #[arg(long, default_value_t = 400, value_name = "N", requires = "input", value_parser = clap::value_parser!(u32).range(20..=5_000))]
+    input_rate: u32,
     /// An rsc-coordinator to test in place of the one built into this program
     #[arg(long, value_name = "PATH", value_parser = program)]
     pub(crate) coordinator: Option<PathBuf>,
@@ -41,7 +52,9 @@ pub(crate) struct Options {
 
 fn fault_names() -> PossibleValuesParser {
     let each = faults::all().map(|fault| PossibleValue::new(fault.name).help(fault.about));
-    PossibleValuesParser::new(each.chain([PossibleValue::new(EVERY).help("every fault that can run")]))
+    PossibleValuesParser::new(
+        each.chain([PossibleValue::new(EVERY).help("every fault that can run and destroys no data")]),
+    )
 }
 
 fn workload_names() -> PossibleValuesParser {
@@ -56,7 +69,17 @@ fn lists(names: &[String], name: &str) -> bool {
     names.iter().any(|listed| listed.eq_ignore_ascii_case(name))
 }
 
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 impl Options {
+    pub(crate) fn input(&self) -> Result<Option<Input>> {
+        let Some((file, key_field)) = self.input.clone().zip(self.key_field.clone()) else { return Ok(None) };
+        ensure!(self.workloads().iter().any(|it| it.name == "records"), "--input needs the workload records");
+        Ok(Some(Input { file, key_field, rate: self.input_rate }))
+    }
+
     pub(crate) fn workloads(&self) -> Vec<&'static Workload> {
         workloads::ALL
             .iter()
@@ -65,7 +88,7 @@ impl Options {
     }
 
     /// The selected faults that can run. One that was named and cannot is an error.
-    pub(crate) fn faults(&self, root: bool) -> Result<Vec<&'static Fault>> {
+    pub(crate) fn faults(&self, root: bool, seed: u64) -> Result<Vec<&'static Fault>> {
         let records = self.workloads().iter().any(|workload| workload.has_records);
         let mut selected = Vec::new();
         for fault in faults::all() {
@@ -75,9 +98,13 @@ impl Options {
                 _ => None,
             });
             let named = lists(&self.faults, fault.name);
+            let implied = match fault.timing {
+                Timing::Destructive => self.faults.is_empty() && seed.is_multiple_of(DESTRUCTIVE_ONE_IN),
+                _ => self.faults.is_empty() || lists(&self.faults, EVERY),
+            };
             match lacking {
                 Some(lacking) if named => bail!("the fault {} needs {lacking}", fault.name),
-                None if named || self.faults.is_empty() || lists(&self.faults, EVERY) => selected.push(fault),
+                None if named || implied => selected.push(fault),
                 _ => {}
             }
         }
@@ -86,8 +113,9 @@ impl Options {
     }
 
     pub(crate) fn required(&self, selected: &[&Fault]) -> Vec<String> {
-        let required =
-            selected.iter().filter(|fault| !self.faults.is_empty() || fault.timing == Timing::Drill);
+        let required = selected.iter().filter(|fault| {
+            !self.faults.is_empty() || matches!(fault.timing, Timing::Drill | Timing::Destructive)
+        });
         required.map(|fault| fault.name.into()).collect()
     }
 
@@ -102,8 +130,36 @@ impl Options {
             }
         }
         if let Some(path) = &self.coordinator {
-            command += &format!(" --coordinator '{}'", path.display().to_string().replace('\'', r"'\''"));
+            command += &format!(" --coordinator {}", quoted(&path.to_string_lossy()));
+        }
+        if let Some((file, field)) = self.input.as_ref().zip(self.key_field.as_ref()) {
+            let (file, field) = (quoted(&file.to_string_lossy()), quoted(field));
+            command += &format!(" --input {file} --key-field {field} --input-rate {}", self.input_rate);
         }
         command
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn destructive_runs(words: &str) -> usize {
+        let crate::Command::Run(options) = crate::Command::parse_from(words.split(' ')) else {
+            panic!("{words}")
+        };
+        let destroys = |&seed: &u64| {
+            options.faults(true, seed).unwrap().iter().any(|it| it.timing == Timing::Destructive)
+        };
+        (0..20).filter(destroys).count()
+    }
+
+    #[test]
+    fn most_runs_destroy_nothing_unless_asked() {
+        assert_eq!(destructive_runs("j run"), 5);
+        assert_eq!(destructive_runs("j run --faults all"), 0);
+        assert_eq!(destructive_runs("j run --faults all,flush"), 20);
     }
 }

@@ -4,14 +4,16 @@
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
+use rsc_testkit::Power;
 use tokio_util::sync::CancellationToken;
 
 use crate::bounds::CONVERGE_PULSES;
 use crate::faults::{Fault, Need};
 use crate::history::{Header, History, Role, What};
+use crate::input::{self, Input};
 use crate::options::Options;
 use crate::schedule::Schedule;
-use crate::world::{Blueprint, Network, World, find_libfaketime};
+use crate::world::{Blueprint, Log, Network, World, find_libfaketime};
 
 /// A history, and each process's log by name.
 pub(crate) type Recording = (History, Vec<(String, String)>);
@@ -39,15 +41,19 @@ async fn record_in(
             "Without root: running process faults only, on loopback. No partition, packet loss or clock jump."
         );
     }
-    let faults = options.faults(namespaces)?;
-    let clocks = faults.iter().any(|fault| fault.needs.contains(&Need::Libfaketime));
+    let faults = options.faults(namespaces, seed)?;
+    let input = options.input()?;
+    let lines = input.as_ref().map(Input::load).transpose()?.map_or(0, |lines| lines.len());
+    let needed = |need| faults.iter().any(|fault| fault.needs.contains(&need));
     let blueprint = Blueprint {
         seed,
         nodes: options.nodes,
         rate: options.rate,
         coordinator: options.coordinator.clone(),
         network,
-        libfaketime: clocks.then(find_libfaketime).transpose()?,
+        libfaketime: needed(Need::Libfaketime).then(find_libfaketime).transpose()?,
+        power: needed(Need::Power).then(Power::new).transpose()?,
+        input,
     };
     let header =
         Header { seed, command: options.command(seed), namespaces, required: options.required(&faults) };
@@ -56,7 +62,7 @@ async fn record_in(
     let interrupted = || anyhow!("it was interrupted");
     let world = interrupt.run_until_cancelled(World::start(blueprint)).await.ok_or_else(interrupted)??;
     let result = tokio::select! {
-        result = exercise(&world, options, &faults, &header) => result,
+        result = exercise(&world, options, &faults, &header, lines) => result,
         Err(error) = world.pulse() => Err(error),
         () = interrupt.cancelled() => Err(interrupted()),
     };
@@ -72,6 +78,7 @@ async fn exercise(
     options: &Options,
     faults: &[&'static Fault],
     header: &Header,
+    lines: usize,
 ) -> Result<()> {
     let workloads = options.workloads();
     for workload in &workloads {
@@ -83,6 +90,7 @@ async fn exercise(
     eprintln!("Healed; draining.");
     world.heal().await?;
     world.settle(false).await?;
+    finish_input(world, lines).await?;
     // If the work never comes, the checkers say so.
     let _ = world.within(CONVERGE_PULSES, "work", |log| workloads.iter().all(|it| (it.is_enough)(log))).await;
     let stop = async |consumers: bool| {
@@ -90,22 +98,30 @@ async fn exercise(
         try_join_all(clients.iter().map(|client| world.terminate(client))).await
     };
     stop(false).await?;
+    if lines > 0 {
+        let stored = input::sends(&world.log()?.facts).take(lines).filter(|it| it.stored.is_some()).count();
+        eprintln!("Of the input's {lines} lines, {stored} were acknowledged.");
+    }
     for finish in workloads.iter().filter_map(|workload| workload.finish) {
         finish(world).await?;
     }
     // What Redis holds is worth knowing above all when a group is stuck.
     let drained = world.settle(true).await;
-    let streams = {
-        let facts = &world.log()?.facts;
-        let any_group = |stream| Some(facts.groups[facts.groups_of(stream).next()?].name.clone());
-        Vec::from_iter(
-            facts.streams.iter().enumerate().map(|(id, stream)| (stream.name.clone(), any_group(id))),
-        )
-    };
-    for (number, (stream, group)) in (0..).zip(streams) {
-        if let Some(group) = group {
-            world.list(number, &stream, &group).await?;
-        }
+    let streams = world.log()?.facts.one_group_of_each_stream();
+    for (number, stream, group) in streams {
+        world.list(number.try_into()?, &stream, &group).await?;
     }
     drained.and(stop(true).await).map(drop)
+}
+
+/// Waits until each line of the input has been sent once.
+async fn finish_input(world: &World, lines: usize) -> Result<()> {
+    let sent = |log: &Log| input::sends(&log.facts).count();
+    loop {
+        let before = sent(&*world.log()?);
+        if before >= lines {
+            return Ok(());
+        }
+        world.until("the input to go on", |log| sent(log) > before).await?;
+    }
 }

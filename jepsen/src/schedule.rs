@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::bounds::{ATTEMPTS, CALM_MS, LINGER_MS, MID_RESHARD_MS, MIXED_PROOF, PROOF};
-use crate::faults::{Fault, Strike, Timing};
+use crate::faults::{Fault, Need, Strike, Timing};
 use crate::history::What;
 use crate::world::World;
 
@@ -43,7 +43,8 @@ impl<'w> Schedule<'w> {
                 HashSet::<_>::from_iter(self.world.log()?.facts.held_faults().into_keys().map(String::from));
             let owed =
                 |fault: &Fault| required.iter().any(|it| it == fault.name) && !held.contains(fault.name);
-            let wanted = |fault: &&Fault| !hopeless.contains(fault.name) && (!overtime || owed(fault));
+            let once = |fault: &Fault| overtime || fault.timing == Timing::Destructive;
+            let wanted = |fault: &&Fault| !hopeless.contains(fault.name) && (!once(fault) || owed(fault));
             if !self.faults.iter().any(wanted) {
                 return Ok(());
             }
@@ -76,7 +77,9 @@ impl<'w> Schedule<'w> {
         let more = [0, 0, 1, 1, 2][self.rng.usize(..5)];
         if hand.first().is_some_and(|first| first.timing == Timing::Mixed) {
             for _ in 0..more {
-                let next = deck.iter().position(|fault| fault.timing == Timing::Mixed);
+                let of_redis = |fault: &&Fault| fault.needs.contains(&Need::WholeRedis);
+                let fits = |fault: &&Fault| !of_redis(fault) || !hand.iter().any(of_redis);
+                let next = deck.iter().position(|fault| fault.timing == Timing::Mixed && fits(fault));
                 hand.extend(next.and_then(|next| deck.remove(next)));
             }
         }
@@ -97,6 +100,7 @@ impl<'w> Schedule<'w> {
     async fn round(&mut self, hand: &[&'static Fault]) -> Result<Vec<bool>> {
         let world = self.world;
         let mixed = hand.iter().all(|fault| fault.timing == Timing::Mixed);
+        let stays = hand.iter().all(|fault| matches!(fault.timing, Timing::Mixed | Timing::Alone));
         if !mixed || timeout(PROOF, world.coordinators.leader()).await.is_err() {
             world.settle(false).await?;
         }
@@ -121,15 +125,15 @@ impl<'w> Schedule<'w> {
             }
         };
         let own = join_all(hand.iter().map(|fault| strike(fault, own_delay)));
-        let beside = this.faults.iter().filter(|fault| mixed && fault.timing == Timing::Throughout);
+        let beside = this.faults.iter().filter(|fault| stays && fault.timing == Timing::Throughout);
         let beside = join_all(beside.map(|fault| strike(fault, side_delay)));
         let own = async {
             let held = own.await;
-            sleep(if mixed { linger } else { Duration::ZERO }).await;
+            sleep(if stays { linger } else { Duration::ZERO }).await;
             world.heal().await.map(|()| held)
         };
         let (held, ..) = tokio::join!(own, beside);
-        sleep(if mixed { calm } else { Duration::ZERO }).await;
+        sleep(if stays { calm } else { Duration::ZERO }).await;
         held
     }
 

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use rsc::EntryId;
 
+use super::incident::Incident;
 use crate::history::{Drill, Event, Grant, Place, ProcessId, RecordId, Role, Time, View, What};
 
 /// An event's time, and its position in the history.
@@ -31,6 +32,7 @@ pub(crate) struct Facts {
     pub(crate) tenures: BTreeMap<(GroupId, Grant, ProcessId), Tenure>,
     pub(crate) drills: Vec<Window>,
     pub(crate) strikes: BTreeMap<u32, Strike>,
+    pub(crate) incidents: Vec<Incident>,
     /// Each wait for the cluster to come to rest: its start, its end, and the last look.
     pub(crate) rests: Vec<(Time, Mark, View)>,
     pub(crate) pulses: Vec<Time>,
@@ -46,6 +48,7 @@ pub(crate) struct Stream {
 pub(crate) struct Group {
     pub(crate) stream: StreamId,
     pub(crate) name: String,
+    pub(crate) created: Time,
 }
 
 pub(crate) struct Process {
@@ -109,6 +112,12 @@ pub(crate) struct Strike {
 }
 
 impl Record {
+    /// Each place at which it was seen: in its receipt, its deliveries and Redis's final contents.
+    pub(crate) fn sightings(&self) -> impl Iterator<Item = (Mark, Place)> {
+        let delivered = self.deliveries.iter().map(|it| (it.began, Place(it.grant.shard, it.id)));
+        self.stored.into_iter().chain(delivered).chain(self.found.iter().copied())
+    }
+
     pub(crate) fn deliveries_to(&self, group: GroupId) -> impl Iterator<Item = &Delivery> {
         self.deliveries.iter().filter(move |delivery| delivery.group == group)
     }
@@ -162,7 +171,11 @@ impl Facts {
                 self.streams.push(Stream { name: name.clone(), trims: *trims, listed: None });
             }
             What::Group { stream, name } => {
-                self.groups.push(Group { stream: self.stream_id(stream)?, name: name.clone() });
+                self.groups.push(Group {
+                    stream: self.stream_id(stream)?,
+                    name: name.clone(),
+                    created: mark.at,
+                });
             }
             What::Started { process, name, role } => {
                 let (produces, consumes) = match &**role {
@@ -216,6 +229,11 @@ impl Facts {
                 open.for_each(|strike| strike.healed = Some(mark.at));
             }
 
+            What::Destroying(harm) => {
+                self.incidents.push(Incident { harm: (**harm).clone(), began: mark, repaired: None });
+            }
+            What::Repaired => self.incidents.last_mut()?.repaired = Some(mark),
+
             What::Pulse => self.pulses.push(mark.at),
             What::DrillBegan(drill) => {
                 let drill = Drill::clone(drill);
@@ -238,6 +256,7 @@ impl Facts {
             | What::MaybeStored { .. }
             | What::Failed { .. }
             | What::DataLoss { .. }
+            | What::Erred { .. }
             | What::Call { .. }
             | What::Return { .. }
             | What::Aborted { .. } => {}
@@ -277,7 +296,7 @@ impl Facts {
     }
 
     pub(crate) fn group_name(&self, group: GroupId) -> String {
-        let Group { stream, name } = &self.groups[group];
+        let Group { stream, name, .. } = &self.groups[group];
         format!("{}/{name}", self.streams[*stream].name)
     }
 
@@ -291,6 +310,14 @@ impl Facts {
 
     pub(crate) fn groups_of(&self, stream: StreamId) -> impl Iterator<Item = GroupId> {
         (0..self.groups.len()).filter(move |&group| self.groups[group].stream == stream)
+    }
+
+    /// Each stream that has a group: its number, its name and the name of its first group.
+    pub(crate) fn one_group_of_each_stream(&self) -> Vec<(StreamId, String, String)> {
+        let first = |(id, stream): (StreamId, &Stream)| {
+            Some((id, stream.name.clone(), self.groups[self.groups_of(id).next()?].name.clone()))
+        };
+        self.streams.iter().enumerate().filter_map(first).collect()
     }
 
     pub(crate) fn is_alive(&self, process: ProcessId, at: Time) -> bool {

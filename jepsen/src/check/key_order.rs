@@ -20,14 +20,22 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
         let (Some((_, key)), Some(stream), true) = (record.sent, facts.stream_of(id), exists) else {
             continue;
         };
-        let Some((ahead_id, ahead)) = latest.insert((id.0, key), (id, record)) else { continue };
         for group in facts.groups_of(stream) {
+            // Nothing waits for a record that Redis lost.
+            let lost = facts.was_erased_for(id, group)
+                || (record.stored.is_none() && record.found.is_empty() && facts.was_exposed(id));
+            if lost && record.first_done(group).is_none() {
+                continue;
+            }
+            let Some((ahead_id, ahead)) = latest.insert((id.0, key, group), (id, record)) else { continue };
             let Some(began) = record.deliveries_to(group).map(|delivery| delivery.began).min() else {
                 continue;
             };
             pairs += 1;
             let done = ahead.first_done(group);
-            if done.is_none_or(|done| done.at > began.at) {
+            if done.is_none_or(|done| done.at > began.at)
+                && !(facts.was_exposed(id) && facts.was_exposed(ahead_id))
+            {
                 let group = facts.group_name(group);
                 let summary =
                     format!("{group} started {id} before {ahead_id}, also of key {key}, had succeeded");

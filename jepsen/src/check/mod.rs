@@ -8,9 +8,11 @@ pub(crate) mod data_plane_independence;
 pub(crate) mod durable_metadata;
 pub(crate) mod facts;
 pub(crate) mod flow;
+mod incident;
 mod key_order;
 mod no_loss;
 mod one_owner;
+mod quiet_failover;
 pub(crate) mod quiet_handover;
 #[cfg(test)]
 pub(crate) mod script;
@@ -24,7 +26,7 @@ use crate::history::{Event, History, What};
 
 type Checker = fn(&[Event], &Facts) -> Finding;
 
-const PROMISES: [(&str, Checker); 8] = [
+const PROMISES: [(&str, Checker); 9] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
@@ -33,6 +35,7 @@ const PROMISES: [(&str, Checker); 8] = [
     ("data-plane-independence", data_plane_independence::check),
     ("durable-metadata", durable_metadata::check),
     ("convergence", convergence::check),
+    ("quiet-failover", quiet_failover::check),
 ];
 
 /// What one checker found.

@@ -4,28 +4,31 @@
 //! once Redis no longer has it. Until then it may only be late.
 
 use super::facts::{Facts, GroupId, Mark};
-use super::{Finding, marked};
-use crate::history::{Event, What};
+use super::{Finding, incident};
+use crate::history::Event;
 
-const SKIPPED: &str = "a group never handled a stored record";
-const VANISHED: &str = "a stored record is not in Redis";
-const REPORTED: &str = "the SDK reported lost data";
+pub(super) const SKIPPED: &str = "a group never handled a stored record";
+pub(super) const VANISHED: &str = "a stored record is not in Redis";
 
 pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     let drained = Vec::from_iter((0..facts.groups.len()).map(|group| drained(facts, group)));
-    let (mut stored, mut trimmed, mut unread) = (0, 0, 0);
+    let (mut stored, mut trimmed, mut unread, mut erased) = (0, 0, 0, 0);
     for (&id, record) in &facts.records {
         let (Some((receipt, _)), Some(stream)) = (record.stored, facts.stream_of(id)) else { continue };
         stored += 1;
         let gone = facts.streams[stream].listed.filter(|_| record.found.is_empty());
         trimmed += usize::from(gone.is_some() && facts.streams[stream].trims);
-        if gone.is_some() && !facts.streams[stream].trims {
+        erased += usize::from(facts.was_erased(id));
+        if gone.is_some() && !facts.streams[stream].trims && !facts.was_erased(id) {
             let summary =
                 format!("{id} was stored in a stream that trims nothing, and is not there at the end");
             finding.violate(VANISHED, summary, [record.send(), Some(receipt), gone]);
         }
         for group in facts.groups_of(stream).filter(|&group| record.first_done(group).is_none()) {
+            if facts.was_erased_for(id, group) {
+                continue;
+            }
             let Some(proof) = gone.or(drained[group]) else {
                 unread += 1;
                 continue;
@@ -35,15 +38,18 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
             finding.violate(SKIPPED, summary, tries.chain([record.send(), Some(receipt), Some(proof)]));
         }
     }
-    // No fault here makes Redis lose data, so the report is either a loss or a false alarm.
-    for (mark, event) in marked(events) {
-        if let What::DataLoss { report } = &event.what {
-            finding.violate(REPORTED, report.clone(), [Some(mark)]);
-        }
-    }
+    incident::check_reports(events, facts, &mut finding);
     finding.doubt = (unread > 0).then(|| format!("the run ended with {unread} deliveries still to come"));
     finding.evidence = (stored > 0).then(|| {
-        format!("{stored} stored records, {trimmed} of them trimmed; {} groups", facts.groups.len())
+        let text =
+            format!("{stored} stored records, {trimmed} of them trimmed; {} groups", facts.groups.len());
+        match facts.incidents.len() {
+            0 => text,
+            losses => {
+                let exposed = facts.records.keys().filter(|&&id| facts.was_exposed(id)).count();
+                format!("{text}; {losses} losses on purpose erased {erased} and exposed {exposed}")
+            }
+        }
     });
     finding
 }
@@ -57,7 +63,7 @@ fn drained(facts: &Facts, group: GroupId) -> Option<Mark> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, B, PRODUCER, Script};
+    use super::super::script::{A, B, Script};
     use super::*;
 
     #[test]
@@ -104,12 +110,5 @@ mod tests {
             s.finish();
             assert_eq!(s.verdict(check), verdict);
         }
-    }
-
-    #[test]
-    fn a_report_of_lost_data_is_a_violation() {
-        let mut s = Script::new();
-        s.by(PRODUCER, What::DataLoss { report: "Redis lost recent writes".into() });
-        assert_eq!(s.verdict(check), REPORTED);
     }
 }

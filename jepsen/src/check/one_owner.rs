@@ -13,6 +13,7 @@ use crate::history::{Event, Grant};
 const SHARED: &str = "two processes got the same grant";
 const READ: &str = "a deposed owner was handed a record sent after the takeover";
 const COMMITTED: &str = "a deposed owner committed";
+const UNHELD: &str = "a record came under a grant that its consumer did not hold";
 const TOKEN: &str = "a later generation has a lower fencing token";
 
 pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
@@ -21,7 +22,17 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
     let takeovers = takeovers(facts);
     for (id, record) in &facts.records {
         for delivery in &record.deliveries {
+            let tenure = facts.tenures.get(&(delivery.group, delivery.grant, delivery.process));
+            let revoked = tenure.filter(|it| it.was_handed_over()).and_then(|it| it.revoked);
+            if tenure.is_none() || revoked.is_some_and(|revoked| revoked < delivery.began) {
+                let summary =
+                    format!("{} got {id} from {}", facts.process_name(delivery.process), delivery.grant);
+                finding.violate(UNHELD, summary, [revoked, Some(delivery.began)]);
+            }
             let Some(&takeover) = takeovers.get(&(delivery.group, delivery.grant)) else { continue };
+            if facts.was_exposed(*id) {
+                continue;
+            }
             let who =
                 || format!("{}, deposed from {},", facts.process_name(delivery.process), delivery.grant);
             if record.sent_after(takeover.at) {
@@ -128,6 +139,20 @@ mod tests {
         let asked = s.by(A, What::Done { record, grant: old });
         s.by(A, What::Committed { record, grant: old, asked });
         assert_eq!(s.verdict(check), COMMITTED);
+    }
+
+    #[test]
+    fn a_record_needs_a_grant_that_is_not_yet_handed_over() {
+        for assigned in [false, true] {
+            let mut s = Script::new();
+            let (grant, record) = (Grant { shard: 0, token: 1 }, s.store(0));
+            if assigned {
+                s.assign(A, 0, 1);
+                s.by(A, What::Revoked { grant });
+            }
+            s.begin(A, grant, record);
+            assert_eq!(s.verdict(check), UNHELD);
+        }
     }
 
     #[test]

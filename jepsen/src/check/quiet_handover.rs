@@ -22,7 +22,7 @@ fn groups_in(facts: &Facts, window: &Window) -> Vec<GroupId> {
         Drill::Reshard { stream } => {
             facts.stream_id(stream).iter().flat_map(|&it| facts.groups_of(it)).collect()
         }
-        Drill::Outage => Vec::new(),
+        Drill::Outage | Drill::Redis => Vec::new(),
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     check_repeats(facts, &mut finding);
     let (mut tried, mut memberships, mut reshards) = (0, 0, 0);
-    for window in facts.drills.iter().filter(|window| window.drill != Drill::Outage) {
+    for window in facts.drills.iter().filter(|window| !matches!(window.drill, Drill::Outage | Drill::Redis)) {
         tried += 1;
         match window.drill {
             _ if !was_graceful(facts, window) => {}
@@ -85,7 +85,10 @@ fn check_repeats(facts: &Facts, finding: &mut Finding) {
                     .take_while(|((_, grant, _), _)| *grant == first.grant || *grant < again.grant);
                 let revoked =
                     facts.tenures.get(&(first.group, first.grant, first.process)).and_then(|it| it.revoked);
-                if revoked.is_some() && between.all(|(_, tenure)| tenure.was_handed_over()) {
+                if revoked.is_some()
+                    && !facts.may_repeat(*id, again)
+                    && between.all(|(_, tenure)| tenure.was_handed_over())
+                {
                     let summary = format!("{} got {id} again", facts.group_name(first.group));
                     finding.violate(REPEATED, summary, [Some(done), revoked, Some(again.began)]);
                 }

@@ -11,6 +11,8 @@ pub(crate) const PRODUCER: ProcessId = 1;
 pub(crate) const A: ProcessId = 2;
 pub(crate) const B: ProcessId = 3;
 
+pub(crate) const TIMEOUT_MS: u64 = 30_000;
+
 pub(crate) struct Script {
     events: Vec<Event>,
     now: Time,
@@ -40,12 +42,12 @@ impl Script {
             owners: vec![Some(A)],
             lag: Some(0),
         }];
-        let view = View { leaders: vec![Some(1); 3], groups, errors: Vec::new(), draining: true };
+        let view = View { leaders: vec![Some(1); 3], groups, draining: true, ..View::default() };
         let mut script =
             Self { events: Vec::new(), now: 0, sent: 0, shard: 0, generation: 1, in_redis: Vec::new(), view };
         script.harness(What::Stream { name: stream.clone(), trims });
         script.harness(What::Group { stream: stream.clone(), name: group.clone() });
-        let producer = Role::Producer { stream: stream.clone(), timeout_ms: 1 };
+        let producer = Role::Producer { stream: stream.clone(), timeout_ms: TIMEOUT_MS };
         let consumer = Role::Consumer { stream, group, style: Style::Serial };
         for (process, name, role) in
             [(PRODUCER, "p", producer), (A, "a", consumer.clone()), (B, "b", consumer)]

@@ -4,7 +4,7 @@
 
 use super::facts::Facts;
 use super::{Finding, marked};
-use crate::history::{Event, Place, What};
+use crate::history::{Event, What};
 
 const TWICE: &str = "a send has two places";
 const REFUSED: &str = "a send reported as not stored is stored";
@@ -13,8 +13,7 @@ const INVENTED: &str = "a record was never sent";
 pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     for (id, record) in &facts.records {
-        let delivered = record.deliveries.iter().map(|it| (it.began, Place(it.grant.shard, it.id)));
-        let mut sightings = record.stored.into_iter().chain(delivered).chain(record.found.iter().copied());
+        let mut sightings = record.sightings();
         let Some((first, place)) = sightings.next() else { continue };
         if record.sent.is_none() {
             finding.violate(
@@ -22,6 +21,9 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
                 format!("{id} is stored as {place}, and nobody sent it"),
                 [Some(first)],
             );
+        }
+        if facts.was_exposed(*id) {
+            continue;
         }
         if record.refused.is_some() {
             let summary = format!("{id} was reported as not stored, and is stored as {place}");

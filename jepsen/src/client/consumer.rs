@@ -9,7 +9,7 @@ use rsc::{ConsumerBuilder, Delivery, Message, ShardLease};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
-use super::{Actor, MEMBER_PREFIX};
+use super::{Actor, MEMBER_PREFIX, payload};
 use crate::bounds::{FAILS_ONE_IN, PARALLELISM, POLL, RETRY, SHUTDOWN_TIMEOUT, SLOW_MS, SLOW_ONE_IN};
 use crate::history::{Grant, Journal, RecordId, Style, What};
 
@@ -20,7 +20,7 @@ fn grant_of(lease: &ShardLease) -> Grant {
 /// Records that the application has `message`.
 fn begin(journal: &Journal, message: &Message) -> (RecordId, Grant) {
     // No producer has this process number, so the checkers see a record that nobody sent.
-    let record = message.json().unwrap_or(RecordId(0, 0));
+    let record = payload::read(message.payload()).unwrap_or(RecordId(0, 0));
     let grant = Grant { shard: message.shard().0, token: message.fencing_token().0 };
     journal.record(What::Begin { record, grant, id: message.id() });
     (record, grant)
@@ -55,9 +55,10 @@ async fn handle_and_commit(journal: Journal, delivery: Delivery) {
         return;
     }
     let asked = journal.record(What::Done { record, grant });
-    if delivery.commit().await.is_ok() {
-        journal.record(What::Committed { record, grant, asked });
-    }
+    journal.record(match delivery.commit().await {
+        Ok(()) => What::Committed { record, grant, asked },
+        Err(error) => What::Erred { cause: error.to_string(), grant: Some(grant) },
+    });
 }
 
 fn recorded(actor: &Actor, consumer: ConsumerBuilder) -> ConsumerBuilder {
@@ -79,7 +80,9 @@ fn recorded(actor: &Actor, consumer: ConsumerBuilder) -> ConsumerBuilder {
                 }
             }
         })
-        .on_data_loss(move |loss| _ = journal.record(What::DataLoss { report: loss.to_string() }))
+        .on_data_loss(move |loss| {
+            journal.record(What::DataLoss { report: loss.to_string(), shard: Some(loss.lease.shard.0) });
+        })
 }
 
 pub(super) async fn run(actor: &Actor, stream: &str, group: &str, style: Style) -> Result<()> {
@@ -102,7 +105,9 @@ pub(super) async fn run(actor: &Actor, stream: &str, group: &str, style: Style) 
         match ended {
             // Its grants are on record as lost.
             Err(rsc::Error::ShutdownTimedOut { .. }) => Ok(()),
-            ended => ended,
+            ended => ended.inspect_err(|error| {
+                actor.journal.record(What::Erred { cause: error.to_string(), grant: None });
+            }),
         }
     };
     actor.persist(consume).await.map(drop)

@@ -4,6 +4,7 @@
 
 mod consumer;
 pub(crate) mod metadata;
+pub(crate) mod payload;
 mod producer;
 
 use std::convert::Infallible;
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bounds::{POLL, PULSE};
 use crate::history::{Journal, ProcessId, Role, Time, What, now};
+use crate::input::Input;
 
 /// What the harness tells a client. Addresses and the token come in the usual variables.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub(crate) struct Orders {
     pub(crate) role: Role,
     pub(crate) seed: u64,
     pub(crate) rate: u32,
+    /// What a producer sends in place of made-up records, and how many lines its earlier lives sent.
+    pub(crate) input: Option<(Input, usize)>,
     pub(crate) journal: PathBuf,
     /// `on_revoked` waits while this file exists.
     pub(crate) gate: PathBuf,

@@ -7,7 +7,7 @@ use rsc::{Record, SendError};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
-use super::Actor;
+use super::{Actor, payload};
 use crate::bounds::{BURST, KEYS};
 use crate::history::{Place, RecordId, What};
 
@@ -16,11 +16,18 @@ fn key_name(key: u32) -> String {
 }
 
 pub(super) async fn run(actor: &Actor, stream: &str, timeout: Duration) -> Result<()> {
+    let (lines, skip, rate) = match &actor.orders.input {
+        Some((input, sent)) => (input.load()?, *sent, input.rate),
+        None => (Vec::new(), 0, actor.orders.rate),
+    };
+    // It starts over at the end, so that every fault meets the input.
+    let mut lines = lines.iter().cycle().skip(skip);
     let Some(client) = actor.connect().await? else { return Ok(()) };
     let start = async || {
         let journal = actor.journal.clone();
-        let report =
-            move |lost: rsc::LostWrites| _ = journal.record(What::DataLoss { report: lost.to_string() });
+        let report = move |lost: rsc::LostWrites| {
+            journal.record(What::DataLoss { report: lost.to_string(), shard: Some(lost.shard.0) });
+        };
         client.producer(stream).timeout(timeout).on_data_loss(report).await
     };
     let Some(producer) = actor.persist(start).await? else { return Ok(()) };
@@ -36,10 +43,13 @@ pub(super) async fn run(actor: &Actor, stream: &str, timeout: Duration) -> Resul
                 key = fastrand::u32(..KEYS);
             }
             seq += 1;
-            let record = Record::new(serde_json::to_vec(&RecordId(actor.orders.process, seq))?);
+            let (key, name, text) = match lines.next() {
+                Some(line) => (line.key_number, line.key.clone(), line.text.as_str()),
+                None => (key, key_name(key), ""),
+            };
+            let record = Record::new(payload::write(RecordId(actor.orders.process, seq), text));
             actor.journal.record(What::Send { seq, key });
-            let (pending, journal) =
-                (producer.enqueue(record.with_key(key_name(key))).await, actor.journal.clone());
+            let (pending, journal) = (producer.enqueue(record.with_key(name)).await, actor.journal.clone());
             outcomes.spawn(async move {
                 journal.record(match async { pending?.await }.await {
                     Ok(receipt) => What::Stored { seq, place: Place(receipt.shard.0, receipt.id) },
@@ -48,10 +58,7 @@ pub(super) async fn run(actor: &Actor, stream: &str, timeout: Duration) -> Resul
                 });
             });
         }
-        sleep(Duration::from_secs_f64(
-            2.0 * fastrand::f64() * f64::from(burst) / f64::from(actor.orders.rate),
-        ))
-        .await;
+        sleep(Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(rate))).await;
     }
     outcomes.close();
     outcomes.wait().await;

@@ -36,7 +36,8 @@ async fn is_off_by(world: &World, target: &Target<'_>, seconds: i64) -> Result<(
         Target::Client(client) => world.log()?.facts.processes[&client.id].clock == seconds,
         // A token's expiry is the node's own time plus a span that it states.
         Target::Coordinator(node, _) => {
-            let (admin, before) = (&world.node_admins[node.id() as usize - 1], Timestamp::now().as_second());
+            let (admin, before) =
+                (&world.node_admins()[node.id() as usize - 1], Timestamp::now().as_second());
             let login = admin.login("admin", world.coordinators.admin_password()).await?;
             let told = login.expires_at.as_second() - login.expires_in_seconds.cast_signed();
             (before..=Timestamp::now().as_second()).contains(&(told - seconds))

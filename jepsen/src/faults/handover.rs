@@ -87,11 +87,11 @@ async fn join_and_leave(mut strike: Strike<'_>) -> Result<String> {
 
 async fn quiet_reshard(mut strike: Strike<'_>) -> Result<String> {
     let (world, stream) = (strike.world, some_stream(&mut strike)?);
-    let before = strike.prove(async || Ok(world.admin.stream(&stream).await?)).await?;
+    let before = strike.prove(async || Ok(world.admin().stream(&stream).await?)).await?;
     let count = another_count(&mut strike, &before)?;
     let reshard = async {
         // Asking again for the same count starts no second reshard.
-        strike.prove(async || Ok(world.admin.scale(&stream, count, Change::default()).await?)).await?;
+        strike.prove(async || Ok(world.admin().scale(&stream, count, Change::default()).await?)).await?;
         published(&strike, &before, "went").await
     };
     let (proof, graceful) = drill(world, Drill::Reshard { stream: stream.clone() }, reshard).await?;

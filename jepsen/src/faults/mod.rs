@@ -5,14 +5,23 @@
 
 mod clock;
 mod cut_off;
+mod data_loss;
+mod disk;
+mod failover;
 mod freeze;
 mod handover;
 mod kill;
+mod membership;
+mod memory;
+mod migration;
 mod outage;
 mod packet_loss;
 mod partition;
+mod quiet_failover;
+mod redis_restart;
 mod reshard;
 mod restart;
+mod restore;
 mod strike;
 mod zombie;
 
@@ -31,9 +40,18 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         cut_off::FAULTS,
         packet_loss::FAULTS,
         clock::FAULTS,
+        redis_restart::FAULTS,
+        failover::FAULTS,
+        migration::FAULTS,
+        memory::FAULTS,
+        membership::FAULTS,
+        disk::FAULTS,
+        restore::FAULTS,
         reshard::FAULTS,
         outage::FAULTS,
         handover::FAULTS,
+        quiet_failover::FAULTS,
+        data_loss::FAULTS,
     ];
     files.into_iter().flatten()
 }
@@ -51,16 +69,24 @@ pub(crate) struct Fault {
 pub(crate) enum Timing {
     /// In turn with the others, alone or with some of them.
     Mixed,
+    /// In turn with the others, on a cluster at rest, and with none of them.
+    Alone,
     /// Beside each of those.
     Throughout,
     /// Alone, on a cluster at rest, and at least once in every run. It decides itself how long it lasts.
     Drill,
+    /// Like a drill, but it lets promises lapse. So it strikes once, and unless named only in some runs.
+    Destructive,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Need {
     Root,
     Libfaketime,
+    /// A record of what the coordinators sync.
+    Power,
+    /// No other fault of Redis beside it.
+    WholeRedis,
     /// A workload with producers and consumers.
     Records,
 }

@@ -28,7 +28,7 @@ pub(super) async fn published(strike: &Strike<'_>, before: &Stream, how: &str) -
     let name = before.stream_prefix.as_str();
     strike
         .prove(async || {
-            let after = strike.world.admin.stream(name).await?;
+            let after = strike.world.admin().stream(name).await?;
             ensure!(after.generation > before.generation, "{name} has no new generation");
             Ok(format!("{name} {how} from {} to {} shards", before.shard_count, after.shard_count))
         })
@@ -38,7 +38,7 @@ pub(super) async fn published(strike: &Strike<'_>, before: &Stream, how: &str) -
 async fn reshard(mut strike: Strike<'_>) -> Result<String> {
     // One that another fault made the leader give up must not hold the schedule back.
     strike.patience = MIXED_PROOF;
-    let (admin, stream) = (&strike.world.admin, &some_stream(&mut strike)?);
+    let (admin, stream) = (strike.world.admin(), &some_stream(&mut strike)?);
     let before = admin.stream(stream).await?;
     let last = if strike.rng.u8(..5) == 0 { admin.migrations(stream).await?.migrations.pop() } else { None };
     if let Some(last) = last.filter(|last| last.state != MigrationState::RolledBack) {

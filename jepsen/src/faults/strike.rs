@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::bounds::POLL;
 use crate::history::Role;
-use crate::world::{Machine, Target, World};
+use crate::world::{Located, Machine, Target, World};
 
 pub(crate) struct Strike<'w> {
     pub(crate) world: &'w World,
@@ -83,6 +83,18 @@ impl<'w> Strike<'w> {
         Ok(vec![self.one_of(candidates)?])
     }
 
+    /// The leader as often as all the followers together.
+    pub(super) fn leader_or_follower(&mut self) -> Result<Target<'w>> {
+        let aim = if self.rng.bool() { Aim::Leader } else { Aim::Follower };
+        Ok(self.aim(aim)?.remove(0))
+    }
+
+    /// A shard that producers write to.
+    pub(super) async fn some_shard(&mut self) -> Result<Located> {
+        let shards = self.prove(async || self.world.locate_shards().await).await?;
+        self.one_of(shards.into_iter().filter(|shard| shard.current).collect())
+    }
+
     /// Repeats `look` until it succeeds, or fails with its last error.
     pub(super) async fn prove<T>(&self, look: impl AsyncFn() -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + self.patience;
@@ -121,7 +133,7 @@ impl<'w> Strike<'w> {
     pub(super) async fn succession(&self, witness: &Target<'_>) -> Result<String> {
         let (Target::Coordinator(node, _), true) = (witness, self.alone) else { return Ok(String::new()) };
         self.prove(async || {
-            let leader = self.world.node_admins[node.id() as usize - 1].cluster().await?.leader_id;
+            let leader = self.world.node_admins()[node.id() as usize - 1].cluster().await?.leader_id;
             let successor =
                 leader.filter(|&leader| leader != self.leader).context("no other node took over")?;
             Ok(format!("; coordinator-{successor} took over"))

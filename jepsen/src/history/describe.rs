@@ -28,6 +28,7 @@ impl Display for Drill {
             Self::Outage => write!(f, "no coordinator can answer"),
             Self::Membership { stream, group } => write!(f, "a member of {stream}/{group} joins or leaves"),
             Self::Reshard { stream } => write!(f, "{stream} is resharded"),
+            Self::Redis => write!(f, "slots move and primaries change"),
         }
     }
 }
@@ -53,7 +54,10 @@ impl super::Event {
             What::Done { record, grant } => format!("acknowledges {record} from {grant}"),
             What::Failed { record } => format!("fails {record}"),
             What::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),
-            What::DataLoss { report } => format!("is told: {report}"),
+            What::DataLoss { report, .. } => format!("is told: {report}"),
+            What::Erred { cause, .. } => format!("gets the error: {cause}"),
+            What::Destroying(harm) => format!("makes Redis lose data of {} shards", harm.shards.len()),
+            What::Repaired => "finds the loss repaired".into(),
             What::ClockJumped { seconds } => format!("finds its clock {seconds:+} s off"),
             What::Call { op, name, call, node } => {
                 let node = node.map_or("any node".into(), |node| format!("node {node}"));

@@ -100,6 +100,13 @@ pub(crate) enum What {
     // Any client.
     DataLoss {
         report: String,
+        #[serde(default)]
+        shard: Option<u32>,
+    },
+    /// The SDK gave a consumer an error: for a commit under `grant`, or else as the end of its run.
+    Erred {
+        cause: String,
+        grant: Option<Grant>,
     },
     /// The wall clock is now this far ahead of the true one.
     ClockJumped {
@@ -133,6 +140,10 @@ pub(crate) enum What {
     },
     /// Every fault has been undone.
     Healed,
+    /// Redis is about to lose data on purpose.
+    Destroying(Box<Harm>),
+    /// The coordinators say that they have repaired what Redis last lost.
+    Repaired,
 
     // Observations.
     /// The machine kept up for one more [`PULSE`](crate::bounds::PULSE).
@@ -165,6 +176,17 @@ pub(crate) enum What {
     Aborted {
         why: String,
     },
+}
+
+/// What Redis is made to lose.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Harm {
+    /// Every group had handled what was stored before this.
+    pub(crate) since: Time,
+    /// Each shard on the primary, as its stream's number and its own.
+    pub(crate) shards: Vec<(usize, u32)>,
+    /// Whether all of their contents go. Otherwise only writes that no replica confirmed do.
+    pub(crate) erases: bool,
 }
 
 /// What a client does.
@@ -234,6 +256,8 @@ pub(crate) enum Drill {
     Reshard {
         stream: String,
     },
+    /// Slots move and primaries change.
+    Redis,
 }
 
 /// The cluster as the coordinators describe it.
@@ -246,6 +270,9 @@ pub(crate) struct View {
     pub(crate) errors: Vec<String>,
     /// Whether the producers had stopped, so that nothing may be left to read.
     pub(crate) draining: bool,
+    /// How often health says that Redis lost data.
+    #[serde(default)]
+    pub(crate) losses: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

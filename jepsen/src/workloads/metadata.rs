@@ -25,7 +25,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 
 async fn start(world: &World) -> Result<()> {
     let options = Create { initial_shard_count: Some(1), ..Create::default() };
-    ensure_created(REGISTRY, || world.admin.create_stream(REGISTRY, options.clone())).await?;
+    ensure_created(REGISTRY, || world.admin().create_stream(REGISTRY, options.clone())).await?;
     world.start_client("operator", Role::Metadata).await.map(drop)
 }
 
@@ -35,7 +35,7 @@ async fn read_all(world: &World) -> Result<()> {
         _ => None,
     }));
     let ops = Cell::new(0);
-    for (name, (node, admin)) in names.into_iter().zip((1..).zip(&world.node_admins).cycle()) {
+    for (name, (node, admin)) in names.into_iter().zip((1..).zip(world.node_admins()).cycle()) {
         retry("the last read of a name", || async {
             match perform(&world.journal, admin, Some(node), ops.replace(ops.get() + 1), name, Call::Read)
                 .await

@@ -58,7 +58,7 @@ async fn add_stream(world: &World, name: &str, keep: Option<u64>) -> Result<()> 
         min_replicas: Some(1),
         ..Create::default()
     };
-    ensure_created(name, || world.admin.create_stream(name, options.clone())).await?;
+    ensure_created(name, || world.admin().create_stream(name, options.clone())).await?;
     world.journal.record(What::Stream { name: name.into(), trims: keep.is_some() });
     Ok(())
 }
@@ -70,7 +70,7 @@ async fn add_group(world: &World, stream: &str, group: &str, styles: &[Style]) -
         rebalance_timeout_ms: Some(REBALANCE_TIMEOUT_MS),
         ..Create::default()
     };
-    ensure_created(group, || world.admin.create_group(stream, group, options.clone())).await?;
+    ensure_created(group, || world.admin().create_group(stream, group, options.clone())).await?;
     world.journal.record(What::Group { stream: stream.into(), name: group.into() });
     for (number, &style) in (1..).zip(styles) {
         let role = Role::Consumer { stream: stream.into(), group: group.into(), style };

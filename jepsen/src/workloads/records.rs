@@ -5,7 +5,8 @@ use anyhow::Result;
 
 use super::{Workload, add_group, add_producers, add_stream, enough_records};
 use crate::bounds::{HASTY_SEND_MS, PATIENT_SEND_MS};
-use crate::history::Style;
+use crate::history::{Role, Style};
+use crate::input;
 use crate::world::World;
 
 const STREAM: &str = "orders";
@@ -23,5 +24,9 @@ async fn start(world: &World) -> Result<()> {
     add_stream(world, STREAM, None).await?;
     add_group(world, STREAM, "billing", &[Style::Serial, Style::Batch]).await?;
     add_group(world, STREAM, "shipping", &[Style::Parallel, Style::Subscription]).await?;
+    if world.has_input() {
+        let role = Role::Producer { stream: STREAM.into(), timeout_ms: PATIENT_SEND_MS };
+        world.start_client(input::PRODUCER, role).await?;
+    }
     add_producers(world, STREAM, &[HASTY_SEND_MS, PATIENT_SEND_MS]).await
 }

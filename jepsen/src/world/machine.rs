@@ -47,7 +47,8 @@ impl Machine {
         if let Some(library) = libfaketime {
             let file = clock.insert(sandbox.path().join(format!("{name}.clock")));
             std::fs::write(&file, "+0")?;
-            let options = ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_CACHE_DURATION=1"];
+            let options =
+                ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_CACHE_DURATION=1", "NO_FAKE_STAT=1"];
             host.launcher.extend(options.map(OsString::from));
             host.launcher.extend([setting("LD_PRELOAD", library), setting("FAKETIME_TIMESTAMP_FILE", file)]);
         }

@@ -3,10 +3,13 @@
 //! Faults only break things. [`World::heal`] undoes all of them, also those that failed halfway, and dropping
 //! the world ends every process.
 
+mod admins;
 mod machine;
 mod network;
 mod observe;
 mod processes;
+mod redis_nodes;
+mod roster;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
@@ -16,15 +19,17 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use rsc::Admin;
-use rsc_testkit::{Coordinators, Redis, RedisCluster, Sandbox, retry};
+use rsc_testkit::{Coordinator, Coordinators, Power, Redis, RedisCluster, Sandbox};
 
+use self::admins::Admins;
 pub(crate) use self::machine::{Machine, find_libfaketime};
 pub(crate) use self::network::Network;
 pub(crate) use self::observe::Log;
 pub(crate) use self::processes::{Client, Target};
-use crate::bounds::{ASK, REDIS_NODE_TIMEOUT_MS, REDIS_PRIMARIES, SNAPSHOT_EVERY};
+pub(crate) use self::redis_nodes::{Located, info};
+use crate::bounds::{REDIS_NODE_TIMEOUT_MS, REDIS_PRIMARIES, SNAPSHOT_EVERY};
 use crate::history::{HARNESS, Journal, ProcessId, Time, What, now};
+use crate::input::Input;
 
 /// What a world is built from.
 pub(crate) struct Blueprint {
@@ -36,16 +41,22 @@ pub(crate) struct Blueprint {
     pub(crate) coordinator: Option<PathBuf>,
     pub(crate) network: Option<Network>,
     pub(crate) libfaketime: Option<PathBuf>,
+    /// Records what the coordinators sync.
+    pub(crate) power: Option<Power>,
+    pub(crate) input: Option<Input>,
 }
 
 pub(crate) struct World {
     clients: RefCell<Vec<Rc<Client>>>,
     pub(crate) coordinators: Coordinators,
     pub(crate) redis: RedisCluster,
-    /// Reaches any coordinator.
-    pub(crate) admin: Admin,
-    /// Each reaches one coordinator alone, in the order of their ids.
-    pub(crate) node_admins: Vec<Admin>,
+    admins: Admins,
+    /// Coordinators that a fault has added.
+    guests: RefCell<Vec<Rc<Coordinator>>>,
+    roster_changed: Cell<bool>,
+    redis_changed: Cell<bool>,
+    /// A slot on its way, and the primary that it goes to.
+    migration: Cell<Option<(u16, usize)>>,
     pub(crate) coordinator_machines: Vec<Rc<Machine>>,
     pub(crate) redis_machines: Vec<Rc<Machine>>,
     client_machines: RefCell<BTreeMap<String, Rc<Machine>>>,
@@ -74,6 +85,11 @@ impl World {
             network.build().await?;
         }
 
+        // A machine's clock sets LD_PRELOAD last, so it must name both libraries.
+        let preload =
+            blueprint.libfaketime.iter().cloned().chain(blueprint.power.as_ref().map(Power::library));
+        let preload = PathBuf::from(std::env::join_paths(preload)?);
+        let preload = blueprint.libfaketime.is_some().then_some(preload);
         let machines = async |kind: &str, count: u64, libfaketime| {
             let names = (1..=count).map(|number| format!("{kind}-{number}"));
             let machines = try_join_all(names.map(|name| Machine::new(name, &sandbox, network, libfaketime)));
@@ -85,11 +101,12 @@ impl World {
         let redis = Redis::builder()
             .hosts(hosts(&redis_machines))
             .args(["--cluster-node-timeout", &REDIS_NODE_TIMEOUT_MS.to_string()])
+            // A killed process keeps its page cache, so a restart loses nothing even without a sync.
+            .args(["--appendonly", "yes", "--appendfsync", "no"])
             .start_cluster(REDIS_PRIMARIES, 1)
             .await?;
 
-        let coordinator_machines =
-            machines("coordinator", blueprint.nodes, blueprint.libfaketime.as_deref()).await?;
+        let coordinator_machines = machines("coordinator", blueprint.nodes, preload.as_deref()).await?;
         let built_in = || vec![program.into(), OsString::from("coordinator")];
         let coordinators = Coordinators::builder(blueprint.nodes, &redis.url())
             .program(blueprint.coordinator.clone().map_or_else(built_in, |path| vec![path.into()]))
@@ -97,18 +114,19 @@ impl World {
             // The private network is not loopback, and has no TLS.
             .env("RSC_ALLOW_PLAINTEXT", network.is_some())
             .env("RSC_CHANGE_RATE", 0)
-            .env("RSC_SNAPSHOT_EVERY", SNAPSHOT_EVERY)
-            .start()
-            .await?;
-
-        let connect = async |urls: String| {
-            let builder = rsc::Client::builder(urls).token(coordinators.token()).timeout(ASK).seeds_only();
-            anyhow::Ok(retry("a coordinator", || builder.clone().connect()).await?.admin())
+            .env("RSC_SNAPSHOT_EVERY", SNAPSHOT_EVERY);
+        let coordinators = match &blueprint.power {
+            Some(power) => power.supply(coordinators).start().await?,
+            None => coordinators.start().await?,
         };
+
         let journal = sandbox.path().join(JOURNAL);
         Ok(Self {
-            admin: connect(coordinators.url()).await?,
-            node_admins: try_join_all(coordinators.urls().into_iter().map(connect)).await?,
+            admins: Admins::connect(&coordinators).await?,
+            guests: RefCell::default(),
+            roster_changed: Cell::new(false),
+            redis_changed: Cell::new(false),
+            migration: Cell::new(None),
             journal: Journal::open(&journal, HARNESS)?,
             log: RefCell::new(Log::follow(&journal)?),
             clients: RefCell::default(),
@@ -131,9 +149,24 @@ impl World {
         let clients = Vec::from_iter(self.client_machines.borrow().values().cloned());
         let machines = self.coordinator_machines.iter().chain(&self.redis_machines).chain(&clients);
         try_join_all(machines.map(|machine| machine.heal())).await?;
+        self.mend_redis().await?;
         self.revive().await?;
+        self.mend_roster().await?;
         self.journal.record(What::Healed);
         Ok(())
+    }
+
+    pub(crate) fn has_input(&self) -> bool {
+        self.blueprint.input.is_some()
+    }
+
+    pub(crate) fn power(&self) -> Result<&Power> {
+        self.blueprint.power.as_ref().context("this run does not record syncs")
+    }
+
+    /// A path for a file that ends with the run.
+    pub(crate) fn scratch(&self, name: &str) -> PathBuf {
+        self.sandbox.path().join(name)
     }
 
     /// While this is set, no consumer's `on_revoked` returns.

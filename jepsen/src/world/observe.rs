@@ -106,11 +106,15 @@ impl World {
             )
         };
         let mut view = View { draining, ..View::default() };
-        for cluster in join_all(self.node_admins.iter().map(|admin| admin.cluster())).await {
+        for cluster in join_all(self.node_admins().iter().map(|admin| admin.cluster())).await {
             view.leaders.push(cluster.ok().and_then(|cluster| cluster.leader_id));
         }
+        match self.admin().health().await {
+            Ok(health) => view.losses = health.loss_count,
+            Err(error) => view.errors.push(format!("health: {error}")),
+        }
         let answers =
-            join_all(groups.iter().map(|(stream, name)| self.admin.group_shards(stream, name))).await;
+            join_all(groups.iter().map(|(stream, name)| self.admin().group_shards(stream, name))).await;
         for ((stream, name), answer) in groups.into_iter().zip(answers) {
             match answer {
                 Ok(seen) => {
@@ -160,7 +164,7 @@ impl World {
 
     /// Records every entry that Redis holds of a stream, in removed shards too.
     pub(crate) async fn list(&self, number: u32, stream: &str, group: &str) -> Result<()> {
-        let shards = retry("the stream's shards", || self.admin.group_shards(stream, group)).await?.shards;
+        let shards = retry("the stream's shards", || self.admin().group_shards(stream, group)).await?.shards;
         for GroupShard { shard_index, stream_key, .. } in shards {
             let (key, count) = (stream_key.as_str(), PAGE.to_string());
             let node = self.redis.node_for(key).await?;
@@ -170,8 +174,7 @@ impl World {
                     node.call(&["XRANGE", key, &from, "+", "COUNT", &count]).await?;
                 for (id, fields) in &page {
                     let place = Place(shard_index.0, id.parse().context("XRANGE")?);
-                    let record =
-                        fields.get(rsc::PAYLOAD_FIELD).and_then(|it| serde_json::from_slice(it).ok());
+                    let record = fields.get(rsc::PAYLOAD_FIELD).and_then(|it| client::payload::read(it));
                     self.journal.record(What::Found { stream: number, place, record });
                 }
                 let Some((last, _)) = page.last() else { break };

@@ -13,6 +13,7 @@ use rsc_testkit::{Coordinator, Process};
 use super::{GATE, JOURNAL, Machine, PROGRAM, World};
 use crate::client::{Orders, clock_skew};
 use crate::history::{Journal, ProcessId, Role, What};
+use crate::input;
 
 /// One life of a client.
 pub(crate) struct Client {
@@ -28,7 +29,14 @@ pub(crate) enum Target<'w> {
     Client(Rc<Client>),
 }
 
-impl Target<'_> {
+impl<'w> Target<'w> {
+    pub(crate) fn coordinator(&self) -> Result<&'w Coordinator> {
+        match self {
+            Self::Coordinator(node, _) => Ok(node),
+            Self::Client(_) => bail!("{} is no coordinator", self.name()),
+        }
+    }
+
     pub(crate) fn process(&self) -> &Process {
         match self {
             Self::Coordinator(node, _) => node,
@@ -74,11 +82,13 @@ impl World {
 
         let id = self.last_process.get() + 1;
         self.last_process.set(id);
+        let sent = input::sends(&self.log()?.facts).count();
         let orders = Orders {
             process: id,
             role: role.clone(),
             seed: self.blueprint.seed.rotate_left(32) ^ u64::from(id),
             rate: self.blueprint.rate,
+            input: self.blueprint.input.clone().filter(|_| name == input::PRODUCER).map(|it| (it, sent)),
             journal: self.sandbox.path().join(JOURNAL),
             gate: self.sandbox.path().join(GATE),
             began: self.began,
@@ -130,7 +140,8 @@ impl World {
         Ok(())
     }
 
-    fn note_end(&self, target: &Target<'_>) {
+    /// Notes that the harness has ended the process, or is about to.
+    pub(crate) fn note_end(&self, target: &Target<'_>) {
         self.ended.borrow_mut().insert(target.process().pid());
         if let Target::Client(client) = target {
             self.journal.record(What::Stopped { process: client.id });
@@ -158,7 +169,6 @@ impl World {
     }
 
     pub(super) async fn revive(&self) -> Result<()> {
-        self.redis.nodes().iter().try_for_each(|node| node.ensure_running())?;
         let targets = self.nodes().into_iter().chain(self.clients(|_| true));
         try_join_all(targets.map(async |target| {
             target.process().thaw();

@@ -1,0 +1,242 @@
+//! What may lapse when Redis is made to lose data, and what must be reported.
+//!
+//! An incident excuses records, never a run: only those in the shards that it hit, and none that was sent after
+//! its repair. No acknowledged record may go unless the incident erased its shard.
+
+use super::facts::{Delivery, Facts, GroupId, Mark, Record};
+use super::{Finding, marked};
+use crate::history::{Event, Harm, RecordId, Time, What};
+
+const FALSE_ALARM: &str = "a loss was reported that no fault explains";
+const SILENT: &str = "Redis lost data and it was not reported";
+
+/// One loss of data on purpose.
+pub(crate) struct Incident {
+    pub(crate) harm: Harm,
+    pub(crate) began: Mark,
+    pub(crate) repaired: Option<Mark>,
+}
+
+impl Incident {
+    fn end(&self) -> Time {
+        self.repaired.map_or(Time::MAX, |repaired| repaired.at)
+    }
+
+    /// Whether the record was still on its way when the incident came.
+    fn caught(&self, record: &Record) -> bool {
+        let outcome = record.stored.map(|(mark, _)| mark).or(record.refused);
+        let handled_before = record.deliveries.iter().any(|it| it.began.at < self.harm.since);
+        outcome.map_or(!handled_before, |outcome| outcome.at >= self.harm.since)
+    }
+}
+
+impl Facts {
+    /// The incidents that hit a shard of the record, and were not yet repaired when it was sent.
+    fn incidents_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
+        self.incidents.iter().filter_map(move |incident| {
+            let (record, stream) = (self.records.get(&id)?, self.stream_of(id)?);
+            let hit = record.sightings().any(|(_, place)| incident.harm.shards.contains(&(stream, place.0)));
+            (hit && record.send()?.at < incident.end()).then_some((incident, record))
+        })
+    }
+
+    fn erasures_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
+        self.incidents_of(id).filter(|(incident, record)| incident.harm.erases && record.found.is_empty())
+    }
+
+    /// Whether stored-once, key-order and one-owner may lapse for the record.
+    pub(super) fn was_exposed(&self, id: RecordId) -> bool {
+        self.incidents_of(id).any(|(incident, record)| incident.caught(record))
+    }
+
+    /// Whether the record may be missing from Redis.
+    pub(super) fn was_erased(&self, id: RecordId) -> bool {
+        self.erasures_of(id).next().is_some()
+    }
+
+    /// Whether the record may have gone before the group could read it.
+    pub(super) fn was_erased_for(&self, id: RecordId, group: GroupId) -> bool {
+        self.erasures_of(id)
+            .any(|(it, record)| it.caught(record) || self.groups[group].created > it.harm.since)
+    }
+
+    /// Whether a position that went back with the data explains the delivery.
+    pub(super) fn may_repeat(&self, id: RecordId, again: &Delivery) -> bool {
+        self.incidents_of(id)
+            .any(|(it, record)| it.caught(record) || (it.began.at..it.end()).contains(&again.began.at))
+    }
+}
+
+/// Every report needs an incident, and every incident a report.
+pub(super) fn check_reports(events: &[Event], facts: &Facts, finding: &mut Finding) {
+    let mut told_sdk = vec![false; facts.incidents.len()];
+    for (mark, event) in marked(events) {
+        let What::DataLoss { report, shard } = &event.what else { continue };
+        let process = facts.processes.get(&event.by);
+        let stream =
+            process.and_then(|it| it.produces.or(it.consumes.map(|group| facts.groups[group].stream)));
+        let explains = |it: &Incident| {
+            it.began < mark && stream.zip(*shard).is_some_and(|at| it.harm.shards.contains(&at))
+        };
+        match facts.incidents.iter().rposition(explains) {
+            Some(incident) => told_sdk[incident] = true,
+            None => finding.violate(FALSE_ALARM, report.clone(), [Some(mark)]),
+        }
+    }
+
+    let alarms = || facts.rests.iter().filter(|(.., view)| view.losses > 0).map(|(_, mark, _)| *mark);
+    if let Some(alarm) =
+        alarms().next().filter(|alarm| facts.incidents.first().is_none_or(|it| it.began > *alarm))
+    {
+        finding.violate(FALSE_ALARM, "health says that Redis lost data".into(), [Some(alarm)]);
+    }
+    // Until the final drain, a report may still come.
+    let Some((_, end, _)) = facts.rests.last().filter(|(.., view)| view.draining) else { return };
+    for (incident, told_sdk) in facts.incidents.iter().zip(told_sdk) {
+        let in_health = alarms().any(|alarm| alarm > incident.began);
+        // The leader need not see a short rollback.
+        if !(if incident.harm.erases { told_sdk && in_health } else { told_sdk || in_health }) {
+            let summary = format!("told to a client: {told_sdk}; shown in health: {in_health}");
+            finding.violate(SILENT, summary, [Some(incident.began), incident.repaired, Some(*end)]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::no_loss::{self, SKIPPED, VANISHED};
+    use super::super::script::{A, B, PRODUCER, Script};
+    use super::super::{key_order, one_owner, stored_once};
+    use super::*;
+
+    fn destroy(s: &mut Script, since: Time, erases: bool) {
+        s.harness(What::Destroying(Box::new(Harm { since, shards: vec![(0, 0)], erases })));
+    }
+
+    fn tell(s: &mut Script, shard: u32) {
+        s.by(PRODUCER, What::DataLoss { report: "Redis lost recent writes".into(), shard: Some(shard) });
+    }
+
+    /// Runs `step` once: before an incident in shard 0, in it, in it but in shard 1, and after its repair.
+    fn in_each_phase(
+        erases: bool,
+        step: impl Fn(&mut Script),
+        checker: super::super::Checker,
+    ) -> [String; 4] {
+        [0, 1, 2, 3].map(|phase| {
+            let mut s = Script::new();
+            s.shard = u32::from(phase == 2);
+            let act = |s: &mut Script, phases: &[i32]| phases.contains(&phase).then(|| step(s));
+            act(&mut s, &[0]);
+            let since = s.harness(What::Pulse);
+            destroy(&mut s, since, erases);
+            act(&mut s, &[1, 2]);
+            tell(&mut s, 0);
+            s.view.losses = 1;
+            s.harness(What::Repaired);
+            act(&mut s, &[3]);
+            s.finish();
+            s.verdict(checker)
+        })
+    }
+
+    fn only_in_the_incident(verdicts: [String; 4]) {
+        let lapses = verdicts.each_ref().map(|it| it == "held" || it == "not exercised");
+        assert_eq!(lapses, [false, true, false, false], "{verdicts:?}");
+    }
+
+    fn lose_unread(s: &mut Script) {
+        s.store(0);
+        s.in_redis.clear();
+    }
+
+    #[test]
+    fn a_flush_excuses_only_unread_records_of_its_own_time_and_shards() {
+        let both = format!("{SKIPPED}; {VANISHED}");
+        assert_eq!(in_each_phase(true, lose_unread, no_loss::check), [SKIPPED, "held", &both, &both]);
+    }
+
+    #[test]
+    fn a_failover_excuses_no_acknowledged_record() {
+        assert!(in_each_phase(false, lose_unread, no_loss::check).iter().all(|it| it.contains(SKIPPED)));
+    }
+
+    #[test]
+    fn a_record_that_survived_a_flush_must_arrive() {
+        assert_eq!(in_each_phase(true, |s| _ = s.store(0), no_loss::check), [SKIPPED; 4]);
+    }
+
+    #[test]
+    fn a_second_copy_is_excused_only_in_the_incident() {
+        let copy = |s: &mut Script| {
+            let record = s.store(0);
+            s.in_redis.push((crate::history::Place(9, s.place(record).1), record));
+        };
+        only_in_the_incident(in_each_phase(false, copy, stored_once::check));
+    }
+
+    #[test]
+    fn overtaking_is_excused_only_in_the_incident() {
+        let overtake = |s: &mut Script| {
+            let (grant, first, second) = (s.assign(A, s.shard, 1), s.store(0), s.store(0));
+            s.handle(A, grant, second);
+            s.handle(A, grant, first);
+        };
+        only_in_the_incident(in_each_phase(false, overtake, key_order::check));
+    }
+
+    #[test]
+    fn a_deposed_reader_is_excused_only_in_the_incident() {
+        let read = |s: &mut Script| {
+            let (old, new, first) = (s.assign(A, s.shard, 1), s.assign(B, s.shard, 2), s.store(0));
+            s.handle(B, new, first);
+            let second = s.store(0);
+            s.begin(A, old, second);
+        };
+        only_in_the_incident(in_each_phase(true, read, one_owner::check));
+    }
+
+    #[test]
+    fn a_report_needs_an_earlier_incident_in_its_shard() {
+        let reports: [fn(&mut Script); 4] = [
+            |s| tell(s, 0),
+            |s| {
+                tell(s, 0);
+                destroy(s, 0, true);
+            },
+            |s| {
+                destroy(s, 0, true);
+                tell(s, 1);
+            },
+            |s| {
+                s.view.losses = 1;
+                s.finish();
+            },
+        ];
+        for report in reports {
+            let mut s = Script::new();
+            report(&mut s);
+            assert_eq!(s.verdict(no_loss::check), FALSE_ALARM);
+        }
+    }
+
+    #[test]
+    fn a_flush_must_reach_health_and_a_client_and_a_rollback_one_of_them() {
+        for (erases, told, losses, silent) in [
+            (true, true, 0, true),
+            (true, false, 1, true),
+            (false, false, 0, true),
+            (false, true, 0, false),
+            (false, false, 1, false),
+        ] {
+            let mut s = Script::new();
+            destroy(&mut s, 0, erases);
+            if told {
+                tell(&mut s, 0);
+            }
+            s.view.losses = losses;
+            s.finish();
+            assert_eq!(s.verdict(no_loss::check) == SILENT, silent);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Moves a shard's slot to another primary, and stops halfway, with its stream and its guard on different nodes.
+
+use anyhow::{Result, ensure};
+
+use super::{Fault, Need, Strike, Timing};
+
+pub(super) const FAULTS: &[Fault] = &[Fault {
+    name: "migrate-slot",
+    about: "moves a shard's slot, and leaves its keys split for a while",
+    timing: Timing::Mixed,
+    needs: &[Need::Records, Need::WholeRedis],
+    inject: |mut strike| Box::pin(async move { split_slot(&mut strike).await }),
+}];
+
+pub(super) async fn split_slot(strike: &mut Strike<'_>) -> Result<String> {
+    let (world, shard) = (strike.world, strike.some_shard().await?);
+    let (nodes, slot) = (world.redis.nodes(), shard.slot.to_string());
+    let mut others = Vec::new();
+    for (index, node) in nodes.iter().enumerate() {
+        if index != shard.node && node.is_primary().await? {
+            others.push(index);
+        }
+    }
+    let to = strike.one_of(others)?;
+    let count = async |node: usize| nodes[node].call::<u64>(&["CLUSTER", "COUNTKEYSINSLOT", &slot]).await;
+    let all = count(shard.node).await?.to_string();
+    let key = strike
+        .one_of(nodes[shard.node].call::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, &all]).await?)?;
+    world.begin_migration(shard.slot, to).await?;
+    world.redis.migrate_keys(shard.slot, to, &[&key]).await?;
+    ensure!(count(shard.node).await? > 0 && count(to).await? > 0, "the slot's keys are on one node");
+    Ok(format!(
+        "slot {slot} is split: {key} went from {} to {}",
+        world.redis_name(shard.node),
+        world.redis_name(to)
+    ))
+}
