@@ -96,7 +96,12 @@ impl Leader {
             status.shards.iter().map(|it| it.shard_index).filter(|it| !views.contains_key(it)).collect();
         if !unseen.is_empty() {
             let cause = self.trouble(name).unwrap_or_else(|| "it did not answer, or lacks the keys".into());
-            let message = format!("Redis cannot serve {}: {cause}", listed(&unseen));
+            let seek = if group.reset.is_some() {
+                ". No shard is read until a seek has reached them all"
+            } else {
+                ""
+            };
+            let message = format!("Redis cannot serve {}: {cause}{seek}", listed(&unseen));
             found.push(obstacle(ObstacleKind::Redis, unseen, None, message));
         }
         if group.paused {

@@ -74,11 +74,14 @@ impl State {
             }
             Did::Change { stream, group, stamp } => {
                 let stream = self.live(stream)?;
-                let answer = match group {
-                    Some(group) => Answer::Group(stream.group_view(stream.group(group)?)),
-                    None => Answer::Stream(stream.view()),
-                };
-                Ok(Progress::of(answer, stream.synced >= *stamp))
+                let synced = stream.synced >= *stamp;
+                match group.as_ref().map(|group| stream.group(group)).transpose()? {
+                    // A seek. Its target is read when it reaches a shard, so answered before that, it could
+                    // pass over records that were sent after the answer.
+                    Some(_) if !synced => Ok(Progress::Waiting(None)),
+                    Some(group) => done(Answer::Group(stream.group_view(group))),
+                    None => Ok(Progress::of(Answer::Stream(stream.view()), synced)),
+                }
             }
             Did::Reshard { stream: name, incarnation, id, rollback } => match self.live(name)? {
                 stream if stream.incarnation == *incarnation => stream.reshard_progress(*id, *rollback),

@@ -207,6 +207,7 @@ fn a_seek_fences_the_owners_and_grants_nothing_until_every_shard_has_moved() {
     w.beat(&mut a);
     assert_eq!((a.reads(), a.gives_up(), w.group().state), (vec![], vec![], GroupState::Assigning));
     assert_eq!(w.redis.shard(0).read(&billing(), old.grant_epoch, old.generation), None);
+    assert_eq!(w.state.progress(&seek), rsc_core::Progress::Waiting(None), "it may not be acknowledged");
 
     w.resume();
     w.wait(&seek).unwrap();

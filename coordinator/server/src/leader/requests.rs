@@ -46,7 +46,7 @@ impl Term {
         request_id: String,
         deadline: Instant,
     ) -> Result<Answer, ApiError> {
-        let stream = op.stream().clone();
+        let (stream, seeks) = (op.stream().clone(), matches!(op, Op::Seek { .. }));
         let outcome = self.write(op, Some(request_id), deadline).await??;
         loop {
             let (progress, news) = self.with(|state, desk| {
@@ -57,21 +57,23 @@ impl Term {
                 Progress::Waiting(standing) => standing,
             };
             if !news.before(deadline).await || Instant::now() >= deadline {
-                return standing.ok_or_else(|| self.unfinished(&stream));
+                return standing.ok_or_else(|| self.unfinished(&stream, seeks));
             }
         }
     }
 
-    fn unfinished(&self, stream: &StreamName) -> ApiError {
+    fn unfinished(&self, stream: &StreamName, seeks: bool) -> ApiError {
         let cause = match self.with(|_, desk| desk.leader.trouble(stream)) {
             Ok(Some(cause)) => cause,
             Ok(None) if self.app.raft.has_lease() => "it is slow to answer".into(),
             _ => return ApiError::no_quorum(),
         };
-        ApiError::redis(format!(
-            "Redis has not yet taken the change to stream `{stream}`: {cause}. Send the request again with the same \
-             X-Request-Id to learn how it ended"
-        ))
+        let next = if seeks {
+            "The seek stands: each shard moves once Redis serves it, and until then the group reads nothing"
+        } else {
+            "Send the request again with the same X-Request-Id to learn how it ended"
+        };
+        ApiError::redis(format!("Redis has not yet taken the change to stream `{stream}`: {cause}. {next}"))
     }
 
     /// A stream's routing, once its version is above `after` or the hold is over.

@@ -77,6 +77,20 @@ async fn a_create_that_redis_refuses_is_not_acknowledged_even_to_a_retry() {
 }
 
 #[tokio::test]
+async fn a_seek_is_not_acknowledged_until_every_shard_has_moved() {
+    let world = World::start(1).await;
+    let (api, path) = (world.first(), format!("{GROUP}/seek"));
+    api.create_group(2).await;
+    world.redis.call::<()>(&["SET", "orders:1", "in the way"]).await.unwrap();
+    api.post(&path, json!({"to": "LATEST"})).await.refused(503, FAILED, "The seek stands");
+    let shards = api.get(&format!("{GROUP}/shards")).await.expect(200);
+    assert!(shards["obstacles"].to_string().contains("until a seek has reached them all"), "{shards}");
+
+    world.redis.call::<()>(&["DEL", "orders:1"]).await.unwrap();
+    api.post(&path, json!({"to": "LATEST"})).await.expect(200);
+}
+
+#[tokio::test]
 async fn an_evicting_redis_gets_no_new_stream() {
     let world = World::start(1).await;
     let api = world.first();

@@ -28,8 +28,9 @@ use crate::http::reply::{Outcome, Reply};
     ),
     request_body = Seek,
     responses(
-        (status = 200, body = Sought, description = "The seek stands, or this is what it would do"),
+        (status = 200, body = Sought, description = "Every shard has moved, or this is what the seek would do"),
         (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`, `GROUP_NOT_FOUND`"),
+        (status = 503, body = ErrorBody, description = "`REDIS_STREAM_PROVISIONING_FAILED`, `QUORUM_UNAVAILABLE`"),
     ),
 )]
 pub(super) async fn seek(Writer(call): Writer) -> Outcome {
