@@ -135,3 +135,16 @@ async fn a_balanced_stream_spreads_evenly_over_a_redis_cluster_and_waits_for_its
         "{owners:?}"
     );
 }
+
+#[tokio::test]
+async fn a_scale_to_the_current_count_is_over_at_once_and_dated_today() {
+    let (world, began) = (World::start(1).await, jiff::Timestamp::now());
+    let api = world.first();
+    api.create_group(2).await;
+    let posted = api.post(&format!("{GROUP}/scale"), json!({"targetShardCount": 2})).await.expect(202);
+    let id = posted["reshardingId"].as_str().unwrap();
+    for reshard in [&api.get(&format!("{GROUP}/migrations/{id}")).await.expect(200), &posted] {
+        let created: jiff::Timestamp = reshard["createdAt"].as_str().unwrap().parse().unwrap();
+        assert!(reshard["state"] == "DEPRECATED" && created >= began, "{reshard}");
+    }
+}

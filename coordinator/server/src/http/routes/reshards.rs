@@ -1,6 +1,7 @@
 //! Reshards. One belongs to a stream; the routes that name a group are version 1's way to the same thing.
 
 use axum::http::StatusCode;
+use jiff::Timestamp;
 use rsc_core::{Answer, Op};
 use rsc_protocol::http::{Change, ErrorBody, Migration, Migrations, Scale, Scaled};
 use rsc_protocol::{GroupName, SlotMap, StreamName};
@@ -142,14 +143,27 @@ async fn scale(call: &Call, reply: fn(Answer) -> Outcome) -> Outcome {
         // A wrong name is the error to report, also while Redis is down.
         turn.term.read(turn.deadline, |state| state.migrations(&stream, group.as_ref())).await?;
         let slots = changes::topology(call, &turn).await?.slots;
-        reply(changes::make(call, &turn, op(slots)?).await?)
+        let mut answer = changes::make(call, &turn, op(slots)?).await?;
+        if let Answer::Scaled(scaled) = &mut answer {
+            scaled.migrations = scaled.migrations.drain(..).map(dated).collect();
+        }
+        reply(answer)
     })
     .await
 }
 
 async fn describe(call: &Call) -> Outcome {
     let ((stream, group), id) = (call.stream_or_group()?, call.param("reshardingId")?);
-    view(call, |state| state.migration(&stream, group.as_ref(), id)).await
+    view(call, |state| state.migration(&stream, group.as_ref(), id).map(dated)).await
+}
+
+/// The reshard that stands for "none was needed" is not stored, so it is as old as the reply.
+fn dated(mut reshard: Migration) -> Migration {
+    if reshard.created_at == Timestamp::UNIX_EPOCH {
+        reshard.created_at = Timestamp::now();
+        reshard.updated_at = reshard.created_at;
+    }
+    reshard
 }
 
 async fn undo(call: &Call) -> Outcome {
