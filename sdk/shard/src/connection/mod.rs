@@ -165,7 +165,10 @@ impl Redis {
         }
         let answer = self.route(call.slot, Request::Script(call), Via::Replicas(replicas)).await?;
         let confirmed = answer.replicas.clone().and_then(|count| {
-            let few = format_args!("{count} of {replicas} replicas confirmed it in time");
+            let few = format_args!(
+                "{count} replica(s) confirmed it in time and the stream's minReplicas is {replicas}; restore \
+                 the replica, or lower that with `rscctl stream update --min-replicas`"
+            );
             if count < replicas {
                 Err(Error::new(ErrorKind::NotReplicated, few).after_sending())
             } else {

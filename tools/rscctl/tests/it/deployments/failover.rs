@@ -114,9 +114,12 @@ async fn min_replicas_is_raised_and_lowered_under_a_running_producer() {
         let mut pending = std::pin::pin!(pending);
         assert!(tokio::time::timeout(Duration::from_millis(1500), &mut pending).await.is_err());
         assert!(site.rscctl("doctor").await.fails_with("1 problem").out.contains("--min-replicas 0"));
+        crate::world::feed(site.command("produce orders --timeout 5s"), "1\n")
+            .await
+            .fails_with("minReplicas is 1");
         site.update(Update { min_replicas: Some(0), ..Update::default() }).await;
         pending.await.unwrap();
-        site.until_length(1).await;
+        site.until_length(2).await;
     })
     .await;
 }
