@@ -4,6 +4,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -99,7 +100,8 @@ impl Directory {
             }
         };
 
-        fs::create_dir_all(dir).map_err(unusable("."))?;
+        // The state may hold secrets. A directory that exists keeps the mode that its owner gave it.
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(unusable("."))?;
         let file = File::create(dir.join(LOCK)).map_err(unusable(LOCK))?;
         let lock = match file.try_lock() {
             Ok(()) => Arc::new(Lock(file)),

@@ -192,7 +192,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// How soon failures are noticed. Every node of a cluster should have the same.
+/// How soon failures are noticed. Nodes may differ, as long as none is quicker than the default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Timings {
     /// How often the leader calls an idle follower.
@@ -206,25 +206,27 @@ pub struct Timings {
 }
 
 impl Timings {
+    /// Timings in the default's proportions.
+    pub fn with_heartbeat(heartbeat: Duration) -> Self {
+        let founding_wait = Duration::from_secs(3);
+        Self { heartbeat, election_min: 2 * heartbeat, election_max: 5 * heartbeat, founding_wait }
+    }
+
     /// The time for a call that carries `bytes`.
     pub(crate) fn call_timeout(&self, bytes: usize) -> Duration {
         CALL_TIMEOUT.max(2 * self.election_max) + Duration::from_secs(bytes as u64) / MIN_BYTES_PER_SECOND
     }
 
     /// How long a quorum's answer is relied on: a tenth less than followers grant, for clocks that run apart.
+    /// Timings are raised one node at a time, so a follower may still grant only the default.
     pub(crate) fn lease(&self) -> Duration {
-        self.election_max * 9 / 10
+        self.election_max.min(Self::default().election_max) * 9 / 10
     }
 }
 
 impl Default for Timings {
     fn default() -> Self {
-        Self {
-            heartbeat: Duration::from_millis(75),
-            election_min: Duration::from_millis(150),
-            election_max: Duration::from_millis(375),
-            founding_wait: Duration::from_secs(3),
-        }
+        Self::with_heartbeat(Duration::from_millis(75))
     }
 }
 
@@ -240,5 +242,16 @@ pub struct Compaction {
 impl Default for Compaction {
     fn default() -> Self {
         Self { snapshot_every: 5_000, keep_entries: 1_000 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slower_leader_relies_on_no_longer_a_lease_than_a_default_follower_grants() {
+        let slow = Timings::with_heartbeat(Duration::from_millis(300));
+        assert!(slow.lease() < Timings::default().election_max);
     }
 }

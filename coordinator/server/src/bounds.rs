@@ -36,6 +36,8 @@ pub(crate) const MESSAGE_CHARS: usize = 1000;
 
 pub(crate) const TOKEN_LIFE: Duration = ms(7 * 24 * 3_600_000);
 pub(crate) const LONGEST_TOKEN_LIFE: Duration = ms(366 * 24 * 3_600_000);
+/// A restore skips a random number of revisions of the users, from this range.
+pub(crate) const RESTORE_SKIPS: std::ops::Range<u64> = (1 << 32)..(1 << 48);
 pub(crate) const USERS: usize = 10_000;
 /// The roles of one user.
 pub(crate) const GRANTS: usize = 256;
@@ -102,6 +104,8 @@ pub(crate) const LISTED_TROUBLES: usize = 100;
 
 // The process
 
+/// Beyond this, an election would take most of a request's [`PATIENCE`].
+pub(crate) const SLOWEST_RAFT_HEARTBEAT: Duration = ms(300);
 /// Where a node listens, unless configured.
 pub(crate) const LISTEN: &str = "127.0.0.1:8080";
 pub(crate) const MOST_WORKER_THREADS: usize = 4;

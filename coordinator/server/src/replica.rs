@@ -63,6 +63,12 @@ impl Replica {
         self.access.borrow().clone()
     }
 
+    /// Makes a backup's replica the start of a new cluster that has `state`.
+    pub(crate) fn start_over(&self, state: State) {
+        self.metadata().state = state;
+        self.access.send_modify(|access| Arc::make_mut(access).skip_used_revisions());
+    }
+
     /// Waits until the users are at `revision` or later.
     pub(crate) async fn reach_access(&self, revision: u64) {
         drop(self.access.subscribe().wait_for(|access| access.revision() >= revision).await);

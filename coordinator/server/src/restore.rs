@@ -104,7 +104,7 @@ async fn restore(path: &std::path::Path, config: &Config, dry_run: bool) -> Resu
         report.push(format!("Streams that would be restored: {streams}. Nothing was changed."));
         return Ok(report);
     };
-    replica.metadata().state = state;
+    replica.start_over(state);
     seed.plant(cluster, replica.snapshot().map_err(anyhow::Error::from_boxed)?).await?;
     report.push(format!(
         "Streams restored: {streams}. The new cluster is {cluster}.\nStart this node with `serve` and the same \

@@ -64,6 +64,7 @@ pub(crate) fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus
     let mut raft = rsc_consensus::Config::new(config.node_id, url, &config.data_dir);
     raft.peers = config.peers.iter().map(|(&id, url)| (id, url.origin().ascii_serialization())).collect();
     raft.join = config.join;
+    raft.timings = config.timings;
     raft.program.formats = 1..=rsc_core::FORMAT;
     raft.secrets = config.cluster_secrets.iter().map(|secret| Secret::new(secret.as_str())).collect();
     if let Some(every) = config.snapshot_every.map(|every| u64::from(every.get())) {

@@ -47,3 +47,13 @@ fn a_path_that_is_a_file_is_not_called_damage() {
     let file = tempfile::NamedTempFile::new().unwrap();
     assert!(matches!(Store::open(file.path()), Err(OpenError::Unusable { .. })));
 }
+
+#[test]
+fn a_new_directory_is_closed_to_other_users() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("data");
+    Directory::open(&dir, 1).unwrap();
+    assert_eq!(dir.metadata().unwrap().permissions().mode() & 0o077, 0);
+}

@@ -117,6 +117,12 @@ impl Access {
         Ok(AccessCommand::SetUser { at_revision: self.revision, name: name.to_owned(), account })
     }
 
+    /// For a restore. Revisions after the backup's were used once, and the tokens that name them would come
+    /// back to life with a second use. The skip is random because one backup may be restored twice.
+    pub(crate) fn skip_used_revisions(&mut self) {
+        self.revision += fastrand::u64(bounds::RESTORE_SKIPS);
+    }
+
     pub(crate) fn revision(&self) -> u64 {
         self.revision
     }
@@ -189,6 +195,21 @@ mod tests {
         assert!(access.bearer(&token).is_ok());
         set_admin(&mut access, 1);
         assert_eq!(access.bearer(&token).err(), Some(TokenError::Revoked));
+    }
+
+    #[test]
+    fn a_token_from_after_a_backup_stays_dead_when_the_changes_are_repeated() {
+        let mut old = Access::default();
+        set_admin(&mut old, 0);
+        let (mut restored, kept) = (old.clone(), token(&old, Timestamp::now()));
+        set_admin(&mut old, 1);
+        let leaked = token(&old, Timestamp::now());
+
+        restored.skip_used_revisions();
+        assert!(restored.bearer(&kept).is_ok());
+        let revision = restored.revision();
+        set_admin(&mut restored, revision);
+        assert_eq!(restored.bearer(&leaked).err(), Some(TokenError::Revoked));
     }
 
     #[test]

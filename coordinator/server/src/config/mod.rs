@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use tracing_subscriber::filter::Targets;
+use rsc_consensus::Timings;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use url::Url;
 
 use self::file::File;
@@ -86,9 +87,12 @@ pub struct Serve {
     /// Raft entries between two snapshots [default: 5000]
     #[arg(long, env = "RSC_SNAPSHOT_EVERY", value_name = "N")]
     snapshot_every: Option<NonZeroU32>,
+    /// The time between Raft heartbeats, up to 300ms. Elections wait in proportion [default: 75ms]
+    #[arg(long, env = "RSC_RAFT_HEARTBEAT", value_name = "TIME")]
+    raft_heartbeat: Option<RaftHeartbeat>,
     /// What to log, such as `debug` or `info,openraft=debug` [default: info]
     #[arg(long, env = "RSC_LOG", value_name = "FILTER")]
-    log: Option<Targets>,
+    log: Option<LogFilter>,
     /// `text` or `json` [default: text]
     #[arg(long, env = "RSC_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<LogFormat>,
@@ -120,6 +124,7 @@ pub(crate) struct Config {
     pub(crate) admin_password: String,
     pub(crate) reset_admin_password: bool,
     pub(crate) snapshot_every: Option<NonZeroU32>,
+    pub(crate) timings: Timings,
     pub(crate) log: Targets,
     pub(crate) log_format: LogFormat,
 }
@@ -140,6 +145,36 @@ impl FromStr for LogFormat {
             "json" => Ok(Self::Json),
             _ => Err("expected `text` or `json`"),
         }
+    }
+}
+
+#[derive(Clone)]
+struct LogFilter(Targets);
+
+impl FromStr for LogFilter {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // `Targets` takes any other word for a module's name, so `warning` would silence even errors.
+        let is_clear = |part: &str| part.contains('=') || part.parse::<LevelFilter>().is_ok();
+        let parts = Vec::from_iter(text.split(',').map(str::trim));
+        let targets = parts.join(",").parse().ok().filter(|_| parts.into_iter().all(is_clear));
+        targets
+            .map(Self)
+            .ok_or("expected off, error, warn, info, debug or trace, or a list such as info,audit=off")
+    }
+}
+
+#[derive(Clone)]
+struct RaftHeartbeat(Duration);
+
+impl FromStr for RaftHeartbeat {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let allowed = Timings::default().heartbeat..=bounds::SLOWEST_RAFT_HEARTBEAT;
+        let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+        time.map(Self).ok_or("expected a time from 75ms to 300ms")
     }
 }
 
@@ -247,6 +282,7 @@ impl Serve {
         file.fill("max-connections", &mut self.max_connections)?;
         file.fill("max-connections-per-address", &mut self.max_connections_per_address)?;
         file.fill("snapshot-every", &mut self.snapshot_every)?;
+        file.fill("raft-heartbeat", &mut self.raft_heartbeat)?;
         file.fill("log", &mut self.log)?;
         file.fill("log-format", &mut self.log_format)?;
         file.finish()
@@ -323,7 +359,8 @@ impl Serve {
             admin_password,
             reset_admin_password: self.reset_admin_password.unwrap_or(false),
             snapshot_every: self.snapshot_every,
-            log: self.log.unwrap_or_else(|| Targets::new().with_default(tracing::Level::INFO)),
+            timings: self.raft_heartbeat.map_or_else(Timings::default, |it| Timings::with_heartbeat(it.0)),
+            log: self.log.map_or_else(|| Targets::new().with_default(LevelFilter::INFO), |log| log.0),
             log_format: self.log_format.unwrap_or_default(),
         })
     }

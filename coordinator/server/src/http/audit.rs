@@ -40,6 +40,8 @@ pub(super) struct Facts {
     pub(super) user: Option<String>,
     pub(super) deed: Option<Deed>,
     pub(super) forwarded: bool,
+    /// The credentials were wrong, on a route that answers all the same.
+    pub(super) is_impostor: bool,
     reason: Option<String>,
     requested_by: Option<String>,
     details: Option<String>,
@@ -119,10 +121,12 @@ impl Drop for Line {
             (None, Some(StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS)) => {
                 ("refusal", if facts.user.is_some() { &audit.users } else { &audit.strangers }.take())
             }
+            (None, _) if facts.is_impostor => ("refusal", audit.strangers.take()),
             (None, _) => return,
         };
         let Some(left_out) = left_out else { return };
         let outcome = match self.status {
+            _ if facts.is_impostor => "refused",
             Some(status) if status.is_success() => "done",
             Some(status) if status.is_client_error() => "refused",
             _ => "unknown",

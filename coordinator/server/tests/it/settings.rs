@@ -46,6 +46,7 @@ async fn a_missing_or_contradictory_setting_is_named() {
             "https://",
         ),
         (format!("{base} --token-life 0s"), password, "from 1s to 366d"),
+        (format!("{base} --raft-heartbeat 10ms"), password, "from 75ms to 300ms"),
         ("--data-dir d".into(), password, "--redis is required"),
         ("--listen 127.0.0.1:0 --data-dir d --redis ftp://u:hunter2@127.0.0.1:1".into(), password, "--redis"),
         (base.replace("--data-dir d", "--data-dir c.toml"), password, "c.toml"),
@@ -60,6 +61,8 @@ async fn a_wrong_key_is_named_with_its_line_and_the_line_is_not_quoted() {
     for (file, cause) in [
         ("\u{feff}node-id = 1\r\n\r\nlissen = \"x\"\r\n", "c.toml, line 3: unknown key \"lissen\""),
         ("# ids\nnode_id = \"one\"", "line 2: invalid \"node_id\""),
+        ("log = \"warning\"", "line 1: invalid \"log\""),
+        ("raft-heartbeat = \"1s\"", "line 1: invalid \"raft-heartbeat\""),
         ("node_id = 1\nnode-id = 2", "line 2: \"node-id\" is set twice"),
         ("listen = [\"a:1\", \"b:2\"]", "line 1: \"listen\" takes one value"),
         ("\n[server]\nlisten = \"a:1\"", "line 2: \"server\" must be"),

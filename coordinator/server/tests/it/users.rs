@@ -191,6 +191,8 @@ async fn the_audit_log_has_every_change_a_bounded_share_of_refusals_and_no_secre
     with(&world, &reader).delete(STREAM).await.expect(403);
     let mistyped = json!({"username": PASSWORD, "password": PASSWORD});
     send(api.anonymous(Method::POST, "/auth/login").json(&mistyped)).await.expect(401);
+    let guess = api.anonymous(Method::GET, "/monitoring/health").basic_auth("reader", Some("guess"));
+    send(guess).await.expect(200);
     for _ in 0..120 {
         api.delete("/streams/absent").await.expect(404);
     }
@@ -211,6 +213,7 @@ async fn the_audit_log_has_every_change_a_bounded_share_of_refusals_and_no_secre
     refusals.retain(|line| line["status"] != 429);
     assert_eq!(fields(&refusals[0]), json!(["reader", "DELETE", "/coord/v1/streams/orders", "refused", 403]));
     assert_eq!(fields(&refusals[1]), json!([null, "POST", "/coord/v1/auth/login", "refused", 401]));
+    assert_eq!(fields(&refusals[2]), json!(["reader", "GET", "/coord/v1/monitoring/health", "refused", 200]));
 
     let gap = eventually_some("refusals to be left out, and counted", async || {
         for _ in 0..50 {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use rsc_consensus::Member;
 use rsc_protocol::StreamName;
@@ -95,6 +96,9 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
     let app = call.app.clone();
     call.deadline = Instant::now() + bounds::HEALTH_PATIENCE;
     let (reader, report) = tokio::join!(call.caller(&[Role::Read], Reach::Somewhere), internal::report(&app));
+    // The reply shows whether a password was right, so a guess belongs on the record.
+    lock(&call.trail).is_impostor = call.headers.contains_key(AUTHORIZATION)
+        && reader.as_ref().is_err_and(|error| error.code == ErrorCode::Unauthorized);
     call.user = reader.ok();
     let trusted = call.user.is_some();
 
