@@ -60,6 +60,16 @@ impl Group {
             };
             return match beat.intent {
                 Intent::Leave => Verdict::Ignore,
+                // The join may be a late one of a process that is long dead. Only a sender that has heard from
+                // us since the holder joined can be the newer, and this reply lets a live one show that.
+                Intent::Join
+                    if !is_former() && beat.process.instance.is_some() && beat.echo < member.joined =>
+                {
+                    refuse(
+                        UnknownMemberId,
+                        "this member id is in use; to take it, join with this metadataVersion",
+                    )
+                }
                 Intent::Join if !is_former() => Verdict::Supersede,
                 _ if beat.process.kind == Kind::V1 => {
                     refuse(FencedMemberEpoch, "another process has this member id")

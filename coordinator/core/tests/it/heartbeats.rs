@@ -90,9 +90,30 @@ fn of_two_processes_with_one_id_the_older_is_out_for_good() {
     let grants = new.grants.clone();
     assert_eq!(w.send(&old.heartbeat()).status, HeartbeatStatus::Superseded);
     assert_eq!(w.send(&first_join).status, HeartbeatStatus::Superseded);
+    let informed_join = Heartbeat { metadata_version: new.echo, ..first_join };
+    assert_eq!(w.send(&informed_join).status, HeartbeatStatus::Superseded);
     w.leave(&mut old);
     w.beat(&mut new);
     assert_eq!((new.reads(), &new.grants), (vec![0], &grants));
+}
+
+#[test]
+fn a_late_join_of_a_dead_process_leaves_the_live_one_alone() {
+    let mut w = World::new(1);
+    w.join(Member::of_process("a", "first"));
+    let mut dead = Member::of_process("a", "dead");
+    let blind_join = dead.heartbeat();
+    assert_eq!(w.beat(&mut dead).status, HeartbeatStatus::UnknownMemberId);
+    let mut live = w.join(Member::of_process("a", "live"));
+
+    let entries = w.log.len();
+    for late in [blind_join, dead.heartbeat()] {
+        assert_eq!(w.send(&late).status, HeartbeatStatus::UnknownMemberId);
+    }
+    assert_eq!(
+        (w.beat(&mut live).status, live.reads(), w.log.len()),
+        (HeartbeatStatus::Ok, vec![0], entries)
+    );
 }
 
 #[test]

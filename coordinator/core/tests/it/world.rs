@@ -206,7 +206,12 @@ impl World {
     }
 
     pub(crate) fn join(&mut self, mut member: Member) -> Member {
-        assert_eq!(self.beat(&mut member).status, HeartbeatStatus::Ok);
+        let takes_over = member.template.instance_id.is_some();
+        let status = match self.beat(&mut member).status {
+            HeartbeatStatus::UnknownMemberId if takes_over => self.beat(&mut member).status,
+            status => status,
+        };
+        assert_eq!(status, HeartbeatStatus::Ok);
         member
     }
 

@@ -200,9 +200,11 @@ impl Membership {
                 self.give_up(now, Outcome::Refused(ErrorCode::Recreated));
             }
             HeartbeatStatus::UnknownMemberId | HeartbeatStatus::FencedMemberEpoch => {
+                // Taking an id from another process needs a fresh version, and its shards wait meanwhile.
+                let lacked_version = self.epoch == JOIN_EPOCH && reply.metadata_version > self.version;
                 (self.epoch, self.version) = (JOIN_EPOCH, reply.metadata_version);
                 self.keep_only(&BTreeSet::new());
-                self.retry(now);
+                if lacked_version { self.send_at = now } else { self.retry(now) }
             }
             HeartbeatStatus::Ok => {
                 let changed = (reply.member_epoch, reply.metadata_version) != (self.epoch, self.version);

@@ -38,7 +38,8 @@ objects! {
         pub revoking_shards: Option<Vec<RevokingShard>>,
         /// How far it has read.
         pub shard_progress: Option<Vec<Progress>>,
-        /// Protocol 2: random for each run of the process. Of two runs with one id, the newer stays.
+        /// Protocol 2: random for each run of the process. Of two runs with one id, the newer stays. Its
+        /// join must echo a version from after the other's, which an `UNKNOWN_MEMBER_ID` reply gives it.
         pub instance_id: Option<String>,
         /// Protocol 2: the member claims, fetches and commits through the shards' guards. One that does
         /// not is taken to use `XREADGROUP`, and its group has no barrier between generations.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rsc_logic::consumer::{
-    Answer, End, Errand, Failure, GrantId, MemberConfig, MemberEvent, Membership, Reader, ReaderConfig,
-    ReaderEvent, Request,
+    Answer, End, Errand, Failure, GrantId, MemberConfig, MemberEvent, Membership, Outcome, Reader,
+    ReaderConfig, ReaderEvent, Request,
 };
 use rsc_protocol::shard::{Buried, Denied, Fetch, Grant, Link};
 use rsc_protocol::{Entry, GroupName, MemberId};
@@ -34,6 +34,7 @@ pub(crate) struct Consumer {
 
 pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
     let pid = world.spawn(None);
+    world.note_consumer(pid, &member);
     let config = MemberConfig {
         group: member.0.clone(),
         member: member.1.clone(),
@@ -122,7 +123,12 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
             }
             MemberEvent::Revoke(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.revoke()),
             MemberEvent::Lost(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.lose()),
-            MemberEvent::Stopped(_) => return world.kill(pid, true),
+            MemberEvent::Stopped(outcome) => {
+                if outcome == Outcome::Superseded {
+                    world.check_superseded(pid);
+                }
+                return world.kill(pid, true);
+            }
         }
     }
     if let Some(beat) = consumer.membership.poll_heartbeat(now) {

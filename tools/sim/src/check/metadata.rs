@@ -85,6 +85,9 @@ impl World {
                 let version = self.coordinator.state.version();
                 let books = self.oracle.books.iter_mut().filter(|book| book.name == *group);
                 books.for_each(|book| _ = book.fenced.insert(member.clone(), version));
+                if matches!(cause, FenceCause::Expired | FenceCause::Evicted) {
+                    self.note_contest(&(group.clone(), member.clone()));
+                }
                 self.saw(match cause {
                     FenceCause::Expired => Seen::Expired,
                     FenceCause::Overran => Seen::Overran,

@@ -77,6 +77,8 @@ pub(crate) struct Oracle {
     pub(crate) tenures: Vec<Tenure>,
     /// Pending entries that no takeover will come for, each with the reader that may yet acknowledge them.
     pub(crate) strays: Vec<(Option<Pid>, ShardIndex, GroupName)>,
+    /// Processes that may rightly lose their member id: they ran beside a namesake, or were out of their group.
+    displaceable: BTreeSet<Pid>,
     /// By [`Serial`].
     sends: Vec<records::Send>,
     /// By producer and key: the last record sent, and the last stored.

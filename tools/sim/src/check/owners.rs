@@ -45,6 +45,28 @@ impl World {
         }
     }
 
+    /// From now on, the running processes with this id may lose it. Returns whether there are any.
+    pub(crate) fn note_contest(&mut self, member: &(GroupName, MemberId)) -> bool {
+        let running = self.actors().filter(|(_, actor)| actor.member() == Some(member));
+        let running: Vec<_> = running.map(|(pid, _)| pid).collect();
+        self.oracle.displaceable.extend(&running);
+        !running.is_empty()
+    }
+
+    pub(crate) fn note_consumer(&mut self, pid: Pid, member: &(GroupName, MemberId)) {
+        // A version 1 join names no process, so a late one looks like a new one.
+        if self.note_contest(member) || self.is_mixed(&member.0) {
+            self.oracle.displaceable.insert(pid);
+        }
+    }
+
+    /// The supervisor would start it again, but a real one need not.
+    pub(crate) fn check_superseded(&mut self, pid: Pid) {
+        if !self.oracle.displaceable.contains(&pid) {
+            self.fail(Promise::Convergence, format!("{pid} lost its member id to a dead process"));
+        }
+    }
+
     pub(crate) fn note_sync(&mut self, spec: &ShardSpec) {
         let version = self.oracle.versions.entry(spec.shard.clone()).or_default();
         *version = spec.version.max(*version);

@@ -208,6 +208,15 @@ fn a_fenced_or_unknown_member_loses_everything_and_joins_again() {
 }
 
 #[test]
+fn a_refused_join_is_repeated_at_once_only_if_it_has_a_newer_version_to_echo() {
+    let mut rig = Rig::joining();
+    rig.refuse(HeartbeatStatus::UnknownMemberId);
+    assert_eq!((rig.beat().member_epoch, rig.held.metadata_version), (0, Version(20)));
+    rig.refuse(HeartbeatStatus::UnknownMemberId);
+    assert!(rig.sleep() > Duration::ZERO);
+}
+
+#[test]
 fn a_final_error_loses_everything_and_stops_without_leaving() {
     type Cause = fn(&mut Rig) -> Vec<String>;
     let causes: [(Cause, Outcome); 5] = [
