@@ -279,6 +279,21 @@ fn orphans_come_first_and_are_not_counted_twice() {
 }
 
 #[test]
+fn a_commit_of_orphans_that_redis_rolled_back_is_repeated() {
+    let mut rig = Rig::new("ab", 1);
+    rig.shard.orphan([1, 2]);
+    assert_eq!(rig.drain(), [1, 2]);
+    rig.wait(50);
+    assert!(rig.shard.pending.is_empty());
+
+    rig.shard.orphan([1, 2]);
+    rig.shard.link += 1;
+    rig.wait(1000);
+    rig.wait(100);
+    assert_eq!((rig.drain(), rig.shard.pending.len()), (vec![], 0));
+}
+
+#[test]
 fn a_pending_id_whose_entry_was_deleted_is_cleared() {
     let mut rig = Rig::new("a", 1);
     rig.shard.orphan([1]);
