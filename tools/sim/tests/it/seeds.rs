@@ -2,14 +2,24 @@
 
 use std::process::Command;
 
-use rsc_sim::{Campaign, Promise, Run, Violation, run};
+use rsc_sim::{Campaign, Coverage, Promise, Run, Violation, run};
 
 #[test]
 fn a_short_campaign_keeps_every_promise_and_covers_everything() {
-    let campaign = Campaign::run(0..600, 2, None);
-    assert_eq!(campaign.seeds, 600);
-    assert!(campaign.failures.is_empty(), "{campaign}");
-    assert_eq!(campaign.coverage.gaps(), [""; 0], "{campaign}");
+    // Any change to the product reshuffles what each seed does. So a rare path gets more seeds, up to the
+    // size at which the command calls it a gap too.
+    let mut gaps = Coverage::default().gaps();
+    for seeds in std::iter::once(0..600).chain((600..2000).step_by(100).map(|from| from..from + 100)) {
+        let campaign = Campaign::run(seeds.clone(), 2, None);
+        assert_eq!(campaign.seeds, seeds.end - seeds.start);
+        assert!(campaign.failures.is_empty(), "{campaign}");
+        let missed = campaign.coverage.gaps();
+        gaps.retain(|gap| missed.contains(gap));
+        if gaps.is_empty() {
+            return;
+        }
+    }
+    panic!("never occurred: {gaps:?}");
 }
 
 #[test]
