@@ -56,7 +56,7 @@ enum Command {
         report: Option<PathBuf>,
     },
     #[command(hide = true)]
-    Coordinator(rsc_coordinator::Cli),
+    Coordinator(Box<rsc_coordinator::Cli>),
     #[command(hide = true)]
     Client { orders: String },
 }
@@ -64,7 +64,7 @@ enum Command {
 fn main() -> ExitCode {
     let mut counts = Counts::default();
     let status = match Command::parse() {
-        Command::Coordinator(cli) => return rsc_coordinator::run(cli),
+        Command::Coordinator(cli) => return rsc_coordinator::run(*cli),
         Command::Client { orders } => {
             let ended = client::run(&orders).inspect_err(|error| eprintln!("error: {error:#}"));
             return if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };

@@ -52,9 +52,9 @@ impl World {
             let seats = self.admin().nodes().await?.nodes;
             for node in first {
                 match seats.iter().find(|seat| seat.node_id == node.id()) {
-                    None => drop(self.admin().add_node(node.id(), &node.url()).await?),
+                    None => _ = self.admin().add_node(node.id(), &node.url()).await?,
                     Some(seat) if seat.url != node.url() => {
-                        drop(self.admin().replace_node(node.id(), &node.url()).await?)
+                        _ = self.admin().replace_node(node.id(), &node.url()).await?
                     }
                     Some(_) => {}
                 }
