@@ -35,7 +35,7 @@ pub fn run(seed: u64, traced: bool) -> Run {
         world.fail(Promise::Sanity, format!("panic: {}", text.unwrap_or_default()));
     }
     Run {
-        violation: world.oracle.violation,
+        violation: world.oracle.violation.or(world.false_alarm),
         coverage: world.coverage,
         steps,
         lasted: world.now,

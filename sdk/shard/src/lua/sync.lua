@@ -174,7 +174,8 @@ local function sync_group(name, group_incarnation, epoch, rewinds, reset, target
   if raises then
     group.epoch, group.claimed = epoch, false
   end
-  if reset > group.reset then
+  -- A repair carries no reset that was confirmed, so a late copy of its version must not make that one again.
+  if reset > group.reset and found ~= version then
     group.reset, group.claimed = reset, false
     drop_consumers(name, true)
     forget_reading(name)

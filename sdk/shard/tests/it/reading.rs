@@ -18,6 +18,7 @@ on_both!(
     a_fetch_carries_the_cut_of_its_generation,
     a_foreign_entry_is_a_record,
     a_reset_is_made_once,
+    a_late_reset_skips_nothing_in_a_repaired_shard,
 );
 
 async fn the_next_owner_starts_at_the_last_commit(shard: Shard) {
@@ -208,4 +209,15 @@ async fn a_reset_is_made_once(mut shard: Shard) {
         let view = shard.sync(|spec| spec.groups[0].reset = Some((Version(version), reset))).await;
         assert_eq!((view.groups[0].position, view.groups[0].lag), (position, Some(lag)));
     }
+}
+
+async fn a_late_reset_skips_nothing_in_a_repaired_shard(mut shard: Shard) {
+    shard.sync(|spec| spec.groups[0].reset = Some((Version(21), Reset::Latest))).await;
+    let late = shard.clone();
+    shard.run("DEL KEY GUARD").await;
+    shard.spec.groups[0].reset = None;
+    shard.try_sync().await;
+    shard.fill(3).await;
+    late.try_sync().await;
+    assert_eq!(shard.group().await.lag, Some(3));
 }

@@ -10,7 +10,7 @@ use rsc_logic::consumer::Loss;
 use rsc_protocol::ShardIndex;
 use rsc_protocol::shard::{Grant, ShardRef};
 
-use super::{Book, Mark, Promise, Serial};
+use super::{Book, Mark, Promise, Serial, Violation};
 use crate::coverage::Seen;
 use crate::features::Feature;
 use crate::world::World;
@@ -86,7 +86,8 @@ impl World {
     pub(crate) fn check_alarm(&mut self, seen: Seen, report: &dyn Display) {
         self.saw(seen);
         if !self.oracle.lapse.has_occurred() {
-            self.fail(Promise::Sanity, format!("Redis lost nothing, and yet: {report}"));
+            let detail = format!("Redis lost nothing, and yet: {report}");
+            self.false_alarm.get_or_insert(Violation { promise: Promise::Sanity, at: self.now, detail });
         }
     }
 

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use rsc_logic::producer::{Receipt, SendError};
+use rsc_logic::producer::{Cause, Receipt, SendError};
 use rsc_protocol::shard::{Commit, Grant};
 use rsc_protocol::{EntryId, GroupName, Incarnation, Record, ShardKey};
 
 use super::{Mark, Promise};
 use crate::coverage::Seen;
+use crate::features::Feature;
 use crate::shard::Effects;
 use crate::world::{Pid, World};
 
@@ -102,6 +103,10 @@ impl World {
         let send = &mut self.oracle.sends[serial.0];
         let (seen, truthful) = match &outcome {
             Ok(receipt) => (Seen::Stored, send.stored == Some(receipt.id)),
+            // A copy that overtook the request may have stored it, in a stream that has since taken it along.
+            Err(SendError::NotStored(Cause::StreamDeleted(_))) if self.plan.has(Feature::Repeat) => {
+                (Seen::NotStored, true)
+            }
             Err(SendError::NotStored(_)) => (Seen::NotStored, send.stored.is_none()),
             Err(SendError::Unknown(_)) => (Seen::Unknown, true),
         };

@@ -41,7 +41,7 @@ impl Shard {
         let stream = self.stream.get_or_insert_default();
         let mut news = sync_gate(guard, stream, spec) || found.is_none();
         for group in &spec.groups {
-            news |= sync_group(guard, stream, group);
+            news |= sync_group(guard, stream, group, found != Some(spec.version));
         }
         for (name, _) in guard.groups.extract_if(.., |name, _| spec.groups.iter().all(|it| it.name != *name))
         {
@@ -169,7 +169,7 @@ fn sync_gate(guard: &mut Guard, stream: &mut Stream, spec: &ShardSpec) -> bool {
 }
 
 /// Returns whether readers must hear of it.
-fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec) -> bool {
+fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec, may_reset: bool) -> bool {
     let name = &spec.name;
     if guard.groups.get(name).is_some_and(|fence| fence.incarnation < spec.incarnation) {
         guard.groups.remove(name);
@@ -188,7 +188,7 @@ fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec) -> bool 
         (fence.epoch, fence.claimed) = (spec.epoch, false);
     }
     let mut target = None;
-    if let Some((version, reset)) = spec.reset.filter(|&(version, _)| version > fence.reset) {
+    if let Some((version, reset)) = spec.reset.filter(|&(version, _)| may_reset && version > fence.reset) {
         (fence.reset, fence.claimed) = (version, false);
         (fence.acked, fence.skipped, fence.tallies) = Default::default();
         stream.retain_pending(name, |_| false);

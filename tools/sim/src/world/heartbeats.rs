@@ -49,7 +49,12 @@ impl World {
                 self.resume(node, move |world| world.triage(ticket));
             }
             None if self.now < deadline => {
-                self.after(ms(100), move |it| it.route_heartbeat(request, deadline))
+                self.after(ms(100), move |world| {
+                    // A node keeps a request only while its client is there.
+                    if world.is_alive(request.from) {
+                        world.route_heartbeat(request, deadline);
+                    }
+                })
             }
             None => self.answer(request, Err(Some(ErrorCode::QuorumUnavailable))),
         }

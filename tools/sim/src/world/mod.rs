@@ -24,7 +24,7 @@ pub(crate) use redis::{Broken, Redis};
 
 use crate::actors::{Actor, Fleet};
 use crate::bounds::ms;
-use crate::check::Oracle;
+use crate::check::{Oracle, Violation};
 use crate::coverage::{Coverage, Seen};
 use crate::features::Feature;
 use crate::plan::Plan;
@@ -69,6 +69,8 @@ pub(crate) struct World {
     pub(crate) redis: Redis,
     pub(crate) fleet: Fleet,
     pub(crate) oracle: Oracle,
+    /// The first report of a loss that did not happen. The run goes on, as it may lead to something worse.
+    pub(crate) false_alarm: Option<Violation>,
     pub(crate) coverage: Coverage,
     pub(crate) trace: Option<String>,
     processes: Vec<Process>,
@@ -94,6 +96,7 @@ impl World {
             redis: Redis::default(),
             fleet: Fleet::default(),
             oracle: Oracle::default(),
+            false_alarm: None,
             coverage: Coverage::default(),
             trace: traced.then(String::new),
             processes: vec![Process::default()],

@@ -186,7 +186,10 @@ impl Requests {
     fn sync(&mut self) -> Request {
         let (now, name, id) = (self.tick(), self.name(), self.id());
         let (spec, rng) = (&mut self.spec, &mut self.rng);
-        (spec.version, spec.fresh) = (Version(now), self.past.is_empty());
+        spec.fresh = self.past.is_empty();
+        if rng.u8(..10) > 0 {
+            spec.version = Version(now);
+        }
         match (rng.u8(..20), spec.groups.iter().position(|group| group.name == name)) {
             (0..10, _) if spec.gate == Gate::Sealed => {
                 let cut = match self.view.as_ref().and_then(|view| view.cut) {
