@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::{Redis, server_program};
 use crate::limits::{SENTINEL_DOWN_MS, SENTINEL_FAILOVER_MS};
-use crate::{Host, Port, Process, Sandbox, retry};
+use crate::{Authority, Host, Port, Process, Sandbox, retry};
 
 /// A Sentinel that knows its primary as `main`, and asks clients for the password `watch`.
 #[derive(Debug)]
@@ -19,7 +19,16 @@ pub struct Sentinel {
 impl Sentinel {
     /// Starts watching `primary`, and waits until it knows of `replicas` replicas.
     pub async fn start(primary: &Redis, replicas: usize) -> Result<Self> {
-        let (sandbox, port, primary) = (Sandbox::new()?, Port::reserve()?, primary.address());
+        Self::watch(primary.address(), replicas, None).await
+    }
+
+    /// Starts one that speaks only TLS, to its clients and to the primary's TLS port at `primary`.
+    pub async fn start_tls(primary: SocketAddr, authority: &Authority) -> Result<Self> {
+        Self::watch(primary, 0, Some(authority)).await
+    }
+
+    async fn watch(primary: SocketAddr, replicas: usize, tls: Option<&Authority>) -> Result<Self> {
+        let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
         let config = sandbox.path().join("sentinel.conf");
         let settings = [
             format!("bind {}\nport {}\nrequirepass watch", port.address().ip(), port.number()),
@@ -30,6 +39,11 @@ impl Sentinel {
         std::fs::write(&config, settings.join("\n"))?;
         let mut command = Host::default().command(server_program());
         command.arg(config).arg("--sentinel");
+        if let Some(authority) = tls {
+            command
+                .args(["--port", "0", "--tls-replication", "yes"])
+                .args(authority.redis_args(port.number()));
+        }
         let process = sandbox.spawn("sentinel", command)?;
         retry("the Sentinel to know the replicas", || async {
             let log = process.log();
