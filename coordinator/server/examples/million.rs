@@ -1,7 +1,9 @@
 //! Measures memory, disk and restart time over many changes: `cargo run --release --example million [COUNT]`.
 //!
 //! One Raft node runs the real store and the real metadata, without HTTP or Redis. Each change has a request
-//! id and alters a stream's settings. The node is restarted after each tenth of them.
+//! id and alters a stream's settings. The node is restarted after the first tenth of them and after the last.
+//! Memory is measured over the one life in between: a node that restarts within a process gets new threads,
+//! and malloc keeps what the old ones freed.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -50,10 +52,11 @@ async fn propose(node: &Node, op: Op) -> Result<()> {
     Ok(())
 }
 
-fn bytes_in(path: &Path) -> Result<u64> {
-    match path.is_dir() {
-        true => path.read_dir()?.map(|entry| bytes_in(&entry?.path())).sum(),
-        false => Ok(path.metadata()?.len()),
+/// A file that the node removes meanwhile counts as empty.
+fn bytes_in(path: &Path) -> u64 {
+    match path.read_dir() {
+        Ok(entries) => entries.flatten().map(|entry| bytes_in(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |file| file.len()),
     }
 }
 
@@ -81,12 +84,16 @@ async fn main() -> Result<()> {
         };
         stream::iter(done - step..done).map(change).buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
         let (rate, memory) = (step as f64 / began.elapsed().as_secs_f64(), resident_kib()?);
-        node.shutdown().await;
-        drop((node, metadata));
-        let (disk, began) = (bytes_in(dir.path())? / 1024, Instant::now());
-        (node, metadata) = start(dir.path()).await?;
-        println!("{done:>9}  {rate:>10.0}  {memory:>10}  {disk:>8}  {:>10}", began.elapsed().as_millis());
-        ensure!(metadata.0.lock().unwrap().version() == Version(done + 2), "the restart lost changes");
+        let (disk, mut restart) = (bytes_in(dir.path()) / 1024, "-".to_owned());
+        if done == step || done == 10 * step {
+            node.shutdown().await;
+            drop((node, metadata));
+            let began = Instant::now();
+            (node, metadata) = start(dir.path()).await?;
+            restart = began.elapsed().as_millis().to_string();
+        }
+        println!("{done:>9}  {rate:>10.0}  {memory:>10}  {disk:>8}  {restart:>10}");
+        ensure!(metadata.0.lock().unwrap().version() == Version(done + 2), "changes were lost");
     }
     Ok(())
 }
