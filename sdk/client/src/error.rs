@@ -40,7 +40,7 @@ pub enum Error {
     #[error("wrong cluster: {0}")]
     WrongCluster(String),
     /// No node answered by the deadline. A change may or may not have been made.
-    #[error("no coordinator is reachable: {0}")]
+    #[error("cannot reach a coordinator: {0}")]
     CoordinatorsUnreachable(String),
     /// Nodes answered, but no leader with a quorum did. A change may or may not have been made.
     #[error("the coordinators have no quorum: {0}")]

@@ -9,11 +9,7 @@ local function walk_down(from, to)
     if #entries < COUNT_STEP then
       return count, nil
     end
-    for _, entry in ipairs(entries) do
-      for _, part in ipairs(entry[2]) do
-        bytes = bytes + #part
-      end
-    end
+    bytes = bytes + size_of(entries)
     from = '(' .. entries[#entries][1]
   end
   return count, string.sub(from, 2)

@@ -47,6 +47,17 @@ local function entry_at(id)
   return call('XRANGE', stream, id, id)[1]
 end
 
+-- The bytes in the fields of some entries.
+local function size_of(entries)
+  local bytes = 0
+  for _, entry in ipairs(entries) do
+    for _, part in ipairs(entry[2]) do
+      bytes = bytes + #part
+    end
+  end
+  return bytes
+end
+
 -- The entries in a range, or nil if they are too many or too large to count.
 local function count_range(from, to, most)
   local count, bytes = 0, 0
@@ -56,11 +67,7 @@ local function count_range(from, to, most)
     if #entries < COUNT_STEP then
       return count
     end
-    for _, entry in ipairs(entries) do
-      for _, part in ipairs(entry[2]) do
-        bytes = bytes + #part
-      end
-    end
+    bytes = bytes + size_of(entries)
     from = '(' .. entries[#entries][1]
   end
   return nil
