@@ -34,8 +34,6 @@ ENV SAMPLE_LISTEN=0.0.0.0:8080
 
 FROM runtime AS coordinator
 ENV RSC_LISTEN=0.0.0.0:8080 RSC_DATA_DIR=/var/lib/rsc
-# With an arena for each thread, glibc keeps each one's peak, and resident memory creeps.
-ENV MALLOC_ARENA_MAX=2
 VOLUME /var/lib/rsc
 EXPOSE 8080
 # Not --ready: some supervisors restart an unhealthy container, which would not bring a quorum back.

@@ -66,8 +66,13 @@ fn resident_kib() -> Result<u64> {
     Ok(line.trim_end_matches("kB").trim().parse()?)
 }
 
+fn main() -> Result<()> {
+    rsc_coordinator::share_arenas();
+    measure()
+}
+
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn measure() -> Result<()> {
     let count: u64 = std::env::args().nth(1).map_or(Ok(1_000_000), |text| text.parse()).context("COUNT")?;
     let (dir, name, step) = (tempfile::tempdir()?, "orders".parse::<StreamName>()?, count / 10);
     let (mut node, mut metadata) = start(dir.path()).await?;
