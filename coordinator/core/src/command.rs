@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::http::{Change, Create, Scale, Update};
 use rsc_protocol::{
-    EntryId, Generation, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex, SlotMap,
-    StartFrom, StreamName, StreamSettings, Version, limits,
+    EntryId, Generation, GrantEpoch, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex,
+    SlotMap, StartFrom, StreamName, StreamSettings, Version, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -152,6 +152,8 @@ pub enum Finding {
     Purged,
     /// Redis lost data. This is incident `number`, counting from 1.
     Loss { number: u64, cause: String },
+    /// At `epoch`, the shard has entries pending that its unguarded owner does not hold.
+    Stranded { group: GroupName, shard: ShardIndex, epoch: GrantEpoch },
 }
 
 /// What a command did. [`State::progress`](crate::State::progress) turns it into a reply.

@@ -66,6 +66,10 @@ pub const REVIEW_DELAY: Duration = Duration::from_millis(100);
 pub const AUDIT_PERIOD: Duration = Duration::from_secs(2);
 /// Shards that the audit looks at in one [`TICK`].
 pub const AUDIT_BATCH: usize = 250;
+/// How long a consumer other than a shard's unguarded owner gets to acknowledge an entry.
+pub const STRAY_AFTER: Duration = Duration::from_secs(10);
+/// Consumer names of unknown members that can each cause a rewind under one owner of a shard.
+pub const STRAY_NAMES: usize = 16;
 /// How often a shard within its `keep` is trimmed, unless its retention is shorter.
 pub const TRIM_PERIOD: Duration = Duration::from_secs(30);
 /// How long a removed shard stays at least: twice the longest that version 1 producers cache routing.

@@ -49,6 +49,8 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     ("PAGE", 500),
     // Pending entries looked at.
     ("PENDING_SCAN", 5000),
+    // Consumers of one group whose pending entries are looked at.
+    ("HOLDERS", 16),
     // Redis counts entries only by returning them. This many are read to set a group's count...
     ("COUNT_ENTRIES", 4096),
     // ...and this many to report a lag, which happens far more often...

@@ -81,6 +81,7 @@ seen! {
     JvmBatch = "version 1 batch handled, JVM style",
     JvmDraining = "version 1 member listed a shard as draining",
     Orphans = "pending entries taken over",
+    DroppedBatch = "version 1 batch taken from a lost shard and dropped",
     LegacyWrite = "version 1 write",
     Straggler = "version 1 write to a removed shard",
 }

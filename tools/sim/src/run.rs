@@ -75,7 +75,7 @@ fn live(world: &mut World, steps: &mut u64) {
     let mut converge = |world: &mut World| {
         let deadline = world.now + CONVERGENCE;
         while pass(world, world.now + TICK) {
-            restart_for_strays(world);
+            restart_haunted_owners(world);
             match world.has_converged() {
                 Ok(()) => return world.check_nothing_owed(),
                 Err(missing) if world.now > deadline => world.fail(Promise::Convergence, missing),
@@ -116,18 +116,21 @@ fn heal(world: &mut World) {
     }
 }
 
-/// A version 1 owner never reclaims. So what a deposed reader took and dropped waits for the shard's next
-/// grant, and this brings that about.
-fn restart_for_strays(world: &mut World) {
-    for (reader, index, group) in std::mem::take(&mut world.oracle.strays) {
-        if reader.is_some_and(|pid| world.is_alive(pid)) {
-            world.oracle.strays.push((reader, index, group));
-            continue;
-        }
-        let members =
-            world.actors().filter(|(_, it)| matches!(it, Actor::Legacy(it) if it.member.0 == group));
-        for pid in members.map(|(pid, _)| pid).collect::<Vec<_>>() {
-            world.kill(pid, true);
-        }
+/// Entries under an owner's own name look like work in hand, even if a rollback or a dead namesake put them
+/// there. They wait for the shard's next grant, and this brings that about.
+fn restart_haunted_owners(world: &mut World) {
+    let shards = world.coordinator.state.shards(&world.stream).unwrap_or_default();
+    let is_haunted = |it: &legacy::Member| {
+        let (group, id) = &it.member;
+        let idle = shards.iter().filter(|(index, _)| it.assigned.contains(index) && !it.busy.contains(index));
+        world.oracle.haunted.contains(group)
+            && idle
+                .filter_map(|(_, shard)| world.redis.view(shard))
+                .flat_map(|view| view.groups)
+                .any(|seen| seen.name == *group && seen.holders.iter().any(|(name, _)| name == id.as_str()))
+    };
+    let owners = world.actors().filter(|(_, actor)| matches!(actor, Actor::Legacy(it) if is_haunted(it)));
+    for pid in owners.map(|(pid, _)| pid).collect::<Vec<_>>() {
+        world.kill(pid, true);
     }
 }

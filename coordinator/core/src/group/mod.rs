@@ -48,7 +48,7 @@ pub(crate) struct Group {
     pub(crate) grants: BTreeMap<ShardIndex, Grant>,
     /// How many of them are of an earlier generation.
     pub(crate) outdated: usize,
-    /// Each shard's last grant or fence.
+    /// Each shard's last grant, fence or rewind.
     epochs: BTreeMap<ShardIndex, GrantEpoch>,
 }
 
@@ -192,6 +192,23 @@ impl Group {
             grant.confirmed = true;
             let holder = grant.holder.clone();
             self.touch(&holder, tx);
+        }
+    }
+
+    pub(crate) fn unguarded_owner(&self, shard: ShardIndex) -> Option<&MemberId> {
+        self.grants.get(&shard).filter(|grant| grant.generation.is_none()).map(|grant| &grant.holder)
+    }
+
+    pub(crate) fn may_rewind(&self, shard: ShardIndex, epoch: GrantEpoch) -> bool {
+        self.unguarded_owner(shard).is_some() && self.epoch_of(shard) == epoch
+    }
+
+    /// Raises the guard from `epoch`, which rewinds the shard. The grant stays as it is: its holder never
+    /// shows it to the guard, and reads on undisturbed.
+    pub(crate) fn rewind(&mut self, shard: ShardIndex, epoch: GrantEpoch, tx: &mut Tx) {
+        if self.may_rewind(shard, epoch) {
+            self.epochs.insert(shard, GrantEpoch(tx.version.0));
+            tx.changes.shards.insert(shard);
         }
     }
 

@@ -83,7 +83,8 @@ fn check_grants(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
         if group.is_unwanted(shard, grant) && !member.revoking.contains_key(&shard) {
             report(&format!("shard {shard} should be revoked and is not"));
         }
-        if grant.epoch != group.epoch_of(shard) || group.reset.is_some() {
+        let rewound = grant.generation.is_none() && grant.epoch < group.epoch_of(shard);
+        if (grant.epoch != group.epoch_of(shard) && !rewound) || group.reset.is_some() {
             report(&format!("the grant of shard {shard} outlived a fence"));
         }
         if group.outdated > 0 && grant.generation == Some(group.generation) {

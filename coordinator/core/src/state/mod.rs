@@ -327,6 +327,11 @@ impl State {
                     shards.iter().for_each(|(&shard, &synced)| group.confirm_grant(shard, synced, tx));
                 }
             }
+            (Finding::Stranded { group, shard, epoch }, Some(stream)) => {
+                if let Some(group) = stream.groups.get_mut(&group) {
+                    group.rewind(shard, epoch, tx);
+                }
+            }
             (Finding::Failed { since, occupied, cause }, Some(stream)) => {
                 if !stream.awaited().any(|awaited| awaited == since) {
                     return;

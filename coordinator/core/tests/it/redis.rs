@@ -38,6 +38,7 @@ pub(crate) struct Reader {
     pub(crate) position: EntryId,
     reset: Version,
     pub(crate) rewinds: u32,
+    pub(crate) holders: Vec<(String, EntryId)>,
 }
 
 impl Shard {
@@ -81,7 +82,8 @@ impl Shard {
                 epoch: reader.epoch,
                 position: reader.position,
                 next_unread: unread.first().copied(),
-                pending: 0,
+                pending: reader.holders.len() as u64,
+                holders: reader.holders.clone(),
                 lag: Some(unread.len() as u64),
                 dead_letters: 0,
             }

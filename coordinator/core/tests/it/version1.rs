@@ -3,7 +3,7 @@
 use rsc_protocol::http::{
     Create, Heartbeat, HeartbeatStatus, MigrationState, RevokeState, RevokingShard, Shard,
 };
-use rsc_protocol::{Generation, KeyLayout, ShardIndex, Version};
+use rsc_protocol::{EntryId, Generation, KeyLayout, ShardIndex, Version};
 
 use crate::world::*;
 
@@ -25,6 +25,26 @@ fn the_successor_gets_a_shard_only_after_it_was_rewound() {
     w.redis.down.clear();
     w.pass_with(1, &mut [&mut b]);
     assert_eq!((b.reads(), rewinds(&mut w, 0)), (vec![0], 2));
+}
+
+#[test]
+fn entries_that_stay_with_another_consumer_are_rewound_and_the_owner_reads_on() {
+    let mut w = World::new(1);
+    let (mut a, mut b) = (w.join(Member::v1("a")), w.join(Member::v1("b")));
+    let grants = a.grants.clone();
+    let mut rewinds_after = |name: &str, ms, seconds| {
+        let before = rewinds(&mut w, 0);
+        let group = w.redis.shard(0).groups.get_mut(&billing()).unwrap();
+        group.holders = vec![(name.into(), EntryId { ms, seq: 0 })];
+        w.pass_with(seconds, &mut [&mut a, &mut b]);
+        rewinds(&mut w, 0) - before
+    };
+    assert_eq!(rewinds_after("a", 1, 60), 0, "the owner may be slow");
+    assert_eq!(rewinds_after("b", 2, 8) + rewinds_after("b", 3, 8), 0, "it still acknowledges");
+    assert_eq!((rewinds_after("b", 4, 14), rewinds_after("b", 5, 14)), (1, 1));
+    assert_eq!(rewinds_after("unknown", 6, 60), 1);
+    assert_eq!(rewinds_after("unknown", 7, 60), 0, "it may be the owner's name");
+    assert_eq!(a.grants, grants);
 }
 
 #[test]

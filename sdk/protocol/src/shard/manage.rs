@@ -133,6 +133,9 @@ pub struct GroupView {
     pub next_unread: Option<EntryId>,
     /// Entries that were delivered by `XREADGROUP` and not acknowledged.
     pub pending: u64,
+    /// The Redis consumers that hold such entries at or before the position, by name, each with its oldest
+    /// that was not trimmed. Of many consumers, only the first few are looked at.
+    pub holders: Vec<(String, EntryId)>,
     /// Entries that are pending or after the position, or none if that is unknown.
     pub lag: Option<u64>,
     /// Its dead letters from this shard.

@@ -155,6 +155,10 @@ fn group_view(mut row: Row) -> Result<GroupView, Error> {
         position: row.take()?,
         next_unread: row.optional()?,
         pending: row.take()?,
+        holders: row.row()?.each(|holders| {
+            let mut holder = holders.row()?;
+            Ok((holder.take()?, holder.take()?))
+        })?,
         lag: row.optional()?,
         dead_letters: row.take()?,
     })

@@ -11,6 +11,7 @@ on_both!(
     a_long_pending_list_is_committed_in_steps,
     a_deposed_reader_does_not_move_the_owners_position,
     a_rewind_hands_pending_entries_to_the_next_xreadgroup,
+    what_a_deposed_reader_drops_shows_under_its_name_until_a_rewind,
 );
 
 async fn consumers(shard: &Shard) -> usize {
@@ -85,4 +86,17 @@ async fn a_rewind_hands_pending_entries_to_the_next_xreadgroup(mut shard: Shard)
     // The same sync again must not take back what the new owner has read since.
     shard.read_pending(2).await;
     assert_eq!(shard.sync(|_| ()).await.groups[0].position, stored[4]);
+}
+
+async fn what_a_deposed_reader_drops_shows_under_its_name_until_a_rewind(mut shard: Shard) {
+    let stored = shard.fill(6).await;
+    shard.sync(|spec| (spec.groups[0].epoch.0, spec.groups[0].rewind) = (30, true)).await;
+    shard.read_pending(2).await;
+    shard.run("XREADGROUP GROUP billing owner COUNT 2 STREAMS KEY >").await;
+    assert_eq!(shard.group().await.holders, [("old".into(), stored[0]), ("owner".into(), stored[2])]);
+
+    let view = shard.sync(|spec| spec.groups[0].epoch.0 = 31).await;
+    assert_eq!((view.groups[0].pending, view.groups[0].holders.len()), (4, 0));
+    shard.run("XREADGROUP GROUP billing owner COUNT 1 STREAMS KEY >").await;
+    assert_eq!(shard.group().await.holders, [("owner".into(), stored[0])]);
 }

@@ -31,7 +31,7 @@ pub(crate) struct Member {
     epoch: i64,
     echo: Version,
     /// Shards with a read or a batch under way.
-    busy: BTreeSet<ShardIndex>,
+    pub(crate) busy: BTreeSet<ShardIndex>,
     revoking: BTreeSet<ShardIndex>,
     /// The heartbeat that it waits for.
     awaited: Option<String>,
@@ -111,8 +111,12 @@ fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) 
                 it.revoking = &(&it.revoking | &it.assigned) - &assigned;
             }
             (it.epoch, it.echo) = (reply.member_epoch, reply.metadata_version);
+            let (who, lost) = (it.member.clone(), &it.assigned - &assigned);
             if std::mem::replace(&mut it.assigned, assigned) != it.assigned {
                 trace!(world, "{pid} is assigned {:?}", reply.assignment.assigned_shards);
+                if world.storm && !world.plan.gentle {
+                    lost.into_iter().for_each(|index| abandon_read(world, pid, who.clone(), index));
+                }
             }
         }
         Ok(_) => (it.epoch, it.assigned, it.revoking) = (JOIN_EPOCH, BTreeSet::new(), BTreeSet::new()),
@@ -121,6 +125,22 @@ fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) 
     }
     let interval = world.span(500..3000);
     world.on(pid, interval, move |world| beat(world, pid));
+}
+
+/// A member that loses a shard may leave a blocking read behind, which takes entries that nobody handles.
+fn abandon_read(world: &mut World, pid: Pid, who: (GroupName, MemberId), index: ShardIndex) {
+    let (key, blocked) = (ShardKey::plain(&world.stream, index), world.span(1..400));
+    world.on(pid, blocked, move |world| {
+        let taken = world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, who.1.as_str(), 12));
+        if taken.is_some_and(|entries| !entries.is_empty()) {
+            trace!(world, "{pid} drops what its last XREADGROUP of {key} took for {}", who.0);
+            world.saw(Seen::DroppedBatch);
+            // The shard may be its own again by now.
+            world.oracle.haunted.insert(who.0);
+        } else {
+            abandon_read(world, pid, who, index);
+        }
+    });
 }
 
 fn poll(world: &mut World, pid: Pid) {
@@ -144,7 +164,8 @@ fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, i
     };
     let to = key.clone();
     let run = move |world: &mut World, _| {
-        let entries = world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, 12)).unwrap_or_default();
+        let entries =
+            world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, who.1.as_str(), 12)).unwrap_or_default();
         if !entries.is_empty() {
             let serials = || entries.iter().map(|entry| Serial::of(&entry.record)).collect::<Vec<_>>();
             trace!(world, "{pid} XREADGROUP {key} for {} -> {:?}", who.0, serials());
@@ -160,7 +181,6 @@ fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, i
                 trace!(world, "{pid} handled and acknowledged {serials:?} for {group}");
                 world.saw(if style == Style::Python { Seen::PythonBatch } else { Seen::JvmBatch });
                 world.note_handled(&group, None, &serials);
-                world.oracle.strays.retain(|stray| (stray.0, stray.1) != (Some(pid), index));
                 world.on_shard(&key, |shard, _| entries.iter().for_each(|it| _ = shard.xack(&group, it.id)));
             };
             let longest = if world.storm && world.one_in(4) { 6000 } else { 200 };

@@ -7,7 +7,6 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use rsc_logic::consumer::Loss;
-use rsc_protocol::ShardIndex;
 use rsc_protocol::shard::{Grant, ShardRef};
 
 use super::{Book, Mark, Promise, Serial, Violation};
@@ -57,7 +56,7 @@ impl World {
         for book in &mut self.oracle.books {
             book.marks.fill(Mark::Free);
             // Entries that a version 1 member had acknowledged may be pending again.
-            self.oracle.strays.push((None, ShardIndex(0), book.name.clone()));
+            self.oracle.haunted.insert(book.name.clone());
         }
     }
 

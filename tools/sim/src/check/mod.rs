@@ -16,7 +16,7 @@ use std::time::Duration;
 use rsc_core::{Outcome, SeekTo};
 use rsc_protocol::http::GroupShards;
 use rsc_protocol::shard::{Grant, ShardRef};
-use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, Version};
+use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardKey, Version};
 
 pub(crate) use records::Serial;
 
@@ -75,8 +75,8 @@ pub(crate) struct Oracle {
     pub(crate) violation: Option<Violation>,
     /// The grants that processes are reading under.
     pub(crate) tenures: Vec<Tenure>,
-    /// Pending entries that no takeover will come for, each with the reader that may yet acknowledge them.
-    pub(crate) strays: Vec<(Option<Pid>, ShardIndex, GroupName)>,
+    /// Groups in which entries may be pending under the name of an owner that does not know of them.
+    pub(crate) haunted: BTreeSet<GroupName>,
     /// Processes that may rightly lose their member id: they ran beside a namesake, or were out of their group.
     displaceable: BTreeSet<Pid>,
     /// By [`Serial`].

@@ -118,7 +118,7 @@ impl World {
         }
     }
 
-    /// Nothing fences a version 1 member. What it reads when it is not the owner, no takeover knows of.
+    /// Nothing fences a version 1 member. It can read when it is not the owner, and under the owner's name.
     pub(crate) fn note_unguarded_read(
         &mut self,
         pid: Pid,
@@ -131,7 +131,7 @@ impl World {
             confirmed == Some(held.clone().count() as u32) && held.any(|shard| shard.shard_index == index)
         });
         if !owns || !self.is_alive(pid) {
-            self.oracle.strays.push((Some(pid), index, group.clone()));
+            self.oracle.haunted.insert(group.clone());
         }
     }
 }

@@ -26,7 +26,7 @@ fn bury(fence: &mut Fence, stream: &mut Stream, group: &GroupName, id: EntryId) 
     if if id > fence.position {
         fence.acked.contains(&id)
     } else {
-        !stream.groups[group].pending.contains(&id)
+        !stream.groups[group].pending.contains_key(&id)
     } {
         return Buried::Settled;
     } else if stream.entry_at(id).is_none() {

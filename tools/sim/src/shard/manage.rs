@@ -70,6 +70,7 @@ impl Shard {
                 position: group.position,
                 next_unread: stream.next_unread(group),
                 pending: group.pending.len() as u64,
+                holders: stream.holders(group),
                 lag: Some(stream.lag(group)),
                 dead_letters: fence.letters,
             })

@@ -114,14 +114,14 @@ impl Shard {
     }
 
     /// `XREADGROUP … >`, or none if there is no such group.
-    pub fn xreadgroup(&mut self, group: &GroupName, count: usize) -> Option<Vec<Rc<Entry>>> {
-        self.stream.as_mut()?.read_group(group, count)
+    pub fn xreadgroup(&mut self, group: &GroupName, consumer: &str, count: usize) -> Option<Vec<Rc<Entry>>> {
+        self.stream.as_mut()?.read_group(group, consumer, count)
     }
 
     /// `XACK`.
     pub fn xack(&mut self, group: &GroupName, id: EntryId) -> bool {
         let group = self.stream.as_mut().and_then(|stream| stream.groups.get_mut(group));
-        group.is_some_and(|group| group.pending.remove(&id))
+        group.is_some_and(|group| group.pending.remove(&id).is_some())
     }
 
     /// `DEL` of the stream alone.

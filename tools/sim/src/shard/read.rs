@@ -65,7 +65,7 @@ impl Shard {
             link,
             position,
             entries_read: fence.read,
-            orphans: stream.groups[&grant.group].pending.first().is_some_and(|&id| id <= position),
+            orphans: stream.groups[&grant.group].pending.keys().next().is_some_and(|&id| id <= position),
             acked,
             seen_intact: seen.is_none_or(|seen| seen <= position || stream.entry_at(seen).is_some()),
             missed,
@@ -87,7 +87,8 @@ impl Shard {
         if let Some(through) = fetch.orphans_through.filter(|&it| fetch.count > 0 && it > fetch.after) {
             let (_, stream) = self.parts(grant)?;
             let mut ghosts = Vec::new();
-            for &id in stream.groups[&grant.group].pending.range(..=through).filter(|&&id| id > fetch.after) {
+            let pending = stream.groups[&grant.group].pending.range(..=through);
+            for id in pending.map(|(&id, _)| id).filter(|&id| id > fetch.after) {
                 match stream.entry_at(id) {
                     _ if entries.len() == fetch.count => break,
                     Some(entry) => entries.push(Entry::clone(entry)),

@@ -1,6 +1,6 @@
 //! A Redis stream with its consumer groups, and the counts of `stream.lua`.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use rsc_protocol::{Entry, EntryId, GroupName, Record};
@@ -17,7 +17,8 @@ pub(super) struct Stream {
 pub(super) struct Group {
     pub(super) position: EntryId,
     pub(super) read: Option<u64>,
-    pub(super) pending: BTreeSet<EntryId>,
+    /// Each with the consumer that holds it.
+    pub(super) pending: BTreeMap<EntryId, Rc<str>>,
 }
 
 impl Stream {
@@ -29,7 +30,12 @@ impl Stream {
         entry
     }
 
-    pub(super) fn read_group(&mut self, name: &GroupName, count: usize) -> Option<Vec<Rc<Entry>>> {
+    pub(super) fn read_group(
+        &mut self,
+        name: &GroupName,
+        consumer: &str,
+        count: usize,
+    ) -> Option<Vec<Rc<Entry>>> {
         let entries: Vec<_> = self.after(self.groups.get(name)?.position).take(count).cloned().collect();
         let (first, last, added, removed) = (self.first(), self.last, self.added, self.removed());
         let group = self.groups.get_mut(name)?;
@@ -39,7 +45,7 @@ impl Stream {
                 (entry.id == last).then_some(added).or((Some(entry.id) == first).then_some(removed + 1));
             group.read = group.read.map(|read| read + 1).or(known);
             group.position = entry.id;
-            group.pending.insert(entry.id);
+            group.pending.insert(entry.id, consumer.into());
         }
         Some(entries)
     }
@@ -86,7 +92,20 @@ impl Stream {
     /// The pending entries up to the position that the stream still holds.
     pub(super) fn held_pending<'a>(&self, group: &'a Group) -> impl Iterator<Item = EntryId> + 'a {
         let first = self.first();
-        group.pending.range(..=group.position).copied().filter(move |&id| first.is_some_and(|it| it <= id))
+        group
+            .pending
+            .range(..=group.position)
+            .map(|(&id, _)| id)
+            .filter(move |&id| first.is_some_and(|it| it <= id))
+    }
+
+    /// Each consumer's oldest of those.
+    pub(super) fn holders(&self, group: &Group) -> Vec<(String, EntryId)> {
+        let mut oldest = BTreeMap::new();
+        for id in self.held_pending(group) {
+            oldest.entry(&group.pending[&id]).or_insert(id);
+        }
+        oldest.into_iter().map(|(name, id)| (name.to_string(), id)).collect()
     }
 
     pub(super) fn next_unread(&self, group: &Group) -> Option<EntryId> {
@@ -111,7 +130,7 @@ impl Stream {
     /// Keeps the pending ids that pass the test, and returns how many did not.
     pub(super) fn retain_pending(&mut self, name: &GroupName, keep: impl Fn(EntryId) -> bool) -> u64 {
         let group = self.groups.get_mut(name);
-        group.map_or(0, |group| group.pending.extract_if(.., |&id| !keep(id)).count() as u64)
+        group.map_or(0, |group| group.pending.extract_if(.., |&id, _| !keep(id)).count() as u64)
     }
 
     pub(super) fn drop_trimmed_pending(&mut self, name: &GroupName) -> u64 {

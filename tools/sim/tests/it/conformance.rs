@@ -131,8 +131,9 @@ async fn both(
             pair(id, model.xadd(id.map_or(0, |id| id.ms), Record::new("x")))
         }
         Request::Xreadgroup(group, count) => {
-            let reply = raw(format!("XREADGROUP GROUP {group} old COUNT {count} STREAMS {key} >")).await;
-            let entries = model.xreadgroup(group, *count);
+            let name = format!("reads-{count}");
+            let reply = raw(format!("XREADGROUP GROUP {group} {name} COUNT {count} STREAMS {key} >")).await;
+            let entries = model.xreadgroup(group, &name, *count);
             // Which entries they were shows in the description: the position, and what is pending.
             pair(reply.ok().map(|reply| reply.value == Value::Nil), entries.map(|entries| entries.is_empty()))
         }

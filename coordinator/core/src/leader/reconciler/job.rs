@@ -195,6 +195,9 @@ impl Job {
                 .propose
                 .push(Finding::Rewound(self.rewound.iter().map(|index| (*index, synced(index))).collect()));
         }
+        if !groups.is_empty() {
+            review.propose.extend(self.kept(stream).flat_map(|(at, work)| work.strays.findings(stream, at)));
+        }
     }
 
     /// The generation of a group's first unread record in one shard, or the latest that it can be shown

@@ -5,6 +5,7 @@
 
 mod job;
 mod lanes;
+mod strays;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};

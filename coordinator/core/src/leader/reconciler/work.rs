@@ -10,6 +10,7 @@ use rsc_protocol::shard::{Delete, Deleted, Gate, Inspected, ShardRef, ShardView,
 use rsc_protocol::{EntryId, Generation, ShardIndex, ShardKey, Version};
 
 use super::Subject;
+use super::strays::Strays;
 use crate::state::Stream;
 use crate::{Step, StepId, StepResult, tuning};
 
@@ -22,6 +23,7 @@ pub(super) struct Work {
     /// Its cut at that version, if it was sealed.
     pub(super) cut: Option<EntryId>,
     pub(super) view: Option<ShardView>,
+    pub(super) strays: Strays,
     /// The version that ordered a delete, and whether the shard is gone.
     pub(super) deleted: Option<(Version, bool)>,
     /// An inspection is wanted.
@@ -74,6 +76,7 @@ impl Work {
             synced: Version(0),
             cut: None,
             view: None,
+            strays: Strays::default(),
             deleted: None,
             look: false,
             repair: false,
@@ -263,6 +266,7 @@ impl Work {
         if view.version < stream.stamp_of(index) {
             return false;
         }
+        self.strays.observe(stream, index, view, now);
         let mut missing = false;
         for group in stream.groups.values() {
             let seen = group.seen_in(view);
