@@ -11,6 +11,11 @@ use crate::history::{Drill, Event, RecordId, Role, Time, What};
 const SEND: &str = "a send failed that could have waited or got through";
 const CONSUMER: &str = "a consumer got an error";
 
+/// How long before its timeout the SDK gives a waiting record up, so that its outcome is sure.
+fn last_call_ms(timeout_ms: u64) -> u64 {
+    (timeout_ms / 10).min(1000)
+}
+
 pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     let drills =
@@ -19,7 +24,7 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
     let timeouts = std::collections::HashMap::<_, _>::from_iter(events.iter().filter_map(|event| {
         let What::Started { process, role, .. } = &event.what else { return None };
         let Role::Producer { timeout_ms, .. } = **role else { return None };
-        Some((*process, 1000 * timeout_ms))
+        Some((*process, 1000 * (timeout_ms - last_call_ms(timeout_ms))))
     }));
     for (mark, event) in marked(events) {
         match &event.what {
@@ -74,6 +79,17 @@ mod tests {
                     s.stall();
                 }
                 s.by(PRODUCER, What::NotStored { seq: record.1, cause: "MOVED".into() });
+            });
+            assert_eq!(found, verdict);
+        }
+    }
+
+    #[test]
+    fn a_send_may_be_given_up_at_its_last_call_and_no_sooner() {
+        for (percent, verdict) in [(85, SEND), (99, "held")] {
+            let found = drill(|s, record| {
+                s.spend_timeout(percent);
+                s.by(PRODUCER, What::NotStored { seq: record.1, cause: "timed out".into() });
             });
             assert_eq!(found, verdict);
         }

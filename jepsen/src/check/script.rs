@@ -75,6 +75,11 @@ impl Script {
         }
     }
 
+    /// This many hundredths of the producer's timeout pass.
+    pub(crate) fn spend_timeout(&mut self, percent: u64) {
+        self.now += 10 * TIMEOUT_MS * percent;
+    }
+
     /// An hour passes on a machine that does not keep up.
     pub(crate) fn stall(&mut self) {
         self.now += 3_600_000_000;
