@@ -257,7 +257,7 @@ impl Redis {
 
     fn unreachable(&self) -> Error {
         let timeout = self.0.config.dialer.timeout;
-        Error::new(ErrorKind::Unreachable, format_args!("no answer in {timeout:?}")).at(self.seeds())
+        Error::new(ErrorKind::Unreachable, format_args!("no answer in time ({timeout:?})")).at(self.seeds())
     }
 
     fn seeds(&self) -> String {

@@ -71,7 +71,8 @@ impl Socket {
             socket.greet().await.map_err(Error::before_sending)?;
             Ok(socket)
         };
-        let silent = || Error::new(ErrorKind::Unreachable, format_args!("no answer in {:?}", dialer.timeout));
+        let silent =
+            || Error::new(ErrorKind::Unreachable, format_args!("no answer in time ({:?})", dialer.timeout));
         let opened = timeout(dialer.timeout, opening).await.unwrap_or_else(|_| Err(silent()));
         let socket = opened.map_err(|error| error.at(&address))?;
         if listens {
