@@ -29,7 +29,7 @@ script!(SKIP = "guard", "stream", "grant", "letter", "skip");
 script!(TALLY = "guard", "stream", "grant", "tally");
 script!(LETTERS = "guard", "stream", "letters");
 script!(SWEEP = "guard", "sweep");
-script!(BETWEEN = "guard", "count", "between");
+script!(BETWEEN = "guard", "stream", "count", "between");
 script!(RECOUNT = "guard", "stream", "grant", "count", "recount");
 script!(TOUCH = "guard", "touch");
 
