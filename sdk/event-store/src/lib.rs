@@ -1,0 +1,1 @@
+//! An event store on Redis whose feed can be resharded.

@@ -1,0 +1,1 @@
+//! Events, requests, replicated structures and caches on Redis.
