@@ -45,7 +45,7 @@ impl Facts {
     }
 
     /// Whether stored-once, key-order and one-owner may lapse for the record.
-    pub(super) fn was_exposed(&self, id: RecordId) -> bool {
+    pub(crate) fn was_exposed(&self, id: RecordId) -> bool {
         self.incidents_of(id).any(|(incident, record)| incident.caught(record))
     }
 

@@ -33,8 +33,10 @@ pub(super) const FAULTS: &[Fault] = &[
 async fn prepare(strike: &mut Strike<'_>, erases: bool) -> Result<(usize, Harm)> {
     let (world, primary, since) = (strike.world, strike.some_shard().await?.node, now());
     let caught_up = |Log { facts, .. }: &Log| {
-        let mut old =
-            facts.records.iter().filter(|(_, it)| it.stored.is_some_and(|(mark, _)| mark.at < since));
+        // What an earlier loss took will never be read.
+        let mut old = facts.records.iter().filter(|(id, it)| {
+            it.stored.is_some_and(|(mark, _)| mark.at < since) && !facts.was_exposed(**id)
+        });
         old.all(|(id, it)| {
             facts
                 .stream_of(*id)
