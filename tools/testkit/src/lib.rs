@@ -26,6 +26,7 @@ mod port;
 mod proxy;
 mod redis;
 mod sandbox;
+pub mod version_1;
 mod wait;
 
 pub use self::authority::Authority;
