@@ -1,0 +1,132 @@
+//! What a scenario is, and what it is given: sizes, interleaved rounds, and a cluster to run on.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use futures_util::future::LocalBoxFuture;
+
+use crate::report::{Comparison, Measure, Report};
+use crate::site::{Leftovers, Needs, Site};
+
+/// The hidden subcommand that runs a scenario's [`Scenario::child`].
+pub(crate) const CHILD_COMMAND: &str = "child";
+
+type Run = for<'a> fn(&'a Bench) -> LocalBoxFuture<'a, Result<Report>>;
+type Child = fn(Vec<String>) -> LocalBoxFuture<'static, Result<()>>;
+
+/// One thing to measure.
+pub(crate) struct Scenario {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) run: Run,
+    pub(crate) child: Option<Child>,
+    pub(crate) harmless: bool,
+}
+
+impl Scenario {
+    pub(crate) const fn new(name: &'static str, about: &'static str, run: Run) -> Self {
+        Self { name, about, run, child: None, harmless: false }
+    }
+
+    /// Allows it on a user's own cluster: it breaks nothing, and names all that it stores by [`Site::stream`] or
+    /// [`Site::key`].
+    pub(crate) const fn harmless(self) -> Self {
+        Self { harmless: true, ..self }
+    }
+
+    /// The `main` of the processes that it starts with [`Bench::child`].
+    pub(crate) const fn with_child(self, child: Child) -> Self {
+        Self { child: Some(child), ..self }
+    }
+}
+
+/// The options that every scenario takes.
+#[derive(Debug, Clone, clap::Args)]
+pub(crate) struct Options {
+    /// Multiply each scenario's size by this
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
+    pub(crate) scale: u16,
+    /// Rounds of each side [default: the scenario's own]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub(crate) rounds: Option<u16>,
+    /// One very small round, which shows that a scenario works and measures nothing
+    #[arg(long, conflicts_with = "scale")]
+    pub(crate) tiny: bool,
+    /// Load the cluster in RSC_URL and RSC_REDIS in place of a throwaway one. Streams and keys named rsc-bench-*
+    /// are created there and removed afterwards
+    #[arg(long)]
+    pub(crate) own_cluster: bool,
+}
+
+/// One run of one scenario.
+pub(crate) struct Bench {
+    pub(crate) options: Options,
+    scenario: &'static str,
+    leftovers: Leftovers,
+}
+
+impl Bench {
+    pub(crate) fn new(scenario: &Scenario, options: Options) -> Self {
+        Self { options, scenario: scenario.name, leftovers: Leftovers::default() }
+    }
+
+    /// The size of the job: `tiny` with `--tiny`, else `usual` times `--scale`.
+    pub(crate) fn size(&self, tiny: usize, usual: usize) -> usize {
+        self.pick(tiny, usual * usize::from(self.options.scale))
+    }
+
+    /// A setting that `--scale` leaves alone.
+    pub(crate) fn pick<T>(&self, tiny: T, usual: T) -> T {
+        if self.options.tiny { tiny } else { usual }
+    }
+
+    /// Starts coordinators and Redis, or connects to the user's own.
+    pub(crate) async fn site(&self, needs: Needs) -> Result<Site> {
+        if self.options.own_cluster { Site::own(&self.leftovers).await } else { Site::start(needs).await }
+    }
+
+    /// Runs the two sides in turn, `usual` times unless `--rounds` or `--tiny` says otherwise. They take turns to
+    /// go first, so that neither a drift of the machine nor what one leaves behind favours a side.
+    pub(crate) async fn interleave<A, B>(
+        &self,
+        usual: usize,
+        mut ours: impl AsyncFnMut() -> Result<A>,
+        mut baseline: impl AsyncFnMut() -> Result<B>,
+    ) -> Result<Vec<(A, B)>> {
+        let mut rounds = Vec::new();
+        for round in 0..self.options.rounds.map_or(self.pick(1, usual), usize::from) {
+            let early = if round % 2 == 1 { Some(baseline().await.context("the baseline")?) } else { None };
+            let ours = ours().await.context("our side")?;
+            let baseline = match early {
+                Some(figure) => figure,
+                None => baseline().await.context("the baseline")?,
+            };
+            rounds.push((ours, baseline));
+        }
+        Ok(rounds)
+    }
+
+    /// [`interleave`](Self::interleave) for sides that give one figure each.
+    pub(crate) async fn compare(
+        &self,
+        measure: Measure,
+        usual_rounds: usize,
+        ours: impl AsyncFnMut() -> Result<f64>,
+        baseline: impl AsyncFnMut() -> Result<f64>,
+    ) -> Result<Comparison> {
+        measure.of(self.interleave(usual_rounds, ours, baseline).await?)
+    }
+
+    /// A command for this scenario's child, in which `Client::from_env` reaches `site`. Arguments added to it are
+    /// passed on. Start it in a `Sandbox`, so that it cannot outlive us.
+    pub(crate) fn child(&self, site: &Site) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([CHILD_COMMAND, self.scenario]).envs(site.variables());
+        Ok(command)
+    }
+
+    /// Removes what the scenario stored in the user's own cluster.
+    pub(crate) async fn clean_up(&self) -> Result<()> {
+        self.leftovers.remove().await
+    }
+}
