@@ -80,6 +80,11 @@ impl Bench {
         if self.options.tiny { tiny } else { usual }
     }
 
+    /// How many rounds to run: `usual`, unless `--rounds` or `--tiny` says otherwise.
+    pub(crate) fn rounds(&self, usual: usize) -> usize {
+        self.options.rounds.map_or(self.pick(1, usual), usize::from)
+    }
+
     /// Starts coordinators and Redis, or connects to the user's own.
     pub(crate) async fn site(&self, needs: Needs) -> Result<Site> {
         if self.options.own_cluster { Site::own(&self.leftovers).await } else { Site::start(needs).await }
@@ -94,7 +99,7 @@ impl Bench {
         mut baseline: impl AsyncFnMut() -> Result<B>,
     ) -> Result<Vec<(A, B)>> {
         let mut rounds = Vec::new();
-        for round in 0..self.options.rounds.map_or(self.pick(1, usual), usize::from) {
+        for round in 0..self.rounds(usual) {
             let early = if round % 2 == 1 { Some(baseline().await.context("the baseline")?) } else { None };
             let ours = ours().await.context("our side")?;
             let baseline = match early {

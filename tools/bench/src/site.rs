@@ -118,6 +118,11 @@ impl Site {
         Ok(&self.throwaway.as_ref().context("this scenario needs a throwaway cluster")?.coordinators)
     }
 
+    /// The URL of the throwaway Redis.
+    pub(crate) fn redis_url(&self) -> Result<&str> {
+        Ok(&self.throwaway.as_ref().context("this scenario needs a throwaway cluster")?.redis_url)
+    }
+
     /// What a child process needs beyond our own environment.
     pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
         let Some(Throwaway { coordinators, redis_url, .. }) = &self.throwaway else { return Vec::new() };

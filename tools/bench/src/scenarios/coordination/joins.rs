@@ -1,0 +1,93 @@
+//! The time until a group is stable when 1,000 members join it at once, against 100.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
+use futures_util::future::try_join_all;
+use rsc::api::Create;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::traffic::Running;
+use super::{millis, three_nodes, until_stable, with_shards};
+use crate::bench::{Bench, Scenario};
+use crate::report::{Measure, Report};
+use crate::site::Site;
+
+pub(crate) const SCENARIO: Scenario =
+    Scenario::new("joins", "1,000 members join a group of 1,024 shards at once", |bench| {
+        Box::pin(run(bench))
+    });
+
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// What the members hold, by their own callbacks. Polling the coordinator would add to the load.
+struct Holdings {
+    each: Vec<usize>,
+    fair: std::ops::RangeInclusive<usize>,
+    unfair: usize,
+    unheld: isize,
+}
+
+impl Holdings {
+    fn new(members: usize, shards: usize) -> Self {
+        let fair = shards / members..=shards.div_ceil(members);
+        let unfair = if fair.contains(&0) { 0 } else { members };
+        Self { each: vec![0; members], fair, unfair, unheld: shards as isize }
+    }
+
+    fn change(&mut self, member: usize, by: isize) -> bool {
+        let held = &mut self.each[member];
+        self.unfair -= usize::from(!self.fair.contains(held));
+        *held = held.saturating_add_signed(by);
+        self.unfair += usize::from(!self.fair.contains(held));
+        self.unheld -= by;
+        self.is_balanced()
+    }
+
+    fn is_balanced(&self) -> bool {
+        (self.unfair, self.unheld) == (0, 0)
+    }
+}
+
+async fn run(bench: &Bench) -> Result<Report> {
+    let (site, members, shards) = (three_nodes(bench).await?, bench.size(20, 1000), bench.pick(24, 1024));
+    let stream = site.stream();
+    site.client.admin().create_stream(&stream, with_shards(shards as u32)).await?;
+    let what = format!("{members} members join {shards} shards at once, until stable");
+    let measure = Measure::cost(what, "ms", format!("{} members", members / 10)).target(1.0 / 12.0);
+    let many = async || until_balanced(&site, &stream, members, shards).await;
+    let few = async || until_balanced(&site, &stream, members / 10, shards).await;
+    Ok(Report::new(bench.compare(measure, 5, many, few).await?))
+}
+
+async fn until_balanced(site: &Site, stream: &str, members: usize, shards: usize) -> Result<f64> {
+    let (client, group) = (site.connect().await?, site.stream());
+    client.admin().create_group(stream, &group, Create::default()).await?;
+    let (holdings, mut seen) = watch::channel(Holdings::new(members, shards));
+
+    let start = Instant::now();
+    let running = Vec::from_iter((0..members).map(|member| {
+        let count = |by| {
+            let holdings = holdings.clone();
+            move |_| std::future::ready(_ = holdings.send_if_modified(|holdings| holdings.change(member, by)))
+        };
+        let consumer =
+            client.consumer(stream, &group).on_assigned(count(1)).on_revoked(count(-1)).on_lost(count(-1));
+        Running::start(|stop| {
+            consumer.shutdown_on(stop.cancelled_owned()).run(|_| async { anyhow::Ok(()) }).err_into()
+        })
+    }));
+    drop(
+        timeout(PATIENCE, seen.wait_for(Holdings::is_balanced))
+            .await
+            .context("the group never settled")??,
+    );
+    until_stable(site, stream, &group, members).await?;
+    let time = millis(start.elapsed());
+
+    try_join_all(running.into_iter().map(Running::finish)).await?;
+    client.admin().delete_group(stream, &group, Default::default()).await?;
+    Ok(time)
+}

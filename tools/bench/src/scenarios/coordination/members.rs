@@ -1,0 +1,149 @@
+//! What 10,000 steady members cost the leader, against 1,000, and whether any is lost at a failover.
+//!
+//! Each is an SDK consumer that holds one shard. The two clusters run side by side and are measured together.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use rsc::Client;
+use rsc::api::Create;
+use rsc_testkit::{Process, Sandbox};
+use tokio::time::sleep;
+
+use super::{three_nodes, until_stable, with_shards};
+use crate::bench::{Bench, Scenario};
+use crate::report::{Measure, Report};
+use crate::site::Site;
+use crate::usage;
+
+pub(crate) const SCENARIO: Scenario =
+    Scenario::new("members", "The leader's cost with 10,000 members in 1,000 groups", |bench| {
+        Box::pin(run(bench))
+    })
+    .with_child(|streams| Box::pin(host(streams)));
+
+const GROUPS_PER_STREAM: usize = 10;
+const MEMBERS_PER_GROUP: usize = 10;
+/// Each member takes a socket or two, and a process may have only so many.
+const STREAMS_PER_PROCESS: usize = 10;
+
+fn groups() -> impl Iterator<Item = String> {
+    (0..GROUPS_PER_STREAM).map(|number| format!("group-{number}"))
+}
+
+struct Fleet {
+    hosts: Vec<Process>,
+    streams: Vec<String>,
+    site: Site,
+}
+
+#[derive(Clone, Copy)]
+struct Cost {
+    percent_of_core: f64,
+    megabytes: f64,
+    log_entries: u64,
+}
+
+async fn run(bench: &Bench) -> Result<Report> {
+    let (streams, lease) = (bench.size(1, 100), Duration::from_millis(bench.pick(2000, 15_000)));
+    let small = Fleet::start(bench, streams.div_ceil(10), lease).await?;
+    let large = Fleet::start(bench, streams, lease).await?;
+    let (many, few) = (large.members(), format!("{} members", small.members()));
+
+    // One heartbeat of every member falls into each round.
+    let (window, mut rounds) = (Duration::from_millis(bench.pick(200, 3000)), Vec::new());
+    for _ in 0..bench.rounds(3) {
+        rounds.push(tokio::try_join!(large.cost(window), small.cost(window))?);
+    }
+    drop(small);
+    let cpu = Measure::cost(format!("The leader's CPU with {many} members"), "% of a core", &few);
+    let cpu = cpu.target(0.1).of(rounds.iter().map(|(a, b)| (a.percent_of_core, b.percent_of_core)))?;
+    let memory = Measure::cost(format!("The leader's peak memory with {many} members"), "MB", few);
+    let memory = memory.target(0.1).of(rounds.iter().map(|(a, b)| (a.megabytes, b.megabytes)))?;
+    let log_entries: u64 = rounds.iter().map(|(large, _)| large.log_entries).sum();
+
+    let before = large.epochs().await?;
+    large.site.coordinators()?.leader().await?.kill();
+    let successor = large.site.coordinators()?.leader().await?;
+    // A member that does not reach the new leader expires one lease after the election.
+    sleep(lease + lease / 15).await;
+    let disturbed =
+        before.iter().zip(large.epochs().await?).filter(|(before, after)| *before != after).count();
+
+    Ok(Report::new(cpu.clone())
+        .and(memory.clone())
+        .figure(cpu.measure.what, cpu.ours, cpu.measure.unit)
+        .at_most(50.0)
+        .figure(memory.measure.what, memory.ours, memory.measure.unit)
+        .at_most(400.0)
+        .figure("Log entries while they are steady", log_entries as f64, "")
+        .at_most(0.0)
+        .figure("Groups that lose a member when the leader is killed", disturbed as f64, "")
+        .at_most(0.0)
+        .figure("Its successor's peak memory", usage::peak_megabytes(successor.pid())?, "MB"))
+}
+
+async fn host(streams: Vec<String>) -> Result<()> {
+    let client = &Client::from_env().await?;
+    let consumers =
+        streams.iter().flat_map(|stream| groups().map(move |group| client.consumer(stream, group)));
+    let idle = |_| async { anyhow::Ok(()) };
+    try_join_all(consumers.map(|consumer| consumer.concurrency(MEMBERS_PER_GROUP).run(idle))).await?;
+    Ok(())
+}
+
+impl Fleet {
+    async fn start(bench: &Bench, streams: usize, lease: Duration) -> Result<Self> {
+        let (site, sandbox) = (three_nodes(bench).await?, Sandbox::new()?);
+        let (admin, streams) = (site.client.admin(), Vec::from_iter((0..streams).map(|_| site.stream())));
+        let options = Create {
+            member_lease_ms: Some(lease.as_millis() as u64),
+            ..with_shards(MEMBERS_PER_GROUP as u32)
+        };
+        let mut hosts = Vec::new();
+        for streams in streams.chunks(STREAMS_PER_PROCESS) {
+            for group in groups() {
+                try_join_all(
+                    streams.iter().map(|stream| admin.create_group(stream, &group, options.clone())),
+                )
+                .await?;
+            }
+            let mut command = bench.child(&site)?;
+            command.args(streams);
+            hosts.push(sandbox.spawn(&format!("members-{}", hosts.len()), command)?);
+        }
+        let fleet = Self { hosts, streams, site };
+        fleet.epochs().await?;
+        Ok(fleet)
+    }
+
+    fn members(&self) -> usize {
+        self.streams.len() * GROUPS_PER_STREAM * MEMBERS_PER_GROUP
+    }
+
+    /// Every group's epoch, once it has all its members. It moves when one comes or goes.
+    async fn epochs(&self) -> Result<Vec<u64>> {
+        let mut epochs = Vec::new();
+        for stream in &self.streams {
+            let stable =
+                groups().map(async |group| until_stable(&self.site, stream, &group, MEMBERS_PER_GROUP).await);
+            let stable = try_join_all(stable).await;
+            self.hosts.iter().try_for_each(Process::ensure_running)?;
+            epochs.extend(stable?.iter().map(|group| group.group_epoch));
+        }
+        Ok(epochs)
+    }
+
+    async fn cost(&self, window: Duration) -> Result<Cost> {
+        let (admin, pid) = (self.site.client.admin(), self.site.coordinators()?.leader().await?.pid());
+        let (index, cpu, start) = (admin.cluster().await?.commit_index, usage::cpu(pid)?, Instant::now());
+        sleep(window).await;
+        let cpu = usage::cpu(pid)?.checked_sub(cpu).context("the leader's CPU time went back")?;
+        Ok(Cost {
+            percent_of_core: 100.0 * cpu.div_duration_f64(start.elapsed()),
+            megabytes: usage::peak_megabytes(pid)?,
+            log_entries: admin.cluster().await?.commit_index.saturating_sub(index),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! How soon a killed consumer's shards are read again, against a frozen one's, which wait for its lease.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use rsc::Client;
+use rsc::api::Create;
+use rsc_testkit::{Process, Sandbox, retry};
+use tokio::time::sleep;
+
+use super::traffic::{self, Inbox};
+use super::{GROUP, millis, new_stream, three_nodes, until_stable, with_shards};
+use crate::bench::{Bench, Scenario};
+use crate::report::{Measure, Report};
+use crate::site::Site;
+
+pub(crate) const SCENARIO: Scenario =
+    Scenario::new("takeover", "From a consumer's death until another reads its shards", |bench| {
+        Box::pin(run(bench))
+    })
+    .with_child(|args| Box::pin(victim(args)));
+
+const SHARDS: u32 = 4;
+const BETWEEN_RECORDS: Duration = Duration::from_millis(10);
+/// Time for the victim's next heartbeat to be held.
+const SETTLE: Duration = Duration::from_millis(200);
+
+async fn run(bench: &Bench) -> Result<Report> {
+    let (site, rounds) = (three_nodes(bench).await?, bench.rounds(5));
+    // Deaths within a second of each other look like a proxy's restart, so they come in turn. The leases run
+    // out meanwhile, all at once.
+    let killed = async {
+        let mut times = Vec::new();
+        for _ in 0..rounds {
+            times.push(takeover(bench, &site, Process::kill).await?);
+        }
+        anyhow::Ok(times)
+    };
+    let frozen = try_join_all((0..rounds).map(|_| takeover(bench, &site, Process::freeze)));
+    let (killed, frozen) = tokio::try_join!(killed, frozen)?;
+    let measure = Measure::cost("Takeover after `kill -9` of a consumer", "ms", "waiting for its lease");
+    Ok(Report::new(measure.target(8.0).of(killed.into_iter().zip(frozen))?))
+}
+
+async fn victim(args: Vec<String>) -> Result<()> {
+    let consumer = Client::from_env().await?.consumer(args.first().context("no stream was named")?, GROUP);
+    Ok(consumer.run(|_| async { anyhow::Ok(()) }).await?)
+}
+
+/// Milliseconds from the blow until the survivor has handled a record of every shard.
+async fn takeover(bench: &Bench, site: &Site, blow: fn(&Process)) -> Result<f64> {
+    let options = Create { member_lease_ms: bench.pick(Some(2000), None), ..with_shards(SHARDS) };
+    let (stream, inbox) = (new_stream(site, options).await?, Inbox::default());
+    let survivor = inbox.join(&site.client, &stream);
+    let mut command = bench.child(site)?;
+    command.arg(&stream);
+    let victim = Sandbox::new()?.spawn("victim", command)?;
+    until_stable(site, &stream, GROUP, 2).await.with_context(|| victim.log_tail())?;
+    let producer = traffic::produce(&site.client, &stream, SHARDS, BETWEEN_RECORDS).await?;
+    sleep(SETTLE).await;
+
+    let struck = Instant::now();
+    blow(&victim);
+    let resumed = retry("the survivor to read every shard", || async {
+        let arrivals = inbox.arrivals();
+        let first = |shard| arrivals.iter().find(|it| it.at > struck && it.number % SHARDS as usize == shard);
+        let firsts = Vec::from_iter((0..SHARDS as usize).filter_map(first).map(|arrival| arrival.at));
+        ensure!(firsts.len() == SHARDS as usize, "it reads {}", firsts.len());
+        Ok(firsts.into_iter().fold(struck, Ord::max))
+    })
+    .await?;
+    producer.finish().await?;
+    survivor.finish().await?;
+    Ok(millis(resumed - struck))
+}
