@@ -184,6 +184,15 @@ impl Leases {
         self.leases.get(key)?.heard.as_ref()
     }
 
+    /// When the member was last heard or else given its lease, and when that lease ends.
+    pub(super) fn span(&self, key: &Key) -> Option<(Duration, Duration)> {
+        let lease = self.leases.get(key)?;
+        Some((
+            lease.heard.as_ref().map_or(lease.ends.saturating_sub(lease.length), |(at, _)| *at),
+            lease.ends,
+        ))
+    }
+
     /// When the member is fenced, unless it obeys its oldest revocation.
     pub(super) fn revoke_deadline(&self, key: &Key) -> Option<Duration> {
         self.leases.get(key)?.revocations.values().copied().min()

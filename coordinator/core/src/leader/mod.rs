@@ -4,6 +4,7 @@
 //! proposing commands that check what they were decided from, so they may be lost, repeated or late.
 
 mod leases;
+mod members;
 mod reconciler;
 mod status;
 mod triage;

@@ -1,8 +1,9 @@
 //! What must be true of the state after every command.
 
-use rsc_protocol::ShardIndex;
+use rsc_protocol::{GroupName, ShardIndex, StreamName};
 
 use super::{Layout, State, Stream};
+use crate::Rejection;
 use crate::group::Group;
 
 impl State {
@@ -27,6 +28,15 @@ impl State {
             }
         }
         found
+    }
+
+    /// The same for one group's target and grants.
+    pub fn group_violations(&self, stream: &StreamName, group: &GroupName) -> Result<Vec<String>, Rejection> {
+        let (stream, mut found) = (self.live(stream)?, Vec::new());
+        let mut report = |what: &str| found.push(what.to_owned());
+        check_target(stream.group(group)?, &stream.layout, &mut report);
+        check_grants(stream.group(group)?, &stream.layout, &mut report);
+        Ok(found)
     }
 }
 

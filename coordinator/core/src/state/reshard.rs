@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use rsc_protocol::http::MigrationState;
-use rsc_protocol::{EntryId, Generation, ShardIndex, SlotMap, Version, limits};
+use rsc_protocol::{EntryId, Generation, ShardIndex, ShardKey, SlotMap, StreamName, Version, limits};
 use serde::{Deserialize, Serialize};
 
-use super::Stream;
+use super::{Layout, State, Stream};
 use crate::changes::Tx;
 use crate::command::check_target;
 use crate::group::Group;
@@ -85,6 +85,29 @@ impl Migration {
             to: self.to,
             state: self.state(),
         });
+    }
+}
+
+impl State {
+    /// The keys that a stream would have after a reshard to `to` shards, or why that would be refused.
+    pub fn keys_after_scale(
+        &self,
+        stream: &StreamName,
+        to: u32,
+        slots: &SlotMap,
+    ) -> Result<Vec<ShardKey>, Rejection> {
+        let (stream, mut turn) = (self.live(stream)?, self.placed);
+        check_target(to)?;
+        match &stream.reshard {
+            Some(other) if other.to != to => {
+                return Err(Rejection::Resharding(stream.name.clone(), other.to));
+            }
+            None if to != stream.layout.count() => stream.check_generations()?,
+            _ => {}
+        }
+        let Layout { kind, keys, .. } = &stream.layout;
+        let new = placement::new_keys(&stream.name, *kind, keys, to, slots, &mut turn)?;
+        Ok(keys.iter().cloned().chain(new).take(to as usize).collect())
     }
 }
 

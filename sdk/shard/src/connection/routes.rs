@@ -30,6 +30,13 @@ pub struct SlotOwner {
     pub slots: Vec<RangeInclusive<u16>>,
 }
 
+impl SlotOwner {
+    /// Whether `slot` is one of its slots.
+    pub fn serves(&self, slot: u16) -> bool {
+        self.slots.iter().any(|range| range.contains(&slot))
+    }
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Routes {
     pub is_cluster: bool,
