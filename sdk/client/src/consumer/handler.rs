@@ -67,6 +67,7 @@ impl ConsumerBuilder {
 trait Unit: Sized + Send + 'static {
     fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)>;
     fn first_id(&self) -> EntryId;
+    fn records(&self) -> usize;
 }
 
 impl Unit for Message {
@@ -76,6 +77,10 @@ impl Unit for Message {
 
     fn first_id(&self) -> EntryId {
         self.id()
+    }
+
+    fn records(&self) -> usize {
+        1
     }
 }
 
@@ -90,6 +95,10 @@ impl Unit for Vec<Message> {
 
     fn first_id(&self) -> EntryId {
         self[0].id()
+    }
+
+    fn records(&self) -> usize {
+        self.len()
     }
 }
 
@@ -110,16 +119,17 @@ where
         offered.spawn(async move {
             let mut next = shard.accept_offer(|reader, now| U::take(&shard, reader, now));
             while let Some((ticket, unit)) = next {
-                let id = unit.first_id();
+                let (id, records) = (unit.first_id(), unit.records());
                 let call = async { (self.handler)(unit).await.map_err(|error| format!("{error:#}")) };
                 let outcome = AssertUnwindSafe(call).catch_unwind().await;
                 let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
                 if let Err(error) = &outcome {
+                    shard.run.metrics.failures.increment(1);
                     warn(&shard, id, ticket.attempt(), error);
                 }
                 // A handler that never waits would otherwise keep this thread from the heartbeats.
                 tokio::task::coop::consume_budget().await;
-                next = shard.with_reader(|reader, now| {
+                next = shard.acknowledging(if outcome.is_ok() { records } else { 0 }, |reader, now| {
                     match outcome {
                         Ok(()) => reader.ack(now, ticket),
                         Err(error) => reader.fail_with(now, ticket, &error),

@@ -67,6 +67,7 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
             (request_id, reply) = first_to_end(&mut heartbeats) => match reply {
                 Ok(reply) => membership.on_reply(run.now(), reply),
                 Err(error) => {
+                    run.metrics.heartbeat_errors.increment(1);
                     if let Some(suppressed) = run.heartbeat_warnings.admit() {
                         tracing::warn!(stream = %run.stream, group = %run.group, member = ?id, %error, suppressed, "a heartbeat failed");
                     }

@@ -6,7 +6,8 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use rsc_logic::consumer::Loss;
 use rsc_protocol::{
-    Entry, EntryId, Generation, GrantEpoch, MemberId, PAYLOAD_FIELD, Record, ShardIndex, ShardKey,
+    Entry, EntryId, Generation, GrantEpoch, Incarnation, MemberId, PAYLOAD_FIELD, Record, ShardIndex,
+    ShardKey,
 };
 use serde::Deserialize;
 
@@ -26,6 +27,8 @@ pub struct ShardLease {
     pub generation: Generation,
     /// See [`Message::fencing_token`].
     pub fencing_token: GrantEpoch,
+    /// Tells the group from an earlier one of that name.
+    pub group_incarnation: Incarnation,
 }
 
 /// Redis lost records of a shard. The consumer goes on with what is left.

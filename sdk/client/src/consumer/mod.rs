@@ -25,6 +25,7 @@ mod builder;
 mod handler;
 mod member;
 mod message;
+mod metrics;
 mod run;
 mod shard;
 mod subscription;

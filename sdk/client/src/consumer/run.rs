@@ -19,6 +19,7 @@ use super::ConsumerBuilder;
 use super::bounds::WARNING_GAP;
 use super::builder::{Callbacks, Options};
 use super::member::member;
+use super::metrics::Metrics;
 use super::tenure::Form;
 use crate::transport::Request;
 use crate::{Client, Error, Result};
@@ -32,6 +33,7 @@ pub(super) struct Run {
     /// The grants that share the memory for reading ahead.
     pub(super) grants: AtomicUsize,
     pub(super) stop: CancellationToken,
+    pub(super) metrics: Metrics,
     pub(super) heartbeat_warnings: Throttle,
     pub(super) redis_warnings: Throttle,
     pub(super) handler_warnings: Throttle,
@@ -90,6 +92,7 @@ impl ConsumerBuilder {
             client,
             stream: options.stream.parse()?,
             group: options.group.parse()?,
+            metrics: Metrics::register(&options.stream, &options.group),
             options,
             callbacks,
             grants: AtomicUsize::new(0),

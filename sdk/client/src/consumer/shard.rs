@@ -56,6 +56,8 @@ struct State {
     /// When the driver will next poll the reader unasked.
     alarm: Duration,
     offered: bool,
+    /// Acknowledged records that the metrics do not have yet.
+    uncounted: u64,
 }
 
 impl Shard {
@@ -83,6 +85,24 @@ impl Shard {
 
     pub(super) fn with_reader<T>(self: &Arc<Self>, change: impl FnOnce(&mut Reader, Duration) -> T) -> T {
         self.update(|state, now| change(&mut state.reader, now))
+    }
+
+    /// [`Self::with_reader`] for a `change` that acknowledges `records`.
+    pub(super) fn acknowledging<T>(
+        self: &Arc<Self>,
+        records: usize,
+        change: impl FnOnce(&mut Reader, Duration) -> T,
+    ) -> T {
+        self.update(|state, now| {
+            state.uncounted += records as u64;
+            change(&mut state.reader, now)
+        })
+    }
+
+    fn count(&self, uncounted: &mut u64) {
+        if *uncounted > 0 {
+            self.run.metrics.acknowledged.increment(std::mem::take(uncounted));
+        }
     }
 
     pub(super) fn accept_offer<T>(self: &Arc<Self>, take: impl FnOnce(&mut Reader, Duration) -> T) -> T {
@@ -132,7 +152,8 @@ impl Shard {
         let mut revoked = std::pin::pin!(tenure.signals.revoked.cancelled().fuse());
         let mut lost = std::pin::pin!(tenure.signals.lost.cancelled());
         loop {
-            let (events, end, alarm) = self.update(|State { reader, alarm, .. }, now| {
+            let (events, end, alarm) = self.update(|State { reader, alarm, uncounted, .. }, now| {
+                self.count(uncounted);
                 reader.share_among(self.run.grants.load(Ordering::Relaxed));
                 while let Some(errand) = reader.poll_errand(now) {
                     match errand {
@@ -182,6 +203,7 @@ impl Shard {
             }
             Request::Fetch(fetch) => {
                 let answer = self.answer(shards.fetch(&fetch).await);
+                answer.iter().for_each(|fetched| self.run.metrics.fetched(fetched));
                 self.with_reader(|reader, now| reader.on_fetched(now, answer));
             }
             Request::Commit(commit) => {
@@ -194,7 +216,10 @@ impl Shard {
     async fn bury(self: &Arc<Self>, shards: &Shards, bury: Bury) {
         let answer = self.answer(shards.bury(&bury).await);
         let outcome = match answer {
-            Ok(Buried::Stored(_)) => Some("a record became a dead letter"),
+            Ok(Buried::Stored(_)) => {
+                self.run.metrics.dead_letters.increment(1);
+                Some("a record became a dead letter")
+            }
             Ok(Buried::Full) => {
                 Some("the group's dead letters are full, so a record waits; redrive or purge some")
             }
@@ -216,6 +241,7 @@ impl Shard {
     fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_shard::Error>) -> Answer<T> {
         use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
         let warn = |error: &dyn std::fmt::Display| {
+            self.run.metrics.redis_errors.increment(1);
             if let Some(suppressed) = self.run.redis_warnings.admit() {
                 tracing::warn!(group = %self.run.group, shard = %self.lease.key, %error, suppressed, "cannot read a shard; trying again");
             }
@@ -241,6 +267,7 @@ impl Shard {
         match event {
             ReaderEvent::Finished => tenure.report_finished(),
             ReaderEvent::DataLoss(loss) => {
+                self.run.metrics.data_loss.increment(1);
                 let loss = DataLoss { lease: ShardLease::clone(&self.lease), loss };
                 if let Some(suppressed) = self.run.loss_warnings.admit() {
                     tracing::error!(group = %self.run.group, suppressed, "{loss}");
@@ -258,7 +285,10 @@ struct Closer(Arc<Shard>);
 
 impl Drop for Closer {
     fn drop(&mut self) {
-        self.0.with_reader(|reader, _| reader.lose());
+        self.0.update(|state, _| {
+            state.reader.lose();
+            self.0.count(&mut state.uncounted);
+        });
         self.0.over.cancel();
         self.0.answered.notify_waiters();
     }
@@ -276,7 +306,7 @@ impl Form for Reading {
             run: tenure.run.clone(),
             lease: tenure.lease.clone(),
             outlet: self.outlet.clone(),
-            state: Mutex::new(State { reader, alarm: Duration::ZERO, offered: false }),
+            state: Mutex::new(State { reader, alarm: Duration::ZERO, offered: false, uncounted: 0 }),
             driver: Notify::new(),
             answered: Notify::new(),
             handlers: TaskTracker::new(),

@@ -113,7 +113,7 @@ impl Delivery {
     /// Acknowledges the record. That is committed in the background, with others.
     pub fn ack(mut self) {
         if let Some(ticket) = self.ticket.take() {
-            self.shard.with_reader(|reader, now| reader.ack(now, ticket));
+            self.shard.acknowledging(1, |reader, now| reader.ack(now, ticket));
         }
     }
 
@@ -127,6 +127,7 @@ impl Delivery {
     pub fn retry(mut self, error: impl fmt::Display) {
         let error = format!("{error:#}");
         if let Some(ticket) = self.ticket.take() {
+            self.shard.run.metrics.failures.increment(1);
             self.shard.with_reader(|reader, now| reader.fail_with(now, ticket, &error));
         }
     }
@@ -157,6 +158,7 @@ impl Deref for Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
+            self.shard.run.metrics.failures.increment(1);
             self.shard.with_reader(|reader, now| reader.fail(now, ticket));
         }
     }

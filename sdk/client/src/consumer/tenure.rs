@@ -61,8 +61,9 @@ impl Tenure {
         reporter: mpsc::UnboundedSender<News>,
     ) -> Self {
         let (key, generation) = (grant.shard.key.clone(), grant.generation);
-        let lease =
-            Arc::new(ShardLease { member, shard: id.shard, key, generation, fencing_token: id.epoch });
+        let (shard, fencing_token, group_incarnation) = (id.shard, id.epoch, grant.group_incarnation);
+        let lease = Arc::new(ShardLease { member, shard, key, generation, fencing_token, group_incarnation });
+        run.metrics.shards.increment(1);
         Self { run, grant, lease, signals: Signals::default(), id, member: reporter }
     }
 
@@ -78,6 +79,7 @@ impl Tenure {
                 self.call_unless_lost(&callbacks.revoked).await;
             }
             End::Lost => {
+                self.run.metrics.shards_lost.increment(1);
                 if let Some(suppressed) = self.run.grant_warnings.admit() {
                     tracing::warn!(group = %self.run.group, ?member, shard = %key, suppressed, "lost a shard");
                 }
@@ -108,6 +110,7 @@ impl Tenure {
 
 impl Drop for Tenure {
     fn drop(&mut self) {
+        self.run.metrics.shards.decrement(1);
         let _ = self.member.send(News::Ended(self.id));
     }
 }

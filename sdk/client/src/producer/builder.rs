@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::driver::{Driver, LossHandler};
+use super::metrics::Metrics;
 use super::pending::Ledger;
 use super::{Producer, Shared};
 use crate::{Client, Error, Result};
@@ -101,6 +102,7 @@ impl ProducerBuilder {
             started: Instant::now(),
             space: Semaphore::new(self.config.capacity()),
             ledger: Ledger::new(stream.clone()),
+            metrics: Metrics::register(&stream),
             ended: CancellationToken::new(),
             stream,
         });

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rsc_logic::producer::{self as logic, Action, Call, Fault, LostWrites, Receipt, SendError};
+use rsc_logic::producer::{self as logic, Action, Call, Cause, Fault, LostWrites, Receipt, SendError};
 use rsc_protocol::Record;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended};
@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bounds::{INBOX_CHUNK, VOID_GRACE};
+use super::metrics::{Metrics, Tally};
 use super::pending::Reply;
 use super::{Shared, routing};
 use crate::Error;
@@ -53,6 +54,7 @@ pub(super) struct Driver {
     /// Records whose outcome has not been handed over.
     open: usize,
     flushes: Vec<Flush>,
+    tally: Tally,
 }
 
 impl Driver {
@@ -65,7 +67,16 @@ impl Driver {
         // Two producers with one seed would take each other's batches for repeats, so it comes from the OS.
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let logic = logic::Producer::new(shared.config, routing, high ^ low);
-        Self { shared, logic, inbox, on_data_loss, records: 0, open: 0, flushes: Vec::new() }
+        Self {
+            shared,
+            logic,
+            inbox,
+            on_data_loss,
+            records: 0,
+            open: 0,
+            flushes: Vec::new(),
+            tally: Tally::default(),
+        }
     }
 
     pub(super) async fn run(mut self, transport: Arc<Transport>, shards: Shards, start: Routing) {
@@ -73,7 +84,8 @@ impl Driver {
         let (tell, mut news) = mpsc::channel(1);
         let _watch =
             AbortOnDropHandle::new(tokio::spawn(routing::watch(transport, start, urgent.clone(), tell)));
-        let started = self.shared.started;
+        let shared = self.shared.clone();
+        let started = shared.started;
         let mut calls = FuturesUnordered::new();
         let mut messages = Vec::new();
         let mut timer = std::pin::pin!(sleep_until(started));
@@ -83,12 +95,15 @@ impl Driver {
             let mut freed = 0;
             while let Some(action) = self.logic.poll(now) {
                 match action {
-                    Action::Append(call, request) => calls.push(append(&shards, call, request)),
+                    Action::Append(call, request) => {
+                        calls.push(append(&shards, &shared.metrics, call, request))
+                    }
                     Action::Done(ticket, outcome) => freed += self.finish(ticket, outcome),
                     Action::FetchRouting => urgent.notify_one(),
                     Action::LostWrites(loss) => self.report(loss),
                 }
             }
+            self.tally.publish(&shared.metrics, self.open);
             if freed > 0 {
                 self.shared.space.add_permits(freed);
             }
@@ -151,12 +166,17 @@ impl Driver {
         for flush in self.flushes.iter_mut().filter(|flush| ticket.number <= flush.last) {
             flush.left -= 1;
         }
+        match &outcome {
+            Ok(_) => self.tally.stored += 1,
+            Err(error) => self.shared.metrics.failed(error, 1),
+        }
         let _ = ticket.reply.send(outcome.map_err(|error| self.shared.ledger.enter(error)));
         ticket.weight
     }
 
     fn report(&self, loss: LostWrites) {
         tracing::error!("{loss}");
+        self.shared.metrics.data_loss.increment(1);
         if let Some(handler) = &self.on_data_loss {
             // The panic is printed where it happens. It must not take the waiting records with it.
             let _ = catch_unwind(AssertUnwindSafe(|| handler(loss)));
@@ -173,17 +193,27 @@ impl Drop for Driver {
         if self.open > 0 {
             // The runtime is shutting down. The next flush reports this, or else the log.
             self.shared.ledger.abandon(self.open);
+            self.shared.metrics.failed(&SendError::Unknown(Cause::Closed), self.open);
         }
+        self.tally.publish(&self.shared.metrics, 0);
         self.shared.space.close();
         self.shared.ended.cancel();
     }
 }
 
-async fn append(shards: &Shards, call: Call, request: Append) -> (Call, Result<Appended, Fault>) {
+async fn append(
+    shards: &Shards,
+    metrics: &Metrics,
+    call: Call,
+    request: Append,
+) -> (Call, Result<Appended, Fault>) {
     let fault = |error: rsc_shard::Error| Fault {
         may_have_run: error.may_have_run(),
         transient: error.is_retryable(),
         detail: error.to_string().into(),
     };
-    (call, shards.append(&request).await.map_err(fault))
+    let sent = Instant::now();
+    let answer = shards.append(&request).await;
+    metrics.attempted(&request, answer.as_ref().ok(), sent.elapsed());
+    (call, answer.map_err(fault))
 }

@@ -5,6 +5,7 @@
 mod bounds;
 mod builder;
 mod driver;
+mod metrics;
 mod pending;
 mod routing;
 
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::builder::ProducerBuilder;
 use self::driver::Message;
+use self::metrics::Metrics;
 use self::pending::Ledger;
 pub use self::pending::{Pending, Unreported};
 
@@ -31,6 +33,7 @@ struct Shared {
     /// The free part of the buffer.
     space: Semaphore,
     ledger: Arc<Ledger>,
+    metrics: Metrics,
     ended: CancellationToken,
 }
 
@@ -68,6 +71,10 @@ impl Producer {
     ///
     /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
     pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
+        self.admit(record).await.inspect_err(|error| self.shared.metrics.failed(error, 1))
+    }
+
+    async fn admit(&self, record: Record) -> Result<Pending, SendError> {
         let Shared { config, started, space, .. } = &*self.shared;
         let closed = || SendError::NotStored(Cause::Closed);
         record.validate().map_err(|invalid| SendError::NotStored(Cause::Invalid(invalid)))?;

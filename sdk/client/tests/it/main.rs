@@ -3,6 +3,7 @@
 mod admin;
 mod consumer;
 mod discovery;
+mod metrics;
 mod producer;
 mod resharding;
 mod sign_in;
