@@ -44,6 +44,11 @@ impl Client {
         Admin { transport: self.transport.clone() }
     }
 
+    /// The connections to Redis, for a library that keeps its own data there, as `rsc-toolkit` does.
+    pub fn redis(&self) -> Result<&Redis> {
+        self.shards().map(Shards::redis)
+    }
+
     pub(crate) fn transport(&self) -> &Arc<Transport> {
         &self.transport
     }

@@ -20,6 +20,8 @@ pub(crate) const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(2), 
 pub(crate) const PROMPT_REDIRECTS: u32 = 3;
 /// The first and the longest pause before a bell is subscribed to again.
 pub(crate) const BELL_PAUSE: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
+/// Messages that wait for a listener to a bell. One that falls further behind looks for itself.
+pub(crate) const BELL_MESSAGES: usize = 128;
 /// How often a subscriber connection, which only listens, is checked.
 pub(crate) const BELL_PING: Duration = Duration::from_secs(3);
 /// Characters in the detail of an error.
@@ -75,3 +77,5 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
 pub(crate) const SCAN_KEYS: usize = 1000;
 /// Guards that a survey reads or adopts at once.
 pub(crate) const SURVEYS_AT_ONCE: usize = 64;
+/// Numbers in one page of a search for existing shard keys. A gap of twice this hides the keys after it.
+pub(crate) const KEYS_IN_A_SEARCH: u32 = 128;

@@ -1,14 +1,15 @@
 //! Wakes readers when a script rings a sharded Pub/Sub channel.
 //!
-//! A ring is a hint that carries nothing. Rings are lost while a subscription is down, so each new
-//! subscription rings once itself. Readers still look by themselves now and then.
+//! A ring is a hint, and what it carries only saves a read. Rings are lost while a subscription is down, so
+//! each new subscription rings once itself. Readers still look by themselves now and then.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use bytes::Bytes;
 use redis::{PushInfo, PushKind, Value};
 use rsc_protocol::slot_of;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio::time::{Instant, sleep};
 
 use super::router::{Request, Via};
@@ -30,11 +31,46 @@ impl Watch {
     }
 }
 
+/// The rings of one channel, each with what it carries. The subscription ends with the channel's last handle.
+#[derive(Debug)]
+pub struct Listener {
+    messages: broadcast::Receiver<Bytes>,
+    _subscribed: Watch,
+}
+
+impl Listener {
+    /// Waits for the next message. An empty one also stands for any that may have been lost, because the
+    /// subscription was down or this handle fell behind. Cancel-safe.
+    pub async fn next(&mut self) -> Bytes {
+        match self.messages.recv().await {
+            Ok(message) => message,
+            Err(broadcast::error::RecvError::Lagged(_)) => Bytes::new(),
+            Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
+        }
+    }
+
+    /// Forgets the messages that have arrived, as a reader may just before it looks for itself.
+    pub fn clear(&mut self) {
+        self.messages = self.messages.resubscribe();
+    }
+}
+
 #[derive(Default)]
 struct Bell {
     rings: watch::Sender<()>,
+    /// Made for the first [`Listener`].
+    messages: OnceLock<broadcast::Sender<Bytes>>,
     /// Redis ended the subscription, as it does when the slot moves.
     dropped: Notify,
+}
+
+impl Bell {
+    fn ring(&self, message: Bytes) {
+        self.rings.send_replace(());
+        if let Some(listeners) = self.messages.get() {
+            _ = listeners.send(message);
+        }
+    }
 }
 
 /// The watched channels. Each has one task, which alone subscribes, unsubscribes and removes it.
@@ -42,11 +78,14 @@ struct Bell {
 pub(super) struct Bells(Mutex<HashMap<Box<[u8]>, Arc<Bell>>>);
 
 impl Bells {
-    pub(super) fn deliver(&self, push: &PushInfo) {
+    pub(super) fn deliver(&self, mut push: PushInfo) {
         let Some(Value::BulkString(channel)) = push.data.first() else { return };
         let Some(bell) = lock(&self.0).get(channel.as_slice()).cloned() else { return };
         match push.kind {
-            PushKind::SMessage => bell.rings.send_replace(()),
+            PushKind::SMessage => match push.data.pop() {
+                Some(Value::BulkString(message)) => bell.ring(message.into()),
+                _ => bell.ring(Bytes::new()),
+            },
             PushKind::SUnsubscribe => bell.dropped.notify_one(),
             _ => {}
         }
@@ -65,17 +104,31 @@ impl Redis {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn watch(&self, channel: &str) -> Watch {
+        self.join_bell(channel).0
+    }
+
+    /// Like [`Self::watch`], for rings that carry something. The caller takes its first look unprompted.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn listen(&self, channel: &str) -> Listener {
+        let (watch, bell) = self.join_bell(channel);
+        let messages = bell.messages.get_or_init(|| broadcast::Sender::new(limits::BELL_MESSAGES));
+        Listener { messages: messages.subscribe(), _subscribed: watch }
+    }
+
+    fn join_bell(&self, channel: &str) -> (Watch, Arc<Bell>) {
         let mut bells = lock(&self.0.bells.0);
         if let Some(bell) = bells.get(channel.as_bytes()) {
             let mut rings = bell.rings.subscribe();
             rings.mark_changed();
-            return Watch(rings);
+            return (Watch(rings), bell.clone());
         }
         let bell = Arc::new(Bell::default());
         let rings = bell.rings.subscribe();
         bells.insert(channel.as_bytes().into(), bell.clone());
-        tokio::spawn(self.clone().stay_subscribed(channel.to_owned(), bell));
-        Watch(rings)
+        tokio::spawn(self.clone().stay_subscribed(channel.to_owned(), bell.clone()));
+        (Watch(rings), bell)
     }
 
     async fn stay_subscribed(self, channel: String, bell: Arc<Bell>) {
@@ -105,7 +158,7 @@ impl Redis {
                 }
             };
             pauses = Backoff::new(limits::BELL_PAUSE);
-            bell.rings.send_replace(());
+            bell.ring(Bytes::new());
 
             let moved = async {
                 while routes.changed().await.is_ok() {

@@ -32,7 +32,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use bell::Watch;
+pub use bell::{Listener, Watch};
 pub use config::Options;
 pub use node::Lane;
 pub use redis::{Cmd, Value, cmd};
@@ -179,6 +179,39 @@ impl Redis {
         Ok((answer.into(), confirmed))
     }
 
+    /// Runs a script that is safe to repeat, and waits for `replicas` replicas. With `None`, it waits for one
+    /// if the primary has one online and allows `WAIT`. As in [`Self::run_replicated`], a repeat must write.
+    pub async fn run_confirmed(&self, call: &ScriptCall<'_>, replicas: Option<u32>) -> Result<Reply, Error> {
+        let wanted = match replicas {
+            Some(wanted) => wanted,
+            None => {
+                let primary =
+                    self.primary_of(call.slot, Instant::now() + self.0.config.dialer.timeout).await?;
+                match self.node(&primary).online_replicas().await {
+                    Err(error) if error.is_retryable() => {
+                        self.refresh_soon();
+                        return Err(error.before_sending());
+                    }
+                    online => online.unwrap_or(0).min(1),
+                }
+            }
+        };
+        if wanted == 0 {
+            return self.run(Lane::Write, call).await;
+        }
+        let answer = self.route(call.slot, Request::Script(call), Via::Replicas(wanted)).await?;
+        let unconfirmed = match answer.replicas.clone() {
+            Ok(count) if count >= wanted => return Ok(answer.into()),
+            Err(error) if replicas.is_none() && !error.is_retryable() => return Ok(answer.into()),
+            Ok(count) => Error::new(
+                ErrorKind::NotReplicated,
+                format_args!("{count} of {wanted} replica(s) confirmed it"),
+            ),
+            Err(error) => error,
+        };
+        Err(unconfirmed.after_sending().at(&answer.node.address))
+    }
+
     /// Waits up to `patience` until every online replica of a primary has all that was written there so
     /// far, and says whether they do. `touch` picks the primary, and must write without changing anything.
     pub async fn await_replicas(&self, touch: &ScriptCall<'_>, patience: Duration) -> bool {
@@ -272,17 +305,21 @@ impl fmt::Debug for Redis {
 }
 
 /// Pauses that double up to a limit, with jitter so that clients do not retry in step.
-struct Backoff {
+#[derive(Debug)]
+pub struct Backoff {
     pause: Duration,
     longest: Duration,
 }
 
 impl Backoff {
-    fn new((pause, longest): (Duration, Duration)) -> Self {
+    /// From the first pause and the longest.
+    pub fn new((pause, longest): (Duration, Duration)) -> Self {
         Self { pause, longest }
     }
 
-    fn next(&mut self) -> Duration {
+    /// The next pause.
+    #[expect(clippy::should_implement_trait, reason = "there is always another")]
+    pub fn next(&mut self) -> Duration {
         let pause = self.pause;
         self.pause = self.longest.min(pause * 2);
         pause.mul_f32(0.5 + fastrand::f32() / 2.0)

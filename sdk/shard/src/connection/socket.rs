@@ -53,7 +53,7 @@ impl Socket {
             let on_push = move |push: PushInfo| {
                 match (&push.kind, &bells) {
                     (PushKind::Disconnection, _) => _ = on_close.send_replace(true),
-                    (_, Some(bells)) => bells.deliver(&push),
+                    (_, Some(bells)) => bells.deliver(push),
                     (_, None) => {}
                 }
                 Ok::<(), ()>(())
