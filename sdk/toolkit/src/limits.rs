@@ -1,0 +1,56 @@
+//! Every bound and timing of the log, events, requests and replicated structures.
+
+use std::time::Duration;
+
+/// Bytes in a namespace, in the name of anything opened in it, and in the name of an event type.
+pub const NAME_BYTES: usize = 256;
+/// Bytes in one encoded event, request, reply, value or element.
+pub const VALUE_BYTES: usize = 1 << 20;
+/// Bytes in one encoded key of a map, or member of a set.
+pub const KEY_BYTES: usize = 16 << 10;
+/// Bytes in one replicated structure, where each element counts [`ELEMENT_OVERHEAD`] more than its encoding.
+pub const STRUCTURE_BYTES: usize = 32 << 20;
+/// What an element of a structure or an entry of a log is taken to cost beyond its content.
+pub const ELEMENT_OVERHEAD: usize = 100;
+/// Bytes of writes to one name that wait to be sent, in one process.
+pub const QUEUE_BYTES: usize = 16 << 20;
+/// Changes that wait for one listener. Beyond them, it is told the net difference.
+pub const LISTENER_CHANGES: usize = 16_384;
+/// The default for the bytes of recent events that Redis keeps for subscribers that are behind.
+pub const EVENT_HISTORY_BYTES: usize = 8 << 20;
+/// The default for how long an open or a write keeps trying.
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+/// The default for how long a request waits for its answer.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// The longest timeout of any kind.
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// The shortest and the longest idle time after which a structure may be set to expire.
+pub const IDLE_TTL: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10 * 365 * 86_400));
+
+/// The version of the layout in Redis.
+pub(crate) const FORMAT: u64 = 1;
+/// How often a reader looks although no bell rang.
+pub(crate) const POLL: Duration = Duration::from_secs(1);
+/// The first and the longest pause before a failed call is repeated.
+pub(crate) const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(500));
+/// Bytes of operations in one script call, unless it has only one. The bell can still carry so many.
+pub(crate) const BATCH_BYTES: usize = 60 << 10;
+/// Operations in one script call.
+pub(crate) const BATCH_OPERATIONS: usize = 1024;
+/// The default for the bytes of recent entries that a log keeps.
+pub(crate) const HISTORY_BYTES: usize = 1 << 20;
+
+/// Each becomes a Lua constant of that name.
+pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
+    ("FORMAT", FORMAT),
+    ("OVERHEAD", ELEMENT_OVERHEAD as u64),
+    ("STRUCTURE_BYTES", STRUCTURE_BYTES as u64),
+    // A larger entry is announced by an empty ring, and fetched.
+    ("BELL_BYTES", 64 << 10),
+    // A fetch takes entries in steps of this many, until they add up to this many bytes.
+    ("FETCH_STEP", 16),
+    ("FETCH_BYTES", 512 << 10),
+    // How long a writer's last result is kept: beyond the longest timeout, and the 15 minutes for which TCP
+    // may still deliver a request that was given up.
+    ("WRITER_MEMORY_US", 1_800_000_000),
+];

@@ -1,0 +1,234 @@
+//! Follows a log from a cursor.
+//!
+//! An entry is taken only if it begins exactly at the cursor. The bell usually carries the next one; when it
+//! carries anything else, after a reconnect and once a second, the reader fetches. So a lost, late or foreign
+//! ring costs time and nothing more.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rsc_shard::connection::{Backoff, Lane, Listener, Script};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{Entry, Log, Position, script};
+use crate::{Error, Result, limits};
+
+static FETCH: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/fetch.lua")));
+
+/// What a reader meets next.
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// The next entry.
+    Entry(Entry),
+    /// So many items were trimmed before they were read. The reader goes on after them.
+    Lagged(u64),
+    /// Redis no longer has the history that was read. The reader goes on with the entries that are newer.
+    Reset,
+    /// Everything that was appended before this instant has been given. It comes about once a second.
+    Current(Instant),
+    /// A fetch failed. The reader pauses and tries again.
+    Failed(Error),
+}
+
+/// What Redis's clock showed between two instants.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Clock {
+    pub micros: u64,
+    pub sent: Instant,
+    pub received: Instant,
+}
+
+impl Clock {
+    /// Redis's clock shows no less at `instant`.
+    pub(crate) fn at_least(&self, instant: Instant) -> u64 {
+        self.micros + instant.saturating_duration_since(self.received).as_micros() as u64
+    }
+
+    /// Redis's clock shows no more at `instant`.
+    pub(crate) fn at_most(&self, instant: Instant) -> u64 {
+        self.micros + instant.saturating_duration_since(self.sent).as_micros() as u64
+    }
+
+    /// Takes a later reading. A slow answer says little, so what was known stands if the two agree.
+    fn update(&mut self, later: Self) {
+        let known = self.at_most(later.received);
+        if !(later.micros..later.at_most(later.received)).contains(&known) {
+            *self = later;
+        }
+    }
+}
+
+struct Fetched {
+    head: Position,
+    clock: Clock,
+    /// Whether it stopped before the head.
+    more: bool,
+    entries: Vec<Bytes>,
+}
+
+impl Log {
+    /// Follows the log from where it ends now.
+    pub(crate) async fn reader(&self) -> Result<Reader> {
+        let bell = self.toolkit().redis().listen(&self.key("log"));
+        let Fetched { head, clock, .. } = self.toolkit().persist(|| self.fetch(None)).await?;
+        Ok(Reader {
+            log: self.clone(),
+            bell,
+            cursor: head,
+            clock,
+            steps: [Step::Current(clock.sent)].into(),
+            seen_until: None,
+            due: Box::pin(sleep_until(clock.sent + limits::POLL)),
+            prompted: false,
+            pauses: None,
+        })
+    }
+
+    /// Reads the clock of the log's primary.
+    pub(crate) async fn clock(&self) -> Result<Clock> {
+        Ok(self.fetch(None).await?.clock)
+    }
+
+    async fn fetch(&self, after: Option<u64>) -> Result<Fetched> {
+        let mut call = self.call(&FETCH, &[]);
+        call.arg(after.map(|seq| seq.to_string()).unwrap_or_default()).arg(self.0.spec.readers_renew);
+        let sent = Instant::now();
+        let (head, micros, more, entries): (Bytes, _, _, _) = self.run(Lane::Read, &call).await?;
+        let clock = Clock { micros, sent, received: Instant::now() };
+        Ok(Fetched { head: Position::parse(&head)?, clock, more, entries })
+    }
+}
+
+/// A cursor in a log. It does nothing unless polled, so one that is slow holds up no other.
+pub(crate) struct Reader {
+    log: Log,
+    bell: Listener,
+    /// After the last of `steps`.
+    cursor: Position,
+    clock: Clock,
+    steps: VecDeque<Step>,
+    /// While it reads again from the start after a reset: the stamp up to which entries are not news.
+    seen_until: Option<u64>,
+    due: Pin<Box<Sleep>>,
+    /// Whether to fetch without waiting until that is due.
+    prompted: bool,
+    /// Present while fetches fail.
+    pauses: Option<Backoff>,
+}
+
+impl Reader {
+    /// The next step. Cancel-safe, but a fetch that is cancelled starts again.
+    pub(crate) async fn next(&mut self) -> Step {
+        loop {
+            if let Some(step) = self.steps.pop_front() {
+                return step;
+            }
+            if self.pauses.is_some() {
+                self.due.as_mut().await;
+            } else if !self.prompted {
+                tokio::select! {
+                    biased;
+                    () = self.due.as_mut() => {}
+                    ring = self.bell.next() => match Entry::parse(ring) {
+                        Some(entry) if entry.before == self.cursor => {
+                            self.cursor = entry.after;
+                            return Step::Entry(entry);
+                        }
+                        // A fetch has overtaken this ring. If it is of another history, the next one will tell.
+                        Some(entry) if self.has_passed(entry.after) => continue,
+                        _ => {}
+                    }
+                }
+            }
+            self.fetch().await;
+        }
+    }
+
+    /// Goes on from a position that came with a snapshot.
+    pub(crate) fn seek(&mut self, position: Position) {
+        (self.cursor, self.seen_until, self.prompted) = (position, None, true);
+        self.steps.clear();
+    }
+
+    /// Makes the next step that is not at hand come from a fetch.
+    pub(crate) fn prompt(&mut self) {
+        self.prompted = true;
+    }
+
+    /// The clock of the log's primary.
+    pub(crate) fn clock(&self) -> Clock {
+        self.clock
+    }
+
+    fn has_passed(&self, position: Position) -> bool {
+        let Position { incarnation, seq, stamp } = self.cursor;
+        position.incarnation == incarnation && position.seq <= seq && position.stamp <= stamp
+    }
+
+    async fn fetch(&mut self) {
+        self.prompted = true;
+        self.bell.clear();
+        match self.log.fetch(Some(self.cursor.seq)).await {
+            Ok(fetched) => {
+                self.pauses = None;
+                self.due.as_mut().reset(fetched.clock.sent + limits::POLL);
+                self.clock.update(fetched.clock);
+                self.absorb(fetched);
+            }
+            Err(error) => {
+                let pauses = self.pauses.get_or_insert_with(|| Backoff::new(limits::RETRY_PAUSE));
+                let pause: Duration = if error.is_retryable() { pauses.next() } else { limits::POLL };
+                self.due.as_mut().reset(Instant::now() + pause);
+                self.steps.push_back(Step::Failed(error));
+            }
+        }
+    }
+
+    fn absorb(&mut self, Fetched { head, clock, more, entries }: Fetched) {
+        if self.cursor.incarnation == 0 {
+            self.cursor.incarnation = head.incarnation;
+        }
+        let start = self.cursor;
+        for entry in entries.into_iter().filter_map(Entry::parse) {
+            if !self.advance(entry.before) {
+                return self.reset(head);
+            }
+            self.cursor = entry.after;
+            if self.seen_until.is_none_or(|seen| entry.after.stamp > seen) {
+                self.seen_until = None;
+                self.steps.push_back(Step::Entry(entry));
+            }
+        }
+        if more && self.cursor != start {
+            return;
+        }
+        if !self.advance(head) {
+            return self.reset(head);
+        }
+        (self.seen_until, self.prompted) = (None, false);
+        self.steps.push_back(Step::Current(clock.sent));
+    }
+
+    /// Moves the cursor to where the log goes on, and says whether that can be the history read so far.
+    fn advance(&mut self, to: Position) -> bool {
+        if to.incarnation == self.cursor.incarnation && to.seq > self.cursor.seq {
+            if self.seen_until.is_none() {
+                self.steps.push_back(Step::Lagged(to.seq - self.cursor.seq));
+            }
+            self.cursor = to;
+        }
+        self.cursor == to
+    }
+
+    /// Starts again from the beginning. If the log was only set back, what it shares with the history that was
+    /// read has stamps no later than the cursor's.
+    fn reset(&mut self, head: Position) {
+        let seen = self.seen_until.unwrap_or(0).max(self.cursor.stamp);
+        self.seen_until = (head.incarnation == self.cursor.incarnation).then_some(seen);
+        self.cursor = Position { incarnation: head.incarnation, seq: 0, stamp: 0 };
+        self.steps.push_back(Step::Reset);
+    }
+}

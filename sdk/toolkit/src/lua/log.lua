@@ -1,0 +1,113 @@
+-- Begins every script: reads a log's meta hash, and defines the only ways to change it.
+--
+-- KEYS: the meta hash, the stream, then the script's own. The bell has the stream's name.
+-- ARGV: kind, writer id, the writer's counter, bytes of history, idle ms or 0, then the script's own.
+--
+-- A script that fails keeps its writes. Full memory stops only a script's first write, so what is left to
+-- check beforehand is the type of each key.
+
+local META, STREAM = KEYS[1], KEYS[2]
+local KIND, WRITER, COUNTER = ARGV[1], ARGV[2], ARGV[3]
+
+local function int(number)
+  return string.format('%d', number)
+end
+
+-- Joins strings, each after its length.
+local function pack(parts)
+  local packed = {}
+  for i = 1, #parts do
+    packed[2 * i - 1], packed[2 * i] = struct.pack('>I4', #parts[i]), parts[i]
+  end
+  return table.concat(packed)
+end
+
+local function split(packed)
+  local parts, at = {}, 1
+  while at <= #packed do
+    parts[#parts + 1], at = struct.unpack('>I4c0', packed, at)
+  end
+  return parts
+end
+
+local time = redis.call('TIME')
+local NOW_US = time[1] * 1000000 + time[2]
+
+local meta = redis.call('HMGET', META, 'format', 'kind', 'incarnation', 'head', 'idle', 'w:' .. WRITER)
+if meta[1] and meta[1] ~= int(FORMAT) then
+  return { 'format', meta[1] }
+elseif meta[2] and meta[2] ~= KIND then
+  return { 'kind', meta[2] }
+end
+
+-- `size` is the script's own count of the bytes in KEYS[3]. Without an incarnation, there is no log.
+local log = { seq = 0, stamp = 0, mark = 0, fill = 0, size = 0, idle = tonumber(meta[5]) or 0 }
+if meta[3] then
+  local seq, stamp, mark, fill, size = string.match(meta[4], '(%d+) (%d+) (%d+) (%d+) (%d+)')
+  -- Data that was deleted or evicted takes its log with it, or readers would keep what Redis has not.
+  if size == '0' or redis.call('EXISTS', KEYS[3] or META) == 1 then
+    log.incarnation, log.seq, log.stamp = meta[3], tonumber(seq), tonumber(stamp)
+    log.mark, log.fill, log.size = tonumber(mark), tonumber(fill), tonumber(size)
+  end
+end
+
+local function head()
+  return string.format('%d %d %d %d %d', log.seq, log.stamp, log.mark, log.fill, log.size)
+end
+
+-- Lets every declared key live for the idle time from now, if there is one.
+local function renew()
+  if log.idle > 0 then
+    for i = 1, #KEYS do
+      redis.call('PEXPIRE', KEYS[i], int(log.idle))
+    end
+  end
+end
+
+-- Creates the log unless it exists. Comes before a script's first write to its own keys.
+local function begin()
+  if log.incarnation then
+    redis.call('XLEN', STREAM)
+  else
+    log.incarnation = string.sub(redis.sha1hex(WRITER .. int(NOW_US)), 1, 16)
+    redis.call('HSET', META, 'format', FORMAT, 'kind', KIND, 'incarnation', log.incarnation, 'head', head())
+    redis.call('UNLINK', STREAM)
+  end
+  if ARGV[5] ~= '0' and (ARGV[5] ~= meta[5]) then
+    redis.call('HSET', META, 'idle', ARGV[5])
+    log.idle, meta[5] = tonumber(ARGV[5]), ARGV[5]
+  end
+end
+
+-- Adds one entry of `count` packed items, and rings. The caller saves `head()` before it ends.
+--
+-- The stamp is the time, and grows with each entry. An entry names its predecessor's, so a reader can tell
+-- the history that it has followed from another that has the same numbers, as after a failover.
+local function add(count, items)
+  local seq, stamp = log.seq + count, math.max(NOW_US, log.stamp + 1)
+  local entry = string.format('%s %d %d %d %d %s %s\n', log.incarnation, log.seq, log.stamp, seq, stamp, WRITER, COUNTER)
+    .. items
+  redis.call('XADD', STREAM, string.format('%d-0', seq), 'e', entry)
+  log.seq, log.stamp, log.fill = seq, stamp, log.fill + #entry + OVERHEAD
+  -- Each time the history's worth has been added since the mark, all that is before the mark goes. A reader
+  -- that reloads must be able to catch up afterwards, so the history is no smaller than the data.
+  if log.fill >= math.max(tonumber(ARGV[4]), log.size) then
+    redis.call('XTRIM', STREAM, 'MINID', int(log.mark + 1))
+    log.mark, log.fill = seq, 0
+  end
+  -- Readers that get no ring look by themselves, so a channel that the ACL denies is no failure.
+  redis.pcall('SPUBLISH', STREAM, #entry <= BELL_BYTES and entry or '')
+end
+
+-- Adds one entry with these items, unless there are none. `begin` has been called.
+local function append(items)
+  if #items > 0 then
+    add(#items, pack(items))
+    redis.call('HSET', META, 'head', head())
+    renew()
+  end
+end
+
+local function position()
+  return string.format('%s %d %d', log.incarnation or '0', log.seq, log.stamp)
+end

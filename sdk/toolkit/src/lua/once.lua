@@ -1,0 +1,41 @@
+-- Runs a writer's batch once, however often it is sent.
+--
+-- A writer has one batch in flight, and numbers them upwards. Its field in the meta hash holds the last
+-- number, the time, and the reply.
+
+-- Each new writer looks at a few others, so the forgotten ones stay a small share of all.
+local function forget_idle_writers()
+  local sample = redis.call('HRANDFIELD', META, 8, 'WITHVALUES')
+  for i = 1, #sample, 2 do
+    local used = string.sub(sample[i], 1, 2) == 'w:' and string.match(sample[i + 1], '^%d+ (%d+)')
+    if used and NOW_US - used > WRITER_MEMORY_US then
+      redis.call('HDEL', META, sample[i])
+    end
+  end
+end
+
+-- `apply` gets the packed operations and their count. It calls `add`, and may return a result for each.
+local function once(apply)
+  local field, receipt = 'w:' .. WRITER, meta[6]
+  if receipt then
+    local counter, reply_at = string.match(receipt, '^(%d+) %d+ ()')
+    if counter == COUNTER then
+      -- This gives `WAIT` something to wait for. The deletion comes first, since full memory allows it.
+      redis.call('HDEL', META, field)
+      redis.call('HSET', META, field, receipt)
+      return string.sub(receipt, reply_at)
+    elseif tonumber(counter) > tonumber(COUNTER) then
+      -- The writer gave this batch up and has gone on.
+      return ''
+    end
+  end
+  begin()
+  local results = apply(ARGV[7], tonumber(ARGV[6]))
+  local reply = position() .. '\n' .. (results and pack(results) or '')
+  redis.call('HSET', META, 'head', head(), field, string.format('%s %d ', COUNTER, NOW_US) .. reply)
+  if not receipt then
+    forget_idle_writers()
+  end
+  renew()
+  return reply
+end

@@ -1,0 +1,5 @@
+-- Claims a name for a kind, and says where its log ends.
+
+begin()
+renew()
+return position()

@@ -1,0 +1,4 @@
+//! The toolkit against real Redis servers.
+
+#[macro_use]
+mod world;
