@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::access::Hasher;
 use crate::http::{Audit, Gate, Hops};
 use crate::leader::Seat;
+use crate::monitor::Requests;
 use crate::probe::RedisProbe;
 use crate::replica::Replica;
 
@@ -27,6 +28,7 @@ pub(crate) struct App {
     pub(crate) gate: Gate,
     pub(crate) audit: Audit,
     pub(crate) hops: Hops,
+    pub(crate) requests: Requests,
     /// Cancelled when the node closes its port. Held requests are then answered.
     pub(crate) closing: CancellationToken,
 }

@@ -18,6 +18,7 @@ mod health;
 mod http;
 mod leader;
 mod logs;
+mod monitor;
 mod port;
 mod probe;
 mod rate;

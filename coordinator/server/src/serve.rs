@@ -98,6 +98,7 @@ async fn start(config: &Config, mut raft: rsc_consensus::Config) -> Result<Arc<A
         hasher: Hasher::new(),
         gate: Gate::new(config.token_life, config.change_rate),
         audit: Default::default(),
+        requests: Default::default(),
         closing: Default::default(),
     }))
 }

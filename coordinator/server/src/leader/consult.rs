@@ -5,7 +5,7 @@ use std::time::Duration;
 use rsc_core::{Leader, Rejection, State};
 use tokio::time::Instant;
 
-use super::Term;
+use super::{Desk, Term};
 use crate::http::ApiError;
 
 impl Term {
@@ -22,5 +22,13 @@ impl Term {
     /// A read that may be stale, for a caller whose next step Redis checks.
     pub(crate) fn glance<T>(&self, view: impl FnOnce(&State) -> Result<T, Rejection>) -> Result<T, ApiError> {
         Ok(self.with(|state, _| view(state))??)
+    }
+
+    /// The same with the leader's memory, for monitoring.
+    pub(crate) fn peek<T>(
+        &self,
+        view: impl FnOnce(&State, &Desk) -> Result<T, Rejection>,
+    ) -> Result<T, ApiError> {
+        Ok(self.with(|state, desk| view(state, desk))??)
     }
 }

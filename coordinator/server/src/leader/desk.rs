@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::bounds;
+use crate::monitor::Tallies;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(super) enum Topic {
@@ -33,6 +34,7 @@ impl News {
 
 pub(crate) struct Desk {
     pub(super) leader: Leader,
+    pub(crate) tallies: Tallies,
     /// Rung when the leader must be polled before `planned`. It also tells this desk from its successors.
     pub(super) alarm: Arc<Notify>,
     pub(super) planned: Duration,
@@ -49,6 +51,7 @@ impl Desk {
     pub(super) fn new(cluster_id: Arc<str>, state: &State, alarm: Arc<Notify>) -> Self {
         Self {
             leader: Leader::new(cluster_id, state, Duration::ZERO),
+            tallies: Tallies::default(),
             alarm,
             planned: Duration::ZERO,
             held: HashMap::new(),
@@ -58,7 +61,11 @@ impl Desk {
         }
     }
 
-    pub(super) fn now(&self) -> Duration {
+    pub(crate) fn leader(&self) -> &Leader {
+        &self.leader
+    }
+
+    pub(crate) fn now(&self) -> Duration {
         self.origin.elapsed()
     }
 
@@ -72,6 +79,7 @@ impl Desk {
 
     pub(crate) fn observe(&mut self, state: &State, changes: &Changes) {
         self.leader.observe(state, changes, self.now());
+        self.tallies.observe(state, changes, self.now());
         let stream = &changes.stream;
         self.topics.remove(&Topic::Stream(stream.clone()));
         if changes.routing {

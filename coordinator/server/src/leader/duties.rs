@@ -17,6 +17,7 @@ impl Term {
     /// Returns if a duty panicked, or if a snapshot has replaced the state that the term began with.
     pub(super) async fn run_duties(self: &Arc<Self>) -> Result<(), JoinError> {
         let mut actions = JoinSet::new();
+        actions.spawn(self.clone().keep_history());
         let mut probes = self.app.redis.watch();
         probes.mark_changed();
         loop {
@@ -63,6 +64,7 @@ impl Term {
                     tracing::warn!(%error, "a step in Redis failed, and will be tried again");
                     StepResult::Failed(error.to_string())
                 });
+                self.monitor.readings.record(&step, &result);
                 drop(self.with(|state, desk| desk.leader.completed(state, id, result, desk.now())));
             }
         }

@@ -6,16 +6,17 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use jiff::Timestamp;
 use rsc_core::{Op, State};
-use rsc_protocol::http::{ErrorBody, PrimaryShare, SlotRange, Stream, StreamShard, StreamShards, Update};
+use rsc_protocol::http::{ErrorBody, Stream, StreamShard, StreamShards, Update};
 use rsc_protocol::shard::{Inspected, ShardRef, ShardView};
 use rsc_protocol::{GroupName, ShardIndex, StreamName, StreamSettings};
-use rsc_shard::{Shards, SlotOwner, Topology};
+use rsc_shard::{Shards, Topology};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::changes;
 use crate::bounds;
 use crate::http::auth::{Reader, Writer};
 use crate::http::reply::{ApiError, Outcome, Reply};
+use crate::monitor::share;
 
 /// Change a stream's settings
 ///
@@ -101,13 +102,16 @@ async fn survey(
 
     let shards = Vec::from_iter(held.iter().map(|(index, shard)| {
         let silent = || unread(&stream, *index, shard, Some("Redis did not answer in time".into()));
-        let owner = owners.iter().find(|it| it.slots.iter().any(|range| range.contains(&shard.key.slot())));
+        let owner = owners.iter().find(|it| it.serves(shard.key.slot()));
         StreamShard {
             primary: owner.map(|owner| owner.address.clone()),
             ..seen.remove(index).unwrap_or_else(silent)
         }
     }));
-    let primaries = owners.into_iter().map(|owner| share(owner, &shards)).collect();
+    let primaries = Vec::from_iter(owners.iter().map(|owner| {
+        let own = shards.iter().filter(|shard| shard.primary.as_ref() == Some(&owner.address));
+        share(owner, own.map(|shard| (shard.removed, shard.length, shard.memory_bytes)))
+    }));
     StreamShards { stream, shards, primaries }
 }
 
@@ -159,16 +163,4 @@ fn pinned_by(view: &ShardView, settings: &StreamSettings, now: Timestamp) -> Opt
     let (next, slowest) = behind.min_by_key(|(next, _)| *next)?;
     let expired = next.ms.saturating_add(settings.retention_ms) <= now.as_millisecond().unsigned_abs();
     (expired || slowest.lag.unwrap_or(view.length) > settings.keep).then(|| slowest.name.clone())
-}
-
-fn share(owner: SlotOwner, shards: &[StreamShard]) -> PrimaryShare {
-    let own = shards.iter().filter(|shard| shard.primary.as_ref() == Some(&owner.address));
-    PrimaryShare {
-        shard_count: own.clone().filter(|shard| !shard.removed).count() as u32,
-        records: own.clone().map(|shard| shard.length).sum(),
-        memory_bytes: own.map(|shard| shard.memory_bytes).sum(),
-        slot_ranges: owner.slots.iter().map(|it| SlotRange { first: *it.start(), last: *it.end() }).collect(),
-        node_id: owner.node_id,
-        address: owner.address,
-    }
 }

@@ -1,0 +1,144 @@
+//! What the reconciler last saw of each shard, and how fast its counts rise.
+//!
+//! A shard has a reading only while its last step succeeded, and not long ago. Anything else is unknown.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use jiff::Timestamp;
+use rsc_core::{Step, StepResult, tuning};
+use rsc_protocol::Incarnation;
+use rsc_protocol::shard::{GroupView, Inspected, ShardRef, ShardView, Synced};
+use tokio::time::Instant;
+
+use crate::bounds;
+use crate::sync::lock;
+
+#[derive(Default)]
+pub(crate) struct Readings(Mutex<HashMap<ShardRef, Arc<Reading>>>);
+
+pub(super) struct Reading {
+    at: Instant,
+    pub(super) time: Timestamp,
+    pub(super) view: ShardView,
+    produced: Meter,
+    /// For each of the view's groups whose lag is known, by incarnation.
+    consumed: Vec<(Incarnation, Meter)>,
+}
+
+impl Readings {
+    pub(crate) fn record(&self, step: &Step, result: &StepResult) {
+        let shard = match step {
+            Step::Sync { spec, .. } => &spec.shard,
+            Step::Inspect(shard) => shard,
+            Step::Trim(_) | Step::Delete(_) => return,
+        };
+        match result {
+            StepResult::Synced(Synced::Done { view, .. }) | StepResult::Inspected(Inspected::Found(view)) => {
+                let reading = Reading::after(self.get(shard).as_deref(), view.clone());
+                lock(&self.0).insert(shard.clone(), Arc::new(reading));
+            }
+            _ => drop(lock(&self.0).remove(shard)),
+        }
+    }
+
+    pub(super) fn get(&self, shard: &ShardRef) -> Option<Arc<Reading>> {
+        lock(&self.0).get(shard).cloned()
+    }
+
+    /// Drops what two sweeps over `shard_count` shards should have replaced: deleted shards, and those whose
+    /// steps queue behind a primary that hangs.
+    pub(super) fn expire(&self, shard_count: usize) {
+        let sweep = tuning::TICK * shard_count.div_ceil(tuning::AUDIT_BATCH) as u32;
+        lock(&self.0).retain(|_, reading| reading.at.elapsed() < bounds::READING_LIFE + 2 * sweep);
+    }
+}
+
+impl Reading {
+    fn after(last: Option<&Self>, view: ShardView) -> Self {
+        let at = Instant::now();
+        let consumed = view.groups.iter().filter_map(|group| {
+            let done = view.entries_added.saturating_sub(group.lag?);
+            Some((group.incarnation, Meter::after(last.and_then(|last| last.meter(group)), (at, done))))
+        });
+        let mut consumed = Vec::from_iter(consumed);
+        consumed.sort_unstable_by_key(|(incarnation, _)| *incarnation);
+        let produced = Meter::after(last.map(|last| last.produced), (at, view.entries_added));
+        Self { at, time: Timestamp::now(), view, produced, consumed }
+    }
+
+    fn meter(&self, group: &GroupView) -> Option<Meter> {
+        let found = self.consumed.binary_search_by_key(&group.incarnation, |(incarnation, _)| *incarnation);
+        Some(self.consumed[found.ok()?].1)
+    }
+
+    pub(super) fn produced_per_second(&self) -> Option<f64> {
+        self.produced.per_second()
+    }
+
+    pub(super) fn consumed_per_second(&self, group: &GroupView) -> Option<f64> {
+        self.meter(group)?.per_second()
+    }
+}
+
+type Count = (Instant, u64);
+
+/// The rate of a count over the last one to two [`bounds::RATE_WINDOW`]s.
+#[derive(Clone, Copy)]
+struct Meter {
+    from: Count,
+    /// Takes the place of `from` once it is a window old.
+    next: Count,
+    last: Count,
+}
+
+impl Meter {
+    fn after(meter: Option<Self>, last: Count) -> Self {
+        // A seek or a loss of data makes a count fall. Nothing from before can be compared with it.
+        match meter.filter(|meter| meter.last.1 <= last.1) {
+            None => Self { from: last, next: last, last },
+            Some(Self { next, .. }) if last.0 - next.0 >= bounds::RATE_WINDOW => {
+                Self { from: next, next: last, last }
+            }
+            Some(meter) => Self { last, ..meter },
+        }
+    }
+
+    fn per_second(self) -> Option<f64> {
+        let span = self.last.0 - self.from.0;
+        (span >= bounds::LEAST_RATE_SPAN).then(|| (self.last.1 - self.from.1) as f64 / span.as_secs_f64())
+    }
+}
+
+/// A sum of rates, to a thousandth. Unknown if any is.
+pub(super) fn total_rate(rates: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
+    let sum = rates.into_iter().try_fold(0.0, |sum, rate| Some(sum + rate?))?;
+    Some((sum * 1000.0).round() / 1000.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn rates(counts: &[(u64, u64)]) -> Vec<Option<f64>> {
+        let (origin, mut meter) = (Instant::now(), None);
+        let step = |&(ms, count): &(u64, u64)| {
+            meter = Some(Meter::after(meter, (origin + Duration::from_millis(ms), count)));
+            meter?.per_second()
+        };
+        counts.iter().map(step).collect()
+    }
+
+    #[test]
+    fn a_rate_needs_a_span_and_forgets_a_burst() {
+        let found = rates(&[(0, 7), (10, 9), (2000, 207), (4000, 407), (6000, 407), (8000, 407)]);
+        assert_eq!(found, [None, None, Some(100.0), Some(100.0), Some(400.0 / 6.0), Some(0.0)]);
+    }
+
+    #[test]
+    fn a_count_that_falls_starts_over() {
+        assert_eq!(rates(&[(0, 0), (2000, 900), (4000, 100), (6000, 120)])[2..], [None, Some(10.0)]);
+    }
+}

@@ -1,0 +1,106 @@
+//! What happens to each group while this node leads: heartbeats, expiries and rebalances.
+//!
+//! It runs under the lock on the metadata, so its work is that of the change, never that of the whole group.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use prometheus_client::metrics::histogram::Histogram;
+use rsc_core::{Changes, Event, FenceCause, State};
+use rsc_protocol::http::HeartbeatStatus;
+use rsc_protocol::{GroupName, MemberId, StreamName};
+
+use crate::bounds;
+
+#[derive(Default)]
+pub(crate) struct Tallies(HashMap<StreamName, HashMap<GroupName, Tracked>>);
+
+#[derive(Clone)]
+pub(super) struct Tally {
+    pub(super) heartbeats: HashMap<HeartbeatStatus, u64>,
+    pub(super) expired: u64,
+    /// Rebalances that began.
+    pub(super) rebalances: u64,
+    /// The seconds of those that ended.
+    pub(super) durations: Histogram,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        let durations = Histogram::new(bounds::REBALANCE_BUCKETS);
+        Self { heartbeats: [(HeartbeatStatus::Ok, 0)].into(), expired: 0, rebalances: 0, durations }
+    }
+}
+
+/// A rebalance begins when the epoch rises or a shard must move, and ends when none is moving.
+#[derive(Default)]
+struct Tracked {
+    tally: Tally,
+    epoch: u64,
+    moving: BTreeSet<MemberId>,
+    since: Option<Duration>,
+}
+
+impl Tallies {
+    fn of(&mut self, stream: &StreamName, group: &GroupName) -> &mut Tracked {
+        self.0.entry(stream.clone()).or_default().entry(group.clone()).or_default()
+    }
+
+    pub(super) fn get(&self, stream: &StreamName, group: &GroupName) -> Tally {
+        self.0.get(stream).and_then(|groups| groups.get(group)).map(|it| it.tally.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn heartbeat(
+        &mut self,
+        state: &State,
+        (stream, group): (&StreamName, &GroupName),
+        status: HeartbeatStatus,
+    ) {
+        // A client can name any group.
+        if state.group_epoch(stream, group).is_some() {
+            *self.of(stream, group).tally.heartbeats.entry(status).or_default() += 1;
+        }
+    }
+
+    pub(crate) fn observe(&mut self, state: &State, changes: &Changes, now: Duration) {
+        let stream = &changes.stream;
+        for event in &changes.events {
+            if let Event::Fenced { group, cause: FenceCause::Expired, .. } = event {
+                self.of(stream, group).tally.expired += 1;
+            }
+        }
+        let mut touched = BTreeSet::new();
+        for (group, member) in &changes.members {
+            let moving = &mut self.of(stream, group).moving;
+            match state.is_moving(stream, group, member) {
+                true => moving.insert(member.clone()),
+                false => moving.remove(member),
+            };
+            touched.insert(group);
+        }
+        for group in touched {
+            self.of(stream, group).settle(state.group_epoch(stream, group).unwrap_or_default(), now);
+        }
+        if changes.routing
+            && let Some(groups) = self.0.get_mut(stream)
+        {
+            groups.retain(|group, _| state.group_epoch(stream, group).is_some());
+            if groups.is_empty() {
+                self.0.remove(stream);
+            }
+        }
+    }
+}
+
+impl Tracked {
+    fn settle(&mut self, epoch: u64, now: Duration) {
+        let rose = std::mem::replace(&mut self.epoch, epoch) != epoch;
+        if self.since.is_none() && (rose || !self.moving.is_empty()) {
+            self.since = Some(now);
+            self.tally.rebalances += 1;
+        }
+        if let Some(since) = self.since.take_if(|_| self.moving.is_empty()) {
+            self.tally.durations.observe((now - since).as_secs_f64());
+        }
+    }
+}
