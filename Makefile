@@ -52,6 +52,8 @@ lint:
 	tools/setup/need shellcheck=shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
+		{ "$$tofu" -chdir=tools/terraform fmt -check -diff && "$$tofu" -chdir=tools/terraform validate; }
 	shellcheck .ci/run tools/setup/* tools/plant/run docker/stand-ins docker/test docker/compose/*
 
 redis:
