@@ -1,7 +1,7 @@
 //! The changes that an operator asks of the leader. None is made unless a quorum would be left.
 
 use openraft::ChangeMembers;
-use rsc_raft_store::Peer;
+use rsc_raft_store::{Payload, Peer};
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -10,6 +10,7 @@ use crate::engine::Engine;
 use crate::error::ChangeError::Refused;
 use crate::error::{CallError, ChangeError};
 use crate::seats::Roster;
+use crate::survey::NodeReport;
 
 /// Whether a node id is expected to have a seat already.
 #[derive(Clone, Copy, PartialEq)]
@@ -64,10 +65,11 @@ impl Engine {
                 "node {node_id} at {url} belongs to another cluster; start it to join, with an empty data directory"
             )));
         }
-        if !hello.program.shares_a_format_with(&self.program) {
+        let format = self.machine.format();
+        if !hello.program.formats.contains(&format) {
             return Err(Refused(format!(
-                "node {node_id} can apply formats {:?}, and the leader formats {:?}; run the leader's release there",
-                hello.program.formats, self.program.formats
+                "node {node_id} can apply formats {:?}, and the cluster uses format {format}; run the leader's release there",
+                hello.program.formats
             )));
         }
         let id = hello.raft_id;
@@ -104,6 +106,27 @@ impl Engine {
                 let others = roster.voters.iter().copied().filter(|&voter| Some(voter) != seat.voter);
                 return roster.set_voters(others.collect()).await;
             }
+        }
+    }
+
+    /// Commits `command` if every node can apply `format`, and no node was taken in since they said so.
+    pub(crate) async fn switch_format(&self, format: u32, command: Payload) -> Result<(), ChangeError> {
+        // Asked without the turn, which a dead host would hold for a whole timeout.
+        let asked = Roster::of(self)?.nodes;
+        for NodeReport { member, program, .. } in self.survey().await? {
+            let node_id = member.node_id;
+            let program = program.map_err(|why| Refused(format!("node {node_id} does not answer: {why}")))?;
+            if !program.formats.contains(&format) {
+                return Err(Refused(format!("node {node_id} runs release {}", program.release)));
+            }
+        }
+        let _turn = self.changing.lock().await;
+        if !Roster::of(self)?.nodes.keys().all(|id| asked.contains_key(id)) {
+            return Err(Refused("a node is being taken in".into()));
+        }
+        match self.raft.client_write(command).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.write_error(error).await.into()),
         }
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct Engine {
     pub(crate) join: bool,
     pub(crate) majority_may_found: Arc<AtomicBool>,
     pub(crate) program: Program,
+    pub(crate) machine: Arc<dyn Machine>,
     pub(crate) started: Instant,
     pub(crate) client: Arc<Client>,
     pub(crate) runtime: Handle,
@@ -125,7 +126,7 @@ impl Engine {
 
         let directory =
             Directory::open(&data_dir, node_id).map_err(|error| StartError::Storage(error.to_string()))?;
-        let (identity, log, replica) = directory.into_parts(machine);
+        let (identity, log, replica) = directory.into_parts(machine.clone());
         let unloadable =
             |error| StartError::Storage(format!("cannot load data directory {data_dir:?}: {error}"));
         let promises =
@@ -151,6 +152,7 @@ impl Engine {
             join,
             majority_may_found,
             program,
+            machine,
             started: Instant::now(),
             client,
             runtime: Handle::current(),

@@ -158,6 +158,21 @@ impl Node {
         .await
     }
 
+    /// Commits `command`, which raises [`Machine::format`] to `format`, but only if every node answers that it can
+    /// apply that format.
+    pub async fn switch_format(
+        &self,
+        format: u32,
+        command: Bytes,
+        deadline: Instant,
+    ) -> Result<(), ChangeError> {
+        self.change(
+            deadline,
+            move |engine| async move { engine.switch_format(format, Payload(command)).await },
+        )
+        .await
+    }
+
     /// Asks every node now. Only the leader can.
     pub async fn survey(&self, deadline: Instant) -> Result<Vec<NodeReport>, CallError> {
         let engine = self.engine.clone();

@@ -174,7 +174,7 @@ impl<'a> Roster<'a> {
         let names =
             |peer: &Peer| peer.node_id != hello.node_id && hello.peers.get(&peer.node_id) == Some(&peer.url);
         match hello.cluster_id {
-            _ if !hello.program.shares_a_format_with(&self.engine.program) => false,
+            _ if !hello.program.formats.contains(&self.engine.machine.format()) => false,
             None => hello.join || self.nodes.values().any(names),
             cluster_id => cluster_id == self.engine.cluster_id(),
         }

@@ -29,12 +29,6 @@ pub struct Program {
     pub formats: RangeInclusive<u32>,
 }
 
-impl Program {
-    pub(crate) fn shares_a_format_with(&self, other: &Self) -> bool {
-        self.formats.start() <= other.formats.end() && other.formats.start() <= self.formats.end()
-    }
-}
-
 /// The highest format that every node can apply. None unless all of them answered.
 pub fn common_format(nodes: &[NodeReport]) -> Option<u32> {
     let (mut lowest, mut highest) = (0, u32::MAX);

@@ -26,7 +26,8 @@ pub struct Command {
     pub op: Op,
 }
 
-/// A change to one stream. The last four come from the [`Leader`](crate::Leader), and the rest from users.
+/// A change to one stream. Those from `Heartbeat` to `Found` come from the [`Leader`](crate::Leader), and the
+/// rest from users.
 ///
 /// The constructors refuse a bad body before it costs a log entry. Applying checks the numbers again.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -60,6 +61,14 @@ pub enum Op {
     Overrun { stream: StreamName, group: GroupName, member: MemberId, revoked: Version },
     /// Something that the leader learned from Redis about this incarnation of a stream.
     Found { stream: StreamName, incarnation: Incarnation, finding: Finding },
+    /// Records a category and creates its feed. Format 2 begins here.
+    CreateCategory { stream: StreamName, new: NewStream, buckets: u32 },
+    /// Shows a category to clients, now that Redis has its buckets.
+    ConfirmCategory { stream: StreamName, feed: Incarnation },
+    /// Forgets a category, and deletes its feed.
+    DeleteCategory { stream: StreamName, force: bool },
+    /// Takes over shard keys that exist in Redis, and their groups where they stand.
+    AdoptStream { stream: StreamName, new: NewStream, groups: BTreeSet<GroupName> },
 }
 
 /// The Redis that the leader saw when it took a request.
@@ -260,6 +269,28 @@ impl Op {
         Ok(Self::Rollback { stream, group, resharding_id: resharding_id.into() })
     }
 
+    /// `POST C`.
+    pub fn create_category(stream: StreamName, body: &Create, redis: Deployment) -> Result<Self, Rejection> {
+        Ok(Self::CreateCategory { stream, new: NewStream::from_body(body, redis)?, buckets: limits::BUCKETS })
+    }
+
+    /// `DELETE C`.
+    pub fn delete_category(stream: StreamName, body: &Change) -> Result<Self, Rejection> {
+        check_texts(&body.requested_by, &body.reason)?;
+        Ok(Self::DeleteCategory { stream, force: body.force.unwrap_or(false) })
+    }
+
+    /// The first format that has it. It may be written only once the cluster has switched to that.
+    pub fn format(&self) -> u32 {
+        match self {
+            Self::CreateCategory { .. }
+            | Self::ConfirmCategory { .. }
+            | Self::DeleteCategory { .. }
+            | Self::AdoptStream { .. } => 2,
+            _ => 1,
+        }
+    }
+
     /// The stream that it changes.
     pub fn stream(&self) -> &StreamName {
         match self {
@@ -276,7 +307,11 @@ impl Op {
             | Self::Heartbeat { stream, .. }
             | Self::Expire { stream, .. }
             | Self::Overrun { stream, .. }
-            | Self::Found { stream, .. } => stream,
+            | Self::Found { stream, .. }
+            | Self::CreateCategory { stream, .. }
+            | Self::ConfirmCategory { stream, .. }
+            | Self::DeleteCategory { stream, .. }
+            | Self::AdoptStream { stream, .. } => stream,
         }
     }
 
@@ -289,8 +324,12 @@ impl Op {
         }
         let mut asked = self.clone();
         match &mut asked {
-            Self::CreateStream { new, .. } | Self::CreateGroup { new_stream: new, .. } => {
-                new.redis = Deployment::default();
+            Self::CreateStream { new, .. }
+            | Self::CreateGroup { new_stream: new, .. }
+            | Self::CreateCategory { new, .. } => new.redis = Deployment::default(),
+            Self::AdoptStream { new, groups, .. } => {
+                (new.shards, new.redis) = (0, Deployment::default());
+                groups.clear();
             }
             Self::Scale { slots, .. } => *slots = SlotMap::single(),
             _ => {}
@@ -300,7 +339,7 @@ impl Op {
 }
 
 impl NewStream {
-    fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
+    pub(crate) fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
         check_texts(&body.requested_by, &body.reason)?;
         let Create { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
         let new = Self {

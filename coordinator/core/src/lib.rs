@@ -24,9 +24,10 @@ pub use changes::{Changes, Event, FenceCause};
 pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome, SeekTo, SettingsPatch};
 pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
 pub use rejection::Rejection;
-pub use state::{Answer, Loss, Progress, State};
+pub use state::{Additions, Answer, Loss, Progress, State};
 pub use steering::SeekCount;
 
-/// The number of the stored format: the serialized shape of [`State`], [`Command`], [`Outcome`] and
-/// [`Rejection`], and what each command does. Whoever stores them writes it in front.
-pub const FORMAT: u32 = 1;
+/// The number of the latest stored format: the serialized shape of [`State`] and its [`Additions`], of
+/// [`Command`], [`Outcome`] and [`Rejection`], and what each command does. Whoever stores them writes
+/// [`State::format`] or [`Op::format`] in front.
+pub const FORMAT: u32 = 2;

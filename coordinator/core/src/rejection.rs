@@ -20,7 +20,10 @@ pub enum Rejection {
     UnknownMigration(StreamName, String),
     #[error("stream `{0}` already exists; change its shard count with `rscctl stream scale {0} --shards N`")]
     StreamExists(StreamName),
-    #[error("stream `{0}` cannot have its keys: {1}; delete that key or choose another name")]
+    #[error(
+        "stream `{0}` cannot have its keys: {1}; delete that key or choose another name, or take over another \
+         coordinator's shards with `rscctl stream adopt {0}`"
+    )]
     KeyTaken(StreamName, String),
     #[error("stream `{0}` already has a group `{1}`; see `rscctl group describe {0} {1}`")]
     GroupExists(StreamName, GroupName),
@@ -38,6 +41,16 @@ pub enum Rejection {
         "Redis did not take the change to stream `{0}`, so it was undone: {1}; check Redis and try again"
     )]
     RedisFailed(StreamName, String),
+    // Format 2 begins here.
+    #[error("category `{0}` does not exist; create it with `rscctl category create {0}`")]
+    UnknownCategory(StreamName),
+    #[error("category `{0}` already exists; see `rscctl category describe {0}`")]
+    CategoryExists(StreamName),
+    #[error(
+        "stream `{0}` is the feed of a category, and holds only its commits; use `rscctl category append` or \
+         `rscctl category delete`"
+    )]
+    IsFeed(StreamName),
 }
 
 impl Rejection {
@@ -56,6 +69,9 @@ impl Rejection {
             Self::Recreated(..) => ErrorCode::Recreated,
             Self::RollbackNotAllowed(..) => ErrorCode::RollbackNotAllowed,
             Self::RedisFailed(..) => ErrorCode::RedisStreamProvisioningFailed,
+            Self::UnknownCategory(_) => ErrorCode::CategoryNotFound,
+            Self::CategoryExists(_) => ErrorCode::CategoryAlreadyExists,
+            Self::IsFeed(_) => ErrorCode::StreamIsFeed,
         }
     }
 }

@@ -102,6 +102,41 @@ pub(crate) const SWEEP_EVERY: Duration = ms(10_000);
 /// Streams in trouble that a health reply lists.
 pub(crate) const LISTED_TROUBLES: usize = 100;
 
+// Monitoring
+
+/// How long a sample serves while the metadata stays the same, and the least pause between two if it does not.
+pub(crate) const SAMPLE_LIFE: Duration = ms(1000);
+pub(crate) const SAMPLE_GAP: Duration = ms(200);
+/// How long a sample waits for Redis.
+pub(crate) const SAMPLE_PATIENCE: Duration = ms(1000);
+/// How long the slot map stands, and the size of a shard that has changed.
+pub(crate) const SIZE_LIFE: Duration = ms(10_000);
+/// How long a look at a shard stands beyond the time when the next was due.
+pub(crate) const READING_LIFE: Duration = ms(10_000);
+/// A little under two audits, which come slightly late or early.
+pub(crate) const RATE_WINDOW: Duration = ms(3500);
+pub(crate) const LEAST_RATE_SPAN: Duration = ms(1000);
+pub(crate) const HISTORY_STEP: Duration = ms(5000);
+pub(crate) const HISTORY_POINTS: usize = 120;
+/// Obstacles of one kind that an overview shows for a group.
+pub(crate) const BRIEF_OBSTACLES: usize = 3;
+/// Rows in one reply.
+pub(crate) const ROWS: usize = 100_000;
+/// Records in a page unless the request says otherwise, and at most.
+pub(crate) const RECORDS_LISTED: usize = 25;
+pub(crate) const PAGE_RECORDS: usize = 500;
+/// Bytes in a page's records, unless it has only one.
+pub(crate) const PAGE_BYTES: u64 = 1 << 20;
+/// The largest record whose fields are shown: any of the SDK's, with the fields that the SDK adds.
+pub(crate) const SHOWN_RECORD_BYTES: u64 = rsc_protocol::limits::RECORD_BYTES as u64 + 1024;
+/// Ids listed at once from a shard that has more than its share of a page.
+pub(crate) const PAGE_REFILL: usize = 64;
+pub(crate) const PAGES_AT_ONCE: usize = 4;
+/// In seconds.
+pub(crate) const REQUEST_BUCKETS: [f64; 11] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];
+pub(crate) const REBALANCE_BUCKETS: [f64; 8] = [0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 30.0, 60.0];
+
 // The process
 
 /// Beyond this, an election would take most of a request's [`PATIENCE`].
@@ -115,6 +150,8 @@ pub(crate) const BACKLOG: u32 = 4096;
 pub(crate) const DRAIN: Duration = ms(5000);
 /// How long a node that handed leadership over waits to learn who took it.
 pub(crate) const SUCCESSOR_WAIT: Duration = ms(1000);
+/// How often a leader asks whether every node can apply its latest format, until they all can.
+pub(crate) const FORMAT_LOOK: Duration = ms(500);
 /// One line of code logs at most [`LOG_LINES`] times in this long.
 pub(crate) const LOG_WINDOW: Duration = ms(60_000);
 pub(crate) const LOG_LINES: u32 = 30;

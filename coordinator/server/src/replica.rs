@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use rsc_consensus::{Machine, MachineError};
-use rsc_core::{Command, Event, State};
+use rsc_core::{Additions, Command, Event, FORMAT, State};
 use rsc_raft_store::codec::{self, CodecError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,9 +17,13 @@ use crate::access::{Access, AccessCommand};
 use crate::leader::Desk;
 use crate::sync::lock;
 
-const ENTRY_FORMAT: u8 = 1;
-const SNAPSHOT_FORMAT: u8 = 1;
-const _: () = assert!(rsc_core::FORMAT == 1, "both formats embed that of rsc-core, and must rise with it");
+/// Answers never leave the process.
+const ANSWER_FORMAT: u8 = 1;
+
+/// The format to decode `bytes` in: their own, or if this release does not know that, its latest.
+fn format_of(bytes: &[u8]) -> u8 {
+    bytes.first().map_or(1, |&format| format.clamp(1, FORMAT as u8))
+}
 
 /// One entry of the Raft log. A stored format: add variants at the end and change none.
 #[derive(Serialize, Deserialize)]
@@ -28,15 +32,23 @@ pub(crate) enum Entry {
     Metadata(Command),
     /// Answered with whether it took effect.
     Access(AccessCommand),
+    /// From here on, the log and the snapshots may be in format 2.
+    SwitchToFormat2,
 }
 
 impl Entry {
+    /// In the first format that has it.
     pub(crate) fn encode(&self) -> Result<Bytes, CodecError> {
-        codec::encode(ENTRY_FORMAT, self).map(Bytes::from)
+        let format = match self {
+            Self::Metadata(command) => command.op.format() as u8,
+            Self::Access(_) => 1,
+            Self::SwitchToFormat2 => 2,
+        };
+        codec::encode(format, self).map(Bytes::from)
     }
 
     pub(crate) fn decode_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, CodecError> {
-        codec::decode(ENTRY_FORMAT, answer)
+        codec::decode(ANSWER_FORMAT, answer)
     }
 }
 
@@ -78,7 +90,7 @@ impl Replica {
 impl Machine for Replica {
     fn apply(&self, index: u64, entry: &[u8]) -> Result<Bytes, MachineError> {
         let entry =
-            codec::decode(ENTRY_FORMAT, entry).map_err(|error| format!("log entry {index}: {error}"))?;
+            codec::decode(format_of(entry), entry).map_err(|error| format!("log entry {index}: {error}"))?;
         let answer = match entry {
             Entry::Metadata(command) => {
                 let mut metadata = self.metadata();
@@ -94,11 +106,15 @@ impl Machine for Replica {
                         }
                     }
                 }
-                codec::encode(ENTRY_FORMAT, &result)
+                codec::encode(ANSWER_FORMAT, &result)
             }
             Entry::Access(command) => {
                 let changed = self.access.send_if_modified(|access| Arc::make_mut(access).apply(command));
-                codec::encode(ENTRY_FORMAT, &changed)
+                codec::encode(ANSWER_FORMAT, &changed)
+            }
+            Entry::SwitchToFormat2 => {
+                self.metadata().state.switch(Additions::default());
+                codec::encode(ANSWER_FORMAT, &())
             }
         };
         Ok(answer?.into())
@@ -107,15 +123,30 @@ impl Machine for Replica {
     fn snapshot(&self) -> Result<Bytes, MachineError> {
         // Locked before the users are read: a backup is taken while entries are applied.
         let metadata = self.metadata();
-        Ok(codec::encode(SNAPSHOT_FORMAT, &(self.access(), &metadata.state))?.into())
+        let (access, state) = (self.access(), &metadata.state);
+        let snapshot = match state.additions() {
+            None => codec::encode(1, &(access, state)),
+            Some(additions) => codec::encode(2, &(access, state, additions)),
+        };
+        Ok(snapshot?.into())
     }
 
     fn restore(&self, snapshot: &[u8]) -> Result<(), MachineError> {
-        let (access, state) =
-            codec::decode(SNAPSHOT_FORMAT, snapshot).map_err(|error| format!("the snapshot: {error}"))?;
+        let decoded = match format_of(snapshot) {
+            1 => codec::decode(1, snapshot),
+            _ => codec::decode(2, snapshot).map(|(access, mut state, additions): (_, State, _)| {
+                state.switch(additions);
+                (access, state)
+            }),
+        };
+        let (access, state) = decoded.map_err(|error| format!("the snapshot: {error}"))?;
         *self.metadata() = Metadata { state, desk: None };
         self.access.send_replace(access);
         Ok(())
+    }
+
+    fn format(&self) -> u32 {
+        self.metadata().state.format()
     }
 }
 
@@ -144,6 +175,11 @@ mod tests {
         }
         restored.restore(&bytes(SNAPSHOT)).unwrap();
         assert_eq!(replayed.snapshot().unwrap(), restored.snapshot().unwrap());
+        // Until the switch, a node of the release before can take this node's snapshot.
+        assert_eq!(replayed.snapshot().unwrap(), bytes(SNAPSHOT));
+        replayed.apply(9, &Entry::SwitchToFormat2.encode().unwrap()).unwrap();
+        restored.restore(&replayed.snapshot().unwrap()).unwrap();
+        assert_eq!((restored.format(), restored.snapshot().unwrap()[0]), (2, 2));
 
         let group = restored.metadata().state.group(&"orders".parse().unwrap(), &"billing".parse().unwrap());
         assert_eq!(group.unwrap().shard_count, 3);
@@ -152,13 +188,13 @@ mod tests {
 
     #[test]
     fn a_later_format_stops_the_node_and_is_named() {
-        let later = |line| [&[2], &bytes(line)[1..]].concat();
+        let later = |line| [&[3], &bytes(line)[1..]].concat();
         let replica = Replica::default();
         for error in [
             replica.apply(1, &later(LOG.lines().next().unwrap())).unwrap_err(),
             replica.restore(&later(SNAPSHOT)).unwrap_err(),
         ] {
-            assert!(error.to_string().contains("format version 2"), "{error}");
+            assert!(error.to_string().contains("format version 3"), "{error}");
         }
     }
 
@@ -167,7 +203,7 @@ mod tests {
         let log = Vec::from_iter(LOG.lines().map(bytes));
         for (place, entry) in log.iter().enumerate() {
             rsc_testkit::fuzz(&[entry], |damaged| {
-                if codec::decode::<Entry>(ENTRY_FORMAT, damaged).is_ok() {
+                if codec::decode::<Entry>(format_of(damaged), damaged).is_ok() {
                     let replica = Replica::default();
                     for entry in log[..place].iter().map(Vec::as_slice).chain([damaged]) {
                         replica.apply(1, entry).unwrap();

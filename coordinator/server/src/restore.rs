@@ -93,7 +93,16 @@ async fn restore(path: &std::path::Path, config: &Config, dry_run: bool) -> Resu
         Some(_) => take_over(&shards, &state, cluster).await?,
         None => survey(&shards, cluster).await?,
     };
-    let (state, notes) = state.restore(&own, &foreign, &redis)?;
+    let (mut state, mut notes) = state.restore(&own, &foreign, &redis)?;
+    for name in state.streams().streams.into_iter().map(|stream| stream.stream_prefix) {
+        let found = shards.find_buckets(&name).await.context("cannot look for categories in Redis")?;
+        if found.is_some_and(|(feed, buckets)| state.restore_category(&name, feed, buckets)) {
+            notes.push((
+                name,
+                "it is the feed of a category that is newer than the backup, and stays so".into(),
+            ));
+        }
+    }
     let broken = state.invariant_violations();
     ensure!(broken.is_empty(), "the backup and Redis do not fit together: {}", broken.join("; "));
 

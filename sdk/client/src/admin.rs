@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rsc_protocol::http::{
-    Change, Cluster, Create, Credentials, Group, GroupShards, Groups, Health, Login, Migration, Migrations,
-    Routing, Scale, Scaled, Stream, StreamShards, Streams, Update,
+    Adopt, Adoption, Change, Cluster, Create, Credentials, Group, GroupShards, Groups, Health, Login,
+    Migration, Migrations, Routing, Scale, Scaled, Stream, StreamShards, Streams, Update,
 };
 use rsc_protocol::{KeyLayout, StartFrom};
 
@@ -47,6 +47,12 @@ impl Admin {
     pub async fn create_stream(&self, stream: &str, options: Create) -> Result<Stream> {
         let request = Request::stream(&stream.parse()?, &[]);
         self.transport.call(&request.post(&self.with_layout(options).await?)).await
+    }
+
+    /// Takes over the keys `stream:0`, `stream:1`, … that another program made, with their Redis groups where
+    /// they stand. With `options.dry_run` it only checks and counts.
+    pub async fn adopt_stream(&self, stream: &str, options: Adopt) -> Result<Adoption> {
+        self.transport.call(&Request::stream(&stream.parse()?, &["adopt"]).post(&options)).await
     }
 
     /// Describes a stream.
@@ -125,7 +131,7 @@ impl Admin {
         self.transport.call(&Request::group(&stream.parse()?, &group.parse()?, &[]).delete(&change)).await
     }
 
-    async fn with_layout(&self, mut options: Create) -> Result<Create> {
+    pub(crate) async fn with_layout(&self, mut options: Create) -> Result<Create> {
         if options.key_layout.is_none() {
             // A shard's key never changes, so a guess would last for the stream's life.
             let clustered = self.transport.redis_is_cluster().await?;

@@ -41,9 +41,11 @@
 //! no coordinator is reachable. Everything here needs a Tokio runtime.
 
 mod admin;
+mod categories;
 mod client;
 pub mod consumer;
 mod error;
+mod monitoring;
 mod nodes;
 mod producer;
 mod steering;

@@ -41,3 +41,5 @@ pub const LETTERS_AT_ONCE: usize = 1000;
 pub const SHOWN_KEY_BYTES: usize = 128;
 /// Stuck records that the coordinator takes from one heartbeat.
 pub const STUCK_RECORDS: usize = 64;
+/// Buckets in a category of the event store.
+pub const BUCKETS: u32 = 128;

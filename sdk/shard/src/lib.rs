@@ -10,4 +10,6 @@ mod shards;
 
 pub use connection::{Options, Primary, Redis, SlotOwner, Topology, Watch};
 pub use error::{Error, ErrorKind};
-pub use shards::{Shards, Trimmed, guard_key, letters_key};
+pub use shards::{
+    ExistingGroup, ExistingKey, Shards, Trimmed, bucket_key, guard_key, letters_key, writer_script,
+};

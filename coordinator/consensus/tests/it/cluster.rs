@@ -70,6 +70,10 @@ impl Machine for Lines {
         self.restores.fetch_add(1, Ordering::SeqCst);
         Ok(())
     }
+
+    fn format(&self) -> u32 {
+        if self.lines.lock().unwrap().iter().any(|line| line == "switch") { 2 } else { 1 }
+    }
 }
 
 /// What lies between the nodes.

@@ -42,26 +42,34 @@ async fn a_seeded_cluster_fills_its_peers_and_leaves_a_survivor_of_the_old_one_a
 }
 
 #[tokio::test]
-async fn a_new_format_is_common_only_once_every_node_answers_that_it_can_apply_it() {
+async fn a_cluster_switches_to_a_format_once_every_node_can_apply_it_and_then_takes_in_no_other() {
     let mut cluster = Cluster::of_three().await;
     let common = async |cluster: &Cluster| loop {
         if let Ok(nodes) = cluster.node(cluster.leader().await).survey(deadline()).await {
             break common_format(&nodes);
         }
     };
+    let switches = async |cluster: &Cluster| loop {
+        match cluster.node(cluster.leader().await).switch_format(2, "switch".into(), deadline()).await {
+            Err(ChangeError::Call(_)) => {}
+            decided => break decided.is_ok(),
+        }
+    };
     cluster.tune = |config| config.program.formats = 1..=2;
     for (id, expected) in [(1, 1), (2, 1), (3, 2)] {
         cluster.stop(id).await;
         assert_eq!(common(&cluster).await, None);
+        assert!(!switches(&cluster).await);
         cluster.start(id).await;
         assert_eq!(common(&cluster).await, Some(expected));
+        assert_eq!(switches(&cluster).await, expected == 2);
     }
 
-    cluster.tune = |config| config.program.formats = 3..=4;
+    cluster.tune = |config| config.program.formats = 1..=1;
     cluster.start(4).await;
     let refused = cluster.node(cluster.leader().await).add_node(4, cluster.url(4), deadline()).await;
     assert!(
-        matches!(&refused, Err(ChangeError::Refused(why)) if why.contains("formats 3..=4")),
+        matches!(&refused, Err(ChangeError::Refused(why)) if why.contains("uses format 2")),
         "{refused:?}"
     );
 }

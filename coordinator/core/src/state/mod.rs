@@ -3,6 +3,8 @@
 //! A command either is rejected and changes nothing, or takes full effect under one new version. No input
 //! makes it panic: a panic here would stop every replica, and again at each restart.
 
+mod adopt;
+mod category;
 mod invariants;
 mod layout;
 mod progress;
@@ -17,6 +19,7 @@ use std::collections::BTreeMap;
 use rsc_protocol::{GroupName, Incarnation, ShardIndex, ShardKey, StreamName, Version, limits};
 use serde::{Deserialize, Serialize};
 
+pub use category::Additions;
 pub(crate) use layout::Layout;
 pub use progress::{Answer, Progress};
 pub(crate) use stream::Stream;
@@ -30,7 +33,7 @@ use crate::{
     tuning,
 };
 
-/// All metadata of a cluster. Its serialized form is stored in snapshots.
+/// All metadata of a cluster. A snapshot stores its serialized form, and then its [`Additions`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// The cluster-wide counter.
@@ -44,6 +47,9 @@ pub struct State {
     placed: u64,
     losses: Vec<Loss>,
     requests: requests::Requests,
+    /// None until the switch to format 2.
+    #[serde(skip)]
+    additions: Option<Additions>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -85,6 +91,11 @@ impl State {
     pub fn apply(&mut self, command: Command) -> (Result<Outcome, Rejection>, Changes) {
         let Command { at_ms, request_id, op } = command;
         let mut tx = Tx::new(Version(self.version.0 + 1), at_ms, op.stream().clone());
+        if op.format() > self.format() {
+            // Not remembered, since a snapshot of this format cannot hold it.
+            let early = format!("the cluster has not switched to format {}", op.format());
+            return (Err(Rejection::Invalid(early)), tx.changes);
+        }
         let request = request_id.and_then(|id| Some((id, op.as_asked()?)));
         if let Some((id, asked)) = &request {
             if let Err(rejection) = check_text("the request id", id, limits::TEXT_BYTES) {
@@ -153,11 +164,8 @@ impl State {
                 changed(None, tx.version)
             }
             Op::DeleteStream { force, .. } => {
-                let stream = stream?;
-                stream.groups.values().try_for_each(|group| check_idle(&name, group, force))?;
-                let summary = StreamSummary { version: tx.version, ..StreamSummary::of(stream) };
-                self.bury(&Rejection::UnknownStream(name.clone()), tx);
-                Ok(Did::DeleteStream(summary))
+                self.check_not_feed(&name)?;
+                self.delete_stream(force, tx)
             }
             Op::Scale { group, shards, slots, .. } => {
                 let stream = stream?;
@@ -222,7 +230,20 @@ impl State {
                 self.learn(incarnation, finding, tx);
                 Ok(Did::Nothing)
             }
+            Op::CreateCategory { new, buckets, .. } => self.create_category(&new, buckets, tx),
+            Op::ConfirmCategory { feed, .. } => self.confirm_category(feed, tx),
+            Op::DeleteCategory { force, .. } => self.delete_category(force, tx),
+            Op::AdoptStream { new, groups, .. } => self.adopt_stream(&new, groups, tx),
         }
+    }
+
+    fn delete_stream(&mut self, force: bool, tx: &mut Tx) -> Result<Did, Rejection> {
+        let name = tx.changes.stream.clone();
+        let stream = self.live(&name)?;
+        stream.groups.values().try_for_each(|group| check_idle(&name, group, force))?;
+        let summary = StreamSummary { version: tx.version, ..StreamSummary::of(stream) };
+        self.bury(&Rejection::UnknownStream(name), tx);
+        Ok(Did::DeleteStream(summary))
     }
 
     /// Checks `new`, and builds its stream if the name is free.
@@ -284,6 +305,7 @@ impl State {
     /// Removes the command's stream. Creates that still wait on it fail with `cause`.
     fn bury(&mut self, cause: &Rejection, tx: &mut Tx) {
         let Some(stream) = self.streams.remove(&tx.changes.stream) else { return };
+        self.forget_category(&stream.name);
         tx.restamp();
         if !stream.live {
             self.undo(stream.incarnation, cause);

@@ -160,6 +160,7 @@ impl State {
             let stream = rebuild(known, &remains, redis, &mut self.placed, &mut tx, &mut note)?;
             self.streams.insert(name, stream);
         }
+        self.prune_categories();
         Ok((self, notes))
     }
 }

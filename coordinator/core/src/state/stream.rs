@@ -101,9 +101,9 @@ impl Stream {
         })
     }
 
-    /// The versions at which the creates and the reshard phase that wait for Redis began.
+    /// The versions at which the creates and the reshard phase that wait for Redis began. These can be given up.
     pub(crate) fn awaited(&self) -> impl Iterator<Item = Version> {
-        let stream = (!self.live).then_some(self.incarnation);
+        let stream = (!self.live && !self.is_being_adopted()).then_some(self.incarnation);
         let groups = self.groups.values().filter(|group| !group.live).map(|group| group.incarnation);
         let creates = stream.into_iter().chain(groups).map(|incarnation| Version(incarnation.0));
         creates.chain(self.reshard.as_ref().map(|reshard| reshard.since))

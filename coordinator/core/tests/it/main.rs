@@ -1,6 +1,8 @@
 //! Transcripts and seeded properties of the coordinator's decisions, on a virtual clock.
 
+mod adoption;
 mod assignor;
+mod categories;
 mod chaos;
 mod format;
 mod fuzz;

@@ -5,6 +5,7 @@
 mod consult;
 mod desk;
 mod duties;
+mod format;
 mod requests;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub(crate) use self::requests::{Beat, Report};
 use crate::access::AccessCommand;
 use crate::app::App;
 use crate::http::ApiError;
+use crate::monitor::Monitor;
 use crate::replica::{Entry, Metadata};
 
 /// Where requests go.
@@ -34,6 +36,7 @@ pub(crate) enum Seat {
 pub(crate) struct Term {
     app: Arc<App>,
     alarm: Arc<Notify>,
+    pub(crate) monitor: Monitor,
 }
 
 /// Keeps the seat in step with Raft, and does the leader's duties while it is here.
@@ -79,13 +82,16 @@ async fn until_change(statuses: &mut watch::Receiver<Status>, from: &Status) {
 /// Returns only if a duty panicked.
 async fn lead(app: &Arc<App>, cluster_id: &Arc<str>) -> anyhow::Result<()> {
     loop {
-        let term = Arc::new(Term { app: app.clone(), alarm: Arc::default() });
+        let term = Arc::new(Term { app: app.clone(), alarm: Arc::default(), monitor: Monitor::new() });
         {
             let Metadata { state, desk } = &mut *app.replica.metadata();
             *desk = Some(Desk::new(cluster_id.clone(), state, term.alarm.clone()));
         }
         app.seat.send_replace(Seat::Here(term.clone()));
-        term.run_duties().await?;
+        tokio::select! {
+            ended = term.run_duties() => ended?,
+            _ = term.switch_when_all_can() => {}
+        }
     }
 }
 

@@ -47,6 +47,7 @@ impl Term {
         deadline: Instant,
     ) -> Result<Answer, ApiError> {
         let (stream, seeks) = (op.stream().clone(), matches!(op, Op::Seek { .. }));
+        self.reach_format(op.format(), deadline).await?;
         let outcome = self.write(op, Some(request_id), deadline).await??;
         loop {
             let (progress, news) = self.with(|state, desk| {
@@ -87,6 +88,10 @@ impl Term {
         loop {
             self.confirm(deadline).await?;
             let (routing, news) = self.with(|state, desk| {
+                // Consumers check their group by its routing, so only the stream's own is refused.
+                if group.is_none() {
+                    state.check_not_feed(stream)?;
+                }
                 state
                     .routing(stream, group)
                     .map(|routing| (routing, desk.subscribe(Topic::Routing(stream.clone()))))
@@ -115,6 +120,9 @@ impl Term {
             self.leased(deadline).await?;
             let (triage, hold) = self.with(|state, desk| {
                 let triage = desk.leader.triage(state, &mut call, desk.now());
+                if let Triage::Reply(Ok(reply)) = &triage {
+                    desk.tallies.heartbeat(state, (stream, group), reply.status);
+                }
                 let Triage::Hold { until } = triage else {
                     desk.held.remove(ticket);
                     return (triage, None);

@@ -1,4 +1,4 @@
-//! A whole data directory and a backup, as this format stores them, under the real program.
+//! A whole data directory and a backup, as each format stores them, under the real program.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,14 +9,16 @@ use serde_json::{Value, json};
 
 use crate::harness::{Api, GROUP, STREAM, World, send};
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/cluster-1").join(name)
+fn fixture(format: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/cluster-{format}")).join(name)
 }
 
-/// A snapshot and a log after it, with two streams, a group and a reshard.
+/// A snapshot and a log after it, with two streams, a group, a reshard and a category.
 async fn write_fixtures() {
+    let fixture = |name| fixture(rsc_core::FORMAT, name);
     let world = World::with(1, |nodes| nodes.args(["--snapshot-every", "8"])).await;
     let (api, node) = (world.first(), world.cluster.node(1));
+    api.post("/categories/bank", json!({"initialShardCount": 2})).await.expect(201);
     api.create_group(3).await;
     let reshard = api.scale(5).await;
     api.until("the reshard", &format!("{STREAM}{reshard}"), |it| it["state"] == "DEPRECATED").await;
@@ -32,32 +34,59 @@ async fn write_fixtures() {
     fs::write(fixture("admin-password"), world.cluster.admin_password()).unwrap();
 }
 
-async fn serves_the_fixture(world: &World) -> Value {
+async fn signed_in(world: &World, format: u32) -> Api {
+    let fixture = |name| fixture(format, name);
     let node = world.cluster.node(1);
     node.restart().await.expect("if the stored state was changed on purpose, run `make fixtures`");
     let login =
         world.first().login(&fs::read_to_string(fixture("admin-password")).unwrap()).await.expect(200);
-    let api = Api::new(node.url(), login["accessToken"].as_str().unwrap());
+    Api::new(node.url(), login["accessToken"].as_str().unwrap())
+}
+
+async fn serves_the_fixture(world: &World, format: u32) -> Value {
+    let api = signed_in(world, format).await;
     assert_eq!(api.until("the group", GROUP, |_| true).await["shardCount"], 5);
     api.get("/streams/audit").await.expect(200);
     // It has rebuilt its shards in an empty Redis, or it could not seal them.
     let reshard = api.scale(2).await;
     api.until("a reshard", &format!("{STREAM}{reshard}"), |it| it["state"] == "DEPRECATED").await;
+    api.get("/categories/bank").await.expect(if format == 1 { 404 } else { 200 });
+    api.post("/categories/later", json!({"initialShardCount": 1})).await.expect(201);
     api.get("/cluster").await.expect(200)["clusterId"].clone()
 }
 
 #[tokio::test]
-async fn the_stored_directory_and_backup_are_served_and_a_spoiled_backup_is_refused() {
+async fn format_1_is_served_and_switched_over() {
+    the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(1).await;
+}
+
+#[tokio::test]
+async fn format_2_is_served() {
     if std::env::var_os("RSC_WRITE_FIXTURE").is_some() {
         write_fixtures().await;
     }
+    the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(2).await;
+}
+
+async fn the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(format: u32) {
+    let fixture = |name| fixture(format, name);
     let text = fs::read_to_string(fixture("backup.json")).unwrap();
     let backup: Value = serde_json::from_str(&text).unwrap();
     let world = World::start(1).await;
     let node = world.cluster.node(1);
     node.wipe().unwrap();
     copy_tree(&fixture("data"), node.data_dir()).unwrap();
-    assert_eq!(serves_the_fixture(&world).await, backup["clusterId"]);
+    assert_eq!(serves_the_fixture(&world, format).await, backup["clusterId"]);
+
+    // The backup lacks this category, and in format 1 even a place for it.
+    node.wipe().unwrap();
+    let restored = node.restore(&fixture("backup.json"), &[]).await.unwrap();
+    let notes = String::from_utf8_lossy(&restored.stdout);
+    assert!(notes.contains("`later`: it is the feed of a category"), "{restored:?}");
+    signed_in(&world, format)
+        .await
+        .until("the category", "/categories/later", |it| it["buckets"] == 128)
+        .await;
 
     node.wipe().unwrap();
     world.redis.call::<()>(&["FLUSHALL"]).await.unwrap();
@@ -89,6 +118,6 @@ async fn the_stored_directory_and_backup_are_served_and_a_spoiled_backup_is_refu
         String::from_utf8_lossy(&restored.stdout).contains("Redis has none of its guards"),
         "{restored:?}"
     );
-    assert_ne!(serves_the_fixture(&world).await, backup["clusterId"]);
+    assert_ne!(serves_the_fixture(&world, format).await, backup["clusterId"]);
     assert_eq!(send(world.first().anonymous(Method::GET, "/cluster/backup")).await.status, 401);
 }

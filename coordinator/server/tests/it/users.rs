@@ -31,8 +31,15 @@ fn with(world: &World, token: &str) -> Api {
 
 #[tokio::test]
 async fn every_route_lets_in_exactly_the_roles_that_it_describes_and_only_on_their_streams() {
-    /// The routes without a stream in their path that a limited user may call. The next test shows each to be safe.
-    const FILTERED: [&str; 1] = ["/coord/v1/streams"];
+    /// The routes without a stream in their path that a limited user may call. Other tests show each to be safe.
+    const FILTERED: [&str; 6] = [
+        "/coord/v1/categories",
+        "/coord/v1/streams",
+        "/coord/v1/monitoring/overview",
+        "/coord/v1/monitoring/groups",
+        "/coord/v1/monitoring/grafana/",
+        "/actuator/prometheus",
+    ];
     let world = World::start(1).await;
     let mut callers = Vec::new();
     for (grant, has) in [
@@ -67,7 +74,9 @@ async fn every_route_lets_in_exactly_the_roles_that_it_describes_and_only_on_the
                     Some((_, streams)) if template.contains("{streamPrefix}") => {
                         ["orders", "ord*"].contains(&streams)
                     }
-                    Some(_) => FILTERED.contains(&template.as_str()),
+                    Some(_) => FILTERED
+                        .iter()
+                        .any(|&it| it == template || it.ends_with('/') && template.starts_with(it)),
                 };
                 let allowed = needs.is_empty() || (reaches && needs.iter().any(|role| has.contains(role)));
                 let answer = send(request().bearer_auth(token)).await;
@@ -87,12 +96,13 @@ async fn lists_and_health_name_only_the_callers_streams() {
     for stream in ["orders", "secret"] {
         api.post(&format!("/streams/{stream}"), json!({"initialShardCount": 1})).await.expect(201);
     }
+    api.post("/categories/secret-events", json!({"initialShardCount": 1})).await.expect(201);
     let limited = with(&world, &add(&world, "app", &["READ:ord*", "MEMBER:secret"]).await);
     world.redis.call::<()>(&["DEL", "secret:0", "{secret:0}:guard"]).await.unwrap();
     let health = api.until("the loss", "/monitoring/health", |health| health["lossCount"] == 1).await;
     assert_eq!(health["losses"][0]["streamPrefix"], "secret");
     assert_eq!(limited.get("/streams").await.expect(200)["streams"][0]["streamPrefix"], "orders");
-    for path in ["/streams", "/monitoring/health", "/cluster"] {
+    for path in ["/streams", "/categories", "/monitoring/health", "/cluster"] {
         let shown = limited.get(path).await.expect(200).to_string();
         assert!(!shown.contains("secret"), "{shown}");
     }

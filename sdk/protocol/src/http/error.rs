@@ -32,12 +32,20 @@ words! {
         MigrationNotFound,
         /// No such user.
         UserNotFound,
+        /// No such category.
+        CategoryNotFound,
         /// The route does not take this method.
         MethodNotAllowed,
         /// The stream exists, or its keys exist in Redis.
         StreamPrefixAlreadyExists,
         /// The group exists.
         GroupAlreadyExists,
+        /// The category exists.
+        CategoryAlreadyExists,
+        /// The stream is the feed of a category, so it cannot be sent to or deleted by itself.
+        StreamIsFeed,
+        /// The request needs a format that not every node is known to apply.
+        UpgradeUnfinished,
         /// The group has members, and the request did not set `force`.
         GroupHasActiveMembers,
         /// Another reshard of the stream has not yet published its generation.
@@ -78,10 +86,13 @@ impl ErrorCode {
             Self::Unauthorized => 401,
             Self::Forbidden => 403,
             Self::NotFound | Self::StreamNotFound | Self::GroupNotFound | Self::MigrationNotFound => 404,
-            Self::UserNotFound => 404,
+            Self::UserNotFound | Self::CategoryNotFound => 404,
             Self::MethodNotAllowed => 405,
             Self::StreamPrefixAlreadyExists
             | Self::GroupAlreadyExists
+            | Self::CategoryAlreadyExists
+            | Self::StreamIsFeed
+            | Self::UpgradeUnfinished
             | Self::GroupHasActiveMembers
             | Self::ActiveMigrationExists
             | Self::Recreated

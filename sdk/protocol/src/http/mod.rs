@@ -23,24 +23,32 @@ macro_rules! words {
     )*};
 }
 
+mod adoption;
+mod category;
 mod cluster;
 mod error;
 mod group;
 mod health;
 mod heartbeat;
 mod letters;
+mod messages;
+mod monitoring;
 mod nodes;
 mod steering;
 mod storage;
 mod stream;
 mod users;
 
+pub use adoption::*;
+pub use category::*;
 pub use cluster::*;
 pub use error::*;
 pub use group::*;
 pub use health::*;
 pub use heartbeat::*;
 pub use letters::*;
+pub use messages::*;
+pub use monitoring::*;
 pub use nodes::*;
 pub use steering::*;
 pub use storage::*;

@@ -170,6 +170,22 @@ local function lag(shard, group)
   return pending and shard.added - count + pending
 end
 
+-- A group's lag, or the most that it can be. An XDEL makes the lag unknown until the hole is trimmed, but
+-- can only leave the group's count too low. Taking the whole shard would stop producers for that long.
+local function most_lag(shard, group)
+  local counted = group.read and group.read < shard.added and shard.added - group.read + group.pending
+  return lag(shard, group) or math.min(counted or shard.length, shard.length)
+end
+
+-- What the slowest group has not read.
+local function unread()
+  local shard, most = describe(), nil
+  for _, group in pairs(redis_groups()) do
+    most = math.max(most or 0, most_lag(shard, group))
+  end
+  return most or shard.length
+end
+
 -- Removing a consumer forgets its pending entries. One that holds none loses nothing, and comes back
 -- with its next XREADGROUP.
 local function drop_consumers(name, even_with_pending)

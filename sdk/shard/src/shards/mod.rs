@@ -4,7 +4,10 @@
 //! decodes. All are safe to repeat and to cancel.
 
 mod append;
+mod browse;
+mod buckets;
 mod count;
+mod existing;
 mod fetch;
 mod letters;
 mod manage;
@@ -16,8 +19,10 @@ mod usage;
 
 use std::time::Duration;
 
+pub use buckets::bucket_key;
+pub use existing::{ExistingGroup, ExistingKey};
 pub use manage::Trimmed;
-pub use scripts::{guard_key, letters_key};
+pub use scripts::{guard_key, letters_key, writer_script};
 
 use rsc_protocol::ShardKey;
 

@@ -24,6 +24,7 @@ script!(TRIM = "guard", "stream", "trim");
 script!(DELETE = "guard", "stream", "delete");
 script!(SURVEY = "guard", "survey");
 script!(ADOPT = "guard", "stream", "adopt");
+script!(EXISTING = "guard", "stream", "existing");
 script!(BURY = "guard", "stream", "grant", "letter", "bury");
 script!(SKIP = "guard", "stream", "grant", "letter", "skip");
 script!(TALLY = "guard", "stream", "grant", "tally");
@@ -31,11 +32,23 @@ script!(LETTERS = "guard", "stream", "letters");
 script!(SWEEP = "guard", "sweep");
 script!(BETWEEN = "guard", "stream", "count", "between");
 script!(RECOUNT = "guard", "stream", "grant", "count", "recount");
+script!(BROWSE = "guard", "stream", "browse");
 script!(TOUCH = "guard", "touch");
 
 fn assemble(files: &str) -> Script {
     let bounds = limits::SCRIPT_BOUNDS.iter().map(|(name, value)| format!("local {name} = {value}\n"));
     Script::new(&(bounds.collect::<String>() + files))
+}
+
+/// A script that appends to a shard by rules of its own, within those of the guard. `body` has the functions of
+/// `writer.lua`. Its keys are the shard and the guard.
+pub fn writer_script(body: &str) -> Script {
+    let prelude = [
+        include_str!("../lua/guard.lua"),
+        include_str!("../lua/stream.lua"),
+        include_str!("../lua/writer.lua"),
+    ];
+    assemble(&(prelude.concat() + body))
 }
 
 /// The key of a shard's guard, which is in the shard's slot. It is also the name of the shard's bell.

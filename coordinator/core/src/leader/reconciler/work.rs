@@ -136,8 +136,9 @@ impl Work {
                 let spec = stream.spec(index, cluster)?;
                 let fences = stream.layout.shards.get(&index)?.stamp > self.synced;
                 let resets = spec.groups.iter().any(|group| group.reset.is_some());
+                let is_new = spec.fresh || !stream.live;
                 Step::Sync {
-                    wait_for_replicas: spec.fresh || spec.gate == Gate::Sealed || fences || resets,
+                    wait_for_replicas: is_new || spec.gate == Gate::Sealed || fences || resets,
                     spec,
                 }
             }

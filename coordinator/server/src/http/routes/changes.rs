@@ -25,18 +25,34 @@ pub(super) fn reply(status: StatusCode, answer: Answer) -> Outcome {
     }
 }
 
+pub(super) fn redis_failed(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::redis(format!("{cause}; check Redis and try again"))
+}
+
 pub(super) async fn topology(call: &Call, turn: &Turn) -> Result<Topology, ApiError> {
     let give_up = Instant::now() + bounds::TOPOLOGY_PATIENCE;
-    let failed =
-        |cause: &dyn std::fmt::Display| ApiError::redis(format!("{cause}; check Redis and try again"));
     loop {
         match timeout_at(turn.deadline, call.app.shards.redis().topology()).await {
             Ok(Ok(topology)) => return Ok(topology),
             Ok(Err(error)) if error.is_retryable() && Instant::now() < give_up => sleep(bounds::MARGIN).await,
-            Ok(Err(error)) => return Err(failed(&error)),
-            Err(_) => return Err(failed(&"Redis did not answer in time")),
+            Ok(Err(error)) => return Err(redis_failed(error)),
+            Err(_) => return Err(redis_failed("Redis did not answer in time")),
         }
     }
+}
+
+/// The Redis that a create goes to. One that may evict shards takes no stream that `is_new`.
+pub(super) async fn deployment(call: &Call, turn: &Turn, is_new: bool) -> Result<Deployment, ApiError> {
+    let Topology { slots, primaries, .. } = topology(call, turn).await?;
+    if let Some(primary) = primaries.iter().find(|primary| is_new && primary.may_evict_shards()) {
+        return Err(ApiError::redis(format!(
+            "Redis at {} has maxmemory-policy {}, which can evict a whole shard with its unread records; set \
+             it to noeviction or a volatile-* policy",
+            primary.address, primary.eviction_policy
+        )));
+    }
+    let replicated = primaries.iter().all(|primary| primary.cannot_confirm(1).is_none());
+    Ok(Deployment { slots, replicated })
 }
 
 /// Creates a stream, or a group and its stream if that is new.
@@ -53,17 +69,8 @@ pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupN
             state.check_free(&stream, group.as_ref(), &call.fingerprint())?;
             Ok(state.stream(&stream).is_err())
         });
-        let is_new = is_new.await?;
-        let Topology { slots, primaries, .. } = topology(call, &turn).await?;
-        if let Some(primary) = primaries.iter().find(|primary| is_new && primary.may_evict_shards()) {
-            return Err(ApiError::redis(format!(
-                "Redis at {} has maxmemory-policy {}, which can evict a whole shard with its unread records; set \
-                 it to noeviction or a volatile-* policy",
-                primary.address, primary.eviction_policy
-            )));
-        }
-        let replicated = primaries.iter().all(|primary| primary.cannot_confirm(1).is_none());
-        reply(StatusCode::CREATED, make(call, &turn, op(Deployment { slots, replicated })?).await?)
+        let redis = deployment(call, &turn, is_new.await?).await?;
+        reply(StatusCode::CREATED, make(call, &turn, op(redis)?).await?)
     })
     .await
 }

@@ -1,15 +1,19 @@
 //! The public routes. Each handler is described where it is written, and takes its caller as its argument.
 
+mod adoption;
+mod categories;
 mod changes;
 mod groups;
 mod heartbeat;
 mod letters;
+mod monitoring;
 mod node;
 mod nodes;
 mod reshards;
 mod steering;
 mod storage;
 mod streams;
+mod terraform;
 mod users;
 
 use std::sync::Arc;
@@ -42,8 +46,12 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(node::health))
         .routes(routes!(streams::list))
         .routes(routes!(streams::create, streams::get, storage::update, streams::delete))
+        .routes(routes!(adoption::adopt))
+        .routes(routes!(terraform::state))
         .routes(routes!(storage::shards))
         .routes(routes!(streams::routing))
+        .routes(routes!(categories::list))
+        .routes(routes!(categories::create, categories::get, categories::delete))
         .routes(routes!(groups::list))
         .routes(routes!(groups::create, groups::get, groups::delete))
         .routes(routes!(groups::routing))
@@ -64,8 +72,13 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         .routes(routes!(reshards::get))
         .routes(routes!(reshards::get_by_group))
         .routes(routes!(reshards::roll_back))
-        .routes(routes!(reshards::roll_back_by_group));
-    OpenApiRouter::new().routes(routes!(node::live)).routes(routes!(node::ready)).nest(PREFIX, api)
+        .routes(routes!(reshards::roll_back_by_group))
+        .merge(monitoring::api());
+    OpenApiRouter::new()
+        .routes(routes!(node::live))
+        .routes(routes!(node::ready))
+        .merge(monitoring::metrics())
+        .nest(PREFIX, api)
 }
 
 /// Answers with a linearizable view of the metadata.

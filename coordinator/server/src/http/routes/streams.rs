@@ -67,7 +67,7 @@ pub(super) async fn get(Reader(call): Reader) -> Outcome {
     responses(
         (status = 200, body = Stream, description = "The stream as it was"),
         (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`"),
-        (status = 409, body = ErrorBody, description = "`GROUP_HAS_ACTIVE_MEMBERS`"),
+        (status = 409, body = ErrorBody, description = "`GROUP_HAS_ACTIVE_MEMBERS`, `STREAM_IS_FEED`"),
     ),
 )]
 pub(super) async fn delete(Writer(call): Writer) -> Outcome {
@@ -86,6 +86,7 @@ pub(super) async fn delete(Writer(call): Writer) -> Outcome {
     ),
     responses(
         (status = 200, body = Routing, description = "The published shards"),
+        (status = 409, body = ErrorBody, description = "`STREAM_IS_FEED`"),
         (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`"),
     ),
 )]

@@ -1,0 +1,141 @@
+//! The event store's categories.
+//!
+//! A category lives exactly as long as its feed, the stream of the same name. Clients see it only once Redis
+//! has every bucket, so to them a missing bucket is always a loss.
+
+use std::collections::BTreeMap;
+
+use rsc_protocol::{Incarnation, StreamName, http, limits};
+use serde::{Deserialize, Serialize};
+
+use super::{State, StreamSummary};
+use crate::changes::Tx;
+use crate::command::Did;
+use crate::rejection::check_range;
+use crate::{NewStream, Rejection};
+
+/// What format 2 adds to the state. It is stored behind the rest, which keeps the shape of format 1.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Additions {
+    categories: BTreeMap<StreamName, Category>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Category {
+    feed: Incarnation,
+    buckets: u32,
+    /// Whether Redis was given every bucket.
+    ready: bool,
+}
+
+impl State {
+    /// The format that the cluster has switched to.
+    pub fn format(&self) -> u32 {
+        if self.additions.is_some() { 2 } else { 1 }
+    }
+
+    /// What a snapshot stores behind the state. None in format 1.
+    pub fn additions(&self) -> Option<&Additions> {
+        self.additions.as_ref()
+    }
+
+    /// Switches to format 2, with a snapshot's `additions` or empty ones. A second switch does nothing.
+    pub fn switch(&mut self, additions: Additions) {
+        self.additions.get_or_insert(additions);
+    }
+
+    fn recorded(&self, name: &StreamName) -> Option<Category> {
+        self.additions.as_ref()?.categories.get(name).copied()
+    }
+
+    fn record(&mut self, name: &StreamName, category: Category) {
+        self.additions.get_or_insert_default().categories.insert(name.clone(), category);
+    }
+
+    pub(super) fn forget_category(&mut self, name: &StreamName) {
+        if let Some(additions) = &mut self.additions {
+            additions.categories.remove(name);
+        }
+    }
+
+    /// Refuses a feed, for what only an ordinary stream allows.
+    pub fn check_not_feed(&self, name: &StreamName) -> Result<(), Rejection> {
+        self.recorded(name).map_or(Ok(()), |_| Err(Rejection::IsFeed(name.clone())))
+    }
+
+    /// `GET C`.
+    pub fn category(&self, name: &StreamName) -> Result<http::Category, Rejection> {
+        self.category_if(name, true).ok_or_else(|| Rejection::UnknownCategory(name.clone()))
+    }
+
+    /// The category, if its feed exists and its buckets have yet to be confirmed.
+    pub fn unfinished_category(&self, name: &StreamName) -> Option<http::Category> {
+        self.category_if(name, false)
+    }
+
+    fn category_if(&self, name: &StreamName, ready: bool) -> Option<http::Category> {
+        let Category { buckets, .. } = self.recorded(name).filter(|it| it.ready == ready)?;
+        Some(http::Category { name: name.clone(), buckets, feed: self.routing(name, None).ok()? })
+    }
+
+    /// `GET /categories`.
+    pub fn categories(&self) -> http::Categories {
+        let names = self.additions.iter().flat_map(|additions| additions.categories.keys());
+        http::Categories { categories: names.filter_map(|name| self.category(name).ok()).collect() }
+    }
+
+    /// A create that was cut short is taken up again by the next.
+    pub(super) fn create_category(
+        &mut self,
+        feed: &NewStream,
+        buckets: u32,
+        tx: &mut Tx,
+    ) -> Result<Did, Rejection> {
+        check_range("buckets", buckets.into(), 1, limits::BUCKETS.into())?;
+        let name = tx.changes.stream.clone();
+        match self.recorded(&name) {
+            Some(Category { ready: true, .. }) => return Err(Rejection::CategoryExists(name)),
+            None if self.streams.contains_key(&name) => return Err(Rejection::StreamExists(name)),
+            _ => {}
+        }
+        let stream = StreamSummary::of(self.ensure_stream(feed, tx)?);
+        if self.recorded(&name).is_none() {
+            self.record(&name, Category { feed: stream.incarnation, buckets, ready: false });
+        }
+        Ok(Did::CreateStream { stream, rival: false })
+    }
+
+    pub(super) fn confirm_category(&mut self, feed: Incarnation, tx: &mut Tx) -> Result<Did, Rejection> {
+        let name = tx.changes.stream.clone();
+        let category = self.recorded(&name).filter(|it| it.feed == feed && self.live(&name).is_ok());
+        let category = category.ok_or_else(|| Rejection::UnknownCategory(name.clone()))?;
+        tx.changes.routing = !category.ready;
+        self.record(&name, Category { ready: true, ..category });
+        Ok(Did::Nothing)
+    }
+
+    pub(super) fn delete_category(&mut self, force: bool, tx: &mut Tx) -> Result<Did, Rejection> {
+        match self.recorded(&tx.changes.stream) {
+            Some(_) => self.delete_stream(force, tx),
+            None => Err(Rejection::UnknownCategory(tx.changes.stream.clone())),
+        }
+    }
+
+    /// Drops the categories whose feeds a restore has dropped or replaced.
+    pub(super) fn prune_categories(&mut self) {
+        if let Some(additions) = &mut self.additions {
+            let feed = |name: &StreamName| self.streams.get(name).map(|stream| stream.incarnation);
+            additions.categories.retain(|name, category| feed(name) == Some(category.feed));
+        }
+    }
+
+    /// Tells a restored state that Redis has `buckets` buckets which name `feed`, and says whether that makes a
+    /// category that the backup lacks. Only a cluster in format 2 can have made them.
+    pub fn restore_category(&mut self, name: &StreamName, feed: Incarnation, buckets: u32) -> bool {
+        let is_new = self.category(name).is_err() && self.live(name).is_ok_and(|it| it.incarnation == feed);
+        if is_new {
+            self.record(name, Category { feed, buckets, ready: true });
+        }
+        is_new
+    }
+}

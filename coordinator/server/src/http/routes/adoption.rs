@@ -1,0 +1,175 @@
+//! Takes over the shard keys of another coordinator. Every refusal comes before anything is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::http::StatusCode;
+use rsc_core::{Deployment, NewStream, Op};
+use rsc_protocol::http::{Adopt, AdoptedGroup, Adoption, ErrorBody, ErrorCode};
+use rsc_protocol::{GroupName, ShardIndex, ShardKey, StreamName, limits};
+use rsc_shard::{ExistingKey, guard_key};
+use tokio::time::timeout_at;
+
+use super::changes;
+use crate::http::auth::Writer;
+use crate::http::reply::{ApiError, Outcome, Reply};
+
+/// Take over existing shard keys
+///
+/// The keys `{streamPrefix}:0`, `{streamPrefix}:1`, … become a stream, and their Redis groups its groups. No
+/// record, position or pending entry changes, so their clients can keep running. Nothing is trimmed unless
+/// `keep` or `retentionMs` is given.
+#[utoipa::path(
+    post, path = "/streams/{streamPrefix}/adopt",
+    operation_id = "adoptStream", tag = "streams",
+    security(("bearer" = ["WRITE"]), ("basic" = ["WRITE"])),
+    params(("streamPrefix" = StreamName, Path)),
+    request_body = Option<Adopt>,
+    responses(
+        (status = 200, body = Adoption, description = "What a dry run found"),
+        (status = 201, body = Adoption, description = "Every shard has its guard"),
+        (status = 400, body = ErrorBody, description = "`INVALID_REQUEST`, also if the keys are no whole stream"),
+        (status = 409, body = ErrorBody, description = "`STREAM_PREFIX_ALREADY_EXISTS`"),
+        (status = 503, body = ErrorBody, description = "`REDIS_STREAM_PROVISIONING_FAILED`, `QUORUM_UNAVAILABLE`"),
+    ),
+)]
+pub(super) async fn adopt(Writer(call): Writer) -> Outcome {
+    let (stream, body): (_, Adopt) = (call.stream()?, call.json()?);
+    NewStream::adopted(&body, body.shard_count.unwrap_or(1), Deployment::default())?;
+    call.at_leader(async |turn| {
+        let begun =
+            turn.term.read(turn.deadline, |state| state.check_adoptable(&stream, &call.fingerprint()));
+        let begun = begun.await?;
+        let redis = changes::deployment(&call, &turn, true).await?;
+        let found = match timeout_at(turn.deadline, call.app.shards.existing(&stream)).await {
+            Ok(found) => found.map_err(changes::redis_failed)?,
+            Err(_) => return Err(changes::redis_failed("Redis did not answer in time")),
+        };
+        let keys = Keys::whole(&stream, found, body.shard_count)?;
+        keys.check_unowned(call.app.cluster_id(), begun)?;
+        let (consumer_groups, foreign_groups) = keys.groups(body.consumer_groups.as_deref())?;
+        let (new, settings) = NewStream::adopted(&body, keys.shards.len() as u32, redis)?;
+        let adoption = Adoption {
+            stream_prefix: stream.clone(),
+            dry_run: body.dry_run == Some(true),
+            shard_count: new.shards,
+            records: keys.shards.values().map(|shard| shard.length).sum(),
+            settings,
+            consumer_groups,
+            foreign_groups,
+        };
+        if adoption.dry_run {
+            return Reply::ok(&adoption);
+        }
+        let groups = adoption.consumer_groups.iter().map(|group| group.consumer_group.clone()).collect();
+        changes::make(&call, &turn, Op::AdoptStream { stream: stream.clone(), new, groups }).await?;
+        Reply::json(StatusCode::CREATED, &adoption)
+    })
+    .await
+}
+
+/// Streams that are numbered from 0 without a gap.
+struct Keys<'a> {
+    stream: &'a StreamName,
+    shards: BTreeMap<ShardKey, ExistingKey>,
+}
+
+impl<'a> Keys<'a> {
+    fn whole(
+        stream: &'a StreamName,
+        mut found: BTreeMap<ShardIndex, ExistingKey>,
+        stated: Option<u32>,
+    ) -> Result<Self, ApiError> {
+        let name = |index| ShardKey::plain(stream, ShardIndex(index));
+        let refuse = |cause: String| Err(ApiError::invalid(format!("cannot adopt `{stream}`: {cause}")));
+        let counted = found.iter().rfind(|(_, key)| key.is_stream()).map_or(0, |(index, _)| index.0 + 1);
+        let count = stated.unwrap_or(counted.max(1));
+        let mut shards = BTreeMap::new();
+        for index in 0..count {
+            match found.remove(&ShardIndex(index)) {
+                Some(key) if key.is_stream() => shards.insert(name(index), key),
+                Some(key) => return refuse(format!("`{}` is a {}, not a stream", name(index), key.kind)),
+                None if counted == 0 => {
+                    return refuse(format!(
+                        "the coordinators' Redis has no key `{}`; check the name, or create the stream",
+                        name(0)
+                    ));
+                }
+                None if index >= counted => {
+                    return refuse(format!("it has {counted} shard key(s), not {count}; check the count"));
+                }
+                None => {
+                    return refuse(format!(
+                        "`{0}` is missing, although `{1}` exists; make an empty shard with `XGROUP CREATE {0} \
+                         GROUP 0 MKSTREAM` for each group, or rename the later keys if they are no shards",
+                        name(index),
+                        name(counted - 1)
+                    ));
+                }
+            };
+        }
+        if counted > count {
+            return refuse(format!(
+                "`{}` lies beyond its {count} shard(s), and nobody would read it; delete such keys if they are \
+                 drained, or adopt all {counted} and then scale to {count}",
+                name(counted - 1)
+            ));
+        }
+        Ok(Self { stream, shards })
+    }
+
+    /// `begun` allows the guards of `cluster`.
+    fn check_unowned(&self, cluster: Option<&str>, begun: bool) -> Result<(), ApiError> {
+        for (name, key) in &self.shards {
+            let cause = match key.owner.as_deref() {
+                _ if key.guard_is_taken => format!("`{}` is in the way; rename it", guard_key(name)),
+                Some(owner) if Some(owner) != cluster => {
+                    format!("`{name}` belongs to the coordinator cluster {owner}")
+                }
+                Some(_) if !begun => {
+                    format!("this cluster is creating or deleting `{name}`; try again later")
+                }
+                _ => continue,
+            };
+            let message = format!("cannot adopt `{}`: {cause}", self.stream);
+            return Err(ApiError::new(ErrorCode::StreamPrefixAlreadyExists, message));
+        }
+        Ok(())
+    }
+
+    /// The groups to take over, and the names of the others.
+    fn groups(&self, named: Option<&[GroupName]>) -> Result<(Vec<AdoptedGroup>, Vec<String>), ApiError> {
+        let all = BTreeSet::from_iter(self.shards.values().flat_map(|key| key.groups.keys()));
+        let refuse = |cause: String| {
+            let stream = self.stream;
+            ApiError::invalid(format!("cannot adopt `{stream}`: {cause}, or name only the groups to adopt"))
+        };
+        let wanted: BTreeSet<GroupName> = match named {
+            Some(named) => named.iter().cloned().collect(),
+            None => {
+                let names = all.iter().map(|name| name.parse()).collect::<Result<_, _>>();
+                names.map_err(|error| refuse(format!("{error}. Remove that Redis group")))?
+            }
+        };
+        if wanted.len() > limits::GROUPS {
+            let (count, limit) = (wanted.len(), limits::GROUPS);
+            return Err(refuse(format!("it has {count} groups and the limit is {limit}; remove some")));
+        }
+        let foreign = all.into_iter().filter(|name| !wanted.contains(name.as_str())).cloned().collect();
+        let mut groups = Vec::new();
+        for name in wanted {
+            let (mut pending_count, mut lag) = (0, Some(0));
+            for (key, shard) in &self.shards {
+                let Some(group) = shard.groups.get(name.as_str()) else {
+                    return Err(refuse(format!(
+                        "`{key}` has no group `{name}`, so its position there is unknown; set one with `XGROUP \
+                         CREATE {key} {name} 0` (or `$` to skip what is there)"
+                    )));
+                };
+                pending_count += group.pending;
+                lag = lag.zip(group.lag).map(|(sum, more)| sum + more);
+            }
+            groups.push(AdoptedGroup { consumer_group: name, pending_count, lag });
+        }
+        Ok((groups, foreign))
+    }
+}
