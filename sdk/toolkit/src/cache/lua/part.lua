@@ -1,0 +1,126 @@
+-- Every operation on one part of a cache. ARGV[6] names it, and ARGV[7] is the key.
+--
+-- KEYS[3], the key's entry, is a hash with either a value or a load's lease, so whatever replaces or removes
+-- the one also ends the other. It counts only while its era is the part's. Each change is logged, for near
+-- caches: the key, or nothing for all keys. An empty value is a cached absence.
+
+local ENTRY, KEY = KEYS[3], ARGV[7]
+
+local function era()
+  return log.incarnation and log.incarnation .. ' ' .. (redis.call('HGET', META, 'clears') or 0)
+end
+
+local function entry(...)
+  local fields = redis.call('HMGET', ENTRY, 'era', ...)
+  if fields[1] and fields[1] == era() then
+    return unpack(fields, 2)
+  end
+end
+
+local function expire_in(ms)
+  redis.call('PEXPIRE', ENTRY, int(ms))
+  outlive(ms)
+end
+
+local function set(value, idle, max_age)
+  local last = NOW + max_age
+  redis.call('HSET', ENTRY, 'era', era(), 'value', value, 'idle', idle, 'last', int(last))
+  redis.call('HDEL', ENTRY, 'holder', 'stamp')
+  append({ KEY })
+  expire_in(life(idle, last))
+end
+
+-- A write names the last of its writer's puts whose outcome is unknown. None up to that one runs after it.
+local function fence(doubted)
+  local floor = tonumber(meta[6] and string.match(meta[6], '^%d+') or 0)
+  if tonumber(doubted) > floor then
+    redis.call('HSET', META, 'w:' .. WRITER, string.format('%s %d ', doubted, NOW_US))
+    forget_idle_writers()
+  end
+  return floor
+end
+
+local run = {}
+
+function run.open(ms)
+  ignore_full_memory()
+  begin()
+  outlive(ms)
+end
+
+-- Gives the log's position, and the value with the ms left to it and its idle time.
+function run.get(slide)
+  local value, idle, last = entry('value', 'idle', 'last')
+  if not value then
+    return { position(), false, 0, 0 }
+  elseif slide == '1' and idle ~= '0' then
+    expire_in(math.max(life(idle, last), 1))
+  end
+  return { position(), value, math.max(redis.call('PTTL', ENTRY), 0), idle }
+end
+
+function run.put(doubted, number, value, idle, max_age)
+  begin()
+  if tonumber(number) <= fence(doubted) then
+    return 0
+  end
+  set(value, idle, max_age)
+  return 1
+end
+
+function run.invalidate(doubted, _, ms)
+  ignore_full_memory()
+  begin()
+  fence(doubted)
+  redis.call('UNLINK', ENTRY)
+  append({ KEY })
+  outlive(ms)
+  return 1
+end
+
+function run.clear(doubted, _, ms)
+  ignore_full_memory()
+  begin()
+  fence(doubted)
+  redis.call('HINCRBY', META, 'clears', 1)
+  append({ '' })
+  outlive(ms)
+  return 1
+end
+
+-- The stamp is made here, so a claim that arrives again after an invalidation does not revive its lease.
+function run.claim(caller)
+  local value, holder, stamp = entry('value', 'holder', 'stamp')
+  if value then
+    return 'cached'
+  elseif holder then
+    return holder == caller and stamp or 'busy'
+  end
+  ignore_full_memory()
+  begin()
+  redis.call('UNLINK', ENTRY)
+  redis.call('HSET', ENTRY, 'era', era(), 'holder', caller, 'stamp', int(NOW_US))
+  expire_in(LEASE_MS)
+  return int(NOW_US)
+end
+
+function run.renew(caller)
+  if entry('holder') == caller then
+    expire_in(LEASE_MS)
+  end
+end
+
+function run.release(caller)
+  if entry('holder') == caller then
+    redis.call('UNLINK', ENTRY)
+  end
+end
+
+function run.fill(caller, claimed, value, idle, max_age)
+  local holder, stamp = entry('holder', 'stamp')
+  if holder == caller and stamp == claimed then
+    set(value, idle, max_age)
+  end
+end
+
+return run[ARGV[6]](unpack(ARGV, 8))
