@@ -2,6 +2,7 @@
 //!
 //! Results go to standard output. Progress, warnings and errors go to standard error.
 
+mod adopt;
 mod cluster;
 mod connection;
 mod consume;

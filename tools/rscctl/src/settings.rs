@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use rsc::api::{Stream, Update};
 use rsc::{Admin, Overflow, StreamName, StreamSettings};
+use rsc_core::tuning::MAX_SETTING;
 
 use crate::connection::change;
 use crate::stream::{duration, milliseconds};
@@ -95,9 +96,10 @@ pub(crate) async fn warn_of_missing_replicas(admin: &Admin, stream: &StreamName)
 pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {
     let full =
         format!("{} a shard, then {}", count(settings.max_len, "unread record"), word(settings.overflow));
+    let or_unlimited = |value, text| if value < MAX_SETTING { text } else { "no limit".to_owned() };
     [
-        ("Keep", format!("{} a shard", count(settings.keep, "read record"))),
-        ("Retention", duration(settings.retention_ms)),
+        ("Keep", or_unlimited(settings.keep, format!("{} a shard", count(settings.keep, "read record")))),
+        ("Retention", or_unlimited(settings.retention_ms, duration(settings.retention_ms))),
         ("Max length", full),
         ("Min replicas", settings.min_replicas.to_string()),
     ]

@@ -7,6 +7,7 @@ use rsc::api::{Change, Create, Migration, MigrationState, Stream, Update};
 use rsc::{Admin, KeyLayout, StreamName};
 use serde_json::json;
 
+use crate::adopt;
 use crate::connection::{Connection, change};
 use crate::limits::POLL;
 use crate::settings::{self, Settings, UpdateArgs};
@@ -17,6 +18,8 @@ use crate::terminal::{self, Format, count, list, or_dash, word};
 pub(crate) enum Command {
     /// Create a stream
     Create(CreateArgs),
+    /// Take over shard keys that another coordinator made, with their groups, positions and pending entries
+    Adopt(adopt::Args),
     /// List the streams
     List,
     /// Show a stream's settings and reshards, and its shards, records and memory on each Redis primary
@@ -89,7 +92,7 @@ impl Consent {
     }
 }
 
-fn shard_count(least: i64) -> clap::builder::RangedI64ValueParser<u32> {
+pub(crate) fn shard_count(least: i64) -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(least..=i64::from(rsc::limits::SHARDS))
 }
 
@@ -105,6 +108,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     let admin = connection.admin().await?;
     match command {
         Command::Create(args) => create(&admin, args, format).await,
+        Command::Adopt(args) => adopt::run(&admin, args, format).await,
         Command::Update(args) => settings::update(&admin, args, format).await,
         Command::List => show_all(&admin.streams().await?, format),
         Command::Describe { stream } => describe(&admin, stream.as_str(), format).await,

@@ -1,133 +1,56 @@
-//! Version 1 consumers: plain heartbeats, `XREADGROUP` and `XACK`, and no answer understood but 200 and `OK`.
+//! Version 1 clients, step by step. They understand no answer but 200 and `OK`.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
 
-use rsc_testkit::{Redis, eventually};
-use serde_json::{Value, json};
+use rsc_testkit::version_1::{Client, Consumer, Style};
+use rsc_testkit::{Coordinator, Redis, eventually};
+use serde_json::json;
 
-use crate::harness::{Api, GROUP, STREAM, World, indexes};
+use crate::harness::{GROUP, STREAM, World};
 
-type Entries = Option<Vec<(String, Vec<(String, Vec<String>)>)>>;
-
-#[derive(PartialEq)]
-enum Style {
-    /// Lets go of a shard by leaving it out.
-    Python,
-    /// Reports it as `DRAINING` for a while, then as `REVOKED`.
-    Jvm,
+fn client(world: &World, node: &Coordinator) -> Client {
+    let client = Client::new(&node.direct_url(), &world.redis.url(), "orders", "billing");
+    client.unwrap().token(world.cluster.token())
 }
 
-struct Consumer {
-    id: &'static str,
-    style: Style,
-    api: Api,
-    epoch: Value,
-    version: Value,
-    owned: BTreeSet<u64>,
-    /// Shards being given up, with the heartbeats left until they are.
-    draining: Vec<(u64, u32)>,
-    seen: Vec<String>,
+/// One heartbeat, then the payloads of all that it can read and acknowledge.
+async fn step(consumer: &Consumer) -> Vec<String> {
+    consumer.beat().await.unwrap();
+    assert_eq!(consumer.refusals(), [""; 0]);
+    let entries = consumer.read(100).await.unwrap();
+    for entry in &entries {
+        consumer.ack(entry).await.unwrap();
+    }
+    entries.into_iter().map(|entry| entry.payload).collect()
 }
 
-impl Consumer {
-    fn new(id: &'static str, style: Style, api: Api) -> Self {
-        Self {
-            id,
-            style,
-            api,
-            epoch: 0.into(),
-            version: 0.into(),
-            owned: [].into(),
-            draining: vec![],
-            seen: vec![],
-        }
-    }
-
-    fn holds(&self) -> BTreeSet<u64> {
-        self.draining
-            .iter()
-            .filter(|(_, left)| *left > 0)
-            .map(|(shard, _)| *shard)
-            .chain(self.owned.clone())
-            .collect()
-    }
-
-    async fn beat(&mut self) {
-        let revoking = self.draining.iter().map(|&(shard, left)| {
-            json!({"shard": {"shardIndex": shard}, "state": if left > 0 { "DRAINING" } else { "REVOKED" }, "inFlight": left})
-        });
-        let body = json!({
-            "protocolVersion": 1, "requestId": "r", "memberId": self.id, "memberName": "worker",
-            "memberEpoch": self.epoch, "metadataVersion": self.version,
-            "runtimeConsumerCapacity": {"runtimeMaxConcurrency": 4, "availableConcurrency": 4},
-            "ownedShards": Vec::from_iter(self.owned.iter().map(|shard| json!({"shardIndex": shard}))),
-            "revokingShards": Vec::from_iter(revoking),
-        });
-        let reply = self.api.post(&format!("{GROUP}/members/{}/heartbeat", self.id), body).await.expect(200);
-        assert_eq!(reply["status"], "OK", "{reply}");
-        self.draining =
-            self.draining.iter().filter_map(|&(shard, left)| Some((shard, left.checked_sub(1)?))).collect();
-        let assigned = BTreeSet::from_iter(indexes(&reply["assignment"]["assignedShards"]));
-        if self.style == Style::Jvm {
-            self.draining.extend(self.owned.difference(&assigned).map(|&shard| (shard, 4)));
-        }
-        (self.owned, self.epoch, self.version) =
-            (assigned, reply["memberEpoch"].clone(), reply["metadataVersion"].clone());
-    }
-
-    async fn read(&mut self, redis: &Redis, acknowledge: bool) {
-        for key in self.owned.iter().map(|shard| format!("orders:{shard}")) {
-            let read = ["XREADGROUP", "GROUP", "billing", self.id, "STREAMS", &key, ">"];
-            for (id, fields) in redis
-                .call::<Entries>(&read)
-                .await
-                .unwrap()
-                .into_iter()
-                .flatten()
-                .flat_map(|(_, entries)| entries)
-            {
-                if acknowledge {
-                    redis.call::<u64>(&["XACK", &key, "billing", &id]).await.unwrap();
-                    self.seen.push(fields[1].clone());
-                }
-            }
-        }
-    }
-
-    async fn leave(&mut self) {
-        (self.epoch, self.owned) = ((-1).into(), [].into());
-        self.beat().await;
-    }
-}
-
-/// Runs two consumers until they hold these many shards, checking that no shard ever has both.
-async fn settle(redis: &Redis, pair: &mut [Consumer; 2], counts: [usize; 2]) {
-    eventually("the consumers to settle", async || {
-        for turn in 0..2 {
-            pair[turn].beat().await;
-            assert!(pair[0].holds().is_disjoint(&pair[1].holds()), "a shard has two owners");
-            pair[turn].read(redis, true).await;
-        }
-        pair.each_ref().map(|consumer| consumer.owned.len()) == counts
-            && pair.iter().all(|consumer| consumer.draining.is_empty())
+async fn until_owning(consumer: &Consumer, shards: usize) {
+    eventually(&format!("{shards} shards"), async || {
+        consumer.beat().await.unwrap();
+        consumer.owned().len() == shards
     })
     .await;
 }
 
+/// Runs two consumers until they hold these many shards, checking that no shard ever has both.
+async fn settle(pair: &[Consumer; 2], counts: [usize; 2], seen: &mut Vec<String>) {
+    eventually("the consumers to settle", async || {
+        for consumer in pair {
+            seen.extend(step(consumer).await);
+            let [first, second] = pair.each_ref().map(|it| &it.owned() | &it.revoking());
+            assert!(first.is_disjoint(&second), "a shard has two owners");
+        }
+        pair.each_ref().map(|consumer| consumer.owned().len()) == counts
+            && pair.iter().all(|consumer| consumer.revoking().is_empty())
+    })
+    .await;
+}
+
+/// Puts one record into each shard.
 async fn produce(redis: &Redis, shards: u64, label: &str) -> Vec<String> {
     let payloads = Vec::from_iter((0..shards).map(|shard| format!("{label}-{shard}")));
     for (shard, payload) in payloads.iter().enumerate() {
-        let add = [
-            "XADD",
-            &format!("orders:{shard}"),
-            "NOMKSTREAM",
-            "MAXLEN",
-            "~",
-            "1000",
-            "*",
-            "payload",
-            payload,
-        ];
+        let add = ["XADD", &format!("orders:{shard}"), "NOMKSTREAM", "*", "payload", payload];
         redis.call::<String>(&add).await.unwrap();
     }
     payloads
@@ -139,53 +62,58 @@ async fn both_styles_go_through_handovers_a_leader_kill_and_reshards_and_lose_no
     let ([leader, second, third], redis) = (world.roles().await, &world.redis);
     let api = world.at(second);
     api.create_group(4).await;
-    let mut pair = [
-        Consumer::new("jvm", Style::Jvm, api.clone()),
-        Consumer::new("python", Style::Python, world.at(third)),
+    let pair = [
+        client(&world, second).consumer("jvm", Style::Jvm),
+        client(&world, third).basic("admin", world.cluster.admin_password()).consumer("py", Style::Python),
     ];
-    eventually("the first assignment", async || {
-        pair[0].beat().await;
-        pair[0].owned.len() == 4
-    })
-    .await;
-    let mut sent = produce(redis, 4, "first").await;
-    settle(redis, &mut pair, [2, 2]).await;
+    until_owning(&pair[0], 4).await;
+    let (mut sent, mut seen) = (produce(redis, 4, "first").await, Vec::new());
+    settle(&pair, [2, 2], &mut seen).await;
 
     leader.kill();
+    seen.extend(step(&pair[1]).await);
     api.scale(6).await;
-    settle(redis, &mut pair, [3, 3]).await;
+    settle(&pair, [3, 3], &mut seen).await;
     sent.extend(produce(redis, 6, "second").await);
     let reshard = api.scale(2).await;
-    settle(redis, &mut pair, [1, 1]).await;
+    settle(&pair, [1, 1], &mut seen).await;
     api.until("the reshard to end", &format!("{GROUP}{reshard}"), |reshard| reshard["state"] == "DEPRECATED")
         .await;
 
-    let mut seen = Vec::from_iter(pair.iter().flat_map(|consumer| consumer.seen.clone()));
     seen.sort();
     assert_eq!(seen, sent);
     api.delete(GROUP).await.refused(409, "GROUP_HAS_ACTIVE_MEMBERS", "2 live");
-    for consumer in &mut pair {
-        consumer.leave().await;
+    for consumer in &pair {
+        consumer.leave().await.unwrap();
     }
     api.delete(GROUP).await.expect(200);
 }
 
 #[tokio::test]
-async fn a_successor_gets_the_entries_that_its_predecessor_left_pending() {
+async fn a_jvm_member_keeps_a_shard_while_it_drains_and_an_evicted_member_joins_again() {
     let world = World::start(1).await;
-    world.first().create_group(2).await;
-    let sent = produce(&world.redis, 2, "record").await;
-    for (id, acknowledge) in [("careless", false), ("successor", true)] {
-        let mut consumer = Consumer::new(id, Style::Python, world.first());
-        eventually("both shards", async || {
-            consumer.beat().await;
-            consumer.owned.len() == 2
-        })
-        .await;
-        consumer.read(&world.redis, acknowledge).await;
-        assert_eq!(consumer.seen == sent, acknowledge);
-        consumer.leave().await;
+    let (api, client) = (world.first(), client(&world, world.cluster.node(1)));
+    api.create_group(2).await;
+    produce(&world.redis, 2, "record").await;
+    let (jvm, python) = (client.consumer("jvm", Style::Jvm), client.consumer("python", Style::Python));
+    until_owning(&jvm, 2).await;
+    let in_flight = jvm.read(1).await.unwrap();
+    for _ in 0..4 {
+        python.beat().await.unwrap();
+        jvm.beat().await.unwrap();
     }
+    assert_eq!((python.owned().len(), jvm.revoking().len()), (0, 1));
+    for entry in &in_flight {
+        jvm.ack(entry).await.unwrap();
+    }
+    jvm.beat().await.unwrap();
+    until_owning(&python, 1).await;
+    assert_eq!(step(&python).await, [""; 0]);
+
+    jvm.leave().await.unwrap();
+    api.post(&format!("{GROUP}/members/python/evict"), json!({})).await.expect(200);
+    until_owning(&python, 2).await;
+    assert_eq!(python.refusals(), ["UNKNOWN_MEMBER_ID"]);
 }
 
 #[tokio::test]
@@ -199,21 +127,50 @@ async fn a_stream_scaled_to_zero_is_drained_and_can_grow_again() {
         .await;
     api.until("the wait for the group", &reshard, |reshard| reshard["state"] == "DRAINING").await;
 
-    let mut consumer = Consumer::new("late", Style::Jvm, api.clone());
+    let (consumer, mut seen) = (client(&world, world.cluster.node(1)).consumer("late", Style::Jvm), vec![]);
     eventually("the drain", async || {
-        consumer.beat().await;
-        consumer.read(&world.redis, true).await;
-        api.get(&reshard).await.expect(200)["state"] == "DEPRECATED" && consumer.owned.is_empty()
+        seen.extend(step(&consumer).await);
+        api.get(&reshard).await.expect(200)["state"] == "DEPRECATED" && consumer.owned().is_empty()
     })
     .await;
-    consumer.seen.sort();
-    assert_eq!(consumer.seen, sent);
+    seen.sort();
+    assert_eq!(seen, sent);
     api.scale(1).await;
-    eventually("the new shard", async || {
-        consumer.beat().await;
-        consumer.owned == [0].into()
-    })
-    .await;
+    until_owning(&consumer, 1).await;
+}
+
+#[tokio::test]
+async fn a_producer_that_misses_a_key_fetches_its_routing_again() {
+    let world = World::start(1).await;
+    let (api, client) = (world.first(), client(&world, world.cluster.node(1)));
+    let mut producer = client.routing_cache(Duration::MAX).producer();
+    api.create_group(12).await;
+    assert_eq!(producer.send("hello", "").await.unwrap(), 7);
+    api.scale(2).await;
+    assert_eq!(producer.send("hello", "").await.unwrap(), 7, "the removed shard still takes it");
+    api.delete(STREAM).await.expect(200);
+    api.create_group(1).await;
+    assert_eq!(producer.send("hello", "").await.unwrap(), 0);
+}
+
+/// The script of version 1's Terraform module, which reads JSON with `sed`.
+#[tokio::test]
+async fn the_terraform_script_of_version_1_converges_however_often_it_runs() {
+    let world = World::start(3).await;
+    let api = world.at(world.roles().await[1]);
+    let shard_count = async || {
+        let routing = api.get(&format!("{GROUP}/producer-routing")).await.text;
+        let (_, rest) = routing.lines().find_map(|line| line.rsplit_once("\"shardCount\":")).unwrap();
+        rest.trim_start().split(|c: char| !c.is_ascii_digit()).next().unwrap().parse::<u32>().unwrap()
+    };
+    for (wanted, created, found) in [(4, 201, 4), (4, 409, 4), (9, 409, 4), (2, 409, 9), (2, 409, 2)] {
+        let create = json!({"initialShardCount": wanted, "requestedBy": "terraform", "reason": "apply"});
+        assert_eq!((api.post(GROUP, create).await.status, shard_count().await), (created, found));
+        if found != wanted {
+            api.scale(wanted).await;
+            eventually("the count", async || shard_count().await == wanted).await;
+        }
+    }
 }
 
 #[tokio::test]

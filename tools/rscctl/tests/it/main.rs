@@ -1,6 +1,7 @@
 //! The real binary against real coordinators and a real Redis.
 
 mod admin;
+mod adopt;
 mod consume;
 mod deployments;
 mod dlq;
@@ -8,5 +9,6 @@ mod load;
 mod local;
 mod produce;
 mod runbook;
+mod terraform;
 mod users;
 mod world;

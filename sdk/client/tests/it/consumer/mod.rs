@@ -1,5 +1,6 @@
 //! Consumers: their forms, their life in a group, and what they do when something dies.
 
+mod adoption;
 mod cast;
 mod faults;
 mod forms;
