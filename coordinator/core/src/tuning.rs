@@ -14,7 +14,7 @@ pub const DEFAULT_REBALANCE_TIMEOUT_MS: u64 = 60_000;
 pub const V1_LEASE_MS: u64 = 15_000;
 /// The longest interval between heartbeats that a reply asks for.
 pub const HEARTBEAT_INTERVAL_MS: u64 = 3000;
-/// The largest count or duration in a stream's settings. Lua holds it exactly.
+/// The largest count or duration in a stream's settings, which amounts to no limit. Lua holds it exactly.
 pub const MAX_SETTING: u64 = 1 << 50;
 /// The largest `minReplicas`.
 pub const MAX_MIN_REPLICAS: u64 = 100;

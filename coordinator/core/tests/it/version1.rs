@@ -43,8 +43,38 @@ fn entries_that_stay_with_another_consumer_are_rewound_and_the_owner_reads_on() 
     assert_eq!(rewinds_after("b", 2, 8) + rewinds_after("b", 3, 8), 0, "it still acknowledges");
     assert_eq!((rewinds_after("b", 4, 14), rewinds_after("b", 5, 14)), (1, 1));
     assert_eq!(rewinds_after("unknown", 6, 60), 1);
-    assert_eq!(rewinds_after("unknown", 7, 60), 0, "it may be the owner's name");
+    assert_eq!(rewinds_after("unknown", 7, 60), 1, "once for each entry");
     assert_eq!(a.grants, grants);
+}
+
+/// The rewinds of `shard` that `name` causes by holding entry `ms` for `seconds`.
+fn rewinds_for(w: &mut World, owner: &mut Member, shard: u32, (name, ms): (&str, u64), seconds: u32) -> u32 {
+    let before = rewinds(w, shard);
+    let group = w.redis.shard(shard).groups.get_mut(&billing()).unwrap();
+    group.holders = vec![(name.into(), EntryId { ms, seq: 0 })];
+    w.pass_with(seconds, &mut [owner]);
+    rewinds(w, shard) - before
+}
+
+#[test]
+fn a_protocol_2_owner_may_read_under_any_name() {
+    let (mut w, mut unguarded) = (World::new(1), Member::guarded("a"));
+    unguarded.template.guarded = None;
+    let mut a = w.join(unguarded);
+    assert_eq!([1, 2].map(|entry| rewinds_for(&mut w, &mut a, 0, ("alias", entry), 90)), [1, 0]);
+}
+
+#[test]
+fn an_entry_under_the_owners_name_that_holds_up_a_reshard_is_delivered_once_more() {
+    let mut w = World::new(2);
+    let mut a = w.join(Member::v1("a"));
+    w.redis.shard(1).write(2);
+    w.run(scale(1)).unwrap();
+    w.converge(&mut [&mut a]);
+    assert_eq!(rewinds_for(&mut w, &mut a, 0, ("a", 1), 200), 0, "this shard stays");
+    assert_eq!(rewinds_for(&mut w, &mut a, 1, ("a", 1), 55), 0, "it has the rebalance timeout");
+    assert_eq!(rewinds_for(&mut w, &mut a, 1, ("a", 1), 200), 1);
+    assert_eq!(rewinds_for(&mut w, &mut a, 1, ("a", 2), 200), 1);
 }
 
 #[test]

@@ -1,14 +1,15 @@
 //! Notices pending entries that a shard's unguarded owner does not hold, and so will never acknowledge.
 //!
-//! Entries under the owner's member id never count, however old. But an owner may read under another name,
-//! so a name that is not known to be another member's causes at most one rewind for each owner.
+//! A rewind repeats records, so a holder that may be the owner causes only few. An owner that is slow, or that
+//! leaves a failed entry pending, is never sent round in a circle.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rsc_protocol::shard::ShardView;
 use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex};
 
+use crate::beat::Kind;
 use crate::group::Group;
 use crate::state::Stream;
 use crate::{Finding, tuning};
@@ -23,10 +24,10 @@ struct Watch {
     owner: MemberId,
     previous_owner: Option<MemberId>,
     epoch: GrantEpoch,
-    /// The other consumers' oldest entries, and when each was first seen in this epoch.
+    /// Each consumer's oldest entries, and when each was first seen in this epoch.
     held: BTreeMap<(String, EntryId), Duration>,
-    /// Names that have had their one rewind.
-    spent: BTreeSet<String>,
+    /// The names that may be the owner's and have caused a rewind, each with the entry of its last.
+    spent: BTreeMap<String, EntryId>,
     /// This epoch needs a rewind.
     due: bool,
 }
@@ -45,7 +46,7 @@ impl Strays {
                 previous_owner: None,
                 epoch,
                 held: BTreeMap::new(),
-                spent: BTreeSet::new(),
+                spent: BTreeMap::new(),
                 due: false,
             });
             if watch.owner != *owner {
@@ -56,7 +57,7 @@ impl Strays {
                 (watch.epoch, watch.due) = (epoch, false);
                 watch.held.clear();
             }
-            watch.observe(group, &seen.holders, now);
+            watch.observe(group, index, &seen.holders, now);
         }
     }
 
@@ -70,15 +71,30 @@ impl Strays {
 }
 
 impl Watch {
-    fn observe(&mut self, group: &Group, holders: &[(String, EntryId)], now: Duration) {
-        let others = holders.iter().filter(|(name, _)| name != self.owner.as_str());
-        self.held = others.map(|it| (it.clone(), self.held.get(it).copied().unwrap_or(now))).collect();
-        for ((name, _), _) in self.held.iter().filter(|(_, since)| now >= **since + tuning::STRAY_AFTER) {
+    fn observe(&mut self, group: &Group, shard: ShardIndex, holders: &[(String, EntryId)], now: Duration) {
+        self.held =
+            holders.iter().map(|it| (it.clone(), self.held.get(it).copied().unwrap_or(now))).collect();
+        let Some(kind) = group.members.get(&self.owner).map(|owner| owner.process.kind) else { return };
+        let deadline = Duration::from_millis(group.rebalance_timeout_ms_of(kind)).max(tuning::STRAY_AFTER);
+        for ((name, entry), &since) in self.held.iter().filter(|(_, it)| now >= **it + tuning::STRAY_AFTER) {
+            let is_owner = name == self.owner.as_str();
             let is_member = name
                 .parse::<MemberId>()
                 .is_ok_and(|id| group.members.contains_key(&id) || self.previous_owner.as_ref() == Some(&id));
-            self.due |=
-                is_member || (self.spent.len() < tuning::STRAY_NAMES && self.spent.insert(name.clone()));
+            if is_member && !is_owner {
+                self.due = true;
+                continue;
+            }
+            let last = self.spent.get(name);
+            // Version 1 reads under its member id, so another name is a stranger's each time.
+            let is_stranger = !is_owner && (kind == Kind::V1 || last.is_none());
+            // A removed shard is being given up, which gets no longer than any revocation.
+            let holds_up_reshard = group.stragglers.contains(&shard) && now >= since + deadline;
+            let has_room = is_owner || last.is_some() || self.spent.len() < tuning::STRAY_NAMES;
+            if (is_stranger || holds_up_reshard) && has_room && last != Some(entry) {
+                self.spent.insert(name.clone(), *entry);
+                self.due = true;
+            }
         }
     }
 }
