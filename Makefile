@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures demo test test-docker test-servers sim planted lint redis
+.PHONY: fixtures openapi demo test test-api test-docker test-servers sim planted lint redis
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -27,6 +27,15 @@ test-servers:
 		RSC_REDIS_SERVER="$$server" cargo test --locked --workspace --tests --quiet -- \
 			--test-threads $(TEST_THREADS) $(SHARD_TESTS) $(SYSTEM_TESTS); \
 	done
+
+## Holds a live cluster to its OpenAPI description. Run `test` first. SEED, EXAMPLES and PHASES go to Schemathesis.
+test-api: redis
+	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider -o pythonpath=$(CURDIR)/coordinator/server/tests/console \
+		coordinator/server/tests/api
+
+## Writes docs/openapi.json again, after a route or its types have changed.
+openapi: redis
+	RSC_WRITE_OPENAPI=1 cargo test --locked -p rsc-coordinator --test it openapi::
 
 SEEDS ?= 10000
 

@@ -3,9 +3,11 @@
 mod audit;
 mod auth;
 mod call;
+mod console;
 mod forward;
 mod hop;
 pub(crate) mod internal;
+mod meter;
 mod openapi;
 mod reply;
 mod routes;
@@ -27,10 +29,12 @@ use crate::app::App;
 use crate::port::Connection;
 
 pub(crate) fn router(app: &Arc<App>) -> Router {
-    openapi::serve(routes::all())
+    openapi::serve()
         .merge(internal::routes())
+        .merge(console::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
+        .layer(middleware::from_fn_with_state(app.clone(), meter::record))
         .layer(middleware::from_fn_with_state(app.clone(), audit::record))
         .layer(middleware::from_fn_with_state(app.clone(), stamp))
         .with_state(app.clone())

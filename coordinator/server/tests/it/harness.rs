@@ -94,6 +94,11 @@ impl Api {
         self.http.request(method, format!("{}{path}", self.url))
     }
 
+    /// The same, with them.
+    pub(crate) fn signed(&self, method: Method, path: &str) -> RequestBuilder {
+        self.bare(method, path).bearer_auth(&self.token)
+    }
+
     pub(crate) fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
         self.bare(method, &format!("/coord/v1{path}"))
     }

@@ -1,0 +1,126 @@
+//! The OpenAPI description, made from the routes themselves, and the pages that show it.
+//!
+//! A route states what is particular to it. The errors that all share, the rules for names and the examples
+//! are added here.
+
+mod examples;
+mod pages;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::Router;
+use axum::routing::get;
+use rsc_protocol::http::{Direction, ErrorBody, ErrorCode};
+use rsc_protocol::{UserName, limits};
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+
+use self::examples::Examples;
+use super::reply::{Outcome, Reply};
+use super::routes;
+use crate::app::App;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "Redis Stream Coordinator",
+        description = "Shards Redis streams, and assigns the shards to consumers. Any node serves any request. \
+                       Unknown fields of a request are ignored, and a reply may gain fields."
+    ),
+    tags(
+        (name = "access", description = "Signing in, and users"),
+        (name = "streams", description = "Streams and their settings"),
+        (name = "categories", description = "Streams that hold an event store's events"),
+        (name = "groups", description = "Consumer groups and their positions"),
+        (name = "dead letters", description = "Records that a group gave up on"),
+        (name = "reshards", description = "Changing a stream's shard count"),
+        (name = "producers", description = "Where producers write"),
+        (name = "consumers", description = "How members get their shards"),
+        (name = "monitoring", description = "Rates, lag, members and records"),
+        (name = "grafana", description = "The same as flat rows"),
+        (name = "cluster", description = "The nodes and their health"),
+    ),
+    components(schemas(Direction, ErrorBody, ErrorCode, UserName))
+)]
+struct Base;
+
+/// What any route with credentials can answer.
+const SHARED_ERRORS: [(&str, &str, &str); 5] = [
+    ("400", "Invalid", "`INVALID_REQUEST`"),
+    ("401", "Unauthorized", "`UNAUTHORIZED`"),
+    ("403", "Forbidden", "`FORBIDDEN`"),
+    ("429", "TooMany", "`RATE_LIMIT_EXCEEDED`, with `Retry-After`"),
+    ("503", "Unavailable", "`QUORUM_UNAVAILABLE`, `COORDINATOR_TERMINATING`"),
+];
+const OTHER_ERROR: (&str, &str, &str) =
+    ("default", "Other", "`INTERNAL_ERROR`, `WRONG_CLUSTER`, `PAYLOAD_TOO_LARGE` or any other");
+
+/// Made for the first who asks, as most nodes are never asked.
+static DESCRIPTION: LazyLock<Outcome> = LazyLock::new(|| Reply::ok(&describe()));
+
+/// The routes, their description at `/v3/api-docs`, and its pages.
+pub(super) fn serve() -> Router<Arc<App>> {
+    Router::from(routes::all())
+        .route("/v3/api-docs", get(async || DESCRIPTION.clone()))
+        .merge(pages::routes())
+}
+
+fn values(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    object.as_object_mut().into_iter().flat_map(|object| object.values_mut())
+}
+
+fn describe() -> Value {
+    let mut api = json!(OpenApiRouter::with_openapi(Base::openapi()).merge(routes::all()).into_openapi());
+    let components = &mut api["components"];
+    for scheme in ["bearer", "basic"] {
+        components["securitySchemes"][scheme] = json!({"type": "http", "scheme": scheme});
+    }
+    for (status, name, description) in SHARED_ERRORS.into_iter().chain([OTHER_ERROR]) {
+        let schema = json!({"$ref": "#/components/schemas/ErrorBody"});
+        let body = json!({"schema": schema, "example": examples::error(status, description)});
+        components["responses"][name] =
+            json!({"description": description, "content": {"application/json": body}});
+    }
+    let (key_part, id) = ("^[A-Za-z0-9._:-]+$", "[0-9]+-[0-9]+$");
+    for (name, pattern, most) in [
+        ("StreamName", key_part, Some(limits::NAME_BYTES)),
+        ("GroupName", key_part, Some(limits::NAME_BYTES)),
+        ("UserName", "^[A-Za-z0-9._@-]+$", Some(limits::NAME_BYTES)),
+        ("MemberId", r"^[^/\x00-\x1f\x7f-\x9f]+$", Some(limits::MEMBER_ID_BYTES)),
+        ("EntryId", &format!("^{id}"), None),
+        ("LetterId", &format!("^[0-9]+:{id}"), None),
+    ] {
+        components["schemas"][name]["pattern"] = pattern.into();
+        if let Some(most) = most {
+            components["schemas"][name]["maxLength"] = most.into();
+        }
+    }
+    let examples = Examples::new(components["schemas"].clone());
+    values(&mut api["paths"]).flat_map(values).for_each(|operation| complete(operation, &examples));
+    api
+}
+
+fn complete(operation: &mut Value, examples: &Examples) {
+    let parameters = operation.get_mut("parameters").and_then(Value::as_array_mut).into_iter().flatten();
+    for parameter in parameters.filter(|parameter| parameter["in"] == "path") {
+        parameter["example"] =
+            examples.parameter(parameter["name"].as_str().unwrap_or_default(), &parameter["schema"]);
+    }
+    if let Some(body) = operation.pointer_mut("/requestBody/content/application~1json")
+        && let Some(example) = examples.request(&body["schema"])
+    {
+        body["example"] = example;
+    }
+    let takes_input = ["security", "requestBody"].iter().any(|part| operation.get(part).is_some());
+    let Some(responses) = operation["responses"].as_object_mut() else { return };
+    for (status, response) in responses.iter_mut() {
+        let error = examples::error(status, response["description"].as_str().unwrap_or_default());
+        if let Some(body) = response.pointer_mut("/content/application~1json") {
+            body["example"] = if status.starts_with('2') { examples.reply(&body["schema"]) } else { error };
+        }
+    }
+    for (status, name, _) in SHARED_ERRORS.into_iter().filter(|_| takes_input).chain([OTHER_ERROR]) {
+        responses.entry(status).or_insert(json!({"$ref": format!("#/components/responses/{name}")}));
+    }
+}
