@@ -10,7 +10,7 @@ demo: redis
 ## Runs every test.
 test: redis
 	@tools/setup/need openssl=openssl
-	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime
+	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime etcd=etcd-server
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 
 # By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.
