@@ -2,6 +2,7 @@
 //!
 //! It changes nothing. What it cannot look at is itself a finding, and the other checks still run.
 
+mod categories;
 mod servers;
 mod streams;
 
@@ -117,6 +118,9 @@ async fn check_cluster(
     check_health(report, &health);
     if health.r#loop != Condition::Down {
         streams::check(report, &admin, redis).await?;
+        if let Some((shards, topology)) = redis {
+            categories::check(report, &admin, shards.redis(), &topology.primaries).await?;
+        }
     }
     Ok(())
 }

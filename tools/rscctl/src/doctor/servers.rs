@@ -19,7 +19,7 @@ pub(super) fn check(report: &mut Report, primaries: &[Primary]) {
 }
 
 /// Names the primaries that `test` holds for, if there are any.
-fn those(primaries: &[Primary], test: impl Fn(&Primary) -> bool) -> Option<String> {
+pub(super) fn those(primaries: &[Primary], test: impl Fn(&Primary) -> bool) -> Option<String> {
     let found = Vec::from_iter(primaries.iter().filter(|it| test(it)).map(|it| &it.address));
     (!found.is_empty()).then(|| format!("Redis at {}", list(found)))
 }

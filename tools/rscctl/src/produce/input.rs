@@ -55,7 +55,7 @@ impl<R: Read> Input<R> {
             self.number += 1;
             let number = self.number;
             let bad = |error: anyhow::Error| BadLine { number, cause: format!("{error:#}") };
-            if !self.read_line().map_err(bad)? {
+            if !self.read_line(LINE_BYTES).map_err(bad)? {
                 break;
             }
             batch.extend(self.record().map_err(bad)?.map(|record| Line { number, record }));
@@ -63,7 +63,23 @@ impl<R: Read> Input<R> {
         Ok(())
     }
 
-    fn read_line(&mut self) -> Result<bool> {
+    /// The next line that is not blank and its number, for input that must be JSON.
+    pub(crate) fn next_json(&mut self, limit: usize) -> Result<Option<(u64, &[u8])>, BadLine> {
+        loop {
+            self.number += 1;
+            let number = self.number;
+            let bad = |cause| BadLine { number, cause };
+            if !self.read_line(limit).map_err(|error| bad(format!("{error:#}")))? {
+                return Ok(None);
+            } else if self.content(true).len() > limit {
+                return Err(bad(format!("it is longer than the limit of {limit} bytes")));
+            } else if !self.content(true).trim_ascii().is_empty() {
+                return Ok(Some((number, self.content(true))));
+            }
+        }
+    }
+
+    fn read_line(&mut self, limit: usize) -> Result<bool> {
         if self.number == 1 {
             let start = self.reader.fill_buf().context("cannot read it")?;
             // The end of the input is reported once on a terminal, so it must not be asked for twice.
@@ -76,19 +92,24 @@ impl<R: Read> Input<R> {
             );
         }
         self.line.clear();
-        let most = UTF8_BOM.len() + LINE_BYTES + b"\r\n".len() + 1;
+        let most = UTF8_BOM.len() + limit + b"\r\n".len() + 1;
         let read = (&mut self.reader).take(most as u64).read_until(b'\n', &mut self.line);
         Ok(read.context("cannot read it")? > 0)
     }
 
-    fn record(&self) -> Result<Option<Record>> {
+    fn content(&self, is_json: bool) -> &[u8] {
         let mut line = self.line.as_slice();
         line = line.strip_suffix(b"\n").unwrap_or(line);
         line = line.strip_suffix(b"\r").unwrap_or(line);
         // Files joined by `cat` have a mark further on too. Only in JSON is it surely not data.
-        if self.number == 1 || self.key_field.is_some() {
+        if self.number == 1 || is_json {
             line = line.strip_prefix(UTF8_BOM).unwrap_or(line);
         }
+        line
+    }
+
+    fn record(&self) -> Result<Option<Record>> {
+        let line = self.content(self.key_field.is_some());
         ensure!(line.len() <= LINE_BYTES, "it is longer than a record's limit of {LINE_BYTES} bytes");
         if line.trim_ascii().is_empty() {
             return Ok(None);

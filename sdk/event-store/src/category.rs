@@ -1,0 +1,151 @@
+//! What the handles and tasks of one open category share: its buckets, and the latest routing of its feed.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use rsc::api::{self, ErrorCode, Routing};
+use rsc::{Client, Incarnation, ShardIndex, StreamName};
+use rsc_protocol::shard::Link;
+use rsc_protocol::shard_for_key;
+use rsc_shard::Redis;
+use rsc_shard::connection::{Reply, Script, ScriptCall};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::layout::{Mark, Route};
+use crate::{Error, Result, limits};
+
+pub(crate) struct Category {
+    pub(crate) name: StreamName,
+    pub(crate) feed: Incarnation,
+    pub(crate) client: Client,
+    pub(crate) redis: Redis,
+    pub(crate) buckets: Vec<Bucket>,
+    pub(crate) routing: watch::Sender<Routing>,
+    /// Someone waits for a newer routing.
+    pub(crate) routing_wanted: Notify,
+    /// A bucket has work for the relay.
+    pub(crate) relay_wanted: Notify,
+    /// The relay has come further, or has failed for this reason.
+    pub(crate) relay_news: watch::Sender<String>,
+    deleted: AtomicBool,
+}
+
+pub(crate) struct Bucket {
+    pub(crate) index: u32,
+    pub(crate) key: String,
+    known: Mutex<Known>,
+    /// Held by an appender that checks the bucket, so that others wait for the result.
+    pub(crate) checking: tokio::sync::Mutex<()>,
+}
+
+/// What this process knows of a bucket.
+#[derive(Default)]
+pub(crate) struct Known {
+    /// The latest commit seen. Only one that the replicas have counts, so to miss it later is a loss.
+    pub(crate) seen: Mark,
+    /// The connection over which the bucket was last checked. Redis cannot go back in time without ending it.
+    pub(crate) checked: Option<Link>,
+    /// Where its commits go, and a mark that the feed had passed before they went there or since.
+    pub(crate) route: Option<(Route, Mark)>,
+    /// The last commit that this process must get into the feed, and the last that is known to be there.
+    pub(crate) owed: u64,
+    pub(crate) relayed: u64,
+    /// This process's own commits that wait for the relay, by number, and their bytes.
+    pub(crate) fresh: Vec<(u64, Bytes)>,
+    pub(crate) fresh_bytes: usize,
+    /// The sweep wants it checked and relayed to its head.
+    pub(crate) suspect: bool,
+    /// The relay is at work on it.
+    pub(crate) busy: bool,
+}
+
+impl Bucket {
+    pub(crate) fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Its shard among those of `routing`, unless there are none.
+    pub(crate) fn shard_in(&self, routing: &Routing) -> Option<ShardIndex> {
+        Some(shard_for_key(self.index.to_string().as_bytes(), NonZeroU32::new(routing.shard_count)?))
+    }
+}
+
+impl Category {
+    pub(crate) fn new(client: &Client, api::Category { name, buckets, feed }: api::Category) -> Result<Self> {
+        let bucket = |index| Bucket {
+            index,
+            key: rsc_shard::bucket_key(&name, index),
+            known: Mutex::default(),
+            checking: tokio::sync::Mutex::default(),
+        };
+        Ok(Self {
+            feed: feed.incarnation,
+            client: client.clone(),
+            redis: client.redis()?.clone(),
+            buckets: (0..buckets).map(bucket).collect(),
+            routing: watch::Sender::new(feed),
+            routing_wanted: Notify::new(),
+            relay_wanted: Notify::new(),
+            relay_news: watch::Sender::default(),
+            deleted: AtomicBool::new(false),
+            name,
+        })
+    }
+
+    pub(crate) fn bucket_of(&self, aggregate: &str) -> &Bucket {
+        let count = NonZeroU32::new(self.buckets.len() as u32).expect("a category has buckets");
+        &self.buckets[shard_for_key(aggregate.as_bytes(), count).0 as usize]
+    }
+
+    /// Begins a call of a script that starts with `bucket.lua`.
+    pub(crate) fn call(&self, script: &'static Script, keys: &[&str]) -> ScriptCall<'static> {
+        let mut call = script.call(keys);
+        call.arg(self.feed.0);
+        call
+    }
+
+    /// Runs a script that writes, and answers only once the feed's `minReplicas` have all that it saw.
+    pub(crate) async fn write(&self, call: &ScriptCall<'_>) -> Result<Reply> {
+        if self.deleted.load(Ordering::Relaxed) {
+            return Err(Error::Deleted(self.name.clone()));
+        }
+        let replicas = self.routing.borrow().min_replicas;
+        let (reply, replicated) = self.redis.run_replicated(call, replicas).await?;
+        replicated?;
+        Ok(reply)
+    }
+
+    /// The error for a word with which `read_bucket` refuses a bucket.
+    pub(crate) fn refusal(&self, bucket: &Bucket, word: &str) -> Result<()> {
+        let (category, bucket) = (self.name.clone(), bucket.index);
+        match word {
+            "missing" => Err(Error::MissingBucket { category, bucket }),
+            "forked" => Err(Error::Forked { category, bucket }),
+            "deleted" => Err(Error::Deleted(category)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Keeps the routing fresh until the category is deleted. No append waits for this.
+    pub(crate) async fn follow_routing(self: Arc<Self>) {
+        let (admin, (least, most)) = (self.client.admin(), limits::ROUTING_EVERY);
+        loop {
+            _ = timeout(most, self.routing_wanted.notified()).await;
+            match admin.category(self.name.as_str()).await {
+                Ok(category) if category.feed.incarnation == self.feed => {
+                    if category.feed.metadata_version > self.routing.borrow().metadata_version {
+                        self.routing.send_replace(category.feed);
+                    }
+                }
+                Err(error) if error.code() != Some(ErrorCode::CategoryNotFound) => {
+                    tracing::debug!(category = %self.name, %error, "relaying goes on with the last routing");
+                }
+                _ => return self.deleted.store(true, Ordering::Relaxed),
+            }
+            sleep(least).await;
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Every limit that users can meet, and every bound and timing of this crate.
+
+use std::time::Duration;
+
+/// Events in one append.
+pub const APPEND_EVENTS: usize = 4096;
+/// Bytes in one append: its events' types, metadata and payloads, and 36 more for each.
+pub const APPEND_BYTES: usize = 4 << 20;
+/// Bytes in an aggregate's id.
+pub const AGGREGATE_ID_BYTES: usize = 512;
+/// Bytes in an event's type.
+pub const EVENT_TYPE_BYTES: usize = 256;
+/// Entries in an event's metadata.
+pub const METADATA_ENTRIES: usize = 256;
+/// Bytes in a snapshot.
+pub const SNAPSHOT_BYTES: usize = 8 << 20;
+/// Events in one page of a read.
+pub const PAGE_EVENTS: usize = 1000;
+
+/// Lua's numbers are doubles, which hold versions exactly up to here.
+pub(crate) const MAX_VERSION: u64 = 1 << 53;
+/// Commits in one segment of a bucket's log. It is part of the layout.
+pub(crate) const SEGMENT: u64 = 1024;
+/// Commits in one read of a bucket's log.
+pub(crate) const PAGE_COMMITS: u64 = 256;
+
+/// Bounds on the work of one script call. Each becomes a Lua constant of that name.
+pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
+    ("SEGMENT", SEGMENT),
+    // Arguments of one command, far below the 8,000 at which `unpack` fails.
+    ("PAGE", 500),
+    // Events are read in steps of this many, until they add up to this many bytes.
+    ("READ_STEP", 16),
+    ("PAGE_BYTES", 1 << 20),
+];
+
+/// The default for how long a call is retried.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// The first and the longest pause before something is tried again.
+pub(crate) const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(1));
+/// The same for a command that met a conflict.
+pub(crate) const CONFLICT_PAUSE: (Duration, Duration) =
+    (Duration::from_millis(1), Duration::from_millis(100));
+/// The same for a projection's handler.
+pub(crate) const HANDLER_PAUSE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+
+/// How long an append waits for another to check their bucket.
+pub(crate) const CHECK_WAIT: Duration = Duration::from_secs(5);
+/// Script calls with appends that are under way to a Redis that is no cluster. With two, Redis works on one while
+/// this process prepares the other.
+pub(crate) const STANDALONE_QUEUES: usize = 2;
+/// Appends in one script call, and the bytes after which it takes no more.
+pub(crate) const BATCH: (usize, usize) = (128, 256 << 10);
+
+/// The least time between two rounds of the relay. A commit after a longer calm goes at once.
+pub(crate) const RELAY_PACE: Duration = Duration::from_millis(5);
+/// Bytes of a bucket's commits that wait in memory for the relay. It reads any others back from Redis.
+pub(crate) const FRESH_BYTES: usize = 64 << 10;
+/// Between two looks for commits that nobody has relayed, or that a projection has not had.
+pub(crate) const SWEEP_EVERY: Duration = Duration::from_secs(2);
+/// The least and the most time between two requests for the feed's routing.
+pub(crate) const ROUTING_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
+/// The least time between two rounds in which a projection stores its checkpoints for a shard.
+pub(crate) const CHECKPOINT_EVERY: Duration = Duration::from_millis(100);
+/// How long a record of the feed waits for the commits before it, until it lets a handover go first.
+pub(crate) const REPLAY_SLICE: Duration = Duration::from_secs(5);
+/// The default for the events after which a repository takes a snapshot.
+pub(crate) const SNAPSHOT_EVERY: u64 = 100;

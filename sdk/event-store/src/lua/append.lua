@@ -1,0 +1,122 @@
+-- Decides appends, each by itself: by its event ids first, and then by its expected version.
+--
+-- KEYS, for each: the bucket, the log segment that follows the last commit seen, and the aggregate.
+-- ARGV, for each: the number of that commit, the expectation, the end of the log entry, the number of events,
+-- and the events.
+-- Returns for each a word, a number and the bucket's head.
+
+local KEYS, ARGV, floor = KEYS, ARGV, math.floor
+local wrote, unwritten = false, nil
+
+local function id_of(event)
+  return sub(event, 9, 24)
+end
+
+-- The aggregate's version, and where it has each event's id.
+local function look_up(aggregate, from, to)
+  if from == to then
+    local row = call('HMGET', aggregate, 'version', id_of(ARGV[from]))
+    return row[1], row[2] and { row[2] }
+  end
+  local places
+  for page = from, to, PAGE do
+    local ids = {}
+    for at = page, math.min(page + PAGE - 1, to) do
+      ids[#ids + 1] = id_of(ARGV[at])
+    end
+    for i, place in ipairs(call('HMGET', aggregate, unpack(ids))) do
+      if place then
+        places = places or {}
+        places[page - from + i] = place
+      end
+    end
+  end
+  return call('HGET', aggregate, 'version'), places
+end
+
+local function meets(expected, version)
+  return expected == 'any' or (expected == 'exists' and version > 0) or tonumber(expected) == version
+end
+
+-- The first version of the earlier append that this one repeats. An event holds its place in its append, so
+-- a part of one is no repeat. Only the time may differ.
+local function repeated(aggregate, expected, places, from, to)
+  local first = tonumber(places[1] or '')
+  if not first or not meets(expected, first - 1) then
+    return nil
+  end
+  for at = from, to do
+    local place = places[at - from + 1]
+    if place ~= format('%d', first + at - from) or sub(call('HGET', aggregate, place), 9) ~= sub(ARGV[at], 9) then
+      return nil
+    end
+  end
+  return first
+end
+
+local function write_events(aggregate, first, from, to)
+  if from == to then
+    return call('HSET', aggregate, 'version', first, first, ARGV[from], id_of(ARGV[from]), first)
+  end
+  local fields = {}
+  for at = from, to do
+    local version, n = format('%d', first + at - from), #fields
+    fields[n + 1], fields[n + 2], fields[n + 3], fields[n + 4] = version, ARGV[at], id_of(ARGV[at]), version
+    if n + 4 >= PAGE or at == to then
+      call('HSET', aggregate, 'version', version, unpack(fields))
+      fields = {}
+    end
+  end
+end
+
+local function append(key, arg, to)
+  local bucket, log, aggregate = KEYS[key], KEYS[key + 1], KEYS[key + 2]
+  local seen, expected, entry, from = tonumber(ARGV[arg]), ARGV[arg + 1], ARGV[arg + 2], arg + 4
+  local problem, head = read_bucket(bucket)
+  if problem then
+    return problem, 0, head
+  end
+  local last = number_of(head)
+  if last < seen then
+    return 'behind', 0, head
+  end
+  unwritten = bucket
+
+  local version, places = look_up(aggregate, from, to)
+  version = version and tonumber(version) or 0
+  if places then
+    local first = repeated(aggregate, expected, places, from, to)
+    return first and 'repeated' or 'reused', first or next(places), head
+  elseif not meets(expected, version) then
+    return 'conflict', version, head
+  elseif floor(last / SEGMENT) ~= floor(seen / SEGMENT) then
+    return 'moved-on', 0, head
+  end
+
+  -- The first write, and so the only one that can be refused.
+  local first = format('%d', version + 1)
+  local length = call('RPUSH', log, first .. ' ' .. entry)
+  wrote = true
+  if length ~= last % SEGMENT + 1 then
+    call('RPOP', log)
+    return fork(bucket), 0, head
+  end
+  write_events(aggregate, first, from, to)
+  head = format('%d ', last + 1) .. sub(entry, 1, 16)
+  call('HSET', bucket, 'head', head)
+  return 'stored', version + 1, head
+end
+
+local replies, arg = {}, 2
+for key = 1, #KEYS, 3 do
+  local to = arg + 3 + tonumber(ARGV[arg + 3])
+  local ran, word, number, head = pcall(append, key, arg, to)
+  if not ran then
+    word, number, head = 'error', 0, type(word) == 'table' and word.err or word
+  end
+  replies[key], replies[key + 1], replies[key + 2], arg = word, number, head, to + 1
+end
+if unwritten and not wrote then
+  touch(unwritten)
+end
+return replies

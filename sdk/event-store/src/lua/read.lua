@@ -1,0 +1,26 @@
+-- Reads an aggregate's version, and a page of its events.
+--
+-- KEYS: the bucket, the aggregate. ARGV: `forward`, `backward` or `snapshot`, the first version, the most events.
+-- `snapshot` reads forward from behind the snapshot.
+-- Returns a word, the version, the snapshot's version and content, the first version read, and the events.
+
+local aggregate, way, from, most = KEYS[2], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local problem = read_bucket(KEYS[1])
+local version = tonumber(call('HGET', aggregate, 'version') or '0')
+local snapshot_at, snapshot = 0, ''
+if way == 'snapshot' then
+  local row = call('HMGET', aggregate, 'snapshot-at', 'snapshot')
+  snapshot_at, snapshot = tonumber(row[1] or '0'), row[2] or ''
+  from = snapshot_at + 1
+end
+
+local events = {}
+if way == 'backward' then
+  from = math.min(from, version)
+  if from >= 1 and most > 0 then
+    read_events(aggregate, from, math.max(1, from - most + 1), events, PAGE_BYTES)
+  end
+elseif from <= version and most > 0 then
+  read_events(aggregate, from, math.min(version, from + most - 1), events, PAGE_BYTES)
+end
+return { problem or 'ok', version, snapshot_at, snapshot, from, events }

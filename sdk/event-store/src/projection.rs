@@ -1,0 +1,228 @@
+//! What a projection does with one shard of the feed, and with the buckets that go to it.
+//!
+//! Each bucket has a checkpoint, and the handler is only ever given the commit after it. That commit comes from the
+//! feed or, where the feed does not have it next, from the bucket's log. So a new projection, a trimmed feed, a
+//! crash and a record that the feed has lost are all the same case.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::{BoxFuture, join_all};
+use rsc::{Message, ShardLease};
+use rsc_shard::connection::Lane;
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::category::{Bucket, Category};
+use crate::layout::{self, Mark};
+use crate::{Commit, Error, EventStore, Projected, Recorded, limits};
+
+type Handler = Box<dyn Fn(Projected) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+pub(crate) struct Projection {
+    pub(crate) store: EventStore,
+    pub(crate) name: String,
+    pub(crate) handler: Handler,
+    /// The error that ends the member, once `failed` is cancelled.
+    pub(crate) failure: OnceLock<Error>,
+    pub(crate) failed: CancellationToken,
+}
+
+/// One member's right to one shard in one generation.
+pub(crate) struct Grant {
+    projection: Arc<Projection>,
+    lease: ShardLease,
+    /// By bucket. Whoever holds one may call the handler for that bucket.
+    cursors: Vec<Mutex<Cursor>>,
+    /// A cursor has moved.
+    unsaved: Notify,
+    pub(crate) revoked: CancellationToken,
+}
+
+#[derive(Default)]
+struct Cursor {
+    /// The last commit that was handled whole.
+    done: Mark,
+    /// The events of the next that were handled.
+    begun: usize,
+    /// The checkpoint in Redis. None until the bucket is taken over.
+    saved: Option<Mark>,
+}
+
+impl Grant {
+    pub(crate) fn new(projection: Arc<Projection>, lease: ShardLease) -> Self {
+        let cursors = projection.store.category.buckets.iter().map(|_| Mutex::default()).collect();
+        Self { projection, lease, cursors, unsaved: Notify::new(), revoked: CancellationToken::new() }
+    }
+
+    fn category(&self) -> &Category {
+        &self.projection.store.category
+    }
+
+    /// The cause of a retry. An error that no retry can mend also ends the member.
+    fn fail(&self, error: impl Into<Error>) -> String {
+        let error = error.into();
+        if matches!(error, Error::Forked { .. } | Error::MissingBucket { .. } | Error::Deleted(_)) {
+            self.projection.failure.get_or_init(|| error.clone());
+            self.projection.failed.cancel();
+        }
+        error.to_string()
+    }
+
+    /// Handles a record of the feed. Its acknowledgement need not wait for the checkpoint: a next owner that finds
+    /// the checkpoint behind the feed replays the difference.
+    pub(crate) async fn follow(&self, message: Message) -> Result<(), String> {
+        let commit = Commit::from_record(message.record());
+        let Some(commit) = commit.filter(|it| (it.bucket as usize) < self.cursors.len()) else {
+            tracing::warn!(shard = %self.lease.key, id = %message.id(), "the feed has a record that is no commit");
+            return Ok(());
+        };
+        let deadline = Instant::now() + limits::REPLAY_SLICE;
+        let bucket = &self.category().buckets[commit.bucket as usize];
+        let cursor = &mut *self.cursors[commit.bucket as usize].lock().await;
+        if cursor.saved.is_none() {
+            self.checkpoint(bucket, cursor).await?;
+        }
+        if commit.number == cursor.done.number && commit.mark() != cursor.done {
+            self.category().attest(bucket, cursor.done).await.map_err(|error| self.fail(error))?;
+        }
+        while cursor.done.number + 1 < commit.number {
+            if Instant::now() >= deadline {
+                let (index, done, goal) = (bucket.index, cursor.done.number, commit.number);
+                return Err(format!("bucket {index} is being replayed, and is at commit {done} of {goal}"));
+            }
+            self.replay_page(bucket, cursor, commit.number - 1, || Instant::now() >= deadline).await?;
+        }
+        self.deliver(bucket, cursor, commit).await
+    }
+
+    /// Replays and stores checkpoints until the grant is revoked, and stores the last ones then.
+    pub(crate) async fn serve(self: Arc<Self>) {
+        let keep_saving = async {
+            while self.revoked.run_until_cancelled(self.unsaved.notified()).await.is_some() {
+                if self.save_all().await.is_err() {
+                    self.unsaved.notify_one();
+                }
+                self.revoked.run_until_cancelled(sleep(limits::CHECKPOINT_EVERY)).await;
+            }
+        };
+        tokio::join!(self.replay(), keep_saving);
+        if let Err(error) = self.save_all().await {
+            tracing::warn!(projection = %self.projection.name, ?error, "the next owner will repeat some events");
+        }
+    }
+
+    /// Replays what the feed will not bring.
+    async fn replay(&self) {
+        let Some(Some(buckets)) = self.revoked.run_until_cancelled(self.buckets()).await else { return };
+        loop {
+            let mut failure = None;
+            for bucket in &buckets {
+                failure = self.replay_bucket(bucket).await.err().or(failure);
+            }
+            if let Some(error) = failure {
+                tracing::warn!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
+            }
+            if self.revoked.run_until_cancelled(sleep(limits::SWEEP_EVERY)).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    /// The grant's buckets. None if its generation is past, which leaves the replay to the grants of a later one.
+    async fn buckets(&self) -> Option<Vec<&Bucket>> {
+        let (category, generation) = (self.category(), self.lease.generation);
+        let mut routings = category.routing.subscribe();
+        if routings.borrow().generation < generation {
+            category.routing_wanted.notify_one();
+        }
+        let routing = routings.wait_for(|routing| routing.generation >= generation).await.ok()?;
+        let own =
+            category.buckets.iter().filter(|bucket| bucket.shard_in(&routing) == Some(self.lease.shard));
+        (routing.generation == generation).then(|| own.collect())
+    }
+
+    async fn replay_bucket(&self, bucket: &Bucket) -> Result<(), String> {
+        let mut goal = None;
+        while !self.revoked.is_cancelled() {
+            let cursor = &mut *self.cursors[bucket.index as usize].lock().await;
+            let goal = match goal {
+                Some(goal) => goal,
+                None => *goal.insert(self.checkpoint(bucket, cursor).await?.number),
+            };
+            if cursor.done.number >= goal {
+                break;
+            }
+            self.replay_page(bucket, cursor, goal, || self.revoked.is_cancelled()).await?;
+        }
+        Ok(())
+    }
+
+    async fn replay_page(
+        &self,
+        bucket: &Bucket,
+        cursor: &mut Cursor,
+        until: u64,
+        must_stop: impl Fn() -> bool,
+    ) -> Result<(), String> {
+        let commits = self.category().read_commits(bucket, cursor.done.number, until).await;
+        // After the read, so that a deposed member is handed nothing that was read after the takeover.
+        self.checkpoint(bucket, cursor).await?;
+        for commit in commits.map_err(|error| self.fail(error))? {
+            if must_stop() {
+                break;
+            }
+            self.deliver(bucket, cursor, commit).await?;
+        }
+        Ok(())
+    }
+
+    async fn deliver(&self, bucket: &Bucket, cursor: &mut Cursor, commit: Commit) -> Result<(), String> {
+        if commit.number != cursor.done.number + 1 {
+            return Ok(());
+        }
+        let mark = commit.mark();
+        for (version, event) in (commit.first_version..).zip(commit.events).skip(cursor.begun) {
+            let recorded = Recorded { aggregate: commit.aggregate.clone(), version, event };
+            let handled =
+                (self.projection.handler)(Projected { recorded, fencing_token: self.lease.fencing_token });
+            handled.await.map_err(|error| format!("version {version} of {:?}: {error}", commit.aggregate))?;
+            cursor.begun += 1;
+            tokio::task::coop::consume_budget().await;
+        }
+        (cursor.done, cursor.begun) = (mark, 0);
+        bucket.known().seen.raise(mark);
+        self.unsaved.notify_one();
+        Ok(())
+    }
+
+    async fn save_all(&self) -> Result<(), String> {
+        let saves = self.category().buckets.iter().zip(&self.cursors).map(|(bucket, cursor)| async move {
+            let cursor = &mut *cursor.lock().await;
+            if cursor.saved.is_some_and(|saved| saved != cursor.done) {
+                self.checkpoint(bucket, cursor).await?;
+            }
+            Ok(())
+        });
+        join_all(Vec::from_iter(saves)).await.into_iter().collect()
+    }
+
+    /// Takes the bucket over or confirms that, stores the cursor, and returns how far the feed is known to be.
+    async fn checkpoint(&self, bucket: &Bucket, cursor: &mut Cursor) -> Result<Mark, String> {
+        let category = self.category();
+        let mut call = category.call(&layout::CHECKPOINT, &[&bucket.key]);
+        call.arg(layout::checkpoint_field(&self.projection.name)).arg(self.lease.group_incarnation.0);
+        call.arg(self.lease.fencing_token.0).arg(cursor.done.to_string());
+        let reply = category.redis.run(Lane::Control, &call).await.and_then(|reply| reply.decode());
+        let (word, saved, relayed): (String, Mark, Mark) = reply.map_err(|error| self.fail(error))?;
+        category.refusal(bucket, &word).map_err(|error| self.fail(error))?;
+        if word == "deposed" {
+            return Err(format!("another member has taken bucket {} over", bucket.index));
+        }
+        if saved != cursor.done {
+            (cursor.done, cursor.begun) = (saved, 0);
+        }
+        cursor.saved = Some(saved);
+        Ok(relayed)
+    }
+}

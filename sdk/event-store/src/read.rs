@@ -1,0 +1,238 @@
+//! Reads of aggregates and of buckets' logs, and snapshots.
+//!
+//! An aggregate without a key has no event only if its bucket is there. Reads go on in a bucket that has forked, so
+//! that what is left can be saved.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use rsc_shard::connection::{Lane, cmd};
+
+use crate::category::{Bucket, Category};
+use crate::error::within;
+use crate::layout::{self, LogEntry, Mark};
+use crate::{Commit, Error, EventStore, Recorded, Result, Snapshot, limits};
+
+/// Which of an aggregate's events to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub struct Read {
+    backward: bool,
+    from: u64,
+    limit: usize,
+}
+
+impl Read {
+    /// From the first event on.
+    pub fn forward() -> Self {
+        Self { backward: false, from: 1, limit: limits::PAGE_EVENTS }
+    }
+
+    /// From the last event back.
+    pub fn backward() -> Self {
+        Self { backward: true, from: u64::MAX, ..Self::forward() }
+    }
+
+    /// Begins with the event that has this version.
+    pub fn from(self, version: u64) -> Self {
+        Self { from: version, ..self }
+    }
+
+    /// The most events in a page: 1,000 unless set, and never more. A page also ends soon after 1 MiB.
+    pub fn limit(self, events: usize) -> Self {
+        Self { limit: events.min(limits::PAGE_EVENTS), ..self }
+    }
+}
+
+/// Consecutive events of one aggregate.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page {
+    /// In the order asked for.
+    pub events: Vec<Recorded>,
+    /// The aggregate's version, which is 0 if it has no event.
+    pub version: u64,
+    /// The read that goes on from here, unless this is the end.
+    pub next: Option<Read>,
+}
+
+/// All that is needed to know an aggregate's state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Loaded {
+    /// Its snapshot.
+    pub snapshot: Option<Snapshot>,
+    /// Its events after that.
+    pub events: Vec<Recorded>,
+    /// The version that they lead to.
+    pub version: u64,
+}
+
+impl EventStore {
+    /// Reads a page of an aggregate's events. A snapshot hides none of them.
+    pub async fn read_stream(&self, aggregate: &str, read: Read) -> Result<Page> {
+        if read.limit == 0 {
+            return Err(Error::Invalid("a read's limit must be at least 1".into()));
+        }
+        Ok(self.read_page(aggregate, read, false).await?.1)
+    }
+
+    /// The version of an aggregate's last event, or 0 if it has none.
+    pub async fn stream_version(&self, aggregate: &str) -> Result<u64> {
+        Ok(self.read_page(aggregate, Read::forward().limit(0), false).await?.1.version)
+    }
+
+    /// An aggregate's latest snapshot.
+    pub async fn read_snapshot(&self, aggregate: &str) -> Result<Option<Snapshot>> {
+        Ok(self.read_page(aggregate, Read::forward().limit(0), true).await?.0)
+    }
+
+    /// An aggregate's snapshot and every event after it. The events before it cost nothing.
+    pub async fn load(&self, aggregate: &str) -> Result<Loaded> {
+        let (snapshot, Page { mut events, version, mut next }) =
+            self.read_page(aggregate, Read::forward(), true).await?;
+        // It stops at the first page's version, since a busy aggregate may grow as fast as it is read.
+        while let Some(read) = next.filter(|read| read.from <= version) {
+            let page = self.read_stream(aggregate, read.limit((version + 1 - read.from) as usize)).await?;
+            events.extend(page.events);
+            next = page.next;
+        }
+        Ok(Loaded { snapshot, events, version })
+    }
+
+    /// Keeps `snapshot` in place of the aggregate's last one, and says whether it did: one of an earlier version
+    /// is ignored. One of a version that the aggregate has not reached is refused.
+    pub async fn save_snapshot(&self, aggregate: &str, snapshot: &Snapshot) -> Result<bool> {
+        layout::check_aggregate_id(aggregate)?;
+        within("bytes in the snapshot", snapshot.payload.len(), limits::SNAPSHOT_BYTES)?;
+        if snapshot.version == 0 {
+            return Err(Error::Invalid(
+                "a snapshot's version is that of its last event, so at least 1".into(),
+            ));
+        }
+        let (category, bucket) = (&self.category, self.category.bucket_of(aggregate));
+        let mut call =
+            category.call(&layout::SNAPSHOT, &[&bucket.key, &layout::aggregate_key(&bucket.key, aggregate)]);
+        call.arg(snapshot.version).arg(layout::encode_snapshot(snapshot));
+        let (word, actual): (String, u64) = self.persist(|| category.write(&call)).await?.decode()?;
+        category.refusal(bucket, &word)?;
+        if word == "ahead" {
+            Err(Error::SnapshotAhead { version: snapshot.version, actual })
+        } else {
+            Ok(word == "ok")
+        }
+    }
+
+    pub(crate) async fn read_page(
+        &self,
+        aggregate: &str,
+        read: Read,
+        after_snapshot: bool,
+    ) -> Result<(Option<Snapshot>, Page)> {
+        layout::check_aggregate_id(aggregate)?;
+        let (category, bucket) = (&self.category, self.category.bucket_of(aggregate));
+        let key = layout::aggregate_key(&bucket.key, aggregate);
+        let mut call = category.call(&layout::READ, &[&bucket.key, &key]);
+        let (way, least) = match read.backward {
+            true => ("backward", 0),
+            false => (if after_snapshot { "snapshot" } else { "forward" }, 1),
+        };
+        call.arg(way).arg(read.from.clamp(least, limits::MAX_VERSION)).arg(read.limit);
+        let reply = self.persist(|| async { Ok(category.redis.run(Lane::Read, &call).await?) }).await?;
+        let (word, version, snapshot_at, snapshot, from, events): (String, u64, u64, Bytes, u64, Vec<Bytes>) =
+            reply.decode()?;
+        if word != "forked" {
+            category.refusal(bucket, &word)?;
+        }
+
+        let damaged = |what: String| Error::Damaged(format!("{what} of `{key}`"));
+        let snapshot = (snapshot_at > 0).then(|| layout::decode_snapshot(snapshot_at, snapshot));
+        let snapshot = snapshot.map(|it| it.ok_or_else(|| damaged("the snapshot".into()))).transpose()?;
+        let version_at = |place: u64| if read.backward { from - place } else { from + place };
+        let next =
+            Some(read.from(version_at(events.len() as u64))).filter(|it| (1..=version).contains(&it.from));
+        let aggregate = Arc::<str>::from(aggregate);
+        let events = (0..).zip(events).map(|(place, bytes)| {
+            let version = version_at(place);
+            let event = layout::decode_event(bytes).ok_or_else(|| damaged(format!("event {version}")))?;
+            Ok(Recorded { aggregate: aggregate.clone(), version, event })
+        });
+        Ok((snapshot, Page { events: events.collect::<Result<_>>()?, version, next }))
+    }
+
+    /// Every commit of the category: bucket by bucket, each in order and up to where it was when its turn came.
+    pub fn commits(&self) -> impl Stream<Item = Result<Commit>> + Send + '_ {
+        let pages = stream::try_unfold(
+            (0, 0, None),
+            move |(index, after, head): (usize, u64, Option<u64>)| async move {
+                let Some(bucket) = self.category.buckets.get(index) else { return Ok(None) };
+                let head = match head {
+                    Some(head) => head,
+                    None => self.bucket_fields(bucket, "").await?.0.number,
+                };
+                if after == head {
+                    return Ok::<_, Error>(Some((Vec::new(), (index + 1, 0, None))));
+                }
+                let page = self.persist(|| self.category.read_commits(bucket, after, head)).await?;
+                let next = (index, after + page.len() as u64, Some(head));
+                Ok(Some((page, next)))
+            },
+        );
+        pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten()
+    }
+
+    /// A bucket's head, and one more field.
+    pub(crate) async fn bucket_fields(&self, bucket: &Bucket, field: &str) -> Result<(Mark, Option<String>)> {
+        let mut read = cmd("HMGET");
+        read.arg(&bucket.key).arg("layout").arg("head").arg(field);
+        let reply =
+            self.persist(|| async { Ok(self.category.redis.command(Lane::Read, &bucket.key, &read).await?) });
+        let (layout, head, value): (Option<String>, _, _) = reply.await?.decode()?;
+        match layout.as_deref() {
+            None => self.category.refusal(bucket, "missing")?,
+            Some("1") => {}
+            Some(_) => return Err(Error::Damaged(format!("bucket `{}`", bucket.key))),
+        }
+        Ok((head, value))
+    }
+}
+
+impl Category {
+    /// Some of the commits after number `after` and up to `until`, at least one, as the feed has them.
+    pub(crate) async fn read_log(&self, bucket: &Bucket, after: u64, until: u64) -> Result<Vec<Bytes>> {
+        let start = after % limits::SEGMENT;
+        let count = (until - after).min(limits::PAGE_COMMITS).min(limits::SEGMENT - start);
+        let segment = layout::segment_key(&bucket.key, after);
+        let mut range = cmd("LRANGE");
+        range.arg(&segment).arg(start).arg(start + count - 1);
+        let texts: Vec<String> = self.redis.command(Lane::Read, &segment, &range).await?.decode()?;
+        let entries = texts.iter().map(|text| LogEntry::parse(text)).collect::<Option<Vec<_>>>();
+        let entries =
+            entries.filter(|entries| !entries.is_empty()).ok_or_else(|| damaged(bucket, after + 1))?;
+
+        let keys = Vec::from_iter(entries.iter().map(|it| layout::aggregate_key(&bucket.key, &it.aggregate)));
+        let mut call = self.call(&layout::COMMITS, &Vec::from_iter(keys.iter().map(String::as_str)));
+        entries.iter().for_each(|it| _ = call.arg(it.first_version).arg(it.first_version + it.count - 1));
+        let events: Vec<Vec<Bytes>> = self.redis.run(Lane::Read, &call).await?.decode()?;
+        let commit = |(number, (entry, events)): (u64, (&LogEntry, Vec<Bytes>))| {
+            if events.iter().any(Bytes::is_empty) {
+                return Err(damaged(bucket, number));
+            }
+            let mark = Mark { number, token: entry.token };
+            Ok(layout::encode_commit(mark, &entry.aggregate, entry.first_version, &events))
+        };
+        (after + 1..).zip(entries.iter().zip(events)).map(commit).collect()
+    }
+
+    /// The same, decoded.
+    pub(crate) async fn read_commits(&self, bucket: &Bucket, after: u64, until: u64) -> Result<Vec<Commit>> {
+        let decode =
+            |(number, bytes)| Commit::decode(bucket.index, bytes).ok_or_else(|| damaged(bucket, number));
+        (after + 1..).zip(self.read_log(bucket, after, until).await?).map(decode).collect()
+    }
+}
+
+fn damaged(bucket: &Bucket, number: u64) -> Error {
+    Error::Damaged(format!("commit {number} of bucket `{}`", bucket.key))
+}

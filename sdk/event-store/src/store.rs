@@ -1,0 +1,118 @@
+//! The handle of an open category, and the tasks that live as long as it does.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rsc::{Client, StreamName};
+use rsc_shard::connection::Backoff;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::append::Queued;
+use crate::category::Category;
+use crate::{Error, Result, limits};
+
+/// One category of aggregates. Clones share everything, so a process needs only one.
+///
+/// While a clone lives, it relays its own commits to the feed and sweeps up those that other processes left.
+#[derive(Clone)]
+pub struct EventStore {
+    pub(crate) category: Arc<Category>,
+    /// A bucket's appends all wait in the same one.
+    pub(crate) queues: Arc<[mpsc::UnboundedSender<Queued>]>,
+    pub(crate) timeout: Duration,
+    _tasks: Arc<JoinSet<()>>,
+}
+
+impl EventStore {
+    /// Opens a category that [`Admin::create_category`](rsc::Admin::create_category) has made. This needs a
+    /// coordinator and Redis; from then on, only [`subscribe`](Self::subscribe) needs a coordinator.
+    pub async fn open(client: &Client, category: &str) -> Result<Self> {
+        let category = Arc::new(Category::new(client, client.admin().category(category).await?)?);
+        // In a cluster a script cannot reach two buckets.
+        let is_cluster = category.redis.topology().await?.is_cluster;
+        let queues = if is_cluster { category.buckets.len() } else { limits::STANDALONE_QUEUES };
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(category.clone().follow_routing());
+        tasks.spawn(category.clone().relay());
+        tasks.spawn(category.clone().sweep());
+        let queue = |_| {
+            let (queue, queued) = mpsc::unbounded_channel();
+            tasks.spawn(category.clone().run_appends(queued));
+            queue
+        };
+        let queues = (0..queues).map(queue).collect();
+        Ok(Self { category, queues, timeout: limits::TIMEOUT, _tasks: Arc::new(tasks) })
+    }
+
+    /// How long this handle's calls are retried while Redis is out of reach: 30 s unless set, and at most a day.
+    /// The last attempt can take some seconds more.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(limits::MAX_TIMEOUT), ..self }
+    }
+
+    /// The category's name, which is also that of its feed.
+    pub fn name(&self) -> &StreamName {
+        &self.category.name
+    }
+
+    /// Waits until the feed has every commit that this store has made so far. A program that is about to end can
+    /// call it to spare projections the wait for a sweep. Cancel-safe.
+    pub async fn flush(&self) -> Result<()> {
+        let (deadline, mut news) = (Instant::now() + self.timeout, self.category.relay_news.subscribe());
+        let owed = Vec::from_iter(self.category.buckets.iter().map(|bucket| bucket.known().owed));
+        let mut cause = String::from("Redis is slow to answer");
+        for (bucket, owed) in self.category.buckets.iter().zip(owed) {
+            while bucket.known().relayed < owed {
+                timeout_at(deadline, news.changed())
+                    .await
+                    .map_err(|_| Error::NotRelayed(cause.clone()))?
+                    .ok();
+                cause = Some(news.borrow().clone()).filter(|cause| !cause.is_empty()).unwrap_or(cause);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        Patience { deadline: Instant::now() + self.timeout, pauses: Backoff::new(limits::RETRY_PAUSE) }
+    }
+
+    /// Repeats a call that is safe to repeat while Redis is out of reach, up to the timeout.
+    pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        let mut patience = self.patience();
+        loop {
+            match call().await {
+                Err(error) if patience.waits_out(&error).await => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl fmt::Debug for EventStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventStore").field("category", self.name()).finish_non_exhaustive()
+    }
+}
+
+/// What is left of one call's timeout.
+pub(crate) struct Patience {
+    deadline: Instant,
+    pauses: Backoff,
+}
+
+impl Patience {
+    /// Pauses and says so, if the call is to be tried again.
+    pub(crate) async fn waits_out(&mut self, error: &Error) -> bool {
+        let again = error.passes() && Instant::now() < self.deadline;
+        if again {
+            sleep(self.pauses.next()).await;
+        }
+        again
+    }
+}

@@ -1,0 +1,9 @@
+//! The event store on real Redis and real coordinators.
+
+mod appending;
+mod feed;
+mod layout;
+mod losses;
+mod projections;
+mod reading;
+mod world;

@@ -1,0 +1,142 @@
+//! The event store: concurrent appends beside plain `XADD`, and loads as an aggregate's history grows.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use rsc::api::Create;
+use rsc_event_store::{Event, EventStore, Expected, Snapshot};
+
+use crate::bench::{Bench, Scenario};
+use crate::report::{Measure, Report, median};
+use crate::site::{Needs, Site};
+
+pub(super) const APPEND: Scenario =
+    Scenario::new("event-append", "Concurrent appends of one event each, relay included", |bench| {
+        Box::pin(append(bench))
+    });
+pub(super) const LOAD: Scenario =
+    Scenario::new("event-load", "Loading from a snapshot, as the history grows tenfold", |bench| {
+        Box::pin(load(bench))
+    });
+
+const WRITERS: usize = 64;
+const PAYLOAD: Bytes = Bytes::from_static(&[b'x'; 100]);
+const EVENTS_PER_AGGREGATE: usize = 10;
+const TAIL: usize = 10;
+
+async fn new_store(site: &Site) -> Result<EventStore> {
+    let name = site.stream();
+    site.client.admin().create_category(&name, Create::default()).await?;
+    Ok(EventStore::open(&site.client, &name).await?)
+}
+
+async fn append(bench: &Bench) -> Result<Report> {
+    let (site, each) = (bench.site(Needs::default()).await?, bench.size(2, 1500));
+    let ours = async || {
+        let store = new_store(&site).await?;
+        let writer = |writer| {
+            let store = store.clone();
+            async move {
+                for number in 0..each {
+                    let id = format!("{writer}-{}", number / EVENTS_PER_AGGREGATE);
+                    let expected = Expected::Exact((number % EVENTS_PER_AGGREGATE) as u64);
+                    store.append(&id, expected, &[Event::new("Measured", PAYLOAD)]).await?;
+                }
+                Ok(store.flush().await?)
+            }
+        };
+        let measured = race(&site, each, writer).await?;
+        let feed = site.client.admin().stream_shards(store.name().as_str()).await?.shards;
+        let relayed: u64 = feed.iter().filter_map(|shard| shard.length).sum();
+        ensure!(relayed == (WRITERS * each) as u64, "the feed has {relayed} of {} commits", WRITERS * each);
+        Ok(measured)
+    };
+    let baseline = async || {
+        let key = site.key();
+        let connection = site.plain.connection_for(&key).await?;
+        let writer = |_| {
+            let (key, mut connection) = (key.clone(), connection.clone());
+            async move {
+                for _ in 0..each {
+                    let mut add = redis::cmd("XADD");
+                    add.arg(&key)
+                        .arg("*")
+                        .arg("payload")
+                        .arg(&PAYLOAD[..])
+                        .exec_async(&mut connection)
+                        .await?;
+                }
+                Ok(())
+            }
+        };
+        race(&site, each, writer).await
+    };
+
+    let rounds = bench.interleave(5, ours, baseline).await?;
+    let rate =
+        Measure::rate("Appends by 64 writers, relay included", "appends/s", "plain XADD").target(1.0 / 3.0);
+    let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(|(ours, _)| figure(ours)));
+    Ok(Report::new(rate.of(rounds.iter().map(|(ours, plain)| (ours.rate, plain.rate)))?)
+        .figure("Redis's processor time for an append", of(|it| it.redis_micros), "µs")
+        .figure("Redis's memory for a 100-byte event, with its feed record", of(|it| it.redis_bytes), "B"))
+}
+
+/// Writes a second, and what each cost Redis.
+struct Round {
+    rate: f64,
+    redis_micros: f64,
+    redis_bytes: f64,
+}
+
+/// Runs the writers, each as a task that waits for one write before it makes the next.
+async fn race<F>(site: &Site, each: usize, writer: impl Fn(usize) -> F) -> Result<Round>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let memory = async || site.plain.sum("memory", "used_memory").await;
+    let (cpu, bytes, start) = (site.plain.cpu().await?, memory().await?, Instant::now());
+    try_join_all((0..WRITERS).map(|number| tokio::spawn(writer(number))))
+        .await?
+        .into_iter()
+        .collect::<Result<()>>()?;
+    let writes = (WRITERS * each) as f64;
+    Ok(Round {
+        rate: writes / start.elapsed().as_secs_f64(),
+        redis_micros: (site.plain.cpu().await? - cpu).as_secs_f64() * 1e6 / writes,
+        redis_bytes: (memory().await? - bytes) / writes,
+    })
+}
+
+async fn load(bench: &Bench) -> Result<Report> {
+    let site = bench.site(Needs::default()).await?;
+    let (store, short, loads) = (new_store(&site).await?, bench.size(100, 10_000), bench.pick(5, 2000));
+    for (id, events) in [("short", short), ("long", 10 * short)] {
+        for _ in 0..events / 100 {
+            store
+                .append(id, Expected::Any, &Vec::from_iter((0..100).map(|_| Event::new("Measured", PAYLOAD))))
+                .await?;
+        }
+        let snapshot =
+            Snapshot { version: (events - TAIL) as u64, schema_version: 1, payload: vec![0; 1000].into() };
+        store.save_snapshot(id, &snapshot).await?;
+    }
+    store.flush().await?;
+
+    let micros = async |id| {
+        let mut times = Vec::new();
+        for _ in 0..loads {
+            let start = Instant::now();
+            let loaded = store.load(id).await?;
+            times.push(start.elapsed().as_secs_f64() * 1e6);
+            ensure!(loaded.snapshot.is_some() && loaded.events.len() == TAIL, "the load is wrong");
+        }
+        Ok(median(times))
+    };
+    let what = format!("Loading a snapshot and {TAIL} events, of {} in all", 10 * short);
+    let measure = Measure::cost(what, "µs", "a tenth of the history").target(0.9);
+    Ok(Report::new(
+        bench.compare(measure, 5, async || micros("long").await, async || micros("short").await).await?,
+    ))
+}
