@@ -4,16 +4,18 @@
 //! scenario that could not be measured fails the program.
 
 mod bench;
+mod flow;
 mod output;
 mod plain;
+mod plot;
 mod report;
 mod scenarios;
 mod site;
 mod usage;
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -39,7 +41,11 @@ struct Cli {
     /// Print one line of JSON for each scenario
     #[arg(long)]
     json: bool,
-    /// Also write the results to this file as Markdown tables
+    /// Also draw the comparisons that have a target, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Also write the results as Markdown tables. In a file that exists, they replace what lies between the lines
+    /// `<!-- results -->` and `<!-- /results -->`
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
     #[command(subcommand)]
@@ -113,8 +119,24 @@ fn chosen(cli: &Cli) -> Result<Vec<&'static Scenario>> {
     Ok(chosen)
 }
 
+/// The text of a Markdown file before and after its results.
+fn around_results(file: &Path) -> Result<(String, String)> {
+    const MARKS: (&str, &str) = ("<!-- results -->", "<!-- /results -->");
+    let text = match std::fs::read_to_string(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => format!("{}{}\n", MARKS.0, MARKS.1),
+        read => read.with_context(|| format!("cannot read {}", file.display()))?,
+    };
+    let parts = text.split_once(MARKS.0).and_then(|(head, rest)| Some((head, rest.split_once(MARKS.1)?.1)));
+    let (head, tail) = parts.with_context(|| {
+        format!("{} has no `{}` and `{}` to put the results between", file.display(), MARKS.0, MARKS.1)
+    })?;
+    Ok((format!("{head}{}", MARKS.0), format!("{}{tail}", MARKS.1)))
+}
+
 async fn run(cli: Cli) -> Result<()> {
     let chosen = chosen(&cli)?;
+    // Now, and not only after minutes of measuring.
+    cli.markdown.as_deref().map(around_results).transpose()?;
     if cfg!(debug_assertions) && !cli.options.tiny {
         eprintln!("warning: this build is not optimised, so its figures say little; build with --release");
     }
@@ -143,9 +165,15 @@ async fn run(cli: Cli) -> Result<()> {
             reports.push((scenario.name, report));
         }
     }
+    let write = |file: &Path, text: String| {
+        std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
+    };
     if let Some(file) = &cli.markdown {
-        let written = std::fs::write(file, output::markdown(&reports));
-        written.with_context(|| format!("cannot write {}", file.display()))?;
+        let (head, tail) = around_results(file)?;
+        write(file, format!("{head}\n\n{}\n{tail}", output::markdown(&reports)))?;
+    }
+    if let Some(file) = &cli.plot {
+        write(file, plot::svg(&reports))?;
     }
     ensure!(failed.is_empty(), "could not measure {}", failed.join(", "));
     Ok(())

@@ -109,6 +109,12 @@ impl Plain {
         Ok(sum)
     }
 
+    /// The entries in a stream.
+    pub(crate) async fn length(&self, key: &str) -> Result<usize> {
+        let mut connection = self.0[self.primary_of(key).await?].chores.clone();
+        Ok(redis::cmd("XLEN").arg(key).query_async(&mut connection).await?)
+    }
+
     pub(crate) async fn unlink(&self, keys: &[String]) -> Result<()> {
         for key in keys {
             let mut connection = self.0[self.primary_of(key).await?].chores.clone();

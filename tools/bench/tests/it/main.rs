@@ -1,5 +1,8 @@
 //! Runs the program. No test asserts a speed.
 
+mod coordination;
+mod frame;
+
 use std::process::Command;
 
 use serde_json::Value;
@@ -22,6 +25,48 @@ fn smoke(scenario: &str) -> Value {
 }
 
 #[test]
+fn produce() {
+    smoke("produce");
+}
+
+#[test]
+fn consume() {
+    smoke("consume");
+}
+
+#[test]
+fn end_to_end_cluster() {
+    smoke("end-to-end-cluster");
+}
+
+#[cfg(feature = "nats")]
+#[test]
+fn nats() {
+    smoke("nats");
+}
+
+#[test]
+fn latency() {
+    smoke("latency");
+}
+
+#[test]
+fn idle() {
+    smoke("idle");
+}
+
+#[test]
+fn memory() {
+    smoke("memory");
+}
+
+#[test]
 fn parallel_keys() {
     smoke("parallel-keys");
+}
+
+#[test]
+fn event_store() {
+    smoke("event-append");
+    smoke("event-load");
 }

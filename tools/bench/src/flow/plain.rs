@@ -1,0 +1,129 @@
+//! The baseline of plain Redis Streams, sharded by hand and written for speed.
+//!
+//! Every stream has a task with a full pipeline in flight, which is the most that keeps a key's order. It makes
+//! its records in place, so it pays for no routing and no queue. A reader has a connection to itself, sends the
+//! `XACK` of one batch in the same round trip as the read of the next, and takes the reply apart without copies.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, Pipeline, Value};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{BATCH, Consuming, GROUP, Load, SHARDS, Side, Sink, all_of};
+use crate::site::Site;
+
+/// As long as the SDK leaves an idle shard alone.
+const BLOCK_MS: u32 = 1000;
+
+pub(crate) struct Streams<'a> {
+    site: &'a Site,
+    /// Each key, with its primary's connection for writes.
+    streams: Vec<(Arc<str>, MultiplexedConnection)>,
+}
+
+impl<'a> Streams<'a> {
+    /// The keys are spread evenly over the primaries, as the SDK's are.
+    pub(crate) async fn create(site: &'a Site, count: usize) -> Result<Self> {
+        let mut connections = Vec::new();
+        for primary in 0..site.plain.primaries().min(count) {
+            connections.push(site.plain.connection(primary).await?);
+        }
+        let mut streams = Vec::new();
+        while streams.len() < count {
+            let (key, wanted) = (site.key(), streams.len() % connections.len());
+            if site.plain.primary_of(&key).await? == wanted {
+                let mut create = redis::cmd("XGROUP");
+                create
+                    .arg(&["CREATE", &key, GROUP, "0", "MKSTREAM"])
+                    .exec_async(&mut connections[wanted])
+                    .await?;
+                streams.push((key.into(), connections[wanted].clone()));
+            }
+        }
+        Ok(Self { site, streams })
+    }
+
+    /// Stores one record.
+    pub(crate) fn send(&self, load: &Load, number: usize) -> impl Future<Output = Result<()>> + use<> {
+        let (key, mut connection) = self.streams[number % SHARDS].clone();
+        let command = xadd(&key, load, number);
+        async move { Ok(command.exec_async(&mut connection).await?) }
+    }
+}
+
+fn xadd(stream: &str, load: &Load, number: usize) -> Cmd {
+    let mut command = Cmd::with_capacity(7, load.bytes + 80);
+    command.arg("XADD").arg(stream).arg("*").arg("key").arg(&load.key(number)[..]);
+    command.arg("payload").arg(load.payload(number));
+    command
+}
+
+impl Side for Streams<'_> {
+    async fn produce(&self, load: &Load) -> Result<()> {
+        let writers = self.streams.iter().cloned().enumerate().map(|(index, (key, mut connection))| {
+            let load = load.clone();
+            async move {
+                for batch in load.batches(index) {
+                    let mut pipeline = Pipeline::with_capacity(BATCH.0);
+                    batch.for_each(|number| _ = pipeline.add_command(xadd(&key, &load, number)));
+                    pipeline.exec_async(&mut connection).await?;
+                }
+                Ok(())
+            }
+        });
+        all_of(writers.collect()).await
+    }
+
+    async fn consume(&self, sink: Arc<impl Sink>) -> Result<Consuming> {
+        let (stop, mut readers) = (CancellationToken::new(), Vec::new());
+        for (key, _) in &self.streams {
+            let reading = read(self.site.plain.connection_for(key).await?, key.clone(), sink.clone());
+            let stop = stop.clone();
+            readers.push(async move { stop.run_until_cancelled(reading).await.unwrap_or(Ok(())) });
+        }
+        Ok(Consuming { since: Instant::now(), tasks: JoinSet::from_iter(readers), stop })
+    }
+
+    async fn stored(&self) -> Result<usize> {
+        let mut stored = 0;
+        for (key, _) in &self.streams {
+            stored += self.site.plain.length(key).await?;
+        }
+        Ok(stored)
+    }
+
+    async fn server_cpu(&self) -> Result<Duration> {
+        self.site.plain.cpu().await
+    }
+}
+
+async fn read(mut connection: MultiplexedConnection, key: Arc<str>, sink: Arc<impl Sink>) -> Result<()> {
+    let mut next = redis::cmd("XREADGROUP");
+    next.arg(&["GROUP", GROUP, "reader", "COUNT"]).arg(BATCH.0).arg("BLOCK").arg(BLOCK_MS);
+    next.arg(&["STREAMS", &key, ">"]);
+    let mut pipeline = Pipeline::new();
+    loop {
+        let mut replies: Vec<Value> = pipeline.add_command(next.clone()).query_async(&mut connection).await?;
+        pipeline.clear();
+        let reply = replies.pop().unwrap_or_default();
+        let entries = match &reply {
+            Value::Nil => continue,
+            Value::Map(streams) => streams.first().map(|(_, entries)| entries),
+            other => other.as_sequence().and_then(|streams| streams.first()?.as_sequence()?.get(1)),
+        };
+        let Some(Value::Array(entries)) = entries else { bail!("XREADGROUP returned no list of entries") };
+        pipeline.cmd("XACK").arg(&*key).arg(GROUP);
+        for entry in entries {
+            let Some([Value::BulkString(id), Value::Array(fields)]) = entry.as_sequence() else {
+                bail!("XREADGROUP returned a malformed entry")
+            };
+            let Some(Value::BulkString(payload)) = fields.last() else { bail!("an entry has no payload") };
+            sink.take(payload);
+            pipeline.arg(&id[..]);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The time from a send to its handler, at a steady rate.
+//!
+//! A record's time counts from when the schedule wanted it sent, and no send waits for the one before. So a stall
+//! counts against every record that it holds up.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rsc_testkit::retry;
+use tokio::runtime::Handle;
+
+use crate::bench::{Bench, Scenario};
+use crate::flow::{Load, SHARDS, Side, Sink, number_in, plain, sdk};
+use crate::report::{Measure, Report, quantile};
+use crate::site::{Needs, Site};
+
+pub(super) const SCENARIO: Scenario =
+    Scenario::new("latency", "From send to handler at 1,000 records a second", |bench| Box::pin(run(bench)))
+        .harmless();
+
+const GAP: Duration = Duration::from_millis(1);
+
+async fn run(bench: &Bench) -> Result<Report> {
+    let site = bench.site(Needs::default()).await?;
+    // The first records open connections and load scripts, and are not counted.
+    let warm_up = bench.pick(0, 200);
+    let load = Load::new(warm_up + bench.size(50, 1500), 100);
+    let ours = async || {
+        let stream = sdk::Stream::create(&site, SHARDS).await?;
+        let send = |number| {
+            let (producer, record) = (stream.producer.clone(), sdk::record(&load, number));
+            async move { Ok(producer.send_record(record).await.map(drop)?) }
+        };
+        round(&site, &stream, load.records, send).await
+    };
+    let baseline = async || {
+        let streams = plain::Streams::create(&site, SHARDS).await?;
+        round(&site, &streams, load.records, |number| streams.send(&load, number)).await
+    };
+    let rounds = bench.interleave(7, ours, baseline).await?;
+    let at = |share| {
+        let of = move |times: &[f64]| quantile(times[warm_up..].iter().copied(), share);
+        rounds.iter().map(move |(ours, baseline)| (of(ours), of(baseline)))
+    };
+    let measure = |what| Measure::cost(what, "ms", "`XADD` to a blocked `XREADGROUP`");
+    Ok(Report::new(measure("Send to handler, p99").target(0.5).of(at(0.99))?)
+        .and(measure("Send to handler, median").of(at(0.5))?))
+}
+
+/// When each record was first handled.
+struct Handled(Vec<OnceLock<Instant>>);
+
+impl Sink for Handled {
+    fn take(&self, payload: &[u8]) {
+        if let Some(time) = number_in(payload).and_then(|number| self.0.get(number)) {
+            time.get_or_init(Instant::now);
+        }
+    }
+}
+
+/// Each record's time, in milliseconds.
+async fn round<F>(
+    site: &Site,
+    side: &impl Side,
+    records: usize,
+    send: impl Fn(usize) -> F,
+) -> Result<Vec<f64>>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let handled = Arc::new(Handled(vec![OnceLock::new(); records]));
+    let mut consuming = side.consume(handled.clone()).await?;
+    let (sends, runtime) = (Vec::from_iter((0..records).map(send)), Handle::current());
+    // A thread keeps the schedule: the runtime's timers are up to 1 ms late, which would hide the difference.
+    let pacer = tokio::task::spawn_blocking(move || {
+        let start = Instant::now();
+        let on_time = |(number, send)| {
+            let due = start + GAP * number;
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            (due, runtime.spawn(send))
+        };
+        Vec::from_iter((1..).zip(sends).map(on_time))
+    });
+    let times = consuming.during(async {
+        let mut times = Vec::new();
+        for ((due, sent), handled) in pacer.await?.into_iter().zip(&handled.0) {
+            sent.await??;
+            let at = retry("a record", || async { handled.get().context("it was not handled") }).await?;
+            times.push((*at - due).as_secs_f64() * 1e3);
+        }
+        Ok(times)
+    });
+    let times = times.await?;
+    consuming.finish().await?;
+    site.clear().await?;
+    Ok(times)
+}

@@ -1,0 +1,77 @@
+//! What the program does around a scenario: a user's own cluster, and the files that it writes.
+
+use std::process::Command;
+
+use rsc::Client;
+use rsc::api::Create;
+use rsc_testkit::{Coordinators, Redis, Sandbox, eventually};
+
+use crate::bench;
+
+fn refusal(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[tokio::test]
+async fn a_users_own_cluster_is_left_as_it_was_found_also_after_an_interrupt() {
+    let redis = Redis::start().await.unwrap();
+    let cluster =
+        Coordinators::builder(1, &redis.url()).program([env!("CARGO_BIN_EXE_rsc-bench"), "coordinator"]);
+    let cluster = cluster.start().await.unwrap();
+    let client = Client::builder(cluster.url()).token(cluster.token()).redis(redis.url());
+    let client = client.connect().await.unwrap();
+    // Named as another run's would be.
+    let theirs = "rsc-bench-000000000000-0";
+    let one_shard = Create { initial_shard_count: Some(1), ..Create::default() };
+    client.admin().create_stream(theirs, one_shard).await.unwrap();
+    client.producer(theirs).await.unwrap().send("key", "kept").await.unwrap();
+    let streams = async || {
+        redis
+            .call::<(String, Vec<String>)>(&["SCAN", "0", "COUNT", "100000", "TYPE", "stream"])
+            .await
+            .unwrap()
+            .1
+    };
+    let aimed = |args: &[&str]| {
+        let mut command = bench();
+        command.args(args).arg("--own-cluster");
+        command.env("RSC_URL", cluster.url()).env("RSC_TOKEN", cluster.token()).env("RSC_REDIS", redis.url());
+        command
+    };
+
+    assert!(refusal(&mut aimed(&["memory"])).contains("only on a throwaway cluster"));
+    let sandbox = Sandbox::new().unwrap();
+    let whole = sandbox.spawn("whole", aimed(&["end-to-end", "--tiny"])).unwrap();
+    assert!(whole.wait().await.unwrap().success(), "{}", whole.log());
+    assert!(redis.call::<String>(&["INFO", "commandstats"]).await.unwrap().contains("cmdstat_xreadgroup"));
+    eventually("its streams to be gone", async || streams().await.len() == 1).await;
+
+    let cut = sandbox.spawn("cut", aimed(&["idle", "--tiny", "--rounds", "1000"])).unwrap();
+    eventually("the streams of both sides", async || streams().await.len() == 9).await;
+    assert!(!cut.interrupt().await.unwrap().success() && cut.log().contains("interrupted"), "{}", cut.log());
+    eventually("its streams to be gone", async || streams().await.len() == 1).await;
+    assert_eq!(client.admin().streams().await.unwrap().len(), 1);
+    assert_eq!(redis.call::<u64>(&["XLEN", &format!("{theirs}:0")]).await.unwrap(), 1);
+}
+
+#[test]
+fn results_replace_only_the_marked_part_of_a_page() {
+    let sandbox = Sandbox::new().unwrap();
+    let (page, plot) = (sandbox.path().join("page.md"), sandbox.path().join("plot.svg"));
+    let mut command = bench();
+    command.args(["End-To-End", "--tiny", "--markdown"]).arg(&page).arg("--plot").arg(&plot);
+
+    std::fs::write(&page, "# Mine\n").unwrap();
+    assert!(refusal(&mut command).contains("has no `<!-- results -->`"));
+    assert_eq!(std::fs::read_to_string(&page).unwrap(), "# Mine\n");
+
+    std::fs::write(&page, "# Mine\n<!-- results -->\nstale\n<!-- /results -->\nThe end\n").unwrap();
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let text = std::fs::read_to_string(&page).unwrap();
+    assert!(text.starts_with("# Mine\n<!-- results -->\n") && text.ends_with("<!-- /results -->\nThe end\n"));
+    assert!(text.contains("| `end-to-end` | End to end | ") && !text.contains("stale"), "{text}");
+    assert!(std::fs::read_to_string(&plot).unwrap().contains("End to end"));
+}
