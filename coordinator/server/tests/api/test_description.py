@@ -70,6 +70,8 @@ def test_every_example_fits_its_schema():
     found, faults = list(examples(DESCRIPTION, "")), set()
     for place, part in found:
         validator = jsonschema_rs.validator_for(part["schema"] | {"components": DESCRIPTION["components"]})
-        faults |= {f"{place} {it.instance_path}: {it.message}" for it in validator.iter_errors(part["example"])}
+        faults |= {
+            f"{place} {it.instance_path}: {it.message}" for it in validator.iter_errors(part["example"])
+        }
     assert len(found) > 100
     assert not faults, "\n".join(sorted(faults))

@@ -76,10 +76,6 @@ impl Examples {
 /// The body of an error whose description begins with its code.
 pub(super) fn error(status: &str, description: &str) -> Value {
     let code = description.split('`').nth(1).unwrap_or("INTERNAL_ERROR");
-    let message = match code {
-        "STREAM_NOT_FOUND" => "stream `orders` does not exist".into(),
-        "GROUP_NOT_FOUND" => "stream `orders` has no group `billing`".into(),
-        _ => format!("{}: the cause, and the next step", code.to_lowercase().replace('_', " ")),
-    };
+    let message = format!("{}: the cause, and the next step", code.to_lowercase().replace('_', " "));
     json!({"status": status.parse().unwrap_or(500), "errorCode": code, "message": message})
 }

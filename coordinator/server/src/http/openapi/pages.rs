@@ -22,8 +22,8 @@ const SCALAR_PAGE: &str = r#"<!doctype html>
 <link rel="icon" href="console/logo.svg">
 <title>Redis Stream Coordinator API</title>
 <div id="app"></div>
-<script src="scalar/scalar.js"></script>
 <script src="scalar/start.js"></script>
+<script src="scalar/scalar.js"></script>
 </html>
 "#;
 
@@ -43,7 +43,12 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "agent": {"disabled": true},
         "mcp": {"disabled": true},
     });
-    let start = (script.clone(), format!("Scalar.createApiReference('#app', {settings})\n"));
+    // Without the first line, Scalar's validator tries `eval`, and the browser logs a breach of the policy.
+    let start = format!(
+        "globalThis.__zod_globalConfig = {{jitless: true}};\n\
+         addEventListener('DOMContentLoaded', () => Scalar.createApiReference('#app', {settings}));\n"
+    );
+    let start = (script.clone(), start);
     let swagger = Config::new(["../v3/api-docs"]).validator_url("none").use_base_layout();
     Router::new()
         .route("/scalar", get(Html(SCALAR_PAGE)))

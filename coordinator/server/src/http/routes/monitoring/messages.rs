@@ -36,7 +36,7 @@ struct Paging {
     /// Only the records with this id. Each shard can have one.
     #[serde(default, deserialize_with = "blank")]
     record_id: Option<EntryId>,
-    /// The most records: 25 when absent. A page also ends at 500, or at 1 MiB if it has one record.
+    /// The most records: 25 when absent. A page also ends at 500, and at 1 MiB once it has a record.
     #[serde(default, deserialize_with = "blank")]
     #[param(minimum = 1)]
     limit: Option<usize>,
