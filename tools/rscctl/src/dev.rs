@@ -52,7 +52,13 @@ pub(crate) async fn run(format: Format) -> Result<()> {
         cluster = LocalCluster::start() => cluster?,
         () = signals.next() => return Ok(()),
     };
-    terminal::note(format!("Started:\n{}\n\nPaste this into another shell:\n", cluster.processes(2)));
+    terminal::note(format!(
+        "Started:\n{}\n\nThe console is at {}/console\nSign in as admin, with the password {}\n\n\
+         Paste this into another shell:\n",
+        cluster.processes(2),
+        cluster.coordinators.nodes()[0].url(),
+        cluster.coordinators.admin_password(),
+    ));
     let variables = cluster.variables();
     let result: serde_json::Map<_, _> =
         variables.iter().map(|(name, value)| (name.to_string(), json!(value))).collect();

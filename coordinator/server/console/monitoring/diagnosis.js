@@ -1,0 +1,128 @@
+// Says in a few words whether a group is behind, and why.
+
+import { h } from "../lib/dom.js";
+import { count, duration, plural, rate, word } from "../lib/format.js";
+import { link } from "../lib/page.js";
+import { badge, button, notice, sentence, theirs } from "../lib/parts.js";
+import { may } from "../lib/session.js";
+import { evict, resume, skip } from "../lib/steering.js";
+
+/** @import {Child} from "../lib/dom.js" */
+/** @import {Tone} from "../lib/parts.js" */
+/** @typedef {{tone: Tone, label: string, title: string, detail: Child, obstacle?: Obstacle}} Finding */
+
+/** A group that nothing obstructs is behind once its oldest unacknowledged record is this old. */
+const BEHIND_MS = 30_000;
+
+/**
+ * Causes come before their effects: a stuck record is why a reshard waits.
+ * @type {Record<string, [tone: Tone, label: string, title: string]>}
+ */
+const KINDS = {
+  REDIS: ["bad", "Redis failing", "Redis cannot serve some shards"],
+  STUCK_RECORD: ["bad", "Stuck", "A record is stuck"],
+  SILENT_MEMBER: ["bad", "Silent member", "A member has gone silent"],
+  REVOKE_BLOCKED: ["bad", "Handover blocked", "A member does not let go of its shards"],
+  PAUSED: ["warn", "Paused", "The group is paused"],
+  NO_MEMBERS: ["warn", "No members", "No consumer is running"],
+  BARRIER: ["info", "Resharding", "It must finish the shards from before a reshard"],
+};
+
+/**
+ * What holds a group up, the likeliest cause first.
+ * @param {StreamOverview} stream
+ * @param {GroupOverview} group
+ * @returns {Finding[]}
+ */
+export function findings(stream, group) {
+  const rank = (/** @type {Obstacle} */ it) => Object.keys(KINDS).indexOf(it.kind);
+  const obstacles = group.obstacles.filter((it) => it.kind !== "NO_MEMBERS" || group.lag !== 0);
+  const found = obstacles.sort((a, b) => rank(a) - rank(b)).map(explain);
+  const isSlow = (group.lagMs ?? 0) >= BEHIND_MS && found.every((it) => it.tone === "info");
+  return isSlow ? [slowness(stream, group), ...found] : found;
+}
+
+/**
+ * @param {Obstacle} obstacle
+ * @returns {Finding}
+ */
+function explain(obstacle) {
+  const { kind, record, shards, memberId, message } = obstacle;
+  const [tone, label, title] = KINDS[kind] ?? ["warn", "Held up", "Something holds it up"];
+  const found = { tone, label, title, obstacle };
+  if (kind === "PAUSED") return { ...found, detail: "An operator stopped its reading." };
+  if (kind === "NO_MEMBERS") return { ...found, detail: "Its records wait until one joins." };
+  if (!record) return { ...found, detail: sentence(message) };
+  const code = (/** @type {string} */ text) => h("code", null, theirs(text));
+  return {
+    ...found,
+    title: `A record has held shard ${shards[0]} for ${duration(record.forMs)}`,
+    detail: [
+      ["Record ", code(record.recordId), record.key !== null && [" with key ", code(record.key)]],
+      [" is with member ", code(memberId ?? ""), `, at attempt ${count(record.attempts)}. `],
+      record.error === null ? "Its handler has not returned." : h("samp", null, theirs(record.error.trim())),
+    ],
+  };
+}
+
+/**
+ * @param {StreamOverview} stream
+ * @param {GroupOverview} group
+ * @returns {Finding}
+ */
+function slowness({ producedPerSecond }, { consumedPerSecond, lag }) {
+  if (producedPerSecond === null || consumedPerSecond === null) {
+    return { tone: "warn", label: "Behind", title: "It has a backlog", detail: "Its pace is not known yet." };
+  }
+  const detail = `It handles ${rate(consumedPerSecond)}, and ${rate(producedPerSecond)} arrive.`;
+  const gain = consumedPerSecond - producedPerSecond;
+  if (gain <= 0) return { tone: "warn", label: "Behind", title: "Its consumers do not keep up", detail };
+  const left = ` At that pace it needs ${duration(((lag ?? 0) / gain) * 1000)} more.`;
+  return { tone: "warn", label: "Catching up", title: "It is working off a backlog", detail: detail + left };
+}
+
+/**
+ * @param {StreamOverview} stream
+ * @param {GroupOverview} group
+ */
+export function status(stream, group) {
+  const [first] = findings(stream, group);
+  if (first) return badge(first.tone, first.label);
+  if (group.memberCount === 0) return badge("plain", "Idle");
+  if (group.lag === null) return badge("plain", "Lag unknown");
+  return group.state === "STABLE" ? badge("good", "Healthy") : badge("info", word(group.state));
+}
+
+/** @param {GroupOverview} group */
+export function behind({ lag, lagMs }) {
+  if (lag === null) return "lag unknown";
+  return `${plural(lag, "record")} behind${lagMs ? `, the oldest from ${duration(lagMs)} ago` : ""}`;
+}
+
+/**
+ * The next steps for a finding, as far as the user may take them.
+ * @param {GroupRef} group
+ * @param {Finding} finding
+ */
+export function remedies(group, { obstacle }) {
+  if (!obstacle) return [];
+  const { kind, record, shards, memberId } = obstacle;
+  const place = { stream: group.streamPrefix, group: group.consumerGroup, shard: shards[0] };
+  const mayWrite = may("WRITE", group.streamPrefix);
+  return [
+    record && h("a.button", { href: link("messages", { ...place, record: record.recordId }) }, "Read record"),
+    mayWrite && record && button("Skip…", () => skip(group, shards[0], record.recordId)),
+    mayWrite && !record && memberId !== null && button("Evict…", () => evict(group, memberId)),
+    mayWrite && kind === "PAUSED" && button("Resume…", () => resume(group)),
+  ];
+}
+
+/**
+ * @param {GroupRef} group
+ * @param {Finding} finding
+ */
+export function alarm(group, finding) {
+  const { tone, title, detail, obstacle } = finding;
+  const key = [obstacle?.kind, obstacle?.memberId, obstacle?.record && obstacle.shards[0]].join();
+  return h("div", { key }, notice(tone, title, detail, remedies(group, finding)));
+}

@@ -1,0 +1,147 @@
+// The parts of the API's replies that the console reads. /v3/api-docs explains each field.
+
+type Figure = number | null;
+type Content = string | { base64: string };
+type GroupRef = { streamPrefix: string; consumerGroup: string };
+type Session = { username: string; roles: string[] };
+
+type Health = {
+  status: "UP" | "DEGRADED" | "DOWN";
+  problems: string[] | null;
+  losses: { number: number; foundAt: string; streamPrefix: string; cause: string }[] | null;
+};
+
+type RaftNode = { nodeId: number; url: string; role: string };
+type Cluster = { nodeId: number; leaderId: Figure; term: number; commitIndex: number; nodes: RaftNode[] };
+type NodeHealth = RaftNode & { problem: string | null; lag: Figure; release: string | null };
+
+type Migration = {
+  reshardingId: string;
+  fromShardCount: number;
+  toShardCount: number;
+  state: "PREPARING" | "ACTIVE" | "DRAINING" | "DEPRECATED" | "ROLLING_BACK" | "ROLLED_BACK";
+  createdAt: string;
+  waitingFor: string[];
+  failure: string | null;
+};
+
+type Stream = { streamPrefix: string; shardCount: number; consumerGroups: string[] };
+
+type StuckRecord = { recordId: string; key: string | null; attempts: number; forMs: number; error: string | null };
+
+type Obstacle = {
+  kind: string;
+  shards: number[];
+  memberId: string | null;
+  record: StuckRecord | null;
+  message: string;
+};
+
+type GroupOverview = {
+  consumerGroup: string;
+  state: string;
+  paused: boolean;
+  generation: number;
+  memberCount: number;
+  ownedShards: number;
+  lag: Figure;
+  lagMs: Figure;
+  consumedPerSecond: Figure;
+  deadLetters: Figure;
+  obstacles: Obstacle[];
+  obstacleCount: number;
+  lagHistory: Figure[];
+  consumedHistory: Figure[];
+};
+
+type StreamOverview = {
+  streamPrefix: string;
+  shardCount: number;
+  generation: number;
+  keyLayout: string;
+  length: Figure;
+  memoryBytes: Figure;
+  producedPerSecond: Figure;
+  activeMigration: Migration | null;
+  problem: string | null;
+  producedHistory: Figure[];
+  groups: GroupOverview[];
+};
+
+type Overview = { streams: StreamOverview[] };
+
+type Shard = {
+  shardIndex: number;
+  streamKey: string;
+  redisSlot: number;
+  removed: boolean;
+  primary: string | null;
+  length: Figure;
+  memoryBytes: Figure;
+  producedPerSecond: Figure;
+};
+
+type GroupShard = Shard & {
+  owner: string | null;
+  targetOwner: string | null;
+  position: string | null;
+  lag: Figure;
+  nextRecordId: string | null;
+};
+
+type Member = {
+  memberId: string;
+  memberName: string;
+  state: string;
+  protocolVersion: number;
+  staticMember: boolean;
+  currentAssignment: { shardIndex: number }[];
+  targetAssignment: { shardIndex: number }[];
+  lastHeartbeatAt: string;
+};
+
+type StreamDetail = {
+  sampledAt: string;
+  historyTimes: number[];
+  stream: StreamOverview;
+  shards: Shard[];
+  primaries: { address: string }[];
+};
+
+type GroupDetail = Omit<StreamDetail, "shards"> & { group: GroupOverview; shards: GroupShard[]; members: Member[] };
+
+type DeadLetter = {
+  id: string;
+  recordId: string;
+  storedAt: string;
+  cause: string;
+  attempts: number;
+  error: string;
+  key: string | null;
+};
+
+type OpenedLetter = { key: string | null; fields: { name: string; value: string }[] };
+type StoredField = { name: Content; value: Content };
+
+type StoredRecord = {
+  shardIndex: number;
+  streamKey: string;
+  recordId: string;
+  cursor: string;
+  size: number;
+  key: Content | null;
+  fields: StoredField[];
+};
+
+type RecordPage = { records: StoredRecord[]; nextCursor: string | null };
+type KeyPlace = { shardIndex: number; streamKey: string; redisSlot: number; shardCount: number };
+
+type ScalePreview = {
+  fromShardCount: number;
+  toShardCount: number;
+  movedKeyShare: number;
+  groups: { consumerGroup: string; memberCount: number; idleMembers: number; lag: Figure }[];
+  primaries: { address: string; fromShardCount: number; toShardCount: number }[];
+};
+
+type SeekEstimate = { replayed: number; skipped: number; uncountedShards: number };

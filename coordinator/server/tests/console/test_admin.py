@@ -1,0 +1,81 @@
+"""Each task changes the real cluster, and a dangerous one sends nothing until it is confirmed."""
+
+from playwright.sync_api import expect
+from world import until
+
+
+def test_create_scale_in_roll_back_and_delete(cluster, tab):
+    def shards():
+        return cluster.api("GET", "/streams/made")["shardCount"]
+
+    tab.open("admin", task="create-stream")
+    tab.field("Name").fill("not a name")
+    tab.click("Create stream")
+    expect(tab.page.get_by_role("alert")).to_contain_text("' ' is not allowed")
+    tab.field("Name").fill(" made ")
+    tab.field("Shards").fill("6")
+    tab.click("Create stream")
+    expect(tab.role("group", "Reply")).to_contain_text('"shardCount": 6')
+
+    tab.click("Create group")
+    tab.field("Stream").select_option("made")
+    tab.field("Name").fill("readers")
+    tab.field("Name").press("Enter")
+    tab.sees("Created readers")
+
+    tab.click("Scale")
+    tab.field("New shard count").fill("4")
+    expect(tab.figure("Shards")).to_have_text("6 → 4")
+    before = tab.changes()
+    tab.click("Scale in…")
+    tab.confirm("Cancel")
+    assert tab.changes() == before
+    tab.click("Scale in…")
+    tab.confirm("Scale in")
+    tab.sees("HTTP 202")
+    until("4 shards", lambda: shards() == 4)
+
+    tab.click("Roll back")
+    tab.sees("goes back from 4 to 6 shards")
+    tab.click("Roll back…")
+    tab.confirm("Roll back")
+    until("6 shards", lambda: shards() == 6)
+    tab.sees("There is no reshard to roll back")
+
+    tab.click("Delete")
+    tab.field("What").select_option(label="The whole stream")
+    tab.click("Delete…")
+    before = tab.changes()
+    tab.field("Type made to confirm").fill("mad")
+    tab.page.keyboard.press("Enter")
+    expect(tab.dialog.get_by_role("button", name="Delete")).to_be_disabled()
+    assert tab.changes() == before
+    tab.page.keyboard.type("e\n")
+    tab.sees("HTTP 200")
+    assert "made" not in [it["streamPrefix"] for it in cluster.api("GET", "/streams")["streams"]]
+    # It must not have moved on to another stream, ready for the next click.
+    expect(tab.role("button", "Delete…")).to_have_count(0)
+
+
+def test_a_seek_tells_its_effect_first_and_takes_the_time_in_the_browsers_zone(cluster, new_tab):
+    def lag():
+        return cluster.api("GET", "/streams/sought/groups/g/shards")["totalLag"]
+
+    cluster.group("sought", "g")
+    cluster.produce("sought", [b"x"] * 7)
+    tab = new_tab(timezone_id="Asia/Seoul").open("admin", stream="sought", group="g", task="seek")
+    tab.field("Move to").select_option("LATEST")
+    tab.click("Seek…")
+    expect(tab.dialog).to_contain_text("It gets 0 records again, and never gets 7 records")
+    assert lag() == 7
+    tab.confirm("Seek")
+    tab.sees("Moved g")
+    assert lag() == 0
+
+    tab.field("Move to").select_option("TIME")
+    tab.field("Time").fill("2001-01-01T09:00")
+    tab.click("Seek…")
+    expect(tab.dialog).to_contain_text("It gets 7 records again")
+    expect(tab.dialog).to_contain_text('"time":"2001-01-01T00:00:00.000Z"')
+    tab.confirm("Seek")
+    until("the replay", lambda: lag() == 7)

@@ -1,0 +1,98 @@
+"""The message explorer."""
+
+import pytest
+from playwright.sync_api import expect
+
+
+@pytest.fixture(scope="module")
+def stored(cluster):
+    """The records of a stream, newest first."""
+    cluster.group("paged", "g", shards=3)
+    cluster.produce("paged", [{"key": f"k{n}", "n": n} for n in range(60)])
+    records = cluster.api("GET", "/monitoring/streams/paged/messages?limit=500")["records"]
+    assert len(records) == 60
+    return records
+
+
+def shows(tab, records):
+    expect(tab.role("table", "Records").locator("td:last-child")).to_have_text(
+        [record["fields"][0]["value"] for record in records]
+    )
+
+
+def test_pages_run_both_ways_and_keep_their_place(tab, stored):
+    tab.open("messages", stream="paged")
+    shows(tab, stored[:25])
+    expect(tab.role("button", "‹ Newer")).to_be_disabled()
+    tab.click("Older ›")
+    shows(tab, stored[25:50])
+    tab.click("Older ›")
+    shows(tab, stored[50:])
+    expect(tab.role("button", "Older ›")).to_be_disabled()
+    tab.click("‹ Newer")
+    shows(tab, stored[25:50])
+    tab.page.reload()
+    shows(tab, stored[25:50])
+    tab.page.go_back()
+    shows(tab, stored[50:])
+    tab.click("Oldest")
+    shows(tab, stored[35:])
+    tab.field("Shard").select_option("1")
+    shows(tab, [it for it in stored if it["shardIndex"] == 1][:25])
+
+
+def test_a_record_is_found_in_any_shard_and_a_key_leads_to_its_shard(cluster, tab, stored, tmp_path):
+    wanted = next(it for it in stored if it["shardIndex"] == 2)
+    tab.open("messages", stream="paged", group="g", shard=0)
+    tab.field("Record id").fill(f" {wanted['recordId']} ")
+    tab.field("Record id").press("Enter")
+    found = [it for it in stored if it["recordId"] == wanted["recordId"]]
+    shows(tab, found)
+    expect(tab.role("table", "Records").locator("tbody tr").first).to_contain_text("Waiting")
+    assert cluster.shell(tab.role("group", "cURL command").text_content(), tmp_path)["records"] == found
+
+    for text, answer in [("1-1", "No record has this id"), ("nonsense", "Cannot load the records")]:
+        tab.field("Record id").fill(text)
+        tab.field("Record id").press("Enter")
+        tab.sees(answer)
+
+    tab.field("Shard for a key").fill(wanted["key"])
+    tab.field("Shard for a key").press("Enter")
+    tab.click("Shard 2")
+    shows(tab, [it for it in stored if it["shardIndex"] == 2][:25])
+
+
+def test_a_column_is_resized_by_pointer_or_keyboard_and_stays_so(tab, stored):
+    def width():
+        return round(tab.page.locator("th", has_text="Key").bounding_box()["width"])
+
+    tab.open("messages", stream="paged")
+    before, grip = width(), tab.role("separator", "Width of Key")
+    grip.hover()
+    tab.page.mouse.down()
+    tab.page.mouse.move(grip.bounding_box()["x"] + 110, 300)
+    tab.page.mouse.up()
+    assert width() == before + 100
+    grip.press("ArrowLeft")
+    tab.page.reload()
+    assert width() == before + 84
+
+
+def test_bytes_and_long_numbers_are_shown_exactly(cluster, tab):
+    cluster.group("exact", "g", shards=1)
+    binary, number, deep = b"\xff\x00\xfeAB", b'{"id":12345678901234567890,"a":[],"x":1.10}', b"[" * 9000
+    cluster.produce("exact", [binary, number, deep + b"]" * 9000, b"x" * 200_000])
+    tab.open("messages", stream="exact")
+    rows, value = tab.page.locator("button.opener"), tab.role("group", "Value of payload")
+    rows.nth(0).click()
+    expect(value).to_contain_text("(cut short)")
+    rows.nth(1).click()
+    assert len(value.text_content()) < 30_000
+    rows.nth(2).click()
+    assert value.text_content() == '{\n  "id": 12345678901234567890,\n  "a": [],\n  "x": 1.10\n}'
+    rows.nth(3).click()
+    tab.page.reload()
+    expect(value).to_contain_text("ff 00 fe 41 42")
+    with tab.page.expect_download() as saved:
+        tab.click("Save")
+    assert saved.value.path().read_bytes() == binary
