@@ -11,6 +11,7 @@ demo: redis
 test: redis
 	@tools/setup/need openssl=openssl
 	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime etcd=etcd-server
+	@tools/setup/need prometheus=prometheus tmux=tmux
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 
 # By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.

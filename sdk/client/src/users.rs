@@ -1,7 +1,7 @@
-//! The calls that manage users. All but [`Admin::change_own_password`] need `ADMIN` on every stream.
+//! The calls that manage users. All but those about one's own account need `ADMIN` on every stream.
 
 use rsc_protocol::UserName;
-use rsc_protocol::http::{Change, NewPassword, NewRoles, NewUser, OwnPassword, User, Users};
+use rsc_protocol::http::{Change, NewPassword, NewRoles, NewUser, OwnPassword, Session, User, Users};
 
 use crate::transport::Request;
 use crate::{Admin, Result};
@@ -15,6 +15,11 @@ fn texts(roles: &[impl AsRef<str>]) -> Vec<String> {
 }
 
 impl Admin {
+    /// Who this client is signed in as, and with which roles.
+    pub async fn session(&self) -> Result<Session> {
+        self.transport.call(&Request::new(&["monitoring", "session"])).await
+    }
+
     /// Every user, by name.
     pub async fn users(&self) -> Result<Vec<User>> {
         Ok(self.transport.call::<Users>(&Request::new(&["users"])).await?.users)

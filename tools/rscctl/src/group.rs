@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rsc::api::{Create, Group, GroupShard, GroupShards};
-use rsc::{Admin, GroupName, StartFrom, StreamName};
+use rsc::{Admin, GroupName, MemberId, StartFrom, StreamName};
 use serde_json::json;
 
 use crate::connection::{Connection, change};
@@ -41,11 +41,20 @@ pub(crate) struct CreateArgs {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Start {
+pub(crate) enum Start {
     /// At the oldest record that is kept
     Earliest,
     /// After the records that exist now
     Latest,
+}
+
+impl From<Start> for StartFrom {
+    fn from(start: Start) -> Self {
+        match start {
+            Start::Earliest => Self::Earliest,
+            Start::Latest => Self::Latest,
+        }
+    }
 }
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
@@ -82,10 +91,7 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
     };
     let options = Create {
         requested_by: change().requested_by,
-        start_from: Some(match start_from {
-            Start::Earliest => StartFrom::Earliest,
-            Start::Latest => StartFrom::Latest,
-        }),
+        start_from: Some(start_from.into()),
         member_lease_ms: member_lease,
         ..Create::default()
     };
@@ -174,12 +180,12 @@ pub(crate) fn lag(lag: Option<u64>) -> String {
     lag.map_or_else(|| "unknown".into(), |lag| lag.to_string())
 }
 
-/// Who holds a shard, and who is next if it is changing hands.
 pub(crate) fn owner(shard: &GroupShard) -> String {
-    let holder = or_dash(shard.owner.as_ref());
-    if shard.owner == shard.target_owner {
-        holder
-    } else {
-        format!("{holder} -> {}", or_dash(shard.target_owner.as_ref()))
-    }
+    handover(&shard.owner, &shard.target_owner)
+}
+
+/// Who holds a shard, and who is next if it is changing hands.
+pub(crate) fn handover(owner: &Option<MemberId>, target: &Option<MemberId>) -> String {
+    let holder = or_dash(owner.as_ref());
+    if owner == target { holder } else { format!("{holder} -> {}", or_dash(target.as_ref())) }
 }

@@ -1,5 +1,6 @@
 //! Every bound and timing of rscctl.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// The longest input line, without its line end. A record's key and field name count toward its own limit too.
@@ -43,6 +44,15 @@ pub(crate) const LAST_WRITE: Duration = Duration::from_secs(4);
 /// How long `--idle-exit` waits for Redis or a coordinator to confirm that nothing is waiting.
 pub(crate) const IDLE_PROBE: Duration = Duration::from_secs(3);
 
+/// The longest line of events: the largest snapshot, with each byte spelt as an escape.
+pub(crate) const EXPORT_LINE_BYTES: usize = 6 * rsc_event_store::limits::SNAPSHOT_BYTES + READ_BYTES;
+/// The lines, and their bytes, that an import reads before it stores them side by side.
+pub(crate) const IMPORT_CHUNK: (u64, usize) = (1000, 8 << 20);
+/// Snapshots that an export reads at once.
+pub(crate) const SNAPSHOTS_AT_ONCE: usize = 16;
+/// How long a command that has appended waits for its commits to reach the feed.
+pub(crate) const RELAY_WAIT: Duration = Duration::from_secs(5);
+
 /// The longest password on standard input.
 pub(crate) const PASSWORD_BYTES: u64 = 4096;
 /// Clusters whose tokens are kept.
@@ -53,6 +63,23 @@ pub(crate) const NODE_PROBE: Duration = Duration::from_secs(2);
 pub(crate) const POLL: Duration = Duration::from_millis(200);
 /// How often a progress bar is drawn.
 pub(crate) const REDRAW: Duration = Duration::from_millis(100);
+
+/// The largest file for `apply`.
+pub(crate) const APPLY_BYTES: u64 = 8 << 20;
+/// Streams that `apply` reads or changes at once.
+pub(crate) const APPLY_STREAMS: usize = 16;
+/// How long `apply` waits for a reshard that was begun before it to be published.
+pub(crate) const APPLY_SETTLE: Duration = Duration::from_secs(30);
+/// Problems of a file in one message, and causes for one row of `top`.
+pub(crate) const SHOWN_PROBLEMS: usize = 20;
+
+/// The least and the most between two looks of `top`.
+pub(crate) const TOP_INTERVAL: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(3600);
+/// How long a look may take until the figures are marked as old.
+pub(crate) const TOP_OVERDUE: Duration = Duration::from_secs(2);
+/// Points in a trend, 5 s apart.
+pub(crate) const TOP_POINTS: usize = 12;
 
 /// The demo keeps its input in memory, to check against it.
 pub(crate) const DEMO_RECORDS: usize = 1_000_000;

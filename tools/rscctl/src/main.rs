@@ -3,6 +3,8 @@
 //! Results go to standard output. Progress, warnings and errors go to standard error.
 
 mod adopt;
+mod apply;
+mod category;
 mod cluster;
 mod connection;
 mod consume;
@@ -21,17 +23,21 @@ mod steering;
 mod storage;
 mod stream;
 mod terminal;
+mod top;
 mod user;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::connection::Connection;
 use crate::terminal::{Format, OutputClosed};
 
+/// `apply --check` found a difference. 1 is a failure, and 2 a wrong argument.
+const EXIT_DRIFT: u8 = 3;
 /// What a shell reports for a program that SIGPIPE ended.
 const EXIT_OUTPUT_CLOSED: u8 = 141;
 
@@ -84,15 +90,27 @@ enum Command {
     /// List, show, redrive and purge dead letters
     #[command(subcommand)]
     Dlq(dlq::Command),
+    /// Bring streams and groups to what a TOML file declares
+    Apply(apply::Args),
+    /// Watch streams and groups live, worst first
+    Top(top::Args),
     /// Send each line of a file or of standard input as a record
     Produce(produce::Args),
     /// Print a group's records as JSON lines
     Consume(consume::Args),
+    /// Create, append to, read, export and import the event store's categories
+    #[command(subcommand)]
+    Category(category::Command),
     /// Inspect, change and back up the coordinator cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Check Redis, the coordinators and every stream, and say what to do about each finding
     Doctor,
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -107,6 +125,7 @@ fn main() -> ExitCode {
     match run(command, &cli.connection, if cli.json { Format::Json } else { Format::Text }) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<OutputClosed>() => ExitCode::from(EXIT_OUTPUT_CLOSED),
+        Err(error) if error.is::<apply::Drift>() => ExitCode::from(EXIT_DRIFT),
         Err(error) => {
             terminal::note(format!("error: {error:#}"));
             if let Some(step) = next_step(&error) {
@@ -118,8 +137,12 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
-    // The demo tells of its own faults, and `consume` of a failed write.
-    let level = if matches!(command, Command::Demo(_)) { "off" } else { "warn,rsc::consumer::handler=off" };
+    // The demo and `top` tell of faults themselves, and `consume` of a failed write.
+    let level = if matches!(command, Command::Demo(_) | Command::Top(_)) {
+        "off"
+    } else {
+        "warn,rsc::consumer::handler=off"
+    };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("RSC_LOG").unwrap_or_else(|_| level.into()))
         .with_writer(std::io::stderr)
@@ -140,6 +163,10 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
             Command::Group(command) => group::run(command, connection, format).await,
             Command::Produce(args) => produce::run(args, connection, format).await,
             Command::Consume(args) => consume::run(args, connection).await,
+            Command::Apply(args) => apply::run(args, connection, format).await,
+            Command::Top(args) => top::run(args, connection, format).await,
+            Command::Completions { shell } => completions(shell),
+            Command::Category(command) => category::run(command, connection, format).await,
             Command::Doctor => doctor::run(connection, format).await,
             Command::Cluster(command) => cluster::run(command, connection, format).await,
         }
@@ -147,6 +174,16 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
     // A write to a stalled pipe may never return, and must not keep the process alive.
     runtime.shutdown_background();
     result
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generators would offer a hidden command too, and panic on a closed pipe.
+    let whole = Cli::command();
+    let public = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command = clap::Command::new("rscctl").args(whole.get_arguments()).subcommands(public);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "rscctl", &mut script);
+    std::io::stdout().write_all(&script).map_err(terminal::output_error)
 }
 
 /// What to do about an error whose own message cannot know that it is shown by this program.

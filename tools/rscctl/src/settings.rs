@@ -29,11 +29,20 @@ pub(crate) struct Settings {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Policy {
+pub(crate) enum Policy {
     /// Producers wait until the slowest group catches up
     PushBack,
     /// The oldest records are dropped, read or not
     DropOldest,
+}
+
+impl From<Policy> for Overflow {
+    fn from(policy: Policy) -> Self {
+        match policy {
+            Policy::PushBack => Self::PushBack,
+            Policy::DropOldest => Self::DropOldest,
+        }
+    }
 }
 
 impl Settings {
@@ -42,10 +51,7 @@ impl Settings {
             keep: self.keep,
             retention_ms: self.retention,
             max_len: self.max_len,
-            overflow: self.overflow.map(|policy| match policy {
-                Policy::PushBack => Overflow::PushBack,
-                Policy::DropOldest => Overflow::DropOldest,
-            }),
+            overflow: self.overflow.map(Into::into),
             min_replicas: self.min_replicas,
             ..Update::default()
         }
@@ -68,10 +74,9 @@ pub(crate) async fn update(admin: &Admin, args: UpdateArgs, format: Format) -> R
         given != Update::default(),
         "name a setting to change: --keep, --retention, --max-len, --overflow or --min-replicas"
     );
-    let old = admin.stream(name).await?.settings;
-    let max_len = given.max_len.unwrap_or(old.max_len);
-    let drops = given.overflow.unwrap_or(old.overflow) == Overflow::DropOldest;
-    if drops && (old.overflow != Overflow::DropOldest || max_len < old.max_len) && !args.yes {
+    if let Some(max_len) = drops_more(&admin.stream(name).await?.settings, &given)
+        && !args.yes
+    {
         let kept = count(max_len, "record");
         terminal::confirm(&format!(
             "let each shard of `{name}` drop all but its newest {kept}, read or not"
@@ -81,6 +86,13 @@ pub(crate) async fn update(admin: &Admin, args: UpdateArgs, format: Format) -> R
         admin.update_stream(name, Update { requested_by: change().requested_by, ..given }).await?;
     format
         .show(&stream, || format!("Updated stream {name}.\n{}", terminal::properties(rows(&stream.settings))))
+}
+
+/// If `given` lets a shard drop unread records that it would keep now: the length beyond which it does.
+pub(crate) fn drops_more(old: &StreamSettings, given: &Update) -> Option<u64> {
+    let max_len = given.max_len.unwrap_or(old.max_len);
+    let drops = given.overflow.unwrap_or(old.overflow) == Overflow::DropOldest;
+    (drops && (old.overflow != Overflow::DropOldest || max_len < old.max_len)).then_some(max_len)
 }
 
 /// Repeats what health says against a new stream's `minReplicas`. A create may come before the replicas do,

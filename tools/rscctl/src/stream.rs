@@ -58,6 +58,13 @@ pub(crate) struct CreateArgs {
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = shard_count(1))]
     shards: u32,
     #[command(flatten)]
+    shape: Shape,
+}
+
+/// What a new stream is given besides its shards.
+#[derive(clap::Args)]
+pub(crate) struct Shape {
+    #[command(flatten)]
     settings: Settings,
     /// How shards are named in Redis [default: balanced on a Redis Cluster, else plain]
     #[arg(long, value_name = "LAYOUT", ignore_case = true)]
@@ -65,11 +72,20 @@ pub(crate) struct CreateArgs {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Layout {
+pub(crate) enum Layout {
     /// `orders:3`, which version 1 consumers can read
     Plain,
     /// Spread evenly over a Redis Cluster's primaries
     Balanced,
+}
+
+impl From<Layout> for KeyLayout {
+    fn from(layout: Layout) -> Self {
+        match layout {
+            Layout::Plain => Self::Plain,
+            Layout::Balanced => Self::Balanced,
+        }
+    }
 }
 
 /// What a destructive command needs to go ahead.
@@ -115,8 +131,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Scale { stream, shards, wait } => {
             let mut scaled = admin.scale(stream.as_str(), shards, change()).await?;
             if wait && let Some(reshard) = scaled.migrations.last_mut() {
-                *reshard = follow(&admin, stream.as_str(), &reshard.resharding_id).await?;
-                ensure!(!is_undone(reshard), "the reshard was rolled back meanwhile");
+                *reshard = see_through(&admin, stream.as_str(), &reshard.resharding_id).await?;
             }
             format.show(&scaled, || match scaled.migrations.last() {
                 Some(reshard) => outcome(stream.as_str(), reshard),
@@ -142,22 +157,26 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     }
 }
 
+impl Shape {
+    pub(crate) fn with(self, shards: Option<u32>) -> Create {
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = self.settings.given();
+        Create {
+            initial_shard_count: shards,
+            requested_by: change().requested_by,
+            key_layout: self.key_layout.map(Into::into),
+            keep,
+            retention_ms,
+            max_len,
+            overflow,
+            min_replicas,
+            ..Create::default()
+        }
+    }
+}
+
 async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
-    let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = args.settings.given();
-    let options = Create {
-        initial_shard_count: Some(args.shards),
-        requested_by: change().requested_by,
-        key_layout: args.key_layout.map(|layout| match layout {
-            Layout::Plain => KeyLayout::Plain,
-            Layout::Balanced => KeyLayout::Balanced,
-        }),
-        keep,
-        retention_ms,
-        max_len,
-        overflow,
-        min_replicas,
-        ..Create::default()
-    };
+    let options = args.shape.with(Some(args.shards));
+    let min_replicas = options.min_replicas;
     let stream = admin.create_stream(args.stream.as_str(), options).await?;
     if min_replicas > Some(0) {
         settings::warn_of_missing_replicas(admin, &args.stream).await;
@@ -241,6 +260,13 @@ fn outcome(stream: &str, reshard: &Migration) -> String {
         MigrationState::RollingBack => format!("Rolling {stream} back to {old}. {watch}"),
         MigrationState::RolledBack => format!("Stream {stream} has {old} again."),
     }
+}
+
+/// [`follow`] for one who wants the new shard count.
+pub(crate) async fn see_through(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
+    let reshard = follow(admin, stream, id).await?;
+    ensure!(!is_undone(&reshard), "the reshard was rolled back meanwhile");
+    Ok(reshard)
 }
 
 /// Waits until a reshard can get no further by itself.

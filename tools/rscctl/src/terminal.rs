@@ -71,6 +71,11 @@ pub(crate) fn escape(text: &str) -> String {
     safe
 }
 
+/// [`escape`] for a text that may not start a new line either.
+pub(crate) fn one_line(text: &str) -> String {
+    escape(text).replace('\n', "\\n")
+}
+
 /// Aligns `rows` under `header`, one line each.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
@@ -85,10 +90,10 @@ pub(crate) fn properties<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) 
 }
 
 /// Aligns `rows`, one line each.
-pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(crate) fn columns(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell).replace('\n', "\\n"))));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| one_line(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -2,7 +2,10 @@
 
 mod admin;
 mod adopt;
+mod apply;
+mod categories;
 mod consume;
+mod dashboards;
 mod deployments;
 mod dlq;
 mod load;
@@ -10,5 +13,6 @@ mod local;
 mod produce;
 mod runbook;
 mod terraform;
+mod top;
 mod users;
 mod world;

@@ -1,0 +1,303 @@
+//! Reads what a file declares.
+//!
+//! Whatever can be known to be wrong without a cluster is refused here, with its line.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use rsc::api::Update;
+use rsc::{GroupName, KeyLayout, StartFrom, StreamName, limits};
+use rsc_core::tuning::{MAX_MIN_REPLICAS, MAX_SETTING};
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::group::Start;
+use crate::limits::{APPLY_BYTES, SHOWN_PROBLEMS};
+use crate::settings::Policy;
+use crate::stream::{Layout, duration, milliseconds};
+use crate::terminal::{count, list};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(default)]
+    stream: Vec<StreamTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table under `[[stream]]`")]
+struct StreamTable {
+    name: Spanned<String>,
+    shards: Spanned<i64>,
+    key_layout: Option<Spanned<String>>,
+    keep: Option<Spanned<i64>>,
+    retention: Option<Spanned<String>>,
+    max_len: Option<Spanned<i64>>,
+    overflow: Option<Spanned<String>>,
+    min_replicas: Option<Spanned<i64>>,
+    #[serde(default)]
+    group: Vec<GroupTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table under `[[stream.group]]`")]
+struct GroupTable {
+    name: Spanned<String>,
+    start_from: Option<Spanned<String>>,
+    member_lease: Option<Spanned<String>>,
+}
+
+/// A value and the line that it stands on.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct At<T> {
+    pub(super) value: T,
+    pub(super) line: usize,
+}
+
+/// What is `None` here is left as it is.
+#[derive(Debug)]
+pub(super) struct DeclaredStream {
+    pub(super) name: At<StreamName>,
+    pub(super) shards: At<u32>,
+    pub(super) key_layout: Option<At<KeyLayout>>,
+    pub(super) settings: Update,
+    pub(super) groups: Vec<DeclaredGroup>,
+}
+
+#[derive(Debug)]
+pub(super) struct DeclaredGroup {
+    pub(super) name: At<GroupName>,
+    pub(super) start_from: StartFrom,
+    pub(super) member_lease_ms: Option<At<u64>>,
+}
+
+/// Everything that stands in the way, so that one run names it all.
+#[derive(Default)]
+pub(super) struct Problems(Vec<(Option<usize>, String)>);
+
+impl Problems {
+    pub(super) fn add(&mut self, line: impl Into<Option<usize>>, problem: impl Display) {
+        self.0.push((line.into(), problem.to_string()));
+    }
+
+    pub(super) fn refuse(mut self, file: &str) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        self.0.sort_by_key(|(line, _)| line.unwrap_or(usize::MAX));
+        let mut text = String::from("nothing was changed");
+        for (line, problem) in self.0.iter().take(SHOWN_PROBLEMS) {
+            text += &format!("\n  {}{problem}", place(file, *line));
+        }
+        if self.0.len() > SHOWN_PROBLEMS {
+            text += &format!("\n  and {}", count(self.0.len() - SHOWN_PROBLEMS, "more problem"));
+        }
+        bail!(text)
+    }
+}
+
+/// The start of a message, in the form that editors and CI logs link.
+pub(super) fn place(file: &str, line: Option<usize>) -> String {
+    line.map(|line| format!("{file}:{line}: ")).unwrap_or_default()
+}
+
+/// The name for messages, and the text.
+pub(super) fn read(path: &Path) -> Result<(String, String)> {
+    let (name, input): (_, Box<dyn Read>) = if path == Path::new("-") {
+        ("<stdin>".to_owned(), Box::new(std::io::stdin()))
+    } else {
+        let name = path.display().to_string();
+        let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;
+        (name, Box::new(file))
+    };
+    let mut bytes = Vec::new();
+    input.take(APPLY_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() as u64 <= APPLY_BYTES, "{name} is over the limit of {} MiB", APPLY_BYTES >> 20);
+    match String::from_utf8(bytes) {
+        Ok(text) => Ok((name, text)),
+        Err(error) => {
+            let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&it| it == b'\n').count();
+            bail!("{name}:{line}: this is not UTF-8, which TOML must be; save the file as UTF-8")
+        }
+    }
+}
+
+pub(super) fn parse(name: &str, text: &str) -> Result<Vec<DeclaredStream>> {
+    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let mut checker = Checker { line_ends, problems: Problems::default() };
+    let mut streams = Vec::new();
+    match toml::from_str::<File>(text) {
+        Ok(file) => {
+            // A template that failed leaves an empty file, which must not pass for "delete everything".
+            ensure!(!file.stream.is_empty(), "{name} declares no stream; each begins with `[[stream]]`");
+            checker.distinct("stream", file.stream.iter().map(|stream| &stream.name), limits::STREAMS);
+            streams.extend(file.stream.into_iter().filter_map(|stream| checker.stream(stream)));
+        }
+        Err(error) => {
+            let line = checker.line(error.span().unwrap_or_default().start);
+            let source: String =
+                text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
+            // Serde's words for the commonest slips: `[stream]` for `[[stream]]`, and a number in quotes.
+            let cause =
+                error.message().replace("map, expected a sequence", "one table, expected double brackets");
+            let cause = cause.replace("expected i64", "expected a whole number");
+            checker.problems.add(line, format!("{cause}, in `{source}`"));
+        }
+    }
+    checker.problems.refuse(name)?;
+    Ok(streams)
+}
+
+struct Checker {
+    line_ends: Vec<usize>,
+    problems: Problems,
+}
+
+impl Checker {
+    fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+
+    /// `None` if the value is absent, or is bad and now among the problems.
+    fn take<S, T>(
+        &mut self,
+        key: &str,
+        given: impl Into<Option<Spanned<S>>>,
+        convert: impl FnOnce(S) -> Result<T>,
+    ) -> Option<At<T>> {
+        let given = given.into()?;
+        let line = self.line(given.span().start);
+        let value = convert(given.into_inner());
+        let value = value.map_err(|error| self.problems.add(line, format!("`{key}`: {error:#}"))).ok()?;
+        Some(At { value, line })
+    }
+
+    fn distinct<'a>(&mut self, kind: &str, names: impl Iterator<Item = &'a Spanned<String>>, most: usize) {
+        let mut seen = BTreeMap::new();
+        for (index, name) in names.enumerate() {
+            let (line, name) = (self.line(name.span().start), name.get_ref());
+            if index == most {
+                self.problems.add(line, format!("this is one more than the limit of {}", count(most, kind)));
+            }
+            if let Some(first) = seen.insert(name, line) {
+                self.problems.add(line, format!("{kind} {name:?} is already declared on line {first}"));
+            }
+        }
+    }
+
+    fn stream(&mut self, table: StreamTable) -> Option<DeclaredStream> {
+        let name = self.take("name", table.name, |name: String| Ok(name.parse()?));
+        let shards = self.take("shards", table.shards, number(0..=limits::SHARDS.into()));
+        let key_layout = self.take("key-layout", table.key_layout, choice::<Layout, _>);
+        let settings = Update {
+            keep: self.take("keep", table.keep, number(0..=MAX_SETTING)).map(|at| at.value),
+            retention_ms: self.take("retention", table.retention, time(0..=MAX_SETTING)).map(|at| at.value),
+            max_len: self.take("max-len", table.max_len, number(1..=MAX_SETTING)).map(|at| at.value),
+            overflow: self.take("overflow", table.overflow, choice::<Policy, _>).map(|at| at.value),
+            min_replicas: self
+                .take("min-replicas", table.min_replicas, number(0..=MAX_MIN_REPLICAS))
+                .map(|at| at.value),
+            ..Update::default()
+        };
+        self.distinct("group", table.group.iter().map(|group| &group.name), limits::GROUPS);
+        let groups = table.group.into_iter().filter_map(|group| self.group(group)).collect();
+        Some(DeclaredStream { name: name?, shards: shards?, key_layout, settings, groups })
+    }
+
+    fn group(&mut self, table: GroupTable) -> Option<DeclaredGroup> {
+        let name = self.take("name", table.name, |name: String| Ok(name.parse()?));
+        let start_from = self.take("start-from", table.start_from, choice::<Start, _>);
+        let lease = time(limits::MIN_LEASE_MS..=limits::MAX_LEASE_MS);
+        let member_lease_ms = self.take("member-lease", table.member_lease, lease);
+        let start_from = start_from.map_or(StartFrom::Earliest, |at| at.value);
+        Some(DeclaredGroup { name: name?, start_from, member_lease_ms })
+    }
+}
+
+fn number<T: TryFrom<i64>>(range: RangeInclusive<u64>) -> impl FnOnce(i64) -> Result<T> {
+    move |number| {
+        let fits = u64::try_from(number).is_ok_and(|number| range.contains(&number));
+        let number = T::try_from(number).ok().filter(|_| fits);
+        number.with_context(|| format!("it must be from {} to {}", range.start(), range.end()))
+    }
+}
+
+fn time(range: RangeInclusive<u64>) -> impl FnOnce(String) -> Result<u64> {
+    move |text| {
+        let time = milliseconds(&text).context("it must be a duration such as \"24h\"")?;
+        ensure!(
+            range.contains(&time),
+            "it must be from {} to {}",
+            duration(*range.start()),
+            duration(*range.end())
+        );
+        Ok(time)
+    }
+}
+
+/// One of the words that the flag of the same name takes.
+fn choice<Flag: ValueEnum + Into<T>, T>(text: String) -> Result<T> {
+    Flag::from_str(text.trim(), true).ok().map(Into::into).with_context(|| {
+        let words = Flag::value_variants().iter().filter_map(Flag::to_possible_value);
+        format!("it must be one of {}", list(words.map(|word| format!("{:?}", word.get_name()))))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "[[stream]]\nname = \"s\"\nshards = 2\nretention = \"2h\"\noverflow = \"drop-oldest\"\n\
+                         [[stream.group]]\nname = \"g\"\nstart-from = \"latest\"\n";
+
+    #[test]
+    fn a_file_as_windows_saves_it_means_the_same() {
+        let saved = format!("\u{feff}{}", CLEAN.replace('\n', " \r\n").replace("latest", "Latest"));
+        let [clean, saved] = [CLEAN, &saved].map(|text| parse("f", text).unwrap());
+        assert_eq!(format!("{clean:?}"), format!("{saved:?}"));
+        assert_eq!(saved[0].settings.retention_ms, Some(7_200_000));
+        assert_eq!((saved[0].groups[0].start_from, saved[0].groups[0].name.line), (StartFrom::Latest, 7));
+    }
+
+    #[test]
+    fn each_mistake_is_named_with_its_line() {
+        for (right, wrong, message) in [
+            ("retention", "retension", "f:4: unknown field `retension`, expected one of `name`"),
+            ("start-from", "keep", "f:8: unknown field `keep`"),
+            ("[[stream.group]]", "[[group]]", "f:6: unknown field `group`"),
+            ("[[stream]]", "[stream]", "f:1: invalid type: one table, expected double brackets"),
+            ("shards = 2\n", "", "f:1: missing field `shards`"),
+            ("shards = 2", "shards = 2\nshards = 3", "f:4: duplicate key, in `shards = 3`"),
+            ("shards = 2", "shards = -1", "f:3: `shards`: it must be from 0 to 4096"),
+            ("\"2h\"", "\"2\"", "f:4: `retention`: it must be a duration"),
+            ("drop-oldest", "drop", "f:5: `overflow`: it must be one of \"push-back\", \"drop-oldest\""),
+            (
+                "start-from = \"latest\"",
+                "member-lease = \"1s\"",
+                "f:8: `member-lease`: it must be from 2s to 1h",
+            ),
+            ("\"g\"", "\"a b\"", "f:7: `name`: invalid group name"),
+            (
+                "\"g\"",
+                "\"g\"\n[[stream.group]]\nname = \"g\"",
+                "f:9: group \"g\" is already declared on line 7",
+            ),
+            (CLEAN, &CLEAN.repeat(2), "f:10: stream \"s\" is already declared on line 2"),
+            (CLEAN, "# nothing\n", "f declares no stream"),
+        ] {
+            let error = parse("f", &CLEAN.replace(right, wrong)).unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_flood_of_mistakes_is_cut_short() {
+        let error = parse("f", &CLEAN.repeat(SHOWN_PROBLEMS + 3)).unwrap_err().to_string();
+        assert!(error.ends_with("and 2 more problems"), "{error}");
+    }
+}

@@ -1,0 +1,268 @@
+//! Compares what is declared with what exists. It does no I/O.
+//!
+//! A plan deletes only what a flag has asked for, and last, so that a run that fails half-way has lost nothing.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use rsc::api::{Create, Group, MigrationState, Stream, Update};
+use rsc::{GroupName, InvalidName, StreamName, StreamSettings};
+
+use super::file::{DeclaredGroup, DeclaredStream, Problems};
+use crate::settings::drops_more;
+use crate::stream::duration;
+use crate::terminal::{count, word};
+
+/// Streams, written as in a role: `orders`, `pay-*` or `*`.
+#[derive(Clone)]
+pub(super) struct Pattern(String);
+
+impl FromStr for Pattern {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        if text != "*" {
+            text.strip_suffix('*').unwrap_or(text).parse::<StreamName>()?;
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl Pattern {
+    pub(super) fn covers(&self, stream: &StreamName) -> bool {
+        self.0
+            .strip_suffix('*')
+            .map_or(self.0 == stream.as_str(), |prefix| stream.as_str().starts_with(prefix))
+    }
+}
+
+/// What may be deleted.
+#[derive(clap::Args)]
+pub(super) struct Pruning {
+    /// Delete the groups of the declared streams that the file does not declare
+    #[arg(long = "prune")]
+    groups: bool,
+    /// Delete the streams that match, such as 'pay-*', and that the file does not declare
+    #[arg(long = "prune-streams", value_name = "PATTERN")]
+    streams: Vec<Pattern>,
+}
+
+impl Pruning {
+    pub(super) fn covers(&self, stream: &StreamName) -> bool {
+        self.streams.iter().any(|pattern| pattern.covers(stream))
+    }
+}
+
+pub(super) struct Existing {
+    pub(super) stream: Stream,
+    pub(super) groups: Vec<Group>,
+}
+
+/// The shard count that the stream is about to publish. Until it has, it takes no other.
+pub(super) fn unpublished(stream: &Stream) -> Option<u32> {
+    let reshard = stream.active_migration.as_ref()?;
+    let coming = match reshard.state {
+        MigrationState::Preparing => reshard.to_shard_count,
+        MigrationState::RollingBack => reshard.from_shard_count,
+        _ => return None,
+    };
+    (coming != stream.shard_count).then_some(coming)
+}
+
+pub(super) enum Action {
+    CreateStream(Create),
+    CreateGroup(GroupName, Create),
+    UpdateStream { update: Update, drops_unread: bool },
+    ScaleStream(u32),
+    DeleteGroup { group: GroupName, members: usize },
+    DeleteStream { members: usize },
+}
+
+pub(super) struct Step {
+    pub(super) stream: StreamName,
+    pub(super) action: Action,
+    /// A deletion has none.
+    pub(super) line: Option<usize>,
+    pub(super) summary: String,
+    pub(super) done: Cell<bool>,
+}
+
+impl Step {
+    pub(super) fn deletes(&self) -> bool {
+        matches!(self.action, Action::DeleteGroup { .. } | Action::DeleteStream { .. })
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) steps: Vec<Step>,
+    /// Groups of declared streams that are left alone.
+    pub(super) undeclared: Vec<(StreamName, GroupName)>,
+}
+
+pub(super) fn plan(
+    declared: &[DeclaredStream],
+    mut existing: BTreeMap<StreamName, Existing>,
+    pruning: &Pruning,
+    problems: &mut Problems,
+) -> Plan {
+    let mut plan = Plan::default();
+    for stream in declared {
+        match existing.remove(&stream.name.value) {
+            Some(existing) => plan.change(stream, &existing, pruning, problems),
+            None => plan.create(stream, problems),
+        }
+    }
+    for (name, Existing { groups, .. }) in existing.into_iter().filter(|(name, _)| pruning.covers(name)) {
+        let members = groups.iter().map(|group| group.current_assignment_summary.len()).sum();
+        let summary =
+            format!("delete stream {name}, its {} and all its records", count(groups.len(), "group"));
+        plan.add(&name, None, Action::DeleteStream { members }, summary);
+    }
+    plan.steps.sort_by_key(Step::deletes);
+    plan
+}
+
+impl Plan {
+    pub(super) fn done(&self) -> usize {
+        self.steps.iter().filter(|step| step.done.get()).count()
+    }
+
+    fn add(&mut self, stream: &StreamName, line: Option<usize>, action: Action, summary: String) {
+        self.steps.push(Step { stream: stream.clone(), action, line, summary, done: Cell::new(false) });
+    }
+
+    fn create(&mut self, declared: &DeclaredStream, problems: &mut Problems) {
+        let DeclaredStream { name, shards, key_layout, settings, groups } = declared;
+        if shards.value == 0 {
+            problems
+                .add(shards.line, format!("stream `{}` is new, so it needs at least 1 shard", name.value));
+        }
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = *settings;
+        let key_layout = key_layout.map(|at| at.value);
+        let options = Create {
+            initial_shard_count: Some(shards.value),
+            key_layout,
+            keep,
+            retention_ms,
+            max_len,
+            overflow,
+            min_replicas,
+            ..Create::default()
+        };
+        let mut summary = format!("create stream {} with {}", name.value, count(shards.value, "shard"));
+        let given = [("key-layout", key_layout.map(word))].into_iter().chain(spelled(settings));
+        summary.extend(given.filter_map(|(key, value)| Some(format!(", {key} {}", value?))));
+        self.add(&name.value, Some(name.line), Action::CreateStream(options), summary);
+        groups.iter().for_each(|group| self.create_group(&name.value, group));
+    }
+
+    fn create_group(&mut self, stream: &StreamName, declared: &DeclaredGroup) {
+        let DeclaredGroup { name, start_from, member_lease_ms } = declared;
+        let member_lease_ms = member_lease_ms.map(|at| at.value);
+        let mut summary = format!("create group {} of {stream}, start-from {}", name.value, word(start_from));
+        summary.extend(member_lease_ms.map(|lease| format!(", member-lease {}", duration(lease))));
+        let options = Create { start_from: Some(*start_from), member_lease_ms, ..Create::default() };
+        self.add(stream, Some(name.line), Action::CreateGroup(name.value.clone(), options), summary);
+    }
+
+    fn change(
+        &mut self,
+        declared: &DeclaredStream,
+        existing: &Existing,
+        pruning: &Pruning,
+        problems: &mut Problems,
+    ) {
+        let (name, stream) = (&declared.name.value, &existing.stream);
+        if let Some(layout) = declared.key_layout.filter(|layout| layout.value != stream.key_layout) {
+            let actual = word(stream.key_layout);
+            problems.add(
+                layout.line,
+                format!("stream `{name}` has the key layout {actual}, which cannot change"),
+            );
+        }
+
+        // Groups come first: shorter retention could remove the records that a new one is to start with.
+        let groups = BTreeMap::from_iter(existing.groups.iter().map(|group| (&group.consumer_group, group)));
+        for group in &declared.groups {
+            match (groups.get(&group.name.value), group.member_lease_ms) {
+                (None, _) => self.create_group(name, group),
+                (Some(actual), Some(lease)) if lease.value != actual.member_lease_ms => {
+                    let (group, actual) = (&actual.consumer_group, duration(actual.member_lease_ms));
+                    problems.add(
+                        lease.line,
+                        format!("group `{group}` has a member lease of {actual}, which cannot change"),
+                    );
+                }
+                _ => {}
+            }
+        }
+
+        let differences = differences(&stream.settings, &declared.settings);
+        if !differences.is_empty() {
+            let drops_unread = drops_more(&stream.settings, &declared.settings).is_some();
+            let warning = if drops_unread { " (can drop unread records)" } else { "" };
+            let summary = format!("update stream {name}: {}{warning}", differences.join(", "));
+            let action = Action::UpdateStream { update: declared.settings.clone(), drops_unread };
+            self.add(name, Some(declared.name.line), action, summary);
+        }
+
+        let shards = declared.shards;
+        match unpublished(stream) {
+            Some(coming) if coming != shards.value => {
+                let coming = count(coming, "shard");
+                problems.add(shards.line, format!("stream `{name}` is in the midst of a change to {coming}; apply again once that is published"));
+            }
+            // Also for a reshard that is on its way there: it may yet be given up.
+            _ if stream.shard_count != shards.value => {
+                let summary = format!(
+                    "scale stream {name} from {} to {}",
+                    stream.shard_count,
+                    count(shards.value, "shard")
+                );
+                self.add(name, Some(shards.line), Action::ScaleStream(shards.value), summary);
+            }
+            _ => {}
+        }
+
+        let wanted = BTreeSet::from_iter(declared.groups.iter().map(|group| &group.name.value));
+        for (group, actual) in groups.into_iter().filter(|(group, _)| !wanted.contains(group)) {
+            if pruning.groups {
+                let summary = format!("delete group {group} of {name} with its positions and dead letters");
+                let members = actual.current_assignment_summary.len();
+                self.add(name, None, Action::DeleteGroup { group: group.clone(), members }, summary);
+            } else {
+                self.undeclared.push((name.clone(), group.clone()));
+            }
+        }
+    }
+}
+
+/// Each setting as the file spells it. Different values are spelled differently.
+fn spelled(settings: &Update) -> [(&'static str, Option<String>); 5] {
+    [
+        ("keep", settings.keep.map(|keep| keep.to_string())),
+        ("retention", settings.retention_ms.map(duration)),
+        ("max-len", settings.max_len.map(|length| length.to_string())),
+        ("overflow", settings.overflow.map(word)),
+        ("min-replicas", settings.min_replicas.map(|replicas| replicas.to_string())),
+    ]
+}
+
+fn differences(actual: &StreamSettings, declared: &Update) -> Vec<String> {
+    let actual = Update {
+        keep: Some(actual.keep),
+        retention_ms: Some(actual.retention_ms),
+        max_len: Some(actual.max_len),
+        overflow: Some(actual.overflow),
+        min_replicas: Some(actual.min_replicas),
+        ..Update::default()
+    };
+    let pairs = spelled(&actual).into_iter().zip(spelled(declared));
+    pairs
+        .filter_map(|((key, old), (_, new))| Some((key, old?, new?)))
+        .filter(|(_, old, new)| old != new)
+        .map(|(key, old, new)| format!("{key} {old} -> {new}"))
+        .collect()
+}

@@ -1,0 +1,136 @@
+//! `rscctl top`: which group is behind, and why.
+//!
+//! It only reads, and from the leader's memory. Once it shows something, no failure ends it: the last figures
+//! stay, marked as old, until the cluster answers again.
+
+mod page;
+mod screen;
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::FutureExt;
+use ratatui::crossterm::event;
+use rsc::api::{GroupDetail, Overview};
+use rsc::{Admin, GroupName, StreamName};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use self::page::{Page, Place};
+use self::screen::{Request, Screen};
+use crate::connection::Connection;
+use crate::limits::{TOP_INTERVAL, TOP_POINTS};
+use crate::signals::Signals;
+use crate::terminal::Format;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Show only this stream
+    stream: Option<StreamName>,
+    /// Show this group's shards and members
+    group: Option<GroupName>,
+    /// The pause between two looks
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
+    interval: Duration,
+    /// Print once and exit, as it does when not on a terminal
+    #[arg(long)]
+    once: bool,
+}
+
+fn interval(text: &str) -> Result<Duration> {
+    let interval = humantime::parse_duration(text)?;
+    ensure!(TOP_INTERVAL.contains(&interval), "it must be from 100ms to 1h");
+    Ok(interval)
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Figures {
+    Streams(Overview),
+    Group(Box<GroupDetail>),
+}
+
+/// The figures of a place, with the worst first in every list.
+async fn look(admin: &Admin, place: &Place, points: usize) -> rsc::Result<Figures> {
+    let mut figures = match place {
+        Place::All => Figures::Streams(admin.overview(points).await?),
+        Place::Stream(stream) => {
+            let detail = admin.stream_detail(stream.as_str(), points).await?;
+            let (sampled_at, history_times) = (detail.sampled_at, detail.history_times);
+            Figures::Streams(Overview { sampled_at, history_times, total: 1, streams: vec![detail.stream] })
+        }
+        Place::Group(stream, group) => {
+            Figures::Group(admin.group_detail(stream.as_str(), group.as_str(), points).await?.into())
+        }
+    };
+    page::put_worst_first(&mut figures);
+    Ok(figures)
+}
+
+pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
+    let place = match (args.stream, args.group) {
+        (Some(stream), Some(group)) => Place::Group(stream, group),
+        (Some(stream), None) => Place::Stream(stream),
+        (None, _) => Place::All,
+    };
+    let admin = connection.admin().await?;
+    let watched = io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    if args.once || format == Format::Json || !watched {
+        let figures = look(&admin, &place, 0).await?;
+        return format.show(&figures, || Page::of(&figures).text());
+    }
+    // A wrong name or password is an ordinary error, and stays readable.
+    let first = refresh(&admin, place.clone(), Duration::ZERO).await?;
+    watch(&admin, Screen::new(place, first, args.interval), args.interval).await
+}
+
+/// A page and the leader's id.
+async fn refresh(admin: &Admin, place: Place, pause: Duration) -> rsc::Result<(Page, Option<u64>)> {
+    sleep(pause).await;
+    let (figures, cluster) = tokio::try_join!(look(admin, &place, TOP_POINTS), admin.cluster())?;
+    Ok((Page::of(&figures), cluster.leader_id))
+}
+
+/// Gives the terminal back, however the view ends. For a panic, ratatui's hook has done so before.
+struct Restore;
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let _ = ratatui::try_restore();
+    }
+}
+
+async fn watch(admin: &Admin, mut screen: Screen, interval: Duration) -> Result<()> {
+    let mut signals = Signals::catch()?;
+    let _restore = Restore;
+    let mut terminal = ratatui::try_init().context("cannot take the terminal over; try --once")?;
+    let (sender, mut events) = mpsc::channel(1);
+    std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
+
+    let mut next = refresh(admin, screen.place().clone(), interval).boxed();
+    let mut clock = tokio::time::interval(Duration::from_secs(1));
+    clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    loop {
+        terminal.draw(|frame| screen.draw(frame, Instant::now()))?;
+        tokio::select! {
+            result = &mut next => {
+                screen.update(result);
+                next = refresh(admin, screen.place().clone(), interval).boxed();
+            }
+            event = events.recv() => {
+                let Some(key) = event.context("cannot read the keyboard")?.as_key_press_event() else { continue };
+                match screen.press(key) {
+                    Some(Request::Quit) => return Ok(()),
+                    Some(Request::Refresh) => next = refresh(admin, screen.place().clone(), Duration::ZERO).boxed(),
+                    None => {}
+                }
+            }
+            _ = clock.tick() => {}
+            () = signals.next() => return Ok(()),
+        }
+    }
+}

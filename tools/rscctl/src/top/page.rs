@@ -1,0 +1,349 @@
+//! Turns figures into two tables, for the live view and for print alike, and decides what is worst.
+//!
+//! Every text of a [`Row`] has passed [`one_line`], so whoever draws it need not know where it came from.
+
+use std::cmp::Reverse;
+
+use indicatif::{HumanBytes, HumanCount};
+use rsc::api::{GroupDetail, GroupOverview, Obstacle, ObstacleKind, StreamOverview};
+use rsc::{GroupName, StreamName};
+
+use super::Figures;
+use crate::limits::{SHOWN_PROBLEMS, TOP_POINTS};
+use crate::stream::reshard_summary;
+use crate::terminal::{self, count, list, one_line, or_dash, word};
+
+/// The column that is left out where there is no room or no history.
+pub(super) const TREND: &str = "TREND";
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Place {
+    All,
+    Stream(StreamName),
+    Group(StreamName, GroupName),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Concern {
+    #[default]
+    None,
+    /// It is meant, or passes by itself.
+    Waiting,
+    /// Records wait, and nobody reads them.
+    Unread,
+    Fault,
+}
+
+pub(super) struct Row {
+    /// The first names the row.
+    pub(super) cells: Vec<String>,
+    pub(super) concern: Concern,
+    /// Causes and next steps.
+    pub(super) notes: Vec<String>,
+    pub(super) opens: Option<Place>,
+}
+
+impl Row {
+    fn new(cells: &[String], concern: Concern, notes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let notes = notes.into_iter().take(SHOWN_PROBLEMS).map(|note| one_line(note.as_ref())).collect();
+        Self { cells: cells.iter().map(|cell| one_line(cell)).collect(), concern, notes, opens: None }
+    }
+}
+
+pub(super) struct Section {
+    pub(super) title: &'static str,
+    /// The first column is a name, and the last a status.
+    pub(super) header: &'static [&'static str],
+    pub(super) rows: Vec<Row>,
+}
+
+/// A short table above the one that matters most.
+pub(super) struct Page {
+    pub(super) summary: String,
+    pub(super) sections: [Section; 2],
+}
+
+impl Page {
+    pub(super) fn of(figures: &Figures) -> Self {
+        match figures {
+            Figures::Streams(overview) => Self::of_streams(&overview.streams),
+            Figures::Group(detail) => Self::of_group(detail),
+        }
+    }
+
+    fn of_streams(streams: &[StreamOverview]) -> Self {
+        let mut groups = Vec::from_iter(
+            streams.iter().flat_map(|stream| stream.groups.iter().map(move |group| (stream, group))),
+        );
+        groups.sort_by_key(|(_, group)| Reverse(badness(group)));
+        let held = groups.iter().filter(|(_, group)| group_concern(group) >= Concern::Unread).count();
+        Self {
+            summary: format!(
+                "{}, {}, {held} held up",
+                count(streams.len(), "stream"),
+                count(groups.len(), "group")
+            ),
+            sections: [
+                Section {
+                    title: "Streams",
+                    header: &["STREAM", "SHARDS", "IN/S", TREND, "RECORDS", "MEMORY", "STATUS"],
+                    rows: streams.iter().map(stream_row).collect(),
+                },
+                Section {
+                    title: "Groups",
+                    header: &["GROUP", "MEMBERS", "OUT/S", "LAG", TREND, "BEHIND", "DEAD", "STATUS"],
+                    rows: groups.into_iter().map(|(stream, group)| group_row(stream, group)).collect(),
+                },
+            ],
+        }
+    }
+
+    fn of_group(detail: &GroupDetail) -> Self {
+        let GroupDetail { stream, group, sampled_at, .. } = detail;
+        let members = detail.members.iter().map(|member| {
+            let causes = Vec::from_iter(
+                group.obstacles.iter().filter(|it| it.member_id.as_ref() == Some(&member.member_id)),
+            );
+            let silence = sampled_at.duration_since(member.last_heartbeat_at).as_millis();
+            let cells = [
+                member.member_id.to_string(),
+                member.current_assignment.len().to_string(),
+                member.target_assignment.len().to_string(),
+                or_dash(member.active_consumer_workers),
+                age(Some(silence.try_into().unwrap_or(0))),
+                status(&causes).unwrap_or_else(|| word(member.state).to_lowercase()),
+            ];
+            Row::new(&cells, concern(group, &causes), causes.iter().map(|it| &it.message))
+        });
+        let shards = detail.shards.iter().zip(causes_by_shard(detail)).map(|(shard, causes)| {
+            let cells = [
+                shard.shard.shard_index.to_string(),
+                crate::group::handover(&shard.owner, &shard.target_owner),
+                rate(shard.shard.produced_per_second),
+                rate(shard.consumed_per_second),
+                number(shard.lag),
+                number(shard.dead_letters),
+                status(&causes).unwrap_or_else(|| if shard.shard.removed { "removed" } else { "" }.into()),
+            ];
+            let mut notes = Vec::from_iter(causes.iter().map(|it| it.message.clone()));
+            if causes.is_empty() {
+                let (key, primary) = (&shard.shard.stream_key, or_dash(shard.shard.primary.as_ref()));
+                notes.extend(
+                    shard
+                        .position
+                        .map(|position| format!("{key} on {primary} is committed up to {position}")),
+                );
+            }
+            Row::new(&cells, concern(group, &causes), notes)
+        });
+        let mut members = Vec::from_iter(members);
+        members.sort_by_key(|row| Reverse(row.concern));
+        Self {
+            summary: format!(
+                "{}, lag {}, {} behind, {}/s in, {}/s out",
+                group_status(group),
+                number(group.lag),
+                age(group.lag_ms),
+                rate(stream.produced_per_second),
+                rate(group.consumed_per_second),
+            ),
+            sections: [
+                Section {
+                    title: "Members",
+                    header: &["MEMBER", "SHARDS", "TARGET", "BUSY", "HEARD", "STATUS"],
+                    rows: members,
+                },
+                Section {
+                    title: "Shards",
+                    header: &["SHARD", "OWNER", "IN/S", "OUT/S", "LAG", "DEAD", "STATUS"],
+                    rows: shards.collect(),
+                },
+            ],
+        }
+    }
+
+    /// The whole page for print, with each cause once.
+    pub(super) fn text(&self) -> String {
+        let mut text = self.summary.clone();
+        for Section { header, rows, .. } in self.sections.iter().filter(|section| !section.rows.is_empty()) {
+            let names = Vec::from_iter(header.iter().map(ToString::to_string));
+            let lines = [&names].into_iter().chain(rows.iter().map(|row| &row.cells));
+            let lines = lines.map(|cells| {
+                cells.iter().zip(*header).filter(|(_, name)| **name != TREND).map(|(cell, _)| cell.clone())
+            });
+            text += &format!("\n\n{}", terminal::columns(lines));
+        }
+        let mut told = std::collections::BTreeSet::new();
+        for row in
+            self.sections.iter().flat_map(|section| &section.rows).filter(|row| row.concern > Concern::None)
+        {
+            let subject = row.opens.as_ref().map(|_| format!("{}: ", row.cells[0])).unwrap_or_default();
+            for note in &row.notes {
+                let (heading, line) =
+                    (if told.is_empty() { "\n\nHeld up by:" } else { "" }, format!("\n- {subject}{note}"));
+                if told.insert(line.clone()) {
+                    text.extend([heading, &line]);
+                }
+            }
+        }
+        text
+    }
+}
+
+/// Sorts are stable, so equals stay in the order of their names.
+pub(super) fn put_worst_first(figures: &mut Figures) {
+    match figures {
+        Figures::Streams(overview) => {
+            for stream in &mut overview.streams {
+                stream.groups.sort_by_key(|group| Reverse(badness(group)));
+            }
+            overview.streams.sort_by_key(|stream| {
+                Reverse((stream.problem.is_some(), stream.groups.first().map(badness)))
+            });
+        }
+        Figures::Group(detail) => {
+            let concerns =
+                Vec::from_iter(causes_by_shard(detail).iter().map(|causes| concern(&detail.group, causes)));
+            let mut shards = Vec::from_iter(concerns.into_iter().zip(detail.shards.drain(..)));
+            shards.sort_by_key(|(concern, shard)| Reverse((*concern, shard.lag)));
+            detail.shards.extend(shards.into_iter().map(|(_, shard)| shard));
+        }
+    }
+}
+
+/// What holds up each of `detail.shards`.
+fn causes_by_shard(detail: &GroupDetail) -> Vec<Vec<&Obstacle>> {
+    let mut named = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for obstacle in &detail.group.obstacles {
+        obstacle.shards.iter().for_each(|shard| named.entry(*shard).or_default().push(obstacle));
+    }
+    let of_all = Vec::from_iter(detail.group.obstacles.iter().filter(|obstacle| obstacle.shards.is_empty()));
+    let causes = |index| [named.remove(&index).unwrap_or_default(), of_all.clone()].concat();
+    detail.shards.iter().map(|shard| shard.shard.shard_index).map(causes).collect()
+}
+
+/// Time counts before records: a thousand of them are nothing to one group, and a day's work to another.
+fn badness(group: &GroupOverview) -> (Concern, Option<u64>, Option<u64>) {
+    (group_concern(group), group.lag_ms.map(|ms| ms / 1000), group.lag)
+}
+
+fn group_concern(group: &GroupOverview) -> Concern {
+    let unknown = if group.lag.is_none() { Concern::Waiting } else { Concern::None };
+    concern(group, &Vec::from_iter(&group.obstacles)).max(unknown)
+}
+
+fn concern(group: &GroupOverview, causes: &[&Obstacle]) -> Concern {
+    let of = |obstacle: &&Obstacle| match obstacle.kind {
+        ObstacleKind::NoMembers if group.lag == Some(0) => Concern::None,
+        ObstacleKind::NoMembers if !group.paused => Concern::Unread,
+        ObstacleKind::NoMembers | ObstacleKind::Paused | ObstacleKind::Barrier => Concern::Waiting,
+        _ => Concern::Fault,
+    };
+    causes.iter().map(of).max().unwrap_or_default()
+}
+
+/// Each kind of cause, once.
+fn status(causes: &[&Obstacle]) -> Option<String> {
+    let mut kinds = Vec::new();
+    for cause in causes {
+        let kind = match cause.kind {
+            ObstacleKind::Redis => "Redis fails",
+            ObstacleKind::Paused => "paused",
+            ObstacleKind::NoMembers => "no members",
+            ObstacleKind::SilentMember => "silent member",
+            ObstacleKind::StuckRecord => "stuck record",
+            ObstacleKind::RevokeBlocked => "handover blocked",
+            ObstacleKind::Barrier => "finishing old shards",
+            _ => "held up",
+        };
+        if !kinds.contains(&kind) {
+            kinds.push(kind);
+        }
+    }
+    (!kinds.is_empty()).then(|| list(kinds))
+}
+
+fn group_status(group: &GroupOverview) -> String {
+    status(&Vec::from_iter(&group.obstacles)).unwrap_or_else(|| word(group.state).to_lowercase())
+}
+
+fn stream_row(stream: &StreamOverview) -> Row {
+    let (concern, status) = match (&stream.problem, &stream.active_migration) {
+        (Some(_), _) => (Concern::Fault, "Redis fails".into()),
+        (None, Some(reshard)) => (Concern::Waiting, reshard_summary(reshard).to_lowercase()),
+        (None, None) => (Concern::None, String::new()),
+    };
+    let awaited = stream.active_migration.iter().filter(|reshard| !reshard.waiting_for.is_empty());
+    let awaited = awaited.map(|reshard| format!("the reshard waits for {}", list(&reshard.waiting_for)));
+    let cells = [
+        stream.stream_prefix.to_string(),
+        stream.shard_count.to_string(),
+        rate(stream.produced_per_second),
+        format!("{:>TOP_POINTS$}", trend(&stream.produced_history)),
+        number(stream.length),
+        or_dash(stream.memory_bytes.map(HumanBytes)),
+        status,
+    ];
+    let opens = Some(Place::Stream(stream.stream_prefix.clone()));
+    Row { opens, ..Row::new(&cells, concern, stream.problem.clone().into_iter().chain(awaited)) }
+}
+
+fn group_row(stream: &StreamOverview, group: &GroupOverview) -> Row {
+    let lags = Vec::from_iter(group.lag_history.iter().map(|lag| lag.map(|lag| lag as f64)));
+    let cells = [
+        format!("{}/{}", stream.stream_prefix, group.consumer_group),
+        group.member_count.to_string(),
+        rate(group.consumed_per_second),
+        number(group.lag),
+        format!("{:>TOP_POINTS$}", trend(&lags)),
+        age(group.lag_ms),
+        number(group.dead_letters),
+        group_status(group),
+    ];
+    let opens = Some(Place::Group(stream.stream_prefix.clone(), group.consumer_group.clone()));
+    Row { opens, ..Row::new(&cells, group_concern(group), group.obstacles.iter().map(|it| &it.message)) }
+}
+
+fn number(value: Option<u64>) -> String {
+    or_dash(value.map(HumanCount))
+}
+
+fn rate(value: Option<f64>) -> String {
+    match value {
+        Some(rate) if rate > 0.0 && rate < 9.95 => format!("{rate:.1}"),
+        _ => number(value.map(|rate| rate.round() as u64)),
+    }
+}
+
+/// In its largest unit of which there are two.
+fn age(ms: Option<u64>) -> String {
+    or_dash(ms.map(|ms| match ms / 1000 {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }))
+}
+
+/// A bar for each value, from 0 to the greatest, and a gap for an unknown one.
+fn trend(values: &[Option<f64>]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let top = values.iter().flatten().fold(f64::MIN_POSITIVE, |top, &value| top.max(value));
+    values.iter().map(|value| value.map_or(' ', |value| BARS[(value / top * 7.0).round() as usize])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_unknown_never_looks_like_nothing() {
+        assert_eq!(trend(&[None, Some(0.0), Some(40.0), Some(70.0)]), " ▁▅█");
+        assert_eq!(trend(&[Some(0.0)]), "▁");
+        assert_eq!([None, Some(0.0), Some(0.4), Some(1234.5)].map(rate), ["-", "0", "0.4", "1,235"]);
+        assert_eq!(
+            [None, Some(119_999), Some(120_000), Some(200_000_000)].map(age),
+            ["-", "119s", "2m", "2d"]
+        );
+    }
+}
