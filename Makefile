@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures openapi demo test test-api test-docker test-servers sim planted lint redis
+.PHONY: fixtures openapi demo test test-api test-console test-docker test-servers sim planted lint redis
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -13,6 +13,13 @@ test: redis
 	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime etcd=etcd-server
 	@tools/setup/need prometheus=prometheus tmux=tmux
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
+	@$(MAKE) --no-print-directory test-console
+
+## Drives the console in Chromium. It builds as `test` does, so that nothing is built twice.
+test-console: redis
+	@tools/setup/need chromium=chromium curl=curl
+	cargo test --locked --workspace --no-run --quiet
+	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider --tb=short coordinator/server/tests/console
 
 # By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.
 SHARD_TESTS := appending:: connecting:: failing:: layout:: reading:: syncing:: takeover:: trimming::
@@ -64,6 +71,9 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
 		{ "$$tofu" -chdir=tools/terraform fmt -check -diff && "$$tofu" -chdir=tools/terraform validate; }
+	ruff=$$(tools/setup/python)/ruff && "$$ruff" check && "$$ruff" format --check
+	prefix=$$(tools/setup/javascript) && cd coordinator/server/console && \
+		micromamba run --prefix "$$prefix" sh -c 'biome ci --error-on-warnings && tsc --project jsconfig.json'
 	shellcheck .ci/run tools/setup/* tools/plant/run docker/stand-ins docker/test docker/compose/*
 
 redis:
