@@ -1,5 +1,5 @@
-# Three coordinators, a Redis Cluster, two sample consumers and a sample publisher, on one machine.
-# docs/deployment.md describes it.
+# Three coordinators, a Redis Cluster, two sample consumers, a sample publisher, Prometheus and Grafana, on one
+# machine. docs/deployment.md describes it.
 
 x-confined: &confined
   read_only: true
@@ -30,6 +30,8 @@ x-coordinator: &coordinator
   restart: unless-stopped
   depends_on: {secrets: {condition: service_completed_successfully}}
   healthcheck: {test: [CMD, rsc-coordinator, health, --ready], interval: 5s, timeout: 10s, start_period: 60s}
+  # For Grafana, which takes one URL.
+  networks: {default: {aliases: [coordinator]}}
 
 x-coordinator-settings: &coordinator-settings
   RSC_CONFIG: /secrets/coordinator/redis.toml
@@ -84,6 +86,8 @@ services:
       - coordinator-secrets:/secrets/coordinator
       - redis-secrets:/secrets/redis
       - sample-secrets:/secrets/sample
+      - monitor-secrets:/secrets/monitor
+      - grafana-secrets:/secrets/grafana
 
   coordinator-1:
     <<: *coordinator
@@ -122,7 +126,7 @@ services:
     entrypoint: [sh, /scripts/as-user, admin, sh, /scripts/set-up]
     environment: *client-settings
     tmpfs: [/tmp]
-    volumes: [*scripts, *coordinator-secrets, *sample-secrets]
+    volumes: [*scripts, *coordinator-secrets, *sample-secrets, &monitor-secrets "monitor-secrets:/secrets/monitor:ro"]
 
   publisher:
     <<: *sample
@@ -136,6 +140,32 @@ services:
     <<: *sample
     command: [sample_consumer]
     ports: ["127.0.0.1:${CONSUMER_2_PORT:-8092}:8080"]
+
+  prometheus:
+    <<: *confined
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    restart: unless-stopped
+    depends_on: &set-up {setup: {condition: service_completed_successfully}}
+    command: [--config.file=/monitoring/prometheus.yaml, --storage.tsdb.path=/prometheus, --storage.tsdb.retention.size=1GB]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes: ["prometheus:/prometheus", &monitoring "./monitoring:/monitoring:ro,z", *monitor-secrets]
+
+  grafana:
+    <<: *confined
+    image: ${GRAFANA_IMAGE:-grafana/grafana:12.2.0}
+    init: true
+    restart: unless-stopped
+    depends_on: *set-up
+    environment:
+      GF_PATHS_PROVISIONING: /monitoring/grafana
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /secrets/grafana/admin-password
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /monitoring/dashboards/overview.json
+      # Downloaded at the first start.
+      GF_PLUGINS_PREINSTALL_SYNC: yesoreyeram-infinity-datasource
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    tmpfs: [/tmp]
+    volumes: ["grafana:/var/lib/grafana", *monitoring, *monitor-secrets, "grafana-secrets:/secrets/grafana:ro"]
 
   # Only for `docker compose run --rm rscctl ...`.
   rscctl:
@@ -151,6 +181,10 @@ volumes:
   coordinator-secrets:
   redis-secrets:
   sample-secrets:
+  monitor-secrets:
+  grafana-secrets:
+  prometheus:
+  grafana:
   coordinator-1:
   coordinator-2:
   coordinator-3:
