@@ -20,6 +20,8 @@ pub const GENERATIONS: usize = 4096;
 pub const RECORD_BYTES: usize = 8 << 20;
 /// Fields in a record. Lua's `unpack` fails at 8,000 items, and a field is two.
 pub const RECORD_FIELDS: usize = 1024;
+/// Bytes of entries that one fetch returns, whatever its count. The entry that crosses this is still returned.
+pub const FETCH_BYTES: usize = 4 << 20;
 /// The shortest lease that a group may give its protocol 2 members.
 pub const MIN_LEASE_MS: u64 = 2000;
 /// The longest lease that a group may give its members.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use rsc_protocol::limits::{DEAD_LETTER_BYTES, DEAD_LETTERS, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES};
+use rsc_protocol::limits::{
+    DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
+};
 
 /// The default for the longest that one call takes.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,6 +26,8 @@ pub(crate) const BELL_PAUSE: (Duration, Duration) = (Duration::from_millis(20), 
 pub(crate) const BELL_MESSAGES: usize = 128;
 /// How often a subscriber connection, which only listens, is checked.
 pub(crate) const BELL_PING: Duration = Duration::from_secs(3);
+/// Bytes taken from the fetch lane's socket at once.
+pub(crate) const READ_BUFFER: usize = 64 << 10;
 /// Characters in the detail of an error.
 pub(crate) const ERROR_CHARS: usize = 600;
 
@@ -65,6 +69,7 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     ("TRIM_EXACT", 128),
     // Ids that a group keeps as acknowledged ahead. Those beyond are delivered again.
     ("ACKED_IDS", 65_536),
+    ("FETCH_BYTES", FETCH_BYTES as u64),
     ("DEAD_LETTERS", DEAD_LETTERS),
     ("DEAD_LETTER_BYTES", DEAD_LETTER_BYTES),
     ("SHOWN_KEY_BYTES", SHOWN_KEY_BYTES as u64),

@@ -17,6 +17,7 @@ seen! {
     Delayed = "message delayed and overtaken",
     RanLate = "request ran after its sender gave up",
     SplitFetch = "fetch split between its entries and its proof",
+    AbridgedFetch = "fetch cut short for its size",
     CutOff = "process cut off",
     ProxyRestart = "proxy restarted",
     Crash = "client crashed",

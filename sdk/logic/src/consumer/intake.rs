@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use rsc_protocol::EntryId;
+use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant};
 
 use super::bounds::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
@@ -94,7 +95,7 @@ impl Intake {
     }
 
     pub(super) fn fetch(&self, grant: &Grant, window: &Window) -> Fetch {
-        let fitting = self.byte_share.saturating_sub(window.bytes()) / self.record_cost;
+        let fitting = self.byte_share.saturating_sub(window.bytes()).min(FETCH_BYTES) / self.record_cost;
         let most = if self.wary_for > 0 { self.wary_count } else { self.most_returned * FETCH_GROWTH };
         let wanted = fitting.min(most).clamp(1, self.batch_size);
         let count = if self.has_room(window) { wanted } else { 0 };
@@ -130,7 +131,8 @@ impl Intake {
 
         let returned = fetched.entries.len();
         self.most_returned = self.most_returned.max(returned);
-        self.wary_for = if returned < count { 0 } else { self.wary_for.saturating_sub(returned) };
+        let is_short = returned < count && !fetched.abridged;
+        self.wary_for = if is_short { 0 } else { self.wary_for.saturating_sub(returned) };
         if let Some(largest) = fetched.entries.iter().map(cost).max() {
             self.record_cost = largest.max(self.record_cost / 2);
         }
@@ -164,7 +166,7 @@ impl Intake {
             }
             return !beyond_cut;
         }
-        let exhausted = returned < count && !overflowed;
+        let exhausted = is_short && !overflowed;
         self.at_cut |=
             self.final_cut.is_some_and(|cut| self.cursor >= cut || beyond_cut || was_final && exhausted);
         is_final || !(exhausted || beyond_cut)

@@ -84,6 +84,9 @@ pub struct Fetched {
     pub link: Link,
     /// Ascending. Those after `cut` belong to a later generation, and the caller must leave them.
     pub entries: Vec<Entry>,
+    /// Further entries were left out for their size, so that these being few does not show the shard's end.
+    /// Never set for orphans, whose end only an empty answer shows.
+    pub abridged: bool,
     /// The guard's generation. Once it is past the grant's, `cut` is set and final.
     pub generation: Generation,
     /// Where the grant's generation ends in this shard. A seal that is given up takes its cut back.

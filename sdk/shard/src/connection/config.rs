@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
-    RedisConnectionInfo, TlsCertificates,
-};
-use rustls::pki_types::CertificateDer;
+use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
 use url::Url;
 
 use crate::{Error, ErrorKind, limits};
@@ -61,18 +60,11 @@ impl fmt::Display for Address {
 /// How to connect to any node of one kind: TLS, the user and the database.
 #[derive(Clone)]
 pub(super) struct Dialer {
-    template: ConnectionInfo,
+    pub tls: Option<TlsConnector>,
+    pub login: RedisConnectionInfo,
     pub timeout: Duration,
-}
-
-impl Dialer {
-    pub(super) fn info(&self, address: &Address) -> ConnectionInfo {
-        let mut addr = self.template.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
-            (*host, *port) = (address.host.to_string(), address.port);
-        }
-        self.template.clone().set_addr(addr)
-    }
+    /// Where replies to `XREAD` are cut short.
+    pub entry_bytes: Option<usize>,
 }
 
 /// The Sentinels' name for the primary, and how to connect to them.
@@ -116,12 +108,10 @@ impl Config {
         }
 
         let timeout = options.timeout;
-        let template = first
-            .secured(options.ca_file.as_deref())?
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let tls = first.tls(options.ca_file.as_deref())?;
         let dialer = |login: RedisConnectionInfo| {
             let login = login.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
-            Dialer { template: template.clone().set_redis_settings(login), timeout }
+            Dialer { tls: tls.clone(), login, timeout, entry_bytes: None }
         };
         let sentinel = first.service.clone().map(|service| {
             let mut login = RedisConnectionInfo::default();
@@ -203,30 +193,52 @@ impl Seed {
         read_pem(Path::new(path), format_args!("the URL's `{parameter}` file")).map(Some)
     }
 
-    fn secured(&self, ca_file: Option<&Path>) -> Result<ConnectionInfo, Error> {
+    fn tls(&self, ca_file: Option<&Path>) -> Result<Option<TlsConnector>, Error> {
         let root_cert = match (self.file("ca")?, ca_file) {
             (None, Some(path)) => Some(read_pem(path, format_args!("the CA file {}", path.display()))?),
             (from_url, _) => from_url,
         };
         let client_tls = match (self.file("cert")?, self.file("key")?) {
-            (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
+            (Some(client_cert), Some(client_key)) => Some((client_cert, client_key)),
             (None, None) => None,
             _ => return Err(invalid("the URL needs both `cert` and `key`, or neither")),
         };
         if !self.tls {
             return match root_cert.is_some() || client_tls.is_some() {
                 true => Err(invalid("certificates were given, but the URL does not begin with rediss")),
-                false => Ok(self.info.clone()),
+                false => Ok(None),
             };
         }
-        if root_cert.as_ref().is_some_and(|pem| CertificateDer::pem_slice_iter(pem).next().is_none()) {
-            return Err(invalid("the CA file holds no PEM certificate"));
+        let mut roots = RootCertStore::empty();
+        match root_cert {
+            Some(pem) => {
+                let added = certificates(&pem, "the CA file")?.into_iter().try_for_each(|it| roots.add(it));
+                added.map_err(|error| invalid(format_args!("the CA file: {error}")))?;
+            }
+            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
         }
-        // rustls panics if the program links two providers and has chosen none. A choice already made stays.
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let client = Client::build_with_tls(self.info.clone(), TlsCertificates { client_tls, root_cert });
-        Ok(client.map_err(invalid)?.get_connection_info().clone())
+        // A program that has chosen a provider of its own keeps it.
+        let provider =
+            CryptoProvider::get_default().cloned().unwrap_or_else(|| aws_lc_rs::default_provider().into());
+        let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config = config.map_err(invalid)?.with_root_certificates(roots);
+        let config = match client_tls {
+            Some((cert, key)) => {
+                let key = PrivateKeyDer::from_pem_slice(&key)
+                    .map_err(|_| invalid("the URL's `key` file holds no PEM private key"))?;
+                let config = config.with_client_auth_cert(certificates(&cert, "the URL's `cert` file")?, key);
+                config.map_err(|error| invalid(format_args!("the URL's `cert` and `key`: {error}")))?
+            }
+            None => config.with_no_client_auth(),
+        };
+        Ok(Some(Arc::new(config).into()))
     }
+}
+
+fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+    let found = parsed.ok().filter(|certificates| !certificates.is_empty());
+    found.ok_or_else(|| invalid(format_args!("{what} holds no PEM certificate, or a damaged one")))
 }
 
 #[cfg(test)]
@@ -241,10 +253,8 @@ mod tests {
     fn later_urls_take_the_settings_of_the_first() {
         let config = parse(" REDIS://app:p%2Cw@a:1/2 , redis://[::1],\r\n").unwrap();
         assert_eq!(config.seeds.iter().map(Address::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:6379"]);
-        let info = config.dialer.info(&config.seeds[1]);
-        let login = info.redis_settings();
+        let login = &config.dialer.login;
         assert_eq!((login.username(), login.password(), login.db()), (Some("app"), Some("p,w"), 2));
-        assert!(info.tcp_settings().nodelay());
     }
 
     #[test]
@@ -252,9 +262,9 @@ mod tests {
         let config = parse("redis+sentinel://:data@s/main/3?sentinel_password=watch").unwrap();
         let (seed, sentinel) = (&config.seeds[0], config.sentinel.unwrap());
         assert_eq!((seed.port, sentinel.service.as_str()), (26379, "main"));
-        let (data, watch) = (config.dialer.info(seed), sentinel.dialer.info(seed));
-        assert_eq!((data.redis_settings().password(), data.redis_settings().db()), (Some("data"), 3));
-        assert_eq!((watch.redis_settings().password(), watch.redis_settings().db()), (Some("watch"), 0));
+        let (data, watch) = (&config.dialer.login, &sentinel.dialer.login);
+        assert_eq!((data.password(), data.db()), (Some("data"), 3));
+        assert_eq!((watch.password(), watch.db()), (Some("watch"), 0));
     }
 
     #[test]
@@ -271,6 +281,7 @@ mod tests {
             ("rediss://:hunter2@a?ca=/no/such/file", "`ca` file"),
             ("rediss://:hunter2@a?ca=Cargo.toml", "no PEM"),
             ("rediss://:hunter2@a?cert=Cargo.toml", "both"),
+            ("rediss://:hunter2@a?cert=Cargo.toml&key=Cargo.toml", "no PEM private key"),
             ("redis://:hunter2@a?ca=Cargo.toml", "rediss"),
         ] {
             let error = parse(urls).err().expect(urls).to_string();

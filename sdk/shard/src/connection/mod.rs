@@ -24,8 +24,10 @@ mod router;
 mod routes;
 mod scan;
 mod script;
+mod sieve;
 mod socket;
 mod topology;
+mod wire;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -131,14 +133,14 @@ impl Redis {
         Ok(self.route(slot_of(key.as_bytes()), Request::Command(command), Via::Lane(lane)).await?.into())
     }
 
-    /// Runs commands that change nothing on the primary of `key`: in order, over the read lane, and again
+    /// Runs commands that change nothing on the primary of `key`: in order, over [`Lane::Fetch`], and again
     /// from the first if any is turned away.
     pub async fn read(&self, key: &str, commands: &[Cmd]) -> Result<Reply<Vec<Value>>, Error> {
         if commands.is_empty() {
             return Err(Error::new(ErrorKind::Invalid, "a read needs a command"));
         }
         let answer =
-            self.route(slot_of(key.as_bytes()), Request::Reads(commands), Via::Lane(Lane::Read)).await?;
+            self.route(slot_of(key.as_bytes()), Request::Reads(commands), Via::Lane(Lane::Fetch)).await?;
         Ok(Reply { value: answer.values, link: answer.link })
     }
 
@@ -147,7 +149,7 @@ impl Redis {
         Ok(self.route(call.slot, Request::Script(call), Via::Lane(lane)).await?.into())
     }
 
-    /// Runs a script in the control lane, but names the read lane's link. A later read with that same
+    /// Runs a script in the control lane, but names the fetch lane's link. A later read with that same
     /// link comes from a server that has neither restarted nor been replaced since the script ran.
     pub async fn run_before_reads(&self, call: &ScriptCall<'_>) -> Result<Reply, Error> {
         Ok(self.route(call.slot, Request::Script(call), Via::ControlForReads).await?.into())

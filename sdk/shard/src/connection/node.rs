@@ -5,6 +5,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use rsc_protocol::limits::FETCH_BYTES;
+
 use super::bell::Bells;
 use super::config::{Address, Dialer};
 use super::flight::Flight;
@@ -22,6 +24,9 @@ pub enum Lane {
     Read,
     /// Large requests.
     Write,
+    /// Reads of a shard by its owner. In the reply to an `XREAD`, each entry that begins past
+    /// [`FETCH_BYTES`] is a null.
+    Fetch,
 }
 
 /// A connection that is replaced once it has closed.
@@ -51,7 +56,7 @@ impl Line {
 
 pub(super) struct Node {
     pub address: Address,
-    lanes: [Line; 3],
+    lanes: [Line; 4],
     pub subscriber: Line,
     /// For writes that need 1, 2, … replicas, and lastly for those that wait for all.
     flushers: [OnceLock<Flusher>; limits::QUORUM_LANES + 1],
@@ -62,7 +67,10 @@ impl Node {
     pub(super) fn new(address: &Address, dialer: &Dialer, bells: &Arc<Bells>) -> Self {
         Self {
             address: address.clone(),
-            lanes: std::array::from_fn(|_| Line::new(address, dialer)),
+            lanes: std::array::from_fn(|lane| {
+                let entry_bytes = (lane == Lane::Fetch as usize).then_some(FETCH_BYTES);
+                Line::new(address, &Dialer { entry_bytes, ..dialer.clone() })
+            }),
             subscriber: Line { bells: Some(bells.clone()), ..Line::new(address, dialer) },
             flushers: Default::default(),
             online_replicas: Flight::default(),

@@ -29,7 +29,7 @@ pub(super) enum Request<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Via {
     Lane(Lane),
-    /// The control lane, once the read lane is connected. The answer names the read lane's link.
+    /// The control lane, once the fetch lane is connected. The answer names the fetch lane's link.
     ControlForReads,
     Subscriber,
     /// With a `WAIT` for so many replicas.
@@ -158,9 +158,9 @@ async fn attempt(
     let (socket, link) = match via {
         Via::Lane(lane) => (connect(node.lane(lane)).await?, None),
         Via::Subscriber => (connect(&node.subscriber).await?, None),
-        // In this order: a server that still answers on the read lane later has run since before the request.
+        // In this order: a server that still answers on the fetch lane later has run since before the request.
         Via::ControlForReads => {
-            let link = connect(node.lane(Lane::Read)).await?.link;
+            let link = connect(node.lane(Lane::Fetch)).await?.link;
             (connect(node.lane(Lane::Control)).await?, Some(link))
         }
         Via::Replicas(wanted) | Via::AllReplicas(wanted) => {

@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, PushInfo, PushKind, RedisError, Value};
+use redis::{AsyncConnectionConfig, Cmd, Pipeline, PushInfo, PushKind, RedisError, Value};
 use rsc_protocol::shard::Link;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::bell::Bells;
 use super::config::{Address, Dialer};
@@ -34,6 +35,7 @@ pub(super) struct Socket {
     pub link: Link,
     pub address: Address,
     inner: MultiplexedConnection,
+    _driver: AbortOnDropHandle<()>,
     timeout: Duration,
     closed: watch::Sender<bool>,
     probing: AtomicBool,
@@ -62,12 +64,10 @@ impl Socket {
                 .set_connection_timeout(None)
                 .set_response_timeout(None)
                 .set_push_sender(on_push);
-            let client = Client::open(dialer.info(&address)).map_err(connect_error)?;
-            let inner =
-                client.get_multiplexed_async_connection_with_config(&config).await.map_err(connect_error)?;
+            let (inner, _driver) = dialer.dial(&address, config).await.map_err(connect_error)?;
             let link = Link(NEXT_LINK.fetch_add(1, Ordering::Relaxed));
             let (address, timeout, probing) = (address.clone(), dialer.timeout, AtomicBool::new(false));
-            let socket = Arc::new(Self { link, address, inner, timeout, closed, probing });
+            let socket = Arc::new(Self { link, address, inner, _driver, timeout, closed, probing });
             socket.greet().await.map_err(Error::before_sending)?;
             Ok(socket)
         };

@@ -9,8 +9,8 @@ if denied then
   return { denied }
 end
 
-local entries, ghosts = {}, {}
-while #entries < wanted and #ghosts < PENDING_SCAN do
+local entries, ghosts, bytes = {}, {}, 0
+while #entries < wanted and bytes <= FETCH_BYTES and #ghosts < PENDING_SCAN do
   local ids = pending_ids(name, from, through, math.min(wanted - #entries, PAGE))
   if #ids == 0 then
     break
@@ -18,6 +18,10 @@ while #entries < wanted and #ghosts < PENDING_SCAN do
   for _, id in ipairs(ids) do
     local entry = entry_at(id)
     table.insert(entry and entries or ghosts, entry or id)
+    bytes = bytes + size_of({ entry })
+    if bytes > FETCH_BYTES then
+      break
+    end
   end
   from = '(' .. ids[#ids]
 end

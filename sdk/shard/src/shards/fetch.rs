@@ -17,8 +17,9 @@ use crate::{Error, ErrorKind};
 const LAYOUT: &str = "1";
 
 impl Shards {
-    /// Reads entries and the proof that the grant still held after them. It never blocks. The reply is
-    /// as large as the entries, so ask for fewer where records are large.
+    /// Reads entries and the proof that the grant still held after them. It never blocks. Entries
+    /// past [`FETCH_BYTES`](rsc_protocol::limits::FETCH_BYTES) are not kept, but Redis may still send them, so
+    /// ask for fewer where records are large.
     pub async fn fetch(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
         on_shard(&fetch.grant.shard.key, async {
             match fetch.orphans_through.filter(|&through| fetch.count > 0 && through > fetch.after) {
@@ -54,19 +55,21 @@ impl Shards {
         if reply.value.pop() != Some(Value::Int(1)) {
             return Ok(Err(Denied::NoGuard));
         }
-        let entries = match reply.value.pop().unwrap_or_default() {
-            Value::Nil => Vec::new(),
-            Value::Map(mut streams) => Row::of(streams.pop().unwrap_or_default().1)?.each(Row::entry)?,
+        let mut listed = match reply.value.pop().unwrap_or_default() {
+            Value::Nil => Row::default(),
+            Value::Map(mut streams) => Row::of(streams.pop().unwrap_or_default().1)?,
             _ => return Err(malformed("entries")),
         };
-        Ok(Ok(fetched(grant, reply.link, guard.take()?, guard.optional()?, entries)))
+        let abridged = listed.drop_last_nulls();
+        let fetched = fetched(grant, reply.link, guard.take()?, guard.optional()?, listed.each(Row::entry)?);
+        Ok(Ok(Fetched { abridged, ..fetched }))
     }
 
     async fn fetch_orphans(&self, fetch: &Fetch, through: EntryId) -> Result<Result<Fetched, Denied>, Error> {
         let grant = &fetch.grant;
         let mut call = call_for(&scripts::ORPHANS, grant)?;
         call.arg(grant.generation.0).arg(fetch.after.to_string()).arg(through.to_string()).arg(fetch.count);
-        let (mut row, link) = match self.run_to_end(Lane::Read, &call).await? {
+        let (mut row, link) = match self.run_to_end(Lane::Fetch, &call).await? {
             Ok(answer) => answer,
             Err(denied) => return Ok(Err(denied)),
         };
@@ -78,7 +81,7 @@ fn fetched(grant: &Grant, link: Link, generation: u64, cut: Option<EntryId>, ent
     let generation = Generation(generation);
     // A generation that has ended without a cut here had nothing in this shard, or nothing that is kept.
     let cut = cut.or((generation > grant.generation).then_some(EntryId::ZERO));
-    Fetched { link, entries, generation, cut }
+    Fetched { link, entries, abridged: false, generation, cut }
 }
 
 /// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's.

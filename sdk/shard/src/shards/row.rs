@@ -17,6 +17,7 @@ pub(super) fn parse<T: FromStr>(text: &str) -> Result<T, Error> {
 }
 
 /// The items of a list that have not been taken yet.
+#[derive(Default)]
 pub(super) struct Row(std::vec::IntoIter<Value>);
 
 impl Row {
@@ -55,6 +56,12 @@ impl Row {
             items.push(item(&mut self)?);
         }
         Ok(items)
+    }
+
+    /// Tells whether there were any.
+    pub(super) fn drop_last_nulls(&mut self) -> bool {
+        let nulls = self.0.as_slice().iter().rev().take_while(|item| matches!(item, Value::Nil)).count();
+        self.0.by_ref().rev().take(nulls).count() > 0
     }
 
     pub(super) fn is_empty(&self) -> bool {

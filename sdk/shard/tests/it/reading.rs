@@ -1,7 +1,9 @@
 //! Claims, fetches and commits.
 
+use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claim, Commit, Committed, Denied, Gate, Reset};
 use rsc_protocol::{EntryId, Generation, Record, Version};
+use rsc_shard::connection::{Lane, cmd};
 
 use crate::world::{Shard, group, ids};
 
@@ -16,6 +18,7 @@ on_both!(
     entries_deleted_by_hand_leave_the_lag_right_or_unknown,
     a_wrong_count_never_shows_as_no_lag,
     a_fetch_carries_the_cut_of_its_generation,
+    a_fetch_is_bounded_by_bytes_and_says_when_it_was_cut_short,
     a_foreign_entry_is_a_record,
     a_reset_is_made_once,
     a_late_reset_skips_nothing_in_a_repaired_shard,
@@ -164,6 +167,28 @@ async fn a_fetch_carries_the_cut_of_its_generation(mut shard: Shard) {
     assert_eq!(cut(&shard).await, (2, Some(stored[0])));
     shard.sync(|spec| spec.cuts.clear()).await;
     assert_eq!(cut(&shard).await, (2, Some(EntryId::ZERO)));
+}
+
+async fn a_fetch_is_bounded_by_bytes_and_says_when_it_was_cut_short(shard: Shard) {
+    let (mut stored, grant) = (shard.fill(2).await, shard.own(30).await);
+    // Another program's entries may be larger than any limit of ours.
+    for size in [FETCH_BYTES / 2, FETCH_BYTES / 2, 1, FETCH_BYTES + 1, 1] {
+        let (key, mut add) = (shard.spec.shard.key.as_str(), cmd("XADD"));
+        add.arg(key).arg("*").arg("payload").arg(vec![b'*'; size]);
+        let id: String =
+            shard.shards.redis().command(Lane::Write, key, &add).await.unwrap().decode().unwrap();
+        stored.push(id.parse().unwrap());
+    }
+    let pages = [(0..4, true), (4..6, true), (5..6, true), (6..7, false)];
+    let after = |index: usize| index.checked_sub(1).map_or(EntryId::ZERO, |index| stored[index]);
+    for (page, abridged) in pages.clone() {
+        let fetched = shard.fetch(&grant, after(page.start), 100).await.unwrap();
+        assert_eq!((ids(&fetched), fetched.abridged), (stored[page].to_vec(), abridged));
+    }
+    shard.run("XREADGROUP GROUP billing old STREAMS KEY >").await;
+    for (page, _) in pages {
+        assert_eq!(ids(&shard.orphans(&grant, after(page.start), stored[6]).await.unwrap()), stored[page]);
+    }
 }
 
 async fn a_foreign_entry_is_a_record(shard: Shard) {

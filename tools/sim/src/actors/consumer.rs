@@ -335,10 +335,19 @@ fn prove(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Option<(L
         if read.as_ref().is_some_and(|(first, _)| *first != link) {
             return Err(Broken { may_have_run: true });
         }
-        let answer = world.on_shard(&fetch.grant.shard.key, |shard, _| {
+        let mut answer = world.on_shard(&fetch.grant.shard.key, |shard, _| {
             let entries = read.map_or_else(|| shard.xread(&fetch), |(_, entries)| entries);
             shard.fetch(link, &fetch, entries)
         });
+        // Records have no size here, so any answer may be one that was too large.
+        if let Ok(fetched) = &mut answer
+            && fetched.entries.len() > 1
+            && world.strikes(Feature::Delay, 4)
+        {
+            world.saw(Seen::AbridgedFetch);
+            fetched.entries.truncate(world.rng.usize(1..fetched.entries.len()));
+            fetched.abridged = fetch.orphans_through.is_none();
+        }
         match answer {
             Ok(_) => world.check_owner(&fetch.grant, "fetched"),
             Err(Denied::Fenced) => world.saw(Seen::FencedFetch),

@@ -100,7 +100,7 @@ impl Shard {
         let guard = self.guard.as_ref().filter(|_| self.stream.is_some()).ok_or(Denied::NoGuard)?;
         let ended = (guard.generation > grant.generation).then_some(EntryId::ZERO);
         let cut = guard.cuts.get(&grant.generation).copied().or(ended);
-        Ok(Fetched { link, entries, generation: guard.generation, cut })
+        Ok(Fetched { link, entries, abridged: false, generation: guard.generation, cut })
     }
 
     /// Moves the group's position forward for the grant that holds the claim.

@@ -109,7 +109,13 @@ impl Shard {
                 let entries =
                     entries.take(fetch.count).map(|(&id, record)| Entry { id, record: record.clone() });
                 let generation = Generation(1 + u64::from(self.published));
-                Reply::Fetched(Ok(Fetched { link, entries: entries.collect(), generation, cut: self.cut }))
+                Reply::Fetched(Ok(Fetched {
+                    link,
+                    entries: entries.collect(),
+                    abridged: false,
+                    generation,
+                    cut: self.cut,
+                }))
             }
             Request::Commit(commit) => {
                 self.pending.retain(|&id| id > commit.through);

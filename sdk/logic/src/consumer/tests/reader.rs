@@ -353,6 +353,21 @@ fn a_record_appended_between_the_read_and_the_seal_is_not_left_behind() {
 }
 
 #[test]
+fn an_answer_that_was_cut_short_for_its_size_does_not_show_the_end_of_a_sealed_shard() {
+    let mut rig = Rig::new(&"a".repeat(20), 1);
+    (rig.shard.cut, rig.shard.published) = (Some(id(20)), true);
+    while let Some(request) = rig.reader.poll_request(rig.now) {
+        let mut reply = rig.shard.run(&request);
+        if let Reply::Fetched(Ok(fetched)) = &mut reply {
+            fetched.abridged = fetched.entries.len() > 2;
+            fetched.entries.truncate(2);
+        }
+        reply.deliver(&mut rig.reader, rig.now);
+    }
+    assert_eq!(rig.drain(), Vec::from_iter(1..=20));
+}
+
+#[test]
 fn a_shard_whose_last_records_were_trimmed_still_finishes() {
     let mut rig = Rig::new("ab", 1);
     rig.shard.entries.clear();
