@@ -68,7 +68,7 @@ export const notice = (tone, title, detail, actions) =>
   );
 
 /**
- * One of the coordinator's messages, which begin in lower case and put commands in backticks.
+ * One of the coordinator's messages, which begin in lower case and have no full stop.
  * @param {string} message
  */
 export function sentence(message) {

@@ -55,7 +55,7 @@ export function recordPanel(record, detail) {
       contents(record),
     ),
   );
-  return h("aside", { key: "panel" }, panel);
+  return h("aside", { tabindex: -1 }, panel);
 }
 
 /**

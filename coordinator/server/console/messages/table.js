@@ -14,6 +14,15 @@ const GLIMPSED_FIELDS = 8;
 /** @param {StoredRecord} record */
 export const idOf = (record) => `${record.shardIndex}:${record.recordId}`;
 
+/**
+ * In a narrow window the record opens above the table, so the focus takes the view there.
+ * @param {StoredRecord} record
+ */
+function openRecord(record) {
+  setParams({ open: idOf(record) });
+  queueMicrotask(() => document.querySelector("aside")?.focus());
+}
+
 /** @param {StoredRecord} record */
 function summary({ fields }) {
   if (fields.length === 1 && fields[0].name === "payload") return glimpse(fields[0].value);
@@ -56,7 +65,7 @@ export function recordTable(records, open, group) {
   const row = (/** @type {StoredRecord} */ record) => {
     // A drag that selects text is no click.
     const onclick = (/** @type {MouseEvent} */ event) =>
-      (event.detail === 0 || getSelection()?.type !== "Range") && setParams({ open: idOf(record) });
+      (event.detail === 0 || getSelection()?.type !== "Range") && openRecord(record);
     const cells = columns.map(([title, , cell]) => h("td", { key: title }, cell(record)));
     return h("tr", { key: idOf(record), class: idOf(record) === open && "open", onclick }, cells);
   };

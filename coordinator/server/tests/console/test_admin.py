@@ -79,3 +79,17 @@ def test_a_seek_tells_its_effect_first_and_takes_the_time_in_the_browsers_zone(c
     expect(tab.dialog).to_contain_text('"time":"2001-01-01T00:00:00.000Z"')
     tab.confirm("Seek")
     until("the replay", lambda: lag() == 7)
+
+
+def test_a_waiting_record_is_skipped_and_redriven(cluster, tab):
+    cluster.group("again", "g", shards=1)
+    cluster.produce("again", [b"once more"])
+    tab.open("messages", stream="again", group="g").sees("Next")
+    tab.page.locator("button.opener").click()
+    tab.click("Skip…")
+    tab.confirm("Skip record")
+    tab.sees("Passed")
+    tab.open("index", stream="again", group="g").click("Redrive…")
+    tab.confirm("Redrive")
+    tab.sees("No dead letters")
+    expect(tab.figure("Lag")).to_have_text("1")

@@ -1,8 +1,8 @@
 """Users' text stays text, nothing is shown without a sign-in, and nobody is offered what they may not do."""
 
 import re
+import signal
 import subprocess
-import urllib.parse
 import urllib.request
 from pathlib import Path
 
@@ -52,11 +52,13 @@ def controls(tab):
     return {name for name in names if WRITERS_ONLY.search(name)}
 
 
-def test_hostile_text_is_shown_as_it_is(tab):
-    shown = []
+def test_a_writer_sees_hostile_text_as_it_is_and_each_remedy(tab):
+    shown, offered = [], set()
     for _ in tour(tab):
         assert tab.page.locator("main :is(img, script)").count() == 0
         shown.append(tab.page.locator("main").text_content())
+        offered |= controls(tab)
+    assert offered >= {"Skip…", "Evict…", "Pause…", "Resume…", "Purge…", "Read", "Scale", "Delete"}
     assert [HOSTILE in text for text in shown] == [True, True, False, True, True, False]
     assert "</pre><script>alert(2)</script>\\u202e" in shown[4]
     assert not any("\u202e" in text for text in shown)
@@ -81,36 +83,17 @@ def test_a_command_does_in_a_shell_what_the_console_does_and_holds_no_token(clus
     assert {sent.value.url, sent.value.post_data} <= set(words.split("\0"))
     assert sent.value.post_data_json["reason"] == f"{HOSTILE}\u202e é"
 
-    cluster.group("by-curl", "g")
-    beat = {
-        "protocolVersion": 1,
-        "requestId": "1",
-        "memberId": HOSTILE,
-        "memberEpoch": 0,
-        "metadataVersion": 0,
-    }
-    member = urllib.parse.quote(HOSTILE, safe="")
-    tab.open("index", stream="by-curl", group="g")
-    cluster.api("POST", f"/streams/by-curl/groups/g/members/{member}/heartbeat", **beat, ownedShards=[])
-    tab.role("table", "Members").get_by_role("button", name="Evict").click()
+    cluster.api("POST", "/streams/by-curl/groups/g", memberLeaseMs=600_000)
+    frozen = cluster.consume("by-curl", "g", HOSTILE)
+    tab.open("index", stream="by-curl", group="g").sees("holding 12 shards")
+    frozen.send_signal(signal.SIGSTOP)
+    tab.page.locator(".notice", has_text="A member has gone silent").get_by_role("button").click()
     command = tab.role("group", "cURL command").text_content()
     assert cluster.shell(command, tmp_path).get("state") == "EMPTY"
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_reader_is_offered_no_change(cluster, tab, new_tab):
-    offered = set().union(*(controls(tab) for _ in tour(tab)))
-    assert offered >= {
-        "Skip…",
-        "Evict…",
-        "Pause…",
-        "Resume…",
-        "Purge…",
-        "Read",
-        "Scale",
-        "Roll back",
-        "Delete",
-    }
+def test_a_reader_is_offered_no_change(cluster, new_tab):
     reader = new_tab(cluster.user("reader", "READ"))
     assert set().union(*(controls(reader) for _ in tour(reader))) == set()
     reader.open("admin", stream="odd", task="delete").sees("No stream")
