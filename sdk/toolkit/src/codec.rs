@@ -26,7 +26,11 @@ pub(crate) fn encode_key<T: Serialize + ?Sized>(what: &'static str, key: &T) -> 
 }
 
 fn within(what: &'static str, json: Vec<u8>, limit: usize) -> Result<Vec<u8>> {
-    if json.len() > limit { Err(Error::TooLarge { what, size: json.len(), limit }) } else { Ok(json) }
+    check_size(what, &json, limit).map(|()| json)
+}
+
+pub(crate) fn check_size(what: &'static str, json: &[u8], limit: usize) -> Result<()> {
+    if json.len() > limit { Err(Error::TooLarge { what, size: json.len(), limit }) } else { Ok(()) }
 }
 
 /// A value from JSON.

@@ -76,6 +76,24 @@ pub enum Error {
     /// Redis lost events, so a subscriber may have missed some. It goes on with what Redis has now.
     #[error("Redis lost its latest events, by a flush, a restart or a failover; some may have been missed")]
     Reset,
+    /// Another caller's load of the same thing had not ended by the timeout.
+    #[error(
+        "another caller is still loading this into {0:?}; if loads take so long, raise the toolkit's timeout"
+    )]
+    StillLoading(String),
+    /// An indexed cache was opened or used with other indexes than it has.
+    #[error("{name:?} has the indexes {found}, not {wanted}; declare the same ones, or use another name")]
+    IndexesDiffer {
+        /// The name.
+        name: String,
+        /// Those in Redis, as JSON.
+        found: String,
+        /// Those of the handle.
+        wanted: String,
+    },
+    /// The write would take an indexed cache beyond [`INDEXED_BYTES`](crate::limits::INDEXED_BYTES).
+    #[error("{0:?} has reached the size limit of an indexed cache; shorten its TTL, or split it by name")]
+    CacheFull(String),
     /// Redis refused the call, or was out of reach until the timeout.
     #[error(transparent)]
     Redis(#[from] rsc_shard::Error),
@@ -100,7 +118,7 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         match self {
             Self::Redis(error) => error.is_retryable(),
-            other => matches!(other, Self::QueueFull(_) | Self::Contended(_)),
+            other => matches!(other, Self::QueueFull(_) | Self::Contended(_) | Self::StillLoading(_)),
         }
     }
 }

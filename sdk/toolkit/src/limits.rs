@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub use crate::cache::limits::*;
+
 /// Bytes in a namespace, in the name of anything opened in it, and in the name of an event type.
 pub const NAME_BYTES: usize = 256;
 /// Bytes in one encoded event, request, reply, value or element.
@@ -14,14 +16,26 @@ pub const STRUCTURE_BYTES: usize = 32 << 20;
 pub const ELEMENT_OVERHEAD: usize = 100;
 /// Bytes of writes to one name that wait to be sent, in one process.
 pub const QUEUE_BYTES: usize = 16 << 20;
-/// Changes that wait for one listener. Beyond them, it is told the net difference.
-pub const LISTENER_CHANGES: usize = 16_384;
+/// Bytes of changes that wait for one listener. Beyond them, it is told the net difference.
+pub const LISTENER_BYTES: usize = 8 << 20;
 /// The default for the bytes of recent events that Redis keeps for subscribers that are behind.
 pub const EVENT_HISTORY_BYTES: usize = 8 << 20;
 /// The default for how long an open or a write keeps trying.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// The default for how long a request waits for its answer.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// The default for how many requests a handler works on at once.
+pub const CONCURRENCY: usize = 64;
+/// The most that it can be set to.
+pub const MAX_CONCURRENCY: usize = 65_536;
+/// Bytes of a responder's failure that reach the caller.
+pub const FAILURE_BYTES: usize = 4096;
+/// Bytes of the latest requests to one name that Redis keeps for responders that are behind.
+pub const REQUEST_HISTORY_BYTES: usize = 16 << 20;
+/// Bytes of replies to one process that Redis keeps until they are read.
+pub const REPLY_HISTORY_BYTES: usize = 64 << 20;
+/// How long a responder that has died or is cut off still counts as present.
+pub const LEASE: Duration = Duration::from_secs(5);
 /// The longest timeout of any kind.
 pub const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// The shortest and the longest idle time after which a structure may be set to expire.
@@ -39,6 +53,21 @@ pub(crate) const BATCH_BYTES: usize = 60 << 10;
 pub(crate) const BATCH_OPERATIONS: usize = 1024;
 /// The default for the bytes of recent entries that a log keeps.
 pub(crate) const HISTORY_BYTES: usize = 1 << 20;
+
+/// Writers whose last batch a reader remembers, to leave out a repeat after Redis has lost data.
+pub(crate) const REMEMBERED_WRITERS: usize = 4096;
+/// How long a write waits for the bell to bring its effect, before the copy fetches it.
+pub(crate) const RING_PATIENCE: Duration = Duration::from_millis(10);
+/// The first and the longest pause before an update that lost a race is tried again.
+pub(crate) const CONFLICT_PAUSE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(32));
+/// How often a responder renews its lease.
+pub(crate) const LEASE_RENEWAL: Duration = Duration::from_secs(1);
+/// Requests of which one script call claims the first that is free.
+pub(crate) const CLAIMS: usize = 128;
+/// How long the replies to a process outlive it.
+pub(crate) const INBOX_IDLE: Duration = Duration::from_secs(60);
+/// How long a reading of Redis's clock serves to set deadlines.
+pub(crate) const CLOCK_MAX_AGE: Duration = Duration::from_secs(30);
 
 /// Each becomes a Lua constant of that name.
 pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use crate::keys::check_name;
 use crate::log::Queue;
+use crate::requests::Inbox;
 use crate::{Error, Result, limits};
 
 /// Tells one [`Toolkit`], with its clones, from every other. It is random, and new at each start.
@@ -41,6 +42,7 @@ pub(crate) struct Shared {
     counter: AtomicU64,
     /// The one queue of writes to each log, by its key and kind.
     pub queues: Mutex<HashMap<(String, &'static str), Weak<Queue>>>,
+    pub inbox: tokio::sync::Mutex<Weak<Inbox>>,
 }
 
 impl Toolkit {
@@ -174,6 +176,7 @@ impl ToolkitBuilder {
             min_replicas: self.min_replicas,
             counter: AtomicU64::new(1),
             queues: Mutex::default(),
+            inbox: Default::default(),
         })))
     }
 }

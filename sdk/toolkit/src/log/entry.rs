@@ -26,6 +26,11 @@ impl Position {
         position.ok_or_else(|| Error::malformed("position"))
     }
 
+    /// Whether `other` is no further on, as far as can be told without the entries in between.
+    pub(crate) fn covers(self, other: Self) -> bool {
+        other.incarnation == self.incarnation && other.seq <= self.seq && other.stamp <= self.stamp
+    }
+
     fn take<'a>(words: &mut impl Iterator<Item = &'a str>) -> Option<Self> {
         let incarnation = u64::from_str_radix(words.next()?, 16).ok()?;
         Some(Self { incarnation, seq: words.next()?.parse().ok()?, stamp: words.next()?.parse().ok()? })

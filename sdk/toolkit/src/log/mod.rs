@@ -3,6 +3,7 @@
 //! One script changes a tool's data, appends the effect and rings. A [`Writer`] runs each operation once and
 //! in order. A [`Reader`] gets every entry once and in order, or is told that it did not.
 
+mod clock;
 mod entry;
 mod reader;
 mod writer;
@@ -10,11 +11,12 @@ mod writer;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub(crate) use clock::Clock;
 pub(crate) use entry::{Entry, Position};
-pub(crate) use reader::{Clock, Reader, Step};
+pub(crate) use reader::{Reader, Step};
 use redis::{FromRedisValue, Value};
 use rsc_shard::connection::{Lane, Reply, Script, ScriptCall, decode};
-pub(crate) use writer::{APPEND, Queue, Writer};
+pub(crate) use writer::{APPEND, Queue, Writer, Written};
 
 use crate::keys::Keys;
 use crate::{Error, Result, Toolkit, limits};
@@ -48,11 +50,20 @@ pub(crate) struct Spec {
     pub idle: Option<Duration>,
     /// Whether a reader keeps them from expiring too.
     pub readers_renew: bool,
+    /// Whether there is only one reader, which trims what it has read.
+    pub reader_trims: bool,
 }
 
 impl Spec {
     pub(crate) const fn new(kind: &'static str) -> Self {
-        Self { kind, data: &[], history: limits::HISTORY_BYTES, idle: None, readers_renew: false }
+        Self {
+            kind,
+            data: &[],
+            history: limits::HISTORY_BYTES,
+            idle: None,
+            readers_renew: false,
+            reader_trims: false,
+        }
     }
 }
 

@@ -6,15 +6,17 @@
 
 use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use quick_cache::unsync::Cache;
 use rsc_shard::connection::{Backoff, Lane, Listener, Script};
+use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{Entry, Log, Position, script};
-use crate::{Error, Result, limits};
+use super::{Clock, Entry, Log, Position, script};
+use crate::{Error, Origin, Result, limits};
 
 static FETCH: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/fetch.lua")));
 
@@ -33,35 +35,8 @@ pub(crate) enum Step {
     Failed(Error),
 }
 
-/// What Redis's clock showed between two instants.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Clock {
-    pub micros: u64,
-    pub sent: Instant,
-    pub received: Instant,
-}
-
-impl Clock {
-    /// Redis's clock shows no less at `instant`.
-    pub(crate) fn at_least(&self, instant: Instant) -> u64 {
-        self.micros + instant.saturating_duration_since(self.received).as_micros() as u64
-    }
-
-    /// Redis's clock shows no more at `instant`.
-    pub(crate) fn at_most(&self, instant: Instant) -> u64 {
-        self.micros + instant.saturating_duration_since(self.sent).as_micros() as u64
-    }
-
-    /// Takes a later reading. A slow answer says little, so what was known stands if the two agree.
-    fn update(&mut self, later: Self) {
-        let known = self.at_most(later.received);
-        if !(later.micros..later.at_most(later.received)).contains(&known) {
-            *self = later;
-        }
-    }
-}
-
 struct Fetched {
+    sent: Instant,
     head: Position,
     clock: Clock,
     /// Whether it stopped before the head.
@@ -73,17 +48,19 @@ impl Log {
     /// Follows the log from where it ends now.
     pub(crate) async fn reader(&self) -> Result<Reader> {
         let bell = self.toolkit().redis().listen(&self.key("log"));
-        let Fetched { head, clock, .. } = self.toolkit().persist(|| self.fetch(None)).await?;
+        let Fetched { sent, head, clock, .. } = self.toolkit().persist(|| self.fetch(None)).await?;
         Ok(Reader {
             log: self.clone(),
             bell,
             cursor: head,
             clock,
-            steps: [Step::Current(clock.sent)].into(),
+            steps: [Step::Current(sent)].into(),
             seen_until: None,
-            due: Box::pin(sleep_until(clock.sent + limits::POLL)),
+            due: Box::pin(sleep_until(sent + limits::POLL)),
             prompted: false,
+            prompt: Arc::default(),
             pauses: None,
+            batches: None,
         })
     }
 
@@ -92,13 +69,16 @@ impl Log {
         Ok(self.fetch(None).await?.clock)
     }
 
-    async fn fetch(&self, after: Option<u64>) -> Result<Fetched> {
+    async fn fetch(&self, after: Option<Position>) -> Result<Fetched> {
         let mut call = self.call(&FETCH, &[]);
-        call.arg(after.map(|seq| seq.to_string()).unwrap_or_default()).arg(self.0.spec.readers_renew);
+        call.arg(after.map(|after| after.seq.to_string()).unwrap_or_default())
+            .arg(self.0.spec.readers_renew)
+            .arg(self.0.spec.reader_trims);
+        call.arg(format!("{:016x}", after.unwrap_or_default().incarnation));
         let sent = Instant::now();
         let (head, micros, more, entries): (Bytes, _, _, _) = self.run(Lane::Read, &call).await?;
-        let clock = Clock { micros, sent, received: Instant::now() };
-        Ok(Fetched { head: Position::parse(&head)?, clock, more, entries })
+        let clock = Clock::new(micros, sent);
+        Ok(Fetched { sent, head: Position::parse(&head)?, clock, more, entries })
     }
 }
 
@@ -115,33 +95,43 @@ pub(crate) struct Reader {
     due: Pin<Box<Sleep>>,
     /// Whether to fetch without waiting until that is due.
     prompted: bool,
+    prompt: Arc<Notify>,
     /// Present while fetches fail.
     pauses: Option<Backoff>,
+    /// The last batch of each recent writer, if repeats are left out.
+    batches: Option<Cache<Origin, u64>>,
 }
 
 impl Reader {
+    /// Leaves out a batch that was given before Redis lost it, when its writer sends it again.
+    pub(crate) fn without_repeats(self) -> Self {
+        Self { batches: Some(Cache::new(limits::REMEMBERED_WRITERS)), ..self }
+    }
+
     /// The next step. Cancel-safe, but a fetch that is cancelled starts again.
     pub(crate) async fn next(&mut self) -> Step {
         loop {
-            if let Some(step) = self.steps.pop_front() {
+            if let Some(step) = self.at_hand() {
                 return step;
             }
             if self.pauses.is_some() {
                 self.due.as_mut().await;
             } else if !self.prompted {
                 tokio::select! {
-                    biased;
-                    () = self.due.as_mut() => {}
-                    ring = self.bell.next() => match Entry::parse(ring) {
-                        Some(entry) if entry.before == self.cursor => {
-                            self.cursor = entry.after;
-                            return Step::Entry(entry);
-                        }
-                        // A fetch has overtaken this ring. If it is of another history, the next one will tell.
-                        Some(entry) if self.has_passed(entry.after) => continue,
-                        _ => {}
-                    }
-                }
+                                   biased;
+                                   () = self.due.as_mut() => {}
+                                   () = self.prompt.notified() => {}
+                                   ring = self.bell.next() => match Entry::parse(ring) {
+                                       Some(entry) if entry.before == self.cursor => {
+                                           self.cursor = entry.after;
+                                           self.give(entry);
+                continue;
+                                       }
+                                       // A fetch has overtaken this ring. If it is of another history, the next one will tell.
+                                       Some(entry) if self.cursor.covers(entry.after) => continue,
+                                       _ => {}
+                                   }
+                               }
             }
             self.fetch().await;
         }
@@ -153,9 +143,19 @@ impl Reader {
         self.steps.clear();
     }
 
-    /// Makes the next step that is not at hand come from a fetch.
-    pub(crate) fn prompt(&mut self) {
-        self.prompted = true;
+    /// The next step, if that takes no waiting.
+    pub(crate) fn at_hand(&mut self) -> Option<Step> {
+        self.steps.pop_front()
+    }
+
+    /// Its `notify_one` makes the reader fetch as soon as it can.
+    pub(crate) fn prompter(&self) -> Arc<Notify> {
+        self.prompt.clone()
+    }
+
+    /// The place after the last step that was fetched, which a [`Step::Current`] always is.
+    pub(crate) fn position(&self) -> Position {
+        self.cursor
     }
 
     /// The clock of the log's primary.
@@ -163,22 +163,30 @@ impl Reader {
         self.clock
     }
 
-    fn has_passed(&self, position: Position) -> bool {
-        let Position { incarnation, seq, stamp } = self.cursor;
-        position.incarnation == incarnation && position.seq <= seq && position.stamp <= stamp
+    fn give(&mut self, entry: Entry) {
+        if let Some(batches) = &mut self.batches {
+            if batches.get(&entry.origin).is_some_and(|&last| entry.counter <= last) {
+                return;
+            }
+            batches.insert(entry.origin, entry.counter);
+        }
+        self.steps.push_back(Step::Entry(entry));
     }
 
     async fn fetch(&mut self) {
         self.prompted = true;
         self.bell.clear();
-        match self.log.fetch(Some(self.cursor.seq)).await {
+        match self.log.fetch(Some(self.cursor)).await {
             Ok(fetched) => {
                 self.pauses = None;
-                self.due.as_mut().reset(fetched.clock.sent + limits::POLL);
+                self.due.as_mut().reset(fetched.sent + limits::POLL);
                 self.clock.update(fetched.clock);
                 self.absorb(fetched);
             }
             Err(error) => {
+                if self.pauses.is_none() {
+                    tracing::warn!(%error, key = self.log.key("log"), "cannot read a log, and keeps trying");
+                }
                 let pauses = self.pauses.get_or_insert_with(|| Backoff::new(limits::RETRY_PAUSE));
                 let pause: Duration = if error.is_retryable() { pauses.next() } else { limits::POLL };
                 self.due.as_mut().reset(Instant::now() + pause);
@@ -187,7 +195,7 @@ impl Reader {
         }
     }
 
-    fn absorb(&mut self, Fetched { head, clock, more, entries }: Fetched) {
+    fn absorb(&mut self, Fetched { sent, head, more, entries, .. }: Fetched) {
         if self.cursor.incarnation == 0 {
             self.cursor.incarnation = head.incarnation;
         }
@@ -199,7 +207,7 @@ impl Reader {
             self.cursor = entry.after;
             if self.seen_until.is_none_or(|seen| entry.after.stamp > seen) {
                 self.seen_until = None;
-                self.steps.push_back(Step::Entry(entry));
+                self.give(entry);
             }
         }
         if more && self.cursor != start {
@@ -209,7 +217,7 @@ impl Reader {
             return self.reset(head);
         }
         (self.seen_until, self.prompted) = (None, false);
-        self.steps.push_back(Step::Current(clock.sent));
+        self.steps.push_back(Step::Current(sent));
     }
 
     /// Moves the cursor to where the log goes on, and says whether that can be the history read so far.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use rsc_testkit::eventually;
 use rsc_toolkit::{Error, Expiry, IndexedCache, Toolkit, limits};
@@ -55,6 +56,18 @@ async fn all(cars: &Cars) -> Vec<Car> {
 
 async fn rows(world: &World) -> usize {
     world.call(&["ZCARD", &world.key("cars", "rows")]).await
+}
+
+/// Runs every command of the caches' scripts.
+pub(crate) async fn use_both_caches(toolkit: &Toolkit) {
+    let cache = toolkit.cache::<u32, u32>("cache", HOUR).near(1 << 20).await.unwrap();
+    cache.get_or_load(&1, || cache.put(&1, &1).map_ok(|()| Some(2))).await.unwrap();
+    assert_eq!(cache.get(&1).await, Ok(Some(1)));
+    cache.invalidate(&1).await.and(cache.clear().await).unwrap();
+    let cars = open(toolkit, HOUR).await;
+    cars.find_or_load("tag", &1, || async { Ok::<_, Error>(vec![car(1, "red")]) }).await.unwrap();
+    assert_eq!(cars.remove_by("color", "red").await, Ok(1));
+    cars.clear().await.unwrap();
 }
 
 async fn random_operations_agree_with_a_model(world: World) {
@@ -263,4 +276,19 @@ async fn with_full_memory_only_storing_fails() {
     assert_eq!(cars.remove(&2).await, Ok(true));
     assert_eq!(cars.find("color", "red").await, Ok(vec![car(1, "red")]));
     cars.clear().await.unwrap();
+}
+
+#[tokio::test]
+async fn both_caches_open_in_format_1() {
+    let world = crate::layout::world().await;
+    crate::layout::run(&world, include_str!("../fixtures/caches-format-1.jsonl")).await;
+    let toolkit = world.process().await;
+
+    let prices = toolkit.cache::<String, u32>("prices", HOUR).await.unwrap();
+    for (key, cached) in [("tyre", Some(120)), ("absent", None), ("cleared", Some(0))] {
+        assert_eq!(prices.get_or_load(key, || async { Ok::<_, Error>(Some(0)) }).await, Ok(cached));
+    }
+    let cars = open(&toolkit, HOUR).await;
+    assert_eq!(cars.find("tag", &1).await, Ok(vec![car(1, "red")]));
+    assert_eq!((cars.remove_by("color", "red").await, rows(&world).await), (Ok(1), 0));
 }

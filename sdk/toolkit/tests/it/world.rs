@@ -32,6 +32,7 @@ macro_rules! on_both {
 /// Longer than anything takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each test")]
 enum Servers {
     Standalone(Redis),
     Cluster(RedisCluster),
