@@ -187,6 +187,19 @@ async fn every_panel_has_data_and_a_group_counts_once_under_any_leader() {
         std::collections::BTreeSet::from_iter(newest.iter().chain(&older).map(|row| text(&row["payload"])));
     assert_eq!(payloads.len(), 50);
 
+    // A shard's link leads to the record that holds the group up: here the shard's first.
+    let group = grafana.open(&dashboards["rsc-group"]).await.unwrap();
+    let shard = &group["Shards"][0];
+    let index = shard["shardIndex"].to_string();
+    let link = [
+        ("shard", index.as_str()),
+        ("direction", "FORWARD"),
+        ("limit", "2"),
+        ("cursor", text(&shard["groupLastDeliveredId"])),
+    ];
+    variables.0.extend(link.map(|(name, value)| (name.into(), value.into())));
+    assert_eq!(grafana.rows(query, &variables).await.unwrap()[0]["recordId"], shard["firstRecordId"]);
+
     // A rule on a series that does not exist would pass its own test, and never fire.
     for rest in read(shipped("alerts.yaml")).split("redis_stream_coord_").skip(1) {
         let name = format!("redis_stream_coord_{}", rest.split(['[', ')']).next().unwrap());

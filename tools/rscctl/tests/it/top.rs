@@ -100,11 +100,13 @@ async fn it_leads_to_the_stuck_record_outlives_the_leader_and_gives_the_terminal
     tmux.shows(&["Enter"], &["s/stuck  stuck record, lag 50", "OWNER", r"worker\u202e1", "news"]).await;
     tmux.shows(&["Escape"], &["calm/idle"]).await;
 
-    let old = world.coordinators.leader().await.unwrap();
-    old.kill();
+    world.coordinators.leader().await.unwrap().kill();
     world.produce(50..77).await;
-    let screen = tmux.shows(&[], &[" 77 ", "leader "]).await;
-    assert!(!screen.contains(&format!("leader {}", old.id())), "{screen}");
+    eventually("the new leader and its figures", async || {
+        let leader = format!("leader {}", world.coordinators.leader().await.unwrap().id());
+        tmux.shows(&[], &[" 77 "]).await.contains(&leader)
+    })
+    .await;
     tmux.is_restored(&["q"], "first").await;
 
     tmux.shows(&["Enter"], &["calm/idle"]).await;
