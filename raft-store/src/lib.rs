@@ -16,6 +16,7 @@ mod replica;
 mod seed;
 mod snapshots;
 mod types;
+mod vouch;
 mod wal;
 
 pub use directory::{Directory, OpenError};

@@ -18,6 +18,7 @@ use crate::disk::damage;
 use crate::limits::BATCH_BYTES;
 use crate::mark::{Mark, Synced};
 use crate::types::{Entry, LogId, RaftId, Types, Vote};
+use crate::vouch::Voucher;
 use crate::wal::{self, OnSynced, Stored, Wal};
 
 /// openraft's log store, and its reader. Clones share it.
@@ -25,6 +26,7 @@ use crate::wal::{self, OnSynced, Stored, Wal};
 pub struct Log {
     wal: Arc<Mutex<Wal>>,
     mark: Arc<Mark>,
+    voucher: Arc<Voucher>,
     /// Declared last, so that the log is closed before the directory is released.
     _lock: Arc<Lock>,
 }
@@ -42,7 +44,7 @@ impl Log {
     pub(crate) fn open(dir: &Path, mark: Arc<Mark>, lock: Arc<Lock>) -> io::Result<Self> {
         let wal = wal::open(dir)?;
         check(&wal, &mark.get())?;
-        let log = Self { wal: Arc::new(Mutex::new(wal)), mark, _lock: lock };
+        let log = Self { wal: Arc::new(Mutex::new(wal)), mark, voucher: Arc::default(), _lock: lock };
         // What a killed process wrote can be read and yet not be on disk, and Raft will now vouch for it.
         let (sender, receiver) = mpsc::channel();
         log.sync_then(move |result| drop(sender.send(result)))?;
@@ -63,9 +65,9 @@ impl Log {
         let mut wal = self.wal()?;
         let state = wal.log_state();
         let (vote, last) = (state.vote().map(|vote| vote.0), state.last().map(|id| id.0));
-        let mark = self.mark.clone();
-        let raise = move |()| mark.raise(vote, last);
-        wal.flush(true, Some(OnSynced::new(move |result| then(result.and_then(raise)))))
+        let (mark, voucher, number) = (self.mark.clone(), self.voucher.clone(), self.voucher.ask());
+        let synced = move |result| voucher.synced(number, result, || mark.raise(vote, last), Box::new(then));
+        wal.flush(true, Some(OnSynced::new(synced)))
     }
 
     async fn sync(&self) -> io::Result<()> {
