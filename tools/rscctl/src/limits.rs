@@ -68,7 +68,7 @@ pub(crate) const REDRAW: Duration = Duration::from_millis(100);
 pub(crate) const APPLY_BYTES: u64 = 8 << 20;
 /// Streams that `apply` reads or changes at once.
 pub(crate) const APPLY_STREAMS: usize = 16;
-/// How long `apply` waits for a reshard that was begun before it to be published.
+/// How long `apply` waits for an earlier reshard to be published, and for Redis to take one change.
 pub(crate) const APPLY_SETTLE: Duration = Duration::from_secs(30);
 /// Problems of a file in one message, and causes for one row of `top`.
 pub(crate) const SHOWN_PROBLEMS: usize = 20;
@@ -99,3 +99,6 @@ pub(crate) const DEMO_LOG_EVERY: Duration = Duration::from_secs(1);
 pub(crate) const DEMO_LEASE_MS: u64 = 6000;
 /// Entries in one read of the demo's Redis.
 pub(crate) const DEMO_PAGE: usize = 1000;
+
+/// How long a command for the toolkit keeps trying while Redis is out of reach.
+pub(crate) const TOOLKIT_TIMEOUT: Duration = Duration::from_secs(10);
