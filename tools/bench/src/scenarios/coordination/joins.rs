@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
-use rsc::api::Create;
+use rsc::api::{Change, Create};
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::traffic::Running;
 use super::{millis, three_nodes, until_stable, with_shards};
@@ -66,6 +66,7 @@ async fn until_balanced(site: &Site, stream: &str, members: usize, shards: usize
     let (client, group) = (site.connect().await?, site.stream());
     client.admin().create_group(stream, &group, Create::default()).await?;
     let (holdings, mut seen) = watch::channel(Holdings::new(members, shards));
+    let ended = CancellationToken::new();
 
     let start = Instant::now();
     let running = Vec::from_iter((0..members).map(|member| {
@@ -75,19 +76,21 @@ async fn until_balanced(site: &Site, stream: &str, members: usize, shards: usize
         };
         let consumer =
             client.consumer(stream, &group).on_assigned(count(1)).on_revoked(count(-1)).on_lost(count(-1));
-        Running::start(|stop| {
-            consumer.shutdown_on(stop.cancelled_owned()).run(|_| async { anyhow::Ok(()) }).err_into()
+        let ended = ended.clone().drop_guard();
+        Running::start(async move |stop| {
+            let _ended = ended;
+            Ok(consumer.shutdown_on(stop.cancelled_owned()).run(|_| async { anyhow::Ok(()) }).await?)
         })
     }));
-    drop(
-        timeout(PATIENCE, seen.wait_for(Holdings::is_balanced))
-            .await
-            .context("the group never settled")??,
-    );
-    until_stable(site, stream, &group, members).await?;
+    let balanced = ended.run_until_cancelled(timeout(PATIENCE, seen.wait_for(Holdings::is_balanced)));
+    // A member ends early only with an error, which its `finish` returns.
+    if let Some(balanced) = balanced.await {
+        drop(balanced.context("the group never settled")??);
+        until_stable(site, stream, &group, members).await?;
+    }
     let time = millis(start.elapsed());
 
     try_join_all(running.into_iter().map(Running::finish)).await?;
-    client.admin().delete_group(stream, &group, Default::default()).await?;
+    client.admin().delete_group(stream, &group, Change { force: Some(true), ..Change::default() }).await?;
     Ok(time)
 }

@@ -101,14 +101,14 @@ impl Fleet {
             member_lease_ms: Some(lease.as_millis() as u64),
             ..with_shards(MEMBERS_PER_GROUP as u32)
         };
-        let mut hosts = Vec::new();
         for streams in streams.chunks(STREAMS_PER_PROCESS) {
             for group in groups() {
-                try_join_all(
-                    streams.iter().map(|stream| admin.create_group(stream, &group, options.clone())),
-                )
-                .await?;
+                let create = |stream| admin.create_group(stream, &group, options.clone());
+                try_join_all(streams.iter().map(String::as_str).map(create)).await?;
             }
+        }
+        let mut hosts = Vec::new();
+        for streams in streams.chunks(STREAMS_PER_PROCESS) {
             let mut command = bench.child(&site)?;
             command.args(streams);
             hosts.push(sandbox.spawn(&format!("members-{}", hosts.len()), command)?);
