@@ -23,6 +23,7 @@ mod steering;
 mod storage;
 mod stream;
 mod terminal;
+mod toolkit;
 mod top;
 mod user;
 
@@ -101,6 +102,15 @@ enum Command {
     /// Create, append to, read, export and import the event store's categories
     #[command(subcommand)]
     Category(category::Command),
+    /// Publish and tail the toolkit's events
+    #[command(subcommand)]
+    Events(toolkit::events::Command),
+    /// Show the toolkit's replicated structures
+    #[command(subcommand)]
+    Structure(toolkit::structure::Command),
+    /// Show entries of the toolkit's caches
+    #[command(subcommand)]
+    Cache(toolkit::cache::Command),
     /// Inspect, change and back up the coordinator cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -167,6 +177,9 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
             Command::Top(args) => top::run(args, connection, format).await,
             Command::Completions { shell } => completions(shell),
             Command::Category(command) => category::run(command, connection, format).await,
+            Command::Events(command) => toolkit::events::run(command, connection, format).await,
+            Command::Structure(command) => toolkit::structure::run(command, connection, format).await,
+            Command::Cache(command) => toolkit::cache::run(command, connection, format).await,
             Command::Doctor => doctor::run(connection, format).await,
             Command::Cluster(command) => cluster::run(command, connection, format).await,
         }

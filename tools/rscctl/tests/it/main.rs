@@ -13,6 +13,7 @@ mod local;
 mod produce;
 mod runbook;
 mod terraform;
+mod toolkit;
 mod top;
 mod users;
 mod world;

@@ -27,6 +27,7 @@ pub(crate) fn rscctl(sandbox: &Sandbox, line: &str) -> Command {
         "RSC_REDIS",
         "RSC_REDIS_CA",
         "RSC_LOG",
+        "RSC_NAMESPACE",
     ] {
         command.env_remove(name);
     }
