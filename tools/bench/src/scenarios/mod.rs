@@ -5,8 +5,10 @@ mod event_store;
 mod idle;
 mod latency;
 mod memory;
+mod near_cache;
 mod parallel_keys;
 mod throughput;
+mod toolkit;
 
 use crate::bench::Scenario;
 
@@ -34,6 +36,12 @@ pub(crate) const ALL: &[Scenario] = &[
     coordination::joins::SCENARIO,
     coordination::assignor::SCENARIO,
     // Toolkit
+    toolkit::LOCAL_READ,
+    near_cache::SCENARIO,
+    toolkit::CHANGE,
+    toolkit::EVENTS,
+    toolkit::REQUEST,
+    toolkit::CHURN,
     // Event store
     event_store::APPEND,
     event_store::LOAD,

@@ -70,3 +70,10 @@ fn event_store() {
     smoke("event-append");
     smoke("event-load");
 }
+
+#[test]
+fn toolkit() {
+    for scenario in ["local-read", "near-cache", "change", "events", "request", "churn"] {
+        smoke(scenario);
+    }
+}

@@ -1,0 +1,69 @@
+//! A hit in the near cache beside a plain `GET`, and a cache's memory while its keys come and go.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use rsc_toolkit::Toolkit;
+
+use crate::bench::{Bench, Scenario};
+use crate::report::{Measure, Report};
+use crate::site::{Needs, Site};
+
+pub(super) const SCENARIO: Scenario =
+    Scenario::new("near-cache", "A hit in the near cache, and the caches' memory under churn", |bench| {
+        Box::pin(run(bench))
+    });
+
+async fn run(bench: &Bench) -> Result<Report> {
+    let site = bench.site(Needs::default()).await?;
+    let (toolkit, value) = (Toolkit::new(&site.client, "bench")?, "x".repeat(100));
+    let cache = toolkit.cache::<String, String>("near", Duration::from_secs(3600)).near(64 << 20).await?;
+    let keys = Vec::from_iter((0..bench.size(10, 1000)).map(|_| site.key()));
+    let connection = site.plain.connection(0).await?;
+    for key in &keys {
+        cache.put(key, &value).await?;
+        redis::cmd("SET").arg(key).arg(&value).exec_async(&mut connection.clone()).await?;
+    }
+    try_join_all(keys.iter().map(|key| cache.get(key))).await?;
+
+    let nanos_each = |began: Instant, reads: usize| began.elapsed().as_secs_f64() * 1e9 / reads as f64;
+    let ours = async || {
+        let (began, reads) = (Instant::now(), bench.size(100, 500_000));
+        for key in keys.iter().cycle().take(reads) {
+            ensure!(black_box(cache.get(key).await?).as_ref() == Some(&value), "a value is wrong");
+        }
+        Ok(nanos_each(began, reads))
+    };
+    let baseline = async || {
+        let (began, reads, mut connection) = (Instant::now(), bench.size(10, 5000), connection.clone());
+        for key in keys.iter().cycle().take(reads) {
+            let found: String = redis::cmd("GET").arg(key).query_async(&mut connection).await?;
+            ensure!(found == value, "a value is wrong");
+        }
+        Ok(nanos_each(began, reads))
+    };
+    let hit = Measure::cost("Near-cache hit, 100 B", "ns", "`GET`").target(100.0);
+    let hit = bench.compare(hit, 5, ours, baseline).await?;
+    let growth = churn(bench, &site, &toolkit, &value).await?;
+    Ok(Report::new(hit).figure("Redis's memory after three times the churn in both caches", growth, "×"))
+}
+
+/// Writes new keys that soon expire, and compares Redis's memory at the end with that after a third.
+async fn churn(bench: &Bench, site: &Site, toolkit: &Toolkit, value: &String) -> Result<f64> {
+    let ttl = Duration::from_millis(200);
+    let cache = toolkit.cache::<usize, String>("churn", ttl).await?;
+    let indexed = toolkit.indexed_cache("indexed", ttl, |(id, _): &(usize, String)| *id);
+    let indexed = indexed.index("hundred", |(id, _)| id / 100).await?;
+    let (mut used, batches) = (Vec::new(), bench.size(1, 200));
+    for third in 0..3 {
+        for batch in third * batches..(third + 1) * batches {
+            let entries = Vec::from_iter((0..100).map(|n| (100 * batch + n, value.clone())));
+            try_join_all(entries.iter().map(|(id, value)| cache.put(id, value))).await?;
+            indexed.upsert_all(&entries).await?;
+        }
+        used.push(site.plain.sum("memory", "used_memory").await?);
+    }
+    Ok(used[2] / used[0])
+}
