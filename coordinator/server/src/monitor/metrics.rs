@@ -29,10 +29,11 @@ use crate::http::ApiError;
 use crate::leader::Term;
 
 type Route = [(&'static str, String); 2];
+type Answered = (Route, [(&'static str, u16); 1]);
 
 /// The requests that clients made of this node. Callers pass only labels from a fixed set.
 pub(crate) struct Requests {
-    counts: Family<(Route, [(&'static str, u16); 1]), Counter>,
+    counts: Family<Answered, Counter>,
     durations: Family<Route, Histogram, fn() -> Histogram>,
 }
 

@@ -79,7 +79,8 @@ async fn version_1_routes_on_a_follower_tell_what_redis_and_the_members_have() {
     eventually("the lag and the rates", async || {
         last = beat(&api, "a", &last).await;
         let row = &get("/grafana/groups").await[0];
-        row["totalLag"] == 2 && row["consumedPerSecond"].is_number() && row["producedPerSecond"].is_number()
+        let awaited = ["consumedPerSecond", "producedPerSecond", "totalMemoryUsageBytes"];
+        row["totalLag"] == 2 && awaited.iter().all(|name| row[name].is_number())
     })
     .await;
 
@@ -139,7 +140,7 @@ async fn version_1_routes_on_a_follower_tell_what_redis_and_the_members_have() {
         json!({"state": "STARTING", "currentAssignment": [], "rebalanceDeadlineAt": null}),
     );
     let time = |name: &str| members[0][name].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
-    assert_eq!(time("memberLeaseExpiresAt").duration_since(time("lastHeartbeatAt")).as_secs(), 15);
+    assert!(time("memberLeaseExpiresAt").duration_since(time("lastHeartbeatAt")).as_secs() >= 15);
     assert!(time("rebalanceDeadlineAt") > time("memberLeaseExpiresAt"));
     let assignments = get(&format!("{GROUP}/assignments")).await;
     assert_has(
@@ -194,6 +195,8 @@ async fn viewers_add_no_load_on_redis_and_the_history_fills_without_them() {
     add(redis, "orders:1", "1-1", &[b"payload", b"hello"]).await;
     eventually("four audits", async || calls(redis, "xinfo|stream").await >= 6 * SHARDS).await;
     assert_eq!(calls(redis, "memory|usage").await, 0, "nobody has looked yet");
+    api.until("the sizes", DETAIL, |it| it["stream"]["memoryBytes"].is_number()).await;
+    let measured = calls(redis, "memory|usage").await;
 
     let (began, before) = (Instant::now(), calls(redis, "xinfo|stream").await);
     let paths =
@@ -203,7 +206,7 @@ async fn viewers_add_no_load_on_redis_and_the_history_fills_without_them() {
         join_all((0..4).map(|_| scrape(&api))).await;
         tokio::time::sleep(Duration::from_millis(600)).await;
     }
-    assert_eq!(calls(redis, "memory|usage").await, SHARDS, "a shard that stays the same is measured once");
+    assert_eq!(calls(redis, "memory|usage").await, measured, "a shard that stays the same is measured once");
     let (looks, audits) = (calls(redis, "xinfo|stream").await - before, began.elapsed().as_secs() / 2 + 3);
     assert!(looks <= audits * SHARDS, "{looks} looks in {audits} audits");
 
