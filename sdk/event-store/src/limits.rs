@@ -53,10 +53,11 @@ pub(crate) const STANDALONE_QUEUES: usize = 2;
 /// Appends in one script call, and the bytes after which it takes no more.
 pub(crate) const BATCH: (usize, usize) = (128, 256 << 10);
 
-/// The least time between two rounds of the relay. A commit after a longer calm goes at once.
-pub(crate) const RELAY_PACE: Duration = Duration::from_millis(5);
+/// The relay's pause after a round, for each commit in it and at most. Above 4,000 commits a second the rounds
+/// grow, so that a call to a shard and a bucket's watermark are shared by many commits.
+pub(crate) const RELAY_PACE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(25));
 /// Bytes of a bucket's commits that wait in memory for the relay. It reads any others back from Redis.
-pub(crate) const FRESH_BYTES: usize = 64 << 10;
+pub(crate) const FRESH_BYTES: usize = 128 << 10;
 /// Between two looks for commits that nobody has relayed, or that a projection has not had.
 pub(crate) const SWEEP_EVERY: Duration = Duration::from_secs(2);
 /// The least and the most time between two requests for the feed's routing.

@@ -46,10 +46,11 @@ impl Category {
                     None => drop(work.spawn(self.clone().catch_up(bucket.index, None))),
                 }
             }
+            let commits: usize = round.values().flatten().map(|offer| offer.commits.len()).sum();
             for (route, offers) in round {
                 work.spawn(self.clone().relay_fresh(route, offers));
             }
-            sleep(limits::RELAY_PACE).await;
+            sleep((limits::RELAY_PACE.0 * commits as u32).min(limits::RELAY_PACE.1)).await;
         }
     }
 

@@ -5,7 +5,7 @@
 -- and the events.
 -- Returns for each a word, a number and the bucket's head.
 
-local KEYS, ARGV, floor = KEYS, ARGV, math.floor
+local KEYS, ARGV, pcall = KEYS, ARGV, pcall
 local wrote, unwritten = false, nil
 
 local function id_of(event)
@@ -14,10 +14,6 @@ end
 
 -- The aggregate's version, and where it has each event's id.
 local function look_up(aggregate, from, to)
-  if from == to then
-    local row = call('HMGET', aggregate, 'version', id_of(ARGV[from]))
-    return row[1], row[2] and { row[2] }
-  end
   local places
   for page = from, to, PAGE do
     local ids = {}
@@ -35,14 +31,14 @@ local function look_up(aggregate, from, to)
 end
 
 local function meets(expected, version)
-  return expected == 'any' or (expected == 'exists' and version > 0) or tonumber(expected) == version
+  return expected == version or expected == 'any' or (expected == 'exists' and version ~= '0')
 end
 
 -- The first version of the earlier append that this one repeats. An event holds its place in its append, so
 -- a part of one is no repeat. Only the time may differ.
 local function repeated(aggregate, expected, places, from, to)
   local first = tonumber(places[1] or '')
-  if not first or not meets(expected, first - 1) then
+  if not first or not meets(expected, format('%d', first - 1)) then
     return nil
   end
   for at = from, to do
@@ -55,9 +51,6 @@ local function repeated(aggregate, expected, places, from, to)
 end
 
 local function write_events(aggregate, first, from, to)
-  if from == to then
-    return call('HSET', aggregate, 'version', first, first, ARGV[from], id_of(ARGV[from]), first)
-  end
   local fields = {}
   for at = from, to do
     local version, n = format('%d', first + at - from), #fields
@@ -69,47 +62,59 @@ local function write_events(aggregate, first, from, to)
   end
 end
 
+-- Most appends have one event, and this function is most of their cost: hence the shortcuts, and the numbers that
+-- stay text.
 local function append(key, arg, to)
-  local bucket, log, aggregate = KEYS[key], KEYS[key + 1], KEYS[key + 2]
-  local seen, expected, entry, from = tonumber(ARGV[arg]), ARGV[arg + 1], ARGV[arg + 2], arg + 4
-  local problem, head = read_bucket(bucket)
-  if problem then
-    return problem, 0, head
+  local bucket, aggregate, expected, entry, from = KEYS[key], KEYS[key + 2], ARGV[arg + 1], ARGV[arg + 2], arg + 4
+  local row = call('HMGET', bucket, 'layout', 'feed', 'forked', 'head')
+  local head = row[4] or START
+  if row[1] ~= '1' or row[2] ~= ARGV[1] or row[3] then
+    return read_bucket(bucket), 0, head
   end
-  local last = number_of(head)
+  local last, seen = sub(head, 1, -18) + 0, ARGV[arg] + 0
   if last < seen then
     return 'behind', 0, head
   end
   unwritten = bucket
 
-  local version, places = look_up(aggregate, from, to)
-  version = version and tonumber(version) or 0
+  local id, version, places = from == to and sub(ARGV[from], 9, 24)
+  if id then
+    row = call('HMGET', aggregate, 'version', id)
+    version, places = row[1], row[2] and { row[2] }
+  else
+    version, places = look_up(aggregate, from, to)
+  end
+  version = version or '0'
+  local place = last % SEGMENT
   if places then
     local first = repeated(aggregate, expected, places, from, to)
     return first and 'repeated' or 'reused', first or next(places), head
   elseif not meets(expected, version) then
     return 'conflict', version, head
-  elseif floor(last / SEGMENT) ~= floor(seen / SEGMENT) then
+  elseif last - place > seen then
     return 'moved-on', 0, head
   end
 
   -- The first write, and so the only one that can be refused.
   local first = format('%d', version + 1)
-  local length = call('RPUSH', log, first .. ' ' .. entry)
+  local length = call('RPUSH', KEYS[key + 1], first .. ' ' .. entry)
   wrote = true
-  if length ~= last % SEGMENT + 1 then
-    call('RPOP', log)
+  if length ~= place + 1 then
+    call('RPOP', KEYS[key + 1])
     return fork(bucket), 0, head
+  elseif id then
+    call('HSET', aggregate, 'version', first, first, ARGV[from], id, first)
+  else
+    write_events(aggregate, first + 0, from, to)
   end
-  write_events(aggregate, first, from, to)
-  head = format('%d ', last + 1) .. sub(entry, 1, 16)
+  head = format('%d %.16s', last + 1, entry)
   call('HSET', bucket, 'head', head)
-  return 'stored', version + 1, head
+  return 'stored', first, head
 end
 
 local replies, arg = {}, 2
 for key = 1, #KEYS, 3 do
-  local to = arg + 3 + tonumber(ARGV[arg + 3])
+  local to = arg + 3 + ARGV[arg + 3]
   local ran, word, number, head = pcall(append, key, arg, to)
   if not ran then
     word, number, head = 'error', 0, type(word) == 'table' and word.err or word

@@ -10,7 +10,7 @@ use rsc_event_store::{EventStore, Expected};
 use rsc_testkit::{Redis, Sandbox, eventually};
 use tokio_util::sync::CancellationToken;
 
-use crate::world::{Seen, Servers, World, event, feed_of, in_time, keep_appending};
+use crate::world::{Seen, Servers, World, bucket_of, event, feed_of, in_time, keep_appending};
 
 /// One event for each of 40 aggregates, and 600 for one more.
 async fn fill(store: &EventStore) -> u64 {
@@ -113,6 +113,27 @@ async fn a_member_dies_in_mid_replay_and_a_handler_fails_and_panics() {
     stop.cancel();
     in_time(successor).await.unwrap().unwrap();
     assert_eq!(seen.repeats(), repeats);
+}
+
+#[tokio::test]
+async fn a_member_replays_nothing_of_a_bucket_that_a_later_grant_has_taken() {
+    let world = World::standalone(feed_of(1)).await;
+    let (store, seen) = (world.process().await, Seen::default());
+    // A replay goes through the buckets in order, and the first is not `ada`'s.
+    let is_in_first = |id: &String| bucket_of(id) == "{bank/0}";
+    let taken = (0..).map(|number: u32| number.to_string()).find(is_in_first).unwrap();
+    for id in [&taken, "ada"] {
+        store.append(id, Expected::NoStream, &[event(0)]).await.unwrap();
+        let is_noted = async || world.redis().call::<bool>(&["HEXISTS", &bucket_of(id), "relayed"]).await;
+        eventually("the sweep", async || is_noted().await.unwrap()).await;
+    }
+    let late = Create { start_from: Some(rsc::StartFrom::Latest), ..Create::default() };
+    let group = world.admin.create_group("bank", "p", late).await.unwrap().incarnation;
+    world.run(&["HSET", "{bank/0}", "projection:p", &format!("{group} 1000000 0 0000000000000000")]).await;
+    let member = seen.join(&store, "p");
+    eventually("the other bucket's checkpoint", async || store.lag("p").await.unwrap() < 2).await;
+    member.leave().await;
+    assert_eq!((seen.events(), store.lag("p").await), (1, Ok(1)));
 }
 
 #[tokio::test]
