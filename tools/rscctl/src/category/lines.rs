@@ -38,6 +38,7 @@ pub(super) struct EventLine {
     time: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     metadata: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "even_null")]
     payload: Option<Payload>,
     /// In place of `payload`: a value, which is stored as it is written.
     #[serde(default, skip_serializing, deserialize_with = "even_null")]
@@ -72,8 +73,9 @@ pub(super) struct ExportLine {
     pub(super) end: Option<u64>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(json: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::deserialize(json).map(Some)
+/// Serde would take `null` for an absent field.
+fn even_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 impl From<Event> for EventLine {

@@ -143,8 +143,9 @@ pub(super) async fn import(store: &EventStore, source: Source, format: Format) -
     };
     drop(bar);
     super::hand_over(store).await;
-    imported.map_err(|error| {
-        anyhow!("{error:#}\nThe lines before it are stored, and it is safe to import them again.")
+    imported.map_err(|error| match import.totals.lines() {
+        0 => error,
+        _ => anyhow!("{error:#}; the lines before that are stored, and it is safe to import them again"),
     })?;
     format.show(&import.totals, || format!("Imported {}.", import.totals.text()))
 }

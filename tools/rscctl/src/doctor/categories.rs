@@ -8,7 +8,7 @@ use super::Level::{Problem, Warning};
 use super::Report;
 use super::servers::those;
 use crate::limits::MEMORY_HIGH_PERCENT;
-use crate::terminal::{count, list};
+use crate::terminal::count;
 
 pub(super) async fn check(
     report: &mut Report,
@@ -39,7 +39,10 @@ pub(super) async fn check(
         }
     }
 
-    let events = format!("the events of {}", list(categories.iter().map(|it| format!("`{}`", it.name))));
+    let events = match &categories[..] {
+        [only] => format!("the events of category `{}`", only.name),
+        all => format!("the events of {} categories", all.len()),
+    };
     let mut add = |level, test: fn(&Primary) -> bool, risk: String, advice| {
         if let Some(redis) = those(primaries, test) {
             report.add("categories", level, format!("{redis} {risk}"), advice);
