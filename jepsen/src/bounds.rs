@@ -39,6 +39,9 @@ pub(crate) const SEARCH: Duration = ms(60_000);
 pub(crate) const LEAST_RECORDS: usize = 200;
 pub(crate) const LEAST_CHANGES: usize = 20;
 pub(crate) const LEAST_READS: usize = 20;
+pub(crate) const LEAST_EVENTS: usize = 50;
+pub(crate) const LEAST_APPENDS: usize = 50;
+pub(crate) const LEAST_FEED_RESHARDS: u64 = 2;
 
 // Faults.
 
@@ -101,6 +104,19 @@ pub(crate) const READ_TIMEOUT: Duration = ms(700);
 /// The pause between two changes of one metadata client, in milliseconds.
 pub(crate) const CHANGE_GAP_MS: RangeInclusive<u64> = 0..=700;
 pub(crate) const READ_GAP_MS: RangeInclusive<u64> = 0..=300;
+/// The aggregates that the event store's clients contend for.
+pub(crate) const AGGREGATES: u32 = 12;
+/// The pause between two appends of one writer, and between two reshards of the feed, in milliseconds.
+pub(crate) const APPEND_GAP_MS: RangeInclusive<u64> = 0..=150;
+pub(crate) const FEED_RESHARD_GAP_MS: RangeInclusive<u64> = 500..=6_000;
+/// Clients of the toolkit.
+pub(crate) const PEERS: u32 = 3;
+/// The pause between two writes of a peer at one site, in milliseconds.
+pub(crate) const PEER_GAP_MS: RangeInclusive<u64> = 0..=300;
+/// The keys of a site's map, and about the length of its list.
+pub(crate) const PEER_KEYS: u32 = 6;
+/// Bytes of history that hold about eight events.
+pub(crate) const PEER_HISTORY: usize = 2_000;
 /// Entries in one read of a shard's final contents.
 pub(crate) const PAGE: usize = 5_000;
 

@@ -95,6 +95,9 @@ impl Options {
             let lacking = fault.needs.iter().find_map(|need| match need {
                 Need::Root if !root => Some("root"),
                 Need::Records if !records => Some("a workload with producers and consumers"),
+                Need::EventStore if !self.workloads().iter().any(|it| it.name == "event-store") => {
+                    Some("the workload event-store")
+                }
                 _ => None,
             });
             let named = lists(&self.faults, fault.name);

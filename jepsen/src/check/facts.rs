@@ -181,7 +181,7 @@ impl Facts {
                 let (produces, consumes) = match &**role {
                     Role::Producer { stream, .. } => (self.stream_id(stream), None),
                     Role::Consumer { stream, group, .. } => (None, self.group_id(stream, group)),
-                    Role::Metadata => (None, None),
+                    Role::EventStore { .. } | Role::Metadata | Role::Peer { .. } => (None, None),
                 };
                 let (name, started) = (name.clone(), mark.at);
                 let life = Process { name, produces, consumes, started, stopped: None, clock: 0 };
@@ -259,6 +259,8 @@ impl Facts {
             | What::Erred { .. }
             | What::Call { .. }
             | What::Return { .. }
+            | What::Store(_)
+            | What::Peer { .. }
             | What::Aborted { .. } => {}
         }
         Some(())

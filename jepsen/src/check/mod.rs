@@ -6,6 +6,8 @@
 pub(crate) mod convergence;
 pub(crate) mod data_plane_independence;
 pub(crate) mod durable_metadata;
+pub(crate) mod event_store;
+mod event_order;
 pub(crate) mod facts;
 pub(crate) mod flow;
 mod incident;
@@ -14,6 +16,7 @@ mod no_loss;
 mod one_owner;
 mod quiet_failover;
 pub(crate) mod quiet_handover;
+mod replicas;
 #[cfg(test)]
 pub(crate) mod script;
 mod stored_once;
@@ -26,7 +29,7 @@ use crate::history::{Event, History, What};
 
 type Checker = fn(&[Event], &Facts) -> Finding;
 
-const PROMISES: [(&str, Checker); 9] = [
+const PROMISES: [(&str, Checker); 13] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
@@ -36,6 +39,10 @@ const PROMISES: [(&str, Checker); 9] = [
     ("durable-metadata", durable_metadata::check),
     ("convergence", convergence::check),
     ("quiet-failover", quiet_failover::check),
+    ("event-order", event_order::check),
+    ("replicas", replicas::check),
+    ("linearizable-appends", event_store::appends),
+    ("gapless-projections", event_store::projections),
 ];
 
 /// What one checker found.

@@ -3,8 +3,10 @@
 //! Each leaves gracefully on SIGTERM. Any other exit is a crash, so none gives up on an error that may pass.
 
 mod consumer;
+pub(crate) mod event_store;
 pub(crate) mod metadata;
 pub(crate) mod payload;
+mod peer;
 mod producer;
 
 use std::convert::Infallible;
@@ -79,7 +81,9 @@ pub(crate) async fn run(orders: &str) -> Result<()> {
                 producer::run(&actor, stream, Duration::from_millis(*timeout_ms)).await
             }
             Role::Consumer { stream, group, style } => consumer::run(&actor, stream, group, *style).await,
+            Role::EventStore { reshards } => event_store::run(&actor, *reshards).await,
             Role::Metadata => metadata::run(&actor).await,
+            Role::Peer { seat } => peer::run(&actor, *seat).await,
         }
     };
     tokio::select! {

@@ -41,6 +41,13 @@ pub(super) const FAULTS: &[Fault] = &[
         needs: &[Need::Records],
         inject: |strike| Box::pin(kill(strike, Aim::Consumer)),
     },
+    Fault {
+        name: "kill-appender",
+        about: "kills a client of the event store, with its relay and its share of a projection",
+        timing: Timing::Mixed,
+        needs: &[Need::EventStore],
+        inject: |strike| Box::pin(kill(strike, Aim::Appender)),
+    },
 ];
 
 pub(super) async fn kill(mut strike: Strike<'_>, aim: Aim) -> Result<String> {

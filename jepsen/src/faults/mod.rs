@@ -89,4 +89,6 @@ pub(crate) enum Need {
     WholeRedis,
     /// A workload with producers and consumers.
     Records,
+    /// The workload `event-store`.
+    EventStore,
 }

@@ -33,6 +33,7 @@ pub(super) enum Aim {
     Producer,
     Producers,
     Consumer,
+    Appender,
 }
 
 /// A machine, and an nftables expression for the packets that it shall not receive.
@@ -78,6 +79,7 @@ impl<'w> Strike<'w> {
             Aim::Leader => self.nodes()[..1].to_vec(),
             Aim::Follower => self.nodes()[1..].to_vec(),
             Aim::Producer => self.world.clients(is_producer),
+            Aim::Appender => self.world.clients(|role| matches!(role, Role::EventStore { .. })),
             Aim::Consumer => self.world.clients(|role| matches!(role, Role::Consumer { .. })),
         };
         Ok(vec![self.one_of(candidates)?])

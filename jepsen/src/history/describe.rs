@@ -73,6 +73,8 @@ impl super::Event {
                 Reply::Exists => format!("call {op}: hears that it exists"),
                 Reply::Unknown(cause) => format!("call {op}: has no outcome: {cause}"),
             },
+            What::Store(what) => what.to_string(),
+            What::Peer { site, did } => format!("at site {site}, {did}"),
             What::Struck { fault, .. } => format!("begins {fault}"),
             What::Held { proof, .. } => format!("sees the fault hold: {proof}"),
             What::Missed { why, .. } => format!("sees the fault miss: {why}"),

@@ -125,6 +125,15 @@ pub(crate) enum What {
         reply: Reply,
     },
 
+    /// The event store.
+    Store(super::Stored),
+
+    // The toolkit.
+    Peer {
+        site: usize,
+        did: super::Peer,
+    },
+
     // Faults. `strike` numbers the attempts.
     Struck {
         strike: u32,
@@ -196,6 +205,8 @@ pub(crate) enum Role {
     Producer { stream: String, timeout_ms: u64 },
     Consumer { stream: String, group: String, style: Style },
     Metadata,
+    Peer { seat: u32 },
+    EventStore { reshards: bool },
 }
 
 /// The form of the SDK's consumer that a client uses.

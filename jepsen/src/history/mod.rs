@@ -4,7 +4,9 @@
 
 mod describe;
 mod event;
+mod event_store;
 mod journal;
+mod peer;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -14,7 +16,9 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::event::*;
+pub(crate) use self::event_store::{Expect, Outcome, Stored};
 pub(crate) use self::journal::{Journal, Tail, now};
+pub(crate) use self::peer::{Contents, Peer, Tag};
 
 const FORMAT: u32 = 1;
 

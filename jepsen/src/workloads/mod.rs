@@ -1,7 +1,9 @@
 //! What the clients do. To add a workload, write one file and list it in [`ALL`].
 
+mod event_store;
 mod metadata;
 mod records;
+mod toolkit;
 mod trimming;
 
 use anyhow::Result;
@@ -13,7 +15,8 @@ use crate::bounds::{LEASE_MS, LEAST_RECORDS, REBALANCE_TIMEOUT_MS, RETENTION_MS,
 use crate::history::{Role, Style, What};
 use crate::world::{Log, World};
 
-pub(crate) const ALL: &[Workload] = &[records::WORKLOAD, trimming::WORKLOAD, metadata::WORKLOAD];
+pub(crate) const ALL: &[Workload] =
+    &[records::WORKLOAD, trimming::WORKLOAD, metadata::WORKLOAD, toolkit::WORKLOAD, event_store::WORKLOAD];
 
 type Step = fn(&World) -> LocalBoxFuture<'_, Result<()>>;
 

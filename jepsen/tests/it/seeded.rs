@@ -10,7 +10,7 @@ fn every_promise_holds_under_every_fault() {
         return;
     }
     let run = jepsen("run --seed 1 --time 0s --faults all").exits(0);
-    assert_eq!(run.stdout.lines().filter(|line| line.contains(" held ")).count(), 9, "{}", run.stdout);
+    assert_eq!(run.stdout.lines().filter(|line| line.contains(" held ")).count(), 13, "{}", run.stdout);
 
     let report = &run.reports()[0];
     let page = std::fs::read_to_string(report).unwrap();
@@ -26,8 +26,7 @@ fn a_flush_and_a_rollback_are_reported_and_a_users_lines_all_go_through() {
     let input = tempfile::NamedTempFile::new().unwrap();
     let lines = String::from_iter((0..300).map(|n| format!("{{\"city\":\"c{}\"}}\n", n % 7)));
     std::fs::write(&input, lines).unwrap();
-    let words =
-        "run --seed 6 --time 0s --workloads records --faults flush,rollback --key-field city --input-rate 40";
+    let words = "run --seed 6 --time 0s --workloads records,toolkit --faults flush,rollback --key-field city --input-rate 40";
     let run = end_of(Command::new(PROGRAM).args(words.split(' ')).arg("--input").arg(input.path())).exits(0);
     assert!(run.stdout.contains("losses on purpose"), "{}", run.stdout);
     assert!(run.stderr.contains("Of the input's 300 lines"), "{}", run.stderr);

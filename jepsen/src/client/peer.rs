@@ -1,0 +1,219 @@
+//! A user of the toolkit, which publishes, subscribes and writes at each site.
+//!
+//! When told to leave, it stops writing and says so in a last event. Once it has seen every peer's last event,
+//! nothing changes any more, and it records its copies beside what Redis has.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use rsc_protocol::slot_of;
+use rsc_toolkit::{Change, Error, Event, Events, List, Map, Stored, Toolkit, Value};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::Actor;
+use crate::bounds::{
+    HASTY_SEND_MS, PATIENT_SEND_MS, PEER_GAP_MS, PEER_HISTORY, PEER_KEYS, PEERS, POLL, REDIS_PRIMARIES,
+};
+use crate::history::{Contents, Peer, Tag, What};
+
+const SLOTS: usize = 16_384;
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    tag: Tag,
+    /// The peer's seat, if it has stopped writing.
+    last_of: Option<u32>,
+}
+
+impl Event for Note {
+    const NAME: &'static str = "note";
+}
+
+pub(super) async fn run(actor: &Actor, seat: u32) -> Result<()> {
+    // One peer gives up within most faults, so that writes end in doubt.
+    let timeout = Duration::from_millis(if seat == 1 { HASTY_SEND_MS } else { PATIENT_SEND_MS });
+    let (builder, urls) =
+        (Toolkit::builder("chaos").timeout(timeout).min_replicas(1), std::env::var("RSC_REDIS")?);
+    let toolkit = persist(async || builder.clone().connect(&urls).await).await?;
+    let work = async |number| Site::open(actor, &toolkit, number).await?.work(seat).await;
+    try_join_all((0..REDIS_PRIMARIES).map(work)).await.map(drop)
+}
+
+/// A peer that has begun must finish, since the others wait for its last event.
+async fn persist<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
+    loop {
+        match attempt().await {
+            Err(error) if may_pass(&error) => sleep(POLL).await,
+            outcome => return Ok(outcome?),
+        }
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    error.is_retryable() || matches!(error, Error::InDoubt(_))
+}
+
+/// A name in the range of slots that the primary with this number starts with.
+fn name_at(site: usize, kind: &str) -> String {
+    let is_there = |name: &String| usize::from(slot_of(name.as_bytes())) * REDIS_PRIMARIES / SLOTS == site;
+    (0..).map(|n: u32| format!("{kind}-{n}")).find(is_there).expect("names spread over all slots")
+}
+
+struct Site<'a> {
+    actor: &'a Actor,
+    toolkit: &'a Toolkit,
+    number: usize,
+    topic: Events,
+    map: Map<u32, Tag>,
+    list: List<Tag>,
+    counter: Value<i64>,
+}
+
+impl<'a> Site<'a> {
+    async fn open(actor: &'a Actor, toolkit: &'a Toolkit, number: usize) -> Result<Self> {
+        let name = |kind| name_at(number, kind);
+        // At all sites but one, a subscriber that is cut off for a few seconds misses events.
+        let history = if number == 0 { rsc_toolkit::limits::EVENT_HISTORY_BYTES } else { PEER_HISTORY };
+        let topic = persist(async || toolkit.events(&name("topic")).history(history).await).await?;
+        let map = persist(async || toolkit.map(&name("map")).await).await?;
+        let list = persist(async || toolkit.list(&name("list")).await).await?;
+        let counter = persist(async || toolkit.value(&name("counter")).await).await?;
+        Ok(Self { actor, toolkit, number, topic, map, list, counter })
+    }
+
+    fn record(&self, did: Peer) {
+        self.actor.journal.record(What::Peer { site: self.number, did });
+    }
+
+    fn record_change(&self, change: Result<Change<u32, Tag>, Error>) -> Result<()> {
+        let change = change?;
+        let (old, new) = (change.old_value()?.map(|tag| *tag), change.new_value()?.map(|tag| *tag));
+        self.record(Peer::Changed { key: change.key, old, new, net: change.origin.is_none() });
+        Ok(())
+    }
+
+    async fn work(&self, seat: u32) -> Result<()> {
+        let (mut notes, mut changes) =
+            (persist(async || self.topic.subscribe::<Note>().await).await?, self.map.watch());
+        self.record(Peer::Ready);
+        let read = async {
+            let mut resting = BTreeSet::new();
+            while resting.len() < PEERS as usize {
+                tokio::select! {
+                    change = changes.recv() => self.record_change(change)?,
+                    note = notes.recv() => self.record(match note {
+                        Ok(note) => {
+                            resting.extend(note.last_of);
+                            Peer::Saw { event: note.tag, sequence: note.sequence }
+                        }
+                        Err(Error::Lagged(events)) => Peer::Lagged { events },
+                        Err(Error::Reset) => Peer::Reset,
+                        Err(error) => return Err(error.into()),
+                    })
+                }
+            }
+            Ok(())
+        };
+        tokio::try_join!(self.write(seat), read)?;
+
+        // A write of a killed process can still be on its way, so Redis must be the same before and after.
+        loop {
+            let before = self.stored().await?;
+            persist(async || tokio::try_join!(self.map.sync(), self.list.sync(), self.counter.sync()))
+                .await?;
+            while let Some(change) = changes.recv().now_or_never() {
+                self.record_change(change)?;
+            }
+            let copy = self.copy()?;
+            if self.stored().await? == before {
+                self.record(Peer::AtRest { copy: copy.into(), redis: before.into() });
+                return Ok(());
+            }
+        }
+    }
+
+    async fn write(&self, seat: u32) -> Result<()> {
+        for count in 1.. {
+            let (tag, key) = (Tag(self.actor.orders.process, count), fastrand::u32(..PEER_KEYS));
+            let last_of = self.actor.leave.is_cancelled().then_some(seat);
+            let outcome = match if last_of.is_some() { 0 } else { fastrand::u32(..12) } {
+                0..=4 => {
+                    let steps = [
+                        Peer::Publish { event: tag },
+                        Peer::Published { event: tag },
+                        Peer::NotPublished { event: tag },
+                    ];
+                    self.recorded(steps, self.topic.publish(&Note { tag, last_of })).await
+                }
+                5 | 6 => {
+                    let steps = [
+                        Peer::Increment { write: tag },
+                        Peer::Incremented { write: tag },
+                        Peer::NotIncremented { write: tag },
+                    ];
+                    self.recorded(steps, self.counter.incr(1)).await
+                }
+                7 | 8 => self.map.insert(key, tag).await.map(drop),
+                9 => self.map.remove(&key).await.map(drop),
+                _ if self.list.len() < PEER_KEYS as usize => self.list.insert(key as usize, tag).await,
+                _ => self.list.remove_at(key as usize).await.map(drop),
+            };
+            match outcome {
+                Ok(()) if last_of.is_some() => break,
+                Err(error) if !may_pass(&error) => return Err(error.into()),
+                _ => sleep(Duration::from_millis(fastrand::u64(PEER_GAP_MS))).await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn recorded<T>(
+        &self,
+        [intent, done, refused]: [Peer; 3],
+        write: impl Future<Output = Result<T, Error>>,
+    ) -> Result<(), Error> {
+        self.record(intent);
+        let outcome = write.await.map(drop);
+        match &outcome {
+            Ok(()) => self.record(done),
+            Err(Error::InDoubt(_)) => {}
+            Err(_) => self.record(refused),
+        }
+        outcome
+    }
+
+    fn copy(&self) -> Result<Contents> {
+        let mut map = Vec::from_iter(self.map.snapshot()?.into_iter().map(|(key, tag)| (key, *tag)));
+        map.sort();
+        let list = self.list.snapshot()?.into_iter().map(|tag| *tag).collect();
+        Ok(Contents { map, list, count: self.counter.get()?.map_or(0, |count| *count) })
+    }
+
+    async fn stored(&self) -> Result<Contents> {
+        fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+            Ok(serde_json::from_slice(json)?)
+        }
+        let mut contents = Contents::default();
+        for kind in ["map", "list", "counter"] {
+            match persist(async || self.toolkit.inspect(&name_at(self.number, kind)).await).await? {
+                Some(Stored::Map(entries)) => {
+                    let entries = entries.iter().map(|(key, tag)| Ok((decode(key)?, decode(tag)?)));
+                    contents.map = entries.collect::<Result<_>>()?;
+                }
+                Some(Stored::List(tags)) => {
+                    contents.list = tags.iter().map(|tag| decode(tag)).collect::<Result<_>>()?
+                }
+                Some(Stored::Value(Some(count))) => contents.count = decode(&count)?,
+                Some(Stored::Value(None)) | None => {}
+                Some(Stored::Set(_)) => bail!("the {kind} has become a set"),
+            }
+        }
+        contents.map.sort();
+        Ok(contents)
+    }
+}

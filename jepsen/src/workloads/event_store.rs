@@ -1,0 +1,96 @@
+//! Two processes append to one category and share a projection, while its feed is trimmed and resharded. At the end
+//! that projection is drained, a new one replays everything, and every aggregate is read.
+
+use anyhow::{Result, ensure};
+use rsc::api::{Create, ErrorCode};
+use rsc_event_store::{EventStore, Read};
+use rsc_testkit::retry;
+use tokio_util::sync::CancellationToken;
+
+use super::{Workload, ensure_created};
+use crate::bounds::{AGGREGATES, KEEP, LEASE_MS, REBALANCE_TIMEOUT_MS, RETENTION_MS, SHARDS};
+use crate::check::event_store::has_enough_work;
+use crate::client::event_store::{CATEGORY, PROJECTION, note_halt, project};
+use crate::history::{Role, Stored, What};
+use crate::world::World;
+
+pub(super) const WORKLOAD: Workload = Workload {
+    name: "event-store",
+    about: "contended appends and a projection, on a feed that is trimmed and resharded",
+    has_records: false,
+    start: |world| Box::pin(start(world)),
+    is_enough: |log| has_enough_work(&log.events),
+    finish: Some(|world| Box::pin(finish(world))),
+};
+
+async fn start(world: &World) -> Result<()> {
+    let options = Create {
+        initial_shard_count: Some(*SHARDS.start()),
+        keep: Some(KEEP),
+        retention_ms: Some(RETENTION_MS),
+        min_replicas: Some(1),
+        member_lease_ms: Some(LEASE_MS),
+        rebalance_timeout_ms: Some(REBALANCE_TIMEOUT_MS),
+        ..Create::default()
+    };
+    ensure_created(CATEGORY, || async {
+        match world.admin().create_category(CATEGORY, options.clone()).await {
+            Err(error) if error.code() == Some(ErrorCode::CategoryAlreadyExists) => Ok(()),
+            created => created.map(drop),
+        }
+    })
+    .await?;
+    ensure_created(PROJECTION, || world.admin().create_group(CATEGORY, PROJECTION, options.clone())).await?;
+    world.journal.record(What::Store(Stored::Category));
+    for (name, reshards) in [("ledger-1", true), ("ledger-2", false)] {
+        world.start_client(name, Role::EventStore { reshards }).await?;
+    }
+    Ok(())
+}
+
+async fn finish(world: &World) -> Result<()> {
+    let client = rsc::Client::builder(world.coordinators.url()).token(world.coordinators.token());
+    let client = client.redis(world.redis.url());
+    let open = || async { anyhow::Ok(EventStore::open(&client.clone().connect().await?, CATEGORY).await?) };
+    let store = retry("the category", open).await?;
+    tokio::try_join!(drain(world, &store, PROJECTION), drain(world, &store, "late"))?;
+
+    for aggregate in 0..AGGREGATES {
+        let (mut events, mut next) = (Vec::new(), Some(Read::forward()));
+        while let Some(read) = next.take() {
+            match store.read_stream(&aggregate.to_string(), read).await {
+                Err(error) if note_halt(&world.journal, &error) => {}
+                page => {
+                    let page = page?;
+                    events.extend(page.events.iter().map(|event| event.id.as_u64_pair().1));
+                    next = page.next;
+                    if next.is_none() {
+                        let events = std::mem::take(&mut events);
+                        world.journal.record(What::Store(Stored::Final { aggregate, events }));
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn drain(world: &World, store: &EventStore, projection: &str) -> Result<()> {
+    let done = CancellationToken::new();
+    let watch = async {
+        let caught_up = retry("a projection to catch up", || async {
+            match store.lag(projection).await {
+                Err(error) if note_halt(&world.journal, &error) => {}
+                lag => {
+                    ensure!(lag? == 0, "it is behind");
+                    world.journal.record(What::Store(Stored::Drained { projection: projection.into() }));
+                }
+            }
+            Ok(())
+        });
+        let caught_up = caught_up.await;
+        done.cancel();
+        caught_up
+    };
+    tokio::try_join!(project(store, projection, &world.journal, &done), watch).map(drop)
+}
