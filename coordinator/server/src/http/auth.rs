@@ -134,7 +134,7 @@ impl Call {
             }
         };
         let busy = |_| too_many("too many passwords wait to be checked");
-        let matches = timeout_at(self.deadline - bounds::MARGIN, matches).await.map_err(busy)?;
+        let matches = timeout_at(self.deadline - bounds::MARGIN, Box::pin(matches)).await.map_err(busy)?;
         user.filter(|_| matches).cloned().ok_or_else(|| unauthorized("wrong user name or password"))
     }
 
@@ -153,7 +153,8 @@ impl Call {
         let revision = access.revision();
         let verdict = judge(access).await;
         if verdict.as_ref().is_err_and(|error| error.code != ErrorCode::RateLimitExceeded) {
-            internal::catch_up(&self.app, 1, self.deadline).await?;
+            // Rare steps go on the heap: a held request keeps the room of its largest one.
+            Box::pin(internal::catch_up(&self.app, 1, self.deadline)).await?;
             self.check_cluster()?;
             let access = self.app.replica.access();
             if access.revision() != revision {

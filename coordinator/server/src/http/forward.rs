@@ -56,7 +56,9 @@ impl Call {
                         work(Turn { term, deadline: deadline - bounds::MARGIN, hold_until }).await
                     }
                     Seat::There { url, .. } if self.hop.is_none() => {
-                        app.hops.send(&url, self, deadline - bounds::MARGIN - now, hold_until - now).await
+                        // On the heap, so that the calls that the leader holds do not pay for the room.
+                        let budget = deadline - bounds::MARGIN - now;
+                        Box::pin(app.hops.send(&url, self, budget, hold_until - now)).await
                     }
                     _ => Err(ApiError::no_quorum()),
                 }

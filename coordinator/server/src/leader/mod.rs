@@ -107,7 +107,8 @@ impl Term {
 
     /// After this, the state holds every change that was acknowledged before it.
     pub(crate) async fn confirm(&self, deadline: Instant) -> Result<(), ApiError> {
-        Ok(self.app.raft.confirm_leadership(deadline).await?)
+        // Calls to Raft go on the heap, so that a held heartbeat does not keep the room for them.
+        Ok(Box::pin(self.app.raft.confirm_leadership(deadline)).await?)
     }
 
     /// The same as far as clocks can be trusted, and usually without a round trip.
@@ -116,7 +117,8 @@ impl Term {
     }
 
     async fn propose<T: DeserializeOwned>(&self, entry: Entry, deadline: Instant) -> Result<T, ApiError> {
-        let answer = self.app.raft.propose(entry.encode().map_err(ApiError::internal)?, deadline).await?;
+        let entry = entry.encode().map_err(ApiError::internal)?;
+        let answer = Box::pin(self.app.raft.propose(entry, deadline)).await?;
         Entry::decode_answer(&answer).map_err(ApiError::internal)
     }
 

@@ -11,6 +11,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::HeaderValue;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -97,6 +98,7 @@ impl Port {
             (TowerToHyperService::new(self.routes.clone()), connection.clone(), asked.clone());
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             asked.cancel();
+            copy_head(&mut request);
             request.extensions_mut().insert(connection.clone());
             routes.call(request)
         });
@@ -113,5 +115,17 @@ impl Port {
             () = self.closing.cancelled() => http.as_mut().graceful_shutdown(),
         }
         http.await.map_err(io::Error::other)
+    }
+}
+
+/// A head's parts are slices of an 8 KiB read buffer. A held request would keep that, beside the connection's next.
+fn copy_head<B>(request: &mut hyper::Request<B>) {
+    if let Ok(uri) = request.uri().to_string().try_into() {
+        *request.uri_mut() = uri;
+    }
+    for value in request.headers_mut().values_mut() {
+        if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+            *value = copy;
+        }
     }
 }
