@@ -85,8 +85,8 @@ impl Term {
         hold_until: Instant,
         deadline: Instant,
     ) -> Result<Routing, ApiError> {
+        self.confirm(deadline).await?;
         loop {
-            self.confirm(deadline).await?;
             let (routing, news) = self.with(|state, desk| {
                 // Consumers check their group by its routing, so only the stream's own is refused.
                 if group.is_none() {
@@ -100,7 +100,10 @@ impl Term {
                 return Ok(routing);
             }
             drop(routing);
-            news.before(hold_until).await;
+            // News is a commit, so it needs no quorum's word, and paused producers would wait for that.
+            if !news.before(hold_until).await {
+                self.confirm(deadline).await?;
+            }
         }
     }
 

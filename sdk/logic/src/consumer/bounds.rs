@@ -16,7 +16,7 @@ pub(super) const HEARTBEAT_RETRY: (Duration, Duration) =
 /// The least time between two heartbeats when the first brought nothing new.
 pub(super) const HEARTBEAT_GAP: Duration = Duration::from_millis(100);
 /// The least time between two heartbeats with news, so that 1,000 releases are not 1,000 requests. It
-/// doubles from the first to the second while no reply comes.
+/// doubles from the first to the second while no reply comes. The last of a burst does not wait for it.
 pub(super) const NEWS_GAP: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(100));
 /// How many of its latest heartbeats a member leaves open. See [`Beat`](super::Beat).
 pub const OPEN_HEARTBEATS: usize = 8;

@@ -58,6 +58,9 @@ pub struct Membership {
     grants: BTreeMap<GrantId, Holding>,
     /// What the caller was told to start and has not reported ended, lost grants too.
     running: BTreeMap<ShardIndex, GrantEpoch>,
+    /// Those of them that the group may be waiting for: to reach their cut, and to obey a revocation.
+    unfinished: BTreeSet<GrantId>,
+    unreleased: BTreeSet<GrantId>,
     /// How often in a row each shard was handed back, and when it may start again.
     hand_backs: BTreeMap<ShardIndex, (u32, Duration)>,
     start_at: Option<Duration>,
@@ -84,6 +87,8 @@ impl Membership {
             slack: JOIN_TIMEOUT,
             grants: BTreeMap::new(),
             running: BTreeMap::new(),
+            unfinished: BTreeSet::new(),
+            unreleased: BTreeSet::new(),
             hand_backs: BTreeMap::new(),
             start_at: None,
             in_flight: None,
@@ -231,6 +236,7 @@ impl Membership {
             match holding {
                 Holding::Reading { .. } => {
                     *holding = Holding::Revoking;
+                    self.unreleased.insert(id);
                     self.events.push_back(MemberEvent::Revoke(id));
                 }
                 Holding::Revoking => {}
@@ -264,6 +270,9 @@ impl Membership {
     pub fn finished(&mut self, id: GrantId) {
         if let Some(Holding::Reading { finished }) = self.grants.get_mut(&id) {
             (*finished, self.has_news) = (true, true);
+            if was_last(&mut self.unfinished, id) {
+                self.news_at = Duration::ZERO;
+            }
         }
     }
 
@@ -273,6 +282,10 @@ impl Membership {
             return;
         }
         self.running.remove(&id.shard);
+        self.unfinished.remove(&id);
+        if was_last(&mut self.unreleased, id) {
+            self.news_at = Duration::ZERO;
+        }
         self.start_at = Some(now);
         let Some(holding) = self.grants.get_mut(&id) else { return };
         if matches!(holding, Holding::Reading { .. }) {
@@ -356,9 +369,15 @@ impl Membership {
                 self.start_at = Some(self.start_at.map_or(not_before, |at| at.min(not_before)));
             } else if let Entry::Vacant(free) = self.running.entry(id.shard) {
                 free.insert(id.epoch);
+                self.unfinished.insert(*id);
                 self.events.push_back(MemberEvent::Start(*id, grant.clone()));
                 *holding = Holding::Reading { finished: false };
             }
         }
     }
+}
+
+/// Removes `id`, and tells whether that ends a burst of news. Then there is nothing more to wait for.
+fn was_last(awaited: &mut BTreeSet<GrantId>, id: GrantId) -> bool {
+    awaited.remove(&id) && awaited.is_empty()
 }

@@ -145,16 +145,26 @@ fn a_revoked_grant_is_owned_until_it_has_ended_and_that_is_told_at_once() {
 }
 
 #[test]
-fn finishing_is_told_at_once_and_a_burst_of_news_shares_a_heartbeat() {
-    let mut rig = Rig::reading();
-    rig.member.finished(id((0, 10)));
-    assert_eq!(
-        rig.beat().owned_shards.iter().map(|owned| owned.finished).collect::<Vec<_>>(),
-        [Some(true), None]
-    );
-    rig.member.finished(id((1, 10)));
-    assert!((ms(1)..=ms(5)).contains(&rig.sleep()));
-    assert_eq!(rig.beat().owned_shards[1].finished, Some(true));
+fn a_burst_of_news_shares_a_heartbeat_and_its_first_and_last_are_told_at_once() {
+    const GRANTS: [Pair; 3] = [(0, 10), (1, 10), (2, 10)];
+    let finished = |beat: &Heartbeat| beat.owned_shards.iter().filter(|it| it.finished == Some(true)).count();
+    let mut rig = Rig::joining();
+    rig.answer(10, &GRANTS, &[]);
+    rig.beat();
+    rig.member.finished(id(GRANTS[0]));
+    assert_eq!(finished(rig.beat()), 1);
+    rig.member.finished(id(GRANTS[1]));
+    assert!((rig.now + ms(1)..=rig.now + ms(5)).contains(&rig.member.wake_at().unwrap()));
+    rig.member.finished(id(GRANTS[2]));
+    assert_eq!(finished(rig.beat()), 3);
+
+    rig.answer(11, &[], &GRANTS);
+    rig.beat();
+    rig.end(GRANTS[0]);
+    rig.end(GRANTS[1]);
+    assert!(rig.member.poll_heartbeat(rig.now).is_none());
+    rig.end(GRANTS[2]);
+    assert_eq!(owned(rig.beat()), []);
 }
 
 #[test]
