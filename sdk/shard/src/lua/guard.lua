@@ -19,12 +19,16 @@ end
 
 -- Whether entry id `a` is below `b`. The parts have 64 bits, so they are compared as text.
 local function before(a, b)
-  local a_part, a_seq = string.match(a, '(%d+)%-(%d+)')
-  local b_part, b_seq = string.match(b, '(%d+)%-(%d+)')
-  if a_part == b_part then
-    a_part, b_part = a_seq, b_seq
+  if a == b then
+    return false
   end
-  return #a_part < #b_part or (#a_part == #b_part and a_part < b_part)
+  local a_dash, b_dash = string.find(a, '-', 1, true), string.find(b, '-', 1, true)
+  if a_dash ~= b_dash then
+    return a_dash < b_dash
+  elseif #a ~= #b and string.sub(a, 1, a_dash) == string.sub(b, 1, a_dash) then
+    return #a < #b
+  end
+  return a < b
 end
 
 -- The guard, or nil, and the values of the further fields asked for.

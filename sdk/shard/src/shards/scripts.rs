@@ -14,7 +14,13 @@ macro_rules! script {
     };
 }
 
-script!(APPEND = "guard", "stream", "append");
+/// Lua creates a script's functions anew on every call. Only an append to a full shard needs those of
+/// `stream.lua`, so here they are created when it asks.
+pub(super) static APPEND: LazyLock<Script> = LazyLock::new(|| {
+    let unread =
+        concat!("local function unread()\n", include_str!("../lua/stream.lua"), "return unread()\nend\n");
+    assemble(&[include_str!("../lua/guard.lua"), unread, include_str!("../lua/append.lua")].concat())
+});
 script!(CLAIM = "guard", "stream", "grant", "claim");
 script!(ORPHANS = "guard", "stream", "grant", "orphans");
 script!(COMMIT = "guard", "stream", "grant", "commit");
