@@ -17,6 +17,7 @@ local function effect(...)
 end
 
 -- Runs a batch. An operation is a verb and its arguments. `clear` is the same for all, and its effect is empty.
+-- If the data is of another type, the first command on it fails, before anything is changed.
 local function run(verbs)
   function verbs.clear()
     if redis.call('UNLINK', DATA) == 1 then
@@ -25,8 +26,6 @@ local function run(verbs)
     end
   end
   return once(function(operations)
-    -- Fails on a key of another type, before anything is changed.
-    redis.call(KIND == 'list' and 'LLEN' or 'HLEN', DATA)
     local results = {}
     for i, operation in ipairs(split(operations)) do
       local words = split(operation)

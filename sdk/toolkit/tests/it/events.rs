@@ -145,8 +145,10 @@ async fn connections_are_cut_during_ten_thousand_publishes() {
     };
     let read = async |mut ticks: Subscription<Tick>| {
         let mut seen = Vec::new();
-        for _ in 0..2 * EACH {
-            seen.push(next(&mut ticks).await.unwrap());
+        for sequence in 1..=2 * EACH {
+            let tick = soon(ticks.recv()).await.unwrap();
+            assert_eq!(tick.sequence, u64::from(sequence), "Redis took a batch twice");
+            seen.push(tick.event.0);
         }
         seen
     };
@@ -193,4 +195,5 @@ async fn a_publish_that_was_given_up_cannot_overtake_a_later_one() {
     held.release().await;
     news.publish(&Tick(3)).await.unwrap();
     assert_eq!((next(&mut ticks).await, next(&mut ticks).await), (Ok(2), Ok(3)));
+    assert_eq!(world.call::<u32>(&["XLEN", &world.key("news", "log")]).await, 3);
 }

@@ -270,6 +270,10 @@ async fn ten_thousand_cancelled_calls_leak_nothing() {
         let mut call = Box::pin(ask.one(&n));
         assert!(poll!(&mut call).is_pending());
         assert_eq!(ask.in_flight(), 1);
+        drop(call);
+        if n % 25 == 0 {
+            tokio::task::yield_now().await;
+        }
     }
     assert_eq!(ask.in_flight(), 0);
     assert_eq!(ask.one(&41).await, Ok(42));
