@@ -67,7 +67,7 @@ impl Log {
         let (vote, last) = (state.vote().map(|vote| vote.0), state.last().map(|id| id.0));
         let (mark, voucher, number) = (self.mark.clone(), self.voucher.clone(), self.voucher.ask());
         let synced = move |result| voucher.synced(number, result, || mark.raise(vote, last), Box::new(then));
-        wal.flush(true, Some(OnSynced::new(synced)))
+        wal::flush(&mut wal, true, Some(OnSynced::new(synced)))
     }
 
     async fn sync(&self) -> io::Result<()> {
@@ -168,7 +168,7 @@ impl RaftLogStorage<Types> for Log {
             return Ok(());
         }
         wal.commit(committed)?;
-        wal.flush(false, None)
+        wal::flush(&mut wal, false, None)
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use openraft::EntryPayload;
+use raft_log::api::raft_log_writer::RaftLogWriter;
 use raft_log::codeq::{Decode, Encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,11 @@ pub(crate) fn open(dir: &Path) -> io::Result<Wal> {
     config.wal.flush_batch_wait = Some(limits::GROUP_COMMIT_WAIT);
     config.wal.flush_queue_max_bytes = Some(limits::LOG_QUEUE_BYTES);
     Wal::open(Arc::new(config))
+}
+
+/// Hands what was written to the writer. One that failed on an unsynced write has told nobody, so it is asked why.
+pub(crate) fn flush(wal: &mut Wal, sync: bool, then: Option<OnSynced>) -> io::Result<()> {
+    wal.flush(sync, then).map_err(|closed| wal.wait_worker_idle().err().unwrap_or(closed))
 }
 
 /// About how many bytes an entry takes, in memory or encoded.
