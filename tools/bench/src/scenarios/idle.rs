@@ -42,7 +42,7 @@ async fn run(bench: &Bench) -> Result<Report> {
         .and(compare("client CPU", 1)?)
         .figure(format!("{shards} idle shards: server CPU with no consumer"), unread[0], "ms/s")
         .figure(
-            format!("{shards} idle shards: the consumer's Redis connections"),
+            format!("{shards} idle shards: connections that the consumer adds"),
             connections,
             "connections",
         ))

@@ -19,6 +19,7 @@ pub(super) const SCENARIO: Scenario =
     Scenario::new("latency", "From send to handler at 1,000 records a second", |bench| Box::pin(run(bench)))
         .harmless();
 
+const AGAINST: &str = "`XADD` to a blocked `XREADGROUP`";
 const GAP: Duration = Duration::from_millis(1);
 
 async fn run(bench: &Bench) -> Result<Report> {
@@ -40,12 +41,14 @@ async fn run(bench: &Bench) -> Result<Report> {
     };
     let rounds = bench.interleave(7, ours, baseline).await?;
     let at = |share| {
-        let of = move |times: &[f64]| quantile(times[warm_up..].iter().copied(), share);
+        let of = move |round: &Round| quantile(round.times[warm_up..].iter().copied(), share);
         rounds.iter().map(move |(ours, baseline)| (of(ours), of(baseline)))
     };
-    let measure = |what| Measure::cost(what, "ms", "`XADD` to a blocked `XREADGROUP`");
+    let cpu = rounds.iter().map(|(ours, baseline)| (ours.server_cpu, baseline.server_cpu));
+    let measure = |what| Measure::cost(what, "ms", AGAINST);
     Ok(Report::new(measure("Send to handler, p99").target(0.5).of(at(0.99))?)
-        .and(measure("Send to handler, median").of(at(0.5))?))
+        .and(measure("Send to handler, median").of(at(0.5))?)
+        .and(Measure::cost("Send to handler, unbatched: server CPU", "µs/record", AGAINST).of(cpu)?))
 }
 
 /// When each record was first handled.
@@ -59,19 +62,21 @@ impl Sink for Handled {
     }
 }
 
-/// Each record's time, in milliseconds.
-async fn round<F>(
-    site: &Site,
-    side: &impl Side,
-    records: usize,
-    send: impl Fn(usize) -> F,
-) -> Result<Vec<f64>>
+struct Round {
+    /// Each record's, in milliseconds.
+    times: Vec<f64>,
+    /// In microseconds for each record.
+    server_cpu: f64,
+}
+
+async fn round<F>(site: &Site, side: &impl Side, records: usize, send: impl Fn(usize) -> F) -> Result<Round>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
     let handled = Arc::new(Handled(vec![OnceLock::new(); records]));
     let mut consuming = side.consume(handled.clone()).await?;
     let (sends, runtime) = (Vec::from_iter((0..records).map(send)), Handle::current());
+    let before = side.server_cpu().await?;
     // A thread keeps the schedule: the runtime's timers are up to 1 ms late, which would hide the difference.
     let pacer = tokio::task::spawn_blocking(move || {
         let start = Instant::now();
@@ -92,7 +97,8 @@ where
         Ok(times)
     });
     let times = times.await?;
+    let server_cpu = side.server_cpu().await?.saturating_sub(before).as_secs_f64() * 1e6 / records as f64;
     consuming.finish().await?;
     site.clear().await?;
-    Ok(times)
+    Ok(Round { times, server_cpu })
 }

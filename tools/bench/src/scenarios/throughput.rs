@@ -26,6 +26,8 @@ pub(super) const NATS: Scenario =
     Scenario::new("nats", "The same against NATS JetStream", |bench| Box::pin(nats(bench)));
 
 const SMALL: usize = 100;
+/// Each with its records in a round, and their bytes.
+const LARGER: [(&str, usize, usize); 2] = [("1 KiB", 100_000, 1 << 10), ("16 KiB", 10_000, 16 << 10)];
 const ROUNDS: usize = 7;
 
 async fn produce(bench: &Bench) -> Result<Report> {
@@ -35,7 +37,8 @@ async fn produce(bench: &Bench) -> Result<Report> {
     let mut report = Report::new(rounds.rate("Send 100 B", against, 0.8)?)
         .and(rounds.server_cpu("Send 100 B", against)?)
         .and(rounds.client_cpu("Send 100 B", against)?);
-    for (what, records, bytes) in [("Send 1 KiB", 100_000, 1 << 10), ("Send 16 KiB", 10_000, 16 << 10)] {
+    for (size, records, bytes) in LARGER {
+        let what = &format!("Send {size}");
         let rounds = Job::Produce.against_plain(bench, &site, &Load::sized(bench, records, bytes), 5).await?;
         report = report.and(rounds.rate(what, against, 0.8)?).and(rounds.server_cpu(what, against)?);
     }
@@ -47,8 +50,14 @@ async fn consume(bench: &Bench) -> Result<Report> {
     let (what, against) = ("Handle 100 B", "`XREADGROUP`, `XACK`");
     let rounds =
         Job::Consume.against_plain(bench, &site, &Load::sized(bench, 300_000, SMALL), ROUNDS).await?;
-    let report = Report::new(rounds.rate(what, against, 1.5)?);
-    Ok(report.and(rounds.server_cpu(what, against)?).and(rounds.client_cpu(what, against)?))
+    let mut report = Report::new(rounds.rate(what, against, 1.5)?)
+        .and(rounds.server_cpu(what, against)?)
+        .and(rounds.client_cpu(what, against)?);
+    for (size, records, bytes) in LARGER {
+        let rounds = Job::Consume.against_plain(bench, &site, &Load::sized(bench, records, bytes), 3).await?;
+        report = report.and(rounds.server_cpu(&format!("Handle {size}"), against)?);
+    }
+    Ok(report)
 }
 
 async fn end_to_end(bench: &Bench, primaries: usize) -> Result<Report> {
