@@ -14,7 +14,7 @@ use rsc_shard::connection::{Reply, Script, ScriptCall};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::layout::{Mark, Route};
+use crate::layout::{self, Mark, Route};
 use crate::{Error, Result, limits};
 
 pub(crate) struct Category {
@@ -104,6 +104,20 @@ impl Category {
     pub(crate) fn call(&self, script: &'static Script, keys: &[&str]) -> ScriptCall<'static> {
         let mut call = script.call(keys);
         call.arg(self.feed.0);
+        call
+    }
+
+    /// The same for a script that looks for the commit with `mark` in the bucket's log.
+    pub(crate) fn call_about(
+        &self,
+        script: &'static Script,
+        bucket: &Bucket,
+        mark: Mark,
+    ) -> ScriptCall<'static> {
+        let segment = layout::segment_key(&bucket.key, mark.number.saturating_sub(1));
+        let keys: &[&str] = if mark.number > 0 { &[&bucket.key, &segment] } else { &[&bucket.key] };
+        let mut call = self.call(script, keys);
+        call.arg(mark.to_string());
         call
     }
 

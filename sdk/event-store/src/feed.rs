@@ -77,10 +77,8 @@ impl Category {
         mark: Mark,
         (is_watermark, handover): (bool, Option<[String; 2]>),
     ) -> Result<Standing> {
-        let segment = layout::segment_key(&bucket.key, mark.number.saturating_sub(1));
-        let keys: &[&str] = if mark.number > 0 { &[&bucket.key, &segment] } else { &[&bucket.key] };
-        let mut call = self.call(&layout::ATTEST, keys);
-        call.arg(mark.to_string()).arg(is_watermark);
+        let mut call = self.call_about(&layout::ATTEST, bucket, mark);
+        call.arg(is_watermark);
         handover.iter().flatten().for_each(|route| _ = call.arg(route));
         let reply = self.write(&call).await?;
         let link = reply.link;

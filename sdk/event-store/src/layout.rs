@@ -192,7 +192,9 @@ pub(crate) fn encode_events(events: &[Event]) -> Result<Vec<Bytes>> {
 
 pub(crate) fn decode_event(mut bytes: Bytes) -> Option<Event> {
     let mut head = take(&mut bytes, EVENT_HEAD_BYTES)?;
-    let (time, id) = (Timestamp::from_microsecond(head.get_i64()).ok()?, Uuid::from_u128(head.get_u128()));
+    // `from_microsecond` refuses the last second that a timestamp can have.
+    let time = Timestamp::from_nanosecond(i128::from(head.get_i64()) * 1000).ok()?;
+    let id = Uuid::from_u128(head.get_u128());
     head.advance(4);
     let (schema_version, type_bytes, entries) = (head.get_u32(), head.get_u16(), head.get_u16());
     let event_type = text(take(&mut bytes, type_bytes.into())?)?;
@@ -269,6 +271,14 @@ fn text(bytes: Bytes) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_event_of_any_time_can_be_read_back() {
+        for time in [Timestamp::MIN, Timestamp::MAX] {
+            let stored = encode_events(&[Event { time, ..Event::new("a", "") }]).unwrap().remove(0);
+            assert_eq!(decode_event(stored).unwrap().time.as_microsecond(), time.as_microsecond());
+        }
+    }
 
     #[test]
     fn fuzz_a_damaged_commit_is_refused_or_has_an_event() {

@@ -93,7 +93,7 @@ impl Grant {
             }
             self.replay_page(bucket, cursor, commit.number - 1, || Instant::now() >= deadline).await?;
         }
-        self.deliver(bucket, cursor, commit).await
+        self.deliver(cursor, commit).await
     }
 
     /// Replays and stores checkpoints until the grant is revoked, and stores the last ones then.
@@ -172,12 +172,12 @@ impl Grant {
             if must_stop() {
                 break;
             }
-            self.deliver(bucket, cursor, commit).await?;
+            self.deliver(cursor, commit).await?;
         }
         Ok(())
     }
 
-    async fn deliver(&self, bucket: &Bucket, cursor: &mut Cursor, commit: Commit) -> Result<(), String> {
+    async fn deliver(&self, cursor: &mut Cursor, commit: Commit) -> Result<(), String> {
         if commit.number != cursor.done.number + 1 {
             return Ok(());
         }
@@ -191,7 +191,6 @@ impl Grant {
             tokio::task::coop::consume_budget().await;
         }
         (cursor.done, cursor.begun) = (mark, 0);
-        bucket.known().seen.raise(mark);
         self.unsaved.notify_one();
         Ok(())
     }
@@ -210,11 +209,16 @@ impl Grant {
     /// Takes the bucket over or confirms that, stores the cursor, and returns how far the feed is known to be.
     async fn checkpoint(&self, bucket: &Bucket, cursor: &mut Cursor) -> Result<Mark, String> {
         let category = self.category();
-        let mut call = category.call(&layout::CHECKPOINT, &[&bucket.key]);
+        let mut call = category.call_about(&layout::CHECKPOINT, bucket, cursor.done);
         call.arg(layout::checkpoint_field(&self.projection.name)).arg(self.lease.group_incarnation.0);
-        call.arg(self.lease.fencing_token.0).arg(cursor.done.to_string());
+        call.arg(self.lease.fencing_token.0);
         let reply = category.redis.run(Lane::Control, &call).await.and_then(|reply| reply.decode());
         let (word, saved, relayed): (String, Mark, Mark) = reply.map_err(|error| self.fail(error))?;
+        if matches!(word.as_str(), "lost" | "forked") {
+            // It ends the member only if the replicas agree.
+            category.attest(bucket, cursor.done).await.map_err(|error| self.fail(error))?;
+            return Err(format!("bucket {} was read from a Redis that is out of date", bucket.index));
+        }
         category.refusal(bucket, &word).map_err(|error| self.fail(error))?;
         if word == "deposed" {
             return Err(format!("another member has taken bucket {} over", bucket.index));

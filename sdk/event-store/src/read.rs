@@ -138,8 +138,16 @@ impl EventStore {
             true => ("backward", 0),
             false => (if after_snapshot { "snapshot" } else { "forward" }, 1),
         };
-        call.arg(way).arg(read.from.clamp(least, limits::MAX_VERSION)).arg(read.limit);
-        let reply = self.persist(|| async { Ok(category.redis.run(Lane::Read, &call).await?) }).await?;
+        let confirms = self.confirms_reads && category.routing.borrow().min_replicas > 0;
+        call.arg(way).arg(read.from.clamp(least, limits::MAX_VERSION)).arg(read.limit).arg(confirms);
+        let run = || async {
+            if confirms {
+                category.write(&call).await
+            } else {
+                Ok(category.redis.run(Lane::Read, &call).await?)
+            }
+        };
+        let reply = self.persist(run).await?;
         let (word, version, snapshot_at, snapshot, from, events): (String, u64, u64, Bytes, u64, Vec<Bytes>) =
             reply.decode()?;
         if word != "forked" {

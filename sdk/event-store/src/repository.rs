@@ -80,12 +80,12 @@ impl<A: Aggregate> Repository<A> {
 
     /// The present state, from the snapshot and the events after it.
     pub async fn load(&self, id: &str) -> Result<Versioned<A>> {
-        Ok(self.load_with_snapshot_version(id).await?.0)
+        Ok(Self::load_with_snapshot_version(&self.store, id).await?.0)
     }
 
     /// Stores the events that `command` decides on, if the state that it saw is still the latest, and returns the
     /// state after them. If another writer came first, `command` is called again with the newer state, so it must
-    /// have no other effect.
+    /// have no other effect. After [`Error::Unknown`], only the state tells whether the command took effect.
     ///
     /// Not cancel-safe: the events may be stored although the future was dropped.
     pub async fn execute<E>(
@@ -95,7 +95,9 @@ impl<A: Aggregate> Repository<A> {
     ) -> Result<Versioned<A>, CommandError<E>> {
         let (deadline, mut pauses) =
             (Instant::now() + self.store.timeout, Backoff::new(limits::CONFLICT_PAUSE));
-        let (mut current, snapshot_version) = self.load_with_snapshot_version(id).await?;
+        // A version alone does not tell an event that a failover took back from the one that replaced it.
+        let store = self.store.clone().with_confirmed_reads();
+        let (mut current, snapshot_version) = Self::load_with_snapshot_version(&store, id).await?;
         loop {
             let decided = command(&current.state).map_err(CommandError::Rejected)?;
             let events = decided.into_iter().map(|event| A::encode(&event)).collect::<Result<Vec<_>>>()?;
@@ -104,7 +106,7 @@ impl<A: Aggregate> Repository<A> {
             }
             // Events are kept for good, so one that cannot be read back would spoil its aggregate for good.
             let read_back = events.iter().map(A::decode).collect::<Result<Vec<_>>>()?;
-            match self.store.append(id, Expected::Exact(current.version), &events).await {
+            match store.append(id, Expected::Exact(current.version), &events).await {
                 Ok(appended) => {
                     read_back.into_iter().for_each(|event| current.state.apply(event));
                     current.version = appended.version;
@@ -114,8 +116,8 @@ impl<A: Aggregate> Repository<A> {
                     if actual > current.version && Instant::now() < deadline =>
                 {
                     sleep(pauses.next()).await;
-                    let page = self.store.read_stream(id, Read::forward().from(current.version + 1)).await?;
-                    self.fold(id, &mut current, page).await?;
+                    let page = store.read_stream(id, Read::forward().from(current.version + 1)).await?;
+                    Self::fold(&store, id, &mut current, page).await?;
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -142,22 +144,22 @@ impl<A: Aggregate> Repository<A> {
         self.store.clone().with_timeout(Default::default()).save_snapshot(id, &snapshot).await
     }
 
-    async fn load_with_snapshot_version(&self, id: &str) -> Result<(Versioned<A>, u64)> {
-        let (snapshot, mut page) = self.store.read_page(id, Read::forward(), true).await?;
+    async fn load_with_snapshot_version(store: &EventStore, id: &str) -> Result<(Versioned<A>, u64)> {
+        let (snapshot, mut page) = store.read_page(id, Read::forward(), true).await?;
         let mut current = Versioned::default();
         if let Some(Snapshot { version, schema_version, payload }) = snapshot {
             match serde_json::from_slice(&payload).ok().filter(|_| schema_version == A::SNAPSHOT_SCHEMA) {
                 Some(state) => current = Versioned { state, version },
-                None => page = self.store.read_stream(id, Read::forward()).await?,
+                None => page = store.read_stream(id, Read::forward()).await?,
             }
         }
         let snapshot_version = current.version;
-        self.fold(id, &mut current, page).await?;
+        Self::fold(store, id, &mut current, page).await?;
         Ok((current, snapshot_version))
     }
 
     /// Applies `page` and those after it, until the version that the aggregate had at the first.
-    async fn fold(&self, id: &str, current: &mut Versioned<A>, mut page: Page) -> Result<()> {
+    async fn fold(store: &EventStore, id: &str, current: &mut Versioned<A>, mut page: Page) -> Result<()> {
         let goal = page.version;
         loop {
             for recorded in &page.events {
@@ -165,7 +167,7 @@ impl<A: Aggregate> Repository<A> {
                 current.version = recorded.version;
             }
             match page.next.filter(|_| current.version < goal) {
-                Some(read) => page = self.store.read_stream(id, read).await?,
+                Some(read) => page = store.read_stream(id, read).await?,
                 None => return Ok(()),
             }
         }

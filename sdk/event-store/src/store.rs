@@ -23,6 +23,7 @@ pub struct EventStore {
     /// A bucket's appends all wait in the same one.
     pub(crate) queues: Arc<[mpsc::UnboundedSender<Queued>]>,
     pub(crate) timeout: Duration,
+    pub(crate) confirms_reads: bool,
     _tasks: Arc<JoinSet<()>>,
 }
 
@@ -45,7 +46,13 @@ impl EventStore {
             queue
         };
         let queues = (0..queues).map(queue).collect();
-        Ok(Self { category, queues, timeout: limits::TIMEOUT, _tasks: Arc::new(tasks) })
+        Ok(Self {
+            category,
+            queues,
+            timeout: limits::TIMEOUT,
+            confirms_reads: false,
+            _tasks: Arc::new(tasks),
+        })
     }
 
     /// How long this handle's calls are retried while Redis is out of reach: 30 s unless set, and at most a day.
@@ -53,6 +60,14 @@ impl EventStore {
     #[must_use]
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(limits::MAX_TIMEOUT), ..self }
+    }
+
+    /// Makes this handle's reads of aggregates wait for the feed's `minReplicas`, as appends do. Use it for a read
+    /// that decides an append or a snapshot: otherwise a failover can give a version that it showed to another
+    /// event. [`Repository::execute`](crate::Repository::execute) always reads this way.
+    #[must_use]
+    pub fn with_confirmed_reads(self) -> Self {
+        Self { confirms_reads: true, ..self }
     }
 
     /// The category's name, which is also that of its feed.

@@ -176,7 +176,10 @@ impl ProjectionBuilder {
         let (own, failed) = (projection.clone(), projection.failed.clone());
         let ended = consumer
             .shutdown_on(async move { failed.run_until_cancelled(shutdown).await })
-            .on_assigned(move |lease| std::future::ready(assigned.begin(&own, lease)))
+            .on_assigned(move |lease| {
+                assigned.begin(&own, lease);
+                async {}
+            })
             .on_revoked(move |lease| {
                 let held = revoked.end(&lease);
                 async move {
@@ -186,7 +189,10 @@ impl ProjectionBuilder {
                     }
                 }
             })
-            .on_lost(move |lease| std::future::ready(drop(lost.end(&lease))))
+            .on_lost(move |lease| {
+                drop(lost.end(&lease));
+                async {}
+            })
             .run(move |message| {
                 let grant = grants.of(&message);
                 async move { grant.ok_or("the shard was lost")?.follow(message).await }

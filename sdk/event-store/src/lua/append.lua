@@ -69,7 +69,8 @@ local function append(key, arg, to)
   local row = call('HMGET', bucket, 'layout', 'feed', 'forked', 'head')
   local head = row[4] or START
   if row[1] ~= '1' or row[2] ~= ARGV[1] or row[3] then
-    return read_bucket(bucket), 0, head
+    local problem = read_bucket(bucket)
+    return problem == 'forked' and fork(bucket) or problem, 0, head
   end
   local last, seen = sub(head, 1, -18) + 0, ARGV[arg] + 0
   if last < seen then

@@ -7,20 +7,15 @@
 local bucket, mark = KEYS[1], ARGV[2]
 local problem, head, relayed, route = read_bucket(bucket, 'relayed', 'route')
 relayed, route = relayed or START, route or ''
+if problem == 'forked' or not (problem or has_commit(KEYS[2], head, mark)) then
+  problem = fork(bucket)
+end
 if problem then
   return { problem, head, relayed, route }
 end
 
-local number = number_of(mark)
-if number > 0 then
-  local entry = number <= number_of(head) and call('LINDEX', KEYS[2], (number - 1) % SEGMENT)
-  if not entry or match(entry, ' (%x+)') ~= sub(mark, -16) then
-    return { fork(bucket), head, relayed, route }
-  end
-end
-
 touch(bucket)
-if ARGV[3] == '1' and number > number_of(relayed) then
+if ARGV[3] == '1' and number_of(mark) > number_of(relayed) then
   relayed = mark
   call('HSET', bucket, 'relayed', relayed)
 end

@@ -29,6 +29,16 @@ local function read_bucket(bucket, ...)
   return problem, row[4] or START, unpack(row, 5)
 end
 
+-- Whether the log has the commit with this mark. `segment` is where it belongs, unless the mark is START.
+local function has_commit(segment, head, mark)
+  local number = number_of(mark)
+  if number == 0 then
+    return true
+  end
+  local entry = number <= number_of(head) and call('LINDEX', segment, (number - 1) % SEGMENT)
+  return entry and match(entry, ' (%x+)') == sub(mark, -16)
+end
+
 -- Writes without changing anything, since a WAIT after a script that wrote nothing need not wait. Full memory
 -- refuses only a script's first write, and never a deletion, so this also lets later writes through.
 local function touch(bucket)
@@ -36,6 +46,8 @@ local function touch(bucket)
   call('HSET', bucket, 'layout', '1')
 end
 
+-- It is written again whenever it is told, for the WAIT that follows: a primary that has been replaced without
+-- knowing it also lacks commits, and no replica confirms what it says.
 local function fork(bucket)
   touch(bucket)
   call('HSET', bucket, 'forked', '1')

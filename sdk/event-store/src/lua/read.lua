@@ -1,11 +1,14 @@
 -- Reads an aggregate's version, and a page of its events.
 --
--- KEYS: the bucket, the aggregate. ARGV: `forward`, `backward` or `snapshot`, the first version, the most events.
--- `snapshot` reads forward from behind the snapshot.
+-- KEYS: the bucket, the aggregate. ARGV: `forward`, `backward` or `snapshot`, the first version, the most events,
+-- and 1 if a WAIT follows. `snapshot` reads forward from behind the snapshot.
 -- Returns a word, the version, the snapshot's version and content, the first version read, and the events.
 
 local aggregate, way, from, most = KEYS[2], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local problem = read_bucket(KEYS[1])
+if ARGV[5] == '1' and not problem then
+  touch(KEYS[1])
+end
 local version = tonumber(call('HGET', aggregate, 'version') or '0')
 local snapshot_at, snapshot = 0, ''
 if way == 'snapshot' then

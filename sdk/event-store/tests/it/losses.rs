@@ -27,6 +27,11 @@ async fn with_lost_commits<'w>(world: &'w World, store: &EventStore, id: &str) -
     }
 }
 
+async fn forget_watermark(world: &World, id: &str) {
+    let field = format!("relay:{}", bucket_of(id).trim_matches(|c: char| !c.is_ascii_digit()));
+    world.run(&["HDEL", "{bank:0}:guard", &field]).await;
+}
+
 fn is_fork<T>(result: &Result<T, Error>) -> bool {
     matches!(result, Err(Error::Forked { .. }))
 }
@@ -65,14 +70,10 @@ async fn a_bucket_that_is_behind_the_feed_stops_until_the_category_is_made_again
 async fn a_running_process_notices_what_redis_has_forgotten_everywhere() {
     let world = World::standalone(feed_of(1)).await;
     let (store, seen) = (world.process().await, Seen::default());
-    let forget = async |id: &str| {
-        let field = format!("relay:{}", bucket_of(id).trim_matches(|c: char| !c.is_ascii_digit()));
-        world.run(&["HDEL", "{bank:0}:guard", &field]).await;
-    };
     let roll_back = with_lost_commits(&world, &store, "a").await;
     let mut projection = seen.join(&world.process().await, "p").task;
     seen.until(3).await;
-    forget("a").await;
+    forget_watermark(&world, "a").await;
     roll_back().await;
     assert!(is_fork(&store.append("a", Expected::Any, &[event("other")]).await));
     assert_eq!(store.stream_version("a").await, Ok(1));
@@ -90,6 +91,20 @@ async fn a_running_process_notices_what_redis_has_forgotten_everywhere() {
         assert!(is_missing(store.stream_version("c").await.unwrap_err()));
         assert!(is_missing(store.commits().try_collect::<Vec<_>>().await.unwrap_err()));
     }
+}
+
+#[tokio::test]
+async fn a_projection_stops_when_commits_that_only_it_remembers_are_lost() {
+    let world = World::standalone(feed_of(1)).await;
+    let (store, seen) = (world.process().await, Seen::default());
+    let roll_back = with_lost_commits(&world, &store, "a").await;
+    drop(store);
+    let projection = seen.join(&world.process().await, "p").task;
+    seen.until(3).await;
+    forget_watermark(&world, "a").await;
+    roll_back().await;
+    assert!(is_fork(&in_time(projection).await.unwrap()));
+    assert!(is_fork(&world.process().await.append("a", Expected::Exact(1), &[event("other")]).await));
 }
 
 #[tokio::test]

@@ -122,8 +122,8 @@ async fn a_member_replays_nothing_of_a_bucket_that_a_later_grant_has_taken() {
     // A replay goes through the buckets in order, and the first is not `ada`'s.
     let is_in_first = |id: &String| bucket_of(id) == "{bank/0}";
     let taken = (0..).map(|number: u32| number.to_string()).find(is_in_first).unwrap();
-    for id in [&taken, "ada"] {
-        store.append(id, Expected::NoStream, &[event(0)]).await.unwrap();
+    for (id, events) in [(&*taken, &[event(1), event(2)][..]), ("ada", &[event(1)])] {
+        store.append(id, Expected::NoStream, events).await.unwrap();
         let is_noted = async || world.redis().call::<bool>(&["HEXISTS", &bucket_of(id), "relayed"]).await;
         eventually("the sweep", async || is_noted().await.unwrap()).await;
     }

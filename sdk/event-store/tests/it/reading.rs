@@ -1,9 +1,14 @@
 //! Pages, snapshots and the repository all tell the same history.
 
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
+use rsc::api::Update;
 use rsc_event_store::{
     Aggregate, CommandError, Error, Event, EventStore, Expected, Read, Recorded, Snapshot,
 };
+use rsc_shard::ErrorKind;
 use serde::{Deserialize, Serialize};
 
 use crate::world::{World, bucket_of, event, feed_of};
@@ -115,4 +120,45 @@ async fn racing_commands_each_act_once_on_the_state_that_they_saw() {
     assert!(matches!(unreadable, Err(CommandError::Store(Error::Json(_)))), "{unreadable:?}");
     store.append("d", Expected::Exact(32), &[event("hunter2")]).await.unwrap();
     assert!(!digests.load("d").await.unwrap_err().to_string().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_command_is_not_decided_on_events_that_too_few_replicas_have() {
+    let world = World::standalone(feed_of(1)).await;
+    world.process().await.append("d", Expected::NoStream, &[event(1)]).await.unwrap();
+    world.admin.update_stream("bank", Update { min_replicas: Some(1), ..Update::default() }).await.unwrap();
+    let digests = world.process().await.with_timeout(Duration::ZERO).repository::<Digest<1>>();
+    let result = digests.execute("d", |_| Err("it was called")).await;
+    assert!(
+        matches!(&result, Err(CommandError::Store(Error::Redis(it))) if it.kind() == ErrorKind::NotReplicated),
+        "{result:?}"
+    );
+    assert_eq!(digests.load("d").await.unwrap().version, 1);
+}
+
+/// A future that is not `Send` fails only the build of whoever spawns it.
+#[tokio::test]
+async fn every_call_can_be_spawned() {
+    let world = World::standalone(feed_of(1)).await;
+    let (client, id) = (world.client.clone(), String::from("d"));
+    let calls = tokio::spawn(async move {
+        let store = EventStore::open(&client, "bank").await?;
+        let digests = store.repository::<Digest<1>>().snapshot_every(1);
+        digests.execute(&id, |_| Ok::<_, Error>(vec![1.0])).await?;
+        let snapshot = store.read_snapshot(&id).await?.unwrap();
+        store.save_snapshot(&id, &snapshot).await?;
+        store.flush().await?;
+        client.admin().create_group("bank", "p", Default::default()).await?;
+        let category = client.admin().category("bank").await?;
+        anyhow::Ok([
+            digests.load(&id).await?.version,
+            store.load(&id).await?.version,
+            store.read_stream(&id, Read::backward()).await?.version,
+            store.stream_version(&id).await?,
+            store.commits().try_collect::<Vec<_>>().await?.len() as u64,
+            store.lag("p").await?,
+            rsc_event_store::inspect(client.redis()?, &category).await?.commits,
+        ])
+    });
+    assert_eq!(calls.await.unwrap().unwrap(), [1; 7]);
 }
