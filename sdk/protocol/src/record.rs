@@ -40,7 +40,7 @@ pub enum InvalidRecord {
 impl Record {
     /// A record without a key, with `payload` as its only field.
     pub fn new(payload: impl Into<Bytes>) -> Self {
-        Self::default().with_field(PAYLOAD_FIELD, payload)
+        Self { key: None, fields: vec![(PAYLOAD_FIELD.into(), payload.into())] }
     }
 
     /// Sets the key.

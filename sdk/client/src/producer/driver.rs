@@ -35,7 +35,8 @@ pub(super) enum Message {
 struct Ticket {
     number: u64,
     weight: usize,
-    reply: Reply,
+    /// None if nobody waits. The channel is then freed while it is still in the cache.
+    reply: Option<Reply>,
 }
 
 struct Flush {
@@ -150,6 +151,7 @@ impl Driver {
             Message::Record { sent_at, record, weight, reply } => {
                 self.records += 1;
                 self.open += 1;
+                let reply = Some(reply).filter(|reply| !reply.is_closed());
                 self.logic.enqueue(sent_at, record, Ticket { number: self.records, weight, reply });
             }
             Message::Flush(done) => {
@@ -170,7 +172,10 @@ impl Driver {
             Ok(_) => self.tally.stored += 1,
             Err(error) => self.shared.metrics.failed(error, 1),
         }
-        let _ = ticket.reply.send(outcome.map_err(|error| self.shared.ledger.enter(error)));
+        let outcome = outcome.map_err(|error| self.shared.ledger.enter(error));
+        if let Some(reply) = ticket.reply {
+            let _ = reply.send(outcome);
+        }
         ticket.weight
     }
 

@@ -24,8 +24,8 @@ pub enum Lane {
     Read,
     /// Large requests.
     Write,
-    /// Reads of a shard by its owner. In the reply to an `XREAD`, each entry that begins past
-    /// [`FETCH_BYTES`] is a null.
+    /// Reads of a shard by its owner, and nothing else. In the reply to an `XREAD` each entry is packed into
+    /// one string, or is a null if it begins past [`FETCH_BYTES`].
     Fetch,
 }
 

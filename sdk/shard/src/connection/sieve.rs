@@ -1,51 +1,84 @@
-//! Bounds the reply to an `XREAD` by bytes, which Redis bounds only by count.
+//! Bounds the reply to an `XREAD` by bytes, which Redis bounds only by count, and makes it cheap to decode.
 //!
-//! The client library keeps a reply in memory until it is whole. This sits under it, follows the framing of RESP3,
-//! and once a reply has passed its limit turns each further entry into a null as the bytes arrive. So a reply holds
-//! a prefix of its entries, at least one, and then nulls. No byte of any other reply is changed.
+//! The client library keeps a reply in memory until it is whole, and spends more on an entry's seven values than
+//! Redis does on reading it. This sits under it and follows the framing of RESP3. It passes each entry on as one
+//! string: the entry as Redis sent it, less its last line end. Once a reply has passed its limit, each further entry
+//! is dropped as it arrives, and a null is passed on. The first entry is always kept, and no other reply is changed.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, BufReader, ReadBuf};
 
-const NULL: &[u8] = b"_\r\n";
+use crate::limits::READ_BUFFER;
+
 /// An entry lies in the list of a stream, which lies in the map of streams.
 const ENTRY_DEPTH: usize = 2;
 /// Nesting that is followed. The client library refuses less, and closes the connection.
 const MAX_DEPTH: usize = 128;
 
-/// Reads from a connection whose only large maps are replies to `XREAD`.
+/// Reads from a connection on which every map of one pair is the reply to an `XREAD`.
 pub(super) struct Sieve<R> {
-    source: R,
+    source: BufReader<R>,
     framing: Framing,
+    sifted: Vec<u8>,
+    /// How much of `sifted` has been read.
+    read: usize,
 }
 
-impl<R> Sieve<R> {
+impl<R: AsyncRead> Sieve<R> {
     pub(super) fn new(source: R, limit: usize) -> Self {
-        Self { source, framing: Framing { limit, ..Framing::default() } }
+        let framing = Framing { limit, ..Framing::default() };
+        Self { source: BufReader::with_capacity(READ_BUFFER, source), framing, sifted: Vec::new(), read: 0 }
     }
 }
 
 impl<R: AsyncRead + Unpin> AsyncRead for Sieve<R> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let start = out.filled().len();
-        ready!(Pin::new(&mut self.source).poll_read(context, out))?;
-        let arrived = &mut out.filled_mut()[start..];
-        let (ended, kept) = (arrived.is_empty(), self.framing.sift(arrived));
-        out.set_filled(start + kept);
-        if kept == 0 && !ended {
-            // No bytes would mean the end of the connection.
-            context.waker().wake_by_ref();
-            return Poll::Pending;
+        let Self { source, framing, sifted, read } = self.get_mut();
+        while *read == sifted.len() {
+            *read = 0;
+            empty(sifted);
+            let arrived = ready!(Pin::new(&mut *source).poll_fill_buf(context))?;
+            let length = arrived.len();
+            if length == 0 {
+                break;
+            }
+            framing.sift(arrived, sifted);
+            Pin::new(&mut *source).consume(length);
         }
+        let length = out.remaining().min(sifted.len() - *read);
+        out.put_slice(&sifted[*read..][..length]);
+        *read += length;
         Poll::Ready(Ok(()))
     }
+}
+
+/// Also gives back the room that a large entry took.
+fn empty(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(4 * READ_BUFFER);
+}
+
+fn push_digits(number: usize, out: &mut Vec<u8>) {
+    if number >= 10 {
+        push_digits(number / 10, out);
+    }
+    out.push(b'0' + (number % 10) as u8);
+}
+
+/// What becomes of the bytes that arrive.
+#[derive(Default, Clone, Copy)]
+enum Fate {
+    #[default]
+    Passed,
+    Packed,
+    Dropped,
 }
 
 #[derive(Default)]
@@ -53,45 +86,59 @@ struct Framing {
     limit: usize,
     /// The bytes of the current reply so far.
     seen: usize,
-    is_map: bool,
+    is_xread: bool,
     /// For each aggregate that is open, the items still to come.
     open: Vec<u64>,
-    /// Within a value's first line: its type, and the number so far. A sign makes that 0 for good.
+    /// Within a value's first line: its type, and the number so far. A negative one is `None`.
     line: Option<(u8, Option<u64>)>,
     /// Within a string: its bytes still to come, the line end included.
     string: u64,
-    /// Within an entry that is dropped: what is still to be written in its place.
-    stand_in: Option<&'static [u8]>,
+    fate: Fate,
+    /// The entry that is being packed.
+    entry: Vec<u8>,
 }
 
 impl Framing {
-    /// Moves the bytes to keep to the front of `bytes`, and returns their number.
-    fn sift(&mut self, bytes: &mut [u8]) -> usize {
-        let (mut at, mut kept) = (0, 0);
-        while at < bytes.len() {
-            let (length, ends_value) = self.step(&bytes[at..]);
-            match &mut self.stand_in {
-                None => {
-                    if kept < at {
-                        bytes.copy_within(at..at + length, kept);
-                    }
-                    kept += length;
-                }
-                // The entry's own first line is longer than the null, so there is room.
-                Some(rest) => {
-                    let part;
-                    (part, *rest) = rest.split_at(rest.len().min(length));
-                    bytes[kept..kept + part.len()].copy_from_slice(part);
-                    kept += part.len();
-                }
-            }
-            at += length;
+    fn sift(&mut self, mut bytes: &[u8], out: &mut Vec<u8>) {
+        // Bytes of one fate are copied together.
+        let mut run = bytes;
+        while !bytes.is_empty() {
+            let (length, ends_value) = self.step(bytes);
+            bytes = &bytes[length..];
             self.seen = self.seen.saturating_add(length);
             if ends_value {
                 self.end_value();
             }
+            let ends_item = self.open.len() <= ENTRY_DEPTH && self.string == 0 && self.line.is_none();
+            if !ends_item && !bytes.is_empty() {
+                continue;
+            }
+            let taken = &run[..run.len() - bytes.len()];
+            run = bytes;
+            match self.fate {
+                Fate::Passed => out.extend_from_slice(taken),
+                Fate::Packed => self.entry.extend_from_slice(taken),
+                Fate::Dropped => {}
+            }
+            if ends_item {
+                self.end_item(out);
+            }
         }
-        kept
+    }
+
+    fn end_item(&mut self, out: &mut Vec<u8>) {
+        match std::mem::take(&mut self.fate) {
+            Fate::Passed => {}
+            Fate::Packed => {
+                // The entry's last line end serves as the string's.
+                out.push(b'$');
+                push_digits(self.entry.len().saturating_sub(2), out);
+                out.extend_from_slice(b"\r\n");
+                out.extend_from_slice(&self.entry);
+                empty(&mut self.entry);
+            }
+            Fate::Dropped => out.extend_from_slice(b"_\r\n"),
+        }
     }
 
     /// Takes what `bytes` has of one line or string. Returns its length, and whether a value ends with it.
@@ -118,15 +165,16 @@ impl Framing {
 
     fn begin_value(&mut self, kind: u8) -> (u8, Option<u64>) {
         if self.open.is_empty() {
-            (self.seen, self.is_map) = (0, kind == b'%');
-        } else if self.is_map && self.open.len() == ENTRY_DEPTH && kind == b'*' && self.seen > self.limit {
-            self.stand_in = Some(NULL);
+            (self.seen, self.is_xread) = (0, false);
+        } else if self.is_xread && self.open.len() == ENTRY_DEPTH && kind == b'*' {
+            self.fate = if self.seen > self.limit { Fate::Dropped } else { Fate::Packed };
         }
         (kind, Some(0))
     }
 
     /// Tells whether the line was the whole value.
     fn end_line(&mut self, kind: u8, number: Option<u64>) -> bool {
+        self.is_xread |= self.open.is_empty() && (kind, number) == (b'%', Some(1));
         let items = match (kind, number) {
             (b'$' | b'!' | b'=', Some(length)) => {
                 self.string = length.saturating_add(2);
@@ -152,9 +200,6 @@ impl Framing {
             })
             .is_some()
         {}
-        if self.open.len() <= ENTRY_DEPTH {
-            self.stand_in = None;
-        }
     }
 }
 
@@ -179,28 +224,27 @@ mod tests {
         let (mut framing, mut rest, mut output) =
             (Framing { limit, ..Framing::default() }, input, Vec::new());
         while !rest.is_empty() {
-            let mut bytes = rest.split_off(..piece().min(rest.len())).unwrap().to_vec();
-            let kept = framing.sift(&mut bytes);
-            output.extend(&bytes[..kept]);
+            framing.sift(rest.split_off(..piece().min(rest.len())).unwrap(), &mut output);
         }
         output
     }
 
     #[test]
-    fn entries_past_the_limit_become_nulls_and_nothing_else_changes_however_the_bytes_arrive() {
+    fn entries_become_strings_or_past_the_limit_nulls_and_nothing_else_changes_however_the_bytes_arrive() {
         let (small, large, null) = (entry(3), entry(300), || "_\r\n".to_owned());
+        let packed = |entry: &str| string(&entry[..entry.len() - 2]);
         let others = format!(
-            ":-12\r\n-ERR 3 things\r\n$-1\r\n*-1\r\n*0\r\n_\r\n,1.5\r\n=5\r\ntxt:\n\r\n|1\r\n+a\r\n+b\r\n#t\r\n*1\r\n*3\r\n{}",
+            ":-12\r\n-ERR 3 things\r\n$-1\r\n*-1\r\n*0\r\n_\r\n,1.5\r\n=5\r\ntxt:\n\r\n|1\r\n+a\r\n+b\r\n#t\r\n%2\r\n:1\r\n:2\r\n:3\r\n*3\r\n{}",
             large.repeat(3)
         );
         let input = reply(&[small.clone(), large.clone(), small.clone(), large.clone()])
             + &others
             + &reply(&[large.clone(), large.clone()])
             + &reply(&[small.clone(), small.clone()]);
-        let expected = reply(&[small.clone(), large.clone(), null(), null()])
+        let expected = reply(&[packed(&small), packed(&large), null(), null()])
             + &others
-            + &reply(&[large, null()])
-            + &reply(&[small.clone(), small]);
+            + &reply(&[packed(&large), null()])
+            + &reply(&[packed(&small), packed(&small)]);
         let mut random = fastrand::Rng::with_seed(1);
         for longest in [1, 2, 3, 5, 8, 50, 5000].repeat(20) {
             let output = sifted(input.as_bytes(), 200, || random.usize(1..=longest));
@@ -209,10 +253,9 @@ mod tests {
     }
 
     #[test]
-    fn fuzz_any_bytes_under_the_limit_pass_unchanged_and_none_past_it_cause_a_panic() {
+    fn fuzz_any_bytes_come_out_the_same_in_pieces_as_whole() {
         rsc_testkit::fuzz(&[reply(&[entry(3), entry(30), entry(3)])], |bytes| {
-            assert_eq!(sifted(bytes, bytes.len(), || 7), bytes);
-            assert!(sifted(bytes, 0, || 7).len() <= bytes.len());
+            assert_eq!(sifted(bytes, 60, || 7), sifted(bytes, 60, || usize::MAX));
         });
     }
 }

@@ -8,13 +8,12 @@ use futures_util::future::select_ok;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, RedisResult};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, join, split};
+use tokio::io::{AsyncRead, AsyncWrite, join, split};
 use tokio::net::{TcpStream, lookup_host};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::config::{Address, Dialer};
 use super::sieve::Sieve;
-use crate::limits;
 
 /// A connection, and the task that moves its bytes.
 pub(super) type Wire = (MultiplexedConnection, AbortOnDropHandle<()>);
@@ -44,8 +43,7 @@ impl Dialer {
     ) -> RedisResult<Wire> {
         let (reads, writes) = split(stream);
         let reads: Box<dyn AsyncRead + Send + Unpin> = match self.entry_bytes {
-            // The library asks for 8 KiB at a time.
-            Some(limit) => Box::new(Sieve::new(BufReader::with_capacity(limits::READ_BUFFER, reads), limit)),
+            Some(limit) => Box::new(Sieve::new(reads, limit)),
             None => Box::new(reads),
         };
         let (connection, driver) =

@@ -8,6 +8,7 @@ use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link};
 use rsc_protocol::{Entry, EntryId, Generation};
 
 use super::own::call_for;
+use super::packed::unpack;
 use super::row::{Row, malformed, parse};
 use super::{Shards, guard_key, on_shard, scripts};
 use crate::connection::Lane;
@@ -61,7 +62,8 @@ impl Shards {
             _ => return Err(malformed("entries")),
         };
         let abridged = listed.drop_last_nulls();
-        let fetched = fetched(grant, reply.link, guard.take()?, guard.optional()?, listed.each(Row::entry)?);
+        let entries = listed.each(|row| unpack(row.bytes()?).ok_or_else(|| malformed("an entry")))?;
+        let fetched = fetched(grant, reply.link, guard.take()?, guard.optional()?, entries);
         Ok(Ok(Fetched { abridged, ..fetched }))
     }
 

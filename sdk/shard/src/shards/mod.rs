@@ -12,6 +12,7 @@ mod fetch;
 mod letters;
 mod manage;
 mod own;
+mod packed;
 mod row;
 mod scripts;
 mod survey;

@@ -4,8 +4,9 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 use redis::Value;
-use rsc_protocol::{Entry, KEY_FIELD, Record};
+use rsc_protocol::{Entry, Record};
 
+use super::packed;
 use crate::{Error, ErrorKind};
 
 pub(super) fn malformed(what: &str) -> Error {
@@ -82,12 +83,7 @@ impl Row {
         let mut parts = entry.row()?;
         let mut record = Record { key: None, fields: Vec::with_capacity(parts.0.len() / 2) };
         while parts.0.len() > 0 {
-            let (name, value) = (parts.bytes()?, parts.bytes()?);
-            if record.key.is_none() && name == KEY_FIELD {
-                record.key = Some(value);
-            } else {
-                record.fields.push((name, value));
-            }
+            packed::add(&mut record, parts.bytes()?, parts.bytes()?);
         }
         Ok(Entry { id, record })
     }
