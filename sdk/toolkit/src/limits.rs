@@ -8,6 +8,8 @@ pub use crate::cache::limits::*;
 pub const NAME_BYTES: usize = 256;
 /// Bytes in one encoded event, request, reply, value or element.
 pub const VALUE_BYTES: usize = 1 << 20;
+/// Arrays and objects within one another in any of those: as many as serde_json reads.
+pub const DEPTH: usize = 127;
 /// Bytes in one encoded key of a map, or member of a set.
 pub const KEY_BYTES: usize = 16 << 10;
 /// Bytes in one replicated structure, where each element counts [`ELEMENT_OVERHEAD`] more than its encoding.
@@ -79,6 +81,8 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     // A fetch takes entries in steps of this many, until they add up to this many bytes.
     ("FETCH_STEP", 16),
     ("FETCH_BYTES", 512 << 10),
+    // One removal searches a list for so many elements that have moved or gone, and then reads it whole.
+    ("LIST_SEARCHES", 16),
     // How long a writer's last result is kept: beyond the longest timeout, and the 15 minutes for which TCP
     // may still deliver a request that was given up.
     ("WRITER_MEMORY_US", 1_800_000_000),

@@ -16,7 +16,7 @@ use super::lease::{Loads, Subject};
 use super::near::{Copy, Near};
 use super::part::{Part, Place, part_of};
 use super::{Expiry, limits};
-use crate::codec::{decode, encode, encode_key};
+use crate::codec::{decode, encode_kept, encode_key};
 use crate::keys::check_name;
 use crate::{Error, Result, Toolkit};
 
@@ -159,7 +159,7 @@ impl<K, V: Serialize + DeserializeOwned + Clone> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        let (place, json) = (self.inner.place(encode_key("key", key)?), encode("value", value)?);
+        let (place, json) = (self.inner.place(encode_key("key", key)?), encode_kept("value", value)?);
         let outcome = place.put(&json, expiry.into().check()?).await;
         self.inner.forget(&place.key);
         outcome
@@ -235,9 +235,12 @@ impl<V: Serialize + DeserializeOwned + Clone> Inner<V> {
         };
         let loaded = load().await?;
         let (json, expiry) = match (&loaded, self.absence) {
-            (Some(value), _) => (encode("value", value)?, self.expiry),
+            (Some(value), _) => (encode_kept("value", value)?, self.expiry),
             (None, Some(absence)) => (Vec::new(), absence),
-            (None, None) => return Ok(None),
+            (None, None) => {
+                lease.found_nothing();
+                return Ok(None);
+            }
         };
         let stored = place.fill(&lease, &json, expiry).await;
         lease.end(place.log(), stored);

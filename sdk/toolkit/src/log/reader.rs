@@ -117,21 +117,22 @@ impl Reader {
             if self.pauses.is_some() {
                 self.due.as_mut().await;
             } else if !self.prompted {
-                tokio::select! {
-                                   biased;
-                                   () = self.due.as_mut() => {}
-                                   () = self.prompt.notified() => {}
-                                   ring = self.bell.next() => match Entry::parse(ring) {
-                                       Some(entry) if entry.before == self.cursor => {
-                                           self.cursor = entry.after;
-                                           self.give(entry);
-                continue;
-                                       }
-                                       // A fetch has overtaken this ring. If it is of another history, the next one will tell.
-                                       Some(entry) if self.cursor.covers(entry.after) => continue,
-                                       _ => {}
-                                   }
-                               }
+                let ring = tokio::select! {
+                    biased;
+                    () = self.due.as_mut() => None,
+                    () = self.prompt.notified() => None,
+                    ring = self.bell.next() => Entry::parse(ring),
+                };
+                match ring {
+                    Some(entry) if entry.before == self.cursor => {
+                        self.cursor = entry.after;
+                        self.give(entry);
+                        continue;
+                    }
+                    // A fetch has overtaken this ring. If it is of another history, the next one will tell.
+                    Some(entry) if self.cursor.covers(entry.after) => continue,
+                    _ => {}
+                }
             }
             self.fetch().await;
         }

@@ -8,12 +8,27 @@ local function element(json)
   return string.format('%d.%d ', math.max(NOW_US, log.stamp + 1), #effects) .. json
 end
 
--- Where an element is now. `guess` is where the writer saw it.
-local function find(wanted, guess)
-  if guess >= 0 and redis.call('LINDEX', DATA, int(guess)) == wanted then
-    return guess
+-- Gives a function that says where an element is now, given where the writer saw it.
+--
+-- A search may pass the whole list, so after a few it reads the list once instead. From then on, the list may
+-- change only behind the elements that are still to be found.
+local function finder()
+  local searches, places = 0, nil
+  return function(wanted, guess)
+    if not places then
+      if guess >= 0 and redis.call('LINDEX', DATA, int(guess)) == wanted then
+        return guess
+      elseif searches < LIST_SEARCHES then
+        searches = searches + 1
+        return redis.call('LPOS', DATA, wanted)
+      end
+      places = {}
+      for i, stored in ipairs(redis.call('LRANGE', DATA, 0, -1)) do
+        places[stored] = i - 1
+      end
+    end
+    return places[wanted]
   end
-  return redis.call('LPOS', DATA, wanted)
 end
 
 -- An index beyond the end is the end.
@@ -44,7 +59,7 @@ end
 
 -- Says whether the old element was still there.
 function verbs.replace(guess, old, json)
-  local index, new = find(old, tonumber(guess)), element(json)
+  local index, new = finder()(old, tonumber(guess)), element(json)
   if not index then
     return ''
   elseif not resize(#new - #old) then
@@ -59,7 +74,7 @@ end
 --
 -- The first is removed at once, which full memory allows. The others are blanked and then go in one pass.
 function verbs.remove(wanted)
-  local indexes, shift = {}, 0
+  local indexes, shift, find = {}, 0, finder()
   wanted = split(wanted)
   for i = 1, #wanted, 2 do
     local guess, old = tonumber(wanted[i]), wanted[i + 1]

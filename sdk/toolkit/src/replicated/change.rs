@@ -16,14 +16,6 @@ pub trait Data: Serialize + DeserializeOwned + Send + Sync + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Data for T {}
 
-/// JSON that is known to read back. A NaN, for one, is written as `null` and would not.
-pub(super) fn encode<T: Data>(what: &'static str, value: &T) -> Result<Vec<u8>> {
-    let json = codec::encode(what, value)?;
-    codec::decode::<T>(what, &json)
-        .map_err(|error| Error::Encode { what, cause: format!("it would not read back: {error}") })?;
-    Ok(json)
-}
-
 /// An element as Redis has it, and decoded.
 pub(super) struct Item<V> {
     /// A copy, since a slice would keep its whole entry of the log in memory.

@@ -4,10 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use rsc_shard::connection::Script;
 
-use super::change::{Item, encode};
+use super::change::Item;
 use super::replica::Replica;
 use super::sequence::{Sequence, json_of};
 use super::{Data, script, spec, structure};
+use crate::codec::encode_kept;
 use crate::{Open, Result, Toolkit, codec, limits};
 
 static LIST: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/list.lua")));
@@ -60,7 +61,7 @@ impl<T: Data> List<T> {
 
     /// Adds an element at the end.
     pub async fn push_back(&self, value: T) -> Result<()> {
-        self.0.write(&[b"insert", END, &encode("element", &value)?]).await.map(drop)
+        self.0.write(&[b"insert", END, &encode_kept("element", &value)?]).await.map(drop)
     }
 
     /// Adds an element at the start.
@@ -70,7 +71,10 @@ impl<T: Data> List<T> {
 
     /// Adds an element at an index of the list as Redis has it, or at the end if that is shorter.
     pub async fn insert(&self, index: usize, value: T) -> Result<()> {
-        self.0.write(&[b"insert", index.to_string().as_bytes(), &encode("element", &value)?]).await.map(drop)
+        self.0
+            .write(&[b"insert", index.to_string().as_bytes(), &encode_kept("element", &value)?])
+            .await
+            .map(drop)
     }
 
     /// Takes the first element that Redis has. No other process gets the same one.
@@ -107,7 +111,7 @@ impl<T: Data> List<T> {
         let old = self.0.read().0.get(index).cloned();
         async move {
             let Some(old) = old else { return Ok(None) };
-            let (index, json) = (index.to_string(), encode("element", &value)?);
+            let (index, json) = (index.to_string(), encode_kept("element", &value)?);
             let replaced = self.0.write(&[b"replace", index.as_bytes(), &old.stored, &json]).await? == "1";
             replaced.then(|| old.value()).transpose()
         }
@@ -139,11 +143,11 @@ impl<T: Data> List<T> {
 
     /// Queues a [`push_back`](Self::push_back). [`Self::flush`] tells of a failure.
     pub fn queue_push_back(&self, value: T) -> Result<()> {
-        self.0.queue(&[b"insert", END, &encode("element", &value)?])
+        self.0.queue(&[b"insert", END, &encode_kept("element", &value)?])
     }
 
     /// Queues a [`push_front`](Self::push_front).
     pub fn queue_push_front(&self, value: T) -> Result<()> {
-        self.0.queue(&[b"insert", b"0", &encode("element", &value)?])
+        self.0.queue(&[b"insert", b"0", &encode_kept("element", &value)?])
     }
 }

@@ -10,9 +10,10 @@ use rsc_shard::connection::{Backoff, Script};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::change::{Change, Data, Item, encode};
+use super::change::{Change, Data, Item};
 use super::copy::{Contents, Told};
 use super::replica::Replica;
+use crate::codec::encode_kept;
 use crate::{Error, Result, codec, limits};
 
 pub(super) static TABLE: LazyLock<Script> = LazyLock::new(|| super::script(include_str!("../lua/table.lua")));
@@ -143,11 +144,11 @@ impl<K: Clone, V> Clone for Table<K, V> {
 impl<K: Key, V: Data> Replica<Table<K, V>> {
     /// Says whether the key is new.
     pub(super) async fn set(&self, key: &K, value: &V) -> Result<bool> {
-        Ok(!self.write(&[b"set", &encode_new_key(key)?, &encode("value", value)?]).await?.is_empty())
+        Ok(!self.write(&[b"set", &encode_new_key(key)?, &encode_kept("value", value)?]).await?.is_empty())
     }
 
     pub(super) fn queue_set(&self, key: &K, value: &V) -> Result<()> {
-        self.queue(&[b"set", &encode_new_key(key)?, &encode("value", value)?])
+        self.queue(&[b"set", &encode_new_key(key)?, &encode_kept("value", value)?])
     }
 
     pub(super) async fn remove<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<V>> {
@@ -173,7 +174,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
     where
         V: PartialEq,
     {
-        let new = new.map(|new| encode("value", new)).transpose()?.unwrap_or_default();
+        let new = new.map(|new| encode_kept("value", new)).transpose()?.unwrap_or_default();
         let decide = |old: Option<&V>| Ok((old == expected).then(|| (new.clone(), ())));
         Ok(self.swap(key, decide).await?.is_some())
     }
@@ -181,7 +182,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
     pub(super) async fn update(&self, key: &K, mut change: impl FnMut(Option<&V>) -> V) -> Result<V> {
         let decide = |old: Option<&V>| {
             let new = change(old);
-            Ok(Some((encode("value", &new)?, new)))
+            Ok(Some((encode_kept("value", &new)?, new)))
         };
         Ok(self.swap(key, decide).await?.expect("every value leads to a new one"))
     }

@@ -19,6 +19,7 @@ on_both!(
     a_loader_that_fails_or_is_cancelled_hands_over,
     a_load_begun_before_a_change_is_not_stored_after_it,
     absence_is_remembered_only_if_asked,
+    callers_share_a_load_that_finds_nothing_unless_it_began_before_them,
     nothing_is_left_after_the_ttl,
     reads_keep_a_sliding_value_alive_up_to_its_maximum_age,
     a_near_cache_follows_the_changes_of_others,
@@ -149,6 +150,35 @@ async fn absence_is_remembered_only_if_asked(world: World) {
     assert_eq!(load(&cache, "b", Some(1)).await, Some(1));
 }
 
+async fn callers_share_a_load_that_finds_nothing_unless_it_began_before_them(world: World) {
+    let toolkit = world.process().await;
+    let (cache, loads) = (open(&toolkit).await, AtomicU32::new(0));
+    let indexed = toolkit.indexed_cache("numbers", HOUR, |n: &u32| *n).await.unwrap();
+    let nothing = || async {
+        loads.fetch_add(1, Ordering::Relaxed);
+        sleep(Duration::from_millis(100)).await;
+        Ok::<_, Error>(None)
+    };
+    let found = tokio::join!(
+        join_all((0..100).map(|_| cache.get_or_load("a", nothing))),
+        join_all((0..100).map(|_| indexed.get_or_load(&1, nothing)))
+    );
+    assert_eq!([found.0, found.1].concat(), vec![Ok(None); 200]);
+    // One or two each, and one more whenever a caller comes to wait only after a load has ended.
+    assert!(loads.load(Ordering::Relaxed) < 100, "{loads:?}");
+
+    let (began, begun) = oneshot::channel();
+    let outdated = || async {
+        began.send(()).unwrap();
+        nothing().await
+    };
+    let later = async {
+        begun.await.unwrap();
+        join_all((0..3).map(|_| load(&cache, "b", Some(1)))).await
+    };
+    assert_eq!(tokio::join!(cache.get_or_load("b", outdated), later), (Ok(None), vec![Some(1); 3]));
+}
+
 async fn nothing_is_left_after_the_ttl(world: World) {
     let ttl = Duration::from_millis(300);
     let cache = world.process().await.cache::<String, u32>("prices", ttl).near(1 << 20).await.unwrap();
@@ -210,6 +240,21 @@ async fn bad_input_fails_only_its_own_item_or_handle(world: World) {
     let other_kind = toolkit.indexed_cache("prices", HOUR, |n: &u32| *n).await;
     assert!(matches!(other_kind, Err(Error::WrongKind { .. })), "{other_kind:?}");
     assert_eq!(load(&cache, "k", Some(1)).await, Some(1));
+}
+
+#[tokio::test]
+async fn a_caller_that_is_cancelled_while_it_claims_a_load_releases_it() {
+    let world = World::standalone().await;
+    let (toolkit, proxy) = world.process_behind_proxy().await;
+    let (cache, claim) = (open(&toolkit).await, proxy.hold_request("$5\r\nclaim\r\n"));
+    tokio::select! {
+        _ = load(&cache, "k", Some(1)) => panic!("the claim was not held"),
+        () = claim.caught() => {}
+    }
+    let before = world.calls_of("evalsha").await;
+    claim.release().await;
+    eventually("the claim and its release", async || world.calls_of("evalsha").await >= before + 2).await;
+    assert_eq!(load(&cache, "k", Some(2)).await, Some(2));
 }
 
 #[tokio::test]

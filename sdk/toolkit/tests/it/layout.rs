@@ -1,6 +1,7 @@
 //! What earlier releases stored keeps working, and what later ones store is left alone.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io::Write;
 
 use rsc_testkit::eventually;
 use rsc_toolkit::{Error, Toolkit};
@@ -59,6 +60,9 @@ pub(crate) async fn run(world: &World, commands: &str) {
 
 #[tokio::test]
 async fn format_1_opens_from_its_log_and_from_its_data() {
+    if std::env::var_os("RSC_WRITE_FIXTURE").is_some() {
+        write_fixture(1).await;
+    }
     let (world, (opened, written)) = (world().await, FORMAT_1.split_once("\n\n").unwrap());
     run(&world, opened).await;
     let toolkit = world.process().await;
@@ -114,15 +118,15 @@ async fn writers_that_have_gone_are_forgotten() {
     assert_eq!(fields.iter().filter(|field| field.starts_with("w:")).count(), 1, "{fields:?}");
 }
 
-#[tokio::test]
-#[ignore = "prints the fixture of a new format"]
-async fn print_a_fixture() {
-    let world = world().await;
+/// Writes the fixture of a format that has none.
+async fn write_fixture(format: u32) {
+    let path = format!("{}/tests/fixtures/format-{format}.jsonl", env!("CARGO_MANIFEST_DIR"));
+    let (file, world) = (std::fs::File::create_new(path).unwrap(), world().await);
     let toolkit = world.process().await;
     let print = async || {
         let line = |head: &[&str], rest: Vec<String>| {
             let words: Vec<_> = head.iter().copied().chain(rest.iter().map(String::as_str)).collect();
-            println!("{}", serde_json::to_string(&words).unwrap());
+            writeln!(&file, "{}", serde_json::to_string(&words).unwrap()).unwrap();
         };
         for key in world.keys().await {
             match world.call::<String>(&["TYPE", &key]).await.as_str() {
@@ -140,7 +144,7 @@ async fn print_a_fixture() {
     };
     open_everything(&toolkit).await;
     print().await;
-    println!();
+    writeln!(&file).unwrap();
     write_everything(&toolkit).await;
     print().await;
 }

@@ -4,12 +4,12 @@
 mod world;
 
 mod cache;
-mod indexed;
-
 mod convergence;
 mod events;
 mod examples;
 mod faults;
+mod indexed;
 mod layout;
 mod requests;
 mod structures;
+mod values;

@@ -349,3 +349,18 @@ async fn reads_go_on_without_redis_and_say_how_stale_they_are() {
     assert!(value.staleness() >= Duration::from_millis(300));
     assert_eq!(value.get(), Ok(Some(1.into())));
 }
+
+#[tokio::test]
+async fn removing_much_of_a_list_that_has_changed_does_not_search_it_for_each_element() {
+    let world = World::standalone().await;
+    let list = world.process().await.list::<u32>("list").await.unwrap();
+    (0..1000).for_each(|n| list.queue_push_back(n).unwrap());
+    list.flush().await.unwrap();
+    // Both look before either removes, so the second finds a third of its elements gone and the rest moved.
+    let (thirds, halves) = tokio::join!(list.remove_if(|n| n % 3 == 0), list.remove_if(|n| n % 2 == 0));
+    let left = Vec::from_iter((0..1000).filter(|n| n % 3 != 0 && n % 2 != 0));
+    assert_eq!(thirds.unwrap() + halves.unwrap(), 1000 - left.len());
+    assert_eq!(contents(&list), left);
+    assert_eq!(contents(&world.process().await.list("list").await.unwrap()), left);
+    assert!(world.calls_of("lpos").await < 50);
+}

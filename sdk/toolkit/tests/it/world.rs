@@ -111,6 +111,13 @@ impl World {
         node.call(command).await.unwrap()
     }
 
+    /// How often a standalone server has run a command.
+    pub(crate) async fn calls_of(&self, command: &str) -> u32 {
+        let stats: String = self.call(&["INFO", "commandstats"]).await;
+        let calls = stats.split_once(&format!("cmdstat_{command}:calls=")).unwrap().1;
+        calls.split_once(',').unwrap().0.parse().unwrap()
+    }
+
     /// Every key in the namespace.
     pub(crate) async fn keys(&self) -> Vec<String> {
         let (pattern, mut keys) = (format!("rsc:{}:*", self.namespace), Vec::new());

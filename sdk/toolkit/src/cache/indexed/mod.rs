@@ -261,7 +261,9 @@ impl<I, V: Serialize + DeserializeOwned> IndexedCache<I, V> {
             Err(lease) => lease,
         };
         let loaded = load().await?;
-        if !loaded.is_empty() {
+        if loaded.is_empty() {
+            lease.found_nothing();
+        } else {
             let stored = store.store(&schema.pack(&loaded)?, *expiry, Some((&subject, &lease))).await;
             lease.end(store.log(), stored);
         }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::store::{ALL, prefix};
 use crate::cache::limits::{INDEXED_WRITE_BYTES, INDEXES, TERMS};
-use crate::codec::{self, encode, encode_key};
+use crate::codec::{self, encode_kept, encode_key};
 use crate::keys::check_name;
 use crate::{Error, Result};
 
@@ -70,7 +71,7 @@ impl<V> Schema<V> {
     /// Each value's id, prefixes and JSON, packed.
     pub(super) fn pack<'a>(&self, values: impl IntoIterator<Item = &'a V>) -> Result<Vec<u8>>
     where
-        V: Serialize + 'a,
+        V: Serialize + DeserializeOwned + 'a,
     {
         let (mut packed, mut repeated_ids) = (Vec::new(), 0);
         for value in values {
@@ -86,7 +87,7 @@ impl<V> Schema<V> {
             }
             let id = (self.id)(value)?;
             let prefixes = Vec::from_iter(prefixes.iter().map(Vec::as_slice).chain([ALL]));
-            for part in [&id, &codec::pack(&prefixes), &encode("value", value)?] {
+            for part in [&id, &codec::pack(&prefixes), &encode_kept("value", value)?] {
                 codec::push(&mut packed, part);
             }
             repeated_ids += id.len() * prefixes.len();

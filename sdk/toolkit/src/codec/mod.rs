@@ -1,5 +1,7 @@
 //! How values become bytes: JSON for what users give us, and length-prefixed items around it.
 
+mod faithful;
+
 use bytes::{Buf, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,8 +11,16 @@ use crate::{Error, Result, limits};
 
 /// A value as JSON, within the size limit. `what` names it in an error.
 pub(crate) fn encode<T: Serialize + ?Sized>(what: &'static str, value: &T) -> Result<Vec<u8>> {
-    let json = serde_json::to_vec(value).map_err(|cause| Error::Encode { what, cause: cause.to_string() })?;
+    let json = faithful::to_vec(value).map_err(|cause| Error::Encode { what, cause: cause.to_string() })?;
     within(what, json, limits::VALUE_BYTES)
+}
+
+/// Like [`encode`], for what is kept: JSON that is known to read back as a `T`.
+pub(crate) fn encode_kept<T: Serialize + DeserializeOwned>(what: &'static str, value: &T) -> Result<Vec<u8>> {
+    let json = encode(what, value)?;
+    decode::<T>(what, &json)
+        .map_err(|error| Error::Encode { what, cause: format!("it would not read back: {error}") })?;
+    Ok(json)
 }
 
 /// A key as JSON with its objects' fields sorted, so that equal keys are equal bytes in every process.
