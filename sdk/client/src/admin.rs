@@ -13,8 +13,9 @@ use crate::{Error, Result};
 
 /// The coordinator's API, from [`Client::admin`](crate::Client::admin). It needs no Redis connection.
 ///
-/// A change is retried under one request id, so it acts once. If its future is dropped, or it fails
-/// because the coordinators or their quorum are down, it may or may not have been made.
+/// A change is retried under one request id, so it acts once. That goes on through an election, and while Redis is
+/// slow, until the client's timeout. If its future is dropped, or it fails because the coordinators, their quorum
+/// or Redis are down, it may or may not have been made.
 #[derive(Clone)]
 pub struct Admin {
     pub(crate) transport: Arc<Transport>,

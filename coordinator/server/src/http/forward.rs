@@ -79,7 +79,7 @@ impl Call {
                 outcome => return outcome,
             }
             if self.hop.is_some() {
-                return Ok(Reply { status: NOT_LEADER, body: Bytes::new() });
+                return Ok(Reply { status: NOT_LEADER, body: Bytes::new(), retry: false });
             }
             // With its port closed, this node would hear of no new leader.
             if app.closing.is_cancelled() && pause == bounds::LAST_RETRY {

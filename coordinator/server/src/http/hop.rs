@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use aws_lc_rs::{digest, hmac};
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, RETRY_AFTER};
 use axum::http::{HeaderValue, StatusCode};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
@@ -115,7 +115,8 @@ impl Hops {
         let ours = cluster.is_some() && cluster == call.app.cluster_id().map(str::as_bytes);
         match response.status() {
             status if ours && status != NOT_LEADER => {
-                Ok(Reply { status, body: response.bytes().await.map_err(broken)? })
+                let retry = response.headers().contains_key(RETRY_AFTER);
+                Ok(Reply { status, body: response.bytes().await.map_err(broken)?, retry })
             }
             _ => Err(ApiError::no_quorum()),
         }

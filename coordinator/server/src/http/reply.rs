@@ -21,11 +21,13 @@ pub(crate) type Outcome = Result<Reply, ApiError>;
 pub(crate) struct Reply {
     pub(super) status: StatusCode,
     pub(super) body: Bytes,
+    /// It has a `Retry-After`: the same request is welcome again.
+    pub(super) retry: bool,
 }
 
 impl Reply {
     pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Outcome {
-        Ok(Self { status, body: serde_json::to_vec(value).map_err(ApiError::internal)?.into() })
+        Ok(Self { status, body: serde_json::to_vec(value).map_err(ApiError::internal)?.into(), retry: false })
     }
 
     pub(super) fn ok(value: &impl Serialize) -> Outcome {
@@ -41,7 +43,7 @@ impl IntoResponse for Reply {
             // For the audit log.
             response.extensions_mut().insert(error);
         }
-        if self.status == StatusCode::TOO_MANY_REQUESTS {
+        if self.retry || self.status == StatusCode::TOO_MANY_REQUESTS {
             // The header counts whole seconds, and every allowance here refills within one.
             response.headers_mut().insert(RETRY_AFTER, 1.into());
         }
@@ -58,6 +60,7 @@ impl IntoResponse for Reply {
 pub(crate) struct ApiError {
     pub(crate) code: ErrorCode,
     message: String,
+    retry: bool,
 }
 
 impl ApiError {
@@ -65,7 +68,7 @@ impl ApiError {
         // Parsers quote their input, and messages end up in terminals.
         let printable = |c: char| if c.is_control() { ' ' } else { c };
         let message = message.to_string().chars().take(bounds::MESSAGE_CHARS).map(printable).collect();
-        Self { code, message }
+        Self { code, message, retry: false }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
@@ -78,6 +81,11 @@ impl ApiError {
 
     pub(crate) fn redis(message: impl Display) -> Self {
         Self::new(ErrorCode::RedisStreamProvisioningFailed, message)
+    }
+
+    /// Redis needs more time than one request has. A repeat under the same id acts once, and waits again.
+    pub(crate) fn redis_is_slow(message: impl Display) -> Self {
+        Self { retry: true, ..Self::redis(message) }
     }
 
     /// Until the request's deadline, this one means: try again, wherever the leader is now.
@@ -115,6 +123,7 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let body = ErrorBody { status: self.code.status(), error_code: self.code, message: self.message };
         let status = StatusCode::from_u16(body.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Reply::json(status, &body).map_or_else(|_| status.into_response(), Reply::into_response)
+        let reply = Reply::json(status, &body).map(|reply| Reply { retry: self.retry, ..reply });
+        reply.map_or_else(|_| status.into_response(), Reply::into_response)
     }
 }

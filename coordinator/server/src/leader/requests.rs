@@ -72,9 +72,11 @@ impl Term {
         let next = if seeks {
             "The seek stands: each shard moves once Redis serves it, and until then the group reads nothing"
         } else {
-            "Send the request again with the same X-Request-Id to learn how it ended"
+            "It may yet take effect; a repeat with the same X-Request-Id tells how it ended"
         };
-        ApiError::redis(format!("Redis has not yet taken the change to stream `{stream}`: {cause}. {next}"))
+        ApiError::redis_is_slow(format!(
+            "Redis has not yet taken the change to stream `{stream}`: {cause}. {next}"
+        ))
     }
 
     /// A stream's routing, once its version is above `after` or the hold is over.

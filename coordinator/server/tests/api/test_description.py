@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import jsonschema_rs
 import pytest
@@ -14,6 +15,8 @@ HERE = Path(__file__).parent
 DESCRIPTION = json.loads((HERE.parents[3] / "docs/openapi.json").read_text())
 SEED, EXAMPLES = os.environ.get("SEED", "1"), os.environ.get("EXAMPLES", "3")
 PHASES = os.environ.get("PHASES", "examples,fuzzing")
+# Every request goes straight to the cluster that is started here.
+os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*"
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +43,12 @@ def stuck(detail):
 
 
 def schemathesis(cluster, directory, settings, *arguments):
+    assert urlsplit(cluster.url).hostname == "127.0.0.1"
     config = directory / "schemathesis.toml"
     config.write_text((HERE / config.name).read_text().replace("[parameters]", f"[parameters]\n{settings}"))
     command = [Path(sys.executable).with_name("st"), "--config-file", config, "run"]
-    command += [f"{cluster.url}/v3/api-docs", "--seed", SEED, "--max-examples", EXAMPLES, "--phases", PHASES]
+    command += [f"{cluster.url}/v3/api-docs", "--url", cluster.url]
+    command += ["--seed", SEED, "--max-examples", EXAMPLES, "--phases", PHASES]
     subprocess.run([*command, *arguments], env=cluster.env, cwd=directory, check=True)
 
 
@@ -53,9 +58,12 @@ def test_reads_of_a_busy_group(cluster, tmp_path):
 
 
 def test_changes(cluster, tmp_path):
-    # These two make the leader call whatever address they are given.
-    dialling = ["--exclude-operation-id", "addNode", "--exclude-operation-id", "replaceNode"]
-    schemathesis(cluster, tmp_path, "", "--exclude-method", "GET", *dialling)
+    # An operation that takes a node's address makes the leader call it, so none may get a made-up one.
+    operations = [it for path in DESCRIPTION["paths"].values() for it in path.values()]
+    dialling = [it["operationId"] for it in operations if "NodeAddress" in str(it.get("requestBody"))]
+    assert {"addNode", "replaceNode"} <= set(dialling)
+    excluded = [f"--exclude-operation-id={name}" for name in dialling]
+    schemathesis(cluster, tmp_path, "", "--exclude-method", "GET", *excluded)
 
 
 def examples(part, place):

@@ -87,7 +87,7 @@ async fn version_1_routes_on_a_follower_tell_what_redis_and_the_members_have() {
     let offsets = get(&format!("{GROUP}/offsets")).await;
     let totals = json!({
         "streamPrefix": "orders", "consumerGroup": "billing", "totalStreamLength": 3, "totalPendingCount": 1,
-        "totalLag": 2, "memoryUsageKnown": true,
+        "totalLag": 2, "memoryUsageKnown": true, "countsKnown": true,
     });
     assert_has(&offsets, totals.clone());
     let place = json!({
@@ -247,7 +247,16 @@ async fn while_redis_hangs_figures_are_unknown_and_members_are_served() {
     );
     assert_eq!(detail["group"]["obstacles"][0]["kind"], "REDIS");
     let row = api.get("/monitoring/grafana/groups").await.expect(200);
-    assert_has(&row[0], json!({"totalLag": null, "totalPendingCount": null, "memoryUsageKnown": false}));
+    assert_has(&row[0], json!({"totalLag": null, "totalPendingCount": 0, "countsKnown": false}));
+    // Strict version 1 clients fail on a null in these.
+    let offsets = api.get(&format!("/monitoring{GROUP}/offsets")).await.expect(200);
+    assert_has(
+        &offsets,
+        json!({"totalStreamLength": 0, "totalMemoryUsageBytes": 0, "memoryUsageKnown": false}),
+    );
+    assert_has(&offsets["shards"][0], json!({"streamLength": 0, "pendingCount": 0, "countsKnown": false}));
+    let members = api.get(&format!("/monitoring{GROUP}/members")).await.expect(200);
+    assert_set(&members["members"][0], "runtimeMaxConcurrency activeConsumerWorkers");
     let series = scrape(&api).await;
     assert!(
         !series.keys().any(|name| name.starts_with("group_lag") || name.starts_with("shard_")),

@@ -78,11 +78,13 @@ async fn a_create_that_redis_refuses_is_not_acknowledged_even_to_a_retry() {
 
 #[tokio::test]
 async fn a_seek_is_not_acknowledged_until_every_shard_has_moved() {
-    let world = World::start(1).await;
-    let (api, path) = (world.first(), format!("{GROUP}/seek"));
+    let world = World::start(3).await;
+    let (api, path) = (world.at(world.roles().await[1]), format!("{GROUP}/seek"));
     api.create_group(2).await;
     world.redis.call::<()>(&["SET", "orders:1", "in the way"]).await.unwrap();
-    api.post(&path, json!({"to": "LATEST"})).await.refused(503, FAILED, "The seek stands");
+    let unfinished = api.post(&path, json!({"to": "LATEST"})).await;
+    unfinished.refused(503, FAILED, "The seek stands");
+    assert!(unfinished.headers.contains_key("retry-after"), "a follower passes the invitation on");
     let shards = api.get(&format!("{GROUP}/shards")).await.expect(200);
     assert!(shards["obstacles"].to_string().contains("until a seek has reached them all"), "{shards}");
 
@@ -97,7 +99,9 @@ async fn an_evicting_redis_gets_no_new_stream() {
     api.post(STREAM, json!({})).await.expect(201);
     world.redis.call::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]).await.unwrap();
     for path in ["/streams/new", "/streams/new/groups/g"] {
-        api.post(path, json!({})).await.refused(503, FAILED, "maxmemory-policy allkeys-lru");
+        let refusal = api.post(path, json!({})).await;
+        refusal.refused(503, FAILED, "maxmemory-policy allkeys-lru");
+        assert!(!refusal.headers.contains_key("retry-after"), "waiting does not help");
     }
     api.post(GROUP, json!({})).await.expect(201);
     api.until("a warning", HEALTH, |health| health["problems"].to_string().contains("allkeys-lru")).await;

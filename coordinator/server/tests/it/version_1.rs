@@ -185,3 +185,17 @@ async fn a_member_id_with_awkward_characters_survives_the_hop() {
     let reply = api.post(&path, beat).await.expect(200);
     assert_eq!([&reply["status"], &reply["memberId"]], ["OK", id]);
 }
+
+#[tokio::test]
+async fn a_create_with_no_start_does_not_move_another_programs_group_past_its_records() {
+    let world = World::start(1).await;
+    let (api, redis) = (world.first(), &world.redis);
+    for command in ["XGROUP CREATE orders:0 audit 0 MKSTREAM", "XADD orders:0 1-0 payload unread"] {
+        redis.call::<()>(&Vec::from_iter(command.split(' '))).await.unwrap();
+    }
+    api.post("/streams/orders/adopt", json!({"consumerGroups": []})).await.expect(201);
+    let group = "/streams/orders/groups/audit";
+    api.post(group, json!({})).await.refused(409, "GROUP_ALREADY_EXISTS", "would skip its unread records");
+    api.post(group, json!({"startFrom": "earliest"})).await.expect(201);
+    api.until("its record", &format!("{group}/shards"), |shards| shards["totalLag"] == 1).await;
+}

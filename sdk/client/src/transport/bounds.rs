@@ -15,6 +15,8 @@ pub(super) const REPLY_MARGIN: Duration = Duration::from_millis(250);
 pub(super) const PROBE_AFTER: Duration = Duration::from_millis(500);
 /// A node that gives no sign of life in this time counts as frozen.
 pub(super) const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// A request that Redis was too slow for is not sent again with less time than this.
+pub(super) const LEAST_REPEAT: Duration = Duration::from_millis(1500);
 /// The first pause after every node has failed. It doubles each time.
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// The longest pause between two attempts.

@@ -21,7 +21,9 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use self::bounds::{ATTEMPT_TIMEOUT, FIRST_PAUSE, MAX_PAUSE, PROBE_AFTER, PROBE_TIMEOUT, REPLY_MARGIN};
+use self::bounds::{
+    ATTEMPT_TIMEOUT, FIRST_PAUSE, LEAST_REPEAT, MAX_PAUSE, PROBE_AFTER, PROBE_TIMEOUT, REPLY_MARGIN,
+};
 pub(crate) use self::request::Request;
 use self::request::node_url;
 use crate::{Error, Result};
@@ -114,7 +116,8 @@ impl Transport {
         self.timeout
     }
 
-    /// Sends `request` to one node after another, until one serves it or the deadline passes.
+    /// Sends `request` to one node after another, until one serves it or the deadline passes. It is also sent
+    /// again while the node says that Redis needs more time.
     pub(crate) async fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         let deadline = Instant::now() + request.hold + self.timeout;
         let mut failures = BTreeMap::new();
@@ -123,6 +126,15 @@ impl Transport {
             let node = self.discovery().pick();
             let limit = deadline.min(Instant::now() + request.hold + ATTEMPT_TIMEOUT);
             let error = match self.attempt_at(&node, request, limit).await {
+                Err(Error::Refused { code: ErrorCode::RedisStreamProvisioningFailed, message }) => {
+                    let slow = Error::RedisUnavailable(message);
+                    if Instant::now() + MAX_PAUSE + LEAST_REPEAT >= deadline {
+                        return Err(slow);
+                    }
+                    failures = BTreeMap::from([(node, slow)]);
+                    sleep(MAX_PAUSE).await;
+                    continue;
+                }
                 Err(error)
                     if is_nodes_fault(&error) || error.code() == Some(ErrorCode::RateLimitExceeded) =>
                 {
@@ -290,7 +302,8 @@ impl Transport {
             let checked = self.discovery().check_cluster(found);
             checked.map_err(|wrong| Error::WrongCluster(format!("{node}: {wrong}")))?;
         }
-        if let Some(seconds) = header(RETRY_AFTER.as_str()).and_then(|text| text.parse::<u16>().ok()) {
+        let retry_after = header(RETRY_AFTER.as_str()).and_then(|text| text.parse::<u16>().ok());
+        if let Some(seconds) = retry_after.filter(|_| status.is_client_error()) {
             *self.retry_after() = Instant::now() + Duration::from_secs(seconds.into());
         }
         let body = reply.bytes().await.map_err(broken)?;
@@ -300,7 +313,8 @@ impl Transport {
         let outcome = if status.is_success() {
             Ok(serde_json::from_slice(&body).map_err(foreign)?)
         } else {
-            Err(request.refused(serde_json::from_slice::<ErrorBody>(&body).map_err(foreign)?))
+            let body: ErrorBody = serde_json::from_slice(&body).map_err(foreign)?;
+            Err(request.refused(body, retry_after.is_some()))
         };
         if !outcome.as_ref().is_err_and(is_nodes_fault) {
             self.update(|discovery| discovery.on_success(node, leader));

@@ -93,8 +93,9 @@ impl Request {
         url
     }
 
-    /// What the coordinator's refusal of this request means to the user.
-    pub(super) fn refused(&self, body: ErrorBody) -> Error {
+    /// What the coordinator's refusal of this request means to the user. A slow Redis, for which the node has
+    /// `invited` a repeat, keeps its code, by which the transport knows it.
+    pub(super) fn refused(&self, body: ErrorBody, invited: bool) -> Error {
         let message = body.message.replace(char::is_control, " ");
         match (body.error_code, self.stream.clone(), self.group.clone()) {
             (ErrorCode::StreamNotFound, Some(stream), _) => Error::UnknownStream(stream),
@@ -103,7 +104,7 @@ impl Request {
             (ErrorCode::WrongCluster, ..) => Error::WrongCluster(message),
             (ErrorCode::QuorumUnavailable, ..) => Error::QuorumUnavailable(message),
             (ErrorCode::CoordinatorTerminating, ..) => Error::CoordinatorsUnreachable(message),
-            (ErrorCode::RedisStreamProvisioningFailed, ..) => Error::RedisUnavailable(message),
+            (ErrorCode::RedisStreamProvisioningFailed, ..) if !invited => Error::RedisUnavailable(message),
             (code, ..) => Error::Refused { code, message },
         }
     }

@@ -1,7 +1,10 @@
 //! Managing streams and groups.
 
+use std::time::Duration;
+
 use rsc::api::{Change, Create, ErrorCode, MigrationState};
 use rsc::{Client, Error, KeyLayout};
+use rsc_testkit::eventually;
 
 use crate::world::{Kind, World, on_both, plain};
 
@@ -54,6 +57,30 @@ async fn bad_input_is_named_and_changes_nothing() {
     assert_eq!(error.code(), Some(ErrorCode::MigrationNotFound));
     assert!(matches!(admin.rollback("orders", "..", Change::default()).await, Err(Error::Config(_))));
     assert_eq!(admin.streams().await.unwrap(), [before]);
+}
+
+#[tokio::test]
+async fn a_change_that_outlasts_one_request_is_awaited_under_the_same_id() {
+    let world = World::with_orders(Kind::Standalone, 2).await;
+    world.admin.create_group("orders", "billing", Create::default()).await.unwrap();
+    let (redis, builder) = (&world.servers()[0], world.builder(world.coordinators.url()));
+    let patient = builder.timeout(Duration::from_secs(100)).connect().await.unwrap().admin();
+    redis.call::<()>(&["SET", "orders:1", "in the way"]).await.unwrap();
+    let attempts = || {
+        let logs = world.coordinators.logs();
+        let ids = logs.lines().filter(|line| line.contains("/seek")).filter_map(|line| {
+            line.split_whitespace().find(|word| word.starts_with("request_id=")).map(str::to_owned)
+        });
+        Vec::from_iter(ids)
+    };
+    let seek = serde_json::from_str(r#"{"to": "LATEST"}"#).unwrap();
+    let (sought, ()) = tokio::join!(patient.seek("orders", "billing", seek), async {
+        eventually("the first refusal", async || !attempts().is_empty()).await;
+        redis.call::<()>(&["DEL", "orders:1"]).await.unwrap();
+    });
+    sought.unwrap();
+    eventually("the repeat in the log", async || attempts().len() > 1).await;
+    assert_eq!(attempts()[0], attempts()[1]);
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt};
-use rsc::api::{Change, Create, ErrorCode, Update};
+use rsc::api::{Change, Create, Update};
 use rsc::{Admin, StreamName};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -59,7 +59,7 @@ impl std::error::Error for Drift {}
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
     let (name, text) = file::read(&args.file)?;
     let declared = file::parse(&name, &text)?;
-    let admin = connection.admin().await?;
+    let admin = connection.session()?.builder().timeout(APPLY_SETTLE).connect().await?.admin();
     let existing = survey(&admin, &declared, &args.pruning).await?;
     let mut problems = Problems::default();
     let plan = plan::plan(&declared, existing, &args.pruning, &mut problems);
@@ -165,7 +165,7 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
     let in_order = async |steps: &[Step]| {
         for step in steps.iter().take_while(|_| failures.borrow().is_empty()) {
             bar.set_message(step.summary.clone());
-            match insist(admin, step, args.force).await {
+            match take(admin, step, args.force).await {
                 Ok(reshard) => {
                     reshards.borrow_mut().extend(reshard.map(|id| (step.stream.clone(), id)));
                     step.done.set(true);
@@ -173,9 +173,7 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
                 }
                 Err(error) => {
                     let place = file::place(file, step.line);
-                    failures
-                        .borrow_mut()
-                        .push(anyhow::Error::new(error).context(format!("{place}cannot {}", step.summary)));
+                    failures.borrow_mut().push(error.context(format!("{place}cannot {}", step.summary)));
                 }
             }
         }
@@ -195,44 +193,8 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
     Ok(())
 }
 
-/// [`take`], again while Redis is slow. The coordinator answers within seconds, with the change still under way.
-async fn insist(admin: &Admin, step: &Step, force: bool) -> rsc::Result<Option<String>> {
-    let deadline = Instant::now() + APPLY_SETTLE;
-    let mut repeated = false;
-    loop {
-        let error = match take(admin, step, force).await {
-            Err(error) => error,
-            made => return made,
-        };
-        if repeated && is_made(admin, step, &error).await {
-            return Ok(None);
-        }
-        if !matches!(error, rsc::Error::RedisUnavailable(_)) || Instant::now() >= deadline {
-            return Err(error);
-        }
-        if !std::mem::replace(&mut repeated, true) {
-            terminal::note(format!("warning: waiting for Redis to {}", step.summary));
-        }
-        sleep(POLL).await;
-    }
-}
-
-/// Whether a repeat was refused because the attempt before it has succeeded after all.
-async fn is_made(admin: &Admin, step: &Step, refusal: &rsc::Error) -> bool {
-    match (&step.action, refusal.code()) {
-        // Foreign keys in Redis have the same code.
-        (Action::CreateStream(_), Some(ErrorCode::StreamPrefixAlreadyExists)) => {
-            admin.stream(step.stream.as_str()).await.is_ok()
-        }
-        (Action::CreateGroup(..), Some(ErrorCode::GroupAlreadyExists))
-        | (Action::DeleteGroup { .. }, Some(ErrorCode::GroupNotFound))
-        | (Action::DeleteStream { .. }, Some(ErrorCode::StreamNotFound)) => true,
-        _ => false,
-    }
-}
-
 /// Makes one change. It returns the id of a reshard that it began.
-async fn take(admin: &Admin, step: &Step, force: bool) -> rsc::Result<Option<String>> {
+async fn take(admin: &Admin, step: &Step, force: bool) -> Result<Option<String>> {
     let (name, change) = (step.stream.as_str(), Change { force: Some(force), ..change() });
     let requested_by = change.requested_by.clone();
     match &step.action {

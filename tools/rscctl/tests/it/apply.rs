@@ -2,9 +2,8 @@
 
 use rsc_testkit::{Sandbox, eventually};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::world::{Ended, World, end_of, feed, rscctl};
+use crate::world::{Ended, World, feed, rscctl};
 
 const SHOP: &str = r#"[[stream]]
 name = "shop-orders"
@@ -140,21 +139,6 @@ async fn what_cannot_be_done_is_named_with_its_line_before_any_change() {
     world.redis.call::<()>(&["DEL", "taken:0"]).await.unwrap();
     assert!(state(&world).await.to_string().contains("shop-mail"), "a run that fails deletes nothing");
     assert!(apply(&world, "", &both).await.ok().ends_with("Made 1 change.\n"));
-}
-
-#[tokio::test]
-async fn it_waits_for_a_slow_redis() {
-    let world = World::with_stream("--shards 1").await;
-    let file = "stream = [{ name = 's', shards = 1, group = [{ name = 'g' }, { name = 'h' }] }, { name = 't', shards = 1 }]";
-    std::fs::write(world.path("file"), file).unwrap();
-    world.redis.freeze();
-    let mut apply = world.command("apply file").spawn().unwrap();
-    let mut warnings = BufReader::new(apply.stderr.take().unwrap()).lines();
-    let first = warnings.next_line().await.unwrap().unwrap();
-    assert!(first.starts_with("warning: waiting for Redis to create"), "{first}");
-    world.redis.thaw();
-    assert!(end_of(apply).await.ok().ends_with("Made 2 changes.\n"));
-    world.run("apply file --check").await.ok();
 }
 
 #[tokio::test]

@@ -7,7 +7,6 @@ use rsc_core::{Deployment, NewStream, Op};
 use rsc_protocol::http::{Adopt, AdoptedGroup, Adoption, ErrorBody, ErrorCode};
 use rsc_protocol::{GroupName, ShardIndex, ShardKey, StreamName, limits};
 use rsc_shard::{ExistingKey, guard_key};
-use tokio::time::timeout_at;
 
 use super::changes;
 use crate::http::auth::Writer;
@@ -40,11 +39,8 @@ pub(super) async fn adopt(Writer(call): Writer) -> Outcome {
             turn.term.read(turn.deadline, |state| state.check_adoptable(&stream, &call.fingerprint()));
         let begun = begun.await?;
         let redis = changes::deployment(&call, &turn, true).await?;
-        let found = match timeout_at(turn.deadline, call.app.shards.existing(&stream)).await {
-            Ok(found) => found.map_err(changes::redis_failed)?,
-            Err(_) => return Err(changes::redis_failed("Redis did not answer in time")),
-        };
-        let keys = Keys::whole(&stream, found, body.shard_count)?;
+        let found = changes::in_time(&turn, call.app.shards.existing(&stream)).await?;
+        let keys = Keys::whole(&stream, found.map_err(changes::redis_failed)?, body.shard_count)?;
         keys.check_unowned(call.app.cluster_id(), begun)?;
         let (consumer_groups, foreign_groups) = keys.groups(body.consumer_groups.as_deref())?;
         let (new, settings) = NewStream::adopted(&body, keys.shards.len() as u32, redis)?;

@@ -2,8 +2,10 @@
 
 use axum::http::StatusCode;
 use rsc_core::{Answer, Deployment, Op};
+use rsc_protocol::http::{Create, ErrorCode};
+use rsc_protocol::shard::Inspected;
 use rsc_protocol::{GroupName, StreamName};
-use rsc_shard::Topology;
+use rsc_shard::{ErrorKind, Topology};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::bounds;
@@ -25,18 +27,27 @@ pub(super) fn reply(status: StatusCode, answer: Answer) -> Outcome {
     }
 }
 
-pub(super) fn redis_failed(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::redis(format!("{cause}; check Redis and try again"))
+pub(super) fn redis_failed(error: rsc_shard::Error) -> ApiError {
+    let message = format!("{error}; check Redis and try again");
+    if error.kind() == ErrorKind::Timeout {
+        ApiError::redis_is_slow(message)
+    } else {
+        ApiError::redis(message)
+    }
+}
+
+/// What Redis answers within the request's time. `work` must be safe to repeat.
+pub(super) async fn in_time<T>(turn: &Turn, work: impl Future<Output = T>) -> Result<T, ApiError> {
+    let late = |_| ApiError::redis_is_slow("Redis did not answer in time; check Redis and try again");
+    timeout_at(turn.deadline, work).await.map_err(late)
 }
 
 pub(super) async fn topology(call: &Call, turn: &Turn) -> Result<Topology, ApiError> {
     let give_up = Instant::now() + bounds::TOPOLOGY_PATIENCE;
     loop {
-        match timeout_at(turn.deadline, call.app.shards.redis().topology()).await {
-            Ok(Ok(topology)) => return Ok(topology),
-            Ok(Err(error)) if error.is_retryable() && Instant::now() < give_up => sleep(bounds::MARGIN).await,
-            Ok(Err(error)) => return Err(redis_failed(error)),
-            Err(_) => return Err(redis_failed("Redis did not answer in time")),
+        match in_time(turn, call.app.shards.redis().topology()).await? {
+            Err(error) if error.is_retryable() && Instant::now() < give_up => sleep(bounds::MARGIN).await,
+            outcome => return outcome.map_err(redis_failed),
         }
     }
 }
@@ -57,7 +68,7 @@ pub(super) async fn deployment(call: &Call, turn: &Turn, is_new: bool) -> Result
 
 /// Creates a stream, or a group and its stream if that is new.
 pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupName>) -> Outcome {
-    let body = call.json()?;
+    let body: Create = call.json()?;
     let op = |redis| match &group {
         Some(group) => Op::create_group(stream.clone(), group.clone(), &body, redis),
         None => Op::create_stream(stream.clone(), &body, redis),
@@ -70,9 +81,46 @@ pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupN
             Ok(state.stream(&stream).is_err())
         });
         let redis = deployment(call, &turn, is_new.await?).await?;
+        if let (Some(group), None) = (&group, &body.start_from) {
+            check_not_foreign(call, &turn, &stream, group).await?;
+        }
         reply(StatusCode::CREATED, make(call, &turn, op(redis)?).await?)
     })
     .await
+}
+
+/// Refuses to move another program's Redis group to the end of the stream, past its unread records, by default.
+async fn check_not_foreign(
+    call: &Call,
+    turn: &Turn,
+    stream: &StreamName,
+    group: &GroupName,
+) -> Result<(), ApiError> {
+    let first = turn.term.glance(|state| Ok(state.shards(stream).unwrap_or_default().into_iter().next()))?;
+    let Some((_, shard)) = first else { return Ok(()) };
+    let redis = &call.app.shards;
+    let exists = async || {
+        let names = redis.redis_groups(&shard.key).await;
+        // A key that is lost or of another type has no position to keep.
+        names
+            .map(|names| names.iter().any(|name| name == group.as_str()))
+            .or_else(|error| if error.is_retryable() { Err(error) } else { Ok(false) })
+    };
+    let is_foreign = async {
+        let is_ours =
+            |found| matches!(found, Inspected::Found(view) if view.groups.iter().any(|it| it.name == *group));
+        // The second look is for a group of ours that has just been deleted.
+        Ok(exists().await? && !is_ours(redis.inspect(&shard).await?) && exists().await?)
+    };
+    if !in_time(turn, is_foreign).await?.map_err(redis_failed)? {
+        return Ok(());
+    }
+    let message = format!(
+        "`{}` has a Redis group `{group}` that another program made, and this would skip its unread records; give \
+         startFrom: `earliest` to read all that is kept, or `latest` to skip them",
+        shard.key
+    );
+    Err(ApiError::new(ErrorCode::GroupAlreadyExists, message))
 }
 
 pub(super) async fn delete(call: &Call) -> Outcome {

@@ -116,12 +116,10 @@ pub(super) async fn list(Reader(call): Reader) -> Outcome {
 }
 
 /// Get a dead letter with its record
-///
-/// `READ` shows no record's content, so this takes `WRITE`.
 #[utoipa::path(
     get, path = "/streams/{streamPrefix}/groups/{consumerGroup}/dead-letters/{letterId}",
     operation_id = "getDeadLetter", tag = "dead letters",
-    security(("bearer" = ["WRITE"]), ("basic" = ["WRITE"])),
+    security(("bearer" = ["READ"]), ("basic" = ["READ"])),
     params(
         ("streamPrefix" = StreamName, Path),
         ("consumerGroup" = GroupName, Path),
@@ -132,7 +130,7 @@ pub(super) async fn list(Reader(call): Reader) -> Outcome {
         (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`, `GROUP_NOT_FOUND`, `NOT_FOUND`"),
     ),
 )]
-pub(super) async fn open(Writer(call): Writer) -> Outcome {
+pub(super) async fn open(Reader(call): Reader) -> Outcome {
     let id: LetterId = call.param("letterId")?.parse().map_err(ApiError::invalid)?;
     call.at_leader(async |turn| {
         let unknown = || ApiError::new(ErrorCode::NotFound, format!("the group has no dead letter {id}"));

@@ -109,8 +109,8 @@ struct MemberRow {
     member_epoch: u64,
     metadata_version: Version,
     protocol_version: u8,
-    runtime_max_concurrency: Option<i32>,
-    active_consumer_workers: Option<i32>,
+    runtime_max_concurrency: i32,
+    active_consumer_workers: i32,
     #[schema(value_type = String, format = DateTime)]
     last_heartbeat_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
@@ -140,8 +140,8 @@ pub(super) async fn members(Lister(call): Lister) -> Outcome {
             member_epoch: member.member_epoch,
             metadata_version: member.metadata_version,
             protocol_version: member.protocol_version,
-            runtime_max_concurrency: member.runtime_max_concurrency,
-            active_consumer_workers: member.active_consumer_workers,
+            runtime_max_concurrency: member.runtime_max_concurrency.unwrap_or(0),
+            active_consumer_workers: member.active_consumer_workers.unwrap_or(0),
             last_heartbeat_at: member.last_heartbeat_at,
             member_lease_expires_at: member.member_lease_expires_at,
             rebalance_timeout_ms: member.rebalance_timeout_ms,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::asked::{Filter, Window};
-use super::rows::{GroupKey, Offset, Totals, places};
+use super::rows::{GroupKey, Offset, Totals, completed, places};
 use super::{of_group, sampled};
 use crate::http::auth::{Lister, Reader, SignedIn};
 use crate::http::reply::{Outcome, Reply};
@@ -127,7 +127,8 @@ struct GroupMembers {
 )]
 pub(super) async fn members(Reader(call): Reader) -> Outcome {
     let window: Window = call.query()?;
-    of_group(&call, |group, _| Ok(GroupMembers { members: window.cut(group.members.iter().cloned())? })).await
+    of_group(&call, |group, _| Ok(GroupMembers { members: window.cut(group.members.iter().map(completed))? }))
+        .await
 }
 
 /// Shards by member id.
@@ -206,12 +207,12 @@ pub(super) async fn consumption(Reader(call): Reader) -> Outcome {
     let window: Window = call.query()?;
     of_group(&call, |group, _| {
         let rows = group.members.iter().flat_map(|member| {
-            member.shard_progress.iter().map(|progress| MemberProgress {
+            completed(member).shard_progress.into_iter().map(|progress| MemberProgress {
                 group: GroupKey::of(group),
                 member_id: member.member_id.clone(),
                 member_name: member.member_name.clone(),
                 member_state: member.state,
-                progress: progress.clone(),
+                progress,
                 updated_at: member.last_heartbeat_at,
             })
         });

@@ -1,6 +1,8 @@
-//! Version 1's shapes of a group's shards, which its routes and Grafana's share.
+//! Version 1's shapes of a group's shards and members, which its routes and Grafana's share.
+//!
+//! A field that version 1 never leaves null is never null here. Where 0 stands in for a figure, a flag says so.
 
-use rsc_protocol::http::{GroupShardFigures, Progress, Shard};
+use rsc_protocol::http::{GroupMember, GroupShardFigures, Progress, Shard};
 use rsc_protocol::{EntryId, GroupName, MemberId, ShardKey, StreamName};
 use rsc_shard::SlotOwner;
 use serde::Serialize;
@@ -22,7 +24,7 @@ impl GroupKey {
     }
 }
 
-/// Where a shard is, and how far a group has read it. What Redis did not tell is null.
+/// Where a shard is, and how far a group has read it. What Redis did not tell is null, but for the two counts.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Place {
@@ -35,7 +37,7 @@ pub(super) struct Place {
     redis_node_id: Option<String>,
     redis_slot_range_start: Option<u16>,
     redis_slot_range_end: Option<u16>,
-    stream_length: Option<u64>,
+    stream_length: u64,
     first_record_id: Option<EntryId>,
     last_record_id: Option<EntryId>,
     last_generated_id: Option<EntryId>,
@@ -46,10 +48,16 @@ pub(super) struct Place {
     /// As the owner last told.
     consumer_last_acked_id: Option<String>,
     /// Records that were handed to a consumer, and not acknowledged.
-    pending_count: Option<u64>,
+    pending_count: u64,
+    /// If false, Redis did not tell `streamLength` or `pendingCount`, and 0 stands in.
+    counts_known: bool,
     /// Records that were not acknowledged, pending ones too.
     lag: Option<u64>,
     memory_usage_bytes: Option<u64>,
+}
+
+fn has_counts(read: &GroupShardFigures) -> bool {
+    read.shard.length.is_some() && read.pending.is_some()
 }
 
 /// Each shard of a group, with its place.
@@ -70,14 +78,15 @@ pub(super) fn places<'a>(
             redis_node_id: owner.and_then(|owner| owner.node_id.clone()),
             redis_slot_range_start: range.map(|range| *range.start()),
             redis_slot_range_end: range.map(|range| *range.end()),
-            stream_length: shard.length,
+            stream_length: shard.length.unwrap_or(0),
             first_record_id: shard.first_id,
             last_record_id: shard.first_id.and(shard.last_id),
             last_generated_id: shard.last_id,
             group_last_delivered_id: read.position,
             consumer_last_delivered_id: told.and_then(|told| told.last_delivered_id.clone()),
             consumer_last_acked_id: told.and_then(|told| told.last_acked_id.clone()),
-            pending_count: read.pending,
+            pending_count: read.pending.unwrap_or(0),
+            counts_known: has_counts(read),
             lag: read.lag,
             memory_usage_bytes: shard.memory_bytes,
         };
@@ -96,26 +105,42 @@ pub(super) struct Offset {
     pub(super) owner_member_ids: Vec<MemberId>,
 }
 
-/// Sums over all of a group's shards. Each is null if any shard's figure is.
+/// A member with what its heartbeats left out filled in: no workers, and nothing pending.
+pub(super) fn completed(member: &GroupMember) -> GroupMember {
+    let mut member = member.clone();
+    member.runtime_max_concurrency.get_or_insert(0);
+    member.active_consumer_workers.get_or_insert(0);
+    for told in &mut member.shard_progress {
+        told.pending_count.get_or_insert(0);
+    }
+    member
+}
+
+/// Sums over a group's shards.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Totals {
-    total_stream_length: Option<u64>,
-    total_pending_count: Option<u64>,
+    total_stream_length: u64,
+    total_pending_count: u64,
+    /// If false, the two above leave out shards that Redis did not tell of.
+    counts_known: bool,
+    /// Null unless Redis told of every shard.
     total_lag: Option<u64>,
-    total_memory_usage_bytes: Option<u64>,
+    total_memory_usage_bytes: u64,
+    /// If false, `totalMemoryUsageBytes` leaves out shards that were not measured.
     memory_usage_known: bool,
 }
 
 impl Totals {
     pub(super) fn of(group: &GroupSample) -> Self {
-        let memory: Option<u64> = group.shards.iter().map(|it| it.shard.memory_bytes).sum();
+        let shards = || group.shards.iter();
         Self {
-            total_stream_length: group.shards.iter().map(|it| it.shard.length).sum(),
-            total_pending_count: group.shards.iter().map(|it| it.pending).sum(),
+            total_stream_length: shards().filter_map(|it| it.shard.length).sum(),
+            total_pending_count: shards().filter_map(|it| it.pending).sum(),
+            counts_known: shards().all(has_counts),
             total_lag: group.figures.lag,
-            total_memory_usage_bytes: memory,
-            memory_usage_known: memory.is_some(),
+            total_memory_usage_bytes: shards().filter_map(|it| it.shard.memory_bytes).sum(),
+            memory_usage_known: shards().all(|it| it.shard.memory_bytes.is_some()),
         }
     }
 }
