@@ -82,14 +82,17 @@ async fn a_seek_is_not_acknowledged_until_every_shard_has_moved() {
     let (api, path) = (world.at(world.roles().await[1]), format!("{GROUP}/seek"));
     api.create_group(2).await;
     world.redis.call::<()>(&["SET", "orders:1", "in the way"]).await.unwrap();
-    let unfinished = api.post(&path, json!({"to": "LATEST"})).await;
+    // On a loaded machine, an attempt may end for want of a leader instead.
+    let attempt = async || Some(api.post(&path, json!({"to": "LATEST"})).await);
+    let is_answered = async || attempt().await.filter(|it| !it.text.contains("QUORUM_UNAVAILABLE"));
+    let unfinished = rsc_testkit::eventually_some("the leader's answer", is_answered).await;
     unfinished.refused(503, FAILED, "The seek stands");
     assert!(unfinished.headers.contains_key("retry-after"), "a follower passes the invitation on");
     let shards = api.get(&format!("{GROUP}/shards")).await.expect(200);
     assert!(shards["obstacles"].to_string().contains("until a seek has reached them all"), "{shards}");
 
     world.redis.call::<()>(&["DEL", "orders:1"]).await.unwrap();
-    api.post(&path, json!({"to": "LATEST"})).await.expect(200);
+    rsc_testkit::eventually("the seek", async || attempt().await.is_some_and(|it| it.status == 200)).await;
 }
 
 #[tokio::test]

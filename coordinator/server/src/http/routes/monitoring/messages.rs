@@ -270,8 +270,8 @@ struct MessageRow {
     page_direction: Direction,
     page_limit: usize,
     page_next_cursor: Option<String>,
-    /// The records in the selected shards, or null if that is unknown.
-    page_total_messages: Option<u64>,
+    /// The records in the selected shards, but for any that the leader has yet to count.
+    page_total_messages: u64,
 }
 
 /// Read a page of records as flat rows
@@ -298,7 +298,7 @@ pub(super) async fn for_grafana(Lister(call): Lister) -> Outcome {
             Vec::from_iter(stream.shards.iter().filter(|it| only.is_none_or(|only| only == it.shard_index)));
         let keys = Vec::from_iter(shards.iter().map(|shard| (shard.shard_index, shard.stream_key.clone())));
         let Page { records, next } = read(&call, &turn, keys, wanted).await?;
-        let page_total_messages = shards.iter().map(|shard| shard.length).sum();
+        let page_total_messages = shards.iter().filter_map(|shard| shard.length).sum();
         let row = |found: Found| {
             let (shard_index, (text, fields)) = (found.shard, as_text(found));
             MessageRow {
