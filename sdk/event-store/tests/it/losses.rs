@@ -98,6 +98,9 @@ async fn a_projection_stops_when_commits_that_only_it_remembers_are_lost() {
     let world = World::standalone(feed_of(1)).await;
     let (store, seen) = (world.process().await, Seen::default());
     let roll_back = with_lost_commits(&world, &store, "a").await;
+    // After this, the next store's sweep has no reason to look at the commits.
+    let relayed = async || world.redis().call::<Option<String>>(&["HGET", &bucket_of("a"), "relayed"]).await;
+    eventually("the sweep", async || relayed().await.unwrap().is_some_and(|it| it.starts_with("3 "))).await;
     drop(store);
     let projection = seen.join(&world.process().await, "p").task;
     seen.until(3).await;

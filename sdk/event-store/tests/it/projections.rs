@@ -28,8 +28,9 @@ async fn after_the_feed_is_trimmed_and_everything_restarted_a_new_projection_get
     let (store, old) = (world.process().await, Seen::default());
     let (member, mut events) = (old.join(&store, "old"), fill(&store).await);
     old.until(events).await;
-    member.leave().await;
+    // A replay can have brought the events, with their records in the feed still unread.
     eventually("the feed to be trimmed", async || world.feed_length().await == 0).await;
+    member.leave().await;
     drop(store);
     world.coordinators.node(1).kill();
     world.redis().restart().await.unwrap();
@@ -107,7 +108,7 @@ async fn a_member_dies_in_mid_replay_and_a_handler_fails_and_panics() {
     let successor = tokio::spawn(successor);
     seen.until(events).await;
     let repeats = seen.repeats();
-    assert!((1..=256).contains(&repeats), "{repeats}");
+    assert!(repeats <= 256 + 40, "{repeats} are more than a page of the replay and the other aggregates");
     store.append("a0", Expected::Any, &[event(1), event("fails"), event(3)]).await.unwrap();
     seen.until(events + 3).await;
     stop.cancel();

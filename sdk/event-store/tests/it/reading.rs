@@ -9,6 +9,7 @@ use rsc_event_store::{
     Aggregate, CommandError, Error, Event, EventStore, Expected, Read, Recorded, Snapshot,
 };
 use rsc_shard::ErrorKind;
+use rsc_testkit::eventually_ok;
 use serde::{Deserialize, Serialize};
 
 use crate::world::{World, bucket_of, event, feed_of};
@@ -125,9 +126,15 @@ async fn racing_commands_each_act_once_on_the_state_that_they_saw() {
 #[tokio::test]
 async fn a_command_is_not_decided_on_events_that_too_few_replicas_have() {
     let world = World::standalone(feed_of(1)).await;
-    world.process().await.append("d", Expected::NoStream, &[event(1)]).await.unwrap();
-    world.admin.update_stream("bank", Update { min_replicas: Some(1), ..Update::default() }).await.unwrap();
-    let digests = world.process().await.with_timeout(Duration::ZERO).repository::<Digest<1>>();
+    world.run(&["CONFIG", "SET", "repl-diskless-sync-delay", "0"]).await;
+    let replica = world.redis().start_replica().await.unwrap();
+    let one = Update { min_replicas: Some(1), ..Update::default() };
+    eventually_ok("the replica", async || world.admin.update_stream("bank", one.clone()).await).await;
+    let store = world.process().await;
+    store.repository::<Digest<1>>().execute("d", |_| Ok::<_, ()>(vec![1.0])).await.unwrap();
+
+    replica.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+    let digests = store.with_timeout(Duration::ZERO).repository::<Digest<1>>();
     let result = digests.execute("d", |_| Err("it was called")).await;
     assert!(
         matches!(&result, Err(CommandError::Store(Error::Redis(it))) if it.kind() == ErrorKind::NotReplicated),

@@ -71,7 +71,10 @@ pub(super) async fn check(
     );
     report.passed(
         "categories",
-        format!("{} are on disk, cannot be evicted, and have room", count(commits, "commit")),
+        format!(
+            "{} are in an append-only file, cannot be evicted, and have room; appendfsync was not checked",
+            count(commits, "commit")
+        ),
     );
     Ok(())
 }
