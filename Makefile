@@ -16,10 +16,12 @@ test: redis
 	@$(MAKE) --no-print-directory test-console
 
 ## Drives the console in Chromium. It builds as `test` does, so that nothing is built twice.
+## The tests mostly wait for figures, so two files run at once.
 test-console: redis
-	@tools/setup/need chromium=chromium curl=curl
+	@tools/setup/need chromium-headless-shell=chromium-headless-shell curl=curl
 	cargo test --locked --workspace --no-run --quiet
-	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider --tb=short coordinator/server/tests/console
+	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider --tb=short --numprocesses 2 --dist loadfile \
+		coordinator/server/tests/console
 
 # By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.
 SHARD_TESTS := appending:: connecting:: failing:: layout:: reading:: syncing:: takeover:: trimming::

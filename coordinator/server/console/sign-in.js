@@ -52,7 +52,7 @@ const page = () =>
         h("button.button.primary", null, isBusy ? "Signing in…" : "Sign in"),
       ),
     ),
-    h("p.note", null, "Trying it out? ", h("code", null, "rscctl dev"), " prints a user name and password."),
+    h("p.note", null, "Trying it out? ", h("code", null, "rscctl dev"), " prints a password."),
   );
 
 addEventListener("storage", () => token.get() && leave());

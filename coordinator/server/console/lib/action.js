@@ -23,8 +23,10 @@ import { badge, button, failure, field, form, input, notice } from "./parts.js";
  * @property {Attempt} [attempt] Where the reply goes, if the page shows it and the dialog need not.
  */
 
-/** @type {{title: string, content: () => Child} | null} */
+/** @type {{key: number, title: string, content: () => Child} | null} */
 let modal = null;
+/** The browser tells of a closing a frame late. Each dialog has its own element, so that cannot end the next one. */
+let opened = 0;
 
 /**
  * Sends a change once, however often it is asked for while under way.
@@ -69,7 +71,7 @@ export function outcome({ isBusy, isDry, reply }, done) {
  * @param {() => Child} content
  */
 export function open(title, content) {
-  modal = { title, content };
+  modal = { key: ++opened, title, content };
   redraw();
 }
 
@@ -84,7 +86,7 @@ export function dialog() {
     redraw();
   };
   const title = shown && h("h2", { id: "dialog-title" }, shown.title);
-  return shown && h("dialog", { "aria-labelledby": "dialog-title", onclose }, title, shown.content());
+  return shown && h("dialog", { key: shown.key, "aria-labelledby": "dialog-title", onclose }, title, shown.content());
 }
 
 /** @param {Question} question */

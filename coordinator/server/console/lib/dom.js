@@ -119,5 +119,5 @@ function update(element, { props, children }) {
   for (const name of ["value", "checked"]) {
     if (name in props && Reflect.get(element, name) !== props[name]) Reflect.set(element, name, props[name]);
   }
-  if (element instanceof HTMLDialogElement && !element.open) queueMicrotask(() => element.showModal());
+  if (element instanceof HTMLDialogElement && !drawn.has(element)) queueMicrotask(() => element.showModal());
 }

@@ -89,7 +89,8 @@ async function fetchInto(source, path) {
   Object.assign(source, { status, error }, error ? {} : { data: body, at: Date.now() });
   // Only what is polled is marked as stale, and a 403 or 404 means that there is nothing left to show.
   if (error && (!source.every || status === 403 || status === 404)) source.data = undefined;
-  const wait = source.every || (error && (status === 0 || status >= 500) && POLL_MS);
+  // Also what is rarely polled is soon tried again, as the whole page is marked stale until then.
+  const wait = error && (status === 0 || status >= 500) ? POLL_MS : source.every;
   if (wait) source.timer = setTimeout(() => document.hidden || fetchInto(source, path), wait);
   redraw();
 }

@@ -48,19 +48,14 @@ export function recordTable(records, open, group) {
     ["Stored", 168, (it) => moment(timeOf(it.recordId))],
     ["Size", 80, (it) => bytes(it.size)],
     ["Key", 104, (it) => it.key !== null && h("code", null, glimpse(it.key))],
-    ["Value", 100, (it) => h("code", null, summary(it))],
+    ["Value", 80, (it) => h("code", null, summary(it))],
   ];
   // An open record takes half of the page, and tells its own time and size.
   const hidden = [!group && "Status", open && "Stored", open && "Size"];
   const columns = all.filter(([title]) => !hidden.includes(title));
   const widths = columns.map(([title, width]) => Number(localStorage.getItem(`rsc.width.${title}`)) || width);
   const head = columns.map(([title], place) =>
-    h(
-      "th",
-      { key: title, scope: "col", vars: { width: `${widths[place]}px` } },
-      title,
-      title !== "Value" && grip(title, widths[place]),
-    ),
+    h("th", { key: title, scope: "col", vars: { width: `${widths[place]}px` } }, title, grip(title, widths[place])),
   );
   const row = (/** @type {StoredRecord} */ record) => {
     // A drag that selects text is no click.
@@ -90,6 +85,8 @@ function grip(title, width) {
   const resize = (/** @type {number} */ to) =>
     localStorage.setItem(`rsc.width.${title}`, String(Math.round(Math.min(WIDEST, Math.max(NARROWEST, to)))));
   const self = (/** @type {Event} */ event) => /** @type {Element} */ (event.currentTarget);
+  // The last column also takes the room that is left, so it can be wider than `width`.
+  const box = (/** @type {Event} */ event) => (self(event).closest("th") ?? self(event)).getBoundingClientRect();
   return h("span.grip", {
     role: "separator",
     tabindex: 0,
@@ -100,14 +97,14 @@ function grip(title, width) {
     "aria-valuemax": WIDEST,
     onpointerdown: (/** @type {PointerEvent} */ event) => self(event).setPointerCapture(event.pointerId),
     onpointermove: changing((/** @type {PointerEvent} */ event) => {
-      const left = self(event).closest("th")?.getBoundingClientRect().left ?? 0;
-      if (self(event).hasPointerCapture(event.pointerId)) resize(event.clientX - left);
+      if (self(event).hasPointerCapture(event.pointerId)) resize(event.clientX - box(event).left);
     }),
+    ondblclick: changing(() => localStorage.removeItem(`rsc.width.${title}`)),
     onkeydown: changing((/** @type {KeyboardEvent} */ event) => {
       const step = { ArrowLeft: -KEY_STEP, ArrowRight: KEY_STEP }[event.key];
       if (!step) return;
       event.preventDefault();
-      resize(width + step);
+      resize(box(event).width + step);
     }),
   });
 }

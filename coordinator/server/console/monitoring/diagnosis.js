@@ -70,13 +70,19 @@ function explain(obstacle) {
  * @param {GroupOverview} group
  * @returns {Finding}
  */
-function slowness({ producedPerSecond }, { consumedPerSecond, lag }) {
+function slowness({ producedPerSecond }, { consumedPerSecond, lag, memberCount, ownedShards }) {
   if (producedPerSecond === null || consumedPerSecond === null) {
     return { tone: "warn", label: "Behind", title: "It has a backlog", detail: "Its pace is not known yet." };
   }
   const detail = `It handles ${rate(consumedPerSecond)}, and ${rate(producedPerSecond)} arrive.`;
   const gain = consumedPerSecond - producedPerSecond;
-  if (gain <= 0) return { tone: "warn", label: "Behind", title: "Its consumers do not keep up", detail };
+  const advice =
+    memberCount < ownedShards
+      ? ` It has ${plural(memberCount, "member")} for ${count(ownedShards)} shards, so more members would share the work.`
+      : " Each shard has a member of its own, so more members need more shards.";
+  if (gain <= 0) {
+    return { tone: "warn", label: "Behind", title: "Its consumers do not keep up", detail: detail + advice };
+  }
   const left = ` At that pace it needs ${duration(((lag ?? 0) / gain) * 1000)} more.`;
   return { tone: "warn", label: "Catching up", title: "It is working off a backlog", detail: detail + left };
 }

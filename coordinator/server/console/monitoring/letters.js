@@ -4,7 +4,7 @@ import { ask, close, open } from "../lib/action.js";
 import { groupPath, query, route } from "../lib/api.js";
 import { contents } from "../lib/code.js";
 import { h } from "../lib/dom.js";
-import { count, moment, word } from "../lib/format.js";
+import { moment, plural, word } from "../lib/format.js";
 import { loadOnce, param, setParams } from "../lib/page.js";
 import { button, card, empty, table, theirs, when } from "../lib/parts.js";
 import { may } from "../lib/session.js";
@@ -30,23 +30,29 @@ export function deadLetters(group, number) {
   const go = (/** @type {string} */ label, /** @type {string} */ letters, /** @type {boolean} */ can) =>
     button(label, () => can && setParams({ letters }, "step"), { class: "small", "aria-disabled": !can });
   const next = page.data?.next ?? "";
+  const none = empty("No dead letters here", after ? "The others are on earlier pages." : "They have just gone.");
   return card(
     "Dead letters",
     (after || next) && [go("First page", "", after !== ""), go("Next page", next, next !== "")],
-    when(page, "the dead letters", ({ letters }) =>
-      table("Dead letters", letters, (it) => it.id, [
-        ["Given up", (it) => moment(it.storedAt)],
-        ["Shard", (it) => it.id.split(":")[0], "number"],
-        ["Record", (it) => h("code", null, it.recordId)],
-        ["Key", (it) => h("div.clipped", null, theirs(it.key ?? ""))],
-        ["By", (it) => word(it.cause)],
-        ["Attempts", (it) => count(it.attempts), "number"],
-        ["Error", (it) => theirs(it.error.trim()), "wide"],
-        may("WRITE", group.streamPrefix) && ["Actions", (it) => actions(group, it), "actions"],
-      ]),
-    ),
+    when(page, "the dead letters", ({ letters }) => (letters.length ? letterTable(group, letters) : none)),
   );
 }
+
+/**
+ * @param {GroupRef} group
+ * @param {DeadLetter[]} letters
+ */
+const letterTable = (group, letters) =>
+  table("Dead letters", letters, (it) => it.id, [
+    [
+      "Given up",
+      (it) => [moment(it.storedAt), h("p.note", null, word(it.cause), " · ", plural(it.attempts, "attempt"))],
+    ],
+    ["Record", (it) => [h("code", null, it.recordId), h("p.note", null, `Shard ${it.id.split(":")[0]}`)]],
+    ["Key", (it) => h("div.clipped", null, theirs(it.key ?? ""))],
+    ["Error", (it) => theirs(it.error.trim()), "wide"],
+    ["Actions", (it) => actions(group, it), "actions"],
+  ]);
 
 /**
  * @param {GroupRef} group
@@ -66,7 +72,8 @@ function actions(group, { id }) {
       h("div.stack", null, when(loadOnce(path + route`/${id}`), "the letter", opened)),
       h("div.row.end", null, button("Close", close, { autofocus: true })),
     ]);
-  return [button("Read", read, { class: "small" }), Object.entries(TASKS).map(task)];
+  const tasks = may("WRITE", group.streamPrefix) ? Object.entries(TASKS) : [];
+  return [button("Read", read, { class: "small" }), tasks.map(task)];
 }
 
 /** @param {OpenedLetter} letter */

@@ -7,7 +7,7 @@ import { badge, card, empty, heading, input, notice, sentence, table, when } fro
 import { may, reach } from "../lib/session.js";
 import { health } from "../lib/shell.js";
 import { behind, findings, remedies, status } from "./diagnosis.js";
-import { MANY, sparkline } from "./plot.js";
+import { MANY, trend } from "./plot.js";
 import { direction } from "./reshard.js";
 
 /** @typedef {{stream: StreamOverview, group: GroupOverview}} Pair */
@@ -114,7 +114,7 @@ const streamTable = (streams) =>
     ["Groups", (it) => count(it.groups.length), "number"],
     ["Records", (it) => count(it.length), "number"],
     ["Memory", (it) => bytes(it.memoryBytes), "number"],
-    ["Produced", (it) => [rate(it.producedPerSecond), sparkline(it.producedHistory)], "number"],
+    ["Produced", (it) => trend(rate(it.producedPerSecond), it.producedHistory), "number"],
   ]);
 
 /** @param {StreamOverview} stream */
@@ -130,7 +130,7 @@ export function groupTable(pairs) {
   return table("Groups", pairs, nameOf, [
     ["Group", (it) => h("a", { href: linkTo(it) }, nameOf(it)), "wide"],
     ["Status", (it) => status(it.stream, it.group)],
-    ["Lag", ({ group }) => [count(group.lag), sparkline(group.lagHistory.slice(-SPARK_POINTS), MANY)], "number"],
+    ["Lag", ({ group }) => trend(count(group.lag), group.lagHistory.slice(-SPARK_POINTS), MANY), "number"],
     ["Oldest waiting", ({ group }) => (group.lag === 0 ? "none" : duration(group.lagMs)), "number"],
     ["Consumed", ({ group }) => rate(group.consumedPerSecond), "number"],
     ["Members", ({ group }) => count(group.memberCount), "number"],

@@ -44,12 +44,15 @@ function trace(values, x, top) {
 const SQUARE = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 
 /**
+ * A figure for a table, after a small line of its past.
+ * @param {string} figure
  * @param {Figure[]} values
  * @param {number} [least] The lowest top for its scale.
  */
-export function sparkline(values, least = 0) {
+export function trend(figure, values, least = 0) {
   const x = (/** @type {number} */ place) => (place / Math.max(1, values.length - 1)) * 100;
-  return h("svg.spark.series-0", { ...SQUARE, "aria-hidden": true }, trace(values, x, ceiling([least, ...values])));
+  const line = trace(values, x, ceiling([least, ...values]));
+  return [h("svg.spark.series-0", { ...SQUARE, "aria-hidden": true }, line), h("span.latest", null, figure)];
 }
 
 /**

@@ -57,13 +57,15 @@ impl Readings {
 impl Reading {
     fn after(last: Option<&Self>, view: ShardView) -> Self {
         let at = Instant::now();
+        let unused = Meter::unused(at).filter(|_| view.entries_added == 0);
         let consumed = view.groups.iter().filter_map(|group| {
             let done = view.entries_added.saturating_sub(group.lag?);
-            Some((group.incarnation, Meter::after(last.and_then(|last| last.meter(group)), (at, done))))
+            let meter = last.and_then(|last| last.meter(group)).or(unused);
+            Some((group.incarnation, Meter::after(meter, (at, done))))
         });
         let mut consumed = Vec::from_iter(consumed);
         consumed.sort_unstable_by_key(|(incarnation, _)| *incarnation);
-        let produced = Meter::after(last.map(|last| last.produced), (at, view.entries_added));
+        let produced = Meter::after(last.map(|last| last.produced).or(unused), (at, view.entries_added));
         Self { at, time: Timestamp::now(), view, produced, consumed }
     }
 
@@ -93,6 +95,11 @@ struct Meter {
 }
 
 impl Meter {
+    /// The past of a shard that has never had an entry is known, so a reshard leaves no gap in a stream's rates.
+    fn unused(at: Instant) -> Option<Self> {
+        Some(Self::after(None, (at.checked_sub(bounds::LEAST_RATE_SPAN)?, 0)))
+    }
+
     fn after(meter: Option<Self>, last: Count) -> Self {
         // A seek or a loss of data makes a count fall. Nothing from before can be compared with it.
         match meter.filter(|meter| meter.last.1 <= last.1) {
@@ -135,6 +142,14 @@ mod tests {
     fn a_rate_needs_a_span_and_forgets_a_burst() {
         let found = rates(&[(0, 7), (10, 9), (2000, 207), (4000, 407), (6000, 407), (8000, 407)]);
         assert_eq!(found, [None, None, Some(100.0), Some(100.0), Some(400.0 / 6.0), Some(0.0)]);
+    }
+
+    #[test]
+    fn an_unused_shard_has_a_rate_from_its_first_reading() {
+        let at = Instant::now();
+        let first = Meter::after(Meter::unused(at), (at, 0));
+        assert_eq!(first.per_second(), Some(0.0));
+        assert_eq!(Meter::after(Some(first), (at + Duration::from_millis(250), 5)).per_second(), Some(4.0));
     }
 
     #[test]

@@ -10,14 +10,25 @@ expect.set_options(timeout=PATIENCE_S * 1000)
 @pytest.fixture(scope="session")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        # The same engine as `chromium`, without the windows that cost more than the pages in them.
+        program = shutil.which("chromium-headless-shell")
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
 @pytest.fixture(scope="session")
-def cluster():
+def shared_cluster():
     started = Cluster()
     yield started
     started.stop()
+
+
+@pytest.fixture(scope="module")
+def cluster(shared_cluster):
+    """Each file finds it without a stream, so their order does not matter."""
+    yield shared_cluster
+    shared_cluster.stop_consumers()
+    for stream in shared_cluster.api("GET", "/streams")["streams"]:
+        shared_cluster.api("DELETE", f"/streams/{stream['streamPrefix']}", force=True)
 
 
 @pytest.fixture
@@ -31,6 +42,7 @@ def new_tab(browser, cluster):
 
     yield new
     for tab in tabs:
+        tab.page.unroute_all(behavior="ignoreErrors")
         tab.context.close()
     assert [breach for tab in tabs for breach in tab.breaches] == []
 

@@ -8,6 +8,7 @@ def test_create_scale_in_roll_back_and_delete(cluster, tab):
     def shards():
         return cluster.api("GET", "/streams/made")["shardCount"]
 
+    cluster.group("bystander", "g")
     tab.open("admin", task="create-stream")
     tab.field("Name").fill("not a name")
     tab.click("Create stream")
@@ -67,10 +68,10 @@ def test_a_seek_tells_its_effect_first_and_takes_the_time_in_the_browsers_zone(c
     tab.field("Move to").select_option("LATEST")
     tab.click("Seek…")
     expect(tab.dialog).to_contain_text("It gets 0 records again, and never gets 7 records")
-    assert lag() == 7
+    until("the lag from before", lambda: lag() == 7)
     tab.confirm("Seek")
     tab.sees("Moved g")
-    assert lag() == 0
+    until("no lag", lambda: lag() == 0)
 
     tab.field("Move to").select_option("TIME")
     tab.field("Time").fill("2001-01-01T09:00")

@@ -63,10 +63,10 @@ def test_a_record_is_found_in_any_shard_and_a_key_leads_to_its_shard(cluster, ta
 
 
 def test_a_column_is_resized_by_pointer_or_keyboard_and_stays_so(tab, stored):
-    def width():
-        return round(tab.page.locator("th", has_text="Key").bounding_box()["width"])
+    def width(column="Key"):
+        return round(tab.page.locator("th", has_text=column).bounding_box()["width"])
 
-    tab.open("messages", stream="paged")
+    tab.open("messages", stream="paged").sees("All shards012")
     before, grip = width(), tab.role("separator", "Width of Key")
     grip.hover()
     tab.page.mouse.down()
@@ -76,6 +76,12 @@ def test_a_column_is_resized_by_pointer_or_keyboard_and_stays_so(tab, stored):
     grip.press("ArrowLeft")
     tab.page.reload()
     assert width() == before + 84
+    grip.dblclick()
+    assert width() == before
+
+    before = width("Value")
+    tab.role("separator", "Width of Value").press("ArrowRight")
+    assert width("Value") == before + 16
 
 
 def test_bytes_and_long_numbers_are_shown_exactly(cluster, tab):

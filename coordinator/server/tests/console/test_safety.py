@@ -12,7 +12,7 @@ from world import REFUSES_POISON, until
 
 # A member id may hold anything but `/` and control characters.
 HOSTILE = "<img src=x onerror=alert(1)>'; touch pwned; '$(touch pwned)`touch pwned`\"\\ %2e?#{a,b}[1-2]!"
-WRITERS_ONLY = re.compile("Skip|Evict|Pause|Resume|Redrive|Purge|Scale|Seek|Roll back|Create|Delete|^Read$")
+WRITERS_ONLY = re.compile("Skip|Evict|Pause|Resume|Redrive|Purge|Scale|Seek|Roll back|Create|Delete")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -22,23 +22,21 @@ def stuck(cluster):
     cluster.group("odd", "paused")
     cluster.api("POST", "/streams/odd/groups/paused/pause")
     cluster.produce("odd", [{"key": HOSTILE, "poison": "</pre><script>alert(2)</script>\u202e"}] * 2)
-    first = cluster.api("GET", "/streams/odd/groups/g/shards")["shards"][0]["nextRecordId"]
+    first = cluster.api("GET", "/monitoring/streams/odd/messages")["records"][-1]["recordId"]
     cluster.api("POST", "/streams/odd/groups/g/skip", shardIndex=0, recordId=first, reason=HOSTILE)
     cluster.consume("odd", "g", HOSTILE, REFUSES_POISON)
     cluster.api("POST", "/streams/odd/scale", targetShardCount=2)
-    yield
-    cluster.stop_consumers()
 
 
 def tour(tab):
     """Visits each view of that group, once it shows all that it will."""
     tab.open("index", filter="odd").sees("A record has held shard 0")
     yield
-    tab.open("index", stream="odd").sees("Waiting for g")
+    tab.open("index", stream="odd").sees(re.compile("A record has held shard 0.*Waiting for g", re.DOTALL))
     yield
     tab.open("index", stream="odd", group="paused").sees("The group is paused")
     yield
-    tab.open("index", stream="odd", group="g", shard=0).sees("Operator")
+    tab.open("index", stream="odd", group="g", shard=0).sees(re.compile("Read record.*Operator", re.DOTALL))
     yield
     tab.click("Read record")
     tab.sees("It has held its shard")
@@ -58,7 +56,7 @@ def test_a_writer_sees_hostile_text_as_it_is_and_each_remedy(tab):
         assert tab.page.locator("main :is(img, script)").count() == 0
         shown.append(tab.page.locator("main").text_content())
         offered |= controls(tab)
-    assert offered >= {"Skip…", "Evict…", "Pause…", "Resume…", "Purge…", "Read", "Scale", "Delete"}
+    assert offered >= {"Skip…", "Evict…", "Pause…", "Resume…", "Purge…", "Scale", "Delete"}
     assert [HOSTILE in text for text in shown] == [True, True, False, True, True, False]
     assert "</pre><script>alert(2)</script>\\u202e" in shown[4]
     assert not any("\u202e" in text for text in shown)
@@ -96,6 +94,8 @@ def test_a_command_does_in_a_shell_what_the_console_does_and_holds_no_token(clus
 def test_a_reader_is_offered_no_change(cluster, new_tab):
     reader = new_tab(cluster.user("reader", "READ"))
     assert set().union(*(controls(reader) for _ in tour(reader))) == set()
+    reader.open("index", stream="odd", group="g").click("Read")
+    expect(reader.dialog).to_contain_text("poison")
     reader.open("admin", stream="odd", task="delete").sees("No stream")
     assert controls(reader) == set()
 

@@ -3,7 +3,13 @@
 import re
 
 from playwright.sync_api import expect
-from world import REFUSES_POISON
+from world import REFUSES_POISON, until
+
+
+def heights(tab):
+    """The points of the plot of lag, from its top at 0 to no lag at 100."""
+    line = tab.role("region", "Lag").locator("path.line").get_attribute("d")
+    return [float(it) for it in re.findall(r" ([\d.]+)", line)]
 
 
 def test_find_a_stuck_consumer_read_its_record_skip_it_scale_and_watch_the_lag_fall(cluster, new_tab):
@@ -45,6 +51,7 @@ def test_find_a_stuck_consumer_read_its_record_skip_it_scale_and_watch_the_lag_f
         re.compile("Waiting for delays to finish 1 old shard.*Stuck")
     )
     expect(tab.figure("Lag")).to_have_text("31")
+    until("a past with lag", lambda: min(heights(tab)[:-1], default=100) < 100)
 
     tab.page.goto(record)
     tab.click("Skip…")
@@ -55,14 +62,12 @@ def test_find_a_stuck_consumer_read_its_record_skip_it_scale_and_watch_the_lag_f
     expect(tab.figure("Lag")).to_have_text("0")
     expect(tab.role("region", "Why it is behind")).to_have_count(0)
     expect(tab.role("group", "worker-1").get_by_role("button")).to_have_count(4)
-    heights = re.findall(r" ([\d.]+)", tab.role("region", "Lag").locator("path.line").get_attribute("d"))
-    assert min(map(float, heights)) < float(heights[-1]) == 100, "the plot shows the fall to zero"
+    until("the plot to show the fall", lambda: (line := heights(tab)) and min(line) < line[-1] == 100)
 
-    expect(tab.role("table", "Dead letters")).to_contain_text(re.compile("ORD.*Operator.*cannot handle"))
+    expect(tab.role("table", "Dead letters")).to_contain_text(re.compile("Operator.*ORD.*cannot handle"))
     tab.click("Read")
     expect(tab.dialog).to_contain_text('"delay": "poison"')
     tab.confirm("Close")
     tab.click("Purge…")
     tab.confirm("Purge")
     tab.sees("No dead letters")
-    cluster.stop_consumers()

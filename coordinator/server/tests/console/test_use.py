@@ -3,11 +3,15 @@
 import os
 import re
 import signal
+import time
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 from world import Cluster, until
+
+VIOLATIONS = """axe.run({resultTypes: ["violations"]})
+    .then((found) => found.violations.map((rule) => [rule.id, ...rule.nodes.map((node) => node.html)]))"""
 
 
 def test_1024_shards_by_keyboard_while_updates_leave_focus_selection_and_scroll(cluster, new_tab):
@@ -73,25 +77,44 @@ def test_a_group_is_found_paused_and_resumed_without_a_pointer(cluster, tab):
     assert not cluster.api("GET", "/streams/keyed/groups/typists")["paused"]
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 380)])
-def test_pages_are_accessible_and_fit_the_window(cluster, new_tab, scheme, width):
-    stream = f"{scheme}-{'long' * 20}"
+def test_a_dialog_stays_closed_or_open_whatever_comes_before_the_next_frame(cluster, tab):
+    cluster.group("hasty", "g")
+    tab.open("index", stream="hasty", group="g").click("Pause…")
+    states = tab.page.evaluate("""async () => {
+        const dialog = document.querySelector("dialog");
+        const closed = new Promise((resolve) => dialog.addEventListener("close", resolve));
+        dialog.close();
+        dispatchEvent(new Event("popstate"));
+        for (let turn = 0; turn < 5; turn++) await null;
+        const afterUpdate = dialog.open;
+        document.querySelector("header.heading button").click();
+        await closed;
+        await new Promise((resolve) => setTimeout(resolve));
+        return [afterUpdate, document.querySelector("dialog")?.open];
+    }""")
+    assert states == [False, True]
+
+
+def test_pages_are_accessible_and_fit_the_window_in_both_themes(cluster, new_tab):
+    stream = "long" * 21
     cluster.group(stream, "g")
     cluster.produce(stream, [{"key": "k", "n": 1}])
     record = cluster.api("GET", f"/monitoring/streams/{stream}/messages")["records"][0]["recordId"]
-    options = {"color_scheme": scheme, "viewport": {"width": width, "height": 800}}
-    tab, stranger = new_tab(**options), new_tab(token="", **options)
+    tab, stranger = new_tab(), new_tab(token="")
     for who, name, params, ready in [
         (stranger, "sign-in", {}, "Password"),
-        (tab, "index", {"filter": scheme}, "Reachable"),
+        (tab, "index", {"filter": "long"}, re.compile("No consumer is running.*Reachable")),
         (tab, "index", {"stream": stream, "group": "g", "shard": 0}, "No consumer is running"),
         (tab, "messages", {"stream": stream, "group": "g", "record": record}, "Skip…"),
         (tab, "admin", {"stream": stream, "task": "scale"}, "New shard count"),
     ]:
         who.open(name, **params).sees(ready)
-        results = Axe().run(who.page)
-        assert results.violations_count == 0, results.generate_report()
-        assert who.page.evaluate("document.documentElement.scrollWidth") <= width, name
+        who.page.evaluate(Axe().axe_script)
+        for scheme, width in [("light", 1280), ("dark", 380)]:
+            who.page.emulate_media(color_scheme=scheme)
+            who.page.set_viewport_size({"width": width, "height": 800})
+            assert who.page.evaluate(VIOLATIONS) == [], (name, scheme)
+            assert who.page.evaluate("document.documentElement.scrollWidth") <= width, name
 
 
 def test_the_chosen_theme_overrides_the_systems_on_every_page(new_tab):
@@ -112,15 +135,16 @@ def doomed():
 
 def test_empty_loading_and_failing_states_say_what_they_are(new_tab, doomed):
     tab = new_tab(on=doomed)
+    # The page's time stands still, so that no state passes before it has been seen.
+    tab.page.clock.pause_at(time.time())
     held = []
-    tab.page.route(
-        "**/v1/monitoring/overview*", lambda route: route.fallback() if held else held.append(route)
-    )
+    tab.page.route("**/v1/monitoring/overview*", lambda route: held.append(route), times=1)
     tab.open("index").sees("Loading the streams")
-    expect(tab.role("table", "Raft nodes")).to_be_visible()
+    expect(tab.role("region", "Raft nodes")).to_be_visible()
     until("the request", lambda: tab.page.title() and held)
     held[0].fulfill(status=502, body="<h1>Bad gateway</h1>")
     tab.sees("Cannot load the streams")
+    tab.page.clock.resume()
     tab.sees("No streams yet")
 
     doomed.group("s", "g")

@@ -6,7 +6,9 @@ import re
 import subprocess
 import time
 import urllib.request
+import uuid
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect
@@ -51,13 +53,23 @@ class Cluster:
 
     def api(self, method, path, **body):
         data = json.dumps(body).encode() if body else None
-        headers = {"Authorization": f"Bearer {self.token}"}
+        headers = {"Authorization": f"Bearer {self.token}", "X-Request-Id": str(uuid.uuid4())}
         request = urllib.request.Request(f"{self.url}/coord/v1{path}", data, headers, method=method)
-        with urllib.request.urlopen(request, timeout=PATIENCE_S) as reply:
-            return json.load(reply)
+
+        def attempt():
+            try:
+                with urllib.request.urlopen(request, timeout=PATIENCE_S) as reply:
+                    return [json.load(reply)]
+            except HTTPError as refusal:
+                if refusal.code != 503:
+                    raise
+
+        return until(f"a reply to {method} {path}", attempt)[0]
 
     def group(self, stream, group, shards=2):
-        self.api("POST", f"/streams/{stream}/groups/{group}", initialShardCount=shards, startFrom="earliest")
+        """No member of it expires, however slow the machine."""
+        body = {"initialShardCount": shards, "startFrom": "earliest", "memberLeaseMs": 600_000}
+        self.api("POST", f"/streams/{stream}/groups/{group}", **body)
 
     def user(self, name, *roles):
         """Adds a user, and returns their token."""
@@ -121,6 +133,18 @@ class Tab:
     def open(self, name, **params):
         self.page.goto(f"{self.url}/console/{name}.html?{urlencode(params)}")
         return self
+
+    def alter(self, pattern, change):
+        """Has `change` edit each reply, for a state that would take long to bring about."""
+
+        def answer(route):
+            reply = route.fetch()
+            body = reply.json()
+            if reply.ok:
+                change(body)
+            route.fulfill(response=reply, json=body)
+
+        self.page.route(pattern, answer)
 
     def role(self, role, name):
         return self.page.get_by_role(role, name=name, exact=True)
