@@ -101,6 +101,7 @@ impl Grafana {
         for column in items(&query["columns"]) {
             let fits = |value: &Value| match text(&column["type"]) {
                 "number" => value.is_number(),
+                "boolean" => value.is_boolean(),
                 "timestamp" => value.as_str().is_some_and(|time| time.parse::<jiff::Timestamp>().is_ok()),
                 _ => value.is_string(),
             };
