@@ -39,7 +39,12 @@ pub(super) async fn adopt(Writer(call): Writer) -> Outcome {
             turn.term.read(turn.deadline, |state| state.check_adoptable(&stream, &call.fingerprint()));
         let begun = begun.await?;
         let redis = changes::deployment(&call, &turn, true).await?;
-        let found = changes::in_time(&turn, call.app.shards.existing(&stream)).await?;
+        let found = match changes::in_time(&turn, call.app.shards.existing(&stream)).await {
+            Err(_) if begun => Err(ApiError::redis_is_slow(format!(
+                "Redis is slow; the adoption of `{stream}` was accepted, and finishes by itself"
+            ))),
+            found => found,
+        }?;
         let keys = Keys::whole(&stream, found.map_err(changes::redis_failed)?, body.shard_count)?;
         keys.check_unowned(call.app.cluster_id(), begun)?;
         let (consumer_groups, foreign_groups) = keys.groups(body.consumer_groups.as_deref())?;
