@@ -71,7 +71,7 @@ async fn a_value_comes_back_as_it_was_or_is_refused() {
         level: None,
         detail: (1..depth).fold(serde_json::Value::Null, |inner, _| vec![inner].into()),
     };
-    for sent in [reading(0.1), nested(rsc_toolkit::limits::DEPTH)] {
+    for sent in [reading(51.248178375505404), nested(rsc_toolkit::limits::DEPTH)] {
         assert_eq!(outcomes(sent.clone()).await.to_vec(), vec![Ok(sent); 6]);
     }
     for sent in [reading(f64::NAN), reading(f64::INFINITY), nested(rsc_toolkit::limits::DEPTH + 1)] {
