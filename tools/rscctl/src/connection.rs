@@ -19,7 +19,7 @@ pub(crate) struct Connection {
     /// PEM certificates to trust for the coordinators, in place of the system's
     #[arg(long, env = "RSC_CA_FILE", global = true, value_name = "FILE")]
     ca_file: Option<String>,
-    /// The coordinators' Redis, for `produce`, `consume` and `doctor`
+    /// The coordinators' Redis, for the commands that read or write records and other data
     #[arg(long, env = "RSC_REDIS", global = true, hide_env_values = true, value_name = "URLS")]
     redis: Option<String>,
     /// PEM certificates to trust for Redis, in place of the system's

@@ -51,7 +51,7 @@ async fn run(bench: &Bench) -> Result<Report> {
 }
 
 /// Writes new keys that soon expire, and compares Redis's memory at the end with that after a third.
-async fn churn(bench: &Bench, site: &Site, toolkit: &Toolkit, value: &String) -> Result<f64> {
+async fn churn(bench: &Bench, site: &Site, toolkit: &Toolkit, value: &str) -> Result<f64> {
     let ttl = Duration::from_millis(200);
     let cache = toolkit.cache::<usize, String>("churn", ttl).await?;
     let indexed = toolkit.indexed_cache("indexed", ttl, |(id, _): &(usize, String)| *id);
@@ -59,7 +59,7 @@ async fn churn(bench: &Bench, site: &Site, toolkit: &Toolkit, value: &String) ->
     let (mut used, batches) = (Vec::new(), bench.size(1, 200));
     for third in 0..3 {
         for batch in third * batches..(third + 1) * batches {
-            let entries = Vec::from_iter((0..100).map(|n| (100 * batch + n, value.clone())));
+            let entries = Vec::from_iter((0..100).map(|n| (100 * batch + n, value.to_owned())));
             try_join_all(entries.iter().map(|(id, value)| cache.put(id, value))).await?;
             indexed.upsert_all(&entries).await?;
         }

@@ -80,8 +80,10 @@ fn join_version_1(
     let client = version_1::Client::new(&nodes.node(1).url(), site.redis_url()?, stream, GROUP)?;
     let consumer = client.token(nodes.token()).heartbeat(heartbeat).consumer(&id, version_1::Style::Python);
     // A record that is not noted is missed at the end.
-    let running =
-        consumer.run(move |entry| std::future::ready(drop(inbox.note(&id, entry.payload.as_bytes()))));
+    let running = consumer.run(move |entry| {
+        _ = inbox.note(&id, entry.payload.as_bytes());
+        std::future::ready(())
+    });
     Ok(Running::start(async move |stop| {
         stop.cancelled().await;
         running.stop().await
