@@ -6,8 +6,8 @@
 pub(crate) mod convergence;
 pub(crate) mod data_plane_independence;
 pub(crate) mod durable_metadata;
-pub(crate) mod event_store;
 mod event_order;
+pub(crate) mod event_store;
 pub(crate) mod facts;
 pub(crate) mod flow;
 mod incident;

@@ -134,11 +134,7 @@ async fn records_are_counted_exactly_and_by_the_batch() {
             if message.payload() == b"0/7" {
                 message.dead_letter("unwanted");
             }
-            if message.payload() == b"0/0" && message.attempt() < 3 {
-                Err("not yet")
-            } else {
-                Ok(())
-            }
+            if message.payload() == b"0/0" && message.attempt() < 3 { Err("not yet") } else { Ok(()) }
         });
         let watch = async {
             eventually("every record to be counted", async || acknowledged() >= RECORDS as f64).await;
