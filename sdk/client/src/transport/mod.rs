@@ -4,6 +4,7 @@
 //! cancel-safe: dropping it closes its connection.
 
 pub(crate) mod bounds;
+mod life;
 mod request;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use self::bounds::{
     ATTEMPT_TIMEOUT, FIRST_PAUSE, LEAST_REPEAT, MAX_PAUSE, PROBE_AFTER, PROBE_TIMEOUT, REPLY_MARGIN,
 };
+use self::life::Life;
 pub(crate) use self::request::Request;
 use self::request::node_url;
 use crate::{Error, Result};
@@ -45,6 +47,7 @@ pub(crate) struct Transport {
     credentials: Option<Credentials>,
     bearer: tokio::sync::Mutex<Option<HeaderValue>>,
     discovery: Mutex<Discovery>,
+    lives: Mutex<BTreeMap<String, Arc<Life>>>,
     redis_is_cluster: OnceLock<bool>,
     started: Instant,
     /// The end of the latest `Retry-After`. Limits are per user, so it holds for every call that meets one.
@@ -102,6 +105,7 @@ impl Transport {
             credentials,
             bearer: bearer.into(),
             discovery: discovery.into(),
+            lives: Mutex::default(),
             redis_is_cluster: OnceLock::new(),
             started: Instant::now(),
             retry_after: Instant::now().into(),
@@ -232,17 +236,25 @@ impl Transport {
     }
 
     /// Ends once `node` shows no sign of life. A node may rightly take seconds over a request, waiting for
-    /// an election or for Redis, and only a second request can tell that from a frozen node.
+    /// an election or for Redis, and only its other replies can tell that from a frozen node.
     async fn frozen(&self, node: &str, hold: Duration) {
         sleep(hold).await;
-        loop {
-            sleep(PROBE_AFTER.min(self.timeout / 8)).await;
+        let probe = || async {
             let probe = self.http.get(format!("{node}/healthz")).timeout(PROBE_TIMEOUT.min(self.timeout / 3));
             // A node that is shutting down refuses the probe, and still finishes our request.
-            if probe.send().await.is_err_and(|error| error.is_timeout()) {
+            !probe.send().await.is_err_and(|error| error.is_timeout())
+        };
+        loop {
+            let since = Instant::now();
+            sleep(PROBE_AFTER.min(self.timeout / 8)).await;
+            if !self.life_of(node).shows(since, probe()).await {
                 return;
             }
         }
+    }
+
+    fn life_of(&self, node: &str) -> Arc<Life> {
+        self.lives.lock().unwrap_or_else(PoisonError::into_inner).entry(node.to_owned()).or_default().clone()
     }
 
     /// Sends `request` with the token, and once more after signing in again if the token has expired.
@@ -294,6 +306,7 @@ impl Transport {
         }
         let broken = |error| Error::CoordinatorsUnreachable(format!("{node}: {}", root_cause(&error)));
         let reply = http.send().await.map_err(broken)?;
+        self.life_of(node).hear();
 
         let status = reply.status();
         let header = |name: &str| reply.headers().get(name).and_then(|value| value.to_str().ok());
