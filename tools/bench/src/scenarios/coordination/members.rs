@@ -1,13 +1,15 @@
 //! What 10,000 steady members cost the leader, against 1,000, and whether any is lost at a failover.
 //!
-//! Each is an SDK consumer that holds one shard. The two clusters run side by side and are measured together.
+//! Each is an SDK member that holds one shard and does not read it: 10,000 idle readers would take the cores that
+//! the leader is measured on. The two clusters run side by side and are measured together.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
-use rsc::Client;
 use rsc::api::Create;
+use rsc::{Client, ConsumerBuilder};
 use rsc_testkit::{Process, Sandbox};
 use tokio::time::sleep;
 
@@ -63,13 +65,16 @@ async fn run(bench: &Bench) -> Result<Report> {
     let memory = memory.target(0.1).of(rounds.iter().map(|(a, b)| (a.megabytes, b.megabytes)))?;
     let log_entries: u64 = rounds.iter().map(|(large, _)| large.log_entries).sum();
 
-    let before = large.epochs().await?;
+    let before = large.epochs(&large.streams).await?;
     large.site.coordinators()?.leader().await?.kill();
     let successor = large.site.coordinators()?.leader().await?;
     // A member that does not reach the new leader expires one lease after the election.
     sleep(lease + lease / 15).await;
-    let disturbed =
-        before.iter().zip(large.epochs().await?).filter(|(before, after)| *before != after).count();
+    let disturbed = before
+        .iter()
+        .zip(large.epochs(&large.streams).await?)
+        .filter(|(before, after)| *before != after)
+        .count();
 
     Ok(Report::new(cpu.clone())
         .and(memory.clone())
@@ -88,8 +93,10 @@ async fn host(streams: Vec<String>) -> Result<()> {
     let client = &Client::from_env().await?;
     let consumers =
         streams.iter().flat_map(|stream| groups().map(move |group| client.consumer(stream, group)));
-    let idle = |_| async { anyhow::Ok(()) };
-    try_join_all(consumers.map(|consumer| consumer.concurrency(MEMBERS_PER_GROUP).run(idle))).await?;
+    let hold = async |consumer: ConsumerBuilder| {
+        consumer.concurrency(MEMBERS_PER_GROUP).assignments().await?.try_for_each(async |_| Ok(())).await
+    };
+    try_join_all(consumers.map(hold)).await?;
     Ok(())
 }
 
@@ -107,14 +114,13 @@ impl Fleet {
                 try_join_all(streams.iter().map(String::as_str).map(create)).await?;
             }
         }
-        let mut hosts = Vec::new();
+        let mut fleet = Self { hosts: Vec::new(), streams: streams.clone(), site };
         for streams in streams.chunks(STREAMS_PER_PROCESS) {
-            let mut command = bench.child(&site)?;
+            let mut command = bench.child(&fleet.site)?;
             command.args(streams);
-            hosts.push(sandbox.spawn(&format!("members-{}", hosts.len()), command)?);
+            fleet.hosts.push(sandbox.spawn(&format!("members-{}", fleet.hosts.len()), command)?);
+            fleet.epochs(streams).await?;
         }
-        let fleet = Self { hosts, streams, site };
-        fleet.epochs().await?;
         Ok(fleet)
     }
 
@@ -122,10 +128,10 @@ impl Fleet {
         self.streams.len() * GROUPS_PER_STREAM * MEMBERS_PER_GROUP
     }
 
-    /// Every group's epoch, once it has all its members. It moves when one comes or goes.
-    async fn epochs(&self) -> Result<Vec<u64>> {
+    /// The epoch of each of their groups, once it has all its members. It moves when one comes or goes.
+    async fn epochs(&self, streams: &[String]) -> Result<Vec<u64>> {
         let mut epochs = Vec::new();
-        for stream in &self.streams {
+        for stream in streams {
             let stable =
                 groups().map(async |group| until_stable(&self.site, stream, &group, MEMBERS_PER_GROUP).await);
             let stable = try_join_all(stable).await;
