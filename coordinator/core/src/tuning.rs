@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 /// Shards in a stream whose create names no count.
-pub const DEFAULT_SHARDS: u32 = 12;
+pub(crate) const DEFAULT_SHARDS: u32 = 12;
 /// The lease in a group whose create names none.
 pub const DEFAULT_LEASE_MS: u64 = 15_000;
 /// The revoke deadline in a group whose create names none.
@@ -23,61 +23,61 @@ pub const REMEMBERED_REQUESTS: usize = 4096;
 /// Reshards that a stream lists.
 pub const MIGRATION_HISTORY: usize = 64;
 /// Past processes that a group recognises, so that none can displace its own successor.
-pub const FORMER_INSTANCES: usize = 256;
+pub(crate) const FORMER_INSTANCES: usize = 256;
 /// Incidents of data loss that are kept.
-pub const LOSS_HISTORY: usize = 16;
+pub(crate) const LOSS_HISTORY: usize = 16;
 /// How far a restore moves the counter past the highest reading in Redis. The lost cluster gave out epochs
 /// that Redis never saw, and a part of it may still run.
-pub const RESTORE_LEAP: u64 = 1 << 32;
+pub(crate) const RESTORE_LEAP: u64 = 1 << 32;
 
 /// The longest that the leader sleeps.
 pub const TICK: Duration = Duration::from_millis(250);
 /// A leader that was not polled for this long was itself stalled, and blames no member for the silence.
 pub const STALL: Duration = Duration::from_millis(1250);
 /// When the leader proposes again what has not taken effect.
-pub const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
+pub(crate) const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
 
 /// How long a member lasts after the connection of its held heartbeat closed.
-pub const GRACE: Duration = Duration::from_secs(1);
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// A process that is back this soon after a close had only swapped one heartbeat for another.
-pub const HEARTBEAT_SWAP: Duration = Duration::from_millis(100);
+pub(crate) const HEARTBEAT_SWAP: Duration = Duration::from_millis(100);
 /// Held heartbeats of one member that are tracked.
-pub const TRACKED_HOLDS: usize = 4;
+pub(crate) const TRACKED_HOLDS: usize = 4;
 /// How long an unguarded member's reply waits for Redis to confirm its new grants.
-pub const CONFIRM_HOLD: Duration = Duration::from_secs(1);
+pub(crate) const CONFIRM_HOLD: Duration = Duration::from_secs(1);
 /// Members in one command that expires them.
-pub const EXPIRE_BATCH: usize = 1024;
+pub(crate) const EXPIRE_BATCH: usize = 1024;
 
 /// Steps in flight on one Redis primary.
 pub const STEPS_PER_PRIMARY: usize = 64;
 /// When a step with no result counts as failed.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// The first wait after a failed step, and between looks at a shard that a group is finishing.
-pub const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+pub(crate) const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 /// The longest such wait.
-pub const MAX_BACKOFF: Duration = Duration::from_secs(1);
+pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(1);
 /// A create or a reshard is given up after this long without progress, if a step has failed.
 pub const GIVE_UP_FAILING: Duration = Duration::from_secs(4);
 /// The same if none has: Redis may only be slow.
-pub const GIVE_UP_SILENT: Duration = Duration::from_secs(15);
+pub(crate) const GIVE_UP_SILENT: Duration = Duration::from_secs(15);
 /// The longest that a stream's findings wait for its remaining steps.
-pub const REVIEW_DELAY: Duration = Duration::from_millis(100);
+pub(crate) const REVIEW_DELAY: Duration = Duration::from_millis(100);
 /// The shortest time between two audits of a shard.
-pub const AUDIT_PERIOD: Duration = Duration::from_secs(2);
+pub(crate) const AUDIT_PERIOD: Duration = Duration::from_secs(2);
 /// Shards that the audit looks at in one [`TICK`].
 pub const AUDIT_BATCH: usize = 250;
 /// How long a consumer other than a shard's unguarded owner gets to acknowledge an entry.
-pub const STRAY_AFTER: Duration = Duration::from_secs(10);
+pub(crate) const STRAY_AFTER: Duration = Duration::from_secs(10);
 /// Consumer names of unknown members that can each cause a rewind under one owner of a shard.
-pub const STRAY_NAMES: usize = 16;
+pub(crate) const STRAY_NAMES: usize = 16;
 /// How often a shard within its `keep` is trimmed, unless its retention is shorter.
-pub const TRIM_PERIOD: Duration = Duration::from_secs(30);
+pub(crate) const TRIM_PERIOD: Duration = Duration::from_secs(30);
 /// How long a removed shard stays at least: twice the longest that version 1 producers cache routing.
-pub const REMOVED_SHARD_STAYS: Duration = Duration::from_secs(60);
+pub(crate) const REMOVED_SHARD_STAYS: Duration = Duration::from_secs(60);
 
 /// A member is called silent this long after its heartbeat was due.
-pub const SILENT_AFTER: Duration = Duration::from_secs(1);
+pub(crate) const SILENT_AFTER: Duration = Duration::from_secs(1);
 /// A revocation is called blocked once it is this old.
-pub const BLOCKED_AFTER: Duration = Duration::from_secs(1);
+pub(crate) const BLOCKED_AFTER: Duration = Duration::from_secs(1);
 /// Shards that the text of an obstacle lists.
-pub const NAMED_SHARDS: usize = 12;
+pub(crate) const NAMED_SHARDS: usize = 12;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use rsc_protocol::http::Cluster;
 
 /// How often the view is fetched when nothing goes wrong.
-pub const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// The least time between two fetches, however much goes wrong.
-pub const REFRESH_GAP: Duration = Duration::from_secs(1);
+const REFRESH_GAP: Duration = Duration::from_secs(1);
 
 /// A reply from another cluster than the one that the client first reached.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -151,7 +151,7 @@ impl Redis {
 
     /// Runs a script in the control lane, but names the fetch lane's link. A later read with that same
     /// link comes from a server that has neither restarted nor been replaced since the script ran.
-    pub async fn run_before_reads(&self, call: &ScriptCall<'_>) -> Result<Reply, Error> {
+    pub(crate) async fn run_before_reads(&self, call: &ScriptCall<'_>) -> Result<Reply, Error> {
         Ok(self.route(call.slot, Request::Script(call), Via::ControlForReads).await?.into())
     }
 
@@ -216,7 +216,7 @@ impl Redis {
 
     /// Waits up to `patience` until every online replica of a primary has all that was written there so
     /// far, and says whether they do. `touch` picks the primary, and must write without changing anything.
-    pub async fn await_replicas(&self, touch: &ScriptCall<'_>, patience: Duration) -> bool {
+    pub(crate) async fn await_replicas(&self, touch: &ScriptCall<'_>, patience: Duration) -> bool {
         let deadline = Instant::now() + patience;
         let caught_up = async {
             loop {
