@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
@@ -107,6 +107,25 @@ impl Plain {
             sum += info.get::<f64>(field).with_context(|| format!("INFO has no {field}"))?;
         }
         Ok(sum)
+    }
+
+    /// Fails if so many more bytes would take over half of what any primary has left. A full Redis refuses the
+    /// writes of its other users, or evicts their keys.
+    pub(crate) async fn ensure_room(&self, bytes: usize) -> Result<()> {
+        for primary in &self.0 {
+            let info: redis::InfoDict =
+                redis::cmd("INFO").arg("memory").query_async(&mut primary.chores.clone()).await?;
+            let Some(limit) = info.get::<usize>("maxmemory").filter(|&limit| limit > 0) else { continue };
+            let free = limit.saturating_sub(info.get("used_memory").context("INFO has no used_memory")?);
+            ensure!(
+                bytes <= free / 2,
+                "a round stores about {} MB in Redis at {}, over half of the {} MB left below its maxmemory",
+                bytes / 1_000_000,
+                primary.client.get_connection_info().addr(),
+                free / 1_000_000
+            );
+        }
+        Ok(())
     }
 
     /// The entries in a stream.

@@ -30,6 +30,8 @@ pub(crate) const SHARDS: usize = 12;
 const KEYS: usize = 100 * SHARDS;
 /// The SDK's default batch, in records and in bytes.
 const BATCH: (usize, usize) = (500, 512 << 10);
+/// About what Redis stores for a record beside its payload, in bytes.
+const OVERHEAD: usize = 100;
 const GROUP: &str = "bench";
 /// How long a flow may stand still.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -245,6 +247,8 @@ impl Job {
         load: &Load,
         rounds: usize,
     ) -> Result<Rounds> {
+        let stored = load.records * (load.bytes + OVERHEAD);
+        site.plain.ensure_room(stored / site.plain.primaries().min(SHARDS)).await?;
         let ours = async || self.run(site, sdk::Stream::create(site, SHARDS).await?, load).await;
         let plain = async || self.run(site, plain::Streams::create(site, SHARDS).await?, load).await;
         Ok(Rounds(bench.interleave(rounds, ours, plain).await?))

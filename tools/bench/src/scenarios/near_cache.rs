@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use rsc_toolkit::Toolkit;
 
+use super::toolkit::on_a_worker;
 use crate::bench::{Bench, Scenario};
 use crate::report::{Measure, Report};
 use crate::site::{Needs, Site};
@@ -37,11 +38,16 @@ async fn run(bench: &Bench) -> Result<Report> {
         Ok(nanos_each(began, reads))
     };
     let baseline = async || {
-        let (began, reads, mut connection) = (Instant::now(), bench.size(10, 5000), connection.clone());
-        for key in keys.iter().cycle().take(reads) {
-            let found: String = redis::cmd("GET").arg(key).query_async(&mut connection).await?;
-            ensure!(found == value, "a value is wrong");
-        }
+        let (keys, value, mut connection) = (keys.clone(), value.clone(), connection.clone());
+        let (began, reads) = (Instant::now(), bench.size(10, 5000));
+        on_a_worker(async move {
+            for key in keys.iter().cycle().take(reads) {
+                let found: String = redis::cmd("GET").arg(key).query_async(&mut connection).await?;
+                ensure!(found == value, "a value is wrong");
+            }
+            Ok(())
+        })
+        .await?;
         Ok(nanos_each(began, reads))
     };
     let hit = Measure::cost("Near-cache hit, 100 B", "ns", "`GET`").target(100.0);

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::bench::{Bench, Scenario};
 use crate::report::{Comparison, Measure, Report, quantile};
 use crate::site::{Needs, Site};
-use crate::usage::peak_megabytes;
+use crate::usage::resident_megabytes;
 
 pub(super) const LOCAL_READ: Scenario =
     Scenario::new("local-read", "A read of a replicated map", |bench| Box::pin(local_read(bench)));
@@ -92,7 +92,9 @@ async fn receive(subscriber: &mut PubSub) -> Result<usize> {
 }
 
 /// Runs on a worker of the runtime, as a service's code does. The main thread would add a hop to every wake-up.
-async fn on_a_worker<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub(super) async fn on_a_worker<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     AbortOnDropHandle::new(tokio::spawn(work)).await?
 }
 
@@ -324,9 +326,9 @@ async fn churn(bench: &Bench) -> Result<Report> {
     let _stuck = copy.changes();
     let _service =
         far.requests::<Note, Note>("echo").await?.serve(async |note| Ok::<_, Infallible>(note)).await?;
-    // The most that Redis had in use, and then our own peak.
+    // The most that Redis had in use, and that we had. The kernel's peak could be an earlier scenario's.
     let mut half = async |steps: std::ops::Range<usize>| {
-        let mut redis = Vec::new();
+        let (mut redis, mut own) = (Vec::new(), Vec::new());
         for step in steps {
             let (map, topic) = (near.map::<usize, Note>("map").await?, near.events("notes").await?);
             let echo = near.requests::<Note, Note>("echo").await?.timeout(Duration::from_secs(60));
@@ -343,8 +345,9 @@ async fn churn(bench: &Bench) -> Result<Report> {
             }
             ensure!(map.len() == batch, "the map has {} keys", map.len());
             redis.push(site.plain.sum("memory", "used_memory").await? / 1e6);
+            own.push(resident_megabytes(std::process::id())?);
         }
-        anyhow::Ok((quantile(redis, 1.0), peak_megabytes(std::process::id())?))
+        anyhow::Ok((quantile(redis, 1.0), quantile(own, 1.0)))
     };
     let steps = bench.size(2, 300);
     let (early, late) = (half(0..steps).await?, half(steps..2 * steps).await?);

@@ -42,6 +42,8 @@ async fn a_users_own_cluster_is_left_as_it_was_found_also_after_an_interrupt() {
     };
 
     assert!(refusal(&mut aimed(&["memory"])).contains("only on a throwaway cluster"));
+    redis.call::<()>(&["CONFIG", "SET", "maxmemory", "200mb"]).await.unwrap();
+    assert!(refusal(&mut aimed(&["produce", "--scale", "100"])).contains("left below its maxmemory"));
     let sandbox = Sandbox::new().unwrap();
     let whole = sandbox.spawn("whole", aimed(&["end-to-end", "--tiny"])).unwrap();
     assert!(whole.wait().await.unwrap().success(), "{}", whole.log());
