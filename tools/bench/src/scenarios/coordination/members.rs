@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use rsc::api::Create;
+use rsc::consumer::Change;
 use rsc::{Client, ConsumerBuilder};
 use rsc_testkit::{Process, Sandbox};
 use tokio::time::sleep;
@@ -94,7 +95,13 @@ async fn host(streams: Vec<String>) -> Result<()> {
     let consumers =
         streams.iter().flat_map(|stream| groups().map(move |group| client.consumer(stream, group)));
     let hold = async |consumer: ConsumerBuilder| {
-        consumer.concurrency(MEMBERS_PER_GROUP).assignments().await?.try_for_each(async |_| Ok(())).await
+        let mut changes = consumer.concurrency(MEMBERS_PER_GROUP).assignments().await?;
+        while let Some(change) = changes.try_next().await? {
+            if let Change::Revoked(revocation) = change {
+                revocation.release();
+            }
+        }
+        anyhow::Ok(())
     };
     try_join_all(consumers.map(hold)).await?;
     Ok(())
