@@ -295,7 +295,8 @@ mod tests {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         let now = screen.heard + later;
         terminal.draw(|frame| screen.draw(frame, now)).unwrap();
-        terminal.backend().to_string()
+        // The test backend cannot print a screen with no columns.
+        if width == 0 { String::new() } else { terminal.backend().to_string() }
     }
 
     #[test]
