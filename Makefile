@@ -28,7 +28,8 @@ SHARD_TESTS := appending:: connecting:: failing:: layout:: reading:: syncing:: t
 SYSTEM_TESTS := the_documented_acls sentinel_replaces slots_migrate the_replica_is_frozen::standalone \
 	redis_is_flushed_in_mid_run::cluster deleted_by_hand::standalone maxmemory_is_reached::standalone \
 	wrong_type::standalone another_program_adds_entries::standalone a_sound_deployment \
-	structures::standalone::a_ requests::standalone events::standalone full_memory_refuses the_documented_acl_is
+	structures::standalone::a_ requests::standalone events::standalone full_memory_refuses the_documented_acl_is \
+	with_full_memory_only standalone::a_load_ standalone::random_operations a_relay_that_missed
 
 ## Repeats those on Redis 8 and Valkey. It selects the whole workspace, so that `test` has built all it needs.
 test-servers:
