@@ -20,6 +20,9 @@ pub(super) struct Work {
     pub(super) place: Place,
     /// The spec version that this leader has seen it take.
     pub(super) synced: Version,
+    /// The least version that the guard had when the running step was sent. A deposed leader's finding can
+    /// raise the stream's while the reply is on its way, and that reply is no sign of a loss.
+    expected: Version,
     /// Its cut at that version, if it was sealed.
     pub(super) cut: Option<EntryId>,
     pub(super) view: Option<ShardView>,
@@ -68,12 +71,18 @@ pub(super) enum Sent {
     Delete { ordered: Version },
 }
 
+/// A removed shard may have been deleted on purpose, and a fresh one may never have existed.
+fn is_published(stream: &Stream, index: ShardIndex) -> bool {
+    stream.live && index.0 < stream.layout.count()
+}
+
 impl Work {
     pub(super) fn new(key: ShardKey, now: Duration) -> Self {
         Self {
             key,
             place: Place::Idle,
             synced: Version(0),
+            expected: Version(0),
             cut: None,
             view: None,
             strays: Strays::default(),
@@ -130,6 +139,8 @@ impl Work {
             Subject::Stream(stream) => stream,
         };
         let version = stream.stamp_of(index);
+        self.expected =
+            if is_published(stream, index) { self.synced.max(stream.synced) } else { self.synced };
         Some(match need {
             Sent::Sync { .. } => {
                 self.look = false;
@@ -172,12 +183,11 @@ impl Work {
             Subject::Stream(stream) => Some(stream),
             Subject::Grave(..) => None,
         };
-        // A removed shard may have been deleted on purpose, and a fresh one may never have existed.
-        let published = stream.filter(|it| it.live && index.0 < it.layout.count());
-        match self.read(stream, published, index, sent, result, now) {
+        let published = stream.is_some_and(|stream| is_published(stream, index));
+        match self.read(stream, index, sent, result, now) {
             Ok(loss) => {
                 (self.fault, self.failures) = (None, 0);
-                loss.filter(|_| published.is_some()).map(|sign| format!("`{}` {sign}", self.key))
+                loss.filter(|_| published).map(|sign| format!("`{}` {sign}", self.key))
             }
             Err(fault) => {
                 self.fault = Some(Fault { cause: format!("`{}`: {}", self.key, fault.cause), ..fault });
@@ -190,13 +200,11 @@ impl Work {
     fn read(
         &mut self,
         stream: Option<&Stream>,
-        published: Option<&Stream>,
         index: ShardIndex,
         sent: Sent,
         result: StepResult,
         now: Duration,
     ) -> Result<Option<&'static str>, Fault> {
-        let expected = self.synced.max(published.map_or(Version(0), |stream| stream.synced));
         let ahead = || Fault::from("its guard is ahead of this coordinator's metadata".to_owned());
         match (sent, result) {
             (_, StepResult::Failed(cause)) => Err(cause.into()),
@@ -205,7 +213,7 @@ impl Work {
                 if seals.is_some() && cut.is_none() {
                     return Err(ahead());
                 }
-                let loss = self.went_back(found, expected, &view).filter(|_| !fresh && !self.repair);
+                let loss = self.went_back(found, &view).filter(|_| !fresh && !self.repair);
                 (self.synced, self.cut, self.repair) = (version, cut, false);
                 self.keep(view);
                 Ok(loss)
@@ -220,7 +228,7 @@ impl Work {
                 Ok(Some("or its guard is gone"))
             }
             (Sent::Inspect, StepResult::Inspected(Inspected::Found(view))) => {
-                let loss = self.went_back(Some(view.version), expected, &view);
+                let loss = self.went_back(Some(view.version), &view);
                 self.keep(view);
                 let lost_group = stream.is_some_and(|stream| self.audit(stream, index, now));
                 let loss = loss.or(lost_group.then_some("lost a consumer group"));
@@ -244,10 +252,10 @@ impl Work {
         self.view = Some(view);
     }
 
-    fn went_back(&self, found: Option<Version>, expected: Version, view: &ShardView) -> Option<&'static str> {
+    fn went_back(&self, found: Option<Version>, view: &ShardView) -> Option<&'static str> {
         match found {
             None => Some("or its guard is gone"),
-            Some(found) if found < expected => Some("has an older guard than it had"),
+            Some(found) if found < self.expected => Some("has an older guard than it had"),
             Some(_) => {
                 self.view.as_ref().filter(|it| view.entries_added < it.entries_added).map(|_| "lost records")
             }
