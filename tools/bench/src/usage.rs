@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 
-/// The processor time of the process's living threads, to the nanosecond.
+/// The processor time of the process, with that of the threads that have ended.
 pub(crate) fn cpu(pid: u32) -> Result<Duration> {
-    let mut total = Duration::ZERO;
-    for thread in std::fs::read_dir(format!("/proc/{pid}/task")).context("the process has ended")? {
-        // A thread may end while we look.
-        let Ok(counts) = std::fs::read_to_string(thread?.path().join("schedstat")) else { continue };
-        total += Duration::from_nanos(counts.split(' ').next().unwrap_or_default().parse()?);
-    }
-    Ok(total)
+    let time = clock_getcpuclockid(Pid::from_raw(pid.try_into()?)).and_then(|clock| clock.now());
+    Ok(time.context("the process has ended")?.into())
 }
 
 /// The most memory that the process has had resident, in millions of bytes.
@@ -29,4 +26,20 @@ fn megabytes(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).context("the process has ended")?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::time::ClockId;
+
+    use super::*;
+
+    #[test]
+    fn the_time_of_a_thread_that_has_ended_still_counts() {
+        let (pid, spin) = (std::process::id(), Duration::from_millis(50));
+        let before = cpu(pid).unwrap();
+        let own = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+        std::thread::spawn(move || while own() < spin {}).join().unwrap();
+        assert!(cpu(pid).unwrap() >= before + spin);
+    }
 }
