@@ -13,7 +13,7 @@ use openraft::errors::{ClientWriteError, Fatal, RaftError};
 use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
 use rsc_raft_store::{Directory, IdentityFile, Machine, Peer, RaftId, Replica, Types};
 use tokio::runtime::{self, Handle};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -25,6 +25,7 @@ use crate::error::{CallError, StartError, Stopped};
 use crate::founding::{self, Promises};
 use crate::message::Hello;
 use crate::network::Network;
+use crate::proposals::{self, Proposal};
 use crate::status::{Status, leading};
 use crate::survey::Program;
 use crate::warnings::Warnings;
@@ -46,6 +47,7 @@ pub(crate) struct Engine {
     pub(crate) client: Arc<Client>,
     pub(crate) runtime: Handle,
     pub(crate) status: watch::Sender<Status>,
+    pub(crate) proposals: mpsc::Sender<Proposal>,
     /// Whether a peer is known to belong to a cluster while this node does not.
     pub(crate) knows_of_cluster: AtomicBool,
     /// Held while the membership is being changed.
@@ -76,23 +78,24 @@ impl Engine {
         let (sender, started) = oneshot::channel();
         let life = move || {
             let ended = CancellationToken::new();
+            let (proposals, queue) = mpsc::channel(QUEUED_CALLS);
             let has_ended = ended.clone().drop_guard();
-            let mut builder = runtime::Builder::new_multi_thread();
-            let runtime = builder.worker_threads(1).thread_name("raft").enable_all().build();
+            let runtime =
+                runtime::Builder::new_current_thread().thread_name("raft-work").enable_all().build();
             let runtime = runtime.map_err(|error| StartError::System(error.to_string()));
             let opened = runtime.and_then(|runtime| {
-                Ok((runtime.block_on(Self::open(config, machine, stop, ended))?, runtime))
+                Ok((runtime.block_on(Self::open(config, machine, proposals, stop, ended))?, runtime))
             });
             match opened {
                 Ok(((engine, promises), runtime)) => {
                     drop(sender.send(Ok(engine.clone())));
-                    runtime.block_on(engine.run(promises));
+                    runtime.block_on(engine.run(promises, queue));
                 }
                 Err(error) => drop(sender.send(Err(error))),
             }
             drop(has_ended);
         };
-        let thread = std::thread::Builder::new().name("raft-main".into());
+        let thread = std::thread::Builder::new().name("raft".into());
         thread.spawn(life).map_err(|error| StartError::System(error.to_string()))?;
         started.await.map_err(|_| StartError::System("it panicked".into()))?
     }
@@ -100,6 +103,7 @@ impl Engine {
     async fn open(
         config: Config,
         machine: Arc<dyn Machine>,
+        proposals: mpsc::Sender<Proposal>,
         stop: CancellationToken,
         ended: CancellationToken,
     ) -> Result<(Arc<Self>, Promises), StartError> {
@@ -157,6 +161,7 @@ impl Engine {
             client,
             runtime: Handle::current(),
             status,
+            proposals,
             knows_of_cluster: AtomicBool::new(false),
             changing: tokio::sync::Mutex::default(),
             large_request: tokio::sync::Mutex::default(),
@@ -170,7 +175,7 @@ impl Engine {
         Ok((Arc::new(engine), promises))
     }
 
-    async fn run(self: &Arc<Self>, promises: Promises) {
+    async fn run(self: &Arc<Self>, promises: Promises, queue: mpsc::Receiver<Proposal>) {
         let duties = async {
             founding::run(self, promises).await;
             self.lead_if_alone().await;
@@ -180,6 +185,7 @@ impl Engine {
             () = self.stop.cancelled() => {}
             fatal = self.publish_status() => self.fail(format!("Raft has stopped: {fatal}")),
             () = standing::until_removed(self) => self.end(Stopped::Removed),
+            () = proposals::serve(&self.raft, queue) => {}
             _ = duties => {}
         }
         self.status.send_modify(|status| (status.leader, status.leading) = (None, None));
@@ -328,9 +334,7 @@ impl Engine {
 
     pub(crate) async fn write_error(&self, error: RaftError<Types, ClientWriteError<Types>>) -> CallError {
         match error {
-            // The only error that is raised before the entry is in any log.
-            RaftError::APIError(ClientWriteError::ForwardToLeader(_)) => CallError::NotLeader,
-            RaftError::APIError(_) => CallError::TimedOut,
+            RaftError::APIError(error) => proposals::refusal(error),
             RaftError::Fatal(_) => self.stopped().await.into(),
         }
     }
@@ -348,7 +352,7 @@ fn raft_config(config: &Config) -> openraft::Config {
         snapshot_policy: SnapshotPolicy::LogsSinceLast(config.compaction.snapshot_every),
         max_in_snapshot_log_to_keep: config.compaction.keep_entries,
         backoff: Some(REPLICATION_BACKOFF.into()),
-        api_channel_size: Some(QUEUED_CALLS),
+        api_channel_size: Some(QUEUED_CALLS as u64),
         ..openraft::Config::default()
     }
 }

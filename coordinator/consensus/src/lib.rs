@@ -13,6 +13,7 @@ mod founding;
 mod message;
 mod network;
 mod node;
+mod proposals;
 mod routes;
 mod seats;
 mod seed;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use openraft::ReadPolicy;
 use openraft::errors::{LinearizableReadError, RaftError};
 use rsc_raft_store::{Machine, Payload};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +15,7 @@ use crate::changes::Seating;
 use crate::config::{Config, HAND_OVER_TIMEOUT, MAX_COMMAND_BYTES};
 use crate::engine::Engine;
 use crate::error::{CallError, ChangeError, StartError, Stopped};
+use crate::proposals::Proposal;
 use crate::routes;
 use crate::status::Status;
 use crate::survey::NodeReport;
@@ -49,9 +50,11 @@ impl Node {
             return Err(CallError::TooLarge(command.len()));
         }
         self.bounded(deadline, async {
-            match self.engine.raft.client_write(Payload(command)).await {
-                Ok(response) => Ok(response.data.0),
-                Err(error) => Err(self.engine.write_error(error).await),
+            let (reply, answer) = oneshot::channel();
+            drop(self.engine.proposals.send(Proposal { command, reply }).await);
+            match answer.await {
+                Ok(result) => result,
+                Err(_) => Err(self.stopped().await.into()),
             }
         })
         .await

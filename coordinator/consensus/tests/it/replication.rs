@@ -1,9 +1,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::future::join_all;
 use rsc_consensus::{CallError, MAX_COMMAND_BYTES, Node, Stopped};
 
-use crate::cluster::{Cluster, Lines, compact_often, deadline, until};
+use crate::cluster::{Cluster, Lines, compact_often, deadline, patient, until};
 
 async fn write_many(cluster: &Cluster, count: usize) -> Vec<String> {
     let lines: Vec<_> = ["first".to_owned()].into_iter().chain((0..count).map(|n| n.to_string())).collect();
@@ -70,6 +71,17 @@ async fn a_follower_catches_up_on_commands_of_the_largest_size() {
     }
     cluster.isolate(&[]);
     until("it has caught up", || cluster.lines(follower).get().len() == 5).await;
+}
+
+#[tokio::test]
+async fn commands_that_share_a_round_keep_their_order_and_each_gets_its_own_reply() {
+    let cluster = Cluster::of_three_with(patient).await;
+    let node = cluster.node(cluster.leader().await);
+    let mut lines = Vec::from_iter((0..25).map(|number| number.to_string()));
+    let replies = join_all(lines.iter().map(|line| node.propose(line.clone().into(), deadline()))).await;
+    assert_eq!(replies, Vec::from_iter(lines.iter().map(|line| Ok(line.clone().into()))));
+    lines.insert(0, "first".into());
+    cluster.until_all_hold(&lines).await;
 }
 
 #[tokio::test]
