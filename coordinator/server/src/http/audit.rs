@@ -7,9 +7,8 @@
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{Method, StatusCode};
-use axum::middleware::Next;
 use axum::response::Response;
 use rsc_protocol::http::{ErrorBody, REQUEST_ID_HEADER};
 use serde_json::{Map, Value};
@@ -98,7 +97,7 @@ pub(crate) struct Audit {
 }
 
 /// Written when dropped.
-struct Line {
+pub(super) struct Line {
     app: Arc<App>,
     trail: Trail,
     from: Option<IpAddr>,
@@ -152,21 +151,30 @@ impl Drop for Line {
     }
 }
 
-pub(super) async fn record(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
-    let mut line = Line {
-        app,
-        trail: Trail::default(),
-        from: request.extensions().get::<Arc<Connection>>().map(|connection| connection.address),
-        method: request.method().clone(),
-        uri: request.uri().clone(),
-        request_id: request.headers().get(REQUEST_ID_HEADER).cloned(),
-        status: None,
-        error: None,
-    };
-    request.extensions_mut().insert(line.trail.clone());
-    let mut response = next.run(request).await;
-    line.status = Some(response.status());
-    line.error = response.extensions_mut().remove();
-    drop(line);
-    response
+impl Line {
+    /// Gives `request` its [`Trail`].
+    pub(super) fn begin(app: &Arc<App>, request: &mut Request) -> Self {
+        let trail = Trail::default();
+        request.extensions_mut().insert(trail.clone());
+        Self {
+            app: app.clone(),
+            trail,
+            from: request.extensions().get::<Arc<Connection>>().map(|connection| connection.address),
+            method: request.method().clone(),
+            uri: request.uri().clone(),
+            request_id: request.headers().get(REQUEST_ID_HEADER).cloned(),
+            status: None,
+            error: None,
+        }
+    }
+
+    pub(super) fn is_forwarded(&self) -> bool {
+        lock(&self.trail).forwarded
+    }
+
+    pub(super) fn end(mut self, response: &mut Response) {
+        (self.status, self.error) = (Some(response.status()), response.extensions_mut().remove());
+        let (method, path, status) = (&self.method, self.uri.path(), response.status().as_u16());
+        tracing::debug!(%method, ?path, status, request_id = self.request_id.as_ref().map(tracing::field::debug), "answered");
+    }
 }

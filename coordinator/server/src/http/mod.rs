@@ -22,8 +22,10 @@ use axum::response::Response;
 use rsc_protocol::http::{CLUSTER_ID_HEADER, ErrorCode, LEADER_HEADER, REQUEST_ID_HEADER};
 
 pub(crate) use self::audit::Audit;
+use self::audit::Line;
 pub(crate) use self::auth::Gate;
 pub(crate) use self::hop::Hops;
+use self::meter::Meter;
 pub(crate) use self::reply::ApiError;
 use crate::app::App;
 use crate::port::Connection;
@@ -34,9 +36,7 @@ pub(crate) fn router(app: &Arc<App>) -> Router {
         .merge(console::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn_with_state(app.clone(), meter::record))
-        .layer(middleware::from_fn_with_state(app.clone(), audit::record))
-        .layer(middleware::from_fn_with_state(app.clone(), stamp))
+        .layer(middleware::from_fn_with_state(app.clone(), attend))
         .with_state(app.clone())
         .merge(app.raft.router().route_layer(middleware::from_fn(know_peer)))
 }
@@ -59,15 +59,20 @@ async fn wrong_method(method: Method, OriginalUri(uri): OriginalUri) -> ApiError
     ApiError::new(ErrorCode::MethodNotAllowed, format!("{} does not take {method}", uri.path()))
 }
 
-/// Gives a request an id if it has none, and its reply that id, the cluster's and the leader's.
-async fn stamp(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+/// Audits and counts a request, and gives it an id if it has none. Its reply gets that id, the cluster's and the
+/// leader's. It is one layer because each costs every request a copy of those within it.
+async fn attend(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
     let given = request.headers().get(REQUEST_ID_HEADER).filter(|id| !id.is_empty());
     let id = given.cloned().unwrap_or_else(call::new_request_id);
     request.headers_mut().insert(REQUEST_ID_HEADER, id.clone());
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let (meter, line) = (Meter::start(&request), Line::begin(&app, &mut request));
 
     let mut response = next.run(request).await;
-    tracing::debug!(%method, path = ?uri.path(), status = response.status().as_u16(), request_id = ?id, "answered");
+    // The node that faces the client counts a request that it passed on.
+    if !line.is_forwarded() {
+        meter.stop(&app.requests, response.status());
+    }
+    line.end(&mut response);
     let headers = response.headers_mut();
     headers.insert(REQUEST_ID_HEADER, id);
     if let Some(cluster) = app.cluster_id().and_then(|id| HeaderValue::try_from(id).ok()) {
