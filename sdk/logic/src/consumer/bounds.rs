@@ -45,6 +45,8 @@ pub(super) const WINDOW_RECORDS: usize = 2048;
 pub(super) const FETCH_GROWTH: usize = 8;
 /// The shortest and the longest time between fetches that no bell asked for.
 pub(super) const SWEEP: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
+/// Such a fetch is made on one of this many steps of that time, in its last quarter.
+pub(super) const SWEEP_STEPS: u32 = 16;
 /// How long an acknowledgement waits for others to share its commit.
 pub(super) const COMMIT_DELAY: Duration = Duration::from_millis(50);
 /// Acknowledgements that are committed without that wait.

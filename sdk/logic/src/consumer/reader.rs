@@ -14,7 +14,7 @@ use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched, Gr
 use rsc_protocol::{Entry, EntryId};
 
 use self::failing::Failing;
-use super::bounds::{READ_RETRY, SWEEP};
+use super::bounds::{READ_RETRY, SWEEP, SWEEP_STEPS};
 use super::commits::Commits;
 use super::intake::Intake;
 use super::ledger::Ledger;
@@ -284,7 +284,10 @@ impl Reader {
         let unannounced = swept && self.intake.seen() != seen;
         let longest = if sealed && !self.intake.is_at_cut() { SWEEP.1 / 4 } else { SWEEP.1 };
         self.sweep_every = if unannounced { SWEEP.0 } else { (self.sweep_every * 2).min(longest) };
-        self.sweep_at = now + self.sweep_every.mul_f64(1.0 - self.rng.f64() / 4.0);
+        // A consumer's readers share one clock, so those on the same step share a wake-up and a write to Redis.
+        let step = self.sweep_every / SWEEP_STEPS;
+        let latest = now + self.sweep_every - step * self.rng.u32(..SWEEP_STEPS / 4);
+        self.sweep_at = latest - Duration::from_nanos_u128(latest.as_nanos() % step.as_nanos());
         self.tend(now);
     }
 

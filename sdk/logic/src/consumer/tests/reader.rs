@@ -430,6 +430,19 @@ fn a_ring_during_a_fetch_is_not_lost_and_a_sweep_finds_what_no_bell_announced() 
 }
 
 #[test]
+fn idle_readers_sweep_together_and_within_a_second() {
+    let next_sweep = |began| {
+        let mut rig = Rig { now: ms(began), ..Rig::new("", 1) };
+        rig.run();
+        let at = rig.reader.wake_at(rig.now).unwrap();
+        assert!((rig.now + ms(750)..=rig.now + ms(1000)).contains(&at), "{at:?} after {began} ms");
+        at
+    };
+    let times = std::collections::BTreeSet::from_iter((1000..2000).map(next_sweep));
+    assert!(times.len() <= 20, "{} wake-ups", times.len());
+}
+
+#[test]
 fn one_stuck_record_bounds_how_far_the_others_get() {
     let mut rig = Rig::new(&format!("a{}", "b".repeat(3 * WINDOW_RECORDS)), 2);
     let _stuck = rig.take(1);
