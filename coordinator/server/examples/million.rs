@@ -3,7 +3,7 @@
 //! One Raft node runs the real store and the real metadata, without HTTP or Redis. Each change has a request
 //! id and alters a stream's settings. The node is restarted after the first tenth of them and after the last.
 //! Memory is measured over the one life in between: a node that restarts within a process gets new threads,
-//! and malloc keeps what the old ones freed.
+//! and the allocator keeps what the old ones freed.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,8 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_consensus::{Config, Machine, MachineError, Node};
+// For its allocator.
+use rsc_coordinator as _;
 use rsc_core::{Command, Finding, Op, SettingsPatch, State};
 use rsc_protocol::{Incarnation, StreamName, Version};
 use rsc_raft_store::codec;
@@ -66,13 +68,8 @@ fn resident_kib() -> Result<u64> {
     Ok(line.trim_end_matches("kB").trim().parse()?)
 }
 
-fn main() -> Result<()> {
-    rsc_coordinator::share_arenas();
-    measure()
-}
-
 #[tokio::main]
-async fn measure() -> Result<()> {
+async fn main() -> Result<()> {
     let count: u64 = std::env::args().nth(1).map_or(Ok(1_000_000), |text| text.parse()).context("COUNT")?;
     let (dir, name, step) = (tempfile::tempdir()?, "orders".parse::<StreamName>()?, count / 10);
     let (mut node, mut metadata) = start(dir.path()).await?;

@@ -1,14 +1,12 @@
-//! Keeps a node's resident memory level.
+//! The allocator of every program that can run a node.
 //!
-//! glibc gives threads arenas of their own, up to eight for each core, and each arena keeps its peak. Resident
-//! memory then creeps although the heap in use does not.
+//! A request is made of small blocks that one thread allocates and another frees, which is slow with glibc's. Huge
+//! pages are off, as each would make a few blocks resident at 2 MiB.
 
-/// Makes all threads share two arenas. Call it before any thread starts.
-pub fn share_arenas() {
-    #[cfg(target_env = "gnu")]
-    #[expect(unsafe_code, reason = "the setting has no safe interface")]
-    // SAFETY: `mallopt` takes two integers, and sets the limit under the allocator's own lock.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
-    }
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Returns freed memory to the system now. An idle node would keep it, as that is otherwise done while allocating.
+pub(crate) fn give_back() {
+    mimalloc::collect(true);
 }

@@ -44,9 +44,6 @@ pub(crate) const GRANTS: usize = 256;
 pub(crate) const PASSWORD_BYTES: usize = 1024;
 /// A hash takes 19 MiB and a core.
 pub(crate) const HASHES_AT_ONCE: usize = 1;
-/// Address space that a hash reserves. Once glibc has freed one block of up to 32 MiB it keeps later ones
-/// of that size, for each thread. A larger block always goes back to the system, and unused pages are free.
-pub(crate) const HASH_RESERVE_BYTES: usize = 33 << 20;
 /// New wrong passwords in one lane.
 pub(crate) const GUESSES: Rate = Rate { every: ms(500), burst: 10 };
 pub(crate) const GUESS_LANES: usize = 4096;

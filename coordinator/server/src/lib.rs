@@ -29,7 +29,6 @@ mod sync;
 
 use std::process::ExitCode;
 
-pub use allocator::share_arenas;
 pub use config::Serve;
 pub use health::Health;
 pub use restore::Restore;
@@ -58,7 +57,6 @@ pub enum Command {
 ///
 /// It takes over the process's signals and logging and makes its own runtime, so call it from outside one.
 pub fn run(cli: Cli) -> ExitCode {
-    share_arenas();
     let result = match cli.command {
         Command::Serve(arguments) => arguments.resolve().map_err(anyhow::Error::from).and_then(serve::serve),
         Command::Restore(arguments) => arguments.run(),

@@ -1,11 +1,11 @@
 //! Password hashes: Argon2id, with its costs stored beside each hash so that they can be raised later.
 
-use argon2::{Algorithm, Argon2, Block, Params, Version};
+use argon2::{Algorithm, Argon2, Params, Version};
 use aws_lc_rs::{constant_time, hmac};
 use serde::{Deserialize, Serialize};
 
 use super::random;
-use crate::bounds;
+use crate::allocator;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PasswordHash {
@@ -47,15 +47,10 @@ impl PasswordHash {
 
     fn derive(&self, password: &str) -> Result<[u8; 32], argon2::Error> {
         let params = Params::new(self.memory_kib, self.passes, 1, None)?;
-        let mut memory = Vec::with_capacity(bounds::HASH_RESERVE_BYTES / Block::SIZE);
-        memory.resize(params.block_count(), Block::default());
         let mut hash = [0; 32];
-        Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password_into_with_memory(
-            password.as_bytes(),
-            &self.salt,
-            &mut hash,
-            memory,
-        )?;
+        let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, params);
+        argon2.hash_password_into(password.as_bytes(), &self.salt, &mut hash)?;
+        allocator::give_back();
         Ok(hash)
     }
 }
