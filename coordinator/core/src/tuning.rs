@@ -41,6 +41,8 @@ pub(crate) const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// A process that is back this soon after a close had only swapped one heartbeat for another.
 pub(crate) const HEARTBEAT_SWAP: Duration = Duration::from_millis(100);
+/// A long hold ends on a multiple of this, a hundredth early at most. The leader then wakes once for many members.
+pub(crate) const HOLD_GRID: Duration = Duration::from_millis(25);
 /// Held heartbeats of one member that are tracked.
 pub(crate) const TRACKED_HOLDS: usize = 4;
 /// How long an unguarded member's reply waits for Redis to confirm its new grants.

@@ -208,9 +208,17 @@ impl Leader {
         } else {
             Duration::ZERO
         };
-        match arrived + hold.min(longest) {
+        match end_of_hold(arrived, hold.min(longest)) {
             until if until > now => Triage::Hold { until },
             _ => Triage::Reply(Ok(call.assignment(stream, group, member))),
         }
     }
+}
+
+fn end_of_hold(arrived: Duration, hold: Duration) -> Duration {
+    let end = arrived + hold;
+    if hold < tuning::HOLD_GRID * 100 {
+        return end;
+    }
+    end - Duration::from_nanos_u128(end.as_nanos() % tuning::HOLD_GRID.as_nanos())
 }

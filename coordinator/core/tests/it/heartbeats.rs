@@ -41,6 +41,26 @@ fn a_hold_ends_by_itself() {
 }
 
 #[test]
+fn long_holds_end_together_and_never_late() {
+    let mut w = World::new(1);
+    let a = w.join(Member::guarded("a"));
+    let mut ends = std::collections::BTreeSet::new();
+    for _ in 0..100 {
+        w.pass(0.001);
+        let mut end_of = |hold_ms| {
+            let mut call = w.call(&Heartbeat { hold_ms: Some(hold_ms), ..a.heartbeat() });
+            let Triage::Hold { until } = w.drive(&mut call) else { panic!("not held") };
+            until
+        };
+        let (short, long) = (end_of(2000), end_of(3000));
+        assert_eq!(short, w.now + secs(2.0));
+        assert!((secs(2.97)..=secs(3.0)).contains(&(long - w.now)), "{long:?} at {:?}", w.now);
+        ends.insert(long);
+    }
+    assert!(ends.len() <= 5, "{ends:?}");
+}
+
+#[test]
 fn a_member_that_missed_a_reply_is_not_held() {
     let mut w = World::new(2);
     let a = w.join(Member::guarded("a"));
