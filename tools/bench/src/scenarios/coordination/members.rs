@@ -1,15 +1,12 @@
 //! What 10,000 steady members cost the leader, against 1,000, and whether any is lost at a failover.
 //!
-//! Each is an SDK member that holds one shard and does not read it: 10,000 idle readers would take the cores that
-//! the leader is measured on. The two clusters run side by side and are measured together.
+//! Each is an SDK member that reads one idle shard. The two clusters run side by side and are measured together.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use rsc::api::Create;
-use rsc::consumer::Change;
 use rsc::{Client, ConsumerBuilder};
 use rsc_testkit::{Process, Sandbox};
 use tokio::time::sleep;
@@ -94,16 +91,9 @@ async fn host(streams: Vec<String>) -> Result<()> {
     let client = &Client::from_env().await?;
     let consumers =
         streams.iter().flat_map(|stream| groups().map(move |group| client.consumer(stream, group)));
-    let hold = async |consumer: ConsumerBuilder| {
-        let mut changes = consumer.concurrency(MEMBERS_PER_GROUP).assignments().await?;
-        while let Some(change) = changes.try_next().await? {
-            if let Change::Revoked(revocation) = change {
-                revocation.release();
-            }
-        }
-        anyhow::Ok(())
-    };
-    try_join_all(consumers.map(hold)).await?;
+    let read =
+        |consumer: ConsumerBuilder| consumer.concurrency(MEMBERS_PER_GROUP).run(|_| async { anyhow::Ok(()) });
+    try_join_all(consumers.map(read)).await?;
     Ok(())
 }
 
