@@ -32,12 +32,23 @@ impl State {
         stream: &StreamName,
         group: Option<&GroupName>,
     ) -> Result<http::Routing, Rejection> {
-        let Stream { name, layout, version, incarnation, settings, .. } = self.live_with(stream, group)?;
+        let layout = &self.live(stream)?.layout;
         let routed = |(index, key): (u32, &ShardKey)| http::RoutedShard {
             shard_index: ShardIndex(index),
             stream_key: key.clone(),
             redis_slot: key.slot(),
         };
+        let head = self.routing_head(stream, group)?;
+        Ok(http::Routing { shards: (0..layout.count()).zip(&layout.keys).map(routed).collect(), ..head })
+    }
+
+    /// The same without its list of shards, so at a cost that does not grow with them.
+    pub fn routing_head(
+        &self,
+        stream: &StreamName,
+        group: Option<&GroupName>,
+    ) -> Result<http::Routing, Rejection> {
+        let Stream { name, layout, version, incarnation, settings, .. } = self.live_with(stream, group)?;
         Ok(http::Routing {
             stream_prefix: name.clone(),
             consumer_group: group.cloned(),
@@ -47,7 +58,7 @@ impl State {
                 KeyLayout::Plain => format!("{name}:{{shardIndex}}"),
                 KeyLayout::Balanced => format!("{name}:{{shardIndex}}:{{{{tag}}}}"),
             },
-            shards: (0..layout.count()).zip(&layout.keys).map(routed).collect(),
+            shards: Vec::new(),
             incarnation: *incarnation,
             generation: layout.published(),
             min_replicas: settings.min_replicas,

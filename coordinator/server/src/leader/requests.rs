@@ -1,8 +1,10 @@
 //! What requests ask of the leader. Every method is cancel-safe, and may be repeated on a later leader.
 
+use std::ops::ControlFlow;
+
 use rsc_core::{Answer, Call, Op, Progress, Rejection, State, Triage};
-use rsc_protocol::http::{Heartbeat, HeartbeatReply, Routing};
-use rsc_protocol::{GroupName, MemberId, StreamName, Version};
+use rsc_protocol::http::{Heartbeat, HeartbeatReply, Routing, RoutingQuery};
+use rsc_protocol::{GroupName, MemberId, StreamName};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -79,29 +81,35 @@ impl Term {
         ))
     }
 
-    /// A stream's routing, once its version is above `after` or the hold is over.
+    /// A stream's routing, once its version is above the one asked after or the hold is over.
     pub(crate) async fn routing(
         &self,
         (stream, group): (&StreamName, Option<&GroupName>),
-        after: Option<Version>,
+        query: &RoutingQuery,
         hold_until: Instant,
         deadline: Instant,
     ) -> Result<Routing, ApiError> {
         self.confirm(deadline).await?;
         loop {
-            let (routing, news) = self.with(|state, desk| {
+            let look = self.with(|state, desk| {
                 // Consumers check their group by its routing, so only the stream's own is refused.
                 if group.is_none() {
                     state.check_not_feed(stream)?;
                 }
-                state
-                    .routing(stream, group)
-                    .map(|routing| (routing, desk.subscribe(Topic::Routing(stream.clone()))))
-            })??;
-            if after.is_none_or(|after| routing.metadata_version > after) || Instant::now() >= hold_until {
-                return Ok(routing);
-            }
-            drop(routing);
+                let head = state.routing_head(stream, group)?;
+                let is_old = query.after_version.is_some_and(|after| head.metadata_version <= after);
+                Ok::<_, Rejection>(match query.list_shards {
+                    _ if is_old && Instant::now() < hold_until => {
+                        ControlFlow::Continue(desk.subscribe(Topic::Routing(stream.clone())))
+                    }
+                    Some(false) => ControlFlow::Break(head),
+                    _ => ControlFlow::Break(state.routing(stream, group)?),
+                })
+            });
+            let news = match look?? {
+                ControlFlow::Break(routing) => return Ok(routing),
+                ControlFlow::Continue(news) => news,
+            };
             // News is a commit, so it needs no quorum's word, and paused producers would wait for that.
             if !news.before(hold_until).await {
                 self.confirm(deadline).await?;

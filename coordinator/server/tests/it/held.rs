@@ -92,6 +92,17 @@ async fn a_hold_without_news_ends_with_the_same_answer() {
 }
 
 #[tokio::test]
+async fn routing_can_leave_out_its_shards() {
+    let world = World::start(1).await;
+    let api = world.first();
+    group_with_a_member(&api).await;
+    let mut routing = api.get(&format!("{STREAM}/producer-routing?listShards=true")).await.expect(200);
+    assert_eq!(routing["shards"].as_array().unwrap().len(), 2);
+    routing["shards"] = json!([]);
+    assert_eq!(api.get(&format!("{STREAM}/producer-routing?listShards=false")).await.expect(200), routing);
+}
+
+#[tokio::test]
 async fn a_member_that_hangs_up_is_removed_whichever_node_faces_it() {
     let world = World::start(3).await;
     let [leader, follower, _] = world.roles().await;

@@ -63,7 +63,8 @@ impl Run {
 
     /// Routing is what a user with only the role `MEMBER` may read, and it names what is missing.
     async fn check_readable(&self) -> Result<()> {
-        let request = Request::group(&self.stream, &self.group, &["producer-routing"]);
+        let request =
+            Request::group(&self.stream, &self.group, &["producer-routing"]).query("listShards=false".into());
         let routing: Routing = self.client.transport().call(&request).await?;
         if routing.shard_count > 0 {
             return Ok(());

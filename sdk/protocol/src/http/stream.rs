@@ -84,6 +84,8 @@ objects! {
         pub after_version: Option<Version>,
         /// The longest to hold the request.
         pub hold_ms: Option<u64>,
+        /// False leaves `shards` empty.
+        pub list_shards: Option<bool>,
     }
 
     /// Where producers write: the reply to `GET S/producer-routing`.

@@ -98,6 +98,7 @@ pub(super) async fn delete(Writer(call): Writer) -> Outcome {
         ("consumerGroup" = GroupName, Path),
         ("afterVersion" = Option<u64>, Query, description = "Hold the request until the version is above this"),
         ("holdMs" = Option<u64>, Query, description = "The longest to hold it, up to 30,000"),
+        ("listShards" = Option<bool>, Query, description = "`false` leaves `shards` empty"),
     ),
     responses(
         (status = 200, body = Routing, description = "The published shards"),

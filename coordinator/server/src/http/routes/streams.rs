@@ -83,6 +83,7 @@ pub(super) async fn delete(Writer(call): Writer) -> Outcome {
         ("streamPrefix" = StreamName, Path),
         ("afterVersion" = Option<u64>, Query, description = "Hold the request until the version is above this"),
         ("holdMs" = Option<u64>, Query, description = "The longest to hold it, up to 30,000"),
+        ("listShards" = Option<bool>, Query, description = "`false` leaves `shards` empty"),
     ),
     responses(
         (status = 200, body = Routing, description = "The published shards"),
@@ -96,10 +97,10 @@ pub(super) async fn routing(ReaderOrMember(call): ReaderOrMember) -> Outcome {
 
 pub(super) async fn route(call: &Call) -> Outcome {
     let (stream, group) = call.stream_or_group()?;
-    let RoutingQuery { after_version, hold_ms } = call.query()?;
-    call.held_at_leader(hold(after_version.and(hold_ms)), async |turn| {
+    let query: RoutingQuery = call.query()?;
+    call.held_at_leader(hold(query.after_version.and(query.hold_ms)), async |turn| {
         let names = (&stream, group.as_ref());
-        Reply::ok(&turn.term.routing(names, after_version, turn.hold_until, turn.deadline).await?)
+        Reply::ok(&turn.term.routing(names, &query, turn.hold_until, turn.deadline).await?)
     })
     .await
 }
