@@ -65,7 +65,7 @@ impl Engine {
                 "node {node_id} at {url} belongs to another cluster; start it to join, with an empty data directory"
             )));
         }
-        let format = self.machine.format();
+        let format = self.format().await?;
         if !hello.program.formats.contains(&format) {
             return Err(Refused(format!(
                 "node {node_id} can apply formats {:?}, and the cluster uses format {format}; run the leader's release there",

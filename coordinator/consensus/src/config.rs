@@ -66,8 +66,8 @@ pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// Calls that may wait for Raft before a caller is held back.
 pub(crate) const QUEUED_CALLS: usize = 4096;
 
-/// The most commands that share a round of replication.
-pub(crate) const BATCH_COMMANDS: usize = 4096;
+/// The most commands that Raft is given and has not answered. Later ones stay with callers, who may give up.
+pub(crate) const OPEN_COMMANDS: usize = 4096;
 
 /// The longest that a round holds back the next. On a slow disk or network, rounds thus overlap.
 pub(crate) const BATCH_WAIT: Duration = Duration::from_millis(5);

@@ -42,7 +42,7 @@ pub(crate) struct Engine {
     pub(crate) join: bool,
     pub(crate) majority_may_found: Arc<AtomicBool>,
     pub(crate) program: Program,
-    pub(crate) machine: Arc<dyn Machine>,
+    machine: Arc<dyn Machine>,
     pub(crate) started: Instant,
     pub(crate) client: Arc<Client>,
     pub(crate) runtime: Handle,
@@ -314,6 +314,12 @@ impl Engine {
             result.map_err(|error| engine.fail(format!("cannot write the node's identity: {error}"))).ok()
         });
         done.await.ok().flatten().ok_or_else(|| "it has stopped".into())
+    }
+
+    /// On a blocking thread: the machine may be busy with a snapshot, and Raft's heartbeats must not wait for that.
+    pub(crate) async fn format(&self) -> Result<u32, CallError> {
+        let machine = self.machine.clone();
+        self.runtime.spawn_blocking(move || machine.format()).await.map_err(|_| CallError::TimedOut)
     }
 
     /// Binds the directory to `cluster_id` for good, unless it is bound to another.

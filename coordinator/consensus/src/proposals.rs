@@ -4,15 +4,15 @@
 //! a round wait for its end, and share the next. A command that finds no round under way does not wait.
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use openraft::errors::ClientWriteError;
 use openraft::raft::WriteOption;
 use rsc_raft_store::{Payload, Replica, Types};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::{BATCH_COMMANDS, BATCH_WAIT};
+use crate::config::{BATCH_WAIT, OPEN_COMMANDS};
 use crate::error::CallError;
 
 type Raft = openraft::Raft<Types, Replica>;
@@ -26,16 +26,18 @@ pub(crate) struct Proposal {
 /// Runs for as long as the node does.
 pub(crate) async fn serve(raft: &Raft, mut queue: mpsc::Receiver<Proposal>) {
     let (mut rounds, mut batch, mut overdue) = (FuturesUnordered::new(), Vec::new(), Instant::now());
+    let mut room = OPEN_COMMANDS;
     loop {
         let is_free = rounds.is_empty() || Instant::now() >= overdue;
         tokio::select! {
             biased;
-            Some(()) = rounds.next() => {}
-            _ = queue.recv_many(&mut batch, BATCH_COMMANDS), if is_free => {
+            Some(size) = rounds.next() => room += size,
+            _ = queue.recv_many(&mut batch, room), if is_free && room > 0 => {
                 // Whoever has given up would only lengthen the wait of the rest.
                 batch.retain(|proposal| !proposal.reply.is_closed());
-                if !batch.is_empty() {
-                    rounds.push(replicate(raft, std::mem::take(&mut batch)));
+                if let size @ 1.. = batch.len() {
+                    room -= size;
+                    rounds.push(replicate(raft, std::mem::take(&mut batch)).map(move |()| size));
                     overdue = Instant::now() + BATCH_WAIT;
                 }
             }

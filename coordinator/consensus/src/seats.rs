@@ -164,7 +164,10 @@ impl<'a> Roster<'a> {
         let answers = join_all(silent.filter(|&id| !self.is_live(id)).map(async |id| {
             let peer = &self.nodes[&id];
             let hello = self.engine.client.hello(peer).await.ok()?;
-            (hello.raft_id != id && self.is_meant_for_us(&hello)).then(|| (hello.raft_id, peer.clone()))
+            let fits = hello.raft_id != id
+                && self.is_meant_for_us(&hello)
+                && hello.program.formats.contains(&self.engine.format().await.ok()?);
+            fits.then(|| (hello.raft_id, peer.clone()))
         }));
         answers.await.into_iter().flatten().next()
     }
@@ -174,7 +177,6 @@ impl<'a> Roster<'a> {
         let names =
             |peer: &Peer| peer.node_id != hello.node_id && hello.peers.get(&peer.node_id) == Some(&peer.url);
         match hello.cluster_id {
-            _ if !hello.program.formats.contains(&self.engine.machine.format()) => false,
             None => hello.join || self.nodes.values().any(names),
             cluster_id => cluster_id == self.engine.cluster_id(),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -42,9 +42,21 @@ pub(crate) struct Lines {
     lines: Mutex<Vec<String>>,
     pub(crate) restores: AtomicUsize,
     pub(crate) applied: AtomicUsize,
+    /// While set, `apply` and `format` block, as behind a long snapshot.
+    pub(crate) busy: AtomicBool,
+    pub(crate) has_blocked: AtomicBool,
 }
 
 impl Lines {
+    fn wait_while_busy(&self) {
+        let deadline = deadline();
+        while self.busy.load(Ordering::SeqCst) && Instant::now() < deadline {
+            self.has_blocked.store(true, Ordering::SeqCst);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        assert!(Instant::now() < deadline, "the test never let the machine go on");
+    }
+
     pub(crate) fn get(&self) -> Vec<String> {
         self.lines.lock().unwrap().clone()
     }
@@ -52,6 +64,7 @@ impl Lines {
 
 impl Machine for Lines {
     fn apply(&self, _index: u64, command: &[u8]) -> Result<Bytes, MachineError> {
+        self.wait_while_busy();
         self.applied.fetch_add(1, Ordering::SeqCst);
         let line = str::from_utf8(command)?.to_owned();
         let mut lines = self.lines.lock().unwrap();
@@ -72,6 +85,7 @@ impl Machine for Lines {
     }
 
     fn format(&self) -> u32 {
+        self.wait_while_busy();
         if self.lines.lock().unwrap().iter().any(|line| line == "switch") { 2 } else { 1 }
     }
 }

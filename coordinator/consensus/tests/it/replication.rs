@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use futures_util::future::join_all;
 use rsc_consensus::{CallError, MAX_COMMAND_BYTES, Node, Stopped};
 
-use crate::cluster::{Cluster, Lines, compact_often, deadline, patient, until};
+use crate::cluster::{Cluster, Lines, compact_often, deadline, patient, soon, until};
 
 async fn write_many(cluster: &Cluster, count: usize) -> Vec<String> {
     let lines: Vec<_> = ["first".to_owned()].into_iter().chain((0..count).map(|n| n.to_string())).collect();
@@ -82,6 +82,39 @@ async fn commands_that_share_a_round_keep_their_order_and_each_gets_its_own_repl
     assert_eq!(replies, Vec::from_iter(lines.iter().map(|line| Ok(line.clone().into()))));
     lines.insert(0, "first".into());
     cluster.until_all_hold(&lines).await;
+}
+
+#[tokio::test]
+async fn a_stalled_node_takes_only_so_many_commands_and_drops_those_given_up() {
+    let cluster = Cluster::of_three_with(patient).await;
+    let leader = cluster.leader().await;
+    let node = cluster.node(leader);
+    let full = node.status().commit_index + 4096;
+    cluster.lines(leader).busy.store(true, Ordering::SeqCst);
+    let taken = join_all((0..4096).map(|_| node.propose("taken".into(), deadline())));
+    let (taken, ()) = tokio::join!(taken, async {
+        until("they are committed", || node.status().commit_index >= full).await;
+        assert_eq!(node.propose("given up".into(), soon()).await, Err(CallError::TimedOut));
+        cluster.lines(leader).busy.store(false, Ordering::SeqCst);
+    });
+    assert!(taken.iter().all(Result::is_ok));
+    cluster.write("last").await;
+    assert_eq!(cluster.lines(leader).get(), ["first", "taken", "last"]);
+}
+
+#[tokio::test]
+async fn a_leader_keeps_sending_heartbeats_while_a_new_node_waits_for_its_busy_machine() {
+    let mut cluster = Cluster::of_three_with(patient).await;
+    cluster.start(4).await;
+    let leader = cluster.leader().await;
+    let lines = cluster.lines(leader);
+    lines.busy.store(true, Ordering::SeqCst);
+    let (added, ()) = tokio::join!(cluster.node(leader).add_node(4, cluster.url(4), deadline()), async {
+        until("the machine is asked", || lines.has_blocked.load(Ordering::SeqCst)).await;
+        cluster.until_it_has_sent(leader, 10).await;
+        lines.busy.store(false, Ordering::SeqCst);
+    });
+    added.unwrap();
 }
 
 #[tokio::test]
