@@ -145,6 +145,8 @@ pub(crate) const MOST_WORKER_THREADS: usize = 4;
 pub(crate) const BACKLOG: u32 = 4096;
 /// How long SIGTERM waits for open requests.
 pub(crate) const DRAIN: Duration = ms(5000);
+/// How long an exit waits for threads that are still at work.
+pub(crate) const LAST_LINES: Duration = ms(1000);
 /// How long a node that handed leadership over waits to learn who took it.
 pub(crate) const SUCCESSOR_WAIT: Duration = ms(1000);
 /// How often a leader asks whether every node can apply its latest format, until they all can.

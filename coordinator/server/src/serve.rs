@@ -36,7 +36,8 @@ pub(crate) fn serve(config: Config) -> Result<()> {
         std::thread::available_parallelism().map_or(2, usize::from).clamp(2, bounds::MOST_WORKER_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let result = runtime.block_on(live(config, limits));
-    runtime.shutdown_background();
+    // A request that is cut off writes its audit line as it is dropped.
+    runtime.shutdown_timeout(bounds::LAST_LINES);
     result
 }
 
