@@ -135,6 +135,8 @@ fn around_results(file: &Path) -> Result<(String, String)> {
 
 async fn run(cli: Cli) -> Result<()> {
     let chosen = chosen(&cli)?;
+    // The coordinator's allocator has turned huge pages off, and the peers that we start would inherit that.
+    nix::sys::prctl::set_thp_disable(false)?;
     // Now, and not only after minutes of measuring.
     cli.markdown.as_deref().map(around_results).transpose()?;
     if cfg!(debug_assertions) && !cli.options.tiny {

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::{BATCH, Consuming, GROUP, Load, SHARDS, Side, Sink, all_of};
 use crate::site::Site;
 
-/// As long as the SDK leaves an idle shard alone.
-const BLOCK_MS: u32 = 1000;
+/// Long, so that an idle reader costs next to nothing.
+const BLOCK_MS: u32 = 30_000;
 
 pub(crate) struct Streams<'a> {
     site: &'a Site,

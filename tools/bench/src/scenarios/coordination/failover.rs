@@ -10,10 +10,10 @@ use rsc_testkit::retry;
 use tokio::time::{interval, sleep};
 
 use super::etcd::Etcd;
-use super::traffic::{self, FINEST, Inbox, longest_wait};
+use super::traffic::{self, FINEST, Inbox, PAUSE_MS, longest_wait};
 use super::{GROUP, Switch, millis, new_stream, three_nodes, until_stable, with_shards};
 use crate::bench::{Bench, Scenario};
-use crate::report::{Measure, Report};
+use crate::report::{Measure, Report, quantile};
 use crate::site::Site;
 
 pub(crate) const SCENARIO: Scenario =
@@ -33,24 +33,31 @@ struct Round {
     next_write: f64,
     wait_in_failover: f64,
     wait_in_calm: f64,
+    /// From the kill until the member has had a heartbeat answered by the new leader.
+    wait_until_settled: f64,
 }
 
 async fn run(bench: &Bench) -> Result<Report> {
     let (site, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
-    let rounds = bench.interleave(7, async || ours(&site).await, async || baseline(&etcd).await).await?;
+    let settle = Duration::from_millis(bench.pick(100, 3500));
+    let rounds =
+        bench.interleave(7, async || ours(&site, settle).await, async || baseline(&etcd).await).await?;
     let write =
         Measure::cost("Leader killed, to the next write", "ms", "etcd on its defaults").target(1.0 / 0.6);
     let records =
         Measure::cost("Slowest record from send to handler meanwhile", "ms", "just before the kill");
+    let longest = quantile(rounds.iter().map(|(ours, _)| ours.wait_until_settled), 1.0);
     Ok(Report::new(write.of(rounds.iter().map(|(ours, etcd)| (ours.next_write, *etcd)))?)
-        .and(records.of(rounds.iter().map(|(ours, _)| (ours.wait_in_failover, ours.wait_in_calm)))?))
+        .and(records.of(rounds.iter().map(|(ours, _)| (ours.wait_in_failover, ours.wait_in_calm)))?)
+        .figure("Slowest record of all failovers and the heartbeat after each", longest, "ms")
+        .at_most(PAUSE_MS))
 }
 
 async fn calm() {
     sleep(Duration::from_millis(fastrand::u64(CALM_MS))).await;
 }
 
-async fn ours(site: &Site) -> Result<Round> {
+async fn ours(site: &Site, settle: Duration) -> Result<Round> {
     // A client that has yet to see a node fail, as at a first failover.
     let (client, inbox) = (site.connect().await?, Inbox::default());
     let mut switch = Switch { admin: client.admin(), ..Switch::new(site).await? };
@@ -67,6 +74,7 @@ async fn ours(site: &Site) -> Result<Round> {
     leader.kill();
     switch.flip().await?;
     let written = Instant::now();
+    sleep(settle).await;
 
     let sent = producer.finish().await?;
     let arrivals = inbox.all(sent.len(), SHARDS).await?;
@@ -79,6 +87,7 @@ async fn ours(site: &Site) -> Result<Round> {
         next_write: millis(written - killed),
         wait_in_failover: wait(killed..written),
         wait_in_calm: wait(began..killed),
+        wait_until_settled: wait(killed..written + settle),
     })
 }
 

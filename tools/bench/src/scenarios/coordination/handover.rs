@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use rsc_testkit::{retry, version_1};
 use tokio::time::sleep;
 
-use super::traffic::{self, Arrival, FINEST, Inbox, Running};
+use super::traffic::{self, Arrival, FINEST, Inbox, PAUSE_MS, Running};
 use super::{GROUP, millis, new_stream, three_nodes, until_stable, with_shards};
 use crate::bench::{Bench, Scenario};
 use crate::report::{Measure, Report, median, quantile};
@@ -61,12 +61,16 @@ async fn run(bench: &Bench) -> Result<Report> {
 
     let p99 = |cycles: &[Cycle]| quantile(cycles.iter().flat_map(|cycle| cycle.moved.clone()), 0.99);
     let moved = Measure::cost("Pause of a moved shard at a join or leave, p99", "ms", "version 1 members");
-    let stayed = Measure::cost("Longest pause of a shard that stays", "ms", "before the join");
+    let stayed =
+        Measure::cost("Longest gap in a shard that stays, median of the joins", "ms", "before the join");
     let medians = |cycles: &[Cycle]| {
         (median(cycles.iter().map(|cycle| cycle.stayed)), median(cycles.iter().map(|cycle| cycle.calm)))
     };
+    let longest = quantile(rounds.iter().flat_map(|(ours, _)| ours).map(|cycle| cycle.stayed), 1.0);
     Ok(Report::new(moved.target(50.0).of(rounds.iter().map(|(ours, old)| (p99(ours), p99(old))))?)
-        .and(stayed.of(rounds.iter().map(|(ours, _)| medians(ours)))?))
+        .and(stayed.of(rounds.iter().map(|(ours, _)| medians(ours)))?)
+        .figure("Longest gap in a shard that stays, of all joins", longest, "ms")
+        .at_most(PAUSE_MS))
 }
 
 fn join_version_1(

@@ -1,5 +1,6 @@
 //! How soon a killed consumer's shards are read again, against a frozen one's, which wait for its lease.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -70,7 +71,14 @@ async fn takeover(bench: &Bench, site: &Site, blow: fn(&Process)) -> Result<f64>
         Ok(firsts.into_iter().fold(struck, Ord::max))
     })
     .await?;
-    producer.finish().await?;
+    let sent = producer.finish().await?;
+    // The victim may have handled what was sent before the blow took effect.
+    let due = sent.partition_point(|sent| sent.at < struck + SETTLE)..sent.len();
+    retry("the survivor to read the backlog", || async {
+        let came = BTreeSet::from_iter(inbox.arrivals().iter().map(|arrival| arrival.number));
+        due.clone().find(|number| !came.contains(number)).map_or(Ok(()), |it| Err(format!("{it} is missing")))
+    })
+    .await?;
     survivor.finish().await?;
     Ok(millis(resumed - struck))
 }

@@ -22,6 +22,9 @@ use crate::report::quantile;
 /// The shortest time between records that a timer can keep.
 pub(super) const FINEST: Duration = Duration::from_millis(1);
 
+/// Records that wait longer than this, in milliseconds, have paused.
+pub(super) const PAUSE_MS: f64 = 50.0;
+
 /// A task that can be asked to finish. Dropping it ends it at once.
 pub(super) struct Running<T> {
     stop: CancellationToken,
