@@ -40,7 +40,8 @@ pub enum Appended {
     Refused(Refusal),
     /// The producer has already moved past this sequence. Nothing was written.
     Late,
-    /// The shard has not seen the sequence before this one, so Redis lost data. Nothing was written.
+    /// The shard has not seen the sequence before this one, so Redis lost data. No record was written, and none
+    /// will be under this producer id.
     Gap,
     /// Undecided: the guard is missing or from an earlier incarnation, until the leader repairs it.
     NoGuard,

@@ -25,13 +25,14 @@ end
 
 local last_sequence, last_decision = string.match(remembered or '0 none', '^(%d+) (%S+)')
 local step = tonumber(sequence) - tonumber(last_sequence)
-if step == 0 then
+if step > 1 or last_decision == 'gap' then
+  -- For good: the producer sends the batch again under a new id, and late copies could otherwise close the gap.
+  return decide('gap')
+elseif step == 0 then
   -- Written again, because a WAIT after a script that wrote nothing need not wait.
   return decide(last_decision)
 elseif step < 0 then
   return 'late'
-elseif step > 1 then
-  return 'gap'
 end
 
 local opens = state.gate == 'sealed' and generation == state.generation + 1

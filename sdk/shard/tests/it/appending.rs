@@ -10,6 +10,7 @@ use crate::world::{Shard, group, ids, rung};
 on_both!(
     a_repeat_gets_the_first_answer_even_after_a_seal,
     a_late_copy_and_a_gap_write_nothing,
+    late_copies_cannot_close_a_gap,
     a_refusal_stands_when_the_seal_is_given_up,
     a_void_learns_of_the_batch_or_shuts_it_out,
     the_next_generation_opens_a_sealed_shard,
@@ -34,12 +35,18 @@ async fn a_repeat_gets_the_first_answer_even_after_a_seal(mut shard: Shard) {
 }
 
 async fn a_late_copy_and_a_gap_write_nothing(shard: Shard) {
-    assert_eq!(shard.append(2, 1).await, Appended::Gap);
     shard.append(1, 1).await;
     shard.append(2, 1).await;
     assert_eq!(shard.append(1, 1).await, Appended::Late);
     assert_eq!(shard.append(4, 1).await, Appended::Gap);
     assert_eq!(shard.view().await.length, 2);
+}
+
+async fn late_copies_cannot_close_a_gap(shard: Shard) {
+    for sequence in [2, 1, 2, 3] {
+        assert_eq!(shard.append(sequence, 1).await, Appended::Gap, "sequence {sequence}");
+    }
+    assert_eq!(shard.view().await.length, 0);
 }
 
 async fn a_refusal_stands_when_the_seal_is_given_up(mut shard: Shard) {

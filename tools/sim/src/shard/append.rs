@@ -20,12 +20,13 @@ impl Shard {
         }
         let remembered = guard.producers.get(&append.producer).copied();
         let last = remembered.map_or(0, |(sequence, _)| sequence);
-        if let Some((_, decision)) = remembered.filter(|_| append.sequence == last) {
+        if append.sequence > last + 1 || matches!(remembered, Some((_, Appended::Gap))) {
+            guard.producers.insert(append.producer, (append.sequence, Appended::Gap));
+            return Appended::Gap;
+        } else if let Some((_, decision)) = remembered.filter(|_| append.sequence == last) {
             return decision;
         } else if append.sequence < last {
             return Appended::Late;
-        } else if append.sequence > last + 1 {
-            return Appended::Gap;
         }
         let decision = match self.stream.as_mut().filter(|_| guard.is_live()) {
             _ if append.records.is_empty() => Appended::Refused(Refusal::Voided),

@@ -105,11 +105,13 @@ async fn both(
         }
         Request::Append(append) => {
             let answer = real.append(append).await.unwrap();
-            let sequence = &mut requests.sequences[append.producer.0 as usize];
-            match answer {
-                Appended::Stored { .. } | Appended::Refused(_) => *sequence = append.sequence,
-                Appended::Gap if append.sequence == *sequence + 1 => *sequence = 0,
-                _ => {}
+            if let Some((id, sequence)) = requests.producers.iter_mut().find(|(id, _)| *id == append.producer)
+            {
+                match answer {
+                    Appended::Stored { .. } | Appended::Refused(_) => *sequence = append.sequence,
+                    Appended::Gap => (id.0, *sequence) = (id.0 + 3, 0),
+                    _ => {}
+                }
             }
             pair(
                 answer,

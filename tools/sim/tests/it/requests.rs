@@ -31,8 +31,8 @@ pub(crate) struct Requests {
     pub(crate) spec: ShardSpec,
     /// Every id that the shard gave out.
     pub(crate) ids: Vec<EntryId>,
-    /// Each producer's last decided sequence.
-    pub(crate) sequences: [u64; 3],
+    /// Each producer's id and last decided sequence.
+    pub(crate) producers: [(ProducerId, u64); 3],
     /// What the shard was last seen to be.
     pub(crate) view: Option<ShardView>,
     rng: Rng,
@@ -64,7 +64,7 @@ impl Requests {
         Self {
             spec,
             ids,
-            sequences: [0; 3],
+            producers: [0, 1, 2].map(|id| (ProducerId(id), 0)),
             view: None,
             rng,
             counter: 1,
@@ -176,8 +176,8 @@ impl Requests {
         Request::Append(Append {
             shard: self.spec.shard.clone(),
             generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
-            producer: ProducerId(producer as u64),
-            sequence: self.sequences[producer].saturating_add_signed(step).max(1),
+            producer: self.producers[producer].0,
+            sequence: self.producers[producer].1.saturating_add_signed(step).max(1),
             records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..4) }).map(record).collect(),
             min_replicas: 0,
         })
