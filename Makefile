@@ -47,7 +47,7 @@ test-api: redis
 
 ## Writes docs/openapi.json again, after a route or its types have changed.
 openapi: redis
-	RSC_WRITE_OPENAPI=1 cargo test --locked -p rsc-coordinator --test it openapi::
+	RSC_WRITE_OPENAPI=1 cargo test --locked --workspace --test server openapi::
 
 SEEDS ?= 10000
 
@@ -66,7 +66,7 @@ test-docker:
 
 ## Writes the stored data directory and backup again. Only for a format that was never released.
 fixtures: redis
-	RSC_WRITE_FIXTURE=1 cargo test --locked -p rsc-coordinator --test it stored::
+	RSC_WRITE_FIXTURE=1 cargo test --locked --workspace --test server stored::
 
 ## Checks formatting and lints.
 lint:
