@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures openapi demo test test-api test-console test-docker test-servers sim planted lint redis
+.PHONY: fixtures openapi demo test test-api test-compose test-console test-docker test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -9,9 +9,8 @@ demo: redis
 
 ## Runs every test.
 test: redis
-	@tools/setup/need openssl=openssl
-	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux faketime=faketime etcd=etcd-server
-	@tools/setup/need prometheus=prometheus tmux=tmux
+	@tools/setup/need openssl=openssl ip=iproute2 nft=nftables nsenter=util-linux mount=mount faketime=faketime \
+		etcd=etcd-server prometheus=prometheus promtool=prometheus tmux=tmux
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 	@$(MAKE) --no-print-directory test-console
 
@@ -32,7 +31,7 @@ SYSTEM_TESTS := the_documented_acls sentinel_replaces slots_migrate the_replica_
 	with_full_memory_only standalone::a_load_ standalone::random_operations a_relay_that_missed
 
 ## Repeats those on Redis 8 and Valkey. It selects the whole workspace, so that `test` has built all it needs.
-test-servers:
+test-servers: compiler
 	@tools/setup/need openssl=openssl
 	@set -e; servers=$$(tools/setup/servers); IFS=$$(printf '\n\t'); for server in $$servers; do \
 		"$$server" --version; \
@@ -52,7 +51,7 @@ openapi: redis
 SEEDS ?= 10000
 
 ## Runs the simulator, optimised, on every core.
-sim:
+sim: compiler
 	cargo run --locked --profile sim -p rsc-sim -- --seeds $(SEEDS)
 
 ## Removes each safety rule in turn from a copy of the tree, and requires that a check notices. Run `test` first.
@@ -60,7 +59,13 @@ planted: redis
 	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux
 	tools/plant/run
 
+## Checks the Compose files, and runs their services as processes. It needs no Docker engine. Run `test` first.
+test-compose: redis
+	@tools/setup/need bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl prometheus=prometheus
+	$$(tools/setup/python)/python -B -m pytest -q -rs -p no:cacheprovider --tb=short tools/compose
+
 ## Builds the images from the programs that `test` has built, and runs and breaks the Compose stack.
+## Without a Docker engine it says that it skipped.
 test-docker:
 	docker/test
 
@@ -69,8 +74,9 @@ fixtures: redis
 	RSC_WRITE_FIXTURE=1 cargo test --locked --workspace --test server stored::
 
 ## Checks formatting and lints.
-lint:
+lint: compiler
 	tools/setup/need shellcheck=shellcheck
+	@{ cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
@@ -80,5 +86,8 @@ lint:
 		micromamba run --prefix "$$prefix" sh -c 'biome ci --error-on-warnings && tsc --project jsconfig.json'
 	shellcheck .ci/run tools/setup/* tools/plant/run docker/stand-ins docker/test docker/compose/*
 
-redis:
-	@tools/setup/need redis-server=redis-server
+redis: compiler
+	@tools/setup/need redis-server=redis-server redis-cli=redis-tools
+
+compiler:
+	@tools/setup/need cc=build-essential
