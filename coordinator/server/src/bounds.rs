@@ -81,8 +81,6 @@ pub(crate) const REDIS_TIMEOUT: Duration = ms(3000);
 pub(crate) const REDIS_PROBE_EVERY: Duration = ms(2000);
 /// How long a change that needs Redis's topology keeps asking for it: enough to replace a dead connection.
 pub(crate) const TOPOLOGY_PATIENCE: Duration = ms(1000);
-/// How long a seal or a fence waits for Redis's replicas.
-pub(crate) const REPLICA_WAIT: Duration = ms(500);
 /// How long a request for lag waits for Redis before it answers with nulls.
 pub(crate) const LAG_PATIENCE: Duration = ms(2500);
 pub(crate) const INSPECTIONS_AT_ONCE: usize = 64;

@@ -126,10 +126,8 @@ impl Category {
         if self.deleted.load(Ordering::Relaxed) {
             return Err(Error::Deleted(self.name.clone()));
         }
-        let replicas = self.routing.borrow().min_replicas;
-        let (reply, replicated) = self.redis.run_replicated(call, replicas).await?;
-        replicated?;
-        Ok(reply)
+        let replicas = self.routing.borrow().replicas();
+        Ok(self.redis.run_confirmed(call, replicas).await?)
     }
 
     /// The error for a word with which `read_bucket` refuses a bucket.

@@ -138,7 +138,7 @@ impl EventStore {
             true => ("backward", 0),
             false => (if after_snapshot { "snapshot" } else { "forward" }, 1),
         };
-        let confirms = self.confirms_reads && category.routing.borrow().min_replicas > 0;
+        let confirms = self.confirms_reads && category.routing.borrow().replicas().waits();
         call.arg(way).arg(read.from.clamp(least, limits::MAX_VERSION)).arg(read.limit).arg(confirms);
         let run = || async {
             if confirms {

@@ -7,6 +7,7 @@ mod ids;
 pub mod limits;
 mod names;
 mod record;
+pub mod replication;
 mod routing;
 mod settings;
 pub mod shard;
@@ -16,5 +17,6 @@ pub use ids::{
 };
 pub use names::{GroupName, InvalidName, MemberId, StreamName, UserName};
 pub use record::{Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, REDRIVE_FIELD, Record, clipped, shown_key};
+pub use replication::MinReplicas;
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};
 pub use settings::{KeyLayout, Overflow, StartFrom, StreamSettings};

@@ -10,6 +10,7 @@ mod shards;
 
 pub use connection::{Options, Primary, Redis, SlotOwner, Topology, Watch};
 pub use error::{Error, ErrorKind};
+pub use rsc_protocol::MinReplicas;
 pub use shards::{
     ExistingGroup, ExistingKey, Shards, Trimmed, bucket_key, guard_key, letters_key, writer_script,
 };

@@ -31,16 +31,24 @@ pub(crate) const READ_BUFFER: usize = 64 << 10;
 /// Characters in the detail of an error.
 pub(crate) const ERROR_CHARS: usize = 600;
 
-/// The longest that one `WAIT` blocks.
-pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest that one `WAIT` blocks for the replicas that a write requires.
+pub(crate) const WAIT_FOR_REQUIRED: Duration = Duration::from_secs(1);
+/// The longest that it blocks for the others.
+pub(crate) const WAIT_FOR_ALL: Duration = Duration::from_millis(500);
 /// Writes that share one `WAIT`, and that queue for the next.
 pub(crate) const WRITES_PER_WAIT: usize = 256;
 /// Connections to a primary for writes that need 1, 2, and 3 or more replicas.
 pub(crate) const QUORUM_LANES: usize = 3;
-/// How long a count of online replicas stands.
-pub(crate) const REPLICA_COUNT_MAX_AGE: Duration = Duration::from_secs(1);
-/// How long a claim waits for the online replicas.
-pub(crate) const CLAIM_REPLICA_WAIT: Duration = Duration::from_millis(500);
+/// How long a look at a primary's replicas stands.
+pub(crate) const REPLICAS_MAX_AGE: Duration = Duration::from_secs(1);
+/// How long a replica that has disconnected still counts as one that could be promoted.
+pub(crate) const REPLICA_MEMORY: Duration = Duration::from_secs(60);
+/// A replica that has been silent for longer is not waited for. Redis counts whole seconds.
+pub(crate) const HEALTHY_LAG_SECONDS: u64 = 2;
+/// How long a Sentinel or a replica gets to say whether there is a failover.
+pub(crate) const WITNESS_PATIENCE: Duration = Duration::from_secs(1);
+/// Replicas, and other Sentinels, that are taken from one Sentinel's answer.
+pub(crate) const WITNESSES: usize = 64;
 
 /// Lua's numbers are doubles, which hold counters exactly up to here.
 pub(crate) const MAX_COUNTER: u64 = 1 << 53;

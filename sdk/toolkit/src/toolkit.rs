@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use rsc_shard::connection::Backoff;
-use rsc_shard::{Options, Redis};
+use rsc_shard::{MinReplicas, Options, Redis};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -38,7 +38,7 @@ pub(crate) struct Shared {
     /// The origin as scripts are given it.
     pub writer_id: String,
     pub timeout: Duration,
-    pub min_replicas: Option<u32>,
+    pub min_replicas: MinReplicas,
     counter: AtomicU64,
     /// The one queue of writes to each log, by its key and kind.
     pub queues: Mutex<HashMap<(String, &'static str), Weak<Queue>>>,
@@ -59,7 +59,12 @@ impl Toolkit {
     /// Starts from options. Programs that use the same `namespace` share what they open by the same name.
     pub fn builder(namespace: impl Into<String>) -> ToolkitBuilder {
         let namespace = namespace.into();
-        ToolkitBuilder { namespace, timeout: limits::TIMEOUT, min_replicas: None, redis_ca: None }
+        ToolkitBuilder {
+            namespace,
+            timeout: limits::TIMEOUT,
+            min_replicas: MinReplicas::AUTO,
+            redis_ca: None,
+        }
     }
 
     /// What marks the events, requests and changes that come from here.
@@ -131,7 +136,7 @@ impl fmt::Debug for Toolkit {
 pub struct ToolkitBuilder {
     namespace: String,
     timeout: Duration,
-    min_replicas: Option<u32>,
+    min_replicas: MinReplicas,
     redis_ca: Option<PathBuf>,
 }
 
@@ -141,9 +146,10 @@ impl ToolkitBuilder {
         Self { timeout, ..self }
     }
 
-    /// How many of Redis's replicas must have a write before it succeeds. Unless set, one must if one is online.
+    /// How many of Redis's replicas must have a write before it succeeds. Unless set, one must, once the
+    /// primary has had one. With 0, writes do not wait, and a failover can lose the latest.
     pub fn min_replicas(self, replicas: u32) -> Self {
-        Self { min_replicas: Some(replicas), ..self }
+        Self { min_replicas: MinReplicas::fixed(replicas), ..self }
     }
 
     /// For [`Self::connect`], a file of PEM certificates to trust in place of the system's.

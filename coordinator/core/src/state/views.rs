@@ -62,6 +62,7 @@ impl State {
             incarnation: *incarnation,
             generation: layout.published(),
             min_replicas: settings.min_replicas,
+            min_replicas_auto: false,
         })
     }
 

@@ -75,7 +75,7 @@ async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_shard::Erro
     Ok(match step {
         Step::Sync { spec, wait_for_replicas: false } => StepResult::Synced(shards.sync(spec).await?),
         Step::Sync { spec, wait_for_replicas: true } => {
-            StepResult::Synced(shards.sync_replicated(spec, bounds::REPLICA_WAIT).await?)
+            StepResult::Synced(shards.outside_failover(&spec.shard.key, shards.sync(spec)).await?)
         }
         Step::Inspect(shard) => StepResult::Inspected(
             shards.inspect_counting(shard, Instant::now() + bounds::AUDIT_COUNTING).await?,

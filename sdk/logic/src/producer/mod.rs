@@ -22,7 +22,9 @@ use std::time::Duration;
 
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, ShardRef};
-use rsc_protocol::{Generation, Incarnation, Record, ShardKey, StreamName, Version, shard_for_key};
+use rsc_protocol::{
+    Generation, Incarnation, MinReplicas, Record, ShardKey, StreamName, Version, shard_for_key,
+};
 
 pub use self::answer::Fault;
 pub use self::config::Config;
@@ -60,7 +62,7 @@ pub struct Producer<T> {
     stream: StreamName,
     incarnation: Incarnation,
     version: Version,
-    min_replicas: u32,
+    min_replicas: MinReplicas,
     /// The generation of `lanes`.
     generation: Generation,
     /// A later generation and its shards. While it is set, no batch is formed.
@@ -96,7 +98,7 @@ impl<T> Producer<T> {
             stream: routing.stream_prefix.clone(),
             incarnation: routing.incarnation,
             version: routing.metadata_version,
-            min_replicas: routing.min_replicas,
+            min_replicas: routing.replicas(),
             generation: routing.generation,
             successor: None,
             routing_error: None,
@@ -139,7 +141,7 @@ impl<T> Producer<T> {
             return;
         }
         self.version = routing.metadata_version;
-        self.min_replicas = routing.min_replicas;
+        self.min_replicas = routing.replicas();
         if routing.generation > self.generation {
             self.successor = Some((routing.generation, keys_of(routing)));
             self.reroute_if_settled();

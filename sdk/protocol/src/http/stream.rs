@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use crate::{
-    Generation, GroupName, Incarnation, KeyLayout, Overflow, ShardIndex, ShardKey, StartFrom, StreamName,
-    StreamSettings, Version,
+    Generation, GroupName, Incarnation, KeyLayout, MinReplicas, Overflow, ShardIndex, ShardKey, StartFrom,
+    StreamName, StreamSettings, Version,
 };
 
 objects! {
@@ -108,6 +108,9 @@ objects! {
         pub generation: Generation,
         /// Redis replicas that must have a record before its send succeeds.
         pub min_replicas: u32,
+        /// Whether a send also needs one on a primary that has had one, while `minReplicas` is still 0.
+        #[serde(default)]
+        pub min_replicas_auto: bool,
     }
 
     /// A shard that takes appends.
@@ -170,6 +173,13 @@ objects! {
         pub migrations: Vec<Migration>,
         /// The latest, until every group has passed it.
         pub active_resharding_id: Option<String>,
+    }
+}
+
+impl Routing {
+    /// The replicas that a send waits for.
+    pub fn replicas(&self) -> MinReplicas {
+        MinReplicas { count: self.min_replicas, auto: self.min_replicas_auto }
     }
 }
 

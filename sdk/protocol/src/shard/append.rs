@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ShardRef;
-use crate::{EntryId, Generation, ProducerId, Record};
+use crate::{EntryId, Generation, MinReplicas, ProducerId, Record};
 
 /// Stores one batch, all of it or none.
 ///
@@ -25,7 +25,7 @@ pub struct Append {
     /// Valid records, or none to void the sequence.
     pub records: Arc<[Record]>,
     /// Replicas that must have the decision before the caller hears it.
-    pub min_replicas: u32,
+    pub min_replicas: MinReplicas,
 }
 
 /// The answer to an [`Append`].

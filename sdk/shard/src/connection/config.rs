@@ -65,6 +65,8 @@ pub(super) struct Dialer {
     pub timeout: Duration,
     /// Where replies to `XREAD` are cut short.
     pub entry_bytes: Option<usize>,
+    /// Whether a replica outside a Cluster will do.
+    pub accepts_replica: bool,
 }
 
 /// The Sentinels' name for the primary, and how to connect to them.
@@ -111,7 +113,7 @@ impl Config {
         let tls = first.tls(options.ca_file.as_deref())?;
         let dialer = |login: RedisConnectionInfo| {
             let login = login.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
-            Dialer { tls: tls.clone(), login, timeout, entry_bytes: None }
+            Dialer { tls: tls.clone(), login, timeout, entry_bytes: None, accepts_replica: false }
         };
         let sentinel = first.service.clone().map(|service| {
             let mut login = RedisConnectionInfo::default();

@@ -16,18 +16,24 @@
 
 mod bell;
 mod config;
+mod confirm;
 mod flight;
+mod flusher;
+mod info;
+mod line;
 mod node;
-mod replicated;
+mod replicas;
 mod reply;
 mod router;
 mod routes;
 mod scan;
 mod script;
+mod sentinels;
 mod sieve;
 mod socket;
 mod topology;
 mod wire;
+mod witness;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -47,14 +53,15 @@ use redis::FromRedisValue;
 use rsc_protocol::shard::Link;
 use rsc_protocol::slot_of;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use self::bell::Bells;
 use self::config::{Address, Config};
 use self::flight::Flight;
-use self::node::{Line, Node};
+use self::node::Node;
 use self::router::{Answer, Request, Via};
 use self::routes::Routes;
+use self::sentinels::Sentinels;
 use crate::{Error, ErrorKind, limits};
 
 /// A Redis deployment. Clones share their connections.
@@ -63,7 +70,7 @@ pub struct Redis(Arc<Inner>);
 
 struct Inner {
     config: Config,
-    sentinels: Vec<Line>,
+    sentinels: Option<Sentinels>,
     /// Each with the time of its last use.
     nodes: Mutex<HashMap<Address, (Arc<Node>, Instant)>>,
     routes: watch::Sender<Option<Arc<Routes>>>,
@@ -114,10 +121,8 @@ impl Redis {
 
     /// [`Self::lazy`] with options.
     pub fn lazy_with(urls: &str, options: Options) -> Result<Self, Error> {
-        let config = Config::parse(urls, options)?;
-        let sentinels = config.sentinel.iter();
-        let sentinels =
-            sentinels.flat_map(|s| config.seeds.iter().map(|seed| Line::new(seed, &s.dialer))).collect();
+        let mut config = Config::parse(urls, options)?;
+        let sentinels = config.sentinel.take().map(|settings| Sentinels::new(&config.seeds, settings));
         Ok(Self(Arc::new(Inner {
             config,
             sentinels,
@@ -153,85 +158,6 @@ impl Redis {
     /// link comes from a server that has neither restarted nor been replaced since the script ran.
     pub(crate) async fn run_before_reads(&self, call: &ScriptCall<'_>) -> Result<Reply, Error> {
         Ok(self.route(call.slot, Request::Script(call), Via::ControlForReads).await?.into())
-    }
-
-    /// Runs a script and waits for `replicas` replicas. The second value is an error if fewer confirmed
-    /// it. A script that finds its work already done must still write, or there is nothing to wait for.
-    pub async fn run_replicated(
-        &self,
-        call: &ScriptCall<'_>,
-        replicas: u32,
-    ) -> Result<(Reply, Result<(), Error>), Error> {
-        if replicas == 0 {
-            return Ok((self.run(Lane::Write, call).await?, Ok(())));
-        }
-        let answer = self.route(call.slot, Request::Script(call), Via::Replicas(replicas)).await?;
-        let confirmed = answer.replicas.clone().and_then(|count| {
-            let few = format_args!(
-                "{count} replica(s) confirmed it in time and the stream's minReplicas is {replicas}; restore \
-                 the replica, or lower that with `rscctl stream update --min-replicas`"
-            );
-            if count < replicas {
-                Err(Error::new(ErrorKind::NotReplicated, few).after_sending())
-            } else {
-                Ok(())
-            }
-        });
-        let confirmed = confirmed.map_err(|error| error.at(&answer.node.address));
-        Ok((answer.into(), confirmed))
-    }
-
-    /// Runs a script that is safe to repeat, and waits for `replicas` replicas. With `None`, it waits for one
-    /// if the primary has one online and allows `WAIT`. As in [`Self::run_replicated`], a repeat must write.
-    pub async fn run_confirmed(&self, call: &ScriptCall<'_>, replicas: Option<u32>) -> Result<Reply, Error> {
-        let wanted = match replicas {
-            Some(wanted) => wanted,
-            None => {
-                let primary =
-                    self.primary_of(call.slot, Instant::now() + self.0.config.dialer.timeout).await?;
-                match self.node(&primary).online_replicas().await {
-                    Err(error) if error.is_retryable() => {
-                        self.refresh_soon();
-                        return Err(error.before_sending());
-                    }
-                    online => online.unwrap_or(0).min(1),
-                }
-            }
-        };
-        if wanted == 0 {
-            return self.run(Lane::Write, call).await;
-        }
-        let answer = self.route(call.slot, Request::Script(call), Via::Replicas(wanted)).await?;
-        let unconfirmed = match answer.replicas.clone() {
-            Ok(count) if count >= wanted => return Ok(answer.into()),
-            Err(error) if replicas.is_none() && !error.is_retryable() => return Ok(answer.into()),
-            Ok(count) => Error::new(
-                ErrorKind::NotReplicated,
-                format_args!("{count} of {wanted} replica(s) confirmed it"),
-            ),
-            Err(error) => error,
-        };
-        Err(unconfirmed.after_sending().at(&answer.node.address))
-    }
-
-    /// Waits up to `patience` until every online replica of a primary has all that was written there so
-    /// far, and says whether they do. `touch` picks the primary, and must write without changing anything.
-    pub(crate) async fn await_replicas(&self, touch: &ScriptCall<'_>, patience: Duration) -> bool {
-        let deadline = Instant::now() + patience;
-        let caught_up = async {
-            loop {
-                let wanted =
-                    self.node(&self.primary_of(touch.slot, deadline).await?).online_replicas().await?;
-                if wanted == 0 {
-                    return Ok::<_, Error>(());
-                }
-                let answer = self.route(touch.slot, Request::Script(touch), Via::AllReplicas(wanted)).await?;
-                if answer.replicas? >= wanted {
-                    return Ok(());
-                }
-            }
-        };
-        matches!(timeout_at(deadline, caught_up).await, Ok(Ok(())))
     }
 
     fn node(&self, address: &Address) -> Arc<Node> {

@@ -6,10 +6,13 @@
 use std::sync::Arc;
 
 use redis::{Cmd, Pipeline, Value};
+use rsc_protocol::MinReplicas;
 use rsc_protocol::shard::Link;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::config::Address;
+use super::flusher::Flush;
+use super::line::Line;
 use super::node::{Lane, Node};
 use super::reply::{Detour, server_error};
 use super::script::ScriptCall;
@@ -32,10 +35,8 @@ pub(super) enum Via {
     /// The control lane, once the fetch lane is connected. The answer names the fetch lane's link.
     ControlForReads,
     Subscriber,
-    /// With a `WAIT` for so many replicas.
-    Replicas(u32),
-    /// With a `WAIT` for so many replicas, which are all that there are.
-    AllReplicas(u32),
+    /// With a `WAIT`. Where none is required and none exists, it is the write lane.
+    Replicas(MinReplicas),
 }
 
 pub(super) struct Answer {
@@ -45,7 +46,10 @@ pub(super) struct Answer {
     pub node: Arc<Node>,
     /// None if the request went through a flusher.
     pub socket: Option<Arc<Socket>>,
-    pub replicas: Result<u32, Error>,
+    /// Set if it did.
+    pub flush: Option<Arc<Flush>>,
+    /// Whether it followed its keys to a node that is importing their slot.
+    pub asking: bool,
 }
 
 impl Redis {
@@ -66,7 +70,7 @@ impl Redis {
             };
             let node = self.node(&address);
             let sent = with_source.as_ref().map_or(request, Request::Command);
-            let answer = match attempt(&node, sent, via, asking, deadline).await {
+            let answer = match self.attempt(&node, sent, via, asking, deadline).await {
                 Ok(answer) => answer,
                 Err(error) if error.may_have_run() || !error.is_retryable() => {
                     self.refresh_soon();
@@ -135,58 +139,66 @@ impl Redis {
             Error::new(ErrorKind::Unavailable, format_args!("no primary serves slot {slot}"))
         })
     }
-}
 
-async fn attempt(
-    node: &Arc<Node>,
-    request: Request<'_>,
-    via: Via,
-    asking: bool,
-    deadline: Instant,
-) -> Result<Answer, Error> {
-    let commands = match request {
-        Request::Command(command) => std::slice::from_ref(command),
-        Request::Script(call) => std::slice::from_ref(&call.command),
-        Request::Reads(commands) => commands,
-    };
-    let late = |kind, what| Error::new(kind, what).at(&node.address);
-    let connect = async |line: &super::node::Line| {
-        let connected = timeout_at(deadline, line.socket()).await;
-        connected.unwrap_or_else(|_| Err(late(ErrorKind::Unreachable, "connecting took too long")))
-    };
+    async fn attempt(
+        &self,
+        node: &Arc<Node>,
+        request: Request<'_>,
+        via: Via,
+        asking: bool,
+        deadline: Instant,
+    ) -> Result<Answer, Error> {
+        let commands = match request {
+            Request::Command(command) => std::slice::from_ref(command),
+            Request::Script(call) => std::slice::from_ref(&call.command),
+            Request::Reads(commands) => commands,
+        };
+        let late = |kind, what| Error::new(kind, what).at(&node.address);
+        let connect = async |line: &Line| {
+            let connected = timeout_at(deadline, line.socket()).await;
+            connected.unwrap_or_else(|_| Err(late(ErrorKind::Unreachable, "connecting took too long")))
+        };
 
-    let (socket, link) = match via {
-        Via::Lane(lane) => (connect(node.lane(lane)).await?, None),
-        Via::Subscriber => (connect(&node.subscriber).await?, None),
-        // In this order: a server that still answers on the fetch lane later has run since before the request.
-        Via::ControlForReads => {
-            let link = connect(node.lane(Lane::Fetch)).await?.link;
-            (connect(node.lane(Lane::Control)).await?, Some(link))
-        }
-        Via::Replicas(wanted) | Via::AllReplicas(wanted) => {
-            let flusher = node.flusher(matches!(via, Via::Replicas(_)).then_some(wanted));
-            let flushed = timeout_at(deadline, flusher.write(commands[0].clone(), asking, wanted)).await;
-            let flushed =
-                flushed.map_err(|_| late(ErrorKind::Timeout, "a write and its WAIT").after_sending())??;
-            let (values, link, replicas) = (vec![flushed.value], flushed.link, flushed.replicas);
-            return Ok(Answer { values, link, node: node.clone(), socket: None, replicas });
-        }
-    };
-
-    let values = match commands {
-        [command] if !asking => vec![socket.send(command, deadline).await?],
-        _ => {
-            let mut pipeline = Pipeline::with_capacity(2 * commands.len());
-            for command in commands {
-                if asking {
-                    pipeline.cmd("ASKING");
-                }
-                pipeline.add_command(command.clone());
+        let (socket, link) = match via {
+            Via::Lane(lane) => (connect(node.lane(lane)).await?, None),
+            Via::Subscriber => (connect(&node.subscriber).await?, None),
+            // In this order: a server that still answers on the fetch lane later has run since before the request.
+            Via::ControlForReads => {
+                let link = connect(node.lane(Lane::Fetch)).await?.link;
+                (connect(node.lane(Lane::Control)).await?, Some(link))
             }
-            let values = socket.send_all(&pipeline, pipeline.len(), deadline).await?;
-            if asking { values.into_iter().skip(1).step_by(2).collect() } else { values }
-        }
-    };
-    let link = link.unwrap_or(socket.link);
-    Ok(Answer { values, link, node: node.clone(), socket: Some(socket), replicas: Ok(0) })
+            Via::Replicas(replicas) => {
+                let looked = timeout_at(deadline, self.has_replicas(&node.address)).await;
+                if looked.map_err(|_| late(ErrorKind::Timeout, "counting its replicas"))??
+                    || replicas.count > 0
+                {
+                    let required = replicas.required(node.replicas.summary().has_had_replica);
+                    let write = node.flusher(required).write(commands[0].clone(), asking, required);
+                    let flushed = timeout_at(deadline, write).await;
+                    let flushed = flushed
+                        .map_err(|_| late(ErrorKind::Timeout, "a write and its WAIT").after_sending())??;
+                    let (values, link, flush) = (vec![flushed.value], flushed.link, Some(flushed.flush));
+                    return Ok(Answer { values, link, node: node.clone(), socket: None, flush, asking });
+                }
+                (connect(node.lane(Lane::Write)).await?, None)
+            }
+        };
+
+        let values = match commands {
+            [command] if !asking => vec![socket.send(command, deadline).await?],
+            _ => {
+                let mut pipeline = Pipeline::with_capacity(2 * commands.len());
+                for command in commands {
+                    if asking {
+                        pipeline.cmd("ASKING");
+                    }
+                    pipeline.add_command(command.clone());
+                }
+                let values = socket.send_all(&pipeline, pipeline.len(), deadline).await?;
+                if asking { values.into_iter().skip(1).step_by(2).collect() } else { values }
+            }
+        };
+        let link = link.unwrap_or(socket.link);
+        Ok(Answer { values, link, node: node.clone(), socket: Some(socket), flush: None, asking })
+    }
 }

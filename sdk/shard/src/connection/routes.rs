@@ -13,9 +13,11 @@ use rsc_protocol::{SLOT_COUNT, SlotMap};
 use tokio::time::sleep;
 
 use super::Redis;
-use super::config::{Address, Sentinel};
-use super::node::{Lane, Line};
+use super::config::Address;
+use super::line::Line;
+use super::node::Lane;
 use super::reply::decode;
+use super::sentinels::Sentinels;
 use super::socket::{Mode, Socket};
 use crate::{Error, ErrorKind, limits};
 
@@ -46,13 +48,20 @@ pub(super) struct Routes {
     ids: Vec<Option<String>>,
     /// Ascending, each with its place in `primaries`.
     ranges: Vec<(RangeInclusive<u16>, usize)>,
-    replicas: Vec<Address>,
+    /// For each of `primaries`, those that could take its place.
+    replicas: Vec<Vec<Address>>,
 }
 
 impl Routes {
-    fn single(primary: Address) -> Self {
+    fn single(primary: Address, replicas: Vec<Address>) -> Self {
         let ranges = vec![(0..=SLOT_COUNT - 1, 0)];
-        Self { is_cluster: false, primaries: vec![primary], ids: vec![None], ranges, replicas: Vec::new() }
+        Self {
+            is_cluster: false,
+            primaries: vec![primary],
+            ids: vec![None],
+            ranges,
+            replicas: vec![replicas],
+        }
     }
 
     /// Reads the reply to `CLUSTER SLOTS`: rows of a first slot, a last slot, the primary and its replicas.
@@ -79,7 +88,7 @@ impl Routes {
             let place = routes.primaries.iter().position(|known| known == primary).unwrap_or_else(|| {
                 routes.primaries.push(primary.clone());
                 routes.ids.push(id.clone());
-                routes.replicas.extend(replicas.iter().map(|(address, _)| address.clone()));
+                routes.replicas.push(replicas.iter().map(|(address, _)| address.clone()).collect());
                 routes.primaries.len() - 1
             });
             routes.ranges.push((range, place));
@@ -94,6 +103,10 @@ impl Routes {
         let (range, place) =
             self.ranges.get(self.ranges.partition_point(|(range, _)| *range.end() < slot))?;
         range.contains(&slot).then(|| &self.primaries[*place])
+    }
+
+    pub(super) fn replicas_of(&self, primary: &Address) -> &[Address] {
+        self.primaries.iter().position(|it| it == primary).map_or(&[], |place| &self.replicas[place])
     }
 
     pub(super) fn slot_map(&self) -> SlotMap {
@@ -121,15 +134,16 @@ impl Redis {
 
     pub(super) async fn discover(&self) -> Result<Routes, Error> {
         let config = &self.0.config;
-        if let Some(sentinel) = &config.sentinel {
-            return first_answer(self.0.sentinels.iter().map(|line| self.ask_sentinel(line, sentinel))).await;
+        if let Some(sentinels) = &self.0.sentinels {
+            return first_answer(sentinels.all().iter().map(|it| self.ask_sentinel(sentinels, &it.line)))
+                .await;
         }
         let known = self.0.routes.borrow().clone();
         if let Some(known) = known.filter(|known| known.is_cluster) {
             // Shuffled, so that clients spread out and no node's stale view is taken every time.
             let mut nodes = known.primaries.clone();
             fastrand::shuffle(&mut nodes);
-            let others = config.seeds.iter().chain(&known.replicas);
+            let others = config.seeds.iter().chain(known.replicas.iter().flatten());
             nodes.extend(others.filter(|node| !known.primaries.contains(node)).cloned());
             return first_answer(nodes.iter().map(|address| self.ask_member(address))).await;
         }
@@ -158,7 +172,10 @@ impl Redis {
 
     async fn ask_seed(&self, address: &Address) -> Result<Routes, Error> {
         match self.control(address).await?.greet().await? {
-            Mode::Standalone => Ok(Routes::single(address.clone())),
+            Mode::Standalone => {
+                let others = self.0.config.seeds.iter().filter(|seed| *seed != address);
+                Ok(Routes::single(address.clone(), others.cloned().collect()))
+            }
             Mode::Cluster => self.ask_member(address).await,
             Mode::Sentinel => {
                 let advice =
@@ -173,17 +190,11 @@ impl Redis {
         Routes::of_cluster(rows, address).map_err(|error| error.at(address))
     }
 
-    async fn ask_sentinel(&self, line: &Line, sentinel: &Sentinel) -> Result<Routes, Error> {
-        let mut command = redis::cmd("SENTINEL");
-        command.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.service);
-        let Some((host, port)): Option<(String, u16)> = line.socket().await?.query(&command).await? else {
-            let problem = format_args!("the Sentinel knows no primary called {:?}", sentinel.service);
-            return Err(Error::new(ErrorKind::Invalid, problem).at(&line.address));
-        };
-        let primary = line.address.peer(&host, port);
+    async fn ask_sentinel(&self, sentinels: &Sentinels, line: &Line) -> Result<Routes, Error> {
+        let (primary, replicas) = sentinels.locate(line).await?;
         // A Sentinel that missed a failover names a replica, which this refuses.
         self.control(&primary).await?.greet().await?;
-        Ok(Routes::single(primary))
+        Ok(Routes::single(primary, replicas))
     }
 }
 

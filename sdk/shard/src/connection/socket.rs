@@ -68,7 +68,9 @@ impl Socket {
             let link = Link(NEXT_LINK.fetch_add(1, Ordering::Relaxed));
             let (address, timeout, probing) = (address.clone(), dialer.timeout, AtomicBool::new(false));
             let socket = Arc::new(Self { link, address, inner, _driver, timeout, closed, probing });
-            socket.greet().await.map_err(Error::before_sending)?;
+            if !dialer.accepts_replica {
+                socket.greet().await.map_err(Error::before_sending)?;
+            }
             Ok(socket)
         };
         let silent =

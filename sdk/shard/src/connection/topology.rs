@@ -5,6 +5,7 @@ use rsc_protocol::SlotMap;
 
 use super::Redis;
 use super::config::Address;
+use super::info::Info;
 use super::node::Lane;
 use super::routes::first_answer;
 use crate::{Error, limits};
@@ -60,24 +61,6 @@ impl Primary {
     }
 }
 
-/// A reply to `INFO`.
-pub(super) struct Info(pub String);
-
-impl Info {
-    fn get(&self, name: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
-    }
-
-    fn number(&self, name: &str) -> u64 {
-        self.get(name).and_then(|text| text.parse().ok()).unwrap_or(0)
-    }
-
-    pub(super) fn online_replicas(&self) -> u32 {
-        self.0.lines().filter(|line| line.starts_with("slave") && line.contains("state=online")).count()
-            as u32
-    }
-}
-
 impl Redis {
     /// Asks every primary now, and fails if one does not answer. Cancel-safe.
     pub async fn topology(&self) -> Result<Topology, Error> {
@@ -116,8 +99,10 @@ impl Redis {
     }
 
     async fn describe(&self, address: &Address) -> Result<Primary, Error> {
-        let socket = self.node(address).lane(Lane::Control).socket().await?;
+        let node = self.node(address);
+        let socket = node.lane(Lane::Control).socket().await?;
         let info = Info(socket.query(&redis::cmd("INFO")).await?);
+        let replication = node.observe(&info).await?;
         // Waiting for no replica never blocks.
         let wait_allowed = match socket.query::<u32>(redis::cmd("WAIT").arg(0).arg(1)).await {
             Err(error) if error.is_retryable() => return Err(error),
@@ -125,7 +110,7 @@ impl Redis {
         };
         Ok(Primary {
             address: address.to_string(),
-            online_replicas: info.online_replicas(),
+            online_replicas: replication.count(|_| true),
             version: info.get("valkey_version").or(info.get("redis_version")).unwrap_or_default().into(),
             eviction_policy: info.get("maxmemory_policy").unwrap_or_default().into(),
             used_memory: info.number("used_memory"),

@@ -17,7 +17,7 @@ impl Shards {
                 self.redis.run_replicated(&encode(append)?, append.min_replicas).await?;
             let decision = match reply.decode::<String>()?.as_str() {
                 "late" => return Ok(Appended::Late),
-                "gap" => return Ok(Appended::Gap),
+                "gap" => Appended::Gap,
                 "no-guard" => return Ok(Appended::NoGuard),
                 "gone" => return Ok(Appended::Gone),
                 "sealed" => Appended::Refused(Refusal::Sealed),

@@ -26,8 +26,8 @@ impl Shards {
             let key = bucket_key(&category.name, bucket);
             let mut call = PROVISION.call(&[&key]);
             call.arg(cluster).arg(category.feed.incarnation.0).arg(category.buckets);
-            let made = self.redis.run_replicated(&call, category.feed.min_replicas).await;
-            made.and_then(|(_, replicated)| replicated).map_err(|error| error.about(format_args!("`{key}`")))
+            let made = self.redis.run_confirmed(&call, category.feed.replicas()).await;
+            made.map(drop).map_err(|error| error.about(format_args!("`{key}`")))
         };
         try_join_all((1..category.buckets).map(&provision)).await?;
         // Last, so that it stands for all.

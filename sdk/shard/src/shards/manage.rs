@@ -1,7 +1,5 @@
 //! The leader's requests.
 
-use std::time::Duration;
-
 use rsc_protocol::shard::{
     Delete, Deleted, Gate, GroupView, Inspected, Reset, ShardRef, ShardSpec, ShardView, Synced, Trim,
 };
@@ -40,15 +38,6 @@ impl Shards {
             }
         })
         .await
-    }
-
-    /// [`Self::sync`], then waits up to `wait` for the online replicas, and answers either way.
-    pub async fn sync_replicated(&self, spec: &ShardSpec, wait: Duration) -> Result<Synced, Error> {
-        let synced = self.sync(spec).await?;
-        if matches!(synced, Synced::Done { .. }) {
-            self.await_replicas(&spec.shard.key, wait).await;
-        }
-        Ok(synced)
     }
 
     /// Describes the shard, and writes nothing.

@@ -18,8 +18,6 @@ mod scripts;
 mod survey;
 mod usage;
 
-use std::time::Duration;
-
 pub use buckets::bucket_key;
 pub use existing::{ExistingGroup, ExistingKey};
 pub use manage::Trimmed;
@@ -57,12 +55,14 @@ impl Shards {
         self.redis.watch(&guard_key(key))
     }
 
-    /// Gives the replicas time to get a seal or a takeover. A slow replica must not stop either, and if
-    /// it is promoted without them, the leader repairs the guard.
-    async fn await_replicas(&self, key: &ShardKey, patience: Duration) {
-        if !self.redis.await_replicas(&scripts::call(&scripts::TOUCH, key), patience).await {
-            tracing::debug!(%key, "going on before every replica has the guard");
-        }
+    /// Runs `work` on a shard, and waits until the replicas that are in sync have all that it saw or wrote
+    /// there. A slow or dead replica does not fail it. A failover does, since it may discard just that.
+    pub async fn outside_failover<T>(
+        &self,
+        key: &ShardKey,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.redis.outside_failover(&scripts::call(&scripts::TOUCH, key), work).await
     }
 }
 

@@ -9,13 +9,13 @@ use crate::connection::{Lane, Script, ScriptCall};
 use crate::{Error, ErrorKind, limits};
 
 impl Shards {
-    /// Takes the shard for a grant. It then waits briefly for the online replicas, and answers either way.
+    /// Takes the shard for a grant. It waits for the replicas as [`Self::outside_failover`] does.
     pub async fn claim(&self, claim: &Claim) -> Result<Result<Claimed, Denied>, Error> {
         let key = &claim.grant.shard.key;
         on_shard(key, async {
             let mut call = call_for(&scripts::CLAIM, &claim.grant)?;
             call.arg(text_or_empty(claim.seen));
-            let reply = self.redis.run_before_reads(&call).await?;
+            let reply = self.outside_failover(key, self.redis.run_before_reads(&call)).await?;
             let mut row = Row::of(reply.value)?;
             if let Some(denied) = denial(&row.take::<String>()?)? {
                 return Ok(Err(denied));
@@ -24,7 +24,6 @@ impl Shards {
             let (orphans, seen_intact, missed) = (row.flag()?, row.flag()?, row.take()?);
             let mut acked: Vec<EntryId> = row.row()?.each(Row::take)?;
             acked.sort_unstable();
-            self.await_replicas(key, limits::CLAIM_REPLICA_WAIT).await;
             Ok(Ok(Claimed { link: reply.link, position, entries_read, orphans, acked, seen_intact, missed }))
         })
         .await

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use rsc_protocol::shard::{Append, Appended, Gate};
-use rsc_protocol::{EntryId, SlotMap};
+use rsc_protocol::{EntryId, MinReplicas, SlotMap};
 use rsc_shard::{ErrorKind, Redis};
 use rsc_testkit::{Authority, Port, RedisCluster, Sentinel, eventually_ok};
 
@@ -71,7 +71,7 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
     let mut shard = Shard::at(&url("PASSWORD")).await;
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
     rung(&mut watch).await;
-    let batch = Append { min_replicas: 1, ..shard.batch(1, 3) };
+    let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 3) };
     let stored = eventually_ok("an append", async || shard.shards.append(&batch).await).await;
     let Appended::Stored { first } = stored else { panic!("{stored:?}") };
     rung(&mut watch).await;
@@ -87,8 +87,11 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
 
     for (sequence, denied) in (1..).zip(["-wait", "-xadd", "-evalsha"]) {
         server.call::<()>(&["ACL", "SETUSER", "rsc", denied]).await.unwrap();
-        let error =
-            shard.shards.append(&Append { min_replicas: 1, ..shard.batch(sequence, 1) }).await.unwrap_err();
+        let error = shard
+            .shards
+            .append(&Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(sequence, 1) })
+            .await
+            .unwrap_err();
         assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::Permission, false), "{error}");
     }
     assert!(!shard.shards.redis().topology().await.unwrap().primaries[0].wait_allowed);
@@ -121,7 +124,7 @@ async fn of_several_standalone_servers_the_one_primary_is_used() {
     assert!(Redis::connect(&new.url()).await.unwrap_err().to_string().contains("replica"));
     let urls = format!("{},{}", new.url(), old.url());
     let shard = Shard::at(&urls).await;
-    let batch = Append { min_replicas: 1, ..shard.batch(1, 1) };
+    let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 1) };
     eventually_ok("an append", async || shard.shards.append(&batch).await).await;
 
     new.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
@@ -144,7 +147,7 @@ async fn sentinel_leads_to_the_new_primary() {
         let error = Redis::connect(&url).await.unwrap_err();
         assert!(error.to_string().contains(advice) && !error.is_retryable(), "{error}");
     }
-    let batch = Append { min_replicas: 1, ..shard.batch(1, 1) };
+    let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 1) };
     eventually_ok("an append", async || shard.shards.append(&batch).await).await;
 
     old.kill();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rsc_protocol::shard::{Append, Appended, Deleted, Fetch, Gate, Refusal};
-use rsc_protocol::{EntryId, ProducerId};
+use rsc_protocol::{EntryId, MinReplicas, ProducerId};
 use rsc_shard::ErrorKind;
 use rsc_shard::connection::{Lane, cmd};
 use rsc_testkit::{Redis, RedisCluster, eventually, eventually_ok};
@@ -130,7 +130,7 @@ async fn a_repeat_does_not_succeed_while_the_replica_is_frozen() {
     let server = Redis::start().await.unwrap();
     let replica = server.start_replica().await.unwrap();
     let shard = Shard::at(&server.url()).await;
-    let safe = |sequence| Append { min_replicas: 1, ..shard.batch(sequence, 2) };
+    let safe = |sequence| Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(sequence, 2) };
     eventually_ok("a replicated append", async || shard.shards.append(&safe(1)).await).await;
     assert_eq!(replica.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 2);
 
@@ -153,37 +153,13 @@ async fn a_repeat_does_not_succeed_while_the_replica_is_frozen() {
 }
 
 #[tokio::test]
-async fn a_seal_waits_for_the_replica_and_holds_nobody_else_up() {
-    let server = Redis::start().await.unwrap();
-    let replica = server.start_replica().await.unwrap();
-    let mut shard = Shard::at(&server.url()).await;
-    until_replicas_are_online(&shard).await;
-    let (stored, grant) = (shard.fill(1).await, shard.own(30).await);
-    (shard.spec.gate, shard.spec.version.0) = (Gate::Sealed, 21);
-    replica.freeze();
-    let thawed = AtomicBool::new(false);
-    let seal = async {
-        shard.shards.sync_replicated(&shard.spec, Duration::from_secs(60)).await.unwrap();
-        assert!(thawed.load(Ordering::Relaxed));
-        assert_eq!(replica.call::<String>(&["HGET", &shard.guard(), "gate"]).await.unwrap(), "sealed");
-    };
-    let meanwhile = async {
-        eventually("the seal", async || shard.view().await.gate == Gate::Sealed).await;
-        shard.commit(&grant, stored[0], 1).await.unwrap();
-        shard.own(31).await;
-        thawed.store(true, Ordering::Relaxed);
-        replica.thaw();
-    };
-    tokio::join!(seal, meanwhile);
-}
-
-#[tokio::test]
 async fn concurrent_appends_share_a_wait() {
     let server = Redis::start().await.unwrap();
     let _replica = server.start_replica().await.unwrap();
     let shard = Shard::at(&server.url()).await;
     let append = async |n| {
-        let append = Append { producer: ProducerId(n), min_replicas: 1, ..shard.batch(1, 1) };
+        let append =
+            Append { producer: ProducerId(n), min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 1) };
         eventually_ok("an append", async || shard.shards.append(&append).await).await
     };
     join_all((0..100).map(append)).await;
@@ -256,14 +232,15 @@ async fn a_killed_primary_loses_no_replicated_batch() {
     until_replicas_are_online(&shard).await;
 
     let (mut watch, grant) = (shard.shards.watch(&shard.spec.shard.key), shard.grant(30));
-    let batch = Append { min_replicas: 1, ..shard.batch(1, 3) };
+    let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 3) };
     let stored = eventually_ok("an append", async || shard.shards.append(&batch).await).await;
     let mut link = shard.claim(&grant).await.unwrap().link;
 
     for kill in [false, true] {
         let owner = cluster.owner(shard.spec.shard.key.slot()).await.unwrap();
         if kill {
-            let caught_up = Append { producer: ProducerId(2), min_replicas: 1, ..shard.batch(1, 0) };
+            let caught_up =
+                Append { producer: ProducerId(2), min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 0) };
             eventually_ok("the new replica", async || shard.shards.append(&caught_up).await).await;
             cluster.nodes()[owner].kill();
         }

@@ -8,6 +8,7 @@ mod connecting;
 mod failing;
 mod layout;
 mod reading;
+mod switchover;
 mod syncing;
 mod takeover;
 mod trimming;

@@ -171,7 +171,14 @@ impl Shard {
     pub(crate) fn batch(&self, sequence: u64, count: usize) -> Append {
         let (shard, generation) = (self.spec.shard.clone(), self.spec.generation);
         let records = records(count).into();
-        Append { shard, generation, producer: ProducerId(1), sequence, records, min_replicas: 0 }
+        Append {
+            shard,
+            generation,
+            producer: ProducerId(1),
+            sequence,
+            records,
+            min_replicas: MinReplicas::fixed(0),
+        }
     }
 
     pub(crate) async fn send(&self, append: &Append) -> Appended {

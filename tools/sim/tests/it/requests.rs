@@ -179,7 +179,7 @@ impl Requests {
             producer: self.producers[producer].0,
             sequence: self.producers[producer].1.saturating_add_signed(step).max(1),
             records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..4) }).map(record).collect(),
-            min_replicas: 0,
+            min_replicas: MinReplicas::fixed(0),
         })
     }
 

@@ -25,6 +25,10 @@ fn server_program() -> OsString {
     named.unwrap_or_else(|| "redis-server".into())
 }
 
+fn patient() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE))
+}
+
 /// Options for [`Redis`] and [`RedisCluster`].
 #[derive(Debug, Clone, Default)]
 pub struct RedisBuilder {
@@ -153,11 +157,8 @@ impl Redis {
 
     /// A new connection to this very server, past any proxy.
     pub async fn connection(&self) -> Result<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE));
         let client = redis::Client::open(self.direct_url())?;
-        Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
+        Ok(client.get_multiplexed_async_connection_with_config(&patient()).await?)
     }
 
     /// Runs one command on this very server, such as `["XLEN", "orders:0"]`.

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::ops::Deref;
 
 use anyhow::{Result, ensure};
+use redis::FromRedisValue;
 
-use super::{Redis, server_program};
+use super::{Redis, patient, server_program};
 use crate::limits::{SENTINEL_DOWN_MS, SENTINEL_FAILOVER_MS};
 use crate::{Authority, Host, Port, Process, Sandbox, retry};
 
@@ -57,6 +58,13 @@ impl Sentinel {
     /// The URL that leads to whichever server is the primary.
     pub fn url(&self) -> String {
         format!("redis+sentinel://{}/main?sentinel_password=watch", self.address())
+    }
+
+    /// Runs one command on it, such as `["SENTINEL", "FAILOVER", "main"]`.
+    pub async fn call<T: FromRedisValue>(&self, command: &[&str]) -> Result<T> {
+        let client = redis::Client::open(format!("redis://:watch@{}", self.address()))?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&patient()).await?;
+        Ok(redis::Cmd::new().arg(command).query_async(&mut connection).await?)
     }
 
     /// The Sentinel's own address.

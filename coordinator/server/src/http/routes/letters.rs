@@ -258,7 +258,7 @@ impl Sender<'_> {
                 producer: self.producer,
                 sequence: *sequence,
                 records: records.clone(),
-                min_replicas: routing.min_replicas,
+                min_replicas: routing.replicas(),
             };
             match in_time(self.turn, self.call.app.shards.append(&append)).await? {
                 Appended::Stored { .. } => return Ok(()),

@@ -25,5 +25,6 @@ fn routing(generation: u64, shards: u32) -> Routing {
         incarnation: Incarnation(5),
         generation: Generation(generation),
         min_replicas: 0,
+        min_replicas_auto: false,
     }
 }

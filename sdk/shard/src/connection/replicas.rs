@@ -1,0 +1,167 @@
+//! What this process knows of one primary's replicas.
+//!
+//! A write waits for the replicas that are in sync. One that makes a `WAIT` time out stops counting as such
+//! until it has caught up, so a hung replica delays one flush and not each.
+
+use std::sync::Mutex;
+
+use tokio::time::Instant;
+
+use super::info::{Info, numeric_part, part};
+use super::lock;
+use crate::limits;
+
+/// A server's own account of replication, from `INFO`.
+#[derive(Debug, Default)]
+pub(super) struct Replication {
+    pub is_replica: bool,
+    /// Names the history that the server writes or follows.
+    pub id: String,
+    /// The history that it followed before it was promoted.
+    pub previous_id: String,
+    /// Bytes in that history.
+    pub offset: u64,
+    /// Those that are connected, also the ones in their first sync.
+    pub replicas: Vec<Replica>,
+}
+
+#[derive(Debug)]
+pub(super) struct Replica {
+    pub online: bool,
+    /// What it has confirmed.
+    pub offset: u64,
+    /// Seconds since it last did. A healthy one confirms every second.
+    pub lag: u64,
+}
+
+impl Replication {
+    pub(super) fn of(info: &Info) -> Self {
+        let replica = |value| Replica {
+            online: part(value, "state") == Some("online"),
+            offset: numeric_part(value, "offset"),
+            lag: numeric_part(value, "lag"),
+        };
+        Self {
+            is_replica: info.get("role") == Some("slave"),
+            id: info.get("master_replid").unwrap_or_default().into(),
+            previous_id: info.get("master_replid2").unwrap_or_default().into(),
+            offset: info.number("master_repl_offset"),
+            replicas: info.replicas().map(replica).collect(),
+        }
+    }
+
+    /// The online replicas that pass `test`.
+    pub(super) fn count(&self, test: impl Fn(&Replica) -> bool) -> u32 {
+        self.replicas.iter().filter(|replica| replica.online && test(replica)).count() as u32
+    }
+
+    /// Whether this server was promoted out of the replicas of `primary`.
+    pub(super) fn has_replaced(&self, primary: &Self) -> bool {
+        !self.is_replica && !primary.id.is_empty() && self.previous_id == primary.id
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Summary {
+    /// The replicas that a write waits for.
+    pub in_sync: u32,
+    /// The most that were connected lately. One that has left may have been promoted.
+    pub seen: u32,
+    /// Whether one has ever been online.
+    pub has_had_replica: bool,
+    pub observed_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Replicas(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    summary: Summary,
+    /// When `summary.seen` replicas were last connected.
+    seen_at: Option<Instant>,
+    /// The history that `checkpoint` belongs to.
+    id: String,
+    /// An offset of the primary, and when it was there. A replica that reaches it is in sync.
+    checkpoint: Option<(u64, Instant)>,
+}
+
+impl Replicas {
+    pub(super) fn summary(&self) -> Summary {
+        lock(&self.0).summary
+    }
+
+    /// Records a replica that left before this process looked.
+    pub(super) fn has_had_one(&self) {
+        lock(&self.0).summary.has_had_replica = true;
+    }
+
+    /// `timed_out_with` is the result of a `WAIT` just before, if that was less than it asked for.
+    pub(super) fn observe(&self, replication: &Replication, timed_out_with: Option<u32>, now: Instant) {
+        let State { summary, seen_at, id, checkpoint } = &mut *lock(&self.0);
+        let (connected, online) = (replication.replicas.len() as u32, replication.count(|_| true));
+        if connected >= summary.seen || seen_at.is_none_or(|at| now - at > limits::REPLICA_MEMORY) {
+            (summary.seen, *seen_at) = (connected, Some(now));
+        }
+        summary.has_had_replica |= online > 0;
+        summary.observed_at = Some(now);
+
+        let in_sync = match (timed_out_with, checkpoint.filter(|_| *id == replication.id)) {
+            (Some(confirmed), _) => confirmed,
+            (None, None) => replication.count(|replica| replica.lag <= limits::HEALTHY_LAG_SECONDS),
+            (None, Some((_, at))) if now - at < limits::WAIT_FOR_ALL / 2 => return,
+            (None, Some((offset, _))) => {
+                summary.in_sync.max(replication.count(|replica| replica.offset >= offset))
+            }
+        };
+        summary.in_sync = in_sync.min(online);
+        *checkpoint = Some((replication.offset, now));
+        id.clone_from(&replication.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn replication(offset: u64, replicas: &[(u64, u64)]) -> Replication {
+        let line =
+            |(n, (offset, lag))| format!("slave{n}:ip=a,port=1,state=online,offset={offset},lag={lag}\r\n");
+        let lines: String = replicas.iter().copied().enumerate().map(line).collect();
+        Replication::of(&Info(format!("slave_priority:1\r\n{lines}master_repl_offset:{offset}\r\n")))
+    }
+
+    #[test]
+    fn a_hung_replica_is_waited_for_once_and_again_when_it_has_caught_up() {
+        let (replicas, start) = (Replicas::default(), Instant::now());
+        let in_sync_after = |second, offset, offsets: [u64; 2], timed_out_with| {
+            let now = start + Duration::from_secs(second);
+            replicas.observe(&replication(offset, &offsets.map(|it| (it, 0))), timed_out_with, now);
+            replicas.summary().in_sync
+        };
+        assert_eq!(in_sync_after(0, 10, [10, 10], None), 2);
+        assert_eq!(in_sync_after(1, 20, [20, 10], Some(1)), 1);
+        assert_eq!(in_sync_after(2, 30, [30, 10], None), 1);
+        assert_eq!(in_sync_after(3, 40, [40, 25], None), 1);
+        assert_eq!(in_sync_after(4, 50, [50, 45], None), 2);
+    }
+
+    #[test]
+    fn a_replica_that_is_silent_at_the_start_is_not_waited_for() {
+        let replicas = Replicas::default();
+        replicas.observe(&replication(10, &[(10, 1), (5, 9)]), None, Instant::now());
+        assert_eq!((replicas.summary().in_sync, replicas.summary().seen), (1, 2));
+    }
+
+    #[test]
+    fn a_replica_that_left_counts_for_a_minute() {
+        let (replicas, start) = (Replicas::default(), Instant::now());
+        for (second, connected, seen) in [(0, 2, 2), (59, 1, 2), (61, 1, 1)] {
+            let now = start + Duration::from_secs(second);
+            replicas.observe(&replication(0, &vec![(0, 0); connected]), None, now);
+            assert_eq!(replicas.summary().seen, seen);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Asks the Sentinels where the primary is, and whether they are replacing it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join};
+use redis::Cmd;
+use rsc_protocol::replication::SentinelReport;
+
+use super::config::{Address, Sentinel};
+use super::line::Line;
+use super::lock;
+use super::witness::Witness;
+use crate::{Error, ErrorKind, limits};
+
+type Fields = HashMap<String, String>;
+
+pub(super) struct Sentinels {
+    settings: Sentinel,
+    seeds: Vec<Address>,
+    /// Those in the URL and those that they name. The first is the last one that knew more than the others.
+    known: Mutex<Vec<Arc<Witness>>>,
+}
+
+impl Sentinels {
+    pub(super) fn new(seeds: &[Address], settings: Sentinel) -> Self {
+        let known = seeds.iter().map(|seed| Arc::new(Witness::new(seed, &settings.dialer))).collect();
+        Self { settings, seeds: seeds.to_vec(), known: Mutex::new(known) }
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Witness>> {
+        lock(&self.known).clone()
+    }
+
+    /// The primary that one Sentinel names, and the replicas that it could promote.
+    pub(super) async fn locate(&self, line: &Line) -> Result<(Address, Vec<Address>), Error> {
+        // The replicas come first. Read after a failover, they would lack the one that replaced this primary.
+        let (mut replicas, peers) =
+            try_join(self.alive(line, "REPLICAS"), self.alive(line, "SENTINELS")).await?;
+        let primary = self.primary(line).await?;
+        replicas.retain(|replica| *replica != primary);
+        self.learn(&line.address, peers);
+        Ok((primary, replicas))
+    }
+
+    /// What each Sentinel that answers says now of `primary`.
+    pub(super) async fn reports(&self, primary: &Address, patience: Duration) -> Vec<SentinelReport> {
+        let all = self.all();
+        let asked = all.iter().map(|it| it.ask(patience, self.report(&it.line, primary)));
+        let answers = join_all(asked).await.into_iter().zip(&all);
+        let answers = Vec::from_iter(answers.filter_map(|(report, sentinel)| Some((report?, sentinel))));
+
+        // The others hear of a failover up to 2 s later, so the next discovery starts with this one.
+        if let Some((_, informed)) = answers.iter().rev().max_by_key(|(it, _)| (it.epoch, it.is_promoting)) {
+            lock(&self.known).sort_by_key(|sentinel| !Arc::ptr_eq(sentinel, informed));
+        }
+        answers.into_iter().map(|(report, _)| report).collect()
+    }
+
+    async fn report(&self, line: &Line, primary: &Address) -> Result<SentinelReport, Error> {
+        let fields: Fields = line.query_if_allowed(&self.command("MASTER")).await?;
+        // From `reconf_slaves` on, the Sentinel has raised the epoch and names the promoted replica.
+        let state = fields.get("failover-state").map(String::as_str);
+        Ok(SentinelReport {
+            epoch: fields.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
+            is_promoting: !matches!(state, None | Some("none" | "reconf_slaves" | "update_config")),
+            names_this_primary: self.primary(line).await? == *primary,
+        })
+    }
+
+    async fn primary(&self, line: &Line) -> Result<Address, Error> {
+        match line.query::<Option<(String, u16)>>(&self.command("GET-MASTER-ADDR-BY-NAME")).await? {
+            Some((host, port)) => Ok(line.address.peer(&host, port)),
+            None => {
+                let problem =
+                    format_args!("the Sentinel knows no primary called {:?}", self.settings.service);
+                Err(Error::new(ErrorKind::Invalid, problem).at(&line.address))
+            }
+        }
+    }
+
+    /// The replicas or the other Sentinels, without those that this one holds to be down.
+    async fn alive(&self, line: &Line, subcommand: &str) -> Result<Vec<Address>, Error> {
+        let servers: Vec<Fields> = line.query_if_allowed(&self.command(subcommand)).await?;
+        let address = |server: &Fields| {
+            let is_down = server.get("flags")?.split(',').any(|flag| flag == "s_down");
+            (!is_down).then_some(line.address.peer(server.get("ip")?, server.get("port")?.parse().ok()?))
+        };
+        Ok(servers.iter().filter_map(address).take(limits::WITNESSES).collect())
+    }
+
+    fn learn(&self, from: &Address, peers: Vec<Address>) {
+        let mut known = lock(&self.known);
+        known.retain(|it| {
+            let address = &it.line.address;
+            address == from || self.seeds.contains(address) || peers.contains(address)
+        });
+        for peer in peers {
+            if !known.iter().any(|it| it.line.address == peer) {
+                known.push(Arc::new(Witness::new(&peer, &self.settings.dialer)));
+            }
+        }
+    }
+
+    fn command(&self, subcommand: &str) -> Cmd {
+        redis::cmd("SENTINEL").arg(subcommand).arg(&self.settings.service).take()
+    }
+}
