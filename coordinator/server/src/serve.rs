@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rsc_consensus::{Compaction, Node, Secret};
+use rsc_shard::connection::CredentialsProvider;
 use rsc_shard::{Options, Redis, Shards};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
@@ -78,6 +79,7 @@ pub(crate) fn redis(config: &Config) -> Result<Redis> {
     let mut options = Options::default();
     options.timeout = bounds::REDIS_TIMEOUT;
     options.ca_file = config.redis_ca.clone();
+    options.credentials = config.redis_password_file.as_ref().map(CredentialsProvider::password_file);
     Redis::lazy_with(&config.redis.join(","), options).context("invalid --redis")
 }
 

@@ -11,7 +11,7 @@ use rsc_shard::{Options, Redis, Shards};
 
 use crate::transport::bounds::{CALL_TIMEOUT, MAX_CALL_TIMEOUT};
 use crate::transport::{Secret, Transport};
-use crate::{Admin, Error, Result};
+use crate::{Admin, CredentialsProvider, Error, Result};
 
 /// A connection to one cluster and its Redis. Clones share everything, so a process needs only one.
 #[derive(Clone)]
@@ -29,6 +29,7 @@ impl Client {
             ca_file: None,
             redis: None,
             redis_ca: None,
+            redis_credentials: None,
             timeout: CALL_TIMEOUT,
             learn: true,
         }
@@ -75,13 +76,14 @@ pub struct ClientBuilder {
     ca_file: Option<PathBuf>,
     redis: Option<String>,
     redis_ca: Option<PathBuf>,
+    redis_credentials: Option<CredentialsProvider>,
     timeout: Duration,
     learn: bool,
 }
 
 impl ClientBuilder {
-    /// Starts from `RSC_URL` and, where they are set, `RSC_CA_FILE`, `RSC_REDIS` and `RSC_REDIS_CA`. It signs
-    /// in with `RSC_TOKEN`, or else with `RSC_USERNAME` and `RSC_PASSWORD`.
+    /// Starts from `RSC_URL` and, where they are set, `RSC_CA_FILE`, `RSC_REDIS`, `RSC_REDIS_CA` and
+    /// `RSC_REDIS_PASSWORD_FILE`. It signs in with `RSC_TOKEN`, or else with `RSC_USERNAME` and `RSC_PASSWORD`.
     pub fn from_env() -> Result<Self> {
         let unset =
             || Error::Config("RSC_URL is not set; `rscctl dev` starts a cluster and prints it".into());
@@ -97,6 +99,7 @@ impl ClientBuilder {
             ca_file: variable("RSC_CA_FILE")?.map(PathBuf::from),
             redis: variable("RSC_REDIS")?,
             redis_ca: variable("RSC_REDIS_CA")?.map(PathBuf::from),
+            redis_credentials: variable("RSC_REDIS_PASSWORD_FILE")?.map(CredentialsProvider::password_file),
             ..builder
         })
     }
@@ -127,6 +130,16 @@ impl ClientBuilder {
         Self { redis_ca: Some(file.into()), ..self }
     }
 
+    /// A file with Redis's password. It is read for each new connection, so the password can be rotated.
+    pub fn redis_password_file(self, file: impl Into<PathBuf>) -> Self {
+        self.redis_credentials(CredentialsProvider::password_file(file))
+    }
+
+    /// Asks `provider` for Redis's user and password for each new connection, and again if Redis refuses them.
+    pub fn redis_credentials(self, provider: CredentialsProvider) -> Self {
+        Self { redis_credentials: Some(provider), ..self }
+    }
+
     /// The deadline of each call to the coordinators, retries included: 15 s unless set.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -151,6 +164,7 @@ impl ClientBuilder {
         let secret = self.secret.ok_or_else(|| Error::Unauthorized(anonymous.into()))?;
         let mut options = Options::default();
         options.ca_file = self.redis_ca;
+        options.credentials = self.redis_credentials;
         let shards = self.redis.map(|urls| Redis::lazy_with(&urls, options)).transpose()?.map(Shards::new);
         let transport =
             Transport::new(&self.urls, secret, self.ca_file.as_deref(), self.timeout, self.learn)?;

@@ -65,3 +65,4 @@ pub use rsc_protocol::{
     Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamName, StreamSettings, Version,
     limits,
 };
+pub use rsc_shard::connection::{Credentials as RedisCredentials, CredentialsProvider};

@@ -4,6 +4,7 @@
 //! that went back in time cannot hand out a used version unnoticed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use rsc_protocol::shard::Link;
@@ -83,11 +84,19 @@ impl EventStore {
 
     async fn attempt(&self, bucket: &Bucket, append: &Arc<Append>, in_doubt: &mut bool) -> Result<Answer> {
         let category = &self.category;
+        if let Some(refusal) = category.eviction.borrow().clone() {
+            return Err(refusal);
+        }
         if bucket.known().checked.is_none() {
             Box::pin(category.check_unless(bucket, |checked| checked.is_some())).await?;
         }
         let (answer, answered) = oneshot::channel();
-        _ = self.queues[bucket.index as usize % self.queues.len()].send(Queued(append.clone(), answer));
+        let in_use = if category.is_sharded.load(Ordering::Relaxed) {
+            self.queues.len()
+        } else {
+            limits::STANDALONE_QUEUES
+        };
+        _ = self.queues[bucket.index as usize % in_use].send(Queued(append.clone(), answer));
         let stopped = || rsc_shard::Error::new(ErrorKind::Unexpected, "the runtime is shutting down");
         let answer = answered.await.unwrap_or_else(|_| Err(stopped().after_sending().into()));
         let answer = answer.inspect_err(|error| {
@@ -189,7 +198,16 @@ impl Category {
             append.events.iter().for_each(|event| _ = call.arg(&event[..]));
         }
 
-        let reply = self.write(&call).await?;
+        let reply = match self.write(&call).await {
+            // It is sharded behind one endpoint. Nothing ran, and the next attempts each keep to their bucket.
+            Err(Error::Redis(error))
+                if error.spans_slots() && batch.iter().any(|it| it.0.bucket != batch[0].0.bucket) =>
+            {
+                self.is_sharded.store(true, Ordering::Relaxed);
+                return Err(rsc_shard::Error::new(ErrorKind::Unavailable, error).into());
+            }
+            reply => reply?,
+        };
         let link = reply.link;
         let answers = reply.decode::<Vec<(String, u64, String)>>()?;
         let answers = appends().zip(answers).map(|((bucket, append), (word, number, text))| {

@@ -9,8 +9,8 @@ use rsc::api::{self, ErrorCode, Routing};
 use rsc::{Client, Incarnation, ShardIndex, StreamName};
 use rsc_protocol::shard::Link;
 use rsc_protocol::shard_for_key;
-use rsc_shard::Redis;
 use rsc_shard::connection::{Reply, Script, ScriptCall};
+use rsc_shard::{Primary, Redis, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -30,6 +30,10 @@ pub(crate) struct Category {
     pub(crate) relay_wanted: Notify,
     /// The relay has come further, or has failed for this reason.
     pub(crate) relay_news: watch::Sender<String>,
+    /// Whether a script must keep to one bucket.
+    pub(crate) is_sharded: AtomicBool,
+    /// Why appends are refused, while Redis may evict an aggregate.
+    pub(crate) eviction: watch::Sender<Option<Error>>,
     deleted: AtomicBool,
 }
 
@@ -90,6 +94,8 @@ impl Category {
             routing_wanted: Notify::new(),
             relay_wanted: Notify::new(),
             relay_news: watch::Sender::default(),
+            is_sharded: AtomicBool::new(false),
+            eviction: watch::Sender::default(),
             deleted: AtomicBool::new(false),
             name,
         })
@@ -138,6 +144,24 @@ impl Category {
             "forked" => Err(Error::Forked { category, bucket }),
             "deleted" => Err(Error::Deleted(category)),
             _ => Ok(()),
+        }
+    }
+
+    /// Learns what kind of Redis this is, and its eviction policy.
+    pub(crate) async fn look_at_redis(&self) -> Result<()> {
+        let Topology { is_cluster, primaries, .. } = self.redis.topology().await?;
+        self.is_sharded.fetch_or(is_cluster, Ordering::Relaxed);
+        let evicting = primaries.into_iter().find(Primary::may_evict_shards);
+        self.eviction.send_replace(
+            evicting.map(|it| Error::MayEvict { node: it.address, policy: it.eviction_policy }),
+        );
+        Ok(())
+    }
+
+    pub(crate) async fn follow_redis(self: Arc<Self>) {
+        loop {
+            sleep(limits::SWEEP_EVERY).await;
+            _ = self.look_at_redis().await;
         }
     }
 

@@ -79,6 +79,17 @@ pub enum Error {
         /// The bucket.
         bucket: u32,
     },
+    /// Redis may evict an aggregate, whose versions would then start again. Reads and exports go on.
+    #[error(
+        "Redis at {node} has maxmemory-policy {policy}, which can evict events, so appends are refused; set it to \
+         noeviction or a volatile-* policy"
+    )]
+    MayEvict {
+        /// The primary's `host:port`.
+        node: String,
+        /// Its policy.
+        policy: String,
+    },
     /// The category was deleted since it was opened.
     #[error("category `{0}` was deleted; if it was created again, open it again")]
     Deleted(StreamName),

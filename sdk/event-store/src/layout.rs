@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use redis::{FromRedisValue, ParsingError, Value};
 use rsc::{Generation, Record, ShardKey};
 use rsc_shard::connection::Script;
+pub(crate) use rsc_shard::segment_key;
 use uuid::Uuid;
 
 use crate::error::within;
@@ -41,11 +42,6 @@ const EVENT_HEAD_BYTES: usize = 36;
 /// The fixed end keeps an id from making the key look like any other.
 pub(crate) fn aggregate_key(bucket: &str, aggregate: &str) -> String {
     [bucket, ":", aggregate, ":events"].concat()
-}
-
-/// The segment that holds the commit after `number`.
-pub(crate) fn segment_key(bucket: &str, number: u64) -> String {
-    format!("{bucket}:log:{}", number / limits::SEGMENT)
 }
 
 pub(crate) fn checkpoint_field(projection: &str) -> String {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub(crate) use rsc_shard::SEGMENT;
+
 /// Events in one append.
 pub const APPEND_EVENTS: usize = 4096;
 /// Bytes in one append: its events' types, metadata and payloads, and 36 more for each.
@@ -19,8 +21,6 @@ pub const PAGE_EVENTS: usize = 1000;
 
 /// Lua's numbers are doubles, which hold versions exactly up to here.
 pub(crate) const MAX_VERSION: u64 = 1 << 53;
-/// Commits in one segment of a bucket's log. It is part of the layout.
-pub(crate) const SEGMENT: u64 = 1024;
 /// Commits in one read of a bucket's log.
 pub(crate) const PAGE_COMMITS: u64 = 256;
 
@@ -47,7 +47,7 @@ pub(crate) const HANDLER_PAUSE: (Duration, Duration) = (Duration::from_millis(10
 
 /// How long an append waits for another to check their bucket.
 pub(crate) const CHECK_WAIT: Duration = Duration::from_secs(5);
-/// Script calls with appends that are under way to a Redis that is no cluster. With two, Redis works on one while
+/// Script calls with appends that are under way to a Redis that is not sharded. With two, Redis works on one while
 /// this process prepares the other.
 pub(crate) const STANDALONE_QUEUES: usize = 2;
 /// Appends in one script call, and the bytes after which it takes no more.

@@ -20,7 +20,7 @@ use crate::{Error, Result, limits};
 #[derive(Clone)]
 pub struct EventStore {
     pub(crate) category: Arc<Category>,
-    /// A bucket's appends all wait in the same one.
+    /// One for each bucket. While a script can reach any bucket, only the first few are used.
     pub(crate) queues: Arc<[mpsc::UnboundedSender<Queued>]>,
     pub(crate) timeout: Duration,
     pub(crate) confirms_reads: bool,
@@ -32,12 +32,11 @@ impl EventStore {
     /// coordinator and Redis; from then on, only [`subscribe`](Self::subscribe) needs a coordinator.
     pub async fn open(client: &Client, category: &str) -> Result<Self> {
         let category = Arc::new(Category::new(client, client.admin().category(category).await?)?);
-        // In a cluster a script cannot reach two buckets.
-        let is_cluster = category.redis.topology().await?.is_cluster;
-        let queues = if is_cluster { category.buckets.len() } else { limits::STANDALONE_QUEUES };
+        category.look_at_redis().await?;
 
         let mut tasks = JoinSet::new();
         tasks.spawn(category.clone().follow_routing());
+        tasks.spawn(category.clone().follow_redis());
         tasks.spawn(category.clone().relay());
         tasks.spawn(category.clone().sweep());
         let queue = |_| {
@@ -45,7 +44,7 @@ impl EventStore {
             tasks.spawn(category.clone().run_appends(queued));
             queue
         };
-        let queues = (0..queues).map(queue).collect();
+        let queues = (0..category.buckets.len().max(limits::STANDALONE_QUEUES)).map(queue).collect();
         Ok(Self {
             category,
             queues,

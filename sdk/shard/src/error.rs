@@ -100,6 +100,11 @@ impl Error {
         matches!(self.kind, Unreachable | Disconnected | Timeout | Unavailable | OutOfMemory | NotReplicated)
     }
 
+    /// Whether the request was refused because its keys are in several slots. Proxies each have their own words.
+    pub fn spans_slots(&self) -> bool {
+        ["CROSSSLOT", "same slot"].iter().any(|sign| self.detail.contains(sign))
+    }
+
     /// The `host:port` of the node, if the call got as far as choosing one.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()
@@ -116,7 +121,7 @@ impl fmt::Display for Error {
             ErrorKind::Invalid => "cannot be used as asked",
             ErrorKind::Unreachable => "is unreachable",
             ErrorKind::Tls => "failed the TLS handshake",
-            ErrorKind::Auth => "refused the user or password in its URL",
+            ErrorKind::Auth => "refused the user or password",
             ErrorKind::Permission => "denied the request by its ACL",
             ErrorKind::Disconnected => "closed the connection",
             ErrorKind::Timeout => "did not answer in time",

@@ -12,5 +12,6 @@ pub use connection::{Options, Primary, Redis, SlotOwner, Topology, Watch};
 pub use error::{Error, ErrorKind};
 pub use rsc_protocol::MinReplicas;
 pub use shards::{
-    ExistingGroup, ExistingKey, Shards, Trimmed, bucket_key, guard_key, letters_key, writer_script,
+    Audited, ExistingGroup, ExistingKey, SEGMENT, Shards, Trimmed, bucket_key, guard_key, letters_key,
+    segment_key, writer_script,
 };

@@ -20,6 +20,11 @@ impl Keys {
         Self { prefix: format!("rsc:{}:{{{}{part}}}:", escape(namespace), escape(name)) }
     }
 
+    /// The keys that begin with `prefix`, which is `key("")` of some name.
+    pub(crate) fn with_prefix(prefix: String) -> Self {
+        Self { prefix }
+    }
+
     /// The key with this suffix, which may hold anything. `meta` and `log` are the log's own.
     pub(crate) fn key(&self, suffix: &str) -> String {
         [&self.prefix, suffix].concat()

@@ -70,6 +70,10 @@ pub(crate) const CLAIMS: usize = 128;
 pub(crate) const INBOX_IDLE: Duration = Duration::from_secs(60);
 /// How long a reading of Redis's clock serves to set deadlines.
 pub(crate) const CLOCK_MAX_AGE: Duration = Duration::from_secs(30);
+/// The longest time between two looks for names that have expired.
+pub(crate) const SWEEP_EVERY: Duration = Duration::from_secs(10);
+/// How long a call waits for its name to be listed for expiry. After that, the listing goes on by itself.
+pub(crate) const LISTING_WAIT: Duration = Duration::from_millis(250);
 
 /// Each becomes a Lua constant of that name.
 pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
@@ -86,4 +90,9 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     // How long a writer's last result is kept: beyond the longest timeout, and the 15 minutes for which TCP
     // may still deliver a request that was given up.
     ("WRITER_MEMORY_US", 1_800_000_000),
+    // How long a log that expires goes by its last reading of the eviction policy.
+    ("POLICY_MS", 2000),
+    // A sweep takes so many names at once, and has so long before another process takes them.
+    ("TIMER_PAGE", 64),
+    ("TIMER_LEASE_US", 60_000_000),
 ];

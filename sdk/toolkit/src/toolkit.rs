@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use rsc_shard::connection::Backoff;
+use rsc_shard::connection::{Backoff, CredentialsProvider};
 use rsc_shard::{MinReplicas, Options, Redis};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::keys::check_name;
-use crate::log::Queue;
+use crate::log::{Queue, Sweeper};
 use crate::requests::Inbox;
 use crate::{Error, Result, limits};
 
@@ -43,6 +43,7 @@ pub(crate) struct Shared {
     /// The one queue of writes to each log, by its key and kind.
     pub queues: Mutex<HashMap<(String, &'static str), Weak<Queue>>>,
     pub inbox: tokio::sync::Mutex<Weak<Inbox>>,
+    pub sweeper: Sweeper,
 }
 
 impl Toolkit {
@@ -63,7 +64,7 @@ impl Toolkit {
             namespace,
             timeout: limits::TIMEOUT,
             min_replicas: MinReplicas::AUTO,
-            redis_ca: None,
+            redis: Options::default(),
         }
     }
 
@@ -137,7 +138,7 @@ pub struct ToolkitBuilder {
     namespace: String,
     timeout: Duration,
     min_replicas: MinReplicas,
-    redis_ca: Option<PathBuf>,
+    redis: Options,
 }
 
 impl ToolkitBuilder {
@@ -153,15 +154,21 @@ impl ToolkitBuilder {
     }
 
     /// For [`Self::connect`], a file of PEM certificates to trust in place of the system's.
-    pub fn redis_ca(self, file: impl Into<PathBuf>) -> Self {
-        Self { redis_ca: Some(file.into()), ..self }
+    pub fn redis_ca(mut self, file: impl Into<PathBuf>) -> Self {
+        self.redis.ca_file = Some(file.into());
+        self
+    }
+
+    /// For [`Self::connect`], where Redis's password comes from if it can change.
+    pub fn redis_credentials(mut self, provider: CredentialsProvider) -> Self {
+        self.redis.credentials = Some(provider);
+        self
     }
 
     /// Connects to Redis alone, and fails now if it cannot. `urls` is comma-separated.
-    pub async fn connect(mut self, urls: &str) -> Result<Toolkit> {
-        let mut options = Options::default();
-        options.ca_file = self.redis_ca.take();
-        self.with_redis(Redis::connect_with(urls, options).await?)
+    pub async fn connect(self, urls: &str) -> Result<Toolkit> {
+        let redis = Redis::connect_with(urls, self.redis.clone()).await?;
+        self.with_redis(redis)
     }
 
     /// Uses the connections of an SDK client, which must have been given a Redis URL.
@@ -174,6 +181,7 @@ impl ToolkitBuilder {
         check_name("namespace", &self.namespace)?;
         let origin = Origin(Uuid::new_v4());
         Ok(Toolkit(Arc::new(Shared {
+            sweeper: Sweeper::new(redis.clone(), &self.namespace),
             redis,
             namespace: self.namespace,
             origin,

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result, bail};
 use rsc::api::Change;
-use rsc::{Admin, Client, ClientBuilder};
+use rsc::{Admin, Client, ClientBuilder, CredentialsProvider};
 use rsc_shard::{Options, Redis};
 
 use crate::login::Store;
@@ -25,6 +25,9 @@ pub(crate) struct Connection {
     /// PEM certificates to trust for Redis, in place of the system's
     #[arg(long, env = "RSC_REDIS_CA", global = true, value_name = "FILE")]
     redis_ca: Option<String>,
+    /// A file with Redis's password, which is read again for each new connection
+    #[arg(long, env = "RSC_REDIS_PASSWORD_FILE", global = true, value_name = "FILE")]
+    redis_password_file: Option<String>,
 }
 
 /// A cluster and the way into it.
@@ -93,10 +96,15 @@ impl Connection {
         given(self.redis.as_deref()).context("records live in Redis; set RSC_REDIS or pass --redis")
     }
 
+    fn redis_credentials(&self) -> Option<CredentialsProvider> {
+        given(self.redis_password_file.as_deref()).map(CredentialsProvider::password_file)
+    }
+
     /// Redis itself, past the SDK. It connects on first use.
     pub(crate) fn direct_redis(&self) -> Result<Redis> {
         let mut options = Options::default();
         options.ca_file = given(self.redis_ca.as_deref()).map(Into::into);
+        options.credentials = self.redis_credentials();
         Ok(Redis::lazy_with(self.redis()?, options)?)
     }
 
@@ -111,6 +119,7 @@ impl Connection {
 
     pub(crate) fn client_builder(&self) -> Result<ClientBuilder> {
         let builder = self.session()?.builder().redis(self.redis()?);
+        let builder = self.redis_credentials().into_iter().fold(builder, ClientBuilder::redis_credentials);
         Ok(given(self.redis_ca.as_deref()).into_iter().fold(builder, ClientBuilder::redis_ca))
     }
 }

@@ -20,10 +20,16 @@ pub struct Authority {
 impl Authority {
     /// Makes the files. They are removed when this is dropped.
     pub fn new() -> Result<Self> {
-        const SIGNED: &str =
-            "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        Self::naming("IP:127.0.0.1")
+    }
+
+    /// The same with a certificate for another name only, such as `DNS:localhost`.
+    pub fn naming(host: &str) -> Result<Self> {
+        let signed = format!(
+            "-CA ca.pem -CAkey ca.key -addext subjectAltName={host} -addext basicConstraints=CA:FALSE"
+        );
         let files = Sandbox::new()?;
-        for (name, extra) in [("ca", ""), ("node", SIGNED)] {
+        for (name, extra) in [("ca", ""), ("node", &signed)] {
             let args = format!(
                 "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} \
                  -keyout {name}.key -out {name}.pem {extra}"

@@ -1,5 +1,6 @@
-//! A TCP proxy that fails on request. It never alters or reorders the bytes of one connection.
+//! A TCP proxy that fails on request. It never reorders the bytes of one connection, and alters them only if asked.
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -29,6 +30,7 @@ struct Shared {
     black_hole: watch::Sender<bool>,
     traps: Mutex<Vec<Trap>>,
     accepted: AtomicUsize,
+    replacements: Mutex<Vec<(Vec<u8>, Vec<u8>)>>,
 }
 
 /// A fault that waits for a request.
@@ -52,6 +54,7 @@ impl Proxy {
             black_hole: watch::Sender::new(false),
             traps: Mutex::default(),
             accepted: AtomicUsize::new(0),
+            replacements: Mutex::default(),
         };
         let proxy = Self { port: Port::reserve()?, shared: Arc::new(shared), listener: Mutex::default() };
         proxy.heal().await?;
@@ -116,6 +119,11 @@ impl Proxy {
     pub fn hold_request(&self, needle: impl AsRef<[u8]>) -> HeldRequest {
         let (release, released) = oneshot::channel();
         HeldRequest { sprung: self.set_trap(needle.as_ref(), Some(released)), release }
+    }
+
+    /// From now on, replaces the first `from` in each read of the server's replies. It must not span two reads.
+    pub fn replace_in_replies(&self, from: impl AsRef<[u8]>, to: impl AsRef<[u8]>) {
+        lock(&self.shared.replacements).push((from.as_ref().to_vec(), to.as_ref().to_vec()));
     }
 
     fn set_trap(&self, needle: &[u8], release: Option<oneshot::Receiver<()>>) -> watch::Receiver<bool> {
@@ -236,6 +244,15 @@ impl Shared {
         let _ = self.black_hole.subscribe().wait_for(|black_hole| !black_hole).await;
     }
 
+    fn replaced<'a>(&self, replies: &'a [u8]) -> Cow<'a, [u8]> {
+        lock(&self.replacements).iter().fold(replies.into(), |replies, (from, to)| {
+            match replies.windows(from.len()).position(|window| window == from) {
+                Some(at) => [&replies[..at], to, &replies[at + from.len()..]].concat().into(),
+                None => replies,
+            }
+        })
+    }
+
     fn trap_for(&self, request: &[u8]) -> Option<Trap> {
         let mut traps = lock(&self.traps);
         let matches = |trap: &Trap| {
@@ -308,7 +325,7 @@ impl Shared {
                 sleep(DROP_GRACE).await;
                 return Ok(());
             }
-            client.write_all(chunk).await?;
+            client.write_all(&self.replaced(chunk)).await?;
         }
     }
 }

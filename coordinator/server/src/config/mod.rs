@@ -42,6 +42,9 @@ pub struct Serve {
     /// PEM certificates to trust for Redis, in place of the system's
     #[arg(long, env = "RSC_REDIS_CA", value_name = "FILE")]
     redis_ca: Option<PathBuf>,
+    /// A file with Redis's password, which is read again for each new connection
+    #[arg(long, env = "RSC_REDIS_PASSWORD_FILE", value_name = "FILE")]
+    redis_password_file: Option<PathBuf>,
     /// Every node of the cluster, this one too [default: a cluster of one]
     #[arg(long, env = "RSC_PEERS", value_name = "ID=URL", value_delimiter = ',', num_args = 1..)]
     peers: Vec<Peer>,
@@ -109,6 +112,7 @@ pub(crate) struct Config {
     pub(crate) data_dir: PathBuf,
     pub(crate) redis: Vec<String>,
     pub(crate) redis_ca: Option<PathBuf>,
+    pub(crate) redis_password_file: Option<PathBuf>,
     /// Empty for a cluster of one, whose URL is known only once it listens.
     pub(crate) peers: BTreeMap<u64, Url>,
     pub(crate) join: bool,
@@ -267,6 +271,7 @@ impl Serve {
         file.fill("data-dir", &mut self.data_dir)?;
         file.fill_list("redis", &mut self.redis)?;
         file.fill("redis-ca", &mut self.redis_ca)?;
+        file.fill("redis-password-file", &mut self.redis_password_file)?;
         file.fill_list("peers", &mut self.peers)?;
         file.fill("join", &mut self.join)?;
         file.fill("cluster-secret-file", &mut self.cluster_secret_file)?;
@@ -346,6 +351,7 @@ impl Serve {
             data_dir,
             redis,
             redis_ca: self.redis_ca,
+            redis_password_file: self.redis_password_file,
             peers,
             join,
             cluster_secrets: [cluster_secret].into_iter().chain(also).collect(),

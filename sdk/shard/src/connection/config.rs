@@ -9,16 +9,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
-use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
-use tokio_rustls::TlsConnector;
 use url::Url;
 
+use super::credentials::{CredentialsProvider, Login};
+use super::tls::{PemFile, Tls};
 use crate::{Error, ErrorKind, limits};
 
-const PARAMETERS: [&str; 5] = ["ca", "cert", "key", "sentinel_username", "sentinel_password"];
+const PARAMETERS: [&str; 7] = [
+    "ca",
+    "cert",
+    "key",
+    "password_file",
+    "sentinel_username",
+    "sentinel_password",
+    "sentinel_password_file",
+];
 
 /// Settings that a URL does not carry.
 #[derive(Debug, Clone)]
@@ -28,11 +33,13 @@ pub struct Options {
     pub timeout: Duration,
     /// A file of PEM certificates to trust in place of the system's. A URL's `?ca=FILE` overrides it.
     pub ca_file: Option<PathBuf>,
+    /// Where the password comes from, if it can change. A URL's `?password_file=FILE` overrides it.
+    pub credentials: Option<CredentialsProvider>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { timeout: limits::CALL_TIMEOUT, ca_file: None }
+        Self { timeout: limits::CALL_TIMEOUT, ca_file: None, credentials: None }
     }
 }
 
@@ -60,8 +67,8 @@ impl fmt::Display for Address {
 /// How to connect to any node of one kind: TLS, the user and the database.
 #[derive(Clone)]
 pub(super) struct Dialer {
-    pub tls: Option<TlsConnector>,
-    pub login: RedisConnectionInfo,
+    pub tls: Option<Arc<Tls>>,
+    pub login: Arc<Login>,
     pub timeout: Duration,
     /// Where replies to `XREAD` are cut short.
     pub entry_bytes: Option<usize>,
@@ -86,11 +93,6 @@ fn invalid(problem: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Invalid, problem)
 }
 
-fn read_pem(path: &Path, what: impl fmt::Display) -> Result<Vec<u8>, Error> {
-    let bytes = std::fs::read(path).map_err(|error| invalid(format_args!("cannot read {what}: {error}")))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-}
-
 impl Config {
     pub(super) fn parse(urls: &str, options: Options) -> Result<Self, Error> {
         let texts =
@@ -110,11 +112,13 @@ impl Config {
         }
 
         let timeout = options.timeout;
-        let tls = first.tls(options.ca_file.as_deref())?;
-        let dialer = |login: RedisConnectionInfo| {
+        let tls = first.tls(options.ca_file.as_deref(), seeds.iter().map(|seed| &*seed.address.host))?;
+        let dialer = |login: RedisConnectionInfo, provider| {
             let login = login.set_protocol(ProtocolVersion::RESP3).set_skip_set_lib_name();
-            Dialer { tls: tls.clone(), login, timeout, entry_bytes: None, accepts_replica: false }
+            let (tls, login) = (tls.clone(), Arc::new(Login::new(login, provider)?));
+            Ok::<_, Error>(Dialer { tls, login, timeout, entry_bytes: None, accepts_replica: false })
         };
+        let password_file = |name: &str| first.parameters.get(name).map(CredentialsProvider::password_file);
         let sentinel = first.service.clone().map(|service| {
             let mut login = RedisConnectionInfo::default();
             if let Some(username) = first.parameters.get("sentinel_username") {
@@ -123,9 +127,11 @@ impl Config {
             if let Some(password) = first.parameters.get("sentinel_password") {
                 login = login.set_password(password);
             }
-            Sentinel { service, dialer: dialer(login) }
+            dialer(login, password_file("sentinel_password_file")).map(|dialer| Sentinel { service, dialer })
         });
-        let dialer = dialer(first.info.redis_settings().clone());
+        let sentinel = sentinel.transpose()?;
+        let provider = password_file("password_file").or(options.credentials);
+        let dialer = dialer(first.info.redis_settings().clone(), provider)?;
         let mut addresses = Vec::new();
         for seed in seeds {
             if !addresses.contains(&seed.address) {
@@ -190,57 +196,26 @@ impl Seed {
             && (self.parameters.is_empty() || self.parameters == first.parameters)
     }
 
-    fn file(&self, parameter: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(path) = self.parameters.get(parameter) else { return Ok(None) };
-        read_pem(Path::new(path), format_args!("the URL's `{parameter}` file")).map(Some)
-    }
-
-    fn tls(&self, ca_file: Option<&Path>) -> Result<Option<TlsConnector>, Error> {
-        let root_cert = match (self.file("ca")?, ca_file) {
-            (None, Some(path)) => Some(read_pem(path, format_args!("the CA file {}", path.display()))?),
-            (from_url, _) => from_url,
+    fn tls<'a>(
+        &self,
+        ca_file: Option<&Path>,
+        hosts: impl Iterator<Item = &'a str>,
+    ) -> Result<Option<Arc<Tls>>, Error> {
+        let file = |parameter: &str| {
+            let path = self.parameters.get(parameter)?.into();
+            Some(PemFile { path, name: format!("the URL's `{parameter}` file") })
         };
-        let client_tls = match (self.file("cert")?, self.file("key")?) {
-            (Some(client_cert), Some(client_key)) => Some((client_cert, client_key)),
-            (None, None) => None,
-            _ => return Err(invalid("the URL needs both `cert` and `key`, or neither")),
-        };
-        if !self.tls {
-            return match root_cert.is_some() || client_tls.is_some() {
-                true => Err(invalid("certificates were given, but the URL does not begin with rediss")),
-                false => Ok(None),
-            };
+        let ca_file = ca_file
+            .map(|path| PemFile { path: path.into(), name: format!("the CA file {}", path.display()) });
+        let files = [file("ca").or(ca_file), file("cert"), file("key")];
+        if self.tls {
+            Ok(Some(Arc::new(Tls::new(files, hosts)?)))
+        } else if files.iter().any(Option::is_some) {
+            Err(invalid("certificates were given, but the URL does not begin with rediss"))
+        } else {
+            Ok(None)
         }
-        let mut roots = RootCertStore::empty();
-        match root_cert {
-            Some(pem) => {
-                let added = certificates(&pem, "the CA file")?.into_iter().try_for_each(|it| roots.add(it));
-                added.map_err(|error| invalid(format_args!("the CA file: {error}")))?;
-            }
-            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-        }
-        // A program that has chosen a provider of its own keeps it.
-        let provider =
-            CryptoProvider::get_default().cloned().unwrap_or_else(|| aws_lc_rs::default_provider().into());
-        let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let config = config.map_err(invalid)?.with_root_certificates(roots);
-        let config = match client_tls {
-            Some((cert, key)) => {
-                let key = PrivateKeyDer::from_pem_slice(&key)
-                    .map_err(|_| invalid("the URL's `key` file holds no PEM private key"))?;
-                let config = config.with_client_auth_cert(certificates(&cert, "the URL's `cert` file")?, key);
-                config.map_err(|error| invalid(format_args!("the URL's `cert` and `key`: {error}")))?
-            }
-            None => config.with_no_client_auth(),
-        };
-        Ok(Some(Arc::new(config).into()))
     }
-}
-
-fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-    let found = parsed.ok().filter(|certificates| !certificates.is_empty());
-    found.ok_or_else(|| invalid(format_args!("{what} holds no PEM certificate, or a damaged one")))
 }
 
 #[cfg(test)]
@@ -255,7 +230,7 @@ mod tests {
     fn later_urls_take_the_settings_of_the_first() {
         let config = parse(" REDIS://app:p%2Cw@a:1/2 , redis://[::1],\r\n").unwrap();
         assert_eq!(config.seeds.iter().map(Address::to_string).collect::<Vec<_>>(), ["a:1", "[::1]:6379"]);
-        let login = &config.dialer.login;
+        let login = &config.dialer.login.fixed;
         assert_eq!((login.username(), login.password(), login.db()), (Some("app"), Some("p,w"), 2));
     }
 
@@ -264,7 +239,7 @@ mod tests {
         let config = parse("redis+sentinel://:data@s/main/3?sentinel_password=watch").unwrap();
         let (seed, sentinel) = (&config.seeds[0], config.sentinel.unwrap());
         assert_eq!((seed.port, sentinel.service.as_str()), (26379, "main"));
-        let (data, watch) = (&config.dialer.login, &sentinel.dialer.login);
+        let (data, watch) = (&config.dialer.login.fixed, &sentinel.dialer.login.fixed);
         assert_eq!((data.password(), data.db()), (Some("data"), 3));
         assert_eq!((watch.password(), watch.db()), (Some("watch"), 0));
     }
@@ -285,6 +260,8 @@ mod tests {
             ("rediss://:hunter2@a?cert=Cargo.toml", "both"),
             ("rediss://:hunter2@a?cert=Cargo.toml&key=Cargo.toml", "no PEM private key"),
             ("redis://:hunter2@a?ca=Cargo.toml", "rediss"),
+            ("redis://:hunter2@a?password_file=Cargo.toml", "keep one"),
+            ("redis://a?password_file=hunter2", "password file cannot be read"),
         ] {
             let error = parse(urls).err().expect(urls).to_string();
             assert!(error.contains(cause) && !error.contains("hunter2"), "{urls}: {error}");

@@ -17,6 +17,7 @@
 mod bell;
 mod config;
 mod confirm;
+mod credentials;
 mod flight;
 mod flusher;
 mod info;
@@ -31,6 +32,7 @@ mod script;
 mod sentinels;
 mod sieve;
 mod socket;
+mod tls;
 mod topology;
 mod wire;
 mod witness;
@@ -42,6 +44,7 @@ use std::time::Duration;
 
 pub use bell::{Listener, Watch};
 pub use config::Options;
+pub use credentials::{Credentials, CredentialsProvider};
 pub use node::Lane;
 pub use redis::{Cmd, Value, cmd};
 pub use reply::decode;

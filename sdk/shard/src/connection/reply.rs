@@ -54,7 +54,7 @@ pub(super) fn server_error(error: &ServerError) -> Error {
         "WRONGTYPE" => (ErrorKind::WrongType, false),
         "OOM" => (ErrorKind::OutOfMemory, true),
         "LAYOUT" | "NOPROTO" => (ErrorKind::Unsupported, true),
-        "CROSSSLOT" | "DENIED" | "FOREIGN" => (ErrorKind::Invalid, true),
+        "CROSSSLOT" | "DENIED" | "FOREIGN" | "POLICY" => (ErrorKind::Invalid, true),
         "MOVED" | "ASK" | "NOSCRIPT" | "READONLY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN" | "LOADING"
         | "BUSY" | "MISCONF" | "NOREPLICAS" => (ErrorKind::Unavailable, true),
         "UNBLOCKED" => (ErrorKind::Unavailable, false),

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, Pipeline, PushInfo, PushKind, RedisError, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError, Value,
+};
 use rsc_protocol::shard::Link;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -49,36 +51,43 @@ impl Socket {
         bells: Option<Arc<Bells>>,
     ) -> Result<Arc<Self>, Error> {
         let listens = bells.is_some();
-        let opening = async {
-            let closed = watch::Sender::new(false);
-            let on_close = closed.clone();
-            let on_push = move |push: PushInfo| {
-                match (&push.kind, &bells) {
-                    (PushKind::Disconnection, _) => _ = on_close.send_replace(true),
-                    (_, Some(bells)) => bells.deliver(push),
-                    (_, None) => {}
-                }
-                Ok::<(), ()>(())
-            };
-            let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(None)
-                .set_response_timeout(None)
-                .set_push_sender(on_push);
-            let (inner, _driver) = dialer.dial(&address, config).await.map_err(connect_error)?;
-            let link = Link(NEXT_LINK.fetch_add(1, Ordering::Relaxed));
-            let (address, timeout, probing) = (address.clone(), dialer.timeout, AtomicBool::new(false));
-            let socket = Arc::new(Self { link, address, inner, _driver, timeout, closed, probing });
-            if !dialer.accepts_replica {
-                socket.greet().await.map_err(Error::before_sending)?;
-            }
-            Ok(socket)
-        };
+        let opening = dialer.login.sign_in(|login| Self::connect(&address, &dialer, login, bells.clone()));
         let silent =
             || Error::new(ErrorKind::Unreachable, format_args!("no answer in time ({:?})", dialer.timeout));
         let opened = timeout(dialer.timeout, opening).await.unwrap_or_else(|_| Err(silent()));
         let socket = opened.map_err(|error| error.at(&address))?;
         if listens {
             socket.keep_checking();
+        }
+        Ok(socket)
+    }
+
+    async fn connect(
+        address: &Address,
+        dialer: &Dialer,
+        login: RedisConnectionInfo,
+        bells: Option<Arc<Bells>>,
+    ) -> Result<Arc<Self>, Error> {
+        let closed = watch::Sender::new(false);
+        let on_close = closed.clone();
+        let on_push = move |push: PushInfo| {
+            match (&push.kind, &bells) {
+                (PushKind::Disconnection, _) => _ = on_close.send_replace(true),
+                (_, Some(bells)) => bells.deliver(push),
+                (_, None) => {}
+            }
+            Ok::<(), ()>(())
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(on_push);
+        let (inner, _driver) = dialer.dial(address, &login, config).await.map_err(connect_error)?;
+        let link = Link(NEXT_LINK.fetch_add(1, Ordering::Relaxed));
+        let (address, timeout, probing) = (address.clone(), dialer.timeout, AtomicBool::new(false));
+        let socket = Arc::new(Self { link, address, inner, _driver, timeout, closed, probing });
+        if !dialer.accepts_replica {
+            socket.greet().await.map_err(Error::before_sending)?;
         }
         Ok(socket)
     }
@@ -118,7 +127,8 @@ impl Socket {
 
     /// Sends one command. An error reply is a value.
     pub(super) async fn send(self: &Arc<Self>, command: &Cmd, deadline: Instant) -> Result<Value, Error> {
-        self.exchange(self.inner.clone().send_packed_command(command), deadline).await
+        let value = self.exchange(self.inner.clone().send_packed_command(command), deadline).await?;
+        self.check_signed_in(std::slice::from_ref(&value)).map(|()| value)
     }
 
     /// Sends commands back to back, and reads `replies` replies. Error replies are values.
@@ -128,7 +138,19 @@ impl Socket {
         replies: usize,
         deadline: Instant,
     ) -> Result<Vec<Value>, Error> {
-        self.exchange(self.inner.clone().send_packed_commands(commands, 0, replies), deadline).await
+        let values =
+            self.exchange(self.inner.clone().send_packed_commands(commands, 0, replies), deadline).await?;
+        self.check_signed_in(&values).map(|()| values)
+    }
+
+    /// A service whose tokens expire can sign a connection out and leave it open. A new one signs in again.
+    fn check_signed_in(&self, replies: &[Value]) -> Result<(), Error> {
+        let is_refusal =
+            |reply: &Value| matches!(reply, Value::ServerError(error) if error.code() == "NOAUTH");
+        let Some(first) = replies.iter().position(is_refusal) else { return Ok(()) };
+        self.close();
+        let error = Error::new(ErrorKind::Unavailable, "it has signed the connection out").at(&self.address);
+        Err(if first == 0 { error } else { error.after_sending() })
     }
 
     async fn exchange<T>(

@@ -6,7 +6,7 @@ use std::io;
 
 use futures_util::future::select_ok;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, RedisResult};
+use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisResult};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite, join, split};
 use tokio::net::{TcpStream, lookup_host};
@@ -19,7 +19,12 @@ use super::sieve::Sieve;
 pub(super) type Wire = (MultiplexedConnection, AbortOnDropHandle<()>);
 
 impl Dialer {
-    pub(super) async fn dial(&self, address: &Address, config: AsyncConnectionConfig) -> RedisResult<Wire> {
+    pub(super) async fn dial(
+        &self,
+        address: &Address,
+        login: &RedisConnectionInfo,
+        config: AsyncConnectionConfig,
+    ) -> RedisResult<Wire> {
         let found = lookup_host((&*address.host, address.port)).await?;
         let attempts = Vec::from_iter(found.map(|it| Box::pin(TcpStream::connect(it))));
         if attempts.is_empty() {
@@ -30,15 +35,16 @@ impl Dialer {
         match &self.tls {
             Some(tls) => {
                 let name = ServerName::try_from(address.host.to_string())?;
-                self.start(tls.connect(name, stream).await?, config).await
+                self.start(tls.connector().connect(name, stream).await?, login, config).await
             }
-            None => self.start(stream, config).await,
+            None => self.start(stream, login, config).await,
         }
     }
 
     async fn start(
         &self,
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        login: &RedisConnectionInfo,
         config: AsyncConnectionConfig,
     ) -> RedisResult<Wire> {
         let (reads, writes) = split(stream);
@@ -47,7 +53,7 @@ impl Dialer {
             None => Box::new(reads),
         };
         let (connection, driver) =
-            MultiplexedConnection::new_with_config(&self.login, join(reads, writes), config).await?;
+            MultiplexedConnection::new_with_config(login, join(reads, writes), config).await?;
         Ok((connection, AbortOnDropHandle::new(tokio::spawn(driver))))
     }
 }

@@ -1,7 +1,9 @@
-//! What the coordinator does to the buckets of a category: it makes them, and finds them again after a restore.
+//! What the coordinator does to the buckets of a category: it makes them, audits them, and finds them again
+//! after a restore.
 //!
 //! A bucket is never made again for a category that exists, since an empty one would hand out used versions.
 
+use std::cmp::Ordering;
 use std::sync::LazyLock;
 
 use futures_util::future::try_join_all;
@@ -9,14 +11,35 @@ use rsc_protocol::http::Category;
 use rsc_protocol::{Incarnation, StreamName};
 
 use super::Shards;
+use super::row::malformed;
 use crate::connection::{Lane, Script, cmd};
 use crate::{Error, ErrorKind};
 
 static PROVISION: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../lua/bucket.lua")));
+static AUDIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../lua/audit.lua")));
+
+/// Commits in one segment of a bucket's log. It is part of the layout.
+pub const SEGMENT: u64 = 1024;
+
+/// What an audit finds of a bucket.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Audited {
+    /// Its last commit is the one that was seen.
+    Unchanged,
+    /// It has that commit, and this is the mark of its last, which the replicas have too.
+    Grown(String),
+    /// It is missing, or has lost commits and is stopped.
+    Lost,
+}
 
 /// The key of a bucket's own hash. Its other keys begin with the same hash tag, which no shard can have.
 pub fn bucket_key(category: &StreamName, bucket: u32) -> String {
     format!("{{{category}/{bucket}}}")
+}
+
+/// The segment of a bucket's log that holds the commit after `number`.
+pub fn segment_key(bucket: &str, number: u64) -> String {
+    format!("{bucket}:log:{}", number / SEGMENT)
 }
 
 impl Shards {
@@ -32,6 +55,38 @@ impl Shards {
         try_join_all((1..category.buckets).map(&provision)).await?;
         // Last, so that it stands for all.
         provision(0).await
+    }
+
+    /// Checks a bucket against `seen`, the mark that an earlier audit gave, and stops it for every client if it
+    /// lacks that commit.
+    pub async fn audit_bucket(
+        &self,
+        category: &Category,
+        bucket: u32,
+        seen: Option<&str>,
+    ) -> Result<Audited, Error> {
+        let key = bucket_key(&category.name, bucket);
+        let mut read = cmd("HMGET");
+        read.arg(&key).arg("feed").arg("forked").arg("head");
+        let (feed, forked, head): (Option<u64>, Option<String>, Option<String>) =
+            self.redis.command(Lane::Read, &key, &read).await?.decode()?;
+        match feed.cmp(&Some(category.feed.incarnation.0)) {
+            Ordering::Less => return Ok(Audited::Lost),
+            Ordering::Greater => return Err(Error::new(ErrorKind::Invalid, "the category was made again")),
+            Ordering::Equal if forked.is_none() && head.as_deref() == seen => return Ok(Audited::Unchanged),
+            Ordering::Equal => {}
+        }
+
+        let parse = |(number, token): (&str, _)| Some((number.parse::<u64>().ok()?, token));
+        let mark = seen.unwrap_or("0 0000000000000000").split_once(' ').and_then(parse);
+        let (number, token) = mark.ok_or_else(|| malformed("a bucket's head"))?;
+        let before = number.saturating_sub(1);
+        let segment = segment_key(&key, before);
+        let mut call = if number > 0 { AUDIT.call(&[&key, &segment]) } else { AUDIT.call(&[&key]) };
+        call.arg(number).arg(token).arg(before % SEGMENT);
+        let head: Option<String> =
+            self.redis.run_confirmed(&call, category.feed.replicas()).await?.decode()?;
+        Ok(head.map_or(Audited::Lost, Audited::Grown))
     }
 
     /// The feed that the buckets of this name were made for, and their number.

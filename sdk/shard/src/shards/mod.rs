@@ -18,7 +18,7 @@ mod scripts;
 mod survey;
 mod usage;
 
-pub use buckets::bucket_key;
+pub use buckets::{Audited, SEGMENT, bucket_key, segment_key};
 pub use existing::{ExistingGroup, ExistingKey};
 pub use manage::Trimmed;
 pub use scripts::{guard_key, letters_key, writer_script};

@@ -1,6 +1,7 @@
-//! Finds every guard in Redis, and hands guards to a restored cluster.
+//! Finds every guard in Redis, to hand it to a restored cluster or to delete an old tombstone.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_protocol::shard::{FoundGuard, ShardLife};
@@ -8,15 +9,15 @@ use rsc_protocol::{Generation, Incarnation, Overflow, ShardIndex, ShardKey, Stre
 
 use super::row::{Row, malformed, parse};
 use super::{Shards, guard_key, on_shard, scripts};
-use crate::connection::Lane;
+use crate::connection::{Lane, Script};
 use crate::{Error, ErrorKind, limits};
+
+static EXPIRE: LazyLock<Script> = LazyLock::new(|| scripts::writer_script(include_str!("../lua/expire.lua")));
 
 impl Shards {
     /// Every guard that this user may read, whoever owns it. It scans all keys, and writes nothing.
     pub async fn survey(&self) -> Result<Vec<FoundGuard>, Error> {
-        let keys = self.redis.scan("*:guard").await?;
-        let shards = Vec::from_iter(keys.iter().filter_map(|key| shard_of(key)));
-        let reads = stream::iter(shards).map(|shard| self.read_guard(shard));
+        let reads = stream::iter(self.guarded_shards().await?).map(|shard| self.read_guard(shard));
         let guards: Vec<_> = reads.buffered(limits::SURVEYS_AT_ONCE).try_collect().await?;
         Ok(guards.into_iter().flatten().collect())
     }
@@ -32,6 +33,25 @@ impl Shards {
             })
         });
         adoptions.buffer_unordered(limits::SURVEYS_AT_ONCE).try_collect().await
+    }
+
+    /// Deletes the tombstones that are past their time, and that got no TTL because Redis might have evicted them.
+    /// It scans all keys.
+    pub async fn expire_tombstones(&self) -> Result<(), Error> {
+        for (_, _, key) in self.guarded_shards().await? {
+            let expired = self.redis.run(Lane::Read, &scripts::call(&EXPIRE, &key)).await;
+            // Any other error is about that one key, such as a guard of another user.
+            if let Err(error) = expired
+                && error.is_retryable()
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    async fn guarded_shards(&self) -> Result<Vec<Named>, Error> {
+        Ok(self.redis.scan("*:guard").await?.iter().filter_map(|key| shard_of(key)).collect())
     }
 
     async fn read_guard(&self, shard: Named) -> Result<Option<FoundGuard>, Error> {

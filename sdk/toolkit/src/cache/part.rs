@@ -144,7 +144,7 @@ impl Place {
                     std::mem::forget(doubt);
                 }
                 // It is refused if a later put was doubted while it was on its way.
-                if self.log().returned::<bool>(reply?)? {
+                if self.log().returned::<bool>(reply?).await? {
                     return Ok(());
                 }
             }

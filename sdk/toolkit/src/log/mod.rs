@@ -5,6 +5,7 @@
 
 mod clock;
 mod entry;
+mod expiry;
 mod reader;
 mod writer;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub(crate) use clock::Clock;
 pub(crate) use entry::{Entry, Position};
+pub(crate) use expiry::{Sweeper, delete_if_expired};
 pub(crate) use reader::{Reader, Step};
 use redis::{FromRedisValue, Value};
 use rsc_shard::connection::{Lane, Reply, Script, ScriptCall, decode};
@@ -23,12 +25,17 @@ use crate::{Error, Result, Toolkit, limits};
 
 static OPEN: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/open.lua")));
 
+/// A script that has the bounds in scope.
+fn bounded_script(body: &str) -> Script {
+    let bounds = limits::SCRIPT_BOUNDS.iter().map(|(name, value)| format!("local {name} = {value}\n"));
+    Script::new(&(bounds.collect::<String>() + body))
+}
+
 /// A script that has the names of `log.lua` in scope. Its own arguments begin at `ARGV[6]`.
 pub(crate) fn script(body: &str) -> Script {
-    let bounds = limits::SCRIPT_BOUNDS.iter().map(|(name, value)| format!("local {name} = {value}\n"));
-    let (bounds, prelude) = (bounds.collect::<String>(), include_str!("../lua/log.lua"));
-    Script::new(&format!(
-        "{bounds}{prelude}\nlocal function main()\n{body}\nend\nreturn {{ 'ok', main() or false }}"
+    let prelude = include_str!("../lua/log.lua");
+    bounded_script(&format!(
+        "{prelude}\nlocal function main()\n{body}\nend\nlocal value = main() or false\nreturn {{ status, value }}"
     ))
 }
 
@@ -132,15 +139,28 @@ impl Log {
 
     /// Runs a call once, and gives what the script's body returned.
     pub(crate) async fn run<T: FromRedisValue>(&self, lane: Lane, call: &ScriptCall<'_>) -> Result<T> {
-        self.returned(self.toolkit().redis().run(lane, call).await?)
+        let redis = self.toolkit().redis();
+        let value = match self.returned::<Value>(redis.run(lane, call).await?).await {
+            // The script cannot delete an expired name of another kind, whose keys it does not know.
+            Err(Error::WrongKind { .. }) if delete_if_expired(redis, &self.0.keys).await? => {
+                self.returned(redis.run(lane, call).await?).await
+            }
+            outcome => outcome,
+        };
+        Ok(decode(value?)?)
     }
 
     /// What a script's body returned, unless the prelude refused to run it.
-    pub(crate) fn returned<T: FromRedisValue>(&self, reply: Reply) -> Result<T> {
+    pub(crate) async fn returned<T: FromRedisValue>(&self, reply: Reply) -> Result<T> {
+        self.toolkit().0.sweeper.start();
         let (status, value): (String, Value) = reply.decode()?;
         let name = || self.name().to_owned();
         match status.as_str() {
             "ok" => Ok(decode(value)?),
+            "timed" => {
+                Box::pin(self.toolkit().list_for_expiry(&self.0.keys)).await;
+                Ok(decode(value)?)
+            }
             "kind" => Err(Error::WrongKind { name: name(), found: decode(value)?, wanted: self.0.spec.kind }),
             _ => Err(Error::UnknownFormat { name: name(), found: decode(value)? }),
         }

@@ -261,7 +261,7 @@ impl Queue {
             sleep(pauses.next()).await;
         };
         let (position, results) =
-            first_line(log.returned(reply)?).ok_or_else(|| Error::malformed("reply"))?;
+            first_line(log.returned(reply).await?).ok_or_else(|| Error::malformed("reply"))?;
         Ok(Arc::new(Reply { position: Position::parse(&position)?, results: Parts(results).collect() }))
     }
 }

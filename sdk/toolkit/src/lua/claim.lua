@@ -11,13 +11,14 @@ for i = 7, #ARGV, 2 do
   if tonumber(deadline) > NOW_US then
     local claims = redis.call('ZMSCORE', CLAIMS, request, ours)
     if claims[2] or not claims[1] then
+      begin()
       -- A repeat writes too, which gives `WAIT` something to wait for.
       if claims[2] then
         redis.call('ZREM', CLAIMS, ours)
       end
       redis.call('ZADD', CLAIMS, deadline, request, deadline, ours)
       redis.call('ZREMRANGEBYSCORE', CLAIMS, 0, int(NOW_US))
-      redis.call('PEXPIRE', CLAIMS, ARGV[5])
+      renew()
       return (i - 5) / 2
     end
   end

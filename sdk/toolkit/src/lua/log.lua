@@ -5,6 +5,9 @@
 --
 -- A script that fails keeps its writes. Full memory stops only a script's first write, so what is left to
 -- check beforehand is the type of each key.
+--
+-- A `volatile-*` policy evicts any key that has a TTL. So a log that is to expire gets a TTL only under
+-- `noeviction`. Otherwise its meta hash holds the time in `expires`, and the toolkit deletes it.
 
 local META, STREAM = KEYS[1], KEYS[2]
 local KIND, WRITER, COUNTER = ARGV[1], ARGV[2], ARGV[3]
@@ -32,12 +35,24 @@ end
 
 local time = redis.call('TIME')
 local NOW_US = time[1] * 1000000 + time[2]
+local NOW = math.floor(NOW_US / 1000)
 
-local meta = redis.call('HMGET', META, 'format', 'kind', 'incarnation', 'head', 'idle', 'w:' .. WRITER)
+-- The reply's first word. `timed` asks the caller to put the log on the list of those to delete.
+local status = 'ok'
+
+local meta =
+  redis.call('HMGET', META, 'format', 'kind', 'incarnation', 'head', 'idle', 'w:' .. WRITER, 'expires', 'policy')
 if meta[1] and meta[1] ~= int(FORMAT) then
   return { 'format', meta[1] }
 elseif meta[2] and meta[2] ~= KIND then
   return { 'kind', meta[2] }
+end
+-- A TTL overrules `expires`: a process of an earlier release that has the log open renews only that.
+if meta[7] and NOW > tonumber(meta[7]) and redis.call('PTTL', META) < 0 then
+  redis.call('UNLINK', unpack(KEYS))
+  for i = 1, #meta do
+    meta[i] = false
+  end
 end
 
 -- `size` is the script's own count of the bytes in KEYS[3]. Without an incarnation, there is no log.
@@ -55,13 +70,58 @@ local function head()
   return string.format('%d %d %d %d %d', log.seq, log.stamp, log.mark, log.fill, log.size)
 end
 
+-- Lets the writes after it pass with full memory, as they do after any deletion.
+local function ignore_full_memory()
+  redis.call('HDEL', META, '')
+end
+
+-- Managed services refuse CONFIG, and some refuse this too.
+local function eviction_policy()
+  local info = redis.pcall('INFO', 'memory')
+  return type(info) == 'string' and string.match(info, 'maxmemory_policy:(%S+)') or 'unknown'
+end
+
+-- Makes `keys`, of which the first is META, expire `ms` from now. No write that full memory must refuse may follow.
+local function expire(keys, ms)
+  local policy, read_at = string.match(meta[8] or '', '(%S+) (%d+)')
+  if not policy or math.abs(NOW - read_at) > POLICY_MS then
+    policy = eviction_policy()
+    meta[8] = policy .. ' ' .. int(NOW)
+    ignore_full_memory()
+    redis.call('HSET', META, 'policy', meta[8])
+  end
+  local timed = policy ~= 'noeviction'
+  if timed and redis.call('PTTL', META) >= 0 then
+    -- A user who may not run PERSIST has to go on renewing the TTL.
+    for i = 1, #keys do
+      timed = timed and type(redis.pcall('PERSIST', keys[i])) == 'number'
+    end
+  end
+  if timed then
+    status = meta[7] and status or 'timed'
+    meta[7] = int(NOW + ms)
+    ignore_full_memory()
+    redis.call('HSET', META, 'expires', meta[7])
+    return
+  elseif meta[7] then
+    meta[7] = false
+    redis.call('HDEL', META, 'expires')
+  end
+  for i = 1, #keys do
+    redis.call('PEXPIRE', keys[i], int(ms))
+  end
+end
+
 -- Lets every declared key live for the idle time from now, if there is one.
 local function renew()
   if log.idle > 0 then
-    for i = 1, #KEYS do
-      redis.call('PEXPIRE', KEYS[i], int(log.idle))
-    end
+    expire(KEYS, log.idle)
   end
+end
+
+-- Ends the opening of a handle. The log is listed again, in case the process that made it died too soon to.
+local function opened()
+  status = meta[7] and 'timed' or status
 end
 
 -- Creates the log unless it exists. Comes before a script's first write to its own keys.
@@ -69,6 +129,11 @@ local function begin()
   if log.incarnation then
     redis.call('XLEN', STREAM)
   else
+    local policy = eviction_policy()
+    if string.sub(policy, 1, 7) == 'allkeys' then
+      error({ err = 'POLICY it has maxmemory-policy ' .. policy .. ', which can evict the data of the toolkit; '
+        .. 'set it to noeviction or a volatile-* policy' })
+    end
     log.incarnation = string.sub(redis.sha1hex(WRITER .. int(NOW_US)), 1, 16)
     redis.call('HSET', META, 'format', FORMAT, 'kind', KIND, 'incarnation', log.incarnation, 'head', head())
     redis.call('UNLINK', STREAM)

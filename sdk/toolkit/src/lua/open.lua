@@ -2,4 +2,5 @@
 
 begin()
 renew()
+opened()
 return position()

@@ -82,7 +82,7 @@ macro_rules! structure {
         }
 
         impl<$($parameter: $bound),+> $crate::Open<$name<$($parameter),+>> {
-            /// Lets Redis delete the structure once no process has had it open for so long. The time is stored,
+            /// Deletes the structure once no process has had it open for so long. The time is stored,
             /// and holds for handles that give none. Without one, a structure never expires.
             pub fn idle_ttl(self, ttl: std::time::Duration) -> Self {
                 self.with(|spec| super::with_idle_ttl(spec, ttl))

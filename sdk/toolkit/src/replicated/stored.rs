@@ -9,7 +9,7 @@ use super::replica::snapshot;
 use super::sequence::json_of;
 use super::spec;
 use crate::keys::{Keys, check_name};
-use crate::log::{Log, script};
+use crate::log::{Log, delete_if_expired, script};
 use crate::{Error, Result, Toolkit, events};
 
 static DELETE: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/delete.lua")));
@@ -66,10 +66,14 @@ impl Toolkit {
 
     async fn kind_among(&self, name: &str, kinds: &[&'static str]) -> Result<Option<&'static str>> {
         check_name("name", name)?;
-        let (meta, mut get) = (Keys::new(self.namespace(), name, None).key("meta"), cmd("HGET"));
-        get.arg(&meta).arg("kind");
+        let keys = Keys::new(self.namespace(), name, None);
+        let (meta, mut get) = (keys.key("meta"), cmd("HMGET"));
+        get.arg(&meta).arg("kind").arg("expires");
         let read = || async {
-            Ok(self.redis().command(Lane::Control, &meta, &get).await?.decode::<Option<String>>()?)
+            let (kind, expires): (Option<String>, Option<u64>) =
+                self.redis().command(Lane::Control, &meta, &get).await?.decode()?;
+            let is_gone = expires.is_some() && delete_if_expired(self.redis(), &keys).await?;
+            Ok(kind.filter(|_| !is_gone))
         };
         let Some(found) = self.persist(read).await? else { return Ok(None) };
         let known = kinds.iter().find(|kind| **kind == found).copied();

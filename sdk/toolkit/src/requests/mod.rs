@@ -69,7 +69,7 @@ impl Toolkit {
     /// Opens a name for requests of type `Q` with answers of type `A`, to ask, to respond, or both.
     pub fn requests<Q: 'static, A: 'static>(&self, name: &str) -> Open<Requests<Q, A>> {
         let (history, idle) = (limits::REQUEST_HISTORY_BYTES, Some(limits::MAX_TIMEOUT));
-        let spec = Spec { data: &["responders"], history, idle, ..Spec::new("requests") };
+        let spec = Spec { data: &["responders", "claims"], history, idle, ..Spec::new("requests") };
         Open::new(self, name, spec, |log| Box::pin(Requests::open(log)))
     }
 }

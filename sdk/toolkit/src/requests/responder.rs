@@ -212,7 +212,7 @@ impl Intake {
     /// so that the rest go to whoever is free.
     async fn claim(&mut self) {
         let (log, toolkit) = (&self.log, self.log.toolkit());
-        let mut call = log.call(&CLAIM, &[&log.key("claims")]);
+        let mut call = log.call(&CLAIM, &[]);
         call.arg(&self.id);
         let mut offered = 0;
         for Waiting { caller, ask, .. } in
@@ -222,7 +222,7 @@ impl Intake {
             offered += 1;
         }
         let claim = || async {
-            log.returned::<usize>(toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await?)
+            log.returned::<usize>(toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await?).await
         };
         let won = toolkit.persist(claim).await.unwrap_or_else(|error| {
             tracing::warn!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");

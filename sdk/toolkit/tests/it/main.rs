@@ -6,6 +6,7 @@ mod world;
 mod cache;
 mod convergence;
 mod events;
+mod eviction;
 mod examples;
 mod faults;
 mod indexed;

@@ -26,6 +26,7 @@ pub(crate) fn rscctl(sandbox: &Sandbox, line: &str) -> Command {
         "RSC_CA_FILE",
         "RSC_REDIS",
         "RSC_REDIS_CA",
+        "RSC_REDIS_PASSWORD_FILE",
         "RSC_LOG",
         "RSC_NAMESPACE",
     ] {

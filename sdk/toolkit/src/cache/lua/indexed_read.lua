@@ -8,8 +8,10 @@ end
 
 local function extend(subject, holder)
   redis.call('HSET', META, 'l:' .. subject, holder .. ' ' .. int(NOW + LEASE_MS))
-  redis.call('PEXPIRE', LOADS, LEASE_MS)
   outlive(LEASE_MS)
+  if not meta[7] then
+    redis.call('PEXPIRE', LOADS, LEASE_MS)
+  end
 end
 
 -- An id, its version, the ms left to it and its JSON.
@@ -34,6 +36,7 @@ function run.open(ms)
   begin()
   define(ARGV[6])
   outlive(ms)
+  opened()
 end
 
 function run.get(id, slide)

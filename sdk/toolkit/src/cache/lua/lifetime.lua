@@ -1,7 +1,5 @@
 -- How long things last in a cache.
 
-local NOW = math.floor(NOW_US / 1000)
-
 -- The ms left to a value that is written or read now. `idle` is 0 unless it slides.
 local function life(idle, last)
   idle = tonumber(idle)
@@ -10,13 +8,6 @@ end
 
 -- Keeps the log for `ms` at least. It outlives all that depends on it, and then nothing is left.
 local function outlive(ms)
-  ms = int(math.max(ms, redis.call('PTTL', META)))
-  redis.call('PEXPIRE', META, ms)
-  redis.call('PEXPIRE', STREAM, ms)
-end
-
--- Lets the writes after it pass with full memory, as they do after any deletion.
-local function ignore_full_memory()
-  redis.call('HDEL', META, '')
+  expire({ META, STREAM }, math.max(ms, redis.call('PTTL', META), (meta[7] or 0) - NOW))
 end
 

@@ -5,6 +5,8 @@
 -- caches: the key, or nothing for all keys. An empty value is a cached absence.
 
 local ENTRY, KEY = KEYS[3], ARGV[7]
+-- Where Redis may evict the entry, this field of META repeats its lease, and keeps a second loader waiting.
+local LOADER = 'l:' .. KEY
 
 local function era()
   return log.incarnation and log.incarnation .. ' ' .. (redis.call('HGET', META, 'clears') or 0)
@@ -22,10 +24,39 @@ local function expire_in(ms)
   outlive(ms)
 end
 
+local function loader()
+  local ends, holder, its_era = string.match(meta[7] and redis.call('HGET', META, LOADER) or '', '(%d+) (%S+) (.+)')
+  return ends and tonumber(ends) > NOW and its_era == era() and holder
+end
+
+local function forget_loader()
+  if meta[7] then
+    redis.call('HDEL', META, LOADER)
+  end
+end
+
+-- Each new load looks at a few fields, so those of loaders that died stay a small share of all.
+local function forget_dead_loaders()
+  local sample = meta[7] and redis.call('HRANDFIELD', META, 8, 'WITHVALUES') or {}
+  for i = 1, #sample, 2 do
+    if string.sub(sample[i], 1, 2) == 'l:' and tonumber(string.match(sample[i + 1], '^%d+')) <= NOW then
+      redis.call('HDEL', META, sample[i])
+    end
+  end
+end
+
+local function extend(caller)
+  expire_in(LEASE_MS)
+  if meta[7] then
+    redis.call('HSET', META, LOADER, string.format('%d %s %s', NOW + LEASE_MS, caller, era()))
+  end
+end
+
 local function set(value, idle, max_age)
   local last = NOW + max_age
   redis.call('HSET', ENTRY, 'era', era(), 'value', value, 'idle', idle, 'last', int(last))
   redis.call('HDEL', ENTRY, 'holder', 'stamp')
+  forget_loader()
   append({ KEY })
   expire_in(life(idle, last))
 end
@@ -46,6 +77,7 @@ function run.open(ms)
   ignore_full_memory()
   begin()
   outlive(ms)
+  opened()
 end
 
 -- Gives the log's position, and the value with the ms left to it and its idle time.
@@ -73,6 +105,7 @@ function run.invalidate(doubted, _, ms)
   begin()
   fence(doubted)
   redis.call('UNLINK', ENTRY)
+  forget_loader()
   append({ KEY })
   outlive(ms)
   return 1
@@ -95,18 +128,21 @@ function run.claim(caller)
     return 'cached'
   elseif holder then
     return holder == caller and stamp or 'busy'
+  elseif (loader() or caller) ~= caller then
+    return 'busy'
   end
   ignore_full_memory()
   begin()
   redis.call('UNLINK', ENTRY)
   redis.call('HSET', ENTRY, 'era', era(), 'holder', caller, 'stamp', int(NOW_US))
-  expire_in(LEASE_MS)
+  extend(caller)
+  forget_dead_loaders()
   return int(NOW_US)
 end
 
 function run.renew(caller)
-  if entry('holder') == caller then
-    expire_in(LEASE_MS)
+  if entry('holder') == caller or loader() == caller then
+    extend(caller)
   end
 end
 
@@ -114,12 +150,17 @@ function run.release(caller)
   if entry('holder') == caller then
     redis.call('UNLINK', ENTRY)
   end
+  if loader() == caller then
+    forget_loader()
+  end
 end
 
 function run.fill(caller, claimed, value, idle, max_age)
   local holder, stamp = entry('holder', 'stamp')
   if holder == caller and stamp == claimed then
     set(value, idle, max_age)
+  elseif loader() == caller then
+    forget_loader()
   end
 end
 
