@@ -235,6 +235,66 @@ tests:
           - {value: 1, labels: '{alertname="RscRedisMemoryHigh", primary="full"}'}
           - {value: 1, labels: '{alertname="RscRedisMayEvict", primary="full"}'}
 
+  - name: the only replica of one primary dies, and that of another hangs
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_up{job="rsc", instance="a"}
+        values: 1x200
+      - series: redis_stream_coord_redis_replicas{job="rsc", instance="a", primary="dead"}
+        values: 1 0x9
+      - series: redis_stream_coord_redis_confirming_replicas{job="rsc", instance="a", primary="dead"}
+        values: 1 0x9
+      - series: redis_stream_coord_redis_replicas{job="rsc", instance="a", primary="hung"}
+        values: 1x10
+      - series: redis_stream_coord_redis_confirming_replicas{job="rsc", instance="a", primary="hung"}
+        values: 1 0x9
+      - series: redis_stream_coord_redis_replicas{job="rsc", instance="a", primary="alone"}
+        values: 0x10
+      - series: redis_stream_coord_redis_confirming_replicas{job="rsc", instance="a", primary="alone"}
+        values: 0x10
+      - series: redis_stream_coord_stream_short_of_replicas{job="rsc", instance="a", stream="waits"}
+        values: 0 1x9
+      - series: redis_stream_coord_stream_short_of_replicas{job="rsc", instance="a", stream="fine"}
+        values: 0x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscStreamShortOfReplicas", stream="waits"}'}
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscStreamShortOfReplicas", stream="waits"}'}
+          - {value: 1, labels: '{alertname="RscRedisReplicaLost", primary="dead"}'}
+          - {value: 1, labels: '{alertname="RscRedisReplicaLost", primary="hung"}'}
+
+  - name: a primary's disk is full
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_up{job="rsc", instance="a"}
+        values: 1x200
+      - series: redis_stream_coord_redis_refuses_writes{job="rsc", instance="a", primary="full"}
+        values: 1x9
+      - series: redis_stream_coord_redis_saving_fails{job="rsc", instance="a", primary="full"}
+        values: 1x9
+      - series: redis_stream_coord_redis_refuses_writes{job="rsc", instance="a", primary="fine"}
+        values: 0x9
+      - series: redis_stream_coord_redis_saving_fails{job="rsc", instance="a", primary="fine"}
+        values: 0x9
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscRedisRefusesWrites", primary="full"}'}
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscRedisRefusesWrites", primary="full"}'}
+          - {value: 1, labels: '{alertname="RscRedisSavingFails", primary="full"}'}
+
   - name: one cluster falls silent while another answers
     interval: 1m
     input_series:

@@ -60,6 +60,36 @@ groups:
         annotations:
           summary: "No coordinator reaches every Redis primary"
           runbook: docs/rscctl.md#doctor
+      - alert: RscRedisRefusesWrites
+        expr: max by (job, primary) (last_over_time(redis_stream_coord_redis_refuses_writes[1m])) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis at {{ $labels.primary }} refuses writes; its disk or its memory may be full"
+          runbook: docs/runbook.md#sends-wait
+      - alert: RscStreamShortOfReplicas
+        expr: max by (job, stream) (last_over_time(redis_stream_coord_stream_short_of_replicas[1m])) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Sends to {{ $labels.stream }} wait for a Redis replica that is down or hangs"
+          runbook: docs/runbook.md#sends-wait
+      - alert: RscRedisReplicaLost
+        expr: |
+          max by (job, primary) (last_over_time(redis_stream_coord_redis_confirming_replicas[1m]))
+          < max by (job, primary) (max_over_time(redis_stream_coord_redis_replicas[1d]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis at {{ $labels.primary }} has fewer working replicas than it had within the last day"
+          runbook: docs/runbook.md#sends-wait
+      - alert: RscRedisSavingFails
+        expr: max by (job, primary) (last_over_time(redis_stream_coord_redis_saving_fails[1m])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis at {{ $labels.primary }} cannot write to its disk"
+          runbook: docs/runbook.md#sends-wait
       - alert: RscStreamFailing
         expr: |
           max by (job, stream) (last_over_time(redis_stream_coord_stream_failing[1m])) == 1

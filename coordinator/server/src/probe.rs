@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use rsc_core::State;
+use rsc_protocol::{MinReplicas, StreamName};
 use rsc_shard::{Error, Redis, Topology};
 use tokio::sync::watch;
 
@@ -25,7 +27,7 @@ impl RedisProbe {
 
     pub(crate) async fn run(&self, redis: &Redis) {
         loop {
-            let found = redis.topology().await;
+            let found = redis.diagnose().await;
             let was_down = matches!(*self.latest.borrow(), Some(Err(_)));
             match &found {
                 Ok(topology) => {
@@ -43,4 +45,17 @@ impl RedisProbe {
             tokio::time::sleep(bounds::REDIS_PROBE_EVERY).await;
         }
     }
+}
+
+/// The streams whose `minReplicas` one of their primaries cannot meet, each with the reason.
+pub(crate) fn short_of_replicas(state: &State, redis: &Topology) -> Vec<(StreamName, String)> {
+    let problems = state.streams().streams.into_iter().filter_map(|stream| {
+        let (name, wanted) = (&stream.stream_prefix, MinReplicas::fixed(stream.settings.min_replicas));
+        redis.primaries.iter().find_map(|primary| primary.cannot_confirm(wanted))?;
+        let cause = state.routing(name, None).ok()?.shards.iter().find_map(|shard| {
+            redis.primaries.get(redis.slots.primary_of(shard.redis_slot)?)?.cannot_confirm(wanted)
+        })?;
+        Some((name.clone(), format!("sends cannot finish, as its minReplicas is {wanted} and {cause}")))
+    });
+    problems.collect()
 }

@@ -35,6 +35,12 @@ impl MinReplicas {
     }
 }
 
+impl From<u32> for MinReplicas {
+    fn from(count: u32) -> Self {
+        Self::fixed(count)
+    }
+}
+
 impl fmt::Display for MinReplicas {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.auto { f.write_str("auto") } else { self.count.fmt(f) }

@@ -45,6 +45,10 @@ pub(crate) const REPLICAS_MAX_AGE: Duration = Duration::from_secs(1);
 pub(crate) const REPLICA_MEMORY: Duration = Duration::from_secs(60);
 /// A replica that has been silent for longer is not waited for. Redis counts whole seconds.
 pub(crate) const HEALTHY_LAG_SECONDS: u64 = 2;
+/// Health counts a replica out once it has been silent for longer than this, or is this far behind.
+pub(crate) const REPLICA_OVERDUE: Duration = Duration::from_secs(3);
+/// How long a primary gets to show that it takes writes.
+pub(crate) const WRITE_PROBE: Duration = Duration::from_secs(2);
 /// How long a Sentinel or a replica gets to say whether there is a failover.
 pub(crate) const WITNESS_PATIENCE: Duration = Duration::from_secs(1);
 /// Replicas, and other Sentinels, that are taken from one Sentinel's answer.

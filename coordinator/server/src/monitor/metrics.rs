@@ -3,6 +3,7 @@
 //! Series of streams, groups and members are written from the sample, and never kept. So they end with their
 //! subjects, only the leader has them, and a figure that is unknown has none.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,6 +59,7 @@ pub(crate) struct Scrape {
     pub(crate) has_leader: bool,
     /// None while Redis, or any of its primaries, is down.
     pub(crate) redis: Option<Topology>,
+    pub(crate) short_of_replicas: BTreeSet<StreamName>,
     pub(crate) leader: Option<LeaderFigures>,
 }
 
@@ -114,6 +116,10 @@ impl Collector for Scrape {
         let Some(leader) = &self.leader else { return Ok(()) };
         leader.cluster(out, self.redis.as_ref().map_or(&[], |redis| &redis.primaries))?;
         leader.streams(out)?;
+        let short =
+            leader.streams.iter().map(|it| ([("stream", it.as_str())], self.short_of_replicas.contains(it)));
+        let help = "Whether its sends wait for replicas that are missing.";
+        out.gauges(short, &[("stream_short_of_replicas", help, flag)])?;
         leader.groups(out)?;
         leader.events(out)?;
         leader.members_and_shards(out)
@@ -209,6 +215,9 @@ impl LeaderFigures {
             ("redis_used_memory_bytes", "Memory that the primary uses.", |it| number(it.used_memory)),
             ("redis_max_memory_bytes", "Its maxmemory, if it has one.", |it| number(it.max_memory)),
             ("redis_replicas", "Its online replicas.", |it| Some(it.online_replicas.into())),
+            ("redis_confirming_replicas", "Those that keep up.", |it| Some(it.confirming_replicas.into())),
+            ("redis_refuses_writes", "Whether it refuses writes.", |it| flag(it.write_refusal.is_some())),
+            ("redis_saving_fails", "Whether its last write to disk failed.", |it| flag(it.saving_fails)),
             ("redis_may_evict", "Whether its policy can evict a shard.", |it| flag(it.may_evict_shards())),
         ])?;
         out.family(("loss", "Times that Redis was found to have lost data."), [(NO_LABELS, ConstCounter::new(self.losses))])

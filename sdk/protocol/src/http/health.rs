@@ -12,7 +12,7 @@ objects! {
         /// The node that answered.
         pub coordinator_id: String,
         /// `DOWN` unless every Redis primary answered this node within the last seconds, and `DEGRADED`
-        /// while one cannot meet some stream's `minReplicas`.
+        /// while one refuses writes or cannot meet some stream's `minReplicas`.
         pub redis: Condition,
         /// The leader's duties: `DOWN` without a leader, `DEGRADED` while its work on some stream fails.
         pub r#loop: Condition,

@@ -84,6 +84,9 @@ struct State {
     id: String,
     /// An offset of the primary, and when it was there. A replica that reaches it is in sync.
     checkpoint: Option<(u64, Instant)>,
+    /// The same for [`Replicas::confirming`], which allows more time: the latest, and the one before it.
+    milestone: Option<(u64, Instant)>,
+    overdue: u64,
 }
 
 impl Replicas {
@@ -98,7 +101,11 @@ impl Replicas {
 
     /// `timed_out_with` is the result of a `WAIT` just before, if that was less than it asked for.
     pub(super) fn observe(&self, replication: &Replication, timed_out_with: Option<u32>, now: Instant) {
-        let State { summary, seen_at, id, checkpoint } = &mut *lock(&self.0);
+        let State { summary, seen_at, id, checkpoint, milestone, overdue } = &mut *lock(&self.0);
+        if *id != replication.id {
+            (*checkpoint, *milestone, *overdue) = (None, None, 0);
+            id.clone_from(&replication.id);
+        }
         let (connected, online) = (replication.replicas.len() as u32, replication.count(|_| true));
         if connected >= summary.seen || seen_at.is_none_or(|at| now - at > limits::REPLICA_MEMORY) {
             (summary.seen, *seen_at) = (connected, Some(now));
@@ -106,7 +113,7 @@ impl Replicas {
         summary.has_had_replica |= online > 0;
         summary.observed_at = Some(now);
 
-        let in_sync = match (timed_out_with, checkpoint.filter(|_| *id == replication.id)) {
+        let in_sync = match (timed_out_with, *checkpoint) {
             (Some(confirmed), _) => confirmed,
             (None, None) => replication.count(|replica| replica.lag <= limits::HEALTHY_LAG_SECONDS),
             (None, Some((_, at))) if now - at < limits::WAIT_FOR_ALL / 2 => return,
@@ -116,7 +123,17 @@ impl Replicas {
         };
         summary.in_sync = in_sync.min(online);
         *checkpoint = Some((replication.offset, now));
-        id.clone_from(&replication.id);
+    }
+
+    /// For health: the replicas that have answered lately, and have what the primary had some seconds ago.
+    pub(super) fn confirming(&self, replication: &Replication, now: Instant) -> u32 {
+        let State { milestone, overdue, .. } = &mut *lock(&self.0);
+        if milestone.is_none_or(|(_, at)| now - at >= limits::REPLICA_OVERDUE) {
+            *overdue = milestone.replace((replication.offset, now)).map_or(0, |(offset, _)| offset);
+        }
+        // Proxies of managed services give every replica the offset 0.
+        let has_it = |replica: &Replica| replica.offset >= *overdue || replica.offset == 0;
+        replication.count(|replica| replica.lag <= limits::REPLICA_OVERDUE.as_secs() && has_it(replica))
     }
 }
 
@@ -153,6 +170,17 @@ mod tests {
         let replicas = Replicas::default();
         replicas.observe(&replication(10, &[(10, 1), (5, 9)]), None, Instant::now());
         assert_eq!((replicas.summary().in_sync, replicas.summary().seen), (1, 2));
+    }
+
+    #[test]
+    fn a_replica_that_answers_but_falls_behind_is_not_confirming() {
+        let (replicas, start) = (Replicas::default(), Instant::now());
+        for (second, offset, reached, confirming) in
+            [(0, 100, 10, 1), (2, 200, 20, 1), (4, 300, 30, 0), (6, 400, 390, 1)]
+        {
+            let now = start + Duration::from_secs(second);
+            assert_eq!(replicas.confirming(&replication(offset, &[(reached, 0)]), now), confirming);
+        }
     }
 
     #[test]

@@ -1,14 +1,17 @@
 //! Describes the deployment for placement and health, from `INFO`: managed services block `CONFIG`.
 
-use futures_util::future::try_join_all;
-use rsc_protocol::SlotMap;
+use std::sync::Arc;
+
+use futures_util::future::{join_all, try_join_all};
+use rsc_protocol::{MinReplicas, SlotMap};
+use tokio::time::{Instant, timeout};
 
 use super::Redis;
 use super::config::Address;
 use super::info::Info;
 use super::node::Lane;
-use super::routes::first_answer;
-use crate::{Error, limits};
+use super::routes::{Routes, first_answer};
+use crate::{Error, ErrorKind, limits};
 
 /// The deployment as it is now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +31,12 @@ pub struct Primary {
     pub address: String,
     /// Replicas that have finished their first sync and are connected.
     pub online_replicas: u32,
+    /// Those of them that have neither hung nor fallen seconds behind.
+    pub confirming_replicas: u32,
+    /// Replicas that are connected or that the deployment lists, also those in their first sync.
+    pub known_replicas: u32,
+    /// Whether it has, or has had, an online replica.
+    pub has_had_replica: bool,
     /// The version of Redis or Valkey.
     pub version: String,
     /// `maxmemory-policy`, or empty if the server does not say.
@@ -38,10 +47,12 @@ pub struct Primary {
     pub max_memory: Option<u64>,
     /// Whether it writes an append-only file.
     pub append_only: bool,
-    /// Whether its last snapshot or write to that file failed.
+    /// Whether its last snapshot, or its last write or rewrite of that file, failed.
     pub saving_fails: bool,
     /// Whether this user may run `WAIT`, which `minReplicas` needs.
     pub wait_allowed: bool,
+    /// Why it takes no writes, if [`Redis::diagnose`] found that it does not.
+    pub write_refusal: Option<String>,
 }
 
 impl Primary {
@@ -50,27 +61,67 @@ impl Primary {
         self.eviction_policy.starts_with("allkeys")
     }
 
-    /// Why a write here cannot be confirmed by `replicas` replicas now, if it cannot.
-    pub fn cannot_confirm(&self, replicas: u32) -> Option<String> {
-        let Self { address, online_replicas, .. } = self;
-        if replicas > 0 && !self.wait_allowed {
-            return Some(format!("Redis at {address} refuses WAIT"));
+    /// Why a write here cannot have `replicas` now, if it cannot.
+    pub fn cannot_confirm(&self, replicas: impl Into<MinReplicas>) -> Option<String> {
+        let Self { address, online_replicas: online, confirming_replicas: confirming, .. } = self;
+        let required = replicas.into().required(self.has_had_replica && self.wait_allowed);
+        if required > 0 && !self.wait_allowed {
+            Some(format!("Redis at {address} refuses WAIT"))
+        } else if required > *online {
+            Some(format!("Redis at {address} has {online} online replica(s)"))
+        } else {
+            self.hung_replicas().filter(|_| required > *confirming)
         }
-        (replicas > *online_replicas)
-            .then(|| format!("Redis at {address} has {online_replicas} online replica(s)"))
+    }
+
+    /// Says so if replicas are connected but do not confirm writes.
+    pub fn hung_replicas(&self) -> Option<String> {
+        let Self { address, online_replicas: online, .. } = self;
+        let hung = online.saturating_sub(self.confirming_replicas);
+        (hung > 0)
+            .then(|| format!("{hung} of the {online} replica(s) of Redis at {address} hung or fell behind"))
     }
 }
 
 impl Redis {
     /// Asks every primary now, and fails if one does not answer. Cancel-safe.
     pub async fn topology(&self) -> Result<Topology, Error> {
+        Ok(self.describe_all().await?.1)
+    }
+
+    /// [`Self::topology`], and also finds out whether each primary takes writes. It writes nothing.
+    pub async fn diagnose(&self) -> Result<Topology, Error> {
+        let (routes, mut topology) = self.describe_all().await?;
+        let refusals = join_all(routes.primaries.iter().map(|address| self.write_refusal(address))).await;
+        for (primary, refusal) in topology.primaries.iter_mut().zip(refusals) {
+            primary.write_refusal = refusal;
+        }
+        Ok(topology)
+    }
+
+    async fn describe_all(&self) -> Result<(Arc<Routes>, Topology), Error> {
         self.within_timeout(async {
             let routes = self.refresh(limits::SETTLE).await?;
             let primaries =
-                try_join_all(routes.primaries.iter().map(|address| self.describe(address))).await?;
-            Ok(Topology { is_cluster: routes.is_cluster, slots: routes.slot_map(), primaries })
+                try_join_all(routes.primaries.iter().map(|it| self.describe(it, &routes))).await?;
+            let topology = Topology { is_cluster: routes.is_cluster, slots: routes.slot_map(), primaries };
+            Ok((routes, topology))
         })
         .await
+    }
+
+    /// Redis takes a script with this first line for a write. It refuses it on a full disk, at `maxmemory` and
+    /// below `min-replicas-to-write`, and holds it while writes are paused.
+    async fn write_refusal(&self, address: &Address) -> Option<String> {
+        let (node, mut script) = (self.node(address), redis::cmd("EVAL"));
+        script.arg("#!lua\nreturn 1").arg(0);
+        match timeout(limits::WRITE_PROBE, node.lane(Lane::Write).query::<()>(&script)).await {
+            Ok(Err(error)) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutOfMemory) => {
+                Some(error.to_string())
+            }
+            Ok(_) => None,
+            Err(_) => Some(format!("Redis at {address} holds writes back, as it does after CLIENT PAUSE")),
+        }
     }
 
     /// Succeeds if every primary answers. Cancel-safe.
@@ -93,12 +144,12 @@ impl Redis {
             async || self.node(address).lane(Lane::Control).socket().await?.query(&redis::cmd("PING")).await;
         // A connection that broke says nothing about the server. A new one does.
         match once().await {
-            Err(error) if error.kind() == crate::ErrorKind::Disconnected => once().await,
+            Err(error) if error.kind() == ErrorKind::Disconnected => once().await,
             answer => answer,
         }
     }
 
-    async fn describe(&self, address: &Address) -> Result<Primary, Error> {
+    async fn describe(&self, address: &Address, routes: &Routes) -> Result<Primary, Error> {
         let node = self.node(address);
         let socket = node.lane(Lane::Control).socket().await?;
         let info = Info(socket.query(&redis::cmd("INFO")).await?);
@@ -111,15 +162,19 @@ impl Redis {
         Ok(Primary {
             address: address.to_string(),
             online_replicas: replication.count(|_| true),
+            confirming_replicas: node.replicas.confirming(&replication, Instant::now()),
+            known_replicas: replication.replicas.len().max(routes.replicas_of(address).len()) as u32,
+            has_had_replica: node.replicas.summary().has_had_replica,
             version: info.get("valkey_version").or(info.get("redis_version")).unwrap_or_default().into(),
             eviction_policy: info.get("maxmemory_policy").unwrap_or_default().into(),
             used_memory: info.number("used_memory"),
             max_memory: Some(info.number("maxmemory")).filter(|&limit| limit > 0),
             append_only: info.number("aof_enabled") == 1,
-            saving_fails: ["rdb_last_bgsave_status", "aof_last_write_status"]
+            saving_fails: ["rdb_last_bgsave_status", "aof_last_write_status", "aof_last_bgrewrite_status"]
                 .iter()
                 .any(|status| info.get(status) == Some("err")),
             wait_allowed,
+            write_refusal: None,
         })
     }
 }

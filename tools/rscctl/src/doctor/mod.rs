@@ -94,7 +94,7 @@ pub(crate) async fn run(connection: &Connection, format: Format) -> Result<()> {
 
 async fn reach_redis(connection: &Connection) -> Result<(Shards, Topology)> {
     let redis = connection.direct_redis()?;
-    let topology = redis.topology().await?;
+    let topology = redis.diagnose().await?;
     Ok((Shards::new(redis), topology))
 }
 

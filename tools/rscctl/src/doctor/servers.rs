@@ -16,6 +16,7 @@ pub(super) fn check(report: &mut Report, primaries: &[Primary]) {
     persistence(report, primaries);
     replicas(report, primaries);
     memory(report, primaries);
+    writes(report, primaries);
 }
 
 /// Names the primaries that `test` holds for, if there are any.
@@ -63,8 +64,11 @@ fn persistence(report: &mut Report, primaries: &[Primary]) {
 
 fn replicas(report: &mut Report, primaries: &[Primary]) {
     if let Some(redis) = those(primaries, |it| it.online_replicas == 0) {
-        let advice = "add a replica, then run `rscctl stream update STREAM --min-replicas 1`";
+        let advice = "add a replica, or bring back the one that it had";
         report.add("replicas", Warning, format!("{redis} has no online replica to fail over to"), advice);
+    }
+    for message in primaries.iter().filter_map(Primary::hung_replicas) {
+        report.add("replicas", Warning, message, "check the replica's process, its load and its network");
     }
     if let Some(redis) = those(primaries, |it| !it.wait_allowed) {
         let message = format!("{redis} refuses WAIT, so no send can wait for a replica");
@@ -74,9 +78,8 @@ fn replicas(report: &mut Report, primaries: &[Primary]) {
 
 fn memory(report: &mut Report, primaries: &[Primary]) {
     let mut fullest = 0;
-    for Primary { address, used_memory, max_memory, .. } in primaries {
-        let Some(limit) = *max_memory else { continue };
-        let percent = used_memory.saturating_mul(100) / limit;
+    for primary @ Primary { address, used_memory, max_memory, .. } in primaries {
+        let Some((limit, percent)) = max_memory.zip(memory_percent(primary)) else { continue };
         fullest = fullest.max(percent);
         if percent >= MEMORY_HIGH_PERCENT {
             let (used, limit) = (HumanBytes(*used_memory), HumanBytes(limit));
@@ -95,6 +98,21 @@ fn memory(report: &mut Report, primaries: &[Primary]) {
     report.passed("memory", format!("the fullest primary uses {fullest}% of its maxmemory"));
 }
 
+fn writes(report: &mut Report, primaries: &[Primary]) {
+    // The checks of the disk and of memory have named those two causes.
+    let is_named = |it: &Primary| it.saving_fails || memory_percent(it) >= Some(MEMORY_FULL_PERCENT);
+    for refusal in primaries.iter().filter(|it| !is_named(it)).filter_map(|it| it.write_refusal.as_ref()) {
+        report.add("writes", Problem, refusal, "put that right; sends wait for it until their timeout");
+    }
+    if primaries.iter().all(|primary| primary.write_refusal.is_none()) {
+        report.passed("writes", "every primary takes writes");
+    }
+}
+
+fn memory_percent(primary: &Primary) -> Option<u64> {
+    Some(primary.used_memory.saturating_mul(100) / primary.max_memory?)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,6 +122,9 @@ mod tests {
         let sound = Primary {
             address: "a:1".into(),
             online_replicas: 1,
+            confirming_replicas: 1,
+            known_replicas: 1,
+            has_had_replica: true,
             version: "8.0.0".into(),
             eviction_policy: "volatile-lru".into(),
             used_memory: 79,
@@ -111,6 +132,7 @@ mod tests {
             append_only: true,
             saving_fails: false,
             wait_allowed: true,
+            write_refusal: None,
         };
         let (mut report, mut changed) = (Report::default(), sound.clone());
         change(&mut changed);
@@ -127,6 +149,8 @@ mod tests {
         assert_eq!(findings(|it| it.append_only = false), [("persistence", Warning)]);
         assert_eq!(findings(|it| it.saving_fails = true), [("persistence", Problem)]);
         assert_eq!(findings(|it| it.online_replicas = 0), [("replicas", Warning)]);
+        assert_eq!(findings(|it| it.confirming_replicas = 0), [("replicas", Warning)]);
+        assert_eq!(findings(|it| it.write_refusal = Some("MISCONF".into())), [("writes", Problem)]);
         assert_eq!(findings(|it| it.wait_allowed = false), [("replicas", Warning)]);
         assert_eq!(findings(|it| it.max_memory = None), [("memory", Warning)]);
         assert_eq!(findings(|it| it.used_memory = 80), [("memory", Warning)]);

@@ -14,7 +14,6 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout};
 use utoipa::ToSchema;
 
-use super::storage::short_of_replicas;
 use crate::access::{Reach, Role};
 use crate::app::App;
 use crate::bounds;
@@ -22,6 +21,7 @@ use crate::http::audit::Deed;
 use crate::http::auth::{Anyone, Proof, SignedIn};
 use crate::http::internal;
 use crate::http::reply::{ApiError, Outcome, Reply};
+use crate::probe::short_of_replicas;
 use crate::sync::lock;
 
 /// Sign in
@@ -119,11 +119,16 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
                 if !primary.wait_allowed {
                     problems.push(format!("Redis at {at} refuses WAIT, so no write can wait for a replica"));
                 }
+                if primary.saving_fails {
+                    problems.push(format!("Redis at {at} failed its last write to disk, which may be full"));
+                }
+                problems.extend(primary.hung_replicas());
+                problems.extend(primary.write_refusal.iter().map(|it| format!("sends cannot finish: {it}")));
             }
             let short = short_of_replicas(&app.replica.metadata().state, topology);
-            let condition = if short.is_empty() { Condition::Up } else { Condition::Degraded };
             problems.extend(of_streams(&short));
-            condition
+            let takes_writes = topology.primaries.iter().all(|primary| primary.write_refusal.is_none());
+            if takes_writes && short.is_empty() { Condition::Up } else { Condition::Degraded }
         }
         failed => {
             problems.extend(failed.iter().filter_map(|found| found.as_ref().err()).map(ToString::to_string));

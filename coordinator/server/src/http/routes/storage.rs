@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use jiff::Timestamp;
-use rsc_core::{Op, State};
+use rsc_core::Op;
 use rsc_protocol::http::{ErrorBody, Stream, StreamShard, StreamShards, Update};
 use rsc_protocol::shard::{Inspected, ShardRef, ShardView};
 use rsc_protocol::{GroupName, ShardIndex, StreamName, StreamSettings};
-use rsc_shard::{Shards, Topology};
+use rsc_shard::Shards;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::changes;
@@ -46,19 +46,6 @@ pub(super) async fn update(Writer(call): Writer) -> Outcome {
         changes::reply(StatusCode::OK, changes::make(&call, &turn, op.clone()).await?)
     })
     .await
-}
-
-/// The streams whose `minReplicas` one of their primaries cannot meet, each with the reason.
-pub(super) fn short_of_replicas(state: &State, redis: &Topology) -> Vec<(StreamName, String)> {
-    let problems = state.streams().streams.into_iter().filter_map(|stream| {
-        let (name, wanted) = (&stream.stream_prefix, stream.settings.min_replicas);
-        redis.primaries.iter().find_map(|primary| primary.cannot_confirm(wanted))?;
-        let cause = state.routing(name, None).ok()?.shards.iter().find_map(|shard| {
-            redis.primaries.get(redis.slots.primary_of(shard.redis_slot)?)?.cannot_confirm(wanted)
-        })?;
-        Some((name.clone(), format!("sends cannot finish, as its minReplicas is {wanted} and {cause}")))
-    });
-    problems.collect()
 }
 
 /// Get each shard's place and size

@@ -116,12 +116,50 @@ async fn min_replicas_is_raised_and_lowered_under_a_running_producer() {
         assert!(site.rscctl("doctor").await.fails_with("1 problem").out.contains("--min-replicas 0"));
         crate::world::feed(site.command("produce orders --timeout 5s"), "1\n")
             .await
-            .fails_with("minReplicas is 1");
+            .fails_with("minReplicas requires 1");
         site.update(Update { min_replicas: Some(0), ..Update::default() }).await;
         pending.await.unwrap();
         site.until_length(2).await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn the_only_replica_hangs() {
+    let site = Site::start(Kind::Standalone, 1).await;
+    site.create("billing", shards(1)).await;
+    site.servers.all()[1].freeze();
+    let health = site.until_problem(&["`orders`", "sends cannot finish", "hung"]).await;
+    assert_eq!((health.status, health.redis), (Condition::Degraded, Condition::Degraded));
+    assert!(site.rscctl("doctor").await.fails_with("1 problem").out.contains("hung"));
+    assert!(site.metrics().await.contains("stream_short_of_replicas{stream=\"orders\"} 1"));
+
+    site.servers.all()[1].thaw();
+    eventually("good health", async || site.health().await.status == Condition::Up).await;
+}
+
+#[tokio::test]
+async fn health_names_each_reason_for_which_a_primary_takes_no_writes() {
+    let site = Site::start(Kind::Standalone, 0).await;
+    let run = async |command: &str| {
+        site.servers.all()[0].call::<()>(&Vec::from_iter(command.split('|'))).await.unwrap();
+    };
+    let [_, directory]: [String; 2] = site.servers.all()[0].call(&["CONFIG", "GET", "dir"]).await.unwrap();
+    // Without its directory Redis fails to save, as on a full disk.
+    std::fs::remove_dir_all(directory).unwrap();
+    for (fault, cause, cure) in [
+        ("CONFIG|SET|maxmemory|1", "maxmemory", "CONFIG|SET|maxmemory|0"),
+        ("CONFIG|SET|min-replicas-to-write|1", "NOREPLICAS", "CONFIG|SET|min-replicas-to-write|0"),
+        ("CLIENT|PAUSE|600000|WRITE", "CLIENT PAUSE", "CLIENT|UNPAUSE"),
+        ("CONFIG|SET|save|1 0", "MISCONF", "CONFIG|SET|save|"),
+    ] {
+        run(fault).await;
+        assert_eq!(site.until_problem(&["sends cannot finish", cause]).await.redis, Condition::Degraded);
+        let metrics = site.metrics().await;
+        assert!(metrics.lines().any(|it| it.contains("_redis_refuses_writes{") && it.ends_with(" 1.0")));
+        run(cure).await;
+    }
+    eventually("good health", async || site.health().await.status == Condition::Up).await;
 }
 
 #[tokio::test]

@@ -193,6 +193,11 @@ impl Site {
         (key, server)
     }
 
+    pub(super) async fn metrics(&self) -> String {
+        let request = reqwest::Client::new().get(format!("{}/actuator/prometheus", self.coordinators.url()));
+        request.bearer_auth(self.coordinators.token()).send().await.unwrap().text().await.unwrap()
+    }
+
     pub(super) async fn length(&self) -> Option<u64> {
         self.shards().await.iter().map(|shard| shard.length).sum()
     }

@@ -8,6 +8,7 @@ use crate::http::call::Call;
 use crate::http::reply::ApiError;
 use crate::leader::{Seat, Term};
 use crate::monitor::{LeaderFigures, Scrape};
+use crate::probe::short_of_replicas;
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -30,7 +31,11 @@ pub(super) async fn scrape(Lister(call): Lister) -> Result<Response, ApiError> {
         let raft = app.raft.status();
         let has_leader = raft.leader.is_some() && app.raft.is_in_touch();
         let redis = app.redis.watch().borrow().clone().and_then(Result::ok);
-        Scrape { raft, has_leader, redis, leader }.text(&app.requests).map_err(ApiError::internal)
+        let short = redis.iter().flat_map(|redis| short_of_replicas(&app.replica.metadata().state, redis));
+        let short_of_replicas = short.map(|(stream, _)| stream).collect();
+        Scrape { raft, has_leader, redis, short_of_replicas, leader }
+            .text(&app.requests)
+            .map_err(ApiError::internal)
     };
     let seat = app.seat.borrow().clone();
     let text = match seat {
