@@ -1,6 +1,6 @@
 //! What goes into the replicated log, and what applying it yields.
 //!
-//! These types are stored, so the order of their variants and fields is a format.
+//! These types are stored: [`stored`](crate::stored) says how they may change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -61,7 +61,7 @@ pub enum Op {
     Overrun { stream: StreamName, group: GroupName, member: MemberId, revoked: Version },
     /// Something that the leader learned from Redis about this incarnation of a stream.
     Found { stream: StreamName, incarnation: Incarnation, finding: Finding },
-    /// Records a category and creates its feed. Format 2 begins here.
+    /// Records a category and creates its feed.
     CreateCategory { stream: StreamName, new: NewStream, buckets: u32 },
     /// Shows a category to clients, now that Redis has its buckets.
     ConfirmCategory { stream: StreamName, feed: Incarnation },

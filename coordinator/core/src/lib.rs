@@ -16,6 +16,7 @@ mod placement;
 mod rejection;
 mod state;
 mod steering;
+pub mod stored;
 pub mod tuning;
 
 pub use assignor::{Assignor, Move};
@@ -24,10 +25,9 @@ pub use changes::{Changes, Event, FenceCause};
 pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome, SeekTo, SettingsPatch};
 pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
 pub use rejection::Rejection;
-pub use state::{Additions, Answer, Loss, Progress, State};
+pub use state::{Answer, Loss, Progress, State};
 pub use steering::SeekCount;
 
-/// The number of the latest stored format: the serialized shape of [`State`] and its [`Additions`], of
-/// [`Command`], [`Outcome`] and [`Rejection`], and what each command does. Whoever stores them writes
-/// [`State::format`] or [`Op::format`] in front.
-pub const FORMAT: u32 = 2;
+/// The number of the latest [stored] format: the serialized shape of [`State`], [`Command`], [`Outcome`] and
+/// [`Rejection`], and what each command does. Whoever stores them writes the format's number in front.
+pub const FORMAT: u32 = 3;

@@ -4,7 +4,7 @@ use rsc_protocol::http::ErrorCode;
 use rsc_protocol::{GroupName, MemberId, StreamName};
 use serde::{Deserialize, Serialize};
 
-/// A refused request. It is stored, so the order of the variants is a format.
+/// A refused request. It is stored: [`stored`](crate::stored) says how it may change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Rejection {
@@ -41,7 +41,6 @@ pub enum Rejection {
         "Redis did not take the change to stream `{0}`, so it was undone: {1}; check Redis and try again"
     )]
     RedisFailed(StreamName, String),
-    // Format 2 begins here.
     #[error("category `{0}` does not exist; create it with `rscctl category create {0}`")]
     UnknownCategory(StreamName),
     #[error("category `{0}` already exists; see `rscctl category describe {0}`")]

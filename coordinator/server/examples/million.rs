@@ -15,9 +15,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_consensus::{Config, Machine, MachineError, Node};
 // For its allocator.
 use rsc_coordinator as _;
-use rsc_core::{Command, Finding, Op, SettingsPatch, State};
+use rsc_core::{Command, Finding, Op, SettingsPatch, State, stored};
 use rsc_protocol::{Incarnation, StreamName, Version};
-use rsc_raft_store::codec;
 use tokio::time::Instant;
 
 const IN_FLIGHT: usize = 512;
@@ -27,16 +26,16 @@ struct Metadata(Mutex<State>);
 
 impl Machine for Metadata {
     fn apply(&self, _: u64, command: &[u8]) -> Result<Bytes, MachineError> {
-        self.0.lock().unwrap().apply(codec::decode(1, command)?).0?;
+        self.0.lock().unwrap().apply(stored::decode(command)?).0?;
         Ok(Bytes::new())
     }
 
     fn snapshot(&self) -> Result<Bytes, MachineError> {
-        Ok(codec::encode(1, &*self.0.lock().unwrap())?.into())
+        Ok(stored::encode(Vec::new(), &*self.0.lock().unwrap())?.into())
     }
 
     fn restore(&self, snapshot: &[u8]) -> Result<(), MachineError> {
-        *self.0.lock().unwrap() = codec::decode(1, snapshot)?;
+        *self.0.lock().unwrap() = stored::decode(snapshot)?;
         Ok(())
     }
 }
@@ -50,7 +49,8 @@ async fn start(dir: &Path) -> Result<(Node, Arc<Metadata>)> {
 
 async fn propose(node: &Node, op: Op) -> Result<()> {
     let command = Command { at_ms: 0, request_id: Some(uuid::Uuid::new_v4().to_string()), op };
-    node.propose(codec::encode(1, &command)?.into(), Instant::now() + Duration::from_secs(60)).await?;
+    node.propose(stored::encode(Vec::new(), &command)?.into(), Instant::now() + Duration::from_secs(60))
+        .await?;
     Ok(())
 }
 

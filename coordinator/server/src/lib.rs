@@ -25,6 +25,7 @@ mod rate;
 mod replica;
 mod restore;
 mod serve;
+mod stored;
 mod sync;
 
 use std::process::ExitCode;

@@ -7,50 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use rsc_consensus::{Machine, MachineError};
-use rsc_core::{Additions, Command, Event, FORMAT, State};
-use rsc_raft_store::codec::{self, CodecError};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use rsc_core::{Event, State};
 use tokio::sync::watch;
 
-use crate::access::{Access, AccessCommand};
+use crate::access::Access;
 use crate::leader::Desk;
+use crate::stored::{self, Entry};
 use crate::sync::lock;
-
-/// Answers never leave the process.
-const ANSWER_FORMAT: u8 = 1;
-
-/// The format to decode `bytes` in: their own, or if this release does not know that, its latest.
-fn format_of(bytes: &[u8]) -> u8 {
-    bytes.first().map_or(1, |&format| format.clamp(1, FORMAT as u8))
-}
-
-/// One entry of the Raft log. A stored format: add variants at the end and change none.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Entry {
-    /// Answered with `Result<Outcome, Rejection>`.
-    Metadata(Command),
-    /// Answered with whether it took effect.
-    Access(AccessCommand),
-    /// From here on, the log and the snapshots may be in format 2.
-    SwitchToFormat2,
-}
-
-impl Entry {
-    /// In the first format that has it.
-    pub(crate) fn encode(&self) -> Result<Bytes, CodecError> {
-        let format = match self {
-            Self::Metadata(command) => command.op.format() as u8,
-            Self::Access(_) => 1,
-            Self::SwitchToFormat2 => 2,
-        };
-        codec::encode(format, self).map(Bytes::from)
-    }
-
-    pub(crate) fn decode_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, CodecError> {
-        codec::decode(ANSWER_FORMAT, answer)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Replica {
@@ -89,8 +52,7 @@ impl Replica {
 
 impl Machine for Replica {
     fn apply(&self, index: u64, entry: &[u8]) -> Result<Bytes, MachineError> {
-        let entry =
-            codec::decode(format_of(entry), entry).map_err(|error| format!("log entry {index}: {error}"))?;
+        let entry = Entry::decode(entry).map_err(|error| format!("log entry {index}: {error}"))?;
         let answer = match entry {
             Entry::Metadata(command) => {
                 let mut metadata = self.metadata();
@@ -106,42 +68,35 @@ impl Machine for Replica {
                         }
                     }
                 }
-                codec::encode(ANSWER_FORMAT, &result)
+                stored::encode_answer(&result)
             }
             Entry::Access(command) => {
                 let changed = self.access.send_if_modified(|access| Arc::make_mut(access).apply(command));
-                codec::encode(ANSWER_FORMAT, &changed)
+                stored::encode_answer(&changed)
             }
             Entry::SwitchToFormat2 => {
-                self.metadata().state.switch(Additions::default());
-                codec::encode(ANSWER_FORMAT, &())
+                self.metadata().state.switch(2);
+                stored::encode_answer(&())
+            }
+            Entry::SwitchTo(format) => {
+                self.metadata().state.switch(format.min(rsc_core::FORMAT));
+                stored::encode_answer(&())
             }
         };
-        Ok(answer?.into())
+        Ok(answer?)
     }
 
     fn snapshot(&self) -> Result<Bytes, MachineError> {
         // Locked before the users are read: a backup is taken while entries are applied.
         let metadata = self.metadata();
-        let (access, state) = (self.access(), &metadata.state);
-        let snapshot = match state.additions() {
-            None => codec::encode(1, &(access, state)),
-            Some(additions) => codec::encode(2, &(access, state, additions)),
-        };
-        Ok(snapshot?.into())
+        Ok(stored::encode_snapshot(&self.access(), &metadata.state)?)
     }
 
     fn restore(&self, snapshot: &[u8]) -> Result<(), MachineError> {
-        let decoded = match format_of(snapshot) {
-            1 => codec::decode(1, snapshot),
-            _ => codec::decode(2, snapshot).map(|(access, mut state, additions): (_, State, _)| {
-                state.switch(additions);
-                (access, state)
-            }),
-        };
+        let decoded = stored::decode_snapshot(snapshot);
         let (access, state) = decoded.map_err(|error| format!("the snapshot: {error}"))?;
         *self.metadata() = Metadata { state, desk: None };
-        self.access.send_replace(access);
+        self.access.send_replace(Arc::new(access));
         Ok(())
     }
 
@@ -177,9 +132,14 @@ mod tests {
         assert_eq!(replayed.snapshot().unwrap(), restored.snapshot().unwrap());
         // Until the switch, a node of the release before can take this node's snapshot.
         assert_eq!(replayed.snapshot().unwrap(), bytes(SNAPSHOT));
-        replayed.apply(9, &Entry::SwitchToFormat2.encode().unwrap()).unwrap();
-        restored.restore(&replayed.snapshot().unwrap()).unwrap();
-        assert_eq!((restored.format(), restored.snapshot().unwrap()[0]), (2, 2));
+        for line in LOG.lines() {
+            assert_eq!(Entry::decode(&bytes(line)).unwrap().encode(2).unwrap(), bytes(line));
+        }
+        for format in 2..=rsc_core::FORMAT {
+            replayed.apply(9, &Entry::switch_to(format).encode(format - 1).unwrap()).unwrap();
+            restored.restore(&replayed.snapshot().unwrap()).unwrap();
+            assert_eq!((restored.format(), restored.snapshot().unwrap()[0].into()), (format, format));
+        }
 
         let group = restored.metadata().state.group(&"orders".parse().unwrap(), &"billing".parse().unwrap());
         assert_eq!(group.unwrap().shard_count, 3);
@@ -188,13 +148,13 @@ mod tests {
 
     #[test]
     fn a_later_format_stops_the_node_and_is_named() {
-        let later = |line| [&[3], &bytes(line)[1..]].concat();
+        let later = |line| [&[4], &bytes(line)[1..]].concat();
         let replica = Replica::default();
         for error in [
             replica.apply(1, &later(LOG.lines().next().unwrap())).unwrap_err(),
             replica.restore(&later(SNAPSHOT)).unwrap_err(),
         ] {
-            assert!(error.to_string().contains("format version 3"), "{error}");
+            assert!(error.to_string().contains("format version 4"), "{error}");
         }
     }
 
@@ -203,7 +163,7 @@ mod tests {
         let log = Vec::from_iter(LOG.lines().map(bytes));
         for (place, entry) in log.iter().enumerate() {
             rsc_testkit::fuzz(&[entry], |damaged| {
-                if codec::decode::<Entry>(format_of(damaged), damaged).is_ok() {
+                if Entry::decode(damaged).is_ok() {
                     let replica = Replica::default();
                     for entry in log[..place].iter().map(Vec::as_slice).chain([damaged]) {
                         replica.apply(1, entry).unwrap();
@@ -212,7 +172,10 @@ mod tests {
                 }
             });
         }
-        rsc_testkit::fuzz(&[bytes(SNAPSHOT)], |damaged| {
+        let latest = Replica::default();
+        latest.restore(&bytes(SNAPSHOT)).unwrap();
+        latest.metadata().state.switch(rsc_core::FORMAT);
+        rsc_testkit::fuzz(&[bytes(SNAPSHOT), latest.snapshot().unwrap().to_vec()], |damaged| {
             let replica = Replica::default();
             if replica.restore(damaged).is_ok() {
                 replica.restore(&replica.snapshot().unwrap()).unwrap();

@@ -3,8 +3,6 @@
 //! A category lives exactly as long as its feed, the stream of the same name. Clients see it only once Redis
 //! has every bucket, so to them a missing bucket is always a loss.
 
-use std::collections::BTreeMap;
-
 use rsc_protocol::{Incarnation, StreamName, http, limits};
 use serde::{Deserialize, Serialize};
 
@@ -14,14 +12,8 @@ use crate::command::Did;
 use crate::rejection::check_range;
 use crate::{NewStream, Rejection};
 
-/// What format 2 adds to the state. It is stored behind the rest, which keeps the shape of format 1.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Additions {
-    categories: BTreeMap<StreamName, Category>,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Category {
+pub(crate) struct Category {
     feed: Incarnation,
     buckets: u32,
     /// Whether Redis was given every bucket.
@@ -29,33 +21,16 @@ struct Category {
 }
 
 impl State {
-    /// The format that the cluster has switched to.
-    pub fn format(&self) -> u32 {
-        if self.additions.is_some() { 2 } else { 1 }
-    }
-
-    /// What a snapshot stores behind the state. None in format 1.
-    pub fn additions(&self) -> Option<&Additions> {
-        self.additions.as_ref()
-    }
-
-    /// Switches to format 2, with a snapshot's `additions` or empty ones. A second switch does nothing.
-    pub fn switch(&mut self, additions: Additions) {
-        self.additions.get_or_insert(additions);
-    }
-
     fn recorded(&self, name: &StreamName) -> Option<Category> {
-        self.additions.as_ref()?.categories.get(name).copied()
+        self.categories.get(name).copied()
     }
 
     fn record(&mut self, name: &StreamName, category: Category) {
-        self.additions.get_or_insert_default().categories.insert(name.clone(), category);
+        self.categories.insert(name.clone(), category);
     }
 
     pub(super) fn forget_category(&mut self, name: &StreamName) {
-        if let Some(additions) = &mut self.additions {
-            additions.categories.remove(name);
-        }
+        self.categories.remove(name);
     }
 
     /// Refuses a feed, for what only an ordinary stream allows.
@@ -80,7 +55,7 @@ impl State {
 
     /// `GET /categories`.
     pub fn categories(&self) -> http::Categories {
-        let names = self.additions.iter().flat_map(|additions| additions.categories.keys());
+        let names = self.categories.keys();
         http::Categories { categories: names.filter_map(|name| self.category(name).ok()).collect() }
     }
 
@@ -123,14 +98,12 @@ impl State {
 
     /// Drops the categories whose feeds a restore has dropped or replaced.
     pub(super) fn prune_categories(&mut self) {
-        if let Some(additions) = &mut self.additions {
-            let feed = |name: &StreamName| self.streams.get(name).map(|stream| stream.incarnation);
-            additions.categories.retain(|name, category| feed(name) == Some(category.feed));
-        }
+        let feed = |name: &StreamName| self.streams.get(name).map(|stream| stream.incarnation);
+        self.categories.retain(|name, category| feed(name) == Some(category.feed));
     }
 
     /// Tells a restored state that Redis has `buckets` buckets which name `feed`, and says whether that makes a
-    /// category that the backup lacks. Only a cluster in format 2 can have made them.
+    /// category that the backup lacks.
     pub fn restore_category(&mut self, name: &StreamName, feed: Incarnation, buckets: u32) -> bool {
         let is_new = self.category(name).is_err() && self.live(name).is_ok_and(|it| it.incarnation == feed);
         if is_new {

@@ -19,7 +19,6 @@ use std::collections::BTreeMap;
 use rsc_protocol::{GroupName, Incarnation, ShardIndex, ShardKey, StreamName, Version, limits};
 use serde::{Deserialize, Serialize};
 
-pub use category::Additions;
 pub(crate) use layout::Layout;
 pub use progress::{Answer, Progress};
 pub(crate) use stream::Stream;
@@ -33,7 +32,7 @@ use crate::{
     tuning,
 };
 
-/// All metadata of a cluster. A snapshot stores its serialized form, and then its [`Additions`].
+/// All metadata of a cluster. A snapshot [stores](crate::stored) it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// The cluster-wide counter.
@@ -47,9 +46,11 @@ pub struct State {
     placed: u64,
     losses: Vec<Loss>,
     requests: requests::Requests,
-    /// None until the switch to format 2.
-    #[serde(skip)]
-    additions: Option<Additions>,
+    #[serde(default)]
+    pub(crate) categories: BTreeMap<StreamName, category::Category>,
+    /// None until the first switch of format.
+    #[serde(default)]
+    format: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -76,6 +77,18 @@ impl State {
     /// The version of the last change.
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// The format that the cluster has switched to.
+    pub fn format(&self) -> u32 {
+        self.format.unwrap_or(1)
+    }
+
+    /// Switches to `format`, unless the cluster is there or further already.
+    pub fn switch(&mut self, format: u32) {
+        if format > self.format() {
+            self.format = Some(format);
+        }
     }
 
     /// The latest incidents of data loss, oldest first.

@@ -108,6 +108,8 @@ impl State {
     ) -> Result<(Self, Vec<(StreamName, String)>), Rejection> {
         let seen = guards.iter().map(|guard| guard.counter).fold(self.version, Ord::max);
         self.version = Version(seen.0.saturating_add(tuning::RESTORE_LEAP));
+        // The new cluster has only this node so far.
+        self.switch(crate::FORMAT);
         self.requests = Default::default();
         self.undone.clear();
 

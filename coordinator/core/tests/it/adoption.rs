@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rsc_core::{Additions, Answer, Deployment, NewStream, Op, Progress, Rejection, Step};
+use rsc_core::{Answer, Deployment, NewStream, Op, Progress, Rejection, Step};
 use rsc_protocol::http::Adopt;
 
 use crate::world::*;
@@ -14,7 +14,7 @@ fn adopt(shards: u32, groups: &[&str]) -> Op {
 
 fn switched() -> World {
     let mut w = World::empty();
-    w.state.switch(Additions::default());
+    w.state.switch(2);
     w
 }
 

@@ -1,6 +1,6 @@
 //! A category lives exactly as long as its feed, and only in format 2.
 
-use rsc_core::{Additions, Deployment, Op, Rejection};
+use rsc_core::{Deployment, Op, Rejection};
 use rsc_protocol::{Incarnation, StreamName};
 
 use crate::world::*;
@@ -30,7 +30,7 @@ pub(crate) fn any_category_op(rng: &mut fastrand::Rng, w: &World) -> Op {
 
 fn switched() -> World {
     let mut w = World::new(1);
-    w.state.switch(Additions::default());
+    w.state.switch(2);
     w
 }
 

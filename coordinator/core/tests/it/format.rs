@@ -1,38 +1,42 @@
 //! What was stored in each format still opens, and still means the same.
 //!
-//! If this fails, raise `FORMAT` and teach the server to read the old one. `RSC_WRITE_FIXTURE=1` writes
-//! the fixture of a format that has none.
+//! If this fails, see `rsc_core::stored`. `RSC_WRITE_FIXTURE=1` writes the fixture of a format that has none.
 
-use rsc_core::{Additions, Command, Deployment, FORMAT, NewStream, Op, Outcome, Rejection, State};
-use rsc_protocol::KeyLayout;
-use serde::Serialize;
+use rsc_core::stored::{self, convert, released};
+use rsc_core::{Command, Deployment, FORMAT, NewStream, Op, Outcome, Rejection, State};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::categories::any_category_op;
 use crate::chaos::any_op;
 use crate::world::*;
 
-type Fixture<Snapshot> = (Vec<(Command, Result<Outcome, Rejection>)>, Vec<Snapshot>);
+type Log = Vec<(Command, Result<Outcome, Rejection>)>;
+type ReleasedLog = Vec<(released::Command, Result<released::Outcome, released::Rejection>)>;
 
-/// Replays a log, keeping each result and a snapshot after every hundredth command.
-fn replay<S>(mut state: State, log: Vec<Command>, snapshot: fn(&State) -> S) -> Fixture<S> {
-    let mut fixture = Fixture::default();
-    for command in log {
-        fixture.0.push((command.clone(), state.apply(command).0));
-        if fixture.0.len() % 100 == 0 {
-            fixture.1.push(snapshot(&state));
+fn path(format: u32) -> String {
+    format!("{}/tests/fixtures/format-{format}.bin", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Replays a log, keeping each result and the state after every hundredth command.
+fn replay(format: u32, commands: impl IntoIterator<Item = Command>) -> (Log, Vec<State>) {
+    let (mut state, mut log, mut states) = (State::default(), Log::new(), Vec::new());
+    state.switch(format);
+    for command in commands {
+        log.push((command.clone(), state.apply(command).0));
+        if log.len() % 100 == 0 {
+            states.push(state.clone());
         }
     }
-    fixture
+    (log, states)
 }
 
 /// A log of the latest format.
 fn record() -> Vec<Command> {
     let mut rng = fastrand::Rng::with_seed(FORMAT.into());
     let mut w = World::new(4);
-    w.state.switch(Additions::default());
-    let (redis, settings) = (Deployment::default(), Default::default());
-    let new = NewStream { shards: 2, layout: KeyLayout::Plain, settings, redis };
+    w.state.switch(FORMAT);
+    let (new, _) = NewStream::adopted(&Default::default(), 2, Deployment::default()).unwrap();
     _ = w.apply(Op::AdoptStream { stream: "old".parse().unwrap(), new, groups: [billing()].into() });
     while w.log.len() < 600 {
         let op = if rng.u8(..4) == 0 { any_category_op(&mut rng, &w) } else { any_op(&mut rng, &mut w) };
@@ -42,30 +46,76 @@ fn record() -> Vec<Command> {
     w.log
 }
 
-fn check<S: Serialize + DeserializeOwned>(format: u32, start: State, snapshot: fn(&State) -> S) {
-    let path = format!("{}/tests/fixtures/format-{format}.bin", env!("CARGO_MANIFEST_DIR"));
-    let config = bincode::config::standard();
-    if format == FORMAT && std::env::var_os("RSC_WRITE_FIXTURE").is_some() {
-        let mut file = std::fs::File::create_new(&path).unwrap();
-        let fixture = replay(start.clone(), record(), snapshot);
-        bincode::serde::encode_into_std_write(fixture, &mut file, config).unwrap();
-    }
-    let bytes = std::fs::read(&path).unwrap();
-    let (stored, read): (Fixture<S>, _) = bincode::serde::decode_from_slice(&bytes, config).unwrap();
-    assert_eq!((read, stored.1.len()), (bytes.len(), 6));
-    let replayed = replay(start, stored.0.iter().map(|(command, _)| command.clone()).collect(), snapshot);
-    assert!(replayed.0 == stored.0);
-    assert!(bincode::serde::encode_to_vec(replayed, config).unwrap() == bytes);
+/// Nodes of the earlier release may be applying the same log, so this release must reach the very same state,
+/// with nothing in it that their format cannot store.
+fn check_released<S: Serialize + DeserializeOwned>(
+    format: u32,
+    read: fn(&S) -> State,
+    write: fn(&State) -> S,
+) {
+    let (bytes, config) = (std::fs::read(path(format)).unwrap(), bincode::config::standard());
+    let ((log, snapshots), length): ((ReleasedLog, Vec<S>), _) =
+        bincode::serde::decode_from_slice(&bytes, config).unwrap();
+    assert_eq!((length, snapshots.len()), (bytes.len(), 6));
+    let log: Log = convert(&log).unwrap();
+    let (results, states) = replay(format, log.iter().map(|(command, _)| command.clone()));
+    assert!(results == log);
+    assert!(states == Vec::from_iter(snapshots.iter().map(read)));
+    let again = (convert::<ReleasedLog>(&results).unwrap(), Vec::from_iter(states.iter().map(write)));
+    assert!(bincode::serde::encode_to_vec(again, config).unwrap() == bytes);
 }
 
 #[test]
 fn the_log_of_format_1_replays_to_its_results_and_snapshots() {
-    check(1, State::default(), State::clone);
+    check_released(
+        1,
+        |it: &released::State| it.upgrade(None).unwrap(),
+        |it| released::State::of(it).unwrap().0,
+    );
 }
 
 #[test]
 fn the_log_of_format_2_replays_to_its_results_and_snapshots() {
-    let mut switched = State::default();
-    switched.switch(Additions::default());
-    check(2, switched, |state| (state.clone(), state.additions().unwrap().clone()));
+    check_released(
+        2,
+        |(state, categories): &(released::State, _)| state.upgrade(Some(categories)).unwrap(),
+        |state| released::State::of(state).unwrap(),
+    );
+}
+
+#[test]
+fn the_log_and_snapshots_of_format_3_open_and_the_log_replays_to_its_results() {
+    if std::env::var_os("RSC_WRITE_FIXTURE").is_some() && !std::fs::exists(path(FORMAT)).unwrap() {
+        std::fs::write(path(FORMAT), stored::encode(Vec::new(), &replay(FORMAT, record())).unwrap()).unwrap();
+    }
+    let (log, snapshots): (Log, Vec<State>) = stored::decode(&std::fs::read(path(3)).unwrap()).unwrap();
+    let (results, states) = replay(3, log.iter().map(|(command, _)| command.clone()));
+    assert!(results == log);
+    assert_eq!(snapshots.len(), 6);
+    for (replayed, stored) in states.iter().zip(&snapshots) {
+        assert_eq!(stored.invariant_violations(), Vec::<String>::new());
+        assert_eq!((replayed.version(), replayed.streams()), (stored.version(), stored.streams()));
+    }
+}
+
+#[test]
+fn a_field_and_a_variant_can_be_added_to_what_is_stored() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Before {
+        Set { to: u32 },
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum After {
+        Clear,
+        Set {
+            #[serde(default)]
+            forced: bool,
+            to: u32,
+        },
+    }
+    let bytes = stored::encode(Vec::new(), &Before::Set { to: 7 }).unwrap();
+    assert_eq!(stored::decode::<After>(&bytes).unwrap(), After::Set { forced: false, to: 7 });
+    assert_eq!(convert::<Before>(&After::Set { forced: true, to: 7 }).unwrap(), Before::Set { to: 7 });
+    assert!(convert::<Before>(&After::Clear).unwrap_err().to_string().contains("Clear"));
+    assert!(stored::decode::<Before>(&[&bytes[..], &[0]].concat()).is_err());
 }

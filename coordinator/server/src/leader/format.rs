@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::Term;
 use crate::bounds;
 use crate::http::ApiError;
-use crate::replica::Entry;
+use crate::stored::Entry;
 
 impl Term {
     /// Succeeds once commands of `format` may be written.
@@ -16,8 +16,8 @@ impl Term {
         if self.with(|state, _| state.format())? >= format {
             return Ok(());
         }
-        let switch = Entry::SwitchToFormat2.encode().map_err(ApiError::internal)?;
-        self.app.raft.switch_format(FORMAT, switch, deadline).await.map_err(|error| match error {
+        let switch = Entry::switch_to(format).encode(format).map_err(ApiError::internal)?;
+        self.app.raft.switch_format(format, switch, deadline).await.map_err(|error| match error {
             ChangeError::Refused(why) => ApiError::new(
                 ErrorCode::UpgradeUnfinished,
                 format!(
@@ -28,7 +28,15 @@ impl Term {
         })
     }
 
+    /// Waits for this leader's first attempt to switch. Otherwise a stream that is created in a new cluster's first
+    /// moments would be stored in an old format, without the settings that only the latest one has.
+    pub(super) async fn first_switch_attempt(&self) {
+        let attempt = async || drop(self.reach_format(FORMAT, Instant::now() + bounds::LEAST_PATIENCE).await);
+        self.tried_switch.get_or_init(attempt).await;
+    }
+
     pub(super) async fn switch_when_all_can(&self) -> ! {
+        self.first_switch_attempt().await;
         while self.reach_format(FORMAT, Instant::now() + bounds::PATIENCE).await.is_err() {
             sleep(bounds::FORMAT_LOOK).await;
         }

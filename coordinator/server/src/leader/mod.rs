@@ -13,7 +13,7 @@ use std::sync::Arc;
 use rsc_consensus::Status;
 use rsc_core::{Command, Op, Outcome, Rejection, State};
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::Instant;
 
 pub(crate) use self::desk::Desk;
@@ -22,7 +22,8 @@ use crate::access::AccessCommand;
 use crate::app::App;
 use crate::http::ApiError;
 use crate::monitor::Monitor;
-use crate::replica::{Entry, Metadata};
+use crate::replica::Metadata;
+use crate::stored::{self, Entry};
 
 /// Where requests go.
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub(crate) enum Seat {
 pub(crate) struct Term {
     app: Arc<App>,
     alarm: Arc<Notify>,
+    tried_switch: OnceCell<()>,
     pub(crate) monitor: Monitor,
 }
 
@@ -82,7 +84,12 @@ async fn until_change(statuses: &mut watch::Receiver<Status>, from: &Status) {
 /// Returns only if a duty panicked.
 async fn lead(app: &Arc<App>, cluster_id: &Arc<str>) -> anyhow::Result<()> {
     loop {
-        let term = Arc::new(Term { app: app.clone(), alarm: Arc::default(), monitor: Monitor::new() });
+        let term = Arc::new(Term {
+            app: app.clone(),
+            alarm: Arc::default(),
+            tried_switch: OnceCell::new(),
+            monitor: Monitor::new(),
+        });
         {
             let Metadata { state, desk } = &mut *app.replica.metadata();
             *desk = Some(Desk::new(cluster_id.clone(), state, term.alarm.clone()));
@@ -117,9 +124,11 @@ impl Term {
     }
 
     async fn propose<T: DeserializeOwned>(&self, entry: Entry, deadline: Instant) -> Result<T, ApiError> {
-        let entry = entry.encode().map_err(ApiError::internal)?;
+        Box::pin(self.reach_format(entry.format(), deadline)).await?;
+        let format = self.with(|state, _| state.format())?;
+        let entry = entry.encode(format).map_err(ApiError::internal)?;
         let answer = Box::pin(self.app.raft.propose(entry, deadline)).await?;
-        Entry::decode_answer(&answer).map_err(ApiError::internal)
+        stored::decode_answer(&answer).map_err(ApiError::internal)
     }
 
     async fn write(

@@ -49,7 +49,7 @@ impl Term {
         deadline: Instant,
     ) -> Result<Answer, ApiError> {
         let (stream, seeks) = (op.stream().clone(), matches!(op, Op::Seek { .. }));
-        self.reach_format(op.format(), deadline).await?;
+        self.first_switch_attempt().await;
         let outcome = self.write(op, Some(request_id), deadline).await??;
         loop {
             let (progress, news) = self.with(|state, desk| {

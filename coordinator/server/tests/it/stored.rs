@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use reqwest::Method;
 use rsc_testkit::copy_tree;
 use serde_json::{Value, json};
@@ -52,6 +54,8 @@ async fn serves_the_fixture(world: &World, format: u32) -> Value {
     api.until("a reshard", &format!("{STREAM}{reshard}"), |it| it["state"] == "DEPRECATED").await;
     api.get("/categories/bank").await.expect(if format == 1 { 404 } else { 200 });
     api.post("/categories/later", json!({"initialShardCount": 1})).await.expect(201);
+    let state = api.get("/cluster/backup").await.expect(200)["state"].as_str().unwrap().to_owned();
+    assert_eq!(u32::from(BASE64_STANDARD.decode(state).unwrap()[0]), rsc_core::FORMAT);
     api.get("/cluster").await.expect(200)["clusterId"].clone()
 }
 
@@ -61,11 +65,16 @@ async fn format_1_is_served_and_switched_over() {
 }
 
 #[tokio::test]
-async fn format_2_is_served() {
+async fn format_2_is_served_and_switched_over() {
+    the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(2).await;
+}
+
+#[tokio::test]
+async fn format_3_is_served() {
     if std::env::var_os("RSC_WRITE_FIXTURE").is_some() {
         write_fixtures().await;
     }
-    the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(2).await;
+    the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(3).await;
 }
 
 async fn the_directory_and_backup_are_served_and_a_spoiled_backup_is_refused(format: u32) {

@@ -103,7 +103,7 @@ async fn three_nodes_become_five_and_three_again_under_load() {
     for node in &added {
         site.run(&format!("cluster add-node {} {}", node.id(), node.url())).await.ok();
     }
-    assert_eq!(site.until_healthy(&[1, 2, 3, 4, 5]).await["commonFormat"], 2);
+    assert_eq!(site.until_healthy(&[1, 2, 3, 4, 5]).await["commonFormat"], 3);
 
     assert_eq!(site.run("cluster transfer-leader 1").await.ok(), "Node 1 leads.\n");
     site.run("cluster remove-node 1").await.ok();

@@ -6,8 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bincode::config::standard;
-use rsc_core::{Action, Command, Finding, Leader, Op, State, Step, StepId, StepResult};
+use rsc_core::{Action, Command, Finding, Leader, Op, State, Step, StepId, StepResult, stored};
 use rsc_protocol::Version;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Deleted, Synced};
@@ -60,13 +59,14 @@ impl World {
     pub(crate) fn elect(&mut self) {
         let coordinator = &mut self.coordinator;
         let restored = coordinator.snapshot.is_some();
-        let mut state = coordinator.snapshot.take().map_or_else(State::default, |bytes| {
-            bincode::serde::decode_from_slice(&bytes, standard()).expect("a snapshot decodes").0
-        });
+        let mut state = coordinator
+            .snapshot
+            .take()
+            .map_or_else(State::default, |bytes| stored::decode(&bytes).expect("a snapshot decodes"));
         for bytes in coordinator.log.drain(..) {
-            let _ = state.apply(bincode::serde::decode_from_slice(&bytes, standard()).expect("a command").0);
+            let _ = state.apply(stored::decode(&bytes).expect("a command"));
         }
-        coordinator.snapshot = bincode::serde::encode_to_vec(&state, standard()).ok();
+        coordinator.snapshot = stored::encode(Vec::new(), &state).ok();
         if state != coordinator.state {
             self.fail(Promise::DurableMetadata, "a follower's state differs from the leader's".into());
         }
@@ -152,7 +152,7 @@ impl World {
         let Some(pid) = self.coordinator.leader() else { return };
         let command = Command { at_ms: EPOCH_MS as i64 + self.now.as_millis() as i64, request_id, op };
         let Coordinator { state, leader, log, .. } = &mut self.coordinator;
-        log.push(bincode::serde::encode_to_vec(&command, standard()).expect("a command encodes"));
+        log.push(stored::encode(Vec::new(), &command).expect("a command encodes"));
         let (result, changes) = state.apply(command.clone());
         leader.iter_mut().for_each(|(_, leader)| leader.observe(state, &changes, self.now));
         if !changes.is_empty() {
