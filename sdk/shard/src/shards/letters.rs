@@ -29,7 +29,8 @@ impl Shards {
     pub async fn skip(&self, skip: &Skip) -> Result<Result<Buried, Denied>, Error> {
         on_shard(&skip.of.shard.key, async {
             let mut call = burial(&scripts::SKIP, &above_all(&skip.of), skip.id, &skip.verdict)?;
-            self.run_burial(call.arg(text_or_empty(skip.vacant_at))).await
+            call.arg(text_or_empty(skip.vacant_at));
+            self.outside_failover(&skip.of.shard.key, self.run_burial(&call)).await
         })
         .await
     }
@@ -102,7 +103,7 @@ impl Shards {
         on_shard(&of.shard.key, async {
             let mut call = letters_call(of, "remove");
             call.arg(id.to_string()).arg(of.incarnation.0);
-            self.redis.run(Lane::Write, &call).await?.decode()
+            self.outside_failover(&of.shard.key, self.redis.run(Lane::Write, &call)).await?.decode()
         })
         .await
     }

@@ -58,9 +58,9 @@ impl Toolkit {
         };
         let log = Log::new(self, name, None, spec(kind));
         // Not repeated, since a repeat could delete what was written since.
-        match log.run::<()>(Lane::Control, &log.call(&DELETE, &[])).await {
-            Err(Error::Redis(error)) if error.may_have_run() => Err(Error::InDoubt(error)),
-            outcome => outcome.map(|()| true),
+        match self.redis().run_confirmed(&log.call(&DELETE, &[]), self.0.min_replicas).await {
+            Err(error) if error.may_have_run() => Err(Error::InDoubt(error)),
+            outcome => Ok(outcome.map(|_| true)?),
         }
     }
 
