@@ -1,6 +1,6 @@
 //! From a record's key to a shard, and from a shard to a Redis key and slot.
 //!
-//! Clients in other languages compute the same, so none of this may ever change.
+//! Clients in other languages compute the same from `docs/routing.md`, so none of this may ever change.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -120,17 +120,28 @@ mod tests {
     }
 
     #[test]
-    fn routing_matches_the_vectors_of_version_1_clients() {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../shared/data/routing-vectors.jsonl");
-        let Ok(vectors) = std::fs::read_to_string(path) else {
-            return eprintln!("skipped: no routing vectors beside the checkout");
-        };
-        assert!(!vectors.is_empty());
-        for line in vectors.lines() {
+    fn routing_matches_the_vectors_of_another_implementation() {
+        let vectors = Vec::from_iter(include_str!("../tests/fixtures/routing-vectors.jsonl").lines());
+        assert!(vectors.len() > 50);
+        for line in vectors {
             let vector: serde_json::Value = serde_json::from_str(line).unwrap();
             let count = NonZeroU32::new(vector["shardCount"].as_u64().unwrap() as u32).unwrap();
             let shard = shard_for_key(vector["key"].as_str().unwrap().as_bytes(), count);
             assert_eq!(vector["shard"], shard.0, "{line}");
         }
+    }
+
+    #[test]
+    fn routing_matches_the_examples_in_the_docs() {
+        let rows = include_str!("../../../docs/routing.md").lines().filter_map(|it| it.strip_prefix("| `"));
+        let checked = rows.map(|row| {
+            let cells = Vec::from_iter(row.split(['`', '|', ',']).map(str::trim).filter(|it| !it.is_empty()));
+            let (key, count) = (cells[0].as_bytes(), cells[2].parse().unwrap());
+            assert_eq!(
+                [murmur(key, 0), shard_for_key(key, count).0].map(|it| it.to_string()),
+                [cells[1], cells[3]]
+            );
+        });
+        assert_eq!(checked.count(), 4);
     }
 }
