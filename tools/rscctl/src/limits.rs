@@ -5,6 +5,8 @@ use std::time::Duration;
 
 /// The longest input line, without its line end. A record's key and field name count toward its own limit too.
 pub(crate) const LINE_BYTES: usize = rsc::limits::RECORD_BYTES;
+/// The most columns of CSV, which is what a spreadsheet can have.
+pub(crate) const CSV_COLUMNS: usize = 16_384;
 /// How much input is read at once.
 pub(crate) const READ_BYTES: usize = 64 * 1024;
 /// The least and the most that `produce` waits for the coordinators. Between them it is its `--timeout`.
@@ -33,8 +35,22 @@ pub(crate) const FILE_WRITE_BYTES: usize = 256 * 1024;
 pub(crate) const ENV_KEY_BYTES: usize = 64 * 1024;
 /// How much of the end of a command's standard error is kept as its error.
 pub(crate) const ERROR_TAIL_BYTES: usize = 900;
-/// Long enough for a consumer that was told to stop to have revoked its shards.
-pub(crate) const REVOKE_WAIT: Duration = Duration::from_millis(500);
+/// The most that a pipe can hold, unless root has raised Linux's `pipe-max-size`.
+pub(crate) const PIPE_BYTES: usize = 1 << 20;
+/// The open files that `--exec` leaves for connections, or half of the limit if that is less.
+pub(crate) const OWN_FILES: u64 = 256;
+/// A running command takes two pipes and a process handle, and leaves room for one lingering pipe.
+pub(crate) const FILES_PER_COMMAND: u64 = 4;
+/// Pipes that are still read because a command's background process holds them. Past this, the oldest is closed.
+pub(crate) const LINGERING_PIPES: usize = 1024;
+/// The pause before a command is started again that the machine had no process or file for.
+pub(crate) const SPAWN_PAUSE_MS: RangeInclusive<u64> = 100..=900;
+/// How often in a row that may happen while no other command runs.
+pub(crate) const SPAWN_TRIES: u32 = 5;
+/// The time between SIGTERM and SIGKILL for a command that is cancelled.
+pub(crate) const KILL_AFTER: Duration = Duration::from_millis(500);
+/// How long after a command has died of a signal the same signal may still reach rscctl.
+pub(crate) const SHARED_SIGNAL_WAIT: Duration = Duration::from_secs(1);
 /// Characters of a dead letter's error in a list.
 pub(crate) const SHOWN_ERROR_CHARS: usize = 80;
 /// How long `consume` may take to leave its group.
@@ -70,7 +86,7 @@ pub(crate) const APPLY_BYTES: u64 = 8 << 20;
 pub(crate) const APPLY_STREAMS: usize = 16;
 /// How long `apply` waits for an earlier reshard to be published, and for Redis to take one change.
 pub(crate) const APPLY_SETTLE: Duration = Duration::from_secs(30);
-/// Problems of a file in one message, and causes for one row of `top`.
+/// Problems of a file in one message, causes for one group, and groups that a reshard warns of.
 pub(crate) const SHOWN_PROBLEMS: usize = 20;
 
 /// The least and the most between two looks of `top`.

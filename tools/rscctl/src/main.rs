@@ -13,12 +13,14 @@ mod dev;
 mod dlq;
 mod doctor;
 mod group;
+mod input;
 mod limits;
 mod login;
 mod nodes;
 mod produce;
 mod settings;
 mod signals;
+mod stdio;
 mod steering;
 mod storage;
 mod stream;
@@ -95,7 +97,7 @@ enum Command {
     Apply(apply::Args),
     /// Watch streams and groups live, worst first
     Top(top::Args),
-    /// Send each line of a file or of standard input as a record
+    /// Send the lines, JSON objects or CSV rows of a file or of standard input as records
     Produce(produce::Args),
     /// Print a group's records as JSON lines
     Consume(consume::Args),
@@ -155,7 +157,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
     };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("RSC_LOG").unwrap_or_else(|_| level.into()))
-        .with_writer(std::io::stderr)
+        .with_writer(stdio::stderr)
         .with_ansi(false)
         .with_target(false)
         .log_internal_errors(false)
@@ -196,7 +198,7 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut command = clap::Command::new("rscctl").args(whole.get_arguments()).subcommands(public);
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "rscctl", &mut script);
-    std::io::stdout().write_all(&script).map_err(terminal::output_error)
+    stdio::stdout().write_all(&script).map_err(terminal::output_error)
 }
 
 /// What to do about an error whose own message cannot know that it is shown by this program.

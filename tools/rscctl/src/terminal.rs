@@ -1,14 +1,15 @@
 //! All that rscctl shows to people. No text passes through here with the power to command a terminal.
 
 use std::fmt::{self, Display, Write as _};
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
 use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::limits::REDRAW;
+use crate::limits::{REDRAW, SHOWN_CHARS, SHOWN_FIELDS};
+use crate::stdio;
 
 /// Who reads standard output.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,12 +49,12 @@ pub(crate) fn output_error(error: io::Error) -> anyhow::Error {
 
 /// Prints lines on standard output.
 pub(crate) fn print(text: impl AsRef<str>) -> Result<()> {
-    writeln!(io::stdout(), "{}", escape(text.as_ref())).map_err(output_error)
+    stdio::stdout().write_all((escape(text.as_ref()) + "\n").as_bytes()).map_err(output_error)
 }
 
 /// Prints lines on standard error. If that fails, there is nowhere left to say so.
 pub(crate) fn note(text: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", escape(text.as_ref()));
+    let _ = stdio::stderr().write_all((escape(text.as_ref()) + "\n").as_bytes());
 }
 
 /// Spells out control characters, but for line feeds, and those that reorder text. It uses JSON's escapes, so
@@ -111,6 +112,13 @@ pub(crate) fn list(values: impl IntoIterator<Item = impl Display>) -> String {
     or_dash((!values.is_empty()).then(|| values.join(", ")))
 }
 
+/// The start of a list of field names, each in quotes.
+pub(crate) fn names(names: impl ExactSizeIterator<Item = impl AsRef<str>>) -> String {
+    let more = (names.len() > SHOWN_FIELDS).then(|| "...".into());
+    let shown = names.take(SHOWN_FIELDS).map(|it| String::from_iter(it.as_ref().chars().take(SHOWN_CHARS)));
+    list(shown.map(|name| format!("{name:?}")).chain(more))
+}
+
 /// A state or a setting as the API spells it.
 pub(crate) fn word(value: impl Serialize) -> String {
     or_dash(serde_json::to_value(value).ok().as_ref().and_then(|value| value.as_str()))
@@ -136,9 +144,9 @@ pub(crate) fn progress(template: &str, length: Option<u64>) -> ProgressBar {
 /// Asks a person before something is destroyed. With nobody to ask, it refuses.
 pub(crate) fn confirm(action: &str) -> Result<()> {
     ensure!(io::stdin().is_terminal(), "this would {action}; add --yes to go ahead");
-    write!(io::stderr(), "This will {}. Go ahead? [y/N] ", escape(action))?;
+    write!(stdio::stderr(), "This will {}. Go ahead? [y/N] ", escape(action))?;
     let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
+    BufReader::new(stdio::stdin()).read_line(&mut answer)?;
     ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
     Ok(())
 }

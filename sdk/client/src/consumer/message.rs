@@ -107,6 +107,15 @@ impl Message {
         }
     }
 
+    /// Completes once this member is giving up the record's shard, for a handover or a shutdown. A long
+    /// handler can then return an error early: that counts toward no attempt limit, and the shard's next owner
+    /// gets the record. Cancel-safe.
+    pub async fn revoked(&self) {
+        if let Some(revoked) = self.source.upgrade().map(|shard| shard.revoked.clone()) {
+            revoked.cancelled().await;
+        }
+    }
+
     /// A number that rises whenever this record's key gets a new owner, also on another shard. A store
     /// that refuses a lower token than it has seen for a key is safe from a deposed owner's late write.
     pub fn fencing_token(&self) -> GrantEpoch {

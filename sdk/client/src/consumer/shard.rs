@@ -48,6 +48,8 @@ pub(super) struct Shard {
     driver: Notify,
     answered: Notify,
     handlers: TaskTracker,
+    /// Follows the reader's own revoke.
+    pub(super) revoked: CancellationToken,
     over: CancellationToken,
 }
 
@@ -180,7 +182,10 @@ impl Shard {
             tokio::select! {
                 biased;
                 () = &mut lost => self.with_reader(|reader, _| reader.lose()),
-                () = &mut revoked => self.with_reader(|reader, _| reader.revoke()),
+                () = &mut revoked => {
+                    self.with_reader(|reader, _| reader.revoke());
+                    self.revoked.cancel();
+                }
                 Some(()) = calls.next() => self.answered.notify_waiters(),
                 Some(()) = buries.next() => {}
                 Some(()) = tallies.next() => {}
@@ -290,6 +295,7 @@ impl Drop for Closer {
             self.0.count(&mut state.uncounted);
         });
         self.0.over.cancel();
+        self.0.revoked.cancel();
         self.0.answered.notify_waiters();
     }
 }
@@ -310,6 +316,7 @@ impl Form for Reading {
             driver: Notify::new(),
             answered: Notify::new(),
             handlers: TaskTracker::new(),
+            revoked: CancellationToken::new(),
             over: CancellationToken::new(),
         });
         tenure.signals.shard.get_or_init(|| Arc::downgrade(&shard));

@@ -109,7 +109,7 @@ pub(super) fn place(file: &str, line: Option<usize>) -> String {
 /// The name for messages, and the text.
 pub(super) fn read(path: &Path) -> Result<(String, String)> {
     let (name, input): (_, Box<dyn Read>) = if path == Path::new("-") {
-        ("<stdin>".to_owned(), Box::new(std::io::stdin()))
+        ("<stdin>".to_owned(), Box::new(crate::stdio::stdin()))
     } else {
         let name = path.display().to_string();
         let file = std::fs::File::open(path).with_context(|| format!("cannot read {name}"))?;

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -16,8 +15,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::consume::Text;
+use crate::input::{self, Input, Place, Syntax, Values};
 use crate::limits::EXPORT_LINE_BYTES;
-use crate::produce::input::{self, Input};
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -148,41 +147,25 @@ impl<'de> Visitor<'de> for Payload {
     }
 }
 
-/// A file, or standard input, with one JSON object on each line.
+/// A file, or standard input, of JSON objects.
 pub(super) struct Source {
-    input: Input<Box<dyn Read>>,
-    /// The last line's number, and the bytes of all so far.
-    pub(super) number: u64,
+    input: Input,
+    /// Where the last object stood, and the bytes of all so far.
+    pub(super) place: Place,
     pub(super) bytes: usize,
 }
 
 impl Source {
     pub(super) fn open(path: Option<&Path>) -> Result<Self> {
-        let reader: Box<dyn Read> = match path.filter(|path| *path != Path::new("-")) {
-            Some(path) => Box::new(input::open(path)?.0),
-            None => Box::new(std::io::stdin()),
-        };
-        Ok(Self { input: Input::new(reader, None), number: 0, bytes: 0 })
-    }
-
-    pub(super) fn place(&self) -> String {
-        format!("line {}", self.number)
+        let input = Input::new(input::open(path)?.0, &Syntax::default(), Some(Values::Objects));
+        Ok(Self { input, place: Place::line(0), bytes: 0 })
     }
 
     pub(super) fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        let read = self
-            .input
-            .next_json(EXPORT_LINE_BYTES)
-            .map_err(|bad| anyhow!("line {}: {}", bad.number, bad.cause));
-        let Some((number, line)) = read? else { return Ok(None) };
-        (self.number, self.bytes) = (number, self.bytes + line.len());
-        // Serde would fill a struct from an array, by position.
-        ensure!(
-            line.trim_ascii_start().starts_with(b"{"),
-            "line {number}: each line must be one JSON object"
-        );
-        let parsed = serde_json::from_slice(line)
+        let Some((place, text)) = self.input.next_text(EXPORT_LINE_BYTES)? else { return Ok(None) };
+        (self.place, self.bytes) = (place, self.bytes + text.len());
+        let parsed = serde_json::from_slice(&text)
             .map_err(|error| anyhow!("{}", error.to_string().replace(" at line 1 column ", " at column ")));
-        parsed.map(Some).with_context(|| self.place())
+        parsed.map(Some).context(place)
     }
 }

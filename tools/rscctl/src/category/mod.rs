@@ -58,7 +58,7 @@ pub(crate) enum Command {
 pub(crate) struct AppendArgs {
     category: StreamName,
     aggregate: String,
-    /// One event on each line, like {"type": "Deposited", "json": {"amount": 5}} [default: standard input]
+    /// Events, like {"type": "Deposited", "json": {"amount": 5}} [default: standard input]
     file: Option<PathBuf>,
     /// The version that the aggregate must be at: a number, `no-stream`, `exists` or `any`
     #[arg(long, value_name = "VERSION", default_value = "any", value_parser = expectation)]
@@ -203,7 +203,7 @@ async fn append(connection: &Connection, args: AppendArgs, format: Format) -> Re
         None => {
             let (mut source, mut bytes) = (Source::open(args.file.as_deref())?, 0);
             while let Some(line) = source.next::<EventLine>()? {
-                let event = line.into_event(false).with_context(|| source.place())?;
+                let event = line.into_event(false).context(source.place)?;
                 bytes += event.payload.len()
                     + event.metadata.iter().map(|(a, b)| a.len() + b.len()).sum::<usize>();
                 events.push(event);
@@ -211,7 +211,7 @@ async fn append(connection: &Connection, args: AppendArgs, format: Format) -> Re
                 ensure!(
                     events.len() <= most && bytes <= most_bytes,
                     "{}: an append has at most {most} events and {most_bytes} bytes; nothing was stored",
-                    source.place()
+                    source.place
                 );
             }
         }

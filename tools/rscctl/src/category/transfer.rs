@@ -14,7 +14,9 @@ use rsc_event_store::{Event, EventStore, Expected, Snapshot};
 use serde::Serialize;
 
 use super::lines::{EventLine, ExportLine, FORMAT, Payload, SnapshotLine, Source};
+use crate::input::Place;
 use crate::limits::{IMPORT_CHUNK, SNAPSHOTS_AT_ONCE};
+use crate::stdio;
 use crate::terminal::{self, Format, count, escape, output_error};
 
 #[derive(Default, Serialize)]
@@ -42,7 +44,7 @@ impl Totals {
 
 pub(super) async fn export(store: &EventStore, path: Option<PathBuf>, format: Format) -> Result<()> {
     let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
-        let totals = write_all(store, std::io::stdout(), output_error).await?;
+        let totals = write_all(store, stdio::stdout(), output_error).await?;
         terminal::note(format!("Exported {}.", totals.text()));
         return Ok(());
     };
@@ -116,8 +118,8 @@ enum Step {
     Snapshot(Snapshot),
 }
 
-/// Lines that are read and not yet stored, with their numbers, by aggregate.
-type Chunk = BTreeMap<String, Vec<(u64, Step)>>;
+/// Lines that are read and not yet stored, with their places, by aggregate.
+type Chunk = BTreeMap<String, Vec<(Place, Step)>>;
 
 struct Import {
     source: Source,
@@ -135,8 +137,8 @@ pub(super) async fn import(store: &EventStore, source: Source, format: Format) -
         let stored =
             join_all(chunk.into_iter().map(|(aggregate, steps)| store_steps(store, aggregate, steps))).await;
         bar.set_position(import.totals.events);
-        match (stored.into_iter().filter_map(Result::err).min_by_key(|(number, _)| *number), more) {
-            (Some((number, error)), _) => break Err(anyhow!(error).context(format!("line {number}"))),
+        match (stored.into_iter().filter_map(Result::err).min_by_key(|(place, _)| place.first), more) {
+            (Some((place, error)), _) => break Err(anyhow!(error).context(place)),
             (None, Ok(true)) => {}
             (None, ended) => break ended,
         }
@@ -145,7 +147,7 @@ pub(super) async fn import(store: &EventStore, source: Source, format: Format) -
     super::hand_over(store).await;
     imported.map_err(|error| match import.totals.lines() {
         0 => error,
-        _ => anyhow!("{error:#}; the lines before that are stored, and it is safe to import them again"),
+        _ => anyhow!("{error:#}; all before that is stored, and it is safe to import it again"),
     })?;
     format.show(&import.totals, || format!("Imported {}.", import.totals.text()))
 }
@@ -156,12 +158,12 @@ impl Import {
         let full = (self.totals.lines() + IMPORT_CHUNK.0, self.source.bytes + IMPORT_CHUNK.1);
         while self.totals.lines() < full.0 && self.source.bytes < full.1 {
             let Some(line) = self.source.next()? else {
-                ensure!(self.began_at.is_none(), "the export is cut short after {}", self.source.place());
-                ensure!(self.source.number > 0, "the input is empty");
+                ensure!(self.began_at.is_none(), "the export is cut short after {}", self.source.place);
+                ensure!(self.source.bytes > 0, "the input is empty");
                 return Ok(false);
             };
-            if let Some((aggregate, step)) = self.take(line).with_context(|| self.source.place())? {
-                chunk.entry(aggregate).or_default().push((self.source.number, step));
+            if let Some((aggregate, step)) = self.take(line).context(self.source.place)? {
+                chunk.entry(aggregate).or_default().push((self.source.place, step));
             }
         }
         Ok(true)
@@ -215,16 +217,16 @@ impl Import {
 async fn store_steps(
     store: &EventStore,
     aggregate: String,
-    steps: Vec<(u64, Step)>,
-) -> Result<(), (u64, rsc_event_store::Error)> {
-    for (number, step) in steps {
+    steps: Vec<(Place, Step)>,
+) -> Result<(), (Place, rsc_event_store::Error)> {
+    for (place, step) in steps {
         let stored = match step {
             Step::Append { after, events } => {
                 store.append(&aggregate, Expected::Exact(after), &events).await.map(drop)
             }
             Step::Snapshot(snapshot) => store.save_snapshot(&aggregate, &snapshot).await.map(drop),
         };
-        stored.map_err(|error| (number, error))?;
+        stored.map_err(|error| (place, error))?;
     }
     Ok(())
 }

@@ -5,18 +5,21 @@
 mod exec;
 mod idle;
 mod output;
+mod sink;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::{FutureExt, StreamExt};
 use rsc::{ConsumerBuilder, GroupName, MemberId, StreamName};
 use tokio_util::sync::CancellationToken;
 
+use self::exec::Exec;
 use self::idle::Activity;
+use self::output::Output;
 pub(crate) use self::output::{Fields, Text};
-use self::output::{Output, Written};
+use self::sink::{Sink, Written};
 use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
 use crate::signals::Signals;
@@ -36,19 +39,8 @@ pub(crate) struct Args {
     /// The most records in one read from Redis
     #[arg(long, value_name = "N", default_value_t = CONSUME_BATCH)]
     batch_size: usize,
-    /// Run this with `sh -c` for each record, in place of printing it
-    ///
-    /// The payload is its standard input, and RSC_KEY, RSC_SHARD, RSC_RECORD_ID, RSC_ATTEMPT and
-    /// RSC_FENCING_TOKEN are set. Exit 0 acknowledges, 65 makes a dead letter, 126 and 127 stop the consumer,
-    /// and anything else is retried.
-    #[arg(long, value_name = "COMMAND", conflicts_with = "max")]
-    exec: Option<String>,
-    /// Run the command for this many keys of a shard at once [default: 1]
-    #[arg(long, value_name = "N", requires = "exec")]
-    parallelism: Option<usize>,
-    /// Make a record a dead letter once its command has failed this often [default: retry for ever]
-    #[arg(long, value_name = "N", requires = "exec")]
-    max_attempts: Option<u32>,
+    #[command(flatten)]
+    exec: exec::Args,
     /// Exit after this many records
     #[arg(long, value_name = "N")]
     max: Option<u64>,
@@ -65,7 +57,10 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     };
     let redis = connection.direct_redis()?;
     let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
-    let output = Output::stdout(activity.clone(), stop.clone())?;
+    let stdout = Sink::new("standard output", std::io::stdout(), stop.clone());
+    let stdout = stdout.context("cannot use standard output")?;
+    let exec = Exec::new(args.exec, stdout.clone(), activity.clone(), stop.clone()).await?;
+    let output = Output::new(stdout, activity.clone(), stop.clone());
     let mut consumer = activity
         .track(client.consumer(&args.stream, &args.group))
         .batch_size(args.batch_size)
@@ -76,14 +71,9 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         consumer = consumer.member_id(id);
     }
 
-    if let Some(attempts) = args.max_attempts {
-        consumer = consumer.max_attempts(attempts);
-    }
-
     let printing = async {
-        if let Some(script) = &args.exec {
-            let consumer = consumer.parallelism(args.parallelism.unwrap_or(1));
-            return exec::run(consumer, script, activity.clone(), stop.clone()).await;
+        if let Some(exec) = &exec {
+            return exec.run(consumer).await;
         }
         match args.max {
             Some(max) => print_some(consumer, &output, max).await,
@@ -103,11 +93,15 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         signals.next().await;
         bail!("stopped before the last records were acknowledged; the group will get them again")
     };
-    tokio::select! {
+    let result = tokio::select! {
         result = printing => result,
         never = idling => never,
         result = interrupts => result,
+    };
+    if let Some(exec) = exec {
+        exec.finish().await;
     }
+    result
 }
 
 async fn print_all(consumer: ConsumerBuilder, output: &Output, stop: &CancellationToken) -> Result<()> {

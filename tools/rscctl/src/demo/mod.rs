@@ -18,24 +18,28 @@ use self::records::Row;
 use self::screen::Screen;
 use self::stage::{CONSUMERS, FIRST_SHARDS, Stage};
 use crate::dev::LocalCluster;
+use crate::input::Syntax;
 use crate::signals::Signals;
 use crate::terminal::{self, Format, count, list};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// One JSON object on each line [default: made-up orders]
+    /// JSON objects: one on each line, pretty-printed or in an array [default: made-up orders]
     #[arg(requires = "key_field")]
     file: Option<PathBuf>,
     /// The field (a string or a number) whose records must stay in order
     #[arg(long, value_name = "FIELD", requires = "file")]
     key_field: Option<String>,
+    #[command(flatten)]
+    syntax: Syntax,
 }
 
 pub(crate) async fn run(args: Args, format: Format) -> Result<()> {
     let (rows, source) = match args.file.zip(args.key_field) {
-        Some((file, field)) => {
-            (records::from_file(&file, field.clone())?, format!("from {file:?}, keyed by {field:?}"))
-        }
+        Some((file, field)) => (
+            records::from_file(&file, &args.syntax, field.clone())?,
+            format!("from {file:?}, keyed by {field:?}"),
+        ),
         None => (records::made_up(), "of made-up orders, keyed by customer".into()),
     };
     let mut signals = Signals::catch()?;

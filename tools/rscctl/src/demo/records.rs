@@ -13,8 +13,8 @@ use rsc_protocol::KEY_FIELD;
 use rsc_testkit::Redis;
 use serde::Deserialize;
 
+use crate::input::{self, Input, Item, Syntax};
 use crate::limits::{DEMO_BYTES, DEMO_MADE_RECORDS, DEMO_PAGE, DEMO_RECORDS};
-use crate::produce::input::{self, Input};
 use crate::terminal::count;
 
 const LINE_FIELD: &str = "line";
@@ -36,22 +36,20 @@ impl Row {
 }
 
 /// Reads and checks the whole file.
-pub(super) fn from_file(path: &Path, key_field: String) -> Result<Vec<Row>> {
-    let mut input = Input::new(input::open(path)?.0, Some(key_field));
+pub(super) fn from_file(path: &Path, syntax: &Syntax, key_field: String) -> Result<Vec<Row>> {
+    let mut input = Input::keyed(input::open(Some(path))?.0, syntax, Some(key_field));
     let (mut rows, mut bytes, mut batch) = (Vec::new(), 0, Vec::new());
     loop {
-        input
-            .read_batch(&mut batch)
-            .map_err(|bad| anyhow!("{path:?}, line {}: {}", bad.number, bad.cause))?;
+        input.read_batch(&mut batch).map_err(|bad| anyhow!("{path:?}, {bad}"))?;
         if batch.is_empty() {
             ensure!(!rows.is_empty(), "{path:?} holds no record");
             return Ok(rows);
         }
-        for line in batch.drain(..) {
-            let payload = line.record.field(PAYLOAD_FIELD).cloned().unwrap_or_default();
+        for Item { place, record } in batch.drain(..) {
+            let payload = record.field(PAYLOAD_FIELD).cloned().unwrap_or_default();
             bytes += payload.len();
-            let row = Row { line: line.number, key: line.record.key.unwrap_or_default(), payload };
-            row.to_record().validate().with_context(|| format!("{path:?}, line {}", row.line))?;
+            let row = Row { line: place.first, key: record.key.unwrap_or_default(), payload };
+            row.to_record().validate().with_context(|| format!("{path:?}, {place}"))?;
             rows.push(row);
         }
         ensure!(

@@ -63,8 +63,8 @@ pub(crate) fn ask_password(prompt: &str) -> Result<String> {
 }
 
 pub(crate) fn password_from_stdin() -> Result<String> {
-    let text =
-        io::read_to_string(io::stdin().take(PASSWORD_BYTES + 1)).context("cannot read the password")?;
+    let text = io::read_to_string(crate::stdio::stdin().take(PASSWORD_BYTES + 1))
+        .context("cannot read the password")?;
     ensure!(text.len() as u64 <= PASSWORD_BYTES, "the password is over {PASSWORD_BYTES} bytes");
     let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     ensure!(!password.is_empty(), "standard input held no password");

@@ -1,13 +1,11 @@
-//! `rscctl produce`: sends lines as records.
+//! `rscctl produce`: sends the records of a file or of standard input.
 //!
 //! A thread reads, one task enqueues and another awaits the outcomes in input order, with a bounded queue between
-//! each two. Every line that was enqueued is in the report, whatever ends the run.
+//! each two. Every record that was enqueued is in the report, whatever ends the run.
 
-pub(crate) mod input;
-mod key;
 mod report;
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -19,9 +17,9 @@ use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
-use self::input::{BadLine, Input, Line};
 use self::report::{Outcome, Report};
 use crate::connection::Connection;
+use crate::input::{self, BadInput, Input, Item, Place, Syntax};
 use crate::limits::{PRODUCE_START, SETTLE_AFTER_SIGNAL, UNSETTLED_LINES};
 use crate::signals::Signals;
 use crate::terminal::{self, Format, count};
@@ -33,19 +31,21 @@ pub(crate) struct Args {
     stream: StreamName,
     /// One record on each line [default: standard input]
     file: Option<PathBuf>,
-    /// Read each line as a JSON object, and use this field (a string or a number) as its key
+    /// Read JSON objects, and use this field (a string or a number) of each as its key
+    ///
+    /// The objects may be one on each line, pretty-printed, or in an array. With --csv, this names a column.
     #[arg(long, value_name = "FIELD")]
     key_field: Option<String>,
+    #[command(flatten)]
+    syntax: Syntax,
     /// How long one record may wait to be stored
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
 
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
-    let (source, size, typed): (Box<dyn Read + Send>, _, _) = match args.file.filter(|path| path != "-") {
-        Some(path) => input::open(&path).map(|(file, size)| (Box::new(file) as _, size, false))?,
-        None => (Box::new(io::stdin()), None, io::stdin().is_terminal()),
-    };
+    let (source, size) = input::open(args.file.as_deref())?;
+    let typed = args.file.is_none_or(|path| path == *"-") && io::stdin().is_terminal();
     let mut signals = Signals::catch()?;
     let (stop_sending, loss) = (CancellationToken::new(), Arc::new(OnceLock::new()));
     let start = async {
@@ -73,12 +73,12 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
         Some(_) => terminal::progress("{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left", size),
         None => terminal::progress("{spinner} {bytes} read, {bytes_per_sec}", None),
     };
-    let batches = read_in_background(Input::new(bar.wrap_read(source), args.key_field));
+    let batches = read_in_background(Input::keyed(bar.wrap_read(source), &args.syntax, args.key_field));
     let (mut report, mut failure) = send(&producer, batches, &stop_sending, &mut signals).await;
     bar.finish_and_clear();
     if let Some(loss) = loss.get() {
         report.doubt_stored();
-        failure = Some(BadLine { number: report.next_line(), cause: loss.to_string() });
+        failure = Some(BadInput { place: report.next_place(), cause: loss.to_string() });
     }
 
     let Some(failure) = failure else {
@@ -93,10 +93,10 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     Err(anyhow!(message))
 }
 
-type Batches = mpsc::Receiver<Result<Vec<Line>, BadLine>>;
+type Batches = mpsc::Receiver<Result<Vec<Item>, BadInput>>;
 
 /// A plain thread, because a read of standard input cannot be cancelled, and must not delay the exit.
-fn read_in_background(mut input: Input<impl Read + Send + 'static>) -> Batches {
+fn read_in_background(mut input: Input) -> Batches {
     let (sender, batches) = mpsc::channel(1);
     std::thread::spawn(move || {
         loop {
@@ -120,7 +120,7 @@ async fn send(
     batches: Batches,
     stop_sending: &CancellationToken,
     signals: &mut Signals,
-) -> (Report, Option<BadLine>) {
+) -> (Report, Option<BadInput>) {
     let stop_waiting = CancellationToken::new();
     let (sent, unsettled) = mpsc::channel(UNSETTLED_LINES);
     let work = async {
@@ -147,33 +147,37 @@ async fn send(
     };
     let failure = failed.or_else(|| match ended {
         Some(read) => read.err(),
-        None => Some(BadLine { number: report.next_line(), cause: INTERRUPTED.into() }),
+        None => Some(BadInput { place: report.next_place(), cause: INTERRUPTED.into() }),
     });
     (report, failure)
 }
 
-type Sent = (u64, Result<Pending, SendError>);
+type Sent = (Place, Result<Pending, SendError>);
 
-/// Cancel-safe: the place in `sent` is taken first, so no record is enqueued without being passed on.
-async fn enqueue(producer: &Producer, mut batches: Batches, sent: mpsc::Sender<Sent>) -> Result<(), BadLine> {
+/// Cancel-safe: the slot in `sent` is taken first, so no record is enqueued without being passed on.
+async fn enqueue(
+    producer: &Producer,
+    mut batches: Batches,
+    sent: mpsc::Sender<Sent>,
+) -> Result<(), BadInput> {
     while let Some(batch) = batches.recv().await {
-        for Line { number, record } in batch? {
-            let place = sent.reserve().await.expect("outcomes are awaited until the sender is dropped");
-            place.send((number, producer.enqueue(record).await));
+        for Item { place, record } in batch? {
+            let slot = sent.reserve().await.expect("outcomes are awaited until the sender is dropped");
+            slot.send((place, producer.enqueue(record).await));
         }
     }
     Ok(())
 }
 
-/// Records every outcome. Returns with the first line that failed for a reason of its own, if any failed.
+/// Records every outcome. Returns with the first record that failed for a reason of its own, if any failed.
 async fn settle(
     mut unsettled: mpsc::Receiver<Sent>,
     stop_sending: &CancellationToken,
     stop_waiting: &CancellationToken,
-) -> (Report, Option<BadLine>) {
+) -> (Report, Option<BadInput>) {
     let mut report = Report::default();
     let (mut root, mut consequence) = (None, None);
-    while let Some((number, pending)) = unsettled.recv().await {
+    while let Some((place, pending)) = unsettled.recv().await {
         let result = tokio::select! {
             biased;
             // Unconstrained, or the runtime's fairness would pass off a known outcome as still open.
@@ -182,7 +186,7 @@ async fn settle(
         };
         let (outcome, blame, cause) = match result {
             Some(Ok(_)) => {
-                report.add(number, Outcome::Stored);
+                report.add(place, Outcome::Stored);
                 continue;
             }
             Some(Err(SendError::NotStored(cause @ Cause::EarlierFailure))) => {
@@ -192,8 +196,8 @@ async fn settle(
             Some(Err(SendError::Unknown(cause))) => (Outcome::Unknown, &mut root, cause.to_string()),
             None => (Outcome::Unknown, &mut root, format!("{INTERRUPTED} before Redis had answered")),
         };
-        report.add(number, outcome);
-        blame.get_or_insert(BadLine { number, cause });
+        report.add(place, outcome);
+        blame.get_or_insert(BadInput { place, cause });
         stop_sending.cancel();
     }
     (report, root.or(consequence))

@@ -1,10 +1,10 @@
-//! What became of each line. Neighbours with one outcome share a range, so a run that goes well keeps one.
+//! What became of each record. Neighbours with one outcome share a range, so a run that goes well keeps one.
 
 use std::io::Write;
 
 use serde::Serialize;
 
-use super::input::BadLine;
+use crate::input::{BadInput, Place, Unit};
 use crate::limits::SHOWN_RANGES;
 use crate::terminal::count;
 
@@ -25,6 +25,8 @@ struct Lines {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Report {
+    /// What the numbers count. The fields are named for lines either way.
+    unit: Unit,
     stored: Lines,
     unknown: Lines,
     not_stored: Lines,
@@ -42,8 +44,8 @@ struct Failure {
 }
 
 impl Report {
-    /// Lines must come in order.
-    pub(super) fn add(&mut self, line: u64, outcome: Outcome) {
+    /// Records must come in order.
+    pub(super) fn add(&mut self, Place { unit, first, last }: Place, outcome: Outcome) {
         let lines = match outcome {
             Outcome::Stored => &mut self.stored,
             Outcome::Unknown => &mut self.unknown,
@@ -51,10 +53,10 @@ impl Report {
         };
         lines.records += 1;
         match lines.lines.last_mut() {
-            Some([_, end]) if self.last == Some((*end, outcome)) => *end = line,
-            _ => lines.lines.push([line, line]),
+            Some([_, end]) if self.last == Some((*end, outcome)) => *end = last,
+            _ => lines.lines.push([first, last]),
         }
-        self.last = Some((line, outcome));
+        (self.unit, self.last) = (unit, Some((last, outcome)));
     }
 
     /// Redis has lost writes, and nobody knows how far back.
@@ -69,25 +71,27 @@ impl Report {
         self.stored.records
     }
 
-    /// The first line whose fate is not recorded.
-    pub(super) fn next_line(&self) -> u64 {
-        self.last.map_or(1, |(line, _)| line + 1)
+    /// Where the input begins whose fate is not recorded.
+    pub(super) fn next_place(&self) -> Place {
+        Place { unit: self.unit, ..Place::line(self.last.map_or(1, |(line, _)| line + 1)) }
     }
 
     /// Closes the report with the failure that ended the run, and returns the message for it.
-    pub(super) fn fail(&mut self, bad: BadLine) -> String {
-        let mut text = format!("line {}: {}", bad.number, bad.cause);
-        self.unsent_from_line = Some(self.next_line());
-        self.error = Some(Failure { line: bad.number, cause: bad.cause });
+    pub(super) fn fail(&mut self, bad: BadInput) -> String {
+        let (mut text, unit) = (bad.to_string(), bad.place.unit);
+        self.unit = unit;
+        self.unsent_from_line = Some(self.next_place().first);
+        self.error = Some(Failure { line: bad.place.first, cause: bad.cause });
 
-        text += &format!("\n  stored:     {}\n  unknown:    {}", self.stored.show(), self.unknown.show());
+        text +=
+            &format!("\n  stored:     {}\n  unknown:    {}", self.stored.show(unit), self.unknown.show(unit));
         text += "\n  not stored: ";
         if self.not_stored.records > 0 {
-            text += &format!("{}, and ", self.not_stored.show());
+            text += &format!("{}, and ", self.not_stored.show(unit));
         }
-        text += &format!("everything from line {} on", self.next_line());
+        text += &format!("everything from {} on", self.next_place());
         if self.unknown.records > 0 {
-            text += "\nA line of unknown outcome may be stored: sending it again can store it twice.";
+            text += "\nA record of unknown outcome may be stored: sending it again can store it twice.";
         }
         if [&self.stored, &self.unknown, &self.not_stored]
             .iter()
@@ -109,7 +113,7 @@ impl Report {
 }
 
 impl Lines {
-    fn show(&self) -> String {
+    fn show(&self, unit: Unit) -> String {
         let range = |&[first, last]: &[u64; 2]| {
             if first == last { first.to_string() } else { format!("{first}-{last}") }
         };
@@ -117,9 +121,9 @@ impl Lines {
         let records = count(self.records, "record");
         match (self.records, self.lines.len().saturating_sub(SHOWN_RANGES)) {
             (0, _) => "none".into(),
-            (1, _) => format!("line {shown}"),
-            (_, 0) => format!("lines {shown} ({records})"),
-            (_, more) => format!("lines {shown} and {} ({records})", count(more, "more range")),
+            (1, _) if !shown.contains('-') => format!("{unit} {shown}"),
+            (_, 0) => format!("{unit}s {shown} ({records})"),
+            (_, more) => format!("{unit}s {shown} and {} ({records})", count(more, "more range")),
         }
     }
 }
@@ -131,8 +135,8 @@ mod tests {
 
     fn failed(outcomes: impl IntoIterator<Item = (u64, Outcome)>) -> String {
         let mut report = Report::default();
-        outcomes.into_iter().for_each(|(line, outcome)| report.add(line, outcome));
-        report.fail(BadLine { number: 5, cause: "it broke".into() })
+        outcomes.into_iter().for_each(|(line, outcome)| report.add(Place::line(line), outcome));
+        report.fail(BadInput { place: Place::line(5), cause: "it broke".into() })
     }
 
     #[test]

@@ -9,20 +9,23 @@ use tokio::task::block_in_place;
 
 use super::Namespace;
 use crate::connection::Connection;
-use crate::produce::input::{BadLine, Input, Line};
+use crate::input::{BadInput, Input, Item, Syntax, Values};
+use crate::stdio;
 use crate::terminal::{Format, count, note, one_line};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Publish an event, or one for each line of standard input
+    /// Publish an event, or one for each JSON value on standard input
     Publish {
         topic: String,
         /// The name of the event's type, such as order.placed
         #[arg(value_name = "TYPE")]
         name: String,
-        /// The event [default: each line of standard input]
-        #[arg(value_name = "JSON", allow_negative_numbers = true)]
+        /// The event [default: each value on standard input]
+        #[arg(value_name = "JSON", allow_negative_numbers = true, conflicts_with_all = ["csv", "array"])]
         event: Option<String>,
+        #[command(flatten)]
+        syntax: Syntax,
         #[command(flatten)]
         namespace: Namespace,
     },
@@ -42,14 +45,14 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
     match command {
-        Command::Publish { topic, name, event, namespace } => {
+        Command::Publish { topic, name, event, syntax, namespace } => {
             let topic = namespace.open(connection)?.events(&topic).await?;
             let published = match event {
                 Some(event) => {
                     topic.enqueue_json(&name, event.as_bytes()).await?;
                     topic.flush().await.map(|()| 1)?
                 }
-                None => publish_lines(&topic, &name).await?,
+                None => publish_input(&topic, &name, &syntax).await?,
             };
             format.show(&json!({ "published": published }), || {
                 format!("Published {}.", count(published, "event"))
@@ -61,16 +64,16 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     }
 }
 
-/// Stops at the first bad line, once those before it are published.
-async fn publish_lines(topic: &Events, name: &str) -> Result<u64> {
-    let (mut input, mut published) = (Input::new(std::io::stdin(), None), 0);
+/// Stops at the first bad record, once those before it are published.
+async fn publish_input(topic: &Events, name: &str, syntax: &Syntax) -> Result<u64> {
+    let (mut input, mut published) = (Input::new(stdio::stdin(), syntax, Some(Values::Any)), 0);
     loop {
-        let mut lines = Vec::new();
-        let mut bad = block_in_place(|| input.read_batch(&mut lines)).err();
+        let mut items = Vec::new();
+        let mut bad = block_in_place(|| input.read_batch(&mut items)).err();
         let before = published;
-        for Line { number, record } in &lines {
+        for Item { place, record } in &items {
             if let Err(error) = topic.enqueue_json(name, &record.fields[0].1).await {
-                bad = Some(BadLine { number: *number, cause: error.to_string() });
+                bad = Some(BadInput { place: *place, cause: error.to_string() });
                 break;
             }
             published += 1;
@@ -84,13 +87,10 @@ async fn publish_lines(topic: &Events, name: &str) -> Result<u64> {
         };
         topic.flush().await.with_context(unsure)?;
         match bad {
-            Some(BadLine { number, cause }) => {
-                return Err(anyhow!(
-                    "line {number}: {cause}; published {} before it",
-                    count(published, "event")
-                ));
+            Some(bad) => {
+                return Err(anyhow!("{bad}; published {} before it", count(published, "event")));
             }
-            None if lines.is_empty() => return Ok(published),
+            None if items.is_empty() => return Ok(published),
             None => {}
         }
     }

@@ -6,11 +6,13 @@
 mod page;
 mod screen;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event;
 use rsc::api::{GroupDetail, Overview};
 use rsc::{Admin, GroupName, StreamName};
@@ -23,6 +25,7 @@ use self::screen::{Request, Screen};
 use crate::connection::Connection;
 use crate::limits::{TOP_INTERVAL, TOP_POINTS};
 use crate::signals::Signals;
+use crate::stdio;
 use crate::terminal::Format;
 
 #[derive(clap::Args)]
@@ -107,7 +110,8 @@ impl Drop for Restore {
 async fn watch(admin: &Admin, mut screen: Screen, interval: Duration) -> Result<()> {
     let mut signals = Signals::catch()?;
     let _restore = Restore;
-    let mut terminal = ratatui::try_init().context("cannot take the terminal over; try --once")?;
+    ratatui::try_init().context("cannot take the terminal over; try --once")?;
+    let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(stdio::stdout())))?;
     let (sender, mut events) = mpsc::channel(1);
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
 

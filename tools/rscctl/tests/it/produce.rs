@@ -31,6 +31,51 @@ async fn a_file_as_people_save_it_comes_out_clean() {
 }
 
 #[tokio::test]
+async fn a_json_array_pretty_json_and_a_csv_export_give_the_same_records() {
+    let world = World::with_stream("--shards 1").await;
+    let rows = [json!({ "k": "007", "say": "a, \"b\"\nc" }), json!({ "k": "é", "say": "" })];
+    let csv = "\u{feff}k;say\r\n007;\"a, \"\"b\"\"\nc\"\r\né;\r\n";
+    let produce = async |options: &str, text: &str| {
+        feed(world.command(&format!("produce s --key-field k {options}")), text).await
+    };
+    produce("", csv).await.fails_with("add --csv");
+    produce("--csv", csv).await.ok();
+    for text in
+        [json!(rows).to_string(), format!("{:#}", json!(rows)), format!("{:#}\n{:#}", rows[0], rows[1])]
+    {
+        produce("", &text).await.ok();
+    }
+    let printed = records(&world.drain().await);
+    assert_eq!(printed.len(), 8);
+    for (record, row) in printed.iter().zip(rows.iter().cycle()) {
+        assert_eq!((&record["key"], &record["fields"]["payload"]), (&row["k"], &json!(row.to_string())));
+    }
+
+    let ended = produce("--json", r#"[{"k":1},{"k":2},{}]"#).await.fails_with("element 3: it has no field");
+    let ended = ended.fails_with("elements 1-2 (2 records)").fails_with("everything from element 3 on");
+    assert_eq!(serde_json::from_str::<Value>(&ended.out).unwrap()["unit"], "element");
+    let ended = produce("", "{\n\"k\":1\n}\n{\n}\n").await.fails_with("line 4: it has no field");
+    ended.fails_with("lines 1-3 (1 record)").fails_with("everything from line 4 on");
+}
+
+#[tokio::test]
+async fn events_and_imports_are_read_from_arrays_too() {
+    let world = World::start(1).await;
+    let publish = async |options: &str, text| {
+        feed(world.command(&format!("events publish news tick --namespace shop {options}")), text).await
+    };
+    assert_eq!(publish("", "[1,2]\n{\n}\n").await.ok(), "Published 2 events.\n");
+    publish("", "[1,\n2,\n3]").await.fails_with("--array");
+    assert_eq!(publish("--array", "[1,\n2,\n3]").await.ok(), "Published 3 events.\n");
+    assert_eq!(publish("--csv", "a,b\n1,2\n").await.ok(), "Published 1 event.\n");
+
+    let export = include_str!("../fixtures/v1/export.jsonl");
+    world.run("category create bank --shards 1").await.ok();
+    feed(world.command("category import bank"), format!("{:#}", json!(records(export)))).await.ok();
+    assert_eq!(world.run("category export bank").await.ok(), export);
+}
+
+#[tokio::test]
 async fn the_largest_record_passes_and_one_byte_more_is_refused() {
     let world = World::with_stream("--shards 1").await;
     let largest = "x".repeat(rsc::limits::RECORD_BYTES - "payload".len());

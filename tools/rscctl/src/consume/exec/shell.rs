@@ -1,0 +1,146 @@
+//! The processes of `--exec`: how many may run, and the life of each.
+//!
+//! A command has a process group of its own. So Ctrl-C reaches only rscctl, which lets the record in hand finish,
+//! and a command that is cancelled ends together with all that it has started.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::process::{ExitStatus, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::relay::{Kind, Relay};
+use crate::consume::sink::{Sink, Written};
+use crate::limits::{FILES_PER_COMMAND, KILL_AFTER, LINGERING_PIPES, OWN_FILES};
+
+pub(super) struct Shell {
+    script: String,
+    /// How many commands the limit on open files leaves room for.
+    pub(super) capacity: usize,
+    output: Sink,
+    errors: Sink,
+    processes: TaskTracker,
+    /// The relays of pipes that background processes keep open, oldest first.
+    lingering: Mutex<VecDeque<AbortHandle>>,
+}
+
+pub(super) struct Ended {
+    pub(super) status: ExitStatus,
+    /// The end of its standard error.
+    pub(super) tail: String,
+    /// What became of its standard output.
+    pub(super) output: io::Result<Written>,
+}
+
+impl Shell {
+    pub(super) async fn new(script: &str, output: Sink, errors: Sink) -> Result<Self> {
+        // If our parent ignored SIGCHLD, so do we, and then the kernel throws every exit status away.
+        drop(signal(SignalKind::child())?);
+        let parsed = Command::new("sh").args(["-n", "-c", script]).stdin(Stdio::null()).output().await;
+        let parsed = parsed.context("cannot start sh")?;
+        ensure!(parsed.status.success(), "{}", String::from_utf8_lossy(&parsed.stderr).trim());
+
+        let (given, _) = rlimit::Resource::NOFILE.get()?;
+        let files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(given);
+        // Commands get the limit back that the user set, as `select` cannot take higher descriptors.
+        let script = if files > given { format!("ulimit -S -n {given}; {script}") } else { script.into() };
+        let capacity = (files - OWN_FILES.min(files / 2)) / FILES_PER_COMMAND;
+        let capacity = capacity.clamp(1, u64::from(u16::MAX)) as usize;
+        Ok(Self {
+            script,
+            capacity,
+            output,
+            errors,
+            processes: TaskTracker::new(),
+            lingering: Mutex::default(),
+        })
+    }
+
+    /// Runs the command with `variables` set, or unset where they have no value. Dropping this future ends it.
+    pub(super) async fn run(&self, input: &[u8], variables: &[(&str, Option<&OsStr>)]) -> io::Result<Ended> {
+        let (mut output, their_output) = Relay::open(Kind::Output, &self.output)?;
+        let (mut errors, their_errors) = Relay::open(Kind::Errors, &self.errors)?;
+        let mut command = Command::new("sh");
+        command.args(["-c", &self.script]).process_group(0);
+        command.stdin(file_of(input)?).stdout(their_output).stderr(their_errors);
+        for (name, value) in variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let mut group = ProcessGroup { leader: Some(command.spawn()?), running: self.processes.token() };
+        drop(command);
+
+        let exited = CancellationToken::new();
+        let wait = async {
+            let _exited = exited.drop_guard_ref();
+            group.leader.as_mut().expect("only a drop takes it").wait().await
+        };
+        let (status, written, _) = tokio::join!(wait, output.follow(&exited), errors.follow(&exited));
+        let ended = Ended { status: status?, tail: errors.tail(), output: written };
+        [output, errors].into_iter().filter(Relay::is_open).for_each(|relay| self.linger(relay));
+        Ok(ended)
+    }
+
+    fn linger(&self, relay: Relay) {
+        let mut lingering = self.lingering.lock().expect("no holder panics");
+        lingering.retain(|relay| !relay.is_finished());
+        lingering.push_back(tokio::spawn(relay.linger()).abort_handle());
+        if lingering.len() > LINGERING_PIPES.min(self.capacity) {
+            lingering.pop_front().inspect(AbortHandle::abort);
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.processes.is_empty()
+    }
+
+    /// Waits until every command has ended, or was killed.
+    pub(super) async fn until_idle(&self) {
+        self.processes.close();
+        self.processes.wait().await;
+    }
+}
+
+/// A file, not a pipe: a command need not read it, and never takes half a record for the whole if rscctl dies.
+fn file_of(input: &[u8]) -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    let mut file =
+        File::from(nix::sys::memfd::memfd_create("record", nix::sys::memfd::MFdFlags::MFD_CLOEXEC)?);
+    #[cfg(not(target_os = "linux"))]
+    let mut file = tempfile::tempfile()?;
+    file.write_all(input)?;
+    file.rewind().map(|()| file)
+}
+
+/// Ends a command that is dropped while it runs.
+struct ProcessGroup {
+    leader: Option<Child>,
+    running: TaskTrackerToken,
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        let Some(mut leader) = self.leader.take() else { return };
+        let Some(group) = leader.id().map(|id| Pid::from_raw(id.cast_signed())) else { return };
+        let _ = killpg(group, Signal::SIGTERM);
+        self.running.task_tracker().spawn(async move {
+            tokio::time::sleep(KILL_AFTER).await;
+            // The leader is reaped only after this, so the group's id cannot have gone to another process.
+            let _ = killpg(group, Signal::SIGKILL);
+            let _ = tokio::time::timeout(KILL_AFTER, leader.wait()).await;
+        });
+    }
+}
