@@ -50,6 +50,7 @@ type GroupOverview = {
   deadLetters: Figure;
   obstacles: Obstacle[];
   obstacleCount: number;
+  unguardedMembers?: string[];
   lagHistory: Figure[];
   consumedHistory: Figure[];
 };
@@ -134,7 +135,8 @@ type StoredRecord = {
 };
 
 type RecordPage = { records: StoredRecord[]; nextCursor: string | null };
-type KeyPlace = { shardIndex: number; streamKey: string; redisSlot: number; shardCount: number };
+type KeyShard = { generation: number; shardCount: number; shardIndex: number; streamKey: string };
+type KeyPlace = { shardIndex: Figure; generations: KeyShard[] };
 
 type ScalePreview = {
   fromShardCount: number;

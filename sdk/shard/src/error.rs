@@ -48,6 +48,48 @@ pub enum ErrorKind {
     Unexpected,
 }
 
+impl ErrorKind {
+    fn phrase(self) -> &'static str {
+        match self {
+            Self::Invalid => "cannot be used as asked",
+            Self::Unreachable => "is unreachable",
+            Self::Tls => "failed the TLS handshake",
+            Self::Auth => "refused the user or password",
+            Self::Permission => "denied the request by its ACL",
+            Self::Disconnected => "closed the connection",
+            Self::Timeout => "did not answer in time",
+            Self::Unavailable => "is unavailable for now",
+            Self::OutOfMemory => "has reached `maxmemory`",
+            Self::NotReplicated => "could not replicate a write",
+            Self::WrongType => "holds a key of the wrong type",
+            Self::Unsupported => "is not supported",
+            Self::Unexpected => "gave an unexpected reply",
+        }
+    }
+
+    /// The kind of the first [`Error`] that `text` quotes. The coordinators pass theirs on as text.
+    pub fn quoted_in(text: &str) -> Option<Self> {
+        use ErrorKind::*;
+        let kinds = [
+            Invalid,
+            Unreachable,
+            Tls,
+            Auth,
+            Permission,
+            Disconnected,
+            Timeout,
+            Unavailable,
+            OutOfMemory,
+            NotReplicated,
+            WrongType,
+            Unsupported,
+            Unexpected,
+        ];
+        let found = kinds.into_iter().filter_map(|kind| Some((text.find(kind.phrase())?, kind)));
+        found.min_by_key(|(at, _)| *at).map(|(_, kind)| kind)
+    }
+}
+
 impl Error {
     /// An error for a request that certainly did not run.
     pub fn new(kind: ErrorKind, detail: impl fmt::Display) -> Self {
@@ -117,21 +159,6 @@ impl fmt::Display for Error {
         if let Some(node) = &self.node {
             write!(f, " at {node}")?;
         }
-        let what = match self.kind {
-            ErrorKind::Invalid => "cannot be used as asked",
-            ErrorKind::Unreachable => "is unreachable",
-            ErrorKind::Tls => "failed the TLS handshake",
-            ErrorKind::Auth => "refused the user or password",
-            ErrorKind::Permission => "denied the request by its ACL",
-            ErrorKind::Disconnected => "closed the connection",
-            ErrorKind::Timeout => "did not answer in time",
-            ErrorKind::Unavailable => "is unavailable for now",
-            ErrorKind::OutOfMemory => "has reached `maxmemory`",
-            ErrorKind::NotReplicated => "could not replicate a write",
-            ErrorKind::WrongType => "holds a key of the wrong type",
-            ErrorKind::Unsupported => "is not supported",
-            ErrorKind::Unexpected => "gave an unexpected reply",
-        };
-        write!(f, " {what}: {}", self.detail)
+        write!(f, " {}: {}", self.kind.phrase(), self.detail)
     }
 }

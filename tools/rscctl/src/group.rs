@@ -6,7 +6,9 @@ use rsc::{Admin, GroupName, MemberId, StartFrom, StreamName};
 use serde_json::json;
 
 use crate::connection::{Connection, change};
-use crate::stream::{Consent, duration, milliseconds, reshard_summary};
+use crate::limits::SHOWN_MEMBERS;
+use crate::reshard::reshard_summary;
+use crate::stream::{Consent, duration, milliseconds};
 use crate::terminal::{self, Format, count, or_dash, word};
 
 #[derive(clap::Subcommand)]
@@ -70,6 +72,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
             result["totalLag"] = json!(view.total_lag);
             result["members"] = json!(view.members);
             result["obstacles"] = json!(view.obstacles);
+            result["unguardedMembers"] = json!(view.unguarded_members);
             format.show(&result, || describe(&view))
         }
         Command::Delete { stream, group, consent } => {
@@ -143,6 +146,8 @@ fn describe(view: &GroupShards) -> String {
         ("Lag", lag(view.total_lag)),
         ("Dead letters", lag(view.shards.iter().map(|shard| shard.dead_letters).sum())),
     ]);
+    let warning = order_warning(&view.unguarded_members, view.unguarded_members.len());
+    text.extend(warning.map(|warning| format!("\n\nWarning: {warning}.")));
     if !view.obstacles.is_empty() {
         text += "\n\nHeld up by:";
         text.extend(view.obstacles.iter().map(|obstacle| format!("\n- {}", obstacle.message)));
@@ -170,6 +175,19 @@ fn describe(view: &GroupShards) -> String {
         ]
     });
     format!("{text}\n\n{}", terminal::table(["SHARD", "OWNER", "POSITION", "LAG", "LENGTH"], shards))
+}
+
+/// What it means that a group has `total` unguarded members, of which `members` are the first.
+pub(crate) fn order_warning(members: &[MemberId], total: usize) -> Option<String> {
+    let shown = &members[..members.len().min(SHOWN_MEMBERS)];
+    let names = terminal::list(shown.iter().map(|id| format!("{:?}", id.as_str())));
+    let who = match (total, total.saturating_sub(shown.len())) {
+        (0, _) => return None,
+        (1, _) => format!("member {names} reads Redis itself"),
+        (_, 0) => format!("members {names} read Redis themselves"),
+        (_, more) => format!("members {names} and {more} more read Redis themselves"),
+    };
+    Some(format!("{who}, so the whole group has no key order across reshards"))
 }
 
 fn state(group: &Group) -> String {

@@ -21,6 +21,9 @@ pub(crate) const SHOWN_RANGES: usize = 20;
 pub(crate) const SHOWN_FIELDS: usize = 10;
 pub(crate) const SHOWN_CHARS: usize = 40;
 
+/// Members that a warning names.
+pub(crate) const SHOWN_MEMBERS: usize = 3;
+
 /// The shares of `maxmemory` at which `doctor` warns, and at which it sees a problem.
 pub(crate) const MEMORY_HIGH_PERCENT: u64 = 80;
 pub(crate) const MEMORY_FULL_PERCENT: u64 = 95;

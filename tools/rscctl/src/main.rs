@@ -18,6 +18,7 @@ mod limits;
 mod login;
 mod nodes;
 mod produce;
+mod reshard;
 mod settings;
 mod signals;
 mod stdio;

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use rsc::api::{Change, Create, Migration, MigrationState, Stream, Update};
+use anyhow::{Context, Result};
+use rsc::api::{Change, Create, Stream, Update};
 use rsc::{Admin, KeyLayout, StreamName};
 use serde_json::json;
 
 use crate::adopt;
 use crate::connection::{Connection, change};
-use crate::limits::POLL;
+use crate::group::order_warning;
+use crate::reshard::{follow, forecast, outcome, reshard_summary, see_through};
 use crate::settings::{self, Settings, UpdateArgs};
 use crate::storage;
 use crate::terminal::{self, Format, count, list, or_dash, word};
@@ -129,7 +130,11 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::List => show_all(&admin.streams().await?, format),
         Command::Describe { stream } => describe(&admin, stream.as_str(), format).await,
         Command::Scale { stream, shards, wait } => {
+            let delays = forecast(&admin, stream.as_str()).await;
             let mut scaled = admin.scale(stream.as_str(), shards, change()).await?;
+            if scaled.migrations.iter().any(|it| it.from_shard_count != it.to_shard_count) {
+                delays.iter().for_each(terminal::note);
+            }
             if wait && let Some(reshard) = scaled.migrations.last_mut() {
                 *reshard = see_through(&admin, stream.as_str(), &reshard.resharding_id).await?;
             }
@@ -141,7 +146,9 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Rollback { stream, wait } => {
             let latest = admin.migrations(stream.as_str()).await?.migrations.pop();
             let latest = latest.with_context(|| format!("stream `{stream}` has no reshard to roll back"))?;
+            let delays = forecast(&admin, stream.as_str()).await;
             let mut reshard = admin.rollback(stream.as_str(), &latest.resharding_id, change()).await?;
+            delays.iter().for_each(terminal::note);
             if wait {
                 reshard = follow(&admin, stream.as_str(), &reshard.resharding_id).await?;
             }
@@ -202,12 +209,18 @@ fn show_all(streams: &[Stream], format: Format) -> Result<()> {
 }
 
 async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
-    let (storage, reshards) = tokio::try_join!(admin.stream_shards(name), admin.migrations(name))?;
+    let (storage, reshards, detail) =
+        tokio::try_join!(admin.stream_shards(name), admin.migrations(name), admin.stream_detail(name, 0))?;
+    let unordered = Vec::from_iter(detail.stream.groups.iter().filter_map(|group| {
+        let warning = order_warning(&group.unguarded_members, group.unguarded_member_count as usize)?;
+        Some((&group.consumer_group, warning))
+    }));
     let stream = &storage.stream;
     let mut result = serde_json::to_value(stream)?;
     result["shards"] = json!(storage.shards);
     result["primaries"] = json!(storage.primaries);
     result["migrations"] = json!(reshards.migrations);
+    result["unorderedGroups"] = unordered.iter().map(|(group, _)| group.as_str()).collect();
     format.show(&result, || {
         let shape = [
             ("Stream", name.to_owned()),
@@ -217,6 +230,9 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
             ("Groups", list(&stream.consumer_groups)),
         ];
         let mut text = terminal::properties(shape.into_iter().chain(settings::rows(&stream.settings)));
+        text.extend(
+            unordered.iter().map(|(group, warning)| format!("\n\nWarning: group {group}: {warning}.")),
+        );
         text += &format!("\n\n{}", storage::tables(&storage));
         if !reshards.migrations.is_empty() {
             let rows = reshards.migrations.iter().map(|reshard| {
@@ -235,79 +251,4 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
         }
         text
     })
-}
-
-pub(crate) fn reshard_summary(reshard: &Migration) -> String {
-    format!("{} -> {} {}", reshard.from_shard_count, reshard.to_shard_count, word(reshard.state))
-}
-
-fn is_undone(reshard: &Migration) -> bool {
-    matches!(reshard.state, MigrationState::RollingBack | MigrationState::RolledBack)
-}
-
-fn outcome(stream: &str, reshard: &Migration) -> String {
-    let (old, new) = (count(reshard.from_shard_count, "shard"), count(reshard.to_shard_count, "shard"));
-    let watch = format!("Watch it with `rscctl stream describe {stream}`.");
-    match reshard.state {
-        MigrationState::Preparing | MigrationState::Active => {
-            format!("Scaling {stream} from {old} to {new}. {watch}")
-        }
-        MigrationState::Draining => format!(
-            "Stream {stream} has {new}. These groups move to them once they have read the older records: {}.",
-            list(&reshard.waiting_for)
-        ),
-        MigrationState::Deprecated => format!("Stream {stream} has {new}."),
-        MigrationState::RollingBack => format!("Rolling {stream} back to {old}. {watch}"),
-        MigrationState::RolledBack => format!("Stream {stream} has {old} again."),
-    }
-}
-
-/// [`follow`] for one who wants the new shard count.
-pub(crate) async fn see_through(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
-    let reshard = follow(admin, stream, id).await?;
-    ensure!(!is_undone(&reshard), "the reshard was rolled back meanwhile");
-    Ok(reshard)
-}
-
-/// Waits until a reshard can get no further by itself.
-async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
-    let bar = terminal::progress("{spinner} {elapsed} {wide_msg}", None);
-    let lost =
-        || format!("the reshard goes on, but cannot be watched (see `rscctl stream describe {stream}`)");
-    loop {
-        let reshard = admin.migration(stream, id).await.with_context(lost)?;
-        if let Some(failure) = &reshard.failure {
-            bail!("the reshard was given up: {failure}");
-        }
-        let mut status = reshard_summary(&reshard);
-        match reshard.state {
-            MigrationState::Deprecated | MigrationState::RolledBack => return Ok(reshard),
-            MigrationState::Draining => {
-                match moving_group(admin, stream, &reshard).await.with_context(lost)? {
-                    Some(group) => status += &format!(": {group}"),
-                    None => return Ok(reshard),
-                }
-            }
-            _ => {}
-        }
-        bar.set_message(status);
-        tokio::time::sleep(POLL).await;
-    }
-}
-
-/// Describes a group that will pass the reshard unaided. One with a backlog and no member never would.
-async fn moving_group(admin: &Admin, stream: &str, reshard: &Migration) -> Result<Option<String>> {
-    for name in &reshard.waiting_for {
-        let view = match admin.group_shards(stream, name.as_str()).await {
-            Err(rsc::Error::UnknownGroup { .. }) => continue,
-            view => view?,
-        };
-        if !view.group.current_assignment_summary.is_empty() || view.total_lag == Some(0) {
-            return Ok(Some(format!(
-                "group {name} is finishing the old shards (lag {})",
-                or_dash(view.total_lag)
-            )));
-        }
-    }
-    Ok(None)
 }

@@ -1,12 +1,14 @@
 //! The state as the HTTP API shows it. A stream or group that Redis does not have yet is not shown.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use jiff::Timestamp;
 use rsc_protocol::http::{self, GroupState, MigrationState};
 use rsc_protocol::shard::{ShardRef, ShardView};
 use rsc_protocol::{
     Generation, GroupName, Incarnation, KeyLayout, ShardIndex, ShardKey, StreamName, StreamSettings, Version,
+    shard_for_key,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +65,29 @@ impl State {
             generation: layout.published(),
             min_replicas: settings.min_replicas,
             min_replicas_auto: false,
+        })
+    }
+
+    /// `GET M S/shard-for-key`.
+    pub fn key_place(&self, stream: &StreamName, key: &[u8]) -> Result<http::KeyPlace, Rejection> {
+        let layout = &self.live(stream)?.layout;
+        // A key can be long, and thousands of generations have few different counts.
+        let mut shards = BTreeMap::new();
+        let place = |(generation, &shard_count): (u64, &u32)| {
+            let count = NonZeroU32::new(shard_count)?;
+            let shard_index = *shards.entry(count).or_insert_with(|| shard_for_key(key, count));
+            let (generation, stream_key) = (Generation(generation), layout.key(shard_index)?.clone());
+            let redis_slot = stream_key.slot();
+            Some(http::KeyShard { generation, shard_count, shard_index, stream_key, redis_slot })
+        };
+        let generations = Vec::from_iter((layout.oldest.0..).zip(&layout.counts).filter_map(place));
+        let now = generations.last().filter(|it| it.generation == layout.published());
+        Ok(http::KeyPlace {
+            shard_index: now.map(|it| it.shard_index),
+            stream_key: now.map(|it| it.stream_key.clone()),
+            redis_slot: now.map(|it| it.redis_slot),
+            shard_count: layout.count(),
+            generations,
         })
     }
 
@@ -144,7 +169,10 @@ impl State {
         let shards: Vec<_> = held.into_iter().map(row).collect();
         let total_lag = shards.iter().try_fold(0u64, |sum, shard| sum.checked_add(shard.lag?));
         let (members, obstacles) = (Vec::new(), Vec::new());
-        Ok(http::GroupShards { group: stream.group_view(group), shards, total_lag, members, obstacles })
+        let unguarded = group.members.iter().filter(|(_, member)| !member.process.guarded());
+        let unguarded_members = unguarded.map(|(id, _)| id.clone()).collect();
+        let group = stream.group_view(group);
+        Ok(http::GroupShards { group, shards, total_lag, members, obstacles, unguarded_members })
     }
 }
 

@@ -86,8 +86,16 @@ function warning(name) {
       [h("a", { href: link("index", { stream: name, group }) }, group), " has a stuck record"],
       "After a reshard the group reads nothing new, in any shard, until that is handled or skipped.",
     );
+  const unordered = groups.filter((group) => group.unguardedMembers?.length);
+  const reorders = (/** @type {GroupOverview} */ { consumerGroup: group }) =>
+    notice(
+      "warn",
+      [h("a", { href: link("index", { stream: name, group }) }, group), " has no key order across reshards"],
+      "One of its members reads Redis itself, so new records can overtake older ones of their key.",
+    );
+  const warnings = [...stuck.map(halts), ...unordered.map(reorders)];
   const backlog = "Each group finishes its lag on the old shards first.";
-  if (stuck.length > 0) return h("div.padded.stack", null, stuck.map(halts));
+  if (warnings.length > 0) return h("div.padded.stack", null, warnings);
   return groups.some((it) => it.lag) && h("div.padded", null, notice("info", "A backlog does not go faster", backlog));
 }
 
@@ -122,7 +130,7 @@ export function rollBack({ streamPrefix }, chooser) {
   return task({
     verb: "Roll back",
     fields: [chooser, h("p", null, effect), why.field],
-    preview: when(history, "the reshards", list),
+    preview: [when(history, "the reshards", list), undone && warning(streamPrefix)],
     call: undone ? { method: "POST", path: path + route`/${undone.reshardingId}/rollback`, body: why.body } : null,
     danger: { title: `Roll back the latest reshard of ${streamPrefix}?`, detail: effect },
     done: (body) => begun(streamPrefix, `Going back to ${plural(body.fromShardCount, "shard")}.`),

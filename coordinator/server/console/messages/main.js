@@ -55,14 +55,7 @@ function selectors({ streamPrefix, consumerGroups }) {
     `${it.shardIndex}${it.removed ? " (removed)" : ""}`,
   ]);
   const place = keyPlace(streamPrefix);
-  const showShard =
-    place.data &&
-    link("messages", { stream: streamPrefix, group: param("group"), shard: place.data.shardIndex, key: param("key") });
-  const answer = place.data && [
-    h("a", { href: showShard }, `Shard ${place.data.shardIndex}`),
-    ` of ${place.data.shardCount}, in `,
-    h("code", null, place.data.streamKey),
-  ];
+  const answer = place.data && keyShards(streamPrefix, place.data);
   return [
     field(
       "Group",
@@ -84,6 +77,22 @@ function selectors({ streamPrefix, consumerGroups }) {
 function keyPlace(stream) {
   const key = param("key");
   return key ? load(route`/monitoring/streams/${stream}/shard-for-key` + query({ key })) : {};
+}
+
+/**
+ * The key's shard now, and the others that have its records from before a reshard.
+ * @param {string} stream
+ * @param {KeyPlace} place
+ */
+function keyShards(stream, { shardIndex, generations }) {
+  const to = (/** @type {number} */ shard) =>
+    h("a", { href: link("messages", { stream, group: param("group"), shard, key: param("key") }) }, `Shard ${shard}`);
+  const now = shardIndex === null ? undefined : generations.at(-1);
+  const earlier = new Set(generations.map((it) => it.shardIndex).filter((it) => it !== shardIndex));
+  return [
+    now ? [to(now.shardIndex), ` of ${now.shardCount}, in `, h("code", null, now.streamKey)] : "No shard now",
+    [...earlier].reverse().map((shard, at) => [at === 0 ? ". From before a reshard: " : ", ", to(shard)]),
+  ];
 }
 
 /**

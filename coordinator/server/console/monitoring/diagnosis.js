@@ -39,7 +39,21 @@ export function findings(stream, group) {
   const obstacles = group.obstacles.filter((it) => it.kind !== "NO_MEMBERS" || group.lag !== 0);
   const found = obstacles.sort((a, b) => rank(a) - rank(b)).map(explain);
   const isSlow = (group.lagMs ?? 0) >= BEHIND_MS && found.every((it) => it.tone === "info");
-  return isSlow ? [slowness(stream, group), ...found] : found;
+  return [...(isSlow ? [slowness(stream, group)] : []), ...found, ...disorder(group)];
+}
+
+/**
+ * A member that reads Redis itself stops at no reshard, so nobody in its group does.
+ * @param {GroupOverview} group
+ * @returns {Finding[]}
+ */
+function disorder({ unguardedMembers: [first] = [] }) {
+  if (first === undefined) return [];
+  const detail = [
+    ["Member ", h("code", null, theirs(first)), " reads Redis itself. While such a member is in the group, "],
+    "a key's records from after a reshard can be handled before those from before it.",
+  ];
+  return [{ tone: "warn", label: "Unordered", title: "It has no key order across reshards", detail }];
 }
 
 /**
@@ -128,7 +142,7 @@ export function remedies(group, { obstacle }) {
  * @param {Finding} finding
  */
 export function alarm(group, finding) {
-  const { tone, title, detail, obstacle } = finding;
-  const key = [obstacle?.kind, obstacle?.memberId, obstacle?.record && obstacle.shards[0]].join();
+  const { tone, label, title, detail, obstacle } = finding;
+  const key = [label, obstacle?.memberId, obstacle?.record && obstacle.shards[0]].join();
   return h("div", { key }, notice(tone, title, detail, remedies(group, finding)));
 }

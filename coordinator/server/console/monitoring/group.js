@@ -141,11 +141,16 @@ function members(ref, { members, shards, group, stream, sampledAt }) {
   ];
   const held = (/** @type {Member} */ { currentAssignment: now, targetAssignment: then }) =>
     count(now.length) + (now.length === then.length ? "" : ` → ${count(then.length)}`);
+  const unguarded = new Set(group.unguardedMembers);
+  const protocol = (/** @type {Member} */ it) =>
+    [it.protocolVersion, it.staticMember && "static", unguarded.has(it.memberId) && "reads Redis itself"]
+      .filter(Boolean)
+      .join(", ");
   const silence = (/** @type {Member} */ it) => Date.parse(sampledAt) - Date.parse(it.lastHeartbeatAt);
   return table("Members", members, (it) => it.memberId, [
     ["Member", name, "wide"],
     ["Status", state],
-    ["Protocol", (it) => `${it.protocolVersion}${it.staticMember ? ", static" : ""}`],
+    ["Protocol", protocol],
     ["Shards", held, "number"],
     ["Lag", (it) => count(total(it.currentAssignment.map((shard) => lags.get(shard.shardIndex)))), "number"],
     ["Last heartbeat", (it) => `${duration(silence(it))} ago`, "number"],

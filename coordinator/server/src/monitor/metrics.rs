@@ -253,6 +253,9 @@ impl LeaderFigures {
             ("group_consumed_per_second", "Records acknowledged in a second.", |it| it.figures.consumed_per_second),
             ("group_dead_letters", "Its dead letters.", |it| number(it.figures.dead_letters)),
             ("group_paused", "Whether an operator has paused it.", |it| flag(it.group.paused)),
+            ("group_unguarded_members", "Members that read Redis themselves. With any, it has no order across reshards.", |it| {
+                Some(it.figures.unguarded_member_count.into())
+            }),
             ("group_unowned_shards", "Shards that it needs read, and that nobody holds.", |it| {
                 let is_due = |shard: &GroupShardFigures| shard.target_owner.is_some() || (it.members.is_empty() && !shard.shard.removed);
                 count(it.shards.iter().filter(|shard| shard.owner.is_none() && is_due(shard)))

@@ -168,7 +168,7 @@ impl StreamSample {
             let members = leader.member_details(state, names, (now, time))?;
             Ok((status, members, state.group_violations(names.0, name)?, time))
         })?;
-        let GroupShards { group, shards, obstacles, .. } = status;
+        let GroupShards { group, shards, obstacles, unguarded_members, .. } = status;
         let told = progress_by_shard(&members);
         let (shards, waits): (Vec<_>, Vec<_>) =
             shards.into_iter().filter_map(|row| self.shard_of(name, row, &told)).unzip();
@@ -185,6 +185,8 @@ impl StreamSample {
             dead_letters: shards.iter().map(|shard| shard.dead_letters).sum(),
             obstacle_count: obstacles.len() as u32,
             obstacles,
+            unguarded_member_count: unguarded_members.len() as u32,
+            unguarded_members,
             lag_history: Vec::new(),
             consumed_history: Vec::new(),
         };
@@ -244,12 +246,13 @@ impl GroupSample {
         }
     }
 
-    /// The same with only the first few obstacles of each kind.
+    /// The same with only the first few obstacles of each kind, and the first few unguarded members.
     pub(crate) fn brief(&self, history: &History, points: usize) -> GroupOverview {
         let (mut overview, mut seen) = (self.overview(history, points), HashMap::new());
         overview.obstacles.retain(|obstacle: &Obstacle| {
             *seen.entry(obstacle.kind).and_modify(|count| *count += 1).or_insert(1) <= bounds::BRIEF_OBSTACLES
         });
+        overview.unguarded_members.truncate(bounds::BRIEF_OBSTACLES);
         overview
     }
 

@@ -2,6 +2,7 @@
 
 import pytest
 from playwright.sync_api import expect
+from world import Cluster, Tab
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,16 @@ def test_a_record_is_found_in_any_shard_and_a_key_leads_to_its_shard(cluster, ta
     tab.field("Shard for a key").press("Enter")
     tab.click("Shard 2")
     shows(tab, [it for it in stored if it["shardIndex"] == 2][:25])
+
+
+def test_a_key_leads_to_its_shard_from_before_a_reshard_too(cluster: Cluster, tab: Tab) -> None:
+    cluster.group("moved", "g", shards=1)
+    cluster.produce("moved", [{"key": "hello"}])
+    cluster.api("POST", "/streams/moved/scale", targetShardCount=4)
+    tab.open("messages", stream="moved", key="hello", shard=3)
+    tab.sees("Shard 3 of 4, in moved:3. From before a reshard: Shard 0")
+    tab.click("Shard 0")
+    expect(tab.role("table", "Records")).to_contain_text("hello")
 
 
 def test_a_column_is_resized_by_pointer_or_keyboard_and_stays_so(tab, stored):

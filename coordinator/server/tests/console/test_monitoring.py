@@ -1,6 +1,7 @@
 """What a group's page makes of its figures."""
 
 from playwright.sync_api import expect
+from world import Cluster, Tab
 
 
 def test_a_slow_group_is_behind_or_catching_up(cluster, tab):
@@ -59,3 +60,16 @@ def test_dead_letters_come_in_pages_and_an_emptied_page_says_so(cluster, tab):
     tab.confirm("Close")
     tab.click("First page")
     expect(keys).to_have_text(listed[:25])
+
+
+def test_a_member_that_reads_redis_itself_is_named_wherever_order_matters(cluster: Cluster, tab: Tab) -> None:
+    cluster.group("mixed", "g")
+    capacity = {"runtimeMaxConcurrency": 1, "availableConcurrency": 1}
+    join = {"protocolVersion": 1, "requestId": "1", "memberId": "py", "memberEpoch": 0, "metadataVersion": 0}
+    path = "/streams/mixed/groups/g/members/py/heartbeat"
+    cluster.api("POST", path, **join, runtimeConsumerCapacity=capacity, ownedShards=[])
+    tab.open("index", stream="mixed", group="g").sees("Member py reads Redis itself")
+    expect(tab.role("table", "Members")).to_contain_text("1, reads Redis itself")
+    tab.open("index", stream="mixed").sees("no key order across reshards")
+    tab.open("admin", stream="mixed", task="scale").field("New shard count").fill("4")
+    tab.sees("g has no key order across reshards")

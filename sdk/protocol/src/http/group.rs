@@ -58,6 +58,10 @@ objects! {
         pub members: Vec<MemberStatus>,
         /// Why it is not moving, wholly or in part.
         pub obstacles: Vec<Obstacle>,
+        /// The members that read Redis themselves, as those of protocol 1 do. While it has one, the whole
+        /// group has no key order across reshards.
+        #[serde(default)]
+        pub unguarded_members: Vec<MemberId>,
     }
 
     /// One shard as one group sees it. What Redis did not tell is null.

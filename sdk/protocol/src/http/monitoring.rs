@@ -76,6 +76,13 @@ objects! {
         pub obstacles: Vec<Obstacle>,
         /// How many obstacles there are in all.
         pub obstacle_count: u32,
+        /// The members that read Redis themselves, as those of protocol 1 do. While it has one, the whole
+        /// group has no key order across reshards. An overview has only the first few.
+        #[serde(default)]
+        pub unguarded_members: Vec<MemberId>,
+        /// How many of those there are in all.
+        #[serde(default)]
+        pub unguarded_member_count: u32,
         /// `lag` at each of `historyTimes`.
         pub lag_history: Vec<Option<u64>>,
         /// `consumedPerSecond` at each of `historyTimes`.
@@ -220,14 +227,31 @@ objects! {
 
     /// The reply to `GET M S/shard-for-key`.
     pub struct KeyPlace {
-        /// The shard that the key's records go to now.
+        /// The shard that the key's records go to now, or null while the stream has no shard.
+        pub shard_index: Option<ShardIndex>,
+        /// Its Redis key.
+        pub stream_key: Option<ShardKey>,
+        /// That key's slot.
+        pub redis_slot: Option<u16>,
+        /// Shards in the published generation.
+        pub shard_count: u32,
+        /// The key's shard in every generation that can still hold records, oldest first.
+        #[serde(default)]
+        pub generations: Vec<KeyShard>,
+    }
+
+    /// The shard that a key's records went to in one generation.
+    pub struct KeyShard {
+        /// The generation.
+        pub generation: Generation,
+        /// Its shards.
+        pub shard_count: u32,
+        /// The key's shard among them.
         pub shard_index: ShardIndex,
         /// Its Redis key.
         pub stream_key: ShardKey,
         /// That key's slot.
         pub redis_slot: u16,
-        /// Shards in the published generation.
-        pub shard_count: u32,
     }
 
     /// The reply to `GET M S/scale-preview`.

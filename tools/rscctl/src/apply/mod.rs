@@ -22,7 +22,7 @@ use self::plan::{Action, Existing, Pattern, Plan, Pruning, Step};
 use crate::connection::{Connection, change};
 use crate::limits::{APPLY_SETTLE, APPLY_STREAMS, POLL};
 use crate::terminal::{self, Format, count};
-use crate::{settings, stream};
+use crate::{reshard, settings};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -73,6 +73,10 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     if format == Format::Text {
         terminal::print(describe(&plan, &name))?;
     }
+    let scales = plan.steps.iter().filter(|step| matches!(step.action, Action::ScaleStream(_)));
+    let forecasts =
+        futures_util::stream::iter(scales).map(|step| reshard::forecast(&admin, step.stream.as_str()));
+    forecasts.buffered(APPLY_STREAMS).concat().await.iter().for_each(terminal::note);
     let result = if args.check { Ok(()) } else { carry_out(&admin, &plan, &args, &name).await };
     let done = plan.done();
     if format == Format::Json {
@@ -188,7 +192,7 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
         return Err(first.context(format!("stopped after {} of {total}", plan.done())));
     }
     for (name, id) in reshards.take().into_iter().filter(|_| args.wait) {
-        stream::see_through(admin, name.as_str(), &id).await.with_context(|| format!("stream `{name}`"))?;
+        reshard::see_through(admin, name.as_str(), &id).await.with_context(|| format!("stream `{name}`"))?;
     }
     Ok(())
 }

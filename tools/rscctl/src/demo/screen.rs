@@ -11,7 +11,7 @@ use rsc::api::GroupShards;
 
 use crate::group::{lag, owner};
 use crate::limits::DEMO_LOG_EVERY;
-use crate::stream::reshard_summary;
+use crate::reshard::reshard_summary;
 use crate::terminal::{self, Format, count, word};
 
 /// What is known at one moment.

@@ -3,6 +3,7 @@
 //! It changes nothing. What it cannot look at is itself a finding, and the other checks still run.
 
 mod categories;
+mod groups;
 mod servers;
 mod streams;
 
@@ -108,6 +109,21 @@ fn redis_advice(kind: Option<ErrorKind>) -> (&'static str, &'static str) {
     }
 }
 
+/// What to do about an error that Redis gave the coordinators, if `problem` quotes one.
+fn advice_for(problem: &str) -> Option<&'static str> {
+    use ErrorKind::*;
+    Some(match ErrorKind::quoted_in(problem)? {
+        Auth => "give the coordinators Redis's current user and password; the data in Redis is not at fault",
+        Permission => "give the coordinators' Redis user its ACL from docs/redis.md",
+        Tls => "set the coordinators' --redis-ca to the PEM file of the server's authority",
+        Unreachable | Disconnected | Timeout => "check that Redis runs, and that the coordinators reach it",
+        Unavailable => "wait if Redis is loading or failing over, and otherwise look in its log",
+        OutOfMemory => "raise Redis's maxmemory, or let the groups catch up",
+        WrongType => "rename that key, which another program made; the leader then rebuilds the shard",
+        _ => return None,
+    })
+}
+
 async fn check_cluster(
     report: &mut Report,
     connection: &Connection,
@@ -118,6 +134,7 @@ async fn check_cluster(
     check_health(report, &health);
     if health.r#loop != Condition::Down {
         streams::check(report, &admin, redis).await?;
+        groups::check(report, &admin).await?;
         if let Some((shards, topology)) = redis {
             categories::check(report, &admin, shards.redis(), &topology.primaries).await?;
         }
@@ -136,7 +153,7 @@ fn check_health(report: &mut Report, health: &Health) {
         let mut problems = health.problems.iter().flatten().map(String::as_str).peekable();
         let unexplained = problems.peek().is_none().then_some("their health is not UP");
         for problem in problems.chain(unexplained) {
-            report.add("coordinators", Level::Problem, problem, advice);
+            report.add("coordinators", Level::Problem, problem, advice_for(problem).unwrap_or(advice));
         }
     }
     report.passed("coordinators", "a leader has a quorum and reaches Redis");

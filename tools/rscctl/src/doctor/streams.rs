@@ -10,7 +10,7 @@ use rsc_protocol::shard::{Inspected, ShardRef};
 use rsc_shard::{Primary, Shards, Topology};
 
 use super::Level::{Problem, Warning};
-use super::Report;
+use super::{Report, advice_for};
 use crate::storage::unreadable;
 use crate::terminal::{count, list};
 
@@ -110,11 +110,14 @@ fn placement(report: &mut Report, StreamShards { stream, primaries, .. }: &Strea
 
 fn guards(report: &mut Report, storage: &StreamShards) {
     if let Some(problem) = unreadable(storage) {
+        let advice = advice_for(&problem).unwrap_or(
+            "run this again once Redis answers; the leader rebuilds what is missing within seconds",
+        );
         report.add(
             "guards",
             Problem,
             format!("in stream `{}`, {problem}", storage.stream.stream_prefix),
-            "rename or delete a key of the wrong type; the leader rebuilds what is missing within seconds",
+            advice,
         );
     }
 }

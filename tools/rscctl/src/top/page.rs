@@ -3,14 +3,16 @@
 //! Every text of a [`Row`] has passed [`one_line`], so whoever draws it need not know where it came from.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indicatif::{HumanBytes, HumanCount};
 use rsc::api::{GroupDetail, GroupOverview, Obstacle, ObstacleKind, StreamOverview};
 use rsc::{GroupName, StreamName};
 
 use super::Figures;
+use crate::group::order_warning;
 use crate::limits::{SHOWN_PROBLEMS, TOP_POINTS};
-use crate::stream::reshard_summary;
+use crate::reshard::reshard_summary;
 use crate::terminal::{self, count, list, one_line, or_dash, word};
 
 /// The column that is left out where there is no room or no history.
@@ -40,13 +42,24 @@ pub(super) struct Row {
     pub(super) concern: Concern,
     /// Causes and next steps.
     pub(super) notes: Vec<String>,
+    /// What else there is to know, though it does not make the row count as held up.
+    pub(super) remarks: Vec<String>,
     pub(super) opens: Option<Place>,
 }
 
 impl Row {
     fn new(cells: &[String], concern: Concern, notes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let notes = notes.into_iter().take(SHOWN_PROBLEMS).map(|note| one_line(note.as_ref())).collect();
-        Self { cells: cells.iter().map(|cell| one_line(cell)).collect(), concern, notes, opens: None }
+        let cells = cells.iter().map(|cell| one_line(cell)).collect();
+        Self { cells, concern, notes, remarks: Vec::new(), opens: None }
+    }
+
+    fn with_remarks(self, remarks: impl IntoIterator<Item = String>) -> Self {
+        Self { remarks: remarks.into_iter().map(|remark| one_line(&remark)).collect(), ..self }
+    }
+
+    fn is_held_up(&self) -> bool {
+        self.concern > Concern::None && !self.notes.is_empty()
     }
 }
 
@@ -76,7 +89,8 @@ impl Page {
             streams.iter().flat_map(|stream| stream.groups.iter().map(move |group| (stream, group))),
         );
         groups.sort_by_key(|(_, group)| Reverse(badness(group)));
-        let held = groups.iter().filter(|(_, group)| group_concern(group) >= Concern::Unread).count();
+        let groups = Vec::from_iter(groups.into_iter().map(|(stream, group)| group_row(stream, group)));
+        let held = groups.iter().filter(|row| row.is_held_up()).count();
         Self {
             summary: format!(
                 "{}, {}, {held} held up",
@@ -92,7 +106,7 @@ impl Page {
                 Section {
                     title: "Groups",
                     header: &["GROUP", "MEMBERS", "OUT/S", "LAG", TREND, "BEHIND", "DEAD", "STATUS"],
-                    rows: groups.into_iter().map(|(stream, group)| group_row(stream, group)).collect(),
+                    rows: groups,
                 },
             ],
         }
@@ -100,6 +114,7 @@ impl Page {
 
     fn of_group(detail: &GroupDetail) -> Self {
         let GroupDetail { stream, group, sampled_at, .. } = detail;
+        let unguarded = BTreeSet::from_iter(&group.unguarded_members);
         let members = detail.members.iter().map(|member| {
             let causes = Vec::from_iter(
                 group.obstacles.iter().filter(|it| it.member_id.as_ref() == Some(&member.member_id)),
@@ -114,6 +129,7 @@ impl Page {
                 status(&causes).unwrap_or_else(|| word(member.state).to_lowercase()),
             ];
             Row::new(&cells, concern(group, &causes), causes.iter().map(|it| &it.message))
+                .with_remarks(unguarded.get(&member.member_id).and_then(|_| unordered(group)))
         });
         let shards = detail.shards.iter().zip(causes_by_shard(detail)).map(|(shard, causes)| {
             let cells = [
@@ -162,7 +178,8 @@ impl Page {
         }
     }
 
-    /// The whole page for print, with each cause once.
+    /// The whole page for print. Its list has one item for each group that the summary counts or, on a group's
+    /// own page, for each cause.
     pub(super) fn text(&self) -> String {
         let mut text = self.summary.clone();
         for Section { header, rows, .. } in self.sections.iter().filter(|section| !section.rows.is_empty()) {
@@ -173,17 +190,19 @@ impl Page {
             });
             text += &format!("\n\n{}", terminal::columns(lines));
         }
-        let mut told = std::collections::BTreeSet::new();
-        for row in
-            self.sections.iter().flat_map(|section| &section.rows).filter(|row| row.concern > Concern::None)
-        {
-            let subject = row.opens.as_ref().map(|_| format!("{}: ", row.cells[0])).unwrap_or_default();
-            for note in &row.notes {
-                let (heading, line) =
-                    (if told.is_empty() { "\n\nHeld up by:" } else { "" }, format!("\n- {subject}{note}"));
-                if told.insert(line.clone()) {
-                    text.extend([heading, &line]);
-                }
+        let rows = || self.sections.iter().flat_map(|section| &section.rows);
+        let subject =
+            |row: &Row| row.opens.as_ref().map(|_| format!("{}: ", row.cells[0])).unwrap_or_default();
+        let remarks = rows().flat_map(|row| row.remarks.iter().map(move |it| subject(row) + it));
+        let causes = rows().filter(|row| row.is_held_up()).flat_map(|row| match row.opens {
+            Some(_) => vec![format!("- {}{}", subject(row), row.notes.join("\n  "))],
+            None => row.notes.iter().map(|note| format!("- {note}")).collect(),
+        });
+        for (heading, mut lines) in [("\n", Vec::from_iter(remarks)), ("\n\nHeld up by:", causes.collect())] {
+            let mut told = BTreeSet::new();
+            lines.retain(|line| told.insert(line.clone()));
+            if !lines.is_empty() {
+                text += &format!("{heading}\n{}", lines.join("\n"));
             }
         }
         text
@@ -213,7 +232,7 @@ pub(super) fn put_worst_first(figures: &mut Figures) {
 
 /// What holds up each of `detail.shards`.
 fn causes_by_shard(detail: &GroupDetail) -> Vec<Vec<&Obstacle>> {
-    let mut named = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let mut named = BTreeMap::<_, Vec<_>>::new();
     for obstacle in &detail.group.obstacles {
         obstacle.shards.iter().for_each(|shard| named.entry(*shard).or_default().push(obstacle));
     }
@@ -264,7 +283,13 @@ fn status(causes: &[&Obstacle]) -> Option<String> {
 }
 
 fn group_status(group: &GroupOverview) -> String {
-    status(&Vec::from_iter(&group.obstacles)).unwrap_or_else(|| word(group.state).to_lowercase())
+    let status =
+        status(&Vec::from_iter(&group.obstacles)).unwrap_or_else(|| word(group.state).to_lowercase());
+    status + if group.unguarded_member_count > 0 { ", no order across reshards" } else { "" }
+}
+
+fn unordered(group: &GroupOverview) -> Option<String> {
+    order_warning(&group.unguarded_members, group.unguarded_member_count as usize)
 }
 
 fn stream_row(stream: &StreamOverview) -> Row {
@@ -285,7 +310,8 @@ fn stream_row(stream: &StreamOverview) -> Row {
         status,
     ];
     let opens = Some(Place::Stream(stream.stream_prefix.clone()));
-    Row { opens, ..Row::new(&cells, concern, stream.problem.clone().into_iter().chain(awaited)) }
+    Row { opens, ..Row::new(&cells, concern, [""; 0]) }
+        .with_remarks(stream.problem.clone().into_iter().chain(awaited))
 }
 
 fn group_row(stream: &StreamOverview, group: &GroupOverview) -> Row {
@@ -302,6 +328,7 @@ fn group_row(stream: &StreamOverview, group: &GroupOverview) -> Row {
     ];
     let opens = Some(Place::Group(stream.stream_prefix.clone(), group.consumer_group.clone()));
     Row { opens, ..Row::new(&cells, group_concern(group), group.obstacles.iter().map(|it| &it.message)) }
+        .with_remarks(unordered(group))
 }
 
 fn number(value: Option<u64>) -> String {

@@ -138,8 +138,13 @@ impl Screen {
 
     pub(super) fn draw(&mut self, frame: &mut Frame<'_>, now: Instant) {
         let (area, one) = (frame.area(), Constraint::Length(1));
-        let notes =
-            Vec::from_iter(self.selected().iter().flat_map(|row| &row.notes).cloned().map(Line::from));
+        let notes = Vec::from_iter(
+            self.selected()
+                .iter()
+                .flat_map(|row| row.notes.iter().chain(&row.remarks))
+                .cloned()
+                .map(Line::from),
+        );
         // The rule above them, and for each a line more than it fills, since lines break between words.
         let lines =
             1 + notes.iter().map(|note| note.width() / usize::from(area.width.max(1)) + 2).sum::<usize>();
@@ -284,6 +289,7 @@ mod tests {
             ],
             concern: Concern::Fault,
             notes: vec![format!("about g{number}")],
+            remarks: Vec::new(),
             opens: None,
         };
         let section = |rows| Section { title: "Groups", header: &["GROUP", TREND, "LAG", "STATUS"], rows };

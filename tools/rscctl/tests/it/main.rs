@@ -18,4 +18,5 @@ mod terraform;
 mod toolkit;
 mod top;
 mod users;
+mod warnings;
 mod world;

@@ -1,7 +1,5 @@
 //! What the console and `rscctl top` ask for.
 
-use std::num::NonZeroU32;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rsc_protocol::http::{
     ErrorBody, GroupDetail, GroupPreview, KeyPlace, Overview, PrimaryPreview, ScalePreview, Session,
@@ -141,14 +139,14 @@ struct Key {
     key_base64: Option<String>,
 }
 
-/// Get the shard that a key's records go to
+/// Get the shards that hold a key's records
 #[utoipa::path(
     get, path = "/monitoring/streams/{streamPrefix}/shard-for-key",
     operation_id = "getShardForKey", tag = "monitoring",
     security(("bearer" = ["READ"]), ("basic" = ["READ"])),
     params(("streamPrefix" = StreamName, Path), Key),
     responses(
-        (status = 200, body = KeyPlace, description = "Its shard in the published generation"),
+        (status = 200, body = KeyPlace, description = "Its shard now, and in each earlier generation that is kept"),
         (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`"),
     ),
 )]
@@ -162,17 +160,7 @@ pub(super) async fn shard_for_key(Reader(call): Reader) -> Outcome {
         _ => return Err(ApiError::invalid("give either `key` or `keyBase64`")),
     };
     call.at_leader(async |turn| {
-        let mut routing = turn.term.read(turn.deadline, |state| state.routing(&stream, None)).await?;
-        let drained =
-            || ApiError::invalid(format!("stream `{stream}` is drained, and has no shard for a key"));
-        let count = NonZeroU32::new(routing.shard_count).ok_or_else(drained)?;
-        let shard = routing.shards.swap_remove(rsc_protocol::shard_for_key(&key, count).0 as usize);
-        Reply::ok(&KeyPlace {
-            shard_index: shard.shard_index,
-            stream_key: shard.stream_key,
-            redis_slot: shard.redis_slot,
-            shard_count: count.get(),
-        })
+        Reply::ok(&turn.term.read(turn.deadline, |state| state.key_place(&stream, &key)).await?)
     })
     .await
 }

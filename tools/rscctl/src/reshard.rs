@@ -1,0 +1,152 @@
+//! What rscctl says of a reshard: what it will wait for, how it goes, and how it ended.
+//!
+//! A group reads all of the old shards to their end before it reads any new record. So whatever delays it in one
+//! shard delays it in all.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::join_all;
+use rsc::Admin;
+use rsc::api::{GroupShards, Migration, MigrationState, ObstacleKind};
+
+use crate::group::order_warning;
+use crate::limits::{POLL, SHOWN_PROBLEMS};
+use crate::terminal::{self, count, list, one_line, or_dash, word};
+
+/// What a reshard that begins now will wait for, a line each. It never stands in the way of the reshard.
+pub(crate) async fn forecast(admin: &Admin, stream: &str) -> Vec<String> {
+    let lines = look_ahead(admin, stream).await;
+    lines.unwrap_or_else(|error| vec![format!("warning: cannot tell what {stream} will wait for: {error}")])
+}
+
+async fn look_ahead(admin: &Admin, stream: &str) -> rsc::Result<Vec<String>> {
+    // The leader's figures can be seconds old, so they only choose the groups that Redis is asked about.
+    let mut groups = admin.stream_detail(stream, 0).await?.stream.groups;
+    groups.sort_by_key(|group| {
+        let is_stuck = group.obstacles.iter().any(|it| it.kind == ObstacleKind::StuckRecord);
+        Reverse((is_stuck, group.unguarded_member_count > 0, group.lag))
+    });
+    let others = groups.split_off(groups.len().min(SHOWN_PROBLEMS));
+    let mut lines = Vec::new();
+    for view in join_all(groups.iter().map(|it| admin.group_shards(stream, it.consumer_group.as_str()))).await
+    {
+        match view {
+            Err(rsc::Error::UnknownGroup { .. }) => {}
+            view => lines.extend(delays(&view?)),
+        }
+    }
+    match others.iter().filter(|group| group.lag != Some(0)).count() {
+        0 => {}
+        more => {
+            lines.push(format!("note: `rscctl top {stream}` shows {}", count(more, "more delayed group")))
+        }
+    }
+    Ok(lines)
+}
+
+fn delays(view: &GroupShards) -> Vec<String> {
+    let group = format!("group {} of {}", view.group.consumer_group, view.group.stream_prefix);
+    if let Some(warning) = order_warning(&view.unguarded_members, view.unguarded_members.len()) {
+        return vec![format!("warning: {group}: {warning}")];
+    }
+    let backlog = match view.total_lag {
+        Some(0) => return Vec::new(),
+        Some(lag) => format!("its backlog of {}", count(lag, "record")),
+        None => "its backlog, whose size is not known".into(),
+    };
+    let waits = format!("new records wait, in every shard, until {group} has read {backlog}");
+    let mut causes = view.obstacles.iter().filter(|it| it.kind != ObstacleKind::Barrier).peekable();
+    if causes.peek().is_none() {
+        return vec![format!("note: {waits}; more shards do not speed that up")];
+    }
+    let causes = causes.take(SHOWN_PROBLEMS).map(|cause| {
+        let what = if cause.kind == ObstacleKind::StuckRecord { "a record is stuck: " } else { "" };
+        format!("\n  {what}{}", one_line(&cause.message))
+    });
+    vec![format!("warning: {waits}, and it is held up:{}", String::from_iter(causes))]
+}
+
+pub(crate) fn reshard_summary(reshard: &Migration) -> String {
+    format!("{} -> {} {}", reshard.from_shard_count, reshard.to_shard_count, word(reshard.state))
+}
+
+fn is_undone(reshard: &Migration) -> bool {
+    matches!(reshard.state, MigrationState::RollingBack | MigrationState::RolledBack)
+}
+
+pub(crate) fn outcome(stream: &str, reshard: &Migration) -> String {
+    let (old, new) = (count(reshard.from_shard_count, "shard"), count(reshard.to_shard_count, "shard"));
+    let watch = format!("Watch it with `rscctl stream describe {stream}`.");
+    match reshard.state {
+        MigrationState::Preparing | MigrationState::Active => {
+            format!("Scaling {stream} from {old} to {new}. {watch}")
+        }
+        MigrationState::Draining => format!(
+            "Stream {stream} has {new}. These groups move to them once they have read the older records: {}.",
+            list(&reshard.waiting_for)
+        ),
+        MigrationState::Deprecated => format!("Stream {stream} has {new}."),
+        MigrationState::RollingBack => format!("Rolling {stream} back to {old}. {watch}"),
+        MigrationState::RolledBack => format!("Stream {stream} has {old} again."),
+    }
+}
+
+/// [`follow`] for one who wants the new shard count.
+pub(crate) async fn see_through(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
+    let reshard = follow(admin, stream, id).await?;
+    ensure!(!is_undone(&reshard), "the reshard was rolled back meanwhile");
+    Ok(reshard)
+}
+
+/// Waits until a reshard can get no further by itself.
+pub(crate) async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
+    let bar = terminal::progress("{spinner} {elapsed} {wide_msg}", None);
+    let lost =
+        || format!("the reshard goes on, but cannot be watched (see `rscctl stream describe {stream}`)");
+    let mut told = BTreeSet::new();
+    loop {
+        let reshard = admin.migration(stream, id).await.with_context(lost)?;
+        if let Some(failure) = &reshard.failure {
+            bail!("the reshard was given up: {failure}");
+        }
+        let mut status = reshard_summary(&reshard);
+        match reshard.state {
+            MigrationState::Deprecated | MigrationState::RolledBack => return Ok(reshard),
+            MigrationState::Draining => {
+                let Some(view) = moving_group(admin, stream, &reshard).await.with_context(lost)? else {
+                    return Ok(reshard);
+                };
+                let (name, lag) = (&view.group.consumer_group, or_dash(view.total_lag));
+                status += &format!(": group {name} is finishing the old shards (lag {lag})");
+                // Off a terminal there is no bar, and the wait would be endless and silent.
+                if let Some(stuck) = view.obstacles.iter().find(|it| it.record.is_some())
+                    && told.insert(name.clone())
+                {
+                    bar.suspend(|| {
+                        terminal::note(format!("Waiting for group {name}: {}", one_line(&stuck.message)))
+                    });
+                }
+            }
+            _ => {}
+        }
+        bar.set_message(status);
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// A group that is on its way past the reshard. One with a backlog that is paused or has no member is not.
+async fn moving_group(admin: &Admin, stream: &str, reshard: &Migration) -> Result<Option<GroupShards>> {
+    for name in &reshard.waiting_for {
+        let view = match admin.group_shards(stream, name.as_str()).await {
+            Err(rsc::Error::UnknownGroup { .. }) => continue,
+            view => view?,
+        };
+        let is_read = !view.group.paused && !view.group.current_assignment_summary.is_empty();
+        if is_read || view.total_lag == Some(0) {
+            return Ok(Some(view));
+        }
+    }
+    Ok(None)
+}
