@@ -38,10 +38,12 @@ impl Replica {
         self.access.borrow().clone()
     }
 
-    /// Makes a backup's replica the start of a new cluster that has `state`.
+    /// Makes a backup's replica the start of a new cluster that has `state`. It gets a new token key: the old one
+    /// would let in the tokens of users who were removed after the backup, and whoever has read the backup.
     pub(crate) fn start_over(&self, state: State) {
         self.metadata().state = state;
-        self.access.send_modify(|access| Arc::make_mut(access).skip_used_revisions());
+        let command = self.access().new_token_key();
+        self.access.send_modify(|access| _ = Arc::make_mut(access).apply(command));
     }
 
     /// Waits until the users are at `revision` or later.

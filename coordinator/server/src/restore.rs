@@ -108,6 +108,12 @@ async fn restore(path: &std::path::Path, config: &Config, dry_run: bool) -> Resu
 
     let mut report = vec![format!("Backup of cluster {old}, taken at {:.0}.", backup.taken_at)];
     report.extend(notes.iter().map(|(stream, note)| format!("Stream `{stream}`: {note}.")));
+    report.push("These users and their passwords are as in the backup. Remove any who must stay out:".into());
+    for user in replica.access().users() {
+        let roles = Vec::from_iter(user.grants.iter().map(ToString::to_string));
+        report.push(format!("  {} ({})", user.name, roles.join(", ")));
+    }
+    report.push("A restore makes a new key for tokens, so every user has to sign in again.".into());
     let streams = state.streams().streams.len();
     let Some(seed) = seed else {
         report.push(format!("Streams that would be restored: {streams}. Nothing was changed."));

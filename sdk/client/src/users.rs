@@ -1,7 +1,9 @@
 //! The calls that manage users. All but those about one's own account need `ADMIN` on every stream.
 
 use rsc_protocol::UserName;
-use rsc_protocol::http::{Change, NewPassword, NewRoles, NewUser, OwnPassword, Session, User, Users};
+use rsc_protocol::http::{
+    Change, NewPassword, NewRoles, NewUser, OwnPassword, Session, TokenKeyRotated, User, Users,
+};
 
 use crate::transport::Request;
 use crate::{Admin, Result};
@@ -47,6 +49,12 @@ impl Admin {
     pub async fn change_own_password(&self, current: &str, password: &str) -> Result<User> {
         let body = OwnPassword { current_password: current.into(), password: password.into() };
         self.transport.call(&Request::new(&["auth", "password"]).put(&body)).await
+    }
+
+    /// Makes a new key to sign tokens, which ends every token. Clients that have a password sign in again by
+    /// themselves, this one too.
+    pub async fn rotate_token_key(&self, change: Change) -> Result<TokenKeyRotated> {
+        self.transport.call(&Request::new(&["auth", "rotate-token-key"]).post(&change)).await
     }
 
     /// Removes a user, which ends all their tokens.

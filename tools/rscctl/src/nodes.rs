@@ -1,4 +1,4 @@
-//! `rscctl cluster`: changing the nodes, and taking a backup.
+//! `rscctl cluster`: changing the nodes and the token key, and taking a backup.
 
 use std::fs::File;
 use std::io::Write;
@@ -32,6 +32,12 @@ pub(crate) enum Command {
         /// The file to write; an existing one is replaced only once the new one is whole
         file: PathBuf,
     },
+    /// Make a new key to sign tokens, which ends every token; passwords stay
+    RotateTokenKey {
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -62,6 +68,7 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
             (admin.remove_node(id).await?, "was removed")
         }
         Command::TransferLeader { id } => (admin.transfer_leader(id).await?, "leads"),
+        Command::RotateTokenKey { yes } => return rotate_token_key(admin, yes, format).await,
         Command::Backup { file } => return back_up(admin, &file, format).await,
     };
     format.show(&change, || format!("Node {} {verb}.", change.node_id))
@@ -76,6 +83,16 @@ async fn until_it_votes(ask: impl AsyncFn() -> rsc::Result<NodeChange>) -> Resul
         }
         terminal::note(format!("Node {} is catching up. It goes on if you stop waiting.", change.node_id));
     }
+}
+
+async fn rotate_token_key(admin: &Admin, yes: bool, format: Format) -> Result<()> {
+    if !yes {
+        terminal::confirm("end every token, which stops the clients that have no password")?;
+    }
+    let rotated = admin.rotate_token_key(crate::connection::change()).await?;
+    format.show(&rotated, || {
+        "Made a new token key. Every token has ended; sign in again with `rscctl login`.".into()
+    })
 }
 
 async fn back_up(admin: &Admin, file: &Path, format: Format) -> Result<()> {

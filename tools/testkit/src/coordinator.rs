@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -119,9 +120,8 @@ impl CoordinatorsBuilder {
             node.until_listening().await?;
         }
 
-        let mut cluster = Coordinators { nodes, secret, password, token: String::new() };
-        cluster.token =
-            retry("the cluster to form", || cluster.sign_in()).await.with_context(|| cluster.logs())?;
+        let cluster = Coordinators { nodes, secret, password, token: Mutex::new("") };
+        cluster.renew_token().await?;
         retry("every node to be ready", || async {
             for node in &cluster.nodes {
                 node.http.get(format!("{}/readyz", node.direct_url())).send().await?.error_for_status()?;
@@ -155,7 +155,8 @@ pub struct Coordinators {
     nodes: Vec<Coordinator>,
     secret: String,
     password: String,
-    token: String,
+    /// Each is leaked, so that a borrowed one outlives its renewal.
+    token: Mutex<&'static str>,
 }
 
 impl Coordinators {
@@ -190,7 +191,14 @@ impl Coordinators {
 
     /// A bearer token of the user `admin`.
     pub fn token(&self) -> &str {
-        &self.token
+        *self.token.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Signs in at node 1 for a new [`token`](Self::token), which a restore or a new token key calls for.
+    pub async fn renew_token(&self) -> Result<()> {
+        let token = retry("the cluster to form", || self.sign_in()).await.with_context(|| self.logs())?;
+        *self.token.lock().unwrap_or_else(PoisonError::into_inner) = token.leak();
+        Ok(())
     }
 
     /// The password of the user `admin`.
@@ -222,7 +230,7 @@ impl Coordinators {
         retry("a leader", || async {
             let mut votes = Vec::new();
             for node in self.nodes.iter().filter(|node| node.is_running()) {
-                let Ok(view) = node.view(&self.token).await else { continue };
+                let Ok(view) = node.view(self.token()).await else { continue };
                 let Some(leader) = view["leaderId"].as_u64() else { continue };
                 votes.push((node.id, leader));
                 let backers = votes.iter().filter(|(_, named)| *named == leader).count();

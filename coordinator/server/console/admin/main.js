@@ -1,5 +1,6 @@
 // The Admin page: the session, and one task at a time. It offers only the tasks and streams that are the user's.
 
+import { ask } from "../lib/action.js";
 import { command } from "../lib/code.js";
 import { h } from "../lib/dom.js";
 import { link, load, param, setParams, toSignIn } from "../lib/page.js";
@@ -97,5 +98,22 @@ function aboutSession() {
       h("div.padded", null, about),
     ),
     card("From a terminal", null, h("div.padded.stack", null, h("p", null, token), command(login))),
+    roles.includes("ADMIN") && tokenKey(username),
+  );
+}
+
+/** @param {string} username */
+function tokenKey(username) {
+  const question = {
+    title: "Rotate the token key?",
+    detail: "Every token ends, yours too. Clients that have a password sign in again, and the others stop.",
+    verb: "Rotate",
+    call: { method: "POST", path: "/auth/rotate-token-key", body: { requestedBy: username } },
+    retype: "rotate",
+  };
+  return card(
+    "Token key",
+    button("Rotate…", () => ask(question), { class: "small" }),
+    h("p.padded", null, "Rotate the key that signs tokens if a backup or a data directory has leaked."),
   );
 }

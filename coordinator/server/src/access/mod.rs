@@ -71,6 +71,8 @@ pub(crate) enum AccessCommand {
     SetAdmin { at_revision: u64, password: PasswordHash, token_key: [u8; 32] },
     /// Adds, changes or, without an account, removes a user.
     SetUser { at_revision: u64, name: String, account: Option<Account> },
+    /// Replaces the key that signs tokens, which ends every token. It needs format 3.
+    RotateTokenKey { at_revision: u64, token_key: [u8; 32] },
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,6 +93,10 @@ impl Access {
             }
             AccessCommand::SetUser { at_revision, name, account } if at_revision == self.revision => {
                 (name, account)
+            }
+            AccessCommand::RotateTokenKey { at_revision, token_key } if at_revision == self.revision => {
+                (self.revision, self.token_key) = (self.revision + 1, Some(token_key));
+                return true;
             }
             _ => return false,
         };
@@ -117,10 +123,9 @@ impl Access {
         Ok(AccessCommand::SetUser { at_revision: self.revision, name: name.to_owned(), account })
     }
 
-    /// For a restore. Revisions after the backup's were used once, and the tokens that name them would come
-    /// back to life with a second use. The skip is random because one backup may be restored twice.
-    pub(crate) fn skip_used_revisions(&mut self) {
-        self.revision += fastrand::u64(bounds::RESTORE_SKIPS);
+    /// The command that makes a new key to sign tokens.
+    pub(crate) fn new_token_key(&self) -> AccessCommand {
+        AccessCommand::RotateTokenKey { at_revision: self.revision, token_key: random() }
     }
 
     pub(crate) fn revision(&self) -> u64 {
@@ -198,18 +203,16 @@ mod tests {
     }
 
     #[test]
-    fn a_token_from_after_a_backup_stays_dead_when_the_changes_are_repeated() {
-        let mut old = Access::default();
-        set_admin(&mut old, 0);
-        let (mut restored, kept) = (old.clone(), token(&old, Timestamp::now()));
-        set_admin(&mut old, 1);
-        let leaked = token(&old, Timestamp::now());
-
-        restored.skip_used_revisions();
-        assert!(restored.bearer(&kept).is_ok());
-        let revision = restored.revision();
-        set_admin(&mut restored, revision);
-        assert_eq!(restored.bearer(&leaked).err(), Some(TokenError::Revoked));
+    fn a_new_key_ends_the_tokens_from_before_and_a_late_copy_of_its_command_ends_no_more() {
+        let mut access = Access::default();
+        set_admin(&mut access, 0);
+        let (old, commands) =
+            (token(&access, Timestamp::now()), [access.new_token_key(), access.new_token_key()]);
+        let [first, late] = commands;
+        assert!(access.apply(first));
+        let new = token(&access, Timestamp::now());
+        assert!(!access.apply(late) && access.bearer(&new).is_ok());
+        assert_eq!(access.bearer(&old).err(), Some(TokenError::Invalid));
     }
 
     #[test]

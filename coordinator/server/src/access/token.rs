@@ -24,7 +24,7 @@ struct Claims {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum TokenError {
-    #[error("the token is not one of this cluster")]
+    #[error("the token is not one of this cluster, or is from before a restore or a new token key")]
     Invalid,
     #[error("the token has expired")]
     Expired,

@@ -48,6 +48,7 @@ impl Entry {
         match self {
             Self::Metadata(command) => command.op.format(),
             Self::Access(AccessCommand::SetAdmin { .. } | AccessCommand::SetUser { .. }) => 1,
+            Self::Access(AccessCommand::RotateTokenKey { .. }) => 3,
             Self::SwitchToFormat2 => 2,
             Self::SwitchTo(format) => *format,
         }

@@ -63,6 +63,8 @@ def test_changes(cluster, tmp_path):
     dialling = [it["operationId"] for it in operations if "NodeAddress" in str(it.get("requestBody"))]
     assert {"addNode", "replaceNode"} <= set(dialling)
     excluded = [f"--exclude-operation-id={name}" for name in dialling]
+    # It would end the run's own token.
+    excluded.append("--exclude-operation-id=rotateTokenKey")
     schemathesis(cluster, tmp_path, "", "--exclude-method", "GET", *excluded)
 
 

@@ -1,7 +1,9 @@
 """Each task changes the real cluster, and a dangerous one sends nothing until it is confirmed."""
 
+import re
+
 from playwright.sync_api import expect
-from world import until
+from world import Cluster, until
 
 
 def test_create_scale_in_roll_back_and_delete(cluster, tab):
@@ -94,3 +96,15 @@ def test_a_waiting_record_is_skipped_and_redriven(cluster, tab):
     tab.confirm("Redrive")
     tab.sees("No dead letters")
     expect(tab.figure("Lag")).to_have_text("1")
+
+
+def test_rotating_the_token_key_ends_every_token(new_tab):
+    own = Cluster()
+    try:
+        tab = new_tab(on=own).open("admin")
+        tab.click("Rotate…")
+        tab.field("Type rotate to confirm").fill("rotate")
+        tab.confirm("Rotate")
+        expect(tab.page).to_have_url(re.compile("sign-in"))
+    finally:
+        own.stop()

@@ -264,3 +264,40 @@ async fn a_reason_stays_on_its_line_in_the_text_log() {
     let log = world.cluster.node(1).log();
     assert!(log.contains(r#"reason="a\nb \u{1b}[2J\" user=\"eve""#) && !log.contains('\u{1b}'), "{log}");
 }
+
+#[tokio::test]
+async fn a_new_token_key_ends_every_token_on_every_node_and_is_audited() {
+    let world = World::start(3).await;
+    let [_, follower, _] = world.roles().await;
+    let token = add(&world, "app", &["READ"]).await;
+    world.at(follower).post("/auth/rotate-token-key", json!({"reason": "a backup leaked"})).await.expect(200);
+    // The follower may not have applied the change yet.
+    let login = world.at(follower).login(world.cluster.admin_password()).await.expect(200);
+    for node in world.cluster.nodes() {
+        let list = async |token: &str| Api::new(node.direct_url(), token).get("/streams").await;
+        list(login["accessToken"].as_str().unwrap()).await.expect(200);
+        for old in [&token, world.cluster.token()] {
+            list(old).await.refused(401, "UNAUTHORIZED", "a new token key");
+        }
+    }
+    let is_audited = |line: &str| line.contains("rotate-token-key") && line.contains("a backup leaked");
+    eventually("the audit line", async || follower.log().lines().any(is_audited)).await;
+}
+
+#[tokio::test]
+async fn a_restore_lists_the_users_and_does_not_revive_the_token_of_one_who_was_removed() {
+    let world = World::start(1).await;
+    let (api, node) = (world.first(), world.cluster.node(1));
+    let token = add(&world, "left", &["READ:orders"]).await;
+    let backup = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(backup.path(), api.get("/cluster/backup").await.text).unwrap();
+    api.delete("/users/left").await.expect(200);
+
+    node.wipe().unwrap();
+    let report = String::from_utf8(node.restore(backup.path(), &[]).await.unwrap().stdout).unwrap();
+    assert!(report.contains("\n  admin (ADMIN)\n  left (READ:orders)\n"), "{report}");
+    node.restart().await.unwrap();
+    world.cluster.renew_token().await.unwrap();
+    world.first().get("/streams").await.expect(200);
+    with(&world, &token).get("/streams").await.refused(401, "UNAUTHORIZED", "before a restore");
+}

@@ -15,6 +15,13 @@ objects! {
         pub users: Vec<User>,
     }
 
+    /// The reply to `POST /auth/rotate-token-key`.
+    pub struct TokenKeyRotated {
+        /// Every token from before this has ended.
+        #[cfg_attr(feature = "openapi", schema(value_type = String, format = DateTime))]
+        pub rotated_at: jiff::Timestamp,
+    }
+
     /// The body of `PUT /users/{username}/roles`.
     pub struct NewRoles {
         /// All the roles that the user is to have.

@@ -219,6 +219,7 @@ async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_sk
     for node in [first, second] {
         node.restart().await.unwrap();
     }
+    site.cluster.renew_token().await.unwrap();
     let restored =
         Client::builder(first.url()).token(site.cluster.token()).seeds_only().connect().await.unwrap();
     eventually("the survivor to be kept out", async || {
@@ -282,6 +283,7 @@ async fn a_stream_that_was_half_sealed_is_restored_into_a_new_generation() {
     for node in site.cluster.nodes().iter().rev() {
         node.restart().await.unwrap();
     }
+    site.cluster.renew_token().await.unwrap();
     site.until_healthy(&[1, 2, 3]).await;
     let (client, seen) = (site.client().await, Seen::default());
     let producer = produce(&client, sent).await;

@@ -44,5 +44,8 @@ async fn a_member_produces_and_consumes_on_its_stream_over_tls_until_it_is_remov
     admin("user remove app", "").await.ok();
     app("third", "stream list", "").await.fails_with("wrong user name or password");
     admin("user remove admin", "").await.fails_with("no other user has ADMIN");
+    admin("cluster rotate-token-key", "").await.fails_with("--yes");
+    admin("cluster rotate-token-key --yes", "").await.ok();
+    admin("user list", "").await.fails_with("a new token key");
     world.run(&format!("--ca-file {} user list", authority.key)).await.fails_with("no PEM certificate");
 }

@@ -34,6 +34,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
     let api = OpenApiRouter::new()
         .routes(routes!(node::login))
         .routes(routes!(users::change_own_password))
+        .routes(routes!(users::rotate_token_key))
         .routes(routes!(users::list))
         .routes(routes!(users::add, users::remove))
         .routes(routes!(users::set_roles))

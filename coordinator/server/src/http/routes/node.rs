@@ -41,6 +41,13 @@ pub(super) async fn login(Anyone(call): Anyone) -> Outcome {
     })?;
     let user = call.identify(&Proof::Password(credentials)).await?;
     lock(&call.trail).deed = Some(Deed::SignIn);
+    // A follower that has not yet heard of a new key would give out a token that the leader refuses.
+    if call.app.raft.is_in_touch() {
+        drop(
+            internal::catch_up(&call.app, 1, call.deadline.min(Instant::now() + bounds::LEAST_PATIENCE))
+                .await,
+        );
+    }
     let login = call.app.replica.access().sign_in(&user, Timestamp::now(), call.app.gate.token_life);
     Reply::ok(&login.map_err(ApiError::internal)?)
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use rsc_protocol::UserName;
 use rsc_protocol::http::{
-    Change, Credentials, ErrorBody, ErrorCode, NewPassword, NewRoles, NewUser, OwnPassword, User, Users,
+    Change, Credentials, ErrorBody, ErrorCode, NewPassword, NewRoles, NewUser, OwnPassword, TokenKeyRotated,
+    User, Users,
 };
 use serde::de::DeserializeOwned;
 
-use crate::access::{self, Account, Grant, PasswordHash};
+use crate::access::{self, Access, Account, Grant, PasswordHash};
 use crate::bounds;
 use crate::http::auth::{Admin, Proof, SignedIn};
 use crate::http::call::Call;
@@ -46,6 +47,19 @@ fn existing(name: &str, user: Option<&access::User>) -> Result<Account, ApiError
     Ok(Account { password: user.password.clone(), grants: user.grants.clone() })
 }
 
+/// The users as they are now, if the caller is still the one that was let in.
+async fn current_access(call: &Call, turn: &Turn) -> Result<Arc<Access>, ApiError> {
+    turn.term.confirm(turn.deadline).await?;
+    let access = call.app.replica.access();
+    let caller = call.user.as_ref().filter(|caller| {
+        access
+            .user(&caller.name)
+            .is_some_and(|now| now.password == caller.password && now.grants == caller.grants)
+    });
+    caller.ok_or_else(|| ApiError::new(ErrorCode::Unauthorized, "your own user has just been changed"))?;
+    Ok(access)
+}
+
 /// Gives `name` the account that `decide` makes of the current one. If users change meanwhile, it starts over.
 async fn set(
     call: &Call,
@@ -54,15 +68,7 @@ async fn set(
     decide: impl Fn(Option<&access::User>) -> Result<Option<Account>, ApiError>,
 ) -> Result<User, ApiError> {
     loop {
-        turn.term.confirm(turn.deadline).await?;
-        let access = call.app.replica.access();
-        let caller = call.user.as_ref().filter(|caller| {
-            access
-                .user(&caller.name)
-                .is_some_and(|now| now.password == caller.password && now.grants == caller.grants)
-        });
-        caller
-            .ok_or_else(|| ApiError::new(ErrorCode::Unauthorized, "your own user has just been changed"))?;
+        let access = current_access(call, turn).await?;
         let old = access.user(name).map(Arc::as_ref);
         let account = decide(old)?;
         let grants = account.as_ref().map(|new| &new.grants).or(old.map(|old| &old.grants));
@@ -222,4 +228,30 @@ pub(super) async fn remove(Admin(call): Admin) -> Outcome {
     let name: UserName = call.name("username")?;
     let decide = |old: Option<&access::User>| existing(name.as_str(), old).map(|_| None);
     call.at_leader(async |turn| Reply::ok(&set(&call, &turn, name.as_str(), &decide).await?)).await
+}
+
+/// Make a new key to sign tokens
+///
+/// Every token ends, the caller's too. Passwords stay, and clients that have one sign in again by themselves.
+#[utoipa::path(
+    post, path = "/auth/rotate-token-key",
+    operation_id = "rotateTokenKey", tag = "access",
+    security(("bearer" = ["ADMIN"]), ("basic" = ["ADMIN"])),
+    request_body = Option<Change>,
+    responses(
+        (status = 200, body = TokenKeyRotated, description = "The old key is no longer accepted"),
+        (status = 409, body = ErrorBody, description = "`UPGRADE_UNFINISHED`"),
+    ),
+)]
+pub(super) async fn rotate_token_key(Admin(call): Admin) -> Outcome {
+    call.json::<Change>()?;
+    call.at_leader(async |turn| {
+        loop {
+            let command = current_access(&call, &turn).await?.new_token_key();
+            if turn.term.change_access(command, turn.deadline).await? {
+                return Reply::ok(&TokenKeyRotated { rotated_at: jiff::Timestamp::now() });
+            }
+        }
+    })
+    .await
 }
