@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::Hasher;
+use crate::budget::Memory;
 use crate::http::{Audit, Gate, Hops};
 use crate::leader::Seat;
 use crate::monitor::Requests;
@@ -29,6 +30,7 @@ pub(crate) struct App {
     pub(crate) audit: Audit,
     pub(crate) hops: Hops,
     pub(crate) requests: Requests,
+    pub(crate) memory: Memory,
     /// Cancelled when the node closes its port. Held requests are then answered.
     pub(crate) closing: CancellationToken,
 }

@@ -32,12 +32,36 @@ pub(crate) const BODY_BYTES: usize = 64 << 10;
 pub(crate) const HEARTBEAT_BYTES: usize = 4 << 20;
 pub(crate) const MESSAGE_CHARS: usize = 1000;
 
+// Memory
+
+/// What users' members, requests and replies may take in all, unless configured.
+pub(crate) const REQUEST_MEMORY: usize = 256 << 20;
+/// The same for the requests of those who have not signed in.
+pub(crate) const STRANGER_MEMORY: usize = 64 << 20;
+/// A head, body or reply up to this size is part of [`CONNECTION_BYTES`], so it is never refused for its size.
+pub(crate) const UNCOUNTED_BYTES: usize = 4 << 10;
+/// What a request sets aside while it reads records, which Redis's reply and the decoded page both hold.
+pub(crate) const RECORD_WORK_BYTES: usize = 3 * rsc_protocol::limits::RECORD_BYTES;
+/// What it sets aside while it asks Redis about each shard of a stream.
+pub(crate) const SURVEY_WORK_BYTES: usize = 4 << 20;
+/// What the leader keeps for a member apart from its names, and how many copies it keeps of those.
+pub(crate) const MEMBER_BYTES: usize = 1024;
+pub(crate) const MEMBER_NAME_COPIES: usize = 6;
+/// A connection with a held request, with room to spare for TLS.
+pub(crate) const CONNECTION_BYTES: u64 = 48 << 10;
+/// What a node needs apart from its connections and [`REQUEST_MEMORY`].
+pub(crate) const BASE_MEMORY: u64 = 128 << 20;
+/// The least that a limit on memory lowers the connections to.
+pub(crate) const FEWEST_CONNECTIONS: usize = 2048;
+/// A configuration file. Parsing TOML can take 300 times its size.
+pub(crate) const CONFIG_BYTES: u64 = 64 << 10;
+/// A file of certificates or a secret.
+pub(crate) const TEXT_FILE_BYTES: u64 = 4 << 20;
+
 // Access
 
 pub(crate) const TOKEN_LIFE: Duration = ms(7 * 24 * 3_600_000);
 pub(crate) const LONGEST_TOKEN_LIFE: Duration = ms(366 * 24 * 3_600_000);
-/// A restore skips a random number of revisions of the users, from this range.
-pub(crate) const RESTORE_SKIPS: std::ops::Range<u64> = (1 << 32)..(1 << 48);
 pub(crate) const USERS: usize = 10_000;
 /// The roles of one user.
 pub(crate) const GRANTS: usize = 256;
@@ -72,6 +96,15 @@ pub(crate) const FIRST_REQUEST: Duration = ms(10_000);
 /// The time for each later head. It is above the time for which clients and proxies keep an idle connection.
 pub(crate) const NEXT_REQUEST: Duration = ms(120_000);
 pub(crate) const HEAD_BYTES: usize = 32 << 10;
+/// How far a client may fall behind reading its reply at [`SLOWEST_READER`] bytes a second.
+pub(crate) const WRITE_TIMEOUT: Duration = ms(10_000);
+pub(crate) const SLOWEST_READER: u32 = 64 << 10;
+/// The bytes of a reply that the kernel takes before it can send them. By default it takes megabytes.
+pub(crate) const UNSENT_BYTES: u32 = 32 << 10;
+/// A connection is closed after a larger head, or after a larger reply to a follower. Either makes a read buffer
+/// grow, which then stays that size.
+pub(crate) const KEEP_ALIVE_HEAD_BYTES: usize = 8 << 10;
+pub(crate) const KEEP_ALIVE_HOP_BYTES: usize = 64 << 10;
 pub(crate) const CERTIFICATE_LOOK: Duration = ms(2000);
 
 // Redis
@@ -126,7 +159,6 @@ pub(crate) const PAGE_BYTES: u64 = 1 << 20;
 pub(crate) const SHOWN_RECORD_BYTES: u64 = rsc_protocol::limits::RECORD_BYTES as u64 + 1024;
 /// Ids listed at once from a shard that has more than its share of a page.
 pub(crate) const PAGE_REFILL: usize = 64;
-pub(crate) const PAGES_AT_ONCE: usize = 4;
 /// In seconds.
 pub(crate) const REQUEST_BUCKETS: [f64; 11] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];

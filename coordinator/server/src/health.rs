@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 
 use crate::bounds;
-use crate::config::read_text;
+use crate::config::read_config;
 
 /// The arguments of `rsc-coordinator health`.
 #[derive(Clone, clap::Args)]
@@ -38,7 +38,7 @@ impl Health {
     pub(crate) fn run(self) -> Result<()> {
         let filed: Endpoint = match &self.config {
             // The whole error would quote the line, which may hold a Redis password.
-            Some(path) => toml::from_str(&read_text(path)?)
+            Some(path) => toml::from_str(&read_config(path)?)
                 .map_err(|error| anyhow!("{}: {}", path.display(), error.message()))?,
             None => Endpoint::default(),
         };

@@ -12,6 +12,7 @@ mod allocator;
 mod app;
 mod backup;
 mod bounds;
+mod budget;
 mod config;
 mod first_start;
 mod health;
@@ -63,11 +64,9 @@ pub fn run(cli: Cli) -> ExitCode {
         Command::Restore(arguments) => arguments.run(),
         Command::Health(arguments) => arguments.run(),
     };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    if let Err(error) = &result {
+        rsc_shard::log::write(format!("error: {error:#}\n").as_bytes());
     }
+    rsc_shard::log::flush(bounds::LAST_LINES);
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

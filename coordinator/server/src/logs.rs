@@ -1,11 +1,13 @@
 //! Logging to standard error.
 //!
 //! Each line of code may log only so often, so a fault that repeats for every shard or member cannot fill a disk.
-//! The audit log is exempt, and has bounds of its own.
+//! The audit log is exempt, and has bounds of its own. Another thread does the writing, so a node goes on serving
+//! while nobody reads its output.
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use tracing::callsite::Identifier;
@@ -35,13 +37,38 @@ pub(crate) fn init(mut filter: Targets, format: LogFormat) -> Result<(), TryInit
     if !filter.iter().any(|(target, _)| target == AUDIT) {
         filter = filter.with_target(AUDIT, LevelFilter::INFO);
     }
-    // A line that cannot be written is dropped. Reporting it on the same closed pipe would panic.
-    let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = fmt::layer().with_writer(move || Queued(format)).log_internal_errors(false);
     let lines = match format {
         LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(Throttle::default()).with(filter).try_init()
+}
+
+/// Takes whole lines. It counts those that it had to drop, and says so once there is room again.
+struct Queued(LogFormat);
+
+impl io::Write for Queued {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        static DROPPED: AtomicU64 = AtomicU64::new(0);
+        const NOTICE: &str = "log lines were dropped, as standard error was not read";
+        let dropped = DROPPED.swap(0, Ordering::Relaxed);
+        let notice = match self.0 {
+            _ if dropped == 0 => String::new(),
+            LogFormat::Text => format!("WARN {NOTICE} dropped={dropped}\n"),
+            LogFormat::Json => {
+                format!("{}\n", serde_json::json!({"level": "WARN", "message": NOTICE, "dropped": dropped}))
+            }
+        };
+        if !rsc_shard::log::write(&[notice.as_bytes(), line].concat()) {
+            DROPPED.fetch_add(dropped + 1, Ordering::Relaxed);
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// For each line of code, when its window began and how often it has logged since.

@@ -19,10 +19,11 @@ use tokio::time::timeout;
 
 use crate::access::Hasher;
 use crate::app::App;
+use crate::budget::Memory;
 use crate::config::Config;
 use crate::http::{self, Gate, Hops};
 use crate::leader::{self, Seat};
-use crate::port::{Identity, Limits, Port, Trust};
+use crate::port::{self, Identity, Limits, Port, Trust};
 use crate::replica::Replica;
 use crate::{bounds, logs};
 
@@ -31,7 +32,8 @@ pub(crate) fn serve(config: Config) -> Result<()> {
     // Each held request is a socket, and the usual soft limit is 1,024.
     let open_files =
         rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
-    let limits = Limits::new(config.max_connections, config.max_connections_per_address, open_files);
+    let memory = port::memory_limit().map(|limit| limit.saturating_sub(config.request_memory as u64));
+    let limits = Limits::new(config.max_connections, config.max_connections_per_address, open_files, memory);
     // At least two, so that one long computation does not make the node miss a Raft heartbeat.
     let threads =
         std::thread::available_parallelism().map_or(2, usize::from).clamp(2, bounds::MOST_WORKER_THREADS);
@@ -102,6 +104,7 @@ async fn start(config: &Config, mut raft: rsc_consensus::Config) -> Result<Arc<A
         gate: Gate::new(config.token_life, config.change_rate),
         audit: Default::default(),
         requests: Default::default(),
+        memory: Memory::new(config.request_memory),
         closing: Default::default(),
     }))
 }
@@ -146,7 +149,7 @@ async fn live(config: Config, limits: Limits) -> Result<()> {
     }
     let port = Port { routes: http::router(&app), identity, closing: app.closing.clone() };
     let server = tokio::spawn(port.serve(listener, limits));
-    tracing::info!(node = app.node_id, %address, version = env!("CARGO_PKG_VERSION"), "listening");
+    tracing::info!(node = app.node_id, %address, max_connections = limits.total, version = env!("CARGO_PKG_VERSION"), "listening");
 
     loop {
         tokio::select! {

@@ -64,11 +64,13 @@ impl Admin {
 
     /// Sends dead letters to their group again, in this order, behind the records that exist now. If this
     /// fails or is dropped, none is lost, and one may be sent twice.
+    ///
+    /// A letter that cannot be sent stays, and the others go on. Look at `failed` in the result for those.
     pub async fn redrive(&self, stream: &str, group: &str, ids: &[LetterId]) -> Result<LettersDone> {
         self.work_off(stream, group, "redrive", ids).await
     }
 
-    /// Deletes dead letters for good.
+    /// Deletes dead letters for good. Those in a shard that Redis cannot serve stay, and are listed in `failed`.
     pub async fn purge(&self, stream: &str, group: &str, ids: &[LetterId]) -> Result<LettersDone> {
         self.work_off(stream, group, "purge", ids).await
     }
@@ -82,11 +84,12 @@ impl Admin {
     ) -> Result<LettersDone> {
         let mut total = LettersDone::default();
         for chunk in ids.chunks(LETTERS_AT_ONCE) {
-            let mut body = LetterIds { ids: chunk.to_vec() };
+            let mut body = LetterIds { ids: chunk.to_vec(), list_failures: true };
             // Each call takes at least one letter.
             while !body.ids.is_empty() {
                 let request = request(stream, group, &["dead-letters", action])?.post(&body);
-                let LettersDone { done, missing, remaining } = self.transport.call(&request).await?;
+                let LettersDone { done, missing, remaining, failed } = self.transport.call(&request).await?;
+                total.failed.extend(failed);
                 (total.done, total.missing, body.ids) =
                     (total.done + done, total.missing + missing, remaining);
             }

@@ -6,6 +6,7 @@
 pub mod connection;
 mod error;
 mod limits;
+pub mod log;
 mod shards;
 
 pub use connection::{Options, Primary, Redis, SlotOwner, Topology, Watch};

@@ -1,14 +1,14 @@
 //! `rscctl dlq`: a group's dead letters.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rsc::Admin;
-use rsc::api::{DeadLetter, LetterId, OpenedLetter};
+use rsc::api::{DeadLetter, FailedLetter, LetterId, OpenedLetter};
 use rsc::limits::LETTERS_AT_ONCE;
 use serde_json::json;
 
 use crate::connection::Connection;
 use crate::consume::{Fields, Text};
-use crate::limits::SHOWN_ERROR_CHARS;
+use crate::limits::{SHOWN_ERROR_CHARS, SHOWN_PROBLEMS};
 use crate::steering::Target;
 use crate::terminal::{self, Format, count, or_dash, word};
 
@@ -143,11 +143,21 @@ async fn work_off(admin: &Admin, choice: Choice, redrives: bool, format: Format)
         })?;
     }
     let (result, verb) = if redrives {
-        (admin.redrive(stream, group, &letters).await?, "Redrove")
+        (admin.redrive(stream, group, &letters).await?, ("redrive", "Redrove"))
     } else {
-        (admin.purge(stream, group, &letters).await?, "Purged")
+        (admin.purge(stream, group, &letters).await?, ("purge", "Purged"))
     };
-    format.show(&result, || format!("{verb} {}.", count(result.done, "dead letter")))?;
+    format.show(&result, || format!("{} {}.", verb.1, count(result.done, "dead letter")))?;
+    if !result.failed.is_empty() {
+        let mut text = format!("could not {} {}:", verb.0, count(result.failed.len(), "dead letter"));
+        for FailedLetter { id, cause } in result.failed.iter().take(SHOWN_PROBLEMS) {
+            text += &format!("\n  {id}: {cause}");
+        }
+        if result.failed.len() > SHOWN_PROBLEMS {
+            text += &format!("\n  and {} more, which --json lists", result.failed.len() - SHOWN_PROBLEMS);
+        }
+        bail!(text);
+    }
     ensure!(all || result.missing == 0, "the group does not have {} of those ids", result.missing);
     Ok(())
 }

@@ -70,6 +70,12 @@ impl State {
         Some(self.live(stream).ok()?.group(group).ok()?.epoch)
     }
 
+    /// Whether the group exists and has this member.
+    pub fn has_member(&self, stream: &StreamName, group: &GroupName, member: &MemberId) -> bool {
+        let group = self.streams.get(stream).and_then(|stream| stream.groups.get(group));
+        group.is_some_and(|group| group.members.contains_key(member))
+    }
+
     /// Whether a member has a shard to give up, or a grant that waits for Redis.
     pub fn is_moving(&self, stream: &StreamName, group: &GroupName, member: &MemberId) -> bool {
         let Ok(group) = self.live(stream).and_then(|stream| stream.group(group)) else { return false };

@@ -19,7 +19,7 @@ use crate::state::Stream;
 use crate::{Rejection, State, tuning};
 
 /// What a heartbeat told, cut down to a bounded size.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Report {
     capacity: Option<Capacity>,
     progress: BTreeMap<ShardIndex, Progress>,
@@ -47,6 +47,14 @@ impl Report {
             progress.insert(told.shard.shard_index, kept);
         }
         Self { capacity: body.runtime_consumer_capacity, progress }
+    }
+
+    /// Moves out what it tells of the shards that the member `holds`, and drops what it tells of others. So a group's
+    /// reports grow with its shards, and not with its members times its shards.
+    pub(super) fn take(&mut self, holds: impl Fn(&ShardIndex) -> bool) -> Self {
+        let mut progress = std::mem::take(&mut self.progress);
+        progress.retain(|shard, _| holds(shard));
+        Self { capacity: self.capacity, progress }
     }
 }
 

@@ -4,7 +4,6 @@
 //! since members ignore old replies and guards refuse old grants. It may not tell a member that it is
 //! unknown or fenced, so such verdicts wait until the state is known to be current.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::http::{
@@ -28,7 +27,8 @@ pub struct Call {
     beat: Result<Beat, Refusal>,
     hold_ms: u64,
     finished: Vec<ShardIndex>,
-    report: Arc<Report>,
+    /// Its progress is gone after the first triage, so that a call that waits is small.
+    report: Report,
     arrived: Option<Duration>,
     /// Its number, once it has renewed the lease.
     number: Option<u64>,
@@ -67,7 +67,7 @@ impl Call {
                 .unwrap_or(0)
                 .min(limits::MAX_HOLD_MS),
             finished: finished.map(|owned| owned.shard_index).collect(),
-            report: Report::of(body).into(),
+            report: Report::of(body),
             arrived: None,
             number: None,
             current: false,
@@ -139,6 +139,7 @@ impl Leader {
     /// The next thing to do for a heartbeat. It asks for one `Verify` and one `Propose` at most.
     pub fn triage(&mut self, state: &State, call: &mut Call, now: Duration) -> Triage {
         let triage = self.decide(state, call, now);
+        call.report.take(|_| false);
         match (&triage, call.number) {
             (Triage::Hold { until }, Some(number)) => self.leases.hold(&call.key, number, *until),
             (_, Some(number)) => _ = self.leases.answered(&call.key, number),
@@ -170,7 +171,9 @@ impl Leader {
         let verdict = group.assess(beat, stream.layout.kind);
         let is_member = matches!(verdict, Verdict::Stay(_) | Verdict::Restart);
         if is_member && call.number.is_none() {
-            call.number = Some(self.leases.renew(&call.key, call.report.clone(), now));
+            let member = group.members.get(&beat.member);
+            let report = call.report.take(|shard| member.is_some_and(|member| member.held.contains(shard)));
+            call.number = Some(self.leases.renew(&call.key, report.into(), now));
             self.reconciler.hint(stream, group, &call.finished);
         }
         let changes_state = match verdict {

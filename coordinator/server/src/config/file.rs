@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use toml::de::{DeTable, DeValue};
 
 use super::ConfigError;
+use crate::bounds;
 
 /// The keys of a file that no setting has taken yet.
 #[derive(Default)]
@@ -28,8 +30,24 @@ struct Entry {
 
 /// Reads a text file as an editor may have saved it.
 pub(crate) fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))?;
+    read_up_to(path, bounds::TEXT_FILE_BYTES)
+}
+
+/// The same for a configuration file.
+pub(crate) fn read_config(path: &Path) -> Result<String, ConfigError> {
+    read_up_to(path, bounds::CONFIG_BYTES)
+}
+
+fn read_up_to(path: &Path, limit: u64) -> Result<String, ConfigError> {
+    let unreadable = |cause: &dyn Display| ConfigError(format!("cannot read {}: {cause}", path.display()));
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(&error))?;
+    if bytes.len() as u64 > limit {
+        return Err(unreadable(&format_args!("it is over the limit of {} KiB", limit >> 10)));
+    }
+    let text = str::from_utf8(&bytes).map_err(|_| unreadable(&"it is not UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -44,11 +62,12 @@ fn scalar(value: &DeValue<'_>) -> Option<String> {
 
 impl File {
     pub(super) fn open(path: &Path) -> Result<Self, ConfigError> {
-        Self::of(path, &read_text(path)?)
+        Self::of(path, &read_config(path)?)
     }
 
     pub(super) fn of(path: &Path, text: &str) -> Result<Self, ConfigError> {
-        let line_at = |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let line_ends = Vec::from_iter(text.match_indices('\n').map(|(offset, _)| offset));
+        let line_at = |offset: usize| line_ends.partition_point(|&end| end < offset) + 1;
         let mut file = Self { path: path.to_owned(), ..Self::default() };
         let table = DeTable::parse(text).map_err(|error| {
             file.error(line_at(error.span().map_or(0, |span| span.start)), error.message())

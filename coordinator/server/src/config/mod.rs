@@ -16,7 +16,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use url::Url;
 
 use self::file::File;
-pub(crate) use self::file::read_text;
+pub(crate) use self::file::{read_config, read_text};
 use crate::bounds;
 use crate::port::TlsFiles;
 
@@ -81,7 +81,10 @@ pub struct Serve {
     /// Changes a second for each user, who may make 30 seconds' worth at once; 0 for no limit [default: 100]
     #[arg(long, env = "RSC_CHANGE_RATE", value_name = "N")]
     change_rate: Option<u32>,
-    /// Connections of users [default: 3/4 of the limit on open files, up to 65536]
+    /// Memory for users' members, open requests and unread replies; one user gets half [default: 256]
+    #[arg(long, env = "RSC_REQUEST_MEMORY", value_name = "MIB")]
+    request_memory: Option<RequestMemory>,
+    /// Connections of users [default: what the limits on open files and on memory allow, up to 65536]
     #[arg(long, env = "RSC_MAX_CONNECTIONS", value_name = "N")]
     max_connections: Option<NonZeroUsize>,
     /// Connections of users from one address [default: 3/4 of --max-connections]
@@ -123,6 +126,8 @@ pub(crate) struct Config {
     pub(crate) allow_plaintext: bool,
     pub(crate) token_life: Duration,
     pub(crate) change_rate: u32,
+    /// In bytes.
+    pub(crate) request_memory: usize,
     pub(crate) max_connections: Option<usize>,
     pub(crate) max_connections_per_address: Option<usize>,
     pub(crate) admin_password: String,
@@ -192,6 +197,18 @@ impl FromStr for TokenLife {
         let life = humantime::parse_duration(text).ok();
         let life = life.filter(|life| (Duration::from_secs(1)..=bounds::LONGEST_TOKEN_LIFE).contains(life));
         life.map(Self).ok_or("expected a time from 1s to 366d, such as 12h")
+    }
+}
+
+#[derive(Clone)]
+struct RequestMemory(usize);
+
+impl FromStr for RequestMemory {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mebibytes = text.parse::<usize>().ok().filter(|it| (16..=1 << 20).contains(it));
+        mebibytes.map(|it| Self(it << 20)).ok_or("expected a number of MiB from 16 to 1048576")
     }
 }
 
@@ -284,6 +301,7 @@ impl Serve {
         file.fill("allow-plaintext", &mut self.allow_plaintext)?;
         file.fill("token-life", &mut self.token_life)?;
         file.fill("change-rate", &mut self.change_rate)?;
+        file.fill("request-memory", &mut self.request_memory)?;
         file.fill("max-connections", &mut self.max_connections)?;
         file.fill("max-connections-per-address", &mut self.max_connections_per_address)?;
         file.fill("snapshot-every", &mut self.snapshot_every)?;
@@ -360,6 +378,7 @@ impl Serve {
             allow_plaintext,
             token_life: self.token_life.map_or(bounds::TOKEN_LIFE, |life| life.0),
             change_rate: self.change_rate.unwrap_or(bounds::CHANGE_RATE),
+            request_memory: self.request_memory.map_or(bounds::REQUEST_MEMORY, |it| it.0),
             max_connections: self.max_connections.map(usize::from),
             max_connections_per_address: self.max_connections_per_address.map(usize::from),
             admin_password,

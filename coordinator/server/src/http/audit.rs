@@ -168,6 +168,10 @@ impl Line {
         }
     }
 
+    pub(super) fn trail(&self) -> &Trail {
+        &self.trail
+    }
+
     pub(super) fn is_forwarded(&self) -> bool {
         lock(&self.trail).forwarded
     }

@@ -27,6 +27,7 @@ use super::reply::ApiError;
 use crate::access::{Access, Guesses, Reach, Role, User};
 use crate::app::App;
 use crate::bounds;
+use crate::budget::Exhausted;
 use crate::port::Crowded;
 use crate::rate::{Allowance, Rate};
 use crate::sync::lock;
@@ -83,6 +84,12 @@ fn too_many(cause: impl std::fmt::Display) -> ApiError {
 impl From<Crowded> for ApiError {
     fn from(crowded: Crowded) -> Self {
         too_many(crowded)
+    }
+}
+
+impl From<Exhausted> for ApiError {
+    fn from(exhausted: Exhausted) -> Self {
+        too_many(exhausted)
     }
 }
 
@@ -190,9 +197,9 @@ impl Call {
         let in_path = || self.param("streamPrefix").map_or(Reach::Everywhere, Reach::Stream);
         let user = self.caller(roles, reach.unwrap_or_else(in_path)).await?;
         if let Some(connection) = &self.connection {
-            connection.count_as_user()?;
+            connection.count_as_user(&user.name)?;
             let client = self.hop.as_ref().and_then(|hop| hop.client);
-            self.counted_hop = client.map(|client| connection.count_hop(client)).transpose()?;
+            self.counted_hop = client.map(|client| connection.count_hop(client, &user.name)).transpose()?;
         }
         // What a member posts is its heartbeat, which must never be held back.
         let deed = match roles {

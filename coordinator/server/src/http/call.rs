@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, OriginalUri, Query, RawPathParams, Request};
 use axum::http::{HeaderMap, HeaderValue, Method, Uri};
 use base64::Engine;
@@ -19,10 +19,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::audit::Trail;
 use super::hop::{self, Hop};
+use super::memory;
+use super::queries::BadQuery;
 use super::reply::ApiError;
 use crate::access::User;
 use crate::app::App;
 use crate::bounds;
+use crate::budget::{Charge, Exhausted};
 use crate::port::{Connection, CountedHop};
 use crate::sync::lock;
 
@@ -48,6 +51,9 @@ pub(crate) struct Call {
     /// `None` on a route that needs no user.
     pub(super) user: Option<Arc<User>>,
     pub(super) trail: Trail,
+    /// For the head and the body, if they are large.
+    charge: Option<Charge>,
+    bad_query: Option<BadQuery>,
 }
 
 pub(super) fn new_request_id() -> HeaderValue {
@@ -78,6 +84,8 @@ impl Call {
             connection: None,
             user: None,
             trail: Trail::default(),
+            charge: None,
+            bad_query: None,
         }
     }
 
@@ -89,6 +97,7 @@ impl Call {
         call.params = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(ApiError::invalid);
         call.headers = parts.headers;
         call.connection = parts.extensions.remove();
+        call.bad_query = parts.extensions.remove();
         call.trail = parts.extensions.remove().unwrap_or_default();
         if let Some(id) = call.headers.get(REQUEST_ID_HEADER) {
             call.request_id = id.clone();
@@ -97,6 +106,8 @@ impl Call {
             let patience = Duration::from_millis(ms).clamp(bounds::LEAST_PATIENCE, bounds::PATIENCE);
             call.deadline = call.arrived + patience;
         }
+        // Checking a password can take seconds, and until then the head is a stranger's.
+        call.charge = call.try_charge(memory::head_bytes(&call.uri, &call.headers))?;
         call.check_cluster()?;
         if let Some(header) = call.headers.get(hop::HEADER) {
             let hop = app.hops.open(&call, header).ok_or_else(forged)?;
@@ -120,7 +131,10 @@ impl Call {
     }
 
     pub(super) async fn read_body(mut self, body: Body, limit: usize) -> Result<Self, ApiError> {
-        let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+        let head = memory::head_bytes(&self.uri, &self.headers);
+        self.charge = self.try_charge(head)?;
+        let declared = body.size_hint().exact().map(|length| length.min(limit as u64) as usize);
+        let (mut chunks, mut bytes, mut has_room) = (body.into_data_stream(), Vec::new(), false);
         let late = |_| ApiError::invalid("the body did not arrive before the request's deadline");
         while let Some(chunk) = timeout_at(self.deadline, chunks.next()).await.map_err(late)? {
             let chunk =
@@ -129,14 +143,48 @@ impl Call {
                 let message = format!("the body is over this route's limit of {limit} bytes");
                 return Err(ApiError::new(ErrorCode::PayloadTooLarge, message));
             }
+            // Room for all of it at once: bodies that each had half could wait for each other.
+            if !has_room && bytes.len() + chunk.len() > bounds::UNCOUNTED_BYTES {
+                self.charge = Some(self.reserve(head + declared.unwrap_or(limit), self.deadline).await?);
+                bytes.reserve_exact(declared.unwrap_or(0).saturating_sub(bytes.len()));
+                has_room = true;
+            }
             bytes.extend_from_slice(&chunk);
+        }
+        bytes.shrink_to_fit();
+        if let Some(charge) = self.charge.as_mut().filter(|_| has_room) {
+            charge.try_resize(head + bytes.len())?;
         }
         if self.hop.as_ref().is_some_and(|hop| !hop.covers(&bytes)) {
             return Err(forged());
         }
         lock(&self.trail).read(&bytes);
+        if let Some(BadQuery(refusal)) = self.bad_query {
+            return Err(refusal);
+        }
         self.body = bytes.into();
         Ok(self)
+    }
+
+    fn open_charge(&self) -> Charge {
+        memory::open_charge(&self.app, self.user.as_ref().map(|user| &*user.name), self.connection.as_deref())
+    }
+
+    /// Counts `bytes` for the caller unless they are few, and fails at once if there is no room.
+    pub(super) fn try_charge(&self, bytes: usize) -> Result<Option<Charge>, Exhausted> {
+        if bytes <= bounds::UNCOUNTED_BYTES {
+            return Ok(None);
+        }
+        let mut charge = self.open_charge();
+        charge.try_resize(bytes).map(|()| Some(charge))
+    }
+
+    /// Sets `bytes` of the caller's memory aside. It waits for room for part of the time until `deadline`.
+    pub(super) async fn reserve(&self, bytes: usize, deadline: Instant) -> Result<Charge, Exhausted> {
+        let mut charge = self.open_charge();
+        // The rest of the time is for the work, which would otherwise blame Redis or the quorum for the wait.
+        let now = Instant::now();
+        charge.resize(bytes, now + (deadline - now) * 2 / 3).await.map(|()| charge)
     }
 
     /// Empty on a route that needs no user.

@@ -34,6 +34,19 @@ impl Call {
         self.held_at_leader(Duration::ZERO, work).await
     }
 
+    /// The same for work that keeps up to `bytes` while it waits for Redis. They count for the caller, so one
+    /// user's requests take turns when they are many.
+    pub(super) async fn at_leader_using<F>(&self, bytes: usize, work: impl Fn(Turn) -> F) -> Outcome
+    where
+        F: Future<Output = Outcome>,
+    {
+        self.at_leader(async |turn| {
+            let _reserved = self.reserve(bytes, turn.deadline).await?;
+            Box::pin(work(turn)).await
+        })
+        .await
+    }
+
     /// The same for a call that may be held. What is left of `hold` moves with it to a new leader.
     pub(super) async fn held_at_leader<F>(&self, hold: Duration, work: impl Fn(Turn) -> F) -> Outcome
     where

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
 use super::call::Call;
+use super::memory;
 use super::reply::{ApiError, Outcome, Reply};
 use crate::bounds;
 use crate::port::Trust;
@@ -86,7 +87,7 @@ impl Hops {
     /// Tries `call` once at `leader`. Cancel-safe, in that any call may be repeated.
     pub(super) async fn send(&self, leader: &str, call: &Call, budget: Duration, hold: Duration) -> Outcome {
         let connection = call.connection.as_ref();
-        let _counted = connection.map(|connection| connection.count_hop(connection.origin())).transpose()?;
+        let _counted = connection.map(|it| it.count_hop(it.origin(), call.user_name())).transpose()?;
         let client = connection.map(|connection| connection.origin());
         let hop = Hop { budget, hold, ticket: call.ticket, client, body_digest: digest_of(&call.body) };
         let hop = serde_json::to_string(&hop).map_err(ApiError::internal)?;
@@ -109,14 +110,22 @@ impl Hops {
             tracing::debug!(leader, %error, "a hop broke");
             ApiError::no_quorum()
         };
-        let response = request.send().await.map_err(broken)?;
+        let mut response = request.send().await.map_err(broken)?;
         // Anything else at that address, such as a proxy with its 502, does not speak for the cluster.
         let cluster = response.headers().get(CLUSTER_ID_HEADER).map(HeaderValue::as_bytes);
         let ours = cluster.is_some() && cluster == call.app.cluster_id().map(str::as_bytes);
         match response.status() {
             status if ours && status != NOT_LEADER => {
                 let retry = response.headers().contains_key(RETRY_AFTER);
-                Ok(Reply { status, body: response.bytes().await.map_err(broken)?, retry })
+                let length = response.content_length().unwrap_or(0) as usize;
+                let counted = if status.is_success() { length } else { 0 };
+                let _arriving =
+                    call.try_charge(counted).map_err(|cause| memory::unsent(&call.trail, cause))?;
+                let mut body = Vec::with_capacity(counted);
+                while let Some(chunk) = response.chunk().await.map_err(broken)? {
+                    body.extend_from_slice(&chunk);
+                }
+                Ok(Reply { status, body: body.into(), retry })
             }
             _ => Err(ApiError::no_quorum()),
         }

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::bounds;
+use crate::budget::Charge;
 use crate::monitor::Tallies;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -41,6 +42,8 @@ pub(crate) struct Desk {
     /// Heartbeats in a hold, by ticket, with the hold's end. One outlives its hop, as word that its client
     /// hung up comes only after the hop has closed.
     pub(super) held: HashMap<u64, (Instant, rsc_core::Call)>,
+    /// Each member's memory, which counts for the user who sent its first heartbeat to this leader.
+    pub(super) members: HashMap<(StreamName, GroupName, MemberId), Charge>,
     /// Dropping a sender wakes its topic.
     topics: HashMap<Topic, watch::Sender<()>>,
     origin: Instant,
@@ -55,6 +58,7 @@ impl Desk {
             alarm,
             planned: Duration::ZERO,
             held: HashMap::new(),
+            members: HashMap::new(),
             topics: HashMap::new(),
             origin: Instant::now(),
             swept: Instant::now(),
@@ -87,6 +91,9 @@ impl Desk {
         }
         for (group, member) in &changes.members {
             self.topics.remove(&Topic::Member(stream.clone(), group.clone(), member.clone()));
+            if !state.has_member(stream, group, member) {
+                self.members.remove(&(stream.clone(), group.clone(), member.clone()));
+            }
         }
         self.ring_if_due();
     }

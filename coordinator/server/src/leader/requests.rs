@@ -14,12 +14,21 @@ use crate::bounds;
 use crate::http::ApiError;
 
 /// A heartbeat, and the request that it came in.
-pub(crate) struct Beat {
-    pub(crate) stream: StreamName,
-    pub(crate) group: GroupName,
-    pub(crate) member: MemberId,
-    pub(crate) body: Heartbeat,
+pub(crate) struct Beat<'a> {
+    pub(crate) names: (StreamName, GroupName, MemberId),
+    pub(crate) body: Box<Heartbeat>,
     pub(crate) ticket: u64,
+    /// Whose memory the member takes.
+    pub(crate) user: &'a str,
+}
+
+impl Beat<'_> {
+    /// About what the nodes keep for the member, apart from its shards.
+    fn member_bytes(&self) -> usize {
+        let texts = [&self.body.member_name, &self.body.instance_id].into_iter().flatten().map(String::len);
+        let names = self.names.0.as_str().len() + self.names.1.as_str().len() + self.names.2.as_str().len();
+        bounds::MEMBER_BYTES + bounds::MEMBER_NAME_COPIES * (names + texts.sum::<usize>())
+    }
 }
 
 /// What only the leader knows about the cluster's health.
@@ -119,32 +128,47 @@ impl Term {
 
     pub(crate) async fn heartbeat(
         &self,
-        beat: &Beat,
+        beat: Beat<'_>,
         hold_until: Instant,
         deadline: Instant,
     ) -> Result<HeartbeatReply, ApiError> {
-        let Beat { stream, group, member, body, ticket } = beat;
-        let mut call = {
-            let left = (hold_until - Instant::now()).as_millis() as u64;
-            let body = Heartbeat { hold_ms: body.hold_ms.map(|_| left), ..body.clone() };
-            Call::new(stream.clone(), group.clone(), member.clone(), &body)
+        let member_bytes = beat.member_bytes();
+        let Beat { names, mut body, ticket, user } = beat;
+        let ((stream, group, member), ticket) = (&names, &ticket);
+        body.hold_ms = body.hold_ms.map(|_| (hold_until - Instant::now()).as_millis() as u64);
+        let mut call = Call::new(stream.clone(), group.clone(), member.clone(), &body);
+        drop(body);
+        let charge = || {
+            let mut charge = self.app.memory.users.open(user);
+            charge.try_resize(member_bytes).map(|()| charge)
         };
+        let mut joining = None;
         for _ in 0..bounds::HEARTBEAT_ROUNDS {
             self.leased(deadline).await?;
             let (triage, hold) = self.with(|state, desk| {
                 let triage = desk.leader.triage(state, &mut call, desk.now());
+                if state.has_member(stream, group, member) {
+                    // One that joined under an earlier leader stays, also if there is no room for it.
+                    if !desk.members.contains_key(&names)
+                        && let Some(charge) = joining.take().or_else(|| charge().ok())
+                    {
+                        desk.members.insert(names.clone(), charge);
+                    }
+                } else if matches!(triage, Triage::Propose(_)) {
+                    joining = Some(charge()?);
+                }
                 if let Triage::Reply(Ok(reply)) = &triage {
                     desk.tallies.heartbeat(state, (stream, group), reply.status);
                 }
                 let Triage::Hold { until } = triage else {
                     desk.held.remove(ticket);
-                    return (triage, None);
+                    return Ok::<_, ApiError>((triage, None));
                 };
                 let until = desk.instant(until);
                 desk.held.insert(*ticket, (until, call.clone()));
                 let topic = Topic::Member(stream.clone(), group.clone(), member.clone());
-                (triage, Some((desk.subscribe(topic), until)))
-            })?;
+                Ok((triage, Some((desk.subscribe(topic), until))))
+            })??;
             match triage {
                 Triage::Reply(reply) => return Ok(reply?),
                 Triage::Verify => self.confirm(deadline).await?,

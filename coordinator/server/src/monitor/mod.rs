@@ -17,7 +17,6 @@ use jiff::Timestamp;
 use rsc_protocol::shard::ShardRef;
 use rsc_protocol::{ShardIndex, StreamName};
 use rsc_shard::Shards;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 pub(crate) use self::history::History;
@@ -34,8 +33,6 @@ use crate::sync::lock;
 pub(crate) struct Monitor {
     pub(crate) readings: Readings,
     history: Mutex<History>,
-    /// Pages of records cannot come from memory, so only a few are read at once.
-    pub(crate) pages: Semaphore,
     sampler: tokio::sync::Mutex<Sampler>,
     rendering: tokio::sync::Mutex<()>,
 }
@@ -45,7 +42,6 @@ impl Monitor {
         Self {
             readings: Readings::default(),
             history: Mutex::default(),
-            pages: Semaphore::new(bounds::PAGES_AT_ONCE),
             sampler: Sampler::new().into(),
             rendering: Default::default(),
         }

@@ -3,8 +3,10 @@
 //! It speaks HTTP/1.1 alone, so a connection carries one request at a time, and a bound on connections is
 //! one on held requests too.
 
+mod cgroup;
 mod roll;
 mod tls;
+mod write_timeout;
 
 use std::io;
 use std::pin::pin;
@@ -22,9 +24,11 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::cgroup::memory_limit;
 use self::roll::Roll;
 pub(crate) use self::roll::{Connection, CountedHop, Crowded, Limits};
 pub(crate) use self::tls::{Identity, TlsFiles, Trust};
+use self::write_timeout::WriteTimeout;
 use crate::bounds;
 
 pub(crate) struct Port {
@@ -62,6 +66,10 @@ impl Port {
         let talk = async {
             // Without this a small reply can wait 40 ms for an acknowledgement.
             socket.set_nodelay(true)?;
+            // Some sandboxes' kernels lack this option. The write timeout holds without it.
+            #[cfg(target_os = "linux")]
+            drop(socket2::SockRef::from(&socket).set_tcp_notsent_lowat(bounds::UNSENT_BYTES));
+            let socket = WriteTimeout::new(socket);
             let Some(identity) = &self.identity else { return self.talk(socket, &connection, &asked).await };
             // On the heap, so that a plain connection does not pay for the room.
             Box::pin(async {
@@ -107,6 +115,10 @@ impl Port {
             // This runs from the end of the last reply, so it is also the limit on idling.
             .header_read_timeout(bounds::NEXT_REQUEST)
             .max_header_size(bounds::HEAD_BYTES)
+            // After a large body, the read buffer would otherwise stay at 400 KiB.
+            .max_buf_size(bounds::HEAD_BYTES)
+            // A reply is then kept as it is, and not copied, so its charge lasts until it is written.
+            .writev(true)
             .serve_connection(TokioIo::new(socket), service);
         let mut http = pin!(http);
         tokio::select! {

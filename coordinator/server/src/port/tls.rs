@@ -11,10 +11,10 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::write_timeout::WriteTimeout;
 use crate::bounds;
 use crate::config::read_text;
 use crate::sync::lock;
@@ -100,9 +100,9 @@ impl Identity {
         }
     }
 
-    pub(super) async fn accept(&self, mut socket: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+    pub(super) async fn accept(&self, mut socket: WriteTimeout) -> io::Result<TlsStream<WriteTimeout>> {
         let mut first = [HANDSHAKE];
-        socket.peek(&mut first).await?;
+        socket.get_ref().peek(&mut first).await?;
         if first != [HANDSHAKE] {
             socket.write_all(USE_TLS.as_bytes()).await?;
             socket.shutdown().await?;

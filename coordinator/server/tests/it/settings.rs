@@ -57,6 +57,14 @@ async fn a_missing_or_contradictory_setting_is_named() {
 }
 
 #[tokio::test]
+async fn a_huge_file_of_tiny_values_or_an_endless_one_is_refused_unparsed() {
+    let tiny = format!("redis = [{}]", "{a=1},".repeat(100_000));
+    assert!(refusal("--config c.toml", &[], &tiny).await.contains("c.toml: it is over the limit of 64 KiB"));
+    let endless = "--data-dir d --redis redis://127.0.0.1:1 --admin-password-file /dev/zero";
+    assert!(refusal(endless, &[], "").await.contains("over the limit"));
+}
+
+#[tokio::test]
 async fn a_wrong_key_is_named_with_its_line_and_the_line_is_not_quoted() {
     for (file, cause) in [
         ("\u{feff}node-id = 1\r\n\r\nlissen = \"x\"\r\n", "c.toml, line 3: unknown key \"lissen\""),

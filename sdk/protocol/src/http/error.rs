@@ -72,6 +72,8 @@ words! {
         CoordinatorTerminating,
         /// No leader with a quorum answered in time. A change may or may not have been made.
         QuorumUnavailable,
+        /// The change was made, and its reply did not fit the memory that the node gives the user.
+        ReplyDropped,
         /// A fault in the coordinator, or a code that this version does not know.
         #[serde(other)]
         InternalError,
@@ -104,6 +106,7 @@ impl ErrorCode {
             Self::RollbackNotAllowed => 422,
             Self::RateLimitExceeded => 429,
             Self::InternalError => 500,
+            Self::ReplyDropped => 503,
             Self::RedisStreamProvisioningFailed | Self::CoordinatorTerminating | Self::QuorumUnavailable => {
                 503
             }

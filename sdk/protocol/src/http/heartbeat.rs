@@ -4,6 +4,8 @@
 //! lost, repeated or overtaken. A shard counts as released when a heartbeat leaves it out *and* echoes a
 //! `metadataVersion` from after its revocation.
 
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+
 use super::StuckRecord;
 use crate::{Generation, GrantEpoch, Incarnation, MemberId, ShardIndex, ShardKey, Version};
 
@@ -11,6 +13,45 @@ use crate::{Generation, GrantEpoch, Incarnation, MemberId, ShardIndex, ShardKey,
 pub const JOIN_EPOCH: i64 = 0;
 /// The `memberEpoch` that leaves a group.
 pub const LEAVE_EPOCH: i64 = -1;
+
+/// A list with an item for each of some shards. Reading stops at twice the most shards, as a parsed item can be six
+/// times the size of its text.
+struct ShardList<T>(Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for ShardList<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        let most = 2 * crate::limits::SHARDS as usize;
+        while let Some(item) = items.next_element()? {
+            if self.0.len() == most {
+                return Err(de::Error::custom(format_args!("the list is over the limit of {most} items")));
+            }
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for ShardList<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+fn shard_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    Ok(ShardList::deserialize(deserializer)?.0)
+}
+
+fn optional_shard_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    Ok(Option::<ShardList<T>>::deserialize(deserializer)?.map(|list| list.0))
+}
 
 objects! {
     /// A member's heartbeat.
@@ -32,11 +73,13 @@ objects! {
         /// The member's workers.
         pub runtime_consumer_capacity: Option<Capacity>,
         /// The shards that it holds. In protocol 2, also those that it is still giving up.
-        #[serde(default)]
+        #[serde(default, deserialize_with = "shard_list")]
         pub owned_shards: Vec<OwnedShard>,
         /// Shards that it is giving up. It holds them until they are `REVOKED` or left out.
+        #[serde(default, deserialize_with = "optional_shard_list")]
         pub revoking_shards: Option<Vec<RevokingShard>>,
         /// How far it has read.
+        #[serde(default, deserialize_with = "optional_shard_list")]
         pub shard_progress: Option<Vec<Progress>>,
         /// Protocol 2: random for each run of the process. Of two runs with one id, the newer stays. Its
         /// join must echo a version from after the other's, which an `UNKNOWN_MEMBER_ID` reply gives it.

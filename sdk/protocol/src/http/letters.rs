@@ -137,6 +137,10 @@ objects! {
     pub struct LetterIds {
         /// Up to 1,000 letters, which are taken in this order.
         pub ids: Vec<LetterId>,
+        /// The caller reads `failed`. Otherwise those letters come back in `remaining` too, and a request in which
+        /// every letter fails is an error.
+        #[serde(default)]
+        pub list_failures: bool,
     }
 
     /// Their reply.
@@ -148,6 +152,17 @@ objects! {
         pub missing: u64,
         /// Those that there was no time for. Send them again.
         pub remaining: Vec<LetterId>,
+        /// Those that could not be redriven or purged. They are still dead letters.
+        #[serde(default)]
+        pub failed: Vec<FailedLetter>,
+    }
+
+    /// A dead letter that stays where it is.
+    pub struct FailedLetter {
+        /// The letter.
+        pub id: LetterId,
+        /// Why.
+        pub cause: String,
     }
 
     /// The body of `POST G/skip`.

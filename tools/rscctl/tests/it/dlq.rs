@@ -78,3 +78,21 @@ async fn a_group_is_moved_paused_and_skipped_only_with_consent() {
     assert!(world.run("dlq purge s g --all --yes").await.ok().contains("1 dead letter"));
     assert_eq!(world.letters().await.len(), 0);
 }
+
+#[tokio::test]
+async fn redrive_all_sends_the_other_letters_and_names_the_one_that_it_cannot() {
+    let world = World::with_stream("--shards 1").await;
+    // Another program wrote this record, with more fields than a producer may send.
+    let wide = [&["XADD", "s:0", "1-1"][..], &["x"; 2050]].concat();
+    world.redis.call::<()>(&wide).await.unwrap();
+    world.produce(0..3).await;
+    for _ in 0..4 {
+        world.run("group skip s g --shard 0 --yes").await.ok();
+    }
+    let stuck = world.letters().await[0]["id"].as_str().unwrap().to_owned();
+    let ended = world.run("dlq redrive s g --all --yes").await;
+    let ended = ended.fails_with(&format!("could not redrive 1 dead letter:\n  {stuck}: "));
+    assert_eq!(ended.out, "Redrove 3 dead letters.\n");
+    assert_eq!(numbers(&world.drain().await), [0, 1, 2]);
+    assert_eq!(world.letters().await.len(), 1);
+}

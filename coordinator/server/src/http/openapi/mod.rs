@@ -17,6 +17,7 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
 use self::examples::Examples;
+use super::queries::Queries;
 use super::reply::{Outcome, Reply};
 use super::routes;
 use crate::app::App;
@@ -26,7 +27,8 @@ use crate::app::App;
     info(
         title = "Redis Stream Coordinator",
         description = "Shards Redis streams, and assigns the shards to consumers. Any node serves any request. \
-                       Unknown fields of a request are ignored, and a reply may gain fields."
+                       Unknown fields of a body are ignored, unknown query parameters are refused, and a reply may \
+                       gain fields."
     ),
     tags(
         (name = "access", description = "Signing in, and users"),
@@ -59,11 +61,10 @@ const OTHER_ERROR: (&str, &str, &str) =
 /// Made for the first who asks, as most nodes are never asked.
 static DESCRIPTION: LazyLock<Outcome> = LazyLock::new(|| Reply::ok(&describe()));
 
-/// The routes, their description at `/v3/api-docs`, and its pages.
-pub(super) fn serve() -> Router<Arc<App>> {
-    Router::from(routes::all())
-        .route("/v3/api-docs", get(async || DESCRIPTION.clone()))
-        .merge(pages::routes())
+/// The routes, their description at `/v3/api-docs` and its pages, with the query parameters that each route takes.
+pub(super) fn serve() -> (Router<Arc<App>>, Queries) {
+    let (routes, api) = routes::all().split_for_parts();
+    (routes.route("/v3/api-docs", get(async || DESCRIPTION.clone())).merge(pages::routes()), Queries::of(api))
 }
 
 fn values(object: &mut Value) -> impl Iterator<Item = &mut Value> {

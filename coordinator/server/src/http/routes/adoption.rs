@@ -34,7 +34,7 @@ use crate::http::reply::{ApiError, Outcome, Reply};
 pub(super) async fn adopt(Writer(call): Writer) -> Outcome {
     let (stream, body): (_, Adopt) = (call.stream()?, call.json()?);
     NewStream::adopted(&body, body.shard_count.unwrap_or(1), Deployment::default())?;
-    call.at_leader(async |turn| {
+    call.at_leader_using(crate::bounds::SURVEY_WORK_BYTES, async |turn| {
         let begun =
             turn.term.read(turn.deadline, |state| state.check_adoptable(&stream, &call.fingerprint()));
         let begun = begun.await?;

@@ -13,6 +13,13 @@ use crate::http::internal;
 use crate::http::reply::{Outcome, Reply};
 use crate::leader::Beat;
 
+/// All that a follower needs of a [`Heartbeat`].
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Hold {
+    hold_ms: Option<u64>,
+}
+
 /// Join a group, stay in it or leave it
 ///
 /// The reply states all that the member should hold. With `holdMs` it waits until that changes.
@@ -34,13 +41,20 @@ use crate::leader::Beat;
 )]
 pub(super) async fn heartbeat(Member(call): Member) -> Outcome {
     let (stream, group) = call.group()?;
-    let beat =
-        Beat { stream, group, member: call.name("memberId")?, body: call.json()?, ticket: call.ticket };
-    let hold = hold(beat.body.hold_ms);
+    let member = call.name("memberId")?;
+    let hold = hold(call.json::<Hold>()?.hold_ms);
     let mut line = Line { call: &call, watched: call.hop.is_none() && !hold.is_zero() };
     let outcome = call
         .held_at_leader(hold, async |turn| {
-            Reply::ok(&turn.term.heartbeat(&beat, turn.hold_until, turn.deadline).await?)
+            // Parsed, a body can be several times its size. So it is parsed where nothing more is waited for.
+            turn.term.leased(turn.deadline).await?;
+            let beat = Beat {
+                names: (stream.clone(), group.clone(), MemberId::clone(&member)),
+                body: Box::new(call.json()?),
+                ticket: call.ticket,
+                user: call.user_name(),
+            };
+            Reply::ok(&turn.term.heartbeat(beat, turn.hold_until, turn.deadline).await?)
         })
         .await;
     line.answered();

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rsc_protocol::http::{
-    Base64, DeadLetter, DeadLetters, ErrorBody, ErrorCode, LetterField, LetterId, LetterIds, LettersDone,
-    OpenedLetter, SkipRecord, Skipped,
+    Base64, DeadLetter, DeadLetters, ErrorBody, ErrorCode, FailedLetter, LetterField, LetterId, LetterIds,
+    LettersDone, OpenedLetter, SkipRecord, Skipped,
 };
 use rsc_protocol::limits::{DEAD_LETTER_BYTES, DEAD_LETTERS, LETTERS_AT_ONCE};
 use rsc_protocol::shard::{Append, Appended, Buried, GroupRef, Letter, Refusal, ShardRef};
@@ -92,7 +92,7 @@ pub(super) async fn list(Reader(call): Reader) -> Outcome {
         return Err(ApiError::invalid(format!("limit is {limit}; it must be from 1 to {LETTERS_AT_ONCE}")));
     }
     let start = after.unwrap_or(LetterId { shard: ShardIndex(0), entry: EntryId::ZERO });
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::SURVEY_WORK_BYTES, async |turn| {
         let (places, enough) = (places(&call, &turn).await?, enough(&turn));
         let mut letters = Vec::new();
         for (&shard, of) in places.range(start.shard..) {
@@ -132,7 +132,7 @@ pub(super) async fn list(Reader(call): Reader) -> Outcome {
 )]
 pub(super) async fn open(Reader(call): Reader) -> Outcome {
     let id: LetterId = call.param("letterId")?.parse().map_err(ApiError::invalid)?;
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::RECORD_WORK_BYTES, async |turn| {
         let unknown = || ApiError::new(ErrorCode::NotFound, format!("the group has no dead letter {id}"));
         let of = places(&call, &turn).await?.remove(&id.shard).ok_or_else(unknown)?;
         let mut letter =
@@ -152,7 +152,8 @@ pub(super) async fn open(Reader(call): Reader) -> Outcome {
 /// Send dead letters to their group again
 ///
 /// Each is appended under its key, marked for this group alone, and only then removed. Members that read with
-/// `XREADGROUP` do not know the mark, so they get it in every group.
+/// `XREADGROUP` do not know the mark, so they get it in every group. A letter that cannot be sent stays, and the
+/// others go on.
 #[utoipa::path(
     post, path = "/streams/{streamPrefix}/groups/{consumerGroup}/dead-letters/redrive",
     operation_id = "redriveDeadLetters", tag = "dead letters",
@@ -191,62 +192,102 @@ pub(super) async fn purge(Writer(call): Writer) -> Outcome {
 }
 
 async fn work_off(call: &Call, redrives: bool) -> Outcome {
-    let LetterIds { ids } = call.json()?;
+    let LetterIds { ids, list_failures } = call.json()?;
     if ids.len() > LETTERS_AT_ONCE {
         return Err(ApiError::invalid(format!(
             "ids has {} items; the limit is {LETTERS_AT_ONCE}",
             ids.len()
         )));
     }
-    call.at_leader(async |turn| {
-        let (places, enough, redis) = (places(call, &turn).await?, enough(&turn), &call.app.shards);
-        let mut sender =
-            Sender { call, turn: &turn, producer: ProducerId(fastrand::u64(..)), sequences: BTreeMap::new() };
-        let mut result = LettersDone::default();
-        for (at, id) in ids.iter().enumerate() {
-            if at > 0 && Instant::now() >= enough {
-                result.remaining = ids[at..].to_vec();
-                break;
-            }
-            let Some(of) = places.get(&id.shard) else {
-                result.missing += 1;
-                continue;
+    let bytes = if redrives { bounds::RECORD_WORK_BYTES } else { bounds::SURVEY_WORK_BYTES };
+    call.at_leader_using(bytes, async |turn| {
+        let (places, enough) = (places(call, &turn).await?, enough(&turn));
+        let mut worker = Worker::new(call, &turn);
+        let (mut result, mut first_failure) = (LettersDone::default(), None);
+        for (at, &id) in ids.iter().enumerate() {
+            let outcome = match (places.get(&id.shard), worker.unreadable.get(&id.shard)) {
+                (None, _) => Ok(false),
+                (_, Some(error)) => Err(error.clone()),
+                _ if at > 0 && Instant::now() >= enough => {
+                    result.remaining.push(id);
+                    continue;
+                }
+                (Some(of), None) => worker.work_off(id, of, redrives).await,
             };
-            if redrives
-                && let Some(Letter { record: Some(record), .. }) =
-                    in_time(&turn, redis.open_letter(of, id.entry)).await?
-            {
-                sender.send(*id, of, record).await?;
+            match outcome {
+                Ok(true) => result.done += 1,
+                Ok(false) => result.missing += 1,
+                Err(error) if error.code == ErrorCode::QuorumUnavailable => return Err(error),
+                Err(error) => {
+                    result.failed.push(FailedLetter { id, cause: error.to_string() });
+                    first_failure.get_or_insert((id, error));
+                }
             }
-            let removed = in_time(&turn, redis.remove_letter(of, id.entry)).await?;
-            *(if removed { &mut result.done } else { &mut result.missing }) += 1;
+        }
+        if let Some((id, error)) = first_failure.filter(|_| !list_failures) {
+            if result.done + result.missing == 0 {
+                return Err(ApiError::new(
+                    error.code,
+                    format!("dead letter {id} stays where it is: {error}"),
+                ));
+            }
+            result.remaining.extend(result.failed.iter().map(|failed| failed.id));
         }
         Reply::ok(&result)
     })
     .await
 }
 
-/// A producer of one record at a time, for the length of one request.
-struct Sender<'a> {
+/// Takes one letter at a time, for the length of one request. A shard that has failed is not asked again, so it
+/// costs one wait, and no letter overtakes an earlier one of its key.
+struct Worker<'a> {
     call: &'a Call,
     turn: &'a Turn,
     producer: ProducerId,
     sequences: BTreeMap<ShardIndex, u64>,
+    /// Shards whose letters could not be read or removed.
+    unreadable: BTreeMap<ShardIndex, ApiError>,
+    /// Shards that did not take a record.
+    unwritable: BTreeMap<ShardIndex, ApiError>,
 }
 
-impl Sender<'_> {
+impl<'a> Worker<'a> {
+    fn new(call: &'a Call, turn: &'a Turn) -> Self {
+        let (sequences, unreadable, unwritable) = Default::default();
+        Self { call, turn, producer: ProducerId(fastrand::u64(..)), sequences, unreadable, unwritable }
+    }
+
+    /// Returns whether the letter was there.
+    async fn work_off(&mut self, id: LetterId, of: &GroupRef, redrives: bool) -> Result<bool, ApiError> {
+        let redis = &self.call.app.shards;
+        if redrives {
+            let opened = in_time(self.turn, redis.open_letter(of, id.entry)).await;
+            if let Some(Letter { record: Some(record), .. }) = self.note_unreadable(id.shard, opened)? {
+                self.send(id, of, record).await?;
+            }
+        }
+        let removed = in_time(self.turn, redis.remove_letter(of, id.entry)).await;
+        self.note_unreadable(id.shard, removed)
+    }
+
+    fn note_unreadable<T>(&mut self, shard: ShardIndex, outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+        outcome.inspect_err(|error| drop(self.unreadable.insert(shard, error.clone())))
+    }
+
     async fn send(&mut self, id: LetterId, of: &GroupRef, record: Record) -> Result<(), ApiError> {
-        let stays = |cause: &dyn std::fmt::Display| format!("dead letter {id} stays where it is: {cause}");
-        record.validate().map_err(|problem| ApiError::invalid(stays(&problem)))?;
+        record.validate().map_err(ApiError::invalid)?;
         let records = Arc::<[Record]>::from([record.marked_for(of.incarnation)]);
         let stream = self.call.stream()?;
         loop {
             // A stale routing is safe: the shard refuses it.
             let routing = self.turn.term.glance(|state| state.routing(&stream, Some(&of.group)))?;
             let count = NonZeroU32::new(routing.shard_count)
-                .ok_or_else(|| ApiError::invalid(stays(&"the stream has no shards")))?;
+                .ok_or_else(|| ApiError::invalid("the stream has no shards"))?;
             let key = records[0].key.as_deref();
             let target = key.map_or(ShardIndex(id.shard.0 % count), |key| shard_for_key(key, count));
+            if let Some(error) = self.unwritable.get(&target) {
+                return Err(error.clone());
+            }
             let sequence = self.sequences.entry(target).or_default();
             *sequence += 1;
             let append = Append {
@@ -260,23 +301,20 @@ impl Sender<'_> {
                 records: records.clone(),
                 min_replicas: routing.replicas(),
             };
-            match in_time(self.turn, self.call.app.shards.append(&append)).await? {
-                Appended::Stored { .. } => return Ok(()),
-                Appended::Refused(Refusal::Sealed | Refusal::StaleGeneration | Refusal::NotOpen) => {
-                    sleep(bounds::MARGIN).await
+            let error = match in_time(self.turn, self.call.app.shards.append(&append)).await {
+                Ok(Appended::Stored { .. }) => return Ok(()),
+                Ok(Appended::Refused(Refusal::Sealed | Refusal::StaleGeneration | Refusal::NotOpen)) => {
+                    sleep(bounds::MARGIN).await;
+                    continue;
                 }
-                Appended::Refused(Refusal::Full) => {
-                    return Err(ApiError::invalid(stays(&format_args!(
-                        "shard {target} holds maxLen unread records"
-                    ))));
+                Ok(Appended::Refused(Refusal::Full)) => {
+                    ApiError::invalid(format!("shard {target} holds maxLen unread records"))
                 }
-                Appended::Refused(Refusal::OutOfMemory) => {
-                    return Err(ApiError::redis(stays(&"Redis has reached maxmemory")));
-                }
-                _ => {
-                    return Err(ApiError::redis(stays(&format_args!("shard {target} waits to be repaired"))));
-                }
-            }
+                Ok(Appended::Refused(Refusal::OutOfMemory)) => ApiError::redis("Redis has reached maxmemory"),
+                Ok(_) => ApiError::redis(format!("shard {target} waits to be repaired")),
+                Err(error) => error,
+            };
+            return Err(self.unwritable.entry(target).or_insert(error).clone());
         }
     }
 }
@@ -292,12 +330,14 @@ fn enough(turn: &Turn) -> Instant {
     now + (turn.deadline - now) / 3
 }
 
-async fn in_time<T>(
+/// A call to Redis is a large future. It goes on the heap at once, or every caller's frame would have copies of it.
+fn in_time<T>(
     turn: &Turn,
     work: impl Future<Output = Result<T, rsc_shard::Error>>,
-) -> Result<T, ApiError> {
+) -> impl Future<Output = Result<T, ApiError>> {
     let late = |_| ApiError::redis("Redis did not answer in time; no dead letter is lost, so try again");
-    timeout_at(turn.deadline - bounds::MARGIN, work).await.map_err(late)?.map_err(ApiError::redis)
+    let work = timeout_at(turn.deadline - bounds::MARGIN, Box::pin(work));
+    async move { work.await.map_err(late)?.map_err(ApiError::redis) }
 }
 
 fn summary(shard: ShardIndex, letter: Letter) -> DeadLetter {

@@ -177,7 +177,8 @@ pub(super) async fn lead(Admin(call): Admin) -> Outcome {
     responses((status = 200, body = Backup, description = "The file that `rsc-coordinator restore` reads")),
 )]
 pub(super) async fn back_up(Admin(call): Admin) -> Outcome {
-    call.at_leader(async |turn| {
+    // Its size is not known yet, so it takes the most that one request can.
+    call.at_leader_using(usize::MAX, async |turn| {
         turn.term.confirm(turn.deadline).await?;
         let app = call.app.clone();
         let take = move || {

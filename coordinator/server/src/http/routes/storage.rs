@@ -63,7 +63,7 @@ pub(super) async fn update(Writer(call): Writer) -> Outcome {
 )]
 pub(super) async fn shards(Reader(call): Reader) -> Outcome {
     let name = call.stream()?;
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::SURVEY_WORK_BYTES, async |turn| {
         let held = turn.term.read(turn.deadline, |state| Ok((state.stream(&name)?, state.shards(&name)?)));
         let (stream, held) = held.await?;
         let give_up = (turn.deadline - 2 * bounds::MARGIN).min(Instant::now() + bounds::LAG_PATIENCE);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rsc_protocol::http::{Direction, ErrorBody, ErrorCode, RecordPage, Shard, StoredField, StoredRecord};
+use rsc_protocol::http::{Direction, ErrorBody, RecordPage, Shard, StoredField, StoredRecord};
 use rsc_protocol::{EntryId, GroupName, PAYLOAD_FIELD, ShardIndex, ShardKey, StreamName};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -109,8 +109,6 @@ async fn keys(
 
 async fn read(call: &Call, turn: &Turn, keys: Keys, wanted: Wanted) -> Result<Page, ApiError> {
     let give_up = turn.deadline - bounds::MARGIN;
-    let busy = |_| ApiError::new(ErrorCode::RateLimitExceeded, "too many pages of records are being read");
-    let _turn = timeout_at(give_up, turn.term.monitor.pages.acquire()).await.map_err(busy)?;
     let page = timeout_at(give_up, pager::read(call.app.shards.clone(), keys, wanted)).await;
     page.map_err(|_| ApiError::redis("Redis did not answer in time"))?.map_err(ApiError::redis)
 }
@@ -131,7 +129,7 @@ async fn read(call: &Call, turn: &Turn, keys: Keys, wanted: Wanted) -> Result<Pa
 )]
 pub(super) async fn of_stream(Reader(call): Reader) -> Outcome {
     let (stream, selector, wanted) = (call.stream()?, selector(&call)?, wanted(&call)?);
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::RECORD_WORK_BYTES, async |turn| {
         let page = read(&call, &turn, keys(&turn, (&stream, None), selector).await?, wanted).await?;
         let field = |(name, value): (bytes::Bytes, bytes::Bytes)| StoredField {
             name: name.into(),
@@ -235,7 +233,7 @@ pub(super) async fn of_shard(Reader(call): Reader) -> Outcome {
         call.param("shardIndex")?.parse().map_err(|_| ApiError::invalid("shardIndex must be a whole number"));
     let shard = Shard { shard_index: ShardIndex(index?) };
     let group = GroupKey { stream_prefix: stream.clone(), consumer_group: name.clone() };
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::RECORD_WORK_BYTES, async |turn| {
         let keys = keys(&turn, (&stream, Some(&name)), Selector(Some(shard.shard_index))).await?;
         let stream_key = keys[0].1.clone();
         let Page { records, next } = read(&call, &turn, keys, wanted).await?;
@@ -287,7 +285,7 @@ struct MessageRow {
 )]
 pub(super) async fn for_grafana(Lister(call): Lister) -> Outcome {
     let (filter, Selector(only), wanted): (Filter, _, _) = (call.query()?, selector(&call)?, wanted(&call)?);
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::RECORD_WORK_BYTES, async |turn| {
         let sample = turn.term.sample(&call.app.shards, turn.deadline).await?;
         let has_group = |groups: &[GroupName]| filter.consumer_group.iter().all(|it| groups.contains(it));
         let stream = filter.stream_prefix.as_ref().and(filter.streams(&call, &sample).pop());
@@ -307,7 +305,7 @@ pub(super) async fn for_grafana(Lister(call): Lister) -> Outcome {
                 shard_index,
                 shard_label: label(shard_index),
                 text,
-                fields_json: serde_json::json!(fields).to_string(),
+                fields_json: serde_json::to_string(&fields).expect("a map of texts is JSON"),
                 shard_selector: only.map_or("all".into(), |shard| shard.to_string()),
                 page_direction: wanted.direction,
                 page_limit: wanted.limit,

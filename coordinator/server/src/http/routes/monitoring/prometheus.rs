@@ -3,6 +3,7 @@
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
+use crate::bounds;
 use crate::http::auth::Lister;
 use crate::http::call::Call;
 use crate::http::reply::ApiError;
@@ -41,6 +42,7 @@ pub(super) async fn scrape(Lister(call): Lister) -> Result<Response, ApiError> {
     let text = match seat {
         // A leader that was cut off may have a successor, and answers as any other node.
         Seat::Here(term) if app.raft.is_in_touch() => {
+            let _reserved = call.reserve(bounds::SURVEY_WORK_BYTES, call.deadline).await?;
             let leader = figures(&call, &term).await.ok();
             term.monitor.render(|| text(leader)).await
         }
