@@ -66,8 +66,18 @@ pub(crate) const GIVE_UP_SILENT: Duration = Duration::from_secs(15);
 pub(crate) const REVIEW_DELAY: Duration = Duration::from_millis(100);
 /// The shortest time between two audits of a shard.
 pub(crate) const AUDIT_PERIOD: Duration = Duration::from_secs(2);
-/// Shards that the audit looks at in one [`TICK`].
-pub const AUDIT_BATCH: usize = 250;
+/// The audit's time for each shard: it looks at 1,000 a second.
+pub const AUDIT_PACE: Duration = Duration::from_millis(1);
+/// Shards that it looks at together. Other clients of Redis wait behind them, so they are few.
+pub(crate) const AUDIT_BATCH: u32 = 8;
+/// The further shards that it looks at at once for each that shows a loss, so that it hurries while it finds more.
+pub(crate) const AUDIT_AFTER_LOSS: usize = 4;
+/// With no more groups than this, every step names all of a stream's groups.
+pub(crate) const FEW_GROUPS: usize = 2;
+/// How many groups the audit describes in a second although they cannot have moved, counting each shard's apart.
+pub(crate) const IDLE_GROUPS_PER_SECOND: usize = 1000;
+/// Shards that clients can have looked at out of turn, in each [`TICK`].
+pub(crate) const HURRIED_SHARDS: usize = 1024;
 /// How long a consumer other than a shard's unguarded owner gets to acknowledge an entry.
 pub(crate) const STRAY_AFTER: Duration = Duration::from_secs(10);
 /// Consumer names of unknown members that can each cause a rewind under one owner of a shard.

@@ -30,7 +30,7 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     // Arguments of one command, far below the 8,000 at which `unpack` fails.
     ("PAGE", 500),
     // Events are read in steps of this many, until they add up to this many bytes.
-    ("READ_STEP", 16),
+    ("READ_STEP", 4),
     ("PAGE_BYTES", 1 << 20),
 ];
 
@@ -60,6 +60,8 @@ pub(crate) const RELAY_PACE: (Duration, Duration) = (Duration::from_micros(250),
 pub(crate) const FRESH_BYTES: usize = 128 << 10;
 /// Between two looks for commits that nobody has relayed, or that a projection has not had.
 pub(crate) const SWEEP_EVERY: Duration = Duration::from_secs(2);
+/// While the looks find nothing, that time doubles up to this.
+pub(crate) const IDLE_SWEEP_EVERY: Duration = Duration::from_secs(8);
 /// The least and the most time between two requests for the feed's routing.
 pub(crate) const ROUTING_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
 /// The least time between two rounds in which a projection stores its checkpoints for a shard.

@@ -115,15 +115,19 @@ impl Grant {
     /// Replays what the feed will not bring.
     async fn replay(&self) {
         let Some(Some(buckets)) = self.revoked.run_until_cancelled(self.buckets()).await else { return };
+        let mut pause = limits::SWEEP_EVERY / 2;
         loop {
-            let mut failure = None;
+            let (mut failure, mut found_work) = (None, false);
             for bucket in &buckets {
-                failure = self.replay_bucket(bucket).await.err().or(failure);
+                let replayed = self.replay_bucket(bucket).await;
+                found_work |= replayed != Ok(false);
+                failure = replayed.err().or(failure);
             }
+            pause = crate::relay::next_sweep(pause, found_work);
             if let Some(error) = failure {
                 tracing::warn!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
             }
-            if self.revoked.run_until_cancelled(sleep(limits::SWEEP_EVERY)).await.is_none() {
+            if self.revoked.run_until_cancelled(sleep(pause)).await.is_none() {
                 return;
             }
         }
@@ -142,8 +146,9 @@ impl Grant {
         (routing.generation == generation).then(|| own.collect())
     }
 
-    async fn replay_bucket(&self, bucket: &Bucket) -> Result<(), String> {
-        let mut goal = None;
+    /// Tells whether there was anything to replay.
+    async fn replay_bucket(&self, bucket: &Bucket) -> Result<bool, String> {
+        let (mut goal, mut replayed) = (None, false);
         while !self.revoked.is_cancelled() {
             let cursor = &mut *self.cursors[bucket.index as usize].lock().await;
             let goal = match goal {
@@ -154,8 +159,9 @@ impl Grant {
                 break;
             }
             self.replay_page(bucket, cursor, goal, || self.revoked.is_cancelled()).await?;
+            replayed = true;
         }
-        Ok(())
+        Ok(replayed)
     }
 
     async fn replay_page(

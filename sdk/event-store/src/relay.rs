@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rsc_shard::connection::{Backoff, Lane, cmd};
@@ -15,6 +16,11 @@ use crate::category::{Bucket, Category, Known};
 use crate::feed::{Gate, Offer};
 use crate::layout::{Mark, Route};
 use crate::{Result, limits};
+
+/// The pause before the next sweep, given the last and whether that one found anything to do.
+pub(crate) fn next_sweep(last: Duration, found_work: bool) -> Duration {
+    if found_work { limits::SWEEP_EVERY } else { limits::IDLE_SWEEP_EVERY.min(last * 2) }
+}
 
 impl Known {
     /// The first run of consecutive commits in memory that the feed may lack. The others are dropped.
@@ -129,20 +135,23 @@ impl Category {
 
     /// Looks for buckets that are ahead of the feed, or whose Redis may have gone back in time.
     pub(crate) async fn sweep(self: Arc<Self>) {
-        let mut links = vec![None; self.buckets.len()];
+        let (mut links, mut pause) = (vec![None; self.buckets.len()], limits::SWEEP_EVERY / 2);
         loop {
             let looks = self.buckets.iter().zip(&mut links).map(async |(bucket, link)| {
                 let mut read = cmd("HMGET");
                 read.arg(&bucket.key).arg("head").arg("relayed");
-                let Ok(reply) = self.redis.command(Lane::Read, &bucket.key, &read).await else { return };
+                let Ok(reply) = self.redis.command(Lane::Read, &bucket.key, &read).await else { return true };
                 let reconnected = link.replace(reply.link).is_some_and(|old| old != reply.link);
-                if reconnected || reply.decode().is_ok_and(|(head, relayed): (Mark, Mark)| head != relayed) {
+                let suspect =
+                    reconnected || reply.decode().is_ok_and(|(head, relayed): (Mark, Mark)| head != relayed);
+                if suspect {
                     bucket.known().suspect = true;
                     self.relay_wanted.notify_one();
                 }
+                suspect
             });
-            join_all(looks.collect::<Vec<_>>()).await;
-            sleep(limits::SWEEP_EVERY.mul_f32(1.0 - fastrand::f32() / 4.0)).await;
+            pause = next_sweep(pause, join_all(looks.collect::<Vec<_>>()).await.contains(&true));
+            sleep(pause.mul_f32(1.0 - fastrand::f32() / 4.0)).await;
         }
     }
 }

@@ -12,6 +12,8 @@ pub const STREAMS: usize = 10_000;
 pub const SHARDS: u32 = 4096;
 /// Groups on a stream.
 pub const GROUPS: usize = 2000;
+/// A stream's shards times its groups. Each pair is a Redis group, and takes memory in Redis and in the leader.
+pub const GROUP_SHARDS: usize = 262_144;
 /// Members in a group.
 pub const MEMBERS: usize = 20_000;
 /// Generations of a stream that still hold records or that a group has not passed.
@@ -22,6 +24,10 @@ pub const RECORD_BYTES: usize = 8 << 20;
 pub const RECORD_FIELDS: usize = 1024;
 /// Bytes of entries that one fetch returns, whatever its count. The entry that crosses this is still returned.
 pub const FETCH_BYTES: usize = 4 << 20;
+/// Bytes of entries that one fetch can make Redis hold in a reply, if none is above [`RECORD_BYTES`].
+pub const FETCH_CEILING_BYTES: usize = 32 << 20;
+/// Shards that one routing request can report as missing from Redis.
+pub const MISSING_SHARDS: usize = 512;
 /// The shortest lease that a group may give its protocol 2 members.
 pub const MIN_LEASE_MS: u64 = 2000;
 /// The longest lease that a group may give its members.

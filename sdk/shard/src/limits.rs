@@ -5,6 +5,7 @@ use std::time::Duration;
 use rsc_protocol::limits::{
     DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
 };
+use rsc_protocol::shard::Run;
 
 /// The default for the longest that one call takes.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -73,9 +74,15 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     ("COUNT_ENTRIES", 4096),
     // ...and this many to report a lag, which happens far more often...
     ("GLANCE_ENTRIES", 256),
-    // ...in steps of this many, until they add up to this many bytes.
-    ("COUNT_STEP", 16),
+    // ...in steps of this many, and only while they average this many bytes.
+    ("READ_STEP", 2),
+    ("ENTRY_BYTES", 1 << 10),
+    // Bytes of entries after which a call that walks over them stops.
     ("COUNT_BYTES", 4 << 20),
+    // An answer that took more bytes of entries than this is cached in the guard, for so long.
+    ("LARGE_BYTES", 8 << 10),
+    ("NOTE_MS", 3_600_000),
+    ("RUN_BYTES", Run::LEAST_ENTRY_BYTES as u64),
     // Entries trimmed in whole nodes of the stream, and then one by one.
     ("TRIM_ENTRIES", 20_000),
     ("TRIM_EXACT", 128),

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Delete, Deleted, Inspected, ShardRef, ShardSpec, ShardView, Synced, Trim};
+use rsc_protocol::shard::{Delete, Deleted, Inspect, Inspected, ShardSpec, ShardView, Synced, Trim};
 use rsc_protocol::{ShardIndex, SlotMap, StreamName};
 
 pub use triage::{Call, Triage};
@@ -55,7 +55,7 @@ pub enum Step {
         wait_for_replicas: bool,
     },
     /// Look at the shard.
-    Inspect(ShardRef),
+    Inspect(Inspect),
     /// Apply retention.
     Trim(Trim),
     /// Delete the shard.
@@ -122,6 +122,13 @@ impl Leader {
     /// Takes a step's result. One that comes twice, or after the step timed out, is ignored.
     pub fn completed(&mut self, state: &State, step: StepId, result: StepResult, now: Duration) {
         self.reconciler.completed(state, step, result, now);
+    }
+
+    /// A client found these shards missing from Redis. They are looked at, and repaired, before all others.
+    pub fn hurry(&mut self, state: &State, stream: &StreamName, shards: &[ShardIndex], now: Duration) {
+        if let Ok(stream) = state.live(stream) {
+            self.reconciler.hurry(stream.incarnation, shards, now);
+        }
     }
 
     /// Why work on a stream is failing, if it is.

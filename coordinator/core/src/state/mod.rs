@@ -159,6 +159,7 @@ impl State {
     }
 
     fn run(&mut self, op: Op, tx: &mut Tx) -> Result<Did, Rejection> {
+        self.check_group_shards(&op)?;
         let name = op.stream().clone();
         let stream = self.streams.get_mut(&name).filter(|it| it.live);
         let stream = stream.ok_or_else(|| Rejection::UnknownStream(name.clone()));
@@ -248,6 +249,32 @@ impl State {
             Op::DeleteCategory { force, .. } => self.delete_category(force, tx),
             Op::AdoptStream { new, groups, .. } => self.adopt_stream(&new, groups, tx),
         }
+    }
+
+    /// Refuses a change that would take a stream's shards times its groups past the limit, or further past it.
+    /// Earlier formats had no such limit, and their logs must replay as they were first applied.
+    fn check_group_shards(&self, op: &Op) -> Result<(), Rejection> {
+        let (shards, groups) = match (op, self.streams.get(op.stream())) {
+            _ if self.format() < 3 => return Ok(()),
+            (Op::CreateGroup { group, .. }, Some(stream)) if !stream.groups.contains_key(group) => {
+                let target = stream.reshard.as_ref().map_or(0, |reshard| reshard.to);
+                (stream.layout.count().max(target), stream.groups.len() + 1)
+            }
+            (Op::Scale { shards, .. }, Some(stream)) if *shards > stream.layout.count() => {
+                (*shards, stream.groups.len())
+            }
+            (Op::AdoptStream { new, groups, .. }, None) => (new.shards, groups.len()),
+            _ => return Ok(()),
+        };
+        if shards > limits::SHARDS || (shards as usize).saturating_mul(groups) <= limits::GROUP_SHARDS {
+            return Ok(());
+        }
+        Err(Rejection::Invalid(format!(
+            "stream `{}` would have {groups} groups on {shards} shards, and groups times shards is limited to {}; \
+             delete a group, or use fewer shards",
+            op.stream(),
+            limits::GROUP_SHARDS
+        )))
     }
 
     fn delete_stream(&mut self, force: bool, tx: &mut Tx) -> Result<Did, Rejection> {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use rsc_protocol::shard::{Gate, ShardRef, ShardSpec};
+use rsc_protocol::shard::{Delta, Gate, GroupSpec, ShardRef, ShardSpec};
 use rsc_protocol::{
     EntryId, Generation, GroupName, Incarnation, ShardIndex, StreamName, StreamSettings, Version,
 };
@@ -80,8 +80,15 @@ impl Stream {
         self.layout.shards.get(&shard).map_or(self.stamp, |shard| shard.stamp.max(self.stamp))
     }
 
-    pub(crate) fn spec(&self, index: ShardIndex, cluster: &Arc<str>) -> Option<ShardSpec> {
+    /// With `changes`, the spec has only those groups.
+    pub(crate) fn spec(
+        &self,
+        index: ShardIndex,
+        cluster: &Arc<str>,
+        changes: Option<(Vec<GroupSpec>, Delta)>,
+    ) -> Option<ShardSpec> {
         let shard = self.layout.shards.get(&index)?;
+        let (groups, delta) = changes.unzip();
         let gate = match &self.reshard {
             Some(reshard) if reshard.sealing => Gate::Sealed,
             _ if index.0 < self.layout.count() => Gate::Open,
@@ -97,7 +104,8 @@ impl Stream {
             cuts: shard.cuts.clone(),
             max_len: self.settings.max_len,
             overflow: self.settings.overflow,
-            groups: self.groups.values().map(|group| group.spec(index)).collect(),
+            groups: groups.unwrap_or_else(|| self.groups.values().map(|group| group.spec(index)).collect()),
+            delta,
         })
     }
 

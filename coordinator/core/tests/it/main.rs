@@ -4,6 +4,7 @@ mod adoption;
 mod assignor;
 mod categories;
 mod chaos;
+mod costs;
 mod format;
 mod fuzz;
 mod handover;

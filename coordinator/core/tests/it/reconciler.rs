@@ -156,7 +156,7 @@ fn the_audit_is_bounded_in_rate_and_reaches_every_shard() {
     let mut w = World::new(4000);
     w.steps.clear();
     w.pass(3.0);
-    assert!(w.steps.len() <= 5 * tuning::AUDIT_BATCH, "{}", w.steps.len());
+    assert!(w.steps.len() <= 1250, "{}", w.steps.len());
     w.pass(3.0);
     assert_eq!(w.steps.iter().map(key_of).collect::<std::collections::BTreeSet<_>>().len(), 4000);
 }

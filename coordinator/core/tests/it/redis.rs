@@ -73,7 +73,9 @@ impl Shard {
         (self.gate, self.cut) = (Gate::Closed, self.cut.or(Some(self.last)));
     }
 
-    fn view(&self) -> ShardView {
+    /// With `only`, it has just the groups named, unless one is missing.
+    fn view(&self, only: Option<(Vec<&GroupName>, EntryId, Vec<GroupName>)>) -> ShardView {
+        let only = only.filter(|(names, ..)| names.iter().all(|name| self.groups.contains_key(*name)));
         let group = |(name, reader): (&GroupName, &Reader)| {
             let unread = &self.entries[self.entries.partition_point(|id| *id <= reader.position)..];
             GroupView {
@@ -97,7 +99,17 @@ impl Shard {
             entries_added: self.added,
             first: self.entries.first().copied(),
             last: self.last,
-            groups: self.groups.iter().map(group).collect(),
+            groups: match &only {
+                Some((names, ..)) => {
+                    let names = std::collections::BTreeSet::from_iter(names);
+                    names.into_iter().map(|name| group((*name, &self.groups[*name]))).collect()
+                }
+                None => self.groups.iter().map(group).collect(),
+            },
+            partial: only.map(|(_, after, removed)| Partial {
+                first_new: self.entries.iter().copied().find(|id| *id > after),
+                removed,
+            }),
         }
     }
 }
@@ -105,7 +117,7 @@ impl Shard {
 pub(crate) fn key_of(step: &Step) -> &ShardKey {
     match step {
         Step::Sync { spec: ShardSpec { shard, .. }, .. }
-        | Step::Inspect(shard)
+        | Step::Inspect(Inspect { shard, .. })
         | Step::Trim(Trim { shard, .. })
         | Step::Delete(Delete { shard, .. }) => &shard.key,
     }
@@ -153,7 +165,12 @@ impl Redis {
         match step {
             Step::Sync { spec, .. } => StepResult::Synced(self.sync(key, spec)),
             Step::Inspect(wanted) => StepResult::Inspected(match shard {
-                Some(shard) if shard.incarnation == wanted.incarnation => Inspected::Found(shard.view()),
+                Some(shard) if shard.incarnation == wanted.shard.incarnation => {
+                    Inspected::Found(shard.view(wanted.only.as_ref().map(|only| {
+                        let grown = only.if_grown.iter().filter(|_| shard.last != only.after);
+                        (only.groups.iter().chain(grown).collect(), only.after, Vec::new())
+                    })))
+                }
                 _ => Inspected::Missing,
             }),
             Step::Trim(trim) => {
@@ -187,6 +204,8 @@ impl Redis {
         if let Some(seen) = found.max(self.tombstones.get(&key).copied()).filter(|seen| *seen > spec.version)
         {
             return Synced::Stale(seen);
+        } else if spec.delta.as_ref().is_some_and(|delta| found != Some(delta.base)) {
+            return Synced::Diverged;
         }
         let shard = self.shards.entry(key).or_insert_with(|| Shard {
             incarnation: spec.shard.incarnation,
@@ -208,8 +227,9 @@ impl Redis {
         shard.cut = (spec.gate == Gate::Sealed).then(|| kept.unwrap_or(shard.last));
         (shard.version, shard.generation, shard.gate) = (spec.version, spec.generation, spec.gate);
         shard.cuts.clone_from(&spec.cuts);
-        shard.groups.retain(|name, it| {
-            spec.groups.iter().any(|g| (&g.name, g.incarnation) == (name, it.incarnation))
+        shard.groups.retain(|name, it| match spec.groups.iter().find(|group| group.name == *name) {
+            Some(group) => group.incarnation == it.incarnation,
+            None => spec.delta.as_ref().is_some_and(|delta| !delta.removed.contains(name)),
         });
         for group in &spec.groups {
             let reader = shard.groups.entry(group.name.clone()).or_default();
@@ -224,6 +244,8 @@ impl Redis {
                 };
             }
         }
-        Synced::Done { found, view: shard.view() }
+        let names = spec.groups.iter().map(|group| &group.name).collect();
+        let only = spec.delta.as_ref().map(|delta| (names, delta.after, delta.removed.clone()));
+        Synced::Done { found, view: shard.view(only) }
     }
 }

@@ -6,12 +6,14 @@
 use std::sync::Arc;
 
 use rsc_core::{Action, Step, StepResult};
+use rsc_protocol::{ShardIndex, StreamName};
 use rsc_shard::Shards;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Term;
 use crate::bounds;
+use crate::http::ApiError;
 
 impl Term {
     /// Returns if a duty panicked, or if a snapshot has replaced the state that the term began with.
@@ -52,6 +54,14 @@ impl Term {
         }
     }
 
+    /// Puts the steps of these shards before all others.
+    pub(crate) fn hurry(&self, stream: &StreamName, shards: &[ShardIndex]) -> Result<(), ApiError> {
+        if shards.is_empty() {
+            return Ok(());
+        }
+        self.with(|state, desk| desk.leader.hurry(state, stream, shards, desk.now()))
+    }
+
     async fn act(self: Arc<Self>, action: Action) {
         match action {
             Action::Propose(op) => {
@@ -77,8 +87,8 @@ async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_shard::Erro
         Step::Sync { spec, wait_for_replicas: true } => {
             StepResult::Synced(shards.outside_failover(&spec.shard.key, shards.sync(spec)).await?)
         }
-        Step::Inspect(shard) => StepResult::Inspected(
-            shards.inspect_counting(shard, Instant::now() + bounds::AUDIT_COUNTING).await?,
+        Step::Inspect(inspect) => StepResult::Inspected(
+            shards.inspect_counting(inspect, Instant::now() + bounds::AUDIT_COUNTING).await?,
         ),
         Step::Trim(trim) => StepResult::Trimmed { more: shards.trim(trim).await?.more },
         Step::Delete(delete) => StepResult::Deleted(shards.delete(delete).await?),

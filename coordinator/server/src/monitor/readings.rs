@@ -17,27 +17,32 @@ use crate::sync::lock;
 #[derive(Default)]
 pub(crate) struct Readings(Mutex<HashMap<ShardRef, Arc<Reading>>>);
 
+#[derive(Clone)]
 pub(super) struct Reading {
     at: Instant,
     pub(super) time: Timestamp,
     pub(super) view: ShardView,
     produced: Meter,
     /// For each of the view's groups whose lag is known, by incarnation.
-    consumed: Vec<(Incarnation, Meter)>,
+    consumed: HashMap<Incarnation, Meter>,
 }
 
 impl Readings {
     pub(crate) fn record(&self, step: &Step, result: &StepResult) {
         let shard = match step {
             Step::Sync { spec, .. } => &spec.shard,
-            Step::Inspect(shard) => shard,
+            Step::Inspect(inspect) => &inspect.shard,
             Step::Trim(_) | Step::Delete(_) => return,
         };
         match result {
             StepResult::Synced(Synced::Done { view, .. }) | StepResult::Inspected(Inspected::Found(view)) => {
-                let reading = Reading::after(self.get(shard).as_deref(), view.clone());
-                lock(&self.0).insert(shard.clone(), Arc::new(reading));
+                let mut readings = lock(&self.0);
+                let last = readings.remove(shard).map(Arc::unwrap_or_clone);
+                let is_delta = matches!(step, Step::Sync { .. }) && view.partial.is_some();
+                readings.insert(shard.clone(), Arc::new(Reading::after(last, view, is_delta)));
             }
+            // The whole spec follows at once.
+            StepResult::Synced(Synced::Diverged) => {}
             _ => drop(lock(&self.0).remove(shard)),
         }
     }
@@ -49,29 +54,33 @@ impl Readings {
     /// Drops what two sweeps over `shard_count` shards should have replaced: deleted shards, and those whose
     /// steps queue behind a primary that hangs.
     pub(super) fn expire(&self, shard_count: usize) {
-        let sweep = tuning::TICK * shard_count.div_ceil(tuning::AUDIT_BATCH) as u32;
+        let sweep = tuning::AUDIT_PACE * shard_count as u32;
         lock(&self.0).retain(|_, reading| reading.at.elapsed() < bounds::READING_LIFE + 2 * sweep);
     }
 }
 
 impl Reading {
-    fn after(last: Option<&Self>, view: ShardView) -> Self {
+    /// A sync by a delta leaves the rates of the groups that it does not name to the next audit.
+    fn after(last: Option<Self>, seen: &ShardView, is_delta: bool) -> Self {
         let at = Instant::now();
-        let unused = Meter::unused(at).filter(|_| view.entries_added == 0);
-        let consumed = view.groups.iter().filter_map(|group| {
-            let done = view.entries_added.saturating_sub(group.lag?);
-            let meter = last.and_then(|last| last.meter(group)).or(unused);
-            Some((group.incarnation, Meter::after(meter, (at, done))))
-        });
-        let mut consumed = Vec::from_iter(consumed);
-        consumed.sort_unstable_by_key(|(incarnation, _)| *incarnation);
-        let produced = Meter::after(last.map(|last| last.produced).or(unused), (at, view.entries_added));
+        let unused = Meter::unused(at).filter(|_| seen.entries_added == 0);
+        let (view, produced, mut old) = match last {
+            Some(Self { mut view, produced, consumed, .. }) => {
+                view.absorb(seen.clone());
+                (view, Some(produced), consumed)
+            }
+            None => (seen.clone(), unused, HashMap::new()),
+        };
+        let meters =
+            Vec::from_iter(if is_delta { &seen.groups } else { &view.groups }.iter().filter_map(|group| {
+                let meter = old.remove(&group.incarnation).or(unused);
+                let done = view.entries_added.saturating_sub(group.lag?);
+                Some((group.incarnation, Meter::after(meter, (at, done))))
+            }));
+        let mut consumed = if is_delta { old } else { HashMap::new() };
+        consumed.extend(meters);
+        let produced = Meter::after(produced, (at, view.entries_added));
         Self { at, time: Timestamp::now(), view, produced, consumed }
-    }
-
-    fn meter(&self, group: &GroupView) -> Option<Meter> {
-        let found = self.consumed.binary_search_by_key(&group.incarnation, |(incarnation, _)| *incarnation);
-        Some(self.consumed[found.ok()?].1)
     }
 
     pub(super) fn produced_per_second(&self) -> Option<f64> {
@@ -79,7 +88,7 @@ impl Reading {
     }
 
     pub(super) fn consumed_per_second(&self, group: &GroupView) -> Option<f64> {
-        self.meter(group)?.per_second()
+        self.consumed.get(&group.incarnation)?.per_second()
     }
 }
 

@@ -13,7 +13,7 @@ use rsc_protocol::Record;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended};
 use rsc_shard::Shards;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -81,7 +81,7 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self, transport: Arc<Transport>, shards: Shards, start: Routing) {
-        let urgent = Arc::new(Notify::new());
+        let urgent = Arc::new(routing::Urgency::default());
         let (tell, mut news) = mpsc::channel(1);
         let _watch =
             AbortOnDropHandle::new(tokio::spawn(routing::watch(transport, start, urgent.clone(), tell)));
@@ -100,7 +100,7 @@ impl Driver {
                         calls.push(append(&shards, &shared.metrics, call, request))
                     }
                     Action::Done(ticket, outcome) => freed += self.finish(ticket, outcome),
-                    Action::FetchRouting => urgent.notify_one(),
+                    Action::FetchRouting => urgent.wanted.notify_one(),
                     Action::LostWrites(loss) => self.report(loss),
                 }
             }
@@ -125,6 +125,9 @@ impl Driver {
             }
             tokio::select! {
                 Some((call, answer)) = calls.next() => {
+                    if answer == Ok(Appended::NoGuard) {
+                        urgent.note_missing(call.shard());
+                    }
                     self.logic.on_answer(started.elapsed(), call, answer);
                     // What has arrived meanwhile belongs in the lane's next batch.
                     for _ in 0..INBOX_CHUNK {

@@ -86,6 +86,15 @@ impl Request {
         Self { query: Some(format!("afterVersion={version}&holdMs={}", hold.as_millis())), ..self.held(hold) }
     }
 
+    /// Adds to [`Self::after`] the shards that Redis lacks, for the leader to repair first.
+    pub(crate) fn missing(mut self, shards: impl Iterator<Item = rsc_protocol::ShardIndex>) -> Self {
+        let shards = Vec::from_iter(shards.map(|shard| shard.to_string()));
+        if let Some(query) = self.query.as_mut().filter(|_| !shards.is_empty()) {
+            *query += &format!("&missingShards={}", shards.join(","));
+        }
+        self
+    }
+
     pub(super) fn url(&self, node: &str) -> Url {
         let mut url = Url::parse(&format!("{node}{PREFIX}")).expect("node addresses are validated");
         url.path_segments_mut().expect("an HTTP URL has a path").extend(&self.segments);

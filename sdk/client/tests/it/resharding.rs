@@ -190,6 +190,7 @@ async fn a_deposed_leaders_late_steps_do_nothing(kind: Kind) {
         max_len: 1000,
         overflow: rsc::Overflow::PushBack,
         groups: Vec::new(),
+        delta: None,
     };
 
     for recreate in [false, true] {

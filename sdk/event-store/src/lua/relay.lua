@@ -28,7 +28,7 @@ for i, offer in ipairs(offers) do
   local known = number + 1 - first
   if not refusal and known >= 0 and known < count then
     for commit = offer + 4 + known, offer + 3 + count do
-      call('XADD', stream, '*', 'rsc:key', ARGV[offer], 'commit', ARGV[commit])
+      add_entry(state, 'rsc:key', ARGV[offer], 'commit', ARGV[commit])
     end
     mark = string.format('%d ', first + count - 1) .. sub(ARGV[offer + 3 + count], 2, 17)
     raised[#raised + 1] = fields[i]

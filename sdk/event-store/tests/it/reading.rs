@@ -76,7 +76,7 @@ async fn pages_in_both_directions_and_snapshot_plus_tail_equal_the_whole_history
     let heavy = Vec::from_iter((0..40).map(|_| Event::new("Heavy", vec![0; 100_000])));
     store.append("heavy", Expected::Any, &heavy).await.unwrap();
     let (events, pages) = read_all(&store, "heavy", Read::forward()).await;
-    assert_eq!((events.len(), pages), (40, 3));
+    assert_eq!((events.len(), pages), (40, 4));
     world.assert_feed_is_the_history(&store).await;
 }
 

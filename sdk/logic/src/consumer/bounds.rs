@@ -43,8 +43,10 @@ pub(super) const RECORD_OVERHEAD_BYTES: usize = 256;
 pub(super) const WINDOW_RECORDS: usize = 2048;
 /// A fetch asks for at most this many times the most that one has returned, as sizes show only by reading.
 pub(super) const FETCH_GROWTH: usize = 8;
-/// The shortest and the longest time between fetches that no bell asked for.
+/// The shortest and the longest time from an entry to the next fetch that no bell asked for.
 pub(super) const SWEEP: (Duration, Duration) = (Duration::from_millis(25), Duration::from_secs(1));
+/// While no entry comes, that time doubles up to this. The leader's audit rings for writers that ring no bell.
+pub(super) const IDLE_SWEEP: Duration = Duration::from_secs(30);
 /// Such a fetch is made on one of this many steps of that time, in its last quarter.
 pub(super) const SWEEP_STEPS: u32 = 16;
 /// How long an acknowledgement waits for others to share its commit.

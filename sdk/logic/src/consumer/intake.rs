@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use rsc_protocol::EntryId;
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant};
+use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant, Run};
 
 use super::bounds::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
 use super::window::{Window, cost};
@@ -22,6 +22,8 @@ pub(super) struct Intake {
     /// The most to ask for among the next `wary_for` entries, which a failed fetch had asked for.
     wary_count: usize,
     wary_for: usize,
+    run: Option<Run>,
+    caught_up: bool,
     cursor: EntryId,
     /// While orphans are read: the position that they lie before.
     orphans_through: Option<EntryId>,
@@ -40,6 +42,8 @@ impl Intake {
             most_returned: 0,
             wary_count: 0,
             wary_for: 0,
+            run: None,
+            caught_up: false,
             cursor: EntryId::ZERO,
             orphans_through: None,
             inherited: BTreeSet::new(),
@@ -99,7 +103,8 @@ impl Intake {
         let most = if self.wary_for > 0 { self.wary_count } else { self.most_returned * FETCH_GROWTH };
         let wanted = fitting.min(most).clamp(1, self.batch_size);
         let count = if self.has_room(window) { wanted } else { 0 };
-        Fetch { grant: grant.clone(), after: self.cursor, orphans_through: self.orphans_through, count }
+        let Self { cursor: after, orphans_through, run, caught_up, .. } = *self;
+        Fetch { grant: grant.clone(), after, orphans_through, count, run, caught_up }
     }
 
     /// A fetch of `count` entries got no answer. If they were too large to arrive in time, nothing shows
@@ -132,6 +137,7 @@ impl Intake {
         let returned = fetched.entries.len();
         self.most_returned = self.most_returned.max(returned);
         let is_short = returned < count && !fetched.abridged;
+        (self.run, self.caught_up) = (fetched.run, is_short);
         self.wary_for = if is_short { 0 } else { self.wary_for.saturating_sub(returned) };
         if let Some(largest) = fetched.entries.iter().map(cost).max() {
             self.record_cost = largest.max(self.record_cost / 2);

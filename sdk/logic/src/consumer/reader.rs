@@ -14,7 +14,7 @@ use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched, Gr
 use rsc_protocol::{Entry, EntryId};
 
 use self::failing::Failing;
-use super::bounds::{READ_RETRY, SWEEP, SWEEP_STEPS};
+use super::bounds::{IDLE_SWEEP, READ_RETRY, SWEEP, SWEEP_STEPS};
 use super::commits::Commits;
 use super::intake::Intake;
 use super::ledger::Ledger;
@@ -79,7 +79,7 @@ impl Reader {
             asking: None,
             more: true,
             wants_proof: false,
-            sweep_every: SWEEP.1,
+            sweep_every: SWEEP.1 / 2,
             sweep_at: Duration::ZERO,
             read_failures: 0,
             commit_failures: 0,
@@ -281,8 +281,13 @@ impl Reader {
         let (seen, sealed) = (self.intake.seen(), fetched.cut.is_some());
         self.more |= self.intake.accept(&self.grant, count, fetched, &mut self.window);
         // Entries that no bell announced come from a writer that rings none, and more will follow.
-        let unannounced = swept && self.intake.seen() != seen;
-        let longest = if sealed && !self.intake.is_at_cut() { SWEEP.1 / 4 } else { SWEEP.1 };
+        let is_idle = self.intake.seen() == seen;
+        let unannounced = swept && !is_idle;
+        let longest = match is_idle {
+            _ if sealed && !self.intake.is_at_cut() => SWEEP.1 / 4,
+            true => IDLE_SWEEP,
+            false => SWEEP.1,
+        };
         self.sweep_every = if unannounced { SWEEP.0 } else { (self.sweep_every * 2).min(longest) };
         // A consumer's readers share one clock, so those on the same step share a wake-up and a write to Redis.
         let step = self.sweep_every / SWEEP_STEPS;

@@ -23,7 +23,7 @@ use std::time::Duration;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, ShardRef};
 use rsc_protocol::{
-    Generation, Incarnation, MinReplicas, Record, ShardKey, StreamName, Version, shard_for_key,
+    Generation, Incarnation, MinReplicas, Record, ShardIndex, ShardKey, StreamName, Version, shard_for_key,
 };
 
 pub use self::answer::Fault;
@@ -38,6 +38,13 @@ use self::spread::Spread;
 pub struct Call {
     lane: usize,
     number: u64,
+}
+
+impl Call {
+    /// The shard that it goes to.
+    pub fn shard(self) -> ShardIndex {
+        ShardIndex(self.lane as u32)
+    }
 }
 
 /// What the caller must do.

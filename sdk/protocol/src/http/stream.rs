@@ -86,6 +86,8 @@ objects! {
         pub hold_ms: Option<u64>,
         /// False leaves `shards` empty.
         pub list_shards: Option<bool>,
+        /// The indexes of shards that the caller found missing from Redis, separated by commas.
+        pub missing_shards: Option<String>,
     }
 
     /// Where producers write: the reply to `GET S/producer-routing`.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::ShardRef;
+use super::{ShardRef, ShardView};
 use crate::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, Version};
 
 /// Whether a shard takes appends in its guard's generation.
@@ -41,6 +41,19 @@ pub struct ShardSpec {
     pub overflow: Overflow,
     /// Every group of the stream. One that the guard knows and this leaves out is destroyed.
     pub groups: Vec<GroupSpec>,
+    /// If set, `groups` has only those that changed, so that the others cost nothing.
+    pub delta: Option<Delta>,
+}
+
+/// What makes a [`ShardSpec`] the change from an earlier one. The answer's view is then partial.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delta {
+    /// The version of the earlier spec. A guard at any other answers [`Synced::Diverged`].
+    pub base: Version,
+    /// The shard's last id in the view that the caller has.
+    pub after: EntryId,
+    /// The groups to destroy.
+    pub removed: Vec<GroupName>,
 }
 
 /// What one group should be on one shard. A group that is missing is created before every entry.
@@ -84,62 +97,8 @@ pub enum Synced {
     Stale(Version),
     /// The key belongs to someone else. Nothing changed.
     Occupied,
-}
-
-/// The answer to an inspection, which writes nothing.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Inspected {
-    /// The shard and a live guard of its incarnation exist.
-    Found(ShardView),
-    /// One of them does not.
-    Missing,
-}
-
-/// A shard as Redis has it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ShardView {
-    /// The highest version that the guard was synced to.
-    pub version: Version,
-    /// The guard's generation.
-    pub generation: Generation,
-    /// The guard's gate.
-    pub gate: Gate,
-    /// That generation's cut, while it is sealed.
-    pub cut: Option<EntryId>,
-    /// Entries in the shard.
-    pub length: u64,
-    /// Entries that it was ever given.
-    pub entries_added: u64,
-    /// Its oldest entry.
-    pub first: Option<EntryId>,
-    /// The highest id that it ever gave out.
-    pub last: EntryId,
-    /// The groups that both the guard and the stream have, by name.
-    pub groups: Vec<GroupView>,
-}
-
-/// One group on one shard, as Redis has it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GroupView {
-    /// The group.
-    pub name: GroupName,
-    /// Its incarnation.
-    pub incarnation: Incarnation,
-    /// The highest epoch that the guard has seen.
-    pub epoch: GrantEpoch,
-    /// The group's last delivered id.
-    pub position: EntryId,
-    /// The oldest entry in the shard that is pending or after the position.
-    pub next_unread: Option<EntryId>,
-    /// Entries that were delivered by `XREADGROUP` and not acknowledged.
-    pub pending: u64,
-    /// The Redis consumers that hold such entries at or before the position, by name, each with its oldest
-    /// that was not trimmed. Of many consumers, only the first few are looked at.
-    pub holders: Vec<(String, EntryId)>,
-    /// Entries that are pending or after the position, or none if that is unknown.
-    pub lag: Option<u64>,
-    /// Its dead letters from this shard.
-    pub dead_letters: u64,
+    /// The shard is not at the base of the spec's delta, and needs the whole spec. Nothing changed.
+    Diverged,
 }
 
 /// Removes entries that every Redis group on the shard has acknowledged and that are past retention,

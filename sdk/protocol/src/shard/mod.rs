@@ -8,14 +8,14 @@ mod letters;
 mod manage;
 mod read;
 mod survey;
+mod view;
 
 pub use append::{Append, Appended, Refusal};
 pub use letters::{Attempts, Buried, Bury, GroupRef, Letter, Skip, Tally, Verdict};
-pub use manage::{
-    Delete, Deleted, Gate, GroupSpec, GroupView, Inspected, Reset, ShardSpec, ShardView, Synced, Trim,
-};
-pub use read::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+pub use manage::{Delete, Deleted, Delta, Gate, GroupSpec, Reset, ShardSpec, Synced, Trim};
+pub use read::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
 pub use survey::{FoundGuard, ShardLife};
+pub use view::{GroupView, Inspect, Inspected, Partial, Selection, ShardView};
 
 use crate::{Incarnation, ShardKey};
 

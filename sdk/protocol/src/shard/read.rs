@@ -1,6 +1,7 @@
 //! A consumer's requests to a shard: claim it, fetch from it, commit a position.
 
 use super::ShardRef;
+use crate::limits::{FETCH_BYTES, FETCH_CEILING_BYTES, RECORD_BYTES};
 use crate::{Entry, EntryId, Generation, GrantEpoch, GroupName, Incarnation};
 
 /// A member's right to read one shard for one group, in one generation.
@@ -75,6 +76,81 @@ pub struct Fetch {
     pub orphans_through: Option<EntryId>,
     /// The most entries to return. 0 asks for the proof of ownership alone.
     pub count: usize,
+    /// The run in the answer to the last fetch.
+    pub run: Option<Run>,
+    /// Whether that answer showed the shard's end, so that few entries are likely to follow `after`.
+    pub caught_up: bool,
+}
+
+/// The latest entries of a shard whose size its guard knows. Only the scripts of this release note sizes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Run {
+    /// The first of them.
+    pub first: EntryId,
+    /// The last of them.
+    pub last: EntryId,
+    /// None of them has more bytes.
+    pub entry_bytes: usize,
+}
+
+impl Run {
+    /// The least `entry_bytes`. Each higher one is four times the last.
+    pub const LEAST_ENTRY_BYTES: usize = 64 << 10;
+}
+
+/// How a [`Fetch`] reads entries. Redis bounds a read only by count, and builds its whole reply in memory. Each
+/// of these keeps that reply within [`FETCH_CEILING_BYTES`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReadPlan {
+    /// It reads none.
+    Nothing,
+    /// So few that they fit at any size.
+    Few(usize),
+    /// Entries of a [`Run`].
+    Range {
+        /// The run's last id.
+        through: EntryId,
+        /// As many as fit.
+        count: usize,
+    },
+    /// Up to this many, by a script that stops after [`FETCH_BYTES`].
+    Stepwise(usize),
+}
+
+impl ReadPlan {
+    /// The entries that fit at any size.
+    pub const FEW: usize = FETCH_CEILING_BYTES / RECORD_BYTES;
+}
+
+impl Fetch {
+    /// The cheapest plan that is bounded.
+    pub fn plan(&self) -> ReadPlan {
+        match self.run.filter(|run| (run.first..=run.last).contains(&self.after)) {
+            _ if self.count == 0 || self.orphans_through.is_some() => ReadPlan::Nothing,
+            _ if self.count <= ReadPlan::FEW => ReadPlan::Few(self.count),
+            Some(run) if self.after < run.last => {
+                let fitting = FETCH_CEILING_BYTES / run.entry_bytes.max(1);
+                ReadPlan::Range { through: run.last, count: fitting.clamp(1, self.count) }
+            }
+            run if run.is_some() || self.caught_up => ReadPlan::Few(ReadPlan::FEW),
+            _ => ReadPlan::Stepwise(self.count),
+        }
+    }
+
+    /// Whether the plan may have ended at `entries` before `count` and before the shard's end.
+    pub fn leaves_out(&self, entries: &[Entry]) -> bool {
+        entries.len() < self.count
+            && match self.plan() {
+                ReadPlan::Nothing => false,
+                ReadPlan::Few(count) => entries.len() == count,
+                ReadPlan::Range { .. } => true,
+                // The script also counts the name of each key's field.
+                ReadPlan::Stepwise(_) => {
+                    let bytes = entries.iter().map(|entry| entry.record.size() + crate::KEY_FIELD.len());
+                    bytes.sum::<usize>() > FETCH_BYTES
+                }
+            }
+    }
 }
 
 /// The answer to a [`Fetch`]: the grant was still the newest after these entries were read.
@@ -84,13 +160,15 @@ pub struct Fetched {
     pub link: Link,
     /// Ascending. Those after `cut` belong to a later generation, and the caller must leave them.
     pub entries: Vec<Entry>,
-    /// Further entries were left out for their size, so that these being few does not show the shard's end.
+    /// Further entries were left out, as they might have been too large, so that these being few does not show the shard's end.
     /// Never set for orphans, whose end only an empty answer shows.
     pub abridged: bool,
     /// The guard's generation. Once it is past the grant's, `cut` is set and final.
     pub generation: Generation,
     /// Where the grant's generation ends in this shard. A seal that is given up takes its cut back.
     pub cut: Option<EntryId>,
+    /// For the next fetch.
+    pub run: Option<Run>,
 }
 
 /// Moves the group's position forward, and acknowledges every pending entry up to it.

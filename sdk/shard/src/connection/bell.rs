@@ -150,6 +150,10 @@ impl Redis {
                     {
                         tracing::warn!(%error, channel, "cannot subscribe, so readers learn of changes late");
                     }
+                    if warned {
+                        // No ring will come, and idle readers seldom look by themselves.
+                        bell.ring(Bytes::new());
+                    }
                     tokio::select! {
                         () = sleep(pauses.next()) => {}
                         () = bell.rings.closed() => {}

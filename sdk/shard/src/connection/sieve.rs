@@ -1,4 +1,4 @@
-//! Bounds the reply to an `XREAD` by bytes, which Redis bounds only by count, and makes it cheap to decode.
+//! Bounds a reply with entries by bytes, which Redis bounds only by count, and makes it cheap to decode.
 //!
 //! The client library keeps a reply in memory until it is whole, and spends more on an entry's seven values than
 //! Redis does on reading it. This sits under it and follows the framing of RESP3. It passes each entry on as one
@@ -13,12 +13,13 @@ use tokio::io::{AsyncBufRead, AsyncRead, BufReader, ReadBuf};
 
 use crate::limits::READ_BUFFER;
 
-/// An entry lies in the list of a stream, which lies in the map of streams.
-const ENTRY_DEPTH: usize = 2;
+/// In the reply to an `XREAD`, an entry lies in the list of a stream, which lies in the map of streams.
+const XREAD_DEPTH: usize = 2;
 /// Nesting that is followed. The client library refuses less, and closes the connection.
 const MAX_DEPTH: usize = 128;
 
-/// Reads from a connection on which every map of one pair is the reply to an `XREAD`.
+/// Reads from a connection on which every map of one pair is the reply to an `XREAD`, and every list that
+/// begins with a list is one of entries, as from `XRANGE`.
 pub(super) struct Sieve<R> {
     source: BufReader<R>,
     framing: Framing,
@@ -86,7 +87,10 @@ struct Framing {
     limit: usize,
     /// The bytes of the current reply so far.
     seen: usize,
-    is_xread: bool,
+    /// How deep the current reply has its entries, if it has any.
+    entry_depth: Option<usize>,
+    /// The next value is the first item of a reply that is a list.
+    begins_list: bool,
     /// For each aggregate that is open, the items still to come.
     open: Vec<u64>,
     /// Within a value's first line: its type, and the number so far. A negative one is `None`.
@@ -109,7 +113,8 @@ impl Framing {
             if ends_value {
                 self.end_value();
             }
-            let ends_item = self.open.len() <= ENTRY_DEPTH && self.string == 0 && self.line.is_none();
+            let depth = self.entry_depth.unwrap_or(XREAD_DEPTH);
+            let ends_item = self.open.len() <= depth && self.string == 0 && self.line.is_none();
             if !ends_item && !bytes.is_empty() {
                 continue;
             }
@@ -164,9 +169,12 @@ impl Framing {
     }
 
     fn begin_value(&mut self, kind: u8) -> (u8, Option<u64>) {
+        if std::mem::take(&mut self.begins_list) && kind == b'*' {
+            self.entry_depth = Some(1);
+        }
         if self.open.is_empty() {
-            (self.seen, self.is_xread) = (0, false);
-        } else if self.is_xread && self.open.len() == ENTRY_DEPTH && kind == b'*' {
+            (self.seen, self.entry_depth, self.begins_list) = (0, None, kind == b'*');
+        } else if self.entry_depth == Some(self.open.len()) && kind == b'*' {
             self.fate = if self.seen > self.limit { Fate::Dropped } else { Fate::Packed };
         }
         (kind, Some(0))
@@ -174,7 +182,9 @@ impl Framing {
 
     /// Tells whether the line was the whole value.
     fn end_line(&mut self, kind: u8, number: Option<u64>) -> bool {
-        self.is_xread |= self.open.is_empty() && (kind, number) == (b'%', Some(1));
+        if self.open.is_empty() && (kind, number) == (b'%', Some(1)) {
+            self.entry_depth = Some(XREAD_DEPTH);
+        }
         let items = match (kind, number) {
             (b'$' | b'!' | b'=', Some(length)) => {
                 self.string = length.saturating_add(2);
@@ -240,10 +250,12 @@ mod tests {
         let input = reply(&[small.clone(), large.clone(), small.clone(), large.clone()])
             + &others
             + &reply(&[large.clone(), large.clone()])
+            + &format!("*3\r\n{small}{large}{small}*2\r\n+ok\r\n*1\r\n{large}")
             + &reply(&[small.clone(), small.clone()]);
         let expected = reply(&[packed(&small), packed(&large), null(), null()])
             + &others
             + &reply(&[packed(&large), null()])
+            + &format!("*3\r\n{}{}{}*2\r\n+ok\r\n*1\r\n{large}", packed(&small), packed(&large), null())
             + &reply(&[packed(&small), packed(&small)]);
         let mut random = fastrand::Rng::with_seed(1);
         for longest in [1, 2, 3, 5, 8, 50, 5000].repeat(20) {

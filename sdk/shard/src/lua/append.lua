@@ -1,11 +1,13 @@
 -- Decides one sequence of one producer, once.
 --
 -- ARGV: incarnation, generation, the producer's field, sequence, then runs of records. A run is a number
--- of records, the number of fields that each has, the fields' names, and then every record's values.
+-- of records, the number of fields that each has, the fields' names, and then every record's values. Last come
+-- the bytes of the largest record.
 -- Returns the first id of the batch, or a word.
 
 local incarnation, generation, producer, sequence = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
-local state, max_len, overflow, remembered = read_guard('max-len', 'overflow', producer)
+local state, max_len, overflow, remembered, run = read_guard('max-len', 'overflow', producer, 'run')
+stores_records = true
 
 if not state or state.incarnation < incarnation then
   return 'no-guard'
@@ -36,7 +38,7 @@ elseif step < 0 then
 end
 
 local opens = state.gate == 'sealed' and generation == state.generation + 1
-if #ARGV == 4 then
+if #ARGV == 5 then
   return decide('voided')
 elseif not state.live or generation < state.generation then
   return decide('stale-generation')
@@ -83,7 +85,7 @@ if type(first) == 'table' then
 end
 
 local ms = string.match(first, '^%d+')
-local next_id, at, stored = ms .. '-*', 5, 1
+local next_id, at, stored, added, last = ms .. '-*', 5, 1, 0, first
 while at < #args do
   local records, width, names = tonumber(args[at]), tonumber(args[at + 1]), at + 2
   local from, to = names + (1 + stored) * width, names + records * width
@@ -91,22 +93,23 @@ while at < #args do
   local name, second_name = args[names], args[names + 1]
   if width == 1 then
     for i = from, to do
-      call('XADD', stream, next_id, name, args[i])
+      last = call('XADD', stream, next_id, name, args[i])
     end
   elseif width == 2 then
     for i = from, to, 2 do
-      call('XADD', stream, next_id, name, args[i], second_name, args[i + 1])
+      last = call('XADD', stream, next_id, name, args[i], second_name, args[i + 1])
     end
   else
     for i = from, to, width do
-      call('XADD', stream, next_id, record(names, i, width))
+      last = call('XADD', stream, next_id, record(names, i, width))
     end
   end
-  at, stored, length = to + width, 0, length + records
+  at, stored, added = to + width, 0, added + records
 end
 
-call('HSET', guard, producer, sequence .. ' ' .. first .. ' ' .. ms)
-if overflow == 'drop-oldest' and length > limit and unread() > limit then
+run = extend_run(run, first, last, added, tonumber(args[#args]))
+call('HSET', guard, producer, sequence .. ' ' .. first .. ' ' .. ms, 'run', run)
+if overflow == 'drop-oldest' and length + added > limit and unread() > limit then
   call('XTRIM', stream, 'MAXLEN', max_len)
 end
 if opens then

@@ -2,15 +2,20 @@
 --
 -- ARGV: XRANGE or XREVRANGE, the first id, the last id, count.
 
-local page, bytes, from = {}, 0, ARGV[2]
-while #page < tonumber(ARGV[4]) and bytes <= COUNT_BYTES do
-  local entries = call(ARGV[1], stream, from, ARGV[3], 'COUNT', 1)
-  if #entries == 0 then
+local command, from, to, page = ARGV[1], ARGV[2], ARGV[3], {}
+local shard = call('XLEN', stream) > 0 and describe()
+if not shard then
+  return { 0, page }
+elseif command == 'XREVRANGE' and before(shard.newest, from) then
+  from = shard.newest
+end
+while #page < tonumber(ARGV[4]) and copied <= COUNT_BYTES or #page == 0 do
+  local id, size = peek(shard, command, from, to)
+  if not id then
     return { 0, page }
   end
-  local id, size = entries[1][1], size_of(entries)
-  page[#page + 1], bytes, from = { id, size }, bytes + size, '(' .. id
-  if id == ARGV[3] then
+  page[#page + 1], from = { id, tonumber(size) }, '(' .. id
+  if id == to then
     return { 0, page }
   end
 end

@@ -40,7 +40,7 @@ if deposes then
   ring()
 end
 
-local intact = seen == '' or not before(group.position, seen) or entry_at(seen) ~= nil
+local intact = seen == '' or not before(group.position, seen) or holds(shard, seen)
 local acked = keep_acked(group.position, {})
 if deposes then
   call('HDEL', guard, 'skipped:' .. name)

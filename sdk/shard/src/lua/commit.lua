@@ -11,7 +11,7 @@ end
 
 -- False if Redis was rolled back behind `through`. Committing it could skip entries added since.
 local function ever_held(shard)
-  if through == shard.newest then
+  if through == shard.newest or through == shard.first then
     return true
   elseif before(shard.last, through) then
     return false
@@ -37,6 +37,9 @@ local function recount(shard)
 end
 
 local shard = before(group.position, through) and describe()
+if shard and shard.is_cached and before(shard.last, through) then
+  shard = describe(true)
+end
 if shard and not ever_held(shard) then
   return { 'unclaimed' }
 end

@@ -6,6 +6,10 @@
 local stream, guard = KEYS[1], KEYS[2]
 local call = redis.call
 local LAYOUT = '1'
+local HIGHEST_ID = '18446744073709551615-18446744073709551615'
+
+-- Set by the scripts that add records, which full memory must be able to refuse. See `allow_writes`.
+local stores_records = false
 
 -- Lua itself would print 10^14 as 1e+14.
 local function digits(number)

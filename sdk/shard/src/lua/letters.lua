@@ -2,33 +2,52 @@
 --
 -- ARGV: 'list', from, count. Or 'open', id. Or 'remove', id, the group's incarnation.
 
+-- Only the id, if the format is unknown.
 local function read(entry, whole)
   local letter = named(entry[2])
   if letter['format'] ~= '1' then
-    error({ err = 'LAYOUT dead letter ' .. entry[1] .. ' is of an unknown format; upgrade this program' })
+    return { entry[1] }
   end
   return {
     entry[1], letter['id'], letter['cause'], letter['attempts'], letter['error'], letter['size'],
     letter['keyed'], letter['key'], whole and { letter['id'], cmsgpack.unpack(letter['record']) } or nil,
-  }, #letter['record']
+  }
 end
 
-if ARGV[1] == 'list' then
-  local page, bytes, from = {}, 0, ARGV[2]
-  while #page < tonumber(ARGV[3]) and bytes <= COUNT_BYTES do
-    local entry = call('XRANGE', stream, from, '+', 'COUNT', 1)[1]
-    if not entry then
-      return { 0, page }
-    end
-    local letter, size = read(entry)
-    page[#page + 1], bytes, from = letter, bytes + size, '(' .. entry[1]
+local function checked(letter)
+  if #letter == 1 then
+    error({ err = 'LAYOUT dead letter ' .. letter[1] .. ' is of an unknown format; upgrade this program' })
   end
-  return { #call('XRANGE', stream, from, '+', 'COUNT', 1), page }
+  return letter
+end
+
+local removed = tonumber(call('HGET', guard, 'letters-removed') or '0')
+
+if ARGV[1] == 'list' then
+  -- In place of a description, for the notes: they hold until a letter comes or goes.
+  local state = { removed = removed, first = call('XLEN', stream) }
+  local function first_from(from)
+    local packed = noted(state, 'letter ' .. stream .. ' ' .. from, function()
+      local entry = read_range('XRANGE', from, '+', 1)[1]
+      return entry and cmsgpack.pack(read(entry)) or ''
+    end)
+    return packed ~= '' and cmsgpack.unpack(packed)
+  end
+  local page, letter = {}, first_from(ARGV[2])
+  while letter and #page < tonumber(ARGV[3]) do
+    page[#page + 1] = checked(letter)
+    local is_full = copied > COUNT_BYTES
+    letter = first_from('(' .. letter[1])
+    if is_full then
+      break
+    end
+  end
+  return { letter and 1 or 0, page }
 end
 
 local entry = entry_at(ARGV[2])
 if ARGV[1] == 'open' then
-  return { entry and (read(entry, true)) or nil }
+  return { entry and checked(read(entry, true)) or nil }
 end
 
 local stock_field = 'letters:' .. ARGV[3]
@@ -36,6 +55,7 @@ local stock = words(call('HGET', guard, stock_field))
 allow_writes()
 if entry then
   call('XDEL', stream, ARGV[2])
+  call('HSET', guard, 'letters-removed', digits(removed + 1))
 end
 if stock[2] then
   local bytes = stock[2] - (entry and tonumber(named(entry[2])['size']) or 0)

@@ -23,12 +23,13 @@ if ARGV[9] ~= '' and group.epoch <= tonumber(ARGV[9]) then
   for _, acked in ipairs(words(call('HGET', guard, acked_field))) do
     settled[acked] = true
   end
+  local shard, ceiling = describe(), copied + COUNT_BYTES
   for _ = 1, GLANCE_ENTRIES do
-    local following = call('XRANGE', stream, '(' .. group.position, '+', 'COUNT', 1)[1]
-    if not following or not settled[following[1]] then
+    local following = copied <= ceiling and id_after(shard, group.position)
+    if not following or not settled[following] then
       break
     end
-    group.position, group.read = following[1], group.read and group.read + 1
+    group.position, group.read = following, group.read and group.read + 1
   end
   keep_acked(group.position, {})
 elseif not before(group.position, id) then

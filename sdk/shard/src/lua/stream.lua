@@ -3,83 +3,31 @@
 -- A group's *count* at a position is the entries that the stream was ever given, less those that it holds
 -- after the position. Redis derives lag from it. No entry is ever removed on the strength of a count.
 
-local function named(list)
-  local map = {}
-  for i = 1, #list, 2 do
-    map[list[i]] = list[i + 1]
-  end
-  return map
-end
-
-local function describe()
-  local info = named(call('XINFO', 'STREAM', stream))
-  local first = info['first-entry'] and info['first-entry'][1]
-  local deleted = info['max-deleted-entry-id']
-  return {
-    length = info['length'],
-    added = info['entries-added'],
-    removed = info['entries-added'] - info['length'],
-    last = info['last-generated-id'],
-    first = first,
-    newest = info['last-entry'] and info['last-entry'][1],
-    deleted = deleted,
-    holes = first and before(first, deleted),
-  }
-end
-
--- Every Redis group on the stream by name, ours or not.
+-- Every Redis group on the stream by name, ours or not. A shard can have thousands, so the fields go by place.
 local function redis_groups()
   local groups = {}
   for _, row in ipairs(call('XINFO', 'GROUPS', stream)) do
-    local info = named(row)
-    groups[info['name']] = {
-      name = info['name'],
-      position = info['last-delivered-id'],
-      read = info['entries-read'] or nil,
-      pending = info['pending'],
-      consumers = info['consumers'],
-    }
+    groups[row[2]] = { name = row[2], consumers = row[4], pending = row[6], position = row[8], read = row[10] or nil }
   end
   return groups
 end
 
+-- A group's pending entries, or nil if the stream has no such group. Unlike `redis_groups`, it looks at no other.
+local function pending_count(name)
+  return redis.pcall('XPENDING', stream, name)[1]
+end
+
 local function entry_at(id)
-  return call('XRANGE', stream, id, id)[1]
-end
-
--- The bytes in the fields of some entries.
-local function size_of(entries)
-  local bytes = 0
-  for _, entry in ipairs(entries) do
-    for _, part in ipairs(entry[2]) do
-      bytes = bytes + #part
-    end
-  end
-  return bytes
-end
-
--- The entries in a range, or nil if they are too many or too large to count.
-local function count_range(from, to, most)
-  local count, bytes = 0, 0
-  while count <= most and bytes <= COUNT_BYTES do
-    local entries = call('XRANGE', stream, from, to, 'COUNT', COUNT_STEP)
-    count = count + #entries
-    if #entries < COUNT_STEP then
-      return count
-    end
-    bytes = bytes + size_of(entries)
-    from = '(' .. entries[#entries][1]
-  end
-  return nil
+  return read_range('XRANGE', id, id, 1)[1]
 end
 
 local function count_from_tail(shard, position, most)
-  local after = count_range('(' .. position, '+', most)
+  local after = count_range('(' .. position, '+', most, most * ENTRY_BYTES)
   return after and shard.added - after
 end
 
 local function count_from_head(shard, position, most)
-  local through = count_range('-', position, most)
+  local through = count_range('-', position, most, most * ENTRY_BYTES)
   return through and shard.removed + through
 end
 
@@ -92,7 +40,10 @@ local function count_at(shard, position, stored, most)
   elseif stored and not shard.holes and stored > shard.removed and stored < shard.added then
     return stored
   end
-  return count_from_tail(shard, position, most) or count_from_head(shard, position, most)
+  return tonumber(noted(shard, 'count ' .. position .. ' ' .. most, function()
+    local count = count_from_tail(shard, position, most) or count_from_head(shard, position, most)
+    return count and digits(count) or '?'
+  end))
 end
 
 local function set_position(name, position, count)
@@ -126,7 +77,7 @@ local function oldest_pending(shard, group)
   end
   local ids = pending_ids(group.name, shard.first, group.position, shard.holes and PAGE or 1)
   for i, id in ipairs(ids) do
-    if not shard.holes or i == PAGE or entry_at(id) then
+    if not shard.holes or i == PAGE or holds(shard, id) then
       return id
     end
   end
@@ -134,11 +85,7 @@ local function oldest_pending(shard, group)
 end
 
 local function next_unread(shard, group)
-  local pending = oldest_pending(shard, group)
-  if pending or not shard.newest or not before(group.position, shard.newest) then
-    return pending
-  end
-  return call('XRANGE', stream, '(' .. group.position, '+', 'COUNT', 1)[1][1]
+  return oldest_pending(shard, group) or id_after(shard, group.position)
 end
 
 -- The pending entries up to the position that the stream still holds, or nil.
@@ -156,7 +103,10 @@ local function count_pending(shard, group)
     return nil
   end
   for _, id in ipairs(ids) do
-    if not shard.holes or entry_at(id) then
+    if shard.holes and copied > COUNT_BYTES then
+      -- The notes let a later call get further.
+      return nil
+    elseif not shard.holes or holds(shard, id) then
       count = count + 1
     end
   end

@@ -1,10 +1,11 @@
--- The guard's fields and values, without its producers and acknowledgements. Nothing if it is no guard.
+-- The guard's fields and values, without its producers, acknowledgements and notes. Nothing if it is no guard.
 
 local fields = {}
 if call('TYPE', guard).ok == 'hash' and call('HGET', guard, 'incarnation') and read_guard() then
   local all = call('HGETALL', guard)
   for i = 1, #all, 2 do
-    if not string.match(all[i], '^producer:') and not string.match(all[i], '^acked:') then
+    local kind = string.match(all[i], '^(%a+):')
+    if kind ~= 'producer' and kind ~= 'acked' and kind ~= 'note' then
       fields[#fields + 1] = { all[i], all[i + 1] }
     end
   end

@@ -1,17 +1,18 @@
 -- Makes a shard what the leader says it should be. Version, generation and epochs only rise.
 --
 -- ARGV: cluster, incarnation, version, fresh, generation, gate, the cuts as `generation=id` words, the
--- highest of them, max-len, overflow. Then for each group: name, incarnation, epoch, rewind, the version
+-- highest of them, max-len, overflow. Then for a delta: its base version, the last id that the caller knows, and the
+-- groups that were deleted; or three times ''. Then for each group: name, incarnation, epoch, rewind, the version
 -- of its reset or 0, and the reset's id or `$`.
 
 local cluster, incarnation, version = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local fresh, generation, gate, cuts = ARGV[4] == '1', tonumber(ARGV[5]), ARGV[6], ARGV[7]
-local FIRST_GROUP, GROUP_ARGS = 11, 6
+local base, FIRST_GROUP, GROUP_ARGS = tonumber(ARGV[11]), 14, 6
 
 local guard_type, stream_type = call('TYPE', guard).ok, call('TYPE', stream).ok
-local state, names, cuts_digest, tombstone_last
+local state, cuts_digest, tombstone_last
 if guard_type == 'hash' then
-  state, names, cuts_digest, tombstone_last = read_guard('groups', 'cuts-digest', 'last')
+  state, cuts_digest, tombstone_last = read_guard('cuts-digest', 'last')
 elseif guard_type ~= 'none' and not fresh then
   return redis.error_reply('WRONGTYPE the guard holds a ' .. guard_type .. ' in place of a hash')
 end
@@ -35,6 +36,9 @@ if stream_type ~= 'none' and not replaces then
 end
 local orphaned = same and state.live and stream_type == 'none'
 local found = same and state.live and not orphaned and state.version
+if base and found ~= base then
+  return { 'diverged' }
+end
 
 allow_writes()
 if state and not state.live then
@@ -46,14 +50,15 @@ if replaces then
 end
 if not same then
   wipe_guard()
-  state, names, cuts_digest, tombstone_last = nil, nil, nil, nil
+  state, cuts_digest, tombstone_last = nil, nil, nil
 end
 
 if orphaned then
   -- These vouch for records that are gone. Without its sequence, a producer learns of the loss.
   local stale = {}
   for _, field in ipairs(call('HKEYS', guard)) do
-    if string.find(field, '^producer:') or string.find(field, '^acked:') then
+    local kind = string.match(field, '^%a*')
+    if kind == 'producer' or kind == 'acked' or kind == 'note' or kind == 'run' then
       stale[#stale + 1] = field
     end
   end
@@ -82,9 +87,12 @@ end
 local shard, cut_field = describe(), 'cut:' .. ARGV[5]
 local own_cut = (keeps_cut or not leads) and call('HGET', guard, cut_field)
 for _, floor in ipairs({ ARGV[8], tombstone_last or '0-0', own_cut or '0-0' }) do
+  if before(shard.last, floor) and shard.is_cached then
+    shard = describe(true)
+  end
   if before(shard.last, floor) then
     call('XSETID', stream, floor)
-    shard.last = floor
+    shard = describe(true)
   end
 end
 if tombstone_last then
@@ -125,7 +133,9 @@ elseif leads and not own_cut then
   call('HSET', guard, cut_field, shard.last)
 end
 
-local actual = redis_groups()
+local actual = not base and redis_groups()
+-- The groups that this call has positioned, those that are new to the guard, and whether it has destroyed one.
+local moved, added, destroyed = {}, {}, false
 
 local function forget_reading(name)
   call('HDEL', guard, 'acked:' .. name, 'skipped:' .. name, 'attempts:' .. name, 'count:' .. name)
@@ -135,38 +145,46 @@ local function destroy_group(name)
   call('XGROUP', 'DESTROY', stream, name)
   call('HDEL', guard, 'group:' .. name)
   forget_reading(name)
-  actual[name], news = nil, true
+  destroyed, news = true, true
+  if actual then
+    actual[name] = nil
+  end
 end
 
 local function move(name, position)
-  set_position(name, position, count_at(shard, position, nil, COUNT_ENTRIES))
+  moved[name] = { position = position, read = count_at(shard, position, nil, COUNT_ENTRIES) }
+  set_position(name, position, moved[name].read)
 end
 
 local function rewind(group)
   drop_trimmed_pending(shard, group.name)
   if shard.holes then
     for _, id in ipairs(pending_ids(group.name, '-', shard.deleted, PENDING_SCAN)) do
-      if not entry_at(id) then
+      if copied > COUNT_BYTES then
+        break
+      elseif not holds(shard, id) then
         acknowledge(group.name, { id })
       end
     end
   end
   local oldest = oldest_pending(shard, group)
   if oldest then
-    local previous = call('XREVRANGE', stream, '(' .. oldest, '-', 'COUNT', 1)[1]
-    move(group.name, previous and previous[1] or '0-0')
+    move(group.name, peek(shard, 'XREVRANGE', '(' .. oldest, '-') or '0-0')
   end
 end
 
 local function sync_group(name, group_incarnation, epoch, rewinds, reset, target)
   local stored = call('HGET', guard, 'group:' .. name)
   local group = parse_group(stored)
-  if group and group.incarnation < group_incarnation then
+  if not group then
+    added[#added + 1] = name
+  elseif group.incarnation < group_incarnation then
     destroy_group(name)
     stored, group = nil, nil
   end
   group = group or { incarnation = group_incarnation, epoch = 0, reset = 0, position = '0-0' }
-  if not actual[name] then
+  local pending = actual and actual[name] and actual[name].pending or (base and pending_count(name))
+  if not pending then
     call('XGROUP', 'CREATE', stream, name, '0', 'ENTRIESREAD', digits(shard.removed))
     group.claimed = false
   end
@@ -180,8 +198,8 @@ local function sync_group(name, group_incarnation, epoch, rewinds, reset, target
     drop_consumers(name, true)
     forget_reading(name)
     move(name, (target == '$' or before(shard.last, target)) and shard.last or target)
-  elseif raises and rewinds and actual[name] and actual[name].pending > 0 then
-    rewind(actual[name])
+  elseif raises and rewinds and pending and pending > 0 then
+    rewind((actual or redis_groups())[name])
   end
   local text = format_group(group)
   if text ~= stored then
@@ -197,17 +215,29 @@ for at = FIRST_GROUP, #ARGV, GROUP_ARGS do
   sync_group(name, tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2]), ARGV[at + 3] == '1',
     tonumber(ARGV[at + 4]), ARGV[at + 5])
 end
-for _, name in ipairs(words(names)) do
-  if not is_listed[name] then
-    destroy_group(name)
+
+if not base then
+  local names = call('HGET', guard, 'groups')
+  for _, name in ipairs(words(names)) do
+    if not is_listed[name] then
+      destroy_group(name)
+    end
   end
-end
-listed = table.concat(listed, ' ')
-if listed ~= names then
-  call('HSET', guard, 'groups', listed)
+  if table.concat(listed, ' ') ~= names then
+    call('HSET', guard, 'groups', table.concat(listed, ' '))
+  end
+elseif #added > 0 or ARGV[13] ~= '' then
+  local names = call('HGET', guard, 'groups') or ''
+  for _, name in ipairs(words(ARGV[13])) do
+    destroy_group(name)
+    local from, to = string.find(' ' .. names .. ' ', ' ' .. name .. ' ', 1, true)
+    names = from and string.sub(names, 1, from - 1) .. string.sub(names, to) or names
+  end
+  call('HSET', guard, 'groups', #added > 0 and names .. ' ' .. table.concat(added, ' ') or names)
 end
 
 if news then
   ring()
 end
-return { 'ok', found or false, view(), call('HGET', guard, 'letter-keys') }
+local only = base and { after = ARGV[12], names = listed, moved = moved }
+return { 'ok', found or false, view(shard, only), (destroyed or not base) and call('HGET', guard, 'letter-keys') }

@@ -1,21 +1,22 @@
--- Removes what every Redis group has acknowledged and is past retention, and forgets idle producers.
+-- Removes what every Redis group has acknowledged and is past retention, and forgets idle producers and old notes.
 --
 -- ARGV: incarnation, version, keep, retention in milliseconds.
 -- Returns the entries removed, and 1 if more may be removable.
 
-local ABOVE_ALL = '18446744073709551615-18446744073709551615'
 local keep, retention = tonumber(ARGV[3]), tonumber(ARGV[4])
-local state, names, cursor = read_guard('groups', 'sweep')
+local state, cursor = read_guard('sweep')
 if not state or not state.live or state.incarnation ~= tonumber(ARGV[1]) or state.version > tonumber(ARGV[2])
   or call('EXISTS', stream) == 0 then
   return { 0, 0 }
 end
-local shard, groups, now = describe(), redis_groups(), now_ms()
+local shard, now = describe(), now_ms()
 
 -- One step of a scan that goes on from call to call.
-local scan, idle = call('HSCAN', guard, cursor or '0', 'MATCH', 'producer:*', 'COUNT', PAGE), {}
+local scan, idle = call('HSCAN', guard, cursor or '0', 'MATCH', '[np]*:*', 'COUNT', PAGE), {}
 for field, text in pairs(named(scan[2])) do
-  if now - tonumber(string.match(text, '(%d+)$')) > PRODUCER_MEMORY_MS then
+  local kind, age = string.match(field, '^%a*'), now - tonumber(string.match(text, '(%d+)$') or now)
+  local is_void = not string.find(field, '^note:letter') and string.match(text, '^%S*') ~= note_stamp(shard)
+  if (kind == 'producer' and age > PRODUCER_MEMORY_MS) or (kind == 'note' and (age > NOTE_MS or is_void)) then
     idle[#idle + 1] = field
   end
 end
@@ -25,20 +26,26 @@ if scan[1] ~= (cursor or '0') then
   call('HSET', guard, 'sweep', scan[1])
 end
 
+local young = retention < now and digits(now - retention + 1) .. '-0' or '0-0'
+if not shard.first or (shard.length <= keep and not before(shard.first, young)) then
+  return { 0, 0 }
+end
+
+local groups = redis_groups()
 -- A group of ours that the stream lacks will be made again, and then needs every entry.
-for _, name in ipairs(words(names)) do
+for _, name in ipairs(words(call('HGET', guard, 'groups'))) do
   if not groups[name] then
     return { 0, 0 }
   end
 end
 local floor
 for _, group in pairs(groups) do
-  local unread = next_unread(shard, group) or ABOVE_ALL
+  local unread = next_unread(shard, group) or HIGHEST_ID
   if not floor or before(unread, floor) then
     floor = unread
   end
 end
-if not floor then
+if not floor or floor == shard.first then
   return { 0, 0 }
 end
 
@@ -62,8 +69,8 @@ local function remove(below, most)
 end
 
 remove(floor, shard.length - keep)
-if retention < now then
-  local young = digits(now - retention + 1) .. '-0'
+if before(shard.first, young) then
   remove(before(young, floor) and young or floor, shard.length - removed)
 end
+note_trim(shard, removed)
 return { removed, more and 1 or 0 }

@@ -16,17 +16,57 @@ local function holders(shard, group)
   return found
 end
 
-local function view()
-  local state, names = read_guard('groups')
-  local shard, actual, groups = describe(), redis_groups(), {}
-  for _, name in ipairs(words(names)) do
-    local group = actual[name]
-    local known = group and parse_group(call('HGET', guard, 'group:' .. name))
-    if known then
+-- The guard's part of each of these groups, or false.
+local function guarded_groups(names)
+  local fields, groups = {}, {}
+  for i, name in ipairs(names) do
+    fields[i] = 'group:' .. name
+  end
+  in_pages(fields, function(...)
+    for _, text in ipairs(call('HMGET', guard, ...)) do
+      groups[#groups + 1] = parse_group(text) or false
+    end
+  end)
+  return groups
+end
+
+-- The Redis groups that `only` names, or nil if one is missing. Redis lists groups only all at once, so that is
+-- avoided where the position is known: this call has just set it, or an owner has claimed it and no XREADGROUP reader
+-- has left anything pending.
+local function find_groups(only, guarded)
+  local found, all = {}, nil
+  for i, name in ipairs(only.names) do
+    local pending = guarded[i] and pending_count(name)
+    local known = only.moved and only.moved[name] or (pending == 0 and guarded[i].claimed and guarded[i])
+    if not pending then
+      return nil
+    elseif known then
+      found[name] = { name = name, position = known.position, read = known.read, pending = pending }
+    else
+      all = all or redis_groups()
+      found[name] = all[name]
+    end
+  end
+  return found
+end
+
+-- With `only`, it has just the groups in `only.names`, and ends in the first id after `only.after`.
+local function view(shard, only)
+  local state, letter_keys = read_guard('letter-keys')
+  local names = only and only.names or words(call('HGET', guard, 'groups'))
+  local guarded, groups = guarded_groups(names), {}
+  local actual = only and find_groups(only, guarded)
+  if only and not actual then
+    return view(shard)
+  end
+  actual = actual or redis_groups()
+  for i, name in ipairs(names) do
+    local group, known = actual[name], guarded[i]
+    if group and known then
       groups[#groups + 1] = {
         name, known.incarnation, known.epoch, group.position,
         next_unread(shard, group) or false, group.pending, holders(shard, group), lag(shard, group) or false,
-        count_letters(digits(known.incarnation)),
+        letter_keys and count_letters(digits(known.incarnation)) or 0,
       }
     end
   end
@@ -34,5 +74,6 @@ local function view()
   return {
     state.version, state.generation, state.gate, cut,
     shard.length, shard.added, shard.first or false, shard.last, groups,
+    only and 1 or 0, only and id_after(shard, only.after) or false,
   }
 end

@@ -1,5 +1,7 @@
 -- For a script that appends to a shard and keeps its own account of what it has stored.
 
+stores_records = true
+
 -- The guard, or nil, and a word if the shard takes nothing of `generation` now.
 local function admit(incarnation, generation)
   local state, max_len, overflow = read_guard('max-len', 'overflow')
@@ -22,8 +24,17 @@ local function admit(incarnation, generation)
   return state
 end
 
--- Ends an append that `admit` let in.
+-- Adds an entry with these names and values to an append that `admit` let in.
+local function add_entry(state, ...)
+  state.last = call('XADD', stream, '*', ...)
+  state.first, state.added = state.first or state.last, (state.added or 0) + 1
+  state.largest = math.max(state.largest or 0, size_of({ { state.last, { ... } } }))
+end
+
+-- Ends an append that has added an entry.
 local function appended(state)
+  local run = extend_run(call('HGET', guard, 'run'), state.first, state.last, state.added, state.largest)
+  call('HSET', guard, 'run', run)
   if state.opens then
     call('HSET', guard, 'generation', digits(state.generation + 1), 'gate', 'open')
   end

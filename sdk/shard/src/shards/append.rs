@@ -47,13 +47,14 @@ fn names(record: &Record) -> impl Iterator<Item = &[u8]> {
 /// Checks everything that could fail an `XADD`, since a script cannot take back the ones before.
 fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
     let invalid = |problem: String| Error::new(ErrorKind::Invalid, problem);
-    let (mut args, mut bytes) = (0, 0);
+    let (mut args, mut bytes, mut largest) = (0, 0, 0);
     for (index, record) in append.records.iter().enumerate() {
         record
             .validate_marked()
             .map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
         args += record.fields.len() + 1;
-        bytes += record.size() + KEY_FIELD.len();
+        let size = record.size() + KEY_FIELD.len();
+        (bytes, largest) = (bytes + size, size.max(largest));
     }
     if bytes > limits::BATCH_BYTES {
         return Err(invalid(format!("the batch has {bytes} bytes and the limit is {}", limits::BATCH_BYTES)));
@@ -77,5 +78,6 @@ fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
             call.arg(value);
         }
     }
+    call.arg(largest);
     Ok(call)
 }

@@ -1,6 +1,6 @@
 //! Counts entries in bounded steps, so that Redis serves others in between.
 
-use rsc_protocol::shard::{GroupRef, Inspected, ShardRef};
+use rsc_protocol::shard::{GroupRef, Inspect, Inspected};
 use rsc_protocol::{EntryId, ShardKey};
 use tokio::time::Instant;
 
@@ -12,14 +12,16 @@ use crate::Error;
 use crate::connection::Lane;
 
 impl Shards {
-    /// [`Self::inspect`], after counting until `until` for the groups whose lag is unknown. The next call
+    /// Inspects a shard, after counting until `until` for the groups whose lag is unknown. The next call
     /// goes on where this one stopped.
-    pub async fn inspect_counting(&self, shard: &ShardRef, until: Instant) -> Result<Inspected, Error> {
-        let inspected = self.inspect(shard).await?;
+    pub async fn inspect_counting(&self, inspect: &Inspect, until: Instant) -> Result<Inspected, Error> {
+        let (inspected, has_holes) = self.run_inspect(inspect).await?;
         let Inspected::Found(view) = &inspected else { return Ok(inspected) };
-        if view.groups.iter().all(|group| group.lag.is_some()) {
+        // Entries deleted from the middle make every count a guess.
+        if has_holes || view.groups.iter().all(|group| group.lag.is_some()) {
             return Ok(inspected);
         }
+        let shard = &inspect.shard;
         for group in view.groups.iter().filter(|group| group.lag.is_none()) {
             let of =
                 GroupRef { shard: shard.clone(), group: group.name.clone(), incarnation: group.incarnation };
@@ -27,7 +29,7 @@ impl Shards {
             let step = async || self.redis.run(Lane::Read, &call).await?.decode::<bool>();
             while Instant::now() < until && on_shard(&shard.key, step()).await? {}
         }
-        self.inspect(shard).await
+        Ok(self.run_inspect(&Inspect { announced: None, ..inspect.clone() }).await?.0)
     }
 
     /// The entries after `after` and up to `through`, and whether all were counted by `until`.

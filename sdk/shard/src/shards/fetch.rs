@@ -1,10 +1,12 @@
 //! Reads entries with proof of ownership.
 //!
-//! Entries never pass through Lua, which costs several times a plain read. The guard is read after them
-//! on the same connection, and epochs only rise, so a grant that holds then held for the entries too.
+//! The guard is read after the entries on the same connection, and epochs only rise, so a grant that holds then
+//! held for the entries too. Lua costs several times a plain read, so entries pass through it only where nothing
+//! else bounds their size: see [`Fetch::plan`].
 
 use redis::{Value, cmd};
-use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link};
+use rsc_protocol::limits::FETCH_BYTES;
+use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
 use rsc_protocol::{Entry, EntryId, Generation};
 
 use super::own::call_for;
@@ -16,11 +18,12 @@ use crate::{Error, ErrorKind};
 
 /// The layout that `guard.lua` writes.
 const LAYOUT: &str = "1";
+const STEPWISE: &str = include_str!("../lua/fetch.lua");
 
 impl Shards {
     /// Reads entries and the proof that the grant still held after them. It never blocks. Entries
-    /// past [`FETCH_BYTES`](rsc_protocol::limits::FETCH_BYTES) are not kept, but Redis may still send them, so
-    /// ask for fewer where records are large.
+    /// past [`FETCH_BYTES`] are not kept. Redis may still send up to
+    /// [`FETCH_CEILING_BYTES`](rsc_protocol::limits::FETCH_CEILING_BYTES), so ask for fewer where records are large.
     pub async fn fetch(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
         on_shard(&fetch.grant.shard.key, async {
             match fetch.orphans_through.filter(|&through| fetch.count > 0 && through > fetch.after) {
@@ -34,18 +37,30 @@ impl Shards {
     async fn fetch_entries(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
         let grant = &fetch.grant;
         let key = grant.shard.key.as_str();
+        let (plan, after) = (fetch.plan(), fetch.after.to_string());
         let mut commands = Vec::with_capacity(3);
-        if fetch.count > 0 && fetch.orphans_through.is_none() {
-            let (count, after) = (fetch.count.min(i32::MAX as usize), fetch.after.to_string());
-            commands.push(cmd("XREAD").arg("COUNT").arg(count).arg("STREAMS").arg(key).arg(after).take());
-        }
+        commands.extend(match plan {
+            ReadPlan::Nothing => None,
+            ReadPlan::Few(count) => {
+                Some(cmd("XREAD").arg("COUNT").arg(count).arg("STREAMS").arg(key).arg(after).take())
+            }
+            ReadPlan::Range { through, count } => {
+                let range = [format!("({after}"), through.to_string()];
+                Some(cmd("XRANGE").arg(key).arg(&range).arg("COUNT").arg(count).take())
+            }
+            ReadPlan::Stepwise(count) => {
+                let bounds = [count, ReadPlan::FEW, FETCH_BYTES];
+                Some(cmd("EVAL").arg(STEPWISE).arg(1).arg(key).arg(after).arg(&bounds).take())
+            }
+        });
         commands.push(cmd("EXISTS").arg(key).take());
         let mut guard = cmd("HMGET");
         guard.arg(guard_key(&grant.shard.key)).arg(&["layout", "incarnation", "version", "gate"]);
         guard
             .arg(format!("group:{}", grant.group))
             .arg("generation")
-            .arg(format!("cut:{}", grant.generation));
+            .arg(format!("cut:{}", grant.generation))
+            .arg("run");
         commands.push(guard);
 
         let mut reply = self.redis.read(key, &commands).await?;
@@ -59,12 +74,14 @@ impl Shards {
         let mut listed = match reply.value.pop().unwrap_or_default() {
             Value::Nil => Row::default(),
             Value::Map(mut streams) => Row::of(streams.pop().unwrap_or_default().1)?,
-            _ => return Err(malformed("entries")),
+            list => Row::of(list)?,
         };
-        let abridged = listed.drop_last_nulls();
+        let dropped = listed.drop_last_nulls();
         let entries = listed.each(|row| unpack(row.bytes()?).ok_or_else(|| malformed("an entry")))?;
+        let abridged = dropped || fetch.leaves_out(&entries);
         let fetched = fetched(grant, reply.link, guard.take()?, guard.optional()?, entries);
-        Ok(Ok(Fetched { abridged, ..fetched }))
+        let run = guard.optional::<String>()?.as_deref().map(run).transpose()?;
+        Ok(Ok(Fetched { abridged, run, ..fetched }))
     }
 
     async fn fetch_orphans(&self, fetch: &Fetch, through: EntryId) -> Result<Result<Fetched, Denied>, Error> {
@@ -83,7 +100,14 @@ fn fetched(grant: &Grant, link: Link, generation: u64, cut: Option<EntryId>, ent
     let generation = Generation(generation);
     // A generation that has ended without a cut here had nothing in this shard, or nothing that is kept.
     let cut = cut.or((generation > grant.generation).then_some(EntryId::ZERO));
-    Fetched { link, entries, abridged: false, generation, cut }
+    Fetched { link, entries, abridged: false, generation, cut, run: None }
+}
+
+/// Reads what `run.lua` writes.
+fn run(text: &str) -> Result<Run, Error> {
+    let mut words = text.split(' ');
+    let mut word = || words.next().unwrap_or_default();
+    Ok(Run { first: parse(word())?, last: parse(word())?, entry_bytes: parse(word())? })
 }
 
 /// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's.

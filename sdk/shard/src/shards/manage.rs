@@ -1,10 +1,12 @@
 //! The leader's requests.
 
 use rsc_protocol::shard::{
-    Delete, Deleted, Gate, GroupView, Inspected, Reset, ShardRef, ShardSpec, ShardView, Synced, Trim,
+    Delete, Deleted, Gate, GroupView, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec, ShardView,
+    Synced, Trim,
 };
-use rsc_protocol::{Generation, GrantEpoch, Incarnation, Overflow, Version};
+use rsc_protocol::{Generation, GrantEpoch, GroupName, Incarnation, Overflow, Version};
 
+use super::own::text_or_empty;
 use super::row::{Row, malformed};
 use super::{Shards, exact, on_shard, scripts};
 use crate::Error;
@@ -26,7 +28,11 @@ impl Shards {
             let mut row = Row::of(self.redis.run(Lane::Control, &encode(spec)?).await?.value)?;
             match row.take::<String>()?.as_str() {
                 "ok" => {
-                    let done = Synced::Done { found: row.optional()?.map(Version), view: view(row.row()?)? };
+                    let removed = spec.delta.as_ref().map_or(&[][..], |delta| &delta.removed);
+                    let done = Synced::Done {
+                        found: row.optional()?.map(Version),
+                        view: view(row.row()?, removed)?,
+                    };
                     if row.optional::<String>()?.is_some() {
                         self.sweep_letters(&spec.shard.key, &spec.cluster).await?;
                     }
@@ -34,21 +40,36 @@ impl Shards {
                 }
                 "stale" => Ok(Synced::Stale(Version(row.take()?))),
                 "occupied" => Ok(Synced::Occupied),
+                "diverged" => Ok(Synced::Diverged),
                 _ => Err(malformed("the answer to a sync")),
             }
         })
         .await
     }
 
-    /// Describes the shard, and writes nothing.
+    /// Describes the shard and all its groups.
     pub async fn inspect(&self, shard: &ShardRef) -> Result<Inspected, Error> {
+        Ok(self.run_inspect(&Inspect::whole(shard.clone())).await?.0)
+    }
+
+    /// The same for one group, which costs less where there are many. If it is missing, the view has all others.
+    pub async fn inspect_group(&self, shard: &ShardRef, group: &GroupName) -> Result<Inspected, Error> {
+        Ok(self.run_inspect(&Inspect::group(shard.clone(), group.clone())).await?.0)
+    }
+
+    /// Also tells whether entries were deleted from the middle of the shard.
+    pub(super) async fn run_inspect(&self, inspect: &Inspect) -> Result<(Inspected, bool), Error> {
+        let shard = &inspect.shard;
         on_shard(&shard.key, async {
             let mut call = scripts::call(&scripts::INSPECT, &shard.key);
-            call.arg(exact(shard.incarnation.0)?);
+            call.arg(exact(shard.incarnation.0)?).arg(text_or_empty(inspect.announced));
+            if let Some(only) = &inspect.only {
+                call.arg(only.after.to_string()).arg(words(&only.groups)).arg(words(&only.if_grown));
+            }
             let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
             match row.take::<String>()?.as_str() {
-                "ok" => Ok(Inspected::Found(view(row.row()?)?)),
-                "missing" => Ok(Inspected::Missing),
+                "ok" => Ok((Inspected::Found(view(row.row()?, &[])?), row.flag()?)),
+                "missing" => Ok((Inspected::Missing, false)),
                 _ => Err(malformed("the answer to an inspection")),
             }
         })
@@ -103,6 +124,10 @@ fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
     call.arg(&*spec.cluster).arg(exact(spec.shard.incarnation.0)?).arg(exact(spec.version.0)?);
     call.arg(spec.fresh).arg(exact(spec.generation.0)?).arg(gate).arg(cuts).arg(highest_cut.to_string());
     call.arg(spec.max_len).arg(overflow);
+    match &spec.delta {
+        Some(delta) => call.arg(exact(delta.base.0)?).arg(delta.after.to_string()).arg(words(&delta.removed)),
+        None => call.arg(&["", "", ""]),
+    };
     for group in &spec.groups {
         call.arg(group.name.as_str()).arg(exact(group.incarnation.0)?).arg(exact(group.epoch.0)?);
         call.arg(group.rewind);
@@ -115,7 +140,12 @@ fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
     Ok(call)
 }
 
-fn view(mut row: Row) -> Result<ShardView, Error> {
+/// A script gets a list as one argument, which costs Redis less than one for each name.
+fn words(names: &[GroupName]) -> String {
+    Vec::from_iter(names.iter().map(GroupName::as_str)).join(" ")
+}
+
+fn view(mut row: Row, removed: &[GroupName]) -> Result<ShardView, Error> {
     let mut view = ShardView {
         version: Version(row.take()?),
         generation: Generation(row.take()?),
@@ -131,7 +161,11 @@ fn view(mut row: Row) -> Result<ShardView, Error> {
         first: row.optional()?,
         last: row.take()?,
         groups: row.row()?.each(|groups| group_view(groups.row()?))?,
+        partial: None,
     };
+    if row.flag()? {
+        view.partial = Some(Partial { first_new: row.optional()?, removed: removed.to_vec() });
+    }
     view.groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(view)
 }

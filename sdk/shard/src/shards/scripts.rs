@@ -15,30 +15,37 @@ macro_rules! script {
 }
 
 /// Lua creates a script's functions anew on every call. Only an append to a full shard needs those of
-/// `stream.lua`, so here they are created when it asks.
+/// `describe.lua` and `stream.lua`, so here they are created when it asks.
 pub(super) static APPEND: LazyLock<Script> = LazyLock::new(|| {
-    let unread =
-        concat!("local function unread()\n", include_str!("../lua/stream.lua"), "return unread()\nend\n");
-    assemble(&[include_str!("../lua/guard.lua"), unread, include_str!("../lua/append.lua")].concat())
+    assemble(concat!(
+        include_str!("../lua/guard.lua"),
+        include_str!("../lua/run.lua"),
+        "local function unread()\n",
+        include_str!("../lua/describe.lua"),
+        include_str!("../lua/stream.lua"),
+        "return unread()\nend\n",
+        include_str!("../lua/append.lua"),
+    ))
 });
-script!(CLAIM = "guard", "stream", "grant", "claim");
-script!(ORPHANS = "guard", "stream", "grant", "orphans");
-script!(COMMIT = "guard", "stream", "grant", "commit");
-script!(SYNC = "guard", "stream", "view", "sync");
-script!(INSPECT = "guard", "stream", "view", "inspect");
-script!(TRIM = "guard", "stream", "trim");
-script!(DELETE = "guard", "stream", "delete");
+script!(CLAIM = "guard", "describe", "stream", "grant", "claim");
+script!(ORPHANS = "guard", "describe", "stream", "grant", "orphans");
+script!(COMMIT = "guard", "describe", "stream", "grant", "commit");
+script!(SYNC = "guard", "describe", "stream", "view", "sync");
+script!(INSPECT = "guard", "describe", "stream", "view", "inspect");
+script!(TRIM = "guard", "describe", "stream", "trim");
+script!(DELETE = "guard", "describe", "stream", "delete");
 script!(SURVEY = "guard", "survey");
-script!(ADOPT = "guard", "stream", "adopt");
-script!(EXISTING = "guard", "stream", "existing");
-script!(BURY = "guard", "stream", "grant", "letter", "bury");
-script!(SKIP = "guard", "stream", "grant", "letter", "skip");
-script!(TALLY = "guard", "stream", "grant", "tally");
-script!(LETTERS = "guard", "stream", "letters");
+script!(ADOPT = "guard", "describe", "stream", "adopt");
+script!(EXISTING = "guard", "describe", "stream", "existing");
+script!(BURY = "guard", "describe", "stream", "grant", "letter", "bury");
+script!(SKIP = "guard", "describe", "stream", "grant", "letter", "skip");
+script!(TALLY = "guard", "describe", "stream", "grant", "tally");
+script!(LETTERS = "guard", "describe", "stream", "letters");
 script!(SWEEP = "guard", "sweep");
-script!(BETWEEN = "guard", "stream", "count", "between");
-script!(RECOUNT = "guard", "stream", "grant", "count", "recount");
-script!(BROWSE = "guard", "stream", "browse");
+script!(BETWEEN = "guard", "describe", "stream", "count", "between");
+script!(RECOUNT = "guard", "describe", "stream", "grant", "count", "recount");
+script!(BROWSE = "guard", "describe", "browse");
+script!(HAS_GROUP = "guard", "describe", "stream", "has_group");
 script!(TOUCH = "guard", "touch");
 
 fn assemble(files: &str) -> Script {
@@ -51,6 +58,8 @@ fn assemble(files: &str) -> Script {
 pub fn writer_script(body: &str) -> Script {
     let prelude = [
         include_str!("../lua/guard.lua"),
+        include_str!("../lua/run.lua"),
+        include_str!("../lua/describe.lua"),
         include_str!("../lua/stream.lua"),
         include_str!("../lua/writer.lua"),
     ];

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use redis::{Value, cmd};
-use rsc_protocol::ShardKey;
+use rsc_protocol::{GroupName, ShardKey};
 
-use super::{Shards, on_shard};
+use super::{Shards, on_shard, scripts};
 use crate::Error;
 use crate::connection::{Lane, decode};
 
@@ -14,6 +14,13 @@ impl Shards {
     pub async fn memory(&self, key: &ShardKey) -> Result<Option<u64>, Error> {
         let command = cmd("MEMORY").arg("USAGE").arg(key.as_str()).take();
         on_shard(key, async { self.redis.command(Lane::Read, key.as_str(), &command).await?.decode() }).await
+    }
+
+    /// Whether the key is a stream with this Redis group, whoever made it. Its cost does not grow with the groups.
+    pub async fn has_group(&self, key: &ShardKey, group: &GroupName) -> Result<bool, Error> {
+        let mut call = scripts::call(&scripts::HAS_GROUP, key);
+        call.arg(group.as_str());
+        on_shard(key, async { self.redis.run(Lane::Read, &call).await?.decode() }).await
     }
 
     /// The name of every Redis group on the shard, whoever made it.

@@ -86,7 +86,14 @@ async fn a_lost_reply_is_an_error_and_never_a_second_send() {
     let (stored, grant) = (shard.fill(3).await, shard.grant(30));
     let link = shard.claim(&grant).await.unwrap().link;
     let _fault = server.proxy().drop_reply_to("XREAD");
-    let fetch = Fetch { grant: grant.clone(), after: EntryId::ZERO, orphans_through: None, count: 9 };
+    let fetch = Fetch {
+        grant: grant.clone(),
+        after: EntryId::ZERO,
+        orphans_through: None,
+        count: 9,
+        run: None,
+        caught_up: false,
+    };
     shard.shards.fetch(&fetch).await.unwrap_err();
     let fetched = shard.fetch(&grant, EntryId::ZERO, 9).await.unwrap();
     assert_eq!(ids(&fetched), stored);

@@ -48,7 +48,14 @@ async fn a_guard_of_a_later_layout_is_refused() {
     let server = rsc_testkit::Redis::start().await.unwrap();
     let shard = Shard::at(&server.url()).await;
     shard.run("HSET GUARD layout 2").await;
-    let fetch = Fetch { grant: shard.grant(30), after: EntryId::ZERO, orphans_through: None, count: 1 };
+    let fetch = Fetch {
+        grant: shard.grant(30),
+        after: EntryId::ZERO,
+        orphans_through: None,
+        count: 1,
+        run: None,
+        caught_up: false,
+    };
     for error in [
         shard.shards.append(&shard.batch(1, 1)).await.unwrap_err(),
         shard.shards.fetch(&fetch).await.unwrap_err(),
@@ -58,3 +65,6 @@ async fn a_guard_of_a_later_layout_is_refused() {
         assert!(error.to_string().contains("upgrade"), "{error}");
     }
 }
+
+#[path = "costs.rs"]
+mod costs;

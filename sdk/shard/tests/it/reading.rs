@@ -156,7 +156,8 @@ async fn a_fetch_carries_the_cut_of_its_generation(mut shard: Shard) {
     let (stored, grant) = (shard.fill(2).await, shard.own(30).await);
     let cut = async |shard: &Shard| {
         let plain = shard.fetch(&grant, stored[1], 1).await.unwrap();
-        assert_eq!(plain, shard.orphans(&grant, EntryId::ZERO, stored[1]).await.unwrap());
+        let orphans = shard.orphans(&grant, EntryId::ZERO, stored[1]).await.unwrap();
+        assert_eq!(rsc_protocol::shard::Fetched { run: None, ..plain.clone() }, orphans);
         (plain.generation.0, plain.cut)
     };
     shard.sync(|spec| spec.gate = Gate::Sealed).await;

@@ -52,6 +52,11 @@ pub(crate) fn records(count: usize) -> Vec<Record> {
     (0..count).map(|n| Record::new(n.to_string()).with_key("k")).collect()
 }
 
+/// The first fetch of a reader.
+pub(crate) fn fetch(grant: &Grant, after: EntryId, count: usize) -> Fetch {
+    Fetch { grant: grant.clone(), after, orphans_through: None, count, run: None, caught_up: false }
+}
+
 pub(crate) fn ids(fetched: &Fetched) -> Vec<EntryId> {
     fetched.entries.iter().map(|entry| entry.id).collect()
 }
@@ -97,6 +102,7 @@ impl Shard {
             max_len: 1_000_000,
             overflow: Overflow::PushBack,
             groups: vec![group(GROUP, 11)],
+            delta: None,
         };
         Self { shards, spec }
     }
@@ -219,7 +225,7 @@ impl Shard {
     }
 
     pub(crate) async fn fetch(&self, grant: &Grant, after: EntryId, count: usize) -> Result<Fetched, Denied> {
-        self.shards.fetch(&Fetch { grant: grant.clone(), after, orphans_through: None, count }).await.unwrap()
+        self.shards.fetch(&fetch(grant, after, count)).await.unwrap()
     }
 
     pub(crate) async fn orphans(
@@ -228,7 +234,7 @@ impl Shard {
         after: EntryId,
         to: EntryId,
     ) -> Result<Fetched, Denied> {
-        let fetch = Fetch { grant: grant.clone(), after, orphans_through: Some(to), count: 100 };
+        let fetch = Fetch { orphans_through: Some(to), ..fetch(grant, after, 100) };
         self.shards.fetch(&fetch).await.unwrap()
     }
 

@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use crate::bench::{Bench, Scenario};
 use crate::flow::{Load, SHARDS, Side, Sink, number_in, plain, sdk};
 use crate::report::{Measure, Report, quantile};
-use crate::site::{Needs, Site};
+use crate::site::Needs;
 
 pub(super) const SCENARIO: Scenario =
     Scenario::new("latency", "From send to handler at 1,000 records a second", |bench| Box::pin(run(bench)))
@@ -28,16 +28,13 @@ async fn run(bench: &Bench) -> Result<Report> {
     let warm_up = bench.pick(0, 200);
     let load = Load::new(warm_up + bench.size(50, 1500), 100);
     let ours = async || {
-        let stream = sdk::Stream::create(&site, SHARDS).await?;
-        let send = |number| {
-            let (producer, record) = (stream.producer.clone(), sdk::record(&load, number));
-            async move { Ok(producer.send_record(record).await.map(drop)?) }
-        };
-        round(&site, &stream, load.records, send).await
+        let round = through_sdk(&sdk::Stream::create(&site, SHARDS).await?, &load).await?;
+        site.clear().await.map(|()| round)
     };
     let baseline = async || {
         let streams = plain::Streams::create(&site, SHARDS).await?;
-        round(&site, &streams, load.records, |number| streams.send(&load, number)).await
+        let round = round(&streams, load.records, |number| streams.send(&load, number)).await?;
+        site.clear().await.map(|()| round)
     };
     let rounds = bench.interleave(7, ours, baseline).await?;
     let at = |share| {
@@ -62,14 +59,23 @@ impl Sink for Handled {
     }
 }
 
-struct Round {
+pub(super) struct Round {
     /// Each record's, in milliseconds.
-    times: Vec<f64>,
+    pub(super) times: Vec<f64>,
     /// In microseconds for each record.
     server_cpu: f64,
 }
 
-async fn round<F>(site: &Site, side: &impl Side, records: usize, send: impl Fn(usize) -> F) -> Result<Round>
+/// Sends `load` to a stream that has never had a record.
+pub(super) async fn through_sdk(stream: &sdk::Stream<'_>, load: &Load) -> Result<Round> {
+    let send = |number| {
+        let (producer, record) = (stream.producer.clone(), sdk::record(load, number));
+        async move { Ok(producer.send_record(record).await.map(drop)?) }
+    };
+    round(stream, load.records, send).await
+}
+
+async fn round<F>(side: &impl Side, records: usize, send: impl Fn(usize) -> F) -> Result<Round>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
@@ -99,6 +105,5 @@ where
     let times = times.await?;
     let server_cpu = side.server_cpu().await?.saturating_sub(before).as_secs_f64() * 1e6 / records as f64;
     consuming.finish().await?;
-    site.clear().await?;
     Ok(Round { times, server_cpu })
 }

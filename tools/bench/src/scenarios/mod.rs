@@ -6,6 +6,7 @@ mod idle;
 mod latency;
 mod memory;
 mod near_cache;
+mod neighbours;
 mod parallel_keys;
 mod throughput;
 mod toolkit;
@@ -24,6 +25,7 @@ pub(crate) const ALL: &[Scenario] = &[
     latency::SCENARIO,
     parallel_keys::SCENARIO,
     idle::SCENARIO,
+    neighbours::SCENARIO,
     memory::SCENARIO,
     // Coordination
     coordination::handover::SCENARIO,

@@ -56,6 +56,11 @@ fn idle() {
 }
 
 #[test]
+fn neighbours() {
+    smoke("neighbours");
+}
+
+#[test]
 fn memory() {
     smoke("memory");
 }

@@ -1,7 +1,7 @@
-//! `append.lua`.
+//! `append.lua` and `run.lua`.
 
 use rsc_protocol::Overflow;
-use rsc_protocol::shard::{Append, Appended, Gate, Refusal};
+use rsc_protocol::shard::{Append, Appended, Gate, Refusal, Run};
 
 use super::stream::Stream;
 use super::{Effects, Guard, Life, Shard};
@@ -63,10 +63,15 @@ fn decide(
     }
     let at = effects.added.len();
     effects.added.extend(append.records.iter().map(|record| stream.add(now_ms, record.clone())));
+    let first = effects.added[at].id;
+    let unbroken =
+        guard.run.filter(|run| stream.after(run.last).next().is_none_or(|entry| entry.id >= first));
+    let from = unbroken.map_or(first, |run| run.first);
+    guard.run = Some(Run { first: from, last: stream.last, entry_bytes: Run::LEAST_ENTRY_BYTES });
     if guard.overflow == Overflow::DropOldest && stream.length() > limit && stream.unread() > limit {
         let excess = (stream.length() - limit) as usize;
         effects.dropped.extend(stream.entries.drain(..excess));
     }
     effects.rang = true;
-    Appended::Stored { first: effects.added[at].id }
+    Appended::Stored { first }
 }

@@ -1,10 +1,10 @@
 //! `sync.lua`, `inspect.lua`, `trim.lua` and `delete.lua`.
 
-use rsc_protocol::EntryId;
 use rsc_protocol::shard::{
-    Delete, Deleted, Gate, GroupSpec, GroupView, Inspected, Reset, ShardRef, ShardSpec, ShardView, Synced,
-    Trim,
+    Delete, Deleted, Gate, GroupSpec, GroupView, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec,
+    ShardView, Synced, Trim,
 };
+use rsc_protocol::{EntryId, GroupName};
 
 use super::stream::{Group, Stream};
 use super::{Fence, Guard, Life, Shard};
@@ -27,7 +27,9 @@ impl Shard {
             return Synced::Occupied;
         }
         let found = same.filter(|guard| guard.is_live() && self.stream.is_some()).map(|guard| guard.version);
-        if same.is_none() {
+        if spec.delta.as_ref().is_some_and(|delta| found != Some(delta.base)) {
+            return Synced::Diverged;
+        } else if same.is_none() {
             self.guard = None;
         }
         if replaces {
@@ -36,6 +38,7 @@ impl Shard {
         let guard = self.guard.get_or_insert_with(|| Guard::new(&spec.cluster, incarnation));
         if guard.is_live() && self.stream.is_none() {
             guard.producers.clear();
+            guard.run = None;
             guard.groups.values_mut().for_each(|fence| fence.acked.clear());
         }
         let stream = self.stream.get_or_insert_default();
@@ -43,15 +46,52 @@ impl Shard {
         for group in &spec.groups {
             news |= sync_group(guard, stream, group, found != Some(spec.version));
         }
-        for (name, _) in guard.groups.extract_if(.., |name, _| spec.groups.iter().all(|it| it.name != *name))
-        {
+        let names = Vec::from_iter(spec.groups.iter().map(|group| &group.name));
+        let is_gone = |name: &GroupName| match &spec.delta {
+            Some(delta) => delta.removed.contains(name),
+            None => !names.contains(&name),
+        };
+        for (name, _) in guard.groups.extract_if(.., |name, _| is_gone(name)) {
             stream.groups.remove(&name);
             news = true;
         }
         self.effects.rang |= news;
         match self.inspect(&spec.shard) {
-            Inspected::Found(view) => Synced::Done { found, view },
+            Inspected::Found(mut view) => {
+                if let Some(delta) = &spec.delta {
+                    self.narrow(&mut view, &names, delta.after, &delta.removed);
+                }
+                Synced::Done { found, view }
+            }
             Inspected::Missing => unreachable!("both keys were just made"),
+        }
+    }
+
+    /// Describes what `inspect` asks for, and rings if it finds news.
+    pub fn inspect_for(&mut self, inspect: &Inspect) -> Inspected {
+        let Inspected::Found(mut view) = self.inspect(&inspect.shard) else { return Inspected::Missing };
+        self.effects.rang |= view.length > 0 && inspect.announced.is_some_and(|id| id != view.last);
+        if let Some(only) = &inspect.only {
+            let grown = only.if_grown.iter().filter(|_| view.last != only.after);
+            let names = Vec::from_iter(only.groups.iter().chain(grown));
+            self.narrow(&mut view, &names, only.after, &[]);
+        }
+        Inspected::Found(view)
+    }
+
+    /// Makes a view partial, unless it lacks one of `names`.
+    fn narrow(&self, view: &mut ShardView, names: &[&GroupName], after: EntryId, removed: &[GroupName]) {
+        if names.iter().all(|name| view.group(name).is_some()) {
+            view.groups.retain(|group| names.contains(&&group.name));
+            for group in view.groups.iter_mut().filter(|group| group.pending == 0) {
+                let (Some(guard), Some(stream)) = (&self.guard, &self.stream) else { return };
+                if let fence @ &Fence { claimed: true, position, read, .. } = &guard.groups[&group.name] {
+                    *group =
+                        describe(stream, &group.name, fence, &Group { position, read, ..Group::default() });
+                }
+            }
+            let first_new = self.entries().map(|entry| entry.id).find(|&id| id > after);
+            view.partial = Some(Partial { first_new, removed: removed.to_vec() });
         }
     }
 
@@ -61,20 +101,9 @@ impl Shard {
         let (Some(guard @ Guard { life: Life::Live(gate), .. }), Some(stream)) = (guard, &self.stream) else {
             return Inspected::Missing;
         };
-        let groups = guard.groups.iter().filter_map(|(name, fence)| {
-            let group = stream.groups.get(name)?;
-            Some(GroupView {
-                name: name.clone(),
-                incarnation: fence.incarnation,
-                epoch: fence.epoch,
-                position: group.position,
-                next_unread: stream.next_unread(group),
-                pending: group.pending.len() as u64,
-                holders: stream.holders(group),
-                lag: Some(stream.lag(group)),
-                dead_letters: fence.letters,
-            })
-        });
+        let groups = guard.groups.iter();
+        let groups =
+            groups.filter_map(|(name, fence)| Some(describe(stream, name, fence, stream.groups.get(name)?)));
         Inspected::Found(ShardView {
             version: guard.version,
             generation: guard.generation,
@@ -85,6 +114,7 @@ impl Shard {
             first: stream.first(),
             last: stream.last,
             groups: groups.collect(),
+            partial: None,
         })
     }
 
@@ -137,6 +167,20 @@ impl Shard {
         let stream = self.stream.take()?;
         self.effects.removed.extend(stream.entries);
         Some(stream.last)
+    }
+}
+
+fn describe(stream: &Stream, name: &GroupName, fence: &Fence, group: &Group) -> GroupView {
+    GroupView {
+        name: name.clone(),
+        incarnation: fence.incarnation,
+        epoch: fence.epoch,
+        position: group.position,
+        next_unread: stream.next_unread(group),
+        pending: group.pending.len() as u64,
+        holders: stream.holders(group),
+        lag: Some(stream.lag(group)),
+        dead_letters: fence.letters,
     }
 }
 

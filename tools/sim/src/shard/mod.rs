@@ -1,7 +1,7 @@
 //! A model of one shard in Redis: its stream, its guard, and the scripts of `rsc-shard`.
 //!
 //! Each method gives the answer that its script gives, and the conformance test holds it to that. Left out
-//! are `XDEL`, full memory, what expires after hours, and the bounds on one script's work.
+//! are `XDEL`, full memory, what expires after hours, large records, and the bounds on one script's work.
 
 mod append;
 mod letters;
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rsc_protocol::shard::{Appended, Gate};
+use rsc_protocol::shard::{Appended, Gate, Run};
 use rsc_protocol::{
     Entry, EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, Record, Version,
 };
@@ -54,6 +54,7 @@ struct Guard {
     max_len: u64,
     overflow: Overflow,
     producers: BTreeMap<ProducerId, (u64, Appended)>,
+    run: Option<Run>,
     groups: BTreeMap<GroupName, Fence>,
     /// In a tombstone, the stream's last id.
     last: Option<EntryId>,
@@ -94,6 +95,7 @@ impl Guard {
             max_len: 0,
             overflow: Overflow::PushBack,
             producers: BTreeMap::new(),
+            run: None,
             groups: BTreeMap::new(),
             last: None,
         }

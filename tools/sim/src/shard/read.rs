@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link, ReadPlan};
 use rsc_protocol::{Entry, EntryId};
 
 use super::stream::Stream;
@@ -74,17 +74,23 @@ impl Shard {
         Ok(claimed)
     }
 
-    /// The first half of a fetch: its `XREAD`. Other requests can run before the second.
+    /// The first half of a fetch: its read of entries. Other requests can run before the second.
     pub fn xread(&self, fetch: &Fetch) -> Vec<Entry> {
-        let stream = self.stream.iter().filter(|_| fetch.orphans_through.is_none());
-        stream.flat_map(|it| it.after(fetch.after)).take(fetch.count).map(|it| Entry::clone(it)).collect()
+        let (count, through) = match fetch.plan() {
+            ReadPlan::Nothing => (0, None),
+            ReadPlan::Few(count) | ReadPlan::Stepwise(count) => (count, None),
+            ReadPlan::Range { through, count } => (count, Some(through)),
+        };
+        let after = self.stream.iter().flat_map(|stream| stream.after(fetch.after)).take(count);
+        after.take_while(|it| through.is_none_or(|id| it.id <= id)).map(|it| Entry::clone(it)).collect()
     }
 
     /// The second half, given the entries of the first.
     pub fn fetch(&mut self, link: Link, fetch: &Fetch, mut entries: Vec<Entry>) -> Result<Fetched, Denied> {
         let grant = &fetch.grant;
         self.check_claim(grant)?;
-        if let Some(through) = fetch.orphans_through.filter(|&it| fetch.count > 0 && it > fetch.after) {
+        let orphans_through = fetch.orphans_through.filter(|&it| fetch.count > 0 && it > fetch.after);
+        if let Some(through) = orphans_through {
             let (_, stream) = self.parts(grant)?;
             let mut ghosts = Vec::new();
             let pending = stream.groups[&grant.group].pending.range(..=through);
@@ -100,7 +106,8 @@ impl Shard {
         let guard = self.guard.as_ref().filter(|_| self.stream.is_some()).ok_or(Denied::NoGuard)?;
         let ended = (guard.generation > grant.generation).then_some(EntryId::ZERO);
         let cut = guard.cuts.get(&grant.generation).copied().or(ended);
-        Ok(Fetched { link, entries, abridged: false, generation: guard.generation, cut })
+        let (abridged, run) = (fetch.leaves_out(&entries), guard.run.filter(|_| orphans_through.is_none()));
+        Ok(Fetched { link, entries, abridged, generation: guard.generation, cut, run })
     }
 
     /// Moves the group's position forward for the grant that holds the claim.

@@ -169,7 +169,7 @@ impl World {
     fn start_step(&mut self, pid: Pid, id: StepId, step: Step) {
         let key = match &step {
             Step::Sync { spec, .. } => spec.shard.key.clone(),
-            Step::Inspect(shard) => shard.key.clone(),
+            Step::Inspect(inspect) => inspect.shard.key.clone(),
             Step::Trim(trim) => trim.shard.key.clone(),
             Step::Delete(delete) => delete.shard.key.clone(),
         };
@@ -196,7 +196,9 @@ impl World {
                 }
                 StepResult::Synced(synced)
             }
-            Step::Inspect(of) => StepResult::Inspected(self.on_shard(&of.key, |shard, _| shard.inspect(of))),
+            Step::Inspect(of) => {
+                StepResult::Inspected(self.on_shard(&of.shard.key, |shard, _| shard.inspect_for(of)))
+            }
             Step::Trim(trim) => {
                 self.on_shard(&trim.shard.key, |shard, now_ms| shard.trim(now_ms, trim));
                 StepResult::Trimmed { more: false }

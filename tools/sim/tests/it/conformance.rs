@@ -20,7 +20,11 @@ const LINK: Link = Link(0);
 
 /// Each request, with a piece of each kind of answer that it must have got.
 const KINDS: &[(&str, &[&str])] = &[
-    ("Sync", &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed"]),
+    (
+        "Sync",
+        &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"],
+    ),
+    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing"]),
     ("Trim", &["0", "2"]),
     ("Delete", &["Done", "NotEmpty", "Stale"]),
     (
@@ -39,7 +43,10 @@ const KINDS: &[(&str, &[&str])] = &[
         ],
     ),
     ("Claim", &["orphans: true", "seen_intact: false", "missed: 1", "Fenced", "NoGuard", "Gone"]),
-    ("Fetch", &["Entry {", "cut: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
+    (
+        "Fetch",
+        &["Entry {", "cut: Some", "abridged: true", "run: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"],
+    ),
     ("Bury", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
     ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
     ("Tally", &["suspects_through: Some", "counts: [(", "Fenced"]),
@@ -94,6 +101,10 @@ async fn both(
     };
     match request {
         Request::Sync(spec) => pair(real.sync(spec).await.unwrap(), model.sync(spec)),
+        Request::Inspect(inspect) => {
+            let answer = real.inspect_counting(inspect, tokio::time::Instant::now()).await;
+            pair(answer.unwrap(), model.inspect_for(inspect))
+        }
         Request::Delete(delete) => pair(real.delete(delete).await.unwrap(), model.delete(delete)),
         Request::Commit(commit) => pair(real.commit(commit).await.unwrap(), model.commit(commit)),
         Request::Bury(bury) => pair(real.bury(bury).await.unwrap().map(nameless), model.bury(bury)),

@@ -11,6 +11,7 @@ const FUTURE_MS: u64 = 9_000_000_000_000;
 #[derive(Debug, Clone)]
 pub(crate) enum Request {
     Sync(ShardSpec),
+    Inspect(Inspect),
     Trim(Trim),
     Delete(Delete),
     Append(Append),
@@ -59,6 +60,7 @@ impl Requests {
             max_len: 1000,
             overflow: Overflow::PushBack,
             groups: Vec::new(),
+            delta: None,
         };
         let (rng, ids) = (Rng::with_seed(seed), vec![EntryId::ZERO]);
         Self {
@@ -75,9 +77,17 @@ impl Requests {
 
     pub(crate) fn next(&mut self) -> Request {
         let (shard, version) = (self.spec.shard.clone(), self.spec.version);
-        let request = match self.rng.u8(..118) {
+        let request = match self.rng.u8(..124) {
             _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
-            0..14 => self.sync(),
+            0..14 => self.sync_or_delta(),
+            118..124 => {
+                let (name, after) = (vec![self.name()], self.id());
+                let only = match self.one_in(2) {
+                    true => Selection { after, groups: name, if_grown: Vec::new() },
+                    false => Selection { after, groups: Vec::new(), if_grown: name },
+                };
+                Request::Inspect(Inspect { shard, announced: Some(after), only: Some(only) })
+            }
             14..24 => self.past[self.past.len() - 1 - self.rng.usize(..self.past.len().min(30))].clone(),
             24..46 => self.append(),
             46..56 => Request::Claim(Claim { grant: self.grant(3), seen: self.one_in(2).then(|| self.id()) }),
@@ -85,7 +95,13 @@ impl Requests {
                 grant: self.grant(30),
                 after: self.id(),
                 orphans_through: self.one_in(3).then(|| self.id()),
-                count: self.rng.usize(..5),
+                count: self.rng.usize(..9),
+                run: self.one_in(2).then(|| Run {
+                    first: EntryId::ZERO,
+                    last: self.id(),
+                    entry_bytes: 1 << 16,
+                }),
+                caught_up: self.one_in(3),
             }),
             66..81 => Request::Commit(Commit {
                 grant: self.grant(30),
@@ -181,6 +197,21 @@ impl Requests {
             records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..4) }).map(record).collect(),
             min_replicas: MinReplicas::fixed(0),
         })
+    }
+
+    /// Half the syncs name only the groups that they change.
+    fn sync_or_delta(&mut self) -> Request {
+        let old = self.spec.clone();
+        let mut request = self.sync();
+        if let Request::Sync(spec) = &mut request
+            && self.one_in(2)
+        {
+            let names = old.groups.iter().map(|group| group.name.clone());
+            let removed = names.filter(|name| spec.groups.iter().all(|it| it.name != *name)).collect();
+            spec.groups.retain(|group| !old.groups.contains(group));
+            spec.delta = Some(Delta { base: old.version, after: self.id(), removed });
+        }
+        request
     }
 
     fn sync(&mut self) -> Request {

@@ -1,7 +1,8 @@
 //! Decides whose step runs next.
 //!
 //! Each Redis primary has its own bound on steps in flight, and the streams that wait for it take turns.
-//! So neither a primary that hangs nor a stream with thousands of shards holds up the rest.
+//! So neither a primary that hangs nor a stream with thousands of shards holds up the rest. Shards that a client
+//! waits for go before all others.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -21,6 +22,8 @@ pub(super) type LaneId = Option<usize>;
 #[derive(Debug, Default)]
 struct Lane {
     running: usize,
+    /// A shard can be in `waiting` as well. Whichever comes second finds nothing to do.
+    urgent: VecDeque<(Incarnation, ShardIndex)>,
     /// The streams in `waiting`, the next one first.
     turns: VecDeque<Incarnation>,
     waiting: BTreeMap<Incarnation, VecDeque<ShardIndex>>,
@@ -28,7 +31,18 @@ struct Lane {
 
 impl Lane {
     fn is_ready(&self) -> bool {
-        self.running < tuning::STEPS_PER_PRIMARY && !self.turns.is_empty()
+        self.running < tuning::STEPS_PER_PRIMARY && !(self.urgent.is_empty() && self.turns.is_empty())
+    }
+
+    fn next_in_turn(&mut self) -> Option<(Incarnation, ShardIndex)> {
+        let stream = self.turns.pop_front()?;
+        let mut waiting = self.waiting.remove(&stream)?;
+        let shard = waiting.pop_front()?;
+        if !waiting.is_empty() {
+            self.waiting.insert(stream, waiting);
+            self.turns.push_back(stream);
+        }
+        Some((stream, shard))
     }
 }
 
@@ -46,9 +60,15 @@ impl Lanes {
         waiting.push_back(shard);
     }
 
+    /// Lets a shard that was pushed go first.
+    pub(super) fn hurry(&mut self, stream: Incarnation, shard: ShardIndex, key: &ShardKey) {
+        self.lanes.entry(self.slots.primary_of(key.slot())).or_default().urgent.push_back((stream, shard));
+    }
+
     /// Takes out everything that waits.
     pub(super) fn drain(&mut self) -> Vec<(Incarnation, ShardIndex)> {
         let waiting = self.lanes.values_mut().flat_map(|lane| {
+            lane.urgent.clear();
             lane.turns.clear();
             std::mem::take(&mut lane.waiting)
         });
@@ -62,13 +82,7 @@ impl Lanes {
     /// Takes a place in a lane, which the caller must [`free`](Self::free).
     pub(super) fn pop(&mut self) -> Option<(LaneId, Incarnation, ShardIndex)> {
         let (&id, lane) = self.lanes.iter_mut().find(|(_, lane)| lane.is_ready())?;
-        let stream = lane.turns.pop_front()?;
-        let mut waiting = lane.waiting.remove(&stream)?;
-        let shard = waiting.pop_front()?;
-        if !waiting.is_empty() {
-            lane.waiting.insert(stream, waiting);
-            lane.turns.push_back(stream);
-        }
+        let (stream, shard) = lane.urgent.pop_front().or_else(|| lane.next_in_turn())?;
         lane.running += 1;
         Some((id, stream, shard))
     }

@@ -5,6 +5,8 @@
 
 mod job;
 mod lanes;
+mod pace;
+mod scope;
 mod strays;
 mod work;
 
@@ -20,6 +22,7 @@ use crate::state::{Grave, Stream};
 use crate::{Action, Changes, Finding, Op, State, StepId, StepResult, tuning};
 use job::Job;
 use lanes::{LaneId, Lanes};
+use pace::Pace;
 use work::{Place, Sent, Work};
 
 /// One incarnation of a stream.
@@ -82,7 +85,7 @@ struct Audit {
     sweep_began: Duration,
     /// Where this sweep goes on, unless it is over.
     cursor: Option<(Incarnation, ShardIndex)>,
-    next_batch: Duration,
+    pace: Pace,
     /// The sweep in which a loss last showed. The incident lasts until a whole sweep shows none.
     lost_in: Option<u64>,
     /// The incident that the state does not have yet, and when to propose it.
@@ -168,6 +171,23 @@ impl Reconciler {
         work.place = Place::Queued;
         job.busy.insert(shard);
         self.lanes.push(stream, shard, &work.key);
+        if work.urgent {
+            self.lanes.hurry(stream, shard, &work.key);
+        }
+    }
+
+    pub(super) fn hurry(&mut self, stream: Incarnation, shards: &[ShardIndex], now: Duration) {
+        for &shard in shards {
+            let work = self.jobs.get_mut(&stream).and_then(|job| job.shards.get_mut(&shard));
+            let Some(work) = work.filter(|work| !work.urgent && self.audit.pace.may_hurry(now)) else {
+                continue;
+            };
+            work.urgent = true;
+            if work.place == Place::Queued {
+                self.lanes.hurry(stream, shard, &work.key);
+            }
+            self.inspect(stream, shard);
+        }
     }
 
     fn inspect(&mut self, stream: Incarnation, shard: ShardIndex) {
@@ -205,7 +225,8 @@ impl Reconciler {
         let ready = self.lanes.is_ready().then_some(Duration::ZERO);
         let retry = self.retries.first().map(|(at, ..)| *at);
         let review = self.reviews.first().map(|(at, _)| *at);
-        [ready, retry, review].into_iter().flatten().min()
+        let audit = self.audit.cursor.map(|_| self.audit.pace.due());
+        [ready, retry, review, audit].into_iter().flatten().min()
     }
 
     pub(super) fn poll(&mut self, state: &State, now: Duration, actions: &mut Vec<Action>) {
@@ -220,7 +241,7 @@ impl Reconciler {
             self.reviews.remove(&(at, stream));
             self.review(state, stream, now, actions);
         }
-        self.sweep(now);
+        self.sweep(state, now);
         self.audit.unrecorded.take_if(|(number, ..)| *number <= state.loss_count());
         if let Some((_, op, at)) = self.audit.unrecorded.as_mut().filter(|(.., at)| *at <= now) {
             *at = now + tuning::PROPOSE_AGAIN;
@@ -252,25 +273,29 @@ impl Reconciler {
         }
     }
 
-    fn sweep(&mut self, now: Duration) {
+    fn sweep(&mut self, state: &State, now: Duration) {
         let audit = &mut self.audit;
         if audit.cursor.is_none() && now >= audit.sweep_began + tuning::AUDIT_PERIOD {
             audit.sweeps += 1;
             audit.sweep_began = now;
             audit.cursor = Some(Default::default());
+            audit.pace.begin_sweep(state, now);
             audit.lost_in.take_if(|sweep| *sweep + 2 <= audit.sweeps);
         }
-        let Some((first_stream, first_shard)) = audit.cursor.filter(|_| now >= audit.next_batch) else {
-            return;
-        };
+        let Some((first_stream, first_shard)) = audit.cursor else { return };
         let mut rest = self.jobs.range(first_stream..).flat_map(|(&stream, job)| {
             let first = if stream == first_stream { first_shard } else { ShardIndex(0) };
             job.shards.range(first..).map(move |(&shard, _)| (stream, shard))
         });
-        let batch: Vec<_> = rest.by_ref().take(tuning::AUDIT_BATCH).collect();
+        let batch: Vec<_> = rest.by_ref().take(audit.pace.take(now)).collect();
         audit.cursor = rest.next();
-        audit.next_batch = now + tuning::TICK;
-        batch.into_iter().for_each(|(stream, shard)| self.inspect(stream, shard));
+        for (stream, shard) in batch {
+            let with_idle = self.audit.pace.includes_idle(self.audit.sweeps + stream.0 + u64::from(shard.0));
+            if let Some(work) = self.work(stream, shard) {
+                work.scope.wants_all |= with_idle;
+            }
+            self.inspect(stream, shard);
+        }
     }
 
     fn start(
@@ -290,7 +315,7 @@ impl Reconciler {
         let Some((sent, step)) =
             need.and_then(|sent| Some((sent, work.start(sent, subject, shard, &self.cluster)?)))
         else {
-            work.place = Place::Idle;
+            (work.place, work.urgent) = (Place::Idle, false);
             job.busy.remove(&shard);
             return None;
         };
@@ -311,8 +336,11 @@ impl Reconciler {
         };
         let loss = work.finish(subject, shard, sent, result, now);
         let (failed, needs_more) = (work.fault.is_some(), work.need(subject, shard).is_some());
-        work.place = Place::Idle;
+        (work.place, work.urgent) = (Place::Idle, work.urgent && needs_more && !failed);
         job.busy.remove(&shard);
+        if loss.is_some() {
+            self.audit.pace.note_loss();
+        }
         if failed {
             job.failing.insert(shard);
         } else {

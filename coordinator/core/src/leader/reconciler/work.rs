@@ -10,6 +10,7 @@ use rsc_protocol::shard::{Delete, Deleted, Gate, Inspected, ShardRef, ShardView,
 use rsc_protocol::{EntryId, Generation, ShardIndex, ShardKey, Version};
 
 use super::Subject;
+use super::scope::Scope;
 use super::strays::Strays;
 use crate::state::Stream;
 use crate::{Step, StepId, StepResult, tuning};
@@ -26,11 +27,14 @@ pub(super) struct Work {
     /// Its cut at that version, if it was sealed.
     pub(super) cut: Option<EntryId>,
     pub(super) view: Option<ShardView>,
+    pub(super) scope: Scope,
     pub(super) strays: Strays,
     /// The version that ordered a delete, and whether the shard is gone.
     pub(super) deleted: Option<(Version, bool)>,
     /// An inspection is wanted.
     pub(super) look: bool,
+    /// A client waits for it.
+    pub(super) urgent: bool,
     repair: bool,
     trim: bool,
     trimmed_at: Duration,
@@ -76,6 +80,11 @@ fn is_published(stream: &Stream, index: ShardIndex) -> bool {
     stream.live && index.0 < stream.layout.count()
 }
 
+/// Whether a group has yet to read the oldest entry, so that none can be trimmed.
+fn is_pinned(view: &ShardView) -> bool {
+    view.first.is_some() && view.groups.iter().any(|group| group.next_unread == view.first)
+}
+
 impl Work {
     pub(super) fn new(key: ShardKey, now: Duration) -> Self {
         Self {
@@ -85,9 +94,11 @@ impl Work {
             expected: Version(0),
             cut: None,
             view: None,
+            scope: Scope::default(),
             strays: Strays::default(),
             deleted: None,
             look: false,
+            urgent: false,
             repair: false,
             trim: false,
             trimmed_at: now,
@@ -141,10 +152,12 @@ impl Work {
         let version = stream.stamp_of(index);
         self.expected =
             if is_published(stream, index) { self.synced.max(stream.synced) } else { self.synced };
+        let base = self.view.as_ref().filter(|_| !self.repair && self.fault.is_none());
         Some(match need {
             Sent::Sync { .. } => {
-                self.look = false;
-                let spec = stream.spec(index, cluster)?;
+                let spec =
+                    stream.spec(index, cluster, self.scope.sync(stream, index, (self.synced, base)))?;
+                self.look &= spec.delta.is_some();
                 let fences = stream.layout.shards.get(&index)?.stamp > self.synced;
                 let resets = spec.groups.iter().any(|group| group.reset.is_some());
                 let is_new = spec.fresh || !stream.live;
@@ -155,12 +168,16 @@ impl Work {
             }
             Sent::Inspect => {
                 self.look = false;
-                Step::Inspect(shard)
+                Step::Inspect(self.scope.inspect(stream, (index, shard), base))
             }
             Sent::Trim => {
                 self.trim = false;
-                let settings = stream.settings;
-                Step::Trim(Trim { shard, version, keep: settings.keep, retention_ms: settings.retention_ms })
+                // Asked to keep everything, a trim only tidies the guard, and does not look at the groups.
+                let (keep, retention_ms) = match base.is_some_and(is_pinned) {
+                    true => (tuning::MAX_SETTING, tuning::MAX_SETTING),
+                    false => (stream.settings.keep, stream.settings.retention_ms),
+                };
+                Step::Trim(Trim { shard, version, keep, retention_ms })
             }
             Sent::Delete { .. } => {
                 // Whatever comes of it, nothing that we knew of the shard holds afterwards.
@@ -214,9 +231,16 @@ impl Work {
                     return Err(ahead());
                 }
                 let loss = self.went_back(found, &view).filter(|_| !fresh && !self.repair);
-                (self.synced, self.cut, self.repair) = (version, cut, false);
+                (self.synced, self.cut) = (version, cut);
+                // A delta leaves the other groups unchecked, so after a loss the whole spec follows.
+                self.repair = loss.is_some() && view.partial.is_some();
                 self.keep(view);
+                self.scope.synced_groups = self.view.as_ref().map(|view| view.groups.len());
                 Ok(loss)
+            }
+            (Sent::Sync { .. }, StepResult::Synced(Synced::Diverged)) => {
+                self.scope.synced_groups = None;
+                Ok(None)
             }
             (Sent::Sync { .. }, StepResult::Synced(Synced::Occupied)) => Err(Fault {
                 cause: "the key exists in Redis and is not this stream's".into(),
@@ -229,6 +253,7 @@ impl Work {
             }
             (Sent::Inspect, StepResult::Inspected(Inspected::Found(view))) => {
                 let loss = self.went_back(Some(view.version), &view);
+                self.scope.announced = view.last;
                 self.keep(view);
                 let lost_group = stream.is_some_and(|stream| self.audit(stream, index, now));
                 let loss = loss.or(lost_group.then_some("lost a consumer group"));
@@ -249,7 +274,10 @@ impl Work {
 
     fn keep(&mut self, mut view: ShardView) {
         view.groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        self.view = Some(view);
+        match &mut self.view {
+            Some(known) => known.absorb(view),
+            None => self.view = Some(view),
+        }
     }
 
     fn went_back(&self, found: Option<Version>, view: &ShardView) -> Option<&'static str> {
@@ -267,7 +295,7 @@ impl Work {
         let Some(view) = &self.view else { return false };
         let retention = Duration::from_millis(stream.settings.retention_ms);
         let period = match view.length {
-            0 => tuning::TRIM_PERIOD,
+            length if length == 0 || is_pinned(view) => tuning::TRIM_PERIOD,
             length if length > stream.settings.keep => Duration::ZERO,
             _ => retention.min(tuning::TRIM_PERIOD),
         };

@@ -99,18 +99,16 @@ async fn check_not_foreign(
     let first = turn.term.glance(|state| Ok(state.shards(stream).unwrap_or_default().into_iter().next()))?;
     let Some((_, shard)) = first else { return Ok(()) };
     let redis = &call.app.shards;
+    // A key that is lost or of another type has no position to keep.
     let exists = async || {
-        let names = redis.redis_groups(&shard.key).await;
-        // A key that is lost or of another type has no position to keep.
-        names
-            .map(|names| names.iter().any(|name| name == group.as_str()))
-            .or_else(|error| if error.is_retryable() { Err(error) } else { Ok(false) })
+        let exists = redis.has_group(&shard.key, group).await;
+        exists.or_else(|error| if error.is_retryable() { Err(error) } else { Ok(false) })
     };
     let is_foreign = async {
         let is_ours =
             |found| matches!(found, Inspected::Found(view) if view.groups.iter().any(|it| it.name == *group));
         // The second look is for a group of ours that has just been deleted.
-        Ok(exists().await? && !is_ours(redis.inspect(&shard).await?) && exists().await?)
+        Ok(exists().await? && !is_ours(redis.inspect_group(&shard, group).await?) && exists().await?)
     };
     if !in_time(turn, is_foreign).await?.map_err(redis_failed)? {
         return Ok(());

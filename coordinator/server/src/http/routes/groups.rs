@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
 use rsc_protocol::http::{Change, Create, ErrorBody, Group, GroupShards, Groups, Routing};
-use rsc_protocol::shard::{Inspected, ShardRef, ShardView};
+use rsc_protocol::shard::{Inspect, Inspected, ShardRef, ShardView};
 use rsc_protocol::{GroupName, ShardIndex, StreamName};
 use rsc_shard::Shards;
 use tokio::time::{Instant, sleep_until};
@@ -127,7 +127,7 @@ pub(super) async fn shards(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     call.at_leader(async |turn| {
         let shards =
             turn.term.read(turn.deadline, |state| state.group(&stream, &group).and(state.shards(&stream)));
-        let views = inspect(call.app.shards.clone(), shards.await?, give_up(&turn)).await;
+        let views = inspect(call.app.shards.clone(), shards.await?, &group, give_up(&turn)).await;
         let status = turn.term.consult(turn.deadline, |state, leader, now| {
             leader.group_status(state, (&stream, &group), &views, now)
         });
@@ -144,11 +144,12 @@ pub(super) fn give_up(turn: &Turn) -> Instant {
 async fn inspect(
     redis: Shards,
     shards: Vec<(ShardIndex, ShardRef)>,
+    group: &GroupName,
     give_up: Instant,
 ) -> BTreeMap<ShardIndex, ShardView> {
     let (redis, count_until) = (&redis, Instant::now() + (give_up - Instant::now()) / 2);
     let inspections = futures_util::stream::iter(shards).map(|(index, shard)| async move {
-        match redis.inspect_counting(&shard, count_until).await {
+        match redis.inspect_counting(&Inspect::group(shard, group.clone()), count_until).await {
             Ok(Inspected::Found(view)) => Some((index, view)),
             Ok(Inspected::Missing) | Err(_) => None,
         }

@@ -68,7 +68,7 @@ async fn count(redis: Shards, places: Vec<GroupRef>, to: SeekTo, give_up: Instan
 }
 
 async fn count_shard(redis: &Shards, of: &GroupRef, to: SeekTo, until: Instant) -> Option<SeekEstimate> {
-    let Ok(Inspected::Found(view)) = redis.inspect(&of.shard).await else { return None };
+    let Ok(Inspected::Found(view)) = redis.inspect_group(&of.shard, &of.group).await else { return None };
     let (range, replays) =
         match to.count(&view, view.groups.iter().find(|it| it.incarnation == of.incarnation)?) {
             SeekCount::Known(estimate) => return Some(estimate),

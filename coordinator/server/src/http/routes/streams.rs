@@ -1,12 +1,13 @@
 //! Streams, and where their producers write.
 
-use rsc_protocol::StreamName;
 use rsc_protocol::http::{Change, Create, ErrorBody, Routing, RoutingQuery, Stream, Streams};
+use rsc_protocol::limits::MISSING_SHARDS;
+use rsc_protocol::{ShardIndex, StreamName};
 
 use super::{changes, hold, view};
 use crate::http::auth::{Lister, Reader, ReaderOrMember, Writer};
 use crate::http::call::Call;
-use crate::http::reply::{Outcome, Reply};
+use crate::http::reply::{ApiError, Outcome, Reply};
 
 /// List the streams
 #[utoipa::path(
@@ -95,10 +96,21 @@ pub(super) async fn routing(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     route(&call).await
 }
 
+fn shard_list(text: &str) -> Result<Vec<ShardIndex>, ApiError> {
+    let shards: Result<Vec<_>, _> = text.split_terminator(',').map(|it| it.parse().map(ShardIndex)).collect();
+    shards.ok().filter(|shards| shards.len() <= MISSING_SHARDS).ok_or_else(|| {
+        ApiError::invalid(format!(
+            "`missingShards` must be up to {MISSING_SHARDS} shard indexes, such as `3,7`"
+        ))
+    })
+}
+
 pub(super) async fn route(call: &Call) -> Outcome {
     let (stream, group) = call.stream_or_group()?;
     let query: RoutingQuery = call.query()?;
+    let missing = query.missing_shards.as_deref().map(shard_list).transpose()?.unwrap_or_default();
     call.held_at_leader(hold(query.after_version.and(query.hold_ms)), async |turn| {
+        turn.term.hurry(&stream, &missing)?;
         let names = (&stream, group.as_ref());
         Reply::ok(&turn.term.routing(names, &query, turn.hold_until, turn.deadline).await?)
     })

@@ -115,6 +115,7 @@ impl Shard {
                     abridged: false,
                     generation,
                     cut: self.cut,
+                    run: None,
                 }))
             }
             Request::Commit(commit) => {

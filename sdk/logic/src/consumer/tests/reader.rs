@@ -443,6 +443,24 @@ fn idle_readers_sweep_together_and_within_a_second() {
 }
 
 #[test]
+fn an_idle_reader_sweeps_twice_a_minute_and_within_a_second_again_after_a_record() {
+    let mut rig = Rig::new("", 1);
+    let mut sweeps = 0;
+    while rig.now < ms(600_000) {
+        rig.run();
+        (rig.now, sweeps) = (rig.reader.wake_at(rig.now).unwrap(), sweeps + 1);
+    }
+    assert!((20..35).contains(&sweeps), "{sweeps}");
+    rig.run();
+    rig.append("a");
+    rig.reader.ring();
+    assert_eq!(rig.drain(), [1]);
+    rig.append("b");
+    rig.wait(1000);
+    assert_eq!(rig.drain(), [2]);
+}
+
+#[test]
 fn one_stuck_record_bounds_how_far_the_others_get() {
     let mut rig = Rig::new(&format!("a{}", "b".repeat(3 * WINDOW_RECORDS)), 2);
     let _stuck = rig.take(1);

@@ -119,7 +119,14 @@ async fn a_replica_is_promoted_without_the_latest_takeover_seal_and_records(kind
         generation: lease.generation,
     };
     let redis = Shards::new(rsc_shard::Redis::connect(&site.redis_url).await.unwrap());
-    let fetch = Fetch { grant, after: rsc::EntryId::ZERO, orphans_through: None, count: 1 };
+    let fetch = Fetch {
+        grant,
+        after: rsc::EntryId::ZERO,
+        orphans_through: None,
+        count: 1,
+        run: None,
+        caught_up: false,
+    };
     assert_eq!(redis.fetch(&fetch).await.unwrap().err(), Some(Denied::Fenced));
     new.stop().await;
 }

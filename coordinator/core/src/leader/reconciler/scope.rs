@@ -1,0 +1,97 @@
+//! Which of a shard's groups a step names, so that idle groups cost Redis nothing.
+//!
+//! A step leaves groups out only when the leader has a view that it can build on. After anything unexpected, the
+//! next step names them all.
+
+use std::collections::BTreeSet;
+
+use rsc_protocol::shard::{Delta, GroupSpec, Inspect, Selection, ShardRef, ShardView};
+use rsc_protocol::{EntryId, GroupName, ShardIndex, Version};
+
+use crate::group::Group;
+use crate::state::Stream;
+use crate::tuning;
+
+#[derive(Debug, Default)]
+pub(super) struct Scope {
+    /// How many groups the last sync left on the shard, unless it found something else than the leader expected.
+    pub(super) synced_groups: Option<usize>,
+    /// The next inspection names every group.
+    pub(super) wants_all: bool,
+    /// The shard's last id at the last inspection.
+    pub(super) announced: EntryId,
+    /// The groups that had an owner here when they were last described, and so may have read on.
+    owned: BTreeSet<GroupName>,
+}
+
+impl Scope {
+    fn base<'a>(&self, stream: &Stream, view: Option<&'a ShardView>) -> Option<&'a ShardView> {
+        view.filter(|view| {
+            stream.groups.len() > tuning::FEW_GROUPS && Some(view.groups.len()) == self.synced_groups
+        })
+    }
+
+    fn note_owners(&mut self, stream: &Stream, index: ShardIndex) -> BTreeSet<GroupName> {
+        let owned = stream.groups.values().filter(|group| group.grants.contains_key(&index));
+        std::mem::replace(&mut self.owned, owned.map(|group| group.name.clone()).collect())
+    }
+
+    /// The groups that have changed since the shard was `synced`, or none if the sync needs them all.
+    pub(super) fn sync(
+        &mut self,
+        stream: &Stream,
+        index: ShardIndex,
+        (synced, view): (Version, Option<&ShardView>),
+    ) -> Option<(Vec<GroupSpec>, Delta)> {
+        let Some(view) = self.base(stream, view) else {
+            self.note_owners(stream, index);
+            return None;
+        };
+        let fences = stream.layout.shards.get(&index)?.stamp > synced;
+        // A create is a reset too.
+        let changed = |group: &&Group| group.reset_at > synced || (fences && is_behind(group, index, view));
+        let changed = Vec::from_iter(stream.groups.values().filter(changed));
+        let owned = changed.iter().filter(|group| group.grants.contains_key(&index));
+        self.owned.extend(owned.map(|group| group.name.clone()));
+
+        let created = changed.iter().filter(|group| view.group(&group.name).is_none()).count();
+        let mut removed = Vec::new();
+        if view.groups.len() + created != stream.groups.len() {
+            let names = view.groups.iter().map(|group| &group.name);
+            removed.extend(names.filter(|name| !stream.groups.contains_key(*name)).cloned());
+        }
+        let groups = changed.into_iter().map(|group| group.spec(index)).collect();
+        Some((groups, Delta { base: synced, after: view.last, removed }))
+    }
+
+    /// Asks for the groups that may have moved since `view`.
+    pub(super) fn inspect(
+        &mut self,
+        stream: &Stream,
+        (index, shard): (ShardIndex, ShardRef),
+        view: Option<&ShardView>,
+    ) -> Inspect {
+        let was_owned = self.note_owners(stream, index);
+        let wants_all = std::mem::take(&mut self.wants_all);
+        let only = self.base(stream, view).filter(|_| !wants_all).map(|view| {
+            let mut only = Selection { after: view.last, ..Selection::default() };
+            for group in stream.groups.values() {
+                let has_read_all =
+                    || group.seen_in(view).is_some_and(|it| it.lag == Some(0) && it.pending == 0);
+                let may_read = self.owned.contains(&group.name) || was_owned.contains(&group.name);
+                if is_behind(group, index, view) || (may_read && !has_read_all()) {
+                    only.groups.push(group.name.clone());
+                } else if may_read {
+                    only.if_grown.push(group.name.clone());
+                }
+            }
+            only
+        });
+        Inspect { shard, announced: Some(self.announced), only }
+    }
+}
+
+/// Whether the group has had a grant or a fence that the view does not show.
+fn is_behind(group: &Group, index: ShardIndex, view: &ShardView) -> bool {
+    group.seen_in(view).is_none_or(|seen| seen.epoch < group.epoch_of(index))
+}

@@ -1,0 +1,149 @@
+//! What a shard and its groups look like in Redis.
+//!
+//! Describing a group costs Redis time, and a shard can have thousands that nobody reads. So a view can be partial:
+//! it has only some groups, and the caller works the others out from the view before.
+
+use super::{Gate, ShardRef};
+use crate::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Version};
+
+/// Asks for a view. It changes no record, group or position.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Inspect {
+    /// The shard.
+    pub shard: ShardRef,
+    /// If the shard's last id is another, its bell is rung, for entries whose writer rang none.
+    pub announced: Option<EntryId>,
+    /// The groups to describe, unless it is all. If one of them is missing, the view has all.
+    pub only: Option<Selection>,
+}
+
+impl Inspect {
+    /// Asks for every group, and rings no bell.
+    pub fn whole(shard: ShardRef) -> Self {
+        Self { shard, announced: None, only: None }
+    }
+
+    /// Asks for one group, for a caller that has no view to add it to.
+    pub fn group(shard: ShardRef, group: GroupName) -> Self {
+        let only = Selection { groups: vec![group], ..Selection::default() };
+        Self { shard, announced: None, only: Some(only) }
+    }
+}
+
+/// The groups of a partial view.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// The shard's last id in the view that the caller has.
+    pub after: EntryId,
+    /// Described in any case.
+    pub groups: Vec<GroupName>,
+    /// Described if the shard's last id is no longer `after`.
+    pub if_grown: Vec<GroupName>,
+}
+
+/// The answer to an [`Inspect`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Inspected {
+    /// The shard and a live guard of its incarnation exist.
+    Found(ShardView),
+    /// One of them does not.
+    Missing,
+}
+
+/// A shard as Redis has it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ShardView {
+    /// The highest version that the guard was synced to.
+    pub version: Version,
+    /// The guard's generation.
+    pub generation: Generation,
+    /// The guard's gate.
+    pub gate: Gate,
+    /// That generation's cut, while it is sealed.
+    pub cut: Option<EntryId>,
+    /// Entries in the shard.
+    pub length: u64,
+    /// Entries that it was ever given.
+    pub entries_added: u64,
+    /// Its oldest entry.
+    pub first: Option<EntryId>,
+    /// The highest id that it ever gave out.
+    pub last: EntryId,
+    /// The groups that both the guard and the stream have, by name.
+    pub groups: Vec<GroupView>,
+    /// Set if `groups` has only those that were asked for.
+    pub partial: Option<Partial>,
+}
+
+/// What a partial view says about the groups that it leaves out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Partial {
+    /// The first entry after the last id that the caller knew.
+    pub first_new: Option<EntryId>,
+    /// The groups that are gone.
+    pub removed: Vec<GroupName>,
+}
+
+impl ShardView {
+    /// Takes in the next view of the shard.
+    ///
+    /// A group that a partial one leaves out is taken to have stayed where it was. If it has read on, its
+    /// `next_unread` is too early and its lag too high, so nothing that waits for the group goes ahead too soon.
+    pub fn absorb(&mut self, mut newer: Self) {
+        let Some(Partial { first_new, removed }) = newer.partial.take() else { return *self = newer };
+        let described = std::mem::replace(&mut newer.groups, std::mem::take(&mut self.groups));
+        if (newer.entries_added, newer.length) != (self.entries_added, self.length) {
+            let added = newer.entries_added.saturating_sub(self.entries_added);
+            for group in &mut newer.groups {
+                group.lag = group.lag.map(|lag| (lag + added).min(newer.length));
+                let next = group.next_unread.or(first_new);
+                group.next_unread = next.zip(newer.first).map(|(next, first)| next.max(first));
+            }
+        }
+        for name in &removed {
+            if let Ok(at) = newer.place_of(name) {
+                newer.groups.remove(at);
+            }
+        }
+        for group in described {
+            match newer.place_of(&group.name) {
+                Ok(at) => newer.groups[at] = group,
+                Err(at) => newer.groups.insert(at, group),
+            }
+        }
+        *self = Self { partial: self.partial.take(), ..newer };
+    }
+
+    /// The group of this name.
+    pub fn group(&self, name: &GroupName) -> Option<&GroupView> {
+        self.place_of(name).ok().map(|at| &self.groups[at])
+    }
+
+    fn place_of(&self, name: &GroupName) -> Result<usize, usize> {
+        self.groups.binary_search_by(|group| group.name.cmp(name))
+    }
+}
+
+/// One group on one shard, as Redis has it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GroupView {
+    /// The group.
+    pub name: GroupName,
+    /// Its incarnation.
+    pub incarnation: Incarnation,
+    /// The highest epoch that the guard has seen.
+    pub epoch: GrantEpoch,
+    /// The group's last delivered id.
+    pub position: EntryId,
+    /// The oldest entry in the shard that is pending or after the position.
+    pub next_unread: Option<EntryId>,
+    /// Entries that were delivered by `XREADGROUP` and not acknowledged.
+    pub pending: u64,
+    /// The Redis consumers that hold such entries at or before the position, by name, each with its oldest
+    /// that was not trimmed. Of many consumers, only the first few are looked at.
+    pub holders: Vec<(String, EntryId)>,
+    /// Entries that are pending or after the position, or none if that is unknown.
+    pub lag: Option<u64>,
+    /// Its dead letters from this shard.
+    pub dead_letters: u64,
+}
