@@ -28,6 +28,7 @@ macro_rules! script {
 script!(APPEND = "bucket", "append");
 script!(ATTEST = "bucket", "attest");
 script!(READ = "bucket", "events", "read");
+script!(TOUCH = "bucket", "touch");
 script!(COMMITS = "bucket", "events", "commits");
 script!(SNAPSHOT = "bucket", "snapshot");
 script!(CHECKPOINT = "bucket", "checkpoint");

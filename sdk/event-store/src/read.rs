@@ -69,6 +69,9 @@ pub struct Loaded {
     pub version: u64,
 }
 
+/// What `read.lua` returns.
+type Stored = (String, u64, u64, Bytes, u64, Vec<Bytes>, Option<Mark>);
+
 impl EventStore {
     /// Reads a page of an aggregate's events. A snapshot hides none of them.
     pub async fn read_stream(&self, aggregate: &str, read: Read) -> Result<Page> {
@@ -138,18 +141,19 @@ impl EventStore {
             true => ("backward", 0),
             false => (if after_snapshot { "snapshot" } else { "forward" }, 1),
         };
-        let confirms = self.confirms_reads && category.routing.borrow().replicas().waits();
+        let waits = category.routing.borrow().replicas().waits();
+        let (confirms, touch) = (self.confirms_reads && waits, category.call(&layout::TOUCH, &[&bucket.key]));
         call.arg(way).arg(read.from.clamp(least, limits::MAX_VERSION)).arg(read.limit).arg(confirms);
         let run = || async {
             if confirms {
-                category.write(&call).await
-            } else {
-                Ok(category.redis.run(Lane::Read, &call).await?)
+                return Ok(category.write(&call).await?.decode()?);
             }
+            let reading = async { category.redis.run(Lane::Read, &call).await?.decode() };
+            // A commit that only the primary has could be discarded, and its version given to another event.
+            let is_safe = |(.., head): &Stored| !waits || head.is_none_or(|head| head == bucket.known().seen);
+            Ok(category.redis.outside_failover_unless(&touch, reading, is_safe).await?)
         };
-        let reply = self.persist(run).await?;
-        let (word, version, snapshot_at, snapshot, from, events): (String, u64, u64, Bytes, u64, Vec<Bytes>) =
-            reply.decode()?;
+        let (word, version, snapshot_at, snapshot, from, events, _): Stored = self.persist(run).await?;
         if word != "forked" {
             category.refusal(bucket, &word)?;
         }

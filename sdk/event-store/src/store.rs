@@ -61,9 +61,9 @@ impl EventStore {
         Self { timeout: timeout.min(limits::MAX_TIMEOUT), ..self }
     }
 
-    /// Makes this handle's reads of aggregates wait for the feed's `minReplicas`, as appends do. Use it for a read
-    /// that decides an append or a snapshot: otherwise a failover can give a version that it showed to another
-    /// event. [`Repository::execute`](crate::Repository::execute) always reads this way.
+    /// Makes this handle's reads of aggregates need the feed's `minReplicas`, as appends do. Otherwise they wait
+    /// only for the replicas that keep up, and so go on while none does.
+    /// [`Repository::execute`](crate::Repository::execute) always reads this way.
     #[must_use]
     pub fn with_confirmed_reads(self) -> Self {
         Self { confirms_reads: true, ..self }

@@ -2,10 +2,11 @@
 --
 -- KEYS: the bucket, the aggregate. ARGV: `forward`, `backward` or `snapshot`, the first version, the most events,
 -- and 1 if a WAIT follows. `snapshot` reads forward from behind the snapshot.
--- Returns a word, the version, the snapshot's version and content, the first version read, and the events.
+-- Returns a word, the version, the snapshot's version and content, the first version read, the events,
+-- and the bucket's head unless it has been relayed, which only a commit that the replicas have is.
 
 local aggregate, way, from, most = KEYS[2], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-local problem = read_bucket(KEYS[1])
+local problem, head, relayed = read_bucket(KEYS[1], 'relayed')
 if ARGV[5] == '1' and not problem then
   touch(KEYS[1])
 end
@@ -26,4 +27,4 @@ if way == 'backward' then
 elseif from <= version and most > 0 then
   read_events(aggregate, from, math.min(version, from + most - 1), events, PAGE_BYTES)
 end
-return { problem or 'ok', version, snapshot_at, snapshot, from, events }
+return { problem or 'ok', version, snapshot_at, snapshot, from, events, head ~= (relayed or START) and head }

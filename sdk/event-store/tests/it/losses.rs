@@ -1,11 +1,11 @@
 //! When Redis loses events, that is said, and no version is given out twice in silence.
 
 use futures_util::TryStreamExt;
-use rsc::api::Change;
+use rsc::api::{Change, Create};
 use rsc_event_store::{Error, EventStore, Expected};
-use rsc_testkit::eventually;
+use rsc_testkit::{Redis, eventually};
 
-use crate::world::{Seen, World, bucket_of, event, feed_of, in_time};
+use crate::world::{Seen, Servers, World, bucket_of, event, feed_of, in_time};
 
 /// Gives `id` the versions 1 to 3, and returns what takes its bucket back to the first, as a failover can.
 async fn with_lost_commits<'w>(world: &'w World, store: &EventStore, id: &str) -> impl AsyncFn() + use<'w> {
@@ -125,4 +125,23 @@ async fn a_projection_gets_the_commits_that_the_feed_has_lost() {
     let member = seen.join(&store, "p");
     seen.until(3).await;
     member.leave().await;
+}
+
+#[tokio::test]
+async fn a_read_shows_no_commit_that_a_switchover_is_about_to_discard() {
+    let primary = Redis::builder().args(["--appendonly", "yes"]).start().await.unwrap();
+    let replica = primary.start_replica().await.unwrap();
+    let feed = Create { min_replicas: Some(1), ..feed_of(1) };
+    let world = World::on(Servers::Standalone(primary.into()), 1, feed).await;
+    let urls = format!("{},{}", world.redis().url(), replica.url());
+    let (writer, reader) = (world.process_at(&urls).await, world.process_at(&urls).await);
+    writer.append("a", Expected::NoStream, &[event(1)]).await.unwrap();
+    assert_eq!(reader.stream_version("a").await, Ok(1));
+    let key = format!("{}:a:events", bucket_of("a"));
+
+    replica.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+    let [writer, reader] = [writer, reader].map(|store| store.with_timeout(std::time::Duration::ZERO));
+    writer.append("a", Expected::Exact(1), &[event("doomed")]).await.unwrap_err();
+    assert_eq!(world.redis().call::<u64>(&["HGET", &key, "version"]).await.unwrap(), 2);
+    assert_ne!(reader.stream_version("a").await, Ok(2));
 }

@@ -51,9 +51,23 @@ impl Redis {
         touch: &ScriptCall<'_>,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
+        self.outside_failover_unless(touch, work, |_| false).await
+    }
+
+    /// Runs `work`, and unless its result `is_safe` already, waits for the replicas that are in sync to have all
+    /// that it saw. A failover fails it. `touch` must write to the slot of `work` without changing anything.
+    pub async fn outside_failover_unless<T>(
+        &self,
+        touch: &ScriptCall<'_>,
+        work: impl Future<Output = Result<T, Error>>,
+        is_safe: impl FnOnce(&T) -> bool,
+    ) -> Result<T, Error> {
         let primary = || self.primary_of(touch.slot, Instant::now() + self.0.config.dialer.timeout);
         let before = primary().await?;
         let done = work.await?;
+        if is_safe(&done) {
+            return Ok(done);
+        }
         let confirmed = async {
             if !self.has_replicas(&before).await? {
                 return Ok(Ok(()));

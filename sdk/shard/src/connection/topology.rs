@@ -152,7 +152,7 @@ impl Redis {
     async fn describe(&self, address: &Address, routes: &Routes) -> Result<Primary, Error> {
         let node = self.node(address);
         let socket = node.lane(Lane::Control).socket().await?;
-        let info = Info(socket.query(&redis::cmd("INFO")).await?);
+        let info = Info(node.lane(Lane::Control).query_if_allowed(&redis::cmd("INFO")).await?);
         let replication = node.observe(&info).await?;
         // Waiting for no replica never blocks.
         let wait_allowed = match socket.query::<u32>(redis::cmd("WAIT").arg(0).arg(1)).await {

@@ -7,6 +7,7 @@ mod appending;
 mod connecting;
 mod failing;
 mod layout;
+mod managed;
 mod reading;
 mod switchover;
 mod syncing;

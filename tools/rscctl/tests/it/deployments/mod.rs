@@ -5,6 +5,7 @@ mod bad_input;
 mod doctor;
 mod failover;
 mod losses;
+mod managed;
 mod placement;
 mod retention;
 mod site;
