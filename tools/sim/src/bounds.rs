@@ -37,6 +37,8 @@ pub(crate) const PROOF_AGE: Duration = ms(250);
 pub(crate) const SLOW_PROOF: Duration = ms(5000);
 /// A backlog that handlers work off well within a coordinator outage.
 pub(crate) const SMALL_BACKLOG: usize = 30;
+/// Steps of the servers, Sentinels and writers in one run's planned failovers.
+pub(crate) const SWITCHOVER_STEPS: usize = 600;
 
 /// Failed seeds that a campaign shows for each promise.
 pub(crate) const SHOWN_FAILURES: usize = 3;

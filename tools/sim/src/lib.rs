@@ -22,6 +22,7 @@ mod features;
 mod plan;
 mod run;
 pub mod shard;
+mod switchover;
 mod world;
 
 pub use campaign::Campaign;

@@ -10,6 +10,7 @@ use crate::bounds::{CONVERGENCE, STEPS, TICK};
 use crate::check::{Promise, Violation};
 use crate::coverage::Coverage;
 use crate::features::{self, Feature};
+use crate::switchover;
 use crate::world::World;
 
 /// What came of one seed.
@@ -34,8 +35,9 @@ pub fn run(seed: u64, traced: bool) -> Run {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         world.fail(Promise::Sanity, format!("panic: {}", text.unwrap_or_default()));
     }
+    let switchover = switchover::run(seed, &mut world.coverage, world.trace.as_mut());
     Run {
-        violation: world.oracle.violation.or(world.false_alarm),
+        violation: world.oracle.violation.or(world.false_alarm).or(switchover),
         coverage: world.coverage,
         steps,
         lasted: world.now,

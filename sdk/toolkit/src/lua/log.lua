@@ -150,6 +150,10 @@ end
 -- the history that it has followed from another that has the same numbers, as after a failover.
 local function add(count, items)
   local seq, stamp = log.seq + count, math.max(NOW_US, log.stamp + 1)
+  if stamp > NOW_US + 1000000 then
+    -- The clock has gone back. Steps of 1 would give every history the same stamps.
+    stamp = stamp + tonumber(string.sub(redis.sha1hex(WRITER .. COUNTER .. int(NOW_US)), 1, 2), 16)
+  end
   local entry = string.format('%s %d %d %d %d %s %s\n', log.incarnation, log.seq, log.stamp, seq, stamp, WRITER, COUNTER)
     .. items
   redis.call('XADD', STREAM, string.format('%d-0', seq), 'e', entry)

@@ -3,12 +3,25 @@
 -- A writer has one batch in flight, and numbers them upwards. Its field in the meta hash holds the last
 -- number, the time, and the reply.
 
+-- The time before which a writer counts as idle. It follows the clock in two steps of half the memory each, so a
+-- clock that jumps ahead cannot have a writer forgotten while it repeats a batch.
+local function idle_cutoff()
+  local cutoff, reading = string.match(redis.call('HGET', META, 'expiry') or '0 0', '^(%d+) (%d+)$')
+  local step = WRITER_MEMORY_US / 2
+  cutoff, reading = tonumber(cutoff), tonumber(reading)
+  if NOW_US < reading or NOW_US > reading + step then
+    cutoff = NOW_US < reading and 0 or math.max(reading - step, 0)
+    redis.call('HSET', META, 'expiry', int(cutoff) .. ' ' .. int(NOW_US))
+  end
+  return cutoff
+end
+
 -- Each new writer looks at a few others, so the forgotten ones stay a small share of all.
 local function forget_idle_writers()
   local sample = redis.call('HRANDFIELD', META, 8, 'WITHVALUES')
   for i = 1, #sample, 2 do
     local used = string.sub(sample[i], 1, 2) == 'w:' and string.match(sample[i + 1], '^%d+ (%d+)')
-    if used and NOW_US - used > WRITER_MEMORY_US then
+    if used and NOW_US - used > WRITER_MEMORY_US and tonumber(used) < idle_cutoff() then
       redis.call('HDEL', META, sample[i])
     end
   end

@@ -113,9 +113,17 @@ async fn writers_that_have_gone_are_forgotten() {
     let meta = world.key("value", "meta");
     world.process().await.value::<i64>("value").await.unwrap();
     world.call::<()>(&["HSET", &meta, "w:long-gone", "7 1000 0 0 0\n"]).await;
-    world.process().await.value::<i64>("value").await.unwrap().incr(1).await.unwrap();
-    let fields: Vec<String> = world.call(&["HKEYS", &meta]).await;
-    assert_eq!(fields.iter().filter(|field| field.starts_with("w:")).count(), 1, "{fields:?}");
+    let is_remembered = async || {
+        world.process().await.value::<i64>("value").await.unwrap().incr(1).await.unwrap();
+        world.call::<bool>(&["HEXISTS", &meta, "w:long-gone"]).await
+    };
+    for _ in 0..3 {
+        assert!(is_remembered().await, "so far the clock may just have jumped ahead");
+    }
+    let earlier = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() - 20 * 60_000_000;
+    world.call::<()>(&["HSET", &meta, "expiry", &format!("0 {earlier}")]).await;
+    // Each new writer looks at a random sample of the fields.
+    rsc_testkit::eventually("the writer to be forgotten", async || !is_remembered().await).await;
 }
 
 /// Writes the fixture of a format that has none.

@@ -41,6 +41,8 @@ pub enum Promise {
     DurableMetadata,
     /// Once faults stop, every shard has an owner and every reshard ends.
     Convergence,
+    /// A planned failover loses no acknowledged write.
+    SafeSwitchover,
     /// A group is not given what a seek or its start put behind it.
     Seek,
     /// No panic, no broken invariant of the state, and no false report of lost data.
