@@ -135,6 +135,25 @@ tests:
         eval_time: 75m
         exp_samples: []
 
+  - name: a category has lost events, until it is made again
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_up{job="rsc", instance="a"}
+        values: 1x200
+      - series: redis_stream_coord_category_lost_buckets{job="rsc", instance="a", stream="bank"}
+        values: 0x2 3x89 0x9
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 90m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscCategoryLostEvents", stream="bank"}'}
+      - expr: *firing
+        eval_time: 95m
+        exp_samples: []
+
   - name: a node is down, and then the quorum
     interval: 1m
     input_series:

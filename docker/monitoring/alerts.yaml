@@ -107,6 +107,12 @@ groups:
         annotations:
           summary: "Redis lost data within the last hour"
           runbook: docs/runbook.md#redis-lost-data
+      - alert: RscCategoryLostEvents
+        expr: max by (job, stream) (last_over_time(redis_stream_coord_category_lost_buckets[1m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis lost events of {{ $labels.stream }}, and {{ $value }} of its buckets take no appends"
+          runbook: docs/event-store.md#when-redis-loses-events
       - alert: RscRedisMemoryHigh
         expr: |
           max by (job, primary) (last_over_time(redis_stream_coord_redis_used_memory_bytes[1m]))

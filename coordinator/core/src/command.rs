@@ -65,6 +65,9 @@ pub enum Op {
     CreateCategory { stream: StreamName, new: NewStream, buckets: u32 },
     /// Shows a category to clients, now that Redis has its buckets.
     ConfirmCategory { stream: StreamName, feed: Incarnation },
+    /// What the leader found in a category's buckets: the marks of the last commits that have changed, and every
+    /// bucket that is lost.
+    AuditCategory { stream: StreamName, feed: Incarnation, heads: BTreeMap<u32, String>, lost: BTreeSet<u32> },
     /// Forgets a category, and deletes its feed.
     DeleteCategory { stream: StreamName, force: bool },
     /// Takes over shard keys that exist in Redis, and their groups where they stand.
@@ -283,6 +286,7 @@ impl Op {
     /// The first format that has it. It may be written only once the cluster has switched to that.
     pub fn format(&self) -> u32 {
         match self {
+            Self::AuditCategory { .. } => 3,
             Self::CreateCategory { .. }
             | Self::ConfirmCategory { .. }
             | Self::DeleteCategory { .. }
@@ -310,6 +314,7 @@ impl Op {
             | Self::Found { stream, .. }
             | Self::CreateCategory { stream, .. }
             | Self::ConfirmCategory { stream, .. }
+            | Self::AuditCategory { stream, .. }
             | Self::DeleteCategory { stream, .. }
             | Self::AdoptStream { stream, .. } => stream,
         }
@@ -318,7 +323,11 @@ impl Op {
     /// What the user asked for, without what the leader added: a retry may reach a leader that sees
     /// another Redis topology. None for the leader's own changes, which are harmless when repeated.
     pub(crate) fn as_asked(&self) -> Option<Self> {
-        if let Self::Heartbeat { .. } | Self::Expire { .. } | Self::Overrun { .. } | Self::Found { .. } = self
+        if let Self::Heartbeat { .. }
+        | Self::Expire { .. }
+        | Self::Overrun { .. }
+        | Self::Found { .. }
+        | Self::AuditCategory { .. } = self
         {
             return None;
         }

@@ -13,6 +13,8 @@ fn request(name: &str) -> Result<Request> {
 impl Admin {
     /// Creates a category, and with the options in `feed` the stream of the same name that its commits are
     /// relayed to. Events that an earlier category of this name left in Redis become this one's.
+    ///
+    /// Where Redis has replicas and no append-only file, it is refused unless `feed.allow_no_aof` is set.
     pub async fn create_category(&self, name: &str, feed: Create) -> Result<Category> {
         self.transport.call(&request(name)?.post(&self.with_layout(feed).await?)).await
     }
@@ -20,6 +22,12 @@ impl Admin {
     /// Describes a category.
     pub async fn category(&self, name: &str) -> Result<Category> {
         self.transport.call(&request(name)?).await
+    }
+
+    /// Describes a category after the leader has compared its buckets with what it has seen of them, and has
+    /// stopped those that lost commits. From then on the leader knows of every commit made before this call.
+    pub async fn audit_category(&self, name: &str) -> Result<Category> {
+        self.transport.call(&request(name)?.query("audit=true".into())).await
     }
 
     /// Every category, by name.

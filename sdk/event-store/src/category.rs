@@ -14,6 +14,7 @@ use rsc_shard::{Primary, Redis, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use crate::audit::Audits;
 use crate::layout::{self, Mark, Route};
 use crate::{Error, Result, limits};
 
@@ -34,6 +35,7 @@ pub(crate) struct Category {
     pub(crate) is_sharded: AtomicBool,
     /// Why appends are refused, while Redis may evict an aggregate.
     pub(crate) eviction: watch::Sender<Option<Error>>,
+    pub(crate) audits: Audits,
     deleted: AtomicBool,
 }
 
@@ -78,7 +80,10 @@ impl Bucket {
 }
 
 impl Category {
-    pub(crate) fn new(client: &Client, api::Category { name, buckets, feed }: api::Category) -> Result<Self> {
+    pub(crate) fn new(
+        client: &Client,
+        api::Category { name, buckets, feed, .. }: api::Category,
+    ) -> Result<Self> {
         let bucket = |index| Bucket {
             index,
             key: rsc_shard::bucket_key(&name, index),
@@ -96,6 +101,7 @@ impl Category {
             relay_news: watch::Sender::default(),
             is_sharded: AtomicBool::new(false),
             eviction: watch::Sender::default(),
+            audits: Audits::default(),
             deleted: AtomicBool::new(false),
             name,
         })

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use rsc_protocol::shard::Link;
 use rsc_shard::connection::{Value, decode};
 use rsc_shard::guard_key;
+use tokio::time::Instant;
 
 use crate::category::{Bucket, Category};
 use crate::layout::{self, Mark, Route};
@@ -87,12 +88,15 @@ impl Category {
         Ok(Standing { head, relayed, route: Route::parse(&route), link })
     }
 
-    /// Checks that the bucket has all that this process and the feed have seen of it, and moves it to the latest
-    /// generation that this process knows of.
+    /// Checks that the bucket has all that this process, the leader and the feed have seen of it, and moves it to
+    /// the latest generation that this process knows of.
     pub(crate) async fn check(&self, bucket: &Bucket) -> Result<Standing> {
-        let seen = bucket.known().seen;
+        let (seen, asked) = (bucket.known().seen, Instant::now());
         let mut standing = self.attest(bucket, seen).await?;
         let link = standing.link;
+        if self.audit_since(link).await > asked {
+            standing = self.attest(bucket, seen).await?;
+        }
         loop {
             // Read before the watermark, which is final only if the next generation was published by then.
             let next = self.route_after(bucket, standing.route.as_ref());

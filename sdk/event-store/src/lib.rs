@@ -39,6 +39,7 @@
 //! aggregate. History is bounded by Redis's memory, and as durable as its settings.
 
 mod append;
+mod audit;
 mod category;
 mod error;
 mod event;

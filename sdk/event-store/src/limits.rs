@@ -45,6 +45,9 @@ pub(crate) const CONFLICT_PAUSE: (Duration, Duration) =
 /// The same for a projection's handler.
 pub(crate) const HANDLER_PAUSE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
+/// How long a store waits for the leader's audit, and how long it asks for none after one has failed.
+pub(crate) const AUDIT_WAIT: Duration = Duration::from_secs(3);
+pub(crate) const AUDIT_PAUSE: Duration = Duration::from_secs(10);
 /// How long an append waits for another to check their bucket.
 pub(crate) const CHECK_WAIT: Duration = Duration::from_secs(5);
 /// Script calls with appends that are under way to a Redis that is not sharded. With two, Redis works on one while

@@ -74,11 +74,16 @@ impl EventStore {
         &self.category.name
     }
 
-    /// Waits until the feed has every commit that this store has made so far. A program that is about to end can
-    /// call it to spare projections the wait for a sweep. Cancel-safe.
+    /// Waits until the feed has every commit that this store has made so far, and briefly until the leader has seen
+    /// them. Call it before the program ends: projections then need not wait for a sweep, and if Redis loses those
+    /// commits in the next seconds, that is noticed. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
-        let (deadline, mut news) = (Instant::now() + self.timeout, self.category.relay_news.subscribe());
         let owed = Vec::from_iter(self.category.buckets.iter().map(|bucket| bucket.known().owed));
+        tokio::join!(self.category.audit_commits(owed.iter().sum()), self.until_relayed(owed)).1
+    }
+
+    async fn until_relayed(&self, owed: Vec<u64>) -> Result<()> {
+        let (deadline, mut news) = (Instant::now() + self.timeout, self.category.relay_news.subscribe());
         let mut cause = String::from("Redis is slow to answer");
         for (bucket, owed) in self.category.buckets.iter().zip(owed) {
             while bucket.known().relayed < owed {

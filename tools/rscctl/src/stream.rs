@@ -190,7 +190,9 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
     }
     format.show(&stream, || {
         format!("Created stream {} with {}.", args.stream, count(stream.shard_count, "shard"))
-    })
+    })?;
+    stream.durability.iter().for_each(terminal::note);
+    Ok(())
 }
 
 fn show_all(streams: &[Stream], format: Format) -> Result<()> {

@@ -246,6 +246,7 @@ impl State {
             }
             Op::CreateCategory { new, buckets, .. } => self.create_category(&new, buckets, tx),
             Op::ConfirmCategory { feed, .. } => self.confirm_category(feed, tx),
+            Op::AuditCategory { feed, heads, lost, .. } => Ok(self.audit_category(feed, heads, lost, tx)),
             Op::DeleteCategory { force, .. } => self.delete_category(force, tx),
             Op::AdoptStream { new, groups, .. } => self.adopt_stream(&new, groups, tx),
         }

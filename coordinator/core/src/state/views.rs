@@ -287,6 +287,7 @@ impl StreamSummary {
             generation: self.generation,
             key_layout: self.layout,
             settings: self.settings,
+            durability: None,
             consumer_groups: Vec::new(),
             active_migration: None,
         }

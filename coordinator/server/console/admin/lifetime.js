@@ -41,7 +41,7 @@ export function createStream() {
       why.field,
     ],
     call: fitsUrl(name) && shards ? { method: "POST", path: route`/streams/${name}`, body } : null,
-    done: created,
+    done: (made) => [...created(made), made.durability && `. ${made.durability}`],
   });
 }
 

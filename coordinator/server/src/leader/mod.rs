@@ -2,11 +2,13 @@
 //!
 //! A [`Term`] begins with fresh leases for every member, and once it has ended it can touch nothing.
 
+mod categories;
 mod consult;
 mod desk;
 mod duties;
 mod format;
 mod requests;
+mod tombstones;
 
 use std::sync::Arc;
 
@@ -38,6 +40,7 @@ pub(crate) struct Term {
     app: Arc<App>,
     alarm: Arc<Notify>,
     tried_switch: OnceCell<()>,
+    audits: categories::Audits,
     pub(crate) monitor: Monitor,
 }
 
@@ -88,6 +91,7 @@ async fn lead(app: &Arc<App>, cluster_id: &Arc<str>) -> anyhow::Result<()> {
             app: app.clone(),
             alarm: Arc::default(),
             tried_switch: OnceCell::new(),
+            audits: Default::default(),
             monitor: Monitor::new(),
         });
         {
@@ -98,6 +102,8 @@ async fn lead(app: &Arc<App>, cluster_id: &Arc<str>) -> anyhow::Result<()> {
         tokio::select! {
             ended = term.run_duties() => ended?,
             _ = term.switch_when_all_can() => {}
+            _ = term.keep_auditing_categories() => {}
+            _ = term.keep_expiring_tombstones() => {}
         }
     }
 }

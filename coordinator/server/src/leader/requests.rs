@@ -193,6 +193,9 @@ impl Term {
     }
 
     pub(crate) fn report(&self) -> Result<Report, ApiError> {
-        self.with(|state, desk| Report { troubles: desk.leader.troubles(), losses: state.losses().to_vec() })
+        self.with(|state, desk| Report {
+            troubles: super::categories::troubles(state).chain(desk.leader.troubles()).collect(),
+            losses: state.losses().to_vec(),
+        })
     }
 }

@@ -69,6 +69,7 @@ pub(crate) struct LeaderFigures {
     groups: Vec<(Arc<GroupSample>, Tally)>,
     nodes: Vec<NodeReport>,
     losses: u64,
+    lost_buckets: Vec<(StreamName, usize)>,
 }
 
 impl LeaderFigures {
@@ -87,7 +88,14 @@ impl LeaderFigures {
             }
         }
         let losses = term.glance(|state| Ok(state.losses().last().map_or(0, |loss| loss.number)))?;
-        Ok(Self { sample, streams, groups, nodes, losses })
+        let lost_buckets = term.glance(|state| {
+            Ok(state
+                .lost_buckets()
+                .filter(|(name, _)| is_shown(name))
+                .map(|(name, lost)| (name.clone(), lost))
+                .collect())
+        })?;
+        Ok(Self { sample, streams, groups, nodes, losses, lost_buckets })
     }
 }
 
@@ -219,6 +227,9 @@ impl LeaderFigures {
             ("redis_refuses_writes", "Whether it refuses writes.", |it| flag(it.write_refusal.is_some())),
             ("redis_saving_fails", "Whether its last write to disk failed.", |it| flag(it.saving_fails)),
             ("redis_may_evict", "Whether its policy can evict a shard.", |it| flag(it.may_evict_shards())),
+        ])?;
+        out.gauges(self.lost_buckets.iter().map(|(name, lost)| ([("stream", name.as_str())], *lost as u64)), &[
+            ("category_lost_buckets", "Buckets that lost events, and take no appends.", number),
         ])?;
         out.family(("loss", "Times that Redis was found to have lost data."), [(NO_LABELS, ConstCounter::new(self.losses))])
     }

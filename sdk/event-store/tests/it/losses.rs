@@ -129,7 +129,7 @@ async fn a_projection_gets_the_commits_that_the_feed_has_lost() {
 
 #[tokio::test]
 async fn a_read_shows_no_commit_that_a_switchover_is_about_to_discard() {
-    let primary = Redis::builder().args(["--appendonly", "yes"]).start().await.unwrap();
+    let primary = Redis::start().await.unwrap();
     let replica = primary.start_replica().await.unwrap();
     let feed = Create { min_replicas: Some(1), ..feed_of(1) };
     let world = World::on(Servers::Standalone(primary.into()), 1, feed).await;

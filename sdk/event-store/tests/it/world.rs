@@ -62,7 +62,7 @@ impl World {
         let coordinators = Coordinators::start(nodes, &redis_url).await.unwrap();
         let client = Client::builder(coordinators.url()).token(coordinators.token()).redis(&redis_url);
         let client = client.connect().await.unwrap();
-        client.admin().create_category("bank", feed).await.unwrap();
+        client.admin().create_category("bank", Create { allow_no_aof: Some(true), ..feed }).await.unwrap();
         Self { admin: client.admin(), client, coordinators, servers, redis_url }
     }
 

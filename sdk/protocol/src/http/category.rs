@@ -12,6 +12,18 @@ objects! {
         pub buckets: u32,
         /// The stream that its commits are relayed to.
         pub feed: Routing,
+        /// The buckets that are missing from Redis or have lost commits. They take no appends.
+        #[serde(default)]
+        pub lost_buckets: Vec<u32>,
+        /// In the reply to a create, what its events will and will not survive on this Redis, in words.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub durability: Option<String>,
+    }
+
+    /// The query of `GET C`.
+    pub struct CategoryQuery {
+        /// Whether the leader first compares the buckets with what it has seen of them.
+        pub audit: Option<bool>,
     }
 
     /// The reply to `GET /categories`.

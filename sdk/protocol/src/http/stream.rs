@@ -41,6 +41,9 @@ objects! {
         pub overflow: Option<Overflow>,
         /// When absent, 1 if every Redis primary has a replica, else 0.
         pub min_replicas: Option<u32>,
+        /// Creates a category although Redis has replicas and no append-only file, where a quick restart of a
+        /// primary empties its replicas too.
+        pub allow_no_aof: Option<bool>,
         /// Where the group begins: `latest` when absent.
         pub start_from: Option<StartFrom>,
         /// The lease of the group's protocol 2 members: from 2,000, and 15,000 when absent.
@@ -65,6 +68,9 @@ objects! {
         pub key_layout: KeyLayout,
         /// Its settings.
         pub settings: StreamSettings,
+        /// In the reply to a create, what its records will and will not survive on this Redis, in words.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub durability: Option<String>,
         /// Its groups.
         pub consumer_groups: Vec<GroupName>,
         /// Its latest reshard, until every group has passed it.

@@ -37,7 +37,15 @@ if not same then
   call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'generation', '0')
 end
 call('HSET', guard, 'version', ARGV[3], 'gate', removal and 'removed' or 'deleted')
-call('PEXPIRE', guard, TOMBSTONE_MS)
+-- Any other policy could evict a key that has a TTL. There, the leader deletes the tombstone in its time.
+local memory = redis.pcall('INFO', 'memory')
+if type(memory) == 'string' and string.find(memory, 'maxmemory_policy:noeviction', 1, true) then
+  call('HDEL', guard, 'expires')
+  call('PEXPIRE', guard, TOMBSTONE_MS)
+else
+  call('HSET', guard, 'expires', digits(now_ms() + TOMBSTONE_MS))
+  call('PERSIST', guard)
+end
 if shard then
   call('HSET', guard, 'last', shard.last)
   call('UNLINK', stream)

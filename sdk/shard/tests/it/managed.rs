@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use rsc_protocol::shard::{Appended, Deleted};
 use rsc_shard::connection::{Credentials, CredentialsProvider};
 use rsc_shard::{ErrorKind, Options, Redis};
 use rsc_testkit::{Authority, Port, RedisCluster, Sandbox, Sentinel, eventually, eventually_ok};
@@ -107,4 +108,29 @@ async fn a_provider_is_asked_again_after_a_refusal_and_when_a_connection_is_sign
     let echo = rsc_shard::connection::cmd("ECHO").arg("back").take();
     redis.command(rsc_shard::connection::Lane::Control, "", &echo).await.unwrap();
     assert_eq!(ASKED.load(Ordering::Relaxed), 3);
+}
+
+#[tokio::test]
+async fn a_tombstone_outlasts_volatile_lru_and_is_deleted_in_its_time() {
+    let server =
+        rsc_testkit::Redis::builder().args(["--maxmemory-policy", "volatile-lru"]).start().await.unwrap();
+    let mut shard = Shard::at(&server.url()).await;
+    let stored = shard.append(1, 1).await;
+    shard.run("XTRIM KEY MAXLEN 0").await;
+    assert_eq!(shard.delete(30, true).await, Deleted::Done);
+    for limit in ["1", "0"] {
+        server.call::<()>(&["CONFIG", "SET", "maxmemory", limit]).await.unwrap();
+    }
+    shard.shards.expire_tombstones().await.unwrap();
+    assert!(matches!(stored, Appended::Stored { .. }) && shard.append(1, 1).await == stored);
+
+    // Its time has come, but not while a reshard has brought it back.
+    shard.run("HSET GUARD expires 1").await;
+    shard.sync(|spec| (spec.version.0, spec.generation.0, spec.fresh) = (40, 3, true)).await;
+    shard.shards.expire_tombstones().await.unwrap();
+    assert_eq!(shard.raw::<u32>("EXISTS GUARD").await, 1);
+    shard.delete(50, false).await;
+    shard.run("HSET GUARD expires 1").await;
+    shard.shards.expire_tombstones().await.unwrap();
+    assert_eq!(shard.raw::<u32>("EXISTS GUARD").await, 0);
 }

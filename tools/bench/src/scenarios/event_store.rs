@@ -28,7 +28,10 @@ const TAIL: usize = 10;
 
 async fn new_store(site: &Site) -> Result<EventStore> {
     let name = site.stream();
-    site.client.admin().create_category(&name, Create::default()).await?;
+    site.client
+        .admin()
+        .create_category(&name, Create { allow_no_aof: Some(true), ..Create::default() })
+        .await?;
     Ok(EventStore::open(&site.client, &name).await?)
 }
 

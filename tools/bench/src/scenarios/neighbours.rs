@@ -59,7 +59,10 @@ async fn run(bench: &Bench) -> Result<Report> {
     let (site, mut stores) = (Site::start(Needs::default()).await?, Vec::new());
     for _ in 0..bench.size(1, 100) {
         let name = site.stream();
-        site.client.admin().create_category(&name, Create::default()).await?;
+        site.client
+            .admin()
+            .create_category(&name, Create { allow_no_aof: Some(true), ..Create::default() })
+            .await?;
         stores.push(EventStore::open(&site.client, &name).await?);
     }
     found

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use rsc::StreamName;
+use rsc::api::Create;
 use rsc_event_store::{Event, EventStore, Expected, Read, limits};
 use serde_json::json;
 
@@ -23,6 +24,9 @@ pub(crate) enum Command {
         /// The feed's shards, which is how many members of a projection can work at once [default: 12]
         #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = shard_count(1))]
         shards: Option<u32>,
+        /// Go ahead although Redis has replicas and no append-only file, where a quick restart loses events
+        #[arg(long)]
+        allow_no_aof: bool,
         #[command(flatten, next_help_heading = "The feed's settings")]
         shape: Shape,
     },
@@ -99,11 +103,13 @@ fn expectation(text: &str) -> Result<Expected> {
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
     match command {
-        Command::Create { category, shards, shape } => {
-            let created =
-                connection.admin().await?.create_category(category.as_str(), shape.with(shards)).await?;
+        Command::Create { category, shards, allow_no_aof, shape } => {
+            let options = Create { allow_no_aof: allow_no_aof.then_some(true), ..shape.with(shards) };
+            let created = connection.admin().await?.create_category(category.as_str(), options).await?;
             let feed = count(created.feed.shard_count, "shard");
-            format.show(&created, || format!("Created category {category} with a feed of {feed}."))
+            format.show(&created, || format!("Created category {category} with a feed of {feed}."))?;
+            created.durability.iter().for_each(terminal::note);
+            Ok(())
         }
         Command::List => {
             let categories = connection.admin().await?.categories().await?;
@@ -153,7 +159,7 @@ async fn hand_over(store: &EventStore) {
 
 async fn describe(connection: &Connection, name: &StreamName, format: Format) -> Result<()> {
     let (admin, store) = (connection.admin().await?, open(connection, name).await?);
-    let category = admin.category(name.as_str()).await?;
+    let category = admin.audit_category(name.as_str()).await?;
     let found = rsc_event_store::inspect(&connection.direct_redis()?, &category).await?;
     let mut lags = Vec::new();
     for group in admin.groups(name.as_str()).await? {

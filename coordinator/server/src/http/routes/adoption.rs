@@ -38,7 +38,7 @@ pub(super) async fn adopt(Writer(call): Writer) -> Outcome {
         let begun =
             turn.term.read(turn.deadline, |state| state.check_adoptable(&stream, &call.fingerprint()));
         let begun = begun.await?;
-        let redis = changes::deployment(&call, &turn, true).await?;
+        let redis = changes::deployment(&changes::topology(&call, &turn).await?, true)?;
         let found = match changes::in_time(&turn, call.app.shards.existing(&stream)).await {
             Err(_) if begun => Err(ApiError::redis_is_slow(format!(
                 "Redis is slow; the adoption of `{stream}` was accepted, and finishes by itself"

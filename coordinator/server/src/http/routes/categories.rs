@@ -3,10 +3,10 @@
 use axum::http::StatusCode;
 use rsc_core::{Deployment, Op};
 use rsc_protocol::StreamName;
-use rsc_protocol::http::{Categories, Category, Change, Create, ErrorBody, Stream};
+use rsc_protocol::http::{Categories, Category, CategoryQuery, Change, Create, ErrorBody, Stream};
 use tokio::time::timeout_at;
 
-use super::{changes, view};
+use super::{changes, durability, view};
 use crate::http::auth::{Lister, ReaderOrMember, Writer};
 use crate::http::call::Call;
 use crate::http::forward::Turn;
@@ -31,7 +31,7 @@ pub(super) async fn list(Lister(call): Lister) -> Outcome {
 /// Create a category of the event store
 ///
 /// The body describes its feed, a new stream of the same name. Events that an earlier category of this name left
-/// in Redis become this one's.
+/// in Redis become this one's. Where Redis has replicas and no append-only file, it needs `allowNoAof`.
 #[utoipa::path(
     post, path = "/categories/{streamPrefix}",
     operation_id = "createCategory", tag = "categories",
@@ -46,18 +46,24 @@ pub(super) async fn list(Lister(call): Lister) -> Outcome {
     ),
 )]
 pub(super) async fn create(Writer(call): Writer) -> Outcome {
-    let (name, body) = (call.stream()?, call.json()?);
+    let (name, body): (_, Create) = (call.stream()?, call.json()?);
     let op = |redis| Op::create_category(name.clone(), &body, redis);
     op(Deployment::default())?;
     call.at_leader(async |turn| {
         let is_new = turn.term.read(turn.deadline, |state| Ok(state.stream(&name).is_err())).await?;
-        changes::make(&call, &turn, op(changes::deployment(&call, &turn, is_new).await?)?).await?;
+        let topology = changes::topology(&call, &turn).await?;
+        if is_new && body.allow_no_aof != Some(true) {
+            durability::check_fit_for_events(&topology.primaries)?;
+        }
+        changes::make(&call, &turn, op(changes::deployment(&topology, is_new)?)?).await?;
         if let Some(category) = turn.term.glance(|state| Ok(state.unfinished_category(&name)))? {
             provision(&call, &turn, &category).await?;
             let feed = category.feed.incarnation;
             changes::make(&call, &turn, Op::ConfirmCategory { stream: name.clone(), feed }).await?;
         }
-        Reply::json(StatusCode::CREATED, &turn.term.glance(|state| state.category(&name))?)
+        let mut category = turn.term.glance(|state| state.category(&name))?;
+        category.durability = Some(durability::describe(&topology.primaries, category.feed.replicas()));
+        Reply::json(StatusCode::CREATED, &category)
     })
     .await
 }
@@ -80,15 +86,27 @@ async fn provision(call: &Call, turn: &Turn, category: &Category) -> Result<(), 
     get, path = "/categories/{streamPrefix}",
     operation_id = "getCategory", tag = "categories",
     security(("bearer" = ["READ"]), ("basic" = ["READ"]), ("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
-    params(("streamPrefix" = StreamName, Path)),
+    params(
+        ("streamPrefix" = StreamName, Path),
+        ("audit" = Option<bool>, Query,
+            description = "First compare the buckets with what the leader has seen, and stop those that lost commits"),
+    ),
     responses(
         (status = 200, body = Category, description = "The category, and the shards of its feed"),
         (status = 404, body = ErrorBody, description = "`CATEGORY_NOT_FOUND`"),
     ),
 )]
 pub(super) async fn get(ReaderOrMember(call): ReaderOrMember) -> Outcome {
-    let name = call.stream()?;
-    view(&call, |state| state.category(&name)).await
+    let (name, query): (_, CategoryQuery) = (call.stream()?, call.query()?);
+    call.at_leader(async |turn| {
+        let mut category = turn.term.read(turn.deadline, |state| state.category(&name)).await?;
+        if query.audit == Some(true) {
+            changes::in_time(&turn, turn.term.audit_category(&name)).await??;
+            category = turn.term.glance(|state| state.category(&name))?;
+        }
+        Reply::ok(&category)
+    })
+    .await
 }
 
 /// Delete a category, with its feed and its projections

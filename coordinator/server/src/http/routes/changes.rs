@@ -8,6 +8,7 @@ use rsc_protocol::{GroupName, StreamName};
 use rsc_shard::{ErrorKind, Topology};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::durability;
 use crate::bounds;
 use crate::http::call::Call;
 use crate::http::forward::Turn;
@@ -53,8 +54,10 @@ pub(super) async fn topology(call: &Call, turn: &Turn) -> Result<Topology, ApiEr
 }
 
 /// The Redis that a create goes to. One that may evict shards takes no stream that `is_new`.
-pub(super) async fn deployment(call: &Call, turn: &Turn, is_new: bool) -> Result<Deployment, ApiError> {
-    let Topology { slots, primaries, .. } = topology(call, turn).await?;
+pub(super) fn deployment(
+    Topology { slots, primaries, .. }: &Topology,
+    is_new: bool,
+) -> Result<Deployment, ApiError> {
     if let Some(primary) = primaries.iter().find(|primary| is_new && primary.may_evict_shards()) {
         return Err(ApiError::redis(format!(
             "Redis at {} has maxmemory-policy {}, which can evict a whole shard with its unread records; set \
@@ -63,7 +66,7 @@ pub(super) async fn deployment(call: &Call, turn: &Turn, is_new: bool) -> Result
         )));
     }
     let replicated = primaries.iter().all(|primary| primary.cannot_confirm(1).is_none());
-    Ok(Deployment { slots, replicated })
+    Ok(Deployment { slots: slots.clone(), replicated })
 }
 
 /// Creates a stream, or a group and its stream if that is new.
@@ -80,11 +83,18 @@ pub(super) async fn create(call: &Call, stream: StreamName, group: Option<GroupN
             state.check_free(&stream, group.as_ref(), &call.fingerprint())?;
             Ok(state.stream(&stream).is_err())
         });
-        let redis = deployment(call, &turn, is_new.await?).await?;
+        let (is_new, topology) = (is_new.await?, topology(call, &turn).await?);
+        let redis = deployment(&topology, is_new)?;
         if let (Some(group), None) = (&group, &body.start_from) {
             check_not_foreign(call, &turn, &stream, group).await?;
         }
-        reply(StatusCode::CREATED, make(call, &turn, op(redis)?).await?)
+        let mut created = make(call, &turn, op(redis)?).await?;
+        if let Answer::Stream(created) = &mut created
+            && let Ok(routing) = turn.term.glance(|state| state.routing(&stream, None))
+        {
+            created.durability = Some(durability::describe(&topology.primaries, routing.replicas()));
+        }
+        reply(StatusCode::CREATED, created)
     })
     .await
 }

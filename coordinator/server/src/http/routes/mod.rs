@@ -3,6 +3,7 @@
 mod adoption;
 mod categories;
 mod changes;
+mod durability;
 mod groups;
 mod heartbeat;
 mod letters;

@@ -106,3 +106,15 @@ async fn the_password_is_rotated_and_no_process_restarts() {
         feed(command, "1\n").await.ok();
     }
 }
+
+#[tokio::test]
+async fn under_allkeys_lru_a_category_takes_no_appends_and_can_be_exported() {
+    let site = Site::start(Kind::Standalone, 0).await;
+    site.rscctl("category create bank --shards 1").await.ok();
+    feed(site.command("category import bank"), export(1)).await.ok();
+    site.servers.run("CONFIG SET maxmemory-policy allkeys-lru").await;
+    for line in ["category append bank a0 --type Closed", "category create other"] {
+        site.rscctl(line).await.fails_with("maxmemory-policy allkeys-lru");
+    }
+    assert_eq!(site.rscctl("category export bank").await.ok().lines().count(), 3);
+}

@@ -7,6 +7,7 @@ mod failover;
 mod losses;
 mod managed;
 mod placement;
+mod restarts;
 mod retention;
 mod site;
 mod traffic;

@@ -1,0 +1,98 @@
+//! What a restart of Redis does to streams and categories, with and without an append-only file.
+
+use rsc::api::Condition;
+use rsc_testkit::eventually;
+
+use super::site::{Kind, Servers, Site, number};
+use crate::world::{Ended, feed};
+
+async fn site(replicas: usize, args: &[&str]) -> Site {
+    let servers = Servers::start(Kind::Standalone, replicas, args).await;
+    let url = servers.url();
+    Site::on(servers, &url, &url, &[]).await
+}
+
+async fn open_account(site: &Site, payload: &str) -> Ended {
+    site.rscctl(&format!("category append bank ada --expect no-stream --type Opened --payload {payload}"))
+        .await
+}
+
+/// What creating a stream says on standard error. The stream is then given one record.
+async fn create_and_fill_orders(site: &Site, options: &str) -> String {
+    let created = site.rscctl(&format!("stream create orders --shards 1 {options}")).await;
+    feed(site.command("produce orders"), "1\n").await.ok();
+    created.err
+}
+
+/// Waits until every server has what the primary came back with.
+async fn until_records_everywhere(site: &Site, records: u64) {
+    let primary = &site.servers.all()[0];
+    let replicas = site.servers.all().len() as u64 - 1;
+    eventually("the replicas to return", async || number(primary, "connected_slaves").await == replicas)
+        .await;
+    for server in site.servers.all() {
+        let has_them = async || server.call::<u64>(&["XLEN", "orders:0"]).await.is_ok_and(|it| it == records);
+        eventually("the primary's records", has_them).await;
+    }
+}
+
+#[tokio::test]
+async fn a_primary_without_an_append_only_file_restarts_at_once_and_no_version_is_given_out_twice() {
+    let site = site(2, &[]).await;
+    let primary = &site.servers.all()[0];
+    site.rscctl("category create bank").await.fails_with("no append-only file").fails_with("--allow-no-aof");
+    assert_eq!(site.admin.streams().await.unwrap(), []);
+    site.rscctl("category create bank --shards 1 --allow-no-aof").await.ok();
+    // The snapshot has every bucket, and no event.
+    primary.call::<()>(&["SAVE"]).await.unwrap();
+    let said = create_and_fill_orders(&site, "").await;
+    assert!(said.contains("survive a failover") && said.contains("on its replicas too"), "{said}");
+
+    open_account(&site, "first").await.ok();
+    primary.restart().await.unwrap();
+    open_account(&site, "second").await.fails_with("Redis lost commits");
+    until_records_everywhere(&site, 0).await;
+    let health = site.until_problem(&["category `bank`", "take no appends"]).await;
+    let reports = health.losses.iter().flatten().filter(|loss| loss.cause.contains("category `bank`"));
+    assert_eq!((health.status, reports.count()), (Condition::Degraded, 1));
+    assert_eq!(site.admin.category("bank").await.unwrap().lost_buckets.len(), 1);
+
+    site.rscctl("category delete bank --yes").await.ok();
+    site.rscctl("category create bank --shards 1 --allow-no-aof").await.ok();
+    open_account(&site, "second").await.ok();
+    eventually("good health", async || site.health().await.status == Condition::Up).await;
+}
+
+#[tokio::test]
+async fn redis_goes_back_to_a_snapshot_while_no_store_is_open_and_the_leader_dies_with_it() {
+    let site = site(0, &[]).await;
+    let (redis, leader) = (&site.servers.all()[0], site.coordinators.node(1));
+    let said = site.rscctl("category create bank --shards 1").await.err;
+    assert!(said.contains("no replica") && said.contains("a restart loses all since"), "{said}");
+    redis.call::<()>(&["SAVE"]).await.unwrap();
+    open_account(&site, "first").await.ok();
+
+    leader.kill();
+    redis.restart().await.unwrap();
+    leader.restart().await.unwrap();
+    site.until_problem(&["category `bank`", "take no appends"]).await;
+    open_account(&site, "second").await.fails_with("Redis lost commits");
+}
+
+#[tokio::test]
+async fn a_primary_with_an_append_only_file_restarts_at_once_and_nothing_is_lost_or_reported() {
+    let site = site(2, &["--appendonly", "yes", "--appendfsync", "always"]).await;
+    site.rscctl("category create bank --shards 1").await.ok();
+    let said = create_and_fill_orders(&site, "--min-replicas 0").await;
+    assert!(
+        said.contains("a failover can lose") && said.contains("keeps the data through a restart"),
+        "{said}"
+    );
+    open_account(&site, "first").await.ok();
+
+    site.servers.all()[0].restart().await.unwrap();
+    open_account(&site, "second").await.fails_with("is at version 1");
+    until_records_everywhere(&site, 1).await;
+    assert_eq!(site.admin.audit_category("bank").await.unwrap().lost_buckets, [0; 0]);
+    assert_eq!(site.health().await.loss_count, 0);
+}
