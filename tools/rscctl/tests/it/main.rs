@@ -11,6 +11,7 @@ mod dlq;
 mod exec;
 mod load;
 mod local;
+mod manifests;
 mod produce;
 mod runbook;
 mod stdio;
