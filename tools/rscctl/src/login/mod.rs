@@ -39,7 +39,10 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let nodes = admin.cluster().await?.nodes;
 
     let known_as = urls.split(',').chain(nodes.iter().map(|node| node.url.as_str()));
-    let path = store.save(Login::new(known_as, login.access_token, login.expires_at))?;
+    // This machine's clock will judge it, and may differ from the coordinator's.
+    let ends =
+        jiff::Timestamp::now().saturating_add(std::time::Duration::from_secs(login.expires_in_seconds))?;
+    let path = store.save(Login::new(known_as, login.access_token, ends))?;
     let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     if let Some(name) = ["RSC_TOKEN", "RSC_PASSWORD"].into_iter().find(is_set) {
         terminal::note(format!(

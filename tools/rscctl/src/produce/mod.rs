@@ -133,8 +133,10 @@ async fn send(
         };
         tokio::join!(enqueuing, settle(unsettled, stop_sending, &stop_waiting))
     };
+    let mut is_interrupted = false;
     let interrupts = async {
         signals.next().await;
+        is_interrupted = true;
         stop_sending.cancel();
         let _ = tokio::time::timeout(SETTLE_AFTER_SIGNAL, signals.next()).await;
         stop_waiting.cancel();
@@ -145,6 +147,13 @@ async fn send(
         never = interrupts => never,
         done = work => done,
     };
+    // Closing looks for a loss in the shards that got no later record.
+    if !is_interrupted {
+        tokio::select! {
+            _ = producer.close() => {}
+            () = signals.next() => {}
+        }
+    }
     let failure = failed.or_else(|| match ended {
         Some(read) => read.err(),
         None => Some(BadInput { place: report.next_place(), cause: INTERRUPTED.into() }),
