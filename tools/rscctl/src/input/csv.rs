@@ -21,6 +21,8 @@ const DELIMITERS: &[u8] = b",;\t|";
 pub(super) struct Csv {
     delimiter: Option<u8>,
     header: Option<Arc<[String]>>,
+    /// Every delimiter in the header has a space after it, so such a space is not data.
+    is_spaced: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +34,7 @@ enum Cell {
 
 impl Csv {
     pub(super) fn new(delimiter: Option<u8>) -> Self {
-        Self { delimiter, header: None }
+        Self { delimiter, header: None, is_spaced: false }
     }
 
     /// The next record. On an error too, `place` says where it is.
@@ -61,6 +63,13 @@ impl Csv {
         }
     }
 
+    /// The column that `name` means, if it differs from that in letter case alone and there is no doubt.
+    pub(super) fn column_like(&self, name: &str) -> Option<String> {
+        let name = name.to_lowercase();
+        let mut alike = self.header.as_deref()?.iter().filter(|column| column.to_lowercase() == name);
+        alike.next().filter(|_| alike.next().is_none()).cloned()
+    }
+
     fn row(&mut self, source: &mut Source, place: &mut Place, limit: usize) -> Result<Option<Vec<String>>> {
         *place = Place::line(source.line());
         while source.next_if(|byte| matches!(byte, b'\r' | b'\n'))?.is_some() {}
@@ -70,6 +79,7 @@ impl Csv {
         }
         let is_open = self.delimiter.is_none();
         let (mut text, mut ends, mut cell) = (Vec::new(), Vec::new(), Cell::Bare);
+        let mut spaces = 0;
         loop {
             place.last = source.line();
             let (byte, start) = (source.next()?, ends.last().copied().unwrap_or(0));
@@ -86,6 +96,9 @@ impl Csv {
                     ends.push(text.len());
                     ensure!(ends.len() < CSV_COLUMNS, "it has more than {CSV_COLUMNS} columns");
                     cell = Cell::Bare;
+                    if self.header.is_none() || self.is_spaced {
+                        spaces += usize::from(source.next_if(|byte| byte == b' ')?.is_some());
+                    }
                 }
                 (Cell::Closed, Some(b'"')) => {
                     text.push(b'"');
@@ -104,6 +117,9 @@ impl Csv {
             check_length(&text, limit)?;
             let is_json = self.header.is_none() && ends.is_empty() && matches!(&text[..], b"{" | b"[{");
             ensure!(!is_json, "it is JSON, not the header of CSV; leave out --csv");
+        }
+        if self.header.is_none() {
+            self.is_spaced = spaces > 0 && spaces == ends.len();
         }
         let starts = [0].into_iter().chain(ends.clone());
         let cells =

@@ -206,6 +206,11 @@ impl Input {
             }
             bad
         })?;
+        if let (Parser::Csv(csv), Some(field)) = (&self.parser, &mut self.key_field)
+            && let Some(column) = csv.column_like(field)
+        {
+            *field = column;
+        }
         // CSV repeats its header in each record, so a little input can make a great deal.
         let mut room = LINE_BYTES;
         while let Some((place, text)) = next {

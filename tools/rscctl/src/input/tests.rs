@@ -183,13 +183,16 @@ fn csv_as_spreadsheets_save_it_gives_the_same_records() {
         (format!("sep=,\n{clean}"), 3),
         (format!("{clean},\n\u{feff}k,say\n"), 2),
         (ends(",,\n"), 2),
-        (clean.replacen("k,say", "\u{feff}\"k\", say ", 1), 2),
+        (clean.replace("k,", "k, ").replace("7,", "7, ").replace("é,", "é, "), 2),
+        (clean.replacen("k,say", "\u{feff}\"k\",say ", 1), 2),
         (clean.replace("k,", "k;").replace("7,", "7;").replace("é,", "é;"), 2),
         (clean.replace("k,", "k\t").replace("7,", "7\t").replace("é,", "é\t"), 2),
     ] {
         let expected = whole([(first, first + 1, a), (first + 2, first + 2, b)]);
         assert_eq!(read(&text, &CSV, Some("k")), expected, "{text:?}");
     }
+    assert_eq!(read("K,n\n1, 2", &CSV, Some("k")), whole([(2, 2, r#"{"K":"1","n":" 2"}"#)]));
+    assert_refused(read("ID,Id\n1,2", &CSV, Some("id")), 0, "no field");
     let named = Syntax { delimiter: Some(b';'), ..CSV };
     assert_eq!(read(";a,b\n0;1,5", &named, None), whole([(2, 2, r#"{"":"0","a,b":"1,5"}"#)]));
 }
@@ -199,7 +202,7 @@ fn ambiguous_csv_names_its_place_and_cause() {
     let cases: [(&[u8], usize, &str); 11] = [
         (b"k,a;b\n", 0, "--delimiter"),
         (b"k,k\n", 0, "the column \"k\" twice"),
-        (b"K,n\n1,2\n", 0, "line 2: it has no field \"k\" (its fields: \"K\", \"n\")"),
+        (b"m,n\n1,2\n", 0, "line 2: it has no field \"k\" (its fields: \"m\", \"n\")"),
         (b"k,n\n1,2\n3\n", 1, "line 3: it has 1 column, and the header has 2"),
         (b"k,n\n1,2,5\n", 0, "line 2: its column 3 has no name"),
         (b"Report,,\nk,n,m\n", 0, "which must be the first line"),

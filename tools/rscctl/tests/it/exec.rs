@@ -62,7 +62,7 @@ fn runs(pid: Pid) -> bool {
 #[tokio::test]
 async fn a_reader_that_goes_away_ends_the_consumer_and_makes_no_dead_letter() {
     let world = with_lines("a\nb\nc\n").await;
-    let script = "cat; echo; until [ -e gone ]; do sleep 0.05; done";
+    let script = "cat; echo; until [ -e gone -o ! -d $PWD ]; do sleep 0.05; done";
     let mut child = exec(&world, "", script).spawn().unwrap();
     let first = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap();
     assert_eq!(first.unwrap(), "a");
@@ -76,6 +76,7 @@ async fn a_reader_that_goes_away_ends_the_consumer_and_makes_no_dead_letter() {
         let ended = run(after("exec >/dev/full; exec", &exec(&world, "", script))).await;
         ended.fails_with("cannot write to standard output");
     }
+    run(after("ulimit -f 1; exec >out; exec", &exec(&world, "", "yes"))).await.fails_with("File too large");
     assert_eq!(lag_and_letters(&world).await, json!([2, 0]));
 }
 
@@ -102,6 +103,10 @@ async fn a_shell_that_gets_no_process_is_run_again_and_blames_no_record() {
     let at_first = format!("mkdir tried 2>/dev/null && {short}; cat");
     assert_eq!(run(exec(&world, "", &at_first)).await.ok(), "ab");
     assert_eq!(lag_and_letters(&world).await, json!([0, 0]));
+
+    feed(world.command("produce s"), "sh: 1: Cannot fork").await.ok();
+    run(exec(&world, "", "cat >&2; exit 2")).await.ok();
+    assert_eq!(lag_and_letters(&world).await, json!([0, 1]));
 }
 
 #[tokio::test]
@@ -161,7 +166,8 @@ async fn large_records_and_outputs_pass_whole_and_unmixed_whether_or_not_they_ar
 #[tokio::test]
 async fn a_background_process_that_keeps_the_pipes_holds_no_record_back() {
     let world = with_lines(&"x".repeat(1 << 20)).await;
-    let script = "exec 3<&0; { until [ -e go ]; do sleep 0.05; done; echo late; } <&3 & echo early";
+    let script =
+        "exec 3<&0; { until [ -e go -o ! -d $PWD ]; do sleep 0.05; done; echo late; } <&3 & echo early";
     let mut child = world.command("consume s -g g --exec").arg(script).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "early");
@@ -186,7 +192,7 @@ async fn a_signal_to_every_process_of_the_service_makes_no_dead_letter() {
 #[tokio::test]
 async fn a_hang_up_lets_the_record_in_hand_finish_unless_it_is_ignored() {
     let world = with_lines("a\nb\nc\n").await;
-    let script = "echo $$ >pid; until rm go 2>/dev/null; do sleep 0.05; done; cat";
+    let script = "echo $$ >pid; until rm go 2>/dev/null || [ ! -d $PWD ]; do sleep 0.05; done; cat";
     for (prelude, handled) in [("exec env --default-signal=HUP", "a"), ("exec nohup", "bc")] {
         let child = after(prelude, &exec(&world, "", script)).spawn().unwrap();
         for _ in handled.chars() {
@@ -205,7 +211,7 @@ async fn a_hang_up_lets_the_record_in_hand_finish_unless_it_is_ignored() {
 #[tokio::test]
 async fn a_lost_shard_or_a_second_signal_ends_all_that_the_command_started() {
     let world = with_lines("a\n").await;
-    let script = "trap '' TERM; sleep 600 & echo $! >pid; wait";
+    let script = "trap '' TERM; sleep 180 & echo $! >pid; wait";
     let child = world.command("consume s -g g --member-id m --exec").arg(script).spawn().unwrap();
     let first = take_pid(&world.path("pid")).await;
     world.run("group evict s g m --yes").await.ok();

@@ -34,7 +34,14 @@ const BAD_RECORD: i32 = 65;
 /// The shell could not run the command, or did not find it.
 const NOT_RUN: [i32; 2] = [126, 127];
 /// How dash, BusyBox and bash say that they got no process or no pipe. They have no exit status for it.
-const SHELL_SHORTAGES: [&str; 5] = ["Cannot fork", "can't fork", " fork: ", "Pipe call failed", "pipe error"];
+const SHELL_SHORTAGES: [&str; 6] = [
+    ": Cannot fork",
+    ": Pipe call failed",
+    ": can't fork",
+    ": fork: Resource temporarily unavailable",
+    ": fork: Cannot allocate memory",
+    ": pipe error: Too many open files",
+];
 const CANNOT_RUN: &str = "--exec cannot be run";
 
 #[derive(clap::Args)]
@@ -194,7 +201,7 @@ impl Exec {
                 Err(error) => return Err(anyhow!(error).context("cannot start sh").context(CANNOT_RUN)),
                 Ok(Ended { output: Err(error), .. }) => return Err(output_error(error)),
                 Ok(Ended { output: Ok(Written::GivenUp), .. }) => return Ok(None),
-                Ok(Ended { status, tail, .. }) if !status.success() && tells_of_shortage(&tail) => tail,
+                Ok(Ended { tail, .. }) if tells_of_shortage(&tail, input) => tail,
                 Ok(Ended { status, tail, .. }) if status.code().is_some_and(|it| NOT_RUN.contains(&it)) => {
                     bail!("{CANNOT_RUN}: {}", describe(status, &tail))
                 }
@@ -260,6 +267,8 @@ fn is_shortage(error: &io::Error) -> bool {
     matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::EAGAIN | Errno::ENOMEM))
 }
 
-fn tells_of_shortage(errors: &str) -> bool {
-    errors.lines().any(|line| line.starts_with("sh: ") && SHELL_SHORTAGES.iter().any(|it| line.contains(it)))
+/// That counts after a success too, as a subshell's failure need not reach the exit status. It does not count if
+/// the command may only be quoting its input.
+fn tells_of_shortage(errors: &str, input: &[u8]) -> bool {
+    SHELL_SHORTAGES.iter().any(|it| errors.contains(it) && !String::from_utf8_lossy(input).contains(it))
 }

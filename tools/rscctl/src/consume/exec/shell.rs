@@ -47,6 +47,8 @@ impl Shell {
     pub(super) async fn new(script: &str, output: Sink, errors: Sink) -> Result<Self> {
         // If our parent ignored SIGCHLD, so do we, and then the kernel throws every exit status away.
         drop(signal(SignalKind::child())?);
+        // A write past `ulimit -f` must fail, not kill us: a crash counts against the record in hand.
+        drop(signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?);
         let parsed = Command::new("sh").args(["-n", "-c", script]).stdin(Stdio::null()).output().await;
         let parsed = parsed.context("cannot start sh")?;
         ensure!(parsed.status.success(), "{}", String::from_utf8_lossy(&parsed.stderr).trim());
