@@ -65,6 +65,3 @@ async fn a_guard_of_a_later_layout_is_refused() {
         assert!(error.to_string().contains("upgrade"), "{error}");
     }
 }
-
-#[path = "costs.rs"]
-mod costs;

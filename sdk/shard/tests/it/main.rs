@@ -5,6 +5,7 @@ mod world;
 
 mod appending;
 mod connecting;
+mod costs;
 mod failing;
 mod layout;
 mod managed;
