@@ -59,7 +59,8 @@ async fn a_repeated_request_id_acts_once_on_any_node_and_only_for_the_same_chang
     assert_eq!(again(3, Method::POST, "/streams/other").await.expect(201)["streamPrefix"], "other");
 
     again(1, Method::DELETE, STREAM).await.expect(200);
-    let second = world.first().post(STREAM, json!({})).await.expect(201);
+    let mut second = world.first().post(STREAM, json!({})).await.expect(201);
+    second.as_object_mut().unwrap().remove("durability").unwrap();
     assert_eq!(again(2, Method::DELETE, STREAM).await.expect(200)["incarnation"], first["incarnation"]);
     assert_eq!(world.first().get(STREAM).await.expect(200), second);
 }

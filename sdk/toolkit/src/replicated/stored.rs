@@ -60,7 +60,7 @@ impl Toolkit {
         // Not repeated, since a repeat could delete what was written since.
         match self.redis().run_confirmed(&log.call(&DELETE, &[]), self.0.min_replicas).await {
             Err(error) if error.may_have_run() => Err(Error::InDoubt(error)),
-            outcome => Ok(outcome.map(|_| true)?),
+            outcome => log.returned::<()>(outcome?).await.map(|()| true),
         }
     }
 

@@ -58,7 +58,7 @@ pub(super) async fn check(
         Warning,
         |it| !it.append_only,
         format!("can lose {events} in a restart"),
-        "set appendonly to yes, and appendfsync to always unless a replica confirms each append",
+        "set appendonly to yes, and appendfsync to always",
     );
     add(
         Warning,

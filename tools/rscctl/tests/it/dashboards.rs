@@ -163,7 +163,7 @@ async fn every_panel_has_data_and_a_group_counts_once_under_any_leader() {
     world.redis.call::<()>(&["CONFIG", "SET", "maxmemory", "1gb"]).await.unwrap();
     let file = "stream = [{ name = 's', shards = 2, group = [{ name = 'stuck' }, { name = 'unread' }] }]";
     feed(world.command("apply -"), file).await.ok();
-    world.run("category create bank --shards 1").await.ok();
+    world.run("category create vault --shards 1").await.ok();
     world.produce(0..60).await;
     let _consumer =
         world.command("consume s --group stuck --exec false").stderr(Stdio::null()).spawn().unwrap();
