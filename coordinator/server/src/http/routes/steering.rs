@@ -39,6 +39,7 @@ pub(super) async fn seek(Writer(call): Writer) -> Outcome {
     call.at_leader(async |turn| {
         let mut estimate = None;
         if body.dry_run {
+            let _reserved = call.reserve(bounds::SURVEY_WORK_BYTES, turn.deadline).await?;
             let places = turn.term.read(turn.deadline, |state| state.group_refs(&stream, &group)).await?;
             let places = Vec::from_iter(places.into_iter().map(|(_, of)| of));
             estimate = Some(count(call.app.shards.clone(), places, to, groups::give_up(&turn)).await);
