@@ -85,6 +85,9 @@ pub(crate) const REDRAW: Duration = Duration::from_millis(100);
 
 /// The largest file for `apply`.
 pub(crate) const APPLY_BYTES: u64 = 8 << 20;
+/// The most of it for one stream with its groups, in bytes and in tables and values.
+pub(crate) const APPLY_STREAM_BYTES: usize = 1 << 20;
+pub(crate) const APPLY_STREAM_ITEMS: usize = 32_000;
 /// Streams that `apply` reads or changes at once.
 pub(crate) const APPLY_STREAMS: usize = 16;
 /// How long `apply` waits for an earlier reshard to be published, and for Redis to take one change.

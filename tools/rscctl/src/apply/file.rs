@@ -17,7 +17,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::group::Start;
-use crate::limits::{APPLY_BYTES, SHOWN_PROBLEMS};
+use crate::limits::{APPLY_BYTES, APPLY_STREAM_BYTES, APPLY_STREAM_ITEMS, SHOWN_PROBLEMS};
 use crate::settings::Policy;
 use crate::stream::{Layout, duration, milliseconds};
 use crate::terminal::{count, list};
@@ -128,39 +128,94 @@ pub(super) fn read(path: &Path) -> Result<(String, String)> {
 }
 
 pub(super) fn parse(name: &str, text: &str) -> Result<Vec<DeclaredStream>> {
-    let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-    let mut checker = Checker { line_ends, problems: Problems::default() };
-    let mut streams = Vec::new();
-    match toml::from_str::<File>(text) {
-        Ok(file) => {
-            // A template that failed leaves an empty file, which must not pass for "delete everything".
-            ensure!(!file.stream.is_empty(), "{name} declares no stream; each begins with `[[stream]]`");
-            checker.distinct("stream", file.stream.iter().map(|stream| &stream.name), limits::STREAMS);
-            streams.extend(file.stream.into_iter().filter_map(|stream| checker.stream(stream)));
+    let mut checker = Checker { first_line: 1, line_ends: Vec::new(), problems: Problems::default() };
+    let (mut streams, mut names) = (Vec::new(), Names::default());
+    for part in parts(text) {
+        let Some(file) = checker.read(part) else { break };
+        for stream in file.stream {
+            checker.distinct("stream", &mut names, &stream.name, limits::STREAMS);
+            streams.extend(checker.stream(stream));
         }
-        Err(error) => {
-            let line = checker.line(error.span().unwrap_or_default().start);
-            let source: String =
-                text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(80).collect();
-            // Serde's words for the commonest slips: `[stream]` for `[[stream]]`, and a number in quotes.
-            let cause =
-                error.message().replace("map, expected a sequence", "one table, expected double brackets");
-            let cause = cause.replace("expected i64", "expected a whole number");
-            checker.problems.add(line, format!("{cause}, in `{source}`"));
+        if names.count > limits::STREAMS {
+            break;
         }
     }
     checker.problems.refuse(name)?;
+    // A template that failed leaves an empty file, which must not pass for "delete everything".
+    ensure!(!streams.is_empty(), "{name} declares no stream; each begins with `[[stream]]`");
     Ok(streams)
 }
 
+/// Cuts the text before each `[[stream]]`. A TOML parser keeps up to 300 times its input, so it gets one at a time.
+fn parts(mut rest: &str) -> impl Iterator<Item = &str> {
+    let begins_stream = |line: &str| {
+        let name = line.trim_start().strip_prefix("[[").and_then(|line| line.split_once("]]"));
+        name.is_some_and(|(name, _)| name.trim() == "stream")
+    };
+    std::iter::from_fn(move || {
+        let mut lines = rest.split_inclusive('\n');
+        let length =
+            lines.next()?.len() + lines.take_while(|line| !begins_stream(line)).map(str::len).sum::<usize>();
+        let part;
+        (part, rest) = rest.split_at(length);
+        Some(part)
+    })
+}
+
+/// The most tables and values that the text can hold: each needs one of these signs.
+fn most_items(text: &str) -> usize {
+    let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    code.map(|line| line.bytes().filter(|byte| b"=,.[{".contains(byte)).count()).sum()
+}
+
+/// The names of one kind so far, each with the line that first had it.
+#[derive(Default)]
+struct Names {
+    lines: BTreeMap<String, usize>,
+    count: usize,
+}
+
 struct Checker {
+    /// Where the part that is being checked begins, and the offsets of its line ends.
+    first_line: usize,
     line_ends: Vec<usize>,
     problems: Problems,
 }
 
 impl Checker {
     fn line(&self, offset: usize) -> usize {
-        self.line_ends.partition_point(|&end| end < offset) + 1
+        self.first_line + self.line_ends.partition_point(|&end| end < offset)
+    }
+
+    /// Parses the next part. `None` if it cannot be, which is then among the problems.
+    fn read(&mut self, part: &str) -> Option<File> {
+        self.first_line += self.line_ends.len();
+        if part.len() > APPLY_STREAM_BYTES || most_items(part) > APPLY_STREAM_ITEMS {
+            let limit = format!("{} MiB or {APPLY_STREAM_ITEMS} values", APPLY_STREAM_BYTES >> 20);
+            self.problems.add(
+                self.first_line,
+                format!("from here to the next `[[stream]]` is over the limit of {limit}"),
+            );
+            return None;
+        }
+        self.line_ends = part.match_indices('\n').map(|(offset, _)| offset).collect();
+        let problem = |error: toml::de::Error| {
+            let line = self.line(error.span().unwrap_or_default().start);
+            let source: String = part
+                .lines()
+                .nth(line - self.first_line)
+                .unwrap_or_default()
+                .trim()
+                .chars()
+                .take(80)
+                .collect();
+            // Serde's words for the commonest slips: `[stream]` for `[[stream]]`, and a number in quotes.
+            let cause =
+                error.message().replace("map, expected a sequence", "one table, expected double brackets");
+            let cause = cause.replace("expected i64", "expected a whole number");
+            self.problems.add(line, format!("{cause}, in `{source}`"));
+        };
+        toml::from_str(part).map_err(problem).ok()
     }
 
     /// `None` if the value is absent, or is bad and now among the problems.
@@ -177,16 +232,14 @@ impl Checker {
         Some(At { value, line })
     }
 
-    fn distinct<'a>(&mut self, kind: &str, names: impl Iterator<Item = &'a Spanned<String>>, most: usize) {
-        let mut seen = BTreeMap::new();
-        for (index, name) in names.enumerate() {
-            let (line, name) = (self.line(name.span().start), name.get_ref());
-            if index == most {
-                self.problems.add(line, format!("this is one more than the limit of {}", count(most, kind)));
-            }
-            if let Some(first) = seen.insert(name, line) {
-                self.problems.add(line, format!("{kind} {name:?} is already declared on line {first}"));
-            }
+    fn distinct(&mut self, kind: &str, seen: &mut Names, name: &Spanned<String>, most: usize) {
+        let (line, name) = (self.line(name.span().start), name.get_ref());
+        if seen.count == most {
+            self.problems.add(line, format!("this is one more than the limit of {}", count(most, kind)));
+        }
+        seen.count += 1;
+        if let Some(first) = seen.lines.insert(name.clone(), line) {
+            self.problems.add(line, format!("{kind} {name:?} is already declared on line {first}"));
         }
     }
 
@@ -204,7 +257,8 @@ impl Checker {
                 .map(|at| at.value),
             ..Update::default()
         };
-        self.distinct("group", table.group.iter().map(|group| &group.name), limits::GROUPS);
+        let mut names = Names::default();
+        table.group.iter().for_each(|group| self.distinct("group", &mut names, &group.name, limits::GROUPS));
         let groups = table.group.into_iter().filter_map(|group| self.group(group)).collect();
         Some(DeclaredStream { name: name?, shards: shards?, key_layout, settings, groups })
     }

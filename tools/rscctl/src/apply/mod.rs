@@ -6,11 +6,11 @@
 mod file;
 mod plan;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt};
 use rsc::api::{Change, Create, Update};
 use rsc::{Admin, StreamName};
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use self::file::{DeclaredStream, Problems};
 use self::plan::{Action, Existing, Pattern, Plan, Pruning, Step};
 use crate::connection::{Connection, change};
-use crate::limits::{APPLY_SETTLE, APPLY_STREAMS, POLL};
+use crate::limits::{APPLY_SETTLE, APPLY_STREAMS, POLL, SHOWN_PROBLEMS};
 use crate::terminal::{self, Format, count};
 use crate::{reshard, settings};
 
@@ -151,7 +151,8 @@ fn check_idle(plan: &Plan, problems: &mut Problems) {
     }
 }
 
-/// Works on several streams at once, and on each in the plan's order. No step begins after one has failed.
+/// Works on several streams at once, and on each in the plan's order. A step that fails stops its own
+/// stream and all deletions. It stops the other streams only if the cluster is down.
 async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<()> {
     let loses = |step: &&Step| {
         step.deletes() || matches!(step.action, Action::UpdateStream { drops_unread: true, .. })
@@ -165,9 +166,10 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
     }
     let bar = terminal::progress("{spinner} {pos}/{len} {wide_msg}", Some(plan.steps.len() as u64));
     let (failures, reshards) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
+    let is_down = Cell::new(false);
     // A call is never dropped after another has failed, so each outcome is known.
     let in_order = async |steps: &[Step]| {
-        for step in steps.iter().take_while(|_| failures.borrow().is_empty()) {
+        for step in steps.iter().take_while(|_| !is_down.get()) {
             bar.set_message(step.summary.clone());
             match take(admin, step, args.force).await {
                 Ok(reshard) => {
@@ -177,24 +179,38 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
                 }
                 Err(error) => {
                     let place = file::place(file, step.line);
-                    failures.borrow_mut().push(error.context(format!("{place}cannot {}", step.summary)));
+                    is_down.set(is_down.get() || error.downcast_ref().is_some_and(is_outage));
+                    failures.borrow_mut().push(format!("{place}cannot {}: {error:#}", step.summary));
+                    return;
                 }
             }
         }
     };
     for phase in plan.steps.chunk_by(|a, b| a.deletes() == b.deletes()) {
+        if !failures.borrow().is_empty() {
+            break;
+        }
         let streams = futures_util::stream::iter(phase.chunk_by(|a, b| a.stream == b.stream));
         streams.for_each_concurrent(APPLY_STREAMS, &in_order).await;
     }
     drop(bar);
-    if let Some(first) = failures.take().into_iter().next() {
-        let total = count(plan.steps.len(), "change");
-        return Err(first.context(format!("stopped after {} of {total}", plan.done())));
+    let mut failures = failures.take();
+    if !failures.is_empty() {
+        if let more @ 1.. = failures.len().saturating_sub(SHOWN_PROBLEMS) {
+            failures.truncate(SHOWN_PROBLEMS);
+            failures.push(format!("and {}", count(more, "more failure")));
+        }
+        bail!("made {} of {}:\n  {}", plan.done(), count(plan.steps.len(), "change"), failures.join("\n  "));
     }
     for (name, id) in reshards.take().into_iter().filter(|_| args.wait) {
         reshard::see_through(admin, name.as_str(), &id).await.with_context(|| format!("stream `{name}`"))?;
     }
     Ok(())
+}
+
+/// Whether every other step would wait out its timeout too. One Redis primary that is down is not that.
+fn is_outage(error: &rsc::Error) -> bool {
+    matches!(error, rsc::Error::CoordinatorsUnreachable(_) | rsc::Error::QuorumUnavailable(_))
 }
 
 /// Makes one change. It returns the id of a reshard that it began.

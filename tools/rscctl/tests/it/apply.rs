@@ -130,7 +130,7 @@ async fn what_cannot_be_done_is_named_with_its_line_before_any_change() {
     let both = new("free", 1) + &new("taken", 1);
     let ended = apply(&world, "--json --prune-streams shop-mail --yes", &both)
         .await
-        .fails_with("after 1 of 3 changes: <stdin>:5: cannot create");
+        .fails_with("made 1 of 3 changes:\n  <stdin>:5: cannot create");
     let report: Value = serde_json::from_str(&ended.out).unwrap();
     assert_eq!(
         json!([ended.code, report["changes"][0]["done"], report["changes"][1]["done"]]),
@@ -139,6 +139,35 @@ async fn what_cannot_be_done_is_named_with_its_line_before_any_change() {
     world.redis.call::<()>(&["DEL", "taken:0"]).await.unwrap();
     assert!(state(&world).await.to_string().contains("shop-mail"), "a run that fails deletes nothing");
     assert!(apply(&world, "", &both).await.ok().ends_with("Made 1 change.\n"));
+}
+
+#[tokio::test]
+async fn streams_that_cannot_be_created_are_named_and_do_not_stop_the_others() {
+    let world = World::start(1).await;
+    // More of them than are worked on at once, and all before the one that can be created.
+    let names = Vec::from_iter((10..28).map(|number| format!("taken-{number}")));
+    for name in &names {
+        world.redis.call::<()>(&["SET", &format!("{name}:0"), "mine"]).await.unwrap();
+    }
+    let declare = |name: &str| format!("[[stream]]\nname = \"{name}\"\nshards = 1\n");
+    let file = String::from_iter(names.iter().map(|name| declare(name))) + &declare("vacant");
+    let ended = apply(&world, "", &file).await.fails_with("made 1 of 19 changes");
+    assert!(names.iter().all(|name| ended.err.contains(name)), "{}", ended.err);
+    assert_eq!(state(&world).await[0][0], "vacant");
+}
+
+#[tokio::test]
+async fn a_file_of_tiny_values_is_refused_unparsed_and_one_of_many_streams_is_read_to_its_end() {
+    let sandbox = Sandbox::new().unwrap();
+    let check = async |text: String| feed(rscctl(&sandbox, "apply - --check"), text).await;
+    for (item, times) in [("{a=1},", 1_300_000), ("{a=1},", 20_000)] {
+        let text = format!("{SHOP}tiny = [{}]", item.repeat(times));
+        check(text).await.fails_with("<stdin>:11: from here to the next `[[stream]]` is over the limit");
+    }
+    let many = (1..10_000)
+        .map(|number| format!("[[ stream ]] # {number}\r\nname = \"s{number}\"\r\nshards = 1\r\n"));
+    let text = String::from_iter(many) + "[[stream]]\nname = \"last\"\nshards = -1";
+    check(text).await.fails_with("nothing was changed\n  <stdin>:30000: `shards`");
 }
 
 #[tokio::test]
