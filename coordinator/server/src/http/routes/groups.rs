@@ -99,6 +99,7 @@ pub(super) async fn delete(Writer(call): Writer) -> Outcome {
         ("afterVersion" = Option<u64>, Query, description = "Hold the request until the version is above this"),
         ("holdMs" = Option<u64>, Query, description = "The longest to hold it, up to 30,000"),
         ("listShards" = Option<bool>, Query, description = "`false` leaves `shards` empty"),
+        ("missingShards" = Option<String>, Query, description = "Up to 512 shards that Redis lacks, such as `3,7`. The leader repairs them first"),
     ),
     responses(
         (status = 200, body = Routing, description = "The published shards"),
