@@ -146,6 +146,8 @@ pub(crate) const RATE_WINDOW: Duration = ms(3500);
 pub(crate) const LEAST_RATE_SPAN: Duration = ms(1000);
 pub(crate) const HISTORY_STEP: Duration = ms(5000);
 pub(crate) const HISTORY_POINTS: usize = 120;
+/// How much older than the others a last shard's newest record must be for an adoption to doubt that it is in use.
+pub(crate) const LEFT_BEHIND_MS: u64 = 3_600_000;
 /// Obstacles of one kind that an overview shows for a group.
 pub(crate) const BRIEF_OBSTACLES: usize = 3;
 /// Rows in one reply.

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rsc_protocol::{ShardIndex, ShardKey, StreamName};
+use rsc_protocol::{EntryId, ShardIndex, ShardKey, StreamName};
 
 use super::row::Row;
 use super::{Shards, on_shard, scripts};
@@ -25,6 +25,8 @@ pub struct ExistingKey {
     pub length: u64,
     /// Its Redis groups, by name.
     pub groups: BTreeMap<String, ExistingGroup>,
+    /// The highest id that it has given out.
+    pub last: EntryId,
 }
 
 impl ExistingKey {
@@ -77,6 +79,7 @@ impl Shards {
                 owner: row.optional()?,
                 length: row.take()?,
                 groups: row.row()?.each(group)?.into_iter().collect(),
+                last: row.take()?,
             };
             Ok((found.kind != "none").then_some(found))
         })

@@ -84,6 +84,14 @@ async fn an_adoption_changes_no_shard_and_each_group_goes_on_where_it_stood() {
 }
 
 #[tokio::test]
+async fn a_key_that_a_scale_in_left_behind_is_not_counted_as_a_shard_unasked() {
+    let world = World::start(1).await;
+    world.tell_redis(&format!("{OLD_STREAM}\nXADD s:0 * payload 6")).await;
+    world.run("stream adopt s").await.fails_with("the keys from `s:1` on got their last record long before");
+    world.run("stream adopt s --shards 2").await.ok();
+}
+
+#[tokio::test]
 async fn keys_that_are_no_whole_stream_are_refused_with_the_cause() {
     let world = World::start(1).await;
     for (setup, options, cause) in [

@@ -9,6 +9,7 @@ use rsc_protocol::{GroupName, ShardIndex, ShardKey, StreamName, limits};
 use rsc_shard::{ExistingKey, guard_key};
 
 use super::changes;
+use crate::bounds;
 use crate::http::auth::Writer;
 use crate::http::reply::{ApiError, Outcome, Reply};
 
@@ -68,6 +69,14 @@ pub(super) async fn adopt(Writer(call): Writer) -> Outcome {
     .await
 }
 
+/// How many shards come before a run of last ones that were in use once and have long been quiet, if there is
+/// such a run. Counting those would send keys to other shards than their producers do today.
+fn active_shards(last_written_ms: &[u64]) -> Option<u32> {
+    let newest = last_written_ms.iter().max()?;
+    let active = last_written_ms.iter().rposition(|ms| newest - ms < bounds::LEFT_BEHIND_MS)? + 1;
+    last_written_ms[active..].iter().any(|&ms| ms > 0).then_some(active as u32)
+}
+
 /// Streams that are numbered from 0 without a gap.
 struct Keys<'a> {
     stream: &'a StreamName,
@@ -113,6 +122,16 @@ impl<'a> Keys<'a> {
                 "`{}` lies beyond its {count} shard(s), and nobody would read it; delete such keys if they are \
                  drained, or adopt all {counted} and then scale to {count}",
                 name(counted - 1)
+            ));
+        }
+        if stated.is_none()
+            && let Some(active) =
+                active_shards(&Vec::from_iter((0..count).map(|it| shards[&name(it)].last.ms)))
+        {
+            return refuse(format!(
+                "the keys from `{}` on got their last record long before the others, so a scale-in may have left \
+                 them behind; state the shard count that producers route by",
+                name(active)
             ));
         }
         Ok(Self { stream, shards })
