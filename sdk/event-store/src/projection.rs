@@ -74,7 +74,7 @@ impl Grant {
     pub(crate) async fn follow(&self, message: Message) -> Result<(), String> {
         let commit = Commit::from_record(message.record());
         let Some(commit) = commit.filter(|it| (it.bucket as usize) < self.cursors.len()) else {
-            tracing::warn!(shard = %self.lease.key, id = %message.id(), "the feed has a record that is no commit");
+            rsc_shard::warning!(shard = %self.lease.key, id = %message.id(), "the feed has a record that is no commit");
             return Ok(());
         };
         let deadline = Instant::now() + limits::REPLAY_SLICE;
@@ -108,7 +108,7 @@ impl Grant {
         };
         tokio::join!(self.replay(), keep_saving);
         if let Err(error) = self.save_all().await {
-            tracing::warn!(projection = %self.projection.name, ?error, "the next owner will repeat some events");
+            rsc_shard::warning!(projection = %self.projection.name, ?error, "the next owner will repeat some events");
         }
     }
 
@@ -125,7 +125,7 @@ impl Grant {
             }
             pause = crate::relay::next_sweep(pause, found_work);
             if let Some(error) = failure {
-                tracing::warn!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
+                rsc_shard::warning!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
             }
             if self.revoked.run_until_cancelled(sleep(pause)).await.is_none() {
                 return;

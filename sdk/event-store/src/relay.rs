@@ -105,7 +105,7 @@ impl Category {
             };
             let pause = pauses.next();
             if pause >= limits::RETRY_PAUSE.1 / 2 && !std::mem::replace(&mut warned, true) {
-                tracing::warn!(category = %self.name, bucket = index, %cause, "commits wait to be relayed");
+                rsc_shard::warning!(category = %self.name, bucket = index, %cause, "commits wait to be relayed");
             }
             self.relay_news.send_replace(cause);
             _ = timeout(pause, news.changed()).await;

@@ -125,7 +125,7 @@ impl<A: Aggregate> Repository<A> {
         if (1..=current.version - snapshot_version).contains(&self.snapshot_every) {
             let payload = serde_json::to_vec(&current.state);
             if let Err(error) = self.save_snapshot(id, current.version, payload).await {
-                tracing::warn!(category = %self.store.name(), aggregate = ?id, %error, "no snapshot was taken");
+                rsc_shard::warning!(category = %self.store.name(), aggregate = ?id, %error, "no snapshot was taken");
             }
         }
         Ok(current)

@@ -101,7 +101,8 @@ pub(crate) fn run(seed: u64, coverage: &mut Coverage, trace: Option<&mut String>
 impl Deployment<'_> {
     fn live(&mut self) -> Result<(), (Promise, String)> {
         for _ in 0..SWITCHOVER_STEPS {
-            let (server, writer) = (self.rng.usize(..self.servers.len()), self.rng.usize(..self.writers.len()));
+            let (server, writer) =
+                (self.rng.usize(..self.servers.len()), self.rng.usize(..self.writers.len()));
             match self.rng.u8(..100) {
                 0..55 => self.write(writer),
                 55..88 => self.replicate(server),
@@ -117,7 +118,9 @@ impl Deployment<'_> {
         }
         let kept = &self.servers[self.primary].writes;
         match self.acknowledged.iter().find(|write| !kept.contains(write)) {
-            Some(lost) => Err((Promise::SafeSwitchover, format!("write {lost} was acknowledged, and is gone"))),
+            Some(lost) => {
+                Err((Promise::SafeSwitchover, format!("write {lost} was acknowledged, and is gone")))
+            }
             None => self.check_writes_go_on(),
         }
     }
@@ -196,7 +199,8 @@ impl Deployment<'_> {
                 (self.servers[to].follows, self.servers[to].replaced, self.primary) = (None, Some(from), to);
                 self.note(format_args!("server {to} is promoted"));
             }
-        } else if let Some(sentinel) = sentinel.map(|it| &mut self.sentinels[it]).filter(|it| it.is_promoting) {
+        } else if let Some(sentinel) = sentinel.map(|it| &mut self.sentinels[it]).filter(|it| it.is_promoting)
+        {
             *sentinel = Sentinel { epoch: sentinel.epoch + 1, primary: to, is_promoting: false };
         } else if server != to && !self.servers[server].frozen {
             self.servers[server].follows = Some(to);
@@ -215,14 +219,18 @@ impl Deployment<'_> {
             None if is_primary => {
                 self.writes += 1;
                 self.servers[at].writes.push(self.writes);
-                let witnesses =
-                    Witnesses { sentinels: self.sentinels.first().map(|_| Vec::new()), ..Witnesses::default() };
+                let witnesses = Witnesses {
+                    sentinels: self.sentinels.first().map(|_| Vec::new()),
+                    ..Witnesses::default()
+                };
                 Some(Call { write: self.writes, confirmations: None, witnesses, asked: 0 })
             }
             Some(call @ Call { confirmations: None, .. }) if is_primary => {
                 Some(Call { confirmations: self.wait(at, call.write), ..call })
             }
-            Some(call @ Call { confirmations: Some(confirmations), .. }) => self.judge(at, call, confirmations),
+            Some(call @ Call { confirmations: Some(confirmations), .. }) => {
+                self.judge(at, call, confirmations)
+            }
             // A server that has become a replica refuses the write, or ends the `WAIT` with an error.
             _ => None,
         };
@@ -247,7 +255,9 @@ impl Deployment<'_> {
         let verdict = confirmations.judge(self.min_replicas.required(true), &call.witnesses);
         match verdict {
             Ok(()) if confirmations.is_partial() => self.coverage.count(Seen::PartlyConfirmed),
-            Err(Unconfirmed::Failover) if confirmations.confirmed > 0 => self.coverage.count(Seen::WitnessRefused),
+            Err(Unconfirmed::Failover) if confirmations.confirmed > 0 => {
+                self.coverage.count(Seen::WitnessRefused)
+            }
             _ => {}
         }
         self.acknowledged.extend(verdict.is_ok().then_some(call.write));

@@ -28,5 +28,7 @@ pub(super) const ON_LOST_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const QUEUED_CHANGES: usize = 1024;
 /// The least time between two warnings of one kind.
 pub(super) const WARNING_GAP: Duration = Duration::from_secs(5);
+/// How long a record is in hand before the consumer warns, and the least time between two such warnings.
+pub(super) const HUNG_WARNING: Duration = Duration::from_secs(60);
 /// The most characters of a handler's error that reach the log.
 pub(super) const LOGGED_CHARS: usize = 500;

@@ -124,8 +124,7 @@ where
                 let outcome = AssertUnwindSafe(call).catch_unwind().await;
                 let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
                 if let Err(error) = &outcome {
-                    shard.run.metrics.failures.increment(1);
-                    warn(&shard, id, ticket.attempt(), error);
+                    note_failure(&shard, id, ticket.attempt(), error);
                 }
                 // A handler that never waits would otherwise keep this thread from the heartbeats.
                 tokio::task::coop::consume_budget().await;
@@ -141,9 +140,11 @@ where
     }
 }
 
-fn warn(shard: &Shard, id: EntryId, attempt: u32, error: &str) {
+/// Counts and logs a failure of the application.
+pub(super) fn note_failure(shard: &Shard, id: EntryId, attempt: u32, error: &str) {
+    shard.run.metrics.failures.increment(1);
     if let Some(suppressed) = shard.run.handler_warnings.admit() {
         let error: String = error.chars().take(LOGGED_CHARS).collect();
-        tracing::warn!(group = %shard.run.group, shard = %shard.lease.key, %id, attempt, ?error, suppressed, "the handler failed");
+        rsc_shard::warning!(group = %shard.run.group, shard = %shard.lease.key, %id, attempt, ?error, suppressed, "the handler failed");
     }
 }

@@ -15,6 +15,7 @@ use rsc_protocol::{MemberId, limits};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::bounds::HUNG_WARNING;
 use super::run::Run;
 use super::tenure::{Form, News, Signals, Tenure};
 use crate::transport::Request;
@@ -69,7 +70,7 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
                 Err(error) => {
                     run.metrics.heartbeat_errors.increment(1);
                     if let Some(suppressed) = run.heartbeat_warnings.admit() {
-                        tracing::warn!(stream = %run.stream, group = %run.group, member = ?id, %error, suppressed, "a heartbeat failed");
+                        rsc_shard::warning!(stream = %run.stream, group = %run.group, member = ?id, %error, suppressed, "a heartbeat failed");
                     }
                     membership.on_failure(run.now(), &request_id, error.code());
                     last_error = Some(error);
@@ -110,6 +111,15 @@ fn add_progress(run: &Run, grants: &HashMap<GrantId, Signals>, body: &mut Heartb
     }
     if shards.is_empty() {
         return;
+    }
+    // A record that fails is logged as it does. One whose handler never returns would not be.
+    let hung = shards.iter().filter_map(|told| Some((told.shard.shard_index, told.stuck.as_ref()?)));
+    if let Some((shard, record)) = hung.filter(|(_, it)| it.error.is_none()).max_by_key(|(_, it)| it.for_ms)
+        && Duration::from_millis(record.for_ms) >= HUNG_WARNING
+        && run.hung_warnings.admit_every(HUNG_WARNING).is_some()
+    {
+        let (id, seconds) = (record.record_id, record.for_ms / 1000);
+        rsc_shard::warning!(stream = %run.stream, group = %run.group, %shard, %id, seconds, "a record is still not acknowledged");
     }
     shards.sort_unstable_by_key(|progress| progress.shard);
     for surplus in shards.iter_mut().filter(|progress| progress.stuck.is_some()).skip(limits::STUCK_RECORDS) {

@@ -37,6 +37,7 @@ pub(super) struct Run {
     pub(super) heartbeat_warnings: Throttle,
     pub(super) redis_warnings: Throttle,
     pub(super) handler_warnings: Throttle,
+    pub(super) hung_warnings: Throttle,
     pub(super) grant_warnings: Throttle,
     pub(super) loss_warnings: Throttle,
     pub(super) letter_warnings: Throttle,
@@ -101,6 +102,7 @@ impl ConsumerBuilder {
             heartbeat_warnings: Throttle::default(),
             redis_warnings: Throttle::default(),
             handler_warnings: Throttle::default(),
+            hung_warnings: Throttle::default(),
             grant_warnings: Throttle::default(),
             loss_warnings: Throttle::default(),
             letter_warnings: Throttle::default(),
@@ -186,8 +188,12 @@ pub(super) struct Throttle(Mutex<(Option<Instant>, u64)>);
 impl Throttle {
     /// If this warning may be logged: how many were suppressed since the last.
     pub(super) fn admit(&self) -> Option<u64> {
+        self.admit_every(WARNING_GAP)
+    }
+
+    pub(super) fn admit_every(&self, gap: Duration) -> Option<u64> {
         let (last, suppressed) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.is_some_and(|last| last.elapsed() < WARNING_GAP) {
+        if last.is_some_and(|last| last.elapsed() < gap) {
             *suppressed += 1;
             return None;
         }

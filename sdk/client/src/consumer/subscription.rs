@@ -14,6 +14,7 @@ use futures_util::task::AtomicWaker;
 use rsc_logic::consumer::Ticket;
 
 use super::bounds::SUBSCRIPTION_PARALLELISM;
+use super::handler::note_failure;
 use super::run::Running;
 use super::shard::{Outlet, Reading, Shard};
 use super::{ConsumerBuilder, Message};
@@ -127,7 +128,7 @@ impl Delivery {
     pub fn retry(mut self, error: impl fmt::Display) {
         let error = format!("{error:#}");
         if let Some(ticket) = self.ticket.take() {
-            self.shard.run.metrics.failures.increment(1);
+            note_failure(&self.shard, self.id(), ticket.attempt(), &error);
             self.shard.with_reader(|reader, now| reader.fail_with(now, ticket, &error));
         }
     }
@@ -158,7 +159,7 @@ impl Deref for Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            self.shard.run.metrics.failures.increment(1);
+            note_failure(&self.shard, self.id(), ticket.attempt(), "the delivery was dropped without `ack`");
             self.shard.with_reader(|reader, now| reader.fail(now, ticket));
         }
     }

@@ -81,7 +81,7 @@ impl Tenure {
             End::Lost => {
                 self.run.metrics.shards_lost.increment(1);
                 if let Some(suppressed) = self.run.grant_warnings.admit() {
-                    tracing::warn!(group = %self.run.group, ?member, shard = %key, suppressed, "lost a shard");
+                    rsc_shard::warning!(group = %self.run.group, ?member, shard = %key, suppressed, "lost a shard");
                 }
                 let _ = timeout(ON_LOST_TIMEOUT, self.call(&callbacks.lost)).await;
             }

@@ -97,7 +97,7 @@ impl Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         if let Err(unreported) = self.report() {
-            tracing::error!(stream = %self.stream, "a producer was dropped without `close`; {unreported}");
+            rsc_shard::failure!(stream = %self.stream, "a producer was dropped without `close`; {unreported}");
         }
     }
 }

@@ -69,7 +69,7 @@ pub(super) async fn watch(
                 pause = MAX_PAUSE.min(pause * 2);
                 // One node's failure is routine. By now every node has had its turn.
                 if pause == MAX_PAUSE && !std::mem::replace(&mut warned, true) {
-                    tracing::warn!(stream = %start.stream_prefix, %error, "sending goes on with the last routing");
+                    rsc_shard::warning!(stream = %start.stream_prefix, %error, "sending goes on with the last routing");
                 }
             }
         }

@@ -7,4 +7,5 @@ mod metrics;
 mod producer;
 mod resharding;
 mod sign_in;
+mod warnings;
 mod world;

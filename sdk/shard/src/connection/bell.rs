@@ -148,7 +148,7 @@ impl Redis {
                         && !error.is_retryable()
                         && !std::mem::replace(&mut warned, true)
                     {
-                        tracing::warn!(%error, channel, "cannot subscribe, so readers learn of changes late");
+                        crate::warning!(%error, channel, "cannot subscribe, so readers learn of changes late");
                     }
                     if warned {
                         // No ring will come, and idle readers seldom look by themselves.

@@ -54,7 +54,7 @@ impl Tls {
             match build(&contents, &self.given_hosts) {
                 Ok(renewed) => *connector = renewed,
                 Err(error) => {
-                    tracing::warn!(%error, "the TLS files for Redis have changed, and cannot be used")
+                    crate::warning!(%error, "the TLS files for Redis have changed, and cannot be used")
                 }
             }
             *known = contents;

@@ -93,7 +93,7 @@ impl Lease {
                 self.watcher.inspect(Watcher::report_filled);
                 _ = self.ended.send(());
             }
-            Err(error) => tracing::warn!(%error, name = ?log.name(), "cannot cache what was loaded"),
+            Err(error) => rsc_shard::warning!(%error, name = ?log.name(), "cannot cache what was loaded"),
         }
     }
 

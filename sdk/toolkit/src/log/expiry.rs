@@ -71,7 +71,7 @@ impl Toolkit {
             call.arg("add").arg(&prefix);
             match toolkit.persist(|| async { Ok(list.redis.run(Lane::Control, &call).await?) }).await {
                 Ok(_) => list.grew.notify_one(),
-                Err(error) => tracing::warn!(%error, prefix, "cannot list a name for expiry"),
+                Err(error) => rsc_shard::warning!(%error, prefix, "cannot list a name for expiry"),
             }
         });
         _ = timeout(limits::LISTING_WAIT, listing).await;

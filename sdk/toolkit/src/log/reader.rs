@@ -186,7 +186,7 @@ impl Reader {
             }
             Err(error) => {
                 if self.pauses.is_none() {
-                    tracing::warn!(%error, key = self.log.key("log"), "cannot read a log, and keeps trying");
+                    rsc_shard::warning!(%error, key = self.log.key("log"), "cannot read a log, and keeps trying");
                 }
                 let pauses = self.pauses.get_or_insert_with(|| Backoff::new(limits::RETRY_PAUSE));
                 let pause: Duration = if error.is_retryable() { pauses.next() } else { limits::POLL };

@@ -226,7 +226,7 @@ impl Queue {
             let unseen = batch.unwatched.iter().find_map(|&index| written(&self.log, &outcome, index).err());
             if let Some(error) = unseen {
                 lock(&self.state).unreported.get_or_insert_with(|| {
-                    tracing::warn!(%error, name = ?self.log.name(), "a queued write failed");
+                    rsc_shard::warning!(%error, name = ?self.log.name(), "a queued write failed");
                     error
                 });
             }

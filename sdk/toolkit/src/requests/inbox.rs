@@ -66,7 +66,7 @@ async fn sort(mut reader: Reader, calls: Arc<Calls>) {
                 }
             }
             Step::Lagged(count) => {
-                tracing::warn!(count, "replies were trimmed unread, so their calls time out")
+                rsc_shard::warning!(count, "replies were trimmed unread, so their calls time out")
             }
             Step::Reset | Step::Current(_) | Step::Failed(_) => {}
         }

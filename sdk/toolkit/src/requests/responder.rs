@@ -188,7 +188,7 @@ impl Intake {
             _ if self.drained => {}
             Step::Entry(entry) => self.admit(entry),
             Step::Lagged(_) => {
-                tracing::warn!(name = ?self.log.name(), "requests were trimmed unread, so their calls time out");
+                rsc_shard::warning!(name = ?self.log.name(), "requests were trimmed unread, so their calls time out");
             }
             Step::Reset => self.lease_lost.notify_one(),
             Step::Current(instant) => self.drained = has_left.is_some_and(|left| left <= instant),
@@ -225,7 +225,7 @@ impl Intake {
             log.returned::<usize>(toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await?).await
         };
         let won = toolkit.persist(claim).await.unwrap_or_else(|error| {
-            tracing::warn!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");
+            rsc_shard::warning!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");
             0
         });
         if (1..=offered).contains(&won) {

@@ -63,7 +63,7 @@ impl<Q: DeserializeOwned + Send + 'static, A: Serialize + 'static> Requests<Q, A
                         Err(cause) => reply_to.fail(cause).await,
                     };
                     if let Err(error) = sent {
-                        tracing::warn!(%error, "cannot send a reply");
+                        rsc_shard::warning!(%error, "cannot send a reply");
                     }
                     drop(slot);
                 });

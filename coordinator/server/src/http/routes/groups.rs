@@ -125,7 +125,7 @@ pub(super) async fn routing(ReaderOrMember(call): ReaderOrMember) -> Outcome {
 )]
 pub(super) async fn shards(ReaderOrMember(call): ReaderOrMember) -> Outcome {
     let (stream, group) = call.group()?;
-    call.at_leader(async |turn| {
+    call.at_leader_using(bounds::SURVEY_WORK_BYTES, async |turn| {
         let shards =
             turn.term.read(turn.deadline, |state| state.group(&stream, &group).and(state.shards(&stream)));
         let views = inspect(call.app.shards.clone(), shards.await?, &group, give_up(&turn)).await;
