@@ -29,6 +29,11 @@ pub(crate) const BELL_MESSAGES: usize = 128;
 pub(crate) const BELL_PING: Duration = Duration::from_secs(3);
 /// Bytes taken from the fetch lane's socket at once.
 pub(crate) const READ_BUFFER: usize = 64 << 10;
+/// Bytes in a password file, which may hold a long token.
+pub(crate) const PASSWORD_FILE_BYTES: usize = 64 << 10;
+/// How long a password that has worked may be refused before that is final. Kubernetes can take over a minute to
+/// update a mounted secret.
+pub(crate) const ROTATION_GRACE: Duration = Duration::from_secs(120);
 /// Characters in the detail of an error.
 pub(crate) const ERROR_CHARS: usize = 600;
 

@@ -19,6 +19,7 @@ def test_create_scale_in_roll_back_and_delete(cluster, tab):
     tab.field("Shards").fill("6")
     tab.click("Create stream")
     expect(tab.role("group", "Reply")).to_contain_text('"shardCount": 6')
+    tab.sees("Created made. A primary has no replica")
 
     tab.click("Create group")
     tab.field("Stream").select_option("made")

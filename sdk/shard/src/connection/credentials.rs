@@ -8,20 +8,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use redis::RedisConnectionInfo;
 use tokio::time::Instant;
 
 use super::lock;
-use crate::{Error, ErrorKind};
-
-/// Bytes in a password file, which may hold a long token.
-const PASSWORD_FILE_BYTES: usize = 64 << 10;
-/// How long a password that has worked may be refused before that is final. Kubernetes can take over a minute to
-/// update a mounted secret.
-const ROTATION_GRACE: Duration = Duration::from_secs(120);
+use crate::{Error, ErrorKind, limits};
 
 /// A password for Redis, and perhaps a user.
 #[derive(Clone, PartialEq, Eq)]
@@ -99,7 +92,7 @@ impl fmt::Debug for CredentialsProvider {
 /// No error names the path, in case the password itself was given in its place.
 fn read_password(path: &Path) -> Result<Credentials, Error> {
     let invalid = |problem: &str| Error::new(ErrorKind::Invalid, format_args!("the password file {problem}"));
-    let (mut bytes, most) = (Vec::new(), PASSWORD_FILE_BYTES);
+    let (mut bytes, most) = (Vec::new(), limits::PASSWORD_FILE_BYTES);
     let read = File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
     if read.map_err(|error| invalid(&format!("cannot be read: {error}")))? > most {
         return Err(invalid(&format!("is over {most} bytes")));
@@ -180,7 +173,9 @@ impl Login {
             *standing = Standing::RefusedSince(Instant::now());
         }
         match *standing {
-            Standing::RefusedSince(since) if since.elapsed() < ROTATION_GRACE && !error.is_retryable() => {
+            Standing::RefusedSince(since)
+                if since.elapsed() < limits::ROTATION_GRACE && !error.is_retryable() =>
+            {
                 Error::new(ErrorKind::Unavailable, format_args!("waiting for a new password, as {error}"))
             }
             _ => error,
@@ -203,7 +198,7 @@ mod tests {
         assert_eq!(refused().await, ErrorKind::Auth);
         login.sign_in(|_| async { Ok(()) }).await.unwrap();
         assert_eq!(refused().await, ErrorKind::Unavailable);
-        *lock(&login.standing) = Standing::RefusedSince(Instant::now() - ROTATION_GRACE);
+        *lock(&login.standing) = Standing::RefusedSince(Instant::now() - limits::ROTATION_GRACE);
         assert_eq!(refused().await, ErrorKind::Auth);
     }
 }
