@@ -23,12 +23,12 @@ test-console: redis
 		coordinator/server/tests/console
 
 # By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.
-SHARD_TESTS := appending:: connecting:: failing:: layout:: reading:: syncing:: takeover:: trimming::
+SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: reading:: syncing:: takeover:: trimming::
 SYSTEM_TESTS := the_documented_acls sentinel_replaces slots_migrate the_replica_is_frozen::standalone \
 	redis_is_flushed_in_mid_run::cluster deleted_by_hand::standalone maxmemory_is_reached::standalone \
 	wrong_type::standalone another_program_adds_entries::standalone a_sound_deployment \
 	structures::standalone::a_ requests::standalone events::standalone full_memory_refuses the_documented_acl_is \
-	with_full_memory_only standalone::a_load_ standalone::random_operations a_relay_that_missed
+	with_full_memory_only eviction:: standalone::a_load_ standalone::random_operations a_relay_that_missed
 
 ## Repeats those on Redis 8 and Valkey. It selects the whole workspace, so that `test` has built all it needs.
 test-servers: compiler

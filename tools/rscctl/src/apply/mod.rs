@@ -219,7 +219,8 @@ async fn take(admin: &Admin, step: &Step, force: bool) -> Result<Option<String>>
     let requested_by = change.requested_by.clone();
     match &step.action {
         Action::CreateStream(options) => {
-            admin.create_stream(name, Create { requested_by, ..options.clone() }).await?;
+            let created = admin.create_stream(name, Create { requested_by, ..options.clone() }).await?;
+            created.durability.iter().for_each(|it| terminal::note(format!("{name}: {it}")));
             if options.min_replicas > Some(0) {
                 settings::warn_of_missing_replicas(admin, &step.stream).await;
             }

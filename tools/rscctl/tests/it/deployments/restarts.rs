@@ -1,7 +1,9 @@
-//! What a restart of Redis does to streams and categories, with and without an append-only file.
+//! What a restart of Redis does to streams and categories, with and without an append-only file, and what
+//! a switchover does not.
 
 use rsc::api::Condition;
-use rsc_testkit::eventually;
+use rsc_event_store::{Event, EventStore, Expected};
+use rsc_testkit::{Sentinel, eventually, eventually_ok};
 
 use super::site::{Kind, Servers, Site, number};
 use crate::world::{Ended, feed};
@@ -95,4 +97,41 @@ async fn a_primary_with_an_append_only_file_restarts_at_once_and_nothing_is_lost
     until_records_everywhere(&site, 1).await;
     assert_eq!(site.admin.audit_category("bank").await.unwrap().lost_buckets, [0; 0]);
     assert_eq!(site.health().await.loss_count, 0);
+}
+
+#[tokio::test]
+async fn the_leaders_audit_finds_no_loss_in_a_planned_switchover() {
+    let servers = Servers::start(Kind::Standalone, 2, &["--appendonly", "yes"]).await;
+    let sentinel = Sentinel::start(&servers.all()[0], 2).await.unwrap();
+    let site = Site::on(servers, &sentinel.url(), &sentinel.url(), &[]).await;
+    site.rscctl("category create bank --shards 1").await.ok();
+    let store = EventStore::open(&site.client, "bank").await.unwrap();
+    let old = site.servers.all()[0].address().to_string();
+
+    // Audits run all the while, so some of them see commits that only the old primary has.
+    let audits = async {
+        loop {
+            assert_eq!(site.admin.audit_category("bank").await.unwrap().lost_buckets, [0; 0]);
+        }
+    };
+    let appends = async {
+        let (mut version, mut on_the_new_primary) = (0, 0);
+        while on_the_new_primary < 20 {
+            let event = [Event::new("Noted", "")];
+            version = store.append("ada", Expected::Exact(version), &event).await.unwrap().version;
+            if version == 20 {
+                eventually_ok("a failover", async || {
+                    sentinel.call::<()>(&["SENTINEL", "FAILOVER", "main"]).await
+                })
+                .await;
+            }
+            let owners = site.client.redis().unwrap().slot_owners().await.unwrap();
+            on_the_new_primary += u32::from(owners[0].address != old);
+        }
+    };
+    tokio::select! {
+        () = audits => {}
+        () = appends => {}
+    }
+    assert_eq!(site.admin.audit_category("bank").await.unwrap().lost_buckets, [0; 0]);
 }
