@@ -154,6 +154,20 @@ tests:
         eval_time: 95m
         exp_samples: []
 
+  - name: a loss is found after all nodes were down for hours
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_loss_total{job="rsc", instance="a"}
+        values: 2x9 stale _x180 3x99
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="RscRedisLostData", alertstate="firing"})
+        eval_time: 200m
+        exp_samples:
+          - {value: 1, labels: '{}'}
+      - expr: count(ALERTS{alertname="RscRedisLostData", alertstate="firing"})
+        eval_time: 260m
+        exp_samples: []
+
   - name: a node is down, and then the quorum
     interval: 1m
     input_series:

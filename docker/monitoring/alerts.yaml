@@ -99,10 +99,13 @@ groups:
         annotations:
           summary: "Redis refuses the leader's work on {{ $labels.stream }}"
           runbook: docs/redis.md#foreign-data-and-wrong-passwords
+      # The second half is for a loss that is found after all nodes were down for over an hour.
       - alert: RscRedisLostData
         expr: |
           max by (job) (max_over_time(redis_stream_coord_loss_total[1h]))
           > min by (job) (min_over_time(redis_stream_coord_loss_total[1h]))
+          or max by (job) (max_over_time(redis_stream_coord_loss_total[1h]))
+          > max by (job) (last_over_time(redis_stream_coord_loss_total[7d] offset 1h))
         labels: {severity: critical}
         annotations:
           summary: "Redis lost data within the last hour"

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rejection::check_range;
 use crate::state::{GroupSummary, StreamSummary};
-use crate::{Beat, Rejection, tuning};
+use crate::{Beat, Checkpoint, Rejection, tuning};
 
 /// One entry of the replicated log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -166,6 +166,10 @@ pub enum Finding {
     Loss { number: u64, cause: String },
     /// At `epoch`, the shard has entries pending that its unguarded owner does not hold.
     Stranded { group: GroupName, shard: ShardIndex, epoch: GrantEpoch },
+    /// Incident `number` hit these shards, which go on from these checkpoints.
+    LossyShards { number: u64, shards: BTreeMap<ShardIndex, Checkpoint> },
+    /// Shards of any streams have reached these checkpoints. The command's own stream is just one of them.
+    Checkpoints(BTreeMap<Incarnation, BTreeMap<ShardIndex, Checkpoint>>),
 }
 
 /// What a command did. [`State::progress`](crate::State::progress) turns it into a reply.
@@ -291,6 +295,9 @@ impl Op {
             | Self::ConfirmCategory { .. }
             | Self::DeleteCategory { .. }
             | Self::AdoptStream { .. } => 2,
+            Self::Found { finding: Finding::LossyShards { .. } | Finding::Checkpoints(_), .. } => {
+                tuning::CHECKPOINT_FORMAT
+            }
             _ => 1,
         }
     }

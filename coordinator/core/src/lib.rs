@@ -25,7 +25,7 @@ pub use changes::{Changes, Event, FenceCause};
 pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome, SeekTo, SettingsPatch};
 pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
 pub use rejection::Rejection;
-pub use state::{Answer, Loss, Progress, State};
+pub use state::{Answer, Checkpoint, Loss, Progress, State};
 pub use steering::SeekCount;
 
 /// The number of the latest [stored] format: the serialized shape of [`State`], [`Command`], [`Outcome`] and

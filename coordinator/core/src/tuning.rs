@@ -78,6 +78,14 @@ pub(crate) const FEW_GROUPS: usize = 2;
 pub(crate) const IDLE_GROUPS_PER_SECOND: usize = 1000;
 /// Shards that clients can have looked at out of turn, in each [`TICK`].
 pub(crate) const HURRIED_SHARDS: usize = 1024;
+/// The first format that stores checkpoints.
+pub(crate) const CHECKPOINT_FORMAT: u32 = 3;
+/// How often the checkpoints of all shards that have grown go into the log, as one entry.
+pub const CHECKPOINT_PERIOD: Duration = Duration::from_secs(5);
+/// The most shards in that entry. The audit looks at fewer in that time.
+pub(crate) const CHECKPOINT_SHARDS: usize = 8192;
+/// How long after an incident a client's report can still be taken for a part of it.
+pub(crate) const LATE_REPORT: Duration = Duration::from_secs(600);
 /// How long a consumer other than a shard's unguarded owner gets to acknowledge an entry.
 pub(crate) const STRAY_AFTER: Duration = Duration::from_secs(10);
 /// Consumer names of unknown members that can each cause a rewind under one owner of a shard.

@@ -45,9 +45,9 @@ pub(crate) struct SeekArgs {
     /// Past every record that exists now
     #[arg(long, group = "to")]
     latest: bool,
-    /// To the first record stored then or later: 2026-01-31T09:00:00Z, or an age such as 2h
+    /// To the first record stored then or later: 2026-01-31T09:00:00Z, or an age such as 2h by Redis's clock
     #[arg(long, group = "to", value_name = "TIME", value_parser = time)]
-    time: Option<Timestamp>,
+    time: Option<Time>,
     /// Count what would be replayed and skipped, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -74,16 +74,37 @@ pub(crate) struct SkipArgs {
     yes: bool,
 }
 
-fn time(text: &str) -> Result<Timestamp> {
-    let time = match humantime::parse_duration(text) {
-        Ok(age) => Timestamp::now().checked_sub(age)?,
-        Err(_) => text
-            .parse()
-            .ok()
-            .context("give a time with its offset, as in 2026-01-31T09:00:00Z, or an age such as 2h")?,
-    };
-    ensure!(time <= Timestamp::now(), "that is in the future; --latest passes every record that exists");
-    Ok(time)
+#[derive(Clone, Copy)]
+enum Time {
+    At(Timestamp),
+    Ago(std::time::Duration),
+}
+
+fn time(text: &str) -> Result<Time> {
+    let time =
+        humantime::parse_duration(text).ok().map(Time::Ago).or_else(|| text.parse().ok().map(Time::At));
+    time.context("give a time with its offset, as in 2026-01-31T09:00:00Z, or an age such as 2h")
+}
+
+impl Time {
+    /// Records are found by their ids, which hold Redis's time. Where primaries disagree, an age counts from the
+    /// clock that is furthest behind, so that no record is skipped.
+    async fn resolve(self, admin: &Admin, stream: &str) -> Result<Timestamp> {
+        let shards = admin.stream_shards(stream).await?.shards;
+        let clocks = shards.iter().filter_map(|shard| shard.redis_time);
+        let unknown = "Redis did not tell its time; see `rscctl doctor`, or give a time in place of an age";
+        match self {
+            Self::Ago(age) => {
+                let now = if shards.is_empty() { Timestamp::now() } else { clocks.min().context(unknown)? };
+                Ok(now.checked_sub(age)?)
+            }
+            Self::At(time) => {
+                let now = clocks.max().unwrap_or_else(Timestamp::now);
+                ensure!(time <= now, "that is in the future; --latest passes every record that exists");
+                Ok(time)
+            }
+        }
+    }
 }
 
 pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Result<()> {
@@ -114,6 +135,10 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
 
 async fn seek(args: SeekArgs, admin: &Admin, format: Format) -> Result<()> {
     let SeekArgs { target: Target { stream, group }, earliest, time, dry_run, yes, .. } = args;
+    let time = match time {
+        Some(time) => Some(time.resolve(admin, stream.as_str()).await?),
+        None => None,
+    };
     let (to, place) = match time {
         Some(time) => (SeekTarget::Time, time.to_string()),
         None if earliest => (SeekTarget::Earliest, "the earliest record".into()),

@@ -35,6 +35,10 @@ pub(crate) const STEPS: u64 = 1_000_000;
 pub(crate) const PROOF_AGE: Duration = ms(250);
 /// What a slow link adds to that.
 pub(crate) const SLOW_PROOF: Duration = ms(5000);
+/// How long after a loss that has converged everyone must have been told.
+pub(crate) const REPORTS: Duration = ms(15_000);
+/// What a leader has seen for this long must outlive it.
+pub(crate) const OUTLIVES: Duration = ms(8000);
 /// A backlog that handlers work off well within a coordinator outage.
 pub(crate) const SMALL_BACKLOG: usize = 30;
 /// Steps of the servers, Sentinels and writers in one run's planned failovers.

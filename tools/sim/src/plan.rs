@@ -37,11 +37,7 @@ impl Plan {
         let gentle = rng.u8(..5) == 0;
         let share = if gentle { 50 } else { rng.u8(15..60) };
         let wanted = |it: &Feature| (!gentle || it.temper() == Temper::Gentle) && rng.u8(..100) < share;
-        let mut features: Vec<_> = Feature::ALL.iter().copied().filter(wanted).collect();
-        if features.contains(&Feature::RedisRollback) || features.contains(&Feature::RedisFlush) {
-            // Together they let Redis give a lost record's id to another, which no reader can notice.
-            features.retain(|&it| it != Feature::ClockJump);
-        }
+        let features: Vec<_> = Feature::ALL.iter().copied().filter(wanted).collect();
         let has = |feature| features.contains(&feature);
         let (trims, bounded) = (has(Feature::Trim), has(Feature::PushBack) || has(Feature::DropOldest));
         let may_balance = !has(Feature::V1Members) && !has(Feature::V1Producer);

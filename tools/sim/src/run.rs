@@ -6,7 +6,7 @@ use std::time::Duration;
 use rsc_core::Op;
 
 use crate::actors::{Actor, consumer, legacy, producer};
-use crate::bounds::{CONVERGENCE, STEPS, TICK};
+use crate::bounds::{CONVERGENCE, REPORTS, STEPS, TICK};
 use crate::check::{Promise, Violation};
 use crate::coverage::Coverage;
 use crate::features::{self, Feature};
@@ -74,7 +74,8 @@ fn live(world: &mut World, steps: &mut u64) {
     while world.now < world.calm_at && pass(world, world.calm_at) {}
     heal(world);
 
-    let mut converge = |world: &mut World| {
+    let mut converge = |world: &mut World, at_least: Duration| {
+        pass(world, world.now + at_least);
         let deadline = world.now + CONVERGENCE;
         while pass(world, world.now + TICK) {
             restart_haunted_owners(world);
@@ -85,13 +86,14 @@ fn live(world: &mut World, steps: &mut u64) {
             }
         }
     };
-    converge(world);
+    converge(world, Duration::ZERO);
     let first = world.sent();
     let producers = world.actors().filter(|(_, actor)| matches!(actor, Actor::Producer(_)));
     for pid in producers.map(|(pid, _)| pid).collect::<Vec<_>>() {
         producer::send(world, pid);
     }
-    converge(world);
+    converge(world, if world.has_lost_records() { REPORTS } else { Duration::ZERO });
+    world.check_losses_reported();
     world.check_flow(Promise::Convergence, first..world.sent());
 }
 

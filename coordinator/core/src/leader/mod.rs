@@ -13,7 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Delete, Deleted, Inspect, Inspected, ShardSpec, ShardView, Synced, Trim};
+use rsc_protocol::shard::{
+    Delete, Deleted, Inspect, Inspected, ShardSpec, ShardView, Synced, Trim, Verified, Verify,
+};
 use rsc_protocol::{ShardIndex, SlotMap, StreamName};
 
 pub use triage::{Call, Triage};
@@ -56,6 +58,8 @@ pub enum Step {
     },
     /// Look at the shard.
     Inspect(Inspect),
+    /// Check that the shard has lost nothing.
+    Verify(Verify),
     /// Apply retention.
     Trim(Trim),
     /// Delete the shard.
@@ -69,6 +73,8 @@ pub enum StepResult {
     Synced(Synced),
     /// The answer to an inspection.
     Inspected(Inspected),
+    /// The answer to a verification. None if there was none, as in a failover, which is no fault.
+    Verified(Option<Verified>),
     /// A trim ran.
     Trimmed {
         /// It stopped at its own bound, and more can go.

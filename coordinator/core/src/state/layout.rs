@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rsc_protocol::{EntryId, Generation, KeyLayout, ShardIndex, ShardKey, Version};
 use serde::{Deserialize, Serialize};
 
+use super::Checkpoint;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layout {
     pub(crate) kind: KeyLayout,
@@ -20,7 +22,7 @@ pub(crate) struct Layout {
     pub(crate) counts: VecDeque<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shard {
     /// The last change that concerned this shard's guard alone.
     pub(crate) stamp: Version,
@@ -29,6 +31,8 @@ pub(crate) struct Shard {
     /// The version that ordered its deletion. Until Redis answers, it is neither synced nor read.
     pub(crate) retiring: Option<Version>,
     pub(crate) cuts: Vec<(Generation, EntryId)>,
+    #[serde(default)]
+    pub(crate) checkpoint: Checkpoint,
 }
 
 impl Shard {
@@ -108,7 +112,7 @@ impl Layout {
     /// that follows either stops the delete or rebuilds the shard.
     pub(crate) fn prepare(&mut self, count: u32) {
         for index in (0..count).map(ShardIndex) {
-            let new = || Shard { stamp: Version(0), fresh: true, retiring: None, cuts: Vec::new() };
+            let new = || Shard { fresh: true, ..Shard::default() };
             self.shards.entry(index).or_insert_with(new).retiring = None;
         }
     }

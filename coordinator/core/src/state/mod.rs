@@ -1,12 +1,14 @@
 //! The replicated metadata, and the one function that changes it.
 //!
-//! A command either is rejected and changes nothing, or takes full effect under one new version. No input
-//! makes it panic: a panic here would stop every replica, and again at each restart.
+//! A command either is rejected and changes nothing, or takes full effect under one new version (checkpoints
+//! need none). No input makes it panic:
+//! a panic here would stop every replica, and again at each restart.
 
 mod adopt;
 mod category;
 mod invariants;
 mod layout;
+mod losses;
 mod progress;
 mod requests;
 mod reshard;
@@ -19,7 +21,8 @@ use std::collections::BTreeMap;
 use rsc_protocol::{GroupName, Incarnation, ShardIndex, ShardKey, StreamName, Version, limits};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use layout::Layout;
+pub(crate) use layout::{Layout, Shard};
+pub use losses::{Checkpoint, Loss};
 pub use progress::{Answer, Progress};
 pub(crate) use stream::Stream;
 pub(crate) use views::{GroupSummary, StreamSummary};
@@ -60,19 +63,6 @@ pub(crate) struct Grave {
     pub(crate) keys: BTreeMap<ShardIndex, ShardKey>,
 }
 
-/// One incident in which Redis lost data, however many shards it hit.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Loss {
-    /// It counts incidents from 1.
-    pub number: u64,
-    /// When it was noticed, in milliseconds since 1970.
-    pub at_ms: i64,
-    /// The first stream that showed it.
-    pub stream: StreamName,
-    /// What showed it.
-    pub cause: String,
-}
-
 impl State {
     /// The version of the last change.
     pub fn version(&self) -> Version {
@@ -89,15 +79,6 @@ impl State {
         if format > self.format() {
             self.format = Some(format);
         }
-    }
-
-    /// The latest incidents of data loss, oldest first.
-    pub fn losses(&self) -> &[Loss] {
-        &self.losses
-    }
-
-    pub(crate) fn loss_count(&self) -> u64 {
-        self.losses.last().map_or(0, |loss| loss.number)
     }
 
     /// Applies the next command of the log.
@@ -371,19 +352,15 @@ impl State {
     }
 
     fn learn(&mut self, incarnation: Incarnation, finding: Finding, tx: &mut Tx) {
-        let next_loss = self.loss_count() + 1;
         let stream = self.streams.get_mut(&tx.changes.stream).filter(|it| it.incarnation == incarnation);
         match (finding, stream) {
-            (Finding::Loss { number, cause }, _) if number == next_loss => {
-                if self.losses.len() >= tuning::LOSS_HISTORY {
-                    self.losses.remove(0);
-                }
-                tx.changes.review = true;
-                tx.changes.events.push(Event::Loss { cause: cause.clone() });
-                self.losses.push(Loss { number, at_ms: tx.at_ms, stream: tx.changes.stream.clone(), cause });
+            (Finding::Loss { number, cause }, _) => self.record_loss(number, cause, tx),
+            (Finding::LossyShards { number, shards }, _) => {
+                self.record_lossy_shards((number, incarnation), &shards, tx)
             }
+            (Finding::Checkpoints(all), _) => self.record_checkpoints(&all),
             (Finding::Purged, _) => tx.changes.review = self.graves.remove(&incarnation).is_some(),
-            (Finding::Loss { .. }, _) | (_, None) => {}
+            (_, None) => {}
             (Finding::Synced { stamp, cuts }, Some(stream)) => stream.confirm(stamp, &cuts, tx),
             (Finding::Rewound(shards), Some(stream)) => {
                 for group in stream.groups.values_mut().filter(|group| group.unguarded > 0) {

@@ -246,10 +246,11 @@ fn lay_out(
         let mut found = remains.guards.get(&index).map(|guard| guard.cuts.clone()).unwrap_or_default();
         let backed_up = known.and_then(|known| known.shards.get(&index));
         found.extend(backed_up.iter().flat_map(|shard| shard.cuts.iter().copied()));
-        (
-            index,
-            Shard { stamp: Version(0), fresh: false, retiring: None, cuts: fill(&found, oldest, published) },
-        )
+        // A shard that a reshard removed may since have been deleted and made again, without its old cuts.
+        let is_same = level.is_some_and(|known| index.0 < known.count())
+            || known.is_some_and(|known| found.contains_key(&known.published()));
+        let checkpoint = backed_up.filter(|_| is_same).map(|shard| shard.checkpoint).unwrap_or_default();
+        (index, Shard { cuts: fill(&found, oldest, published), checkpoint, ..Shard::default() })
     };
     let shards: BTreeMap<_, _> = indexes.into_iter().map(shard).collect();
 

@@ -37,6 +37,9 @@ pub(crate) struct Stream {
     /// Oldest first.
     pub(crate) migrations: VecDeque<Migration>,
     pub(crate) groups: BTreeMap<GroupName, Group>,
+    /// Rises whenever shards are found to have lost data.
+    #[serde(default)]
+    pub(crate) loss_count: u64,
 }
 
 impl Stream {
@@ -54,6 +57,7 @@ impl Stream {
             reshard: None,
             migrations: VecDeque::new(),
             groups: BTreeMap::new(),
+            loss_count: 0,
         }
     }
 
@@ -181,6 +185,7 @@ impl Stream {
         for index in shards {
             if let Some(shard) = self.layout.shards.get_mut(&index) {
                 shard.retiring = Some(tx.version);
+                shard.checkpoint.reset();
                 tx.changes.shards.insert(index);
                 tx.changes.review = true;
             }

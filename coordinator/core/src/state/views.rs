@@ -50,7 +50,8 @@ impl State {
         stream: &StreamName,
         group: Option<&GroupName>,
     ) -> Result<http::Routing, Rejection> {
-        let Stream { name, layout, version, incarnation, settings, .. } = self.live_with(stream, group)?;
+        let Stream { name, layout, version, incarnation, settings, loss_count, .. } =
+            self.live_with(stream, group)?;
         Ok(http::Routing {
             stream_prefix: name.clone(),
             consumer_group: group.cloned(),
@@ -61,6 +62,7 @@ impl State {
                 KeyLayout::Balanced => format!("{name}:{{shardIndex}}:{{{{tag}}}}"),
             },
             shards: Vec::new(),
+            loss_count: *loss_count,
             incarnation: *incarnation,
             generation: layout.published(),
             min_replicas: settings.min_replicas,

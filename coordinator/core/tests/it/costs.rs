@@ -26,7 +26,7 @@ fn named(w: &World, all: usize) -> usize {
         Step::Sync { spec, .. } => spec.groups.len(),
         Step::Inspect(Inspect { only, .. }) => only.as_ref().map_or(all, |only| only.groups.len()),
         Step::Trim(trim) if trim.keep < tuning::MAX_SETTING => all,
-        Step::Trim(_) | Step::Delete(_) => 0,
+        Step::Verify(_) | Step::Trim(_) | Step::Delete(_) => 0,
     };
     w.steps.iter().map(groups).sum()
 }
@@ -92,7 +92,8 @@ fn a_shard_that_went_back_gets_the_whole_spec_in_place_of_a_delta() {
     w.run(create_group("next", &Create::default())).unwrap();
     w.settle();
     let is_delta = |step: &Step| matches!(step, Step::Sync { spec: ShardSpec { delta: Some(_), .. }, .. });
-    assert_eq!(Vec::from_iter(w.steps.iter().map(is_delta)), [true, false]);
+    let syncs = w.steps.iter().filter(|step| matches!(step, Step::Sync { .. }));
+    assert_eq!(Vec::from_iter(syncs.map(is_delta)), [true, false]);
     assert_eq!((w.redis.shard(0).groups.len(), w.state.losses().len()), (6, 1));
 }
 

@@ -10,6 +10,7 @@ mod fuzz;
 mod handover;
 mod heartbeats;
 mod leases;
+mod losses;
 mod placement;
 mod reconciler;
 mod redis;

@@ -13,6 +13,8 @@ pub(crate) struct Redis {
     tombstones: BTreeMap<String, Version>,
     /// Keys whose primary refuses connections.
     pub(crate) down: BTreeSet<String>,
+    pub(crate) has_replicas: bool,
+    pub(crate) is_failing_over: bool,
     /// Keys that belong to someone else.
     pub(crate) foreign: BTreeSet<String>,
 }
@@ -99,6 +101,7 @@ impl Shard {
             entries_added: self.added,
             first: self.entries.first().copied(),
             last: self.last,
+            loss_reports: 0,
             groups: match &only {
                 Some((names, ..)) => {
                     let names = std::collections::BTreeSet::from_iter(names);
@@ -118,6 +121,7 @@ pub(crate) fn key_of(step: &Step) -> &ShardKey {
     match step {
         Step::Sync { spec: ShardSpec { shard, .. }, .. }
         | Step::Inspect(Inspect { shard, .. })
+        | Step::Verify(Verify { shard, .. })
         | Step::Trim(Trim { shard, .. })
         | Step::Delete(Delete { shard, .. }) => &shard.key,
     }
@@ -173,6 +177,16 @@ impl Redis {
                 }
                 _ => Inspected::Missing,
             }),
+            Step::Verify(verify) => {
+                StepResult::Verified(shard.filter(|_| !self.is_failing_over).map(|shard| {
+                    let newest = shard.entries.last().copied().unwrap_or_default();
+                    Verified {
+                        watermark: Watermark { added: shard.added, reports: 0, newest },
+                        loss: (shard.added < verify.watermark.added).then_some(Evidence::Watermark),
+                        replicated: self.has_replicas && verify.waits_for_replicas,
+                    }
+                }))
+            }
             Step::Trim(trim) => {
                 if let Some(shard) = shard.filter(|shard| shard.version <= trim.version)
                     && let Some(floor) = shard.groups.values().map(|reader| reader.position).min()

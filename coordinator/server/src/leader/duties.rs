@@ -74,7 +74,7 @@ impl Term {
                     tracing::warn!(%error, "a step in Redis failed, and will be tried again");
                     StepResult::Failed(error.to_string())
                 });
-                self.monitor.readings.record(&step, &result);
+                self.monitor.readings.record(&self.app.shards, &step, &result).await;
                 drop(self.with(|state, desk| desk.leader.completed(state, id, result, desk.now())));
             }
         }
@@ -90,6 +90,11 @@ async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_shard::Erro
         Step::Inspect(inspect) => StepResult::Inspected(
             shards.inspect_counting(inspect, Instant::now() + bounds::AUDIT_COUNTING).await?,
         ),
+        // The inspection before it has shown whatever is wrong with the shard, so an error here is a failover.
+        Step::Verify(verify) => StepResult::Verified(shards.verify(verify).await.unwrap_or_else(|error| {
+            tracing::debug!(%error, "a shard could not be verified, and will be after the next look");
+            None
+        })),
         Step::Trim(trim) => StepResult::Trimmed { more: shards.trim(trim).await?.more },
         Step::Delete(delete) => StepResult::Deleted(shards.delete(delete).await?),
     })

@@ -3,7 +3,7 @@
 //! Series of streams, groups and members are written from the sample, and never kept. So they end with their
 //! subjects, only the leader has them, and a figure that is unknown has none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,6 +67,8 @@ pub(crate) struct LeaderFigures {
     sample: Arc<Sample>,
     streams: Vec<StreamName>,
     groups: Vec<(Arc<GroupSample>, Tally)>,
+    /// The seconds of each reshard that is under way, by its id.
+    reshard_ages: HashMap<String, f64>,
     nodes: Vec<NodeReport>,
     losses: u64,
     lost_buckets: Vec<(StreamName, usize)>,
@@ -80,10 +82,19 @@ impl LeaderFigures {
         is_shown: impl Fn(&StreamName) -> bool,
     ) -> Result<Self, ApiError> {
         let streams = Vec::from_iter(sample.streams.keys().filter(|name| is_shown(name)).cloned());
-        let mut groups = Vec::new();
+        let (mut groups, mut reshard_ages) = (Vec::new(), HashMap::new());
+        let mut note_age = |name: &StreamName, reshard: &Option<Migration>| {
+            let Some(Migration { resharding_id: id, .. }) = reshard else { return Ok(()) };
+            let age =
+                term.peek(|_, desk| Ok(desk.now().saturating_sub(desk.tallies.reshard_began(name, id))))?;
+            reshard_ages.insert(id.clone(), age.as_millis() as f64 / 1000.0);
+            Ok::<_, ApiError>(())
+        };
         for name in &streams {
+            note_age(name, &sample.stream(name)?.figures.active_migration)?;
             for group in sample.stream(name)?.groups(term)? {
                 let tally = term.peek(|_, desk| Ok(desk.tallies.get(name, &group.group.consumer_group)))?;
+                note_age(name, &group.group.active_migration)?;
                 groups.push((group, tally));
             }
         }
@@ -95,7 +106,7 @@ impl LeaderFigures {
                 .map(|(name, lost)| (name.clone(), lost))
                 .collect())
         })?;
-        Ok(Self { sample, streams, groups, nodes, losses, lost_buckets })
+        Ok(Self { sample, streams, groups, reshard_ages, nodes, losses, lost_buckets })
     }
 }
 
@@ -180,10 +191,6 @@ fn age(time: Timestamp, now: Timestamp) -> Option<f64> {
     Some(now.duration_since(time).as_millis().max(0) as f64 / 1000.0)
 }
 
-fn age_of(reshard: Option<&Migration>) -> Option<f64> {
-    reshard.map_or(Some(0.0), |reshard| age(reshard.created_at, Timestamp::now()))
-}
-
 /// A word of the API, in lower case.
 fn word(value: impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().to_lowercase()
@@ -234,8 +241,14 @@ impl LeaderFigures {
         out.family(("loss", "Times that Redis was found to have lost data."), [(NO_LABELS, ConstCounter::new(self.losses))])
     }
 
+    fn age_of(&self, reshard: &Option<Migration>) -> Option<f64> {
+        reshard.as_ref().map_or(Some(0.0), |reshard| self.reshard_ages.get(&reshard.resharding_id).copied())
+    }
+
     fn streams(&self, out: &mut Out) -> fmt::Result {
         let streams = self.streams.iter().map(|name| ([("stream", name.as_str())], &self.sample.streams[name]));
+        let ages = streams.clone().map(|(name, it)| (name, self.age_of(&it.figures.active_migration)));
+        out.gauges(ages, &[("reshard_age_seconds", "The age of the reshard that is under way, or 0.", |age| age)])?;
         out.gauges::<&StreamSample>(streams, &[
             ("stream_shards", "Shards that take appends.", |it| Some(it.figures.shard_count.into())),
             ("stream_generation", "The published generation.", |it| number(it.figures.generation.0)),
@@ -247,7 +260,6 @@ impl LeaderFigures {
                 count(it.shards.iter().filter(|shard| shard.length.is_none()))
             }),
             ("reshard_active", "Whether a reshard is under way.", |it| flag(it.figures.active_migration.is_some())),
-            ("reshard_age_seconds", "Its age, or 0.", |it| age_of(it.figures.active_migration.as_ref())),
             ("reshard_waiting_groups", "Groups that it waits for.", |it| {
                 count(it.figures.active_migration.iter().flat_map(|reshard| &reshard.waiting_for))
             }),
@@ -273,9 +285,10 @@ impl LeaderFigures {
             }),
             ("revoke_pending", "Shards that their owners must give up.", |it| number(it.revoking() as u64)),
             ("migration_active", "Whether it has yet to pass a reshard.", |it| flag(it.group.active_migration.is_some())),
-            ("migration_active_age_seconds", "That reshard's age, or 0.", |it| age_of(it.group.active_migration.as_ref())),
             ("invariant_violations", "Faults in its assignment. Any is a bug.", |it| count(&it.violations)),
         ])?;
+        let ages = groups.clone().map(|(names, it)| (names, self.age_of(&it.group.active_migration)));
+        out.gauges(ages, &[("migration_active_age_seconds", "The age of a reshard that it has yet to pass, or 0.", |age| age)])?;
         let states = groups.clone().flat_map(|(names, group)| [MemberState::Starting, MemberState::Active].map(|state| {
             ((names, [("state", word(state))]), group.members.iter().filter(move |member| member.state == state))
         }));

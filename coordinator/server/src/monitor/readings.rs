@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use jiff::Timestamp;
 use rsc_core::{Step, StepResult, tuning};
 use rsc_protocol::Incarnation;
 use rsc_protocol::shard::{GroupView, Inspected, ShardRef, ShardView, Synced};
+use rsc_shard::Shards;
 use tokio::time::Instant;
 
 use crate::bounds;
@@ -20,7 +20,8 @@ pub(crate) struct Readings(Mutex<HashMap<ShardRef, Arc<Reading>>>);
 #[derive(Clone)]
 pub(super) struct Reading {
     at: Instant,
-    pub(super) time: Timestamp,
+    /// The time by the shard's own clock, which its ids are from. None if Redis did not tell, or the shard is empty.
+    pub(super) redis_ms: Option<u64>,
     pub(super) view: ShardView,
     produced: Meter,
     /// For each of the view's groups whose lag is known, by incarnation.
@@ -28,18 +29,22 @@ pub(super) struct Reading {
 }
 
 impl Readings {
-    pub(crate) fn record(&self, step: &Step, result: &StepResult) {
+    pub(crate) async fn record(&self, shards: &Shards, step: &Step, result: &StepResult) {
         let shard = match step {
             Step::Sync { spec, .. } => &spec.shard,
             Step::Inspect(inspect) => &inspect.shard,
-            Step::Trim(_) | Step::Delete(_) => return,
+            Step::Verify(_) | Step::Trim(_) | Step::Delete(_) => return,
         };
         match result {
             StepResult::Synced(Synced::Done { view, .. }) | StepResult::Inspected(Inspected::Found(view)) => {
+                let redis_ms = if view.length > 0 { shards.time(&shard.key).await.ok() } else { None };
                 let mut readings = lock(&self.0);
                 let last = readings.remove(shard).map(Arc::unwrap_or_clone);
                 let is_delta = matches!(step, Step::Sync { .. }) && view.partial.is_some();
-                readings.insert(shard.clone(), Arc::new(Reading::after(last, view, is_delta)));
+                readings.insert(
+                    shard.clone(),
+                    Arc::new(Reading { redis_ms, ..Reading::after(last, view, is_delta) }),
+                );
             }
             // The whole spec follows at once.
             StepResult::Synced(Synced::Diverged) => {}
@@ -80,7 +85,7 @@ impl Reading {
         let mut consumed = if is_delta { old } else { HashMap::new() };
         consumed.extend(meters);
         let produced = Meter::after(produced, (at, view.entries_added));
-        Self { at, time: Timestamp::now(), view, produced, consumed }
+        Self { at, redis_ms: None, view, produced, consumed }
     }
 
     pub(super) fn produced_per_second(&self) -> Option<f64> {

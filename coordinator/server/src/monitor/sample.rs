@@ -209,9 +209,8 @@ impl StreamSample {
         // Redis knows only of what XREADGROUP handed out. Other owners tell in their heartbeats.
         let in_hand = told.get(&row.shard_index).and_then(|told| u64::try_from(told.pending_count?).ok());
         let in_hand = in_hand.unwrap_or(0).min(row.lag.unwrap_or(u64::MAX));
-        let wait = read.map(|(reading, _)| {
-            let now = reading.time.as_millisecond().unsigned_abs();
-            row.next_record_id.map_or(0, |next| now.saturating_sub(next.ms))
+        let wait = read.and_then(|(reading, _)| {
+            row.next_record_id.map_or(Some(0), |next| Some(reading.redis_ms?.saturating_sub(next.ms)))
         });
         let figures = GroupShardFigures {
             shard: self.shards[at].clone(),

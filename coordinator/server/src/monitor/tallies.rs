@@ -7,13 +7,17 @@ use std::time::Duration;
 
 use prometheus_client::metrics::histogram::Histogram;
 use rsc_core::{Changes, Event, FenceCause, State};
-use rsc_protocol::http::HeartbeatStatus;
+use rsc_protocol::http::{HeartbeatStatus, MigrationState};
 use rsc_protocol::{GroupName, MemberId, StreamName};
 
 use crate::bounds;
 
 #[derive(Default)]
-pub(crate) struct Tallies(HashMap<StreamName, HashMap<GroupName, Tracked>>);
+pub(crate) struct Tallies {
+    groups: HashMap<StreamName, HashMap<GroupName, Tracked>>,
+    /// When each reshard that is under way began, by its id, if that was under this leader.
+    reshards: HashMap<StreamName, HashMap<String, Duration>>,
+}
 
 #[derive(Clone)]
 pub(super) struct Tally {
@@ -43,11 +47,20 @@ struct Tracked {
 
 impl Tallies {
     fn of(&mut self, stream: &StreamName, group: &GroupName) -> &mut Tracked {
-        self.0.entry(stream.clone()).or_default().entry(group.clone()).or_default()
+        self.groups.entry(stream.clone()).or_default().entry(group.clone()).or_default()
     }
 
     pub(super) fn get(&self, stream: &StreamName, group: &GroupName) -> Tally {
-        self.0.get(stream).and_then(|groups| groups.get(group)).map(|it| it.tally.clone()).unwrap_or_default()
+        self.groups
+            .get(stream)
+            .and_then(|groups| groups.get(group))
+            .map(|it| it.tally.clone())
+            .unwrap_or_default()
+    }
+
+    /// When a reshard began, or else when this node began to lead: an earlier leader had another clock.
+    pub(super) fn reshard_began(&self, stream: &StreamName, id: &str) -> Duration {
+        self.reshards.get(stream).and_then(|reshards| reshards.get(id)).copied().unwrap_or_default()
     }
 
     pub(crate) fn heartbeat(
@@ -67,7 +80,21 @@ impl Tallies {
         for event in &changes.events {
             if let Event::Fenced { group, cause: FenceCause::Expired, .. } = event {
                 self.of(stream, group).tally.expired += 1;
+            } else if let Event::Reshard { id, state, .. } = event {
+                let reshards = self.reshards.entry(stream.clone()).or_default();
+                match state {
+                    MigrationState::Preparing | MigrationState::RollingBack => {
+                        reshards.insert(id.to_string(), now)
+                    }
+                    MigrationState::Deprecated | MigrationState::RolledBack => {
+                        reshards.remove(&id.to_string())
+                    }
+                    _ => None,
+                };
             }
+        }
+        if changes.routing && state.routing_head(stream, None).is_err() {
+            self.reshards.remove(stream);
         }
         let mut touched = BTreeSet::new();
         for (group, member) in &changes.members {
@@ -82,11 +109,11 @@ impl Tallies {
             self.of(stream, group).settle(state.group_epoch(stream, group).unwrap_or_default(), now);
         }
         if changes.routing
-            && let Some(groups) = self.0.get_mut(stream)
+            && let Some(groups) = self.groups.get_mut(stream)
         {
             groups.retain(|group, _| state.group_epoch(stream, group).is_some());
             if groups.is_empty() {
-                self.0.remove(stream);
+                self.groups.remove(stream);
             }
         }
     }

@@ -3,11 +3,11 @@
 //! Handles are registered once, at the start. An acknowledgement only raises a plain integer under the lock
 //! that it holds anyway, and the shard's driver hands that on when it commits.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, Unit, counter, gauge, histogram};
 use metrics::{describe_counter, describe_gauge, describe_histogram};
-use rsc_protocol::shard::Fetched;
+use rsc_protocol::EntryId;
 
 const ACKNOWLEDGED: &str = "rsc_consumer_acknowledged_records_total";
 const FAILURES: &str = "rsc_consumer_handler_failures_total";
@@ -55,11 +55,8 @@ impl Metrics {
         }
     }
 
-    /// An id begins with Redis's time. Where that is ahead of ours, the age is 0.
-    pub(super) fn fetched(&self, fetched: &Fetched) {
-        if let Some(oldest) = fetched.entries.first() {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-            self.age.record(now.saturating_sub(Duration::from_millis(oldest.id.ms)));
-        }
+    /// An id begins with Redis's time, so `redis_ms` must be from that clock too.
+    pub(super) fn fetched(&self, oldest: EntryId, redis_ms: u64) {
+        self.age.record(Duration::from_millis(redis_ms.saturating_sub(oldest.ms)));
     }
 }

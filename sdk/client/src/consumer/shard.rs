@@ -208,8 +208,13 @@ impl Shard {
             }
             Request::Fetch(fetch) => {
                 let answer = self.answer(shards.fetch(&fetch).await);
-                answer.iter().for_each(|fetched| self.run.metrics.fetched(fetched));
+                let oldest = answer.as_ref().ok().and_then(|fetched| Some(fetched.entries.first()?.id));
                 self.with_reader(|reader, now| reader.on_fetched(now, answer));
+                if let Some(oldest) = oldest
+                    && let Ok(redis_ms) = shards.time(&self.lease.key).await
+                {
+                    self.run.metrics.fetched(oldest, redis_ms);
+                }
             }
             Request::Commit(commit) => {
                 let answer = self.answer(shards.commit(&commit).await);

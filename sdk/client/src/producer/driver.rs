@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use rsc_logic::producer::{self as logic, Action, Call, Cause, Fault, LostWrites, Receipt, SendError};
+use rsc_logic::producer::{
+    self as logic, Action, Call, Cause, CheckCall, Fault, LostWrites, Receipt, SendError,
+};
 use rsc_protocol::Record;
 use rsc_protocol::http::Routing;
-use rsc_protocol::shard::{Append, Appended};
+use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
 use rsc_shard::Shards;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -87,7 +89,7 @@ impl Driver {
             AbortOnDropHandle::new(tokio::spawn(routing::watch(transport, start, urgent.clone(), tell)));
         let shared = self.shared.clone();
         let started = shared.started;
-        let mut calls = FuturesUnordered::new();
+        let (mut calls, mut checks) = (FuturesUnordered::new(), FuturesUnordered::new());
         let mut messages = Vec::new();
         let mut timer = std::pin::pin!(sleep_until(started));
         let (mut accepting, mut give_up_at) = (true, None);
@@ -99,6 +101,7 @@ impl Driver {
                     Action::Append(call, request) => {
                         calls.push(append(&shards, &shared.metrics, call, request))
                     }
+                    Action::Check(call, request) => checks.push(check(&shards, call, request)),
                     Action::Done(ticket, outcome) => freed += self.finish(ticket, outcome),
                     Action::FetchRouting => urgent.wanted.notify_one(),
                     Action::LostWrites(loss) => self.report(loss),
@@ -111,11 +114,15 @@ impl Driver {
             for flush in self.flushes.extract_if(.., |flush| flush.left == 0) {
                 let _ = flush.done.send(());
             }
-            if !accepting
-                && self.open == 0
-                && (self.logic.is_settled() || now >= *give_up_at.get_or_insert(now + VOID_GRACE))
-            {
-                return;
+            if !accepting && self.open == 0 {
+                let Some(deadline) = give_up_at else {
+                    give_up_at = Some(now + VOID_GRACE);
+                    self.logic.check_before_closing(now);
+                    continue;
+                };
+                if self.logic.is_settled() && !self.logic.is_checking() || now >= deadline {
+                    return;
+                }
             }
 
             let wake_at: Option<Instant> =
@@ -135,6 +142,7 @@ impl Driver {
                         self.accept(message);
                     }
                 }
+                Some((call, answer)) = checks.next() => self.logic.on_checked(started.elapsed(), call, answer),
                 count = self.inbox.recv_many(&mut messages, INBOX_CHUNK), if accepting => {
                     accepting = count > 0;
                     messages.drain(..).for_each(|message| self.accept(message));
@@ -215,13 +223,20 @@ async fn append(
     call: Call,
     request: Append,
 ) -> (Call, Result<Appended, Fault>) {
-    let fault = |error: rsc_shard::Error| Fault {
-        may_have_run: error.may_have_run(),
-        transient: error.is_retryable(),
-        detail: error.to_string().into(),
-    };
     let sent = Instant::now();
     let answer = shards.append(&request).await;
     metrics.attempted(&request, answer.as_ref().ok(), sent.elapsed());
     (call, answer.map_err(fault))
+}
+
+async fn check(shards: &Shards, call: CheckCall, request: CheckWrite) -> (CheckCall, Result<Checked, Fault>) {
+    (call, shards.check_write(&request).await.map_err(fault))
+}
+
+fn fault(error: rsc_shard::Error) -> Fault {
+    Fault {
+        may_have_run: error.may_have_run(),
+        transient: error.is_retryable(),
+        detail: error.to_string().into(),
+    }
 }

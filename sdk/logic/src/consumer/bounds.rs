@@ -49,6 +49,12 @@ pub(super) const SWEEP: (Duration, Duration) = (Duration::from_millis(25), Durat
 pub(super) const IDLE_SWEEP: Duration = Duration::from_secs(30);
 /// Such a fetch is made on one of this many steps of that time, in its last quarter.
 pub(super) const SWEEP_STEPS: u32 = 16;
+/// Entries that a reader fetches again after a new claim, to see that they are still the same.
+pub(super) const RECENT_ENTRIES: usize = 8;
+/// An entry with more bytes is fetched again alone.
+pub(super) const RECENT_ENTRY_BYTES: usize = 8 << 10;
+/// For this long after a reader has told of a loss, the leader's announcement is taken to be of the same one.
+pub(super) const SAME_LOSS: Duration = Duration::from_secs(30);
 /// How long an acknowledgement waits for others to share its commit.
 pub(super) const COMMIT_DELAY: Duration = Duration::from_millis(50);
 /// Acknowledgements that are committed without that wait.

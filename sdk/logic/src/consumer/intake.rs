@@ -5,11 +5,12 @@
 
 use std::collections::BTreeSet;
 
-use rsc_protocol::EntryId;
 use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant, Run};
+use rsc_protocol::{Entry, EntryId};
 
 use super::bounds::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
+use super::recent::Recent;
 use super::window::{Window, cost};
 
 #[derive(Debug)]
@@ -25,6 +26,7 @@ pub(super) struct Intake {
     run: Option<Run>,
     caught_up: bool,
     cursor: EntryId,
+    recent: Recent,
     /// While orphans are read: the position that they lie before.
     orphans_through: Option<EntryId>,
     /// What the last owner acknowledged, and this reader has not come to yet.
@@ -45,6 +47,7 @@ impl Intake {
             run: None,
             caught_up: false,
             cursor: EntryId::ZERO,
+            recent: Recent::default(),
             orphans_through: None,
             inherited: BTreeSet::new(),
             final_cut: None,
@@ -56,6 +59,7 @@ impl Intake {
     pub(super) fn restart(&mut self, claimed: Claimed) -> EntryId {
         self.orphans_through = claimed.orphans.then_some(claimed.position);
         self.cursor = if claimed.orphans { EntryId::ZERO } else { claimed.position };
+        self.recent = Recent::default();
         self.inherited = claimed.acked.into_iter().filter(|&id| id > self.cursor).collect();
         (self.final_cut, self.at_cut) = (None, false);
         self.cursor
@@ -74,6 +78,18 @@ impl Intake {
     /// The highest id that this reader relies on the shard to have reached.
     pub(super) fn seen(&self) -> Option<EntryId> {
         Some(self.orphans_through.unwrap_or(self.cursor)).filter(|&id| id > EntryId::ZERO)
+    }
+
+    /// The fetch that returns the last entries again, unless this reader has not read up to its cursor itself.
+    pub(super) fn refetch(&self, grant: &Grant) -> Option<Fetch> {
+        let (grant, (after, count)) = (grant.clone(), self.recent.range());
+        let fetch = Fetch { grant, after, orphans_through: None, count, run: None, caught_up: false };
+        self.recent.ends_at(self.cursor).then_some(fetch)
+    }
+
+    /// Whether the answer to that fetch is of another history.
+    pub(super) fn has_forked(&self, fetched: &Fetched) -> bool {
+        self.recent.differs_from(&fetched.entries)
     }
 
     pub(super) fn inherited(&self) -> impl Iterator<Item = EntryId> {
@@ -143,14 +159,23 @@ impl Intake {
             self.record_cost = largest.max(self.record_cost / 2);
         }
         let (mut beyond_cut, mut overflowed) = (false, false);
-        for mut entry in fetched.entries {
+        let mut entries = fetched.entries.into_iter();
+        while let Some(mut entry) = entries.next() {
             beyond_cut = cut.is_some_and(|cut| entry.id > cut);
             overflowed = window.bytes() > 0 && window.bytes() + cost(&entry) > self.byte_share;
             if beyond_cut || overflowed {
                 break;
             }
-            self.cursor = entry.id;
             let counts = self.orphans_through.is_none();
+            let is_left = |next: &Entry| {
+                cut.is_some_and(|cut| next.id > cut)
+                    || window.bytes() + cost(&entry) + cost(next) > self.byte_share
+            };
+            let later = if entries.as_slice().first().is_some_and(is_left) { 0 } else { entries.len() };
+            if counts && Recent::wants(&entry, later) {
+                self.recent.push(self.cursor, &entry);
+            }
+            self.cursor = entry.id;
             let is_for_another =
                 entry.record.take_mark().is_some_and(|group| group != grant.group_incarnation);
             if self.inherited.remove(&entry.id) || is_for_another {

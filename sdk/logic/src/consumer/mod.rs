@@ -11,6 +11,7 @@ mod ledger;
 mod membership;
 mod proof;
 mod reader;
+mod recent;
 mod terms;
 #[cfg(test)]
 mod tests;

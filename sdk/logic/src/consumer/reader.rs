@@ -10,11 +10,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched, Grant, Link};
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link};
 use rsc_protocol::{Entry, EntryId};
 
 use self::failing::Failing;
-use super::bounds::{IDLE_SWEEP, READ_RETRY, SWEEP, SWEEP_STEPS};
+use super::bounds::{IDLE_SWEEP, READ_RETRY, SAME_LOSS, SWEEP, SWEEP_STEPS};
 use super::commits::Commits;
 use super::intake::Intake;
 use super::ledger::Ledger;
@@ -26,6 +26,7 @@ use super::window::{Ticket, Window};
 #[derive(Debug, Clone, Copy)]
 enum Asking {
     Claim,
+    Refetch,
     Fetch { sent: Duration, count: usize, swept: bool },
 }
 
@@ -43,6 +44,13 @@ pub struct Reader {
     events: VecDeque<ReaderEvent>,
     /// The connection that the current claim was made over.
     link: Option<Link>,
+    /// After a new claim, the fetch that must show the same entries before the reader goes on.
+    refetch: Option<Fetch>,
+    /// That fetch showed others.
+    forked: bool,
+    /// The last announcement of a loss that a claim returned, and when the reader last told of a loss.
+    announced: Option<u64>,
+    told_at: Option<Duration>,
     /// The first place since the reader last started from Redis's position.
     origin: Option<u64>,
     asking: Option<Asking>,
@@ -75,6 +83,10 @@ impl Reader {
             failing: Failing::default(),
             events: VecDeque::new(),
             link: None,
+            refetch: None,
+            forked: false,
+            announced: None,
+            told_at: None,
             origin: None,
             asking: None,
             more: true,
@@ -170,7 +182,8 @@ impl Reader {
     }
 
     fn commit_due(&self) -> Option<Duration> {
-        if self.end.is_some() || self.link.is_none() || self.commits.is_in_flight() {
+        if self.end.is_some() || self.link.is_none() || self.refetch.is_some() || self.commits.is_in_flight()
+        {
             None
         } else if self.may_release() {
             Some(Duration::ZERO)
@@ -182,7 +195,9 @@ impl Reader {
     fn fetch_due(&self) -> Option<Duration> {
         if self.end.is_some() || self.link.is_none() || self.asking.is_some() {
             None
-        } else if !self.revoked && (self.wants_proof || self.more && self.intake.has_room(&self.window)) {
+        } else if self.refetch.is_some()
+            || !self.revoked && (self.wants_proof || self.more && self.intake.has_room(&self.window))
+        {
             Some(Duration::ZERO)
         } else {
             // Also with no use for entries, to notice a fence while the coordinator is out of reach.
@@ -207,7 +222,14 @@ impl Reader {
         let is_due = |due: Option<Duration>| due.is_some_and(|at| at <= now);
         if is_due(self.claim_due()) {
             self.asking = Some(Asking::Claim);
-            Some(Request::Claim(Claim { grant: self.grant.clone(), seen: self.intake.seen() }))
+            Some(Request::Claim(Claim {
+                grant: self.grant.clone(),
+                seen: self.intake.seen(),
+                forked: self.forked,
+            }))
+        } else if self.refetch.is_some() && is_due(self.fetch_due()) {
+            self.asking = Some(Asking::Refetch);
+            self.refetch.clone().map(Request::Fetch)
         } else if is_due(self.fetch_due()) {
             let mut fetch = self.intake.fetch(&self.grant, &self.window);
             if self.revoked {
@@ -241,12 +263,12 @@ impl Reader {
         };
         (self.link, self.more) = (Some(claimed.link), true);
         self.report_removed(claimed.missed);
-        let vanished = self.intake.seen().filter(|_| !claimed.seen_intact);
-        if let Some(seen) = vanished {
-            self.events
-                .push_back(ReaderEvent::DataLoss(Loss::RolledBack { seen, position: claimed.position }));
-        }
-        if self.origin.is_none() || vanished.is_some() {
+        self.report_rollback(now, &claimed);
+        (self.refetch, self.forked) = (self.intake.refetch(&self.grant), false);
+        // With no entry to compare, a cursor beyond Redis's position may be of a history that is gone.
+        let is_unproven = self.refetch.is_none() && self.intake.seen() > Some(claimed.position);
+        if self.origin.is_none() || !claimed.seen_intact || is_unproven {
+            self.refetch = None;
             let entries_read = claimed.entries_read;
             self.forget_failing(now);
             self.window.restart(self.intake.restart(claimed));
@@ -262,8 +284,10 @@ impl Reader {
 
     /// The answer to [`Request::Fetch`].
     pub fn on_fetched(&mut self, now: Duration, answer: Answer<Fetched>) {
-        let (Some(Asking::Fetch { sent, count, swept }), None) = (self.asking.take(), self.end) else {
-            return;
+        let (sent, count, swept) = match (self.asking.take(), self.end) {
+            (Some(Asking::Fetch { sent, count, swept }), None) => (sent, count, swept),
+            (Some(Asking::Refetch), None) => return self.on_refetched(now, answer),
+            _ => return,
         };
         let fetched = match answer {
             Ok(fetched) if self.link == Some(fetched.link) => fetched,
@@ -294,6 +318,18 @@ impl Reader {
         let latest = now + self.sweep_every - step * self.rng.u32(..SWEEP_STEPS / 4);
         self.sweep_at = latest - Duration::from_nanos_u128(latest.as_nanos() % step.as_nanos());
         self.tend(now);
+    }
+
+    fn on_refetched(&mut self, now: Duration, answer: Answer<Fetched>) {
+        match answer {
+            Ok(fetched) if self.link != Some(fetched.link) => {
+                self.read_failed(now, Failure::Denied(Denied::Unclaimed));
+            }
+            // The next claim reports the loss, and the reader starts over from its answer.
+            Ok(fetched) if self.intake.has_forked(&fetched) => (self.forked, self.link) = (true, None),
+            Ok(_) => self.refetch = None,
+            Err(failure) => self.read_failed(now, failure),
+        }
     }
 
     /// The answer to [`Request::Commit`].
@@ -329,6 +365,17 @@ impl Reader {
         self.link = None;
         self.proof.void();
         self.paused_until = self.paused_until.max(now + pause(READ_RETRY, in_a_row, &mut self.rng));
+    }
+
+    fn report_rollback(&mut self, now: Duration, claimed: &Claimed) {
+        let is_news = claimed.announced.is_some_and(|number| self.announced.replace(number) != Some(number));
+        let loss = match self.intake.seen() {
+            Some(seen) if claimed.rolled_back => Loss::RolledBack { seen, position: claimed.position },
+            _ if is_news && self.told_at.is_none_or(|at| now >= at + SAME_LOSS) => Loss::Unread,
+            _ => return,
+        };
+        self.told_at = Some(now);
+        self.events.push_back(ReaderEvent::DataLoss(loss));
     }
 
     fn report_removed(&mut self, count: u64) {

@@ -155,6 +155,9 @@ pub enum Loss {
         /// The committed position that Redis has now.
         position: EntryId,
     },
+    /// The leader found that Redis lost records of this shard, which this reader had not come to.
+    #[error("Redis lost records, which the group may not have read")]
+    Unread,
 }
 
 /// How a grant ended.

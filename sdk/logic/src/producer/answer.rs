@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::ShardIndex;
-use rsc_protocol::shard::{Appended, Refusal};
+use rsc_protocol::shard::{Appended, CheckWrite, Refusal};
 
 use super::lane::Batch;
-use super::{Action, Call, Cause, LostWrites, Producer, Receipt, SendError};
+use super::{Action, Call, Cause, Producer, Receipt, SendError};
 
 /// A call to Redis that gave no answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,9 +36,15 @@ impl<T> Producer<T> {
 
         let obstacle = match answer {
             Ok(Appended::Stored { first }) => {
+                let (producer, sequence, last) =
+                    (lane.producer, lane.sequence, first.plus(batch.records.len() as u64 - 1));
+                self.checks.note_stored(
+                    now,
+                    index,
+                    CheckWrite { shard: lane.shard.clone(), producer, sequence, last },
+                );
                 lane.advance();
                 lane.clear_obstacle();
-                lane.last_stored = Some(first.plus(batch.records.len() as u64 - 1));
                 for (offset, stub) in (batch.given_up() as u64..).zip(batch.stubs) {
                     let receipt = Receipt { shard, id: first.plus(offset), generation: self.generation };
                     self.finish(stub.ticket, Ok(receipt));
@@ -51,13 +57,14 @@ impl<T> Producer<T> {
                 self.obstacle_of(refusal, shard)
             }
             Ok(Appended::Gap) => {
-                if !lane.is_forgotten(now) {
-                    let loss =
-                        LostWrites { stream: self.stream.clone(), shard, last_stored: lane.last_stored };
-                    self.actions.push_back(Action::LostWrites(loss));
-                }
+                // Only the shard can tell a loss from a producer that it has rightly forgotten.
+                let waits = self.checks.note_gap((index, lane.producer));
                 lane.renew(&mut self.rng);
                 lane.requeue(batch);
+                if waits {
+                    lane.scheduled = true;
+                    return self.fail_queue_if_halted(index);
+                }
                 None
             }
             Ok(Appended::Late) => {

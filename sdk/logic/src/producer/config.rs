@@ -12,6 +12,14 @@ pub(super) const MAX_PAUSE: Duration = Duration::from_millis(500);
 pub(super) const EXPIRY_TICK: Duration = Duration::from_millis(10);
 /// How long a shard remembers a producer id.
 pub(super) const SHARD_MEMORY: Duration = Duration::from_millis(PRODUCER_MEMORY_MS);
+/// When a quiet lane asks whether its last batch is still there. By then the leader has a checkpoint of it.
+pub(super) const CHECK_WHEN_QUIET: Duration = Duration::from_secs(10);
+/// A closing producer asks for the batches that are at least this old, so a short run costs no further call.
+pub(super) const CHECK_AT_CLOSE: Duration = Duration::from_millis(100);
+/// The pause after such a question got no answer, or found no guard.
+pub(super) const CHECK_AGAIN: Duration = Duration::from_secs(1);
+/// How often a producer tries to leave its report in a shard that has no guard.
+pub(super) const REPORT_TRIES: u32 = 120;
 /// The most keyless records that go to one shard in a row.
 pub(super) const MAX_RUN: u64 = 128;
 /// How many obstructed shards a keyless record passes over before it takes the next anyway.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::shard::ShardRef;
-use rsc_protocol::{EntryId, ProducerId, Record};
+use rsc_protocol::{ProducerId, Record};
 
 use super::config::{Config, FIRST_PAUSE, MAX_PAUSE, SHARD_MEMORY};
 use super::{Cause, SendError};
@@ -55,7 +55,6 @@ pub(super) struct Lane<T> {
     pub(super) obstacle: Option<Cause>,
     /// It is in the list of ready lanes or of paused ones.
     pub(super) scheduled: bool,
-    pub(super) last_stored: Option<EntryId>,
     /// When the last decided batch was formed. The shard has heard from this id since.
     heard_at: Duration,
     formed_at: Duration,
@@ -72,7 +71,6 @@ impl<T> Lane<T> {
             queue: VecDeque::new(),
             obstacle: None,
             scheduled: false,
-            last_stored: None,
             heard_at: Duration::ZERO,
             formed_at: Duration::ZERO,
             pause: FIRST_PAUSE,
@@ -89,11 +87,6 @@ impl<T> Lane<T> {
     pub(super) fn advance(&mut self) {
         self.sequence += 1;
         self.heard_at = self.formed_at;
-    }
-
-    /// Whether the shard may rightly have forgotten this id.
-    pub(super) fn is_forgotten(&self, now: Duration) -> bool {
-        now >= self.heard_at + SHARD_MEMORY
     }
 
     /// Whether a record added now would wait behind a problem.

@@ -8,6 +8,7 @@
 //! and again at [`Producer::next_timer`]. It also bounds the buffer, by [`Config::weight`].
 
 mod answer;
+mod checks;
 mod config;
 mod lane;
 mod outcome;
@@ -21,12 +22,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::http::Routing;
-use rsc_protocol::shard::{Append, ShardRef};
+use rsc_protocol::shard::{Append, CheckWrite, ShardRef};
 use rsc_protocol::{
     Generation, Incarnation, MinReplicas, Record, ShardIndex, ShardKey, StreamName, Version, shard_for_key,
 };
 
 pub use self::answer::Fault;
+pub use self::checks::CheckCall;
+use self::checks::Checks;
 pub use self::config::Config;
 use self::config::EXPIRY_TICK;
 use self::lane::{Lane, Stub};
@@ -52,6 +55,8 @@ impl Call {
 pub enum Action<T> {
     /// Send this to the shard, and report to [`Producer::on_answer`] within a bounded time.
     Append(Call, Append),
+    /// Ask the shard this, and report to [`Producer::on_checked`] within a bounded time.
+    Check(CheckCall, CheckWrite),
     /// The record with this ticket has its outcome.
     Done(T, Result<Receipt, SendError>),
     /// A shard hinted that the routing has changed. Many of these may be served by one request.
@@ -70,6 +75,7 @@ pub struct Producer<T> {
     incarnation: Incarnation,
     version: Version,
     min_replicas: MinReplicas,
+    loss_count: u64,
     /// The generation of `lanes`.
     generation: Generation,
     /// A later generation and its shards. While it is set, no batch is formed.
@@ -82,6 +88,7 @@ pub struct Producer<T> {
     just_halted: bool,
 
     lanes: Vec<Lane<T>>,
+    checks: Checks,
     spread: Spread,
     ready: VecDeque<usize>,
     paused: BTreeSet<(Duration, usize)>,
@@ -106,6 +113,7 @@ impl<T> Producer<T> {
             incarnation: routing.incarnation,
             version: routing.metadata_version,
             min_replicas: routing.replicas(),
+            loss_count: routing.loss_count,
             generation: routing.generation,
             successor: None,
             routing_error: None,
@@ -113,6 +121,7 @@ impl<T> Producer<T> {
             halted: None,
             just_halted: false,
             lanes: Vec::new(),
+            checks: Checks::default(),
             spread: Spread::default(),
             ready: VecDeque::new(),
             paused: BTreeSet::new(),
@@ -149,6 +158,9 @@ impl<T> Producer<T> {
         }
         self.version = routing.metadata_version;
         self.min_replicas = routing.replicas();
+        if std::mem::replace(&mut self.loss_count, routing.loss_count) != routing.loss_count {
+            self.checks.check_all(Duration::MAX);
+        }
         if routing.generation > self.generation {
             self.successor = Some((routing.generation, keys_of(routing)));
             self.reroute_if_settled();
@@ -181,6 +193,7 @@ impl<T> Producer<T> {
                 (0..self.lanes.len()).for_each(|index| self.fail_queue_if_halted(index));
             }
             self.reroute_if_settled();
+            self.start_checks(now);
             while let Some(&(_, index)) = self.paused.first().filter(|(until, _)| *until <= now) {
                 self.paused.pop_first();
                 self.ready.push_back(index);
@@ -195,7 +208,8 @@ impl<T> Producer<T> {
 
     /// When [`Self::poll`] next has something to do by itself.
     pub fn next_timer(&self) -> Option<Duration> {
-        self.paused.first().map(|(until, _)| *until).into_iter().chain(self.next_expiry).min()
+        let paused = self.paused.first().map(|(until, _)| *until);
+        [paused, self.next_expiry, self.checks.next_timer()].into_iter().flatten().min()
     }
 
     /// Whether every record has its outcome and no copy of a batch can still be stored.
@@ -280,6 +294,7 @@ impl<T> Producer<T> {
         let old = std::mem::replace(&mut self.lanes, keys.into_iter().map(lane).collect());
         self.generation = generation;
         self.spread = Spread::new(self.lanes.len(), &mut self.rng);
+        self.checks.release_lanes();
         self.ready.clear();
         self.paused.clear();
         let mut waiting: Vec<_> = old.into_iter().flat_map(|lane| lane.queue).collect();

@@ -120,6 +120,6 @@ pub struct LostWrites {
     pub stream: StreamName,
     /// The shard.
     pub shard: ShardIndex,
-    /// The last record that this producer stored there in this generation. It is among those at risk.
+    /// The last record that this producer stored there. It is among those at risk.
     pub last_stored: Option<EntryId>,
 }

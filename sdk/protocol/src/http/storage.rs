@@ -53,6 +53,9 @@ objects! {
         pub last_id: Option<EntryId>,
         /// Redis's estimate of its size.
         pub memory_bytes: Option<u64>,
+        /// The clock of its server, which its ids are from.
+        #[cfg_attr(feature = "openapi", schema(value_type = Option<String>, format = DateTime))]
+        pub redis_time: Option<jiff::Timestamp>,
         /// The slowest group, if the shard holds records past `keep` or `retention` for that group's sake.
         pub pinned_by: Option<GroupName>,
         /// Redis groups on the key that are not this stream's. They hold trimming back too.

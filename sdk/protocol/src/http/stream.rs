@@ -119,6 +119,9 @@ objects! {
         /// Whether a send also needs one on a primary that has had one, while `minReplicas` is still 0.
         #[serde(default)]
         pub min_replicas_auto: bool,
+        /// It rises when the leader finds that Redis has lost data of this stream.
+        #[serde(default)]
+        pub loss_count: u64,
     }
 
     /// A shard that takes appends.

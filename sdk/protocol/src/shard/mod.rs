@@ -5,6 +5,7 @@
 
 mod append;
 mod letters;
+mod losses;
 mod manage;
 mod read;
 mod survey;
@@ -12,6 +13,7 @@ mod view;
 
 pub use append::{Append, Appended, Refusal};
 pub use letters::{Attempts, Buried, Bury, GroupRef, Letter, Skip, Tally, Verdict};
+pub use losses::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
 pub use manage::{Delete, Deleted, Delta, Gate, GroupSpec, Reset, ShardSpec, Synced, Trim};
 pub use read::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
 pub use survey::{FoundGuard, ShardLife};

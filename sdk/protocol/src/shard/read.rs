@@ -43,6 +43,8 @@ pub struct Claim {
     pub grant: Grant,
     /// When claiming again: the last entry that this reader has read.
     pub seen: Option<EntryId>,
+    /// The reader has found other records under ids that it had read.
+    pub forked: bool,
 }
 
 /// The answer to a [`Claim`].
@@ -61,6 +63,10 @@ pub struct Claimed {
     /// False if `seen` is past `position` and no longer in the shard, so that the reader cannot trust
     /// its own cursor and must go on from `position`.
     pub seen_intact: bool,
+    /// Redis has lost `seen`, which no trimming explains. A report of that is in the guard.
+    pub rolled_back: bool,
+    /// The number of a loss in this shard that the leader has announced, if no earlier grant was told of it.
+    pub announced: Option<u64>,
     /// Unread entries that were trimmed away. Each is reported once.
     pub missed: u64,
 }

@@ -69,6 +69,8 @@ pub struct ShardView {
     pub first: Option<EntryId>,
     /// The highest id that it ever gave out.
     pub last: EntryId,
+    /// Reports of lost records that clients have left.
+    pub loss_reports: u64,
     /// The groups that both the guard and the stream have, by name.
     pub groups: Vec<GroupView>,
     /// Set if `groups` has only those that were asked for.

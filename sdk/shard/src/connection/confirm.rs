@@ -85,6 +85,11 @@ impl Redis {
         }
     }
 
+    /// Whether the primary of `slot` has a replica that could be promoted, or has had one.
+    pub(crate) async fn is_replicated(&self, slot: u16) -> Result<bool, Error> {
+        self.has_replicas(&self.primary_of(slot, Instant::now() + self.0.config.dialer.timeout).await?).await
+    }
+
     /// Brings what is known of a primary's replicas up to date, and says whether one could be promoted.
     pub(super) async fn has_replicas(&self, primary: &Address) -> Result<bool, Error> {
         let node = self.node(primary);

@@ -15,6 +15,7 @@
 //! ```
 
 mod bell;
+mod clock;
 mod config;
 mod confirm;
 mod credentials;
@@ -79,6 +80,7 @@ struct Inner {
     routes: watch::Sender<Option<Arc<Routes>>>,
     discovery: Flight<Arc<Routes>>,
     bells: Arc<Bells>,
+    clocks: clock::Clocks,
 }
 
 /// A reply that is not an error.
@@ -133,6 +135,7 @@ impl Redis {
             routes: watch::Sender::default(),
             discovery: Flight::default(),
             bells: Arc::default(),
+            clocks: clock::Clocks::default(),
         })))
     }
 

@@ -29,6 +29,8 @@ local last_sequence, last_decision = string.match(remembered or '0 none', '^(%d+
 local step = tonumber(sequence) - tonumber(last_sequence)
 if step > 1 or last_decision == 'gap' then
   -- For good: the producer sends the batch again under a new id, and late copies could otherwise close the gap.
+  -- The last sequence stays, as it tells the producer which of its batches the shard still has.
+  sequence = last_sequence
   return decide('gap')
 elseif step == 0 then
   -- Written again, because a WAIT after a script that wrote nothing need not wait.

@@ -1,8 +1,9 @@
 -- Raises the guard to a grant's epoch, and returns where its reader starts.
 --
--- ARGV: the grant, then the last id that the reader has seen or ''.
+-- ARGV: the grant, then the last id that the reader has seen or '', and 1 if it has found other records under
+-- ids that it had read.
 
-local seen = ARGV[5]
+local seen, forked = ARGV[5], ARGV[6] == '1'
 local denied, group = check_grant()
 if denied then
   return { denied }
@@ -40,7 +41,41 @@ if deposes then
   ring()
 end
 
-local intact = seen == '' or not before(group.position, seen) or holds(shard, seen)
+-- Whether `seen`, which the shard lacks, was trimmed or deleted before the group had committed it.
+local function was_removed()
+  local exact, overflow, overrun = describe(true), unpack(call('HMGET', guard, 'overflow', 'overrun'))
+  if not before(exact.deleted, seen) then
+    return true
+  elseif exact.removed == 0 or before(exact.last, seen) or (exact.first and before(exact.first, seen)) then
+    return false
+  elseif overrun and not before(overrun, seen) then
+    return true
+  elseif missed > 0 then
+    -- Only this call knows of `missed`, and its reply may be lost.
+    call('HSET', guard, 'overrun', seen)
+  end
+  return missed > 0 or overflow == 'drop-oldest'
+end
+
+-- The leader's last announcement of a loss, unless the group is younger or an earlier grant was told of it.
+local function announcement()
+  local announced, told = unpack(call('HMGET', guard, 'announced', 'told:' .. name))
+  local number, version = unpack(words(announced))
+  if not number or tonumber(version) < group.incarnation then
+    return false
+  elseif words(told)[1] ~= number then
+    call('HSET', guard, 'told:' .. name, number .. ' ' .. ARGV[4])
+  elseif words(told)[2] ~= ARGV[4] then
+    return false
+  end
+  return tonumber(number)
+end
+
+local intact = seen == '' or not forked and (not before(group.position, seen) or holds(shard, seen))
+local rolled_back = not intact and (forked or not was_removed())
+if rolled_back then
+  report_loss(seen, false)
+end
 local acked = keep_acked(group.position, {})
 if deposes then
   call('HDEL', guard, 'skipped:' .. name)
@@ -48,4 +83,7 @@ end
 for _, id in ipairs(words(call('HGET', guard, 'skipped:' .. name))) do
   acked[#acked + 1] = id
 end
-return { 'ok', group.position, group.read or false, orphans and 1 or 0, intact and 1 or 0, missed, acked }
+return {
+  'ok', group.position, group.read or false, orphans and 1 or 0, intact and 1 or 0, missed, acked,
+  rolled_back and 1 or 0, announcement(),
+}

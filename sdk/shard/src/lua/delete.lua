@@ -36,6 +36,7 @@ if not same then
   wipe_guard()
   call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'generation', '0')
 end
+call('HDEL', guard, 'lost')
 call('HSET', guard, 'version', ARGV[3], 'gate', removal and 'removed' or 'deleted')
 -- Any other policy could evict a key that has a TTL. There, the leader deletes the tombstone in its time.
 local memory = redis.pcall('INFO', 'memory')

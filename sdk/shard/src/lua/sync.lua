@@ -143,7 +143,7 @@ end
 
 local function destroy_group(name)
   call('XGROUP', 'DESTROY', stream, name)
-  call('HDEL', guard, 'group:' .. name)
+  call('HDEL', guard, 'group:' .. name, 'told:' .. name)
   forget_reading(name)
   destroyed, news = true, true
   if actual then

@@ -11,12 +11,27 @@ if not state or not state.live or state.incarnation ~= tonumber(ARGV[1]) or stat
 end
 local shard, now = describe(), now_ms()
 
+-- The time before which a producer counts as idle. It follows the clock in two steps of half the memory each, so
+-- a clock that jumps ahead cannot have a producer forgotten that is still sending.
+local function idle_cutoff()
+  local cutoff, reading = string.match(call('HGET', guard, 'expiry') or '0 0', '^(%d+) (%d+)$')
+  local step = PRODUCER_MEMORY_MS / 2
+  cutoff, reading = tonumber(cutoff), tonumber(reading)
+  if now < reading or now > reading + step then
+    cutoff = now < reading and 0 or math.max(reading - step, 0)
+    allow_writes()
+    call('HSET', guard, 'expiry', digits(cutoff) .. ' ' .. digits(now))
+  end
+  return cutoff
+end
+
 -- One step of a scan that goes on from call to call.
 local scan, idle = call('HSCAN', guard, cursor or '0', 'MATCH', '[np]*:*', 'COUNT', PAGE), {}
 for field, text in pairs(named(scan[2])) do
   local kind, age = string.match(field, '^%a*'), now - tonumber(string.match(text, '(%d+)$') or now)
   local is_void = not string.find(field, '^note:letter') and string.match(text, '^%S*') ~= note_stamp(shard)
-  if (kind == 'producer' and age > PRODUCER_MEMORY_MS) or (kind == 'note' and (age > NOTE_MS or is_void)) then
+  local is_idle = kind == 'producer' and age > PRODUCER_MEMORY_MS and now - age < idle_cutoff()
+  if is_idle or (kind == 'note' and (age > NOTE_MS or is_void)) then
     idle[#idle + 1] = field
   end
 end

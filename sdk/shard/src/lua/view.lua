@@ -52,7 +52,7 @@ end
 
 -- With `only`, it has just the groups in `only.names`, and ends in the first id after `only.after`.
 local function view(shard, only)
-  local state, letter_keys = read_guard('letter-keys')
+  local state, letter_keys, lost = read_guard('letter-keys', 'lost')
   local names = only and only.names or words(call('HGET', guard, 'groups'))
   local guarded, groups = guarded_groups(names), {}
   local actual = only and find_groups(only, guarded)
@@ -73,7 +73,7 @@ local function view(shard, only)
   local cut = state.gate == 'sealed' and call('HGET', guard, 'cut:' .. digits(state.generation))
   return {
     state.version, state.generation, state.gate, cut,
-    shard.length, shard.added, shard.first or false, shard.last, groups,
+    shard.length, shard.added, shard.first or false, shard.last, tonumber(words(lost)[1] or '0'), groups,
     only and 1 or 0, only and id_after(shard, only.after) or false,
   }
 end

@@ -160,6 +160,7 @@ fn view(mut row: Row, removed: &[GroupName]) -> Result<ShardView, Error> {
         entries_added: row.take()?,
         first: row.optional()?,
         last: row.take()?,
+        loss_reports: row.take()?,
         groups: row.row()?.each(|groups| group_view(groups.row()?))?,
         partial: None,
     };

@@ -10,6 +10,7 @@ mod count;
 mod existing;
 mod fetch;
 mod letters;
+mod losses;
 mod manage;
 mod own;
 mod packed;
@@ -53,6 +54,11 @@ impl Shards {
     /// Outside a Tokio runtime.
     pub fn watch(&self, key: &ShardKey) -> Watch {
         self.redis.watch(&guard_key(key))
+    }
+
+    /// The clock of a shard's server, in milliseconds since 1970. Each server is asked at most once in 2 s.
+    pub async fn time(&self, key: &ShardKey) -> Result<u64, Error> {
+        self.redis.time(&scripts::call(&scripts::TIME, key)).await
     }
 
     /// Runs `work` on a shard, and waits until the replicas that are in sync have all that it saw or wrote

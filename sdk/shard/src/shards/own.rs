@@ -14,7 +14,7 @@ impl Shards {
         let key = &claim.grant.shard.key;
         on_shard(key, async {
             let mut call = call_for(&scripts::CLAIM, &claim.grant)?;
-            call.arg(text_or_empty(claim.seen));
+            call.arg(text_or_empty(claim.seen)).arg(claim.forked);
             let reply = self.outside_failover(key, self.redis.run_before_reads(&call)).await?;
             let mut row = Row::of(reply.value)?;
             if let Some(denied) = denial(&row.take::<String>()?)? {
@@ -24,7 +24,18 @@ impl Shards {
             let (orphans, seen_intact, missed) = (row.flag()?, row.flag()?, row.take()?);
             let mut acked: Vec<EntryId> = row.row()?.each(Row::take)?;
             acked.sort_unstable();
-            Ok(Ok(Claimed { link: reply.link, position, entries_read, orphans, acked, seen_intact, missed }))
+            let (rolled_back, announced) = (row.flag()?, row.optional()?);
+            Ok(Ok(Claimed {
+                link: reply.link,
+                position,
+                entries_read,
+                orphans,
+                acked,
+                seen_intact,
+                rolled_back,
+                announced,
+                missed,
+            }))
         })
         .await
     }

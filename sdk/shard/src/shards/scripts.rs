@@ -27,7 +27,7 @@ pub(super) static APPEND: LazyLock<Script> = LazyLock::new(|| {
         include_str!("../lua/append.lua"),
     ))
 });
-script!(CLAIM = "guard", "describe", "stream", "grant", "claim");
+script!(CLAIM = "guard", "describe", "stream", "grant", "report", "claim");
 script!(ORPHANS = "guard", "describe", "stream", "grant", "orphans");
 script!(COMMIT = "guard", "describe", "stream", "grant", "commit");
 script!(SYNC = "guard", "describe", "stream", "view", "sync");
@@ -46,6 +46,9 @@ script!(BETWEEN = "guard", "describe", "stream", "count", "between");
 script!(RECOUNT = "guard", "describe", "stream", "grant", "count", "recount");
 script!(BROWSE = "guard", "describe", "browse");
 script!(HAS_GROUP = "guard", "describe", "stream", "has_group");
+script!(VERIFY = "guard", "describe", "stream", "report", "verify");
+script!(CHECK_WRITE = "guard", "report", "check_write");
+script!(TIME = "guard", "time");
 script!(TOUCH = "guard", "touch");
 
 fn assemble(files: &str) -> Script {

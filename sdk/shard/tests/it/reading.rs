@@ -109,7 +109,8 @@ async fn a_position_that_redis_rolled_back_is_refused(shard: Shard) {
     assert_eq!(shard.commit(&grant, lost, 3).await, Err(Denied::Unclaimed));
 
     for (seen, intact) in [(lost, false), (kept[1], true), (EntryId::ZERO, true)] {
-        let claimed = shard.shards.claim(&Claim { grant: grant.clone(), seen: Some(seen) }).await;
+        let claimed =
+            shard.shards.claim(&Claim { grant: grant.clone(), seen: Some(seen), forked: false }).await;
         let claimed = claimed.unwrap().unwrap();
         assert_eq!((claimed.seen_intact, claimed.position), (intact, EntryId::ZERO));
     }

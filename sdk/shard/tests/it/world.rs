@@ -214,7 +214,7 @@ impl Shard {
     }
 
     pub(crate) async fn claim(&self, grant: &Grant) -> Result<Claimed, Denied> {
-        self.shards.claim(&Claim { grant: grant.clone(), seen: None }).await.unwrap()
+        self.shards.claim(&Claim { grant: grant.clone(), seen: None, forked: false }).await.unwrap()
     }
 
     /// Claims a grant of this epoch.

@@ -282,6 +282,7 @@ fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
                 let Grant { shard, group, epoch, .. } = &claim.grant;
                 let answer = world.on_shard(&shard.key, |shard, _| shard.claim(link, &claim));
                 trace!(world, "{pid} claim {} for {group} epoch {epoch} -> {answer:?}", shard.key);
+                world.note_claim(&claim.grant, link);
                 answer.inspect(|claimed| world.check_claim(&claim.grant, claimed))
             };
             world.call_script(pid, key, run, move |world, answer| {
@@ -303,7 +304,7 @@ fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
         }
         Request::Fetch(fetch) => prove(world, pid, id, fetch, None),
         Request::Commit(commit) => {
-            let key = commit.grant.shard.key.clone();
+            let (key, claimed_in) = (commit.grant.shard.key.clone(), world.history_of_claim(&commit.grant));
             let run = move |world: &mut World, _| {
                 let Grant { shard, group, epoch, .. } = &commit.grant;
                 let answer = world.on_shard(&shard.key, |shard, _| shard.commit(&commit));
@@ -314,7 +315,10 @@ fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
                     shard.key
                 );
                 match answer {
-                    Ok(_) => world.check_commit(&commit),
+                    Ok(_) => {
+                        world.excuse_blind_commit(&commit, claimed_in);
+                        world.check_commit(&commit);
+                    }
                     Err(Denied::Fenced) => world.saw(Seen::FencedCommit),
                     Err(_) => {}
                 }

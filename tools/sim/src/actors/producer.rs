@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use rsc_logic::producer::{Action, Call, Config, Fault, Producer};
+use rsc_logic::producer::{Action, Call, CheckCall, Config, Fault, Producer};
 use rsc_protocol::http::Routing;
-use rsc_protocol::shard::{Append, Appended, Refusal};
+use rsc_protocol::shard::{Append, Appended, CheckWrite, Refusal};
 use rsc_protocol::{Generation, Incarnation, Version};
 
 use super::Actor;
 use crate::bounds::ms;
 use crate::check::Serial;
 use crate::coverage::Seen;
-use crate::world::{Pid, World};
+use crate::world::{Broken, Pid, World};
 
 pub(crate) struct Sender {
     pub(crate) logic: Producer<Serial>,
@@ -96,9 +96,10 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Sender
     while let Some(action) = sender.logic.poll(world.now) {
         match action {
             Action::Append(call, request) => append(world, pid, call, request),
+            Action::Check(call, request) => check(world, pid, call, request),
             Action::Done(serial, outcome) => world.check_outcome(serial, outcome),
             Action::FetchRouting => sender.watch_at = sender.watch_at.min(world.now + ms(500)),
-            Action::LostWrites(loss) => world.check_alarm(Seen::ProducerLoss, &loss),
+            Action::LostWrites(loss) => world.check_producer_loss(pid, &loss),
         }
     }
     if sender.orphaned && sender.logic.is_settled() {
@@ -138,11 +139,26 @@ fn append(world: &mut World, pid: Pid, call: Call, request: Append) {
         answer
     };
     world.call_script(pid, key, run, move |world, answer| {
-        let answer = answer.map_err(|it| Fault {
-            may_have_run: it.may_have_run,
-            transient: true,
-            detail: "no answer".into(),
-        });
+        let answer = answer.map_err(fault);
         with(world, pid, |world, sender| sender.logic.on_answer(world.now, call, answer));
     });
+}
+
+fn check(world: &mut World, pid: Pid, call: CheckCall, request: CheckWrite) {
+    let key = request.shard.key.clone();
+    let run = move |world: &mut World, _| {
+        let answer = world.on_shard(&request.shard.key, |shard, _| shard.check_write(&request));
+        trace!(
+            world,
+            "{pid} check {} seq {} {} -> {answer:?}", request.shard.key, request.sequence, request.last
+        );
+        answer
+    };
+    world.call_script(pid, key, run, move |world, answer| {
+        with(world, pid, |world, sender| sender.logic.on_checked(world.now, call, answer.map_err(fault)));
+    });
+}
+
+fn fault(Broken { may_have_run }: Broken) -> Fault {
+    Fault { may_have_run, transient: true, detail: "no answer".into() }
 }

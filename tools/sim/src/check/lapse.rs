@@ -91,8 +91,13 @@ impl World {
     }
 
     pub(crate) fn check_reader_loss(&mut self, grant: &Grant, loss: Loss) {
+        if let Loss::RolledBack { seen, .. } = loss {
+            self.note_client_saw(&grant.shard.key, seen);
+        }
         // A deposed version 1 member can acknowledge records behind the owner's back, which lets them be trimmed.
-        if self.plan.has(Feature::DropOldest) || self.is_mixed(&grant.group) {
+        if matches!(loss, Loss::Removed { .. })
+            && (self.plan.has(Feature::DropOldest) || self.is_mixed(&grant.group))
+        {
             self.saw(Seen::ReaderLoss);
         } else {
             self.check_alarm(Seen::ReaderLoss, &format!("{} on {}: {loss}", grant.group, grant.shard.key));

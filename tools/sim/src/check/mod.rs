@@ -5,6 +5,7 @@
 
 mod convergence;
 mod lapse;
+mod losses;
 mod metadata;
 mod owners;
 mod records;
@@ -43,6 +44,8 @@ pub enum Promise {
     Convergence,
     /// A planned failover loses no acknowledged write.
     SafeSwitchover,
+    /// A loss in Redis reaches health, and the clients that it touched.
+    ReportedLoss,
     /// A group is not given what a seek or its start put behind it.
     Seek,
     /// No panic, no broken invariant of the state, and no false report of lost data.
@@ -91,6 +94,7 @@ pub(crate) struct Oracle {
     /// The highest version that each guard was synced to.
     versions: BTreeMap<ShardRef, Version>,
     lapse: lapse::Lapse,
+    losses: losses::Losses,
 }
 
 pub(crate) struct Tenure {

@@ -37,6 +37,8 @@ pub(super) struct Send {
     pub(super) stored: Option<EntryId>,
     /// Its producer was told that it is not stored.
     pub(super) denied: bool,
+    /// Or that it is, and when.
+    pub(super) receipt: Option<(Receipt, std::time::Duration)>,
 }
 
 impl World {
@@ -46,7 +48,7 @@ impl World {
             let (sent, _) = self.oracle.chains.entry(chain).or_insert((serial, None));
             Some(std::mem::replace(sent, serial)).filter(|&previous| previous != serial)
         });
-        self.oracle.sends.push(Send { producer, key, previous, stored: None, denied: false });
+        self.oracle.sends.push(Send { producer, key, previous, stored: None, denied: false, receipt: None });
         let record = Record::new(serial.0.to_le_bytes().to_vec());
         (serial, Record { key: key.map(|key| vec![key].into()), ..record })
     }
@@ -73,6 +75,7 @@ impl World {
     }
 
     fn check_store(&mut self, stream: Option<Incarnation>, serial: Serial, id: EntryId) {
+        self.note_stored_again(serial);
         let send = &mut self.oracle.sends[serial.0];
         let (earlier, denied, chain) = (send.stored.replace(id), send.denied, send.producer.zip(send.key));
         if !self.oracle.lapse.covers(serial) {
@@ -112,6 +115,7 @@ impl World {
         };
         let stored = send.stored;
         send.denied = matches!(seen, Seen::NotStored);
+        send.receipt = outcome.as_ref().ok().map(|receipt| (*receipt, self.now));
         self.saw(seen);
         if let Err(error) = &outcome {
             trace!(self, "{serial:?}: {error}");

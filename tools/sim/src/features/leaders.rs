@@ -7,7 +7,7 @@ use crate::coverage::Seen;
 use crate::world::World;
 
 /// Ends the term, if there is one, and starts the next at `until`.
-fn change_leader(world: &mut World, linger: Duration, until: Duration) {
+pub(super) fn change_leader(world: &mut World, linger: Duration, until: Duration) {
     if world.coordinator.leader().is_some() {
         world.saw(Seen::Election);
         world.depose(linger);

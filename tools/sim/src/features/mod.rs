@@ -75,6 +75,7 @@ features! {
     ClockJump: Harsh => redis::jump_clock,
     RedisRollback: Harsh => redis::roll_back,
     RedisFlush: Harsh => redis::flush,
+    Blackout: Harsh => redis::black_out,
 }
 
 /// Lets the plan's features strike, one at a time, until the storm ends.

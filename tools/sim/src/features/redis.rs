@@ -3,7 +3,8 @@
 use rsc_protocol::ShardKey;
 use rsc_protocol::shard::Gate;
 
-use super::operator;
+use super::Feature;
+use super::{leaders, operator};
 use crate::bounds::ms;
 use crate::coverage::Seen;
 use crate::shard::Shard;
@@ -22,8 +23,9 @@ fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Sha
     let node = world.redis.nodes.entry(key.clone()).or_default();
     (node.down_until, node.restarts) = (until, node.restarts + 1);
     if let Some(shard) = shard {
-        node.shard = shard;
+        let before = std::mem::replace(&mut node.shard, shard);
         world.note_data_loss();
+        world.note_lost_records(key, &before);
     }
 }
 
@@ -61,11 +63,35 @@ pub(super) fn roll_back(world: &mut World) {
     let keys = victims(world);
     let copies: Vec<_> = keys.into_iter().map(|key| (world.redis.nodes[&key].shard.clone(), key)).collect();
     let lag = world.fault_until(1..3000) - world.now;
-    world.after(lag, |world| {
+    let skew_ms = world.redis.skew_ms;
+    world.after(lag, move |world| {
+        // As when a virtual machine is put back to a snapshot.
+        if world.plan.has(Feature::ClockJump) && world.one_in(2) {
+            world.saw(Seen::ClockRolledBack);
+            world.redis.skew_ms = skew_ms - lag.as_millis() as i64;
+        }
         for (shard, key) in copies {
             world.saw(Seen::RolledBack);
             restart(world, &key, 300, Some(shard));
         }
+    });
+}
+
+/// Redis saves a dump. Much later everything goes down at once, and Redis comes back from that dump.
+pub(super) fn black_out(world: &mut World) {
+    if !world.one_in(4) {
+        return;
+    }
+    let dump = Vec::from_iter(world.redis.nodes.iter().map(|(key, node)| (key.clone(), node.shard.clone())));
+    let later = world.fault_until(11_000..16_000) - world.now;
+    world.after(later, |world| {
+        world.saw(Seen::Blackout);
+        for pid in Vec::from_iter(world.actors().map(|(pid, _)| pid)) {
+            world.kill(pid, true);
+        }
+        let until = world.fault_until(100..3000);
+        leaders::change_leader(world, std::time::Duration::ZERO, until);
+        dump.into_iter().for_each(|(key, shard)| restart(world, &key, 300, Some(shard)));
     });
 }
 

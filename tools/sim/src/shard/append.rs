@@ -21,7 +21,7 @@ impl Shard {
         let remembered = guard.producers.get(&append.producer).copied();
         let last = remembered.map_or(0, |(sequence, _)| sequence);
         if append.sequence > last + 1 || matches!(remembered, Some((_, Appended::Gap))) {
-            guard.producers.insert(append.producer, (append.sequence, Appended::Gap));
+            guard.producers.insert(append.producer, (last, Appended::Gap));
             return Appended::Gap;
         } else if let Some((_, decision)) = remembered.filter(|_| append.sequence == last) {
             return decision;

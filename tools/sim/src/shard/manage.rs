@@ -113,6 +113,7 @@ impl Shard {
             entries_added: stream.added,
             first: stream.first(),
             last: stream.last,
+            loss_reports: guard.losses.reports.count,
             groups: groups.collect(),
             partial: None,
         })
@@ -157,6 +158,7 @@ impl Shard {
         self.guard.take_if(|_| !same);
         let guard = self.guard.get_or_insert_with(|| Guard::new(&delete.cluster, incarnation));
         guard.groups.values_mut().for_each(|fence| fence.letters = 0);
+        guard.losses.reports = Default::default();
         guard.life = if delete.only_if_empty { Life::Removed } else { Life::Deleted };
         (guard.version, guard.last, self.effects.rang) = (delete.version, last.or(guard.last), true);
         Deleted::Done

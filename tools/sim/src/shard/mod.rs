@@ -5,6 +5,7 @@
 
 mod append;
 mod letters;
+mod losses;
 mod manage;
 mod read;
 mod stream;
@@ -58,6 +59,7 @@ struct Guard {
     groups: BTreeMap<GroupName, Fence>,
     /// In a tombstone, the stream's last id.
     last: Option<EntryId>,
+    losses: losses::Losses,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -80,6 +82,8 @@ struct Fence {
     skipped: Vec<EntryId>,
     tallies: letters::Tallies,
     letters: u64,
+    /// The last announcement of a loss that a claim returned, and that claim's epoch.
+    told: Option<(u64, GrantEpoch)>,
 }
 
 impl Guard {
@@ -98,6 +102,7 @@ impl Guard {
             run: None,
             groups: BTreeMap::new(),
             last: None,
+            losses: losses::Losses::default(),
         }
     }
 
@@ -134,6 +139,12 @@ impl Shard {
     /// The entries, oldest first.
     pub fn entries(&self) -> impl Iterator<Item = &Rc<Entry>> {
         self.stream.iter().flat_map(|stream| &stream.entries)
+    }
+
+    /// An id that no trimmed entry is above, if any was trimmed.
+    pub fn trimmed_through(&self) -> Option<EntryId> {
+        let stream = self.stream.as_ref().filter(|stream| stream.removed() > 0)?;
+        Some(stream.first().unwrap_or(stream.last))
     }
 
     /// The incarnation of the guard, unless that is missing or a tombstone.

@@ -42,7 +42,11 @@ impl Shard {
     }
 
     /// Raises the guard to the grant's epoch. `link` is the connection that asks.
-    pub fn claim(&mut self, link: Link, Claim { grant, seen }: &Claim) -> Result<Claimed, Denied> {
+    pub fn claim(
+        &mut self,
+        link: Link,
+        claim @ Claim { grant, seen, forked }: &Claim,
+    ) -> Result<Claimed, Denied> {
         let deposes = self.check_grant(grant)?.epoch < grant.epoch;
         let (fence, stream) = self.parts(grant)?;
         if deposes || !fence.claimed {
@@ -67,11 +71,14 @@ impl Shard {
             entries_read: fence.read,
             orphans: stream.groups[&grant.group].pending.keys().next().is_some_and(|&id| id <= position),
             acked,
-            seen_intact: seen.is_none_or(|seen| seen <= position || stream.entry_at(seen).is_some()),
+            seen_intact: seen
+                .is_none_or(|seen| !forked && (seen <= position || stream.entry_at(seen).is_some())),
+            rolled_back: false,
+            announced: None,
             missed,
         };
         self.effects.rang |= deposes;
-        Ok(claimed)
+        Ok(self.add_losses(claim, claimed))
     }
 
     /// The first half of a fetch: its read of entries. Other requests can run before the second.

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rsc_core::{Action, Command, Finding, Leader, Op, State, Step, StepId, StepResult, stored};
+use rsc_core::{Action, Command, FORMAT, Finding, Leader, Op, State, Step, StepId, StepResult, stored};
 use rsc_protocol::Version;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Deleted, Synced};
@@ -59,10 +59,12 @@ impl World {
     pub(crate) fn elect(&mut self) {
         let coordinator = &mut self.coordinator;
         let restored = coordinator.snapshot.is_some();
+        coordinator.state.switch(FORMAT);
         let mut state = coordinator
             .snapshot
             .take()
             .map_or_else(State::default, |bytes| stored::decode(&bytes).expect("a snapshot decodes"));
+        state.switch(FORMAT);
         for bytes in coordinator.log.drain(..) {
             let _ = state.apply(stored::decode(&bytes).expect("a command"));
         }
@@ -127,7 +129,13 @@ impl World {
             let leads = world.coordinator.leader() == Some(pid);
             // Raft never commits what a leader decides after its term, so this is harsher than life. But such a
             // leader would take its successor's deletes for lost data.
-            let may_be_late = !matches!(op, Op::Found { finding: Finding::Loss { .. }, .. });
+            let may_be_late = !matches!(
+                op,
+                Op::Found {
+                    finding: Finding::Loss { .. } | Finding::LossyShards { .. } | Finding::Checkpoints(_),
+                    ..
+                }
+            );
             if leads {
                 world.commit(op, None);
             } else if may_be_late && world.strikes(Feature::DeposedLeader, 2) {
@@ -158,6 +166,7 @@ impl World {
         if !changes.is_empty() {
             trace!(self, "log v{}: {:?} {:?}", self.coordinator.state.version(), command.op, changes.events);
         }
+        self.note_reports(&command.op, &changes);
         self.check_command(command, result, &changes);
         if changes.routing {
             self.answer_watchers();
@@ -170,6 +179,7 @@ impl World {
         let key = match &step {
             Step::Sync { spec, .. } => spec.shard.key.clone(),
             Step::Inspect(inspect) => inspect.shard.key.clone(),
+            Step::Verify(verify) => verify.shard.key.clone(),
             Step::Trim(trim) => trim.shard.key.clone(),
             Step::Delete(delete) => delete.shard.key.clone(),
         };
@@ -177,8 +187,12 @@ impl World {
             let delay = self.long_delay();
             return self.after(delay, move |world| _ = world.run_step(pid, &step));
         }
+        let looked_at = key.clone();
         let run = move |world: &mut Self, _| world.run_step(pid, &step);
         self.call_script(pid, key, run, move |world, result| {
+            if let Ok(StepResult::Verified(Some(verified))) = &result {
+                world.note_verified(pid, looked_at, verified.watermark.newest);
+            }
             if let Some((leader, state)) = world.coordinator.term(pid) {
                 let result = result.unwrap_or_else(|_| StepResult::Failed("no answer".into()));
                 leader.completed(state, id, result, world.now);
@@ -199,6 +213,9 @@ impl World {
             Step::Inspect(of) => {
                 StepResult::Inspected(self.on_shard(&of.shard.key, |shard, _| shard.inspect_for(of)))
             }
+            Step::Verify(it) => {
+                StepResult::Verified(self.on_shard(&it.shard.key, |shard, now_ms| shard.verify(now_ms, it)))
+            }
             Step::Trim(trim) => {
                 self.on_shard(&trim.shard.key, |shard, now_ms| shard.trim(now_ms, trim));
                 StepResult::Trimmed { more: false }
@@ -207,7 +224,7 @@ impl World {
                 StepResult::Deleted(self.on_shard(&it.shard.key, |shard, _| shard.delete(it)))
             }
         };
-        if matches!(step, Step::Sync { .. } | Step::Delete(_)) {
+        if matches!(step, Step::Sync { .. } | Step::Verify(_) | Step::Delete(_)) {
             trace!(self, "{pid} {step:?} -> {result:?}");
             if self.coordinator.leader() != Some(pid) {
                 self.saw(Seen::LateStep);

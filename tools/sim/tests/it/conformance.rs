@@ -25,6 +25,8 @@ const KINDS: &[(&str, &[&str])] = &[
         &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"],
     ),
     ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing"]),
+    ("Verify", &["loss: None", "Some(Watermark)", "Producer", "Reader"]),
+    ("Check", &["Intact", "Lost", "NoGuard"]),
     ("Trim", &["0", "2"]),
     ("Delete", &["Done", "NotEmpty", "Stale"]),
     (
@@ -42,7 +44,19 @@ const KINDS: &[(&str, &[&str])] = &[
             "Gone",
         ],
     ),
-    ("Claim", &["orphans: true", "seen_intact: false", "missed: 1", "Fenced", "NoGuard", "Gone"]),
+    (
+        "Claim",
+        &[
+            "orphans: true",
+            "seen_intact: false",
+            "rolled_back: true",
+            "announced: Some",
+            "missed: 1",
+            "Fenced",
+            "NoGuard",
+            "Gone",
+        ],
+    ),
     (
         "Fetch",
         &["Entry {", "cut: Some", "abridged: true", "run: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"],
@@ -105,6 +119,18 @@ async fn both(
             let answer = real.inspect_counting(inspect, tokio::time::Instant::now()).await;
             pair(answer.unwrap(), model.inspect_for(inspect))
         }
+        Request::Verify(verify) => {
+            let mut answer = real.verify(verify).await.unwrap();
+            if let Some(Verified {
+                loss: Some(Evidence::Producer { age_ms } | Evidence::Reader { age_ms }),
+                ..
+            }) = &mut answer
+            {
+                *age_ms = 0;
+            }
+            pair(answer, model.verify(0, verify))
+        }
+        Request::Check(check) => pair(real.check_write(check).await.unwrap(), model.check_write(check)),
         Request::Delete(delete) => pair(real.delete(delete).await.unwrap(), model.delete(delete)),
         Request::Commit(commit) => pair(real.commit(commit).await.unwrap(), model.commit(commit)),
         Request::Bury(bury) => pair(real.bury(bury).await.unwrap().map(nameless), model.bury(bury)),

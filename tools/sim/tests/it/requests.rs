@@ -12,6 +12,8 @@ const FUTURE_MS: u64 = 9_000_000_000_000;
 pub(crate) enum Request {
     Sync(ShardSpec),
     Inspect(Inspect),
+    Verify(Verify),
+    Check(CheckWrite),
     Trim(Trim),
     Delete(Delete),
     Append(Append),
@@ -77,7 +79,7 @@ impl Requests {
 
     pub(crate) fn next(&mut self) -> Request {
         let (shard, version) = (self.spec.shard.clone(), self.spec.version);
-        let request = match self.rng.u8(..124) {
+        let request = match self.rng.u8(..134) {
             _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
             0..14 => self.sync_or_delta(),
             118..124 => {
@@ -88,9 +90,25 @@ impl Requests {
                 };
                 Request::Inspect(Inspect { shard, announced: Some(after), only: Some(only) })
             }
+            124..130 => {
+                let added = self.view.as_ref().map_or(0, |it| it.entries_added);
+                let (added, newest) =
+                    if self.one_in(2) { (self.rng.u64(..added + 2), self.id()) } else { Default::default() };
+                let watermark = Watermark { added, reports: self.rng.u64(..3), newest };
+                Request::Verify(Verify { shard, watermark, waits_for_replicas: self.one_in(2) })
+            }
+            130..134 => {
+                let (producer, decided) = self.producers[self.rng.usize(..3)];
+                let sequence = (decided + self.rng.u64(..3)).saturating_sub(1).max(1);
+                Request::Check(CheckWrite { shard, producer, sequence, last: self.id() })
+            }
             14..24 => self.past[self.past.len() - 1 - self.rng.usize(..self.past.len().min(30))].clone(),
             24..46 => self.append(),
-            46..56 => Request::Claim(Claim { grant: self.grant(3), seen: self.one_in(2).then(|| self.id()) }),
+            46..56 => Request::Claim(Claim {
+                grant: self.grant(3),
+                seen: self.one_in(2).then(|| self.id()),
+                forked: self.one_in(12),
+            }),
             56..66 => Request::Fetch(Fetch {
                 grant: self.grant(30),
                 after: self.id(),

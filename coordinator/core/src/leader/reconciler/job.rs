@@ -87,6 +87,7 @@ impl Job {
         let round = self.round.take();
         let Subject::Stream(stream) = subject else { return };
         for (index, work) in &mut self.shards {
+            stream.layout.shards.get(index).inspect(|shard| work.verifier.follow(shard));
             work.removed_at = (index.0 >= stream.layout.count()).then(|| work.removed_at.unwrap_or(now));
         }
         self.awaited =

@@ -3,11 +3,13 @@
 //! It keeps no list of things to do. A shard's next step and a stream's findings are worked out from the
 //! state and the latest results, so any step or proposal may be lost, and a new leader starts from nothing.
 
+mod incidents;
 mod job;
 mod lanes;
 mod pace;
 mod scope;
 mod strays;
+mod verifier;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +21,8 @@ use rsc_protocol::{Incarnation, ShardIndex, ShardKey, SlotMap, StreamName};
 
 use crate::group::Group;
 use crate::state::{Grave, Stream};
-use crate::{Action, Changes, Finding, Op, State, StepId, StepResult, tuning};
+use crate::{Action, Changes, Op, State, StepId, StepResult, tuning};
+use incidents::Incidents;
 use job::Job;
 use lanes::{LaneId, Lanes};
 use pace::Pace;
@@ -67,6 +70,7 @@ pub(super) struct Reconciler {
     retries: BTreeSet<(Duration, Incarnation, ShardIndex)>,
     reviews: BTreeSet<(Duration, Incarnation)>,
     audit: Audit,
+    incidents: Incidents,
 }
 
 #[derive(Debug)]
@@ -78,7 +82,7 @@ struct Running {
     deadline: Duration,
 }
 
-/// Sweeps over all shards, and gathers the losses that show into incidents.
+/// Sweeps over all shards.
 #[derive(Debug, Default)]
 struct Audit {
     sweeps: u64,
@@ -86,10 +90,6 @@ struct Audit {
     /// Where this sweep goes on, unless it is over.
     cursor: Option<(Incarnation, ShardIndex)>,
     pace: Pace,
-    /// The sweep in which a loss last showed. The incident lasts until a whole sweep shows none.
-    lost_in: Option<u64>,
-    /// The incident that the state does not have yet, and when to propose it.
-    unrecorded: Option<(u64, Op, Duration)>,
 }
 
 impl Reconciler {
@@ -104,6 +104,7 @@ impl Reconciler {
             retries: BTreeSet::new(),
             reviews: BTreeSet::new(),
             audit: Audit { sweep_began: now, ..Audit::default() },
+            incidents: Incidents::default(),
         };
         for (&incarnation, grave) in &state.graves {
             reconciler.adopt(state, &grave.name, incarnation, now);
@@ -242,11 +243,7 @@ impl Reconciler {
             self.review(state, stream, now, actions);
         }
         self.sweep(state, now);
-        self.audit.unrecorded.take_if(|(number, ..)| *number <= state.loss_count());
-        if let Some((_, op, at)) = self.audit.unrecorded.as_mut().filter(|(.., at)| *at <= now) {
-            *at = now + tuning::PROPOSE_AGAIN;
-            actions.push(Action::Propose(op.clone()));
-        }
+        self.incidents.poll(state, &self.jobs, now, actions);
         while let Some((lane, stream, shard)) = self.lanes.pop() {
             match self.start(state, lane, stream, shard, now) {
                 Some(action) => actions.push(action),
@@ -280,7 +277,7 @@ impl Reconciler {
             audit.sweep_began = now;
             audit.cursor = Some(Default::default());
             audit.pace.begin_sweep(state, now);
-            audit.lost_in.take_if(|sweep| *sweep + 2 <= audit.sweeps);
+            self.incidents.begin_sweep();
         }
         let Some((first_stream, first_shard)) = audit.cursor else { return };
         let mut rest = self.jobs.range(first_stream..).flat_map(|(&stream, job)| {
@@ -355,16 +352,8 @@ impl Reconciler {
             job.rewound.insert(shard);
         }
         let at_once = job.count(shard, now) || job.busy.is_empty();
-        if let Some(cause) = loss
-            && self.audit.lost_in.replace(self.audit.sweeps).is_none()
-        {
-            let number = state.loss_count() + 1;
-            let op = Op::Found {
-                stream: job.name.clone(),
-                incarnation: stream,
-                finding: Finding::Loss { number, cause },
-            };
-            self.audit.unrecorded = Some((number, op, now));
+        if let Some(sign) = loss {
+            self.incidents.note(state, (&job.name, stream, &job.shards[&shard].key), sign, now);
         }
         // A failure shortens the patience of a new stream that waits for this one's keys.
         let heir = state.streams.get(&job.name).map(|it| it.incarnation).filter(|&it| failed && it != stream);

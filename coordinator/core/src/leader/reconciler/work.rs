@@ -1,7 +1,7 @@
 //! One shard: the step that it needs next, and what a step's result says about it.
 //!
 //! A shard runs one step at a time, so its results come in order, and anything in Redis that goes
-//! backward between two of them is a loss of data.
+//! backward between two of them is a symptom of lost data.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use rsc_protocol::{EntryId, Generation, ShardIndex, ShardKey, Version};
 use super::Subject;
 use super::scope::Scope;
 use super::strays::Strays;
+use super::verifier::{Sign, Symptom, Verifier};
 use crate::state::Stream;
 use crate::{Step, StepId, StepResult, tuning};
 
@@ -29,6 +30,7 @@ pub(super) struct Work {
     pub(super) view: Option<ShardView>,
     pub(super) scope: Scope,
     pub(super) strays: Strays,
+    pub(super) verifier: Verifier,
     /// The version that ordered a delete, and whether the shard is gone.
     pub(super) deleted: Option<(Version, bool)>,
     /// An inspection is wanted.
@@ -71,6 +73,7 @@ impl From<String> for Fault {
 pub(super) enum Sent {
     Sync { version: Version, fresh: bool, seals: Option<Generation> },
     Inspect,
+    Verify,
     Trim,
     Delete { ordered: Version },
 }
@@ -96,6 +99,7 @@ impl Work {
             view: None,
             scope: Scope::default(),
             strays: Strays::default(),
+            verifier: Verifier::default(),
             deleted: None,
             look: false,
             urgent: false,
@@ -127,6 +131,7 @@ impl Work {
                 Some(Sent::Sync { version, fresh: shard.fresh, seals })
             }
             None if self.look => Some(Sent::Inspect),
+            None if self.verifier.is_due => Some(Sent::Verify),
             None => self.trim.then_some(Sent::Trim),
         }
     }
@@ -170,6 +175,7 @@ impl Work {
                 self.look = false;
                 Step::Inspect(self.scope.inspect(stream, (index, shard), base))
             }
+            Sent::Verify => Step::Verify(self.verifier.start(stream, shard)),
             Sent::Trim => {
                 self.trim = false;
                 // Asked to keep everything, a trim only tidies the guard, and does not look at the groups.
@@ -195,16 +201,25 @@ impl Work {
         sent: Sent,
         result: StepResult,
         now: Duration,
-    ) -> Option<String> {
+    ) -> Option<Sign> {
         let stream = match subject {
             Subject::Stream(stream) => Some(stream),
             Subject::Grave(..) => None,
         };
-        let published = stream.is_some_and(|stream| is_published(stream, index));
+        if let StepResult::Verified(verified) = result {
+            (self.fault, self.failures) = (None, 0);
+            let is_kept =
+                |stream: &Stream| stream.layout.shards.get(&index).is_some_and(|it| it.retiring.is_none());
+            return self.verifier.finish(verified.filter(|_| stream.is_some_and(is_kept)));
+        }
+        // A removed shard that has had entries was not deleted on purpose, or its watermark would have been reset.
+        let must_exist =
+            |stream: &&Stream| is_published(stream, index) || self.verifier.checkpoint.watermark.added > 0;
+        let watched = stream.filter(must_exist);
         match self.read(stream, index, sent, result, now) {
             Ok(loss) => {
                 (self.fault, self.failures) = (None, 0);
-                loss.filter(|_| published).map(|sign| format!("`{}` {sign}", self.key))
+                self.verifier.judge(watched?, loss?)
             }
             Err(fault) => {
                 self.fault = Some(Fault { cause: format!("`{}`: {}", self.key, fault.cause), ..fault });
@@ -221,7 +236,7 @@ impl Work {
         sent: Sent,
         result: StepResult,
         now: Duration,
-    ) -> Result<Option<&'static str>, Fault> {
+    ) -> Result<Option<Symptom>, Fault> {
         let ahead = || Fault::from("its guard is ahead of this coordinator's metadata".to_owned());
         match (sent, result) {
             (_, StepResult::Failed(cause)) => Err(cause.into()),
@@ -249,14 +264,14 @@ impl Work {
             (_, StepResult::Synced(Synced::Stale(_)) | StepResult::Deleted(Deleted::Stale)) => Err(ahead()),
             (Sent::Inspect, StepResult::Inspected(Inspected::Missing)) => {
                 (self.repair, self.view) = (true, None);
-                Ok(Some("or its guard is gone"))
+                Ok(Some(Symptom::Missing))
             }
             (Sent::Inspect, StepResult::Inspected(Inspected::Found(view))) => {
                 let loss = self.went_back(Some(view.version), &view);
                 self.scope.announced = view.last;
                 self.keep(view);
                 let lost_group = stream.is_some_and(|stream| self.audit(stream, index, now));
-                let loss = loss.or(lost_group.then_some("lost a consumer group"));
+                let loss = loss.or(lost_group.then_some(Symptom::LostGroup));
                 self.repair |= loss.is_some();
                 Ok(loss)
             }
@@ -273,6 +288,7 @@ impl Work {
     }
 
     fn keep(&mut self, mut view: ShardView) {
+        self.verifier.observe(&view);
         view.groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         match &mut self.view {
             Some(known) => known.absorb(view),
@@ -280,13 +296,15 @@ impl Work {
         }
     }
 
-    fn went_back(&self, found: Option<Version>, view: &ShardView) -> Option<&'static str> {
+    fn went_back(&self, found: Option<Version>, view: &ShardView) -> Option<Symptom> {
         match found {
-            None => Some("or its guard is gone"),
-            Some(found) if found < self.expected => Some("has an older guard than it had"),
-            Some(_) => {
-                self.view.as_ref().filter(|it| view.entries_added < it.entries_added).map(|_| "lost records")
-            }
+            None => Some(Symptom::Missing),
+            Some(found) if found < self.expected => Some(Symptom::OlderGuard),
+            Some(_) => self
+                .view
+                .as_ref()
+                .filter(|it| view.entries_added < it.entries_added)
+                .map(|_| Symptom::FewerEntries),
         }
     }
 

@@ -153,13 +153,15 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
         }
     };
     let loss_count = losses.last().map_or(0, |loss| loss.number);
-    let losses =
-        Vec::from_iter(losses.into_iter().filter(|loss| call.may_read(&loss.stream)).map(|loss| LossEvent {
-            number: loss.number,
-            found_at: Timestamp::from_millisecond(loss.at_ms).unwrap_or_default(),
-            stream_prefix: loss.stream,
-            cause: loss.cause,
-        }));
+    let losses = Vec::from_iter(losses.into_iter().filter_map(|loss| {
+        // The cause names a key of the first stream, which the caller may not be allowed to know of.
+        let (stream_prefix, cause) = match call.may_read(&loss.stream) {
+            true => (loss.stream, loss.cause),
+            false => (loss.other_streams.into_iter().find(|it| call.may_read(it))?, "it lost data".into()),
+        };
+        let found_at = Timestamp::from_millisecond(loss.at_ms).unwrap_or_default();
+        Some(LossEvent { number: loss.number, found_at, stream_prefix, cause })
+    }));
     Reply::ok(&Health {
         status: if duties == Condition::Up && redis != Condition::Up { Condition::Degraded } else { duties },
         coordinator_id: app.node_id.to_string(),

@@ -114,6 +114,7 @@ fn unread(stream: &Stream, index: ShardIndex, shard: &ShardRef, problem: Option<
         first_id: None,
         last_id: None,
         memory_bytes: None,
+        redis_time: None,
         pinned_by: None,
         foreign_groups: Vec::new(),
         problem,
@@ -121,8 +122,13 @@ fn unread(stream: &Stream, index: ShardIndex, shard: &ShardRef, problem: Option<
 }
 
 async fn look(redis: &Shards, stream: &Stream, index: ShardIndex, shard: &ShardRef) -> StreamShard {
-    let (inspected, memory, groups) =
-        tokio::join!(redis.inspect(shard), redis.memory(&shard.key), redis.redis_groups(&shard.key));
+    let (inspected, memory, groups, now) = tokio::join!(
+        redis.inspect(shard),
+        redis.memory(&shard.key),
+        redis.redis_groups(&shard.key),
+        redis.time(&shard.key)
+    );
+    let now = now.ok();
     let view = match inspected {
         Ok(Inspected::Found(view)) => view,
         Ok(Inspected::Missing) => {
@@ -138,16 +144,17 @@ async fn look(redis: &Shards, stream: &Stream, index: ShardIndex, shard: &ShardR
         first_id: view.first,
         last_id: Some(view.last),
         memory_bytes: memory.ok().flatten(),
-        pinned_by: pinned_by(&view, &stream.settings, Timestamp::now()),
+        redis_time: now.and_then(|ms| Timestamp::from_millisecond(ms.try_into().ok()?).ok()),
+        pinned_by: pinned_by(&view, &stream.settings, now),
         foreign_groups,
         ..unread(stream, index, shard, None)
     }
 }
 
 /// The slowest group, if its next record would have been trimmed had the group read it.
-fn pinned_by(view: &ShardView, settings: &StreamSettings, now: Timestamp) -> Option<GroupName> {
+fn pinned_by(view: &ShardView, settings: &StreamSettings, redis_ms: Option<u64>) -> Option<GroupName> {
     let behind = view.groups.iter().filter_map(|group| Some((group.next_unread?, group)));
     let (next, slowest) = behind.min_by_key(|(next, _)| *next)?;
-    let expired = next.ms.saturating_add(settings.retention_ms) <= now.as_millisecond().unsigned_abs();
+    let expired = redis_ms.is_some_and(|now| next.ms.saturating_add(settings.retention_ms) <= now);
     (expired || slowest.lag.unwrap_or(view.length) > settings.keep).then(|| slowest.name.clone())
 }

@@ -294,8 +294,9 @@ async fn a_letter_is_stored_once_by_the_owner_alone_and_goes_with_its_group(kind
         generation: group.generation,
         epoch: GrantEpoch(epoch),
     };
-    let claim =
-        async |epoch| shards.claim(&Claim { grant: grant(epoch), seen: None }).await.unwrap().unwrap();
+    let claim = async |epoch| {
+        shards.claim(&Claim { grant: grant(epoch), seen: None, forked: false }).await.unwrap().unwrap()
+    };
     let bury = async |epoch, id| {
         let verdict = Verdict { cause: LetterCause::Handler, attempts: 1, error: "e".into() };
         shards.bury(&Bury { grant: grant(epoch), id, verdict }).await.unwrap()

@@ -88,15 +88,17 @@ impl Shard {
             _ if grant.epoch < self.epoch => Reply::failed(request, Failure::Denied(Denied::Fenced)),
             Request::Claim(claim) => {
                 self.epoch = grant.epoch;
+                let is_held = |seen| seen <= self.position || self.entries.contains_key(&seen);
+                let seen_intact = !claim.forked && claim.seen.is_none_or(is_held);
                 Reply::Claimed(Ok(Claimed {
                     link,
                     position: self.position,
                     entries_read: Some(self.entries_read),
                     orphans: !self.pending.is_empty(),
                     acked: self.acked.clone(),
-                    seen_intact: claim
-                        .seen
-                        .is_none_or(|seen| seen <= self.position || self.entries.contains_key(&seen)),
+                    seen_intact,
+                    rolled_back: !seen_intact,
+                    announced: None,
                     missed: std::mem::take(&mut self.missed),
                 }))
             }

@@ -197,6 +197,21 @@ fn a_fetch_over_another_connection_is_dropped_until_the_next_claim() {
 }
 
 #[test]
+fn new_records_under_the_ids_of_lost_ones_are_read_even_if_the_last_is_the_same() {
+    let mut rig = Rig::new("a", 1);
+    let dump = rig.shard.clone();
+    rig.append("bc");
+    assert_eq!(rig.drain(), [1, 2, 3]);
+    rig.wait(50);
+    rig.shard = Shard { link: 1, ..dump };
+    rig.append("xc");
+    rig.reader.ring();
+    (0..2).for_each(|_| _ = rig.wait(100));
+    assert_eq!(rig.events(), [ReaderEvent::DataLoss(Loss::RolledBack { seen: id(3), position: id(0) })]);
+    assert_eq!(rig.drain(), [1, 2, 3]);
+}
+
+#[test]
 fn a_rollback_is_reported_and_nothing_appended_after_it_is_skipped_or_overtakes_a_record_in_hand() {
     let mut rig = Rig::new("a", 4);
     let replica = rig.shard.clone();

@@ -16,6 +16,7 @@ fn routing(generation: u64, shards: u32) -> Routing {
         RoutedShard { shard_index: ShardIndex(index), redis_slot: stream_key.slot(), stream_key }
     };
     Routing {
+        loss_count: 0,
         stream_prefix: stream(),
         consumer_group: None,
         metadata_version: Version(10 + generation),

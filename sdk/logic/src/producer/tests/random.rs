@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use rsc_protocol::shard::{Append, Appended, Refusal};
+use rsc_protocol::shard::{Append, Appended, Checked, Refusal};
 use rsc_protocol::{EntryId, PAYLOAD_FIELD, ProducerId, Record, ShardKey};
 
 use super::routing;
@@ -70,6 +70,7 @@ impl Run {
                     assert!(self.now <= self.sent_at[number as usize] + TIMEOUT + Duration::from_millis(10));
                     assert!(self.outcomes.insert(number, outcome).is_none(), "two outcomes");
                 }
+                Action::Check(call, _) => self.producer.on_checked(self.now, call, Ok(Checked::Intact)),
                 Action::FetchRouting => {}
                 Action::LostWrites(loss) => panic!("{loss}"),
             }

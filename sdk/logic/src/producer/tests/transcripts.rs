@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use rsc_protocol::http::Routing;
-use rsc_protocol::shard::{Append, Appended, Refusal};
+use rsc_protocol::shard::{Append, Appended, Checked, Refusal};
 use rsc_protocol::{EntryId, Generation, Incarnation, PAYLOAD_FIELD, Record, ShardIndex, shard_for_key};
 
 use super::{routing, stream};
@@ -31,6 +31,9 @@ struct Bench {
     done: Vec<(char, Result<Receipt, SendError>)>,
     losses: Vec<LostWrites>,
     fetches: usize,
+    /// What the shards answer to a check, and how many they got.
+    checked: Checked,
+    checks: usize,
 }
 
 impl Bench {
@@ -41,7 +44,16 @@ impl Bench {
     fn with(shards: u32, config: Config) -> Self {
         let config = Config { timeout: Duration::from_secs(10), ..config };
         let producer = Producer::new(config, &routing(1, shards), 7);
-        Self { producer, now: Duration::ZERO, calls: vec![], done: vec![], losses: vec![], fetches: 0 }
+        Self {
+            producer,
+            now: Duration::ZERO,
+            calls: vec![],
+            done: vec![],
+            losses: vec![],
+            fetches: 0,
+            checked: Checked::Intact,
+            checks: 0,
+        }
     }
 
     /// Sends each letter under a key that belongs to `shard` of two.
@@ -60,6 +72,10 @@ impl Bench {
             match action {
                 Action::Append(call, append) => self.calls.push((call, append)),
                 Action::Done(letter, outcome) => self.done.push((letter, outcome)),
+                Action::Check(call, _) => {
+                    self.checks += 1;
+                    self.producer.on_checked(self.now, call, Ok(self.checked));
+                }
                 Action::FetchRouting => self.fetches += 1,
                 Action::LostWrites(loss) => self.losses.push(loss),
             }
@@ -245,11 +261,64 @@ fn a_gap_is_reported_and_sending_goes_on_under_a_new_id() {
     bench.send(0, "ab");
     let old = bench.answer("ab", STORED);
     bench.send(0, "c");
+    bench.checked = Checked::Lost;
     bench.answer("c", Ok(Appended::Gap));
     let last_stored = Some(FIRST.plus(1));
     assert_eq!(bench.losses, [LostWrites { stream: stream(), shard: ShardIndex(0), last_stored }]);
     let new = bench.answer("c", STORED);
     assert!(new.producer != old.producer && new.sequence == 1);
+}
+
+#[test]
+fn a_gap_is_no_loss_if_the_shard_has_rightly_forgotten_a_suspended_producer() {
+    let mut bench = Bench::new(1);
+    bench.send(0, "a");
+    bench.answer("a", STORED);
+    bench.send(0, "b");
+    bench.answer("b", Ok(Appended::Gap));
+    bench.answer("b", STORED);
+    assert_eq!(bench.losses, []);
+}
+
+#[test]
+fn a_busy_lane_is_never_checked_and_a_quiet_one_once() {
+    let mut bench = Bench::new(1);
+    for _ in 0..5 {
+        bench.send(0, "a");
+        bench.answer("a", STORED);
+        bench.wait(9);
+    }
+    assert_eq!(bench.checks, 0);
+    (0..60).for_each(|_| bench.wait(1));
+    assert_eq!((bench.checks, bench.producer.next_timer()), (1, None));
+}
+
+#[test]
+fn a_loss_is_told_once_after_a_reshard_an_announcement_or_at_the_close() {
+    let occasions: [fn(&mut Bench); 3] = [
+        |bench| {
+            bench.learn(&routing(2, 1));
+            bench.send(0, "b");
+            bench.answer("b", STORED);
+        },
+        |bench| bench.learn(&Routing { loss_count: 1, ..routing(1, 1) }),
+        |bench| bench.producer.check_before_closing(bench.now),
+    ];
+    for occasion in occasions {
+        let mut bench = Bench::new(1);
+        bench.send(0, "a");
+        bench.answer("a", STORED);
+        bench.wait(60);
+        bench.checked = Checked::NoGuard;
+        occasion(&mut bench);
+        bench.wait(1);
+        bench.checked = Checked::Lost;
+        (0..3).for_each(|_| bench.wait(1));
+        assert_eq!(
+            bench.losses,
+            [LostWrites { stream: stream(), shard: ShardIndex(0), last_stored: Some(FIRST) }]
+        );
+    }
 }
 
 #[test]

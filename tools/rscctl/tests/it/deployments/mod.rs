@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_input;
+mod clocks;
 mod doctor;
 mod failover;
 mod losses;
@@ -9,5 +10,6 @@ mod managed;
 mod placement;
 mod restarts;
 mod retention;
+mod rollbacks;
 mod site;
 mod traffic;

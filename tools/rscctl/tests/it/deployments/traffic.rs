@@ -101,6 +101,10 @@ impl Reader {
         sorted(self.notes.lock().unwrap().losses.iter().map(|loss| loss.lease.shard.0))
     }
 
+    pub(super) fn losses(&self) -> Vec<Loss> {
+        self.notes.lock().unwrap().losses.iter().map(|it| it.loss).collect()
+    }
+
     /// The unread records that it was told are gone.
     pub(super) fn missed(&self) -> u64 {
         let missed = |it: &DataLoss| if let Loss::Removed { count } = it.loss { count } else { 0 };

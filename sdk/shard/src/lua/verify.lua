@@ -1,0 +1,48 @@
+-- Says whether the shard has lost anything since a watermark, and announces a loss to its groups.
+--
+-- ARGV: incarnation, the watermark's added, reports and newest, and 1 if readers' reports are to be ignored.
+-- Returns the next watermark, what shows a loss, and the age of the record that clients missed.
+
+local added, known_reports, newest = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
+local state, lost, announced = read_guard('lost', 'announced')
+if not state or not state.live or state.incarnation ~= tonumber(ARGV[1]) or call('EXISTS', stream) == 0 then
+  return { 'missing' }
+end
+
+-- New entries can make up for lost ones, so the count alone proves nothing.
+local function is_behind(shard)
+  if shard.added < added or before(shard.last, newest) then
+    return true
+  elseif not shard.first or before(newest, shard.first) then
+    return shard.removed < added
+  end
+  return before(shard.deleted, newest) and not holds(shard, newest)
+end
+
+local shard = describe()
+if shard.is_cached and is_behind(shard) then
+  shard = describe(true)
+end
+local reports, by_producer, missed = parse_reports(lost)
+if reports < known_reports then
+  known_reports = 0
+end
+local evidence = (is_behind(shard) and 'watermark') or (by_producer > known_reports and 'producer')
+  or (reports > known_reports and ARGV[5] ~= '1' and 'reader')
+
+-- `announced` has the number of announcements, the guard's version at the last, and the highest id that they cover.
+local number, _, covered = string.match(announced or '0 0 0-0', '^(%d+) (%d+) (%S+)$')
+if evidence == 'watermark' or (evidence and before(covered, missed)) then
+  allow_writes()
+  call('HSET', guard, 'announced',
+    string.format('%d %.0f %s', number + 1, state.version, before(missed, newest) and newest or missed))
+  for _, name in ipairs(words(call('HGET', guard, 'groups'))) do
+    local group = parse_group(call('HGET', guard, 'group:' .. name))
+    if group and group.claimed and pending_count(name) then
+      void_claim(name, group)
+    end
+  end
+end
+
+local age = math.max(now_ms() - tonumber(string.match(missed, '^%d+')), 0)
+return { 'ok', shard.added, reports, shard.newest or '0-0', evidence or false, age }
