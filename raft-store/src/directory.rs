@@ -4,7 +4,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -124,6 +124,9 @@ impl Directory {
                 "no snapshot covers the entries cut from the log",
             )));
         }
+        for part in [LOG, SNAPSHOTS] {
+            close_to_others(&dir.join(part));
+        }
         disk::sync(dir).map_err(unusable("."))?;
         Ok(Self { identity, log, snapshots })
     }
@@ -131,6 +134,16 @@ impl Directory {
     /// The identity, and the two stores that openraft takes.
     pub fn into_parts(self, machine: Arc<dyn Machine>) -> (IdentityFile, Log, Replica) {
         (self.identity, self.log, Replica::new(machine, self.snapshots))
+    }
+}
+
+/// Keeps other users out also if the data directory itself is open to all, as after a plain `mkdir`. It is no error
+/// if that cannot be done: some file systems have no modes, and the directory may belong to another user.
+fn close_to_others(dir: &Path) {
+    if let Ok(mode) = fs::metadata(dir).map(|found| found.permissions().mode()) {
+        // A volume that is shared through its group, as by Kubernetes' `fsGroup`, has the set-group-id bit.
+        let kept = if mode & 0o2000 == 0 { 0o700 } else { 0o2770 };
+        let _ = fs::set_permissions(dir, fs::Permissions::from_mode(mode & kept));
     }
 }
 

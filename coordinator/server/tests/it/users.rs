@@ -301,3 +301,17 @@ async fn a_restore_lists_the_users_and_does_not_revive_the_token_of_one_who_was_
     world.first().get("/streams").await.expect(200);
     with(&world, &token).get("/streams").await.refused(401, "UNAUTHORIZED", "before a restore");
 }
+
+#[tokio::test]
+async fn the_hashes_and_the_token_key_are_private_in_a_data_directory_that_is_open_to_all() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let world = World::start(1).await;
+    let node = world.cluster.node(1);
+    node.wipe().unwrap();
+    std::fs::create_dir(node.data_dir()).unwrap();
+    node.restart().await.unwrap();
+    for part in ["log", "snapshots"] {
+        assert_eq!(node.data_dir().join(part).metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
+}
