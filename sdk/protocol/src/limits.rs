@@ -25,7 +25,7 @@ pub const RECORD_FIELDS: usize = 1024;
 /// Bytes of entries that one fetch returns, whatever its count. The entry that crosses this is still returned.
 pub const FETCH_BYTES: usize = 4 << 20;
 /// Bytes of entries that one fetch can make Redis hold in a reply, if none is above [`RECORD_BYTES`].
-pub const FETCH_CEILING_BYTES: usize = 32 << 20;
+pub const FETCH_CEILING_BYTES: usize = 16 << 20;
 /// Shards that one routing request can report as missing from Redis.
 pub const MISSING_SHARDS: usize = 512;
 /// The shortest lease that a group may give its protocol 2 members.

@@ -100,6 +100,9 @@ async fn routing_can_leave_out_its_shards() {
     assert_eq!(routing["shards"].as_array().unwrap().len(), 2);
     routing["shards"] = json!([]);
     assert_eq!(api.get(&format!("{STREAM}/producer-routing?listShards=false")).await.expect(200), routing);
+    for (missing, status) in [("0,99999", 200), ("0,x", 400), (&*"1,".repeat(513), 400)] {
+        api.get(&format!("{STREAM}/producer-routing?missingShards={missing}")).await.expect(status);
+    }
 }
 
 #[tokio::test]

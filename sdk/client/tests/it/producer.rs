@@ -203,3 +203,22 @@ async fn dropping_every_handle_still_sends_the_buffer_and_leaves_no_task() {
     apart.await.unwrap();
     assert_once_in_order(&world.all_payloads(2).await, 4, 500);
 }
+
+#[tokio::test]
+async fn a_producer_names_the_shard_that_redis_lacks_to_the_coordinator() {
+    let world = World::with_orders(Kind::Standalone, 4).await;
+    let (client, proxy) = world.client_behind_proxy().await;
+    let orders = client.producer("orders").await.unwrap();
+    let shard = rsc_protocol::shard_for_key(b"key", 4.try_into().unwrap());
+    let key = format!("orders:{shard}");
+    // While the key is of another type, the audit cannot repair the shard before the producer misses it.
+    world.on_every_server(&["SET", &key, "taken"]).await;
+    world.on_every_server(&["DEL", &format!("{{{key}}}:guard")]).await;
+
+    let request = proxy.hold_request(format!("missingShards={shard} "));
+    let sent = orders.enqueue(Record::new("late").with_key("key")).await.unwrap();
+    in_time(request.caught()).await;
+    world.on_every_server(&["DEL", &key]).await;
+    request.release().await;
+    assert_eq!(in_time(sent).await.unwrap().shard, shard);
+}

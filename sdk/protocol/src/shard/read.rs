@@ -101,7 +101,7 @@ pub struct Run {
 
 impl Run {
     /// The least `entry_bytes`. Each higher one is four times the last.
-    pub const LEAST_ENTRY_BYTES: usize = 64 << 10;
+    pub const LEAST_ENTRY_BYTES: usize = 32 << 10;
 }
 
 /// How a [`Fetch`] reads entries. Redis bounds a read only by count, and builds its whole reply in memory. Each

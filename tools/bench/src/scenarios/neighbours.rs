@@ -23,6 +23,8 @@ pub(super) const SCENARIO: Scenario = Scenario::new(
     |bench| Box::pin(run(bench)),
 );
 
+/// An unoptimised client is too slow to start more.
+const MEMBERS: usize = if cfg!(debug_assertions) { 4 } else { 16 };
 /// In percent of a core.
 const CPU_TARGET: f64 = 10.0;
 /// Long enough for an idle reader to reach its slowest sweep, and for every shard to be trimmed once.
@@ -37,20 +39,15 @@ async fn run(bench: &Bench) -> Result<Report> {
     found.beside("unread 8 MiB records and 20 groups", site, Duration::ZERO).await?;
 
     let (site, groups) = (Site::start(Needs::default()).await?, bench.pick(8, GROUPS));
-    let (name, shards) = (site.stream(), bench.pick(4, GROUP_SHARDS / GROUPS));
-    let mut halves = Vec::new();
-    for half in [0..groups / 2, groups / 2..groups] {
-        let before = site.plain.cpu().await?;
-        create(&site, &name, shards, half, 1).await?;
-        halves.push((site.plain.cpu().await? - before).as_secs_f64());
-    }
+    let shards = bench.pick(4, GROUP_SHARDS / GROUPS);
+    create(&site, &site.stream(), shards, 0..groups, 100).await?;
     found.beside(&format!("{groups} groups on {shards} shards"), site, Duration::ZERO).await?;
 
     let (site, wide_groups) = (Site::start(Needs::default()).await?, bench.pick(4, GROUP_SHARDS / widest));
-    create(&site, &site.stream(), widest, 0..wide_groups, 4).await?;
+    create(&site, &site.stream(), widest, 0..wide_groups, 16).await?;
     found.beside(&format!("{wide_groups} groups on {widest} shards"), site, Duration::ZERO).await?;
 
-    let (site, members) = (Site::start(Needs::default()).await?, bench.size(1, 16));
+    let (site, members) = (Site::start(Needs::default()).await?, bench.size(1, MEMBERS));
     let consumers = idle_members(&site, widest / 4, members).await?;
     let what = format!("{members} groups that each read {} shards", widest / 4);
     found.beside(&what, site, bench.pick(Duration::ZERO, SETTLE)).await?;
@@ -78,6 +75,15 @@ async fn run(bench: &Bench) -> Result<Report> {
     let what = format!("{} shards", names.len() * widest);
     let site = found.beside(&what, site, bench.pick(Duration::ZERO, SETTLE)).await?;
     let repair = send_after_flush(&site, &names[names.len() - 1]).await?;
+    drop(site);
+
+    let (site, mut halves) = (&found.quiet, Vec::new());
+    let name = site.stream();
+    for half in [0..groups / 2, groups / 2..groups] {
+        let before = site.plain.cpu().await?;
+        create(site, &name, flow::SHARDS, half, 1).await?;
+        halves.push((site.plain.cpu().await? - before).as_secs_f64());
+    }
 
     Ok(found
         .report()?
@@ -101,10 +107,13 @@ struct Findings<'a> {
 impl Findings<'_> {
     async fn beside(&mut self, what: &str, site: Site, settle: Duration) -> Result<Site> {
         let (bench, span) = (self.bench, Duration::from_millis(self.bench.pick(50, 10_000)));
-        sleep(settle + span / 3).await;
+        // Twice the time between two audits, for what is left of the setup to end.
+        sleep(settle + span * 2 / 5).await;
         let (start, before) = (Instant::now(), site.plain.cpu().await?);
         sleep(span).await;
         let cpu = (site.plain.cpu().await? - before).div_duration_f64(start.elapsed()) * 100.0;
+
+        eprintln!("  {what}: {cpu:.1} % of a core");
 
         // A round spans two audits. Its first records open connections, and are not counted.
         let (warm_up, load) = (bench.pick(0, 200), Load::new(bench.pick(20, 4200), 100));
