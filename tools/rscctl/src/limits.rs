@@ -12,7 +12,10 @@ pub(crate) const READ_BYTES: usize = 64 * 1024;
 /// The least and the most that `produce` waits for the coordinators. Between them it is its `--timeout`.
 pub(crate) const PRODUCE_START: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(15));
 /// Lines that `produce` may have sent without knowing their outcome. It also bounds the ranges in a report.
-pub(crate) const UNSETTLED_LINES: usize = 32_768;
+pub(crate) const UNSETTLED_LINES: usize = 250_000;
+/// How long `produce` waits for one shard before it reads on, and the most that it then keeps for such shards.
+pub(crate) const BACKLOG_AFTER: Duration = Duration::from_millis(100);
+pub(crate) const BACKLOG_BYTES: usize = 64 << 20;
 /// How long an interrupted `produce` waits for those outcomes.
 pub(crate) const SETTLE_AFTER_SIGNAL: Duration = Duration::from_secs(5);
 /// Ranges of one outcome in an error message. A longer list goes to a file.

@@ -238,7 +238,7 @@ impl Shard {
         if let Some(outcome) = outcome
             && let Some(suppressed) = self.run.letter_warnings.admit()
         {
-            tracing::warn!(group = %self.run.group, shard = %self.lease.key, id = %bury.id, error = ?bury.verdict.error, suppressed, "{outcome}");
+            rsc_shard::warning!(group = %self.run.group, shard = %self.lease.key, id = %bury.id, error = ?bury.verdict.error, suppressed, "{outcome}");
         }
         self.with_reader(|reader, now| reader.on_buried(now, answer));
     }
@@ -253,7 +253,7 @@ impl Shard {
         let warn = |error: &dyn std::fmt::Display| {
             self.run.metrics.redis_errors.increment(1);
             if let Some(suppressed) = self.run.redis_warnings.admit() {
-                tracing::warn!(group = %self.run.group, shard = %self.lease.key, %error, suppressed, "cannot read a shard; trying again");
+                rsc_shard::warning!(group = %self.run.group, shard = %self.lease.key, %error, suppressed, "cannot read a shard; trying again");
             }
         };
         match result {
@@ -280,7 +280,7 @@ impl Shard {
                 self.run.metrics.data_loss.increment(1);
                 let loss = DataLoss { lease: ShardLease::clone(&self.lease), loss };
                 if let Some(suppressed) = self.run.loss_warnings.admit() {
-                    tracing::error!(group = %self.run.group, suppressed, "{loss}");
+                    rsc_shard::failure!(group = %self.run.group, suppressed, "{loss}");
                 }
                 if let Some(callback) = &self.run.callbacks.data_loss {
                     callback(loss);

@@ -12,5 +12,7 @@ pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(25);
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// How long a closing producer tries to void batches whose records it has reported as unknown.
 pub(super) const VOID_GRACE: Duration = Duration::from_secs(2);
+/// How long a shard stores nothing before the producer warns, and the least time between two such warnings.
+pub(super) const STALL_WARNING: Duration = Duration::from_secs(5);
 /// The most messages that the task takes from its inbox at once.
 pub(super) const INBOX_CHUNK: usize = 4096;

@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use rsc_logic::producer::{Config, LostWrites};
-use tokio::sync::{Semaphore, mpsc};
+use rsc_logic::producer::{Buffer, Config, LostWrites};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::driver::{Driver, LossHandler};
 use super::metrics::Metrics;
 use super::pending::Ledger;
+use super::space::Space;
 use super::{Producer, Shared};
 use crate::{Client, Error, Result};
 
@@ -58,14 +59,15 @@ impl ProducerBuilder {
         self
     }
 
-    /// The most records without an outcome: 32,768 unless set. Beyond that, sending waits.
+    /// The most records without an outcome: 32,768 unless set. Beyond that, sending waits. A quarter is kept in equal
+    /// parts for the shards, so the keys of one shard wait from three quarters on.
     pub fn buffer_records(mut self, records: usize) -> Self {
         self.config.buffer_records = records;
         self
     }
 
-    /// The most bytes in records without an outcome: 32 MiB unless set. Beyond that, sending waits. A
-    /// larger record has the buffer to itself.
+    /// The most bytes in records without an outcome: 32 MiB unless set. Beyond that, sending waits. It is
+    /// shared as [`Self::buffer_records`] is, and one record may take the buffer past it.
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.config.buffer_bytes = bytes;
         self
@@ -100,7 +102,7 @@ impl ProducerBuilder {
         let shared = Arc::new(Shared {
             config: self.config,
             started: Instant::now(),
-            space: Semaphore::new(self.config.capacity()),
+            space: Space::new(Buffer::new(self.config.capacity(), routing.shard_count)),
             ledger: Ledger::new(stream.clone()),
             metrics: Metrics::register(&stream),
             ended: CancellationToken::new(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rsc_logic::producer::{
-    self as logic, Action, Call, Cause, CheckCall, Fault, LostWrites, Receipt, SendError,
+    self as logic, Action, Call, Cause, CheckCall, Fault, LostWrites, Receipt, Room, SendError,
 };
 use rsc_protocol::Record;
 use rsc_protocol::http::Routing;
@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::bounds::{INBOX_CHUNK, VOID_GRACE};
+use super::bounds::{INBOX_CHUNK, STALL_WARNING, VOID_GRACE};
 use super::metrics::{Metrics, Tally};
 use super::pending::Reply;
 use super::{Shared, routing};
@@ -29,14 +29,14 @@ use crate::transport::Transport;
 pub(super) type LossHandler = Arc<dyn Fn(LostWrites) + Send + Sync>;
 
 pub(super) enum Message {
-    Record { sent_at: Duration, record: Record, weight: usize, reply: Reply },
+    Record { sent_at: Duration, record: Record, room: Room, reply: Reply },
     Flush(oneshot::Sender<()>),
     Close,
 }
 
 struct Ticket {
     number: u64,
-    weight: usize,
+    room: Room,
     /// None if nobody waits. The channel is then freed while it is still in the cache.
     reply: Option<Reply>,
 }
@@ -58,6 +58,7 @@ pub(super) struct Driver {
     open: usize,
     flushes: Vec<Flush>,
     tally: Tally,
+    warned_at: Duration,
 }
 
 impl Driver {
@@ -79,6 +80,7 @@ impl Driver {
             open: 0,
             flushes: Vec::new(),
             tally: Tally::default(),
+            warned_at: Duration::ZERO,
         }
     }
 
@@ -90,26 +92,25 @@ impl Driver {
         let shared = self.shared.clone();
         let started = shared.started;
         let (mut calls, mut checks) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let mut messages = Vec::new();
+        let (mut messages, mut freed) = (Vec::new(), Vec::new());
         let mut timer = std::pin::pin!(sleep_until(started));
         let (mut accepting, mut give_up_at) = (true, None);
         loop {
             let now = started.elapsed();
-            let mut freed = 0;
             while let Some(action) = self.logic.poll(now) {
                 match action {
                     Action::Append(call, request) => {
                         calls.push(append(&shards, &shared.metrics, call, request))
                     }
                     Action::Check(call, request) => checks.push(check(&shards, call, request)),
-                    Action::Done(ticket, outcome) => freed += self.finish(ticket, outcome),
+                    Action::Done(ticket, outcome) => freed.push(self.finish(ticket, outcome)),
                     Action::FetchRouting => urgent.wanted.notify_one(),
                     Action::LostWrites(loss) => self.report(loss),
                 }
             }
             self.tally.publish(&shared.metrics, self.open);
-            if freed > 0 {
-                self.shared.space.add_permits(freed);
+            if !freed.is_empty() {
+                self.shared.space.buffer().release(freed.drain(..));
             }
             for flush in self.flushes.extract_if(.., |flush| flush.left == 0) {
                 let _ = flush.done.send(());
@@ -136,6 +137,7 @@ impl Driver {
                         urgent.note_missing(call.shard());
                     }
                     self.logic.on_answer(started.elapsed(), call, answer);
+                    self.warn_if_stalled(started.elapsed(), call);
                     // What has arrived meanwhile belongs in the lane's next batch.
                     for _ in 0..INBOX_CHUNK {
                         let Ok(message) = self.inbox.try_recv() else { break };
@@ -148,7 +150,10 @@ impl Driver {
                     messages.drain(..).for_each(|message| self.accept(message));
                 }
                 Some(routing) = news.recv() => match routing {
-                    Ok(routing) => self.logic.on_routing(&routing),
+                    Ok(routing) => {
+                        self.shared.space.buffer().set_shards(routing.shard_count);
+                        self.logic.on_routing(&routing);
+                    }
                     Err(Error::UnknownStream(_)) => self.logic.on_stream_missing(),
                     Err(error) => self.logic.on_routing_error(error.to_string().into()),
                 },
@@ -159,11 +164,11 @@ impl Driver {
 
     fn accept(&mut self, message: Message) {
         match message {
-            Message::Record { sent_at, record, weight, reply } => {
+            Message::Record { sent_at, record, room, reply } => {
                 self.records += 1;
                 self.open += 1;
                 let reply = Some(reply).filter(|reply| !reply.is_closed());
-                self.logic.enqueue(sent_at, record, Ticket { number: self.records, weight, reply });
+                self.logic.enqueue(sent_at, record, Ticket { number: self.records, room, reply });
             }
             Message::Flush(done) => {
                 self.flushes.retain(|flush| !flush.done.is_closed());
@@ -174,7 +179,7 @@ impl Driver {
     }
 
     /// Hands an outcome over, and returns the buffer space that it frees.
-    fn finish(&mut self, ticket: Ticket, outcome: Result<Receipt, SendError>) -> usize {
+    fn finish(&mut self, ticket: Ticket, outcome: Result<Receipt, SendError>) -> Room {
         self.open -= 1;
         for flush in self.flushes.iter_mut().filter(|flush| ticket.number <= flush.last) {
             flush.left -= 1;
@@ -187,11 +192,21 @@ impl Driver {
         if let Some(reply) = ticket.reply {
             let _ = reply.send(outcome);
         }
-        ticket.weight
+        ticket.room
+    }
+
+    fn warn_if_stalled(&mut self, now: Duration, call: Call) {
+        if let Some((since, cause)) = self.logic.obstacle(call)
+            && now >= since.max(self.warned_at) + STALL_WARNING
+        {
+            self.warned_at = now;
+            let seconds = (now - since).as_secs();
+            rsc_shard::warning!(stream = %self.shared.stream, %cause, seconds, "records wait to be stored");
+        }
     }
 
     fn report(&self, loss: LostWrites) {
-        tracing::error!("{loss}");
+        rsc_shard::failure!("{loss}");
         self.shared.metrics.data_loss.increment(1);
         if let Some(handler) = &self.on_data_loss {
             // The panic is printed where it happens. It must not take the waiting records with it.

@@ -8,6 +8,7 @@ mod driver;
 mod metrics;
 mod pending;
 mod routing;
+mod space;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rsc_logic::producer::{Cause, Config, Receipt, SendError};
 use rsc_protocol::{Record, StreamName};
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::builder::ProducerBuilder;
@@ -24,14 +25,14 @@ use self::driver::Message;
 use self::metrics::Metrics;
 use self::pending::Ledger;
 pub use self::pending::{Pending, Unreported};
+use self::space::Space;
 
 struct Shared {
     stream: StreamName,
     config: Config,
     /// The logic's time 0.
     started: Instant,
-    /// The free part of the buffer.
-    space: Semaphore,
+    space: Space,
     ledger: Arc<Ledger>,
     metrics: Metrics,
     ended: CancellationToken,
@@ -69,6 +70,8 @@ impl Producer {
     /// Waits for buffer space only, and fixes the record's place in the order. Await the [`Pending`] for the
     /// outcome, or drop it and let [`flush`](Self::flush) or [`close`](Self::close) report a failure.
     ///
+    /// Part of the buffer is kept for each shard. So while one shard is full or down, only its keys wait here.
+    ///
     /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
     pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
         self.admit(record).await.inspect_err(|error| self.shared.metrics.failed(error, 1))
@@ -80,17 +83,10 @@ impl Producer {
         record.validate().map_err(|invalid| SendError::NotStored(Cause::Invalid(invalid)))?;
         let now = Instant::now();
         let weight = config.weight(record.size());
-        // The first try spares the usual record a timer.
-        let permit = match space.try_acquire_many(weight as u32) {
-            Ok(permit) => permit,
-            Err(_) => timeout_at(now + config.timeout, space.acquire_many(weight as u32))
-                .await
-                .map_err(|_| SendError::NotStored(Cause::BufferFull))?
-                .map_err(|_| closed())?,
-        };
-        permit.forget();
+        let room = space.take(record.key.as_deref(), weight, now + config.timeout).await;
+        let room = room.map_err(SendError::NotStored)?;
         let (reply, outcome) = oneshot::channel();
-        let message = Message::Record { sent_at: now - *started, record, weight, reply };
+        let message = Message::Record { sent_at: now - *started, record, room, reply };
         self.inbox.send(message).map_err(|_| closed())?;
         Ok(Pending(outcome))
     }
@@ -117,6 +113,11 @@ impl Producer {
         let _ = self.inbox.send(Message::Close);
         self.shared.ended.cancelled().await;
         self.shared.ledger.report()
+    }
+
+    /// The stream's shard count, as the producer last heard it.
+    pub fn shard_count(&self) -> u32 {
+        self.shared.space.buffer().shards()
     }
 
     /// The stream that it sends to.

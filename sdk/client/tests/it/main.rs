@@ -3,6 +3,7 @@
 mod admin;
 mod consumer;
 mod discovery;
+mod full_shard;
 mod metrics;
 mod producer;
 mod resharding;

@@ -26,7 +26,7 @@ async fn program() {
 }
 
 #[tokio::test]
-async fn a_failing_handler_is_seen_without_a_subscriber() {
+async fn a_failing_handler_and_a_stalled_producer_are_seen_without_a_subscriber() {
     let world = World::start(Kind::Standalone, 1).await;
     world.admin.create_group("orders", "billing", Create { max_len: Some(1), ..plain(1) }).await.unwrap();
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
@@ -35,7 +35,7 @@ async fn a_failing_handler_is_seen_without_a_subscriber() {
     command.env("RSC_REDIS", world.servers()[0].url());
     let (started, program) =
         (std::time::Instant::now(), Sandbox::new().unwrap().spawn("program", command).unwrap());
-    eventually("a warning", async || program.log().contains("suppressed=")).await;
+    eventually("the producer's warning", async || program.log().contains("is full of unread records")).await;
 
     let log = program.log();
     let failures =

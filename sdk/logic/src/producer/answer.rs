@@ -113,6 +113,9 @@ impl<T> Producer<T> {
         lane.scheduled = true;
         match obstacle {
             Some(obstacle) => {
+                if lane.obstacle.is_none() {
+                    lane.obstructed_at = now;
+                }
                 self.paused.insert((now + lane.back_off(obstacle, &mut self.rng), index));
             }
             None => self.ready.push_back(index),

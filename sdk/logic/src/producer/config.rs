@@ -41,7 +41,7 @@ pub struct Config {
     pub batch_bytes: usize,
     /// The most records without an outcome.
     pub buffer_records: usize,
-    /// The most bytes in records without an outcome. A larger record has the buffer to itself.
+    /// The most bytes in records without an outcome. One record may take the buffer past this.
     pub buffer_bytes: usize,
     /// After one record fails, start no other.
     pub stop_on_failure: bool,

@@ -53,6 +53,8 @@ pub(super) struct Lane<T> {
     pub(super) queue: VecDeque<(Record, Stub<T>)>,
     /// Why the last attempt did not store its batch.
     pub(super) obstacle: Option<Cause>,
+    /// When the first of the attempts that have met an obstacle in a row ended.
+    pub(super) obstructed_at: Duration,
     /// It is in the list of ready lanes or of paused ones.
     pub(super) scheduled: bool,
     /// When the last decided batch was formed. The shard has heard from this id since.
@@ -70,6 +72,7 @@ impl<T> Lane<T> {
             batch: None,
             queue: VecDeque::new(),
             obstacle: None,
+            obstructed_at: Duration::ZERO,
             scheduled: false,
             heard_at: Duration::ZERO,
             formed_at: Duration::ZERO,

@@ -5,9 +5,10 @@
 //! a new generation is used only when no lane of the old one has an undecided batch.
 //!
 //! The caller feeds in records, answers and routing, then calls [`Producer::poll`] until it returns `None`,
-//! and again at [`Producer::next_timer`]. It also bounds the buffer, by [`Config::weight`].
+//! and again at [`Producer::next_timer`]. It also admits records through a [`Buffer`].
 
 mod answer;
+mod buffer;
 mod checks;
 mod config;
 mod lane;
@@ -28,6 +29,7 @@ use rsc_protocol::{
 };
 
 pub use self::answer::Fault;
+pub use self::buffer::{Buffer, Room, Waiting};
 pub use self::checks::CheckCall;
 use self::checks::Checks;
 pub use self::config::Config;
@@ -210,6 +212,12 @@ impl<T> Producer<T> {
     pub fn next_timer(&self) -> Option<Duration> {
         let paused = self.paused.first().map(|(until, _)| *until);
         [paused, self.next_expiry, self.checks.next_timer()].into_iter().flatten().min()
+    }
+
+    /// If the shard that `call` went to stores nothing: since when, and why.
+    pub fn obstacle(&self, call: Call) -> Option<(Duration, &Cause)> {
+        let lane = self.lanes.get(call.lane)?;
+        Some((lane.obstructed_at, lane.obstacle.as_ref()?))
     }
 
     /// Whether every record has its outcome and no copy of a batch can still be stored.

@@ -3,6 +3,7 @@
 //! A thread reads, one task enqueues and another awaits the outcomes in input order, with a bounded queue between
 //! each two. Every record that was enqueued is in the report, whatever ends the run.
 
+mod backlog;
 mod report;
 
 use std::io::{self, IsTerminal};
@@ -12,11 +13,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
-use rsc::{Cause, Pending, Producer, SendError, StreamName};
+use rsc::{Cause, Producer, SendError, StreamName};
 use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
+use self::backlog::Ticket;
 use self::report::{Outcome, Report};
 use crate::connection::Connection;
 use crate::input::{self, BadInput, Input, Item, Place, Syntax};
@@ -128,7 +130,7 @@ async fn send(
             tokio::select! {
                 biased;
                 () = stop_sending.cancelled() => None,
-                ended = enqueue(producer, batches, sent) => Some(ended),
+                ended = backlog::enqueue(producer, batches, sent, stop_sending) => Some(ended),
             }
         };
         tokio::join!(enqueuing, settle(unsettled, stop_sending, &stop_waiting))
@@ -161,36 +163,26 @@ async fn send(
     (report, failure)
 }
 
-type Sent = (Place, Result<Pending, SendError>);
-
-/// Cancel-safe: the slot in `sent` is taken first, so no record is enqueued without being passed on.
-async fn enqueue(
-    producer: &Producer,
-    mut batches: Batches,
-    sent: mpsc::Sender<Sent>,
-) -> Result<(), BadInput> {
-    while let Some(batch) = batches.recv().await {
-        for Item { place, record } in batch? {
-            let slot = sent.reserve().await.expect("outcomes are awaited until the sender is dropped");
-            slot.send((place, producer.enqueue(record).await));
-        }
-    }
-    Ok(())
-}
-
 /// Records every outcome. Returns with the first record that failed for a reason of its own, if any failed.
 async fn settle(
-    mut unsettled: mpsc::Receiver<Sent>,
+    mut unsettled: mpsc::Receiver<(Place, Ticket)>,
     stop_sending: &CancellationToken,
     stop_waiting: &CancellationToken,
 ) -> (Report, Option<BadInput>) {
     let mut report = Report::default();
     let (mut root, mut consequence) = (None, None);
-    while let Some((place, pending)) = unsettled.recv().await {
+    while let Some((place, ticket)) = unsettled.recv().await {
         let result = tokio::select! {
             biased;
             // Unconstrained, or the runtime's fairness would pass off a known outcome as still open.
-            result = unconstrained(async { pending?.await }) => Some(result),
+            result = unconstrained(ticket.outcome()) => match result {
+                Some(result) => Some(result),
+                // What ended the run is reported as the cause.
+                None => {
+                    report.add(place, Outcome::NotStored);
+                    continue;
+                }
+            },
             () = stop_waiting.cancelled() => None,
         };
         let (outcome, blame, cause) = match result {

@@ -160,3 +160,28 @@ async fn a_short_timeout_also_shortens_the_wait_for_the_coordinators() {
     let second = world.run("produce s --timeout 1s").await.fails_with("coordinator");
     assert!(patient.try_wait().unwrap().is_none(), "the default wait ended first: {second:?}");
 }
+
+#[tokio::test]
+async fn the_keys_of_other_shards_are_sent_while_one_shard_is_full_and_its_own_follow_in_order() {
+    let world = World::with_stream("--shards 2 --max-len 100").await;
+    let [hot, cold] = [0, 1].map(|shard| {
+        (0u32..)
+            .find(|key| {
+                rsc_protocol::shard_for_key(key.to_string().as_bytes(), 2.try_into().unwrap()).0 == shard
+            })
+            .unwrap()
+    });
+    // More records for the full shard than the producer's buffer holds, and only then the other key's.
+    let line =
+        |number: u64| format!("{{\"n\":{number},\"k\":{}}}\n", if number < 34_000 { hot } else { cold });
+    std::fs::write(world.path("input"), String::from_iter((0..34_050).map(line))).unwrap();
+    let child = world.command("produce s input --key-field k").spawn().unwrap();
+    rsc_testkit::eventually("the other key's records", async || world.length_of("s:1").await == 50).await;
+    assert!(world.length_of("s:0").await < 1000);
+
+    world.run("stream update s --max-len 100000").await.ok();
+    assert_eq!(crate::world::end_of(child).await.ok(), "Stored 34,050 records in s.\n");
+    let in_order = "local n = 0 for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '-', '+')) do \
+                    if not table.concat(entry[2]):find('\"n\":' .. n .. ',', 1, true) then break end n = n + 1 end return n";
+    assert_eq!(world.redis.call::<u64>(&["EVAL", in_order, "1", "s:0"]).await.unwrap(), 34_000);
+}

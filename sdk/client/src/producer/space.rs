@@ -1,0 +1,64 @@
+//! Lets senders wait for room in the producer's buffer.
+
+use std::future::poll_fn;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
+
+use rsc_logic::producer::{Buffer, Cause, Room, Waiting};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+pub(super) struct Space {
+    buffer: Mutex<Buffer>,
+    closed: CancellationToken,
+}
+
+/// A sender's place in its shard's line, which it leaves when this is dropped.
+struct Place<'a> {
+    space: &'a Space,
+    key: Option<&'a [u8]>,
+    waiting: Waiting,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.space.buffer().leave(self.key, self.waiting);
+    }
+}
+
+impl Space {
+    pub(super) fn new(buffer: Buffer) -> Self {
+        Self { buffer: Mutex::new(buffer), closed: CancellationToken::new() }
+    }
+
+    pub(super) fn buffer(&self) -> MutexGuard<'_, Buffer> {
+        self.buffer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends every wait.
+    pub(super) fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// Cancel-safe.
+    pub(super) async fn take(
+        &self,
+        key: Option<&[u8]>,
+        weight: usize,
+        deadline: Instant,
+    ) -> Result<Room, Cause> {
+        if self.closed.is_cancelled() {
+            return Err(Cause::Closed);
+        }
+        let taken = self.buffer().take(key, weight);
+        let place = match taken {
+            Ok(room) => return Ok(room),
+            Err(waiting) => Place { space: self, key, waiting },
+        };
+        let room = poll_fn(|cx| {
+            self.buffer().poll(key, place.waiting, cx.waker()).map_or(Poll::Pending, Poll::Ready)
+        });
+        let room = timeout_at(deadline, self.closed.run_until_cancelled(room)).await;
+        room.map_err(|_| Cause::BufferFull)?.ok_or(Cause::Closed)
+    }
+}
