@@ -21,6 +21,8 @@ pub(crate) const PULSE_STREAK: usize = 5;
 pub(crate) const FLOW_PULSES: usize = 100;
 /// Pulses without progress after which a healed cluster has not converged. It exceeds every timeout below.
 pub(crate) const CONVERGE_PULSES: usize = 300;
+/// Pulses after which a loss that health does not show is unreported.
+pub(crate) const REPORT_PULSES: usize = 40;
 /// Pulses for which a decision that the coordinators made before they went down may still be on its way.
 pub(crate) const IN_FLIGHT_PULSES: usize = 5;
 /// A gap between pulses in which a healthy member may have been taken for dead.
@@ -51,6 +53,12 @@ pub(crate) const LINGER_MS: RangeInclusive<u64> = 800..=4_000;
 pub(crate) const CALM_MS: RangeInclusive<u64> = 100..=1_200;
 /// How long after a reshard was asked for the faults strike, in milliseconds, when they aim at its seal.
 pub(crate) const MID_RESHARD_MS: RangeInclusive<u64> = 0..=80;
+/// How long after the order for a switchover a reshard is asked for, in milliseconds.
+pub(crate) const MID_SWITCHOVER_MS: RangeInclusive<u64> = 0..=600;
+/// How long an old primary is left to take writes after its successor is known.
+pub(crate) const TWO_PRIMARIES: Duration = ms(1_500);
+/// The size that a Redis with a full disk cannot write past. Its list of nodes, which it dies without, still fits.
+pub(crate) const FULL_DISK_BYTES: u64 = 4_096;
 /// The share of packets that a lossy network drops, in percent.
 pub(crate) const LOSS_PERCENT: RangeInclusive<u32> = 10..=40;
 /// How long a fault has to show that it took hold.
@@ -65,10 +73,13 @@ pub(crate) const JUMP_BITS: RangeInclusive<u32> = 3..=17;
 pub(crate) const DESTRUCTIVE_ONE_IN: u64 = 4;
 /// Above the time between two of the leader's looks at a shard.
 pub(crate) const LEADERS_LOOK: Duration = ms(2_500);
+/// What the leader saw this long ago outlives it.
+pub(crate) const LEADERS_MEMORY: Duration = ms(10_000);
 
 // The cluster and its load.
 
 pub(crate) const REDIS_PRIMARIES: usize = 3;
+pub(crate) const SENTINELS: usize = 3;
 /// Long enough that load alone never fails a primary over.
 pub(crate) const REDIS_NODE_TIMEOUT_MS: u32 = 30_000;
 /// Low, so that nodes that come back are often sent a snapshot.

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use crate::bounds::DESTRUCTIVE_ONE_IN;
 use crate::faults::{self, Fault, Need, Timing};
 use crate::input::Input;
 use crate::workloads::{self, Workload};
+use crate::world::Topology;
 
 const EVERY: &str = "all";
 
@@ -30,6 +32,15 @@ pub(crate) struct Options {
     /// Coordinator nodes
     #[arg(long, default_value = "3", value_parser = PossibleValuesParser::new(["3", "5", "7"]).try_map(|n| n.parse::<u64>()))]
     pub(crate) nodes: u64,
+    /// The kind of Redis
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Topology::Cluster)]
+    pub(crate) redis: Topology,
+    /// Replicas for each Redis primary
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
+    pub(crate) replicas: u8,
+    /// The minReplicas of every stream, category and toolkit client [default: the product's own]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=2))]
+    min_replicas: Option<u8>,
     /// Records a second from each producer
     #[arg(long, default_value_t = 40, value_name = "N", value_parser = clap::value_parser!(u32).range(20..=5_000))]
     pub(crate) rate: u32,
@@ -53,7 +64,7 @@ pub(crate) struct Options {
 fn fault_names() -> PossibleValuesParser {
     let each = faults::all().map(|fault| PossibleValue::new(fault.name).help(fault.about));
     PossibleValuesParser::new(
-        each.chain([PossibleValue::new(EVERY).help("every fault that can run and destroys no data")]),
+        each.chain([PossibleValue::new(EVERY).help("every fault that can run and loses no write")]),
     )
 }
 
@@ -80,6 +91,11 @@ impl Options {
         Ok(Some(Input { file, key_field, rate: self.input_rate }))
     }
 
+    pub(crate) fn min_replicas(&self) -> Result<Option<u32>> {
+        ensure!(self.min_replicas <= Some(self.replicas), "--min-replicas is more than --replicas");
+        Ok(self.min_replicas.map(u32::from))
+    }
+
     pub(crate) fn workloads(&self) -> Vec<&'static Workload> {
         workloads::ALL
             .iter()
@@ -95,15 +111,20 @@ impl Options {
             let lacking = fault.needs.iter().find_map(|need| match need {
                 Need::Root if !root => Some("root"),
                 Need::Records if !records => Some("a workload with producers and consumers"),
+                Need::Cluster if self.redis != Topology::Cluster => Some("--redis cluster"),
+                Need::Sentinel if self.redis != Topology::Sentinel => Some("--redis sentinel"),
+                Need::SpareReplica if self.replicas < 2 || self.min_replicas == Some(2) => {
+                    Some("--replicas 2, and a --min-replicas below that")
+                }
                 Need::EventStore if !self.workloads().iter().any(|it| it.name == "event-store") => {
                     Some("the workload event-store")
                 }
                 _ => None,
             });
             let named = lists(&self.faults, fault.name);
-            let implied = match fault.timing {
-                Timing::Destructive => self.faults.is_empty() && seed.is_multiple_of(DESTRUCTIVE_ONE_IN),
-                _ => self.faults.is_empty() || lists(&self.faults, EVERY),
+            let implied = match fault.timing.loses_writes() {
+                true => self.faults.is_empty() && seed.is_multiple_of(DESTRUCTIVE_ONE_IN),
+                false => self.faults.is_empty() || lists(&self.faults, EVERY),
             };
             match lacking {
                 Some(lacking) if named => bail!("the fault {} needs {lacking}", fault.name),
@@ -117,7 +138,7 @@ impl Options {
 
     pub(crate) fn required(&self, selected: &[&Fault]) -> Vec<String> {
         let required = selected.iter().filter(|fault| {
-            !self.faults.is_empty() || matches!(fault.timing, Timing::Drill | Timing::Destructive)
+            !self.faults.is_empty() || fault.timing == Timing::Drill || fault.timing.loses_writes()
         });
         required.map(|fault| fault.name.into()).collect()
     }
@@ -127,6 +148,9 @@ impl Options {
         let time = humantime::format_duration(self.time).to_string().replace(' ', "");
         let mut command =
             format!("rsc-jepsen run --seed {seed} --time {time} --nodes {} --rate {}", self.nodes, self.rate);
+        let redis = self.redis.to_possible_value().unwrap_or_default();
+        command += &format!(" --redis {} --replicas {}", redis.get_name(), self.replicas);
+        command.extend(self.min_replicas.map(|count| format!(" --min-replicas {count}")));
         for (flag, names) in [("faults", &self.faults), ("workloads", &self.workloads)] {
             if !names.is_empty() {
                 command += &format!(" --{flag} {}", names.join(","));
@@ -147,15 +171,12 @@ impl Options {
 mod tests {
     use clap::Parser;
 
-    use super::*;
-
     fn destructive_runs(words: &str) -> usize {
         let crate::Command::Run(options) = crate::Command::parse_from(words.split(' ')) else {
             panic!("{words}")
         };
-        let destroys = |&seed: &u64| {
-            options.faults(true, seed).unwrap().iter().any(|it| it.timing == Timing::Destructive)
-        };
+        let destroys =
+            |&seed: &u64| options.faults(true, seed).unwrap().iter().any(|it| it.timing.loses_writes());
         (0..20).filter(destroys).count()
     }
 

@@ -48,6 +48,9 @@ async fn record_in(
     let blueprint = Blueprint {
         seed,
         nodes: options.nodes,
+        topology: options.redis,
+        replicas: options.replicas.into(),
+        min_replicas: options.min_replicas()?,
         rate: options.rate,
         coordinator: options.coordinator.clone(),
         network,

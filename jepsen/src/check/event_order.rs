@@ -211,7 +211,7 @@ mod tests {
     #[test]
     fn a_reset_needs_a_loss_and_excuses_no_repeat() {
         let flush = |script: &mut Script| {
-            script.harness(What::Destroying(Box::new(Harm { since: 0, shards: vec![], erases: true })));
+            script.harness(What::Destroying(Box::new(Harm { erases: true, ..Harm::default() })));
         };
         assert_eq!(verdict(|_| (), &[Peer::Reset]), "a reset with no loss");
         assert_eq!(verdict(flush, &[saw(1, 1), Peer::Reset, saw(5, 1)]), "held");

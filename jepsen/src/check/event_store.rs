@@ -35,7 +35,16 @@ fn stored(events: &[Event]) -> impl Iterator<Item = (Mark, &Stored)> {
         .filter_map(|(mark, event)| if let What::Store(it) = &event.what { Some((mark, it)) } else { None })
 }
 
+/// Like [`gather_all`], without the final histories if an old dump may have cut them short.
 fn gather(events: &[Event]) -> Gathered<'_> {
+    let mut all = gather_all(events);
+    if events.iter().any(|it| matches!(&it.what, What::Destroying(harm) if harm.is_old_dump())) {
+        all.finals.clear();
+    }
+    all
+}
+
+fn gather_all(events: &[Event]) -> Gathered<'_> {
     let flushed = events.iter().position(|it| matches!(&it.what, What::Destroying(harm) if harm.erases));
     let mut all = Gathered { was_flushed: flushed.is_some(), ..Gathered::default() };
     for (mark, what) in stored(events) {
@@ -87,6 +96,26 @@ impl Gathered<'_> {
 
 pub(crate) fn has_enough_work(events: &[Event]) -> bool {
     gather(events).is_enough()
+}
+
+/// Each acknowledged append that its aggregate lacks at the end: its call, its outcome and that last read.
+pub(super) fn lost_appends(events: &[Event]) -> Vec<[Mark; 3]> {
+    let all = gather_all(events);
+    let lost = all.appends.iter().filter_map(|(event, append)| {
+        let (acknowledged, Outcome::Appended(first)) = append.returned? else { return None };
+        let (read, history) = all.finals.get(&append.aggregate)?;
+        (history.get((first as usize).wrapping_sub(1)) != Some(event)).then_some([
+            append.called,
+            acknowledged,
+            *read,
+        ])
+    });
+    lost.collect()
+}
+
+/// When the store first said that Redis lost events.
+pub(crate) fn first_halt(events: &[Event]) -> Option<Mark> {
+    stored(events).find(|(_, it)| matches!(it, Stored::Halted { .. })).map(|(mark, _)| mark)
 }
 
 fn meets(expect: Expect, version: u64) -> bool {
@@ -326,7 +355,7 @@ mod tests {
         let halt = [Stored::Halted { cause: String::new() }];
         for erases in [false, true] {
             let mut script = Script::new();
-            script.harness(What::Destroying(Box::new(Harm { since: 0, shards: Vec::new(), erases })));
+            script.harness(What::Destroying(Box::new(Harm { erases, ..Harm::default() })));
             assert_eq!(judge(script, appends, &halt).violations.is_empty(), erases);
         }
     }

@@ -33,6 +33,7 @@ pub(crate) struct Facts {
     pub(crate) drills: Vec<Window>,
     pub(crate) strikes: BTreeMap<u32, Strike>,
     pub(crate) incidents: Vec<Incident>,
+    pub(crate) switchovers: Vec<Switchover>,
     /// Each wait for the cluster to come to rest: its start, its end, and the last look.
     pub(crate) rests: Vec<(Time, Mark, View)>,
     pub(crate) pulses: Vec<Time>,
@@ -102,6 +103,11 @@ pub(crate) struct Window {
     pub(crate) spoiled: bool,
 }
 
+pub(crate) struct Switchover {
+    pub(crate) began: Mark,
+    healed: Option<Time>,
+}
+
 pub(crate) struct Strike {
     pub(crate) fault: String,
     pub(crate) began: Time,
@@ -148,6 +154,12 @@ impl Tenure {
 impl Window {
     pub(crate) fn span(&self) -> Range<Time> {
         self.began.at..self.ended.map_or(Time::MAX, |ended| ended.at)
+    }
+}
+
+impl Switchover {
+    pub(crate) fn span(&self) -> Range<Time> {
+        self.began.at..self.healed.unwrap_or(Time::MAX)
     }
 }
 
@@ -227,7 +239,9 @@ impl Facts {
             What::Healed => {
                 let open = self.strikes.values_mut().rev().take_while(|strike| strike.healed.is_none());
                 open.for_each(|strike| strike.healed = Some(mark.at));
+                self.switchovers.last_mut()?.healed.get_or_insert(mark.at);
             }
+            What::Switching => self.switchovers.push(Switchover { began: mark, healed: None }),
 
             What::Destroying(harm) => {
                 self.incidents.push(Incident { harm: (**harm).clone(), began: mark, repaired: None });

@@ -1,14 +1,10 @@
-//! What may lapse when Redis is made to lose data, and what must be reported.
+//! What may lapse when Redis is made to lose data.
 //!
 //! An incident excuses records, never a run: only those in the shards that it hit, and none that was sent after
 //! its repair. No acknowledged record may go unless the incident erased its shard.
 
 use super::facts::{Delivery, Facts, GroupId, Mark, Record};
-use super::{Finding, marked};
-use crate::history::{Event, Harm, RecordId, Time, What};
-
-const FALSE_ALARM: &str = "a loss was reported that no fault explains";
-const SILENT: &str = "Redis lost data and it was not reported";
+use crate::history::{Harm, RecordId, Time};
 
 /// One loss of data on purpose.
 pub(crate) struct Incident {
@@ -35,13 +31,15 @@ impl Facts {
     fn incidents_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
         self.incidents.iter().filter_map(move |incident| {
             let (record, stream) = (self.records.get(&id)?, self.stream_of(id)?);
-            let hit = record.sightings().any(|(_, place)| incident.harm.shards.contains(&(stream, place.0)));
+            let hit = record.sightings().any(|(_, place)| incident.harm.may_reach((stream, place.0)));
             (hit && record.send()?.at < incident.end()).then_some((incident, record))
         })
     }
 
     fn erasures_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
-        self.incidents_of(id).filter(|(incident, record)| incident.harm.erases && record.found.is_empty())
+        self.incidents_of(id).filter(|(it, record)| {
+            it.harm.erases && record.found.is_empty() && (!it.harm.is_old_dump() || it.caught(record))
+        })
     }
 
     /// Whether stored-once, key-order and one-owner may lapse for the record.
@@ -67,54 +65,21 @@ impl Facts {
     }
 }
 
-/// Every report needs an incident, and every incident a report.
-pub(super) fn check_reports(events: &[Event], facts: &Facts, finding: &mut Finding) {
-    let mut told_sdk = vec![false; facts.incidents.len()];
-    for (mark, event) in marked(events) {
-        let What::DataLoss { report, shard } = &event.what else { continue };
-        let process = facts.processes.get(&event.by);
-        let stream =
-            process.and_then(|it| it.produces.or(it.consumes.map(|group| facts.groups[group].stream)));
-        let explains = |it: &Incident| {
-            it.began < mark && stream.zip(*shard).is_some_and(|at| it.harm.shards.contains(&at))
-        };
-        match facts.incidents.iter().rposition(explains) {
-            Some(incident) => told_sdk[incident] = true,
-            None => finding.violate(FALSE_ALARM, report.clone(), [Some(mark)]),
-        }
-    }
-
-    let alarms = || facts.rests.iter().filter(|(.., view)| view.losses > 0).map(|(_, mark, _)| *mark);
-    if let Some(alarm) =
-        alarms().next().filter(|alarm| facts.incidents.first().is_none_or(|it| it.began > *alarm))
-    {
-        finding.violate(FALSE_ALARM, "health says that Redis lost data".into(), [Some(alarm)]);
-    }
-    // Until the final drain, a report may still come.
-    let Some((_, end, _)) = facts.rests.last().filter(|(.., view)| view.draining) else { return };
-    for (incident, told_sdk) in facts.incidents.iter().zip(told_sdk) {
-        let in_health = alarms().any(|alarm| alarm > incident.began);
-        // The leader need not see a short rollback.
-        if !(if incident.harm.erases { told_sdk && in_health } else { told_sdk || in_health }) {
-            let summary = format!("told to a client: {told_sdk}; shown in health: {in_health}");
-            finding.violate(SILENT, summary, [Some(incident.began), incident.repaired, Some(*end)]);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::no_loss::{self, SKIPPED, VANISHED};
-    use super::super::script::{A, B, PRODUCER, Script};
+    use super::super::script::{A, B, Script};
     use super::super::{key_order, one_owner, stored_once};
     use super::*;
+    use crate::history::What;
 
     fn destroy(s: &mut Script, since: Time, erases: bool) {
-        s.harness(What::Destroying(Box::new(Harm { since, shards: vec![(0, 0)], erases })));
-    }
-
-    fn tell(s: &mut Script, shard: u32) {
-        s.by(PRODUCER, What::DataLoss { report: "Redis lost recent writes".into(), shard: Some(shard) });
+        s.harness(What::Destroying(Box::new(Harm {
+            since,
+            shards: vec![(0, 0)],
+            erases,
+            ..Harm::default()
+        })));
     }
 
     /// Runs `step` once: before an incident in shard 0, in it, in it but in shard 1, and after its repair.
@@ -131,8 +96,6 @@ mod tests {
             let since = s.harness(What::Pulse);
             destroy(&mut s, since, erases);
             act(&mut s, &[1, 2]);
-            tell(&mut s, 0);
-            s.view.losses = 1;
             s.harness(What::Repaired);
             act(&mut s, &[3]);
             s.finish();
@@ -197,46 +160,23 @@ mod tests {
     }
 
     #[test]
-    fn a_report_needs_an_earlier_incident_in_its_shard() {
-        let reports: [fn(&mut Script); 4] = [
-            |s| tell(s, 0),
-            |s| {
-                tell(s, 0);
-                destroy(s, 0, true);
-            },
-            |s| {
-                destroy(s, 0, true);
-                tell(s, 1);
-            },
-            |s| {
-                s.view.losses = 1;
-                s.finish();
-            },
-        ];
-        for report in reports {
+    fn an_old_dump_excuses_no_record_that_it_holds() {
+        for (in_dump, verdict) in [(true, VANISHED), (false, "held")] {
             let mut s = Script::new();
-            report(&mut s);
-            assert_eq!(s.verdict(no_loss::check), FALSE_ALARM);
-        }
-    }
-
-    #[test]
-    fn a_flush_must_reach_health_and_a_client_and_a_rollback_one_of_them() {
-        for (erases, told, losses, silent) in [
-            (true, true, 0, true),
-            (true, false, 1, true),
-            (false, false, 0, true),
-            (false, true, 0, false),
-            (false, false, 1, false),
-        ] {
-            let mut s = Script::new();
-            destroy(&mut s, 0, erases);
-            if told {
-                tell(&mut s, 0);
-            }
-            s.view.losses = losses;
+            let (grant, record) = (s.assign(A, 0, 1), s.store(0));
+            s.handle(A, grant, record);
+            let since = if in_dump { s.harness(What::Pulse) } else { 1 };
+            let harm = Harm {
+                since,
+                shards: vec![(0, 0)],
+                erases: true,
+                lost_since: Some(since),
+                ..Harm::default()
+            };
+            s.harness(What::Destroying(Box::new(harm)));
+            s.in_redis.clear();
             s.finish();
-            assert_eq!(s.verdict(no_loss::check) == SILENT, silent);
+            assert_eq!(s.verdict(no_loss::check), verdict);
         }
     }
 }

@@ -14,9 +14,11 @@ mod incident;
 mod key_order;
 mod no_loss;
 mod one_owner;
-mod quiet_failover;
+pub(crate) mod quiet_failover;
 pub(crate) mod quiet_handover;
 mod replicas;
+pub(crate) mod reported_loss;
+mod safe_switchover;
 #[cfg(test)]
 pub(crate) mod script;
 mod stored_once;
@@ -29,7 +31,7 @@ use crate::history::{Event, History, What};
 
 type Checker = fn(&[Event], &Facts) -> Finding;
 
-const PROMISES: [(&str, Checker); 13] = [
+const PROMISES: [(&str, Checker); 15] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
@@ -39,6 +41,8 @@ const PROMISES: [(&str, Checker); 13] = [
     ("durable-metadata", durable_metadata::check),
     ("convergence", convergence::check),
     ("quiet-failover", quiet_failover::check),
+    ("safe-switchover", safe_switchover::check),
+    ("reported-loss", reported_loss::check),
     ("event-order", event_order::check),
     ("replicas", replicas::check),
     ("linearizable-appends", event_store::appends),

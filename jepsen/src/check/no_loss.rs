@@ -3,14 +3,14 @@
 //! A record that a group lacks is lost once the coordinator says that the group has nothing left to read, or
 //! once Redis no longer has it. Until then it may only be late.
 
+use super::Finding;
 use super::facts::{Facts, GroupId, Mark};
-use super::{Finding, incident};
 use crate::history::Event;
 
 pub(super) const SKIPPED: &str = "a group never handled a stored record";
 pub(super) const VANISHED: &str = "a stored record is not in Redis";
 
-pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
+pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     let drained = Vec::from_iter((0..facts.groups.len()).map(|group| drained(facts, group)));
     let (mut stored, mut trimmed, mut unread, mut erased) = (0, 0, 0, 0);
@@ -38,7 +38,6 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
             finding.violate(SKIPPED, summary, tries.chain([record.send(), Some(receipt), Some(proof)]));
         }
     }
-    incident::check_reports(events, facts, &mut finding);
     finding.doubt = (unread > 0).then(|| format!("the run ended with {unread} deliveries still to come"));
     finding.evidence = (stored > 0).then(|| {
         let text =
@@ -47,7 +46,7 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
             0 => text,
             losses => {
                 let exposed = facts.records.keys().filter(|&&id| facts.was_exposed(id)).count();
-                format!("{text}; {losses} losses on purpose erased {erased} and exposed {exposed}")
+                format!("{text}; {losses} losses and switchovers erased {erased} and exposed {exposed}")
             }
         }
     });

@@ -1,19 +1,34 @@
 //! **quiet-failover**: while slots move and primaries change, no error reaches the application.
 //!
 //! A send may wait, so it fails rightly only at its timeout, and only if Redis was down or the machine slow for
-//! much of that time. A commit fails rightly only with its grant, which load alone can cost.
+//! much of that time. A commit fails rightly only with its grant, which load alone can cost. And sends go on while
+//! one of a primary's two replicas is frozen.
 
-use super::facts::Facts;
+use super::facts::{Facts, Window};
+use super::flow::Flow;
 use super::{Finding, marked};
 use crate::bounds::FLOW_PULSES;
 use crate::history::{Drill, Event, RecordId, Role, Time, What};
 
 const SEND: &str = "a send failed that could have waited or got through";
 const CONSUMER: &str = "a consumer got an error";
+const FROZEN: &str = "one frozen replica of two stopped sends";
 
 /// How long before its timeout the SDK gives a waiting record up, so that its outcome is sure.
 fn last_call_ms(timeout_ms: u64) -> u64 {
     (timeout_ms / 10).min(1000)
+}
+
+/// Whether a send to the drill's shard began and succeeded while the replica was frozen.
+pub(crate) fn flow_past_frozen_replica(facts: &Facts, window: &Window) -> Flow {
+    let Drill::FrozenReplica { shard: (stream, shard) } = window.drill else { return Flow::Pending };
+    let sends = facts.sent_within(window.span()).filter(|(id, _)| facts.stream_of(**id) == Some(stream));
+    let mut receipts = sends.filter_map(|(_, record)| record.stored);
+    match () {
+        () if receipts.any(|(mark, place)| place.0 == shard && mark.at < window.span().end) => Flow::Flowed,
+        () if facts.pulses_within(window.span()).len() < FLOW_PULSES => Flow::Pending,
+        () => Flow::Stuck(vec![(format!("no send to shard {shard} succeeded"), window.ended)]),
+    }
 }
 
 pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
@@ -49,6 +64,16 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
                 }
             }
             _ => {}
+        }
+    }
+    let mut drills = drills;
+    for window in facts.drills.iter().filter(|it| matches!(it.drill, Drill::FrozenReplica { .. })) {
+        match flow_past_frozen_replica(facts, window) {
+            Flow::Flowed => drills.push(window),
+            Flow::Pending => finding.doubt = Some("a replica was thawed too early to tell".into()),
+            Flow::Stuck(idle) => idle
+                .into_iter()
+                .for_each(|(what, end)| finding.violate(FROZEN, what, [Some(window.began), end])),
         }
     }
     let sends: usize = drills.iter().map(|window| facts.sent_within(window.span()).count()).sum();
@@ -92,6 +117,18 @@ mod tests {
                 s.by(PRODUCER, What::NotStored { seq: record.1, cause: "timed out".into() });
             });
             assert_eq!(found, verdict);
+        }
+    }
+
+    #[test]
+    fn sends_to_the_primary_of_a_frozen_replica_must_succeed() {
+        for (shard, pulses, verdict) in [(0, 0, "held"), (1, 0, "inconclusive"), (1, FLOW_PULSES, FROZEN)] {
+            let mut s = Script::new();
+            s.harness(What::DrillBegan(Box::new(Drill::FrozenReplica { shard: (0, shard) })));
+            s.store(0);
+            s.pulses(pulses);
+            s.harness(What::DrillEnded);
+            assert_eq!(s.verdict(check), verdict);
         }
     }
 

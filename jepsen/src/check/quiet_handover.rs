@@ -22,7 +22,7 @@ fn groups_in(facts: &Facts, window: &Window) -> Vec<GroupId> {
         Drill::Reshard { stream } => {
             facts.stream_id(stream).iter().flat_map(|&it| facts.groups_of(it)).collect()
         }
-        Drill::Outage | Drill::Redis => Vec::new(),
+        Drill::Outage | Drill::Redis | Drill::FrozenReplica { .. } => Vec::new(),
     }
 }
 
@@ -53,7 +53,11 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
     let mut finding = Finding::default();
     check_repeats(facts, &mut finding);
     let (mut tried, mut memberships, mut reshards) = (0, 0, 0);
-    for window in facts.drills.iter().filter(|window| !matches!(window.drill, Drill::Outage | Drill::Redis)) {
+    for window in facts
+        .drills
+        .iter()
+        .filter(|window| matches!(window.drill, Drill::Membership { .. } | Drill::Reshard { .. }))
+    {
         tried += 1;
         match window.drill {
             _ if !was_graceful(facts, window) => {}

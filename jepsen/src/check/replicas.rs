@@ -158,7 +158,7 @@ mod tests {
         );
         let after_loss = |erases| {
             let mut script = begun();
-            script.harness(What::Destroying(Box::new(Harm { since: 0, shards: vec![], erases })));
+            script.harness(What::Destroying(Box::new(Harm { erases, ..Harm::default() })));
             script.harness(What::Repaired);
             script
         };

@@ -30,6 +30,8 @@ pub(crate) struct Orders {
     pub(crate) role: Role,
     pub(crate) seed: u64,
     pub(crate) rate: u32,
+    /// For the toolkit, in place of its default.
+    pub(crate) min_replicas: Option<u32>,
     /// What a producer sends in place of made-up records, and how many lines its earlier lives sent.
     pub(crate) input: Option<(Input, usize)>,
     pub(crate) journal: PathBuf,

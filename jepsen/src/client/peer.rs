@@ -37,8 +37,10 @@ impl Event for Note {
 pub(super) async fn run(actor: &Actor, seat: u32) -> Result<()> {
     // One peer gives up within most faults, so that writes end in doubt.
     let timeout = Duration::from_millis(if seat == 1 { HASTY_SEND_MS } else { PATIENT_SEND_MS });
-    let (builder, urls) =
-        (Toolkit::builder("chaos").timeout(timeout).min_replicas(1), std::env::var("RSC_REDIS")?);
+    let (mut builder, urls) = (Toolkit::builder("chaos").timeout(timeout), std::env::var("RSC_REDIS")?);
+    if let Some(count) = actor.orders.min_replicas {
+        builder = builder.min_replicas(count);
+    }
     let toolkit = persist(async || builder.clone().connect(&urls).await).await?;
     let work = async |number| Site::open(actor, &toolkit, number).await?.work(seat).await;
     try_join_all((0..REDIS_PRIMARIES).map(work)).await.map(drop)

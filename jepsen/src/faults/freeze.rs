@@ -1,6 +1,7 @@
 //! SIGSTOP, as a long pause of a process or its machine: its sockets stay open. The proof is the kernel's state.
 
 use anyhow::{Result, ensure};
+use rsc_testkit::Process;
 
 use super::strike::{Aim, names};
 use super::{Fault, Need, Strike, Timing};
@@ -47,14 +48,14 @@ pub(super) async fn freeze(mut strike: Strike<'_>, aim: Aim) -> Result<String> {
     let targets = strike.aim(aim)?;
     targets.iter().for_each(|target| target.process().freeze());
     for target in &targets {
-        strike.prove(async || is_stopped(target)).await?;
+        strike.prove(async || is_stopped(target.process())).await?;
     }
     Ok(format!("{} stopped", names(&targets)))
 }
 
-pub(super) fn is_stopped(target: &crate::world::Target<'_>) -> Result<()> {
-    ensure!(target.process().is_running(), "{} is down", target.name());
-    let status = std::fs::read_to_string(format!("/proc/{}/status", target.process().pid()))?;
-    ensure!(status.contains("State:\tT"), "{} still runs", target.name());
+pub(super) fn is_stopped(process: &Process) -> Result<()> {
+    ensure!(process.is_running(), "{} is down", process.name());
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
+    ensure!(status.contains("State:\tT"), "{} still runs", process.name());
     Ok(())
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::strike::{Aim, names};
 use super::{Fault, Need, Strike, Timing};
+use crate::world::{Target, World};
 
 pub(super) const FAULTS: &[Fault] = &[
     Fault {
@@ -52,8 +53,12 @@ pub(super) const FAULTS: &[Fault] = &[
 
 pub(super) async fn kill(mut strike: Strike<'_>, aim: Aim) -> Result<String> {
     let targets = strike.aim(aim)?;
+    kill_all(strike.world, &targets)?;
+    Ok(format!("{} died of SIGKILL", names(&targets)))
+}
+
+pub(super) fn kill_all(world: &World, targets: &[Target<'_>]) -> Result<()> {
     // A kill waits for the exit, in which time the others would live on.
     targets.iter().for_each(|target| target.process().freeze());
-    targets.iter().try_for_each(|target| strike.world.kill(target))?;
-    Ok(format!("{} died of SIGKILL", names(&targets)))
+    targets.iter().try_for_each(|target| world.kill(target))
 }

@@ -8,7 +8,7 @@ pub(super) const FAULTS: &[Fault] = &[Fault {
     name: "migrate-slot",
     about: "moves a shard's slot, and leaves its keys split for a while",
     timing: Timing::Mixed,
-    needs: &[Need::Records, Need::WholeRedis],
+    needs: &[Need::Records, Need::WholeRedis, Need::Cluster],
     inject: |mut strike| Box::pin(async move { split_slot(&mut strike).await }),
 }];
 
@@ -27,7 +27,7 @@ pub(super) async fn split_slot(strike: &mut Strike<'_>) -> Result<String> {
     let key = strike
         .one_of(nodes[shard.node].call::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, &all]).await?)?;
     world.begin_migration(shard.slot, to).await?;
-    world.redis.migrate_keys(shard.slot, to, &[&key]).await?;
+    world.redis.cluster()?.migrate_keys(shard.slot, to, &[&key]).await?;
     ensure!(count(shard.node).await? > 0 && count(to).await? > 0, "the slot's keys are on one node");
     Ok(format!(
         "slot {slot} is split: {key} went from {} to {}",

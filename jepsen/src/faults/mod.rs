@@ -9,10 +9,12 @@ mod data_loss;
 mod disk;
 mod failover;
 mod freeze;
+mod freeze_redis;
+mod full;
 mod handover;
+mod incident;
 mod kill;
 mod membership;
-mod memory;
 mod migration;
 mod outage;
 mod packet_loss;
@@ -23,6 +25,7 @@ mod reshard;
 mod restart;
 mod restore;
 mod strike;
+mod switchover;
 mod zombie;
 
 use anyhow::Result;
@@ -43,7 +46,8 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         redis_restart::FAULTS,
         failover::FAULTS,
         migration::FAULTS,
-        memory::FAULTS,
+        full::FAULTS,
+        freeze_redis::FAULTS,
         membership::FAULTS,
         disk::FAULTS,
         restore::FAULTS,
@@ -51,6 +55,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         outage::FAULTS,
         handover::FAULTS,
         quiet_failover::FAULTS,
+        switchover::FAULTS,
         data_loss::FAULTS,
     ];
     files.into_iter().flatten()
@@ -75,8 +80,17 @@ pub(crate) enum Timing {
     Throughout,
     /// Alone, on a cluster at rest, and at least once in every run. It decides itself how long it lasts.
     Drill,
-    /// Like a drill, but it lets promises lapse. So it strikes once, and unless named only in some runs.
+    /// Like a drill, but Redis may discard writes that it had not confirmed. So unless named, it is only in some runs.
+    Switchover,
+    /// Like a switchover, but it certainly loses data, and strikes once.
     Destructive,
+}
+
+impl Timing {
+    /// Whether some promises lapse for a while.
+    pub(crate) fn loses_writes(self) -> bool {
+        matches!(self, Self::Switchover | Self::Destructive)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,6 +101,10 @@ pub(crate) enum Need {
     Power,
     /// No other fault of Redis beside it.
     WholeRedis,
+    Cluster,
+    Sentinel,
+    /// Two replicas for each primary, of which sends need only one.
+    SpareReplica,
     /// A workload with producers and consumers.
     Records,
     /// The workload `event-store`.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rsc_testkit::retry;
 use tokio::time::sleep;
 
 use super::failover::kill_primary;
 use super::migration::split_slot;
+use super::switchover::hand_over;
 use super::{Fault, Need, Strike, Timing};
 use crate::bounds::LINGER_MS;
 use crate::history::{Drill, What};
@@ -16,7 +16,7 @@ pub(super) const FAULTS: &[Fault] = &[Fault {
     name: "quiet-failover",
     about: "moves a slot, fails a Redis primary over and kills one, and allows no error",
     timing: Timing::Drill,
-    needs: &[Need::Records, Need::WholeRedis],
+    needs: &[Need::Records, Need::WholeRedis, Need::Cluster],
     inject: |strike| Box::pin(drill(strike)),
 }];
 
@@ -27,15 +27,12 @@ async fn drill(mut strike: Strike<'_>) -> Result<String> {
     sleep(Duration::from_millis(*LINGER_MS.start())).await;
     world.mend_redis().await?;
 
-    let primary = strike.some_shard().await?.node;
-    // The other nodes may not yet have heard who its replica is.
-    let heir = retry("a handover", || world.redis.failover(primary)).await?;
-    world.redis_to_break();
+    let handed = hand_over(&mut strike).await?;
     world.mend_redis().await?;
 
     let killed = kill_primary(&mut strike).await?;
     world.mend_redis().await?;
     world.settle(false).await?;
     world.journal.record(What::DrillEnded);
-    Ok(format!("{moved}; {} handed over to {}; {killed}", world.redis_name(primary), world.redis_name(heir)))
+    Ok(format!("{moved}; {handed}; {killed}"))
 }

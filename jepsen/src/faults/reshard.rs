@@ -35,6 +35,15 @@ pub(super) async fn published(strike: &Strike<'_>, before: &Stream, how: &str) -
         .await
 }
 
+/// Asks for another shard count, and does not wait for it.
+pub(super) async fn begin(strike: &mut Strike<'_>) -> Result<String> {
+    let (admin, stream) = (strike.world.admin(), &some_stream(strike)?);
+    let before = admin.stream(stream).await?;
+    let count = another_count(strike, &before)?;
+    admin.scale(stream, count, Change::default()).await?;
+    Ok(format!("{stream} went from {} to {count} shards", before.shard_count))
+}
+
 async fn reshard(mut strike: Strike<'_>) -> Result<String> {
     // One that another fault made the leader give up must not hold the schedule back.
     strike.patience = MIXED_PROOF;

@@ -41,7 +41,7 @@ async fn zombie(mut strike: Strike<'_>) -> Result<String> {
         .prove(async || {
             in_hand(&world.log()?.facts, client.id, since).context("it had no record in hand")?;
             target.process().freeze();
-            strike.prove(async || is_stopped(&target)).await?;
+            strike.prove(async || is_stopped(target.process())).await?;
             let grant = in_hand(&world.log()?.facts, client.id, since);
             if grant.is_none() {
                 target.process().thaw();
@@ -58,6 +58,6 @@ async fn zombie(mut strike: Strike<'_>) -> Result<String> {
         Some(())
     };
     strike.prove(async || deposed(&world.log()?.facts).context("nobody took the shard over")).await?;
-    is_stopped(&target)?;
+    is_stopped(target.process())?;
     Ok(format!("{} was deposed from {grant} with a record in hand", target.name()))
 }

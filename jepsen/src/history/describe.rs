@@ -29,6 +29,9 @@ impl Display for Drill {
             Self::Membership { stream, group } => write!(f, "a member of {stream}/{group} joins or leaves"),
             Self::Reshard { stream } => write!(f, "{stream} is resharded"),
             Self::Redis => write!(f, "slots move and primaries change"),
+            Self::FrozenReplica { shard: (_, shard) } => {
+                write!(f, "one of shard {shard}'s two replicas is frozen")
+            }
         }
     }
 }
@@ -57,6 +60,7 @@ impl super::Event {
             What::DataLoss { report, .. } => format!("is told: {report}"),
             What::Erred { cause, .. } => format!("gets the error: {cause}"),
             What::Destroying(harm) => format!("makes Redis lose data of {} shards", harm.shards.len()),
+            What::Switching => "orders a switchover".into(),
             What::Repaired => "finds the loss repaired".into(),
             What::ClockJumped { seconds } => format!("finds its clock {seconds:+} s off"),
             What::Call { op, name, call, node } => {

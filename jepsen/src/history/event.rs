@@ -149,6 +149,8 @@ pub(crate) enum What {
     },
     /// Every fault has been undone.
     Healed,
+    /// A running Redis primary is about to be replaced. That lasts until the next [`What::Healed`].
+    Switching,
     /// Redis is about to lose data on purpose.
     Destroying(Box<Harm>),
     /// The coordinators say that they have repaired what Redis last lost.
@@ -188,14 +190,34 @@ pub(crate) enum What {
 }
 
 /// What Redis is made to lose.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Harm {
     /// Every group had handled what was stored before this.
     pub(crate) since: Time,
     /// Each shard on the primary, as its stream's number and its own.
     pub(crate) shards: Vec<(usize, u32)>,
-    /// Whether all of their contents go. Otherwise only writes that no replica confirmed do.
+    /// Shards that a reshard may add, on this primary or another.
+    #[serde(default)]
+    pub(crate) new_shards: Vec<(usize, u32)>,
+    /// Whether acknowledged writes go. Otherwise only writes that no replica confirmed do.
     pub(crate) erases: bool,
+    /// Every write to the shards that began after this is certainly lost. It is 0 if all their contents are.
+    #[serde(default)]
+    pub(crate) lost_since: Option<Time>,
+    /// Whether it is a switchover, which may well lose nothing.
+    #[serde(default)]
+    pub(crate) planned: bool,
+}
+
+impl Harm {
+    pub(crate) fn may_reach(&self, shard: (usize, u32)) -> bool {
+        self.shards.contains(&shard) || self.new_shards.contains(&shard)
+    }
+
+    /// Whether the primary goes back to an earlier copy, and so keeps what was stored before [`Self::since`].
+    pub(crate) fn is_old_dump(&self) -> bool {
+        self.erases && self.lost_since.is_some_and(|since| since > 0)
+    }
 }
 
 /// What a client does.
@@ -269,6 +291,10 @@ pub(crate) enum Drill {
     },
     /// Slots move and primaries change.
     Redis,
+    /// One of two replicas is frozen, of the primary that has this shard: a stream's number and its own.
+    FrozenReplica {
+        shard: (usize, u32),
+    },
 }
 
 /// The cluster as the coordinators describe it.

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Workload, ensure_created};
 use crate::bounds::{AGGREGATES, KEEP, LEASE_MS, REBALANCE_TIMEOUT_MS, RETENTION_MS, SHARDS};
-use crate::check::event_store::has_enough_work;
+use crate::check::event_store::{first_halt, has_enough_work};
 use crate::client::event_store::{CATEGORY, PROJECTION, note_halt, project};
 use crate::history::{Role, Stored, What};
 use crate::world::World;
@@ -28,7 +28,7 @@ async fn start(world: &World) -> Result<()> {
         initial_shard_count: Some(*SHARDS.start()),
         keep: Some(KEEP),
         retention_ms: Some(RETENTION_MS),
-        min_replicas: Some(1),
+        min_replicas: world.min_replicas(),
         member_lease_ms: Some(LEASE_MS),
         rebalance_timeout_ms: Some(REBALANCE_TIMEOUT_MS),
         ..Create::default()
@@ -81,6 +81,8 @@ async fn drain(world: &World, store: &EventStore, projection: &str) -> Result<()
         let caught_up = retry("a projection to catch up", || async {
             match store.lag(projection).await {
                 Err(error) if note_halt(&world.journal, &error) => {}
+                // A store that has stopped never catches up.
+                Ok(1..) if first_halt(&world.log()?.events).is_some() => {}
                 lag => {
                     ensure!(lag? == 0, "it is behind");
                     world.journal.record(What::Store(Stored::Drained { projection: projection.into() }));

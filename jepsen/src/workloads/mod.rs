@@ -58,7 +58,7 @@ async fn add_stream(world: &World, name: &str, keep: Option<u64>) -> Result<()> 
         initial_shard_count: Some(SHARDS.start() + 1),
         keep: Some(keep.unwrap_or(u32::MAX.into())),
         retention_ms: Some(RETENTION_MS),
-        min_replicas: Some(1),
+        min_replicas: world.min_replicas(),
         ..Create::default()
     };
     ensure_created(name, || world.admin().create_stream(name, options.clone())).await?;

@@ -4,12 +4,15 @@
 //! the world ends every process.
 
 mod admins;
+mod deployment;
+mod elections;
 mod machine;
 mod network;
 mod observe;
 mod processes;
 mod redis_nodes;
 mod roster;
+mod sentinels;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
@@ -19,15 +22,18 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
-use rsc_testkit::{Coordinator, Coordinators, Power, Redis, RedisCluster, Sandbox};
+use rsc_testkit::{Coordinator, Coordinators, Power, Sandbox};
+use tokio::time::Instant;
 
 use self::admins::Admins;
+pub(crate) use self::deployment::{Deployment, Topology};
+pub(crate) use self::elections::Succession;
 pub(crate) use self::machine::{Machine, find_libfaketime};
 pub(crate) use self::network::Network;
 pub(crate) use self::observe::Log;
 pub(crate) use self::processes::{Client, Target};
 pub(crate) use self::redis_nodes::{Located, info};
-use crate::bounds::{REDIS_NODE_TIMEOUT_MS, REDIS_PRIMARIES, SNAPSHOT_EVERY};
+use crate::bounds::SNAPSHOT_EVERY;
 use crate::history::{HARNESS, Journal, ProcessId, Time, What, now};
 use crate::input::Input;
 
@@ -35,6 +41,11 @@ use crate::input::Input;
 pub(crate) struct Blueprint {
     pub(crate) seed: u64,
     pub(crate) nodes: u64,
+    pub(crate) topology: Topology,
+    /// For each primary.
+    pub(crate) replicas: usize,
+    /// In place of the product's default.
+    pub(crate) min_replicas: Option<u32>,
     /// Records a second from each producer.
     pub(crate) rate: u32,
     /// A coordinator to run in place of the built-in one.
@@ -49,7 +60,7 @@ pub(crate) struct Blueprint {
 pub(crate) struct World {
     clients: RefCell<Vec<Rc<Client>>>,
     pub(crate) coordinators: Coordinators,
-    pub(crate) redis: RedisCluster,
+    pub(crate) redis: Deployment,
     admins: Admins,
     /// Coordinators that a fault has added.
     guests: RefCell<Vec<Rc<Coordinator>>>,
@@ -57,7 +68,14 @@ pub(crate) struct World {
     redis_changed: Cell<bool>,
     /// A slot on its way, and the primary that it goes to.
     migration: Cell<Option<(u16, usize)>>,
+    /// The Redis node whose files cannot grow.
+    full_disk: Cell<Option<usize>>,
+    /// A frozen Redis node that pulses do not wait for.
+    unheard: Cell<Option<usize>>,
+    /// The manual failovers of the Redis Cluster so far.
+    elections: RefCell<Vec<(Instant, Succession)>>,
     pub(crate) coordinator_machines: Vec<Rc<Machine>>,
+    /// Those of the nodes, in their order, and then those of the Sentinels.
     pub(crate) redis_machines: Vec<Rc<Machine>>,
     client_machines: RefCell<BTreeMap<String, Rc<Machine>>>,
     pub(crate) journal: Journal,
@@ -90,23 +108,20 @@ impl World {
             blueprint.libfaketime.iter().cloned().chain(blueprint.power.as_ref().map(Power::library));
         let preload = PathBuf::from(std::env::join_paths(preload)?);
         let preload = blueprint.libfaketime.is_some().then_some(preload);
-        let machines = async |kind: &str, count: u64, libfaketime| {
-            let names = (1..=count).map(|number| format!("{kind}-{number}"));
-            let machines = try_join_all(names.map(|name| Machine::new(name, &sandbox, network, libfaketime)));
+        let machines = async |names: Vec<String>, libfaketime| {
+            let machines = try_join_all(
+                names.into_iter().map(|name| Machine::new(name, &sandbox, network, libfaketime)),
+            );
             anyhow::Ok(Vec::from_iter(machines.await?.into_iter().map(Rc::new)))
         };
         let hosts = |machines: &[Rc<Machine>]| Vec::from_iter(machines.iter().map(|it| it.host.clone()));
         // Redis keeps the true clock: its allocator deadlocks with libfaketime.
-        let redis_machines = machines("redis", 2 * REDIS_PRIMARIES as u64, None).await?;
-        let redis = Redis::builder()
-            .hosts(hosts(&redis_machines))
-            .args(["--cluster-node-timeout", &REDIS_NODE_TIMEOUT_MS.to_string()])
-            // A killed process keeps its page cache, so a restart loses nothing even without a sync.
-            .args(["--appendonly", "yes", "--appendfsync", "no"])
-            .start_cluster(REDIS_PRIMARIES, 1)
-            .await?;
+        let (topology, replicas) = (blueprint.topology, blueprint.replicas);
+        let redis_machines = machines(topology.machine_names(replicas).collect(), None).await?;
+        let redis = Deployment::start(topology, replicas, hosts(&redis_machines)).await?;
 
-        let coordinator_machines = machines("coordinator", blueprint.nodes, preload.as_deref()).await?;
+        let names = (1..=blueprint.nodes).map(|number| format!("coordinator-{number}"));
+        let coordinator_machines = machines(names.collect(), preload.as_deref()).await?;
         let built_in = || vec![program.into(), OsString::from("coordinator")];
         let coordinators = Coordinators::builder(blueprint.nodes, &redis.url())
             .program(blueprint.coordinator.clone().map_or_else(built_in, |path| vec![path.into()]))
@@ -127,6 +142,9 @@ impl World {
             roster_changed: Cell::new(false),
             redis_changed: Cell::new(false),
             migration: Cell::new(None),
+            full_disk: Cell::new(None),
+            unheard: Cell::new(None),
+            elections: RefCell::default(),
             journal: Journal::open(&journal, HARNESS)?,
             log: RefCell::new(Log::follow(&journal)?),
             clients: RefCell::default(),
@@ -154,6 +172,14 @@ impl World {
         self.mend_roster().await?;
         self.journal.record(What::Healed);
         Ok(())
+    }
+
+    pub(crate) fn has_namespaces(&self) -> bool {
+        self.blueprint.network.is_some()
+    }
+
+    pub(crate) fn min_replicas(&self) -> Option<u32> {
+        self.blueprint.min_replicas
     }
 
     pub(crate) fn has_input(&self) -> bool {
@@ -184,7 +210,7 @@ impl World {
     pub(crate) fn end(self) -> Result<(Log, Vec<(String, String)>)> {
         self.clients.borrow().iter().for_each(|client| client.process.kill());
         let servers = self.coordinators.nodes().iter().map(|node| &**node);
-        let servers = servers.chain(self.redis.nodes().iter().map(|node| &**node));
+        let servers = servers.chain(self.redis.processes());
         let machines = self.coordinator_machines.iter().chain(&self.redis_machines);
         let mut logs =
             Vec::from_iter(machines.zip(servers).map(|(machine, it)| (machine.name.clone(), it.log())));

@@ -129,12 +129,12 @@ async fn ip(host: &Host, words: &str) -> Result<()> {
     output(host, "ip", &Vec::from_iter(words.split(' '))).await.map(drop)
 }
 
-async fn output(host: &Host, program: &str, args: &[&str]) -> Result<String> {
+pub(super) async fn output(host: &Host, program: &str, args: &[&str]) -> Result<String> {
     let mut command = tokio::process::Command::from(host.command(program));
     let path = format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_default());
     // Its own process group, so that Ctrl-C is not mistaken for its failure.
     let output = command.args(args).env("PATH", path).process_group(0).kill_on_drop(true).output().await;
-    let hint = "the network needs the packages iproute2, nftables and util-linux";
+    let hint = "the harness needs the packages iproute2, nftables and util-linux";
     let output = output.with_context(|| format!("cannot run {program}; {hint}"))?;
     let error = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`{program} {}` failed: {} ({hint})", args.join(" "), error.trim());

@@ -69,6 +69,11 @@ impl World {
         Ok(())
     }
 
+    /// Until the next heal, pulses do not wait for this Redis node.
+    pub(crate) fn pulse_without(&self, node: usize) {
+        self.unheard.set(Some(node));
+    }
+
     /// Records a pulse for as long as timers fire on time, and Redis and the disk answer at once.
     pub(crate) async fn pulse(&self) -> Result<Infallible> {
         let mut connections = Vec::from_iter(self.redis.nodes().iter().map(|node| (node, None)));
@@ -77,7 +82,9 @@ impl World {
         loop {
             let began = Instant::now();
             sleep(PULSE).await;
-            let pings = try_join_all(connections.iter_mut().map(async |(node, kept)| {
+            let heard =
+                connections.iter_mut().enumerate().filter(|(node, _)| self.unheard.get() != Some(*node));
+            let pings = try_join_all(heard.map(async |(_, (node, kept))| {
                 let mut connection = match kept.take() {
                     Some(connection) => connection,
                     None => node.connection().await?,
@@ -167,7 +174,7 @@ impl World {
         let shards = retry("the stream's shards", || self.admin().group_shards(stream, group)).await?.shards;
         for GroupShard { shard_index, stream_key, .. } in shards {
             let (key, count) = (stream_key.as_str(), PAGE.to_string());
-            let node = self.redis.node_for(key).await?;
+            let node = &self.redis.nodes()[retry("its primary", || self.redis.primary_of(key)).await?];
             let mut from = String::from("-");
             loop {
                 let page: Vec<(String, HashMap<String, Vec<u8>>)> =

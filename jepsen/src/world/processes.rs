@@ -88,6 +88,7 @@ impl World {
             role: role.clone(),
             seed: self.blueprint.seed.rotate_left(32) ^ u64::from(id),
             rate: self.blueprint.rate,
+            min_replicas: self.min_replicas(),
             input: self.blueprint.input.clone().filter(|_| name == input::PRODUCER).map(|it| (it, sent)),
             journal: self.sandbox.path().join(JOURNAL),
             gate: self.sandbox.path().join(GATE),

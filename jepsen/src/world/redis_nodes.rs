@@ -1,11 +1,13 @@
-//! Breaks and mends the Redis Cluster. After a heal every primary has an online replica and a whole append-only
-//! file, so no later fault loses data by accident.
+//! Breaks and mends Redis. After a heal every primary has all its replicas online and a whole append-only file,
+//! so no later fault loses data by accident.
 
-use anyhow::{Context, Result, ensure};
-use rsc_testkit::{Redis, retry};
+use anyhow::{Result, ensure};
+use rsc_protocol::slot_of;
+use rsc_testkit::{Host, Redis, retry};
 
-use super::World;
-use crate::bounds::REDIS_PRIMARIES;
+use super::network::output;
+use super::{Deployment, World};
+use crate::bounds::FULL_DISK_BYTES;
 
 /// A shard of a stream under test, and where it is.
 pub(crate) struct Located {
@@ -25,7 +27,7 @@ pub(crate) async fn info(node: &Redis, field: &str) -> Result<Option<String>> {
 }
 
 impl World {
-    /// The Cluster's nodes, for a fault. The next heal mends them.
+    /// The Redis nodes, for a fault. The next heal mends them.
     pub(crate) fn redis_to_break(&self) -> &[Redis] {
         self.redis_changed.set(true);
         self.redis.nodes()
@@ -41,26 +43,38 @@ impl World {
         for (number, stream, group) in groups {
             let seen = self.admin().group_shards(&stream, &group).await?;
             for shard in seen.shards {
-                let (index, slot) =
-                    (shard.shard_index.0, self.redis.slot_of(shard.stream_key.as_str()).await?);
-                let (current, node) = (index < seen.group.shard_count, self.redis.owner(slot).await?);
+                let (index, key) = (shard.shard_index.0, shard.stream_key.as_str());
+                let (current, slot) = (index < seen.group.shard_count, slot_of(key.as_bytes()));
+                let node = self.redis.primary_of(key).await?;
                 located.push(Located { shard: (number, index), current, slot, node });
             }
         }
         Ok(located)
     }
 
-    pub(crate) async fn replica_of(&self, primary: usize) -> Result<usize> {
+    /// Fails unless all of them are online.
+    pub(crate) async fn replicas_of(&self, primary: usize) -> Result<Vec<usize>> {
         let nodes = self.redis.nodes();
-        let link = info(&nodes[primary], "slave0").await?.context("the primary has no replica")?;
-        let is_it = |node: &Redis| {
-            link.starts_with(&format!(
-                "ip={},port={},state=online",
-                node.address().ip(),
-                node.address().port()
-            ))
+        let links: String = nodes[primary].call(&["INFO", "replication"]).await?;
+        let is_online = |&node: &usize| {
+            let address = nodes[node].address();
+            links.contains(&format!("ip={},port={},state=online", address.ip(), address.port()))
         };
-        nodes.iter().position(is_it).with_context(|| format!("its replica is not online: {link}"))
+        let online = Vec::from_iter((0..nodes.len()).filter(is_online));
+        let name = self.redis_name(primary);
+        ensure!(online.len() == self.blueprint.replicas, "{name} has {} replicas online", online.len());
+        Ok(online)
+    }
+
+    /// Until the next heal, a write that would make one of the node's files grow fails.
+    pub(crate) async fn fill_disk(&self, node: usize) -> Result<()> {
+        self.full_disk.set(Some(node));
+        self.limit_files(node, &FULL_DISK_BYTES.to_string()).await
+    }
+
+    async fn limit_files(&self, node: usize, bytes: &str) -> Result<()> {
+        let options = [format!("--pid={}", self.redis.nodes()[node].pid()), format!("--fsize={bytes}:")];
+        output(&Host::default(), "prlimit", &options.each_ref().map(String::as_str)).await.map(drop)
     }
 
     pub(crate) fn kill_redis(&self, node: usize) -> Result<()> {
@@ -71,30 +85,38 @@ impl World {
         Ok(())
     }
 
-    /// Kills a primary, and promotes its replica without waiting for the other nodes to miss it.
+    /// Kills a primary, and promotes a replica without waiting for anyone to miss it. Sentinels choose their own.
     pub(crate) async fn kill_and_promote(&self, primary: usize, replica: usize) -> Result<String> {
         self.kill_redis(primary)?;
-        self.redis.nodes()[replica].call::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await?;
-        self.redis.until_healthy().await?;
-        Ok(format!(
-            "{} died of SIGKILL, and every node names {}",
-            self.redis_name(primary),
-            self.redis_name(replica)
-        ))
+        let successor = match &self.redis {
+            Deployment::Cluster(cluster) => {
+                cluster.nodes()[replica].call::<()>(&["CLUSTER", "FAILOVER", "TAKEOVER"]).await?;
+                cluster.until_healthy().await?;
+                replica
+            }
+            Deployment::Sentinel(sentinels) => sentinels.fail_over(primary, 0).await?,
+        };
+        let (old, new) = (self.redis_name(primary), self.redis_name(successor));
+        Ok(format!("{old} died of SIGKILL, and every node names {new}"))
     }
 
     /// Starts to move a slot. The next heal finishes that.
     pub(crate) async fn begin_migration(&self, slot: u16, to: usize) -> Result<()> {
         self.migration.set(Some((slot, to)));
-        self.redis.begin_migration(slot, to).await
+        self.redis.cluster()?.begin_migration(slot, to).await
     }
 
     pub(crate) async fn mend_redis(&self) -> Result<()> {
         if let Some((slot, to)) = self.migration.take() {
-            self.redis.finish_migration(slot, to).await?;
+            self.redis.cluster()?.finish_migration(slot, to).await?;
         }
+        if let Some(node) = self.full_disk.take() {
+            self.limit_files(node, "unlimited").await?;
+        }
+        self.unheard.set(None);
         let nodes = self.redis.nodes();
         for node in nodes {
+            node.thaw();
             let killed = self.ended.borrow_mut().remove(&node.pid());
             if killed {
                 node.restart().await?;
@@ -104,7 +126,10 @@ impl World {
         if !self.redis_changed.take() {
             return Ok(());
         }
-        retry("every Redis primary to have a replica", || async {
+        retry("every Redis primary to have its replicas", || async {
+            if let Deployment::Sentinel(sentinels) = &self.redis {
+                sentinels.demote_old_primaries().await?;
+            }
             let mut primaries = 0;
             for (index, node) in nodes.iter().enumerate() {
                 node.call::<()>(&["CLIENT", "UNPAUSE"]).await?;
@@ -113,6 +138,7 @@ impl World {
                 let text: String = node.call(&["INFO", "persistence", "replication"]).await?;
                 let has = |line| text.contains(line);
                 let whole = has("aof_enabled:1")
+                    && has("aof_last_write_status:ok")
                     && has("aof_rewrite_in_progress:0")
                     && has("aof_rewrite_scheduled:0");
                 ensure!(
@@ -121,14 +147,17 @@ impl World {
                     self.redis_name(index)
                 );
                 if has("role:master") {
-                    self.replica_of(index).await?;
+                    self.replicas_of(index).await?;
                     primaries += 1;
                 }
             }
-            ensure!(primaries == REDIS_PRIMARIES, "there are {primaries} primaries");
+            ensure!(primaries == self.blueprint.topology.primaries(), "there are {primaries} primaries");
             Ok(())
         })
         .await?;
-        self.redis.until_healthy().await
+        match &self.redis {
+            Deployment::Cluster(cluster) => cluster.until_healthy().await,
+            Deployment::Sentinel(_) => Ok(()),
+        }
     }
 }

@@ -10,7 +10,7 @@ fn every_promise_holds_under_every_fault() {
         return;
     }
     let run = jepsen("run --seed 1 --time 0s --faults all").exits(0);
-    assert_eq!(run.stdout.lines().filter(|line| line.contains(" held ")).count(), 13, "{}", run.stdout);
+    assert_eq!(run.stdout.lines().filter(|line| line.contains(" held ")).count(), 14, "{}", run.stdout);
 
     let report = &run.reports()[0];
     let page = std::fs::read_to_string(report).unwrap();
@@ -28,8 +28,50 @@ fn a_flush_and_a_rollback_are_reported_and_a_users_lines_all_go_through() {
     std::fs::write(&input, lines).unwrap();
     let words = "run --seed 6 --time 0s --workloads records,toolkit --faults flush,rollback --key-field city --input-rate 40";
     let run = end_of(Command::new(PROGRAM).args(words.split(' ')).arg("--input").arg(input.path())).exits(0);
-    assert!(run.stdout.contains("losses on purpose"), "{}", run.stdout);
+    assert_eq!(run.status_of("reported-loss"), "held");
     assert!(run.stderr.contains("Of the input's 300 lines"), "{}", run.stderr);
+}
+
+/// A run in which `promise` must be exercised and every promise hold.
+fn holds(promise: &str, words: &str) {
+    let run = jepsen(&format!("run --time 0s {words}")).exits(0);
+    assert_eq!(run.status_of(promise), "held", "{}", run.stdout);
+}
+
+const WRITERS: &str = "--workloads records,toolkit,event-store";
+
+#[test]
+fn sentinel_switchovers_with_two_replicas_lose_no_acknowledged_write() {
+    let faults = "--faults sentinel-failover,replace-frozen-primary,spare-replica";
+    holds("safe-switchover", &format!("--seed 1 --redis sentinel --replicas 2 {WRITERS} {faults}"));
+}
+
+#[test]
+fn sentinel_switchovers_with_one_replica_lose_no_acknowledged_write() {
+    let faults = "--faults sentinel-failover,switchover-in-reshard";
+    holds("safe-switchover", &format!("--seed 2 --redis sentinel {WRITERS} {faults}"));
+}
+
+#[test]
+fn a_sentinel_switchover_is_as_safe_when_one_confirmation_of_two_is_asked_for() {
+    let redis = "--redis sentinel --replicas 2 --min-replicas 1";
+    holds("safe-switchover", &format!("--seed 3 {redis} {WRITERS} --faults sentinel-failover"));
+}
+
+#[test]
+fn cluster_switchovers_are_safe_when_one_confirmation_of_two_is_asked_for() {
+    let faults = "--faults cluster-failover,force-failover";
+    holds("safe-switchover", &format!("--seed 4 --replicas 2 --min-replicas 1 {WRITERS} {faults}"));
+}
+
+#[test]
+fn a_loss_is_reported_though_the_leader_or_every_witness_dies_with_it() {
+    holds("reported-loss", "--seed 5 --redis sentinel --workloads records --faults old-dump-with-leader,blackout");
+}
+
+#[test]
+fn a_loss_is_reported_in_and_after_a_reshard() {
+    holds("reported-loss", "--seed 7 --workloads records --faults flush-in-reshard,old-dump-after-reshard");
 }
 
 #[test]

@@ -1,0 +1,93 @@
+//! The Redis of a run: a Cluster, or one primary behind Sentinels.
+
+use anyhow::{Result, bail};
+use rsc_protocol::slot_of;
+use rsc_testkit::{Host, Process, Redis, RedisCluster};
+
+use super::sentinels::Sentinels;
+use crate::bounds::{REDIS_NODE_TIMEOUT_MS, REDIS_PRIMARIES, SENTINELS};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Topology {
+    /// A Redis Cluster of three primaries
+    Cluster,
+    /// One primary, and three Sentinels
+    Sentinel,
+}
+
+impl Topology {
+    pub(super) fn primaries(self) -> usize {
+        match self {
+            Self::Cluster => REDIS_PRIMARIES,
+            Self::Sentinel => 1,
+        }
+    }
+
+    /// A name for each machine, in the order of [`Deployment::processes`].
+    pub(super) fn machine_names(self, replicas: usize) -> impl Iterator<Item = String> {
+        let sentinels = if self == Self::Sentinel { SENTINELS } else { 0 };
+        let nodes = (1..=self.primaries() * (1 + replicas)).map(|number| format!("redis-{number}"));
+        nodes.chain((1..=sentinels).map(|number| format!("sentinel-{number}")))
+    }
+}
+
+pub(crate) enum Deployment {
+    Cluster(RedisCluster),
+    Sentinel(Sentinels),
+}
+
+impl Deployment {
+    pub(super) async fn start(topology: Topology, replicas: usize, mut hosts: Vec<Host>) -> Result<Self> {
+        // So that a write past a limit on the size of files fails, as on a full disk, and does not kill Redis.
+        let launcher = ["sh", "-c", r#"trap '' XFSZ; exec "$@""#, "sh"];
+        hosts.iter_mut().for_each(|host| host.launcher.extend(launcher.map(Into::into)));
+        // A killed process keeps its page cache, so a restart loses nothing even without a sync.
+        let options = Redis::builder().args(["--appendonly", "yes", "--appendfsync", "no"]);
+        Ok(match topology {
+            Topology::Cluster => {
+                let options = options.args(["--cluster-node-timeout", &REDIS_NODE_TIMEOUT_MS.to_string()]);
+                Self::Cluster(options.hosts(hosts).start_cluster(REDIS_PRIMARIES, replicas).await?)
+            }
+            Topology::Sentinel => Self::Sentinel(Sentinels::start(options, &hosts).await?),
+        })
+    }
+
+    pub(crate) fn url(&self) -> String {
+        match self {
+            Self::Cluster(cluster) => cluster.url(),
+            Self::Sentinel(sentinels) => sentinels.url(),
+        }
+    }
+
+    /// The primaries and replicas, running or not.
+    pub(crate) fn nodes(&self) -> &[Redis] {
+        match self {
+            Self::Cluster(cluster) => cluster.nodes(),
+            Self::Sentinel(sentinels) => &sentinels.nodes,
+        }
+    }
+
+    /// The nodes, and then the Sentinels.
+    pub(super) fn processes(&self) -> impl Iterator<Item = &Process> {
+        let sentinels = match self {
+            Self::Cluster(_) => &[][..],
+            Self::Sentinel(sentinels) => &sentinels.sentinels,
+        };
+        self.nodes().iter().map(|node| &**node).chain(sentinels.iter().map(|it| &it.process))
+    }
+
+    pub(crate) fn cluster(&self) -> Result<&RedisCluster> {
+        match self {
+            Self::Cluster(cluster) => Ok(cluster),
+            Self::Sentinel(_) => bail!("this Redis is no Cluster"),
+        }
+    }
+
+    /// The index of the primary that serves `key`.
+    pub(super) async fn primary_of(&self, key: &str) -> Result<usize> {
+        match self {
+            Self::Cluster(cluster) => cluster.owner(slot_of(key.as_bytes())).await,
+            Self::Sentinel(sentinels) => sentinels.primary().await,
+        }
+    }
+}
