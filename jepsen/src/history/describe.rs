@@ -59,6 +59,7 @@ impl super::Event {
             What::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),
             What::DataLoss { report, .. } => format!("is told: {report}"),
             What::Erred { cause, .. } => format!("gets the error: {cause}"),
+            What::Destroying(harm) if harm.planned => "lets Redis discard unconfirmed writes".into(),
             What::Destroying(harm) => format!("makes Redis lose data of {} shards", harm.shards.len()),
             What::Switching => "orders a switchover".into(),
             What::Repaired => "finds the loss repaired".into(),

@@ -73,7 +73,7 @@ impl Deployment {
             Self::Cluster(_) => &[][..],
             Self::Sentinel(sentinels) => &sentinels.sentinels,
         };
-        self.nodes().iter().map(|node| &**node).chain(sentinels.iter().map(|it| &it.process))
+        self.nodes().iter().map(|node| &**node).chain(sentinels.iter().map(|it| &**it))
     }
 
     pub(crate) fn cluster(&self) -> Result<&RedisCluster> {

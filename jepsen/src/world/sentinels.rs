@@ -1,55 +1,32 @@
 //! One primary, its replicas, and three Sentinels that watch them.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use redis::FromRedisValue;
-use rsc_testkit::{Host, Port, Process, Redis, RedisBuilder, Sandbox, retry};
+use rsc_testkit::{Host, Redis, RedisBuilder, Sentinel, retry};
 
 use crate::bounds::{REDIS_NODE_TIMEOUT_MS, SENTINELS};
-
-const NAME: &str = "main";
 
 pub(crate) struct Sentinels {
     pub(super) nodes: Vec<Redis>,
     pub(super) sentinels: Vec<Sentinel>,
 }
 
-pub(super) struct Sentinel {
-    pub(super) process: Process,
-    address: SocketAddr,
-    _port: Port,
+/// Starts a Sentinel that needs a majority, and that load alone never makes give a primary up.
+async fn watch(host: &Host, primary: &Redis, replicas: usize) -> Result<Sentinel> {
+    let sentinel = Sentinel::start_on(host, primary, replicas).await?;
+    let (quorum, patience) = (SENTINELS / 2 + 1, REDIS_NODE_TIMEOUT_MS);
+    let order = format!(
+        "SENTINEL SET main quorum {quorum} down-after-milliseconds {patience} failover-timeout {patience}"
+    );
+    sentinel.call::<()>(&Vec::from_iter(order.split(' '))).await?;
+    Ok(sentinel)
 }
 
-impl Sentinel {
-    fn start(host: &Host, primary: SocketAddr) -> Result<Self> {
-        let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
-        let config = sandbox.path().join("sentinel.conf");
-        let settings = [
-            format!("bind {}\nport {}\nprotected-mode no", host.ip, port.number()),
-            format!("sentinel monitor {NAME} {} {} {}", primary.ip(), primary.port(), SENTINELS / 2 + 1),
-            format!("sentinel down-after-milliseconds {NAME} {REDIS_NODE_TIMEOUT_MS}\n"),
-        ];
-        std::fs::write(&config, settings.join("\n"))?;
-        let program = std::env::var_os("RSC_REDIS_SERVER").filter(|program| !program.is_empty());
-        let mut command = host.command(program.unwrap_or("redis-server".into()));
-        command.arg(config).arg("--sentinel");
-        let address = (host.ip, port.number()).into();
-        Ok(Self { process: sandbox.spawn("sentinel", command)?, address, _port: port })
-    }
-
-    async fn call<T: FromRedisValue>(&self, verb: &str) -> Result<T> {
-        let client = redis::Client::open(format!("redis://{}", self.address))?;
-        let mut connection = client.get_multiplexed_async_connection().await?;
-        Ok(redis::cmd("SENTINEL").arg(verb).arg(NAME).query_async(&mut connection).await?)
-    }
-
-    /// What it knows of the primary.
-    async fn view(&self) -> Result<HashMap<String, String>> {
-        self.call("MASTER").await
-    }
+/// What it knows of the primary.
+async fn view_of(sentinel: &Sentinel) -> Result<HashMap<String, String>> {
+    sentinel.call(&["SENTINEL", "MASTER", "main"]).await
 }
 
 async fn follow(replica: &Redis, primary: &Redis) -> Result<()> {
@@ -73,13 +50,12 @@ impl Sentinels {
         })
         .await?;
 
-        let sentinels = watchers.iter().map(|host| Sentinel::start(host, nodes[0].address()));
-        let sentinels = sentinels.collect::<Result<Vec<_>>>()?;
-        retry("the Sentinels to know the replicas and each other", || async {
+        let sentinels = try_join_all(watchers.iter().map(|host| watch(host, &nodes[0], replicas))).await?;
+        retry("the Sentinels to know each other", || async {
             for sentinel in &sentinels {
-                let view = sentinel.view().await?;
-                let counts = |field: &str, count: usize| view.get(field) == Some(&count.to_string());
-                ensure!(counts("num-slaves", replicas) && counts("num-other-sentinels", SENTINELS - 1));
+                ensure!(
+                    view_of(sentinel).await?.get("num-other-sentinels") == Some(&(SENTINELS - 1).to_string())
+                );
             }
             Ok(())
         })
@@ -88,15 +64,14 @@ impl Sentinels {
     }
 
     pub(super) fn url(&self) -> String {
-        let urls = self.sentinels.iter().map(|it| format!("redis+sentinel://{}/{NAME}", it.address));
-        Vec::from_iter(urls).join(",")
+        Vec::from_iter(self.sentinels.iter().map(Sentinel::url)).join(",")
     }
 
     /// The node that every Sentinel names. It fails during a failover.
     pub(super) async fn primary(&self) -> Result<usize> {
         let mut named = None;
         for sentinel in &self.sentinels {
-            let view = sentinel.view().await?;
+            let view = view_of(sentinel).await?;
             ensure!(!view.contains_key("failover-state"), "a failover is under way");
             let is_named = |node: &Redis| view.get("port") == Some(&node.address().port().to_string());
             let node = self.nodes.iter().position(is_named).context("a Sentinel names an unknown node")?;
@@ -110,7 +85,7 @@ impl Sentinels {
         retry("a Sentinel to take the order", || async {
             // An order whose reply was lost may have been carried out.
             match self.primary().await? == primary {
-                true => self.sentinels[sentinel].call("FAILOVER").await,
+                true => self.sentinels[sentinel].call(&["SENTINEL", "FAILOVER", "main"]).await,
                 false => Ok(()),
             }
         })

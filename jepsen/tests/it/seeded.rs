@@ -66,7 +66,10 @@ fn cluster_switchovers_are_safe_when_one_confirmation_of_two_is_asked_for() {
 
 #[test]
 fn a_loss_is_reported_though_the_leader_or_every_witness_dies_with_it() {
-    holds("reported-loss", "--seed 5 --redis sentinel --workloads records --faults old-dump-with-leader,blackout");
+    holds(
+        "reported-loss",
+        "--seed 5 --redis sentinel --workloads records --faults old-dump-with-leader,blackout",
+    );
 }
 
 #[test]

@@ -20,16 +20,26 @@ pub struct Sentinel {
 impl Sentinel {
     /// Starts watching `primary`, and waits until it knows of `replicas` replicas.
     pub async fn start(primary: &Redis, replicas: usize) -> Result<Self> {
-        Self::watch(primary.address(), replicas, None).await
+        Self::start_on(&Host::default(), primary, replicas).await
+    }
+
+    /// Like [`start`](Self::start), on another host than loopback.
+    pub async fn start_on(host: &Host, primary: &Redis, replicas: usize) -> Result<Self> {
+        Self::watch(host, primary.address(), replicas, None).await
     }
 
     /// Starts one that speaks only TLS, to its clients and to the primary's TLS port at `primary`.
     pub async fn start_tls(primary: SocketAddr, authority: &Authority) -> Result<Self> {
-        Self::watch(primary, 0, Some(authority)).await
+        Self::watch(&Host::default(), primary, 0, Some(authority)).await
     }
 
-    async fn watch(primary: SocketAddr, replicas: usize, tls: Option<&Authority>) -> Result<Self> {
-        let (sandbox, port) = (Sandbox::new()?, Port::reserve()?);
+    async fn watch(
+        host: &Host,
+        primary: SocketAddr,
+        replicas: usize,
+        tls: Option<&Authority>,
+    ) -> Result<Self> {
+        let (sandbox, port) = (Sandbox::new()?, Port::reserve_on(host)?);
         let config = sandbox.path().join("sentinel.conf");
         let settings = [
             format!("bind {}\nport {}\nrequirepass watch", port.address().ip(), port.number()),
@@ -38,7 +48,7 @@ impl Sentinel {
             format!("sentinel failover-timeout main {SENTINEL_FAILOVER_MS}\n"),
         ];
         std::fs::write(&config, settings.join("\n"))?;
-        let mut command = Host::default().command(server_program());
+        let mut command = host.command(server_program());
         command.arg(config).arg("--sentinel");
         if let Some(authority) = tls {
             command
