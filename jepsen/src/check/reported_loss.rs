@@ -3,7 +3,7 @@
 //! A loss *touches* a producer if it took a record that was acknowledged to that producer, and a consumer if it took
 //! a record that the consumer was handed. Such a client must have been told by the time that it uses the shard again.
 //! A switchover discards only unconfirmed writes. It is no loss to health or to a producer, but a consumer that had
-//! read such a write may be told.
+//! read such a write may be told. A rollback that takes only unconfirmed writes need not reach health either.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -32,6 +32,7 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
         let span = incident.began.at..next.map_or(Time::MAX, |next| next.began.at);
         losses += 1;
         match health(facts, &span) {
+            _ if !incident.harm.erases => {}
             Health::Shows => {}
             Health::MayYet => finding.doubt = Some("the run did not wait long enough for health".into()),
             Health::Silent(look) => {
@@ -107,7 +108,7 @@ fn health(facts: &Facts, span: &Range<Time>) -> Health {
 
 /// Whether it is too early to tell if health shows the last loss.
 pub(crate) fn awaits_health(facts: &Facts) -> bool {
-    let loss = facts.incidents.last().filter(|it| !it.harm.planned);
+    let loss = facts.incidents.last().filter(|it| it.harm.erases);
     loss.is_some_and(|it| matches!(health(facts, &(it.began.at..Time::MAX)), Health::MayYet))
 }
 
@@ -171,6 +172,18 @@ mod tests {
         for (counts, verdict) in [([1, 2], "held"), ([1, 1], NOT_IN_HEALTH), ([0, 1], NOT_IN_HEALTH)] {
             let mut s = Script::new();
             counts.into_iter().for_each(|count| lose(&mut s, flush(), &[PRODUCER, A], count));
+            assert_eq!(s.verdict(check), verdict);
+        }
+    }
+
+    #[test]
+    fn a_rollback_of_unconfirmed_writes_need_reach_only_those_who_read_them() {
+        for (told, verdict) in [(&[A][..], "held"), (&[], NOT_TOLD)] {
+            let mut s = Script::new();
+            let (grant, record) = (s.assign(A, 0, 1), s.send(0));
+            s.handle(A, grant, record);
+            lose(&mut s, Harm { erases: false, ..flush() }, told, 0);
+            pass_a_record(&mut s, A);
             assert_eq!(s.verdict(check), verdict);
         }
     }

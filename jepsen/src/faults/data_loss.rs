@@ -147,7 +147,9 @@ async fn rollback(mut strike: Strike<'_>, beside: Beside) -> Result<String> {
                 .context("no record was read that the replicas lack")
         })
         .await?;
-    suffer(world, Harm { lost_since: Some(cut), ..harm }, async {
+    // Sends that wait for no replica have been acknowledged.
+    let erases = world.min_replicas() == Some(0);
+    suffer(world, Harm { erases, lost_since: Some(cut), ..harm }, async {
         kill_all(world, &victims)?;
         let killed = world.kill_and_promote(primary, replica).await?;
         Ok(format!("{killed}, which lacks records that were read{}", with(&victims)))

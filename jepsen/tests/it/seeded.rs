@@ -73,6 +73,12 @@ fn a_loss_is_reported_though_the_leader_or_every_witness_dies_with_it() {
 }
 
 #[test]
+fn a_short_rollback_of_acknowledged_records_is_reported() {
+    let redis = "--redis sentinel --min-replicas 0";
+    holds("reported-loss", &format!("--seed 8 {redis} --workloads records --faults rollback-with-leader"));
+}
+
+#[test]
 fn a_loss_is_reported_in_and_after_a_reshard() {
     holds("reported-loss", "--seed 7 --workloads records --faults flush-in-reshard,old-dump-after-reshard");
 }
