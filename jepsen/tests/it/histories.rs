@@ -11,7 +11,9 @@ const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/hist
 fn a_history_of_format_1_is_judged_and_its_violations_are_shown() {
     let check = end_of(Command::new(PROGRAM).args(["check", FORMAT_1, "--report", "page.html"])).exits(1);
     assert_eq!(check.last_line(), "violated: 2 records, 1 faults, 6 violations");
-    for promise in ["no-loss", "stored-once", "key-order", "one-owner", "durable-metadata", "convergence"] {
+    for promise in
+        ["reported-loss", "stored-once", "key-order", "one-owner", "durable-metadata", "convergence"]
+    {
         assert_eq!(check.status_of(promise), "violated", "{}", check.stdout);
     }
     let page = std::fs::read_to_string(&check.reports()[0]).unwrap();
