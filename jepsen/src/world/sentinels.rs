@@ -29,9 +29,14 @@ async fn view_of(sentinel: &Sentinel) -> Result<HashMap<String, String>> {
     sentinel.call(&["SENTINEL", "MASTER", "main"]).await
 }
 
+/// As a Sentinel does it: the node's clients are disconnected in the same transaction.
 async fn follow(replica: &Redis, primary: &Redis) -> Result<()> {
-    let primary = primary.address();
-    replica.call(&["REPLICAOF", &primary.ip().to_string(), &primary.port().to_string()]).await
+    let (primary, mut order) = (primary.address(), redis::pipe());
+    order.atomic().cmd("REPLICAOF").arg(primary.ip().to_string()).arg(primary.port());
+    for kind in ["normal", "pubsub"] {
+        order.cmd("CLIENT").arg(&["KILL", "TYPE", kind]);
+    }
+    Ok(order.exec_async(&mut replica.connection().await?).await?)
 }
 
 impl Sentinels {
