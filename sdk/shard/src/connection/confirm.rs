@@ -85,9 +85,10 @@ impl Redis {
         }
     }
 
-    /// Whether the primary of `slot` has a replica that could be promoted, or has had one.
+    /// Whether the primary of `slot` has a replica that could be promoted, has had one, or was one.
     pub(crate) async fn is_replicated(&self, slot: u16) -> Result<bool, Error> {
-        self.has_replicas(&self.primary_of(slot, Instant::now() + self.0.config.dialer.timeout).await?).await
+        let primary = self.primary_of(slot, Instant::now() + self.0.config.dialer.timeout).await?;
+        Ok(self.has_replicas(&primary).await? || self.node(&primary).replicas.summary().was_promoted)
     }
 
     /// Brings what is known of a primary's replicas up to date, and says whether one could be promoted.

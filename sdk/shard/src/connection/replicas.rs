@@ -69,6 +69,8 @@ pub(super) struct Summary {
     pub seen: u32,
     /// Whether one has ever been online.
     pub has_had_replica: bool,
+    /// Whether it was a replica itself. The others may take seconds to follow it.
+    pub was_promoted: bool,
     pub observed_at: Option<Instant>,
 }
 
@@ -106,6 +108,7 @@ impl Replicas {
             (*checkpoint, *milestone, *overdue) = (None, None, 0);
             id.clone_from(&replication.id);
         }
+        summary.was_promoted = replication.previous_id.bytes().any(|digit| digit != b'0');
         let (connected, online) = (replication.replicas.len() as u32, replication.count(|_| true));
         if connected >= summary.seen || seen_at.is_none_or(|at| now - at > limits::REPLICA_MEMORY) {
             (summary.seen, *seen_at) = (connected, Some(now));
