@@ -47,7 +47,7 @@ locals {
     retention_seconds = [var.retention_seconds, local.actual.settings.retentionMs / 1000]
     max_len           = [var.max_len, local.actual.settings.maxLen]
     overflow          = [var.overflow, local.actual.settings.overflow]
-    min_replicas      = [var.min_replicas, local.actual.settings.minReplicas]
+    min_replicas      = [try(lower(var.min_replicas), null), try(local.actual.settings.minReplicasAuto, false) ? "auto" : tostring(local.actual.settings.minReplicas)]
   }
 
   drift = var.plan_username == null ? [] : local.actual == null ? ["the stream does not exist"] : concat(

@@ -82,8 +82,8 @@ variable "overflow" {
 }
 
 variable "min_replicas" {
-  description = "Redis replicas that must have a record before its send succeeds."
-  type        = number
+  description = "Redis replicas that must have a record before its send succeeds: \"auto\" or a number."
+  type        = string
   default     = null
 }
 

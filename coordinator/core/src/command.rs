@@ -122,6 +122,8 @@ pub struct SettingsPatch {
     pub max_len: Option<u64>,
     pub overflow: Option<Overflow>,
     pub min_replicas: Option<u32>,
+    #[serde(default)]
+    pub min_replicas_auto: Option<bool>,
 }
 
 /// Where a seek puts a group.
@@ -160,6 +162,8 @@ pub enum Finding {
     Unused { generation: Generation, shards: BTreeSet<ShardIndex> },
     /// The deletes ordered at these versions ended: true if the shard is gone, false if it held a record.
     Retired(BTreeMap<ShardIndex, (Version, bool)>),
+    /// Every Redis primary has had a replica, so `auto` requires one from now on.
+    Replicated,
     /// Every shard of the deleted stream is gone.
     Purged,
     /// Redis lost data. This is incident `number`, counting from 1.
@@ -215,11 +219,12 @@ impl Op {
     /// `PATCH S`.
     pub fn update_stream(stream: StreamName, body: &Update) -> Result<Self, Rejection> {
         check_texts(&body.requested_by, &body.reason)?;
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
-        let settings = SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas };
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } = *body;
+        let settings =
+            SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto };
         // Unknown fields are ignored, so a misspelt one would otherwise pass for a change.
         if settings == SettingsPatch::default() {
-            let fields = "keep, retentionMs, maxLen, overflow or minReplicas";
+            let fields = "keep, retentionMs, maxLen, overflow, minReplicas or minReplicasAuto";
             return Err(Rejection::Invalid(format!("the body names no setting; give {fields}")));
         }
         settings.over(StreamSettings::default())?;
@@ -290,6 +295,8 @@ impl Op {
     /// The first format that has it. It may be written only once the cluster has switched to that.
     pub fn format(&self) -> u32 {
         match self {
+            Self::UpdateStream { settings: SettingsPatch { min_replicas_auto: Some(true), .. }, .. }
+            | Self::Found { finding: Finding::Replicated, .. } => 3,
             Self::AuditCategory { .. } => 3,
             Self::CreateCategory { .. }
             | Self::ConfirmCategory { .. }
@@ -358,10 +365,18 @@ impl NewStream {
     pub(crate) fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
         check_texts(&body.requested_by, &body.reason)?;
         let Create { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
+        let min_replicas_auto = body.min_replicas_auto.or(min_replicas.is_none().then_some(true));
         let new = Self {
             shards: body.initial_shard_count.unwrap_or(tuning::DEFAULT_SHARDS),
             layout: body.key_layout.unwrap_or_default(),
-            settings: SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas },
+            settings: SettingsPatch {
+                keep,
+                retention_ms,
+                max_len,
+                overflow,
+                min_replicas,
+                min_replicas_auto,
+            },
             redis,
         };
         new.checked_settings()?;
@@ -385,12 +400,16 @@ impl NewGroup {
 
 impl SettingsPatch {
     pub(crate) fn over(self, old: StreamSettings) -> Result<StreamSettings, Rejection> {
+        let auto = self.min_replicas_auto.unwrap_or(old.min_replicas_auto && self.min_replicas.is_none());
+        let inherited =
+            if self.min_replicas_auto == Some(true) { old.min_replicas.min(1) } else { old.min_replicas };
         let new = StreamSettings {
             keep: self.keep.unwrap_or(old.keep),
             retention_ms: self.retention_ms.unwrap_or(old.retention_ms),
             max_len: self.max_len.unwrap_or(old.max_len),
             overflow: self.overflow.unwrap_or(old.overflow),
-            min_replicas: self.min_replicas.unwrap_or(old.min_replicas),
+            min_replicas: self.min_replicas.unwrap_or(inherited),
+            min_replicas_auto: auto,
         };
         check_range("keep", new.keep, 0, tuning::MAX_SETTING)?;
         check_range("retentionMs", new.retention_ms, 0, tuning::MAX_SETTING)?;

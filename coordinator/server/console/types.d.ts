@@ -25,7 +25,16 @@ type Migration = {
   failure: string | null;
 };
 
-type Stream = { streamPrefix: string; shardCount: number; consumerGroups: string[] };
+type StreamSettings = {
+  keep: number;
+  retentionMs: number;
+  maxLen: number;
+  overflow: string;
+  minReplicas: number;
+  minReplicasAuto: boolean;
+};
+
+type Stream = { streamPrefix: string; shardCount: number; consumerGroups: string[]; settings: StreamSettings };
 
 type StuckRecord = { recordId: string; key: string | null; attempts: number; forMs: number; error: string | null };
 

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use rsc_core::State;
-use rsc_protocol::{MinReplicas, StreamName};
+use rsc_protocol::StreamName;
 use rsc_shard::{Error, Redis, Topology};
 use tokio::sync::watch;
 
@@ -50,7 +50,7 @@ impl RedisProbe {
 /// The streams whose `minReplicas` one of their primaries cannot meet, each with the reason.
 pub(crate) fn short_of_replicas(state: &State, redis: &Topology) -> Vec<(StreamName, String)> {
     let problems = state.streams().streams.into_iter().filter_map(|stream| {
-        let (name, wanted) = (&stream.stream_prefix, MinReplicas::fixed(stream.settings.min_replicas));
+        let (name, wanted) = (&stream.stream_prefix, stream.settings.replicas());
         redis.primaries.iter().find_map(|primary| primary.cannot_confirm(wanted))?;
         let cause = state.routing(name, None).ok()?.shards.iter().find_map(|shard| {
             redis.primaries.get(redis.slots.primary_of(shard.redis_slot)?)?.cannot_confirm(wanted)

@@ -62,7 +62,7 @@ pub use rsc_logic::producer::{Cause, LostWrites, Receipt, SendError};
 pub use rsc_protocol::http as api;
 pub use rsc_protocol::{
     EntryId, Generation, GrantEpoch, GroupName, Incarnation, InvalidName, InvalidRecord, KeyLayout, MemberId,
-    Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamName, StreamSettings, Version,
-    limits,
+    MinReplicas, Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamName,
+    StreamSettings, Version, limits,
 };
 pub use rsc_shard::connection::{Credentials as RedisCredentials, CredentialsProvider};

@@ -5,6 +5,7 @@
 //! confirmed succeeds only if witnesses, asked after the write, know of no failover.
 
 use std::fmt;
+use std::str::FromStr;
 
 /// The replicas that must have a write before it succeeds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -40,6 +41,22 @@ impl From<u32> for MinReplicas {
         Self::fixed(count)
     }
 }
+
+impl FromStr for MinReplicas {
+    type Err = InvalidMinReplicas;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("auto") {
+            return Ok(Self::AUTO);
+        }
+        text.parse().map(Self::fixed).map_err(|_| InvalidMinReplicas)
+    }
+}
+
+/// A text that is no [`MinReplicas`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("it must be `auto` or a number of replicas")]
+pub struct InvalidMinReplicas;
 
 impl fmt::Display for MinReplicas {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::MinReplicas;
+
 /// How a stream's shards are named in Redis.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -53,6 +55,16 @@ pub struct StreamSettings {
     pub overflow: Overflow,
     /// Redis replicas that must have a record before its send succeeds.
     pub min_replicas: u32,
+    /// Whether `minReplicas` follows Redis: it becomes 1 once every primary has had a replica.
+    #[serde(default)]
+    pub min_replicas_auto: bool,
+}
+
+impl StreamSettings {
+    /// The replicas that a send waits for.
+    pub fn replicas(&self) -> MinReplicas {
+        MinReplicas { count: self.min_replicas, auto: self.min_replicas_auto }
+    }
 }
 
 impl Default for StreamSettings {
@@ -63,6 +75,7 @@ impl Default for StreamSettings {
             max_len: 1_000_000,
             overflow: Overflow::PushBack,
             min_replicas: 0,
+            min_replicas_auto: false,
         }
     }
 }

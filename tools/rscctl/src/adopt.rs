@@ -33,7 +33,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(admin: &Admin, args: Args, format: Format) -> Result<()> {
-    let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = args.settings.given();
+    let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } =
+        args.settings.given();
     if overflow == Some(Overflow::DropOldest) && !args.yes && !args.dry_run {
         terminal::confirm(&format!("let full shards of `{}` drop records, read or not", args.stream))?;
     }
@@ -46,6 +47,7 @@ pub(crate) async fn run(admin: &Admin, args: Args, format: Format) -> Result<()>
         max_len,
         overflow,
         min_replicas,
+        min_replicas_auto,
         requested_by: change().requested_by,
         reason: None,
     };

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use rsc::api::{Stream, Update};
-use rsc::{Admin, Overflow, StreamName, StreamSettings};
+use rsc::{Admin, MinReplicas, Overflow, StreamName, StreamSettings};
 use rsc_core::tuning::MAX_SETTING;
 
 use crate::connection::change;
@@ -23,9 +23,9 @@ pub(crate) struct Settings {
     /// What a full shard does [at first: push-back]
     #[arg(long, value_name = "POLICY", ignore_case = true)]
     overflow: Option<Policy>,
-    /// Redis replicas that must have a record before its send succeeds [at first: 1 if every primary has one, else 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    min_replicas: Option<u32>,
+    /// Redis replicas that must have a record before its send succeeds [at first: auto, one once Redis has had one]
+    #[arg(long, value_name = "auto|N", allow_negative_numbers = true)]
+    min_replicas: Option<MinReplicas>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -52,9 +52,9 @@ impl Settings {
             retention_ms: self.retention,
             max_len: self.max_len,
             overflow: self.overflow.map(Into::into),
-            min_replicas: self.min_replicas,
             ..Update::default()
         }
+        .with_replicas(self.min_replicas)
     }
 }
 
@@ -108,11 +108,15 @@ pub(crate) async fn warn_of_missing_replicas(admin: &Admin, stream: &StreamName)
 pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {
     let full =
         format!("{} a shard, then {}", count(settings.max_len, "unread record"), word(settings.overflow));
+    let replicas = match settings.replicas() {
+        MinReplicas { count, auto: true } => format!("auto, now {count}"),
+        fixed => fixed.to_string(),
+    };
     let or_unlimited = |value, text| if value < MAX_SETTING { text } else { "no limit".to_owned() };
     [
         ("Keep", or_unlimited(settings.keep, format!("{} a shard", count(settings.keep, "read record")))),
         ("Retention", or_unlimited(settings.retention_ms, duration(settings.retention_ms))),
         ("Max length", full),
-        ("Min replicas", settings.min_replicas.to_string()),
+        ("Min replicas", replicas),
     ]
 }

@@ -166,7 +166,8 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
 
 impl Shape {
     pub(crate) fn with(self, shards: Option<u32>) -> Create {
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = self.settings.given();
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } =
+            self.settings.given();
         Create {
             initial_shard_count: shards,
             requested_by: change().requested_by,
@@ -176,6 +177,7 @@ impl Shape {
             max_len,
             overflow,
             min_replicas,
+            min_replicas_auto,
             ..Create::default()
         }
     }
@@ -185,7 +187,7 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
     let options = args.shape.with(Some(args.shards));
     let min_replicas = options.min_replicas;
     let stream = admin.create_stream(args.stream.as_str(), options).await?;
-    if min_replicas > Some(0) {
+    if min_replicas != Some(0) {
         settings::warn_of_missing_replicas(admin, &args.stream).await;
     }
     format.show(&stream, || {

@@ -33,6 +33,7 @@ impl NewStream {
             max_len: body.max_len,
             overflow: body.overflow,
             min_replicas: body.min_replicas,
+            min_replicas_auto: body.min_replicas_auto,
             requested_by: body.requested_by.clone(),
             reason: body.reason.clone(),
             ..Create::default()

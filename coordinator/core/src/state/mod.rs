@@ -18,7 +18,7 @@ mod views;
 
 use std::collections::BTreeMap;
 
-use rsc_protocol::{GroupName, Incarnation, ShardIndex, ShardKey, StreamName, Version, limits};
+use rsc_protocol::{GroupName, Incarnation, MinReplicas, ShardIndex, ShardKey, StreamName, Version, limits};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use layout::{Layout, Shard};
@@ -351,6 +351,12 @@ impl State {
         self.undone.insert(create, cause.clone());
     }
 
+    /// The streams whose `minReplicas` is `auto` and still 0.
+    pub fn awaiting_replicas(&self) -> impl Iterator<Item = (StreamName, Incarnation)> {
+        let waiting = self.streams.iter().filter(|(_, it)| it.settings.replicas() == MinReplicas::AUTO);
+        waiting.map(|(name, stream)| (name.clone(), stream.incarnation))
+    }
+
     fn learn(&mut self, incarnation: Incarnation, finding: Finding, tx: &mut Tx) {
         let stream = self.streams.get_mut(&tx.changes.stream).filter(|it| it.incarnation == incarnation);
         match (finding, stream) {
@@ -362,6 +368,12 @@ impl State {
             (Finding::Purged, _) => tx.changes.review = self.graves.remove(&incarnation).is_some(),
             (_, None) => {}
             (Finding::Synced { stamp, cuts }, Some(stream)) => stream.confirm(stamp, &cuts, tx),
+            (Finding::Replicated, Some(stream)) => {
+                if stream.settings.replicas() == MinReplicas::AUTO {
+                    stream.settings.min_replicas = 1;
+                    tx.restamp();
+                }
+            }
             (Finding::Rewound(shards), Some(stream)) => {
                 for group in stream.groups.values_mut().filter(|group| group.unguarded > 0) {
                     shards.iter().for_each(|(&shard, &synced)| group.confirm_grant(shard, synced, tx));

@@ -184,7 +184,8 @@ fn rebuild(
             layout.count()
         ));
         let (keep, retention_ms) = (tuning::MAX_SETTING, tuning::MAX_SETTING);
-        StreamSettings { keep, retention_ms, min_replicas: redis.replicated.into(), ..Default::default() }
+        let min_replicas = redis.replicated.into();
+        StreamSettings { keep, retention_ms, min_replicas, min_replicas_auto: true, ..Default::default() }
     });
     let newest = remains.live().max_by_key(|guard| guard.version);
     let newest = newest.filter(|guard| known.as_ref().is_none_or(|stream| guard.version >= stream.stamp));

@@ -66,7 +66,7 @@ impl State {
             incarnation: *incarnation,
             generation: layout.published(),
             min_replicas: settings.min_replicas,
-            min_replicas_auto: false,
+            min_replicas_auto: settings.min_replicas_auto,
         })
     }
 

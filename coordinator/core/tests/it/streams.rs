@@ -191,6 +191,29 @@ fn min_replicas_follows_the_deployment_unless_it_is_given() {
 }
 
 #[test]
+fn auto_rises_to_one_when_redis_has_replicas_and_a_number_stays() {
+    let mut w = World::new(1);
+    w.state.switch(3);
+    let replicated = |w: &mut World| {
+        let (incarnation, finding) = (w.routing().incarnation, rsc_core::Finding::Replicated);
+        w.run(Op::Found { stream: orders(), incarnation, finding }).unwrap();
+        (w.routing().min_replicas, w.routing().min_replicas_auto)
+    };
+    let set = |w: &mut World, min_replicas, min_replicas_auto| {
+        let settings = SettingsPatch { min_replicas, min_replicas_auto, ..Default::default() };
+        w.run(Op::UpdateStream { stream: orders(), settings }).unwrap();
+    };
+    let before = w.routing().metadata_version;
+    assert_eq!(replicated(&mut w), (1, true));
+    assert!(w.routing().metadata_version > before);
+    set(&mut w, Some(0), None);
+    assert_eq!(replicated(&mut w), (0, false));
+    set(&mut w, Some(2), None);
+    set(&mut w, None, Some(true));
+    assert_eq!(replicated(&mut w), (1, true));
+}
+
+#[test]
 fn an_update_reaches_producers_and_guards_and_a_second_one_changes_nothing() {
     let mut w = World::new(1);
     let settings = SettingsPatch { max_len: Some(9), min_replicas: Some(1), ..Default::default() };

@@ -26,6 +26,7 @@ const FILES: &[(&str, &str)] = embed![
     "admin/main.js",
     "admin/reshard.js",
     "admin/seek.js",
+    "admin/settings.js",
     "admin/task.js",
     "index.html",
     "lib/action.js",

@@ -7,6 +7,7 @@ mod consult;
 mod desk;
 mod duties;
 mod format;
+mod replicas;
 mod requests;
 mod tombstones;
 
@@ -102,6 +103,7 @@ async fn lead(app: &Arc<App>, cluster_id: &Arc<str>) -> anyhow::Result<()> {
         tokio::select! {
             ended = term.run_duties() => ended?,
             _ = term.switch_when_all_can() => {}
+            _ = term.follow_replicas() => {}
             _ = term.keep_auditing_categories() => {}
             _ = term.keep_expiring_tombstones() => {}
         }

@@ -109,3 +109,23 @@ def test_rotating_the_token_key_ends_every_token(new_tab):
         expect(tab.page).to_have_url(re.compile("sign-in"))
     finally:
         own.stop()
+
+
+def test_settings_change_only_what_was_edited_and_a_risky_one_is_confirmed(cluster, tab):
+    def settings():
+        return cluster.api("GET", "/streams/tuned")["settings"]
+
+    cluster.group("tuned", "g")
+    before = settings()
+    tab.open("admin", stream="tuned", task="settings")
+    expect(tab.field("Min replicas")).to_have_value("auto")
+    tab.field("Retention in seconds").fill("90")
+    tab.click("Save")
+    tab.sees("Updated tuned")
+    assert settings() == before | {"retentionMs": 90_000}
+
+    tab.field("Min replicas").select_option("0")
+    tab.click("Save…")
+    expect(tab.dialog).to_contain_text("lose acknowledged records")
+    tab.confirm("Save")
+    until("a fixed number", lambda: not settings()["minReplicasAuto"])

@@ -22,6 +22,8 @@ objects! {
         pub overflow: Option<Overflow>,
         /// When absent, 1 if every Redis primary has a replica, else 0.
         pub min_replicas: Option<u32>,
+        /// As for a new stream.
+        pub min_replicas_auto: Option<bool>,
         /// Who asks.
         pub requested_by: Option<String>,
         /// Why.

@@ -1,7 +1,7 @@
 //! A stream's settings, and where Redis keeps its records. `S` is `/streams/{streamPrefix}`.
 
 use super::Stream;
-use crate::{EntryId, GroupName, Overflow, ShardIndex, ShardKey};
+use crate::{EntryId, GroupName, MinReplicas, Overflow, ShardIndex, ShardKey};
 
 objects! {
     /// The body of `PATCH S`. A setting that is absent stays as it is.
@@ -17,6 +17,8 @@ objects! {
         pub overflow: Option<Overflow>,
         /// Redis replicas that must have a record before its send succeeds.
         pub min_replicas: Option<u32>,
+        /// Whether that number follows Redis. Giving `minReplicas` alone turns this off.
+        pub min_replicas_auto: Option<bool>,
         /// Who asks.
         pub requested_by: Option<String>,
         /// Why.
@@ -86,5 +88,22 @@ objects! {
         pub first: u16,
         /// The highest.
         pub last: u16,
+    }
+}
+
+impl Update {
+    /// Sets the two fields that stand for `replicas`.
+    #[must_use]
+    pub fn with_replicas(self, replicas: Option<MinReplicas>) -> Self {
+        let min_replicas = replicas.filter(|it| !it.auto).map(|it| it.count);
+        Self { min_replicas, min_replicas_auto: replicas.filter(|it| it.auto).map(|_| true), ..self }
+    }
+
+    /// What those two fields ask for.
+    pub fn replicas(&self) -> Option<MinReplicas> {
+        match self.min_replicas_auto {
+            Some(true) => Some(MinReplicas { count: self.min_replicas.unwrap_or(0), auto: true }),
+            _ => self.min_replicas.map(MinReplicas::fixed),
+        }
     }
 }

@@ -39,8 +39,10 @@ objects! {
         pub max_len: Option<u64>,
         /// `push-back` when absent.
         pub overflow: Option<Overflow>,
-        /// When absent, 1 if every Redis primary has a replica, else 0.
+        /// Redis replicas that must have a record before its send succeeds.
         pub min_replicas: Option<u32>,
+        /// Whether that number follows Redis. When absent, it does unless `minReplicas` is given.
+        pub min_replicas_auto: Option<bool>,
         /// Creates a category although Redis has replicas and no append-only file, where a quick restart of a
         /// primary empties its replicas too.
         pub allow_no_aof: Option<bool>,

@@ -24,6 +24,13 @@ pub struct Topology {
     pub primaries: Vec<Primary>,
 }
 
+impl Topology {
+    /// Whether every primary has had a replica, and lets writes wait for it.
+    pub fn is_replicated(&self) -> bool {
+        self.primaries.iter().all(|primary| primary.has_had_replica && primary.wait_allowed)
+    }
+}
+
 /// One primary.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Primary {

@@ -39,7 +39,7 @@ struct StreamTable {
     retention: Option<Spanned<String>>,
     max_len: Option<Spanned<i64>>,
     overflow: Option<Spanned<String>>,
-    min_replicas: Option<Spanned<i64>>,
+    min_replicas: Option<Spanned<toml::Value>>,
     #[serde(default)]
     group: Vec<GroupTable>,
 }
@@ -252,11 +252,9 @@ impl Checker {
             retention_ms: self.take("retention", table.retention, time(0..=MAX_SETTING)).map(|at| at.value),
             max_len: self.take("max-len", table.max_len, number(1..=MAX_SETTING)).map(|at| at.value),
             overflow: self.take("overflow", table.overflow, choice::<Policy, _>).map(|at| at.value),
-            min_replicas: self
-                .take("min-replicas", table.min_replicas, number(0..=MAX_MIN_REPLICAS))
-                .map(|at| at.value),
             ..Update::default()
-        };
+        }
+        .with_replicas(self.take("min-replicas", table.min_replicas, replicas).map(|at| at.value));
         let mut names = Names::default();
         table.group.iter().for_each(|group| self.distinct("group", &mut names, &group.name, limits::GROUPS));
         let groups = table.group.into_iter().filter_map(|group| self.group(group)).collect();
@@ -279,6 +277,17 @@ fn number<T: TryFrom<i64>>(range: RangeInclusive<u64>) -> impl FnOnce(i64) -> Re
         let number = T::try_from(number).ok().filter(|_| fits);
         number.with_context(|| format!("it must be from {} to {}", range.start(), range.end()))
     }
+}
+
+fn replicas(value: toml::Value) -> Result<rsc::MinReplicas> {
+    let count = match value {
+        toml::Value::Integer(count) => count,
+        other => match other.as_str().unwrap_or_default().parse::<rsc::MinReplicas>()? {
+            auto if auto.auto => return Ok(auto),
+            fixed => fixed.count.into(),
+        },
+    };
+    number(0..=MAX_MIN_REPLICAS)(count).map(rsc::MinReplicas::fixed)
 }
 
 fn time(range: RangeInclusive<u64>) -> impl FnOnce(String) -> Result<u64> {

@@ -139,7 +139,7 @@ impl Plan {
             problems
                 .add(shards.line, format!("stream `{}` is new, so it needs at least 1 shard", name.value));
         }
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, .. } = *settings;
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } = *settings;
         let key_layout = key_layout.map(|at| at.value);
         let options = Create {
             initial_shard_count: Some(shards.value),
@@ -149,6 +149,7 @@ impl Plan {
             max_len,
             overflow,
             min_replicas,
+            min_replicas_auto,
             ..Create::default()
         };
         let mut summary = format!("create stream {} with {}", name.value, count(shards.value, "shard"));
@@ -246,7 +247,7 @@ fn spelled(settings: &Update) -> [(&'static str, Option<String>); 5] {
         ("retention", settings.retention_ms.map(duration)),
         ("max-len", settings.max_len.map(|length| length.to_string())),
         ("overflow", settings.overflow.map(word)),
-        ("min-replicas", settings.min_replicas.map(|replicas| replicas.to_string())),
+        ("min-replicas", settings.replicas().map(|replicas| replicas.to_string())),
     ]
 }
 
@@ -256,9 +257,9 @@ fn differences(actual: &StreamSettings, declared: &Update) -> Vec<String> {
         retention_ms: Some(actual.retention_ms),
         max_len: Some(actual.max_len),
         overflow: Some(actual.overflow),
-        min_replicas: Some(actual.min_replicas),
         ..Update::default()
-    };
+    }
+    .with_replicas(Some(actual.replicas()));
     let pairs = spelled(&actual).into_iter().zip(spelled(declared));
     pairs
         .filter_map(|((key, old), (_, new))| Some((key, old?, new?)))

@@ -72,7 +72,7 @@ fn replicas(report: &mut Report, primaries: &[Primary]) {
     }
     if let Some(redis) = those(primaries, |it| !it.wait_allowed) {
         let message = format!("{redis} refuses WAIT, so no send can wait for a replica");
-        report.add("replicas", Warning, message, "add +wait to the user's ACL, or keep --min-replicas at 0");
+        report.add("replicas", Warning, message, "add +wait to the user's ACL");
     }
 }
 

@@ -43,13 +43,15 @@ pub(super) async fn check(
 }
 
 fn replicas(report: &mut Report, storage: &StreamShards, primaries: &[Primary]) {
-    let (name, wanted) = (&storage.stream.stream_prefix, storage.stream.settings.min_replicas);
+    let (name, wanted) = (&storage.stream.stream_prefix, storage.stream.settings.replicas());
     // The coordinators may know a lone server by another name.
     let serves = |primary: &&Primary| {
         let share = storage.primaries.iter().find(|share| share.address == primary.address);
         share.is_none_or(|share| share.shard_count > 0)
     };
-    let unmet = |wanted| primaries.iter().filter(serves).find_map(|primary| primary.cannot_confirm(wanted));
+    let unmet = |wanted: rsc::MinReplicas| {
+        primaries.iter().filter(serves).find_map(|primary| primary.cannot_confirm(wanted))
+    };
     if let Some(cause) = unmet(wanted) {
         report.add(
             "replicas",
@@ -57,12 +59,12 @@ fn replicas(report: &mut Report, storage: &StreamShards, primaries: &[Primary]) 
             format!("sends to stream `{name}` fail, as its minReplicas is {wanted} and {cause}"),
             format!("put that right, or accept the risk with `rscctl stream update {name} --min-replicas 0`"),
         );
-    } else if wanted == 0 && unmet(1).is_none() {
+    } else if !wanted.waits() && unmet(1.into()).is_none() {
         report.add(
             "replicas",
             Warning,
             format!("sends to stream `{name}` wait for no replica, so a failover can lose them"),
-            format!("run `rscctl stream update {name} --min-replicas 1`"),
+            format!("run `rscctl stream update {name} --min-replicas auto`"),
         );
     }
 }

@@ -16,13 +16,18 @@ pub(crate) struct Namespace {
     /// The application's namespace
     #[arg(long, short, env = "RSC_NAMESPACE")]
     namespace: String,
+    /// Redis replicas that must have a write before it succeeds. With `auto`, one once Redis has had one
+    #[arg(long, value_name = "auto|N", default_value = "auto")]
+    min_replicas: rsc::MinReplicas,
 }
 
 impl Namespace {
     fn open(&self, connection: &Connection) -> Result<Toolkit> {
-        Ok(Toolkit::builder(&self.namespace)
-            .timeout(TOOLKIT_TIMEOUT)
-            .with_redis(connection.direct_redis()?)?)
+        let mut builder = Toolkit::builder(&self.namespace).timeout(TOOLKIT_TIMEOUT);
+        if !self.min_replicas.auto {
+            builder = builder.min_replicas(self.min_replicas.count);
+        }
+        Ok(builder.with_redis(connection.direct_redis()?)?)
     }
 }
 

@@ -68,7 +68,7 @@ pub(super) struct Verifier {
 
 /// Version 1 members suggest version 1 producers, which wait for no replica.
 fn waits_for_replicas(stream: &Stream) -> bool {
-    stream.settings.min_replicas > 0 && stream.groups.values().all(|group| group.unguarded == 0)
+    stream.settings.replicas().waits() && stream.groups.values().all(|group| group.unguarded == 0)
 }
 
 impl Verifier {

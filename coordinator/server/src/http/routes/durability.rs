@@ -29,6 +29,8 @@ pub(super) fn describe(primaries: &[Primary], replicas: MinReplicas) -> String {
         "A primary has no replica, so its data is lost with its disk."
     } else if !replicas.waits() || any(|it| !it.wait_allowed) {
         "Writes do not wait for a replica, so a failover can lose the latest."
+    } else if any(|it| !it.has_had_replica) {
+        "Confirmed writes survive a failover once every primary's replica has finished its first sync."
     } else {
         "Confirmed writes survive a failover."
     };

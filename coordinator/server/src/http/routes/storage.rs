@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rsc_core::Op;
 use rsc_protocol::http::{ErrorBody, Stream, StreamShard, StreamShards, Update};
 use rsc_protocol::shard::{Inspected, ShardRef, ShardView};
-use rsc_protocol::{GroupName, ShardIndex, StreamName, StreamSettings};
+use rsc_protocol::{GroupName, MinReplicas, ShardIndex, StreamName, StreamSettings};
 use rsc_shard::Shards;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -37,7 +37,9 @@ pub(super) async fn update(Writer(call): Writer) -> Outcome {
     let op = Op::update_stream(stream.clone(), &body)?;
     call.at_leader(async |turn| {
         let old = turn.term.read(turn.deadline, |state| state.stream(&stream)).await?.settings;
-        if let Some(wanted) = body.min_replicas.filter(|&wanted| wanted > old.min_replicas) {
+        let is_raised =
+            |new: &MinReplicas| new.count > old.min_replicas || new.auto && !old.replicas().waits();
+        if let Some(wanted) = body.replicas().filter(is_raised) {
             let primaries = changes::topology(&call, &turn).await?.primaries;
             if let Some(cause) = primaries.iter().find_map(|primary| primary.cannot_confirm(wanted)) {
                 return Err(ApiError::invalid(format!("minReplicas {wanted} would fail sends: {cause}")));

@@ -125,6 +125,30 @@ async fn min_replicas_is_raised_and_lowered_under_a_running_producer() {
 }
 
 #[tokio::test]
+async fn a_stream_is_created_before_its_replica_is_there() {
+    let site = Site::start(Kind::Standalone, 0).await;
+    site.rscctl("stream create orders --shards 1").await.ok();
+    site.rscctl("stream create fast --shards 1 --min-replicas 0").await.ok();
+    crate::world::feed(site.command("produce orders"), "1\n").await.ok();
+
+    let replica = site.servers.all()[0].start_replica().await.unwrap();
+    let number = async |name| site.admin.routing(name).await.unwrap().min_replicas;
+    eventually("the number that released SDKs read", async || number("orders").await == 1).await;
+    assert!(site.rscctl("stream describe orders").await.ok().contains("auto, now 1"));
+    assert_eq!(number("fast").await, 0);
+
+    let declared = "[[stream]]\nname = 'fast'\nshards = 1\nmin-replicas = 'Auto'\n";
+    let apply = async || crate::world::feed(site.command("apply -"), declared).await.ok();
+    assert!(apply().await.contains("min-replicas"));
+    eventually("the other number", async || number("fast").await == 1).await;
+    assert!(!apply().await.contains("min-replicas"));
+
+    replica.kill();
+    crate::world::feed(site.command("produce orders --timeout 3s"), "2\n").await.fails_with("minReplicas");
+    site.rscctl("stream update orders --min-replicas some").await.fails_with("`auto` or a number");
+}
+
+#[tokio::test]
 async fn the_only_replica_hangs() {
     let site = Site::start(Kind::Standalone, 1).await;
     site.create("billing", shards(1)).await;
