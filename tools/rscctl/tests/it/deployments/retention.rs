@@ -172,7 +172,10 @@ async fn a_removed_shard_an_old_generation_an_idle_producer_and_a_deleted_stream
 
         // As if this producer had last been heard of in 1970.
         let idle = fields("producer:").await.remove(0);
-        server.call::<()>(&["HSET", &guard, &idle, "1 1-0 1"]).await.unwrap();
+        // The guard forgets only those from before a cutoff, which takes hours to follow the clock.
+        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis();
+        let cutoff = format!("{} {now}", now + 1);
+        server.call::<()>(&["HSET", &guard, &idle, "1 1-0 1", "expiry", &cutoff]).await.unwrap();
         let active = Sender::start(&site.client).await;
         active.send(100..200).await;
         let reader = Reader::start(&site.client, "billing");
