@@ -12,9 +12,10 @@ use utoipa::openapi::{OpenApi, RefOr};
 
 use super::reply::ApiError;
 
-/// The reads of protocol version 1, whose clients may send what we do not know. These routes refuse only a name that
+/// The reads and the heartbeat of protocol version 1, whose clients may send what we do not know. These routes refuse only a name that
 /// another route takes.
-const VERSION_1_READS: [&str; 20] = [
+const VERSION_1: [&str; 21] = [
+    "sendConsumerHeartbeat",
     "getCoordinatorGroup",
     "getProducerRoutingMetadata",
     "getStreamProducerRouting",
@@ -85,7 +86,7 @@ impl Queries {
                 }));
                 queries.known.extend(takes.iter().map(|name| name.to_ascii_lowercase()));
                 if !UNCHECKED.contains(&id.as_str()) {
-                    let route = Route { method, takes, is_version_1: VERSION_1_READS.contains(&id.as_str()) };
+                    let route = Route { method, takes, is_version_1: VERSION_1.contains(&id.as_str()) };
                     queries.by_path.entry(path.clone()).or_default().push(route);
                 }
             }

@@ -363,6 +363,8 @@ async fn a_limited_user_sees_nothing_of_other_streams() {
         tables.split(' ').map(|it| format!("grafana/{it}")).chain(["overview".into(), "groups".into()]);
     for path in lists.map(|it| format!("/coord/v1/monitoring/{it}")).chain(["/actuator/prometheus".into()]) {
         let get = async |api: &Api, stream| {
+            // The overview has no filter.
+            let stream = if path.ends_with("overview") { "" } else { stream };
             send(api.signed(Method::GET, &format!("{path}?streamPrefix={stream}"))).await.text
         };
         assert!(get(&admin, "secret").await.contains("secret"), "{path}");
