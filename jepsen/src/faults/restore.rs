@@ -58,6 +58,7 @@ async fn lose_and_restore(strike: &mut Strike<'_>) -> Result<String> {
     {
         node.restart().await?;
     }
+    world.coordinators.renew_token().await?;
     world.coordinators.leader().await?;
     world.reconnect().await?;
     world.clients(|_| true).iter().try_for_each(|client| world.kill(client))?;
