@@ -309,8 +309,9 @@ impl Reader {
         let unannounced = swept && !is_idle;
         let longest = match is_idle {
             _ if sealed && !self.intake.is_at_cut() => SWEEP.1 / 4,
-            true => IDLE_SWEEP,
-            false => SWEEP.1,
+            // The empty fetch that ends a burst is no sign of an idle shard.
+            true if swept => IDLE_SWEEP,
+            _ => SWEEP.1,
         };
         self.sweep_every = if unannounced { SWEEP.0 } else { (self.sweep_every * 2).min(longest) };
         // A consumer's readers share one clock, so those on the same step share a wake-up and a write to Redis.

@@ -272,7 +272,7 @@ fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
                 if fails(&request) { Reply::failed(&request, failure) } else { rig.shard.run(&request) };
             reply.deliver(&mut rig.reader, rig.now);
             requests += 1;
-            assert!(requests < 300);
+            assert!(requests < 400);
         }
         rig.wait(1000);
         assert_eq!((rig.shard.position, rig.drain()), (id(1), vec![2]));
