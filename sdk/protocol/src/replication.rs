@@ -105,7 +105,7 @@ pub enum Unconfirmed {
         required: u32,
     },
     /// The primary has been replaced, or is about to be.
-    #[error("a failover is replacing this primary")]
+    #[error("a failover may be replacing this primary")]
     Failover,
     /// Nobody could tell whether there is a failover.
     #[error("a replica did not confirm it, and no Sentinel answered to rule out a failover")]

@@ -147,6 +147,11 @@ impl Error {
         ["CROSSSLOT", "same slot"].iter().any(|sign| self.detail.contains(sign))
     }
 
+    /// Whether the server takes no writes at all, for a full disk or for `min-replicas-to-write`.
+    pub(crate) fn is_write_refusal(&self) -> bool {
+        ["MISCONF", "NOREPLICAS"].iter().any(|code| self.detail.starts_with(code))
+    }
+
     /// The `host:port` of the node, if the call got as far as choosing one.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()

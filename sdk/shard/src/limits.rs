@@ -55,6 +55,10 @@ pub(crate) const HEALTHY_LAG_SECONDS: u64 = 2;
 pub(crate) const REPLICA_OVERDUE: Duration = Duration::from_secs(3);
 /// How long a primary gets to show that it takes writes.
 pub(crate) const WRITE_PROBE: Duration = Duration::from_secs(2);
+/// How long writes pause after one of several replicas has left, if nobody can be asked why.
+pub(crate) const FAILOVER_PAUSE: Duration = Duration::from_secs(5);
+/// The longest that a replica which keeps making `WAIT` time out is not waited for.
+pub(crate) const SLOW_REPLICA_PAUSE: Duration = Duration::from_secs(30);
 /// How long a Sentinel or a replica gets to say whether there is a failover.
 pub(crate) const WITNESS_PATIENCE: Duration = Duration::from_secs(1);
 /// Replicas, and other Sentinels, that are taken from one Sentinel's answer.

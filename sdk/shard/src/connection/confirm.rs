@@ -77,7 +77,8 @@ impl Redis {
                 .await
         };
         match confirmed.await {
-            Err(error) if error.is_retryable() => Err(error.after_sending()),
+            // Where nothing can be written, `work` was a read, and reads go on.
+            Err(error) if error.is_retryable() && !error.is_write_refusal() => Err(error.after_sending()),
             confirmed if confirmed == Ok(Err(Unconfirmed::Failover)) || primary().await? != before => {
                 Err(explain(Unconfirmed::Failover).after_sending().at(before))
             }
@@ -147,7 +148,13 @@ impl Redis {
         let ask = || async {
             let routes = self.fresh_routes().await.unwrap_or(routes);
             let mut witnesses = self.ask_witnesses(&node.address, &routes, flush, known).await;
-            witnesses.another_is_promoted |= flush.replication.is_replica || is_replaced(&routes);
+            // A replica that cannot be asked may have left to be promoted. By the end of this pause the others
+            // would have followed it.
+            let just_left = summary.left_at.is_some_and(|at| at.elapsed() < limits::FAILOVER_PAUSE);
+            let may_be_promoted =
+                just_left && routes.replicas_of(&node.address).is_empty() && confirmed >= required;
+            witnesses.another_is_promoted |=
+                flush.replication.is_replica || is_replaced(&routes) || may_be_promoted;
             witnesses
         };
         Ok(confirmations.judge(required, flush.witnesses.get_or_init(ask).await))

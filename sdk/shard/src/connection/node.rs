@@ -42,7 +42,7 @@ pub(super) struct Node {
     pub replicas: Arc<Replicas>,
     look: Flight<()>,
     /// For the time that the node is a replica.
-    witness: Witness,
+    pub witness: Witness,
 }
 
 impl Node {

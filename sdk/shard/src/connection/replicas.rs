@@ -4,6 +4,7 @@
 //! until it has caught up, so a hung replica delays one flush and not each.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -72,6 +73,8 @@ pub(super) struct Summary {
     /// Whether it was a replica itself. The others may take seconds to follow it.
     pub was_promoted: bool,
     pub observed_at: Option<Instant>,
+    /// When an online replica was last found to have left.
+    pub left_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -89,6 +92,9 @@ struct State {
     /// The same for [`Replicas::confirming`], which allows more time: the latest, and the one before it.
     milestone: Option<(u64, Instant)>,
     overdue: u64,
+    last_online: u32,
+    /// The last `WAIT` that timed out, and how long after it no further replica counts as in sync.
+    timeout: Option<(Instant, Duration)>,
 }
 
 impl Replicas {
@@ -103,7 +109,8 @@ impl Replicas {
 
     /// `timed_out_with` is the result of a `WAIT` just before, if that was less than it asked for.
     pub(super) fn observe(&self, replication: &Replication, timed_out_with: Option<u32>, now: Instant) {
-        let State { summary, seen_at, id, checkpoint, milestone, overdue } = &mut *lock(&self.0);
+        let State { summary, seen_at, id, checkpoint, milestone, overdue, last_online, timeout } =
+            &mut *lock(&self.0);
         if *id != replication.id {
             (*checkpoint, *milestone, *overdue) = (None, None, 0);
             id.clone_from(&replication.id);
@@ -113,13 +120,29 @@ impl Replicas {
         if connected >= summary.seen || seen_at.is_none_or(|at| now - at > limits::REPLICA_MEMORY) {
             (summary.seen, *seen_at) = (connected, Some(now));
         }
+        if online < std::mem::replace(last_online, online) {
+            summary.left_at = Some(now);
+        }
         summary.has_had_replica |= online > 0;
         summary.observed_at = Some(now);
 
         let in_sync = match (timed_out_with, *checkpoint) {
-            (Some(confirmed), _) => confirmed,
+            (Some(confirmed), _) => {
+                let recent = timeout.filter(|(at, _)| now - *at < 2 * limits::SLOW_REPLICA_PAUSE);
+                // Only a replica that was taken back and failed again lengthens the pause.
+                let pause = match recent {
+                    Some((_, pause)) if confirmed < summary.in_sync => {
+                        limits::SLOW_REPLICA_PAUSE.min(pause * 4)
+                    }
+                    Some((_, pause)) => pause,
+                    None => limits::WAIT_FOR_ALL,
+                };
+                *timeout = Some((now, pause));
+                confirmed
+            }
             (None, None) => replication.count(|replica| replica.lag <= limits::HEALTHY_LAG_SECONDS),
             (None, Some((_, at))) if now - at < limits::WAIT_FOR_ALL / 2 => return,
+            (None, Some(_)) if timeout.is_some_and(|(at, pause)| now - at < pause) => summary.in_sync,
             (None, Some((offset, _))) => {
                 summary.in_sync.max(replication.count(|replica| replica.offset >= offset))
             }
@@ -142,8 +165,6 @@ impl Replicas {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn replication(offset: u64, replicas: &[(u64, u64)]) -> Replication {
@@ -166,6 +187,11 @@ mod tests {
         assert_eq!(in_sync_after(2, 30, [30, 10], None), 1);
         assert_eq!(in_sync_after(3, 40, [40, 25], None), 1);
         assert_eq!(in_sync_after(4, 50, [50, 45], None), 2);
+
+        // The second time, it stays out for longer.
+        assert_eq!(in_sync_after(5, 60, [60, 50], Some(1)), 1);
+        assert_eq!(in_sync_after(6, 70, [70, 70], None), 1);
+        assert_eq!(in_sync_after(8, 80, [80, 80], None), 2);
     }
 
     #[test]

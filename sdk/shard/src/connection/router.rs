@@ -12,9 +12,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::config::Address;
 use super::flusher::Flush;
+use super::info::Info;
 use super::line::Line;
 use super::node::{Lane, Node};
-use super::reply::{Detour, server_error};
+use super::replicas::Replication;
+use super::reply::{Detour, decode, server_error};
 use super::script::ScriptCall;
 use super::socket::Socket;
 use super::{Backoff, Redis};
@@ -184,8 +186,9 @@ impl Redis {
             }
         };
 
+        let is_read = matches!(request, Request::Reads(_));
         let values = match commands {
-            [command] if !asking => vec![socket.send(command, deadline).await?],
+            [command] if !asking && !is_read => vec![socket.send(command, deadline).await?],
             _ => {
                 let mut pipeline = Pipeline::with_capacity(2 * commands.len());
                 for command in commands {
@@ -194,11 +197,28 @@ impl Redis {
                     }
                     pipeline.add_command(command.clone());
                 }
-                let values = socket.send_all(&pipeline, pipeline.len(), deadline).await?;
+                if is_read {
+                    pipeline.cmd("INFO").arg("replication");
+                }
+                let mut values = socket.send_all(&pipeline, pipeline.len(), deadline).await?;
+                if is_read {
+                    check_history(node, &socket, values.pop().unwrap_or_default())?;
+                }
                 if asking { values.into_iter().skip(1).step_by(2).collect() } else { values }
             }
         };
         let link = link.unwrap_or(socket.link);
         Ok(Answer { values, link, node: node.clone(), socket: Some(socket), flush: None, asking })
     }
+}
+
+/// A primary that is made a replica keeps its connections, and goes on answering reads from another server's data.
+/// A reader would take the unchanged link for an unchanged history, and pass over records.
+fn check_history(node: &Node, socket: &Socket, info: Value) -> Result<(), Error> {
+    let Replication { is_replica, id, .. } = Replication::of(&Info(decode(info).unwrap_or_default()));
+    if is_replica || *socket.history.get_or_init(|| id.clone()) != id {
+        node.close();
+        return Err(Error::new(ErrorKind::Unavailable, "it has changed its role").at(&node.address));
+    }
+    Ok(())
 }

@@ -155,8 +155,11 @@ impl Redis {
         // Standalone servers share no data unless one follows the other, so a guess could split a stream.
         let others = config.seeds.iter().filter(|seed| !first.primaries.contains(seed));
         let patience = config.dialer.timeout / 4;
-        let rivals = join_all(others.map(|seed| tokio::time::timeout(patience, self.ask_seed(seed)))).await;
-        match rivals.into_iter().flatten().flatten().next() {
+        let rivals = join_all(
+            others.map(async |seed| self.node(seed).witness.ask(patience, self.ask_seed(seed)).await),
+        )
+        .await;
+        match rivals.into_iter().flatten().next() {
             Some(rival) => {
                 let (one, other) = (&first.primaries[0], &rival.primaries[0]);
                 let problem = format_args!("{one} and {other} are both primaries, and not of one cluster");

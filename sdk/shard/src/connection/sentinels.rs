@@ -62,10 +62,13 @@ impl Sentinels {
         let fields: Fields = line.query_if_allowed(&self.command("MASTER")).await?;
         // From `reconf_slaves` on, the Sentinel has raised the epoch and names the promoted replica.
         let state = fields.get("failover-state").map(String::as_str);
+        let is_promoting = !matches!(state, None | Some("none" | "reconf_slaves" | "update_config"));
+        let names_this_primary = self.primary(line).await? == *primary;
         Ok(SentinelReport {
             epoch: fields.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
-            is_promoting: !matches!(state, None | Some("none" | "reconf_slaves" | "update_config")),
-            names_this_primary: self.primary(line).await? == *primary,
+            // Where its ACL hides the epoch, one that names another primary cannot be taken for stale.
+            is_promoting: is_promoting || fields.is_empty() && !names_this_primary,
+            names_this_primary,
         })
     }
 

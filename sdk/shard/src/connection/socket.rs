@@ -4,8 +4,8 @@
 //! whoever needs the node next opens another, with another [`Link`].
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -36,6 +36,8 @@ pub(super) enum Mode {
 pub(super) struct Socket {
     pub link: Link,
     pub address: Address,
+    /// The server's replication id at the first read over this connection.
+    pub history: OnceLock<String>,
     inner: MultiplexedConnection,
     _driver: AbortOnDropHandle<()>,
     timeout: Duration,
@@ -85,7 +87,16 @@ impl Socket {
         let (inner, _driver) = dialer.dial(address, &login, config).await.map_err(connect_error)?;
         let link = Link(NEXT_LINK.fetch_add(1, Ordering::Relaxed));
         let (address, timeout, probing) = (address.clone(), dialer.timeout, AtomicBool::new(false));
-        let socket = Arc::new(Self { link, address, inner, _driver, timeout, closed, probing });
+        let socket = Arc::new(Self {
+            link,
+            address,
+            history: OnceLock::new(),
+            inner,
+            _driver,
+            timeout,
+            closed,
+            probing,
+        });
         if !dialer.accepts_replica {
             socket.greet().await.map_err(Error::before_sending)?;
         }

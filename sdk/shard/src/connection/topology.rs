@@ -42,6 +42,8 @@ pub struct Primary {
     pub confirming_replicas: u32,
     /// Replicas that are connected or that the deployment lists, also those in their first sync.
     pub known_replicas: u32,
+    /// Whether the URL, a Sentinel or the Cluster names its replicas, so that they can be asked about a failover.
+    pub replicas_are_listed: bool,
     /// Whether it has, or has had, an online replica.
     pub has_had_replica: bool,
     /// The version of Redis or Valkey.
@@ -79,6 +81,17 @@ impl Primary {
         } else {
             self.hung_replicas().filter(|_| required > *confirming)
         }
+    }
+
+    /// Says so if a client that starts during a planned failover could take one replica for all.
+    pub fn unlisted_replicas(&self) -> Option<String> {
+        let Self { address, online_replicas: online, .. } = self;
+        (*online > 1 && !self.replicas_are_listed).then(|| {
+            format!(
+                "Redis at {address} has {online} replicas that neither the URL nor a Sentinel names, so a client \
+                 that starts during a planned failover can lose writes"
+            )
+        })
     }
 
     /// Says so if replicas are connected but do not confirm writes.
@@ -171,6 +184,7 @@ impl Redis {
             online_replicas: replication.count(|_| true),
             confirming_replicas: node.replicas.confirming(&replication, Instant::now()),
             known_replicas: replication.replicas.len().max(routes.replicas_of(address).len()) as u32,
+            replicas_are_listed: !routes.replicas_of(address).is_empty(),
             has_had_replica: node.replicas.summary().has_had_replica,
             version: info.get("valkey_version").or(info.get("redis_version")).unwrap_or_default().into(),
             eviction_policy: info.get("maxmemory_policy").unwrap_or_default().into(),

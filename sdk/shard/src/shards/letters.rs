@@ -20,7 +20,9 @@ impl Shards {
     /// Gives a record up, for the grant that holds the claim.
     pub async fn bury(&self, bury: &Bury) -> Result<Result<Buried, Denied>, Error> {
         on_shard(&bury.grant.shard.key, async {
-            self.run_burial(&burial(&scripts::BURY, &bury.grant, bury.id, &bury.verdict)?).await
+            // The reader commits past the record next, so a letter that a failover discarded would lose it.
+            let call = burial(&scripts::BURY, &bury.grant, bury.id, &bury.verdict)?;
+            self.outside_failover(&bury.grant.shard.key, self.run_burial(&call)).await
         })
         .await
     }

@@ -90,7 +90,8 @@ impl Shards {
 
     /// Deletes the shard, and leaves a tombstone for [`rsc_protocol::limits::PRODUCER_MEMORY_MS`].
     pub async fn delete(&self, delete: &Delete) -> Result<Deleted, Error> {
-        on_shard(&delete.shard.key, async {
+        // Nobody looks at the shard again, so one that a failover brought back would stay for ever.
+        let deletion = async {
             let mut call = scripts::call(&scripts::DELETE, &delete.shard.key);
             call.arg(&*delete.cluster).arg(exact(delete.shard.incarnation.0)?);
             call.arg(exact(delete.version.0)?).arg(delete.only_if_empty);
@@ -102,8 +103,8 @@ impl Shards {
                 "stale" => Ok(Deleted::Stale),
                 _ => Err(malformed("the answer to a deletion")),
             }
-        })
-        .await
+        };
+        on_shard(&delete.shard.key, self.outside_failover(&delete.shard.key, deletion)).await
     }
 }
 

@@ -29,7 +29,7 @@ impl Shards {
             on_shard(&guard.key, async move {
                 let mut call = scripts::call(&scripts::ADOPT, &guard.key);
                 call.arg(&guard.cluster).arg(cluster).arg(close);
-                self.redis.run(Lane::Control, &call).await.map(drop)
+                self.outside_failover(&guard.key, self.redis.run(Lane::Control, &call)).await.map(drop)
             })
         });
         adoptions.buffer_unordered(limits::SURVEYS_AT_ONCE).try_collect().await

@@ -5,7 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use rsc_protocol::shard::Gate;
+use rsc_protocol::EntryId;
+use rsc_protocol::shard::{Bury, Delete, Gate, Verdict};
 use rsc_shard::connection::Script;
 use rsc_shard::{Error, ErrorKind, MinReplicas};
 use rsc_testkit::{Redis, RedisCluster, Sentinel, eventually, eventually_ok};
@@ -144,6 +145,55 @@ async fn only_the_promoted_replica_knows() {
     (shard.spec.gate, shard.spec.version.0) = (Gate::Sealed, 21);
     let seal = shard.shards.outside_failover(&shard.spec.shard.key, shard.shards.sync(&shard.spec));
     assert!(seal.await.unwrap_err().to_string().contains("failover"));
+}
+
+#[tokio::test]
+async fn neither_a_dead_letter_nor_a_deletion_counts_on_a_primary_that_is_being_replaced() {
+    let (primary, replicas) = replicated(1).await;
+    let shard = Shard::at(&[&primary, &replicas[0]].map(Redis::url).join(",")).await;
+    let (id, grant) = (shard.fill(1).await[0], shard.own(30).await);
+    replicas[0].call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+
+    let verdict =
+        Verdict { cause: rsc_protocol::http::LetterCause::Handler, attempts: 1, error: "bad".into() };
+    let buried = shard.shards.bury(&Bury { grant, id, verdict }).await;
+    assert!(buried.unwrap_err().to_string().contains("failover"));
+    let (cluster, version) = (shard.spec.cluster.clone(), rsc_protocol::Version(40));
+    let delete = Delete { shard: shard.spec.shard.clone(), cluster, version, only_if_empty: false };
+    assert!(shard.shards.delete(&delete).await.unwrap_err().to_string().contains("failover"));
+}
+
+#[tokio::test]
+async fn writes_pause_when_a_replica_that_nobody_names_has_left() {
+    let (primary, replicas) = replicated(2).await;
+    let redis = connect(&primary.url(), TIMEOUT).await;
+    write(&redis, 1, ONE).await.unwrap();
+    assert!(redis.topology().await.unwrap().primaries[0].unlisted_replicas().is_some());
+    replicas[1].call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+    assert!(write(&redis, 2, ONE).await.unwrap_err().to_string().contains("failover"));
+    eventually_ok("a write, as no failover came of it", || write(&redis, 2, ONE)).await;
+}
+
+#[tokio::test]
+async fn a_reader_notices_that_its_primary_was_made_a_replica() {
+    let (old, replicas) = replicated(1).await;
+    let new = &replicas[0];
+    let shard = Shard::at(&[&old, new].map(Redis::url).join(",")).await;
+    let grant = shard.own(30).await;
+    let before = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().link;
+
+    new.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+    old.call::<()>(&["REPLICAOF", "127.0.0.1", &new.address().port().to_string()]).await.unwrap();
+    assert_ne!(shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().link, before);
+}
+
+#[tokio::test]
+async fn a_read_goes_on_where_nothing_can_be_written() {
+    let (primary, _replicas) = replicated(1).await;
+    let shard = Shard::at(&primary.url()).await;
+    primary.call::<()>(&["CONFIG", "SET", "min-replicas-to-write", "2"]).await.unwrap();
+    let look = shard.shards.inspect(&shard.spec.shard);
+    shard.shards.outside_failover(&shard.spec.shard.key, look).await.unwrap();
 }
 
 #[tokio::test]

@@ -67,6 +67,11 @@ fn replicas(report: &mut Report, primaries: &[Primary]) {
         let advice = "add a replica, or bring back the one that it had";
         report.add("replicas", Warning, format!("{redis} has no online replica to fail over to"), advice);
     }
+    for message in primaries.iter().filter_map(Primary::unlisted_replicas) {
+        let advice = "use a redis+sentinel:// URL whose user may run SENTINEL MASTER and REPLICAS, or list the \
+                      replicas in the URL, or set --min-replicas to their number";
+        report.add("replicas", Warning, message, advice);
+    }
     for message in primaries.iter().filter_map(Primary::hung_replicas) {
         report.add("replicas", Warning, message, "check the replica's process, its load and its network");
     }
@@ -124,6 +129,7 @@ mod tests {
             online_replicas: 1,
             confirming_replicas: 1,
             known_replicas: 1,
+            replicas_are_listed: false,
             has_had_replica: true,
             version: "8.0.0".into(),
             eviction_policy: "volatile-lru".into(),
@@ -149,6 +155,10 @@ mod tests {
         assert_eq!(findings(|it| it.append_only = false), [("persistence", Warning)]);
         assert_eq!(findings(|it| it.saving_fails = true), [("persistence", Problem)]);
         assert_eq!(findings(|it| it.online_replicas = 0), [("replicas", Warning)]);
+        assert_eq!(
+            findings(|it| (it.online_replicas, it.confirming_replicas) = (2, 2)),
+            [("replicas", Warning)]
+        );
         assert_eq!(findings(|it| it.confirming_replicas = 0), [("replicas", Warning)]);
         assert_eq!(findings(|it| it.write_refusal = Some("MISCONF".into())), [("writes", Problem)]);
         assert_eq!(findings(|it| it.wait_allowed = false), [("replicas", Warning)]);

@@ -130,6 +130,7 @@ pub(super) async fn health(Anyone(mut call): Anyone) -> Outcome {
                     problems.push(format!("Redis at {at} failed its last write to disk, which may be full"));
                 }
                 problems.extend(primary.hung_replicas());
+                problems.extend(primary.unlisted_replicas());
                 problems.extend(primary.write_refusal.iter().map(|it| format!("sends cannot finish: {it}")));
             }
             let short = short_of_replicas(&app.replica.metadata().state, topology);
