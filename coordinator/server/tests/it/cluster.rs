@@ -31,8 +31,12 @@ async fn every_node_serves_every_request_and_reads_see_the_last_write() {
         let created = world.at(node).post(&path, json!({"initialShardCount": 2})).await;
         assert_eq!(created.headers["x-rsc-cluster-id"], cluster_id.as_str().unwrap());
         assert!(created.headers.contains_key("x-rsc-leader"));
+        let mut stream = created.expect(201).clone();
+        assert!(stream["durability"].take().is_string(), "only the reply to a create has it");
         for other in world.cluster.nodes() {
-            assert_eq!(world.at(other).get(&path).await.expect(200), created.expect(201));
+            let mut read = world.at(other).get(&path).await.expect(200).clone();
+            read["durability"].take();
+            assert_eq!(read, stream);
         }
         let view = world.at(node).until("a leader", "/cluster", |view| view["leaderId"].is_u64()).await;
         assert_eq!((&view["nodeId"], &view["clusterId"]), (&json!(node.id()), &cluster_id));

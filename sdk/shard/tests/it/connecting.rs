@@ -62,7 +62,7 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
     let _replica = server.start_replica().await.unwrap();
     let manual = include_str!("../../../../docs/redis.md");
     // One user plays both parts here. The tests of rscctl keep them apart.
-    for rule in manual.split("ACL SETUSER").skip(1).filter_map(|rest| rest.split("```").next()) {
+    for rule in manual.split("\nACL SETUSER").skip(1).filter_map(|rest| rest.split("```").next()) {
         let rule = ["ACL", "SETUSER", "rsc"].into_iter().chain(rule.split_whitespace().skip(1));
         server.call::<()>(&rule.collect::<Vec<_>>()).await.unwrap();
     }

@@ -85,7 +85,7 @@ async fn a_lost_reply_is_an_error_and_never_a_second_send() {
 
     let (stored, grant) = (shard.fill(3).await, shard.grant(30));
     let link = shard.claim(&grant).await.unwrap().link;
-    let _fault = server.proxy().drop_reply_to("XREAD");
+    let _fault = server.proxy().drop_reply_to("EXISTS");
     let fetch = Fetch {
         grant: grant.clone(),
         after: EntryId::ZERO,
