@@ -68,6 +68,8 @@ pub(crate) const LEASE_RENEWAL: Duration = Duration::from_secs(1);
 pub(crate) const CLAIMS: usize = 128;
 /// How long the replies to a process outlive it.
 pub(crate) const INBOX_IDLE: Duration = Duration::from_secs(60);
+/// Positions that a reader remembers, to tell which entries of a log that was set back it has read.
+pub(crate) const REMEMBERED_POSITIONS: usize = 1024;
 /// How long a reading of Redis's clock serves to set deadlines.
 pub(crate) const CLOCK_MAX_AGE: Duration = Duration::from_secs(30);
 /// The longest time between two looks for names that have expired.

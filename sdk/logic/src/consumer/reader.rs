@@ -51,6 +51,10 @@ pub struct Reader {
     /// The last announcement of a loss that a claim returned, and when the reader last told of a loss.
     announced: Option<u64>,
     told_at: Option<Duration>,
+    /// Records that were gone after a failover, and when. That is a loss only if the leader announces one.
+    discarded: Option<(Loss, Duration)>,
+    /// The last record that became a dead letter since the reader started from Redis's position.
+    last_buried: Option<EntryId>,
     /// The first place since the reader last started from Redis's position.
     origin: Option<u64>,
     asking: Option<Asking>,
@@ -87,6 +91,8 @@ impl Reader {
             forked: false,
             announced: None,
             told_at: None,
+            discarded: None,
+            last_buried: None,
             origin: None,
             asking: None,
             more: true,
@@ -267,8 +273,12 @@ impl Reader {
         (self.refetch, self.forked) = (self.intake.refetch(&self.grant), false);
         // With no entry to compare, a cursor beyond Redis's position may be of a history that is gone.
         let is_unproven = self.refetch.is_none() && self.intake.seen() > Some(claimed.position);
-        if self.origin.is_none() || !claimed.seen_intact || is_unproven {
-            self.refetch = None;
+        // If Redis has lost a dead letter and kept its record, committing past that record would drop it.
+        let lost_letter = self.last_buried.is_some_and(|id| {
+            if id > claimed.position { !claimed.acked.contains(&id) } else { claimed.orphans }
+        });
+        if self.origin.is_none() || !claimed.seen_intact || is_unproven || lost_letter {
+            (self.refetch, self.last_buried) = (None, None);
             let entries_read = claimed.entries_read;
             self.forget_failing(now);
             self.window.restart(self.intake.restart(claimed));
@@ -370,11 +380,15 @@ impl Reader {
 
     fn report_rollback(&mut self, now: Duration, claimed: &Claimed) {
         let is_news = claimed.announced.is_some_and(|number| self.announced.replace(number) != Some(number));
-        let loss = match self.intake.seen() {
-            Some(seen) if claimed.rolled_back => Loss::RolledBack { seen, position: claimed.position },
-            _ if is_news && self.told_at.is_none_or(|at| now >= at + SAME_LOSS) => Loss::Unread,
-            _ => return,
-        };
+        let gone = self.intake.seen().filter(|_| !claimed.seen_intact);
+        if let Some(seen) = gone {
+            self.discarded = Some((Loss::RolledBack { seen, position: claimed.position }, now));
+        }
+        if !(claimed.rolled_back || is_news && self.told_at.is_none_or(|at| now >= at + SAME_LOSS)) {
+            return;
+        }
+        let recent = self.discarded.take().filter(|(_, at)| now < *at + SAME_LOSS);
+        let loss = recent.map_or(Loss::Unread, |(loss, _)| loss);
         self.told_at = Some(now);
         self.events.push_back(ReaderEvent::DataLoss(loss));
     }

@@ -63,7 +63,7 @@ pub struct Claimed {
     /// False if `seen` is past `position` and no longer in the shard, so that the reader cannot trust
     /// its own cursor and must go on from `position`.
     pub seen_intact: bool,
-    /// Redis has lost `seen`, which no trimming explains. A report of that is in the guard.
+    /// Redis has lost `seen`, which neither trimming nor a failover explains. A report is left after a failover too.
     pub rolled_back: bool,
     /// The number of a loss in this shard that the leader has announced, if no earlier grant was told of it.
     pub announced: Option<u64>,

@@ -12,3 +12,17 @@ local function report_loss(id, is_producer)
   call('HSET', guard, 'lost', string.format('%d %d %s',
     count + 1, is_producer and count + 1 or by_producer, before(highest, id) and id or highest))
 end
+
+-- Whether a failover can be what discarded the record `id`: this server was promoted, and has run since before that
+-- record. Nil if Redis does not tell. A failover also discards records that were never acknowledged.
+local function was_failover(id)
+  local server, replication = redis.pcall('INFO', 'server'), redis.pcall('INFO', 'replication')
+  local uptime = type(server) == 'string' and string.match(server, 'uptime_in_seconds:(%d+)')
+  local former = type(replication) == 'string' and string.match(replication, 'master_replid2:(%x+)')
+  if not uptime or not former then
+    return nil
+  end
+  -- The uptime can be up to a second too high.
+  local started = now_ms() - (uptime - 1) * 1000
+  return string.find(former, '[^0]') ~= nil and started < tonumber(string.match(id, '^%d+'))
+end

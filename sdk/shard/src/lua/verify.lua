@@ -1,6 +1,6 @@
 -- Says whether the shard has lost anything since a watermark, and announces a loss to its groups.
 --
--- ARGV: incarnation, the watermark's added, reports and newest, and 1 if readers' reports are to be ignored.
+-- ARGV: incarnation, the watermark's added, reports and newest, and 1 if a failover excuses readers' reports.
 -- Returns the next watermark, what shows a loss, and the age of the record that clients missed.
 
 local added, known_reports, newest = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
@@ -28,7 +28,7 @@ if reports < known_reports then
   known_reports = 0
 end
 local evidence = (is_behind(shard) and 'watermark') or (by_producer > known_reports and 'producer')
-  or (reports > known_reports and ARGV[5] ~= '1' and 'reader')
+  or (reports > known_reports and (ARGV[5] ~= '1' or was_failover(missed) == false) and 'reader')
 
 -- `announced` has the number of announcements, the guard's version at the last, and the highest id that they cover.
 local number, _, covered = string.match(announced or '0 0 0-0', '^(%d+) (%d+) (%S+)$')

@@ -55,7 +55,8 @@ impl Log {
             cursor: head,
             clock,
             steps: [Step::Current(sent)].into(),
-            seen_until: None,
+            is_rereading: false,
+            recent: VecDeque::new(),
             due: Box::pin(sleep_until(sent + limits::POLL)),
             prompted: false,
             prompt: Arc::default(),
@@ -90,8 +91,10 @@ pub(crate) struct Reader {
     cursor: Position,
     clock: Clock,
     steps: VecDeque<Step>,
-    /// While it reads again from the start after a reset: the stamp up to which entries are not news.
-    seen_until: Option<u64>,
+    /// It reads again from the start after a reset, and has not come to any news yet.
+    is_rereading: bool,
+    /// The last positions that were read, oldest first.
+    recent: VecDeque<Position>,
     due: Pin<Box<Sleep>>,
     /// Whether to fetch without waiting until that is due.
     prompted: bool,
@@ -140,7 +143,8 @@ impl Reader {
 
     /// Goes on from a position that came with a snapshot.
     pub(crate) fn seek(&mut self, position: Position) {
-        (self.cursor, self.seen_until, self.prompted) = (position, None, true);
+        (self.cursor, self.is_rereading, self.prompted) = (position, false, true);
+        self.recent.clear();
         self.steps.clear();
     }
 
@@ -164,7 +168,18 @@ impl Reader {
         self.clock
     }
 
+    /// Stamps of two primaries come from two clocks, so they can only be compared for being the same. Their order
+    /// decides only for what is older than all that is remembered.
+    fn has_read(&self, position: Position) -> bool {
+        let oldest = self.recent.front();
+        oldest.is_some_and(|oldest| position.seq <= oldest.seq && position.stamp <= oldest.stamp)
+            || self.recent.contains(&position)
+    }
+
     fn give(&mut self, entry: Entry) {
+        while self.recent.pop_back_if(|last| last.seq >= entry.before.seq).is_some() {}
+        self.recent.extend([entry.before, entry.after]);
+        self.recent.drain(..self.recent.len().saturating_sub(limits::REMEMBERED_POSITIONS));
         if let Some(batches) = &mut self.batches {
             if batches.get(&entry.origin).is_some_and(|&last| entry.counter <= last) {
                 return;
@@ -206,8 +221,8 @@ impl Reader {
                 return self.reset(head);
             }
             self.cursor = entry.after;
-            if self.seen_until.is_none_or(|seen| entry.after.stamp > seen) {
-                self.seen_until = None;
+            if !(self.is_rereading && self.has_read(entry.after)) {
+                self.is_rereading = false;
                 self.give(entry);
             }
         }
@@ -217,14 +232,14 @@ impl Reader {
         if !self.advance(head) {
             return self.reset(head);
         }
-        (self.seen_until, self.prompted) = (None, false);
+        (self.is_rereading, self.prompted) = (false, false);
         self.steps.push_back(Step::Current(sent));
     }
 
     /// Moves the cursor to where the log goes on, and says whether that can be the history read so far.
     fn advance(&mut self, to: Position) -> bool {
         if to.incarnation == self.cursor.incarnation && to.seq > self.cursor.seq {
-            if self.seen_until.is_none() {
+            if !self.is_rereading {
                 self.steps.push_back(Step::Lagged(to.seq - self.cursor.seq));
             }
             self.cursor = to;
@@ -233,10 +248,14 @@ impl Reader {
     }
 
     /// Starts again from the beginning. If the log was only set back, what it shares with the history that was
-    /// read has stamps no later than the cursor's.
+    /// read is left out.
     fn reset(&mut self, head: Position) {
-        let seen = self.seen_until.unwrap_or(0).max(self.cursor.stamp);
-        self.seen_until = (head.incarnation == self.cursor.incarnation).then_some(seen);
+        self.is_rereading = head.incarnation == self.cursor.incarnation;
+        if !self.is_rereading {
+            self.recent.clear();
+        } else if self.recent.is_empty() {
+            self.recent.push_back(self.cursor);
+        }
         self.cursor = Position { incarnation: head.incarnation, seq: 0, stamp: 0 };
         self.steps.push_back(Step::Reset);
     }

@@ -127,6 +127,31 @@ async fn a_flush_is_reported_and_everything_goes_on() {
 
 /// As after a failover to a replica that lagged: the same incarnation, and numbers that are used again.
 #[tokio::test]
+async fn events_after_a_rollback_arrive_though_the_clock_is_behind_the_stamps_that_were_lost() {
+    let world = World::standalone().await;
+    let (redis, (far, proxy)) = (&world.nodes()[0], world.process_behind_proxy().await);
+    let mut pair = Pair::new(world.process().await, far).await;
+    pair.round().await;
+    redis.call::<()>(&["SAVE"]).await.unwrap();
+    // The first event once more, as a primary whose clock is far ahead would have stored it.
+    let again = "local entry = redis.call('XREVRANGE', KEYS[2], '+', '-', 'COUNT', 1)[1][2][2]
+        local log, stamp, writer, items = string.match(entry, '^(%S+) 0 0 1 (%d+) (%S+) %d+(.*)$')
+        redis.call('XADD', KEYS[2], '2-0', 'e', log .. ' 1 ' .. stamp .. ' 2 ' .. ARGV[1] .. ' ' .. writer .. ' 999' .. items)
+        redis.call('HSET', KEYS[1], 'head', '2 ' .. ARGV[1] .. ' 0 0 0')";
+    let (meta, log) = (world.key("news", "meta"), world.key("news", "log"));
+    redis.call::<()>(&["EVAL", again, "2", &meta, &log, "4000000000000000"]).await.unwrap();
+    assert_eq!(events::next(&mut pair.ticks).await, Ok(0));
+
+    proxy.refuse().await;
+    redis.restart().await.unwrap();
+    world.process().await.events("news").await.unwrap().publish(&Tick(10)).await.unwrap();
+    proxy.heal().await.unwrap();
+    for expected in [Err(Error::Reset), Ok(10)] {
+        assert_eq!(events::next(&mut pair.ticks).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_log_that_was_set_back_is_noticed_though_it_has_grown_past_the_cursor() {
     let world = World::standalone().await;
     let (redis, (far, proxy)) = (&world.nodes()[0], world.process_behind_proxy().await);

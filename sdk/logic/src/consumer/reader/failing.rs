@@ -328,6 +328,9 @@ impl Reader {
             if buried != Buried::Full {
                 self.failing.doomed.entry(id).and_modify(|verdict| *verdict = None);
             }
+            if matches!(buried, Buried::Stored(_) | Buried::Settled) {
+                self.last_buried = Some(id);
+            }
             self.report_removed((buried == Buried::Missing).into());
         }
         if self.revoked {

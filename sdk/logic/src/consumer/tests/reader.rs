@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use rsc_protocol::shard::Denied;
+use rsc_protocol::shard::{Buried, Denied};
 use rsc_protocol::{GrantEpoch, Record};
 
 use super::model::{Reply, Shard, grant, id};
@@ -209,6 +209,24 @@ fn new_records_under_the_ids_of_lost_ones_are_read_even_if_the_last_is_the_same(
     (0..2).for_each(|_| _ = rig.wait(100));
     assert_eq!(rig.events(), [ReaderEvent::DataLoss(Loss::RolledBack { seen: id(3), position: id(0) })]);
     assert_eq!(rig.drain(), [1, 2, 3]);
+}
+
+#[test]
+fn a_record_comes_again_if_redis_has_lost_its_dead_letter() {
+    for (has_letter, expected) in [(true, vec![2]), (false, vec![1, 2])] {
+        let mut rig = Rig::new("ab", 1);
+        let ticket = rig.take(1);
+        rig.reader.give_up(id(1), 1, "odd");
+        rig.reader.ack(rig.now, ticket);
+        assert!(rig.reader.poll_errand(rig.now).is_some());
+        rig.reader.on_buried(rig.now, Ok(Buried::Stored(id(9))));
+        rig.shard.acked.extend(has_letter.then_some(id(1)));
+        rig.shard.link += 1;
+        rig.reader.ring();
+        rig.run();
+        rig.wait(100);
+        assert_eq!(rig.drain(), expected);
+    }
 }
 
 #[test]

@@ -107,7 +107,8 @@ async fn a_replica_is_promoted_without_the_latest_takeover_seal_and_records(kind
     sender.send(400..500).await;
     new.until_handled(400..500).await;
     assert_one_loss(&site).await;
-    assert!(sender.lossy_shards().contains(&0) && new.lossy_shards().contains(&0));
+    let told = async || sender.lossy_shards().contains(&0) && new.lossy_shards().contains(&0);
+    eventually("both clients to be told", told).await;
 
     let (stream, group) = (site.admin.stream("orders").await, site.admin.group("orders", "billing").await);
     let (stream, group) = (stream.unwrap(), group.unwrap());

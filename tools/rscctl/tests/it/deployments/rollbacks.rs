@@ -5,7 +5,7 @@ use rsc::consumer::Loss;
 use rsc_testkit::{Redis, eventually};
 use tokio::io::AsyncWriteExt;
 
-use super::site::{Kind, Servers, Site, shards};
+use super::site::{Kind, Servers, Site, number, shards};
 use super::traffic::{Reader, Sender};
 use crate::world::end_of;
 
@@ -155,4 +155,47 @@ async fn produce_fails_if_a_shard_that_gets_no_later_line_has_lost_one() {
     produce_two_lines(&site, roll_back).await.fails_with("Redis lost recent writes");
     site.coordinators.node(1).thaw();
     until_losses(&site, 1).await;
+}
+
+/// A stream whose sends wait for its one replica, and a consumer that has read the record 0.
+async fn replicated() -> (Site, String, Reader) {
+    let site = Site::start(Kind::Standalone, 1).await;
+    site.create("billing", shards(1)).await;
+    let (key, reader) = (site.first_shard().await.0, Reader::start(&site.client, "billing"));
+    send_and_exit(&site, 0..1).await;
+    site.until_lag("billing", 0).await;
+    (site, key, reader)
+}
+
+#[tokio::test]
+async fn a_short_rollback_of_a_replicated_primary_that_only_a_consumer_noticed_reaches_health() {
+    let (site, key, reader) = replicated().await;
+    let (primary, node) = (&site.servers.all()[0], site.coordinators.node(1));
+    node.freeze();
+    save(primary).await;
+    add_by_hand(primary, &key, 1..2).await;
+    reader.until_handled(1..2).await;
+    primary.restart().await.unwrap();
+    add_by_hand(primary, &key, 2..3).await;
+    reader.until_handled(2..3).await;
+    assert!(matches!(reader.losses()[..], [Loss::RolledBack { .. }]), "{:?}", reader.losses());
+    node.thaw();
+    until_losses(&site, 1).await;
+}
+
+#[tokio::test]
+async fn a_consumer_that_read_what_a_switchover_discards_is_told_of_no_loss() {
+    let (site, key, reader) = replicated().await;
+    let [old, new] = site.servers.all() else { unreachable!() };
+    eventually("the replica to have run for a while", async || number(new, "uptime_in_seconds").await > 2)
+        .await;
+    site.coordinators.node(1).freeze();
+    new.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
+    add_by_hand(old, &key, 1..2).await;
+    reader.until_handled(1..2).await;
+    old.kill();
+    site.coordinators.node(1).thaw();
+    add_by_hand(new, &key, 2..3).await;
+    reader.until_handled(2..3).await;
+    assert_eq!(reader.losses(), []);
 }
