@@ -51,25 +51,38 @@ impl Redis {
         touch: &ScriptCall<'_>,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.outside_failover_unless(touch, work, |_| false).await
+        let primary = self.primary_now(touch).await?;
+        let done = work.await?;
+        self.rule_out_failover(touch, &primary).await.map(|()| done)
     }
 
-    /// Runs `work`, and unless its result `is_safe` already, waits for the replicas that are in sync to have all
-    /// that it saw. A failover fails it. `touch` must write to the slot of `work` without changing anything.
+    /// Runs `read`, and unless its result `is_safe` already, waits for the replicas that are in sync to have all
+    /// that it saw. A failover fails it. `touch` must write to the slot of `read` without changing anything.
     pub async fn outside_failover_unless<T>(
         &self,
         touch: &ScriptCall<'_>,
-        work: impl Future<Output = Result<T, Error>>,
+        read: impl Future<Output = Result<T, Error>>,
         is_safe: impl FnOnce(&T) -> bool,
     ) -> Result<T, Error> {
-        let primary = || self.primary_of(touch.slot, Instant::now() + self.0.config.dialer.timeout);
-        let before = primary().await?;
-        let done = work.await?;
-        if is_safe(&done) {
-            return Ok(done);
+        let primary = self.primary_now(touch).await?;
+        let seen = read.await?;
+        if is_safe(&seen) {
+            return Ok(seen);
         }
+        match self.rule_out_failover(touch, &primary).await {
+            // Reads go on where nothing can be written, as on a full disk.
+            Err(error) if !error.is_write_refusal() => Err(error),
+            _ => Ok(seen),
+        }
+    }
+
+    async fn primary_now(&self, call: &ScriptCall<'_>) -> Result<Address, Error> {
+        self.primary_of(call.slot, Instant::now() + self.0.config.dialer.timeout).await
+    }
+
+    async fn rule_out_failover(&self, touch: &ScriptCall<'_>, before: &Address) -> Result<(), Error> {
         let confirmed = async {
-            if !self.has_replicas(&before).await? {
+            if !self.has_replicas(before).await? {
                 return Ok(Ok(()));
             }
             let none = MinReplicas::fixed(0);
@@ -77,12 +90,14 @@ impl Redis {
                 .await
         };
         match confirmed.await {
-            // Where nothing can be written, `work` was a read, and reads go on.
-            Err(error) if error.is_retryable() && !error.is_write_refusal() => Err(error.after_sending()),
-            confirmed if confirmed == Ok(Err(Unconfirmed::Failover)) || primary().await? != before => {
+            Err(error) if error.is_retryable() => Err(error.after_sending()),
+            confirmed
+                if confirmed == Ok(Err(Unconfirmed::Failover))
+                    || self.primary_now(touch).await? != *before =>
+            {
                 Err(explain(Unconfirmed::Failover).after_sending().at(before))
             }
-            _ => Ok(done),
+            _ => Ok(()),
         }
     }
 

@@ -215,8 +215,10 @@ impl Redis {
 /// A primary that is made a replica keeps its connections, and goes on answering reads from another server's data.
 /// A reader would take the unchanged link for an unchanged history, and pass over records.
 fn check_history(node: &Node, socket: &Socket, info: Value) -> Result<(), Error> {
-    let Replication { is_replica, id, .. } = Replication::of(&Info(decode(info).unwrap_or_default()));
-    if is_replica || *socket.history.get_or_init(|| id.clone()) != id {
+    let Replication { is_replica, previous_id, .. } =
+        Replication::of(&Info(decode(info).unwrap_or_default()));
+    // That id changes if the server has been promoted again since.
+    if is_replica || *socket.history.get_or_init(|| previous_id.clone()) != previous_id {
         node.close();
         return Err(Error::new(ErrorKind::Unavailable, "it has changed its role").at(&node.address));
     }

@@ -36,7 +36,7 @@ pub(super) enum Mode {
 pub(super) struct Socket {
     pub link: Link,
     pub address: Address,
-    /// The server's replication id at the first read over this connection.
+    /// The server's previous replication id at the first read over this connection.
     pub history: OnceLock<String>,
     inner: MultiplexedConnection,
     _driver: AbortOnDropHandle<()>,

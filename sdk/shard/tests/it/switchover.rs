@@ -190,10 +190,14 @@ async fn a_reader_notices_that_its_primary_was_made_a_replica() {
 #[tokio::test]
 async fn a_read_goes_on_where_nothing_can_be_written() {
     let (primary, _replicas) = replicated(1).await;
-    let shard = Shard::at(&primary.url()).await;
+    let (redis, touch) =
+        (connect(&primary.url(), TIMEOUT).await, Script::new("redis.call('HSET', KEYS[1], 0, '')"));
     primary.call::<()>(&["CONFIG", "SET", "min-replicas-to-write", "2"]).await.unwrap();
-    let look = shard.shards.inspect(&shard.spec.shard);
-    shard.shards.outside_failover(&shard.spec.shard.key, look).await.unwrap();
+    let read = async { Ok(numbers(&primary).await) };
+    assert_eq!(
+        redis.outside_failover_unless(&touch.call(&["numbers"]), read, |_| false).await.unwrap().len(),
+        1
+    );
 }
 
 #[tokio::test]

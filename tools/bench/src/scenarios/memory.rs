@@ -74,7 +74,8 @@ async fn peak(bench: &Bench, site: &Site, args: [&str; 3]) -> Result<f64> {
         sleep(STALL / 10).await;
     }
     let log = child.log_tail();
-    log.trim().parse().with_context(|| format!("the child failed: {log}"))
+    // The SDK also warns of the records that the child leaves unsent.
+    log.lines().find_map(|line| line.parse().ok()).with_context(|| format!("the child failed: {log}"))
 }
 
 async fn child(args: Vec<String>) -> Result<()> {
