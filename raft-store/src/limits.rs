@@ -33,3 +33,7 @@ pub(crate) const SLED_SEGMENT_BYTES: usize = 16 << 10;
 
 /// The size of the synced mark. It fits in one sector, which a disk writes whole or not at all.
 pub(crate) const MARK_BYTES: usize = 256;
+/// What a database takes on disk beyond its one value.
+pub(crate) const SLED_OVERHEAD_BYTES: u64 = 128 << 10;
+/// After this long, sled is taken to hang.
+pub(crate) const SLED_PATIENCE: Duration = Duration::from_secs(300);

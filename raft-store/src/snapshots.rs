@@ -4,6 +4,7 @@
 //! database of its own, which is written once, synced from outside and only then named by the [`Mark`], and is
 //! read through a copy. A crash or a full disk cannot touch the snapshot before it.
 
+use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, mpsc};
@@ -13,12 +14,13 @@ use openraft::LogIdOptionExt;
 
 use crate::directory::Lock;
 use crate::disk::{self, damage};
-use crate::limits::{SLED_CACHE_BYTES, SLED_SEGMENT_BYTES};
+use crate::limits::{SLED_CACHE_BYTES, SLED_OVERHEAD_BYTES, SLED_PATIENCE, SLED_SEGMENT_BYTES};
 use crate::mark::Mark;
 use crate::types::{Payload, RaftId, Snapshot, SnapshotMeta};
 
 const KEY: &str = "snapshot";
 const SCRATCH: &str = "reading";
+const ROOM: &str = "room";
 
 pub(crate) struct Snapshots {
     dir: PathBuf,
@@ -54,6 +56,7 @@ impl Snapshots {
         }
         let path = self.dir.join(number.to_string());
         let value = disk::seal(&(synced.raft_id, &snapshot.meta, &snapshot.snapshot))?;
+        check_room(&self.dir, value.len() as u64)?;
         with_sled(&path, |database| database.insert(KEY, value).and_then(|_| database.flush()))?;
         disk::sync_tree(&path)?;
         disk::sync(&self.dir)?;
@@ -76,6 +79,14 @@ impl Snapshots {
     }
 }
 
+/// Fails on a disk that is too full for a snapshot. sled can miss the error of its own write, and wait for ever.
+fn check_room(dir: &Path, bytes: u64) -> io::Result<()> {
+    let path = dir.join(ROOM);
+    let mut filler = io::repeat(1).take(bytes + SLED_OVERHEAD_BYTES);
+    let written = fs::File::create(&path).and_then(|mut file| io::copy(&mut filler, &mut file));
+    written.and(fs::remove_file(&path))
+}
+
 /// Opens a database for one piece of work. A panic in sled counts as damage.
 ///
 /// All of it happens on one thread. Each opening takes 6 MB for a moment, and malloc would keep that much for
@@ -95,11 +106,12 @@ fn with_sled<T: Send + 'static>(
     let config = config.flush_every_ms(None).path(path);
     let (sender, outcome) = mpsc::channel();
     drop(JOBS.send(Box::new(move || drop(sender.send(config.open().and_then(|database| work(&database)))))));
-    match outcome.recv() {
+    match outcome.recv_timeout(SLED_PATIENCE) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(error))) => Err(error),
         Ok(Err(error)) => Err(damage(error)),
-        Err(mpsc::RecvError) => Err(damage("sled panicked")),
+        Err(mpsc::RecvTimeoutError::Disconnected) => Err(damage("sled panicked")),
+        Err(mpsc::RecvTimeoutError::Timeout) => Err(io::Error::other("sled hangs; is the disk full?")),
     }
 }
 

@@ -3,7 +3,7 @@
 //! A loss *touches* a producer if it took a record that was acknowledged to that producer, and a consumer if it took
 //! a record that the consumer was handed. Such a client must have been told by the time that it uses the shard again.
 //! A switchover discards only unconfirmed writes. It is no loss to health or to a producer, but a consumer that had
-//! read such a write may be told. A rollback that takes only unconfirmed writes need not reach health either.
+//! read such a write may be told. A rollback that takes only unconfirmed writes looks the same, and nobody need hear of it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
@@ -41,7 +41,8 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
             }
         }
         let told = HashSet::<_>::from_iter(reports.iter().filter(|it| span.contains(&it.0)).map(|it| it.1));
-        for (by @ (process, (_, shard)), marks) in touched_by(facts, incident, span.end) {
+        let clients = touched_by(facts, incident, span.end).into_iter().filter(|_| incident.harm.erases);
+        for (by @ (process, (_, shard)), marks) in clients {
             touched += 1;
             if !told.contains(&by) {
                 let summary = format!("{} went on in shard {shard}", facts.process_name(process));
@@ -177,8 +178,8 @@ mod tests {
     }
 
     #[test]
-    fn a_rollback_of_unconfirmed_writes_need_reach_only_those_who_read_them() {
-        for (told, verdict) in [(&[A][..], "held"), (&[], NOT_TOLD)] {
+    fn a_rollback_of_unconfirmed_writes_may_but_need_not_reach_those_who_read_them() {
+        for (told, verdict) in [(&[A][..], "held"), (&[], "held")] {
             let mut s = Script::new();
             let (grant, record) = (s.assign(A, 0, 1), s.send(0));
             s.handle(A, grant, record);

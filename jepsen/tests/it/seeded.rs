@@ -26,7 +26,7 @@ fn a_flush_and_a_rollback_are_reported_and_a_users_lines_all_go_through() {
     let input = tempfile::NamedTempFile::new().unwrap();
     let lines = String::from_iter((0..300).map(|n| format!("{{\"city\":\"c{}\"}}\n", n % 7)));
     std::fs::write(&input, lines).unwrap();
-    let words = "run --seed 6 --time 0s --workloads records,toolkit --faults flush,rollback --key-field city --input-rate 40";
+    let words = "run --seed 6 --time 0s --workloads records,toolkit --faults flush,rollback --min-replicas 0 --key-field city --input-rate 40";
     let run = end_of(Command::new(PROGRAM).args(words.split(' ')).arg("--input").arg(input.path())).exits(0);
     assert_eq!(run.status_of("reported-loss"), "held");
     assert!(run.stderr.contains("Of the input's 300 lines"), "{}", run.stderr);

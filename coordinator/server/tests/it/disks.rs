@@ -128,7 +128,7 @@ fn is_root() -> bool {
 #[tokio::test]
 async fn a_disk_that_fills_in_an_append_or_a_snapshot_acknowledges_nothing_unsynced() {
     // With room for a few more entries, but not for a snapshot, it is the snapshot that fails.
-    for (snapshot_every, spare, in_snapshot) in [("5000", 0, false), ("10", 32_768, true)] {
+    for (snapshot_every, spare, in_snapshot) in [("5000", 0, false), ("3", 8192, true)] {
         let Some(disk) = small_disk().await else { return };
         let redis = Redis::start().await.unwrap();
         let cluster =

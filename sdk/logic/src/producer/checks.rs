@@ -164,7 +164,9 @@ impl<T> Producer<T> {
             self.checks.keys_of(lane).into_iter().map(|key| (key, self.checks.batches[&key].number));
         let siblings = Vec::from_iter(siblings.filter(|(other, number)| *other != key && *number <= stored));
         let Some(batch) = self.checks.batches.get_mut(&key) else { return };
-        if std::mem::take(&mut batch.holds_lane) {
+        // After a restart of Redis, the first check can meet a dead connection. The lane then waits for the next.
+        let is_answered = !matches!(answer, Err(Fault { transient: true, .. }));
+        if is_answered && std::mem::take(&mut batch.holds_lane) {
             self.ready.push_back(lane);
         }
         match answer {

@@ -104,6 +104,9 @@ async fn slots_migrate_and_primaries_fail_over() {
 async fn sentinel_replaces_the_primary_of_a_toolkit() {
     let primary = Redis::start().await.unwrap();
     let _replica = primary.start_replica().await.unwrap();
+    // A replica reports its link as up a moment before its primary counts it, and until then no write waits for it.
+    let replication = async || primary.call::<String>(&["INFO", "replication"]).await.unwrap();
+    rsc_testkit::eventually("an online replica", async || replication().await.contains("state=online")).await;
     let sentinel = Sentinel::start(&primary, 1).await.unwrap();
     let connect = async || Toolkit::builder("app").timeout(PATIENCE).connect(&sentinel.url()).await.unwrap();
     let mut pair = Pair::new(connect().await, connect().await).await;
