@@ -384,7 +384,10 @@ impl Reader {
         if let Some(seen) = gone {
             self.discarded = Some((Loss::RolledBack { seen, position: claimed.position }, now));
         }
-        if !(claimed.rolled_back || is_news && self.told_at.is_none_or(|at| now >= at + SAME_LOSS)) {
+        // Records that are gone since the user was last told are another loss, however soon it followed.
+        let is_another = self.discarded.as_ref().is_some_and(|(_, at)| now < *at + SAME_LOSS)
+            || self.told_at.is_none_or(|at| now >= at + SAME_LOSS);
+        if !(claimed.rolled_back || is_news && is_another) {
             return;
         }
         let recent = self.discarded.take().filter(|(_, at)| now < *at + SAME_LOSS);
