@@ -1,5 +1,10 @@
 //! The SDK's decisions, without I/O: producing, membership and reading.
 
+mod backoff;
 pub mod consumer;
 pub mod discovery;
 pub mod producer;
+mod throttle;
+
+pub use backoff::Backoff;
+pub use throttle::Throttle;
