@@ -21,7 +21,6 @@ mod coverage;
 mod features;
 mod plan;
 mod run;
-pub mod shard;
 mod switchover;
 mod world;
 

@@ -15,8 +15,8 @@ use super::{Mark, Promise, Serial};
 use crate::bounds::OUTLIVES;
 use crate::coverage::Seen;
 use crate::features::Feature;
-use crate::shard::Shard;
 use crate::world::{Pid, World};
+use rsc_model::Shard;
 
 #[derive(Default)]
 pub(super) struct Losses {

@@ -9,8 +9,8 @@ use rsc_protocol::{EntryId, GroupName, Incarnation, Record, ShardKey};
 use super::{Mark, Promise};
 use crate::coverage::Seen;
 use crate::features::Feature;
-use crate::shard::Effects;
 use crate::world::{Pid, World};
+use rsc_model::Effects;
 
 /// Numbers the records of a run in the order sent. It is a record's payload.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

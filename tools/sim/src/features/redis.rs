@@ -7,8 +7,8 @@ use super::Feature;
 use super::{leaders, operator};
 use crate::bounds::ms;
 use crate::coverage::Seen;
-use crate::shard::Shard;
 use crate::world::World;
+use rsc_model::Shard;
 
 /// One shard, or now and then all of them.
 fn victims(world: &mut World) -> Vec<ShardKey> {

@@ -14,7 +14,7 @@ use crate::actors::consumer;
 use crate::bounds::{EPOCH_MS, REDIS_TIMEOUT};
 use crate::coverage::Seen;
 use crate::features::Feature;
-use crate::shard::Shard;
+use rsc_model::Shard;
 
 #[derive(Default)]
 pub(crate) struct Redis {

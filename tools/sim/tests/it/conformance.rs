@@ -6,11 +6,11 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
+use rsc_model::Shard;
 use rsc_protocol::shard::*;
 use rsc_protocol::{EntryId, Record};
 use rsc_shard::connection::{Lane, Value, cmd};
 use rsc_shard::{Options, Redis, Shards};
-use rsc_sim::shard::Shard;
 
 use crate::requests::{Request, Requests};
 
