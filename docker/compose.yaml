@@ -1,5 +1,5 @@
 # Three coordinators, a Redis Cluster, two sample consumers, a sample publisher, Prometheus and Grafana, on one
-# machine. docs/deployment.md describes it.
+# machine. docs/guides/deployment.md describes it.
 
 x-confined: &confined
   read_only: true

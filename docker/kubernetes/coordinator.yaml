@@ -1,4 +1,4 @@
-# Three coordinators with TLS, for Kubernetes 1.28 or later. docs/deployment.md says how to make the two secrets.
+# Three coordinators with TLS, for Kubernetes 1.28 or later. docs/guides/deployment.md says how to make the two secrets.
 apiVersion: v1
 kind: Service
 metadata:

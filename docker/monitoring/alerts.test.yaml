@@ -34,7 +34,7 @@ tests:
           - exp_labels: {job: rsc, stream: s, group: stuck, severity: critical}
             exp_annotations:
               summary: Group stuck of s is held up by a record
-              runbook: docs/dead-letters.md#skipping
+              runbook: docs/guides/dead-letters.md#skipping
 
   - name: a group that nobody reads is behind, unless it is paused or has nothing to read
     interval: 1m

@@ -13,27 +13,27 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Prometheus reaches no coordinator, or its password is refused"
-          runbook: docs/runbook.md#check-the-cluster
+          runbook: docs/guides/runbook.md#check-the-cluster
       - alert: RscNoLeader
         expr: max by (job) (redis_stream_coord_raft_is_leader) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "The coordinators have no leader, so the shards of a dead consumer stay unread"
-          runbook: docs/runbook.md#lost-quorum
+          runbook: docs/guides/runbook.md#lost-quorum
       - alert: RscNodeDown
         expr: min by (job, node) (last_over_time(redis_stream_coord_raft_node_up[1m])) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Node {{ $labels.node }} does not answer the leader"
-          runbook: docs/runbook.md#replace-a-node
+          runbook: docs/guides/runbook.md#replace-a-node
       - alert: RscLeaderUnstable
         expr: max by (job) (changes(redis_stream_coord_raft_term[15m])) > 5
         labels: {severity: warning}
         annotations:
           summary: "There were {{ $value }} elections in 15 minutes"
-          runbook: docs/raft.md#timings
+          runbook: docs/internals/raft.md#timings
       - alert: RscRequestsFailing
         expr: |
           sum by (job) (rate(redis_stream_coord_api_request_total{status=~"5.."}[5m]))
@@ -42,14 +42,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests fail"
-          runbook: docs/runbook.md#check-the-cluster
+          runbook: docs/guides/runbook.md#check-the-cluster
       - alert: RscInvariantViolated
         expr: max by (job, stream, group) (last_over_time(redis_stream_coord_invariant_violations[1m])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} has an unsound assignment; take a backup and report the bug"
-          runbook: docs/runbook.md#backup
+          runbook: docs/guides/runbook.md#backup
 
   - name: rsc-redis
     rules:
@@ -59,21 +59,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No coordinator reaches every Redis primary"
-          runbook: docs/rscctl.md#doctor
+          runbook: docs/reference/rscctl.md#doctor
       - alert: RscRedisRefusesWrites
         expr: max by (job, primary) (last_over_time(redis_stream_coord_redis_refuses_writes[1m])) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Redis at {{ $labels.primary }} refuses writes; its disk or its memory may be full"
-          runbook: docs/runbook.md#sends-wait
+          runbook: docs/guides/runbook.md#sends-wait
       - alert: RscStreamShortOfReplicas
         expr: max by (job, stream) (last_over_time(redis_stream_coord_stream_short_of_replicas[1m])) == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Sends to {{ $labels.stream }} wait for a Redis replica that is down or hangs"
-          runbook: docs/runbook.md#sends-wait
+          runbook: docs/guides/runbook.md#sends-wait
       - alert: RscRedisReplicaLost
         expr: |
           max by (job, primary) (last_over_time(redis_stream_coord_redis_confirming_replicas[1m]))
@@ -82,14 +82,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Redis at {{ $labels.primary }} has fewer working replicas than it had within the last day"
-          runbook: docs/runbook.md#sends-wait
+          runbook: docs/guides/runbook.md#sends-wait
       - alert: RscRedisSavingFails
         expr: max by (job, primary) (last_over_time(redis_stream_coord_redis_saving_fails[1m])) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Redis at {{ $labels.primary }} cannot write to its disk"
-          runbook: docs/runbook.md#sends-wait
+          runbook: docs/guides/runbook.md#sends-wait
       - alert: RscStreamFailing
         expr: |
           max by (job, stream) (last_over_time(redis_stream_coord_stream_failing[1m])) == 1
@@ -98,7 +98,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Redis refuses the leader's work on {{ $labels.stream }}"
-          runbook: docs/redis.md#foreign-data-and-wrong-passwords
+          runbook: docs/guides/redis.md#foreign-data-and-wrong-passwords
       # The second half is for a loss that is found after all nodes were down for over an hour.
       - alert: RscRedisLostData
         expr: |
@@ -109,13 +109,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Redis lost data within the last hour"
-          runbook: docs/runbook.md#redis-lost-data
+          runbook: docs/guides/runbook.md#redis-lost-data
       - alert: RscCategoryLostEvents
         expr: max by (job, stream) (last_over_time(redis_stream_coord_category_lost_buckets[1m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "Redis lost events of {{ $labels.stream }}, and {{ $value }} of its buckets take no appends"
-          runbook: docs/event-store.md#when-redis-loses-events
+          runbook: docs/guides/event-store.md#when-redis-loses-events
       - alert: RscRedisMemoryHigh
         expr: |
           max by (job, primary) (last_over_time(redis_stream_coord_redis_used_memory_bytes[1m]))
@@ -124,14 +124,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Redis at {{ $labels.primary }} uses {{ $value | humanizePercentage }} of its maxmemory"
-          runbook: docs/retention.md#full-memory
+          runbook: docs/guides/retention.md#full-memory
       - alert: RscRedisMayEvict
         expr: max by (job, primary) (last_over_time(redis_stream_coord_redis_may_evict[1m])) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "Redis at {{ $labels.primary }} has a maxmemory-policy that can evict whole shards"
-          runbook: docs/rscctl.md#doctor
+          runbook: docs/reference/rscctl.md#doctor
 
   - name: rsc-groups
     rules:
@@ -141,7 +141,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} is held up by a record"
-          runbook: docs/dead-letters.md#skipping
+          runbook: docs/guides/dead-letters.md#skipping
       - alert: RscMemberUnresponsive
         expr: |
           max by (job, stream, group) (
@@ -151,7 +151,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} has a member that is silent or does not give shards up"
-          runbook: docs/consumers.md#why-a-group-is-not-moving
+          runbook: docs/guides/consumers.md#why-a-group-is-not-moving
       - alert: RscGroupUnread
         expr: |
           max by (job, stream, group) (last_over_time(redis_stream_coord_group_lag[1m])) > 0
@@ -161,7 +161,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} has records waiting and no member"
-          runbook: docs/consumers.md#why-a-group-is-not-moving
+          runbook: docs/guides/consumers.md#why-a-group-is-not-moving
       - alert: RscGroupBehind
         expr: |
           max by (job, stream, group) (last_over_time(redis_stream_coord_group_lag_seconds[1m])) > 300
@@ -170,7 +170,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} is {{ $value | humanizeDuration }} behind"
-          runbook: docs/consumers.md#why-a-group-is-not-moving
+          runbook: docs/guides/consumers.md#why-a-group-is-not-moving
       - alert: RscNewDeadLetters
         expr: |
           max by (job, stream, group) (last_over_time(redis_stream_coord_group_dead_letters[1m]))
@@ -178,10 +178,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} has new dead letters"
-          runbook: docs/dead-letters.md#redrive-and-purge
+          runbook: docs/guides/dead-letters.md#redrive-and-purge
       - alert: RscReshardSlow
         expr: max by (job, stream) (last_over_time(redis_stream_coord_reshard_age_seconds[1m])) > 3600
         labels: {severity: warning}
         annotations:
           summary: "The reshard of {{ $labels.stream }} has lasted over an hour"
-          runbook: docs/coordinator.md#reshards
+          runbook: docs/internals/coordinator.md#reshards

@@ -1,4 +1,4 @@
-# The Compose stack's Prometheus. docs/monitoring.md says what to change for your own.
+# The Compose stack's Prometheus. docs/guides/monitoring.md says what to change for your own.
 global:
   scrape_interval: 5s
   evaluation_interval: 15s

@@ -1,7 +1,7 @@
 //! Checks the promises of Redis Stream Coordinator on real processes under faults.
 //!
 //! A run records a history (`run`, in a `world` of `workloads` and `faults`), and the history alone is then
-//! judged (`check`) and drawn (`report`). See `docs/chaos.md`.
+//! judged (`check`) and drawn (`report`). See `docs/internals/chaos.md`.
 
 mod bounds;
 mod check;

@@ -1,6 +1,6 @@
 //! From a record's key to a shard, and from a shard to a Redis key and slot.
 //!
-//! Clients in other languages compute the same from `docs/routing.md`, so none of this may ever change.
+//! Clients in other languages compute the same from `docs/reference/routing.md`, so none of this may ever change.
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -133,7 +133,9 @@ mod tests {
 
     #[test]
     fn routing_matches_the_examples_in_the_docs() {
-        let rows = include_str!("../../../docs/routing.md").lines().filter_map(|it| it.strip_prefix("| `"));
+        let rows = include_str!("../../../docs/reference/routing.md")
+            .lines()
+            .filter_map(|it| it.strip_prefix("| `"));
         let checked = rows.map(|row| {
             let cells = Vec::from_iter(row.split(['`', '|', ',']).map(str::trim).filter(|it| !it.is_empty()));
             let (key, count) = (cells[0].as_bytes(), cells[2].parse().unwrap());

@@ -68,7 +68,10 @@ struct Recorder {
 
 impl Recorder {
     fn register(&self, key: &Key) -> Arc<Series> {
-        assert!(include_str!("../../../../docs/sdk.md").contains(key.name()), "{key} is not documented");
+        assert!(
+            include_str!("../../../../docs/reference/sdk.md").contains(key.name()),
+            "{key} is not documented"
+        );
         self.registrations.fetch_add(1, SeqCst);
         let name = key.labels().fold(key.name().to_owned(), |name, label| name + " " + label.value());
         self.series.lock().unwrap().entry(name).or_default().clone()

@@ -140,7 +140,7 @@ async fn a_member_replays_nothing_of_a_bucket_that_a_later_grant_has_taken() {
 #[tokio::test]
 async fn the_example_runs_twice_with_the_documented_acls() {
     let redis = Redis::start().await.unwrap();
-    for rule in include_str!("../../../../docs/redis.md").split("\nACL SETUSER").skip(1) {
+    for rule in include_str!("../../../../docs/guides/redis.md").split("\nACL SETUSER").skip(1) {
         let rule =
             format!("ACL SETUSER {}", rule.split("```").next().unwrap()).replace("orders", "example-bank");
         redis.call::<()>(&Vec::from_iter(rule.split_whitespace())).await.unwrap();

@@ -107,7 +107,7 @@ impl From<Answer> for Reply {
 
 impl Redis {
     /// Connects and finds out what kind of deployment it is. `urls` is comma-separated, and one reachable
-    /// node is enough. `docs/redis.md` lists the forms.
+    /// node is enough. `docs/guides/redis.md` lists the forms.
     pub async fn connect(urls: &str) -> Result<Self, Error> {
         Self::connect_with(urls, Options::default()).await
     }

@@ -60,7 +60,7 @@ async fn hundreds_of_shards_share_a_few_connections_to_each_primary() {
 async fn the_documented_acl_is_enough_and_anything_less_is_named() {
     let server = rsc_testkit::Redis::start().await.unwrap();
     let _replica = server.start_replica().await.unwrap();
-    let manual = include_str!("../../../../docs/redis.md");
+    let manual = include_str!("../../../../docs/guides/redis.md");
     // One user plays both parts here. The tests of rscctl keep them apart.
     for rule in manual.split("\nACL SETUSER").skip(1).filter_map(|rest| rest.split("```").next()) {
         let rule = ["ACL", "SETUSER", "rsc"].into_iter().chain(rule.split_whitespace().skip(1));

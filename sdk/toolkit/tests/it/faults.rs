@@ -260,7 +260,7 @@ async fn a_key_of_another_type_fails_a_write_before_it_changes_anything() {
 async fn the_documented_acl_is_enough_for_the_toolkit() {
     let mut world = World::standalone().await;
     world.namespace = "shop".into();
-    let page = include_str!("../../../../docs/redis.md");
+    let page = include_str!("../../../../docs/guides/redis.md");
     let rule =
         page.split("ACL SETUSER rsc-toolkit").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
     let command: Vec<_> =

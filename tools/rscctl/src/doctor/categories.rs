@@ -33,7 +33,7 @@ pub(super) async fn check(
                     format!(
                         "Redis lost events of category `{name}`: it has {buckets}, the first being {first}"
                     ),
-                    "restore Redis, or accept the loss as docs/event-store.md describes",
+                    "restore Redis, or accept the loss as docs/guides/event-store.md describes",
                 );
             }
         }

@@ -103,7 +103,7 @@ fn redis_advice(kind: Option<ErrorKind>) -> (&'static str, &'static str) {
     match kind {
         Some(ErrorKind::Unsupported) => ("version", "use Redis 7.0 or later, or Valkey 7.2 or later"),
         Some(ErrorKind::Auth) => ("redis", "put the right user and password in RSC_REDIS"),
-        Some(ErrorKind::Permission) => ("redis", "give the user the clients' ACL from docs/redis.md"),
+        Some(ErrorKind::Permission) => ("redis", "give the user the clients' ACL from docs/guides/redis.md"),
         Some(ErrorKind::Tls) => ("redis", "set RSC_REDIS_CA to the PEM file of the server's authority"),
         _ => ("redis", "check that Redis runs, and that RSC_REDIS names it"),
     }
@@ -114,7 +114,7 @@ fn advice_for(problem: &str) -> Option<&'static str> {
     use ErrorKind::*;
     Some(match ErrorKind::quoted_in(problem)? {
         Auth => "give the coordinators Redis's current user and password; the data in Redis is not at fault",
-        Permission => "give the coordinators' Redis user its ACL from docs/redis.md",
+        Permission => "give the coordinators' Redis user its ACL from docs/guides/redis.md",
         Tls => "set the coordinators' --redis-ca to the PEM file of the server's authority",
         Unreachable | Disconnected | Timeout => "check that Redis runs, and that the coordinators reach it",
         Unavailable => "wait if Redis is loading or failing over, and otherwise look in its log",

@@ -85,7 +85,8 @@ async fn same_redis(report: &mut Report, streams: &[StreamShards], redis: &Shard
             "give RSC_REDIS the server and database of the coordinators' --redis",
         ),
         Err(error) => {
-            let advice = "if this user should reach the stream, give it the clients' ACL from docs/redis.md";
+            let advice =
+                "if this user should reach the stream, give it the clients' ACL from docs/guides/redis.md";
             report.add("redis", Warning, error.to_string(), advice);
         }
     }

@@ -1,4 +1,4 @@
-//! The procedures of `docs/runbook.md`, step by step, on a cluster under load.
+//! The procedures of `docs/guides/runbook.md`, step by step, on a cluster under load.
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::Output;

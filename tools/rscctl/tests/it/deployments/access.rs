@@ -11,7 +11,7 @@ use crate::world::feed;
 on_both!(the_documented_acls_are_enough, the_password_is_wrong);
 
 async fn add_documented_users(servers: &Servers) {
-    let rules = include_str!("../../../../../docs/redis.md").split("\nACL SETUSER").skip(1);
+    let rules = include_str!("../../../../../docs/guides/redis.md").split("\nACL SETUSER").skip(1);
     for rule in rules.filter_map(|rest| rest.split("```").next()) {
         servers.run(&format!("ACL SETUSER {rule}")).await;
     }
