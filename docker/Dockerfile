@@ -3,16 +3,16 @@
 # The two must be of one Debian release, or the C library may be too old for the programs.
 ARG RUST_IMAGE=rust:1.95-slim-bookworm
 ARG BASE_IMAGE=debian:bookworm-slim
-# `source` compiles. Anything else names an image with prebuilt programs at its root, laid out as in target/release.
+# `source` compiles. Anything else names an image with prebuilt programs at its root, laid out as in target/dist.
 ARG BINARIES=source
 
 # ONBUILD, because a builder without BuildKit also runs the stages that nothing uses.
 FROM ${RUST_IMAGE} AS source
 ONBUILD COPY . /src
 ONBUILD RUN cd /src \
-    && cargo build --locked --release -p rsc-coordinator -p rscctl -p rsc-sdk \
+    && cargo build --locked --profile dist -p rsc-coordinator -p rscctl -p rsc-sdk \
         --bins --example sample_consumer --example sample_publisher \
-    && cd target/release \
+    && cd target/dist \
     && cp --parents rsc-coordinator rscctl examples/sample_consumer examples/sample_publisher / \
     && rm -r /src
 
