@@ -1,6 +1,7 @@
 //! A stream's settings, and where Redis keeps its records. `S` is `/streams/{streamPrefix}`.
 
-use super::Stream;
+use super::adoption::Adopt;
+use super::stream::{Create, Stream};
 use crate::{EntryId, GroupName, MinReplicas, Overflow, ShardIndex, ShardKey};
 
 objects! {
@@ -105,5 +106,42 @@ impl Update {
             Some(true) => Some(MinReplicas { count: self.min_replicas.unwrap_or(0), auto: true }),
             _ => self.min_replicas.map(MinReplicas::fixed),
         }
+    }
+}
+
+/// Converts between [`Update`] and the other bodies that carry the same fields.
+macro_rules! convert_update {
+    ($body:ident: $($field:ident),*) => {
+        impl From<Update> for $body {
+            fn from(update: Update) -> Self {
+                let Update { $($field),* } = update;
+                Self { $($field,)* ..Self::default() }
+            }
+        }
+
+        impl From<$body> for Update {
+            fn from(body: $body) -> Self {
+                Self { $($field: body.$field),* }
+            }
+        }
+    };
+    ($($body:ident),*) => {$(
+        convert_update!($body: keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, requested_by, reason);
+    )*};
+}
+
+convert_update!(Create, Adopt);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_survive_a_conversion_and_other_fields_start_empty() {
+        let update =
+            Update { keep: Some(1), max_len: Some(2), reason: Some("why".into()), ..Update::default() };
+        let create = Create::from(update.clone());
+        assert_eq!((create.keep, create.max_len, create.initial_shard_count), (Some(1), Some(2), None));
+        assert_eq!(Update::from(Adopt::from(Update::from(create))), update);
     }
 }
