@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use rsc_protocol::shard::Link;
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use crate::category::{Bucket, Category};
 use crate::layout::{self, LogEntry, Mark};
-use crate::{Appended, Error, Event, EventStore, Expected, Result, limits};
+use crate::limits;
+use crate::{Appended, Error, Event, EventStore, Expected, Result};
 
 struct Append {
     bucket: u32,
@@ -97,7 +98,7 @@ impl EventStore {
             limits::STANDALONE_QUEUES
         };
         _ = self.queues[bucket.index as usize % in_use].send(Queued(append.clone(), answer));
-        let stopped = || rsc_shard::Error::new(ErrorKind::Unexpected, "the runtime is shutting down");
+        let stopped = || rsc_redis::Error::new(ErrorKind::Unexpected, "the runtime is shutting down");
         let answer = answered.await.unwrap_or_else(|_| Err(stopped().after_sending().into()));
         let answer = answer.inspect_err(|error| {
             if let Error::Redis(error) = error {
@@ -108,9 +109,9 @@ impl EventStore {
         category.refusal(bucket, &answer.word)?;
         if answer.word == "behind" {
             Box::pin(category.check_unless(bucket, |_| false)).await?;
-        } else if let Some(link) = answer.unchecked {
+        } else if let Some(connection_id) = answer.unchecked {
             *in_doubt |= answer.word == "stored";
-            Box::pin(category.check_unless(bucket, |checked| checked == Some(link))).await?;
+            Box::pin(category.check_unless(bucket, |checked| checked == Some(connection_id))).await?;
             category.note(bucket, append, &answer);
         }
         Ok(answer)
@@ -120,7 +121,7 @@ impl EventStore {
 impl Category {
     async fn check_unless(&self, bucket: &Bucket, is_done: impl Fn(Option<Link>) -> bool) -> Result<()> {
         // Each that waits would otherwise sit through the failure of every one before it.
-        let slow = |_| rsc_shard::Error::new(ErrorKind::Timeout, "a bucket could not be checked");
+        let slow = |_| rsc_redis::Error::new(ErrorKind::Timeout, "a bucket could not be checked");
         let _turn = timeout(limits::CHECK_WAIT, bucket.checking.lock()).await.map_err(slow)?;
         if !is_done(bucket.known().checked) {
             self.check(bucket).await?;
@@ -161,7 +162,7 @@ impl Category {
                 Err(error) => {
                     batch.into_iter().for_each(|it| _ = it.1.send(Err(error.clone())));
                     // The others would wait for the same failure one call after another, past their timeouts.
-                    let unsent = Error::from(rsc_shard::Error::new(ErrorKind::Unavailable, &error));
+                    let unsent = Error::from(rsc_redis::Error::new(ErrorKind::Unavailable, &error));
                     while let Ok(Queued(_, answer)) = queue.try_recv() {
                         _ = answer.send(Err(unsent.clone()));
                     }
@@ -204,15 +205,15 @@ impl Category {
                 if error.spans_slots() && batch.iter().any(|it| it.0.bucket != batch[0].0.bucket) =>
             {
                 self.is_sharded.store(true, Ordering::Relaxed);
-                return Err(rsc_shard::Error::new(ErrorKind::Unavailable, error).into());
+                return Err(rsc_redis::Error::new(ErrorKind::Unavailable, error).into());
             }
             reply => reply?,
         };
-        let link = reply.link;
+        let connection_id = reply.connection_id;
         let answers = reply.decode::<Vec<(String, u64, String)>>()?;
         let answers = appends().zip(answers).map(|((bucket, append), (word, number, text))| {
             let head = Mark::parse(&text).ok_or_else(|| refused(&text, &bucket.key))?;
-            let unchecked = (bucket.known().checked != Some(link)).then_some(link);
+            let unchecked = (bucket.known().checked != Some(connection_id)).then_some(connection_id);
             let answer = Answer { word, number, head, unchecked };
             if unchecked.is_none() {
                 self.note(bucket, append, &answer);
@@ -224,8 +225,8 @@ impl Category {
 }
 
 /// An error that Redis raised within one append.
-fn refused(text: &str, bucket: &str) -> rsc_shard::Error {
-    let error = |kind| rsc_shard::Error::new(kind, text).about(format_args!("bucket `{bucket}`"));
+fn refused(text: &str, bucket: &str) -> rsc_redis::Error {
+    let error = |kind| rsc_redis::Error::new(kind, text).about(format_args!("bucket `{bucket}`"));
     match text.split(' ').next() {
         Some("OOM") => error(ErrorKind::OutOfMemory),
         Some("WRONGTYPE") => error(ErrorKind::WrongType),

@@ -13,21 +13,21 @@ use crate::limits;
 #[derive(Default)]
 pub(crate) struct Audits {
     /// The newest connection that an audit began after, and when that audit ended.
-    link: tokio::sync::Mutex<Option<(Link, Instant)>>,
+    connection_id: tokio::sync::Mutex<Option<(Link, Instant)>>,
     /// A count of commits that the leader knows of.
     commits: tokio::sync::Mutex<u64>,
     failed_at: Mutex<Option<Instant>>,
 }
 
 impl Category {
-    /// Has the buckets audited, unless they were since `link` was opened, and says when that ended.
-    pub(crate) async fn audit_since(&self, link: Link) -> Instant {
-        let mut audited = self.audits.link.lock().await;
-        if let Some((_, ended)) = audited.filter(|(newest, _)| newest.0 >= link.0) {
+    /// Has the buckets audited, unless they were since `connection_id` was opened, and says when that ended.
+    pub(crate) async fn audit_since(&self, connection_id: Link) -> Instant {
+        let mut audited = self.audits.connection_id.lock().await;
+        if let Some((_, ended)) = audited.filter(|(newest, _)| newest.0 >= connection_id.0) {
             return ended;
         }
         self.audit().await;
-        audited.insert((link, Instant::now())).1
+        audited.insert((connection_id, Instant::now())).1
     }
 
     /// Makes sure that the leader has seen this process's commits. `count` rises with each of them.

@@ -9,14 +9,14 @@ use rsc::api::{self, ErrorCode, Routing};
 use rsc::{Client, Incarnation, ShardIndex, StreamName};
 use rsc_protocol::shard::Link;
 use rsc_protocol::shard_for_key;
-use rsc_shard::connection::{Reply, Script, ScriptCall};
-use rsc_shard::{Primary, Redis, Topology};
+use rsc_redis::{Primary, Redis, Reply, Script, ScriptCall, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::audit::Audits;
 use crate::layout::{self, Mark, Route};
-use crate::{Error, Result, limits};
+use crate::limits;
+use crate::{Error, Result};
 
 pub(crate) struct Category {
     pub(crate) name: StreamName,

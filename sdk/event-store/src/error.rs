@@ -101,7 +101,7 @@ pub enum Error {
     NotRelayed(String),
     /// Redis is down or refused the call.
     #[error(transparent)]
-    Redis(#[from] rsc_shard::Error),
+    Redis(#[from] rsc_redis::Error),
     /// A call to the coordinators failed, or a projection's consumer did.
     #[error(transparent)]
     Client(#[from] rsc::Error),
@@ -110,7 +110,7 @@ pub enum Error {
 impl Error {
     /// Whether it is worth waiting out. Full memory is not: it lasts, and the caller should know at once.
     pub(crate) fn passes(&self) -> bool {
-        matches!(self, Self::Redis(it) if it.is_retryable() && it.kind() != rsc_shard::ErrorKind::OutOfMemory)
+        matches!(self, Self::Redis(it) if it.is_retryable() && it.kind() != rsc_redis::ErrorKind::OutOfMemory)
     }
 }
 

@@ -8,7 +8,7 @@
 
 use bytes::Bytes;
 use rsc_protocol::shard::Link;
-use rsc_shard::connection::{Value, decode};
+use rsc_redis::{Value, decode};
 use rsc_shard::guard_key;
 use tokio::time::Instant;
 
@@ -40,7 +40,7 @@ pub(crate) struct Standing {
     pub(crate) head: Mark,
     pub(crate) relayed: Mark,
     pub(crate) route: Option<Route>,
-    link: Link,
+    connection_id: Link,
 }
 
 impl Category {
@@ -82,10 +82,10 @@ impl Category {
         call.arg(is_watermark);
         handover.iter().flatten().for_each(|route| _ = call.arg(route));
         let reply = self.write(&call).await?;
-        let link = reply.link;
+        let connection_id = reply.connection_id;
         let (word, head, relayed, route): (String, _, _, String) = reply.decode()?;
         self.refusal(bucket, &word)?;
-        Ok(Standing { head, relayed, route: Route::parse(&route), link })
+        Ok(Standing { head, relayed, route: Route::parse(&route), connection_id })
     }
 
     /// Checks that the bucket has all that this process, the leader and the feed have seen of it, and moves it to
@@ -93,8 +93,8 @@ impl Category {
     pub(crate) async fn check(&self, bucket: &Bucket) -> Result<Standing> {
         let (seen, asked) = (bucket.known().seen, Instant::now());
         let mut standing = self.attest(bucket, seen).await?;
-        let link = standing.link;
-        if self.audit_since(link).await > asked {
+        let connection_id = standing.connection_id;
+        if self.audit_since(connection_id).await > asked {
             standing = self.attest(bucket, seen).await?;
         }
         loop {
@@ -120,9 +120,9 @@ impl Category {
         }
         let mut known = bucket.known();
         // Over a newer connection, what this process had seen was not checked.
-        if standing.link == link {
+        if standing.connection_id == connection_id {
             known.seen.raise(standing.head);
-            known.checked = Some(link);
+            known.checked = Some(connection_id);
         }
         known.route = standing.route.clone().map(|route| (route, standing.relayed));
         known.relayed = known.relayed.max(standing.relayed.number);

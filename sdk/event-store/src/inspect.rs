@@ -2,8 +2,8 @@
 
 use futures_util::future::try_join_all;
 use rsc::api;
-use rsc_shard::connection::{Lane, cmd};
-use rsc_shard::{Redis, bucket_key};
+use rsc_redis::{ConnectionKind, Redis, cmd};
+use rsc_shard::bucket_key;
 
 use crate::Result;
 use crate::layout::Mark;
@@ -26,7 +26,10 @@ pub async fn inspect(redis: &Redis, category: &api::Category) -> Result<Inspecti
         let key = bucket_key(&category.name, bucket);
         let mut read = cmd("HMGET");
         read.arg(&key).arg("layout").arg("forked").arg("head");
-        redis.command(Lane::Read, &key, &read).await?.decode::<(Option<String>, Option<String>, Mark)>()
+        redis
+            .command(ConnectionKind::Read, &key, &read)
+            .await?
+            .decode::<(Option<String>, Option<String>, Mark)>()
     };
     let mut found = Inspection::default();
     for (bucket, (layout, forked, head)) in (0..).zip(try_join_all((0..category.buckets).map(look)).await?) {

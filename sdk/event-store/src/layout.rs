@@ -9,7 +9,8 @@ use bytes::{Buf, BufMut, Bytes};
 use jiff::Timestamp;
 use redis::{FromRedisValue, ParsingError, Value};
 use rsc::{Generation, Record, ShardKey};
-use rsc_shard::connection::Script;
+use rsc_redis::Script;
+
 pub(crate) use rsc_shard::segment_key;
 use uuid::Uuid;
 

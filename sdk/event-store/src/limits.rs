@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rsc_logic::Backoff;
+
 pub(crate) use rsc_shard::SEGMENT;
 
 /// Events in one append.
@@ -38,10 +40,12 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// The first and the longest pause before something is tried again.
-pub(crate) const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(5), Duration::from_secs(1));
+pub(crate) const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1));
+/// The relay logs a warning once its backoff has grown to this.
+pub(crate) const RELAY_WARNING_DELAY: Duration = Duration::from_millis(500);
 /// The same for a command that met a conflict.
-pub(crate) const CONFLICT_PAUSE: (Duration, Duration) =
-    (Duration::from_millis(1), Duration::from_millis(100));
+pub(crate) const CONFLICT_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
 /// The same for a projection's handler.
 pub(crate) const HANDLER_PAUSE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 

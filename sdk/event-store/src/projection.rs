@@ -8,14 +8,15 @@ use std::sync::{Arc, OnceLock};
 
 use futures_util::future::{BoxFuture, join_all};
 use rsc::{Message, ShardLease};
-use rsc_shard::connection::Lane;
+use rsc_redis::ConnectionKind;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::category::{Bucket, Category};
 use crate::layout::{self, Mark};
-use crate::{Commit, Error, EventStore, Projected, Recorded, limits};
+use crate::limits;
+use crate::{Commit, Error, EventStore, Projected, Recorded};
 
 type Handler = Box<dyn Fn(Projected) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
@@ -74,7 +75,7 @@ impl Grant {
     pub(crate) async fn follow(&self, message: Message) -> Result<(), String> {
         let commit = Commit::from_record(message.record());
         let Some(commit) = commit.filter(|it| (it.bucket as usize) < self.cursors.len()) else {
-            rsc_shard::warning!(shard = %self.lease.key, id = %message.id(), "the feed has a record that is no commit");
+            rsc_redis::warning!(shard = %self.lease.key, id = %message.id(), "the feed has a record that is no commit");
             return Ok(());
         };
         let deadline = Instant::now() + limits::REPLAY_SLICE;
@@ -108,7 +109,7 @@ impl Grant {
         };
         tokio::join!(self.replay(), keep_saving);
         if let Err(error) = self.save_all().await {
-            rsc_shard::warning!(projection = %self.projection.name, ?error, "the next owner will repeat some events");
+            rsc_redis::warning!(projection = %self.projection.name, ?error, "the next owner will repeat some events");
         }
     }
 
@@ -125,7 +126,7 @@ impl Grant {
             }
             pause = crate::relay::next_sweep(pause, found_work);
             if let Some(error) = failure {
-                rsc_shard::warning!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
+                rsc_redis::warning!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
             }
             if self.revoked.run_until_cancelled(sleep(pause)).await.is_none() {
                 return;
@@ -218,7 +219,7 @@ impl Grant {
         let mut call = category.call_about(&layout::CHECKPOINT, bucket, cursor.done);
         call.arg(layout::checkpoint_field(&self.projection.name)).arg(self.lease.group_incarnation.0);
         call.arg(self.lease.fencing_token.0);
-        let reply = category.redis.run(Lane::Control, &call).await.and_then(|reply| reply.decode());
+        let reply = category.redis.run(ConnectionKind::Control, &call).await.and_then(|reply| reply.decode());
         let (word, saved, relayed): (String, Mark, Mark) = reply.map_err(|error| self.fail(error))?;
         if matches!(word.as_str(), "lost" | "forked") {
             // It ends the member only if the replicas agree.

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use rsc_shard::connection::{Lane, cmd};
+use rsc_redis::{ConnectionKind, cmd};
 
 use crate::category::{Bucket, Category};
 use crate::error::within;
 use crate::layout::{self, LogEntry, Mark};
-use crate::{Commit, Error, EventStore, Recorded, Result, Snapshot, limits};
+use crate::limits;
+use crate::{Commit, Error, EventStore, Recorded, Result, Snapshot};
 
 /// Which of an aggregate's events to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -148,7 +149,7 @@ impl EventStore {
             if confirms {
                 return Ok(category.write(&call).await?.decode()?);
             }
-            let reading = async { category.redis.run(Lane::Read, &call).await?.decode() };
+            let reading = async { category.redis.run(ConnectionKind::Read, &call).await?.decode() };
             // A commit that only the primary has could be discarded, and its version given to another event.
             let is_safe = |(.., head): &Stored| !waits || head.is_none_or(|head| head == bucket.known().seen);
             Ok(category.redis.outside_failover_unless(&touch, reading, is_safe).await?)
@@ -198,8 +199,9 @@ impl EventStore {
     pub(crate) async fn bucket_fields(&self, bucket: &Bucket, field: &str) -> Result<(Mark, Option<String>)> {
         let mut read = cmd("HMGET");
         read.arg(&bucket.key).arg("layout").arg("head").arg(field);
-        let reply =
-            self.persist(|| async { Ok(self.category.redis.command(Lane::Read, &bucket.key, &read).await?) });
+        let reply = self.persist(|| async {
+            Ok(self.category.redis.command(ConnectionKind::Read, &bucket.key, &read).await?)
+        });
         let (layout, head, value): (Option<String>, _, _) = reply.await?.decode()?;
         match layout.as_deref() {
             None => self.category.refusal(bucket, "missing")?,
@@ -218,7 +220,8 @@ impl Category {
         let segment = layout::segment_key(&bucket.key, after);
         let mut range = cmd("LRANGE");
         range.arg(&segment).arg(start).arg(start + count - 1);
-        let texts: Vec<String> = self.redis.command(Lane::Read, &segment, &range).await?.decode()?;
+        let texts: Vec<String> =
+            self.redis.command(ConnectionKind::Read, &segment, &range).await?.decode()?;
         let entries = texts.iter().map(|text| LogEntry::parse(text)).collect::<Option<Vec<_>>>();
         let entries =
             entries.filter(|entries| !entries.is_empty()).ok_or_else(|| damaged(bucket, after + 1))?;
@@ -226,7 +229,7 @@ impl Category {
         let keys = Vec::from_iter(entries.iter().map(|it| layout::aggregate_key(&bucket.key, &it.aggregate)));
         let mut call = self.call(&layout::COMMITS, &Vec::from_iter(keys.iter().map(String::as_str)));
         entries.iter().for_each(|it| _ = call.arg(it.first_version).arg(it.first_version + it.count - 1));
-        let events: Vec<Vec<Bytes>> = self.redis.run(Lane::Read, &call).await?.decode()?;
+        let events: Vec<Vec<Bytes>> = self.redis.run(ConnectionKind::Read, &call).await?.decode()?;
         let commit = |(number, (entry, events)): (u64, (&LogEntry, Vec<Bytes>))| {
             if events.iter().any(Bytes::is_empty) {
                 return Err(damaged(bucket, number));

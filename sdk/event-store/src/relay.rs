@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rsc_shard::connection::{Backoff, Lane, cmd};
+use rsc_redis::{ConnectionKind, cmd};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::Result;
 use crate::category::{Bucket, Category, Known};
 use crate::feed::{Gate, Offer};
 use crate::layout::{Mark, Route};
-use crate::{Result, limits};
+use crate::limits;
 
 /// The pause before the next sweep, given the last and whether that one found anything to do.
 pub(crate) fn next_sweep(last: Duration, found_work: bool) -> Duration {
@@ -87,8 +88,7 @@ impl Category {
     /// Relays from the bucket's log, for as long as that takes. `watermark` is one that was just seen.
     async fn catch_up(self: Arc<Self>, index: u32, mut watermark: Option<u64>) {
         let bucket = &self.buckets[index as usize];
-        let (mut pauses, mut news, mut warned) =
-            (Backoff::new(limits::RETRY_PAUSE), self.routing.subscribe(), false);
+        let (mut backoff, mut news, mut warned) = (limits::RETRY_BACKOFF, self.routing.subscribe(), false);
         loop {
             news.mark_unchanged();
             let cause = match self.copy(bucket, watermark.take()).await {
@@ -103,9 +103,9 @@ impl Category {
                 }
                 Err(error) => error.to_string(),
             };
-            let pause = pauses.next();
-            if pause >= limits::RETRY_PAUSE.1 / 2 && !std::mem::replace(&mut warned, true) {
-                rsc_shard::warning!(category = %self.name, bucket = index, %cause, "commits wait to be relayed");
+            let pause = backoff.next_jittered();
+            if pause >= limits::RELAY_WARNING_DELAY && !std::mem::replace(&mut warned, true) {
+                rsc_redis::warning!(category = %self.name, bucket = index, %cause, "commits wait to be relayed");
             }
             self.relay_news.send_replace(cause);
             _ = timeout(pause, news.changed()).await;
@@ -135,13 +135,16 @@ impl Category {
 
     /// Looks for buckets that are ahead of the feed, or whose Redis may have gone back in time.
     pub(crate) async fn sweep(self: Arc<Self>) {
-        let (mut links, mut pause) = (vec![None; self.buckets.len()], limits::SWEEP_EVERY / 2);
+        let (mut connection_ids, mut pause) = (vec![None; self.buckets.len()], limits::SWEEP_EVERY / 2);
         loop {
-            let looks = self.buckets.iter().zip(&mut links).map(async |(bucket, link)| {
+            let looks = self.buckets.iter().zip(&mut connection_ids).map(async |(bucket, connection_id)| {
                 let mut read = cmd("HMGET");
                 read.arg(&bucket.key).arg("head").arg("relayed");
-                let Ok(reply) = self.redis.command(Lane::Read, &bucket.key, &read).await else { return true };
-                let reconnected = link.replace(reply.link).is_some_and(|old| old != reply.link);
+                let Ok(reply) = self.redis.command(ConnectionKind::Read, &bucket.key, &read).await else {
+                    return true;
+                };
+                let reconnected =
+                    connection_id.replace(reply.connection_id).is_some_and(|old| old != reply.connection_id);
                 let suspect =
                     reconnected || reply.decode().is_ok_and(|(head, relayed): (Mark, Mark)| head != relayed);
                 if suspect {

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use rsc_shard::connection::Backoff;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Event, EventStore, Expected, Page, Read, Result, Snapshot, limits};
+use crate::limits;
+use crate::{Error, Event, EventStore, Expected, Page, Read, Result, Snapshot};
 
 /// A state that is the fold of its events. It begins as the default, and its snapshots are JSON.
 pub trait Aggregate: Default + Serialize + DeserializeOwned {
@@ -93,8 +93,7 @@ impl<A: Aggregate> Repository<A> {
         id: &str,
         mut command: impl FnMut(&A) -> Result<Vec<A::Event>, E>,
     ) -> Result<Versioned<A>, CommandError<E>> {
-        let (deadline, mut pauses) =
-            (Instant::now() + self.store.timeout, Backoff::new(limits::CONFLICT_PAUSE));
+        let (deadline, mut backoff) = (Instant::now() + self.store.timeout, limits::CONFLICT_BACKOFF);
         // A version alone does not tell an event that a failover took back from the one that replaced it.
         let store = self.store.clone().with_confirmed_reads();
         let (mut current, snapshot_version) = Self::load_with_snapshot_version(&store, id).await?;
@@ -115,7 +114,7 @@ impl<A: Aggregate> Repository<A> {
                 Err(Error::Conflict { actual, .. })
                     if actual > current.version && Instant::now() < deadline =>
                 {
-                    sleep(pauses.next()).await;
+                    sleep(backoff.next_jittered()).await;
                     let page = store.read_stream(id, Read::forward().from(current.version + 1)).await?;
                     Self::fold(&store, id, &mut current, page).await?;
                 }
@@ -125,7 +124,7 @@ impl<A: Aggregate> Repository<A> {
         if (1..=current.version - snapshot_version).contains(&self.snapshot_every) {
             let payload = serde_json::to_vec(&current.state);
             if let Err(error) = self.save_snapshot(id, current.version, payload).await {
-                rsc_shard::warning!(category = %self.store.name(), aggregate = ?id, %error, "no snapshot was taken");
+                rsc_redis::warning!(category = %self.store.name(), aggregate = ?id, %error, "no snapshot was taken");
             }
         }
         Ok(current)

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc::{Client, StreamName};
-use rsc_shard::connection::Backoff;
+use rsc_logic::Backoff;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::append::Queued;
 use crate::category::Category;
-use crate::{Error, Result, limits};
+use crate::limits;
+use crate::{Error, Result};
 
 /// One category of aggregates. Clones share everything, so a process needs only one.
 ///
@@ -98,7 +99,7 @@ impl EventStore {
     }
 
     pub(crate) fn patience(&self) -> Patience {
-        Patience { deadline: Instant::now() + self.timeout, pauses: Backoff::new(limits::RETRY_PAUSE) }
+        Patience { deadline: Instant::now() + self.timeout, backoff: limits::RETRY_BACKOFF }
     }
 
     /// Repeats a call that is safe to repeat while Redis is out of reach, up to the timeout.
@@ -122,7 +123,7 @@ impl fmt::Debug for EventStore {
 /// What is left of one call's timeout.
 pub(crate) struct Patience {
     deadline: Instant,
-    pauses: Backoff,
+    backoff: Backoff,
 }
 
 impl Patience {
@@ -130,7 +131,7 @@ impl Patience {
     pub(crate) async fn waits_out(&mut self, error: &Error) -> bool {
         let again = error.passes() && Instant::now() < self.deadline;
         if again {
-            sleep(self.pauses.next()).await;
+            sleep(self.backoff.next_jittered()).await;
         }
         again
     }

@@ -15,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::layout::{self, Mark};
+use crate::limits;
 use crate::projection::{Grant, Projection};
-use crate::{EventStore, Recorded, Result, limits};
+use crate::{EventStore, Recorded, Result};
 
 /// An event, as a projection's handler gets it.
 #[derive(Debug, Clone, PartialEq, Eq)]

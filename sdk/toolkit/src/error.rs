@@ -96,10 +96,10 @@ pub enum Error {
     CacheFull(String),
     /// Redis refused the call, or was out of reach until the timeout.
     #[error(transparent)]
-    Redis(#[from] rsc_shard::Error),
+    Redis(#[from] rsc_redis::Error),
     /// A write was sent and not confirmed until the timeout. It takes effect once or not at all.
     #[error("the write may or may not have been applied: {0}")]
-    InDoubt(rsc_shard::Error),
+    InDoubt(rsc_redis::Error),
 }
 
 impl From<rsc::Error> for Error {
@@ -111,7 +111,7 @@ impl From<rsc::Error> for Error {
 impl Error {
     /// For a reply or an entry that none of our scripts would have made.
     pub(crate) fn malformed(what: &str) -> Self {
-        rsc_shard::Error::new(rsc_shard::ErrorKind::Unexpected, format_args!("a malformed {what}")).into()
+        rsc_redis::Error::new(rsc_redis::ErrorKind::Unexpected, format_args!("a malformed {what}")).into()
     }
 
     /// Whether the same call may succeed later without anyone changing anything.

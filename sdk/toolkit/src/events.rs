@@ -15,9 +15,11 @@ use futures_util::{Stream, StreamExt};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::codec;
 use crate::keys::check_name;
+use crate::limits;
 use crate::log::{APPEND, Entry, Spec, Step, Writer};
-use crate::{Error, Open, Origin, Result, Toolkit, codec, limits};
+use crate::{Error, Open, Origin, Result, Toolkit};
 
 /// A type of event.
 pub trait Event: Serialize + DeserializeOwned {

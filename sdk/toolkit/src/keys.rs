@@ -5,7 +5,8 @@
 
 use std::fmt::Write;
 
-use crate::{Error, Result, limits};
+use crate::limits;
+use crate::{Error, Result};
 
 /// The keys of one name, or of one part of it.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -62,7 +62,7 @@ pub use events::{AnyEvent, Event, Events, Received, Subscription};
 pub use open::Open;
 pub use replicated::{Change, Changes, Data, Key, List, Map, Set, Stored, Value};
 pub use requests::{Gathered, Incoming, RequestError, Requests, Responder, Service};
-pub use rsc::{CredentialsProvider, RedisCredentials};
+pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};
 pub use toolkit::{Origin, Toolkit, ToolkitBuilder};
 
 /// No code here can panic halfway through a change, so a poisoned lock is still sound.

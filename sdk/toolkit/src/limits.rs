@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rsc_logic::Backoff;
+
 pub use crate::cache::limits::*;
 
 /// Bytes in a namespace, in the name of anything opened in it, and in the name of an event type.
@@ -48,7 +50,7 @@ pub(crate) const FORMAT: u64 = 1;
 /// How often a reader looks although no bell rang.
 pub(crate) const POLL: Duration = Duration::from_secs(1);
 /// The first and the longest pause before a failed call is repeated.
-pub(crate) const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(500));
+pub(crate) const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(500));
 /// Bytes of operations in one script call, unless it has only one. The bell can still carry so many.
 pub(crate) const BATCH_BYTES: usize = 60 << 10;
 /// Operations in one script call.
@@ -61,7 +63,8 @@ pub(crate) const REMEMBERED_WRITERS: usize = 4096;
 /// How long a write waits for the bell to bring its effect, before the copy fetches it.
 pub(crate) const RING_PATIENCE: Duration = Duration::from_millis(10);
 /// The first and the longest pause before an update that lost a race is tried again.
-pub(crate) const CONFLICT_PAUSE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(32));
+pub(crate) const CONFLICT_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(1), Duration::from_millis(32));
 /// How often a responder renews its lease.
 pub(crate) const LEASE_RENEWAL: Duration = Duration::from_secs(1);
 /// Requests of which one script call claims the first that is free.

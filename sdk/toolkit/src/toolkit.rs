@@ -7,15 +7,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use rsc_shard::connection::{Backoff, CredentialsProvider};
-use rsc_shard::{MinReplicas, Options, Redis};
+use rsc_protocol::MinReplicas;
+use rsc_redis::{CredentialsProvider, Options, Redis};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use crate::keys::check_name;
+use crate::limits;
 use crate::log::{Queue, Sweeper};
 use crate::requests::Inbox;
-use crate::{Error, Result, limits};
+use crate::{Error, Result};
 
 /// Tells one [`Toolkit`], with its clones, from every other. It is random, and new at each start.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -93,11 +94,11 @@ impl Toolkit {
         mut call: impl FnMut() -> F,
     ) -> Result<T> {
         let deadline = Instant::now() + self.0.timeout;
-        let mut pauses = Backoff::new(limits::RETRY_PAUSE);
+        let mut backoff = limits::RETRY_BACKOFF;
         loop {
             match call().await {
                 Err(Error::Redis(error)) if passes(&error) && Instant::now() < deadline => {
-                    sleep(pauses.next()).await
+                    sleep(backoff.next_jittered()).await
                 }
                 outcome => return outcome,
             }
@@ -106,8 +107,8 @@ impl Toolkit {
 }
 
 /// Whether a failure is worth waiting out. Full memory is not: it lasts, and the caller should know at once.
-pub(crate) fn passes(error: &rsc_shard::Error) -> bool {
-    error.is_retryable() && error.kind() != rsc_shard::ErrorKind::OutOfMemory
+pub(crate) fn passes(error: &rsc_redis::Error) -> bool {
+    error.is_retryable() && error.kind() != rsc_redis::ErrorKind::OutOfMemory
 }
 
 /// Refuses a timeout that is zero or above the limit.

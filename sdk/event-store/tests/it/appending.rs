@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rsc::api::{Change, ErrorCode};
 use rsc_event_store::{Error, Event, EventStore, Expected, Read, Snapshot, limits};
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 
 use crate::world::{World, bucket_of, event, feed_of};
 

@@ -2,7 +2,7 @@
 
 use rsc::api::Create;
 use rsc_event_store::{Error, Event, Expected, Read, Snapshot, Uuid};
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 
 use crate::world::{Seen, World, bucket_of, event, feed_of};
 

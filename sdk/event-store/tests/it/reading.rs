@@ -8,7 +8,7 @@ use rsc::api::Update;
 use rsc_event_store::{
     Aggregate, CommandError, Error, Event, EventStore, Expected, Read, Recorded, Snapshot,
 };
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 use rsc_testkit::eventually_ok;
 use serde::{Deserialize, Serialize};
 

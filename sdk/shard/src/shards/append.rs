@@ -2,11 +2,11 @@
 
 use rsc_protocol::shard::{Append, Appended, Refusal};
 use rsc_protocol::{KEY_FIELD, Record};
+use rsc_redis::{Error, ErrorKind, ScriptCall};
 
 use super::row::parse;
 use super::{Shards, exact, guard_key, on_shard, scripts};
-use crate::connection::ScriptCall;
-use crate::{Error, ErrorKind, limits};
+use crate::limits;
 
 impl Shards {
     /// Stores a batch, all of it or none. After an error the sequence is undecided, even if this attempt

@@ -5,11 +5,10 @@ use std::ops::RangeInclusive;
 use redis::cmd;
 use rsc_protocol::http::Direction;
 use rsc_protocol::{Entry, EntryId, ShardKey};
+use rsc_redis::{ConnectionKind, Error};
 
 use super::row::Row;
 use super::{Shards, on_shard, scripts};
-use crate::Error;
-use crate::connection::Lane;
 
 impl Shards {
     /// The id and bytes of up to `count` entries at one end of `range`, and whether more may follow. It
@@ -28,7 +27,7 @@ impl Shards {
         let mut call = scripts::call(&scripts::BROWSE, key);
         call.arg(command).arg(from.to_string()).arg(to.to_string()).arg(count);
         on_shard(key, async {
-            let mut reply = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+            let mut reply = Row::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
             let more = reply.flag()?;
             let entries = reply.row()?.each(|entries| {
                 let mut entry = entries.row()?;
@@ -43,7 +42,7 @@ impl Shards {
     pub async fn entry(&self, key: &ShardKey, id: EntryId) -> Result<Option<Entry>, Error> {
         let command = cmd("XRANGE").arg(key.as_str()).arg(id.to_string()).arg(id.to_string()).take();
         on_shard(key, async {
-            let reply = self.redis.command(Lane::Read, key.as_str(), &command).await?;
+            let reply = self.redis.command(ConnectionKind::Read, key.as_str(), &command).await?;
             Ok(Row::of(reply.value)?.each(Row::entry)?.pop())
         })
         .await

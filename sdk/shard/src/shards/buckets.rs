@@ -9,11 +9,10 @@ use std::sync::LazyLock;
 use futures_util::future::try_join_all;
 use rsc_protocol::http::Category;
 use rsc_protocol::{Incarnation, StreamName};
+use rsc_redis::{ConnectionKind, Error, ErrorKind, Script, cmd};
 
 use super::Shards;
 use super::row::malformed;
-use crate::connection::{Lane, Script, cmd};
-use crate::{Error, ErrorKind};
 
 static PROVISION: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../lua/bucket.lua")));
 static AUDIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../lua/audit.lua")));
@@ -69,7 +68,7 @@ impl Shards {
         let mut read = cmd("HMGET");
         read.arg(&key).arg("feed").arg("forked").arg("head");
         let (feed, forked, head): (Option<u64>, Option<String>, Option<String>) =
-            self.redis.command(Lane::Read, &key, &read).await?.decode()?;
+            self.redis.command(ConnectionKind::Read, &key, &read).await?.decode()?;
         match feed.cmp(&Some(category.feed.incarnation.0)) {
             Ordering::Less => return Ok(Audited::Lost),
             Ordering::Greater => return Err(Error::new(ErrorKind::Invalid, "the category was made again")),
@@ -94,13 +93,14 @@ impl Shards {
         let key = bucket_key(name, 0);
         let mut read = cmd("HMGET");
         read.arg(&key).arg("feed").arg("buckets");
-        let (feed, buckets): (Option<u64>, _) = match self.redis.command(Lane::Read, &key, &read).await {
-            // This user cannot have made such a key.
-            Err(error) if matches!(error.kind(), ErrorKind::Permission | ErrorKind::WrongType) => {
-                (None, None)
-            }
-            reply => reply?.decode()?,
-        };
+        let (feed, buckets): (Option<u64>, _) =
+            match self.redis.command(ConnectionKind::Read, &key, &read).await {
+                // This user cannot have made such a key.
+                Err(error) if matches!(error.kind(), ErrorKind::Permission | ErrorKind::WrongType) => {
+                    (None, None)
+                }
+                reply => reply?.decode()?,
+            };
         Ok(feed.map(Incarnation).zip(buckets))
     }
 }

@@ -2,14 +2,13 @@
 
 use rsc_protocol::shard::{GroupRef, Inspect, Inspected};
 use rsc_protocol::{EntryId, ShardKey};
+use rsc_redis::{ConnectionKind, Error};
 use tokio::time::Instant;
 
 use super::letters::above_all;
 use super::own::call_for;
 use super::row::Row;
 use super::{Shards, on_shard, scripts};
-use crate::Error;
-use crate::connection::Lane;
 
 impl Shards {
     /// Inspects a shard, after counting until `until` for the groups whose lag is unknown. The next call
@@ -26,7 +25,7 @@ impl Shards {
             let of =
                 GroupRef { shard: shard.clone(), group: group.name.clone(), incarnation: group.incarnation };
             let call = call_for(&scripts::RECOUNT, &above_all(&of))?;
-            let step = async || self.redis.run(Lane::Read, &call).await?.decode::<bool>();
+            let step = async || self.redis.run(ConnectionKind::Read, &call).await?.decode::<bool>();
             while Instant::now() < until && on_shard(&shard.key, step()).await? {}
         }
         Ok(self.run_inspect(&Inspect { announced: None, ..inspect.clone() }).await?.0)
@@ -44,7 +43,7 @@ impl Shards {
             while let Some(top) = from.take_if(|_| Instant::now() < until) {
                 let mut call = scripts::call(&scripts::BETWEEN, key);
                 call.arg(top).arg(format!("({after}"));
-                let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+                let mut row = Row::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
                 count += row.take::<u64>()?;
                 from = row.optional::<EntryId>()?.map(|reached| format!("({reached}"));
             }

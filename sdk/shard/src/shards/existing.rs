@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_protocol::{EntryId, ShardIndex, ShardKey, StreamName};
+use rsc_redis::{ConnectionKind, Error};
 
 use super::row::Row;
 use super::{Shards, on_shard, scripts};
-use crate::connection::Lane;
-use crate::{Error, limits};
+use crate::limits;
 
 /// A key that has the name of a shard.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl Shards {
 
     async fn existing_key(&self, key: &ShardKey) -> Result<Option<ExistingKey>, Error> {
         on_shard(key, async {
-            let reply = self.redis.run(Lane::Read, &scripts::call(&scripts::EXISTING, key)).await?;
+            let reply = self.redis.run(ConnectionKind::Read, &scripts::call(&scripts::EXISTING, key)).await?;
             let mut row = Row::of(reply.value)?;
             let group = |groups: &mut Row| {
                 let mut row = groups.row()?;

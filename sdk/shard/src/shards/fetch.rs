@@ -8,13 +8,12 @@ use redis::{Value, cmd};
 use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
 use rsc_protocol::{Entry, EntryId, Generation};
+use rsc_redis::{ConnectionKind, Error, ErrorKind};
 
 use super::own::call_for;
 use super::packed::unpack;
 use super::row::{Row, malformed, parse};
 use super::{Shards, guard_key, on_shard, scripts};
-use crate::connection::Lane;
-use crate::{Error, ErrorKind};
 
 /// The layout that `guard.lua` writes.
 const LAYOUT: &str = "1";
@@ -79,7 +78,7 @@ impl Shards {
         let dropped = listed.drop_last_nulls();
         let entries = listed.each(|row| unpack(row.bytes()?).ok_or_else(|| malformed("an entry")))?;
         let abridged = dropped || fetch.leaves_out(&entries);
-        let fetched = fetched(grant, reply.link, guard.take()?, guard.optional()?, entries);
+        let fetched = fetched(grant, reply.connection_id, guard.take()?, guard.optional()?, entries);
         let run = guard.optional::<String>()?.as_deref().map(run).transpose()?;
         Ok(Ok(Fetched { abridged, run, ..fetched }))
     }
@@ -88,7 +87,7 @@ impl Shards {
         let grant = &fetch.grant;
         let mut call = call_for(&scripts::ORPHANS, grant)?;
         call.arg(grant.generation.0).arg(fetch.after.to_string()).arg(through.to_string()).arg(fetch.count);
-        let (mut row, link) = match self.run_to_end(Lane::Fetch, &call).await? {
+        let (mut row, link) = match self.run_to_end(ConnectionKind::Fetch, &call).await? {
             Ok(answer) => answer,
             Err(denied) => return Ok(Err(denied)),
         };

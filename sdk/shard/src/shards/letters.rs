@@ -3,12 +3,12 @@
 use rsc_protocol::http::LetterCause;
 use rsc_protocol::shard::{Attempts, Buried, Bury, Denied, Grant, GroupRef, Letter, Skip, Tally, Verdict};
 use rsc_protocol::{EntryId, Generation, GrantEpoch, Incarnation, ShardKey, clipped};
+use rsc_redis::{ConnectionKind, Error, Script, ScriptCall};
 
 use super::own::{call_for, text_or_empty, with_grant};
 use super::row::{Row, malformed, parse};
 use super::{Shards, guard_key, letters_key, on_shard, scripts};
-use crate::connection::{Lane, Script, ScriptCall};
-use crate::{Error, limits};
+use crate::limits;
 
 const CAUSES: [(LetterCause, &str); 3] = [
     (LetterCause::Handler, "handler"),
@@ -38,7 +38,7 @@ impl Shards {
     }
 
     async fn run_burial(&self, call: &ScriptCall<'_>) -> Result<Result<Buried, Denied>, Error> {
-        Ok(match self.run_to_end(Lane::Control, call).await? {
+        Ok(match self.run_to_end(ConnectionKind::Control, call).await? {
             Ok((mut row, _)) => Ok(match row.take::<String>()?.as_str() {
                 "settled" => Buried::Settled,
                 "full" => Buried::Full,
@@ -58,7 +58,7 @@ impl Shards {
             call.arg(suspects_through.map_or("-".into(), |id| id.to_string()));
             call.arg(counts.iter().map(|(id, count)| format!("{id}={count} ")).collect::<String>());
             call.arg(text_or_empty(tally.handled));
-            let mut row = match self.run_to_end(Lane::Control, &call).await? {
+            let mut row = match self.run_to_end(ConnectionKind::Control, &call).await? {
                 Ok((row, _)) => row,
                 Err(denied) => return Ok(Err(denied)),
             };
@@ -83,7 +83,7 @@ impl Shards {
         on_shard(&of.shard.key, async {
             let mut call = letters_call(of, "list");
             call.arg(format!("({after}")).arg(count);
-            let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+            let mut row = Row::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
             let more = row.flag()?;
             Ok((row.row()?.each(|page| letter(page.row()?))?, more))
         })
@@ -94,7 +94,7 @@ impl Shards {
     pub async fn open_letter(&self, of: &GroupRef, id: EntryId) -> Result<Option<Letter>, Error> {
         on_shard(&of.shard.key, async {
             let mut call = letters_call(of, "open");
-            let row = Row::of(self.redis.run(Lane::Read, call.arg(id.to_string())).await?.value)?;
+            let row = Row::of(self.redis.run(ConnectionKind::Read, call.arg(id.to_string())).await?.value)?;
             Ok(row.each(|found| letter(found.row()?))?.pop())
         })
         .await
@@ -105,7 +105,7 @@ impl Shards {
         on_shard(&of.shard.key, async {
             let mut call = letters_call(of, "remove");
             call.arg(id.to_string()).arg(of.incarnation.0);
-            self.outside_failover(&of.shard.key, self.redis.run(Lane::Write, &call)).await?.decode()
+            self.outside_failover(&of.shard.key, self.redis.run(ConnectionKind::Write, &call)).await?.decode()
         })
         .await
     }
@@ -117,7 +117,9 @@ impl Shards {
             let letters = doomed.map_or_else(|| guard.clone(), |group| letters_key(key, group));
             let mut call = scripts::SWEEP.call(&[&letters, &guard]);
             call.arg(cluster).arg(text_or_empty(doomed));
-            doomed = Row::of(self.redis.run(Lane::Control, &call).await?.value)?.optional()?.map(Incarnation);
+            doomed = Row::of(self.redis.run(ConnectionKind::Control, &call).await?.value)?
+                .optional()?
+                .map(Incarnation);
             if doomed.is_none() {
                 break;
             }

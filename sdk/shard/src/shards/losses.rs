@@ -1,11 +1,10 @@
 //! The requests that ask whether Redis has lost data.
 
 use rsc_protocol::shard::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
+use rsc_redis::{ConnectionKind, Error};
 
 use super::row::{Row, malformed};
 use super::{Shards, exact, on_shard, scripts};
-use crate::Error;
-use crate::connection::Lane;
 
 impl Shards {
     /// Checks a shard against a watermark. None if it or its guard is missing.
@@ -29,7 +28,7 @@ impl Shards {
         let mut call = scripts::call(&scripts::VERIFY, &verify.shard.key);
         call.arg(exact(verify.shard.incarnation.0)?).arg(added).arg(reports).arg(newest.to_string());
         call.arg(replicated);
-        let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+        let mut row = Row::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
         if row.take::<String>()? == "missing" {
             return Ok(None);
         }
@@ -51,7 +50,7 @@ impl Shards {
             let mut call = scripts::call(&scripts::CHECK_WRITE, &check.shard.key);
             call.arg(exact(check.shard.incarnation.0)?).arg(format!("producer:{}", check.producer));
             call.arg(exact(check.sequence)?).arg(check.last.to_string());
-            match self.redis.run(Lane::Control, &call).await?.decode::<String>()?.as_str() {
+            match self.redis.run(ConnectionKind::Control, &call).await?.decode::<String>()?.as_str() {
                 "intact" => Ok(Checked::Intact),
                 "lost" => Ok(Checked::Lost),
                 "no-guard" => Ok(Checked::NoGuard),

@@ -5,12 +5,11 @@ use rsc_protocol::shard::{
     Synced, Trim,
 };
 use rsc_protocol::{Generation, GrantEpoch, GroupName, Incarnation, Overflow, Version};
+use rsc_redis::{ConnectionKind, Error, ScriptCall};
 
 use super::own::text_or_empty;
 use super::row::{Row, malformed};
 use super::{Shards, exact, on_shard, scripts};
-use crate::Error;
-use crate::connection::{Lane, ScriptCall};
 
 /// The answer to a [`Trim`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +24,7 @@ impl Shards {
     /// Makes the shard match `spec`.
     pub async fn sync(&self, spec: &ShardSpec) -> Result<Synced, Error> {
         on_shard(&spec.shard.key, async {
-            let mut row = Row::of(self.redis.run(Lane::Control, &encode(spec)?).await?.value)?;
+            let mut row = Row::of(self.redis.run(ConnectionKind::Control, &encode(spec)?).await?.value)?;
             match row.take::<String>()?.as_str() {
                 "ok" => {
                     let removed = spec.delta.as_ref().map_or(&[][..], |delta| &delta.removed);
@@ -66,7 +65,7 @@ impl Shards {
             if let Some(only) = &inspect.only {
                 call.arg(only.after.to_string()).arg(words(&only.groups)).arg(words(&only.if_grown));
             }
-            let mut row = Row::of(self.redis.run(Lane::Read, &call).await?.value)?;
+            let mut row = Row::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
             match row.take::<String>()?.as_str() {
                 "ok" => Ok((Inspected::Found(view(row.row()?, &[])?), row.flag()?)),
                 "missing" => Ok((Inspected::Missing, false)),
@@ -82,7 +81,7 @@ impl Shards {
             let mut call = scripts::call(&scripts::TRIM, &trim.shard.key);
             call.arg(exact(trim.shard.incarnation.0)?).arg(exact(trim.version.0)?);
             call.arg(trim.keep).arg(trim.retention_ms);
-            let mut row = Row::of(self.redis.run(Lane::Write, &call).await?.value)?;
+            let mut row = Row::of(self.redis.run(ConnectionKind::Write, &call).await?.value)?;
             Ok(Trimmed { removed: row.take()?, more: row.flag()? })
         })
         .await
@@ -95,7 +94,7 @@ impl Shards {
             let mut call = scripts::call(&scripts::DELETE, &delete.shard.key);
             call.arg(&*delete.cluster).arg(exact(delete.shard.incarnation.0)?);
             call.arg(exact(delete.version.0)?).arg(delete.only_if_empty);
-            match self.redis.run(Lane::Control, &call).await?.decode::<String>()?.as_str() {
+            match self.redis.run(ConnectionKind::Control, &call).await?.decode::<String>()?.as_str() {
                 "done" => {
                     self.sweep_letters(&delete.shard.key, &delete.cluster).await.map(|()| Deleted::Done)
                 }

@@ -25,8 +25,9 @@ pub use manage::Trimmed;
 pub use scripts::{guard_key, letters_key, writer_script};
 
 use rsc_protocol::ShardKey;
+use rsc_redis::{Error, ErrorKind, Redis, Watch};
 
-use crate::{Error, ErrorKind, Redis, Watch, limits};
+use crate::limits;
 
 /// The shards in one Redis deployment. Clones share their connections.
 ///

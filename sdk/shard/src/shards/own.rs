@@ -2,11 +2,11 @@
 
 use rsc_protocol::EntryId;
 use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Grant, Link};
+use rsc_redis::{ConnectionKind, Error, ErrorKind, Script, ScriptCall};
 
 use super::row::{Row, malformed};
 use super::{Shards, exact, on_shard, scripts};
-use crate::connection::{Lane, Script, ScriptCall};
-use crate::{Error, ErrorKind, limits};
+use crate::limits;
 
 impl Shards {
     /// Takes the shard for a grant. It waits for the replicas as [`Self::outside_failover`] does.
@@ -26,7 +26,7 @@ impl Shards {
             acked.sort_unstable();
             let (rolled_back, announced) = (row.flag()?, row.optional()?);
             Ok(Ok(Claimed {
-                link: reply.link,
+                link: reply.connection_id,
                 position,
                 entries_read,
                 orphans,
@@ -48,7 +48,7 @@ impl Shards {
             if let Some(ids) = &commit.release {
                 call.arg(ids.iter().map(EntryId::to_string).collect::<Vec<_>>().join(" "));
             }
-            Ok(match self.run_to_end(Lane::Control, &call).await? {
+            Ok(match self.run_to_end(ConnectionKind::Control, &call).await? {
                 Ok((mut row, _)) => Ok(Committed { entries_read: row.optional()?, missed: row.take()? }),
                 Err(denied) => Err(denied),
             })
@@ -60,16 +60,16 @@ impl Shards {
     /// others in between.
     pub(super) async fn run_to_end(
         &self,
-        lane: Lane,
+        kind: ConnectionKind,
         call: &ScriptCall<'_>,
     ) -> Result<Result<(Row, Link), Denied>, Error> {
         for round in 0..limits::PENDING_ROUNDS {
-            let reply = self.redis.run(lane, call).await;
+            let reply = self.redis.run(kind, call).await;
             let reply = reply.map_err(|error| if round > 0 { error.after_sending() } else { error })?;
             let mut row = Row::of(reply.value)?;
             let word: String = row.take()?;
             if word != "more" {
-                return Ok(denial(&word)?.map_or(Ok((row, reply.link)), Err));
+                return Ok(denial(&word)?.map_or(Ok((row, reply.connection_id)), Err));
             }
         }
         Err(Error::new(ErrorKind::Unavailable, "a very long pending list is not cleared yet").after_sending())

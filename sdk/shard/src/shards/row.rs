@@ -5,9 +5,9 @@ use std::str::FromStr;
 use bytes::Bytes;
 use redis::Value;
 use rsc_protocol::{Entry, Record};
+use rsc_redis::{Error, ErrorKind};
 
 use super::packed;
-use crate::{Error, ErrorKind};
 
 pub(super) fn malformed(what: &str) -> Error {
     Error::new(ErrorKind::Unexpected, format_args!("expected {what}")).after_sending()

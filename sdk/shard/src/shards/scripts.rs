@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use rsc_protocol::{Incarnation, ShardKey};
+use rsc_redis::{Script, ScriptCall};
 
-use crate::connection::{Script, ScriptCall};
 use crate::limits;
 
 macro_rules! script {

@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_protocol::shard::{FoundGuard, ShardLife};
 use rsc_protocol::{Generation, Incarnation, Overflow, ShardIndex, ShardKey, StreamName, Version};
+use rsc_redis::{ConnectionKind, Error, ErrorKind, Script};
 
 use super::row::{Row, malformed, parse};
 use super::{Shards, guard_key, on_shard, scripts};
-use crate::connection::{Lane, Script};
-use crate::{Error, ErrorKind, limits};
+use crate::limits;
 
 static EXPIRE: LazyLock<Script> = LazyLock::new(|| scripts::writer_script(include_str!("../lua/expire.lua")));
 
@@ -29,7 +29,9 @@ impl Shards {
             on_shard(&guard.key, async move {
                 let mut call = scripts::call(&scripts::ADOPT, &guard.key);
                 call.arg(&guard.cluster).arg(cluster).arg(close);
-                self.outside_failover(&guard.key, self.redis.run(Lane::Control, &call)).await.map(drop)
+                self.outside_failover(&guard.key, self.redis.run(ConnectionKind::Control, &call))
+                    .await
+                    .map(drop)
             })
         });
         adoptions.buffer_unordered(limits::SURVEYS_AT_ONCE).try_collect().await
@@ -39,7 +41,7 @@ impl Shards {
     /// It scans all keys.
     pub async fn expire_tombstones(&self) -> Result<(), Error> {
         for (_, _, key) in self.guarded_shards().await? {
-            let expired = self.redis.run(Lane::Read, &scripts::call(&EXPIRE, &key)).await;
+            let expired = self.redis.run(ConnectionKind::Read, &scripts::call(&EXPIRE, &key)).await;
             // Any other error is about that one key, such as a guard of another user.
             if let Err(error) = expired
                 && error.is_retryable()
@@ -57,15 +59,17 @@ impl Shards {
     async fn read_guard(&self, shard: Named) -> Result<Option<FoundGuard>, Error> {
         let key = shard.2.clone();
         on_shard(&key, async {
-            let reply = match self.redis.run(Lane::Read, &scripts::call(&scripts::SURVEY, &key)).await {
-                // A scan lists every key. One that this user may not touch was not written by this user.
-                Err(error)
-                    if error.kind() == ErrorKind::Permission && error.to_string().contains("to access") =>
-                {
-                    return Ok(None);
-                }
-                reply => reply?,
-            };
+            let reply =
+                match self.redis.run(ConnectionKind::Read, &scripts::call(&scripts::SURVEY, &key)).await {
+                    // A scan lists every key. One that this user may not touch was not written by this user.
+                    Err(error)
+                        if error.kind() == ErrorKind::Permission
+                            && error.to_string().contains("to access") =>
+                    {
+                        return Ok(None);
+                    }
+                    reply => reply?,
+                };
             let fields = Row::of(reply.value)?.each(|fields| {
                 let mut pair = fields.row()?;
                 Ok((pair.take()?, pair.take()?))

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use rsc_protocol::shard::{Append, Appended, Gate, Refusal};
 use rsc_protocol::{EntryId, Generation, Incarnation, Overflow, ProducerId, Record, limits};
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 
 use crate::world::{Shard, group, ids, rung};
 

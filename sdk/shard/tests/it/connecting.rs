@@ -1,32 +1,12 @@
-//! The deployments and logins that a URL can name.
+//! The connections and the permissions that shards need.
 
 use futures_util::future::join_all;
 use rsc_protocol::shard::{Append, Appended, Gate};
-use rsc_protocol::{EntryId, MinReplicas, SlotMap};
-use rsc_shard::{ErrorKind, Redis};
-use rsc_testkit::{Authority, Port, RedisCluster, Sentinel, eventually_ok};
+use rsc_protocol::{EntryId, MinReplicas};
+use rsc_redis::{ErrorKind, Redis};
+use rsc_testkit::{Port, RedisCluster, eventually_ok};
 
 use crate::world::{Shard, rung};
-
-#[tokio::test]
-async fn a_lazy_handle_fails_while_redis_is_down_and_works_once_it_is_up() {
-    let server =
-        rsc_testkit::Redis::builder().args(["--maxmemory-policy", "allkeys-lru"]).start().await.unwrap();
-    server.kill();
-    let redis = Redis::lazy(&server.url()).unwrap();
-    let error = redis.ping().await.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.may_have_run(), error.is_retryable()),
-        (ErrorKind::Unreachable, false, true)
-    );
-    assert_eq!(error.node(), Some(server.address().to_string().as_str()));
-
-    server.restart().await.unwrap();
-    let topology = eventually_ok("the topology", async || redis.topology().await).await;
-    assert_eq!((topology.is_cluster, &topology.slots), (false, &SlotMap::single()));
-    let primary = &topology.primaries[0];
-    assert!(primary.may_evict_shards() && primary.wait_allowed && primary.used_memory > 0, "{primary:?}");
-}
 
 #[tokio::test]
 async fn hundreds_of_shards_share_a_few_connections_to_each_primary() {
@@ -102,55 +82,4 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
         assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::Auth, false), "{error}");
         assert!(!format!("{error} {error:?} {:?}", Redis::lazy(&url)).contains("hunter2"));
     }
-}
-
-#[tokio::test]
-async fn tls_trusts_the_private_ca_and_no_other() {
-    let (ours, other, port) =
-        (Authority::new().unwrap(), Authority::new().unwrap(), Port::reserve().unwrap());
-    let _server = rsc_testkit::Redis::builder().args(ours.redis_args(port.number())).start().await.unwrap();
-
-    let Authority { ca, cert, key, .. } = &ours;
-    let url = |ca: &str| format!("rediss://{}?ca={ca}&cert={cert}&key={key}", port.address());
-    assert_eq!(Shard::at(&url(ca)).await.fill(2).await.len(), 2);
-    let error = Redis::connect(&url(&other.ca)).await.unwrap_err();
-    assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::Tls, false), "{error}");
-}
-
-#[tokio::test]
-async fn of_several_standalone_servers_the_one_primary_is_used() {
-    let old = rsc_testkit::Redis::start().await.unwrap();
-    let new = old.start_replica().await.unwrap();
-    assert!(Redis::connect(&new.url()).await.unwrap_err().to_string().contains("replica"));
-    let urls = format!("{},{}", new.url(), old.url());
-    let shard = Shard::at(&urls).await;
-    let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 1) };
-    eventually_ok("an append", async || shard.shards.append(&batch).await).await;
-
-    new.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
-    assert!(Redis::connect(&urls).await.unwrap_err().to_string().contains("both primaries"));
-    old.call::<()>(&["REPLICAOF", "127.0.0.1", &new.address().port().to_string()]).await.unwrap();
-    assert!(matches!(shard.append(2, 1).await, Appended::Stored { .. }));
-    assert_eq!(new.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 2);
-}
-
-#[tokio::test]
-async fn sentinel_leads_to_the_new_primary() {
-    let old = rsc_testkit::Redis::start().await.unwrap();
-    let new = old.start_replica().await.unwrap();
-    let sentinel = Sentinel::start(&old, 1).await.unwrap();
-    let url = |name: &str| sentinel.url().replace("main", name);
-    let shard = Shard::at(&url("main")).await;
-    for (url, advice) in
-        [(url("other"), "no primary called"), (format!("redis://:watch@{}", sentinel.address()), "+sentinel")]
-    {
-        let error = Redis::connect(&url).await.unwrap_err();
-        assert!(error.to_string().contains(advice) && !error.is_retryable(), "{error}");
-    }
-    let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 1) };
-    eventually_ok("an append", async || shard.shards.append(&batch).await).await;
-
-    old.kill();
-    eventually_ok("an append", async || shard.shards.append(&shard.batch(2, 1)).await).await;
-    assert_eq!(new.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 2);
 }

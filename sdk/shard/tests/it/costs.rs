@@ -5,7 +5,7 @@ use std::time::Duration;
 use rsc_protocol::limits::{FETCH_CEILING_BYTES, RECORD_BYTES};
 use rsc_protocol::shard::*;
 use rsc_protocol::*;
-use rsc_shard::connection::{Lane, cmd};
+use rsc_redis::{ConnectionKind, cmd};
 
 use crate::world::{GROUP, Shard, fetch, group, rung};
 
@@ -23,7 +23,7 @@ impl Shard {
     async fn add(&self, bytes: usize, guarded: bool) -> EntryId {
         if !guarded {
             let add = cmd("XADD").arg(self.key()).arg("*").arg("payload").arg(payload(bytes)).take();
-            let reply = self.shards.redis().command(Lane::Write, self.key(), &add).await;
+            let reply = self.shards.redis().command(ConnectionKind::Write, self.key(), &add).await;
             return reply.unwrap().decode::<String>().unwrap().parse().unwrap();
         }
         let (producer, records) = (ProducerId(fastrand::u64(2..)), vec![Record::new(payload(bytes))].into());
@@ -46,7 +46,7 @@ impl Shard {
     /// Whether `work` has a script read a large entry. Lua keeps its copy until it next collects garbage.
     async fn copies_an_entry(&self, work: impl Future) -> bool {
         let collect = cmd("EVAL").arg("collectgarbage() collectgarbage('stop')").arg(0).take();
-        self.shards.redis().command(Lane::Control, self.key(), &collect).await.unwrap();
+        self.shards.redis().command(ConnectionKind::Control, self.key(), &collect).await.unwrap();
         let before = self.info("memory", "used_memory_vm_eval:").await;
         work.await;
         self.info("memory", "used_memory_vm_eval:").await > before + LARGE / 2
@@ -58,7 +58,7 @@ impl Shard {
         let fields: Vec<String> = self.raw("HKEYS GUARD").await;
         for field in fields.iter().filter(|field| *field == "summary" || field.starts_with("note:")) {
             let forget = cmd("HDEL").arg(self.guard()).arg(field).take();
-            self.shards.redis().command(Lane::Control, self.key(), &forget).await.unwrap();
+            self.shards.redis().command(ConnectionKind::Control, self.key(), &forget).await.unwrap();
         }
         assert_eq!(cached, self.view().await);
     }

@@ -1,4 +1,4 @@
-//! Redis runs out of memory, forgets scripts, loses replies, moves slots and fails over.
+//! Redis runs out of memory, evicts, forgets scripts, loses replies, moves slots and fails over.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use rsc_protocol::shard::{Append, Appended, Deleted, Fetch, Gate, Refusal};
 use rsc_protocol::{EntryId, MinReplicas, ProducerId};
-use rsc_shard::ErrorKind;
-use rsc_shard::connection::{Lane, cmd};
+use rsc_redis::{ConnectionKind, ErrorKind, cmd};
 use rsc_testkit::{Redis, RedisCluster, eventually, eventually_ok};
 
 use crate::world::{Shard, connect, group, ids, rung};
@@ -76,7 +75,8 @@ async fn a_lost_reply_is_an_error_and_never_a_second_send() {
     let server = Redis::builder().proxied().start().await.unwrap();
     let shard = Shard::at(&server.url()).await;
     let _fault = server.proxy().drop_reply_to("INCR");
-    let error = shard.shards.redis().command(Lane::Write, "n", cmd("INCR").arg("n")).await.unwrap_err();
+    let error =
+        shard.shards.redis().command(ConnectionKind::Write, "n", cmd("INCR").arg("n")).await.unwrap_err();
     assert_eq!(
         (error.kind(), error.may_have_run(), error.is_retryable()),
         (ErrorKind::Disconnected, true, true)
@@ -118,18 +118,6 @@ async fn a_request_that_arrives_after_its_retry_and_the_next_batch_is_refused() 
     held.release().await;
     eventually("the late copy", async || calls_of(&server, "evalsha").await > ran).await;
     assert_eq!(server.call::<u32>(&["XLEN", shard.key()]).await.unwrap(), 11);
-}
-
-#[tokio::test]
-async fn a_silent_connection_is_replaced_even_if_no_caller_waits_for_the_timeout() {
-    let server = Redis::builder().proxied().start().await.unwrap();
-    let redis = connect(&server.url(), Duration::from_secs(2)).await;
-    let _held = server.proxy().hold_request("DBSIZE");
-    let command = cmd("DBSIZE");
-    let impatient =
-        || tokio::time::timeout(Duration::from_millis(200), redis.command(Lane::Read, "", &command));
-    assert!(impatient().await.is_err());
-    eventually("an answer", async || matches!(impatient().await, Ok(Ok(_)))).await;
 }
 
 #[tokio::test]
@@ -222,7 +210,7 @@ async fn a_slot_migrates_under_load_without_an_error() {
     bell_follows(&cluster, &shard, &mut watch).await;
 }
 
-async fn bell_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_shard::Watch) {
+async fn bell_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_redis::Watch) {
     let (owner, guard) = (cluster.node_for(shard.key()).await.unwrap(), shard.guard());
     let subscribers =
         async || owner.call::<(String, u32)>(&["PUBSUB", "SHARDNUMSUB", &guard]).await.unwrap().1;
@@ -275,4 +263,28 @@ async fn the_bell_rings_once_a_restarted_server_is_back() {
         eventually_ok("an answer", async || shard.shards.append(&shard.batch(1, 1)).await).await,
         Appended::NoGuard
     );
+}
+
+#[tokio::test]
+async fn a_tombstone_outlasts_volatile_lru_and_is_deleted_in_its_time() {
+    let server = Redis::builder().args(["--maxmemory-policy", "volatile-lru"]).start().await.unwrap();
+    let mut shard = Shard::at(&server.url()).await;
+    let stored = shard.append(1, 1).await;
+    shard.run("XTRIM KEY MAXLEN 0").await;
+    assert_eq!(shard.delete(30, true).await, Deleted::Done);
+    for limit in ["1", "0"] {
+        server.call::<()>(&["CONFIG", "SET", "maxmemory", limit]).await.unwrap();
+    }
+    shard.shards.expire_tombstones().await.unwrap();
+    assert!(matches!(stored, Appended::Stored { .. }) && shard.append(1, 1).await == stored);
+
+    // Its time has come, but not while a reshard has brought it back.
+    shard.run("HSET GUARD expires 1").await;
+    shard.sync(|spec| (spec.version.0, spec.generation.0, spec.fresh) = (40, 3, true)).await;
+    shard.shards.expire_tombstones().await.unwrap();
+    assert_eq!(shard.raw::<u32>("EXISTS GUARD").await, 1);
+    shard.delete(50, false).await;
+    shard.run("HSET GUARD expires 1").await;
+    shard.shards.expire_tombstones().await.unwrap();
+    assert_eq!(shard.raw::<u32>("EXISTS GUARD").await, 0);
 }

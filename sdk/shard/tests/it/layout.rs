@@ -2,7 +2,8 @@
 
 use rsc_protocol::shard::{Append, Appended, Fetch, Gate, Refusal, Reset};
 use rsc_protocol::{EntryId, Generation, ProducerId, Record, ShardIndex, ShardKey, Version};
-use rsc_shard::{ErrorKind, Redis, Shards};
+use rsc_redis::{ErrorKind, Redis};
+use rsc_shard::Shards;
 
 use crate::world::Shard;
 

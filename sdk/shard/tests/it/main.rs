@@ -1,14 +1,15 @@
-//! The shard requests and the connections, against real Redis servers and Clusters.
+//! The shard requests, against real Redis servers and Clusters.
 
 #[macro_use]
 mod world;
+#[path = "../../../redis/tests/it/world.rs"]
+mod redis_world;
 
 mod appending;
 mod connecting;
 mod costs;
 mod failing;
 mod layout;
-mod managed;
 mod reading;
 mod switchover;
 mod syncing;

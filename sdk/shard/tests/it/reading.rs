@@ -3,7 +3,7 @@
 use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claim, Commit, Committed, Denied, Gate, Reset};
 use rsc_protocol::{EntryId, Generation, Record, Version};
-use rsc_shard::connection::{Lane, cmd};
+use rsc_redis::{ConnectionKind, cmd};
 
 use crate::world::{Shard, group, ids};
 
@@ -178,7 +178,7 @@ async fn a_fetch_is_bounded_by_bytes_and_says_when_it_was_cut_short(shard: Shard
         let (key, mut add) = (shard.spec.shard.key.as_str(), cmd("XADD"));
         add.arg(key).arg("*").arg("payload").arg(vec![b'*'; size]);
         let id: String =
-            shard.shards.redis().command(Lane::Write, key, &add).await.unwrap().decode().unwrap();
+            shard.shards.redis().command(ConnectionKind::Write, key, &add).await.unwrap().decode().unwrap();
         stored.push(id.parse().unwrap());
     }
     let pages = [(0..4, true), (4..6, true), (5..6, true), (6..7, false)];

@@ -2,7 +2,7 @@
 
 use rsc_protocol::shard::{Append, Appended, Deleted, Denied, Gate, Inspected, Refusal, Synced};
 use rsc_protocol::{EntryId, Generation, Version, limits};
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 
 use crate::world::{Shard, group};
 

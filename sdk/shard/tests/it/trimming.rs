@@ -98,7 +98,7 @@ async fn idle_producers_are_forgotten(shard: Shard) {
     for producer in 2..2000 {
         idle.arg(format!("producer:{producer}")).arg("7 full 1000");
     }
-    shard.shards.redis().command(rsc_shard::connection::Lane::Write, shard.key(), &idle).await.unwrap();
+    shard.shards.redis().command(rsc_redis::ConnectionKind::Write, shard.key(), &idle).await.unwrap();
     let fields_after_trims = async || {
         for _ in 0..10 {
             shard.trim(0, 0).await;
@@ -109,7 +109,7 @@ async fn idle_producers_are_forgotten(shard: Shard) {
     assert!(fields_after_trims().await > 1998);
     let hours_ago = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() - 3 * 3_600_000;
     let waited = redis::cmd("HSET").arg(shard.guard()).arg("expiry").arg(format!("0 {hours_ago}")).take();
-    shard.shards.redis().command(rsc_shard::connection::Lane::Write, shard.key(), &waited).await.unwrap();
+    shard.shards.redis().command(rsc_redis::ConnectionKind::Write, shard.key(), &waited).await.unwrap();
     assert!(fields_after_trims().await <= fields + 2, "only the scan's cursor and the cutoff are new");
     assert!(matches!(stored, Appended::Stored { .. }));
     assert_eq!(shard.append(1, 1).await, stored);

@@ -6,8 +6,10 @@ use std::time::Duration;
 use redis::FromRedisValue;
 use rsc_protocol::shard::*;
 use rsc_protocol::*;
-use rsc_shard::connection::{Lane, cmd};
-use rsc_shard::{Options, Redis, Shards, Watch, guard_key};
+use rsc_redis::{ConnectionKind, Redis, Watch, cmd};
+use rsc_shard::{Shards, guard_key};
+
+pub(crate) use crate::redis_world::connect;
 
 /// Runs each scenario on a standalone server of its own, and all of them on one Cluster.
 macro_rules! on_both {
@@ -35,13 +37,6 @@ macro_rules! on_both {
 
 pub(crate) const GROUP: &str = "billing";
 const PATIENCE: Duration = Duration::from_secs(60);
-
-pub(crate) async fn connect(urls: &str, timeout: Duration) -> Redis {
-    let mut options = Options::default();
-    options.timeout = timeout;
-    let connect = async || Redis::connect_with(urls, options.clone()).await;
-    rsc_testkit::eventually_ok("a connection", connect).await
-}
 
 pub(crate) fn group(name: &str, incarnation: u64) -> GroupSpec {
     let (name, incarnation) = (name.parse().unwrap(), Incarnation(incarnation));
@@ -126,7 +121,13 @@ impl Shard {
                 _ => command.arg(word),
             };
         }
-        self.shards.redis().command(Lane::Control, self.key(), &command).await.unwrap().decode().unwrap()
+        self.shards
+            .redis()
+            .command(ConnectionKind::Control, self.key(), &command)
+            .await
+            .unwrap()
+            .decode()
+            .unwrap()
     }
 
     pub(crate) async fn run(&self, line: &str) {

@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex};
 
-use rsc_shard::connection::Backoff;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::limits::{LOAD_LEASE, LOAD_POLL};
+use super::limits::{LOAD_LEASE, LOAD_POLL_BACKOFF};
+use crate::lock;
 use crate::log::Log;
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// Something that can be loaded.
 pub(super) trait Subject: Clone + Send + Sync + 'static {
@@ -93,7 +93,7 @@ impl Lease {
                 self.watcher.inspect(Watcher::report_filled);
                 _ = self.ended.send(());
             }
-            Err(error) => rsc_shard::warning!(%error, name = ?log.name(), "cannot cache what was loaded"),
+            Err(error) => rsc_redis::warning!(%error, name = ?log.name(), "cannot cache what was loaded"),
         }
     }
 
@@ -132,7 +132,7 @@ impl Loads {
         let holder = format!("{}.{}", toolkit.origin(), toolkit.next_number());
         let deadline = called + toolkit.0.timeout;
         let too_long = || Error::StillLoading(log.name().to_owned());
-        let (mut watcher, mut pauses) = (None::<Watcher>, Backoff::new(LOAD_POLL));
+        let (mut watcher, mut backoff) = (None::<Watcher>, LOAD_POLL_BACKOFF);
         loop {
             // Before the claim, so that a caller that is cancelled while it is on its way releases it too.
             let (ended, end) = oneshot::channel();
@@ -174,7 +174,7 @@ impl Loads {
                     }
                 }
             }
-            sleep(pauses.next()).await;
+            sleep(backoff.next_jittered()).await;
             if let Some(claim) = watcher.as_ref().and_then(|watcher| watcher.news.borrow().ends(called)) {
                 return Ok(claim);
             }

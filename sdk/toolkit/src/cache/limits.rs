@@ -3,6 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use rsc_logic::Backoff;
+
 /// The shortest and the longest time for which a cache keeps a value.
 pub const CACHE_TTL: (Duration, Duration) =
     (Duration::from_millis(1), Duration::from_secs(10 * 365 * 86_400));
@@ -28,7 +30,8 @@ pub(super) const SLIDES: u32 = 10;
 /// The groups of keys whose last change each part of a near cache remembers.
 pub(super) const STRIPES: usize = 64;
 /// The first and the longest pause of the one caller in a process that watches another's load.
-pub(super) const LOAD_POLL: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
+pub(super) const LOAD_POLL_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(2), Duration::from_millis(50));
 
 /// Each becomes a Lua constant of that name.
 pub(super) const SCRIPT_BOUNDS: &[(&str, u64)] = &[

@@ -13,7 +13,7 @@ pub use expiry::Expiry;
 pub use indexed::{IndexedCache, IndexedCacheBuilder};
 pub use peek::CacheEntry;
 pub use plain::{Cache, CacheBuilder};
-use rsc_shard::connection::Script;
+use rsc_redis::Script;
 
 /// A script of these pieces, after what all the caches' scripts share.
 fn script(pieces: &[&str]) -> Script {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use redis::{ToRedisArgs, Value};
 use rsc_protocol::shard_for_key;
-use rsc_shard::connection::{Lane, Script, ScriptCall};
+use rsc_redis::{ConnectionKind, Script, ScriptCall};
 
 use super::lease::{Lease, Subject};
 use super::{Expiry, limits};
@@ -70,7 +70,7 @@ impl Subject for Place {
     async fn ask(&self, verb: &str, holder: &str) -> Result<Option<String>> {
         let mut call = self.call(verb);
         call.arg(holder);
-        self.log().run(Lane::Control, &call).await
+        self.log().run(ConnectionKind::Control, &call).await
     }
 }
 
@@ -85,12 +85,12 @@ impl Drop for Doubt<'_> {
 
 impl Place {
     pub(super) async fn open(&self, expiry: Expiry) -> Result<()> {
-        self.run::<Value>(Lane::Control, "open", expiry.millis().1).await.map(drop)
+        self.run::<Value>(ConnectionKind::Control, "open", expiry.millis().1).await.map(drop)
     }
 
     pub(super) async fn get(&self, slide: bool) -> Result<Option<Found>> {
         let (position, json, left, idle): (Bytes, Option<Bytes>, _, _) =
-            self.run(Lane::Read, "get", slide).await?;
+            self.run(ConnectionKind::Read, "get", slide).await?;
         let position = Position::parse(&position)?;
         let (left, idle) = (Duration::from_millis(left), Duration::from_millis(idle));
         Ok(json.map(|json| Found { json, position, left, idle }))
@@ -99,7 +99,7 @@ impl Place {
     /// Stores what was loaded, unless the lease has ended.
     pub(super) async fn fill(&self, lease: &Lease, json: &[u8], expiry: Expiry) -> Result<()> {
         let args = (&lease.holder, &lease.stamp, json, expiry.millis());
-        self.run::<Value>(Lane::Write, "fill", args).await.map(drop)
+        self.run::<Value>(ConnectionKind::Write, "fill", args).await.map(drop)
     }
 
     pub(super) async fn put(&self, json: &[u8], expiry: Expiry) -> Result<()> {
@@ -120,13 +120,13 @@ impl Place {
 
     async fn run<T: redis::FromRedisValue>(
         &self,
-        lane: Lane,
+        kind: ConnectionKind,
         verb: &str,
         args: impl ToRedisArgs,
     ) -> Result<T> {
         let mut call = self.call(verb);
         call.arg(args);
-        self.log().toolkit().persist(|| self.log().run(lane, &call)).await
+        self.log().toolkit().persist(|| self.log().run(kind, &call)).await
     }
 
     /// Waits for replicas too, or a failover would bring the old value back.
@@ -140,7 +140,7 @@ impl Place {
                 call.arg(doubted.load(Ordering::Relaxed)).arg(number).arg(args);
                 let doubt = Doubt(doubted, number);
                 let reply = toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await;
-                if !reply.as_ref().is_err_and(rsc_shard::Error::may_have_run) {
+                if !reply.as_ref().is_err_and(rsc_redis::Error::may_have_run) {
                     std::mem::forget(doubt);
                 }
                 // It is refused if a later put was doubted while it was on its way.

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
-use crate::{Error, Result, limits};
+use crate::limits;
+use crate::{Error, Result};
 
 /// A value as JSON, within the size limit. `what` names it in an error.
 pub(crate) fn encode<T: Serialize + ?Sized>(what: &'static str, value: &T) -> Result<Vec<u8>> {

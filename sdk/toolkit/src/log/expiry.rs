@@ -8,15 +8,15 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rsc_shard::connection::{Lane, Script};
-use rsc_shard::{Error, Redis};
+use rsc_redis::{ConnectionKind, Error, Redis, Script};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bounded_script;
+use crate::Toolkit;
 use crate::keys::Keys;
-use crate::{Toolkit, limits};
+use crate::limits;
 
 static EXPIRE: LazyLock<Script> = LazyLock::new(|| bounded_script(include_str!("../lua/expire.lua")));
 static TIMERS: LazyLock<Script> = LazyLock::new(|| bounded_script(include_str!("../lua/timers.lua")));
@@ -33,7 +33,7 @@ pub(crate) async fn delete_if_expired(redis: &Redis, name: &Keys) -> Result<bool
 async fn expire(redis: &Redis, name: &Keys) -> Result<i64, Error> {
     let keys = SUFFIXES.map(|suffix| name.key(suffix));
     let call = EXPIRE.call(&keys.each_ref().map(String::as_str));
-    redis.run(Lane::Control, &call).await?.decode()
+    redis.run(ConnectionKind::Control, &call).await?.decode()
 }
 
 /// One toolkit's part in sweeping its namespace.
@@ -69,9 +69,12 @@ impl Toolkit {
             let list = &toolkit.0.sweeper.list;
             let mut call = TIMERS.call(&[&list.key]);
             call.arg("add").arg(&prefix);
-            match toolkit.persist(|| async { Ok(list.redis.run(Lane::Control, &call).await?) }).await {
+            match toolkit
+                .persist(|| async { Ok(list.redis.run(ConnectionKind::Control, &call).await?) })
+                .await
+            {
                 Ok(_) => list.grew.notify_one(),
-                Err(error) => rsc_shard::warning!(%error, prefix, "cannot list a name for expiry"),
+                Err(error) => rsc_redis::warning!(%error, prefix, "cannot list a name for expiry"),
             }
         });
         _ = timeout(limits::LISTING_WAIT, listing).await;
@@ -94,13 +97,13 @@ impl List {
         let mut take = TIMERS.call(&[&self.key]);
         take.arg("take");
         let (ticket, next_ms, due): (u64, u64, Vec<String>) =
-            self.redis.run(Lane::Control, &take).await?.decode()?;
+            self.redis.run(ConnectionKind::Control, &take).await?.decode()?;
         let pause = Duration::from_millis(if due.is_empty() { next_ms } else { 0 });
         let looks = due.into_iter().map(|prefix| async move {
             let left = expire(&self.redis, &Keys::with_prefix(prefix.clone())).await?;
             let mut settle = TIMERS.call(&[&self.key]);
             settle.arg("settle").arg(prefix).arg(ticket).arg(left);
-            self.redis.run(Lane::Control, &settle).await
+            self.redis.run(ConnectionKind::Control, &settle).await
         });
         // A name that could not be looked at is due again when its ticket runs out.
         for error in join_all(looks).await.into_iter().filter_map(Result::err) {

@@ -17,7 +17,7 @@ pub(crate) use entry::{Entry, Position};
 pub(crate) use expiry::{Sweeper, delete_if_expired};
 pub(crate) use reader::{Reader, Step};
 use redis::{FromRedisValue, Value};
-use rsc_shard::connection::{Lane, Reply, Script, ScriptCall, decode};
+use rsc_redis::{ConnectionKind, Reply, Script, ScriptCall, decode};
 pub(crate) use writer::{APPEND, Queue, Writer, Written};
 
 use crate::keys::Keys;
@@ -111,8 +111,8 @@ impl Log {
     /// Claims the name for the kind. With full memory that is left to the first write, so that reads go on.
     pub(crate) async fn open(&self) -> Result<()> {
         let call = self.call(&OPEN, &[]);
-        match self.toolkit().persist(|| self.run::<Value>(Lane::Control, &call)).await {
-            Err(Error::Redis(error)) if error.kind() == rsc_shard::ErrorKind::OutOfMemory => Ok(()),
+        match self.toolkit().persist(|| self.run::<Value>(ConnectionKind::Control, &call)).await {
+            Err(Error::Redis(error)) if error.kind() == rsc_redis::ErrorKind::OutOfMemory => Ok(()),
             opened => opened.map(drop),
         }
     }
@@ -138,12 +138,16 @@ impl Log {
     }
 
     /// Runs a call once, and gives what the script's body returned.
-    pub(crate) async fn run<T: FromRedisValue>(&self, lane: Lane, call: &ScriptCall<'_>) -> Result<T> {
+    pub(crate) async fn run<T: FromRedisValue>(
+        &self,
+        kind: ConnectionKind,
+        call: &ScriptCall<'_>,
+    ) -> Result<T> {
         let redis = self.toolkit().redis();
-        let value = match self.returned::<Value>(redis.run(lane, call).await?).await {
+        let value = match self.returned::<Value>(redis.run(kind, call).await?).await {
             // The script cannot delete an expired name of another kind, whose keys it does not know.
             Err(Error::WrongKind { .. }) if delete_if_expired(redis, &self.0.keys).await? => {
-                self.returned(redis.run(lane, call).await?).await
+                self.returned(redis.run(kind, call).await?).await
             }
             outcome => outcome,
         };

@@ -11,12 +11,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use quick_cache::unsync::Cache;
-use rsc_shard::connection::{Backoff, Lane, Listener, Script};
+use rsc_logic::Backoff;
+use rsc_redis::{ConnectionKind, Listener, Script};
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{Clock, Entry, Log, Position, script};
-use crate::{Error, Origin, Result, limits};
+use crate::limits;
+use crate::{Error, Origin, Result};
 
 static FETCH: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/fetch.lua")));
 
@@ -60,7 +62,7 @@ impl Log {
             due: Box::pin(sleep_until(sent + limits::POLL)),
             prompted: false,
             prompt: Arc::default(),
-            pauses: None,
+            backoff: None,
             batches: None,
         })
     }
@@ -77,7 +79,7 @@ impl Log {
             .arg(self.0.spec.reader_trims);
         call.arg(format!("{:016x}", after.unwrap_or_default().incarnation));
         let sent = Instant::now();
-        let (head, micros, more, entries): (Bytes, _, _, _) = self.run(Lane::Read, &call).await?;
+        let (head, micros, more, entries): (Bytes, _, _, _) = self.run(ConnectionKind::Read, &call).await?;
         let clock = Clock::new(micros, sent);
         Ok(Fetched { sent, head: Position::parse(&head)?, clock, more, entries })
     }
@@ -100,7 +102,7 @@ pub(crate) struct Reader {
     prompted: bool,
     prompt: Arc<Notify>,
     /// Present while fetches fail.
-    pauses: Option<Backoff>,
+    backoff: Option<Backoff>,
     /// The last batch of each recent writer, if repeats are left out.
     batches: Option<Cache<Origin, u64>>,
 }
@@ -117,7 +119,7 @@ impl Reader {
             if let Some(step) = self.at_hand() {
                 return step;
             }
-            if self.pauses.is_some() {
+            if self.backoff.is_some() {
                 self.due.as_mut().await;
             } else if !self.prompted {
                 let ring = tokio::select! {
@@ -194,17 +196,18 @@ impl Reader {
         self.bell.clear();
         match self.log.fetch(Some(self.cursor)).await {
             Ok(fetched) => {
-                self.pauses = None;
+                self.backoff = None;
                 self.due.as_mut().reset(fetched.sent + limits::POLL);
                 self.clock.update(fetched.clock);
                 self.absorb(fetched);
             }
             Err(error) => {
-                if self.pauses.is_none() {
-                    rsc_shard::warning!(%error, key = self.log.key("log"), "cannot read a log, and keeps trying");
+                if self.backoff.is_none() {
+                    rsc_redis::warning!(%error, key = self.log.key("log"), "cannot read a log, and keeps trying");
                 }
-                let pauses = self.pauses.get_or_insert_with(|| Backoff::new(limits::RETRY_PAUSE));
-                let pause: Duration = if error.is_retryable() { pauses.next() } else { limits::POLL };
+                let backoff = self.backoff.get_or_insert(limits::RETRY_BACKOFF);
+                let pause: Duration =
+                    if error.is_retryable() { backoff.next_jittered() } else { limits::POLL };
                 self.due.as_mut().reset(Instant::now() + pause);
                 self.steps.push_back(Step::Failed(error));
             }

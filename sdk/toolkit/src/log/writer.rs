@@ -10,8 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::Shared;
-use rsc_shard::ErrorKind;
-use rsc_shard::connection::{Backoff, Script};
+use rsc_redis::{ErrorKind, Script};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
@@ -19,8 +18,10 @@ use tokio::time::{Instant, sleep};
 use super::entry::first_line;
 use super::{Log, Position, writer_script};
 use crate::codec::{self, Parts};
+use crate::limits;
+use crate::lock;
 use crate::toolkit::passes;
-use crate::{Error, Result, limits, lock};
+use crate::{Error, Result};
 
 /// Appends each operation as an item.
 pub(crate) static APPEND: LazyLock<Script> =
@@ -226,7 +227,7 @@ impl Queue {
             let unseen = batch.unwatched.iter().find_map(|&index| written(&self.log, &outcome, index).err());
             if let Some(error) = unseen {
                 lock(&self.state).unreported.get_or_insert_with(|| {
-                    rsc_shard::warning!(%error, name = ?self.log.name(), "a queued write failed");
+                    rsc_redis::warning!(%error, name = ?self.log.name(), "a queued write failed");
                     error
                 });
             }
@@ -246,7 +247,7 @@ impl Queue {
         let toolkit = log.toolkit();
         let mut call = log.numbered_call(self.script, &[], toolkit.next_number(), operations.len());
         call.arg(count).arg(operations.as_slice());
-        let mut pauses = Backoff::new(limits::RETRY_PAUSE);
+        let mut backoff = limits::RETRY_BACKOFF;
         let mut in_doubt = false;
         let reply = loop {
             let error = match toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await {
@@ -258,7 +259,7 @@ impl Queue {
             if !passes(&error) || Instant::now() >= *deadline {
                 return Err(if in_doubt { Error::InDoubt(error) } else { Error::Redis(error) });
             }
-            sleep(pauses.next()).await;
+            sleep(backoff.next_jittered()).await;
         };
         let (position, results) =
             first_line(log.returned(reply).await?).ok_or_else(|| Error::malformed("reply"))?;
@@ -282,5 +283,5 @@ fn cost(operation: &[u8]) -> u32 {
 }
 
 fn stopped() -> Error {
-    Error::InDoubt(rsc_shard::Error::new(ErrorKind::Disconnected, "the runtime is shutting down"))
+    Error::InDoubt(rsc_redis::Error::new(ErrorKind::Disconnected, "the runtime is shutting down"))
 }

@@ -9,7 +9,8 @@ use futures_util::Stream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Origin, Result, codec};
+use crate::codec;
+use crate::{Error, Origin, Result};
 
 /// What a replicated structure can hold. Every type that serde can write and read has it.
 pub trait Data: Serialize + DeserializeOwned + Send + Sync + 'static {}

@@ -10,8 +10,10 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use super::change::Change;
+use crate::limits;
+use crate::lock;
 use crate::log::Entry;
-use crate::{Origin, Result, limits, lock};
+use crate::{Origin, Result};
 
 /// A change, or why its key cannot be decoded, with the bytes of that key.
 pub(super) type Told<M> = (Result<Change<<M as Contents>::Key, <M as Contents>::Value>>, usize);

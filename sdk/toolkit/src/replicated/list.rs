@@ -2,14 +2,16 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rsc_shard::connection::Script;
+use rsc_redis::Script;
 
 use super::change::Item;
 use super::replica::Replica;
 use super::sequence::{Sequence, json_of};
 use super::{Data, script, spec, structure};
+use crate::codec;
 use crate::codec::encode_kept;
-use crate::{Open, Result, Toolkit, codec, limits};
+use crate::limits;
+use crate::{Open, Result, Toolkit};
 
 static LIST: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/list.lua")));
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 pub use change::{Change, Changes, Data};
 pub use list::List;
 pub use map::Map;
-use rsc_shard::connection::Script;
+use rsc_redis::Script;
 pub use set::Set;
 pub use stored::Stored;
 pub use table::Key;

@@ -7,22 +7,23 @@ use std::sync::{Arc, LazyLock, RwLockReadGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rsc_shard::ErrorKind;
-use rsc_shard::connection::{Backoff, Lane, Script};
+use rsc_redis::{ConnectionKind, ErrorKind, Script};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::change::Changes;
 use super::copy::{Contents, LocalCopy};
+use crate::codec;
+use crate::limits;
 use crate::log::{Log, Position, Reader, Step, Writer, Written, script};
-use crate::{Error, Result, codec, limits};
+use crate::{Error, Result};
 
 static LOAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/load.lua")));
 
 /// A structure as Redis has it now.
 pub(super) async fn snapshot(log: &Log) -> Result<(Position, Vec<Bytes>)> {
-    let (position, stored): (Bytes, _) = log.run(Lane::Read, &log.call(&LOAD, &[])).await?;
+    let (position, stored): (Bytes, _) = log.run(ConnectionKind::Read, &log.call(&LOAD, &[])).await?;
     Ok((Position::parse(&position)?, stored))
 }
 
@@ -126,7 +127,7 @@ impl<M: Contents> Replica<M> {
             return Ok(());
         }
         let late =
-            || rsc_shard::Error::new(ErrorKind::Timeout, format_args!("the limit is {patience:?}")).into();
+            || rsc_redis::Error::new(ErrorKind::Timeout, format_args!("the limit is {patience:?}")).into();
         Err(progress.failure.clone().unwrap_or_else(late))
     }
 }
@@ -170,13 +171,13 @@ impl<M: Contents> Follower<M> {
     }
 
     async fn reload(&mut self) {
-        let mut pauses = Backoff::new(limits::RETRY_PAUSE);
+        let mut backoff = limits::RETRY_BACKOFF;
         loop {
             match load(&self.log).await {
                 Ok(loaded) => return self.adopt(loaded),
                 Err(error) => self.report.send_modify(|progress| progress.failure = Some(error)),
             }
-            sleep(pauses.next()).await;
+            sleep(backoff.next_jittered()).await;
         }
     }
 

@@ -3,14 +3,15 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use rsc_shard::connection::{Lane, Script, cmd};
+use rsc_redis::{ConnectionKind, Script, cmd};
 
 use super::replica::snapshot;
 use super::sequence::json_of;
 use super::spec;
+use crate::events;
 use crate::keys::{Keys, check_name};
 use crate::log::{Log, delete_if_expired, script};
-use crate::{Error, Result, Toolkit, events};
+use crate::{Error, Result, Toolkit};
 
 static DELETE: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/delete.lua")));
 
@@ -71,7 +72,7 @@ impl Toolkit {
         get.arg(&meta).arg("kind").arg("expires");
         let read = || async {
             let (kind, expires): (Option<String>, Option<u64>) =
-                self.redis().command(Lane::Control, &meta, &get).await?.decode()?;
+                self.redis().command(ConnectionKind::Control, &meta, &get).await?.decode()?;
             let is_gone = expires.is_some() && delete_if_expired(self.redis(), &keys).await?;
             Ok(kind.filter(|_| !is_gone))
         };

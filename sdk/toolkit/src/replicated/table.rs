@@ -6,15 +6,17 @@ use std::hash::Hash;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use rsc_shard::connection::{Backoff, Script};
+use rsc_redis::Script;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::change::{Change, Data, Item};
 use super::copy::{Contents, Told};
 use super::replica::Replica;
+use crate::codec;
 use crate::codec::encode_kept;
-use crate::{Error, Result, codec, limits};
+use crate::limits;
+use crate::{Error, Result};
 
 pub(super) static TABLE: LazyLock<Script> = LazyLock::new(|| super::script(include_str!("../lua/table.lua")));
 
@@ -195,7 +197,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
     ) -> Result<Option<T>> {
         let (log, stored_key) = (self.writer.log(), encode_new_key(key)?);
         let deadline = Instant::now() + log.toolkit().0.timeout;
-        let (mut pauses, mut is_fresh) = (Backoff::new(limits::CONFLICT_PAUSE), false);
+        let (mut backoff, mut is_fresh) = (limits::CONFLICT_BACKOFF, false);
         loop {
             let old = self.read().item(key).cloned();
             match old.as_ref().map(Item::value).transpose().and_then(|old| decide(old.as_deref())) {
@@ -207,7 +209,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
                     if Instant::now() >= deadline {
                         return Err(Error::Contended(log.name().to_owned()));
                     }
-                    sleep(pauses.next()).await;
+                    sleep(backoff.next_jittered()).await;
                 }
                 // A refusal may rest on a value that had been replaced before this call began.
                 refusal if is_fresh => return refusal.map(|_| None),

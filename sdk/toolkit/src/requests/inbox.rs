@@ -9,8 +9,10 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::Reply;
+use crate::limits;
+use crate::lock;
 use crate::log::{Log, Reader, Spec, Step};
-use crate::{Origin, Result, Toolkit, limits, lock};
+use crate::{Origin, Result, Toolkit};
 
 /// A channel holds at most one reply from each responder.
 type Calls = Mutex<HashMap<u64, mpsc::UnboundedSender<(Origin, Reply)>>>;
@@ -66,7 +68,7 @@ async fn sort(mut reader: Reader, calls: Arc<Calls>) {
                 }
             }
             Step::Lagged(count) => {
-                rsc_shard::warning!(count, "replies were trimmed unread, so their calls time out")
+                rsc_redis::warning!(count, "replies were trimmed unread, so their calls time out")
             }
             Step::Reset | Step::Current(_) | Step::Failed(_) => {}
         }

@@ -8,8 +8,10 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::wire::{Reply, Status};
+use crate::codec;
+use crate::limits;
 use crate::log::Writer;
-use crate::{Origin, Result, codec, limits};
+use crate::{Origin, Result};
 
 /// The way back to a caller.
 pub(super) struct ReplyTo {

@@ -19,7 +19,7 @@ use std::time::Duration;
 pub(crate) use inbox::Inbox;
 pub use incoming::Incoming;
 pub use responder::Responder;
-use rsc_shard::connection::Script;
+use rsc_redis::Script;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use service::Service;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use rsc_shard::connection::{Lane, Script};
+use rsc_redis::{ConnectionKind, Script};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
@@ -23,8 +23,10 @@ use uuid::Uuid;
 use super::incoming::{Incoming, ReplyTo};
 use super::wire::{Ask, Status};
 use super::{Requests, inbox};
+use crate::codec;
+use crate::limits;
 use crate::log::{APPEND, Entry, Log, Reader, Step, script};
-use crate::{Origin, Result, codec, limits};
+use crate::{Origin, Result};
 
 static LEASE: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/lease.lua")));
 static CLAIM: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/claim.lua")));
@@ -104,7 +106,7 @@ impl Lease {
     async fn set(&self, lasts: Duration) -> Result<()> {
         let mut call = self.log.call(&LEASE, &[]);
         call.arg(&self.id).arg(lasts.as_micros() as u64);
-        self.log.run(Lane::Control, &call).await
+        self.log.run(ConnectionKind::Control, &call).await
     }
 
     async fn keep(&self, closing: &CancellationToken) {
@@ -188,7 +190,7 @@ impl Intake {
             _ if self.drained => {}
             Step::Entry(entry) => self.admit(entry),
             Step::Lagged(_) => {
-                rsc_shard::warning!(name = ?self.log.name(), "requests were trimmed unread, so their calls time out");
+                rsc_redis::warning!(name = ?self.log.name(), "requests were trimmed unread, so their calls time out");
             }
             Step::Reset => self.lease_lost.notify_one(),
             Step::Current(instant) => self.drained = has_left.is_some_and(|left| left <= instant),
@@ -225,7 +227,7 @@ impl Intake {
             log.returned::<usize>(toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await?).await
         };
         let won = toolkit.persist(claim).await.unwrap_or_else(|error| {
-            rsc_shard::warning!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");
+            rsc_redis::warning!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");
             0
         });
         if (1..=offered).contains(&won) {

@@ -11,7 +11,9 @@ use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::{Incoming, Requests};
-use crate::{Error, Result, codec, limits};
+use crate::codec;
+use crate::limits;
+use crate::{Error, Result};
 
 /// A handler at work. Dropping this withdraws it, and lets it finish what was sent until then.
 #[derive(Debug)]
@@ -63,7 +65,7 @@ impl<Q: DeserializeOwned + Send + 'static, A: Serialize + 'static> Requests<Q, A
                         Err(cause) => reply_to.fail(cause).await,
                     };
                     if let Err(error) = sent {
-                        rsc_shard::warning!(%error, "cannot send a reply");
+                        rsc_redis::warning!(%error, "cannot send a reply");
                     }
                     drop(slot);
                 });

@@ -1,7 +1,7 @@
 //! Failover, slot migration, data loss and full memory, with every tool in use.
 
 use rsc_protocol::slot_of;
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 use rsc_testkit::{Proxy, Redis, Sentinel, eventually};
 use rsc_toolkit::{Changes, Error, Events, Map, RequestError, Requests, Service, Subscription, Toolkit};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use redis::{FromRedisValue, ToRedisArgs, Value};
-use rsc_shard::connection::{Lane, Script, ScriptCall, decode};
+use rsc_redis::{ConnectionKind, Script, ScriptCall, decode};
 
 use crate::cache::lease::{Lease, Subject};
 use crate::cache::{Expiry, script};
@@ -130,11 +130,11 @@ impl Store {
     async fn read<T: FromRedisValue>(&self, verb: &str, args: impl ToRedisArgs) -> Result<T> {
         let mut call = self.call(verb);
         call.arg(args);
-        self.log().toolkit().persist(|| self.run(Lane::Read, &call)).await
+        self.log().toolkit().persist(|| self.run(ConnectionKind::Read, &call)).await
     }
 
-    async fn run<T: FromRedisValue>(&self, lane: Lane, call: &ScriptCall<'_>) -> Result<T> {
-        match self.log().run::<(Option<Bytes>, Value)>(lane, call).await? {
+    async fn run<T: FromRedisValue>(&self, kind: ConnectionKind, call: &ScriptCall<'_>) -> Result<T> {
+        match self.log().run::<(Option<Bytes>, Value)>(kind, call).await? {
             (Some(stored), _) => Err(self.differs_from(&stored)),
             (None, result) => Ok(decode(result)?),
         }
@@ -180,6 +180,6 @@ impl Subject for Load {
     async fn ask(&self, verb: &str, holder: &str) -> Result<Option<String>> {
         let mut call = self.store.call(verb);
         call.arg(self.id()).arg(holder);
-        self.store.run(Lane::Control, &call).await
+        self.store.run(ConnectionKind::Control, &call).await
     }
 }

@@ -1,0 +1,32 @@
+//! Reads a reply to `INFO`.
+
+pub(crate) struct Info(pub String);
+
+impl Info {
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+    }
+
+    /// 0 if the server does not say.
+    pub(crate) fn number(&self, name: &str) -> u64 {
+        self.get(name).and_then(|text| text.parse().ok()).unwrap_or(0)
+    }
+
+    /// The values of `slave0`, `slave1` and so on.
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &str> {
+        self.0.lines().filter_map(|line| {
+            let (index, value) = line.strip_prefix("slave")?.split_once(':')?;
+            index.parse::<u32>().is_ok().then_some(value)
+        })
+    }
+}
+
+/// One part of a value such as `state=online,offset=42`.
+pub(crate) fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
+    value.split(',').find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// Like [`part`], parsed as a number. 0 if it is missing.
+pub(crate) fn numeric_part(value: &str, name: &str) -> u64 {
+    part(value, name).and_then(|text| text.parse().ok()).unwrap_or(0)
+}

@@ -1,0 +1,146 @@
+//! Warnings that are visible without any logging setup, and a queue to standard error that never blocks the caller.
+//!
+//! [`warning!`](crate::warning) and [`failure!`](crate::failure) take what `tracing::warn!` and `tracing::error!` take, and
+//! pass it on. In a program that has set no subscriber, they also write it to standard error.
+
+use std::fmt::{self, Write as _};
+use std::io::Write as _;
+use std::sync::{Condvar, Mutex, Once, PoisonError};
+use std::time::{Duration, Instant};
+
+use rsc_logic::Throttle;
+#[doc(hidden)]
+pub use tracing;
+
+use crate::limits::{LOG_LINE_CHARS, LOG_LINE_WAIT, LOG_LINES, LOG_QUEUE_BYTES, LOG_WINDOW};
+use crate::sync::lock;
+
+struct Queue {
+    bytes: Vec<u8>,
+    is_writing: bool,
+}
+
+static QUEUE: Mutex<Queue> = Mutex::new(Queue { bytes: Vec::new(), is_writing: false });
+static FILLED: Condvar = Condvar::new();
+static EMPTIED: Condvar = Condvar::new();
+
+impl Queue {
+    fn is_busy(&self) -> bool {
+        self.is_writing || !self.bytes.is_empty()
+    }
+}
+
+/// Hands `line` to a thread that writes it to standard error. Returns false, and drops it, if too much waits already.
+pub fn write(line: &[u8]) -> bool {
+    static WRITER: Once = Once::new();
+    WRITER.call_once(|| drop(std::thread::Builder::new().name("rsc-log".into()).spawn(drain)));
+    let mut queue = lock(&QUEUE);
+    let fits = queue.bytes.len() + line.len() <= LOG_QUEUE_BYTES;
+    if fits {
+        queue.bytes.extend_from_slice(line);
+        FILLED.notify_one();
+    }
+    fits
+}
+
+/// Waits until every line is written, or for `timeout`.
+pub fn flush(timeout: Duration) {
+    drop(EMPTIED.wait_timeout_while(lock(&QUEUE), timeout, |queue| queue.is_busy()));
+}
+
+fn drain() {
+    loop {
+        let filled = FILLED.wait_while(lock(&QUEUE), |queue| queue.bytes.is_empty());
+        let mut queue = filled.unwrap_or_else(PoisonError::into_inner);
+        let bytes = std::mem::take(&mut queue.bytes);
+        queue.is_writing = true;
+        drop(queue);
+        // One write for each line, which a pipe then keeps apart from the lines of other processes.
+        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+            let _ = std::io::stderr().write_all(line);
+        }
+        lock(&QUEUE).is_writing = false;
+        EMPTIED.notify_all();
+    }
+}
+
+/// The rate limit of one use of the macros.
+#[doc(hidden)]
+pub struct CallSite(Throttle);
+
+impl CallSite {
+    #[expect(clippy::new_without_default, reason = "it only fills statics")]
+    pub const fn new() -> Self {
+        Self(Throttle::new(LOG_LINES, LOG_WINDOW))
+    }
+
+    /// Whether to write to standard error now: there is no subscriber, and the rate limit allows it.
+    pub fn should_print(&self) -> bool {
+        tracing::dispatcher::get_default(|current| current.is::<tracing::subscriber::NoSubscriber>())
+            && self.0.admit(Instant::now()).is_some()
+    }
+}
+
+/// Writes one line. Control characters are escaped, so that no value can drive the terminal or forge another line.
+#[doc(hidden)]
+pub fn print(level: tracing::Level, message: fmt::Arguments<'_>, fields: &[(&str, fmt::Arguments<'_>)]) {
+    let mut text = format!("rsc {level}: {message}");
+    for (name, value) in fields {
+        let _ = write!(text, " {name}={value}");
+    }
+    let mut line = String::new();
+    for character in text.chars().take(LOG_LINE_CHARS) {
+        match character {
+            '"' | '\'' | '\\' => line.push(character),
+            _ => line.extend(character.escape_debug()),
+        }
+    }
+    line.push('\n');
+    let was_busy = lock(&QUEUE).is_busy();
+    if write(line.as_bytes()) && !was_busy {
+        flush(LOG_LINE_WAIT);
+    }
+}
+
+/// `tracing::warn!`, and [standard error without a subscriber](crate::log). Its arguments may be evaluated twice.
+#[macro_export]
+macro_rules! warning {
+    ($($event:tt)+) => { $crate::log_event!(WARN, $($event)+) };
+}
+
+/// `tracing::error!`, and [standard error without a subscriber](crate::log). Its arguments may be evaluated twice.
+#[macro_export]
+macro_rules! failure {
+    ($($event:tt)+) => { $crate::log_event!(ERROR, $($event)+) };
+}
+
+/// The rules that start with `@` gather the fields, in each of the forms that `tracing` has.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! log_event {
+    ($level:ident, $($event:tt)+) => {{
+        static SITE: $crate::log::CallSite = $crate::log::CallSite::new();
+        $crate::log::tracing::event!($crate::log::tracing::Level::$level, $($event)+);
+        if SITE.should_print() {
+            $crate::log_event!(@$level [] $($event)+);
+        }
+    }};
+    (@$level:ident [$($done:tt)*] $name:ident = %$value:expr, $($rest:tt)+) => {
+        $crate::log_event!(@$level [$($done)* (stringify!($name), format_args!("{}", $value)),] $($rest)+)
+    };
+    (@$level:ident [$($done:tt)*] $name:ident = ?$value:expr, $($rest:tt)+) => {
+        $crate::log_event!(@$level [$($done)* (stringify!($name), format_args!("{:?}", $value)),] $($rest)+)
+    };
+    (@$level:ident $done:tt $name:ident = $value:expr, $($rest:tt)+) => {
+        $crate::log_event!(@$level $done $name = ?$value, $($rest)+)
+    };
+    (@$level:ident $done:tt %$name:ident, $($rest:tt)+) => {
+        $crate::log_event!(@$level $done $name = %$name, $($rest)+)
+    };
+    (@$level:ident $done:tt $(?)? $name:ident, $($rest:tt)+) => {
+        $crate::log_event!(@$level $done $name = ?$name, $($rest)+)
+    };
+    (@$level:ident $fields:tt $($message:tt)+) => {
+        $crate::log::print($crate::log::tracing::Level::$level, format_args!($($message)+), &$fields)
+    };
+}
