@@ -13,11 +13,12 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_consensus::{Config, Machine, MachineError, Node};
-// For its allocator.
-use rsc_coordinator as _;
 use rsc_core::{Command, Finding, Op, SettingsPatch, State, stored};
 use rsc_protocol::{Incarnation, StreamName, Version};
 use tokio::time::Instant;
+
+#[global_allocator]
+static ALLOCATOR: rsc_coordinator::Allocator = rsc_coordinator::Allocator;
 
 const IN_FLIGHT: usize = 512;
 

@@ -26,11 +26,13 @@ mod rate;
 mod replica;
 mod restore;
 mod serve;
+mod server;
 mod stored;
 mod sync;
 
 use std::process::ExitCode;
 
+pub use allocator::Allocator;
 pub use config::Serve;
 pub use health::Health;
 pub use restore::Restore;

@@ -14,7 +14,7 @@ use rsc_shard::Shards;
 use uuid::Uuid;
 
 use crate::config::{Config, Serve};
-use crate::{backup, serve};
+use crate::{backup, server};
 
 /// The arguments of `rsc-coordinator restore`.
 #[derive(Clone, clap::Args)]
@@ -80,13 +80,13 @@ async fn restore(path: &std::path::Path, config: &Config, dry_run: bool) -> Resu
     let (backup, replica) = opened.with_context(|| format!("cannot restore from {}", path.display()))?;
     let old = backup.cluster_id.parse().context("the backup's cluster id is invalid")?;
     let cluster = successor(old);
-    let shards = Shards::new(serve::redis(config)?);
+    let shards = Shards::new(server::redis(config)?);
     let topology = shards.redis().topology().await.context("a restore needs Redis")?;
     let replicated = topology.primaries.iter().all(|primary| primary.online_replicas > 0);
     let redis = Deployment { slots: topology.slots, replicated };
 
     // A cluster of one corrects its own address when it starts.
-    let raft = serve::raft_config(config, ([127, 0, 0, 1], 8080).into());
+    let raft = server::raft_config(config, ([127, 0, 0, 1], 8080).into());
     let seed = (!dry_run).then(|| Seed::open(raft)).transpose()?;
     let state = std::mem::take(&mut replica.metadata().state);
     let (own, foreign) = match seed {

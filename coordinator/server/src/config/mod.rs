@@ -109,6 +109,7 @@ pub struct Serve {
 #[error("{0}")]
 pub(crate) struct ConfigError(String);
 
+#[derive(Clone)]
 pub(crate) struct Config {
     pub(crate) node_id: u64,
     pub(crate) listen: String,
@@ -138,9 +139,40 @@ pub(crate) struct Config {
     pub(crate) log_format: LogFormat,
 }
 
-#[derive(Clone, Copy, Default)]
+impl Config {
+    /// A cluster of one with the default of every other setting. It reads nothing from the environment.
+    pub(crate) fn new(data_dir: PathBuf, redis: Vec<String>, admin_password: String) -> Self {
+        Self {
+            node_id: 1,
+            listen: bounds::LISTEN.into(),
+            data_dir,
+            redis,
+            redis_ca: None,
+            redis_password_file: None,
+            peers: BTreeMap::new(),
+            join: false,
+            // A lone node has no peer to let in, so nobody needs to know its secret.
+            cluster_secrets: vec![uuid::Uuid::new_v4().to_string()],
+            tls: None,
+            tls_ca: None,
+            allow_plaintext: false,
+            token_life: bounds::TOKEN_LIFE,
+            change_rate: bounds::CHANGE_RATE,
+            request_memory: bounds::REQUEST_MEMORY,
+            max_connections: None,
+            max_connections_per_address: None,
+            admin_password,
+            reset_admin_password: false,
+            snapshot_every: None,
+            timings: Timings::default(),
+            log: Targets::new().with_default(LevelFilter::INFO),
+            log_format: LogFormat::Text,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(crate) enum LogFormat {
-    #[default]
     Text,
     Json,
 }
@@ -331,17 +363,12 @@ impl Serve {
         if redis.is_empty() {
             return Err(missing("redis"));
         }
-        let cluster_secret = match secret("RSC_CLUSTER_SECRET", self.cluster_secret_file.as_deref())? {
-            Some(secret) => secret,
-            // A lone node has no peer to let in, so nobody needs to know its secret.
-            None if peers.len() < 2 && !join => uuid::Uuid::new_v4().to_string(),
-            None => {
-                return Err(ConfigError(
-                    "set RSC_CLUSTER_SECRET (or --cluster-secret-file) to the same long random text on every node"
-                        .into(),
-                ));
-            }
-        };
+        let cluster_secret = secret("RSC_CLUSTER_SECRET", self.cluster_secret_file.as_deref())?;
+        if cluster_secret.is_none() && (peers.len() > 1 || join) {
+            return Err(ConfigError(
+                "set RSC_CLUSTER_SECRET (or --cluster-secret-file) to the same long random text on every node".into(),
+            ));
+        }
         let also = secret("RSC_CLUSTER_SECRET_ALSO", self.cluster_secret_also_file.as_deref())?;
         let tls = match (self.tls_cert, self.tls_key) {
             (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
@@ -363,30 +390,30 @@ impl Serve {
         if admin_password.len() > bounds::PASSWORD_BYTES {
             return Err(ConfigError(format!("RSC_ADMIN_PASSWORD is over {} bytes", bounds::PASSWORD_BYTES)));
         }
+        let default = Config::new(data_dir, redis, admin_password);
+        let own_secret = cluster_secret.map_or(default.cluster_secrets, |secret| vec![secret]);
         Ok(Config {
             node_id,
-            listen: self.listen.map_or_else(|| bounds::LISTEN.into(), |address| address.0),
-            data_dir,
-            redis,
+            listen: self.listen.map_or(default.listen, |address| address.0),
             redis_ca: self.redis_ca,
             redis_password_file: self.redis_password_file,
             peers,
             join,
-            cluster_secrets: [cluster_secret].into_iter().chain(also).collect(),
+            cluster_secrets: own_secret.into_iter().chain(also).collect(),
             tls,
             tls_ca: self.tls_ca,
             allow_plaintext,
-            token_life: self.token_life.map_or(bounds::TOKEN_LIFE, |life| life.0),
-            change_rate: self.change_rate.unwrap_or(bounds::CHANGE_RATE),
-            request_memory: self.request_memory.map_or(bounds::REQUEST_MEMORY, |it| it.0),
+            token_life: self.token_life.map_or(default.token_life, |life| life.0),
+            change_rate: self.change_rate.unwrap_or(default.change_rate),
+            request_memory: self.request_memory.map_or(default.request_memory, |it| it.0),
             max_connections: self.max_connections.map(usize::from),
             max_connections_per_address: self.max_connections_per_address.map(usize::from),
-            admin_password,
             reset_admin_password: self.reset_admin_password.unwrap_or(false),
             snapshot_every: self.snapshot_every,
-            timings: self.raft_heartbeat.map_or_else(Timings::default, |it| Timings::with_heartbeat(it.0)),
-            log: self.log.map_or_else(|| Targets::new().with_default(LevelFilter::INFO), |log| log.0),
-            log_format: self.log_format.unwrap_or_default(),
+            timings: self.raft_heartbeat.map_or(default.timings, |it| Timings::with_heartbeat(it.0)),
+            log: self.log.map_or(default.log, |log| log.0),
+            log_format: self.log_format.unwrap_or(default.log_format),
+            ..default
         })
     }
 }

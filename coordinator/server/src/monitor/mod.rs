@@ -28,7 +28,7 @@ pub(crate) use self::tallies::Tallies;
 use crate::bounds;
 use crate::http::ApiError;
 use crate::leader::Term;
-use crate::sync::lock;
+use crate::sync::{block_in_place, lock};
 
 pub(crate) struct Monitor {
     pub(crate) readings: Readings,
@@ -55,7 +55,7 @@ impl Monitor {
     /// one core at most, and no heartbeat queues behind them.
     pub(crate) async fn render<T>(&self, work: impl FnOnce() -> T) -> T {
         let _turn = self.rendering.lock().await;
-        tokio::task::block_in_place(work)
+        block_in_place(work)
     }
 }
 

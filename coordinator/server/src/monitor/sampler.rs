@@ -8,7 +8,6 @@ use rsc_protocol::Version;
 use rsc_protocol::http::Stream;
 use rsc_protocol::shard::ShardRef;
 use rsc_shard::{Shards, SlotOwner};
-use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::readings::Reading;
@@ -16,6 +15,7 @@ use super::sample::{Held, Sample, StreamSample};
 use crate::bounds;
 use crate::http::ApiError;
 use crate::leader::Term;
+use crate::sync::block_in_place;
 
 pub(super) struct Sampler {
     began: Instant,

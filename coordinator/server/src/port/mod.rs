@@ -20,9 +20,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 pub(crate) use self::cgroup::memory_limit;
 use self::roll::Roll;
@@ -39,10 +39,11 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    /// Ends once the port and all its connections are closed.
+    /// Ends once the port and all its connections are closed. Dropping it aborts them.
     pub(crate) async fn serve(self, listener: TcpListener, limits: Limits) {
-        let (port, roll, open) = (Arc::new(self), Roll::new(limits), TaskTracker::new());
+        let (port, roll, mut open) = (Arc::new(self), Roll::new(limits), JoinSet::new());
         while let Some(accepted) = port.closing.run_until_cancelled(listener.accept()).await {
+            while open.try_join_next().is_some() {}
             match accepted {
                 Ok((socket, from)) => {
                     let (port, connection) = (port.clone(), roll.enter(from.ip()));
@@ -57,8 +58,7 @@ impl Port {
             }
         }
         drop(listener);
-        open.close();
-        open.wait().await;
+        while open.join_next().await.is_some() {}
     }
 
     async fn attend(&self, socket: TcpStream, connection: Arc<Connection>) {

@@ -78,7 +78,12 @@ impl Drop for Line<'_> {
         if self.watched && !self.call.app.closing.is_cancelled() {
             let (app, ticket) = (self.call.app.clone(), self.call.ticket);
             // If the word is lost, the member merely lasts until its lease ends.
-            tokio::spawn(async move { drop(internal::hung_up(&app, ticket).await) });
+            tokio::spawn(async move {
+                tokio::select! {
+                    _ = internal::hung_up(&app, ticket) => {}
+                    _ = app.raft.stopped() => {}
+                }
+            });
         }
     }
 }
