@@ -3,21 +3,24 @@
 use std::env::{self, VarError};
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::http::Credentials;
+use rsc_shard::connection::CredentialsProvider;
 use rsc_shard::{Options, Redis, Shards};
 
-use crate::transport::bounds::{CALL_TIMEOUT, MAX_CALL_TIMEOUT};
-use crate::transport::{Secret, Transport};
-use crate::{Admin, CredentialsProvider, Error, Result};
+use crate::admin::handle::Admin;
+use crate::consumer::builder::ConsumerBuilder;
+use crate::error::{Error, Result};
+use crate::limits::{DEFAULT_CALL_TIMEOUT, MAX_CALL_TIMEOUT};
+use crate::producer::builder::ProducerBuilder;
+use crate::transport::connections::Connections;
+use crate::transport::coordinators::{Coordinators, Secret};
 
 /// A connection to one cluster and its Redis. Clones share everything, so a process needs only one.
 #[derive(Clone)]
 pub struct Client {
-    transport: Arc<Transport>,
-    shards: Option<Shards>,
+    connections: Connections,
 }
 
 impl Client {
@@ -30,7 +33,7 @@ impl Client {
             redis: None,
             redis_ca: None,
             redis_credentials: None,
-            timeout: CALL_TIMEOUT,
+            timeout: DEFAULT_CALL_TIMEOUT,
             learn: true,
         }
     }
@@ -42,22 +45,26 @@ impl Client {
 
     /// The calls that manage streams and groups.
     pub fn admin(&self) -> Admin {
-        Admin { transport: self.transport.clone() }
+        Admin::new(self.connections.coordinators.clone())
     }
 
-    /// The connections to Redis, for a library that keeps its own data there, as `rsc-toolkit` does.
+    /// A producer for `stream`. Await it as it is, or set options first.
+    ///
+    /// The start fails if the stream does not exist or has no shards, or if the coordinators or Redis
+    /// cannot be reached. From then on, sending needs only Redis.
+    pub fn producer(&self, stream: impl AsRef<str>) -> ProducerBuilder {
+        ProducerBuilder::new(self.connections.clone(), stream.as_ref())
+    }
+
+    /// Prepares to read `stream` as a member of `group`.
+    pub fn consumer(&self, stream: impl AsRef<str>, group: impl AsRef<str>) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.connections.clone(), stream.as_ref(), group.as_ref())
+    }
+
+    /// Lets `rsc-toolkit` and `rsc-event-store` share the connections to Redis. It is not a stable API.
+    #[doc(hidden)]
     pub fn redis(&self) -> Result<&Redis> {
-        self.shards().map(Shards::redis)
-    }
-
-    pub(crate) fn transport(&self) -> &Arc<Transport> {
-        &self.transport
-    }
-
-    /// The way to Redis. It connects on first use.
-    pub(crate) fn shards(&self) -> Result<&Shards> {
-        let missing = "producing and consuming need Redis; set RSC_REDIS or call `ClientBuilder::redis`";
-        self.shards.as_ref().ok_or_else(|| Error::Config(missing.into()))
+        self.connections.shards().map(Shards::redis)
     }
 }
 
@@ -166,10 +173,10 @@ impl ClientBuilder {
         options.ca_file = self.redis_ca;
         options.credentials = self.redis_credentials;
         let shards = self.redis.map(|urls| Redis::lazy_with(&urls, options)).transpose()?.map(Shards::new);
-        let transport =
-            Transport::new(&self.urls, secret, self.ca_file.as_deref(), self.timeout, self.learn)?;
-        transport.cluster().await?;
-        Ok(Client { transport, shards })
+        let coordinators =
+            Coordinators::new(&self.urls, secret, self.ca_file.as_deref(), self.timeout, self.learn)?;
+        coordinators.cluster().await?;
+        Ok(Client { connections: Connections { coordinators, shards } })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Why a call failed. Each message names the cause and, where there is one, the command that fixes it.
 
 use rsc_protocol::http::ErrorCode;
-use rsc_protocol::{GroupName, InvalidName, StreamName};
+use rsc_protocol::{EntryId, GroupName, InvalidName, MemberId, ShardIndex, StreamName};
 
 /// The result of a call, with [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -53,7 +53,7 @@ pub enum Error {
     RedisRefused(String),
     /// A newer consumer has joined the group with this member id.
     #[error("another consumer has joined as member {0:?}; give each consumer its own member id")]
-    Superseded(crate::MemberId),
+    Superseded(MemberId),
     /// A consumer stopped at its deadline, with handlers still running or Redis out of reach.
     #[error(
         "{} of the consumer's shards were still being handled or committed at the shutdown timeout of \
@@ -64,15 +64,15 @@ pub enum Error {
         /// The shutdown timeout.
         timeout: std::time::Duration,
         /// The shards.
-        shards: Vec<crate::ShardIndex>,
+        shards: Vec<ShardIndex>,
     },
     /// An acknowledgement was not confirmed before its shard was lost. The consumer goes on.
     #[error("shard {shard} was lost before record {id} was committed; the record may be delivered again")]
     NotCommitted {
         /// The shard.
-        shard: crate::ShardIndex,
+        shard: ShardIndex,
         /// The record.
-        id: crate::EntryId,
+        id: EntryId,
     },
     /// One of a consumer's own tasks panicked, or its runtime shut down.
     #[error("the consumer failed: {0}")]
@@ -113,6 +113,7 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
 impl From<rsc_shard::Error> for Error {
     fn from(error: rsc_shard::Error) -> Self {
         let cause = error.to_string();

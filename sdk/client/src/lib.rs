@@ -36,33 +36,54 @@
 //! | Send records | [`Producer`]; a send ends in a [`Receipt`] or a [`SendError`] |
 //! | Handle records | [`ConsumerBuilder`] |
 //! | Manage streams and groups | [`Admin`] |
+//! | Test a handler with no server | [`testing`] |
 //!
 //! Records travel straight between the client and Redis, so running producers and consumers carry on while
 //! no coordinator is reachable. Everything here needs a Tokio runtime.
+//!
+//! # Building a record
+//!
+//! A [`Record`] is an optional key and some named fields, all of them bytes. Records with the same key are
+//! handled in the order sent, and those with none are spread over the shards.
+//!
+//! ```
+//! use rsc::Record;
+//!
+//! let order = serde_json::to_vec(&serde_json::json!({ "amount": 5 }))?;
+//! let record = Record::new(order) // the field `payload`
+//!     .with_key("customer-42")
+//!     .with_field("content-type", "application/json");
+//! assert_eq!(record.field("payload").unwrap(), r#"{"amount":5}"#);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! # Logs
+//!
+//! The SDK logs through [`tracing`]. Without a subscriber, its warnings and errors go to standard error. Set
+//! one, such as `tracing_subscriber::fmt::init()`, to format or filter them.
 
 mod admin;
-mod categories;
 mod client;
 pub mod consumer;
 mod error;
-mod monitoring;
-mod nodes;
+pub mod limits;
 mod producer;
-mod steering;
+pub mod testing;
 mod transport;
-mod users;
 
-pub use admin::Admin;
+pub use admin::handle::Admin;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{ConsumerBuilder, DataLoss, Delivery, Message, ShardLease, Subscription};
 pub use error::{Error, Result};
-pub use producer::{Pending, Producer, ProducerBuilder, Unreported};
+pub use producer::builder::ProducerBuilder;
+pub use producer::handle::Producer;
+pub use producer::pending::{Pending, Unreported};
 pub use rsc_logic::producer::{Cause, LostWrites, Receipt, SendError};
 /// The bodies of the coordinator's API, which [`Admin`] takes and returns.
 pub use rsc_protocol::http as api;
 pub use rsc_protocol::{
     EntryId, Generation, GrantEpoch, GroupName, Incarnation, InvalidName, InvalidRecord, KeyLayout, MemberId,
     MinReplicas, Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamName,
-    StreamSettings, Version, limits,
+    StreamSettings, Version,
 };
 pub use rsc_shard::connection::{Credentials as RedisCredentials, CredentialsProvider};

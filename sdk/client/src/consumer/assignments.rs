@@ -1,4 +1,4 @@
-//! The form for applications that read Redis themselves, and need only to be told which shards.
+//! The consume mode for applications that read Redis themselves, and only need to know which shards.
 //!
 //! A revoked shard stays this member's until the application releases it or the coordinator fences it.
 
@@ -10,11 +10,12 @@ use rsc_logic::consumer::End;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::bounds::QUEUED_CHANGES;
-use super::run::Running;
-use super::tenure::{Form, Tenure};
-use super::{ConsumerBuilder, ShardLease};
-use crate::Result;
+use super::builder::ConsumerBuilder;
+use super::message::ShardLease;
+use super::shard_task::{ConsumeMode, ShardTask};
+use super::supervisor::ConsumerHandle;
+use crate::error::Result;
+use crate::limits::QUEUED_CHANGES;
 
 impl ConsumerBuilder {
     /// Joins the group, and tells which shards to read with `XREADGROUP` under the group's name. The
@@ -24,7 +25,7 @@ impl ConsumerBuilder {
     /// reshard keeps no order between old and new shards.
     pub async fn assignments(self) -> Result<Assignments> {
         let (sender, changes) = mpsc::channel(QUEUED_CHANGES);
-        Ok(Assignments { changes, running: self.start(Announcing(sender)).await? })
+        Ok(Assignments { changes, consumer: self.start(AssignmentMode(sender)).await? })
     }
 }
 
@@ -33,7 +34,7 @@ impl ConsumerBuilder {
 pub enum Change {
     /// Start reading the shard.
     Assigned(ShardLease),
-    /// Stop reading it, acknowledge what is in hand, and release it.
+    /// Stop reading it, acknowledge the records in progress, and release it.
     Revoked(Revocation),
     /// Stop at once: another member may own it already. This also follows a revocation that was not
     /// released in time.
@@ -64,7 +65,7 @@ impl Revocation {
 /// the consumer. Taking the next change is cancel-safe. Dropping it is [`Self::close`] without the wait.
 #[derive(Debug)]
 pub struct Assignments {
-    running: Running,
+    consumer: ConsumerHandle,
     changes: mpsc::Receiver<Change>,
 }
 
@@ -72,7 +73,7 @@ impl Assignments {
     /// Releases every shard and leaves the group. Stop reading first.
     pub async fn close(self) -> Result<()> {
         drop(self.changes);
-        self.running.close().await
+        self.consumer.close().await
     }
 }
 
@@ -83,29 +84,29 @@ impl Stream for Assignments {
         // The senders live as long as the members do, so the last change comes before the end.
         match std::task::ready!(self.changes.poll_recv(context)) {
             Some(change) => Poll::Ready(Some(Ok(change))),
-            None => self.running.poll_end(context).map(|end| end.err().map(Err)),
+            None => self.consumer.poll_end(context).map(|end| end.err().map(Err)),
         }
     }
 }
 
-struct Announcing(mpsc::Sender<Change>);
+struct AssignmentMode(mpsc::Sender<Change>);
 
-impl Form for Announcing {
+impl ConsumeMode for AssignmentMode {
     const GUARDED: bool = false;
 
-    async fn hold(&self, tenure: &Tenure) -> End {
-        let (lease, signals) = (|| ShardLease::clone(&tenure.lease), &tenure.signals);
-        if signals.lost.run_until_cancelled(self.0.send(Change::Assigned(lease()))).await.is_none() {
+    async fn consume(&self, task: &ShardTask) -> End {
+        let (lease, handle) = (|| task.lease.clone(), &task.handle);
+        if handle.lost.run_until_cancelled(self.0.send(Change::Assigned(lease()))).await.is_none() {
             return End::Lost;
         }
         let handover = async {
-            signals.revoked.cancelled().await;
+            handle.revoked.cancelled().await;
             let released = CancellationToken::new();
             let _ =
                 self.0.send(Change::Revoked(Revocation { lease: lease(), released: released.clone() })).await;
             released.run_until_cancelled(self.0.closed()).await;
         };
-        if signals.lost.run_until_cancelled(handover).await.is_some() {
+        if handle.lost.run_until_cancelled(handover).await.is_some() {
             return End::Released;
         }
         let _ = self.0.send(Change::Lost(lease())).await;

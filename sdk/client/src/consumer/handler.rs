@@ -1,22 +1,24 @@
-//! The forms that call a handler.
+//! Delivers records by calling a handler, with one record or with a batch.
 //!
-//! A worker is a task that takes from one shard and calls the handler, until the shard has nothing for
-//! it. The reader bounds what is in hand, and with that the number of workers.
+//! A worker is a task that takes from one shard and calls the handler until the shard has nothing for it. The
+//! reader bounds the records in progress, and with that the number of workers.
 
 use std::fmt::Display;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{Reader, Ticket};
 use rsc_protocol::EntryId;
 
-use super::bounds::LOGGED_CHARS;
-use super::shard::{Outlet, Reading, Shard};
-use super::{ConsumerBuilder, Message};
-use crate::{Error, Result};
+use super::builder::ConsumerBuilder;
+use super::driver::ReadMode;
+use super::message::Message;
+use super::shard_reader::{Dispatcher, ShardReader};
+use crate::error::{Error, Result};
+use crate::limits::LOGGED_CHARS;
 
 impl ConsumerBuilder {
     /// Calls `handler` for each record until a shutdown or a final error.
@@ -52,26 +54,26 @@ impl ConsumerBuilder {
         self.work(handler).await
     }
 
-    async fn work<U: Unit, F, E>(self, handler: impl Fn(U) -> F + Send + Sync + 'static) -> Result<()>
+    async fn work<I: HandlerInput, F, E>(self, handler: impl Fn(I) -> F + Send + Sync + 'static) -> Result<()>
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display,
     {
-        let shards = self.client.shards()?.clone();
-        let outlet = Arc::new(Handler { handler, unit: PhantomData });
-        self.start(Reading { shards, outlet }).await?.end().await
+        let shards = self.connections.shards()?.clone();
+        let dispatcher = Arc::new(Handler { handler, input: PhantomData });
+        self.start(ReadMode { shards, dispatcher }).await?.end().await
     }
 }
 
 /// What a handler is called with.
-trait Unit: Sized + Send + 'static {
-    fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)>;
+trait HandlerInput: Sized + Send + 'static {
+    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)>;
     fn first_id(&self) -> EntryId;
     fn records(&self) -> usize;
 }
 
-impl Unit for Message {
-    fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
+impl HandlerInput for Message {
+    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
         shard.take_one(reader, now)
     }
 
@@ -84,10 +86,10 @@ impl Unit for Message {
     }
 }
 
-impl Unit for Vec<Message> {
-    fn take(shard: &Arc<Shard>, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
+impl HandlerInput for Vec<Message> {
+    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
         let mut batch = Vec::new();
-        let ticket = reader.take(now, shard.run.options.batch_size, |entry, attempt| {
+        let ticket = reader.take(now, shard.shared.options.batch_size, |entry, attempt| {
             batch.push(shard.message(entry, attempt));
         })?;
         Some((ticket, batch))
@@ -102,29 +104,27 @@ impl Unit for Vec<Message> {
     }
 }
 
-struct Handler<H, U> {
+struct Handler<H, I> {
     handler: H,
-    unit: PhantomData<fn(U)>,
+    input: PhantomData<fn(I)>,
 }
 
-impl<H, U, F, E> Outlet for Handler<H, U>
+impl<H, I, F, E> Dispatcher for Handler<H, I>
 where
-    H: Fn(U) -> F + Send + Sync + 'static,
-    U: Unit,
+    H: Fn(I) -> F + Send + Sync + 'static,
+    I: HandlerInput,
     F: Future<Output = Result<(), E>> + Send + 'static,
     E: Display,
 {
-    fn offer(self: Arc<Self>, offered: &Arc<Shard>) {
+    fn offer(self: Arc<Self>, offered: &Arc<ShardReader>) {
         let shard = offered.clone();
         offered.spawn(async move {
-            let mut next = shard.accept_offer(|reader, now| U::take(&shard, reader, now));
-            while let Some((ticket, unit)) = next {
-                let (id, records) = (unit.first_id(), unit.records());
-                let call = async { (self.handler)(unit).await.map_err(|error| format!("{error:#}")) };
-                let outcome = AssertUnwindSafe(call).catch_unwind().await;
-                let outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
+            let mut next = shard.accept_offer(|reader, now| I::take(&shard, reader, now));
+            while let Some((ticket, input)) = next {
+                let (id, records) = (input.first_id(), input.records());
+                let outcome = call_handler(&self.handler, input).await;
                 if let Err(error) = &outcome {
-                    note_failure(&shard, id, ticket.attempt(), error);
+                    report_failure(&shard, id, ticket.attempt(), error);
                 }
                 // A handler that never waits would otherwise keep this thread from the heartbeats.
                 tokio::task::coop::consume_budget().await;
@@ -133,18 +133,28 @@ where
                         Ok(()) => reader.ack(now, ticket),
                         Err(error) => reader.fail_with(now, ticket, &error),
                     }
-                    U::take(&shard, reader, now)
+                    I::take(&shard, reader, now)
                 });
             }
         });
     }
 }
 
+/// Calls a handler, and turns its error or its panic into the text that is logged and stored.
+pub(crate) async fn call_handler<I, F, E>(handler: impl FnOnce(I) -> F, input: I) -> Result<(), String>
+where
+    F: Future<Output = Result<(), E>>,
+    E: Display,
+{
+    let call = async { handler(input).await.map_err(|error| format!("{error:#}")) };
+    AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
+}
+
 /// Counts and logs a failure of the application.
-pub(super) fn note_failure(shard: &Shard, id: EntryId, attempt: u32, error: &str) {
-    shard.run.metrics.failures.increment(1);
-    if let Some(suppressed) = shard.run.handler_warnings.admit() {
+pub(super) fn report_failure(shard: &ShardReader, id: EntryId, attempt: u32, error: &str) {
+    shard.shared.metrics.failures.increment(1);
+    if let Some(suppressed) = shard.shared.warnings.handler.admit(Instant::now()) {
         let error: String = error.chars().take(LOGGED_CHARS).collect();
-        rsc_shard::warning!(group = %shard.run.group, shard = %shard.lease.key, %id, attempt, ?error, suppressed, "the handler failed");
+        rsc_shard::warning!(group = %shard.shared.group, shard = %shard.lease().key, %id, attempt, ?error, suppressed, "the handler failed");
     }
 }

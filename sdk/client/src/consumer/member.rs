@@ -6,7 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{Beat, GrantId, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, Outcome};
@@ -15,31 +15,35 @@ use rsc_protocol::{MemberId, limits};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::bounds::HUNG_WARNING;
-use super::run::Run;
-use super::tenure::{Form, News, Signals, Tenure};
-use crate::transport::Request;
-use crate::{Error, Result};
+use super::shard_task::{ConsumeMode, ShardTask, TaskEvent, TaskHandle};
+use super::shared::Shared;
+use crate::error::{Error, Result};
+use crate::limits::HUNG_WARNING;
+use crate::transport::request::Request;
 
-pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: Arc<F>) -> Result<()> {
+pub(super) async fn run_member<F: ConsumeMode>(
+    shared: Arc<Shared>,
+    config: MemberConfig,
+    mode: Arc<F>,
+) -> Result<()> {
     let id = config.member.clone();
     // The seed makes request ids, so it must not depend on how the application seeds `fastrand`.
     let mut membership = Membership::new(config, uuid::Uuid::new_v4().as_u64_pair().1);
-    let mut signals = HashMap::<GrantId, Signals>::new();
+    let mut handles = HashMap::<GrantId, TaskHandle>::new();
     let mut tasks = JoinSet::new();
-    // Bounded by the grants: each sends one item as it ends, and one for each time it finishes its shard.
-    let (reporter, mut news) = mpsc::unbounded_channel();
+    // Bounded in effect: a task sends one event when it ends, and one each time it reaches its shard's cut.
+    let (reporter, mut task_events) = mpsc::unbounded_channel();
     let mut heartbeats = VecDeque::new();
     let (mut closing, mut last_error) = (false, None);
-    let mut heard = Vec::new();
+    let mut received = Vec::new();
     loop {
-        let now = run.now();
-        for news in heard.drain(..) {
-            match news {
-                News::Finished(grant) => membership.finished(grant),
-                News::Ended(grant) => {
-                    signals.remove(&grant);
-                    run.grants.fetch_sub(1, Ordering::Relaxed);
+        let now = shared.now();
+        for event in received.drain(..) {
+            match event {
+                TaskEvent::Finished(grant) => membership.finished(grant),
+                TaskEvent::Ended(grant) => {
+                    handles.remove(&grant);
+                    shared.grants.fetch_sub(1, Ordering::Relaxed);
                     membership.ended(now, grant);
                 }
             }
@@ -47,48 +51,50 @@ pub(super) async fn member<F: Form>(run: Arc<Run>, config: MemberConfig, form: A
         while let Some(event) = membership.poll_event(now) {
             match event {
                 MemberEvent::Start(grant_id, grant) => {
-                    let tenure = Tenure::new(run.clone(), id.clone(), grant_id, grant, reporter.clone());
-                    signals.insert(grant_id, tenure.signals.clone());
-                    run.grants.fetch_add(1, Ordering::Relaxed);
-                    tasks.spawn(tenure.serve(form.clone()));
+                    let task = ShardTask::new(shared.clone(), id.clone(), grant_id, grant, reporter.clone());
+                    handles.insert(grant_id, task.handle.clone());
+                    shared.grants.fetch_add(1, Ordering::Relaxed);
+                    tasks.spawn(task.run(mode.clone()));
                 }
                 MemberEvent::Revoke(grant) => {
-                    signals.get(&grant).into_iter().for_each(|to| to.revoked.cancel())
+                    handles.get(&grant).into_iter().for_each(|task| task.revoked.cancel())
                 }
-                MemberEvent::Lost(grant) => signals.get(&grant).into_iter().for_each(|to| to.lost.cancel()),
-                MemberEvent::Stopped(outcome) => return conclude(&run, id, outcome, last_error),
+                MemberEvent::Lost(grant) => {
+                    handles.get(&grant).into_iter().for_each(|task| task.lost.cancel())
+                }
+                MemberEvent::Stopped(outcome) => return to_result(&shared, id, outcome, last_error),
             }
         }
-        if let Some(mut beat) = membership.poll_heartbeat(now) {
-            add_progress(&run, &signals, &mut beat.body);
+        if let Some(mut heartbeat) = membership.poll_heartbeat(now) {
+            add_progress(&shared, &handles, &mut heartbeat.body);
             heartbeats.truncate(OPEN_HEARTBEATS - 1);
-            heartbeats.push_front(Box::pin(send(&run, beat)));
+            heartbeats.push_front(Box::pin(send(&shared, heartbeat)));
         }
         tokio::select! {
-            (request_id, reply) = first_to_end(&mut heartbeats) => match reply {
-                Ok(reply) => membership.on_reply(run.now(), reply),
+            (request_id, reply) = first_to_complete(&mut heartbeats) => match reply {
+                Ok(reply) => membership.on_reply(shared.now(), reply),
                 Err(error) => {
-                    run.metrics.heartbeat_errors.increment(1);
-                    if let Some(suppressed) = run.heartbeat_warnings.admit() {
-                        rsc_shard::warning!(stream = %run.stream, group = %run.group, member = ?id, %error, suppressed, "a heartbeat failed");
+                    shared.metrics.heartbeat_errors.increment(1);
+                    if let Some(suppressed) = shared.warnings.heartbeat.admit(Instant::now()) {
+                        rsc_shard::warning!(stream = %shared.stream, group = %shared.group, member = ?id, %error, suppressed, "a heartbeat failed");
                     }
-                    membership.on_failure(run.now(), &request_id, error.code());
+                    membership.on_failure(shared.now(), &request_id, error.code());
                     last_error = Some(error);
                 }
             },
-            _ = news.recv_many(&mut heard, usize::MAX) => {}
+            _ = task_events.recv_many(&mut received, usize::MAX) => {}
             Some(_) = tasks.join_next() => {}
-            () = run.stop.cancelled(), if !closing => {
+            () = shared.stop.cancelled(), if !closing => {
                 closing = true;
-                membership.close(run.now());
+                membership.close(shared.now());
             }
-            () = run.sleep_until(membership.wake_at()) => {}
+            () = shared.sleep_until(membership.wake_at()) => {}
         }
     }
 }
 
-/// Cancel-safe. It never ends while there is no future.
-async fn first_to_end<F: Future + Unpin>(futures: &mut VecDeque<F>) -> F::Output {
+/// Cancel-safe. It stays pending while `futures` is empty.
+async fn first_to_complete<F: Future + Unpin>(futures: &mut VecDeque<F>) -> F::Output {
     std::future::poll_fn(|context| {
         for index in 0..futures.len() {
             if let Poll::Ready(output) = futures[index].poll_unpin(context) {
@@ -101,31 +107,32 @@ async fn first_to_end<F: Future + Unpin>(futures: &mut VecDeque<F>) -> F::Output
     .await
 }
 
-fn add_progress(run: &Run, grants: &HashMap<GrantId, Signals>, body: &mut Heartbeat) {
+fn add_progress(shared: &Shared, grants: &HashMap<GrantId, TaskHandle>, body: &mut Heartbeat) {
     let (mut shards, mut in_hand) = (Vec::new(), 0);
-    for shard in grants.values().filter_map(|signals| signals.shard.get()?.upgrade()) {
+    for shard in grants.values().filter_map(|task| task.shard.get()?.upgrade()) {
         shard.with_reader(|reader, now| {
-            shards.push(reader.progress(now, shard.lease.shard));
+            shards.push(reader.progress(now, shard.lease().shard));
             in_hand += reader.in_hand();
         });
     }
     if shards.is_empty() {
         return;
     }
-    // A record that fails is logged as it does. One whose handler never returns would not be.
-    let hung = shards.iter().filter_map(|told| Some((told.shard.shard_index, told.stuck.as_ref()?)));
+    // Failures are logged as they happen. A handler that never returns is noticed only here.
+    let hung =
+        shards.iter().filter_map(|progress| Some((progress.shard.shard_index, progress.stuck.as_ref()?)));
     if let Some((shard, record)) = hung.filter(|(_, it)| it.error.is_none()).max_by_key(|(_, it)| it.for_ms)
         && Duration::from_millis(record.for_ms) >= HUNG_WARNING
-        && run.hung_warnings.admit_every(HUNG_WARNING).is_some()
+        && shared.warnings.hung_handler.admit(Instant::now()).is_some()
     {
         let (id, seconds) = (record.record_id, record.for_ms / 1000);
-        rsc_shard::warning!(stream = %run.stream, group = %run.group, %shard, %id, seconds, "a record is still not acknowledged");
+        rsc_shard::warning!(stream = %shared.stream, group = %shared.group, %shard, %id, seconds, "a record is still not acknowledged");
     }
     shards.sort_unstable_by_key(|progress| progress.shard);
     for surplus in shards.iter_mut().filter(|progress| progress.stuck.is_some()).skip(limits::STUCK_RECORDS) {
         surplus.stuck = None;
     }
-    let workers = shards.len() * run.options.reader().parallelism;
+    let workers = shards.len() * shared.options.reader().parallelism;
     body.runtime_consumer_capacity = Some(Capacity {
         runtime_max_concurrency: workers as i32,
         available_concurrency: workers.saturating_sub(in_hand) as i32,
@@ -133,19 +140,21 @@ fn add_progress(run: &Run, grants: &HashMap<GrantId, Signals>, body: &mut Heartb
     body.shard_progress = Some(shards);
 }
 
-async fn send(run: &Run, beat: Beat) -> (String, Result<HeartbeatReply>) {
-    let Beat { body, timeout } = beat;
-    let request = Request::group(&run.stream, &run.group, &["members", &body.member_id, "heartbeat"])
+async fn send(shared: &Shared, heartbeat: Beat) -> (String, Result<HeartbeatReply>) {
+    let Beat { body, timeout } = heartbeat;
+    let request = Request::group(&shared.stream, &shared.group, &["members", &body.member_id, "heartbeat"])
         .post(&body)
         .held(Duration::from_millis(body.hold_ms.unwrap_or(0)));
-    (body.request_id, run.client.transport().attempt(&request, timeout).await)
+    (body.request_id, shared.connections.coordinators.attempt(&request, timeout).await)
 }
 
-fn conclude(run: &Run, member: MemberId, outcome: Outcome, last_error: Option<Error>) -> Result<()> {
-    let (stream, group) = (&run.stream, &run.group);
+fn to_result(shared: &Shared, member: MemberId, outcome: Outcome, last_error: Option<Error>) -> Result<()> {
+    let (stream, group) = (&shared.stream, &shared.group);
     Err(match outcome {
         Outcome::Closed => return Ok(()),
-        Outcome::Overdue(shards) => Error::ShutdownTimedOut { timeout: run.options.shutdown_timeout, shards },
+        Outcome::Overdue(shards) => {
+            Error::ShutdownTimedOut { timeout: shared.options.shutdown_timeout, shards }
+        }
         Outcome::Superseded => Error::Superseded(member),
         Outcome::Rejected(reason) => {
             Error::Refused { code: ErrorCode::InvalidRequest, message: reason.replace(char::is_control, " ") }

@@ -7,11 +7,10 @@ use bytes::Bytes;
 use rsc_logic::consumer::Loss;
 use rsc_protocol::{
     Entry, EntryId, Generation, GrantEpoch, Incarnation, MemberId, PAYLOAD_FIELD, Record, ShardIndex,
-    ShardKey,
+    ShardKey, StreamName,
 };
 use serde::Deserialize;
-
-use super::shard::Shard;
+use tokio_util::sync::CancellationToken;
 
 /// One member's grant of one shard.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -42,19 +41,41 @@ pub struct DataLoss {
     pub loss: Loss,
 }
 
+/// What the messages that were read under one grant have in common.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) stream: StreamName,
+    pub(crate) lease: ShardLease,
+    /// Cancelled once the shard's reader is revoked or has stopped.
+    pub(crate) revoked: CancellationToken,
+    /// Weak, so that a message which the application keeps does not keep the reader's buffer.
+    pub(crate) dead_letters: Weak<dyn DeadLetterSink>,
+}
+
+/// Receives the calls of [`Message::dead_letter`].
+pub(crate) trait DeadLetterSink: Send + Sync {
+    fn dead_letter(self: Arc<Self>, message: &Message, reason: &str);
+}
+
 /// A record, and where it came from. Clones share the record.
+///
+/// [`testing::message`](crate::testing::message) builds one by hand.
 #[derive(Debug, Clone)]
 pub struct Message {
-    pub(super) entry: Arc<Entry>,
-    pub(super) lease: Arc<ShardLease>,
-    pub(super) attempt: u32,
-    pub(super) source: Weak<Shard>,
+    pub(crate) entry: Arc<Entry>,
+    pub(crate) source: Arc<Source>,
+    pub(crate) attempt: u32,
 }
 
 impl Message {
+    /// The stream that holds it.
+    pub fn stream(&self) -> &StreamName {
+        &self.source.stream
+    }
+
     /// The shard that holds it.
     pub fn shard(&self) -> ShardIndex {
-        self.lease.shard
+        self.source.lease.shard
     }
 
     /// Its id within that shard. The two together identify a record.
@@ -93,7 +114,7 @@ impl Message {
     }
 
     /// How often it was delivered under this grant, from 1. A new owner counts from 1 again, unless
-    /// [`max_attempts`](super::ConsumerBuilder::max_attempts) is set.
+    /// [`max_attempts`](crate::ConsumerBuilder::max_attempts) is set.
     pub fn attempt(&self) -> u32 {
         self.attempt
     }
@@ -101,9 +122,8 @@ impl Message {
     /// Gives the record up: once the handler returns, it becomes a dead letter with `reason` as its error.
     /// A batch's other records succeed or fail as the handler says. Called after that, this does nothing.
     pub fn dead_letter(&self, reason: impl Display) {
-        let reason = format!("{reason:#}");
-        if let Some(shard) = self.source.upgrade() {
-            shard.with_reader(|reader, _| reader.give_up(self.id(), self.attempt, &reason));
+        if let Some(sink) = self.source.dead_letters.upgrade() {
+            sink.dead_letter(self, &format!("{reason:#}"));
         }
     }
 
@@ -111,24 +131,22 @@ impl Message {
     /// handler can then return an error early: that counts toward no attempt limit, and the shard's next owner
     /// gets the record. Cancel-safe.
     pub async fn revoked(&self) {
-        if let Some(revoked) = self.source.upgrade().map(|shard| shard.revoked.clone()) {
-            revoked.cancelled().await;
-        }
+        self.source.revoked.cancelled().await;
     }
 
     /// A number that rises whenever this record's key gets a new owner, also on another shard. A store
     /// that refuses a lower token than it has seen for a key is safe from a deposed owner's late write.
     pub fn fencing_token(&self) -> GrantEpoch {
-        self.lease.fencing_token
+        self.source.lease.fencing_token
     }
 
     /// The generation of the stream that it is read in.
     pub fn generation(&self) -> Generation {
-        self.lease.generation
+        self.source.lease.generation
     }
 
     /// The member that read it.
     pub fn member(&self) -> &MemberId {
-        &self.lease.member
+        &self.source.lease.member
     }
 }

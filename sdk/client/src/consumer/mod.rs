@@ -1,7 +1,7 @@
 //! Reading a stream as a member of a group.
 //!
-//! [`Client::consumer`](crate::Client::consumer) starts a [`ConsumerBuilder`], which ends in one of four
-//! forms: a handler ([`run`](ConsumerBuilder::run)), a batch handler
+//! [`Client::consumer`](crate::Client::consumer) starts a [`ConsumerBuilder`], which starts in one of four
+//! ways: a handler ([`run`](ConsumerBuilder::run)), a batch handler
 //! ([`run_batch`](ConsumerBuilder::run_batch)), a stream of deliveries
 //! ([`subscribe`](ConsumerBuilder::subscribe)), or shards alone
 //! ([`assignments`](ConsumerBuilder::assignments)).
@@ -17,22 +17,30 @@
 //! # }
 //! ```
 //!
-//! Every decision is made in `rsc_logic::consumer`. This module only carries its requests and timers.
+//! [`testing`](crate::testing) runs a handler with no server.
+
+// A consumer is a tree of tasks: `supervisor` starts one for each `member`, a member starts a `shard_task` for each
+// grant, and that runs the `driver` of a `shard_reader`, from which `handler` or `subscription` takes records.
+// Every decision is made in `rsc_logic::consumer`; these only perform its I/O and keep its timers.
 
 mod assignments;
-mod bounds;
-mod builder;
-mod handler;
+pub(crate) mod builder;
+pub(crate) mod delivery;
+mod driver;
+pub(crate) mod handler;
 mod member;
-mod message;
+pub(crate) mod message;
 mod metrics;
-mod run;
-mod shard;
+mod options;
+mod shard_reader;
+mod shard_task;
+mod shared;
 mod subscription;
-mod tenure;
+mod supervisor;
 
 pub use assignments::{Assignments, Change, Revocation};
 pub use builder::ConsumerBuilder;
+pub use delivery::Delivery;
 pub use message::{DataLoss, Message, ShardLease};
 pub use rsc_logic::consumer::Loss;
-pub use subscription::{Delivery, Subscription};
+pub use subscription::Subscription;

@@ -11,34 +11,29 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::driver::{Driver, LossHandler};
+use super::buffer::SharedBuffer;
+use super::driver::{Driver, LossHandler, Shared};
+use super::handle::Producer;
 use super::metrics::Metrics;
-use super::pending::Ledger;
-use super::space::Space;
-use super::{Producer, Shared};
-use crate::{Client, Error, Result};
-
-impl Client {
-    /// A producer for `stream`. Await it as it is, or set options first.
-    ///
-    /// The start fails if the stream does not exist or has no shards, or if the coordinators or Redis
-    /// cannot be reached. From then on, sending needs only Redis.
-    pub fn producer(&self, stream: impl AsRef<str>) -> ProducerBuilder {
-        let stream = stream.as_ref().to_owned();
-        ProducerBuilder { client: self.clone(), stream, config: Config::default(), on_data_loss: None }
-    }
-}
+use super::pending::FailureTracker;
+use crate::admin::handle::Admin;
+use crate::error::{Error, Result};
+use crate::transport::connections::Connections;
 
 /// The options of a [`Producer`]. Await it to start the producer.
 #[must_use = "a producer starts only when it is awaited"]
 pub struct ProducerBuilder {
-    client: Client,
+    connections: Connections,
     stream: String,
     config: Config,
     on_data_loss: Option<LossHandler>,
 }
 
 impl ProducerBuilder {
+    pub(crate) fn new(connections: Connections, stream: &str) -> Self {
+        Self { connections, stream: stream.into(), config: Config::default(), on_data_loss: None }
+    }
+
     /// How long one record may take, waiting for buffer space and all retries included: 2 minutes unless
     /// set, and at most 30.
     pub fn timeout(mut self, timeout: Duration) -> Self {
@@ -91,8 +86,8 @@ impl ProducerBuilder {
 
     async fn start(self) -> Result<Producer> {
         self.config.validate().map_err(Error::Config)?;
-        let shards = self.client.shards()?.clone();
-        let routing = self.client.admin().routing(&self.stream).await?;
+        let shards = self.connections.shards()?.clone();
+        let routing = Admin::new(self.connections.coordinators.clone()).routing(&self.stream).await?;
         let stream = routing.stream_prefix.clone();
         if routing.shards.is_empty() {
             return Err(Error::NoShards(stream));
@@ -102,15 +97,15 @@ impl ProducerBuilder {
         let shared = Arc::new(Shared {
             config: self.config,
             started: Instant::now(),
-            space: Space::new(Buffer::new(self.config.capacity(), routing.shard_count)),
-            ledger: Ledger::new(stream.clone()),
+            buffer: SharedBuffer::new(Buffer::new(self.config.capacity(), routing.shard_count)),
+            failures: FailureTracker::new(stream.clone()),
             metrics: Metrics::register(&stream),
             ended: CancellationToken::new(),
             stream,
         });
-        let (inbox, messages) = mpsc::unbounded_channel();
-        let driver = Driver::new(shared.clone(), &routing, messages, self.on_data_loss);
-        tokio::spawn(driver.run(self.client.transport().clone(), shards, routing));
+        let (inbox, commands) = mpsc::unbounded_channel();
+        let driver = Driver::new(shared.clone(), &routing, commands, self.on_data_loss);
+        tokio::spawn(driver.run(self.connections.coordinators, shards, routing));
         Ok(Producer { shared, inbox })
     }
 }

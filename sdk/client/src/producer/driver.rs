@@ -8,33 +8,50 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use rsc_logic::Throttle;
 use rsc_logic::producer::{
-    self as logic, Action, Call, Cause, CheckCall, Fault, LostWrites, Receipt, Room, SendError,
+    self as logic, Action, Call, Cause, CheckCall, Config, Fault, LostWrites, Receipt, Room, SendError,
 };
-use rsc_protocol::Record;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
+use rsc_protocol::{Record, StreamName};
 use rsc_shard::Shards;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::bounds::{INBOX_CHUNK, STALL_WARNING, VOID_GRACE};
-use super::metrics::{Metrics, Tally};
-use super::pending::Reply;
-use super::{Shared, routing};
-use crate::Error;
-use crate::transport::Transport;
+use super::buffer::SharedBuffer;
+use super::metrics::{BatchedMetrics, Metrics};
+use super::pending::{FailureTracker, Reply};
+use super::routing::{RefreshRequests, watch_routing};
+use crate::error::{Error, Result};
+use crate::limits::{INBOX_CHUNK, STALL_WARNING, VOID_GRACE};
+use crate::transport::coordinators::Coordinators;
 
 pub(super) type LossHandler = Arc<dyn Fn(LostWrites) + Send + Sync>;
 
-pub(super) enum Message {
+/// What the handles share with the driver.
+pub(super) struct Shared {
+    pub(super) stream: StreamName,
+    pub(super) config: Config,
+    /// Time 0 of `rsc_logic`'s clock.
+    pub(super) started: Instant,
+    pub(super) buffer: SharedBuffer,
+    pub(super) failures: Arc<FailureTracker>,
+    pub(super) metrics: Metrics,
+    pub(super) ended: CancellationToken,
+}
+
+/// What a handle sends to the driver.
+pub(super) enum Command {
     Record { sent_at: Duration, record: Record, room: Room, reply: Reply },
     Flush(oneshot::Sender<()>),
     Close,
 }
 
-struct Ticket {
+/// What the driver keeps of a record until its outcome.
+struct RecordContext {
     number: u64,
     room: Room,
     /// None if nobody waits. The channel is then freed while it is still in the cache.
@@ -50,22 +67,22 @@ struct Flush {
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
-    logic: logic::Producer<Ticket>,
-    inbox: mpsc::UnboundedReceiver<Message>,
+    logic: logic::Producer<RecordContext>,
+    inbox: mpsc::UnboundedReceiver<Command>,
     on_data_loss: Option<LossHandler>,
     records: u64,
-    /// Records whose outcome has not been handed over.
-    open: usize,
+    /// Records without an outcome.
+    pending: usize,
     flushes: Vec<Flush>,
-    tally: Tally,
-    warned_at: Duration,
+    batched_metrics: BatchedMetrics,
+    stall_warnings: Throttle,
 }
 
 impl Driver {
     pub(super) fn new(
         shared: Arc<Shared>,
         routing: &Routing,
-        inbox: mpsc::UnboundedReceiver<Message>,
+        inbox: mpsc::UnboundedReceiver<Command>,
         on_data_loss: Option<LossHandler>,
     ) -> Self {
         // Two producers with one seed would take each other's batches for repeats, so it comes from the OS.
@@ -77,22 +94,22 @@ impl Driver {
             inbox,
             on_data_loss,
             records: 0,
-            open: 0,
+            pending: 0,
             flushes: Vec::new(),
-            tally: Tally::default(),
-            warned_at: Duration::ZERO,
+            batched_metrics: BatchedMetrics::default(),
+            stall_warnings: Throttle::new(1, STALL_WARNING),
         }
     }
 
-    pub(super) async fn run(mut self, transport: Arc<Transport>, shards: Shards, start: Routing) {
-        let urgent = Arc::new(routing::Urgency::default());
-        let (tell, mut news) = mpsc::channel(1);
+    pub(super) async fn run(mut self, coordinators: Arc<Coordinators>, shards: Shards, start: Routing) {
+        let refresh = Arc::new(RefreshRequests::default());
+        let (sender, mut updates) = mpsc::channel(1);
         let _watch =
-            AbortOnDropHandle::new(tokio::spawn(routing::watch(transport, start, urgent.clone(), tell)));
+            AbortOnDropHandle::new(tokio::spawn(watch_routing(coordinators, start, refresh.clone(), sender)));
         let shared = self.shared.clone();
         let started = shared.started;
         let (mut calls, mut checks) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut messages, mut freed) = (Vec::new(), Vec::new());
+        let (mut commands, mut freed) = (Vec::new(), Vec::new());
         let mut timer = std::pin::pin!(sleep_until(started));
         let (mut accepting, mut give_up_at) = (true, None);
         loop {
@@ -103,19 +120,19 @@ impl Driver {
                         calls.push(append(&shards, &shared.metrics, call, request))
                     }
                     Action::Check(call, request) => checks.push(check(&shards, call, request)),
-                    Action::Done(ticket, outcome) => freed.push(self.finish(ticket, outcome)),
-                    Action::FetchRouting => urgent.wanted.notify_one(),
+                    Action::Done(context, outcome) => freed.push(self.finish(context, outcome)),
+                    Action::FetchRouting => refresh.wanted.notify_one(),
                     Action::LostWrites(loss) => self.report(loss),
                 }
             }
-            self.tally.publish(&shared.metrics, self.open);
+            self.batched_metrics.publish(&shared.metrics, self.pending);
             if !freed.is_empty() {
-                self.shared.space.buffer().release(freed.drain(..));
+                self.shared.buffer.lock().release(freed.drain(..));
             }
             for flush in self.flushes.extract_if(.., |flush| flush.left == 0) {
                 let _ = flush.done.send(());
             }
-            if !accepting && self.open == 0 {
+            if !accepting && self.pending == 0 {
                 let Some(deadline) = give_up_at else {
                     give_up_at = Some(now + VOID_GRACE);
                     self.logic.check_before_closing(now);
@@ -134,24 +151,24 @@ impl Driver {
             tokio::select! {
                 Some((call, answer)) = calls.next() => {
                     if answer == Ok(Appended::NoGuard) {
-                        urgent.note_missing(call.shard());
+                        refresh.note_missing(call.shard());
                     }
                     self.logic.on_answer(started.elapsed(), call, answer);
                     self.warn_if_stalled(started.elapsed(), call);
-                    // What has arrived meanwhile belongs in the lane's next batch.
+                    // Records that arrived meanwhile belong in the shard's next batch.
                     for _ in 0..INBOX_CHUNK {
-                        let Ok(message) = self.inbox.try_recv() else { break };
-                        self.accept(message);
+                        let Ok(command) = self.inbox.try_recv() else { break };
+                        self.accept(command);
                     }
                 }
                 Some((call, answer)) = checks.next() => self.logic.on_checked(started.elapsed(), call, answer),
-                count = self.inbox.recv_many(&mut messages, INBOX_CHUNK), if accepting => {
+                count = self.inbox.recv_many(&mut commands, INBOX_CHUNK), if accepting => {
                     accepting = count > 0;
-                    messages.drain(..).for_each(|message| self.accept(message));
+                    commands.drain(..).for_each(|command| self.accept(command));
                 }
-                Some(routing) = news.recv() => match routing {
+                Some(routing) = updates.recv() => match routing {
                     Ok(routing) => {
-                        self.shared.space.buffer().set_shards(routing.shard_count);
+                        self.shared.buffer.lock().set_shards(routing.shard_count);
                         self.logic.on_routing(&routing);
                     }
                     Err(Error::UnknownStream(_)) => self.logic.on_stream_missing(),
@@ -162,44 +179,44 @@ impl Driver {
         }
     }
 
-    fn accept(&mut self, message: Message) {
-        match message {
-            Message::Record { sent_at, record, room, reply } => {
+    fn accept(&mut self, command: Command) {
+        match command {
+            Command::Record { sent_at, record, room, reply } => {
                 self.records += 1;
-                self.open += 1;
+                self.pending += 1;
                 let reply = Some(reply).filter(|reply| !reply.is_closed());
-                self.logic.enqueue(sent_at, record, Ticket { number: self.records, room, reply });
+                self.logic.enqueue(sent_at, record, RecordContext { number: self.records, room, reply });
             }
-            Message::Flush(done) => {
+            Command::Flush(done) => {
                 self.flushes.retain(|flush| !flush.done.is_closed());
-                self.flushes.push(Flush { last: self.records, left: self.open, done });
+                self.flushes.push(Flush { last: self.records, left: self.pending, done });
             }
-            Message::Close => self.inbox.close(),
+            Command::Close => self.inbox.close(),
         }
     }
 
-    /// Hands an outcome over, and returns the buffer space that it frees.
-    fn finish(&mut self, ticket: Ticket, outcome: Result<Receipt, SendError>) -> Room {
-        self.open -= 1;
-        for flush in self.flushes.iter_mut().filter(|flush| ticket.number <= flush.last) {
+    /// Delivers a record's outcome, and returns the buffer space that it frees.
+    fn finish(&mut self, context: RecordContext, outcome: Result<Receipt, SendError>) -> Room {
+        self.pending -= 1;
+        for flush in self.flushes.iter_mut().filter(|flush| context.number <= flush.last) {
             flush.left -= 1;
         }
         match &outcome {
-            Ok(_) => self.tally.stored += 1,
+            Ok(_) => self.batched_metrics.stored += 1,
             Err(error) => self.shared.metrics.failed(error, 1),
         }
-        let outcome = outcome.map_err(|error| self.shared.ledger.enter(error));
-        if let Some(reply) = ticket.reply {
+        let outcome = outcome.map_err(|error| self.shared.failures.add(error));
+        if let Some(reply) = context.reply {
             let _ = reply.send(outcome);
         }
-        ticket.room
+        context.room
     }
 
     fn warn_if_stalled(&mut self, now: Duration, call: Call) {
         if let Some((since, cause)) = self.logic.obstacle(call)
-            && now >= since.max(self.warned_at) + STALL_WARNING
+            && now >= since + STALL_WARNING
+            && self.stall_warnings.admit(std::time::Instant::now()).is_some()
         {
-            self.warned_at = now;
             let seconds = (now - since).as_secs();
             rsc_shard::warning!(stream = %self.shared.stream, %cause, seconds, "records wait to be stored");
         }
@@ -209,7 +226,8 @@ impl Driver {
         rsc_shard::failure!("{loss}");
         self.shared.metrics.data_loss.increment(1);
         if let Some(handler) = &self.on_data_loss {
-            // The panic is printed where it happens. It must not take the waiting records with it.
+            // The panic hook has printed it. A panic must not end the driver, which holds the waiting
+            // records.
             let _ = catch_unwind(AssertUnwindSafe(|| handler(loss)));
         }
     }
@@ -218,16 +236,16 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.inbox.close();
-        while let Ok(message) = self.inbox.try_recv() {
-            self.accept(message);
+        while let Ok(command) = self.inbox.try_recv() {
+            self.accept(command);
         }
-        if self.open > 0 {
+        if self.pending > 0 {
             // The runtime is shutting down. The next flush reports this, or else the log.
-            self.shared.ledger.abandon(self.open);
-            self.shared.metrics.failed(&SendError::Unknown(Cause::Closed), self.open);
+            self.shared.failures.abandon(self.pending);
+            self.shared.metrics.failed(&SendError::Unknown(Cause::Closed), self.pending);
         }
-        self.tally.publish(&self.shared.metrics, 0);
-        self.shared.space.close();
+        self.batched_metrics.publish(&self.shared.metrics, 0);
+        self.shared.buffer.close();
         self.shared.ended.cancel();
     }
 }

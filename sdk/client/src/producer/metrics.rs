@@ -1,7 +1,7 @@
 //! What a producer reports through the `metrics` crate.
 //!
 //! Handles are registered once, at the start. A stored record only raises a plain integer, which
-//! [`Tally::publish`] hands on for a whole batch. Gauges move by differences, so producers of one stream add up.
+//! [`BatchedMetrics::publish`] hands on for a whole batch. Gauges move by differences, so producers of one stream add up.
 
 use std::time::Duration;
 
@@ -77,12 +77,12 @@ impl Metrics {
 
 /// What one producer has not yet published, and its share of the gauge.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct BatchedMetrics {
     pub(super) stored: u64,
     buffered: usize,
 }
 
-impl Tally {
+impl BatchedMetrics {
     pub(super) fn publish(&mut self, metrics: &Metrics, buffered: usize) {
         if self.stored > 0 {
             metrics.stored.increment(std::mem::take(&mut self.stored));

@@ -11,18 +11,18 @@ use rsc_logic::producer::{Cause, Receipt, SendError};
 use rsc_protocol::StreamName;
 use tokio::sync::oneshot;
 
-pub(super) type Reply = oneshot::Sender<Result<Receipt, Box<Failure>>>;
+pub(super) type Reply = oneshot::Sender<Result<Receipt, Box<TrackedError>>>;
 
 /// The outcome of an enqueued record. Dropping it does not cancel the send.
 #[derive(Debug)]
-pub struct Pending(pub(super) oneshot::Receiver<Result<Receipt, Box<Failure>>>);
+pub struct Pending(pub(super) oneshot::Receiver<Result<Receipt, Box<TrackedError>>>);
 
 impl Future for Pending {
     type Output = Result<Receipt, SendError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.0).poll(context).map(|outcome| match outcome {
-            Ok(outcome) => outcome.map_err(|failure| failure.observe()),
+            Ok(outcome) => outcome.map_err(|failure| failure.mark_reported()),
             Err(_) => Err(SendError::Unknown(Cause::Closed)),
         })
     }
@@ -39,7 +39,7 @@ pub struct Unreported {
     pub not_stored: u64,
     /// How many may or may not be stored.
     pub unknown: u64,
-    /// What began this run of failures.
+    /// The cause of the first of them.
     pub cause: Cause,
 }
 
@@ -53,48 +53,48 @@ impl Unreported {
 }
 
 #[derive(Debug, Default)]
-struct Tally {
+struct State {
     flushes: u64,
     unreported: Option<Unreported>,
 }
 
 /// The failures since the last flush that nobody has awaited.
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct FailureTracker {
     stream: StreamName,
-    tally: Mutex<Tally>,
+    state: Mutex<State>,
 }
 
-impl Ledger {
+impl FailureTracker {
     pub(super) fn new(stream: StreamName) -> Arc<Self> {
-        Arc::new(Self { stream, tally: Mutex::default() })
+        Arc::new(Self { stream, state: Mutex::default() })
     }
 
-    pub(super) fn enter(self: &Arc<Self>, error: SendError) -> Box<Failure> {
-        let mut tally = self.tally();
+    pub(super) fn add(self: &Arc<Self>, error: SendError) -> Box<TrackedError> {
+        let mut state = self.state();
         let first = || Unreported { not_stored: 0, unknown: 0, cause: error.cause().clone() };
-        *tally.unreported.get_or_insert_with(first).count_of(&error) += 1;
-        Box::new(Failure { error, flushes: tally.flushes, ledger: self.clone() })
+        *state.unreported.get_or_insert_with(first).count_of(&error) += 1;
+        Box::new(TrackedError { error, flushes: state.flushes, failures: self.clone() })
     }
 
     /// Counts records that will never get an outcome.
     pub(super) fn abandon(&self, records: usize) {
         let first = Unreported { not_stored: 0, unknown: 0, cause: Cause::Closed };
-        self.tally().unreported.get_or_insert(first).unknown += records as u64;
+        self.state().unreported.get_or_insert(first).unknown += records as u64;
     }
 
     pub(super) fn report(&self) -> Result<(), Unreported> {
-        let mut tally = self.tally();
-        tally.flushes += 1;
-        tally.unreported.take().map_or(Ok(()), Err)
+        let mut state = self.state();
+        state.flushes += 1;
+        state.unreported.take().map_or(Ok(()), Err)
     }
 
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Drop for Ledger {
+impl Drop for FailureTracker {
     fn drop(&mut self) {
         if let Err(unreported) = self.report() {
             rsc_shard::failure!(stream = %self.stream, "a producer was dropped without `close`; {unreported}");
@@ -102,19 +102,19 @@ impl Drop for Ledger {
     }
 }
 
-/// A failure that stands in the ledger until someone awaits it.
+/// A failure that counts as unreported until someone awaits it.
 #[derive(Debug)]
-pub(super) struct Failure {
+pub(super) struct TrackedError {
     error: SendError,
     flushes: u64,
-    ledger: Arc<Ledger>,
+    failures: Arc<FailureTracker>,
 }
 
-impl Failure {
-    fn observe(self) -> SendError {
-        let mut tally = self.ledger.tally();
-        if tally.flushes == self.flushes {
-            tally.unreported.take_if(|unreported| {
+impl TrackedError {
+    fn mark_reported(self) -> SendError {
+        let mut state = self.failures.state();
+        if state.flushes == self.flushes {
+            state.unreported.take_if(|unreported| {
                 *unreported.count_of(&self.error) -= 1;
                 unreported.not_stored + unreported.unknown == 0
             });

@@ -1,4 +1,4 @@
-//! Watches a stream's routing with held requests. Sends never wait for this unless a shard refuses them.
+//! Watches a stream's routing with long polls. Sends wait for it only if a shard refuses them.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,19 +9,20 @@ use rsc_protocol::limits::MISSING_SHARDS;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
-use super::bounds::{CALM_HOLD, FIRST_PAUSE, MAX_PAUSE, URGENT_HOLD};
-use crate::transport::{Request, Transport};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::limits::{ROUTING_BACKOFF, ROUTING_FAILURES_TO_WARN, ROUTING_HOLD, URGENT_ROUTING_HOLD};
+use crate::transport::coordinators::Coordinators;
+use crate::transport::request::Request;
 
-/// Says that sends are waiting for the coordinator.
+/// How the driver asks for fresh routing, when sends are waiting for it.
 #[derive(Default)]
-pub(super) struct Urgency {
+pub(super) struct RefreshRequests {
     pub(super) wanted: Notify,
     /// Shards that Redis lacks, and that the coordinator has not been told of.
     missing: Mutex<BTreeSet<ShardIndex>>,
 }
 
-impl Urgency {
+impl RefreshRequests {
     pub(super) fn note_missing(&self, shard: ShardIndex) {
         self.missing.lock().unwrap_or_else(PoisonError::into_inner).insert(shard);
     }
@@ -34,46 +35,44 @@ impl Urgency {
 }
 
 /// Passes on every routing after `start` and every error, until the stream is deleted.
-pub(super) async fn watch(
-    transport: Arc<Transport>,
+pub(super) async fn watch_routing(
+    coordinators: Arc<Coordinators>,
     start: Routing,
-    urgent: Arc<Urgency>,
-    news: mpsc::Sender<Result<Routing>>,
+    refresh: Arc<RefreshRequests>,
+    updates: mpsc::Sender<Result<Routing>>,
 ) {
     let fetch = async |version, hold| {
         let request = Request::stream(&start.stream_prefix, &["producer-routing"]).after(version, hold);
-        let request = request.missing(urgent.take_missing());
-        transport.attempt::<Routing>(&request, hold + transport.timeout()).await
+        let request = request.missing(refresh.take_missing());
+        coordinators.attempt::<Routing>(&request, hold + coordinators.timeout()).await
     };
     let mut version = start.metadata_version;
-    let mut pause = FIRST_PAUSE;
-    let mut warned = false;
+    let mut failures = 0u32;
     loop {
         let began = Instant::now();
         let reply = tokio::select! {
             biased;
-            // The calm request may be held by a node that has frozen since.
-            () = urgent.wanted.notified() => fetch(version, URGENT_HOLD).await,
-            reply = fetch(version, CALM_HOLD) => reply,
+            // The long poll may be held by a node that has frozen since.
+            () = refresh.wanted.notified() => fetch(version, URGENT_ROUTING_HOLD).await,
+            reply = fetch(version, ROUTING_HOLD) => reply,
         };
-        let (mut next, mut deleted) = (began + pause, false);
+        let (mut next, mut deleted) = (began + ROUTING_BACKOFF.delay(failures), false);
         match &reply {
             Ok(routing) => {
                 if routing.metadata_version > version {
                     (version, next) = (routing.metadata_version, began);
                 }
-                (pause, warned, deleted) = (FIRST_PAUSE, false, routing.incarnation > start.incarnation);
+                (failures, deleted) = (0, routing.incarnation > start.incarnation);
             }
             Err(Error::UnknownStream(_)) => deleted = true,
             Err(error) => {
-                pause = MAX_PAUSE.min(pause * 2);
-                // One node's failure is routine. By now every node has had its turn.
-                if pause == MAX_PAUSE && !std::mem::replace(&mut warned, true) {
+                failures = failures.saturating_add(1);
+                if failures == ROUTING_FAILURES_TO_WARN {
                     rsc_shard::warning!(stream = %start.stream_prefix, %error, "sending goes on with the last routing");
                 }
             }
         }
-        if news.send(reply).await.is_err() || deleted {
+        if updates.send(reply).await.is_err() || deleted {
             return;
         }
         sleep_until(next).await;

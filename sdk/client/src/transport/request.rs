@@ -9,7 +9,7 @@ use rsc_protocol::{GroupName, StreamName, Version};
 use serde::Serialize;
 use url::Url;
 
-use crate::Error;
+use crate::error::Error;
 
 /// A request. Every attempt carries the same id, so a change acts once.
 #[derive(Clone)]
@@ -76,7 +76,7 @@ impl Request {
         Self { query: Some(query), ..self }
     }
 
-    /// Says that the node may rightly stay silent for `hold`. Only after that is it probed for life.
+    /// Marks a long poll, which the node may hold for `hold`. It gets no health probe before that.
     pub(crate) fn held(self, hold: Duration) -> Self {
         Self { hold, ..self }
     }
@@ -102,9 +102,9 @@ impl Request {
         url
     }
 
-    /// What the coordinator's refusal of this request means to the user. A slow Redis, for which the node has
-    /// `invited` a repeat, keeps its code, by which the transport knows it.
-    pub(super) fn refused(&self, body: ErrorBody, invited: bool) -> Error {
+    /// Turns an error reply into the user's error. If Redis was only slow, the reply has a `Retry-After`, and
+    /// the error keeps its code so that the call is retried.
+    pub(super) fn refused(&self, body: ErrorBody, has_retry_after: bool) -> Error {
         let message = body.message.replace(char::is_control, " ");
         match (body.error_code, self.stream.clone(), self.group.clone()) {
             (ErrorCode::StreamNotFound, Some(stream), _) => Error::UnknownStream(stream),
@@ -113,7 +113,9 @@ impl Request {
             (ErrorCode::WrongCluster, ..) => Error::WrongCluster(message),
             (ErrorCode::QuorumUnavailable, ..) => Error::QuorumUnavailable(message),
             (ErrorCode::CoordinatorTerminating, ..) => Error::CoordinatorsUnreachable(message),
-            (ErrorCode::RedisStreamProvisioningFailed, ..) if !invited => Error::RedisUnavailable(message),
+            (ErrorCode::RedisStreamProvisioningFailed, ..) if !has_retry_after => {
+                Error::RedisUnavailable(message)
+            }
             (code, ..) => Error::Refused { code, message },
         }
     }
@@ -149,8 +151,14 @@ mod tests {
     #[test]
     fn addresses_have_one_spelling() {
         assert_eq!(node_url("HTTP://C1:80/").unwrap(), "http://c1");
-        for bad in ["c1:8080", "redis://c1", "http://u:p@c1", "http://c1?x", ""] {
-            assert!(node_url(bad).is_err(), "{bad}");
+        for (bad, problem) in [
+            ("c1:8080", "not of the form"),
+            ("redis://c1", "not of the form"),
+            ("", "not of the form"),
+            ("http://u:p@c1", "user or password"),
+            ("http://c1?x", "query"),
+        ] {
+            assert!(node_url(bad).unwrap_err().contains(problem), "{bad}");
         }
     }
 }

@@ -93,3 +93,25 @@ async fn a_wrong_password_or_token_fails_the_connect() {
     let login = world.admin.login("admin", world.coordinators.admin_password()).await.unwrap();
     builder.token(login.access_token).connect().await.unwrap();
 }
+
+/// The literals that the docs of the first release show. They stop compiling if one of these types gets a private
+/// field or becomes `#[non_exhaustive]`.
+#[test]
+fn request_bodies_can_be_written_as_literals_over_their_defaults() {
+    use rsc::api::{Adopt, Update};
+    use serde_json::{Value, json, to_value};
+
+    let given = |body: serde_json::Result<Value>| {
+        let Value::Object(fields) = body.unwrap() else { panic!("not an object") };
+        Value::from_iter(fields.into_iter().filter(|(_, value)| !value.is_null()))
+    };
+    let create = Create { initial_shard_count: Some(8), ..Create::default() };
+    assert_eq!(given(to_value(create)), json!({ "initialShardCount": 8 }));
+    assert_eq!([to_value(Create::default()), to_value(Change::default())].map(given), [json!({}), json!({})]);
+    assert_eq!(given(to_value(Change { force: Some(true), ..Default::default() })), json!({ "force": true }));
+    assert_eq!(given(to_value(Update { keep: Some(1), ..Default::default() })), json!({ "keep": 1 }));
+    assert_eq!(
+        given(to_value(Adopt { dry_run: Some(true), ..Default::default() })),
+        json!({ "dryRun": true })
+    );
+}

@@ -119,7 +119,11 @@ async fn records_are_counted_exactly_and_by_the_batch() {
         for record in &records {
             producer.enqueue(record.clone()).await.unwrap();
         }
-        producer.enqueue(Record::new(vec![0; rsc::limits::RECORD_BYTES + 1])).await.unwrap_err();
+        let error = producer.enqueue(Record::new(vec![0; rsc::limits::RECORD_BYTES + 1])).await.unwrap_err();
+        assert!(
+            matches!(error, rsc::SendError::NotStored(rsc::Cause::Invalid(rsc::InvalidRecord::TooLarge(_)))),
+            "{error}"
+        );
         producer.flush().await.unwrap();
         assert_eq!(seen.value("producer_records_total orders stored"), RECORDS as f64);
         assert_eq!(seen.value("producer_records_total orders not_stored"), 1.0);
@@ -166,7 +170,7 @@ async fn records_are_counted_exactly_and_by_the_batch() {
         let pending = hasty.enqueue(Record::new("into the void")).await.unwrap();
         tokio::task::yield_now().await;
         assert_eq!(seen.value("producer_buffered_records orders"), 1.0);
-        pending.await.unwrap_err();
+        assert!(matches!(pending.await, Err(rsc::SendError::Unknown(_))));
         assert_eq!(seen.value("producer_records_total orders unknown"), 1.0);
     })
     .await;

@@ -94,7 +94,7 @@ async fn stale_routing_meets_two_reshards_in_a_row(kind: Kind) {
     }
     // Time for the old shards to refuse. The result must be the same without it.
     let flushed = tokio::time::timeout(std::time::Duration::from_millis(300), orders.flush()).await;
-    assert!(flushed.is_err());
+    assert_eq!(flushed.ok(), None, "the flush ended without the new routing");
     proxy.heal().await.unwrap();
     orders.close().await.unwrap();
     assert_once_in_order(&world.all_payloads(2).await, 20, 20);

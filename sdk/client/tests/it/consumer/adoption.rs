@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rsc::api::Adopt;
 use tokio_util::sync::CancellationToken;
 
-use super::cast::Journal;
+use super::fixtures::Journal;
 use crate::world::{Kind, World, on_both};
 
 on_both!(an_adoption_under_traffic_outlives_its_leader_and_loses_and_repeats_nothing);

@@ -14,7 +14,7 @@ use rsc_testkit::eventually;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::cast::{Event, Host, Journal, LEASE, short_lease};
+use super::fixtures::{Event, Host, Journal, LEASE, short_lease};
 use crate::world::{Kind, World, assert_once_in_order, in_time, numbered, on_both, plain};
 
 on_both!(

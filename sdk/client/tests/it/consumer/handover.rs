@@ -8,7 +8,7 @@ use rsc_testkit::eventually;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::cast::{Event, Journal, LEASE, short_lease};
+use super::fixtures::{Event, Journal, LEASE, short_lease};
 use crate::world::{Kind, World, assert_once_in_order, in_time, on_both};
 
 on_both!(
@@ -17,7 +17,7 @@ on_both!(
     a_handler_never_returns_while_its_shard_is_revoked,
     the_receiver_leaves_and_another_joins_before_the_giver_is_done,
     one_consumer_reads_256_shards,
-    keys_stay_in_order_through_reshards_with_many_in_hand,
+    keys_stay_in_order_through_reshards_with_many_in_progress,
 );
 
 async fn others_join_and_leave_while_a_member_keeps_its_shard(kind: Kind) {
@@ -159,7 +159,7 @@ async fn one_consumer_reads_256_shards(kind: Kind) {
     assert_once_in_order(&journal.payloads(), 1000, 4);
 }
 
-async fn keys_stay_in_order_through_reshards_with_many_in_hand(kind: Kind) {
+async fn keys_stay_in_order_through_reshards_with_many_in_progress(kind: Kind) {
     let (world, journal) = (World::with_billing(kind, 2, Create::default()).await, Journal::default());
     let jitter = |_: &_| sleep(Duration::from_millis(fastrand::u64(0..4)));
     let gate = CancellationToken::new();

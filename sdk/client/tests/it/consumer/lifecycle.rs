@@ -8,7 +8,7 @@ use rsc::{ConsumerBuilder, Error};
 use rsc_testkit::eventually;
 use tokio_util::sync::CancellationToken;
 
-use super::cast::{Event, Journal};
+use super::fixtures::{Event, Journal};
 use crate::world::{Kind, World, assert_once_in_order, in_time, on_both, plain};
 
 on_both!(

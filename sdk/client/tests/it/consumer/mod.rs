@@ -1,11 +1,12 @@
-//! Consumers: their forms, their life in a group, and what they do when something dies.
+//! Consumers: their modes, their life in a group, and what they do when something dies.
 
 mod adoption;
-mod cast;
+mod dead_letters;
 mod faults;
-mod forms;
+mod fixtures;
+mod group_admin;
 mod handover;
-mod letters;
 mod lifecycle;
-mod steering;
+mod modes;
+mod testing;
 mod version_1;

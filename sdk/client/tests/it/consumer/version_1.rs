@@ -9,7 +9,7 @@ use rsc_testkit::version_1::{Client, Consumer, Running, Style};
 use rsc_testkit::{Coordinator, eventually, eventually_ok};
 use tokio_util::sync::CancellationToken;
 
-use super::cast::{Journal, text};
+use super::fixtures::{Journal, text};
 use crate::world::{Kind, World, in_time, on_both, plain};
 
 on_both!(
@@ -102,7 +102,7 @@ async fn kill_in_mid_batch(consumer: Consumer) {
 
 /// Sends all the while through reshards, kills and changes of leader, with every version 1 client at one node
 /// that begins as a follower.
-async fn weather(kind: Kind, with_sdk: bool) {
+async fn run_through_faults(kind: Kind, with_sdk: bool) {
     let world = World::start(kind, 3).await;
     world.admin.create_group("orders", "billing", plain(4)).await.unwrap();
     let (nodes, handled, journal) = (&world.coordinators, Handled::default(), Journal::default());
@@ -175,12 +175,12 @@ async fn weather(kind: Kind, with_sdk: bool) {
 
 #[tokio::test]
 async fn version_1_clients_alone_lose_nothing_and_no_heartbeat_fails() {
-    in_time(weather(Kind::Cluster, false)).await;
+    in_time(run_through_faults(Kind::Cluster, false)).await;
 }
 
 #[tokio::test]
 async fn version_1_clients_beside_the_sdk_lose_nothing_and_no_heartbeat_fails() {
-    in_time(weather(Kind::Standalone, true)).await;
+    in_time(run_through_faults(Kind::Standalone, true)).await;
 }
 
 #[tokio::test]

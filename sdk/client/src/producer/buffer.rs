@@ -8,30 +8,30 @@ use rsc_logic::producer::{Buffer, Cause, Room, Waiting};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-pub(super) struct Space {
+pub(super) struct SharedBuffer {
     buffer: Mutex<Buffer>,
     closed: CancellationToken,
 }
 
-/// A sender's place in its shard's line, which it leaves when this is dropped.
-struct Place<'a> {
-    space: &'a Space,
+/// A sender that waits in its shard's queue. Dropping this leaves the queue.
+struct QueuedSender<'a> {
+    buffer: &'a SharedBuffer,
     key: Option<&'a [u8]>,
     waiting: Waiting,
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueuedSender<'_> {
     fn drop(&mut self) {
-        self.space.buffer().leave(self.key, self.waiting);
+        self.buffer.lock().leave(self.key, self.waiting);
     }
 }
 
-impl Space {
+impl SharedBuffer {
     pub(super) fn new(buffer: Buffer) -> Self {
         Self { buffer: Mutex::new(buffer), closed: CancellationToken::new() }
     }
 
-    pub(super) fn buffer(&self) -> MutexGuard<'_, Buffer> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Buffer> {
         self.buffer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -50,13 +50,13 @@ impl Space {
         if self.closed.is_cancelled() {
             return Err(Cause::Closed);
         }
-        let taken = self.buffer().take(key, weight);
-        let place = match taken {
+        let taken = self.lock().take(key, weight);
+        let queued = match taken {
             Ok(room) => return Ok(room),
-            Err(waiting) => Place { space: self, key, waiting },
+            Err(waiting) => QueuedSender { buffer: self, key, waiting },
         };
         let room = poll_fn(|cx| {
-            self.buffer().poll(key, place.waiting, cx.waker()).map_or(Poll::Pending, Poll::Ready)
+            self.lock().poll(key, queued.waiting, cx.waker()).map_or(Poll::Pending, Poll::Ready)
         });
         let room = timeout_at(deadline, self.closed.run_until_cancelled(room)).await;
         room.map_err(|_| Cause::BufferFull)?.ok_or(Cause::Closed)

@@ -1,4 +1,4 @@
-//! What each form of consumer hands to the application, and what it makes of the answer.
+//! What each consume mode hands to the application, and what it makes of the answer.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use rsc::{Client, Record, limits};
 use rsc_testkit::eventually;
 use tokio_util::sync::CancellationToken;
 
-use super::cast::{Event, Journal, text};
+use super::fixtures::{Event, Journal, text};
 use crate::world::{Kind, World, assert_once_in_order, in_time, on_both};
 
 on_both!(any_bytes_reach_the_consumer_as_they_were_sent);
@@ -86,7 +86,7 @@ async fn a_record_that_keeps_failing_does_not_hold_up_a_revoke() {
 }
 
 #[tokio::test]
-async fn parallelism_puts_that_many_different_keys_in_hand() {
+async fn parallelism_puts_that_many_different_keys_in_progress() {
     let (world, journal, gate) = (billing(1).await, Journal::default(), CancellationToken::new());
     world.fill(1, 0..5).await;
     world.fill(6, 5..6).await;

@@ -3,8 +3,9 @@
 use rsc_protocol::StreamName;
 use rsc_protocol::http::{Categories, Category, Change, Create, Stream};
 
-use crate::transport::Request;
-use crate::{Admin, Result};
+use super::handle::Admin;
+use crate::error::Result;
+use crate::transport::request::Request;
 
 fn request(name: &str) -> Result<Request> {
     Ok(Request::new(&["categories", name.parse::<StreamName>()?.as_str()]))
@@ -16,28 +17,28 @@ impl Admin {
     ///
     /// Where Redis has replicas and no append-only file, it is refused unless `feed.allow_no_aof` is set.
     pub async fn create_category(&self, name: &str, feed: Create) -> Result<Category> {
-        self.transport.call(&request(name)?.post(&self.with_layout(feed).await?)).await
+        self.coordinators.call(&request(name)?.post(&self.with_layout(feed).await?)).await
     }
 
     /// Describes a category.
     pub async fn category(&self, name: &str) -> Result<Category> {
-        self.transport.call(&request(name)?).await
+        self.coordinators.call(&request(name)?).await
     }
 
     /// Describes a category after the leader has compared its buckets with what it has seen of them, and has
     /// stopped those that lost commits. From then on the leader knows of every commit made before this call.
     pub async fn audit_category(&self, name: &str) -> Result<Category> {
-        self.transport.call(&request(name)?.query("audit=true".into())).await
+        self.coordinators.call(&request(name)?.query("audit=true".into())).await
     }
 
     /// Every category, by name.
     pub async fn categories(&self) -> Result<Vec<Category>> {
-        Ok(self.transport.call::<Categories>(&Request::new(&["categories"])).await?.categories)
+        Ok(self.coordinators.call::<Categories>(&Request::new(&["categories"])).await?.categories)
     }
 
     /// Deletes a category with its feed and projections, and returns the feed as it was. The events stay in
     /// Redis. With live members it needs `change.force`.
     pub async fn delete_category(&self, name: &str, change: Change) -> Result<Stream> {
-        self.transport.call(&request(name)?.delete(&change)).await
+        self.coordinators.call(&request(name)?.delete(&change)).await
     }
 }

@@ -10,7 +10,7 @@ use rsc_protocol::{GrantEpoch, ShardKey};
 use rsc_testkit::{eventually, eventually_some};
 use tokio_util::sync::CancellationToken;
 
-use super::cast::{Host, short_lease, text};
+use super::fixtures::{Host, short_lease, text};
 use crate::world::{Kind, World, assert_once_in_order, on_both};
 
 on_both!(

@@ -5,7 +5,7 @@ use rsc::api::{Create, GroupState, ObstacleKind, Seek, SeekTarget};
 use rsc_testkit::{eventually, eventually_some};
 use tokio_util::sync::CancellationToken;
 
-use super::letters::Seen;
+use super::dead_letters::Seen;
 use crate::world::{Kind, World, assert_once_in_order, on_both};
 
 on_both!(a_live_group_seeks_across_generations, lag_is_counted_after_a_deep_seek);

@@ -76,7 +76,7 @@ pub(super) enum Event {
 }
 
 #[derive(Default)]
-struct Pages {
+struct Events {
     grants: Vec<(Event, ShardLease)>,
     started: Vec<Message>,
     handled: Vec<Message>,
@@ -84,7 +84,7 @@ struct Pages {
 
 /// What the members of one group did, in order.
 #[derive(Clone, Default)]
-pub(super) struct Journal(Arc<Mutex<Pages>>);
+pub(super) struct Journal(Arc<Mutex<Events>>);
 
 pub(super) fn text(message: &Message) -> String {
     String::from_utf8(message.payload().to_vec()).unwrap()
@@ -141,10 +141,10 @@ impl Journal {
         self.run_with(consumer, |_| async {})
     }
 
-    /// Runs `consumer` with a handler that waits until `gate` is cancelled.
-    pub(super) fn run_behind(&self, consumer: ConsumerBuilder, gate: &CancellationToken) -> Member {
-        let gate = gate.clone();
-        self.run_with(consumer, move |_| gate.clone().cancelled_owned())
+    /// Runs `consumer` with a handler that waits until `release` is cancelled.
+    pub(super) fn run_behind(&self, consumer: ConsumerBuilder, release: &CancellationToken) -> Member {
+        let release = release.clone();
+        self.run_with(consumer, move |_| release.clone().cancelled_owned())
     }
 
     pub(super) fn started(&self) -> Vec<Message> {

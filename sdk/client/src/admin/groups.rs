@@ -1,0 +1,66 @@
+//! Creates, describes, moves and pauses groups.
+
+use rsc_protocol::http::{Change, Create, Group, GroupShards, Groups, Seek, Sought};
+use rsc_protocol::{MemberId, StartFrom};
+use serde_json::json;
+
+use super::handle::Admin;
+use crate::error::Result;
+use crate::transport::request::Request;
+
+pub(super) fn group_request(stream: &str, group: &str, rest: &[&str]) -> Result<Request> {
+    Ok(Request::group(&stream.parse()?, &group.parse()?, rest))
+}
+
+impl Admin {
+    /// A stream's groups, by name.
+    pub async fn groups(&self, stream: &str) -> Result<Vec<Group>> {
+        Ok(self.coordinators.call::<Groups>(&Request::stream(&stream.parse()?, &["groups"])).await?.groups)
+    }
+
+    /// Creates a group, and its stream too if that is new. The group starts at the earliest record unless
+    /// `options` says otherwise.
+    pub async fn create_group(&self, stream: &str, group: &str, mut options: Create) -> Result<Group> {
+        let request = group_request(stream, group, &[])?;
+        options.start_from.get_or_insert(StartFrom::Earliest);
+        self.coordinators.call(&request.post(&self.with_layout(options).await?)).await
+    }
+
+    /// Describes a group.
+    pub async fn group(&self, stream: &str, group: &str) -> Result<Group> {
+        self.coordinators.call(&group_request(stream, group, &[])?).await
+    }
+
+    /// A group with the owner, position and lag of each shard.
+    pub async fn group_shards(&self, stream: &str, group: &str) -> Result<GroupShards> {
+        self.coordinators.call(&group_request(stream, group, &["shards"])?).await
+    }
+
+    /// Deletes a group. With live members it needs `change.force`.
+    pub async fn delete_group(&self, stream: &str, group: &str, change: Change) -> Result<Group> {
+        self.coordinators.call(&group_request(stream, group, &[])?.delete(&change)).await
+    }
+
+    /// Moves a group's position, also while it runs. With `seek.dry_run` it only counts.
+    pub async fn seek(&self, stream: &str, group: &str, seek: Seek) -> Result<Sought> {
+        self.coordinators.call(&group_request(stream, group, &["seek"])?.post(&seek)).await
+    }
+
+    /// Revokes all of a group's shards until [`Self::resume`]. Members finish the records in progress.
+    pub async fn pause(&self, stream: &str, group: &str) -> Result<Group> {
+        self.coordinators.call(&group_request(stream, group, &["pause"])?.post(&json!({}))).await
+    }
+
+    /// Lets a paused group read again.
+    pub async fn resume(&self, stream: &str, group: &str) -> Result<Group> {
+        self.coordinators.call(&group_request(stream, group, &["resume"])?.post(&json!({}))).await
+    }
+
+    /// Removes and fences a member, without waiting for its lease. One that is alive joins again.
+    pub async fn evict(&self, stream: &str, group: &str, member: &str) -> Result<Group> {
+        let member: MemberId = member.parse()?;
+        self.coordinators
+            .call(&group_request(stream, group, &["members", member.as_str(), "evict"])?.post(&json!({})))
+            .await
+    }
+}

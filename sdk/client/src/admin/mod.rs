@@ -1,0 +1,10 @@
+//! The coordinator's HTTP API as methods of one handle, with a file for each subject.
+
+mod categories;
+mod cluster;
+mod dead_letters;
+mod groups;
+pub(crate) mod handle;
+mod monitoring;
+mod streams;
+mod users;

@@ -1,0 +1,86 @@
+//! Creates, changes, reshards and describes streams.
+
+use rsc_protocol::http::{
+    Adopt, Adoption, Change, Create, Migration, Migrations, Routing, Scale, Scaled, Stream, StreamShards,
+    Streams, Update,
+};
+
+use super::handle::Admin;
+use crate::error::{Error, Result};
+use crate::transport::request::Request;
+
+impl Admin {
+    /// Every stream, by name.
+    pub async fn streams(&self) -> Result<Vec<Stream>> {
+        Ok(self.coordinators.call::<Streams>(&Request::new(&["streams"])).await?.streams)
+    }
+
+    /// Creates a stream, and returns once Redis has it. On a Redis Cluster the key layout is `balanced`
+    /// unless `options` names one.
+    pub async fn create_stream(&self, stream: &str, options: Create) -> Result<Stream> {
+        let request = Request::stream(&stream.parse()?, &[]);
+        self.coordinators.call(&request.post(&self.with_layout(options).await?)).await
+    }
+
+    /// Takes over the keys `stream:0`, `stream:1`, … that another program made, with their Redis groups where
+    /// they stand. With `options.dry_run` it only checks and counts.
+    pub async fn adopt_stream(&self, stream: &str, options: Adopt) -> Result<Adoption> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &["adopt"]).post(&options)).await
+    }
+
+    /// Describes a stream.
+    pub async fn stream(&self, stream: &str) -> Result<Stream> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &[])).await
+    }
+
+    /// A stream with the place and size of each shard in Redis, and their sums by primary.
+    pub async fn stream_shards(&self, stream: &str) -> Result<StreamShards> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &["shards"])).await
+    }
+
+    /// Changes the settings that `update` names. Running producers and consumers need no restart.
+    pub async fn update_stream(&self, stream: &str, update: Update) -> Result<Stream> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &[]).patch(&update)).await
+    }
+
+    /// Deletes a stream with its groups and records. With live members it needs `change.force`.
+    pub async fn delete_stream(&self, stream: &str, change: Change) -> Result<Stream> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &[]).delete(&change)).await
+    }
+
+    /// Starts a reshard to `shards` shards. Follow it with [`Self::migration`].
+    pub async fn scale(&self, stream: &str, shards: u32, change: Change) -> Result<Scaled> {
+        let scale =
+            Scale { target_shard_count: shards, requested_by: change.requested_by, reason: change.reason };
+        self.coordinators.call(&Request::stream(&stream.parse()?, &["scale"]).post(&scale)).await
+    }
+
+    /// A stream's recent reshards.
+    pub async fn migrations(&self, stream: &str) -> Result<Migrations> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &["migrations"])).await
+    }
+
+    /// One reshard.
+    pub async fn migration(&self, stream: &str, id: &str) -> Result<Migration> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &["migrations", reshard_id(id)?])).await
+    }
+
+    /// Brings back the shard count from before the stream's latest reshard, which `id` must name.
+    pub async fn rollback(&self, stream: &str, id: &str, change: Change) -> Result<Migration> {
+        let request = Request::stream(&stream.parse()?, &["migrations", reshard_id(id)?, "rollback"]);
+        self.coordinators.call(&request.post(&change)).await
+    }
+
+    /// The shards that producers write to.
+    pub async fn routing(&self, stream: &str) -> Result<Routing> {
+        self.coordinators.call(&Request::stream(&stream.parse()?, &["producer-routing"])).await
+    }
+}
+
+/// A URL drops these segments, which would make the request mean another route.
+fn reshard_id(id: &str) -> Result<&str> {
+    match id {
+        "" | "." | ".." => Err(Error::Config(format!("invalid reshard id {id:?}"))),
+        _ => Ok(id),
+    }
+}

@@ -1,0 +1,106 @@
+//! A message that the application acknowledges by hand.
+//!
+//! Each delivery is settled exactly once: by an acknowledgement, by a retry, or as a failure when it is dropped.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use rsc_logic::consumer::Ticket;
+
+use super::handler::report_failure;
+use super::message::Message;
+use super::shard_reader::ShardReader;
+use crate::error::{Error, Result};
+
+/// A [`Message`] that waits to be acknowledged. If it is dropped instead, it comes again after a pause.
+#[must_use = "a delivery that is not acknowledged comes again"]
+pub struct Delivery {
+    message: Message,
+    /// `None` once it is settled.
+    acker: Option<Acker>,
+}
+
+/// Where the result of a delivery goes.
+pub(crate) enum Acker {
+    Shard(Arc<ShardReader>, Ticket),
+    Test(Box<dyn FnOnce(Result<(), String>) + Send + Sync>),
+}
+
+impl Delivery {
+    pub(crate) fn new(message: Message, acker: Acker) -> Self {
+        Self { message, acker: Some(acker) }
+    }
+
+    /// Acknowledges the record. That is committed in the background, with others.
+    pub fn ack(mut self) {
+        match self.acker.take() {
+            Some(Acker::Shard(shard, ticket)) => {
+                shard.acknowledging(1, |reader, now| reader.ack(now, ticket))
+            }
+            Some(Acker::Test(report)) => report(Ok(())),
+            None => {}
+        }
+    }
+
+    /// Gives the record up. It becomes a dead letter in the background, and only then does its key go on.
+    pub fn dead_letter(self, reason: impl fmt::Display) {
+        self.message.dead_letter(reason);
+        self.ack();
+    }
+
+    /// Says that the record failed. Unlike a drop, this gives the error to status and to a dead letter.
+    pub fn retry(mut self, error: impl fmt::Display) {
+        let error = format!("{error:#}");
+        self.fail(&error, &error);
+    }
+
+    /// Acknowledges the record at once. The future waits until Redis has the commit, for which every
+    /// earlier record of the shard must be acknowledged too, and fails with [`Error::NotCommitted`] if
+    /// the shard is lost first. Dropping it takes nothing back.
+    pub fn commit(self) -> impl Future<Output = Result<()>> + Send + 'static {
+        let not_committed = Error::NotCommitted { shard: self.shard(), id: self.id() };
+        let awaited = match &self.acker {
+            Some(Acker::Shard(shard, ticket)) => Some((shard.clone(), ticket.place())),
+            _ => None,
+        };
+        self.ack();
+        async move {
+            match awaited {
+                Some((shard, place)) if !shard.is_committed(place).await => Err(not_committed),
+                _ => Ok(()),
+            }
+        }
+    }
+
+    fn fail(&mut self, error: &str, logged: &str) {
+        match self.acker.take() {
+            Some(Acker::Shard(shard, ticket)) => {
+                report_failure(&shard, self.id(), ticket.attempt(), logged);
+                shard.with_reader(|reader, now| reader.fail_with(now, ticket, error));
+            }
+            Some(Acker::Test(report)) => report(Err(error.into())),
+            None => {}
+        }
+    }
+}
+
+impl Deref for Delivery {
+    type Target = Message;
+
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        self.fail("it was not acknowledged", "the delivery was dropped without `ack`");
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Delivery").field(&self.message).finish()
+    }
+}

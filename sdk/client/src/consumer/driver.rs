@@ -1,0 +1,203 @@
+//! The consume mode that reads records: it sends a reader's requests to Redis and feeds the answers back.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use futures_util::future::Fuse;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use rsc_logic::consumer::{Answer, End, Errand, Failure, Reader, ReaderEvent, Request};
+use rsc_protocol::shard::{Buried, Bury, Denied, Tally};
+use rsc_shard::{ErrorKind, Shards};
+use tokio::time::timeout;
+
+use super::message::{DataLoss, ShardLease};
+use super::shard_reader::{Dispatcher, ShardReader};
+use super::shard_task::{ConsumeMode, ShardTask};
+use crate::limits::CANCEL_WAIT;
+
+/// Held while a record that may have crashed an earlier owner is handled, so that another crash can be blamed on
+/// that record alone. A crash ends every consumer in the process, so they all share this lock.
+static ISOLATION_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+pub(super) struct ReadMode {
+    pub(super) shards: Shards,
+    pub(super) dispatcher: Arc<dyn Dispatcher>,
+}
+
+impl ConsumeMode for ReadMode {
+    const GUARDED: bool = true;
+
+    async fn consume(&self, task: &ShardTask) -> End {
+        let options = &task.shared.options;
+        let mut reader = Reader::new(task.grant.clone(), options.reader(), fastrand::u64(..));
+        if let Some(attempts) = options.max_attempts {
+            reader = reader.with_attempt_limit(attempts);
+        }
+        let shard =
+            ShardReader::new(task.shared.clone(), task.lease.clone(), reader, self.dispatcher.clone());
+        task.handle.shard.get_or_init(|| Arc::downgrade(&shard));
+        let driver = Driver { shard: &shard, shards: &self.shards, task };
+        let end = driver.drive().await;
+        drop(driver);
+        shard.handlers.close();
+        let _ = timeout(CANCEL_WAIT, shard.handlers.wait()).await;
+        end
+    }
+}
+
+/// Dropping this closes the reader, so that happens also after a panic or a cancellation.
+struct Driver<'a> {
+    shard: &'a Arc<ShardReader>,
+    shards: &'a Shards,
+    task: &'a ShardTask,
+}
+
+impl Drop for Driver<'_> {
+    fn drop(&mut self) {
+        self.shard.close();
+    }
+}
+
+impl Driver<'_> {
+    async fn drive(&self) -> End {
+        let mut notifications = self.shards.watch(&self.shard.lease().key);
+        let mut calls = FuturesUnordered::new();
+        let (mut dead_letters, mut attempt_updates) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut locking, mut isolation) = (std::pin::pin!(Fuse::terminated()), None);
+        let mut revoked = std::pin::pin!(self.task.handle.revoked.cancelled().fuse());
+        let mut lost = std::pin::pin!(self.task.handle.lost.cancelled());
+        loop {
+            let ((events, end), wake_at) = self.shard.poll_reader(|reader, now| {
+                reader.share_among(self.shard.shared.grants.load(Ordering::Relaxed));
+                while let Some(action) = reader.poll_errand(now) {
+                    match action {
+                        Errand::Bury(letter) => dead_letters.push(self.store_dead_letter(letter)),
+                        Errand::Tally(update) => attempt_updates.push(self.update_attempts(update)),
+                        Errand::Enter => locking.set(ISOLATION_LOCK.lock().fuse()),
+                        Errand::Leave => {
+                            locking.set(Fuse::terminated());
+                            drop(isolation.take());
+                        }
+                    }
+                }
+                calls.extend(
+                    std::iter::from_fn(|| reader.poll_request(now)).map(|request| self.call(request)),
+                );
+                (std::iter::from_fn(|| reader.poll_event()).collect::<Vec<_>>(), reader.end())
+            });
+            events.into_iter().for_each(|event| self.report(event));
+            if let Some(end) = end {
+                return end;
+            }
+            tokio::select! {
+                biased;
+                () = &mut lost => self.shard.with_reader(|reader, _| reader.lose()),
+                () = &mut revoked => {
+                    self.shard.with_reader(|reader, _| reader.revoke());
+                    self.shard.source.revoked.cancel();
+                }
+                Some(()) = calls.next() => self.shard.answered.notify_waiters(),
+                Some(()) = dead_letters.next() => {}
+                Some(()) = attempt_updates.next() => {}
+                locked = &mut locking => {
+                    isolation = Some(locked);
+                    self.shard.with_reader(|reader, _| reader.on_entered());
+                }
+                () = notifications.rung() => self.shard.with_reader(|reader, _| reader.ring()),
+                () = self.shard.wake_driver.notified() => {}
+                () = self.shard.shared.sleep_until(wake_at) => {}
+            }
+        }
+    }
+
+    async fn call(&self, request: Request) {
+        match request {
+            Request::Claim(claim) => {
+                let answer = self.answer(self.shards.claim(&claim).await);
+                self.shard.with_reader(|reader, now| reader.on_claimed(now, answer));
+            }
+            Request::Fetch(fetch) => {
+                let answer = self.answer(self.shards.fetch(&fetch).await);
+                let oldest = answer.as_ref().ok().and_then(|fetched| Some(fetched.entries.first()?.id));
+                self.shard.with_reader(|reader, now| reader.on_fetched(now, answer));
+                if let Some(oldest) = oldest
+                    && let Ok(redis_ms) = self.shards.time(&self.shard.lease().key).await
+                {
+                    self.shard.shared.metrics.fetched(oldest, redis_ms);
+                }
+            }
+            Request::Commit(commit) => {
+                let answer = self.answer(self.shards.commit(&commit).await);
+                self.shard.with_reader(|reader, now| reader.on_committed(now, answer));
+            }
+        }
+    }
+
+    async fn store_dead_letter(&self, letter: Bury) {
+        let answer = self.answer(self.shards.bury(&letter).await);
+        let outcome = match answer {
+            Ok(Buried::Stored(_)) => {
+                self.shard.shared.metrics.dead_letters.increment(1);
+                Some("a record became a dead letter")
+            }
+            Ok(Buried::Full) => {
+                Some("the group's dead letters are full, so a record waits; redrive or purge some")
+            }
+            _ => None,
+        };
+        if let Some(outcome) = outcome
+            && let Some(suppressed) = self.shard.shared.warnings.dead_letter.admit(Instant::now())
+        {
+            rsc_shard::warning!(group = %self.shard.shared.group, shard = %self.shard.lease().key, id = %letter.id, error = ?letter.verdict.error, suppressed, "{outcome}");
+        }
+        self.shard.with_reader(|reader, now| reader.on_buried(now, answer));
+    }
+
+    async fn update_attempts(&self, update: Tally) {
+        let answer = self.answer(self.shards.tally(&update).await);
+        self.shard.with_reader(|reader, now| reader.on_tallied(now, answer));
+    }
+
+    fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_shard::Error>) -> Answer<T> {
+        use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
+        let warn = |error: &dyn std::fmt::Display| {
+            self.shard.shared.metrics.redis_errors.increment(1);
+            if let Some(suppressed) = self.shard.shared.warnings.redis.admit(Instant::now()) {
+                rsc_shard::warning!(group = %self.shard.shared.group, shard = %self.shard.lease().key, %error, suppressed, "cannot read a shard; trying again");
+            }
+        };
+        match result {
+            Ok(Err(Denied::NoGuard)) => {
+                warn(&"its guard is missing until the coordinator repairs it");
+                Err(Failure::Denied(Denied::NoGuard))
+            }
+            Ok(answer) => answer.map_err(Failure::Denied),
+            Err(error) if matches!(error.kind(), Auth | Permission | Tls | Invalid | Unsupported) => {
+                self.shard.shared.fail(error.into());
+                Err(Failure::Unusable)
+            }
+            Err(error) => {
+                warn(&error);
+                Err(Failure::Redis)
+            }
+        }
+    }
+
+    fn report(&self, event: ReaderEvent) {
+        match event {
+            ReaderEvent::Finished => self.task.report_finished(),
+            ReaderEvent::DataLoss(loss) => {
+                self.shard.shared.metrics.data_loss.increment(1);
+                let loss = DataLoss { lease: ShardLease::clone(self.shard.lease()), loss };
+                if let Some(suppressed) = self.shard.shared.warnings.data_loss.admit(Instant::now()) {
+                    rsc_shard::failure!(group = %self.shard.shared.group, suppressed, "{loss}");
+                }
+                if let Some(callback) = &self.shard.shared.callbacks.data_loss {
+                    callback(loss);
+                }
+            }
+        }
+    }
+}

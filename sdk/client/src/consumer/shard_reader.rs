@@ -1,0 +1,187 @@
+//! One grant's [`Reader`], shared between the driver that fills it and the application that takes from it.
+//!
+//! There is no queue in between. A record is taken under the reader's lock at the moment of its delivery, so
+//! a revoke waits only for records that the application really has.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use rsc_logic::consumer::{Durability, Reader, Ticket};
+use rsc_protocol::Entry;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::message::{DeadLetterSink, Message, ShardLease, Source};
+use super::shared::Shared;
+
+/// Delivers a shard's records to the application.
+pub(super) trait Dispatcher: Send + Sync + 'static {
+    /// `shard` has records. It is not offered again until [`ShardReader::accept_offer`] was called.
+    fn offer(self: Arc<Self>, shard: &Arc<ShardReader>);
+}
+
+pub(crate) struct ShardReader {
+    pub(super) shared: Arc<Shared>,
+    pub(super) source: Arc<Source>,
+    dispatcher: Arc<dyn Dispatcher>,
+    state: Mutex<State>,
+    pub(super) wake_driver: Notify,
+    /// Notified after each answer from Redis, for those who wait for a commit.
+    pub(super) answered: Notify,
+    pub(super) handlers: TaskTracker,
+    closed: CancellationToken,
+}
+
+struct State {
+    reader: Reader,
+    /// When the driver's timer will wake it.
+    driver_wakes_at: Duration,
+    offered: bool,
+    /// Acknowledged records that the metrics do not have yet.
+    uncounted: u64,
+}
+
+impl ShardReader {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        lease: ShardLease,
+        reader: Reader,
+        dispatcher: Arc<dyn Dispatcher>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|this: &Weak<Self>| Self {
+            source: Arc::new(Source {
+                stream: shared.stream.clone(),
+                lease,
+                revoked: CancellationToken::new(),
+                dead_letters: this.clone(),
+            }),
+            shared,
+            dispatcher,
+            state: Mutex::new(State {
+                reader,
+                driver_wakes_at: Duration::ZERO,
+                offered: false,
+                uncounted: 0,
+            }),
+            wake_driver: Notify::new(),
+            answered: Notify::new(),
+            handlers: TaskTracker::new(),
+            closed: CancellationToken::new(),
+        })
+    }
+
+    pub(super) fn lease(&self) -> &ShardLease {
+        &self.source.lease
+    }
+
+    /// Changes the state, and then wakes the driver or the dispatcher if there is new work for it.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State, Duration) -> T) -> T {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = self.shared.now();
+        let result = change(&mut state, now);
+        let wake_driver = state.reader.end().is_some()
+            || state.reader.wake_at(now).is_some_and(|at| at < state.driver_wakes_at);
+        if wake_driver {
+            state.driver_wakes_at = Duration::ZERO;
+        }
+        let offer = !state.offered && state.reader.has_work(now);
+        state.offered |= offer;
+        drop(state);
+        if wake_driver {
+            self.wake_driver.notify_one();
+        }
+        if offer {
+            self.dispatcher.clone().offer(self);
+        }
+        result
+    }
+
+    pub(super) fn with_reader<T>(self: &Arc<Self>, change: impl FnOnce(&mut Reader, Duration) -> T) -> T {
+        self.update(|state, now| change(&mut state.reader, now))
+    }
+
+    /// [`Self::with_reader`] for a `change` that acknowledges `records`.
+    pub(super) fn acknowledging<T>(
+        self: &Arc<Self>,
+        records: usize,
+        change: impl FnOnce(&mut Reader, Duration) -> T,
+    ) -> T {
+        self.update(|state, now| {
+            state.uncounted += records as u64;
+            change(&mut state.reader, now)
+        })
+    }
+
+    /// [`Self::with_reader`] for the driver. It also returns when the driver must poll again.
+    pub(super) fn poll_reader<T>(
+        self: &Arc<Self>,
+        poll: impl FnOnce(&mut Reader, Duration) -> T,
+    ) -> (T, Option<Duration>) {
+        self.update(|state, now| {
+            self.count(&mut state.uncounted);
+            let result = poll(&mut state.reader, now);
+            let wake_at = state.reader.wake_at(now);
+            state.driver_wakes_at = wake_at.unwrap_or(Duration::MAX);
+            (result, wake_at)
+        })
+    }
+
+    fn count(&self, uncounted: &mut u64) {
+        if *uncounted > 0 {
+            self.shared.metrics.acknowledged.increment(std::mem::take(uncounted));
+        }
+    }
+
+    pub(super) fn accept_offer<T>(self: &Arc<Self>, take: impl FnOnce(&mut Reader, Duration) -> T) -> T {
+        self.update(|state, now| {
+            state.offered = false;
+            take(&mut state.reader, now)
+        })
+    }
+
+    pub(super) fn message(&self, entry: &Arc<Entry>, attempt: u32) -> Message {
+        Message { entry: entry.clone(), source: self.source.clone(), attempt }
+    }
+
+    pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(Ticket, Message)> {
+        let mut taken = None;
+        let ticket = reader.take(now, 1, |entry, attempt| {
+            taken = Some(self.message(entry, attempt));
+        });
+        ticket.zip(taken)
+    }
+
+    /// Runs a handler's task until it ends or the grant does.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.handlers.spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Waits until the acknowledgement at `place` is committed, or never will be.
+    pub(super) async fn is_committed(self: &Arc<Self>, place: u64) -> bool {
+        loop {
+            let answered = self.answered.notified();
+            match self.with_reader(|reader, _| reader.durability(place)) {
+                Durability::Pending => answered.await,
+                known => return known == Durability::Committed,
+            }
+        }
+    }
+
+    /// Ends the grant if it has not ended, cancels the handlers and wakes everyone who waits.
+    pub(super) fn close(self: &Arc<Self>) {
+        self.update(|state, _| {
+            state.reader.lose();
+            self.count(&mut state.uncounted);
+        });
+        self.closed.cancel();
+        self.source.revoked.cancel();
+        self.answered.notify_waiters();
+    }
+}
+
+impl DeadLetterSink for ShardReader {
+    fn dead_letter(self: Arc<Self>, message: &Message, reason: &str) {
+        self.with_reader(|reader, _| reader.give_up(message.id(), message.attempt, reason));
+    }
+}

@@ -1,0 +1,109 @@
+//! The producer's handle: it admits records to the buffer and passes them to the driver.
+//!
+//! A record holds its share of the buffer from admission to outcome, which is what bounds the driver's inbox.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rsc_logic::producer::{Cause, Receipt, SendError};
+use rsc_protocol::{Record, StreamName};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::driver::{Command, Shared};
+use super::pending::{Pending, Unreported};
+
+/// Sends records to one stream. Clones share one buffer and one order.
+///
+/// Each record is stored once, however often it is retried, and records with equal keys are stored in the
+/// order in which they were enqueued. If one fails, the later ones of its key still go out, unless the
+/// producer was started with [`stop_on_failure`](crate::ProducerBuilder::stop_on_failure).
+///
+/// Await [`close`](Self::close) before the program ends. If the last clone is dropped instead, the records
+/// in the buffer are still sent for as long as the runtime lives, and failures are logged.
+#[derive(Clone)]
+pub struct Producer {
+    pub(super) shared: Arc<Shared>,
+    pub(super) inbox: mpsc::UnboundedSender<Command>,
+}
+
+impl Producer {
+    /// Sends `payload` under `key`, and returns once it is stored.
+    ///
+    /// Not cancel-safe: the record may be stored although the future was dropped.
+    pub async fn send(&self, key: impl AsRef<[u8]>, payload: impl Into<Bytes>) -> Result<Receipt, SendError> {
+        self.send_record(Record::new(payload).with_key(Bytes::copy_from_slice(key.as_ref()))).await
+    }
+
+    /// Sends a record, with or without a key, and returns once it is stored.
+    ///
+    /// Not cancel-safe: the record may be stored although the future was dropped.
+    pub async fn send_record(&self, record: Record) -> Result<Receipt, SendError> {
+        self.enqueue(record).await?.await
+    }
+
+    /// Waits for buffer space only, and fixes the record's place in the order. Await the [`Pending`] for the
+    /// outcome, or drop it and let [`flush`](Self::flush) or [`close`](Self::close) report a failure.
+    ///
+    /// Part of the buffer is kept for each shard. So while one shard is full or down, only its keys wait here.
+    ///
+    /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
+    pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
+        self.admit(record).await.inspect_err(|error| self.shared.metrics.failed(error, 1))
+    }
+
+    async fn admit(&self, record: Record) -> Result<Pending, SendError> {
+        let Shared { config, started, buffer, .. } = &*self.shared;
+        let closed = || SendError::NotStored(Cause::Closed);
+        record.validate().map_err(|invalid| SendError::NotStored(Cause::Invalid(invalid)))?;
+        let now = Instant::now();
+        let weight = config.weight(record.size());
+        let room = buffer.take(record.key.as_deref(), weight, now + config.timeout).await;
+        let room = room.map_err(SendError::NotStored)?;
+        let (reply, outcome) = oneshot::channel();
+        let command = Command::Record { sent_at: now - *started, record, room, reply };
+        self.inbox.send(command).map_err(|_| closed())?;
+        Ok(Pending(outcome))
+    }
+
+    /// Waits until every record enqueued before has its outcome. It fails if any record has failed since
+    /// the last flush and nobody has awaited that failure.
+    ///
+    /// Cancel-safe.
+    pub async fn flush(&self) -> Result<(), Unreported> {
+        let (done, flushed) = oneshot::channel();
+        if self.inbox.send(Command::Flush(done)).is_err() || flushed.await.is_err() {
+            self.shared.ended.cancelled().await;
+        }
+        self.shared.failures.report()
+    }
+
+    /// Refuses further records, from every clone, and then does as [`flush`](Self::flush). It returns at
+    /// most 2 s after the last record's timeout.
+    ///
+    /// Cancel-safe: closing goes on, and it can be awaited again.
+    pub async fn close(&self) -> Result<(), Unreported> {
+        self.shared.buffer.close();
+        // This fails only if the producer is closing already.
+        let _ = self.inbox.send(Command::Close);
+        self.shared.ended.cancelled().await;
+        self.shared.failures.report()
+    }
+
+    /// The stream's shard count, as the producer last heard it.
+    pub fn shard_count(&self) -> u32 {
+        self.shared.buffer.lock().shards()
+    }
+
+    /// The stream that it sends to.
+    pub fn stream(&self) -> &StreamName {
+        &self.shared.stream
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer").field("stream", self.stream()).finish_non_exhaustive()
+    }
+}
