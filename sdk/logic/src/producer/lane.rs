@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::shard::ShardRef;
-use rsc_protocol::{ProducerId, Record};
+use rsc_protocol::{ProducerId, Record, ShardIndex};
 
 use super::config::{Config, FIRST_PAUSE, MAX_PAUSE, SHARD_MEMORY};
 use super::{Cause, SendError};
@@ -21,6 +21,7 @@ type Verdict = fn(Cause) -> SendError;
 pub(super) struct Stub<T> {
     pub(super) order: u64,
     pub(super) deadline: Duration,
+    pub(super) origin: Option<ShardIndex>,
     pub(super) ticket: T,
 }
 

@@ -141,12 +141,22 @@ impl<T> Producer<T> {
 
     /// Takes a valid record that the user handed over at `sent_at`, from when its timeout runs.
     pub fn enqueue(&mut self, sent_at: Duration, record: Record, ticket: T) {
+        self.admit(sent_at, record, ticket, None);
+    }
+
+    /// [`Self::enqueue`] for a record that was read from the shard `origin`. Without a key it goes to that shard
+    /// again, modulo the shard count, because it may be a version 1 record whose key cannot be seen.
+    pub fn enqueue_from(&mut self, sent_at: Duration, record: Record, ticket: T, origin: ShardIndex) {
+        self.admit(sent_at, record, ticket, Some(origin));
+    }
+
+    fn admit(&mut self, sent_at: Duration, record: Record, ticket: T, origin: Option<ShardIndex>) {
         // Two threads may read the clock in one order and arrive here in the other.
         self.last_deadline = self.last_deadline.max(sent_at + self.config.timeout);
         self.next_expiry.get_or_insert(self.last_deadline);
         self.records += 1;
         self.unfinished += 1;
-        self.route(record, Stub { order: self.records, deadline: self.last_deadline, ticket });
+        self.route(record, Stub { order: self.records, deadline: self.last_deadline, origin, ticket });
     }
 
     /// Takes the coordinator's routing, unless a newer one is known.
@@ -233,9 +243,10 @@ impl<T> Producer<T> {
                 return self.finish(stub.ticket, Err(SendError::NotStored(cause)));
             }
         };
-        let index = match &record.key {
-            Some(key) => shard_for_key(key, count).0 as usize,
-            None => self.spread.next(self.unfinished, |index| self.lanes[index].is_obstructed()),
+        let index = match (&record.key, stub.origin) {
+            (Some(key), _) => shard_for_key(key, count).0 as usize,
+            (None, Some(origin)) => (origin.0 % count) as usize,
+            (None, None) => self.spread.next(self.unfinished, |index| self.lanes[index].is_obstructed()),
         };
         let lane = &mut self.lanes[index];
         lane.queue.push_back((record, stub));

@@ -225,6 +225,16 @@ fn a_new_generation_waits_for_every_old_batch_and_keeps_the_order_sent() {
 }
 
 #[test]
+fn a_keyless_record_goes_back_to_its_origin_also_after_a_reshard() {
+    let mut bench = Bench::new(7);
+    bench.producer.enqueue_from(bench.now, Record::new("a"), 'a', ShardIndex(5));
+    bench.wait(0);
+    assert_eq!(bench.answer("a", refused(Refusal::Sealed)).shard.key.as_str(), "orders:5");
+    bench.learn(&routing(2, 3));
+    assert_eq!(bench.answer("a", STORED).shard.key.as_str(), "orders:2");
+}
+
+#[test]
 fn a_seal_that_is_given_up_needs_no_new_routing() {
     let mut bench = Bench::new(1);
     bench.send(0, "a");
