@@ -18,6 +18,7 @@ mod stdio;
 mod terraform;
 mod toolkit;
 mod top;
+mod tutorial;
 mod users;
 mod warnings;
 mod world;
