@@ -8,7 +8,7 @@ use rsc::api::Change;
 use rsc::{Admin, Client, ClientBuilder, CredentialsProvider};
 use rsc_shard::{Options, Redis};
 
-use crate::login::Store;
+use crate::token_store::TokenStore;
 
 /// It has no `Debug`, because a Redis URL may hold a password.
 #[derive(clap::Args)]
@@ -30,14 +30,14 @@ pub(crate) struct Connection {
     redis_password_file: Option<String>,
 }
 
-/// A cluster and the way into it.
+/// A cluster's addresses, and the credentials for it.
 pub(crate) struct Session {
     urls: String,
     ca_file: Option<String>,
-    proof: Proof,
+    credentials: Credentials,
 }
 
-pub(crate) enum Proof {
+pub(crate) enum Credentials {
     Token(String),
     Password { username: String, password: String },
 }
@@ -49,9 +49,11 @@ impl Session {
 
     /// For a node that the cluster itself has named.
     pub(crate) fn builder_for(&self, url: &str) -> ClientBuilder {
-        let builder = match &self.proof {
-            Proof::Token(token) => Client::builder(url).token(token),
-            Proof::Password { username, password } => Client::builder(url).credentials(username, password),
+        let builder = match &self.credentials {
+            Credentials::Token(token) => Client::builder(url).token(token),
+            Credentials::Password { username, password } => {
+                Client::builder(url).credentials(username, password)
+            }
         };
         self.ca_file.iter().fold(builder, ClientBuilder::ca_file)
     }
@@ -66,7 +68,7 @@ impl Connection {
     pub(crate) fn urls(&self) -> Result<String> {
         match given(self.url.as_deref()) {
             Some(urls) => Ok(urls.to_owned()),
-            None => Store::open()?.latest_urls().context(
+            None => TokenStore::open()?.latest_urls().context(
                 "no cluster is named; set RSC_URL or pass --url (`rscctl dev` starts one and prints it)",
             ),
         }
@@ -78,18 +80,22 @@ impl Connection {
             value.filter(|value| !value.trim().is_empty())
         };
         self.session_with(match ["RSC_TOKEN", "RSC_USERNAME", "RSC_PASSWORD"].map(variable) {
-            [Some(token), ..] => Proof::Token(token),
-            [_, Some(username), Some(password)] => Proof::Password { username, password },
+            [Some(token), ..] => Credentials::Token(token),
+            [_, Some(username), Some(password)] => Credentials::Password { username, password },
             [_, None, None] => {
                 let urls = self.urls()?;
-                Proof::Token(Store::open()?.token_for(&urls, jiff::Timestamp::now())?)
+                Credentials::Token(TokenStore::open()?.token_for(&urls, jiff::Timestamp::now())?)
             }
             _ => bail!("RSC_USERNAME and RSC_PASSWORD go together"),
         })
     }
 
-    pub(crate) fn session_with(&self, proof: Proof) -> Result<Session> {
-        Ok(Session { urls: self.urls()?, ca_file: given(self.ca_file.as_deref()).map(Into::into), proof })
+    pub(crate) fn session_with(&self, credentials: Credentials) -> Result<Session> {
+        Ok(Session {
+            urls: self.urls()?,
+            ca_file: given(self.ca_file.as_deref()).map(Into::into),
+            credentials,
+        })
     }
 
     pub(crate) fn redis(&self) -> Result<&str> {
@@ -100,7 +106,7 @@ impl Connection {
         given(self.redis_password_file.as_deref()).map(CredentialsProvider::password_file)
     }
 
-    /// Redis itself, past the SDK. It connects on first use.
+    /// A direct connection to Redis, bypassing the SDK. It connects on first use.
     pub(crate) fn direct_redis(&self) -> Result<Redis> {
         let mut options = Options::default();
         options.ca_file = given(self.redis_ca.as_deref()).map(Into::into);
@@ -124,7 +130,7 @@ impl Connection {
     }
 }
 
-/// How rscctl signs a change.
+/// A change request that names rscctl as its author.
 pub(crate) fn change() -> Change {
     Change { requested_by: Some("rscctl".into()), ..Change::default() }
 }

@@ -6,10 +6,10 @@ use rsc::api::{DeadLetter, FailedLetter, LetterId, OpenedLetter};
 use rsc::limits::LETTERS_AT_ONCE;
 use serde_json::json;
 
+use crate::args::GroupPath;
 use crate::connection::Connection;
-use crate::consume::{Fields, Text};
 use crate::limits::{SHOWN_ERROR_CHARS, SHOWN_PROBLEMS};
-use crate::steering::Target;
+use crate::record_json::{Fields, Text};
 use crate::terminal::{self, Format, count, or_dash, word};
 
 #[derive(clap::Subcommand)]
@@ -17,7 +17,7 @@ pub(crate) enum Command {
     /// List a group's dead letters, by shard and oldest first
     List {
         #[command(flatten)]
-        target: Target,
+        target: GroupPath,
         /// The most to list
         #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
@@ -28,19 +28,19 @@ pub(crate) enum Command {
     /// Show one dead letter with its record
     Show {
         #[command(flatten)]
-        target: Target,
+        target: GroupPath,
         letter: LetterId,
     },
     /// Send dead letters to their group again, behind the records that exist now
-    Redrive(Choice),
+    Redrive(Selection),
     /// Delete dead letters for good
-    Purge(Choice),
+    Purge(Selection),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Choice {
+pub(crate) struct Selection {
     #[command(flatten)]
-    target: Target,
+    target: GroupPath,
     /// Their ids, as `dlq list` shows them
     #[arg(value_name = "LETTER", required_unless_present = "all")]
     letters: Vec<LetterId>,
@@ -56,7 +56,8 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     let admin = connection.admin().await?;
     match command {
         Command::List { target, limit, after } => {
-            let (letters, next) = gather(&admin, &target, after, limit as usize, |letter| letter).await?;
+            let (letters, next) =
+                list_letters(&admin, &target, after, limit as usize, |letter| letter).await?;
             format.show(&json!({ "letters": letters, "next": next }), || table(&letters))?;
             if let Some(next) = next.filter(|_| format == Format::Text) {
                 terminal::note(format!("note: there may be more; go on with --after {next}"));
@@ -66,14 +67,14 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Show { target, letter } => {
             show(admin.dead_letter(target.stream.as_str(), target.group.as_str(), letter).await?, format)
         }
-        Command::Redrive(choice) => work_off(&admin, choice, true, format).await,
-        Command::Purge(choice) => work_off(&admin, choice, false, format).await,
+        Command::Redrive(selection) => redrive_or_purge(&admin, selection, true, format).await,
+        Command::Purge(selection) => redrive_or_purge(&admin, selection, false, format).await,
     }
 }
 
-async fn gather<T>(
+async fn list_letters<T>(
     admin: &Admin,
-    Target { stream, group }: &Target,
+    GroupPath { stream, group }: &GroupPath,
     mut after: Option<LetterId>,
     most: usize,
     keep: fn(DeadLetter) -> T,
@@ -123,11 +124,11 @@ fn show(OpenedLetter { letter, key, fields }: OpenedLetter, format: Format) -> R
     })
 }
 
-async fn work_off(admin: &Admin, choice: Choice, redrives: bool, format: Format) -> Result<()> {
-    let Choice { target, mut letters, all, yes } = choice;
+async fn redrive_or_purge(admin: &Admin, selection: Selection, redrives: bool, format: Format) -> Result<()> {
+    let Selection { target, mut letters, all, yes } = selection;
     if all {
         // Listed first, so that a letter that fails again at once is not taken twice.
-        letters = gather(admin, &target, None, usize::MAX, |letter| letter.id).await?.0;
+        letters = list_letters(admin, &target, None, usize::MAX, |letter| letter.id).await?.0;
         // A reshard can spread one key's letters over several shards.
         letters.sort_by_key(|letter| letter.entry);
     }

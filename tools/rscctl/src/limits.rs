@@ -1,4 +1,4 @@
-//! Every bound and timing of rscctl.
+//! Every limit and timeout of rscctl.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,12 +12,12 @@ pub(crate) const READ_BYTES: usize = 64 * 1024;
 /// The least and the most that `produce` waits for the coordinators. Between them it is its `--timeout`.
 pub(crate) const PRODUCE_START: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(15));
 /// Lines that `produce` may have sent without knowing their outcome. It also bounds the ranges in a report.
-pub(crate) const UNSETTLED_LINES: usize = 250_000;
+pub(crate) const PENDING_LINES: usize = 250_000;
 /// How long `produce` waits for one shard before it reads on, and the most that it then keeps for such shards.
 pub(crate) const BACKLOG_AFTER: Duration = Duration::from_millis(100);
 pub(crate) const BACKLOG_BYTES: usize = 64 << 20;
 /// How long an interrupted `produce` waits for those outcomes.
-pub(crate) const SETTLE_AFTER_SIGNAL: Duration = Duration::from_secs(5);
+pub(crate) const DRAIN_AFTER_SIGNAL: Duration = Duration::from_secs(5);
 /// Ranges of one outcome in an error message. A longer list goes to a file.
 pub(crate) const SHOWN_RANGES: usize = 20;
 /// Field names, and characters of each, in an error message.
@@ -81,7 +81,7 @@ pub(crate) const PASSWORD_BYTES: u64 = 4096;
 pub(crate) const LOGINS: usize = 32;
 /// How long `cluster status` waits for one node.
 pub(crate) const NODE_PROBE: Duration = Duration::from_secs(2);
-/// The pause between two looks at something that is awaited.
+/// The polling interval.
 pub(crate) const POLL: Duration = Duration::from_millis(200);
 /// How often a progress bar is drawn.
 pub(crate) const REDRAW: Duration = Duration::from_millis(100);
@@ -94,14 +94,14 @@ pub(crate) const APPLY_STREAM_ITEMS: usize = 32_000;
 /// Streams that `apply` reads or changes at once.
 pub(crate) const APPLY_STREAMS: usize = 16;
 /// How long `apply` waits for an earlier reshard to be published, and for Redis to take one change.
-pub(crate) const APPLY_SETTLE: Duration = Duration::from_secs(30);
+pub(crate) const APPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Problems of a file in one message, causes for one group, and groups that a reshard warns of.
 pub(crate) const SHOWN_PROBLEMS: usize = 20;
 
-/// The least and the most between two looks of `top`.
+/// The range of `top --interval`.
 pub(crate) const TOP_INTERVAL: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(3600);
-/// How long a look may take until the figures are marked as old.
+/// How long a refresh may take before `top` marks its figures as stale.
 pub(crate) const TOP_OVERDUE: Duration = Duration::from_secs(2);
 /// Points in a trend, 5 s apart.
 pub(crate) const TOP_POINTS: usize = 12;
@@ -110,13 +110,13 @@ pub(crate) const TOP_POINTS: usize = 12;
 pub(crate) const DEMO_RECORDS: usize = 1_000_000;
 pub(crate) const DEMO_BYTES: usize = 128 << 20;
 /// How many records the demo makes when it is given none.
-pub(crate) const DEMO_MADE_RECORDS: u64 = 20_000;
-/// Over how long one act's records are spread, and the longest gap between two of them.
-pub(crate) const DEMO_ACT: Duration = Duration::from_secs(3);
+pub(crate) const DEMO_SAMPLE_RECORDS: u64 = 20_000;
+/// How long one phase's records are spread over, and the longest gap between two of them.
+pub(crate) const DEMO_PHASE: Duration = Duration::from_secs(3);
 pub(crate) const DEMO_GAP: Duration = Duration::from_millis(30);
 /// How long the demo waits for a step while nothing more is handled.
-pub(crate) const DEMO_PATIENCE: Duration = Duration::from_secs(60);
-/// The pause between two looks at the demo's progress.
+pub(crate) const DEMO_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often the demo checks its progress.
 pub(crate) const DEMO_POLL: Duration = Duration::from_millis(50);
 /// How often the demo prints its state to a log, if no shard has moved.
 pub(crate) const DEMO_LOG_EVERY: Duration = Duration::from_secs(1);

@@ -2,30 +2,32 @@
 //!
 //! Results go to standard output. Progress, warnings and errors go to standard error.
 
-mod adopt;
 mod apply;
+mod args;
 mod category;
 mod cluster;
 mod connection;
 mod consume;
 mod demo;
 mod dev;
+mod display;
 mod dlq;
 mod doctor;
 mod group;
+mod hints;
 mod input;
 mod limits;
 mod login;
-mod nodes;
+mod private_file;
 mod produce;
+mod record_json;
 mod reshard;
 mod settings;
 mod signals;
 mod stdio;
-mod steering;
-mod storage;
 mod stream;
 mod terminal;
+mod token_store;
 mod toolkit;
 mod top;
 mod user;
@@ -38,6 +40,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 use crate::connection::Connection;
+use crate::hints::hint_for;
 use crate::terminal::{Format, OutputClosed};
 
 /// `apply --check` found a difference. 1 is a failure, and 2 a wrong argument.
@@ -67,7 +70,7 @@ enum Entry {
     #[command(flatten)]
     Client(Command),
     /// Run a coordinator node, so that `demo` and `dev` need no second program
-    #[command(name = dev::COORDINATOR_COMMAND, hide = true)]
+    #[command(name = demo::COORDINATOR_COMMAND, hide = true)]
     Coordinator {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<std::ffi::OsString>,
@@ -141,7 +144,7 @@ fn main() -> ExitCode {
         Err(error) if error.is::<apply::Drift>() => ExitCode::from(EXIT_DRIFT),
         Err(error) => {
             terminal::note(format!("error: {error:#}"));
-            if let Some(step) = next_step(&error) {
+            if let Some(step) = hint_for(&error) {
                 terminal::note(format!("hint: {step}"));
             }
             ExitCode::FAILURE
@@ -200,30 +203,6 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "rscctl", &mut script);
     stdio::stdout().write_all(&script).map_err(terminal::output_error)
-}
-
-/// What to do about an error whose own message cannot know that it is shown by this program.
-fn next_step(error: &anyhow::Error) -> Option<&'static str> {
-    use rsc::Error;
-    use rsc::api::ErrorCode;
-
-    Some(match error.downcast_ref()? {
-        Error::Unauthorized(_) => "check RSC_TOKEN or RSC_PASSWORD, or unset them and run `rscctl login`",
-        Error::CoordinatorsUnreachable(cause) if cause.contains("certificate") => {
-            "set RSC_CA_FILE to the authority of the nodes' certificates, which must name the hosts in RSC_URL"
-        }
-        Error::CoordinatorsUnreachable(_) => {
-            "check RSC_URL and that a coordinator runs; `rscctl dev` starts some"
-        }
-        Error::QuorumUnavailable(_) => {
-            "start a majority of the nodes; `rscctl cluster status` shows which are down"
-        }
-        Error::RedisUnavailable(_) => {
-            "check that Redis runs, and that RSC_REDIS and the coordinators name it"
-        }
-        Error::Refused { code: ErrorCode::GroupHasActiveMembers, .. } => "stop the consumers, or add --force",
-        _ => return None,
-    })
 }
 
 #[cfg(test)]

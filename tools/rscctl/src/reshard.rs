@@ -11,11 +11,11 @@ use futures_util::future::join_all;
 use rsc::Admin;
 use rsc::api::{GroupShards, Migration, MigrationState, ObstacleKind};
 
-use crate::group::order_warning;
+use crate::display::{order_warning, reshard_summary};
 use crate::limits::{POLL, SHOWN_PROBLEMS};
-use crate::terminal::{self, count, list, one_line, or_dash, word};
+use crate::terminal::{self, count, list, one_line, or_dash};
 
-/// What a reshard that begins now will wait for, a line each. It never stands in the way of the reshard.
+/// Describes what a reshard that starts now would wait for, one line each. A failure here is only a warning.
 pub(crate) async fn forecast(admin: &Admin, stream: &str) -> Vec<String> {
     let lines = look_ahead(admin, stream).await;
     lines.unwrap_or_else(|error| vec![format!("warning: cannot tell what {stream} will wait for: {error}")])
@@ -68,10 +68,6 @@ fn delays(view: &GroupShards) -> Vec<String> {
     vec![format!("warning: {waits}, and it is held up:{}", String::from_iter(causes))]
 }
 
-pub(crate) fn reshard_summary(reshard: &Migration) -> String {
-    format!("{} -> {} {}", reshard.from_shard_count, reshard.to_shard_count, word(reshard.state))
-}
-
 fn is_undone(reshard: &Migration) -> bool {
     matches!(reshard.state, MigrationState::RollingBack | MigrationState::RolledBack)
 }
@@ -93,8 +89,8 @@ pub(crate) fn outcome(stream: &str, reshard: &Migration) -> String {
     }
 }
 
-/// [`follow`] for one who wants the new shard count.
-pub(crate) async fn see_through(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
+/// Like [`follow`], but fails if the reshard is rolled back.
+pub(crate) async fn wait_for_completion(admin: &Admin, stream: &str, id: &str) -> Result<Migration> {
     let reshard = follow(admin, stream, id).await?;
     ensure!(!is_undone(&reshard), "the reshard was rolled back meanwhile");
     Ok(reshard)
@@ -136,7 +132,8 @@ pub(crate) async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migr
     }
 }
 
-/// A group that is on its way past the reshard. One with a backlog that is paused or has no member is not.
+/// A group that is still making progress past the reshard. A group with a backlog is not if it is paused or has no
+/// member.
 async fn moving_group(admin: &Admin, stream: &str, reshard: &Migration) -> Result<Option<GroupShards>> {
     for name in &reshard.waiting_for {
         let view = match admin.group_shards(stream, name.as_str()).await {

@@ -1,102 +1,117 @@
-//! The settings that `rscctl stream create` and `rscctl stream update` share.
+//! A stream's settings, as flags and as keys of a file for `apply`.
+//!
+//! To add a setting, add a row to the table here, and a line to [`rows`] for `describe`.
 
-use anyhow::{Result, ensure};
-use rsc::api::{Stream, Update};
+use std::convert::identity;
+
+use clap::builder::{EnumValueParser, TypedValueParser};
+use rsc::api::{Create, Update};
 use rsc::{Admin, MinReplicas, Overflow, StreamName, StreamSettings};
 use rsc_core::tuning::MAX_SETTING;
 
+use crate::args::{Layout, Policy, milliseconds};
 use crate::connection::change;
-use crate::stream::{duration, milliseconds};
-use crate::terminal::{self, Format, count, word};
+use crate::display::duration;
+use crate::terminal::{self, count, word};
 
-#[derive(clap::Args)]
-pub(crate) struct Settings {
-    /// Records that each shard keeps after every group has read them [at first: 100000]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    keep: Option<u64>,
-    /// How long records are kept after every group has read them [at first: 24h]
-    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
-    retention: Option<u64>,
-    /// Unread records at which a shard is full [at first: 1000000]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    max_len: Option<u64>,
-    /// What a full shard does [at first: push-back]
-    #[arg(long, value_name = "POLICY", ignore_case = true)]
-    overflow: Option<Policy>,
-    /// Redis replicas that must have a record before its send succeeds [at first: auto, one once Redis has had one]
-    #[arg(long, value_name = "auto|N", allow_negative_numbers = true)]
-    min_replicas: Option<MinReplicas>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Policy {
-    /// Producers wait until the slowest group catches up
-    PushBack,
-    /// The oldest records are dropped, read or not
-    DropOldest,
-}
-
-impl From<Policy> for Overflow {
-    fn from(policy: Policy) -> Self {
-        match policy {
-            Policy::PushBack => Self::PushBack,
-            Policy::DropOldest => Self::DropOldest,
+/// Passes the table of settings to the macro `$generate`. A row has the flag with its help and type, and then:
+///
+/// - `toml`: the type of the key of the same name in a file for `apply`, and its check from `apply/file.rs`
+/// - `get`: the value that a stream has now
+/// - `set`: puts a value into a request
+/// - `show`: the value as a file spells it. Different values must be spelled differently
+macro_rules! settings_table {
+    ($generate:ident) => {
+        $generate! {
+            /// Records that each shard keeps after every group has read them [at first: 100000]
+            #[arg(long, value_name = "N", allow_negative_numbers = true)]
+            keep: u64 {
+                toml: i64 => number(0..=MAX_SETTING),
+                get: |stream| stream.keep,
+                set: |update, keep| Update { keep, ..update },
+                show: |keep| keep.to_string(),
+            }
+            /// How long records are kept after every group has read them [at first: 24h]
+            #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+            retention: u64 {
+                toml: String => time(0..=MAX_SETTING),
+                get: |stream| stream.retention_ms,
+                set: |update, retention_ms| Update { retention_ms, ..update },
+                show: duration,
+            }
+            /// Unread records at which a shard is full [at first: 1000000]
+            #[arg(long, value_name = "N", allow_negative_numbers = true)]
+            max_len: u64 {
+                toml: i64 => number(1..=MAX_SETTING),
+                get: |stream| stream.max_len,
+                set: |update, max_len| Update { max_len, ..update },
+                show: |max_len| max_len.to_string(),
+            }
+            /// What a full shard does [at first: push-back]
+            #[arg(long, value_name = "POLICY", ignore_case = true, value_parser = overflow_policy())]
+            overflow: Overflow {
+                toml: String => choice::<Policy, _>,
+                get: |stream| stream.overflow,
+                set: |update, overflow| Update { overflow, ..update },
+                show: word,
+            }
+            /// Redis replicas that must have a record before its send succeeds [at first: auto, one once Redis has had one]
+            #[arg(long, value_name = "auto|N", allow_negative_numbers = true)]
+            min_replicas: MinReplicas {
+                toml: toml::Value => replicas,
+                get: |stream| stream.replicas(),
+                set: Update::with_replicas,
+                show: |replicas| replicas.to_string(),
+            }
         }
-    }
+    };
 }
+pub(crate) use settings_table;
 
-impl Settings {
-    pub(crate) fn given(&self) -> Update {
-        Update {
-            keep: self.keep,
-            retention_ms: self.retention,
-            max_len: self.max_len,
-            overflow: self.overflow.map(Into::into),
-            ..Update::default()
+macro_rules! define_settings {
+    ($($(#[$flag:meta])* $name:ident: $type:ty {
+        toml: $toml:ty => $check:expr, get: $get:expr, set: $set:expr, show: $show:expr,
+    })*) => {
+        #[derive(Debug, clap::Args)]
+        pub(crate) struct Settings {
+            $($(#[$flag])* pub(crate) $name: Option<$type>,)*
         }
-        .with_replicas(self.min_replicas)
-    }
+
+        impl Settings {
+            /// Every setting of an existing stream.
+            pub(crate) fn of(stream: &StreamSettings) -> Self {
+                Self { $($name: Some(identity::<fn(&StreamSettings) -> $type>($get)(stream)),)* }
+            }
+
+            /// A request, signed by rscctl, with the settings that are given.
+            pub(crate) fn request(&self) -> Update {
+                let update = Update { requested_by: change().requested_by, ..Update::default() };
+                $(let update = identity::<fn(Update, Option<$type>) -> Update>($set)(update, self.$name);)*
+                update
+            }
+
+            /// Each setting's name, and its value if it is given, as a file spells them.
+            pub(crate) fn spelled(&self) -> Vec<(String, Option<String>)> {
+                vec![$((stringify!($name).replace('_', "-"), self.$name.map($show)),)*]
+            }
+        }
+    };
+}
+settings_table!(define_settings);
+
+fn overflow_policy() -> impl TypedValueParser<Value = Overflow> {
+    EnumValueParser::<Policy>::new().map(Overflow::from)
 }
 
-#[derive(clap::Args)]
-pub(crate) struct UpdateArgs {
-    stream: StreamName,
-    #[command(flatten)]
-    settings: Settings,
-    /// Do not ask before a change that can drop unread records
-    #[arg(long, short)]
-    yes: bool,
-}
-
-pub(crate) async fn update(admin: &Admin, args: UpdateArgs, format: Format) -> Result<()> {
-    let (name, given) = (args.stream.as_str(), args.settings.given());
-    ensure!(
-        given != Update::default(),
-        "name a setting to change: --keep, --retention, --max-len, --overflow or --min-replicas"
-    );
-    if let Some(max_len) = drops_more(&admin.stream(name).await?.settings, &given)
-        && !args.yes
-    {
-        let kept = count(max_len, "record");
-        terminal::confirm(&format!(
-            "let each shard of `{name}` drop all but its newest {kept}, read or not"
-        ))?;
-    }
-    let stream: Stream =
-        admin.update_stream(name, Update { requested_by: change().requested_by, ..given }).await?;
-    format
-        .show(&stream, || format!("Updated stream {name}.\n{}", terminal::properties(rows(&stream.settings))))
-}
-
-/// If `given` lets a shard drop unread records that it would keep now: the length beyond which it does.
-pub(crate) fn drops_more(old: &StreamSettings, given: &Update) -> Option<u64> {
+/// If `given` lets a shard drop unread records that it keeps today, returns the length at which it starts to.
+pub(crate) fn drops_more(old: &StreamSettings, given: &Settings) -> Option<u64> {
     let max_len = given.max_len.unwrap_or(old.max_len);
     let drops = given.overflow.unwrap_or(old.overflow) == Overflow::DropOldest;
     (drops && (old.overflow != Overflow::DropOldest || max_len < old.max_len)).then_some(max_len)
 }
 
-/// Repeats what health says against a new stream's `minReplicas`. A create may come before the replicas do,
-/// so it is not refused.
+/// Warns if health says that Redis cannot meet a new stream's `minReplicas`. That is no error, because a stream may be
+/// created before the replicas are.
 pub(crate) async fn warn_of_missing_replicas(admin: &Admin, stream: &StreamName) {
     let problems = admin.health().await.ok().and_then(|health| health.problems).unwrap_or_default();
     let subject = format!("stream `{stream}`:");
@@ -119,4 +134,21 @@ pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {
         ("Max length", full),
         ("Min replicas", replicas),
     ]
+}
+
+/// What a new stream is given besides its shards.
+#[derive(clap::Args)]
+pub(crate) struct StreamOptions {
+    #[command(flatten)]
+    settings: Settings,
+    /// How shards are named in Redis [default: balanced on a Redis Cluster, else plain]
+    #[arg(long, value_name = "LAYOUT", ignore_case = true)]
+    key_layout: Option<Layout>,
+}
+
+impl StreamOptions {
+    pub(crate) fn request(self, shards: Option<u32>) -> Create {
+        let key_layout = self.key_layout.map(Into::into);
+        Create { initial_shard_count: shards, key_layout, ..self.settings.request().into() }
+    }
 }

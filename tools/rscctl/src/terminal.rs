@@ -1,6 +1,7 @@
-//! All that rscctl shows to people. No text passes through here with the power to command a terminal.
+//! Text output. Everything printed here is escaped, so that no record or name can send control sequences to the
+//! terminal.
 
-use std::fmt::{self, Display, Write as _};
+use std::fmt::{Display, Write as _};
 use std::io::{self, BufRead, BufReader, ErrorKind, IsTerminal, Write};
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,7 @@ use comfy_table::{Table, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use crate::limits::{REDRAW, SHOWN_CHARS, SHOWN_FIELDS};
+use crate::limits::{REDRAW, SHOWN_CHARS, SHOWN_FIELDS, SHOWN_PROBLEMS};
 use crate::stdio;
 
 /// Who reads standard output.
@@ -29,16 +30,9 @@ impl Format {
 }
 
 /// The reader of standard output has gone, as `head` does.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
 pub(crate) struct OutputClosed;
-
-impl Display for OutputClosed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output was closed")
-    }
-}
-
-impl std::error::Error for OutputClosed {}
 
 pub(crate) fn output_error(error: io::Error) -> anyhow::Error {
     match error.kind() {
@@ -119,6 +113,13 @@ pub(crate) fn names(names: impl ExactSizeIterator<Item = impl AsRef<str>>) -> St
     list(shown.map(|name| format!("{name:?}")).chain(more))
 }
 
+/// The first of `lines`, each indented on a line of its own, and how many `more` there are.
+pub(crate) fn indented(lines: &[String], more: &str) -> String {
+    let rest =
+        (lines.len() > SHOWN_PROBLEMS).then(|| format!("and {}", count(lines.len() - SHOWN_PROBLEMS, more)));
+    lines.iter().take(SHOWN_PROBLEMS).chain(&rest).map(|line| format!("\n  {line}")).collect()
+}
+
 /// A state or a setting as the API spells it.
 pub(crate) fn word(value: impl Serialize) -> String {
     or_dash(serde_json::to_value(value).ok().as_ref().and_then(|value| value.as_str()))
@@ -149,6 +150,11 @@ pub(crate) fn confirm(action: &str) -> Result<()> {
     BufReader::new(stdio::stdin()).read_line(&mut answer)?;
     ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was changed");
     Ok(())
+}
+
+/// [`confirm`], unless the user has given `--yes`.
+pub(crate) fn confirm_unless(yes: bool, action: &str) -> Result<()> {
+    if yes { Ok(()) } else { confirm(action) }
 }
 
 #[cfg(test)]

@@ -3,23 +3,22 @@
 //! Whatever can be known to be wrong without a cluster is refused here, with its line.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use rsc::api::Update;
 use rsc::{GroupName, KeyLayout, StartFrom, StreamName, limits};
 use rsc_core::tuning::{MAX_MIN_REPLICAS, MAX_SETTING};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::group::Start;
-use crate::limits::{APPLY_BYTES, APPLY_STREAM_BYTES, APPLY_STREAM_ITEMS, SHOWN_PROBLEMS};
-use crate::settings::Policy;
-use crate::stream::{Layout, duration, milliseconds};
+use super::problems::Problems;
+use crate::args::{Layout, Policy, Start, milliseconds};
+use crate::display::duration;
+use crate::limits::{APPLY_BYTES, APPLY_STREAM_BYTES, APPLY_STREAM_ITEMS};
+use crate::settings::{Settings, settings_table};
 use crate::terminal::{count, list};
 
 #[derive(Deserialize)]
@@ -29,20 +28,29 @@ struct File {
     stream: Vec<StreamTable>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table under `[[stream]]`")]
-struct StreamTable {
-    name: Spanned<String>,
-    shards: Spanned<i64>,
-    key_layout: Option<Spanned<String>>,
-    keep: Option<Spanned<i64>>,
-    retention: Option<Spanned<String>>,
-    max_len: Option<Spanned<i64>>,
-    overflow: Option<Spanned<String>>,
-    min_replicas: Option<Spanned<toml::Value>>,
-    #[serde(default)]
-    group: Vec<GroupTable>,
+macro_rules! define_stream_table {
+    ($($(#[$flag:meta])* $name:ident: $type:ty { toml: $toml:ty => $check:expr, $($rest:tt)* })*) => {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table under `[[stream]]`")]
+        struct StreamTable {
+            name: Spanned<String>,
+            shards: Spanned<i64>,
+            key_layout: Option<Spanned<String>>,
+            $($name: Option<Spanned<$toml>>,)*
+            #[serde(default)]
+            group: Vec<GroupTable>,
+        }
+
+        impl Validator {
+            fn settings(&mut self, table: &StreamTable) -> Settings {
+                Settings {$(
+                    $name: self.take(&stringify!($name).replace('_', "-"), table.$name.clone(), $check).map(|at| at.value),
+                )*}
+            }
+        }
+    };
 }
+settings_table!(define_stream_table);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table under `[[stream.group]]`")]
@@ -52,58 +60,28 @@ struct GroupTable {
     member_lease: Option<Spanned<String>>,
 }
 
-/// A value and the line that it stands on.
+/// A value with its line number.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct At<T> {
+pub(super) struct Located<T> {
     pub(super) value: T,
     pub(super) line: usize,
 }
 
-/// What is `None` here is left as it is.
+/// A setting that is `None` is left unchanged.
 #[derive(Debug)]
 pub(super) struct DeclaredStream {
-    pub(super) name: At<StreamName>,
-    pub(super) shards: At<u32>,
-    pub(super) key_layout: Option<At<KeyLayout>>,
-    pub(super) settings: Update,
+    pub(super) name: Located<StreamName>,
+    pub(super) shards: Located<u32>,
+    pub(super) key_layout: Option<Located<KeyLayout>>,
+    pub(super) settings: Settings,
     pub(super) groups: Vec<DeclaredGroup>,
 }
 
 #[derive(Debug)]
 pub(super) struct DeclaredGroup {
-    pub(super) name: At<GroupName>,
+    pub(super) name: Located<GroupName>,
     pub(super) start_from: StartFrom,
-    pub(super) member_lease_ms: Option<At<u64>>,
-}
-
-/// Everything that stands in the way, so that one run names it all.
-#[derive(Default)]
-pub(super) struct Problems(Vec<(Option<usize>, String)>);
-
-impl Problems {
-    pub(super) fn add(&mut self, line: impl Into<Option<usize>>, problem: impl Display) {
-        self.0.push((line.into(), problem.to_string()));
-    }
-
-    pub(super) fn refuse(mut self, file: &str) -> Result<()> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        self.0.sort_by_key(|(line, _)| line.unwrap_or(usize::MAX));
-        let mut text = String::from("nothing was changed");
-        for (line, problem) in self.0.iter().take(SHOWN_PROBLEMS) {
-            text += &format!("\n  {}{problem}", place(file, *line));
-        }
-        if self.0.len() > SHOWN_PROBLEMS {
-            text += &format!("\n  and {}", count(self.0.len() - SHOWN_PROBLEMS, "more problem"));
-        }
-        bail!(text)
-    }
-}
-
-/// The start of a message, in the form that editors and CI logs link.
-pub(super) fn place(file: &str, line: Option<usize>) -> String {
-    line.map(|line| format!("{file}:{line}: ")).unwrap_or_default()
+    pub(super) member_lease_ms: Option<Located<u64>>,
 }
 
 /// The name for messages, and the text.
@@ -128,25 +106,26 @@ pub(super) fn read(path: &Path) -> Result<(String, String)> {
 }
 
 pub(super) fn parse(name: &str, text: &str) -> Result<Vec<DeclaredStream>> {
-    let mut checker = Checker { first_line: 1, line_ends: Vec::new(), problems: Problems::default() };
+    let mut validator = Validator { first_line: 1, line_ends: Vec::new(), problems: Problems::default() };
     let (mut streams, mut names) = (Vec::new(), Names::default());
     for part in parts(text) {
-        let Some(file) = checker.read(part) else { break };
+        let Some(file) = validator.read(part) else { break };
         for stream in file.stream {
-            checker.distinct("stream", &mut names, &stream.name, limits::STREAMS);
-            streams.extend(checker.stream(stream));
+            validator.distinct("stream", &mut names, &stream.name, limits::STREAMS);
+            streams.extend(validator.stream(stream));
         }
         if names.count > limits::STREAMS {
             break;
         }
     }
-    checker.problems.refuse(name)?;
+    validator.problems.refuse(name)?;
     // A template that failed leaves an empty file, which must not pass for "delete everything".
     ensure!(!streams.is_empty(), "{name} declares no stream; each begins with `[[stream]]`");
     Ok(streams)
 }
 
-/// Cuts the text before each `[[stream]]`. A TOML parser keeps up to 300 times its input, so it gets one at a time.
+/// Splits the text before each `[[stream]]`. The TOML parser needs up to 300 times its input in memory, so it gets one
+/// stream at a time.
 fn parts(mut rest: &str) -> impl Iterator<Item = &str> {
     let begins_stream = |line: &str| {
         let name = line.trim_start().strip_prefix("[[").and_then(|line| line.split_once("]]"));
@@ -162,32 +141,32 @@ fn parts(mut rest: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The most tables and values that the text can hold: each needs one of these signs.
+/// An upper bound on the tables and values in the text: each needs one of these characters.
 fn most_items(text: &str) -> usize {
     let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     code.map(|line| line.bytes().filter(|byte| b"=,.[{".contains(byte)).count()).sum()
 }
 
-/// The names of one kind so far, each with the line that first had it.
+/// The stream or group names seen so far, each with the line that declared it.
 #[derive(Default)]
 struct Names {
     lines: BTreeMap<String, usize>,
     count: usize,
 }
 
-struct Checker {
+struct Validator {
     /// Where the part that is being checked begins, and the offsets of its line ends.
     first_line: usize,
     line_ends: Vec<usize>,
     problems: Problems,
 }
 
-impl Checker {
+impl Validator {
     fn line(&self, offset: usize) -> usize {
         self.first_line + self.line_ends.partition_point(|&end| end < offset)
     }
 
-    /// Parses the next part. `None` if it cannot be, which is then among the problems.
+    /// Parses the next part. On failure it records the problem and returns `None`.
     fn read(&mut self, part: &str) -> Option<File> {
         self.first_line += self.line_ends.len();
         if part.len() > APPLY_STREAM_BYTES || most_items(part) > APPLY_STREAM_ITEMS {
@@ -209,7 +188,7 @@ impl Checker {
                 .chars()
                 .take(80)
                 .collect();
-            // Serde's words for the commonest slips: `[stream]` for `[[stream]]`, and a number in quotes.
+            // Reword serde's messages for the two commonest mistakes: `[stream]` for `[[stream]]`, and a quoted number.
             let cause =
                 error.message().replace("map, expected a sequence", "one table, expected double brackets");
             let cause = cause.replace("expected i64", "expected a whole number");
@@ -218,18 +197,18 @@ impl Checker {
         toml::from_str(part).map_err(problem).ok()
     }
 
-    /// `None` if the value is absent, or is bad and now among the problems.
+    /// Checks a value. Returns `None` if it is absent or invalid, and records a problem if it is invalid.
     fn take<S, T>(
         &mut self,
         key: &str,
         given: impl Into<Option<Spanned<S>>>,
         convert: impl FnOnce(S) -> Result<T>,
-    ) -> Option<At<T>> {
+    ) -> Option<Located<T>> {
         let given = given.into()?;
         let line = self.line(given.span().start);
         let value = convert(given.into_inner());
         let value = value.map_err(|error| self.problems.add(line, format!("`{key}`: {error:#}"))).ok()?;
-        Some(At { value, line })
+        Some(Located { value, line })
     }
 
     fn distinct(&mut self, kind: &str, seen: &mut Names, name: &Spanned<String>, most: usize) {
@@ -244,17 +223,10 @@ impl Checker {
     }
 
     fn stream(&mut self, table: StreamTable) -> Option<DeclaredStream> {
-        let name = self.take("name", table.name, |name: String| Ok(name.parse()?));
-        let shards = self.take("shards", table.shards, number(0..=limits::SHARDS.into()));
-        let key_layout = self.take("key-layout", table.key_layout, choice::<Layout, _>);
-        let settings = Update {
-            keep: self.take("keep", table.keep, number(0..=MAX_SETTING)).map(|at| at.value),
-            retention_ms: self.take("retention", table.retention, time(0..=MAX_SETTING)).map(|at| at.value),
-            max_len: self.take("max-len", table.max_len, number(1..=MAX_SETTING)).map(|at| at.value),
-            overflow: self.take("overflow", table.overflow, choice::<Policy, _>).map(|at| at.value),
-            ..Update::default()
-        }
-        .with_replicas(self.take("min-replicas", table.min_replicas, replicas).map(|at| at.value));
+        let name = self.take("name", table.name.clone(), |name: String| Ok(name.parse()?));
+        let shards = self.take("shards", table.shards.clone(), number(0..=limits::SHARDS.into()));
+        let key_layout = self.take("key-layout", table.key_layout.clone(), choice::<Layout, _>);
+        let settings = self.settings(&table);
         let mut names = Names::default();
         table.group.iter().for_each(|group| self.distinct("group", &mut names, &group.name, limits::GROUPS));
         let groups = table.group.into_iter().filter_map(|group| self.group(group)).collect();
@@ -314,6 +286,7 @@ fn choice<Flag: ValueEnum + Into<T>, T>(text: String) -> Result<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::SHOWN_PROBLEMS;
 
     const CLEAN: &str = "[[stream]]\nname = \"s\"\nshards = 2\nretention = \"2h\"\noverflow = \"drop-oldest\"\n\
                          [[stream.group]]\nname = \"g\"\nstart-from = \"latest\"\n";
@@ -323,7 +296,7 @@ mod tests {
         let saved = format!("\u{feff}{}", CLEAN.replace('\n', " \r\n").replace("latest", "Latest"));
         let [clean, saved] = [CLEAN, &saved].map(|text| parse("f", text).unwrap());
         assert_eq!(format!("{clean:?}"), format!("{saved:?}"));
-        assert_eq!(saved[0].settings.retention_ms, Some(7_200_000));
+        assert_eq!(saved[0].settings.retention, Some(7_200_000));
         assert_eq!((saved[0].groups[0].start_from, saved[0].groups[0].name.line), (StartFrom::Latest, 7));
     }
 

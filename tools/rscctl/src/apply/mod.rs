@@ -4,7 +4,9 @@
 //! failed half-way is finished by the next.
 
 mod file;
+mod output;
 mod plan;
+mod problems;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,16 +14,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt};
-use rsc::api::{Change, Create, Update};
+use rsc::api::Change;
 use rsc::{Admin, StreamName};
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use self::file::{DeclaredStream, Problems};
+use self::file::DeclaredStream;
+use self::output::{describe, report};
 use self::plan::{Action, Existing, Pattern, Plan, Pruning, Step};
+use self::problems::Problems;
 use crate::connection::{Connection, change};
-use crate::limits::{APPLY_SETTLE, APPLY_STREAMS, POLL, SHOWN_PROBLEMS};
-use crate::terminal::{self, Format, count};
+use crate::limits::{APPLY_STREAMS, APPLY_TIMEOUT, POLL};
+use crate::terminal::{self, Format, count, indented};
 use crate::{reshard, settings};
 
 #[derive(clap::Args)]
@@ -45,22 +48,15 @@ pub(crate) struct Args {
 }
 
 /// `--check` found that the cluster differs from the file.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster differs from the file")]
 pub(crate) struct Drift;
-
-impl std::fmt::Display for Drift {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the cluster differs from the file")
-    }
-}
-
-impl std::error::Error for Drift {}
 
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
     let (name, text) = file::read(&args.file)?;
     let declared = file::parse(&name, &text)?;
-    let admin = connection.session()?.builder().timeout(APPLY_SETTLE).connect().await?.admin();
-    let existing = survey(&admin, &declared, &args.pruning).await?;
+    let admin = connection.session()?.builder().timeout(APPLY_TIMEOUT).connect().await?.admin();
+    let existing = read_existing(&admin, &declared, &args.pruning).await?;
     let mut problems = Problems::default();
     let plan = plan::plan(&declared, existing, &args.pruning, &mut problems);
     let roles = admin.session().await?.roles;
@@ -77,7 +73,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let forecasts =
         futures_util::stream::iter(scales).map(|step| reshard::forecast(&admin, step.stream.as_str()));
     forecasts.buffered(APPLY_STREAMS).concat().await.iter().for_each(terminal::note);
-    let result = if args.check { Ok(()) } else { carry_out(&admin, &plan, &args, &name).await };
+    let result = if args.check { Ok(()) } else { execute(&admin, &plan, &args, &name).await };
     let done = plan.done();
     if format == Format::Json {
         let shown = terminal::print(report(&plan, result.as_ref().err()).to_string());
@@ -91,8 +87,8 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     if done < plan.steps.len() { Err(Drift.into()) } else { Ok(()) }
 }
 
-/// The streams that the run concerns. It gives a reshard that has just begun the time to be published.
-async fn survey(
+/// Reads the streams that the run may touch. It first waits for a reshard that has just begun to be published.
+async fn read_existing(
     admin: &Admin,
     declared: &[DeclaredStream],
     pruning: &Pruning,
@@ -101,7 +97,7 @@ async fn survey(
     // A feed goes only with its category, which no file declares.
     let feeds = BTreeSet::from_iter(admin.categories().await?.into_iter().map(|category| category.name));
     let concerns = |name: &StreamName| names.contains(name) || pruning.covers(name) && !feeds.contains(name);
-    let deadline = Instant::now() + APPLY_SETTLE;
+    let deadline = Instant::now() + APPLY_TIMEOUT;
     let streams = loop {
         let mut streams = admin.streams().await?;
         streams.retain(|stream| concerns(&stream.stream_prefix));
@@ -119,8 +115,8 @@ async fn survey(
     with_groups.buffer_unordered(APPLY_STREAMS).try_collect().await
 }
 
-/// The coordinator would refuse too, but only after the steps before were made. And a stream that the user may
-/// not read would pass for missing.
+/// Checks the user's roles up front. The coordinator would refuse too, but only after earlier steps had been applied.
+/// And a stream that the user may not read would look as if it did not exist.
 fn check_access(declared: &[DeclaredStream], steps: &[Step], roles: &[String], problems: &mut Problems) {
     let lacks = |needed: &str, stream: &StreamName| {
         !roles.iter().any(|role| {
@@ -153,7 +149,7 @@ fn check_idle(plan: &Plan, problems: &mut Problems) {
 
 /// Works on several streams at once, and on each in the plan's order. A step that fails stops its own
 /// stream and all deletions. It stops the other streams only if the cluster is down.
-async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<()> {
+async fn execute(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<()> {
     let loses = |step: &&Step| {
         step.deletes() || matches!(step.action, Action::UpdateStream { drops_unread: true, .. })
     };
@@ -167,18 +163,18 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
     let bar = terminal::progress("{spinner} {pos}/{len} {wide_msg}", Some(plan.steps.len() as u64));
     let (failures, reshards) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));
     let is_down = Cell::new(false);
-    // A call is never dropped after another has failed, so each outcome is known.
+    // Calls in flight are not cancelled when another fails, so every outcome is known.
     let in_order = async |steps: &[Step]| {
         for step in steps.iter().take_while(|_| !is_down.get()) {
             bar.set_message(step.summary.clone());
-            match take(admin, step, args.force).await {
+            match execute_step(admin, step, args.force).await {
                 Ok(reshard) => {
                     reshards.borrow_mut().extend(reshard.map(|id| (step.stream.clone(), id)));
                     step.done.set(true);
                     bar.inc(1);
                 }
                 Err(error) => {
-                    let place = file::place(file, step.line);
+                    let place = problems::place(file, step.line);
                     is_down.set(is_down.get() || error.downcast_ref().is_some_and(is_outage));
                     failures.borrow_mut().push(format!("{place}cannot {}: {error:#}", step.summary));
                     return;
@@ -194,42 +190,42 @@ async fn carry_out(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Resul
         streams.for_each_concurrent(APPLY_STREAMS, &in_order).await;
     }
     drop(bar);
-    let mut failures = failures.take();
+    let failures = failures.take();
     if !failures.is_empty() {
-        if let more @ 1.. = failures.len().saturating_sub(SHOWN_PROBLEMS) {
-            failures.truncate(SHOWN_PROBLEMS);
-            failures.push(format!("and {}", count(more, "more failure")));
-        }
-        bail!("made {} of {}:\n  {}", plan.done(), count(plan.steps.len(), "change"), failures.join("\n  "));
+        let planned = count(plan.steps.len(), "change");
+        bail!("made {} of {planned}:{}", plan.done(), indented(&failures, "more failure"));
     }
     for (name, id) in reshards.take().into_iter().filter(|_| args.wait) {
-        reshard::see_through(admin, name.as_str(), &id).await.with_context(|| format!("stream `{name}`"))?;
+        reshard::wait_for_completion(admin, name.as_str(), &id)
+            .await
+            .with_context(|| format!("stream `{name}`"))?;
     }
     Ok(())
 }
 
-/// Whether every other step would wait out its timeout too. One Redis primary that is down is not that.
+/// Whether the coordinators are down, so that every other step would time out too. One Redis primary being down does
+/// not count.
 fn is_outage(error: &rsc::Error) -> bool {
     matches!(error, rsc::Error::CoordinatorsUnreachable(_) | rsc::Error::QuorumUnavailable(_))
 }
 
 /// Makes one change. It returns the id of a reshard that it began.
-async fn take(admin: &Admin, step: &Step, force: bool) -> Result<Option<String>> {
+async fn execute_step(admin: &Admin, step: &Step, force: bool) -> Result<Option<String>> {
     let (name, change) = (step.stream.as_str(), Change { force: Some(force), ..change() });
-    let requested_by = change.requested_by.clone();
+
     match &step.action {
         Action::CreateStream(options) => {
-            let created = admin.create_stream(name, Create { requested_by, ..options.clone() }).await?;
+            let created = admin.create_stream(name, options.clone()).await?;
             created.durability.iter().for_each(|it| terminal::note(format!("{name}: {it}")));
             if options.min_replicas > Some(0) {
                 settings::warn_of_missing_replicas(admin, &step.stream).await;
             }
         }
         Action::CreateGroup(group, options) => {
-            admin.create_group(name, group.as_str(), Create { requested_by, ..options.clone() }).await?;
+            admin.create_group(name, group.as_str(), options.clone()).await?;
         }
         Action::UpdateStream { update, .. } => {
-            admin.update_stream(name, Update { requested_by, ..update.clone() }).await?;
+            admin.update_stream(name, update.clone()).await?;
         }
         Action::ScaleStream(shards) => {
             return Ok(admin.scale(name, *shards, change).await?.migrations.pop().map(|it| it.resharding_id));
@@ -238,49 +234,4 @@ async fn take(admin: &Admin, step: &Step, force: bool) -> Result<Option<String>>
         Action::DeleteStream { .. } => drop(admin.delete_stream(name, change).await?),
     }
     Ok(None)
-}
-
-fn describe(plan: &Plan, file: &str) -> String {
-    let mut text = match plan.steps.len() {
-        0 => format!("The cluster is as {file} declares."),
-        changes => format!("Plan, {}:", count(changes, "change")),
-    };
-    for step in &plan.steps {
-        let sign = match step.action {
-            Action::CreateStream(_) | Action::CreateGroup(..) => '+',
-            Action::UpdateStream { .. } | Action::ScaleStream(_) => '~',
-            Action::DeleteGroup { .. } | Action::DeleteStream { .. } => '-',
-        };
-        text += &format!("\n  {sign} {}", step.summary);
-    }
-    for (stream, group) in &plan.undeclared {
-        text += &format!("\nGroup {group} of {stream} is not declared, and stays; --prune would delete it.");
-    }
-    text
-}
-
-fn report(plan: &Plan, error: Option<&anyhow::Error>) -> Value {
-    let changes = plan.steps.iter().map(|step| {
-        let (action, group) = match &step.action {
-            Action::CreateStream(_) => ("create-stream", None),
-            Action::CreateGroup(group, _) => ("create-group", Some(group)),
-            Action::UpdateStream { .. } => ("update-stream", None),
-            Action::ScaleStream(_) => ("scale-stream", None),
-            Action::DeleteGroup { group, .. } => ("delete-group", Some(group)),
-            Action::DeleteStream { .. } => ("delete-stream", None),
-        };
-        json!({
-            "action": action, "streamPrefix": step.stream, "consumerGroup": group,
-            "line": step.line, "summary": step.summary, "done": step.done.get(),
-        })
-    });
-    let undeclared = plan
-        .undeclared
-        .iter()
-        .map(|(stream, group)| json!({ "streamPrefix": stream, "consumerGroup": group }));
-    json!({
-        "changes": Vec::from_iter(changes),
-        "undeclared": Vec::from_iter(undeclared),
-        "error": error.map(|error| format!("{error:#}")),
-    })
 }

@@ -9,9 +9,11 @@ use std::str::FromStr;
 use rsc::api::{Create, Group, MigrationState, Stream, Update};
 use rsc::{GroupName, InvalidName, StreamName, StreamSettings};
 
-use super::file::{DeclaredGroup, DeclaredStream, Problems};
-use crate::settings::drops_more;
-use crate::stream::duration;
+use super::file::{DeclaredGroup, DeclaredStream};
+use super::problems::Problems;
+use crate::connection::change;
+use crate::display::duration;
+use crate::settings::{Settings, drops_more};
 use crate::terminal::{count, word};
 
 /// Streams, written as in a role: `orders`, `pay-*` or `*`.
@@ -59,7 +61,7 @@ pub(super) struct Existing {
     pub(super) groups: Vec<Group>,
 }
 
-/// The shard count that the stream is about to publish. Until it has, it takes no other.
+/// The shard count of a reshard that is not yet published. Until it is, the stream accepts no other reshard.
 pub(super) fn unpublished(stream: &Stream) -> Option<u32> {
     let reshard = stream.active_migration.as_ref()?;
     let coming = match reshard.state {
@@ -82,7 +84,7 @@ pub(super) enum Action {
 pub(super) struct Step {
     pub(super) stream: StreamName,
     pub(super) action: Action,
-    /// A deletion has none.
+    /// The line of the file that asks for it. A deletion has none.
     pub(super) line: Option<usize>,
     pub(super) summary: String,
     pub(super) done: Cell<bool>,
@@ -139,21 +141,12 @@ impl Plan {
             problems
                 .add(shards.line, format!("stream `{}` is new, so it needs at least 1 shard", name.value));
         }
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } = *settings;
+
         let key_layout = key_layout.map(|at| at.value);
-        let options = Create {
-            initial_shard_count: Some(shards.value),
-            key_layout,
-            keep,
-            retention_ms,
-            max_len,
-            overflow,
-            min_replicas,
-            min_replicas_auto,
-            ..Create::default()
-        };
+        let options =
+            Create { initial_shard_count: Some(shards.value), key_layout, ..settings.request().into() };
         let mut summary = format!("create stream {} with {}", name.value, count(shards.value, "shard"));
-        let given = [("key-layout", key_layout.map(word))].into_iter().chain(spelled(settings));
+        let given = [("key-layout".to_owned(), key_layout.map(word))].into_iter().chain(settings.spelled());
         summary.extend(given.filter_map(|(key, value)| Some(format!(", {key} {}", value?))));
         self.add(&name.value, Some(name.line), Action::CreateStream(options), summary);
         groups.iter().for_each(|group| self.create_group(&name.value, group));
@@ -164,7 +157,12 @@ impl Plan {
         let member_lease_ms = member_lease_ms.map(|at| at.value);
         let mut summary = format!("create group {} of {stream}, start-from {}", name.value, word(start_from));
         summary.extend(member_lease_ms.map(|lease| format!(", member-lease {}", duration(lease))));
-        let options = Create { start_from: Some(*start_from), member_lease_ms, ..Create::default() };
+        let options = Create {
+            requested_by: change().requested_by,
+            start_from: Some(*start_from),
+            member_lease_ms,
+            ..Create::default()
+        };
         self.add(stream, Some(name.line), Action::CreateGroup(name.value.clone(), options), summary);
     }
 
@@ -205,7 +203,7 @@ impl Plan {
             let drops_unread = drops_more(&stream.settings, &declared.settings).is_some();
             let warning = if drops_unread { " (can drop unread records)" } else { "" };
             let summary = format!("update stream {name}: {}{warning}", differences.join(", "));
-            let action = Action::UpdateStream { update: declared.settings.clone(), drops_unread };
+            let action = Action::UpdateStream { update: declared.settings.request(), drops_unread };
             self.add(name, Some(declared.name.line), action, summary);
         }
 
@@ -215,7 +213,7 @@ impl Plan {
                 let coming = count(coming, "shard");
                 problems.add(shards.line, format!("stream `{name}` is in the midst of a change to {coming}; apply again once that is published"));
             }
-            // Also for a reshard that is on its way there: it may yet be given up.
+            // Scale even if a reshard to this count is under way, because that one may still be rolled back.
             _ if stream.shard_count != shards.value => {
                 let summary = format!(
                     "scale stream {name} from {} to {}",
@@ -240,27 +238,8 @@ impl Plan {
     }
 }
 
-/// Each setting as the file spells it. Different values are spelled differently.
-fn spelled(settings: &Update) -> [(&'static str, Option<String>); 5] {
-    [
-        ("keep", settings.keep.map(|keep| keep.to_string())),
-        ("retention", settings.retention_ms.map(duration)),
-        ("max-len", settings.max_len.map(|length| length.to_string())),
-        ("overflow", settings.overflow.map(word)),
-        ("min-replicas", settings.replicas().map(|replicas| replicas.to_string())),
-    ]
-}
-
-fn differences(actual: &StreamSettings, declared: &Update) -> Vec<String> {
-    let actual = Update {
-        keep: Some(actual.keep),
-        retention_ms: Some(actual.retention_ms),
-        max_len: Some(actual.max_len),
-        overflow: Some(actual.overflow),
-        ..Update::default()
-    }
-    .with_replicas(Some(actual.replicas()));
-    let pairs = spelled(&actual).into_iter().zip(spelled(declared));
+fn differences(actual: &StreamSettings, declared: &Settings) -> Vec<String> {
+    let pairs = Settings::of(actual).spelled().into_iter().zip(declared.spelled());
     pairs
         .filter_map(|((key, old), (_, new))| Some((key, old?, new?)))
         .filter(|(_, old, new)| old != new)

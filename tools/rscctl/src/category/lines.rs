@@ -14,9 +14,9 @@ use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::consume::Text;
 use crate::input::{self, Input, Place, Syntax, Values};
 use crate::limits::EXPORT_LINE_BYTES;
+use crate::record_json::Text;
 
 pub(super) const FORMAT: u32 = 1;
 

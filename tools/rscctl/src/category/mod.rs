@@ -12,8 +12,10 @@ use rsc_event_store::{Event, EventStore, Expected, Read, limits};
 use serde_json::json;
 
 use self::lines::{EventLine, Source};
+use self::transfer::flush_relay;
+use crate::args::{Confirmation, shard_count};
 use crate::connection::Connection;
-use crate::stream::{Consent, Shape, shard_count};
+use crate::settings::StreamOptions;
 use crate::terminal::{self, Format, count, list};
 
 #[derive(clap::Subcommand)]
@@ -28,7 +30,7 @@ pub(crate) enum Command {
         #[arg(long)]
         allow_no_aof: bool,
         #[command(flatten, next_help_heading = "The feed's settings")]
-        shape: Shape,
+        stream_options: StreamOptions,
     },
     /// List the categories
     List,
@@ -54,7 +56,7 @@ pub(crate) enum Command {
     Delete {
         category: StreamName,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
@@ -103,8 +105,9 @@ fn expectation(text: &str) -> Result<Expected> {
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
     match command {
-        Command::Create { category, shards, allow_no_aof, shape } => {
-            let options = Create { allow_no_aof: allow_no_aof.then_some(true), ..shape.with(shards) };
+        Command::Create { category, shards, allow_no_aof, stream_options } => {
+            let options =
+                Create { allow_no_aof: allow_no_aof.then_some(true), ..stream_options.request(shards) };
             let created = connection.admin().await?.create_category(category.as_str(), options).await?;
             let feed = count(created.feed.shard_count, "shard");
             format.show(&created, || format!("Created category {category} with a feed of {feed}."))?;
@@ -128,10 +131,10 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
             let source = Source::open(file.as_deref())?;
             transfer::import(&open(connection, &category).await?, source, format).await
         }
-        Command::Delete { category, consent } => {
+        Command::Delete { category, confirmation } => {
             let admin = connection.admin().await?;
-            let change =
-                consent.to(&format!("delete category `{category}` with its feed and its projections"))?;
+            let change = confirmation
+                .confirm(&format!("delete category `{category}` with its feed and its projections"))?;
             let feed = admin.delete_category(category.as_str(), change).await?;
             format.show(&feed, || {
                 format!(
@@ -144,16 +147,9 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
 
 async fn open(connection: &Connection, category: &StreamName) -> Result<EventStore> {
     match EventStore::open(&connection.client().await?, category.as_str()).await {
-        // Unwrapped, so that it gets its hint.
+        // Unwrap the SDK's error, so that `hint_for` recognises it.
         Err(rsc_event_store::Error::Client(error)) => Err(error.into()),
         opened => Ok(opened?),
-    }
-}
-
-/// Gives the relay a moment before the process ends. The commits are stored either way.
-async fn hand_over(store: &EventStore) {
-    if let Err(error) = store.clone().with_timeout(crate::limits::RELAY_WAIT).flush().await {
-        terminal::note(format!("warning: {error}. Any running projection or appender will relay them"));
     }
 }
 
@@ -224,7 +220,7 @@ async fn append(connection: &Connection, args: AppendArgs, format: Format) -> Re
     }
     let store = open(connection, &args.category).await?;
     let appended = store.append(&args.aggregate, args.expect, &events).await?;
-    hand_over(&store).await;
+    flush_relay(&store).await;
     let result = json!({ "firstVersion": appended.first_version, "version": appended.version });
     format.show(&result, || {
         format!(

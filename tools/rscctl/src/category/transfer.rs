@@ -71,14 +71,14 @@ async fn write_all(
         ..ExportLine::default()
     })?;
 
-    // The aggregates of the bucket in hand, and how far each is written.
+    // The current bucket's aggregates, each with the last version exported.
     let (mut commits, mut bucket, mut versions) =
         (pin!(store.commits()), None, BTreeMap::<Arc<str>, u64>::new());
     loop {
         let commit = commits.try_next().await?;
         if commit.as_ref().map(|commit| commit.bucket) != bucket {
             let reads = std::mem::take(&mut versions).into_iter().map(|(aggregate, written)| async move {
-                // One that was taken meanwhile can be ahead of the events here.
+                // A snapshot taken during the export can be ahead of the exported events.
                 let snapshot = store.read_snapshot(&aggregate).await?.filter(|it| it.version <= written);
                 anyhow::Ok(snapshot.map(|snapshot| (aggregate, snapshot)))
             });
@@ -124,7 +124,7 @@ type Chunk = BTreeMap<String, Vec<(Place, Step)>>;
 struct Import {
     source: Source,
     totals: Totals,
-    /// Within an export: the lines that came before its first.
+    /// While inside an export: how many lines were imported before its header.
     began_at: Option<u64>,
 }
 
@@ -144,7 +144,7 @@ pub(super) async fn import(store: &EventStore, source: Source, format: Format) -
         }
     };
     drop(bar);
-    super::hand_over(store).await;
+    flush_relay(store).await;
     imported.map_err(|error| match import.totals.lines() {
         0 => error,
         _ => anyhow!("{error:#}; all before that is stored, and it is safe to import it again"),
@@ -229,4 +229,12 @@ async fn store_steps(
         stored.map_err(|error| (place, error))?;
     }
     Ok(())
+}
+
+/// Waits briefly for the relay to copy new commits to the feed, before the process exits. The commits are stored either
+/// way.
+pub(super) async fn flush_relay(store: &EventStore) {
+    if let Err(error) = store.clone().with_timeout(crate::limits::RELAY_WAIT).flush().await {
+        terminal::note(format!("warning: {error}. Any running projection or appender will relay them"));
+    }
 }

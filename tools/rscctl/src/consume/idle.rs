@@ -94,7 +94,7 @@ impl Activity {
             let held = state.grants.iter().map(|&(shard, _)| shard).collect();
             let nothing_waits = match view {
                 Ok(Ok(view)) => nothing_waits(&view, &held),
-                // Reading needs no coordinator, so without one our own shards' silence has to do.
+                // Consuming works without a coordinator. If none answers, it is enough that our own shards are quiet.
                 _ => !state.grants.is_empty(),
             };
             if nothing_waits && state.last == quiet_since {

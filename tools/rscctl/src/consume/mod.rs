@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use self::exec::Exec;
 use self::idle::Activity;
 use self::output::Output;
-pub(crate) use self::output::{Fields, Text};
 use self::sink::{Sink, Written};
 use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};

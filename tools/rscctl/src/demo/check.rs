@@ -1,4 +1,4 @@
-//! Judges a finished demo against its input. It sees only plain records, and trusts no part of the product.
+//! Checks a finished demo against its input. It sees only plain records, and trusts no part of the product.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,13 +9,13 @@ use crate::terminal::count;
 
 /// One claim, and whether it held.
 #[derive(Debug, Serialize)]
-pub(super) struct Verdict {
+pub(super) struct CheckResult {
     pub(super) name: &'static str,
     pub(super) held: bool,
     pub(super) detail: String,
 }
 
-impl Verdict {
+impl CheckResult {
     fn of(name: &'static str, mut violations: impl Iterator<Item = String>, success: String) -> Self {
         match (violations.next(), violations.count()) {
             (None, _) => Self { name, held: true, detail: success },
@@ -26,11 +26,11 @@ impl Verdict {
 }
 
 /// `sent` is in input order, `handled` in the order of handling, and `stored` in any.
-pub(super) fn promises(sent: &[Row], stored: &[Row], handled: &[Row]) -> [Verdict; 4] {
+pub(super) fn promises(sent: &[Row], stored: &[Row], handled: &[Row]) -> [CheckResult; 4] {
     [no_loss(sent, handled), stored_once(sent, stored), key_order(handled), intact(sent, stored, handled)]
 }
 
-fn no_loss(sent: &[Row], handled: &[Row]) -> Verdict {
+fn no_loss(sent: &[Row], handled: &[Row]) -> CheckResult {
     let seen: HashSet<_> = handled.iter().map(|row| row.line).collect();
     let lost = sent.iter().filter(|row| !seen.contains(&row.line));
     let repeats = count(handled.len() - seen.len(), "repeat");
@@ -39,10 +39,10 @@ fn no_loss(sent: &[Row], handled: &[Row]) -> Verdict {
         indicatif::HumanCount(seen.len() as u64),
         count(sent.len(), "record")
     );
-    Verdict::of("no-loss", lost.map(|row| format!("line {} was never handled", row.line)), success)
+    CheckResult::of("no-loss", lost.map(|row| format!("line {} was never handled", row.line)), success)
 }
 
-fn stored_once(sent: &[Row], stored: &[Row]) -> Verdict {
+fn stored_once(sent: &[Row], stored: &[Row]) -> CheckResult {
     let mut copies = HashMap::<u64, usize>::new();
     for row in stored {
         *copies.entry(row.line).or_default() += 1;
@@ -52,11 +52,11 @@ fn stored_once(sent: &[Row], stored: &[Row]) -> Verdict {
         Some(copies) => Some(format!("line {} is in Redis {copies} times", row.line)),
         None => Some(format!("line {} is not in Redis", row.line)),
     });
-    Verdict::of("stored-once", wrong, format!("Redis holds {}, each once", count(stored.len(), "record")))
+    CheckResult::of("stored-once", wrong, format!("Redis holds {}, each once", count(stored.len(), "record")))
 }
 
 /// Delivery is at least once, so only a record's first handling has a place in the order.
-fn key_order(handled: &[Row]) -> Verdict {
+fn key_order(handled: &[Row]) -> CheckResult {
     let (mut seen, mut latest, mut late) = (HashSet::new(), HashMap::new(), Vec::new());
     for row in handled.iter().filter(|row| seen.insert(row.line)) {
         let latest = latest.entry(&row.key).or_insert(row.line);
@@ -68,15 +68,19 @@ fn key_order(handled: &[Row]) -> Verdict {
     let late = late
         .iter()
         .map(|(line, after)| format!("line {line} was first handled after line {after} of its key"));
-    Verdict::of("key-order", late, format!("{}, each handled in the order sent", count(latest.len(), "key")))
+    CheckResult::of(
+        "key-order",
+        late,
+        format!("{}, each handled in the order sent", count(latest.len(), "key")),
+    )
 }
 
-fn intact(sent: &[Row], stored: &[Row], handled: &[Row]) -> Verdict {
+fn intact(sent: &[Row], stored: &[Row], handled: &[Row]) -> CheckResult {
     let originals: HashMap<_, _> = sent.iter().map(|row| (row.line, row)).collect();
     let rows = stored.iter().map(|row| ("stored", row)).chain(handled.iter().map(|row| ("handled", row)));
     let altered = rows.filter(|(_, row)| originals.get(&row.line) != Some(row));
     let altered = altered.map(|(how, row)| format!("what was {how} as line {} is not that line", row.line));
-    Verdict::of("intact", altered, "every key and payload is as it was sent".into())
+    CheckResult::of("intact", altered, "every key and payload is as it was sent".into())
 }
 
 /// What the demo saw of one fault.
@@ -84,14 +88,14 @@ pub(super) struct Fault {
     pub(super) name: &'static str,
     /// What it did, or why it seems not to have happened.
     pub(super) effect: Result<String, String>,
-    /// How many records its act had.
+    /// How many records its phase had.
     pub(super) records: usize,
     /// How many of them were handled before it began, and how many sent after.
     pub(super) handled_before: usize,
     pub(super) sent_after: usize,
 }
 
-pub(super) fn fault(fault: Fault) -> Verdict {
+pub(super) fn fault(fault: Fault) -> CheckResult {
     let Fault { name, effect, records, handled_before, sent_after } = fault;
     let (held, detail) = match effect {
         Err(doubt) => (false, doubt),
@@ -101,7 +105,7 @@ pub(super) fn fault(fault: Fault) -> Verdict {
         }
         Ok(effect) => (true, effect),
     };
-    Verdict { name, held, detail }
+    CheckResult { name, held, detail }
 }
 
 #[cfg(test)]
@@ -117,10 +121,10 @@ mod tests {
     }
 
     fn broken(stored: &[Row], handled: &[Row]) -> Vec<String> {
-        let verdicts = promises(&rows(&[1, 2, 3, 4]), stored, handled).into_iter();
-        verdicts
-            .filter(|verdict| !verdict.held)
-            .map(|verdict| format!("{}: {}", verdict.name, verdict.detail))
+        let results = promises(&rows(&[1, 2, 3, 4]), stored, handled).into_iter();
+        results
+            .filter(|result| !result.held)
+            .map(|result| format!("{}: {}", result.name, result.detail))
             .collect()
     }
 

@@ -3,21 +3,23 @@
 //! It succeeds only if every fault took place and every check held.
 
 mod check;
+mod cluster;
+mod harness;
 mod records;
+mod scenario;
 mod screen;
-mod stage;
-mod story;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use self::check::Verdict;
+use self::check::CheckResult;
+pub(crate) use self::cluster::COORDINATOR_COMMAND;
+use self::cluster::LocalCluster;
+use self::harness::{CONSUMERS, FIRST_SHARDS, Harness};
 use self::records::Row;
 use self::screen::Screen;
-use self::stage::{CONSUMERS, FIRST_SHARDS, Stage};
-use crate::dev::LocalCluster;
 use crate::input::Syntax;
 use crate::signals::Signals;
 use crate::terminal::{self, Format, count, list};
@@ -40,68 +42,60 @@ pub(crate) async fn run(args: Args, format: Format) -> Result<()> {
             records::from_file(&file, &args.syntax, field.clone())?,
             format!("from {file:?}, keyed by {field:?}"),
         ),
-        None => (records::made_up(), "of made-up orders, keyed by customer".into()),
+        None => (records::sample_orders(), "of made-up orders, keyed by customer".into()),
     };
     let mut signals = Signals::catch()?;
-    let verdicts = {
+    let results = {
         let screen = Screen::new(format);
         screen
             .print(&format!("Redis Stream Coordinator demo: {} {source}\n", count(rows.len(), "record")))?;
         // Either way the branch's processes are dropped, and with that gone, before this returns.
         tokio::select! {
-            verdicts = perform(&rows, &screen) => verdicts?,
+            results = run_scenario(&rows, &screen) => results?,
             () = signals.next() => bail!("interrupted; the demo's processes and files are gone"),
         }
     };
 
-    let failed: Vec<_> =
-        verdicts.iter().filter(|verdict| !verdict.held).map(|verdict| verdict.name).collect();
-    format.show(
-        &json!({ "passed": failed.is_empty(), "records": rows.len(), "checks": verdicts }),
-        || {
-            let rows = verdicts.iter().map(|verdict| {
-                [
-                    verdict.name.into(),
-                    if verdict.held { "ok" } else { "FAILED" }.into(),
-                    verdict.detail.clone(),
-                ]
-            });
-            let farewell = "\n\nEvery promise held. For a cluster of your own, run `rscctl dev`.";
-            format!(
-                "\n{}{}",
-                terminal::table(["CHECK", "RESULT", "DETAIL"], rows),
-                if failed.is_empty() { farewell } else { "" }
-            )
-        },
-    )?;
+    let failed: Vec<_> = results.iter().filter(|result| !result.held).map(|result| result.name).collect();
+    format.show(&json!({ "passed": failed.is_empty(), "records": rows.len(), "checks": results }), || {
+        let rows = results.iter().map(|result| {
+            [result.name.into(), if result.held { "ok" } else { "FAILED" }.into(), result.detail.clone()]
+        });
+        let farewell = "\n\nEvery promise held. For a cluster of your own, run `rscctl dev`.";
+        format!(
+            "\n{}{}",
+            terminal::table(["CHECK", "RESULT", "DETAIL"], rows),
+            if failed.is_empty() { farewell } else { "" }
+        )
+    })?;
     ensure!(failed.is_empty(), "these checks failed: {}", list(failed));
     Ok(())
 }
 
-async fn perform(rows: &[Row], screen: &Screen) -> Result<Vec<Verdict>> {
+async fn run_scenario(rows: &[Row], screen: &Screen) -> Result<Vec<CheckResult>> {
     let cluster = LocalCluster::start().await?;
-    screen.tell(&format!("Started a cluster\n{}", cluster.processes(11)))?;
-    let stage = Stage::set(&cluster, rows, screen).await?;
-    screen.tell(&format!(
+    screen.event(&format!("Started a cluster\n{}", cluster.processes(11)))?;
+    let harness = Harness::start(&cluster, rows, screen).await?;
+    screen.event(&format!(
         "Created a stream of {FIRST_SHARDS} shards, and started the consumers {}",
         list(CONSUMERS)
     ))?;
 
-    let played = async {
+    let ran = async {
         let faults = tokio::select! {
-            faults = story::play(&stage) => faults?,
-            Err(error) = stage.watch() => return Err(error),
+            faults = scenario::run(&harness) => faults?,
+            Err(error) = harness.watch() => return Err(error),
         };
-        stage.with_frame(Screen::finish)?;
-        stage.dismiss_consumers().await?;
+        harness.with_frame(Screen::finish)?;
+        harness.stop_consumers().await?;
         Ok(faults)
     };
-    let faults = played.await.inspect_err(|error| {
+    let faults = ran.await.inspect_err(|error| {
         if !error.is::<terminal::OutputClosed>() {
-            terminal::note(stage.logs());
+            terminal::note(harness.logs());
         }
     })?;
     let stored = records::stored_in(&cluster.redis).await?;
-    let promises = check::promises(rows, &stored, &stage.look()?.handled);
+    let promises = check::promises(rows, &stored, &harness.progress()?.handled);
     Ok(faults.into_iter().map(check::fault).chain(promises).collect())
 }

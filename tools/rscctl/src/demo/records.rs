@@ -14,7 +14,7 @@ use rsc_testkit::Redis;
 use serde::Deserialize;
 
 use crate::input::{self, Input, Item, Syntax};
-use crate::limits::{DEMO_BYTES, DEMO_MADE_RECORDS, DEMO_PAGE, DEMO_RECORDS};
+use crate::limits::{DEMO_BYTES, DEMO_PAGE, DEMO_RECORDS, DEMO_SAMPLE_RECORDS};
 use crate::terminal::count;
 
 const LINE_FIELD: &str = "line";
@@ -62,7 +62,7 @@ pub(super) fn from_file(path: &Path, syntax: &Syntax, key_field: String) -> Resu
 }
 
 /// Orders from a few hundred customers, some far busier than others.
-pub(super) fn made_up() -> Vec<Row> {
+pub(super) fn sample_orders() -> Vec<Row> {
     let mut random = fastrand::Rng::with_seed(1);
     let order = |line| {
         let busiest = random.u32(1..=300);
@@ -71,7 +71,7 @@ pub(super) fn made_up() -> Vec<Row> {
             serde_json::json!({ "order": line, "customer": customer, "cents": random.u32(100..50_000) });
         Row { line, key: customer.into(), payload: payload.to_string().into() }
     };
-    (1..=DEMO_MADE_RECORDS).map(order).collect()
+    (1..=DEMO_SAMPLE_RECORDS).map(order).collect()
 }
 
 /// Every entry of every stream in Redis, found without asking the coordinator.
@@ -136,7 +136,7 @@ fn parse(line: &[u8]) -> Result<(u32, Row)> {
         line: String,
     }
 
-    // SIGKILL can cut a write short, and then another consumer's line follows the stump. What was cut was not
+    // SIGKILL can cut a write short, and then another consumer's line follows the fragment. The partial record was not
     // acknowledged, so it must come again. This text cannot occur within a JSON string.
     const OPENING: &[u8] = br#"{"shard":"#;
     let Printed { shard, key, fields } = serde_json::from_slice(line).or_else(|_| {

@@ -9,9 +9,8 @@ use anyhow::Result;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use rsc::api::GroupShards;
 
-use crate::group::{lag, owner};
+use crate::display::{lag, owner, reshard_summary};
 use crate::limits::DEMO_LOG_EVERY;
-use crate::reshard::reshard_summary;
 use crate::terminal::{self, Format, count, word};
 
 /// What is known at one moment.
@@ -58,7 +57,7 @@ impl Screen {
     }
 
     /// Prints an event with its time.
-    pub(super) fn tell(&self, event: &str) -> Result<()> {
+    pub(super) fn event(&self, event: &str) -> Result<()> {
         self.print(&format!("{:5.1}s  {event}", self.started.elapsed().as_secs_f32()))
     }
 
@@ -72,7 +71,7 @@ impl Screen {
         if owners == *last_owners && last_time.elapsed() < DEMO_LOG_EVERY {
             return Ok(());
         }
-        self.tell(&format!("   {}, lag {} | {owners}", frame.counts(), frame.lag()))?;
+        self.event(&format!("   {}, lag {} | {owners}", frame.counts(), frame.lag()))?;
         (*last_owners, *last_time) = (owners, Instant::now());
         Ok(())
     }

@@ -1,12 +1,13 @@
-//! The checks for the event store. A stream's records pass through Redis; a category's events have no other home.
+//! The checks for the event store. They are stricter than those for streams, because Redis has the only copy of a
+//! category's events.
 
 use anyhow::Result;
 use rsc::Admin;
 use rsc_shard::{Primary, Redis};
 
-use super::Level::{Problem, Warning};
-use super::Report;
-use super::servers::those;
+use super::report::Level::{Problem, Warning};
+use super::report::Report;
+use super::servers::name_primaries;
 use crate::limits::MEMORY_HIGH_PERCENT;
 use crate::terminal::count;
 
@@ -44,7 +45,7 @@ pub(super) async fn check(
         all => format!("the events of {} categories", all.len()),
     };
     let mut add = |level, test: fn(&Primary) -> bool, risk: String, advice| {
-        if let Some(redis) = those(primaries, test) {
+        if let Some(redis) = name_primaries(primaries, test) {
             report.add("categories", level, format!("{redis} {risk}"), advice);
         }
     };

@@ -4,9 +4,9 @@ use anyhow::Result;
 use rsc::api::{GroupOverview, ObstacleKind, Stream};
 use rsc::{Admin, Overflow};
 
-use super::Level::{Problem, Warning};
-use super::Report;
-use crate::group::order_warning;
+use super::report::Level::{Problem, Warning};
+use super::report::Report;
+use crate::display::order_warning;
 use crate::terminal::count;
 
 pub(super) async fn check(report: &mut Report, admin: &Admin) -> Result<()> {

@@ -1,71 +1,22 @@
 //! `rscctl doctor`: looks for what loses records or stops clients, and says what to do about it.
 //!
-//! It changes nothing. What it cannot look at is itself a finding, and the other checks still run.
+//! It changes nothing. Anything that it cannot reach is itself a finding, and the other checks still run.
 
 mod categories;
 mod groups;
+mod report;
 mod servers;
 mod streams;
 
 use anyhow::{Result, ensure};
 use rsc::api::{Condition, Health};
 use rsc_shard::{ErrorKind, Shards, Topology};
-use serde::Serialize;
 use serde_json::json;
 
+use self::report::{Level, Report, advice_for};
 use crate::connection::Connection;
-use crate::terminal::{self, Format, count, word};
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    /// It works now, and puts records at risk or will get worse.
-    Warning,
-    /// Clients fail now, or Redis may drop records by itself.
-    Problem,
-}
-
-#[derive(Debug, Serialize)]
-struct Finding {
-    check: &'static str,
-    level: Level,
-    message: String,
-    advice: Option<String>,
-}
-
-#[derive(Debug, Default)]
-struct Report(Vec<Finding>);
-
-impl Report {
-    fn add(
-        &mut self,
-        check: &'static str,
-        level: Level,
-        message: impl Into<String>,
-        advice: impl Into<String>,
-    ) {
-        self.0.push(Finding { check, level, message: message.into(), advice: Some(advice.into()) });
-    }
-
-    /// Notes that a check ran, unless it found something.
-    fn passed(&mut self, check: &'static str, message: impl Into<String>) {
-        if self.0.iter().all(|finding| finding.check != check) {
-            self.0.push(Finding { check, level: Level::Ok, message: message.into(), advice: None });
-        }
-    }
-
-    fn count(&self, level: Level) -> usize {
-        self.0.iter().filter(|finding| finding.level == level).count()
-    }
-
-    fn text(&self) -> String {
-        terminal::columns(self.0.iter().flat_map(|Finding { check, level, message, advice }| {
-            let advice = advice.iter().map(|advice| [String::new(), String::new(), format!("-> {advice}")]);
-            std::iter::once([word(level), (*check).into(), message.clone()]).chain(advice)
-        }))
-    }
-}
+use crate::hints::hint_for;
+use crate::terminal::{Format, count};
 
 pub(crate) async fn run(connection: &Connection, format: Format) -> Result<()> {
     let mut report = Report::default();
@@ -81,7 +32,7 @@ pub(crate) async fn run(connection: &Connection, format: Format) -> Result<()> {
         }
     };
     if let Err(error) = check_cluster(&mut report, connection, redis.as_ref()).await {
-        let advice = crate::next_step(&error).unwrap_or("fix that and run this again to check the streams");
+        let advice = hint_for(&error).unwrap_or("fix that and run this again to check the streams");
         report.add("coordinators", Level::Problem, format!("{error:#}"), advice);
     }
 
@@ -107,21 +58,6 @@ fn redis_advice(kind: Option<ErrorKind>) -> (&'static str, &'static str) {
         Some(ErrorKind::Tls) => ("redis", "set RSC_REDIS_CA to the PEM file of the server's authority"),
         _ => ("redis", "check that Redis runs, and that RSC_REDIS names it"),
     }
-}
-
-/// What to do about an error that Redis gave the coordinators, if `problem` quotes one.
-fn advice_for(problem: &str) -> Option<&'static str> {
-    use ErrorKind::*;
-    Some(match ErrorKind::quoted_in(problem)? {
-        Auth => "give the coordinators Redis's current user and password; the data in Redis is not at fault",
-        Permission => "give the coordinators' Redis user its ACL from docs/guides/redis.md",
-        Tls => "set the coordinators' --redis-ca to the PEM file of the server's authority",
-        Unreachable | Disconnected | Timeout => "check that Redis runs, and that the coordinators reach it",
-        Unavailable => "wait if Redis is loading or failing over, and otherwise look in its log",
-        OutOfMemory => "raise Redis's maxmemory, or let the groups catch up",
-        WrongType => "rename that key, which another program made; the leader then rebuilds the shard",
-        _ => return None,
-    })
 }
 
 async fn check_cluster(

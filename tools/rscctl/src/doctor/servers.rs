@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use indicatif::HumanBytes;
 use rsc_shard::Primary;
 
-use super::Level::{Problem, Warning};
-use super::Report;
+use super::report::Level::{Problem, Warning};
+use super::report::Report;
 use crate::limits::{MEMORY_FULL_PERCENT, MEMORY_HIGH_PERCENT};
 use crate::terminal::list;
 
@@ -20,7 +20,7 @@ pub(super) fn check(report: &mut Report, primaries: &[Primary]) {
 }
 
 /// Names the primaries that `test` holds for, if there are any.
-pub(super) fn those(primaries: &[Primary], test: impl Fn(&Primary) -> bool) -> Option<String> {
+pub(super) fn name_primaries(primaries: &[Primary], test: impl Fn(&Primary) -> bool) -> Option<String> {
     let found = Vec::from_iter(primaries.iter().filter(|it| test(it)).map(|it| &it.address));
     (!found.is_empty()).then(|| format!("Redis at {}", list(found)))
 }
@@ -42,7 +42,7 @@ fn eviction(report: &mut Report, primaries: &[Primary]) {
         );
         report.add("eviction", Problem, message, "set maxmemory-policy to noeviction");
     }
-    if let Some(redis) = those(primaries, |it| it.eviction_policy.is_empty()) {
+    if let Some(redis) = name_primaries(primaries, |it| it.eviction_policy.is_empty()) {
         let advice = "make sure with your provider that it is noeviction";
         report.add("eviction", Warning, format!("{redis} does not tell its maxmemory-policy"), advice);
     }
@@ -50,11 +50,11 @@ fn eviction(report: &mut Report, primaries: &[Primary]) {
 }
 
 fn persistence(report: &mut Report, primaries: &[Primary]) {
-    if let Some(redis) = those(primaries, |it| it.saving_fails) {
+    if let Some(redis) = name_primaries(primaries, |it| it.saving_fails) {
         let advice = "look for a full or read-only disk in its log; it may refuse writes until a save works";
         report.add("persistence", Problem, format!("{redis} failed its last write to disk"), advice);
     }
-    if let Some(redis) = those(primaries, |it| !it.append_only) {
+    if let Some(redis) = name_primaries(primaries, |it| !it.append_only) {
         let message =
             format!("{redis} has no append-only file, so a restart loses all since its last snapshot");
         report.add("persistence", Warning, message, "set appendonly to yes");
@@ -63,7 +63,7 @@ fn persistence(report: &mut Report, primaries: &[Primary]) {
 }
 
 fn replicas(report: &mut Report, primaries: &[Primary]) {
-    if let Some(redis) = those(primaries, |it| it.online_replicas == 0) {
+    if let Some(redis) = name_primaries(primaries, |it| it.online_replicas == 0) {
         let advice = "add a replica, or bring back the one that it had";
         report.add("replicas", Warning, format!("{redis} has no online replica to fail over to"), advice);
     }
@@ -75,7 +75,7 @@ fn replicas(report: &mut Report, primaries: &[Primary]) {
     for message in primaries.iter().filter_map(Primary::hung_replicas) {
         report.add("replicas", Warning, message, "check the replica's process, its load and its network");
     }
-    if let Some(redis) = those(primaries, |it| !it.wait_allowed) {
+    if let Some(redis) = name_primaries(primaries, |it| !it.wait_allowed) {
         let message = format!("{redis} refuses WAIT, so no send can wait for a replica");
         report.add("replicas", Warning, message, "add +wait to the user's ACL");
     }
@@ -96,7 +96,7 @@ fn memory(report: &mut Report, primaries: &[Primary]) {
             );
         }
     }
-    if let Some(redis) = those(primaries, |it| it.max_memory.is_none()) {
+    if let Some(redis) = name_primaries(primaries, |it| it.max_memory.is_none()) {
         let advice = "set maxmemory, so that a backlog makes sends wait and does not get Redis killed";
         report.add("memory", Warning, format!("{redis} has no maxmemory"), advice);
     }
@@ -121,7 +121,7 @@ fn memory_percent(primary: &Primary) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::Level;
+    use crate::doctor::report::Level;
 
     fn findings(change: impl FnOnce(&mut Primary)) -> Vec<(&'static str, Level)> {
         let sound = Primary {

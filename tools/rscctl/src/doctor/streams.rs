@@ -9,9 +9,9 @@ use rsc::{Admin, KeyLayout};
 use rsc_protocol::shard::{Inspected, ShardRef};
 use rsc_shard::{Primary, Shards, Topology};
 
-use super::Level::{Problem, Warning};
-use super::{Report, advice_for};
-use crate::storage::unreadable;
+use super::report::Level::{Problem, Warning};
+use super::report::{Report, advice_for};
+use crate::stream::storage::unreadable;
 use crate::terminal::{count, list};
 
 pub(super) async fn check(
@@ -69,7 +69,7 @@ fn replicas(report: &mut Report, storage: &StreamShards, primaries: &[Primary]) 
     }
 }
 
-/// Looks here for a shard that the coordinators have just seen.
+/// Checks that `RSC_REDIS` is the coordinators' Redis, by looking there for a shard that they have just seen.
 async fn same_redis(report: &mut Report, streams: &[StreamShards], redis: &Shards) {
     let mut seen = streams.iter().filter_map(|storage| {
         let shard = storage.shards.iter().find(|shard| !shard.removed && shard.problem.is_none())?;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serializer;
 
-use super::source::{Source, UTF8_BOM};
-use super::{Place, check_length};
+use super::place::Place;
+use super::source::{Next, Source, UTF8_BOM, check_length};
 use crate::limits::{CSV_COLUMNS, SHOWN_CHARS};
 use crate::terminal::count;
 
@@ -37,13 +37,7 @@ impl Csv {
         Self { delimiter, header: None, is_spaced: false }
     }
 
-    /// The next record. On an error too, `place` says where it is.
-    pub(super) fn next(
-        &mut self,
-        source: &mut Source,
-        place: &mut Place,
-        limit: usize,
-    ) -> Result<Option<Vec<u8>>> {
+    pub(super) fn next(&mut self, source: &mut Source, place: &mut Place, limit: usize) -> Next {
         loop {
             let given = self.delimiter;
             let Some(row) = self.row(source, place, limit)? else { return Ok(None) };

@@ -9,8 +9,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::source::{Source, UTF8_BOM};
-use super::{Place, Unit, check_length};
+use super::place::{Place, Unit};
+use super::source::{Next, Source, UTF8_BOM, check_length};
 
 /// What a record may be.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,13 +43,7 @@ impl Json {
         Self { values, state: State::Start, elements: 0 }
     }
 
-    /// The next record. On an error too, `place` says where it is.
-    pub(super) fn next(
-        &mut self,
-        source: &mut Source,
-        place: &mut Place,
-        limit: usize,
-    ) -> Result<Option<Vec<u8>>> {
+    pub(super) fn next(&mut self, source: &mut Source, place: &mut Place, limit: usize) -> Next {
         if matches!(self.state, State::BetweenArrays | State::AfterElement) {
             return self.next_element(source, place, limit);
         }
@@ -109,12 +103,7 @@ impl Json {
     }
 
     /// Arrays may follow each other, as in files joined by `cat`.
-    fn next_element(
-        &mut self,
-        source: &mut Source,
-        place: &mut Place,
-        limit: usize,
-    ) -> Result<Option<Vec<u8>>> {
+    fn next_element(&mut self, source: &mut Source, place: &mut Place, limit: usize) -> Next {
         let number = self.elements + 1;
         *place = Place { unit: Unit::Element, first: number, last: number };
         loop {

@@ -6,24 +6,24 @@
 mod csv;
 mod json;
 mod key;
+mod place;
 mod source;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rsc::Record;
-use serde::Serialize;
 
 use self::csv::Csv;
 use self::json::Json;
 pub(crate) use self::json::Values;
 use self::key::key_of;
-use self::source::{Source, UTF8_BOM};
+pub(crate) use self::place::{BadInput, Place, Unit};
+use self::source::{Next, Source, UTF8_BOM, check_length};
 use crate::limits::LINE_BYTES;
 use crate::stdio;
 
@@ -49,65 +49,11 @@ fn delimiter(text: &str) -> Result<u8> {
     }
 }
 
-/// What the records of an input are numbered by.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Unit {
-    #[default]
-    Line,
-    /// A JSON array can be one long line.
-    Element,
-}
-
-impl fmt::Display for Unit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Line => "line",
-            Self::Element => "element",
-        })
-    }
-}
-
-/// Where in the input a record stands, from 1. No two records overlap.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Place {
-    pub(crate) unit: Unit,
-    pub(crate) first: u64,
-    pub(crate) last: u64,
-}
-
-impl Place {
-    pub(crate) fn line(number: u64) -> Self {
-        Self { unit: Unit::Line, first: number, last: number }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.unit, self.first)
-    }
-}
-
 #[derive(Debug)]
 pub(crate) struct Item {
     pub(crate) place: Place,
     pub(crate) record: Record,
 }
-
-/// Where the work stopped, and why.
-#[derive(Debug)]
-pub(crate) struct BadInput {
-    pub(crate) place: Place,
-    pub(crate) cause: String,
-}
-
-impl fmt::Display for BadInput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.place, self.cause)
-    }
-}
-
-impl std::error::Error for BadInput {}
 
 /// Opens a file, or standard input for none or `-`, and gives its size if it has one.
 pub(crate) fn open(path: Option<&Path>) -> Result<(Box<dyn Read + Send>, Option<u64>)> {
@@ -137,7 +83,7 @@ impl Parser {
     }
 }
 
-fn next_line(source: &mut Source, place: &mut Place, limit: usize) -> Result<Option<Vec<u8>>> {
+fn next_line(source: &mut Source, place: &mut Place, limit: usize) -> Next {
     loop {
         *place = Place::line(source.line());
         if source.peek()?.is_none() {
@@ -153,11 +99,6 @@ fn next_line(source: &mut Source, place: &mut Place, limit: usize) -> Result<Opt
             return Ok(Some(line));
         }
     }
-}
-
-fn check_length(text: &[u8], limit: usize) -> Result<()> {
-    ensure!(text.len() <= limit, "it is longer than the limit of {limit} bytes");
-    Ok(())
 }
 
 pub(crate) struct Input {

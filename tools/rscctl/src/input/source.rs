@@ -5,9 +5,14 @@
 
 use std::io::{self, ErrorKind, Read};
 
+use anyhow::{Result, ensure};
+
 use crate::limits::READ_BYTES;
 
 pub(super) const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+
+/// A parser's next record, or `None` at the end. A parser also sets a `place` for it, even if it fails.
+pub(super) type Next = Result<Option<Vec<u8>>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Position {
@@ -131,4 +136,9 @@ fn is_wide_text(start: &[u8]) -> bool {
         [0xfe, 0xff, rest @ ..] | [0, 0, 0xfe, 0xff, rest @ ..] => has_ascii(rest, u16::from_be_bytes),
         _ => false,
     }
+}
+
+pub(super) fn check_length(text: &[u8], limit: usize) -> Result<()> {
+    ensure!(text.len() <= limit, "it is longer than the limit of {limit} bytes");
+    Ok(())
 }

@@ -18,11 +18,11 @@ use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
-use self::backlog::Ticket;
+use self::backlog::{Batches, PendingSend};
 use self::report::{Outcome, Report};
 use crate::connection::Connection;
-use crate::input::{self, BadInput, Input, Item, Place, Syntax};
-use crate::limits::{PRODUCE_START, SETTLE_AFTER_SIGNAL, UNSETTLED_LINES};
+use crate::input::{self, BadInput, Input, Place, Syntax};
+use crate::limits::{DRAIN_AFTER_SIGNAL, PENDING_LINES, PRODUCE_START};
 use crate::signals::Signals;
 use crate::terminal::{self, Format, count};
 
@@ -53,8 +53,8 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let start = async {
         let (stop_sending, loss) = (stop_sending.clone(), loss.clone());
         // The first record waits for the start too.
-        let patience = args.timeout.clamp(PRODUCE_START.0, PRODUCE_START.1);
-        let client = connection.client_builder()?.timeout(patience).connect().await?;
+        let connect_timeout = args.timeout.clamp(PRODUCE_START.0, PRODUCE_START.1);
+        let client = connection.client_builder()?.timeout(connect_timeout).connect().await?;
         let options = client.producer(&args.stream).timeout(args.timeout).stop_on_failure();
         let options = options.on_data_loss(move |lost| {
             loss.get_or_init(|| lost);
@@ -79,7 +79,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let (mut report, mut failure) = send(&producer, batches, &stop_sending, &mut signals).await;
     bar.finish_and_clear();
     if let Some(loss) = loss.get() {
-        report.doubt_stored();
+        report.mark_stored_unknown();
         failure = Some(BadInput { place: report.next_place(), cause: loss.to_string() });
     }
 
@@ -94,8 +94,6 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     }
     Err(anyhow!(message))
 }
-
-type Batches = mpsc::Receiver<Result<Vec<Item>, BadInput>>;
 
 /// A plain thread, because a read of standard input cannot be cancelled, and must not delay the exit.
 fn read_in_background(mut input: Input) -> Batches {
@@ -124,7 +122,7 @@ async fn send(
     signals: &mut Signals,
 ) -> (Report, Option<BadInput>) {
     let stop_waiting = CancellationToken::new();
-    let (sent, unsettled) = mpsc::channel(UNSETTLED_LINES);
+    let (sent, pending) = mpsc::channel(PENDING_LINES);
     let work = async {
         let enqueuing = async {
             tokio::select! {
@@ -133,14 +131,14 @@ async fn send(
                 ended = backlog::enqueue(producer, batches, sent, stop_sending) => Some(ended),
             }
         };
-        tokio::join!(enqueuing, settle(unsettled, stop_sending, &stop_waiting))
+        tokio::join!(enqueuing, collect_outcomes(pending, stop_sending, &stop_waiting))
     };
     let mut is_interrupted = false;
     let interrupts = async {
         signals.next().await;
         is_interrupted = true;
         stop_sending.cancel();
-        let _ = tokio::time::timeout(SETTLE_AFTER_SIGNAL, signals.next()).await;
+        let _ = tokio::time::timeout(DRAIN_AFTER_SIGNAL, signals.next()).await;
         stop_waiting.cancel();
         std::future::pending().await
     };
@@ -149,7 +147,7 @@ async fn send(
         never = interrupts => never,
         done = work => done,
     };
-    // Closing looks for a loss in the shards that got no later record.
+    // `close` checks for lost writes in the shards that got no later record.
     if !is_interrupted {
         tokio::select! {
             _ = producer.close() => {}
@@ -164,18 +162,18 @@ async fn send(
 }
 
 /// Records every outcome. Returns with the first record that failed for a reason of its own, if any failed.
-async fn settle(
-    mut unsettled: mpsc::Receiver<(Place, Ticket)>,
+async fn collect_outcomes(
+    mut pending: mpsc::Receiver<(Place, PendingSend)>,
     stop_sending: &CancellationToken,
     stop_waiting: &CancellationToken,
 ) -> (Report, Option<BadInput>) {
     let mut report = Report::default();
     let (mut root, mut consequence) = (None, None);
-    while let Some((place, ticket)) = unsettled.recv().await {
+    while let Some((place, send)) = pending.recv().await {
         let result = tokio::select! {
             biased;
-            // Unconstrained, or the runtime's fairness would pass off a known outcome as still open.
-            result = unconstrained(ticket.outcome()) => match result {
+            // Without `unconstrained`, Tokio's cooperative scheduling could make a finished send look pending.
+            result = unconstrained(send.outcome()) => match result {
                 Some(result) => Some(result),
                 // What ended the run is reported as the cause.
                 None => {
@@ -185,7 +183,7 @@ async fn settle(
             },
             () = stop_waiting.cancelled() => None,
         };
-        let (outcome, blame, cause) = match result {
+        let (outcome, first_failure, cause) = match result {
             Some(Ok(_)) => {
                 report.add(place, Outcome::Stored);
                 continue;
@@ -198,7 +196,7 @@ async fn settle(
             None => (Outcome::Unknown, &mut root, format!("{INTERRUPTED} before Redis had answered")),
         };
         report.add(place, outcome);
-        blame.get_or_insert(BadInput { place, cause });
+        first_failure.get_or_insert(BadInput { place, cause });
         stop_sending.cancel();
     }
     (report, root.or(consequence))

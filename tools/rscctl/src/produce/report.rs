@@ -59,8 +59,8 @@ impl Report {
         (self.unit, self.last) = (unit, Some((last, outcome)));
     }
 
-    /// Redis has lost writes, and nobody knows how far back.
-    pub(super) fn doubt_stored(&mut self) {
+    /// Marks every stored record as unknown. Redis has lost writes, and there is no telling how far back.
+    pub(super) fn mark_stored_unknown(&mut self) {
         let stored = std::mem::take(&mut self.stored);
         self.unknown.records += stored.records;
         self.unknown.lines.extend(stored.lines);
@@ -71,7 +71,7 @@ impl Report {
         self.stored.records
     }
 
-    /// Where the input begins whose fate is not recorded.
+    /// The first place in the input with no recorded outcome.
     pub(super) fn next_place(&self) -> Place {
         Place { unit: self.unit, ..Place::line(self.last.map_or(1, |(line, _)| line + 1)) }
     }

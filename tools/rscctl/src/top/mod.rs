@@ -4,6 +4,7 @@
 //! stay, marked as old, until the cluster answers again.
 
 mod page;
+mod rank;
 mod screen;
 
 use std::io::{self, BufWriter, IsTerminal};
@@ -14,13 +15,13 @@ use futures_util::FutureExt;
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event;
-use rsc::api::{GroupDetail, Overview};
+use rsc::api::Overview;
 use rsc::{Admin, GroupName, StreamName};
-use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use self::page::{Page, Place};
+use self::page::{Page, View};
+use self::rank::{Snapshot, put_worst_first};
 use self::screen::{Request, Screen};
 use crate::connection::Connection;
 use crate::limits::{TOP_INTERVAL, TOP_POINTS};
@@ -48,54 +49,47 @@ fn interval(text: &str) -> Result<Duration> {
     Ok(interval)
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Figures {
-    Streams(Overview),
-    Group(Box<GroupDetail>),
-}
-
-/// The figures of a place, with the worst first in every list.
-async fn look(admin: &Admin, place: &Place, points: usize) -> rsc::Result<Figures> {
-    let mut figures = match place {
-        Place::All => Figures::Streams(admin.overview(points).await?),
-        Place::Stream(stream) => {
+/// Fetches a view's data, with the worst first in every list.
+async fn fetch(admin: &Admin, view: &View, points: usize) -> rsc::Result<Snapshot> {
+    let mut snapshot = match view {
+        View::All => Snapshot::Streams(admin.overview(points).await?),
+        View::Stream(stream) => {
             let detail = admin.stream_detail(stream.as_str(), points).await?;
             let (sampled_at, history_times) = (detail.sampled_at, detail.history_times);
-            Figures::Streams(Overview { sampled_at, history_times, total: 1, streams: vec![detail.stream] })
+            Snapshot::Streams(Overview { sampled_at, history_times, total: 1, streams: vec![detail.stream] })
         }
-        Place::Group(stream, group) => {
-            Figures::Group(admin.group_detail(stream.as_str(), group.as_str(), points).await?.into())
+        View::Group(stream, group) => {
+            Snapshot::Group(admin.group_detail(stream.as_str(), group.as_str(), points).await?.into())
         }
     };
-    page::put_worst_first(&mut figures);
-    Ok(figures)
+    put_worst_first(&mut snapshot);
+    Ok(snapshot)
 }
 
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
-    let place = match (args.stream, args.group) {
-        (Some(stream), Some(group)) => Place::Group(stream, group),
-        (Some(stream), None) => Place::Stream(stream),
-        (None, _) => Place::All,
+    let view = match (args.stream, args.group) {
+        (Some(stream), Some(group)) => View::Group(stream, group),
+        (Some(stream), None) => View::Stream(stream),
+        (None, _) => View::All,
     };
     let admin = connection.admin().await?;
     let watched = io::stdin().is_terminal()
         && io::stdout().is_terminal()
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
     if args.once || format == Format::Json || !watched {
-        let figures = look(&admin, &place, 0).await?;
-        return format.show(&figures, || Page::of(&figures).text());
+        let snapshot = fetch(&admin, &view, 0).await?;
+        return format.show(&snapshot, || Page::of(&snapshot).text());
     }
     // A wrong name or password is an ordinary error, and stays readable.
-    let first = refresh(&admin, place.clone(), Duration::ZERO).await?;
-    watch(&admin, Screen::new(place, first, args.interval), args.interval).await
+    let first = refresh(&admin, view.clone(), Duration::ZERO).await?;
+    watch(&admin, Screen::new(view, first, args.interval), args.interval).await
 }
 
 /// A page and the leader's id.
-async fn refresh(admin: &Admin, place: Place, pause: Duration) -> rsc::Result<(Page, Option<u64>)> {
+async fn refresh(admin: &Admin, view: View, pause: Duration) -> rsc::Result<(Page, Option<u64>)> {
     sleep(pause).await;
-    let (figures, cluster) = tokio::try_join!(look(admin, &place, TOP_POINTS), admin.cluster())?;
-    Ok((Page::of(&figures), cluster.leader_id))
+    let (snapshot, cluster) = tokio::try_join!(fetch(admin, &view, TOP_POINTS), admin.cluster())?;
+    Ok((Page::of(&snapshot), cluster.leader_id))
 }
 
 /// Gives the terminal back, however the view ends. For a panic, ratatui's hook has done so before.
@@ -115,7 +109,7 @@ async fn watch(admin: &Admin, mut screen: Screen, interval: Duration) -> Result<
     let (sender, mut events) = mpsc::channel(1);
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.blocking_send(event).is_ok()) {});
 
-    let mut next = refresh(admin, screen.place().clone(), interval).boxed();
+    let mut next = refresh(admin, screen.view().clone(), interval).boxed();
     let mut clock = tokio::time::interval(Duration::from_secs(1));
     clock.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     loop {
@@ -123,13 +117,13 @@ async fn watch(admin: &Admin, mut screen: Screen, interval: Duration) -> Result<
         tokio::select! {
             result = &mut next => {
                 screen.update(result);
-                next = refresh(admin, screen.place().clone(), interval).boxed();
+                next = refresh(admin, screen.view().clone(), interval).boxed();
             }
             event = events.recv() => {
                 let Some(key) = event.context("cannot read the keyboard")?.as_key_press_event() else { continue };
                 match screen.press(key) {
                     Some(Request::Quit) => return Ok(()),
-                    Some(Request::Refresh) => next = refresh(admin, screen.place().clone(), Duration::ZERO).boxed(),
+                    Some(Request::Refresh) => next = refresh(admin, screen.view().clone(), Duration::ZERO).boxed(),
                     None => {}
                 }
             }

@@ -1,57 +1,45 @@
-//! Turns figures into two tables, for the live view and for print alike, and decides what is worst.
+//! Turns a snapshot into two tables, for the live view and for print alike.
 //!
 //! Every text of a [`Row`] has passed [`one_line`], so whoever draws it need not know where it came from.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use indicatif::{HumanBytes, HumanCount};
 use rsc::api::{GroupDetail, GroupOverview, Obstacle, ObstacleKind, StreamOverview};
 use rsc::{GroupName, StreamName};
 
-use super::Figures;
-use crate::group::order_warning;
+use super::rank::{Severity, Snapshot, causes_by_shard, group_severity, severity, sort_key};
+use crate::display::{order_warning, reshard_summary};
 use crate::limits::{SHOWN_PROBLEMS, TOP_POINTS};
-use crate::reshard::reshard_summary;
 use crate::terminal::{self, count, list, one_line, or_dash, word};
 
 /// The column that is left out where there is no room or no history.
 pub(super) const TREND: &str = "TREND";
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Place {
+pub(super) enum View {
     All,
     Stream(StreamName),
     Group(StreamName, GroupName),
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Concern {
-    #[default]
-    None,
-    /// It is meant, or passes by itself.
-    Waiting,
-    /// Records wait, and nobody reads them.
-    Unread,
-    Fault,
-}
-
 pub(super) struct Row {
     /// The first names the row.
     pub(super) cells: Vec<String>,
-    pub(super) concern: Concern,
+    pub(super) severity: Severity,
     /// Causes and next steps.
     pub(super) notes: Vec<String>,
     /// What else there is to know, though it does not make the row count as held up.
     pub(super) remarks: Vec<String>,
-    pub(super) opens: Option<Place>,
+    pub(super) opens: Option<View>,
 }
 
 impl Row {
-    fn new(cells: &[String], concern: Concern, notes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+    fn new(cells: &[String], severity: Severity, notes: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let notes = notes.into_iter().take(SHOWN_PROBLEMS).map(|note| one_line(note.as_ref())).collect();
         let cells = cells.iter().map(|cell| one_line(cell)).collect();
-        Self { cells, concern, notes, remarks: Vec::new(), opens: None }
+        Self { cells, severity, notes, remarks: Vec::new(), opens: None }
     }
 
     fn with_remarks(self, remarks: impl IntoIterator<Item = String>) -> Self {
@@ -59,7 +47,7 @@ impl Row {
     }
 
     fn is_held_up(&self) -> bool {
-        self.concern > Concern::None && !self.notes.is_empty()
+        self.severity > Severity::None && !self.notes.is_empty()
     }
 }
 
@@ -70,17 +58,17 @@ pub(super) struct Section {
     pub(super) rows: Vec<Row>,
 }
 
-/// A short table above the one that matters most.
+/// A summary line, a short table, and the main table.
 pub(super) struct Page {
     pub(super) summary: String,
     pub(super) sections: [Section; 2],
 }
 
 impl Page {
-    pub(super) fn of(figures: &Figures) -> Self {
-        match figures {
-            Figures::Streams(overview) => Self::of_streams(&overview.streams),
-            Figures::Group(detail) => Self::of_group(detail),
+    pub(super) fn of(snapshot: &Snapshot) -> Self {
+        match snapshot {
+            Snapshot::Streams(overview) => Self::of_streams(&overview.streams),
+            Snapshot::Group(detail) => Self::of_group(detail),
         }
     }
 
@@ -88,7 +76,7 @@ impl Page {
         let mut groups = Vec::from_iter(
             streams.iter().flat_map(|stream| stream.groups.iter().map(move |group| (stream, group))),
         );
-        groups.sort_by_key(|(_, group)| Reverse(badness(group)));
+        groups.sort_by_key(|(_, group)| Reverse(sort_key(group)));
         let groups = Vec::from_iter(groups.into_iter().map(|(stream, group)| group_row(stream, group)));
         let held = groups.iter().filter(|row| row.is_held_up()).count();
         Self {
@@ -128,13 +116,13 @@ impl Page {
                 age(Some(silence.try_into().unwrap_or(0))),
                 status(&causes).unwrap_or_else(|| word(member.state).to_lowercase()),
             ];
-            Row::new(&cells, concern(group, &causes), causes.iter().map(|it| &it.message))
+            Row::new(&cells, severity(group, &causes), causes.iter().map(|it| &it.message))
                 .with_remarks(unguarded.get(&member.member_id).and_then(|_| unordered(group)))
         });
         let shards = detail.shards.iter().zip(causes_by_shard(detail)).map(|(shard, causes)| {
             let cells = [
                 shard.shard.shard_index.to_string(),
-                crate::group::handover(&shard.owner, &shard.target_owner),
+                crate::display::handover(&shard.owner, &shard.target_owner),
                 rate(shard.shard.produced_per_second),
                 rate(shard.consumed_per_second),
                 number(shard.lag),
@@ -150,10 +138,10 @@ impl Page {
                         .map(|position| format!("{key} on {primary} is committed up to {position}")),
                 );
             }
-            Row::new(&cells, concern(group, &causes), notes)
+            Row::new(&cells, severity(group, &causes), notes)
         });
         let mut members = Vec::from_iter(members);
-        members.sort_by_key(|row| Reverse(row.concern));
+        members.sort_by_key(|row| Reverse(row.severity));
         Self {
             summary: format!(
                 "{}, lag {}, {} behind, {}/s in, {}/s out",
@@ -209,58 +197,6 @@ impl Page {
     }
 }
 
-/// Sorts are stable, so equals stay in the order of their names.
-pub(super) fn put_worst_first(figures: &mut Figures) {
-    match figures {
-        Figures::Streams(overview) => {
-            for stream in &mut overview.streams {
-                stream.groups.sort_by_key(|group| Reverse(badness(group)));
-            }
-            overview.streams.sort_by_key(|stream| {
-                Reverse((stream.problem.is_some(), stream.groups.first().map(badness)))
-            });
-        }
-        Figures::Group(detail) => {
-            let concerns =
-                Vec::from_iter(causes_by_shard(detail).iter().map(|causes| concern(&detail.group, causes)));
-            let mut shards = Vec::from_iter(concerns.into_iter().zip(detail.shards.drain(..)));
-            shards.sort_by_key(|(concern, shard)| Reverse((*concern, shard.lag)));
-            detail.shards.extend(shards.into_iter().map(|(_, shard)| shard));
-        }
-    }
-}
-
-/// What holds up each of `detail.shards`.
-fn causes_by_shard(detail: &GroupDetail) -> Vec<Vec<&Obstacle>> {
-    let mut named = BTreeMap::<_, Vec<_>>::new();
-    for obstacle in &detail.group.obstacles {
-        obstacle.shards.iter().for_each(|shard| named.entry(*shard).or_default().push(obstacle));
-    }
-    let of_all = Vec::from_iter(detail.group.obstacles.iter().filter(|obstacle| obstacle.shards.is_empty()));
-    let causes = |index| [named.remove(&index).unwrap_or_default(), of_all.clone()].concat();
-    detail.shards.iter().map(|shard| shard.shard.shard_index).map(causes).collect()
-}
-
-/// Time counts before records: a thousand of them are nothing to one group, and a day's work to another.
-fn badness(group: &GroupOverview) -> (Concern, Option<u64>, Option<u64>) {
-    (group_concern(group), group.lag_ms.map(|ms| ms / 1000), group.lag)
-}
-
-fn group_concern(group: &GroupOverview) -> Concern {
-    let unknown = if group.lag.is_none() { Concern::Waiting } else { Concern::None };
-    concern(group, &Vec::from_iter(&group.obstacles)).max(unknown)
-}
-
-fn concern(group: &GroupOverview, causes: &[&Obstacle]) -> Concern {
-    let of = |obstacle: &&Obstacle| match obstacle.kind {
-        ObstacleKind::NoMembers if group.lag == Some(0) => Concern::None,
-        ObstacleKind::NoMembers if !group.paused => Concern::Unread,
-        ObstacleKind::NoMembers | ObstacleKind::Paused | ObstacleKind::Barrier => Concern::Waiting,
-        _ => Concern::Fault,
-    };
-    causes.iter().map(of).max().unwrap_or_default()
-}
-
 /// Each kind of cause, once.
 fn status(causes: &[&Obstacle]) -> Option<String> {
     let mut kinds = Vec::new();
@@ -293,10 +229,10 @@ fn unordered(group: &GroupOverview) -> Option<String> {
 }
 
 fn stream_row(stream: &StreamOverview) -> Row {
-    let (concern, status) = match (&stream.problem, &stream.active_migration) {
-        (Some(_), _) => (Concern::Fault, "Redis fails".into()),
-        (None, Some(reshard)) => (Concern::Waiting, reshard_summary(reshard).to_lowercase()),
-        (None, None) => (Concern::None, String::new()),
+    let (severity, status) = match (&stream.problem, &stream.active_migration) {
+        (Some(_), _) => (Severity::Fault, "Redis fails".into()),
+        (None, Some(reshard)) => (Severity::Waiting, reshard_summary(reshard).to_lowercase()),
+        (None, None) => (Severity::None, String::new()),
     };
     let awaited = stream.active_migration.iter().filter(|reshard| !reshard.waiting_for.is_empty());
     let awaited = awaited.map(|reshard| format!("the reshard waits for {}", list(&reshard.waiting_for)));
@@ -309,8 +245,8 @@ fn stream_row(stream: &StreamOverview) -> Row {
         or_dash(stream.memory_bytes.map(HumanBytes)),
         status,
     ];
-    let opens = Some(Place::Stream(stream.stream_prefix.clone()));
-    Row { opens, ..Row::new(&cells, concern, [""; 0]) }
+    let opens = Some(View::Stream(stream.stream_prefix.clone()));
+    Row { opens, ..Row::new(&cells, severity, [""; 0]) }
         .with_remarks(stream.problem.clone().into_iter().chain(awaited))
 }
 
@@ -326,8 +262,8 @@ fn group_row(stream: &StreamOverview, group: &GroupOverview) -> Row {
         number(group.dead_letters),
         group_status(group),
     ];
-    let opens = Some(Place::Group(stream.stream_prefix.clone(), group.consumer_group.clone()));
-    Row { opens, ..Row::new(&cells, group_concern(group), group.obstacles.iter().map(|it| &it.message)) }
+    let opens = Some(View::Group(stream.stream_prefix.clone(), group.consumer_group.clone()));
+    Row { opens, ..Row::new(&cells, group_severity(group), group.obstacles.iter().map(|it| &it.message)) }
         .with_remarks(unordered(group))
 }
 

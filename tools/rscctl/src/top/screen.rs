@@ -12,7 +12,8 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Block, Borders, Paragraph, Table, Wrap};
 use tokio::time::Instant;
 
-use super::page::{Concern, Page, Place, Row, Section, TREND};
+use super::page::{Page, Row, Section, TREND, View};
+use super::rank::Severity;
 use crate::limits::TOP_OVERDUE;
 use crate::terminal::{one_line, or_dash};
 
@@ -32,7 +33,7 @@ pub(super) enum Request {
 struct Cursor {
     /// Until a key moves it, it is on whichever row is worst.
     name: Option<String>,
-    /// The first row in sight.
+    /// The first visible row.
     top: usize,
 }
 
@@ -42,47 +43,56 @@ impl Cursor {
     }
 }
 
-/// A place, and where the user is in it.
-struct Visit {
-    place: Place,
+/// A view, with the focused table and the cursor in each table.
+struct Navigation {
+    view: View,
     focus: usize,
     cursors: [Cursor; 2],
 }
 
-impl Visit {
-    fn of(place: Place) -> Self {
-        Self { place, focus: 1, cursors: Default::default() }
+impl Navigation {
+    fn of(view: View) -> Self {
+        Self { view, focus: 1, cursors: Default::default() }
     }
 }
 
 pub(super) struct Screen {
-    visit: Visit,
-    /// The way back: at most all streams, and one of them.
-    before: Vec<Visit>,
-    /// None from a move until the new place's figures come.
+    navigation: Navigation,
+    /// The views that Esc returns to: at most all streams, and then one stream.
+    before: Vec<Navigation>,
+    /// `None` after a change of view, until its data arrives.
     page: Option<Page>,
     leader: Option<u64>,
-    heard: Instant,
+    updated_at: Instant,
     interval: Duration,
     failure: Option<String>,
-    rows_in_sight: usize,
+    visible_rows: usize,
 }
 
 impl Screen {
-    pub(super) fn new(place: Place, (page, leader): (Page, Option<u64>), interval: Duration) -> Self {
-        let before = if place == Place::All { Vec::new() } else { vec![Visit::of(Place::All)] };
-        let (visit, heard) = (Visit::of(place), Instant::now());
-        Self { visit, before, page: Some(page), leader, heard, interval, failure: None, rows_in_sight: 1 }
+    pub(super) fn new(view: View, (page, leader): (Page, Option<u64>), interval: Duration) -> Self {
+        let before = if view == View::All { Vec::new() } else { vec![Navigation::of(View::All)] };
+        let (navigation, updated_at) = (Navigation::of(view), Instant::now());
+        Self {
+            navigation,
+            before,
+            page: Some(page),
+            leader,
+            updated_at,
+            interval,
+            failure: None,
+            visible_rows: 1,
+        }
     }
 
-    pub(super) fn place(&self) -> &Place {
-        &self.visit.place
+    pub(super) fn view(&self) -> &View {
+        &self.navigation.view
     }
 
     pub(super) fn update(&mut self, result: rsc::Result<(Page, Option<u64>)>) {
         match result {
             Ok((page, leader)) => {
-                (self.page, self.leader, self.heard, self.failure) =
+                (self.page, self.leader, self.updated_at, self.failure) =
                     (Some(page), leader, Instant::now(), None);
             }
             Err(error) => self.failure = Some(one_line(&error.to_string())),
@@ -90,33 +100,33 @@ impl Screen {
     }
 
     fn selected(&self) -> Option<&Row> {
-        let rows = &self.page.as_ref()?.sections[self.visit.focus].rows;
-        rows.get(self.visit.cursors[self.visit.focus].index(rows))
+        let rows = &self.page.as_ref()?.sections[self.navigation.focus].rows;
+        rows.get(self.navigation.cursors[self.navigation.focus].index(rows))
     }
 
     pub(super) fn press(&mut self, key: KeyEvent) -> Option<Request> {
-        let page = self.rows_in_sight as isize;
+        let page = self.visible_rows as isize;
         match key.code {
             KeyCode::Char('q') => return Some(Request::Quit),
             KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 return Some(Request::Quit);
             }
             KeyCode::Enter | KeyCode::Right | KeyCode::Char('l') => {
-                let place = self.selected()?.opens.clone().filter(|place| place != self.place())?;
+                let view = self.selected()?.opens.clone().filter(|view| view != self.view())?;
                 self.step(0);
-                self.before.push(std::mem::replace(&mut self.visit, Visit::of(place)));
+                self.before.push(std::mem::replace(&mut self.navigation, Navigation::of(view)));
                 return Some(self.moved());
             }
             KeyCode::Esc | KeyCode::Left | KeyCode::Backspace | KeyCode::Char('h') => {
-                self.visit = self.before.pop()?;
+                self.navigation = self.before.pop()?;
                 return Some(self.moved());
             }
-            KeyCode::Tab | KeyCode::BackTab => self.visit.focus = 1 - self.visit.focus,
+            KeyCode::Tab | KeyCode::BackTab => self.navigation.focus = 1 - self.navigation.focus,
             KeyCode::Up | KeyCode::Char('k') => self.step(-1),
             KeyCode::Down | KeyCode::Char('j') => self.step(1),
             KeyCode::PageUp => self.step(-page),
             KeyCode::PageDown => self.step(page),
-            KeyCode::Home | KeyCode::Char('g') => self.visit.cursors[self.visit.focus].name = None,
+            KeyCode::Home | KeyCode::Char('g') => self.navigation.cursors[self.navigation.focus].name = None,
             KeyCode::End | KeyCode::Char('G') => self.step(isize::MAX),
             _ => {}
         }
@@ -131,7 +141,7 @@ impl Screen {
     fn step(&mut self, by: isize) {
         let Some(page) = &self.page else { return };
         let (rows, cursor) =
-            (&page.sections[self.visit.focus].rows, &mut self.visit.cursors[self.visit.focus]);
+            (&page.sections[self.navigation.focus].rows, &mut self.navigation.cursors[self.navigation.focus]);
         let row = rows.get(cursor.index(rows).saturating_add_signed(by)).or(rows.last());
         cursor.name = row.map(|row| row.cells[0].clone());
     }
@@ -153,15 +163,15 @@ impl Screen {
             Layout::vertical([one, Constraint::Fill(1), lines, one]).areas(area);
         frame.render_widget(Paragraph::new(notes).wrap(Wrap { trim: true }).block(rule()), below);
 
-        let place = match self.place() {
-            Place::All => "rscctl top".into(),
-            Place::Stream(stream) => stream.to_string(),
-            Place::Group(stream, group) => format!("{stream}/{group}"),
+        let view = match self.view() {
+            View::All => "rscctl top".into(),
+            View::Stream(stream) => stream.to_string(),
+            View::Group(stream, group) => format!("{stream}/{group}"),
         };
         let summary = self.page.as_ref().map_or("loading", |page| &page.summary);
-        frame.render_widget(Line::from_iter([place.bold(), "  ".into(), summary.into()]), heading);
+        frame.render_widget(Line::from_iter([view.bold(), "  ".into(), summary.into()]), heading);
 
-        let age = now.saturating_duration_since(self.heard);
+        let age = now.saturating_duration_since(self.updated_at);
         let stale = self.failure.is_some() || age > self.interval + TOP_OVERDUE;
         if stale {
             let cause = self.failure.as_deref().unwrap_or("waiting for the coordinators");
@@ -176,40 +186,44 @@ impl Screen {
         let areas: [Rect; 2] =
             Layout::vertical([Constraint::Length(upper), Constraint::Fill(1)]).areas(tables);
         for (index, (section, area)) in page.sections.iter().zip(areas).enumerate() {
-            let focused = index == self.visit.focus;
-            let in_sight = usize::from(area.height.saturating_sub(2)).max(1);
-            let cursor = &mut self.visit.cursors[index];
+            let focused = index == self.navigation.focus;
+            let visible_rows = usize::from(area.height.saturating_sub(2)).max(1);
+            let cursor = &mut self.navigation.cursors[index];
             let selected = cursor.index(&section.rows);
             cursor.top = cursor
                 .top
-                .min(section.rows.len().saturating_sub(in_sight))
-                .clamp((selected + 1).saturating_sub(in_sight), selected);
-            let table =
-                table(section, cursor.top..cursor.top + in_sight, focused.then_some(selected), area.width);
+                .min(section.rows.len().saturating_sub(visible_rows))
+                .clamp((selected + 1).saturating_sub(visible_rows), selected);
+            let table = table(
+                section,
+                cursor.top..cursor.top + visible_rows,
+                focused.then_some(selected),
+                area.width,
+            );
             frame.render_widget(if stale { table.dim() } else { table }, area);
             if focused {
-                self.rows_in_sight = in_sight;
+                self.visible_rows = visible_rows;
             }
         }
     }
 }
 
-/// Builds only the rows in `sight`, so that a key costs the same with any number of groups.
-fn table(section: &Section, sight: std::ops::Range<usize>, selected: Option<usize>, width: u16) -> Table<'_> {
+/// Builds only the rows in `range`, so that a key costs the same with any number of groups.
+fn table(section: &Section, range: std::ops::Range<usize>, selected: Option<usize>, width: u16) -> Table<'_> {
     let Section { title, header, rows } = section;
-    let shown = &rows[sight.start..sight.end.min(rows.len())];
+    let shown = &rows[range.start..range.end.min(rows.len())];
     let widths = widths(header, shown, width);
     let visible = || (0..header.len()).filter(|&column| widths[column] > 0);
     let line = |column: usize, text| {
         let is_text = is_name(header, column) || column == header.len() - 1;
         if is_text { fitted(text, widths[column]) } else { Line::raw(text).right_aligned() }
     };
-    let body = shown.iter().zip(sight.clone()).map(|(row, index)| {
-        let style = match row.concern {
-            Concern::Fault => Style::new().red().bold(),
-            Concern::Unread => Style::new().red(),
-            Concern::Waiting => Style::new().yellow(),
-            Concern::None => Style::new(),
+    let body = shown.iter().zip(range.clone()).map(|(row, index)| {
+        let style = match row.severity {
+            Severity::Fault => Style::new().red().bold(),
+            Severity::Unread => Style::new().red(),
+            Severity::Waiting => Style::new().yellow(),
+            Severity::None => Style::new(),
         };
         let cells = visible().map(|column| line(column, row.cells[column].as_str()));
         widgets::Row::new(cells).style(if selected == Some(index) { style.reversed() } else { style })
@@ -217,7 +231,7 @@ fn table(section: &Section, sight: std::ops::Range<usize>, selected: Option<usiz
     let title = match (shown.len(), rows.len()) {
         (_, 0) => format!("{title}: none "),
         (shown, all) if shown == all => format!("{title} "),
-        (shown, all) => format!("{title} {}-{} of {all} ", sight.start + 1, sight.start + shown),
+        (shown, all) => format!("{title} {}-{} of {all} ", range.start + 1, range.start + shown),
     };
     let title = if selected.is_some() { title.not_dim().bold() } else { Span::raw(title) };
     Table::new(body, visible().map(|column| widths[column]))
@@ -287,7 +301,7 @@ mod tests {
                 "7".into(),
                 "stuck record".into(),
             ],
-            concern: Concern::Fault,
+            severity: Severity::Fault,
             notes: vec![format!("about g{number}")],
             remarks: Vec::new(),
             opens: None,
@@ -299,7 +313,7 @@ mod tests {
 
     fn shown(screen: &mut Screen, width: u16, height: u16, later: Duration) -> String {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-        let now = screen.heard + later;
+        let now = screen.updated_at + later;
         terminal.draw(|frame| screen.draw(frame, now)).unwrap();
         // The test backend cannot print a screen with no columns.
         if width == 0 { String::new() } else { terminal.backend().to_string() }
@@ -307,7 +321,7 @@ mod tests {
 
     #[test]
     fn the_selection_follows_its_row_and_stays_in_sight_at_any_size() {
-        let mut screen = Screen::new(Place::All, page(0..1000), Duration::from_secs(2));
+        let mut screen = Screen::new(View::All, page(0..1000), Duration::from_secs(2));
         screen.press(KeyCode::Down.into());
         screen.update(Ok(page((0..1000).rev())));
         let text = shown(&mut screen, 80, 24, Duration::ZERO);
@@ -326,7 +340,7 @@ mod tests {
 
     #[test]
     fn old_figures_stay_and_say_so() {
-        let mut screen = Screen::new(Place::All, page(0..1), Duration::from_secs(2));
+        let mut screen = Screen::new(View::All, page(0..1), Duration::from_secs(2));
         assert!(!shown(&mut screen, 80, 24, Duration::from_secs(3)).contains("No figures"));
         assert!(shown(&mut screen, 80, 24, Duration::from_secs(9)).contains("No figures for 9s: waiting"));
         screen.update(Err(rsc::Error::QuorumUnavailable("\x1b[2J".into())));

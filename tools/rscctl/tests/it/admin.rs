@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use rsc_testkit::{Sandbox, eventually};
 use serde_json::json;
 
-use crate::world::{World, feed, numbers, rscctl};
+use crate::world::{USAGE, World, feed, numbers, rscctl};
 
 #[tokio::test]
 async fn a_stream_and_its_group_from_creation_to_deletion() {
@@ -92,15 +92,15 @@ async fn cluster_status_names_dead_nodes_and_fails_without_a_quorum() {
 #[tokio::test]
 async fn bad_arguments_are_named_before_anything_is_contacted() {
     let sandbox = Sandbox::new().unwrap();
-    for (line, cause) in [
-        ("stream create a{b} --shards 1", "'{' is not allowed"),
-        ("stream create s --shards 0", "1..=4096"),
-        ("stream scale s --shards -1", "0..=4096"),
-        ("consume s --group g --idle-exit soon", "--idle-exit"),
-        ("produce s missing.jsonl", "missing.jsonl"),
-        ("produce s .", "directory"),
-        ("stream list", "RSC_URL"),
+    for (line, code, cause) in [
+        ("stream create a{b} --shards 1", USAGE, "'{' is not allowed"),
+        ("stream create s --shards 0", USAGE, "1..=4096"),
+        ("stream scale s --shards -1", USAGE, "0..=4096"),
+        ("consume s --group g --idle-exit soon", USAGE, "--idle-exit"),
+        ("produce s missing.jsonl", 1, "missing.jsonl"),
+        ("produce s .", 1, "directory"),
+        ("stream list", 1, "RSC_URL"),
     ] {
-        feed(rscctl(&sandbox, line), "").await.fails_with(cause);
+        feed(rscctl(&sandbox, line), "").await.exits_with(code, cause);
     }
 }

@@ -1,19 +1,12 @@
 //! `rscctl stream adopt`.
 
+use rsc_testkit::eventually;
 use rsc_testkit::version_1::{Client, Style};
-use rsc_testkit::{Coordinators, eventually};
 use serde_json::json;
 
-use crate::world::{RSCCTL, World, feed, records};
+use crate::world::{World, coordinators, feed, records};
 
 impl World {
-    /// Runs Redis commands, one a line.
-    async fn tell_redis(&self, lines: &str) {
-        for line in lines.lines() {
-            self.redis.call::<()>(&Vec::from_iter(line.split_whitespace())).await.unwrap();
-        }
-    }
-
     /// Both shards of `s` byte for byte, with their groups and pending entries.
     async fn dump(&self) -> [Vec<u8>; 2] {
         [self.redis.call(&["DUMP", "s:0"]).await.unwrap(), self.redis.call(&["DUMP", "s:1"]).await.unwrap()]
@@ -42,7 +35,7 @@ const OLD_STREAM: &str = "XGROUP CREATE s:0 g 0 MKSTREAM
 #[tokio::test]
 async fn an_adoption_changes_no_shard_and_each_group_goes_on_where_it_stood() {
     let world = World::start(1).await;
-    world.tell_redis(OLD_STREAM).await;
+    world.run_in_redis(OLD_STREAM).await;
     let before = world.dump().await;
     let plan = world.run("stream adopt s --dry-run --json").await.json();
     assert_eq!(
@@ -86,7 +79,7 @@ async fn an_adoption_changes_no_shard_and_each_group_goes_on_where_it_stood() {
 #[tokio::test]
 async fn a_key_that_a_scale_in_left_behind_is_not_counted_as_a_shard_unasked() {
     let world = World::start(1).await;
-    world.tell_redis(&format!("{OLD_STREAM}\nXADD s:0 * payload 6")).await;
+    world.run_in_redis(&format!("{OLD_STREAM}\nXADD s:0 * payload 6")).await;
     world.run("stream adopt s").await.fails_with("the keys from `s:1` on got their last record long before");
     world.run("stream adopt s --shards 2").await.ok();
 }
@@ -108,20 +101,20 @@ async fn keys_that_are_no_whole_stream_are_refused_with_the_cause() {
         ("", "--max-len 0", "maxLen is 0"),
         ("", "--overflow drop-oldest", "--yes"),
     ] {
-        world.tell_redis(&format!("FLUSHALL\n{OLD_STREAM}\n{setup}")).await;
+        world.run_in_redis(&format!("FLUSHALL\n{OLD_STREAM}\n{setup}")).await;
         let keys = world.key_count().await;
         let refused = world.run(&format!("stream adopt s {options}")).await.fails_with(cause);
         assert!(!refused.err.contains('\x1b'));
         assert_eq!(world.key_count().await, keys, "{cause}");
     }
 
-    world.tell_redis("XGROUP CREATE s:0 a/b 0\nHSET s:17 an order").await;
+    world.run_in_redis("XGROUP CREATE s:0 a/b 0\nHSET s:17 an order").await;
     let adopted = world.run("stream adopt s --group g --retention 30d --json").await.json();
     assert_eq!(adopted["foreignGroups"], json!(["a/b", "h"]));
     assert_eq!(adopted["settings"]["retentionMs"], 30 * 86_400_000u64);
     assert_eq!(world.run("stream describe s --json").await.json()["consumerGroups"], json!(["g"]));
 
-    let other = Coordinators::builder(1, &world.redis.direct_url()).program([RSCCTL, "coordinator"]);
+    let other = coordinators(1, &world.redis.direct_url());
     let (other, mut adopt) = (other.start().await.unwrap(), world.command("stream adopt s --group g"));
     adopt.env("RSC_URL", other.url()).env("RSC_TOKEN", other.token());
     feed(adopt, "").await.fails_with("belongs to the coordinator cluster");

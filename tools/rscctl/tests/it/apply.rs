@@ -3,7 +3,7 @@
 use rsc_testkit::{Sandbox, eventually};
 use serde_json::{Value, json};
 
-use crate::world::{Ended, World, feed, rscctl};
+use crate::world::{Finished, World, connect, feed, rscctl};
 
 const SHOP: &str = r#"[[stream]]
 name = "shop-orders"
@@ -20,8 +20,8 @@ name = "shop-mail"
 shards = 1
 "#;
 
-async fn apply(world: &World, options: &str, text: &str) -> Ended {
-    feed(world.command(&format!("apply - {options}")), text).await
+async fn apply(world: &World, options: &str, text: &str) -> Finished {
+    world.feed(&format!("apply - {options}"), text).await
 }
 
 /// Every stream's name, shard count, `keep`, retention and groups.
@@ -60,8 +60,7 @@ async fn it_converges_tells_drift_from_failure_and_deletes_only_when_asked() {
     let before = state(&world).await;
     assert_eq!(before[3], json!(["shop-orders", 3, 7, 7_200_000, ["audit", "billing"]]));
 
-    let client = rsc::Client::builder(world.coordinators.url()).token(world.coordinators.token());
-    let admin = client.connect().await.unwrap().admin();
+    let admin = connect(&world.coordinators, &world.redis.url()).await.admin();
     admin.create_category("shop-feed", Default::default()).await.unwrap();
     assert!(
         apply(&world, "--prune-streams shop-f* --check", &wider).await.ok().starts_with("The cluster is as")
@@ -115,7 +114,7 @@ async fn what_cannot_be_done_is_named_with_its_line_before_any_change() {
     }
 
     let password = "a password that is long enough";
-    feed(world.command("user add shop --role WRITE:shop-* --password-stdin"), password).await.ok();
+    world.feed("user add shop --role WRITE:shop-* --password-stdin", password).await.ok();
     let mut limited = world.command("apply -");
     limited.env_remove("RSC_TOKEN").env("RSC_USERNAME", "shop").env("RSC_PASSWORD", password);
     let ended = feed(limited, new("shop-new", 1) + &new("bank", 1)).await;

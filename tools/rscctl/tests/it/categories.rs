@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::world::{World, feed, records};
+use crate::world::{World, records};
 
 const EXPORT: &str = include_str!("../fixtures/v1/export.jsonl");
 
@@ -13,8 +13,7 @@ async fn a_category_is_written_read_exported_and_imported_with_nothing_lost() {
     for name in ["bank", "copy"] {
         world.run(&format!("category create {name} --shards 2")).await.ok();
     }
-    let import =
-        async |name: &str, text: &str| feed(world.command(&format!("category import {name}")), text).await;
+    let import = async |name: &str, text: &str| world.feed(&format!("category import {name}"), text).await;
 
     let cut_short = String::from_iter(EXPORT.split_inclusive('\n').take(2));
     import("bank", &cut_short).await.fails_with("cut short after line 2");
@@ -30,9 +29,8 @@ async fn a_category_is_written_read_exported_and_imported_with_nothing_lost() {
         import("bank", &EXPORT.replace(from, to)).await.fails_with(cause);
     }
 
-    let append = async |options: &str, text| {
-        feed(world.command(&format!("category append bank {options}")), text).await
-    };
+    let append =
+        async |options: &str, text| world.feed(&format!("category append bank {options}"), text).await;
     let two = "{\"type\":\"A\",\"json\":{\"n\": 1.0}}\n{\"type\":\"B\",\"json\":null}\n";
     append("ada --expect 2", two).await.fails_with("is at version 3");
     append("ada", "{\"type\":\"A\"}\n{\"type\":\"B\",\"payload\":{\"n\":1}}")
@@ -59,7 +57,7 @@ async fn a_category_is_written_read_exported_and_imported_with_nothing_lost() {
         (&described["commits"], &described["projections"]),
         (&json!(4), &json!([{"name": "p", "lag": 4}]))
     );
-    feed(world.command("produce bank"), "x\n").await.fails_with("feed of a category");
+    world.feed("produce bank", "x\n").await.fails_with("feed of a category");
     world.run("stream delete bank --yes").await.fails_with("rscctl category delete");
     world.run("category delete copy --yes").await.ok();
     assert_eq!(world.run("category list --json").await.json()["categories"].as_array().unwrap().len(), 1);

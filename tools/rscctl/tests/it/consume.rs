@@ -1,4 +1,5 @@
 use std::fs::File;
+use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -7,7 +8,7 @@ use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::process::Child;
 
-use crate::world::{World, end_of, numbers, signal};
+use crate::world::{World, numbers, signal, wait_for};
 
 fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
     numbers.sort_unstable();
@@ -18,7 +19,7 @@ async fn until_holding(world: &World, shards: serde_json::Value) {
     eventually("the assignment", async || world.group().await["currentAssignmentSummary"] == shards).await;
 }
 
-/// Only a stretch of time can show that something does not happen.
+/// That the child does not exit can only be shown by waiting.
 async fn outlasts_its_idle_limit(child: &mut Child) -> bool {
     tokio::time::timeout(Duration::from_millis(2500), child.wait()).await.is_err()
 }
@@ -53,12 +54,12 @@ async fn consumers_share_one_file_and_leave_on_a_signal_without_a_repeat() {
     let leave = async {
         eventually("some output", async || path.metadata().unwrap().len() > 0).await;
         signal(&a, Signal::SIGTERM);
-        end_of(a).await.ok();
+        wait_for(a).await.ok();
     };
     tokio::join!(world.produce(0..20_000), leave);
     eventually("the rest", async || world.group().await["totalLag"] == 0).await;
     signal(&b, Signal::SIGINT);
-    end_of(b).await.ok();
+    wait_for(b).await.ok();
 
     assert_eq!(world.group().await["state"], "EMPTY");
     let printed = numbers(&std::fs::read_to_string(path).unwrap());
@@ -73,8 +74,11 @@ async fn a_closed_output_acknowledges_nothing() {
     for line in ["consume s --group g", "consume s --group g --max 5", "stream list"] {
         let (_, writer) = std::io::pipe().unwrap();
         // A process that another test is just starting holds the reading end until its exec.
-        eventually("a broken pipe", async || std::io::Write::write(&mut &writer, b"x").is_err()).await;
-        let ended = end_of(world.command(line).stdout(writer).spawn().unwrap()).await;
+        eventually("a broken pipe", async || {
+            (&writer).write(b"x").is_err_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        })
+        .await;
+        let ended = wait_for(world.command(line).stdout(writer).spawn().unwrap()).await;
         assert_eq!((ended.code, ended.err.as_str()), (Some(141), ""), "{line}");
     }
     assert_eq!(sorted(numbers(&world.drain().await)), Vec::from_iter(0..100));
@@ -88,7 +92,7 @@ async fn a_consumer_whose_reader_has_stalled_still_leaves_and_loses_nothing() {
     let (mut pipe, mut printed) = (consumer.stdout.take().unwrap(), vec![0]);
     pipe.read_exact(&mut printed).await.unwrap();
     signal(&consumer, Signal::SIGTERM);
-    end_of(consumer).await.ok();
+    wait_for(consumer).await.ok();
     assert_eq!(world.group().await["state"], "EMPTY");
 
     pipe.read_to_end(&mut printed).await.unwrap();
@@ -126,7 +130,7 @@ async fn idle_exit_waits_while_redis_is_out_of_reach() {
     assert!(outlasts_its_idle_limit(&mut consumer).await);
     world.redis.call::<()>(&["XADD", "s:0", "*", "payload", r#"{"n":7}"#]).await.unwrap();
     world.redis.proxy().heal().await.unwrap();
-    assert_eq!(numbers(&end_of(consumer).await.ok()), [7]);
+    assert_eq!(numbers(&wait_for(consumer).await.ok()), [7]);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rsc_testkit::{Port, Process, eventually_ok};
 use serde_json::{Value, json};
 
-use crate::world::{World, feed};
+use crate::world::World;
 
 const PASSWORD: &str = "the monitor's password";
 
@@ -157,12 +157,12 @@ impl Grafana {
 #[tokio::test]
 async fn every_panel_has_data_and_a_group_counts_once_under_any_leader() {
     let world = World::start(3).await;
-    feed(world.command("user add monitor --role READ --password-stdin"), PASSWORD).await.ok();
+    world.feed("user add monitor --role READ --password-stdin", PASSWORD).await.ok();
     let follower = world.coordinators.followers().await.unwrap()[0];
     let grafana = Grafana::start(&world, follower.url());
     world.redis.call::<()>(&["CONFIG", "SET", "maxmemory", "1gb"]).await.unwrap();
     let file = "stream = [{ name = 's', shards = 2, group = [{ name = 'stuck' }, { name = 'unread' }] }]";
-    feed(world.command("apply -"), file).await.ok();
+    world.feed("apply -", file).await.ok();
     world.run("category create vault --shards 1").await.ok();
     world.produce(0..60).await;
     let _consumer =

@@ -3,7 +3,7 @@
 use crate::world::{World, feed, numbers};
 
 impl World {
-    async fn exec(&self, options: &str, script: &str) -> crate::world::Ended {
+    async fn exec(&self, options: &str, script: &str) -> crate::world::Finished {
         let mut command = self.command(&format!("consume s -g g --member-id m --idle-exit 300ms {options}"));
         command.args(["--exec", script]);
         feed(command, "").await

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::world::{Ended, RSCCTL, World, end_of, feed, signal};
+use crate::world::{Finished, RSCCTL, USAGE, World, feed, signal, wait_for};
 
 /// One failure makes a dead letter, so no test can pass by retrying.
 const CONSUME: &str = "consume s -g g --idle-exit 300ms --max-attempts 1";
@@ -31,13 +31,13 @@ fn after(prelude: &str, inner: &Command) -> Command {
     outer
 }
 
-async fn run(command: Command) -> Ended {
+async fn run(command: Command) -> Finished {
     feed(command, "").await
 }
 
 async fn with_lines(lines: &str) -> World {
     let world = World::with_stream("--shards 1").await;
-    feed(world.command("produce s"), lines).await.ok();
+    world.feed("produce s", lines).await.ok();
     world
 }
 
@@ -67,7 +67,7 @@ async fn a_reader_that_goes_away_ends_the_consumer_and_makes_no_dead_letter() {
     let first = BufReader::new(child.stdout.take().unwrap()).lines().next_line().await.unwrap();
     assert_eq!(first.unwrap(), "a");
     std::fs::write(world.path("gone"), "").unwrap();
-    let ended = end_of(child).await;
+    let ended = wait_for(child).await;
     assert_eq!((ended.code, ended.err.as_str()), (Some(141), ""));
     assert_eq!(lag_and_letters(&world).await, json!([2, 0]));
 
@@ -84,7 +84,7 @@ async fn a_reader_that_goes_away_ends_the_consumer_and_makes_no_dead_letter() {
 async fn more_commands_than_the_limit_on_open_files_allows_all_succeed() {
     let world = World::with_stream("--shards 16").await;
     for (limits, seen) in [("ulimit -Sn 64", 64), ("ulimit -n 96", 96)] {
-        feed(world.command("produce s"), "x\n".repeat(64)).await.ok();
+        world.feed("produce s", "x\n".repeat(64)).await.ok();
         let command = exec(&world, "--parallelism 32", "sleep 0.3; ulimit -Sn");
         let ended = run(after(&format!("{limits}; exec"), &command)).await;
         assert_eq!(ended.err.contains("wait their turn"), seen == 96, "{ended:?}");
@@ -104,7 +104,7 @@ async fn a_shell_that_gets_no_process_is_run_again_and_blames_no_record() {
     assert_eq!(run(exec(&world, "", &at_first)).await.ok(), "ab");
     assert_eq!(lag_and_letters(&world).await, json!([0, 0]));
 
-    feed(world.command("produce s"), "sh: 1: Cannot fork").await.ok();
+    world.feed("produce s", "sh: 1: Cannot fork").await.ok();
     run(exec(&world, "", "cat >&2; exit 2")).await.ok();
     assert_eq!(lag_and_letters(&world).await, json!([0, 1]));
 }
@@ -112,9 +112,8 @@ async fn a_shell_that_gets_no_process_is_run_again_and_blames_no_record() {
 #[tokio::test]
 async fn a_command_that_cannot_be_run_touches_no_record() {
     let world = with_lines("a\nb\n").await;
-    for (script, cause) in
-        [(" ", "empty"), ("echo 'open", "cannot be run"), ("/dev/null", "exit status: 126")]
-    {
+    run(exec(&world, "", " ")).await.exits_with(USAGE, "empty");
+    for (script, cause) in [("echo 'open", "cannot be run"), ("/dev/null", "exit status: 126")] {
         run(exec(&world, "", script)).await.fails_with(cause);
     }
     let mut without_shell = exec(&world, "", "true");
@@ -138,7 +137,7 @@ async fn a_key_that_the_environment_cannot_hold_comes_in_a_file() {
     let world = World::with_stream("--shards 1").await;
     let keys = ["a\0b".to_owned(), "k".repeat(200_000), "plain".to_owned()];
     let lines = String::from_iter(keys.iter().map(|key| format!("{}\n", json!({ "k": key }))));
-    feed(world.command("produce s --key-field k"), lines).await.ok();
+    world.feed("produce s --key-field k", lines).await.ok();
     let script = r#"if [ "$RSC_KEY_FILE" ]; then cat "$RSC_KEY_FILE"; fi; echo "${RSC_KEY-}""#;
     let ended = run(exec(&world, "", script)).await;
     assert_eq!(ended.err.matches("RSC_KEY_FILE").count(), 2);
@@ -175,7 +174,7 @@ async fn a_background_process_that_keeps_the_pipes_holds_no_record_back() {
     std::fs::write(world.path("go"), "").unwrap();
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "late");
     signal(&child, Signal::SIGTERM);
-    end_of(child).await.ok();
+    wait_for(child).await.ok();
 }
 
 #[tokio::test]
@@ -185,7 +184,7 @@ async fn a_signal_to_every_process_of_the_service_makes_no_dead_letter() {
     let shell = take_pid(&world.path("pid")).await;
     killpg(shell, Signal::SIGTERM).unwrap();
     signal(&child, Signal::SIGTERM);
-    end_of(child).await.ok();
+    wait_for(child).await.ok();
     assert_eq!(lag_and_letters(&world).await, json!([1, 0]));
 }
 
@@ -199,12 +198,12 @@ async fn a_hang_up_lets_the_record_in_hand_finish_unless_it_is_ignored() {
             take_pid(&world.path("pid")).await;
             signal(&child, Signal::SIGHUP);
             if handled == "a" {
-                // Only a stretch of time can let the signal arrive, as it shows in nothing until the command ends.
+                // The signal has no visible effect until the command ends, so there is no condition to wait on.
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
             }
             std::fs::write(world.path("go"), "").unwrap();
         }
-        assert_eq!(end_of(child).await.ok(), handled);
+        assert_eq!(wait_for(child).await.ok(), handled);
     }
 }
 
@@ -221,6 +220,6 @@ async fn a_lost_shard_or_a_second_signal_ends_all_that_the_command_started() {
     assert!(kill(second, None).is_ok());
     signal(&child, Signal::SIGTERM);
     signal(&child, Signal::SIGINT);
-    end_of(child).await.fails_with("the group will get them again");
+    wait_for(child).await.fails_with("the group will get them again");
     eventually("the last command to end", async || !runs(second)).await;
 }

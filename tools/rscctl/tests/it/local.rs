@@ -5,7 +5,7 @@ use rsc_testkit::{Sandbox, eventually};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::world::{end_of, feed, numbered, rscctl, signal};
+use crate::world::{feed, numbered, rscctl, signal, wait_for};
 
 /// Whether nothing listens at any URL in `text`, and the run has no directory left.
 async fn is_gone(sandbox: &Sandbox, text: &str) -> bool {
@@ -19,7 +19,7 @@ async fn is_gone(sandbox: &Sandbox, text: &str) -> bool {
     sandbox.path().read_dir().unwrap().all(|entry| !entry.unwrap().path().is_dir())
 }
 
-async fn demo(sandbox: &Sandbox, input: &str, options: &str) -> crate::world::Ended {
+async fn demo(sandbox: &Sandbox, input: &str, options: &str) -> crate::world::Finished {
     std::fs::write(sandbox.path().join("in.jsonl"), input).unwrap();
     feed(rscctl(sandbox, &format!("demo in.jsonl --key-field k {options}")), "").await
 }
@@ -76,7 +76,7 @@ async fn an_interrupted_demo_fails_and_leaves_nothing() {
         assert_ne!(stdout.read_line(&mut shown).await.unwrap(), 0, "{shown}");
     }
     signal(&child, Signal::SIGINT);
-    end_of(child).await.fails_with("interrupted");
+    wait_for(child).await.fails_with("interrupted");
     assert!(is_gone(&sandbox, &shown).await);
 }
 
@@ -97,7 +97,7 @@ async fn dev_prints_variables_that_work_and_leaves_nothing_however_it_ends() {
             feed(command, "hello\n").await.ok();
         }
         signal(&dev, ending);
-        assert_eq!(end_of(dev).await.code, code);
+        assert_eq!(wait_for(dev).await.code, code);
         eventually("the cluster to go", async || is_gone(&sandbox, &exports).await).await;
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin};
 
-use crate::world::{World, end_of, feed, numbered, numbers, records, signal};
+use crate::world::{World, numbered, numbers, records, signal, wait_for};
 
 /// A producer on an open pipe, with one line stored.
 async fn started(world: &World, options: &str) -> (Child, ChildStdin) {
@@ -21,7 +21,7 @@ async fn a_file_as_people_save_it_comes_out_clean() {
     let text = "\u{feff}{\"k\":\"é\"}\r\n\r\n{\"k\":1.0}\r\n{\"k\":123456789012345678901234567890}";
     std::fs::write(world.path("in.jsonl"), text).unwrap();
     assert_eq!(world.run("produce s in.jsonl --key-field k").await.ok(), "Stored 3 records in s.\n");
-    feed(world.command("produce s"), b"\xff\x00\n").await.ok();
+    world.feed("produce s", b"\xff\x00\n").await.ok();
 
     let printed = records(&world.drain().await);
     let keys: Vec<_> = printed.iter().map(|record| record["key"].clone()).collect();
@@ -36,7 +36,7 @@ async fn a_json_array_pretty_json_and_a_csv_export_give_the_same_records() {
     let rows = [json!({ "k": "007", "say": "a, \"b\"\nc" }), json!({ "k": "é", "say": "" })];
     let csv = "\u{feff}k;say\r\n007;\"a, \"\"b\"\"\nc\"\r\né;\r\n";
     let produce = async |options: &str, text: &str| {
-        feed(world.command(&format!("produce s --key-field k {options}")), text).await
+        world.feed(&format!("produce s --key-field k {options}"), text).await
     };
     produce("", csv).await.fails_with("add --csv");
     produce("--csv", csv).await.ok();
@@ -62,7 +62,7 @@ async fn a_json_array_pretty_json_and_a_csv_export_give_the_same_records() {
 async fn events_and_imports_are_read_from_arrays_too() {
     let world = World::start(1).await;
     let publish = async |options: &str, text| {
-        feed(world.command(&format!("events publish news tick --namespace shop {options}")), text).await
+        world.feed(&format!("events publish news tick --namespace shop {options}"), text).await
     };
     assert_eq!(publish("", "[1,2]\n{\n}\n").await.ok(), "Published 2 events.\n");
     publish("", "[1,\n2,\n3]").await.fails_with("--array");
@@ -71,7 +71,7 @@ async fn events_and_imports_are_read_from_arrays_too() {
 
     let export = include_str!("../fixtures/v1/export.jsonl");
     world.run("category create bank --shards 1").await.ok();
-    feed(world.command("category import bank"), format!("{:#}", json!(records(export)))).await.ok();
+    world.feed("category import bank", format!("{:#}", json!(records(export)))).await.ok();
     assert_eq!(world.run("category export bank").await.ok(), export);
 }
 
@@ -79,7 +79,7 @@ async fn events_and_imports_are_read_from_arrays_too() {
 async fn the_largest_record_passes_and_one_byte_more_is_refused() {
     let world = World::with_stream("--shards 1").await;
     let largest = "x".repeat(rsc::limits::RECORD_BYTES - "payload".len());
-    let ended = feed(world.command("produce s"), format!("{largest}\r\n{largest}x\n")).await;
+    let ended = world.feed("produce s", format!("{largest}\r\n{largest}x\n")).await;
     ended.fails_with("line 2: the record has 8388609 bytes").fails_with("stored:     line 1\n");
     assert!(records(&world.drain().await)[0]["fields"]["payload"] == largest);
 }
@@ -88,7 +88,7 @@ async fn the_largest_record_passes_and_one_byte_more_is_refused() {
 async fn a_bad_line_stops_the_run_after_all_before_it_are_stored() {
     let world = World::with_stream("--shards 3").await;
     let input = format!("{}\n{{\"n\":0}}\n{}", numbered(0..2000), numbered(2000..3000));
-    let ended = feed(world.command("produce s --key-field k"), input).await;
+    let ended = world.feed("produce s --key-field k", input).await;
     ended
         .fails_with("line 2002: it has no field \"k\"")
         .fails_with("lines 1-2000")
@@ -101,7 +101,7 @@ async fn a_bad_line_stops_the_run_after_all_before_it_are_stored() {
 #[tokio::test]
 async fn with_full_shards_the_report_lists_exactly_what_redis_holds() {
     let world = World::with_stream("--shards 3 --max-len 600").await;
-    let ended = feed(world.command("produce s --key-field k --timeout 3s --json"), numbered(1..5000)).await;
+    let ended = world.feed("produce s --key-field k --timeout 3s --json", numbered(1..5000)).await;
     let report: Value = serde_json::from_str(&ended.fails_with("is full").out).unwrap();
     assert_eq!(report["unknown"]["records"], 0);
     let ranges: Vec<[u64; 2]> = serde_json::from_value(report["stored"]["lines"].clone()).unwrap();
@@ -116,7 +116,7 @@ async fn ctrl_c_on_a_quiet_pipe_reports_what_was_stored() {
     let world = World::with_stream("--shards 1").await;
     let (child, _pipe) = started(&world, "").await;
     signal(&child, Signal::SIGINT);
-    end_of(child).await.fails_with("line 2: interrupted").fails_with("stored:     line 1\n");
+    wait_for(child).await.fails_with("line 2: interrupted").fails_with("stored:     line 1\n");
 }
 
 #[tokio::test]
@@ -128,7 +128,7 @@ async fn a_line_that_redis_never_answers_is_unknown() {
     held.caught().await;
     world.redis.proxy().black_hole();
     signal(&child, Signal::SIGTERM);
-    end_of(child).await.fails_with("stored:     line 1\n").fails_with("unknown:    line 2\n");
+    wait_for(child).await.fails_with("stored:     line 1\n").fails_with("unknown:    line 2\n");
 }
 
 #[tokio::test]
@@ -138,7 +138,7 @@ async fn a_failure_ends_the_run_while_the_pipe_is_still_open() {
     world.run("stream delete s --yes").await.ok();
     eventually("the shard to go", async || world.length_of("s:0").await == 0).await;
     pipe.write_all(b"second\n").await.unwrap();
-    end_of(child).await.fails_with("line 2: stream `s` was deleted");
+    wait_for(child).await.fails_with("line 2: stream `s` was deleted");
 }
 
 #[tokio::test]
@@ -148,7 +148,7 @@ async fn lines_that_redis_lost_are_not_reported_as_stored() {
     world.redis.call::<()>(&["FLUSHALL"]).await.unwrap();
     pipe.write_all(b"second\n").await.unwrap();
     drop(pipe);
-    end_of(child).await.fails_with("Redis lost").fails_with("stored:     none");
+    wait_for(child).await.fails_with("Redis lost").fails_with("stored:     none");
 }
 
 #[tokio::test]
@@ -180,7 +180,7 @@ async fn the_keys_of_other_shards_are_sent_while_one_shard_is_full_and_its_own_f
     assert!(world.length_of("s:0").await < 1000);
 
     world.run("stream update s --max-len 100000").await.ok();
-    assert_eq!(crate::world::end_of(child).await.ok(), "Stored 34,050 records in s.\n");
+    assert_eq!(crate::world::wait_for(child).await.ok(), "Stored 34,050 records in s.\n");
     let in_order = "local n = 0 for _, entry in ipairs(redis.call('XRANGE', KEYS[1], '-', '+')) do \
                     if not table.concat(entry[2]):find('\"n\":' .. n .. ',', 1, true) then break end n = n + 1 end return n";
     assert_eq!(world.redis.call::<u64>(&["EVAL", in_order, "1", "s:0"]).await.unwrap(), 34_000);

@@ -1,16 +1,15 @@
 //! The procedures of `docs/guides/runbook.md`, step by step, on a cluster under load.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::Output;
 
 use rsc::Client;
 use rsc_testkit::{Coordinator, Coordinators, Damage, RedisCluster, Sandbox, eventually, eventually_some};
 use serde_json::Value;
 
 use crate::load::{Running, Seen, administer, consume, produce};
-use crate::world::{Ended, feed, numbered, numbers, rscctl};
+use crate::world::{Finished, connect, coordinators, feed, numbered, numbers, rscctl_for};
 
-struct Site {
+struct Environment {
     cluster: Coordinators,
     redis: RedisCluster,
     sandbox: Sandbox,
@@ -28,25 +27,23 @@ impl Load {
     }
 }
 
-impl Site {
+impl Environment {
     async fn start() -> Self {
         let redis = RedisCluster::start(3, 0).await.unwrap();
-        let cluster =
-            Coordinators::builder(3, &redis.url()).program([env!("CARGO_BIN_EXE_rscctl"), "coordinator"]);
-        let site = Self { cluster: cluster.start().await.unwrap(), redis, sandbox: Sandbox::new().unwrap() };
-        site.all(&["stream create s --shards 4", "group create s g"]).await;
-        site
+        let cluster = coordinators(3, &redis.url());
+        let env = Self { cluster: cluster.start().await.unwrap(), redis, sandbox: Sandbox::new().unwrap() };
+        env.all(&["stream create s --shards 4", "group create s g"]).await;
+        env
     }
 
-    async fn feed(&self, line: &str, input: &str) -> Ended {
-        let mut command = rscctl(&self.sandbox, line);
+    async fn feed(&self, line: &str, input: &str) -> Finished {
+        let mut command = rscctl_for(&self.sandbox, &self.cluster, &self.redis.url(), line);
         let running = self.cluster.nodes().iter().filter(|node| node.is_running()).map(Coordinator::url);
-        command.env("RSC_URL", Vec::from_iter(running).join(",")).env("RSC_TOKEN", self.cluster.token());
-        command.env("RSC_REDIS", self.redis.url());
+        command.env("RSC_URL", Vec::from_iter(running).join(","));
         feed(command, input).await
     }
 
-    async fn run(&self, line: &str) -> Ended {
+    async fn run(&self, line: &str) -> Finished {
         self.feed(line, "").await
     }
 
@@ -57,8 +54,7 @@ impl Site {
     }
 
     async fn client(&self) -> Client {
-        let builder = Client::builder(self.cluster.url()).token(self.cluster.token());
-        builder.redis(self.redis.url()).connect().await.unwrap()
+        connect(&self.cluster, &self.redis.url()).await
     }
 
     async fn load(&self) -> Load {
@@ -90,85 +86,79 @@ impl Site {
 }
 
 async fn exits_saying(node: &Coordinator, words: &str) {
-    assert!(!node.wait().await.unwrap().success());
+    assert_eq!(node.wait().await.unwrap().code(), Some(1), "{}", node.log_tail());
     assert!(node.log_tail().contains(words), "{}", node.log_tail());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_nodes_become_five_and_three_again_under_load() {
-    let site = Site::start().await;
-    let load = site.load().await;
-    let added = [site.cluster.join(4).await.unwrap(), site.cluster.join(5).await.unwrap()];
-    site.run(&format!("cluster add-node 5 {}", added[0].url())).await.fails_with("node 4 listens there");
+    let env = Environment::start().await;
+    let load = env.load().await;
+    let added = [env.cluster.join(4).await.unwrap(), env.cluster.join(5).await.unwrap()];
+    env.run(&format!("cluster add-node 5 {}", added[0].url())).await.fails_with("node 4 listens there");
     for node in &added {
-        site.run(&format!("cluster add-node {} {}", node.id(), node.url())).await.ok();
+        env.run(&format!("cluster add-node {} {}", node.id(), node.url())).await.ok();
     }
-    assert_eq!(site.until_healthy(&[1, 2, 3, 4, 5]).await["commonFormat"], 3);
+    assert_eq!(env.until_healthy(&[1, 2, 3, 4, 5]).await["commonFormat"], 3);
 
-    assert_eq!(site.run("cluster transfer-leader 1").await.ok(), "Node 1 leads.\n");
-    site.run("cluster remove-node 1").await.ok();
-    exits_saying(site.cluster.node(1), "was removed from its cluster").await;
+    assert_eq!(env.run("cluster transfer-leader 1").await.ok(), "Node 1 leads.\n");
+    env.run("cluster remove-node 1").await.ok();
+    exits_saying(env.cluster.node(1), "was removed from its cluster").await;
     // This one is down at its removal, and finds out when it starts.
-    site.cluster.node(2).terminate().await.unwrap();
-    site.run("cluster remove-node 2").await.ok();
-    site.cluster.node(2).respawn().unwrap();
-    exits_saying(site.cluster.node(2), "was removed from its cluster").await;
-    site.run("cluster remove-node 2").await.fails_with("its nodes are 3, 4, 5");
-    site.until_healthy(&[3, 4, 5]).await;
+    env.cluster.node(2).terminate().await.unwrap();
+    env.run("cluster remove-node 2").await.ok();
+    env.cluster.node(2).respawn().unwrap();
+    exits_saying(env.cluster.node(2), "was removed from its cluster").await;
+    env.run("cluster remove-node 2").await.fails_with("its nodes are 3, 4, 5");
+    env.until_healthy(&[3, 4, 5]).await;
 
     added[1].kill();
-    site.run("cluster remove-node 4")
+    env.run("cluster remove-node 4")
         .await
         .fails_with("would lose the quorum: of 2 voters, nodes [5] do not answer");
-    site.run("cluster transfer-leader 5").await.fails_with("node 5 does not answer");
-    assert!(site.run("cluster status").await.ok().contains("The leader cannot reach node 5"));
+    env.run("cluster transfer-leader 5").await.fails_with("node 5 does not answer");
+    assert!(env.run("cluster status").await.ok().contains("The leader cannot reach node 5"));
     load.lost_nothing().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nodes_are_restarted_repaired_and_replaced_under_load() {
-    let site = Site::start().await;
-    let load = site.load().await;
-    for node in site.cluster.nodes() {
+    let env = Environment::start().await;
+    let load = env.load().await;
+    for node in env.cluster.nodes() {
         assert!(node.terminate().await.unwrap().success());
         node.restart().await.unwrap();
-        site.until_healthy(&[1, 2, 3]).await;
+        env.until_healthy(&[1, 2, 3]).await;
     }
 
-    let damaged = site.cluster.node(1);
+    let damaged = env.cluster.node(1);
     damaged.kill();
     Damage::CutLog.inflict(damaged.data_dir()).unwrap();
     damaged.respawn().unwrap();
     exits_saying(damaged, "move the directory aside").await;
     std::fs::rename(damaged.data_dir(), damaged.data_dir().with_extension("damaged")).unwrap();
     damaged.restart().await.unwrap();
-    site.until_healthy(&[1, 2, 3]).await;
+    env.until_healthy(&[1, 2, 3]).await;
 
-    site.cluster.node(3).kill();
-    let successor = site.cluster.join(3).await.unwrap();
-    site.run(&format!("cluster replace-node 3 {}", successor.url())).await.ok();
-    assert_eq!(site.until_healthy(&[1, 2, 3]).await["nodes"][2]["url"], successor.url());
-    site.cluster.node(3).respawn().unwrap();
-    exits_saying(site.cluster.node(3), "or replaced").await;
+    env.cluster.node(3).kill();
+    let successor = env.cluster.join(3).await.unwrap();
+    env.run(&format!("cluster replace-node 3 {}", successor.url())).await.ok();
+    assert_eq!(env.until_healthy(&[1, 2, 3]).await["nodes"][2]["url"], successor.url());
+    env.cluster.node(3).respawn().unwrap();
+    exits_saying(env.cluster.node(3), "or replaced").await;
     load.lost_nothing().await;
-}
-
-#[track_caller]
-fn said(output: Output) -> Ended {
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ended { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_skipped() {
-    let site = Site::start().await;
-    let [first, second, survivor] = [1, 2, 3].map(|id| site.cluster.node(id));
-    site.all(&["group create s doomed", "group create s idle", "stream create gone --shards 1"]).await;
-    site.all(&["stream create again --shards 2", "cluster backup rsc.backup"]).await;
-    let backup = site.sandbox.path().join("rsc.backup");
+    let env = Environment::start().await;
+    let [first, second, survivor] = [1, 2, 3].map(|id| env.cluster.node(id));
+    env.all(&["group create s doomed", "group create s idle", "stream create gone --shards 1"]).await;
+    env.all(&["stream create again --shards 2", "cluster backup rsc.backup"]).await;
+    let backup = env.sandbox.path().join("rsc.backup");
     assert_eq!(backup.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-    let (client, seen) = (site.client().await, Seen::default());
+    let (client, seen) = (env.client().await, Seen::default());
     let (producer, consumer) = (produce(&client, 0).await, consume(&client, "g", &seen));
     for shards in [7, 3] {
         seen.grows().await;
@@ -178,11 +168,11 @@ async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_sk
         })
         .await;
     }
-    site.all(&["group delete s doomed --yes", "stream delete gone --yes", "stream delete again --yes"]).await;
-    site.all(&["stream create again --shards 3", "group create again new"]).await;
-    site.feed("produce again --key-field k", &numbered(0..20)).await.ok();
-    assert_eq!(site.drain("again", "new").await.len(), 20);
-    site.feed("produce again --key-field k", &numbered(20..40)).await.ok();
+    env.all(&["group delete s doomed --yes", "stream delete gone --yes", "stream delete again --yes"]).await;
+    env.all(&["stream create again --shards 3", "group create again new"]).await;
+    env.feed("produce again --key-field k", &numbered(0..20)).await.ok();
+    assert_eq!(env.drain("again", "new").await.len(), 20);
+    env.feed("produce again --key-field k", &numbered(20..40)).await.ok();
 
     // The disaster. Two empty nodes that cannot reach the third must not take it for a first start.
     survivor.freeze();
@@ -200,13 +190,17 @@ async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_sk
     }
     survivor.thaw();
 
-    assert!(said(first.restore(&backup, &["--dry-run"]).await.unwrap()).ok().contains("Nothing was changed"));
+    assert!(
+        Finished::from(first.restore(&backup, &["--dry-run"]).await.unwrap())
+            .ok()
+            .contains("Nothing was changed")
+    );
     assert!(!first.data_dir().exists());
-    said(first.restore(&backup, &[]).await.unwrap()).ok();
-    said(first.restore(&backup, &[]).await.unwrap()).fails_with("holds a node's data");
+    Finished::from(first.restore(&backup, &[]).await.unwrap()).ok();
+    Finished::from(first.restore(&backup, &[]).await.unwrap()).fails_with("holds a node's data");
     // A second restore finds the guards under the first one's id.
     first.wipe().unwrap();
-    let report = said(first.restore(&backup, &[]).await.unwrap()).ok();
+    let report = Finished::from(first.restore(&backup, &[]).await.unwrap()).ok();
     for expected in [
         "`s`: it was resharded after the backup, and has 3 shards",
         "`s`: group `doomed` was deleted after the backup",
@@ -219,9 +213,9 @@ async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_sk
     for node in [first, second] {
         node.restart().await.unwrap();
     }
-    site.cluster.renew_token().await.unwrap();
+    env.cluster.renew_token().await.unwrap();
     let restored =
-        Client::builder(first.url()).token(site.cluster.token()).seeds_only().connect().await.unwrap();
+        Client::builder(first.url()).token(env.cluster.token()).seeds_only().connect().await.unwrap();
     eventually("the survivor to be kept out", async || {
         let Ok(found) = restored.admin().nodes().await else { return false };
         found.nodes[2].problem.as_ref().is_some_and(|problem| problem.contains("a node of another cluster"))
@@ -229,13 +223,13 @@ async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_sk
     .await;
     survivor.wipe().unwrap();
     survivor.restart().await.unwrap();
-    site.until_healthy(&[1, 2, 3]).await;
+    env.until_healthy(&[1, 2, 3]).await;
 
     // The old producer never failed a send. Its consumer is fenced, and both are now restarted.
     let sent = producer.stop().await;
     drop(consumer.stop().await);
     let before = seen.all();
-    let client = site.client().await;
+    let client = env.client().await;
     let (producer, consumer) = (produce(&client, sent).await, consume(&client, "g", &seen));
     seen.grows().await;
     client.admin().scale("s", 8, Default::default()).await.unwrap();
@@ -252,16 +246,16 @@ async fn a_backup_older_than_the_guards_is_restored_under_load_and_nothing_is_sk
     let consumer = consume(&client, "idle", &replayed);
     replayed.has_all(sent).await;
     consumer.stop().await.unwrap();
-    assert_eq!(site.drain("again", "new").await, Vec::from_iter(20..40));
-    site.run("stream describe gone").await.fails_with("does not exist");
-    site.run("group describe s doomed").await.fails_with("does not exist");
+    assert_eq!(env.drain("again", "new").await, Vec::from_iter(20..40));
+    env.run("stream describe gone").await.fails_with("does not exist");
+    env.run("group describe s doomed").await.fails_with("does not exist");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stream_that_was_half_sealed_is_restored_into_a_new_generation() {
-    let site = Site::start().await;
-    site.run("cluster backup rsc.backup").await.ok();
-    let client = site.client().await;
+    let env = Environment::start().await;
+    env.run("cluster backup rsc.backup").await.ok();
+    let client = env.client().await;
     client.admin().scale("s", 2, Default::default()).await.unwrap();
     let routing = eventually_some("the new routing", async || {
         client.admin().routing("s").await.ok().filter(|routing| routing.shard_count == 2)
@@ -269,23 +263,23 @@ async fn a_stream_that_was_half_sealed_is_restored_into_a_new_generation() {
     .await;
     let producer = produce(&client, 0).await;
     let key = routing.shards[0].stream_key.clone();
-    let redis = site.redis.node_for(key.as_str()).await.unwrap();
+    let redis = env.redis.node_for(key.as_str()).await.unwrap();
     eventually("records", async || redis.call::<u64>(&["XLEN", key.as_str()]).await.unwrap() > 20).await;
     let sent = producer.stop().await;
-    site.cluster.nodes().iter().for_each(|node| node.wipe().unwrap());
+    env.cluster.nodes().iter().for_each(|node| node.wipe().unwrap());
     let seal = "local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1][1] \
                 return redis.call('HSET', KEYS[2], 'gate', 'sealed', 'cut:2', last)";
     redis.call::<u64>(&["EVAL", seal, "2", key.as_str(), &rsc_shard::guard_key(&key)]).await.unwrap();
 
-    let restored = site.cluster.node(1).restore(&site.sandbox.path().join("rsc.backup"), &[]).await.unwrap();
-    assert!(said(restored).ok().contains("in a new generation with 4 shards"));
+    let restored = env.cluster.node(1).restore(&env.sandbox.path().join("rsc.backup"), &[]).await.unwrap();
+    assert!(Finished::from(restored).ok().contains("in a new generation with 4 shards"));
     // The restored node comes last, so its peers have every chance to found a cluster without it.
-    for node in site.cluster.nodes().iter().rev() {
+    for node in env.cluster.nodes().iter().rev() {
         node.restart().await.unwrap();
     }
-    site.cluster.renew_token().await.unwrap();
-    site.until_healthy(&[1, 2, 3]).await;
-    let (client, seen) = (site.client().await, Seen::default());
+    env.cluster.renew_token().await.unwrap();
+    env.until_healthy(&[1, 2, 3]).await;
+    let (client, seen) = (env.client().await, Seen::default());
     let producer = produce(&client, sent).await;
     let consumer = consume(&client, "g", &seen);
     eventually("new records", async || seen.all().len() as u64 > sent + 30).await;

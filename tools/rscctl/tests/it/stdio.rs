@@ -7,7 +7,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rsc_testkit::eventually;
 use tokio::process::Child;
 
-use crate::world::{World, end_of, numbered, numbers};
+use crate::world::{World, numbered, numbers, wait_for};
 
 fn make_non_blocking(file: impl AsFd) {
     fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
@@ -49,7 +49,7 @@ async fn a_non_blocking_input_that_is_still_empty_is_waited_for() {
         until_waiting(&mut child).await;
         let _ = writer.write_all(input.as_bytes());
         drop(writer);
-        assert!(end_of(child).await.ok().contains(told), "{line}");
+        assert!(wait_for(child).await.ok().contains(told), "{line}");
     }
 }
 
@@ -66,7 +66,7 @@ async fn a_non_blocking_output_that_is_full_is_waited_for() {
             let mut text = String::new();
             reader.read_to_string(&mut text).map(|_| text.split_off(filled))
         });
-        end_of(child).await.ok();
+        wait_for(child).await.ok();
         read.await.unwrap().unwrap()
     };
     assert!(output_of("stream list", &[]).await.starts_with("STREAM"));

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::world::{Ended, RSCCTL, World, feed};
+use crate::world::{Finished, RSCCTL, World, feed};
 
 const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const PASSWORD: &str = "the-planner's password";
@@ -26,7 +26,7 @@ impl Workspace {
         assert!(setup.status.success());
         let tofu = String::from_utf8(setup.stdout).unwrap().lines().next()?.to_owned();
         let world = World::start(1).await;
-        feed(world.command("user add planner --role READ --password-stdin"), PASSWORD).await.ok();
+        world.feed("user add planner --role READ --password-stdin", PASSWORD).await.ok();
         let inputs = json!({
             "source": format!("{TOOLS}/terraform"),
             "url": world.coordinators.url(),
@@ -44,7 +44,7 @@ impl Workspace {
     }
 
     /// Runs it on the inputs as they are now, and checks that no secret is printed or stored.
-    async fn tofu(&self, line: &str) -> Ended {
+    async fn tofu(&self, line: &str) -> Finished {
         let token = self.world.coordinators.token();
         let root = json!({"module": {"stream": self.inputs}}).to_string();
         std::fs::write(self.world.path("main.tf.json"), root).unwrap();
@@ -61,7 +61,7 @@ impl Workspace {
         ended
     }
 
-    async fn plan(&self) -> Ended {
+    async fn plan(&self) -> Finished {
         self.tofu("plan -detailed-exitcode").await
     }
 
@@ -115,7 +115,7 @@ async fn a_stream_is_deleted_only_on_request_and_names_stay_text() {
     it.inputs["name"] = json!(awkward);
     it.tofu("apply -auto-approve").await.fails_with("A stream's name is");
     (it.inputs["name"], it.inputs["groups"]) = (json!("--a:b"), json!({awkward: {}}));
-    assert_eq!(it.tofu("apply -auto-approve").await.fails_with("invalid group name").code, Some(1));
+    it.tofu("apply -auto-approve").await.fails_with("invalid group name");
     assert!(it.streams().await == 0 && !it.world.path("made").exists());
 
     (it.inputs["groups"], it.inputs["delete_on_destroy"]) = (json!({}), json!(true));

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::world::{end_of, feed, records, rscctl};
+use crate::world::{feed, records, rscctl, wait_for};
 
 struct Shop(Redis, Sandbox);
 
@@ -49,7 +49,7 @@ async fn published_events_are_tailed_up_to_a_bad_line() {
     );
 
     let [all, notes] = tails;
-    let all = end_of(all).await.ok();
+    let all = wait_for(all).await.ok();
     assert!(all.contains(r#""event":12345678901234567890123}"#), "{all}");
     let events = records(&all);
     let shown = [0, 2, 3].map(|n| json!([events[n]["sequence"], events[n]["type"], events[n]["event"]]));
@@ -57,7 +57,7 @@ async fn published_events_are_tailed_up_to_a_bad_line() {
         shown,
         [json!([1, "tick", { "n": 1 }]), json!([3, "note", ["\u{9b}"]]), json!([4, "tick", -5])]
     );
-    assert!(end_of(notes).await.ok().ends_with("  note  [ \"\\u009b\" ]\n"));
+    assert!(wait_for(notes).await.ok().ends_with("  note  [ \"\\u009b\" ]\n"));
 }
 
 #[tokio::test]

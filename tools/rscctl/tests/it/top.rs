@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rsc_testkit::{Process, eventually, eventually_ok};
 
-use crate::world::{RSCCTL, World, feed};
+use crate::world::{RSCCTL, World};
 
 struct Tmux<'a> {
     world: &'a World,
@@ -68,7 +68,7 @@ async fn it_leads_to_the_stuck_record_outlives_the_leader_and_gives_the_terminal
         { name = 'calm', shards = 1, group = [{ name = 'idle' }] },
         { name = 's', shards = 2, group = [{ name = 'absent' }, { name = 'stuck' }] },
     ]";
-    feed(world.command("apply -"), file).await.ok();
+    world.feed("apply -", file).await.ok();
     world.produce(0..50).await;
     let mut consumer = world.command("consume s --group stuck --member-id worker\u{202e}1 --exec");
     let _consumer = consumer

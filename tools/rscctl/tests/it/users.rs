@@ -1,14 +1,14 @@
 //! An operator sets up a service's user on a cluster with TLS, and the service does its work.
 
-use rsc_testkit::{Authority, Coordinators, Redis, Sandbox};
+use rsc_testkit::{Authority, Redis, Sandbox};
 use serde_json::json;
 
-use crate::world::{RSCCTL, World, feed, numbered, numbers};
+use crate::world::{World, coordinators, feed, numbered, numbers};
 
 #[tokio::test]
 async fn a_member_produces_and_consumes_on_its_stream_over_tls_until_it_is_removed() {
     let (authority, redis) = (Authority::new().unwrap(), Redis::start().await.unwrap());
-    let nodes = Coordinators::builder(1, &redis.url()).program([RSCCTL, "coordinator"]).tls(&authority);
+    let nodes = coordinators(1, &redis.url()).tls(&authority);
     let world = World { coordinators: nodes.start().await.unwrap(), redis, sandbox: Sandbox::new().unwrap() };
     let command = |line: &str| {
         let mut command = world.command(line);

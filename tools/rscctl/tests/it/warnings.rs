@@ -4,12 +4,7 @@ use rsc_testkit::version_1::{Client, Style};
 use rsc_testkit::{eventually, eventually_ok};
 use serde_json::{Value, json};
 
-use crate::world::{World, feed};
-
-async fn get(world: &World, path: &str) -> String {
-    let request = reqwest::Client::new().get(format!("{}{path}", world.coordinators.url()));
-    request.bearer_auth(world.coordinators.token()).send().await.unwrap().text().await.unwrap()
-}
+use crate::world::{World, get};
 
 #[tokio::test]
 async fn a_member_that_reads_redis_itself_is_named_wherever_its_group_is_shown() {
@@ -31,7 +26,7 @@ async fn a_member_that_reads_redis_itself_is_named_wherever_its_group_is_shown()
         assert_eq!((ended.out + &ended.err).matches(warning).count(), 1, "{line}");
     }
     let series = "redis_stream_coord_group_unguarded_members{stream=\"s\",group=\"g\"} 1";
-    assert!(get(&world, "/actuator/prometheus").await.contains(series));
+    assert!(get(&world.coordinators, "/actuator/prometheus").await.contains(series));
 }
 
 #[tokio::test]
@@ -47,7 +42,7 @@ async fn a_reshard_says_what_will_wait_and_top_counts_what_it_lists() {
 
     let file = "stream = [{ name = 's', shards = 5 }]";
     for line in ["apply - --check", "stream scale s --shards 4", "stream rollback s"] {
-        let told = feed(world.command(line), file).await.err;
+        let told = world.feed(line, file).await.err;
         let stuck =
             "until group g of s has read its backlog of 50 records, and it is held up:\n  a record is stuck";
         assert!(told.contains(stuck) && told.contains("rscctl group skip s g"), "{line}: {told}");
@@ -73,10 +68,10 @@ async fn a_reshard_says_what_will_wait_and_top_counts_what_it_lists() {
 async fn a_key_is_found_in_the_shard_of_every_generation() {
     let world = World::with_stream("--shards 2").await;
     for shards in [4, 3, 0] {
-        feed(world.command("produce s --key-field k"), r#"{"k":"hello"}"#).await.ok();
+        world.feed("produce s --key-field k", r#"{"k":"hello"}"#).await.ok();
         world.run(&format!("stream scale s --shards {shards} --wait")).await.ok();
     }
-    let place = get(&world, "/coord/v1/monitoring/streams/s/shard-for-key?key=hello").await;
+    let place = get(&world.coordinators, "/coord/v1/monitoring/streams/s/shard-for-key?key=hello").await;
     let place: Value = serde_json::from_str(&place).unwrap();
     let found = place["generations"].as_array().unwrap().iter().map(|it| it["shardIndex"].clone());
     let stored = crate::world::records(&world.drain().await).into_iter().map(|it| it["shard"].clone());
@@ -101,12 +96,12 @@ async fn advice_with(world: &World, check: &str, what: &str) -> String {
 #[tokio::test]
 async fn doctor_names_a_changed_password_or_acl_and_blames_keys_only_if_they_are_at_fault() {
     let world = World::with_stream("--shards 1").await;
-    let redis = async |line: &str| world.redis.call::<()>(&Vec::from_iter(line.split(' '))).await.unwrap();
-    redis("SET s:0 text").await;
-    assert!(advice_with(&world, "guards", "wrong type").await.contains("rename"));
-    redis("DEL s:0").await;
 
-    redis("ACL SETUSER default -@scripting").await;
+    world.run_in_redis("SET s:0 text").await;
+    assert!(advice_with(&world, "guards", "wrong type").await.contains("rename"));
+    world.run_in_redis("DEL s:0").await;
+
+    world.run_in_redis("ACL SETUSER default -@scripting").await;
     assert!(advice_with(&world, "guards", "ACL").await.contains("its ACL from"));
 
     // The test keeps one connection from before the change, to close the others with.

@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rsc_testkit::{Coordinators, Redis, Sandbox};
+use rsc::Client;
+use rsc_testkit::{Coordinators, CoordinatorsBuilder, Redis, Sandbox};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 pub(crate) const RSCCTL: &str = env!("CARGO_BIN_EXE_rscctl");
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The exit code for an invalid argument.
+pub(crate) const USAGE: i32 = 2;
+const EXIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// rscctl with no cluster, and with its home and temporary files in `sandbox`.
 pub(crate) fn rscctl(sandbox: &Sandbox, line: &str) -> Command {
@@ -37,14 +40,36 @@ pub(crate) fn rscctl(sandbox: &Sandbox, line: &str) -> Command {
     command
 }
 
+/// rscctl, signed in to a cluster.
+pub(crate) fn rscctl_for(sandbox: &Sandbox, cluster: &Coordinators, redis_url: &str, line: &str) -> Command {
+    let mut command = rscctl(sandbox, line);
+    command.env("RSC_URL", cluster.url()).env("RSC_TOKEN", cluster.token()).env("RSC_REDIS", redis_url);
+    command
+}
+
+/// Coordinators that run from the rscctl binary.
+pub(crate) fn coordinators(nodes: u64, redis_url: &str) -> CoordinatorsBuilder {
+    Coordinators::builder(nodes, redis_url).program([RSCCTL, "coordinator"])
+}
+
+pub(crate) async fn connect(cluster: &Coordinators, redis_url: &str) -> Client {
+    Client::builder(cluster.url()).token(cluster.token()).redis(redis_url).connect().await.unwrap()
+}
+
+/// The body of a signed-in GET from a cluster of one node.
+pub(crate) async fn get(cluster: &Coordinators, path: &str) -> String {
+    let request = reqwest::Client::new().get(format!("{}{path}", cluster.url()));
+    request.bearer_auth(cluster.token()).send().await.unwrap().text().await.unwrap()
+}
+
 #[derive(Debug)]
-pub(crate) struct Ended {
+pub(crate) struct Finished {
     pub(crate) code: Option<i32>,
     pub(crate) out: String,
     pub(crate) err: String,
 }
 
-impl Ended {
+impl Finished {
     #[track_caller]
     pub(crate) fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{}\n{}", self.out, self.err);
@@ -56,34 +81,45 @@ impl Ended {
         serde_json::from_str(&self.ok()).unwrap()
     }
 
+    /// Asserts the exit code of a failed command, and its message.
     #[track_caller]
     pub(crate) fn fails_with(self, cause: &str) -> Self {
+        self.exits_with(1, cause)
+    }
+
+    #[track_caller]
+    pub(crate) fn exits_with(self, code: i32, cause: &str) -> Self {
         assert!(
-            self.code.is_some_and(|code| code != 0) && self.err.contains(cause),
-            "no {cause:?} in {self:?}"
+            self.code == Some(code) && self.err.contains(cause),
+            "no exit {code} with {cause:?} in {self:?}"
         );
         self
     }
 }
 
-/// Closes the child's input, unless the test has taken it, and waits for the end.
-pub(crate) async fn end_of(mut child: Child) -> Ended {
-    drop(child.stdin.take());
-    let Output { status, stdout, stderr } =
-        tokio::time::timeout(PATIENCE, child.wait_with_output()).await.expect("rscctl never ended").unwrap();
-    Ended {
-        code: status.code(),
-        out: String::from_utf8(stdout).unwrap(),
-        err: String::from_utf8(stderr).unwrap(),
+impl From<Output> for Finished {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: status.code(), out: text(stdout), err: text(stderr) }
     }
 }
 
-pub(crate) async fn feed(mut command: Command, input: impl AsRef<[u8]>) -> Ended {
+/// Closes the child's input, unless the test has taken it, and waits for the end.
+pub(crate) async fn wait_for(mut child: Child) -> Finished {
+    drop(child.stdin.take());
+    tokio::time::timeout(EXIT_TIMEOUT, child.wait_with_output())
+        .await
+        .expect("rscctl never ended")
+        .unwrap()
+        .into()
+}
+
+pub(crate) async fn feed(mut command: Command, input: impl AsRef<[u8]>) -> Finished {
     let mut child = command.spawn().unwrap();
     let mut stdin = child.stdin.take().unwrap();
     // A command that fails need not read all its input.
     let write = async move { drop(stdin.write_all(input.as_ref()).await) };
-    tokio::join!(write, end_of(child)).1
+    tokio::join!(write, wait_for(child)).1
 }
 
 pub(crate) fn signal(child: &Child, signal: Signal) {
@@ -116,7 +152,7 @@ impl World {
     pub(crate) async fn start(nodes: u64) -> Self {
         // Only rscctl goes through the proxy, so a test can cut it off while the coordinators carry on.
         let redis = Redis::builder().proxied().start().await.unwrap();
-        let coordinators = Coordinators::builder(nodes, &redis.direct_url()).program([RSCCTL, "coordinator"]);
+        let coordinators = coordinators(nodes, &redis.direct_url());
         Self { coordinators: coordinators.start().await.unwrap(), redis, sandbox: Sandbox::new().unwrap() }
     }
 
@@ -129,18 +165,26 @@ impl World {
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = rscctl(&self.sandbox, line);
-        command.env("RSC_URL", self.coordinators.url()).env("RSC_TOKEN", self.coordinators.token());
-        command.env("RSC_REDIS", self.redis.url());
-        command
+        rscctl_for(&self.sandbox, &self.coordinators, &self.redis.url(), line)
     }
 
-    pub(crate) async fn run(&self, line: &str) -> Ended {
-        feed(self.command(line), "").await
+    pub(crate) async fn run(&self, line: &str) -> Finished {
+        self.feed(line, "").await
+    }
+
+    pub(crate) async fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Finished {
+        feed(self.command(line), input).await
+    }
+
+    /// Runs Redis commands, one a line.
+    pub(crate) async fn run_in_redis(&self, lines: &str) {
+        for line in lines.lines() {
+            self.redis.call::<()>(&Vec::from_iter(line.split_whitespace())).await.unwrap();
+        }
     }
 
     pub(crate) async fn produce(&self, numbers: std::ops::Range<u64>) {
-        feed(self.command("produce s --key-field k"), numbered(numbers)).await.ok();
+        self.feed("produce s --key-field k", numbered(numbers)).await.ok();
     }
 
     /// What `consume` prints of all that the group has not read.

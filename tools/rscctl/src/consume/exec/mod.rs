@@ -4,7 +4,7 @@
 //! command's own failure counts against the record. Any other is waited out or stops the consumer, so that it
 //! cannot make a dead letter of every record.
 
-mod relay;
+mod forward;
 mod shell;
 
 use std::ffi::OsStr;
@@ -78,11 +78,11 @@ pub(super) struct Exec {
     activity: Arc<Activity>,
     /// No further command starts.
     stop: CancellationToken,
-    /// Those that run are ended too.
+    /// Running commands are killed too.
     abort: CancellationToken,
-    /// What stopped the consumer, if this did.
+    /// The error with which `--exec` stopped the consumer, if it did.
     failure: Mutex<Option<anyhow::Error>>,
-    told_of_waiting: AtomicBool,
+    warned_of_waiting: AtomicBool,
 }
 
 impl Exec {
@@ -105,7 +105,7 @@ impl Exec {
             stop,
             abort: CancellationToken::new(),
             failure: Mutex::default(),
-            told_of_waiting: AtomicBool::new(false),
+            warned_of_waiting: AtomicBool::new(false),
         })))
     }
 
@@ -131,11 +131,11 @@ impl Exec {
         let ended = self.abort.run_until_cancelled(self.call(&message)).await.unwrap_or(Ok(None));
         let Ended { status, tail, .. } = match ended {
             Ok(Some(ended)) => ended,
-            Ok(None) => return give_back(&message).await,
+            Ok(None) => return release(&message).await,
             Err(error) => {
                 self.failure.lock().expect("no holder panics").get_or_insert(error);
                 self.stop.cancel();
-                return give_back(&message).await;
+                return release(&message).await;
             }
         };
         if status.success() {
@@ -153,17 +153,18 @@ impl Exec {
         }
         self.warn(format!("{}, attempt {}: {status}", name(&message), message.attempt())).await;
         if self.stop.is_cancelled() {
-            return give_back(&message).await;
+            return release(&message).await;
         }
         bail!(failure)
     }
 
-    /// How the command ended, or none if the consumer is leaving and that says nothing about the record.
+    /// Runs the command for one record. Returns `None` if the consumer is shutting down, which is not the record's
+    /// fault.
     async fn call(&self, message: &Message) -> Result<Option<Ended>> {
         let input = self.input(message)?;
         if self.slots.available_permits() == 0 {
             let most = count(self.shell.capacity, "command");
-            self.tell_of_waiting(format!("the limit on open files (`ulimit -Hn`) allows {most} at once"))
+            self.warn_of_waiting(format!("the limit on open files (`ulimit -Hn`) allows {most} at once"))
                 .await;
         }
         let _slot = tokio::select! {
@@ -201,7 +202,7 @@ impl Exec {
                 Err(error) => return Err(anyhow!(error).context("cannot start sh").context(CANNOT_RUN)),
                 Ok(Ended { output: Err(error), .. }) => return Err(output_error(error)),
                 Ok(Ended { output: Ok(Written::GivenUp), .. }) => return Ok(None),
-                Ok(Ended { tail, .. }) if tells_of_shortage(&tail, input) => tail,
+                Ok(Ended { tail, .. }) if reports_shortage(&tail, input) => tail,
                 Ok(Ended { status, tail, .. }) if status.code().is_some_and(|it| NOT_RUN.contains(&it)) => {
                     bail!("{CANNOT_RUN}: {}", describe(status, &tail))
                 }
@@ -209,7 +210,7 @@ impl Exec {
             };
             tries_alone = if was_alone && self.shell.is_idle() { tries_alone + 1 } else { 0 };
             ensure!(tries_alone < SPAWN_TRIES, "{CANNOT_RUN}: {shortage}");
-            self.tell_of_waiting(shortage).await;
+            self.warn_of_waiting(shortage).await;
             tokio::select! {
                 () = sleep(Duration::from_millis(fastrand::u64(SPAWN_PAUSE_MS))) => {}
                 () = message.revoked() => return Ok(None),
@@ -237,8 +238,8 @@ impl Exec {
         file.write_all(key).map(|()| file.into_temp_path())
     }
 
-    async fn tell_of_waiting(&self, cause: String) {
-        if !self.told_of_waiting.swap(true, Ordering::Relaxed) {
+    async fn warn_of_waiting(&self, cause: String) {
+        if !self.warned_of_waiting.swap(true, Ordering::Relaxed) {
             self.warn(format!("{cause}; commands wait their turn")).await;
         }
     }
@@ -248,8 +249,9 @@ impl Exec {
     }
 }
 
-/// Fails a record without using up an attempt, which a failure does not once its shard is being given up.
-async fn give_back(message: &Message) -> Result<()> {
+/// Returns a record unhandled without using up an attempt. It waits for the shard to be revoked first, because a
+/// failure after that is not counted.
+async fn release(message: &Message) -> Result<()> {
     message.revoked().await;
     bail!("the consumer gave the record back")
 }
@@ -267,8 +269,8 @@ fn is_shortage(error: &io::Error) -> bool {
     matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::EAGAIN | Errno::ENOMEM))
 }
 
-/// That counts after a success too, as a subshell's failure need not reach the exit status. It does not count if
-/// the command may only be quoting its input.
-fn tells_of_shortage(errors: &str, input: &[u8]) -> bool {
+/// Whether the shell said that it ran out of processes or files. That matters after a success too, because a subshell's
+/// failure need not reach the exit status. It is ignored if the command may only be quoting its input.
+fn reports_shortage(errors: &str, input: &[u8]) -> bool {
     SHELL_SHORTAGES.iter().any(|it| errors.contains(it) && !String::from_utf8_lossy(input).contains(it))
 }

@@ -1,7 +1,7 @@
-//! The processes of `--exec`: how many may run, and the life of each.
+//! The processes of `--exec`: how many may run, and how each is started and ended.
 //!
-//! A command has a process group of its own. So Ctrl-C reaches only rscctl, which lets the record in hand finish,
-//! and a command that is cancelled ends together with all that it has started.
+//! A command has a process group of its own. So Ctrl-C reaches only rscctl, which lets the current record finish, and a
+//! command that is cancelled ends together with all that it has started.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::relay::{Kind, Relay};
+use super::forward::{Forwarder, Kind};
 use crate::consume::sink::{Sink, Written};
 use crate::limits::{FILES_PER_COMMAND, KILL_AFTER, LINGERING_PIPES, OWN_FILES};
 
@@ -31,7 +31,7 @@ pub(super) struct Shell {
     output: Sink,
     errors: Sink,
     processes: TaskTracker,
-    /// The relays of pipes that background processes keep open, oldest first.
+    /// The tasks that forward pipes which background processes keep open, oldest first.
     lingering: Mutex<VecDeque<AbortHandle>>,
 }
 
@@ -47,7 +47,7 @@ impl Shell {
     pub(super) async fn new(script: &str, output: Sink, errors: Sink) -> Result<Self> {
         // If our parent ignored SIGCHLD, so do we, and then the kernel throws every exit status away.
         drop(signal(SignalKind::child())?);
-        // A write past `ulimit -f` must fail, not kill us: a crash counts against the record in hand.
+        // A write past `ulimit -f` must fail, not kill us: a crash counts against the current record.
         drop(signal(SignalKind::from_raw(Signal::SIGXFSZ as i32))?);
         let parsed = Command::new("sh").args(["-n", "-c", script]).stdin(Stdio::null()).output().await;
         let parsed = parsed.context("cannot start sh")?;
@@ -71,8 +71,8 @@ impl Shell {
 
     /// Runs the command with `variables` set, or unset where they have no value. Dropping this future ends it.
     pub(super) async fn run(&self, input: &[u8], variables: &[(&str, Option<&OsStr>)]) -> io::Result<Ended> {
-        let (mut output, their_output) = Relay::open(Kind::Output, &self.output)?;
-        let (mut errors, their_errors) = Relay::open(Kind::Errors, &self.errors)?;
+        let (mut output, their_output) = Forwarder::open(Kind::Output, &self.output)?;
+        let (mut errors, their_errors) = Forwarder::open(Kind::Errors, &self.errors)?;
         let mut command = Command::new("sh");
         command.args(["-c", &self.script]).process_group(0);
         command.stdin(file_of(input)?).stdout(their_output).stderr(their_errors);
@@ -92,14 +92,14 @@ impl Shell {
         };
         let (status, written, _) = tokio::join!(wait, output.follow(&exited), errors.follow(&exited));
         let ended = Ended { status: status?, tail: errors.tail(), output: written };
-        [output, errors].into_iter().filter(Relay::is_open).for_each(|relay| self.linger(relay));
+        [output, errors].into_iter().filter(Forwarder::is_open).for_each(|forwarder| self.linger(forwarder));
         Ok(ended)
     }
 
-    fn linger(&self, relay: Relay) {
+    fn linger(&self, forwarder: Forwarder) {
         let mut lingering = self.lingering.lock().expect("no holder panics");
-        lingering.retain(|relay| !relay.is_finished());
-        lingering.push_back(tokio::spawn(relay.linger()).abort_handle());
+        lingering.retain(|forwarder| !forwarder.is_finished());
+        lingering.push_back(tokio::spawn(forwarder.linger()).abort_handle());
         if lingering.len() > LINGERING_PIPES.min(self.capacity) {
             lingering.pop_front().inspect(AbortHandle::abort);
         }

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rsc::Client;
 use rsc::api::Create;
-use rsc_testkit::{Coordinators, Redis, Sandbox, eventually_ok};
+use rsc_testkit::{Redis, Sandbox, eventually_ok};
 use serde_json::Value;
 
-use super::site::shards;
-use super::traffic::Sender;
-use crate::world::{RSCCTL, feed, rscctl};
+use super::environment::shards;
+use super::traffic::TestProducer;
+use crate::world::{connect, coordinators, feed, get, rscctl};
 
 const HOUR_MS: u64 = 3_600_000;
 const AHEAD: [(&str, &str); 3] = [
@@ -22,17 +21,16 @@ const AHEAD: [(&str, &str); 3] = [
 #[tokio::test]
 async fn lag_retention_and_a_seek_by_age_go_by_the_clock_of_redis() {
     let (redis, sandbox) = (Redis::start().await.unwrap(), Sandbox::new().unwrap());
-    let builder = Coordinators::builder(1, &redis.url()).program([RSCCTL, "coordinator"]);
+    let builder = coordinators(1, &redis.url());
     let nodes = AHEAD.iter().fold(builder, |it, (name, value)| it.env(name, value)).start().await.unwrap();
-    let client =
-        Client::builder(nodes.url()).token(nodes.token()).redis(redis.url()).connect().await.unwrap();
+    let client = connect(&nodes, &redis.url()).await;
     let (admin, create) = (client.admin(), Create { retention_ms: Some(HOUR_MS), ..shards(1) });
     admin.create_group("orders", "billing", create).await.unwrap();
-    Sender::start(&client).await.send(0..10).await;
+    TestProducer::start(&client).await.send(0..10).await;
 
     let overview = async || {
-        let request = reqwest::Client::new().get(format!("{}/coord/v1/monitoring/overview", nodes.url()));
-        let overview: Value = request.bearer_auth(nodes.token()).send().await.unwrap().json().await.unwrap();
+        let overview: Value =
+            serde_json::from_str(&get(&nodes, "/coord/v1/monitoring/overview").await).unwrap();
         if overview["streams"][0]["groups"][0]["lag"] == 10 {
             Ok(overview)
         } else {

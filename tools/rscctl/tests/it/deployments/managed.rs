@@ -1,13 +1,12 @@
 //! Redis as managed services offer it.
 
 use rsc::Client;
-use rsc::api::Condition;
-use rsc_testkit::{Redis, Sandbox, eventually};
+use rsc_testkit::{Redis, Sandbox};
 use rsc_toolkit::Toolkit;
 use serde_json::json;
 
-use super::site::{Kind, Servers, Site, shards};
-use super::traffic::{Reader, Sender};
+use super::environment::{Environment, Kind, Servers, shards};
+use super::traffic::{TestConsumer, TestProducer};
 use crate::world::feed;
 
 /// An export with one commit for each of so many aggregates.
@@ -21,21 +20,22 @@ fn export(aggregates: u32) -> String {
 }
 
 /// Uses streams through a reshard, the event store, the toolkit and the commands that look at them.
-async fn use_everything(site: &Site) {
-    site.create("billing", shards(3)).await;
-    let (sender, reader) = (Sender::start(&site.client).await, Reader::start(&site.client, "billing"));
+async fn use_everything(env: &Environment) {
+    env.create("billing", shards(3)).await;
+    let (sender, reader) =
+        (TestProducer::start(&env.client).await, TestConsumer::start(&env.client, "billing"));
     sender.send(0..50).await;
-    site.scale("orders", 5).await;
+    env.scale("orders", 5).await;
     sender.send(50..100).await;
     reader.until_handled(0..100).await;
     reader.stop().await;
 
-    site.rscctl("category create bank --shards 2").await.ok();
-    let imported = feed(site.command("category import bank --json"), export(200)).await.json();
+    env.rscctl("category create bank --shards 2").await.ok();
+    let imported = env.feed("category import bank --json", export(200)).await.json();
     assert_eq!(imported["commits"], 200);
-    assert_eq!(site.rscctl("category export bank").await.ok().lines().count(), 202);
+    assert_eq!(env.rscctl("category export bank").await.ok().lines().count(), 202);
 
-    let toolkit = Toolkit::new(&site.client, "shop").unwrap();
+    let toolkit = Toolkit::new(&env.client, "shop").unwrap();
     let minute = std::time::Duration::from_secs(60);
     assert_eq!(toolkit.value::<i64>("visits").idle_ttl(minute).await.unwrap().incr(2).await, Ok(2));
     let cache = toolkit.cache::<String, u32>("prices", minute).await.unwrap();
@@ -48,7 +48,7 @@ async fn use_everything(site: &Site) {
     for line in
         ["stream describe orders", "category describe bank", "doctor", "stream delete orders --yes --force"]
     {
-        site.rscctl(line).await.ok();
+        env.rscctl(line).await.ok();
     }
 }
 
@@ -57,9 +57,9 @@ async fn a_sharded_database_behind_one_endpoint_calls_itself_standalone() {
     let cluster = Redis::builder().proxied().start_cluster(1, 0).await.unwrap();
     cluster.nodes()[0].proxy().replace_in_replies("mode\r\n$7\r\ncluster", "mode\r\n$10\r\nstandalone");
     let url = cluster.url();
-    let site = Site::on(Servers::Cluster(cluster), &url, &url, &[]).await;
-    assert!(!site.client.redis().unwrap().topology().await.unwrap().is_cluster);
-    use_everything(&site).await;
+    let env = Environment::on(Servers::Cluster(cluster), &url, &url, &[]).await;
+    assert!(!env.client.redis().unwrap().topology().await.unwrap().is_cluster);
+    use_everything(&env).await;
 }
 
 #[tokio::test]
@@ -68,7 +68,7 @@ async fn a_service_refuses_every_command_that_is_not_about_data() {
     let args = refused.split(' ').flat_map(|command| ["--rename-command", command, ""]);
     let server = Redis::builder().args(args).start().await.unwrap();
     let url = server.url();
-    use_everything(&Site::on(Servers::Standalone(vec![server]), &url, &url, &[]).await).await;
+    use_everything(&Environment::on(Servers::Standalone(vec![server]), &url, &url, &[]).await).await;
 }
 
 #[tokio::test]
@@ -78,30 +78,30 @@ async fn the_password_is_rotated_and_no_process_restarts() {
     let file = secrets.path().join("password").display().to_string();
     std::fs::write(&file, "first-secret\n").unwrap();
     let url = servers.url().replace("://", "://app@");
-    let site = Site::on(servers, &url, &url, &["--redis-password-file", &file]).await;
-    site.create("billing", shards(2)).await;
-    let client = Client::builder(site.coordinators.url()).token(site.coordinators.token()).redis(&url);
+    let env = Environment::on(servers, &url, &url, &["--redis-password-file", &file]).await;
+    env.create("billing", shards(2)).await;
+    let client = Client::builder(env.coordinators.url()).token(env.coordinators.token()).redis(&url);
     let client = client.redis_password_file(&file).connect().await.unwrap();
-    let (sender, reader) = (Sender::start(&client).await, Reader::start(&client, "billing"));
+    let (sender, reader) = (TestProducer::start(&client).await, TestConsumer::start(&client, "billing"));
     sender.send(0..10).await;
     reader.until_handled(0..10).await;
 
     // Redis changes first, and the file only once everyone has been refused.
-    site.servers.run("ACL SETUSER app resetpass >second-secret").await;
-    site.servers.run("CLIENT KILL USER app").await;
+    env.servers.run("ACL SETUSER app resetpass >second-secret").await;
+    env.servers.run("CLIENT KILL USER app").await;
     let update = async {
-        let health = site.until_problem(&["refused the user or password", "password file"]).await;
+        let health = env.until_problem(&["refused the user or password", "password file"]).await;
         std::fs::write(&file, "second-secret\n").unwrap();
         format!("{health:?}")
     };
     let ((), health) = tokio::join!(sender.send(10..20), update);
     reader.until_handled(0..20).await;
     reader.stop().await;
-    eventually("good health", async || site.health().await.status == Condition::Up).await;
-    assert!(!(health + &site.coordinators.node(1).log()).contains("-secret"));
+    env.until_healthy().await;
+    assert!(!(health + &env.coordinators.node(1).log()).contains("-secret"));
 
     for line in ["produce orders", "events publish -n shop news tick"] {
-        let mut command = site.command(line);
+        let mut command = env.command(line);
         command.env("RSC_REDIS_PASSWORD_FILE", &file);
         feed(command, "1\n").await.ok();
     }
@@ -109,12 +109,12 @@ async fn the_password_is_rotated_and_no_process_restarts() {
 
 #[tokio::test]
 async fn under_allkeys_lru_a_category_takes_no_appends_and_can_be_exported() {
-    let site = Site::start(Kind::Standalone, 0).await;
-    site.rscctl("category create bank --shards 1").await.ok();
-    feed(site.command("category import bank"), export(1)).await.ok();
-    site.servers.run("CONFIG SET maxmemory-policy allkeys-lru").await;
+    let env = Environment::start(Kind::Standalone, 0).await;
+    env.rscctl("category create bank --shards 1").await.ok();
+    env.feed("category import bank", export(1)).await.ok();
+    env.servers.run("CONFIG SET maxmemory-policy allkeys-lru").await;
     for line in ["category append bank a0 --type Closed", "category create other"] {
-        site.rscctl(line).await.fails_with("maxmemory-policy allkeys-lru");
+        env.rscctl(line).await.fails_with("maxmemory-policy allkeys-lru");
     }
-    assert_eq!(site.rscctl("category export bank").await.ok().lines().count(), 3);
+    assert_eq!(env.rscctl("category export bank").await.ok().lines().count(), 3);
 }

@@ -2,22 +2,22 @@
 
 use rsc_testkit::eventually;
 
-use super::site::{Kind, Servers, Site, on_both, shards};
-use super::traffic::{Reader, Sender};
+use super::environment::{Environment, Kind, Servers, on_standalone_and_cluster, shards};
+use super::traffic::{TestConsumer, TestProducer};
 
-on_both!(one_consumer_owns_256_shards);
+on_standalone_and_cluster!(one_consumer_owns_256_shards);
 
 #[tokio::test]
 async fn any_name_and_count_is_spread_evenly_also_after_a_reshard() {
-    let site = Site::start(Kind::Cluster, 0).await;
-    let Servers::Cluster(cluster) = &site.servers else { unreachable!() };
+    let env = Environment::start(Kind::Cluster, 0).await;
+    let Servers::Cluster(cluster) = &env.servers else { unreachable!() };
     for (name, counts) in [("orders", [6, 4, 11]), ("a", [1, 2, 7]), ("user.events", [12, 13, 5])] {
-        site.admin.create_stream(name, shards(counts[0])).await.unwrap();
+        env.admin.create_stream(name, shards(counts[0])).await.unwrap();
         for count in counts {
             if count != counts[0] {
-                site.scale(name, count).await;
+                env.scale(name, count).await;
             }
-            let (storage, mut loads) = (site.admin.stream_shards(name).await.unwrap(), [0; 3]);
+            let (storage, mut loads) = (env.admin.stream_shards(name).await.unwrap(), [0; 3]);
             for shard in storage.shards.iter().filter(|shard| !shard.removed) {
                 let owner =
                     cluster.owner(cluster.slot_of(shard.stream_key.as_str()).await.unwrap()).await.unwrap();
@@ -35,12 +35,12 @@ async fn any_name_and_count_is_spread_evenly_also_after_a_reshard() {
 
 #[tokio::test]
 async fn describe_shows_each_primary_and_goes_on_when_one_is_down() {
-    let site = Site::with_billing(Kind::Cluster, shards(6)).await;
-    Sender::start(&site.client).await.send(0..3000).await;
-    let primaries = site.admin.stream_shards("orders").await.unwrap().primaries;
-    let text = site.rscctl("stream describe orders").await.ok();
+    let env = Environment::with_billing(Kind::Cluster, shards(6)).await;
+    TestProducer::start(&env.client).await.send(0..3000).await;
+    let primaries = env.admin.stream_shards("orders").await.unwrap().primaries;
+    let text = env.rscctl("stream describe orders").await.ok();
     assert_eq!(primaries.iter().map(|primary| primary.records.unwrap()).sum::<u64>(), 3000);
-    for (primary, server) in primaries.iter().zip(site.servers.all()) {
+    for (primary, server) in primaries.iter().zip(env.servers.all()) {
         assert_eq!(primary.node_id, Some(server.call(&["CLUSTER", "MYID"]).await.unwrap()));
         assert!(primary.memory_bytes > primary.records, "{primary:?}");
         let row = text.lines().find(|line| line.starts_with(&server.address().to_string())).unwrap();
@@ -52,37 +52,39 @@ async fn describe_shows_each_primary_and_goes_on_when_one_is_down() {
         );
     }
 
-    site.servers.run("CONFIG SET cluster-require-full-coverage no").await;
-    site.servers.all()[2].kill();
+    env.servers.run("CONFIG SET cluster-require-full-coverage no").await;
+    env.servers.all()[2].kill();
     let partial = async || {
-        let primaries = site.admin.stream_shards("orders").await.unwrap().primaries;
+        let primaries = env.admin.stream_shards("orders").await.unwrap().primaries;
         Vec::from_iter(primaries.iter().map(|primary| primary.records.is_some())) == [true, true, false]
     };
     eventually("the dead primary's records to be unknown", partial).await;
-    assert!(site.rscctl("stream describe orders").await.ok().contains("shards cannot be read"));
+    assert!(env.rscctl("stream describe orders").await.ok().contains("shards cannot be read"));
 }
 
 async fn one_consumer_owns_256_shards(kind: Kind) {
-    let site = Site::with_billing(kind, shards(256)).await;
-    let (sender, reader) = (Sender::start(&site.client).await, Reader::start(&site.client, "billing"));
+    let env = Environment::with_billing(kind, shards(256)).await;
+    let (sender, reader) =
+        (TestProducer::start(&env.client).await, TestConsumer::start(&env.client, "billing"));
     eventually("all shards to be assigned", async || reader.leases().len() >= 256).await;
     for number in 0..1024 {
         drop(sender.producer.enqueue(rsc::Record::new(number.to_string())).await.unwrap());
     }
     reader.until_handled(0..1024).await;
 
-    // An idle shard is prompt because its bell is subscribed to, where a sweep would take its time.
-    let bells = async || {
-        let mut bells = 0;
-        for server in site.servers.all() {
-            bells += server.call::<Vec<String>>(&["PUBSUB", "SHARDCHANNELS"]).await.unwrap().len();
+    // An idle shard's records arrive promptly because the consumer subscribes to its notifications. Polling would be
+    // slow.
+    let channels = async || {
+        let mut channels = 0;
+        for server in env.servers.all() {
+            channels += server.call::<Vec<String>>(&["PUBSUB", "SHARDCHANNELS"]).await.unwrap().len();
         }
-        bells == 256
+        channels == 256
     };
-    eventually("a bell for each shard", bells).await;
+    eventually("a subscription for each shard", channels).await;
     sender.send(1024..1025).await;
     reader.until_handled(1024..1025).await;
-    for server in site.servers.all() {
+    for server in env.servers.all() {
         let clients: String = server.call(&["CLIENT", "LIST"]).await.unwrap();
         assert!(clients.matches("resp=3").count() <= 8, "{clients}");
         assert!(!server.call::<String>(&["INFO", "errorstats"]).await.unwrap().contains("CROSSSLOT"));

@@ -11,7 +11,7 @@ use rsc_testkit::eventually;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::site::Site;
+use super::environment::Environment;
 
 /// Enough that a few shards all get records.
 pub(super) const KEYS: u64 = 32;
@@ -20,12 +20,12 @@ pub(super) fn record(number: u64) -> Record {
     Record::new(number.to_string()).with_key((number % KEYS).to_string())
 }
 
-pub(super) struct Sender {
+pub(super) struct TestProducer {
     pub(super) producer: Producer,
     losses: Arc<Mutex<Vec<LostWrites>>>,
 }
 
-impl Sender {
+impl TestProducer {
     pub(super) async fn start(client: &Client) -> Self {
         let losses = Arc::new(Mutex::new(Vec::new()));
         let noted = losses.clone();
@@ -60,13 +60,13 @@ struct Notes {
     leases: Vec<ShardLease>,
 }
 
-pub(super) struct Reader {
+pub(super) struct TestConsumer {
     notes: Arc<Mutex<Notes>>,
     stop: CancellationToken,
     task: JoinHandle<rsc::Result<()>>,
 }
 
-impl Reader {
+impl TestConsumer {
     pub(super) fn start(client: &Client, group: &str) -> Self {
         let (notes, stop) = (Arc::<Mutex<Notes>>::default(), CancellationToken::new());
         let [handled, lost, assigned] = [(); 3].map(|()| notes.clone());
@@ -133,8 +133,9 @@ impl Reader {
 }
 
 /// Runs `faults` while records flow, and checks that each send succeeded, was stored once and was handled.
-pub(super) async fn under_load(site: &Site, faults: impl AsyncFnOnce(&Reader)) {
-    let (sender, reader) = (Sender::start(&site.client).await, Reader::start(&site.client, "billing"));
+pub(super) async fn under_load(env: &Environment, faults: impl AsyncFnOnce(&TestConsumer)) {
+    let (sender, reader) =
+        (TestProducer::start(&env.client).await, TestConsumer::start(&env.client, "billing"));
     let (done, mut sent) = (AtomicBool::new(false), 0);
     let load = async {
         while !done.load(Ordering::Relaxed) {
@@ -144,20 +145,20 @@ pub(super) async fn under_load(site: &Site, faults: impl AsyncFnOnce(&Reader)) {
         }
     };
     let faults = async {
-        flows(&reader).await;
+        until_flowing(&reader).await;
         faults(&reader).await;
-        flows(&reader).await;
+        until_flowing(&reader).await;
         done.store(true, Ordering::Relaxed);
     };
     tokio::join!(load, faults);
     reader.until_handled(0..sent).await;
-    site.until_length(sent).await;
+    env.until_length(sent).await;
     assert_eq!(sender.lossy_shards(), [0u32; 0]);
     reader.stop().await;
 }
 
 /// Waits until every key has had more records handled.
-pub(super) async fn flows(reader: &Reader) {
+pub(super) async fn until_flowing(reader: &TestConsumer) {
     let next = reader.numbers().into_iter().max().unwrap_or(0) + 2 * KEYS;
     reader.until_handled(next..next + KEYS).await;
 }

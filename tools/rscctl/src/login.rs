@@ -1,17 +1,14 @@
 //! `rscctl login`: trades a password for a token. The password is never an argument and never stored.
 
-mod store;
-
 use std::io::{self, IsTerminal, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use self::store::Login;
-pub(crate) use self::store::Store;
-use crate::connection::{Connection, Proof};
+use crate::connection::{Connection, Credentials};
 use crate::limits::PASSWORD_BYTES;
 use crate::terminal::{self, Format};
+use crate::token_store::{Login, TokenStore};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,13 +22,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
     let urls = connection.urls()?;
-    let mut store = Store::open()?;
+    let mut store = TokenStore::open()?;
     let password = match args.password_stdin {
         true => password_from_stdin()?,
         false => ask_password(&format!("Password for {}", args.user))?,
     };
-    let proof = Proof::Password { username: args.user.clone(), password: password.clone() };
-    let admin = match connection.session_with(proof)?.builder().connect().await {
+    let credentials = Credentials::Password { username: args.user.clone(), password: password.clone() };
+    let admin = match connection.session_with(credentials)?.builder().connect().await {
         Err(rsc::Error::Unauthorized(cause)) => bail!("cannot sign in as {:?}: {cause}", args.user),
         client => client?.admin(),
     };
@@ -39,7 +36,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let nodes = admin.cluster().await?.nodes;
 
     let known_as = urls.split(',').chain(nodes.iter().map(|node| node.url.as_str()));
-    // This machine's clock will judge it, and may differ from the coordinator's.
+    // Expiry is checked against this machine's clock, which may differ from the coordinator's.
     let ends =
         jiff::Timestamp::now().saturating_add(std::time::Duration::from_secs(login.expires_in_seconds))?;
     let path = store.save(Login::new(known_as, login.access_token, ends))?;

@@ -1,14 +1,15 @@
 //! `rscctl group`: consumer groups, their members and their lag.
 
+mod admin;
+
 use anyhow::Result;
-use rsc::api::{Create, Group, GroupShard, GroupShards};
-use rsc::{Admin, GroupName, MemberId, StartFrom, StreamName};
+use rsc::api::{Create, Group, GroupShards};
+use rsc::{Admin, GroupName, StreamName};
 use serde_json::json;
 
+use crate::args::{Confirmation, Start, milliseconds};
 use crate::connection::{Connection, change};
-use crate::limits::SHOWN_MEMBERS;
-use crate::reshard::reshard_summary;
-use crate::stream::{Consent, duration, milliseconds};
+use crate::display::{duration, lag, order_warning, owner, reshard_summary};
 use crate::terminal::{self, Format, count, or_dash, word};
 
 #[derive(clap::Subcommand)]
@@ -20,13 +21,13 @@ pub(crate) enum Command {
     /// Show a group's members, each shard's owner, position and lag, and why it is not moving
     Describe { stream: StreamName, group: GroupName },
     #[command(flatten)]
-    Steer(crate::steering::Command),
+    Admin(admin::Command),
     /// Delete a group with its positions and dead letters
     Delete {
         stream: StreamName,
         group: GroupName,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
@@ -42,28 +43,11 @@ pub(crate) struct CreateArgs {
     member_lease: Option<u64>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Start {
-    /// At the oldest record that is kept
-    Earliest,
-    /// After the records that exist now
-    Latest,
-}
-
-impl From<Start> for StartFrom {
-    fn from(start: Start) -> Self {
-        match start {
-            Start::Earliest => Self::Earliest,
-            Start::Latest => Self::Latest,
-        }
-    }
-}
-
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
     let admin = connection.admin().await?;
     match command {
         Command::Create(args) => create(&admin, args, format).await,
-        Command::Steer(command) => crate::steering::run(command, &admin, format).await,
+        Command::Admin(command) => admin::run(command, &admin, format).await,
         Command::List { stream } => list(&admin, stream, format).await,
         Command::Describe { stream, group } => {
             let view = admin.group_shards(stream.as_str(), group.as_str()).await?;
@@ -75,9 +59,9 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
             result["unguardedMembers"] = json!(view.unguarded_members);
             format.show(&result, || describe(&view))
         }
-        Command::Delete { stream, group, consent } => {
+        Command::Delete { stream, group, confirmation } => {
             admin.group(stream.as_str(), group.as_str()).await?;
-            let change = consent.to(&format!(
+            let change = confirmation.confirm(&format!(
                 "delete group `{group}` of stream `{stream}` with its positions and dead letters"
             ))?;
             let deleted = admin.delete_group(stream.as_str(), group.as_str(), change).await?;
@@ -177,33 +161,6 @@ fn describe(view: &GroupShards) -> String {
     format!("{text}\n\n{}", terminal::table(["SHARD", "OWNER", "POSITION", "LAG", "LENGTH"], shards))
 }
 
-/// What it means that a group has `total` unguarded members, of which `members` are the first.
-pub(crate) fn order_warning(members: &[MemberId], total: usize) -> Option<String> {
-    let shown = &members[..members.len().min(SHOWN_MEMBERS)];
-    let names = terminal::list(shown.iter().map(|id| format!("{:?}", id.as_str())));
-    let who = match (total, total.saturating_sub(shown.len())) {
-        (0, _) => return None,
-        (1, _) => format!("member {names} reads Redis itself"),
-        (_, 0) => format!("members {names} read Redis themselves"),
-        (_, more) => format!("members {names} and {more} more read Redis themselves"),
-    };
-    Some(format!("{who}, so the whole group has no key order across reshards"))
-}
-
 fn state(group: &Group) -> String {
     word(group.state) + if group.paused { ", paused" } else { "" }
-}
-
-pub(crate) fn lag(lag: Option<u64>) -> String {
-    lag.map_or_else(|| "unknown".into(), |lag| lag.to_string())
-}
-
-pub(crate) fn owner(shard: &GroupShard) -> String {
-    handover(&shard.owner, &shard.target_owner)
-}
-
-/// Who holds a shard, and who is next if it is changing hands.
-pub(crate) fn handover(owner: &Option<MemberId>, target: &Option<MemberId>) -> String {
-    let holder = or_dash(owner.as_ref());
-    if owner == target { holder } else { format!("{holder} -> {}", or_dash(target.as_ref())) }
 }

@@ -1,17 +1,12 @@
-//! The `rscctl group` commands that move or stop a group.
+//! The `rscctl group` commands that act on a running group: seek, skip, pause, resume and evict.
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use rsc::api::{GroupShards, Seek, SeekEstimate, SeekTarget, SkipRecord};
-use rsc::{Admin, EntryId, GroupName, MemberId, ShardIndex, StreamName};
+use rsc::{Admin, EntryId, MemberId, ShardIndex};
 
+use crate::args::GroupPath;
 use crate::terminal::{self, Format, count};
-
-#[derive(clap::Args)]
-pub(crate) struct Target {
-    pub(crate) stream: StreamName,
-    pub(crate) group: GroupName,
-}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -20,13 +15,13 @@ pub(crate) enum Command {
     /// Make the record that holds a group up a dead letter
     Skip(SkipArgs),
     /// Stop a group's reading; its consumers stay connected
-    Pause(Target),
+    Pause(GroupPath),
     /// Let a paused group read again
-    Resume(Target),
+    Resume(GroupPath),
     /// Remove a member without waiting for its lease; a live one joins again
     Evict {
         #[command(flatten)]
-        target: Target,
+        target: GroupPath,
         member: MemberId,
         /// Do not ask first
         #[arg(long, short)]
@@ -38,7 +33,7 @@ pub(crate) enum Command {
 #[command(group = clap::ArgGroup::new("to").required(true))]
 pub(crate) struct SeekArgs {
     #[command(flatten)]
-    target: Target,
+    target: GroupPath,
     /// To the oldest record that is kept
     #[arg(long, group = "to")]
     earliest: bool,
@@ -59,7 +54,7 @@ pub(crate) struct SeekArgs {
 #[derive(clap::Args)]
 pub(crate) struct SkipArgs {
     #[command(flatten)]
-    target: Target,
+    target: GroupPath,
     /// The record's shard [default: the only one that is stuck]
     #[arg(long, value_name = "N")]
     shard: Option<u32>,
@@ -111,22 +106,21 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
     match command {
         Command::Seek(args) => seek(args, admin, format).await,
         Command::Skip(args) => skip(args, admin, format).await,
-        Command::Pause(Target { stream, group }) => {
+        Command::Pause(GroupPath { stream, group }) => {
             let paused = admin.pause(stream.as_str(), group.as_str()).await?;
             format.show(&paused, || {
                 format!("Paused group {group}. Its members finish the records that they have in hand.")
             })
         }
-        Command::Resume(Target { stream, group }) => {
+        Command::Resume(GroupPath { stream, group }) => {
             let resumed = admin.resume(stream.as_str(), group.as_str()).await?;
             format.show(&resumed, || format!("Resumed group {group}."))
         }
-        Command::Evict { target: Target { stream, group }, member, yes } => {
-            if !yes {
-                terminal::confirm(&format!(
-                    "evict {member:?} from group `{group}`, which repeats its uncommitted records"
-                ))?;
-            }
+        Command::Evict { target: GroupPath { stream, group }, member, yes } => {
+            terminal::confirm_unless(
+                yes,
+                &format!("evict {member:?} from group `{group}`, which repeats its uncommitted records"),
+            )?;
             let left = admin.evict(stream.as_str(), group.as_str(), member.as_str()).await?;
             format.show(&left, || format!("Evicted {member} from group {group}."))
         }
@@ -134,7 +128,7 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
 }
 
 async fn seek(args: SeekArgs, admin: &Admin, format: Format) -> Result<()> {
-    let SeekArgs { target: Target { stream, group }, earliest, time, dry_run, yes, .. } = args;
+    let SeekArgs { target: GroupPath { stream, group }, earliest, time, dry_run, yes, .. } = args;
     let time = match time {
         Some(time) => Some(time.resolve(admin, stream.as_str()).await?),
         None => None,
@@ -169,15 +163,13 @@ fn effect(SeekEstimate { replayed, skipped, uncounted_shards }: SeekEstimate) ->
 }
 
 async fn skip(args: SkipArgs, admin: &Admin, format: Format) -> Result<()> {
-    let SkipArgs { target: Target { stream, group }, shard, id, reason, yes } = args;
+    let SkipArgs { target: GroupPath { stream, group }, shard, id, reason, yes } = args;
     let (shard_index, record_id) = match (shard.map(ShardIndex), id) {
         (Some(shard), Some(id)) => (shard, id),
-        (shard, _) => culprit(&admin.group_shards(stream.as_str(), group.as_str()).await?, shard)?,
+        (shard, _) => record_to_skip(&admin.group_shards(stream.as_str(), group.as_str()).await?, shard)?,
     };
     let record = format!("record {record_id} of shard {shard_index}");
-    if !yes {
-        terminal::confirm(&format!("make {record} a dead letter of group `{group}`"))?;
-    }
+    terminal::confirm_unless(yes, &format!("make {record} a dead letter of group `{group}`"))?;
     let skipped =
         admin.skip(stream.as_str(), group.as_str(), SkipRecord { shard_index, record_id, reason }).await?;
     format.show(&skipped, || match skipped.letter {
@@ -186,8 +178,8 @@ async fn skip(args: SkipArgs, admin: &Admin, format: Format) -> Result<()> {
     })
 }
 
-/// The record that is meant, if there can be no doubt.
-fn culprit(view: &GroupShards, shard: Option<ShardIndex>) -> Result<(ShardIndex, EntryId)> {
+/// The record to skip, if the arguments leave only one candidate.
+fn record_to_skip(view: &GroupShards, shard: Option<ShardIndex>) -> Result<(ShardIndex, EntryId)> {
     let stuck =
         view.obstacles.iter().filter_map(|it| Some((*it.shards.first()?, it.record.as_ref()?.record_id)));
     let stuck = Vec::from_iter(stuck.filter(|(index, _)| shard.is_none_or(|shard| shard == *index)));

@@ -2,16 +2,16 @@
 //! only for URLs of the cluster that issued it.
 
 use std::fs::{self, DirBuilder};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use crate::limits::LOGINS;
+use crate::private_file;
 
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "logins.json";
@@ -25,14 +25,14 @@ struct File {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Login {
+pub(crate) struct Login {
     urls: Vec<String>,
     token: String,
     expires_at: Timestamp,
 }
 
 impl Login {
-    pub(super) fn new<'a>(urls: impl Iterator<Item = &'a str>, token: String, expires_at: Timestamp) -> Self {
+    pub(crate) fn new<'a>(urls: impl Iterator<Item = &'a str>, token: String, expires_at: Timestamp) -> Self {
         let mut distinct = Vec::new();
         for url in normalize(urls) {
             if !distinct.contains(&url) {
@@ -47,13 +47,13 @@ fn normalize<'a>(urls: impl Iterator<Item = &'a str>) -> impl Iterator<Item = St
     urls.map(|url| url.trim().trim_end_matches('/').to_owned()).filter(|url| !url.is_empty())
 }
 
-pub(crate) struct Store {
+pub(crate) struct TokenStore {
     /// Absent for a user without a home.
     directory: Option<PathBuf>,
     logins: Vec<Login>,
 }
 
-impl Store {
+impl TokenStore {
     pub(crate) fn open() -> Result<Self> {
         let configured =
             std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
@@ -99,7 +99,7 @@ impl Store {
     }
 
     /// Replaces the login of the same cluster, and returns the file's path.
-    pub(super) fn save(&mut self, login: Login) -> Result<PathBuf> {
+    pub(crate) fn save(&mut self, login: Login) -> Result<PathBuf> {
         let directory = self.directory.as_ref().context("there is no home directory; set XDG_CONFIG_HOME")?;
         let mut logins = std::mem::take(&mut self.logins);
         logins.retain(|old| !old.urls.iter().any(|url| login.urls.contains(url)));
@@ -110,12 +110,7 @@ impl Store {
         let path = directory.join(FILE_NAME);
         let write = || -> Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-            // Created with mode 0600, and renamed into place whole.
-            let mut draft = NamedTempFile::new_in(directory)?;
-            draft.write_all(&serde_json::to_vec_pretty(&file)?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path)?;
-            Ok(())
+            private_file::write(&path, &serde_json::to_vec_pretty(&file)?)
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
         self.logins = file.logins;
@@ -127,8 +122,8 @@ impl Store {
 mod tests {
     use super::*;
 
-    fn fixture() -> Store {
-        Store::open_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1")).unwrap()
+    fn fixture() -> TokenStore {
+        TokenStore::open_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1")).unwrap()
     }
 
     fn day(date: &str) -> Timestamp {
@@ -146,7 +141,8 @@ mod tests {
     #[test]
     fn a_token_is_withheld_if_any_url_is_foreign() {
         for urls in ["http://c1:8080", "http://a1:8080,http://c1:8080", "http://a1:8080,http://b1:8080"] {
-            assert!(fixture().token_for(urls, day("2030-01-01")).is_err(), "{urls}");
+            let error = fixture().token_for(urls, day("2030-01-01")).unwrap_err();
+            assert!(error.to_string().contains("not signed in to this cluster"), "{urls}: {error}");
         }
     }
 

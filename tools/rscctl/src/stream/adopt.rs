@@ -1,12 +1,11 @@
 //! `rscctl stream adopt`: takes over shard keys that exist in Redis.
 
 use anyhow::Result;
-use rsc::api::{Adopt, Adoption, Update};
+use rsc::api::{Adopt, Adoption};
 use rsc::{Admin, GroupName, Overflow, StreamName};
 
-use crate::connection::change;
+use crate::args::shard_count;
 use crate::settings::{self, Settings};
-use crate::stream::shard_count;
 use crate::terminal::{self, Format, count, list, or_dash};
 
 #[derive(clap::Args)]
@@ -33,26 +32,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(admin: &Admin, args: Args, format: Format) -> Result<()> {
-    let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } =
-        args.settings.given();
-    if overflow == Some(Overflow::DropOldest) && !args.yes && !args.dry_run {
+    let settings = args.settings;
+    if settings.overflow == Some(Overflow::DropOldest) && !args.yes && !args.dry_run {
         terminal::confirm(&format!("let full shards of `{}` drop records, read or not", args.stream))?;
     }
     let options = Adopt {
         shard_count: args.shards,
         consumer_groups: args.groups,
         dry_run: Some(args.dry_run),
-        keep,
-        retention_ms,
-        max_len,
-        overflow,
-        min_replicas,
-        min_replicas_auto,
-        requested_by: change().requested_by,
-        reason: None,
+        ..settings.request().into()
     };
     let adoption = admin.adopt_stream(args.stream.as_str(), options).await?;
-    format.show(&adoption, || describe(&adoption, keep.or(retention_ms).is_some()))
+    format.show(&adoption, || describe(&adoption, settings.keep.or(settings.retention).is_some()))
 }
 
 fn describe(adoption: &Adoption, trims: bool) -> String {

@@ -1,5 +1,7 @@
 //! `rscctl cluster`: the coordinator nodes, each as it describes itself.
 
+mod admin;
+
 use anyhow::Result;
 use futures_util::future::join_all;
 use rsc::api::{Cluster, Node, NodeRole};
@@ -14,21 +16,21 @@ pub(crate) enum Command {
     /// Show every node and the leader; fails if there is no quorum
     Status,
     #[command(flatten)]
-    Change(crate::nodes::Command),
+    Change(admin::Command),
 }
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
     let session = connection.session()?;
     let admin = session.builder().connect().await?.admin();
     if let Command::Change(command) = command {
-        return crate::nodes::run(command, &admin, format).await;
+        return admin::run(command, &admin, format).await;
     }
     let cluster = admin.cluster().await?;
     let views = join_all(cluster.nodes.iter().map(|node| view_of(&session, node)));
     // Without a quorum there is no leader to ask, and the nodes' own views matter most.
-    let (views, survey) = tokio::join!(views, tokio::time::timeout(NODE_PROBE, admin.nodes()));
-    let survey = survey.ok().and_then(Result::ok);
-    let health = |node: &Node| survey.as_ref()?.nodes.iter().find(|found| found.node_id == node.node_id);
+    let (views, leader_view) = tokio::join!(views, tokio::time::timeout(NODE_PROBE, admin.nodes()));
+    let leader_view = leader_view.ok().and_then(Result::ok);
+    let health = |node: &Node| leader_view.as_ref()?.nodes.iter().find(|found| found.node_id == node.node_id);
     let nodes = || cluster.nodes.iter().zip(&views);
 
     let mut result = serde_json::to_value(&cluster)?;
@@ -47,7 +49,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
             })
         })
         .collect();
-    result["commonFormat"] = json!(survey.as_ref().and_then(|survey| survey.common_format));
+    result["commonFormat"] = json!(leader_view.as_ref().and_then(|leader_view| leader_view.common_format));
     format.show(&result, || {
         let summary = terminal::properties([
             ("Cluster", or_dash(cluster.cluster_id.as_ref())),
@@ -80,10 +82,11 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
 
     let voters = || nodes().filter(|(node, _)| node.role != NodeRole::Learner);
     let leader_is_up = nodes().any(|(node, view)| Some(node.node_id) == cluster.leader_id && view.is_some());
-    let backers =
+    let agreeing =
         voters().filter(|(_, view)| view.as_ref().is_some_and(|view| view.leader_id == cluster.leader_id));
-    if !leader_is_up || backers.count() <= voters().count() / 2 {
-        // An election or a gateway looks the same from here. Only a read through the leader can tell.
+    if !leader_is_up || agreeing.count() <= voters().count() / 2 {
+        // An election, or nodes hidden behind a gateway, look like a lost quorum from here. A read through the leader
+        // tells them apart.
         admin.streams().await?;
     }
     Ok(())

@@ -1,7 +1,5 @@
 //! `rscctl cluster`: changing the nodes and the token key, and taking a backup.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,14 +7,15 @@ use rsc::Admin;
 use rsc::api::{NodeChange, NodeRole};
 use serde_json::json;
 
+use crate::private_file;
 use crate::terminal::{self, Format};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Add a node that was started with --join, and wait until it votes
-    AddNode(Place),
+    AddNode(NodeAddress),
     /// Give a node's id to another address, and wait until it votes there
-    ReplaceNode(Place),
+    ReplaceNode(NodeAddress),
     /// Remove a node, which then exits; refused if the quorum would be lost
     RemoveNode {
         /// The node's id
@@ -41,7 +40,7 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Place {
+pub(crate) struct NodeAddress {
     /// The id that the node was started with
     id: u64,
     /// Where the other nodes reach it, such as http://10.0.0.4:8080
@@ -51,13 +50,12 @@ pub(crate) struct Place {
 
 pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Result<()> {
     let (change, verb) = match command {
-        Command::AddNode(Place { id, address }) => {
-            (until_it_votes(async || admin.add_node(id, &address).await).await?, "was added, and votes")
+        Command::AddNode(NodeAddress { id, address }) => {
+            (until_voter(async || admin.add_node(id, &address).await).await?, "was added, and votes")
         }
-        Command::ReplaceNode(Place { id, address }) => (
-            until_it_votes(async || admin.replace_node(id, &address).await).await?,
-            "was replaced, and votes",
-        ),
+        Command::ReplaceNode(NodeAddress { id, address }) => {
+            (until_voter(async || admin.replace_node(id, &address).await).await?, "was replaced, and votes")
+        }
         Command::RemoveNode { id } => {
             let ids = Vec::from_iter(admin.nodes().await?.nodes.iter().map(|node| node.node_id));
             ensure!(
@@ -75,7 +73,7 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
 }
 
 /// Each call waits some seconds at the leader, and fails if the node has stopped answering.
-async fn until_it_votes(ask: impl AsyncFn() -> rsc::Result<NodeChange>) -> Result<NodeChange> {
+async fn until_voter(ask: impl AsyncFn() -> rsc::Result<NodeChange>) -> Result<NodeChange> {
     loop {
         let change = ask().await?;
         if change.role != Some(NodeRole::Learner) {
@@ -86,9 +84,7 @@ async fn until_it_votes(ask: impl AsyncFn() -> rsc::Result<NodeChange>) -> Resul
 }
 
 async fn rotate_token_key(admin: &Admin, yes: bool, format: Format) -> Result<()> {
-    if !yes {
-        terminal::confirm("end every token, which stops the clients that have no password")?;
-    }
+    terminal::confirm_unless(yes, "end every token, which stops the clients that have no password")?;
     let rotated = admin.rotate_token_key(crate::connection::change()).await?;
     format.show(&rotated, || {
         "Made a new token key. Every token has ended; sign in again with `rscctl login`.".into()
@@ -112,12 +108,5 @@ async fn back_up(admin: &Admin, file: &Path, format: Format) -> Result<()> {
 fn save(file: &Path, text: &str) -> Result<()> {
     // Renaming onto a device or a link would replace it.
     ensure!(file.symlink_metadata().ok().is_none_or(|found| found.is_file()), "it is not a regular file");
-    let file = std::path::absolute(file)?;
-    let dir = file.parent().context("it is not a file's path")?;
-    // A temporary file is made with mode 0600.
-    let mut whole = tempfile::NamedTempFile::new_in(dir)?;
-    whole.write_all(text.as_bytes())?;
-    whole.as_file().sync_all()?;
-    whole.persist(&file)?;
-    Ok(File::open(dir)?.sync_all()?)
+    private_file::write(file, text.as_bytes())
 }

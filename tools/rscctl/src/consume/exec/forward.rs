@@ -22,24 +22,24 @@ pub(super) enum Kind {
     Errors,
 }
 
-pub(super) struct Relay {
+pub(super) struct Forwarder {
     kind: Kind,
     /// None once every writer has closed it, or what it carries has nowhere to go.
     pipe: Option<Receiver>,
     sink: Sink,
-    /// Kept through a line that is too long to hold back.
+    /// The sink's lock, held across a line that is too long to buffer.
     writer: Option<OwnedMutexGuard<Writer>>,
     unfinished: Vec<u8>,
     tail: Vec<u8>,
 }
 
-impl Relay {
+impl Forwarder {
     /// The relay, and the command's end of its pipe.
     pub(super) fn open(kind: Kind, sink: &Sink) -> io::Result<(Self, Stdio)> {
         let (theirs, ours) = pipe::pipe()?;
         let (pipe, sink) = (Some(ours), sink.clone());
-        let relay = Self { kind, pipe, sink, writer: None, unfinished: Vec::new(), tail: Vec::new() };
-        Ok((relay, theirs.into_blocking_fd()?.into()))
+        let forwarder = Self { kind, pipe, sink, writer: None, unfinished: Vec::new(), tail: Vec::new() };
+        Ok((forwarder, theirs.into_blocking_fd()?.into()))
     }
 
     /// The end of what [`Kind::Errors`] carried.
@@ -63,7 +63,7 @@ impl Relay {
         passed
     }
 
-    /// Passes on what background processes write. They may take for ever over a line, so nobody waits for that.
+    /// Forwards what background processes write. They may never finish a line, so the sink is not kept locked for them.
     pub(super) async fn linger(mut self) {
         let _ = self.pass_all(&CancellationToken::new(), false).await;
     }

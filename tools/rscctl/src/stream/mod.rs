@@ -1,18 +1,19 @@
 //! `rscctl stream`: streams and their reshards.
 
-use std::time::Duration;
+mod adopt;
+pub(crate) mod storage;
+mod update;
 
 use anyhow::{Context, Result};
-use rsc::api::{Change, Create, Stream, Update};
-use rsc::{Admin, KeyLayout, StreamName};
+use rsc::api::Stream;
+use rsc::{Admin, StreamName};
 use serde_json::json;
 
-use crate::adopt;
+use crate::args::{Confirmation, shard_count};
 use crate::connection::{Connection, change};
-use crate::group::order_warning;
-use crate::reshard::{follow, forecast, outcome, reshard_summary, see_through};
-use crate::settings::{self, Settings, UpdateArgs};
-use crate::storage;
+use crate::display::{order_warning, reshard_summary};
+use crate::reshard::{follow, forecast, outcome, wait_for_completion};
+use crate::settings::{self, StreamOptions};
 use crate::terminal::{self, Format, count, list, or_dash, word};
 
 #[derive(clap::Subcommand)]
@@ -26,7 +27,7 @@ pub(crate) enum Command {
     /// Show a stream's settings and reshards, and its shards, records and memory on each Redis primary
     Describe { stream: StreamName },
     /// Change a stream's settings, while producers and consumers run
-    Update(UpdateArgs),
+    Update(update::Args),
     /// Change the number of shards, while producers and consumers run
     Scale {
         stream: StreamName,
@@ -48,7 +49,7 @@ pub(crate) enum Command {
     Delete {
         stream: StreamName,
         #[command(flatten)]
-        consent: Consent,
+        confirmation: Confirmation,
     },
 }
 
@@ -59,66 +60,7 @@ pub(crate) struct CreateArgs {
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = shard_count(1))]
     shards: u32,
     #[command(flatten)]
-    shape: Shape,
-}
-
-/// What a new stream is given besides its shards.
-#[derive(clap::Args)]
-pub(crate) struct Shape {
-    #[command(flatten)]
-    settings: Settings,
-    /// How shards are named in Redis [default: balanced on a Redis Cluster, else plain]
-    #[arg(long, value_name = "LAYOUT", ignore_case = true)]
-    key_layout: Option<Layout>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Layout {
-    /// `orders:3`, which version 1 consumers can read
-    Plain,
-    /// Spread evenly over a Redis Cluster's primaries
-    Balanced,
-}
-
-impl From<Layout> for KeyLayout {
-    fn from(layout: Layout) -> Self {
-        match layout {
-            Layout::Plain => Self::Plain,
-            Layout::Balanced => Self::Balanced,
-        }
-    }
-}
-
-/// What a destructive command needs to go ahead.
-#[derive(clap::Args)]
-pub(crate) struct Consent {
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
-    /// Go ahead although consumers are running
-    #[arg(long)]
-    force: bool,
-}
-
-impl Consent {
-    pub(crate) fn to(&self, action: &str) -> Result<Change> {
-        if !self.yes {
-            terminal::confirm(action)?;
-        }
-        Ok(Change { force: Some(self.force), ..change() })
-    }
-}
-
-pub(crate) fn shard_count(least: i64) -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(least..=i64::from(rsc::limits::SHARDS))
-}
-
-pub(crate) fn milliseconds(text: &str) -> Result<u64> {
-    u64::try_from(humantime::parse_duration(text)?.as_millis()).context("it is too long")
-}
-
-pub(crate) fn duration(milliseconds: u64) -> String {
-    humantime::format_duration(Duration::from_millis(milliseconds)).to_string()
+    stream_options: StreamOptions,
 }
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
@@ -126,7 +68,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
     match command {
         Command::Create(args) => create(&admin, args, format).await,
         Command::Adopt(args) => adopt::run(&admin, args, format).await,
-        Command::Update(args) => settings::update(&admin, args, format).await,
+        Command::Update(args) => update::run(&admin, args, format).await,
         Command::List => show_all(&admin.streams().await?, format),
         Command::Describe { stream } => describe(&admin, stream.as_str(), format).await,
         Command::Scale { stream, shards, wait } => {
@@ -136,7 +78,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
                 delays.iter().for_each(terminal::note);
             }
             if wait && let Some(reshard) = scaled.migrations.last_mut() {
-                *reshard = see_through(&admin, stream.as_str(), &reshard.resharding_id).await?;
+                *reshard = wait_for_completion(&admin, stream.as_str(), &reshard.resharding_id).await?;
             }
             format.show(&scaled, || match scaled.migrations.last() {
                 Some(reshard) => outcome(stream.as_str(), reshard),
@@ -154,37 +96,18 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
             }
             format.show(&reshard, || outcome(stream.as_str(), &reshard))
         }
-        Command::Delete { stream, consent } => {
+        Command::Delete { stream, confirmation } => {
             let groups = count(admin.stream(stream.as_str()).await?.consumer_groups.len(), "group");
-            let change =
-                consent.to(&format!("delete stream `{stream}`, its {groups} and all its records"))?;
+            let change = confirmation
+                .confirm(&format!("delete stream `{stream}`, its {groups} and all its records"))?;
             let deleted = admin.delete_stream(stream.as_str(), change).await?;
             format.show(&deleted, || format!("Deleted stream {stream}."))
         }
     }
 }
 
-impl Shape {
-    pub(crate) fn with(self, shards: Option<u32>) -> Create {
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } =
-            self.settings.given();
-        Create {
-            initial_shard_count: shards,
-            requested_by: change().requested_by,
-            key_layout: self.key_layout.map(Into::into),
-            keep,
-            retention_ms,
-            max_len,
-            overflow,
-            min_replicas,
-            min_replicas_auto,
-            ..Create::default()
-        }
-    }
-}
-
 async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
-    let options = args.shape.with(Some(args.shards));
+    let options = args.stream_options.request(Some(args.shards));
     let min_replicas = options.min_replicas;
     let stream = admin.create_stream(args.stream.as_str(), options).await?;
     if min_replicas != Some(0) {
@@ -226,14 +149,14 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
     result["migrations"] = json!(reshards.migrations);
     result["unorderedGroups"] = unordered.iter().map(|(group, _)| group.as_str()).collect();
     format.show(&result, || {
-        let shape = [
+        let summary = [
             ("Stream", name.to_owned()),
             ("Shards", stream.shard_count.to_string()),
             ("Generation", stream.generation.to_string()),
             ("Key layout", word(stream.key_layout)),
             ("Groups", list(&stream.consumer_groups)),
         ];
-        let mut text = terminal::properties(shape.into_iter().chain(settings::rows(&stream.settings)));
+        let mut text = terminal::properties(summary.into_iter().chain(settings::rows(&stream.settings)));
         text.extend(
             unordered.iter().map(|(group, warning)| format!("\n\nWarning: group {group}: {warning}.")),
         );

@@ -12,17 +12,17 @@ use rsc::{Admin, Client, Producer};
 use rsc_testkit::{Process, Sandbox};
 use tokio::time::{sleep, timeout};
 
+use super::cluster::LocalCluster;
 use super::records::{Journal, Row};
 use super::screen::{Frame, Screen};
-use crate::dev::LocalCluster;
-use crate::limits::{DEMO_LEASE_MS, DEMO_PATIENCE, DEMO_POLL, POLL};
+use crate::limits::{DEMO_LEASE_MS, DEMO_POLL, DEMO_TIMEOUT, POLL};
 
 pub(super) const STREAM: &str = "demo";
 pub(super) const GROUP: &str = "readers";
 pub(super) const CONSUMERS: [&str; 3] = ["ada", "bob", "cy"];
 pub(super) const FIRST_SHARDS: u32 = 4;
 
-pub(super) struct Stage<'a> {
+pub(super) struct Harness<'a> {
     pub(super) screen: &'a Screen,
     pub(super) rows: &'a [Row],
     pub(super) consumers: Vec<Process>,
@@ -32,24 +32,28 @@ pub(super) struct Stage<'a> {
     /// Records whose send has succeeded.
     pub(super) stored: Cell<usize>,
     journal: RefCell<Journal>,
-    seen: RefCell<Seen>,
+    progress: RefCell<Progress>,
 }
 
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct Progress {
     /// Every handling, in order.
     pub(super) handled: Vec<Row>,
     /// The lines that were handled.
     pub(super) lines: HashSet<u64>,
     pub(super) by_shard: BTreeMap<u32, u64>,
-    /// The leader's latest account of the group, unless the latest question went unanswered.
+    /// The leader's latest view of the group. `None` if the latest request failed.
     pub(super) group: Option<GroupShards>,
     answers: u64,
     leader: Option<u64>,
 }
 
-impl<'a> Stage<'a> {
-    pub(super) async fn set(cluster: &'a LocalCluster, rows: &'a [Row], screen: &'a Screen) -> Result<Self> {
+impl<'a> Harness<'a> {
+    pub(super) async fn start(
+        cluster: &'a LocalCluster,
+        rows: &'a [Row],
+        screen: &'a Screen,
+    ) -> Result<Self> {
         let client = Client::builder(cluster.coordinators.url()).token(cluster.coordinators.token());
         let client = client.redis(cluster.redis.url()).connect().await?;
         let options = Create {
@@ -80,63 +84,67 @@ impl<'a> Stage<'a> {
             consumers,
             cluster,
             admin: client.admin(),
-            producer: client.producer(STREAM).timeout(DEMO_PATIENCE).stop_on_failure().await?,
+            producer: client.producer(STREAM).timeout(DEMO_TIMEOUT).stop_on_failure().await?,
             stored: Cell::new(0),
             journal: RefCell::new(Journal::open(&journal)?),
-            seen: RefCell::default(),
+            progress: RefCell::default(),
         })
     }
 
     /// What has been seen, with all that the consumers have printed by now.
-    pub(super) fn look(&self) -> Result<Ref<'_, Seen>> {
+    pub(super) fn progress(&self) -> Result<Ref<'_, Progress>> {
         while let Some((shard, row)) = self.journal.borrow_mut().next()? {
-            let mut seen = self.seen.borrow_mut();
-            if seen.lines.insert(row.line) {
-                *seen.by_shard.entry(shard).or_default() += 1;
+            let mut progress = self.progress.borrow_mut();
+            if progress.lines.insert(row.line) {
+                *progress.by_shard.entry(shard).or_default() += 1;
             }
-            seen.handled.push(row);
+            progress.handled.push(row);
         }
-        Ok(self.seen.borrow())
+        Ok(self.progress.borrow())
     }
 
     /// Waits until `found` returns something. It gives up once the consumers have long made no progress.
-    pub(super) async fn until<T>(&self, what: &str, mut found: impl FnMut(&Seen) -> Option<T>) -> Result<T> {
+    pub(super) async fn until<T>(
+        &self,
+        what: &str,
+        mut found: impl FnMut(&Progress) -> Option<T>,
+    ) -> Result<T> {
         let (mut handled, mut since) = (0, Instant::now());
         loop {
             {
-                let seen = self.look()?;
-                if let Some(found) = found(&seen) {
+                let progress = self.progress()?;
+                if let Some(found) = found(&progress) {
                     return Ok(found);
                 }
-                if seen.lines.len() > handled {
-                    (handled, since) = (seen.lines.len(), Instant::now());
+                if progress.lines.len() > handled {
+                    (handled, since) = (progress.lines.len(), Instant::now());
                 }
             }
-            ensure!(since.elapsed() < DEMO_PATIENCE, "gave up waiting for {what} after {DEMO_PATIENCE:?}");
+            ensure!(since.elapsed() < DEMO_TIMEOUT, "gave up waiting for {what} after {DEMO_TIMEOUT:?}");
             sleep(DEMO_POLL).await;
         }
     }
 
-    /// Keeps the screen and [`Seen::group`] up to date. It ends only with an error.
+    /// Keeps the screen and [`Progress::group`] up to date. It ends only with an error.
     pub(super) async fn watch(&self) -> Result<std::convert::Infallible> {
         loop {
             let question =
                 async { tokio::join!(self.admin.group_shards(STREAM, GROUP), self.admin.cluster()) };
             tokio::pin!(question);
-            // Records flow while a question waits out an election, so drawing must not wait with it.
+            // Records keep flowing while a request waits for an election, so keep drawing meanwhile.
             let (group, cluster) = loop {
                 match timeout(POLL, &mut question).await {
                     Ok(answer) => break answer,
-                    Err(_) if self.leader_is_dead() => self.seen.borrow_mut().group = None,
+                    Err(_) if self.leader_is_dead() => self.progress.borrow_mut().group = None,
                     Err(_) => {}
                 }
                 self.with_frame(Screen::draw)?;
             };
             {
-                let mut seen = self.seen.borrow_mut();
-                seen.group = group.ok();
-                seen.leader = cluster.ok().and_then(|cluster| cluster.leader_id);
-                seen.answers += 1;
+                let mut progress = self.progress.borrow_mut();
+                progress.group = group.ok();
+                progress.leader = cluster.ok().and_then(|cluster| cluster.leader_id);
+                progress.answers += 1;
             }
             self.with_frame(Screen::draw)?;
             sleep(POLL).await;
@@ -144,13 +152,13 @@ impl<'a> Stage<'a> {
     }
 
     fn leader_is_dead(&self) -> bool {
-        self.seen.borrow().leader.is_none_or(|id| !self.cluster.coordinators.node(id).is_running())
+        self.progress.borrow().leader.is_none_or(|id| !self.cluster.coordinators.node(id).is_running())
     }
 
     pub(super) fn with_frame(&self, show: fn(&Screen, &Frame) -> Result<()>) -> Result<()> {
-        let seen = self.look()?;
+        let progress = self.progress()?;
         let nodes = self.cluster.coordinators.nodes().iter().map(|node| {
-            let role = match (node.is_running(), seen.leader == Some(node.id())) {
+            let role = match (node.is_running(), progress.leader == Some(node.id())) {
                 (false, _) => "dead",
                 (true, true) => "leader",
                 (true, false) => "follower",
@@ -160,9 +168,9 @@ impl<'a> Stage<'a> {
         let frame = Frame {
             total: self.rows.len(),
             stored: self.stored.get(),
-            handled: seen.lines.len(),
-            handled_by_shard: &seen.by_shard,
-            group: seen.group.as_ref(),
+            handled: progress.lines.len(),
+            handled_by_shard: &progress.by_shard,
+            group: progress.group.as_ref(),
             nodes: crate::terminal::list(nodes),
         };
         show(self.screen, &frame)
@@ -170,15 +178,16 @@ impl<'a> Stage<'a> {
 
     /// Waits until the consumers have nothing left: the end of their work, whether or not every record came.
     pub(super) async fn until_drained(&self) -> Result<()> {
-        // An answer to a question from before the last send may say 0 too.
-        let fresh = self.look()?.answers + 2;
-        let idle =
-            |seen: &Seen| (seen.answers >= fresh && seen.group.as_ref()?.total_lag == Some(0)).then_some(());
+        // A reply to a request from before the last send may also show a lag of 0.
+        let fresh = self.progress()?.answers + 2;
+        let idle = |progress: &Progress| {
+            (progress.answers >= fresh && progress.group.as_ref()?.total_lag == Some(0)).then_some(())
+        };
         self.until("the consumers to catch up", idle).await
     }
 
     /// Stops the consumers that still run, as an operator would.
-    pub(super) async fn dismiss_consumers(&self) -> Result<()> {
+    pub(super) async fn stop_consumers(&self) -> Result<()> {
         for consumer in self.consumers.iter().filter(|consumer| consumer.is_running()) {
             let status = consumer.terminate().await.context("a consumer did not leave")?;
             ensure!(status.success(), "consumer {} failed ({status})", consumer.name());

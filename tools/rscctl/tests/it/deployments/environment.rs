@@ -2,34 +2,34 @@
 
 use std::time::Duration;
 
-use rsc::api::{Change, Create, Health, MigrationState, StreamShard, Update};
+use rsc::api::{Change, Condition, Create, Health, MigrationState, StreamShard, Update};
 use rsc::{Admin, Client};
 use rsc_testkit::{Coordinators, Redis, RedisCluster, Sandbox, eventually};
 
-use crate::world::{Ended, RSCCTL, feed, rscctl};
+use crate::world::{Finished, connect, coordinators, feed, get, rscctl_for};
 
 /// Runs each `async fn(Kind)` as two tests: on a standalone Redis and on a Redis Cluster.
-macro_rules! on_both {
+macro_rules! on_standalone_and_cluster {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use $crate::deployments::site::{Kind, in_time};
+            use $crate::deployments::environment::{Kind, with_timeout};
 
             #[tokio::test]
             async fn standalone() {
-                in_time(super::$test(Kind::Standalone)).await
+                with_timeout(super::$test(Kind::Standalone)).await
             }
 
             #[tokio::test]
             async fn cluster() {
-                in_time(super::$test(Kind::Cluster)).await
+                with_timeout(super::$test(Kind::Cluster)).await
             }
         }
     )*};
 }
-pub(super) use on_both;
+pub(super) use on_standalone_and_cluster;
 
 /// Turns a hang into a failure.
-pub(super) async fn in_time(test: impl Future<Output = ()>) {
+pub(super) async fn with_timeout(test: impl Future<Output = ()>) {
     tokio::time::timeout(Duration::from_secs(300), Box::pin(test)).await.expect("it hangs");
 }
 
@@ -118,7 +118,7 @@ pub(super) async fn number(server: &Redis, name: &str) -> u64 {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.parse().ok()).unwrap()
 }
 
-pub(super) struct Site {
+pub(super) struct Environment {
     pub(super) client: Client,
     pub(super) admin: Admin,
     pub(super) coordinators: Coordinators,
@@ -132,28 +132,31 @@ pub(super) fn shards(count: u32) -> Create {
     Create { initial_shard_count: Some(count), ..Create::default() }
 }
 
-impl Site {
+impl Environment {
     pub(super) async fn start(kind: Kind, replicas: usize) -> Self {
-        let servers = Servers::start(kind, replicas, &[]).await;
+        Self::with_redis_args(kind, replicas, &[]).await
+    }
+
+    pub(super) async fn with_redis_args(kind: Kind, replicas: usize, args: &[&str]) -> Self {
+        let servers = Servers::start(kind, replicas, args).await;
         let url = servers.url();
         Self::on(servers, &url, &url, &[]).await
     }
 
     /// `args` go to the coordinator.
     pub(super) async fn on(servers: Servers, own_url: &str, clients_url: &str, args: &[&str]) -> Self {
-        let coordinators = Coordinators::builder(1, own_url).program([RSCCTL, "coordinator"]).args(args);
+        let coordinators = coordinators(1, own_url).args(args);
         let coordinators = coordinators.start().await.unwrap();
-        let client = Client::builder(coordinators.url()).token(coordinators.token()).redis(clients_url);
-        let client = client.connect().await.unwrap();
+        let client = connect(&coordinators, clients_url).await;
         let (redis_url, sandbox) = (clients_url.into(), Sandbox::new().unwrap());
         Self { admin: client.admin(), client, coordinators, servers, redis_url, sandbox }
     }
 
     /// No replicas, and the stream with its group `billing`.
     pub(super) async fn with_billing(kind: Kind, stream: Create) -> Self {
-        let site = Self::start(kind, 0).await;
-        site.create("billing", stream).await;
-        site
+        let env = Self::start(kind, 0).await;
+        env.create("billing", stream).await;
+        env
     }
 
     /// Creates a group, and the stream if it is new.
@@ -167,14 +170,8 @@ impl Site {
 
     /// Reshards, and waits until producers use the new shards.
     pub(super) async fn scale(&self, stream: &str, shards: u32) {
-        let id = self
-            .admin
-            .scale(stream, shards, Change::default())
-            .await
-            .unwrap()
-            .migrations
-            .remove(0)
-            .resharding_id;
+        let mut scaled = self.admin.scale(stream, shards, Change::default()).await.unwrap();
+        let id = scaled.migrations.remove(0).resharding_id;
         let published = async || {
             let state = self.admin.migration(stream, &id).await.unwrap().state;
             matches!(state, MigrationState::Draining | MigrationState::Deprecated)
@@ -194,8 +191,7 @@ impl Site {
     }
 
     pub(super) async fn metrics(&self) -> String {
-        let request = reqwest::Client::new().get(format!("{}/actuator/prometheus", self.coordinators.url()));
-        request.bearer_auth(self.coordinators.token()).send().await.unwrap().text().await.unwrap()
+        get(&self.coordinators, "/actuator/prometheus").await
     }
 
     pub(super) async fn length(&self) -> Option<u64> {
@@ -218,6 +214,10 @@ impl Site {
         self.admin.health().await.unwrap()
     }
 
+    pub(super) async fn until_healthy(&self) {
+        eventually("good health", async || self.health().await.status == Condition::Up).await;
+    }
+
     /// Waits until health lists a problem with all of `words`.
     pub(super) async fn until_problem(&self, words: &[&str]) -> Health {
         let listed = async || {
@@ -230,13 +230,14 @@ impl Site {
     }
 
     pub(super) fn command(&self, line: &str) -> tokio::process::Command {
-        let mut command = rscctl(&self.sandbox, line);
-        command.env("RSC_URL", self.coordinators.url()).env("RSC_TOKEN", self.coordinators.token());
-        command.env("RSC_REDIS", &self.redis_url);
-        command
+        rscctl_for(&self.sandbox, &self.coordinators, &self.redis_url, line)
     }
 
-    pub(super) async fn rscctl(&self, line: &str) -> Ended {
-        feed(self.command(line), "").await
+    pub(super) async fn rscctl(&self, line: &str) -> Finished {
+        self.feed(line, "").await
+    }
+
+    pub(super) async fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Finished {
+        feed(self.command(line), input).await
     }
 }

@@ -1,0 +1,44 @@
+//! How several commands show the same thing: a duration, a lag, an owner, a reshard.
+
+use std::time::Duration;
+
+use rsc::MemberId;
+use rsc::api::{GroupShard, Migration};
+
+use crate::limits::SHOWN_MEMBERS;
+use crate::terminal::{self, or_dash, word};
+
+pub(crate) fn duration(milliseconds: u64) -> String {
+    humantime::format_duration(Duration::from_millis(milliseconds)).to_string()
+}
+
+pub(crate) fn lag(lag: Option<u64>) -> String {
+    lag.map_or_else(|| "unknown".into(), |lag| lag.to_string())
+}
+
+pub(crate) fn owner(shard: &GroupShard) -> String {
+    handover(&shard.owner, &shard.target_owner)
+}
+
+/// Who holds a shard, and who is next if it is changing hands.
+pub(crate) fn handover(owner: &Option<MemberId>, target: &Option<MemberId>) -> String {
+    let holder = or_dash(owner.as_ref());
+    if owner == target { holder } else { format!("{holder} -> {}", or_dash(target.as_ref())) }
+}
+
+/// What it means that a group has `total` unguarded members, of which `members` are the first.
+pub(crate) fn order_warning(members: &[MemberId], total: usize) -> Option<String> {
+    let shown = &members[..members.len().min(SHOWN_MEMBERS)];
+    let names = terminal::list(shown.iter().map(|id| format!("{:?}", id.as_str())));
+    let who = match (total, total.saturating_sub(shown.len())) {
+        (0, _) => return None,
+        (1, _) => format!("member {names} reads Redis itself"),
+        (_, 0) => format!("members {names} read Redis themselves"),
+        (_, more) => format!("members {names} and {more} more read Redis themselves"),
+    };
+    Some(format!("{who}, so the whole group has no key order across reshards"))
+}
+
+pub(crate) fn reshard_summary(reshard: &Migration) -> String {
+    format!("{} -> {} {}", reshard.from_shard_count, reshard.to_shard_count, word(reshard.state))
+}
