@@ -3,8 +3,9 @@
 use rsc_protocol::Overflow;
 use rsc_protocol::shard::{Append, Appended, Gate, Refusal, Run};
 
-use super::stream::Stream;
-use super::{Effects, Guard, Life, Shard};
+use crate::guard::{Guard, GuardState};
+use crate::stream::Stream;
+use crate::{Effects, Shard};
 
 impl Shard {
     /// Decides one sequence of one producer, once. `now_ms` is Redis's clock.
@@ -13,7 +14,7 @@ impl Shard {
         let Some(guard) = self.guard.as_mut().filter(|guard| guard.incarnation >= incarnation) else {
             return Appended::NoGuard;
         };
-        if guard.incarnation > incarnation || guard.life == Life::Deleted {
+        if guard.incarnation > incarnation || guard.state == GuardState::Deleted {
             return Appended::Gone;
         } else if guard.is_live() && self.stream.is_none() {
             return Appended::NoGuard;
@@ -45,17 +46,20 @@ fn decide(
     now_ms: u64,
     append: &Append,
 ) -> Appended {
-    let sealed = guard.life == Life::Live(Gate::Sealed);
+    let sealed = guard.state == GuardState::Live(Gate::Sealed);
     let opens = sealed && append.generation == guard.generation.next();
     if append.generation < guard.generation {
         return Appended::Refused(Refusal::StaleGeneration);
     } else if append.generation == guard.generation && sealed {
         return Appended::Refused(Refusal::Sealed);
-    } else if !opens && (append.generation > guard.generation || guard.life == Life::Live(Gate::Closed)) {
+    } else if !opens
+        && (append.generation > guard.generation || guard.state == GuardState::Live(Gate::Closed))
+    {
         return Appended::Refused(Refusal::NotOpen);
     }
     if opens {
-        (guard.generation, guard.life, effects.rang) = (append.generation, Life::Live(Gate::Open), true);
+        (guard.generation, guard.state, effects.rang) =
+            (append.generation, GuardState::Live(Gate::Open), true);
     }
     let limit = guard.max_len;
     if guard.overflow == Overflow::PushBack && stream.length() >= limit && stream.unread() >= limit {

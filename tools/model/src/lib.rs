@@ -1,117 +1,46 @@
 //! A model of one shard in Redis: its stream, its guard, and the scripts of `rsc-shard`.
 //!
-//! Each method gives the answer that its script gives, and the conformance test holds it to that. Left out
-//! are `XDEL`, full memory, what expires after hours, large records, and the bounds on one script's work.
+//! Each method returns what its script returns, which the conformance test in `tools/sim` checks against a real Redis.
+//! Not modelled: `XDEL`, full memory, expiry after hours, large records, and the limits on one script's work.
 
 mod append;
-mod letters;
+mod dead_letters;
+mod guard;
 mod losses;
 mod manage;
 mod read;
 mod stream;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
-use rsc_protocol::shard::{Appended, Gate, Run};
-use rsc_protocol::{
-    Entry, EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, Record, Version,
-};
+use rsc_protocol::{Entry, EntryId, GroupName, Incarnation, Record};
 
-use stream::Stream;
+use crate::guard::Guard;
+use crate::stream::Stream;
 
 /// The two Redis keys of one shard. By default neither exists.
 #[derive(Debug, Clone, Default)]
 pub struct Shard {
     stream: Option<Stream>,
     guard: Option<Guard>,
-    /// What requests have done since this was last taken.
+    /// The side effects of requests since the caller last reset this.
     pub effects: Effects,
 }
 
-/// What requests did, whatever they answered.
+/// The side effects of requests, whatever their replies.
 #[derive(Debug, Clone, Default)]
 pub struct Effects {
-    /// Entries that the stream was given.
+    /// Entries that were appended.
     pub added: Vec<Rc<Entry>>,
     /// Entries that a trim or a delete removed.
     pub removed: Vec<Rc<Entry>>,
     /// Entries that `drop-oldest` removed.
     pub dropped: Vec<Rc<Entry>>,
-    /// Whether the bell rang.
+    /// Whether readers were notified.
     pub rang: bool,
 }
 
-#[derive(Debug, Clone)]
-struct Guard {
-    cluster: Arc<str>,
-    incarnation: Incarnation,
-    version: Version,
-    generation: Generation,
-    life: Life,
-    cuts: BTreeMap<Generation, EntryId>,
-    synced_cuts: Option<(Generation, Vec<(Generation, EntryId)>)>,
-    max_len: u64,
-    overflow: Overflow,
-    producers: BTreeMap<ProducerId, (u64, Appended)>,
-    run: Option<Run>,
-    groups: BTreeMap<GroupName, Fence>,
-    /// In a tombstone, the stream's last id.
-    last: Option<EntryId>,
-    losses: losses::Losses,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Life {
-    Live(Gate),
-    Removed,
-    Deleted,
-}
-
-/// The guard's part of a group.
-#[derive(Debug, Clone, Default)]
-struct Fence {
-    incarnation: Incarnation,
-    epoch: GrantEpoch,
-    claimed: bool,
-    reset: Version,
-    position: EntryId,
-    read: Option<u64>,
-    acked: BTreeSet<EntryId>,
-    skipped: Vec<EntryId>,
-    tallies: letters::Tallies,
-    letters: u64,
-    /// The last announcement of a loss that a claim returned, and that claim's epoch.
-    told: Option<(u64, GrantEpoch)>,
-}
-
-impl Guard {
-    fn new(cluster: &Arc<str>, incarnation: Incarnation) -> Self {
-        Self {
-            cluster: cluster.clone(),
-            incarnation,
-            version: Version(0),
-            generation: Generation(0),
-            life: Life::Removed,
-            cuts: BTreeMap::new(),
-            synced_cuts: None,
-            max_len: 0,
-            overflow: Overflow::PushBack,
-            producers: BTreeMap::new(),
-            run: None,
-            groups: BTreeMap::new(),
-            last: None,
-            losses: losses::Losses::default(),
-        }
-    }
-
-    fn is_live(&self) -> bool {
-        matches!(self.life, Life::Live(_))
-    }
-}
-
-/// What version 1 clients do, past the guard, and what a checker may look at.
+/// The plain Redis commands of version 1 clients, which bypass the guard, and accessors for checkers.
 impl Shard {
     /// `XADD NOMKSTREAM`. `now_ms` is Redis's clock.
     pub fn xadd(&mut self, now_ms: u64, record: Record) -> Option<EntryId> {

@@ -3,34 +3,10 @@
 use rsc_protocol::shard::{
     Appended, CheckWrite, Checked, Claim, Claimed, Evidence, Verified, Verify, Watermark,
 };
-use rsc_protocol::{EntryId, Overflow, Version};
+use rsc_protocol::{EntryId, Overflow};
 
-use super::{Life, Shard};
-
-#[derive(Debug, Clone, Default)]
-pub(super) struct Losses {
-    pub(super) reports: Reports,
-    /// How many announcements there were, the guard's version at the last, and the highest id that they cover.
-    announced: (u64, Version, EntryId),
-    /// A claim found this id trimmed before its group had committed it.
-    overrun: Option<EntryId>,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Reports {
-    pub(super) count: u64,
-    last_by_producer: u64,
-    missed: EntryId,
-}
-
-impl Reports {
-    fn add(&mut self, id: EntryId, is_producer: bool) {
-        (self.count, self.missed) = (self.count + 1, self.missed.max(id));
-        if is_producer {
-            self.last_by_producer = self.count;
-        }
-    }
-}
+use crate::Shard;
+use crate::guard::GuardState;
 
 impl Shard {
     /// Checks the shard against a watermark, as a Redis without replicas does. `now_ms` is its clock.
@@ -53,10 +29,10 @@ impl Shard {
         let (number, _, covered) = guard.losses.announced;
         if is_behind || loss.is_some() && covered < reports.missed {
             guard.losses.announced = (number + 1, guard.version, reports.missed.max(newest));
-            for (name, fence) in &mut guard.groups {
-                if fence.claimed && stream.groups.contains_key(name) {
-                    (fence.claimed, self.effects.rang) = (false, true);
-                    stream.set_position(name, fence.position, fence.read);
+            for (name, guarded) in &mut guard.groups {
+                if guarded.claimed && stream.groups.contains_key(name) {
+                    (guarded.claimed, self.effects.rang) = (false, true);
+                    stream.set_position(name, guarded.position, guarded.read);
                 }
             }
         }
@@ -74,7 +50,7 @@ impl Shard {
             sequence > check.sequence
                 || sequence == check.sequence && !matches!(decision, Appended::Refused(_))
         };
-        if guard.incarnation > check.shard.incarnation || guard.life == Life::Deleted {
+        if guard.incarnation > check.shard.incarnation || guard.state == GuardState::Deleted {
             return Checked::Intact;
         } else if guard.is_live() && self.stream.is_none() {
             return Checked::NoGuard;
@@ -86,7 +62,7 @@ impl Shard {
         Checked::Lost
     }
 
-    /// Ends a claim that was granted.
+    /// Adds the loss fields to the reply of a successful claim.
     pub(super) fn add_losses(
         &mut self,
         Claim { grant, seen, forked }: &Claim,
@@ -99,18 +75,22 @@ impl Shard {
                 stream.removed() > 0 && seen <= stream.last && stream.first().is_none_or(|it| seen < it);
             let mut was_removed = !forked && is_cut_off;
             if was_removed && claimed.missed > 0 {
-                losses.overrun = losses.overrun.max(Some(seen));
+                losses.trimmed_uncommitted = losses.trimmed_uncommitted.max(Some(seen));
             }
-            was_removed &= losses.overrun >= Some(seen) || guard.overflow == Overflow::DropOldest;
+            was_removed &= losses.trimmed_uncommitted >= Some(seen) || guard.overflow == Overflow::DropOldest;
             claimed.rolled_back = !was_removed && (*forked || seen > EntryId::ZERO);
             if claimed.rolled_back {
                 losses.reports.add(seen, false);
             }
         }
         let (number, version, _) = losses.announced;
-        if let Some(fence) = guard.groups.get_mut(&grant.group).filter(|it| it.incarnation.0 <= version.0) {
-            let told = fence.told.filter(|(told, _)| *told == number).unwrap_or((number, grant.epoch));
-            (fence.told, claimed.announced) = (Some(told), (told.1 == grant.epoch).then_some(number));
+        if let Some(guarded) = guard.groups.get_mut(&grant.group).filter(|it| it.incarnation.0 <= version.0) {
+            let last_notice = guarded
+                .last_notice
+                .filter(|(last_notice, _)| *last_notice == number)
+                .unwrap_or((number, grant.epoch));
+            (guarded.last_notice, claimed.announced) =
+                (Some(last_notice), (last_notice.1 == grant.epoch).then_some(number));
         }
         claimed
     }

@@ -6,8 +6,9 @@ use rsc_protocol::shard::{
 };
 use rsc_protocol::{EntryId, GroupName};
 
-use super::stream::{Group, Stream};
-use super::{Fence, Guard, Life, Shard};
+use crate::Shard;
+use crate::guard::{Guard, GuardGroup, GuardState};
+use crate::stream::{Group, Stream};
 
 impl Shard {
     /// Makes the shard match `spec`.
@@ -15,12 +16,13 @@ impl Shard {
         let incarnation = spec.shard.incarnation;
         let ours = self.guard.as_ref().filter(|guard| guard.cluster == spec.cluster);
         let same = ours.filter(|guard| guard.incarnation == incarnation);
-        let buried = same.is_some_and(|guard| guard.life == Life::Deleted && guard.version == spec.version);
+        let is_deleted =
+            same.is_some_and(|guard| guard.state == GuardState::Deleted && guard.version == spec.version);
         let replaces = same.is_none() && ours.is_some_and(Guard::is_live);
         if ours.is_none() && self.incarnation().is_some() {
             return Synced::Occupied;
         } else if let Some(guard) =
-            ours.filter(|it| it.version > spec.version || it.incarnation > incarnation || buried)
+            ours.filter(|it| it.version > spec.version || it.incarnation > incarnation || is_deleted)
         {
             return Synced::Stale(guard.version);
         } else if self.stream.is_some() && !replaces && spec.fresh && same.is_none() {
@@ -39,12 +41,12 @@ impl Shard {
         if guard.is_live() && self.stream.is_none() {
             guard.producers.clear();
             guard.run = None;
-            guard.groups.values_mut().for_each(|fence| fence.acked.clear());
+            guard.groups.values_mut().for_each(|guarded| guarded.acked.clear());
         }
         let stream = self.stream.get_or_insert_default();
-        let mut news = sync_gate(guard, stream, spec) || found.is_none();
+        let mut notify = sync_gate(guard, stream, spec) || found.is_none();
         for group in &spec.groups {
-            news |= sync_group(guard, stream, group, found != Some(spec.version));
+            notify |= sync_group(guard, stream, group, found != Some(spec.version));
         }
         let names = Vec::from_iter(spec.groups.iter().map(|group| &group.name));
         let is_gone = |name: &GroupName| match &spec.delta {
@@ -53,13 +55,13 @@ impl Shard {
         };
         for (name, _) in guard.groups.extract_if(.., |name, _| is_gone(name)) {
             stream.groups.remove(&name);
-            news = true;
+            notify = true;
         }
-        self.effects.rang |= news;
+        self.effects.rang |= notify;
         match self.inspect(&spec.shard) {
             Inspected::Found(mut view) => {
                 if let Some(delta) = &spec.delta {
-                    self.narrow(&mut view, &names, delta.after, &delta.removed);
+                    self.make_partial(&mut view, &names, delta.after, &delta.removed);
                 }
                 Synced::Done { found, view }
             }
@@ -67,27 +69,35 @@ impl Shard {
         }
     }
 
-    /// Describes what `inspect` asks for, and rings if it finds news.
+    /// Describes what `inspect` asks for, and notifies readers if there are entries that they were not told of.
     pub fn inspect_for(&mut self, inspect: &Inspect) -> Inspected {
         let Inspected::Found(mut view) = self.inspect(&inspect.shard) else { return Inspected::Missing };
         self.effects.rang |= view.length > 0 && inspect.announced.is_some_and(|id| id != view.last);
         if let Some(only) = &inspect.only {
             let grown = only.if_grown.iter().filter(|_| view.last != only.after);
             let names = Vec::from_iter(only.groups.iter().chain(grown));
-            self.narrow(&mut view, &names, only.after, &[]);
+            self.make_partial(&mut view, &names, only.after, &[]);
         }
         Inspected::Found(view)
     }
 
     /// Makes a view partial, unless it lacks one of `names`.
-    fn narrow(&self, view: &mut ShardView, names: &[&GroupName], after: EntryId, removed: &[GroupName]) {
+    fn make_partial(
+        &self,
+        view: &mut ShardView,
+        names: &[&GroupName],
+        after: EntryId,
+        removed: &[GroupName],
+    ) {
         if names.iter().all(|name| view.group(name).is_some()) {
             view.groups.retain(|group| names.contains(&&group.name));
             for group in view.groups.iter_mut().filter(|group| group.pending == 0) {
                 let (Some(guard), Some(stream)) = (&self.guard, &self.stream) else { return };
-                if let fence @ &Fence { claimed: true, position, read, .. } = &guard.groups[&group.name] {
+                if let guarded @ &GuardGroup { claimed: true, position, read, .. } =
+                    &guard.groups[&group.name]
+                {
                     *group =
-                        describe(stream, &group.name, fence, &Group { position, read, ..Group::default() });
+                        describe(stream, &group.name, guarded, &Group { position, read, ..Group::default() });
                 }
             }
             let first_new = self.entries().map(|entry| entry.id).find(|&id| id > after);
@@ -98,12 +108,13 @@ impl Shard {
     /// Describes the shard.
     pub fn inspect(&self, shard: &ShardRef) -> Inspected {
         let guard = self.guard.as_ref().filter(|guard| guard.incarnation == shard.incarnation);
-        let (Some(guard @ Guard { life: Life::Live(gate), .. }), Some(stream)) = (guard, &self.stream) else {
+        let (Some(guard @ Guard { state: GuardState::Live(gate), .. }), Some(stream)) = (guard, &self.stream)
+        else {
             return Inspected::Missing;
         };
         let groups = guard.groups.iter();
-        let groups =
-            groups.filter_map(|(name, fence)| Some(describe(stream, name, fence, stream.groups.get(name)?)));
+        let groups = groups
+            .filter_map(|(name, guarded)| Some(describe(stream, name, guarded, stream.groups.get(name)?)));
         Inspected::Found(ShardView {
             version: guard.version,
             generation: guard.generation,
@@ -143,23 +154,23 @@ impl Shard {
         let ours = self.guard.as_ref().filter(|guard| guard.cluster == delete.cluster);
         let same = ours.is_some_and(|guard| guard.incarnation == incarnation);
         let holds_any = |guard: &Guard| {
-            let has_letters = guard.groups.values().any(|fence| fence.letters > 0);
-            self.stream.as_ref().is_some_and(|stream| stream.length() > 0 || has_letters)
+            let has_dead_letters = guard.groups.values().any(|guarded| guarded.dead_letters > 0);
+            self.stream.as_ref().is_some_and(|stream| stream.length() > 0 || has_dead_letters)
         };
         match ours {
             None if self.guard.is_some() || self.stream.is_some() => return Deleted::Done,
             Some(guard) if guard.incarnation > incarnation => return Deleted::Done,
             Some(guard) if guard.version > delete.version => return Deleted::Stale,
-            Some(guard) if same && guard.life == Life::Deleted => return Deleted::Done,
+            Some(guard) if same && guard.state == GuardState::Deleted => return Deleted::Done,
             Some(guard) if same && delete.only_if_empty && holds_any(guard) => return Deleted::NotEmpty,
             _ => {}
         }
         let last = if same || ours.is_some_and(Guard::is_live) { self.unlink() } else { None };
         self.guard.take_if(|_| !same);
         let guard = self.guard.get_or_insert_with(|| Guard::new(&delete.cluster, incarnation));
-        guard.groups.values_mut().for_each(|fence| fence.letters = 0);
+        guard.groups.values_mut().for_each(|guarded| guarded.dead_letters = 0);
         guard.losses.reports = Default::default();
-        guard.life = if delete.only_if_empty { Life::Removed } else { Life::Deleted };
+        guard.state = if delete.only_if_empty { GuardState::Removed } else { GuardState::Deleted };
         (guard.version, guard.last, self.effects.rang) = (delete.version, last.or(guard.last), true);
         Deleted::Done
     }
@@ -172,32 +183,32 @@ impl Shard {
     }
 }
 
-fn describe(stream: &Stream, name: &GroupName, fence: &Fence, group: &Group) -> GroupView {
+fn describe(stream: &Stream, name: &GroupName, guarded: &GuardGroup, group: &Group) -> GroupView {
     GroupView {
         name: name.clone(),
-        incarnation: fence.incarnation,
-        epoch: fence.epoch,
+        incarnation: guarded.incarnation,
+        epoch: guarded.epoch,
         position: group.position,
         next_unread: stream.next_unread(group),
         pending: group.pending.len() as u64,
         holders: stream.holders(group),
         lag: Some(stream.lag(group)),
-        dead_letters: fence.letters,
+        dead_letters: guarded.dead_letters,
     }
 }
 
-/// Returns whether readers must hear of it.
+/// Returns whether readers must be notified.
 fn sync_gate(guard: &mut Guard, stream: &mut Stream, spec: &ShardSpec) -> bool {
-    let (generation, life) = (spec.generation, Life::Live(spec.gate));
+    let (generation, state) = (spec.generation, GuardState::Live(spec.gate));
     let leads = generation >= guard.generation;
-    let unchanged = (generation, life) == (guard.generation, guard.life);
+    let unchanged = (generation, state) == (guard.generation, guard.state);
     let own_cut =
         guard.cuts.get(&generation).copied().filter(|_| unchanged && spec.gate == Gate::Sealed || !leads);
     (guard.version, guard.max_len, guard.overflow) = (spec.version, spec.max_len, spec.overflow);
     if leads {
-        (guard.generation, guard.life) = (generation, life);
+        (guard.generation, guard.state) = (generation, state);
     } else if !guard.is_live() {
-        guard.life = Life::Live(Gate::Closed);
+        guard.state = GuardState::Live(Gate::Closed);
     }
     let floors = spec.cuts.iter().map(|&(_, cut)| cut).chain(guard.last.take()).chain(own_cut);
     stream.last = floors.fold(stream.last, Ord::max);
@@ -215,29 +226,29 @@ fn sync_gate(guard: &mut Guard, stream: &mut Stream, spec: &ShardSpec) -> bool {
     leads && !unchanged
 }
 
-/// Returns whether readers must hear of it.
+/// Returns whether readers must be notified.
 fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec, may_reset: bool) -> bool {
     let name = &spec.name;
-    if guard.groups.get(name).is_some_and(|fence| fence.incarnation < spec.incarnation) {
+    if guard.groups.get(name).is_some_and(|guarded| guarded.incarnation < spec.incarnation) {
         guard.groups.remove(name);
         stream.groups.remove(name);
     }
-    let mark = |fence: &Fence| (fence.epoch, fence.claimed, fence.reset);
-    let before = guard.groups.get(name).map(mark);
-    let new = || Fence { incarnation: spec.incarnation, ..Fence::default() };
-    let fence = guard.groups.entry(name.clone()).or_insert_with(new);
+    let fingerprint = |guarded: &GuardGroup| (guarded.epoch, guarded.claimed, guarded.reset);
+    let before = guard.groups.get(name).map(fingerprint);
+    let new = || GuardGroup { incarnation: spec.incarnation, ..GuardGroup::default() };
+    let guarded = guard.groups.entry(name.clone()).or_insert_with(new);
     if !stream.groups.contains_key(name) {
         stream.groups.insert(name.clone(), Group { read: Some(stream.removed()), ..Group::default() });
-        fence.claimed = false;
+        guarded.claimed = false;
     }
-    let raises = spec.epoch > fence.epoch;
+    let raises = spec.epoch > guarded.epoch;
     if raises {
-        (fence.epoch, fence.claimed) = (spec.epoch, false);
+        (guarded.epoch, guarded.claimed) = (spec.epoch, false);
     }
     let mut target = None;
-    if let Some((version, reset)) = spec.reset.filter(|&(version, _)| may_reset && version > fence.reset) {
-        (fence.reset, fence.claimed) = (version, false);
-        (fence.acked, fence.skipped, fence.tallies) = Default::default();
+    if let Some((version, reset)) = spec.reset.filter(|&(version, _)| may_reset && version > guarded.reset) {
+        (guarded.reset, guarded.claimed) = (version, false);
+        (guarded.acked, guarded.skipped, guarded.stored_attempts) = Default::default();
         stream.retain_pending(name, |_| false);
         target = Some(match reset {
             Reset::Latest => stream.last,
@@ -252,5 +263,5 @@ fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec, may_rese
     if let Some(position) = target {
         stream.set_position(name, position, Some(stream.true_count(position)));
     }
-    before != Some(mark(fence))
+    before != Some(fingerprint(guarded))
 }

@@ -5,40 +5,41 @@ use std::cmp::Ordering;
 use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link, ReadPlan};
 use rsc_protocol::{Entry, EntryId};
 
-use super::stream::Stream;
-use super::{Fence, Life, Shard};
+use crate::Shard;
+use crate::guard::{GuardGroup, GuardState};
+use crate::stream::Stream;
 
 impl Shard {
-    pub(super) fn check_grant(&self, grant: &Grant) -> Result<&Fence, Denied> {
+    pub(super) fn check_grant(&self, grant: &Grant) -> Result<&GuardGroup, Denied> {
         let guard = self.guard.as_ref().ok_or(Denied::NoGuard)?;
-        match (guard.incarnation.cmp(&grant.shard.incarnation), guard.life) {
+        match (guard.incarnation.cmp(&grant.shard.incarnation), guard.state) {
             (Ordering::Less, _) => return Err(Denied::NoGuard),
-            (Ordering::Greater, _) | (_, Life::Deleted) => return Err(Denied::Gone),
-            (_, Life::Removed) if grant.epoch.0 > guard.version.0 => return Err(Denied::NoGuard),
-            (_, Life::Removed) => return Err(Denied::Fenced),
-            (_, Life::Live(_)) => {}
+            (Ordering::Greater, _) | (_, GuardState::Deleted) => return Err(Denied::Gone),
+            (_, GuardState::Removed) if grant.epoch.0 > guard.version.0 => return Err(Denied::NoGuard),
+            (_, GuardState::Removed) => return Err(Denied::Fenced),
+            (_, GuardState::Live(_)) => {}
         }
         let absent =
             if guard.version.0 >= grant.group_incarnation.0 { Denied::Gone } else { Denied::NoGuard };
-        let fence = guard.groups.get(&grant.group).ok_or(absent)?;
-        match fence.incarnation.cmp(&grant.group_incarnation) {
+        let guarded = guard.groups.get(&grant.group).ok_or(absent)?;
+        match guarded.incarnation.cmp(&grant.group_incarnation) {
             Ordering::Less => Err(Denied::NoGuard),
             Ordering::Greater => Err(Denied::Gone),
-            Ordering::Equal if fence.epoch > grant.epoch => Err(Denied::Fenced),
-            Ordering::Equal => Ok(fence),
+            Ordering::Equal if guarded.epoch > grant.epoch => Err(Denied::Fenced),
+            Ordering::Equal => Ok(guarded),
         }
     }
 
     pub(super) fn check_claim(&self, grant: &Grant) -> Result<(), Denied> {
-        let fence = self.check_grant(grant)?;
-        if fence.epoch < grant.epoch || !fence.claimed { Err(Denied::Unclaimed) } else { Ok(()) }
+        let guarded = self.check_grant(grant)?;
+        if guarded.epoch < grant.epoch || !guarded.claimed { Err(Denied::Unclaimed) } else { Ok(()) }
     }
 
     /// The grant's group in the guard, and the stream if it has that group too.
-    pub(super) fn parts(&mut self, grant: &Grant) -> Result<(&mut Fence, &mut Stream), Denied> {
-        let fence = self.guard.as_mut().and_then(|guard| guard.groups.get_mut(&grant.group));
+    pub(super) fn parts(&mut self, grant: &Grant) -> Result<(&mut GuardGroup, &mut Stream), Denied> {
+        let guarded = self.guard.as_mut().and_then(|guard| guard.groups.get_mut(&grant.group));
         let stream = self.stream.as_mut().filter(|stream| stream.groups.contains_key(&grant.group));
-        fence.zip(stream).ok_or(Denied::NoGuard)
+        guarded.zip(stream).ok_or(Denied::NoGuard)
     }
 
     /// Raises the guard to the grant's epoch. `link` is the connection that asks.
@@ -47,28 +48,28 @@ impl Shard {
         link: Link,
         claim @ Claim { grant, seen, forked }: &Claim,
     ) -> Result<Claimed, Denied> {
-        let deposes = self.check_grant(grant)?.epoch < grant.epoch;
-        let (fence, stream) = self.parts(grant)?;
-        if deposes || !fence.claimed {
+        let takes_over = self.check_grant(grant)?.epoch < grant.epoch;
+        let (guarded, stream) = self.parts(grant)?;
+        if takes_over || !guarded.claimed {
             let actual = &stream.groups[&grant.group];
-            (fence.position, fence.read) = (actual.position, actual.read);
+            (guarded.position, guarded.read) = (actual.position, actual.read);
         }
-        let position = fence.position;
-        let count = stream.count_at(position, fence.read);
-        let missed = fence.read.map_or(0, |read| count.saturating_sub(read));
-        (fence.read, fence.epoch, fence.claimed) = (Some(count), grant.epoch, true);
-        fence.acked.retain(|&id| id > position);
-        stream.set_position(&grant.group, position, fence.read);
+        let position = guarded.position;
+        let count = stream.count_at(position, guarded.read);
+        let missed = guarded.read.map_or(0, |read| count.saturating_sub(read));
+        (guarded.read, guarded.epoch, guarded.claimed) = (Some(count), grant.epoch, true);
+        guarded.acked.retain(|&id| id > position);
+        stream.set_position(&grant.group, position, guarded.read);
         let missed = missed + stream.drop_trimmed_pending(&grant.group);
-        if deposes {
-            fence.skipped.clear();
+        if takes_over {
+            guarded.skipped.clear();
         }
-        let mut acked = Vec::from_iter(fence.acked.iter().chain(&fence.skipped).copied());
+        let mut acked = Vec::from_iter(guarded.acked.iter().chain(&guarded.skipped).copied());
         acked.sort_unstable();
         let claimed = Claimed {
             link,
             position,
-            entries_read: fence.read,
+            entries_read: guarded.read,
             orphans: stream.groups[&grant.group].pending.keys().next().is_some_and(|&id| id <= position),
             acked,
             seen_intact: seen
@@ -77,7 +78,7 @@ impl Shard {
             announced: None,
             missed,
         };
-        self.effects.rang |= deposes;
+        self.effects.rang |= takes_over;
         Ok(self.add_losses(claim, claimed))
     }
 
@@ -99,16 +100,16 @@ impl Shard {
         let orphans_through = fetch.orphans_through.filter(|&it| fetch.count > 0 && it > fetch.after);
         if let Some(through) = orphans_through {
             let (_, stream) = self.parts(grant)?;
-            let mut ghosts = Vec::new();
+            let mut trimmed_ids = Vec::new();
             let pending = stream.groups[&grant.group].pending.range(..=through);
             for id in pending.map(|(&id, _)| id).filter(|&id| id > fetch.after) {
                 match stream.entry_at(id) {
                     _ if entries.len() == fetch.count => break,
                     Some(entry) => entries.push(Entry::clone(entry)),
-                    None => ghosts.push(id),
+                    None => trimmed_ids.push(id),
                 }
             }
-            stream.retain_pending(&grant.group, |id| !ghosts.contains(&id));
+            stream.retain_pending(&grant.group, |id| !trimmed_ids.contains(&id));
         }
         let guard = self.guard.as_ref().filter(|_| self.stream.is_some()).ok_or(Denied::NoGuard)?;
         let ended = (guard.generation > grant.generation).then_some(EntryId::ZERO);
@@ -120,27 +121,27 @@ impl Shard {
     /// Moves the group's position forward for the grant that holds the claim.
     pub fn commit(&mut self, commit: &Commit) -> Result<Committed, Denied> {
         self.check_claim(&commit.grant)?;
-        let (fence, stream) = self.parts(&commit.grant)?;
+        let (guarded, stream) = self.parts(&commit.grant)?;
         let (name, through, counted) = (&commit.grant.group, commit.through, commit.entries_read);
-        let moves = fence.position < through;
+        let moves = guarded.position < through;
         if moves && !ever_held(stream, through) {
             return Err(Denied::Unclaimed);
         }
         let ahead = commit.release.as_deref().unwrap_or_default();
         stream.retain_pending(name, |id| id > through && !ahead.contains(&id));
         if moves {
-            fence.read = recount(stream, fence, commit).or(counted.filter(|&count| count < stream.added));
-            fence.position = through;
-            stream.set_position(name, through, fence.read);
+            guarded.read = recount(stream, guarded, commit).or(counted.filter(|&count| count < stream.added));
+            guarded.position = through;
+            stream.set_position(name, through, guarded.read);
         }
         if commit.release.is_some() {
-            let position = fence.position;
-            fence.acked.extend(ahead);
-            fence.acked.retain(|&id| id > position);
+            let position = guarded.position;
+            guarded.acked.extend(ahead);
+            guarded.acked.retain(|&id| id > position);
         }
-        let counts = fence.read.zip(counted).filter(|_| through == fence.position);
+        let counts = guarded.read.zip(counted).filter(|_| through == guarded.position);
         let missed = counts.map_or(0, |(read, counted)| read.saturating_sub(counted));
-        Ok(Committed { entries_read: fence.read, missed })
+        Ok(Committed { entries_read: guarded.read, missed })
     }
 }
 
@@ -149,12 +150,12 @@ fn ever_held(stream: &Stream, id: EntryId) -> bool {
     trimmed || stream.entry_at(id).is_some()
 }
 
-fn recount(stream: &Stream, fence: &Fence, commit: &Commit) -> Option<u64> {
+fn recount(stream: &Stream, guarded: &GuardGroup, commit: &Commit) -> Option<u64> {
     if commit.through == stream.last || Some(commit.through) == stream.newest() {
         return Some(stream.added);
     }
     let first = stream.first().filter(|&first| first <= commit.through)?;
-    let trimmed_unread = fence.position < first && fence.read.unwrap_or(0) < stream.removed();
+    let trimmed_unread = guarded.position < first && guarded.read.unwrap_or(0) < stream.removed();
     let too_high = commit.entries_read.is_some_and(|count| count >= stream.added);
     (trimmed_unread || too_high).then(|| stream.true_count(commit.through))
 }

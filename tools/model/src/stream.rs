@@ -83,7 +83,7 @@ impl Stream {
         self.removed() + self.rank(position) as u64
     }
 
-    /// The count at `position`. `stored` is taken where nothing speaks against it.
+    /// The number of entries up to `position`. Like the script, it trusts `stored` if that is plausible.
     pub(super) fn count_at(&self, position: EntryId, stored: Option<u64>) -> u64 {
         let (count, inside) = (self.true_count(position), self.removed() + 1..self.added);
         stored.filter(|stored| inside.contains(&count) && inside.contains(stored)).unwrap_or(count)
@@ -116,7 +116,7 @@ impl Stream {
         self.added - self.count_at(group.position, group.read) + self.held_pending(group).count() as u64
     }
 
-    /// What the slowest group has not read.
+    /// The lag of the slowest group.
     pub(super) fn unread(&self) -> u64 {
         self.groups.values().map(|group| self.lag(group)).max().unwrap_or(self.length())
     }

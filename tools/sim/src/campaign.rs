@@ -7,8 +7,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::bounds::{FULL_CAMPAIGN, SHOWN_FAILURES};
-use crate::{Coverage, Promise, Run, Violation, run};
+use crate::coverage::Coverage;
+use crate::limits::{FULL_CAMPAIGN, SHOWN_FAILURES};
+use crate::promise::{Promise, Violation};
+use crate::run::{Run, run};
 
 /// The sum of many runs. It prints as a report, with the command that replays each failure shown.
 #[derive(Debug, Default)]

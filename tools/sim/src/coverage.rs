@@ -2,27 +2,27 @@
 
 use std::fmt;
 
-macro_rules! seen {
+macro_rules! probes {
     ($($name:ident = $label:literal,)*) => {
         #[derive(Debug, Clone, Copy)]
-        pub(crate) enum Seen { $($name),* }
+        pub(crate) enum Probe { $($name),* }
 
         const LABELS: &[&str] = &[$($label),*];
     };
 }
 
-seen! {
+probes! {
     Dropped = "message dropped",
     Repeated = "message repeated",
     Delayed = "message delayed and overtaken",
     RanLate = "request ran after its sender gave up",
     SplitFetch = "fetch split between its entries and its proof",
     AbridgedFetch = "fetch cut short for its size",
-    CutOff = "process cut off",
+    Partitioned = "process cut off",
     ProxyRestart = "proxy restarted",
     Crash = "client crashed",
     Freeze = "process frozen",
-    Twin = "second process with one member id",
+    DuplicateMember = "second process with one member id",
     Election = "leader changed",
     Snapshot = "state restored from a snapshot",
     StaleReply = "deposed leader answered a heartbeat",
@@ -37,14 +37,14 @@ seen! {
     ClockRolledBack = "Redis's clock went back with its data",
     ReusedId = "lost record's id given to another",
     Blackout = "all went down, and Redis came back from an old dump",
-    OwedByCheckpoint = "loss that only a checkpoint could show",
-    OwedByClient = "loss that a client noticed",
-    OwedToProducer = "loss of an acknowledged record whose producer lives",
+    LossSeenByLeader = "loss that only a checkpoint could show",
+    LossSeenByClient = "loss that a client noticed",
+    LossOfLiveProducer = "loss of an acknowledged record whose producer lives",
     Repaired = "guards repaired",
     LossReported = "leader reported a loss",
     ProducerLoss = "producer reported a loss",
     ReaderLoss = "reader reported a loss",
-    OwedAfterRepair = "record checked after a repair",
+    CheckedAfterRepair = "record checked after a repair",
     SentinelFailover = "failover ordered from a Sentinel",
     ForcedFailover = "failover forced in a Cluster",
     PartlyConfirmed = "write acknowledged beside a frozen replica",
@@ -93,7 +93,7 @@ seen! {
     JvmDraining = "version 1 member listed a shard as draining",
     Orphans = "pending entries taken over",
     DroppedBatch = "version 1 batch taken from a lost shard and dropped",
-    LegacyWrite = "version 1 write",
+    V1Write = "version 1 write",
     Straggler = "version 1 write to a removed shard",
 }
 
@@ -108,8 +108,8 @@ impl Default for Coverage {
 }
 
 impl Coverage {
-    pub(crate) fn count(&mut self, seen: Seen) {
-        self.0[seen as usize] += 1;
+    pub(crate) fn count(&mut self, probe: Probe) {
+        self.0[probe as usize] += 1;
     }
 
     pub(crate) fn add(&mut self, other: &Self) {

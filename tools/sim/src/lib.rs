@@ -1,7 +1,7 @@
 //! A deterministic simulator: the real `rsc-core` and `rsc-logic`, in one thread on a virtual clock.
 //!
-//! A run is a function of its seed. The seed picks some features, a storm of them rages while every step is
-//! checked, and then the faults stop and the system must converge.
+//! A run is a function of its seed. The seed picks some features, which are injected during a fault phase while every
+//! step is checked. Then the faults stop, and the system must converge.
 
 /// Adds a line to the trace, if one is kept. The arguments are not evaluated otherwise.
 macro_rules! trace {
@@ -14,17 +14,22 @@ macro_rules! trace {
 }
 
 mod actors;
-mod bounds;
 mod campaign;
 mod check;
+mod clients;
 mod coverage;
-mod features;
+mod faults;
+mod feature;
+mod ids;
+mod limits;
+mod oracle;
 mod plan;
+mod promise;
 mod run;
 mod switchover;
 mod world;
 
 pub use campaign::Campaign;
-pub use check::{Promise, Violation};
 pub use coverage::Coverage;
+pub use promise::{Promise, Violation};
 pub use run::{Run, run};

@@ -10,19 +10,19 @@ use fastrand::Rng;
 use rsc_protocol::http::Create;
 use rsc_protocol::{KeyLayout, Overflow};
 
-use crate::bounds::{SHARDS, ms};
-use crate::features::{Feature, Temper};
+use crate::feature::{Feature, Severity};
+use crate::limits::{SHARDS, ms};
 
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub(crate) features: Vec<Feature>,
     /// Nothing breaks, so no grant may be lost.
-    pub(crate) gentle: bool,
-    pub(crate) storm: Duration,
-    /// A part of the storm with no strikes.
-    pub(crate) lull: Range<Duration>,
-    /// The longest time between two strikes, in milliseconds.
-    pub(crate) strike_gap_ms: u64,
+    pub(crate) graceful: bool,
+    pub(crate) fault_phase: Duration,
+    /// A part of the fault phase in which nothing is injected.
+    pub(crate) quiet_period: Range<Duration>,
+    /// The longest time between two injections, in milliseconds.
+    pub(crate) fault_gap_ms: u64,
     /// The longest time between two bursts of a producer, in milliseconds.
     pub(crate) send_gap_ms: u64,
     /// Each network fault hits one message in this many.
@@ -34,9 +34,10 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn draw(rng: &mut Rng) -> Self {
-        let gentle = rng.u8(..5) == 0;
-        let share = if gentle { 50 } else { rng.u8(15..60) };
-        let wanted = |it: &Feature| (!gentle || it.temper() == Temper::Gentle) && rng.u8(..100) < share;
+        let graceful = rng.u8(..5) == 0;
+        let share = if graceful { 50 } else { rng.u8(15..60) };
+        let wanted =
+            |it: &Feature| (!graceful || it.severity() == Severity::Graceful) && rng.u8(..100) < share;
         let features: Vec<_> = Feature::ALL.iter().copied().filter(wanted).collect();
         let has = |feature| features.contains(&feature);
         let (trims, bounded) = (has(Feature::Trim), has(Feature::PushBack) || has(Feature::DropOldest));
@@ -49,16 +50,16 @@ impl Plan {
             max_len: bounded.then(|| rng.u64(3..20)),
             overflow: has(Feature::DropOldest).then_some(Overflow::DropOldest),
             member_lease_ms: Some(rng.u64(2000..6000)),
-            rebalance_timeout_ms: (!gentle).then(|| rng.u64(500..8000)),
+            rebalance_timeout_ms: (!graceful).then(|| rng.u64(500..8000)),
             ..Create::default()
         };
-        // A removed shard stays for a minute, so some runs sit that out.
+        // A removed shard is kept for a minute, so some runs last longer than that.
         let long = trims && has(Feature::Reshard) && rng.u8(..3) == 0;
         Self {
-            gentle,
-            storm: ms(if long { rng.u64(70_000..80_000) } else { rng.u64(6000..20_000) }),
-            lull: if long { ms(6000)..ms(65_000) } else { Range::default() },
-            strike_gap_ms: rng.u64(300..2000),
+            graceful,
+            fault_phase: ms(if long { rng.u64(70_000..80_000) } else { rng.u64(6000..20_000) }),
+            quiet_period: if long { ms(6000)..ms(65_000) } else { Range::default() },
+            fault_gap_ms: rng.u64(300..2000),
             send_gap_ms: if long { 2000 } else { rng.u64(100..600) },
             odds: [10, 30, 100][rng.usize(..3)] * if long { 3 } else { 1 },
             keys: rng.u8(2..10),

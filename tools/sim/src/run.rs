@@ -1,17 +1,18 @@
-//! One run: the storm, the healing, and a last burst of records that must flow as if nothing had happened.
+//! One run: the fault phase, recovery, and a last burst of records that must flow normally.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use rsc_core::Op;
 
-use crate::actors::{Actor, consumer, legacy, producer};
-use crate::bounds::{CONVERGENCE, REPORTS, STEPS, TICK};
-use crate::check::{Promise, Violation};
+use crate::actors::{consumer, producer, v1};
+use crate::clients::{Actor, Consumer, V1Member};
 use crate::coverage::Coverage;
-use crate::features::{self, Feature};
-use crate::switchover;
+use crate::feature::Feature;
+use crate::limits::{CONVERGE_WITHIN, LOSS_REPORT_WITHIN, STEPS, TICK};
+use crate::promise::{Promise, Violation};
 use crate::world::World;
+use crate::{faults, switchover};
 
 /// What came of one seed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,7 +32,7 @@ pub struct Run {
 /// Runs one seed. Keeping a trace changes nothing else.
 pub fn run(seed: u64, traced: bool) -> Run {
     let (mut world, mut steps) = (World::new(seed, traced), 0);
-    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| live(&mut world, &mut steps))) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| simulate(&mut world, &mut steps))) {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         world.fail(Promise::Sanity, format!("panic: {}", text.unwrap_or_default()));
     }
@@ -45,7 +46,7 @@ pub fn run(seed: u64, traced: bool) -> Run {
     }
 }
 
-fn live(world: &mut World, steps: &mut u64) {
+fn simulate(world: &mut World, steps: &mut u64) {
     trace!(world, "{:?}", world.plan);
     world.elect();
     for _ in 0..world.rng.u8(1..=2) {
@@ -53,12 +54,12 @@ fn live(world: &mut World, steps: &mut u64) {
     }
     if world.plan.has(Feature::V1Producer) {
         let pid = world.spawn(None);
-        legacy::produce(world, pid, None);
+        v1::produce(world, pid, None);
     }
-    features::rage(world);
+    faults::inject_periodically(world);
     tick(world);
 
-    // Goes on until `time`, and tells whether all is still well.
+    // Runs until `time`. Returns false after a violation.
     let mut pass = |world: &mut World, time: Duration| {
         while world.now < time && world.oracle.violation.is_none() {
             world.advance();
@@ -69,18 +70,18 @@ fn live(world: &mut World, steps: &mut u64) {
         }
         world.oracle.violation.is_none()
     };
-    pass(world, world.plan.storm);
-    world.storm = false;
-    while world.now < world.calm_at && pass(world, world.calm_at) {}
+    pass(world, world.plan.fault_phase);
+    world.faults_on = false;
+    while world.now < world.faults_end_at && pass(world, world.faults_end_at) {}
     heal(world);
 
     let mut converge = |world: &mut World, at_least: Duration| {
         pass(world, world.now + at_least);
-        let deadline = world.now + CONVERGENCE;
+        let deadline = world.now + CONVERGE_WITHIN;
         while pass(world, world.now + TICK) {
-            restart_haunted_owners(world);
+            restart_owners_of_stray_entries(world);
             match world.has_converged() {
-                Ok(()) => return world.check_nothing_owed(),
+                Ok(()) => return world.check_all_delivered(),
                 Err(missing) if world.now > deadline => world.fail(Promise::Convergence, missing),
                 Err(_) => {}
             }
@@ -88,53 +89,49 @@ fn live(world: &mut World, steps: &mut u64) {
     };
     converge(world, Duration::ZERO);
     let first = world.sent();
-    let producers = world.actors().filter(|(_, actor)| matches!(actor, Actor::Producer(_)));
-    for pid in producers.map(|(pid, _)| pid).collect::<Vec<_>>() {
+    for pid in world.pids(|actor| matches!(actor, Actor::Producer(_))) {
         producer::send(world, pid);
     }
-    converge(world, if world.has_lost_records() { REPORTS } else { Duration::ZERO });
+    converge(world, if world.has_lost_records() { LOSS_REPORT_WITHIN } else { Duration::ZERO });
     world.check_losses_reported();
     world.check_flow(Promise::Convergence, first..world.sent());
 }
 
 fn tick(world: &mut World) {
-    world.look_for_repair();
-    if world.now >= world.truce_until {
+    world.detect_repair();
+    if world.now >= world.faults_paused_until {
         world.supervise();
     }
     world.after(TICK, tick);
 }
 
-/// Takes back what the operator did on purpose: pauses, and second processes.
+/// Resumes paused groups, and stops the consumers that should no longer run.
 fn heal(world: &mut World) {
     trace!(world, "== the faults are over");
-    for group in world.fleet.groups.iter().map(|team| team.name.clone()).collect::<Vec<_>>() {
+    for group in world.desired.groups.iter().map(|group| group.name.clone()).collect::<Vec<_>>() {
         world.submit(Op::SetPaused { stream: world.stream.clone(), group, paused: false });
     }
-    let seats = &world.fleet.seats;
-    let unwanted = world.actors().filter(|(_, actor)| {
-        matches!(actor, Actor::Consumer(it) if seats.iter().all(|seat| seat.member != it.member))
-    });
-    for pid in unwanted.map(|(pid, _)| pid).collect::<Vec<_>>() {
+    let members = &world.desired.members;
+    let is_unwanted = |it: &Consumer| members.iter().all(|desired| desired.member != it.member);
+    for pid in world.pids(|actor| matches!(actor, Actor::Consumer(it) if is_unwanted(it))) {
         consumer::close(world, pid);
     }
 }
 
-/// Entries under an owner's own name look like work in hand, even if a rollback or a dead namesake put them
-/// there. They wait for the shard's next grant, and this brings that about.
-fn restart_haunted_owners(world: &mut World) {
+/// Entries that are pending under an owner's name look like work in progress, even if a rollback or a dead process with
+/// the same id left them there. Only the shard's next grant takes them over, so this restarts the owner.
+fn restart_owners_of_stray_entries(world: &mut World) {
     let shards = world.coordinator.state.shards(&world.stream).unwrap_or_default();
-    let is_haunted = |it: &legacy::Member| {
+    let has_stray_pending = |it: &V1Member| {
         let (group, id) = &it.member;
         let idle = shards.iter().filter(|(index, _)| it.assigned.contains(index) && !it.busy.contains(index));
-        world.oracle.haunted.contains(group)
+        world.oracle.with_stray_pending.contains(group)
             && idle
                 .filter_map(|(_, shard)| world.redis.view(shard))
                 .flat_map(|view| view.groups)
                 .any(|seen| seen.name == *group && seen.holders.iter().any(|(name, _)| name == id.as_str()))
     };
-    let owners = world.actors().filter(|(_, actor)| matches!(actor, Actor::Legacy(it) if is_haunted(it)));
-    for pid in owners.map(|(pid, _)| pid).collect::<Vec<_>>() {
+    for pid in world.pids(|actor| matches!(actor, Actor::V1Member(it) if has_stray_pending(it))) {
         world.kill(pid, true);
     }
 }

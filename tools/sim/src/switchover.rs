@@ -11,11 +11,11 @@ use fastrand::Rng;
 use rsc_protocol::MinReplicas;
 use rsc_protocol::replication::{Confirmations, SentinelReport, Unconfirmed, Witnesses};
 
-use crate::bounds::SWITCHOVER_STEPS;
-use crate::check::{Promise, Violation};
-use crate::coverage::{Coverage, Seen};
+use crate::coverage::{Coverage, Probe};
+use crate::limits::SWITCHOVER_STEPS;
+use crate::promise::{Promise, Violation};
 
-/// A place in [`Deployment::servers`].
+/// An index into [`Deployment::servers`].
 type ServerId = usize;
 
 #[derive(Default)]
@@ -68,7 +68,7 @@ struct Deployment<'a> {
     primary: ServerId,
     failover: Option<Failover>,
     /// The Sentinel that took the last order.
-    orderer: usize,
+    failover_sentinel: usize,
     writers: [Writer; 3],
     writes: u32,
     acknowledged: Vec<u32>,
@@ -87,19 +87,19 @@ pub(crate) fn run(seed: u64, coverage: &mut Coverage, trace: Option<&mut String>
         rng,
         primary: 0,
         failover: None,
-        orderer: 0,
+        failover_sentinel: 0,
         writers: Default::default(),
         writes: 0,
         acknowledged: Vec::new(),
         coverage,
         trace,
     };
-    let (promise, detail) = deployment.live().err()?;
+    let (promise, detail) = deployment.simulate().err()?;
     Some(Violation { promise, at: Default::default(), detail })
 }
 
 impl Deployment<'_> {
-    fn live(&mut self) -> Result<(), (Promise, String)> {
+    fn simulate(&mut self) -> Result<(), (Promise, String)> {
         for _ in 0..SWITCHOVER_STEPS {
             let (server, writer) =
                 (self.rng.usize(..self.servers.len()), self.rng.usize(..self.writers.len()));
@@ -182,9 +182,9 @@ impl Deployment<'_> {
             writer.call = None;
         }
         if let Some(sentinel) = sentinel {
-            (self.orderer, self.sentinels[sentinel].is_promoting) = (sentinel, true);
+            (self.failover_sentinel, self.sentinels[sentinel].is_promoting) = (sentinel, true);
         }
-        self.coverage.count(if sentinel.is_some() { Seen::SentinelFailover } else { Seen::ForcedFailover });
+        self.coverage.count(if sentinel.is_some() { Probe::SentinelFailover } else { Probe::ForcedFailover });
         self.note(format_args!("a failover to server {to} is ordered, from Sentinel {sentinel:?}"));
         self.failover = Some(Failover { from: self.primary, to, sentinel });
     }
@@ -254,9 +254,9 @@ impl Deployment<'_> {
         }
         let verdict = confirmations.judge(self.min_replicas.required(true), &call.witnesses);
         match verdict {
-            Ok(()) if confirmations.is_partial() => self.coverage.count(Seen::PartlyConfirmed),
+            Ok(()) if confirmations.is_partial() => self.coverage.count(Probe::PartlyConfirmed),
             Err(Unconfirmed::Failover) if confirmations.confirmed > 0 => {
-                self.coverage.count(Seen::WitnessRefused)
+                self.coverage.count(Probe::WitnessRefused)
             }
             _ => {}
         }
@@ -268,7 +268,7 @@ impl Deployment<'_> {
     fn ask(&mut self, primary: ServerId, witness: usize, witnesses: &mut Witnesses) {
         let is_silent = self.rng.bool();
         match (witness.checked_sub(self.servers.len()), &mut witnesses.sentinels) {
-            (Some(index), Some(reports)) if index == self.orderer || !is_silent => {
+            (Some(index), Some(reports)) if index == self.failover_sentinel || !is_silent => {
                 let Sentinel { epoch, primary: named, is_promoting } = self.sentinels[index];
                 reports.push(SentinelReport { epoch, names_this_primary: named == primary, is_promoting });
             }

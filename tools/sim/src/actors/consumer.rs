@@ -1,7 +1,6 @@
 //! A process around the real [`Membership`] and its [`Reader`]s, which drives them as the SDK's tasks do.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
 use rsc_logic::consumer::{
     Answer, End, Errand, Failure, GrantId, MemberConfig, MemberEvent, Membership, Outcome, Reader,
@@ -10,27 +9,12 @@ use rsc_logic::consumer::{
 use rsc_protocol::shard::{Buried, Denied, Fetch, Grant, Link};
 use rsc_protocol::{Entry, GroupName, MemberId};
 
-use super::Actor;
-use crate::bounds::ms;
-use crate::check::Serial;
-use crate::coverage::Seen;
-use crate::features::Feature;
-use crate::world::{Broken, HeartbeatAnswer, HeartbeatRequest, Pid, World};
-
-pub(crate) struct Consumer {
-    pub(crate) member: (GroupName, MemberId),
-    pub(crate) readers: BTreeMap<GrantId, (Grant, Reader)>,
-    pub(crate) closing: bool,
-    membership: Membership,
-    config: ReaderConfig,
-    /// The most records that its handler takes at once.
-    batch: usize,
-    attempt_limit: Option<u32>,
-    /// The reader in the dock, and those that queue for it.
-    dock: VecDeque<GrantId>,
-    /// The heartbeat in flight, and its deadline.
-    beat: Option<(String, Duration)>,
-}
+use crate::clients::{Actor, Consumer};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::{Pid, Serial};
+use crate::limits::ms;
+use crate::world::{ConnectionError, HeartbeatAnswer, HeartbeatRequest, World};
 
 pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
     let pid = world.spawn(None);
@@ -41,7 +25,7 @@ pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
         instance: pid.to_string(),
         guarded: true,
         static_member: world.one_in(5),
-        shutdown_timeout: if world.plan.gentle { ms(25_000) } else { world.span(500..8000) },
+        shutdown_timeout: if world.plan.graceful { ms(25_000) } else { world.span(500..8000) },
     };
     trace!(world, "{pid} consumes: {config:?}");
     let consumer = Consumer {
@@ -55,9 +39,9 @@ pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
             retry: (ms(20), ms(100)),
         },
         batch: if world.one_in(4) { 3 } else { 1 },
-        attempt_limit: world.strikes(Feature::DeadLetters, 2).then(|| world.rng.u32(1..4)),
-        dock: VecDeque::new(),
-        beat: None,
+        attempt_limit: world.injects(Feature::DeadLetters, 2).then(|| world.rng.u32(1..4)),
+        isolation_queue: VecDeque::new(),
+        in_flight: None,
     };
     world.process(pid).actor = Some(Actor::Consumer(Box::new(consumer)));
     wake(world, pid);
@@ -72,7 +56,7 @@ pub(crate) fn close(world: &mut World, pid: Pid) {
     });
 }
 
-pub(crate) fn ring(world: &mut World, pid: Pid, id: GrantId) {
+fn notify(world: &mut World, pid: Pid, id: GrantId) {
     with_reader(world, pid, id, |_, reader| reader.ring());
 }
 
@@ -80,9 +64,9 @@ fn wake(world: &mut World, pid: Pid) {
     with(world, pid, |_, _| {});
 }
 
-fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
+fn on_reply(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
     with(world, pid, |world, consumer| {
-        consumer.beat.take_if(|(id, _)| id == request_id);
+        consumer.in_flight.take_if(|(id, _)| id == request_id);
         match answer {
             Ok(reply) => consumer.membership.on_reply(world.now, reply),
             Err(code) => consumer.membership.on_failure(world.now, request_id, code),
@@ -103,7 +87,7 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
     let Some(Actor::Consumer(mut consumer)) = world.process(pid).actor.take() else { return };
     let now = world.now;
     change(world, &mut consumer);
-    if let Some((id, _)) = consumer.beat.take_if(|(_, deadline)| *deadline <= now) {
+    if let Some((id, _)) = consumer.in_flight.take_if(|(_, deadline)| *deadline <= now) {
         consumer.membership.on_failure(now, &id, None);
         world.hang_up(pid, Some(id));
     }
@@ -114,7 +98,7 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
         match event {
             MemberEvent::Start(id, grant) => {
                 world.check_start(pid, &consumer.member.1, &grant);
-                world.redis.listeners.push((pid, id, grant.shard.key.clone()));
+                world.redis.listeners.push((pid, id, grant.shard.key.clone(), notify));
                 let mut reader = Reader::new(grant.clone(), consumer.config, world.rng.u64(..));
                 if let Some(attempts) = consumer.attempt_limit {
                     reader = reader.with_attempt_limit(attempts);
@@ -131,18 +115,18 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
             }
         }
     }
-    if let Some(beat) = consumer.membership.poll_heartbeat(now) {
+    if let Some(heartbeat) = consumer.membership.poll_heartbeat(now) {
         // The one that it replaces stays open.
-        consumer.beat = Some((beat.body.request_id.clone(), now + beat.timeout));
+        consumer.in_flight = Some((heartbeat.body.request_id.clone(), now + heartbeat.timeout));
         world.send_heartbeat(HeartbeatRequest {
             from: pid,
             member: consumer.member.clone(),
-            body: beat.body,
-            hear,
+            body: heartbeat.body,
+            on_reply,
         });
     }
     let timers = consumer.readers.values().filter_map(|(_, reader)| reader.wake_at(now));
-    let deadline = consumer.beat.as_ref().map(|(_, deadline)| *deadline);
+    let deadline = consumer.in_flight.as_ref().map(|(_, deadline)| *deadline);
     if let Some(at) = timers.chain(consumer.membership.wake_at()).chain(deadline).min() {
         world.set_alarm(pid, at, wake);
     }
@@ -152,9 +136,9 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
 impl Consumer {
     fn drive_readers(&mut self, world: &mut World, pid: Pid) {
         loop {
-            let before = self.dock.clone();
+            let before = self.isolation_queue.clone();
             self.drive_each_reader(world, pid);
-            if self.dock == before {
+            if self.isolation_queue == before {
                 return;
             }
         }
@@ -163,14 +147,14 @@ impl Consumer {
     fn drive_each_reader(&mut self, world: &mut World, pid: Pid) {
         self.readers.retain(|&id, (grant, reader)| {
             while let Some(errand) = reader.poll_errand(world.now) {
-                run_errand(world, pid, id, errand, &mut self.dock);
+                run_retry_action(world, pid, id, errand, &mut self.isolation_queue);
             }
-            if self.dock.front() == Some(&id) {
+            if self.isolation_queue.front() == Some(&id) {
                 reader.on_entered();
             }
             while reader.has_work(world.now) && handle(world, pid, id, grant, reader, self.batch) {}
             while let Some(request) = reader.poll_request(world.now) {
-                ask(world, pid, id, request);
+                send_request(world, pid, id, request);
             }
             while let Some(event) = reader.poll_event() {
                 trace!(world, "{pid} {} {event:?}", grant.shard.key);
@@ -181,10 +165,10 @@ impl Consumer {
             }
             let Some(end) = reader.end() else { return true };
             trace!(world, "{pid} {} epoch {} ends: {end:?}", grant.shard.key, grant.epoch);
-            world.saw(if end == End::Released { Seen::Released } else { Seen::Lost });
+            world.hit(if end == End::Released { Probe::Released } else { Probe::Lost });
             world.check_end(pid, grant, end);
             world.redis.listeners.retain(|listener| (listener.0, listener.1) != (pid, id));
-            self.dock.retain(|&queued| queued != id);
+            self.isolation_queue.retain(|&queued| queued != id);
             self.membership.ended(world.now, id);
             false
         });
@@ -205,21 +189,21 @@ fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut 
         "{pid} starts {serials:?} of {} for {} epoch {}", grant.shard.key, grant.group, grant.epoch
     );
     world.check_delivery(grant, &serials);
-    let stalls = world.strikes(Feature::SlowHandlers, 20);
+    let stalls = world.injects(Feature::SlowHandlers, 20);
     let takes = if stalls { world.long_delay() / 2 } else { world.span(0..25) };
     // While the flow of records is measured, handlers must be able to keep up.
-    let takes = if world.now < world.truce_until { takes / 8 } else { takes };
+    let takes = if world.now < world.faults_paused_until { takes / 8 } else { takes };
     let grant = grant.clone();
     world.on(pid, takes, move |world| {
         with_reader(world, pid, id, |world, reader| {
-            if world.strikes(Feature::DeadLetters, 12) {
+            if world.injects(Feature::DeadLetters, 12) {
                 // Only a batch's last, so that the check of key-order holds for the others.
                 trace!(world, "{pid} gives up {:?}", serials.last());
                 reader.give_up(ids[ids.len() - 1], 1, "odd");
                 serials.pop();
             }
-            if world.strikes(Feature::FailingHandlers, 8) {
-                world.saw(Seen::HandlerFailed);
+            if world.injects(Feature::FailingHandlers, 8) {
+                world.hit(Probe::HandlerFailed);
                 return reader.fail(world.now, ticket);
             }
             trace!(world, "{pid} handled {serials:?} for {}", grant.group);
@@ -230,18 +214,24 @@ fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut 
     true
 }
 
-fn flatten<T>(result: Result<Result<T, Denied>, Broken>) -> Answer<T> {
+fn flatten<T>(result: Result<Result<T, Denied>, ConnectionError>) -> Answer<T> {
     result.map_err(|_| Failure::Redis)?.map_err(Failure::Denied)
 }
 
-fn run_errand(world: &mut World, pid: Pid, id: GrantId, errand: Errand, dock: &mut VecDeque<GrantId>) {
+fn run_retry_action(
+    world: &mut World,
+    pid: Pid,
+    id: GrantId,
+    errand: Errand,
+    isolation_queue: &mut VecDeque<GrantId>,
+) {
     trace!(world, "{pid} {errand:?}");
     match errand {
         Errand::Enter => {
-            world.saw(Seen::Trial);
-            dock.push_back(id);
+            world.hit(Probe::Trial);
+            isolation_queue.push_back(id);
         }
-        Errand::Leave => dock.retain(|&queued| queued != id),
+        Errand::Leave => isolation_queue.retain(|&queued| queued != id),
         Errand::Bury(bury) => {
             let key = bury.grant.shard.key.clone();
             let run = move |world: &mut World, _| {
@@ -249,11 +239,11 @@ fn run_errand(world: &mut World, pid: Pid, id: GrantId, errand: Errand, dock: &m
                 let answer = world.on_shard(&grant.shard.key, |shard, _| shard.bury(&bury));
                 match answer {
                     Ok(Buried::Stored(_)) => {
-                        world.saw(Seen::DeadLetter);
+                        world.hit(Probe::DeadLetter);
                         world.check_owner(grant, "stored a dead letter");
-                        world.note_letter(&grant.shard.key, &grant.group, Some(grant), bury.id);
+                        world.note_dead_letter(&grant.shard.key, &grant.group, Some(grant), bury.id);
                     }
-                    Ok(Buried::Settled) => world.saw(Seen::RepeatedLetter),
+                    Ok(Buried::Settled) => world.hit(Probe::RepeatedLetter),
                     _ => {}
                 }
                 answer
@@ -274,7 +264,7 @@ fn run_errand(world: &mut World, pid: Pid, id: GrantId, errand: Errand, dock: &m
     }
 }
 
-fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
+fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
     match request {
         Request::Claim(claim) => {
             let key = claim.grant.shard.key.clone();
@@ -289,22 +279,22 @@ fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
                 with_reader(world, pid, id, |world, reader| reader.on_claimed(world.now, flatten(answer)));
             });
         }
-        Request::Fetch(fetch) if world.strikes(Feature::Delay, 4) => {
-            world.saw(Seen::SplitFetch);
+        Request::Fetch(fetch) if world.injects(Feature::Delay, 4) => {
+            world.hit(Probe::SplitFetch);
             let key = fetch.grant.shard.key.clone();
             let run = move |world: &mut World, link| {
                 (link, world.on_shard(&fetch.grant.shard.key, |shard, _| shard.xread(&fetch)), fetch)
             };
             world.call_redis(pid, key, run, move |world, answer| match answer {
-                Ok((link, entries, fetch)) => prove(world, pid, id, fetch, Some((link, entries))),
+                Ok((link, entries, fetch)) => finish_fetch(world, pid, id, fetch, Some((link, entries))),
                 Err(_) => {
                     with_reader(world, pid, id, |world, it| it.on_fetched(world.now, Err(Failure::Redis)))
                 }
             });
         }
-        Request::Fetch(fetch) => prove(world, pid, id, fetch, None),
+        Request::Fetch(fetch) => finish_fetch(world, pid, id, fetch, None),
         Request::Commit(commit) => {
-            let (key, claimed_in) = (commit.grant.shard.key.clone(), world.history_of_claim(&commit.grant));
+            let (key, claimed_in) = (commit.grant.shard.key.clone(), world.restarts_at_claim(&commit.grant));
             let run = move |world: &mut World, _| {
                 let Grant { shard, group, epoch, .. } = &commit.grant;
                 let answer = world.on_shard(&shard.key, |shard, _| shard.commit(&commit));
@@ -316,10 +306,10 @@ fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
                 );
                 match answer {
                     Ok(_) => {
-                        world.excuse_blind_commit(&commit, claimed_in);
+                        world.excuse_commit_across_rollback(&commit, claimed_in);
                         world.check_commit(&commit);
                     }
-                    Err(Denied::Fenced) => world.saw(Seen::FencedCommit),
+                    Err(Denied::Fenced) => world.hit(Probe::FencedCommit),
                     Err(_) => {}
                 }
                 answer
@@ -332,12 +322,12 @@ fn ask(world: &mut World, pid: Pid, id: GrantId, request: Request) {
 }
 
 /// Runs a fetch, or what is left of it if its entries were `read` earlier.
-fn prove(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Option<(Link, Vec<Entry>)>) {
+fn finish_fetch(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Option<(Link, Vec<Entry>)>) {
     let key = fetch.grant.shard.key.clone();
     let run = move |world: &mut World, link| {
         // Both halves go over one connection.
         if read.as_ref().is_some_and(|(first, _)| *first != link) {
-            return Err(Broken { may_have_run: true });
+            return Err(ConnectionError { may_have_run: true });
         }
         let mut answer = world.on_shard(&fetch.grant.shard.key, |shard, _| {
             let entries = read.map_or_else(|| shard.xread(&fetch), |(_, entries)| entries);
@@ -346,15 +336,15 @@ fn prove(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Option<(L
         // Records have no size here, so any answer may be one that was too large.
         if let Ok(fetched) = &mut answer
             && fetched.entries.len() > 1
-            && world.strikes(Feature::Delay, 4)
+            && world.injects(Feature::Delay, 4)
         {
-            world.saw(Seen::AbridgedFetch);
+            world.hit(Probe::AbridgedFetch);
             fetched.entries.truncate(world.rng.usize(1..fetched.entries.len()));
             fetched.abridged = fetch.orphans_through.is_none();
         }
         match answer {
             Ok(_) => world.check_owner(&fetch.grant, "fetched"),
-            Err(Denied::Fenced) => world.saw(Seen::FencedFetch),
+            Err(Denied::Fenced) => world.hit(Probe::FencedFetch),
             Err(_) => {}
         }
         Ok(answer)

@@ -1,37 +1,24 @@
 //! A process around the real [`Producer`], which drives it as the SDK's task does.
 
-use std::time::Duration;
-
 use rsc_logic::producer::{Action, Call, CheckCall, Config, Fault, Producer};
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Refusal};
-use rsc_protocol::{Generation, Incarnation, Version};
 
-use super::Actor;
-use crate::bounds::ms;
-use crate::check::Serial;
-use crate::coverage::Seen;
-use crate::world::{Broken, Pid, World};
-
-pub(crate) struct Sender {
-    pub(crate) logic: Producer<Serial>,
-    /// Of the newest routing that it has.
-    pub(crate) routed: (Incarnation, Generation),
-    version: Version,
-    watch_at: Duration,
-    /// Its stream is gone, so it exits once every send has its outcome.
-    orphaned: bool,
-}
+use crate::clients::{Actor, ProducerActor};
+use crate::coverage::Probe;
+use crate::ids::{Pid, Serial};
+use crate::limits::ms;
+use crate::world::{ConnectionError, World};
 
 pub(super) fn start(world: &mut World, routing: &Routing) -> Pid {
-    let hasty = !world.plan.gentle && world.storm && world.one_in(2);
+    let short_timeout = !world.plan.graceful && world.faults_on && world.one_in(2);
     let config = Config {
-        timeout: world.span(if hasty { 1000..4000 } else { 15_000..20_000 }),
+        timeout: world.span(if short_timeout { 1000..4000 } else { 15_000..20_000 }),
         batch_records: world.rng.usize(1..6),
         ..Config::default()
     };
     let seed = world.rng.u64(..);
-    let pid = world.spawn(Some(Actor::Producer(Box::new(Sender {
+    let pid = world.spawn(Some(Actor::Producer(Box::new(ProducerActor {
         logic: Producer::new(config, routing, seed),
         routed: (routing.incarnation, routing.generation),
         version: routing.metadata_version,
@@ -47,7 +34,7 @@ pub(super) fn start(world: &mut World, routing: &Routing) -> Pid {
 fn keep_sending(world: &mut World, pid: Pid) {
     let gap = world.span(1..world.plan.send_gap_ms);
     world.on(pid, gap, move |world| {
-        if world.storm {
+        if world.faults_on {
             send(world, pid);
             keep_sending(world, pid);
         }
@@ -56,31 +43,31 @@ fn keep_sending(world: &mut World, pid: Pid) {
 
 /// Sends a burst of records.
 pub(crate) fn send(world: &mut World, pid: Pid) {
-    with(world, pid, |world, sender| {
-        for _ in 0..if sender.orphaned { 0 } else { world.rng.u8(1..5) } {
+    with(world, pid, |world, actor| {
+        for _ in 0..if actor.orphaned { 0 } else { world.rng.u8(1..5) } {
             let key = (!world.one_in(10)).then(|| world.rng.u8(..world.plan.keys));
             let (serial, record) = world.new_record(Some(pid), key);
-            sender.logic.enqueue(world.now, record, serial);
+            actor.logic.enqueue(world.now, record, serial);
         }
     });
 }
 
 /// The answer to a routing request, in the form of [`World::routing`].
-pub(crate) fn on_routing(world: &mut World, pid: Pid, answer: Option<Option<Routing>>) {
-    with(world, pid, |world, sender| {
-        sender.watch_at = world.now + ms(if answer.is_some() { 25 } else { 300 });
+fn on_routing(world: &mut World, pid: Pid, answer: Option<Option<Routing>>) {
+    with(world, pid, |world, actor| {
+        actor.watch_at = world.now + ms(if answer.is_some() { 25 } else { 300 });
         match answer {
             Some(Some(routing)) => {
-                sender.orphaned |= routing.incarnation > sender.routed.0;
-                sender.version = sender.version.max(routing.metadata_version);
-                sender.routed.1 = sender.routed.1.max(routing.generation);
-                sender.logic.on_routing(&routing);
+                actor.orphaned |= routing.incarnation > actor.routed.0;
+                actor.version = actor.version.max(routing.metadata_version);
+                actor.routed.1 = actor.routed.1.max(routing.generation);
+                actor.logic.on_routing(&routing);
             }
             Some(None) => {
-                sender.orphaned = true;
-                sender.logic.on_stream_missing();
+                actor.orphaned = true;
+                actor.logic.on_stream_missing();
             }
-            None => sender.logic.on_routing_error("no quorum".into()),
+            None => actor.logic.on_routing_error("no quorum".into()),
         }
     });
 }
@@ -90,28 +77,28 @@ fn wake(world: &mut World, pid: Pid) {
 }
 
 /// Changes the producer, and carries out all that it then wants.
-fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Sender)) {
-    let Some(Actor::Producer(mut sender)) = world.process(pid).actor.take() else { return };
-    change(world, &mut sender);
-    while let Some(action) = sender.logic.poll(world.now) {
+fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut ProducerActor)) {
+    let Some(Actor::Producer(mut actor)) = world.process(pid).actor.take() else { return };
+    change(world, &mut actor);
+    while let Some(action) = actor.logic.poll(world.now) {
         match action {
             Action::Append(call, request) => append(world, pid, call, request),
             Action::Check(call, request) => check(world, pid, call, request),
             Action::Done(serial, outcome) => world.check_outcome(serial, outcome),
-            Action::FetchRouting => sender.watch_at = sender.watch_at.min(world.now + ms(500)),
+            Action::FetchRouting => actor.watch_at = actor.watch_at.min(world.now + ms(500)),
             Action::LostWrites(loss) => world.check_producer_loss(pid, &loss),
         }
     }
-    if sender.orphaned && sender.logic.is_settled() {
+    if actor.orphaned && actor.logic.is_settled() {
         return world.kill(pid, true);
     }
-    if sender.watch_at <= world.now {
-        sender.watch_at = world.now + ms(5000);
-        world.watch_routing(pid, sender.version);
+    if actor.watch_at <= world.now {
+        actor.watch_at = world.now + ms(5000);
+        world.watch_routing(pid, actor.version, on_routing);
     }
-    let wake_at = sender.logic.next_timer().map_or(sender.watch_at, |at| at.min(sender.watch_at));
+    let wake_at = actor.logic.next_timer().map_or(actor.watch_at, |at| at.min(actor.watch_at));
     world.set_alarm(pid, wake_at, wake);
-    world.process(pid).actor = Some(Actor::Producer(sender));
+    world.process(pid).actor = Some(Actor::Producer(actor));
 }
 
 fn append(world: &mut World, pid: Pid, call: Call, request: Append) {
@@ -129,18 +116,18 @@ fn append(world: &mut World, pid: Pid, call: Call, request: Append) {
             serials()
         );
         match answer {
-            Appended::Stored { .. } if !wrote => world.saw(Seen::RepeatedAppend),
-            Appended::Refused(Refusal::Voided) => world.saw(Seen::Voided),
-            Appended::Refused(Refusal::Sealed) => world.saw(Seen::Sealed),
-            Appended::Refused(Refusal::StaleGeneration) => world.saw(Seen::StaleGeneration),
-            Appended::Refused(Refusal::Full) => world.saw(Seen::Full),
+            Appended::Stored { .. } if !wrote => world.hit(Probe::RepeatedAppend),
+            Appended::Refused(Refusal::Voided) => world.hit(Probe::Voided),
+            Appended::Refused(Refusal::Sealed) => world.hit(Probe::Sealed),
+            Appended::Refused(Refusal::StaleGeneration) => world.hit(Probe::StaleGeneration),
+            Appended::Refused(Refusal::Full) => world.hit(Probe::Full),
             _ => {}
         }
         answer
     };
     world.call_script(pid, key, run, move |world, answer| {
         let answer = answer.map_err(fault);
-        with(world, pid, |world, sender| sender.logic.on_answer(world.now, call, answer));
+        with(world, pid, |world, actor| actor.logic.on_answer(world.now, call, answer));
     });
 }
 
@@ -155,10 +142,10 @@ fn check(world: &mut World, pid: Pid, call: CheckCall, request: CheckWrite) {
         answer
     };
     world.call_script(pid, key, run, move |world, answer| {
-        with(world, pid, |world, sender| sender.logic.on_checked(world.now, call, answer.map_err(fault)));
+        with(world, pid, |world, actor| actor.logic.on_checked(world.now, call, answer.map_err(fault)));
     });
 }
 
-fn fault(Broken { may_have_run }: Broken) -> Fault {
+fn fault(ConnectionError { may_have_run }: ConnectionError) -> Fault {
     Fault { may_have_run, transient: true, detail: "no answer".into() }
 }

@@ -1,15 +1,17 @@
-//! What must come true in the end, and what must go on without a coordinator.
+//! Liveness: the system converges after the faults, and records flow without a coordinator.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use rsc_protocol::http::{GroupShard, GroupState};
 
-use super::{Book, Mark, Promise, Serial};
-use crate::actors::Actor;
-use crate::bounds::{SMALL_BACKLOG, ms};
-use crate::coverage::Seen;
-use crate::features::Feature;
+use crate::clients::{Actor, DesiredGroup};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::Serial;
+use crate::limits::{SMALL_BACKLOG, ms};
+use crate::oracle::{Expect, GroupModel};
+use crate::promise::Promise;
 use crate::world::World;
 
 macro_rules! require {
@@ -21,14 +23,13 @@ macro_rules! require {
 }
 
 impl World {
-    /// No change is under way, and every client knows its part. The error says what is missing.
+    /// Checks that no change is under way and every client has its assignment. The error says what is missing.
     fn is_steady(&self) -> Result<(), String> {
         let stream = self.coordinator.state.stream(&self.stream).map_err(|error| error.to_string())?;
         require!(stream.active_migration.is_none(), "a reshard has not ended: {:?}", stream.active_migration);
-        for team in &self.fleet.groups {
-            let name = &team.name;
-            let book = self.oracle.book(name).filter(|book| book.moving.is_none());
-            let Some((book, view)) = book.and_then(|book| Some((book, book.view.as_ref()?))) else {
+        for DesiredGroup { name, .. } in &self.desired.groups {
+            let model = self.oracle.model(name).filter(|model| model.moving.is_none());
+            let Some((model, view)) = model.and_then(|model| Some((model, model.view.as_ref()?))) else {
                 return Err(format!("the creation or a seek of {name} has not ended"));
             };
             let group = &view.group;
@@ -44,39 +45,40 @@ impl World {
             let members = group.current_assignment_summary.keys();
             require!(members.eq(running.iter().copied()), "the members of {name} are not {running:?}");
             for shard in view.shards.iter().filter(|shard| shard.shard_index.0 < stream.shard_count) {
-                require!(self.is_read(book, shard), "nobody reads {} for {name}", shard.stream_key);
+                require!(self.is_read(model, shard), "nobody reads {} for {name}", shard.stream_key);
             }
         }
         for (pid, actor) in self.actors() {
             let ready = match actor {
-                Actor::Producer(sender) => sender.routed == (stream.incarnation, stream.generation),
+                Actor::Producer(actor) => actor.routed == (stream.incarnation, stream.generation),
                 Actor::Consumer(consumer) => !consumer.closing,
-                Actor::Legacy(member) => !member.closing,
+                Actor::V1Member(member) => !member.closing,
             };
             require!(ready, "{pid} has old routing or is still closing");
         }
         Ok(())
     }
 
-    fn is_read(&self, book: &Book, shard: &GroupShard) -> bool {
+    fn is_read(&self, model: &GroupModel, shard: &GroupShard) -> bool {
         let owns = |it: &&Actor| {
-            it.member().is_some_and(|it| it.0 == book.name && Some(&it.1) == shard.owner.as_ref())
+            it.member().is_some_and(|it| it.0 == model.name && Some(&it.1) == shard.owner.as_ref())
         };
         self.actors().map(|(_, actor)| actor).filter(owns).any(|actor| match actor {
             Actor::Consumer(it) => {
-                it.readers.iter().any(|(id, it)| id.shard == shard.shard_index && book.counts(&it.0))
+                it.readers.iter().any(|(id, it)| id.shard == shard.shard_index && model.counts(&it.0))
             }
-            Actor::Legacy(member) => member.assigned.contains(&shard.shard_index),
+            Actor::V1Member(member) => member.assigned.contains(&shard.shard_index),
             Actor::Producer(_) => false,
         })
     }
 
-    /// All is steady, sent, read and cleaned up. The error says what is missing.
+    /// Checks that the system is steady, and that everything is sent, read and cleaned up. The error says what is
+    /// missing.
     pub(crate) fn has_converged(&mut self) -> Result<(), String> {
-        let term = self.coordinator.leader().and_then(|pid| self.coordinator.term(pid));
-        let troubles = term.map(|(leader, _)| leader.troubles());
+        let view = self.coordinator.leader().and_then(|pid| self.coordinator.leader_view(pid));
+        let troubles = view.map(|(leader, _)| leader.troubles());
         require!(troubles.as_ref().is_some_and(Vec::is_empty), "the leader's troubles are {troubles:?}");
-        require!(self.oracle.lapse.sound_since().is_some(), "the guards are not repaired");
+        require!(self.oracle.recovery.intact_since().is_some(), "the guards are not repaired");
         self.is_steady()?;
         for (pid, actor) in self.actors() {
             require!(
@@ -87,12 +89,12 @@ impl World {
         let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
         for (_, shard) in &shards {
             let Some(view) = self.redis.view(shard) else { return Err(format!("{} is missing", shard.key)) };
-            require!(view.groups.len() == self.oracle.books.len(), "{} has {:?}", shard.key, view.groups);
+            require!(view.groups.len() == self.oracle.models.len(), "{} has {:?}", shard.key, view.groups);
             let behind = view.groups.iter().find(|group| group.lag != Some(0));
             require!(behind.is_none(), "{} is not read to its end: {behind:?}", shard.key);
         }
         // A loss can bring back a deleted key, and take away the tombstone that would refuse a late sync.
-        for (key, node) in self.redis.nodes.iter().filter(|_| !self.oracle.lapse.has_occurred()) {
+        for (key, node) in self.redis.nodes.iter().filter(|_| !self.oracle.recovery.has_lost_data()) {
             let wanted = shards.iter().any(|(_, shard)| shard.key == *key);
             require!(wanted || node.shard.incarnation().is_none(), "{key} is left over");
         }
@@ -104,21 +106,21 @@ impl World {
         self.oracle.sends.len()
     }
 
-    /// Once nothing is left to read, nothing may be owed.
-    pub(crate) fn check_nothing_owed(&mut self) {
-        if let Some(detail) = self.first_owed(0..self.sent()) {
+    /// Once nothing is left to read, every required record must have been handled.
+    pub(crate) fn check_all_delivered(&mut self) {
+        if let Some(detail) = self.first_undelivered(0..self.sent()) {
             self.fail(Promise::NoLoss, detail);
         }
     }
 
-    fn first_owed(&self, serials: Range<usize>) -> Option<String> {
+    fn first_undelivered(&self, serials: Range<usize>) -> Option<String> {
         serials.map(Serial).find_map(|serial| {
-            let book = self.oracle.books.iter().find(|book| book.mark(serial) == Mark::Owed)?;
-            Some(format!("{serial:?} has not reached {}", book.name))
+            let model = self.oracle.models.iter().find(|model| model.expected(serial) == Expect::Required)?;
+            Some(format!("{serial:?} has not reached {}", model.name))
         })
     }
 
-    /// Each of these records that the SDK was given is stored and handled, unless there is no room for it.
+    /// Checks that each of these records that went through the SDK is stored and handled, unless its shard was full.
     pub(crate) fn check_flow(&mut self, promise: Promise, serials: Range<usize>) {
         let has_shards = self.coordinator.state.stream(&self.stream).is_ok_and(|it| it.shard_count > 0);
         for serial in serials.filter(|_| has_shards) {
@@ -126,7 +128,9 @@ impl World {
             let pushed_back = send.denied && self.plan.has(Feature::PushBack);
             let unsent = (send.stored.is_none() && !pushed_back)
                 .then(|| format!("{:?} is not stored", Serial(serial)));
-            if let Some(detail) = send.producer.and(unsent.or_else(|| self.first_owed(serial..serial + 1))) {
+            if let Some(detail) =
+                send.producer.and(unsent.or_else(|| self.first_undelivered(serial..serial + 1)))
+            {
                 return self.fail(promise, detail);
             }
         }
@@ -137,8 +141,12 @@ impl World {
         let (settling, draining) = (ms(300), ms(2000));
         self.after(settling, move |world| {
             let from = world.sent();
-            let backlog =
-                world.oracle.books.iter().flat_map(|book| &book.marks).filter(|it| **it == Mark::Owed);
+            let backlog = world
+                .oracle
+                .models
+                .iter()
+                .flat_map(|model| &model.expectations)
+                .filter(|it| **it == Expect::Required);
             if backlog.count() > SMALL_BACKLOG || world.is_steady().is_err() {
                 return;
             }
@@ -146,7 +154,7 @@ impl World {
                 let serials = from..world.sent();
                 world.after(draining, |world| {
                     if !serials.is_empty() {
-                        world.saw(Seen::Independent);
+                        world.hit(Probe::Independent);
                     }
                     world.check_flow(Promise::DataPlaneIndependence, serials);
                 });

@@ -1,46 +1,26 @@
-//! reported-loss: a loss of records reaches health and the producers that it touched.
+//! reported-loss: a loss of records is reported in health, and to the producers whose records it took.
 //!
-//! Health must have it if a leader had seen one of the records long enough before, or if a client noticed it. A
-//! producer must be told if it lives, and the record was recent or the loss reached health.
+//! Health must show it if a leader had time to checkpoint one of the records, or if a client noticed it. A producer
+//! must be told if it is still running, and the record was recent or the loss reached health.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use rsc_core::{Changes, Finding, Op};
 use rsc_logic::producer::LostWrites;
-use rsc_protocol::shard::{Commit, Grant, Link};
-use rsc_protocol::{EntryId, GrantEpoch, Incarnation, ShardIndex, ShardKey};
-
-use super::{Mark, Promise, Serial};
-use crate::bounds::OUTLIVES;
-use crate::coverage::Seen;
-use crate::features::Feature;
-use crate::world::{Pid, World};
 use rsc_model::Shard;
+use rsc_protocol::shard::{Commit, Grant, Link};
+use rsc_protocol::{EntryId, GrantEpoch, Incarnation, ShardKey};
 
-#[derive(Default)]
-pub(super) struct Losses {
-    all: Vec<Lost>,
-    /// For each shard, the newest entry that a leader has seen long enough.
-    outlives: BTreeMap<ShardKey, Serial>,
-    /// When the state last took in a loss, and when it last told producers of one.
-    reported_at: Option<Duration>,
-    announced_at: Option<Duration>,
-    /// When each producer was last told of a loss in a shard.
-    told_at: BTreeMap<(Pid, ShardIndex), Duration>,
-    /// How often a shard had restarted when a grant was last claimed there.
-    claims: BTreeMap<(ShardKey, Incarnation, GrantEpoch), u64>,
-}
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::{Pid, Serial};
+use crate::limits::CHECKPOINT_WITHIN;
+use crate::oracle::{Expect, LostRecords};
+use crate::promise::Promise;
+use crate::world::World;
 
-/// The records that one shard lost at one time, less those that it has got back.
-struct Lost {
-    key: ShardKey,
-    stream: Incarnation,
-    at: Duration,
-    records: BTreeMap<Serial, EntryId>,
-    /// One of them that the leader had seen long enough.
-    seen_by_leader: Option<Serial>,
-    seen_by_client: bool,
+fn claim_key(grant: &Grant) -> (ShardKey, Incarnation, GrantEpoch) {
+    (grant.shard.key.clone(), grant.group_incarnation, grant.epoch)
 }
 
 impl World {
@@ -62,10 +42,17 @@ impl World {
             // A client's report is a write to the shard, and may be gone with the rest.
             earlier.seen_by_client = false;
         }
-        let seen_by_leader = losses.outlives.remove(key).filter(|serial| lost.contains_key(serial));
+        let seen_by_leader = losses.checkpointed.remove(key).filter(|serial| lost.contains_key(serial));
         if let Some(stream) = before.incarnation().filter(|_| !lost.is_empty()) {
             let (key, at) = (key.clone(), self.now);
-            losses.all.push(Lost { key, stream, at, records: lost, seen_by_leader, seen_by_client: false });
+            losses.all.push(LostRecords {
+                key,
+                stream,
+                at,
+                records: lost,
+                seen_by_leader,
+                seen_by_client: false,
+            });
         }
     }
 
@@ -80,11 +67,11 @@ impl World {
         let (Some(serial), restarts) = (entry.map(|entry| Serial::of(&entry.record)), node.restarts) else {
             return;
         };
-        self.after(OUTLIVES, move |world| {
+        self.after(CHECKPOINT_WITHIN, move |world| {
             let worked =
                 world.coordinator.leader() == Some(leader) && world.process(leader).frozen_until <= began;
             if worked && world.redis.nodes[&key].restarts == restarts {
-                world.oracle.losses.outlives.insert(key, serial);
+                world.oracle.losses.checkpointed.insert(key, serial);
             }
         });
     }
@@ -110,7 +97,7 @@ impl World {
     }
 
     pub(crate) fn check_producer_loss(&mut self, pid: Pid, loss: &LostWrites) {
-        self.check_alarm(Seen::ProducerLoss, loss);
+        self.check_loss_report(Probe::ProducerLoss, loss);
         self.oracle.losses.told_at.insert((pid, loss.shard), self.now);
         let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
         if let Some(((_, shard), id)) =
@@ -120,40 +107,33 @@ impl World {
         }
     }
 
-    /// A copy of a claim that nobody waits for has no link.
+    /// Records a claim. A duplicate that nobody waits for has connection 0, and is ignored.
     pub(crate) fn note_claim(&mut self, grant: &Grant, link: Link) {
         if link != Link(0) {
             let restarts = self.redis.nodes[&grant.shard.key].restarts;
-            self.oracle
-                .losses
-                .claims
-                .insert((grant.shard.key.clone(), grant.group_incarnation, grant.epoch), restarts);
+            self.oracle.losses.claims.insert(claim_key(grant), restarts);
         }
     }
 
-    /// Names the life of the shard in which the grant was last claimed.
-    pub(crate) fn history_of_claim(&self, grant: &Grant) -> Option<u64> {
-        self.oracle
-            .losses
-            .claims
-            .get(&(grant.shard.key.clone(), grant.group_incarnation, grant.epoch))
-            .copied()
+    /// How often the shard had restarted when the grant was last claimed.
+    pub(crate) fn restarts_at_claim(&self, grant: &Grant) -> Option<u64> {
+        self.oracle.losses.claims.get(&claim_key(grant)).copied()
     }
 
-    /// A commit that was decided before its reader could know of a rollback names ids of the old history. If other
-    /// records have those ids now, it passes them, and the reader is told only afterwards.
-    pub(crate) fn excuse_blind_commit(&mut self, commit: &Commit, claimed_in: Option<u64>) {
+    /// A commit sent before its reader could know of a rollback names ids from before the rollback. If new records have
+    /// taken those ids, the commit passes them and the reader is told only afterwards, so they are no longer required.
+    pub(crate) fn excuse_commit_across_rollback(&mut self, commit: &Commit, claimed_in: Option<u64>) {
         let (key, ahead) = (&commit.grant.shard.key, commit.release.as_deref().unwrap_or_default());
         let node = &self.redis.nodes[key];
         if claimed_in != Some(node.restarts)
             && self.plan.has(Feature::ClockJump)
-            && self.oracle.lapse.has_occurred()
+            && self.oracle.recovery.has_lost_data()
         {
             let passed = node.shard.entries().filter(|it| it.id <= commit.through || ahead.contains(&it.id));
-            let Some(book) = self.oracle.book_mut(commit.grant.group_incarnation) else { return };
+            let Some(model) = self.oracle.model_mut(commit.grant.group_incarnation) else { return };
             for serial in passed.map(|entry| Serial::of(&entry.record)) {
-                if book.mark(serial) == Mark::Owed {
-                    book.set(serial, Mark::Free);
+                if model.expected(serial) == Expect::Required {
+                    model.set(serial, Expect::Optional);
                 }
             }
         }
@@ -164,7 +144,7 @@ impl World {
         for lost in std::mem::take(&mut self.oracle.losses.all).iter().filter(|it| Some(it.stream) == stream)
         {
             if let Some(why) =
-                self.owed_to_health(lost).filter(|_| self.oracle.losses.reported_at < Some(lost.at))
+                self.why_health_must_report(lost).filter(|_| self.oracle.losses.reported_at < Some(lost.at))
             {
                 let detail = format!(
                     "{} lost records at {:?}, and health lacks that, though {why}",
@@ -176,7 +156,7 @@ impl World {
         }
     }
 
-    fn owed_to_health(&mut self, lost: &Lost) -> Option<&'static str> {
+    fn why_health_must_report(&mut self, lost: &LostRecords) -> Option<&'static str> {
         let is_reused =
             |id: &EntryId| self.oracle.sends.iter().filter(|it| it.stored == Some(*id)).count() > 1;
         let seen = lost.seen_by_leader.and_then(|serial| lost.records.get(&serial));
@@ -184,33 +164,31 @@ impl World {
         // A watermark cannot show a loss once new records have taken the same ids, or have been dropped past it.
         let by_leader = seen.is_some() && !reused && !self.plan.has(Feature::DropOldest);
         if reused {
-            self.saw(Seen::ReusedId);
+            self.hit(Probe::ReusedId);
         }
         if lost.seen_by_client {
-            self.saw(Seen::OwedByClient);
+            self.hit(Probe::LossSeenByClient);
             return Some("a client noticed it");
         }
         by_leader.then(|| {
-            self.saw(Seen::OwedByCheckpoint);
+            self.hit(Probe::LossSeenByLeader);
             "a leader had seen them"
         })
     }
 
-    fn check_producer_told(&mut self, lost: &Lost, serial: Serial) {
+    fn check_producer_told(&mut self, lost: &LostRecords, serial: Serial) {
         let (send, losses) = (&self.oracle.sends[serial.0], &self.oracle.losses);
         let Some((pid, (receipt, at))) = send.producer.filter(|&pid| self.is_alive(pid)).zip(send.receipt)
         else {
             return;
         };
-        if lost.at < at + OUTLIVES || losses.announced_at > Some(lost.at) {
+        if lost.at < at + CHECKPOINT_WITHIN || losses.announced_at > Some(lost.at) {
             // One notice covers all that the producer had stored in the shard until then.
             let told = losses.told_at.get(&(pid, receipt.shard)).is_some_and(|&told| told >= at.min(lost.at));
-            self.saw(Seen::OwedToProducer);
+            self.hit(Probe::LossOfLiveProducer);
             if !told {
-                self.fail(
-                    Promise::ReportedLoss,
-                    format!("{pid} was not told that {} lost {serial:?}", lost.key),
-                );
+                let detail = format!("{pid} was not told that {} lost {serial:?}", lost.key);
+                self.fail(Promise::ReportedLoss, detail);
             }
         }
     }

@@ -1,14 +1,16 @@
-//! Follows the log: the state's invariants, what each group is owed from when, and which shards a change pauses.
+//! Checks each committed command: the state's invariants, which records each group must receive, and which shards a
+//! change pauses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_core::{Changes, Command, Event, FenceCause, Finding, Op, Outcome, Progress, Rejection, SeekTo};
 use rsc_protocol::http::{GroupShard, GroupShards, MigrationState};
-use rsc_protocol::shard::Gate;
 use rsc_protocol::{GroupName, Incarnation, ShardIndex, StartFrom};
 
-use super::{Book, Mark, Promise, Serial};
-use crate::coverage::Seen;
+use crate::coverage::Probe;
+use crate::ids::Serial;
+use crate::oracle::{Expect, GroupModel, SentRecord};
+use crate::promise::Promise;
 use crate::world::World;
 
 impl World {
@@ -19,7 +21,7 @@ impl World {
         changes: &Changes,
     ) {
         if command.request_id.is_some_and(|id| !self.oracle.requests.insert(id)) {
-            self.saw(Seen::RepeatedChange);
+            self.hit(Probe::RepeatedChange);
             if !changes.is_empty() {
                 self.fail(Promise::DurableMetadata, format!("{:?} acted twice", command.op));
             }
@@ -31,9 +33,9 @@ impl World {
         let is_heartbeat = matches!(command.op, Op::Heartbeat { .. });
         self.note_change(command.op, outcome);
         changes.events.iter().for_each(|event| self.note_event(event));
-        for mut book in std::mem::take(&mut self.oracle.books) {
-            if self.follow(&mut book, is_heartbeat) {
-                self.oracle.books.push(book);
+        for mut model in std::mem::take(&mut self.oracle.models) {
+            if self.follow(&mut model, is_heartbeat) {
+                self.oracle.models.push(model);
             }
         }
     }
@@ -42,14 +44,14 @@ impl World {
         match op {
             Op::CreateGroup { group, new, .. } => {
                 let since = self.coordinator.state.version();
-                self.oracle.books.push(Book {
+                self.oracle.models.push(GroupModel {
                     name: group.clone(),
                     incarnation: Incarnation(since.0),
                     stream: None,
                     view: None,
                     since,
                     moving: None,
-                    marks: Vec::new(),
+                    expectations: Vec::new(),
                     takeovers: BTreeMap::new(),
                     fenced: BTreeMap::new(),
                     released: BTreeSet::new(),
@@ -58,100 +60,100 @@ impl World {
                 self.begin_move(&group, to, outcome);
             }
             Op::Seek { group, to, .. } => self.begin_move(&group, to, outcome),
-            Op::DeleteGroup { .. } => self.saw(Seen::GroupDeleted),
-            Op::DeleteStream { .. } => self.saw(Seen::StreamDeleted),
+            Op::DeleteGroup { .. } => self.hit(Probe::GroupDeleted),
+            Op::DeleteStream { .. } => self.hit(Probe::StreamDeleted),
             Op::Found { finding: Finding::Retired(shards), .. } if self.now.as_secs() > 60 => {
-                shards.values().filter(|(_, gone)| *gone).for_each(|_| self.saw(Seen::ShardRetired));
+                shards.values().filter(|(_, gone)| *gone).for_each(|_| self.hit(Probe::ShardRetired));
             }
             _ => {}
         }
     }
 
-    /// What is stored now and lies before the target must never come. The rest is owed once the move is done.
+    /// Records that are stored now and lie before the target are forbidden. The others are required once the move is
+    /// done.
     fn begin_move(&mut self, group: &GroupName, to: SeekTo, outcome: Outcome) {
-        let Some(book) = self.oracle.books.iter_mut().find(|book| book.name == *group) else { return };
-        let mark = |send: &super::records::Send| match (send.stored.filter(|_| send.producer.is_some()), to) {
-            (Some(_), SeekTo::Latest) => Mark::Barred,
-            (Some(id), SeekTo::Time(ms)) if id.ms < ms => Mark::Barred,
-            _ => Mark::Free,
+        let Some(model) = self.oracle.models.iter_mut().find(|model| model.name == *group) else { return };
+        let expected = |send: &SentRecord| match (send.stored.filter(|_| send.producer.is_some()), to) {
+            (Some(_), SeekTo::Latest) => Expect::Forbidden,
+            (Some(id), SeekTo::Time(ms)) if id.ms < ms => Expect::Forbidden,
+            _ => Expect::Optional,
         };
-        book.marks = self.oracle.sends.iter().map(mark).collect();
-        (book.since, book.moving) = (self.coordinator.state.version(), Some((to, outcome)));
+        model.expectations = self.oracle.sends.iter().map(expected).collect();
+        (model.since, model.moving) = (self.coordinator.state.version(), Some((to, outcome)));
     }
 
     fn note_event(&mut self, event: &Event) {
         match event {
             Event::Fenced { group, member, cause } => {
                 let version = self.coordinator.state.version();
-                let books = self.oracle.books.iter_mut().filter(|book| book.name == *group);
-                books.for_each(|book| _ = book.fenced.insert(member.clone(), version));
+                let models = self.oracle.models.iter_mut().filter(|model| model.name == *group);
+                models.for_each(|model| _ = model.fenced.insert(member.clone(), version));
                 if matches!(cause, FenceCause::Expired | FenceCause::Evicted) {
-                    self.note_contest(&(group.clone(), member.clone()));
+                    self.allow_displacement(&(group.clone(), member.clone()));
                 }
-                self.saw(match cause {
-                    FenceCause::Expired => Seen::Expired,
-                    FenceCause::Overran => Seen::Overran,
-                    FenceCause::Evicted => Seen::Evicted,
-                    FenceCause::Superseded => Seen::Superseded,
+                self.hit(match cause {
+                    FenceCause::Expired => Probe::Expired,
+                    FenceCause::Overran => Probe::Overran,
+                    FenceCause::Evicted => Probe::Evicted,
+                    FenceCause::Superseded => Probe::Superseded,
                 });
             }
-            Event::Reshard { state: MigrationState::Active, to: 0, .. } => self.saw(Seen::ScaledToZero),
-            Event::Reshard { state: MigrationState::Active, .. } => self.saw(Seen::Published),
-            Event::Reshard { state: MigrationState::Deprecated, .. } => self.saw(Seen::ReshardDone),
-            Event::Reshard { state: MigrationState::RolledBack, .. } => self.saw(Seen::ReshardRolledBack),
+            Event::Reshard { state: MigrationState::Active, to: 0, .. } => self.hit(Probe::ScaledToZero),
+            Event::Reshard { state: MigrationState::Active, .. } => self.hit(Probe::Published),
+            Event::Reshard { state: MigrationState::Deprecated, .. } => self.hit(Probe::ReshardDone),
+            Event::Reshard { state: MigrationState::RolledBack, .. } => self.hit(Probe::ReshardRolledBack),
             Event::Reshard { .. } => {}
             Event::Undone { .. } => {
                 let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
-                if shards.iter().any(|(_, it)| self.redis.view(it).is_some_and(|it| it.gate == Gate::Sealed))
-                {
-                    self.saw(Seen::SealGivenUp);
+                if shards.iter().any(|(_, it)| self.redis.is_sealed(it)) {
+                    self.hit(Probe::SealGivenUp);
                 }
             }
-            Event::Loss { cause } => self.check_alarm(Seen::LossReported, cause),
+            Event::Loss { cause } => self.check_loss_report(Probe::LossReported, cause),
         }
     }
 
-    /// Brings a book up to date with the state. Returns whether its group still exists.
-    fn follow(&mut self, book: &mut Book, is_heartbeat: bool) -> bool {
+    /// Updates a group's model from the state. Returns whether the group still exists.
+    fn follow(&mut self, model: &mut GroupModel, is_heartbeat: bool) -> bool {
         let state = &self.coordinator.state;
-        let view = state.group_shards(&self.stream, &book.name, &BTreeMap::new()).ok();
-        if let Some((before, after)) = book.view.as_ref().zip(view.as_ref()).filter(|_| is_heartbeat)
+        let view = state.group_shards(&self.stream, &model.name, &BTreeMap::new()).ok();
+        if let Some((before, after)) = model.view.as_ref().zip(view.as_ref()).filter(|_| is_heartbeat)
             && let Some(index) = needless_pause(before, after)
         {
-            let detail = format!("a join or leave pauses shard {index} of {}, which stays put", book.name);
+            let detail = format!("a join or leave pauses shard {index} of {}, which stays put", model.name);
             self.fail(Promise::QuietHandover, detail);
         }
-        let existed = std::mem::replace(&mut book.view, view).is_some();
-        let progress = book.moving.as_ref().map(|(to, it)| (*to, self.coordinator.state.progress(it)));
+        let existed = std::mem::replace(&mut model.view, view).is_some();
+        let progress = model.moving.as_ref().map(|(to, it)| (*to, self.coordinator.state.progress(it)));
         match progress {
             Some((_, Progress::Done(Err(_)))) => return false,
             Some((to, Progress::Done(Ok(_)))) => {
-                self.finish_move(book, to);
+                self.finish_move(model, to);
                 if existed {
-                    self.saw(Seen::Seek);
-                } else if book.marks.iter().any(|mark| *mark != Mark::Free) {
-                    self.saw(Seen::LateGroup);
+                    self.hit(Probe::Seek);
+                } else if model.expectations.iter().any(|expected| *expected != Expect::Optional) {
+                    self.hit(Probe::LateGroup);
                 }
             }
             _ => {}
         }
-        book.view.is_some() || !existed
+        model.view.is_some() || !existed
     }
 
-    fn finish_move(&mut self, book: &mut Book, to: SeekTo) {
-        book.moving = None;
-        book.stream = self.coordinator.state.stream(&self.stream).ok().map(|stream| stream.incarnation);
+    fn finish_move(&mut self, model: &mut GroupModel, to: SeekTo) {
+        model.moving = None;
+        model.stream = self.coordinator.state.stream(&self.stream).ok().map(|stream| stream.incarnation);
         let from_ms = match to {
             SeekTo::Earliest => 0,
             SeekTo::Time(ms) => ms,
             SeekTo::Latest => return,
         };
-        let stream = book.stream;
+        let stream = model.stream;
         let shards = self.redis.nodes.values().filter(|node| node.shard.incarnation() == stream);
         for entry in shards.flat_map(|node| node.shard.entries()).filter(|entry| entry.id.ms >= from_ms) {
             let serial = Serial::of(&entry.record);
-            if book.mark(serial) == Mark::Free && !self.oracle.lapse.covers(serial) {
-                book.set(serial, Mark::Owed);
+            if model.expected(serial) == Expect::Optional && !self.oracle.recovery.excuses(serial) {
+                model.set(serial, Expect::Required);
             }
         }
     }

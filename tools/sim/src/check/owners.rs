@@ -1,4 +1,4 @@
-//! Follows each grant: one-owner, and that a graceful change takes none away.
+//! Checks grants: one-owner, and that no grant is lost in a run with only graceful features.
 
 use std::time::Duration;
 
@@ -6,61 +6,60 @@ use rsc_logic::consumer::End;
 use rsc_protocol::shard::{Claimed, Grant, ShardSpec};
 use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, ShardKey};
 
-use super::{Promise, Tenure};
-use crate::bounds::{PROOF_AGE, SLOW_PROOF};
-use crate::coverage::Seen;
-use crate::features::Feature;
-use crate::world::{Pid, World};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::Pid;
+use crate::limits::{GRANT_CHECK_AGE, SLOW_GRANT_CHECK};
+use crate::oracle::Ownership;
+use crate::promise::Promise;
+use crate::world::World;
 
 impl World {
     /// Two processes may read one shard only if the coordinator has fenced the older grant.
     pub(crate) fn check_start(&mut self, pid: Pid, member: &MemberId, grant: &Grant) {
-        let new = Tenure { pid, member: member.clone(), grant: grant.clone() };
-        let clash = self.oracle.book_of(grant).and_then(|book| {
-            let rivals = self.oracle.tenures.iter().filter(|it| {
+        let new = Ownership { pid, member: member.clone(), grant: grant.clone() };
+        let clash = self.oracle.model_of(grant).and_then(|model| {
+            let rivals = self.oracle.ownerships.iter().filter(|it| {
                 it.grant.group_incarnation == grant.group_incarnation && it.grant.shard == grant.shard
             });
             let is_fenced =
-                |it: &Tenure| book.fenced.get(&it.member).is_some_and(|at| at.0 > it.grant.epoch.0);
-            let older = |rival| std::cmp::min_by_key(rival, &new, |it: &&Tenure| it.grant.epoch);
-            rivals.clone().find(|&rival| book.counts(&older(rival).grant) && !is_fenced(older(rival)))
+                |it: &Ownership| model.fenced.get(&it.member).is_some_and(|at| at.0 > it.grant.epoch.0);
+            let older = |rival| std::cmp::min_by_key(rival, &new, |it: &&Ownership| it.grant.epoch);
+            rivals.clone().find(|&rival| model.counts(&older(rival).grant) && !is_fenced(older(rival)))
         });
         if let Some(rival) = clash {
             let detail = format!("{member} starts on {} while {} holds it", grant.shard.key, rival.member);
             self.fail(Promise::OneOwner, detail);
         }
-        self.oracle.tenures.push(new);
+        self.oracle.ownerships.push(new);
     }
 
     pub(crate) fn check_end(&mut self, pid: Pid, grant: &Grant, end: End) {
-        self.oracle.tenures.retain(|tenure| tenure.pid != pid || tenure.grant != *grant);
-        let Some(book) = self.oracle.book_mut(grant.group_incarnation) else { return };
+        self.oracle.ownerships.retain(|ownership| ownership.pid != pid || ownership.grant != *grant);
+        let Some(model) = self.oracle.model_mut(grant.group_incarnation) else { return };
         if end == End::Released {
-            book.released.insert((grant.shard.key.clone(), grant.epoch));
-        } else if self.plan.gentle && book.counts(grant) {
-            self.fail(
-                Promise::QuietHandover,
-                format!("{pid} lost {} though nothing failed", grant.shard.key),
-            );
+            model.released.insert((grant.shard.key.clone(), grant.epoch));
+        } else if self.plan.graceful && model.counts(grant) {
+            let detail = format!("{pid} lost {} though nothing failed", grant.shard.key);
+            self.fail(Promise::QuietHandover, detail);
         }
     }
 
-    /// From now on, the running processes with this id may lose it. Returns whether there are any.
-    pub(crate) fn note_contest(&mut self, member: &(GroupName, MemberId)) -> bool {
-        let running = self.actors().filter(|(_, actor)| actor.member() == Some(member));
-        let running: Vec<_> = running.map(|(pid, _)| pid).collect();
+    /// Allows the running processes with this member id to lose it. Returns whether there are any.
+    pub(crate) fn allow_displacement(&mut self, member: &(GroupName, MemberId)) -> bool {
+        let running = self.pids(|actor| actor.member() == Some(member));
         self.oracle.displaceable.extend(&running);
         !running.is_empty()
     }
 
     pub(crate) fn note_consumer(&mut self, pid: Pid, member: &(GroupName, MemberId)) {
         // A version 1 join names no process, so a late one looks like a new one.
-        if self.note_contest(member) || self.is_mixed(&member.0) {
+        if self.allow_displacement(member) || self.is_mixed(&member.0) {
             self.oracle.displaceable.insert(pid);
         }
     }
 
-    /// The supervisor would start it again, but a real one need not.
+    /// A process lost its member id. Our supervisor would restart it, but a real one might not, so it needs a cause.
     pub(crate) fn check_superseded(&mut self, pid: Pid) {
         if !self.oracle.displaceable.contains(&pid) {
             self.fail(Promise::Convergence, format!("{pid} lost its member id to a dead process"));
@@ -79,16 +78,16 @@ impl World {
         self.check_owner(grant, "claimed");
         self.note_takeover(grant.group_incarnation, &grant.shard.key, grant.epoch);
         if claimed.orphans {
-            self.saw(Seen::Orphans);
+            self.hit(Probe::Orphans);
         }
         if !claimed.acked.is_empty() {
-            self.saw(Seen::AckedAhead);
+            self.hit(Probe::AckedAhead);
         }
     }
 
     fn note_takeover(&mut self, group: Incarnation, key: &ShardKey, epoch: GrantEpoch) {
-        let Some(book) = self.oracle.book_mut(group) else { return };
-        let takeovers = book.takeovers.entry(key.clone()).or_default();
+        let Some(model) = self.oracle.model_mut(group) else { return };
+        let takeovers = model.takeovers.entry(key.clone()).or_default();
         if takeovers.last().is_none_or(|(highest, _)| *highest < epoch) {
             takeovers.push((epoch, self.now));
         }
@@ -96,12 +95,12 @@ impl World {
 
     /// Since when the shard's guard has known that the grant is over.
     fn deposed_since(&self, grant: &Grant) -> Option<Duration> {
-        let takeovers = self.oracle.book_of(grant)?.takeovers.get(&grant.shard.key)?;
+        let takeovers = self.oracle.model_of(grant)?.takeovers.get(&grant.shard.key)?;
         let (_, at) = takeovers.get(takeovers.partition_point(|(epoch, _)| *epoch <= grant.epoch))?;
-        Some(self.oracle.lapse.sound_since()?.max(*at))
+        Some(self.oracle.recovery.intact_since()?.max(*at))
     }
 
-    /// A shard honoured a request under this grant.
+    /// A shard accepted a request under this grant, which therefore must not have been taken over.
     pub(crate) fn check_owner(&mut self, grant: &Grant, did: &str) {
         if self.deposed_since(grant).is_some() {
             let Grant { shard, group, epoch, .. } = grant;
@@ -109,9 +108,9 @@ impl World {
         }
     }
 
-    pub(super) fn check_proof(&mut self, grant: &Grant) {
+    pub(super) fn check_grant_age(&mut self, grant: &Grant) {
         let slow = self.plan.has(Feature::Delay) || self.plan.has(Feature::Freeze);
-        let allowed = if slow { PROOF_AGE + SLOW_PROOF } else { PROOF_AGE };
+        let allowed = if slow { GRANT_CHECK_AGE + SLOW_GRANT_CHECK } else { GRANT_CHECK_AGE };
         if let Some(late) = self.deposed_since(grant).map(|at| self.now - at).filter(|&late| late > allowed) {
             let detail = format!("epoch {} is handed a record {late:?} after the takeover", grant.epoch);
             self.fail(Promise::OneOwner, detail);
@@ -125,13 +124,13 @@ impl World {
         (group, id): &(GroupName, MemberId),
         index: ShardIndex,
     ) {
-        let owns = self.oracle.book(group).and_then(|book| book.view.as_ref()).is_some_and(|view| {
+        let owns = self.oracle.model(group).and_then(|model| model.view.as_ref()).is_some_and(|view| {
             let mut held = view.shards.iter().filter(|shard| shard.owner.as_ref() == Some(id));
             let confirmed = view.group.current_assignment_summary.get(id).copied();
             confirmed == Some(held.clone().count() as u32) && held.any(|shard| shard.shard_index == index)
         });
         if !owns || !self.is_alive(pid) {
-            self.oracle.haunted.insert(group.clone());
+            self.oracle.with_stray_pending.insert(group.clone());
         }
     }
 }

@@ -3,7 +3,6 @@
 //! Raft is taken for granted, so a command is committed everywhere at once or not at all. The real [`State`]
 //! and [`Leader`] decide everything else.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rsc_core::{Action, Command, FORMAT, Finding, Leader, Op, State, Step, StepId, StepResult, stored};
@@ -11,29 +10,12 @@ use rsc_protocol::Version;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Deleted, Synced};
 
-use super::heartbeats::Open;
-use super::{Pid, World};
-use crate::actors::producer;
-use crate::bounds::EPOCH_MS;
-use crate::check::Promise;
-use crate::coverage::Seen;
-use crate::features::Feature;
-
-#[derive(Default)]
-pub(crate) struct Coordinator {
-    /// With every committed command applied.
-    pub(crate) state: State,
-    leader: Option<(Pid, Leader)>,
-    deposed: Option<(Pid, Leader, State)>,
-    /// A follower's state as a snapshot, and the encoded commands since.
-    snapshot: Option<Vec<u8>>,
-    log: Vec<Vec<u8>>,
-    /// Heartbeats that have no answer yet, by ticket.
-    pub(super) open: BTreeMap<u64, Open>,
-    pub(super) tickets: u64,
-    /// Producers whose routing requests are held.
-    watchers: Vec<Pid>,
-}
+use super::{Coordinator, OnRouting, World};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::Pid;
+use crate::limits::EPOCH_MS;
+use crate::promise::Promise;
 
 impl Coordinator {
     pub(crate) fn leader(&self) -> Option<Pid> {
@@ -44,8 +26,8 @@ impl Coordinator {
         self.deposed.as_ref().map(|(pid, ..)| *pid)
     }
 
-    /// A node that takes itself for the leader, and the state that it sees.
-    pub(crate) fn term(&mut self, pid: Pid) -> Option<(&mut Leader, &State)> {
+    /// The `Leader` and state of a node that believes that it leads, rightly or not.
+    pub(crate) fn leader_view(&mut self, pid: Pid) -> Option<(&mut Leader, &State)> {
         match (&mut self.leader, &mut self.deposed) {
             (Some((it, leader)), _) if *it == pid => Some((leader, &self.state)),
             (_, Some((it, leader, state))) if *it == pid => Some((leader, state)),
@@ -73,7 +55,7 @@ impl World {
             self.fail(Promise::DurableMetadata, "a follower's state differs from the leader's".into());
         }
         if restored {
-            self.saw(Seen::Snapshot);
+            self.hit(Probe::Snapshot);
         }
         let pid = self.spawn(None);
         trace!(self, "{pid} leads");
@@ -104,14 +86,14 @@ impl World {
     }
 
     pub(super) fn plan_poll(&mut self, pid: Pid) {
-        if let Some((leader, _)) = self.coordinator.term(pid) {
+        if let Some((leader, _)) = self.coordinator.leader_view(pid) {
             let at = leader.next_wake();
             self.set_alarm(pid, at, Self::poll_leader);
         }
     }
 
     fn poll_leader(&mut self, pid: Pid) {
-        let Some((leader, state)) = self.coordinator.term(pid) else { return };
+        let Some((leader, state)) = self.coordinator.leader_view(pid) else { return };
         for action in leader.poll(state, self.now) {
             match action {
                 Action::Propose(op) => self.propose(pid, op, |_, _| {}),
@@ -123,12 +105,12 @@ impl World {
 
     /// `then` learns whether the proposer saw the command applied.
     pub(super) fn propose(&mut self, pid: Pid, op: Op, then: impl FnOnce(&mut Self, bool) + 'static) {
-        let slow = self.strikes(Feature::Delay, self.plan.odds);
+        let slow = self.injects(Feature::Delay, self.plan.odds);
         let delay = if slow { self.long_delay() / 8 } else { self.latency() };
         self.after(delay, move |world| {
             let leads = world.coordinator.leader() == Some(pid);
-            // Raft never commits what a leader decides after its term, so this is harsher than life. But such a
-            // leader would take its successor's deletes for lost data.
+            // Real Raft never commits a proposal from an earlier term, so late commits make the simulation stricter.
+            // Loss findings are exempt: a deposed leader would mistake its successor's deletes for lost data.
             let may_be_late = !matches!(
                 op,
                 Op::Found {
@@ -138,10 +120,10 @@ impl World {
             );
             if leads {
                 world.commit(op, None);
-            } else if may_be_late && world.strikes(Feature::DeposedLeader, 2) {
+            } else if may_be_late && world.injects(Feature::DeposedLeader, 2) {
                 let delay = world.long_delay();
                 world.after(delay, |world| {
-                    world.saw(Seen::LateProposal);
+                    world.hit(Probe::LateProposal);
                     world.commit(op, None);
                 });
             }
@@ -193,7 +175,7 @@ impl World {
             if let Ok(StepResult::Verified(Some(verified))) = &result {
                 world.note_verified(pid, looked_at, verified.watermark.newest);
             }
-            if let Some((leader, state)) = world.coordinator.term(pid) {
+            if let Some((leader, state)) = world.coordinator.leader_view(pid) {
                 let result = result.unwrap_or_else(|_| StepResult::Failed("no answer".into()));
                 leader.completed(state, id, result, world.now);
                 world.plan_poll(pid);
@@ -227,37 +209,36 @@ impl World {
         if matches!(step, Step::Sync { .. } | Step::Verify(_) | Step::Delete(_)) {
             trace!(self, "{pid} {step:?} -> {result:?}");
             if self.coordinator.leader() != Some(pid) {
-                self.saw(Seen::LateStep);
+                self.hit(Probe::LateStep);
             }
         }
         if let StepResult::Synced(Synced::Stale(_)) | StepResult::Deleted(Deleted::Stale) = result {
-            self.saw(Seen::StaleStep);
+            self.hit(Probe::StaleStep);
         }
         result
     }
 
-    /// What a linearizable read of the routing gives now: nothing without a leader, and else the routing if
-    /// the stream exists.
+    /// A linearizable read of the routing: `None` without a leader, and `Some(None)` if the stream does not exist.
     pub(crate) fn routing(&self) -> Option<Option<Routing>> {
         self.coordinator.leader().map(|_| self.coordinator.state.routing(&self.stream, None).ok())
     }
 
     /// A producer's held request for a routing above `version`.
-    pub(crate) fn watch_routing(&mut self, pid: Pid, version: Version) {
+    pub(crate) fn watch_routing(&mut self, pid: Pid, version: Version, on_routing: OnRouting) {
         self.request(pid, move |world| match world.routing() {
             Some(Some(routing)) if routing.metadata_version <= version => {
-                if !world.coordinator.watchers.contains(&pid) {
-                    world.coordinator.watchers.push(pid);
+                if world.coordinator.watchers.iter().all(|(watcher, _)| *watcher != pid) {
+                    world.coordinator.watchers.push((pid, on_routing));
                 }
             }
-            answer => world.reply(pid, move |world| producer::on_routing(world, pid, answer)),
+            answer => world.reply(pid, move |world| on_routing(world, pid, answer)),
         });
     }
 
     fn answer_watchers(&mut self) {
-        for pid in std::mem::take(&mut self.coordinator.watchers) {
+        for (pid, on_routing) in std::mem::take(&mut self.coordinator.watchers) {
             let answer = self.routing();
-            self.reply(pid, move |world| producer::on_routing(world, pid, answer));
+            self.reply(pid, move |world| on_routing(world, pid, answer));
         }
     }
 }

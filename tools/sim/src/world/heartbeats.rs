@@ -6,35 +6,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rsc_core::{Call, Changes, Triage};
-use rsc_protocol::http::{ErrorCode, Heartbeat, HeartbeatReply};
-use rsc_protocol::{GroupName, MemberId};
+use rsc_protocol::http::ErrorCode;
 
-use super::{Peer, Pid, World};
-use crate::bounds::{PATIENCE, ms};
-use crate::coverage::Seen;
-
-/// An error without a code is a broken connection.
-pub(crate) type HeartbeatAnswer = Result<HeartbeatReply, Option<ErrorCode>>;
-
-pub(crate) struct HeartbeatRequest {
-    pub(crate) from: Pid,
-    pub(crate) member: (GroupName, MemberId),
-    pub(crate) body: Heartbeat,
-    /// Takes the request id and the answer.
-    pub(crate) hear: fn(&mut World, Pid, &str, HeartbeatAnswer),
-}
-
-pub(super) struct Open {
-    request: Rc<HeartbeatRequest>,
-    node: Pid,
-    call: Call,
-    held_until: Option<Duration>,
-}
+use super::{HeartbeatAnswer, HeartbeatRequest, OpenHeartbeat, Peer, World};
+use crate::coverage::Probe;
+use crate::ids::Pid;
+use crate::limits::{LEADER_WAIT, ms};
 
 impl World {
     pub(crate) fn send_heartbeat(&mut self, request: HeartbeatRequest) {
         let request = Rc::new(request);
-        self.request(request.from, |world| world.route_heartbeat(request, world.now + PATIENCE));
+        self.request(request.from, |world| world.route_heartbeat(request, world.now + LEADER_WAIT));
     }
 
     fn route_heartbeat(&mut self, request: Rc<HeartbeatRequest>, deadline: Duration) {
@@ -45,7 +27,7 @@ impl World {
                 let call = Call::new(self.stream.clone(), group, member, &request.body);
                 self.coordinator.tickets += 1;
                 let ticket = self.coordinator.tickets;
-                self.coordinator.open.insert(ticket, Open { request, node, call, held_until: None });
+                self.coordinator.open.insert(ticket, OpenHeartbeat { request, node, call, held_until: None });
                 self.resume(node, move |world| world.triage(ticket));
             }
             None if self.now < deadline => {
@@ -63,7 +45,7 @@ impl World {
     fn triage(&mut self, ticket: u64) {
         let Some(mut open) = self.coordinator.open.remove(&ticket) else { return };
         let node = open.node;
-        let Some((leader, state)) = self.coordinator.term(node) else { return };
+        let Some((leader, state)) = self.coordinator.leader_view(node) else { return };
         let triage = leader.triage(state, &mut open.call, self.now);
         self.plan_poll(node);
         let go_on = move |world: &mut Self, has_quorum| {
@@ -77,7 +59,7 @@ impl World {
         match triage {
             Triage::Reply(reply) => {
                 if self.coordinator.leader() != Some(node) {
-                    self.saw(Seen::StaleReply);
+                    self.hit(Probe::StaleReply);
                 }
                 return self.answer(open.request, reply.map_err(|rejection| Some(rejection.code())));
             }
@@ -102,11 +84,11 @@ impl World {
 
     fn answer(&mut self, request: Rc<HeartbeatRequest>, answer: HeartbeatAnswer) {
         self.reply(request.from, move |it| {
-            (request.hear)(it, request.from, &request.body.request_id, answer)
+            (request.on_reply)(it, request.from, &request.body.request_id, answer)
         });
     }
 
-    fn tickets(&self, wanted: impl Fn(&Open) -> bool) -> Vec<u64> {
+    fn tickets(&self, wanted: impl Fn(&OpenHeartbeat) -> bool) -> Vec<u64> {
         self.coordinator.open.iter().filter(|(_, open)| wanted(open)).map(|(ticket, _)| *ticket).collect()
     }
 
@@ -138,7 +120,8 @@ impl World {
     pub(crate) fn close(&mut self, wanted: impl Fn(&HeartbeatRequest) -> bool) {
         for ticket in self.tickets(|open| wanted(&open.request)) {
             let Some(open) = self.coordinator.open.remove(&ticket) else { continue };
-            if let Some((leader, _)) = self.coordinator.term(open.node).filter(|_| open.held_until.is_some())
+            if let Some((leader, _)) =
+                self.coordinator.leader_view(open.node).filter(|_| open.held_until.is_some())
             {
                 leader.closed(&open.call, self.now);
                 self.plan_poll(open.node);

@@ -1,18 +1,12 @@
-//! The fate of a message: lost, late, or delivered twice. Each travels alone, so any can overtake another.
+//! The network loses, delays and duplicates messages. Each is independent, so any can overtake another.
 
 use std::time::Duration;
 
-use super::{Pid, World};
-use crate::bounds::{LATENCY_US, LONGEST_DELAY_MS};
-use crate::coverage::Seen;
-use crate::features::Feature;
-
-/// The other end of a process's connection.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Peer {
-    Coordinator,
-    Redis,
-}
+use super::{Peer, World};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::Pid;
+use crate::limits::{LATENCY_US, LONGEST_DELAY_MS};
 
 impl World {
     pub(crate) fn latency(&mut self) -> Duration {
@@ -27,13 +21,13 @@ impl World {
 
     /// How long a message between the two takes, either way, or none if it is lost.
     pub(super) fn transit(&mut self, pid: Pid, peer: Peer) -> Option<Duration> {
-        if self.processes[pid.0].cut_until[peer as usize] > self.now {
+        if self.processes[pid.0].partitioned_until[peer as usize] > self.now {
             None
-        } else if self.strikes(Feature::Drop, self.plan.odds) {
-            self.saw(Seen::Dropped);
+        } else if self.injects(Feature::Drop, self.plan.odds) {
+            self.hit(Probe::Dropped);
             None
-        } else if self.strikes(Feature::Delay, self.plan.odds) {
-            self.saw(Seen::Delayed);
+        } else if self.injects(Feature::Delay, self.plan.odds) {
+            self.hit(Probe::Delayed);
             Some(self.long_delay())
         } else {
             Some(self.latency())
@@ -42,8 +36,8 @@ impl World {
 
     /// Now and then, delivers a copy of a request.
     pub(super) fn repeat(&mut self, arrive: &(impl FnOnce(&mut Self) + Clone + 'static)) {
-        if self.strikes(Feature::Repeat, self.plan.odds) {
-            self.saw(Seen::Repeated);
+        if self.injects(Feature::Repeat, self.plan.odds) {
+            self.hit(Probe::Repeated);
             let delay = self.long_delay();
             self.after(delay, arrive.clone());
         }

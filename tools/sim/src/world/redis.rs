@@ -1,46 +1,26 @@
-//! Redis as clients meet it: shards that fail one by one, calls that break, and bells that get lost.
+//! Redis as clients see it: shards that fail one by one, calls that break, and notifications that get lost.
 //!
-//! A call ends exactly once. That it broke says nothing of whether its request has run, or will.
+//! A call completes exactly once. After a connection error, its request may have run, or may still run.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rsc_logic::consumer::GrantId;
-use rsc_protocol::ShardKey;
-use rsc_protocol::shard::{Inspected, Link, ShardRef, ShardView};
-
-use super::{Peer, Pid, World};
-use crate::actors::consumer;
-use crate::bounds::{EPOCH_MS, REDIS_TIMEOUT};
-use crate::coverage::Seen;
-use crate::features::Feature;
 use rsc_model::Shard;
+use rsc_protocol::ShardKey;
+use rsc_protocol::shard::{Gate, Inspected, Link, ShardRef, ShardView};
 
-#[derive(Default)]
-pub(crate) struct Redis {
-    pub(crate) nodes: BTreeMap<ShardKey, Node>,
-    /// The readers that listen for each shard's bell.
-    pub(crate) listeners: Vec<(Pid, GrantId, ShardKey)>,
-    pub(crate) skew_ms: i64,
-}
-
-/// Each shard has a primary of its own.
-#[derive(Default)]
-pub(crate) struct Node {
-    pub(crate) shard: Shard,
-    pub(crate) down_until: Duration,
-    pub(crate) restarts: u64,
-}
-
-/// A call that got no answer.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Broken {
-    pub(crate) may_have_run: bool,
-}
+use super::{ConnectionError, Node, Peer, Redis, World};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::ids::Pid;
+use crate::limits::{EPOCH_MS, REDIS_TIMEOUT};
 
 impl Redis {
     fn node(&mut self, key: &ShardKey) -> &mut Node {
         self.nodes.entry(key.clone()).or_default()
+    }
+
+    pub(crate) fn is_sealed(&self, shard: &ShardRef) -> bool {
+        self.view(shard).is_some_and(|view| view.gate == Gate::Sealed)
     }
 
     pub(crate) fn view(&self, shard: &ShardRef) -> Option<ShardView> {
@@ -56,7 +36,7 @@ impl World {
         (EPOCH_MS + self.now.as_millis() as u64).saturating_add_signed(self.redis.skew_ms)
     }
 
-    /// Runs a request on a shard, shows the oracle what it did, and rings the bell.
+    /// Runs a request on a shard, checks its effects, and notifies the shard's readers.
     pub(crate) fn on_shard<T>(&mut self, key: &ShardKey, run: impl FnOnce(&mut Shard, u64) -> T) -> T {
         let now_ms = self.redis_ms();
         let shard = &mut self.redis.node(key).shard;
@@ -65,11 +45,11 @@ impl World {
         self.check_effects(key, incarnation, &effects);
         if effects.rang {
             for at in 0..self.redis.listeners.len() {
-                let (pid, grant, ref heard) = self.redis.listeners[at];
-                if heard == key
+                let (pid, grant, ref channel, notify) = self.redis.listeners[at];
+                if channel == key
                     && let Some(delay) = self.transit(pid, Peer::Redis)
                 {
-                    self.on(pid, delay, move |world| consumer::ring(world, pid, grant));
+                    self.on(pid, delay, move |world| notify(world, pid, grant));
                 }
             }
         }
@@ -82,11 +62,11 @@ impl World {
         from: Pid,
         key: ShardKey,
         run: impl FnOnce(&mut Self, Link) -> T + Clone + 'static,
-        done: impl FnOnce(&mut Self, Result<T, Broken>) + 'static,
+        done: impl FnOnce(&mut Self, Result<T, ConnectionError>) + 'static,
     ) {
         if self.redis.node(&key).down_until > self.now && self.one_in(2) {
             let delay = self.latency();
-            return self.on(from, delay, |world| done(world, Err(Broken { may_have_run: false })));
+            return self.on(from, delay, |world| done(world, Err(ConnectionError { may_have_run: false })));
         }
         if self.plan.has(Feature::Repeat) {
             let copy = run.clone();
@@ -101,14 +81,14 @@ impl World {
         from: Pid,
         key: ShardKey,
         run: impl FnOnce(&mut Self, Link) -> T + 'static,
-        done: impl FnOnce(&mut Self, Result<T, Broken>) + 'static,
+        done: impl FnOnce(&mut Self, Result<T, ConnectionError>) + 'static,
     ) {
         let deadline = self.now + REDIS_TIMEOUT;
         let Some(delay) = self.transit(from, Peer::Redis) else {
             return self.break_call(from, deadline, done);
         };
         if delay >= REDIS_TIMEOUT || delay.as_millis() > 50 && self.one_in(3) {
-            self.saw(Seen::RanLate);
+            self.hit(Probe::RanLate);
             self.after(delay, |world| _ = run(world, Link(0)));
             return self.break_call(from, deadline, done);
         }
@@ -131,13 +111,13 @@ impl World {
         &mut self,
         from: Pid,
         deadline: Duration,
-        done: impl FnOnce(&mut Self, Result<T, Broken>) + 'static,
+        done: impl FnOnce(&mut Self, Result<T, ConnectionError>) + 'static,
     ) {
         let delay = if self.one_in(5) { deadline - self.now } else { self.span(1..50) };
-        self.calm_at = self.calm_at.max(self.now + delay);
+        self.faults_end_at = self.faults_end_at.max(self.now + delay);
         self.on(from, delay, move |world| {
             world.process(from).reconnects += 1;
-            done(world, Err(Broken { may_have_run: true }));
+            done(world, Err(ConnectionError { may_have_run: true }));
         });
     }
 }

@@ -19,48 +19,17 @@ const REQUESTS: usize = 250;
 const LINK: Link = Link(0);
 
 /// Each request, with a piece of each kind of answer that it must have got.
+#[rustfmt::skip]
 const KINDS: &[(&str, &[&str])] = &[
-    (
-        "Sync",
-        &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"],
-    ),
+    ("Sync", &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"]),
     ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing"]),
     ("Verify", &["loss: None", "Some(Watermark)", "Producer", "Reader"]),
     ("Check", &["Intact", "Lost", "NoGuard"]),
     ("Trim", &["0", "2"]),
     ("Delete", &["Done", "NotEmpty", "Stale"]),
-    (
-        "Append",
-        &[
-            "Stored",
-            "Sealed",
-            "StaleGeneration",
-            "NotOpen",
-            "Full",
-            "Voided",
-            "Late",
-            "Gap",
-            "NoGuard",
-            "Gone",
-        ],
-    ),
-    (
-        "Claim",
-        &[
-            "orphans: true",
-            "seen_intact: false",
-            "rolled_back: true",
-            "announced: Some",
-            "missed: 1",
-            "Fenced",
-            "NoGuard",
-            "Gone",
-        ],
-    ),
-    (
-        "Fetch",
-        &["Entry {", "cut: Some", "abridged: true", "run: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"],
-    ),
+    ("Append", &["Stored", "Sealed", "StaleGeneration", "NotOpen", "Full", "Voided", "Late", "Gap", "NoGuard", "Gone"]),
+    ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "Fenced", "NoGuard", "Gone"]),
+    ("Fetch", &["Entry {", "cut: Some", "abridged: true", "run: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
     ("Bury", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
     ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
     ("Tally", &["suspects_through: Some", "counts: [(", "Fenced"]),

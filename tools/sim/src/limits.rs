@@ -1,4 +1,4 @@
-//! The simulator's own bounds and timings. Those that a seed varies are in the plan.
+//! The simulator's limits and timeouts. Those that vary with the seed are in the plan.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -12,33 +12,33 @@ pub(crate) const EPOCH_MS: u64 = 1_000_000;
 /// The most shards that a stream gets.
 pub(crate) const SHARDS: u32 = 5;
 /// The most members that a group gets.
-pub(crate) const SEATS: usize = 4;
+pub(crate) const MEMBERS: usize = 4;
 
-/// A healthy message's way, in microseconds.
+/// The latency of a healthy message, in microseconds.
 pub(crate) const LATENCY_US: Range<u64> = 100..3000;
 /// The longest that a message is delayed, in milliseconds: above every timeout, and above most leases.
 pub(crate) const LONGEST_DELAY_MS: u64 = 12_000;
 /// When a call to Redis gives up.
 pub(crate) const REDIS_TIMEOUT: Duration = ms(5000);
 /// How long a node keeps a request while there is no leader.
-pub(crate) const PATIENCE: Duration = ms(4500);
+pub(crate) const LEADER_WAIT: Duration = ms(4500);
 /// How long a version 1 client waits for a heartbeat's reply.
 pub(crate) const V1_TIMEOUT: Duration = ms(5000);
 
 /// How often stopped processes are started again, and convergence is looked for.
 pub(crate) const TICK: Duration = ms(200);
 /// How long after the faults have stopped the system may take to converge.
-pub(crate) const CONVERGENCE: Duration = ms(120_000);
+pub(crate) const CONVERGE_WITHIN: Duration = ms(120_000);
 /// Steps in one run. Only a hot loop gets near it.
 pub(crate) const STEPS: u64 = 1_000_000;
 /// How long after a takeover the deposed owner may still be handed a record that it had read before.
-pub(crate) const PROOF_AGE: Duration = ms(250);
+pub(crate) const GRANT_CHECK_AGE: Duration = ms(250);
 /// What a slow link adds to that.
-pub(crate) const SLOW_PROOF: Duration = ms(5000);
-/// How long after a loss that has converged everyone must have been told.
-pub(crate) const REPORTS: Duration = ms(15_000);
-/// What a leader has seen for this long must outlive it.
-pub(crate) const OUTLIVES: Duration = ms(8000);
+pub(crate) const SLOW_GRANT_CHECK: Duration = ms(5000);
+/// How long after the system has converged from a loss everyone must have been told of it.
+pub(crate) const LOSS_REPORT_WITHIN: Duration = ms(15_000);
+/// A leader must have checkpointed an entry this long after it saw it.
+pub(crate) const CHECKPOINT_WITHIN: Duration = ms(8000);
 /// A backlog that handlers work off well within a coordinator outage.
 pub(crate) const SMALL_BACKLOG: usize = 30;
 /// Steps of the servers, Sentinels and writers in one run's planned failovers.

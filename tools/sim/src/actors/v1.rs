@@ -9,37 +9,15 @@ use rsc_protocol::http::{
 };
 use rsc_protocol::{GroupName, MemberId, ShardIndex, ShardKey, Version, shard_for_key};
 
-use super::Actor;
-use crate::bounds::{V1_TIMEOUT, ms};
-use crate::check::Serial;
-use crate::coverage::Seen;
-use crate::world::{HeartbeatAnswer, HeartbeatRequest, Pid, World};
+use crate::clients::{Actor, Style, V1Member};
+use crate::coverage::Probe;
+use crate::ids::{Pid, Serial};
+use crate::limits::{V1_TIMEOUT, ms};
+use crate::world::{HeartbeatAnswer, HeartbeatRequest, World};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Style {
-    /// Releases a shard by leaving it out, and dies of one failed heartbeat.
-    Python,
-    /// Lists a shard as draining until it is revoked, and tries again.
-    Jvm,
-}
-
-pub(crate) struct Member {
-    pub(crate) member: (GroupName, MemberId),
-    pub(crate) assigned: BTreeSet<ShardIndex>,
-    pub(crate) closing: bool,
-    style: Style,
-    epoch: i64,
-    echo: Version,
-    /// Shards with a read or a batch under way.
-    pub(crate) busy: BTreeSet<ShardIndex>,
-    revoking: BTreeSet<ShardIndex>,
-    /// The heartbeat that it waits for.
-    awaited: Option<String>,
-}
-
-fn member(world: &mut World, pid: Pid) -> Option<&mut Member> {
+fn member(world: &mut World, pid: Pid) -> Option<&mut V1Member> {
     match &mut world.process(pid).actor {
-        Some(Actor::Legacy(member)) => Some(member),
+        Some(Actor::V1Member(member)) => Some(member),
         _ => None,
     }
 }
@@ -48,18 +26,18 @@ pub(super) fn start_member(world: &mut World, member: (GroupName, MemberId)) -> 
     let style = if world.one_in(2) { Style::Python } else { Style::Jvm };
     let pid = world.spawn(None);
     trace!(world, "{pid} consumes as {member:?}, in version 1, {style:?} style");
-    world.process(pid).actor = Some(Actor::Legacy(Box::new(Member {
+    world.process(pid).actor = Some(Actor::V1Member(Box::new(V1Member {
         member,
         assigned: BTreeSet::new(),
         closing: false,
         style,
         epoch: JOIN_EPOCH,
-        echo: Version(0),
+        metadata_version: Version(0),
         busy: BTreeSet::new(),
         revoking: BTreeSet::new(),
         awaited: None,
     })));
-    beat(world, pid);
+    heartbeat(world, pid);
     poll(world, pid);
     pid
 }
@@ -69,7 +47,7 @@ pub(crate) fn close(world: &mut World, pid: Pid) {
     member(world, pid).into_iter().for_each(|member| member.closing = true);
 }
 
-fn beat(world: &mut World, pid: Pid) {
+fn heartbeat(world: &mut World, pid: Pid) {
     let request_id = world.now.as_nanos().to_string();
     let Some(it) = member(world, pid) else { return };
     let owned = |&shard_index| OwnedShard { shard_index, grant_epoch: None, finished: None };
@@ -83,7 +61,7 @@ fn beat(world: &mut World, pid: Pid) {
         request_id: request_id.clone(),
         member_id: it.member.1.to_string(),
         member_epoch: if it.closing { LEAVE_EPOCH } else { it.epoch },
-        metadata_version: it.echo,
+        metadata_version: it.metadata_version,
         owned_shards: it.assigned.iter().filter(|_| !it.closing).map(owned).collect(),
         revoking_shards: (it.style == Style::Jvm).then(|| it.revoking.iter().map(revoking).collect()),
         ..Heartbeat::default()
@@ -92,16 +70,16 @@ fn beat(world: &mut World, pid: Pid) {
     it.awaited = Some(request_id.clone());
     let (member, closing, draining) = (it.member.clone(), it.closing, !it.revoking.is_empty());
     if draining {
-        world.saw(Seen::JvmDraining);
+        world.hit(Probe::JvmDraining);
     }
-    world.send_heartbeat(HeartbeatRequest { from: pid, member, body, hear });
+    world.send_heartbeat(HeartbeatRequest { from: pid, member, body, on_reply });
     if closing {
         return world.kill(pid, false);
     }
-    world.on(pid, V1_TIMEOUT, move |world| hear(world, pid, &request_id, Err(None)));
+    world.on(pid, V1_TIMEOUT, move |world| on_reply(world, pid, &request_id, Err(None)));
 }
 
-fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
+fn on_reply(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
     let Some(it) = member(world, pid).filter(|it| it.awaited.as_deref() == Some(request_id)) else { return };
     it.awaited = None;
     match answer {
@@ -110,11 +88,11 @@ fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) 
             if it.style == Style::Jvm {
                 it.revoking = &(&it.revoking | &it.assigned) - &assigned;
             }
-            (it.epoch, it.echo) = (reply.member_epoch, reply.metadata_version);
+            (it.epoch, it.metadata_version) = (reply.member_epoch, reply.metadata_version);
             let (who, lost) = (it.member.clone(), &it.assigned - &assigned);
             if std::mem::replace(&mut it.assigned, assigned) != it.assigned {
                 trace!(world, "{pid} is assigned {:?}", reply.assignment.assigned_shards);
-                if world.storm && !world.plan.gentle {
+                if world.faults_on && !world.plan.graceful {
                     lost.into_iter().for_each(|index| abandon_read(world, pid, who.clone(), index));
                 }
             }
@@ -124,7 +102,7 @@ fn hear(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) 
         Err(_) => {}
     }
     let interval = world.span(500..3000);
-    world.on(pid, interval, move |world| beat(world, pid));
+    world.on(pid, interval, move |world| heartbeat(world, pid));
 }
 
 /// A member that loses a shard may leave a blocking read behind, which takes entries that nobody handles.
@@ -134,9 +112,9 @@ fn abandon_read(world: &mut World, pid: Pid, who: (GroupName, MemberId), index: 
         let taken = world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, who.1.as_str(), 12));
         if taken.is_some_and(|entries| !entries.is_empty()) {
             trace!(world, "{pid} drops what its last XREADGROUP of {key} took for {}", who.0);
-            world.saw(Seen::DroppedBatch);
+            world.hit(Probe::DroppedBatch);
             // The shard may be its own again by now.
-            world.oracle.haunted.insert(who.0);
+            world.oracle.with_stray_pending.insert(who.0);
         } else {
             abandon_read(world, pid, who, index);
         }
@@ -179,11 +157,11 @@ fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, i
             let acknowledge = move |world: &mut World, _| {
                 let serials: Vec<_> = entries.iter().map(|entry| Serial::of(&entry.record)).collect();
                 trace!(world, "{pid} handled and acknowledged {serials:?} for {group}");
-                world.saw(if style == Style::Python { Seen::PythonBatch } else { Seen::JvmBatch });
+                world.hit(if style == Style::Python { Probe::PythonBatch } else { Probe::JvmBatch });
                 world.note_handled(&group, None, &serials);
                 world.on_shard(&key, |shard, _| entries.iter().for_each(|it| _ = shard.xack(&group, it.id)));
             };
-            let longest = if world.storm && world.one_in(4) { 6000 } else { 200 };
+            let longest = if world.faults_on && world.one_in(4) { 6000 } else { 200 };
             let takes = world.span(1..longest);
             world.on(pid, takes, move |world| {
                 world.call_redis(pid, to, acknowledge, move |world, answer| done(world, answer.is_ok()));
@@ -193,7 +171,7 @@ fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, i
     });
 }
 
-/// Writes until the storm ends, by a shard count that it has cached until the given time.
+/// Writes until the fault phase ends. `cached` is the shard count that it routes by, and when that expires.
 pub(crate) fn produce(world: &mut World, pid: Pid, mut cached: Option<(NonZeroU32, Duration)>) {
     cached.take_if(|(_, until)| *until <= world.now);
     if cached.is_none() {
@@ -202,7 +180,7 @@ pub(crate) fn produce(world: &mut World, pid: Pid, mut cached: Option<(NonZeroU3
     }
     let gap = ms(1) + world.span(0..2 * world.plan.send_gap_ms);
     let go_on = move |world: &mut World, cached| {
-        if world.storm {
+        if world.faults_on {
             world.on(pid, gap, move |world| produce(world, pid, cached));
         }
     };
@@ -218,7 +196,7 @@ pub(crate) fn produce(world: &mut World, pid: Pid, mut cached: Option<(NonZeroU3
         if id.is_some() {
             let removed =
                 world.coordinator.state.stream(&world.stream).is_ok_and(|it| index.0 >= it.shard_count);
-            world.saw(if removed { Seen::Straggler } else { Seen::LegacyWrite });
+            world.hit(if removed { Probe::Straggler } else { Probe::V1Write });
         }
         id
     };

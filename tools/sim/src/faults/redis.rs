@@ -1,14 +1,13 @@
-//! What befalls Redis.
+//! Faults of Redis.
 
-use rsc_protocol::ShardKey;
-use rsc_protocol::shard::Gate;
-
-use super::Feature;
-use super::{leaders, operator};
-use crate::bounds::ms;
-use crate::coverage::Seen;
-use crate::world::World;
 use rsc_model::Shard;
+use rsc_protocol::ShardKey;
+
+use super::{leaders, operator};
+use crate::coverage::Probe;
+use crate::feature::Feature;
+use crate::limits::ms;
+use crate::world::World;
 
 /// One shard, or now and then all of them.
 fn victims(world: &mut World) -> Vec<ShardKey> {
@@ -31,30 +30,29 @@ fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Sha
 
 pub(super) fn take_down(world: &mut World) {
     for key in victims(world) {
-        world.saw(Seen::ShardDown);
+        world.hit(Probe::ShardDown);
         restart(world, &key, 7000, None);
     }
 }
 
 /// Starts a reshard, and takes a shard down once another is sealed.
 pub(super) fn break_seal(world: &mut World) {
-    fn lurk(world: &mut World, tries: u32) {
+    fn wait_for_seal(world: &mut World, tries: u32) {
         let shards = world.coordinator.state.shards(&world.stream).unwrap_or_default();
-        let (sealed, open): (Vec<_>, Vec<_>) = shards
-            .into_iter()
-            .partition(|(_, it)| world.redis.view(it).is_some_and(|it| it.gate == Gate::Sealed));
+        let (sealed, open): (Vec<_>, Vec<_>) =
+            shards.into_iter().partition(|(_, it)| world.redis.is_sealed(it));
         match world.rng.choice(open).filter(|_| !sealed.is_empty()) {
             Some((_, shard)) => restart(world, &shard.key, 8000, None),
-            None if tries > 0 => world.after(ms(1), move |world| lurk(world, tries - 1)),
+            None if tries > 0 => world.after(ms(1), move |world| wait_for_seal(world, tries - 1)),
             None => {}
         }
     }
     operator::reshard(world);
-    lurk(world, 25);
+    wait_for_seal(world, 25);
 }
 
 pub(super) fn jump_clock(world: &mut World) {
-    world.saw(Seen::ClockJump);
+    world.hit(Probe::ClockJump);
     world.redis.skew_ms = world.rng.i64(-5000..5000);
 }
 
@@ -67,11 +65,11 @@ pub(super) fn roll_back(world: &mut World) {
     world.after(lag, move |world| {
         // As when a virtual machine is put back to a snapshot.
         if world.plan.has(Feature::ClockJump) && world.one_in(2) {
-            world.saw(Seen::ClockRolledBack);
+            world.hit(Probe::ClockRolledBack);
             world.redis.skew_ms = skew_ms - lag.as_millis() as i64;
         }
         for (shard, key) in copies {
-            world.saw(Seen::RolledBack);
+            world.hit(Probe::RolledBack);
             restart(world, &key, 300, Some(shard));
         }
     });
@@ -85,8 +83,8 @@ pub(super) fn black_out(world: &mut World) {
     let dump = Vec::from_iter(world.redis.nodes.iter().map(|(key, node)| (key.clone(), node.shard.clone())));
     let later = world.fault_until(11_000..16_000) - world.now;
     world.after(later, |world| {
-        world.saw(Seen::Blackout);
-        for pid in Vec::from_iter(world.actors().map(|(pid, _)| pid)) {
+        world.hit(Probe::Blackout);
+        for pid in world.pids(|_| true) {
             world.kill(pid, true);
         }
         let until = world.fault_until(100..3000);
@@ -97,7 +95,7 @@ pub(super) fn black_out(world: &mut World) {
 
 pub(super) fn flush(world: &mut World) {
     for key in victims(world) {
-        world.saw(Seen::Flushed);
+        world.hit(Probe::Flushed);
         restart(world, &key, 300, Some(Shard::default()));
     }
 }

@@ -1,15 +1,16 @@
-//! What befalls the processes.
+//! Faults of processes and their connections.
 
 use std::time::Duration;
 
-use crate::actors::{Actor, consumer, legacy};
-use crate::bounds::SEATS;
-use crate::coverage::Seen;
-use crate::world::{Peer, Pid, World};
+use crate::actors::{consumer, v1};
+use crate::clients::Actor;
+use crate::coverage::Probe;
+use crate::ids::Pid;
+use crate::limits::MEMBERS;
+use crate::world::{Peer, World};
 
 fn any_client(world: &mut World) -> Option<Pid> {
-    let clients: Vec<_> = world.actors().map(|(pid, _)| pid).collect();
-    world.rng.choice(clients)
+    world.rng.choice(world.pids(|_| true))
 }
 
 fn any_process(world: &mut World) -> Option<Pid> {
@@ -18,7 +19,7 @@ fn any_process(world: &mut World) -> Option<Pid> {
 
 pub(super) fn crash(world: &mut World) {
     let Some(pid) = any_client(world) else { return };
-    world.saw(Seen::Crash);
+    world.hit(Probe::Crash);
     let closes = !world.one_in(3);
     world.kill(pid, closes);
 }
@@ -29,57 +30,57 @@ pub(super) fn freeze(world: &mut World) {
     let longest = if world.one_in(6) { 20_000 } else { 8000 };
     let until = world.fault_until(100..longest);
     trace!(world, "{pid} is frozen until {until:?}");
-    world.saw(Seen::Freeze);
+    world.hit(Probe::Freeze);
     world.process(pid).frozen_until = until;
 }
 
-pub(super) fn cut_off(world: &mut World) {
+pub(super) fn partition(world: &mut World) {
     let Some(pid) = any_process(world) else { return };
     let peer = if world.one_in(2) { Peer::Redis } else { Peer::Coordinator };
     let until = world.fault_until(100..9000);
     trace!(world, "{pid} is cut off from {peer:?} until {until:?}");
-    world.saw(Seen::CutOff);
-    world.process(pid).cut_until[peer as usize] = until;
+    world.hit(Probe::Partitioned);
+    world.process(pid).partitioned_until[peer as usize] = until;
 }
 
 /// Every connection to the coordinators closes, and none can be made for a while.
 pub(super) fn restart_proxy(world: &mut World) {
-    world.saw(Seen::ProxyRestart);
+    world.hit(Probe::ProxyRestart);
     world.close(|_| true);
     let until = world.fault_until(10..2000);
-    for pid in world.actors().map(|(pid, _)| pid).collect::<Vec<_>>() {
-        world.process(pid).cut_until[Peer::Coordinator as usize] = until;
+    for pid in world.pids(|_| true) {
+        world.process(pid).partitioned_until[Peer::Coordinator as usize] = until;
     }
 }
 
 /// Starts a member's replacement while it still runs.
-pub(super) fn twin(world: &mut World) {
-    let at = world.rng.usize(..world.fleet.seats.len());
-    let seat = &world.fleet.seats[at];
-    let member = seat.member.clone();
-    if seat.process.is_some_and(|pid| matches!(world.process(pid).actor, Some(Actor::Consumer(_)))) {
-        world.saw(Seen::Twin);
-        world.fleet.seats[at].process = Some(consumer::start(world, member));
+pub(super) fn duplicate_member(world: &mut World) {
+    let at = world.rng.usize(..world.desired.members.len());
+    let desired = &world.desired.members[at];
+    let member = desired.member.clone();
+    if desired.process.is_some_and(|pid| matches!(world.process(pid).actor, Some(Actor::Consumer(_)))) {
+        world.hit(Probe::DuplicateMember);
+        world.desired.members[at].process = Some(consumer::start(world, member));
     }
 }
 
 /// Adds a member, or shuts one down gracefully, for good or to be restarted.
 pub(super) fn join_or_leave(world: &mut World) {
-    let at = world.rng.usize(..world.fleet.seats.len());
-    let (group, process) = (world.fleet.seats[at].member.0.clone(), world.fleet.seats[at].process);
-    let size = world.fleet.seats.iter().filter(|seat| seat.member.0 == group).count();
-    if size < SEATS && world.one_in(3) {
-        return world.add_seat(group);
+    let at = world.rng.usize(..world.desired.members.len());
+    let (group, process) = (world.desired.members[at].member.0.clone(), world.desired.members[at].process);
+    let size = world.desired.members.iter().filter(|desired| desired.member.0 == group).count();
+    if size < MEMBERS && world.one_in(3) {
+        return world.add_member(group);
     }
     if size > 1 && world.one_in(2) {
-        world.fleet.seats.remove(at);
+        world.desired.members.remove(at);
     }
     let Some(pid) = process else { return };
     world.on(pid, Duration::ZERO, move |world| {
         trace!(world, "{pid} shuts down");
-        world.saw(Seen::Left);
+        world.hit(Probe::Left);
         match world.process(pid).actor {
-            Some(Actor::Legacy(_)) => legacy::close(world, pid),
+            Some(Actor::V1Member(_)) => v1::close(world, pid),
             _ => consumer::close(world, pid),
         }
     });

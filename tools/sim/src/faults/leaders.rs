@@ -1,15 +1,15 @@
-//! What befalls the coordinators.
+//! Faults of the coordinators.
 
 use std::time::Duration;
 
-use crate::bounds::ms;
-use crate::coverage::Seen;
+use crate::coverage::Probe;
+use crate::limits::ms;
 use crate::world::World;
 
 /// Ends the term, if there is one, and starts the next at `until`.
 pub(super) fn change_leader(world: &mut World, linger: Duration, until: Duration) {
     if world.coordinator.leader().is_some() {
-        world.saw(Seen::Election);
+        world.hit(Probe::Election);
         world.depose(linger);
         world.after(until - world.now, World::elect);
     }
@@ -33,10 +33,10 @@ pub(super) fn outage(world: &mut World) {
         return;
     }
     let until = world.now + lasts;
-    world.calm_at = world.calm_at.max(until);
+    world.faults_end_at = world.faults_end_at.max(until);
     change_leader(world, Duration::ZERO, until);
-    if world.plan.gentle {
-        world.truce_until = until;
+    if world.plan.graceful {
+        world.faults_paused_until = until;
         world.check_independence(lasts);
     }
 }

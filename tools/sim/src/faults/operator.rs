@@ -1,14 +1,16 @@
-//! What an operator asks for, with no regard for what else is going on.
+//! An operator's requests, made at any moment.
 
 use rsc_core::{Op, SeekTo};
+use rsc_protocol::http::LetterCause;
+use rsc_protocol::shard::{Buried, Skip, Verdict};
 use rsc_protocol::{GroupName, SlotMap};
 
-use crate::bounds::SHARDS;
-use crate::coverage::Seen;
+use crate::coverage::Probe;
+use crate::limits::SHARDS;
 use crate::world::World;
 
 fn any_group(world: &mut World) -> GroupName {
-    world.fleet.groups[world.rng.usize(..world.fleet.groups.len())].name.clone()
+    world.desired.groups[world.rng.usize(..world.desired.groups.len())].name.clone()
 }
 
 pub(super) fn reshard(world: &mut World) {
@@ -25,7 +27,7 @@ pub(super) fn reshard(world: &mut World) {
     world.submit(op);
 }
 
-/// The second meets the first in any of its phases.
+/// The second reshard may arrive in any phase of the first.
 pub(super) fn reshard_twice(world: &mut World) {
     reshard(world);
     let gap = world.fault_until(1..60) - world.now;
@@ -43,7 +45,7 @@ pub(super) fn seek(world: &mut World) {
 }
 
 pub(super) fn add_group(world: &mut World) {
-    if world.fleet.groups.len() < 3 {
+    if world.desired.groups.len() < 3 {
         world.add_group();
     }
 }
@@ -61,13 +63,32 @@ pub(super) fn delete(world: &mut World) {
 
 pub(super) fn pause(world: &mut World) {
     let group = any_group(world);
-    world.saw(Seen::Paused);
+    world.hit(Probe::Paused);
     world.submit(Op::SetPaused { stream: world.stream.clone(), group: group.clone(), paused: true });
     let lasts = world.span(1..3000);
     world.after(lasts, |it| it.submit(Op::SetPaused { stream: it.stream.clone(), group, paused: false }));
 }
 
 pub(super) fn evict(world: &mut World) {
-    let (group, member) = world.fleet.seats[world.rng.usize(..world.fleet.seats.len())].member.clone();
+    let (group, member) =
+        world.desired.members[world.rng.usize(..world.desired.members.len())].member.clone();
     world.submit(Op::Evict { stream: world.stream.clone(), group, member });
+}
+
+/// Dead-letters the record that a group is about to handle, or is handling.
+pub(super) fn skip(world: &mut World) {
+    let group = any_group(world);
+    let places = world.coordinator.state.group_refs(&world.stream, &group).unwrap_or_default();
+    let Some((_, of)) = world.rng.choice(places).filter(|_| world.is_at_rest(&group)) else { return };
+    let seen =
+        world.redis.view(&of.shard).and_then(|view| view.groups.into_iter().find(|it| it.name == group));
+    let Some(id) = seen.and_then(|seen| seen.next_unread) else { return };
+    let verdict = Verdict { cause: LetterCause::Operator, attempts: 0, error: String::new() };
+    let skip = Skip { of, id, verdict, vacant_at: None };
+    let answer = world.on_shard(&skip.of.shard.key, |shard, _| shard.skip(&skip));
+    trace!(world, "skip {id} of {} for {group} -> {answer:?}", skip.of.shard.key);
+    if let Ok(Buried::Stored(_)) = answer {
+        world.hit(Probe::Skipped);
+        world.note_dead_letter(&skip.of.shard.key, &group, None, id);
+    }
 }

@@ -1,0 +1,184 @@
+//! The oracle's state: its own record of what was sent, and of what each group must receive.
+//!
+//! It is built from what the simulator observes, and never from the product's own reports. `check/` updates it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rsc_core::{Outcome, SeekTo};
+use rsc_logic::producer::Receipt;
+use rsc_protocol::http::GroupShards;
+use rsc_protocol::shard::{Grant, ShardRef};
+use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, Version};
+
+use crate::ids::{Pid, Serial};
+use crate::promise::Violation;
+
+#[derive(Default)]
+pub(crate) struct Oracle {
+    pub(crate) violation: Option<Violation>,
+    /// The grants under which processes are reading now.
+    pub(crate) ownerships: Vec<Ownership>,
+    /// Groups in which entries may be pending under the name of an owner that never received them.
+    pub(crate) with_stray_pending: BTreeSet<GroupName>,
+    /// Processes that may lose their member id without a violation: another process had the same id, or they were
+    /// removed from their group.
+    pub(crate) displaceable: BTreeSet<Pid>,
+    /// By [`Serial`].
+    pub(crate) sends: Vec<SentRecord>,
+    /// By producer and key: the last record sent, and the last stored.
+    pub(crate) chains: BTreeMap<(Pid, u8), (Serial, Option<Serial>)>,
+    pub(crate) models: Vec<GroupModel>,
+    /// The request ids of the changes that were applied.
+    pub(crate) requests: BTreeSet<String>,
+    /// The highest version that each guard was synced to.
+    pub(crate) versions: BTreeMap<ShardRef, Version>,
+    pub(crate) recovery: Recovery,
+    pub(crate) losses: Losses,
+}
+
+pub(crate) struct Ownership {
+    pub(crate) pid: Pid,
+    pub(crate) member: MemberId,
+    pub(crate) grant: Grant,
+}
+
+/// What the oracle expects of one incarnation of a group.
+pub(crate) struct GroupModel {
+    pub(crate) name: GroupName,
+    pub(crate) incarnation: Incarnation,
+    /// The stream's incarnation, once the group's creation is confirmed.
+    pub(crate) stream: Option<Incarnation>,
+    /// As users see it, after the last command. None until it is created.
+    pub(crate) view: Option<GroupShards>,
+    /// The version of its creation or its last seek. Grants from before count for nothing.
+    pub(crate) since: Version,
+    /// The creation or seek in progress. No record is required until it is acknowledged.
+    pub(crate) moving: Option<(SeekTo, Outcome)>,
+    /// By [`Serial`].
+    pub(crate) expectations: Vec<Expect>,
+    /// Each epoch that a shard's guard was raised to, and when.
+    pub(crate) takeovers: BTreeMap<ShardKey, Vec<(GrantEpoch, Duration)>>,
+    /// When each member was last fenced.
+    pub(crate) fenced: BTreeMap<MemberId, Version>,
+    pub(crate) released: BTreeSet<(ShardKey, GrantEpoch)>,
+}
+
+/// Whether a group must receive a record.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Expect {
+    /// It may come or not.
+    Optional,
+    /// It must come.
+    Required,
+    /// It must not.
+    Forbidden,
+    /// It was handled. This is the highest epoch of a guarded grant that handled it.
+    Handled(Option<GrantEpoch>),
+}
+
+impl GroupModel {
+    pub(crate) fn expected(&self, serial: Serial) -> Expect {
+        self.expectations.get(serial.0).copied().unwrap_or(Expect::Optional)
+    }
+
+    pub(crate) fn set(&mut self, serial: Serial, expected: Expect) {
+        if self.expectations.len() <= serial.0 {
+            self.expectations.resize(serial.0 + 1, Expect::Optional);
+        }
+        self.expectations[serial.0] = expected;
+    }
+
+    /// Whether the grant is of this group, and from after its last seek.
+    pub(crate) fn counts(&self, grant: &Grant) -> bool {
+        self.incarnation == grant.group_incarnation && grant.epoch.0 > self.since.0
+    }
+}
+
+impl Oracle {
+    pub(crate) fn model(&self, group: &GroupName) -> Option<&GroupModel> {
+        self.models.iter().find(|model| model.name == *group)
+    }
+
+    pub(crate) fn model_mut(&mut self, incarnation: Incarnation) -> Option<&mut GroupModel> {
+        self.models.iter_mut().find(|model| model.incarnation == incarnation)
+    }
+
+    pub(crate) fn model_of(&self, grant: &Grant) -> Option<&GroupModel> {
+        self.models.iter().find(|model| model.incarnation == grant.group_incarnation)
+    }
+}
+
+pub(crate) struct SentRecord {
+    /// None for a version 1 producer, which is promised no order.
+    pub(crate) producer: Option<Pid>,
+    pub(crate) key: Option<u8>,
+    /// The record before it of that producer and key.
+    pub(crate) previous: Option<Serial>,
+    pub(crate) stored: Option<EntryId>,
+    /// Its producer was told that it is not stored.
+    pub(crate) denied: bool,
+    /// Its producer was told that it is stored, and when.
+    pub(crate) receipt: Option<(Receipt, std::time::Duration)>,
+}
+
+#[derive(Default)]
+pub(crate) enum Recovery {
+    #[default]
+    Never,
+    Ongoing,
+    Repaired {
+        at: Duration,
+        /// The first record sent since.
+        first: Serial,
+    },
+}
+
+impl Recovery {
+    pub(crate) fn has_lost_data(&self) -> bool {
+        !matches!(self, Self::Never)
+    }
+
+    /// Whether a loss of data suspends the promises for this record.
+    pub(crate) fn excuses(&self, serial: Serial) -> bool {
+        match self {
+            Self::Never => false,
+            Self::Ongoing => true,
+            Self::Repaired { first, .. } => serial < *first,
+        }
+    }
+
+    /// Since when the guards have been intact, unless a repair is still under way.
+    pub(crate) fn intact_since(&self) -> Option<Duration> {
+        match self {
+            Self::Never => Some(Duration::ZERO),
+            Self::Ongoing => None,
+            Self::Repaired { at, .. } => Some(*at),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Losses {
+    pub(crate) all: Vec<LostRecords>,
+    /// For each shard, the newest entry that a leader must have checkpointed.
+    pub(crate) checkpointed: BTreeMap<ShardKey, Serial>,
+    /// When a loss was last committed to the state, and when producers were last told of one.
+    pub(crate) reported_at: Option<Duration>,
+    pub(crate) announced_at: Option<Duration>,
+    /// When each producer was last told of a loss in a shard.
+    pub(crate) told_at: BTreeMap<(Pid, ShardIndex), Duration>,
+    /// How often a shard had restarted when a grant was last claimed there.
+    pub(crate) claims: BTreeMap<(ShardKey, Incarnation, GrantEpoch), u64>,
+}
+
+/// The records that one shard lost at one time, less those that it has got back.
+pub(crate) struct LostRecords {
+    pub(crate) key: ShardKey,
+    pub(crate) stream: Incarnation,
+    pub(crate) at: Duration,
+    pub(crate) records: BTreeMap<Serial, EntryId>,
+    /// One of them that a leader must have checkpointed.
+    pub(crate) seen_by_leader: Option<Serial>,
+    pub(crate) seen_by_client: bool,
+}
