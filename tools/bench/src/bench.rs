@@ -5,8 +5,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use futures_util::future::LocalBoxFuture;
 
+use crate::environment::{Cleanup, Environment, Topology};
 use crate::report::{Comparison, Measure, Report};
-use crate::site::{Leftovers, Needs, Site};
 
 /// The hidden subcommand that runs a scenario's [`Scenario::child`].
 pub(crate) const CHILD_COMMAND: &str = "child";
@@ -20,22 +20,22 @@ pub(crate) struct Scenario {
     pub(crate) about: &'static str,
     pub(crate) run: Run,
     pub(crate) child: Option<Child>,
-    pub(crate) harmless: bool,
+    pub(crate) allows_own_cluster: bool,
 }
 
 impl Scenario {
     pub(crate) const fn new(name: &'static str, about: &'static str, run: Run) -> Self {
-        Self { name, about, run, child: None, harmless: false }
+        Self { name, about, run, child: None, allows_own_cluster: false }
     }
 
-    /// Allows it on a user's own cluster: it breaks nothing, and names all that it stores by [`Site::stream`] or
-    /// [`Site::key`].
-    pub(crate) const fn harmless(self) -> Self {
-        Self { harmless: true, ..self }
+    /// Allows the scenario on a user's own cluster. It must break nothing, and take the name of all that it stores from
+    /// [`Environment::stream`] or [`Environment::key`].
+    pub(crate) const fn on_own_cluster(self) -> Self {
+        Self { allows_own_cluster: true, ..self }
     }
 
     /// The `main` of the processes that it starts with [`Bench::child`].
-    pub(crate) const fn with_child(self, child: Child) -> Self {
+    pub(crate) const fn child(self, child: Child) -> Self {
         Self { child: Some(child), ..self }
     }
 }
@@ -62,12 +62,12 @@ pub(crate) struct Options {
 pub(crate) struct Bench {
     pub(crate) options: Options,
     scenario: &'static str,
-    leftovers: Leftovers,
+    cleanup: Cleanup,
 }
 
 impl Bench {
     pub(crate) fn new(scenario: &Scenario, options: Options) -> Self {
-        Self { options, scenario: scenario.name, leftovers: Leftovers::default() }
+        Self { options, scenario: scenario.name, cleanup: Cleanup::default() }
     }
 
     /// The size of the job: `tiny` with `--tiny`, else `usual` times `--scale`.
@@ -86,8 +86,12 @@ impl Bench {
     }
 
     /// Starts coordinators and Redis, or connects to the user's own.
-    pub(crate) async fn site(&self, needs: Needs) -> Result<Site> {
-        if self.options.own_cluster { Site::own(&self.leftovers).await } else { Site::start(needs).await }
+    pub(crate) async fn env(&self, topology: Topology) -> Result<Environment> {
+        if self.options.own_cluster {
+            Environment::own(&self.cleanup).await
+        } else {
+            Environment::start(topology).await
+        }
     }
 
     /// Runs the two sides in turn, `usual` times unless `--rounds` or `--tiny` says otherwise. They take turns to
@@ -122,16 +126,16 @@ impl Bench {
         measure.of(self.interleave(usual_rounds, ours, baseline).await?)
     }
 
-    /// A command for this scenario's child, in which `Client::from_env` reaches `site`. Arguments added to it are
-    /// passed on. Start it in a `Sandbox`, so that it cannot outlive us.
-    pub(crate) fn child(&self, site: &Site) -> Result<Command> {
+    /// A command for this scenario's child, in which `Client::from_env` reaches `env`. Arguments added to it are passed
+    /// on. Start it in a `Sandbox`, so that it cannot outlive us.
+    pub(crate) fn child(&self, env: &Environment) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args([CHILD_COMMAND, self.scenario]).envs(site.variables());
+        command.args([CHILD_COMMAND, self.scenario]).envs(env.variables());
         Ok(command)
     }
 
     /// Removes what the scenario stored in the user's own cluster.
     pub(crate) async fn clean_up(&self) -> Result<()> {
-        self.leftovers.remove().await
+        self.cleanup.remove().await
     }
 }

@@ -4,13 +4,13 @@
 //! scenario that could not be measured fails the program.
 
 mod bench;
+mod direct_redis;
+mod environment;
 mod flow;
 mod output;
-mod plain;
 mod plot;
 mod report;
 mod scenarios;
-mod site;
 mod usage;
 
 use std::ffi::OsString;
@@ -55,7 +55,7 @@ struct Cli {
 /// The processes that scenarios start, so that this program needs no second one.
 #[derive(Subcommand)]
 enum Role {
-    #[command(name = site::COORDINATOR_COMMAND, hide = true)]
+    #[command(name = environment::COORDINATOR_COMMAND, hide = true)]
     Coordinator {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<OsString>,
@@ -107,7 +107,7 @@ fn chosen(cli: &Cli) -> Result<Vec<&'static Scenario>> {
     let named = |name: &str| cli.scenarios.iter().any(|given| given.eq_ignore_ascii_case(name));
     let mut chosen = Vec::new();
     for scenario in scenarios::ALL {
-        let (name, allowed) = (scenario.name, scenario.harmless || !cli.options.own_cluster);
+        let (name, allowed) = (scenario.name, scenario.allows_own_cluster || !cli.options.own_cluster);
         ensure!(
             allowed || !named(name),
             "`{name}` runs only on a throwaway cluster; leave out --own-cluster"
@@ -140,7 +140,9 @@ async fn run(cli: Cli) -> Result<()> {
     // Now, and not only after minutes of measuring.
     cli.markdown.as_deref().map(around_results).transpose()?;
     if cfg!(debug_assertions) && !cli.options.tiny {
-        eprintln!("warning: this build is not optimised, so its figures say little; build with --release");
+        eprintln!(
+            "warning: this build is not optimised, so its figures say little; build with --profile dist"
+        );
     }
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut reports, mut failed) = (Vec::new(), Vec::new());

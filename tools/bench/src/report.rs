@@ -46,6 +46,11 @@ impl Measure {
         let spread = (quantile(ratios(), 0.0), quantile(ratios(), 1.0));
         Ok(Comparison { ours, baseline, ratio: ratio((ours, baseline)), spread, measure: self })
     }
+
+    /// [`of`](Self::of) for rounds of any type, of which `figure` picks the number.
+    pub(crate) fn by<T>(self, rounds: &[(T, T)], figure: impl Fn(&T) -> f64) -> Result<Comparison> {
+        self.of(rounds.iter().map(|(ours, baseline)| (figure(ours), figure(baseline))))
+    }
 }
 
 /// Our median beside the baseline's.
@@ -138,7 +143,8 @@ mod tests {
     #[test]
     fn rounds_that_measured_nothing_give_no_ratio() {
         for rounds in [vec![], vec![(0.0, 1.0)], vec![(1.0, f64::NAN)], vec![(f64::INFINITY, 1.0)]] {
-            assert!(Measure::rate("a", "/s", "b").of(rounds).is_err());
+            let error = Measure::rate("a", "/s", "b").of(rounds).unwrap_err();
+            assert!(error.to_string().contains("needs figures above zero"), "{error}");
         }
     }
 

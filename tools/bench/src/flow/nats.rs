@@ -16,7 +16,8 @@ use rsc_testkit::{Port, Process, Sandbox, retry};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{BATCH, Consuming, GROUP, Load, SHARDS, Side, Sink, all_of};
+use super::load::{BATCH, Load, SHARDS, STALL_TIMEOUT, Sink};
+use super::side::{Consuming, GROUP, Side, all_of};
 use crate::usage;
 
 pub(crate) struct Nats {
@@ -44,7 +45,7 @@ impl Nats {
         let connect = || async_nats::connect(port.address().to_string());
         let reader = jetstream::new(retry("nats-server to start", connect).await?);
         let publisher = jetstream::ContextBuilder::new().max_ack_inflight(SHARDS * BATCH.0);
-        let publisher = publisher.timeout(super::PATIENCE).build(connect().await?);
+        let publisher = publisher.timeout(STALL_TIMEOUT).build(connect().await?);
         let mut streams = Vec::new();
         for stream in 0..SHARDS {
             let config = Config { name: name(stream), storage: StorageType::Memory, ..Config::default() };

@@ -11,24 +11,23 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{Consuming, GROUP, Load, PATIENCE, Side, Sink};
-use crate::site::Site;
+use super::load::{Load, STALL_TIMEOUT, Sink};
+use super::side::{Consuming, GROUP, Side};
+use crate::environment::{Environment, with_shards};
 
 pub(crate) struct Stream<'a> {
-    site: &'a Site,
+    env: &'a Environment,
     name: String,
     shards: usize,
     pub(crate) producer: Producer,
 }
 
 impl<'a> Stream<'a> {
-    pub(crate) async fn create(site: &'a Site, shards: usize) -> Result<Self> {
-        let name = site.stream();
+    pub(crate) async fn create(env: &'a Environment, shards: usize) -> Result<Self> {
         // A large round is a backlog that the defaults would push back on, and then trim while it is counted.
         let (max_len, keep) = (Some(1 << 32), Some(1 << 32));
-        let options = Create { initial_shard_count: Some(shards as u32), max_len, keep, ..Create::default() };
-        site.client.admin().create_group(&name, GROUP, options).await?;
-        Ok(Self { site, producer: site.client.producer(&name).await?, name, shards })
+        let name = env.create_stream(GROUP, Create { max_len, keep, ..with_shards(shards as u32) }).await?;
+        Ok(Self { env, producer: env.client.producer(&name).await?, name, shards })
     }
 }
 
@@ -51,7 +50,7 @@ impl Side for Stream<'_> {
     async fn consume(&self, sink: Arc<impl Sink>) -> Result<Consuming> {
         let (stop, (assigned, mut assignments)) = (CancellationToken::new(), mpsc::unbounded_channel());
         let consumer =
-            self.site.client.consumer(&self.name, GROUP).shutdown_on(stop.clone().cancelled_owned());
+            self.env.client.consumer(&self.name, GROUP).shutdown_on(stop.clone().cancelled_owned());
         let consumer = consumer.on_assigned(move |_| {
             let _ = assigned.send(Instant::now());
             async {}
@@ -65,7 +64,8 @@ impl Side for Stream<'_> {
         let mut times = Vec::new();
         let every_shard = async {
             while times.len() < self.shards {
-                let time = timeout(PATIENCE, assignments.recv()).await.context("a shard was not assigned")?;
+                let time =
+                    timeout(STALL_TIMEOUT, assignments.recv()).await.context("a shard was not assigned")?;
                 times.push(time.context("the consumer ended")?);
             }
             Ok(times[0])
@@ -76,13 +76,13 @@ impl Side for Stream<'_> {
 
     async fn stored(&self) -> Result<usize> {
         let mut stored = 0;
-        for shard in self.site.client.admin().routing(&self.name).await?.shards {
-            stored += self.site.plain.length(shard.stream_key.as_str()).await?;
+        for shard in self.env.client.admin().routing(&self.name).await?.shards {
+            stored += self.env.redis.length(shard.stream_key.as_str()).await?;
         }
         Ok(stored)
     }
 
     async fn server_cpu(&self) -> Result<Duration> {
-        self.site.plain.cpu().await
+        self.env.redis.cpu().await
     }
 }

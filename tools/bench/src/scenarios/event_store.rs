@@ -5,40 +5,21 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use rsc::api::Create;
-use rsc_event_store::{Event, EventStore, Expected, Snapshot};
+use rsc_event_store::{Event, Expected, Snapshot};
 
-use crate::bench::{Bench, Scenario};
+use crate::bench::Bench;
+use crate::environment::{Environment, Topology};
 use crate::report::{Measure, Report, median};
-use crate::site::{Needs, Site};
-
-pub(super) const APPEND: Scenario =
-    Scenario::new("event-append", "Concurrent appends of one event each, relay included", |bench| {
-        Box::pin(append(bench))
-    });
-pub(super) const LOAD: Scenario =
-    Scenario::new("event-load", "Loading from a snapshot, as the history grows tenfold", |bench| {
-        Box::pin(load(bench))
-    });
 
 const WRITERS: usize = 64;
 const PAYLOAD: Bytes = Bytes::from_static(&[b'x'; 100]);
 const EVENTS_PER_AGGREGATE: usize = 10;
 const TAIL: usize = 10;
 
-async fn new_store(site: &Site) -> Result<EventStore> {
-    let name = site.stream();
-    site.client
-        .admin()
-        .create_category(&name, Create { allow_no_aof: Some(true), ..Create::default() })
-        .await?;
-    Ok(EventStore::open(&site.client, &name).await?)
-}
-
-async fn append(bench: &Bench) -> Result<Report> {
-    let (site, each) = (bench.site(Needs::default()).await?, bench.size(2, 1500));
+pub(crate) async fn append(bench: &Bench) -> Result<Report> {
+    let (env, each) = (bench.env(Topology::default()).await?, bench.size(2, 1500));
     let ours = async || {
-        let store = new_store(&site).await?;
+        let store = env.create_category().await?;
         let writer = |writer| {
             let store = store.clone();
             async move {
@@ -50,15 +31,15 @@ async fn append(bench: &Bench) -> Result<Report> {
                 Ok(store.flush().await?)
             }
         };
-        let measured = race(&site, each, writer).await?;
-        let feed = site.client.admin().stream_shards(store.name().as_str()).await?.shards;
+        let measured = run_writers(&env, each, writer).await?;
+        let feed = env.client.admin().stream_shards(store.name().as_str()).await?.shards;
         let relayed: u64 = feed.iter().filter_map(|shard| shard.length).sum();
         ensure!(relayed == (WRITERS * each) as u64, "the feed has {relayed} of {} commits", WRITERS * each);
         Ok(measured)
     };
     let baseline = async || {
-        let key = site.key();
-        let connection = site.plain.connection_for(&key).await?;
+        let key = env.key();
+        let connection = env.redis.connection_for(&key).await?;
         let writer = |_| {
             let (key, mut connection) = (key.clone(), connection.clone());
             async move {
@@ -74,14 +55,14 @@ async fn append(bench: &Bench) -> Result<Report> {
                 Ok(())
             }
         };
-        race(&site, each, writer).await
+        run_writers(&env, each, writer).await
     };
 
     let rounds = bench.interleave(5, ours, baseline).await?;
     let rate =
         Measure::rate("Appends by 64 writers, relay included", "appends/s", "plain XADD").target(1.0 / 3.0);
     let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(|(ours, _)| figure(ours)));
-    Ok(Report::new(rate.of(rounds.iter().map(|(ours, plain)| (ours.rate, plain.rate)))?)
+    Ok(Report::new(rate.by(&rounds, |round| round.rate)?)
         .figure("Redis's processor time for an append", of(|it| it.redis_micros), "µs")
         .figure("Redis's memory for a 100-byte event, with its feed record", of(|it| it.redis_bytes), "B"))
 }
@@ -94,12 +75,12 @@ struct Round {
 }
 
 /// Runs the writers, each as a task that waits for one write before it makes the next.
-async fn race<F>(site: &Site, each: usize, writer: impl Fn(usize) -> F) -> Result<Round>
+async fn run_writers<F>(env: &Environment, each: usize, writer: impl Fn(usize) -> F) -> Result<Round>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let memory = async || site.plain.sum("memory", "used_memory").await;
-    let (cpu, bytes, start) = (site.plain.cpu().await?, memory().await?, Instant::now());
+    let memory = async || env.redis.sum("memory", "used_memory").await;
+    let (cpu, bytes, start) = (env.redis.cpu().await?, memory().await?, Instant::now());
     try_join_all((0..WRITERS).map(|number| tokio::spawn(writer(number))))
         .await?
         .into_iter()
@@ -107,14 +88,14 @@ where
     let writes = (WRITERS * each) as f64;
     Ok(Round {
         rate: writes / start.elapsed().as_secs_f64(),
-        redis_micros: (site.plain.cpu().await? - cpu).as_secs_f64() * 1e6 / writes,
+        redis_micros: (env.redis.cpu().await? - cpu).as_secs_f64() * 1e6 / writes,
         redis_bytes: (memory().await? - bytes) / writes,
     })
 }
 
-async fn load(bench: &Bench) -> Result<Report> {
-    let site = bench.site(Needs::default()).await?;
-    let (store, short, loads) = (new_store(&site).await?, bench.size(100, 10_000), bench.pick(5, 2000));
+pub(crate) async fn load(bench: &Bench) -> Result<Report> {
+    let env = bench.env(Topology::default()).await?;
+    let (store, short, loads) = (env.create_category().await?, bench.size(100, 10_000), bench.pick(5, 2000));
     for (id, events) in [("short", short), ("long", 10 * short)] {
         for _ in 0..events / 100 {
             store

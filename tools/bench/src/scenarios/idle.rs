@@ -6,36 +6,29 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
-use crate::bench::{Bench, Scenario};
-use crate::flow::{Side, plain, sdk};
+use crate::bench::Bench;
+use crate::environment::{Environment, Topology};
+use crate::flow::{Side, redis_streams, sdk};
 use crate::report::{Measure, Report, median};
-use crate::site::{Needs, Site};
 use crate::usage;
-
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("idle", "A consumer of 256 shards with nothing to do", |bench| Box::pin(run(bench)))
-        .harmless();
 
 /// Redis's and our own milliseconds of processor time a second, and Redis's connections.
 type Cost = [f64; 3];
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, shards) = (bench.site(Needs::default()).await?, bench.size(4, 256));
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, shards) = (bench.env(Topology::default()).await?, bench.size(4, 256));
     let span = Duration::from_millis(bench.pick(100, 2000));
-    // Our stream is there throughout, so the coordinator's looks at it count on both sides.
+    // Our stream exists throughout, so the coordinator's checks of it count on both sides.
     let (ours, theirs) =
-        (sdk::Stream::create(&site, shards).await?, plain::Streams::create(&site, shards).await?);
-    let unread = watch(&site, span).await?;
-    let rounds = bench.interleave(
-        3,
-        async || idle(&site, &ours, span).await,
-        async || idle(&site, &theirs, span).await,
-    );
+        (sdk::Stream::create(&env, shards).await?, redis_streams::Streams::create(&env, shards).await?);
+    let unread = watch(&env, span).await?;
+    let rounds =
+        bench.interleave(3, async || idle(&env, &ours, span).await, async || idle(&env, &theirs, span).await);
     let rounds = rounds.await?;
     let compare = |what: &str, index: usize| {
         let measure =
             Measure::cost(format!("{shards} idle shards: {what}"), "ms/s", "a blocked `XREADGROUP` each");
-        measure.of(rounds.iter().map(|(ours, baseline)| (ours[index], baseline[index])))
+        measure.by(&rounds, |round| round[index])
     };
     let connections = median(rounds.iter().map(|(ours, _)| ours[2] - unread[2]));
     Ok(Report::new(compare("server CPU", 0)?)
@@ -48,19 +41,19 @@ async fn run(bench: &Bench) -> Result<Report> {
         ))
 }
 
-async fn idle(site: &Site, side: &impl Side, span: Duration) -> Result<Cost> {
+async fn idle(env: &Environment, side: &impl Side, span: Duration) -> Result<Cost> {
     let mut consuming = side.consume(Arc::new(())).await?;
     sleep(span / 2).await;
-    let cost = consuming.during(watch(site, span)).await?;
+    let cost = consuming.during(watch(env, span)).await?;
     consuming.finish().await?;
     Ok(cost)
 }
 
-async fn watch(site: &Site, span: Duration) -> Result<Cost> {
-    let cpu = async || anyhow::Ok([site.plain.cpu().await?, usage::cpu(std::process::id())?]);
+async fn watch(env: &Environment, span: Duration) -> Result<Cost> {
+    let cpu = async || anyhow::Ok([env.redis.cpu().await?, usage::cpu(std::process::id())?]);
     let (start, before) = (Instant::now(), cpu().await?);
     sleep(span).await;
     let (after, time) = (cpu().await?, start.elapsed());
     let share = |index: usize| after[index].saturating_sub(before[index]).div_duration_f64(time) * 1e3;
-    Ok([share(0), share(1), site.plain.sum("clients", "connected_clients").await?])
+    Ok([share(0), share(1), env.redis.sum("clients", "connected_clients").await?])
 }

@@ -10,42 +10,35 @@ use anyhow::{Context, Result};
 use rsc_testkit::retry;
 use tokio::runtime::Handle;
 
-use crate::bench::{Bench, Scenario};
-use crate::flow::{Load, SHARDS, Side, Sink, number_in, plain, sdk};
+use crate::bench::Bench;
+use crate::environment::Topology;
+use crate::flow::{Load, SHARDS, Side, Sink, number_in, redis_streams, sdk};
 use crate::report::{Measure, Report, quantile};
-use crate::site::Needs;
-
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("latency", "From send to handler at 1,000 records a second", |bench| Box::pin(run(bench)))
-        .harmless();
 
 const AGAINST: &str = "`XADD` to a blocked `XREADGROUP`";
 const GAP: Duration = Duration::from_millis(1);
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let site = bench.site(Needs::default()).await?;
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let env = bench.env(Topology::default()).await?;
     // The first records open connections and load scripts, and are not counted.
     let warm_up = bench.pick(0, 200);
     let load = Load::new(warm_up + bench.size(50, 1500), 100);
     let ours = async || {
-        let round = through_sdk(&sdk::Stream::create(&site, SHARDS).await?, &load).await?;
-        site.clear().await.map(|()| round)
+        let round = through_sdk(&sdk::Stream::create(&env, SHARDS).await?, &load).await?;
+        env.clear().await.map(|()| round)
     };
     let baseline = async || {
-        let streams = plain::Streams::create(&site, SHARDS).await?;
+        let streams = redis_streams::Streams::create(&env, SHARDS).await?;
         let round = round(&streams, load.records, |number| streams.send(&load, number)).await?;
-        site.clear().await.map(|()| round)
+        env.clear().await.map(|()| round)
     };
     let rounds = bench.interleave(7, ours, baseline).await?;
-    let at = |share| {
-        let of = move |round: &Round| quantile(round.times[warm_up..].iter().copied(), share);
-        rounds.iter().map(move |(ours, baseline)| (of(ours), of(baseline)))
-    };
-    let cpu = rounds.iter().map(|(ours, baseline)| (ours.server_cpu, baseline.server_cpu));
+    let at = |share| move |round: &Round| quantile(round.times[warm_up..].iter().copied(), share);
+    let cpu = Measure::cost("Send to handler, unbatched: server CPU", "µs/record", AGAINST);
     let measure = |what| Measure::cost(what, "ms", AGAINST);
-    Ok(Report::new(measure("Send to handler, p99").target(0.5).of(at(0.99))?)
-        .and(measure("Send to handler, median").of(at(0.5))?)
-        .and(Measure::cost("Send to handler, unbatched: server CPU", "µs/record", AGAINST).of(cpu)?))
+    Ok(Report::new(measure("Send to handler, p99").target(0.5).by(&rounds, at(0.99))?)
+        .and(measure("Send to handler, median").by(&rounds, at(0.5))?)
+        .and(cpu.by(&rounds, |round| round.server_cpu)?))
 }
 
 /// When each record was first handled.

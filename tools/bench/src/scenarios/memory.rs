@@ -10,17 +10,11 @@ use rsc_testkit::Sandbox;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::bench::{Bench, Scenario};
+use crate::bench::Bench;
+use crate::environment::{Environment, Topology, with_shards};
 use crate::flow::{Load, sdk};
 use crate::report::{Measure, Report};
-use crate::site::{Needs, Site};
 use crate::usage;
-
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("memory", "The SDK's memory behind a full stream or a slow handler", |bench| {
-        Box::pin(run(bench))
-    })
-    .with_child(|args| Box::pin(child(args)));
 
 const MEDIUM: usize = 16 << 10;
 const LARGE: usize = 1 << 20;
@@ -30,44 +24,41 @@ const LARGE_RUN: usize = 300;
 /// How long a handler stalls, and how long a producer must wait for room to count as blocked.
 const STALL: Duration = Duration::from_millis(300);
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, large) = (bench.site(Needs::default()).await?, bench.size(4, LARGE_RUN));
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, large) = (bench.env(Topology::default()).await?, bench.size(4, LARGE_RUN));
     let run =
         |index| std::iter::repeat_n(10, if index % LARGE_RUN == 0 { TINY_RUN } else { 0 }).chain([LARGE]);
-    let mixed = async || consumer(bench, &site, (0..large).flat_map(run)).await;
-    let even = async || consumer(bench, &site, std::iter::repeat_n(MEDIUM, large * LARGE / MEDIUM)).await;
+    let mixed = async || consumer(bench, &env, (0..large).flat_map(run)).await;
+    let even = async || consumer(bench, &env, std::iter::repeat_n(MEDIUM, large * LARGE / MEDIUM)).await;
     let what = format!("Consumer's peak behind {large} MiB, tiny and 1 MiB records");
     let mut report =
         Report::new(bench.compare(Measure::cost(what, "MB", "16 KiB records"), 3, mixed, even).await?);
 
     for (name, bytes) in [("100 B", 100), ("16 KiB", MEDIUM)] {
-        let stream = site.stream();
-        let small = Create { max_len: Some(100), ..Create::default() };
-        site.client.admin().create_group(&stream, "g", small).await?;
-        let peak = peak(bench, &site, ["produce", &stream, &bytes.to_string()]).await?;
+        let stream = env.create_stream("g", Create { max_len: Some(100), ..Create::default() }).await?;
+        let peak = peak(bench, &env, ["produce", &stream, &bytes.to_string()]).await?;
         report = report.figure(format!("Producer's peak behind a full stream, {name}"), peak, "MB");
     }
-    Ok(report.figure("A client that only connects", peak(bench, &site, ["connect", "", "0"]).await?, "MB"))
+    Ok(report.figure("A client that only connects", peak(bench, &env, ["connect", "", "0"]).await?, "MB"))
 }
 
 /// The peak of a consumer that handles records of these sizes from one shard.
-async fn consumer(bench: &Bench, site: &Site, sizes: impl Iterator<Item = usize>) -> Result<f64> {
-    let (stream, zeros, mut records) = (site.stream(), bytes::Bytes::from(vec![0; LARGE]), 0);
-    let one_shard = Create { initial_shard_count: Some(1), ..Create::default() };
-    site.client.admin().create_group(&stream, "g", one_shard).await?;
-    let producer = site.client.producer(&stream).await?;
+async fn consumer(bench: &Bench, env: &Environment, sizes: impl Iterator<Item = usize>) -> Result<f64> {
+    let stream = env.create_stream("g", with_shards(1)).await?;
+    let (zeros, mut records) = (bytes::Bytes::from(vec![0; LARGE]), 0);
+    let producer = env.client.producer(&stream).await?;
     for size in sizes {
         drop(producer.enqueue(Record::new(zeros.slice(..size))).await?);
         records += 1;
     }
     producer.close().await?;
-    let peak = peak(bench, site, ["consume", &stream, &records.to_string()]).await?;
-    site.clear().await?;
+    let peak = peak(bench, env, ["consume", &stream, &records.to_string()]).await?;
+    env.clear().await?;
     Ok(peak)
 }
 
-async fn peak(bench: &Bench, site: &Site, args: [&str; 3]) -> Result<f64> {
-    let mut command = bench.child(site)?;
+async fn peak(bench: &Bench, env: &Environment, args: [&str; 3]) -> Result<f64> {
+    let mut command = bench.child(env)?;
     command.args(args);
     let child = Sandbox::new()?.spawn("child", command)?;
     while child.is_running() {
@@ -78,7 +69,7 @@ async fn peak(bench: &Bench, site: &Site, args: [&str; 3]) -> Result<f64> {
     log.lines().find_map(|line| line.parse().ok()).with_context(|| format!("the child failed: {log}"))
 }
 
-async fn child(args: Vec<String>) -> Result<()> {
+pub(crate) async fn child(args: Vec<String>) -> Result<()> {
     let [role, stream, number] = &args[..] else { bail!("expected a role, a stream and a number") };
     let (client, number) = (Client::from_env().await?, number.parse()?);
     match role.as_str() {

@@ -13,38 +13,76 @@ mod toolkit;
 
 use crate::bench::Scenario;
 
-#[rustfmt::skip]
-pub(crate) const ALL: &[Scenario] = &[
+/// A row has the `--help` text, the name and the function. `on_own_cluster` and `child` are [`Scenario`]'s methods.
+macro_rules! scenarios {
+    ($(#[doc = $about:literal] $(#[cfg($cfg:meta)])? $name:literal => $run:path
+        $(, $option:ident $($child:path)?)?;)*) => {
+        pub(crate) const ALL: &[Scenario] = &[$(
+            $(#[cfg($cfg)])?
+            Scenario::new($name, $about.trim_ascii_start(), |bench| Box::pin($run(bench)))
+                $(.$option($(|args| Box::pin($child(args)))?))?,
+        )*];
+    };
+}
+
+scenarios! {
     // Records
-    throughput::PRODUCE,
-    throughput::CONSUME,
-    throughput::END_TO_END,
-    throughput::CLUSTER,
+    /// Sending, against pipelined XADD
+    "produce" => throughput::produce, on_own_cluster;
+    /// Handling a backlog, against XREADGROUP and XACK
+    "consume" => throughput::consume, on_own_cluster;
+    /// Sending and handling at once
+    "end-to-end" => throughput::end_to_end, on_own_cluster;
+    /// The same on three primaries
+    "end-to-end-cluster" => throughput::end_to_end_cluster;
+    /// The same against NATS JetStream
     #[cfg(feature = "nats")]
-    throughput::NATS,
-    latency::SCENARIO,
-    parallel_keys::SCENARIO,
-    idle::SCENARIO,
-    neighbours::SCENARIO,
-    memory::SCENARIO,
+    "nats" => throughput::nats;
+    /// From send to handler at 1,000 records a second
+    "latency" => latency::run, on_own_cluster;
+    /// One shard and a slow handler, 32 keys at once
+    "parallel-keys" => parallel_keys::run, on_own_cluster;
+    /// A consumer of 256 shards with nothing to do
+    "idle" => idle::run, on_own_cluster;
+    /// Redis's CPU, and another stream's latency, beside idle streams at the limits
+    "neighbours" => neighbours::run;
+    /// The SDK's memory behind a full stream or a slow handler
+    "memory" => memory::run, child memory::child;
     // Coordination
-    coordination::handover::SCENARIO,
-    coordination::takeover::SCENARIO,
-    coordination::reshard::SCENARIO,
-    coordination::failover::SCENARIO,
-    coordination::busy::SCENARIO,
-    coordination::changes::SCENARIO,
-    coordination::members::SCENARIO,
-    coordination::joins::SCENARIO,
-    coordination::assignor::SCENARIO,
+    /// The pause of a shard at a graceful join or leave
+    "handover" => coordination::handover::run;
+    /// From a consumer's death until another reads its shards
+    "takeover" => coordination::takeover::run, child coordination::takeover::victim;
+    /// The pause at a reshard from 16 to 32 shards
+    "reshard" => coordination::reshard::run, on_own_cluster;
+    /// From the leader's death to the next write, against etcd
+    "failover" => coordination::failover::run;
+    /// Elections with every core busy, for 20 s times --scale
+    "busy-cores" => coordination::busy::run;
+    /// Metadata changes a second, against etcd
+    "changes" => coordination::changes::run;
+    /// The leader's cost with 10,000 members in 1,000 groups
+    "members" => coordination::members::run, child coordination::members::host;
+    /// 1,000 members join a group of 1,024 shards at once
+    "joins" => coordination::joins::run;
+    /// One join among 10,000 members and 100,000 shards, in memory
+    "assignor" => coordination::assignor::run, on_own_cluster;
     // Toolkit
-    toolkit::LOCAL_READ,
-    near_cache::SCENARIO,
-    toolkit::CHANGE,
-    toolkit::EVENTS,
-    toolkit::REQUEST,
-    toolkit::CHURN,
+    /// A read of a replicated map
+    "local-read" => toolkit::local_read;
+    /// A hit in the near cache, and the caches' memory under churn
+    "near-cache" => near_cache::run;
+    /// From a write to a map until another copy has it
+    "change" => toolkit::change;
+    /// Batched events, from publisher to subscriber
+    "events" => toolkit::events;
+    /// A request and its answer
+    "request" => toolkit::request;
+    /// Memory while keys, events, calls and handles come and go
+    "churn" => toolkit::churn;
     // Event store
-    event_store::APPEND,
-    event_store::LOAD,
-];
+    /// Concurrent appends of one event each, relay included
+    "event-append" => event_store::append;
+    /// Loading from a snapshot, as the history grows tenfold
+    "event-load" => event_store::load;
+}

@@ -8,21 +8,16 @@ use futures_util::future::try_join_all;
 use rsc_toolkit::Toolkit;
 
 use super::toolkit::on_a_worker;
-use crate::bench::{Bench, Scenario};
+use crate::bench::Bench;
+use crate::environment::{Environment, Topology};
 use crate::report::{Measure, Report};
-use crate::site::{Needs, Site};
 
-pub(super) const SCENARIO: Scenario =
-    Scenario::new("near-cache", "A hit in the near cache, and the caches' memory under churn", |bench| {
-        Box::pin(run(bench))
-    });
-
-async fn run(bench: &Bench) -> Result<Report> {
-    let site = bench.site(Needs::default()).await?;
-    let (toolkit, value) = (Toolkit::new(&site.client, "bench")?, "x".repeat(100));
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let env = bench.env(Topology::default()).await?;
+    let (toolkit, value) = (Toolkit::new(&env.client, "bench")?, "x".repeat(100));
     let cache = toolkit.cache::<String, String>("near", Duration::from_secs(3600)).near(64 << 20).await?;
-    let keys = Vec::from_iter((0..bench.size(10, 1000)).map(|_| site.key()));
-    let connection = site.plain.connection(0).await?;
+    let keys = Vec::from_iter((0..bench.size(10, 1000)).map(|_| env.key()));
+    let connection = env.redis.connection(0).await?;
     for key in &keys {
         cache.put(key, &value).await?;
         redis::cmd("SET").arg(key).arg(&value).exec_async(&mut connection.clone()).await?;
@@ -52,12 +47,12 @@ async fn run(bench: &Bench) -> Result<Report> {
     };
     let hit = Measure::cost("Near-cache hit, 100 B", "ns", "`GET`").target(100.0);
     let hit = bench.compare(hit, 5, ours, baseline).await?;
-    let growth = churn(bench, &site, &toolkit, &value).await?;
+    let growth = churn(bench, &env, &toolkit, &value).await?;
     Ok(Report::new(hit).figure("Redis's memory after three times the churn in both caches", growth, "×"))
 }
 
 /// Writes new keys that soon expire, and compares Redis's memory at the end with that after a third.
-async fn churn(bench: &Bench, site: &Site, toolkit: &Toolkit, value: &str) -> Result<f64> {
+async fn churn(bench: &Bench, env: &Environment, toolkit: &Toolkit, value: &str) -> Result<f64> {
     let ttl = Duration::from_millis(200);
     let cache = toolkit.cache::<usize, String>("churn", ttl).await?;
     let indexed = toolkit.indexed_cache("indexed", ttl, |(id, _): &(usize, String)| *id);
@@ -69,7 +64,7 @@ async fn churn(bench: &Bench, site: &Site, toolkit: &Toolkit, value: &str) -> Re
             try_join_all(entries.iter().map(|(id, value)| cache.put(id, value))).await?;
             indexed.upsert_all(&entries).await?;
         }
-        used.push(site.plain.sum("memory", "used_memory").await?);
+        used.push(env.redis.sum("memory", "used_memory").await?);
     }
     Ok(used[2] / used[0])
 }

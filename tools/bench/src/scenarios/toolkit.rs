@@ -12,25 +12,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::bench::{Bench, Scenario};
-use crate::report::{Comparison, Measure, Report, quantile};
-use crate::site::{Needs, Site};
+use crate::bench::Bench;
+use crate::environment::{Environment, Topology};
+use crate::report::{Measure, Report, quantile};
 use crate::usage::resident_megabytes;
-
-pub(super) const LOCAL_READ: Scenario =
-    Scenario::new("local-read", "A read of a replicated map", |bench| Box::pin(local_read(bench)));
-pub(super) const CHANGE: Scenario =
-    Scenario::new("change", "From a write to a map until another copy has it", |bench| {
-        Box::pin(change(bench))
-    });
-pub(super) const EVENTS: Scenario =
-    Scenario::new("events", "Batched events, from publisher to subscriber", |bench| Box::pin(events(bench)));
-pub(super) const REQUEST: Scenario =
-    Scenario::new("request", "A request and its answer", |bench| Box::pin(request(bench)));
-pub(super) const CHURN: Scenario =
-    Scenario::new("churn", "Memory while keys, events, calls and handles come and go", |bench| {
-        Box::pin(churn(bench))
-    });
 
 const ROUNDS: usize = 7;
 const KEYS: usize = 1000;
@@ -58,12 +43,12 @@ fn json(number: usize) -> Result<Vec<u8>> {
     Ok(serde_json::to_vec(&note(number))?)
 }
 
-/// A site, and what two processes would have of it.
-async fn two_processes(bench: &Bench) -> Result<(Site, Toolkit, Toolkit)> {
-    let site = bench.site(Needs { nodes: 1, ..Needs::default() }).await?;
-    let url = site.redis_url()?;
+/// An environment and two toolkits that share no connection, as two processes would have.
+async fn two_processes(bench: &Bench) -> Result<(Environment, Toolkit, Toolkit)> {
+    let env = bench.env(Topology::default()).await?;
+    let url = env.redis_url()?;
     let (near, far) = tokio::try_join!(Toolkit::connect(url, "bench"), Toolkit::connect(url, "bench"))?;
-    Ok((site, near, far))
+    Ok((env, near, far))
 }
 
 /// One Pub/Sub channel, with a connection to publish on and another that has subscribed.
@@ -74,9 +59,9 @@ struct Channel {
 }
 
 impl Channel {
-    async fn open(site: &Site) -> Result<Self> {
-        let (name, publisher) = (site.key(), site.plain.connection(0).await?);
-        let mut subscriber = redis::Client::open(site.redis_url()?)?.get_async_pubsub().await?;
+    async fn open(env: &Environment) -> Result<Self> {
+        let (name, publisher) = (env.key(), env.redis.connection(0).await?);
+        let mut subscriber = redis::Client::open(env.redis_url()?)?.get_async_pubsub().await?;
         subscriber.subscribe(&name).await?;
         Ok(Self { name, publisher, subscriber })
     }
@@ -110,15 +95,14 @@ async fn exchange(
     Ok(took.as_secs_f64() * 1e6)
 }
 
-/// Compares rounds of single times, at a quantile.
-fn at(share: f64, measure: Measure, rounds: &[(Vec<f64>, Vec<f64>)]) -> Result<Comparison> {
-    let of = |times: &[f64]| quantile(times.iter().copied(), share);
-    measure.of(rounds.iter().map(|(ours, baseline)| (of(ours), of(baseline))))
+/// Picks a quantile from a round of single times.
+fn at(share: f64) -> impl Fn(&Vec<f64>) -> f64 {
+    move |times| quantile(times.iter().copied(), share)
 }
 
-async fn local_read(bench: &Bench) -> Result<Report> {
-    let (site, near, _) = two_processes(bench).await?;
-    let (map, connection) = (near.map::<String, Note>("notes").await?, site.plain.connection(0).await?);
+pub(crate) async fn local_read(bench: &Bench) -> Result<Report> {
+    let (env, near, _) = two_processes(bench).await?;
+    let (map, connection) = (near.map::<String, Note>("notes").await?, env.redis.connection(0).await?);
     let keys = Vec::from_iter((0..bench.pick(10, KEYS)).map(|number| format!("key-{number}")));
     for (number, key) in keys.iter().enumerate() {
         map.queue_insert(key.clone(), note(number))?;
@@ -148,10 +132,10 @@ async fn local_read(bench: &Bench) -> Result<Report> {
     Ok(Report::new(bench.compare(measure, ROUNDS, ours, baseline).await?))
 }
 
-async fn change(bench: &Bench) -> Result<Report> {
-    let ((site, near, far), count) = (two_processes(bench).await?, bench.size(20, 3000));
+pub(crate) async fn change(bench: &Bench) -> Result<Report> {
+    let ((env, near, far), count) = (two_processes(bench).await?, bench.size(20, 3000));
     let ours = async || {
-        let name = site.key();
+        let name = env.key();
         let (map, mut changes) =
             (near.map::<usize, Note>(&name).await?, far.map::<usize, Note>(&name).await?.changes());
         on_a_worker(async move {
@@ -167,7 +151,7 @@ async fn change(bench: &Bench) -> Result<Report> {
         .await
     };
     let baseline = async || {
-        let Channel { name, mut publisher, mut subscriber } = Channel::open(&site).await?;
+        let Channel { name, mut publisher, mut subscriber } = Channel::open(&env).await?;
         on_a_worker(async move {
             let mut times = Vec::new();
             for number in 0..count {
@@ -182,11 +166,8 @@ async fn change(bench: &Bench) -> Result<Report> {
     };
     let rounds = bench.interleave(ROUNDS, ours, baseline).await?;
     let measure = |what| Measure::cost(what, "µs", "`PUBLISH` to a subscriber");
-    Ok(Report::new(at(0.5, measure("Change to another copy, median").target(1.0 / 3.0), &rounds)?).and(at(
-        0.99,
-        measure("Change to another copy, p99"),
-        &rounds,
-    )?))
+    let median = measure("Change to another copy, median").target(1.0 / 3.0).by(&rounds, at(0.5))?;
+    Ok(Report::new(median).and(measure("Change to another copy, p99").by(&rounds, at(0.99))?))
 }
 
 /// Messages a second, from the first send until the subscriber has them all. The publisher is given a receiver
@@ -205,8 +186,8 @@ where
     Ok(count as f64 / began.elapsed().as_secs_f64())
 }
 
-async fn events(bench: &Bench) -> Result<Report> {
-    let ((site, near, far), count) = (two_processes(bench).await?, bench.size(1, 400) * PIPELINE);
+pub(crate) async fn events(bench: &Bench) -> Result<Report> {
+    let ((env, near, far), count) = (two_processes(bench).await?, bench.size(1, 400) * PIPELINE);
     let arrive = |report: &watch::Sender<usize>, number: usize, got: usize| {
         ensure!(got == number, "event {got} came in place of {number}");
         if number.is_multiple_of(PIPELINE) {
@@ -238,7 +219,7 @@ async fn events(bench: &Bench) -> Result<Report> {
         .await
     };
     let baseline = async || {
-        let Channel { name, mut publisher, mut subscriber } = Channel::open(&site).await?;
+        let Channel { name, mut publisher, mut subscriber } = Channel::open(&env).await?;
         rate(count, |mut arrived, report| {
             let publisher = async move {
                 for first in (0..count).step_by(PIPELINE) {
@@ -265,10 +246,10 @@ async fn events(bench: &Bench) -> Result<Report> {
     Ok(Report::new(bench.compare(measure, ROUNDS, ours, baseline).await?))
 }
 
-async fn request(bench: &Bench) -> Result<Report> {
-    let ((site, near, far), count) = (two_processes(bench).await?, bench.size(20, 1500));
+pub(crate) async fn request(bench: &Bench) -> Result<Report> {
+    let ((env, near, far), count) = (two_processes(bench).await?, bench.size(20, 1500));
     let ours = async |responders: usize| {
-        let (name, mut services) = (site.key(), Vec::new());
+        let (name, mut services) = (env.key(), Vec::new());
         for _ in 0..responders {
             services.push(
                 far.requests::<Note, Note>(&name)
@@ -291,7 +272,7 @@ async fn request(bench: &Bench) -> Result<Report> {
         .await
     };
     let baseline = async || {
-        let (mut there, mut back) = (Channel::open(&site).await?, Channel::open(&site).await?);
+        let (mut there, mut back) = (Channel::open(&env).await?, Channel::open(&env).await?);
         let echo = on_a_worker(async move {
             for _ in 0..count {
                 publish(&mut back.publisher, &back.name, receive(&mut there.subscriber).await?).await?;
@@ -311,15 +292,12 @@ async fn request(bench: &Bench) -> Result<Report> {
     let alone = bench.interleave(ROUNDS, async || ours(1).await, &baseline).await?;
     let rivals = bench.interleave(ROUNDS, async || ours(2).await, &baseline).await?;
     let measure = |what| Measure::cost(what, "µs", "a Pub/Sub round trip").target(1.0 / 3.0);
-    Ok(Report::new(at(0.5, measure("Request, median"), &alone)?).and(at(
-        0.5,
-        measure("Request that two workers compete for, median"),
-        &rivals,
-    )?))
+    let competing = measure("Request that two workers compete for, median").by(&rivals, at(0.5))?;
+    Ok(Report::new(measure("Request, median").by(&alone, at(0.5))?).and(competing))
 }
 
-async fn churn(bench: &Bench) -> Result<Report> {
-    let ((site, near, far), batch) = (two_processes(bench).await?, bench.pick(20, KEYS));
+pub(crate) async fn churn(bench: &Bench) -> Result<Report> {
+    let ((env, near, far), batch) = (two_processes(bench).await?, bench.pick(20, KEYS));
     let (copy, mut notes) =
         (far.map::<usize, Note>("map").await?, far.events("notes").await?.subscribe::<Note>().await?);
     // Never read, like a listener whose owner has hung.
@@ -344,7 +322,7 @@ async fn churn(bench: &Bench) -> Result<Report> {
                 ensure!(notes.recv().await?.number == note.number, "event {} is missing", note.number);
             }
             ensure!(map.len() == batch, "the map has {} keys", map.len());
-            redis.push(site.plain.sum("memory", "used_memory").await? / 1e6);
+            redis.push(env.redis.sum("memory", "used_memory").await? / 1e6);
             own.push(resident_megabytes(std::process::id())?);
         }
         anyhow::Ok((quantile(redis, 1.0), quantile(own, 1.0)))

@@ -1,7 +1,6 @@
 //! Runs the program. No test asserts a speed.
 
-mod coordination;
-mod frame;
+mod cli;
 
 use std::process::Command;
 
@@ -11,8 +10,8 @@ fn bench() -> Command {
     Command::new(env!("CARGO_BIN_EXE_rsc-bench"))
 }
 
-/// Runs a scenario at its tiny size, and returns its line of JSON.
-fn smoke(scenario: &str) -> Value {
+/// Runs a scenario at its tiny size, with its own checks on.
+fn smoke(scenario: &str) {
     let output = bench().args([scenario, "--tiny", "--json"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let stdout = String::from_utf8(output.stdout).unwrap();
@@ -21,64 +20,21 @@ fn smoke(scenario: &str) -> Value {
     for figure in ["ours", "baseline", "ratio"] {
         assert!(line[figure].as_f64().unwrap() > 0.0, "{line}");
     }
-    line
 }
 
-#[test]
-fn produce() {
-    smoke("produce");
+macro_rules! smoke_tests {
+    ($($scenario:ident),*) => {$(
+        #[test]
+        fn $scenario() {
+            smoke(&stringify!($scenario).replace('_', "-"));
+        }
+    )*};
 }
 
-#[test]
-fn consume() {
-    smoke("consume");
+smoke_tests! {
+    produce, consume, end_to_end_cluster, latency, idle, neighbours, memory, parallel_keys, event_append, event_load,
+    handover, takeover, reshard, failover, busy_cores, changes, members, joins, assignor, local_read, near_cache,
+    change, events, request, churn
 }
-
-#[test]
-fn end_to_end_cluster() {
-    smoke("end-to-end-cluster");
-}
-
 #[cfg(feature = "nats")]
-#[test]
-fn nats() {
-    smoke("nats");
-}
-
-#[test]
-fn latency() {
-    smoke("latency");
-}
-
-#[test]
-fn idle() {
-    smoke("idle");
-}
-
-#[test]
-fn neighbours() {
-    smoke("neighbours");
-}
-
-#[test]
-fn memory() {
-    smoke("memory");
-}
-
-#[test]
-fn parallel_keys() {
-    smoke("parallel-keys");
-}
-
-#[test]
-fn event_store() {
-    smoke("event-append");
-    smoke("event-load");
-}
-
-#[test]
-fn toolkit() {
-    for scenario in ["local-read", "near-cache", "change", "events", "request", "churn"] {
-        smoke(scenario);
-    }
-}
+smoke_tests! { nats }

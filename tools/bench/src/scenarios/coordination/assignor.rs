@@ -6,20 +6,14 @@ use anyhow::{Result, ensure};
 use rsc::{MemberId, ShardIndex};
 use rsc_core::Assignor;
 
-use crate::bench::{Bench, Scenario};
+use crate::bench::Bench;
 use crate::report::{Measure, Report, median};
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("assignor", "One join among 10,000 members and 100,000 shards, in memory", |bench| {
-        Box::pin(run(bench))
-    })
-    .harmless();
 
 const SHARDS_EACH: usize = 10;
 const JOINS: usize = 200;
 const KAFKA_MICROS: f64 = 1500.0;
 
-async fn run(bench: &Bench) -> Result<Report> {
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let members = bench.size(200, 10_000);
     let (mut large, mut small) = (group(members)?, group(members / 10)?);
     let rounds = bench.interleave(7, async || join(&mut large), async || join(&mut small)).await?;

@@ -1,4 +1,4 @@
-//! Whether the leader keeps its seat while other work takes every core. etcd runs beside it, under the same load.
+//! Whether the leader stays leader while other work takes every core. etcd runs beside it, under the same load.
 
 use std::time::{Duration, Instant};
 
@@ -7,22 +7,17 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::etcd::Etcd;
-use super::{Switch, millis, three_nodes};
-use crate::bench::{Bench, Scenario};
+use super::{PauseToggle, millis, three_nodes};
+use crate::bench::Bench;
 use crate::report::{Measure, Report, quantile};
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("busy-cores", "Elections with every core busy, for 20 s times --scale", |bench| {
-        Box::pin(run(bench))
-    });
 
 const SPINNERS_PER_CORE: usize = 2;
 const BETWEEN_WRITES: Duration = Duration::from_millis(20);
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
-    let (time, admin) = (Duration::from_millis(bench.size(200, 20_000) as u64), site.client.admin());
-    let mut switch = Switch::new(&site).await?;
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
+    let (time, admin) = (Duration::from_millis(bench.size(200, 20_000) as u64), env.client.admin());
+    let mut toggle = PauseToggle::new(&env).await?;
     let etcd_before = etcd.settled().await?;
     let channel = etcd.nodes[etcd_before.leader].channel().await?;
     let term_before = admin.cluster().await?.term;
@@ -38,7 +33,7 @@ async fn run(bench: &Bench) -> Result<Report> {
         });
     }
     let put = async || rsc_testkit::retry("etcd to take a put", || channel.put(0)).await;
-    let round = tokio::try_join!(p99(time, async || switch.flip().await), p99(time, put))?;
+    let round = tokio::try_join!(p99(time, async || toggle.toggle().await), p99(time, put))?;
     drop(spinning);
 
     let elections = admin.cluster().await?.term - term_before;

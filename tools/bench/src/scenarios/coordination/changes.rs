@@ -7,21 +7,18 @@ use futures_util::future::try_join_all;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::etcd::{Channel, Etcd};
-use super::{Switch, three_nodes};
-use crate::bench::{Bench, Scenario};
+use super::{PauseToggle, three_nodes};
+use crate::bench::Bench;
 use crate::report::{Measure, Report};
 use crate::usage;
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("changes", "Metadata changes a second, against etcd", |bench| Box::pin(run(bench)));
 
 trait Writer: Send + 'static {
     fn write(&mut self) -> impl Future<Output = Result<()>> + Send;
 }
 
-impl Writer for Switch {
+impl Writer for PauseToggle {
     async fn write(&mut self) -> Result<()> {
-        self.flip().await
+        self.toggle().await
     }
 }
 
@@ -38,17 +35,17 @@ struct Round {
     micros_each: f64,
 }
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
     let (clients, time) = (bench.size(4, 64) as u32, Duration::from_millis(bench.pick(100, 1500)));
-    let mut switches = try_join_all((0..clients).map(|_| Switch::new(&site))).await?;
+    let mut toggles = try_join_all((0..clients).map(|_| PauseToggle::new(&env))).await?;
     // etcd's own client shares one connection, and etcd is quicker so than with one for each.
     let channel = etcd.nodes[etcd.settled().await?.leader].channel().await?;
     let mut putters = Vec::from_iter((0..clients).map(|key| (channel.clone(), key)));
 
-    let our_pids = Vec::from_iter(site.coordinators()?.nodes().iter().map(|node| node.pid()));
+    let our_pids = Vec::from_iter(env.coordinators()?.nodes().iter().map(|node| node.pid()));
     let etcd_pids = Vec::from_iter(etcd.nodes.iter().map(|node| node.process.pid()));
-    let ours = async || round(&mut switches, time, &our_pids).await;
+    let ours = async || round(&mut toggles, time, &our_pids).await;
     let baseline = async || {
         let before = etcd.settled().await?.revision;
         let round = round(&mut putters, time, &etcd_pids).await?;
@@ -61,8 +58,8 @@ async fn run(bench: &Bench) -> Result<Report> {
     let against = "etcd's puts over gRPC";
     let rate = Measure::rate(format!("Metadata changes from {clients} clients"), "changes/s", against);
     let cpu = Measure::cost("CPU of the three nodes for one change", "µs", against);
-    Ok(Report::new(rate.target(1.0).of(rounds.iter().map(|(a, b)| (a.per_second, b.per_second)))?)
-        .and(cpu.of(rounds.iter().map(|(a, b)| (a.micros_each, b.micros_each)))?))
+    Ok(Report::new(rate.target(1.0).by(&rounds, |round| round.per_second)?)
+        .and(cpu.by(&rounds, |round| round.micros_each)?))
 }
 
 async fn round(writers: &mut Vec<impl Writer>, time: Duration, servers: &[u32]) -> Result<Round> {

@@ -10,24 +10,20 @@ use rsc_testkit::retry;
 use tokio::time::{interval, sleep};
 
 use super::etcd::Etcd;
-use super::traffic::{self, FINEST, Inbox, PAUSE_MS, longest_wait};
-use super::{GROUP, Switch, millis, new_stream, three_nodes, until_stable, with_shards};
-use crate::bench::{Bench, Scenario};
+use super::traffic::{self, Inbox, MIN_PERIOD, PAUSE_MS, longest_wait};
+use super::{GROUP, PauseToggle, millis, three_nodes, until_stable};
+use crate::bench::Bench;
+use crate::environment::{Environment, with_shards};
 use crate::report::{Measure, Report, quantile};
-use crate::site::Site;
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("failover", "From the leader's death to the next write, against etcd", |bench| {
-        Box::pin(run(bench))
-    });
 
 const SHARDS: u32 = 4;
-/// The calm before each kill, about as long as a failover. Up to a heartbeat of either side is added at random.
+/// The pause before each kill, about as long as a failover. The random part covers one heartbeat interval of either
+/// system.
 const CALM_MS: std::ops::Range<u64> = 600..700;
 /// A follower of etcd drops a put that it passed to a dead leader, and says so only after 7 s. So the client
 /// starts a further put this often, and takes the first that succeeds.
 const ETCD_RETRY: Duration = Duration::from_millis(10);
-const ETCD_PATIENCE: Duration = Duration::from_secs(60);
+const ETCD_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Round {
     next_write: f64,
@@ -37,11 +33,11 @@ struct Round {
     wait_until_settled: f64,
 }
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
     let settle = Duration::from_millis(bench.pick(100, 3500));
     let rounds =
-        bench.interleave(7, async || ours(&site, settle).await, async || baseline(&etcd).await).await?;
+        bench.interleave(7, async || ours(&env, settle).await, async || baseline(&etcd).await).await?;
     let write =
         Measure::cost("Leader killed, to the next write", "ms", "etcd on its defaults").target(1.0 / 0.6);
     let records =
@@ -57,22 +53,22 @@ async fn calm() {
     sleep(Duration::from_millis(fastrand::u64(CALM_MS))).await;
 }
 
-async fn ours(site: &Site, settle: Duration) -> Result<Round> {
+async fn ours(env: &Environment, settle: Duration) -> Result<Round> {
     // A client that has yet to see a node fail, as at a first failover.
-    let (client, inbox) = (site.connect().await?, Inbox::default());
-    let mut switch = Switch { admin: client.admin(), ..Switch::new(site).await? };
-    let stream = new_stream(site, with_shards(SHARDS)).await?;
+    let (client, inbox) = (env.connect().await?, Inbox::default());
+    let mut toggle = PauseToggle { admin: client.admin(), ..PauseToggle::new(env).await? };
+    let stream = env.create_stream(GROUP, with_shards(SHARDS)).await?;
     let member = inbox.join(&client, &stream);
-    until_stable(site, &stream, GROUP, 1).await?;
-    let producer = traffic::produce(&client, &stream, SHARDS, FINEST).await?;
-    let leader = site.coordinators()?.leader().await?;
-    switch.flip().await?;
+    until_stable(env, &stream, GROUP, 1).await?;
+    let producer = traffic::produce(&client, &stream, SHARDS, MIN_PERIOD).await?;
+    let leader = env.coordinators()?.leader().await?;
+    toggle.toggle().await?;
 
     let began = Instant::now();
     calm().await;
     let killed = Instant::now();
     leader.kill();
-    switch.flip().await?;
+    toggle.toggle().await?;
     let written = Instant::now();
     sleep(settle).await;
 
@@ -81,7 +77,7 @@ async fn ours(site: &Site, settle: Duration) -> Result<Round> {
     member.finish().await?;
     leader.restart().await?;
     retry("the node to be back", || leader.ensure_ready()).await?;
-    site.clear().await?;
+    env.clear().await?;
     let wait = |window| longest_wait(&sent, window, arrivals.iter().map(|arrival| arrival.at));
     Ok(Round {
         next_write: millis(written - killed),
@@ -102,7 +98,7 @@ async fn baseline(etcd: &Etcd) -> Result<f64> {
     leader.kill();
     let (mut puts, mut ticks, mut turn) = (FuturesUnordered::new(), interval(ETCD_RETRY), 0);
     loop {
-        ensure!(killed.elapsed() < ETCD_PATIENCE, "etcd took no put for {ETCD_PATIENCE:?}");
+        ensure!(killed.elapsed() < ETCD_TIMEOUT, "etcd took no put for {ETCD_TIMEOUT:?}");
         tokio::select! {
             Some(put) = puts.next() => if let Ok(()) = put { break },
             _ = ticks.tick() => {

@@ -11,16 +11,11 @@ use futures_util::future::try_join_all;
 use rsc_testkit::{retry, version_1};
 use tokio::time::sleep;
 
-use super::traffic::{self, Arrival, FINEST, Inbox, PAUSE_MS, Running};
-use super::{GROUP, millis, new_stream, three_nodes, until_stable, with_shards};
-use crate::bench::{Bench, Scenario};
+use super::traffic::{self, Arrival, Inbox, MIN_PERIOD, PAUSE_MS, Running};
+use super::{GROUP, millis, three_nodes, until_stable};
+use crate::bench::Bench;
+use crate::environment::{Environment, with_shards};
 use crate::report::{Measure, Report, median, quantile};
-use crate::site::Site;
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("handover", "The pause of a shard at a graceful join or leave", |bench| {
-        Box::pin(run(bench))
-    });
 
 const SHARDS: u32 = 8;
 const CALM: Duration = Duration::from_millis(100);
@@ -34,27 +29,27 @@ struct Cycle {
     calm: f64,
 }
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, heartbeat) = (three_nodes(bench).await?, Duration::from_millis(bench.pick(100, 3000)));
-    let clients = [site.connect().await?, site.connect().await?];
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, heartbeat) = (three_nodes(bench).await?, Duration::from_millis(bench.pick(100, 3000)));
+    let clients = [env.connect().await?, env.connect().await?];
     let ours = async || {
         let mut cycles = Vec::new();
         for _ in 0..bench.size(1, 10) {
             let join = |inbox: &Inbox, stream: &str, member: usize| Ok(inbox.join(&clients[member], stream));
-            cycles.push(cycle(&site, FINEST, CALM, join).await?);
+            cycles.push(cycle(&env, MIN_PERIOD, CALM, join).await?);
         }
-        site.clear().await?;
+        env.clear().await?;
         Ok(cycles)
     };
     // These mostly wait, so they run at once, with the joins spread evenly over a heartbeat interval.
     let baseline = async || {
         let groups = bench.pick(1, 6);
         let join =
-            |inbox: &Inbox, stream: &str, member| join_version_1(&site, heartbeat, inbox, stream, member);
+            |inbox: &Inbox, stream: &str, member| join_version_1(&env, heartbeat, inbox, stream, member);
         let calm = |group| CALM + heartbeat * group / groups;
         let cycles =
-            try_join_all((0..groups).map(|group| cycle(&site, 5 * FINEST, calm(group), join))).await?;
-        site.clear().await?;
+            try_join_all((0..groups).map(|group| cycle(&env, 5 * MIN_PERIOD, calm(group), join))).await?;
+        env.clear().await?;
         Ok(cycles)
     };
     let rounds = bench.interleave(3, ours, baseline).await?;
@@ -74,14 +69,14 @@ async fn run(bench: &Bench) -> Result<Report> {
 }
 
 fn join_version_1(
-    site: &Site,
+    env: &Environment,
     heartbeat: Duration,
     inbox: &Inbox,
     stream: &str,
     member: usize,
 ) -> Result<Running<()>> {
-    let (nodes, inbox, id) = (site.coordinators()?, inbox.clone(), format!("member-{member}"));
-    let client = version_1::Client::new(&nodes.node(1).url(), site.redis_url()?, stream, GROUP)?;
+    let (nodes, inbox, id) = (env.coordinators()?, inbox.clone(), format!("member-{member}"));
+    let client = version_1::Client::new(&nodes.node(1).url(), env.redis_url()?, stream, GROUP)?;
     let consumer = client.token(nodes.token()).heartbeat(heartbeat).consumer(&id, version_1::Style::Python);
     // A record that is not noted is missed at the end.
     let running = consumer.run(move |entry| {
@@ -95,28 +90,28 @@ fn join_version_1(
 }
 
 async fn cycle(
-    site: &Site,
+    env: &Environment,
     period: Duration,
     calm: Duration,
     join: impl Fn(&Inbox, &str, usize) -> Result<Running<()>>,
 ) -> Result<Cycle> {
-    let (stream, inbox) = (new_stream(site, with_shards(SHARDS)).await?, Inbox::default());
-    let resident = join(&inbox, &stream, 0)?;
-    until_stable(site, &stream, GROUP, 1).await?;
-    let producer = traffic::produce(&site.client, &stream, SHARDS, period).await?;
-    until_resident_reads(&inbox, SHARDS).await?;
+    let (stream, inbox) = (env.create_stream(GROUP, with_shards(SHARDS)).await?, Inbox::default());
+    let first_member = join(&inbox, &stream, 0)?;
+    until_stable(env, &stream, GROUP, 1).await?;
+    let producer = traffic::produce(&env.client, &stream, SHARDS, period).await?;
+    until_first_member_reads(&inbox, SHARDS).await?;
 
     let began = Instant::now();
     sleep(calm).await;
     let joined = Instant::now();
-    let visitor = join(&inbox, &stream, 1)?;
-    until_resident_reads(&inbox, SHARDS / 2).await?;
-    visitor.finish().await?;
-    until_resident_reads(&inbox, SHARDS).await?;
+    let second_member = join(&inbox, &stream, 1)?;
+    until_first_member_reads(&inbox, SHARDS / 2).await?;
+    second_member.finish().await?;
+    until_first_member_reads(&inbox, SHARDS).await?;
     let ended = Instant::now();
 
     let arrivals = inbox.all(producer.finish().await?.len(), SHARDS).await?;
-    resident.finish().await?;
+    first_member.finish().await?;
     let moved = Vec::from_iter(steps(&arrivals, joined..ended).filter(|(a, b)| a.member != b.member));
     ensure!(moved.len() == SHARDS as usize, "{} shards moved, and half should have, twice", moved.len());
     let stays = |it: &Arrival| moved.iter().all(|(gone, _)| shard_of(gone) != shard_of(it));
@@ -139,7 +134,7 @@ fn steps(by_number: &[Arrival], window: Range<Instant>) -> impl Iterator<Item = 
 }
 
 /// Waits until the latest records of exactly this many shards went to the first member, and the others' to the second.
-async fn until_resident_reads(inbox: &Inbox, shards: u32) -> Result<()> {
+async fn until_first_member_reads(inbox: &Inbox, shards: u32) -> Result<()> {
     retry("the shards to move", || async {
         let arrivals = inbox.arrivals();
         let latest = |shard| arrivals.iter().rfind(|it| shard_of(it) == shard);

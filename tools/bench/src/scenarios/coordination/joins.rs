@@ -10,27 +10,22 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::traffic::Running;
-use super::{millis, three_nodes, until_stable, with_shards};
-use crate::bench::{Bench, Scenario};
+use super::{millis, three_nodes, until_stable};
+use crate::bench::Bench;
+use crate::environment::{Environment, with_shards};
 use crate::report::{Measure, Report};
-use crate::site::Site;
 
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("joins", "1,000 members join a group of 1,024 shards at once", |bench| {
-        Box::pin(run(bench))
-    });
-
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// What the members hold, by their own callbacks. Polling the coordinator would add to the load.
-struct Holdings {
+struct Assignments {
     each: Vec<usize>,
     fair: std::ops::RangeInclusive<usize>,
     unfair: usize,
     unheld: isize,
 }
 
-impl Holdings {
+impl Assignments {
     fn new(members: usize, shards: usize) -> Self {
         let fair = shards / members..=shards.div_ceil(members);
         let unfair = if fair.contains(&0) { 0 } else { members };
@@ -51,28 +46,32 @@ impl Holdings {
     }
 }
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, members, shards) = (three_nodes(bench).await?, bench.size(20, 1000), bench.pick(24, 1024));
-    let stream = site.stream();
-    site.client.admin().create_stream(&stream, with_shards(shards as u32)).await?;
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, members, shards) = (three_nodes(bench).await?, bench.size(20, 1000), bench.pick(24, 1024));
+    let stream = env.stream();
+    env.client.admin().create_stream(&stream, with_shards(shards as u32)).await?;
     let what = format!("{members} members join {shards} shards at once, until stable");
     let measure = Measure::cost(what, "ms", format!("{} members", members / 10)).target(1.0 / 12.0);
-    let many = async || until_balanced(&site, &stream, members, shards).await;
-    let few = async || until_balanced(&site, &stream, members / 10, shards).await;
+    let many = async || until_balanced(&env, &stream, members, shards).await;
+    let few = async || until_balanced(&env, &stream, members / 10, shards).await;
     Ok(Report::new(bench.compare(measure, 5, many, few).await?))
 }
 
-async fn until_balanced(site: &Site, stream: &str, members: usize, shards: usize) -> Result<f64> {
-    let (client, group) = (site.connect().await?, site.stream());
+async fn until_balanced(env: &Environment, stream: &str, members: usize, shards: usize) -> Result<f64> {
+    let (client, group) = (env.connect().await?, env.stream());
     client.admin().create_group(stream, &group, Create::default()).await?;
-    let (holdings, mut seen) = watch::channel(Holdings::new(members, shards));
+    let (assignments, mut seen) = watch::channel(Assignments::new(members, shards));
     let ended = CancellationToken::new();
 
     let start = Instant::now();
     let running = Vec::from_iter((0..members).map(|member| {
         let count = |by| {
-            let holdings = holdings.clone();
-            move |_| std::future::ready(_ = holdings.send_if_modified(|holdings| holdings.change(member, by)))
+            let assignments = assignments.clone();
+            move |_| {
+                std::future::ready(
+                    _ = assignments.send_if_modified(|assignments| assignments.change(member, by)),
+                )
+            }
         };
         let consumer =
             client.consumer(stream, &group).on_assigned(count(1)).on_revoked(count(-1)).on_lost(count(-1));
@@ -82,11 +81,11 @@ async fn until_balanced(site: &Site, stream: &str, members: usize, shards: usize
             Ok(consumer.shutdown_on(stop.cancelled_owned()).run(|_| async { anyhow::Ok(()) }).await?)
         })
     }));
-    let balanced = ended.run_until_cancelled(timeout(PATIENCE, seen.wait_for(Holdings::is_balanced)));
+    let balanced = ended.run_until_cancelled(timeout(TIMEOUT, seen.wait_for(Assignments::is_balanced)));
     // A member ends early only with an error, which its `finish` returns.
     if let Some(balanced) = balanced.await {
         drop(balanced.context("the group never settled")??);
-        until_stable(site, stream, &group, members).await?;
+        until_stable(env, stream, &group, members).await?;
     }
     let time = millis(start.elapsed());
 

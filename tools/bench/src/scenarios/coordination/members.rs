@@ -11,17 +11,11 @@ use rsc::{Client, ConsumerBuilder};
 use rsc_testkit::{Process, Sandbox};
 use tokio::time::sleep;
 
-use super::{three_nodes, until_stable, with_shards};
-use crate::bench::{Bench, Scenario};
+use super::{three_nodes, until_stable};
+use crate::bench::Bench;
+use crate::environment::{Environment, with_shards};
 use crate::report::{Measure, Report};
-use crate::site::Site;
 use crate::usage;
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("members", "The leader's cost with 10,000 members in 1,000 groups", |bench| {
-        Box::pin(run(bench))
-    })
-    .with_child(|streams| Box::pin(host(streams)));
 
 const GROUPS_PER_STREAM: usize = 10;
 const MEMBERS_PER_GROUP: usize = 10;
@@ -32,10 +26,10 @@ fn groups() -> impl Iterator<Item = String> {
     (0..GROUPS_PER_STREAM).map(|number| format!("group-{number}"))
 }
 
-struct Fleet {
+struct Population {
     hosts: Vec<Process>,
     streams: Vec<String>,
-    site: Site,
+    env: Environment,
 }
 
 #[derive(Clone, Copy)]
@@ -45,10 +39,10 @@ struct Cost {
     log_entries: u64,
 }
 
-async fn run(bench: &Bench) -> Result<Report> {
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let (streams, lease) = (bench.size(1, 100), Duration::from_millis(bench.pick(2000, 15_000)));
-    let small = Fleet::start(bench, streams.div_ceil(10), lease).await?;
-    let large = Fleet::start(bench, streams, lease).await?;
+    let small = Population::start(bench, streams.div_ceil(10), lease).await?;
+    let large = Population::start(bench, streams, lease).await?;
     let (many, few) = (large.members(), format!("{} members", small.members()));
 
     // One heartbeat of every member falls into each round.
@@ -58,14 +52,14 @@ async fn run(bench: &Bench) -> Result<Report> {
     }
     drop(small);
     let cpu = Measure::cost(format!("The leader's CPU with {many} members"), "% of a core", &few);
-    let cpu = cpu.target(0.1).of(rounds.iter().map(|(a, b)| (a.percent_of_core, b.percent_of_core)))?;
+    let cpu = cpu.target(0.1).by(&rounds, |round| round.percent_of_core)?;
     let memory = Measure::cost(format!("The leader's peak memory with {many} members"), "MB", few);
-    let memory = memory.target(0.1).of(rounds.iter().map(|(a, b)| (a.megabytes, b.megabytes)))?;
+    let memory = memory.target(0.1).by(&rounds, |round| round.megabytes)?;
     let log_entries: u64 = rounds.iter().map(|(large, _)| large.log_entries).sum();
 
     let before = large.epochs(&large.streams).await?;
-    large.site.coordinators()?.leader().await?.kill();
-    let successor = large.site.coordinators()?.leader().await?;
+    large.env.coordinators()?.leader().await?.kill();
+    let successor = large.env.coordinators()?.leader().await?;
     // A member that does not reach the new leader expires one lease after the election.
     sleep(lease + lease / 15).await;
     let disturbed = before
@@ -87,7 +81,7 @@ async fn run(bench: &Bench) -> Result<Report> {
         .figure("Its successor's peak memory", usage::peak_megabytes(successor.pid())?, "MB"))
 }
 
-async fn host(streams: Vec<String>) -> Result<()> {
+pub(crate) async fn host(streams: Vec<String>) -> Result<()> {
     let client = &Client::from_env().await?;
     let consumers =
         streams.iter().flat_map(|stream| groups().map(move |group| client.consumer(stream, group)));
@@ -97,10 +91,10 @@ async fn host(streams: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-impl Fleet {
+impl Population {
     async fn start(bench: &Bench, streams: usize, lease: Duration) -> Result<Self> {
-        let (site, sandbox) = (three_nodes(bench).await?, Sandbox::new()?);
-        let (admin, streams) = (site.client.admin(), Vec::from_iter((0..streams).map(|_| site.stream())));
+        let (env, sandbox) = (three_nodes(bench).await?, Sandbox::new()?);
+        let (admin, streams) = (env.client.admin(), Vec::from_iter((0..streams).map(|_| env.stream())));
         let options = Create {
             member_lease_ms: Some(lease.as_millis() as u64),
             ..with_shards(MEMBERS_PER_GROUP as u32)
@@ -111,9 +105,9 @@ impl Fleet {
                 try_join_all(streams.iter().map(String::as_str).map(create)).await?;
             }
         }
-        let mut fleet = Self { hosts: Vec::new(), streams: streams.clone(), site };
+        let mut fleet = Self { hosts: Vec::new(), streams: streams.clone(), env };
         for streams in streams.chunks(STREAMS_PER_PROCESS) {
-            let mut command = bench.child(&fleet.site)?;
+            let mut command = bench.child(&fleet.env)?;
             command.args(streams);
             fleet.hosts.push(sandbox.spawn(&format!("members-{}", fleet.hosts.len()), command)?);
             fleet.epochs(streams).await?;
@@ -130,7 +124,7 @@ impl Fleet {
         let mut epochs = Vec::new();
         for stream in streams {
             let stable =
-                groups().map(async |group| until_stable(&self.site, stream, &group, MEMBERS_PER_GROUP).await);
+                groups().map(async |group| until_stable(&self.env, stream, &group, MEMBERS_PER_GROUP).await);
             let stable = try_join_all(stable).await;
             self.hosts.iter().try_for_each(Process::ensure_running)?;
             epochs.extend(stable?.iter().map(|group| group.group_epoch));
@@ -139,7 +133,7 @@ impl Fleet {
     }
 
     async fn cost(&self, window: Duration) -> Result<Cost> {
-        let (admin, pid) = (self.site.client.admin(), self.site.coordinators()?.leader().await?.pid());
+        let (admin, pid) = (self.env.client.admin(), self.env.coordinators()?.leader().await?.pid());
         let (index, cpu, start) = (admin.cluster().await?.commit_index, usage::cpu(pid)?, Instant::now());
         sleep(window).await;
         let cpu = usage::cpu(pid)?.checked_sub(cpu).context("the leader's CPU time went back")?;

@@ -15,32 +15,21 @@ mod traffic;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rsc::api::{Create, Group, GroupState};
+use rsc::api::{Group, GroupState};
 use rsc::{Admin, Version};
 use rsc_testkit::retry;
 
 use crate::bench::Bench;
-use crate::site::{Needs, Site};
+use crate::environment::{Environment, Topology, with_shards};
 
 const GROUP: &str = "bench";
 
-async fn three_nodes(bench: &Bench) -> Result<Site> {
-    bench.site(Needs { nodes: 3, ..Needs::default() }).await
+async fn three_nodes(bench: &Bench) -> Result<Environment> {
+    bench.env(Topology { nodes: 3, primaries: 1 }).await
 }
 
 fn millis(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
-}
-
-fn with_shards(shards: u32) -> Create {
-    Create { initial_shard_count: Some(shards), ..Create::default() }
-}
-
-/// Creates a stream with [`GROUP`], and returns its name.
-async fn new_stream(site: &Site, options: Create) -> Result<String> {
-    let stream = site.stream();
-    site.client.admin().create_group(&stream, GROUP, options).await?;
-    Ok(stream)
 }
 
 fn is_stable(group: &Group, members: usize) -> bool {
@@ -50,9 +39,9 @@ fn is_stable(group: &Group, members: usize) -> bool {
 }
 
 /// Waits until a group has this many members, and they hold every shard of the published generation.
-async fn until_stable(site: &Site, stream: &str, group: &str, members: usize) -> Result<Group> {
+async fn until_stable(env: &Environment, stream: &str, group: &str, members: usize) -> Result<Group> {
     retry("the group to be stable", || async {
-        let group = site.client.admin().group(stream, group).await?;
+        let group = env.client.admin().group(stream, group).await?;
         let found = group.current_assignment_summary.len();
         ensure!(is_stable(&group, members), "it is {:?} with {found} of {members} members", group.state);
         Ok(group)
@@ -61,20 +50,20 @@ async fn until_stable(site: &Site, stream: &str, group: &str, members: usize) ->
 }
 
 /// Pauses and resumes an empty group in turn: a change that takes one log entry and no work in Redis.
-struct Switch {
+struct PauseToggle {
     admin: Admin,
     stream: String,
     paused: bool,
     version: Version,
 }
 
-impl Switch {
-    async fn new(site: &Site) -> Result<Self> {
-        let stream = new_stream(site, with_shards(1)).await?;
-        Ok(Self { admin: site.client.admin(), stream, paused: false, version: Version::default() })
+impl PauseToggle {
+    async fn new(env: &Environment) -> Result<Self> {
+        let stream = env.create_stream(GROUP, with_shards(1)).await?;
+        Ok(Self { admin: env.client.admin(), stream, paused: false, version: Version::default() })
     }
 
-    async fn flip(&mut self) -> Result<()> {
+    async fn toggle(&mut self) -> Result<()> {
         self.paused = !self.paused;
         let group = match self.paused {
             true => self.admin.pause(&self.stream, GROUP).await?,

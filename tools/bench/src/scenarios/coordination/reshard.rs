@@ -7,15 +7,11 @@ use rsc::api::Change;
 use rsc_testkit::retry;
 use tokio::time::sleep;
 
-use super::traffic::{self, FINEST, Inbox, longest_wait};
-use super::{GROUP, Switch, is_stable, millis, new_stream, three_nodes, until_stable, with_shards};
-use crate::bench::{Bench, Scenario};
+use super::traffic::{self, Inbox, MIN_PERIOD, longest_wait};
+use super::{GROUP, PauseToggle, is_stable, millis, three_nodes, until_stable};
+use crate::bench::Bench;
+use crate::environment::{Environment, with_shards};
 use crate::report::{Measure, Report, median};
-use crate::site::Site;
-
-pub(crate) const SCENARIO: Scenario =
-    Scenario::new("reshard", "The pause at a reshard from 16 to 32 shards", |bench| Box::pin(run(bench)))
-        .harmless();
 
 const MEMBERS: usize = 2;
 const WRITES: usize = 50;
@@ -28,12 +24,12 @@ struct Round {
     consumers: f64,
 }
 
-async fn run(bench: &Bench) -> Result<Report> {
-    let (site, from) = (three_nodes(bench).await?, bench.size(2, 16) as u32);
+pub(crate) async fn run(bench: &Bench) -> Result<Report> {
+    let (env, from) = (three_nodes(bench).await?, bench.size(2, 16) as u32);
     let mut rounds = Vec::new();
     for _ in 0..bench.rounds(15) {
-        rounds.push(round(&site, from).await?);
-        site.clear().await?;
+        rounds.push(round(&env, from).await?);
+        env.clear().await?;
     }
     let measure = |whom: &str| {
         let what = format!("Pause of {whom} at a reshard from {from} to {} shards", 2 * from);
@@ -47,21 +43,22 @@ async fn run(bench: &Bench) -> Result<Report> {
 }
 
 /// Both sides are measured under the same traffic.
-async fn round(site: &Site, from: u32) -> Result<Round> {
-    let (admin, inbox, to) = (site.client.admin(), Inbox::default(), 2 * from);
-    let (stream, mut switch) = (new_stream(site, with_shards(from)).await?, Switch::new(site).await?);
+async fn round(env: &Environment, from: u32) -> Result<Round> {
+    let (admin, inbox, to) = (env.client.admin(), Inbox::default(), 2 * from);
+    let (stream, mut toggle) =
+        (env.create_stream(GROUP, with_shards(from)).await?, PauseToggle::new(env).await?);
     let mut members = Vec::new();
     for _ in 0..MEMBERS {
-        members.push(inbox.join(&site.connect().await?, &stream));
+        members.push(inbox.join(&env.connect().await?, &stream));
     }
-    let before = until_stable(site, &stream, GROUP, MEMBERS).await?;
-    let producer = traffic::produce(&site.connect().await?, &stream, to, FINEST).await?;
+    let before = until_stable(env, &stream, GROUP, MEMBERS).await?;
+    let producer = traffic::produce(&env.connect().await?, &stream, to, MIN_PERIOD).await?;
     sleep(SETTLE).await;
 
     let mut writes = Vec::new();
     for _ in 0..WRITES {
         let start = Instant::now();
-        switch.flip().await?;
+        toggle.toggle().await?;
         writes.push(millis(start.elapsed()));
     }
 

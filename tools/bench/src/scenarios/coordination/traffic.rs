@@ -1,6 +1,6 @@
-//! A steady trickle of numbered records, which shows when a stream stood still.
+//! A slow, steady flow of numbered records, which shows when a stream paused.
 //!
-//! The records go round a few keys, one for each shard. Record `n` has key `n % keys`.
+//! The records cycle through a few keys, one for each shard. Record `n` has key `n % keys`.
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -20,7 +20,7 @@ use super::{GROUP, millis};
 use crate::report::quantile;
 
 /// The shortest time between records that a timer can keep.
-pub(super) const FINEST: Duration = Duration::from_millis(1);
+pub(super) const MIN_PERIOD: Duration = Duration::from_millis(1);
 
 /// Records that wait longer than this, in milliseconds, have paused.
 pub(super) const PAUSE_MS: f64 = 50.0;
@@ -153,12 +153,16 @@ mod tests {
 
     #[tokio::test]
     async fn a_repeat_a_gap_or_a_swap_within_a_key_fails_the_run() {
-        for (numbers, sound) in
-            [([1, 0, 3, 2], true), ([0, 1, 1, 2], false), ([0, 1, 2, 5], false), ([2, 1, 0, 3], false)]
-        {
+        for (numbers, wrong) in [
+            ([1, 0, 3, 2], None),
+            ([0, 1, 1, 2], Some((1, 3))),
+            ([0, 1, 2, 5], Some((5, 3))),
+            ([2, 1, 0, 3], Some((2, 0))),
+        ] {
             let inbox = Inbox::default();
             numbers.iter().for_each(|number| inbox.note("a", number.to_string().as_bytes()).unwrap());
-            assert_eq!(inbox.all(4, 2).await.is_ok(), sound, "{numbers:?}");
+            let expected = wrong.map(|(came, due)| format!("record {came} came where record {due} was due"));
+            assert_eq!(inbox.all(4, 2).await.err().map(|error| error.to_string()), expected);
         }
     }
 }

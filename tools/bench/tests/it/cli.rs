@@ -10,7 +10,7 @@ use crate::bench;
 
 fn refusal(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    assert!(!output.status.success() && output.stdout.is_empty());
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{output:?}");
     String::from_utf8(output.stderr).unwrap()
 }
 
@@ -50,9 +50,10 @@ async fn a_users_own_cluster_is_left_as_it_was_found_also_after_an_interrupt() {
     assert!(redis.call::<String>(&["INFO", "commandstats"]).await.unwrap().contains("cmdstat_xreadgroup"));
     eventually("its streams to be gone", async || streams().await.len() == 1).await;
 
-    let cut = sandbox.spawn("cut", aimed(&["idle", "--tiny", "--rounds", "1000"])).unwrap();
+    let interrupted = sandbox.spawn("cut", aimed(&["idle", "--tiny", "--rounds", "1000"])).unwrap();
     eventually("the streams of both sides", async || streams().await.len() == 9).await;
-    assert!(!cut.interrupt().await.unwrap().success() && cut.log().contains("interrupted"), "{}", cut.log());
+    assert_eq!(interrupted.interrupt().await.unwrap().code(), Some(1));
+    assert!(interrupted.log().contains("interrupted"), "{}", interrupted.log());
     eventually("its streams to be gone", async || streams().await.len() == 1).await;
     assert_eq!(client.admin().streams().await.unwrap().len(), 1);
     assert_eq!(redis.call::<u64>(&["XLEN", &format!("{theirs}:0")]).await.unwrap(), 1);

@@ -13,29 +13,30 @@ use redis::{Cmd, Pipeline, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{BATCH, Consuming, GROUP, Load, SHARDS, Side, Sink, all_of};
-use crate::site::Site;
+use super::load::{BATCH, Load, SHARDS, Sink};
+use super::side::{Consuming, GROUP, Side, all_of};
+use crate::environment::Environment;
 
 /// Long, so that an idle reader costs next to nothing.
 const BLOCK_MS: u32 = 30_000;
 
 pub(crate) struct Streams<'a> {
-    site: &'a Site,
+    env: &'a Environment,
     /// Each key, with its primary's connection for writes.
     streams: Vec<(Arc<str>, MultiplexedConnection)>,
 }
 
 impl<'a> Streams<'a> {
     /// The keys are spread evenly over the primaries, as the SDK's are.
-    pub(crate) async fn create(site: &'a Site, count: usize) -> Result<Self> {
+    pub(crate) async fn create(env: &'a Environment, count: usize) -> Result<Self> {
         let mut connections = Vec::new();
-        for primary in 0..site.plain.primaries().min(count) {
-            connections.push(site.plain.connection(primary).await?);
+        for primary in 0..env.redis.primaries().min(count) {
+            connections.push(env.redis.connection(primary).await?);
         }
         let mut streams = Vec::new();
         while streams.len() < count {
-            let (key, wanted) = (site.key(), streams.len() % connections.len());
-            if site.plain.primary_of(&key).await? == wanted {
+            let (key, wanted) = (env.key(), streams.len() % connections.len());
+            if env.redis.primary_of(&key).await? == wanted {
                 let mut create = redis::cmd("XGROUP");
                 create
                     .arg(&["CREATE", &key, GROUP, "0", "MKSTREAM"])
@@ -44,7 +45,7 @@ impl<'a> Streams<'a> {
                 streams.push((key.into(), connections[wanted].clone()));
             }
         }
-        Ok(Self { site, streams })
+        Ok(Self { env, streams })
     }
 
     /// Stores one record.
@@ -81,7 +82,7 @@ impl Side for Streams<'_> {
     async fn consume(&self, sink: Arc<impl Sink>) -> Result<Consuming> {
         let (stop, mut readers) = (CancellationToken::new(), Vec::new());
         for (key, _) in &self.streams {
-            let reading = read(self.site.plain.connection_for(key).await?, key.clone(), sink.clone());
+            let reading = read(self.env.redis.connection_for(key).await?, key.clone(), sink.clone());
             let stop = stop.clone();
             readers.push(async move { stop.run_until_cancelled(reading).await.unwrap_or(Ok(())) });
         }
@@ -91,13 +92,13 @@ impl Side for Streams<'_> {
     async fn stored(&self) -> Result<usize> {
         let mut stored = 0;
         for (key, _) in &self.streams {
-            stored += self.site.plain.length(key).await?;
+            stored += self.env.redis.length(key).await?;
         }
         Ok(stored)
     }
 
     async fn server_cpu(&self) -> Result<Duration> {
-        self.site.plain.cpu().await
+        self.env.redis.cpu().await
     }
 }
 

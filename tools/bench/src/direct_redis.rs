@@ -11,21 +11,21 @@ use redis::{
     AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, TlsCertificates, Value,
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The primaries of one Redis deployment.
 #[derive(Clone)]
-pub(crate) struct Plain(Vec<Primary>);
+pub(crate) struct DirectRedis(Vec<Primary>);
 
 #[derive(Clone)]
 struct Primary {
     client: redis::Client,
     /// For everything that is not measured.
-    chores: MultiplexedConnection,
+    admin: MultiplexedConnection,
     slots: Vec<RangeInclusive<u16>>,
 }
 
-impl Plain {
+impl DirectRedis {
     /// Finds the primaries from the first of `urls`.
     pub(crate) async fn connect(urls: &str, ca_file: Option<&Path>) -> Result<Self> {
         let wrong = "the baselines need RSC_REDIS to begin with a redis:// or rediss:// URL; \
@@ -34,13 +34,13 @@ impl Plain {
         let seed = urls.split(',').next().and_then(|url| url.trim().into_connection_info().ok());
         let seed = seed.context(wrong)?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
         let mut first = Primary::connect(seed.clone(), ca_file).await?;
-        let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut first.chores).await?;
+        let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut first.admin).await?;
         if !info.contains("cluster_enabled:1") {
             return Ok(Self(vec![first]));
         }
 
         let ranges: Vec<Vec<Value>> =
-            redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut first.chores).await?;
+            redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut first.admin).await?;
         let mut primaries: Vec<Primary> = Vec::new();
         for range in ranges {
             let [from, to, Value::Array(node), ..] = &range[..] else { bail!("CLUSTER SLOTS is malformed") };
@@ -76,7 +76,7 @@ impl Plain {
         if self.0.len() == 1 {
             return Ok(0);
         }
-        let mut any = self.0[0].chores.clone();
+        let mut any = self.0[0].admin.clone();
         let slot: u16 = redis::cmd("CLUSTER").arg("KEYSLOT").arg(key).query_async(&mut any).await?;
         let serves = |primary: &Primary| primary.slots.iter().any(|slots| slots.contains(&slot));
         self.0.iter().position(serves).with_context(|| format!("no primary serves slot {slot}"))
@@ -103,7 +103,7 @@ impl Plain {
         let mut sum = 0.0;
         for primary in &self.0 {
             let info: redis::InfoDict =
-                redis::cmd("INFO").arg(section).query_async(&mut primary.chores.clone()).await?;
+                redis::cmd("INFO").arg(section).query_async(&mut primary.admin.clone()).await?;
             sum += info.get::<f64>(field).with_context(|| format!("INFO has no {field}"))?;
         }
         Ok(sum)
@@ -114,7 +114,7 @@ impl Plain {
     pub(crate) async fn ensure_room(&self, bytes: usize) -> Result<()> {
         for primary in &self.0 {
             let info: redis::InfoDict =
-                redis::cmd("INFO").arg("memory").query_async(&mut primary.chores.clone()).await?;
+                redis::cmd("INFO").arg("memory").query_async(&mut primary.admin.clone()).await?;
             let Some(limit) = info.get::<usize>("maxmemory").filter(|&limit| limit > 0) else { continue };
             let free = limit.saturating_sub(info.get("used_memory").context("INFO has no used_memory")?);
             ensure!(
@@ -130,13 +130,13 @@ impl Plain {
 
     /// The entries in a stream.
     pub(crate) async fn length(&self, key: &str) -> Result<usize> {
-        let mut connection = self.0[self.primary_of(key).await?].chores.clone();
+        let mut connection = self.0[self.primary_of(key).await?].admin.clone();
         Ok(redis::cmd("XLEN").arg(key).query_async(&mut connection).await?)
     }
 
     pub(crate) async fn unlink(&self, keys: &[String]) -> Result<()> {
         for key in keys {
-            let mut connection = self.0[self.primary_of(key).await?].chores.clone();
+            let mut connection = self.0[self.primary_of(key).await?].admin.clone();
             redis::cmd("UNLINK").arg(key).exec_async(&mut connection).await?;
         }
         Ok(())
@@ -155,14 +155,14 @@ impl Primary {
             }
             None => redis::Client::open(info)?,
         };
-        Ok(Self { chores: open(&client).await?, client, slots: Vec::new() })
+        Ok(Self { admin: open(&client).await?, client, slots: Vec::new() })
     }
 }
 
 async fn open(client: &redis::Client) -> Result<MultiplexedConnection> {
     let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(Some(PATIENCE))
-        .set_response_timeout(Some(PATIENCE));
+        .set_connection_timeout(Some(TIMEOUT))
+        .set_response_timeout(Some(TIMEOUT));
     let connection = client.get_multiplexed_async_connection_with_config(&config).await;
     connection.with_context(|| format!("cannot connect to Redis at {}", client.get_connection_info().addr()))
 }

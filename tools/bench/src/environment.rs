@@ -7,42 +7,41 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use rsc::Client;
-use rsc::api::Change;
+use rsc::api::{Change, Create};
+use rsc_event_store::EventStore;
 use rsc_testkit::{Coordinators, Redis, RedisCluster};
 
-use crate::plain::Plain;
+use crate::direct_redis::DirectRedis;
 
 /// The hidden subcommand that makes this program a coordinator.
 pub(crate) const COORDINATOR_COMMAND: &str = "coordinator";
 
 /// What to start.
 #[derive(Debug, Clone)]
-pub(crate) struct Needs {
+pub(crate) struct Topology {
     /// Coordinator nodes.
     pub(crate) nodes: u64,
     /// More than one makes a Redis Cluster.
     pub(crate) primaries: usize,
-    /// Settings for the coordinators.
-    pub(crate) env: Vec<(&'static str, String)>,
 }
 
-impl Default for Needs {
+impl Default for Topology {
     fn default() -> Self {
-        Self { nodes: 1, primaries: 1, env: Vec::new() }
+        Self { nodes: 1, primaries: 1 }
     }
 }
 
 /// A running cluster. A throwaway one ends when this is dropped.
-pub(crate) struct Site {
+pub(crate) struct Environment {
     /// Signed in, with Redis.
     pub(crate) client: Client,
     /// The same Redis without the SDK, for baselines.
-    pub(crate) plain: Plain,
+    pub(crate) redis: DirectRedis,
     names: Rc<Names>,
-    throwaway: Option<Throwaway>,
+    local: Option<LocalCluster>,
 }
 
-struct Throwaway {
+struct LocalCluster {
     coordinators: Coordinators,
     redis_url: String,
     _redis: (Option<Redis>, Option<RedisCluster>),
@@ -61,10 +60,10 @@ impl Names {
     }
 }
 
-impl Site {
-    pub(crate) async fn start(needs: Needs) -> Result<Self> {
-        let (redis_url, redis) = if needs.primaries > 1 {
-            let cluster = RedisCluster::start(needs.primaries, 0).await?;
+impl Environment {
+    pub(crate) async fn start(topology: Topology) -> Result<Self> {
+        let (redis_url, servers) = if topology.primaries > 1 {
+            let cluster = RedisCluster::start(topology.primaries, 0).await?;
             (cluster.url(), (None, Some(cluster)))
         } else {
             let redis = Redis::start().await?;
@@ -72,31 +71,31 @@ impl Site {
         };
         let program = [std::env::current_exe()?.into_os_string(), COORDINATOR_COMMAND.into()];
         let builder =
-            Coordinators::builder(needs.nodes, &redis_url).program(program).env("RSC_CHANGE_RATE", 0);
-        let builder = needs.env.iter().fold(builder, |builder, (name, value)| builder.env(name, value));
-        let throwaway = Throwaway { coordinators: builder.start().await?, redis_url, _redis: redis };
+            Coordinators::builder(topology.nodes, &redis_url).program(program).env("RSC_CHANGE_RATE", 0);
+
+        let local = LocalCluster { coordinators: builder.start().await?, redis_url, _redis: servers };
         Ok(Self {
-            client: throwaway.connect().await?,
-            plain: Plain::connect(&throwaway.redis_url, None).await?,
+            client: local.connect().await?,
+            redis: DirectRedis::connect(&local.redis_url, None).await?,
             names: Names::new(),
-            throwaway: Some(throwaway),
+            local: Some(local),
         })
     }
 
-    pub(crate) async fn own(leftovers: &Leftovers) -> Result<Self> {
+    pub(crate) async fn own(cleanup: &Cleanup) -> Result<Self> {
         let client = Client::from_env().await?;
         let urls = std::env::var("RSC_REDIS").context("--own-cluster needs RSC_REDIS")?;
         let ca_file = std::env::var_os("RSC_REDIS_CA").filter(|file| !file.is_empty());
-        let plain = Plain::connect(&urls, ca_file.as_ref().map(AsRef::as_ref)).await?;
+        let redis = DirectRedis::connect(&urls, ca_file.as_ref().map(AsRef::as_ref)).await?;
         let names = Names::new();
-        leftovers.0.borrow_mut().push((client.clone(), plain.clone(), names.clone()));
-        Ok(Self { client, plain, names, throwaway: None })
+        cleanup.0.borrow_mut().push((client.clone(), redis.clone(), names.clone()));
+        Ok(Self { client, redis, names, local: None })
     }
 
     /// A further client, which shares no connection with the others, as another process would have.
     pub(crate) async fn connect(&self) -> Result<Client> {
-        match &self.throwaway {
-            Some(throwaway) => throwaway.connect().await,
+        match &self.local {
+            Some(local) => local.connect().await,
             None => Ok(Client::from_env().await?),
         }
     }
@@ -104,6 +103,20 @@ impl Site {
     /// A new name for a stream. Every stream whose name begins with it is removed at the end.
     pub(crate) fn stream(&self) -> String {
         format!("{}{}", self.names.prefix, self.names.given.replace(self.names.given.get() + 1))
+    }
+
+    /// Creates a stream with one group, and returns the stream's name.
+    pub(crate) async fn create_stream(&self, group: &str, options: Create) -> Result<String> {
+        let stream = self.stream();
+        self.client.admin().create_group(&stream, group, options).await?;
+        Ok(stream)
+    }
+
+    /// Creates a category and opens it. The throwaway Redis has no append-only file.
+    pub(crate) async fn create_category(&self) -> Result<EventStore> {
+        let (name, options) = (self.stream(), Create { allow_no_aof: Some(true), ..Create::default() });
+        self.client.admin().create_category(&name, options).await?;
+        Ok(EventStore::open(&self.client, &name).await?)
     }
 
     /// A new name for a plain Redis key, which is removed at the end.
@@ -115,17 +128,17 @@ impl Site {
 
     /// The coordinator processes, which a user's own cluster does not hand over.
     pub(crate) fn coordinators(&self) -> Result<&Coordinators> {
-        Ok(&self.throwaway.as_ref().context("this scenario needs a throwaway cluster")?.coordinators)
+        Ok(&self.local.as_ref().context("this scenario needs a throwaway cluster")?.coordinators)
     }
 
     /// The URL of the throwaway Redis.
     pub(crate) fn redis_url(&self) -> Result<&str> {
-        Ok(&self.throwaway.as_ref().context("this scenario needs a throwaway cluster")?.redis_url)
+        Ok(&self.local.as_ref().context("this scenario needs a throwaway cluster")?.redis_url)
     }
 
     /// What a child process needs beyond our own environment.
     pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
-        let Some(Throwaway { coordinators, redis_url, .. }) = &self.throwaway else { return Vec::new() };
+        let Some(LocalCluster { coordinators, redis_url, .. }) = &self.local else { return Vec::new() };
         vec![
             ("RSC_URL", coordinators.url()),
             ("RSC_TOKEN", coordinators.token().to_owned()),
@@ -137,11 +150,11 @@ impl Site {
 
     /// Removes the streams and keys named so far, so that the next round starts as this one did.
     pub(crate) async fn clear(&self) -> Result<()> {
-        remove(&self.client, &self.plain, &self.names).await
+        remove(&self.client, &self.redis, &self.names).await
     }
 }
 
-impl Throwaway {
+impl LocalCluster {
     async fn connect(&self) -> Result<Client> {
         let builder = Client::builder(self.coordinators.url()).token(self.coordinators.token());
         Ok(builder.redis(&self.redis_url).connect().await?)
@@ -150,21 +163,21 @@ impl Throwaway {
 
 /// What a run may have stored in the user's own cluster. It outlives a scenario that fails or is interrupted.
 #[derive(Default)]
-pub(crate) struct Leftovers(RefCell<Vec<(Client, Plain, Rc<Names>)>>);
+pub(crate) struct Cleanup(RefCell<Vec<(Client, DirectRedis, Rc<Names>)>>);
 
-impl Leftovers {
+impl Cleanup {
     pub(crate) async fn remove(&self) -> Result<()> {
-        for (client, plain, names) in self.0.take() {
+        for (client, redis, names) in self.0.take() {
             let failed = || format!("streams and keys named {}* may be left", names.prefix);
-            remove(&client, &plain, &names).await.with_context(failed)?;
+            remove(&client, &redis, &names).await.with_context(failed)?;
         }
         Ok(())
     }
 }
 
-async fn remove(client: &Client, plain: &Plain, names: &Names) -> Result<()> {
+async fn remove(client: &Client, redis: &DirectRedis, names: &Names) -> Result<()> {
     let keys = names.keys.borrow().clone();
-    plain.unlink(&keys).await?;
+    redis.unlink(&keys).await?;
     names.keys.borrow_mut().clear();
     for stream in client.admin().streams().await? {
         if stream.stream_prefix.as_str().starts_with(&names.prefix) {
@@ -173,4 +186,8 @@ async fn remove(client: &Client, plain: &Plain, names: &Names) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub(crate) fn with_shards(shards: u32) -> Create {
+    Create { initial_shard_count: Some(shards), ..Create::default() }
 }
