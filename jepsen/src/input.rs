@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::check::facts::{Facts, Record};
+use crate::check::index::Index;
+use crate::check::model::Record;
 use crate::history::RecordId;
 
 /// The name of the client that sends them.
@@ -42,11 +43,10 @@ impl Input {
     }
 }
 
-/// The sends of the input so far, in order, over all the lives of its producer.
-pub(crate) fn sends(facts: &Facts) -> impl Iterator<Item = &Record> {
-    let lives = facts.processes.iter().filter(|(_, process)| process.name == PRODUCER);
-    lives
-        .flat_map(|(&id, _)| facts.records.range(RecordId(id, 0)..=RecordId(id, u64::MAX)))
+/// The sends of the input so far, in order, over all the restarts of its producer.
+pub(crate) fn sends(index: &Index) -> impl Iterator<Item = &Record> {
+    let runs = index.processes.iter().filter(|(_, process)| process.name == PRODUCER);
+    runs.flat_map(|(&id, _)| index.records.range(RecordId(id, 0)..=RecordId(id, u64::MAX)))
         .map(|(_, record)| record)
 }
 

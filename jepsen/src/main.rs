@@ -3,12 +3,12 @@
 //! A run records a history (`run`, in a `world` of `workloads` and `faults`), and the history alone is then
 //! judged (`check`) and drawn (`report`). See `docs/internals/chaos.md`.
 
-mod bounds;
 mod check;
 mod client;
 mod faults;
 mod history;
 mod input;
+mod limits;
 mod options;
 mod report;
 mod run;
@@ -25,10 +25,10 @@ use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::check::facts::Facts;
-use self::check::{Counts, Status, Verdict};
-use self::history::History;
-use self::options::Options;
+use crate::check::index::Index;
+use crate::check::{Counts, Status, Verdict};
+use crate::history::History;
+use crate::options::Options;
 
 /// Checks the promises of Redis Stream Coordinator on real processes under faults.
 #[derive(Parser)]
@@ -58,15 +58,15 @@ enum Command {
     #[command(hide = true)]
     Coordinator(Box<rsc_coordinator::Cli>),
     #[command(hide = true)]
-    Client { orders: String },
+    Client { config: String },
 }
 
 fn main() -> ExitCode {
     let mut counts = Counts::default();
     let status = match Command::parse() {
         Command::Coordinator(cli) => return rsc_coordinator::run(*cli),
-        Command::Client { orders } => {
-            let ended = client::run(&orders).inspect_err(|error| eprintln!("error: {error:#}"));
+        Command::Client { config } => {
+            let ended = client::run(&config).inspect_err(|error| eprintln!("error: {error:#}"));
             return if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         }
         Command::Run(options) => campaign(&options, Duration::ZERO, &mut counts),
@@ -117,14 +117,14 @@ fn campaign(options: &Options, total: Duration, counts: &mut Counts) -> Result<S
 }
 
 fn judge(history: &History, page: Option<&Path>, counts: &mut Counts) -> Result<Status> {
-    let facts = Facts::of(&history.events);
-    let verdict = Verdict::of(history, &facts);
+    let index = Index::of(&history.events);
+    let verdict = Verdict::of(history, &index);
     counts.records += verdict.counts.records;
     counts.faults += verdict.counts.faults;
     counts.violations += verdict.counts.violations;
-    print!("{}", report::text(history, &facts, &verdict));
+    print!("{}", report::text(history, &index, &verdict));
     if let Some(page) = page {
-        let html = report::html(history, &facts, &verdict);
+        let html = report::html(history, &index, &verdict);
         std::fs::write(page, html).with_context(|| format!("cannot write {}", page.display()))?;
         println!("report: {}", page.display());
     }

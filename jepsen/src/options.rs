@@ -7,9 +7,9 @@ use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use crate::bounds::DESTRUCTIVE_ONE_IN;
 use crate::faults::{self, Fault, Need, Timing};
 use crate::input::Input;
+use crate::limits::DESTRUCTIVE_ONE_IN;
 use crate::workloads::{self, Workload};
 use crate::world::Topology;
 

@@ -1,4 +1,4 @@
-//! One run: start, strike, heal, drain, list what Redis holds, and remove everything.
+//! One run: start, inject faults, heal, drain, list what Redis holds, and remove everything.
 //!
 //! However it ends, what happened until then is a history that can be judged.
 
@@ -7,13 +7,13 @@ use futures_util::future::try_join_all;
 use rsc_testkit::Power;
 use tokio_util::sync::CancellationToken;
 
-use crate::bounds::CONVERGE_PULSES;
 use crate::faults::{Fault, Need};
-use crate::history::{Header, History, Role, What};
+use crate::history::{Header, History, Kind, Role};
 use crate::input::{self, Input};
+use crate::limits::CONVERGE_TICKS;
 use crate::options::Options;
 use crate::schedule::Schedule;
-use crate::world::{Blueprint, Log, Network, World, find_libfaketime};
+use crate::world::{LiveHistory, Network, World, WorldConfig, find_libfaketime};
 
 /// A history, and each process's log by name.
 pub(crate) type Recording = (History, Vec<(String, String)>);
@@ -45,7 +45,7 @@ async fn record_in(
     let input = options.input()?;
     let lines = input.as_ref().map(Input::load).transpose()?.map_or(0, |lines| lines.len());
     let needed = |need| faults.iter().any(|fault| fault.needs.contains(&need));
-    let blueprint = Blueprint {
+    let config = WorldConfig {
         seed,
         nodes: options.nodes,
         topology: options.redis,
@@ -63,17 +63,17 @@ async fn record_in(
     eprintln!("{}", header.command);
 
     let interrupted = || anyhow!("it was interrupted");
-    let world = interrupt.run_until_cancelled(World::start(blueprint)).await.ok_or_else(interrupted)??;
+    let world = interrupt.run_until_cancelled(World::start(config)).await.ok_or_else(interrupted)??;
     let result = tokio::select! {
         result = exercise(&world, options, &faults, &header, lines) => result,
-        Err(error) = world.pulse() => Err(error),
+        Err(error) = world.record_ticks() => Err(error),
         () = interrupt.cancelled() => Err(interrupted()),
     };
-    if let Err(error) = result.and(world.account_for_all()) {
-        world.journal.record(What::Aborted { why: format!("{error:#}") });
+    if let Err(error) = result.and(world.record_crashes()) {
+        world.journal.record(Kind::Aborted { why: format!("{error:#}") });
     }
-    let (log, logs) = world.end()?;
-    Ok((History::new(header, log.events), logs))
+    let (history, logs) = world.end()?;
+    Ok((History::new(header, history.events), logs))
 }
 
 async fn exercise(
@@ -95,14 +95,17 @@ async fn exercise(
     world.settle(false).await?;
     finish_input(world, lines).await?;
     // If the work never comes, the checkers say so.
-    let _ = world.within(CONVERGE_PULSES, "work", |log| workloads.iter().all(|it| (it.is_enough)(log))).await;
+    let _ = world
+        .within(CONVERGE_TICKS, "work", |history| workloads.iter().all(|it| (it.is_enough)(history)))
+        .await;
     let stop = async |consumers: bool| {
         let clients = world.clients(|role| matches!(role, Role::Consumer { .. }) == consumers);
         try_join_all(clients.iter().map(|client| world.terminate(client))).await
     };
     stop(false).await?;
     if lines > 0 {
-        let stored = input::sends(&world.log()?.facts).take(lines).filter(|it| it.stored.is_some()).count();
+        let stored =
+            input::sends(&world.history()?.index).take(lines).filter(|it| it.stored.is_some()).count();
         eprintln!("Of the input's {lines} lines, {stored} were acknowledged.");
     }
     for finish in workloads.iter().filter_map(|workload| workload.finish) {
@@ -110,7 +113,7 @@ async fn exercise(
     }
     // What Redis holds is worth knowing above all when a group is stuck.
     let drained = world.settle(true).await;
-    let streams = world.log()?.facts.one_group_of_each_stream();
+    let streams = world.history()?.index.one_group_of_each_stream();
     for (number, stream, group) in streams {
         world.list(number.try_into()?, &stream, &group).await?;
     }
@@ -119,12 +122,12 @@ async fn exercise(
 
 /// Waits until each line of the input has been sent once.
 async fn finish_input(world: &World, lines: usize) -> Result<()> {
-    let sent = |log: &Log| input::sends(&log.facts).count();
+    let sent = |history: &LiveHistory| input::sends(&history.index).count();
     loop {
-        let before = sent(&*world.log()?);
+        let before = sent(&*world.history()?);
         if before >= lines {
             return Ok(());
         }
-        world.until("the input to go on", |log| sent(log) > before).await?;
+        world.until("the input to go on", |history| sent(history) > before).await?;
     }
 }

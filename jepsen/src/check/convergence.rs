@@ -3,28 +3,28 @@
 
 use std::collections::HashSet;
 
-use super::facts::Facts;
-use super::{Finding, marked};
-use crate::bounds::CONVERGE_PULSES;
-use crate::history::{Event, Time, View, What};
+use super::finding::{Finding, with_refs};
+use super::index::Index;
+use crate::history::{Event, Kind, Time, View};
+use crate::limits::CONVERGE_TICKS;
 
 const STUCK: &str = "the healed cluster did not come to rest";
 const CRASHED: &str = "a process ended by itself";
 
-/// What keeps the cluster from being at rest, given a wait from `since` and a last look that ended at `at`.
-pub(crate) fn unrest(facts: &Facts, view: &View, since: Time, at: Time) -> Vec<String> {
+/// Why the cluster has not converged, after a wait from `since` whose last view was taken at `at`.
+pub(crate) fn unconverged(index: &Index, view: &View, since: Time, at: Time) -> Vec<String> {
     let mut problems = view.errors.clone();
-    let idle = facts.idle_producers(since..at).filter(|_| !view.draining);
-    problems.extend(idle.map(|(producer, _)| format!("{} stores nothing", facts.process_name(producer))));
+    let idle = index.idle_producers(since..at).filter(|_| !view.draining);
+    problems.extend(idle.map(|(producer, _)| format!("{} stores nothing", index.process_name(producer))));
     if !view.leaders.iter().all(|leader| leader.is_some() && *leader == view.leaders[0]) {
         problems.push(format!("the nodes name the leaders {:?}", view.leaders));
     }
     let held =
-        facts.held_at(at).map(|(&(group, grant, process), it)| (group, grant.shard, process, it.generation));
+        index.held_at(at).map(|(&(group, grant, process), it)| (group, grant.shard, process, it.generation));
     let held = HashSet::<_>::from_iter(held);
     for seen in &view.groups {
-        let Some(group) = facts.group_id(&seen.stream, &seen.name) else { continue };
-        let mut problem = |what: String| problems.push(format!("{} {what}", facts.group_name(group)));
+        let Some(group) = index.group_id(&seen.stream, &seen.name) else { continue };
+        let mut problem = |what: String| problems.push(format!("{} {what}", index.group_name(group)));
         if seen.resharding {
             problem("has not finished a reshard".into());
         }
@@ -36,16 +36,16 @@ pub(crate) fn unrest(facts: &Facts, view: &View, since: Time, at: Time) -> Vec<S
                 None => problem(format!("has no owner for shard {shard}")),
                 Some(owner) if held.contains(&(group, shard, owner, seen.generation)) => {}
                 Some(owner) => {
-                    problem(format!("lists {} for shard {shard}, which it lacks", facts.process_name(owner)))
+                    problem(format!("lists {} for shard {shard}, which it lacks", index.process_name(owner)))
                 }
             }
         }
         let members =
-            facts.processes.iter().filter(|(id, it)| it.consumes == Some(group) && facts.is_alive(**id, at));
+            index.processes.iter().filter(|(id, it)| it.consumes == Some(group) && index.is_alive(**id, at));
         let idle = Vec::from_iter(members.map(|(&id, _)| id).filter(|&id| !seen.owners.contains(&Some(id))));
         let owners = HashSet::<_>::from_iter(&seen.owners);
         if let Some(&member) = idle.first().filter(|_| owners.len() < seen.owners.len()) {
-            problem(format!("gives {} no shard", facts.process_name(member)));
+            problem(format!("gives {} no shard", index.process_name(member)));
         }
         if view.draining && seen.lag != Some(0) {
             problem(format!("has the lag {:?}", seen.lag));
@@ -55,52 +55,52 @@ pub(crate) fn unrest(facts: &Facts, view: &View, since: Time, at: Time) -> Vec<S
 }
 
 /// Whether a wait from `since` to `at` ended in a long stretch in which no group worked off its backlog.
-pub(crate) fn is_stuck(facts: &Facts, since: Time, at: Time) -> bool {
-    let waited = |from| facts.pulses_within(from..at).len() >= CONVERGE_PULSES;
+pub(crate) fn is_stuck(index: &Index, since: Time, at: Time) -> bool {
+    let waited = |from| index.ticks_within(from..at).len() >= CONVERGE_TICKS;
     waited(since) && {
-        let backlog = facts.records.values().filter(|record| !record.sent_after(since));
+        let backlog = index.records.values().filter(|record| !record.sent_after(since));
         let firsts = backlog.flat_map(|it| it.deliveries.iter().filter_map(|one| it.first_done(one.group)));
         waited(firsts.map(|done| done.at).filter(|&done| done < at).fold(since, Time::max))
     }
 }
 
-pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
+pub(super) fn check(events: &[Event], index: &Index) -> Finding {
     let mut finding = Finding::default();
-    let mut rests = 0;
-    for (since, mark, view) in &facts.rests {
-        let problems = unrest(facts, view, *since, mark.at).join("; ");
+    let mut converged = 0;
+    for (since, when, view) in &index.settle_waits {
+        let problems = unconverged(index, view, *since, when.at).join("; ");
         finding.doubt = None;
         if problems.is_empty() {
-            rests += 1;
-        } else if is_stuck(facts, *since, mark.at) {
-            finding.violate(STUCK, problems, [Some(*mark)]);
+            converged += 1;
+        } else if is_stuck(index, *since, when.at) {
+            finding.violate(STUCK, problems, [Some(*when)]);
         } else {
             finding.doubt = Some(format!("the wait ended too early to tell: {problems}"));
         }
     }
-    for (mark, event) in marked(events) {
-        if let What::Crashed { name, .. } = &event.what {
-            finding.violate(CRASHED, format!("{name} ended, and nobody had asked it to"), [Some(mark)]);
+    for (when, event) in with_refs(events) {
+        if let Kind::Crashed { name, .. } = &event.kind {
+            finding.violate(CRASHED, format!("{name} ended, and nobody had asked it to"), [Some(when)]);
         }
     }
-    if !facts.rests.last().is_some_and(|(.., view)| view.draining) {
+    if !index.settle_waits.last().is_some_and(|(.., view)| view.draining) {
         finding.doubt.get_or_insert("the run did not reach its final drain".into());
     }
-    finding.evidence = (rests > 0).then(|| format!("came to rest {rests} times"));
+    finding.evidence = (converged > 0).then(|| format!("came to rest {converged} times"));
     finding
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, B, Script};
+    use super::super::builder::{A, B, Builder};
     use super::*;
 
-    fn healed(change: impl FnOnce(&mut Script)) -> String {
-        let mut s = Script::new();
+    fn healed(change: impl FnOnce(&mut Builder)) -> String {
+        let mut s = Builder::new();
         s.assign(A, 0, 1);
         change(&mut s);
-        let since = s.harness(What::Healed);
-        s.pulses(CONVERGE_PULSES);
+        let since = s.harness(Kind::Healed);
+        s.ticks(CONVERGE_TICKS);
         s.settle(since);
         s.verdict(check)
     }
@@ -111,8 +111,8 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_of_unrest_that_lasts_is_a_violation() {
-        let changes: [fn(&mut Script); 10] = [
+    fn each_lasting_failure_to_converge_is_a_violation() {
+        let changes: [fn(&mut Builder); 10] = [
             |s| s.view.draining = false,
             |s| s.view.leaders = vec![None; 3],
             |s| s.view.leaders[2] = Some(3),
@@ -122,7 +122,7 @@ mod tests {
             |s| s.view.groups[0].owners[0] = Some(B),
             |s| s.view.groups[0].generation = 2,
             |s| s.view.groups[0].lag = Some(1),
-            |s| _ = s.harness(What::Stopped { process: A }),
+            |s| _ = s.harness(Kind::Stopped { process: A }),
         ];
         for change in changes {
             assert_eq!(healed(change), STUCK);
@@ -141,15 +141,15 @@ mod tests {
     #[test]
     fn a_slow_machine_or_a_shrinking_backlog_blames_nobody() {
         for progresses in [false, true] {
-            let mut s = Script::new();
+            let mut s = Builder::new();
             let (grant, record) = (s.assign(A, 0, 1), s.store(0));
             s.view.groups[0].lag = Some(1);
-            let since = s.harness(What::Healed);
+            let since = s.harness(Kind::Healed);
             if progresses {
-                s.pulses(CONVERGE_PULSES);
+                s.ticks(CONVERGE_TICKS);
                 s.handle(A, grant, record);
             }
-            s.pulses(CONVERGE_PULSES - 1);
+            s.ticks(CONVERGE_TICKS - 1);
             s.stall();
             s.settle(since);
             assert_eq!(s.verdict(check), "inconclusive");
@@ -159,7 +159,7 @@ mod tests {
     #[test]
     fn a_crash_is_a_violation() {
         assert_eq!(
-            healed(|s| _ = s.harness(What::Crashed { name: "a".into(), log: String::new() })),
+            healed(|s| _ = s.harness(Kind::Crashed { name: "a".into(), log: String::new() })),
             CRASHED
         );
     }

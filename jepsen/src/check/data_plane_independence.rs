@@ -1,38 +1,36 @@
 //! **data-plane-independence**: with every coordinator down for longer than a lease, each producer still
 //! stores records and each owner still handles them.
 
-use super::Finding;
-use super::facts::{Facts, Window};
+use super::finding::Finding;
 use super::flow::{self, Flow};
-use crate::bounds::IN_FLIGHT_PULSES;
+use super::index::Index;
+use super::model::DrillWindow;
 use crate::history::{Drill, Event};
+use crate::limits::IN_FLIGHT_TICKS;
 
 const STOPPED: &str = "records stopped while the coordinators were down";
 
-pub(crate) fn flow(facts: &Facts, outage: &Window) -> Flow {
+pub(crate) fn flow(index: &Index, outage: &DrillWindow) -> Flow {
     // The coordinators' last decisions may still end a grant, and nobody is left to make the next.
     let in_flight =
-        facts.pulses_within(outage.span()).get(IN_FLIGHT_PULSES).map_or(outage.span().end, |at| *at);
-    let groups = Vec::from_iter(0..facts.groups.len());
-    flow::of(facts, outage, &groups, |tenure| tenure.ended().is_none_or(|ended| ended.at > in_flight))
+        index.ticks_within(outage.span()).get(IN_FLIGHT_TICKS).map_or(outage.span().end, |at| *at);
+    let groups = Vec::from_iter(0..index.groups.len());
+    flow::of(index, outage, &groups, |ownership| ownership.ended().is_none_or(|ended| ended.at > in_flight))
 }
 
-pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
+pub(super) fn check(_: &[Event], index: &Index) -> Finding {
     let mut finding = Finding::default();
     let (mut tried, mut flowed) = (0, 0);
-    for outage in facts.drills.iter().filter(|window| window.drill == Drill::Outage) {
+    for outage in index.drills.iter().filter(|window| window.drill == Drill::Outage) {
         tried += 1;
-        match flow(facts, outage) {
+        match flow(index, outage) {
             _ if outage.spoiled || outage.ended.is_none() => {}
             Flow::Pending => {}
             Flow::Flowed => flowed += 1,
             Flow::Stuck(idle) => {
                 for (summary, assigned) in idle {
-                    finding.violate(
-                        STOPPED,
-                        summary,
-                        [assigned, Some(outage.began), outage.expect_flow, outage.ended],
-                    );
+                    let refs = [assigned, Some(outage.began), outage.expect_flow, outage.ended];
+                    finding.violate(STOPPED, summary, refs);
                 }
             }
         }
@@ -44,21 +42,21 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, Script};
+    use super::super::builder::{A, Builder};
     use super::*;
-    use crate::bounds::FLOW_PULSES;
-    use crate::history::{Grant, RecordId, What};
+    use crate::history::{Grant, Kind, RecordId};
+    use crate::limits::FLOW_TICKS;
 
     /// `during` gets the grant, and a record from before the outage.
-    fn outage(spoiled: bool, during: impl FnOnce(&mut Script, Grant, RecordId)) -> String {
-        let mut s = Script::new();
+    fn outage(spoiled: bool, during: impl FnOnce(&mut Builder, Grant, RecordId)) -> String {
+        let mut s = Builder::new();
         let (grant, old) = (s.assign(A, 0, 1), s.store(0));
-        s.harness(What::DrillBegan(Box::new(Drill::Outage)));
-        s.harness(What::ExpectFlow);
+        s.harness(Kind::DrillBegan(Box::new(Drill::Outage)));
+        s.harness(Kind::ExpectFlow);
         during(&mut s, grant, old);
-        s.harness(What::DrillEnded);
+        s.harness(Kind::DrillEnded);
         if spoiled {
-            s.harness(What::DrillSpoiled);
+            s.harness(Kind::DrillSpoiled);
         }
         s.verdict(check)
     }
@@ -67,7 +65,7 @@ mod tests {
     fn one_new_record_is_enough_however_slow() {
         let verdict = outage(false, |s, grant, _| {
             let record = s.store(0);
-            s.pulses(2 * FLOW_PULSES);
+            s.ticks(2 * FLOW_TICKS);
             s.handle(A, grant, record);
         });
         assert_eq!(verdict, "held");
@@ -78,19 +76,19 @@ mod tests {
         let verdict = outage(false, |s, grant, old| {
             s.handle(A, grant, old);
             s.store(0);
-            s.pulses(FLOW_PULSES);
+            s.ticks(FLOW_TICKS);
         });
         assert_eq!(verdict, STOPPED);
     }
 
     #[test]
     fn a_consumer_that_gives_up_when_its_lease_ends_has_stopped() {
-        for (pulses_before, verdict) in [(IN_FLIGHT_PULSES + 1, STOPPED), (0, "held")] {
+        for (ticks_before, verdict) in [(IN_FLIGHT_TICKS + 1, STOPPED), (0, "held")] {
             let found = outage(false, |s, grant, _| {
-                s.pulses(pulses_before);
-                s.by(A, What::Lost { grant });
+                s.ticks(ticks_before);
+                s.by(A, Kind::Lost { grant });
                 s.store(0);
-                s.pulses(FLOW_PULSES);
+                s.ticks(FLOW_TICKS);
             });
             assert_eq!(found, verdict);
         }
@@ -101,7 +99,7 @@ mod tests {
         let verdict = outage(false, |s, grant, _| {
             let record = s.send(0);
             s.handle(A, grant, record);
-            s.pulses(FLOW_PULSES);
+            s.ticks(FLOW_TICKS);
         });
         assert_eq!(verdict, STOPPED);
     }
@@ -109,7 +107,7 @@ mod tests {
     #[test]
     fn a_slow_machine_or_a_reshard_in_mid_seal_blames_nobody() {
         assert_eq!(outage(false, |s, _, _| s.stall()), "inconclusive");
-        assert_eq!(outage(true, |s, _, _| s.pulses(FLOW_PULSES)), "inconclusive");
-        assert_eq!(Script::new().verdict(check), "not exercised");
+        assert_eq!(outage(true, |s, _, _| s.ticks(FLOW_TICKS)), "inconclusive");
+        assert_eq!(Builder::new().verdict(check), "not exercised");
     }
 }

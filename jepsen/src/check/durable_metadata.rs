@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 
-use super::facts::{Facts, Mark};
-use super::{Finding, marked};
-use crate::bounds::{LEAST_CHANGES, LEAST_READS, SEARCH};
-use crate::history::{Call, Event, Reply, Time, What};
+use super::finding::{Finding, with_refs};
+use super::index::Index;
+use super::model::EventRef;
+use crate::history::{Call, Event, Kind, Reply, Time};
+use crate::limits::{MIN_CHANGES, MIN_READS, SEARCH_TIMEOUT};
 
 const ILLEGAL: &str = "a name's operations are not linearizable";
 /// The value of each create that nobody saw.
@@ -19,9 +20,9 @@ const UNSEEN: u64 = 0;
 #[derive(Clone)]
 struct Op<'a> {
     call: Call,
-    called: Mark,
+    called: EventRef,
     /// Absent if the outcome is unknown.
-    returned: Option<(Mark, &'a Reply)>,
+    returned: Option<(EventRef, &'a Reply)>,
 }
 
 #[derive(Debug, Clone)]
@@ -30,7 +31,7 @@ struct Register;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 struct State {
     value: Option<u64>,
-    /// How many of the alike changes have taken effect.
+    /// How many of the interchangeable changes of unknown outcome have taken effect.
     creates: u32,
     deletes: u32,
     over: bool,
@@ -84,7 +85,7 @@ impl Model for Register {
 /// Searches `ops`, which are in the order called, as they stood at `until`.
 fn search(ops: &[Op<'_>], until: Time) -> CheckResult {
     let ops = ops.iter().filter(|op| op.called.at <= until);
-    let ops = Vec::from_iter(ops.map(|op| (op, op.returned.filter(|(mark, _)| mark.at <= until))));
+    let ops = Vec::from_iter(ops.map(|op| (op, op.returned.filter(|(when, _)| when.at <= until))));
     let seen = HashSet::<u64>::from_iter(ops.iter().filter_map(|(_, returned)| match returned {
         Some((_, Reply::Value(value))) => Some(*value),
         _ => None,
@@ -106,13 +107,13 @@ fn search(ops: &[Op<'_>], until: Time) -> CheckResult {
             (Call::Delete, None) => Step::NthUnknownDelete(deletes.next()?),
             (Call::Read, None) => return None,
         };
-        Some(operation(op.called.at, returned.map_or(never, |(mark, _)| mark.at), step))
+        Some(operation(op.called.at, returned.map_or(never, |(when, _)| when.at), step))
     }));
     history.push(operation(end, never, Step::End));
-    check_operations_timeout(&history, SEARCH)
+    check_operations_timeout(&history, SEARCH_TIMEOUT)
 }
 
-/// The shortest illegal beginning of `ops`, less each operation that changed nothing and is not needed.
+/// The shortest prefix of `ops` that is not linearizable, without the reads and failed changes that it does not need.
 fn shrink<'a>(mut ops: Vec<Op<'a>>) -> Vec<Op<'a>> {
     let mut returns = Vec::from_iter(ops.iter().filter_map(|op| Some(op.returned?.0.at)));
     returns.sort_unstable();
@@ -120,7 +121,7 @@ fn shrink<'a>(mut ops: Vec<Op<'a>>) -> Vec<Op<'a>> {
     let Some(&until) = returns.get(first) else { return ops };
     ops.retain(|op| op.called.at <= until);
     for op in &mut ops {
-        op.returned.take_if(|(mark, _)| mark.at > until);
+        op.returned.take_if(|(when, _)| when.at > until);
     }
     for index in (0..ops.len()).rev() {
         if ops[index].call == Call::Read
@@ -140,17 +141,17 @@ fn gather(events: &[Event]) -> (BTreeMap<u64, Vec<Op<'_>>>, usize, usize) {
     let mut names = BTreeMap::<u64, Vec<Op<'_>>>::new();
     let mut open = HashMap::new();
     let (mut changes, mut reads) = (0, 0);
-    for (mark, event) in marked(events) {
-        match &event.what {
-            &What::Call { op, name, call, .. } => {
+    for (when, event) in with_refs(events) {
+        match &event.kind {
+            &Kind::Call { op, name, call, .. } => {
                 let ops = names.entry(name).or_default();
                 open.insert((event.by, op), (name, ops.len()));
-                ops.push(Op { call, called: mark, returned: None });
+                ops.push(Op { call, called: when, returned: None });
             }
-            What::Return { op, reply } if !matches!(reply, Reply::Unknown(_)) => {
+            Kind::Return { op, reply } if !matches!(reply, Reply::Unknown(_)) => {
                 let Some((name, index)) = open.remove(&(event.by, *op)) else { continue };
                 let op = &mut names.entry(name).or_default()[index];
-                op.returned = Some((mark, reply));
+                op.returned = Some((when, reply));
                 reads += usize::from(op.call == Call::Read);
                 changes += usize::from(op.call != Call::Read && matches!(reply, Reply::Value(_)));
             }
@@ -162,10 +163,10 @@ fn gather(events: &[Event]) -> (BTreeMap<u64, Vec<Op<'_>>>, usize, usize) {
 
 pub(crate) fn has_enough_work(events: &[Event]) -> bool {
     let (_, changes, reads) = gather(events);
-    changes >= LEAST_CHANGES && reads >= LEAST_READS
+    changes >= MIN_CHANGES && reads >= MIN_READS
 }
 
-pub(super) fn check(events: &[Event], _: &Facts) -> Finding {
+pub(super) fn check(events: &[Event], _: &Index) -> Finding {
     let (names, changes, reads) = gather(events);
     let mut finding = Finding::default();
     if names.is_empty() {
@@ -173,17 +174,17 @@ pub(super) fn check(events: &[Event], _: &Facts) -> Finding {
     }
     finding.evidence = Some(format!("{changes} changes and {reads} reads of {} names", names.len()));
     if !has_enough_work(events) {
-        finding.doubt = Some(format!("a run needs {LEAST_CHANGES} changes and {LEAST_READS} reads"));
+        finding.doubt = Some(format!("a run needs {MIN_CHANGES} changes and {MIN_READS} reads"));
     }
     for (name, ops) in names {
         match search(&ops, events.last().map_or(0, |last| last.at)) {
             CheckResult::Ok => {}
             CheckResult::Unknown => finding.doubt = Some(format!("the search for name {name} took too long")),
             CheckResult::Illegal => {
-                let marks =
+                let refs =
                     shrink(ops).into_iter().flat_map(|op| [Some(op.called), op.returned.map(|it| it.0)]);
                 let summary = format!("no order of the operations on name {name} explains the last reply");
-                finding.violate(ILLEGAL, summary, marks);
+                finding.violate(ILLEGAL, summary, refs);
             }
         }
     }
@@ -195,22 +196,22 @@ mod tests {
     use Call::{Create, Delete, Read};
     use Reply::{Absent, Exists, Value};
 
-    use super::super::script::{A, Script};
+    use super::super::builder::{A, Builder};
     use super::*;
 
     fn unknown() -> Reply {
         Reply::Unknown("timed out".into())
     }
 
-    fn call(s: &mut Script, op: u64, call: Call) {
-        s.by(A, What::Call { op, name: 1, call, node: None });
+    fn call(s: &mut Builder, op: u64, call: Call) {
+        s.by(A, Kind::Call { op, name: 1, call, node: None });
     }
 
-    fn in_turn(ops: impl IntoIterator<Item = (Call, Reply)>) -> Script {
-        let mut s = Script::new();
+    fn in_turn(ops: impl IntoIterator<Item = (Call, Reply)>) -> Builder {
+        let mut s = Builder::new();
         for (op, (asked, reply)) in (0..).zip(ops) {
             call(&mut s, op, asked);
-            s.by(A, What::Return { op, reply });
+            s.by(A, Kind::Return { op, reply });
         }
         s
     }
@@ -237,11 +238,11 @@ mod tests {
     #[test]
     fn a_read_beside_a_change_may_see_either_side() {
         for reply in [Absent, Value(1)] {
-            let mut s = Script::new();
+            let mut s = Builder::new();
             call(&mut s, 1, Create(1));
             call(&mut s, 2, Read);
-            s.by(A, What::Return { op: 1, reply: Value(1) });
-            s.by(A, What::Return { op: 2, reply });
+            s.by(A, Kind::Return { op: 1, reply: Value(1) });
+            s.by(A, Kind::Return { op: 2, reply });
             assert_ne!(s.verdict(check), ILLEGAL);
         }
     }

@@ -2,119 +2,110 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::facts::{Facts, Mark};
-use super::{Finding, marked};
-use crate::bounds::LEAST_EVENTS;
-use crate::history::{Event, Peer, ProcessId, Tag, What};
+use super::finding::{Finding, with_refs};
+use super::index::Index;
+use super::model::EventRef;
+use crate::history::{Event, Kind, Peer, ProcessId, Tag};
+use crate::limits::MIN_EVENTS;
 
 struct Publish {
-    began: Mark,
-    confirmed: Option<Mark>,
-    refused: Option<Mark>,
+    began: EventRef,
+    confirmed: Option<EventRef>,
+    refused: Option<EventRef>,
 }
 
 struct Subscriber {
-    ready: Mark,
+    ready: EventRef,
     /// The last event, and the number that the next must have.
-    next: Option<(Mark, u64)>,
+    next: Option<(EventRef, u64)>,
     /// After a reset, numbers recur, and a repeated batch is left out.
     was_reset: bool,
-    last_gap: Option<Mark>,
+    last_gap: Option<EventRef>,
     /// The last event from each publisher.
-    latest: HashMap<ProcessId, (Mark, Tag)>,
+    latest: HashMap<ProcessId, (EventRef, Tag)>,
 }
 
-pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
+pub(super) fn check(events: &[Event], index: &Index) -> Finding {
     let peers = || {
-        marked(events).filter_map(|(mark, event)| match &event.what {
-            What::Peer { site, did } => Some((mark, event.by, *site, did)),
+        with_refs(events).filter_map(|(when, event)| match &event.kind {
+            Kind::Peer { dataset, did } => Some((when, event.by, *dataset, did)),
             _ => None,
         })
     };
     let mut publishes = BTreeMap::new();
-    for (mark, _, site, did) in peers() {
+    for (when, _, dataset, did) in peers() {
         let (Peer::Publish { event } | Peer::Published { event } | Peer::NotPublished { event }) = did else {
             continue;
         };
-        let publish = publishes.entry((site, *event)).or_insert(Publish {
-            began: mark,
+        let publish = publishes.entry((dataset, *event)).or_insert(Publish {
+            began: when,
             confirmed: None,
             refused: None,
         });
         match did {
-            Peer::Published { .. } => publish.confirmed = Some(mark),
-            Peer::NotPublished { .. } => publish.refused = Some(mark),
+            Peer::Published { .. } => publish.confirmed = Some(when),
+            Peer::NotPublished { .. } => publish.refused = Some(when),
             _ => {}
         }
     }
 
     let (mut finding, mut subscribers, mut numbers) = (Finding::default(), HashMap::new(), HashMap::new());
     let (mut seen, mut gaps) = (0, 0);
-    for (mark, by, site, did) in peers() {
+    for (when, by, dataset, did) in peers() {
         let new =
-            Subscriber { ready: mark, next: None, was_reset: false, last_gap: None, latest: HashMap::new() };
-        let subscriber = subscribers.entry((site, by)).or_insert(new);
-        let who = facts.process_name(by);
+            Subscriber { ready: when, next: None, was_reset: false, last_gap: None, latest: HashMap::new() };
+        let subscriber = subscribers.entry((dataset, by)).or_insert(new);
+        let who = index.process_name(by);
         match *did {
             Peer::Lagged { events } => {
-                (gaps, subscriber.last_gap) = (gaps + 1, Some(mark));
+                (gaps, subscriber.last_gap) = (gaps + 1, Some(when));
                 subscriber.next = subscriber.next.map(|(last, next)| (last, next + events));
             }
             Peer::Reset => {
-                (gaps, subscriber.last_gap, subscriber.was_reset) = (gaps + 1, Some(mark), true);
-                if !facts.incidents.iter().any(|incident| incident.began < mark) {
-                    finding.violate(
-                        "a reset with no loss",
-                        format!("{who} was told of a loss that no fault made"),
-                        [Some(mark)],
-                    );
+                (gaps, subscriber.last_gap, subscriber.was_reset) = (gaps + 1, Some(when), true);
+                if !index.incidents.iter().any(|incident| incident.began < when) {
+                    let summary = format!("{who} was told of a loss that no fault made");
+                    finding.violate("a reset with no loss", summary, [Some(when)]);
                 }
             }
             Peer::Saw { event, sequence } => {
                 seen += 1;
-                let Some(publish) = publishes.get(&(site, event)).filter(|publish| publish.refused.is_none())
+                let Some(publish) =
+                    publishes.get(&(dataset, event)).filter(|publish| publish.refused.is_none())
                 else {
-                    let refused = publishes.get(&(site, event)).and_then(|publish| publish.refused);
-                    finding.violate(
-                        "an event that was not published",
-                        format!("{who} saw event {event}"),
-                        [refused, Some(mark)],
-                    );
+                    let refused = publishes.get(&(dataset, event)).and_then(|publish| publish.refused);
+                    let summary = format!("{who} saw event {event}");
+                    finding.violate("an event that was not published", summary, [refused, Some(when)]);
                     continue;
                 };
-                if let Some((last, next)) = subscriber.next.replace((mark, sequence + 1))
+                if let Some((last, next)) = subscriber.next.replace((when, sequence + 1))
                     && next != sequence
                     && !subscriber.was_reset
                 {
                     let summary = format!("{who} saw number {sequence} in place of {next}");
-                    finding.violate(
-                        "a gap of the wrong size",
-                        summary,
-                        [Some(last), subscriber.last_gap, Some(mark)],
-                    );
+                    let refs = [Some(last), subscriber.last_gap, Some(when)];
+                    finding.violate("a gap of the wrong size", summary, refs);
                 }
-                let (first, number) = *numbers.entry((site, event)).or_insert((mark, sequence));
-                if number != sequence && !was_under_way_in_a_loss(publish, facts) {
+                let (first, number) = *numbers.entry((dataset, event)).or_insert((when, sequence));
+                if number != sequence && !was_under_way_in_a_loss(publish, index) {
                     let summary = format!("event {event} was number {number} and number {sequence}");
-                    finding.violate("two orders", summary, [Some(first), Some(mark)]);
+                    finding.violate("two orders", summary, [Some(first), Some(when)]);
                 }
 
-                let previous = subscriber.latest.insert(event.0, (mark, event));
+                let previous = subscriber.latest.insert(event.0, (when, event));
                 let (since, after) = previous.unwrap_or((subscriber.ready, Tag(event.0, 0)));
                 if after >= event {
                     let summary = format!("{who} saw event {event} after event {after}");
-                    finding.violate("an event again or out of order", summary, [Some(since), Some(mark)]);
+                    let refs = [Some(since), Some(when)];
+                    finding.violate("an event again or out of order", summary, refs);
                 } else if subscriber.last_gap.is_none_or(|gap| gap < since) {
-                    let between = publishes.range((site, Tag(after.0, after.1 + 1))..(site, event));
+                    let between = publishes.range((dataset, Tag(after.0, after.1 + 1))..(dataset, event));
                     for ((_, missed), publish) in
                         between.filter(|(_, it)| it.confirmed.is_some() && it.began > subscriber.ready)
                     {
                         let summary = format!("{who} missed event {missed}, and was not told");
-                        finding.violate(
-                            "a silent gap",
-                            summary,
-                            [Some(since), publish.confirmed, Some(mark)],
-                        );
+                        let refs = [Some(since), publish.confirmed, Some(when)];
+                        finding.violate("a silent gap", summary, refs);
                     }
                 }
             }
@@ -126,27 +117,27 @@ pub(super) fn check(events: &[Event], facts: &Facts) -> Finding {
     if !subscribers.is_empty() {
         finding.evidence = Some(format!("{published} events, seen {seen} times, {gaps} reported gaps"));
         finding.doubt =
-            (published.min(seen) < LEAST_EVENTS).then(|| format!("a run needs {LEAST_EVENTS} events"));
+            (published.min(seen) < MIN_EVENTS).then(|| format!("a run needs {MIN_EVENTS} events"));
     }
     finding
 }
 
 /// Such an event can be lost, and then published again in another place.
-fn was_under_way_in_a_loss(publish: &Publish, facts: &Facts) -> bool {
-    facts.incidents.iter().any(|incident| {
-        publish.confirmed.is_none_or(|confirmed| confirmed.at > incident.harm.since)
+fn was_under_way_in_a_loss(publish: &Publish, index: &Index) -> bool {
+    index.incidents.iter().any(|incident| {
+        publish.confirmed.is_none_or(|confirmed| confirmed.at > incident.scope.since)
             && incident.repaired.is_none_or(|repaired| publish.began < repaired)
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, B, PRODUCER, Script};
+    use super::super::builder::{A, B, Builder, PRODUCER};
     use super::*;
-    use crate::history::Harm;
+    use crate::history::LossScope;
 
-    fn did(script: &mut Script, by: ProcessId, did: Peer) {
-        script.by(by, What::Peer { site: 0, did });
+    fn did(builder: &mut Builder, by: ProcessId, did: Peer) {
+        builder.by(by, Kind::Peer { dataset: 0, did });
     }
 
     fn tag(number: u64) -> Tag {
@@ -158,17 +149,17 @@ mod tests {
     }
 
     /// `B` sees enough events in order. Then `A`, which subscribed before them, does these things.
-    fn verdict(prepare: impl FnOnce(&mut Script), steps: &[Peer]) -> String {
-        let mut script = Script::new();
-        did(&mut script, A, Peer::Ready);
-        for number in 1..=LEAST_EVENTS as u64 {
-            did(&mut script, PRODUCER, Peer::Publish { event: tag(number) });
-            did(&mut script, PRODUCER, Peer::Published { event: tag(number) });
-            did(&mut script, B, saw(number, number));
+    fn verdict(prepare: impl FnOnce(&mut Builder), steps: &[Peer]) -> String {
+        let mut builder = Builder::new();
+        did(&mut builder, A, Peer::Ready);
+        for number in 1..=MIN_EVENTS as u64 {
+            did(&mut builder, PRODUCER, Peer::Publish { event: tag(number) });
+            did(&mut builder, PRODUCER, Peer::Published { event: tag(number) });
+            did(&mut builder, B, saw(number, number));
         }
-        prepare(&mut script);
-        steps.iter().for_each(|step| did(&mut script, A, step.clone()));
-        script.verdict(check)
+        prepare(&mut builder);
+        steps.iter().for_each(|step| did(&mut builder, A, step.clone()));
+        builder.verdict(check)
     }
 
     #[test]
@@ -196,10 +187,10 @@ mod tests {
         assert_eq!(verdict(|_| (), &[saw(1, 1), saw(1, 2)]), "an event again or out of order; two orders");
         assert_eq!(verdict(|_| (), &[saw(999, 1)]), "an event that was not published");
         let other = Tag(B, 1);
-        let in_doubt = |script: &mut Script| did(script, B, Peer::Publish { event: other });
-        let refused = |script: &mut Script| {
-            in_doubt(script);
-            did(script, B, Peer::NotPublished { event: other });
+        let in_doubt = |builder: &mut Builder| did(builder, B, Peer::Publish { event: other });
+        let refused = |builder: &mut Builder| {
+            in_doubt(builder);
+            did(builder, B, Peer::NotPublished { event: other });
         };
         assert_eq!(verdict(in_doubt, &[Peer::Saw { event: other, sequence: 99 }]), "held");
         assert_eq!(
@@ -210,8 +201,8 @@ mod tests {
 
     #[test]
     fn a_reset_needs_a_loss_and_excuses_no_repeat() {
-        let flush = |script: &mut Script| {
-            script.harness(What::Destroying(Box::new(Harm { erases: true, ..Harm::default() })));
+        let flush = |builder: &mut Builder| {
+            builder.lose_data(LossScope { erases: true, ..LossScope::default() });
         };
         assert_eq!(verdict(|_| (), &[Peer::Reset]), "a reset with no loss");
         assert_eq!(verdict(flush, &[saw(1, 1), Peer::Reset, saw(5, 1)]), "held");
@@ -220,9 +211,9 @@ mod tests {
 
     #[test]
     fn few_events_prove_nothing() {
-        let mut script = Script::new();
-        assert_eq!(script.verdict(check), "not exercised");
-        did(&mut script, A, Peer::Ready);
-        assert_eq!(script.verdict(check), "inconclusive");
+        let mut builder = Builder::new();
+        assert_eq!(builder.verdict(check), "not exercised");
+        did(&mut builder, A, Peer::Ready);
+        assert_eq!(builder.verdict(check), "inconclusive");
     }
 }

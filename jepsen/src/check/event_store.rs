@@ -5,17 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::facts::{Facts, Mark};
-use super::{Finding, marked};
-use crate::bounds::{LEAST_APPENDS, LEAST_FEED_RESHARDS};
-use crate::history::{Event, Expect, Outcome, Stored, What};
+use super::finding::{Finding, with_refs};
+use super::index::Index;
+use super::model::EventRef;
+use crate::history::{Event, Expect, Kind, Outcome, StoreOp};
+use crate::limits::{MIN_APPENDS, MIN_FEED_RESHARDS};
 
 struct Append<'a> {
     aggregate: u32,
     expect: Expect,
     events: &'a [u64],
-    called: Mark,
-    returned: Option<(Mark, Outcome)>,
+    called: EventRef,
+    returned: Option<(EventRef, Outcome)>,
 }
 
 #[derive(Default)]
@@ -23,44 +24,46 @@ struct Gathered<'a> {
     is_exercised: bool,
     /// By their first events.
     appends: BTreeMap<u64, Append<'a>>,
-    finals: BTreeMap<u32, (Mark, &'a [u64])>,
+    finals: BTreeMap<u32, (EventRef, &'a [u64])>,
     reshards: u64,
     /// The first report of a loss that no flush explains.
-    false_alarm: Option<Mark>,
+    false_alarm: Option<EventRef>,
     was_flushed: bool,
 }
 
-fn stored(events: &[Event]) -> impl Iterator<Item = (Mark, &Stored)> {
-    marked(events)
-        .filter_map(|(mark, event)| if let What::Store(it) = &event.what { Some((mark, it)) } else { None })
+fn stored(events: &[Event]) -> impl Iterator<Item = (EventRef, &StoreOp)> {
+    with_refs(events)
+        .filter_map(|(when, event)| if let Kind::Store(it) = &event.kind { Some((when, it)) } else { None })
 }
 
 /// Like [`gather_all`], without the final histories if an old dump may have cut them short.
 fn gather(events: &[Event]) -> Gathered<'_> {
     let mut all = gather_all(events);
-    if events.iter().any(|it| matches!(&it.what, What::Destroying(harm) if harm.is_old_dump())) {
+    if events.iter().any(|it| matches!(&it.kind, Kind::LosingData(scope) if scope.is_old_dump())) {
         all.finals.clear();
     }
     all
 }
 
 fn gather_all(events: &[Event]) -> Gathered<'_> {
-    let flushed = events.iter().position(|it| matches!(&it.what, What::Destroying(harm) if harm.erases));
+    let flushed = events.iter().position(|it| matches!(&it.kind, Kind::LosingData(scope) if scope.erases));
     let mut all = Gathered { was_flushed: flushed.is_some(), ..Gathered::default() };
-    for (mark, what) in stored(events) {
+    for (when, what) in stored(events) {
         match what {
-            Stored::Category => all.is_exercised = true,
-            &Stored::Append { aggregate, expect, ref events } => {
-                let append = Append { aggregate, expect, events, called: mark, returned: None };
+            StoreOp::Category => all.is_exercised = true,
+            &StoreOp::Append { aggregate, expect, ref events } => {
+                let append = Append { aggregate, expect, events, called: when, returned: None };
                 all.appends.extend(events.first().map(|&first| (first, append)));
             }
-            Stored::Outcome { event, outcome } => {
-                all.appends.entry(*event).and_modify(|append| append.returned = Some((mark, *outcome)));
+            StoreOp::Outcome { event, outcome } => {
+                all.appends.entry(*event).and_modify(|append| append.returned = Some((when, *outcome)));
             }
-            Stored::Final { aggregate, events } => drop(all.finals.insert(*aggregate, (mark, events))),
-            Stored::Resharded { generation } => all.reshards = all.reshards.max(generation.saturating_sub(1)),
-            Stored::Halted { .. } if flushed.is_none_or(|flush| mark.event < flush) => {
-                all.false_alarm.get_or_insert(mark);
+            StoreOp::Final { aggregate, events } => drop(all.finals.insert(*aggregate, (when, events))),
+            StoreOp::Resharded { generation } => {
+                all.reshards = all.reshards.max(generation.saturating_sub(1))
+            }
+            StoreOp::Halted { .. } if flushed.is_none_or(|flush| when.event < flush) => {
+                all.false_alarm.get_or_insert(when);
             }
             _ => {}
         }
@@ -74,8 +77,8 @@ impl Gathered<'_> {
     }
 
     fn is_enough(&self) -> bool {
-        self.count(|it| matches!(it, Outcome::Appended(_))) >= LEAST_APPENDS
-            && self.reshards >= LEAST_FEED_RESHARDS
+        self.count(|it| matches!(it, Outcome::Appended(_))) >= MIN_APPENDS
+            && self.reshards >= MIN_FEED_RESHARDS
     }
 
     fn finding(&self, evidence: String) -> Finding {
@@ -99,7 +102,7 @@ pub(crate) fn has_enough_work(events: &[Event]) -> bool {
 }
 
 /// Each acknowledged append that its aggregate lacks at the end: its call, its outcome and that last read.
-pub(super) fn lost_appends(events: &[Event]) -> Vec<[Mark; 3]> {
+pub(super) fn lost_appends(events: &[Event]) -> Vec<[EventRef; 3]> {
     let all = gather_all(events);
     let lost = all.appends.iter().filter_map(|(event, append)| {
         let (acknowledged, Outcome::Appended(first)) = append.returned? else { return None };
@@ -114,8 +117,8 @@ pub(super) fn lost_appends(events: &[Event]) -> Vec<[Mark; 3]> {
 }
 
 /// When the store first said that Redis lost events.
-pub(crate) fn first_halt(events: &[Event]) -> Option<Mark> {
-    stored(events).find(|(_, it)| matches!(it, Stored::Halted { .. })).map(|(mark, _)| mark)
+pub(crate) fn first_halt(events: &[Event]) -> Option<EventRef> {
+    stored(events).find(|(_, it)| matches!(it, StoreOp::Halted { .. })).map(|(when, _)| when)
 }
 
 fn meets(expect: Expect, version: u64) -> bool {
@@ -126,19 +129,19 @@ fn meets(expect: Expect, version: u64) -> bool {
     }
 }
 
-pub(super) fn appends(events: &[Event], _: &Facts) -> Finding {
+pub(super) fn appends(events: &[Event], _: &Index) -> Finding {
     let all = gather(events);
     let (appended, conflicts) = (
         all.count(|it| matches!(it, Outcome::Appended(_))),
         all.count(|it| matches!(it, Outcome::Conflict(_))),
     );
     let mut finding = all.finding(format!("{appended} appends and {conflicts} conflicts"));
-    if let Some(mark) = all.false_alarm {
-        finding.violate("a loss is reported that no fault explains", "the store halted".into(), [Some(mark)]);
+    if let Some(when) = all.false_alarm {
+        finding.violate("a loss is reported that no fault explains", "the store halted".into(), [Some(when)]);
     }
     for aggregate in BTreeSet::from_iter(all.appends.values().map(|append| append.aggregate)) {
-        let mut violate = |kind, marks: &[Option<Mark>]| {
-            finding.violate(kind, format!("aggregate {aggregate}"), marks.iter().copied());
+        let mut violate = |kind, refs: &[Option<EventRef>]| {
+            finding.violate(kind, format!("aggregate {aggregate}"), refs.iter().copied());
         };
         let own = || all.appends.values().filter(|append| append.aggregate == aggregate);
         let firsts = all.finals.get(&aggregate).map(|&(read, history)| {
@@ -155,22 +158,22 @@ pub(super) fn appends(events: &[Event], _: &Facts) -> Finding {
         let mut placed = Vec::new();
         for append in own() {
             let (ended, outcome) = append.returned.unzip();
-            let (marks, found) =
+            let (refs, found) =
                 ([Some(append.called), ended], firsts.as_ref().map(|it| it.get(&append.events[0])));
             let first = match (outcome, found) {
                 (Some(Outcome::Appended(first)), Some(found)) if found != Some(&first) => {
-                    violate("an acknowledged append is not where it was said to be", &marks);
+                    violate("an acknowledged append is not where it was said to be", &refs);
                     continue;
                 }
                 (Some(Outcome::Conflict(_) | Outcome::NotStored), Some(Some(_))) => {
-                    violate("a refused append was stored", &marks);
+                    violate("a refused append was stored", &refs);
                     continue;
                 }
                 (Some(Outcome::Conflict(actual)), _) => {
                     if meets(append.expect, actual)
                         || boundaries.as_ref().is_some_and(|it| !it.contains(&actual))
                     {
-                        violate("a conflict names a version that cannot have caused it", &marks);
+                        violate("a conflict names a version that cannot have caused it", &refs);
                     }
                     placed.push(((actual, true), append));
                     continue;
@@ -179,7 +182,7 @@ pub(super) fn appends(events: &[Event], _: &Facts) -> Finding {
                 _ => continue,
             };
             if !meets(append.expect, first.saturating_sub(1)) {
-                violate("an append was stored against its expectation", &marks);
+                violate("an append was stored against its expectation", &refs);
             }
             placed.push(((first.saturating_sub(1) + append.events.len() as u64, false), append));
         }
@@ -192,12 +195,12 @@ pub(super) fn appends(events: &[Event], _: &Facts) -> Finding {
                 violate("two appends have the same version", &[Some(a.called), Some(b.called)]);
             }
             for (_, append) in same {
-                let ended = append.returned.map(|(mark, _)| mark);
+                let ended = append.returned.map(|(when, _)| when);
                 if let Some(earlier) = last_begun.filter(|it| ended.is_some_and(|end| end.at < it.called.at))
                 {
-                    let marks =
+                    let refs =
                         [Some(append.called), ended, Some(earlier.called), earlier.returned.map(|it| it.0)];
-                    violate("an aggregate's appends are not linearizable", &marks);
+                    violate("an aggregate's appends are not linearizable", &refs);
                 }
             }
             last_begun =
@@ -218,48 +221,39 @@ fn split(history: &[u64], appends: &BTreeMap<u64, Append<'_>>, aggregate: u32) -
     Some(firsts)
 }
 
-pub(super) fn projections(events: &[Event], _: &Facts) -> Finding {
+pub(super) fn projections(events: &[Event], _: &Index) -> Finding {
     let all = gather(events);
-    let projected = stored(events).filter(|(_, it)| matches!(it, Stored::Projected { .. })).count();
+    let projected = stored(events).filter(|(_, it)| matches!(it, StoreOp::Projected { .. })).count();
     let mut finding = all.finding(format!("{projected} events projected, over {} reshards", all.reshards));
-    let (mut reached, mut drained) = (HashMap::<_, (u64, Option<Mark>)>::new(), Vec::new());
-    for (mark, what) in stored(events) {
+    let (mut reached, mut drained) = (HashMap::<_, (u64, Option<EventRef>)>::new(), Vec::new());
+    for (when, what) in stored(events) {
         match what {
-            Stored::Projected { projection, aggregate, version, event } => {
+            StoreOp::Projected { projection, aggregate, version, event } => {
                 let summary = || format!("version {version} of aggregate {aggregate} in {projection}");
                 let last = reached.entry((projection, *aggregate)).or_default();
                 if *version > last.0 + 1 {
-                    finding.violate(
-                        "a version comes before the one ahead of it",
-                        summary(),
-                        [last.1, Some(mark)],
-                    );
+                    let refs = [last.1, Some(when)];
+                    finding.violate("a version comes before the one ahead of it", summary(), refs);
                 }
-                *last = (*version, Some(mark)).max(*last);
+                *last = (*version, Some(when)).max(*last);
                 if let Some((read, history)) = all.finals.get(aggregate)
                     && history.get((*version as usize).wrapping_sub(1)) != Some(event)
                 {
-                    finding.violate(
-                        "a projected event is not the stored one",
-                        summary(),
-                        [Some(mark), Some(*read)],
-                    );
+                    let refs = [Some(when), Some(*read)];
+                    finding.violate("a projected event is not the stored one", summary(), refs);
                 }
             }
-            Stored::Drained { projection } => drained.push((mark, projection)),
+            StoreOp::Drained { projection } => drained.push((when, projection)),
             _ => {}
         }
     }
-    for (mark, projection) in &drained {
+    for (when, projection) in &drained {
         for (aggregate, (read, history)) in &all.finals {
             let (version, last) = reached.get(&(projection, *aggregate)).copied().unwrap_or_default();
             if version < history.len() as u64 {
                 let summary = format!("{projection} ends at version {version} of aggregate {aggregate}");
-                finding.violate(
-                    "a drained projection lacks events",
-                    summary,
-                    [last, Some(*mark), Some(*read)],
-                );
+                let refs = [last, Some(*when), Some(*read)];
+                finding.violate("a drained projection lacks events", summary, refs);
             }
         }
     }
@@ -271,41 +265,41 @@ pub(super) fn projections(events: &[Event], _: &Facts) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, Script};
-    use super::super::{Checker, Status};
+    use super::super::builder::{A, Builder};
+    use super::super::finding::{Checker, Status};
     use super::*;
-    use crate::history::Harm;
+    use crate::history::LossScope;
 
-    fn call(expect: Expect, events: &[u64]) -> Stored {
-        Stored::Append { aggregate: 0, expect, events: events.into() }
+    fn call(expect: Expect, events: &[u64]) -> StoreOp {
+        StoreOp::Append { aggregate: 0, expect, events: events.into() }
     }
 
-    fn appended(event: u64, first: u64) -> Stored {
-        Stored::Outcome { event, outcome: Outcome::Appended(first) }
+    fn appended(event: u64, first: u64) -> StoreOp {
+        StoreOp::Outcome { event, outcome: Outcome::Appended(first) }
     }
 
-    fn conflict(event: u64, actual: u64) -> Stored {
-        Stored::Outcome { event, outcome: Outcome::Conflict(actual) }
+    fn conflict(event: u64, actual: u64) -> StoreOp {
+        StoreOp::Outcome { event, outcome: Outcome::Conflict(actual) }
     }
 
-    fn holds(events: &[u64]) -> Stored {
-        Stored::Final { aggregate: 0, events: events.into() }
+    fn holds(events: &[u64]) -> StoreOp {
+        StoreOp::Final { aggregate: 0, events: events.into() }
     }
 
-    fn projected(version: u64, event: u64) -> Stored {
-        Stored::Projected { projection: "p".into(), aggregate: 0, version, event }
+    fn projected(version: u64, event: u64) -> StoreOp {
+        StoreOp::Projected { projection: "p".into(), aggregate: 0, version, event }
     }
 
-    fn judge(mut script: Script, checker: Checker, history: &[Stored]) -> Finding {
-        script.harness(What::Store(Stored::Category));
-        history.iter().for_each(|what| _ = script.by(A, What::Store(what.clone())));
-        let events = script.history().events;
-        checker(&events, &Facts::of(&events))
+    fn judge(mut builder: Builder, checker: Checker, history: &[StoreOp]) -> Finding {
+        builder.harness(Kind::Store(StoreOp::Category));
+        history.iter().for_each(|what| _ = builder.by(A, Kind::Store(what.clone())));
+        let events = builder.history().events;
+        checker(&events, &Index::of(&events))
     }
 
     #[track_caller]
-    fn assert_finds(checker: Checker, history: &[Stored], kind: &str) {
-        let finding = judge(Script::new(), checker, history);
+    fn assert_finds(checker: Checker, history: &[StoreOp], kind: &str) {
+        let finding = judge(Builder::new(), checker, history);
         assert!(finding.violations.keys().any(|found| found.contains(kind)), "{finding:?}");
     }
 
@@ -322,7 +316,7 @@ mod tests {
             conflict(6, 4),
             holds(&[3, 1, 2, 4]),
         ];
-        assert_eq!(judge(Script::new(), appends, &history).status(), Status::Inconclusive);
+        assert_eq!(judge(Builder::new(), appends, &history).status(), Status::Inconclusive);
     }
 
     #[test]
@@ -352,17 +346,17 @@ mod tests {
 
     #[test]
     fn only_a_flush_excuses_a_halt() {
-        let halt = [Stored::Halted { cause: String::new() }];
+        let halt = [StoreOp::Halted { cause: String::new() }];
         for erases in [false, true] {
-            let mut script = Script::new();
-            script.harness(What::Destroying(Box::new(Harm { erases, ..Harm::default() })));
-            assert_eq!(judge(script, appends, &halt).violations.is_empty(), erases);
+            let mut builder = Builder::new();
+            builder.lose_data(LossScope { erases, ..LossScope::default() });
+            assert_eq!(judge(builder, appends, &halt).violations.is_empty(), erases);
         }
     }
 
     #[test]
     fn a_projection_may_repeat_but_not_skip_invent_or_stop_short() {
-        let drained = || Stored::Drained { projection: "p".into() };
+        let drained = || StoreOp::Drained { projection: "p".into() };
         let repeats = [
             projected(1, 7),
             projected(2, 8),
@@ -371,7 +365,7 @@ mod tests {
             drained(),
             holds(&[7, 8, 9]),
         ];
-        assert!(judge(Script::new(), projections, &repeats).violations.is_empty());
+        assert!(judge(Builder::new(), projections, &repeats).violations.is_empty());
         assert_finds(projections, &[projected(2, 8), projected(1, 7)], "comes before");
         assert_finds(projections, &[projected(1, 8), holds(&[7])], "not the stored one");
         assert_finds(projections, &[projected(1, 7), drained(), holds(&[7, 8])], "lacks events");

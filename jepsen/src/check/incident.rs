@@ -1,17 +1,11 @@
-//! What may lapse when Redis is made to lose data.
+//! Which records a deliberate loss of data excuses from which promises.
 //!
-//! An incident excuses records, never a run: only those in the shards that it hit, and none that was sent after
-//! its repair. No acknowledged record may go unless the incident erased its shard.
+//! An incident excuses single records, never a whole run: only those in the shards that it hit, and none that was sent
+//! after its repair. An acknowledged record may go missing only if the incident erased its shard.
 
-use super::facts::{Delivery, Facts, GroupId, Mark, Record};
-use crate::history::{Harm, RecordId, Time};
-
-/// One loss of data on purpose.
-pub(crate) struct Incident {
-    pub(crate) harm: Harm,
-    pub(crate) began: Mark,
-    pub(crate) repaired: Option<Mark>,
-}
+use super::index::Index;
+use super::model::{Delivery, GroupId, Incident, Record};
+use crate::history::{RecordId, Time};
 
 impl Incident {
     fn end(&self) -> Time {
@@ -20,29 +14,29 @@ impl Incident {
 
     /// Whether the record was still on its way when the incident came.
     fn caught(&self, record: &Record) -> bool {
-        let outcome = record.stored.map(|(mark, _)| mark).or(record.refused);
-        let handled_before = record.deliveries.iter().any(|it| it.began.at < self.harm.since);
-        outcome.map_or(!handled_before, |outcome| outcome.at >= self.harm.since)
+        let outcome = record.stored.map(|(when, _)| when).or(record.refused);
+        let handled_before = record.deliveries.iter().any(|it| it.began.at < self.scope.since);
+        outcome.map_or(!handled_before, |outcome| outcome.at >= self.scope.since)
     }
 }
 
-impl Facts {
+impl Index {
     /// The incidents that hit a shard of the record, and were not yet repaired when it was sent.
     fn incidents_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
         self.incidents.iter().filter_map(move |incident| {
             let (record, stream) = (self.records.get(&id)?, self.stream_of(id)?);
-            let hit = record.sightings().any(|(_, place)| incident.harm.may_reach((stream, place.0)));
+            let hit = record.sightings().any(|(_, place)| incident.scope.may_reach((stream, place.0)));
             (hit && record.send()?.at < incident.end()).then_some((incident, record))
         })
     }
 
     fn erasures_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
         self.incidents_of(id).filter(|(it, record)| {
-            it.harm.erases && record.found.is_empty() && (!it.harm.is_old_dump() || it.caught(record))
+            it.scope.erases && record.found.is_empty() && (!it.scope.is_old_dump() || it.caught(record))
         })
     }
 
-    /// Whether stored-once, key-order and one-owner may lapse for the record.
+    /// Whether an incident excuses the record from stored-once, key-order and one-owner.
     pub(crate) fn was_exposed(&self, id: RecordId) -> bool {
         self.incidents_of(id).any(|(incident, record)| incident.caught(record))
     }
@@ -55,7 +49,7 @@ impl Facts {
     /// Whether the record may have gone before the group could read it.
     pub(super) fn was_erased_for(&self, id: RecordId, group: GroupId) -> bool {
         self.erasures_of(id)
-            .any(|(it, record)| it.caught(record) || self.groups[group].created > it.harm.since)
+            .any(|(it, record)| it.caught(record) || self.groups[group].created > it.scope.since)
     }
 
     /// Whether a position that went back with the data explains the delivery.
@@ -67,36 +61,31 @@ impl Facts {
 
 #[cfg(test)]
 mod tests {
+    use super::super::builder::{A, B, Builder};
     use super::super::no_loss::{self, SKIPPED, VANISHED};
-    use super::super::script::{A, B, Script};
     use super::super::{key_order, one_owner, stored_once};
     use super::*;
-    use crate::history::What;
+    use crate::history::{Kind, LossScope};
 
-    fn destroy(s: &mut Script, since: Time, erases: bool) {
-        s.harness(What::Destroying(Box::new(Harm {
-            since,
-            shards: vec![(0, 0)],
-            erases,
-            ..Harm::default()
-        })));
+    fn destroy(s: &mut Builder, since: Time, erases: bool) {
+        s.lose_data(LossScope { since, shards: vec![(0, 0)], erases, ..LossScope::default() });
     }
 
     /// Runs `step` once: before an incident in shard 0, in it, in it but in shard 1, and after its repair.
     fn in_each_phase(
         erases: bool,
-        step: impl Fn(&mut Script),
-        checker: super::super::Checker,
+        step: impl Fn(&mut Builder),
+        checker: super::super::finding::Checker,
     ) -> [String; 4] {
         [0, 1, 2, 3].map(|phase| {
-            let mut s = Script::new();
+            let mut s = Builder::new();
             s.shard = u32::from(phase == 2);
-            let act = |s: &mut Script, phases: &[i32]| phases.contains(&phase).then(|| step(s));
+            let act = |s: &mut Builder, phases: &[i32]| phases.contains(&phase).then(|| step(s));
             act(&mut s, &[0]);
-            let since = s.harness(What::Pulse);
+            let since = s.harness(Kind::Tick);
             destroy(&mut s, since, erases);
             act(&mut s, &[1, 2]);
-            s.harness(What::Repaired);
+            s.harness(Kind::Repaired);
             act(&mut s, &[3]);
             s.finish();
             s.verdict(checker)
@@ -104,11 +93,11 @@ mod tests {
     }
 
     fn only_in_the_incident(verdicts: [String; 4]) {
-        let lapses = verdicts.each_ref().map(|it| it == "held" || it == "not exercised");
-        assert_eq!(lapses, [false, true, false, false], "{verdicts:?}");
+        let excused = verdicts.each_ref().map(|it| it == "held" || it == "not exercised");
+        assert_eq!(excused, [false, true, false, false], "{verdicts:?}");
     }
 
-    fn lose_unread(s: &mut Script) {
+    fn lose_unread(s: &mut Builder) {
         s.store(0);
         s.in_redis.clear();
     }
@@ -131,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_second_copy_is_excused_only_in_the_incident() {
-        let copy = |s: &mut Script| {
+        let copy = |s: &mut Builder| {
             let record = s.store(0);
             s.in_redis.push((crate::history::Place(9, s.place(record).1), record));
         };
@@ -140,7 +129,7 @@ mod tests {
 
     #[test]
     fn overtaking_is_excused_only_in_the_incident() {
-        let overtake = |s: &mut Script| {
+        let overtake = |s: &mut Builder| {
             let (grant, first, second) = (s.assign(A, s.shard, 1), s.store(0), s.store(0));
             s.handle(A, grant, second);
             s.handle(A, grant, first);
@@ -150,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_deposed_reader_is_excused_only_in_the_incident() {
-        let read = |s: &mut Script| {
+        let read = |s: &mut Builder| {
             let (old, new, first) = (s.assign(A, s.shard, 1), s.assign(B, s.shard, 2), s.store(0));
             s.handle(B, new, first);
             let second = s.store(0);
@@ -162,18 +151,18 @@ mod tests {
     #[test]
     fn an_old_dump_excuses_no_record_that_it_holds() {
         for (in_dump, verdict) in [(true, VANISHED), (false, "held")] {
-            let mut s = Script::new();
+            let mut s = Builder::new();
             let (grant, record) = (s.assign(A, 0, 1), s.store(0));
             s.handle(A, grant, record);
-            let since = if in_dump { s.harness(What::Pulse) } else { 1 };
-            let harm = Harm {
+            let since = if in_dump { s.harness(Kind::Tick) } else { 1 };
+            let scope = LossScope {
                 since,
                 shards: vec![(0, 0)],
                 erases: true,
                 lost_since: Some(since),
-                ..Harm::default()
+                ..LossScope::default()
             };
-            s.harness(What::Destroying(Box::new(harm)));
+            s.lose_data(scope);
             s.in_redis.clear();
             s.finish();
             assert_eq!(s.verdict(no_loss::check), verdict);

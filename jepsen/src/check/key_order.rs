@@ -5,25 +5,25 @@
 
 use std::collections::HashMap;
 
-use super::Finding;
-use super::facts::Facts;
+use super::finding::Finding;
+use super::index::Index;
 use crate::history::Event;
 
 const OVERTAKEN: &str = "a record started before the one ahead of it had succeeded";
 
-pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
+pub(super) fn check(_: &[Event], index: &Index) -> Finding {
     let mut finding = Finding::default();
     let mut latest = HashMap::new();
     let mut pairs = 0;
-    for (&id, record) in &facts.records {
+    for (&id, record) in &index.records {
         let exists = record.stored.is_some() || !record.found.is_empty() || !record.deliveries.is_empty();
-        let (Some((_, key)), Some(stream), true) = (record.sent, facts.stream_of(id), exists) else {
+        let (Some((_, key)), Some(stream), true) = (record.sent, index.stream_of(id), exists) else {
             continue;
         };
-        for group in facts.groups_of(stream) {
+        for group in index.groups_of(stream) {
             // Nothing waits for a record that Redis lost.
-            let lost = facts.was_erased_for(id, group)
-                || (record.stored.is_none() && record.found.is_empty() && facts.was_exposed(id));
+            let lost = index.was_erased_for(id, group)
+                || (record.stored.is_none() && record.found.is_empty() && index.was_exposed(id));
             if lost && record.first_done(group).is_none() {
                 continue;
             }
@@ -34,9 +34,9 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
             pairs += 1;
             let done = ahead.first_done(group);
             if done.is_none_or(|done| done.at > began.at)
-                && !(facts.was_exposed(id) && facts.was_exposed(ahead_id))
+                && !(index.was_exposed(id) && index.was_exposed(ahead_id))
             {
-                let group = facts.group_name(group);
+                let group = index.group_name(group);
                 let summary =
                     format!("{group} started {id} before {ahead_id}, also of key {key}, had succeeded");
                 finding.violate(OVERTAKEN, summary, [ahead.send(), record.send(), Some(began), done]);
@@ -49,13 +49,13 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, B, Script};
+    use super::super::builder::{A, B, Builder};
     use super::*;
-    use crate::history::What;
+    use crate::history::Kind;
 
     #[test]
     fn other_keys_repeats_and_absent_sends_leave_the_order_whole() {
-        let mut s = Script::new();
+        let mut s = Builder::new();
         let (old, new) = (s.assign(A, 0, 1), s.assign(B, 0, 2));
         let (first, _absent, second, other) = (s.store(0), s.send(0), s.store(0), s.store(1));
         for record in [other, first, second] {
@@ -67,27 +67,27 @@ mod tests {
 
     #[test]
     fn starting_while_the_one_ahead_is_in_hand_breaks_it() {
-        let mut s = Script::new();
+        let mut s = Builder::new();
         let (grant, first, second) = (s.assign(A, 0, 1), s.store(0), s.store(0));
         s.begin(A, grant, first);
         s.handle(A, grant, second);
-        s.by(A, What::Done { record: first, grant });
+        s.by(A, Kind::Done { record: first, grant });
         assert_eq!(s.verdict(check), OVERTAKEN);
     }
 
     #[test]
     fn going_on_after_a_failure_breaks_it() {
-        let mut s = Script::new();
+        let mut s = Builder::new();
         let (grant, first, second) = (s.assign(A, 0, 1), s.store(0), s.store(0));
         s.begin(A, grant, first);
-        s.by(A, What::Failed { record: first });
+        s.by(A, Kind::Failed { record: first });
         s.handle(A, grant, second);
         assert_eq!(s.verdict(check), OVERTAKEN);
     }
 
     #[test]
     fn a_send_of_unknown_outcome_must_not_come_late() {
-        let mut s = Script::new();
+        let mut s = Builder::new();
         let (grant, unknown, second) = (s.assign(A, 0, 1), s.send(0), s.store(0));
         s.handle(A, grant, second);
         s.handle(A, grant, unknown);

@@ -5,70 +5,75 @@
 //! the other shards have moved, so no pause is ever timed. Load alone can cost a member its lease, so a drill
 //! in which a grant was lost is not a graceful one, and counts for nothing.
 
-use super::Finding;
-use super::facts::{Facts, GroupId, Tenure, Window};
+use super::finding::Finding;
 use super::flow::{self, Flow};
-use crate::bounds::{REBALANCE_TIMEOUT_MS, STALL};
+use super::index::Index;
+use super::model::{DrillWindow, GroupId, Ownership};
 use crate::history::{Drill, Event, Grant, ProcessId, Time};
+use crate::limits::{REBALANCE_TIMEOUT_MS, STALL};
 
 const REPEATED: &str = "an acknowledged record came again after a graceful handover";
 const PAUSED: &str = "a shard that stayed put paused during a handover";
 const RETURNED: &str = "a shard was revoked only to be given back";
 const EARLY: &str = "a shard was granted before its owner had handed it over";
 
-fn groups_in(facts: &Facts, window: &Window) -> Vec<GroupId> {
+fn groups_in(index: &Index, window: &DrillWindow) -> Vec<GroupId> {
     match &window.drill {
-        Drill::Membership { stream, group } => Vec::from_iter(facts.group_id(stream, group)),
+        Drill::Membership { stream, group } => Vec::from_iter(index.group_id(stream, group)),
         Drill::Reshard { stream } => {
-            facts.stream_id(stream).iter().flat_map(|&it| facts.groups_of(it)).collect()
+            index.stream_id(stream).iter().flat_map(|&it| index.groups_of(it)).collect()
         }
         Drill::Outage | Drill::Redis | Drill::FrozenReplica { .. } => Vec::new(),
     }
 }
 
-/// The tenures of the drill's groups that ended in it.
+/// The ownerships in the drill's groups that ended during it.
 pub(crate) fn ended_in<'a>(
-    facts: &'a Facts,
-    window: &Window,
-) -> Vec<(&'a (GroupId, Grant, ProcessId), &'a Tenure)> {
-    let (groups, span) = (groups_in(facts, window), window.span());
-    let ended = |tenure: &Tenure| tenure.ended().is_some_and(|ended| span.contains(&ended.at));
-    facts.tenures.iter().filter(|((group, ..), tenure)| groups.contains(group) && ended(tenure)).collect()
+    index: &'a Index,
+    window: &DrillWindow,
+) -> Vec<(&'a (GroupId, Grant, ProcessId), &'a Ownership)> {
+    let (groups, span) = (groups_in(index, window), window.span());
+    let ended = |ownership: &Ownership| ownership.ended().is_some_and(|ended| span.contains(&ended.at));
+    index
+        .ownerships
+        .iter()
+        .filter(|((group, ..), ownership)| groups.contains(group) && ended(ownership))
+        .collect()
 }
 
 /// Whether the shards that have not moved carry on.
-pub(crate) fn flow(facts: &Facts, window: &Window) -> Flow {
-    let stays = |tenure: &Tenure| tenure.ended().is_none_or(|ended| ended.at >= window.span().end);
-    flow::of(facts, window, &groups_in(facts, window), stays)
+pub(crate) fn flow(index: &Index, window: &DrillWindow) -> Flow {
+    let stays = |ownership: &Ownership| ownership.ended().is_none_or(|ended| ended.at >= window.span().end);
+    flow::of(index, window, &groups_in(index, window), stays)
 }
 
 /// Whether shards moved in the drill, and all of them gracefully.
-pub(crate) fn was_graceful(facts: &Facts, window: &Window) -> bool {
-    let moved = ended_in(facts, window);
+pub(crate) fn was_graceful(index: &Index, window: &DrillWindow) -> bool {
+    let moved = ended_in(index, window);
     let whole = window.ended.is_some() && !window.spoiled;
-    whole && !moved.is_empty() && moved.iter().all(|(_, tenure)| tenure.was_handed_over())
+    whole && !moved.is_empty() && moved.iter().all(|(_, ownership)| ownership.was_handed_over())
 }
 
-pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
+pub(super) fn check(_: &[Event], index: &Index) -> Finding {
     let mut finding = Finding::default();
-    check_repeats(facts, &mut finding);
+    check_repeats(index, &mut finding);
     let (mut tried, mut memberships, mut reshards) = (0, 0, 0);
-    for window in facts
+    for window in index
         .drills
         .iter()
         .filter(|window| matches!(window.drill, Drill::Membership { .. } | Drill::Reshard { .. }))
     {
         tried += 1;
         match window.drill {
-            _ if !was_graceful(facts, window) => {}
+            _ if !was_graceful(index, window) => {}
             Drill::Membership { .. } => {
-                memberships += usize::from(check_membership(facts, window, &mut finding))
+                memberships += usize::from(check_membership(index, window, &mut finding))
             }
             _ => reshards += 1,
         }
     }
     finding.doubt = (tried > 0 && memberships + reshards == 0).then(|| "no drill was graceful".into());
-    let handovers = facts.tenures.values().filter(|tenure| tenure.was_handed_over()).count();
+    let handovers = index.ownerships.values().filter(|ownership| ownership.was_handed_over()).count();
     finding.evidence = (memberships + reshards > 0).then(|| {
         format!(
             "{handovers} handovers; {memberships} joins or leaves and {reshards} reshards with no other fault"
@@ -77,23 +82,25 @@ pub(super) fn check(_: &[Event], facts: &Facts) -> Finding {
     finding
 }
 
-fn check_repeats(facts: &Facts, finding: &mut Finding) {
-    for (id, record) in &facts.records {
+fn check_repeats(index: &Index, finding: &mut Finding) {
+    for (id, record) in &index.records {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
             let later =
                 record.deliveries_to(first.group).filter(|it| it.began > done && it.grant >= first.grant);
             for again in later.filter(|again| (again.grant.shard, again.id) == (first.grant.shard, first.id))
             {
-                let mut between = facts
+                let mut between = index
                     .successors(first.group, first.grant)
                     .take_while(|((_, grant, _), _)| *grant == first.grant || *grant < again.grant);
-                let revoked =
-                    facts.tenures.get(&(first.group, first.grant, first.process)).and_then(|it| it.revoked);
+                let revoked = index
+                    .ownerships
+                    .get(&(first.group, first.grant, first.process))
+                    .and_then(|it| it.revoked);
                 if revoked.is_some()
-                    && !facts.may_repeat(*id, again)
-                    && between.all(|(_, tenure)| tenure.was_handed_over())
+                    && !index.may_repeat(*id, again)
+                    && between.all(|(_, ownership)| ownership.was_handed_over())
                 {
-                    let summary = format!("{} got {id} again", facts.group_name(first.group));
+                    let summary = format!("{} got {id} again", index.group_name(first.group));
                     finding.violate(REPEATED, summary, [Some(done), revoked, Some(again.began)]);
                 }
             }
@@ -102,35 +109,33 @@ fn check_repeats(facts: &Facts, finding: &mut Finding) {
 }
 
 /// Returns whether the drill could be judged.
-fn check_membership(facts: &Facts, window: &Window, finding: &mut Finding) -> bool {
+fn check_membership(index: &Index, window: &DrillWindow, finding: &mut Finding) -> bool {
     let span = window.span();
     // After a stall the coordinator may have dropped a member that never noticed, and reassigned its shards.
-    let beats = Vec::from_iter([&[span.start], facts.pulses_within(span.clone()), &[span.end]].concat());
-    let steady = beats.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) < STALL.as_micros() as Time);
+    let times = Vec::from_iter([&[span.start], index.ticks_within(span.clone()), &[span.end]].concat());
+    let steady = times.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) < STALL.as_micros() as Time);
     let deadline = span.start + 1000 * REBALANCE_TIMEOUT_MS;
-    for (&(group, grant, process), old) in ended_in(facts, window).into_iter().filter(|_| steady) {
-        let next = facts.successors(group, grant).find(|((_, next, _), _)| *next > grant);
-        let Some(((.., heir), new)) = next.filter(|(_, new)| span.contains(&new.assigned.at)) else {
+    for (&(group, grant, process), old) in ended_in(index, window).into_iter().filter(|_| steady) {
+        let next = index.successors(group, grant).find(|((_, next, _), _)| *next > grant);
+        let Some(((.., successor), new)) = next.filter(|(_, new)| span.contains(&new.assigned.at)) else {
             continue;
         };
-        let marks = [Some(window.began), old.revoked, window.resumed, Some(new.assigned)];
-        let shard = format!("shard {} of {}", grant.shard, facts.group_name(group));
-        if *heir == process {
-            finding.violate(RETURNED, format!("{shard} went back to {}", facts.process_name(process)), marks);
+        let refs = [Some(window.began), old.revoked, window.resumed, Some(new.assigned)];
+        let shard = format!("shard {} of {}", grant.shard, index.group_name(group));
+        if *successor == process {
+            finding.violate(RETURNED, format!("{shard} went back to {}", index.process_name(process)), refs);
         } else if Some(new.assigned) < old.revoked.max(window.resumed) && new.assigned.at < deadline {
-            finding.violate(EARLY, format!("{shard} went to {} too early", facts.process_name(*heir)), marks);
+            let summary = format!("{shard} went to {} too early", index.process_name(*successor));
+            finding.violate(EARLY, summary, refs);
         }
     }
-    match flow(facts, window) {
+    match flow(index, window) {
         Flow::Flowed => true,
         Flow::Pending => false,
         Flow::Stuck(idle) => {
             for (summary, assigned) in idle {
-                finding.violate(
-                    PAUSED,
-                    summary,
-                    [assigned, Some(window.began), window.expect_flow, window.ended],
-                );
+                let refs = [assigned, Some(window.began), window.expect_flow, window.ended];
+                finding.violate(PAUSED, summary, refs);
             }
             true
         }
@@ -139,23 +144,23 @@ fn check_membership(facts: &Facts, window: &Window, finding: &mut Finding) -> bo
 
 #[cfg(test)]
 mod tests {
-    use super::super::script::{A, B, Script};
+    use super::super::builder::{A, B, Builder};
     use super::*;
-    use crate::bounds::FLOW_PULSES;
-    use crate::history::What;
+    use crate::history::Kind;
+    use crate::limits::FLOW_TICKS;
 
     /// A owns shards 0 and 1, and B joins. `during` gets the grant that stays and the one that moves.
-    fn join(during: impl FnOnce(&mut Script, Grant, Grant)) -> String {
-        let mut s = Script::new();
+    fn join(during: impl FnOnce(&mut Builder, Grant, Grant)) -> String {
+        let mut s = Builder::new();
         let (stays, moves) = (s.assign(A, 0, 1), s.assign(A, 1, 2));
-        s.harness(What::DrillBegan(Box::new(Drill::Membership { stream: "s".into(), group: "g".into() })));
+        s.harness(Kind::DrillBegan(Box::new(Drill::Membership { stream: "s".into(), group: "g".into() })));
         during(&mut s, stays, moves);
-        s.harness(What::DrillEnded);
+        s.harness(Kind::DrillEnded);
         s.verdict(check)
     }
 
-    fn carry_on(s: &mut Script, grant: Grant) {
-        s.harness(What::ExpectFlow);
+    fn carry_on(s: &mut Builder, grant: Grant) {
+        s.harness(Kind::ExpectFlow);
         let record = s.store(0);
         s.handle(A, grant, record);
     }
@@ -163,7 +168,7 @@ mod tests {
     #[test]
     fn a_join_is_quiet_if_the_other_shard_carries_on() {
         let verdict = join(|s, stays, moves| {
-            s.by(A, What::Revoked { grant: moves });
+            s.by(A, Kind::Revoked { grant: moves });
             carry_on(s, stays);
             s.assign(B, 1, 3);
         });
@@ -172,14 +177,14 @@ mod tests {
 
     #[test]
     fn a_shard_that_waits_for_the_handover_is_paused_unless_the_machine_is_slow() {
-        for (pulses, verdict) in [(FLOW_PULSES, PAUSED), (FLOW_PULSES - 1, "inconclusive")] {
+        for (ticks, verdict) in [(FLOW_TICKS, PAUSED), (FLOW_TICKS - 1, "inconclusive")] {
             let found = join(|s, stays, moves| {
-                s.by(A, What::Revoked { grant: moves });
-                s.harness(What::ExpectFlow);
+                s.by(A, Kind::Revoked { grant: moves });
+                s.harness(Kind::ExpectFlow);
                 s.store(0);
-                s.pulses(pulses);
+                s.ticks(ticks);
                 s.stall();
-                s.harness(What::HandoversResume);
+                s.harness(Kind::HandoversResume);
                 let late = s.store(0);
                 s.handle(A, stays, late);
             });
@@ -190,8 +195,8 @@ mod tests {
     #[test]
     fn revoking_everything_and_giving_some_back_is_a_pause() {
         let verdict = join(|s, stays, moves| {
-            s.by(A, What::Revoked { grant: stays });
-            s.by(A, What::Revoked { grant: moves });
+            s.by(A, Kind::Revoked { grant: stays });
+            s.by(A, Kind::Revoked { grant: moves });
             s.assign(A, 0, 3);
             s.assign(B, 1, 4);
         });
@@ -202,13 +207,13 @@ mod tests {
     fn a_grant_must_wait_for_the_revoke_unless_the_machine_stalled() {
         for (stalls, verdict) in [(false, EARLY), (true, "held")] {
             let found = join(|s, stays, moves| {
-                s.by(A, What::Revoked { grant: moves });
+                s.by(A, Kind::Revoked { grant: moves });
                 s.assign(B, 1, 3);
                 carry_on(s, stays);
                 if stalls {
                     s.stall();
                 }
-                s.harness(What::HandoversResume);
+                s.harness(Kind::HandoversResume);
             });
             assert_eq!(found, verdict);
         }
@@ -217,7 +222,7 @@ mod tests {
     #[test]
     fn a_drill_that_lost_a_grant_counts_for_nothing() {
         let verdict = join(|s, stays, moves| {
-            s.by(A, What::Lost { grant: moves });
+            s.by(A, Kind::Lost { grant: moves });
             carry_on(s, stays);
         });
         assert_eq!(verdict, "inconclusive");
@@ -228,13 +233,13 @@ mod tests {
         for (first_ends, second_ends, repeated) in
             [(true, true, true), (false, true, false), (true, false, false)]
         {
-            let mut s = Script::new();
+            let mut s = Builder::new();
             let (first, record) = (s.assign(A, 0, 1), s.store(0));
             s.handle(A, first, record);
-            s.by(A, if first_ends { What::Revoked { grant: first } } else { What::Lost { grant: first } });
+            s.by(A, if first_ends { Kind::Revoked { grant: first } } else { Kind::Lost { grant: first } });
             let second = s.assign(B, 0, 2);
             if second_ends {
-                s.by(B, What::Revoked { grant: second });
+                s.by(B, Kind::Revoked { grant: second });
             }
             let third = s.assign(A, 0, 3);
             s.begin(A, third, record);
@@ -244,14 +249,14 @@ mod tests {
 
     #[test]
     fn a_record_that_failed_may_come_again() {
-        let mut s = Script::new();
+        let mut s = Builder::new();
         let (old, record) = (s.assign(A, 0, 1), s.store(0));
-        s.harness(What::DrillBegan(Box::new(Drill::Reshard { stream: "s".into() })));
+        s.harness(Kind::DrillBegan(Box::new(Drill::Reshard { stream: "s".into() })));
         s.begin(A, old, record);
-        s.by(A, What::Revoked { grant: old });
+        s.by(A, Kind::Revoked { grant: old });
         let new = s.assign(B, 0, 2);
         s.handle(B, new, record);
-        s.harness(What::DrillEnded);
+        s.harness(Kind::DrillEnded);
         assert_eq!(s.verdict(check), "held");
     }
 }

@@ -10,12 +10,12 @@ use rsc_event_store::{Error, Event, EventStore, Expected, Projected, Uuid};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Actor;
-use crate::bounds::{
-    AGGREGATES, APPEND_GAP_MS, FAILS_ONE_IN, FEED_RESHARD_GAP_MS, HASTY_SEND_MS, PATIENT_SEND_MS, POLL,
-    SHARDS, SHUTDOWN_TIMEOUT,
+use super::context::ClientContext;
+use crate::history::{Expect, Journal, Kind, Outcome, StoreOp};
+use crate::limits::{
+    AGGREGATES, APPEND_GAP_MS, FAILS_ONE_IN, FEED_RESHARD_GAP_MS, LONG_TIMEOUT_MS, POLL, SHARDS,
+    SHORT_TIMEOUT_MS, SHUTDOWN_TIMEOUT,
 };
-use crate::history::{Expect, Journal, Outcome, Stored, What};
 
 pub(crate) const CATEGORY: &str = "ledger";
 pub(crate) const PROJECTION: &str = "live";
@@ -24,7 +24,7 @@ pub(crate) const PROJECTION: &str = "live";
 pub(crate) fn note_halt(journal: &Journal, error: &Error) -> bool {
     let halts = matches!(error, Error::Forked { .. } | Error::MissingBucket { .. });
     if halts {
-        journal.record(What::Store(Stored::Halted { cause: error.to_string() }));
+        journal.record(Kind::Store(StoreOp::Halted { cause: error.to_string() }));
     }
     halts
 }
@@ -42,7 +42,7 @@ pub(crate) async fn project(
             anyhow::ensure!(fastrand::u32(..FAILS_ONE_IN * 10) > 0, "on purpose");
             let (aggregate, version, event) =
                 (event.aggregate.parse()?, event.version, event.id.as_u64_pair().1);
-            own.record(What::Store(Stored::Projected {
+            own.record(Kind::Store(StoreOp::Projected {
                 projection: projection.clone(),
                 aggregate,
                 version,
@@ -63,8 +63,8 @@ pub(crate) async fn project(
     Ok(())
 }
 
-pub(super) async fn run(actor: &Actor, reshards: bool) -> Result<()> {
-    let Some(client) = actor.connect().await? else { return Ok(()) };
+pub(super) async fn run(ctx: &ClientContext, reshards: bool) -> Result<()> {
+    let Some(client) = ctx.connect().await? else { return Ok(()) };
     let open = async || {
         EventStore::open(&client, CATEGORY).await.map_err(|error| match error {
             Error::Client(error) => error,
@@ -72,39 +72,34 @@ pub(super) async fn run(actor: &Actor, reshards: bool) -> Result<()> {
             other => rsc::Error::Config(other.to_string()),
         })
     };
-    let Some(store) = actor.persist(open).await? else { return Ok(()) };
-    let made = Cell::new(u64::from(actor.orders.process) << 32);
-    let writers = [HASTY_SEND_MS, PATIENT_SEND_MS]
-        .map(|timeout| write(actor, store.clone().with_timeout(Duration::from_millis(timeout)), &made));
+    let Some(store) = ctx.retry_transient(open).await? else { return Ok(()) };
+    let made = Cell::new(u64::from(ctx.config.process) << 32);
+    let writers = [SHORT_TIMEOUT_MS, LONG_TIMEOUT_MS]
+        .map(|timeout| write(ctx, store.clone().with_timeout(Duration::from_millis(timeout)), &made));
     let reshard = async {
-        while reshards && pause(actor, FEED_RESHARD_GAP_MS).await {
+        while reshards && pause(ctx, FEED_RESHARD_GAP_MS).await {
             // The next try follows, whatever became of this one.
             drop(client.admin().scale(CATEGORY, fastrand::u32(SHARDS), Change::default()).await);
             if let Ok(category) = client.admin().category(CATEGORY).await {
-                actor
-                    .journal
-                    .record(What::Store(Stored::Resharded { generation: category.feed.generation.0 }));
+                ctx.journal
+                    .record(Kind::Store(StoreOp::Resharded { generation: category.feed.generation.0 }));
             }
         }
         Ok(())
     };
-    tokio::try_join!(
-        try_join_all(writers),
-        project(&store, PROJECTION, &actor.journal, &actor.leave),
-        reshard
-    )
-    .map(drop)
+    tokio::try_join!(try_join_all(writers), project(&store, PROJECTION, &ctx.journal, &ctx.leave), reshard)
+        .map(drop)
 }
 
 /// False if the client is told to leave.
-async fn pause(actor: &Actor, milliseconds: std::ops::RangeInclusive<u64>) -> bool {
-    actor.leave.run_until_cancelled(sleep(Duration::from_millis(fastrand::u64(milliseconds)))).await.is_some()
+async fn pause(ctx: &ClientContext, milliseconds: std::ops::RangeInclusive<u64>) -> bool {
+    ctx.leave.run_until_cancelled(sleep(Duration::from_millis(fastrand::u64(milliseconds)))).await.is_some()
 }
 
-async fn write(actor: &Actor, store: EventStore, made: &Cell<u64>) -> Result<()> {
+async fn write(ctx: &ClientContext, store: EventStore, made: &Cell<u64>) -> Result<()> {
     let (mut versions, mut aggregate) = ([0; AGGREGATES as usize], 0);
-    while pause(actor, APPEND_GAP_MS).await {
-        // Staying with one makes its version worth expecting.
+    while pause(ctx, APPEND_GAP_MS).await {
+        // Often reuse the last aggregate, so that the expected version is likely to be right.
         aggregate = if fastrand::bool() { aggregate } else { fastrand::u32(..AGGREGATES) };
         let known = &mut versions[aggregate as usize];
         let (expect, expected) = match fastrand::u8(..8) {
@@ -117,7 +112,7 @@ async fn write(actor: &Actor, store: EventStore, made: &Cell<u64>) -> Result<()>
         let events =
             Vec::from_iter(ids.iter().map(|&id| Event::new("Made", "").with_id(Uuid::from_u64_pair(0, id))));
         let event = ids[0];
-        actor.journal.record(What::Store(Stored::Append { aggregate, expect, events: ids }));
+        ctx.journal.record(Kind::Store(StoreOp::Append { aggregate, expect, events: ids }));
         let outcome = match store.append(&aggregate.to_string(), expected, &events).await {
             Ok(appended) => {
                 *known = appended.version;
@@ -129,10 +124,10 @@ async fn write(actor: &Actor, store: EventStore, made: &Cell<u64>) -> Result<()>
             }
             Err(Error::Redis(_)) => Outcome::NotStored,
             Err(Error::Unknown(_)) => continue,
-            Err(error) if note_halt(&actor.journal, &error) => continue,
+            Err(error) if note_halt(&ctx.journal, &error) => continue,
             Err(error) => return Err(error.into()),
         };
-        actor.journal.record(What::Store(Stored::Outcome { event, outcome }));
+        ctx.journal.record(Kind::Store(StoreOp::Outcome { event, outcome }));
     }
     Ok(())
 }

@@ -13,13 +13,13 @@ use rsc::Admin;
 use rsc::api::{Change, Create, ErrorCode};
 use tokio::time::sleep;
 
-use super::Actor;
-use crate::bounds::{CHANGE_GAP_MS, CHANGE_TIMEOUT, NAME_LIFE, NAMES_AT_ONCE, READ_GAP_MS, READ_TIMEOUT};
-use crate::history::{Call, Journal, Reply, What, now};
+use super::context::ClientContext;
+use crate::history::{Call, Journal, Kind, Reply, now};
+use crate::limits::{CHANGE_GAP_MS, CHANGE_TIMEOUT, NAME_LIFETIME, NAMES_AT_ONCE, READ_GAP_MS, READ_TIMEOUT};
 
 /// The stream of the names that are groups.
 pub(crate) const REGISTRY: &str = "registry";
-/// Above the creates that one process makes in a name's life.
+/// More than the creates that one process makes while a name is in use.
 const VALUES_PER_PROCESS: u64 = 500;
 
 /// Makes one call, and records it and its outcome.
@@ -31,7 +31,7 @@ pub(crate) async fn perform(
     name: u64,
     call: Call,
 ) -> Reply {
-    journal.record(What::Call { op, name, call, node });
+    journal.record(Kind::Call { op, name, call, node });
     let text = &format!("name-{name}");
     let result = if name.is_multiple_of(2) {
         match call {
@@ -62,17 +62,17 @@ pub(crate) async fn perform(
         },
         Reply::Value,
     );
-    journal.record(What::Return { op, reply: reply.clone() });
+    journal.record(Kind::Return { op, reply: reply.clone() });
     reply
 }
 
 /// One of the names in use now. They are replaced at different times.
-fn some_name(actor: &Actor) -> u64 {
-    let (slot, life) = (fastrand::u64(..NAMES_AT_ONCE), NAME_LIFE.as_micros() as u64);
-    (now() - actor.orders.began + slot * life / NAMES_AT_ONCE) / life * NAMES_AT_ONCE + slot
+fn some_name(ctx: &ClientContext) -> u64 {
+    let (slot, lifetime) = (fastrand::u64(..NAMES_AT_ONCE), NAME_LIFETIME.as_micros() as u64);
+    (now() - ctx.config.began + slot * lifetime / NAMES_AT_ONCE) / lifetime * NAMES_AT_ONCE + slot
 }
 
-pub(super) async fn run(actor: &Actor) -> Result<()> {
+pub(super) async fn run(ctx: &ClientContext) -> Result<()> {
     let (urls, token) = (std::env::var("RSC_URL")?, std::env::var("RSC_TOKEN")?);
     let (ops, creates) = (Cell::new(0), Cell::new(0));
     let change = || {
@@ -80,24 +80,17 @@ pub(super) async fn run(actor: &Actor) -> Result<()> {
             return Call::Delete;
         }
         let own = creates.replace(creates.get() + 1) % VALUES_PER_PROCESS;
-        Call::Create(rsc::limits::MIN_LEASE_MS + u64::from(actor.orders.process) * VALUES_PER_PROCESS + own)
+        Call::Create(rsc::limits::MIN_LEASE_MS + u64::from(ctx.config.process) * VALUES_PER_PROCESS + own)
     };
     let work =
         async |node: Option<u64>, urls: &str, timeout, gap: RangeInclusive<u64>, next: &dyn Fn() -> Call| {
             let builder = rsc::Client::builder(urls).token(&token).timeout(timeout).seeds_only();
-            let Some(client) = actor.persist(async || builder.clone().connect().await).await? else {
+            let Some(client) = ctx.retry_transient(async || builder.clone().connect().await).await? else {
                 return Ok(());
             };
-            while !actor.leave.is_cancelled() {
-                perform(
-                    &actor.journal,
-                    &client.admin(),
-                    node,
-                    ops.replace(ops.get() + 1),
-                    some_name(actor),
-                    next(),
-                )
-                .await;
+            while !ctx.leave.is_cancelled() {
+                let op = ops.replace(ops.get() + 1);
+                perform(&ctx.journal, &client.admin(), node, op, some_name(ctx), next()).await;
                 sleep(Duration::from_millis(fastrand::u64(gap.clone()))).await;
             }
             anyhow::Ok(())

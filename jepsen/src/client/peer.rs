@@ -1,7 +1,7 @@
-//! A user of the toolkit, which publishes, subscribes and writes at each site.
+//! A user of the toolkit, which publishes, subscribes and writes in each dataset.
 //!
-//! When told to leave, it stops writing and says so in a last event. Once it has seen every peer's last event,
-//! nothing changes any more, and it records its copies beside what Redis has.
+//! When told to leave, it stops writing and says so in a last event. Once it has seen every peer's last event, nothing
+//! changes any more, and it records its copies beside what Redis has.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,18 +15,18 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::Actor;
-use crate::bounds::{
-    HASTY_SEND_MS, PATIENT_SEND_MS, PEER_GAP_MS, PEER_HISTORY, PEER_KEYS, PEERS, POLL, REDIS_PRIMARIES,
+use super::context::ClientContext;
+use crate::history::{Contents, Kind, Peer, Tag};
+use crate::limits::{
+    LONG_TIMEOUT_MS, PEER_GAP_MS, PEER_HISTORY, PEER_KEYS, PEERS, POLL, REDIS_PRIMARIES, SHORT_TIMEOUT_MS,
 };
-use crate::history::{Contents, Peer, Tag, What};
 
 const SLOTS: usize = 16_384;
 
 #[derive(Serialize, Deserialize)]
 struct Note {
     tag: Tag,
-    /// The peer's seat, if it has stopped writing.
+    /// The peer's id, if this is its last event.
     last_of: Option<u32>,
 }
 
@@ -34,40 +34,40 @@ impl Event for Note {
     const NAME: &'static str = "note";
 }
 
-pub(super) async fn run(actor: &Actor, seat: u32) -> Result<()> {
+pub(super) async fn run(ctx: &ClientContext, peer_id: u32) -> Result<()> {
     // One peer gives up within most faults, so that writes end in doubt.
-    let timeout = Duration::from_millis(if seat == 1 { HASTY_SEND_MS } else { PATIENT_SEND_MS });
+    let timeout = Duration::from_millis(if peer_id == 1 { SHORT_TIMEOUT_MS } else { LONG_TIMEOUT_MS });
     let (mut builder, urls) = (Toolkit::builder("chaos").timeout(timeout), std::env::var("RSC_REDIS")?);
-    if let Some(count) = actor.orders.min_replicas {
+    if let Some(count) = ctx.config.min_replicas {
         builder = builder.min_replicas(count);
     }
-    let toolkit = persist(async || builder.clone().connect(&urls).await).await?;
-    let work = async |number| Site::open(actor, &toolkit, number).await?.work(seat).await;
+    let toolkit = retry_transient(async || builder.clone().connect(&urls).await).await?;
+    let work = async |number| Dataset::open(ctx, &toolkit, number).await?.work(peer_id).await;
     try_join_all((0..REDIS_PRIMARIES).map(work)).await.map(drop)
 }
 
 /// A peer that has begun must finish, since the others wait for its last event.
-async fn persist<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
+async fn retry_transient<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
     loop {
         match attempt().await {
-            Err(error) if may_pass(&error) => sleep(POLL).await,
+            Err(error) if is_transient(&error) => sleep(POLL).await,
             outcome => return Ok(outcome?),
         }
     }
 }
 
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     error.is_retryable() || matches!(error, Error::InDoubt(_))
 }
 
 /// A name in the range of slots that the primary with this number starts with.
-fn name_at(site: usize, kind: &str) -> String {
-    let is_there = |name: &String| usize::from(slot_of(name.as_bytes())) * REDIS_PRIMARIES / SLOTS == site;
+fn name_at(dataset: usize, kind: &str) -> String {
+    let is_there = |name: &String| usize::from(slot_of(name.as_bytes())) * REDIS_PRIMARIES / SLOTS == dataset;
     (0..).map(|n: u32| format!("{kind}-{n}")).find(is_there).expect("names spread over all slots")
 }
 
-struct Site<'a> {
-    actor: &'a Actor,
+struct Dataset<'a> {
+    ctx: &'a ClientContext,
     toolkit: &'a Toolkit,
     number: usize,
     topic: Events,
@@ -76,20 +76,21 @@ struct Site<'a> {
     counter: Value<i64>,
 }
 
-impl<'a> Site<'a> {
-    async fn open(actor: &'a Actor, toolkit: &'a Toolkit, number: usize) -> Result<Self> {
+impl<'a> Dataset<'a> {
+    async fn open(ctx: &'a ClientContext, toolkit: &'a Toolkit, number: usize) -> Result<Self> {
         let name = |kind| name_at(number, kind);
-        // At all sites but one, a subscriber that is cut off for a few seconds misses events.
+        // In all datasets but one the history is short, so a subscriber that is cut off for a few seconds misses
+        // events.
         let history = if number == 0 { rsc_toolkit::limits::EVENT_HISTORY_BYTES } else { PEER_HISTORY };
-        let topic = persist(async || toolkit.events(&name("topic")).history(history).await).await?;
-        let map = persist(async || toolkit.map(&name("map")).await).await?;
-        let list = persist(async || toolkit.list(&name("list")).await).await?;
-        let counter = persist(async || toolkit.value(&name("counter")).await).await?;
-        Ok(Self { actor, toolkit, number, topic, map, list, counter })
+        let topic = retry_transient(async || toolkit.events(&name("topic")).history(history).await).await?;
+        let map = retry_transient(async || toolkit.map(&name("map")).await).await?;
+        let list = retry_transient(async || toolkit.list(&name("list")).await).await?;
+        let counter = retry_transient(async || toolkit.value(&name("counter")).await).await?;
+        Ok(Self { ctx, toolkit, number, topic, map, list, counter })
     }
 
     fn record(&self, did: Peer) {
-        self.actor.journal.record(What::Peer { site: self.number, did });
+        self.ctx.journal.record(Kind::Peer { dataset: self.number, did });
     }
 
     fn record_change(&self, change: Result<Change<u32, Tag>, Error>) -> Result<()> {
@@ -99,9 +100,9 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
-    async fn work(&self, seat: u32) -> Result<()> {
+    async fn work(&self, peer_id: u32) -> Result<()> {
         let (mut notes, mut changes) =
-            (persist(async || self.topic.subscribe::<Note>().await).await?, self.map.watch());
+            (retry_transient(async || self.topic.subscribe::<Note>().await).await?, self.map.watch());
         self.record(Peer::Ready);
         let read = async {
             let mut resting = BTreeSet::new();
@@ -121,13 +122,15 @@ impl<'a> Site<'a> {
             }
             Ok(())
         };
-        tokio::try_join!(self.write(seat), read)?;
+        tokio::try_join!(self.write(peer_id), read)?;
 
         // A write of a killed process can still be on its way, so Redis must be the same before and after.
         loop {
             let before = self.stored().await?;
-            persist(async || tokio::try_join!(self.map.sync(), self.list.sync(), self.counter.sync()))
-                .await?;
+            retry_transient(async || {
+                tokio::try_join!(self.map.sync(), self.list.sync(), self.counter.sync())
+            })
+            .await?;
             while let Some(change) = changes.recv().now_or_never() {
                 self.record_change(change)?;
             }
@@ -139,10 +142,10 @@ impl<'a> Site<'a> {
         }
     }
 
-    async fn write(&self, seat: u32) -> Result<()> {
+    async fn write(&self, peer_id: u32) -> Result<()> {
         for count in 1.. {
-            let (tag, key) = (Tag(self.actor.orders.process, count), fastrand::u32(..PEER_KEYS));
-            let last_of = self.actor.leave.is_cancelled().then_some(seat);
+            let (tag, key) = (Tag(self.ctx.config.process, count), fastrand::u32(..PEER_KEYS));
+            let last_of = self.ctx.leave.is_cancelled().then_some(peer_id);
             let outcome = match if last_of.is_some() { 0 } else { fastrand::u32(..12) } {
                 0..=4 => {
                     let steps = [
@@ -167,7 +170,7 @@ impl<'a> Site<'a> {
             };
             match outcome {
                 Ok(()) if last_of.is_some() => break,
-                Err(error) if !may_pass(&error) => return Err(error.into()),
+                Err(error) if !is_transient(&error) => return Err(error.into()),
                 _ => sleep(Duration::from_millis(fastrand::u64(PEER_GAP_MS))).await,
             }
         }
@@ -202,7 +205,7 @@ impl<'a> Site<'a> {
         }
         let mut contents = Contents::default();
         for kind in ["map", "list", "counter"] {
-            match persist(async || self.toolkit.inspect(&name_at(self.number, kind)).await).await? {
+            match retry_transient(async || self.toolkit.inspect(&name_at(self.number, kind)).await).await? {
                 Some(Stored::Map(entries)) => {
                     let entries = entries.iter().map(|(key, tag)| Ok((decode(key)?, decode(tag)?)));
                     contents.map = entries.collect::<Result<_>>()?;

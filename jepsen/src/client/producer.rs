@@ -7,34 +7,35 @@ use rsc::{Record, SendError};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
-use super::{Actor, payload};
-use crate::bounds::{BURST, KEYS};
-use crate::history::{Place, RecordId, What};
+use super::context::ClientContext;
+use super::payload;
+use crate::history::{Kind, Place, RecordId};
+use crate::limits::{BURST, KEYS};
 
 fn key_name(key: u32) -> String {
     format!("key-{key}")
 }
 
-pub(super) async fn run(actor: &Actor, stream: &str, timeout: Duration) -> Result<()> {
-    let (lines, skip, rate) = match &actor.orders.input {
+pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) -> Result<()> {
+    let (lines, skip, rate) = match &ctx.config.input {
         Some((input, sent)) => (input.load()?, *sent, input.rate),
-        None => (Vec::new(), 0, actor.orders.rate),
+        None => (Vec::new(), 0, ctx.config.rate),
     };
     // It starts over at the end, so that every fault meets the input.
     let mut lines = lines.iter().cycle().skip(skip);
-    let Some(client) = actor.connect().await? else { return Ok(()) };
+    let Some(client) = ctx.connect().await? else { return Ok(()) };
     let start = async || {
-        let journal = actor.journal.clone();
+        let journal = ctx.journal.clone();
         let report = move |lost: rsc::LostWrites| {
-            journal.record(What::DataLoss { report: lost.to_string(), shard: Some(lost.shard.0) });
+            journal.record(Kind::DataLoss { report: lost.to_string(), shard: Some(lost.shard.0) });
         };
         client.producer(stream).timeout(timeout).on_data_loss(report).await
     };
-    let Some(producer) = actor.persist(start).await? else { return Ok(()) };
+    let Some(producer) = ctx.retry_transient(start).await? else { return Ok(()) };
 
     let outcomes = TaskTracker::new();
     let mut seq = 0;
-    while !actor.leave.is_cancelled() {
+    while !ctx.leave.is_cancelled() {
         let burst = fastrand::u32(1..=BURST);
         let mut key = 0;
         for index in 0..burst {
@@ -47,14 +48,14 @@ pub(super) async fn run(actor: &Actor, stream: &str, timeout: Duration) -> Resul
                 Some(line) => (line.key_number, line.key.clone(), line.text.as_str()),
                 None => (key, key_name(key), ""),
             };
-            let record = Record::new(payload::write(RecordId(actor.orders.process, seq), text));
-            actor.journal.record(What::Send { seq, key });
-            let (pending, journal) = (producer.enqueue(record.with_key(name)).await, actor.journal.clone());
+            let record = Record::new(payload::write(RecordId(ctx.config.process, seq), text));
+            ctx.journal.record(Kind::Send { seq, key });
+            let (pending, journal) = (producer.enqueue(record.with_key(name)).await, ctx.journal.clone());
             outcomes.spawn(async move {
                 journal.record(match async { pending?.await }.await {
-                    Ok(receipt) => What::Stored { seq, place: Place(receipt.shard.0, receipt.id) },
-                    Err(SendError::NotStored(cause)) => What::NotStored { seq, cause: cause.to_string() },
-                    Err(SendError::Unknown(cause)) => What::MaybeStored { seq, cause: cause.to_string() },
+                    Ok(receipt) => Kind::Stored { seq, place: Place(receipt.shard.0, receipt.id) },
+                    Err(SendError::NotStored(cause)) => Kind::NotStored { seq, cause: cause.to_string() },
+                    Err(SendError::Unknown(cause)) => Kind::MaybeStored { seq, cause: cause.to_string() },
                 });
             });
         }
@@ -74,7 +75,7 @@ mod tests {
     /// Otherwise a shard would look stuck for want of records.
     #[test]
     fn every_shard_of_every_count_has_a_key() {
-        for count in crate::bounds::SHARDS {
+        for count in crate::limits::SHARDS {
             let shard =
                 |key| rsc_protocol::shard_for_key(key_name(key).as_bytes(), count.try_into().unwrap());
             assert_eq!(HashSet::<_>::from_iter((0..KEYS).map(shard)).len(), count as usize);

@@ -3,29 +3,27 @@
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::{Fault, Need, Strike, Timing};
-use crate::bounds::JUMP_BITS;
+use super::attempt::Attempt;
+use super::fault::faults;
+use crate::limits::JUMP_BITS;
 use crate::world::{Target, World};
 
-pub(super) const FAULTS: &[Fault] = &[Fault {
-    name: "clock-jump",
-    about: "moves the wall clocks of the leader, a follower and two clients by seconds to days",
-    timing: Timing::Mixed,
-    needs: &[Need::Root, Need::Libfaketime],
-    inject: |strike| Box::pin(jump(strike)),
-}];
+faults! {
+    /// moves the wall clocks of the leader, a follower and two clients by seconds to days
+    "clock-jump": Mixed, needs [Root, Libfaketime] => |attempt| jump(attempt);
+}
 
-async fn jump(mut strike: Strike<'_>) -> Result<String> {
-    let mut targets = strike.nodes()[..2].to_vec();
-    targets.extend(strike.rng.choose_multiple(strike.world.clients(|_| true), 2));
+async fn jump(mut attempt: Attempt<'_>) -> Result<String> {
+    let mut targets = attempt.nodes()[..2].to_vec();
+    targets.extend(attempt.rng.choose_multiple(attempt.world.clients(|_| true), 2));
     let mut jumps = Vec::new();
     for target in targets {
-        let seconds = (1 << strike.rng.u32(JUMP_BITS)) * if strike.rng.bool() { 1 } else { -1 };
+        let seconds = (1 << attempt.rng.u32(JUMP_BITS)) * if attempt.rng.bool() { 1 } else { -1 };
         target.machine().set_clock(seconds)?;
         jumps.push((target, seconds));
     }
     for (target, seconds) in &jumps {
-        strike.prove(async || is_off_by(strike.world, target, *seconds).await).await?;
+        attempt.prove(async || is_off_by(attempt.world, target, *seconds).await).await?;
     }
     Ok(Vec::from_iter(jumps.iter().map(|(target, seconds)| format!("{} {seconds:+} s", target.name())))
         .join(", "))
@@ -33,7 +31,7 @@ async fn jump(mut strike: Strike<'_>) -> Result<String> {
 
 async fn is_off_by(world: &World, target: &Target<'_>, seconds: i64) -> Result<()> {
     let jumped = match target {
-        Target::Client(client) => world.log()?.facts.processes[&client.id].clock == seconds,
+        Target::Client(client) => world.history()?.index.processes[&client.id].clock == seconds,
         // A token's expiry is the node's own time plus a span that it states.
         Target::Coordinator(node, _) => {
             let (admin, before) =

@@ -3,50 +3,36 @@
 use anyhow::{Result, ensure};
 use rsc_testkit::Damage;
 
-use super::{Fault, Need, Strike, Timing};
+use super::attempt::Attempt;
+use super::fault::faults;
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "wipe-disk",
-        about: "kills a coordinator, and deletes its data",
-        timing: Timing::Alone,
-        needs: &[],
-        inject: |strike| Box::pin(wipe(strike)),
-    },
-    Fault {
-        name: "damage-disk",
-        about: "kills a coordinator, and tears, cuts or alters its files",
-        timing: Timing::Alone,
-        needs: &[],
-        inject: |strike| Box::pin(damage(strike)),
-    },
-    Fault {
-        name: "power-loss",
-        about: "stops every coordinator at once, and discards all that they had not synced",
-        timing: Timing::Mixed,
-        needs: &[Need::Power],
-        inject: |strike| Box::pin(cut_power(strike)),
-    },
-];
+faults! {
+    /// kills a coordinator, and deletes its data
+    "wipe-disk": Alone, needs [] => |attempt| wipe(attempt);
+    /// kills a coordinator, and tears, cuts or alters its files
+    "damage-disk": Alone, needs [] => |attempt| damage(attempt);
+    /// stops every coordinator at once, and discards all that they had not synced
+    "power-loss": Mixed, needs [Power] => |attempt| cut_power(attempt);
+}
 
-async fn wipe(mut strike: Strike<'_>) -> Result<String> {
-    let target = strike.leader_or_follower()?;
-    strike.world.change_roster().await?;
-    strike.world.wipe(&target)?;
+async fn wipe(mut attempt: Attempt<'_>) -> Result<String> {
+    let target = attempt.leader_or_follower()?;
+    attempt.world.begin_membership_change().await?;
+    attempt.world.wipe(&target)?;
     ensure!(!target.coordinator()?.data_dir().exists(), "its directory is still there");
     Ok(format!("{} lost its directory", target.name()))
 }
 
-async fn damage(mut strike: Strike<'_>) -> Result<String> {
-    let (world, target) = (strike.world, strike.leader_or_follower()?);
+async fn damage(mut attempt: Attempt<'_>) -> Result<String> {
+    let (world, target) = (attempt.world, attempt.leader_or_follower()?);
     let node = target.coordinator()?;
     let mut kinds = vec![Damage::TornWrite, Damage::FlipLogBit, Damage::CutLog];
-    world.change_roster().await?;
+    world.begin_membership_change().await?;
     world.kill(&target)?;
     if node.data_dir().join("snapshots").read_dir().is_ok_and(|mut files| files.next().is_some()) {
         kinds.extend([Damage::FlipSnapshotBits, Damage::CutSnapshot]);
     }
-    let kind = strike.one_of(kinds)?;
+    let kind = attempt.one_of(kinds)?;
     kind.inflict(node.data_dir())?;
     if kind == Damage::TornWrite {
         // If it does not start from this, the heal records a crash.
@@ -54,8 +40,8 @@ async fn damage(mut strike: Strike<'_>) -> Result<String> {
     }
     let logged = node.log().len();
     node.respawn()?;
-    world.note_end(&target);
-    let refused = strike.prove(async || {
+    world.expect_exit(&target);
+    let refused = attempt.prove(async || {
         let named = node.log().get(logged..).is_some_and(|new| new.contains("is damaged"));
         ensure!(!node.is_running() && named, "{} did not refuse to start after {kind:?}", node.name());
         Ok(format!("{} refused to start after {kind:?}", node.name()))
@@ -64,10 +50,10 @@ async fn damage(mut strike: Strike<'_>) -> Result<String> {
     world.wipe(&target).and(refused)
 }
 
-async fn cut_power(strike: Strike<'_>) -> Result<String> {
-    let world = strike.world;
-    world.account_for_all()?;
-    world.nodes().iter().for_each(|node| world.note_end(node));
+async fn cut_power(attempt: Attempt<'_>) -> Result<String> {
+    let world = attempt.world;
+    world.record_crashes()?;
+    world.nodes().iter().for_each(|node| world.expect_exit(node));
     world.power()?.cut(world.coordinators.nodes())?;
     ensure!(world.coordinators.nodes().iter().all(|node| !node.is_running()), "a node still runs");
     Ok("every coordinator died, and has only what it had synced".into())

@@ -3,52 +3,27 @@
 use anyhow::{Result, ensure};
 use rsc_testkit::Process;
 
-use super::strike::{Aim, names};
-use super::{Fault, Need, Strike, Timing};
+use super::attempt::{Attempt, TargetKind, names};
+use super::fault::faults;
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "freeze-leader",
-        about: "stops the leader in its tracks",
-        timing: Timing::Mixed,
-        needs: &[],
-        inject: |strike| Box::pin(freeze(strike, Aim::Leader)),
-    },
-    Fault {
-        name: "freeze-follower",
-        about: "stops a follower",
-        timing: Timing::Mixed,
-        needs: &[],
-        inject: |strike| Box::pin(freeze(strike, Aim::Follower)),
-    },
-    Fault {
-        name: "freeze-coordinators",
-        about: "stops every coordinator at once",
-        timing: Timing::Mixed,
-        needs: &[],
-        inject: |strike| Box::pin(freeze(strike, Aim::Coordinators)),
-    },
-    Fault {
-        name: "freeze-producer",
-        about: "stops a producer",
-        timing: Timing::Mixed,
-        needs: &[Need::Records],
-        inject: |strike| Box::pin(freeze(strike, Aim::Producer)),
-    },
-    Fault {
-        name: "freeze-consumer",
-        about: "stops a consumer",
-        timing: Timing::Mixed,
-        needs: &[Need::Records],
-        inject: |strike| Box::pin(freeze(strike, Aim::Consumer)),
-    },
-];
+faults! {
+    /// stops the leader in its tracks
+    "freeze-leader": Mixed, needs [] => |attempt| freeze(attempt, TargetKind::Leader);
+    /// stops a follower
+    "freeze-follower": Mixed, needs [] => |attempt| freeze(attempt, TargetKind::Follower);
+    /// stops every coordinator at once
+    "freeze-coordinators": Mixed, needs [] => |attempt| freeze(attempt, TargetKind::Coordinators);
+    /// stops a producer
+    "freeze-producer": Mixed, needs [Records] => |attempt| freeze(attempt, TargetKind::Producer);
+    /// stops a consumer
+    "freeze-consumer": Mixed, needs [Records] => |attempt| freeze(attempt, TargetKind::Consumer);
+}
 
-pub(super) async fn freeze(mut strike: Strike<'_>, aim: Aim) -> Result<String> {
-    let targets = strike.aim(aim)?;
+pub(super) async fn freeze(mut attempt: Attempt<'_>, kind: TargetKind) -> Result<String> {
+    let targets = attempt.targets(kind)?;
     targets.iter().for_each(|target| target.process().freeze());
     for target in &targets {
-        strike.prove(async || is_stopped(target.process())).await?;
+        attempt.prove(async || is_stopped(target.process())).await?;
     }
     Ok(format!("{} stopped", names(&targets)))
 }

@@ -1,66 +1,52 @@
-//! SIGSTOP to a Redis node, for less time than it takes the others to give it up. Nothing may lapse.
+//! SIGSTOP to a Redis node, too briefly for a failover. Every promise must hold throughout.
 
 use anyhow::Result;
 
+use super::attempt::Attempt;
+use super::fault::faults;
 use super::freeze::is_stopped;
-use super::{Fault, Need, Strike, Timing};
 use crate::check::flow::Flow;
 use crate::check::quiet_failover::flow_past_frozen_replica;
-use crate::history::{Drill, What};
-use crate::world::Log;
+use crate::history::{Drill, Kind};
+use crate::world::LiveHistory;
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "freeze-primary",
-        about: "stops a Redis primary",
-        timing: Timing::Mixed,
-        needs: &[Need::Records, Need::WholeRedis],
-        inject: |strike| Box::pin(freeze_primary(strike)),
-    },
-    Fault {
-        name: "freeze-replica",
-        about: "stops a Redis replica",
-        timing: Timing::Mixed,
-        needs: &[Need::Records, Need::WholeRedis],
-        inject: |strike| Box::pin(freeze_replica(strike)),
-    },
-    Fault {
-        name: "spare-replica",
-        about: "stops one of a primary's two replicas until new sends to that primary have succeeded",
-        timing: Timing::Drill,
-        needs: &[Need::Records, Need::WholeRedis, Need::SpareReplica],
-        inject: |strike| Box::pin(drill(strike)),
-    },
-];
+faults! {
+    /// stops a Redis primary
+    "freeze-primary": Mixed, needs [Records, WholeRedis] => |attempt| freeze_primary(attempt);
+    /// stops a Redis replica
+    "freeze-replica": Mixed, needs [Records, WholeRedis] => |attempt| freeze_replica(attempt);
+    /// stops one of a primary's two replicas until new sends to that primary have succeeded
+    "spare-replica": Drill, needs [Records, WholeRedis, SpareReplica] => |attempt| drill(attempt);
+}
 
-pub(super) async fn freeze(strike: &Strike<'_>, node: usize) -> Result<String> {
-    let process = &strike.world.redis_to_break()[node];
+pub(super) async fn freeze(attempt: &Attempt<'_>, node: usize) -> Result<String> {
+    let process = &attempt.world.redis_to_break()[node];
     process.freeze();
-    strike.prove(async || is_stopped(process)).await?;
-    Ok(format!("{} stopped", strike.world.redis_name(node)))
+    attempt.prove(async || is_stopped(process)).await?;
+    Ok(format!("{} stopped", attempt.world.redis_name(node)))
 }
 
-async fn freeze_primary(mut strike: Strike<'_>) -> Result<String> {
-    let primary = strike.some_shard().await?.node;
-    freeze(&strike, primary).await
+async fn freeze_primary(mut attempt: Attempt<'_>) -> Result<String> {
+    let primary = attempt.some_shard().await?.node;
+    freeze(&attempt, primary).await
 }
 
-async fn freeze_replica(mut strike: Strike<'_>) -> Result<String> {
-    let (world, primary) = (strike.world, strike.some_shard().await?.node);
-    let replica = strike.one_of(world.replicas_of(primary).await?)?;
-    freeze(&strike, replica).await
+async fn freeze_replica(mut attempt: Attempt<'_>) -> Result<String> {
+    let (world, primary) = (attempt.world, attempt.some_shard().await?.node);
+    let replica = attempt.one_of(world.replicas_of(primary).await?)?;
+    freeze(&attempt, replica).await
 }
 
-async fn drill(mut strike: Strike<'_>) -> Result<String> {
-    let (world, located) = (strike.world, strike.some_shard().await?);
-    let replica = strike.one_of(world.replicas_of(located.node).await?)?;
-    world.pulse_without(replica);
-    let stopped = freeze(&strike, replica).await?;
-    world.journal.record(What::DrillBegan(Box::new(Drill::FrozenReplica { shard: located.shard })));
-    let is_decided = |Log { facts, .. }: &Log| {
-        facts.drills.last().is_some_and(|it| !matches!(flow_past_frozen_replica(facts, it), Flow::Pending))
+async fn drill(mut attempt: Attempt<'_>) -> Result<String> {
+    let (world, located) = (attempt.world, attempt.some_shard().await?);
+    let replica = attempt.one_of(world.replicas_of(located.node).await?)?;
+    world.tick_without(replica);
+    let stopped = freeze(&attempt, replica).await?;
+    world.journal.record(Kind::DrillBegan(Box::new(Drill::FrozenReplica { shard: located.shard })));
+    let is_decided = |LiveHistory { index, .. }: &LiveHistory| {
+        index.drills.last().is_some_and(|it| !matches!(flow_past_frozen_replica(index, it), Flow::Pending))
     };
     let decided = world.until("a send to succeed", is_decided).await;
-    world.journal.record(What::DrillEnded);
+    world.journal.record(Kind::DrillEnded);
     decided.map(|()| stopped)
 }

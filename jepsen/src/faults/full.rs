@@ -2,33 +2,24 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Fault, Need, Strike, Timing};
+use super::attempt::Attempt;
+use super::fault::faults;
 use crate::world::info;
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "full-memory",
-        about: "leaves a Redis primary no memory for writes",
-        timing: Timing::Mixed,
-        needs: &[Need::Records, Need::WholeRedis],
-        inject: |strike| Box::pin(fill(strike, Room::Memory)),
-    },
-    Fault {
-        name: "full-disk",
-        about: "keeps a Redis primary's append-only file from growing",
-        timing: Timing::Mixed,
-        needs: &[Need::Records, Need::WholeRedis],
-        inject: |strike| Box::pin(fill(strike, Room::Disk)),
-    },
-];
+faults! {
+    /// leaves a Redis primary no memory for writes
+    "full-memory": Mixed, needs [Records, WholeRedis] => |attempt| fill(attempt, Room::Memory);
+    /// keeps a Redis primary's append-only file from growing
+    "full-disk": Mixed, needs [Records, WholeRedis] => |attempt| fill(attempt, Room::Disk);
+}
 
 enum Room {
     Memory,
     Disk,
 }
 
-async fn fill(mut strike: Strike<'_>, room: Room) -> Result<String> {
-    let (world, index) = (strike.world, strike.some_shard().await?.node);
+async fn fill(mut attempt: Attempt<'_>, room: Room) -> Result<String> {
+    let (world, index) = (attempt.world, attempt.some_shard().await?.node);
     let node = &world.redis_to_break()[index];
     let error = match room {
         Room::Memory => "OOM",
@@ -40,7 +31,7 @@ async fn fill(mut strike: Strike<'_>, room: Room) -> Result<String> {
         Room::Memory => node.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await?,
         Room::Disk => world.fill_disk(index).await?,
     }
-    strike
+    attempt
         .prove(async || {
             ensure!(refusals().await? != before, "no write was refused");
             Ok(format!("{} refuses writes with {error}", world.redis_name(index)))

@@ -8,57 +8,53 @@ use rsc::api::Condition;
 use rsc_testkit::retry;
 use tokio::time::sleep;
 
-use crate::bounds::{FLOW_PULSES, LEADERS_LOOK, SHARDS};
 use crate::check::reported_loss::awaits_health;
-use crate::history::{Harm, What, now};
-use crate::world::{Log, World};
+use crate::history::{Kind, LossScope, now};
+use crate::limits::{FLOW_TICKS, LEADER_CHECK_INTERVAL, SHARDS};
+use crate::world::{LiveHistory, World};
 
-/// Waits until nothing old is unread. With `reshards`, the harm may also reach shards that are yet to be made.
-pub(super) async fn prepare(world: &World, primary: usize, reshards: bool) -> Result<Harm> {
+/// Waits until every group has handled every record stored so far. With `reshards`, the loss may also reach shards that
+/// do not exist yet.
+pub(super) async fn prepare(world: &World, primary: usize, reshards: bool) -> Result<LossScope> {
     let since = now();
-    let caught_up = |Log { facts, .. }: &Log| {
+    let caught_up = |LiveHistory { index, .. }: &LiveHistory| {
         // What an earlier loss took will never be read.
-        let mut old = facts.records.iter().filter(|(id, it)| {
-            it.stored.is_some_and(|(mark, _)| mark.at < since) && !facts.was_exposed(**id)
+        let mut old = index.records.iter().filter(|(id, it)| {
+            it.stored.is_some_and(|(when, _)| when.at < since) && !index.was_exposed(**id)
         });
-        old.all(|(id, it)| {
-            facts
-                .stream_of(*id)
-                .into_iter()
-                .flat_map(|stream| facts.groups_of(stream))
-                .all(|group| it.first_done(group).is_some())
-        })
+        let groups = |id| index.stream_of(id).into_iter().flat_map(|stream| index.groups_of(stream));
+        old.all(|(id, it)| groups(*id).all(|group| it.first_done(group).is_some()))
     };
-    world.within(FLOW_PULSES, "every group to catch up", caught_up).await?;
+    world.within(FLOW_TICKS, "every group to catch up", caught_up).await?;
     let located = retry("the shards", || world.locate_shards()).await?;
     let shards = located.iter().filter(|it| it.node == primary).map(|it| it.shard).collect();
-    let streams = if reshards { world.log()?.facts.streams.len() } else { 0 };
+    let streams = if reshards { world.history()?.index.streams.len() } else { 0 };
     let possible = (0..streams).flat_map(|stream| (0..*SHARDS.end()).map(move |shard| (stream, shard)));
     let new_shards = possible.filter(|&shard| located.iter().all(|it| it.shard != shard)).collect();
-    Ok(Harm { since, shards, new_shards, ..Harm::default() })
+    Ok(LossScope { since, shards, new_shards, ..LossScope::default() })
 }
 
-/// Records the harm, does it, and waits for the repair, also if doing it failed halfway.
-pub(super) async fn suffer(
+/// Records the loss, runs `act` to cause it, and waits for the repair, even if `act` failed halfway.
+pub(super) async fn cause_loss(
     world: &World,
-    harm: Harm,
+    scope: LossScope,
     act: impl Future<Output = Result<String>>,
 ) -> Result<String> {
-    world.journal.record(What::Destroying(Box::new(harm)));
+    world.journal.record(Kind::LosingData(Box::new(scope)));
     let proof = act.await;
     world.heal().await?;
-    sleep(LEADERS_LOOK).await;
-    // A shard without its guard has no lag. If that lasts, the wait for rest finds it.
+    sleep(LEADER_CHECK_INTERVAL).await;
+    // The lag of a shard is unknown while its guard is missing. If that lasts, `settle` reports it.
     let rebuilt = retry("the repair", || async {
         ensure!(world.settle(false).await?.groups.iter().all(|it| it.lag.is_some()), "a lag is unknown");
         ensure!(world.admin().health().await?.r#loop == Condition::Up, "the leader's work fails");
         Ok(())
     });
     rebuilt.await?;
-    world.journal.record(What::Repaired);
+    world.journal.record(Kind::Repaired);
     let reported = retry("the loss to reach health", || async {
         world.settle(false).await?;
-        ensure!(!awaits_health(&world.log()?.facts), "health does not show it");
+        ensure!(!awaits_health(&world.history()?.index), "health does not show it");
         Ok(())
     });
     // If it never does, the checker says so.

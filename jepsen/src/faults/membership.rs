@@ -4,41 +4,21 @@ use anyhow::{Result, ensure};
 use rsc::api::{NodeChange, NodeRole};
 use rsc_testkit::retry;
 
-use super::strike::Aim;
-use super::{Fault, Strike, Timing};
+use super::attempt::{Attempt, TargetKind};
+use super::fault::faults;
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "transfer-leader",
-        about: "asks the leader to hand over to a follower",
-        timing: Timing::Mixed,
-        needs: &[],
-        inject: |strike| Box::pin(transfer(strike)),
-    },
-    Fault {
-        name: "add-node",
-        about: "adds a coordinator and makes it the leader; the heal removes it",
-        timing: Timing::Alone,
-        needs: &[],
-        inject: |strike| Box::pin(add(strike)),
-    },
-    Fault {
-        name: "remove-node",
-        about: "removes a coordinator; the heal adds it again, empty",
-        timing: Timing::Alone,
-        needs: &[],
-        inject: |strike| Box::pin(remove(strike)),
-    },
-    Fault {
-        name: "replace-node",
-        about: "gives a dead coordinator's seat to one at another address, and back",
-        timing: Timing::Alone,
-        needs: &[],
-        inject: |strike| Box::pin(replace(strike)),
-    },
-];
+faults! {
+    /// asks the leader to hand over to a follower
+    "transfer-leader": Mixed, needs [] => |attempt| transfer(attempt);
+    /// adds a coordinator and makes it the leader; the heal removes it
+    "add-node": Alone, needs [] => |attempt| add(attempt);
+    /// removes a coordinator; the heal adds it again, empty
+    "remove-node": Alone, needs [] => |attempt| remove(attempt);
+    /// gives a dead coordinator's seat to one at another address, and back
+    "replace-node": Alone, needs [] => |attempt| replace(attempt);
+}
 
-async fn until_it_votes<F: Future<Output = rsc::Result<NodeChange>>>(ask: impl Fn() -> F) -> Result<()> {
+async fn until_voter<F: Future<Output = rsc::Result<NodeChange>>>(ask: impl Fn() -> F) -> Result<()> {
     retry("the node's vote", || async {
         ensure!(ask().await?.role.is_some_and(|role| role != NodeRole::Learner), "it is catching up");
         Ok(())
@@ -46,37 +26,37 @@ async fn until_it_votes<F: Future<Output = rsc::Result<NodeChange>>>(ask: impl F
     .await
 }
 
-async fn make_leader(strike: &Strike<'_>, id: u64) -> Result<()> {
-    strike
+async fn make_leader(attempt: &Attempt<'_>, id: u64) -> Result<()> {
+    attempt
         .prove(async || {
-            strike.world.admin().transfer_leader(id).await?;
-            ensure!(strike.world.admin().cluster().await?.leader_id == Some(id), "another node leads");
+            attempt.world.admin().transfer_leader(id).await?;
+            ensure!(attempt.world.admin().cluster().await?.leader_id == Some(id), "another node leads");
             Ok(())
         })
         .await
 }
 
-async fn transfer(mut strike: Strike<'_>) -> Result<String> {
-    let heir = strike.aim(Aim::Follower)?[0].coordinator()?;
-    make_leader(&strike, heir.id()).await?;
-    Ok(format!("{} leads", heir.name()))
+async fn transfer(mut attempt: Attempt<'_>) -> Result<String> {
+    let successor = attempt.targets(TargetKind::Follower)?[0].coordinator()?;
+    make_leader(&attempt, successor.id()).await?;
+    Ok(format!("{} leads", successor.name()))
 }
 
-async fn add(strike: Strike<'_>) -> Result<String> {
-    let world = strike.world;
-    world.change_roster().await?;
-    let id = world.nodes().len() as u64 + 1 + u64::from(strike.number);
-    let url = world.start_guest(id).await?.url();
-    until_it_votes(|| world.admin().add_node(id, &url)).await?;
-    make_leader(&strike, id).await?;
+async fn add(attempt: Attempt<'_>) -> Result<String> {
+    let world = attempt.world;
+    world.begin_membership_change().await?;
+    let id = world.nodes().len() as u64 + 1 + u64::from(attempt.number);
+    let url = world.start_extra_node(id).await?.url();
+    until_voter(|| world.admin().add_node(id, &url)).await?;
+    make_leader(&attempt, id).await?;
     Ok(format!("node {id} joined, and leads"))
 }
 
-async fn remove(mut strike: Strike<'_>) -> Result<String> {
-    let (world, target) = (strike.world, strike.leader_or_follower()?);
+async fn remove(mut attempt: Attempt<'_>) -> Result<String> {
+    let (world, target) = (attempt.world, attempt.leader_or_follower()?);
     let node = target.coordinator()?;
-    world.change_roster().await?;
-    world.note_end(&target);
+    world.begin_membership_change().await?;
+    world.expect_exit(&target);
     let left = async {
         retry("the removal", || world.admin().remove_node(node.id())).await?;
         node.wait().await?;
@@ -87,12 +67,12 @@ async fn remove(mut strike: Strike<'_>) -> Result<String> {
     world.wipe(&target).and(left)
 }
 
-async fn replace(mut strike: Strike<'_>) -> Result<String> {
-    let (world, target) = (strike.world, strike.leader_or_follower()?);
+async fn replace(mut attempt: Attempt<'_>) -> Result<String> {
+    let (world, target) = (attempt.world, attempt.leader_or_follower()?);
     let id = target.coordinator()?.id();
-    world.change_roster().await?;
+    world.begin_membership_change().await?;
     world.wipe(&target)?;
-    let url = world.start_guest(id).await?.url();
-    until_it_votes(|| world.admin().replace_node(id, &url)).await?;
+    let url = world.start_extra_node(id).await?.url();
+    until_voter(|| world.admin().replace_node(id, &url)).await?;
     Ok(format!("{} is gone, and its seat votes from {url}", target.name()))
 }

@@ -2,18 +2,16 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Fault, Need, Strike, Timing};
+use super::attempt::Attempt;
+use super::fault::faults;
 
-pub(super) const FAULTS: &[Fault] = &[Fault {
-    name: "migrate-slot",
-    about: "moves a shard's slot, and leaves its keys split for a while",
-    timing: Timing::Mixed,
-    needs: &[Need::Records, Need::WholeRedis, Need::Cluster],
-    inject: |mut strike| Box::pin(async move { split_slot(&mut strike).await }),
-}];
+faults! {
+    /// moves a shard's slot, and leaves its keys split for a while
+    "migrate-slot": Mixed, needs [Records, WholeRedis, Cluster] => |mut attempt| split_slot(&mut attempt);
+}
 
-pub(super) async fn split_slot(strike: &mut Strike<'_>) -> Result<String> {
-    let (world, shard) = (strike.world, strike.some_shard().await?);
+pub(super) async fn split_slot(attempt: &mut Attempt<'_>) -> Result<String> {
+    let (world, shard) = (attempt.world, attempt.some_shard().await?);
     let (nodes, slot) = (world.redis.nodes(), shard.slot.to_string());
     let mut others = Vec::new();
     for (index, node) in nodes.iter().enumerate() {
@@ -21,10 +19,10 @@ pub(super) async fn split_slot(strike: &mut Strike<'_>) -> Result<String> {
             others.push(index);
         }
     }
-    let to = strike.one_of(others)?;
+    let to = attempt.one_of(others)?;
     let count = async |node: usize| nodes[node].call::<u64>(&["CLUSTER", "COUNTKEYSINSLOT", &slot]).await;
     let all = count(shard.node).await?.to_string();
-    let key = strike
+    let key = attempt
         .one_of(nodes[shard.node].call::<Vec<String>>(&["CLUSTER", "GETKEYSINSLOT", &slot, &all]).await?)?;
     world.begin_migration(shard.slot, to).await?;
     world.redis.cluster()?.migrate_keys(shard.slot, to, &[&key]).await?;

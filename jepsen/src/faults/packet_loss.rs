@@ -2,25 +2,23 @@
 
 use anyhow::Result;
 
-use super::strike::{from_any, machines};
-use super::{Fault, Need, Strike, Timing};
-use crate::bounds::LOSS_PERCENT;
+use super::attempt::Attempt;
+use super::fault::faults;
+use super::firewall::{from_any, machines};
+use crate::limits::LOSS_PERCENT;
 
-pub(super) const FAULTS: &[Fault] = &[Fault {
-    name: "packet-loss",
-    about: "drops a random share of the packets to and from every coordinator and client",
-    timing: Timing::Mixed,
-    needs: &[Need::Root],
-    inject: |strike| Box::pin(lose(strike)),
-}];
+faults! {
+    /// drops a random share of the packets to and from every coordinator and client
+    "packet-loss": Mixed, needs [Root] => |attempt| lose(attempt);
+}
 
-async fn lose(mut strike: Strike<'_>) -> Result<String> {
-    let (world, percent) = (strike.world, strike.rng.u32(LOSS_PERCENT));
+async fn lose(mut attempt: Attempt<'_>) -> Result<String> {
+    let (world, percent) = (attempt.world, attempt.rng.u32(LOSS_PERCENT));
     let ours = machines(&[world.nodes(), world.clients(|_| true)].concat());
     let everyone = [&ours[..], &world.redis_machines].concat();
     let lossy = |from| format!("{} numgen random mod 100 < {percent}", from_any(from));
     let to_ours = ours.iter().map(|machine| (machine.clone(), lossy(&everyone)));
     let to_redis = world.redis_machines.iter().map(|machine| (machine.clone(), lossy(&ours)));
-    let dropped = strike.drop_packets(to_ours.chain(to_redis).collect()).await?;
+    let dropped = attempt.drop_packets(to_ours.chain(to_redis).collect()).await?;
     Ok(format!("{percent} % loss: {dropped} packets dropped"))
 }

@@ -2,69 +2,50 @@
 
 use anyhow::Result;
 
-use super::strike::{between, from_any, machines, names};
-use super::{Fault, Need, Strike, Timing};
+use super::attempt::{Attempt, names};
+use super::fault::faults;
+use super::firewall::{between, from_any, machines};
 use crate::world::Target;
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "partition-minority",
-        about: "leaves the leader in a minority",
-        timing: Timing::Mixed,
-        needs: &[Need::Root],
-        inject: |strike| Box::pin(minority(strike)),
-    },
-    Fault {
-        name: "partition-majority",
-        about: "leaves the leader in a bare majority",
-        timing: Timing::Mixed,
-        needs: &[Need::Root],
-        inject: |strike| Box::pin(majority(strike)),
-    },
-    Fault {
-        name: "partition-bridge",
-        about: "splits the nodes into two sides that only one follower joins",
-        timing: Timing::Mixed,
-        needs: &[Need::Root],
-        inject: |strike| Box::pin(bridge(strike)),
-    },
-    Fault {
-        name: "partition-one-way",
-        about: "lets a node call the others but not be called, or the reverse",
-        timing: Timing::Mixed,
-        needs: &[Need::Root],
-        inject: |strike| Box::pin(one_way(strike)),
-    },
-];
+faults! {
+    /// leaves the leader in a minority
+    "partition-minority": Mixed, needs [Root] => |attempt| minority(attempt);
+    /// leaves the leader in a bare majority
+    "partition-majority": Mixed, needs [Root] => |attempt| majority(attempt);
+    /// splits the nodes into two sides that only one follower joins
+    "partition-bridge": Mixed, needs [Root] => |attempt| bridge(attempt);
+    /// lets a node call the others but not be called, or the reverse
+    "partition-one-way": Mixed, needs [Root] => |attempt| one_way(attempt);
+}
 
-async fn split(strike: &Strike<'_>, one: &[Target<'_>], other: &[Target<'_>]) -> Result<String> {
-    let dropped = strike.drop_packets(between(&machines(one), &machines(other))).await?;
+async fn split(attempt: &Attempt<'_>, one: &[Target<'_>], other: &[Target<'_>]) -> Result<String> {
+    let dropped = attempt.drop_packets(between(&machines(one), &machines(other))).await?;
     Ok(format!("{} | {}: {dropped} packets dropped", names(one), names(other)))
 }
 
-async fn minority(mut strike: Strike<'_>) -> Result<String> {
-    let nodes = strike.nodes();
+async fn minority(mut attempt: Attempt<'_>) -> Result<String> {
+    let nodes = attempt.nodes();
     let (few, many) = nodes.split_at(nodes.len() / 2);
-    Ok(split(&strike, few, many).await? + &strike.succession(&many[0]).await?)
+    Ok(split(&attempt, few, many).await? + &attempt.wait_for_new_leader(&many[0]).await?)
 }
 
-async fn majority(mut strike: Strike<'_>) -> Result<String> {
-    let nodes = strike.nodes();
+async fn majority(mut attempt: Attempt<'_>) -> Result<String> {
+    let nodes = attempt.nodes();
     let (many, few) = nodes.split_at(nodes.len() / 2 + 1);
-    split(&strike, many, few).await
+    split(&attempt, many, few).await
 }
 
-async fn bridge(mut strike: Strike<'_>) -> Result<String> {
-    let nodes = strike.nodes();
+async fn bridge(mut attempt: Attempt<'_>) -> Result<String> {
+    let nodes = attempt.nodes();
     let middle = nodes.len() / 2;
-    split(&strike, &nodes[..middle], &nodes[middle + 1..]).await
+    split(&attempt, &nodes[..middle], &nodes[middle + 1..]).await
 }
 
 /// TCP needs packets both ways, so one way means connections: those to the callees' port are dropped.
-async fn one_way(mut strike: Strike<'_>) -> Result<String> {
-    let mut nodes = strike.nodes();
-    let odd = vec![nodes.remove(strike.rng.usize(..2))];
-    let (callers, callees) = if strike.rng.bool() { (odd, nodes) } else { (nodes, odd) };
+async fn one_way(mut attempt: Attempt<'_>) -> Result<String> {
+    let mut nodes = attempt.nodes();
+    let isolated = vec![nodes.remove(attempt.rng.usize(..2))];
+    let (callers, callees) = if attempt.rng.bool() { (isolated, nodes) } else { (nodes, isolated) };
     let from = from_any(&machines(&callers));
     let rules = callees.iter().filter_map(|callee| match callee {
         Target::Coordinator(node, _) => {
@@ -72,6 +53,6 @@ async fn one_way(mut strike: Strike<'_>) -> Result<String> {
         }
         Target::Client(_) => None,
     });
-    let dropped = strike.drop_packets(rules.collect()).await?;
+    let dropped = attempt.drop_packets(rules.collect()).await?;
     Ok(format!("{} cannot call {}: {dropped} packets dropped", names(&callers), names(&callees)))
 }

@@ -2,21 +2,21 @@
 
 use anyhow::Result;
 
-use super::{Fault, Strike, Timing};
+use super::attempt::Attempt;
+use super::fault::faults;
 
-pub(super) const FAULTS: &[Fault] = &[Fault {
-    name: "stop-leader",
-    about: "shuts the leader down gracefully",
-    timing: Timing::Mixed,
-    needs: &[],
-    inject: |strike| Box::pin(stop(strike)),
-}];
+faults! {
+    /// shuts the leader down gracefully
+    "stop-leader": Mixed, needs [] => |attempt| stop(attempt);
+}
 
-async fn stop(mut strike: Strike<'_>) -> Result<String> {
-    let nodes = strike.nodes();
+async fn stop(mut attempt: Attempt<'_>) -> Result<String> {
+    let nodes = attempt.nodes();
     // Beside a fault that freezes it, it would never exit.
-    tokio::time::timeout(strike.patience, strike.world.terminate(&nodes[0])).await.inspect_err(|_| {
-        drop(strike.world.kill(&nodes[0]));
-    })??;
-    Ok(format!("{} exited{}", nodes[0].name(), strike.succession(&nodes[1]).await?))
+    tokio::time::timeout(attempt.proof_timeout, attempt.world.terminate(&nodes[0])).await.inspect_err(
+        |_| {
+            drop(attempt.world.kill(&nodes[0]));
+        },
+    )??;
+    Ok(format!("{} exited{}", nodes[0].name(), attempt.wait_for_new_leader(&nodes[1]).await?))
 }

@@ -4,45 +4,41 @@
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use rsc::api::Change;
 use rsc_testkit::retry;
 
-use super::reshard::{another_count, published, some_stream};
-use super::{Fault, Need, Strike, Timing};
+use super::attempt::Attempt;
+use super::fault::faults;
+use super::reshard::{another_count, scale_and_wait, some_stream};
 use crate::history::Role;
 
-pub(super) const FAULTS: &[Fault] = &[Fault {
-    name: "restore",
-    about: "wipes every coordinator, and restores a backup from before a reshard",
-    timing: Timing::Alone,
-    needs: &[Need::Records],
-    inject: |strike| Box::pin(restore(strike)),
-}];
+faults! {
+    /// wipes every coordinator, and restores a backup from before a reshard
+    "restore": Alone, needs [Records] => |attempt| restore(attempt);
+}
 
-async fn restore(mut strike: Strike<'_>) -> Result<String> {
-    let world = strike.world;
-    world.change_roster().await?;
+async fn restore(mut attempt: Attempt<'_>) -> Result<String> {
+    let world = attempt.world;
+    world.begin_membership_change().await?;
     let operators = world.clients(|role| *role == Role::Metadata);
     try_join_all(operators.iter().map(|operator| world.terminate(operator))).await?;
-    let restored = lose_and_restore(&mut strike).await;
+    let restored = lose_and_restore(&mut attempt).await;
     for operator in &operators {
         world.start_client(operator.name(), Role::Metadata).await?;
     }
     restored
 }
 
-async fn lose_and_restore(strike: &mut Strike<'_>) -> Result<String> {
-    let (world, stream) = (strike.world, some_stream(strike)?);
+async fn lose_and_restore(attempt: &mut Attempt<'_>) -> Result<String> {
+    let (world, stream) = (attempt.world, some_stream(attempt)?);
     let (backup, file) = (retry("a backup", || world.admin().backup()).await?, world.scratch("backup"));
     std::fs::write(&file, serde_json::to_vec(&backup)?)?;
-    let before = strike.prove(async || Ok(world.admin().stream(&stream).await?)).await?;
-    let count = another_count(strike, &before)?;
-    strike.prove(async || Ok(world.admin().scale(&stream, count, Change::default()).await?)).await?;
-    published(strike, &before, "went").await?;
+    let before = attempt.prove(async || Ok(world.admin().stream(&stream).await?)).await?;
+    let count = another_count(attempt, &before)?;
+    scale_and_wait(attempt, &before, count).await?;
 
-    let nodes = strike.nodes();
+    let nodes = attempt.nodes();
     nodes.iter().try_for_each(|node| world.wipe(node))?;
-    let first = strike.one_of(nodes)?.coordinator()?;
+    let first = attempt.one_of(nodes)?.coordinator()?;
     // A busy machine can make Redis miss the restore's deadline. The runbook says to empty the directory and repeat.
     retry("the restore", || async {
         if first.data_dir().exists() {
@@ -62,7 +58,7 @@ async fn lose_and_restore(strike: &mut Strike<'_>) -> Result<String> {
     world.coordinators.leader().await?;
     world.reconnect().await?;
     world.clients(|_| true).iter().try_for_each(|client| world.kill(client))?;
-    let id = strike.prove(async || Ok(world.admin().cluster().await?.cluster_id)).await?;
+    let id = attempt.prove(async || Ok(world.admin().cluster().await?.cluster_id)).await?;
     ensure!(id.is_some_and(|id| id != backup.cluster_id), "the cluster has its old id");
     Ok(format!("{} founded a new cluster from a backup older than {stream}'s reshard", first.name()))
 }

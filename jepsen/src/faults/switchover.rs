@@ -9,75 +9,57 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
-use super::incident::{prepare, suffer};
-use super::strike::from_any;
-use super::{Fault, Need, Strike, Timing, freeze_redis, reshard};
-use crate::bounds::{MID_SWITCHOVER_MS, SENTINELS, TWO_PRIMARIES};
-use crate::history::{Harm, What};
-use crate::world::{Deployment, Succession, World};
+use super::attempt::Attempt;
+use super::fault::faults;
+use super::firewall::from_any;
+use super::incident::{cause_loss, prepare};
+use super::{freeze_redis, reshard};
+use crate::history::{Kind, LossScope};
+use crate::limits::{MID_SWITCHOVER_MS, SENTINELS, TWO_PRIMARIES};
+use crate::world::{Deployment, Promotion, World};
 
-pub(super) const FAULTS: &[Fault] = &[
-    Fault {
-        name: "cluster-failover",
-        about: "has a Redis primary hand over to a replica, with CLUSTER FAILOVER",
-        timing: Timing::Mixed,
-        needs: &[Need::Records, Need::WholeRedis, Need::Cluster],
-        inject: |mut strike| Box::pin(async move { hand_over(&mut strike).await }),
-    },
-    Fault {
-        name: "force-failover",
-        about: "promotes a replica of a running primary, with CLUSTER FAILOVER FORCE",
-        timing: Timing::Switchover,
-        needs: &[Need::Records, Need::WholeRedis, Need::Cluster],
-        inject: |strike| Box::pin(switch(strike, Beside::Nothing)),
-    },
-    Fault {
-        name: "sentinel-failover",
-        about: "promotes a replica of a running primary, with SENTINEL FAILOVER",
-        timing: Timing::Switchover,
-        needs: &[Need::Records, Need::WholeRedis, Need::Sentinel],
-        inject: |strike| Box::pin(switch(strike, Beside::Nothing)),
-    },
-    Fault {
-        name: "switchover-in-reshard",
-        about: "promotes a replica of a running primary while a stream is resharded",
-        timing: Timing::Switchover,
-        needs: &[Need::Records, Need::WholeRedis],
-        inject: |strike| Box::pin(switch(strike, Beside::Reshard)),
-    },
-    Fault {
-        name: "replace-frozen-primary",
-        about: "stops a Redis primary, promotes a replica, and lets the old primary go on",
-        timing: Timing::Switchover,
-        needs: &[Need::Records, Need::WholeRedis],
-        inject: |strike| Box::pin(switch(strike, Beside::Freeze)),
-    },
-];
+faults! {
+    /// has a Redis primary hand over to a replica, with CLUSTER FAILOVER
+    "cluster-failover": Mixed, needs [Records, WholeRedis, Cluster]
+        => |mut attempt| hand_over(&mut attempt);
+    /// promotes a replica of a running primary, with CLUSTER FAILOVER FORCE
+    "force-failover": Switchover, needs [Records, WholeRedis, Cluster]
+        => |attempt| switch(attempt, With::Nothing);
+    /// promotes a replica of a running primary, with SENTINEL FAILOVER
+    "sentinel-failover": Switchover, needs [Records, WholeRedis, Sentinel]
+        => |attempt| switch(attempt, With::Nothing);
+    /// promotes a replica of a running primary while a stream is resharded
+    "switchover-in-reshard": Switchover, needs [Records, WholeRedis]
+        => |attempt| switch(attempt, With::Reshard);
+    /// stops a Redis primary, promotes a replica, and lets the old primary go on
+    "replace-frozen-primary": Switchover, needs [Records, WholeRedis]
+        => |attempt| switch(attempt, With::Freeze);
+}
 
 #[derive(PartialEq)]
-enum Beside {
+enum With {
     Nothing,
     Reshard,
     Freeze,
 }
 
 /// A primary that producers write to, and a replica that can take its place.
-async fn choose(strike: &mut Strike<'_>) -> Result<Succession> {
-    let world = strike.world;
-    let possible = strike.prove(async || {
+async fn choose(attempt: &mut Attempt<'_>) -> Result<Promotion> {
+    let world = attempt.world;
+    let possible = attempt.prove(async || {
         let mut possible = Vec::new();
         for shard in world.locate_shards().await?.iter().filter(|shard| shard.current) {
             let replicas = world.replicas_of(shard.node).await?.into_iter();
-            possible.extend(replicas.map(|replica| Succession { primary: shard.node, replica }));
+            possible.extend(replicas.map(|replica| Promotion { primary: shard.node, replica }));
         }
         possible.retain(|&next| world.may_elect(next));
         ensure!(!possible.is_empty(), "every primary has failed over too recently");
         Ok(possible)
     });
     let possible = possible.await?;
-    let next = strike.one_of(possible)?;
+    let next = attempt.one_of(possible)?;
     if world.redis.cluster().is_ok() {
-        strike.prove(async || world.ensure_known(next).await).await?;
+        attempt.prove(async || world.ensure_known(next).await).await?;
     }
     Ok(next)
 }
@@ -86,17 +68,17 @@ fn proof(world: &World, primary: usize, successor: usize) -> String {
     format!("{} took the place of {}", world.redis_name(successor), world.redis_name(primary))
 }
 
-pub(super) async fn hand_over(strike: &mut Strike<'_>) -> Result<String> {
-    let (world, next) = (strike.world, choose(strike).await?);
-    world.journal.record(What::Switching);
+pub(super) async fn hand_over(attempt: &mut Attempt<'_>) -> Result<String> {
+    let (world, next) = (attempt.world, choose(attempt).await?);
+    world.journal.record(Kind::Switching);
     world.elect(next, &[]).await?;
     Ok(proof(world, next.primary, next.replica))
 }
 
 /// Keeps the new primary's messages on the Cluster bus from the old one and its other replicas. They then learn of
 /// the failover from a third node, within about a second in place of a millisecond. Replication is untouched.
-async fn delay_the_news(strike: &Strike<'_>, next: Succession) -> Result<()> {
-    let (world, nodes) = (strike.world, strike.world.redis.nodes());
+async fn delay_gossip(attempt: &Attempt<'_>, next: Promotion) -> Result<()> {
+    let (world, nodes) = (attempt.world, attempt.world.redis.nodes());
     let port = |node: usize| nodes[node].address().port();
     let from = from_any(&world.redis_machines[next.replica..=next.replica]);
     let others = world.replicas_of(next.primary).await?.into_iter().filter(|&it| it != next.replica);
@@ -107,18 +89,18 @@ async fn delay_the_news(strike: &Strike<'_>, next: Succession) -> Result<()> {
     Ok(())
 }
 
-async fn switch(mut strike: Strike<'_>, beside: Beside) -> Result<String> {
-    let (world, next) = (strike.world, choose(&mut strike).await?);
-    let harm = Harm { planned: true, ..prepare(world, next.primary, beside == Beside::Reshard).await? };
-    let (sentinel, delay) = (strike.rng.usize(..SENTINELS), strike.rng.u64(MID_SWITCHOVER_MS));
+async fn switch(mut attempt: Attempt<'_>, beside: With) -> Result<String> {
+    let (world, next) = (attempt.world, choose(&mut attempt).await?);
+    let scope = LossScope { planned: true, ..prepare(world, next.primary, beside == With::Reshard).await? };
+    let (sentinel, delay) = (attempt.rng.usize(..SENTINELS), attempt.rng.u64(MID_SWITCHOVER_MS));
     if world.has_namespaces() && world.redis.cluster().is_ok() {
-        delay_the_news(&strike, next).await?;
+        delay_gossip(&attempt, next).await?;
     }
     let old = &world.redis_to_break()[next.primary];
-    suffer(world, harm, async {
-        world.journal.record(What::Switching);
-        if beside == Beside::Freeze {
-            freeze_redis::freeze(&strike, next.primary).await?;
+    cause_loss(world, scope, async {
+        world.journal.record(Kind::Switching);
+        if beside == With::Freeze {
+            freeze_redis::freeze(&attempt, next.primary).await?;
         }
         let promote = async {
             match &world.redis {
@@ -127,11 +109,11 @@ async fn switch(mut strike: Strike<'_>, beside: Beside) -> Result<String> {
             }
         };
         let rescale = async {
-            if beside != Beside::Reshard {
+            if beside != With::Reshard {
                 return Ok(String::new());
             }
             sleep(Duration::from_millis(delay)).await;
-            reshard::begin(&mut strike).await.map(|began| format!(", while {began}"))
+            reshard::begin(&mut attempt).await.map(|began| format!(", while {began}"))
         };
         let (successor, rescaled) = tokio::join!(promote, rescale);
         old.thaw();

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Call, Drill, Grant, Place, RecordId, Reply, What};
+use super::event::{Call, Drill, Event, Grant, Kind, Place, RecordId, Reply};
 
 impl Display for RecordId {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -36,35 +36,35 @@ impl Display for Drill {
     }
 }
 
-impl super::Event {
+impl Event {
     /// What its author did or saw.
     pub(crate) fn describe(&self) -> String {
         let own = |seq: &u64| RecordId(self.by, *seq);
-        match &self.what {
-            What::Stream { name, .. } => format!("creates the stream {name}"),
-            What::Group { stream, name } => format!("creates the group {stream}/{name}"),
-            What::Started { process, name, .. } => format!("starts {name} as process {process}"),
-            What::Stopped { process } => format!("sees process {process} gone"),
-            What::Crashed { name, log } => format!("finds that {name} ended by itself:\n{log}"),
-            What::Send { seq, key } => format!("sends {} with key {key}", own(seq)),
-            What::Stored { seq, place } => format!("hears that {} is stored as {place}", own(seq)),
-            What::NotStored { seq, cause } => format!("hears that {} is not stored: {cause}", own(seq)),
-            What::MaybeStored { seq, cause } => format!("hears that {} may be stored: {cause}", own(seq)),
-            What::Assigned { grant, generation } => format!("gets {grant}, generation {generation}"),
-            What::Revoked { grant } => format!("hands over {grant}"),
-            What::Lost { grant } => format!("loses {grant}"),
-            What::Begin { record, grant, id } => format!("is handed {record} as {id} from {grant}"),
-            What::Done { record, grant } => format!("acknowledges {record} from {grant}"),
-            What::Failed { record } => format!("fails {record}"),
-            What::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),
-            What::DataLoss { report, .. } => format!("is told: {report}"),
-            What::Erred { cause, .. } => format!("gets the error: {cause}"),
-            What::Destroying(harm) if harm.planned => "lets Redis discard unconfirmed writes".into(),
-            What::Destroying(harm) => format!("makes Redis lose data of {} shards", harm.shards.len()),
-            What::Switching => "orders a switchover".into(),
-            What::Repaired => "finds the loss repaired".into(),
-            What::ClockJumped { seconds } => format!("finds its clock {seconds:+} s off"),
-            What::Call { op, name, call, node } => {
+        match &self.kind {
+            Kind::Stream { name, .. } => format!("creates the stream {name}"),
+            Kind::Group { stream, name } => format!("creates the group {stream}/{name}"),
+            Kind::Started { process, name, .. } => format!("starts {name} as process {process}"),
+            Kind::Stopped { process } => format!("sees process {process} gone"),
+            Kind::Crashed { name, log } => format!("finds that {name} ended by itself:\n{log}"),
+            Kind::Send { seq, key } => format!("sends {} with key {key}", own(seq)),
+            Kind::Stored { seq, place } => format!("hears that {} is stored as {place}", own(seq)),
+            Kind::NotStored { seq, cause } => format!("hears that {} is not stored: {cause}", own(seq)),
+            Kind::MaybeStored { seq, cause } => format!("hears that {} may be stored: {cause}", own(seq)),
+            Kind::Assigned { grant, generation } => format!("gets {grant}, generation {generation}"),
+            Kind::Revoked { grant } => format!("hands over {grant}"),
+            Kind::Lost { grant } => format!("loses {grant}"),
+            Kind::Begin { record, grant, id } => format!("is handed {record} as {id} from {grant}"),
+            Kind::Done { record, grant } => format!("acknowledges {record} from {grant}"),
+            Kind::Failed { record } => format!("fails {record}"),
+            Kind::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),
+            Kind::DataLoss { report, .. } => format!("is told: {report}"),
+            Kind::Erred { cause, .. } => format!("gets the error: {cause}"),
+            Kind::LosingData(scope) if scope.planned => "lets Redis discard unconfirmed writes".into(),
+            Kind::LosingData(scope) => format!("makes Redis lose data of {} shards", scope.shards.len()),
+            Kind::Switching => "orders a switchover".into(),
+            Kind::Repaired => "finds the loss repaired".into(),
+            Kind::ClockJumped { seconds } => format!("finds its clock {seconds:+} s off"),
+            Kind::Call { op, name, call, node } => {
                 let node = node.map_or("any node".into(), |node| format!("node {node}"));
                 match call {
                     Call::Create(value) => format!("call {op}: asks {node} to create name {name} as {value}"),
@@ -72,29 +72,29 @@ impl super::Event {
                     Call::Read => format!("call {op}: asks {node} to read name {name}"),
                 }
             }
-            What::Return { op, reply } => match reply {
+            Kind::Return { op, reply } => match reply {
                 Reply::Value(value) => format!("call {op}: succeeds with {value}"),
                 Reply::Absent => format!("call {op}: hears that it does not exist"),
                 Reply::Exists => format!("call {op}: hears that it exists"),
                 Reply::Unknown(cause) => format!("call {op}: has no outcome: {cause}"),
             },
-            What::Store(what) => what.to_string(),
-            What::Peer { site, did } => format!("at site {site}, {did}"),
-            What::Struck { fault, .. } => format!("begins {fault}"),
-            What::Held { proof, .. } => format!("sees the fault hold: {proof}"),
-            What::Missed { why, .. } => format!("sees the fault miss: {why}"),
-            What::Healed => "has undone every fault".into(),
-            What::Pulse => "finds the machine responsive".into(),
-            What::DrillBegan(drill) => format!("begins a drill: {drill}"),
-            What::ExpectFlow => "expects new records to get through".into(),
-            What::HandoversResume => "lets the handovers finish".into(),
-            What::DrillEnded => "ends the drill".into(),
-            What::DrillSpoiled => "finds that the drill was disturbed".into(),
-            What::Settled { .. } => "takes its last look at the cluster".into(),
-            What::Found { place, record: Some(record), .. } => format!("finds {record} in Redis as {place}"),
-            What::Found { place, record: None, .. } => format!("finds a foreign entry in Redis as {place}"),
-            What::Listed { .. } => "has listed all that Redis holds of the stream".into(),
-            What::Aborted { why } => format!("gives up: {why}"),
+            Kind::Store(kind) => kind.to_string(),
+            Kind::Peer { dataset, did } => format!("at site {dataset}, {did}"),
+            Kind::Injected { fault, .. } => format!("begins {fault}"),
+            Kind::Held { proof, .. } => format!("sees the fault hold: {proof}"),
+            Kind::Missed { why, .. } => format!("sees the fault miss: {why}"),
+            Kind::Healed => "has undone every fault".into(),
+            Kind::Tick => "finds the machine responsive".into(),
+            Kind::DrillBegan(drill) => format!("begins a drill: {drill}"),
+            Kind::ExpectFlow => "expects new records to get through".into(),
+            Kind::HandoversResume => "lets the handovers finish".into(),
+            Kind::DrillEnded => "ends the drill".into(),
+            Kind::DrillSpoiled => "finds that the drill was disturbed".into(),
+            Kind::Settled { .. } => "takes its last look at the cluster".into(),
+            Kind::Found { place, record: Some(record), .. } => format!("finds {record} in Redis as {place}"),
+            Kind::Found { place, record: None, .. } => format!("finds a foreign entry in Redis as {place}"),
+            Kind::Listed { .. } => "has listed all that Redis holds of the stream".into(),
+            Kind::Aborted { why } => format!("gives up: {why}"),
         }
     }
 }

@@ -3,195 +3,107 @@
 use rsc::EntryId;
 use serde::{Deserialize, Serialize};
 
-/// Microseconds on the machine's monotonic clock, which every process shares and no fault moves.
-pub(crate) type Time = u64;
-
-/// One life of one client. A restarted client has a new number.
-pub(crate) type ProcessId = u32;
-
-/// The author of what the harness itself records.
-pub(crate) const HARNESS: ProcessId = 0;
+use super::event_store::StoreOp;
+use super::ids::{ProcessId, Time};
+use super::peer::Peer;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {
     pub(crate) at: Time,
     pub(crate) by: ProcessId,
     #[serde(rename = "is")]
-    pub(crate) what: What,
+    pub(crate) kind: Kind,
 }
 
 /// An intent is recorded before the act and an outcome after it, so an intent alone means "unknown".
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum What {
-    // The cast.
-    Stream {
-        name: String,
-        trims: bool,
-    },
-    Group {
-        stream: String,
-        name: String,
-    },
-    Started {
-        process: ProcessId,
-        name: String,
-        role: Box<Role>,
-    },
+#[rustfmt::skip]
+pub(crate) enum Kind {
+    // Streams, groups and processes.
+    Stream { name: String, trims: bool },
+    Group { stream: String, name: String },
+    Started { process: ProcessId, name: String, role: Box<Role> },
     /// The harness killed the process, or saw it leave.
-    Stopped {
-        process: ProcessId,
-    },
+    Stopped { process: ProcessId },
     /// A process ended that nobody had asked to.
-    Crashed {
-        name: String,
-        log: String,
-    },
+    Crashed { name: String, log: String },
 
     // Producers.
-    Send {
-        seq: u64,
-        key: u32,
-    },
-    Stored {
-        seq: u64,
-        place: Place,
-    },
-    NotStored {
-        seq: u64,
-        cause: String,
-    },
-    MaybeStored {
-        seq: u64,
-        cause: String,
-    },
+    Send { seq: u64, key: u32 },
+    Stored { seq: u64, place: Place },
+    NotStored { seq: u64, cause: String },
+    MaybeStored { seq: u64, cause: String },
 
     // Consumers.
-    Assigned {
-        grant: Grant,
-        generation: u64,
-    },
-    Revoked {
-        grant: Grant,
-    },
-    Lost {
-        grant: Grant,
-    },
-    Begin {
-        record: RecordId,
-        grant: Grant,
-        id: EntryId,
-    },
+    Assigned { grant: Grant, generation: u64 },
+    Revoked { grant: Grant },
+    Lost { grant: Grant },
+    Begin { record: RecordId, grant: Grant, id: EntryId },
     /// The handler has succeeded, and is about to acknowledge.
-    Done {
-        record: RecordId,
-        grant: Grant,
-    },
-    Failed {
-        record: RecordId,
-    },
+    Done { record: RecordId, grant: Grant },
+    Failed { record: RecordId },
     /// Redis confirmed the acknowledgement that was made just after `asked`.
-    Committed {
-        record: RecordId,
-        grant: Grant,
-        asked: Time,
-    },
+    Committed { record: RecordId, grant: Grant, asked: Time },
 
     // Any client.
-    DataLoss {
-        report: String,
-        #[serde(default)]
-        shard: Option<u32>,
-    },
+    DataLoss { report: String, #[serde(default)] shard: Option<u32> },
     /// The SDK gave a consumer an error: for a commit under `grant`, or else as the end of its run.
-    Erred {
-        cause: String,
-        grant: Option<Grant>,
-    },
+    Erred { cause: String, grant: Option<Grant> },
     /// The wall clock is now this far ahead of the true one.
-    ClockJumped {
-        seconds: i64,
-    },
+    ClockJumped { seconds: i64 },
 
     // Metadata. `node` is the only coordinator asked, if there is one.
-    Call {
-        op: u64,
-        name: u64,
-        call: Call,
-        node: Option<u64>,
-    },
-    Return {
-        op: u64,
-        reply: Reply,
-    },
+    Call { op: u64, name: u64, call: Call, node: Option<u64> },
+    Return { op: u64, reply: Reply },
 
     /// The event store.
-    Store(super::Stored),
+    Store(StoreOp),
 
     // The toolkit.
-    Peer {
-        site: usize,
-        did: super::Peer,
-    },
+    Peer { #[serde(rename = "site")] dataset: usize, did: Peer },
 
-    // Faults. `strike` numbers the attempts.
-    Struck {
-        strike: u32,
-        fault: String,
-    },
-    Held {
-        strike: u32,
-        proof: String,
-    },
-    Missed {
-        strike: u32,
-        why: String,
-    },
+    // Faults. `attempt` numbers the tries.
+    #[serde(rename = "struck")]
+    Injected { #[serde(rename = "strike")] attempt: u32, fault: String },
+    Held { #[serde(rename = "strike")] attempt: u32, proof: String },
+    Missed { #[serde(rename = "strike")] attempt: u32, why: String },
     /// Every fault has been undone.
     Healed,
-    /// A running Redis primary is about to be replaced. That lasts until the next [`What::Healed`].
+    /// A running Redis primary is about to be replaced. That lasts until the next [`Kind::Healed`].
     Switching,
     /// Redis is about to lose data on purpose.
-    Destroying(Box<Harm>),
+    #[serde(rename = "destroying")]
+    LosingData(Box<LossScope>),
     /// The coordinators say that they have repaired what Redis last lost.
     Repaired,
 
     // Observations.
-    /// The machine kept up for one more [`PULSE`](crate::bounds::PULSE).
-    Pulse,
-    /// From here to [`What::DrillEnded`], nothing disturbs the cluster but the drill.
+    /// The machine kept up for one more [`TICK`](crate::limits::TICK).
+    #[serde(rename = "pulse")]
+    Tick,
+    /// From here to [`Kind::DrillEnded`], nothing disturbs the cluster but the drill.
     DrillBegan(Box<Drill>),
     /// Records sent from now on must get through.
     ExpectFlow,
     /// Until now, no `on_revoked` of the drill could return.
     HandoversResume,
     DrillEnded,
-    /// The cluster turned out not to have been at rest for the last drill.
+    /// The cluster turned out not to have converged before the last drill.
     DrillSpoiled,
-    /// The harness waited since `since` for the healed cluster to come to rest. This was its last look.
-    Settled {
-        since: Time,
-        view: Box<View>,
-    },
+    /// The harness waited from `since` for the healed cluster to converge. This is the last view that it took.
+    Settled { since: Time, view: Box<View> },
     /// An entry that was in Redis at the end. It has no record if no producer of ours could have sent it.
-    Found {
-        stream: u32,
-        place: Place,
-        record: Option<RecordId>,
-    },
+    Found { stream: u32, place: Place, record: Option<RecordId> },
     /// Every entry of the stream has been listed. Streams are numbered in the order declared.
-    Listed {
-        stream: u32,
-    },
+    Listed { stream: u32 },
     /// The run stopped early.
-    Aborted {
-        why: String,
-    },
+    Aborted { why: String },
 }
 
-/// What Redis is made to lose.
+/// What a deliberate loss of data may take.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Harm {
+pub(crate) struct LossScope {
     /// Every group had handled what was stored before this.
     pub(crate) since: Time,
     /// Each shard on the primary, as its stream's number and its own.
@@ -209,7 +121,7 @@ pub(crate) struct Harm {
     pub(crate) planned: bool,
 }
 
-impl Harm {
+impl LossScope {
     pub(crate) fn may_reach(&self, shard: (usize, u32)) -> bool {
         self.shards.contains(&shard) || self.new_shards.contains(&shard)
     }
@@ -223,18 +135,19 @@ impl Harm {
 /// What a client does.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[rustfmt::skip]
 pub(crate) enum Role {
     Producer { stream: String, timeout_ms: u64 },
-    Consumer { stream: String, group: String, style: Style },
+    Consumer { stream: String, group: String, style: ConsumeMode },
     Metadata,
-    Peer { seat: u32 },
+    Peer { #[serde(rename = "seat")] peer_id: u32 },
     EventStore { reshards: bool },
 }
 
 /// The form of the SDK's consumer that a client uses.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Style {
+pub(crate) enum ConsumeMode {
     Serial,
     Parallel,
     Batch,
@@ -278,23 +191,17 @@ pub(crate) enum Reply {
 /// A stretch that exercises a promise which holds only while nothing else is wrong.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[rustfmt::skip]
 pub(crate) enum Drill {
     /// No coordinator can answer.
     Outage,
     /// One member joins or leaves.
-    Membership {
-        stream: String,
-        group: String,
-    },
-    Reshard {
-        stream: String,
-    },
+    Membership { stream: String, group: String },
+    Reshard { stream: String },
     /// Slots move and primaries change.
     Redis,
     /// One of two replicas is frozen, of the primary that has this shard: a stream's number and its own.
-    FrozenReplica {
-        shard: (usize, u32),
-    },
+    FrozenReplica { shard: (usize, u32) },
 }
 
 /// The cluster as the coordinators describe it.
@@ -303,7 +210,7 @@ pub(crate) struct View {
     /// The leader that each node names.
     pub(crate) leaders: Vec<Option<u64>>,
     pub(crate) groups: Vec<GroupView>,
-    /// Questions that got no answer.
+    /// Requests that failed.
     pub(crate) errors: Vec<String>,
     /// Whether the producers had stopped, so that nothing may be left to read.
     pub(crate) draining: bool,

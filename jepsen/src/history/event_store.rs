@@ -7,43 +7,23 @@ use serde::{Deserialize, Serialize};
 /// An event is named by a number that no other has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Stored {
+#[rustfmt::skip]
+pub(crate) enum StoreOp {
     /// The category exists.
     Category,
     /// With no outcome after it, it may or may not have been stored.
-    Append {
-        aggregate: u32,
-        expect: Expect,
-        events: Vec<u64>,
-    },
+    Append { aggregate: u32, expect: Expect, events: Vec<u64> },
     /// The outcome of the append that begins with `event`.
-    Outcome {
-        event: u64,
-        outcome: Outcome,
-    },
-    Projected {
-        projection: String,
-        aggregate: u32,
-        version: u64,
-        event: u64,
-    },
+    Outcome { event: u64, outcome: Outcome },
+    Projected { projection: String, aggregate: u32, version: u64, event: u64 },
     /// The feed has this generation.
-    Resharded {
-        generation: u64,
-    },
+    Resharded { generation: u64 },
     /// The store says that Redis lost events.
-    Halted {
-        cause: String,
-    },
+    Halted { cause: String },
     /// All that an aggregate held at the end.
-    Final {
-        aggregate: u32,
-        events: Vec<u64>,
-    },
+    Final { aggregate: u32, events: Vec<u64> },
     /// A projection says that it has nothing left to handle.
-    Drained {
-        projection: String,
-    },
+    Drained { projection: String },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -64,7 +44,7 @@ pub(crate) enum Outcome {
     NotStored,
 }
 
-impl Display for Stored {
+impl Display for StoreOp {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Category => write!(f, "creates the category"),

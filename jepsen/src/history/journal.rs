@@ -13,7 +13,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::time::ClockId;
 
-use super::{Event, ProcessId, Time, What};
+use super::event::{Event, Kind};
+use super::ids::{ProcessId, Time};
 
 pub(crate) fn now() -> Time {
     let time = ClockId::CLOCK_MONOTONIC.now().expect("every system has a monotonic clock");
@@ -36,8 +37,8 @@ impl Journal {
     }
 
     /// Records an event and returns its time. A process that cannot must not act, so it exits.
-    pub(crate) fn record(&self, what: What) -> Time {
-        let event = Event { at: now(), by: self.by, what };
+    pub(crate) fn record(&self, kind: Kind) -> Time {
+        let event = Event { at: now(), by: self.by, kind };
         let line = format!("\n{}\n", serde_json::to_string(&event).expect("an event is plain data"));
         if let Err(error) = (&*self.file).write_all(line.as_bytes()) {
             eprintln!("error: cannot write the history: {error}");
@@ -83,13 +84,13 @@ mod tests {
     fn a_write_torn_at_any_byte_costs_only_its_own_event() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let (journal, mut tail) = (Journal::open(file.path(), 1).unwrap(), Tail::open(file.path()).unwrap());
-        let what = What::NotStored { seq: 12, cause: "a \"café\"\n".into() };
-        let line = format!("\n{}", serde_json::to_string(&Event { at: 34, by: 2, what }).unwrap());
+        let kind = Kind::NotStored { seq: 12, cause: "a \"café\"\n".into() };
+        let line = format!("\n{}", serde_json::to_string(&Event { at: 34, by: 2, kind }).unwrap());
         for length in 0..line.len() {
             (&*journal.file).write_all(&line.as_bytes()[..length]).unwrap();
             assert_eq!(tail.read().unwrap(), []);
-            let at = journal.record(What::Pulse);
-            assert_eq!(tail.read().unwrap(), [Event { at, by: 1, what: What::Pulse }]);
+            let at = journal.record(Kind::Tick);
+            assert_eq!(tail.read().unwrap(), [Event { at, by: 1, kind: Kind::Tick }]);
         }
     }
 }

@@ -5,6 +5,7 @@
 mod describe;
 mod event;
 mod event_store;
+mod ids;
 mod journal;
 mod peer;
 
@@ -16,7 +17,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::event::*;
-pub(crate) use self::event_store::{Expect, Outcome, Stored};
+pub(crate) use self::event_store::{Expect, Outcome, StoreOp};
+pub(crate) use self::ids::{HARNESS, ProcessId, Time};
 pub(crate) use self::journal::{Journal, Tail, now};
 pub(crate) use self::peer::{Contents, Peer, Tag};
 
@@ -101,7 +103,7 @@ mod tests {
 
     const HEADER: &str =
         r#"{"format":1,"events":1,"run":{"seed":7,"command":"","namespaces":true,"required":[]}}"#;
-    const PULSE: &str = r#"{"at":5,"by":0,"is":"pulse"}"#;
+    const TICK: &str = r#"{"at":5,"by":0,"is":"pulse"}"#;
 
     fn error_of(text: String) -> String {
         format!("{:#}", History::parse(text.as_bytes()).unwrap_err())
@@ -109,16 +111,16 @@ mod tests {
 
     #[test]
     fn a_history_opens_as_an_editor_saves_it() {
-        let history = History::parse(format!("\u{feff}{HEADER}\r\n\r\n{PULSE}\r\n").as_bytes()).unwrap();
-        assert_eq!((history.header.seed, &history.events[0].what), (7, &What::Pulse));
+        let history = History::parse(format!("\u{feff}{HEADER}\r\n\r\n{TICK}\r\n").as_bytes()).unwrap();
+        assert_eq!((history.header.seed, &history.events[0].kind), (7, &Kind::Tick));
     }
 
     #[test]
     fn a_damaged_history_is_refused_with_the_cause() {
         assert!(error_of(String::new()).contains("empty"));
-        assert!(error_of(PULSE.into()).contains("header of a history"));
+        assert!(error_of(TICK.into()).contains("header of a history"));
         assert!(error_of(HEADER.into()).contains("has 0 events"));
-        assert!(error_of(format!("{HEADER}\n{}", &PULSE[..9])).contains("line 2"));
+        assert!(error_of(format!("{HEADER}\n{}", &TICK[..9])).contains("line 2"));
         assert!(error_of(HEADER.replace("\"format\":1", "\"format\":2")).contains("format 2"));
     }
 }

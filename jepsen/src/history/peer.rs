@@ -4,57 +4,33 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::{Deserialize, Serialize};
 
-use super::ProcessId;
+use super::ids::ProcessId;
 
-/// A process and its count of writes at one site. No two events, values or elements have the same.
+/// A process and its count of writes in one dataset. No two events, values or elements have the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Tag(pub(crate) ProcessId, pub(crate) u64);
 
-/// What happened at one *site*: a topic, a map, a list and a counter, all on one Redis primary.
+/// What happened in one *dataset*: a topic, a map, a list and a counter, all on one Redis primary.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[rustfmt::skip]
 pub(crate) enum Peer {
     /// It has subscribed, and its copies are loaded.
     Ready,
-    Publish {
-        event: Tag,
-    },
-    Published {
-        event: Tag,
-    },
+    Publish { event: Tag },
+    Published { event: Tag },
     /// The publish certainly changed nothing.
-    NotPublished {
-        event: Tag,
-    },
-    Saw {
-        event: Tag,
-        sequence: u64,
-    },
-    Lagged {
-        events: u64,
-    },
+    NotPublished { event: Tag },
+    Saw { event: Tag, sequence: u64 },
+    Lagged { events: u64 },
     Reset,
-    Increment {
-        write: Tag,
-    },
-    Incremented {
-        write: Tag,
-    },
-    NotIncremented {
-        write: Tag,
-    },
+    Increment { write: Tag },
+    Incremented { write: Tag },
+    NotIncremented { write: Tag },
     /// A change of the map. It is `net` if it is part of a difference.
-    Changed {
-        key: u32,
-        old: Option<Tag>,
-        new: Option<Tag>,
-        net: bool,
-    },
+    Changed { key: u32, old: Option<Tag>, new: Option<Tag>, net: bool },
     /// Every peer has stopped writing.
-    AtRest {
-        copy: Box<Contents>,
-        redis: Box<Contents>,
-    },
+    AtRest { copy: Box<Contents>, redis: Box<Contents> },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -4,49 +4,50 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::svg::{ALARM, Bar, COLOURS, Line, Scale, Timeline, escape, legend, round_up};
-use crate::bounds::CHART_POINTS;
 use crate::check::Verdict;
-use crate::check::facts::{Facts, GroupId, Strike};
+use crate::check::index::Index;
+use crate::check::model::{Attempt, GroupId, Process};
 use crate::faults::{self, Timing};
-use crate::history::{History, Reply, Time, What};
+use crate::history::{History, Kind, Reply, Time};
+use crate::limits::CHART_POINTS;
 
 pub(super) struct Charts<'a> {
     history: &'a History,
-    facts: &'a Facts,
+    index: &'a Index,
     timeline: Timeline,
     /// The time that one point stands for.
     bucket: Time,
 }
 
-fn timing(strike: &Strike) -> Timing {
-    faults::all().find(|fault| fault.name == strike.fault).map_or(Timing::Mixed, |fault| fault.timing)
+fn timing(attempt: &Attempt) -> Timing {
+    faults::all().find(|fault| fault.name == attempt.fault).map_or(Timing::Mixed, |fault| fault.timing)
 }
 
-fn span_of(strike: &Strike, end: Time) -> Range<Time> {
-    match timing(strike) {
-        Timing::Throughout => strike.began..strike.decided.unwrap_or(end),
-        _ => strike.began..strike.healed.unwrap_or(end),
+fn span_of(attempt: &Attempt, end: Time) -> Range<Time> {
+    match timing(attempt) {
+        Timing::Throughout => attempt.began..attempt.decided.unwrap_or(end),
+        _ => attempt.began..attempt.healed.unwrap_or(end),
     }
 }
 
 impl<'a> Charts<'a> {
-    pub(super) fn new(history: &'a History, facts: &'a Facts, verdict: &Verdict) -> Self {
+    pub(super) fn new(history: &'a History, index: &'a Index, verdict: &Verdict) -> Self {
         let (start, length) = (history.start(), (history.end() - history.start()).max(1));
         let bucket = round_up((length / CHART_POINTS).max(500_000) as f64) as Time;
         let span = start..start + length.div_ceil(bucket) * bucket;
         // Faults that were healed together are one shade.
         let mut shades = BTreeMap::new();
-        for strike in
-            facts.strikes.values().filter(|it| it.outcome.is_ok() && timing(it) != Timing::Throughout)
+        for attempt in
+            index.attempts.values().filter(|it| it.outcome.is_ok() && timing(it) != Timing::Throughout)
         {
-            let class = if timing(strike) == Timing::Drill { "drill" } else { "fault" };
-            shades.entry(strike.healed).or_insert((span_of(strike, history.end()), class));
+            let class = if timing(attempt) == Timing::Drill { "drill" } else { "fault" };
+            shades.entry(attempt.healed).or_insert((span_of(attempt, history.end()), class));
         }
         let violations = verdict.promises.iter().flat_map(|(_, finding)| finding.violations.values());
         let alarms = violations.filter_map(|it| Some(it.example.last()?.at)).collect();
         Self {
             history,
-            facts,
+            index,
             timeline: Timeline { span, shades: shades.into_values().collect(), alarms },
             bucket,
         }
@@ -72,11 +73,11 @@ impl<'a> Charts<'a> {
         }
     }
 
-    fn count(&self, name: &str, colour: &'static str, counts: impl Fn(&What) -> bool) -> Line {
+    fn count(&self, name: &str, colour: &'static str, counts: impl Fn(&Kind) -> bool) -> Line {
         self.rate(
             name,
             colour,
-            self.history.events.iter().filter(|it| counts(&it.what)).map(|it| (it.at, 1.0)),
+            self.history.events.iter().filter(|it| counts(&it.kind)).map(|it| (it.at, 1.0)),
         )
     }
 
@@ -99,35 +100,33 @@ impl<'a> Charts<'a> {
 
     /// Whether the group was there before any record. A later one only replays.
     fn is_live(&self, group: GroupId) -> bool {
-        let stream = self.facts.groups[group].stream;
-        let first = |fits: &dyn Fn(&crate::check::facts::Process) -> bool| {
-            self.facts.processes.values().position(fits)
-        };
+        let stream = self.index.groups[group].stream;
+        let first = |fits: &dyn Fn(&Process) -> bool| self.index.processes.values().position(fits);
         first(&|it| it.consumes == Some(group)) < first(&|it| it.produces == Some(stream))
     }
 
     pub(super) fn faults(&self) -> String {
         let mut rows = BTreeMap::<String, Vec<Bar>>::new();
-        for strike in self.facts.strikes.values() {
-            let (colour, tip) = match (&strike.outcome, timing(strike)) {
+        for attempt in self.index.attempts.values() {
+            let (colour, tip) = match (&attempt.outcome, timing(attempt)) {
                 (Err(why), _) => ("#c4c9d0", format!("missed: {why}")),
                 (Ok(proof), Timing::Drill) => (COLOURS[0], proof.clone()),
                 (Ok(proof), _) => (COLOURS[1], proof.clone()),
             };
-            let bar = Bar { span: span_of(strike, self.history.end()), colour, tip, broken: false };
-            rows.entry(strike.fault.clone()).or_default().push(bar);
+            let bar = Bar { span: span_of(attempt, self.history.end()), colour, tip, broken: false };
+            rows.entry(attempt.fault.clone()).or_default().push(bar);
         }
         legend([("fault", COLOURS[1]), ("drill, with no other fault", COLOURS[0]), ("missed", "#c4c9d0")])
             + &self.timeline.rows(&Vec::from_iter(rows))
     }
 
     pub(super) fn records(&self) -> [String; 2] {
-        let facts = self.facts;
-        let live = |stream| Vec::from_iter(facts.groups_of(stream).filter(|&group| self.is_live(group)));
-        let live = Vec::from_iter((0..facts.streams.len()).map(live));
+        let index = self.index;
+        let live = |stream| Vec::from_iter(index.groups_of(stream).filter(|&group| self.is_live(group)));
+        let live = Vec::from_iter((0..index.streams.len()).map(live));
         let firsts = || {
             let records =
-                facts.records.iter().filter_map(|(&id, it)| Some((&live[facts.stream_of(id)?], it)));
+                index.records.iter().filter_map(|(&id, it)| Some((&live[index.stream_of(id)?], it)));
             records.flat_map(|(groups, record)| {
                 let first =
                     move |&group| Some((record.send()?.at..record.first_done(group)?.at, groups.len()));
@@ -135,17 +134,17 @@ impl<'a> Charts<'a> {
             })
         };
         let throughput = [
-            self.count("stored", COLOURS[0], |what| matches!(what, What::Stored { .. })),
+            self.count("stored", COLOURS[0], |kind| matches!(kind, Kind::Stored { .. })),
             self.rate(
                 "handled, mean of the groups",
                 COLOURS[2],
                 firsts().map(|(span, groups)| (span.end, 1.0 / groups as f64)),
             ),
             self.count("not stored or unknown", ALARM, |it| {
-                matches!(it, What::NotStored { .. } | What::MaybeStored { .. })
+                matches!(it, Kind::NotStored { .. } | Kind::MaybeStored { .. })
             }),
         ];
-        let sends = facts.records.values().filter_map(|record| Some(record.send()?.at..record.stored?.0.at));
+        let sends = index.records.values().filter_map(|record| Some(record.send()?.at..record.stored?.0.at));
         let latency = [
             self.latency("until stored", [0, 4], sends),
             self.latency("until handled", [2, 3], firsts().map(|it| it.0)),
@@ -159,9 +158,9 @@ impl<'a> Charts<'a> {
     pub(super) fn metadata(&self) -> Option<[String; 2]> {
         let (mut open, mut spans) = (HashMap::new(), Vec::new());
         for event in &self.history.events {
-            match &event.what {
-                What::Call { op, .. } => drop(open.insert((event.by, op), event.at)),
-                What::Return { op, reply } => {
+            match &event.kind {
+                Kind::Call { op, .. } => drop(open.insert((event.by, op), event.at)),
+                Kind::Return { op, reply } => {
                     let called = open.remove(&(event.by, op)).filter(|_| !matches!(reply, Reply::Unknown(_)));
                     spans.extend(called.map(|called| called..event.at));
                 }
@@ -170,8 +169,8 @@ impl<'a> Charts<'a> {
         }
         let throughput = [
             self.rate("answered", COLOURS[0], spans.iter().map(|span| (span.end, 1.0))),
-            self.count("no answer", ALARM, |what| {
-                matches!(what, What::Return { reply: Reply::Unknown(_), .. })
+            self.count("no answer", ALARM, |kind| {
+                matches!(kind, Kind::Return { reply: Reply::Unknown(_), .. })
             }),
         ];
         let latency = self.latency("until answered", [0, 4], spans.iter().cloned());
@@ -183,25 +182,29 @@ impl<'a> Charts<'a> {
     }
 
     pub(super) fn ownership(&self, group: GroupId) -> String {
-        let facts = self.facts;
-        let tenures = || facts.tenures.iter().filter(move |((of, ..), _)| *of == group);
-        let name = |process| facts.processes[process].name.as_str();
-        let names = BTreeSet::from_iter(tenures().map(|((.., process), _)| name(process)));
+        let index = self.index;
+        let ownerships = || index.ownerships.iter().filter(move |((of, ..), _)| *of == group);
+        let name = |process| index.processes[process].name.as_str();
+        let names = BTreeSet::from_iter(ownerships().map(|((.., process), _)| name(process)));
         let colours = BTreeMap::from_iter(names.into_iter().zip(COLOURS.into_iter().cycle()));
         let mut rows = BTreeMap::<u32, Vec<Bar>>::new();
-        for ((_, grant, process), tenure) in tenures() {
-            let end = tenure.ended().map(|it| it.at).or(facts.processes[process].stopped);
+        for ((_, grant, process), ownership) in ownerships() {
+            let end = ownership.ended().map(|it| it.at).or(index.processes[process].stopped);
             rows.entry(grant.shard).or_default().push(Bar {
-                span: tenure.assigned.at..end.unwrap_or(self.history.end()),
+                span: ownership.assigned.at..end.unwrap_or(self.history.end()),
                 colour: colours[name(process)],
-                tip: format!("{}: {grant}, generation {}", facts.process_name(*process), tenure.generation),
-                broken: end.is_some() && !tenure.was_handed_over(),
+                tip: format!(
+                    "{}: {grant}, generation {}",
+                    index.process_name(*process),
+                    ownership.generation
+                ),
+                broken: end.is_some() && !ownership.was_handed_over(),
             });
         }
         let rows = Vec::from_iter(rows.into_iter().map(|(shard, bars)| (format!("shard {shard}"), bars)));
         format!(
             "<h3>{}</h3>{}{}",
-            escape(&facts.group_name(group)),
+            escape(&index.group_name(group)),
             legend(colours),
             self.timeline.rows(&rows)
         )

@@ -2,8 +2,8 @@
 
 use super::charts::Charts;
 use super::svg::escape;
-use super::{example, remark, seconds};
-use crate::check::facts::Facts;
+use super::text::{example, remark, seconds};
+use crate::check::index::Index;
 use crate::check::{Counts, Status, Verdict};
 use crate::history::History;
 
@@ -15,34 +15,34 @@ fn section(title: &str, note: &str, body: &str) -> String {
     format!("<section><h2>{title}</h2><p class=\"note\">{note}</p>{body}</section>\n")
 }
 
-pub(crate) fn html(history: &History, facts: &Facts, verdict: &Verdict) -> String {
+pub(crate) fn html(history: &History, index: &Index, verdict: &Verdict) -> String {
     let headline = match verdict.status() {
         Status::Held => "Every promise that was exercised held",
         Status::Violated => "A promise was violated",
         Status::Inconclusive | Status::NotExercised => "This run proves nothing",
     };
-    let mut body = summary(history, verdict, headline) + &violations(history, facts, verdict);
+    let mut body = summary(history, verdict, headline) + &violations(history, index, verdict);
 
-    let charts = Charts::new(history, facts, verdict);
+    let charts = Charts::new(history, index, verdict);
     let note = "Each is shaded in the charts below. Point at a bar for the proof that it took hold.";
-    body += &section("Faults", note, &(charts.faults() + &strikes(history, facts)));
+    body += &section("Faults", note, &(charts.faults() + &attempts(history, index)));
     let note = "Latency is drawn at the time when the operation began.";
     let pair = |[throughput, latency]: [String; 2]| {
         format!("<h3>Throughput</h3>{throughput}<h3>Latency</h3>{latency}")
     };
-    if !facts.records.is_empty() {
+    if !index.records.is_empty() {
         body += &section("Records", note, &pair(charts.records()));
     }
     if let Some(metadata) = charts.metadata() {
         body += &section("Metadata operations", note, &pair(metadata));
     }
-    if !facts.groups.is_empty() {
+    if !index.groups.is_empty() {
         let note = "As each consumer saw it. A black mark ends a grant that was lost, not handed over. A frozen \
                     owner's bar runs on beneath its successor's.";
         body += &section(
             "Ownership",
             note,
-            &String::from_iter((0..facts.groups.len()).map(|it| charts.ownership(it))),
+            &String::from_iter((0..index.groups.len()).map(|it| charts.ownership(it))),
         );
     }
     format!(
@@ -75,12 +75,12 @@ fn summary(history: &History, verdict: &Verdict, headline: &str) -> String {
     )
 }
 
-fn violations(history: &History, facts: &Facts, verdict: &Verdict) -> String {
+fn violations(history: &History, index: &Index, verdict: &Verdict) -> String {
     let mut html = String::new();
     for (promise, finding) in &verdict.promises {
         for (kind, violations) in &finding.violations {
             let rows =
-                String::from_iter(example(history, facts, violations).into_iter().map(|(at, who, what)| {
+                String::from_iter(example(history, index, violations).into_iter().map(|(at, who, what)| {
                     format!(
                         "<tr><td class=\"time\">{at:.3} s<th>{}<td class=\"words\">{}",
                         escape(&who),
@@ -99,11 +99,11 @@ fn violations(history: &History, facts: &Facts, verdict: &Verdict) -> String {
     html
 }
 
-fn strikes(history: &History, facts: &Facts) -> String {
-    let rows = String::from_iter(facts.strikes.values().map(|strike| {
-        let outcome = strike.outcome.clone().unwrap_or_else(|why| format!("missed: {why}"));
-        let at = seconds(history, strike.began);
-        format!("<tr><td class=\"time\">{at:.1} s<th>{}<td>{}", escape(&strike.fault), escape(&outcome))
+fn attempts(history: &History, index: &Index) -> String {
+    let rows = String::from_iter(index.attempts.values().map(|attempt| {
+        let outcome = attempt.outcome.clone().unwrap_or_else(|why| format!("missed: {why}"));
+        let at = seconds(history, attempt.began);
+        format!("<tr><td class=\"time\">{at:.1} s<th>{}<td>{}", escape(&attempt.fault), escape(&outcome))
     }));
     format!("<details><summary>Every attempt</summary><table>{rows}</table></details>")
 }

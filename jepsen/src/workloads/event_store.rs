@@ -2,16 +2,16 @@
 //! that projection is drained, a new one replays everything, and every aggregate is read.
 
 use anyhow::{Result, ensure};
-use rsc::api::{Create, ErrorCode};
+use rsc::api::Create;
 use rsc_event_store::{EventStore, Read};
 use rsc_testkit::retry;
 use tokio_util::sync::CancellationToken;
 
-use super::{Workload, ensure_created};
-use crate::bounds::{AGGREGATES, KEEP, LEASE_MS, REBALANCE_TIMEOUT_MS, RETENTION_MS, SHARDS};
+use super::workload::{Workload, ensure_created};
 use crate::check::event_store::{first_halt, has_enough_work};
 use crate::client::event_store::{CATEGORY, PROJECTION, note_halt, project};
-use crate::history::{Role, Stored, What};
+use crate::history::{Kind, Role, StoreOp};
+use crate::limits::{AGGREGATES, KEEP, LEASE_MS, REBALANCE_TIMEOUT_MS, RETENTION_MS, SHARDS};
 use crate::world::World;
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -19,7 +19,7 @@ pub(super) const WORKLOAD: Workload = Workload {
     about: "contended appends and a projection, on a feed that is trimmed and resharded",
     has_records: false,
     start: |world| Box::pin(start(world)),
-    is_enough: |log| has_enough_work(&log.events),
+    is_enough: |history| has_enough_work(&history.events),
     finish: Some(|world| Box::pin(finish(world))),
 };
 
@@ -33,15 +33,9 @@ async fn start(world: &World) -> Result<()> {
         rebalance_timeout_ms: Some(REBALANCE_TIMEOUT_MS),
         ..Create::default()
     };
-    ensure_created(CATEGORY, || async {
-        match world.admin().create_category(CATEGORY, options.clone()).await {
-            Err(error) if error.code() == Some(ErrorCode::CategoryAlreadyExists) => Ok(()),
-            created => created.map(drop),
-        }
-    })
-    .await?;
+    ensure_created(CATEGORY, || world.admin().create_category(CATEGORY, options.clone())).await?;
     ensure_created(PROJECTION, || world.admin().create_group(CATEGORY, PROJECTION, options.clone())).await?;
-    world.journal.record(What::Store(Stored::Category));
+    world.journal.record(Kind::Store(StoreOp::Category));
     for (name, reshards) in [("ledger-1", true), ("ledger-2", false)] {
         world.start_client(name, Role::EventStore { reshards }).await?;
     }
@@ -66,7 +60,7 @@ async fn finish(world: &World) -> Result<()> {
                     next = page.next;
                     if next.is_none() {
                         let events = std::mem::take(&mut events);
-                        world.journal.record(What::Store(Stored::Final { aggregate, events }));
+                        world.journal.record(Kind::Store(StoreOp::Final { aggregate, events }));
                     }
                 }
             }
@@ -82,10 +76,10 @@ async fn drain(world: &World, store: &EventStore, projection: &str) -> Result<()
             match store.lag(projection).await {
                 Err(error) if note_halt(&world.journal, &error) => {}
                 // A store that has stopped never catches up.
-                Ok(1..) if first_halt(&world.log()?.events).is_some() => {}
+                Ok(1..) if first_halt(&world.history()?.events).is_some() => {}
                 lag => {
                     ensure!(lag? == 0, "it is behind");
-                    world.journal.record(What::Store(Stored::Drained { projection: projection.into() }));
+                    world.journal.record(Kind::Store(StoreOp::Drained { projection: projection.into() }));
                 }
             }
             Ok(())

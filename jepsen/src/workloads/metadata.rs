@@ -8,10 +8,10 @@ use anyhow::Result;
 use rsc::api::Create;
 use rsc_testkit::retry;
 
-use super::{Workload, ensure_created};
+use super::workload::{Workload, ensure_created};
 use crate::check::durable_metadata;
 use crate::client::metadata::{REGISTRY, perform};
-use crate::history::{Call, Reply, Role, What};
+use crate::history::{Call, Kind, Reply, Role};
 use crate::world::World;
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -19,7 +19,7 @@ pub(super) const WORKLOAD: Workload = Workload {
     about: "concurrent creates, deletes and reads of streams and groups, aimed at every node",
     has_records: false,
     start: |world| Box::pin(start(world)),
-    is_enough: |log| durable_metadata::has_enough_work(&log.events),
+    is_enough: |history| durable_metadata::has_enough_work(&history.events),
     finish: Some(|world| Box::pin(read_all(world))),
 };
 
@@ -30,8 +30,8 @@ async fn start(world: &World) -> Result<()> {
 }
 
 async fn read_all(world: &World) -> Result<()> {
-    let names = BTreeSet::from_iter(world.log()?.events.iter().filter_map(|event| match event.what {
-        What::Call { name, .. } => Some(name),
+    let names = BTreeSet::from_iter(world.history()?.events.iter().filter_map(|event| match event.kind {
+        Kind::Call { name, .. } => Some(name),
         _ => None,
     }));
     let ops = Cell::new(0);

@@ -3,10 +3,10 @@
 
 use anyhow::Result;
 
-use super::{Workload, add_group, add_producers, add_stream, enough_records};
-use crate::bounds::{HASTY_SEND_MS, PATIENT_SEND_MS};
-use crate::history::{Role, Style};
+use super::workload::{Workload, add_group, add_producers, add_stream, enough_records};
+use crate::history::{ConsumeMode, Role};
 use crate::input;
+use crate::limits::{LONG_TIMEOUT_MS, SHORT_TIMEOUT_MS};
 use crate::world::World;
 
 const STREAM: &str = "orders";
@@ -17,16 +17,16 @@ pub(super) const WORKLOAD: Workload = Workload {
     has_records: true,
     start: |world| Box::pin(start(world)),
     is_enough: enough_records,
-    finish: Some(|world| Box::pin(add_group(world, STREAM, "replay", &[Style::Parallel]))),
+    finish: Some(|world| Box::pin(add_group(world, STREAM, "replay", &[ConsumeMode::Parallel]))),
 };
 
 async fn start(world: &World) -> Result<()> {
     add_stream(world, STREAM, None).await?;
-    add_group(world, STREAM, "billing", &[Style::Serial, Style::Batch]).await?;
-    add_group(world, STREAM, "shipping", &[Style::Parallel, Style::Subscription]).await?;
+    add_group(world, STREAM, "billing", &[ConsumeMode::Serial, ConsumeMode::Batch]).await?;
+    add_group(world, STREAM, "shipping", &[ConsumeMode::Parallel, ConsumeMode::Subscription]).await?;
     if world.has_input() {
-        let role = Role::Producer { stream: STREAM.into(), timeout_ms: PATIENT_SEND_MS };
+        let role = Role::Producer { stream: STREAM.into(), timeout_ms: LONG_TIMEOUT_MS };
         world.start_client(input::PRODUCER, role).await?;
     }
-    add_producers(world, STREAM, &[HASTY_SEND_MS, PATIENT_SEND_MS]).await
+    add_producers(world, STREAM, &[SHORT_TIMEOUT_MS, LONG_TIMEOUT_MS]).await
 }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::Workload;
-use crate::bounds::{LEAST_EVENTS, PEERS, REDIS_PRIMARIES};
-use crate::history::{Peer, Role, What};
-use crate::world::{Log, World};
+use super::workload::Workload;
+use crate::history::{Kind, Peer, Role};
+use crate::limits::{MIN_EVENTS, PEERS, REDIS_PRIMARIES};
+use crate::world::{LiveHistory, World};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "toolkit",
@@ -17,21 +17,21 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 async fn start(world: &World) -> Result<()> {
-    for seat in 1..=PEERS {
-        world.start_client(&format!("peer-{seat}"), Role::Peer { seat }).await?;
+    for peer_id in 1..=PEERS {
+        world.start_client(&format!("peer-{peer_id}"), Role::Peer { peer_id }).await?;
     }
     Ok(())
 }
 
 /// Every running peer must also have subscribed, or it would miss the others' last events.
-fn is_enough(Log { events, facts, .. }: &Log) -> bool {
+fn is_enough(LiveHistory { events, index, .. }: &LiveHistory) -> bool {
     let (mut ready, mut published) = (0, 0);
     for event in events {
-        match event.what {
-            What::Peer { did: Peer::Ready, .. } if facts.is_alive(event.by, u64::MAX - 1) => ready += 1,
-            What::Peer { did: Peer::Published { .. }, .. } => published += 1,
+        match event.kind {
+            Kind::Peer { did: Peer::Ready, .. } if index.is_alive(event.by, u64::MAX - 1) => ready += 1,
+            Kind::Peer { did: Peer::Published { .. }, .. } => published += 1,
             _ => {}
         }
     }
-    ready == PEERS as usize * REDIS_PRIMARIES && published >= LEAST_EVENTS
+    ready == PEERS as usize * REDIS_PRIMARIES && published >= MIN_EVENTS
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Workload, add_group, add_producers, add_stream, enough_records};
-use crate::bounds::{KEEP, PATIENT_SEND_MS};
-use crate::history::Style;
+use super::workload::{Workload, add_group, add_producers, add_stream, enough_records};
+use crate::history::ConsumeMode;
+use crate::limits::{KEEP, LONG_TIMEOUT_MS};
 use crate::world::World;
 
 const STREAM: &str = "clicks";
@@ -20,7 +20,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 
 async fn start(world: &World) -> Result<()> {
     add_stream(world, STREAM, Some(KEEP)).await?;
-    add_group(world, STREAM, "counting", &[Style::Subscription, Style::Serial]).await?;
-    add_group(world, STREAM, "archive", &[Style::Batch]).await?;
-    add_producers(world, STREAM, &[PATIENT_SEND_MS]).await
+    add_group(world, STREAM, "counting", &[ConsumeMode::Subscription, ConsumeMode::Serial]).await?;
+    add_group(world, STREAM, "archive", &[ConsumeMode::Batch]).await?;
+    add_producers(world, STREAM, &[LONG_TIMEOUT_MS]).await
 }

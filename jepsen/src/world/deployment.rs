@@ -5,7 +5,7 @@ use rsc_protocol::slot_of;
 use rsc_testkit::{Host, Process, Redis, RedisCluster};
 
 use super::sentinels::Sentinels;
-use crate::bounds::{REDIS_NODE_TIMEOUT_MS, REDIS_PRIMARIES, SENTINELS};
+use crate::limits::{REDIS_NODE_TIMEOUT_MS, REDIS_PRIMARIES, SENTINELS};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Topology {
@@ -90,4 +90,28 @@ impl Deployment {
             Self::Sentinel(sentinels) => sentinels.primary().await,
         }
     }
+}
+
+/// A primary, and the replica that is to take its place.
+#[derive(Clone, Copy)]
+pub(crate) struct Promotion {
+    pub(crate) primary: usize,
+    pub(crate) replica: usize,
+}
+
+/// A shard of a stream under test, and where it is.
+pub(crate) struct ShardLocation {
+    /// Its stream's number and its own.
+    pub(crate) shard: (usize, u32),
+    /// Whether producers write to it.
+    pub(crate) current: bool,
+    pub(crate) slot: u16,
+    /// The index of its primary.
+    pub(crate) node: usize,
+}
+
+/// One field of `INFO`.
+pub(crate) async fn info(node: &Redis, field: &str) -> Result<Option<String>> {
+    let text: String = node.call(&["INFO"]).await?;
+    Ok(text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).map(String::from))
 }

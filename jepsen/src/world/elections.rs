@@ -10,18 +10,12 @@ use rsc_testkit::retry;
 use tokio::time::Instant;
 
 use super::World;
-use crate::bounds::REDIS_NODE_TIMEOUT_MS;
-
-/// A primary, and the replica that is to take its place.
-#[derive(Clone, Copy)]
-pub(crate) struct Succession {
-    pub(crate) primary: usize,
-    pub(crate) replica: usize,
-}
+use super::deployment::Promotion;
+use crate::limits::REDIS_NODE_TIMEOUT_MS;
 
 impl World {
     /// Whether Redis would hold the election now.
-    pub(crate) fn may_elect(&self, next: Succession) -> bool {
+    pub(crate) fn may_elect(&self, next: Promotion) -> bool {
         // With a margin for the time that the earlier election took.
         let timeout = Duration::from_millis(REDIS_NODE_TIMEOUT_MS.into()).mul_f64(1.1);
         self.elections.borrow().iter().all(|(at, past)| {
@@ -31,7 +25,7 @@ impl World {
     }
 
     /// Sends `CLUSTER FAILOVER` with these options to the replica, and waits until it calls itself a primary.
-    pub(crate) async fn elect(&self, next: Succession, options: &[&str]) -> Result<()> {
+    pub(crate) async fn elect(&self, next: Promotion, options: &[&str]) -> Result<()> {
         let nodes = self.redis_to_break();
         let replica = &nodes[next.replica];
         self.elections.borrow_mut().push((Instant::now(), next));
@@ -44,7 +38,7 @@ impl World {
     }
 
     /// Fails unless every node knows whom the replica follows. One that does not would refuse its vote.
-    pub(crate) async fn ensure_known(&self, Succession { primary, replica }: Succession) -> Result<()> {
+    pub(crate) async fn ensure_known(&self, Promotion { primary, replica }: Promotion) -> Result<()> {
         let nodes = self.redis.nodes();
         let id = async |node: usize| nodes[node].call::<String>(&["CLUSTER", "MYID"]).await;
         let (primary, replica) = (id(primary).await?, id(replica).await?);

@@ -6,13 +6,15 @@
 mod admins;
 mod deployment;
 mod elections;
+mod live_history;
 mod machine;
+mod membership;
 mod network;
 mod observe;
 mod processes;
 mod redis_nodes;
-mod roster;
 mod sentinels;
+mod target;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
@@ -26,19 +28,17 @@ use rsc_testkit::{Coordinator, Coordinators, Power, Sandbox};
 use tokio::time::Instant;
 
 use self::admins::Admins;
-pub(crate) use self::deployment::{Deployment, Topology};
-pub(crate) use self::elections::Succession;
+pub(crate) use self::deployment::{Deployment, Promotion, ShardLocation, Topology, info};
+pub(crate) use self::live_history::LiveHistory;
 pub(crate) use self::machine::{Machine, find_libfaketime};
 pub(crate) use self::network::Network;
-pub(crate) use self::observe::Log;
-pub(crate) use self::processes::{Client, Target};
-pub(crate) use self::redis_nodes::{Located, info};
-use crate::bounds::SNAPSHOT_EVERY;
-use crate::history::{HARNESS, Journal, ProcessId, Time, What, now};
+pub(crate) use self::target::{Client, Target};
+use crate::history::{HARNESS, Journal, Kind, ProcessId, Time, now};
 use crate::input::Input;
+use crate::limits::SNAPSHOT_EVERY;
 
 /// What a world is built from.
-pub(crate) struct Blueprint {
+pub(crate) struct WorldConfig {
     pub(crate) seed: u64,
     pub(crate) nodes: u64,
     pub(crate) topology: Topology,
@@ -63,51 +63,50 @@ pub(crate) struct World {
     pub(crate) redis: Deployment,
     admins: Admins,
     /// Coordinators that a fault has added.
-    guests: RefCell<Vec<Rc<Coordinator>>>,
-    roster_changed: Cell<bool>,
+    extra_nodes: RefCell<Vec<Rc<Coordinator>>>,
+    membership_changed: Cell<bool>,
     redis_changed: Cell<bool>,
     /// A slot on its way, and the primary that it goes to.
     migration: Cell<Option<(u16, usize)>>,
     /// The Redis node whose files cannot grow.
     full_disk: Cell<Option<usize>>,
-    /// A frozen Redis node that pulses do not wait for.
-    unheard: Cell<Option<usize>>,
+    /// A frozen Redis node that ticks do not wait for.
+    tick_exempt: Cell<Option<usize>>,
     /// The manual failovers of the Redis Cluster so far.
-    elections: RefCell<Vec<(Instant, Succession)>>,
+    elections: RefCell<Vec<(Instant, Promotion)>>,
     pub(crate) coordinator_machines: Vec<Rc<Machine>>,
     /// Those of the nodes, in their order, and then those of the Sentinels.
     pub(crate) redis_machines: Vec<Rc<Machine>>,
     client_machines: RefCell<BTreeMap<String, Rc<Machine>>>,
     pub(crate) journal: Journal,
-    log: RefCell<Log>,
+    history: RefCell<LiveHistory>,
     last_process: Cell<ProcessId>,
-    /// The system's ids of the processes that the harness has ended and not yet replaced.
+    /// The pids of the processes that the harness has ended and not yet replaced.
     ended: RefCell<HashSet<u32>>,
     began: Time,
-    blueprint: Blueprint,
+    config: WorldConfig,
     sandbox: Sandbox,
 }
 
 const JOURNAL: &str = "journal";
 const PROGRAM: &str = "rsc-jepsen";
-const GATE: &str = "handovers-wait";
+const HOLD_FILE: &str = "handovers-wait";
 
 impl World {
-    pub(crate) async fn start(blueprint: Blueprint) -> Result<Self> {
+    pub(crate) async fn start(config: WorldConfig) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         // Through /proc, so that processes which start later are this build even if the file is replaced.
         let program = sandbox.path().join(PROGRAM);
         std::os::unix::fs::symlink(format!("/proc/{}/exe", std::process::id()), &program)?;
-        let network = blueprint.network.as_ref();
+        let network = config.network.as_ref();
         if let Some(network) = network {
             network.build().await?;
         }
 
         // A machine's clock sets LD_PRELOAD last, so it must name both libraries.
-        let preload =
-            blueprint.libfaketime.iter().cloned().chain(blueprint.power.as_ref().map(Power::library));
+        let preload = config.libfaketime.iter().cloned().chain(config.power.as_ref().map(Power::library));
         let preload = PathBuf::from(std::env::join_paths(preload)?);
-        let preload = blueprint.libfaketime.is_some().then_some(preload);
+        let preload = config.libfaketime.is_some().then_some(preload);
         let machines = async |names: Vec<String>, libfaketime| {
             let machines = try_join_all(
                 names.into_iter().map(|name| Machine::new(name, &sandbox, network, libfaketime)),
@@ -116,21 +115,21 @@ impl World {
         };
         let hosts = |machines: &[Rc<Machine>]| Vec::from_iter(machines.iter().map(|it| it.host.clone()));
         // Redis keeps the true clock: its allocator deadlocks with libfaketime.
-        let (topology, replicas) = (blueprint.topology, blueprint.replicas);
+        let (topology, replicas) = (config.topology, config.replicas);
         let redis_machines = machines(topology.machine_names(replicas).collect(), None).await?;
         let redis = Deployment::start(topology, replicas, hosts(&redis_machines)).await?;
 
-        let names = (1..=blueprint.nodes).map(|number| format!("coordinator-{number}"));
+        let names = (1..=config.nodes).map(|number| format!("coordinator-{number}"));
         let coordinator_machines = machines(names.collect(), preload.as_deref()).await?;
         let built_in = || vec![program.into(), OsString::from("coordinator")];
-        let coordinators = Coordinators::builder(blueprint.nodes, &redis.url())
-            .program(blueprint.coordinator.clone().map_or_else(built_in, |path| vec![path.into()]))
+        let coordinators = Coordinators::builder(config.nodes, &redis.url())
+            .program(config.coordinator.clone().map_or_else(built_in, |path| vec![path.into()]))
             .hosts(hosts(&coordinator_machines))
             // The private network is not loopback, and has no TLS.
             .env("RSC_ALLOW_PLAINTEXT", network.is_some())
             .env("RSC_CHANGE_RATE", 0)
             .env("RSC_SNAPSHOT_EVERY", SNAPSHOT_EVERY);
-        let coordinators = match &blueprint.power {
+        let coordinators = match &config.power {
             Some(power) => power.supply(coordinators).start().await?,
             None => coordinators.start().await?,
         };
@@ -138,15 +137,15 @@ impl World {
         let journal = sandbox.path().join(JOURNAL);
         Ok(Self {
             admins: Admins::connect(&coordinators).await?,
-            guests: RefCell::default(),
-            roster_changed: Cell::new(false),
+            extra_nodes: RefCell::default(),
+            membership_changed: Cell::new(false),
             redis_changed: Cell::new(false),
             migration: Cell::new(None),
             full_disk: Cell::new(None),
-            unheard: Cell::new(None),
+            tick_exempt: Cell::new(None),
             elections: RefCell::default(),
             journal: Journal::open(&journal, HARNESS)?,
-            log: RefCell::new(Log::follow(&journal)?),
+            history: RefCell::new(LiveHistory::follow(&journal)?),
             clients: RefCell::default(),
             client_machines: RefCell::default(),
             last_process: Cell::new(HARNESS),
@@ -156,7 +155,7 @@ impl World {
             redis,
             coordinator_machines,
             redis_machines,
-            blueprint,
+            config,
             sandbox,
         })
     }
@@ -167,27 +166,27 @@ impl World {
         let clients = Vec::from_iter(self.client_machines.borrow().values().cloned());
         let machines = self.coordinator_machines.iter().chain(&self.redis_machines).chain(&clients);
         try_join_all(machines.map(|machine| machine.heal())).await?;
-        self.mend_redis().await?;
-        self.revive().await?;
-        self.mend_roster().await?;
-        self.journal.record(What::Healed);
+        self.repair_redis().await?;
+        self.restart_stopped().await?;
+        self.restore_membership().await?;
+        self.journal.record(Kind::Healed);
         Ok(())
     }
 
     pub(crate) fn has_namespaces(&self) -> bool {
-        self.blueprint.network.is_some()
+        self.config.network.is_some()
     }
 
     pub(crate) fn min_replicas(&self) -> Option<u32> {
-        self.blueprint.min_replicas
+        self.config.min_replicas
     }
 
     pub(crate) fn has_input(&self) -> bool {
-        self.blueprint.input.is_some()
+        self.config.input.is_some()
     }
 
     pub(crate) fn power(&self) -> Result<&Power> {
-        self.blueprint.power.as_ref().context("this run does not record syncs")
+        self.config.power.as_ref().context("this run does not record syncs")
     }
 
     /// A path for a file that ends with the run.
@@ -197,17 +196,17 @@ impl World {
 
     /// While this is set, no consumer's `on_revoked` returns.
     pub(crate) fn hold_handovers(&self, hold: bool) -> Result<()> {
-        let gate = self.sandbox.path().join(GATE);
-        match (hold, gate.exists()) {
-            (true, false) => std::fs::write(gate, ""),
-            (false, true) => std::fs::remove_file(gate),
+        let hold_file = self.sandbox.path().join(HOLD_FILE);
+        match (hold, hold_file.exists()) {
+            (true, false) => std::fs::write(hold_file, ""),
+            (false, true) => std::fs::remove_file(hold_file),
             _ => Ok(()),
         }
         .context("cannot move the gate for handovers")
     }
 
     /// Ends every process. Returns the history, and each server's and client's log by name.
-    pub(crate) fn end(self) -> Result<(Log, Vec<(String, String)>)> {
+    pub(crate) fn end(self) -> Result<(LiveHistory, Vec<(String, String)>)> {
         self.clients.borrow().iter().for_each(|client| client.process.kill());
         let servers = self.coordinators.nodes().iter().map(|node| &**node);
         let servers = servers.chain(self.redis.processes());
@@ -218,7 +217,7 @@ impl World {
             let log = std::fs::read(self.sandbox.path().join(format!("{name}.log"))).unwrap_or_default();
             logs.push((name.clone(), String::from_utf8_lossy(&log).into_owned()));
         }
-        self.log()?;
-        Ok((self.log.into_inner(), logs))
+        self.history()?;
+        Ok((self.history.into_inner(), logs))
     }
 }

@@ -1,9 +1,8 @@
-//! What the harness sees: the history so far, the machine's pulse, the coordinators' view and Redis's contents.
+//! What the harness observes: the history so far, the ticks, the coordinators' view and Redis's contents.
 
 use std::cell::Ref;
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
@@ -14,76 +13,63 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::World;
-use crate::bounds::{ASK, LONGEST_WAIT, PAGE, POLL, PULSE, PULSE_SLACK, PULSE_STREAK};
+use super::live_history::LiveHistory;
 use crate::check::convergence;
-use crate::check::facts::Facts;
 use crate::client;
-use crate::history::{Event, GroupView, Place, Tail, View, What, now};
-
-/// The history so far.
-pub(crate) struct Log {
-    tail: Tail,
-    pub(crate) events: Vec<Event>,
-    pub(crate) facts: Facts,
-}
-
-impl Log {
-    pub(super) fn follow(journal: &Path) -> Result<Self> {
-        Ok(Self { tail: Tail::open(journal)?, events: Vec::new(), facts: Facts::default() })
-    }
-}
+use crate::history::{GroupView, Kind, Place, View, now};
+use crate::limits::{ADMIN_TIMEOUT, LONGEST_WAIT, PAGE, POLL, TICK, TICK_SLACK, TICK_STREAK};
 
 impl World {
     /// Everything recorded up to now. Do not keep it across an await.
-    pub(crate) fn log(&self) -> Result<Ref<'_, Log>> {
+    pub(crate) fn history(&self) -> Result<Ref<'_, LiveHistory>> {
         {
-            let Log { tail, events, facts } = &mut *self.log.borrow_mut();
+            let LiveHistory { tail, events, index } = &mut *self.history.borrow_mut();
             for event in tail.read()? {
-                facts.add(&event);
+                index.add(&event);
                 events.push(event);
             }
         }
-        Ok(self.log.borrow())
+        Ok(self.history.borrow())
     }
 
     /// Waits until the history meets `condition`.
-    pub(crate) async fn until(&self, what: &str, condition: impl Fn(&Log) -> bool) -> Result<()> {
+    pub(crate) async fn until(&self, what: &str, condition: impl Fn(&LiveHistory) -> bool) -> Result<()> {
         let deadline = Instant::now() + LONGEST_WAIT;
-        while !condition(&*self.log()?) {
+        while !condition(&*self.history()?) {
             ensure!(Instant::now() < deadline, "gave up waiting for {what}");
             sleep(POLL).await;
         }
         Ok(())
     }
 
-    /// Like [`Self::until`], but gives up after so many pulses.
+    /// Like [`Self::until`], but gives up after so many ticks.
     pub(crate) async fn within(
         &self,
-        pulses: usize,
+        ticks: usize,
         what: &str,
-        condition: impl Fn(&Log) -> bool,
+        condition: impl Fn(&LiveHistory) -> bool,
     ) -> Result<()> {
-        let last = self.log()?.facts.pulses.len() + pulses;
-        self.until(what, |log| condition(log) || log.facts.pulses.len() >= last).await?;
-        ensure!(condition(&self.log.borrow()), "gave up waiting for {what}");
+        let last = self.history()?.index.ticks.len() + ticks;
+        self.until(what, |history| condition(history) || history.index.ticks.len() >= last).await?;
+        ensure!(condition(&self.history.borrow()), "gave up waiting for {what}");
         Ok(())
     }
 
-    /// Until the next heal, pulses do not wait for this Redis node.
-    pub(crate) fn pulse_without(&self, node: usize) {
-        self.unheard.set(Some(node));
+    /// Until the next heal, ticks do not wait for this Redis node.
+    pub(crate) fn tick_without(&self, node: usize) {
+        self.tick_exempt.set(Some(node));
     }
 
-    /// Records a pulse for as long as timers fire on time, and Redis and the disk answer at once.
-    pub(crate) async fn pulse(&self) -> Result<Infallible> {
+    /// Records a tick for as long as timers fire on time, and Redis and the disk answer at once.
+    pub(crate) async fn record_ticks(&self) -> Result<Infallible> {
         let mut connections = Vec::from_iter(self.redis.nodes().iter().map(|node| (node, None)));
-        let mut disk = File::create(self.sandbox.path().join("pulse")).await?;
+        let mut disk = File::create(self.sandbox.path().join("tick")).await?;
         let mut streak = 0;
         loop {
             let began = Instant::now();
-            sleep(PULSE).await;
+            sleep(TICK).await;
             let heard =
-                connections.iter_mut().enumerate().filter(|(node, _)| self.unheard.get() != Some(*node));
+                connections.iter_mut().enumerate().filter(|(node, _)| self.tick_exempt.get() != Some(*node));
             let pings = try_join_all(heard.map(async |(_, (node, kept))| {
                 let mut connection = match kept.take() {
                     Some(connection) => connection,
@@ -93,23 +79,23 @@ impl World {
                 *kept = Some(connection);
                 anyhow::Ok(())
             }));
-            let answered = matches!(timeout(ASK, pings).await, Ok(Ok(_)));
+            let answered = matches!(timeout(ADMIN_TIMEOUT, pings).await, Ok(Ok(_)));
             disk.write_all(b".").await?;
             disk.sync_data().await?;
-            streak = if answered && began.elapsed() < PULSE + PULSE_SLACK { streak + 1 } else { 0 };
-            if streak >= PULSE_STREAK {
-                self.journal.record(What::Pulse);
+            streak = if answered && began.elapsed() < TICK + TICK_SLACK { streak + 1 } else { 0 };
+            if streak >= TICK_STREAK {
+                self.journal.record(Kind::Tick);
             }
             // Reading in small steps keeps this thread responsive.
-            self.log()?;
+            self.history()?;
         }
     }
 
-    async fn look(&self, draining: bool) -> Result<View> {
+    async fn fetch_view(&self, draining: bool) -> Result<View> {
         let groups = {
-            let facts = &self.log()?.facts;
+            let index = &self.history()?.index;
             Vec::from_iter(
-                facts.groups.iter().map(|it| (facts.streams[it.stream].name.clone(), it.name.clone())),
+                index.groups.iter().map(|it| (index.streams[it.stream].name.clone(), it.name.clone())),
             )
         };
         let mut view = View { draining, ..View::default() };
@@ -145,21 +131,22 @@ impl World {
         Ok(view)
     }
 
-    /// Waits until the healed cluster is at rest, and with `draining` until it has nothing left to read.
+    /// Waits until the healed cluster has converged, and with `draining` until it has nothing left to read.
     pub(crate) async fn settle(&self, draining: bool) -> Result<View> {
         let (since, deadline) = (now(), Instant::now() + LONGEST_WAIT);
         loop {
-            self.account_for_all()?;
-            let view = self.look(draining).await?;
-            let unrest = |at| anyhow::Ok(convergence::unrest(&self.log()?.facts, &view, since, at));
-            let hopeless =
-                Instant::now() >= deadline || convergence::is_stuck(&self.log()?.facts, since, now());
-            if unrest(now())?.is_empty() || hopeless {
-                // The checker judges the moment of the record, so that is the one that must be at rest.
-                let at = self.journal.record(What::Settled { since, view: Box::new(view.clone()) });
-                match unrest(at)? {
+            self.record_crashes()?;
+            let view = self.fetch_view(draining).await?;
+            let problems_at =
+                |at| anyhow::Ok(convergence::unconverged(&self.history()?.index, &view, since, at));
+            let given_up =
+                Instant::now() >= deadline || convergence::is_stuck(&self.history()?.index, since, now());
+            if problems_at(now())?.is_empty() || given_up {
+                // The checker judges the state at the time of this event, so test it again for that time.
+                let at = self.journal.record(Kind::Settled { since, view: Box::new(view.clone()) });
+                match problems_at(at)? {
                     problems if problems.is_empty() => return Ok(view),
-                    problems if hopeless => {
+                    problems if given_up => {
                         bail!("the cluster did not come to rest: {}", problems.join("; "))
                     }
                     _ => {}
@@ -182,13 +169,13 @@ impl World {
                 for (id, fields) in &page {
                     let place = Place(shard_index.0, id.parse().context("XRANGE")?);
                     let record = fields.get(rsc::PAYLOAD_FIELD).and_then(|it| client::payload::read(it));
-                    self.journal.record(What::Found { stream: number, place, record });
+                    self.journal.record(Kind::Found { stream: number, place, record });
                 }
                 let Some((last, _)) = page.last() else { break };
                 from = format!("({last}");
             }
         }
-        self.journal.record(What::Listed { stream: number });
+        self.journal.record(Kind::Listed { stream: number });
         Ok(())
     }
 }

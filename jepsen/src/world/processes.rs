@@ -1,4 +1,4 @@
-//! Starts, stops and revives the processes that faults aim at.
+//! Starts, stops and restarts the processes that faults aim at.
 //!
 //! The harness notes each process that it ends. Any other that is found gone has crashed.
 
@@ -8,53 +8,14 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 use futures_util::future::try_join_all;
 use nix::sys::signal::Signal;
-use rsc_testkit::{Coordinator, Process};
+use rsc_testkit::Process;
 
-use super::{GATE, JOURNAL, Machine, PROGRAM, World};
-use crate::client::{Orders, clock_skew};
-use crate::history::{Journal, ProcessId, Role, What};
+use super::machine::Machine;
+use super::target::{Client, Target};
+use super::{HOLD_FILE, JOURNAL, PROGRAM, World};
+use crate::client::{ClientConfig, clock_skew};
+use crate::history::{Journal, Kind, Role};
 use crate::input;
-
-/// One life of a client.
-pub(crate) struct Client {
-    pub(crate) id: ProcessId,
-    pub(crate) role: Role,
-    pub(crate) machine: Rc<Machine>,
-    pub(super) process: Process,
-}
-
-#[derive(Clone)]
-pub(crate) enum Target<'w> {
-    Coordinator(&'w Coordinator, &'w Rc<Machine>),
-    Client(Rc<Client>),
-}
-
-impl<'w> Target<'w> {
-    pub(crate) fn coordinator(&self) -> Result<&'w Coordinator> {
-        match self {
-            Self::Coordinator(node, _) => Ok(node),
-            Self::Client(_) => bail!("{} is no coordinator", self.name()),
-        }
-    }
-
-    pub(crate) fn process(&self) -> &Process {
-        match self {
-            Self::Coordinator(node, _) => node,
-            Self::Client(client) => &client.process,
-        }
-    }
-
-    pub(crate) fn machine(&self) -> Rc<Machine> {
-        match self {
-            Self::Coordinator(_, machine) => Rc::clone(machine),
-            Self::Client(client) => client.machine.clone(),
-        }
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        self.process().name()
-    }
-}
 
 impl World {
     /// Every coordinator, in the order of their ids.
@@ -73,8 +34,7 @@ impl World {
         let machine = match known {
             Some(machine) => machine,
             None => {
-                let (network, clock) =
-                    (self.blueprint.network.as_ref(), self.blueprint.libfaketime.as_deref());
+                let (network, clock) = (self.config.network.as_ref(), self.config.libfaketime.as_deref());
                 Rc::new(Machine::new(name.into(), &self.sandbox, network, clock).await?)
             }
         };
@@ -82,25 +42,25 @@ impl World {
 
         let id = self.last_process.get() + 1;
         self.last_process.set(id);
-        let sent = input::sends(&self.log()?.facts).count();
-        let orders = Orders {
+        let sent = input::sends(&self.history()?.index).count();
+        let config = ClientConfig {
             process: id,
             role: role.clone(),
-            seed: self.blueprint.seed.rotate_left(32) ^ u64::from(id),
-            rate: self.blueprint.rate,
+            seed: self.config.seed.rotate_left(32) ^ u64::from(id),
+            rate: self.config.rate,
             min_replicas: self.min_replicas(),
-            input: self.blueprint.input.clone().filter(|_| name == input::PRODUCER).map(|it| (it, sent)),
+            input: self.config.input.clone().filter(|_| name == input::PRODUCER).map(|it| (it, sent)),
             journal: self.sandbox.path().join(JOURNAL),
-            gate: self.sandbox.path().join(GATE),
+            hold_file: self.sandbox.path().join(HOLD_FILE),
             began: self.began,
             true_skew: clock_skew(),
         };
         let mut command = machine.host.command(self.sandbox.path().join(PROGRAM));
         command
-            .args(["client", &serde_json::to_string(&orders)?])
+            .args(["client", &serde_json::to_string(&config)?])
             .envs([("RSC_URL", self.coordinators.url()), ("RSC_REDIS", self.redis.url())])
             .env("RSC_TOKEN", self.coordinators.token());
-        self.journal.record(What::Started { process: id, name: name.into(), role: Box::new(role.clone()) });
+        self.journal.record(Kind::Started { process: id, name: name.into(), role: Box::new(role.clone()) });
         let client = Rc::new(Client { id, role, machine, process: self.sandbox.spawn(name, command)? });
         self.clients.borrow_mut().push(client.clone());
         Ok(Target::Client(client))
@@ -112,7 +72,7 @@ impl World {
         ensure!(process.is_running(), "{} was already down", target.name());
         process.kill();
         ensure!(signal_of(process) == Some(Signal::SIGKILL), "{} did not die of the signal", target.name());
-        self.note_end(target);
+        self.expect_exit(target);
         Ok(())
     }
 
@@ -134,7 +94,7 @@ impl World {
                 bail!("{} ended with {status}", target.name());
             }
         }
-        self.note_end(target);
+        self.expect_exit(target);
         if let Target::Client(client) = target {
             self.forget(client);
         }
@@ -142,10 +102,10 @@ impl World {
     }
 
     /// Notes that the harness has ended the process, or is about to.
-    pub(crate) fn note_end(&self, target: &Target<'_>) {
+    pub(crate) fn expect_exit(&self, target: &Target<'_>) {
         self.ended.borrow_mut().insert(target.process().pid());
         if let Target::Client(client) = target {
-            self.journal.record(What::Stopped { process: client.id });
+            self.journal.record(Kind::Stopped { process: client.id });
         }
     }
 
@@ -155,7 +115,7 @@ impl World {
     }
 
     /// Records the end of a process that nobody asked to end. Fails if the machine is to blame.
-    fn account_for(&self, target: &Target<'_>) -> Result<()> {
+    fn record_crash(&self, target: &Target<'_>) -> Result<()> {
         let process = target.process();
         let Some(status) = process.exit_status() else { return Ok(()) };
         if !self.ended.borrow().contains(&process.pid()) {
@@ -163,24 +123,24 @@ impl World {
                 bail!("{} was ended from outside the run ({status}):\n{}", target.name(), process.log_tail());
             }
             let log = format!("{}\n({status})", process.log_tail());
-            self.journal.record(What::Crashed { name: target.name().into(), log });
-            self.note_end(target);
+            self.journal.record(Kind::Crashed { name: target.name().into(), log });
+            self.expect_exit(target);
         }
         Ok(())
     }
 
-    pub(super) async fn revive(&self) -> Result<()> {
+    pub(super) async fn restart_stopped(&self) -> Result<()> {
         let targets = self.nodes().into_iter().chain(self.clients(|_| true));
         try_join_all(targets.map(async |target| {
             target.process().thaw();
             if target.process().is_running() {
                 return Ok(());
             }
-            self.account_for(&target)?;
+            self.record_crash(&target)?;
             match &target {
                 Target::Coordinator(node, _) => {
                     self.ended.borrow_mut().remove(&node.pid());
-                    node.restart().await.or_else(|error| self.account_for(&target).and(Err(error)))
+                    node.restart().await.or_else(|error| self.record_crash(&target).and(Err(error)))
                 }
                 Target::Client(client) => {
                     self.forget(client);
@@ -193,8 +153,8 @@ impl World {
     }
 
     /// Records every crash since the last heal.
-    pub(crate) fn account_for_all(&self) -> Result<()> {
-        self.nodes().iter().chain(&self.clients(|_| true)).try_for_each(|target| self.account_for(target))
+    pub(crate) fn record_crashes(&self) -> Result<()> {
+        self.nodes().iter().chain(&self.clients(|_| true)).try_for_each(|target| self.record_crash(target))
     }
 }
 

@@ -1,33 +1,17 @@
-//! Breaks and mends Redis. After a heal every primary has all its replicas online and a whole append-only file,
-//! so no later fault loses data by accident.
+//! Breaks and repairs Redis. After a heal every primary has all its replicas online and a whole append-only file, so no
+//! later fault loses data by accident.
 
 use anyhow::{Result, ensure};
 use rsc_protocol::slot_of;
 use rsc_testkit::{Host, Redis, retry};
 
+use super::World;
+use super::deployment::{Deployment, ShardLocation};
 use super::network::output;
-use super::{Deployment, World};
-use crate::bounds::FULL_DISK_BYTES;
-
-/// A shard of a stream under test, and where it is.
-pub(crate) struct Located {
-    /// Its stream's number and its own.
-    pub(crate) shard: (usize, u32),
-    /// Whether producers write to it.
-    pub(crate) current: bool,
-    pub(crate) slot: u16,
-    /// The index of its primary.
-    pub(crate) node: usize,
-}
-
-/// One field of `INFO`.
-pub(crate) async fn info(node: &Redis, field: &str) -> Result<Option<String>> {
-    let text: String = node.call(&["INFO"]).await?;
-    Ok(text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).map(String::from))
-}
+use crate::limits::FULL_DISK_BYTES;
 
 impl World {
-    /// The Redis nodes, for a fault. The next heal mends them.
+    /// The Redis nodes, for a fault. The next heal repairs them.
     pub(crate) fn redis_to_break(&self) -> &[Redis] {
         self.redis_changed.set(true);
         self.redis.nodes()
@@ -37,16 +21,16 @@ impl World {
         &self.redis_machines[node].name
     }
 
-    pub(crate) async fn locate_shards(&self) -> Result<Vec<Located>> {
+    pub(crate) async fn locate_shards(&self) -> Result<Vec<ShardLocation>> {
         let mut located = Vec::new();
-        let groups = self.log()?.facts.one_group_of_each_stream();
+        let groups = self.history()?.index.one_group_of_each_stream();
         for (number, stream, group) in groups {
             let seen = self.admin().group_shards(&stream, &group).await?;
             for shard in seen.shards {
                 let (index, key) = (shard.shard_index.0, shard.stream_key.as_str());
                 let (current, slot) = (index < seen.group.shard_count, slot_of(key.as_bytes()));
                 let node = self.redis.primary_of(key).await?;
-                located.push(Located { shard: (number, index), current, slot, node });
+                located.push(ShardLocation { shard: (number, index), current, slot, node });
             }
         }
         Ok(located)
@@ -62,7 +46,7 @@ impl World {
         };
         let online = Vec::from_iter((0..nodes.len()).filter(is_online));
         let name = self.redis_name(primary);
-        ensure!(online.len() == self.blueprint.replicas, "{name} has {} replicas online", online.len());
+        ensure!(online.len() == self.config.replicas, "{name} has {} replicas online", online.len());
         Ok(online)
     }
 
@@ -106,14 +90,14 @@ impl World {
         self.redis.cluster()?.begin_migration(slot, to).await
     }
 
-    pub(crate) async fn mend_redis(&self) -> Result<()> {
+    pub(crate) async fn repair_redis(&self) -> Result<()> {
         if let Some((slot, to)) = self.migration.take() {
             self.redis.cluster()?.finish_migration(slot, to).await?;
         }
         if let Some(node) = self.full_disk.take() {
             self.limit_files(node, "unlimited").await?;
         }
-        self.unheard.set(None);
+        self.tick_exempt.set(None);
         let nodes = self.redis.nodes();
         for node in nodes {
             node.thaw();
@@ -151,7 +135,7 @@ impl World {
                     primaries += 1;
                 }
             }
-            ensure!(primaries == self.blueprint.topology.primaries(), "there are {primaries} primaries");
+            ensure!(primaries == self.config.topology.primaries(), "there are {primaries} primaries");
             Ok(())
         })
         .await?;

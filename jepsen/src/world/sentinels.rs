@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use rsc_testkit::{Host, Redis, RedisBuilder, Sentinel, retry};
 
-use crate::bounds::{REDIS_NODE_TIMEOUT_MS, SENTINELS};
+use crate::limits::{REDIS_NODE_TIMEOUT_MS, SENTINELS};
 
 pub(crate) struct Sentinels {
     pub(super) nodes: Vec<Redis>,
@@ -16,9 +16,9 @@ pub(crate) struct Sentinels {
 /// Starts a Sentinel that needs a majority, and that load alone never makes give a primary up.
 async fn watch(host: &Host, primary: &Redis, replicas: usize) -> Result<Sentinel> {
     let sentinel = Sentinel::start_on(host, primary, replicas).await?;
-    let (quorum, patience) = (SENTINELS / 2 + 1, REDIS_NODE_TIMEOUT_MS);
+    let (quorum, timeout) = (SENTINELS / 2 + 1, REDIS_NODE_TIMEOUT_MS);
     let order = format!(
-        "SENTINEL SET main quorum {quorum} down-after-milliseconds {patience} failover-timeout {patience}"
+        "SENTINEL SET main quorum {quorum} down-after-milliseconds {timeout} failover-timeout {timeout}"
     );
     sentinel.call::<()>(&Vec::from_iter(order.split(' '))).await?;
     Ok(sentinel)

@@ -1,6 +1,5 @@
 //! One attempt at a fault: its random choices, its targets, and the ways to prove that it took hold.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -8,11 +7,12 @@ use fastrand::Rng;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::bounds::POLL;
+use super::firewall::Rule;
 use crate::history::Role;
-use crate::world::{Located, Machine, Target, World};
+use crate::limits::POLL;
+use crate::world::{ShardLocation, Target, World};
 
-pub(crate) struct Strike<'w> {
+pub(crate) struct Attempt<'w> {
     pub(crate) world: &'w World,
     pub(crate) number: u32,
     pub(crate) rng: Rng,
@@ -21,12 +21,12 @@ pub(crate) struct Strike<'w> {
     /// Whether no other fault is in force.
     pub(crate) alone: bool,
     /// How long a proof may take.
-    pub(crate) patience: Duration,
+    pub(crate) proof_timeout: Duration,
 }
 
 /// Whom a fault aims at.
 #[derive(Clone, Copy)]
-pub(super) enum Aim {
+pub(super) enum TargetKind {
     Leader,
     Follower,
     Coordinators,
@@ -36,29 +36,11 @@ pub(super) enum Aim {
     Appender,
 }
 
-/// A machine, and an nftables expression for the packets that it shall not receive.
-pub(super) type Rule = (Rc<Machine>, String);
-
-/// The expression for packets from any of `machines`.
-pub(super) fn from_any(machines: &[Rc<Machine>]) -> String {
-    format!("ip saddr {{ {} }}", Vec::from_iter(machines.iter().map(|it| it.ip().to_string())).join(", "))
-}
-
-/// The rules under which nothing passes between two sides.
-pub(super) fn between(one: &[Rc<Machine>], other: &[Rc<Machine>]) -> Vec<Rule> {
-    let deaf = |side: &[Rc<Machine>], to| Vec::from_iter(side.iter().map(|it| (it.clone(), from_any(to))));
-    [deaf(one, other), deaf(other, one)].concat()
-}
-
-pub(super) fn machines(targets: &[Target<'_>]) -> Vec<Rc<Machine>> {
-    targets.iter().map(Target::machine).collect()
-}
-
 pub(super) fn names(targets: &[Target<'_>]) -> String {
     Vec::from_iter(targets.iter().map(Target::name)).join(", ")
 }
 
-impl<'w> Strike<'w> {
+impl<'w> Attempt<'w> {
     /// The coordinators: the leader first, and the others in random order.
     pub(super) fn nodes(&mut self) -> Vec<Target<'w>> {
         let mut nodes = self.world.nodes();
@@ -71,37 +53,37 @@ impl<'w> Strike<'w> {
         self.rng.choice(choices).context("there is nothing to aim at")
     }
 
-    pub(super) fn aim(&mut self, aim: Aim) -> Result<Vec<Target<'w>>> {
+    pub(super) fn targets(&mut self, kind: TargetKind) -> Result<Vec<Target<'w>>> {
         let is_producer = |role: &Role| matches!(role, Role::Producer { .. });
-        let candidates = match aim {
-            Aim::Coordinators => return Ok(self.nodes()),
-            Aim::Producers => return Ok(self.world.clients(is_producer)),
-            Aim::Leader => self.nodes()[..1].to_vec(),
-            Aim::Follower => self.nodes()[1..].to_vec(),
-            Aim::Producer => self.world.clients(is_producer),
-            Aim::Appender => self.world.clients(|role| matches!(role, Role::EventStore { .. })),
-            Aim::Consumer => self.world.clients(|role| matches!(role, Role::Consumer { .. })),
+        let candidates = match kind {
+            TargetKind::Coordinators => return Ok(self.nodes()),
+            TargetKind::Producers => return Ok(self.world.clients(is_producer)),
+            TargetKind::Leader => self.nodes()[..1].to_vec(),
+            TargetKind::Follower => self.nodes()[1..].to_vec(),
+            TargetKind::Producer => self.world.clients(is_producer),
+            TargetKind::Appender => self.world.clients(|role| matches!(role, Role::EventStore { .. })),
+            TargetKind::Consumer => self.world.clients(|role| matches!(role, Role::Consumer { .. })),
         };
         Ok(vec![self.one_of(candidates)?])
     }
 
     /// The leader as often as all the followers together.
     pub(super) fn leader_or_follower(&mut self) -> Result<Target<'w>> {
-        let aim = if self.rng.bool() { Aim::Leader } else { Aim::Follower };
-        Ok(self.aim(aim)?.remove(0))
+        let kind = if self.rng.bool() { TargetKind::Leader } else { TargetKind::Follower };
+        Ok(self.targets(kind)?.remove(0))
     }
 
     /// A shard that producers write to.
-    pub(super) async fn some_shard(&mut self) -> Result<Located> {
+    pub(super) async fn some_shard(&mut self) -> Result<ShardLocation> {
         let shards = self.prove(async || self.world.locate_shards().await).await?;
         self.one_of(shards.into_iter().filter(|shard| shard.current).collect())
     }
 
-    /// Repeats `look` until it succeeds, or fails with its last error.
-    pub(super) async fn prove<T>(&self, look: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + self.patience;
+    /// Repeats `check` until it succeeds. After the proof's timeout it returns the last error.
+    pub(super) async fn prove<T>(&self, check: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + self.proof_timeout;
         loop {
-            match look().await {
+            match check().await {
                 Err(_) if Instant::now() < deadline => sleep(POLL).await,
                 result => return result,
             }
@@ -119,7 +101,7 @@ impl<'w> Strike<'w> {
     }
 
     async fn filter(&self, rules: Vec<Rule>, verdict: &str) -> Result<u64> {
-        let table = &format!("strike{}", self.number);
+        let table = &format!("attempt{}", self.number);
         try_join_all(rules.iter().map(|(machine, matching)| machine.filter(table, matching, verdict)))
             .await?;
         self.prove(async || {
@@ -132,7 +114,7 @@ impl<'w> Strike<'w> {
     }
 
     /// Waits until `witness` follows another node than the old leader, unless other faults may prevent that.
-    pub(super) async fn succession(&self, witness: &Target<'_>) -> Result<String> {
+    pub(super) async fn wait_for_new_leader(&self, witness: &Target<'_>) -> Result<String> {
         let (Target::Coordinator(node, _), true) = (witness, self.alone) else { return Ok(String::new()) };
         self.prove(async || {
             let leader = self.world.node_admins()[node.id() as usize - 1].cluster().await?.leader_id;

@@ -1,4 +1,4 @@
-//! Every bound and timing of the harness.
+//! Every limit and timeout of the harness.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -7,51 +7,52 @@ const fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-// Patience. A verdict that something never happened counts pulses, never seconds: a pulse is recorded only
-// when the machine kept up, so load makes a wait longer and cannot make it fail.
+// Liveness. A verdict that something never happened counts ticks, not seconds. A tick is recorded only while the
+// machine keeps up, so load makes a wait longer but cannot make it fail.
 
-/// The time between two pulses.
-pub(crate) const PULSE: Duration = ms(200);
-/// A beat is late if its timer, a round trip to every Redis node and an fsync together take this long.
-pub(crate) const PULSE_SLACK: Duration = ms(100);
-/// Punctual beats in a row before they count as pulses. A machine too busy for Raft to keep a quorum still lets
-/// the harness through now and then.
-pub(crate) const PULSE_STREAK: usize = 5;
-/// Pulses after which records that should flow, and have not, are stuck.
-pub(crate) const FLOW_PULSES: usize = 100;
-/// Pulses without progress after which a healed cluster has not converged. It exceeds every timeout below.
-pub(crate) const CONVERGE_PULSES: usize = 300;
-/// Pulses after which a loss that health does not show is unreported.
-pub(crate) const REPORT_PULSES: usize = 40;
-/// Pulses for which a decision that the coordinators made before they went down may still be on its way.
-pub(crate) const IN_FLIGHT_PULSES: usize = 5;
-/// A gap between pulses in which a healthy member may have been taken for dead.
+/// The time between two ticks.
+pub(crate) const TICK: Duration = ms(200);
+/// A tick is late if its timer, a round trip to every Redis node and an fsync together overrun by this much.
+pub(crate) const TICK_SLACK: Duration = ms(100);
+/// Ticks are recorded only after this many in a row were on time. A machine that is too busy for Raft to keep a quorum
+/// still runs the harness promptly now and then.
+pub(crate) const TICK_STREAK: usize = 5;
+/// Ticks after which records that should flow, and have not, are stuck.
+pub(crate) const FLOW_TICKS: usize = 100;
+/// Ticks without progress after which a healed cluster has not converged. It exceeds every timeout below.
+pub(crate) const CONVERGE_TICKS: usize = 300;
+/// Ticks after which a loss that health does not show is unreported.
+pub(crate) const REPORT_TICKS: usize = 40;
+/// Ticks for which a decision that the coordinators made before they went down may still be on its way.
+pub(crate) const IN_FLIGHT_TICKS: usize = 5;
+/// A gap between ticks in which a healthy member may have been taken for dead.
 pub(crate) const STALL: Duration = ms(900);
 /// The longest wait for anything. A run that reaches it proves nothing.
 pub(crate) const LONGEST_WAIT: Duration = ms(300_000);
-/// The pause between two looks at a condition.
+/// The polling interval.
 pub(crate) const POLL: Duration = ms(100);
-/// How long one question to a coordinator may take.
-pub(crate) const ASK: Duration = ms(3_000);
+/// The timeout of one request to a coordinator.
+pub(crate) const ADMIN_TIMEOUT: Duration = ms(3_000);
 /// How long the search for a linearization of one name's operations may take.
-pub(crate) const SEARCH: Duration = ms(60_000);
+pub(crate) const SEARCH_TIMEOUT: Duration = ms(60_000);
 
 // The least work that proves something.
 
-pub(crate) const LEAST_RECORDS: usize = 200;
-pub(crate) const LEAST_CHANGES: usize = 20;
-pub(crate) const LEAST_READS: usize = 20;
-pub(crate) const LEAST_EVENTS: usize = 50;
-pub(crate) const LEAST_APPENDS: usize = 50;
-pub(crate) const LEAST_FEED_RESHARDS: u64 = 2;
+pub(crate) const MIN_RECORDS: usize = 200;
+pub(crate) const MIN_CHANGES: usize = 20;
+pub(crate) const MIN_READS: usize = 20;
+pub(crate) const MIN_EVENTS: usize = 50;
+pub(crate) const MIN_APPENDS: usize = 50;
+pub(crate) const MIN_FEED_RESHARDS: u64 = 2;
 
 // Faults.
 
 /// How long a fault stays, in milliseconds: from below the shortest lease to above the longest.
-pub(crate) const LINGER_MS: RangeInclusive<u64> = 800..=4_000;
-/// The calm after a fault, in milliseconds. The next often meets a cluster that is still recovering.
-pub(crate) const CALM_MS: RangeInclusive<u64> = 100..=1_200;
-/// How long after a reshard was asked for the faults strike, in milliseconds, when they aim at its seal.
+pub(crate) const FAULT_MS: RangeInclusive<u64> = 800..=4_000;
+/// The pause after a fault, in milliseconds. It is short, so the next fault often hits a cluster that is still
+/// recovering.
+pub(crate) const PAUSE_MS: RangeInclusive<u64> = 100..=1_200;
+/// The delay from a reshard's request to the faults that aim at its seal, in milliseconds.
 pub(crate) const MID_RESHARD_MS: RangeInclusive<u64> = 0..=80;
 /// How long after the order for a switchover a reshard is asked for, in milliseconds.
 pub(crate) const MID_SWITCHOVER_MS: RangeInclusive<u64> = 0..=600;
@@ -61,20 +62,20 @@ pub(crate) const TWO_PRIMARIES: Duration = ms(1_500);
 pub(crate) const FULL_DISK_BYTES: u64 = 4_096;
 /// The share of packets that a lossy network drops, in percent.
 pub(crate) const LOSS_PERCENT: RangeInclusive<u32> = 10..=40;
-/// How long a fault has to show that it took hold.
-pub(crate) const PROOF: Duration = ms(20_000);
+/// How long a fault has to prove that it took effect.
+pub(crate) const PROOF_TIMEOUT: Duration = ms(20_000);
 /// The same beside another fault, which may have removed what it would act on.
-pub(crate) const MIXED_PROOF: Duration = ms(3_000);
+pub(crate) const MIXED_PROOF_TIMEOUT: Duration = ms(3_000);
 /// Tries in a row of a fault that does not take hold.
 pub(crate) const ATTEMPTS: usize = 5;
 /// How far a clock jumps, as a power of two in seconds: from 8 s to a day and a half.
 pub(crate) const JUMP_BITS: RangeInclusive<u32> = 3..=17;
 /// One run in this many, by its seed, has the faults that destroy data.
 pub(crate) const DESTRUCTIVE_ONE_IN: u64 = 4;
-/// Above the time between two of the leader's looks at a shard.
-pub(crate) const LEADERS_LOOK: Duration = ms(2_500);
-/// What the leader saw this long ago outlives it.
-pub(crate) const LEADERS_MEMORY: Duration = ms(10_000);
+/// Longer than the interval at which the leader checks a shard.
+pub(crate) const LEADER_CHECK_INTERVAL: Duration = ms(2_500);
+/// A leader has checkpointed what it saw this long ago.
+pub(crate) const CHECKPOINT_WITHIN: Duration = ms(10_000);
 
 // The cluster and its load.
 
@@ -89,9 +90,9 @@ pub(crate) const SHARDS: RangeInclusive<u32> = 3..=7;
 pub(crate) const KEYS: u32 = 64;
 /// The most records that a producer enqueues at once.
 pub(crate) const BURST: u32 = 7;
-/// A producer that gives up within most faults, so that sends end as not stored or unknown.
-pub(crate) const HASTY_SEND_MS: u64 = 700;
-pub(crate) const PATIENT_SEND_MS: u64 = 30_000;
+/// Send timeouts. The short one expires within most faults, so that sends end as not stored or unknown.
+pub(crate) const SHORT_TIMEOUT_MS: u64 = 700;
+pub(crate) const LONG_TIMEOUT_MS: u64 = 30_000;
 pub(crate) const PARALLELISM: usize = 4;
 pub(crate) const FAILS_ONE_IN: u32 = 100;
 pub(crate) const SLOW_ONE_IN: u32 = 16;
@@ -109,7 +110,7 @@ pub(crate) const SHUTDOWN_TIMEOUT: Duration = ms(55_000);
 /// How many names the metadata clients work on at once.
 pub(crate) const NAMES_AT_ONCE: u64 = 2;
 /// How long a name is in use. That bounds the search for a linearization.
-pub(crate) const NAME_LIFE: Duration = ms(12_000);
+pub(crate) const NAME_LIFETIME: Duration = ms(12_000);
 pub(crate) const CHANGE_TIMEOUT: Duration = ms(2_500);
 pub(crate) const READ_TIMEOUT: Duration = ms(700);
 /// The pause between two changes of one metadata client, in milliseconds.
@@ -122,9 +123,9 @@ pub(crate) const APPEND_GAP_MS: RangeInclusive<u64> = 0..=150;
 pub(crate) const FEED_RESHARD_GAP_MS: RangeInclusive<u64> = 500..=6_000;
 /// Clients of the toolkit.
 pub(crate) const PEERS: u32 = 3;
-/// The pause between two writes of a peer at one site, in milliseconds.
+/// The pause between two writes of a peer in one dataset, in milliseconds.
 pub(crate) const PEER_GAP_MS: RangeInclusive<u64> = 0..=300;
-/// The keys of a site's map, and about the length of its list.
+/// The keys of a dataset's map, and about the length of its list.
 pub(crate) const PEER_KEYS: u32 = 6;
 /// Bytes of history that hold about eight events.
 pub(crate) const PEER_HISTORY: usize = 2_000;

@@ -2,10 +2,10 @@
 
 use rsc::EntryId;
 
-use super::facts::Facts;
-use super::{Checker, Finding};
-use crate::bounds::PULSE;
+use super::finding::{Checker, Finding};
+use super::index::Index;
 use crate::history::*;
+use crate::limits::TICK;
 
 pub(crate) const PRODUCER: ProcessId = 1;
 pub(crate) const A: ProcessId = 2;
@@ -13,7 +13,7 @@ pub(crate) const B: ProcessId = 3;
 
 pub(crate) const TIMEOUT_MS: u64 = 30_000;
 
-pub(crate) struct Script {
+pub(crate) struct Builder {
     events: Vec<Event>,
     now: Time,
     sent: u64,
@@ -22,11 +22,11 @@ pub(crate) struct Script {
     pub(crate) generation: u64,
     /// What [`Self::finish`] finds in Redis.
     pub(crate) in_redis: Vec<(Place, RecordId)>,
-    /// The last look at the cluster.
+    /// The view that [`Self::settle`] records.
     pub(crate) view: View,
 }
 
-impl Script {
+impl Builder {
     pub(crate) fn new() -> Self {
         Self::with_trimming(false)
     }
@@ -43,35 +43,39 @@ impl Script {
             lag: Some(0),
         }];
         let view = View { leaders: vec![Some(1); 3], groups, draining: true, ..View::default() };
-        let mut script =
+        let mut builder =
             Self { events: Vec::new(), now: 0, sent: 0, shard: 0, generation: 1, in_redis: Vec::new(), view };
-        script.harness(What::Stream { name: stream.clone(), trims });
-        script.harness(What::Group { stream: stream.clone(), name: group.clone() });
+        builder.harness(Kind::Stream { name: stream.clone(), trims });
+        builder.harness(Kind::Group { stream: stream.clone(), name: group.clone() });
         let producer = Role::Producer { stream: stream.clone(), timeout_ms: TIMEOUT_MS };
-        let consumer = Role::Consumer { stream, group, style: Style::Serial };
+        let consumer = Role::Consumer { stream, group, style: ConsumeMode::Serial };
         for (process, name, role) in
             [(PRODUCER, "p", producer), (A, "a", consumer.clone()), (B, "b", consumer)]
         {
-            script.harness(What::Started { process, name: name.into(), role: Box::new(role) });
+            builder.harness(Kind::Started { process, name: name.into(), role: Box::new(role) });
         }
-        script
+        builder
     }
 
-    pub(crate) fn by(&mut self, by: ProcessId, what: What) -> Time {
+    pub(crate) fn by(&mut self, by: ProcessId, kind: Kind) -> Time {
         self.now += 1;
-        self.events.push(Event { at: self.now, by, what });
+        self.events.push(Event { at: self.now, by, kind });
         self.now
     }
 
-    pub(crate) fn harness(&mut self, what: What) -> Time {
-        self.by(HARNESS, what)
+    pub(crate) fn harness(&mut self, kind: Kind) -> Time {
+        self.by(HARNESS, kind)
+    }
+
+    pub(crate) fn lose_data(&mut self, scope: LossScope) {
+        self.harness(Kind::LosingData(Box::new(scope)));
     }
 
     /// Time passes on a responsive machine.
-    pub(crate) fn pulses(&mut self, count: usize) {
+    pub(crate) fn ticks(&mut self, count: usize) {
         for _ in 0..count {
-            self.now += PULSE.as_micros() as Time;
-            self.harness(What::Pulse);
+            self.now += TICK.as_micros() as Time;
+            self.harness(Kind::Tick);
         }
     }
 
@@ -91,44 +95,44 @@ impl Script {
 
     pub(crate) fn send(&mut self, key: u32) -> RecordId {
         self.sent += 1;
-        self.by(PRODUCER, What::Send { seq: self.sent, key });
+        self.by(PRODUCER, Kind::Send { seq: self.sent, key });
         RecordId(PRODUCER, self.sent)
     }
 
     pub(crate) fn store(&mut self, key: u32) -> RecordId {
         let record = self.send(key);
         let place = self.place(record);
-        self.by(PRODUCER, What::Stored { seq: record.1, place });
+        self.by(PRODUCER, Kind::Stored { seq: record.1, place });
         self.in_redis.push((place, record));
         record
     }
 
     pub(crate) fn assign(&mut self, by: ProcessId, shard: u32, token: u64) -> Grant {
         let grant = Grant { shard, token };
-        self.by(by, What::Assigned { grant, generation: self.generation });
+        self.by(by, Kind::Assigned { grant, generation: self.generation });
         grant
     }
 
     pub(crate) fn begin(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
-        self.by(by, What::Begin { record, grant, id: self.place(record).1 });
+        self.by(by, Kind::Begin { record, grant, id: self.place(record).1 });
     }
 
     pub(crate) fn handle(&mut self, by: ProcessId, grant: Grant, record: RecordId) -> Time {
         self.begin(by, grant, record);
-        self.by(by, What::Done { record, grant })
+        self.by(by, Kind::Done { record, grant })
     }
 
     pub(crate) fn settle(&mut self, since: Time) {
-        self.harness(What::Settled { since, view: Box::new(self.view.clone()) });
+        self.harness(Kind::Settled { since, view: Box::new(self.view.clone()) });
     }
 
-    /// Takes the last look, and lists Redis.
+    /// Records the final view of the cluster, and Redis's contents.
     pub(crate) fn finish(&mut self) {
         self.settle(self.now);
         for (place, record) in std::mem::take(&mut self.in_redis) {
-            self.harness(What::Found { stream: 0, place, record: Some(record) });
+            self.harness(Kind::Found { stream: 0, place, record: Some(record) });
         }
-        self.harness(What::Listed { stream: 0 });
+        self.harness(Kind::Listed { stream: 0 });
     }
 
     pub(crate) fn history(&self) -> History {
@@ -136,7 +140,7 @@ impl Script {
     }
 
     pub(crate) fn check(&self, checker: Checker) -> Finding {
-        checker(&self.events, &Facts::of(&self.events))
+        checker(&self.events, &Index::of(&self.events))
     }
 
     /// The kinds of violation that `checker` finds, or else its status.
