@@ -8,17 +8,17 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::disk;
+use crate::disk::{self, Lock};
 use crate::identity::{self, Identity, IdentityFile};
 use crate::log::Log;
 use crate::machine::Machine;
-use crate::mark::Mark;
 use crate::replica::Replica;
 use crate::snapshots::Snapshots;
+use crate::watermark::Watermark;
 
 const LOCK: &str = "lock";
 const LOG: &str = "log";
-const MARK: &str = "synced";
+const WATERMARK: &str = "synced";
 const SNAPSHOTS: &str = "snapshots";
 /// The identity of a directory that is still being made.
 const UNFINISHED: &str = "identity.first";
@@ -66,19 +66,9 @@ pub enum OpenError {
     },
 }
 
-/// Holds the directory until it is dropped.
-pub(crate) struct Lock(File);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough while a child that is being spawned shares the descriptor.
-        let _ = self.0.unlock();
-    }
-}
-
 /// An open data directory. It stays locked until its log and its replica are dropped.
 pub struct Directory {
-    /// Whose it is.
+    /// The node and cluster that it belongs to.
     pub identity: IdentityFile,
     /// The log and the vote.
     pub log: Log,
@@ -115,9 +105,11 @@ impl Directory {
         if owner != node_id {
             return Err(OpenError::OtherNode { dir: dir.to_owned(), owner, node_id });
         }
-        let mark = Arc::new(Mark::open(&dir.join(MARK), raft_id).map_err(unreadable(MARK))?);
-        let log = Log::open(&dir.join(LOG), mark.clone(), lock.clone()).map_err(unreadable(LOG))?;
-        let snapshots = Snapshots::open(dir.join(SNAPSHOTS), mark, lock).map_err(unreadable(SNAPSHOTS))?;
+        let watermark =
+            Arc::new(Watermark::open(&dir.join(WATERMARK), raft_id).map_err(unreadable(WATERMARK))?);
+        let log = Log::open(&dir.join(LOG), watermark.clone(), lock.clone()).map_err(unreadable(LOG))?;
+        let snapshots =
+            Snapshots::open(dir.join(SNAPSHOTS), watermark, lock).map_err(unreadable(SNAPSHOTS))?;
         let covered = snapshots.current().and_then(|snapshot| snapshot.meta.last_log_id);
         if covered < log.purged().map_err(unreadable(LOG))? {
             return Err(unreadable(SNAPSHOTS)(disk::damage(
@@ -137,8 +129,8 @@ impl Directory {
     }
 }
 
-/// Keeps other users out also if the data directory itself is open to all, as after a plain `mkdir`. It is no error
-/// if that cannot be done: some file systems have no modes, and the directory may belong to another user.
+/// Keeps other users out even if the data directory itself is open to all, as after a plain `mkdir`. A failure is
+/// ignored: some file systems have no modes, and the directory may belong to another user.
 fn close_to_others(dir: &Path) {
     if let Ok(mode) = fs::metadata(dir).map(|found| found.permissions().mode()) {
         // A volume that is shared through its group, as by Kubernetes' `fsGroup`, has the set-group-id bit.
@@ -147,21 +139,22 @@ fn close_to_others(dir: &Path) {
     }
 }
 
-/// The identity is written first and gets its name last, which tells an interrupted start from a lost identity.
+/// The identity is written first, under a temporary name, and renamed last. So an interrupted first start, which
+/// is safe to repeat, cannot be mistaken for a directory that lost its identity file.
 fn create_if_new(dir: &Path, node_id: u64) -> io::Result<()> {
     let has = |name| dir.join(name).try_exists();
-    if has(identity::FILE)? || (!has(UNFINISHED)? && (has(LOG)? || has(MARK)? || has(SNAPSHOTS)?)) {
+    if has(identity::FILE)? || (!has(UNFINISHED)? && (has(LOG)? || has(WATERMARK)? || has(SNAPSHOTS)?)) {
         return Ok(());
     }
     let identity = Identity::random(node_id);
-    disk::write_synced(&dir.join(UNFINISHED), &disk::seal(&identity)?)?;
+    disk::write_synced(&dir.join(UNFINISHED), &disk::encode_checksummed(&identity)?)?;
     disk::sync(dir)?;
     disk::remove_tree(&dir.join(LOG))?;
     Log::create(&dir.join(LOG), identity.raft_id)?;
-    Mark::create(&dir.join(MARK), identity.raft_id)?;
+    Watermark::create(&dir.join(WATERMARK), identity.raft_id)?;
     disk::sync(dir)?;
     fs::rename(dir.join(UNFINISHED), dir.join(identity::FILE))?;
-    // The directory's own name must last too. A parent that we may not read was not changed by us.
+    // The directory's entry in its parent must be durable too. If we may not read the parent, we did not create that.
     match disk::sync(&dir.join("..")) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
         result => result,

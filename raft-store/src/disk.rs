@@ -1,4 +1,4 @@
-//! Checksums and syncs, shared by every file of a data directory.
+//! The lock, checksums and syncs, shared by every file of a data directory.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,20 +10,32 @@ use serde::de::DeserializeOwned;
 use crate::codec;
 use crate::types::FORMAT;
 
-/// An error that says stored bytes are wrong, as opposed to out of reach.
+/// An exclusive lock on the data directory, held until it is dropped.
+pub(crate) struct Lock(pub(crate) File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being spawned shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+/// An error that says stored bytes are wrong, as opposed to unreadable for now.
 pub(crate) fn damage(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
 /// Encodes `value` and appends a CRC-32.
-pub(crate) fn seal(value: &impl Serialize) -> io::Result<Vec<u8>> {
+pub(crate) fn encode_checksummed(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut bytes = codec::encode(FORMAT, value).map_err(io::Error::other)?;
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     Ok(bytes)
 }
 
-/// The reverse of [`seal`]. The checksum comes first, so that a flipped bit is never taken for a newer format.
-pub(crate) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+/// The reverse of [`encode_checksummed`].
+///
+/// The checksum is checked first, so that a flipped bit is never taken for a newer format.
+pub(crate) fn decode_checksummed<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     match bytes.split_last_chunk() {
         Some((body, sum)) if crc32fast::hash(body).to_le_bytes() == *sum => codec::decode(FORMAT, body)
             .map_err(|error| match error {

@@ -1,7 +1,7 @@
-//! Whose a data directory is.
+//! The identity file: which node and cluster a data directory belongs to.
 //!
-//! The Raft id is drawn when the directory is made and lives nowhere else. A node that loses its votes and its
-//! log therefore loses the name under which it gave them.
+//! The Raft id is chosen at random when the directory is made, and is stored nowhere else. So a node that loses
+//! its votes and its log also loses the id under which it voted, and cannot vote twice in one term.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -10,8 +10,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::directory::Lock;
-use crate::disk;
+use crate::disk::{self, Lock};
 use crate::types::RaftId;
 
 pub(crate) const FILE: &str = "identity";
@@ -21,19 +20,19 @@ pub(crate) const FILE: &str = "identity";
 pub struct Identity {
     /// The operator's id of the node that made the directory.
     pub node_id: u64,
-    /// The directory's own name.
+    /// The id by which Raft knows this directory.
     pub raft_id: RaftId,
     /// The cluster that it has joined.
     pub cluster_id: Option<Uuid>,
-    /// What the node promised while its cluster was being founded. The store does not read it.
-    pub founding: Vec<u8>,
+    /// The node's Paxos state from the cluster's bootstrap. It is opaque to the store.
+    pub bootstrap: Vec<u8>,
 }
 
 impl Identity {
     pub(crate) fn random(node_id: u64) -> Self {
-        // The fixed bits of the two halves are in different places.
+        // A UUID's fixed bits are at different places in its two halves, so all 64 bits of their XOR are random.
         let (high, low) = Uuid::new_v4().as_u64_pair();
-        Self { node_id, raft_id: high ^ low, cluster_id: None, founding: Vec::new() }
+        Self { node_id, raft_id: high ^ low, cluster_id: None, bootstrap: Vec::new() }
     }
 }
 
@@ -46,7 +45,7 @@ pub struct IdentityFile {
 
 impl IdentityFile {
     pub(crate) fn open(dir: &Path, lock: &Arc<Lock>) -> io::Result<Self> {
-        let identity = disk::unseal(&fs::read(dir.join(FILE))?)?;
+        let identity = disk::decode_checksummed(&fs::read(dir.join(FILE))?)?;
         Ok(Self { dir: dir.to_owned(), identity, lock: Arc::downgrade(lock) })
     }
 
@@ -60,15 +59,15 @@ impl IdentityFile {
         self.replace(Identity { cluster_id: Some(cluster_id), ..self.identity.clone() })
     }
 
-    /// Durably records the promises of founding. It blocks.
-    pub fn set_founding(&mut self, founding: Vec<u8>) -> io::Result<()> {
-        self.replace(Identity { founding, ..self.identity.clone() })
+    /// Durably records the promises of bootstrap. It blocks.
+    pub fn set_bootstrap(&mut self, bootstrap: Vec<u8>) -> io::Result<()> {
+        self.replace(Identity { bootstrap, ..self.identity.clone() })
     }
 
     fn replace(&mut self, identity: Identity) -> io::Result<()> {
         let _lock = self.lock.upgrade().ok_or_else(|| io::Error::other("the data directory is closed"))?;
         let next = self.dir.join("identity.next");
-        disk::write_synced(&next, &disk::seal(&identity)?)?;
+        disk::write_synced(&next, &disk::encode_checksummed(&identity)?)?;
         fs::rename(next, self.dir.join(FILE))?;
         disk::sync(&self.dir)?;
         self.identity = identity;

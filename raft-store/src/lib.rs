@@ -7,22 +7,22 @@
 pub mod codec;
 mod directory;
 mod disk;
+mod group_commit;
 mod identity;
 mod limits;
 mod log;
 mod machine;
-mod mark;
 mod replica;
 mod seed;
 mod snapshots;
 mod types;
-mod vouch;
 mod wal;
+mod watermark;
 
 pub use directory::{Directory, OpenError};
 pub use identity::{Identity, IdentityFile};
 pub use limits::BATCH_BYTES;
 pub use log::Log;
 pub use machine::{Machine, MachineError};
-pub use replica::{Capture, Replica};
+pub use replica::{Replica, SnapshotBuilder};
 pub use types::{Entry, LogId, Payload, Peer, RaftId, Snapshot, SnapshotMeta, Types, Vote};

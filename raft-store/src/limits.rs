@@ -21,7 +21,7 @@ pub(crate) const GROUP_COMMIT_WAIT: Duration = Duration::from_micros(50);
 /// A batch for a follower ends with the entry that takes it to this size.
 pub const BATCH_BYTES: usize = 1 << 20;
 
-/// The most entries applied in one visit to a blocking thread.
+/// The most entries applied in one blocking task.
 pub(crate) const APPLY_BATCH: usize = 64;
 
 /// sled's page cache, which by default is 1 GiB.
@@ -31,9 +31,9 @@ pub(crate) const SLED_CACHE_BYTES: u64 = 1 << 20;
 /// sled opens a database only with the size that it was made with, so this is part of the format.
 pub(crate) const SLED_SEGMENT_BYTES: usize = 16 << 10;
 
-/// The size of the synced mark. It fits in one sector, which a disk writes whole or not at all.
-pub(crate) const MARK_BYTES: usize = 256;
+/// The size of the durable watermark. It fits in one sector, which a disk writes whole or not at all.
+pub(crate) const WATERMARK_BYTES: usize = 256;
 /// What a database takes on disk beyond its one value.
 pub(crate) const SLED_OVERHEAD_BYTES: u64 = 128 << 10;
 /// After this long, sled is taken to hang.
-pub(crate) const SLED_PATIENCE: Duration = Duration::from_secs(300);
+pub(crate) const SLED_TIMEOUT: Duration = Duration::from_secs(300);

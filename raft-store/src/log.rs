@@ -1,6 +1,6 @@
 //! The log and the vote.
 //!
-//! Nothing is reported as stored before the log is synced and the [`Mark`] says so.
+//! Nothing is reported as stored before the log is synced and the [`Watermark`] says so.
 
 use std::fmt::Debug;
 use std::ops::{Bound, RangeBounds};
@@ -13,20 +13,19 @@ use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use raft_log::api::raft_log_writer::RaftLogWriter;
 use tokio::sync::oneshot;
 
-use crate::directory::Lock;
-use crate::disk::damage;
+use crate::disk::{Lock, damage};
+use crate::group_commit::GroupCommit;
 use crate::limits::BATCH_BYTES;
-use crate::mark::{Mark, Synced};
 use crate::types::{Entry, LogId, RaftId, Types, Vote};
-use crate::vouch::Voucher;
 use crate::wal::{self, OnSynced, Stored, Wal};
+use crate::watermark::{Durable, Watermark};
 
 /// openraft's log store, and its reader. Clones share it.
 #[derive(Clone)]
 pub struct Log {
     wal: Arc<Mutex<Wal>>,
-    mark: Arc<Mark>,
-    voucher: Arc<Voucher>,
+    watermark: Arc<Watermark>,
+    group_commit: Arc<GroupCommit>,
     /// Declared last, so that the log is closed before the directory is released.
     _lock: Arc<Lock>,
 }
@@ -40,12 +39,13 @@ impl Log {
         wal.wait_worker_idle()
     }
 
-    /// Opens the log, dropping a torn last write, and checks that it holds all that `mark` says.
-    pub(crate) fn open(dir: &Path, mark: Arc<Mark>, lock: Arc<Lock>) -> io::Result<Self> {
+    /// Opens the log, dropping a torn last write, and checks that it holds all that `watermark` says.
+    pub(crate) fn open(dir: &Path, watermark: Arc<Watermark>, lock: Arc<Lock>) -> io::Result<Self> {
         let wal = wal::open(dir)?;
-        check(&wal, &mark.get())?;
-        let log = Self { wal: Arc::new(Mutex::new(wal)), mark, voucher: Arc::default(), _lock: lock };
-        // What a killed process wrote can be read and yet not be on disk, and Raft will now vouch for it.
+        check(&wal, &watermark.get())?;
+        let log =
+            Self { wal: Arc::new(Mutex::new(wal)), watermark, group_commit: Arc::default(), _lock: lock };
+        // A killed process may have left writes that are only in the page cache, and Raft will now report it as stored.
         let (sender, receiver) = mpsc::channel();
         log.sync_then(move |result| drop(sender.send(result)))?;
         receiver.recv().map_err(io::Error::other)??;
@@ -60,13 +60,15 @@ impl Log {
         self.wal.lock().map_err(|_| io::Error::other("an earlier use of the log panicked"))
     }
 
-    /// Syncs all that was written, raises the mark to it, then calls `then` on the writer's thread.
+    /// Syncs all that was written, raises the watermark to it, then calls `then` on the writer's thread.
     fn sync_then(&self, then: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
         let mut wal = self.wal()?;
         let state = wal.log_state();
         let (vote, last) = (state.vote().map(|vote| vote.0), state.last().map(|id| id.0));
-        let (mark, voucher, number) = (self.mark.clone(), self.voucher.clone(), self.voucher.ask());
-        let synced = move |result| voucher.synced(number, result, || mark.raise(vote, last), Box::new(then));
+        let (watermark, group_commit, number) =
+            (self.watermark.clone(), self.group_commit.clone(), self.group_commit.request());
+        let synced =
+            move |result| group_commit.synced(number, result, || watermark.raise(vote, last), Box::new(then));
         wal::flush(&mut wal, true, Some(OnSynced::new(synced)))
     }
 
@@ -91,18 +93,18 @@ impl Log {
     }
 }
 
-fn check(wal: &Wal, synced: &Synced) -> io::Result<()> {
+fn check(wal: &Wal, durable: &Durable) -> io::Result<()> {
     let state = wal.log_state();
-    if state.user_data != Some(Stored(synced.raft_id)) {
+    if state.user_data != Some(Stored(durable.raft_id)) {
         return Err(damage("it was emptied, or comes from another data directory"));
     }
-    if state.vote().map(|vote| vote.0) < synced.vote {
+    if state.vote().map(|vote| vote.0) < durable.vote {
         return Err(damage("it has lost a vote that was synced"));
     }
     let id_at =
         |index| wal.read(index, index + 1).next().transpose().map(|record| record.map(|(id, _)| id.0));
     let first = state.purged().map(|id| id.0).next_index();
-    if let Some(last) = synced.last
+    if let Some(last) = durable.last
         && last.index() >= first
         && id_at(last.index())? != Some(last)
     {
@@ -184,15 +186,15 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
-        // An append still in flight would raise the mark again after it was lowered.
+        // An append still in flight would raise the watermark again after it was lowered.
         self.sync().await?;
-        let last = self.mark.get().last;
+        let last = self.watermark.get().last;
         if keep.next_index() >= last.next_index() {
             return Ok(());
         }
-        self.mark.update(|synced| synced.last = keep)?;
-        let mark = self.mark.clone();
-        tokio::task::spawn_blocking(move || mark.sync()).await??;
+        self.watermark.update(|durable| durable.last = keep)?;
+        let watermark = self.watermark.clone();
+        tokio::task::spawn_blocking(move || watermark.sync()).await??;
         let from = keep.next_index().max(self.purged()?.next_index());
         self.wal()?.truncate(from)?;
         self.sync().await

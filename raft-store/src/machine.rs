@@ -20,7 +20,7 @@ pub trait Machine: Send + Sync + 'static {
     /// Replaces the whole state with one that `snapshot` returned, here or on another node.
     fn restore(&self, snapshot: &[u8]) -> Result<(), MachineError>;
 
-    /// The format that the commands so far have switched to. A node must know it to be taken in.
+    /// The format that the commands so far have switched to. A node must support it to be admitted.
     fn format(&self) -> u32 {
         1
     }

@@ -61,7 +61,7 @@ fn apply_batch(
 
 impl RaftStateMachine<Types> for Replica {
     type SnapshotData = Payload;
-    type SnapshotBuilder = Capture;
+    type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
         Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
@@ -79,15 +79,15 @@ impl RaftStateMachine<Types> for Replica {
         Ok(())
     }
 
-    /// The state is captured here, between two entries. The builder runs beside later ones.
-    async fn get_snapshot_builder(&mut self) -> Capture {
+    /// The state is captured here, between two entries. The builder saves it while later ones are applied.
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         let machine = self.machine.clone();
         let snapshot = match spawn_blocking(move || machine.snapshot()).await {
             Ok(Ok(state)) => Ok(Snapshot { meta: self.applied.clone(), snapshot: Payload(state) }),
             Ok(Err(error)) => Err(error.to_string()),
             Err(panic) => Err(panic.to_string()),
         };
-        Capture { snapshot, snapshots: self.snapshots.clone() }
+        SnapshotBuilder { snapshot, snapshots: self.snapshots.clone() }
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, state: Payload) -> io::Result<()> {
@@ -111,12 +111,12 @@ impl RaftStateMachine<Types> for Replica {
 }
 
 /// A captured state that has yet to be saved.
-pub struct Capture {
+pub struct SnapshotBuilder {
     snapshot: Result<Snapshot, String>,
     snapshots: Arc<Snapshots>,
 }
 
-impl RaftSnapshotBuilder<Types> for Capture {
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     type SnapshotData = Payload;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {

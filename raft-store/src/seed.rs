@@ -14,13 +14,13 @@ use crate::directory::Directory;
 use crate::types::{LogId, Payload, Peer, Snapshot, SnapshotMeta, Vote};
 
 impl Directory {
-    /// Whether it has never joined a cluster, nor promised anything towards one.
+    /// Whether it has never joined a cluster, nor taken part in bootstrapping one.
     pub fn is_blank(&self) -> bool {
-        self.identity.get().cluster_id.is_none() && self.identity.get().founding.is_empty()
+        self.identity.get().cluster_id.is_none() && self.identity.get().bootstrap.is_empty()
     }
 
-    /// Makes a blank directory the only voter of a new cluster that holds `state`. Each other one of
-    /// `peers` gets a seat that no directory answers to. It blocks.
+    /// Makes a blank directory the only voter of a new cluster that holds `state`. The other `peers` become
+    /// learners with placeholder Raft ids, which the leader replaces when they start. It blocks.
     pub async fn seed(mut self, cluster_id: Uuid, peers: Vec<Peer>, state: Bytes) -> io::Result<()> {
         if !self.is_blank() {
             return Err(io::Error::other("the data directory has been used"));
@@ -37,7 +37,7 @@ impl Directory {
             last_membership: StoredMembership::new(Some(last), membership),
         };
 
-        // First, so that a directory left half made can never found an empty cluster.
+        // First, so that a directory left half made can never bootstrap an empty cluster.
         self.identity.set_cluster_id(cluster_id)?;
         self.log.save_vote(&vote).await?;
         self.snapshots.save(&Snapshot { meta, snapshot: Payload(state) })?;

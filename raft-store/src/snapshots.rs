@@ -1,8 +1,8 @@
 //! The current snapshot, in sled.
 //!
 //! sled does not sync what it writes, and rewrites its files whenever it is opened. So each snapshot gets a
-//! database of its own, which is written once, synced from outside and only then named by the [`Mark`], and is
-//! read through a copy. A crash or a full disk cannot touch the snapshot before it.
+//! database of its own, which we write once, sync ourselves, and only then record in the [`Watermark`]. It is read
+//! through a copy. So a crash or a full disk cannot damage the previous snapshot.
 
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,11 +12,10 @@ use std::{fs, io, thread};
 
 use openraft::LogIdOptionExt;
 
-use crate::directory::Lock;
-use crate::disk::{self, damage};
-use crate::limits::{SLED_CACHE_BYTES, SLED_OVERHEAD_BYTES, SLED_PATIENCE, SLED_SEGMENT_BYTES};
-use crate::mark::Mark;
+use crate::disk::{self, Lock, damage};
+use crate::limits::{SLED_CACHE_BYTES, SLED_OVERHEAD_BYTES, SLED_SEGMENT_BYTES, SLED_TIMEOUT};
 use crate::types::{Payload, RaftId, Snapshot, SnapshotMeta};
+use crate::watermark::Watermark;
 
 const KEY: &str = "snapshot";
 const SCRATCH: &str = "reading";
@@ -24,7 +23,7 @@ const ROOM: &str = "room";
 
 pub(crate) struct Snapshots {
     dir: PathBuf,
-    mark: Arc<Mark>,
+    watermark: Arc<Watermark>,
     current: Mutex<Option<Snapshot>>,
     /// Held while saving: a snapshot built here and one from the leader can arrive together.
     saving: Mutex<()>,
@@ -32,12 +31,13 @@ pub(crate) struct Snapshots {
 }
 
 impl Snapshots {
-    /// Reads the snapshot that `mark` names, and removes any other.
-    pub(crate) fn open(dir: PathBuf, mark: Arc<Mark>, lock: Arc<Lock>) -> io::Result<Self> {
+    /// Reads the snapshot that `watermark` records, and removes any other.
+    pub(crate) fn open(dir: PathBuf, watermark: Arc<Watermark>, lock: Arc<Lock>) -> io::Result<Self> {
         fs::create_dir_all(&dir)?;
-        let synced = mark.get();
-        let current = synced.snapshot.map(|number| read(&dir, number, synced.raft_id)).transpose()?;
-        let snapshots = Self { dir, mark, current: Mutex::new(current), saving: Mutex::new(()), _lock: lock };
+        let durable = watermark.get();
+        let current = durable.snapshot.map(|number| read(&dir, number, durable.raft_id)).transpose()?;
+        let snapshots =
+            Self { dir, watermark, current: Mutex::new(current), saving: Mutex::new(()), _lock: lock };
         snapshots.remove_others()?;
         Ok(snapshots)
     }
@@ -50,25 +50,25 @@ impl Snapshots {
     pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
         let _saving = self.saving.lock().unwrap_or_else(PoisonError::into_inner);
         let number = snapshot.meta.last_log_id.next_index();
-        let synced = self.mark.get();
-        if synced.snapshot >= Some(number) {
+        let durable = self.watermark.get();
+        if durable.snapshot >= Some(number) {
             return Ok(());
         }
         let path = self.dir.join(number.to_string());
-        let value = disk::seal(&(synced.raft_id, &snapshot.meta, &snapshot.snapshot))?;
-        check_room(&self.dir, value.len() as u64)?;
+        let value = disk::encode_checksummed(&(durable.raft_id, &snapshot.meta, &snapshot.snapshot))?;
+        check_free_space(&self.dir, value.len() as u64)?;
         with_sled(&path, |database| database.insert(KEY, value).and_then(|_| database.flush()))?;
         disk::sync_tree(&path)?;
         disk::sync(&self.dir)?;
 
-        self.mark.update(|synced| synced.snapshot = Some(number))?;
-        self.mark.sync()?;
+        self.watermark.update(|durable| durable.snapshot = Some(number))?;
+        self.watermark.sync()?;
         *self.current.lock().unwrap_or_else(PoisonError::into_inner) = Some(snapshot.clone());
         self.remove_others()
     }
 
     fn remove_others(&self) -> io::Result<()> {
-        let current = self.mark.get().snapshot.map(|number| self.dir.join(number.to_string()));
+        let current = self.watermark.get().snapshot.map(|number| self.dir.join(number.to_string()));
         for entry in fs::read_dir(&self.dir)? {
             let entry = entry?;
             if entry.file_type()?.is_dir() && Some(entry.path()) != current {
@@ -80,7 +80,7 @@ impl Snapshots {
 }
 
 /// Fails on a disk that is too full for a snapshot. sled can miss the error of its own write, and wait for ever.
-fn check_room(dir: &Path, bytes: u64) -> io::Result<()> {
+fn check_free_space(dir: &Path, bytes: u64) -> io::Result<()> {
     let path = dir.join(ROOM);
     let mut filler = io::repeat(1).take(bytes + SLED_OVERHEAD_BYTES);
     let written = fs::File::create(&path).and_then(|mut file| io::copy(&mut filler, &mut file));
@@ -106,7 +106,7 @@ fn with_sled<T: Send + 'static>(
     let config = config.flush_every_ms(None).path(path);
     let (sender, outcome) = mpsc::channel();
     drop(JOBS.send(Box::new(move || drop(sender.send(config.open().and_then(|database| work(&database)))))));
-    match outcome.recv_timeout(SLED_PATIENCE) {
+    match outcome.recv_timeout(SLED_TIMEOUT) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(error))) => Err(error),
         Ok(Err(error)) => Err(damage(error)),
@@ -121,7 +121,7 @@ fn read(dir: &Path, number: u64, raft_id: RaftId) -> io::Result<Snapshot> {
     disk::copy_tree(&dir.join(number.to_string()), &scratch)?;
     let bytes = with_sled(&scratch, |database| database.get(KEY))?;
     let bytes = bytes.ok_or_else(|| damage("the snapshot is gone from its database"))?;
-    let (owner, meta, snapshot): (RaftId, SnapshotMeta, Payload) = disk::unseal(&bytes)?;
+    let (owner, meta, snapshot): (RaftId, SnapshotMeta, Payload) = disk::decode_checksummed(&bytes)?;
     if owner != raft_id || meta.last_log_id.next_index() != number {
         return Err(damage("it is not the snapshot that was saved here"));
     }

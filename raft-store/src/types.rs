@@ -13,11 +13,11 @@ openraft::declare_raft_types!(
     pub Types: D = Payload, R = Payload, NodeId = RaftId, Node = Peer
 );
 
-/// The random name of one data directory, and the only name by which Raft knows a node.
+/// The random id of one data directory, and the only id by which Raft knows a node.
 pub type RaftId = u64;
 /// An entry's leader and index.
 pub type LogId = openraft::type_config::alias::LogIdOf<Types>;
-/// The term, and whom a node backs in it.
+/// The term, and whom the node voted for in it.
 pub type Vote = openraft::type_config::alias::VoteOf<Types>;
 /// An entry of the log.
 pub type Entry = openraft::type_config::alias::EntryOf<Types>;

@@ -29,7 +29,9 @@ pub(crate) fn open(dir: &Path) -> io::Result<Wal> {
     Wal::open(Arc::new(config))
 }
 
-/// Hands what was written to the writer. One that failed on an unsynced write has told nobody, so it is asked why.
+/// Hands what was written to the writer.
+///
+/// A writer that failed on an unsynced write had no callback to report to, so this fetches its error.
 pub(crate) fn flush(wal: &mut Wal, sync: bool, then: Option<OnSynced>) -> io::Result<()> {
     wal.flush(sync, then).map_err(|closed| wal.wait_worker_idle().err().unwrap_or(closed))
 }
@@ -86,7 +88,9 @@ impl<T: DeserializeOwned> Decode for Stored<T> {
     }
 }
 
-/// Hears exactly once how a sync ended. A writer that has failed drops its queue, which counts as an error.
+/// A callback that is called exactly once, with the result of a sync.
+///
+/// A writer that has failed drops its queue, which counts as an error.
 pub(crate) struct OnSynced(Option<Box<dyn FnOnce(io::Result<()>) + Send>>);
 
 impl OnSynced {

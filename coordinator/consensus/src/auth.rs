@@ -2,7 +2,7 @@
 //!
 //! A request's header holds a signed [`Envelope`] with the body's length and digest, so the sender is known
 //! before any of the body is read. A reply is signed together with its request's signature, so it answers that
-//! request alone. A request can be replayed, which to Raft is a duplicate that the network might have made.
+//! request alone. A request can be replayed, which is harmless: Raft tolerates duplicated messages.
 
 use aws_lc_rs::{digest, hmac};
 use base64::Engine;
@@ -18,7 +18,7 @@ use crate::message::VERSION;
 pub(crate) const HEADER: &str = "rsc-raft-signature";
 
 const TAG_BYTES: usize = 32;
-/// The secret may sign other things too. These keep requests, replies and those apart.
+/// The secret may sign other things too. These prefixes keep each kind of signature from passing for another.
 const REQUEST: &[u8] = b"rsc-raft request\0";
 const REPLY: &[u8] = b"rsc-raft reply\0";
 
@@ -41,7 +41,7 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
-    pub(crate) fn holds(&self, body: &[u8]) -> bool {
+    pub(crate) fn matches(&self, body: &[u8]) -> bool {
         self.digest == digest::digest(&digest::SHA256, body).as_ref()
     }
 }
@@ -82,13 +82,13 @@ pub(crate) struct Exchange<'a> {
 
 impl Exchange<'_> {
     /// Puts a signature in front of `reply`.
-    pub(crate) fn seal(&self, reply: &[u8]) -> Vec<u8> {
+    pub(crate) fn sign_reply(&self, reply: &[u8]) -> Vec<u8> {
         [hmac::sign(self.key, &[REPLY, &self.tag, reply].concat()).as_ref(), reply].concat()
     }
 
-    /// The reply in `sealed`, if it is authentic and answers this request.
-    pub(crate) fn unseal<'b>(&self, sealed: &'b [u8]) -> Option<&'b [u8]> {
-        let (tag, reply) = sealed.split_at_checked(TAG_BYTES)?;
+    /// The reply in `signed`, if it is authentic and answers this request.
+    pub(crate) fn verify_reply<'b>(&self, signed: &'b [u8]) -> Option<&'b [u8]> {
+        let (tag, reply) = signed.split_at_checked(TAG_BYTES)?;
         hmac::verify(self.key, &[REPLY, &self.tag, reply].concat(), tag).ok().map(|()| reply)
     }
 }
@@ -105,7 +105,7 @@ mod tests {
         let (header, _) = keys.sign(ADDRESS, b"body").unwrap();
         let envelope = keys.verify(header.as_bytes()).unwrap().0.unwrap();
         assert_eq!((envelope.address, envelope.length), (ADDRESS, 4));
-        assert!(envelope.holds(b"body") && !envelope.holds(b"bodz"));
+        assert!(envelope.matches(b"body") && !envelope.matches(b"bodz"));
 
         let bytes = BASE64.decode(&header).unwrap();
         for bit in 0..bytes.len() * 8 {
@@ -120,11 +120,11 @@ mod tests {
         let keys = Keys::new(&[Secret::new("secret")]);
         let (header, first) = keys.sign(ADDRESS, b"body").unwrap();
         let (_, second) = keys.sign(ADDRESS, b"body").unwrap();
-        let mut sealed = keys.verify(header.as_bytes()).unwrap().1.seal(b"granted");
-        assert_eq!(first.unseal(&sealed), Some(&b"granted"[..]));
-        assert_eq!(second.unseal(&sealed), None);
-        *sealed.last_mut().unwrap() ^= 1;
-        assert_eq!(first.unseal(&sealed), None);
+        let mut signed = keys.verify(header.as_bytes()).unwrap().1.sign_reply(b"granted");
+        assert_eq!(first.verify_reply(&signed), Some(&b"granted"[..]));
+        assert_eq!(second.verify_reply(&signed), None);
+        *signed.last_mut().unwrap() ^= 1;
+        assert_eq!(first.verify_reply(&signed), None);
     }
 
     #[test]
@@ -137,7 +137,7 @@ mod tests {
         let (header, exchange) = keys.sign(ADDRESS, b"body").unwrap();
         rsc_testkit::fuzz(&[&header], |bytes| {
             assert_eq!(keys.verify(bytes).is_some(), bytes == header.as_bytes());
-            assert_eq!(exchange.unseal(bytes), None);
+            assert_eq!(exchange.verify_reply(bytes), None);
         });
 
         let vote = rsc_raft_store::Vote::new(3, 7);
@@ -145,7 +145,7 @@ mod tests {
         let samples = [
             BASE64.decode(&header).unwrap().split_off(TAG_BYTES),
             codec::encode(VERSION, &Request::Raft(RaftRequest::Vote(VoteRequest::new(vote, None)))).unwrap(),
-            codec::encode(VERSION, &Request::Standing(7, peer)).unwrap(),
+            codec::encode(VERSION, &Request::IsRemoved(7, peer)).unwrap(),
             codec::encode(VERSION, &Reply::Append(Appended::HigherVote(vote))).unwrap(),
             codec::encode(VERSION, &Reply::Refused("why".into())).unwrap(),
         ];

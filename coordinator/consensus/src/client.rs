@@ -8,7 +8,8 @@ use rsc_raft_store::{Peer, RaftId, codec};
 use uuid::Uuid;
 
 use crate::auth::{self, Address, Keys};
-use crate::config::{INSTALL_TIMEOUT, MAX_REPLY_BYTES, Timings};
+use crate::config::Timings;
+use crate::limits::{INSTALL_TIMEOUT, MAX_REPLY_BYTES};
 use crate::message::{Hello, PATH, RaftRequest, Reply, Request, VERSION};
 use crate::warnings::Warnings;
 
@@ -74,14 +75,15 @@ impl Client {
             StatusCode::UNAUTHORIZED => return Err(NoAnswer("it does not accept our cluster secret".into())),
             status => return Err(NoAnswer(format!("it answered HTTP {status}"))),
         }
-        let mut sealed = Vec::new();
+        let mut signed = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(NoAnswer::because)? {
-            if sealed.len() + chunk.len() > MAX_REPLY_BYTES {
+            if signed.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(NoAnswer("its reply is too long".into()));
             }
-            sealed.extend_from_slice(&chunk);
+            signed.extend_from_slice(&chunk);
         }
-        let reply = exchange.unseal(&sealed).ok_or_else(|| NoAnswer("its reply is not authentic".into()))?;
+        let reply =
+            exchange.verify_reply(&signed).ok_or_else(|| NoAnswer("its reply is not authentic".into()))?;
         match codec::decode(VERSION, reply).map_err(NoAnswer::because)? {
             Reply::Refused(why) => Err(NoAnswer(why)),
             reply => Ok(reply),

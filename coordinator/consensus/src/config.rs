@@ -1,79 +1,16 @@
-//! A node's settings, and every bound and timing of this crate.
+//! A node's settings, and their validation.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use rsc_raft_store::codec;
 use url::Url;
 
-use crate::survey::Program;
-
-/// The largest command that can be proposed.
-pub const MAX_COMMAND_BYTES: usize = 4 << 20;
-
-/// The most nodes in a cluster.
-pub(crate) const MAX_NODES: usize = 15;
-
-/// The longest URL of a node.
-const MAX_URL_BYTES: usize = 512;
-
-/// The largest request from a peer, which is a snapshot.
-pub(crate) const MAX_REQUEST_BYTES: usize = codec::MAX_BYTES + 1;
-
-/// A request above this size can only be a snapshot, and one of those is read at a time.
-pub(crate) const LARGE_REQUEST_BYTES: usize = 2 * (rsc_raft_store::BATCH_BYTES + MAX_COMMAND_BYTES);
-
-/// The largest reply from a peer.
-pub(crate) const MAX_REPLY_BYTES: usize = 256 << 10;
-
-/// The time for a call to a peer, unless elections are slower still. It also gets time for its bytes.
-const CALL_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The slowest link between nodes that is allowed for.
-const MIN_BYTES_PER_SECOND: u32 = 512 << 10;
-
-/// The extra time for a peer to restore and save a snapshot.
-pub(crate) const INSTALL_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// The pauses between attempts to replicate to a failing peer, in openraft's notation.
-pub(crate) const REPLICATION_BACKOFF: &str = "25ms 50ms ...200ms";
-
-/// The least pause between two looks at the peers, while founding and while leading.
-pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(50);
-
-/// A node that nobody called for this long asks whether it is still a member.
-pub(crate) const STANDING_INTERVAL: Duration = Duration::from_secs(1);
-
-/// How long a node still names a leader that it no longer hears, or itself without a quorum's answers.
-pub(crate) const OUT_OF_TOUCH: Duration = Duration::from_secs(2);
-
-/// The time for one change of membership to commit.
-pub(crate) const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A learner may vote once it is within this many entries of the leader.
-pub(crate) const CAUGHT_UP_ENTRIES: u64 = 256;
-
-/// The longest that a leader waits for a successor before it shuts down anyway.
-pub(crate) const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// The longest that a shutdown waits for Raft to finish what it is doing.
-pub(crate) const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Calls that may wait for Raft before a caller is held back.
-pub(crate) const QUEUED_CALLS: usize = 4096;
-
-/// The most commands that Raft is given and has not answered. Later ones stay with callers, who may give up.
-pub(crate) const OPEN_COMMANDS: usize = 4096;
-
-/// The longest that a round holds back the next. On a slow disk or network, rounds thus overlap.
-pub(crate) const BATCH_WAIT: Duration = Duration::from_millis(5);
-
-/// A trouble that lasts is logged this often.
-pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+use crate::limits::{CALL_TIMEOUT, MAX_NODES, MAX_URL_BYTES, MIN_BYTES_PER_SECOND};
 
 /// A node's settings. Make one with [`Config::new`], then set fields.
 #[derive(Debug)]
@@ -87,9 +24,9 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The URL of each node, this one included, by id. With none, the node is a cluster of one.
     pub peers: BTreeMap<u64, String>,
-    /// Whether to take no part in founding a cluster, and wait for [`Node::add_node`](crate::Node::add_node).
+    /// Whether to take no part in bootstrapping a cluster, and wait for [`Node::add_node`](crate::Node::add_node).
     pub join: bool,
-    /// Whether a majority may found a cluster while other peers are silent. New nodes look just like wiped
+    /// Whether a majority may bootstrap a cluster while other peers are silent. New nodes look just like wiped
     /// ones, so keep this false for as long as there may be an earlier cluster.
     pub majority_may_found: Arc<AtomicBool>,
     /// What this node tells the others that it runs.
@@ -100,7 +37,7 @@ pub struct Config {
     pub http: reqwest::ClientBuilder,
     /// How soon failures are noticed.
     pub timings: Timings,
-    /// When the log is cut.
+    /// When the log is compacted.
     pub compaction: Compaction,
 }
 
@@ -122,7 +59,7 @@ impl Config {
         }
     }
 
-    /// Checks the settings, and leaves `url` and `peers` in one spelling, with this node among the peers.
+    /// Checks the settings, and leaves `url` and `peers` in canonical form, with this node among the peers.
     pub(crate) fn normalise(&mut self) -> Result<(), String> {
         if self.peers.is_empty() {
             self.peers.insert(self.node_id, self.url.clone());
@@ -163,7 +100,7 @@ impl Config {
     }
 }
 
-/// The one spelling of a node's URL. The error does not repeat the text, which could hold a password.
+/// The canonical form of a node's URL. The error does not repeat the text, which could hold a password.
 pub(crate) fn normal_url(node_id: u64, text: &str) -> Result<String, String> {
     let invalid =
         |why: &str| format!("the URL of node {node_id} {why}; expected the like of http://host:7401");
@@ -179,6 +116,15 @@ pub(crate) fn normal_url(node_id: u64, text: &str) -> Result<String, String> {
     } else {
         Ok(url.as_str().trim_end_matches('/').to_owned())
     }
+}
+
+/// What a node runs. It is part of the first message between any two releases, so it never changes.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Program {
+    /// Its release, for people.
+    pub release: String,
+    /// The formats of commands and snapshots that its machine can apply.
+    pub formats: RangeInclusive<u32>,
 }
 
 /// A cluster secret. `Debug` does not show it.
@@ -203,11 +149,11 @@ impl fmt::Debug for Secret {
 pub struct Timings {
     /// How often the leader calls an idle follower.
     pub heartbeat: Duration,
-    /// The least that a follower waits, once the leader's lease has run out, before it stands for election.
+    /// The least that a follower waits, once the leader lease has run out, before it stands for election.
     pub election_min: Duration,
-    /// The most that it waits. This is also the length of the leader's lease.
+    /// The most that it waits. This is also the length of the leader lease.
     pub election_max: Duration,
-    /// How long a majority of new nodes waits for the rest before it founds a cluster without them.
+    /// How long a majority of new nodes waits for the rest before it bootstraps a cluster without them.
     pub founding_wait: Duration,
 }
 
@@ -223,9 +169,9 @@ impl Timings {
         CALL_TIMEOUT.max(2 * self.election_max) + Duration::from_secs(bytes as u64) / MIN_BYTES_PER_SECOND
     }
 
-    /// How long a quorum's answer is relied on: a tenth less than followers grant, for clocks that run apart.
-    /// Timings are raised one node at a time, so a follower may still grant only the default.
-    pub(crate) fn lease(&self) -> Duration {
+    /// How long the leader relies on a quorum's answer: a tenth less than followers wait, to allow for clock drift.
+    /// Timings are raised one node at a time, so a follower may still wait only for the default time.
+    pub(crate) fn leader_lease(&self) -> Duration {
         self.election_max.min(Self::default().election_max) * 9 / 10
     }
 }
@@ -236,7 +182,7 @@ impl Default for Timings {
     }
 }
 
-/// When the log is cut.
+/// When the log is compacted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Compaction {
     /// A snapshot is taken after this many entries.
@@ -256,8 +202,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slower_leader_relies_on_no_longer_a_lease_than_a_default_follower_grants() {
+    fn a_slower_leader_relies_on_no_longer_a_lease_than_a_default_follower_waits() {
         let slow = Timings::with_heartbeat(Duration::from_millis(300));
-        assert!(slow.lease() < Timings::default().election_max);
+        assert!(slow.leader_lease() < Timings::default().election_max);
     }
 }

@@ -1,7 +1,4 @@
-//! What a running node consists of, and its life from start to stop.
-//!
-//! Raft, its timers and its calls to peers run on a runtime of their own, so that the caller's load does not
-//! queue in front of a heartbeat. The node has stopped only once that runtime, and with it the store, is gone.
+//! The state that a running node's tasks, routes and handle share.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -9,29 +6,25 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::errors::{ClientWriteError, Fatal, RaftError};
-use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
+use openraft::errors::{ClientWriteError, RaftError};
+use openraft::{Instant as _, SnapshotPolicy};
 use rsc_raft_store::{Directory, IdentityFile, Machine, Peer, RaftId, Replica, Types};
-use tokio::runtime::{self, Handle};
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, timeout};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::auth::Keys;
 use crate::client::Client;
-use crate::config::{Config, OUT_OF_TOUCH, QUEUED_CALLS, REPLICATION_BACKOFF, SHUTDOWN_TIMEOUT};
+use crate::config::{Config, Program};
 use crate::error::{CallError, StartError, Stopped};
-use crate::founding::{self, Promises};
-use crate::message::Hello;
+use crate::limits::{OUT_OF_TOUCH, QUEUED_CALLS, REPLICATION_BACKOFF};
+use crate::message::{Hello, Promises};
 use crate::network::Network;
 use crate::proposals::{self, Proposal};
-use crate::status::{Status, leading};
-use crate::survey::Program;
+use crate::status::{Metrics, Status, leading};
 use crate::warnings::Warnings;
-use crate::{seats, standing};
-
-pub(crate) type Metrics = RaftMetrics<Types>;
 
 pub(crate) struct Engine {
     pub(crate) raft: openraft::Raft<Types, Replica>,
@@ -56,51 +49,20 @@ pub(crate) struct Engine {
     pub(crate) large_request: tokio::sync::Mutex<()>,
     /// Cancelled when the node begins to stop.
     pub(crate) stop: CancellationToken,
-    /// Cancelled when it has.
+    /// Cancelled when it has stopped.
     ended: CancellationToken,
     /// Why it stopped, if it was not asked to.
     failure: OnceLock<Stopped>,
     /// When a leader last called.
-    called: Mutex<Option<Instant>>,
+    last_leader_call: Mutex<Option<Instant>>,
     identity: Mutex<IdentityFile>,
-    /// The last term in which this node let another stand for election before its lease ran out.
+    /// The last term in which this node let another stand for election before its leader lease ran out.
     yielded_term: AtomicU64,
 }
 
 impl Engine {
-    /// Starts the node on threads of its own. It runs until it fails or `stop` is cancelled.
-    pub(crate) async fn start(
-        mut config: Config,
-        machine: Arc<dyn Machine>,
-        stop: CancellationToken,
-    ) -> Result<Arc<Self>, StartError> {
-        config.normalise().map_err(StartError::Config)?;
-        let (sender, started) = oneshot::channel();
-        let life = move || {
-            let ended = CancellationToken::new();
-            let (proposals, queue) = mpsc::channel(QUEUED_CALLS);
-            let has_ended = ended.clone().drop_guard();
-            let runtime =
-                runtime::Builder::new_current_thread().thread_name("raft-work").enable_all().build();
-            let runtime = runtime.map_err(|error| StartError::System(error.to_string()));
-            let opened = runtime.and_then(|runtime| {
-                Ok((runtime.block_on(Self::open(config, machine, proposals, stop, ended))?, runtime))
-            });
-            match opened {
-                Ok(((engine, promises), runtime)) => {
-                    drop(sender.send(Ok(engine.clone())));
-                    runtime.block_on(engine.run(promises, queue));
-                }
-                Err(error) => drop(sender.send(Err(error))),
-            }
-            drop(has_ended);
-        };
-        let thread = std::thread::Builder::new().name("raft".into());
-        thread.spawn(life).map_err(|error| StartError::System(error.to_string()))?;
-        started.await.map_err(|_| StartError::System("it panicked".into()))?
-    }
-
-    async fn open(
+    /// Opens the data directory and starts Raft on the current runtime.
+    pub(crate) async fn open(
         config: Config,
         machine: Arc<dyn Machine>,
         proposals: mpsc::Sender<Proposal>,
@@ -108,19 +70,7 @@ impl Engine {
         ended: CancellationToken,
     ) -> Result<(Arc<Self>, Promises), StartError> {
         let raft_config = Arc::new(raft_config(&config));
-        let Config {
-            node_id,
-            url,
-            data_dir,
-            peers,
-            join,
-            majority_may_found,
-            program,
-            secrets,
-            mut http,
-            timings,
-            ..
-        } = config;
+        let Config { node_id, data_dir, peers, mut http, .. } = config;
         // Loading the system's roots takes time and memory, and fails in an image that has none.
         if peers.values().all(|url| url.starts_with("http:")) {
             http = http.tls_certs_only([]);
@@ -134,15 +84,15 @@ impl Engine {
         let unloadable =
             |error| StartError::Storage(format!("cannot load data directory {data_dir:?}: {error}"));
         let promises =
-            Promises::read(&identity.get().founding).map_err(|error| unloadable(error.to_string()))?;
+            Promises::read(&identity.get().bootstrap).map_err(|error| unloadable(error.to_string()))?;
         let (raft_id, cluster_id) = (identity.get().raft_id, identity.get().cluster_id);
 
         let client = Arc::new(Client {
             http,
-            keys: Keys::new(&secrets),
+            keys: Keys::new(&config.secrets),
             node_id,
             cluster_id: cluster_id.map(OnceLock::from).unwrap_or_default(),
-            timings,
+            timings: config.timings,
             warnings: Warnings::default(),
         });
         let raft = openraft::Raft::new(raft_id, raft_config, Network(client.clone()), log, replica).await;
@@ -151,11 +101,11 @@ impl Engine {
         let engine = Self {
             raft,
             raft_id,
-            url,
+            url: config.url,
             peers,
-            join,
-            majority_may_found,
-            program,
+            join: config.join,
+            majority_may_found: config.majority_may_found,
+            program: config.program,
             machine,
             started: Instant::now(),
             client,
@@ -168,80 +118,29 @@ impl Engine {
             stop,
             ended,
             failure: OnceLock::new(),
-            called: Mutex::default(),
+            last_leader_call: Mutex::default(),
             identity: Mutex::new(identity),
             yielded_term: AtomicU64::new(0),
         };
         Ok((Arc::new(engine), promises))
     }
 
-    async fn run(self: &Arc<Self>, promises: Promises, queue: mpsc::Receiver<Proposal>) {
-        let duties = async {
-            founding::run(self, promises).await;
-            self.lead_if_alone().await;
-            tokio::join!(seats::admit(self), seats::promote(self))
-        };
-        tokio::select! {
-            () = self.stop.cancelled() => {}
-            fatal = self.publish_status() => self.fail(format!("Raft has stopped: {fatal}")),
-            () = standing::until_removed(self) => self.end(Stopped::Removed),
-            () = proposals::serve(&self.raft, queue) => {}
-            _ = duties => {}
-        }
-        self.status.send_modify(|status| (status.leader, status.leading) = (None, None));
-        // Whatever is left ends with the runtime.
-        drop(timeout(SHUTDOWN_TIMEOUT, self.raft.shutdown()).await);
+    pub(crate) fn note_leader_call(&self) {
+        *self.last_leader_call.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
     }
 
-    /// A sole voter has no other leader to wait for.
-    async fn lead_if_alone(&self) {
-        let alone = self.raft.with_raft_state({
-            let me = self.raft_id;
-            move |state| {
-                state.server_state.is_follower() && state.membership_state.effective().voter_ids().eq([me])
-            }
-        });
-        if alone.await == Ok(true) {
-            drop(self.raft.trigger().elect(false).await);
-        }
+    pub(crate) fn leader_called_within(&self, time: Duration) -> bool {
+        self.last_leader_call
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_some_and(|at| at.elapsed() < time)
     }
 
-    /// Keeps the status current until Raft stops, and returns why it did.
-    async fn publish_status(&self) -> Fatal<Types> {
-        let mut metrics = self.raft.metrics();
-        loop {
-            let (new, running) = {
-                let metrics = metrics.borrow_watched();
-                (Status::of(self.node_id(), self.cluster_id(), &metrics), metrics.running_state.clone())
-            };
-            if let Err(fatal) = running {
-                return fatal;
-            }
-            self.status.send_if_modified(|status| {
-                if let Some(leader) = new.leader.as_ref().filter(|_| new.leader != status.leader) {
-                    tracing::info!(term = new.term, "node {} is the leader", leader.node_id);
-                }
-                std::mem::replace(status, new) != *status
-            });
-            if metrics.changed().await.is_err() {
-                return Fatal::Panicked;
-            }
-        }
+    pub(crate) fn fail(&self, why: String) {
+        self.stop_with(Stopped::Failed(why));
     }
 
-    pub(crate) fn note_called(&self) {
-        *self.called.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
-    }
-
-    pub(crate) fn was_called_within(&self, time: Duration) -> bool {
-        self.called.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|at| at.elapsed() < time)
-    }
-
-    fn fail(&self, why: String) {
-        self.end(Stopped::Failed(why));
-    }
-
-    fn end(&self, why: Stopped) {
+    pub(crate) fn stop_with(&self, why: Stopped) {
         self.failure.get_or_init(|| why);
         self.stop.cancel();
     }
@@ -284,7 +183,7 @@ impl Engine {
     }
 
     pub(crate) fn has_lease(&self) -> bool {
-        let lease = self.client.timings.lease();
+        let lease = self.client.timings.leader_lease();
         !self.stop.is_cancelled()
             && self.metrics(|metrics| {
                 let is_alone = || metrics.membership_config.voter_ids().eq([self.raft_id]);
@@ -295,11 +194,11 @@ impl Engine {
 
     pub(crate) fn is_in_touch(&self) -> bool {
         self.has_lease()
-            || self.was_called_within(OUT_OF_TOUCH)
+            || self.leader_called_within(OUT_OF_TOUCH)
             || self.metrics(|metrics| metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < OUT_OF_TOUCH))
     }
 
-    pub(crate) fn give_up_lease(&self) {
+    pub(crate) fn give_up_leader_lease(&self) {
         self.yielded_term.fetch_max(self.metrics(|metrics| metrics.current_term), Ordering::SeqCst);
     }
 
@@ -322,8 +221,8 @@ impl Engine {
         self.runtime.spawn_blocking(move || machine.format()).await.map_err(|_| CallError::TimedOut)
     }
 
-    /// Binds the directory to `cluster_id` for good, unless it is bound to another.
-    pub(crate) async fn enter(self: &Arc<Self>, cluster_id: Uuid) -> Result<(), String> {
+    /// Binds the directory to `cluster_id` permanently, unless it is bound to another.
+    pub(crate) async fn bind_to_cluster(self: &Arc<Self>, cluster_id: Uuid) -> Result<(), String> {
         let own = match self.cluster_id() {
             Some(own) => own,
             None => {

@@ -1,5 +1,7 @@
 //! Errors, by what the caller can do about them.
 
+use crate::limits::MAX_COMMAND_BYTES;
+
 /// The node did not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -20,7 +22,7 @@ pub enum Stopped {
     /// It was asked to.
     #[error("the node was shut down")]
     Shutdown,
-    /// The cluster has no place for it any more.
+    /// It is no longer a member of the cluster.
     #[error(
         "this node was removed from its cluster, or replaced, and has stopped. To use the machine again, empty \
          the data directory, start the node to join, and add it"
@@ -41,8 +43,8 @@ pub enum CallError {
     /// No quorum answered by the deadline, or leadership was lost first. The command may yet be applied.
     #[error("no quorum of coordinator nodes answered in time; the outcome is unknown")]
     TimedOut,
-    /// The command is over [`MAX_COMMAND_BYTES`](crate::MAX_COMMAND_BYTES), and was not proposed.
-    #[error("a command of {0} bytes is over the limit of {limit}", limit = crate::MAX_COMMAND_BYTES)]
+    /// The command is over [`MAX_COMMAND_BYTES`], and was not proposed.
+    #[error("a command of {0} bytes is over the limit of {MAX_COMMAND_BYTES}")]
     TooLarge(usize),
     /// The node has stopped. The others may yet apply the command.
     #[error(transparent)]

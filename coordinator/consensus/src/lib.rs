@@ -3,29 +3,33 @@
 //! Commands, replies and snapshots are opaque bytes. The caller implements [`Machine`], starts a [`Node`] and
 //! serves its [`Node::router`]. Nodes that were given the same peers then form one cluster by themselves.
 
+mod admin;
 mod auth;
-mod changes;
+mod bootstrap;
 mod client;
 mod config;
 mod engine;
 mod error;
-mod founding;
+mod learners;
+mod limits;
+mod membership;
 mod message;
 mod network;
 mod node;
 mod proposals;
+mod removal_check;
+mod report;
 mod routes;
-mod seats;
 mod seed;
-mod standing;
 mod status;
-mod survey;
+mod tasks;
 mod warnings;
 
-pub use config::{Compaction, Config, MAX_COMMAND_BYTES, Secret, Timings};
+pub use config::{Compaction, Config, Program, Secret, Timings};
 pub use error::{CallError, ChangeError, StartError, Stopped};
+pub use limits::MAX_COMMAND_BYTES;
 pub use node::Node;
+pub use report::{NodeReport, common_format};
 pub use rsc_raft_store::{Machine, MachineError};
 pub use seed::Seed;
 pub use status::{Member, Role, Status};
-pub use survey::{NodeReport, Program, common_format};

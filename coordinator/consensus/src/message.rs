@@ -1,32 +1,32 @@
-//! What peers say to each other.
+//! Every message between peers.
 //!
 //! Variants are encoded by position: add new ones last. Any other change needs a new [`VERSION`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use rsc_raft_store::codec::{self, CodecError};
 use rsc_raft_store::{LogId, Payload, Peer, RaftId, SnapshotMeta, Types, Vote};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::founding::{Ballot, Charter, Promises};
-use crate::survey::Program;
+use crate::config::Program;
 
 pub(crate) const VERSION: u8 = 1;
 pub(crate) const PATH: &str = "/raft/rpc";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Who listens here? It needs no addressee.
+    /// Asks which node listens at a URL. It needs no Raft id in its address.
     Hello,
-    /// A step of founding: promise `ballot`, and accept the charter if there is one.
-    Found(Ballot, Option<Charter>),
+    /// Paxos's prepare or, with a value, its accept.
+    Bootstrap(Ballot, Option<InitialCluster>),
     Raft(RaftRequest),
-    /// Was this directory, last listed as this peer, removed? It needs no addressee either.
-    Standing(RaftId, Peer),
+    /// Asks whether this directory, last listed as this peer, was removed. It needs no Raft id in its address.
+    IsRemoved(RaftId, Peer),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,13 +43,13 @@ pub(crate) enum Reply {
     /// The request was authentic, and was not acted on.
     Refused(String),
     Hello(Hello),
-    /// The peer's promises after the step.
-    Found(Promises),
+    /// The acceptor's state after the request.
+    Bootstrap(Promises),
     Append(Appended),
     Vote(VoteResponse<Types>),
     Snapshot(SnapshotResponse<Types>),
     Transfer(TransferLeaderResponse<Types>),
-    /// True only if that is certain.
+    /// True only if the removal is certain.
     Removed(bool),
 }
 
@@ -61,9 +61,42 @@ pub(crate) struct Hello {
     pub(crate) cluster_id: Option<Uuid>,
     /// The peers that it was started with.
     pub(crate) peers: BTreeMap<u64, String>,
-    /// Whether it was started to join a cluster, and not to found one.
+    /// Whether it was started to join a cluster, and not to bootstrap one.
     pub(crate) join: bool,
     pub(crate) program: Program,
+}
+
+/// A cluster's id and first members.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct InitialCluster {
+    pub(crate) cluster_id: Uuid,
+    pub(crate) voters: BTreeSet<RaftId>,
+    /// The voters, and for each absent peer a learner with a placeholder Raft id.
+    pub(crate) nodes: BTreeMap<RaftId, Peer>,
+}
+
+/// A Paxos ballot: it identifies and orders the proposers' attempts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Ballot {
+    pub(crate) round: u64,
+    pub(crate) proposer: RaftId,
+}
+
+/// A Paxos acceptor's state. It is written to the identity file before it is sent to anyone.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Promises {
+    /// Lower ballots are refused.
+    pub(crate) ballot: Ballot,
+    pub(crate) accepted: Option<(Ballot, InitialCluster)>,
+}
+
+impl Promises {
+    /// The version of its encoding in the identity file.
+    pub(crate) const FORMAT: u8 = 1;
+
+    pub(crate) fn read(stored: &[u8]) -> Result<Self, CodecError> {
+        if stored.is_empty() { Ok(Self::default()) } else { codec::decode(Self::FORMAT, stored) }
+    }
 }
 
 /// openraft's [`AppendResult`], which has no serde form.

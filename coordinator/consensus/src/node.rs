@@ -11,14 +11,15 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::changes::Seating;
-use crate::config::{Config, HAND_OVER_TIMEOUT, MAX_COMMAND_BYTES};
+use crate::admin::Admission;
+use crate::config::Config;
 use crate::engine::Engine;
 use crate::error::{CallError, ChangeError, StartError, Stopped};
+use crate::limits::{HAND_OVER_TIMEOUT, MAX_COMMAND_BYTES};
 use crate::proposals::Proposal;
-use crate::routes;
+use crate::report::NodeReport;
 use crate::status::Status;
-use crate::survey::NodeReport;
+use crate::{routes, tasks};
 
 /// A running Raft node. Clones share it, and dropping the last one stops it.
 ///
@@ -34,7 +35,7 @@ impl Node {
     pub async fn start(config: Config, machine: Arc<dyn Machine>) -> Result<Self, StartError> {
         let stop = CancellationToken::new();
         let guard = Arc::new(stop.clone().drop_guard());
-        Ok(Self { engine: Engine::start(config, machine, stop).await?, _stop_on_drop: guard })
+        Ok(Self { engine: tasks::start(config, machine, stop).await?, _stop_on_drop: guard })
     }
 
     /// The routes that peers call, all under `/raft/`.
@@ -68,7 +69,7 @@ impl Node {
             loop {
                 match self.engine.raft.ensure_linearizable(ReadPolicy::ReadIndex).await {
                     Ok(_) => return Ok(()),
-                    // It has waited for the length of a lease.
+                    // openraft gives up after one leader lease, so this does not spin.
                     Err(RaftError::APIError(LinearizableReadError::QuorumNotEnough(_))) => {}
                     Err(RaftError::APIError(LinearizableReadError::ForwardToLeader(_))) => {
                         return Err(CallError::NotLeader);
@@ -80,12 +81,14 @@ impl Node {
         .await
     }
 
-    /// Whether this node leads, and a quorum said so too lately to have elected another. It relies on clocks.
+    /// Whether this node leads, and a quorum confirmed that so recently that no other can have been elected.
+    ///
+    /// It relies on clocks.
     pub fn has_lease(&self) -> bool {
         self.engine.has_lease()
     }
 
-    /// Whether this node has lately heard from a leader, or as the leader from a quorum. If not, the leader
+    /// Whether this node has recently heard from a leader, or as the leader from a quorum. If not, the leader
     /// in its status is only the last one that it knew: with pre-vote, a minority never leaves its term.
     pub fn is_in_touch(&self) -> bool {
         self.engine.is_in_touch()
@@ -108,7 +111,7 @@ impl Node {
         self.engine.raft.runtime_config().elect(false);
         let deadline = Instant::now() + HAND_OVER_TIMEOUT;
         let passed =
-            self.change(deadline, move |engine| async move { engine.pass_leadership(None, deadline).await });
+            self.on_runtime(deadline, async move |engine| engine.transfer_leadership(None, deadline).await);
         if passed.await == Err(CallError::TimedOut.into()) {
             tracing::warn!("no other node took over as leader in time");
         }
@@ -128,11 +131,8 @@ impl Node {
     /// Adds the running node at `url` as a learner, and returns once it has caught up and votes.
     pub async fn add_node(&self, node_id: u64, url: &str, deadline: Instant) -> Result<(), ChangeError> {
         let url = url.to_owned();
-        self.change(
-            deadline,
-            move |engine| async move { engine.seat_node(Seating::Add, node_id, &url).await },
-        )
-        .await
+        self.on_runtime(deadline, async move |engine| engine.admit_node(Admission::Add, node_id, &url).await)
+            .await
     }
 
     /// Has the running node at `url` take over a node id, and returns once it votes.
@@ -140,24 +140,22 @@ impl Node {
     /// It may have an empty data directory, or the old one at a new address.
     pub async fn replace_node(&self, node_id: u64, url: &str, deadline: Instant) -> Result<(), ChangeError> {
         let url = url.to_owned();
-        self.change(
-            deadline,
-            move |engine| async move { engine.seat_node(Seating::Replace, node_id, &url).await },
-        )
+        self.on_runtime(deadline, move |engine| async move {
+            engine.admit_node(Admission::Replace, node_id, &url).await
+        })
         .await
     }
 
     /// Removes a node. Asked to remove itself, the leader hands over and returns [`CallError::NotLeader`].
     pub async fn remove_node(&self, node_id: u64, deadline: Instant) -> Result<(), ChangeError> {
-        self.change(deadline, move |engine| async move { engine.remove_node(node_id, deadline).await }).await
+        self.on_runtime(deadline, async move |engine| engine.remove_node(node_id, deadline).await).await
     }
 
     /// Makes another voter the leader.
     pub async fn transfer_to(&self, node_id: u64, deadline: Instant) -> Result<(), ChangeError> {
-        self.change(
-            deadline,
-            move |engine| async move { engine.pass_leadership(Some(node_id), deadline).await },
-        )
+        self.on_runtime(deadline, move |engine| async move {
+            engine.transfer_leadership(Some(node_id), deadline).await
+        })
         .await
     }
 
@@ -169,28 +167,25 @@ impl Node {
         command: Bytes,
         deadline: Instant,
     ) -> Result<(), ChangeError> {
-        self.change(
-            deadline,
-            move |engine| async move { engine.switch_format(format, Payload(command)).await },
-        )
-        .await
+        self.on_runtime(deadline, async move |engine| engine.switch_format(format, Payload(command)).await)
+            .await
     }
 
-    /// Asks every node now. Only the leader can.
+    /// Calls every node, and reports on each. Only the leader can.
     pub async fn survey(&self, deadline: Instant) -> Result<Vec<NodeReport>, CallError> {
-        let engine = self.engine.clone();
-        let task = AbortOnDropHandle::new(self.engine.runtime.spawn(async move { engine.survey().await }));
-        self.bounded(deadline, async { task.await.map_err(|_| CallError::TimedOut)? }).await
+        self.on_runtime(deadline, async |engine| engine.survey().await).await
     }
 
-    /// Runs a change on the node's own runtime, since it calls peers.
-    async fn change<F>(
+    /// Runs `work` on the node's own runtime, since it calls peers.
+    async fn on_runtime<T, E, F>(
         &self,
         deadline: Instant,
         work: impl FnOnce(Arc<Engine>) -> F,
-    ) -> Result<(), ChangeError>
+    ) -> Result<T, E>
     where
-        F: Future<Output = Result<(), ChangeError>> + Send + 'static,
+        T: Send + 'static,
+        E: From<CallError> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let task = AbortOnDropHandle::new(self.engine.runtime.spawn(work(self.engine.clone())));
         self.bounded(deadline, async { task.await.map_err(|_| CallError::TimedOut) }).await?

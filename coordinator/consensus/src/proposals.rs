@@ -12,8 +12,8 @@ use rsc_raft_store::{Payload, Replica, Types};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::{BATCH_WAIT, OPEN_COMMANDS};
 use crate::error::CallError;
+use crate::limits::{BATCH_WAIT, OPEN_COMMANDS};
 
 type Raft = openraft::Raft<Types, Replica>;
 
@@ -33,7 +33,7 @@ pub(crate) async fn serve(raft: &Raft, mut queue: mpsc::Receiver<Proposal>) {
             biased;
             Some(size) = rounds.next() => room += size,
             _ = queue.recv_many(&mut batch, room), if is_free && room > 0 => {
-                // Whoever has given up would only lengthen the wait of the rest.
+                // Commands whose callers have given up would only delay the rest.
                 batch.retain(|proposal| !proposal.reply.is_closed());
                 if let size @ 1.. = batch.len() {
                     room -= size;

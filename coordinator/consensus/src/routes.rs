@@ -13,10 +13,10 @@ use rsc_raft_store::{Snapshot, codec};
 use tokio::time::timeout;
 
 use crate::auth::{self, Address, Envelope};
-use crate::config::{LARGE_REQUEST_BYTES, MAX_REQUEST_BYTES};
 use crate::engine::Engine;
+use crate::limits::{LARGE_REQUEST_BYTES, MAX_REQUEST_BYTES};
 use crate::message::{PATH, RaftRequest, Reply, Request, VERSION};
-use crate::{founding, standing};
+use crate::{bootstrap, removal_check};
 
 pub(crate) fn router(engine: Arc<Engine>) -> Router {
     Router::new().route(PATH, post(serve)).with_state(engine)
@@ -35,7 +35,7 @@ async fn serve(
         Err(error) => Reply::Refused(format!("it cannot read the request: {error}")),
     };
     let reply = codec::encode(VERSION, &reply).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(exchange.seal(&reply))
+    Ok(exchange.sign_reply(&reply))
 }
 
 /// An error goes into the sender's log, so it speaks of this node as "it".
@@ -45,7 +45,7 @@ async fn answer(engine: &Arc<Engine>, envelope: &Envelope, body: Body) -> Result
         .transpose()?;
     let read = to_bytes(body, envelope.length.min(MAX_REQUEST_BYTES));
     let body = timeout(engine.client.timings.call_timeout(envelope.length), read).await;
-    let body = body.ok().and_then(Result::ok).filter(|body| envelope.holds(body));
+    let body = body.ok().and_then(Result::ok).filter(|body| envelope.matches(body));
     let request = codec::decode(VERSION, &body.ok_or("the request did not reach it intact")?)
         .map_err(|error| format!("it cannot read the request: {error}"))?;
     if engine.stop.is_cancelled() {
@@ -55,20 +55,20 @@ async fn answer(engine: &Arc<Engine>, envelope: &Envelope, body: Body) -> Result
     let Address { to, cluster_id, .. } = envelope.address;
     match request {
         Request::Hello => Ok(Reply::Hello(engine.hello())),
-        Request::Standing(id, peer) => {
+        Request::IsRemoved(id, peer) => {
             let is_ours = cluster_id.is_some() && cluster_id == engine.cluster_id();
-            Ok(Reply::Removed(is_ours && standing::is_removed(engine, id, &peer).await))
+            Ok(Reply::Removed(is_ours && removal_check::is_removed(engine, id, &peer).await))
         }
         _ if cluster_id.zip(engine.cluster_id()).is_some_and(|(theirs, ours)| theirs != ours) => {
             Err("it belongs to another cluster".into())
         }
         _ if to != Some(engine.raft_id) => Err("it now has another data directory".into()),
-        Request::Found(ballot, charter) => {
-            founding::take_step(engine, ballot, charter).await.map(Reply::Found)
+        Request::Bootstrap(ballot, initial) => {
+            bootstrap::act_as_acceptor(engine, ballot, initial).await.map(Reply::Bootstrap)
         }
         Request::Raft(request) => {
             // Only a cluster that has chosen this directory as a member addresses Raft calls to it.
-            engine.enter(cluster_id.ok_or("the request names no cluster")?).await?;
+            engine.bind_to_cluster(cluster_id.ok_or("the request names no cluster")?).await?;
             pass_to_raft(engine, request).await.ok_or_else(|| "it has stopped".into())
         }
     }
@@ -78,7 +78,7 @@ async fn pass_to_raft(engine: &Engine, request: RaftRequest) -> Option<Reply> {
     let raft = &engine.raft;
     Some(match request {
         RaftRequest::Append(request) => {
-            engine.note_called();
+            engine.note_leader_call();
             Reply::Append(raft.append_entries(request).await.ok()?.into())
         }
         RaftRequest::PreVote(request) => Reply::Vote(raft.pre_vote(request).await.ok()?),

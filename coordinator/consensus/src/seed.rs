@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::config::Config;
 use crate::error::StartError;
 
-/// A data directory that has never been used, locked until it is planted or dropped.
+/// A data directory that has never been used, locked until it is written or dropped.
 pub struct Seed {
     directory: Directory,
     config: Config,
@@ -28,7 +28,7 @@ impl Seed {
         Ok(Self { directory, config })
     }
 
-    /// Writes `state`, a machine's snapshot. Once started, this node leads the new cluster alone, and takes in
+    /// Writes `state`, a machine's snapshot. Once started, this node leads the new cluster alone, and admits
     /// each of its peers that starts with an empty directory. It blocks.
     pub async fn plant(self, cluster_id: Uuid, state: Bytes) -> Result<(), StartError> {
         let Config { peers, data_dir, .. } = self.config;

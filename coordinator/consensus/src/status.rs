@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use openraft::ServerState;
-use rsc_raft_store::Peer;
+use openraft::{RaftMetrics, ServerState};
+use rsc_raft_store::{Peer, Types};
 use uuid::Uuid;
 
-use crate::engine::Metrics;
+pub(crate) type Metrics = RaftMetrics<Types>;
 
 /// One node's view of the cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub struct Member {
 /// What a node does in the cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// It decides.
+    /// It orders and replicates the commands.
     Leader,
     /// It votes and keeps a copy.
     Follower,
@@ -87,7 +87,8 @@ impl Status {
     }
 }
 
-/// A leader's first entry is its own blank one, so having applied any entry of its own, it has applied the rest.
+/// See [`Status::leading`]. A leader starts its term with a blank entry. Once it has applied any entry of its own,
+/// it has applied all of earlier terms.
 pub(crate) fn leading(metrics: &Metrics) -> Option<u64> {
     let applied_own = metrics.last_applied.is_some_and(|id| id.leader_id == metrics.vote.leader_id);
     (metrics.running_state.is_ok() && metrics.state == ServerState::Leader && applied_own)

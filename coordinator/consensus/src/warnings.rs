@@ -1,23 +1,24 @@
-//! Keeps the log short while a trouble lasts.
+//! Throttles the warnings about a lasting fault.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use crate::config::WARNING_INTERVAL;
+use rsc_logic::Throttle;
 
-/// When each topic was last logged, for each node.
+use crate::limits::WARNING_INTERVAL;
+
+/// One throttle for each topic and node, so that one fault does not hide another.
 #[derive(Default)]
-pub(crate) struct Warnings(Mutex<HashMap<(&'static str, u64), Instant>>);
+pub(crate) struct Warnings(Mutex<HashMap<(&'static str, u64), Throttle>>);
 
 impl Warnings {
-    /// Logs `message`, unless `topic` was logged for `peer` lately.
+    /// Logs `message`, unless `topic` was logged for `peer` recently.
     pub(crate) fn warn(&self, topic: &'static str, peer: u64, message: std::fmt::Arguments<'_>) {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        last.retain(|_, at| at.elapsed() < WARNING_INTERVAL);
-        last.entry((topic, peer)).or_insert_with(|| {
+        let mut throttles = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let throttle = throttles.entry((topic, peer)).or_insert_with(|| Throttle::new(1, WARNING_INTERVAL));
+        if throttle.admit(Instant::now()).is_some() {
             tracing::warn!(peer, "{message}");
-            Instant::now()
-        });
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A damaged directory is refused, each time. It may open only if all that it vouched for is still there.
+//! A damaged directory is refused, each time. It may open only if all that it acknowledged is still there.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,8 @@ async fn refused_or_intact(dir: &Path, expected: &Contents, what: &str) -> bool 
             assert_eq!(store.contents().await, *expected, "{what}");
             false
         }
-        Err(_) => {
+        Err(error) => {
+            assert!(matches!(error, OpenError::Damaged { .. }), "{what}: {error}");
             assert_damaged(dir, what);
             true
         }

@@ -12,7 +12,7 @@ fn a_directory_is_open_in_one_place_at_a_time() {
     assert!(matches!(Store::open(dir.path()), Err(OpenError::InUse(_))));
     drop((log, replica));
     let _next = Store::open(dir.path()).unwrap();
-    assert!(identity.set_founding(vec![1]).is_err());
+    assert_eq!(identity.set_bootstrap(vec![1]).unwrap_err().to_string(), "the data directory is closed");
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn another_nodes_directory_is_refused() {
 }
 
 #[test]
-fn a_wiped_directory_gets_a_new_name() {
+fn a_wiped_directory_gets_a_new_raft_id() {
     let dir = TempDir::new().unwrap();
     let raft_id = || Store::open(&dir.path().join("made/here")).unwrap().identity.get().raft_id;
     let first = raft_id();

@@ -36,15 +36,15 @@ async fn a_kill_after_any_acknowledgement_loses_nothing() {
     assert_kept(&mut store).await;
 }
 
-/// Power fails during an append: the mark is still the old one, and the log has any part of the new record.
+/// Power fails during an append: the watermark is still the old one, and the log has any part of the new record.
 #[tokio::test]
 async fn a_torn_last_write_is_dropped_and_the_log_goes_on() {
     let (dir, before) = Store::sample(9).await;
     let file = log_files(dir.path()).pop().unwrap();
-    let (mark, start) =
+    let (watermark, start) =
         (fs::read(dir.path().join("synced")).unwrap(), fs::read(dir.path().join(&file)).unwrap().len());
     Store::open(dir.path()).unwrap().append(vec![command(1, 8, 9)]).await;
-    fs::write(dir.path().join("synced"), mark).unwrap();
+    fs::write(dir.path().join("synced"), watermark).unwrap();
     let end = fs::read(dir.path().join(&file)).unwrap().len();
 
     let cuts =

@@ -55,7 +55,7 @@ pub(crate) fn sample_entries(size: usize) -> Vec<Entry> {
     first.into_iter().chain((2..8).map(|index| command(1, index, size))).collect()
 }
 
-/// All that a store has vouched for.
+/// All that a store has acknowledged as stored.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Contents {
     pub(crate) identity: Identity,
@@ -80,7 +80,7 @@ impl Store {
     pub(crate) async fn sample(size: usize) -> (TempDir, Contents) {
         let dir = TempDir::new().unwrap();
         let mut store = Self::open(dir.path()).unwrap();
-        store.identity.set_founding(b"promises".to_vec()).unwrap();
+        store.identity.set_bootstrap(b"promises".to_vec()).unwrap();
         store.identity.set_cluster_id(Uuid::from_u128(42)).unwrap();
         store.log.save_vote(&Vote::new_committed(1, 77)).await.unwrap();
         let entries = sample_entries(size);

@@ -117,24 +117,31 @@ pub(crate) struct Cluster {
     running: BTreeMap<u64, (Node, Arc<Lines>)>,
     urls: BTreeMap<u64, String>,
     network: Arc<Mutex<Network>>,
-    founders: u64,
+    initial_nodes: u64,
     dir: TempDir,
     /// Applied to each node's settings at its start.
     pub(crate) tune: fn(&mut Config),
 }
 
 impl Cluster {
-    /// Nodes 1 to `founders` have each other as peers. Two more have ports and are set to join. None runs yet.
-    pub(crate) async fn new(founders: u64) -> Self {
+    /// Nodes 1 to `initial_nodes` have each other as peers. Two more have ports and are set to join. None runs yet.
+    pub(crate) async fn new(initial_nodes: u64) -> Self {
         let network = Arc::<Mutex<Network>>::default();
         let mut urls = BTreeMap::new();
-        for id in 1..=founders + 2 {
+        for id in 1..=initial_nodes + 2 {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             urls.insert(id, format!("http://{}", listener.local_addr().unwrap()));
             let router = Router::new().fallback(deliver).with_state((id, network.clone()));
             tokio::spawn(axum::serve(listener, router).into_future());
         }
-        Self { running: BTreeMap::new(), urls, network, founders, dir: TempDir::new().unwrap(), tune: |_| {} }
+        Self {
+            running: BTreeMap::new(),
+            urls,
+            network,
+            initial_nodes,
+            dir: TempDir::new().unwrap(),
+            tune: |_| {},
+        }
     }
 
     pub(crate) async fn of_three() -> Self {
@@ -163,9 +170,9 @@ impl Cluster {
 
     pub(crate) fn config(&self, id: u64) -> Config {
         let mut config = Config::new(id, self.url(id), self.data_dir(id));
-        config.join = id > self.founders;
+        config.join = id > self.initial_nodes;
         if !config.join {
-            config.peers = (1..=self.founders).map(|id| (id, self.url(id).to_owned())).collect();
+            config.peers = (1..=self.initial_nodes).map(|id| (id, self.url(id).to_owned())).collect();
         }
         config.secrets = vec![Secret::new("secret")];
         config.http =

@@ -1,10 +1,10 @@
 //! Real nodes, on real directories, over loopback HTTP.
 
-mod changes;
+mod bootstrap;
 mod cluster;
-mod forming;
 mod leadership;
-mod life;
+mod lifecycle;
+mod membership;
 mod peers;
 mod replication;
 mod wiped;

@@ -65,7 +65,7 @@ async fn another_cluster_at_a_members_address_is_left_alone() {
     cluster.wipe(3).await;
     let mut config = cluster.config(3);
     config.peers.retain(|&id, _| id == 3);
-    // Cut off until it has founded its own, with the same node id, address and secret.
+    // Cut off until it has bootstrapped its own, with the same node id, address and secret.
     cluster.isolate(&[3]);
     cluster.start_at(3, config).await;
     until("it leads itself", || cluster.node(3).has_lease()).await;
@@ -81,7 +81,7 @@ async fn another_cluster_at_a_members_address_is_left_alone() {
 }
 
 #[tokio::test]
-async fn a_new_node_of_another_cluster_at_a_members_address_is_not_taken_in() {
+async fn a_new_node_of_another_cluster_at_a_members_address_is_not_admitted() {
     let mut cluster = Cluster::of_three().await;
     cluster.wipe(3).await;
     let mut config = cluster.config(3);

@@ -56,7 +56,7 @@ async fn a_wiped_node_does_not_elect_a_node_that_lacks_an_acknowledged_write() {
 }
 
 #[tokio::test]
-async fn two_wiped_nodes_found_no_second_cluster_even_if_the_survivor_then_falls_silent() {
+async fn two_wiped_nodes_bootstrap_no_second_cluster_even_if_the_survivor_then_falls_silent() {
     let mut cluster = Cluster::of_three().await;
     cluster.wipe(1).await;
     cluster.wipe(2).await;
@@ -71,7 +71,7 @@ async fn two_wiped_nodes_found_no_second_cluster_even_if_the_survivor_then_falls
 }
 
 #[tokio::test]
-async fn a_directory_that_was_only_mislaid_is_taken_back() {
+async fn a_directory_that_was_only_moved_aside_is_admitted_again() {
     let mut cluster = Cluster::of_three().await;
     let [_, id, _] = cluster.roles().await;
     let aside = cluster.data_dir(id).with_extension("aside");

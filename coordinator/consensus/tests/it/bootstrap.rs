@@ -42,7 +42,7 @@ async fn five_nodes_that_all_propose_at_once_form_one_cluster() {
 }
 
 #[tokio::test]
-async fn a_minority_waits_a_majority_founds_and_a_latecomer_votes() {
+async fn a_minority_waits_a_majority_bootstraps_and_a_latecomer_votes() {
     let mut cluster = Cluster::new(3).await;
     cluster.start(3).await;
     cluster.until_it_has_sent(3, 30).await;
@@ -81,7 +81,7 @@ async fn a_node_without_peers_is_a_cluster_and_may_move() {
 }
 
 #[tokio::test]
-async fn nodes_with_different_peers_found_nothing() {
+async fn nodes_with_different_peers_bootstrap_nothing() {
     let mut cluster = Cluster::new(3).await;
     cluster.start(1).await;
     let mut config = cluster.config(2);

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use crate::cluster::{Cluster, deadline, patient, until};
 
 #[tokio::test]
-async fn a_majority_founds_nothing_while_there_may_be_an_earlier_cluster() {
+async fn a_majority_bootstraps_nothing_while_there_may_be_an_earlier_cluster() {
     let mut cluster = Cluster::new(3).await;
     let allowed = Arc::new(AtomicBool::new(false));
     for id in [1, 2] {
@@ -42,27 +42,30 @@ async fn a_seeded_cluster_fills_its_peers_and_leaves_a_survivor_of_the_old_one_a
 }
 
 #[tokio::test]
-async fn a_cluster_switches_to_a_format_once_every_node_can_apply_it_and_then_takes_in_no_other() {
+async fn a_cluster_switches_to_a_format_once_every_node_can_apply_it_and_then_admits_no_other() {
     let mut cluster = Cluster::of_three().await;
     let common = async |cluster: &Cluster| loop {
         if let Ok(nodes) = cluster.node(cluster.leader().await).survey(deadline()).await {
             break common_format(&nodes);
         }
     };
-    let switches = async |cluster: &Cluster| loop {
+    let refusal = async |cluster: &Cluster| loop {
         match cluster.node(cluster.leader().await).switch_format(2, "switch".into(), deadline()).await {
             Err(ChangeError::Call(_)) => {}
-            decided => break decided.is_ok(),
+            Err(ChangeError::Refused(why)) => break Some(why),
+            Ok(()) => break None,
         }
     };
     cluster.tune = |config| config.program.formats = 1..=2;
     for (id, expected) in [(1, 1), (2, 1), (3, 2)] {
         cluster.stop(id).await;
         assert_eq!(common(&cluster).await, None);
-        assert!(!switches(&cluster).await);
+        let why = refusal(&cluster).await.unwrap();
+        assert!(why.starts_with(&format!("node {id} does not answer")), "{why}");
         cluster.start(id).await;
         assert_eq!(common(&cluster).await, Some(expected));
-        assert_eq!(switches(&cluster).await, expected == 2);
+        let is_too_old = refusal(&cluster).await.map(|why| why.contains("runs release"));
+        assert_eq!(is_too_old, (expected == 1).then_some(true));
     }
 
     cluster.tune = |config| config.program.formats = 1..=1;

@@ -1,12 +1,11 @@
 //! What the leader finds when it asks every node: who answers, how far behind it is, and what it can apply.
 
-use std::ops::RangeInclusive;
-
 use futures_util::future::join_all;
 
+use crate::config::Program;
 use crate::engine::Engine;
 use crate::error::CallError;
-use crate::seats::Roster;
+use crate::membership::MembershipView;
 use crate::status::Member;
 
 /// One node, as the leader finds it.
@@ -18,15 +17,6 @@ pub struct NodeReport {
     pub lag: Option<u64>,
     /// What it runs, or why it does not answer.
     pub program: Result<Program, String>,
-}
-
-/// What a node runs. It is part of the first message between any two releases, so it never changes.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Program {
-    /// Its release, for people.
-    pub release: String,
-    /// The formats of commands and snapshots that its machine can apply.
-    pub formats: RangeInclusive<u32>,
 }
 
 /// The highest format that every node can apply. None unless all of them answered.
@@ -41,16 +31,13 @@ pub fn common_format(nodes: &[NodeReport]) -> Option<u32> {
 
 impl Engine {
     pub(crate) async fn survey(&self) -> Result<Vec<NodeReport>, CallError> {
-        let roster = Roster::of(self)?;
+        let view = MembershipView::of(self)?;
         let members = self.status.borrow().nodes.clone();
         let reports = members.into_iter().map(async |member| {
-            let seat = roster.seats.get(&member.node_id)?;
-            let id = seat.learner.or(seat.voter)?;
-            let hello = if id == self.raft_id {
-                Ok(self.hello())
-            } else {
-                self.client.hello(&roster.nodes[&id]).await
-            };
+            let directories = view.directories.get(&member.node_id)?;
+            let id = directories.newest()?;
+            let hello =
+                if id == self.raft_id { Ok(self.hello()) } else { self.client.hello(&view.nodes[&id]).await };
             let program = hello.map_err(|why| why.to_string()).and_then(|hello| match hello.cluster_id {
                 Some(other) if Some(other) != self.cluster_id() => {
                     Err(format!("a node of another cluster, {other}, listens there"))
@@ -58,7 +45,7 @@ impl Engine {
                 _ if hello.raft_id != id => Err("it has another data directory".into()),
                 _ => Ok(hello.program),
             });
-            Some(NodeReport { member, lag: roster.lag(id), program })
+            Some(NodeReport { member, lag: view.lag(id), program })
         });
         Ok(join_all(reports).await.into_iter().flatten().collect())
     }

@@ -60,7 +60,7 @@ async fn a_removal_that_would_lose_the_quorum_is_refused() {
 }
 
 #[tokio::test]
-async fn a_removed_node_is_not_taken_in_again_unasked() {
+async fn a_removed_node_is_not_admitted_again_unasked() {
     let mut cluster = Cluster::of_three().await;
     at_leader(&cluster, async |node, by| node.remove_node(3, by).await).await.unwrap();
     cluster.wipe(3).await;
@@ -94,9 +94,9 @@ async fn a_node_is_replaced_at_a_new_address_with_or_without_its_directory() {
 async fn a_change_that_makes_no_sense_is_refused_with_the_reason() {
     let mut cluster = Cluster::new(1).await;
     cluster.start(1).await;
-    let mut founder = cluster.config(2);
-    founder.join = false;
-    cluster.start_at(2, founder).await;
+    let mut separate = cluster.config(2);
+    separate.join = false;
+    cluster.start_at(2, separate).await;
     until("each leads its own", || [1, 2].iter().all(|&id| cluster.node(id).has_lease())).await;
 
     let node = cluster.node(1);
