@@ -1,7 +1,7 @@
 //! Decides which member should hold which shard.
 //!
-//! After every change, members differ by at most one shard, and no smaller set of moves would have got
-//! there. A join or a leave costs a logarithm for each shard that moves, whatever the group's size.
+//! It is a sticky, balanced assignor: after every change, members' shard counts differ by at most one, and as few
+//! shards have moved as that allows. A join or a leave costs O(log n) for each shard that moves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub struct Assignor {
     /// Every readable shard. It has no owner only while there is no member.
     owners: BTreeMap<ShardIndex, Option<MemberId>>,
-    /// Each member's shards in the order it got them. It gives up the last first: in a burst of joins
+    /// Each member's shards in the order it got them. It gives up the newest first: in a burst of joins
     /// that one is often not granted yet, so nobody has to stop reading it.
     shares: BTreeMap<MemberId, Vec<ShardIndex>>,
     by_load: BTreeSet<(usize, MemberId)>,
@@ -62,7 +62,7 @@ impl Assignor {
                 self.place(shard, None, &mut moves);
             }
         }
-        self.level(&mut moves);
+        self.rebalance(&mut moves);
         moves
     }
 
@@ -94,7 +94,7 @@ impl Assignor {
                 self.place(shard, None, &mut moves);
             }
         }
-        self.level(&mut moves);
+        self.rebalance(&mut moves);
         moves
     }
 
@@ -108,9 +108,9 @@ impl Assignor {
         moves.push(Move { shard, from });
     }
 
-    /// A member that receives here has at most one above the fewest afterwards, so it never gives:
-    /// no shard moves twice.
-    fn level(&mut self, moves: &mut Vec<Move>) {
+    /// Moves shards from the member with the most to the one with the fewest. A receiver ends at most one above
+    /// the fewest, so it never has to give, and no shard moves twice.
+    fn rebalance(&mut self, moves: &mut Vec<Move>) {
         while let (Some((fewest, _)), Some((most, giver))) = (self.by_load.first(), self.by_load.last())
             && most - fewest > 1
         {
@@ -129,7 +129,7 @@ impl Assignor {
     }
 
     /// Whether it is balanced, its indexes agree, and its members are exactly `members`.
-    pub(crate) fn is_sound<'a>(&self, members: impl Iterator<Item = &'a MemberId>) -> bool {
+    pub(crate) fn is_consistent<'a>(&self, members: impl Iterator<Item = &'a MemberId>) -> bool {
         let loads: BTreeSet<_> = self.shares.iter().map(|(id, share)| (share.len(), id.clone())).collect();
         let spread = loads.last().zip(loads.first()).map_or(0, |(most, fewest)| most.0 - fewest.0);
         let shared: usize = self.shares.values().map(Vec::len).sum();

@@ -19,7 +19,7 @@ pub struct Changes {
     pub events: Vec<Event>,
     /// Every shard must be synced.
     pub(crate) all_shards: bool,
-    /// These must.
+    /// These shards must be synced.
     pub(crate) shards: BTreeSet<ShardIndex>,
     /// More than members and grants changed, so the reconciler looks at the stream again.
     pub(crate) review: bool,
@@ -32,9 +32,9 @@ impl Changes {
     }
 }
 
-/// A command being applied.
+/// The transaction of one command: its version, and what it has changed so far.
 pub(crate) struct Tx {
-    /// The counter's next value, which it takes if anything changes.
+    /// The next value of the cluster-wide counter. The state takes it only if something changes.
     pub(crate) version: Version,
     pub(crate) at_ms: i64,
     pub(crate) changes: Changes,
@@ -55,7 +55,7 @@ impl Tx {
     }
 
     /// Notes a change that both clients and every shard's guard must learn of.
-    pub(crate) fn restamp(&mut self) {
+    pub(crate) fn publish_and_sync(&mut self) {
         self.changes.routing = true;
         self.changes.all_shards = true;
         self.changes.review = true;
@@ -81,7 +81,7 @@ pub enum Event {
 pub enum FenceCause {
     /// Its lease ended, or its process died.
     Expired,
-    /// It did not give a shard up in time.
+    /// It did not give a shard up within the rebalance timeout.
     Overran,
     /// An operator removed it.
     Evicted,

@@ -1,19 +1,20 @@
-//! What goes into the replicated log, and what applying it yields.
+//! The commands of the replicated log.
 //!
 //! These types are stored: [`stored`](crate::stored) says how they may change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rsc_protocol::http::{Change, Create, Scale, Update};
 use rsc_protocol::{
     EntryId, Generation, GrantEpoch, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex,
-    SlotMap, StartFrom, StreamName, StreamSettings, Version, limits,
+    SlotMap, StartFrom, StreamName, StreamSettings, Version,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::rejection::check_range;
-use crate::state::{GroupSummary, StreamSummary};
-use crate::{Beat, Checkpoint, Rejection, tuning};
+use crate::heartbeat::Heartbeat;
+use crate::layout::Checkpoint;
+use crate::limits;
+use crate::rejection::{Rejection, check_range};
+use crate::stored::remote;
 
 /// One entry of the replicated log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,10 +27,8 @@ pub struct Command {
     pub op: Op,
 }
 
-/// A change to one stream. Those from `Heartbeat` to `Found` come from the [`Leader`](crate::Leader), and the
-/// rest from users.
-///
-/// The constructors refuse a bad body before it costs a log entry. Applying checks the numbers again.
+/// A change to one stream. Those from `Heartbeat` to `Found`, and `AuditCategory`, come from the leader itself,
+/// and the rest from users.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields name a stream, a group or a member")]
 pub enum Op {
@@ -40,7 +39,13 @@ pub enum Op {
     /// Deletes a stream with its groups and records.
     DeleteStream { stream: StreamName, force: bool },
     /// Starts a reshard. `group` is the one that the route named, which must exist.
-    Scale { stream: StreamName, group: Option<GroupName>, shards: u32, slots: SlotMap },
+    Scale {
+        stream: StreamName,
+        group: Option<GroupName>,
+        shards: u32,
+        #[serde(with = "remote::SlotMap")]
+        slots: SlotMap,
+    },
     /// Brings back the shard count from before the latest reshard.
     Rollback { stream: StreamName, group: Option<GroupName>, resharding_id: String },
     /// Creates a group, and from `new_stream` its stream if there is none.
@@ -54,23 +59,23 @@ pub enum Op {
     /// Removes and fences a member. One that is alive joins again.
     Evict { stream: StreamName, group: GroupName, member: MemberId },
     /// A heartbeat that changes something.
-    Heartbeat { stream: StreamName, group: GroupName, beat: Beat },
+    Heartbeat { stream: StreamName, group: GroupName, heartbeat: Heartbeat },
     /// Removes and fences members whose leases ended, each named with the version at which it joined.
     Expire { stream: StreamName, group: GroupName, members: Vec<(MemberId, Version)> },
-    /// Fences what a member was told to give up at or before `revoked` and still holds.
-    Overrun { stream: StreamName, group: GroupName, member: MemberId, revoked: Version },
+    /// Fences a member on the shards that were revoked at or before `revoked`, and that it still holds.
+    RebalanceTimeout { stream: StreamName, group: GroupName, member: MemberId, revoked: Version },
     /// Something that the leader learned from Redis about this incarnation of a stream.
     Found { stream: StreamName, incarnation: Incarnation, finding: Finding },
     /// Records a category and creates its feed.
     CreateCategory { stream: StreamName, new: NewStream, buckets: u32 },
     /// Shows a category to clients, now that Redis has its buckets.
     ConfirmCategory { stream: StreamName, feed: Incarnation },
-    /// What the leader found in a category's buckets: the marks of the last commits that have changed, and every
+    /// What the leader found in a category's buckets: the newest commit of each that has changed, and every
     /// bucket that is lost.
     AuditCategory { stream: StreamName, feed: Incarnation, heads: BTreeMap<u32, String>, lost: BTreeSet<u32> },
     /// Forgets a category, and deletes its feed.
     DeleteCategory { stream: StreamName, force: bool },
-    /// Takes over shard keys that exist in Redis, and their groups where they stand.
+    /// Takes over shard keys that exist in Redis, and their groups at their current positions.
     AdoptStream { stream: StreamName, new: NewStream, groups: BTreeSet<GroupName> },
 }
 
@@ -78,6 +83,7 @@ pub enum Op {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     /// Its primaries.
+    #[serde(with = "remote::SlotMap")]
     pub slots: SlotMap,
     /// Whether a write to each of them can wait for a replica.
     pub replicated: bool,
@@ -95,6 +101,7 @@ pub struct NewStream {
     /// Its shard count.
     pub shards: u32,
     /// How its shards are named.
+    #[serde(with = "remote::KeyLayout")]
     pub layout: KeyLayout,
     /// The settings that differ from the defaults.
     pub settings: SettingsPatch,
@@ -106,6 +113,7 @@ pub struct NewStream {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct NewGroup {
     /// Where it begins.
+    #[serde(with = "remote::StartFrom")]
     pub start_from: StartFrom,
     /// The lease of its protocol 2 members.
     pub lease_ms: u64,
@@ -120,6 +128,7 @@ pub struct SettingsPatch {
     pub keep: Option<u64>,
     pub retention_ms: Option<u64>,
     pub max_len: Option<u64>,
+    #[serde(with = "remote::optional_overflow")]
     pub overflow: Option<Overflow>,
     pub min_replicas: Option<u32>,
     #[serde(default)]
@@ -137,24 +146,28 @@ pub enum SeekTo {
     Time(u64),
 }
 
-/// What the reconciler learned. Each names what it was decided from, and does nothing once that is past.
+/// What the leader found in Redis. Each names the state that it was decided from, and does nothing if that has changed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Finding {
-    /// Every shard has been synced to `stamp` or later. `cuts` are those of the sealed shards.
-    Synced { stamp: Version, cuts: BTreeMap<ShardIndex, EntryId> },
+    /// Every shard has been synced to `spec_version` or later. `cuts` are those of the sealed shards.
+    Synced {
+        #[serde(rename = "spec_version")] // TEMPORARY
+        stamp: Version,
+        cuts: BTreeMap<ShardIndex, EntryId>,
+    },
     /// These shards were synced to these versions, which confirms their grants to unguarded members.
     Rewound(BTreeMap<ShardIndex, Version>),
-    /// The create or the reshard phase that began at `since` cannot finish. `occupied` if a key is taken.
+    /// The create or the reshard phase that began at `since` cannot finish. `occupied` means that a key is taken.
     Failed { since: Version, occupied: bool, cause: String },
-    /// The group, last reset at `reset`, has read everything from generation `from` up to `to`, in which
-    /// the removed shards `stragglers` have unread records.
+    /// The group, last reset at `reset`, has read all generations from `from` to just before `to`. In `to`, the
+    /// removed shards `extra_shards` have unread records too.
     Read {
         group: GroupName,
         reset: Version,
         from: Generation,
         to: Generation,
-        stragglers: BTreeSet<ShardIndex>,
+        extra_shards: BTreeSet<ShardIndex>,
     },
     /// No record from before this generation is left.
     Trimmed(Generation),
@@ -164,134 +177,19 @@ pub enum Finding {
     Retired(BTreeMap<ShardIndex, (Version, bool)>),
     /// Every Redis primary has had a replica, so `auto` requires one from now on.
     Replicated,
-    /// Every shard of the deleted stream is gone.
+    /// Every shard of the deleted stream is gone, so its tombstone can go.
     Purged,
     /// Redis lost data. This is incident `number`, counting from 1.
     Loss { number: u64, cause: String },
     /// At `epoch`, the shard has entries pending that its unguarded owner does not hold.
-    Stranded { group: GroupName, shard: ShardIndex, epoch: GrantEpoch },
+    Abandoned { group: GroupName, shard: ShardIndex, epoch: GrantEpoch },
     /// Incident `number` hit these shards, which go on from these checkpoints.
     LossyShards { number: u64, shards: BTreeMap<ShardIndex, Checkpoint> },
-    /// Shards of any streams have reached these checkpoints. The command's own stream is just one of them.
+    /// Shards of any streams have reached these checkpoints. The command's own stream is only one of them.
     Checkpoints(BTreeMap<Incarnation, BTreeMap<ShardIndex, Checkpoint>>),
 }
 
-/// What a command did. [`State::progress`](crate::State::progress) turns it into a reply.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Outcome(pub(crate) Did);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Did {
-    Nothing,
-    /// Began to create the stream or, if `rival`, found another request doing so.
-    CreateStream {
-        stream: StreamSummary,
-        rival: bool,
-    },
-    /// The same for a group.
-    CreateGroup {
-        group: GroupSummary,
-        rival: bool,
-    },
-    /// Changed a stream or a group in a way that Redis has once the stream is synced to `stamp`.
-    Change {
-        stream: StreamName,
-        group: Option<GroupName>,
-        stamp: Version,
-    },
-    /// Started, joined or, with id 0, did not need a reshard.
-    Reshard {
-        stream: StreamName,
-        incarnation: Incarnation,
-        id: Version,
-        rollback: bool,
-    },
-    DeleteStream(StreamSummary),
-    DeleteGroup(GroupSummary),
-}
-
 impl Op {
-    /// `POST S`.
-    pub fn create_stream(stream: StreamName, body: &Create, redis: Deployment) -> Result<Self, Rejection> {
-        Ok(Self::CreateStream { stream, new: NewStream::from_body(body, redis)? })
-    }
-
-    /// `PATCH S`.
-    pub fn update_stream(stream: StreamName, body: &Update) -> Result<Self, Rejection> {
-        check_texts(&body.requested_by, &body.reason)?;
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } = *body;
-        let settings =
-            SettingsPatch { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto };
-        // Unknown fields are ignored, so a misspelt one would otherwise pass for a change.
-        if settings == SettingsPatch::default() {
-            let fields = "keep, retentionMs, maxLen, overflow, minReplicas or minReplicasAuto";
-            return Err(Rejection::Invalid(format!("the body names no setting; give {fields}")));
-        }
-        settings.over(StreamSettings::default())?;
-        Ok(Self::UpdateStream { stream, settings })
-    }
-
-    /// `POST G`.
-    pub fn create_group(
-        stream: StreamName,
-        group: GroupName,
-        body: &Create,
-        redis: Deployment,
-    ) -> Result<Self, Rejection> {
-        let new = NewGroup {
-            start_from: body.start_from.unwrap_or_default(),
-            lease_ms: body.member_lease_ms.unwrap_or(tuning::DEFAULT_LEASE_MS),
-            rebalance_timeout_ms: body.rebalance_timeout_ms.unwrap_or(tuning::DEFAULT_REBALANCE_TIMEOUT_MS),
-        };
-        new.check()?;
-        Ok(Self::CreateGroup { stream, group, new, new_stream: NewStream::from_body(body, redis)? })
-    }
-
-    /// `DELETE S`, or with a group `DELETE G`.
-    pub fn delete(stream: StreamName, group: Option<GroupName>, body: &Change) -> Result<Self, Rejection> {
-        check_texts(&body.requested_by, &body.reason)?;
-        let force = body.force.unwrap_or(false);
-        Ok(match group {
-            Some(group) => Self::DeleteGroup { stream, group, force },
-            None => Self::DeleteStream { stream, force },
-        })
-    }
-
-    /// `POST S/scale`, or with a group `POST G/scale`.
-    pub fn scale(
-        stream: StreamName,
-        group: Option<GroupName>,
-        body: &Scale,
-        slots: SlotMap,
-    ) -> Result<Self, Rejection> {
-        check_texts(&body.requested_by, &body.reason)?;
-        check_target(body.target_shard_count)?;
-        Ok(Self::Scale { stream, group, shards: body.target_shard_count, slots })
-    }
-
-    /// `POST …/migrations/{reshardingId}/rollback`.
-    pub fn rollback(
-        stream: StreamName,
-        group: Option<GroupName>,
-        resharding_id: &str,
-        body: &Change,
-    ) -> Result<Self, Rejection> {
-        check_texts(&body.requested_by, &body.reason)?;
-        check_text("reshardingId", resharding_id, limits::NAME_BYTES)?;
-        Ok(Self::Rollback { stream, group, resharding_id: resharding_id.into() })
-    }
-
-    /// `POST C`.
-    pub fn create_category(stream: StreamName, body: &Create, redis: Deployment) -> Result<Self, Rejection> {
-        Ok(Self::CreateCategory { stream, new: NewStream::from_body(body, redis)?, buckets: limits::BUCKETS })
-    }
-
-    /// `DELETE C`.
-    pub fn delete_category(stream: StreamName, body: &Change) -> Result<Self, Rejection> {
-        check_texts(&body.requested_by, &body.reason)?;
-        Ok(Self::DeleteCategory { stream, force: body.force.unwrap_or(false) })
-    }
-
     /// The first format that has it. It may be written only once the cluster has switched to that.
     pub fn format(&self) -> u32 {
         match self {
@@ -303,7 +201,7 @@ impl Op {
             | Self::DeleteCategory { .. }
             | Self::AdoptStream { .. } => 2,
             Self::Found { finding: Finding::LossyShards { .. } | Finding::Checkpoints(_), .. } => {
-                tuning::CHECKPOINT_FORMAT
+                limits::CHECKPOINT_FORMAT
             }
             _ => 1,
         }
@@ -324,7 +222,7 @@ impl Op {
             | Self::Evict { stream, .. }
             | Self::Heartbeat { stream, .. }
             | Self::Expire { stream, .. }
-            | Self::Overrun { stream, .. }
+            | Self::RebalanceTimeout { stream, .. }
             | Self::Found { stream, .. }
             | Self::CreateCategory { stream, .. }
             | Self::ConfirmCategory { stream, .. }
@@ -334,12 +232,14 @@ impl Op {
         }
     }
 
-    /// What the user asked for, without what the leader added: a retry may reach a leader that sees
-    /// another Redis topology. None for the leader's own changes, which are harmless when repeated.
-    pub(crate) fn as_asked(&self) -> Option<Self> {
+    /// What a retry is recognised by: the user's request without what the leader added, since a retry may reach a
+    /// leader that sees another Redis topology.
+    ///
+    /// None for the leader's own changes, which are harmless when repeated.
+    pub(crate) fn dedup_key(&self) -> Option<Self> {
         if let Self::Heartbeat { .. }
         | Self::Expire { .. }
-        | Self::Overrun { .. }
+        | Self::RebalanceTimeout { .. }
         | Self::Found { .. }
         | Self::AuditCategory { .. } = self
         {
@@ -362,36 +262,22 @@ impl Op {
 }
 
 impl NewStream {
-    pub(crate) fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
-        check_texts(&body.requested_by, &body.reason)?;
-        let Create { keep, retention_ms, max_len, overflow, min_replicas, .. } = *body;
-        let min_replicas_auto = body.min_replicas_auto.or(min_replicas.is_none().then_some(true));
-        let new = Self {
-            shards: body.initial_shard_count.unwrap_or(tuning::DEFAULT_SHARDS),
-            layout: body.key_layout.unwrap_or_default(),
-            settings: SettingsPatch {
-                keep,
-                retention_ms,
-                max_len,
-                overflow,
-                min_replicas,
-                min_replicas_auto,
-            },
-            redis,
-        };
-        new.checked_settings()?;
-        Ok(new)
-    }
-
     /// Its settings, if they and its shard count are within the limits.
     pub(crate) fn checked_settings(&self) -> Result<StreamSettings, Rejection> {
         check_range("initialShardCount", self.shards.into(), 1, limits::SHARDS.into())?;
         self.settings
-            .over(StreamSettings { min_replicas: self.redis.replicated.into(), ..Default::default() })
+            .applied_to(StreamSettings { min_replicas: self.redis.replicated.into(), ..Default::default() })
     }
 }
 
 impl NewGroup {
+    /// For a group that Redis has already, so that its position stays and its settings are unknown.
+    pub(crate) const EXISTING: Self = Self {
+        start_from: StartFrom::Earliest,
+        lease_ms: limits::DEFAULT_LEASE_MS,
+        rebalance_timeout_ms: limits::DEFAULT_REBALANCE_TIMEOUT_MS,
+    };
+
     pub(crate) fn check(&self) -> Result<(), Rejection> {
         check_range("memberLeaseMs", self.lease_ms, limits::MIN_LEASE_MS, limits::MAX_LEASE_MS)?;
         check_range("rebalanceTimeoutMs", self.rebalance_timeout_ms, 1, limits::MAX_LEASE_MS)
@@ -399,7 +285,8 @@ impl NewGroup {
 }
 
 impl SettingsPatch {
-    pub(crate) fn over(self, old: StreamSettings) -> Result<StreamSettings, Rejection> {
+    /// `old` with these changes, if the result is within the limits.
+    pub(crate) fn applied_to(self, old: StreamSettings) -> Result<StreamSettings, Rejection> {
         let auto = self.min_replicas_auto.unwrap_or(old.min_replicas_auto && self.min_replicas.is_none());
         let inherited =
             if self.min_replicas_auto == Some(true) { old.min_replicas.min(1) } else { old.min_replicas };
@@ -411,28 +298,25 @@ impl SettingsPatch {
             min_replicas: self.min_replicas.unwrap_or(inherited),
             min_replicas_auto: auto,
         };
-        check_range("keep", new.keep, 0, tuning::MAX_SETTING)?;
-        check_range("retentionMs", new.retention_ms, 0, tuning::MAX_SETTING)?;
-        check_range("maxLen", new.max_len, 1, tuning::MAX_SETTING)?;
-        check_range("minReplicas", new.min_replicas.into(), 0, tuning::MAX_MIN_REPLICAS)?;
+        check_range("keep", new.keep, 0, limits::MAX_SETTING)?;
+        check_range("retentionMs", new.retention_ms, 0, limits::MAX_SETTING)?;
+        check_range("maxLen", new.max_len, 1, limits::MAX_SETTING)?;
+        check_range("minReplicas", new.min_replicas.into(), 0, limits::MAX_MIN_REPLICAS)?;
         Ok(new)
+    }
+}
+
+impl SeekTo {
+    /// The position that it asks for, or none for each shard's last id.
+    pub(crate) fn position(self) -> Option<EntryId> {
+        match self {
+            Self::Latest => None,
+            Self::Earliest | Self::Time(0) => Some(EntryId::ZERO),
+            Self::Time(ms) => Some(EntryId { ms: ms - 1, seq: u64::MAX }),
+        }
     }
 }
 
 pub(crate) fn check_target(shards: u32) -> Result<(), Rejection> {
     check_range("targetShardCount", shards.into(), 0, limits::SHARDS.into())
-}
-
-fn check_texts(requested_by: &Option<String>, reason: &Option<String>) -> Result<(), Rejection> {
-    check_text("requestedBy", requested_by.as_deref().unwrap_or_default(), limits::TEXT_BYTES)?;
-    check_text("reason", reason.as_deref().unwrap_or_default(), limits::TEXT_BYTES)
-}
-
-pub(crate) fn check_text(field: &str, text: &str, most: usize) -> Result<(), Rejection> {
-    match text.len() {
-        bytes if bytes > most => {
-            Err(Rejection::Invalid(format!("{field} has {bytes} bytes; the limit is {most}")))
-        }
-        _ => Ok(()),
-    }
 }

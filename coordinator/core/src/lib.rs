@@ -5,29 +5,54 @@
 //!   brings Redis in line with the state. It asks for commands and for steps on shards.
 //!
 //! The same inputs give the same outputs, so a server and a simulator can drive the same code.
+//!
+//! Each line imports only from those below it:
+//!
+//! ```text
+//! leader                       heartbeats and status, over the two below
+//! leases, reconciler           members' timers; the work on Redis
+//! state                        all streams, `apply`, and the views for HTTP
+//! stream, group, layout        one stream and its reshards; one group and its grants; keys, generations and cuts
+//! stored, limits               the formats on disk; every bound and timing
+//! ```
 
+mod action;
 mod assignor;
-mod beat;
 mod changes;
 mod command;
+mod dedup;
 mod group;
+mod heartbeat;
+mod layout;
 mod leader;
+mod leases;
+pub mod limits;
+mod migration;
+mod outcome;
 mod placement;
+mod reconciler;
 mod rejection;
+mod report;
+mod request;
+mod seek;
 mod state;
-mod steering;
 pub mod stored;
-pub mod tuning;
+mod stream;
 
+pub use action::{Action, Step, StepId, StepResult};
 pub use assignor::{Assignor, Move};
-pub use beat::Beat;
 pub use changes::{Changes, Event, FenceCause};
-pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, Outcome, SeekTo, SettingsPatch};
-pub use leader::{Action, Call, Leader, Step, StepId, StepResult, Triage};
+pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, SeekTo, SettingsPatch};
+pub use heartbeat::Heartbeat;
+pub use layout::Checkpoint;
+pub use leader::Leader;
+pub use leader::heartbeats::{HeartbeatAction, HeartbeatRequest};
+pub use outcome::Outcome;
 pub use rejection::Rejection;
-pub use state::{Answer, Checkpoint, Loss, Progress, State};
-pub use steering::SeekCount;
+pub use seek::SeekCount;
+pub use state::progress::{Answer, Progress};
+pub use state::{Loss, State};
+pub use stored::FORMAT;
 
-/// The number of the latest [stored] format: the serialized shape of [`State`], [`Command`], [`Outcome`] and
-/// [`Rejection`], and what each command does. Whoever stores them writes the format's number in front.
-pub const FORMAT: u32 = 3;
+mod temporary; // TEMPORARY
+pub use temporary::*; // TEMPORARY

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use rsc_protocol::{KeyLayout, SLOT_COUNT, ShardIndex, ShardKey, SlotMap, StreamName, slot_of};
 
-use crate::Rejection;
+use crate::rejection::Rejection;
 
 /// For each slot, the lowest number whose digits hash to it.
 static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
@@ -28,7 +28,7 @@ static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
 
 /// The keys that follow `existing`, up to `count` in all.
 ///
-/// `turn` counts the balanced keys of the whole cluster and breaks ties, so that small streams do not
+/// `placed` counts the balanced keys of the whole cluster. It breaks ties, so that small streams do not
 /// all begin on one primary.
 pub(crate) fn new_keys(
     stream: &StreamName,
@@ -36,7 +36,7 @@ pub(crate) fn new_keys(
     existing: &[ShardKey],
     count: u32,
     slots: &SlotMap,
-    turn: &mut u64,
+    placed: &mut u64,
 ) -> Result<Vec<ShardKey>, Rejection> {
     let indexes = (existing.len() as u32..count).map(ShardIndex);
     if layout == KeyLayout::Plain || existing.len() >= count as usize {
@@ -55,10 +55,10 @@ pub(crate) fn new_keys(
         loads[primary] += 1;
     }
     let place = |index| {
-        let in_turn = usable.iter().cycle().skip((*turn % usable.len() as u64) as usize).take(usable.len());
+        let in_turn = usable.iter().cycle().skip((*placed % usable.len() as u64) as usize).take(usable.len());
         let primary = in_turn.copied().min_by_key(|&primary| loads[primary]).unwrap_or(usable[0]);
         loads[primary] += 1;
-        *turn += 1;
+        *placed += 1;
         // Spread over the primary's slots, so that moving slots later moves shards a few at a time.
         let own = &primaries[primary];
         let slot = own[usize::from(ShardKey::plain(stream, index).slot()) % own.len()];

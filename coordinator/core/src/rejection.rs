@@ -82,3 +82,13 @@ pub(crate) fn check_range(field: &str, value: u64, least: u64, most: u64) -> Res
     }
     Err(Rejection::Invalid(format!("{field} is {value}; it must be from {least} to {most}")))
 }
+
+/// Refuses a text that is too long.
+pub(crate) fn check_text(field: &str, text: &str, most: usize) -> Result<(), Rejection> {
+    match text.len() {
+        bytes if bytes > most => {
+            Err(Rejection::Invalid(format!("{field} has {bytes} bytes; the limit is {most}")))
+        }
+        _ => Ok(()),
+    }
+}

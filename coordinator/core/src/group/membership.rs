@@ -1,22 +1,22 @@
-//! What a heartbeat means, and how members come and go.
+//! What a heartbeat means, and how members join and leave.
 //!
-//! A heartbeat may be old, repeated or overtaken. So its silence about a shard counts only if it echoes
-//! a version at which the member had been told about that shard.
+//! A heartbeat may be old, repeated or overtaken by a later one. So a shard that it does not list counts as released
+//! only if the member had already been told of that shard's grant or revocation, as its `seen_version` shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::http::HeartbeatStatus;
-use rsc_protocol::{KeyLayout, MemberId, ShardIndex, Version, limits};
+use rsc_protocol::{KeyLayout, MemberId, ShardIndex, Version};
 
 use super::{End, Group, Member};
-use crate::beat::{Intent, Kind, Refusal};
-use crate::changes::Tx;
-use crate::state::Layout;
-use crate::{Beat, Event, FenceCause, tuning};
+use crate::changes::{Event, FenceCause, Tx};
+use crate::heartbeat::{Heartbeat, Intent, MemberKind, Refusal};
+use crate::layout::Layout;
+use crate::limits;
 
 /// What a heartbeat calls for.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum Decision {
     Refuse(Refusal),
     /// A leave of a member that is not there, or by a process that no longer is the member.
     Ignore,
@@ -26,135 +26,143 @@ pub(crate) enum Verdict {
     /// A join by a member that has no instance id: it may have restarted, or only lost our reply.
     Restart,
     Leave,
-    /// The member stays, and has let go of these shards.
+    /// The member stays, and has released these shards.
     Stay(Vec<ShardIndex>),
 }
 
 impl Group {
-    pub(crate) fn assess(&self, beat: &Beat, layout: KeyLayout) -> Verdict {
+    pub(crate) fn decide(&self, heartbeat: &Heartbeat, layout: KeyLayout) -> Decision {
         use HeartbeatStatus::*;
-        let refuse = |status, cause: &str| Verdict::Refuse((status, cause.into()));
-        if beat.process.kind == Kind::V1 && layout != KeyLayout::Plain {
+        let refuse = |status, cause: &str| Decision::Refuse((status, cause.into()));
+        if heartbeat.process.kind == MemberKind::V1 && layout != KeyLayout::Plain {
             let cause = "this stream has the `balanced` key layout, and version 1 consumers can read only \
                          `plain`; use a protocol 2 client, or a stream created with `--key-layout plain`";
             return refuse(UnsupportedProtocol, cause);
         }
-        let Some(member) = self.members.get(&beat.member) else {
-            return match beat.intent {
-                Intent::Leave => Verdict::Ignore,
+        let Some(member) = self.members.get(&heartbeat.member) else {
+            return match heartbeat.intent {
+                Intent::Leave => Decision::Ignore,
                 Intent::Renew { .. } => {
                     refuse(UnknownMemberId, "the member is not in the group; join with epoch 0")
                 }
-                Intent::Join if self.members.len() < limits::MEMBERS => Verdict::Join,
+                Intent::Join if self.members.len() < limits::MEMBERS => Decision::Join,
                 Intent::Join => refuse(
                     InvalidRequest,
                     &format!("the group has {} members, which is the limit", limits::MEMBERS),
                 ),
             };
         };
-        if (&member.process.instance, member.process.kind) != (&beat.process.instance, beat.process.kind) {
-            let is_former = || {
-                let instance = beat.process.instance.as_ref();
+        if (&member.process.instance, member.process.kind)
+            != (&heartbeat.process.instance, heartbeat.process.kind)
+        {
+            let is_past = || {
+                let instance = heartbeat.process.instance.as_ref();
                 instance != member.process.instance.as_ref()
-                    && self.former.iter().any(|(id, former)| *id == beat.member && Some(former) == instance)
+                    && self
+                        .past_instances
+                        .iter()
+                        .any(|(id, past)| *id == heartbeat.member && Some(past) == instance)
             };
-            return match beat.intent {
-                Intent::Leave => Verdict::Ignore,
-                // The join may be a late one of a process that is long dead. Only a sender that has heard from
-                // us since the holder joined can be the newer, and this reply lets a live one show that.
+            return match heartbeat.intent {
+                Intent::Leave => Decision::Ignore,
+                // This may be a delayed join from a process that is long dead. A sender proves that it is newer than
+                // the holder by echoing a version from after the holder joined, which this refusal gives it.
                 Intent::Join
-                    if !is_former() && beat.process.instance.is_some() && beat.echo < member.joined =>
+                    if !is_past()
+                        && heartbeat.process.instance.is_some()
+                        && heartbeat.seen_version < member.joined =>
                 {
                     refuse(
                         UnknownMemberId,
                         "this member id is in use; to take it, join with this metadataVersion",
                     )
                 }
-                Intent::Join if !is_former() => Verdict::Supersede,
-                _ if beat.process.kind == Kind::V1 => {
+                Intent::Join if !is_past() => Decision::Supersede,
+                _ if heartbeat.process.kind == MemberKind::V1 => {
                     refuse(FencedMemberEpoch, "another process has this member id")
                 }
                 _ => refuse(Superseded, "a newer process has this member id; give each process its own"),
             };
         }
-        match beat.intent {
+        match heartbeat.intent {
             // One process can run the same id twice in a row, and the first run's leave can come late.
             Intent::Leave
-                if member.process.instance.is_some() && (1..member.joined.0).contains(&beat.echo.0) =>
+                if member.process.instance.is_some()
+                    && (1..member.joined.0).contains(&heartbeat.seen_version.0) =>
             {
-                Verdict::Ignore
+                Decision::Ignore
             }
-            Intent::Leave if !member.process.is_static => Verdict::Leave,
-            Intent::Join if member.process.instance.is_none() => Verdict::Restart,
-            // Our last replies may have been lost, so an older epoch does not prove a zombie.
+            Intent::Leave if !member.process.is_static => Decision::Leave,
+            Intent::Join if member.process.instance.is_none() => Decision::Restart,
+            // Our last replies may have been lost, so an older epoch alone is no reason to fence.
             Intent::Renew { epoch }
-                if epoch > member.epoch || (member.process.guarded() && beat.echo > self.version) =>
+                if epoch > member.epoch
+                    || (member.process.guarded() && heartbeat.seen_version > self.version) =>
             {
                 refuse(
                     FencedMemberEpoch,
                     "this group never gave out that epoch or version; join with epoch 0",
                 )
             }
-            _ => Verdict::Stay(self.let_go(member, beat)),
+            _ => Decision::Stay(self.released_shards(member, heartbeat)),
         }
     }
 
-    /// The version that `beat` proves its member to have seen. One that we never gave out proves nothing.
-    pub(crate) fn seen(&self, beat: &Beat) -> Version {
-        if beat.echo <= self.version { beat.echo } else { Version(0) }
+    /// The version that `heartbeat` proves its member to have seen. One that we never gave out proves nothing.
+    pub(crate) fn seen(&self, heartbeat: &Heartbeat) -> Version {
+        if heartbeat.seen_version <= self.version { heartbeat.seen_version } else { Version(0) }
     }
 
-    fn let_go(&self, member: &Member, beat: &Beat) -> Vec<ShardIndex> {
+    /// The shards that `heartbeat` releases.
+    fn released_shards(&self, member: &Member, heartbeat: &Heartbeat) -> Vec<ShardIndex> {
         let guarded = member.process.guarded();
-        let seen = self.seen(beat);
-        let never_echoes = !guarded && seen == Version(0) && beat.intent != Intent::Join;
+        let seen = self.seen(heartbeat);
+        let never_echoes = !guarded && seen == Version(0) && heartbeat.intent != Intent::Join;
         let knew = |shard: &&ShardIndex| match member.revoking.get(shard) {
             Some(&revoked) => never_echoes || seen >= revoked,
             // A static member that leaves keeps its grants for its next run.
             None => {
                 guarded
-                    && beat.intent != Intent::Leave
+                    && heartbeat.intent != Intent::Leave
                     && self.grants.get(shard).is_some_and(|grant| seen.0 >= grant.epoch.0)
             }
         };
-        member.held.difference(&beat.holds).filter(knew).copied().collect()
+        member.held.difference(&heartbeat.owned).filter(knew).copied().collect()
     }
 
-    pub(crate) fn heartbeat(&mut self, beat: Beat, layout: &Layout, tx: &mut Tx) {
-        match self.assess(&beat, layout.kind) {
-            Verdict::Refuse(_) | Verdict::Ignore => {}
-            Verdict::Join => self.admit(beat, layout, tx),
-            Verdict::Supersede => {
-                self.report(&beat.member, FenceCause::Superseded, tx);
-                self.admit(beat, layout, tx);
+    pub(crate) fn heartbeat(&mut self, heartbeat: Heartbeat, layout: &Layout, tx: &mut Tx) {
+        match self.decide(&heartbeat, layout.kind) {
+            Decision::Refuse(_) | Decision::Ignore => {}
+            Decision::Join => self.admit(heartbeat, layout, tx),
+            Decision::Supersede => {
+                self.report(&heartbeat.member, FenceCause::Superseded, tx);
+                self.admit(heartbeat, layout, tx);
             }
-            Verdict::Restart => {
+            Decision::Restart => {
                 // What it is giving up stays revoked: this join may be a late copy.
-                let Some(member) = self.members.get(&beat.member) else { return };
-                let in_use = |shard: &&ShardIndex| {
-                    !member.revoking.contains_key(shard)
-                        && self.grants.get(shard).is_some_and(|it| it.confirmed)
-                };
+                let Some(member) = self.members.get(&heartbeat.member) else { return };
+                let in_use =
+                    |shard: &&ShardIndex| !member.revoking.contains_key(shard) && !self.is_unconfirmed(shard);
                 let shards: Vec<_> = member.held.iter().filter(in_use).copied().collect();
-                self.hand_on(&shards, End::Fenced, tx);
+                self.reassign(&shards, End::Fenced, tx);
             }
-            Verdict::Leave => {
-                let end = if beat.holds.is_empty() { End::Released } else { End::Fenced };
-                self.remove(&[beat.member], end, tx);
+            Decision::Leave => {
+                let end = if heartbeat.owned.is_empty() { End::Released } else { End::Fenced };
+                self.remove(&[heartbeat.member], end, tx);
             }
-            Verdict::Stay(released) => self.hand_on(&released, End::Released, tx),
+            Decision::Stay(released) => self.reassign(&released, End::Released, tx),
         }
     }
 
     /// Gives a member id to a process, fencing the one that had it.
-    fn admit(&mut self, beat: Beat, layout: &Layout, tx: &mut Tx) {
-        let id = beat.member;
+    fn admit(&mut self, heartbeat: Heartbeat, layout: &Layout, tx: &mut Tx) {
+        let id = heartbeat.member;
         let inherited = self.forget(&id);
         self.epoch += 1;
-        self.unguarded += usize::from(!beat.process.guarded());
+        self.unguarded += usize::from(!heartbeat.process.guarded());
         let member = Member {
-            process: beat.process,
-            name: beat.name,
+            process: heartbeat.process,
+            name: heartbeat.name,
             joined: tx.version,
             changed: tx.version,
             epoch: self.epoch,
@@ -168,7 +176,7 @@ impl Group {
             self.end_grant(shard, End::Fenced, tx);
         }
         let moves = self.target.join(&id);
-        if self.must_jump(layout) || (was_blocked && self.may_grant()) {
+        if self.must_skip_barrier(layout) || (was_blocked && self.may_grant()) {
             self.retarget(layout, tx);
         }
         for shard in inherited.into_iter().chain(moves.iter().map(|moved| moved.shard)) {
@@ -182,10 +190,10 @@ impl Group {
         let Some(member) = self.members.remove(id) else { return BTreeSet::new() };
         self.unguarded = self.unguarded.saturating_sub(usize::from(!member.process.guarded()));
         if let Some(instance) = member.process.instance {
-            if self.former.len() >= tuning::FORMER_INSTANCES {
-                self.former.pop_front();
+            if self.past_instances.len() >= limits::PAST_INSTANCES {
+                self.past_instances.pop_front();
             }
-            self.former.push_back((id.clone(), instance));
+            self.past_instances.push_back((id.clone(), instance));
         }
         member.held
     }
@@ -199,14 +207,14 @@ impl Group {
         }
         let moves = self.target.leave(ids);
         self.announce(&moves, tx);
-        self.hand_on(&held, end, tx);
+        self.reassign(&held, end, tx);
         for moved in moves {
             self.reconcile(moved.shard, tx);
         }
     }
 
-    /// Removes members that may still be reading.
-    pub(crate) fn expel(&mut self, ids: &[MemberId], cause: FenceCause, tx: &mut Tx) {
+    /// Removes and fences members that may still be reading.
+    pub(crate) fn fence_members(&mut self, ids: &[MemberId], cause: FenceCause, tx: &mut Tx) {
         for id in ids {
             self.report(id, cause, tx);
         }
@@ -215,7 +223,8 @@ impl Group {
         }
     }
 
-    pub(crate) fn overrun(&mut self, id: &MemberId, revoked: Version, tx: &mut Tx) {
+    /// Fences a member that has passed the rebalance timeout of the revocations up to `revoked`.
+    pub(crate) fn time_out_revocations(&mut self, id: &MemberId, revoked: Version, tx: &mut Tx) {
         let Some(member) = self.members.get(id) else { return };
         let late: Vec<_> =
             member.revoking.iter().filter(|(_, at)| **at <= revoked).map(|(shard, _)| *shard).collect();
@@ -223,12 +232,12 @@ impl Group {
             return;
         }
         if member.process.guarded() {
-            // The guard stops it on these shards, so its others need not pause.
+            // The guard stops it on these shards, so it can keep its others.
             self.report(id, FenceCause::Overran, tx);
-            self.hand_on(&late, End::Fenced, tx);
+            self.reassign(&late, End::Fenced, tx);
         } else {
-            // Nothing stops this one but a reply that makes it drop everything.
-            self.expel(std::slice::from_ref(id), FenceCause::Overran, tx);
+            // Only a reply that makes it drop every shard can stop an unguarded member.
+            self.fence_members(std::slice::from_ref(id), FenceCause::Overran, tx);
         }
     }
 
@@ -237,7 +246,7 @@ impl Group {
     }
 
     /// Wakes every member of a group that is being deleted.
-    pub(crate) fn dissolve(&self, tx: &mut Tx) {
+    pub(crate) fn wake_members(&self, tx: &mut Tx) {
         tx.changes.members.extend(self.members.keys().map(|id| (self.name.clone(), id.clone())));
     }
 }

@@ -1,9 +1,9 @@
 //! A consumer group: its members, its target, and the grants that move toward that target.
 //!
-//! A shard has at most one grant. It is granted anew only after that grant was released or fenced, and
+//! A shard has at most one grant. It is granted again only after that grant was released or fenced, and
 //! always with a higher epoch. No shard is granted while a guarded grant of an earlier generation lasts.
 
-mod membership;
+pub(crate) mod membership;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,42 +13,44 @@ use rsc_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub(crate) use membership::Verdict;
-
-use crate::beat::{Kind, Process};
+use crate::assignor::{Assignor, Move};
 use crate::changes::Tx;
-use crate::state::Layout;
-use crate::{Assignor, Move, NewGroup, SeekTo, tuning};
+use crate::command::{NewGroup, SeekTo};
+use crate::heartbeat::{MemberKind, Process};
+use crate::layout::Layout;
+use crate::limits;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Group {
     pub(crate) name: GroupName,
     pub(crate) incarnation: Incarnation,
     /// False until Redis has it. Clients do not see it before.
-    pub(crate) live: bool,
+    pub(crate) ready: bool,
     pub(crate) version: Version,
-    /// Rises with the members and the readable shards. The target is always computed for it at once.
+    /// Rises when the members or the readable shards change. The target is recomputed in the same command, so this
+    /// is the assignment epoch too.
     pub(crate) epoch: u64,
     pub(crate) lease_ms: u64,
     pub(crate) rebalance_timeout_ms: u64,
     pub(crate) paused: bool,
     /// The version of its creation or its last seek.
     pub(crate) reset_at: Version,
-    /// That move of its position, until Redis has confirmed it.
+    /// Where that creation or seek puts its position, until Redis has confirmed the move.
     pub(crate) reset: Option<SeekTo>,
     pub(crate) generation: Generation,
-    /// Shards that are not part of its generation and have records for it all the same.
-    pub(crate) stragglers: BTreeSet<ShardIndex>,
+    /// Removed shards that it must read besides those of its generation, because they have unread records: a version 1
+    /// producer can write to one late.
+    pub(crate) extra_shards: BTreeSet<ShardIndex>,
     pub(crate) members: BTreeMap<MemberId, Member>,
     /// How many of them are unguarded.
     pub(crate) unguarded: usize,
     /// The instance ids of processes that were removed or superseded, oldest first.
-    former: VecDeque<(MemberId, String)>,
+    past_instances: VecDeque<(MemberId, String)>,
     pub(crate) target: Assignor,
     pub(crate) grants: BTreeMap<ShardIndex, Grant>,
     /// How many of them are of an earlier generation.
     pub(crate) outdated: usize,
-    /// Each shard's last grant, fence or rewind.
+    /// The epoch of each shard's last grant, fence or rewind.
     epochs: BTreeMap<ShardIndex, GrantEpoch>,
 }
 
@@ -71,9 +73,10 @@ pub(crate) struct Member {
 pub(crate) struct Grant {
     pub(crate) holder: MemberId,
     pub(crate) epoch: GrantEpoch,
-    /// None for an unguarded holder, which stops at no cut.
+    /// None for an unguarded holder, which reads past cuts.
     pub(crate) generation: Option<Generation>,
-    /// An unguarded holder never claims, so it may read only once the leader has prepared the shard.
+    /// Whether the holder may read. An unguarded one never claims the shard, so it waits until the leader has rewound
+    /// the group to its oldest pending entry.
     pub(crate) confirmed: bool,
 }
 
@@ -91,7 +94,7 @@ impl Group {
         let mut group = Self {
             name,
             incarnation: Incarnation(tx.version.0),
-            live: false,
+            ready: false,
             version: tx.version,
             epoch: 0,
             lease_ms: new.lease_ms,
@@ -100,10 +103,10 @@ impl Group {
             reset_at: tx.version,
             reset: None,
             generation: layout.published(),
-            stragglers: BTreeSet::new(),
+            extra_shards: BTreeSet::new(),
             members: BTreeMap::new(),
             unguarded: 0,
-            former: VecDeque::new(),
+            past_instances: VecDeque::new(),
             target: Assignor::default(),
             grants: BTreeMap::new(),
             outdated: 0,
@@ -117,19 +120,24 @@ impl Group {
         group
     }
 
-    pub(crate) fn lease_ms_of(&self, kind: Kind) -> u64 {
+    pub(crate) fn lease_ms_of(&self, kind: MemberKind) -> u64 {
         match kind {
-            Kind::V1 => self.lease_ms.max(tuning::V1_LEASE_MS),
-            Kind::Unguarded | Kind::Guarded => self.lease_ms,
+            MemberKind::V1 => self.lease_ms.max(limits::V1_LEASE_MS),
+            MemberKind::Unguarded | MemberKind::Guarded => self.lease_ms,
         }
     }
 
+    /// How often a member of this kind is asked to send a heartbeat.
+    pub(crate) fn heartbeat_interval_ms_of(&self, kind: MemberKind) -> u64 {
+        limits::HEARTBEAT_INTERVAL_MS.min(self.lease_ms_of(kind) / 3)
+    }
+
     /// A version 1 member hears of a revocation with one heartbeat and answers with the next. Under a shorter
-    /// deadline, two of them would have each other removed in turn for ever.
-    pub(crate) fn rebalance_timeout_ms_of(&self, kind: Kind) -> u64 {
+    /// deadline, two of them would cause each other's removal in turn, for ever.
+    pub(crate) fn rebalance_timeout_ms_of(&self, kind: MemberKind) -> u64 {
         match kind {
-            Kind::V1 => self.rebalance_timeout_ms.max(tuning::V1_LEASE_MS),
-            Kind::Unguarded | Kind::Guarded => self.rebalance_timeout_ms,
+            MemberKind::V1 => self.rebalance_timeout_ms.max(limits::V1_LEASE_MS),
+            MemberKind::Unguarded | MemberKind::Guarded => self.rebalance_timeout_ms,
         }
     }
 
@@ -164,20 +172,25 @@ impl Group {
         self.reset_at = tx.version;
         self.version = tx.version;
         self.generation = if to == SeekTo::Latest { layout.published() } else { layout.oldest };
-        self.stragglers.clear();
+        self.extra_shards.clear();
         self.retarget(layout, tx);
-        tx.restamp();
+        tx.publish_and_sync();
     }
 
-    /// Every shard has been synced to `stamp`.
-    pub(crate) fn confirm_reset(&mut self, stamp: Version, layout: &Layout, tx: &mut Tx) {
-        if self.reset.is_some() && self.reset_at <= stamp {
+    /// Ends a creation or a seek, now that every shard has been synced to `spec_version`.
+    pub(crate) fn confirm_reset(&mut self, spec_version: Version, layout: &Layout, tx: &mut Tx) {
+        if self.reset.is_some() && self.reset_at <= spec_version {
             self.reset = None;
             self.version = tx.version;
-            tx.changes.routing |= !self.live;
-            self.live = true;
+            tx.changes.routing |= !self.ready;
+            self.ready = true;
             self.retarget(layout, tx);
         }
+    }
+
+    /// Whether `shard` has a grant that its holder may not use until the leader has prepared the shard.
+    pub(crate) fn is_unconfirmed(&self, shard: &ShardIndex) -> bool {
+        self.grants.get(shard).is_some_and(|grant| !grant.confirmed)
     }
 
     /// Whether a sync of `shard` at version `synced` confirms a grant.
@@ -203,8 +216,8 @@ impl Group {
         self.unguarded_owner(shard).is_some() && self.epoch_of(shard) == epoch
     }
 
-    /// Raises the guard from `epoch`, which rewinds the shard. The grant stays as it is: its holder never
-    /// shows it to the guard, and reads on undisturbed.
+    /// Raises the shard's epoch from `epoch`, so that the next sync redelivers its pending entries. The grant stays
+    /// as it is: its unguarded holder never presents it to the guard, and reads on undisturbed.
     pub(crate) fn rewind(&mut self, shard: ShardIndex, epoch: GrantEpoch, tx: &mut Tx) {
         if self.may_rewind(shard, epoch) {
             self.epochs.insert(shard, GrantEpoch(tx.version.0));
@@ -221,23 +234,23 @@ impl Group {
         }
     }
 
-    /// Records how far the group has read.
-    pub(crate) fn pass(
+    /// Moves the group to the generation that it has read up to.
+    pub(crate) fn advance(
         &mut self,
         to: Generation,
-        stragglers: BTreeSet<ShardIndex>,
+        extra_shards: BTreeSet<ShardIndex>,
         layout: &Layout,
         tx: &mut Tx,
     ) {
-        if to != self.generation || stragglers != self.stragglers {
-            self.enter(to, stragglers, tx);
+        if to != self.generation || extra_shards != self.extra_shards {
+            self.enter(to, extra_shards, tx);
             self.retarget(layout, tx);
         }
     }
 
-    fn enter(&mut self, generation: Generation, stragglers: BTreeSet<ShardIndex>, tx: &mut Tx) {
+    fn enter(&mut self, generation: Generation, extra_shards: BTreeSet<ShardIndex>, tx: &mut Tx) {
         self.generation = generation;
-        self.stragglers = stragglers;
+        self.extra_shards = extra_shards;
         self.outdated = self.grants.values().filter(|grant| self.is_outdated(grant)).count();
         self.version = tx.version;
         tx.changes.review = true;
@@ -245,15 +258,15 @@ impl Group {
 
     /// Brings the target in line with the readable shards, and the grants with the target.
     pub(crate) fn retarget(&mut self, layout: &Layout, tx: &mut Tx) {
-        if self.must_jump(layout) {
-            // Nobody has looked at the skipped generations, so each of their shards may hold records.
-            let mut stragglers = std::mem::take(&mut self.stragglers);
-            stragglers.extend((0..layout.widest_since(self.generation)).map(ShardIndex));
-            self.enter(layout.published(), stragglers, tx);
+        if self.must_skip_barrier(layout) {
+            // The skipped generations were not checked, so any of their shards may have unread records.
+            let mut extra_shards = std::mem::take(&mut self.extra_shards);
+            extra_shards.extend((0..layout.widest_since(self.generation)).map(ShardIndex));
+            self.enter(layout.published(), extra_shards, tx);
         }
-        self.stragglers.retain(|&shard| layout.can_straggle(shard, self.generation));
+        self.extra_shards.retain(|&shard| layout.can_be_extra(shard, self.generation));
         let mut readable = layout.shards_of(self.generation);
-        readable.extend(&self.stragglers);
+        readable.extend(&self.extra_shards);
         let moves = self.target.set_shards(&readable);
         if !moves.is_empty() {
             self.epoch += 1;
@@ -263,8 +276,8 @@ impl Group {
         self.announce(&moves, tx);
     }
 
-    /// An unguarded member stops at no cut, so its group has no barrier.
-    pub(crate) fn must_jump(&self, layout: &Layout) -> bool {
+    /// An unguarded member reads past cuts, so its group has no barrier and is always in the published generation.
+    pub(crate) fn must_skip_barrier(&self, layout: &Layout) -> bool {
         self.unguarded > 0 && self.generation < layout.published()
     }
 
@@ -281,7 +294,7 @@ impl Group {
         self.paused || self.is_outdated(grant) || self.target.owner(shard) != Some(&grant.holder)
     }
 
-    /// Tells both ends of each move, since their pending shards change.
+    /// Notifies the old and the new target of each move, since their pending shards change.
     fn announce(&mut self, moves: &[Move], tx: &mut Tx) {
         for Move { shard, from } in moves {
             for member in from.iter().chain(self.target.owner(*shard).cloned().as_ref()) {
@@ -327,7 +340,7 @@ impl Group {
     }
 
     /// Ends these grants, and grants whatever that frees.
-    fn hand_on(&mut self, shards: &[ShardIndex], end: End, tx: &mut Tx) {
+    fn reassign(&mut self, shards: &[ShardIndex], end: End, tx: &mut Tx) {
         let was_blocked = !self.may_grant();
         for &shard in shards {
             self.end_grant(shard, end, tx);
@@ -357,7 +370,7 @@ impl Group {
     }
 
     /// Notes that a member's reply changed. Its epoch catches up with the group's only here, so a join
-    /// writes nothing for the members that it leaves alone.
+    /// writes nothing for the members whose assignment stays.
     fn touch(&mut self, id: &MemberId, tx: &mut Tx) {
         self.version = tx.version;
         tx.changes.members.insert((self.name.clone(), id.clone()));

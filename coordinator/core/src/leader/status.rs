@@ -1,65 +1,23 @@
-//! What members tell of their work, and why a group is not moving.
-//!
-//! Reports live beside the leases. They cost no log entry, decide nothing, and end with the member.
+//! A group's status for operators: what its members report, why it is not moving, and skipping a stuck record.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rsc_protocol::http::{
-    Capacity, GroupShards, Heartbeat, LetterCause, MemberStatus, Obstacle, ObstacleKind, Progress,
-    SkipRecord, StuckRecord,
+    GroupShards, LetterCause, MemberStatus, Obstacle, ObstacleKind, Progress, SkipRecord, StuckRecord,
 };
 use rsc_protocol::shard::{ShardView, Skip, Verdict};
-use rsc_protocol::{EntryId, GroupName, MemberId, ShardIndex, StreamName, clipped, limits, shown_key};
+use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
 
 use super::Leader;
-use crate::command::check_text;
 use crate::group::Group;
-use crate::state::Stream;
-use crate::{Rejection, State, tuning};
-
-/// What a heartbeat told, cut down to a bounded size.
-#[derive(Debug, Clone)]
-pub(super) struct Report {
-    capacity: Option<Capacity>,
-    progress: BTreeMap<ShardIndex, Progress>,
-}
-
-impl Report {
-    pub(super) fn of(body: &Heartbeat) -> Self {
-        let id = |text: &Option<String>| Some(text.as_ref()?.parse::<EntryId>().ok()?.to_string());
-        let (mut progress, mut stuck_records) = (BTreeMap::new(), 0);
-        for told in body.shard_progress.iter().flatten().filter(|it| it.shard.shard_index.0 < limits::SHARDS)
-        {
-            stuck_records += usize::from(told.stuck.is_some());
-            let stuck = told.stuck.as_ref().filter(|_| stuck_records <= limits::STUCK_RECORDS);
-            let kept = Progress {
-                stream_key: None,
-                last_delivered_id: id(&told.last_delivered_id),
-                last_acked_id: id(&told.last_acked_id),
-                stuck: stuck.map(|stuck| StuckRecord {
-                    key: stuck.key.as_ref().map(|key| shown_key(key.as_bytes())),
-                    error: stuck.error.as_deref().map(|error| clipped(error).into()),
-                    ..*stuck
-                }),
-                ..*told
-            };
-            progress.insert(told.shard.shard_index, kept);
-        }
-        Self { capacity: body.runtime_consumer_capacity, progress }
-    }
-
-    /// Moves out what it tells of the shards that the member `holds`, and drops what it tells of others. So a group's
-    /// reports grow with its shards, and not with its members times its shards.
-    pub(super) fn take(&mut self, holds: impl Fn(&ShardIndex) -> bool) -> Self {
-        let mut progress = std::mem::take(&mut self.progress);
-        progress.retain(|shard, _| holds(shard));
-        Self { capacity: self.capacity, progress }
-    }
-}
+use crate::limits;
+use crate::rejection::{Rejection, check_text};
+use crate::state::State;
+use crate::stream::Stream;
 
 impl Leader {
-    /// A group's members, with what each last told of the shards that it holds.
+    /// A group's members, with what each last reported of the shards that it holds.
     pub fn members(
         &self,
         state: &State,
@@ -67,12 +25,12 @@ impl Leader {
         group: &GroupName,
         now: Duration,
     ) -> Result<Vec<MemberStatus>, Rejection> {
-        let layout = &state.live(stream)?.layout;
-        let members = state.live(stream)?.group(group)?.members.iter().map(|(id, member)| {
+        let layout = &state.ready_stream(stream)?.layout;
+        let members = state.ready_stream(stream)?.group(group)?.members.iter().map(|(id, member)| {
             let heard = self.leases.heard(&(stream.clone(), group.clone(), id.clone()));
             let progress = member.held.iter().filter_map(|&shard| {
-                let told = heard?.1.progress.get(&shard)?.clone();
-                Some(Progress { stream_key: layout.key(shard).map(ToString::to_string), ..told })
+                let reported = heard?.1.progress.get(&shard)?.clone();
+                Some(Progress { stream_key: layout.key(shard).map(ToString::to_string), ..reported })
             });
             MemberStatus {
                 member_id: id.clone(),
@@ -86,7 +44,7 @@ impl Leader {
         Ok(members.collect())
     }
 
-    /// `GET G/shards`, given what Redis told of [`State::shards`].
+    /// `GET G/shards`, given Redis's views of [`State::shards`].
     pub fn group_status(
         &self,
         state: &State,
@@ -96,14 +54,14 @@ impl Leader {
     ) -> Result<GroupShards, Rejection> {
         let mut status = state.group_shards(name, group_name, views)?;
         status.members = self.members(state, name, group_name, now)?;
-        let stream = state.live(name)?;
-        let group = stream.group(group_name)?;
+        let (stream, group) = state.ready_group(name, group_name)?;
         let mut found = Vec::new();
 
         let unseen: Vec<_> =
             status.shards.iter().map(|it| it.shard_index).filter(|it| !views.contains_key(it)).collect();
         if !unseen.is_empty() {
-            let cause = self.trouble(name).unwrap_or_else(|| "it did not answer, or lacks the keys".into());
+            let cause =
+                self.stream_error(name).unwrap_or_else(|| "it did not answer, or lacks the keys".into());
             let seek = if group.reset.is_some() {
                 ". No shard is read until a seek has reached them all"
             } else {
@@ -122,10 +80,10 @@ impl Leader {
             found.push(obstacle(ObstacleKind::NoMembers, Vec::new(), None, message));
         }
         for member in &status.members {
-            self.blame(name, group, member, now, &mut found);
-            found.extend(member.shard_progress.iter().filter_map(|told| {
+            self.member_obstacles(name, group, member, now, &mut found);
+            found.extend(member.shard_progress.iter().filter_map(|reported| {
                 // The report can be older than the commit that passed its record.
-                let (shard, stuck) = (told.shard.shard_index, told.stuck.as_ref()?);
+                let (shard, stuck) = (reported.shard.shard_index, reported.stuck.as_ref()?);
                 let read = views.get(&shard).and_then(|view| group.seen_in(view));
                 let passed =
                     read.is_some_and(|read| read.next_unread.is_none_or(|next| next > stuck.record_id));
@@ -137,7 +95,8 @@ impl Leader {
         Ok(status)
     }
 
-    fn blame(
+    /// Adds the obstacles that a silent or slow member causes.
+    fn member_obstacles(
         &self,
         stream: &StreamName,
         group: &Group,
@@ -150,7 +109,7 @@ impl Leader {
         let evict = format!("`rscctl group evict {stream} {} MEMBER` does that now", group.name);
         let lease_ms = group.lease_ms_of(member.process.kind);
         let due =
-            Duration::from_millis(tuning::HEARTBEAT_INTERVAL_MS.min(lease_ms / 3)) + tuning::SILENT_AFTER;
+            Duration::from_millis(group.heartbeat_interval_ms_of(member.process.kind)) + limits::SILENT_AFTER;
         if let Some(ms) =
             status.last_heard_ms_ago.filter(|&ms| Duration::from_millis(ms) > due && !member.held.is_empty())
         {
@@ -165,7 +124,7 @@ impl Leader {
         }
         if let Some(deadline) = self.leases.revoke_deadline(&(stream.clone(), group.name.clone(), id.clone()))
             && now + Duration::from_millis(group.rebalance_timeout_ms_of(member.process.kind))
-                >= deadline + tuning::BLOCKED_AFTER
+                >= deadline + limits::BLOCKED_AFTER
         {
             let shards = Vec::from_iter(member.revoking.keys().copied());
             let left = deadline.saturating_sub(now).as_secs();
@@ -177,7 +136,7 @@ impl Leader {
         }
     }
 
-    /// `POST G/skip`. The letter keeps what the shard's owner told of the record.
+    /// `POST G/skip`. The dead letter keeps what the shard's owner reported of the record.
     pub fn skip(
         &self,
         state: &State,
@@ -185,7 +144,7 @@ impl Leader {
         body: &SkipRecord,
     ) -> Result<Skip, Rejection> {
         check_text("reason", body.reason.as_deref().unwrap_or_default(), limits::TEXT_BYTES)?;
-        let (group, shard) = (state.live(stream)?.group(name)?, body.shard_index);
+        let (group, shard) = (state.ready_stream(stream)?.group(name)?, body.shard_index);
         let (_, of) = state
             .group_refs(stream, name)?
             .into_iter()
@@ -263,10 +222,10 @@ fn barrier(stream: &Stream, group: &Group, views: &BTreeMap<ShardIndex, ShardVie
 }
 
 fn listed(shards: &[ShardIndex]) -> String {
-    let named = Vec::from_iter(shards.iter().take(tuning::NAMED_SHARDS).map(ToString::to_string)).join(", ");
+    let named = Vec::from_iter(shards.iter().take(limits::NAMED_SHARDS).map(ToString::to_string)).join(", ");
     match shards.len() {
         1 => format!("shard {named}"),
-        count if count <= tuning::NAMED_SHARDS => format!("shards {named}"),
-        count => format!("shards {named} and {} more", count - tuning::NAMED_SHARDS),
+        count if count <= limits::NAMED_SHARDS => format!("shards {named}"),
+        count => format!("shards {named} and {} more", count - limits::NAMED_SHARDS),
     }
 }

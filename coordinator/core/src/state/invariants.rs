@@ -2,9 +2,11 @@
 
 use rsc_protocol::{GroupName, ShardIndex, StreamName};
 
-use super::{Layout, State, Stream};
-use crate::Rejection;
+use super::State;
 use crate::group::Group;
+use crate::layout::Layout;
+use crate::rejection::Rejection;
+use crate::stream::Stream;
 
 impl State {
     /// Each invariant that does not hold. Anything here is a bug. It takes time linear in the state.
@@ -13,7 +15,7 @@ impl State {
         for stream in self.streams.values() {
             let name = &stream.name;
             let mut report = |what: &str| found.push(format!("stream `{name}`: {what}"));
-            if stream.synced > stream.stamp || stream.stamp.max(stream.version) > self.version {
+            if stream.synced > stream.spec_version || stream.spec_version.max(stream.version) > self.version {
                 report("its versions are out of order");
             }
             check_stream(stream, &mut report);
@@ -32,10 +34,10 @@ impl State {
 
     /// The same for one group's target and grants.
     pub fn group_violations(&self, stream: &StreamName, group: &GroupName) -> Result<Vec<String>, Rejection> {
-        let (stream, mut found) = (self.live(stream)?, Vec::new());
+        let ((stream, group), mut found) = (self.ready_group(stream, group)?, Vec::new());
         let mut report = |what: &str| found.push(what.to_owned());
-        check_target(stream.group(group)?, &stream.layout, &mut report);
-        check_grants(stream.group(group)?, &stream.layout, &mut report);
+        check_target(group, &stream.layout, &mut report);
+        check_grants(group, &stream.layout, &mut report);
         Ok(found)
     }
 }
@@ -58,14 +60,14 @@ fn check_stream(stream: &Stream, report: &mut impl FnMut(&str)) {
 }
 
 fn check_target(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
-    if !(layout.oldest..=layout.published()).contains(&group.generation) || group.must_jump(layout) {
+    if !(layout.oldest..=layout.published()).contains(&group.generation) || group.must_skip_barrier(layout) {
         report("it is in a generation that it cannot be in");
     }
-    let readable = &layout.shards_of(group.generation) | &group.stragglers;
-    if group.live && !group.target.shards().eq(readable) {
+    let readable = &layout.shards_of(group.generation) | &group.extra_shards;
+    if group.ready && !group.target.shards().eq(readable) {
         report("its target does not cover exactly its readable shards");
     }
-    if !group.target.is_sound(group.members.keys()) {
+    if !group.target.is_consistent(group.members.keys()) {
         report("its target is not a balanced assignment to its members");
     }
     if group.unguarded != group.members.values().filter(|member| !member.process.guarded()).count() {

@@ -5,12 +5,13 @@
 
 use rsc_protocol::{Incarnation, Version, http};
 
-use super::reshard::Phase;
-use super::{State, Stream};
-use crate::command::Did;
-use crate::{Outcome, Rejection};
+use super::State;
+use crate::migration::Phase;
+use crate::outcome::{Effect, Outcome};
+use crate::rejection::Rejection;
+use crate::stream::Stream;
 
-/// How far a change is.
+/// The progress of a change.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Progress {
     /// It is over.
@@ -40,62 +41,64 @@ impl Progress {
 }
 
 impl State {
-    /// How far the change that yielded `outcome` is.
+    /// The progress of the change that yielded `outcome`.
     pub fn progress(&self, outcome: &Outcome) -> Progress {
         self.try_progress(&outcome.0).unwrap_or_else(|rejection| Progress::Done(Err(rejection)))
     }
 
-    fn try_progress(&self, did: &Did) -> Result<Progress, Rejection> {
+    fn try_progress(&self, effect: &Effect) -> Result<Progress, Rejection> {
         let done = |answer| Ok(Progress::Done(Ok(answer)));
         let undone = |create: Incarnation| self.undone.get(&create).cloned().map_or(Ok(()), Err);
-        match did {
-            Did::Nothing => done(Answer::Nothing),
-            Did::CreateStream { stream: created, rival } => {
+        match effect {
+            Effect::Nothing => done(Answer::Nothing),
+            Effect::CreateStream { stream: created, concurrent } => {
                 undone(created.incarnation)?;
                 match self.streams.get(&created.name).filter(|it| it.incarnation == created.incarnation) {
-                    Some(stream) if !stream.live => Ok(Progress::Waiting(None)),
-                    _ if *rival => Err(Rejection::StreamExists(created.name.clone())),
+                    Some(stream) if !stream.ready => Ok(Progress::Waiting(None)),
+                    _ if *concurrent => Err(Rejection::StreamExists(created.name.clone())),
                     Some(stream) => done(Answer::Stream(stream.view())),
                     None => done(Answer::Stream(created.view())),
                 }
             }
-            Did::CreateGroup { group: created, rival } => {
+            Effect::CreateGroup { group: created, concurrent } => {
                 undone(created.incarnation)?;
                 let found = self
                     .streams
                     .get(&created.stream)
                     .and_then(|it| Some((it, it.groups.get(&created.name)?)));
                 match found.filter(|(_, group)| group.incarnation == created.incarnation) {
-                    Some((_, group)) if !group.live => Ok(Progress::Waiting(None)),
-                    _ if *rival => Err(Rejection::GroupExists(created.stream.clone(), created.name.clone())),
+                    Some((_, group)) if !group.ready => Ok(Progress::Waiting(None)),
+                    _ if *concurrent => {
+                        Err(Rejection::GroupExists(created.stream.clone(), created.name.clone()))
+                    }
                     Some((stream, group)) => done(Answer::Group(stream.group_view(group))),
                     None => done(Answer::Group(created.view())),
                 }
             }
-            Did::Change { stream, group, stamp } => {
-                let stream = self.live(stream)?;
-                let synced = stream.synced >= *stamp;
+            Effect::Change { stream, group, spec_version } => {
+                let stream = self.ready_stream(stream)?;
+                let synced = stream.synced >= *spec_version;
                 match group.as_ref().map(|group| stream.group(group)).transpose()? {
-                    // A seek. Its target is read when it reaches a shard, so answered before that, it could
-                    // pass over records that were sent after the answer.
+                    // A seek to the latest record is resolved when it reaches each shard. If it were answered
+                    // before that, it could skip records that were sent after the answer.
                     Some(_) if !synced => Ok(Progress::Waiting(None)),
                     Some(group) => done(Answer::Group(stream.group_view(group))),
                     None => Ok(Progress::of(Answer::Stream(stream.view()), synced)),
                 }
             }
-            Did::Reshard { stream: name, incarnation, id, rollback } => match self.live(name)? {
+            Effect::Reshard { stream: name, incarnation, id, rollback } => match self.ready_stream(name)? {
                 stream if stream.incarnation == *incarnation => stream.reshard_progress(*id, *rollback),
                 _ => Err(Rejection::UnknownStream(name.clone())),
             },
-            Did::DeleteStream(deleted) => Ok(Progress::of(
+            Effect::DeleteStream(deleted) => Ok(Progress::of(
                 Answer::Stream(deleted.view()),
-                !self.graves.contains_key(&deleted.incarnation),
+                !self.tombstones.contains_key(&deleted.incarnation),
             )),
-            Did::DeleteGroup(deleted) => {
+            Effect::DeleteGroup(deleted) => {
                 let synced = |stream: &Stream| stream.synced >= deleted.version;
                 Ok(Progress::of(
                     Answer::Group(deleted.view()),
-                    self.live(&deleted.stream).ok().is_none_or(synced),
+                    self.ready_stream(&deleted.stream).ok().is_none_or(synced),
                 ))
             }
         }
@@ -117,7 +120,7 @@ impl Stream {
         let scaled = http::Scaled {
             stream_prefix: self.name.clone(),
             target_shard_count: if rollback { view.from_shard_count } else { view.to_shard_count },
-            affected_consumer_groups: self.live_groups().map(|group| group.name.clone()).collect(),
+            affected_consumer_groups: self.ready_groups().map(|group| group.name.clone()).collect(),
             migrations: vec![view],
         };
         Ok(Progress::of(Answer::Scaled(scaled), done))

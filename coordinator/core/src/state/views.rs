@@ -5,27 +5,27 @@ use std::num::NonZeroU32;
 
 use jiff::Timestamp;
 use rsc_protocol::http::{self, GroupState, MigrationState};
-use rsc_protocol::shard::{ShardRef, ShardView};
+use rsc_protocol::shard::{GroupRef, ShardRef, ShardView};
 use rsc_protocol::{
-    Generation, GroupName, Incarnation, KeyLayout, ShardIndex, ShardKey, StreamName, StreamSettings, Version,
-    shard_for_key,
+    Generation, GroupName, KeyLayout, ShardIndex, ShardKey, SlotMap, StreamName, shard_for_key,
 };
-use serde::{Deserialize, Serialize};
 
-use super::reshard::Migration;
-use super::{State, Stream};
-use crate::Rejection;
+use super::State;
 use crate::group::Group;
+use crate::migration::Migration;
+use crate::outcome::{GroupSummary, StreamSummary};
+use crate::rejection::Rejection;
+use crate::stream::Stream;
 
 impl State {
     /// `GET /streams`.
     pub fn streams(&self) -> http::Streams {
-        http::Streams { streams: self.streams.values().filter(|it| it.live).map(Stream::view).collect() }
+        http::Streams { streams: self.streams.values().filter(|it| it.ready).map(Stream::view).collect() }
     }
 
     /// `GET S`.
     pub fn stream(&self, stream: &StreamName) -> Result<http::Stream, Rejection> {
-        Ok(self.live(stream)?.view())
+        Ok(self.ready_stream(stream)?.view())
     }
 
     /// `GET S/producer-routing`, or with a group `GET G/producer-routing`.
@@ -34,7 +34,7 @@ impl State {
         stream: &StreamName,
         group: Option<&GroupName>,
     ) -> Result<http::Routing, Rejection> {
-        let layout = &self.live(stream)?.layout;
+        let layout = &self.ready_stream(stream)?.layout;
         let routed = |(index, key): (u32, &ShardKey)| http::RoutedShard {
             shard_index: ShardIndex(index),
             stream_key: key.clone(),
@@ -51,7 +51,7 @@ impl State {
         group: Option<&GroupName>,
     ) -> Result<http::Routing, Rejection> {
         let Stream { name, layout, version, incarnation, settings, loss_count, .. } =
-            self.live_with(stream, group)?;
+            self.ready_stream_with(stream, group)?;
         Ok(http::Routing {
             stream_prefix: name.clone(),
             consumer_group: group.cloned(),
@@ -72,8 +72,8 @@ impl State {
 
     /// `GET M S/shard-for-key`.
     pub fn key_place(&self, stream: &StreamName, key: &[u8]) -> Result<http::KeyPlace, Rejection> {
-        let layout = &self.live(stream)?.layout;
-        // A key can be long, and thousands of generations have few different counts.
+        let layout = &self.ready_stream(stream)?.layout;
+        // Hashed once for each shard count: a key can be long, and thousands of generations share few counts.
         let mut shards = BTreeMap::new();
         let place = |(generation, &shard_count): (u64, &u32)| {
             let count = NonZeroU32::new(shard_count)?;
@@ -93,6 +93,16 @@ impl State {
         })
     }
 
+    /// The keys that a stream would have after a reshard to `to` shards, or why that would be refused.
+    pub fn keys_after_scale(
+        &self,
+        stream: &StreamName,
+        to: u32,
+        slots: &SlotMap,
+    ) -> Result<Vec<ShardKey>, Rejection> {
+        self.ready_stream(stream)?.keys_after_scale(to, slots, self.placed)
+    }
+
     /// Every group of every stream.
     pub fn groups(&self) -> Vec<http::Group> {
         self.streams.values().flat_map(Stream::group_views).collect()
@@ -100,13 +110,12 @@ impl State {
 
     /// `GET S/groups`.
     pub fn groups_of(&self, stream: &StreamName) -> Result<Vec<http::Group>, Rejection> {
-        Ok(self.live(stream)?.group_views().collect())
+        Ok(self.ready_stream(stream)?.group_views().collect())
     }
 
     /// `GET G`.
     pub fn group(&self, stream: &StreamName, group: &GroupName) -> Result<http::Group, Rejection> {
-        let stream = self.live(stream)?;
-        Ok(stream.group_view(stream.group(group)?))
+        self.ready_group(stream, group).map(|(stream, group)| stream.group_view(group))
     }
 
     /// `GET S/migrations`, or with a group `GET G/migrations`.
@@ -115,7 +124,7 @@ impl State {
         stream: &StreamName,
         group: Option<&GroupName>,
     ) -> Result<http::Migrations, Rejection> {
-        let stream = self.live_with(stream, group)?;
+        let stream = self.ready_stream_with(stream, group)?;
         Ok(http::Migrations {
             migrations: stream.migrations.iter().map(|migration| stream.migration_view(migration)).collect(),
             active_resharding_id: stream.active_migration().map(|migration| migration.id.to_string()),
@@ -129,17 +138,28 @@ impl State {
         group: Option<&GroupName>,
         resharding_id: &str,
     ) -> Result<http::Migration, Rejection> {
-        self.live_with(stream, group)?.migration_view_by_id(resharding_id)
+        self.ready_stream_with(stream, group)?.migration_view_by_id(resharding_id)
     }
 
     /// The shards that Redis holds for a stream, removed ones too.
     pub fn shards(&self, stream: &StreamName) -> Result<Vec<(ShardIndex, ShardRef)>, Rejection> {
-        let stream = self.live(stream)?;
+        let stream = self.ready_stream(stream)?;
         let held = stream.layout.kept().filter(|(_, shard)| !shard.fresh);
         Ok(held.filter_map(|(index, _)| Some((index, stream.shard_ref(index)?))).collect())
     }
 
-    /// `GET G/shards`, given what Redis told of [`Self::shards`], but for what only
+    /// A reference to a group in each shard that Redis holds, removed ones too.
+    pub fn group_refs(
+        &self,
+        stream: &StreamName,
+        group: &GroupName,
+    ) -> Result<Vec<(ShardIndex, GroupRef)>, Rejection> {
+        let incarnation = self.ready_stream(stream)?.group(group)?.incarnation;
+        let of = |(index, shard)| (index, GroupRef { shard, group: group.clone(), incarnation });
+        Ok(self.shards(stream)?.into_iter().map(of).collect())
+    }
+
+    /// `GET G/shards`, given Redis's views of [`Self::shards`], without what only
     /// [`Leader::group_status`](crate::Leader::group_status) knows.
     pub fn group_shards(
         &self,
@@ -148,8 +168,7 @@ impl State {
         views: &BTreeMap<ShardIndex, ShardView>,
     ) -> Result<http::GroupShards, Rejection> {
         let held = self.shards(stream)?;
-        let stream = self.live(stream)?;
-        let group = stream.group(group)?;
+        let (stream, group) = self.ready_group(stream, group)?;
         let row = |(index, shard): (ShardIndex, ShardRef)| {
             let view = views.get(&index);
             let read = view.and_then(|view| group.seen_in(view));
@@ -181,18 +200,18 @@ impl State {
 impl Stream {
     pub(super) fn view(&self) -> http::Stream {
         http::Stream {
-            consumer_groups: self.live_groups().map(|group| group.name.clone()).collect(),
+            consumer_groups: self.ready_groups().map(|group| group.name.clone()).collect(),
             active_migration: self.active_migration().map(|migration| self.migration_view(migration)),
             ..StreamSummary::of(self).view()
         }
     }
 
     fn group_views(&self) -> impl Iterator<Item = http::Group> {
-        self.live_groups().map(|group| self.group_view(group))
+        self.ready_groups().map(|group| self.group_view(group))
     }
 
     pub(super) fn group_view(&self, group: &Group) -> http::Group {
-        let unconfirmed = |shard: &ShardIndex| group.grants.get(shard).is_some_and(|grant| !grant.confirmed);
+        let unconfirmed = |shard: &ShardIndex| group.is_unconfirmed(shard);
         let moving = group.members.values().any(|member| !member.revoking.is_empty());
         let state = match () {
             () if group.members.is_empty() => GroupState::Empty,
@@ -222,7 +241,7 @@ impl Stream {
         self.migrations.iter().rfind(|migration| !migration.is_over())
     }
 
-    /// Reshard `0` is the one that a stream needs to reach the count that it has: none.
+    /// The id `0` stands for a reshard to the shard count that the stream already has.
     pub(super) fn migration_view_by_id(&self, id: &str) -> Result<http::Migration, Rejection> {
         if id != "0" {
             return Ok(self.migration_view(self.migration(id)?));
@@ -241,7 +260,7 @@ impl Stream {
 
     fn migration_view(&self, migration: &Migration) -> http::Migration {
         let time = |ms| Timestamp::from_millisecond(ms).unwrap_or_default();
-        let waiting = self.live_groups().filter(|group| migration.waits_for(group));
+        let waiting = self.ready_groups().filter(|group| migration.waits_for(group));
         http::Migration {
             resharding_id: migration.id.to_string(),
             from_shard_count: migration.from,
@@ -255,31 +274,7 @@ impl Stream {
     }
 }
 
-/// Enough of a stream to answer its create or its delete after it is gone.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct StreamSummary {
-    pub(super) name: StreamName,
-    pub(super) incarnation: Incarnation,
-    pub(super) version: Version,
-    pub(super) generation: Generation,
-    pub(super) shards: u32,
-    pub(super) layout: KeyLayout,
-    pub(super) settings: StreamSettings,
-}
-
 impl StreamSummary {
-    pub(super) fn of(stream: &Stream) -> Self {
-        Self {
-            name: stream.name.clone(),
-            incarnation: stream.incarnation,
-            version: stream.version,
-            generation: stream.layout.published(),
-            shards: stream.layout.count(),
-            layout: stream.layout.kind,
-            settings: stream.settings,
-        }
-    }
-
     pub(super) fn view(&self) -> http::Stream {
         http::Stream {
             stream_prefix: self.name.clone(),
@@ -296,33 +291,7 @@ impl StreamSummary {
     }
 }
 
-/// The same for a group.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct GroupSummary {
-    pub(super) stream: StreamName,
-    pub(super) name: GroupName,
-    pub(super) incarnation: Incarnation,
-    pub(super) version: Version,
-    pub(super) generation: Generation,
-    pub(super) epoch: u64,
-    pub(super) shards: u32,
-    pub(super) lease_ms: u64,
-}
-
 impl GroupSummary {
-    pub(super) fn of(stream: &Stream, group: &Group) -> Self {
-        Self {
-            stream: stream.name.clone(),
-            name: group.name.clone(),
-            incarnation: group.incarnation,
-            version: group.version,
-            generation: group.generation,
-            epoch: group.epoch,
-            shards: stream.layout.count(),
-            lease_ms: group.lease_ms,
-        }
-    }
-
     pub(super) fn view(&self) -> http::Group {
         http::Group {
             stream_prefix: self.stream.clone(),

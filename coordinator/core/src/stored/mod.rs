@@ -1,30 +1,46 @@
 //! How commands and snapshots are stored, and how what an earlier release stored is read.
 //!
-//! From format 3 on, the live types are stored as MessagePack with the names of their fields and variants.
-//! Formats 1 and 2 stored values by position, so their shapes are frozen in [`released`]. The two sets of
-//! types are converted by name: see [`convert`].
+//! | Format | Encoding | Types |
+//! |---|---|---|
+//! | 1 and 2 | bincode, by position | Frozen in [`released`], and converted by name with [`convert`] |
+//! | 3 and later | MessagePack, with the names of fields and variants | This crate's own |
 //!
-//! # Adding a stored field or command
+//! Two rules keep the bytes on disk from changing by accident:
 //!
-//! - Give a new field `#[serde(default)]`. Its default must mean what the data meant without it.
-//! - Add a variant anywhere. Never rename a field or variant without `#[serde(rename)]`, and leave
-//!   [`released`] alone.
-//! - Until [`State::format`](crate::State::format) is 3, the cluster may have nodes of the earlier release, so
-//!   everything must still fit format 2 and behave as it did there:
-//!   - A new field of an existing command is dropped when the command is written. If that would be wrong, have
-//!     [`Op::format`](crate::Op::format) return 3 when the field is set, as it must for a new command. A user
-//!     then gets `UPGRADE_UNFINISHED`. The leader checks the state's format before it proposes such a command.
-//!   - Applying a command must not set a new field of the state, or return a new rejection.
-//! - Once a release has shipped with format 3, a further addition also raises [`FORMAT`](crate::FORMAT), so that
-//!   it waits for every node. It needs no new frozen types.
+//! - **No struct or enum of `rsc-protocol` is stored through its own serde derive**, which follows the HTTP API.
+//!   Each has a stored twin in `remote.rs`. Only names, keys and ids, which are plain strings and numbers, are shared.
+//! - **Every stored field and variant is listed in `tests/fixtures/format-N.schema`.** The test `schema` traces the
+//!   types, and fails if they differ from that file or break the first rule. The `.bin` fixtures beside it check that
+//!   real logs and snapshots still open and replay to the same state.
+//!
+//! # Adding a field or a command
+//!
+//! 1. Give a new field `#[serde(default)]`, whose default must mean what the data meant without it. A new variant can
+//!    go anywhere. To rename either in the code, keep its stored name with `#[serde(rename)]`.
+//! 2. Run `RSC_WRITE_FIXTURE=1 cargo test --test core schema`, and commit the lines that it adds. It refuses to drop
+//!    or change a line: for a format that was never released, delete its fixtures first.
+//! 3. Until [`State::format`](crate::State::format) reaches [`FORMAT`], the cluster may have nodes of the earlier
+//!    release, so everything must still fit the earlier format and behave as it did there:
+//!    - A new field of an existing command does not reach those nodes. If that would be wrong, have
+//!      [`Op::format`](crate::Op::format) return the new format when the field is set, as it must for a new command.
+//!      A user then gets `UPGRADE_UNFINISHED`. The leader checks the state's format before it proposes such a command.
+//!    - Applying a command must not set a new field of the state, or return a new rejection.
+//! 4. Once a release has shipped with [`FORMAT`], the next addition also raises it, so that the addition waits for
+//!    every node. That needs no new frozen types.
+//!
+//! Names are validated when they are decoded, so the rules for a name may be relaxed but never tightened.
 
 pub mod released;
+pub(crate) mod remote;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Far deeper than any stored type, and too shallow for damaged bytes to exhaust the stack.
-const MAX_DEPTH: usize = 64;
+use crate::limits;
+
+/// The number of the latest format: the serialized shape of the state, commands, outcomes and rejections, and what
+/// each command does. Whoever stores them writes the format's number in front.
+pub const FORMAT: u32 = 3;
 
 /// Bytes that are not a value of the expected type, or a value that the target format has no place for.
 #[derive(Debug, thiserror::Error)]
@@ -47,7 +63,7 @@ pub fn encode(mut bytes: Vec<u8>, value: &impl Serialize) -> Result<Vec<u8>, Sto
 /// Decodes all of `bytes`, which [`encode`] wrote.
 pub fn decode<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, StoredError> {
     let mut deserializer = rmp_serde::Deserializer::new(&mut bytes);
-    deserializer.set_max_depth(MAX_DEPTH);
+    deserializer.set_max_depth(limits::STORED_DEPTH);
     let value = T::deserialize(&mut deserializer)?;
     match bytes.len() {
         0 => Ok(value),

@@ -1,6 +1,6 @@
 //! The stored types of formats 1 and 2, as release 0.1.0 wrote them. Never change these.
 //!
-//! They are stored with bincode, by position. They use no live type, so no change elsewhere can alter them.
+//! They are stored with bincode, by position, and import nothing of ours, so no change elsewhere can alter them.
 //! Format 2 only added [`Categories`] and variants at the end of `Op` and `Rejection`.
 
 use std::collections::BTreeMap as Map;
@@ -8,30 +8,11 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoredError, convert};
-
 type Name = String;
 type Version = u64;
 type Generation = u64;
 type ShardIndex = u32;
 type EntryId = (u64, u64);
-
-impl State {
-    /// The part of `state` that format 1 has, and the part that format 2 stores behind it.
-    pub fn of(state: &crate::State) -> Result<(Self, Categories), StoredError> {
-        Ok((convert(state)?, Categories(convert(&state.categories)?)))
-    }
-
-    /// The live state of a snapshot in format 1 or, with `categories`, in format 2.
-    pub fn upgrade(&self, categories: Option<&Categories>) -> Result<crate::State, StoredError> {
-        let mut state: crate::State = convert(self)?;
-        if let Some(Categories(categories)) = categories {
-            state.switch(2);
-            state.categories = convert(categories)?;
-        }
-        Ok(state)
-    }
-}
 
 macro_rules! stored {
     ($($item:item)*) => { $(#[derive(Serialize, Deserialize)] $item)* };
@@ -52,9 +33,9 @@ stored! {
         Seek { stream: Name, group: Name, to: SeekTo },
         SetPaused { stream: Name, group: Name, paused: bool },
         Evict { stream: Name, group: Name, member: Name },
-        Heartbeat { stream: Name, group: Name, beat: Beat },
+        Heartbeat { stream: Name, group: Name, heartbeat: Heartbeat },
         Expire { stream: Name, group: Name, members: Vec<(Name, Version)> },
-        Overrun { stream: Name, group: Name, member: Name, revoked: Version },
+        RebalanceTimeout { stream: Name, group: Name, member: Name, revoked: Version },
         Found { stream: Name, incarnation: Version, finding: Finding },
         CreateCategory { stream: Name, new: NewStream, buckets: u32 },
         ConfirmCategory { stream: Name, feed: Version },
@@ -76,50 +57,46 @@ stored! {
         min_replicas: Option<u32>,
     }
 
-    #[serde(rename_all = "camelCase")]
-    struct Settings { keep: u64, retention_ms: u64, max_len: u64, overflow: Overflow, min_replicas: u32 }
-    #[serde(rename_all = "lowercase")]
+    struct StreamSettings { keep: u64, retention_ms: u64, max_len: u64, overflow: Overflow, min_replicas: u32 }
     enum KeyLayout { Plain, Balanced }
-    #[serde(rename_all = "lowercase")]
     enum StartFrom { Latest, Earliest }
-    #[serde(rename_all = "kebab-case")]
     enum Overflow { PushBack, DropOldest }
 
-    struct Beat {
+    struct Heartbeat {
         member: Name,
         intent: Intent,
         process: Process,
         name: Option<String>,
         group_incarnation: Option<Version>,
-        echo: Version,
-        holds: Vec<ShardIndex>,
+        seen_version: Version,
+        owned: Vec<ShardIndex>,
     }
 
     enum Intent { Join, Renew { epoch: u64 }, Leave }
-    struct Process { kind: Kind, instance: Option<String>, is_static: bool }
-    enum Kind { V1, Unguarded, Guarded }
+    struct Process { kind: MemberKind, instance: Option<String>, is_static: bool }
+    enum MemberKind { V1, Unguarded, Guarded }
 
     enum Finding {
-        Synced { stamp: Version, cuts: Map<ShardIndex, EntryId> },
+        Synced { spec_version: Version, cuts: Map<ShardIndex, EntryId> },
         Rewound(Map<ShardIndex, Version>),
         Failed { since: Version, occupied: bool, cause: String },
-        Read { group: Name, reset: Version, from: Generation, to: Generation, stragglers: Vec<ShardIndex> },
+        Read { group: Name, reset: Version, from: Generation, to: Generation, extra_shards: Vec<ShardIndex> },
         Trimmed(Generation),
         Unused { generation: Generation, shards: Vec<ShardIndex> },
         Retired(Map<ShardIndex, (Version, bool)>),
         Purged,
         Loss { number: u64, cause: String },
-        Stranded { group: Name, shard: ShardIndex, epoch: Version },
+        Abandoned { group: Name, shard: ShardIndex, epoch: Version },
     }
 
     /// An [`Outcome`](crate::Outcome), which snapshots keep for repeated requests.
-    pub struct Outcome(Did);
+    pub struct Outcome(Effect);
 
-    enum Did {
+    enum Effect {
         Nothing,
-        CreateStream { stream: StreamSummary, rival: bool },
-        CreateGroup { group: GroupSummary, rival: bool },
-        Change { stream: Name, group: Option<Name>, stamp: Version },
+        CreateStream { stream: StreamSummary, concurrent: bool },
+        CreateGroup { group: GroupSummary, concurrent: bool },
+        Change { stream: Name, group: Option<Name>, spec_version: Version },
         Reshard { stream: Name, incarnation: Version, id: Version, rollback: bool },
         DeleteStream(StreamSummary),
         DeleteGroup(GroupSummary),
@@ -132,7 +109,7 @@ stored! {
         generation: Generation,
         shards: u32,
         layout: KeyLayout,
-        settings: Settings,
+        settings: StreamSettings,
     }
 
     struct GroupSummary {
@@ -171,7 +148,7 @@ stored! {
     pub struct State {
         version: Version,
         streams: Map<Name, Stream>,
-        graves: Map<Version, Grave>,
+        tombstones: Map<Version, Tombstone>,
         undone: Map<Version, Rejection>,
         placed: u64,
         losses: Vec<Loss>,
@@ -182,7 +159,7 @@ stored! {
     pub struct Categories(Map<Name, Category>);
 
     struct Category { feed: Version, buckets: u32, ready: bool }
-    struct Grave { name: Name, version: Version, keys: Map<ShardIndex, String> }
+    struct Tombstone { name: Name, version: Version, keys: Map<ShardIndex, String> }
     struct Loss { number: u64, at_ms: i64, stream: Name, cause: String }
     struct Requests { by_id: Map<String, Vec<Answered>>, order: Vec<String> }
     struct Answered(Op, Result<Outcome, Rejection>);
@@ -190,11 +167,11 @@ stored! {
     struct Stream {
         name: Name,
         incarnation: Version,
-        live: bool,
+        ready: bool,
         version: Version,
-        stamp: Version,
+        spec_version: Version,
         synced: Version,
-        settings: Settings,
+        settings: StreamSettings,
         layout: Layout,
         reshard: Option<Reshard>,
         migrations: Vec<Migration>,
@@ -209,7 +186,7 @@ stored! {
         counts: Vec<u32>,
     }
 
-    struct Shard { stamp: Version, fresh: bool, retiring: Option<Version>, cuts: Vec<(Generation, EntryId)> }
+    struct Shard { spec_version: Version, fresh: bool, retiring: Option<Version>, cuts: Vec<(Generation, EntryId)> }
     struct Reshard { to: u32, sealing: bool, since: Version }
     enum Phase { Preparing, Active, Draining, Deprecated, RollingBack, RolledBack }
 
@@ -227,7 +204,7 @@ stored! {
     struct Group {
         name: Name,
         incarnation: Version,
-        live: bool,
+        ready: bool,
         version: Version,
         epoch: u64,
         lease_ms: u64,
@@ -236,10 +213,10 @@ stored! {
         reset_at: Version,
         reset: Option<SeekTo>,
         generation: Generation,
-        stragglers: Vec<ShardIndex>,
+        extra_shards: Vec<ShardIndex>,
         members: Map<Name, Member>,
         unguarded: usize,
-        former: Vec<(Name, String)>,
+        past_instances: Vec<(Name, String)>,
         target: Assignor,
         grants: Map<ShardIndex, Grant>,
         outdated: usize,

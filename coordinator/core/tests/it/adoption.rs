@@ -47,9 +47,9 @@ fn an_adoption_that_redis_holds_up_deletes_nothing_and_a_later_leader_finishes_i
 
     // The retry may find other keys and groups than the first try did.
     assert_eq!(w.apply_as(Some("id"), adopt(3, &[])), Ok(first.clone()));
-    let rival = w.apply(adopt(2, &[])).unwrap();
+    let concurrent = w.apply(adopt(2, &[])).unwrap();
     w.redis.down.clear();
     assert!(matches!(w.wait(&first), Ok(Answer::Stream(stream)) if stream.shard_count == 2));
-    assert_eq!(w.wait(&rival), Err(Rejection::StreamExists(orders())));
+    assert_eq!(w.wait(&concurrent), Err(Rejection::StreamExists(orders())));
     assert_eq!(w.state.losses(), []);
 }

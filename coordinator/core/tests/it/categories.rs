@@ -48,7 +48,8 @@ fn a_category_is_hidden_until_its_buckets_are_confirmed_and_a_later_create_finis
     let first = w.run(create(bank())).unwrap();
     assert_eq!(w.state.category(&bank()), Err(Rejection::UnknownCategory(bank())));
     assert_eq!(w.run(create(bank())).unwrap(), first);
-    w.run(Op::ConfirmCategory { stream: bank(), feed: Incarnation(1) }).unwrap_err();
+    let of_another_feed = w.run(Op::ConfirmCategory { stream: bank(), feed: Incarnation(1) });
+    assert_eq!(of_another_feed, Err(Rejection::UnknownCategory(bank())));
     w.run(confirm(&w, bank())).unwrap();
     assert_eq!(w.state.category(&bank()).unwrap().buckets, 128);
     assert_eq!(w.run(create(bank())), Err(Rejection::CategoryExists(bank())));
@@ -60,7 +61,8 @@ fn a_feed_goes_only_with_its_category() {
     let mut w = switched();
     w.run(create(bank())).unwrap();
     assert_eq!(w.run(Op::DeleteStream { stream: bank(), force: true }), Err(Rejection::IsFeed(bank())));
-    w.run(Op::DeleteCategory { stream: orders(), force: true }).unwrap_err();
+    let of_a_stream = w.run(Op::DeleteCategory { stream: orders(), force: true });
+    assert_eq!(of_a_stream, Err(Rejection::UnknownCategory(orders())));
     w.run(Op::DeleteCategory { stream: bank(), force: false }).unwrap();
     w.run(create_stream("bank", &shards(1))).unwrap();
     assert_eq!(w.state.check_not_feed(&bank()), Ok(()));

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use rsc_core::{Action, Command, Finding, Op, SeekTo, SettingsPatch, State, Triage};
+use rsc_core::{Action, Command, Finding, HeartbeatAction, Op, SeekTo, SettingsPatch, State};
 use rsc_protocol::http::{Create, GroupState, Heartbeat, HeartbeatReply};
-use rsc_protocol::shard::Gate;
 use rsc_protocol::{EntryId, Generation, Incarnation, ShardIndex, Version};
 
 use crate::world::*;
@@ -24,34 +23,12 @@ struct Run {
     seed: u64,
     w: World,
     members: Vec<Member>,
-    /// Each unread record, with the generation that its producer routed it by.
-    unread: BTreeMap<(u32, EntryId), Generation>,
+    unread: Unread,
 }
 
 impl Run {
-    fn produce(&mut self, rng: &mut Rng, records: &mut u32) {
-        let routing = self.w.routing();
-        let index = rng.u32(..routing.shard_count.max(1));
-        if let Some(shard) = self.w.redis.shards.get_mut(&format!("orders:{index}"))
-            && (shard.gate, shard.generation) == (Gate::Open, routing.generation)
-        {
-            shard.write(1);
-            *records += 1;
-            self.unread.insert((index, *shard.entries.last().unwrap()), routing.generation);
-        }
-    }
-
     fn consume(&mut self, member: usize) {
-        for (&index, grant) in &self.members[member].grants {
-            let shard = self.w.redis.shards.get_mut(&format!("orders:{index}"));
-            for id in shard
-                .and_then(|it| it.read(&billing(), grant.grant_epoch, grant.generation))
-                .unwrap_or_default()
-            {
-                let generation = self.unread.remove(&(index, id)).expect("each record is read once");
-                assert!(self.unread.values().all(|it| *it >= generation), "seed {}: key order", self.seed);
-            }
-        }
+        self.unread.consume(&mut self.w, &self.members[member], self.seed);
     }
 
     /// Nobody is fenced in these runs, so even the members' own beliefs must not overlap.
@@ -72,7 +49,7 @@ fn one_owner_and_key_order_hold_and_the_group_converges() {
         let patient = Some(3_600_000);
         let body =
             Create { member_lease_ms: patient, rebalance_timeout_ms: patient, keep: Some(0), ..shards(4) };
-        let mut run = Run { seed, w: World::with(&body), members: Vec::new(), unread: BTreeMap::new() };
+        let mut run = Run { seed, w: World::with(&body), members: Vec::new(), unread: Unread::default() };
         run.members = (0..4).map(|n| Member::guarded(&format!("m{n}"))).collect();
         let mut delays = rng.fork();
         run.w.delay = Box::new(move |_| delays.u8(..12) == 0);
@@ -93,7 +70,7 @@ fn one_owner_and_key_order_hold_and_the_group_converges() {
                     _ => {}
                 },
                 22..25 => members[member].revoking.clear(),
-                25..28 => run.produce(&mut rng, &mut records),
+                25..28 => records += u32::from(run.unread.produce(&mut run.w, &mut rng)),
                 28..31 => run.consume(member),
                 31..34 => deliver(&mut rng, &mut w.delayed).into_iter().for_each(|action| w.perform(action)),
                 34 => _ = w.apply(scale(rng.u32(..7))),
@@ -125,7 +102,7 @@ fn one_owner_and_key_order_hold_and_the_group_converges() {
             run.w.pass(1.0);
         }
         let (group, routing) = (run.w.group(), run.w.routing());
-        assert_eq!(run.unread, BTreeMap::new(), "seed {seed}");
+        assert_eq!(run.unread.0, BTreeMap::new(), "seed {seed}");
         assert_eq!((group.state, group.generation), (GroupState::Stable, routing.generation), "seed {seed}");
         assert_eq!(
             run.members.iter().map(|it| it.grants.len()).sum::<usize>(),
@@ -180,17 +157,21 @@ pub(crate) fn any_op(rng: &mut Rng, w: &mut World) -> Op {
         }
         8 if rng.bool() => return Op::SetPaused { stream, group, paused: rng.u8(..3) == 0 },
         8 => return Op::Evict { stream, group, member },
-        9 if rng.bool() => return Op::Overrun { stream, group, member, revoked: version(rng) },
+        9 if rng.bool() => return Op::RebalanceTimeout { stream, group, member, revoked: version(rng) },
         9 => return Op::Expire { stream, group, members: vec![(member, version(rng)); 2] },
         10..16 => {
             let process = format!("p{}", rng.u8(..2));
-            let mut sender =
-                [Member::v1(&id), Member::fixed(&id, &process), Member::guarded(&id), Member::guarded(&id)];
+            let mut sender = [
+                Member::v1(&id),
+                Member::static_member(&id, &process),
+                Member::guarded(&id),
+                Member::guarded(&id),
+            ];
             let sender = &mut sender[rng.usize(..4)];
-            (sender.epoch, sender.echo) = (rng.i64(-1..3), version(rng));
+            (sender.epoch, sender.seen_version) = (rng.i64(-1..3), version(rng));
             let mut call = w.call(&sender.heartbeat());
-            match w.leader.triage(&w.state, &mut call, w.now) {
-                Triage::Propose(op) => return op,
+            match w.leader.handle_heartbeat(&w.state, &mut call, w.now) {
+                HeartbeatAction::Propose(op) => return op,
                 _ => Finding::Purged,
             }
         }
@@ -208,7 +189,7 @@ pub(crate) fn any_op(rng: &mut Rng, w: &mut World) -> Op {
             group,
             from: generation(rng),
             to: generation(rng),
-            stragglers: shard_set(rng).into_iter().collect(),
+            extra_shards: shard_set(rng).into_iter().collect(),
         },
         20 => Finding::Trimmed(generation(rng)),
         21 => Finding::Unused { generation: generation(rng), shards: shard_set(rng).into_iter().collect() },

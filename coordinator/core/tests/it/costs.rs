@@ -1,11 +1,11 @@
 //! Idle groups cost the leader's steps nothing, and a shard that a client waits for is repaired first.
 
-use rsc_core::{Action, Command, Op, Step, tuning};
+use rsc_core::{Action, Command, Op, Step, limits};
 use rsc_protocol::http::Create;
 use rsc_protocol::shard::{Inspect, ShardSpec};
 use rsc_protocol::{Generation, GroupName, ShardIndex};
 
-use crate::redis::key_of;
+use crate::shards::key_of;
 use crate::world::*;
 
 fn name(number: usize) -> GroupName {
@@ -25,7 +25,7 @@ fn named(w: &World, all: usize) -> usize {
     let groups = |step: &Step| match step {
         Step::Sync { spec, .. } => spec.groups.len(),
         Step::Inspect(Inspect { only, .. }) => only.as_ref().map_or(all, |only| only.groups.len()),
-        Step::Trim(trim) if trim.keep < tuning::MAX_SETTING => all,
+        Step::Trim(trim) if trim.keep < limits::MAX_SETTING => all,
         Step::Verify(_) | Step::Trim(_) | Step::Delete(_) => 0,
     };
     w.steps.iter().map(groups).sum()
@@ -37,7 +37,7 @@ fn creating_many_groups_on_one_stream_is_linear() {
     assert!(named(&w, 300) <= 4 * 310, "{}", named(&w, 300));
     w.steps.clear();
     w.run(Op::DeleteGroup { stream: orders(), group: name(7), force: false }).unwrap();
-    assert_eq!((named(&w, 300), w.redis.shard(3).groups.len()), (0, 299));
+    assert_eq!((named(&w, 300), w.redis.shard(3).view().groups.len()), (0, 299));
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn idle_groups_are_seldom_described_and_their_lag_stays_true() {
     let mut a = w.join(Member::guarded("a"));
     w.read(&mut a);
     w.pass_with(3, &mut [&mut a]);
-    (0..200).for_each(|shard| w.redis.shard(shard).write(3));
+    (0..200).for_each(|shard| _ = w.redis.shard(shard).write(3));
     assert_eq!(w.read(&mut a), 600);
     w.steps.clear();
     w.pass_with(3, &mut [&mut a]);
@@ -65,7 +65,7 @@ fn idle_groups_are_seldom_described_and_their_lag_stays_true() {
 fn a_group_whose_member_has_read_on_and_left_is_described_once_more() {
     let mut w = with_groups(&shards(200), 100);
     let mut a = w.join(Member::guarded("a"));
-    (0..200).for_each(|shard| w.redis.shard(shard).write(1));
+    (0..200).for_each(|shard| _ = w.redis.shard(shard).write(1));
     w.pass_with(3, &mut [&mut a]);
     w.read(&mut a);
     w.leave(&mut a);
@@ -77,9 +77,9 @@ fn a_group_whose_member_has_read_on_and_left_is_described_once_more() {
 #[test]
 fn an_idle_group_that_redis_lost_is_still_found_and_repaired() {
     let mut w = with_groups(&shards(200), 100);
-    w.redis.shard(9).groups.remove(&name(5));
+    w.redis.shard(9).destroy_group(name(5));
     w.pass(25.0);
-    assert_eq!((w.redis.shard(9).groups.len(), w.state.losses().len()), (100, 1));
+    assert_eq!((w.redis.shard(9).view().groups.len(), w.state.losses().len()), (100, 1));
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_shard_that_went_back_gets_the_whole_spec_in_place_of_a_delta() {
     let is_delta = |step: &Step| matches!(step, Step::Sync { spec: ShardSpec { delta: Some(_), .. }, .. });
     let syncs = w.steps.iter().filter(|step| matches!(step, Step::Sync { .. }));
     assert_eq!(Vec::from_iter(syncs.map(is_delta)), [true, false]);
-    assert_eq!((w.redis.shard(0).groups.len(), w.state.losses().len()), (6, 1));
+    assert_eq!((w.redis.shard(0).view().groups.len(), w.state.losses().len()), (6, 1));
 }
 
 #[test]
@@ -113,25 +113,25 @@ fn an_idle_group_among_many_holds_a_reshard_only_while_it_has_records_to_read() 
 #[test]
 fn after_a_flush_a_shard_that_a_client_asks_for_is_repaired_first() {
     let mut w = World::new(4000);
-    w.redis.shards.clear();
+    w.redis.flush();
     w.delay = Box::new(|action| matches!(action, Action::Run(..)));
     w.pass(3.0);
     w.steps.clear();
-    w.leader.hurry(&w.state, &orders(), &[ShardIndex(3999), ShardIndex(9999)], w.now);
+    w.leader.prioritize(&w.state, &orders(), &[ShardIndex(3999), ShardIndex(9999)], w.now);
     w.resume();
     let is_its_sync =
         |step: &Step| matches!(step, Step::Sync { .. }) && key_of(step).as_str() == "orders:3999";
     let place = w.steps.iter().position(is_its_sync);
-    assert!(place.is_some_and(|place| place <= tuning::STEPS_PER_PRIMARY), "{place:?}");
+    assert!(place.is_some_and(|place| place <= limits::STEPS_PER_PRIMARY), "{place:?}");
     assert_eq!(w.state.losses().len(), 1);
 }
 
 #[test]
 fn after_a_flush_the_audit_does_not_keep_to_its_pace() {
     let mut w = World::new(4000);
-    w.redis.shards.clear();
+    w.redis.flush();
     w.pass(2.3);
-    assert_eq!(w.redis.shards.len(), 4000);
+    assert_eq!(w.redis.shards().count(), 4000);
 }
 
 #[test]
@@ -152,7 +152,7 @@ fn groups_times_shards_is_limited_and_a_stream_from_before_the_limit_goes_on() {
     std::mem::swap(&mut w.state, &mut old);
     (0..70).for_each(|number| create(&mut w, number).unwrap());
     w.state.switch(3);
-    assert!(create(&mut w, 70).is_err());
+    assert!(create(&mut w, 70).unwrap_err().to_string().contains("71 groups on 4096 shards"));
 
     let mut w = with_groups(&shards(2), 70);
     w.state.switch(3);

@@ -2,7 +2,7 @@
 //!
 //! If this fails, see `rsc_core::stored`. `RSC_WRITE_FIXTURE=1` writes the fixture of a format that has none.
 
-use rsc_core::stored::{self, convert, released};
+use rsc_core::stored::{self, StoredError, convert, released};
 use rsc_core::{Command, Deployment, FORMAT, NewStream, Op, Outcome, Rejection, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -117,5 +117,5 @@ fn a_field_and_a_variant_can_be_added_to_what_is_stored() {
     assert_eq!(stored::decode::<After>(&bytes).unwrap(), After::Set { forced: false, to: 7 });
     assert_eq!(convert::<Before>(&After::Set { forced: true, to: 7 }).unwrap(), Before::Set { to: 7 });
     assert!(convert::<Before>(&After::Clear).unwrap_err().to_string().contains("Clear"));
-    assert!(stored::decode::<Before>(&[&bytes[..], &[0]].concat()).is_err());
+    assert!(matches!(stored::decode::<Before>(&[&bytes[..], &[0]].concat()), Err(StoredError::LeftOver(1))));
 }

@@ -1,6 +1,6 @@
 //! Whatever JSON a member sends, the state machine neither panics nor breaks an invariant.
 
-use rsc_core::Call;
+use rsc_core::HeartbeatRequest;
 use rsc_protocol::http::Heartbeat;
 
 use crate::world::{Member, World, billing, orders};
@@ -10,7 +10,7 @@ fn fuzz_heartbeats_keep_every_invariant() {
     let start = || {
         let mut world = World::new(4);
         let mut members =
-            [Member::v1("a"), Member::guarded("b"), Member::fixed("c", "i")].map(|it| world.join(it));
+            [Member::v1("a"), Member::guarded("b"), Member::static_member("c", "i")].map(|it| world.join(it));
         world.converge(&mut members.each_mut());
         (world, members)
     };
@@ -28,7 +28,7 @@ fn fuzz_heartbeats_keep_every_invariant() {
         let Ok(body) = serde_json::from_slice::<Heartbeat>(bytes) else { return };
         let Ok(member) = body.member_id.parse() else { return };
         // The world checks the invariants after each change.
-        world.drive(&mut Call::new(orders(), billing(), member, &body));
+        world.drive(&mut HeartbeatRequest::new(orders(), billing(), member, &body));
         world.pass(0.1);
         taken += 1;
         // Back to the epochs of the samples, which by now would only be fenced.

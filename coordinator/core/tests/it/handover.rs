@@ -1,8 +1,8 @@
 //! Shards move between guarded members.
 
 use rsc_core::{Event, FenceCause, Op, SeekTo};
+use rsc_protocol::ShardIndex;
 use rsc_protocol::http::{GroupState, HeartbeatStatus, Shard};
-use rsc_protocol::{Generation, ShardIndex};
 
 use crate::world::*;
 
@@ -11,7 +11,7 @@ fn mid_handover() -> (World, Member, Member) {
     let mut w = World::new(2);
     let mut a = w.join(Member::guarded("a"));
     let b = w.join(Member::guarded("b"));
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!((a.reads(), a.gives_up(), b.reads()), (vec![0], vec![1], vec![]));
     (w, a, b)
 }
@@ -20,13 +20,13 @@ fn mid_handover() -> (World, Member, Member) {
 fn a_shard_is_granted_only_after_its_owner_lets_go() {
     let (mut w, mut a, mut b) = mid_handover();
     let old = a.revoking[&1].grant_epoch;
-    w.beat(&mut a);
-    assert_eq!(w.beat(&mut b).assignment.pending_shards, [Shard { shard_index: ShardIndex(1) }]);
+    w.heartbeat(&mut a);
+    assert_eq!(w.heartbeat(&mut b).assignment.pending_shards, [Shard { shard_index: ShardIndex(1) }]);
     assert_eq!((b.reads(), w.group().state), (vec![], GroupState::Reconciling));
 
     a.revoking.clear();
-    w.beat(&mut a);
-    w.beat(&mut b);
+    w.heartbeat(&mut a);
+    w.heartbeat(&mut b);
     assert_eq!((b.reads(), w.group().state), (vec![1], GroupState::Stable));
     assert!(b.grants[&1].grant_epoch > old);
 }
@@ -42,7 +42,7 @@ fn others_come_and_go_while_a_keeps_shard_0_and_redis_is_not_asked() {
         w.converge(&mut [&mut a, &mut other]);
         assert_eq!((a.reads(), other.reads()), (vec![0, 1], vec![2, 3]));
         w.leave(&mut other);
-        w.beat(&mut a);
+        w.heartbeat(&mut a);
         assert_eq!((a.grants.len(), &a.grants[&0]), (4, &grant));
     }
     assert_eq!(w.steps, []);
@@ -52,7 +52,7 @@ fn others_come_and_go_while_a_keeps_shard_0_and_redis_is_not_asked() {
 fn b_joins_a_starts_revoking_b_leaves_and_c_joins() {
     let (mut w, mut a, mut b) = mid_handover();
     w.leave(&mut b);
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!(a.gives_up(), [1], "a revocation is never taken back");
     let mut c = w.join(Member::guarded("c"));
     assert_eq!(c.reads(), [0; 0]);
@@ -74,11 +74,11 @@ fn a_heartbeat_from_before_the_grant_releases_nothing() {
     let mut w = World::new(2);
     let mut a = Member::guarded("a");
     let join = a.heartbeat();
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     let mut b = w.join(Member::guarded("b"));
     let before = w.state.version();
     assert_eq!(w.send(&join).status, HeartbeatStatus::Ok);
-    w.beat(&mut b);
+    w.heartbeat(&mut b);
     assert_eq!((w.state.version(), b.reads()), (before, vec![]));
 }
 
@@ -89,8 +89,8 @@ fn the_reply_that_raises_the_epoch_is_lost_twice() {
     for _ in 0..2 {
         assert!(w.send(&a.heartbeat()).member_epoch > a.epoch);
     }
-    assert_eq!(w.beat(&mut a).status, HeartbeatStatus::Ok);
-    w.beat(&mut b);
+    assert_eq!(w.heartbeat(&mut a).status, HeartbeatStatus::Ok);
+    w.heartbeat(&mut b);
     assert_eq!((a.reads(), b.reads()), (vec![0], vec![1]));
 }
 
@@ -99,7 +99,7 @@ fn a_reader_that_failed_hands_its_shard_back() {
     let mut w = World::new(2);
     let mut a = w.join(Member::guarded("a"));
     let (kept, failed) = (a.grants[&0].clone(), a.grants.remove(&1).unwrap());
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!(a.grants[&0], kept);
     assert!(a.grants[&1].grant_epoch > failed.grant_epoch);
 }
@@ -114,7 +114,7 @@ fn a_handler_that_never_returns_is_fenced_at_the_deadline() {
 
     w.pass_with(2, &mut [&mut a, &mut b]);
     assert_eq!((&a.grants[&0], a.gives_up(), b.reads()), (&kept, vec![], vec![1]));
-    assert_eq!(w.redis.shard(1).read(&billing(), stuck.grant_epoch, stuck.generation), None);
+    assert!(w.redis.shard(1).fences(&stuck));
     assert!(matches!(w.events[..], [Event::Fenced { cause: FenceCause::Overran, .. }]));
 }
 
@@ -127,7 +127,7 @@ fn whoever_dies_at_each_step_of_a_handover_every_shard_ends_up_owned() {
             let mut b = w.join(Member::guarded("b"));
             for step in 0..steps {
                 a.revoking.clear();
-                w.beat(if step == 2 { &mut b } else { &mut a });
+                w.heartbeat(if step == 2 { &mut b } else { &mut a });
             }
             let mut alive = match dies {
                 "giver" => vec![&mut b],
@@ -164,7 +164,7 @@ fn a_leave_that_still_lists_a_shard_fences_it() {
     let mut w = World::new(1);
     let a = w.join(Member::guarded("a"));
     w.send(&rsc_protocol::http::Heartbeat { member_epoch: -1, ..a.heartbeat() });
-    assert_eq!(w.redis.shard(0).read(&billing(), a.grants[&0].grant_epoch, Generation(1)), None);
+    assert!(w.redis.shard(0).fences(&a.grants[&0]));
 }
 
 #[test]
@@ -173,12 +173,12 @@ fn a_paused_group_gives_everything_up_until_it_is_resumed() {
     let mut a = w.join(Member::guarded("a"));
     let set = |paused| Op::SetPaused { stream: orders(), group: billing(), paused };
     w.run(set(true)).unwrap();
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!(a.gives_up(), [0, 1]);
     w.converge(&mut [&mut a]);
     assert_eq!(a.reads(), [0; 0]);
     w.run(set(false)).unwrap();
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!(a.reads(), [0, 1]);
 }
 
@@ -187,11 +187,11 @@ fn an_evicted_member_is_fenced_and_its_shards_move_at_once() {
     let (mut w, mut a, mut b) = mid_handover();
     let evict = Op::Evict { stream: orders(), group: billing(), member: "a".parse().unwrap() };
     w.run(evict.clone()).unwrap();
-    w.beat(&mut b);
+    w.heartbeat(&mut b);
     assert_eq!(b.reads(), [0, 1]);
-    assert_eq!(w.redis.shard(0).read(&billing(), a.grants[&0].grant_epoch, Generation(1)), None);
+    assert!(w.redis.shard(0).fences(&a.grants[&0]));
     assert!(w.run(evict).unwrap_err().to_string().contains("no member \"a\""));
-    assert_eq!(w.beat(&mut a).status, HeartbeatStatus::UnknownMemberId);
+    assert_eq!(w.heartbeat(&mut a).status, HeartbeatStatus::UnknownMemberId);
 }
 
 #[test]
@@ -204,13 +204,13 @@ fn a_seek_fences_the_owners_and_grants_nothing_until_every_shard_has_moved() {
 
     w.hang("orders:1");
     let seek = w.apply(Op::Seek { stream: orders(), group: billing(), to: SeekTo::Time(4) }).unwrap();
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!((a.reads(), a.gives_up(), w.group().state), (vec![], vec![], GroupState::Assigning));
-    assert_eq!(w.redis.shard(0).read(&billing(), old.grant_epoch, old.generation), None);
+    assert!(w.redis.shard(0).fences(&old));
     assert_eq!(w.state.progress(&seek), rsc_core::Progress::Waiting(None), "it may not be acknowledged");
 
     w.resume();
     w.wait(&seek).unwrap();
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!(w.read(&mut a), 2, "the records of milliseconds 4 and 5");
 }

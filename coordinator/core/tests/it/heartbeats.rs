@@ -1,8 +1,8 @@
 //! Which heartbeats are answered, held, written or refused.
 
-use rsc_core::{Op, Rejection, Triage};
+use rsc_core::{HeartbeatAction, Op, Rejection};
 use rsc_protocol::http::{Heartbeat, HeartbeatStatus, OwnedShard};
-use rsc_protocol::{Generation, ShardIndex, Version, limits};
+use rsc_protocol::{ShardIndex, Version, limits};
 
 use crate::world::*;
 
@@ -24,10 +24,14 @@ fn a_heartbeat_is_held_until_its_own_assignment_changes() {
     let mut held = w.hold(&b);
     let mut c = w.join(Member::guarded("c"));
     w.leave(&mut c);
-    assert_eq!(w.drive(&mut held), Triage::Hold { until: w.now + secs(5.0) }, "a third of the lease");
+    assert_eq!(
+        w.drive(&mut held),
+        HeartbeatAction::Hold { until: w.now + secs(5.0) },
+        "a third of the lease"
+    );
 
     w.leave(&mut a);
-    let Triage::Reply(Ok(reply)) = w.drive(&mut held) else { panic!("still held") };
+    let HeartbeatAction::Reply(Ok(reply)) = w.drive(&mut held) else { panic!("still held") };
     assert_eq!(reply.assignment.grants.len(), 1);
 }
 
@@ -37,7 +41,9 @@ fn a_hold_ends_by_itself() {
     let a = w.join(Member::guarded("a"));
     let mut held = w.hold(&a);
     w.pass(5.0);
-    assert!(matches!(w.drive(&mut held), Triage::Reply(Ok(reply)) if reply.assignment.grants.len() == 1));
+    assert!(
+        matches!(w.drive(&mut held), HeartbeatAction::Reply(Ok(reply)) if reply.assignment.grants.len() == 1)
+    );
 }
 
 #[test]
@@ -49,7 +55,7 @@ fn long_holds_end_together_and_never_late() {
         w.pass(0.001);
         let mut end_of = |hold_ms| {
             let mut call = w.call(&Heartbeat { hold_ms: Some(hold_ms), ..a.heartbeat() });
-            let Triage::Hold { until } = w.drive(&mut call) else { panic!("not held") };
+            let HeartbeatAction::Hold { until } = w.drive(&mut call) else { panic!("not held") };
             until
         };
         let (short, long) = (end_of(2000), end_of(3000));
@@ -67,7 +73,7 @@ fn a_member_that_missed_a_reply_is_not_held() {
     w.join(Member::guarded("b"));
     let mut call = w.call(&Heartbeat { hold_ms: Some(5000), ..a.heartbeat() });
     assert!(
-        matches!(w.drive(&mut call), Triage::Reply(Ok(reply)) if reply.assignment.revoking_grants.len() == 1)
+        matches!(w.drive(&mut call), HeartbeatAction::Reply(Ok(reply)) if reply.assignment.revoking_grants.len() == 1)
     );
 }
 
@@ -78,9 +84,9 @@ fn bad_news_waits_for_current_state() {
     let a = w.join(Member::guarded("a"));
     for old in [stale, no_group] {
         let mut call = w.call(&a.heartbeat());
-        assert_eq!(w.leader.triage(&old, &mut call, w.now), Triage::Verify);
+        assert_eq!(w.leader.handle_heartbeat(&old, &mut call, w.now), HeartbeatAction::ConfirmLeadership);
         assert!(
-            matches!(w.drive(&mut call), Triage::Reply(Ok(reply)) if reply.status == HeartbeatStatus::Ok)
+            matches!(w.drive(&mut call), HeartbeatAction::Reply(Ok(reply)) if reply.status == HeartbeatStatus::Ok)
         );
     }
 }
@@ -105,15 +111,15 @@ fn of_two_processes_with_one_id_the_older_is_out_for_good() {
     let first_join = Member::of_process("a", "old").heartbeat();
     let mut old = w.join(Member::of_process("a", "old"));
     let mut new = w.join(Member::of_process("a", "new"));
-    assert_eq!(w.redis.shard(0).read(&billing(), old.grants[&0].grant_epoch, Generation(1)), None);
+    assert!(w.redis.shard(0).fences(&old.grants[&0]));
 
     let grants = new.grants.clone();
     assert_eq!(w.send(&old.heartbeat()).status, HeartbeatStatus::Superseded);
     assert_eq!(w.send(&first_join).status, HeartbeatStatus::Superseded);
-    let informed_join = Heartbeat { metadata_version: new.echo, ..first_join };
+    let informed_join = Heartbeat { metadata_version: new.seen_version, ..first_join };
     assert_eq!(w.send(&informed_join).status, HeartbeatStatus::Superseded);
     w.leave(&mut old);
-    w.beat(&mut new);
+    w.heartbeat(&mut new);
     assert_eq!((new.reads(), &new.grants), (vec![0], &grants));
 }
 
@@ -123,7 +129,7 @@ fn a_late_join_of_a_dead_process_leaves_the_live_one_alone() {
     w.join(Member::of_process("a", "first"));
     let mut dead = Member::of_process("a", "dead");
     let blind_join = dead.heartbeat();
-    assert_eq!(w.beat(&mut dead).status, HeartbeatStatus::UnknownMemberId);
+    assert_eq!(w.heartbeat(&mut dead).status, HeartbeatStatus::UnknownMemberId);
     let mut live = w.join(Member::of_process("a", "live"));
 
     let entries = w.log.len();
@@ -131,7 +137,7 @@ fn a_late_join_of_a_dead_process_leaves_the_live_one_alone() {
         assert_eq!(w.send(&late).status, HeartbeatStatus::UnknownMemberId);
     }
     assert_eq!(
-        (w.beat(&mut live).status, live.reads(), w.log.len()),
+        (w.heartbeat(&mut live).status, live.reads(), w.log.len()),
         (HeartbeatStatus::Ok, vec![0], entries)
     );
 }
@@ -141,9 +147,9 @@ fn a_process_that_expired_cannot_displace_its_replacement() {
     let mut w = World::new(1);
     let mut old = w.join(Member::of_process("a", "old"));
     w.pass(16.0);
-    assert_eq!(w.beat(&mut old).status, HeartbeatStatus::UnknownMemberId);
+    assert_eq!(w.heartbeat(&mut old).status, HeartbeatStatus::UnknownMemberId);
     w.join(Member::of_process("a", "new"));
-    assert_eq!(w.beat(&mut old).status, HeartbeatStatus::Superseded);
+    assert_eq!(w.heartbeat(&mut old).status, HeartbeatStatus::Superseded);
 }
 
 #[test]
@@ -164,11 +170,11 @@ fn a_member_of_a_deleted_group_cannot_join_its_namesake() {
     let a = w.join(a);
     let mut held = w.hold(&a);
     w.run(Op::DeleteGroup { stream: orders(), group: billing(), force: true }).unwrap();
-    assert!(matches!(w.drive(&mut held), Triage::Reply(Err(Rejection::UnknownGroup(..)))));
+    assert!(matches!(w.drive(&mut held), HeartbeatAction::Reply(Err(Rejection::UnknownGroup(..)))));
 
     w.run(create_group("billing", &shards(1))).unwrap();
     let mut join = w.call(&Heartbeat { member_epoch: 0, ..a.heartbeat() });
-    assert!(matches!(w.drive(&mut join), Triage::Reply(Err(Rejection::Recreated(..)))));
+    assert!(matches!(w.drive(&mut join), HeartbeatAction::Reply(Err(Rejection::Recreated(..)))));
 }
 
 #[test]
@@ -184,8 +190,8 @@ fn a_bad_heartbeat_is_refused_with_its_cause() {
         (Heartbeat { instance_id: Some("x".repeat(256)), ..good.clone() }, "instanceId has 256 bytes"),
         (Heartbeat { owned_shards: vec![far], ..good.clone() }, "shardIndex is 4096"),
     ] {
-        let mut call = rsc_core::Call::new(orders(), billing(), "a".parse().unwrap(), &body);
-        let Triage::Reply(Ok(reply)) = w.drive(&mut call) else { panic!("no reply to {body:?}") };
+        let mut call = rsc_core::HeartbeatRequest::new(orders(), billing(), "a".parse().unwrap(), &body);
+        let HeartbeatAction::Reply(Ok(reply)) = w.drive(&mut call) else { panic!("no reply to {body:?}") };
         assert_ne!(reply.status, HeartbeatStatus::Ok);
         assert!(reply.message.as_ref().unwrap().contains(cause), "{reply:?}");
     }
@@ -197,9 +203,12 @@ fn a_group_fills_to_its_limit_and_each_join_disturbs_only_those_it_takes_from() 
     let World { mut state, mut leader, now, .. } = World::new(1024);
     for n in 0..=limits::MEMBERS {
         let body = Member::guarded(&format!("m{n}")).heartbeat();
-        let mut call = rsc_core::Call::new(orders(), billing(), body.member_id.parse().unwrap(), &body);
-        let Triage::Propose(op) = leader.triage(&state, &mut call, now) else {
-            let Triage::Reply(Ok(reply)) = leader.triage(&state, &mut call, now) else { panic!("no reply") };
+        let mut call =
+            rsc_core::HeartbeatRequest::new(orders(), billing(), body.member_id.parse().unwrap(), &body);
+        let HeartbeatAction::Propose(op) = leader.handle_heartbeat(&state, &mut call, now) else {
+            let HeartbeatAction::Reply(Ok(reply)) = leader.handle_heartbeat(&state, &mut call, now) else {
+                panic!("no reply")
+            };
             assert_eq!((n, reply.status), (limits::MEMBERS, HeartbeatStatus::InvalidRequest));
             return assert_eq!(state.invariant_violations(), [""; 0]);
         };

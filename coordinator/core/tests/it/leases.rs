@@ -1,7 +1,6 @@
 //! When a silent member is given up.
 
 use rsc_core::{Action, Step};
-use rsc_protocol::Generation;
 use rsc_protocol::http::{Create, HeartbeatStatus};
 
 use crate::world::*;
@@ -18,12 +17,12 @@ fn a_is_frozen_past_its_lease_b_takes_over_and_a_wakes() {
     w.pass_with(1, &mut [&mut b]);
     assert_eq!(b.reads(), [0]);
     assert!(w.steps.iter().any(|step| matches!(step, Step::Sync { wait_for_replicas: true, .. })));
-    assert_eq!(w.redis.shard(0).read(&billing(), a.grants[&0].grant_epoch, Generation(1)), None);
+    assert!(w.redis.shard(0).fences(&a.grants[&0]));
 
-    let before = a.echo;
-    let reply = w.beat(&mut a);
+    let before = a.seen_version;
+    let reply = w.heartbeat(&mut a);
     assert!(reply.status == HeartbeatStatus::UnknownMemberId && reply.metadata_version > before);
-    assert_eq!(w.beat(&mut a).status, HeartbeatStatus::Ok);
+    assert_eq!(w.heartbeat(&mut a).status, HeartbeatStatus::Ok);
 }
 
 #[test]
@@ -61,7 +60,7 @@ fn a_proxy_restart_expires_nobody() {
         w.pass(0.02);
     }
     w.pass(0.5);
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     w.pass(10.0);
     assert_eq!(w.members(), ["a", "b"]);
 }
@@ -87,7 +86,7 @@ fn a_lone_process_outlasts_a_proxy_restart_and_a_dead_one_keeps_no_successor_wai
 }
 
 #[test]
-fn a_member_that_swaps_its_heartbeat_is_neither_dead_nor_a_sign_of_a_proxy_restart() {
+fn a_member_that_replaces_its_heartbeat_is_neither_dead_nor_a_sign_of_a_proxy_restart() {
     for close_comes_first in [true, false] {
         let mut w = World::new(4);
         let (mut a, mut b) = (w.join(Member::guarded("a")), w.join(Member::guarded("b")));
@@ -97,7 +96,7 @@ fn a_member_that_swaps_its_heartbeat_is_neither_dead_nor_a_sign_of_a_proxy_resta
         if close_comes_first {
             w.leader.closed(&swapped, w.now);
         }
-        w.beat(&mut a);
+        w.heartbeat(&mut a);
         w.leader.closed(&swapped, w.now);
         w.pass(2.0);
         assert_eq!(w.members(), ["a"]);
@@ -119,7 +118,7 @@ fn an_overtaken_heartbeat_closes_while_the_real_one_is_held() {
 fn static_and_unguarded_members_keep_their_full_lease_after_a_close() {
     let mut unguarded = Member::guarded("a");
     unguarded.template.guarded = None;
-    for member in [Member::fixed("a", "p"), unguarded] {
+    for member in [Member::static_member("a", "p"), unguarded] {
         let mut w = World::new(1);
         let a = w.join(member);
         w.join(Member::guarded("b"));
@@ -135,13 +134,13 @@ fn static_and_unguarded_members_keep_their_full_lease_after_a_close() {
 #[test]
 fn a_static_member_keeps_its_shards_across_a_restart() {
     let mut w = World::new(4);
-    let (mut a, mut b) = (w.join(Member::fixed("a", "run-1")), w.join(Member::guarded("b")));
+    let (mut a, mut b) = (w.join(Member::static_member("a", "run-1")), w.join(Member::guarded("b")));
     w.converge(&mut [&mut a, &mut b]);
     let (had, others) = (a.grants.clone(), b.grants.clone());
     w.leave(&mut a);
     w.pass_with(10, &mut [&mut b]);
-    let a = w.join(Member::fixed("a", "run-2"));
-    w.beat(&mut b);
+    let a = w.join(Member::static_member("a", "run-2"));
+    w.heartbeat(&mut b);
     assert_eq!((a.reads(), b.grants), (had.keys().copied().collect(), others));
     assert!(a.grants.iter().all(|(shard, grant)| grant.grant_epoch > had[shard].grant_epoch));
 }
@@ -159,7 +158,7 @@ fn a_new_leader_gives_everyone_a_fresh_lease() {
 }
 
 #[test]
-fn a_leader_that_was_frozen_blames_no_member() {
+fn a_leader_that_was_frozen_expires_no_member() {
     let mut w = World::new(1);
     w.join(Member::guarded("a"));
     w.now += secs(60.0);
@@ -190,7 +189,7 @@ fn a_short_lease_binds_only_protocol_2() {
     let mut w = World::with(&Create { member_lease_ms: Some(2000), ..shards(2) });
     let mut new = w.join(Member::guarded("new"));
     w.join(Member::v1("old"));
-    assert_eq!(w.beat(&mut new).heartbeat_interval_ms, 666);
+    assert_eq!(w.heartbeat(&mut new).heartbeat_interval_ms, 666);
     w.pass(2.0);
     assert_eq!(w.members(), ["old"]);
     w.pass(12.0);

@@ -6,7 +6,7 @@ use rsc_protocol::http::Create;
 use crate::world::*;
 
 /// A cluster in the latest format, whose shard 0 has 1,000 records, and a copy of its Redis.
-fn with_dump(body: &Create) -> (World, crate::redis::Redis) {
+fn with_dump(body: &Create) -> (World, crate::shards::Redis) {
     let mut w = World::with(body);
     w.state.switch(rsc_core::FORMAT);
     w.redis.shard(0).write(1000);
@@ -38,7 +38,7 @@ fn a_removed_shard_with_unread_records_is_lost() {
     w.redis.shard(1).write(5);
     w.run(scale(1)).unwrap();
     w.pass(10.0);
-    w.redis.shards.remove("orders:1");
+    *w.redis.shard(1) = Default::default();
     w.fail_over();
     w.pass(5.0);
     assert_eq!(w.state.losses().len(), 1);
@@ -74,7 +74,7 @@ fn a_switchover_that_discards_unacknowledged_writes_is_no_loss() {
 fn busy_shards_cost_one_log_entry_in_five_seconds_and_idle_ones_none() {
     let (mut w, _) = with_dump(&shards(50));
     for _ in 0..20 {
-        (0..50).for_each(|index| w.redis.shard(index).write(1));
+        (0..50).for_each(|index| _ = w.redis.shard(index).write(1));
         w.pass(1.0);
     }
     w.pass(10.0);

@@ -1,10 +1,10 @@
 //! Redis fails, hangs or forgets, and the leader repairs it.
 
-use rsc_core::{Action, Deployment, Op, SeekTo, Step, tuning};
+use rsc_core::{Action, Deployment, Op, SeekTo, Step, limits};
 use rsc_protocol::http::Create;
-use rsc_protocol::{Generation, KeyLayout, SlotMap};
+use rsc_protocol::{KeyLayout, SlotMap};
 
-use crate::redis::key_of;
+use crate::shards::key_of;
 use crate::world::*;
 
 #[test]
@@ -12,9 +12,9 @@ fn a_flush_is_repaired_and_reported_once_and_a_latest_group_then_reads_everythin
     let mut w = World::with(&Create { start_from: None, ..shards(600) });
     w.redis.shard(0).write(5);
     for incident in 1..=2 {
-        w.redis.shards.clear();
+        w.redis.flush();
         w.pass(10.0);
-        assert_eq!((w.redis.shards.len(), w.state.losses().len()), (600, incident));
+        assert_eq!((w.redis.shards().count(), w.state.losses().len()), (600, incident));
     }
     assert!(w.state.losses()[0].cause.contains("is gone"));
     let Some(Step::Sync { spec, .. }) = w.steps.iter().rfind(|step| matches!(step, Step::Sync { .. })) else {
@@ -36,7 +36,7 @@ fn a_promoted_replica_lacks_the_latest_takeover() {
             w.fail_over();
         }
         w.pass_with(3, &mut [&mut b]);
-        assert_eq!(w.redis.shard(0).read(&billing(), a.grants[&0].grant_epoch, Generation(1)), None);
+        assert!(w.redis.shard(0).fences(&a.grants[&0]));
         assert!(new_leader || w.state.losses().len() == 1);
     }
 }
@@ -47,20 +47,20 @@ fn a_promoted_replica_lacks_a_claim_that_the_leader_never_synced() {
     let mut a = w.join(Member::guarded("a"));
     let mut b = w.join(Member::guarded("b"));
     w.read(&mut a);
-    let (replica, old) = (w.redis.clone(), a.grants[&0].grant_epoch);
+    let (replica, old) = (w.redis.clone(), a.grants[&0].clone());
     w.leave(&mut a);
-    w.beat(&mut b);
+    w.heartbeat(&mut b);
     w.read(&mut b);
     w.redis = replica;
     w.pass(2.5);
-    assert_eq!(w.redis.shard(0).read(&billing(), old, Generation(1)), None);
+    assert!(w.redis.shard(0).fences(&old));
 }
 
 #[test]
 fn lost_records_a_lost_reshard_and_a_destroyed_group_are_each_reported() {
     type Change = fn(&mut World);
     let faults: [(Change, &str); 3] = [
-        (|w| w.redis.shard(0).write(3), "lost records"),
+        (|w| _ = w.redis.shard(0).write(3), "lost records"),
         (|w| _ = w.run(scale(2)), "older guard"),
         (|_| {}, "lost a consumer group"),
     ];
@@ -70,10 +70,15 @@ fn lost_records_a_lost_reshard_and_a_destroyed_group_are_each_reported() {
         before_rollback(&mut w);
         w.pass(2.5);
         *w.redis.shard(0) = replica;
-        w.redis.shard(0).groups.retain(|_, _| !sign.contains("group"));
+        if sign.contains("group") {
+            w.redis.shard(0).destroy_group(billing());
+        }
         w.pass(10.0);
         assert!(matches!(w.state.losses(), [loss] if loss.cause.contains(sign)), "{:?}", w.state.losses());
-        assert_eq!((w.redis.shard(0).generation, w.redis.shard(0).groups.len()), (w.routing().generation, 1));
+        assert_eq!(
+            (w.redis.shard(0).view().generation, w.redis.shard(0).view().groups.len()),
+            (w.routing().generation, 1)
+        );
     }
 }
 
@@ -111,10 +116,10 @@ fn a_failing_step_backs_off_and_is_explained_until_it_works() {
     w.pass(20.0);
     let tries = w.steps.iter().filter(|step| key_of(step).as_str() == "orders:1").count();
     assert!((20..30).contains(&tries), "{tries}");
-    assert_eq!(w.leader.trouble(&orders()).unwrap(), "`orders:1`: connection refused");
+    assert_eq!(w.leader.stream_error(&orders()).unwrap(), "`orders:1`: connection refused");
     w.redis.down.clear();
     w.pass(1.0);
-    assert_eq!(w.leader.troubles(), []);
+    assert_eq!(w.leader.stream_errors(), []);
 }
 
 #[test]
@@ -126,7 +131,7 @@ fn a_step_that_never_answers_is_tried_again() {
     w.delayed.clear();
     w.resume();
     w.wait(&seek).unwrap();
-    assert!(w.now >= tuning::STEP_TIMEOUT);
+    assert!(w.now >= limits::STEP_TIMEOUT);
 }
 
 #[test]
@@ -139,7 +144,7 @@ fn a_primary_that_hangs_takes_only_its_own_share_of_steps() {
     w.apply(Op::create_stream(orders(), &body, redis).unwrap()).unwrap();
     w.leader.set_slot_map(slots);
     w.settle();
-    assert_eq!((w.delayed.len(), w.redis.shards.len()), (tuning::STEPS_PER_PRIMARY, 200));
+    assert_eq!((w.delayed.len(), w.redis.shards().count()), (limits::STEPS_PER_PRIMARY, 200));
 }
 
 #[test]
@@ -168,5 +173,5 @@ fn a_shard_over_its_keep_is_trimmed_within_an_audit() {
     w.redis.shard(0).write(100);
     w.read(&mut a);
     w.pass(2.5);
-    assert_eq!(w.redis.shard(0).entries.len(), 10);
+    assert_eq!(w.redis.shard(0).view().length, 10);
 }

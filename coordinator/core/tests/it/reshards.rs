@@ -12,7 +12,7 @@ fn roll_back(w: &mut World, id: &str) -> Result<Answer, Rejection> {
 }
 
 fn gates(w: &World) -> Vec<Gate> {
-    w.redis.shards.values().map(|shard| shard.gate).collect()
+    w.redis.shards().map(|shard| shard.view().gate).collect()
 }
 
 fn is_seal_of(key: &'static str) -> Box<dyn FnMut(&Action) -> bool> {
@@ -39,7 +39,7 @@ fn a_generation_is_published_only_after_every_shard_is_sealed() {
         (w.routing().shard_count, w.routing().generation, w.migration().state),
         (3, Generation(2), Draining)
     );
-    assert_eq!(w.redis.shard(1).cuts, [(Generation(1), "2-0".parse().unwrap())]);
+    assert_eq!(w.redis.shard(1).spec().cuts, [(Generation(1), "2-0".parse().unwrap())]);
 }
 
 #[test]
@@ -47,9 +47,9 @@ fn a_group_finishes_all_old_shards_and_lets_go_before_it_gets_a_new_one() {
     let mut w = World::new(2);
     let (mut a, mut b) = (w.join(Member::guarded("a")), w.join(Member::guarded("b")));
     w.converge(&mut [&mut a, &mut b]);
-    (0..2).for_each(|shard| w.redis.shard(shard).write(5));
+    (0..2).for_each(|shard| _ = w.redis.shard(shard).write(5));
     w.run(scale(4)).unwrap();
-    (0..4).for_each(|shard| w.redis.shard(shard).write(1));
+    (0..4).for_each(|shard| _ = w.redis.shard(shard).write(1));
 
     assert_eq!(w.read(&mut a), 5);
     w.pass_with(5, &mut [&mut a, &mut b]);
@@ -57,7 +57,7 @@ fn a_group_finishes_all_old_shards_and_lets_go_before_it_gets_a_new_one() {
 
     assert_eq!(w.read(&mut b), 5);
     assert_eq!(w.migration().state, Deprecated, "the hint is acted on at once");
-    w.beat(&mut b);
+    w.heartbeat(&mut b);
     w.converge(&mut [&mut a]);
     assert_eq!((a.reads(), b.gives_up()), (vec![], vec![1]));
 
@@ -72,7 +72,7 @@ fn the_owner_dies_after_its_last_commit_and_the_group_moves_on_by_itself() {
     let a = w.join(Member::guarded("a"));
     w.redis.shard(0).write(5);
     w.run(scale(2)).unwrap();
-    w.redis.shard(0).read(&billing(), a.grants[&0].grant_epoch, Generation(1)).unwrap();
+    w.redis.shard(0).read(&a.grants[&0]).unwrap();
     w.pass(0.1);
     assert_eq!(w.group().generation, Generation(2));
 }
@@ -138,16 +138,18 @@ fn a_seal_that_cannot_finish_is_given_up_and_the_shards_reopen() {
 fn with_a_primary_down_from_the_start_no_producer_pauses() {
     let mut w = World::new(2);
     w.redis.down.insert("orders:1".into());
-    assert!(w.run(scale(1)).is_err());
+    assert!(
+        matches!(w.run(scale(1)), Err(Rejection::RedisFailed(_, why)) if why.contains("connection refused"))
+    );
     assert!(!w.steps.iter().any(|step| matches!(step, Step::Sync { spec, .. } if spec.gate == Gate::Sealed)));
 }
 
 #[test]
 fn a_scale_out_onto_someone_elses_key_is_given_up_and_leaves_the_stream_usable() {
     let mut w = World::new(1);
-    w.redis.foreign.insert("orders:2".into());
+    w.redis.occupy(2);
     assert!(w.run(scale(3)).unwrap_err().to_string().contains("`orders:2`"));
-    assert_eq!((w.redis.shards.len(), w.leader.troubles()), (1, vec![]));
+    assert_eq!((w.redis.shards().count(), w.leader.stream_errors()), (1, vec![]));
     w.run(create_group("audit", &Create::default())).unwrap();
     w.run(scale(2)).unwrap();
 }
@@ -174,7 +176,7 @@ fn a_rollback_is_one_more_generation_with_the_old_count() {
 }
 
 #[test]
-fn a_rollback_before_publishing_cancels_and_one_that_fails_leaves_the_reshard_standing() {
+fn a_rollback_before_publishing_cancels_and_one_that_fails_leaves_the_reshard_in_effect() {
     let mut w = World::new(2);
     w.apply(scale(3)).unwrap();
     let id = w.migration().resharding_id;
@@ -264,22 +266,22 @@ fn a_removed_shard_is_deleted_once_it_is_read_released_and_forgotten_by_producer
     w.redis.shard(2).write(2);
     w.run(scale(1)).unwrap();
     w.pass(70.0);
-    assert_eq!(w.redis.shards.len(), 3, "the group has not passed");
+    assert_eq!(w.redis.shards().count(), 3, "the group has not passed");
 
     let mut a = w.join(Member::guarded("a"));
     w.read(&mut a);
     w.pass_with(10, &mut [&mut a]);
-    assert_eq!(w.redis.shards.len(), 3, "its owner has not let go");
+    assert_eq!(w.redis.shards().count(), 3, "its owner has not let go");
     w.converge(&mut [&mut a]);
     w.pass_with(3, &mut [&mut a]);
-    assert_eq!(w.redis.shards.len(), 1);
+    assert_eq!(w.redis.shards().count(), 1);
 
     w.run(scale(0)).unwrap();
     w.leave(&mut a);
     w.pass(59.0);
-    assert_eq!(w.redis.shards.len(), 1, "a producer may still route to it");
+    assert_eq!(w.redis.shards().count(), 1, "a producer may still route to it");
     w.pass(4.0);
-    assert_eq!((w.redis.shards.len(), w.state.losses()), (0, &[][..]));
+    assert_eq!((w.redis.shards().count(), w.state.losses()), (0, &[][..]));
 }
 
 /// Shard 1 is removed, and its delete is on its way to Redis.
@@ -341,7 +343,7 @@ fn a_new_group_replays_from_the_oldest_generation_that_has_records() {
 }
 
 #[test]
-fn a_passage_decided_before_a_seek_does_nothing_after_it() {
+fn an_advance_decided_before_a_seek_does_nothing_after_it() {
     let mut w = World::new(1);
     let mut a = w.join(Member::guarded("a"));
     w.redis.shard(0).write(3);
@@ -352,7 +354,7 @@ fn a_passage_decided_before_a_seek_does_nothing_after_it() {
     assert_eq!(w.delayed.len(), 1);
     w.run(Op::Seek { stream: orders(), group: billing(), to: SeekTo::Earliest }).unwrap();
     w.resume();
-    w.beat(&mut a);
+    w.heartbeat(&mut a);
     assert_eq!((w.group().generation, w.read(&mut a)), (Generation(1), 3));
 }
 
@@ -364,7 +366,7 @@ fn a_view_from_before_the_seal_lets_no_group_pass() {
     // A deposed leader's confirmations commit, while this one's last look found nothing unread.
     w.apply(scale(0)).unwrap();
     for _phase in ["prepare", "seal"] {
-        let cuts = [(ShardIndex(0), w.redis.shard(0).entries[0])].into();
+        let cuts = [(ShardIndex(0), w.redis.shard(0).view().last)].into();
         let finding = Finding::Synced { stamp: w.state.version(), cuts };
         w.apply(Op::Found { stream: orders(), incarnation: w.routing().incarnation, finding }).unwrap();
     }

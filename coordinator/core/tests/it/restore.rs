@@ -5,51 +5,26 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use rsc_core::State;
 use rsc_protocol::http::{Create, GroupState};
-use rsc_protocol::shard::{FoundGuard, Gate};
-use rsc_protocol::{EntryId, Generation};
+use rsc_protocol::shard::FoundGuard;
 
 use crate::world::*;
 
-/// Each unread record, with the generation that its producer routed it by.
-#[derive(Default)]
-struct Unread(BTreeMap<(u32, EntryId), Generation>);
-
-impl Unread {
-    fn produce(&mut self, w: &mut World, rng: &mut Rng) {
-        let routing = w.routing();
-        let index = rng.u32(..routing.shard_count);
-        if let Some(shard) = w.redis.shards.get_mut(&format!("orders:{index}"))
-            && (shard.gate, shard.generation) == (Gate::Open, routing.generation)
-        {
-            shard.write(1);
-            self.0.insert((index, *shard.entries.last().unwrap()), routing.generation);
-        }
-    }
-
-    fn consume(&mut self, w: &mut World, member: &mut Member, seed: u64) {
-        w.beat(member);
-        member.revoking.clear();
-        for (&index, grant) in &member.grants {
-            let shard = w.redis.shards.get_mut(&format!("orders:{index}"));
-            let read = shard.and_then(|it| it.read(&billing(), grant.grant_epoch, grant.generation));
-            for id in read.unwrap_or_default() {
-                let generation = self.0.remove(&(index, id)).expect("each record is read once");
-                assert!(self.0.values().all(|it| *it >= generation), "seed {seed}: key order");
-            }
-        }
-    }
+fn consume(unread: &mut Unread, w: &mut World, member: &mut Member, seed: u64) {
+    w.heartbeat(member);
+    member.revoking.clear();
+    unread.consume(w, member, seed);
 }
 
 /// Returns whether the stream was caught in mid-reshard.
 fn restore(w: &mut World, backup: State) -> bool {
-    let unsettled = backup.unsettled(&w.redis.guards());
-    unsettled.iter().for_each(|guard| w.redis.shard(guard.index.0).close());
+    let mid_reshard_guards = backup.mid_reshard_guards(&w.redis.guards());
+    mid_reshard_guards.iter().for_each(|guard| w.redis.shard(guard.index.0).seal());
     w.state = backup.restore(&w.redis.guards(), &[], &Default::default()).unwrap().0;
     assert_eq!(w.state.invariant_violations(), [""; 0]);
     w.delayed.clear();
     w.fail_over();
     w.resume();
-    !unsettled.is_empty()
+    !mid_reshard_guards.is_empty()
 }
 
 #[test]
@@ -71,8 +46,8 @@ fn no_record_is_skipped_or_reordered_and_nobody_stays_fenced() {
                 backup = w.state.clone();
             }
             match rng.u8(..20) {
-                0..6 => unread.produce(&mut w, &mut rng),
-                6..8 => unread.consume(&mut w, &mut old, seed),
+                0..6 => _ = unread.produce(&mut w, &mut rng),
+                6..8 => consume(&mut unread, &mut w, &mut old, seed),
                 8..13 if !w.delayed.is_empty() => {
                     let action = w.delayed.swap_remove(rng.usize(..w.delayed.len()));
                     w.perform(action);
@@ -90,22 +65,23 @@ fn no_record_is_skipped_or_reordered_and_nobody_stays_fenced() {
         let routing = w.routing();
         assert!(routing.metadata_version > lost.metadata_version, "seed {seed}");
         for (&index, grant) in &old.grants {
-            let shard = w.redis.shards.get_mut(&format!("orders:{index}"));
-            let read = shard.and_then(|it| it.read(&billing(), grant.grant_epoch, grant.generation));
-            assert_eq!(read, None, "seed {seed}: the old owner is not fenced");
+            assert!(
+                w.redis.get(index).is_none_or(|it| it.fences(grant)),
+                "seed {seed}: the old owner reads on"
+            );
         }
         let mut new = Member::guarded("new");
         for round in 0..90 {
             if round < 10 {
                 unread.produce(&mut w, &mut rng);
             }
-            unread.consume(&mut w, &mut new, seed);
+            consume(&mut unread, &mut w, &mut new, seed);
             w.pass(0.5);
         }
         assert_eq!(unread.0, BTreeMap::new(), "seed {seed}");
         let group = w.group();
         assert_eq!((group.state, group.generation), (GroupState::Stable, routing.generation), "seed {seed}");
-        assert_eq!((w.leader.troubles(), w.state.losses()), (vec![], &[][..]), "seed {seed}");
+        assert_eq!((w.leader.stream_errors(), w.state.losses()), (vec![], &[][..]), "seed {seed}");
     }
     assert!(
         caught > 30 && moved > 50 && waiting > 1000,
@@ -114,7 +90,7 @@ fn no_record_is_skipped_or_reordered_and_nobody_stays_fenced() {
 }
 
 #[test]
-fn a_stream_whose_keys_a_stranger_now_owns_is_left_out_and_named() {
+fn a_stream_whose_keys_another_cluster_now_owns_is_left_out_and_named() {
     let w = World::new(2);
     let theirs =
         Vec::from_iter(w.redis.guards().into_iter().map(|it| FoundGuard { cluster: "c2".into(), ..it }));

@@ -1,6 +1,6 @@
 //! Streams and groups are created, changed and deleted.
 
-use rsc_core::{Answer, Deployment, NewGroup, NewStream, Op, Progress, Rejection, SettingsPatch, tuning};
+use rsc_core::{Answer, Deployment, NewGroup, NewStream, Op, Progress, Rejection, SettingsPatch};
 use rsc_protocol::http::{Create, ErrorCode};
 use rsc_protocol::{SlotMap, StartFrom, limits};
 
@@ -11,17 +11,17 @@ fn a_stream_exists_only_once_redis_has_every_shard() {
     let mut w = World::empty();
     w.hang("orders:1");
     let first = w.apply(create_stream("orders", &shards(2))).unwrap();
-    let rival = w.apply(create_stream("orders", &shards(5))).unwrap();
+    let concurrent = w.apply(create_stream("orders", &shards(5))).unwrap();
     w.pass(1.0);
     assert_eq!(
-        [&first, &rival].map(|it| w.state.progress(it)),
+        [&first, &concurrent].map(|it| w.state.progress(it)),
         [Progress::Waiting(None), Progress::Waiting(None)]
     );
     assert_eq!(w.state.stream(&orders()), Err(Rejection::UnknownStream(orders())));
 
     w.resume();
     assert!(matches!(w.wait(&first), Ok(Answer::Stream(stream)) if stream.shard_count == 2));
-    assert_eq!(w.wait(&rival), Err(Rejection::StreamExists(orders())));
+    assert_eq!(w.wait(&concurrent), Err(Rejection::StreamExists(orders())));
 }
 
 #[test]
@@ -33,21 +33,21 @@ fn a_create_with_a_primary_down_is_undone_and_says_why() {
         let failure = w.run(create_group("billing", &shards(2))).unwrap_err();
         assert_eq!(failure.code(), ErrorCode::RedisStreamProvisioningFailed);
         assert!(failure.to_string().contains("`orders:1`: connection refused"), "{failure}");
-        assert!(w.now - began < tuning::GIVE_UP_FAILING + secs(0.5));
-        assert!(w.state.streams().streams.is_empty() && w.redis.shards.is_empty());
+        assert!(w.now - began < rsc_core::limits::GIVE_UP_FAILING + secs(0.5));
+        assert!(w.state.streams().streams.is_empty() && w.redis.shards().count() == 0);
     }
     w.redis.down.clear();
     w.run(create_group("billing", &shards(2))).unwrap();
-    assert_eq!(w.leader.troubles(), []);
+    assert_eq!(w.leader.stream_errors(), []);
 }
 
 #[test]
 fn a_create_over_someone_elses_key_is_refused_at_once() {
     let mut w = World::empty();
-    w.redis.foreign.insert("orders:2".into());
+    w.redis.occupy(2);
     let failure = w.run(create_stream("orders", &shards(3))).unwrap_err();
     assert_eq!((failure.code(), w.now), (ErrorCode::StreamPrefixAlreadyExists, secs(0.0)));
-    assert!(failure.to_string().contains("`orders:2`") && w.redis.shards.is_empty());
+    assert!(failure.to_string().contains("`orders:2`") && w.redis.shards().count() == 0);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn a_group_that_redis_does_not_take_is_undone_and_its_stream_stays() {
     w.redis.down.insert("orders:1".into());
     assert!(matches!(w.run(create_group("audit", &shards(2))), Err(Rejection::RedisFailed(..))));
     assert_eq!(w.state.stream(&orders()).unwrap().consumer_groups, [billing()]);
-    assert_eq!(w.redis.shard(0).groups.len(), 1);
+    assert_eq!(w.redis.shard(0).view().groups.len(), 1);
 }
 
 #[test]
@@ -102,10 +102,10 @@ fn a_late_repeat_of_a_scale_does_not_undo_the_next_and_a_reused_id_still_acts() 
 #[test]
 fn only_the_latest_requests_are_remembered() {
     let mut w = World::empty();
-    assert!(w.apply_as(Some("first"), scale(2)).is_err());
+    assert_eq!(w.apply_as(Some("first"), scale(2)), Err(Rejection::UnknownStream(orders())));
     w.run(create_stream("orders", &shards(2))).unwrap();
-    for n in 1..=tuning::REMEMBERED_REQUESTS {
-        assert!(w.apply_as(Some("first"), scale(2)).is_err());
+    for n in 1..=rsc_core::limits::REMEMBERED_REQUESTS {
+        assert_eq!(w.apply_as(Some("first"), scale(2)), Err(Rejection::UnknownStream(orders())));
         w.apply_as(Some(&n.to_string()), scale(2)).unwrap();
     }
     assert!(w.apply_as(Some("first"), scale(2)).is_ok());
@@ -157,26 +157,32 @@ fn a_bad_number_that_reaches_the_log_changes_nothing() {
 fn streams_groups_and_generations_stop_at_their_limits() {
     let mut state = rsc_core::State::default();
     let mut apply = |op| state.apply(rsc_core::Command { at_ms: 0, request_id: None, op }).0;
-    let mut fill =
-        |make: &dyn Fn(&str) -> Op| (0..20_000).position(|n| apply(make(&format!("n{n}"))).is_err());
-    assert_eq!(fill(&|name| create_group(name, &shards(1))), Some(limits::GROUPS));
-    assert_eq!(fill(&|name| create_stream(name, &shards(1))), Some(limits::STREAMS - 1));
+    let mut fill = |make: &dyn Fn(&str) -> Op| {
+        (0..20_000).find_map(|n| Some((n, apply(make(&format!("n{n}"))).err()?.to_string()))).unwrap()
+    };
+    let (groups, why) = fill(&|name| create_group(name, &shards(1)));
+    assert!(groups == limits::GROUPS && why.contains("groups, which is the limit"), "{groups}: {why}");
+    let (streams, why) = fill(&|name| create_stream(name, &shards(1)));
+    assert!(streams == limits::STREAMS - 1 && why.contains("streams, counting those"), "{streams}: {why}");
 
     let mut state = World::new(1).state;
     let incarnation = state.stream(&orders()).unwrap().incarnation;
-    let refused = (0..20_000).position(|n| {
-        let refused =
-            state.apply(rsc_core::Command { at_ms: 0, request_id: None, op: scale(n % 2) }).0.is_err();
+    let refused = (0..20_000).find_map(|n| {
+        let refused = state.apply(rsc_core::Command { at_ms: 0, request_id: None, op: scale(n % 2) }).0.err();
         for _phase in ["prepare", "seal"] {
             let finding =
                 rsc_core::Finding::Synced { stamp: state.version(), cuts: [Default::default()].into() };
             let op = Op::Found { stream: orders(), incarnation, finding };
             state.apply(rsc_core::Command { at_ms: 0, request_id: None, op }).0.unwrap();
         }
-        refused
+        Some((n as usize, refused?.to_string()))
     });
-    assert_eq!(refused, Some(limits::GENERATIONS - 1));
-    assert_eq!(state.migrations(&orders(), None).unwrap().migrations.len(), tuning::MIGRATION_HISTORY);
+    let (reshards, why) = refused.unwrap();
+    assert!(reshards == limits::GENERATIONS - 1 && why.contains("generations that are"), "{reshards}: {why}");
+    assert_eq!(
+        state.migrations(&orders(), None).unwrap().migrations.len(),
+        rsc_core::limits::MIGRATION_HISTORY
+    );
 }
 
 #[test]
@@ -237,7 +243,7 @@ fn a_delete_needs_force_while_members_are_alive() {
         assert_eq!(w.run(op).unwrap_err().code(), ErrorCode::GroupHasActiveMembers);
     }
     w.run(Op::DeleteStream { stream: orders(), force: true }).unwrap();
-    assert!(w.redis.shards.is_empty());
+    assert_eq!(w.redis.shards().count(), 0);
 }
 
 #[test]
@@ -252,5 +258,5 @@ fn a_stream_is_created_again_while_its_old_keys_are_being_deleted() {
     w.resume();
     w.wait(&create).unwrap();
     assert!(w.routing().incarnation > old.incarnation && w.routing().metadata_version > old.metadata_version);
-    assert!(w.redis.shard(1).entries.is_empty());
+    assert_eq!(w.redis.shard(1).view().length, 0);
 }

@@ -7,17 +7,11 @@ use std::time::Duration;
 
 use rsc_core::*;
 use rsc_protocol::http::{self, Create, Heartbeat, HeartbeatReply, HeartbeatStatus, OwnedShard, ShardGrant};
-use rsc_protocol::{GroupName, ShardIndex, SlotMap, StartFrom, StreamName, Version};
+use rsc_protocol::shard::{Gate, ShardView};
+use rsc_protocol::{EntryId, Generation, ShardIndex, SlotMap, StartFrom, Version};
 
-use crate::redis::{Redis, key_of};
-
-pub(crate) fn orders() -> StreamName {
-    "orders".parse().unwrap()
-}
-
-pub(crate) fn billing() -> GroupName {
-    "billing".parse().unwrap()
-}
+use crate::shards::{Redis, key_of};
+pub(crate) use crate::shards::{billing, orders};
 
 pub(crate) fn secs(seconds: f64) -> Duration {
     Duration::from_secs_f64(seconds)
@@ -108,7 +102,7 @@ impl World {
             }
             self.pass(0.1);
         }
-        panic!("no answer after 30 s: {:?}", self.leader.troubles());
+        panic!("no answer after 30 s: {:?}", self.leader.stream_errors());
     }
 
     pub(crate) fn perform(&mut self, action: Action) {
@@ -150,7 +144,7 @@ impl World {
     pub(crate) fn pass_with(&mut self, seconds: u32, members: &mut [&mut Member]) {
         for _ in 0..seconds {
             self.pass(1.0);
-            members.iter_mut().for_each(|member| _ = self.beat(member));
+            members.iter_mut().for_each(|member| _ = self.heartbeat(member));
         }
     }
 
@@ -170,17 +164,17 @@ impl World {
         self.leader = Leader::new("c1".into(), &self.state, self.now);
     }
 
-    pub(crate) fn call(&self, body: &Heartbeat) -> Call {
-        Call::new(orders(), billing(), body.member_id.parse().unwrap(), body)
+    pub(crate) fn call(&self, body: &Heartbeat) -> HeartbeatRequest {
+        HeartbeatRequest::new(orders(), billing(), body.member_id.parse().unwrap(), body)
     }
 
     /// Takes a call as far as its reply or its hold.
-    pub(crate) fn drive(&mut self, call: &mut Call) -> Triage {
+    pub(crate) fn drive(&mut self, call: &mut HeartbeatRequest) -> HeartbeatAction {
         loop {
-            match self.leader.triage(&self.state, call, self.now) {
-                Triage::Verify => {}
-                Triage::Propose(op) => _ = self.apply(op),
-                triage => return triage,
+            match self.leader.handle_heartbeat(&self.state, call, self.now) {
+                HeartbeatAction::ConfirmLeadership => {}
+                HeartbeatAction::Propose(op) => _ = self.apply(op),
+                action => return action,
             }
         }
     }
@@ -190,7 +184,7 @@ impl World {
         let mut call = self.call(body);
         loop {
             match self.drive(&mut call) {
-                Triage::Reply(reply) => {
+                HeartbeatAction::Reply(reply) => {
                     self.settle();
                     return reply.unwrap();
                 }
@@ -199,7 +193,7 @@ impl World {
         }
     }
 
-    pub(crate) fn beat(&mut self, member: &mut Member) -> HeartbeatReply {
+    pub(crate) fn heartbeat(&mut self, member: &mut Member) -> HeartbeatReply {
         let reply = self.send(&member.heartbeat());
         member.hear(&reply);
         reply
@@ -207,8 +201,8 @@ impl World {
 
     pub(crate) fn join(&mut self, mut member: Member) -> Member {
         let takes_over = member.template.instance_id.is_some();
-        let status = match self.beat(&mut member).status {
-            HeartbeatStatus::UnknownMemberId if takes_over => self.beat(&mut member).status,
+        let status = match self.heartbeat(&mut member).status {
+            HeartbeatStatus::UnknownMemberId if takes_over => self.heartbeat(&mut member).status,
             status => status,
         };
         assert_eq!(status, HeartbeatStatus::Ok);
@@ -222,9 +216,9 @@ impl World {
     }
 
     /// Sends a heartbeat that must be held.
-    pub(crate) fn hold(&mut self, member: &Member) -> Call {
+    pub(crate) fn hold(&mut self, member: &Member) -> HeartbeatRequest {
         let mut call = self.call(&Heartbeat { hold_ms: Some(30_000), ..member.heartbeat() });
-        assert!(matches!(self.drive(&mut call), Triage::Hold { .. }));
+        assert!(matches!(self.drive(&mut call), HeartbeatAction::Hold { .. }));
         call
     }
 
@@ -233,20 +227,14 @@ impl World {
         for _ in 0..3 {
             for member in members.iter_mut() {
                 member.revoking.clear();
-                self.beat(member);
+                self.heartbeat(member);
             }
         }
     }
 
     /// Reads all that `member` may, and says so in a heartbeat. Returns the number of records.
     pub(crate) fn read(&mut self, member: &mut Member) -> usize {
-        let read = |(index, grant): (&u32, &ShardGrant)| {
-            self.redis
-                .shard(*index)
-                .read(&billing(), grant.grant_epoch, grant.generation)
-                .expect("not fenced")
-                .len()
-        };
+        let read = |(index, grant): (&u32, &ShardGrant)| self.redis.shard(*index).read(grant).unwrap().len();
         let records = member.grants.iter().map(read).sum();
         let mut body = member.heartbeat();
         body.owned_shards.iter_mut().for_each(|owned| owned.finished = Some(true));
@@ -276,7 +264,7 @@ impl World {
 pub(crate) struct Member {
     pub(crate) template: Heartbeat,
     pub(crate) epoch: i64,
-    pub(crate) echo: Version,
+    pub(crate) seen_version: Version,
     pub(crate) grants: BTreeMap<u32, ShardGrant>,
     /// What it was told to give up and still holds.
     pub(crate) revoking: BTreeMap<u32, ShardGrant>,
@@ -285,7 +273,13 @@ pub(crate) struct Member {
 impl Member {
     pub(crate) fn v1(id: &str) -> Self {
         let template = Heartbeat { protocol_version: 1, member_id: id.into(), ..Heartbeat::default() };
-        Self { template, epoch: 0, echo: Version(0), grants: BTreeMap::new(), revoking: BTreeMap::new() }
+        Self {
+            template,
+            epoch: 0,
+            seen_version: Version(0),
+            grants: BTreeMap::new(),
+            revoking: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn guarded(id: &str) -> Self {
@@ -300,7 +294,7 @@ impl Member {
         member
     }
 
-    pub(crate) fn fixed(id: &str, instance: &str) -> Self {
+    pub(crate) fn static_member(id: &str, instance: &str) -> Self {
         let mut member = Self::of_process(id, instance);
         member.template.static_member = Some(true);
         member
@@ -310,14 +304,14 @@ impl Member {
         let owned = |&index| OwnedShard { shard_index: ShardIndex(index), grant_epoch: None, finished: None };
         Heartbeat {
             member_epoch: self.epoch,
-            metadata_version: self.echo,
+            metadata_version: self.seen_version,
             owned_shards: self.grants.keys().chain(self.revoking.keys()).map(owned).collect(),
             ..self.template.clone()
         }
     }
 
     pub(crate) fn hear(&mut self, reply: &HeartbeatReply) {
-        if reply.metadata_version < self.echo {
+        if reply.metadata_version < self.seen_version {
             return;
         }
         let by_shard = |grant: &ShardGrant| (grant.shard_index.0, grant.clone());
@@ -326,7 +320,7 @@ impl Member {
         };
         self.revoking = reply.assignment.revoking_grants.iter().map(by_shard).filter(held).collect();
         self.grants = reply.assignment.grants.iter().map(by_shard).collect();
-        (self.epoch, self.echo) = (reply.member_epoch, reply.metadata_version);
+        (self.epoch, self.seen_version) = (reply.member_epoch, reply.metadata_version);
     }
 
     pub(crate) fn reads(&self) -> Vec<u32> {
@@ -335,5 +329,31 @@ impl Member {
 
     pub(crate) fn gives_up(&self) -> Vec<u32> {
         self.revoking.keys().copied().collect()
+    }
+}
+
+/// Each unread record, with the generation that its producer routed it by.
+#[derive(Default)]
+pub(crate) struct Unread(pub(crate) BTreeMap<(u32, EntryId), Generation>);
+
+impl Unread {
+    /// Appends to a random shard as a guarded producer does. Returns whether the shard took the record.
+    pub(crate) fn produce(&mut self, w: &mut World, rng: &mut fastrand::Rng) -> bool {
+        let routing = w.routing();
+        let index = rng.u32(..routing.shard_count.max(1));
+        let is_open = |view: ShardView| (view.gate, view.generation) == (Gate::Open, routing.generation);
+        let Some(shard) = w.redis.get(index).filter(|shard| is_open(shard.view())) else { return false };
+        self.0.insert((index, shard.write(1)), routing.generation);
+        true
+    }
+
+    /// Reads all that `member` may, and checks that no earlier generation has an unread record.
+    pub(crate) fn consume(&mut self, w: &mut World, member: &Member, seed: u64) {
+        for (&index, grant) in &member.grants {
+            for id in w.redis.get(index).and_then(|shard| shard.read(grant).ok()).unwrap_or_default() {
+                let generation = self.0.remove(&(index, id)).expect("each record is read once");
+                assert!(self.0.values().all(|it| *it >= generation), "seed {seed}: key order");
+            }
+        }
     }
 }

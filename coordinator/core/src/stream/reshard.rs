@@ -5,119 +5,43 @@
 
 use std::collections::BTreeMap;
 
-use rsc_protocol::http::MigrationState;
-use rsc_protocol::{EntryId, Generation, ShardIndex, ShardKey, SlotMap, StreamName, Version, limits};
-use serde::{Deserialize, Serialize};
+use rsc_protocol::{EntryId, ShardIndex, ShardKey, SlotMap, Version};
 
-use super::{Layout, State, Stream};
+use super::Stream;
 use crate::changes::Tx;
 use crate::command::check_target;
-use crate::group::Group;
-use crate::{Event, Rejection, placement, tuning};
-
-/// A generation that is not yet published. It serves the stream's last migration.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Reshard {
-    pub(crate) to: u32,
-    /// False while the shards are prepared. That also proves each reachable before producers pause.
-    pub(crate) sealing: bool,
-    /// The version at which this phase began.
-    pub(crate) since: Version,
-}
-
-/// A reshard as users see it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Migration {
-    pub(crate) id: Version,
-    pub(crate) from: u32,
-    pub(crate) to: u32,
-    pub(crate) phase: Phase,
-    /// The generation that it started, and the version that published it.
-    pub(crate) published: Option<(Generation, Version)>,
-    pub(crate) created_ms: i64,
-    pub(crate) updated_ms: i64,
-    pub(crate) failure: Option<String>,
-}
-
-/// The stored form of [`MigrationState`].
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Phase {
-    Preparing,
-    Active,
-    Draining,
-    Deprecated,
-    RollingBack,
-    RolledBack,
-}
-
-impl Migration {
-    pub(crate) fn state(&self) -> MigrationState {
-        match self.phase {
-            Phase::Preparing => MigrationState::Preparing,
-            Phase::Active => MigrationState::Active,
-            Phase::Draining => MigrationState::Draining,
-            Phase::Deprecated => MigrationState::Deprecated,
-            Phase::RollingBack => MigrationState::RollingBack,
-            Phase::RolledBack => MigrationState::RolledBack,
-        }
-    }
-
-    pub(crate) fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Deprecated | Phase::RolledBack)
-    }
-
-    /// Whether `group` has yet to finish the shards from before this reshard.
-    pub(crate) fn waits_for(&self, group: &Group) -> bool {
-        let removed = |shard: &ShardIndex| (self.to..self.from).contains(&shard.0);
-        !self.is_over()
-            && self.published.is_none_or(|(generation, _)| {
-                group.generation < generation || group.stragglers.iter().any(removed)
-            })
-    }
-
-    fn enter(&mut self, phase: Phase, tx: &mut Tx) {
-        self.phase = phase;
-        self.updated_ms = tx.at_ms;
-        tx.changes.routing = true;
-        tx.changes.events.push(Event::Reshard {
-            id: self.id,
-            from: self.from,
-            to: self.to,
-            state: self.state(),
-        });
-    }
-}
-
-impl State {
-    /// The keys that a stream would have after a reshard to `to` shards, or why that would be refused.
-    pub fn keys_after_scale(
-        &self,
-        stream: &StreamName,
-        to: u32,
-        slots: &SlotMap,
-    ) -> Result<Vec<ShardKey>, Rejection> {
-        let (stream, mut turn) = (self.live(stream)?, self.placed);
-        check_target(to)?;
-        match &stream.reshard {
-            Some(other) if other.to != to => {
-                return Err(Rejection::Resharding(stream.name.clone(), other.to));
-            }
-            None if to != stream.layout.count() => stream.check_generations()?,
-            _ => {}
-        }
-        let Layout { kind, keys, .. } = &stream.layout;
-        let new = placement::new_keys(&stream.name, *kind, keys, to, slots, &mut turn)?;
-        Ok(keys.iter().cloned().chain(new).take(to as usize).collect())
-    }
-}
+use crate::layout::Layout;
+use crate::migration::{Migration, Phase, Reshard};
+use crate::rejection::Rejection;
+use crate::{limits, placement};
 
 impl Stream {
+    /// The keys that it would have after a reshard to `to` shards, or why that would be refused.
+    pub(crate) fn keys_after_scale(
+        &self,
+        to: u32,
+        slots: &SlotMap,
+        mut placed: u64,
+    ) -> Result<Vec<ShardKey>, Rejection> {
+        check_target(to)?;
+        match &self.reshard {
+            Some(other) if other.to != to => {
+                return Err(Rejection::Resharding(self.name.clone(), other.to));
+            }
+            None if to != self.layout.count() => self.check_generations()?,
+            _ => {}
+        }
+        let Layout { kind, keys, .. } = &self.layout;
+        let new = placement::new_keys(&self.name, *kind, keys, to, slots, &mut placed)?;
+        Ok(keys.iter().cloned().chain(new).take(to as usize).collect())
+    }
+
     /// Returns the migration that leads to `to` shards, or version 0 if the stream never had another count.
-    pub(super) fn scale(
+    pub(crate) fn scale(
         &mut self,
         to: u32,
         slots: &SlotMap,
-        turn: &mut u64,
+        placed: &mut u64,
         tx: &mut Tx,
     ) -> Result<Version, Rejection> {
         check_target(to)?;
@@ -133,7 +57,7 @@ impl Stream {
             (None, None) => {}
         }
         self.check_generations()?;
-        let keys = placement::new_keys(&self.name, self.layout.kind, &self.layout.keys, to, slots, turn)?;
+        let keys = placement::new_keys(&self.name, self.layout.kind, &self.layout.keys, to, slots, placed)?;
         self.layout.keys.extend(keys);
         self.begin(to, tx);
         let mut migration = Migration {
@@ -147,20 +71,20 @@ impl Stream {
             failure: None,
         };
         migration.enter(Phase::Preparing, tx);
-        if self.migrations.len() >= tuning::MIGRATION_HISTORY {
+        if self.migrations.len() >= limits::MIGRATION_HISTORY {
             self.migrations.pop_front();
         }
         self.migrations.push_back(migration);
         Ok(tx.version)
     }
 
-    pub(super) fn migration(&self, id: &str) -> Result<&Migration, Rejection> {
+    pub(crate) fn migration(&self, id: &str) -> Result<&Migration, Rejection> {
         let unknown = || Rejection::UnknownMigration(self.name.clone(), id.chars().take(64).collect());
         let id = id.parse().ok().map(Version);
         self.migrations.iter().find(|migration| Some(migration.id) == id).ok_or_else(unknown)
     }
 
-    pub(super) fn roll_back(&mut self, id: &str, tx: &mut Tx) -> Result<Version, Rejection> {
+    pub(crate) fn roll_back(&mut self, id: &str, tx: &mut Tx) -> Result<Version, Rejection> {
         let Migration { id, from, phase, .. } = *self.migration(id)?;
         let refuse = |cause: &str| Err(Rejection::RollbackNotAllowed(self.name.clone(), cause.into()));
         match phase {
@@ -168,7 +92,7 @@ impl Stream {
             _ if self.migrations.back().is_some_and(|last| last.id != id) => {
                 return refuse("a later one followed it");
             }
-            Phase::Preparing => self.give_up(None, tx),
+            Phase::Preparing => self.abort_reshard(None, tx),
             Phase::Active | Phase::Draining | Phase::Deprecated => {
                 self.check_generations()?;
                 self.begin(from, tx);
@@ -197,14 +121,40 @@ impl Stream {
         let revives = self.layout.shards.range(..ShardIndex(to)).any(|(_, shard)| shard.retiring.is_some());
         self.layout.prepare(to);
         self.reshard = Some(Reshard { to, sealing: false, since: tx.version });
-        tx.restamp();
+        tx.publish_and_sync();
         if revives {
             self.retarget_groups(tx);
         }
     }
 
-    /// Moves on whatever waited for the stamp that is now synced.
-    pub(super) fn advance_reshard(&mut self, cuts: &BTreeMap<ShardIndex, EntryId>, tx: &mut Tx) {
+    /// Notes that every kept shard has been synced to `spec_version`, and advances whatever waited for that.
+    pub(crate) fn confirm(
+        &mut self,
+        spec_version: Version,
+        cuts: &BTreeMap<ShardIndex, EntryId>,
+        tx: &mut Tx,
+    ) {
+        let publishes =
+            self.reshard.as_ref().is_some_and(|reshard| reshard.sealing && reshard.since <= spec_version);
+        let lacks_cut = || (0..self.layout.count()).any(|index| !cuts.contains_key(&ShardIndex(index)));
+        if spec_version <= self.synced || spec_version > self.spec_version || (publishes && lacks_cut()) {
+            return;
+        }
+        self.synced = spec_version;
+        tx.changes.review = true;
+        if !self.ready {
+            self.ready = true;
+            self.layout.provisioned();
+            tx.changes.routing = true;
+        }
+        for group in self.groups.values_mut() {
+            group.confirm_reset(spec_version, &self.layout, tx);
+        }
+        self.advance_reshard(cuts, tx);
+    }
+
+    /// Begins the next phase, if the current one is synced.
+    fn advance_reshard(&mut self, cuts: &BTreeMap<ShardIndex, EntryId>, tx: &mut Tx) {
         for migration in &mut self.migrations {
             if migration.phase == Phase::Active
                 && migration.published.is_some_and(|(_, at)| at <= self.synced)
@@ -233,33 +183,25 @@ impl Stream {
         for group in self.groups.values_mut() {
             // Its view shows the stream's shard count.
             group.version = tx.version;
-            if group.must_jump(&self.layout) {
+            if group.must_skip_barrier(&self.layout) {
                 group.retarget(&self.layout, tx);
             }
         }
     }
 
     /// Drops the unpublished generation, which reopens the published one.
-    pub(super) fn give_up(&mut self, failure: Option<String>, tx: &mut Tx) {
+    pub(crate) fn abort_reshard(&mut self, failure: Option<String>, tx: &mut Tx) {
         self.reshard = None;
-        tx.restamp();
-        // Such a key may be someone else's, and must not hold up later syncs.
+        tx.publish_and_sync();
+        // A key that Redis never confirmed may be someone else's, and must not hold up later syncs.
         let unproven: Vec<_> =
             self.layout.kept().filter(|(_, it)| it.fresh).map(|(index, _)| index).collect();
         self.retire(unproven, tx);
         if let Some(migration) = self.migrations.back_mut() {
             migration.failure = failure;
-            // A rollback that is given up leaves its reshard standing.
+            // An aborted rollback leaves its reshard in effect.
             migration
                 .enter(if migration.published.is_some() { Phase::Active } else { Phase::RolledBack }, tx);
-        }
-    }
-
-    pub(super) fn deprecate_migrations(&mut self, tx: &mut Tx) {
-        for migration in &mut self.migrations {
-            if migration.phase == Phase::Draining && !self.groups.values().any(|it| migration.waits_for(it)) {
-                migration.enter(Phase::Deprecated, tx);
-            }
         }
     }
 }

@@ -1,17 +1,19 @@
 //! A stream's keys, its generations, and where each generation ends in each key.
 //!
 //! Every shard has a cut for each kept generation that was sealed while it existed, and its cuts never
-//! fall. So each record belongs to exactly one generation: the first whose cut is not below its id.
+//! decrease. So each record belongs to exactly one generation: the first whose cut is not below its id.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use rsc_protocol::shard::Watermark;
 use rsc_protocol::{EntryId, Generation, KeyLayout, ShardIndex, ShardKey, Version};
 use serde::{Deserialize, Serialize};
 
-use super::Checkpoint;
+use crate::stored::remote;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Layout {
+    #[serde(with = "remote::KeyLayout")]
     pub(crate) kind: KeyLayout,
     /// The key of every index that was ever used, so that a shard that comes back has its old name.
     pub(crate) keys: Vec<ShardKey>,
@@ -24,15 +26,33 @@ pub(crate) struct Layout {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Shard {
-    /// The last change that concerned this shard's guard alone.
-    pub(crate) stamp: Version,
-    /// Not yet known to be ours in Redis.
+    /// The version of the last change that concerned this shard's guard alone.
+    pub(crate) spec_version: Version,
+    /// Redis has not yet confirmed that it created the key for this stream.
     pub(crate) fresh: bool,
     /// The version that ordered its deletion. Until Redis answers, it is neither synced nor read.
     pub(crate) retiring: Option<Version>,
     pub(crate) cuts: Vec<(Generation, EntryId)>,
     #[serde(default)]
     pub(crate) checkpoint: Checkpoint,
+}
+
+/// What a leader has verified that a shard held. A later checkpoint compares greater.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// Rises whenever the watermark may go back: after a loss, and when the shard is deleted.
+    pub(crate) resets: u64,
+    #[serde(with = "remote::Watermark")]
+    pub(crate) watermark: Watermark,
+}
+
+impl Checkpoint {
+    /// Starts over, for a shard that is about to be deleted. The default stays, since format 2 can store no other.
+    pub(crate) fn reset(&mut self) {
+        if *self != Self::default() {
+            *self = Self { resets: self.resets + 1, watermark: Watermark::default() };
+        }
+    }
 }
 
 impl Shard {
@@ -95,7 +115,7 @@ impl Layout {
         })
     }
 
-    /// What is left of a generation's shards.
+    /// A generation's shards, without those that were deleted since.
     pub(crate) fn shards_of(&self, generation: Generation) -> BTreeSet<ShardIndex> {
         (0..self.count_of(generation))
             .map(ShardIndex)
@@ -103,12 +123,12 @@ impl Layout {
             .collect()
     }
 
-    /// Whether a shard is outside a generation and yet can have records in it.
-    pub(crate) fn can_straggle(&self, index: ShardIndex, generation: Generation) -> bool {
+    /// Whether a shard is beyond the shard count of a generation, and can have records in it all the same.
+    pub(crate) fn can_be_extra(&self, index: ShardIndex, generation: Generation) -> bool {
         index.0 >= self.count_of(generation) && self.existed_in(index, generation)
     }
 
-    /// Makes sure of the first `count` shards. One that was being deleted is kept after all: the sync
+    /// Adds those of the first `count` shards that are missing. One that was being deleted is kept after all: the sync
     /// that follows either stops the delete or rebuilds the shard.
     pub(crate) fn prepare(&mut self, count: u32) {
         for index in (0..count).map(ShardIndex) {
@@ -117,7 +137,7 @@ impl Layout {
         }
     }
 
-    /// Redis has every kept shard.
+    /// Notes that Redis has every kept shard.
     pub(crate) fn provisioned(&mut self) {
         for shard in self.shards.values_mut().filter(|shard| shard.retiring.is_none()) {
             shard.fresh = false;

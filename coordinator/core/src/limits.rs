@@ -1,8 +1,12 @@
-//! The crate's defaults, bounds and timings. The limits on users' input are in `rsc_protocol::limits`.
+//! The crate's defaults, bounds and timings.
 //!
 //! Those of the first section shape the replicated state, so all nodes must agree on them.
 
 use std::time::Duration;
+
+use rsc_logic::Backoff;
+// The limits on users' input, which clients know too.
+pub(crate) use rsc_protocol::limits::*;
 
 /// Shards in a stream whose create names no count.
 pub(crate) const DEFAULT_SHARDS: u32 = 12;
@@ -10,7 +14,7 @@ pub(crate) const DEFAULT_SHARDS: u32 = 12;
 pub const DEFAULT_LEASE_MS: u64 = 15_000;
 /// The revoke deadline in a group whose create names none.
 pub const DEFAULT_REBALANCE_TIMEOUT_MS: u64 = 60_000;
-/// The shortest lease and revoke deadline of a version 1 member, which beats every 3 s and cannot retry.
+/// The shortest lease and revoke deadline of a version 1 member, which sends a heartbeat every 3 s and cannot retry.
 pub const V1_LEASE_MS: u64 = 15_000;
 /// The longest interval between heartbeats that a reply asks for.
 pub const HEARTBEAT_INTERVAL_MS: u64 = 3000;
@@ -20,27 +24,29 @@ pub const MAX_SETTING: u64 = 1 << 50;
 pub const MAX_MIN_REPLICAS: u64 = 100;
 /// Users' changes whose results are kept for repeats, and undone creates whose causes are kept.
 pub const REMEMBERED_REQUESTS: usize = 4096;
-/// Reshards that a stream lists.
+/// Reshards that a stream keeps in its history.
 pub const MIGRATION_HISTORY: usize = 64;
 /// Past processes that a group recognises, so that none can displace its own successor.
-pub(crate) const FORMER_INSTANCES: usize = 256;
+pub(crate) const PAST_INSTANCES: usize = 256;
 /// Incidents of data loss that are kept.
 pub(crate) const LOSS_HISTORY: usize = 16;
-/// How far a restore moves the counter past the highest reading in Redis. The lost cluster gave out epochs
+/// How far a restore moves the counter past the highest value in Redis. The lost cluster gave out epochs
 /// that Redis never saw, and a part of it may still run.
-pub(crate) const RESTORE_LEAP: u64 = 1 << 32;
+pub(crate) const RESTORE_VERSION_GAP: u64 = 1 << 32;
+/// The deepest nesting that is decoded: far deeper than any stored type, and too shallow to exhaust the stack.
+pub(crate) const STORED_DEPTH: usize = 64;
 
 /// The longest that the leader sleeps.
 pub const TICK: Duration = Duration::from_millis(250);
-/// A leader that was not polled for this long was itself stalled, and blames no member for the silence.
+/// A leader that was not polled for this long was itself stalled, so it renews every lease.
 pub const STALL: Duration = Duration::from_millis(1250);
 /// When the leader proposes again what has not taken effect.
 pub(crate) const PROPOSE_AGAIN: Duration = Duration::from_secs(1);
 
-/// How long a member lasts after the connection of its held heartbeat closed.
-pub(crate) const GRACE: Duration = Duration::from_secs(1);
-/// A process that is back this soon after a close had only swapped one heartbeat for another.
-pub(crate) const HEARTBEAT_SWAP: Duration = Duration::from_millis(100);
+/// How long a member stays after the connection of its held heartbeat closed.
+pub(crate) const DISCONNECT_GRACE: Duration = Duration::from_secs(1);
+/// A process that is back this soon after a close had only replaced its held heartbeat with a new one.
+pub(crate) const HEARTBEAT_REPLACEMENT: Duration = Duration::from_millis(100);
 /// A long hold ends on a multiple of this, a hundredth early at most. The leader then wakes once for many members.
 pub(crate) const HOLD_GRID: Duration = Duration::from_millis(25);
 /// Held heartbeats of one member that are tracked.
@@ -54,10 +60,11 @@ pub(crate) const EXPIRE_BATCH: usize = 1024;
 pub const STEPS_PER_PRIMARY: usize = 64;
 /// When a step with no result counts as failed.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(10);
-/// The first wait after a failed step, and between looks at a shard that a group is finishing.
-pub(crate) const FIRST_BACKOFF: Duration = Duration::from_millis(50);
-/// The longest such wait.
-pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(1);
+/// The waits between attempts at a step that fails.
+pub(crate) const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+/// The waits between inspections of the shards that a group must finish before its next generation. They stop after
+/// the longest wait, since the audit inspects about as often.
+pub(crate) const BARRIER_POLL: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(1600));
 /// A create or a reshard is given up after this long without progress, if a step has failed.
 pub const GIVE_UP_FAILING: Duration = Duration::from_secs(4);
 /// The same if none has: Redis may only be slow.
@@ -66,30 +73,30 @@ pub(crate) const GIVE_UP_SILENT: Duration = Duration::from_secs(15);
 pub(crate) const REVIEW_DELAY: Duration = Duration::from_millis(100);
 /// The shortest time between two audits of a shard.
 pub(crate) const AUDIT_PERIOD: Duration = Duration::from_secs(2);
-/// The audit's time for each shard: it looks at 1,000 a second.
+/// The audit's time for each shard: it inspects 1,000 a second.
 pub const AUDIT_PACE: Duration = Duration::from_millis(1);
-/// Shards that it looks at together. Other clients of Redis wait behind them, so they are few.
+/// Shards that the audit inspects together. Other clients of Redis wait behind them, so they are few.
 pub(crate) const AUDIT_BATCH: u32 = 8;
-/// The further shards that it looks at at once for each that shows a loss, so that it hurries while it finds more.
+/// Further shards that the audit inspects at once for each that shows a loss, so that it speeds up while it finds more.
 pub(crate) const AUDIT_AFTER_LOSS: usize = 4;
 /// With no more groups than this, every step names all of a stream's groups.
 pub(crate) const FEW_GROUPS: usize = 2;
 /// How many groups the audit describes in a second although they cannot have moved, counting each shard's apart.
 pub(crate) const IDLE_GROUPS_PER_SECOND: usize = 1000;
-/// Shards that clients can have looked at out of turn, in each [`TICK`].
-pub(crate) const HURRIED_SHARDS: usize = 1024;
+/// Shards that clients can move to the front of the queue, in each [`TICK`].
+pub(crate) const PRIORITIZED_SHARDS: usize = 1024;
 /// The first format that stores checkpoints.
 pub(crate) const CHECKPOINT_FORMAT: u32 = 3;
 /// How often the checkpoints of all shards that have grown go into the log, as one entry.
 pub const CHECKPOINT_PERIOD: Duration = Duration::from_secs(5);
-/// The most shards in that entry. The audit looks at fewer in that time.
+/// The most shards in that entry. The audit inspects fewer in that time.
 pub(crate) const CHECKPOINT_SHARDS: usize = 8192;
 /// How long after an incident a client's report can still be taken for a part of it.
 pub(crate) const LATE_REPORT: Duration = Duration::from_secs(600);
 /// How long a consumer other than a shard's unguarded owner gets to acknowledge an entry.
-pub(crate) const STRAY_AFTER: Duration = Duration::from_secs(10);
-/// Consumer names of unknown members that can each cause a rewind under one owner of a shard.
-pub(crate) const STRAY_NAMES: usize = 16;
+pub(crate) const ABANDONED_AFTER: Duration = Duration::from_secs(10);
+/// Unknown consumer names that can each cause a rewind while one member owns a shard.
+pub(crate) const ABANDONING_CONSUMERS: usize = 16;
 /// How often a shard within its `keep` is trimmed, unless its retention is shorter.
 pub(crate) const TRIM_PERIOD: Duration = Duration::from_secs(30);
 /// How long a removed shard stays at least: twice the longest that version 1 producers cache routing.

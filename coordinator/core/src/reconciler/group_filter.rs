@@ -9,25 +9,26 @@ use rsc_protocol::shard::{Delta, GroupSpec, Inspect, Selection, ShardRef, ShardV
 use rsc_protocol::{EntryId, GroupName, ShardIndex, Version};
 
 use crate::group::Group;
-use crate::state::Stream;
-use crate::tuning;
+use crate::limits;
+use crate::stream::Stream;
 
 #[derive(Debug, Default)]
-pub(super) struct Scope {
-    /// How many groups the last sync left on the shard, unless it found something else than the leader expected.
+pub(super) struct GroupFilter {
+    /// How many groups the last sync left on the shard, unless it found the shard changed unexpectedly.
     pub(super) synced_groups: Option<usize>,
     /// The next inspection names every group.
     pub(super) wants_all: bool,
     /// The shard's last id at the last inspection.
     pub(super) announced: EntryId,
-    /// The groups that had an owner here when they were last described, and so may have read on.
+    /// The groups that had an owner here when they were last described, and so may have moved.
     owned: BTreeSet<GroupName>,
 }
 
-impl Scope {
+impl GroupFilter {
+    /// The view that a partial step can build on, if there is one and there are enough groups to be worth it.
     fn base<'a>(&self, stream: &Stream, view: Option<&'a ShardView>) -> Option<&'a ShardView> {
         view.filter(|view| {
-            stream.groups.len() > tuning::FEW_GROUPS && Some(view.groups.len()) == self.synced_groups
+            stream.groups.len() > limits::FEW_GROUPS && Some(view.groups.len()) == self.synced_groups
         })
     }
 
@@ -47,7 +48,7 @@ impl Scope {
             self.note_owners(stream, index);
             return None;
         };
-        let fences = stream.layout.shards.get(&index)?.stamp > synced;
+        let fences = stream.layout.shards.get(&index)?.spec_version > synced;
         // A create is a reset too.
         let changed = |group: &&Group| group.reset_at > synced || (fences && is_behind(group, index, view));
         let changed = Vec::from_iter(stream.groups.values().filter(changed));

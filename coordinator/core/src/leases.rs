@@ -1,7 +1,8 @@
-//! Decides when a silent member has expired, and when a slow one has overrun a revocation.
+//! Decides when a silent member has expired, and when a slow one has passed the rebalance timeout.
 //!
-//! A member lasts for its lease after its last heartbeat reached this leader. It lasts less only on
-//! evidence that its process, and not the path to it, has died, and only once another can take over.
+//! A member stays for one lease after its last heartbeat reached this leader. It is expired sooner only if its held
+//! heartbeat's connection closed, no other process lost one at about that time (which would suggest a proxy or the
+//! network), and another process is there to take over.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,17 +11,20 @@ use std::time::Duration;
 
 use rsc_protocol::{GroupName, MemberId, StreamName, Version};
 
-use super::status::Report;
-use crate::{Changes, Op, State, tuning};
+use crate::changes::Changes;
+use crate::command::Op;
+use crate::limits;
+use crate::report::Report;
+use crate::state::State;
 
-pub(super) type Key = (StreamName, GroupName, MemberId);
+pub(crate) type Key = (StreamName, GroupName, MemberId);
 
 #[derive(Debug, Default)]
-pub(super) struct Leases {
+pub(crate) struct Leases {
     leases: BTreeMap<Key, Lease>,
     /// Each lease once, under its `due`.
     timers: BTreeSet<(Duration, Key)>,
-    breaks: Breaks,
+    disconnects: Disconnects,
     /// Members that seem dead, and stay until a second process joins their group. With one process there
     /// is nobody to hand over to, and no way to tell its death from a proxy's restart.
     suspects: BTreeMap<(StreamName, GroupName), BTreeSet<MemberId>>,
@@ -32,31 +36,31 @@ pub(super) struct Leases {
 struct Lease {
     joined: Version,
     instance: Option<String>,
-    /// Whether fencing makes it safe, and the member allows it, to end the lease early.
-    has_grace: bool,
+    /// Whether a disconnect may end the lease early: the member can be fenced, and is not static.
+    may_end_early: bool,
     length: Duration,
     ends: Duration,
     /// The number of its last heartbeat.
     latest: u64,
     /// Its held heartbeats, and when each is answered at the latest.
     holds: Vec<(u64, Duration)>,
-    /// When its last held heartbeat broke, if none has come since.
+    /// When the connection of its last held heartbeat closed, if no heartbeat has come since.
     closed: Option<Duration>,
     /// The deadline of each revocation that it has not obeyed.
     revocations: BTreeMap<Version, Duration>,
     due: Duration,
-    /// When its last heartbeat came, and what that told.
+    /// When its last heartbeat came, and what it reported.
     heard: Option<(Duration, Arc<Report>)>,
 }
 
 /// When each process last lost a held heartbeat.
 #[derive(Debug, Default)]
-struct Breaks {
+struct Disconnects {
     by_process: BTreeMap<String, Duration>,
     by_time: BTreeSet<(Duration, String)>,
 }
 
-impl Breaks {
+impl Disconnects {
     fn add(&mut self, process: &str, now: Duration) {
         self.remove(process);
         self.by_process.insert(process.into(), now);
@@ -75,15 +79,15 @@ impl Breaks {
         }
     }
 
-    /// Whether another process broke at about `closed`. Then a proxy or the network is the likelier cause.
-    fn shared(&self, process: Option<&str>, closed: Duration) -> bool {
-        let from = (closed.saturating_sub(tuning::GRACE), String::new());
+    /// Whether another process disconnected at about `closed`. Then a proxy or the network is the likelier cause.
+    fn is_widespread(&self, process: Option<&str>, closed: Duration) -> bool {
+        let from = (closed.saturating_sub(limits::DISCONNECT_GRACE), String::new());
         self.by_time.range(from..).any(|(_, other)| Some(other.as_str()) != process)
     }
 }
 
 impl Leases {
-    pub(super) fn new(state: &State, now: Duration) -> Self {
+    pub(crate) fn new(state: &State, now: Duration) -> Self {
         let mut leases = Self::default();
         for stream in state.streams.values() {
             for group in stream.groups.values() {
@@ -95,7 +99,7 @@ impl Leases {
         leases
     }
 
-    pub(super) fn observe(&mut self, state: &State, changes: &Changes, now: Duration) {
+    pub(crate) fn observe(&mut self, state: &State, changes: &Changes, now: Duration) {
         for (group, id) in &changes.members {
             self.track(state, (changes.stream.clone(), group.clone(), id.clone()), now);
         }
@@ -105,16 +109,16 @@ impl Leases {
         let old = self.leases.remove(&key).inspect(|old| _ = self.timers.remove(&(old.due, key.clone())));
         let group = state.streams.get(&key.0).and_then(|stream| stream.groups.get(&key.1));
         let Some((group, member)) = group.and_then(|group| Some((group, group.members.get(&key.2)?))) else {
-            return self.acquit(&key);
+            return self.clear_suspect(&key);
         };
         if old.as_ref().is_none_or(|old| old.joined != member.joined) {
-            self.end_suspects(&key, member.process.instance.as_ref(), now);
+            self.expire_suspects(&key, member.process.instance.as_ref(), now);
         }
         let length = Duration::from_millis(group.lease_ms_of(member.process.kind));
         let mut lease = old.filter(|old| old.joined == member.joined).unwrap_or_else(|| Lease {
             joined: member.joined,
             instance: member.process.instance.clone(),
-            has_grace: member.process.guarded() && !member.process.is_static,
+            may_end_early: member.process.guarded() && !member.process.is_static,
             length,
             ends: now + length,
             latest: 0,
@@ -132,8 +136,8 @@ impl Leases {
         self.schedule(&key);
     }
 
-    /// `joiner` has come to take over. If it is the suspects' own process, that lives after all.
-    fn end_suspects(&mut self, joiner: &Key, instance: Option<&String>, now: Duration) {
+    /// Expires the group's suspects, now that `joiner` can take over. If it is their own process, they are alive.
+    fn expire_suspects(&mut self, joiner: &Key, instance: Option<&String>, now: Duration) {
         let (stream, group, _) = joiner;
         for id in self.suspects.remove(&(stream.clone(), group.clone())).unwrap_or_default() {
             let key = (stream.clone(), group.clone(), id);
@@ -144,7 +148,7 @@ impl Leases {
         }
     }
 
-    fn acquit(&mut self, (stream, group, member): &Key) {
+    fn clear_suspect(&mut self, (stream, group, member): &Key) {
         if let Entry::Occupied(mut suspects) = self.suspects.entry((stream.clone(), group.clone()))
             && suspects.get_mut().remove(member)
             && suspects.get().is_empty()
@@ -156,36 +160,40 @@ impl Leases {
     fn schedule(&mut self, key: &Key) {
         let Some(lease) = self.leases.get_mut(key) else { return };
         self.timers.remove(&(lease.due, key.clone()));
-        let grace = lease.closed.map(|closed| closed + tuning::GRACE);
+        let grace = lease.closed.map(|closed| closed + limits::DISCONNECT_GRACE);
         lease.due = lease.revocations.values().copied().chain(grace).fold(lease.ends, Ord::min);
         self.timers.insert((lease.due, key.clone()));
     }
 
-    /// Takes a heartbeat from the member's current process, and numbers it.
-    pub(super) fn renew(&mut self, key: &Key, report: Arc<Report>, now: Duration) -> u64 {
+    /// Renews the lease for a heartbeat from the member's current process, and returns the heartbeat's number.
+    pub(crate) fn renew(&mut self, key: &Key, report: Arc<Report>, now: Duration) -> u64 {
         self.arrivals += 1;
-        self.acquit(key);
+        self.clear_suspect(key);
         if let Some(lease) = self.leases.get_mut(key) {
             lease.latest = self.arrivals;
             lease.heard = Some((now, report));
             lease.ends = now + lease.length;
             lease.closed = None;
             if let Some(process) = &lease.instance
-                && self.breaks.by_process.get(process).is_some_and(|&at| now <= at + tuning::HEARTBEAT_SWAP)
+                && self
+                    .disconnects
+                    .by_process
+                    .get(process)
+                    .is_some_and(|&at| now <= at + limits::HEARTBEAT_REPLACEMENT)
             {
-                self.breaks.remove(process);
+                self.disconnects.remove(process);
             }
             self.schedule(key);
         }
         self.arrivals
     }
 
-    pub(super) fn heard(&self, key: &Key) -> Option<&(Duration, Arc<Report>)> {
+    pub(crate) fn heard(&self, key: &Key) -> Option<&(Duration, Arc<Report>)> {
         self.leases.get(key)?.heard.as_ref()
     }
 
-    /// When the member was last heard or else given its lease, and when that lease ends.
-    pub(super) fn span(&self, key: &Key) -> Option<(Duration, Duration)> {
+    /// When the member was last heard from, or else was given its lease, and when that lease ends.
+    pub(crate) fn span(&self, key: &Key) -> Option<(Duration, Duration)> {
         let lease = self.leases.get(key)?;
         Some((
             lease.heard.as_ref().map_or(lease.ends.saturating_sub(lease.length), |(at, _)| *at),
@@ -194,41 +202,41 @@ impl Leases {
     }
 
     /// When the member is fenced, unless it obeys its oldest revocation.
-    pub(super) fn revoke_deadline(&self, key: &Key) -> Option<Duration> {
+    pub(crate) fn revoke_deadline(&self, key: &Key) -> Option<Duration> {
         self.leases.get(key)?.revocations.values().copied().min()
     }
 
-    pub(super) fn hold(&mut self, key: &Key, heartbeat: u64, until: Duration) {
+    pub(crate) fn hold(&mut self, key: &Key, heartbeat: u64, until: Duration) {
         self.answered(key, heartbeat);
         if let Some(lease) = self.leases.get_mut(key) {
-            lease.holds.truncate(tuning::TRACKED_HOLDS - 1);
+            lease.holds.truncate(limits::TRACKED_HOLDS - 1);
             lease.holds.insert(0, (heartbeat, until));
         }
     }
 
     /// Returns whether that heartbeat was held.
-    pub(super) fn answered(&mut self, key: &Key, heartbeat: u64) -> bool {
+    pub(crate) fn answered(&mut self, key: &Key, heartbeat: u64) -> bool {
         self.leases
             .get_mut(key)
             .is_some_and(|it| it.holds.extract_if(.., |(held, _)| *held == heartbeat).count() > 0)
     }
 
-    pub(super) fn closed(&mut self, key: &Key, heartbeat: u64, now: Duration) {
+    pub(crate) fn closed(&mut self, key: &Key, heartbeat: u64, now: Duration) {
         let was_held = self.answered(key, heartbeat);
         let Some(lease) = self.leases.get_mut(key).filter(|_| was_held) else { return };
-        // A member drops a held heartbeat when it has news, and the two can reach us in either order.
+        // A member with news cancels its held heartbeat and sends another. The two can reach us in either order.
         if lease.latest != heartbeat || lease.holds.iter().any(|(_, until)| *until > now) {
             return;
         }
-        self.breaks.add(lease.instance.as_deref().unwrap_or(key.2.as_str()), now);
-        if lease.has_grace {
+        self.disconnects.add(lease.instance.as_deref().unwrap_or(key.2.as_str()), now);
+        if lease.may_end_early {
             lease.closed = Some(now);
             self.schedule(key);
         }
     }
 
     /// Gives every member a fresh lease.
-    pub(super) fn forgive(&mut self, now: Duration) {
+    pub(crate) fn renew_all(&mut self, now: Duration) {
         self.suspects.clear();
         for key in self.leases.keys().cloned().collect::<Vec<_>>() {
             if let Some(lease) = self.leases.get_mut(&key) {
@@ -237,18 +245,18 @@ impl Leases {
                 lease
                     .revocations
                     .values_mut()
-                    .for_each(|deadline| *deadline = (now + tuning::GRACE).max(*deadline));
+                    .for_each(|deadline| *deadline = (now + limits::DISCONNECT_GRACE).max(*deadline));
             }
             self.schedule(&key);
         }
     }
 
-    pub(super) fn next_wake(&self) -> Option<Duration> {
+    pub(crate) fn next_wake(&self) -> Option<Duration> {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    pub(super) fn poll(&mut self, state: &State, now: Duration) -> Vec<Op> {
-        let again = now + tuning::PROPOSE_AGAIN;
+    pub(crate) fn poll(&mut self, state: &State, now: Duration) -> Vec<Op> {
+        let again = now + limits::PROPOSE_AGAIN;
         let mut ops = Vec::new();
         let mut expired: BTreeMap<_, Vec<_>> = BTreeMap::new();
         while self.next_wake().is_some_and(|due| due <= now)
@@ -257,10 +265,11 @@ impl Leases {
         {
             let (stream, group, member) = key.clone();
             let process = lease.instance.as_deref().or(Some(member.as_str()));
-            let graced = lease.closed.take_if(|closed| *closed + tuning::GRACE <= now);
-            let mut dead = graced.is_some_and(|closed| !self.breaks.shared(process, closed));
+            let disconnected = lease.closed.take_if(|closed| *closed + limits::DISCONNECT_GRACE <= now);
+            let mut dead =
+                disconnected.is_some_and(|closed| !self.disconnects.is_widespread(process, closed));
             let names = (stream.clone(), group.clone());
-            // A group with suspects has one process, which spares a look at all its members for each.
+            // A group with suspects is known to have one process, which saves scanning its members again.
             if dead && (self.suspects.contains_key(&names) || is_alone(state, &key, lease.instance.as_ref()))
             {
                 self.suspects.entry(names).or_default().insert(member.clone());
@@ -279,12 +288,12 @@ impl Leases {
                 *deadline = again;
                 overdue = Some(revoked);
             }
-            ops.extend(overdue.map(|revoked| Op::Overrun { stream, group, member, revoked }));
+            ops.extend(overdue.map(|revoked| Op::RebalanceTimeout { stream, group, member, revoked }));
             self.schedule(&key);
         }
-        self.breaks.forget_before(now.saturating_sub(2 * tuning::GRACE));
+        self.disconnects.forget_before(now.saturating_sub(2 * limits::DISCONNECT_GRACE));
         for ((stream, group), members) in expired {
-            ops.extend(members.chunks(tuning::EXPIRE_BATCH).map(|members| Op::Expire {
+            ops.extend(members.chunks(limits::EXPIRE_BATCH).map(|members| Op::Expire {
                 stream: stream.clone(),
                 group: group.clone(),
                 members: members.to_vec(),

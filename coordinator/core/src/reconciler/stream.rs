@@ -1,7 +1,7 @@
-//! One stream: what its shards' results add up to.
+//! One stream: the findings that its shards' results add up to.
 //!
-//! A finding that lets a group or a reshard go on rests only on views that prove it. A view that is
-//! missing or old can delay a finding, and never cause one.
+//! A finding that lets a group or a reshard advance rests only on views that prove it. A view that is missing or
+//! stale can delay a finding, but never cause one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,16 +9,17 @@ use std::time::Duration;
 use rsc_protocol::shard::ShardView;
 use rsc_protocol::{EntryId, Generation, ShardIndex, StreamName, Version};
 
-use super::Subject;
-use super::work::{Fault, Work};
+use super::desired::Desired;
+use super::shard::{Failure, ShardTracker};
+use crate::command::Finding;
 use crate::group::Group;
-use crate::state::Stream;
-use crate::{Finding, tuning};
+use crate::limits;
+use crate::stream::Stream;
 
 #[derive(Debug)]
-pub(super) struct Job {
+pub(super) struct StreamTracker {
     pub(super) name: StreamName,
-    pub(super) shards: BTreeMap<ShardIndex, Work>,
+    pub(super) shards: BTreeMap<ShardIndex, ShardTracker>,
     /// The shards whose step is queued or running.
     pub(super) busy: BTreeSet<ShardIndex>,
     /// Those whose last step failed.
@@ -29,17 +30,17 @@ pub(super) struct Job {
     round: Option<Round>,
     /// When this leader first saw each create or reshard phase that waits.
     awaited: BTreeMap<Version, Duration>,
-    /// When each finding that has not taken effect was last proposed.
+    /// When each finding that has not yet taken effect was last proposed.
     proposed: BTreeMap<Finding, Duration>,
-    /// When to look again at the shards that groups are finishing, and the wait after that.
-    polling: Option<(Duration, Duration)>,
+    /// When next to inspect the shards that groups are finishing, and how often that was done since the last change.
+    polling: Option<(Duration, u32)>,
 }
 
-/// Brings every shard up to one stamp. Later stamps wait for the next round, so that a stream that
+/// Brings every shard up to one spec version. Later versions wait for the next round, so that a stream that
 /// keeps changing still confirms its earlier changes.
 #[derive(Debug)]
 struct Round {
-    stamp: Version,
+    spec_version: Version,
     left: BTreeSet<ShardIndex>,
     progressed: Duration,
 }
@@ -58,7 +59,7 @@ impl Review {
     }
 }
 
-impl Job {
+impl StreamTracker {
     pub(super) fn new(name: StreamName) -> Self {
         Self {
             name,
@@ -75,48 +76,53 @@ impl Job {
     }
 
     /// Takes in a change to the stream.
-    pub(super) fn adopt(&mut self, subject: Subject, now: Duration) {
-        let keys = subject.keys();
+    pub(super) fn track(&mut self, desired: Desired, now: Duration) {
+        let keys = desired.keys();
         self.shards.retain(|index, _| keys.contains_key(index));
         for set in [&mut self.busy, &mut self.failing, &mut self.rewound] {
             set.retain(|index| keys.contains_key(index));
         }
         for (index, key) in keys {
-            self.shards.entry(index).or_insert_with(|| Work::new(key.clone(), now));
+            self.shards.entry(index).or_insert_with(|| ShardTracker::new(key.clone(), now));
         }
         let round = self.round.take();
-        let Subject::Stream(stream) = subject else { return };
-        for (index, work) in &mut self.shards {
-            stream.layout.shards.get(index).inspect(|shard| work.verifier.follow(shard));
-            work.removed_at = (index.0 >= stream.layout.count()).then(|| work.removed_at.unwrap_or(now));
+        let Desired::Stream(stream) = desired else { return };
+        for (index, tracked) in &mut self.shards {
+            stream.layout.shards.get(index).inspect(|shard| tracked.verifier.follow(shard));
+            tracked.removed_at =
+                (index.0 >= stream.layout.count()).then(|| tracked.removed_at.unwrap_or(now));
         }
         self.awaited =
             stream.awaited().map(|it| (it, self.awaited.get(&it).copied().unwrap_or(now))).collect();
-        self.polling = Some((now + tuning::FIRST_BACKOFF, tuning::FIRST_BACKOFF));
-        if stream.synced < stream.stamp {
-            let unfinished = round.filter(|round| round.stamp > stream.synced);
-            let (stamp, progressed) = unfinished.map_or((stream.stamp, now), |it| (it.stamp, it.progressed));
-            let left =
-                self.kept(stream).filter(|(_, work)| work.synced < stamp).map(|(index, _)| index).collect();
-            self.round = Some(Round { stamp, left, progressed });
+        self.polling = Some((now + limits::BARRIER_POLL.delay(0), 0));
+        if stream.synced < stream.spec_version {
+            let unfinished = round.filter(|round| round.spec_version > stream.synced);
+            let (spec_version, progressed) =
+                unfinished.map_or((stream.spec_version, now), |it| (it.spec_version, it.progressed));
+            let left = self
+                .kept(stream)
+                .filter(|(_, tracked)| tracked.synced < spec_version)
+                .map(|(index, _)| index)
+                .collect();
+            self.round = Some(Round { spec_version, left, progressed });
         }
     }
 
     /// Notes a shard's result. Returns whether it ended the round.
-    pub(super) fn count(&mut self, index: ShardIndex, now: Duration) -> bool {
-        let Some((round, work)) = self.round.as_mut().zip(self.shards.get(&index)) else { return false };
-        let counts = work.synced >= round.stamp && round.left.remove(&index);
+    pub(super) fn note_result(&mut self, index: ShardIndex, now: Duration) -> bool {
+        let Some((round, tracked)) = self.round.as_mut().zip(self.shards.get(&index)) else { return false };
+        let counts = tracked.synced >= round.spec_version && round.left.remove(&index);
         if counts {
             round.progressed = now;
         }
         counts && round.left.is_empty()
     }
 
-    pub(super) fn faults(&self) -> impl Iterator<Item = &Fault> {
-        self.failing.iter().filter_map(|index| self.shards.get(index)?.fault.as_ref())
+    pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.failing.iter().filter_map(|index| self.shards.get(index)?.failure.as_ref())
     }
 
-    fn kept<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = (ShardIndex, &'a Work)> {
+    fn kept<'a>(&'a self, stream: &'a Stream) -> impl Iterator<Item = (ShardIndex, &'a ShardTracker)> {
         stream.layout.kept().filter_map(|(index, _)| Some((index, self.shards.get(&index)?)))
     }
 
@@ -124,16 +130,17 @@ impl Job {
         self.shards.get(&index)?.view.as_ref()
     }
 
-    /// `trouble` is why steps under this stream's name fail, an earlier incarnation's too.
-    pub(super) fn review(&mut self, subject: Subject, trouble: Option<String>, now: Duration) -> Review {
+    /// Works out the findings to propose. `error` is why steps under this stream's name fail, including those of
+    /// an earlier incarnation.
+    pub(super) fn review(&mut self, desired: Desired, error: Option<String>, now: Duration) -> Review {
         let mut review = Review::default();
-        match subject {
-            Subject::Grave(_, grave) => {
-                let gone = self.shards.values().all(|work| work.deleted == Some((grave.version, true)));
+        match desired {
+            Desired::Tombstone(_, tombstone) => {
+                let gone = self.shards.values().all(|it| it.deleted == Some((tombstone.version, true)));
                 review.propose.extend(gone.then_some(Finding::Purged));
             }
-            Subject::Stream(stream) => {
-                self.review_round(stream, trouble, now, &mut review);
+            Desired::Stream(stream) => {
+                self.review_round(stream, error, now, &mut review);
                 self.review_grants(stream, &mut review);
                 self.review_groups(stream, now, &mut review);
                 self.review_leftovers(stream, now, &mut review);
@@ -141,22 +148,23 @@ impl Job {
         }
         let earlier = std::mem::take(&mut self.proposed);
         for finding in std::mem::take(&mut review.propose) {
-            let recently = earlier.get(&finding).copied().filter(|&at| now < at + tuning::PROPOSE_AGAIN);
+            let recently = earlier.get(&finding).copied().filter(|&at| now < at + limits::PROPOSE_AGAIN);
             if recently.is_none() {
                 review.propose.push(finding.clone());
             }
-            review.again_by(recently.unwrap_or(now) + tuning::PROPOSE_AGAIN);
+            review.again_by(recently.unwrap_or(now) + limits::PROPOSE_AGAIN);
             self.proposed.insert(finding, recently.unwrap_or(now));
         }
         review
     }
 
-    fn review_round(&self, stream: &Stream, trouble: Option<String>, now: Duration, review: &mut Review) {
+    fn review_round(&self, stream: &Stream, error: Option<String>, now: Duration, review: &mut Review) {
         let Some(round) = &self.round else { return };
         if round.left.is_empty() {
-            let stamp = self.kept(stream).map(|(_, work)| work.synced).fold(stream.stamp, Ord::min);
-            let cuts = self.kept(stream).filter_map(|(index, work)| Some((index, work.cut?))).collect();
-            return review.propose.push(Finding::Synced { stamp, cuts });
+            let spec_version =
+                self.kept(stream).map(|(_, tracked)| tracked.synced).fold(stream.spec_version, Ord::min);
+            let cuts = self.kept(stream).filter_map(|(index, tracked)| Some((index, tracked.cut?))).collect();
+            return review.propose.push(Finding::Synced { stamp: spec_version, cuts });
         }
         let is_new = |index: &&ShardIndex| {
             stream.layout.shards.get(index).is_some_and(|it| it.fresh && it.retiring.is_none())
@@ -165,22 +173,22 @@ impl Job {
             .failing
             .iter()
             .filter(is_new)
-            .find_map(|it| self.shards.get(it)?.fault.as_ref().filter(|it| it.occupied));
-        if let Some(fault) = taken {
+            .find_map(|it| self.shards.get(it)?.failure.as_ref().filter(|it| it.occupied));
+        if let Some(failure) = taken {
             let since =
                 stream.reshard.as_ref().map_or(Version(stream.incarnation.0), |reshard| reshard.since);
             return review.propose.push(Finding::Failed {
                 since,
                 occupied: true,
-                cause: fault.cause.clone(),
+                cause: failure.cause.clone(),
             });
         }
-        let patience = if trouble.is_some() { tuning::GIVE_UP_FAILING } else { tuning::GIVE_UP_SILENT };
+        let timeout = if error.is_some() { limits::GIVE_UP_FAILING } else { limits::GIVE_UP_SILENT };
         for (&since, &seen) in &self.awaited {
-            match seen.max(round.progressed) + patience {
+            match seen.max(round.progressed) + timeout {
                 deadline if deadline > now => review.again_by(deadline),
                 _ => {
-                    let cause = trouble.clone().unwrap_or_else(|| "Redis does not answer".into());
+                    let cause = error.clone().unwrap_or_else(|| "Redis does not answer".into());
                     review.propose.push(Finding::Failed { since, occupied: false, cause });
                 }
             }
@@ -188,7 +196,7 @@ impl Job {
     }
 
     fn review_grants(&mut self, stream: &Stream, review: &mut Review) {
-        let synced = |index: &ShardIndex| self.shards.get(index).map_or(Version(0), |work| work.synced);
+        let synced = |index: &ShardIndex| self.shards.get(index).map_or(Version(0), |it| it.synced);
         let groups: Vec<_> = stream.groups.values().filter(|group| group.unguarded > 0).collect();
         self.rewound.retain(|index| groups.iter().any(|group| group.awaits(*index, synced(index))));
         if !self.rewound.is_empty() {
@@ -197,7 +205,9 @@ impl Job {
                 .push(Finding::Rewound(self.rewound.iter().map(|index| (*index, synced(index))).collect()));
         }
         if !groups.is_empty() {
-            review.propose.extend(self.kept(stream).flat_map(|(at, work)| work.strays.findings(stream, at)));
+            review
+                .propose
+                .extend(self.kept(stream).flat_map(|(at, tracked)| tracked.abandoned.findings(stream, at)));
         }
     }
 
@@ -225,30 +235,32 @@ impl Job {
                 }
             }
             let outside = layout.shards.range(ShardIndex(layout.count_of(to))..).map(|(index, _)| *index);
-            let stragglers = outside.filter(|&index| self.straggles(stream, group, to, index)).collect();
-            if to != from || stragglers != group.stragglers {
+            let extra_shards = outside.filter(|&index| self.is_extra(stream, group, to, index)).collect();
+            if to != from || extra_shards != group.extra_shards {
                 let (group, reset) = (group.name.clone(), group.reset_at);
-                review.propose.push(Finding::Read { group, reset, from, to, stragglers });
+                review.propose.push(Finding::Read { group, reset, from, to, extra_shards });
             }
         }
-        if let Some((_, wait)) = self.polling.filter(|_| polls) {
-            // From the longest wait on, the audit looks as often.
-            self.polling = (wait < tuning::MAX_BACKOFF).then_some((now + 2 * wait, 2 * wait));
+        if let Some((_, done)) = self.polling.filter(|_| polls) {
+            let [last, next] = [done, done + 1].map(|polls| limits::BARRIER_POLL.delay(polls));
+            self.polling = (next > last).then_some((now + next, done + 1));
         }
         if let Some((at, _)) = self.polling.filter(|_| waiting) {
             review.again_by(at);
         }
     }
 
-    fn straggles(&self, stream: &Stream, group: &Group, generation: Generation, index: ShardIndex) -> bool {
+    /// Whether a removed shard has records that the group must read in `generation`. Without a recent view, the
+    /// answer stays as it was.
+    fn is_extra(&self, stream: &Stream, group: &Group, generation: Generation, index: ShardIndex) -> bool {
         let recent = self
             .view(index)
             .filter(|view| view.generation >= stream.layout.published().min(generation.next()));
         let cut = stream.layout.shards.get(&index).and_then(|shard| shard.cut(generation));
-        stream.layout.can_straggle(index, generation)
+        stream.layout.can_be_extra(index, generation)
             && match recent.and_then(|view| group.seen_in(view)) {
                 Some(seen) => seen.next_unread.is_some_and(|unread| cut.is_none_or(|cut| unread <= cut)),
-                None => group.stragglers.contains(&index),
+                None => group.extra_shards.contains(&index),
             }
     }
 
@@ -264,13 +276,13 @@ impl Job {
         }
         let mut empty = BTreeSet::new();
         let mut retired = BTreeMap::new();
-        for (&index, work) in self.shards.range(ShardIndex(layout.count())..) {
+        for (&index, tracked) in self.shards.range(ShardIndex(layout.count())..) {
             let ordered = layout.shards.get(&index).and_then(|shard| shard.retiring);
             retired.extend(
-                work.deleted.filter(|(done, _)| Some(*done) == ordered).map(|result| (index, result)),
+                tracked.deleted.filter(|(done, _)| Some(*done) == ordered).map(|result| (index, result)),
             );
-            if work.removed_at.is_some_and(|at| now >= at + tuning::REMOVED_SHARD_STAYS)
-                && work.view.as_ref().is_some_and(|view| {
+            if tracked.removed_at.is_some_and(|at| now >= at + limits::REMOVED_SHARD_STAYS)
+                && tracked.view.as_ref().is_some_and(|view| {
                     view.generation == generation
                         && view.length == 0
                         && view.groups.iter().all(|group| group.dead_letters == 0)

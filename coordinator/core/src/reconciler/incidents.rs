@@ -1,4 +1,4 @@
-//! Gathers the shards' signs of loss into incidents, and keeps their checkpoints in the state.
+//! Groups the losses that shards show into incidents, and proposes the shards' checkpoints.
 //!
 //! A checkpoint from after a loss is proposed only once the state has the incident. So if this leader dies first,
 //! the next one finds the loss again.
@@ -8,10 +8,14 @@ use std::time::Duration;
 
 use rsc_protocol::{Incarnation, ShardIndex, ShardKey, StreamName};
 
-use super::job::Job;
-use super::verifier::Sign;
-use crate::state::{Checkpoint, Stream};
-use crate::{Action, Finding, Op, State, tuning};
+use super::stream::StreamTracker;
+use super::verifier::LossSignal;
+use crate::action::Action;
+use crate::command::{Finding, Op};
+use crate::layout::Checkpoint;
+use crate::limits;
+use crate::state::State;
+use crate::stream::Stream;
 
 #[derive(Debug, Default)]
 pub(super) struct Incidents {
@@ -37,12 +41,12 @@ impl Incidents {
         &mut self,
         state: &State,
         (stream, incarnation, key): (&StreamName, Incarnation, &ShardKey),
-        Sign { symptom, is_repeat }: Sign,
+        LossSignal { symptom, is_repeat }: LossSignal,
         now: Duration,
     ) {
         self.lossy.insert(incarnation);
-        // A client may report late. If its record is from before the latest incident, that is what took it.
-        let since = self.latest.map(|(_, began)| now - began).filter(|&it| it < tuning::LATE_REPORT);
+        // A client may report late. If its record is from before the latest incident, it was lost in that incident.
+        let since = self.latest.map(|(_, began)| now - began).filter(|&it| it < limits::LATE_REPORT);
         if is_repeat || since.zip(symptom.age()).is_some_and(|(since, age)| age > since) {
             return;
         }
@@ -57,7 +61,7 @@ impl Incidents {
     pub(super) fn poll(
         &mut self,
         state: &State,
-        jobs: &BTreeMap<Incarnation, Job>,
+        trackers: &BTreeMap<Incarnation, StreamTracker>,
         now: Duration,
         actions: &mut Vec<Action>,
     ) {
@@ -65,21 +69,21 @@ impl Incidents {
         if number <= state.loss_count() && self.unrecorded.take().is_some() {
             self.propose_at = now;
         }
-        let has_checkpoints = state.format() >= tuning::CHECKPOINT_FORMAT;
+        let has_checkpoints = state.format() >= limits::CHECKPOINT_FORMAT;
         if now >= self.propose_at {
             let proposed = actions.len();
             if let Some(op) = &self.unrecorded {
                 actions.push(Action::Propose(op.clone()));
             } else if has_checkpoints {
-                self.propose_lossy_shards(number, state, jobs, actions);
+                self.propose_lossy_shards(number, state, trackers, actions);
             }
             if actions.len() > proposed {
-                self.propose_at = now + tuning::PROPOSE_AGAIN;
+                self.propose_at = now + limits::PROPOSE_AGAIN;
             }
         }
         if has_checkpoints && now >= self.checkpoint_at {
-            self.checkpoint_at = now + tuning::CHECKPOINT_PERIOD;
-            actions.extend(checkpoints(state, jobs).map(Action::Propose));
+            self.checkpoint_at = now + limits::CHECKPOINT_PERIOD;
+            actions.extend(checkpoints(state, trackers).map(Action::Propose));
         }
     }
 
@@ -87,16 +91,17 @@ impl Incidents {
         &mut self,
         number: u64,
         state: &State,
-        jobs: &BTreeMap<Incarnation, Job>,
+        trackers: &BTreeMap<Incarnation, StreamTracker>,
         actions: &mut Vec<Action>,
     ) {
         self.lossy.retain(|&incarnation| {
-            let job = jobs.get(&incarnation);
-            let stream = job.and_then(|job| state.streams.get(&job.name));
-            let Some((job, stream)) = job.zip(stream.filter(|it| it.incarnation == incarnation)) else {
+            let tracker = trackers.get(&incarnation);
+            let stream = tracker.and_then(|tracker| state.streams.get(&tracker.name));
+            let Some((tracker, stream)) = tracker.zip(stream.filter(|it| it.incarnation == incarnation))
+            else {
                 return false;
             };
-            let shards = BTreeMap::from_iter(ahead(stream, job, true));
+            let shards = BTreeMap::from_iter(ahead(stream, tracker, true));
             let is_unrecorded = !shards.is_empty();
             if is_unrecorded {
                 let finding = Finding::LossyShards { number, shards };
@@ -111,21 +116,27 @@ impl Incidents {
     }
 }
 
-/// The shards' checkpoints that are later than the state's: those from after a loss, or the others.
-fn ahead(stream: &Stream, job: &Job, after_loss: bool) -> impl Iterator<Item = (ShardIndex, Checkpoint)> {
+/// The checkpoints that are later than the state's: with `after_loss` only those that follow a loss, and else the rest.
+fn ahead(
+    stream: &Stream,
+    tracker: &StreamTracker,
+    after_loss: bool,
+) -> impl Iterator<Item = (ShardIndex, Checkpoint)> {
     stream.layout.kept().filter_map(move |(index, shard)| {
-        let own = job.shards.get(&index)?.verifier.checkpoint;
+        let own = tracker.shards.get(&index)?.verifier.checkpoint;
         (own > shard.checkpoint && (own.resets > shard.checkpoint.resets) == after_loss)
             .then_some((index, own))
     })
 }
 
 /// One command for all streams, or none if no shard has grown.
-fn checkpoints(state: &State, jobs: &BTreeMap<Incarnation, Job>) -> Option<Op> {
-    let grown = state.streams.values().filter_map(|stream| Some((stream, jobs.get(&stream.incarnation)?)));
-    let grown = grown.flat_map(|(stream, job)| ahead(stream, job, false).map(move |shard| (stream, shard)));
+fn checkpoints(state: &State, trackers: &BTreeMap<Incarnation, StreamTracker>) -> Option<Op> {
+    let grown =
+        state.streams.values().filter_map(|stream| Some((stream, trackers.get(&stream.incarnation)?)));
+    let grown =
+        grown.flat_map(|(stream, tracker)| ahead(stream, tracker, false).map(move |shard| (stream, shard)));
     let (mut all, mut any) = (BTreeMap::<_, BTreeMap<_, _>>::new(), None);
-    for (stream, (index, checkpoint)) in grown.take(tuning::CHECKPOINT_SHARDS) {
+    for (stream, (index, checkpoint)) in grown.take(limits::CHECKPOINT_SHARDS) {
         all.entry(stream.incarnation).or_default().insert(index, checkpoint);
         any = Some(stream);
     }

@@ -1,25 +1,26 @@
-//! A heartbeat, checked and cut down to what decisions depend on.
+//! A heartbeat, validated and reduced to what decisions depend on.
 
 use std::collections::BTreeSet;
 
-use rsc_protocol::http::{Heartbeat, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, RevokeState};
-use rsc_protocol::{Incarnation, MemberId, ShardIndex, Version, limits};
+use rsc_protocol::http::{self, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, RevokeState};
+use rsc_protocol::{Incarnation, MemberId, ShardIndex, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::command::check_text;
+use crate::limits;
+use crate::rejection::check_text;
 
-/// A valid heartbeat, as the log stores it. [`Call`](crate::Call) makes them.
+/// A valid heartbeat, as the log stores it. [`HeartbeatRequest`](crate::HeartbeatRequest) makes one from the HTTP body.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Beat {
+pub struct Heartbeat {
     pub(crate) member: MemberId,
     pub(crate) intent: Intent,
     pub(crate) process: Process,
     pub(crate) name: Option<String>,
     pub(crate) group_incarnation: Option<Incarnation>,
-    /// The newest reply that the member has acted on.
-    pub(crate) echo: Version,
-    /// The shards that it has not let go of.
-    pub(crate) holds: BTreeSet<ShardIndex>,
+    /// The version of the newest reply that the member has acted on.
+    pub(crate) seen_version: Version,
+    /// The shards that it reads, or has not finished giving up.
+    pub(crate) owned: BTreeSet<ShardIndex>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -32,35 +33,37 @@ pub(crate) enum Intent {
 /// The process behind a member id.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Process {
-    pub(crate) kind: Kind,
+    pub(crate) kind: MemberKind,
     pub(crate) instance: Option<String>,
     pub(crate) is_static: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Kind {
+pub(crate) enum MemberKind {
+    /// Speaks protocol 1.
     V1,
     /// Speaks protocol 2, and reads with `XREADGROUP` as version 1 does.
     Unguarded,
+    /// Reads and commits through the shard's guard, so it can be fenced.
     Guarded,
 }
 
 impl Process {
     pub(crate) fn guarded(&self) -> bool {
-        self.kind == Kind::Guarded
+        self.kind == MemberKind::Guarded
     }
 }
 
 /// A status other than `OK`, and its cause.
 pub(crate) type Refusal = (HeartbeatStatus, String);
 
-impl Beat {
-    pub(crate) fn parse(member: &MemberId, body: &Heartbeat) -> Result<Self, Refusal> {
+impl Heartbeat {
+    pub(crate) fn parse(member: &MemberId, body: &http::Heartbeat) -> Result<Self, Refusal> {
         let invalid = |cause: String| (HeartbeatStatus::InvalidRequest, cause);
         let kind = match (body.protocol_version, body.guarded) {
-            (1, _) => Kind::V1,
-            (2, Some(true)) => Kind::Guarded,
-            (2, _) => Kind::Unguarded,
+            (1, _) => MemberKind::V1,
+            (2, Some(true)) => MemberKind::Guarded,
+            (2, _) => MemberKind::Unguarded,
             (other, _) => {
                 let cause = format!("protocolVersion is {other}; this coordinator speaks 1 and 2");
                 return Err((HeartbeatStatus::UnsupportedProtocol, cause));
@@ -83,12 +86,12 @@ impl Beat {
             check_text(field, text.map_or("", String::as_str), most).map_err(|e| invalid(e.to_string()))?;
         }
         let draining = body.revoking_shards.iter().flatten().filter(|it| it.state != RevokeState::Revoked);
-        let owned = body.owned_shards.iter().map(|owned| owned.shard_index);
-        let holds: BTreeSet<_> = owned.chain(draining.map(|it| it.shard.shard_index)).collect();
-        if let Some(shard) = holds.last().filter(|shard| shard.0 >= limits::SHARDS) {
+        let reading = body.owned_shards.iter().map(|owned| owned.shard_index);
+        let owned: BTreeSet<_> = reading.chain(draining.map(|it| it.shard.shard_index)).collect();
+        if let Some(shard) = owned.last().filter(|shard| shard.0 >= limits::SHARDS) {
             return Err(invalid(format!("shardIndex is {shard}; it must be below {}", limits::SHARDS)));
         }
-        let v2 = kind != Kind::V1;
+        let v2 = kind != MemberKind::V1;
         Ok(Self {
             member: member.clone(),
             intent,
@@ -99,8 +102,8 @@ impl Beat {
             },
             name: body.member_name.clone(),
             group_incarnation: body.group_incarnation.filter(|_| v2),
-            echo: body.metadata_version,
-            holds,
+            seen_version: body.metadata_version,
+            owned,
         })
     }
 }

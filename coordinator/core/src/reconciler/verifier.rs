@@ -1,15 +1,16 @@
 //! Decides whether what one shard shows is a loss of data.
 //!
-//! Whenever a shard has grown, it is verified against its last watermark, and gets a new one. Going back from a view
-//! is weaker evidence: in a planned failover, the old primary shows writes that are never acknowledged and are
-//! rightly discarded. Where sends wait for replicas, that alone is no loss.
+//! Whenever a shard has grown, it is verified against its last watermark, and gets a new one. A view that is behind
+//! the one before is weaker evidence: in a planned failover, the old primary shows writes that are never acknowledged
+//! and are rightly discarded. Where sends wait for replicas, that alone is no loss.
 
 use std::time::Duration;
 
 use rsc_protocol::EntryId;
 use rsc_protocol::shard::{Evidence, ShardRef, ShardView, Verified, Verify};
 
-use crate::state::{Checkpoint, Shard, Stream};
+use crate::layout::{Checkpoint, Shard};
+use crate::stream::Stream;
 
 /// What a step's result showed.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,14 +24,14 @@ pub(super) enum Symptom {
 
 /// A symptom that counts as a loss.
 #[derive(Debug)]
-pub(super) struct Sign {
+pub(super) struct LossSignal {
     pub(super) symptom: Symptom,
     /// The shard has shown this loss before.
     pub(super) is_repeat: bool,
 }
 
 impl Symptom {
-    /// It follows the shard's key in a sentence.
+    /// The rest of a sentence that begins with the shard's key.
     pub(super) fn text(self) -> &'static str {
         match self {
             Self::Missing => "or its guard is gone",
@@ -62,7 +63,7 @@ pub(super) struct Verifier {
     last: Option<EntryId>,
     /// A symptom that counts only if the next verification finds that Redis has no replicas.
     suspicion: Option<Symptom>,
-    /// It has given a sign since the last verification.
+    /// It has signalled a loss since the last verification.
     has_shown_loss: bool,
 }
 
@@ -72,7 +73,7 @@ fn waits_for_replicas(stream: &Stream) -> bool {
 }
 
 impl Verifier {
-    /// Takes what the state has, if that is later.
+    /// Takes the state's checkpoint, if that is later or the shard is being deleted.
     pub(super) fn follow(&mut self, shard: &Shard) {
         if shard.retiring.is_some() || shard.checkpoint > self.checkpoint {
             self.checkpoint = shard.checkpoint;
@@ -93,18 +94,18 @@ impl Verifier {
         Verify { shard, watermark: self.checkpoint.watermark, waits_for_replicas: waits_for_replicas(stream) }
     }
 
-    pub(super) fn judge(&mut self, stream: &Stream, symptom: Symptom) -> Option<Sign> {
+    pub(super) fn judge(&mut self, stream: &Stream, symptom: Symptom) -> Option<LossSignal> {
         self.is_due = true;
         if matches!(symptom, Symptom::OlderGuard | Symptom::FewerEntries) && waits_for_replicas(stream) {
             self.suspicion = Some(symptom);
             return None;
         }
         self.has_shown_loss = true;
-        Some(Sign { symptom, is_repeat: false })
+        Some(LossSignal { symptom, is_repeat: false })
     }
 
     /// Without an answer, the next view asks for another verification.
-    pub(super) fn finish(&mut self, verified: Option<Verified>) -> Option<Sign> {
+    pub(super) fn finish(&mut self, verified: Option<Verified>) -> Option<LossSignal> {
         let Some(verified) = verified else {
             self.last = None;
             return None;
@@ -115,6 +116,6 @@ impl Verifier {
             verified.loss.map(Symptom::Verified).or(suspicion).or(is_repeat.then_some(Symptom::Missing));
         self.checkpoint.watermark = verified.watermark;
         self.checkpoint.resets += u64::from(symptom.is_some());
-        Some(Sign { symptom: symptom?, is_repeat })
+        Some(LossSignal { symptom: symptom?, is_repeat })
     }
 }

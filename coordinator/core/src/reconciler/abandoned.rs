@@ -1,7 +1,7 @@
-//! Notices pending entries that a shard's unguarded owner does not hold, and so will never acknowledge.
+//! Finds pending entries that a shard's unguarded owner does not hold, and so will never acknowledge.
 //!
-//! A rewind repeats records, so a holder that may be the owner causes only few. An owner that is slow, or that
-//! leaves a failed entry pending, is never sent round in a circle.
+//! The remedy is a rewind, which redelivers records. So a consumer name that may be the owner's own causes only a
+//! bounded number of rewinds: an owner that is slow, or leaves a failed entry pending, never loops for ever.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,14 +9,15 @@ use std::time::Duration;
 use rsc_protocol::shard::ShardView;
 use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex};
 
-use crate::beat::Kind;
+use crate::command::Finding;
 use crate::group::Group;
-use crate::state::Stream;
-use crate::{Finding, tuning};
+use crate::heartbeat::MemberKind;
+use crate::limits;
+use crate::stream::Stream;
 
 /// One shard's groups that have had an unguarded owner.
 #[derive(Debug, Default)]
-pub(super) struct Strays(BTreeMap<GroupName, Watch>);
+pub(super) struct AbandonedEntries(BTreeMap<GroupName, Watch>);
 
 #[derive(Debug)]
 struct Watch {
@@ -27,13 +28,13 @@ struct Watch {
     /// Each consumer's oldest entries, and when each was first seen in this epoch.
     held: BTreeMap<(String, EntryId), Duration>,
     /// The names that may be the owner's and have caused a rewind, each with the entry of its last.
-    spent: BTreeMap<String, EntryId>,
+    rewound_for: BTreeMap<String, EntryId>,
     /// This epoch needs a rewind.
     due: bool,
 }
 
-impl Strays {
-    /// Takes in the view of an audit.
+impl AbandonedEntries {
+    /// Takes in the view from an inspection.
     pub(super) fn observe(&mut self, stream: &Stream, index: ShardIndex, view: &ShardView, now: Duration) {
         self.0.retain(|name, it| stream.groups.get(name).is_some_and(|to| to.incarnation == it.incarnation));
         for group in stream.groups.values() {
@@ -46,12 +47,12 @@ impl Strays {
                 previous_owner: None,
                 epoch,
                 held: BTreeMap::new(),
-                spent: BTreeMap::new(),
+                rewound_for: BTreeMap::new(),
                 due: false,
             });
             if watch.owner != *owner {
                 watch.previous_owner = Some(std::mem::replace(&mut watch.owner, owner.clone()));
-                watch.spent.clear();
+                watch.rewound_for.clear();
             }
             if watch.epoch != epoch {
                 (watch.epoch, watch.due) = (epoch, false);
@@ -64,8 +65,8 @@ impl Strays {
     /// The rewinds that are due and have not been ordered yet.
     pub(super) fn findings(&self, stream: &Stream, shard: ShardIndex) -> impl Iterator<Item = Finding> {
         self.0.iter().filter(|(_, watch)| watch.due).filter_map(move |(name, &Watch { epoch, .. })| {
-            let stands = stream.groups.get(name)?.may_rewind(shard, epoch);
-            stands.then(|| Finding::Stranded { group: name.clone(), shard, epoch })
+            let still_applies = stream.groups.get(name)?.may_rewind(shard, epoch);
+            still_applies.then(|| Finding::Abandoned { group: name.clone(), shard, epoch })
         })
     }
 }
@@ -75,8 +76,11 @@ impl Watch {
         self.held =
             holders.iter().map(|it| (it.clone(), self.held.get(it).copied().unwrap_or(now))).collect();
         let Some(kind) = group.members.get(&self.owner).map(|owner| owner.process.kind) else { return };
-        let deadline = Duration::from_millis(group.rebalance_timeout_ms_of(kind)).max(tuning::STRAY_AFTER);
-        for ((name, entry), &since) in self.held.iter().filter(|(_, it)| now >= **it + tuning::STRAY_AFTER) {
+        let deadline =
+            Duration::from_millis(group.rebalance_timeout_ms_of(kind)).max(limits::ABANDONED_AFTER);
+        for ((name, entry), &since) in
+            self.held.iter().filter(|(_, it)| now >= **it + limits::ABANDONED_AFTER)
+        {
             let is_owner = name == self.owner.as_str();
             let is_member = name
                 .parse::<MemberId>()
@@ -85,14 +89,16 @@ impl Watch {
                 self.due = true;
                 continue;
             }
-            let last = self.spent.get(name);
-            // Version 1 reads under its member id, so another name is a stranger's each time.
-            let is_stranger = !is_owner && (kind == Kind::V1 || last.is_none());
-            // A removed shard is being given up, which gets no longer than any revocation.
-            let holds_up_reshard = group.stragglers.contains(&shard) && now >= since + deadline;
-            let has_room = is_owner || last.is_some() || self.spent.len() < tuning::STRAY_NAMES;
-            if (is_stranger || holds_up_reshard) && has_room && last != Some(entry) {
-                self.spent.insert(name.clone(), *entry);
+            let last = self.rewound_for.get(name);
+            // A version 1 member reads under its member id, so any other name is certainly not the owner. A protocol 2
+            // member may read under any name, so each unknown name counts as another consumer only once.
+            let is_other_consumer = !is_owner && (kind == MemberKind::V1 || last.is_none());
+            // On a removed shard, even the owner's entries are redelivered after the rebalance timeout.
+            let holds_up_reshard = group.extra_shards.contains(&shard) && now >= since + deadline;
+            let has_room =
+                is_owner || last.is_some() || self.rewound_for.len() < limits::ABANDONING_CONSUMERS;
+            if (is_other_consumer || holds_up_reshard) && has_room && last != Some(entry) {
+                self.rewound_for.insert(name.clone(), *entry);
                 self.due = true;
             }
         }

@@ -1,35 +1,37 @@
 //! A stream, and what each of its shards should be in Redis.
 //!
-//! Whatever a guard must learn raises a *stamp*: the stream's if it concerns every shard, else the
-//! shard's. A shard's spec carries the higher of the two, so a late sync is always an older one.
+//! Any change that a guard must learn raises a *spec version*: the stream's if it concerns every shard, and else the
+//! shard's own. A sync carries the higher of the two, so the guard can tell that a delayed sync is stale.
+
+mod reshard;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use rsc_protocol::shard::{Delta, Gate, GroupSpec, ShardRef, ShardSpec};
-use rsc_protocol::{
-    EntryId, Generation, GroupName, Incarnation, ShardIndex, StreamName, StreamSettings, Version,
-};
+use rsc_protocol::{Generation, GroupName, Incarnation, ShardIndex, StreamName, StreamSettings, Version};
 use serde::{Deserialize, Serialize};
 
-use super::Layout;
-use super::reshard::{Migration, Reshard};
-use crate::Rejection;
 use crate::changes::Tx;
 use crate::group::Group;
+use crate::layout::{Checkpoint, Layout};
+use crate::migration::{Migration, Phase, Reshard};
+use crate::rejection::Rejection;
+use crate::stored::remote;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stream {
     pub(crate) name: StreamName,
     pub(crate) incarnation: Incarnation,
     /// False until Redis has it. Clients do not see it before.
-    pub(crate) live: bool,
-    /// Its last change that clients can see.
+    pub(crate) ready: bool,
+    /// The version of its last change that clients can see.
     pub(crate) version: Version,
-    /// Its last change that every guard must learn.
-    pub(crate) stamp: Version,
-    /// The stamp that every guard is known to have learned.
+    /// The version of its last change that every guard must learn.
+    pub(crate) spec_version: Version,
+    /// The spec version that every guard is known to have learned.
     pub(crate) synced: Version,
+    #[serde(with = "remote::StreamSettings")]
     pub(crate) settings: StreamSettings,
     pub(crate) layout: Layout,
     /// The reshard that has not yet published its generation.
@@ -43,14 +45,14 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(settings: StreamSettings, layout: Layout, tx: &mut Tx) -> Self {
-        tx.restamp();
+    pub(crate) fn new(settings: StreamSettings, layout: Layout, tx: &mut Tx) -> Self {
+        tx.publish_and_sync();
         Self {
             name: tx.changes.stream.clone(),
             incarnation: Incarnation(tx.version.0),
-            live: false,
+            ready: false,
             version: tx.version,
-            stamp: tx.version,
+            spec_version: tx.version,
             synced: Version(0),
             settings,
             layout,
@@ -61,18 +63,23 @@ impl Stream {
         }
     }
 
-    pub(crate) fn live_groups(&self) -> impl Iterator<Item = &Group> {
-        self.groups.values().filter(|group| group.live)
+    /// Whether it was adopted, and Redis does not have all its guards yet.
+    pub(crate) fn is_being_adopted(&self) -> bool {
+        !self.ready && self.layout.shards.values().all(|shard| !shard.fresh)
+    }
+
+    pub(crate) fn ready_groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().filter(|group| group.ready)
     }
 
     pub(crate) fn group(&self, name: &GroupName) -> Result<&Group, Rejection> {
         let unknown = || Rejection::UnknownGroup(self.name.clone(), name.clone());
-        self.groups.get(name).filter(|group| group.live).ok_or_else(unknown)
+        self.groups.get(name).filter(|group| group.ready).ok_or_else(unknown)
     }
 
-    pub(super) fn group_mut(&mut self, name: &GroupName) -> Result<(&mut Group, &Layout), Rejection> {
+    pub(crate) fn group_mut(&mut self, name: &GroupName) -> Result<(&mut Group, &Layout), Rejection> {
         let unknown = || Rejection::UnknownGroup(self.name.clone(), name.clone());
-        Ok((self.groups.get_mut(name).filter(|group| group.live).ok_or_else(unknown)?, &self.layout))
+        Ok((self.groups.get_mut(name).filter(|group| group.ready).ok_or_else(unknown)?, &self.layout))
     }
 
     pub(crate) fn shard_ref(&self, shard: ShardIndex) -> Option<ShardRef> {
@@ -80,8 +87,11 @@ impl Stream {
     }
 
     /// The version of a shard's spec.
-    pub(crate) fn stamp_of(&self, shard: ShardIndex) -> Version {
-        self.layout.shards.get(&shard).map_or(self.stamp, |shard| shard.stamp.max(self.stamp))
+    pub(crate) fn spec_version_of(&self, shard: ShardIndex) -> Version {
+        self.layout
+            .shards
+            .get(&shard)
+            .map_or(self.spec_version, |shard| shard.spec_version.max(self.spec_version))
     }
 
     /// With `changes`, the spec has only those groups.
@@ -101,7 +111,7 @@ impl Stream {
         Some(ShardSpec {
             shard: self.shard_ref(index)?,
             cluster: cluster.clone(),
-            version: self.stamp_of(index),
+            version: self.spec_version_of(index),
             fresh: shard.fresh,
             generation: self.layout.published(),
             gate,
@@ -113,36 +123,16 @@ impl Stream {
         })
     }
 
-    /// The versions at which the creates and the reshard phase that wait for Redis began. These can be given up.
+    /// The operations that wait for Redis and can be aborted (creates, and a phase of a reshard), each as the version
+    /// at which it began.
     pub(crate) fn awaited(&self) -> impl Iterator<Item = Version> {
-        let stream = (!self.live && !self.is_being_adopted()).then_some(self.incarnation);
-        let groups = self.groups.values().filter(|group| !group.live).map(|group| group.incarnation);
+        let stream = (!self.ready && !self.is_being_adopted()).then_some(self.incarnation);
+        let groups = self.groups.values().filter(|group| !group.ready).map(|group| group.incarnation);
         let creates = stream.into_iter().chain(groups).map(|incarnation| Version(incarnation.0));
         creates.chain(self.reshard.as_ref().map(|reshard| reshard.since))
     }
 
-    /// Every kept shard has been synced to `stamp`: all that waited for that goes on.
-    pub(super) fn confirm(&mut self, stamp: Version, cuts: &BTreeMap<ShardIndex, EntryId>, tx: &mut Tx) {
-        let publishes =
-            self.reshard.as_ref().is_some_and(|reshard| reshard.sealing && reshard.since <= stamp);
-        let lacks_cut = || (0..self.layout.count()).any(|index| !cuts.contains_key(&ShardIndex(index)));
-        if stamp <= self.synced || stamp > self.stamp || (publishes && lacks_cut()) {
-            return;
-        }
-        self.synced = stamp;
-        tx.changes.review = true;
-        if !self.live {
-            self.live = true;
-            self.layout.provisioned();
-            tx.changes.routing = true;
-        }
-        for group in self.groups.values_mut() {
-            group.confirm_reset(stamp, &self.layout, tx);
-        }
-        self.advance_reshard(cuts, tx);
-    }
-
-    pub(super) fn retarget_groups(&mut self, tx: &mut Tx) {
+    pub(crate) fn retarget_groups(&mut self, tx: &mut Tx) {
         for group in self.groups.values_mut() {
             group.retarget(&self.layout, tx);
         }
@@ -157,7 +147,7 @@ impl Stream {
         self.groups.values().map(oldest).fold(self.layout.published(), Ord::min)
     }
 
-    pub(super) fn prune(&mut self, trimmed: Generation, tx: &mut Tx) {
+    pub(crate) fn prune(&mut self, trimmed: Generation, tx: &mut Tx) {
         let oldest = trimmed.min(self.oldest_in_use());
         if oldest > self.layout.oldest {
             self.layout.prune(oldest);
@@ -181,7 +171,8 @@ impl Stream {
             .collect()
     }
 
-    pub(super) fn retire(&mut self, shards: impl IntoIterator<Item = ShardIndex>, tx: &mut Tx) {
+    /// Orders the deletion of shards, which Redis carries out only if they are empty.
+    pub(crate) fn retire(&mut self, shards: impl IntoIterator<Item = ShardIndex>, tx: &mut Tx) {
         for index in shards {
             if let Some(shard) = self.layout.shards.get_mut(&index) {
                 shard.retiring = Some(tx.version);
@@ -192,7 +183,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn finish_retiring(&mut self, results: BTreeMap<ShardIndex, (Version, bool)>, tx: &mut Tx) {
+    pub(crate) fn finish_retiring(&mut self, results: BTreeMap<ShardIndex, (Version, bool)>, tx: &mut Tx) {
         for (index, (ordered, gone)) in results {
             let Some(shard) = self.layout.shards.get_mut(&index).filter(|it| it.retiring == Some(ordered))
             else {
@@ -212,8 +203,28 @@ impl Stream {
         }
     }
 
-    /// Ends a command by stamping what it changed.
-    pub(super) fn finish(&mut self, tx: &mut Tx) {
+    /// Raises shards' checkpoints. Returns whether any rose.
+    pub(crate) fn raise_checkpoints(&mut self, checkpoints: &BTreeMap<ShardIndex, Checkpoint>) -> bool {
+        let mut rose = false;
+        for (index, &checkpoint) in checkpoints {
+            let shard = self.layout.shards.get_mut(index);
+            if let Some(shard) = shard.filter(|it| it.retiring.is_none() && it.checkpoint < checkpoint) {
+                (shard.checkpoint, rose) = (checkpoint, true);
+            }
+        }
+        rose
+    }
+
+    fn deprecate_migrations(&mut self, tx: &mut Tx) {
+        for migration in &mut self.migrations {
+            if migration.phase == Phase::Draining && !self.groups.values().any(|it| migration.waits_for(it)) {
+                migration.enter(Phase::Deprecated, tx);
+            }
+        }
+    }
+
+    /// Ends a command by raising the versions of what it changed.
+    pub(crate) fn finish(&mut self, tx: &mut Tx) {
         if tx.changes.review {
             self.deprecate_migrations(tx);
         }
@@ -221,11 +232,11 @@ impl Stream {
             self.version = tx.version;
         }
         if tx.changes.all_shards {
-            self.stamp = tx.version;
+            self.spec_version = tx.version;
         }
         for index in &tx.changes.shards {
             if let Some(shard) = self.layout.shards.get_mut(index) {
-                shard.stamp = tx.version;
+                shard.spec_version = tx.version;
             }
         }
     }

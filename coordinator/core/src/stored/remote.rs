@@ -1,0 +1,74 @@
+//! The stored form of the `rsc-protocol` types that the state holds, as serde's remote derives.
+//!
+//! The attributes that those types have for HTTP do not apply here. A new field or variant there does not compile
+//! until it is added here too.
+
+use std::ops::RangeInclusive;
+
+use rsc_protocol::{self as protocol, EntryId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::StreamSettings")]
+pub(crate) struct StreamSettings {
+    keep: u64,
+    retention_ms: u64,
+    max_len: u64,
+    #[serde(with = "Overflow")]
+    overflow: protocol::Overflow,
+    min_replicas: u32,
+    #[serde(default)]
+    min_replicas_auto: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::Overflow")]
+enum Overflow {
+    PushBack,
+    DropOldest,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::KeyLayout")]
+pub(crate) enum KeyLayout {
+    Plain,
+    Balanced,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::StartFrom")]
+pub(crate) enum StartFrom {
+    Latest,
+    Earliest,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::SlotMap")]
+pub(crate) struct SlotMap {
+    primaries: Vec<Vec<RangeInclusive<u16>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::shard::Watermark")]
+pub(crate) struct Watermark {
+    added: u64,
+    reports: u64,
+    newest: EntryId,
+}
+
+/// A remote derive does not reach inside an `Option`.
+pub(crate) mod optional_overflow {
+    use rsc_protocol::Overflow;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Stored(#[serde(with = "super::Overflow")] Overflow);
+
+    pub(crate) fn serialize<S: Serializer>(value: &Option<Overflow>, to: S) -> Result<S::Ok, S::Error> {
+        value.map(Stored).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Overflow>, D::Error> {
+        Ok(Option::<Stored>::deserialize(from)?.map(|stored| stored.0))
+    }
+}
