@@ -1,28 +1,38 @@
 //! Bounds the memory that requests take, for each user and in all.
 //!
-//! Whoever keeps something large takes a [`Charge`] for it first. A user gets one only if they then hold no more
+//! Code that keeps something large takes a [`Reservation`] for it first. A user gets one only if they then hold no more
 //! than stays free. So one user can take half of a budget, two a third each, and the next always finds room.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::bounds;
+use crate::error::Error;
+use crate::limits;
 use crate::sync::lock;
 
-/// A node's two budgets. They are apart so that those who have not signed in take nothing from those who have.
-pub(crate) struct Memory {
+/// A node's two budgets. They are separate, so that anonymous clients cannot use up the memory of users.
+pub(crate) struct MemoryBudgets {
     /// Its accounts are user names.
     pub(crate) users: Arc<Budget>,
     /// Its accounts are addresses.
-    pub(crate) strangers: Arc<Budget>,
+    pub(crate) anonymous: Arc<Budget>,
 }
 
-impl Memory {
+impl MemoryBudgets {
     pub(crate) fn new(for_users: usize) -> Self {
-        Self { users: Budget::new(for_users), strangers: Budget::new(bounds::STRANGER_MEMORY) }
+        Self { users: Budget::new(for_users), anonymous: Budget::new(limits::ANONYMOUS_MEMORY) }
+    }
+
+    /// An empty reservation for the user, or without one for the client's address.
+    pub(crate) fn open(&self, user: Option<&str>, origin: Option<IpAddr>) -> Reservation {
+        match user {
+            Some(name) => self.users.open(name),
+            None => self.anonymous.open(&origin.unwrap_or([0; 4].into()).to_string()),
+        }
     }
 }
 
@@ -31,7 +41,13 @@ impl Memory {
     "your members, open requests and unread replies take all the memory that this node gives one user \
      (--request-memory)"
 )]
-pub(crate) struct Exhausted;
+pub(crate) struct BudgetExceeded;
+
+impl From<BudgetExceeded> for Error {
+    fn from(cause: BudgetExceeded) -> Self {
+        Self::rate_limited(cause)
+    }
+}
 
 pub(crate) struct Budget {
     total: usize,
@@ -49,7 +65,7 @@ struct Usage {
 struct Account {
     bytes: usize,
     /// The account is forgotten when the last of these is dropped.
-    charges: usize,
+    reservations: usize,
     /// Its waiting requests line up here, so that a release wakes one of them and not thousands.
     queue: Arc<tokio::sync::Mutex<()>>,
 }
@@ -59,32 +75,32 @@ impl Budget {
         Arc::new(Self { total, usage: Mutex::default(), released: Notify::new() })
     }
 
-    /// A charge of nothing yet.
-    pub(crate) fn open(self: &Arc<Self>, account: &str) -> Charge {
+    /// An empty reservation.
+    pub(crate) fn open(self: &Arc<Self>, account: &str) -> Reservation {
         let account = Arc::<str>::from(account);
-        lock(&self.usage).accounts.entry(account.clone()).or_default().charges += 1;
-        Charge { budget: self.clone(), account, bytes: 0 }
+        lock(&self.usage).accounts.entry(account.clone()).or_default().reservations += 1;
+        Reservation { budget: self.clone(), account, bytes: 0 }
     }
 }
 
 /// Memory that counts for one account until this is dropped.
-pub(crate) struct Charge {
+pub(crate) struct Reservation {
     budget: Arc<Budget>,
     account: Arc<str>,
     bytes: usize,
 }
 
-impl Charge {
+impl Reservation {
     /// Makes it `bytes`, if there is room now.
-    pub(crate) fn try_resize(&mut self, bytes: usize) -> Result<(), Exhausted> {
+    pub(crate) fn try_resize(&mut self, bytes: usize) -> Result<(), BudgetExceeded> {
         let Budget { total, usage, released } = &*self.budget;
         // One thing that is too large for any share, such as a backup, counts as a third. Two at most fit at once.
         let bytes = bytes.min(total / 3);
         let Usage { all, accounts } = &mut *lock(usage);
-        let account = accounts.get_mut(&self.account).expect("an account outlives its charges");
+        let account = accounts.get_mut(&self.account).expect("an account outlives its reservations");
         let (own, used) = (account.bytes - self.bytes + bytes, *all - self.bytes + bytes);
         if bytes > self.bytes && own + used > *total {
-            return Err(Exhausted);
+            return Err(BudgetExceeded);
         }
         (account.bytes, *all) = (own, used);
         if std::mem::replace(&mut self.bytes, bytes) > bytes {
@@ -93,12 +109,13 @@ impl Charge {
         Ok(())
     }
 
-    /// The same, waiting for room until `deadline`. Cancel-safe.
-    pub(crate) async fn resize(&mut self, bytes: usize, deadline: Instant) -> Result<(), Exhausted> {
+    /// Makes it `bytes`. It waits for room for only part of the time until `deadline`. The rest is left for the work,
+    /// which would otherwise time out and blame Redis or the quorum. Cancel-safe.
+    pub(crate) async fn resize(&mut self, bytes: usize, deadline: Instant) -> Result<(), BudgetExceeded> {
         if self.try_resize(bytes).is_ok() {
             return Ok(());
         }
-        let budget = self.budget.clone();
+        let (budget, now) = (self.budget.clone(), Instant::now());
         let queue = lock(&budget.usage).accounts[&self.account].queue.clone();
         let wait = async {
             let _first = queue.lock().await;
@@ -111,32 +128,32 @@ impl Charge {
             }
         };
         // On the heap, so that a held request does not keep the room for it.
-        Box::pin(timeout_at(deadline, wait)).await.map_err(|_| Exhausted)
+        Box::pin(timeout_at(now + (deadline - now) * 2 / 3, wait)).await.map_err(|_| BudgetExceeded)
     }
 
     /// Keeps this for as long as `bytes` or any slice of them lives.
     pub(crate) fn attach(self, bytes: bytes::Bytes) -> bytes::Bytes {
-        bytes::Bytes::from_owner(Charged { bytes, _charge: self })
+        bytes::Bytes::from_owner(Reserved { bytes, _reservation: self })
     }
 }
 
-impl Drop for Charge {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let _ = self.try_resize(0);
         let accounts = &mut lock(&self.budget.usage).accounts;
         match accounts.get_mut(&self.account) {
-            Some(Account { charges: charges @ 2.., .. }) => *charges -= 1,
+            Some(Account { reservations: reservations @ 2.., .. }) => *reservations -= 1,
             _ => drop(accounts.remove(&self.account)),
         }
     }
 }
 
-struct Charged {
+struct Reserved {
     bytes: bytes::Bytes,
-    _charge: Charge,
+    _reservation: Reservation,
 }
 
-impl AsRef<[u8]> for Charged {
+impl AsRef<[u8]> for Reserved {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -148,7 +165,7 @@ mod tests {
 
     use super::*;
 
-    fn fill(budget: &Arc<Budget>, user: &str, bytes: usize) -> Vec<Charge> {
+    fn fill(budget: &Arc<Budget>, user: &str, bytes: usize) -> Vec<Reservation> {
         let take = || Some(budget.open(user)).and_then(|mut it| it.try_resize(bytes).ok().map(|()| it));
         std::iter::from_fn(take).collect()
     }
@@ -160,11 +177,11 @@ mod tests {
         assert_eq!([first.len(), second.len(), third.len()], [60, 30, 15]);
 
         let mut late = budget.open("a");
-        let mut waits = Box::pin(late.resize(10, Instant::now() + bounds::PATIENCE * 100));
+        let mut waits = Box::pin(late.resize(10, Instant::now() + limits::REQUEST_TIMEOUT * 100));
         assert!(waits.as_mut().now_or_never().is_none());
         drop((second, third, first.pop()));
         waits.await.unwrap();
-        assert!(late.resize(20, Instant::now()).await.is_err());
+        assert!(matches!(late.resize(20, Instant::now()).await, Err(BudgetExceeded)));
 
         drop((first, late));
         assert_eq!(fill(&budget, "a", usize::MAX).len(), 1);

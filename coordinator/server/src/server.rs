@@ -12,23 +12,20 @@ use rsc_consensus::{Compaction, Node, Secret};
 use rsc_shard::connection::CredentialsProvider;
 use rsc_shard::{Options, Redis, Shards};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::access::Hasher;
-use crate::app::App;
-use crate::bounds;
-use crate::budget::Memory;
 use crate::config::Config;
-use crate::http::{self, Gate, Hops};
-use crate::leader::{self, Seat};
-use crate::port::{self, Identity, Limits, Port, Trust};
-use crate::replica::Replica;
+use crate::http::{App, Forwarder};
+use crate::leader::LeaderLocation;
+use crate::metadata::Replica;
+use crate::net::{ConnectionLimits, Listener, PeerTls, TlsIdentity, memory_limit};
+use crate::service::{self, Coordinator};
+use crate::{http, limits};
 
 /// A running node. Dropping it aborts its tasks, but does not wait for the data directory to be free.
 pub(crate) struct Server {
-    app: Arc<App>,
+    coordinator: Arc<Coordinator>,
     tasks: JoinSet<Result<()>>,
     listener: JoinSet<()>,
 }
@@ -36,22 +33,40 @@ pub(crate) struct Server {
 impl Server {
     /// Opens the data directory and serves on `listener`. `config.listen` is not used.
     pub(crate) async fn start(config: Config, listener: TcpListener) -> Result<Self> {
-        let identity = config.tls.clone().map(Identity::load).transpose().context("cannot set up TLS")?;
+        let identity = config.tls.clone().map(TlsIdentity::load).transpose().context("cannot set up TLS")?;
         let open_files =
             rlimit::Resource::NOFILE.get_soft().context("cannot read the limit on open files")?;
-        let memory = port::memory_limit().map(|limit| limit.saturating_sub(config.request_memory as u64));
-        let limits =
-            Limits::new(config.max_connections, config.max_connections_per_address, open_files, memory);
+        let memory = memory_limit().map(|limit| limit.saturating_sub(config.request_memory as u64));
+        let quotas = ConnectionLimits::new(
+            config.max_connections,
+            config.max_connections_per_address,
+            open_files,
+            memory,
+        );
         let address = listener.local_addr()?;
         let mut raft = raft_config(&config, address);
         let majority_may_found = Arc::new(AtomicBool::new(false));
         raft.majority_may_found = majority_may_found.clone();
-        let app = start(&config, raft).await?;
-        let join = config.join;
-        let mut tasks = spawn_tasks(&app, config);
-        if !join {
-            tasks.spawn(crate::first_start::look(app.clone(), majority_may_found));
-        } else if app.raft.status().cluster_id.is_none() {
+        let tls = PeerTls::load(config.tls_ca.as_deref(), config.tls.is_some() && !config.allow_plaintext)
+            .context("invalid --tls-ca")?;
+        raft.http = tls.client();
+        let (shards, replica) = (Shards::new(redis_client(&config)?), Arc::new(Replica::default()));
+        let forwarder =
+            Forwarder::new(&config.cluster_secrets, &tls).context("cannot make an HTTP client")?;
+        let raft = Node::start(raft, replica.clone()).await?;
+        let coordinator = Arc::new(Coordinator::new(&config, raft, replica, shards));
+        let app = App::new(coordinator.clone(), forwarder);
+
+        let (mut tasks, prober) = (JoinSet::new(), coordinator.clone());
+        tasks.spawn(coordinator.clone().follow_leader());
+        tasks.spawn(http::set_up_admin(app.clone(), config.admin_password, config.reset_admin_password));
+        tasks.spawn(async move {
+            prober.redis.run(prober.shards.redis()).await;
+            Ok(())
+        });
+        if !config.join {
+            tasks.spawn(service::bootstrap::check_redis(coordinator.clone(), majority_may_found));
+        } else if coordinator.raft.status().cluster_id.is_none() {
             tracing::info!(
                 "waiting for `rscctl cluster add-node` or `replace-node`, unless the leader knows this address"
             );
@@ -60,12 +75,12 @@ impl Server {
         if let Some(identity) = &identity {
             tasks.spawn(identity.clone().follow_files());
         }
-        let port = Port { routes: http::router(&app), identity, closing: app.closing.clone() };
+        let port = Listener { routes: http::router(&app), identity, closing: coordinator.closing.clone() };
 
-        let listener = JoinSet::from_iter([port.serve(listener, limits)]);
-        tracing::info!(node = app.node_id, %address, max_connections = limits.total, version = env!("CARGO_PKG_VERSION"), "listening");
+        let listener = JoinSet::from_iter([port.serve(listener, quotas)]);
+        tracing::info!(node = coordinator.node_id, %address, max_connections = quotas.total, version = env!("CARGO_PKG_VERSION"), "listening");
 
-        Ok(Self { app, tasks, listener })
+        Ok(Self { coordinator, tasks, listener })
     }
 
     /// Returns once any part of the node has stopped by itself. The caller must then end the rest, as half a node
@@ -74,7 +89,7 @@ impl Server {
         loop {
             tokio::select! {
                 biased;
-                stopped = self.app.raft.stopped() => return stopped.into(),
+                stopped = self.coordinator.raft.stopped() => return stopped.into(),
                 Some(ended) = self.tasks.join_next() => match ended {
                     Ok(Ok(())) => {}
                     Ok(Err(error)) => return error,
@@ -87,9 +102,9 @@ impl Server {
     /// Hands the leadership over, answers the open requests, and then [stops](Self::stop).
     pub(crate) async fn shutdown(mut self) {
         tracing::info!("shutting down");
-        hand_over(&self.app).await;
-        self.app.closing.cancel();
-        if timeout(bounds::DRAIN, self.listener.join_next()).await.is_err() {
+        self.coordinator.hand_over().await;
+        self.coordinator.closing.cancel();
+        if timeout(limits::DRAIN_TIMEOUT, self.listener.join_next()).await.is_err() {
             tracing::warn!("some connections were still open at the end of the drain");
         }
         self.stop().await;
@@ -99,14 +114,14 @@ impl Server {
     pub(crate) async fn stop(mut self) {
         self.listener.shutdown().await;
         self.tasks.shutdown().await;
-        self.app.raft.shutdown().await;
+        self.coordinator.raft.shutdown().await;
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.app.closing.cancel();
-        self.app.seat.send_replace(Seat::Vacant);
+        self.coordinator.closing.cancel();
+        self.coordinator.leader.send_replace(LeaderLocation::Unknown);
     }
 }
 
@@ -128,63 +143,12 @@ pub(crate) fn raft_config(config: &Config, address: SocketAddr) -> rsc_consensus
     raft
 }
 
-pub(crate) fn redis(config: &Config) -> Result<Redis> {
+pub(crate) fn redis_client(config: &Config) -> Result<Redis> {
     let mut options = Options::default();
-    options.timeout = bounds::REDIS_TIMEOUT;
+    options.timeout = limits::REDIS_TIMEOUT;
     options.ca_file = config.redis_ca.clone();
     options.credentials = config.redis_password_file.as_ref().map(CredentialsProvider::password_file);
     Redis::lazy_with(&config.redis.join(","), options).context("invalid --redis")
-}
-
-async fn start(config: &Config, mut raft: rsc_consensus::Config) -> Result<Arc<App>> {
-    let trust = Trust::load(config.tls_ca.as_deref(), config.tls.is_some() && !config.allow_plaintext)
-        .context("invalid --tls-ca")?;
-    raft.http = trust.client();
-    let redis = redis(config)?;
-    let replica = Arc::new(Replica::default());
-    Ok(Arc::new(App {
-        node_id: config.node_id,
-        cluster_id: Default::default(),
-        hops: Hops::new(&config.cluster_secrets, &trust).context("cannot make an HTTP client")?,
-        raft: Node::start(raft, replica.clone()).await?,
-        replica,
-        seat: watch::Sender::new(Seat::Vacant),
-        shards: Shards::new(redis),
-        redis: Default::default(),
-        hasher: Hasher::new(),
-        gate: Gate::new(config.token_life, config.change_rate),
-        audit: Default::default(),
-        requests: Default::default(),
-        memory: Memory::new(config.request_memory),
-        closing: Default::default(),
-    }))
-}
-
-fn spawn_tasks(app: &Arc<App>, config: Config) -> JoinSet<Result<()>> {
-    let mut tasks = JoinSet::new();
-    tasks.spawn(leader::follow(app.clone()));
-    tasks.spawn(http::internal::set_up_admin(
-        app.clone(),
-        config.admin_password,
-        config.reset_admin_password,
-    ));
-    let app = app.clone();
-    tasks.spawn(async move {
-        app.redis.run(app.shards.redis()).await;
-        Ok(())
-    });
-    tasks
-}
-
-/// Peers use the same port, so the successor must be known before it closes: open requests go there.
-async fn hand_over(app: &App) {
-    let mut seats = app.seat.subscribe();
-    app.raft.hand_over().await;
-    let status = app.raft.status();
-    if status.leading.is_none() && status.nodes.len() > 1 {
-        let known = seats.wait_for(|seat| matches!(seat, Seat::There { .. }));
-        drop(timeout(bounds::SUCCESSOR_WAIT, known).await);
-    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
-//! Locking. A poisoned lock passes its panic on to the leader's duties, which ends the process: the node
-//! stops, and never serves from half-changed memory.
+//! Helpers for locking and blocking.
+//!
+//! A poisoned lock panics. The panic reaches the leader's tasks and stops the node, which therefore never serves
+//! from half-changed memory.
 
 use std::sync::{Mutex, MutexGuard};
 

@@ -3,10 +3,10 @@
 import { contents } from "../lib/code.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, moment, timeOf, UNKNOWN } from "../lib/format.js";
+import { skip } from "../lib/group-admin.js";
 import { link, param, setParams } from "../lib/page.js";
 import { badge, button, card, facts, notice, theirs } from "../lib/parts.js";
 import { may } from "../lib/session.js";
-import { skip } from "../lib/steering.js";
 
 /**
  * An id as one number. Each of its halves can be too large for a float.

@@ -2,10 +2,10 @@
 
 import { h } from "../lib/dom.js";
 import { count, duration, plural, rate, word } from "../lib/format.js";
+import { evict, resume, skip } from "../lib/group-admin.js";
 import { link } from "../lib/page.js";
 import { badge, button, notice, sentence, theirs } from "../lib/parts.js";
 import { may } from "../lib/session.js";
-import { evict, resume, skip } from "../lib/steering.js";
 
 /** @import {Child} from "../lib/dom.js" */
 /** @import {Tone} from "../lib/parts.js" */

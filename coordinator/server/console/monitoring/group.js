@@ -3,10 +3,10 @@
 import { groupPath } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, duration, plural, rate, total, UNKNOWN, word } from "../lib/format.js";
+import { evict, pause } from "../lib/group-admin.js";
 import { link, load, param, setParams } from "../lib/page.js";
 import { badge, button, card, empty, heading, stats, table, theirs, toggle, when } from "../lib/parts.js";
 import { may } from "../lib/session.js";
-import { evict, pause } from "../lib/steering.js";
 import { alarm, findings, status } from "./diagnosis.js";
 import { deadLetters } from "./letters.js";
 import { plot } from "./plot.js";

@@ -11,8 +11,12 @@ use std::str::FromStr;
 
 use toml::de::{DeTable, DeValue};
 
-use super::ConfigError;
-use crate::bounds;
+use crate::limits;
+
+/// A setting that is missing or wrong.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct ConfigError(pub(super) String);
 
 /// The keys of a file that no setting has taken yet.
 #[derive(Default)]
@@ -28,14 +32,14 @@ struct Entry {
     values: Vec<String>,
 }
 
-/// Reads a text file as an editor may have saved it.
+/// Reads a text file of bounded size, without the byte order mark that an editor may have added.
 pub(crate) fn read_text(path: &Path) -> Result<String, ConfigError> {
-    read_up_to(path, bounds::TEXT_FILE_BYTES)
+    read_up_to(path, limits::TEXT_FILE_BYTES)
 }
 
 /// The same for a configuration file.
 pub(crate) fn read_config(path: &Path) -> Result<String, ConfigError> {
-    read_up_to(path, bounds::CONFIG_BYTES)
+    read_up_to(path, limits::CONFIG_BYTES)
 }
 
 fn read_up_to(path: &Path, limit: u64) -> Result<String, ConfigError> {
@@ -87,8 +91,8 @@ impl File {
                 return Err(file.error(line, format!("{written:?} {problem}")));
             };
             let name = written.replace('_', "-");
-            if let Some(twin) = file.entries.insert(name, Entry { written, line, values }) {
-                return Err(file.error(line.max(twin.line), format!("{:?} is set twice", twin.written)));
+            if let Some(other) = file.entries.insert(name, Entry { written, line, values }) {
+                return Err(file.error(line.max(other.line), format!("{:?} is set twice", other.written)));
             }
         }
         Ok(file)

@@ -1,6 +1,6 @@
 //! The audit log: one line for each change, sign-in and refusal, under the log target `audit`.
 //!
-//! Every change that was let in is logged, also if its client hangs up. Sign-ins and refusals cost their
+//! Every change that was authorized is logged, also if its client hangs up. Sign-ins and refusals cost their
 //! sender nothing, so they are logged up to a rate, and the next line counts those left out. Users' text
 //! appears only as a field's value, which both log formats quote.
 
@@ -15,17 +15,18 @@ use serde_json::{Map, Value};
 use tokio::time::Instant;
 use url::Url;
 
-use super::hop::NOT_LEADER;
-use crate::app::App;
-use crate::bounds;
-use crate::logs::AUDIT;
-use crate::port::Connection;
-use crate::rate::Allowance;
+use super::forwarding::NOT_LEADER;
+use crate::limits;
+use crate::net::Connection;
+use crate::rate::RateLimiter;
 use crate::sync::lock;
 
-/// What a request was let in to do.
+/// The log target. It is on at any level, unless the filter names it.
+pub(crate) const AUDIT_TARGET: &str = "audit";
+
+/// What a request was authorized to do.
 #[derive(Clone, Copy)]
-pub(super) enum Deed {
+pub(super) enum AuditAction {
     Change,
     /// A read that only an administrator may make, such as a backup.
     AdminRead,
@@ -34,28 +35,28 @@ pub(super) enum Deed {
 
 /// What the checks have learned about a request.
 #[derive(Default)]
-pub(super) struct Facts {
+pub(super) struct AuditFields {
     /// Only ever a user that exists: people type passwords where the name belongs.
     pub(super) user: Option<String>,
-    pub(super) deed: Option<Deed>,
+    pub(super) action: Option<AuditAction>,
     pub(super) forwarded: bool,
     /// The credentials were wrong, on a route that answers all the same.
-    pub(super) is_impostor: bool,
+    pub(super) has_bad_credentials: bool,
     reason: Option<String>,
     requested_by: Option<String>,
     details: Option<String>,
 }
 
-pub(super) type Trail = Arc<Mutex<Facts>>;
+pub(super) type AuditRecord = Arc<Mutex<AuditFields>>;
 
 fn clip(text: &str) -> String {
-    text.chars().take(bounds::AUDIT_CHARS).collect()
+    text.chars().take(limits::AUDIT_CHARS).collect()
 }
 
-impl Facts {
-    /// Of a body's texts it takes only those that are meant for the record, so none can be a secret.
-    pub(super) fn read(&mut self, body: &[u8]) {
-        if self.deed.is_none() {
+impl AuditFields {
+    /// Notes a body's numbers and flags. Of its strings it takes only those meant for the log, so none can be a secret.
+    pub(super) fn note_body(&mut self, body: &[u8]) {
+        if self.action.is_none() {
             return;
         }
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
@@ -74,13 +75,13 @@ impl Facts {
 }
 
 #[derive(Default)]
-struct Quota(Mutex<(Allowance, u64)>);
+struct Quota(Mutex<(RateLimiter, u64)>);
 
 impl Quota {
     /// If a line may be written, how many were left out since the last.
     fn take(&self) -> Option<u64> {
-        let (allowance, left_out) = &mut *lock(&self.0);
-        if allowance.spend(bounds::AUDIT_LINES, Instant::now()) {
+        let (limiter, left_out) = &mut *lock(&self.0);
+        if limiter.try_acquire(limits::AUDIT_LINES, Instant::now()) {
             return Some(std::mem::take(left_out));
         }
         *left_out += 1;
@@ -88,18 +89,18 @@ impl Quota {
     }
 }
 
-/// Apart, so that strangers cannot drown out what users do.
+/// Separate quotas, so that anonymous clients cannot drown out what users do.
 #[derive(Default)]
-pub(crate) struct Audit {
+pub(crate) struct AuditLog {
     sign_ins: Quota,
-    strangers: Quota,
+    anonymous: Quota,
     users: Quota,
 }
 
-/// Written when dropped.
-pub(super) struct Line {
-    app: Arc<App>,
-    trail: Trail,
+/// One request's line. It is written when dropped, so also if the request is cancelled.
+pub(super) struct AuditLine {
+    log: Arc<AuditLog>,
+    record: AuditRecord,
     from: Option<IpAddr>,
     method: Method,
     uri: axum::http::Uri,
@@ -108,39 +109,39 @@ pub(super) struct Line {
     error: Option<ErrorBody>,
 }
 
-impl Drop for Line {
+impl Drop for AuditLine {
     fn drop(&mut self) {
-        let (facts, audit) = (lock(&self.trail), &self.app.audit);
-        let (event, left_out) = match (facts.deed, self.status) {
+        let (fields, log) = (lock(&self.record), &self.log);
+        let (event, left_out) = match (fields.action, self.status) {
             (_, Some(NOT_LEADER)) => return,
-            (Some(Deed::Change), _) => ("change", Some(0)),
-            (Some(Deed::AdminRead), _) => ("admin-read", Some(0)),
-            (Some(Deed::SignIn), _) => ("sign-in", audit.sign_ins.take()),
-            (None, Some(StatusCode::UNAUTHORIZED)) => ("refusal", audit.strangers.take()),
+            (Some(AuditAction::Change), _) => ("change", Some(0)),
+            (Some(AuditAction::AdminRead), _) => ("admin-read", Some(0)),
+            (Some(AuditAction::SignIn), _) => ("sign-in", log.sign_ins.take()),
+            (None, Some(StatusCode::UNAUTHORIZED)) => ("refusal", log.anonymous.take()),
             (None, Some(StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS)) => {
-                ("refusal", if facts.user.is_some() { &audit.users } else { &audit.strangers }.take())
+                ("refusal", if fields.user.is_some() { &log.users } else { &log.anonymous }.take())
             }
-            (None, _) if facts.is_impostor => ("refusal", audit.strangers.take()),
+            (None, _) if fields.has_bad_credentials => ("refusal", log.anonymous.take()),
             (None, _) => return,
         };
         let Some(left_out) = left_out else { return };
         let outcome = match self.status {
-            _ if facts.is_impostor => "refused",
+            _ if fields.has_bad_credentials => "refused",
             Some(status) if status.is_success() => "done",
             Some(status) if status.is_client_error() => "refused",
             _ => "unknown",
         };
         let request_id = self.request_id.as_ref().map(|id| clip(&String::from_utf8_lossy(id.as_bytes())));
         tracing::info!(
-            target: AUDIT,
-            user = facts.user.as_deref(),
+            target: AUDIT_TARGET,
+            user = fields.user.as_deref(),
             from = self.from.map(tracing::field::display),
-            forwarded = facts.forwarded.then_some(true),
+            forwarded = fields.forwarded.then_some(true),
             method = clip(self.method.as_str()).as_str(),
             path = clip(self.uri.path()).as_str(),
-            details = facts.details.as_deref(),
-            reason = facts.reason.as_deref(),
-            requested_by = facts.requested_by.as_deref(),
+            details = fields.details.as_deref(),
+            reason = fields.reason.as_deref(),
+            requested_by = fields.requested_by.as_deref(),
             request_id = request_id.as_deref(),
             outcome,
             status = self.status.map(|status| status.as_u16()),
@@ -151,14 +152,14 @@ impl Drop for Line {
     }
 }
 
-impl Line {
-    /// Gives `request` its [`Trail`].
-    pub(super) fn begin(app: &Arc<App>, request: &mut Request) -> Self {
-        let trail = Trail::default();
-        request.extensions_mut().insert(trail.clone());
+impl AuditLine {
+    /// Gives `request` its [`AuditRecord`].
+    pub(super) fn begin(log: &Arc<AuditLog>, request: &mut Request) -> Self {
+        let record = AuditRecord::default();
+        request.extensions_mut().insert(record.clone());
         Self {
-            app: app.clone(),
-            trail,
+            log: log.clone(),
+            record,
             from: request.extensions().get::<Arc<Connection>>().map(|connection| connection.address),
             method: request.method().clone(),
             uri: request.uri().clone(),
@@ -168,12 +169,12 @@ impl Line {
         }
     }
 
-    pub(super) fn trail(&self) -> &Trail {
-        &self.trail
+    pub(super) fn record(&self) -> &AuditRecord {
+        &self.record
     }
 
     pub(super) fn is_forwarded(&self) -> bool {
-        lock(&self.trail).forwarded
+        lock(&self.record).forwarded
     }
 
     pub(super) fn end(mut self, response: &mut Response) {

@@ -1,4 +1,4 @@
-//! Who may call a route. A handler gets its [`Call`] only from one of these extractors, so none can forget
+//! Who may call a route. A handler gets its [`ApiRequest`] only from one of these extractors, so none can forget
 //! the check, and a body is read only after it.
 //!
 //! A role is needed on the stream in the route's path, and on every stream if the path names none. So a route
@@ -7,253 +7,179 @@
 //! Credentials are accepted on this node's own copy of the users, which works without a quorum, and again by
 //! the leader. They are refused only once that copy is known to be current.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request};
 use axum::http::HeaderValue;
 use axum::http::header::AUTHORIZATION;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use rsc_protocol::StreamName;
-use rsc_protocol::http::{Credentials, ErrorCode, PREFIX};
-use tokio::time::{Instant, timeout_at};
+use rsc_protocol::http::{Credentials, ErrorCode};
 
-use super::audit::Deed;
-use super::call::Call;
+use super::app::App;
+use super::audit::AuditAction;
 use super::internal;
-use super::reply::ApiError;
-use crate::access::{Access, Guesses, Reach, Role, User};
-use crate::app::App;
-use crate::bounds;
-use crate::budget::Exhausted;
-use crate::port::Crowded;
-use crate::rate::{Allowance, Rate};
+use super::request::ApiRequest;
+use crate::auth::{AuthStore, Credential, Role, Scope, User, unauthorized};
+use crate::error::{Error, Result};
+use crate::limits;
 use crate::sync::lock;
 
-/// What this node keeps in order to let callers in.
-pub(crate) struct Gate {
-    pub(super) token_life: Duration,
-    guesses: Guesses,
-    changes_per_second: u32,
-    changes: Mutex<HashMap<String, Allowance>>,
-    /// When the leader was last asked, with success, for the users' revision.
-    pub(super) asked: tokio::sync::Mutex<Option<Instant>>,
+/// An extractor that checks a route's caller. The API's description is made from the same roles.
+pub(super) trait Authorized {
+    /// The caller needs one of these, or with none just to be a user. `None` if no user is needed.
+    const ROLES: Option<&[Role]>;
 }
 
-impl Gate {
-    pub(crate) fn new(token_life: Duration, changes_per_second: u32) -> Self {
-        let (changes, asked) = Default::default();
-        Self { token_life, guesses: Guesses::new(), changes_per_second, changes, asked }
-    }
-
-    fn count_change(&self, user: &str) -> Result<(), ApiError> {
-        let per_second = self.changes_per_second;
-        let Some(every) = Duration::from_secs(1).checked_div(per_second) else { return Ok(()) };
-        let rate = Rate { every, burst: per_second.saturating_mul(bounds::CHANGE_BURST_SECONDS) };
-        let (now, mut changes) = (Instant::now(), lock(&self.changes));
-        if !changes.contains_key(user) {
-            changes.retain(|_, allowance| !allowance.is_full(now));
+fn parse_authorization(header: &HeaderValue) -> Option<Credential> {
+    let (scheme, value) = header.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(Credential::Token(value.trim().to_owned())),
+        "basic" => {
+            let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
+            let (username, password) = pair.split_once(':')?;
+            Some(Credential::Password(Credentials { username: username.into(), password: password.into() }))
         }
-        if changes.entry(user.to_owned()).or_default().spend(rate, now) {
-            return Ok(());
+        _ => None,
+    }
+}
+
+impl ApiRequest {
+    async fn check(
+        &self,
+        auth: &AuthStore,
+        credential: &Credential,
+        roles: &[Role],
+        scope: Scope<'_>,
+    ) -> Result<Arc<User>> {
+        if let Credential::Password(Credentials { username, .. }) = credential {
+            lock(&self.audit).user = auth.user(username).map(|user| user.name.clone());
         }
-        Err(too_many(format!(
-            "user {user:?} is over the limit of {per_second} changes a second (--change-rate)"
-        )))
-    }
-}
-
-pub(super) enum Proof {
-    Token(String),
-    Password(Credentials),
-}
-
-fn unauthorized(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::new(
-        ErrorCode::Unauthorized,
-        format!("{cause}; sign in with `rscctl login` or POST {PREFIX}/auth/login"),
-    )
-}
-
-fn too_many(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::new(ErrorCode::RateLimitExceeded, format!("{cause}; try again in a second"))
-}
-
-impl From<Crowded> for ApiError {
-    fn from(crowded: Crowded) -> Self {
-        too_many(crowded)
-    }
-}
-
-impl From<Exhausted> for ApiError {
-    fn from(exhausted: Exhausted) -> Self {
-        too_many(exhausted)
-    }
-}
-
-impl Proof {
-    pub(super) fn parse(header: &HeaderValue) -> Option<Self> {
-        let (scheme, value) = header.to_str().ok()?.split_once(' ')?;
-        match scheme.to_ascii_lowercase().as_str() {
-            "bearer" => Some(Self::Token(value.trim().to_owned())),
-            "basic" => {
-                let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
-                let (username, password) = pair.split_once(':')?;
-                Some(Self::Password(Credentials { username: username.into(), password: password.into() }))
-            }
-            _ => None,
-        }
-    }
-}
-
-/// Any of `roles` within `reach`, or just to be a user if there are no roles.
-fn require(user: &User, roles: &[Role], reach: Reach<'_>) -> Result<(), ApiError> {
-    if roles.is_empty() || roles.iter().any(|&role| user.has(role, reach)) {
-        return Ok(());
-    }
-    let needed = Vec::from_iter(roles.iter().map(|role| role.name())).join(" or ");
-    let place = match reach {
-        Reach::Everywhere => " on every stream".to_owned(),
-        Reach::Stream(stream) => format!(" on stream {stream:?}"),
-        Reach::Somewhere => String::new(),
-    };
-    Err(ApiError::new(ErrorCode::Forbidden, format!("user {:?} lacks the role {needed}{place}", user.name)))
-}
-
-impl Call {
-    async fn check(&self, access: &Access, proof: &Proof) -> Result<Arc<User>, ApiError> {
-        let Credentials { username, password } = match proof {
-            Proof::Token(token) => return access.bearer(token).cloned().map_err(unauthorized),
-            Proof::Password(credentials) => credentials,
-        };
-        let (app, user) = (&self.app, access.user(username));
-        lock(&self.trail).user = user.map(|user| user.name.clone());
-        let matches = async {
-            // The node that sent a hop has already paced its client.
-            match self.connection.as_ref().filter(|_| self.hop.is_none()) {
-                Some(client) => {
-                    let from = (client.origin(), &client.proven);
-                    app.gate.guesses.check(&app.hasher, from, (username, user), password).await
-                }
-                None => app.hasher.verify(user, password).await,
-            }
-        };
-        let busy = |_| too_many("too many passwords wait to be checked");
-        let matches = timeout_at(self.deadline - bounds::MARGIN, Box::pin(matches)).await.map_err(busy)?;
-        user.filter(|_| matches).cloned().ok_or_else(|| unauthorized("wrong user name or password"))
+        // A follower that forwards a request has already throttled its client.
+        let client = self.connection.as_ref().filter(|_| self.forwarded.is_none());
+        let client = client.map(|client| (client.origin(), &client.verified));
+        let user =
+            self.app.coordinator.authenticator.authenticate(auth, credential, client, self.deadline).await?;
+        lock(&self.audit).user = Some(user.name.clone());
+        user.require(roles, scope).map(|()| user)
     }
 
     async fn authorize(
         &self,
-        proof: &Proof,
+        credential: &Credential,
         roles: &[Role],
-        reach: Reach<'_>,
-    ) -> Result<Arc<User>, ApiError> {
-        let judge = async |access: Arc<Access>| {
-            let user = self.check(&access, proof).await?;
-            lock(&self.trail).user = Some(user.name.clone());
-            require(&user, roles, reach).map(|()| user)
-        };
-        let access = self.app.replica.access();
-        let revision = access.revision();
-        let verdict = judge(access).await;
+        scope: Scope<'_>,
+    ) -> Result<Arc<User>> {
+        let auth = self.app.coordinator.replica.auth();
+        let revision = auth.revision();
+        let verdict = self.check(&auth, credential, roles, scope).await;
         if verdict.as_ref().is_err_and(|error| error.code != ErrorCode::RateLimitExceeded) {
-            // Rare steps go on the heap: a held request keeps the room of its largest one.
-            Box::pin(internal::catch_up(&self.app, 1, self.deadline)).await?;
+            // Boxed, as this step is rare and a held request's future is as large as its largest step.
+            Box::pin(internal::sync_users(&self.app, 1, self.deadline)).await?;
             self.check_cluster()?;
-            let access = self.app.replica.access();
-            if access.revision() != revision {
-                return judge(access).await;
+            let auth = self.app.coordinator.replica.auth();
+            if auth.revision() != revision {
+                return self.check(&auth, credential, roles, scope).await;
             }
         }
         verdict
     }
 
-    pub(super) async fn identify(&self, proof: &Proof) -> Result<Arc<User>, ApiError> {
-        self.authorize(proof, &[], Reach::Somewhere).await
+    pub(super) async fn identify(&self, credential: &Credential) -> Result<Arc<User>> {
+        self.authorize(credential, &[], Scope::AnyStream).await
     }
 
-    /// The user in the `Authorization` header, if they have one of `roles` within `reach`.
-    pub(super) async fn caller(&self, roles: &[Role], reach: Reach<'_>) -> Result<Arc<User>, ApiError> {
+    /// The user in the `Authorization` header, if they have one of `roles` within `scope`.
+    pub(super) async fn authorize_header(&self, roles: &[Role], scope: Scope<'_>) -> Result<Arc<User>> {
         let header = self
             .headers
             .get(AUTHORIZATION)
             .ok_or_else(|| unauthorized("there is no Authorization header"))?;
-        let proof = Proof::parse(header).ok_or_else(|| {
+        let credential = parse_authorization(header).ok_or_else(|| {
             unauthorized("the Authorization header is neither `Bearer TOKEN` nor valid `Basic`")
         })?;
-        self.authorize(&proof, roles, reach).await
+        self.authorize(&credential, roles, scope).await
     }
 
-    /// Whether a list may show this stream to the caller.
-    pub(super) fn may_read(&self, stream: &StreamName) -> bool {
-        self.user.as_ref().is_some_and(|user| user.has(Role::Read, Reach::Stream(stream.as_str())))
-    }
-
-    /// The one place where a request's stream is taken for the check of its roles.
-    async fn admit(&mut self, roles: &[Role], reach: Option<Reach<'static>>) -> Result<(), ApiError> {
-        let in_path = || self.param("streamPrefix").map_or(Reach::Everywhere, Reach::Stream);
-        let user = self.caller(roles, reach.unwrap_or_else(in_path)).await?;
+    /// Authorizes the request within `scope`, or else on the stream in its path, and applies the user's quotas.
+    async fn admit(&mut self, roles: &[Role], scope: Option<Scope<'static>>) -> Result<()> {
+        let in_path = || self.param("streamPrefix").map_or(Scope::AllStreams, Scope::Stream);
+        let user = self.authorize_header(roles, scope.unwrap_or_else(in_path)).await?;
         if let Some(connection) = &self.connection {
             connection.count_as_user(&user.name)?;
-            let client = self.hop.as_ref().and_then(|hop| hop.client);
-            self.counted_hop = client.map(|client| connection.count_hop(client, &user.name)).transpose()?;
+            let client = self.forwarded.as_ref().and_then(|forwarded| forwarded.client);
+            self.counted_forward =
+                client.map(|client| connection.count_forward(client, &user.name)).transpose()?;
         }
         // What a member posts is its heartbeat, which must never be held back.
-        let deed = match roles {
+        let action = match roles {
             [Role::Member] => None,
-            _ if !self.method.is_safe() => Some(Deed::Change),
-            [Role::Admin] => Some(Deed::AdminRead),
+            _ if !self.method.is_safe() => Some(AuditAction::Change),
+            [Role::Admin] => Some(AuditAction::AdminRead),
             _ => None,
         };
-        if deed.is_some() && self.hop.is_none() {
-            self.app.gate.count_change(&user.name)?;
+        if action.is_some() && self.forwarded.is_none() {
+            self.app.coordinator.authenticator.count_change(&user.name)?;
         }
-        lock(&self.trail).deed = deed;
-        self.user = Some(user);
+        lock(&self.audit).action = action;
+        self.caller.user = Some(user);
         Ok(())
     }
 }
 
-macro_rules! callers {
-    ($($(#[$doc:meta])* $name:ident, $limit:ident, |$call:ident| $check:expr;)*) => {$(
+/// Defines an extractor from its roles, their scope, and the most bytes in its body.
+macro_rules! extractors {
+    ($($(#[$doc:meta])* $name:ident: $roles:expr, $scope:expr, $limit:ident;)*) => {$(
         $(#[$doc])*
-        pub(super) struct $name(pub(super) Call);
+        pub(super) struct $name(pub(super) ApiRequest);
+
+        impl Authorized for $name {
+            const ROLES: Option<&[Role]> = $roles;
+        }
 
         impl FromRequest<Arc<App>> for $name {
-            type Rejection = ApiError;
+            type Rejection = Error;
 
-            async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, ApiError> {
-                let (mut call, body) = Call::receive(app, request).await?;
-                let $call = &mut call;
-                $check;
-                call.read_body(body, bounds::$limit).await.map(Self)
+            async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
+                let (mut req, body) = ApiRequest::receive(app, request).await?;
+                if let Some(roles) = Self::ROLES {
+                    req.admit(roles, $scope).await?;
+                }
+                req.read_body(body, limits::$limit).await.map(Self)
             }
         }
     )*};
 }
 
-callers! {
+const STREAM_IN_PATH: Option<Scope> = None;
+
+extractors! {
     /// Needs no credentials.
-    Anyone, BODY_BYTES, |_call| {};
-    /// Is any user. The route must tell nothing about streams.
-    SignedIn, BODY_BYTES, |call| call.admit(&[], Some(Reach::Somewhere)).await?;
-    /// Has `READ` on some stream. The route must show only what [`Call::may_read`] allows.
-    Lister, BODY_BYTES, |call| call.admit(&[Role::Read], Some(Reach::Somewhere)).await?;
-    /// Has `READ`.
-    Reader, BODY_BYTES, |call| call.admit(&[Role::Read], None).await?;
-    /// Has `WRITE`.
-    Writer, BODY_BYTES, |call| call.admit(&[Role::Write], None).await?;
-    /// Has `ADMIN`, for every stream.
-    Admin, BODY_BYTES, |call| call.admit(&[Role::Admin], Some(Reach::Everywhere)).await?;
-    /// Has `MEMBER`.
-    Member, HEARTBEAT_BYTES, |call| call.admit(&[Role::Member], None).await?;
-    /// Has `READ` or `MEMBER`.
-    ReaderOrMember, BODY_BYTES, |call| call.admit(&[Role::Read, Role::Member], None).await?;
-    /// Is another node of this cluster.
-    Peer, BODY_BYTES, |call| call.hop.as_ref().ok_or_else(|| ApiError::new(ErrorCode::Forbidden, "this route is for the cluster's nodes"))?;
+    Anyone: None, None, BODY_BYTES;
+    /// Any user. The route must tell nothing about streams.
+    SignedIn: Some(&[]), Some(Scope::AnyStream), BODY_BYTES;
+    /// The route must show only what `Caller::may_read` allows.
+    Lister: Some(&[Role::Read]), Some(Scope::AnyStream), BODY_BYTES;
+    Reader: Some(&[Role::Read]), STREAM_IN_PATH, BODY_BYTES;
+    Writer: Some(&[Role::Write]), STREAM_IN_PATH, BODY_BYTES;
+    Admin: Some(&[Role::Admin]), Some(Scope::AllStreams), BODY_BYTES;
+    Member: Some(&[Role::Member]), STREAM_IN_PATH, HEARTBEAT_BYTES;
+    ReaderOrMember: Some(&[Role::Read, Role::Member]), STREAM_IN_PATH, BODY_BYTES;
+}
+
+/// Another node of this cluster.
+pub(super) struct Peer(pub(super) ApiRequest);
+
+impl FromRequest<Arc<App>> for Peer {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
+        let (req, body) = ApiRequest::receive(app, request).await?;
+        if req.forwarded.is_none() {
+            return Err(Error::new(ErrorCode::Forbidden, "this route is for the cluster's nodes"));
+        }
+        req.read_body(body, limits::BODY_BYTES).await.map(Self)
+    }
 }
 
 #[cfg(test)]
@@ -263,9 +189,11 @@ mod tests {
     #[test]
     fn fuzz_basic_credentials_are_read_as_they_were_written() {
         rsc_testkit::fuzz(&["Basic YWRtaW46cDp3", "bearer  a.b.c", "user:pass:wörd"], |bytes| {
-            drop(HeaderValue::from_bytes(bytes).map(|header| Proof::parse(&header)));
+            drop(HeaderValue::from_bytes(bytes).map(|header| parse_authorization(&header)));
             let header = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(bytes))).unwrap();
-            if let Some(Proof::Password(Credentials { username, password })) = Proof::parse(&header) {
+            if let Some(Credential::Password(Credentials { username, password })) =
+                parse_authorization(&header)
+            {
                 assert_eq!(format!("{username}:{password}").as_bytes(), bytes);
             }
         });

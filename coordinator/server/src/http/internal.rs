@@ -1,115 +1,102 @@
-//! What a node asks of the leader on its own account. Each is an ordinary call, so it is signed and kept
+//! What a node asks of the leader on its own account. Each is an ordinary request, so it is signed and kept
 //! through an election like a client's.
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::post;
 use rsc_protocol::http::{ErrorBody, ErrorCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::auth::Peer;
-use super::call::Call;
-use super::reply::{ApiError, Outcome, Reply};
-use crate::access::{ADMIN, AccessCommand, Reach, Role, random};
-use crate::app::App;
-use crate::bounds;
-use crate::leader::Report;
+use super::app::App;
+use super::reply::Reply;
+use super::request::ApiRequest;
+use crate::error::{Error, Result};
+use crate::leader::LeaderReport;
+use crate::{limits, service};
 
-const REVISION: &str = "/internal/access-revision";
-const ACCESS: &str = "/internal/access";
-const HUNG_UP: &str = "/internal/hung-up";
-const REPORT: &str = "/internal/report";
+pub(super) const REVISION: &str = "/internal/access-revision";
+pub(super) const CHANGE_USERS: &str = "/internal/access";
+pub(super) const HUNG_UP: &str = "/internal/hung-up";
+pub(super) const REPORT: &str = "/internal/report";
 
 #[derive(Serialize, Deserialize)]
 struct HungUp {
-    ticket: u64,
+    #[serde(rename = "ticket")]
+    unique_id: u64,
 }
 
-pub(super) fn routes() -> Router<Arc<App>> {
-    Router::new()
-        .route(REVISION, post(|Peer(call)| on_revision(call)))
-        .route(ACCESS, post(|Peer(call)| on_access(call)))
-        .route(HUNG_UP, post(|Peer(call)| on_hung_up(call)))
-        .route(REPORT, post(|Peer(call)| on_report(call)))
-}
-
-async fn on_revision(call: Call) -> Outcome {
-    call.at_leader(async |turn| {
-        turn.term.confirm(turn.deadline).await?;
-        Reply::ok(&call.app.replica.access().revision())
+pub(super) async fn on_revision(req: ApiRequest) -> Result<Reply> {
+    req.at_leader(async |cx| {
+        cx.confirm_leadership().await?;
+        Reply::ok(&cx.coordinator.replica.auth().revision())
     })
     .await
 }
 
-async fn on_access(call: Call) -> Outcome {
-    call.at_leader(async |turn| Reply::ok(&turn.term.change_access(call.json()?, turn.deadline).await?)).await
+pub(super) async fn on_change_users(req: ApiRequest) -> Result<Reply> {
+    req.at_leader(async |cx| Reply::ok(&cx.leadership.change_users(req.json()?, cx.deadline).await?)).await
 }
 
-async fn on_hung_up(call: Call) -> Outcome {
-    call.at_leader(async |turn| Reply::ok(&turn.term.hung_up(call.json::<HungUp>()?.ticket)?)).await
+pub(super) async fn on_hung_up(req: ApiRequest) -> Result<Reply> {
+    req.at_leader(async |cx| Reply::ok(&cx.leadership.hung_up(req.json::<HungUp>()?.unique_id)?)).await
 }
 
-async fn on_report(call: Call) -> Outcome {
-    call.at_leader(async |turn| {
-        turn.term.leased(turn.deadline).await?;
-        Reply::ok(&turn.term.report()?)
+pub(super) async fn on_report(req: ApiRequest) -> Result<Reply> {
+    req.at_leader(async |cx| {
+        cx.leadership.confirm_by_lease(cx.deadline).await?;
+        Reply::ok(&cx.leadership.report()?)
     })
     .await
 }
 
-fn request(
+/// Sends `body` to the route at `path`, whose handler is `handler`, wherever the leader is.
+async fn ask<T: DeserializeOwned, F: Future<Output = Result<Reply>>>(
     app: &Arc<App>,
-    path: &'static str,
+    (path, handler): (&'static str, fn(ApiRequest) -> F),
     body: &impl Serialize,
     deadline: Instant,
-) -> Result<Call, ApiError> {
-    let mut call = Call::own(app, Method::POST, Uri::from_static(path), Reply::ok(body)?.body);
-    call.deadline = deadline;
-    Ok(call)
-}
-
-fn answer<T: DeserializeOwned>(reply: Reply) -> Result<T, ApiError> {
+) -> Result<T> {
+    let mut req = ApiRequest::own(app, Method::POST, Uri::from_static(path), Reply::ok(body)?.body);
+    req.deadline = deadline;
+    let reply = handler(req).await?;
     if reply.status == StatusCode::OK {
-        return serde_json::from_slice(&reply.body).map_err(ApiError::internal);
+        return serde_json::from_slice(&reply.body).map_err(Error::internal);
     }
-    let error: ErrorBody = serde_json::from_slice(&reply.body).map_err(ApiError::internal)?;
-    Err(ApiError::new(error.error_code, error.message))
+    let error: ErrorBody = serde_json::from_slice(&reply.body).map_err(Error::internal)?;
+    Err(Error::new(error.error_code, error.message))
 }
 
 /// Waits until this node has every change of users that was acknowledged before, and revision `least`.
 ///
-/// Anyone can cause this, and it costs a round of Raft. So callers share any question put after they came.
-pub(super) async fn catch_up(app: &Arc<App>, least: u64, deadline: Instant) -> Result<(), ApiError> {
+/// Anyone can cause this, and it costs a round of Raft. So callers share any sync that began after they came.
+pub(super) async fn sync_users(app: &Arc<App>, least: u64, deadline: Instant) -> Result<()> {
     let came = Instant::now();
     let wait = async {
-        let mut asked = app.gate.asked.lock().await;
-        if asked.is_none_or(|asked| asked < came) {
-            sleep_until(asked.map_or(came, |asked| asked + bounds::CATCH_UP_EVERY)).await;
+        let mut synced = app.users_synced_at.lock().await;
+        if synced.is_none_or(|at| at < came) {
+            sleep_until(synced.map_or(came, |at| at + limits::USER_SYNC_GAP)).await;
             let now = Instant::now();
-            app.replica
-                .reach_access(answer(on_revision(request(app, REVISION, &(), deadline)?).await?)?)
-                .await;
-            *asked = Some(now);
+            let revision = ask(app, (REVISION, on_revision), &(), deadline).await?;
+            app.coordinator.replica.wait_for_users(revision).await;
+            *synced = Some(now);
         }
-        drop(asked);
-        app.replica.reach_access(least).await;
+        drop(synced);
+        app.coordinator.replica.wait_for_users(least).await;
         Ok(())
     };
-    timeout_at(deadline, wait).await.map_err(|_| ApiError::no_quorum())?
+    timeout_at(deadline, wait).await.map_err(|_| Error::no_quorum())?
 }
 
 /// Tells the leader that the client of a held heartbeat closed its connection.
-pub(super) async fn hung_up(app: &Arc<App>, ticket: u64) -> Result<(), ApiError> {
-    answer(on_hung_up(request(app, HUNG_UP, &HungUp { ticket }, Instant::now() + bounds::PATIENCE)?).await?)
+pub(super) async fn hung_up(app: &Arc<App>, unique_id: u64) -> Result<()> {
+    ask(app, (HUNG_UP, on_hung_up), &HungUp { unique_id }, Instant::now() + limits::REQUEST_TIMEOUT).await
 }
 
-/// How the leader's duties are going.
-pub(super) async fn report(app: &Arc<App>) -> Result<Report, ApiError> {
-    answer(on_report(request(app, REPORT, &(), Instant::now() + bounds::HEALTH_PATIENCE)?).await?)
+/// How the leader's tasks are going.
+pub(super) async fn report(app: &Arc<App>) -> Result<LeaderReport> {
+    ask(app, (REPORT, on_report), &(), Instant::now() + limits::HEALTH_TIMEOUT).await
 }
 
 /// Gives `admin` this node's password if there are no users, or if `reset` is set. Ends once a quorum has answered.
@@ -121,30 +108,15 @@ pub(crate) async fn set_up_admin(app: Arc<App>, password: String, reset: bool) -
             Err(error) if error.code == ErrorCode::QuorumUnavailable => {}
             Err(error) => tracing::warn!(%error, "cannot set up the user `admin` yet"),
         }
-        tokio::time::sleep(bounds::LAST_RETRY).await;
+        tokio::time::sleep(limits::MAX_BACKOFF).await;
     }
 }
 
 /// False if another node's change came first.
-async fn try_set_up_admin(app: &Arc<App>, password: &str, reset: bool) -> Result<bool, ApiError> {
-    catch_up(app, 0, Instant::now() + bounds::PATIENCE).await?;
-    let access = app.replica.access();
-    if access.revision() > 0 {
-        let admin = access.user(ADMIN);
-        let is_admin = admin.is_some_and(|admin| admin.has(Role::Admin, Reach::Everywhere));
-        // An `admin` who was removed or demoted must stay so across a restart.
-        if (!is_admin && !reset) || (is_admin && app.hasher.verify(admin, password).await) {
-            return Ok(true);
-        } else if !reset {
-            tracing::warn!(
-                "RSC_ADMIN_PASSWORD is not the stored password of `admin`, which stays in force; start one node \
-                 with --reset-admin-password to replace it"
-            );
-            return Ok(true);
-        }
-        tracing::warn!("replacing the password of `admin`, as --reset-admin-password asks");
-    }
-    let password = app.hasher.hash(password).await.map_err(ApiError::internal)?;
-    let command = AccessCommand::SetAdmin { at_revision: access.revision(), password, token_key: random() };
-    answer(on_access(request(app, ACCESS, &command, Instant::now() + bounds::PATIENCE)?).await?)
+async fn try_set_up_admin(app: &Arc<App>, password: &str, reset: bool) -> Result<bool> {
+    sync_users(app, 0, Instant::now() + limits::REQUEST_TIMEOUT).await?;
+    let Some(command) = service::users::admin_setup(&app.coordinator, password, reset).await? else {
+        return Ok(true);
+    };
+    ask(app, (CHANGE_USERS, on_change_users), &command, Instant::now() + limits::REQUEST_TIMEOUT).await
 }

@@ -10,10 +10,10 @@ use axum::http::Method;
 use utoipa::openapi::path::ParameterIn;
 use utoipa::openapi::{OpenApi, RefOr};
 
-use super::reply::ApiError;
+use crate::error::{Error, Result};
 
-/// The reads and the heartbeat of protocol version 1, whose clients may send what we do not know. These routes refuse only a name that
-/// another route takes.
+/// The reads and the heartbeat of protocol version 1, whose clients may send parameters that we do not know. These
+/// routes refuse only a name that another route takes.
 const VERSION_1: [&str; 21] = [
     "sendConsumerHeartbeat",
     "getCoordinatorGroup",
@@ -50,7 +50,7 @@ const UNCHECKED: [&str; 6] = [
 
 /// Goes with a request, which is refused once its caller has been checked.
 #[derive(Clone)]
-pub(super) struct BadQuery(pub(super) ApiError);
+pub(super) struct BadQuery(pub(super) Error);
 
 struct Route {
     method: Method,
@@ -94,7 +94,7 @@ impl Queries {
         queries
     }
 
-    pub(super) fn check(&self, request: &Request) -> Result<(), ApiError> {
+    pub(super) fn check(&self, request: &Request) -> Result<()> {
         let Some(query) = request.uri().query() else { return Ok(()) };
         let routes =
             request.extensions().get::<MatchedPath>().and_then(|path| self.by_path.get(path.as_str()));
@@ -114,7 +114,7 @@ impl Queries {
                 names => format!("it takes {}", names.join(", ")),
             };
             let name: String = name.chars().take(64).collect();
-            return Err(ApiError::invalid(format!("this route has no query parameter {name:?}; {takes}")));
+            return Err(Error::invalid(format!("this route has no query parameter {name:?}; {takes}")));
         }
         Ok(())
     }

@@ -3,9 +3,8 @@
 //! The leader keeps the last commit that it has seen in each bucket, and stores it in Raft every few seconds. A
 //! bucket that lacks that commit is stopped in Redis, where every client sees it, and recorded as lost.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use rsc_core::{Op, State};
@@ -14,36 +13,13 @@ use rsc_protocol::{Incarnation, StreamName};
 use rsc_shard::Audited;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Term;
-use crate::bounds;
-use crate::http::ApiError;
+use super::leadership::{CategoryAudit, Leadership};
+use crate::error::Result;
+use crate::limits;
 use crate::sync::lock;
 
-/// Between two audits of a category that nobody asks for...
-const AUDIT_EVERY: Duration = Duration::from_secs(2);
-/// ...unless there are so many that this, the least time between any two of those, makes it longer.
-const AUDIT_PACE: Duration = Duration::from_millis(250);
-/// The least time between two audits of a category, however many clients ask.
-const AUDIT_GAP: Duration = Duration::from_millis(20);
-/// How long an audit waits for one bucket. It is below what clients wait for an audit.
-const BUCKET_PATIENCE: Duration = Duration::from_millis(1500);
-/// The least time between two Raft entries with a category's last commits.
-const STORE_EVERY: Duration = Duration::from_secs(5);
-
-/// What this leader knows of each category, by its feed. One audit at a time holds it.
-#[derive(Default)]
-pub(super) struct Audits(Mutex<HashMap<Incarnation, Arc<tokio::sync::Mutex<Seen>>>>);
-
-struct Seen {
-    heads: BTreeMap<u32, String>,
-    lost: BTreeSet<u32>,
-    /// When the last audit that finished had begun.
-    began: Option<Instant>,
-    stored_at: Option<Instant>,
-}
-
 /// What health says of the categories that have lost events.
-pub(super) fn troubles(state: &State) -> impl Iterator<Item = (StreamName, String)> {
+pub(super) fn problems(state: &State) -> impl Iterator<Item = (StreamName, String)> {
     state.lost_buckets().filter(|(_, lost)| *lost > 0).map(|(name, lost)| {
         let cause = format!(
             "Redis lost events of category `{name}`, and {lost} of its buckets take no appends; restore Redis, or \
@@ -53,13 +29,15 @@ pub(super) fn troubles(state: &State) -> impl Iterator<Item = (StreamName, Strin
     })
 }
 
-impl Term {
+impl Leadership {
     pub(super) async fn keep_auditing_categories(&self) -> ! {
         loop {
-            let categories = self.glance(|state| Ok(state.categories().categories)).unwrap_or_default();
+            let categories =
+                self.state.read_stale(|state| Ok(state.categories().categories)).unwrap_or_default();
             let feeds = BTreeSet::from_iter(categories.iter().map(|it| it.feed.incarnation));
-            lock(&self.audits.0).retain(|feed, seen| feeds.contains(feed) || Arc::strong_count(seen) > 1);
-            let pause = AUDIT_PACE.max(AUDIT_EVERY / categories.len().max(1) as u32);
+            lock(&self.audits).retain(|feed, seen| feeds.contains(feed) || Arc::strong_count(seen) > 1);
+            let pause = limits::CATEGORY_AUDIT_PACE
+                .max(limits::CATEGORY_AUDIT_EVERY / categories.len().max(1) as u32);
             if categories.is_empty() {
                 sleep(pause).await;
             }
@@ -73,25 +51,26 @@ impl Term {
     }
 
     /// Returns once an audit that began after this call has ended. It leaves out buckets that are out of reach.
-    pub(crate) async fn audit_category(&self, name: &StreamName) -> Result<(), ApiError> {
+    pub(crate) async fn audit_category(&self, name: &StreamName) -> Result<()> {
         let asked = Instant::now();
-        let (category, heads) = self.glance(|state| Ok((state.category(name)?, state.bucket_heads(name))))?;
+        let (category, heads) =
+            self.state.read_stale(|state| Ok((state.category(name)?, state.bucket_heads(name))))?;
         let (feed, lost) = (category.feed.incarnation, category.lost_buckets.iter().copied().collect());
-        let new = || Arc::new(Seen { heads, lost, began: None, stored_at: None }.into());
-        let seen = lock(&self.audits.0).entry(feed).or_insert_with(new).clone();
+        let new = || Arc::new(CategoryAudit { heads, lost, began: None, stored_at: None }.into());
+        let seen = lock(&self.audits).entry(feed).or_insert_with(new).clone();
         let mut seen = seen.lock().await;
         match seen.began {
             Some(began) if began > asked => return Ok(()),
-            Some(began) => sleep_until(began + AUDIT_GAP).await,
+            Some(began) => sleep_until(began + limits::CATEGORY_AUDIT_GAP).await,
             None => {}
         }
 
         let began = Instant::now();
-        let looks = (0..category.buckets).map(|bucket| {
+        let audits = (0..category.buckets).map(|bucket| {
             let head = seen.heads.get(&bucket).map(String::as_str);
-            timeout(BUCKET_PATIENCE, self.audit_bucket(&category, bucket, head))
+            timeout(limits::BUCKET_AUDIT_TIMEOUT, self.audit_bucket(&category, bucket, head))
         });
-        let found = join_all(looks).await;
+        let found = join_all(audits).await;
         for (bucket, found) in (0..).zip(found) {
             match found.ok().flatten() {
                 Some(Audited::Lost) => _ = seen.lost.insert(bucket),
@@ -109,9 +88,9 @@ impl Term {
 
     async fn audit_bucket(&self, category: &Category, bucket: u32, head: Option<&str>) -> Option<Audited> {
         loop {
-            match self.app.shards.audit_bucket(category, bucket, head).await {
+            match self.shards.audit_bucket(category, bucket, head).await {
                 // The client that asks may have found Redis back a moment before this node does.
-                Err(error) if error.is_retryable() => sleep(AUDIT_PACE).await,
+                Err(error) if error.is_retryable() => sleep(limits::CATEGORY_AUDIT_PACE).await,
                 Err(error) => {
                     tracing::debug!(category = %category.name, bucket, %error, "a bucket cannot be audited");
                     return None;
@@ -122,16 +101,17 @@ impl Term {
     }
 
     /// Stores a loss at once, and new commits every few seconds.
-    async fn store(&self, name: &StreamName, feed: Incarnation, seen: &mut Seen) -> Result<(), ApiError> {
-        let (format, stored_heads, stored_lost) = self.glance(|state| {
+    async fn store(&self, name: &StreamName, feed: Incarnation, seen: &mut CategoryAudit) -> Result<()> {
+        let (format, stored_heads, stored_lost) = self.state.read_stale(|state| {
             Ok((state.format(), state.bucket_heads(name), state.category(name)?.lost_buckets))
         })?;
         let mut heads = seen.heads.clone();
         heads.retain(|bucket, head| stored_heads.get(bucket) != Some(head));
-        let is_due = !heads.is_empty() && seen.stored_at.is_none_or(|at| at.elapsed() >= STORE_EVERY);
+        let is_due = !heads.is_empty()
+            && seen.stored_at.is_none_or(|at| at.elapsed() >= limits::CATEGORY_CHECKPOINT_EVERY);
         let op = Op::AuditCategory { stream: name.clone(), feed, heads, lost: seen.lost.clone() };
         if op.format() <= format && (is_due || !seen.lost.iter().eq(&stored_lost)) {
-            self.write(op, None, Instant::now() + bounds::PATIENCE).await??;
+            self.write(op, None, Instant::now() + limits::REQUEST_TIMEOUT).await??;
             seen.stored_at = Some(Instant::now());
         }
         Ok(())

@@ -1,91 +1,86 @@
 //! What requests ask of the leader. Every method is cancel-safe, and may be repeated on a later leader.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use rsc_core::{Answer, Call, Op, Progress, Rejection, State, Triage};
+use rsc_core::{Answer, Call, Op, Progress, Rejection, Triage};
 use rsc_protocol::http::{Heartbeat, HeartbeatReply, Routing, RoutingQuery};
-use rsc_protocol::{GroupName, MemberId, StreamName};
+use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::Term;
-use super::desk::Topic;
-use crate::bounds;
-use crate::http::ApiError;
+use super::categories;
+use super::leadership::Leadership;
+use super::state::WatchKey;
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+use crate::limits;
 
 /// A heartbeat, and the request that it came in.
-pub(crate) struct Beat<'a> {
+pub(crate) struct HeartbeatRequest<'a> {
     pub(crate) names: (StreamName, GroupName, MemberId),
     pub(crate) body: Box<Heartbeat>,
-    pub(crate) ticket: u64,
-    /// Whose memory the member takes.
+    pub(crate) unique_id: u64,
+    /// The member's memory counts for `user` in `budget`.
     pub(crate) user: &'a str,
+    pub(crate) budget: &'a Arc<Budget>,
 }
 
-impl Beat<'_> {
+impl HeartbeatRequest<'_> {
     /// About what the nodes keep for the member, apart from its shards.
     fn member_bytes(&self) -> usize {
         let texts = [&self.body.member_name, &self.body.instance_id].into_iter().flatten().map(String::len);
         let names = self.names.0.as_str().len() + self.names.1.as_str().len() + self.names.2.as_str().len();
-        bounds::MEMBER_BYTES + bounds::MEMBER_NAME_COPIES * (names + texts.sum::<usize>())
+        limits::MEMBER_BYTES + limits::MEMBER_NAME_COPIES * (names + texts.sum::<usize>())
     }
 }
 
 /// What only the leader knows about the cluster's health.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
+pub(crate) struct LeaderReport {
     /// Streams whose work in Redis is failing, and why.
-    pub(crate) troubles: Vec<(StreamName, String)>,
+    #[serde(rename = "troubles")]
+    pub(crate) problems: Vec<(StreamName, String)>,
     pub(crate) losses: Vec<rsc_core::Loss>,
 }
 
-impl Term {
-    /// A linearizable read.
-    pub(crate) async fn read<T>(
-        &self,
-        deadline: Instant,
-        view: impl FnOnce(&State) -> Result<T, Rejection>,
-    ) -> Result<T, ApiError> {
-        self.confirm(deadline).await?;
-        Ok(self.with(|state, _| view(state))??)
-    }
-
-    /// Makes a user's change, and waits until Redis has it.
+impl Leadership {
+    /// Makes a user's change, and waits until Redis has it. A repeat with the same `request_id` acts once.
     pub(crate) async fn change(
         &self,
         op: Op,
-        request_id: String,
+        request_id: Option<String>,
         deadline: Instant,
-    ) -> Result<Answer, ApiError> {
+    ) -> Result<Answer> {
         let (stream, seeks) = (op.stream().clone(), matches!(op, Op::Seek { .. }));
-        self.first_switch_attempt().await;
-        let outcome = self.write(op, Some(request_id), deadline).await??;
+        self.first_upgrade_attempt().await;
+        let outcome = self.write(op, request_id, deadline).await??;
         loop {
-            let (progress, news) = self.with(|state, desk| {
-                (state.progress(&outcome), desk.subscribe(Topic::Stream(stream.clone())))
+            let (progress, change) = self.state.with(|state, local| {
+                (state.progress(&outcome), local.subscribe(WatchKey::Stream(stream.clone())))
             })?;
-            let standing = match progress {
+            let partial = match progress {
                 Progress::Done(answer) => return Ok(answer?),
-                Progress::Waiting(standing) => standing,
+                Progress::Waiting(partial) => partial,
             };
-            if !news.before(deadline).await || Instant::now() >= deadline {
-                return standing.ok_or_else(|| self.unfinished(&stream, seeks));
+            if !change.before(deadline).await || Instant::now() >= deadline {
+                return partial.ok_or_else(|| self.unfinished(&stream, seeks));
             }
         }
     }
 
-    fn unfinished(&self, stream: &StreamName, seeks: bool) -> ApiError {
-        let cause = match self.with(|_, desk| desk.leader.trouble(stream)) {
+    fn unfinished(&self, stream: &StreamName, seeks: bool) -> Error {
+        let cause = match self.state.with(|_, local| local.leader.trouble(stream)) {
             Ok(Some(cause)) => cause,
-            Ok(None) if self.app.raft.has_lease() => "it is slow to answer".into(),
-            _ => return ApiError::no_quorum(),
+            Ok(None) if self.raft.has_lease() => "it is slow to answer".into(),
+            _ => return Error::no_quorum(),
         };
         let next = if seeks {
             "The seek stands: each shard moves once Redis serves it, and until then the group reads nothing"
         } else {
             "It may yet take effect; a repeat with the same X-Request-Id tells how it ended"
         };
-        ApiError::redis_is_slow(format!(
+        Error::redis_is_slow(format!(
             "Redis has not yet taken the change to stream `{stream}`: {cause}. {next}"
         ))
     }
@@ -97,10 +92,10 @@ impl Term {
         query: &RoutingQuery,
         hold_until: Instant,
         deadline: Instant,
-    ) -> Result<Routing, ApiError> {
+    ) -> Result<Routing> {
         self.confirm(deadline).await?;
         loop {
-            let look = self.with(|state, desk| {
+            let step = self.state.with(|state, local| {
                 // Consumers check their group by its routing, so only the stream's own is refused.
                 if group.is_none() {
                     state.check_not_feed(stream)?;
@@ -109,18 +104,19 @@ impl Term {
                 let is_old = query.after_version.is_some_and(|after| head.metadata_version <= after);
                 Ok::<_, Rejection>(match query.list_shards {
                     _ if is_old && Instant::now() < hold_until => {
-                        ControlFlow::Continue(desk.subscribe(Topic::Routing(stream.clone())))
+                        ControlFlow::Continue(local.subscribe(WatchKey::Routing(stream.clone())))
                     }
                     Some(false) => ControlFlow::Break(head),
                     _ => ControlFlow::Break(state.routing(stream, group)?),
                 })
             });
-            let news = match look?? {
+            let change = match step?? {
                 ControlFlow::Break(routing) => return Ok(routing),
-                ControlFlow::Continue(news) => news,
+                ControlFlow::Continue(change) => change,
             };
-            // News is a commit, so it needs no quorum's word, and paused producers would wait for that.
-            if !news.before(hold_until).await {
+            // A quorum has just committed the change, so only a timeout needs another confirmation. That saves
+            // paused producers a round trip.
+            if !change.before(hold_until).await {
                 self.confirm(deadline).await?;
             }
         }
@@ -128,46 +124,46 @@ impl Term {
 
     pub(crate) async fn heartbeat(
         &self,
-        beat: Beat<'_>,
+        request: HeartbeatRequest<'_>,
         hold_until: Instant,
         deadline: Instant,
-    ) -> Result<HeartbeatReply, ApiError> {
-        let member_bytes = beat.member_bytes();
-        let Beat { names, mut body, ticket, user } = beat;
-        let ((stream, group, member), ticket) = (&names, &ticket);
+    ) -> Result<HeartbeatReply> {
+        let member_bytes = request.member_bytes();
+        let HeartbeatRequest { names, mut body, unique_id, user, budget } = request;
+        let ((stream, group, member), unique_id) = (&names, &unique_id);
         body.hold_ms = body.hold_ms.map(|_| (hold_until - Instant::now()).as_millis() as u64);
         let mut call = Call::new(stream.clone(), group.clone(), member.clone(), &body);
         drop(body);
-        let charge = || {
-            let mut charge = self.app.memory.users.open(user);
-            charge.try_resize(member_bytes).map(|()| charge)
+        let reserve = || {
+            let mut reservation = budget.open(user);
+            reservation.try_resize(member_bytes).map(|()| reservation)
         };
         let mut joining = None;
-        for _ in 0..bounds::HEARTBEAT_ROUNDS {
-            self.leased(deadline).await?;
-            let (triage, hold) = self.with(|state, desk| {
-                let triage = desk.leader.triage(state, &mut call, desk.now());
+        for _ in 0..limits::HEARTBEAT_ROUNDS {
+            self.confirm_by_lease(deadline).await?;
+            let (triage, hold) = self.state.with(|state, local| {
+                let triage = local.leader.triage(state, &mut call, local.now());
                 if state.has_member(stream, group, member) {
                     // One that joined under an earlier leader stays, also if there is no room for it.
-                    if !desk.members.contains_key(&names)
-                        && let Some(charge) = joining.take().or_else(|| charge().ok())
+                    if !local.members.contains_key(&names)
+                        && let Some(reservation) = joining.take().or_else(|| reserve().ok())
                     {
-                        desk.members.insert(names.clone(), charge);
+                        local.members.insert(names.clone(), reservation);
                     }
                 } else if matches!(triage, Triage::Propose(_)) {
-                    joining = Some(charge()?);
+                    joining = Some(reserve()?);
                 }
                 if let Triage::Reply(Ok(reply)) = &triage {
-                    desk.tallies.heartbeat(state, (stream, group), reply.status);
+                    local.counters.heartbeat(state, (stream, group), reply.status);
                 }
                 let Triage::Hold { until } = triage else {
-                    desk.held.remove(ticket);
-                    return Ok::<_, ApiError>((triage, None));
+                    local.held.remove(unique_id);
+                    return Ok::<_, Error>((triage, None));
                 };
-                let until = desk.instant(until);
-                desk.held.insert(*ticket, (until, call.clone()));
-                let topic = Topic::Member(stream.clone(), group.clone(), member.clone());
-                Ok((triage, Some((desk.subscribe(topic), until))))
+                let until = local.instant(until);
+                local.held.insert(*unique_id, (until, call.clone()));
+                let key = WatchKey::Member(stream.clone(), group.clone(), member.clone());
+                Ok((triage, Some((local.subscribe(key), until))))
             })??;
             match triage {
                 Triage::Reply(reply) => return Ok(reply?),
@@ -176,25 +172,33 @@ impl Term {
                 Triage::Propose(op) => drop(self.write(op, None, deadline).await?),
                 Triage::Hold { .. } => {}
             }
-            if let Some((news, until)) = hold {
-                news.before(until).await;
+            if let Some((change, until)) = hold {
+                change.before(until).await;
             }
         }
-        Err(ApiError::no_quorum())
+        Err(Error::no_quorum())
     }
 
-    /// The client of the heartbeat with this ticket closed its connection.
-    pub(crate) fn hung_up(&self, ticket: u64) -> Result<(), ApiError> {
-        self.with(|_, desk| {
-            if let Some((_, call)) = desk.held.remove(&ticket) {
-                desk.leader.closed(&call, desk.now());
+    /// The client of the heartbeat with this id closed its connection.
+    pub(crate) fn hung_up(&self, unique_id: u64) -> Result<()> {
+        self.state.with(|_, local| {
+            if let Some((_, call)) = local.held.remove(&unique_id) {
+                local.leader.closed(&call, local.now());
             }
         })
     }
 
-    pub(crate) fn report(&self) -> Result<Report, ApiError> {
-        self.with(|state, desk| Report {
-            troubles: super::categories::troubles(state).chain(desk.leader.troubles()).collect(),
+    /// Has the reconciler repair these shards before all others.
+    pub(crate) fn hurry(&self, stream: &StreamName, shards: &[ShardIndex]) -> Result<()> {
+        if shards.is_empty() {
+            return Ok(());
+        }
+        self.state.with(|state, local| local.leader.hurry(state, stream, shards, local.now()))
+    }
+
+    pub(crate) fn report(&self) -> Result<LeaderReport> {
+        self.state.with(|state, local| LeaderReport {
+            problems: categories::problems(state).chain(local.leader.troubles()).collect(),
             losses: state.losses().to_vec(),
         })
     }

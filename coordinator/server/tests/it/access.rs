@@ -82,15 +82,15 @@ async fn every_described_route_exists_and_only_sign_in_and_health_are_open() {
 async fn a_client_cannot_speak_as_a_node() {
     let world = World::start(1).await;
     let api = world.first();
-    let hop = r#"AAAA {"budget":{"secs":1,"nanos":0},"hold":{"secs":0,"nanos":0},"ticket":1,"body_digest":"47DEQpj8HBSa-_TImW-5JCeuQeRkm5NMpJWZG3hSuFU"}"#;
-    send(api.request(Method::POST, STREAM).header("x-rsc-hop", hop)).await.refused(
+    let forged = r#"AAAA {"budget":{"secs":1,"nanos":0},"hold":{"secs":0,"nanos":0},"ticket":1,"body_digest":"47DEQpj8HBSa-_TImW-5JCeuQeRkm5NMpJWZG3hSuFU"}"#;
+    send(api.request(Method::POST, STREAM).header("x-rsc-hop", forged)).await.refused(
         403,
         "FORBIDDEN",
         "x-rsc-hop",
     );
     let internal = || api.bare(Method::POST, "/internal/access-revision").bearer_auth(world.cluster.token());
     send(internal()).await.refused(403, "FORBIDDEN", "nodes");
-    send(internal().header("x-rsc-hop", hop)).await.refused(403, "FORBIDDEN", "x-rsc-hop");
+    send(internal().header("x-rsc-hop", forged)).await.refused(403, "FORBIDDEN", "x-rsc-hop");
 }
 
 #[tokio::test]
@@ -101,7 +101,7 @@ async fn a_request_for_another_cluster_is_told_so_rather_than_that_its_token_is_
 }
 
 #[tokio::test]
-async fn a_stranger_is_refused_before_its_body_is_read() {
+async fn an_anonymous_client_is_refused_before_its_body_is_read() {
     let world = World::start(1).await;
     let mut socket = tokio::net::TcpStream::connect(world.cluster.node(1).address()).await.unwrap();
     let head = format!(
@@ -131,20 +131,20 @@ async fn a_new_admin_password_takes_the_reset_flag_and_ends_old_tokens() {
         node
     };
     let url = format!("http://{}", port.address());
-    let stranger = Api::new(url.clone(), "");
+    let anonymous = Api::new(url.clone(), "");
 
     let node = start("first", &[]).await;
-    let api = Api::new(url, stranger.login("first").await.expect(200)["accessToken"].as_str().unwrap());
+    let api = Api::new(url, anonymous.login("first").await.expect(200)["accessToken"].as_str().unwrap());
     node.terminate().await.unwrap();
 
     let node = start("second", &[]).await;
     eventually("the warning", async || node.log().contains("--reset-admin-password")).await;
-    stranger.login("second").await.expect(401);
+    anonymous.login("second").await.expect(401);
     api.get("/streams").await.expect(200);
     node.terminate().await.unwrap();
 
     let _node = start("second", &["--reset-admin-password"]).await;
-    eventually("the new password", async || stranger.login("second").await.status == 200).await;
-    stranger.login("first").await.expect(401);
+    eventually("the new password", async || anonymous.login("second").await.status == 200).await;
+    anonymous.login("first").await.expect(401);
     api.get("/streams").await.refused(401, "UNAUTHORIZED", "new password");
 }

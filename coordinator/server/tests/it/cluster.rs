@@ -54,7 +54,7 @@ async fn a_request_is_kept_while_a_killed_leader_is_replaced() {
 }
 
 #[tokio::test]
-async fn a_hop_to_a_frozen_leader_is_abandoned_and_the_thawed_leader_serves_nothing_stale() {
+async fn a_request_forwarded_to_a_frozen_leader_is_abandoned_and_the_thawed_leader_serves_nothing_stale() {
     let world = World::start(3).await;
     let [leader, follower, _] = world.roles().await;
     until_ready(&world, leader).await;

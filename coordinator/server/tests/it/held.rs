@@ -1,4 +1,4 @@
-//! Protocol 2's held requests. A hold lasts 30 s and a lease an hour, so what ends sooner was ended by news.
+//! Protocol 2's held requests. A hold lasts 30 s and a lease an hour, so what ends sooner was ended by a change.
 
 use std::time::Duration;
 
@@ -80,7 +80,7 @@ async fn a_held_heartbeat_moves_to_a_new_leader_and_is_woken_there() {
 }
 
 #[tokio::test]
-async fn a_hold_without_news_ends_with_the_same_answer() {
+async fn a_hold_without_a_change_ends_with_the_same_answer() {
     let world = World::start(1).await;
     let api = world.first();
     let mut a = group_with_a_member(&api).await;

@@ -174,7 +174,7 @@ async fn the_terraform_script_of_version_1_converges_however_often_it_runs() {
 }
 
 #[tokio::test]
-async fn a_member_id_with_awkward_characters_survives_the_hop() {
+async fn a_member_id_with_awkward_characters_survives_forwarding() {
     let world = World::start(3).await;
     let [_, follower, _] = world.roles().await;
     let api = world.at(follower);

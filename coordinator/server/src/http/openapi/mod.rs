@@ -1,7 +1,7 @@
 //! The OpenAPI description, made from the routes themselves, and the pages that show it.
 //!
-//! A route states what is particular to it. The errors that all share, the rules for names and the examples
-//! are added here.
+//! A route states what is particular to it. Its path parameters, the body of its errors, the errors that all routes
+//! share, the rules for names and the examples are added here.
 
 mod examples;
 mod pages;
@@ -10,17 +10,19 @@ use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::routing::get;
+use rsc_protocol::UserName;
 use rsc_protocol::http::{Direction, ErrorBody, ErrorCode};
-use rsc_protocol::{UserName, limits};
+use rsc_protocol::limits::{MEMBER_ID_BYTES, NAME_BYTES};
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 
 use self::examples::Examples;
+use super::app::App;
 use super::queries::Queries;
-use super::reply::{Outcome, Reply};
+use super::reply::Reply;
 use super::routes;
-use crate::app::App;
+use crate::error::Result;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -59,7 +61,7 @@ const OTHER_ERROR: (&str, &str, &str) =
     ("default", "Other", "`INTERNAL_ERROR`, `WRONG_CLUSTER`, `PAYLOAD_TOO_LARGE` or any other");
 
 /// Made for the first who asks, as most nodes are never asked.
-static DESCRIPTION: LazyLock<Outcome> = LazyLock::new(|| Reply::ok(&describe()));
+static DESCRIPTION: LazyLock<Result<Reply>> = LazyLock::new(|| Reply::ok(&describe()));
 
 /// The routes, their description at `/v3/api-docs` and its pages, with the query parameters that each route takes.
 pub(super) fn serve() -> (Router<Arc<App>>, Queries) {
@@ -67,8 +69,12 @@ pub(super) fn serve() -> (Router<Arc<App>>, Queries) {
     (routes.route("/v3/api-docs", get(async || DESCRIPTION.clone())).merge(pages::routes()), Queries::of(api))
 }
 
-fn values(object: &mut Value) -> impl Iterator<Item = &mut Value> {
-    object.as_object_mut().into_iter().flat_map(|object| object.values_mut())
+fn component(name: &str) -> Value {
+    json!({"$ref": format!("#/components/schemas/{name}")})
+}
+
+fn error_content(status: &str, description: &str) -> Value {
+    json!({"application/json": {"schema": component("ErrorBody"), "example": examples::error(status, description)}})
 }
 
 fn describe() -> Value {
@@ -78,17 +84,15 @@ fn describe() -> Value {
         components["securitySchemes"][scheme] = json!({"type": "http", "scheme": scheme});
     }
     for (status, name, description) in SHARED_ERRORS.into_iter().chain([OTHER_ERROR]) {
-        let schema = json!({"$ref": "#/components/schemas/ErrorBody"});
-        let body = json!({"schema": schema, "example": examples::error(status, description)});
         components["responses"][name] =
-            json!({"description": description, "content": {"application/json": body}});
+            json!({"description": description, "content": error_content(status, description)});
     }
     let (key_part, id) = ("^[A-Za-z0-9._:-]+$", "[0-9]+-[0-9]+$");
     for (name, pattern, most) in [
-        ("StreamName", key_part, Some(limits::NAME_BYTES)),
-        ("GroupName", key_part, Some(limits::NAME_BYTES)),
-        ("UserName", "^[A-Za-z0-9._@-]+$", Some(limits::NAME_BYTES)),
-        ("MemberId", r"^[^/\x00-\x1f\x7f-\x9f]+$", Some(limits::MEMBER_ID_BYTES)),
+        ("StreamName", key_part, Some(NAME_BYTES)),
+        ("GroupName", key_part, Some(NAME_BYTES)),
+        ("UserName", "^[A-Za-z0-9._@-]+$", Some(NAME_BYTES)),
+        ("MemberId", r"^[^/\x00-\x1f\x7f-\x9f]+$", Some(MEMBER_ID_BYTES)),
         ("EntryId", &format!("^{id}"), None),
         ("LetterId", &format!("^[0-9]+:{id}"), None),
     ] {
@@ -98,16 +102,42 @@ fn describe() -> Value {
         }
     }
     let examples = Examples::new(components["schemas"].clone());
-    values(&mut api["paths"]).flat_map(values).for_each(|operation| complete(operation, &examples));
+    for (path, item) in api["paths"].as_object_mut().into_iter().flatten() {
+        for operation in item.as_object_mut().into_iter().flat_map(|item| item.values_mut()) {
+            add_path_parameters(operation, path, &examples);
+            complete(operation, &examples);
+        }
+    }
     api
 }
 
-fn complete(operation: &mut Value, examples: &Examples) {
-    let parameters = operation.get_mut("parameters").and_then(Value::as_array_mut).into_iter().flatten();
-    for parameter in parameters.filter(|parameter| parameter["in"] == "path") {
-        parameter["example"] =
-            examples.parameter(parameter["name"].as_str().unwrap_or_default(), &parameter["schema"]);
+fn add_path_parameters(operation: &mut Value, path: &str, examples: &Examples) {
+    let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let mut parameters = Vec::from_iter(names.map(|name| {
+        let schema = match name {
+            "streamPrefix" => component("StreamName"),
+            "consumerGroup" => component("GroupName"),
+            "memberId" => component("MemberId"),
+            "shardIndex" => component("ShardIndex"),
+            "username" => component("UserName"),
+            "nodeId" => json!({"type": "integer", "format": "int64", "minimum": 0}),
+            _ => json!({"type": "string"}),
+        };
+        let example = examples.parameter(name, &schema);
+        let mut parameter =
+            json!({"name": name, "in": "path", "required": true, "schema": schema, "example": example});
+        if name == "nodeId" {
+            parameter["description"] = "The id that the node was started with".into();
+        }
+        parameter
+    }));
+    parameters.extend(operation.get("parameters").and_then(Value::as_array).into_iter().flatten().cloned());
+    if !parameters.is_empty() {
+        operation["parameters"] = parameters.into();
     }
+}
+
+fn complete(operation: &mut Value, examples: &Examples) {
     if let Some(body) = operation.pointer_mut("/requestBody/content/application~1json")
         && let Some(example) = examples.request(&body["schema"])
     {
@@ -116,9 +146,10 @@ fn complete(operation: &mut Value, examples: &Examples) {
     let takes_input = ["security", "requestBody"].iter().any(|part| operation.get(part).is_some());
     let Some(responses) = operation["responses"].as_object_mut() else { return };
     for (status, response) in responses.iter_mut() {
-        let error = examples::error(status, response["description"].as_str().unwrap_or_default());
-        if let Some(body) = response.pointer_mut("/content/application~1json") {
-            body["example"] = if status.starts_with('2') { examples.reply(&body["schema"]) } else { error };
+        if !status.starts_with('2') {
+            response["content"] = error_content(status, response["description"].as_str().unwrap_or_default());
+        } else if let Some(body) = response.pointer_mut("/content/application~1json") {
+            body["example"] = examples.reply(&body["schema"]);
         }
     }
     for (status, name, _) in SHARED_ERRORS.into_iter().filter(|_| takes_input).chain([OTHER_ERROR]) {

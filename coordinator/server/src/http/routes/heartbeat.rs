@@ -1,17 +1,19 @@
 //! A member's heartbeat.
 //!
-//! Only the node that faces the client can tell that it hung up. To the leader, a follower that died would
-//! look the same, so a closed hop means nothing there and the follower says so in a call of its own.
+//! Only the node that faces the client can tell that it hung up. To the leader, a follower that died would look the
+//! same. So the leader ignores a forwarded request that closes, and the follower reports the disconnect separately.
 
-use rsc_protocol::http::{ErrorBody, Heartbeat, HeartbeatReply};
-use rsc_protocol::{GroupName, MemberId, StreamName};
+use rsc_protocol::MemberId;
+use rsc_protocol::http::{Heartbeat, HeartbeatReply};
 
-use super::hold;
+use super::describe::UnknownGroup;
+use crate::error::Result;
 use crate::http::auth::Member;
-use crate::http::call::Call;
+use crate::http::dispatch::hold_time;
 use crate::http::internal;
-use crate::http::reply::{Outcome, Reply};
-use crate::leader::Beat;
+use crate::http::reply::Reply;
+use crate::http::request::ApiRequest;
+use crate::leader::HeartbeatRequest;
 
 /// All that a follower needs of a [`Heartbeat`].
 #[derive(serde::Deserialize)]
@@ -26,62 +28,57 @@ struct Hold {
 #[utoipa::path(
     post, path = "/streams/{streamPrefix}/groups/{consumerGroup}/members/{memberId}/heartbeat",
     operation_id = "sendConsumerHeartbeat", tag = "consumers",
-    security(("bearer" = ["MEMBER"]), ("basic" = ["MEMBER"])),
-    params(
-        ("streamPrefix" = StreamName, Path),
-        ("consumerGroup" = GroupName, Path),
-        ("memberId" = MemberId, Path),
-    ),
     request_body = Heartbeat,
     responses(
         (status = 200, body = HeartbeatReply, description = "The verdict is in `status`"),
-        (status = 404, body = ErrorBody, description = "`STREAM_NOT_FOUND`, `GROUP_NOT_FOUND`"),
-        (status = 409, body = ErrorBody, description = "`RECREATED`"),
+        UnknownGroup,
+        (status = 409, description = "`RECREATED`"),
     ),
 )]
-pub(super) async fn heartbeat(Member(call): Member) -> Outcome {
-    let (stream, group) = call.group()?;
-    let member = call.name("memberId")?;
-    let hold = hold(call.json::<Hold>()?.hold_ms);
-    let mut line = Line { call: &call, watched: call.hop.is_none() && !hold.is_zero() };
-    let outcome = call
-        .held_at_leader(hold, async |turn| {
-            // Parsed, a body can be several times its size. So it is parsed where nothing more is waited for.
-            turn.term.leased(turn.deadline).await?;
-            let beat = Beat {
+pub(super) async fn heartbeat(Member(req): Member) -> Result<Reply> {
+    let (stream, group) = req.group()?;
+    let member = req.name("memberId")?;
+    let hold = hold_time(req.json::<Hold>()?.hold_ms);
+    let mut on_disconnect = OnDisconnect { req: &req, armed: req.forwarded.is_none() && !hold.is_zero() };
+    let outcome = req
+        .held_at_leader(hold, async |cx| {
+            // A parsed body can be several times its size, so parse it only after the wait for a quorum.
+            cx.leadership.confirm_by_lease(cx.deadline).await?;
+            let request = HeartbeatRequest {
                 names: (stream.clone(), group.clone(), MemberId::clone(&member)),
-                body: Box::new(call.json()?),
-                ticket: call.ticket,
-                user: call.user_name(),
+                body: Box::new(req.json()?),
+                unique_id: req.unique_id,
+                user: cx.caller.name(),
+                budget: &cx.coordinator.memory.users,
             };
-            Reply::ok(&turn.term.heartbeat(beat, turn.hold_until, turn.deadline).await?)
+            Reply::ok(&cx.leadership.heartbeat(request, cx.hold_until, cx.deadline).await?)
         })
         .await;
-    line.answered();
+    on_disconnect.disarm();
     outcome
 }
 
-/// The client's connection. The server drops a handler in mid-flight when that closes.
-struct Line<'a> {
-    call: &'a Call,
-    watched: bool,
+/// Reports a disconnect when it is dropped, as the server drops a handler whose client closes the connection.
+struct OnDisconnect<'a> {
+    req: &'a ApiRequest,
+    armed: bool,
 }
 
-impl Line<'_> {
-    fn answered(&mut self) {
-        self.watched = false;
+impl OnDisconnect<'_> {
+    fn disarm(&mut self) {
+        self.armed = false;
     }
 }
 
-impl Drop for Line<'_> {
+impl Drop for OnDisconnect<'_> {
     fn drop(&mut self) {
-        if self.watched && !self.call.app.closing.is_cancelled() {
-            let (app, ticket) = (self.call.app.clone(), self.call.ticket);
-            // If the word is lost, the member merely lasts until its lease ends.
+        if self.armed && !self.req.app.coordinator.closing.is_cancelled() {
+            let (app, unique_id) = (self.req.app.clone(), self.req.unique_id);
+            // If the report is lost, the member merely lasts until its lease ends.
             tokio::spawn(async move {
                 tokio::select! {
-                    _ = internal::hung_up(&app, ticket) => {}
-                    _ = app.raft.stopped() => {}
+                    _ = internal::hung_up(&app, unique_id) => {}
+                    _ = app.coordinator.raft.stopped() => {}
                 }
             });
         }

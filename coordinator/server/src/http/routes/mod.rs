@@ -1,93 +1,55 @@
-//! The public routes. Each handler is described where it is written, and takes its caller as its argument.
+//! The routes. A handler takes its checked caller as its argument, parses the input, calls the service layer and
+//! shapes the reply. Bad input is refused before the leader or Redis is needed.
 
-mod adoption;
 mod categories;
-mod changes;
-mod durability;
+mod cluster;
+mod describe;
+mod grafana;
 mod groups;
+mod health;
 mod heartbeat;
+pub(super) mod internal;
 mod letters;
+mod messages;
 mod monitoring;
-mod node;
-mod nodes;
+mod monitoring_query;
 mod reshards;
-mod steering;
-mod storage;
 mod streams;
-mod terraform;
 mod users;
+mod version_1;
+mod version_1_rows;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use rsc_core::{Rejection, State};
 use rsc_protocol::http::PREFIX;
-use rsc_protocol::limits::MAX_HOLD_MS;
-use serde::Serialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::call::Call;
-use super::reply::{Outcome, Reply};
-use crate::app::App;
+use super::app::App;
 
+macro_rules! router {
+    ($($module:ident: $($handler:ident),+;)*) => {
+        OpenApiRouter::new()$($(.routes(describe::with_roles($module::$handler, routes!($module::$handler))))+)*
+    };
+}
+
+/// Every public route.
 pub(super) fn all() -> OpenApiRouter<Arc<App>> {
-    let api = OpenApiRouter::new()
-        .routes(routes!(node::login))
-        .routes(routes!(users::change_own_password))
-        .routes(routes!(users::rotate_token_key))
-        .routes(routes!(users::list))
-        .routes(routes!(users::add, users::remove))
-        .routes(routes!(users::set_roles))
-        .routes(routes!(users::set_password))
-        .routes(routes!(node::cluster))
-        .routes(routes!(nodes::list))
-        .routes(routes!(nodes::add, nodes::replace, nodes::remove))
-        .routes(routes!(nodes::lead))
-        .routes(routes!(nodes::back_up))
-        .routes(routes!(node::health))
-        .routes(routes!(streams::list))
-        .routes(routes!(streams::create, streams::get, storage::update, streams::delete))
-        .routes(routes!(adoption::adopt))
-        .routes(routes!(terraform::state))
-        .routes(routes!(storage::shards))
-        .routes(routes!(streams::routing))
-        .routes(routes!(categories::list))
-        .routes(routes!(categories::create, categories::get, categories::delete))
-        .routes(routes!(groups::list))
-        .routes(routes!(groups::create, groups::get, groups::delete))
-        .routes(routes!(groups::routing))
-        .routes(routes!(groups::shards))
-        .routes(routes!(steering::seek))
-        .routes(routes!(steering::pause))
-        .routes(routes!(steering::resume))
-        .routes(routes!(steering::evict))
-        .routes(routes!(letters::skip))
-        .routes(routes!(letters::list))
-        .routes(routes!(letters::open))
-        .routes(routes!(letters::redrive))
-        .routes(routes!(letters::purge))
-        .routes(routes!(heartbeat::heartbeat))
-        .routes(routes!(reshards::scale_stream))
-        .routes(routes!(reshards::scale_by_group))
-        .routes(routes!(reshards::list))
-        .routes(routes!(reshards::get))
-        .routes(routes!(reshards::get_by_group))
-        .routes(routes!(reshards::roll_back))
-        .routes(routes!(reshards::roll_back_by_group))
-        .merge(monitoring::api());
-    OpenApiRouter::new()
-        .routes(routes!(node::live))
-        .routes(routes!(node::ready))
-        .merge(monitoring::metrics())
-        .nest(PREFIX, api)
-}
-
-/// Answers with a linearizable view of the metadata.
-async fn view<T: Serialize>(call: &Call, view: impl Fn(&State) -> Result<T, Rejection>) -> Outcome {
-    call.at_leader(async |turn| Reply::ok(&turn.term.read(turn.deadline, &view).await?)).await
-}
-
-fn hold(asked_ms: Option<u64>) -> Duration {
-    Duration::from_millis(asked_ms.unwrap_or(0).min(MAX_HOLD_MS))
+    let api = router! {
+        users: login, session, change_own_password, rotate_token_key, list, add, remove, set_roles, set_password;
+        cluster: get, list_nodes, add_node, replace_node, remove_node, transfer_leader, back_up;
+        health: get;
+        streams: list, create, get, update, delete, adopt, terraform_state, shards, routing, routing_by_group;
+        categories: list, create, get, delete;
+        groups: list, create, get, delete, shards, seek, pause, resume, evict;
+        letters: skip, list, open, redrive, purge;
+        heartbeat: heartbeat;
+        reshards: scale_stream, scale_by_group, list, get, get_by_group, roll_back, roll_back_by_group;
+        monitoring: overview, stream, group, shard_for_key, scale_preview;
+        version_1: compatibility, list, get, members, assignments, consumption, migrations, offsets;
+        messages: of_stream, of_shard, for_grafana;
+        grafana: groups, members, shards, assignments, stream_options, group_options, shard_options;
+    };
+    let root = router! { health: scrape; };
+    root.routes(routes!(health::live)).routes(routes!(health::ready)).nest(PREFIX, api)
 }

@@ -1,0 +1,26 @@
+//! The state that the HTTP layer shares between requests.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::audit::AuditLog;
+use super::forwarding::Forwarder;
+use super::metrics::RequestMetrics;
+use crate::service::Coordinator;
+
+pub(crate) struct App {
+    pub(super) coordinator: Arc<Coordinator>,
+    pub(super) forwarder: Forwarder,
+    pub(super) audit: Arc<AuditLog>,
+    pub(super) metrics: RequestMetrics,
+    /// When the last successful sync of the users with the leader began.
+    pub(super) users_synced_at: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl App {
+    pub(crate) fn new(coordinator: Arc<Coordinator>, forwarder: Forwarder) -> Arc<Self> {
+        let (audit, metrics, users_synced_at) = Default::default();
+        Arc::new(Self { coordinator, forwarder, audit, metrics, users_synced_at })
+    }
+}

@@ -1,0 +1,90 @@
+//! Health checks and metrics, which every node answers by itself, also without a quorum.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use rsc_protocol::http::{Condition, ErrorCode, Health};
+use serde::Serialize;
+use tokio::time::Instant;
+use utoipa::ToSchema;
+
+use crate::auth::{Role, Scope};
+use crate::error::{Error, Result};
+use crate::http::app::App;
+use crate::http::auth::{Anyone, Lister};
+use crate::http::internal;
+use crate::http::reply::Reply;
+use crate::sync::lock;
+use crate::{limits, service};
+
+/// The reply to a probe.
+#[derive(Serialize, ToSchema)]
+struct Probe {
+    status: Condition,
+}
+
+/// Get the health of Redis and of the leader's background tasks
+///
+/// It needs no credentials, but names streams and hosts only to a caller with `READ`.
+#[utoipa::path(
+    get, path = "/monitoring/health", operation_id = "getCoordinatorHealth", tag = "cluster",
+    responses((status = 200, body = Health, description = "The verdict is in `status`")),
+)]
+pub(super) async fn get(Anyone(mut req): Anyone) -> Result<Reply> {
+    let app = req.app.clone();
+    req.deadline = Instant::now() + limits::HEALTH_TIMEOUT;
+    let (reader, report) =
+        tokio::join!(req.authorize_header(&[Role::Read], Scope::AnyStream), internal::report(&app));
+    // The reply shows whether a password was right, so a guess belongs in the audit log.
+    lock(&req.audit).has_bad_credentials = req.headers.contains_key(AUTHORIZATION)
+        && reader.as_ref().is_err_and(|error| error.code == ErrorCode::Unauthorized);
+    req.caller.user = reader.ok();
+    Reply::ok(&service::health::check(&app.coordinator, &req.caller, report))
+}
+
+/// Check that the process runs
+#[utoipa::path(
+    get, path = "/healthz", operation_id = "getLiveness", tag = "cluster",
+    responses((status = 200, body = Probe, description = "It does")),
+)]
+pub(super) async fn live() -> Result<Reply> {
+    Reply::ok(&Probe { status: Condition::Up })
+}
+
+/// Check that the node can serve requests
+///
+/// That takes a leader with a quorum, the users, and a vote. It does not take Redis: heartbeats go on without it.
+#[utoipa::path(
+    get, path = "/readyz", operation_id = "getReadiness", tag = "cluster",
+    responses(
+        (status = 200, body = Probe, description = "It can"),
+        (status = 503, description = "`QUORUM_UNAVAILABLE`, `COORDINATOR_TERMINATING`"),
+    ),
+)]
+pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<Reply> {
+    if app.coordinator.closing.is_cancelled() {
+        return Err(Error::new(ErrorCode::CoordinatorTerminating, "this node is shutting down"));
+    }
+    internal::sync_users(&app, 1, Instant::now() + limits::HEALTH_TIMEOUT).await?;
+    service::health::check_votes(&app.coordinator)?;
+    live().await
+}
+
+/// Get this node's metrics
+///
+/// Scrape every node. Only the leader has the series of streams and groups.
+#[utoipa::path(
+    get, path = "/actuator/prometheus", operation_id = "getPrometheusMetrics", tag = "monitoring",
+    responses((
+        status = 200, body = String, content_type = "application/openmetrics-text",
+        description = "The node's series, and those of the streams that the caller may read",
+        example = "# TYPE redis_stream_coord_up gauge\nredis_stream_coord_up 1.0\n# EOF\n",
+    )),
+)]
+pub(super) async fn scrape(Lister(req): Lister) -> Result<Response> {
+    let register = |registry: &mut _| req.app.metrics.register(registry);
+    let text = service::metrics::scrape(&req.app.coordinator, &req.caller, req.deadline, register).await?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+}

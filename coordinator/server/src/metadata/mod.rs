@@ -1,0 +1,8 @@
+//! What Raft replicates, and how it is stored.
+
+pub(crate) mod backup;
+mod replica;
+pub(crate) mod stored;
+
+pub(crate) use self::replica::{Metadata, Observer, Replica};
+pub(crate) use self::stored::released::BackupFile;
