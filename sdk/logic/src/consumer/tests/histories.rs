@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use rsc_protocol::shard::Gate;
 use rsc_protocol::{EntryId, GrantEpoch, Record};
 
-use super::model::{Reply, Shard, grant, id};
-use super::ms;
+use super::support::{Reply, Shard, grant, id, ms};
 use crate::consumer::{End, Failure, Reader, ReaderConfig, ReaderEvent, Request, Ticket};
 
 const FAULTY_STEPS: usize = 1500;
@@ -34,6 +34,8 @@ struct World {
     before: BTreeMap<EntryId, Option<EntryId>>,
     last_of_key: BTreeMap<u8, EntryId>,
     handled: BTreeSet<EntryId>,
+    cut: Option<EntryId>,
+    published: bool,
     takeovers: bool,
     finished: bool,
 }
@@ -45,12 +47,14 @@ impl World {
             takeovers: rng.bool(),
             rng,
             now: Duration::ZERO,
-            shard: Shard::default(),
+            shard: Shard::new(),
             owners: Vec::new(),
             late: Vec::new(),
             before: BTreeMap::new(),
             last_of_key: BTreeMap::new(),
             handled: BTreeSet::new(),
+            cut: None,
+            published: false,
             finished: false,
         };
         let orphans = world.rng.u64(0..8);
@@ -64,7 +68,7 @@ impl World {
         let key = self.rng.u8(0..5);
         self.shard.append(Record::new("").with_key(vec![key]));
         let appended = id(self.shard.added);
-        if self.shard.cut.is_none() {
+        if self.cut.is_none() {
             self.before.insert(appended, self.last_of_key.insert(key, appended));
         }
         if self.rng.bool() {
@@ -110,18 +114,18 @@ impl World {
             assert_eq!(end, End::Released, "the newest grant was fenced");
             self.grant();
         }
-        for owner in self.owners.iter_mut().filter(|owner| owner.epoch < self.shard.epoch) {
+        let group = self.shard.group();
+        for owner in self.owners.iter_mut().filter(|owner| owner.epoch < group.epoch) {
             owner.deposed_at.get_or_insert(id(self.shard.added));
         }
-        let committed =
-            self.before.keys().filter(|id| **id <= self.shard.position && !self.shard.pending.contains(id));
+        let committed = self.before.keys().filter(|id| group.next_unread.is_none_or(|next| **id < next));
         assert!(
             committed
-                .chain(&self.shard.acked)
+                .chain(&self.shard.acked_ahead)
                 .all(|id| self.handled.contains(id) || !self.before.contains_key(id)),
             "no-loss"
         );
-        assert_eq!(self.shard.entries_read, self.shard.position.ms, "entries-read");
+        assert_eq!(self.shard.entries_read, group.position.ms, "entries-read");
     }
 
     fn act(&mut self, index: usize, faulty: bool) {
@@ -177,10 +181,7 @@ impl World {
         assert!(owner.reader.end() != Some(End::Released) || owner.in_hand.is_empty(), "released too early");
         while let Some(event) = owner.reader.poll_event() {
             assert_eq!(event, ReaderEvent::Finished);
-            assert!(
-                self.shard.published && Some(self.shard.position) == self.shard.cut,
-                "finished too early"
-            );
+            assert!(self.published && Some(self.shard.position()) == self.cut, "finished too early");
             self.finished = true;
         }
     }
@@ -193,9 +194,12 @@ fn every_history_keeps_the_promises_and_ends_at_the_cut() {
             let mut world = World::new(seed);
             for step in 0..FAULTY_STEPS {
                 if step == FAULTY_STEPS * 8 / 10 {
-                    world.shard.cut = Some(id(world.shard.added));
+                    world.shard.set_gate(Gate::Sealed);
+                    world.cut = Some(id(world.shard.added));
+                } else if step == FAULTY_STEPS * 9 / 10 {
+                    world.shard.publish(world.cut.unwrap());
+                    world.published = true;
                 }
-                world.shard.published = step >= FAULTY_STEPS * 9 / 10;
                 world.step(true);
             }
             for _ in 0..100_000 {
@@ -205,7 +209,7 @@ fn every_history_keeps_the_promises_and_ends_at_the_cut() {
                 world.step(false);
             }
             assert!(world.finished && world.before.len() > 100, "convergence");
-            assert!(world.handled.iter().eq(world.before.keys()) && world.shard.pending.is_empty());
+            assert!(world.handled.iter().eq(world.before.keys()) && world.shard.group().pending == 0);
         });
         assert!(history.is_ok(), "seed {seed}");
     }

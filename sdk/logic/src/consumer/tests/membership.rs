@@ -1,10 +1,12 @@
+//! One member against scripted and random heartbeat replies.
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rsc_protocol::http::{Assignment, ErrorCode, Heartbeat, HeartbeatReply, HeartbeatStatus, ShardGrant};
 use rsc_protocol::{Generation, GrantEpoch, Incarnation, ShardIndex, ShardKey, Version};
 
-use super::ms;
+use super::support::ms;
 use crate::consumer::{GrantId, MemberConfig, MemberEvent, Membership, Outcome};
 
 /// A shard and a grant epoch.

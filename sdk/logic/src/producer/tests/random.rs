@@ -1,67 +1,90 @@
 //! Loses, repeats and delays appends while the stream is resharded, and checks what the shards end up with.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Append, Appended, Checked, Refusal};
-use rsc_protocol::{EntryId, PAYLOAD_FIELD, ProducerId, Record, ShardKey};
+use rsc_protocol::http::{RoutedShard, Routing};
+use rsc_protocol::shard::{Append, Appended, Gate, ShardRef, ShardSpec, Synced};
+use rsc_protocol::{Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, Version};
 
-use super::routing;
+use super::support::routing;
 use crate::producer::{Action, Call, Config, Fault, Producer, Receipt, SendError};
 
 const KEYS: u64 = 5;
 const TIMEOUT: Duration = Duration::from_secs(3);
+const MOST_SHARDS: u32 = 5;
 
-/// All shards of the stream. Ids come from one counter, so they tell the order of storing.
+/// The stream's shards, and what the leader has decided about them.
 #[derive(Default)]
 struct Shards {
-    generation: u64,
+    models: BTreeMap<ShardKey, rsc_model::Shard>,
+    version: u64,
+    /// The shard count of each generation, from the first.
+    counts: Vec<u32>,
     sealed: bool,
     full: bool,
-    decided: HashMap<(ShardKey, ProducerId), (u64, Appended)>,
-    stored: Vec<u64>,
+    /// Each record's number and receipt, in the order stored.
+    stored: Vec<(u64, Receipt)>,
 }
 
 impl Shards {
-    fn append(&mut self, append: &Append) -> Appended {
-        let writer = (append.shard.key.clone(), append.producer);
-        let (last, answer) = self.decided.get(&writer).copied().unwrap_or((0, Appended::Late));
-        assert!(append.sequence <= last + 1, "a gap in sequences");
-        if append.sequence <= last {
-            return if append.sequence == last { answer } else { Appended::Late };
+    fn generation(&self) -> u64 {
+        self.counts.len() as u64
+    }
+
+    fn sync(&mut self) {
+        self.version += 1;
+        let Routing { shards, incarnation, generation, .. } = routing(self.generation(), MOST_SHARDS);
+        for RoutedShard { shard_index, stream_key: key, .. } in shards {
+            let in_use = shard_index.0 < self.counts[self.counts.len() - 1];
+            let spec = ShardSpec {
+                shard: ShardRef { key: key.clone(), incarnation },
+                cluster: "test".into(),
+                version: Version(self.version),
+                fresh: false,
+                generation,
+                gate: match (in_use, self.sealed) {
+                    (false, _) => Gate::Closed,
+                    (true, true) => Gate::Sealed,
+                    (true, false) => Gate::Open,
+                },
+                cuts: Vec::new(),
+                max_len: if self.full { 0 } else { u64::MAX },
+                overflow: Overflow::PushBack,
+                groups: Vec::new(),
+                delta: None,
+            };
+            assert!(matches!(self.models.entry(key).or_default().sync(&spec), Synced::Done { .. }));
         }
-        let answer = match () {
-            () if append.records.is_empty() => Appended::Refused(Refusal::Voided),
-            () if append.generation.0 < self.generation => Appended::Refused(Refusal::StaleGeneration),
-            () if self.sealed => Appended::Refused(Refusal::Sealed),
-            () if self.full => Appended::Refused(Refusal::Full),
-            () => {
-                let first = EntryId { ms: 1, seq: self.stored.len() as u64 };
-                let number = |record: &Record| record.field(PAYLOAD_FIELD).unwrap()[..].try_into().unwrap();
-                self.stored.extend(append.records.iter().map(number).map(u64::from_be_bytes));
-                Appended::Stored { first }
-            }
-        };
-        self.decided.insert(writer, (append.sequence, answer));
+    }
+
+    fn append(&mut self, append: &Append) -> Appended {
+        let shard = ShardIndex(self.models.keys().position(|key| *key == append.shard.key).unwrap() as u32);
+        let model = self.models.get_mut(&append.shard.key).unwrap();
+        let answer = model.append(1, append);
+        assert_ne!(answer, Appended::Gap);
+        for entry in model.effects.added.drain(..) {
+            let number =
+                u64::from_be_bytes(entry.record.field(PAYLOAD_FIELD).unwrap()[..].try_into().unwrap());
+            self.stored.push((number, Receipt { shard, id: entry.id, generation: append.generation }));
+        }
         answer
     }
 }
 
-struct Run {
+struct Simulation {
     rng: fastrand::Rng,
     now: Duration,
     producer: Producer<u64>,
     shards: Shards,
-    /// The shard count of each generation, from the first.
-    counts: Vec<u32>,
     calls: Vec<(Call, Append)>,
     /// Copies of requests that are still on their way.
-    strays: Vec<Append>,
+    delayed: Vec<Append>,
     sent_at: Vec<Duration>,
     outcomes: BTreeMap<u64, Result<Receipt, SendError>>,
 }
 
-impl Run {
+impl Simulation {
     fn pump(&mut self) {
         while let Some(action) = self.producer.poll(self.now) {
             match action {
@@ -70,7 +93,10 @@ impl Run {
                     assert!(self.now <= self.sent_at[number as usize] + TIMEOUT + Duration::from_millis(10));
                     assert!(self.outcomes.insert(number, outcome).is_none(), "two outcomes");
                 }
-                Action::Check(call, _) => self.producer.on_checked(self.now, call, Ok(Checked::Intact)),
+                Action::Check(call, check) => {
+                    let checked = self.shards.models.get_mut(&check.shard.key).unwrap().check_write(&check);
+                    self.producer.on_checked(self.now, call, Ok(checked));
+                }
                 Action::FetchRouting => {}
                 Action::LostWrites(loss) => panic!("{loss}"),
             }
@@ -88,7 +114,7 @@ impl Run {
     }
 
     fn tell_routing(&mut self, generation: u64) {
-        self.producer.on_routing(&routing(generation, self.counts[generation as usize - 1]));
+        self.producer.on_routing(&routing(generation, self.shards.counts[generation as usize - 1]));
     }
 
     fn answer(&mut self) {
@@ -101,11 +127,11 @@ impl Run {
                 fault(true)
             }
             2 | 3 => {
-                self.strays.push(append);
+                self.delayed.push(append);
                 fault(true)
             }
             4 => {
-                self.strays.push(append.clone());
+                self.delayed.push(append.clone());
                 Ok(self.shards.append(&append))
             }
             _ => Ok(self.shards.append(&append)),
@@ -125,22 +151,29 @@ impl Run {
                 self.producer.enqueue(self.now, record, number);
             }
             30..62 if !self.calls.is_empty() => self.answer(),
-            62..68 if !self.strays.is_empty() => {
-                self.shards.append(&self.strays.swap_remove(self.rng.usize(..self.strays.len())));
+            62..68 if !self.delayed.is_empty() => {
+                self.shards.append(&self.delayed.swap_remove(self.rng.usize(..self.delayed.len())));
             }
             68..85 => {
                 let time = Duration::from_millis(self.rng.u64(..200));
                 self.pass(time);
             }
             85 => self.pass(TIMEOUT),
-            86..90 => self.shards.full = self.rng.u8(..4) == 0,
-            90 => self.shards.sealed = !self.shards.sealed,
+            86..90 => {
+                self.shards.full = self.rng.u8(..4) == 0;
+                self.shards.sync();
+            }
+            90 => {
+                self.shards.sealed = !self.shards.sealed;
+                self.shards.sync();
+            }
             91..95 if self.shards.sealed => {
-                self.counts.push(self.rng.u32(1..6));
-                (self.shards.generation, self.shards.sealed) = (self.shards.generation + 1, false);
+                self.shards.counts.push(self.rng.u32(1..=MOST_SHARDS));
+                self.shards.sealed = false;
+                self.shards.sync();
             }
             95.. => {
-                let generation = (self.shards.generation - self.rng.u64(..2)).max(1);
+                let generation = (self.shards.generation() - self.rng.u64(..2)).max(1);
                 self.tell_routing(generation);
             }
             _ => {}
@@ -150,7 +183,8 @@ impl Run {
 
     fn heal(&mut self) {
         (self.shards.sealed, self.shards.full) = (false, false);
-        self.tell_routing(self.shards.generation);
+        self.shards.sync();
+        self.tell_routing(self.shards.generation());
         for _ in 0..1000 {
             self.pump();
             for (call, append) in std::mem::take(&mut self.calls) {
@@ -164,8 +198,8 @@ impl Run {
         }
         assert!(self.producer.is_settled());
         let settled = self.shards.stored.len();
-        for stray in &self.strays {
-            self.shards.append(stray);
+        for append in &self.delayed {
+            self.shards.append(append);
         }
         assert_eq!(self.shards.stored.len(), settled, "a late copy was stored");
     }
@@ -175,48 +209,49 @@ impl Run {
 fn run(seed: u64) -> [usize; 3] {
     let stop_on_failure = seed.is_multiple_of(4);
     let config = Config { timeout: TIMEOUT, batch_records: 4, stop_on_failure, ..Config::default() };
-    let mut run = Run {
+    let mut run = Simulation {
         rng: fastrand::Rng::with_seed(seed),
         now: Duration::ZERO,
         producer: Producer::new(config, &routing(1, 3), seed),
-        shards: Shards { generation: 1, ..Shards::default() },
-        counts: vec![3],
+        shards: Shards { counts: vec![3], ..Shards::default() },
         calls: Vec::new(),
-        strays: Vec::new(),
+        delayed: Vec::new(),
         sent_at: Vec::new(),
         outcomes: BTreeMap::new(),
     };
+    run.shards.sync();
     (0..600).for_each(|_| run.step());
     run.heal();
 
     let stored = &run.shards.stored;
     assert_eq!(run.outcomes.len(), run.sent_at.len());
-    let mut tally = [0; 3];
+    let mut counts = [0; 3];
     for (number, outcome) in &run.outcomes {
-        let copies = stored.iter().filter(|&stored| stored == number).count();
+        let copies = stored.iter().filter(|(stored, _)| stored == number).count();
         let (kind, right) = match outcome {
-            Ok(receipt) => (0, copies == 1 && stored[receipt.id.seq as usize] == *number),
+            Ok(receipt) => (0, copies == 1 && stored.contains(&(*number, *receipt))),
             Err(SendError::NotStored(_)) => (1, copies == 0),
             Err(SendError::Unknown(_)) => (2, copies <= 1),
         };
         assert!(right, "record {number} has {copies} copies and the outcome {outcome:?}");
-        tally[kind] += 1;
+        counts[kind] += 1;
     }
     for key in 0..KEYS {
-        let of_key: Vec<_> = stored.iter().copied().filter(|number| number % (KEYS + 1) == key).collect();
+        let of_key: Vec<_> =
+            stored.iter().map(|(number, _)| *number).filter(|number| number % (KEYS + 1) == key).collect();
         assert!(of_key.is_sorted(), "key {key} is out of order: {of_key:?}");
         let without_holes = (key..).step_by(KEYS as usize + 1).take(of_key.len()).eq(of_key.iter().copied());
         assert!(!stop_on_failure || without_holes, "key {key} has a hole: {of_key:?}");
     }
-    tally
+    counts
 }
 
 #[test]
 fn under_random_faults_every_outcome_is_true_and_every_key_in_order() {
     let mut total = [0; 3];
     for seed in 0..1000 {
-        let tally = std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
-        total = std::array::from_fn(|kind| total[kind] + tally[kind]);
+        let counts = std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed}"));
+        total = std::array::from_fn(|kind| total[kind] + counts[kind]);
     }
     assert!(total.iter().all(|&count| count > 5000), "too few of some outcome: {total:?}");
 }

@@ -1,10 +1,12 @@
+//! One producer against scripted answers.
+
 use std::time::Duration;
 
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, Checked, Refusal};
 use rsc_protocol::{EntryId, Generation, Incarnation, PAYLOAD_FIELD, Record, ShardIndex, shard_for_key};
 
-use super::{routing, stream};
+use super::support::{routing, stream};
 use crate::producer::SendError::{NotStored, Unknown};
 use crate::producer::{Action, Call, Cause, Config, Fault, LostWrites, Producer, Receipt, SendError};
 

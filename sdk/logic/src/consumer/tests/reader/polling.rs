@@ -1,0 +1,85 @@
+//! How often a reader asks Redis when nothing notifies it, or when requests fail.
+
+use rsc_protocol::shard::Denied;
+
+use super::rig::Rig;
+use crate::consumer::tests::support::{Reply, id, ms};
+use crate::consumer::{Failure, Request};
+
+#[test]
+fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
+    let kinds: [fn(&Request) -> bool; 3] = [
+        |request| matches!(request, Request::Claim(_)),
+        |request| matches!(request, Request::Fetch(_)),
+        |request| matches!(request, Request::Commit(_)),
+    ];
+    for (fails, failure) in
+        kinds.into_iter().flat_map(|kind| [(kind, Failure::Redis), (kind, Failure::Denied(Denied::NoGuard))])
+    {
+        let mut rig = Rig::new("ab", 1);
+        rig.handle(1);
+        rig.shard.link += 1;
+        rig.reader.ring();
+        let (mut requests, until) = (0, rig.now + ms(60_000));
+        while rig.now < until {
+            rig.now = rig.now.max(rig.reader.wake_at(rig.now).unwrap());
+            let request = rig.reader.poll_request(rig.now).unwrap();
+            let reply =
+                if fails(&request) { Reply::failed(&request, failure) } else { rig.shard.run(&request) };
+            reply.deliver(&mut rig.reader, rig.now);
+            requests += 1;
+            assert!(requests < 400);
+        }
+        rig.wait(1000);
+        assert_eq!((rig.shard.position(), rig.drain()), (id(1), vec![2]));
+    }
+}
+
+#[test]
+fn a_ring_during_a_fetch_is_not_lost_and_a_sweep_finds_what_no_bell_announced() {
+    let mut rig = Rig::new("", 1);
+    rig.slow_trip(0);
+    let reply = rig.shard.run(&rig.reader.poll_request(rig.now).unwrap());
+    rig.append("a");
+    rig.reader.ring();
+    reply.deliver(&mut rig.reader, rig.now);
+    assert_eq!(rig.drain(), [1]);
+    rig.append("b");
+    assert!(rig.drain().is_empty());
+    rig.wait(1000);
+    assert_eq!(rig.drain(), [2]);
+    rig.append("c");
+    rig.wait(25);
+    assert_eq!(rig.drain(), [3]);
+}
+
+#[test]
+fn idle_readers_sweep_together_and_within_a_second() {
+    let next_sweep = |began| {
+        let mut rig = Rig { now: ms(began), ..Rig::new("", 1) };
+        rig.run();
+        let at = rig.reader.wake_at(rig.now).unwrap();
+        assert!((rig.now + ms(750)..=rig.now + ms(1000)).contains(&at), "{at:?} after {began} ms");
+        at
+    };
+    let times = std::collections::BTreeSet::from_iter((1000..2000).map(next_sweep));
+    assert!(times.len() <= 20, "{} wake-ups", times.len());
+}
+
+#[test]
+fn an_idle_reader_sweeps_twice_a_minute_and_within_a_second_again_after_a_record() {
+    let mut rig = Rig::new("", 1);
+    let mut sweeps = 0;
+    while rig.now < ms(600_000) {
+        rig.run();
+        (rig.now, sweeps) = (rig.reader.wake_at(rig.now).unwrap(), sweeps + 1);
+    }
+    assert!((20..35).contains(&sweeps), "{sweeps}");
+    rig.run();
+    rig.append("a");
+    rig.reader.ring();
+    assert_eq!(rig.drain(), [1]);
+    rig.append("b");
+    rig.wait(1000);
+    assert_eq!(rig.drain(), [2]);
+}

@@ -1,0 +1,69 @@
+//! The bounds on what a reader buffers.
+
+use rsc_protocol::Record;
+
+use super::rig::Rig;
+use crate::consumer::bounds::{READ_AHEAD_BYTES, WINDOW_RECORDS};
+use crate::consumer::tests::support::{Reply, ms};
+use crate::consumer::{Failure, Request};
+
+#[test]
+fn one_stuck_record_bounds_how_far_the_others_get() {
+    let mut rig = Rig::new(&format!("a{}", "b".repeat(3 * WINDOW_RECORDS)), 2);
+    let _stuck = rig.take(1);
+    assert!((WINDOW_RECORDS / 2..WINDOW_RECORDS).contains(&rig.drain().len()));
+}
+
+#[test]
+fn large_records_are_fetched_no_faster_than_the_shard_s_share_of_memory_allows() {
+    for (readers, most) in [(1, READ_AHEAD_BYTES >> 20), (1024, 1)] {
+        let mut rig = Rig::new("", 1);
+        let large = Record::new(vec![0; 1 << 20]);
+        (0..200).for_each(|_| rig.shard.append(large.clone()));
+        rig.reader.share_among(readers);
+        let asked = rig
+            .run()
+            .into_iter()
+            .map(|request| if let Request::Fetch(fetch) = request { fetch.count } else { 0 });
+        assert!((1..=most).contains(&asked.sum()));
+        assert_eq!(rig.drain().len(), 200);
+    }
+}
+
+#[test]
+fn records_that_turn_large_are_not_kept_beyond_the_share() {
+    let mut rig = Rig::new(&"a".repeat(20), 1);
+    rig.reader.share_among(1024);
+    rig.drain();
+    let large = Record::new(vec![0; 1 << 20]);
+    (0..3).for_each(|_| rig.shard.append(large.clone()));
+    rig.reader.ring();
+    let (ids, ticket) = rig.next(100).unwrap();
+    rig.reader.ack(rig.now, ticket);
+    assert_eq!((ids, rig.drain()), (vec![21], vec![22, 23]));
+}
+
+#[test]
+fn records_that_turn_too_large_for_one_reply_are_read_a_few_at_a_time() {
+    let mut rig = Rig::new(&"a".repeat(200), 1);
+    rig.drain();
+    rig.append(&"a".repeat(100));
+    rig.reader.ring();
+    let mut handled = Vec::new();
+    for _ in 0..100 {
+        if let Some((ids, ticket)) = rig.try_take(100) {
+            handled.extend(ids);
+            rig.reader.ack(rig.now, ticket);
+        }
+        let Some(request) = rig.reader.poll_request(rig.now) else {
+            rig.now += ms(10);
+            continue;
+        };
+        let reply = match &request {
+            Request::Fetch(fetch) if fetch.count > 20 => Reply::failed(&request, Failure::Redis),
+            _ => rig.shard.run(&request),
+        };
+        reply.deliver(&mut rig.reader, rig.now);
+    }
+    assert_eq!(handled, Vec::from_iter(201..=300));
+}

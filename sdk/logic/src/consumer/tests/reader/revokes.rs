@@ -1,0 +1,40 @@
+//! Handing the shard over.
+
+use super::rig::{Rig, reader};
+use crate::consumer::End;
+use crate::consumer::tests::support::id;
+
+#[test]
+fn a_revoke_waits_only_for_what_is_in_hand_and_the_next_owner_skips_what_was_acknowledged() {
+    let mut rig = Rig::new("abcde", 4);
+    rig.handle(1);
+    let (failing, in_hand) = (rig.take(2), rig.take(3));
+    rig.reader.fail(rig.now, failing);
+    rig.reader.revoke();
+    assert!(rig.next(1).is_none() && rig.reader.end().is_none());
+    rig.reader.ack(rig.now, in_hand);
+    rig.run();
+    assert_eq!((rig.reader.end(), rig.shard.position()), (Some(End::Released), id(1)));
+    rig.reader = reader(6, 1);
+    assert_eq!(rig.drain(), [2, 4, 5]);
+    rig.wait(50);
+    assert_eq!(rig.shard.entries_read, 5);
+}
+
+#[test]
+fn a_revoked_reader_with_a_record_in_hand_still_notices_a_fence() {
+    let mut rig = Rig::new("a", 1);
+    let _stuck = rig.take(1);
+    rig.reader.revoke();
+    rig.shard.fence(6);
+    rig.wait(1000);
+    assert_eq!(rig.reader.end(), Some(End::Lost));
+}
+
+#[test]
+fn a_revoke_with_nothing_to_commit_needs_no_redis() {
+    let mut rig = Rig::new("a", 1);
+    assert!(rig.reader.poll_request(rig.now).is_some());
+    rig.reader.revoke();
+    assert_eq!(rig.reader.end(), Some(End::Released));
+}

@@ -1,0 +1,98 @@
+//! A reader, its shard and a clock, driven one step at a time.
+
+use std::time::Duration;
+
+use rsc_protocol::Record;
+
+use crate::consumer::tests::support::{Shard, grant, ms};
+use crate::consumer::{Reader, ReaderConfig, ReaderEvent, Request, Ticket};
+
+pub(super) struct Rig {
+    pub(super) shard: Shard,
+    pub(super) reader: Reader,
+    pub(super) now: Duration,
+}
+
+pub(super) fn reader(epoch: u64, parallelism: usize) -> Reader {
+    Reader::new(grant(epoch), ReaderConfig { batch_size: 100, parallelism, retry: (ms(100), ms(400)) }, 7)
+}
+
+impl Rig {
+    /// A shard with one record for each letter of `keys`, which is its key.
+    pub(super) fn new(keys: &str, parallelism: usize) -> Self {
+        let mut rig = Self { shard: Shard::new(), reader: reader(5, parallelism), now: ms(1000) };
+        rig.append(keys);
+        rig
+    }
+
+    pub(super) fn append(&mut self, keys: &str) {
+        keys.chars().for_each(|key| self.shard.append(Record::new("").with_key(key.to_string())));
+    }
+
+    pub(super) fn fail_over_to(&mut self, mut other: Shard) {
+        other.link = self.shard.link + 1;
+        self.shard = other;
+    }
+
+    /// Answers requests, in no time, until there is none.
+    pub(super) fn run(&mut self) -> Vec<Request> {
+        let mut requests = Vec::new();
+        while let Some(request) = self.reader.poll_request(self.now) {
+            self.shard.run(&request).deliver(&mut self.reader, self.now);
+            requests.push(request);
+            assert!(requests.len() < 100, "a hot loop: {:?}", requests.last());
+        }
+        requests
+    }
+
+    pub(super) fn wait(&mut self, millis: u64) -> Vec<Request> {
+        self.now += ms(millis);
+        self.run()
+    }
+
+    pub(super) fn try_take(&mut self, most: usize) -> Option<(Vec<u64>, Ticket)> {
+        let mut ids = Vec::new();
+        let ticket = self.reader.take(self.now, most, |entry, _| ids.push(entry.id.ms))?;
+        Some((ids, ticket))
+    }
+
+    pub(super) fn next(&mut self, most: usize) -> Option<(Vec<u64>, Ticket)> {
+        self.try_take(most).or_else(|| {
+            self.run();
+            self.try_take(most)
+        })
+    }
+
+    #[track_caller]
+    pub(super) fn take(&mut self, expected: u64) -> Ticket {
+        let (ids, ticket) = self.next(1).expect("a record");
+        assert_eq!(ids, [expected]);
+        ticket
+    }
+
+    #[track_caller]
+    pub(super) fn handle(&mut self, expected: u64) {
+        let ticket = self.take(expected);
+        self.reader.ack(self.now, ticket);
+    }
+
+    pub(super) fn drain(&mut self) -> Vec<u64> {
+        let mut handled = Vec::new();
+        while let Some((ids, ticket)) = self.next(1) {
+            handled.extend(ids);
+            self.reader.ack(self.now, ticket);
+        }
+        handled
+    }
+
+    /// One request whose answer takes `millis`.
+    pub(super) fn slow_trip(&mut self, millis: u64) {
+        let reply = self.shard.run(&self.reader.poll_request(self.now).expect("a request"));
+        self.now += ms(millis);
+        reply.deliver(&mut self.reader, self.now);
+    }
+
+    pub(super) fn events(&mut self) -> Vec<ReaderEvent> {
+        std::iter::from_fn(|| self.reader.poll_event()).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! Connects a reader to `rsc-model`'s shard, and plays the leader and the producers around it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rsc_protocol::shard::{
+    Append, Appended, Claimed, Committed, Fetched, Gate, Grant, GroupSpec, GroupView, Inspected, Link,
+    ShardRef, ShardSpec, Synced,
+};
+use rsc_protocol::{
+    EntryId, Generation, GrantEpoch, Incarnation, MinReplicas, Overflow, ProducerId, Record, ShardIndex,
+    ShardKey, Version,
+};
+
+use crate::consumer::{Answer, Failure, Reader, Request};
+
+pub(super) const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub(super) fn id(number: u64) -> EntryId {
+    EntryId { ms: number, seq: 0 }
+}
+
+pub(super) fn grant(epoch: u64) -> Grant {
+    Grant {
+        shard: ShardRef {
+            key: ShardKey::plain(&"s".parse().unwrap(), ShardIndex(0)),
+            incarnation: Incarnation(1),
+        },
+        group: "g".parse().unwrap(),
+        group_incarnation: Incarnation(2),
+        generation: Generation(1),
+        epoch: GrantEpoch(epoch),
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Reply {
+    Claimed(Answer<Claimed>),
+    Fetched(Answer<Fetched>),
+    Committed(Answer<Committed>),
+}
+
+impl Reply {
+    pub(super) fn failed(request: &Request, failure: Failure) -> Self {
+        match request {
+            Request::Claim(_) => Self::Claimed(Err(failure)),
+            Request::Fetch(_) => Self::Fetched(Err(failure)),
+            Request::Commit(_) => Self::Committed(Err(failure)),
+        }
+    }
+
+    pub(super) fn deliver(self, reader: &mut Reader, now: Duration) {
+        match self {
+            Self::Claimed(answer) => reader.on_claimed(now, answer),
+            Self::Fetched(answer) => reader.on_fetched(now, answer),
+            Self::Committed(answer) => reader.on_committed(now, answer),
+        }
+    }
+}
+
+/// A shard with the one group of [`grant`]. Its records get the ids 1, 2, 3 and so on.
+#[derive(Debug, Clone)]
+pub(super) struct Shard {
+    pub(super) model: rsc_model::Shard,
+    spec: ShardSpec,
+    pub(super) added: u64,
+    /// Raising this is a reconnect.
+    pub(super) link: u64,
+    /// Entries that no fetch returns, as after `XDEL`, which the model lacks.
+    pub(super) deleted: BTreeSet<EntryId>,
+    /// The count that came with the last move of the position, before the shard corrects it.
+    pub(super) entries_read: u64,
+    /// What the last handover listed as acknowledged beyond the position.
+    pub(super) acked_ahead: Vec<EntryId>,
+}
+
+impl Shard {
+    pub(super) fn new() -> Self {
+        let Grant { shard, group: name, group_incarnation: incarnation, generation, epoch } = grant(0);
+        let spec = ShardSpec {
+            shard,
+            cluster: "test".into(),
+            version: Version(1),
+            fresh: false,
+            generation,
+            gate: Gate::Open,
+            cuts: Vec::new(),
+            max_len: u64::MAX,
+            overflow: Overflow::DropOldest,
+            groups: vec![GroupSpec { name, incarnation, epoch, rewind: false, reset: None }],
+            delta: None,
+        };
+        let (model, deleted, acked_ahead) = Default::default();
+        let mut shard = Self { model, spec, added: 0, link: 0, deleted, entries_read: 0, acked_ahead };
+        shard.sync(|_| {});
+        shard
+    }
+
+    fn sync(&mut self, change: impl FnOnce(&mut ShardSpec)) {
+        change(&mut self.spec);
+        self.spec.version.0 += 1;
+        assert!(matches!(self.model.sync(&self.spec), Synced::Done { .. }));
+    }
+
+    pub(super) fn fence(&mut self, epoch: u64) {
+        self.sync(|spec| spec.groups[0].epoch = GrantEpoch(epoch));
+    }
+
+    pub(super) fn set_gate(&mut self, gate: Gate) {
+        self.sync(|spec| spec.gate = gate);
+    }
+
+    /// Publishes the next generation, which makes `cut` final.
+    pub(super) fn publish(&mut self, cut: EntryId) {
+        self.sync(|spec| {
+            (spec.cuts, spec.generation, spec.gate) = (vec![(Generation(1), cut)], Generation(2), Gate::Open)
+        });
+    }
+
+    /// Appends as a version 1 producer does, whatever the gate.
+    pub(super) fn append(&mut self, record: Record) {
+        self.added += 1;
+        assert_eq!(self.model.xadd(self.added, record), Some(id(self.added)));
+    }
+
+    /// Appends `count` records, each of which drops all that came before it.
+    pub(super) fn overflow(&mut self, count: usize) {
+        self.sync(|spec| spec.max_len = 1);
+        for _ in 0..count {
+            self.added += 1;
+            let append = Append {
+                shard: self.spec.shard.clone(),
+                generation: self.spec.generation,
+                producer: ProducerId(self.added),
+                sequence: 1,
+                records: [Record::new("")].into(),
+                min_replicas: MinReplicas::fixed(0),
+            };
+            assert_eq!(self.model.append(self.added, &append), Appended::Stored { first: id(self.added) });
+        }
+    }
+
+    /// Lets a version 1 member read everything so far, and leave these ids pending.
+    pub(super) fn orphan(&mut self, pending: impl IntoIterator<Item = u64>) {
+        let (group, pending) = (&self.spec.groups[0].name, Vec::from_iter(pending));
+        for entry in self.model.xreadgroup(group, "old", usize::MAX).unwrap() {
+            assert!(pending.contains(&entry.id.ms) || self.model.xack(group, entry.id));
+        }
+        self.entries_read = self.added;
+    }
+
+    pub(super) fn group(&self) -> GroupView {
+        let Inspected::Found(mut view) = self.model.inspect(&self.spec.shard) else { panic!("no shard") };
+        view.groups.remove(0)
+    }
+
+    pub(super) fn position(&self) -> EntryId {
+        self.group().position
+    }
+
+    pub(super) fn run(&mut self, request: &Request) -> Reply {
+        let link = Link(self.link);
+        match request {
+            Request::Claim(claim) => Reply::Claimed(self.model.claim(link, claim).map_err(Failure::Denied)),
+            Request::Fetch(fetch) => {
+                let entries = self.model.xread(fetch);
+                let mut answer = self.model.fetch(link, fetch, entries).map_err(Failure::Denied);
+                answer.iter_mut().for_each(|it| it.entries.retain(|entry| !self.deleted.contains(&entry.id)));
+                Reply::Fetched(answer)
+            }
+            Request::Commit(commit) => {
+                let (before, answer) = (self.position(), self.model.commit(commit));
+                if self.position() > before {
+                    self.entries_read = commit.entries_read.unwrap();
+                }
+                if let (Ok(_), Some(ids)) = (answer, &commit.release) {
+                    self.acked_ahead.clone_from(ids);
+                }
+                Reply::Committed(answer.map_err(Failure::Denied))
+            }
+        }
+    }
+}
