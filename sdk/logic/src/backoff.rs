@@ -38,6 +38,19 @@ impl Backoff {
         self.next_delay().mul_f64(0.5 + rng.f64() / 2.0)
     }
 
+    /// Between three quarters and all of [`delay`](Self::delay), for pauses that should stay near their setting.
+    pub fn delay_with_light_jitter(&self, retries: u32, rng: &mut fastrand::Rng) -> Duration {
+        let delay = self.delay(retries);
+        delay - (delay / 4).mul_f64(rng.f64())
+    }
+
+    /// The next such delay.
+    pub fn next_with_light_jitter(&mut self, rng: &mut fastrand::Rng) -> Duration {
+        let delay = self.delay_with_light_jitter(self.retries, rng);
+        self.retries = self.retries.saturating_add(1);
+        delay
+    }
+
     /// Goes back to the first delay, after a success.
     pub fn reset(&mut self) {
         self.retries = 0;
@@ -65,5 +78,13 @@ mod tests {
         let delays: std::collections::BTreeSet<_> =
             (0..200).map(|_| { BACKOFF }.next_jittered_with(&mut rng).as_millis()).collect();
         assert_eq!(Vec::from_iter(delays), [5, 6, 7, 8, 9]);
+    }
+
+    #[test]
+    fn light_jitter_spreads_a_delay_over_its_top_quarter() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let delays: std::collections::BTreeSet<_> =
+            (0..200).map(|_| BACKOFF.delay_with_light_jitter(1, &mut rng).as_millis()).collect();
+        assert_eq!(Vec::from_iter(delays), [15, 16, 17, 18, 19]);
     }
 }

@@ -8,10 +8,7 @@ use std::time::Duration;
 
 use rsc_protocol::http::Cluster;
 
-/// How often the view is fetched when nothing goes wrong.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
-/// The least time between two fetches, however much goes wrong.
-const REFRESH_GAP: Duration = Duration::from_secs(1);
+use crate::limits::{MIN_REFRESH_INTERVAL, REFRESH_INTERVAL};
 
 /// A reply from another cluster than the one that the client first reached.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +39,7 @@ pub struct Discovery {
     newest: (u64, u64),
     failures: u64,
     refreshed_at: Duration,
-    in_doubt: bool,
+    needs_refresh: bool,
 }
 
 impl Discovery {
@@ -55,7 +52,7 @@ impl Discovery {
             newest: (0, 0),
             failures: 0,
             refreshed_at: Duration::ZERO,
-            in_doubt: false,
+            needs_refresh: false,
         };
         for url in seeds {
             discovery.add(&url).seed = true;
@@ -68,7 +65,7 @@ impl Discovery {
         self.cluster_id.as_deref()
     }
 
-    /// Where the next request goes: the leader, else any node in good standing, else the node whose
+    /// Where the next request goes: the leader, else any node that has not failed, else the node whose
     /// failure is oldest.
     pub fn pick(&self) -> Arc<str> {
         let best = self.addresses.iter().min_by_key(|address| (address.failure, !self.leads(address)));
@@ -92,8 +89,8 @@ impl Discovery {
         self.failures += 1;
         let failure = Some(self.failures);
         if let Some(address) = self.addresses.iter_mut().find(|address| &*address.url == url) {
-            // Only news is a reason to look again, or a dead leader would be polled without end.
-            self.in_doubt |= address.failure.is_none();
+            // Only a first failure prompts a refresh, or a dead leader would be polled without end.
+            self.needs_refresh |= address.failure.is_none();
             address.failure = failure;
         }
     }
@@ -104,7 +101,7 @@ impl Discovery {
         if let Some(address) = self.addresses.iter_mut().find(|address| &*address.url == url) {
             address.failure = None;
         }
-        self.in_doubt |= leader.is_some() && leader != self.leader;
+        self.needs_refresh |= leader.is_some() && leader != self.leader;
     }
 
     /// Checks the cluster id in a reply. The first one seen binds the client.
@@ -135,13 +132,13 @@ impl Discovery {
 
     /// When to fetch the view next.
     pub fn next_refresh(&self) -> Duration {
-        self.refreshed_at + if self.in_doubt { REFRESH_GAP } else { REFRESH_INTERVAL }
+        self.refreshed_at + if self.needs_refresh { MIN_REFRESH_INTERVAL } else { REFRESH_INTERVAL }
     }
 
     /// A fetch of the view begins.
     pub fn on_refresh(&mut self, now: Duration) {
         self.refreshed_at = now;
-        self.in_doubt = false;
+        self.needs_refresh = false;
     }
 
     fn leads(&self, address: &Address) -> bool {
@@ -239,10 +236,10 @@ mod tests {
         discovery.on_success("n2", Some(2));
         assert_eq!(discovery.next_refresh(), now + REFRESH_INTERVAL);
         discovery.on_success("n2", Some(3));
-        assert_eq!(discovery.next_refresh(), now + REFRESH_GAP);
+        assert_eq!(discovery.next_refresh(), now + MIN_REFRESH_INTERVAL);
         discovery.on_refresh(now);
         discovery.on_failure("n2");
-        assert_eq!(discovery.next_refresh(), now + REFRESH_GAP);
+        assert_eq!(discovery.next_refresh(), now + MIN_REFRESH_INTERVAL);
         discovery.on_refresh(now);
         discovery.on_failure("n2");
         assert_eq!(discovery.next_refresh(), now + REFRESH_INTERVAL);

@@ -3,6 +3,7 @@
 mod backoff;
 pub mod consumer;
 pub mod discovery;
+mod limits;
 pub mod producer;
 mod throttle;
 

@@ -44,7 +44,7 @@ number! {
     GrantEpoch(u64)
 }
 number! {
-    /// A random number that names one run of sequence numbers on one shard.
+    /// A random number that scopes one series of sequence numbers on one shard.
     ProducerId(u64)
 }
 

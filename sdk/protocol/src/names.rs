@@ -27,13 +27,21 @@ fn check_length(name: &str, most: usize) -> Result<(), String> {
     }
 }
 
-/// Braces would choose the Redis slot, and `/` separates names inside keys.
-fn check_key_part(name: &str) -> Result<(), String> {
+/// Allows ASCII letters, digits and four punctuation marks.
+fn check_ascii(name: &str, marks: [char; 4]) -> Result<(), String> {
     check_length(name, limits::NAME_BYTES)?;
-    match name.chars().find(|&c| !c.is_ascii_alphanumeric() && !"._:-".contains(c)) {
-        Some(c) => Err(format!("{c:?} is not allowed; use letters, digits, `.`, `_`, `:` and `-`")),
+    let [first, second, third, last] = marks;
+    match name.chars().find(|c| !c.is_ascii_alphanumeric() && !marks.contains(c)) {
+        Some(c) => Err(format!(
+            "{c:?} is not allowed; use letters, digits, `{first}`, `{second}`, `{third}` and `{last}`"
+        )),
         None => Ok(()),
     }
+}
+
+/// Braces would choose the Redis slot, and `/` separates names inside keys.
+fn check_key_part(name: &str) -> Result<(), String> {
+    check_ascii(name, ['.', '_', ':', '-'])
 }
 
 fn check_member_id(name: &str) -> Result<(), String> {
@@ -46,11 +54,7 @@ fn check_member_id(name: &str) -> Result<(), String> {
 
 /// A colon would end the name in Basic credentials.
 fn check_user_name(name: &str) -> Result<(), String> {
-    check_length(name, limits::NAME_BYTES)?;
-    match name.chars().find(|&c| !c.is_ascii_alphanumeric() && !"._@-".contains(c)) {
-        Some(c) => Err(format!("{c:?} is not allowed; use letters, digits, `.`, `_`, `@` and `-`")),
-        None => Ok(()),
-    }
+    check_ascii(name, ['.', '_', '@', '-'])
 }
 
 macro_rules! name {
@@ -151,7 +155,8 @@ mod tests {
 
     #[test]
     fn decoding_validates() {
-        assert!(serde_json::from_str::<StreamName>(r#""{x}""#).is_err());
+        let error = serde_json::from_str::<StreamName>(r#""{x}""#).unwrap_err().to_string();
+        assert!(error.contains("invalid stream name"), "{error}");
         assert_eq!(serde_json::from_str::<StreamName>(r#""a:b""#).unwrap().as_str(), "a:b");
     }
 }

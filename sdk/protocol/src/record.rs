@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::{EntryId, Incarnation, limits};
+use crate::ids::{EntryId, Incarnation};
+use crate::limits;
 
 /// The field that holds a record's body, by convention.
 pub const PAYLOAD_FIELD: &str = "payload";
@@ -73,32 +74,33 @@ impl Record {
         self.check(&self.fields)
     }
 
-    /// Checks that a shard can store the record. The mark of a redrive counts toward no limit.
+    /// Checks that a shard can store the record. A last field of [`REDRIVE_FIELD`] is allowed, and counts
+    /// toward no limit.
     pub fn validate_marked(&self) -> Result<(), InvalidRecord> {
-        self.check(&self.fields[..self.fields.len() - usize::from(self.mark().is_some())])
+        self.check(&self.fields[..self.fields.len() - usize::from(self.redrive_target().is_some())])
     }
 
-    /// Marks the record as meant for one group alone.
+    /// Addresses a redriven record to one group, so that the others pass over it.
     #[must_use]
     pub fn marked_for(mut self, group: Incarnation) -> Self {
         self.take_mark();
         self.with_field(REDRIVE_FIELD, group.to_string())
     }
 
-    /// Removes that mark, and returns whom it named.
+    /// Removes that field, and returns the group that it named.
     pub fn take_mark(&mut self) -> Option<Incarnation> {
-        self.mark().inspect(|_| drop(self.fields.pop()))
+        self.redrive_target().inspect(|_| drop(self.fields.pop()))
     }
 
-    fn mark(&self) -> Option<Incarnation> {
+    fn redrive_target(&self) -> Option<Incarnation> {
         let (_, value) = self.fields.last().filter(|(name, _)| name == REDRIVE_FIELD)?;
         str::from_utf8(value).ok()?.parse().ok().map(Incarnation)
     }
 
     fn check(&self, fields: &[(Bytes, Bytes)]) -> Result<(), InvalidRecord> {
-        let marks = self.fields[fields.len()..].iter().map(|(name, value)| name.len() + value.len());
+        let exempt = self.fields[fields.len()..].iter().map(|(name, value)| name.len() + value.len());
         let reserved = |(name, _): &(Bytes, Bytes)| name == KEY_FIELD || name == REDRIVE_FIELD;
-        match (fields.len(), self.size() - marks.sum::<usize>()) {
+        match (fields.len(), self.size() - exempt.sum::<usize>()) {
             (0, _) => Err(InvalidRecord::NoFields),
             (count, _) if count > limits::RECORD_FIELDS => Err(InvalidRecord::TooManyFields(count)),
             (_, size) if size > limits::RECORD_BYTES => Err(InvalidRecord::TooLarge(size)),
@@ -122,7 +124,7 @@ pub fn shown_key(key: &[u8]) -> String {
     String::from_utf8_lossy(&key[..key.len().min(limits::SHOWN_KEY_BYTES)]).into_owned()
 }
 
-/// As much of an error or a reason as is kept.
+/// Truncates an error or a reason to the length that is stored.
 pub fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(limits::TEXT_BYTES)]
 }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ShardIndex, StreamName};
+use crate::ids::ShardIndex;
+use crate::names::StreamName;
 
 /// Slots in a Redis Cluster.
 pub const SLOT_COUNT: u16 = 16_384;

@@ -1,8 +1,8 @@
-//! What users choose for a stream or a group. The coordinator stores these, so their shape is a format.
+//! What users choose for a stream or a group.
 
 use serde::{Deserialize, Serialize};
 
-use crate::MinReplicas;
+use crate::replication::MinReplicas;
 
 /// How a stream's shards are named in Redis.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

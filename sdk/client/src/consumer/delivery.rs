@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use rsc_logic::consumer::Ticket;
+use rsc_logic::consumer::AckHandle;
 
 use super::handler::report_failure;
 use super::message::Message;
@@ -23,7 +23,7 @@ pub struct Delivery {
 
 /// Where the result of a delivery goes.
 pub(crate) enum Acker {
-    Shard(Arc<ShardReader>, Ticket),
+    Shard(Arc<ShardReader>, AckHandle),
     Test(Box<dyn FnOnce(Result<(), String>) + Send + Sync>),
 }
 
@@ -35,8 +35,8 @@ impl Delivery {
     /// Acknowledges the record. That is committed in the background, with others.
     pub fn ack(mut self) {
         match self.acker.take() {
-            Some(Acker::Shard(shard, ticket)) => {
-                shard.acknowledging(1, |reader, now| reader.ack(now, ticket))
+            Some(Acker::Shard(shard, handle)) => {
+                shard.acknowledging(1, |reader, now| reader.ack(now, handle))
             }
             Some(Acker::Test(report)) => report(Ok(())),
             None => {}
@@ -61,13 +61,13 @@ impl Delivery {
     pub fn commit(self) -> impl Future<Output = Result<()>> + Send + 'static {
         let not_committed = Error::NotCommitted { shard: self.shard(), id: self.id() };
         let awaited = match &self.acker {
-            Some(Acker::Shard(shard, ticket)) => Some((shard.clone(), ticket.place())),
+            Some(Acker::Shard(shard, handle)) => Some((shard.clone(), handle.index())),
             _ => None,
         };
         self.ack();
         async move {
             match awaited {
-                Some((shard, place)) if !shard.is_committed(place).await => Err(not_committed),
+                Some((shard, index)) if !shard.is_committed(index).await => Err(not_committed),
                 _ => Ok(()),
             }
         }
@@ -75,9 +75,9 @@ impl Delivery {
 
     fn fail(&mut self, error: &str, logged: &str) {
         match self.acker.take() {
-            Some(Acker::Shard(shard, ticket)) => {
-                report_failure(&shard, self.id(), ticket.attempt(), logged);
-                shard.with_reader(|reader, now| reader.fail_with(now, ticket, error));
+            Some(Acker::Shard(shard, handle)) => {
+                report_failure(&shard, self.id(), handle.attempt(), logged);
+                shard.with_reader(|reader, now| reader.fail_with(now, handle, error));
             }
             Some(Acker::Test(report)) => report(Err(error.into())),
             None => {}

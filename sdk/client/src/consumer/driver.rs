@@ -12,9 +12,10 @@ use rsc_protocol::shard::{Buried, Bury, Denied, Tally};
 use rsc_shard::{ErrorKind, Shards};
 use tokio::time::timeout;
 
-use super::message::{DataLoss, ShardLease};
+use super::message::DataLoss;
 use super::shard_reader::{Dispatcher, ShardReader};
 use super::shard_task::{ConsumeMode, ShardTask};
+use super::shared::Shared;
 use crate::limits::CANCEL_WAIT;
 
 /// Held while a record that may have crashed an earlier owner is handled, so that another crash can be blamed on
@@ -38,7 +39,7 @@ impl ConsumeMode for ReadMode {
         let shard =
             ShardReader::new(task.shared.clone(), task.lease.clone(), reader, self.dispatcher.clone());
         task.handle.shard.get_or_init(|| Arc::downgrade(&shard));
-        let driver = Driver { shard: &shard, shards: &self.shards, task };
+        let driver = Driver { shared: &task.shared, shard: &shard, shards: &self.shards, task };
         let end = driver.drive().await;
         drop(driver);
         shard.handlers.close();
@@ -49,6 +50,7 @@ impl ConsumeMode for ReadMode {
 
 /// Dropping this closes the reader, so that happens also after a panic or a cancellation.
 struct Driver<'a> {
+    shared: &'a Shared,
     shard: &'a Arc<ShardReader>,
     shards: &'a Shards,
     task: &'a ShardTask,
@@ -62,7 +64,7 @@ impl Drop for Driver<'_> {
 
 impl Driver<'_> {
     async fn drive(&self) -> End {
-        let mut notifications = self.shards.watch(&self.shard.lease().key);
+        let mut notifications = self.shards.watch(&self.task.lease.key);
         let mut calls = FuturesUnordered::new();
         let (mut dead_letters, mut attempt_updates) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut locking, mut isolation) = (std::pin::pin!(Fuse::terminated()), None);
@@ -70,7 +72,7 @@ impl Driver<'_> {
         let mut lost = std::pin::pin!(self.task.handle.lost.cancelled());
         loop {
             let ((events, end), wake_at) = self.shard.poll_reader(|reader, now| {
-                reader.share_among(self.shard.shared.grants.load(Ordering::Relaxed));
+                reader.share_among(self.shared.grants.load(Ordering::Relaxed));
                 while let Some(action) = reader.poll_errand(now) {
                     match action {
                         Errand::Bury(letter) => dead_letters.push(self.store_dead_letter(letter)),
@@ -107,7 +109,7 @@ impl Driver<'_> {
                 }
                 () = notifications.rung() => self.shard.with_reader(|reader, _| reader.ring()),
                 () = self.shard.wake_driver.notified() => {}
-                () = self.shard.shared.sleep_until(wake_at) => {}
+                () = self.shared.sleep_until(wake_at) => {}
             }
         }
     }
@@ -123,9 +125,9 @@ impl Driver<'_> {
                 let oldest = answer.as_ref().ok().and_then(|fetched| Some(fetched.entries.first()?.id));
                 self.shard.with_reader(|reader, now| reader.on_fetched(now, answer));
                 if let Some(oldest) = oldest
-                    && let Ok(redis_ms) = self.shards.time(&self.shard.lease().key).await
+                    && let Ok(redis_ms) = self.shards.time(&self.task.lease.key).await
                 {
-                    self.shard.shared.metrics.fetched(oldest, redis_ms);
+                    self.shared.metrics.fetched(oldest, redis_ms);
                 }
             }
             Request::Commit(commit) => {
@@ -139,7 +141,7 @@ impl Driver<'_> {
         let answer = self.answer(self.shards.bury(&letter).await);
         let outcome = match answer {
             Ok(Buried::Stored(_)) => {
-                self.shard.shared.metrics.dead_letters.increment(1);
+                self.shared.metrics.dead_letters.increment(1);
                 Some("a record became a dead letter")
             }
             Ok(Buried::Full) => {
@@ -148,9 +150,9 @@ impl Driver<'_> {
             _ => None,
         };
         if let Some(outcome) = outcome
-            && let Some(suppressed) = self.shard.shared.warnings.dead_letter.admit(Instant::now())
+            && let Some(suppressed) = self.shared.warnings.dead_letter.admit(Instant::now())
         {
-            rsc_shard::warning!(group = %self.shard.shared.group, shard = %self.shard.lease().key, id = %letter.id, error = ?letter.verdict.error, suppressed, "{outcome}");
+            rsc_shard::warning!(group = %self.shared.group, shard = %self.task.lease.key, id = %letter.id, error = ?letter.verdict.error, suppressed, "{outcome}");
         }
         self.shard.with_reader(|reader, now| reader.on_buried(now, answer));
     }
@@ -163,9 +165,9 @@ impl Driver<'_> {
     fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_shard::Error>) -> Answer<T> {
         use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
         let warn = |error: &dyn std::fmt::Display| {
-            self.shard.shared.metrics.redis_errors.increment(1);
-            if let Some(suppressed) = self.shard.shared.warnings.redis.admit(Instant::now()) {
-                rsc_shard::warning!(group = %self.shard.shared.group, shard = %self.shard.lease().key, %error, suppressed, "cannot read a shard; trying again");
+            self.shared.metrics.redis_errors.increment(1);
+            if let Some(suppressed) = self.shared.warnings.redis.admit(Instant::now()) {
+                rsc_shard::warning!(group = %self.shared.group, shard = %self.task.lease.key, %error, suppressed, "cannot read a shard; trying again");
             }
         };
         match result {
@@ -175,7 +177,7 @@ impl Driver<'_> {
             }
             Ok(answer) => answer.map_err(Failure::Denied),
             Err(error) if matches!(error.kind(), Auth | Permission | Tls | Invalid | Unsupported) => {
-                self.shard.shared.fail(error.into());
+                self.shared.fail(error.into());
                 Err(Failure::Unusable)
             }
             Err(error) => {
@@ -189,12 +191,12 @@ impl Driver<'_> {
         match event {
             ReaderEvent::Finished => self.task.report_finished(),
             ReaderEvent::DataLoss(loss) => {
-                self.shard.shared.metrics.data_loss.increment(1);
-                let loss = DataLoss { lease: ShardLease::clone(self.shard.lease()), loss };
-                if let Some(suppressed) = self.shard.shared.warnings.data_loss.admit(Instant::now()) {
-                    rsc_shard::failure!(group = %self.shard.shared.group, suppressed, "{loss}");
+                self.shared.metrics.data_loss.increment(1);
+                let loss = DataLoss { lease: self.task.lease.clone(), loss };
+                if let Some(suppressed) = self.shared.warnings.data_loss.admit(Instant::now()) {
+                    rsc_shard::failure!(group = %self.shared.group, suppressed, "{loss}");
                 }
-                if let Some(callback) = &self.shard.shared.callbacks.data_loss {
+                if let Some(callback) = &self.shared.callbacks.data_loss {
                     callback(loss);
                 }
             }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use rsc_logic::consumer::{Reader, Ticket};
+use rsc_logic::consumer::{AckHandle, Reader};
 use rsc_protocol::EntryId;
 
 use super::builder::ConsumerBuilder;
@@ -67,13 +67,13 @@ impl ConsumerBuilder {
 
 /// What a handler is called with.
 trait HandlerInput: Sized + Send + 'static {
-    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)>;
+    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)>;
     fn first_id(&self) -> EntryId;
     fn records(&self) -> usize;
 }
 
 impl HandlerInput for Message {
-    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
+    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)> {
         shard.take_one(reader, now)
     }
 
@@ -87,12 +87,12 @@ impl HandlerInput for Message {
 }
 
 impl HandlerInput for Vec<Message> {
-    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(Ticket, Self)> {
+    fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)> {
         let mut batch = Vec::new();
-        let ticket = reader.take(now, shard.shared.options.batch_size, |entry, attempt| {
+        let handle = reader.take(now, shard.shared.options.batch_size, |entry, attempt| {
             batch.push(shard.message(entry, attempt));
         })?;
-        Some((ticket, batch))
+        Some((handle, batch))
     }
 
     fn first_id(&self) -> EntryId {
@@ -120,18 +120,18 @@ where
         let shard = offered.clone();
         offered.spawn(async move {
             let mut next = shard.accept_offer(|reader, now| I::take(&shard, reader, now));
-            while let Some((ticket, input)) = next {
+            while let Some((handle, input)) = next {
                 let (id, records) = (input.first_id(), input.records());
                 let outcome = call_handler(&self.handler, input).await;
                 if let Err(error) = &outcome {
-                    report_failure(&shard, id, ticket.attempt(), error);
+                    report_failure(&shard, id, handle.attempt(), error);
                 }
                 // A handler that never waits would otherwise keep this thread from the heartbeats.
                 tokio::task::coop::consume_budget().await;
                 next = shard.acknowledging(if outcome.is_ok() { records } else { 0 }, |reader, now| {
                     match outcome {
-                        Ok(()) => reader.ack(now, ticket),
-                        Err(error) => reader.fail_with(now, ticket, &error),
+                        Ok(()) => reader.ack(now, handle),
+                        Err(error) => reader.fail_with(now, handle, &error),
                     }
                     I::take(&shard, reader, now)
                 });

@@ -9,7 +9,9 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use rsc_logic::consumer::{Beat, GrantId, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, Outcome};
+use rsc_logic::consumer::{
+    GrantId, HeartbeatRequest, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, Outcome,
+};
 use rsc_protocol::http::{Capacity, ErrorCode, Heartbeat, HeartbeatReply};
 use rsc_protocol::{MemberId, limits};
 use tokio::sync::mpsc;
@@ -21,10 +23,10 @@ use crate::error::{Error, Result};
 use crate::limits::HUNG_WARNING;
 use crate::transport::request::Request;
 
-pub(super) async fn run_member<F: ConsumeMode>(
+pub(super) async fn run_member<M: ConsumeMode>(
     shared: Arc<Shared>,
     config: MemberConfig,
-    mode: Arc<F>,
+    mode: Arc<M>,
 ) -> Result<()> {
     let id = config.member.clone();
     // The seed makes request ids, so it must not depend on how the application seeds `fastrand`.
@@ -108,11 +110,11 @@ async fn first_to_complete<F: Future + Unpin>(futures: &mut VecDeque<F>) -> F::O
 }
 
 fn add_progress(shared: &Shared, grants: &HashMap<GrantId, TaskHandle>, body: &mut Heartbeat) {
-    let (mut shards, mut in_hand) = (Vec::new(), 0);
+    let (mut shards, mut in_progress) = (Vec::new(), 0);
     for shard in grants.values().filter_map(|task| task.shard.get()?.upgrade()) {
         shard.with_reader(|reader, now| {
             shards.push(reader.progress(now, shard.lease().shard));
-            in_hand += reader.in_hand();
+            in_progress += reader.in_progress();
         });
     }
     if shards.is_empty() {
@@ -135,13 +137,13 @@ fn add_progress(shared: &Shared, grants: &HashMap<GrantId, TaskHandle>, body: &m
     let workers = shards.len() * shared.options.reader().parallelism;
     body.runtime_consumer_capacity = Some(Capacity {
         runtime_max_concurrency: workers as i32,
-        available_concurrency: workers.saturating_sub(in_hand) as i32,
+        available_concurrency: workers.saturating_sub(in_progress) as i32,
     });
     body.shard_progress = Some(shards);
 }
 
-async fn send(shared: &Shared, heartbeat: Beat) -> (String, Result<HeartbeatReply>) {
-    let Beat { body, timeout } = heartbeat;
+async fn send(shared: &Shared, heartbeat: HeartbeatRequest) -> (String, Result<HeartbeatReply>) {
+    let HeartbeatRequest { body, timeout } = heartbeat;
     let request = Request::group(&shared.stream, &shared.group, &["members", &body.member_id, "heartbeat"])
         .post(&body)
         .held(Duration::from_millis(body.hold_ms.unwrap_or(0)));

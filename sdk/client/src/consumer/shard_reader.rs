@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use rsc_logic::consumer::{Durability, Reader, Ticket};
+use rsc_logic::consumer::{AckHandle, CommitStatus, Reader};
 use rsc_protocol::Entry;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -144,12 +144,12 @@ impl ShardReader {
         Message { entry: entry.clone(), source: self.source.clone(), attempt }
     }
 
-    pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(Ticket, Message)> {
+    pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Message)> {
         let mut taken = None;
-        let ticket = reader.take(now, 1, |entry, attempt| {
+        let handle = reader.take(now, 1, |entry, attempt| {
             taken = Some(self.message(entry, attempt));
         });
-        ticket.zip(taken)
+        handle.zip(taken)
     }
 
     /// Runs a handler's task until it ends or the grant does.
@@ -157,13 +157,13 @@ impl ShardReader {
         self.handlers.spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
-    /// Waits until the acknowledgement at `place` is committed, or never will be.
-    pub(super) async fn is_committed(self: &Arc<Self>, place: u64) -> bool {
+    /// Waits until the acknowledgement at `index` is committed, or never will be.
+    pub(super) async fn is_committed(self: &Arc<Self>, index: u64) -> bool {
         loop {
             let answered = self.answered.notified();
-            match self.with_reader(|reader, _| reader.durability(place)) {
-                Durability::Pending => answered.await,
-                known => return known == Durability::Committed,
+            match self.with_reader(|reader, _| reader.commit_status(index)) {
+                CommitStatus::Pending => answered.await,
+                known => return known == CommitStatus::Committed,
             }
         }
     }

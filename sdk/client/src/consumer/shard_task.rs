@@ -68,7 +68,7 @@ impl ShardTask {
         Self { shared, grant, lease, handle: TaskHandle::default(), id, member: reporter }
     }
 
-    pub(super) async fn run<F: ConsumeMode>(self, mode: Arc<F>) {
+    pub(super) async fn run<M: ConsumeMode>(self, mode: Arc<M>) {
         let (callbacks, ShardLease { member, key, fencing_token, .. }) =
             (&self.shared.callbacks, &self.lease);
         tracing::debug!(?member, shard = %key, %fencing_token, "assigned");

@@ -45,8 +45,8 @@ impl ReadyShards {
     fn next_delivery(&self) -> Option<Delivery> {
         loop {
             let Some(shard) = self.shards().pop_front()?.upgrade() else { continue };
-            if let Some((ticket, message)) = shard.accept_offer(|reader, now| shard.take_one(reader, now)) {
-                return Some(Delivery::new(message, Acker::Shard(shard, ticket)));
+            if let Some((handle, message)) = shard.accept_offer(|reader, now| shard.take_one(reader, now)) {
+                return Some(Delivery::new(message, Acker::Shard(shard, handle)));
             }
         }
     }

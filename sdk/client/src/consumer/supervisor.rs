@@ -27,14 +27,14 @@ pub(super) struct ConsumerHandle {
 }
 
 impl ConsumerBuilder {
-    pub(super) async fn start<F: ConsumeMode>(self, mode: F) -> Result<ConsumerHandle> {
+    pub(super) async fn start<M: ConsumeMode>(self, mode: M) -> Result<ConsumerHandle> {
         let Self { connections, options, callbacks, mut shutdown } = self;
         options.check()?;
         let mut ids = options.member_ids()?;
         let shared = Arc::new(Shared::new(connections, options, callbacks)?);
         let check = async {
             check_readable(&shared).await?;
-            if F::GUARDED {
+            if M::GUARDED {
                 shared.connections.shards()?.redis().ping_any().await?;
             }
             Ok::<_, Error>(())
@@ -51,7 +51,7 @@ impl ConsumerBuilder {
                 group: shared.group.clone(),
                 member: id,
                 instance: instance.clone(),
-                guarded: F::GUARDED,
+                guarded: M::GUARDED,
                 static_member: shared.options.static_member,
                 shutdown_timeout: shared.options.shutdown_timeout,
             };

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
-use rsc_logic::producer::{Buffer, Cause, Room, Waiting};
+use rsc_logic::producer::{Buffer, Cause, Permit, WaiterId};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -17,7 +17,7 @@ pub(super) struct SharedBuffer {
 struct QueuedSender<'a> {
     buffer: &'a SharedBuffer,
     key: Option<&'a [u8]>,
-    waiting: Waiting,
+    waiting: WaiterId,
 }
 
 impl Drop for QueuedSender<'_> {
@@ -46,19 +46,19 @@ impl SharedBuffer {
         key: Option<&[u8]>,
         weight: usize,
         deadline: Instant,
-    ) -> Result<Room, Cause> {
+    ) -> Result<Permit, Cause> {
         if self.closed.is_cancelled() {
             return Err(Cause::Closed);
         }
         let taken = self.lock().take(key, weight);
         let queued = match taken {
-            Ok(room) => return Ok(room),
+            Ok(permit) => return Ok(permit),
             Err(waiting) => QueuedSender { buffer: self, key, waiting },
         };
-        let room = poll_fn(|cx| {
+        let permit = poll_fn(|cx| {
             self.lock().poll(key, queued.waiting, cx.waker()).map_or(Poll::Pending, Poll::Ready)
         });
-        let room = timeout_at(deadline, self.closed.run_until_cancelled(room)).await;
-        room.map_err(|_| Cause::BufferFull)?.ok_or(Cause::Closed)
+        let permit = timeout_at(deadline, self.closed.run_until_cancelled(permit)).await;
+        permit.map_err(|_| Cause::BufferFull)?.ok_or(Cause::Closed)
     }
 }

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rsc_logic::Throttle;
 use rsc_logic::producer::{
-    self as logic, Action, Call, Cause, CheckCall, Config, Fault, LostWrites, Receipt, Room, SendError,
+    self as logic, Action, Call, Cause, CheckCall, Config, Fault, LostWrites, Permit, Receipt, SendError,
 };
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
@@ -45,7 +45,7 @@ pub(super) struct Shared {
 
 /// What a handle sends to the driver.
 pub(super) enum Command {
-    Record { sent_at: Duration, record: Record, room: Room, reply: Reply },
+    Record { sent_at: Duration, record: Record, permit: Permit, reply: Reply },
     Flush(oneshot::Sender<()>),
     Close,
 }
@@ -53,7 +53,7 @@ pub(super) enum Command {
 /// What the driver keeps of a record until its outcome.
 struct RecordContext {
     number: u64,
-    room: Room,
+    permit: Permit,
     /// None if nobody waits. The channel is then freed while it is still in the cache.
     reply: Option<Reply>,
 }
@@ -181,11 +181,11 @@ impl Driver {
 
     fn accept(&mut self, command: Command) {
         match command {
-            Command::Record { sent_at, record, room, reply } => {
+            Command::Record { sent_at, record, permit, reply } => {
                 self.records += 1;
                 self.pending += 1;
                 let reply = Some(reply).filter(|reply| !reply.is_closed());
-                self.logic.enqueue(sent_at, record, RecordContext { number: self.records, room, reply });
+                self.logic.enqueue(sent_at, record, RecordContext { number: self.records, permit, reply });
             }
             Command::Flush(done) => {
                 self.flushes.retain(|flush| !flush.done.is_closed());
@@ -196,7 +196,7 @@ impl Driver {
     }
 
     /// Delivers a record's outcome, and returns the buffer space that it frees.
-    fn finish(&mut self, context: RecordContext, outcome: Result<Receipt, SendError>) -> Room {
+    fn finish(&mut self, context: RecordContext, outcome: Result<Receipt, SendError>) -> Permit {
         self.pending -= 1;
         for flush in self.flushes.iter_mut().filter(|flush| context.number <= flush.last) {
             flush.left -= 1;
@@ -209,11 +209,11 @@ impl Driver {
         if let Some(reply) = context.reply {
             let _ = reply.send(outcome);
         }
-        context.room
+        context.permit
     }
 
     fn warn_if_stalled(&mut self, now: Duration, call: Call) {
-        if let Some((since, cause)) = self.logic.obstacle(call)
+        if let Some((since, cause)) = self.logic.blocked_by(call)
             && now >= since + STALL_WARNING
             && self.stall_warnings.admit(std::time::Instant::now()).is_some()
         {

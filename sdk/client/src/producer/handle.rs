@@ -59,10 +59,10 @@ impl Producer {
         record.validate().map_err(|invalid| SendError::NotStored(Cause::Invalid(invalid)))?;
         let now = Instant::now();
         let weight = config.weight(record.size());
-        let room = buffer.take(record.key.as_deref(), weight, now + config.timeout).await;
-        let room = room.map_err(SendError::NotStored)?;
+        let permit = buffer.take(record.key.as_deref(), weight, now + config.timeout).await;
+        let permit = permit.map_err(SendError::NotStored)?;
         let (reply, outcome) = oneshot::channel();
-        let command = Command::Record { sent_at: now - *started, record, room, reply };
+        let command = Command::Record { sent_at: now - *started, record, permit, reply };
         self.inbox.send(command).map_err(|_| closed())?;
         Ok(Pending(outcome))
     }

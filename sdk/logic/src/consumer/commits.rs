@@ -7,15 +7,15 @@ use std::time::Duration;
 use rsc_protocol::EntryId;
 use rsc_protocol::shard::Claimed;
 
-use super::bounds::{COMMIT_DELAY, COMMIT_RECORDS};
 use super::window::Prefix;
+use crate::limits::{COMMIT_DELAY, COMMIT_RECORDS};
 
 #[derive(Debug, Default)]
 pub(super) struct Commits {
     done: Prefix,
     /// Redis's `entries-read` at `done`.
     entries_read: Option<u64>,
-    /// Redis rolled back to before `done`, so it must be said again.
+    /// Redis rolled back to before `done`, so that must be committed again.
     forgotten: bool,
     in_flight: Option<Prefix>,
     /// When the prefix first got ahead of what was sent.
@@ -41,8 +41,8 @@ impl Commits {
         self.in_flight.is_some()
     }
 
-    pub(super) fn covers(&self, place: u64) -> bool {
-        place < self.done.end
+    pub(super) fn covers(&self, index: u64) -> bool {
+        index < self.done.end
     }
 
     pub(super) fn is_behind(&self, prefix: Prefix) -> bool {
@@ -55,8 +55,8 @@ impl Commits {
         }
     }
 
-    pub(super) fn await_place(&mut self, place: u64) {
-        self.awaited = self.awaited.max(place + 1);
+    pub(super) fn await_index(&mut self, index: u64) {
+        self.awaited = self.awaited.max(index + 1);
     }
 
     /// When to commit `prefix`, if it needs it.

@@ -1,8 +1,8 @@
 //! Keeps one member in its group, and turns the coordinator's replies into grants that start and end.
 //!
-//! A grant is named in every heartbeat from the reply that brought it until the caller says that it has
-//! ended, so the coordinator never gives away a shard that is still being worked on. Silence ends nothing:
-//! without a coordinator the member keeps its grants, and the shards' guards fence it if they must.
+//! A grant is listed in every heartbeat from the reply that brought it until the caller says that it has
+//! ended, so the coordinator never reassigns a shard that is still being worked on. No timer ends a grant:
+//! without a coordinator the member keeps reading, and the shards' guards fence it if they must.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -14,23 +14,23 @@ use rsc_protocol::http::{
 use rsc_protocol::shard::{Grant, ShardRef};
 use rsc_protocol::{GrantEpoch, Incarnation, ShardIndex, Version, limits};
 
-use super::bounds::{
-    HAND_BACK_MEMORY, HAND_BACK_RETRY, HEARTBEAT_GAP, HEARTBEAT_RETRY, HEARTBEAT_SLACK, JOIN_TIMEOUT,
-    LEAVE_TIMEOUT, NEWS_GAP,
+use super::types::{GrantId, HeartbeatRequest, MemberConfig, MemberEvent, Outcome};
+use crate::backoff::Backoff;
+use crate::limits::{
+    CHANGES_BACKOFF, HEARTBEAT_BACKOFF, HEARTBEAT_SLACK, JOIN_TIMEOUT, LEAVE_TIMEOUT, MIN_HEARTBEAT_INTERVAL,
+    RESTART_BACKOFF, RESTART_MEMORY,
 };
-use super::pause;
-use super::terms::{Beat, GrantId, MemberConfig, MemberEvent, Outcome};
 
 #[derive(Debug, PartialEq, Eq)]
-enum Holding {
-    /// Not started: the shard's last grant still runs here, was just handed back, or the member is closing.
+enum GrantState {
+    /// Not started: the shard's last grant still runs here or has just failed, or the member is closing.
     Waiting(Grant),
     Reading {
         finished: bool,
     },
     Revoking,
-    /// Given up while closing. Leaving it out would only have it granted to this member again.
-    Parked,
+    /// Ended while closing, and still listed. Leaving it out would only have it granted to this member again.
+    Retained,
     /// Left out of heartbeats, and remembered until the replies leave it out too.
     Dropped,
 }
@@ -55,21 +55,21 @@ pub struct Membership {
     incarnation: Option<Incarnation>,
     hold: Duration,
     slack: Duration,
-    grants: BTreeMap<GrantId, Holding>,
-    /// What the caller was told to start and has not reported ended, lost grants too.
+    grants: BTreeMap<GrantId, GrantState>,
+    /// The grants that the caller was told to start and has not reported as ended, lost ones too.
     running: BTreeMap<ShardIndex, GrantEpoch>,
-    /// Those of them that the group may be waiting for: to reach their cut, and to obey a revocation.
+    /// Those of them that the group may be waiting for: to reach their cut, or to obey a revoke.
     unfinished: BTreeSet<GrantId>,
     unreleased: BTreeSet<GrantId>,
-    /// How often in a row each shard was handed back, and when it may start again.
-    hand_backs: BTreeMap<ShardIndex, (u32, Duration)>,
+    /// For each shard whose grant ended without a revoke: its backoff, and when it may start again.
+    restarts: BTreeMap<ShardIndex, (Backoff, Duration)>,
     start_at: Option<Duration>,
     in_flight: Option<(String, Duration)>,
     send_at: Duration,
-    has_news: bool,
-    news_at: Duration,
-    unanswered_news: u32,
-    failures: u32,
+    has_changes: bool,
+    changes_due: Duration,
+    changes_backoff: Backoff,
+    retry_backoff: Backoff,
 }
 
 impl Membership {
@@ -89,14 +89,14 @@ impl Membership {
             running: BTreeMap::new(),
             unfinished: BTreeSet::new(),
             unreleased: BTreeSet::new(),
-            hand_backs: BTreeMap::new(),
+            restarts: BTreeMap::new(),
             start_at: None,
             in_flight: None,
             send_at: Duration::ZERO,
-            has_news: false,
-            news_at: Duration::ZERO,
-            unanswered_news: 0,
-            failures: 0,
+            has_changes: false,
+            changes_due: Duration::ZERO,
+            changes_backoff: CHANGES_BACKOFF,
+            retry_backoff: HEARTBEAT_BACKOFF,
         }
     }
 
@@ -114,7 +114,7 @@ impl Membership {
     fn heartbeat_due(&self) -> Option<Duration> {
         match (&self.phase, &self.in_flight) {
             (Phase::Stopped | Phase::Stopping { leave_until: None, .. }, _) => None,
-            _ if self.has_news => Some(self.news_at),
+            _ if self.has_changes => Some(self.changes_due),
             (_, None) => Some(self.send_at),
             (_, Some(_)) => None,
         }
@@ -122,22 +122,21 @@ impl Membership {
 
     /// The heartbeat to send now. Drain [`Self::poll_event`] first: this tells the coordinator that
     /// its last reply was acted on.
-    pub fn poll_heartbeat(&mut self, now: Duration) -> Option<Beat> {
+    pub fn poll_heartbeat(&mut self, now: Duration) -> Option<HeartbeatRequest> {
         self.heartbeat_due().filter(|&at| at <= now)?;
-        if std::mem::take(&mut self.has_news) {
-            self.unanswered_news = self.unanswered_news.saturating_add(1);
-            self.news_at = now + pause(NEWS_GAP, self.unanswered_news, &mut self.rng);
+        if std::mem::take(&mut self.has_changes) {
+            self.changes_due = now + self.changes_backoff.next_with_light_jitter(&mut self.rng);
         }
         let (member_epoch, hold, slack) = match self.phase {
             Phase::Stopping { .. } => (LEAVE_EPOCH, Duration::ZERO, HEARTBEAT_SLACK.0),
             _ if self.epoch == JOIN_EPOCH => (JOIN_EPOCH, Duration::ZERO, JOIN_TIMEOUT),
             _ => (self.epoch, self.hold, self.slack),
         };
-        let owned = self.grants.iter().filter(|(_, holding)| **holding != Holding::Dropped);
-        let owned = owned.map(|(id, holding)| OwnedShard {
+        let owned = self.grants.iter().filter(|(_, state)| **state != GrantState::Dropped);
+        let owned = owned.map(|(id, state)| OwnedShard {
             shard_index: id.shard,
             grant_epoch: Some(id.epoch),
-            finished: (*holding == Holding::Reading { finished: true }).then_some(true),
+            finished: (*state == GrantState::Reading { finished: true }).then_some(true),
         });
         let body = Heartbeat {
             protocol_version: 2,
@@ -154,11 +153,11 @@ impl Membership {
             ..Heartbeat::default()
         };
         self.in_flight = Some((body.request_id.clone(), now));
-        Some(Beat { body, timeout: hold + slack })
+        Some(HeartbeatRequest { body, timeout: hold + slack })
     }
 
-    /// When the heartbeat was sent, if it is the one in flight. An abandoned one has a successor whose
-    /// reply says all that its own could.
+    /// When the heartbeat was sent, if it is the latest one. The reply to an earlier one can be ignored,
+    /// because the latest reply says all that it could.
     fn answered(&mut self, request_id: &str) -> Option<Duration> {
         self.in_flight.take_if(|(id, _)| id == request_id).map(|(_, sent)| sent)
     }
@@ -174,15 +173,14 @@ impl Membership {
                 code @ (StreamNotFound | GroupNotFound | Recreated | Unauthorized | Forbidden
                 | InvalidRequest),
             ) => {
-                self.give_up(now, Outcome::Refused(code));
+                self.abort(now, Outcome::Refused(code));
             }
             _ => self.retry(now),
         }
     }
 
     fn retry(&mut self, now: Duration) {
-        self.failures = self.failures.saturating_add(1);
-        self.send_at = now + pause(HEARTBEAT_RETRY, self.failures, &mut self.rng);
+        self.send_at = now + self.retry_backoff.next_with_light_jitter(&mut self.rng);
     }
 
     /// A heartbeat got a reply.
@@ -193,34 +191,36 @@ impl Membership {
             return;
         }
         match reply.status {
-            HeartbeatStatus::Superseded => self.give_up(now, Outcome::Superseded),
+            HeartbeatStatus::Superseded => self.abort(now, Outcome::Superseded),
             HeartbeatStatus::UnsupportedProtocol | HeartbeatStatus::InvalidRequest => {
-                self.give_up(
+                self.abort(
                     now,
                     Outcome::Rejected(reply.message.unwrap_or_else(|| format!("{:?}", reply.status))),
                 );
             }
             _ if reply.metadata_version < self.version => self.retry(now),
             _ if self.incarnation.is_some_and(|known| known != reply.group_incarnation) => {
-                self.give_up(now, Outcome::Refused(ErrorCode::Recreated));
+                self.abort(now, Outcome::Refused(ErrorCode::Recreated));
             }
             HeartbeatStatus::UnknownMemberId | HeartbeatStatus::FencedMemberEpoch => {
-                // Taking an id from another process needs a fresh version, and its shards wait meanwhile.
+                // To take over an id from another process, a join must echo a current version. Its shards
+                // wait, so retry at once.
                 let lacked_version = self.epoch == JOIN_EPOCH && reply.metadata_version > self.version;
                 (self.epoch, self.version) = (JOIN_EPOCH, reply.metadata_version);
-                self.keep_only(&BTreeSet::new());
+                self.retain_grants(&BTreeSet::new());
                 if lacked_version { self.send_at = now } else { self.retry(now) }
             }
             HeartbeatStatus::Ok => {
                 let changed = (reply.member_epoch, reply.metadata_version) != (self.epoch, self.version);
-                self.send_at = if changed { now } else { sent + HEARTBEAT_GAP };
-                (self.failures, self.unanswered_news) = (0, 0);
-                self.adopt(now, reply);
+                self.send_at = if changed { now } else { sent + MIN_HEARTBEAT_INTERVAL };
+                self.retry_backoff.reset();
+                self.changes_backoff.reset();
+                self.apply_assignment(now, reply);
             }
         }
     }
 
-    fn adopt(&mut self, now: Duration, reply: HeartbeatReply) {
+    fn apply_assignment(&mut self, now: Duration, reply: HeartbeatReply) {
         (self.epoch, self.version) = (reply.member_epoch, reply.metadata_version);
         self.incarnation = Some(reply.group_incarnation);
         let hold_ms = reply.heartbeat_interval_ms.min(reply.member_lease_ms / 3).min(limits::MAX_HOLD_MS);
@@ -230,23 +230,25 @@ impl Membership {
 
         let id_of = |grant: &ShardGrant| GrantId { shard: grant.shard_index, epoch: grant.grant_epoch };
         let (granted, revoking) = (reply.assignment.grants, reply.assignment.revoking_grants);
-        self.keep_only(&granted.iter().chain(&revoking).map(id_of).collect());
+        self.retain_grants(&granted.iter().chain(&revoking).map(id_of).collect());
         for id in revoking.iter().map(id_of) {
-            let holding = self.grants.entry(id).or_insert(Holding::Dropped);
-            match holding {
-                Holding::Reading { .. } => {
-                    *holding = Holding::Revoking;
+            let state = self.grants.entry(id).or_insert(GrantState::Dropped);
+            match state {
+                GrantState::Reading { .. } => {
+                    *state = GrantState::Revoking;
                     self.unreleased.insert(id);
                     self.events.push_back(MemberEvent::Revoke(id));
                 }
-                Holding::Revoking => {}
-                Holding::Waiting(_) | Holding::Parked | Holding::Dropped => *holding = Holding::Dropped,
+                GrantState::Revoking => {}
+                GrantState::Waiting(_) | GrantState::Retained | GrantState::Dropped => {
+                    *state = GrantState::Dropped
+                }
             }
         }
         for grant in granted {
             self.grants.entry(id_of(&grant)).or_insert_with(|| {
                 self.start_at = Some(now);
-                Holding::Waiting(Grant {
+                GrantState::Waiting(Grant {
                     shard: ShardRef { key: grant.stream_key, incarnation: reply.stream_incarnation },
                     group: self.config.group.clone(),
                     group_incarnation: reply.group_incarnation,
@@ -258,9 +260,9 @@ impl Membership {
     }
 
     /// Forgets every other grant. Those that are running are lost.
-    fn keep_only(&mut self, listed: &BTreeSet<GrantId>) {
-        for (id, holding) in self.grants.extract_if(.., |id, _| !listed.contains(id)) {
-            if matches!(holding, Holding::Reading { .. } | Holding::Revoking) {
+    fn retain_grants(&mut self, listed: &BTreeSet<GrantId>) {
+        for (id, state) in self.grants.extract_if(.., |id, _| !listed.contains(id)) {
+            if matches!(state, GrantState::Reading { .. } | GrantState::Revoking) {
                 self.events.push_back(MemberEvent::Lost(id));
             }
         }
@@ -268,15 +270,16 @@ impl Membership {
 
     /// The grant's reader has committed everything up to its cut.
     pub fn finished(&mut self, id: GrantId) {
-        if let Some(Holding::Reading { finished }) = self.grants.get_mut(&id) {
-            (*finished, self.has_news) = (true, true);
+        if let Some(GrantState::Reading { finished }) = self.grants.get_mut(&id) {
+            (*finished, self.has_changes) = (true, true);
             if was_last(&mut self.unfinished, id) {
-                self.news_at = Duration::ZERO;
+                self.changes_due = Duration::ZERO;
             }
         }
     }
 
-    /// Nothing runs under the grant any more. If nobody asked for that, it is handed back to be granted anew.
+    /// Nothing runs under the grant any more. If it was not revoked, it is dropped so that the shard is
+    /// granted anew.
     pub fn ended(&mut self, now: Duration, id: GrantId) {
         if self.running.get(&id.shard) != Some(&id.epoch) {
             return;
@@ -284,19 +287,21 @@ impl Membership {
         self.running.remove(&id.shard);
         self.unfinished.remove(&id);
         if was_last(&mut self.unreleased, id) {
-            self.news_at = Duration::ZERO;
+            self.changes_due = Duration::ZERO;
         }
         self.start_at = Some(now);
-        let Some(holding) = self.grants.get_mut(&id) else { return };
-        if matches!(holding, Holding::Reading { .. }) {
-            let (count, not_before) = self.hand_backs.entry(id.shard).or_default();
-            *count = if now > *not_before + HAND_BACK_MEMORY { 1 } else { count.saturating_add(1) };
-            *not_before = now + pause(HAND_BACK_RETRY, *count, &mut self.rng);
+        let Some(state) = self.grants.get_mut(&id) else { return };
+        if matches!(state, GrantState::Reading { .. }) {
+            let (backoff, not_before) = self.restarts.entry(id.shard).or_insert((RESTART_BACKOFF, now));
+            if now > *not_before + RESTART_MEMORY {
+                backoff.reset();
+            }
+            *not_before = now + backoff.next_with_light_jitter(&mut self.rng);
         }
         if matches!(self.phase, Phase::Active) {
-            (*holding, self.has_news) = (Holding::Dropped, true);
+            (*state, self.has_changes) = (GrantState::Dropped, true);
         } else {
-            *holding = Holding::Parked;
+            *state = GrantState::Retained;
         }
     }
 
@@ -308,22 +313,22 @@ impl Membership {
         let timeout = self.config.shutdown_timeout;
         let deadline = now.saturating_add(timeout);
         self.phase = Phase::Draining { until: deadline - LEAVE_TIMEOUT.min(timeout / 4), deadline };
-        for (id, holding) in &mut self.grants {
-            if matches!(holding, Holding::Reading { .. }) {
-                *holding = Holding::Revoking;
+        for (id, state) in &mut self.grants {
+            if matches!(state, GrantState::Reading { .. }) {
+                *state = GrantState::Revoking;
                 self.events.push_back(MemberEvent::Revoke(*id));
             }
         }
     }
 
-    fn give_up(&mut self, now: Duration, outcome: Outcome) {
+    fn abort(&mut self, now: Duration, outcome: Outcome) {
         let deadline = match &mut self.phase {
             Phase::Active => now.saturating_add(self.config.shutdown_timeout),
             Phase::Draining { deadline, .. } => *deadline,
             Phase::Stopping { leave_until, .. } => return *leave_until = None,
             Phase::Stopped => return,
         };
-        self.keep_only(&BTreeSet::new());
+        self.retain_grants(&BTreeSet::new());
         self.phase = Phase::Stopping { outcome, leave_until: None, deadline };
     }
 
@@ -341,13 +346,14 @@ impl Membership {
             &mut Phase::Draining { until, deadline } if self.running.is_empty() || until <= now => {
                 let busy: Vec<_> = self.running.keys().copied().collect();
                 let outcome = if busy.is_empty() { Outcome::Closed } else { Outcome::Overdue(busy) };
-                self.keep_only(&BTreeSet::new());
+                self.retain_grants(&BTreeSet::new());
                 self.phase = Phase::Stopping {
                     outcome,
                     leave_until: Some(deadline.min(now + LEAVE_TIMEOUT)),
                     deadline,
                 };
-                (self.in_flight, self.send_at, self.has_news, self.failures) = (None, now, false, 0);
+                (self.in_flight, self.send_at, self.has_changes) = (None, now, false);
+                self.retry_backoff.reset();
             }
             Phase::Stopping { outcome, leave_until, deadline } => {
                 leave_until.take_if(|until| *until <= now);
@@ -362,22 +368,22 @@ impl Membership {
 
     fn start_waiting(&mut self, now: Duration) {
         self.start_at = None;
-        for (id, holding) in &mut self.grants {
-            let Holding::Waiting(grant) = holding else { continue };
-            let not_before = self.hand_backs.get(&id.shard).map_or(now, |&(_, at)| at);
+        for (id, state) in &mut self.grants {
+            let GrantState::Waiting(grant) = state else { continue };
+            let not_before = self.restarts.get(&id.shard).map_or(now, |&(_, at)| at);
             if not_before > now {
                 self.start_at = Some(self.start_at.map_or(not_before, |at| at.min(not_before)));
             } else if let Entry::Vacant(free) = self.running.entry(id.shard) {
                 free.insert(id.epoch);
                 self.unfinished.insert(*id);
                 self.events.push_back(MemberEvent::Start(*id, grant.clone()));
-                *holding = Holding::Reading { finished: false };
+                *state = GrantState::Reading { finished: false };
             }
         }
     }
 }
 
-/// Removes `id`, and tells whether that ends a burst of news. Then there is nothing more to wait for.
+/// Removes `id`, and returns whether it was the last of a burst of changes, which is then reported at once.
 fn was_last(awaited: &mut BTreeSet<GrantId>, id: GrantId) -> bool {
     awaited.remove(&id) && awaited.is_empty()
 }

@@ -1,34 +1,10 @@
-//! A producer's settings, and all of its bounds and timings.
+//! A producer's settings.
 
 use std::time::Duration;
 
-use rsc_protocol::limits::{MAX_SEND_TIMEOUT_MS, PRODUCER_MEMORY_MS};
+use rsc_protocol::limits::MAX_SEND_TIMEOUT_MS;
 
-/// The first pause of a lane that met an obstacle. It doubles each time.
-pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
-/// The longest such pause.
-pub(super) const MAX_PAUSE: Duration = Duration::from_millis(500);
-/// Deadlines are checked at most this often, because a check visits every lane.
-pub(super) const EXPIRY_TICK: Duration = Duration::from_millis(10);
-/// How long a shard remembers a producer id.
-pub(super) const SHARD_MEMORY: Duration = Duration::from_millis(PRODUCER_MEMORY_MS);
-/// When a quiet lane asks whether its last batch is still there. By then the leader has a checkpoint of it.
-pub(super) const CHECK_WHEN_QUIET: Duration = Duration::from_secs(10);
-/// A closing producer asks for the batches that are at least this old, so a short run costs no further call.
-pub(super) const CHECK_AT_CLOSE: Duration = Duration::from_millis(100);
-/// The pause after such a question got no answer, or found no guard.
-pub(super) const CHECK_AGAIN: Duration = Duration::from_secs(1);
-/// How often a producer tries to leave its report in a shard that has no guard.
-pub(super) const REPORT_TRIES: u32 = 120;
-/// The most keyless records that go to one shard in a row.
-pub(super) const MAX_RUN: u64 = 128;
-/// How many obstructed shards a keyless record passes over before it takes the next anyway.
-pub(super) const MAX_SKIPS: usize = 8;
-
-const MAX_LAST_CALL: Duration = Duration::from_secs(1);
-const MAX_BATCH_RECORDS: usize = 10_000;
-const MAX_BATCH_BYTES: usize = 16 << 20;
-const MAX_BUFFER: usize = 1 << 31;
+use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS, MAX_BUFFER, MAX_DEADLINE_MARGIN};
 
 /// A producer's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,9 +71,9 @@ impl Config {
         (self.buffer_bytes / self.buffer_records).max(1)
     }
 
-    /// A record with less time left than this joins no batch: an attempt cut off by the deadline would turn
-    /// a sure "not stored" into "unknown".
-    pub(super) fn last_call(&self) -> Duration {
-        MAX_LAST_CALL.min(self.timeout / 10)
+    /// A record with less time left than this joins no batch. If the deadline cut its attempt off, a certain
+    /// "not stored" would become "unknown".
+    pub(super) fn deadline_margin(&self) -> Duration {
+        MAX_DEADLINE_MARGIN.min(self.timeout / 10)
     }
 }

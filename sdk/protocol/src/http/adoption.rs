@@ -1,6 +1,7 @@
 //! Taking over shard keys that exist in Redis. `S` is `/streams/{streamPrefix}`.
 
-use crate::{GroupName, Overflow, StreamName, StreamSettings};
+use crate::names::{GroupName, StreamName};
+use crate::settings::{Overflow, StreamSettings};
 
 objects! {
     /// The body of `POST S/adopt`.

@@ -1,7 +1,7 @@
 //! The event store's categories. `C` is `/categories/{streamPrefix}`.
 
-use super::Routing;
-use crate::StreamName;
+use super::stream::Routing;
+use crate::names::StreamName;
 
 objects! {
     /// A category of aggregates: the reply to `POST C` and `GET C`.

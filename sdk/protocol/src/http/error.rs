@@ -12,7 +12,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// The kind of an error.
     #[non_exhaustive]
     pub enum ErrorCode {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{MemberStatus, Migration, Obstacle};
-use crate::{
-    EntryId, Generation, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, StreamName, Version,
-};
+use super::status::{MemberStatus, Obstacle};
+use super::stream::Migration;
+use crate::ids::{EntryId, Generation, Incarnation, ShardIndex, Version};
+use crate::names::{GroupName, MemberId, StreamName};
+use crate::routing::ShardKey;
 
 objects! {
     /// A group: the reply to `POST G`, `GET G` and `DELETE G`.
@@ -89,7 +90,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// Whether a group's members hold what they should.
     pub enum GroupState {
         /// It has no member.

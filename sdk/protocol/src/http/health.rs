@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::StreamName;
+use crate::names::StreamName;
 
 objects! {
     /// The health of the cluster, as one node finds it.
@@ -38,7 +38,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// How a part is doing.
     pub enum Condition {
         /// It works.

@@ -6,8 +6,9 @@
 
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
-use super::StuckRecord;
-use crate::{Generation, GrantEpoch, Incarnation, MemberId, ShardIndex, ShardKey, Version};
+use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, ShardIndex, Version};
+use crate::names::MemberId;
+use crate::routing::ShardKey;
 
 /// The `memberEpoch` that joins a group.
 pub const JOIN_EPOCH: i64 = 0;
@@ -153,6 +154,21 @@ objects! {
         pub stuck: Option<StuckRecord>,
     }
 
+    /// A shard's oldest unacknowledged record, if it has failed or has long been in hand.
+    #[derive(Eq)]
+    pub struct StuckRecord {
+        /// Its id.
+        pub record_id: EntryId,
+        /// The start of its key, as text for people.
+        pub key: Option<String>,
+        /// How often it was handed out.
+        pub attempts: u32,
+        /// The time since its owner first handed it out.
+        pub for_ms: u64,
+        /// Its last error, or null if its first attempt has not returned.
+        pub error: Option<String>,
+    }
+
     /// The reply to a heartbeat.
     pub struct HeartbeatReply {
         /// The heartbeat's `requestId`.
@@ -214,7 +230,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// How far a member is with giving a shard up.
     pub enum RevokeState {
         /// It has stopped reading.

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
-use super::Base64;
-use crate::{EntryId, ShardIndex, ShardKey};
+use super::dead_letters::Base64;
+use crate::ids::{EntryId, ShardIndex};
+use crate::routing::ShardKey;
 
 objects! {
     /// A page of records, ordered by id and then by shard.
@@ -53,7 +54,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// Which way a page runs.
     #[derive(Default)]
     pub enum Direction {

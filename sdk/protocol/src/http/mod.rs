@@ -3,38 +3,22 @@
 //! Protocol 2 is protocol 1 plus fields. No field is ever renamed or removed, every added request field
 //! is optional, and unknown fields are ignored.
 
-/// Declares JSON objects with camel-case fields.
-macro_rules! objects {
-    ($($item:item)*) => {$(
-        #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-        #[serde(rename_all = "camelCase")]
-        $item
-    )*};
-}
-
-/// Declares enums that are upper-case words in JSON.
-macro_rules! words {
-    ($($item:item)*) => {$(
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-        #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-        $item
-    )*};
-}
+#[macro_use]
+mod macros;
 
 mod adoption;
 mod category;
 mod cluster;
+mod dead_letters;
 mod error;
 mod group;
 mod health;
 mod heartbeat;
-mod letters;
 mod messages;
 mod monitoring;
 mod nodes;
-mod steering;
+mod seek;
+mod status;
 mod storage;
 mod stream;
 mod users;
@@ -42,15 +26,16 @@ mod users;
 pub use adoption::*;
 pub use category::*;
 pub use cluster::*;
+pub use dead_letters::*;
 pub use error::*;
 pub use group::*;
 pub use health::*;
 pub use heartbeat::*;
-pub use letters::*;
 pub use messages::*;
 pub use monitoring::*;
 pub use nodes::*;
-pub use steering::*;
+pub use seek::*;
+pub use status::*;
 pub use storage::*;
 pub use stream::*;
 pub use users::*;

@@ -6,8 +6,15 @@
 
 use jiff::Timestamp;
 
-use super::{GroupState, Migration, Obstacle, PrimaryShare, Progress, Shard};
-use crate::{EntryId, Generation, GroupName, KeyLayout, MemberId, ShardIndex, ShardKey, StreamName, Version};
+use super::group::GroupState;
+use super::heartbeat::{Progress, Shard};
+use super::status::Obstacle;
+use super::storage::PrimaryShare;
+use super::stream::Migration;
+use crate::ids::{EntryId, Generation, ShardIndex, Version};
+use crate::names::{GroupName, MemberId, StreamName};
+use crate::routing::ShardKey;
+use crate::settings::KeyLayout;
 
 objects! {
     /// The reply to `GET M/overview`.
@@ -291,7 +298,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// Whether a member is reading yet.
     pub enum MemberState {
         /// It waits for its first shard.

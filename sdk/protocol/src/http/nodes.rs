@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::NodeRole;
+use super::cluster::NodeRole;
 
 objects! {
     /// Every node, as the leader finds it now: `GET /cluster/nodes`.

@@ -2,7 +2,11 @@
 
 use super::adoption::Adopt;
 use super::stream::{Create, Stream};
-use crate::{EntryId, GroupName, MinReplicas, Overflow, ShardIndex, ShardKey};
+use crate::ids::{EntryId, ShardIndex};
+use crate::names::GroupName;
+use crate::replication::MinReplicas;
+use crate::routing::ShardKey;
+use crate::settings::Overflow;
 
 objects! {
     /// The body of `PATCH S`. A setting that is absent stays as it is.

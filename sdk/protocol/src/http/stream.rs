@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::{
-    Generation, GroupName, Incarnation, KeyLayout, MinReplicas, Overflow, ShardIndex, ShardKey, StartFrom,
-    StreamName, StreamSettings, Version,
-};
+use crate::ids::{Generation, Incarnation, ShardIndex, Version};
+use crate::names::{GroupName, StreamName};
+use crate::replication::MinReplicas;
+use crate::routing::ShardKey;
+use crate::settings::{KeyLayout, Overflow, StartFrom, StreamSettings};
 
 objects! {
     /// Who asks for a change, and why. The body of a delete or a rollback.
@@ -196,7 +197,7 @@ impl Routing {
     }
 }
 
-words! {
+string_enums! {
     /// How far a reshard is.
     pub enum MigrationState {
         /// The new shards are being created and the old ones sealed.

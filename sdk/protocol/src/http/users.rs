@@ -29,16 +29,6 @@ objects! {
     }
 }
 
-/// Declares JSON objects that have no `Debug`, so that they cannot reach a log.
-macro_rules! secret_objects {
-    ($($item:item)*) => {$(
-        #[derive(Clone, serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-        #[serde(rename_all = "camelCase")]
-        $item
-    )*};
-}
-
 secret_objects! {
     /// The body of `POST /users/{username}`.
     pub struct NewUser {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::ShardRef;
-use crate::{EntryId, Generation, MinReplicas, ProducerId, Record};
+use super::refs::ShardRef;
+use crate::ids::{EntryId, Generation, ProducerId};
+use crate::record::Record;
+use crate::replication::MinReplicas;
 
 /// Stores one batch, all of it or none.
 ///

@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ShardRef;
-use crate::{EntryId, ProducerId};
+use super::refs::ShardRef;
+use crate::ids::{EntryId, ProducerId};
 
-/// How far a shard had come. The coordinator stores it.
+/// How much a shard held at one moment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Watermark {
     /// Entries that the shard had ever been given.

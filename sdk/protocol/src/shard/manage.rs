@@ -3,21 +3,13 @@
 
 use std::sync::Arc;
 
-use super::{ShardRef, ShardView};
-use crate::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, Version};
+use super::refs::ShardRef;
+use super::view::{Gate, ShardView};
+use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, Version};
+use crate::names::GroupName;
+use crate::settings::Overflow;
 
-/// Whether a shard takes appends in its guard's generation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Gate {
-    /// It does.
-    Open,
-    /// A reshard has fixed the generation's cut at the shard's last id.
-    Sealed,
-    /// The shard is not part of the generation: it is being prepared, or was removed.
-    Closed,
-}
-
-/// All that a shard should be. Syncing it creates, seals, reopens, fences and repairs.
+/// The desired state of a shard. Syncing to it creates, seals, reopens, fences and repairs the shard.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ShardSpec {
     /// The shard.
@@ -45,7 +37,7 @@ pub struct ShardSpec {
     pub delta: Option<Delta>,
 }
 
-/// What makes a [`ShardSpec`] the change from an earlier one. The answer's view is then partial.
+/// Turns a [`ShardSpec`] into the difference from an earlier one. The view in the answer is then partial.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delta {
     /// The version of the earlier spec. A guard at any other answers [`Synced::Diverged`].
@@ -56,7 +48,7 @@ pub struct Delta {
     pub removed: Vec<GroupName>,
 }
 
-/// What one group should be on one shard. A group that is missing is created before every entry.
+/// The desired state of one group on one shard. A missing group is created at the start of the shard.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GroupSpec {
     /// The group.

@@ -1,8 +1,10 @@
 //! A consumer's requests to a shard: claim it, fetch from it, commit a position.
 
-use super::ShardRef;
+use super::refs::ShardRef;
+use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation};
 use crate::limits::{FETCH_BYTES, FETCH_CEILING_BYTES, RECORD_BYTES};
-use crate::{Entry, EntryId, Generation, GrantEpoch, GroupName, Incarnation};
+use crate::names::GroupName;
+use crate::record::{Entry, KEY_FIELD};
 
 /// A member's right to read one shard for one group, in one generation.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub struct Grant {
     pub epoch: GrantEpoch,
 }
 
-/// Names one connection to Redis. Over another connection, Redis may have lost what the first one saw.
+/// Identifies one connection to Redis. Redis may have lost data between two connections, as in a failover.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Link(pub u64);
 
@@ -50,20 +52,21 @@ pub struct Claim {
 /// The answer to a [`Claim`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claimed {
-    /// The connection that answered. A fetch over another one proves nothing until the next claim.
+    /// The connection that answered. After a fetch over another one, the reader must claim again.
     pub link: Link,
-    /// Everything up to here is acknowledged, but for orphans.
+    /// Everything up to here is acknowledged, except for orphans.
     pub position: EntryId,
     /// How many entries the shard had ever been given at `position`, if Redis knows.
     pub entries_read: Option<u64>,
-    /// Whether members that use `XREADGROUP` left entries pending at or before `position`.
+    /// Whether there are orphans: entries up to `position` that a member using `XREADGROUP` left pending.
     pub orphans: bool,
     /// Ids that need no handling, ascending: acknowledged beyond the prefix, dead-lettered or skipped.
     pub acked: Vec<EntryId>,
     /// False if `seen` is past `position` and no longer in the shard, so that the reader cannot trust
     /// its own cursor and must go on from `position`.
     pub seen_intact: bool,
-    /// Redis has lost `seen`, which neither trimming nor a failover explains. A report is left after a failover too.
+    /// Redis has lost `seen`, and neither trimming nor a failover explains that. After a failover this is
+    /// false, but the guard still gets a report.
     pub rolled_back: bool,
     /// The number of a loss in this shard that the leader has announced, if no earlier grant was told of it.
     pub announced: Option<u64>,
@@ -80,20 +83,21 @@ pub struct Fetch {
     pub after: EntryId,
     /// If set, reads only pending entries, up to this id. An empty answer means that none is left.
     pub orphans_through: Option<EntryId>,
-    /// The most entries to return. 0 asks for the proof of ownership alone.
+    /// The most entries to return. 0 only checks that the grant is still the newest.
     pub count: usize,
-    /// The run in the answer to the last fetch.
+    /// The hint in the answer to the last fetch.
     pub run: Option<Run>,
     /// Whether that answer showed the shard's end, so that few entries are likely to follow `after`.
     pub caught_up: bool,
 }
 
-/// The latest entries of a shard whose size its guard knows. Only the scripts of this release note sizes.
+/// A bound on the size of a shard's latest entries, which lets a fetch read many at once. The append script
+/// keeps it in the guard. Entries that were written in any other way are not covered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Run {
-    /// The first of them.
+    /// The first entry that it covers.
     pub first: EntryId,
-    /// The last of them.
+    /// The last entry that it covers.
     pub last: EntryId,
     /// None of them has more bytes.
     pub entry_bytes: usize,
@@ -114,7 +118,7 @@ pub enum ReadPlan {
     Few(usize),
     /// Entries of a [`Run`].
     Range {
-        /// The run's last id.
+        /// The last id that the hint covers.
         through: EntryId,
         /// As many as fit.
         count: usize,
@@ -152,7 +156,7 @@ impl Fetch {
                 ReadPlan::Range { .. } => true,
                 // The script also counts the name of each key's field.
                 ReadPlan::Stepwise(_) => {
-                    let bytes = entries.iter().map(|entry| entry.record.size() + crate::KEY_FIELD.len());
+                    let bytes = entries.iter().map(|entry| entry.record.size() + KEY_FIELD.len());
                     bytes.sum::<usize>() > FETCH_BYTES
                 }
             }
@@ -166,12 +170,12 @@ pub struct Fetched {
     pub link: Link,
     /// Ascending. Those after `cut` belong to a later generation, and the caller must leave them.
     pub entries: Vec<Entry>,
-    /// Further entries were left out, as they might have been too large, so that these being few does not show the shard's end.
-    /// Never set for orphans, whose end only an empty answer shows.
+    /// Further entries were left out because they might have been too large, so a short answer does not show
+    /// the end of the shard. It is never set for orphans, whose end only an empty answer shows.
     pub abridged: bool,
     /// The guard's generation. Once it is past the grant's, `cut` is set and final.
     pub generation: Generation,
-    /// Where the grant's generation ends in this shard. A seal that is given up takes its cut back.
+    /// Where the grant's generation ends in this shard. A reshard that is cancelled takes its cut back.
     pub cut: Option<EntryId>,
     /// For the next fetch.
     pub run: Option<Run>,

@@ -3,22 +3,24 @@
 //! Describing a group costs Redis time, and a shard can have thousands that nobody reads. So a view can be partial:
 //! it has only some groups, and the caller works the others out from the view before.
 
-use super::{Gate, ShardRef};
-use crate::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Version};
+use super::refs::ShardRef;
+use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, Version};
+use crate::names::GroupName;
 
 /// Asks for a view. It changes no record, group or position.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Inspect {
     /// The shard.
     pub shard: ShardRef,
-    /// If the shard's last id is another, its bell is rung, for entries whose writer rang none.
+    /// The last id that readers were notified of. If the shard's is another, they are notified now, on behalf
+    /// of a writer that sent no notification.
     pub announced: Option<EntryId>,
     /// The groups to describe, unless it is all. If one of them is missing, the view has all.
     pub only: Option<Selection>,
 }
 
 impl Inspect {
-    /// Asks for every group, and rings no bell.
+    /// Asks for every group, and notifies nobody.
     pub fn whole(shard: ShardRef) -> Self {
         Self { shard, announced: None, only: None }
     }
@@ -48,6 +50,17 @@ pub enum Inspected {
     Found(ShardView),
     /// One of them does not.
     Missing,
+}
+
+/// Whether a shard takes appends in its guard's generation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    /// It does.
+    Open,
+    /// A reshard has fixed the generation's cut at the shard's last id.
+    Sealed,
+    /// The shard is not part of the generation: it is being prepared, or was removed.
+    Closed,
 }
 
 /// A shard as Redis has it.
@@ -87,10 +100,11 @@ pub struct Partial {
 }
 
 impl ShardView {
-    /// Takes in the next view of the shard.
+    /// Updates this view with a newer one.
     ///
-    /// A group that a partial one leaves out is taken to have stayed where it was. If it has read on, its
-    /// `next_unread` is too early and its lag too high, so nothing that waits for the group goes ahead too soon.
+    /// A group that a partial view leaves out is assumed not to have moved. If it has, its `next_unread` is
+    /// too early and its lag too high, which errs on the safe side: nothing that waits for the group goes
+    /// ahead too soon.
     pub fn absorb(&mut self, mut newer: Self) {
         let Some(Partial { first_new, removed }) = newer.partial.take() else { return *self = newer };
         let described = std::mem::replace(&mut newer.groups, std::mem::take(&mut self.groups));

@@ -8,7 +8,7 @@ use rsc_protocol::shard::Gate;
 use rsc_protocol::{EntryId, GrantEpoch, Record};
 
 use super::support::{Reply, Shard, grant, id, ms};
-use crate::consumer::{End, Failure, Reader, ReaderConfig, ReaderEvent, Request, Ticket};
+use crate::consumer::{AckHandle, End, Failure, Reader, ReaderConfig, ReaderEvent, Request};
 
 const FAULTY_STEPS: usize = 1500;
 
@@ -19,7 +19,7 @@ struct Owner {
     parallelism: usize,
     requests: Vec<Request>,
     replies: Vec<Reply>,
-    in_hand: Vec<(Vec<EntryId>, Ticket)>,
+    in_progress: Vec<(Vec<EntryId>, AckHandle)>,
     /// The shard's last id when a newer epoch reached its guard.
     deposed_at: Option<EntryId>,
 }
@@ -81,7 +81,7 @@ impl World {
         let (parallelism, most) = self.rng.choice([(1, 1), (1, 4), (3, 1), (64, 1)]).unwrap();
         let config = ReaderConfig { batch_size: self.rng.usize(1..10), parallelism, retry: (ms(10), ms(80)) };
         let reader = Reader::new(grant(epoch), config, self.rng.u64(..));
-        let (requests, replies, in_hand) = Default::default();
+        let (requests, replies, in_progress) = Default::default();
         self.owners.retain(|owner| owner.reader.end().is_none());
         let epoch = GrantEpoch(epoch);
         self.owners.push(Owner {
@@ -91,7 +91,7 @@ impl World {
             parallelism,
             requests,
             replies,
-            in_hand,
+            in_progress,
             deposed_at: None,
         });
     }
@@ -152,18 +152,18 @@ impl World {
             1 if !owner.replies.is_empty() => {
                 owner.replies.swap_remove(rng.usize(..owner.replies.len())).deliver(&mut owner.reader, now);
             }
-            2 if !owner.in_hand.is_empty() => {
-                let (ids, ticket) = owner.in_hand.swap_remove(rng.usize(..owner.in_hand.len()));
+            2 if !owner.in_progress.is_empty() => {
+                let (ids, handle) = owner.in_progress.swap_remove(rng.usize(..owner.in_progress.len()));
                 if faulty && rng.u32(0..5) == 0 {
-                    owner.reader.fail(now, ticket);
+                    owner.reader.fail(now, handle);
                 } else {
                     self.handled.extend(ids);
-                    owner.reader.ack(now, ticket);
+                    owner.reader.ack(now, handle);
                 }
             }
             _ if owner.reader.has_work(now) => {
                 let mut ids = Vec::new();
-                let ticket = owner.reader.take(now, owner.most, |entry, _| {
+                let handle = owner.reader.take(now, owner.most, |entry, _| {
                     let before = self.before.get(&entry.id).expect("read past the cut");
                     assert!(
                         before.is_none_or(|id| self.handled.contains(&id) || ids.contains(&id)),
@@ -173,12 +173,15 @@ impl World {
                     assert!(self.takeovers || !self.handled.contains(&entry.id), "quiet-handover");
                     ids.push(entry.id);
                 });
-                owner.in_hand.extend(ticket.map(|ticket| (ids, ticket)));
-                assert!(owner.in_hand.len() <= owner.parallelism);
+                owner.in_progress.extend(handle.map(|handle| (ids, handle)));
+                assert!(owner.in_progress.len() <= owner.parallelism);
             }
             _ => {}
         }
-        assert!(owner.reader.end() != Some(End::Released) || owner.in_hand.is_empty(), "released too early");
+        assert!(
+            owner.reader.end() != Some(End::Released) || owner.in_progress.is_empty(),
+            "released too early"
+        );
         while let Some(event) = owner.reader.poll_event() {
             assert_eq!(event, ReaderEvent::Finished);
             assert!(self.published && Some(self.shard.position()) == self.cut, "finished too early");

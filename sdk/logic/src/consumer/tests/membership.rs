@@ -16,11 +16,11 @@ fn id((shard, epoch): Pair) -> GrantId {
     GrantId { shard: ShardIndex(shard), epoch: GrantEpoch(epoch) }
 }
 
-fn owned(beat: &Heartbeat) -> Vec<Pair> {
-    beat.owned_shards.iter().map(|owned| (owned.shard_index.0, owned.grant_epoch.unwrap().0)).collect()
+fn owned(heartbeat: &Heartbeat) -> Vec<Pair> {
+    heartbeat.owned_shards.iter().map(|owned| (owned.shard_index.0, owned.grant_epoch.unwrap().0)).collect()
 }
 
-fn reply(beat: &Heartbeat, version: u64, grants: &[Pair], revoking: &[Pair]) -> HeartbeatReply {
+fn reply(heartbeat: &Heartbeat, version: u64, grants: &[Pair], revoking: &[Pair]) -> HeartbeatReply {
     let list = |pairs: &[Pair]| {
         let grant = |&(shard, epoch): &Pair| ShardGrant {
             shard_index: ShardIndex(shard),
@@ -31,7 +31,7 @@ fn reply(beat: &Heartbeat, version: u64, grants: &[Pair], revoking: &[Pair]) -> 
         pairs.iter().map(grant).collect()
     };
     HeartbeatReply {
-        response_to: beat.request_id.clone(),
+        response_to: heartbeat.request_id.clone(),
         status: HeartbeatStatus::Ok,
         member_id: "a".parse().unwrap(),
         member_epoch: 3,
@@ -70,7 +70,7 @@ impl Rig {
             shutdown_timeout: ms(8000),
         };
         let mut rig = Self { member: Membership::new(config, 1), now: ms(1000), held: Heartbeat::default() };
-        rig.beat();
+        rig.heartbeat();
         rig
     }
 
@@ -78,12 +78,12 @@ impl Rig {
     fn reading() -> Self {
         let mut rig = Self::joining();
         assert_eq!(rig.answer(10, &[(0, 10), (1, 10)], &[]), ["start 0@10", "start 1@10"]);
-        rig.beat();
+        rig.heartbeat();
         rig
     }
 
     #[track_caller]
-    fn beat(&mut self) -> &Heartbeat {
+    fn heartbeat(&mut self) -> &Heartbeat {
         self.held = self.member.poll_heartbeat(self.now).expect("a heartbeat").body;
         &self.held
     }
@@ -141,36 +141,37 @@ fn a_member_joins_and_then_keeps_one_heartbeat_held() {
 fn a_revoked_grant_is_owned_until_it_has_ended_and_that_is_told_at_once() {
     let mut rig = Rig::reading();
     assert_eq!(rig.answer(11, &[(0, 10)], &[(1, 10)]), ["revoke 1@10"]);
-    assert_eq!(owned(rig.beat()), [(0, 10), (1, 10)]);
+    assert_eq!(owned(rig.heartbeat()), [(0, 10), (1, 10)]);
     rig.end((1, 10));
-    assert_eq!((owned(rig.beat()), rig.held.metadata_version), (vec![(0, 10)], Version(11)));
+    assert_eq!((owned(rig.heartbeat()), rig.held.metadata_version), (vec![(0, 10)], Version(11)));
 }
 
 #[test]
-fn a_burst_of_news_shares_a_heartbeat_and_its_first_and_last_are_told_at_once() {
+fn a_burst_of_changes_shares_a_heartbeat_and_its_first_and_last_are_told_at_once() {
     const GRANTS: [Pair; 3] = [(0, 10), (1, 10), (2, 10)];
-    let finished = |beat: &Heartbeat| beat.owned_shards.iter().filter(|it| it.finished == Some(true)).count();
+    let finished =
+        |heartbeat: &Heartbeat| heartbeat.owned_shards.iter().filter(|it| it.finished == Some(true)).count();
     let mut rig = Rig::joining();
     rig.answer(10, &GRANTS, &[]);
-    rig.beat();
+    rig.heartbeat();
     rig.member.finished(id(GRANTS[0]));
-    assert_eq!(finished(rig.beat()), 1);
+    assert_eq!(finished(rig.heartbeat()), 1);
     rig.member.finished(id(GRANTS[1]));
     assert!((rig.now + ms(1)..=rig.now + ms(5)).contains(&rig.member.wake_at().unwrap()));
     rig.member.finished(id(GRANTS[2]));
-    assert_eq!(finished(rig.beat()), 3);
+    assert_eq!(finished(rig.heartbeat()), 3);
 
     rig.answer(11, &[], &GRANTS);
-    rig.beat();
+    rig.heartbeat();
     rig.end(GRANTS[0]);
     rig.end(GRANTS[1]);
     assert!(rig.member.poll_heartbeat(rig.now).is_none());
     rig.end(GRANTS[2]);
-    assert_eq!(owned(rig.beat()), []);
+    assert_eq!(owned(rig.heartbeat()), []);
 }
 
 #[test]
-fn news_that_keeps_coming_leaves_each_heartbeat_time_to_arrive() {
+fn changes_that_keep_coming_leave_each_heartbeat_time_to_arrive() {
     let (mut rig, mut sent) = (Rig::reading(), 0);
     for _ in 0..1000 {
         rig.member.finished(id((0, 10)));
@@ -184,14 +185,14 @@ fn news_that_keeps_coming_leaves_each_heartbeat_time_to_arrive() {
 fn a_revoked_grant_that_never_started_is_left_out() {
     let mut rig = Rig::reading();
     assert_eq!(rig.answer(12, &[(0, 10), (1, 10)], &[(2, 11)]), NOTHING);
-    assert_eq!(owned(rig.beat()), [(0, 10), (1, 10)]);
+    assert_eq!(owned(rig.heartbeat()), [(0, 10), (1, 10)]);
 }
 
 #[test]
 fn a_new_grant_of_a_shard_starts_only_after_the_lost_one_has_ended() {
     let mut rig = Rig::reading();
     assert_eq!(rig.answer(12, &[(0, 10), (1, 12)], &[]), ["lost 1@10"]);
-    assert_eq!(owned(rig.beat()), [(0, 10), (1, 12)]);
+    assert_eq!(owned(rig.heartbeat()), [(0, 10), (1, 12)]);
     assert_eq!(rig.end((1, 10)), ["start 1@12"]);
 }
 
@@ -200,9 +201,9 @@ fn an_older_reply_and_the_reply_to_an_abandoned_heartbeat_change_nothing() {
     let mut rig = Rig::reading();
     assert_eq!(rig.answer(9, &[], &[]), NOTHING);
     rig.sleep();
-    let abandoned = rig.beat().clone();
+    let abandoned = rig.heartbeat().clone();
     rig.member.finished(id((0, 10)));
-    rig.beat();
+    rig.heartbeat();
     let status = HeartbeatStatus::FencedMemberEpoch;
     rig.member.on_reply(rig.now, HeartbeatReply { status, ..reply(&abandoned, 20, &[], &[]) });
     assert_eq!((rig.events(), rig.member.wake_at()), (vec![], None));
@@ -214,7 +215,7 @@ fn a_fenced_or_unknown_member_loses_everything_and_joins_again() {
         let mut rig = Rig::reading();
         assert_eq!(rig.refuse(status), ["lost 0@10", "lost 1@10"]);
         rig.sleep();
-        let join = rig.beat();
+        let join = rig.heartbeat();
         assert_eq!((join.member_epoch, join.metadata_version, owned(join)), (0, Version(20), vec![]));
     }
 }
@@ -223,7 +224,7 @@ fn a_fenced_or_unknown_member_loses_everything_and_joins_again() {
 fn a_refused_join_is_repeated_at_once_only_if_it_has_a_newer_version_to_echo() {
     let mut rig = Rig::joining();
     rig.refuse(HeartbeatStatus::UnknownMemberId);
-    assert_eq!((rig.beat().member_epoch, rig.held.metadata_version), (0, Version(20)));
+    assert_eq!((rig.heartbeat().member_epoch, rig.held.metadata_version), (0, Version(20)));
     rig.refuse(HeartbeatStatus::UnknownMemberId);
     assert!(rig.sleep() > Duration::ZERO);
 }
@@ -256,7 +257,7 @@ fn without_a_coordinator_it_keeps_its_shards_and_retries_fast_but_not_hot() {
     for attempt in 0..1000 {
         assert_eq!(rig.fail([None, Some(ErrorCode::QuorumUnavailable)][attempt % 2]), NOTHING);
         assert!((ms(5)..ms(500)).contains(&rig.sleep()));
-        assert_eq!(owned(rig.beat()).len(), 2);
+        assert_eq!(owned(rig.heartbeat()).len(), 2);
     }
 }
 
@@ -268,18 +269,18 @@ fn a_coordinator_that_holds_nothing_is_not_flooded() {
 }
 
 #[test]
-fn a_grant_that_is_handed_back_never_restarts_and_its_successors_wait_longer_each_time() {
+fn a_grant_that_ends_without_a_revoke_never_restarts_and_its_successors_wait_longer_each_time() {
     let mut rig = Rig::reading();
     let mut last_pause = Duration::ZERO;
     for epoch in 10..16 {
         rig.end((1, epoch));
-        assert_eq!(owned(rig.beat()), [(0, 10)]);
+        assert_eq!(owned(rig.heartbeat()), [(0, 10)]);
         assert_eq!(rig.answer(epoch, &[(0, 10), (1, epoch)], &[]), NOTHING);
         rig.member.finished(id((0, 10)));
         rig.now += ms(5);
-        assert_eq!(owned(rig.beat()), [(0, 10)]);
+        assert_eq!(owned(rig.heartbeat()), [(0, 10)]);
         assert_eq!(rig.answer(epoch + 1, &[(0, 10), (1, epoch + 1)], &[]), NOTHING);
-        rig.beat();
+        rig.heartbeat();
         let pause = rig.sleep();
         assert!(std::mem::replace(&mut last_pause, pause) < pause);
         assert_eq!(rig.events(), [format!("start 1@{}", epoch + 1)]);
@@ -293,9 +294,9 @@ fn closing_revokes_everything_starts_nothing_and_then_leaves() {
     assert_eq!(rig.events(), ["revoke 0@10", "revoke 1@10"]);
     rig.end((0, 10));
     assert_eq!(rig.answer(11, &[(0, 10), (1, 10), (2, 11)], &[]), NOTHING);
-    assert_eq!(owned(rig.beat()), [(0, 10), (1, 10), (2, 11)]);
+    assert_eq!(owned(rig.heartbeat()), [(0, 10), (1, 10), (2, 11)]);
     rig.end((1, 10));
-    assert_eq!((rig.beat().member_epoch, owned(&rig.held)), (-1, vec![]));
+    assert_eq!((rig.heartbeat().member_epoch, owned(&rig.held)), (-1, vec![]));
     assert_eq!(rig.answer(12, &[], &[]), ["Closed"]);
 }
 
@@ -305,7 +306,7 @@ fn closing_ends_by_its_deadline_when_nothing_answers() {
     rig.member.close(rig.now);
     rig.end((0, 10));
     assert_eq!((rig.sleep(), rig.events()), (ms(6000), vec!["lost 1@10".into()]));
-    assert_eq!(rig.beat().member_epoch, -1);
+    assert_eq!(rig.heartbeat().member_epoch, -1);
     assert_eq!((rig.sleep(), rig.events()), (ms(2000), vec!["Overdue([ShardIndex(1)])".into()]));
 }
 
@@ -362,10 +363,10 @@ fn whatever_the_replies_a_running_grant_is_owned_until_it_ends_or_is_lost() {
                 }
             }
             assert!(closed_at.is_none_or(|at| rig.now < at + ms(8000)), "seed {seed}");
-            if let Some(beat) = rig.member.poll_heartbeat(rig.now) {
-                let named: BTreeSet<_> = owned(&beat.body).into_iter().map(id).collect();
+            if let Some(heartbeat) = rig.member.poll_heartbeat(rig.now) {
+                let named: BTreeSet<_> = owned(&heartbeat.body).into_iter().map(id).collect();
                 assert!(running.difference(&lost).all(|grant| named.contains(grant)), "seed {seed}");
-                rig.held = beat.body;
+                rig.held = heartbeat.body;
             }
         }
     }

@@ -26,7 +26,7 @@ fn down() -> Cause {
 }
 
 /// A producer with a 10 s timeout, whose records are single letters.
-struct Bench {
+struct Rig {
     producer: Producer<char>,
     now: Duration,
     calls: Vec<(Call, Append)>,
@@ -38,7 +38,7 @@ struct Bench {
     checks: usize,
 }
 
-impl Bench {
+impl Rig {
     fn new(shards: u32) -> Self {
         Self::with(shards, Config::default())
     }
@@ -108,238 +108,238 @@ impl Bench {
 
 #[test]
 fn records_that_arrive_during_a_call_form_the_next_batches() {
-    let mut bench = Bench::with(1, Config { batch_records: 3, ..Config::default() });
-    bench.send(0, "a");
-    bench.send(0, "bcde");
-    assert_eq!(bench.calls.len(), 1);
-    let sequences = ["a", "bcd", "e"].map(|letters| bench.answer(letters, STORED).sequence);
+    let mut rig = Rig::with(1, Config { batch_records: 3, ..Config::default() });
+    rig.send(0, "a");
+    rig.send(0, "bcde");
+    assert_eq!(rig.calls.len(), 1);
+    let sequences = ["a", "bcd", "e"].map(|letters| rig.answer(letters, STORED).sequence);
     assert_eq!(sequences, [1, 2, 3]);
-    assert_eq!(bench.outcome('d'), Ok(FIRST.plus(2)));
-    assert!(bench.producer.is_settled());
+    assert_eq!(rig.outcome('d'), Ok(FIRST.plus(2)));
+    assert!(rig.producer.is_settled());
 }
 
 #[test]
 fn a_batch_is_bounded_in_bytes_but_holds_at_least_one_record() {
     for (batch_bytes, first) in [(20, "ab"), (1, "a")] {
-        let mut bench = Bench::with(1, Config { batch_bytes, ..Config::default() });
-        bench.send(0, "abc");
-        bench.answer(first, STORED);
+        let mut rig = Rig::with(1, Config { batch_bytes, ..Config::default() });
+        rig.send(0, "abc");
+        rig.answer(first, STORED);
     }
 }
 
 #[test]
 fn an_undecided_batch_is_repeated_unchanged() {
     for undecided in [fault(true), Ok(Appended::NoGuard)] {
-        let mut bench = Bench::new(1);
-        bench.send(0, "a");
-        let first = bench.answer("a", undecided);
-        bench.send(0, "b");
-        bench.wait(1);
-        bench.answer("a", fault(false));
-        bench.wait(1);
-        assert_eq!(bench.answer("a", STORED), first);
+        let mut rig = Rig::new(1);
+        rig.send(0, "a");
+        let first = rig.answer("a", undecided);
+        rig.send(0, "b");
+        rig.wait(1);
+        rig.answer("a", fault(false));
+        rig.wait(1);
+        assert_eq!(rig.answer("a", STORED), first);
     }
 }
 
 #[test]
 fn a_timed_out_batch_is_voided_before_anything_later_is_sent() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    let first = bench.answer("a", fault(true));
-    bench.wait(10);
-    assert_eq!(bench.outcome('a'), Err(Unknown(down())));
-    bench.send(0, "b");
-    assert!(!bench.producer.is_settled());
-    assert_eq!(bench.answer("", refused(Refusal::Voided)).sequence, first.sequence);
-    assert_eq!(bench.answer("b", STORED).sequence, first.sequence + 1);
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    let first = rig.answer("a", fault(true));
+    rig.wait(10);
+    assert_eq!(rig.outcome('a'), Err(Unknown(down())));
+    rig.send(0, "b");
+    assert!(!rig.producer.is_settled());
+    assert_eq!(rig.answer("", refused(Refusal::Voided)).sequence, first.sequence);
+    assert_eq!(rig.answer("b", STORED).sequence, first.sequence + 1);
 }
 
 #[test]
 fn a_void_settles_the_younger_records_of_its_batch() {
     for was_stored in [true, false] {
-        let mut bench = Bench::new(1);
-        bench.send(0, "x");
-        bench.send(0, "a");
-        bench.wait(5);
-        bench.send(0, "b");
-        bench.answer("x", STORED);
-        bench.answer("ab", fault(true));
-        bench.wait(5);
+        let mut rig = Rig::new(1);
+        rig.send(0, "x");
+        rig.send(0, "a");
+        rig.wait(5);
+        rig.send(0, "b");
+        rig.answer("x", STORED);
+        rig.answer("ab", fault(true));
+        rig.wait(5);
         if !was_stored {
-            bench.answer("", refused(Refusal::Voided));
+            rig.answer("", refused(Refusal::Voided));
         }
-        bench.answer(if was_stored { "" } else { "b" }, STORED);
-        assert_eq!(bench.outcome('a'), Err(Unknown(down())));
-        assert_eq!(bench.outcome('b'), Ok(FIRST.plus(was_stored.into())));
+        rig.answer(if was_stored { "" } else { "b" }, STORED);
+        assert_eq!(rig.outcome('a'), Err(Unknown(down())));
+        assert_eq!(rig.outcome('b'), Ok(FIRST.plus(was_stored.into())));
     }
 }
 
 #[test]
 fn a_record_that_never_left_is_known_not_to_be_stored() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.answer("a", fault(false));
-    bench.wait(9);
-    assert_eq!(bench.outcome('a'), Err(NotStored(down())));
-    assert!(bench.calls.is_empty() && bench.producer.is_settled());
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.answer("a", fault(false));
+    rig.wait(9);
+    assert_eq!(rig.outcome('a'), Err(NotStored(down())));
+    assert!(rig.calls.is_empty() && rig.producer.is_settled());
 }
 
 #[test]
 fn a_lasting_refusal_by_redis_fails_at_once() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.answer("a", Err(Fault { may_have_run: false, transient: false, detail: "ACL".into() }));
-    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::RedisRefused("ACL".into()))));
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.answer("a", Err(Fault { may_have_run: false, transient: false, detail: "ACL".into() }));
+    assert_eq!(rig.outcome('a'), Err(NotStored(Cause::RedisRefused("ACL".into()))));
 }
 
 #[test]
 fn pushback_is_retried_under_new_sequences_and_ends_as_retryable() {
     let full = Cause::ShardFull(stream(), ShardIndex(0));
     for (refusal, cause) in [(Refusal::Full, full), (Refusal::OutOfMemory, Cause::OutOfMemory)] {
-        let mut bench = Bench::new(1);
-        bench.send(0, "a");
+        let mut rig = Rig::new(1);
+        rig.send(0, "a");
         for sequence in 1..=9 {
-            assert_eq!(bench.answer("a", refused(refusal)).sequence, sequence);
-            assert!(bench.calls.is_empty());
-            bench.wait(1);
+            assert_eq!(rig.answer("a", refused(refusal)).sequence, sequence);
+            assert!(rig.calls.is_empty());
+            rig.wait(1);
         }
-        assert_eq!(bench.outcome('a'), Err(NotStored(cause)));
-        assert!(bench.outcome('a').unwrap_err().is_retryable());
+        assert_eq!(rig.outcome('a'), Err(NotStored(cause)));
+        assert!(rig.outcome('a').unwrap_err().is_retryable());
     }
 }
 
 #[test]
 fn a_new_generation_waits_for_every_old_batch_and_keeps_the_order_sent() {
-    let mut bench = Bench::new(2);
-    bench.send(0, "a");
-    bench.send(1, "b");
-    bench.send(0, "c");
-    let old = bench.answer("a", refused(Refusal::Sealed));
-    assert_eq!(bench.fetches, 1);
-    bench.learn(&routing(2, 1));
-    bench.send(1, "d");
-    bench.answer("b", fault(true));
-    bench.wait(1);
-    assert_eq!(bench.answer("b", refused(Refusal::StaleGeneration)).generation, Generation(1));
-    let new = bench.answer("abcd", STORED);
+    let mut rig = Rig::new(2);
+    rig.send(0, "a");
+    rig.send(1, "b");
+    rig.send(0, "c");
+    let old = rig.answer("a", refused(Refusal::Sealed));
+    assert_eq!(rig.fetches, 1);
+    rig.learn(&routing(2, 1));
+    rig.send(1, "d");
+    rig.answer("b", fault(true));
+    rig.wait(1);
+    assert_eq!(rig.answer("b", refused(Refusal::StaleGeneration)).generation, Generation(1));
+    let new = rig.answer("abcd", STORED);
     assert_eq!((new.generation, new.sequence), (Generation(2), 1));
     assert_ne!(new.producer, old.producer);
 }
 
 #[test]
 fn a_keyless_record_goes_back_to_its_origin_also_after_a_reshard() {
-    let mut bench = Bench::new(7);
-    bench.producer.enqueue_from(bench.now, Record::new("a"), 'a', ShardIndex(5));
-    bench.wait(0);
-    assert_eq!(bench.answer("a", refused(Refusal::Sealed)).shard.key.as_str(), "orders:5");
-    bench.learn(&routing(2, 3));
-    assert_eq!(bench.answer("a", STORED).shard.key.as_str(), "orders:2");
+    let mut rig = Rig::new(7);
+    rig.producer.enqueue_from(rig.now, Record::new("a"), 'a', ShardIndex(5));
+    rig.wait(0);
+    assert_eq!(rig.answer("a", refused(Refusal::Sealed)).shard.key.as_str(), "orders:5");
+    rig.learn(&routing(2, 3));
+    assert_eq!(rig.answer("a", STORED).shard.key.as_str(), "orders:2");
 }
 
 #[test]
 fn a_seal_that_is_given_up_needs_no_new_routing() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.answer("a", refused(Refusal::Sealed));
-    bench.wait(1);
-    bench.answer("a", STORED);
-    assert_eq!(bench.outcome('a'), Ok(FIRST));
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.answer("a", refused(Refusal::Sealed));
+    rig.wait(1);
+    rig.answer("a", STORED);
+    assert_eq!(rig.outcome('a'), Ok(FIRST));
 }
 
 #[test]
 fn a_seal_without_coordinators_says_that_they_are_down() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.answer("a", refused(Refusal::Sealed));
-    bench.producer.on_routing_error("no quorum".into());
-    bench.wait(10);
-    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::NoRouting("no quorum".into()))));
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.answer("a", refused(Refusal::Sealed));
+    rig.producer.on_routing_error("no quorum".into());
+    rig.wait(10);
+    assert_eq!(rig.outcome('a'), Err(NotStored(Cause::NoRouting("no quorum".into()))));
 }
 
 #[test]
 fn older_routing_is_ignored() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.learn(&routing(3, 1));
-    bench.learn(&routing(2, 1));
-    bench.learn(&Routing { incarnation: Incarnation(4), ..routing(9, 1) });
-    bench.answer("a", refused(Refusal::StaleGeneration));
-    assert_eq!(bench.answer("a", STORED).generation, Generation(3));
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.learn(&routing(3, 1));
+    rig.learn(&routing(2, 1));
+    rig.learn(&Routing { incarnation: Incarnation(4), ..routing(9, 1) });
+    rig.answer("a", refused(Refusal::StaleGeneration));
+    assert_eq!(rig.answer("a", STORED).generation, Generation(3));
 }
 
 #[test]
 fn a_gap_is_reported_and_sending_goes_on_under_a_new_id() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "ab");
-    let old = bench.answer("ab", STORED);
-    bench.send(0, "c");
-    bench.checked = Checked::Lost;
-    bench.answer("c", Ok(Appended::Gap));
+    let mut rig = Rig::new(1);
+    rig.send(0, "ab");
+    let old = rig.answer("ab", STORED);
+    rig.send(0, "c");
+    rig.checked = Checked::Lost;
+    rig.answer("c", Ok(Appended::Gap));
     let last_stored = Some(FIRST.plus(1));
-    assert_eq!(bench.losses, [LostWrites { stream: stream(), shard: ShardIndex(0), last_stored }]);
-    let new = bench.answer("c", STORED);
+    assert_eq!(rig.losses, [LostWrites { stream: stream(), shard: ShardIndex(0), last_stored }]);
+    let new = rig.answer("c", STORED);
     assert!(new.producer != old.producer && new.sequence == 1);
 }
 
 #[test]
 fn a_gap_is_no_loss_if_the_shard_has_rightly_forgotten_a_suspended_producer() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.answer("a", STORED);
-    bench.send(0, "b");
-    bench.answer("b", Ok(Appended::Gap));
-    bench.answer("b", STORED);
-    assert_eq!(bench.losses, []);
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.answer("a", STORED);
+    rig.send(0, "b");
+    rig.answer("b", Ok(Appended::Gap));
+    rig.answer("b", STORED);
+    assert_eq!(rig.losses, []);
 }
 
 #[test]
-fn a_busy_lane_is_never_checked_and_a_quiet_one_once() {
-    let mut bench = Bench::new(1);
+fn a_busy_queue_is_never_checked_and_a_quiet_one_once() {
+    let mut rig = Rig::new(1);
     for _ in 0..5 {
-        bench.send(0, "a");
-        bench.answer("a", STORED);
-        bench.wait(9);
+        rig.send(0, "a");
+        rig.answer("a", STORED);
+        rig.wait(9);
     }
-    assert_eq!(bench.checks, 0);
-    (0..60).for_each(|_| bench.wait(1));
-    assert_eq!((bench.checks, bench.producer.next_timer()), (1, None));
+    assert_eq!(rig.checks, 0);
+    (0..60).for_each(|_| rig.wait(1));
+    assert_eq!((rig.checks, rig.producer.next_timer()), (1, None));
 }
 
 #[test]
 fn a_loss_is_told_once_after_a_reshard_an_announcement_or_at_the_close() {
-    let occasions: [fn(&mut Bench); 3] = [
-        |bench| {
-            bench.learn(&routing(2, 1));
-            bench.send(0, "b");
-            bench.answer("b", STORED);
+    let occasions: [fn(&mut Rig); 3] = [
+        |rig| {
+            rig.learn(&routing(2, 1));
+            rig.send(0, "b");
+            rig.answer("b", STORED);
         },
-        |bench| bench.learn(&Routing { loss_count: 1, ..routing(1, 1) }),
-        |bench| bench.producer.check_before_closing(bench.now),
+        |rig| rig.learn(&Routing { loss_count: 1, ..routing(1, 1) }),
+        |rig| rig.producer.check_before_closing(rig.now),
     ];
     for occasion in occasions {
-        let mut bench = Bench::new(1);
-        bench.send(0, "a");
-        bench.answer("a", STORED);
-        bench.wait(60);
-        bench.checked = Checked::NoGuard;
-        occasion(&mut bench);
-        bench.wait(1);
-        bench.checked = Checked::Lost;
-        (0..3).for_each(|_| bench.wait(1));
+        let mut rig = Rig::new(1);
+        rig.send(0, "a");
+        rig.answer("a", STORED);
+        rig.wait(60);
+        rig.checked = Checked::NoGuard;
+        occasion(&mut rig);
+        rig.wait(1);
+        rig.checked = Checked::Lost;
+        (0..3).for_each(|_| rig.wait(1));
         assert_eq!(
-            bench.losses,
+            rig.losses,
             [LostWrites { stream: stream(), shard: ShardIndex(0), last_stored: Some(FIRST) }]
         );
     }
 }
 
 #[test]
-fn an_idle_lane_takes_a_new_id_before_the_shard_forgets_it() {
-    let mut bench = Bench::new(1);
+fn an_idle_queue_takes_a_new_id_before_the_shard_forgets_it() {
+    let mut rig = Rig::new(1);
     let sequences = [("a", 0), ("b", 7000), ("c", 7000), ("d", 7200)].map(|(letter, idle)| {
-        bench.wait(idle);
-        bench.send(0, letter);
-        bench.answer(letter, STORED).sequence
+        rig.wait(idle);
+        rig.send(0, letter);
+        rig.answer(letter, STORED).sequence
     });
     assert_eq!(sequences, [1, 2, 3, 1]);
 }
@@ -347,63 +347,63 @@ fn an_idle_lane_takes_a_new_id_before_the_shard_forgets_it() {
 #[test]
 fn a_removed_shard_is_not_taken_for_a_deleted_stream() {
     for vanished in [Appended::Gone, Appended::NoGuard] {
-        let mut bench = Bench::new(2);
-        bench.send(1, "a");
-        bench.learn(&routing(2, 1));
-        bench.answer("a", Ok(vanished));
-        bench.answer("a", STORED);
-        assert_eq!(bench.outcome('a'), Ok(FIRST));
+        let mut rig = Rig::new(2);
+        rig.send(1, "a");
+        rig.learn(&routing(2, 1));
+        rig.answer("a", Ok(vanished));
+        rig.answer("a", STORED);
+        assert_eq!(rig.outcome('a'), Ok(FIRST));
     }
 }
 
 #[test]
 fn a_recreated_stream_is_never_written_to() {
-    let mut bench = Bench::new(1);
-    bench.send(0, "a");
-    bench.answer("a", Ok(Appended::Gone));
-    bench.learn(&Routing { incarnation: Incarnation(20), ..routing(15, 2) });
-    bench.send(0, "b");
-    bench.wait(1);
+    let mut rig = Rig::new(1);
+    rig.send(0, "a");
+    rig.answer("a", Ok(Appended::Gone));
+    rig.learn(&Routing { incarnation: Incarnation(20), ..routing(15, 2) });
+    rig.send(0, "b");
+    rig.wait(1);
     for letter in ['a', 'b'] {
-        assert_eq!(bench.outcome(letter), Err(NotStored(Cause::StreamDeleted(stream()))));
+        assert_eq!(rig.outcome(letter), Err(NotStored(Cause::StreamDeleted(stream()))));
     }
-    assert!(bench.calls.is_empty());
+    assert!(rig.calls.is_empty());
 }
 
 #[test]
 fn sends_fail_at_once_while_the_stream_has_no_shards() {
-    let mut bench = Bench::new(1);
-    bench.learn(&routing(2, 0));
-    bench.send(0, "a");
-    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::NoShards(stream()))));
-    bench.learn(&routing(3, 1));
-    bench.send(0, "b");
-    bench.answer("b", STORED);
+    let mut rig = Rig::new(1);
+    rig.learn(&routing(2, 0));
+    rig.send(0, "a");
+    assert_eq!(rig.outcome('a'), Err(NotStored(Cause::NoShards(stream()))));
+    rig.learn(&routing(3, 1));
+    rig.send(0, "b");
+    rig.answer("b", STORED);
 }
 
 #[test]
 fn a_stopped_producer_starts_nothing_but_still_tells_the_truth() {
-    let mut bench = Bench::with(2, Config { stop_on_failure: true, ..Config::default() });
-    bench.send(0, "a");
-    bench.answer("a", refused(Refusal::OutOfMemory));
-    bench.now += Duration::from_secs(10);
-    bench.producer.enqueue(bench.now, Record::new("b"), 'b');
-    bench.wait(0);
-    assert_eq!(bench.outcome('a'), Err(NotStored(Cause::OutOfMemory)));
-    assert_eq!(bench.outcome('b'), Err(NotStored(Cause::EarlierFailure)));
+    let mut rig = Rig::with(2, Config { stop_on_failure: true, ..Config::default() });
+    rig.send(0, "a");
+    rig.answer("a", refused(Refusal::OutOfMemory));
+    rig.now += Duration::from_secs(10);
+    rig.producer.enqueue(rig.now, Record::new("b"), 'b');
+    rig.wait(0);
+    assert_eq!(rig.outcome('a'), Err(NotStored(Cause::OutOfMemory)));
+    assert_eq!(rig.outcome('b'), Err(NotStored(Cause::EarlierFailure)));
 
-    let mut bench = Bench::with(2, Config { stop_on_failure: true, ..Config::default() });
-    bench.send(0, "a");
-    bench.wait(5);
-    bench.send(1, "b");
-    bench.send(1, "c");
-    bench.wait(5);
-    bench.answer("a", STORED);
-    bench.answer("b", STORED);
-    assert_eq!(bench.outcome('a'), Err(Unknown(Cause::TimedOut)));
-    assert_eq!(bench.outcome('b'), Ok(FIRST));
-    assert_eq!(bench.outcome('c'), Err(NotStored(Cause::EarlierFailure)));
-    assert!(bench.calls.is_empty());
+    let mut rig = Rig::with(2, Config { stop_on_failure: true, ..Config::default() });
+    rig.send(0, "a");
+    rig.wait(5);
+    rig.send(1, "b");
+    rig.send(1, "c");
+    rig.wait(5);
+    rig.answer("a", STORED);
+    rig.answer("b", STORED);
+    assert_eq!(rig.outcome('a'), Err(Unknown(Cause::TimedOut)));
+    assert_eq!(rig.outcome('b'), Ok(FIRST));
+    assert_eq!(rig.outcome('c'), Err(NotStored(Cause::EarlierFailure)));
+    assert!(rig.calls.is_empty());
 }
 
 #[test]

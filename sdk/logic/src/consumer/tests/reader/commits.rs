@@ -1,7 +1,7 @@
 //! When acknowledgements are committed.
 
 use super::rig::Rig;
-use crate::consumer::Durability;
+use crate::consumer::CommitStatus;
 use crate::consumer::tests::support::id;
 
 #[test]
@@ -17,11 +17,11 @@ fn acknowledgements_share_one_commit_that_carries_the_count() {
 fn an_awaited_acknowledgement_is_committed_at_once() {
     let mut rig = Rig::new("ab", 2);
     let (first, second) = (rig.take(1), rig.take(2));
-    let place = second.place();
+    let index = second.index();
     rig.reader.ack(rig.now, second);
     rig.run();
-    assert_eq!(rig.reader.durability(place), Durability::Pending);
+    assert_eq!(rig.reader.commit_status(index), CommitStatus::Pending);
     rig.reader.ack(rig.now, first);
     rig.run();
-    assert_eq!(rig.reader.durability(place), Durability::Committed);
+    assert_eq!(rig.reader.commit_status(index), CommitStatus::Committed);
 }

@@ -23,9 +23,9 @@ fn new_records_under_the_ids_of_lost_ones_are_read_even_if_the_last_is_the_same(
 fn a_record_comes_again_if_redis_has_lost_its_dead_letter() {
     for (has_letter, expected) in [(true, vec![2]), (false, vec![1, 2])] {
         let mut rig = Rig::new("ab", 1);
-        let ticket = rig.take(1);
+        let handle = rig.take(1);
         rig.reader.give_up(id(1), 1, "odd");
-        rig.reader.ack(rig.now, ticket);
+        rig.reader.ack(rig.now, handle);
         let Some(Errand::Bury(letter)) = rig.reader.poll_errand(rig.now) else { panic!("no dead letter") };
         let replica = rig.shard.clone();
         rig.reader.on_buried(rig.now, Ok(rig.shard.model.bury(&letter).unwrap()));
@@ -38,19 +38,19 @@ fn a_record_comes_again_if_redis_has_lost_its_dead_letter() {
 }
 
 #[test]
-fn a_rollback_is_reported_and_nothing_appended_after_it_is_skipped_or_overtakes_a_record_in_hand() {
+fn a_rollback_is_reported_and_nothing_appended_after_it_is_skipped_or_overtakes_a_record_in_progress() {
     let mut rig = Rig::new("a", 4);
     let replica = rig.shard.clone();
     rig.append("bc");
     (1..=2).for_each(|number| rig.handle(number));
-    let in_hand = rig.take(3);
+    let in_progress = rig.take(3);
     rig.fail_over_to(replica);
     rig.append("c");
     rig.wait(1000);
     rig.wait(100);
     assert_eq!(rig.events(), [ReaderEvent::DataLoss(Loss::RolledBack { seen: id(3), position: id(0) })]);
     assert!(rig.next(1).is_none());
-    rig.reader.ack(rig.now, in_hand);
+    rig.reader.ack(rig.now, in_progress);
     assert_eq!(rig.drain(), [1, 2]);
 }
 

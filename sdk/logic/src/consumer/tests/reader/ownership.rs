@@ -2,33 +2,36 @@
 
 use super::rig::Rig;
 use crate::consumer::tests::support::{id, ms};
-use crate::consumer::{Durability, End, Request};
+use crate::consumer::{CommitStatus, End, Request};
 
 #[test]
-fn a_deposed_reader_hands_out_nothing_from_its_buffer_once_its_proof_is_old() {
+fn a_deposed_reader_delivers_nothing_from_its_buffer_once_its_ownership_check_is_old() {
     let mut rig = Rig::new("abc", 1);
-    let ticket = rig.take(1);
-    let place = ticket.place();
+    let handle = rig.take(1);
+    let index = handle.index();
     rig.shard.fence(6);
     rig.now += ms(250);
-    rig.reader.ack(rig.now, ticket);
+    rig.reader.ack(rig.now, handle);
     assert!(rig.next(1).is_none());
-    assert_eq!((rig.reader.end(), rig.reader.durability(place)), (Some(End::Lost), Durability::Abandoned));
+    assert_eq!(
+        (rig.reader.end(), rig.reader.commit_status(index)),
+        (Some(End::Lost), CommitStatus::Abandoned)
+    );
     assert_eq!(rig.shard.position(), id(0));
 }
 
 #[test]
 fn an_answer_that_lay_in_the_socket_of_a_frozen_process_proves_nothing() {
     let mut rig = Rig::new("abc", 1);
-    rig.slow_trip(1);
-    rig.slow_trip(20_000);
+    rig.slow_round_trip(1);
+    rig.slow_round_trip(20_000);
     assert!(rig.try_take(1).is_none());
 }
 
 #[test]
-fn round_trips_longer_than_a_proof_still_make_progress() {
+fn round_trips_longer_than_an_ownership_check_lasts_still_make_progress() {
     let mut rig = Rig::new("abc", 1);
-    (0..3).for_each(|_| rig.slow_trip(600));
+    (0..3).for_each(|_| rig.slow_round_trip(600));
     assert!(rig.try_take(1).is_some());
 }
 

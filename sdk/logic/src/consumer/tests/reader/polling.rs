@@ -36,9 +36,9 @@ fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
 }
 
 #[test]
-fn a_ring_during_a_fetch_is_not_lost_and_a_sweep_finds_what_no_bell_announced() {
+fn a_notification_during_a_fetch_is_not_lost_and_a_poll_finds_what_none_announced() {
     let mut rig = Rig::new("", 1);
-    rig.slow_trip(0);
+    rig.slow_round_trip(0);
     let reply = rig.shard.run(&rig.reader.poll_request(rig.now).unwrap());
     rig.append("a");
     rig.reader.ring();
@@ -54,27 +54,27 @@ fn a_ring_during_a_fetch_is_not_lost_and_a_sweep_finds_what_no_bell_announced() 
 }
 
 #[test]
-fn idle_readers_sweep_together_and_within_a_second() {
-    let next_sweep = |began| {
+fn idle_readers_poll_together_and_within_a_second() {
+    let next_poll = |began| {
         let mut rig = Rig { now: ms(began), ..Rig::new("", 1) };
         rig.run();
         let at = rig.reader.wake_at(rig.now).unwrap();
         assert!((rig.now + ms(750)..=rig.now + ms(1000)).contains(&at), "{at:?} after {began} ms");
         at
     };
-    let times = std::collections::BTreeSet::from_iter((1000..2000).map(next_sweep));
+    let times = std::collections::BTreeSet::from_iter((1000..2000).map(next_poll));
     assert!(times.len() <= 20, "{} wake-ups", times.len());
 }
 
 #[test]
-fn an_idle_reader_sweeps_twice_a_minute_and_within_a_second_again_after_a_record() {
+fn an_idle_reader_polls_twice_a_minute_and_within_a_second_again_after_a_record() {
     let mut rig = Rig::new("", 1);
-    let mut sweeps = 0;
+    let mut polls = 0;
     while rig.now < ms(600_000) {
         rig.run();
-        (rig.now, sweeps) = (rig.reader.wake_at(rig.now).unwrap(), sweeps + 1);
+        (rig.now, polls) = (rig.reader.wake_at(rig.now).unwrap(), polls + 1);
     }
-    assert!((20..35).contains(&sweeps), "{sweeps}");
+    assert!((20..35).contains(&polls), "{polls}");
     rig.run();
     rig.append("a");
     rig.reader.ring();

@@ -3,9 +3,9 @@
 use rsc_protocol::Record;
 
 use super::rig::Rig;
-use crate::consumer::bounds::{READ_AHEAD_BYTES, WINDOW_RECORDS};
 use crate::consumer::tests::support::{Reply, ms};
 use crate::consumer::{Failure, Request};
+use crate::limits::{READ_AHEAD_BYTES, WINDOW_RECORDS};
 
 #[test]
 fn one_stuck_record_bounds_how_far_the_others_get() {
@@ -38,8 +38,8 @@ fn records_that_turn_large_are_not_kept_beyond_the_share() {
     let large = Record::new(vec![0; 1 << 20]);
     (0..3).for_each(|_| rig.shard.append(large.clone()));
     rig.reader.ring();
-    let (ids, ticket) = rig.next(100).unwrap();
-    rig.reader.ack(rig.now, ticket);
+    let (ids, handle) = rig.next(100).unwrap();
+    rig.reader.ack(rig.now, handle);
     assert_eq!((ids, rig.drain()), (vec![21], vec![22, 23]));
 }
 
@@ -51,9 +51,9 @@ fn records_that_turn_too_large_for_one_reply_are_read_a_few_at_a_time() {
     rig.reader.ring();
     let mut handled = Vec::new();
     for _ in 0..100 {
-        if let Some((ids, ticket)) = rig.try_take(100) {
+        if let Some((ids, handle)) = rig.try_take(100) {
             handled.extend(ids);
-            rig.reader.ack(rig.now, ticket);
+            rig.reader.ack(rig.now, handle);
         }
         let Some(request) = rig.reader.poll_request(rig.now) else {
             rig.now += ms(10);

@@ -51,7 +51,7 @@ fn a_seal_that_is_given_up_finishes_nothing_and_skips_nothing() {
 #[test]
 fn a_record_appended_between_the_read_and_the_seal_is_not_left_behind() {
     let mut rig = Rig::new("", 1);
-    rig.slow_trip(0);
+    rig.slow_round_trip(0);
     let Some(request) = rig.reader.poll_request(rig.now) else { panic!("no fetch") };
     let Reply::Fetched(Ok(mut fetched)) = rig.shard.run(&request) else { panic!("no answer") };
     rig.append("a");

@@ -5,14 +5,14 @@ use crate::consumer::End;
 use crate::consumer::tests::support::id;
 
 #[test]
-fn a_revoke_waits_only_for_what_is_in_hand_and_the_next_owner_skips_what_was_acknowledged() {
+fn a_revoke_waits_only_for_what_is_in_progress_and_the_next_owner_skips_what_was_acknowledged() {
     let mut rig = Rig::new("abcde", 4);
     rig.handle(1);
-    let (failing, in_hand) = (rig.take(2), rig.take(3));
+    let (failing, in_progress) = (rig.take(2), rig.take(3));
     rig.reader.fail(rig.now, failing);
     rig.reader.revoke();
     assert!(rig.next(1).is_none() && rig.reader.end().is_none());
-    rig.reader.ack(rig.now, in_hand);
+    rig.reader.ack(rig.now, in_progress);
     rig.run();
     assert_eq!((rig.reader.end(), rig.shard.position()), (Some(End::Released), id(1)));
     rig.reader = reader(6, 1);
@@ -22,7 +22,7 @@ fn a_revoke_waits_only_for_what_is_in_hand_and_the_next_owner_skips_what_was_ack
 }
 
 #[test]
-fn a_revoked_reader_with_a_record_in_hand_still_notices_a_fence() {
+fn a_revoked_reader_with_a_record_in_progress_still_notices_a_fence() {
     let mut rig = Rig::new("a", 1);
     let _stuck = rig.take(1);
     rig.reader.revoke();

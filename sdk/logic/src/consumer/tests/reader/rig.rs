@@ -5,7 +5,7 @@ use std::time::Duration;
 use rsc_protocol::Record;
 
 use crate::consumer::tests::support::{Shard, grant, ms};
-use crate::consumer::{Reader, ReaderConfig, ReaderEvent, Request, Ticket};
+use crate::consumer::{AckHandle, Reader, ReaderConfig, ReaderEvent, Request};
 
 pub(super) struct Rig {
     pub(super) shard: Shard,
@@ -50,13 +50,13 @@ impl Rig {
         self.run()
     }
 
-    pub(super) fn try_take(&mut self, most: usize) -> Option<(Vec<u64>, Ticket)> {
+    pub(super) fn try_take(&mut self, most: usize) -> Option<(Vec<u64>, AckHandle)> {
         let mut ids = Vec::new();
-        let ticket = self.reader.take(self.now, most, |entry, _| ids.push(entry.id.ms))?;
-        Some((ids, ticket))
+        let handle = self.reader.take(self.now, most, |entry, _| ids.push(entry.id.ms))?;
+        Some((ids, handle))
     }
 
-    pub(super) fn next(&mut self, most: usize) -> Option<(Vec<u64>, Ticket)> {
+    pub(super) fn next(&mut self, most: usize) -> Option<(Vec<u64>, AckHandle)> {
         self.try_take(most).or_else(|| {
             self.run();
             self.try_take(most)
@@ -64,29 +64,29 @@ impl Rig {
     }
 
     #[track_caller]
-    pub(super) fn take(&mut self, expected: u64) -> Ticket {
-        let (ids, ticket) = self.next(1).expect("a record");
+    pub(super) fn take(&mut self, expected: u64) -> AckHandle {
+        let (ids, handle) = self.next(1).expect("a record");
         assert_eq!(ids, [expected]);
-        ticket
+        handle
     }
 
     #[track_caller]
     pub(super) fn handle(&mut self, expected: u64) {
-        let ticket = self.take(expected);
-        self.reader.ack(self.now, ticket);
+        let handle = self.take(expected);
+        self.reader.ack(self.now, handle);
     }
 
     pub(super) fn drain(&mut self) -> Vec<u64> {
         let mut handled = Vec::new();
-        while let Some((ids, ticket)) = self.next(1) {
+        while let Some((ids, handle)) = self.next(1) {
             handled.extend(ids);
-            self.reader.ack(self.now, ticket);
+            self.reader.ack(self.now, handle);
         }
         handled
     }
 
     /// One request whose answer takes `millis`.
-    pub(super) fn slow_trip(&mut self, millis: u64) {
+    pub(super) fn slow_round_trip(&mut self, millis: u64) {
         let reply = self.shard.run(&self.reader.poll_request(self.now).expect("a request"));
         self.now += ms(millis);
         reply.deliver(&mut self.reader, self.now);

@@ -1,25 +1,17 @@
-//! Requests about records that a group gives up on, and about the attempts that lead there.
+//! Requests that store dead letters, and the attempt counts that lead to them.
 //!
-//! A record is *settled* for a group once it is acknowledged or among the ids that the guard keeps as
-//! acknowledged ahead. One script stores a letter and settles its record, and only an unsettled record
-//! gets a letter. So the letter exists before the position can pass it, and exists once.
+//! A record is *settled* for a group once the committed position has passed it, or the guard lists it as
+//! acknowledged ahead of that position. One script stores a letter and settles its record, and only an
+//! unsettled record gets a letter. So a letter exists before the position can pass its record, and exists
+//! once.
 
 use bytes::Bytes;
 
-use super::{Grant, ShardRef};
+use super::read::Grant;
+use super::refs::GroupRef;
 use crate::http::LetterCause;
-use crate::{EntryId, GrantEpoch, GroupName, Incarnation, Record};
-
-/// One group on one shard.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GroupRef {
-    /// The shard.
-    pub shard: ShardRef,
-    /// The group.
-    pub group: GroupName,
-    /// The group's incarnation.
-    pub incarnation: Incarnation,
-}
+use crate::ids::{EntryId, GrantEpoch};
+use crate::record::Record;
 
 /// Why a record is given up.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,7 +24,7 @@ pub struct Verdict {
     pub error: String,
 }
 
-/// The owner copies a record to the group's dead letters. It needs a claim, as a commit does.
+/// Copies a record to the group's dead letters. Like a commit, it needs the owner's claim.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Bury {
     /// The grant.
@@ -43,7 +35,8 @@ pub struct Bury {
     pub verdict: Verdict,
 }
 
-/// An operator does the same. It voids the owner's claim, and the next claim names the record in `acked`.
+/// An operator's request to make a record a dead letter. It cancels the owner's claim, and the next claim
+/// lists the record in `acked`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Skip {
     /// Whose record.
@@ -52,8 +45,8 @@ pub struct Skip {
     pub id: EntryId,
     /// Why.
     pub verdict: Verdict,
-    /// If nobody holds the shard: its last epoch. Unless the guard has seen a higher one, the position
-    /// then moves over the settled records right after it.
+    /// Set if the shard has no owner, to its last epoch. Unless the guard has seen a higher one, the position
+    /// then also moves past the settled records that directly follow it.
     pub vacant_at: Option<GrantEpoch>,
 }
 
@@ -70,30 +63,30 @@ pub enum Buried {
     Missing,
 }
 
-/// An owner with an attempt limit reads or writes the group's attempts. It needs a claim.
+/// Reads or writes a group's attempt counts, for an owner with an attempt limit. It needs a claim.
 ///
-/// A grant's first tally marks the shard as being worked on, until one with `closing` set. The next grant
-/// that finds the mark knows that its predecessor died or was fenced.
+/// A grant's first update marks the shard as active, until one with `closing` set. If the next grant finds it
+/// still active, the last owner died or was fenced.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Tally {
     /// The grant.
     pub grant: Grant,
     /// 0 only reads. Later ones store `attempts`, unless a higher one of this grant came first.
     pub sequence: u64,
-    /// All that the owner knows.
+    /// The whole of what is stored.
     pub attempts: Attempts,
     /// A record to settle, because it was handled.
     pub handled: Option<EntryId>,
-    /// Nothing is in hand, and nothing more will be.
+    /// No record is in progress, and no more will be delivered.
     pub closing: bool,
 }
 
-/// What outlives an owner. It is also the answer to a [`Tally`].
+/// The attempt counts that outlive an owner. This is also the answer to a [`Tally`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Attempts {
     /// Attempts that failed or have no outcome, by record, ascending.
     pub counts: Vec<(EntryId, u32)>,
-    /// An owner ended without a handover, and may have had any record up to here in hand.
+    /// An owner ended without a handover, and may have had any record up to here in progress.
     pub suspects_through: Option<EntryId>,
 }
 

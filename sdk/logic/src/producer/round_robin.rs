@@ -3,10 +3,10 @@
 //! Shards take turns, and within a round each gets a run of the same length, so two healthy shards never
 //! differ by more than one run. Runs are long only under load, where they make full batches.
 
-use super::config::{MAX_RUN, MAX_SKIPS};
+use crate::limits::{MAX_RUN, MAX_SKIPS};
 
 #[derive(Debug, Default)]
-pub(super) struct Spread {
+pub(super) struct RoundRobin {
     shards: usize,
     current: usize,
     turns_left: usize,
@@ -15,16 +15,16 @@ pub(super) struct Spread {
     placed: u64,
 }
 
-impl Spread {
+impl RoundRobin {
     /// Starts after a random shard, or short-lived producers would all fill the same one.
     pub(super) fn new(shards: usize, rng: &mut fastrand::Rng) -> Self {
         Self { shards, current: rng.usize(..shards.max(1)), ..Self::default() }
     }
 
     /// The shard for the next record, while `backlog` others wait. There must be a shard.
-    pub(super) fn next(&mut self, backlog: usize, obstructed: impl Fn(usize) -> bool) -> usize {
+    pub(super) fn next(&mut self, backlog: usize, is_blocked: impl Fn(usize) -> bool) -> usize {
         for _ in 0..MAX_SKIPS {
-            if self.run_left > 0 && !obstructed(self.current) {
+            if self.run_left > 0 && !is_blocked(self.current) {
                 break;
             }
             if self.turns_left == 0 {
@@ -47,9 +47,9 @@ impl Spread {
 mod tests {
     use super::*;
 
-    fn place(records: usize, backlog: usize, obstructed: impl Fn(usize) -> bool) -> Vec<usize> {
-        let mut spread = Spread::new(7, &mut fastrand::Rng::with_seed(1));
-        (0..records).map(|_| spread.next(backlog, &obstructed)).collect()
+    fn place(records: usize, backlog: usize, is_blocked: impl Fn(usize) -> bool) -> Vec<usize> {
+        let mut round_robin = RoundRobin::new(7, &mut fastrand::Rng::with_seed(1));
+        (0..records).map(|_| round_robin.next(backlog, &is_blocked)).collect()
     }
 
     fn counts(placed: &[usize]) -> Vec<usize> {
@@ -73,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn an_obstructed_shard_is_passed_over_unless_all_are() {
+    fn a_blocked_shard_is_skipped_unless_all_are() {
         assert_eq!(counts(&place(60, 0, |shard| shard == 2)), [10, 10, 0, 10, 10, 10, 10]);
         assert_eq!(counts(&place(70, 0, |_| true)), [10; 7]);
     }

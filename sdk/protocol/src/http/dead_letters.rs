@@ -8,7 +8,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{EntryId, ShardIndex};
+use crate::ids::{EntryId, ShardIndex};
 
 /// Names a dead letter within its group, as `<shard>:<id>`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -182,7 +182,7 @@ objects! {
     }
 }
 
-words! {
+string_enums! {
     /// Who gave a record up.
     pub enum LetterCause {
         /// The application.

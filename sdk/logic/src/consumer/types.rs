@@ -1,13 +1,10 @@
-//! What a [`Membership`] and a [`Reader`] are told, and what they answer.
+//! The inputs and outputs of a `Membership` and a `Reader`.
 
 use std::time::Duration;
 
 use rsc_protocol::http::{ErrorCode, Heartbeat};
 use rsc_protocol::shard::{Bury, Claim, Commit, Denied, Fetch, Grant, Tally};
 use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex};
-
-#[cfg(doc)]
-use super::{Membership, Reader};
 
 /// Who a member is.
 #[derive(Debug, Clone)]
@@ -16,7 +13,7 @@ pub struct MemberConfig {
     pub group: GroupName,
     /// Its id.
     pub member: MemberId,
-    /// Random for each run of a consumer, and the same for all of that run's members.
+    /// Random for each start of a consumer, and the same for all of its members.
     pub instance: String,
     /// Whether it reads through the shards' guards.
     pub guarded: bool,
@@ -37,10 +34,11 @@ pub struct GrantId {
 
 /// A heartbeat to send now. It replaces the one in flight, whose reply no longer counts.
 ///
-/// The caller still leaves the last [`OPEN_HEARTBEATS`](super::OPEN_HEARTBEATS) open until they end. To
-/// the coordinator a heartbeat that closes before its successor has arrived looks like a death.
+/// The caller still leaves the last [`OPEN_HEARTBEATS`](crate::limits::OPEN_HEARTBEATS) open until they end.
+/// If a heartbeat's connection closes before the next has arrived, the coordinator suspects that the member
+/// died.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Beat {
+pub struct HeartbeatRequest {
     /// The request's body.
     pub body: Heartbeat,
     /// After this long the caller reports it as failed.
@@ -50,10 +48,10 @@ pub struct Beat {
 /// What the caller must do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum MemberEvent {
-    /// Start reading, and call [`Membership::ended`] when that is over for any reason. Two grants of one
+    /// Start reading, and call `Membership::ended` when that is over for any reason. Two grants of one
     /// shard never run at once.
     Start(GrantId, Grant),
-    /// Finish what is in hand and commit it.
+    /// Finish the records in progress, and commit them.
     Revoke(GrantId),
     /// Stop at once.
     Lost(GrantId),
@@ -70,46 +68,46 @@ pub enum Outcome {
     Overdue(Vec<ShardIndex>),
     /// A newer process has its id.
     Superseded,
-    /// The coordinator will not have it, for this reason.
+    /// The coordinator rejected it, for this reason.
     Rejected(String),
     /// A heartbeat was refused with a code that no retry changes.
     Refused(ErrorCode),
 }
 
-/// How a reader fetches and hands out.
+/// How a reader fetches and delivers.
 #[derive(Debug, Clone, Copy)]
 pub struct ReaderConfig {
     /// The most records in one fetch. At least 1.
     pub batch_size: usize,
-    /// The most tickets out at once, each for another key. With 1 the whole shard is in order.
+    /// The most deliveries in progress at once, each for another key. With 1 the whole shard is in order.
     pub parallelism: usize,
-    /// The first and the longest pause before a failed record is handed out again.
+    /// The first and the longest pause before a failed record is delivered again.
     pub retry: (Duration, Duration),
 }
 
 /// What to ask the shard. The caller answers each exactly once, with a failure if it takes too long.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
-    /// Answered by [`Reader::on_claimed`].
+    /// Answered by `Reader::on_claimed`.
     Claim(Claim),
-    /// Answered by [`Reader::on_fetched`].
+    /// Answered by `Reader::on_fetched`.
     Fetch(Fetch),
-    /// Answered by [`Reader::on_committed`].
+    /// Answered by `Reader::on_committed`.
     Commit(Commit),
 }
 
-/// What a reader needs for records that fail. One whose records all succeed, and that has no attempt limit,
-/// has none. Requests are answered like a [`Request`].
+/// What a reader needs done for records that fail. There is none if all records succeed and there is no
+/// attempt limit. Each is answered like a [`Request`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Errand {
-    /// Answered by [`Reader::on_buried`].
+    /// Answered by `Reader::on_buried`.
     Bury(Bury),
-    /// Answered by [`Reader::on_tallied`].
+    /// Answered by `Reader::on_tallied`.
     Tally(Tally),
-    /// Queue for the dock, which one reader in the whole process has at a time, and then call
-    /// [`Reader::on_entered`]. The reader hands out a record that may have crashed a process only from there.
+    /// Wait for the isolation lock, which one reader in the whole process holds at a time, and then call
+    /// `Reader::on_entered`. A record that may have crashed a process is delivered only under that lock.
     Enter,
-    /// Leave the dock or its queue. The end of the grant means that too.
+    /// Release that lock, or stop waiting for it. The end of the grant implies this.
     Leave,
 }
 
@@ -128,7 +126,7 @@ pub enum Failure {
     Unusable,
 }
 
-/// What a reader has to tell.
+/// What a reader reports to its caller.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReaderEvent {
     /// Everything up to the generation's final cut is committed.
@@ -163,15 +161,15 @@ pub enum Loss {
 /// How a grant ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
-    /// It was revoked, nothing is in hand, and every acknowledgement is committed.
+    /// It was revoked, no record is in progress, and every acknowledgement is committed.
     Released,
-    /// It is over without that. The next owner repeats what was not committed.
+    /// It ended without a handover. The next owner repeats what was not committed.
     Lost,
 }
 
 /// What became of an acknowledgement.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
+pub enum CommitStatus {
     /// It waits for a commit.
     Pending,
     /// The shard has it.

@@ -1,10 +1,11 @@
-//! What Redis knows of the metadata, for a restore.
+//! What a scan of Redis's guards tells about the metadata, for a restore.
 
 use std::collections::BTreeMap;
 
-use crate::{
-    EntryId, Generation, GroupName, Incarnation, Overflow, ShardIndex, ShardKey, StreamName, Version,
-};
+use crate::ids::{EntryId, Generation, Incarnation, ShardIndex, Version};
+use crate::names::{GroupName, StreamName};
+use crate::routing::ShardKey;
+use crate::settings::Overflow;
 
 /// A guard that a scan of Redis found.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,11 +22,11 @@ pub struct FoundGuard {
     pub incarnation: Incarnation,
     /// The highest version that it was synced to.
     pub version: Version,
-    /// The highest reading of the counter anywhere in it.
+    /// The highest version, incarnation or epoch anywhere in it.
     pub counter: Version,
     /// Its generation.
     pub generation: Generation,
-    /// What has become of its shard.
+    /// The state of its shard.
     pub life: ShardLife,
     /// Its cuts, with one for its own generation if it was sealed.
     pub cuts: BTreeMap<Generation, EntryId>,
@@ -35,7 +36,7 @@ pub struct FoundGuard {
     pub groups: BTreeMap<GroupName, Incarnation>,
 }
 
-/// What has become of a guard's shard.
+/// The state of a guard's shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ShardLife {
     /// It takes appends.

@@ -1,26 +1,27 @@
-//! The last few entries that a reader has read, as checksums.
+//! Checksums of the last few entries that a reader has read.
 //!
-//! If Redis's clock goes back together with its data, new records can get the ids of lost ones. That the shard has
-//! the reader's last id then proves nothing, so after claiming again the reader fetches these entries once more.
+//! If Redis's clock goes back together with its data, new records can get the ids of lost ones. It is then
+//! not enough that the shard has the reader's last id. So after claiming again, the reader fetches these
+//! entries once more and compares them.
 
 use std::collections::VecDeque;
 
 use rsc_protocol::{Entry, EntryId};
 
-use super::bounds::{RECENT_ENTRIES, RECENT_ENTRY_BYTES};
+use crate::limits::{RECENT_ENTRIES, RECENT_ENTRY_BYTES};
 
 #[derive(Debug, Default)]
-pub(super) struct Recent {
+pub(super) struct Checksums {
     /// The shard had no entry between this and the first of `entries`.
     after: EntryId,
-    /// In a row, oldest first.
+    /// Consecutive, oldest first.
     entries: VecDeque<(EntryId, u32)>,
     /// A large entry is kept alone, so that fetching them again stays cheap.
     is_large: bool,
 }
 
-impl Recent {
-    /// Whether to remember an entry that `later` more will follow at once.
+impl Checksums {
+    /// Whether to remember an entry that has `later` more after it in the same fetch.
     pub(super) fn wants(entry: &Entry, later: usize) -> bool {
         later == 0 || later < RECENT_ENTRIES && entry.record.size() <= RECENT_ENTRY_BYTES
     }

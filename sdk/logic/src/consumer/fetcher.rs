@@ -1,7 +1,8 @@
-//! What a reader asks its shard for next, and which of the entries it keeps.
+//! What a reader fetches next, and which of the fetched entries it keeps.
 //!
-//! Entries enter the window in id order and without a gap, orphans first, and never from beyond the cut.
-//! The cursor moves only over what was kept, so whatever is dropped is simply read again.
+//! Entries enter the window in id order and without a gap, and never from beyond the cut. Orphans come first:
+//! entries that a member using `XREADGROUP` left pending. The cursor moves only over what was kept, so
+//! whatever is dropped is simply read again.
 
 use std::collections::BTreeSet;
 
@@ -9,47 +10,47 @@ use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant, Run};
 use rsc_protocol::{Entry, EntryId};
 
-use super::bounds::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
-use super::recent::Recent;
-use super::window::{Window, cost};
+use super::checksums::Checksums;
+use super::window::{Window, buffered_size};
+use crate::limits::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
 
 #[derive(Debug)]
-pub(super) struct Intake {
+pub(super) struct Fetcher {
     batch_size: usize,
-    byte_share: usize,
+    byte_budget: usize,
     /// The largest recent record.
-    record_cost: usize,
+    record_size: usize,
     most_returned: usize,
-    /// The most to ask for among the next `wary_for` entries, which a failed fetch had asked for.
-    wary_count: usize,
-    wary_for: usize,
+    /// After a failed fetch, the next `reduced_for` entries are fetched at most this many at a time.
+    reduced_count: usize,
+    reduced_for: usize,
     run: Option<Run>,
     caught_up: bool,
     cursor: EntryId,
-    recent: Recent,
+    checksums: Checksums,
     /// While orphans are read: the position that they lie before.
     orphans_through: Option<EntryId>,
-    /// What the last owner acknowledged, and this reader has not come to yet.
-    inherited: BTreeSet<EntryId>,
+    /// Ids past the cursor that need no handling, such as those that the last owner acknowledged.
+    already_acked: BTreeSet<EntryId>,
     final_cut: Option<EntryId>,
     at_cut: bool,
 }
 
-impl Intake {
+impl Fetcher {
     pub(super) fn new(batch_size: usize) -> Self {
         Self {
             batch_size,
-            byte_share: READ_AHEAD_BYTES,
-            record_cost: 1,
+            byte_budget: READ_AHEAD_BYTES,
+            record_size: 1,
             most_returned: 0,
-            wary_count: 0,
-            wary_for: 0,
+            reduced_count: 0,
+            reduced_for: 0,
             run: None,
             caught_up: false,
             cursor: EntryId::ZERO,
-            recent: Recent::default(),
+            checksums: Checksums::default(),
             orphans_through: None,
-            inherited: BTreeSet::new(),
+            already_acked: BTreeSet::new(),
             final_cut: None,
             at_cut: false,
         }
@@ -59,20 +60,20 @@ impl Intake {
     pub(super) fn restart(&mut self, claimed: Claimed) -> EntryId {
         self.orphans_through = claimed.orphans.then_some(claimed.position);
         self.cursor = if claimed.orphans { EntryId::ZERO } else { claimed.position };
-        self.recent = Recent::default();
-        self.inherited = claimed.acked.into_iter().filter(|&id| id > self.cursor).collect();
+        self.checksums = Checksums::default();
+        self.already_acked = claimed.acked.into_iter().filter(|&id| id > self.cursor).collect();
         (self.final_cut, self.at_cut) = (None, false);
         self.cursor
     }
 
-    /// Another Redis may answer now. If that is an old primary, it can hold entries up to the cut that the
-    /// last one lacked, and the group would wait for them for ever.
-    pub(super) fn doubt_end(&mut self) {
+    /// Forgets that the cut was reached, because another Redis may answer now. An old primary can hold
+    /// entries before the cut that the last one lacked, and the group would wait for them for ever.
+    pub(super) fn forget_cut(&mut self) {
         (self.final_cut, self.at_cut) = (None, false);
     }
 
     pub(super) fn share_among(&mut self, readers: usize) {
-        self.byte_share = READ_AHEAD_BYTES / readers.max(1);
+        self.byte_budget = READ_AHEAD_BYTES / readers.max(1);
     }
 
     /// The highest id that this reader relies on the shard to have reached.
@@ -82,24 +83,24 @@ impl Intake {
 
     /// The fetch that returns the last entries again, unless this reader has not read up to its cursor itself.
     pub(super) fn refetch(&self, grant: &Grant) -> Option<Fetch> {
-        let (grant, (after, count)) = (grant.clone(), self.recent.range());
+        let (grant, (after, count)) = (grant.clone(), self.checksums.range());
         let fetch = Fetch { grant, after, orphans_through: None, count, run: None, caught_up: false };
-        self.recent.ends_at(self.cursor).then_some(fetch)
+        self.checksums.ends_at(self.cursor).then_some(fetch)
     }
 
-    /// Whether the answer to that fetch is of another history.
+    /// Whether that fetch returned other records under the same ids.
     pub(super) fn has_forked(&self, fetched: &Fetched) -> bool {
-        self.recent.differs_from(&fetched.entries)
+        self.checksums.differs_from(&fetched.entries)
     }
 
-    pub(super) fn inherited(&self) -> impl Iterator<Item = EntryId> {
-        self.inherited.iter().copied()
+    pub(super) fn already_acked(&self) -> impl Iterator<Item = EntryId> {
+        self.already_acked.iter().copied()
     }
 
-    /// Notes that an entry needs no handling, if the reader has yet to come to it.
-    pub(super) fn inherit(&mut self, id: EntryId) {
+    /// Notes that an entry needs no handling, if it is past the cursor.
+    pub(super) fn note_acked(&mut self, id: EntryId) {
         if id > self.cursor {
-            self.inherited.insert(id);
+            self.already_acked.insert(id);
         }
     }
 
@@ -108,30 +109,31 @@ impl Intake {
         self.at_cut
     }
 
-    /// Waiting until half the share is free keeps fetches large.
+    /// Whether to fetch entries. Waiting until half the byte budget is free keeps fetches large.
     pub(super) fn has_room(&self, window: &Window) -> bool {
         let records = WINDOW_RECORDS.max(2 * self.batch_size);
-        !self.at_cut && window.len() + self.batch_size <= records && window.bytes() <= self.byte_share / 2
+        !self.at_cut && window.len() + self.batch_size <= records && window.bytes() <= self.byte_budget / 2
     }
 
     pub(super) fn fetch(&self, grant: &Grant, window: &Window) -> Fetch {
-        let fitting = self.byte_share.saturating_sub(window.bytes()).min(FETCH_BYTES) / self.record_cost;
-        let most = if self.wary_for > 0 { self.wary_count } else { self.most_returned * FETCH_GROWTH };
+        let fitting = self.byte_budget.saturating_sub(window.bytes()).min(FETCH_BYTES) / self.record_size;
+        let most = if self.reduced_for > 0 { self.reduced_count } else { self.most_returned * FETCH_GROWTH };
         let wanted = fitting.min(most).clamp(1, self.batch_size);
         let count = if self.has_room(window) { wanted } else { 0 };
         let Self { cursor: after, orphans_through, run, caught_up, .. } = *self;
         Fetch { grant: grant.clone(), after, orphans_through, count, run, caught_up }
     }
 
-    /// A fetch of `count` entries got no answer. If they were too large to arrive in time, nothing shows
-    /// that, and the same fetch would fail for ever.
+    /// A fetch of `count` entries got no answer, so ask for fewer. They may be too large to arrive in time,
+    /// and then the same fetch would fail for ever.
     pub(super) fn fetch_failed(&mut self, count: usize) {
         if count > 0 {
-            (self.wary_count, self.wary_for) = (count / FETCH_GROWTH, self.wary_for.max(count));
+            (self.reduced_count, self.reduced_for) = (count / FETCH_GROWTH, self.reduced_for.max(count));
         }
     }
 
-    /// Takes in the answer to a fetch of `count` entries, and tells whether the shard may hold more now.
+    /// Adds the answer to a fetch of `count` entries to the window, and returns whether the shard may hold
+    /// more.
     pub(super) fn accept(
         &mut self,
         grant: &Grant,
@@ -147,38 +149,39 @@ impl Intake {
             self.final_cut = fetched.cut;
         }
         let is_final = self.final_cut.is_some();
-        // A later generation without our cut breaks the contract. Reading nothing keeps the order.
+        // A later generation should always come with our cut. If it does not, read nothing, which keeps the
+        // order.
         let cut = fetched.cut.or((fetched.generation > generation).then_some(self.cursor));
 
         let returned = fetched.entries.len();
         self.most_returned = self.most_returned.max(returned);
         let is_short = returned < count && !fetched.abridged;
         (self.run, self.caught_up) = (fetched.run, is_short);
-        self.wary_for = if is_short { 0 } else { self.wary_for.saturating_sub(returned) };
-        if let Some(largest) = fetched.entries.iter().map(cost).max() {
-            self.record_cost = largest.max(self.record_cost / 2);
+        self.reduced_for = if is_short { 0 } else { self.reduced_for.saturating_sub(returned) };
+        if let Some(largest) = fetched.entries.iter().map(buffered_size).max() {
+            self.record_size = largest.max(self.record_size / 2);
         }
         let (mut beyond_cut, mut overflowed) = (false, false);
         let mut entries = fetched.entries.into_iter();
         while let Some(mut entry) = entries.next() {
             beyond_cut = cut.is_some_and(|cut| entry.id > cut);
-            overflowed = window.bytes() > 0 && window.bytes() + cost(&entry) > self.byte_share;
+            overflowed = window.bytes() > 0 && window.bytes() + buffered_size(&entry) > self.byte_budget;
             if beyond_cut || overflowed {
                 break;
             }
             let counts = self.orphans_through.is_none();
             let is_left = |next: &Entry| {
                 cut.is_some_and(|cut| next.id > cut)
-                    || window.bytes() + cost(&entry) + cost(next) > self.byte_share
+                    || window.bytes() + buffered_size(&entry) + buffered_size(next) > self.byte_budget
             };
             let later = if entries.as_slice().first().is_some_and(is_left) { 0 } else { entries.len() };
-            if counts && Recent::wants(&entry, later) {
-                self.recent.push(self.cursor, &entry);
+            if counts && Checksums::wants(&entry, later) {
+                self.checksums.push(self.cursor, &entry);
             }
             self.cursor = entry.id;
             let is_for_another =
                 entry.record.take_mark().is_some_and(|group| group != grant.group_incarnation);
-            if self.inherited.remove(&entry.id) || is_for_another {
+            if self.already_acked.remove(&entry.id) || is_for_another {
                 window.push_acked(entry.id, counts);
             } else {
                 window.push(entry, counts);

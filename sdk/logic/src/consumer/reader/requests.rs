@@ -1,0 +1,189 @@
+//! When a reader claims, fetches and commits, and what it makes of the answers.
+
+use std::time::Duration;
+
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched};
+
+use super::state::{PendingRead, Reader};
+use crate::consumer::commits::Commits;
+use crate::consumer::poll_timer::Found;
+use crate::consumer::types::{Answer, Failure, ReaderEvent, Request};
+
+impl Reader {
+    /// When there is next a request to send or a retry to deliver. It may be in the past.
+    pub fn wake_at(&self, now: Duration) -> Option<Duration> {
+        let retry = self.window.next_retry().filter(|&at| at > now && !self.revoked);
+        [self.claim_due(), self.commit_due(), self.fetch_due(), self.retry_action_due(), retry]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn claim_due(&self) -> Option<Duration> {
+        // A commit that overtook the claim would make its position out of date.
+        let quiet = self.pending_read.is_none() && !self.commits.is_in_flight();
+        (self.end.is_none() && self.link.is_none() && quiet).then_some(self.paused_until)
+    }
+
+    fn commit_due(&self) -> Option<Duration> {
+        if self.end.is_some() || self.link.is_none() || self.refetch.is_some() || self.commits.is_in_flight()
+        {
+            None
+        } else if self.may_release() {
+            Some(Duration::ZERO)
+        } else {
+            self.commits.due(self.window.prefix(), self.has_handled_all())
+        }
+    }
+
+    fn fetch_due(&self) -> Option<Duration> {
+        if self.end.is_some() || self.link.is_none() || self.pending_read.is_some() {
+            None
+        } else if self.refetch.is_some()
+            || !self.revoked
+                && (self.wants_ownership_check || self.more && self.fetcher.has_room(&self.window))
+        {
+            Some(Duration::ZERO)
+        } else {
+            // Poll even with a full window, to notice a fence while the coordinator is out of reach.
+            Some(self.poll_timer.due_at())
+        }
+    }
+
+    /// The next request to send. A commit can be in flight beside a fetch.
+    pub fn poll_request(&mut self, now: Duration) -> Option<Request> {
+        let is_due = |due: Option<Duration>| due.is_some_and(|at| at <= now);
+        if is_due(self.claim_due()) {
+            self.pending_read = Some(PendingRead::Claim);
+            Some(Request::Claim(Claim {
+                grant: self.grant.clone(),
+                seen: self.fetcher.seen(),
+                forked: self.forked,
+            }))
+        } else if self.refetch.is_some() && is_due(self.fetch_due()) {
+            self.pending_read = Some(PendingRead::Refetch);
+            self.refetch.clone().map(Request::Fetch)
+        } else if is_due(self.fetch_due()) {
+            let mut fetch = self.fetcher.fetch(&self.grant, &self.window);
+            if self.revoked {
+                fetch.count = 0;
+            }
+            self.pending_read =
+                Some(PendingRead::Fetch { sent: now, count: fetch.count, was_poll: !self.more });
+            self.more &= fetch.count == 0;
+            Some(Request::Fetch(fetch))
+        } else if is_due(self.commit_due()) {
+            self.releasing = self.may_release();
+            let (through, entries_read) = self.commits.send(self.window.prefix());
+            let release = self.releasing.then(|| {
+                let mut ids: Vec<_> = self.window.acked_ahead().chain(self.fetcher.already_acked()).collect();
+                ids.retain(|&id| id > through);
+                ids.sort_unstable();
+                ids.dedup();
+                ids
+            });
+            Some(Request::Commit(Commit { grant: self.grant.clone(), through, entries_read, release }))
+        } else {
+            None
+        }
+    }
+
+    /// The answer to [`Request::Claim`].
+    pub fn on_claimed(&mut self, now: Duration, answer: Answer<Claimed>) {
+        let (Some(PendingRead::Claim), None) = (self.pending_read.take(), self.end) else { return };
+        let claimed = match answer {
+            Ok(claimed) => claimed,
+            Err(failure) => return self.read_failed(now, failure),
+        };
+        (self.link, self.more) = (Some(claimed.link), true);
+        self.report_removed(claimed.missed);
+        let rollback = self.loss_reports.on_claimed(now, &claimed, self.fetcher.seen());
+        self.events.extend(rollback.map(ReaderEvent::DataLoss));
+        (self.refetch, self.forked) = (self.fetcher.refetch(&self.grant), false);
+        // With no entry to compare, a cursor beyond Redis's position may stem from data that Redis has lost.
+        let is_unverified = self.refetch.is_none() && self.fetcher.seen() > Some(claimed.position);
+        // If Redis has lost a dead letter and kept its record, committing past that record would drop it.
+        let lost_letter = self.last_dead_letter.is_some_and(|id| {
+            if id > claimed.position { !claimed.acked.contains(&id) } else { claimed.orphans }
+        });
+        if self.origin.is_none() || !claimed.seen_intact || is_unverified || lost_letter {
+            (self.refetch, self.last_dead_letter) = (None, None);
+            let entries_read = claimed.entries_read;
+            self.forget_failed(now);
+            self.window.restart(self.fetcher.restart(claimed));
+            self.commits = Commits::starting_at(self.window.prefix(), entries_read);
+            (self.origin, self.finished) = (Some(self.window.prefix().end), false);
+        } else {
+            self.commits.reclaimed(&claimed);
+            self.fetcher.forget_cut();
+            self.learn_settled(now, &claimed.acked);
+        }
+        self.advance(now);
+    }
+
+    /// The answer to [`Request::Fetch`].
+    pub fn on_fetched(&mut self, now: Duration, answer: Answer<Fetched>) {
+        let (sent, count, was_poll) = match (self.pending_read.take(), self.end) {
+            (Some(PendingRead::Fetch { sent, count, was_poll }), None) => (sent, count, was_poll),
+            (Some(PendingRead::Refetch), None) => return self.on_refetched(now, answer),
+            _ => return,
+        };
+        let fetched = match answer {
+            Ok(fetched) if self.link == Some(fetched.link) => fetched,
+            Ok(_) => return self.read_failed(now, Failure::Denied(Denied::Unclaimed)),
+            Err(failure) => {
+                if failure == Failure::Redis {
+                    self.fetcher.fetch_failed(count);
+                }
+                return self.read_failed(now, failure);
+            }
+        };
+        (self.read_failures, self.wants_ownership_check) = (0, false);
+        self.ownership.renew(sent, now);
+
+        let (seen, sealed) = (self.fetcher.seen(), fetched.cut.is_some());
+        self.more |= self.fetcher.accept(&self.grant, count, fetched, &mut self.window);
+        let found =
+            Found { entries: self.fetcher.seen() != seen, awaits_cut: sealed && !self.fetcher.is_at_cut() };
+        self.poll_timer.schedule(now, was_poll, found, &mut self.rng);
+        self.advance(now);
+    }
+
+    fn on_refetched(&mut self, now: Duration, answer: Answer<Fetched>) {
+        match answer {
+            Ok(fetched) if self.link != Some(fetched.link) => {
+                self.read_failed(now, Failure::Denied(Denied::Unclaimed));
+            }
+            // The next claim reports the loss, and the reader starts over from its answer.
+            Ok(fetched) if self.fetcher.has_forked(&fetched) => (self.forked, self.link) = (true, None),
+            Ok(_) => self.refetch = None,
+            Err(failure) => self.read_failed(now, failure),
+        }
+    }
+
+    /// The answer to [`Request::Commit`].
+    pub fn on_committed(&mut self, now: Duration, answer: Answer<Committed>) {
+        if !self.commits.is_in_flight() || self.end.is_some() {
+            return;
+        }
+        match answer {
+            Ok(committed) => {
+                self.commit_failures = 0;
+                self.commits.succeeded(committed.entries_read);
+                self.report_removed(committed.missed);
+                self.end = self.releasing.then_some(self.ending());
+                self.check_end();
+            }
+            Err(failure) => {
+                self.commits.failed();
+                self.commit_failures = self.commit_failures.saturating_add(1);
+                self.failed(now, failure, self.commit_failures);
+            }
+        }
+    }
+
+    fn read_failed(&mut self, now: Duration, failure: Failure) {
+        self.read_failures = self.read_failures.saturating_add(1);
+        self.failed(now, failure, self.read_failures);
+    }
+}

@@ -1,0 +1,200 @@
+//! A reader's state, and the ways in which its grant ends.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use rsc_protocol::EntryId;
+use rsc_protocol::shard::{Denied, Fetch, Grant, Link, Verdict};
+
+use crate::backoff::Backoff;
+use crate::consumer::commits::Commits;
+use crate::consumer::delivery_counts::DeliveryCounts;
+use crate::consumer::fetcher::Fetcher;
+use crate::consumer::loss_reports::LossReports;
+use crate::consumer::ownership::Ownership;
+use crate::consumer::poll_timer::PollTimer;
+use crate::consumer::types::{End, Failure, Loss, ReaderConfig, ReaderEvent};
+use crate::consumer::window::{AckHandle, Window};
+use crate::limits::READ_BACKOFF;
+
+/// The claim or fetch that is in flight.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum PendingRead {
+    Claim,
+    Refetch,
+    Fetch { sent: Duration, count: usize, was_poll: bool },
+}
+
+/// The reader of one grant.
+#[derive(Debug)]
+pub struct Reader {
+    pub(super) grant: Grant,
+    pub(super) retry_backoff: Backoff,
+    pub(super) rng: fastrand::Rng,
+    pub(super) fetcher: Fetcher,
+    pub(super) window: Window,
+    pub(super) commits: Commits,
+    pub(super) ownership: Ownership,
+    pub(super) retries: Retries,
+    pub(super) events: VecDeque<ReaderEvent>,
+    /// The connection that the current claim was made over.
+    pub(super) link: Option<Link>,
+    /// After a new claim, the fetch that must return the same entries before the reader goes on.
+    pub(super) refetch: Option<Fetch>,
+    /// That fetch returned other entries.
+    pub(super) forked: bool,
+    pub(super) loss_reports: LossReports,
+    /// The last record that became a dead letter since the reader started from Redis's position.
+    pub(super) last_dead_letter: Option<EntryId>,
+    /// The window's first index since the reader last started from Redis's position.
+    pub(super) origin: Option<u64>,
+    pub(super) pending_read: Option<PendingRead>,
+    /// The shard may hold entries past the cursor.
+    pub(super) more: bool,
+    pub(super) wants_ownership_check: bool,
+    pub(super) poll_timer: PollTimer,
+    /// Counted apart, so that successful reads do not reset the backoff of failing commits.
+    pub(super) read_failures: u32,
+    pub(super) commit_failures: u32,
+    pub(super) paused_until: Duration,
+    pub(super) finished: bool,
+    pub(super) revoked: bool,
+    pub(super) releasing: bool,
+    pub(super) end: Option<End>,
+}
+
+/// The records that fail, and what is being done about them.
+#[derive(Debug, Default)]
+pub(super) struct Retries {
+    /// Unacknowledged records that are given up. Each has its reason until the shard has stored its letter.
+    pub(super) given_up: BTreeMap<EntryId, Option<Verdict>>,
+    /// Their handles, which are acknowledged after that.
+    pub(super) parked: VecDeque<AckHandle>,
+    pub(super) storing_letter: Option<EntryId>,
+    /// The shard had no room for a letter, and is asked again at this time.
+    pub(super) full_until: Option<Duration>,
+    /// Records up to here are delivered one at a time, to find the one that fails their batch.
+    pub(super) unbatched_through: EntryId,
+    /// When to check whether a handler still has a record that an operator skipped.
+    pub(super) abandon_at: Option<Duration>,
+    /// One did, so the grant is being dropped, which cancels its handlers.
+    pub(super) abandoning: bool,
+    pub(super) counts: Option<DeliveryCounts>,
+    pub(super) failures: u32,
+}
+
+impl Reader {
+    /// A reader that will start by claiming. `seed` spreads its timers.
+    pub fn new(grant: Grant, config: ReaderConfig, seed: u64) -> Self {
+        Self {
+            grant,
+            retry_backoff: Backoff::new(config.retry.0, config.retry.1),
+            rng: fastrand::Rng::with_seed(seed),
+            fetcher: Fetcher::new(config.batch_size.max(1)),
+            window: Window::new(config.parallelism.max(1)),
+            commits: Commits::default(),
+            ownership: Ownership::default(),
+            retries: Retries::default(),
+            events: VecDeque::new(),
+            link: None,
+            refetch: None,
+            forked: false,
+            loss_reports: LossReports::default(),
+            last_dead_letter: None,
+            origin: None,
+            pending_read: None,
+            more: true,
+            wants_ownership_check: false,
+            poll_timer: PollTimer::new(),
+            read_failures: 0,
+            commit_failures: 0,
+            paused_until: Duration::ZERO,
+            finished: false,
+            revoked: false,
+            releasing: false,
+            end: None,
+        }
+    }
+
+    /// Gives a record up after this many attempts, by this owner and earlier ones.
+    #[must_use]
+    pub fn with_attempt_limit(mut self, attempts: u32) -> Self {
+        self.retries.counts = Some(DeliveryCounts::new(attempts.max(1)));
+        self
+    }
+
+    /// Says how many readers share the consumer's memory for reading ahead.
+    pub fn share_among(&mut self, readers: usize) {
+        self.fetcher.share_among(readers);
+    }
+
+    /// The shard has published a notification, so it may have new entries or a new owner.
+    pub fn ring(&mut self) {
+        self.more = true;
+    }
+
+    /// Ends the grant at once, unless it has ended.
+    pub fn lose(&mut self) {
+        if self.end.is_none() {
+            self.end = Some(End::Lost);
+            self.window.restart(EntryId::ZERO);
+        }
+    }
+
+    /// How the grant ended, once it has.
+    pub fn end(&self) -> Option<End> {
+        self.end
+    }
+
+    /// The next event for the caller.
+    pub fn poll_event(&mut self) -> Option<ReaderEvent> {
+        self.events.pop_front()
+    }
+
+    /// Whether the grant is revoked, and waits for no record in progress.
+    pub(super) fn is_done(&self) -> bool {
+        self.revoked && (self.window.is_idle() || self.retries.abandoning)
+    }
+
+    pub(super) fn may_release(&self) -> bool {
+        self.is_done() && self.retries.counts.as_ref().is_none_or(DeliveryCounts::is_closed)
+    }
+
+    pub(super) fn ending(&self) -> End {
+        if self.retries.abandoning { End::Lost } else { End::Released }
+    }
+
+    pub(super) fn has_handled_all(&self) -> bool {
+        self.fetcher.is_at_cut() && self.window.len() == 0
+    }
+
+    pub(super) fn failed(&mut self, now: Duration, failure: Failure, in_a_row: u32) {
+        if let Failure::Denied(Denied::Fenced | Denied::Gone) | Failure::Unusable = failure {
+            return self.lose();
+        }
+        self.link = None;
+        self.ownership.invalidate();
+        self.paused_until =
+            self.paused_until.max(now + READ_BACKOFF.delay_with_light_jitter(in_a_row - 1, &mut self.rng));
+    }
+
+    pub(super) fn report_removed(&mut self, count: u64) {
+        if count > 0 {
+            self.events.push_back(ReaderEvent::DataLoss(Loss::Removed { count }));
+        }
+    }
+
+    /// Notices that the cut is reached, or that the grant can end without another commit.
+    pub(super) fn check_end(&mut self) {
+        if self.end.is_some() || self.commits.is_behind(self.window.prefix()) {
+            return;
+        }
+        if self.has_handled_all() && !self.finished {
+            self.finished = true;
+            self.events.push_back(ReaderEvent::Finished);
+        }
+        if self.may_release() && self.window.acked_ahead().next().is_none() {
+            self.end = Some(self.ending());
+        }
+    }
+}
