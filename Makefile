@@ -10,7 +10,7 @@ demo: redis
 ## Runs every test.
 test: redis
 	@tools/setup/need openssl=openssl ip=iproute2 nft=nftables nsenter=util-linux mount=mount faketime=faketime \
-		etcd=etcd-server prometheus=prometheus promtool=prometheus tmux=tmux
+		etcd=etcd-server prometheus=prometheus promtool=prometheus tmux=tmux curl=curl
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 	@$(MAKE) --no-print-directory test-console
 
@@ -22,7 +22,7 @@ test-console: redis
 	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider --tb=short --numprocesses 2 --dist loadfile \
 		coordinator/server/tests/console
 
-# By name: all of rsc-shard's tests, and the whole-system tests that depend most on the server.
+# By name: all of rsc-redis's and rsc-shard's tests, and the whole-system tests that depend most on the server.
 SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: reading:: syncing:: takeover:: trimming::
 SYSTEM_TESTS := the_documented_acls sentinel_replaces slots_migrate the_replica_is_frozen::standalone \
 	redis_is_flushed_in_mid_run::cluster deleted_by_hand::standalone maxmemory_is_reached::standalone \
@@ -69,8 +69,9 @@ test-compose: redis
 test-docker:
 	docker/test
 
-## Writes the stored data directory and backup again. Only for a format that was never released.
+## Writes the schema of the Raft format, the stored data directory and the backup again. Only for a format that was never released.
 fixtures: redis
+	RSC_WRITE_FIXTURE=1 cargo test --locked --workspace --test core schema
 	RSC_WRITE_FIXTURE=1 cargo test --locked --workspace --test server stored::
 
 ## Checks formatting and lints.
@@ -79,6 +80,7 @@ lint: compiler
 	@{ cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$$(tools/setup/python)/python -B tools/layers
 	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
 		{ "$$tofu" -chdir=tools/terraform fmt -check -diff && "$$tofu" -chdir=tools/terraform validate; }
 	ruff=$$(tools/setup/python)/ruff && "$$ruff" check && "$$ruff" format --check
