@@ -30,6 +30,9 @@ use crate::check::{Counts, Status, Verdict};
 use crate::history::History;
 use crate::options::Options;
 
+#[global_allocator]
+static ALLOCATOR: rsc_coordinator::Allocator = rsc_coordinator::Allocator;
+
 /// Checks the promises of Redis Stream Coordinator on real processes under faults.
 #[derive(Parser)]
 #[command(

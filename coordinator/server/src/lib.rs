@@ -17,6 +17,7 @@
 //! | `http` | Middleware, forwarding to the leader, and routes |
 //! | `server` | One running node, inside its caller's runtime |
 //! | `cli` | The commands, which own the process |
+//! | `testing` | A cluster inside a test's process, behind the feature of that name |
 
 // The futures of the routes nest deeper than the compiler lays out by default.
 #![recursion_limit = "256"]
@@ -36,6 +37,8 @@ mod rate;
 mod server;
 mod service;
 mod sync;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use allocator::Allocator;
 pub use cli::{Cli, Command, Health, Restore, run};

@@ -25,6 +25,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::bench::{Bench, Options, Scenario};
 
+#[global_allocator]
+static ALLOCATOR: rsc_coordinator::Allocator = rsc_coordinator::Allocator;
+
 const EVERY: &str = "all";
 
 /// Measures Redis Stream Coordinator side by side with plain Redis and its peers. A ratio above 1 means that it

@@ -1,69 +1,57 @@
-//! `rscctl dev`, and the throwaway cluster that the demo uses too. Nothing of it outlives this process.
+//! `rscctl dev`: a throwaway cluster. Nothing of it outlives this process.
 
 use anyhow::Result;
-use rsc_testkit::{Coordinators, Redis};
+use rsc_coordinator::testing::TestCluster;
 use serde_json::json;
 
+use crate::demo::LocalCluster;
 use crate::signals::Signals;
 use crate::terminal::{self, Format};
 
-/// The hidden subcommand that makes this program a coordinator.
-pub(crate) const COORDINATOR_COMMAND: &str = "coordinator";
 const NODES: u64 = 3;
 
-/// Three coordinator processes and a Redis, on loopback.
-pub(crate) struct LocalCluster {
-    pub(crate) coordinators: Coordinators,
-    pub(crate) redis: Redis,
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Run each coordinator as a process and print its id, so that you can kill one and watch
+    #[arg(long)]
+    processes: bool,
 }
 
-impl LocalCluster {
-    pub(crate) async fn start() -> Result<Self> {
-        let redis = Redis::start().await?;
-        let program = [std::env::current_exe()?.into_os_string(), COORDINATOR_COMMAND.into()];
-        let coordinators = Coordinators::builder(NODES, &redis.url()).program(program).start().await?;
-        Ok(Self { coordinators, redis })
-    }
-
-    /// What a client needs in its environment.
-    pub(crate) fn variables(&self) -> [(&'static str, String); 3] {
-        [
-            ("RSC_URL", self.coordinators.url()),
-            ("RSC_TOKEN", self.coordinators.token().to_owned()),
-            ("RSC_REDIS", self.redis.url()),
-        ]
-    }
-
-    /// One line for each process.
-    pub(crate) fn processes(&self, indent: usize) -> String {
-        let nodes = self.coordinators.nodes().iter();
-        let rows = nodes
-            .map(|node| (format!("coordinator {}", node.id()), node.url(), node.pid()))
-            .chain([("Redis".into(), self.redis.url(), self.redis.pid())]);
-        terminal::columns(
-            rows.map(|(name, url, pid)| [format!("{:indent$}{name}", ""), url, format!("pid {pid}")]),
-        )
-    }
-}
-
-pub(crate) async fn run(format: Format) -> Result<()> {
+pub(crate) async fn run(args: Args, format: Format) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let cluster = tokio::select! {
-        cluster = LocalCluster::start() => cluster?,
-        () = signals.next() => return Ok(()),
-    };
+    tokio::select! {
+        failed = serve(args, format) => failed,
+        () = signals.next() => Ok(()),
+    }
+}
+
+/// Returns only on an error.
+async fn serve(args: Args, format: Format) -> Result<()> {
+    if args.processes {
+        let cluster = LocalCluster::start().await?;
+        terminal::note(format!("Started:\n{}\n", cluster.processes(2)));
+        let LocalCluster { coordinators, redis } = &cluster;
+        let console = format!("{}/console", coordinators.nodes()[0].url());
+        let values = [&coordinators.url(), coordinators.token(), &redis.url()];
+        announce(format, &console, coordinators.admin_password(), values)?;
+        std::future::pending().await
+    } else {
+        let cluster = TestCluster::start_nodes(NODES).await?;
+        let values = [&cluster.url(), cluster.token(), &cluster.redis_url()];
+        announce(format, &cluster.console_url(), cluster.admin_password(), values)?;
+        std::future::pending().await
+    }
+}
+
+fn announce(format: Format, console: &str, password: &str, [url, token, redis]: [&str; 3]) -> Result<()> {
     terminal::note(format!(
-        "Started:\n{}\n\nThe console is at {}/console\nSign in as admin, with the password {}\n\n\
-         Paste this into another shell:\n",
-        cluster.processes(2),
-        cluster.coordinators.nodes()[0].url(),
-        cluster.coordinators.admin_password(),
+        "The console is at {console}\nSign in as admin, with the password {password}\n\n\
+         Paste this into another shell:\n"
     ));
-    let variables = cluster.variables();
-    let result: serde_json::Map<_, _> =
-        variables.iter().map(|(name, value)| (name.to_string(), json!(value))).collect();
     // No value holds a character that a shell would act on.
-    format.show(&result, || variables.map(|(name, value)| format!("export {name}={value}")).join("\n"))?;
+    format.show(&json!({ "RSC_URL": url, "RSC_TOKEN": token, "RSC_REDIS": redis }), || {
+        format!("export RSC_URL={url}\nexport RSC_TOKEN={token}\nexport RSC_REDIS={redis}")
+    })?;
     terminal::note(
         "\nThen try:\n\n  \
          rscctl stream create orders --shards 4\n  \
@@ -72,6 +60,5 @@ pub(crate) async fn run(format: Format) -> Result<()> {
          rscctl consume orders --group billing --max 1\n\n\
          Ctrl-C stops the cluster and deletes its data.",
     );
-    signals.next().await;
     Ok(())
 }

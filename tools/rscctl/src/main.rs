@@ -43,6 +43,9 @@ use crate::connection::Connection;
 use crate::hints::hint_for;
 use crate::terminal::{Format, OutputClosed};
 
+#[global_allocator]
+static ALLOCATOR: rsc_coordinator::Allocator = rsc_coordinator::Allocator;
+
 /// `apply --check` found a difference. 1 is a failure, and 2 a wrong argument.
 const EXIT_DRIFT: u8 = 3;
 /// What a shell reports for a program that SIGPIPE ended.
@@ -82,7 +85,7 @@ enum Command {
     /// Send records through a throwaway cluster while breaking it, then check the promises
     Demo(demo::Args),
     /// Run a throwaway cluster and Redis until Ctrl-C
-    Dev,
+    Dev(dev::Args),
     /// Sign in, and store the token for later commands
     Login(login::Args),
     /// Add, list, change and remove users
@@ -153,11 +156,11 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
-    // The demo and `top` tell of faults themselves, and `consume` of a failed write.
-    let level = if matches!(command, Command::Demo(_) | Command::Top(_)) {
-        "off"
-    } else {
-        "warn,rsc::consumer::handler=off"
+    let level = match command {
+        // The demo and `top` report faults themselves, and `consume` a failed write.
+        Command::Demo(_) | Command::Top(_) => "off",
+        Command::Dev(_) => "rsc_coordinator::testing=error",
+        _ => "warn,rsc::consumer::handler=off",
     };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("RSC_LOG").unwrap_or_else(|_| level.into()))
@@ -171,7 +174,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
     let result = runtime.block_on(async {
         match command {
             Command::Demo(args) => demo::run(args, format).await,
-            Command::Dev => dev::run(format).await,
+            Command::Dev(args) => dev::run(args, format).await,
             Command::Login(args) => login::run(args, connection, format).await,
             Command::User(command) => user::run(command, connection, format).await,
             Command::Stream(command) => stream::run(command, connection, format).await,

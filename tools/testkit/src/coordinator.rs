@@ -9,10 +9,11 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use uuid::Uuid;
 
-use crate::limits::{PROBE, SIGN_IN};
+use crate::limits::PROBE;
+use crate::ready::{sign_in, sign_in_when_ready};
 use crate::{Authority, Host, Port, Process, Proxy, Sandbox, retry};
 
 /// Options for [`Coordinators`].
@@ -120,16 +121,11 @@ impl CoordinatorsBuilder {
             node.until_listening().await?;
         }
 
-        let cluster = Coordinators { nodes, secret, password, token: Mutex::new("") };
-        cluster.renew_token().await?;
-        retry("every node to be ready", || async {
-            for node in &cluster.nodes {
-                node.http.get(format!("{}/readyz", node.direct_url())).send().await?.error_for_status()?;
-            }
-            anyhow::Ok(())
-        })
-        .await
-        .with_context(|| cluster.logs())?;
+        let urls = Vec::from_iter(nodes.iter().map(Coordinator::direct_url));
+        let mut cluster = Coordinators { nodes, secret, password, token: Mutex::new("") };
+        let token =
+            sign_in_when_ready(&http, &urls, &cluster.password).await.with_context(|| cluster.logs())?;
+        cluster.token = Mutex::new(token.leak());
         Ok(cluster)
     }
 }
@@ -196,7 +192,9 @@ impl Coordinators {
 
     /// Signs in at node 1 for a new [`token`](Self::token), which a restore or a new token key calls for.
     pub async fn renew_token(&self) -> Result<()> {
-        let token = retry("the cluster to form", || self.sign_in()).await.with_context(|| self.logs())?;
+        let node = &self.nodes[0];
+        let token =
+            sign_in(&node.http, &node.direct_url(), &self.password).await.with_context(|| self.logs())?;
         *self.token.lock().unwrap_or_else(PoisonError::into_inner) = token.leak();
         Ok(())
     }
@@ -255,15 +253,6 @@ impl Coordinators {
             format!("---- end of the log of {} ----\n{}\n", node.name(), node.log_tail())
         };
         self.nodes.iter().map(tail).collect()
-    }
-
-    async fn sign_in(&self) -> Result<String> {
-        let node = &self.nodes[0];
-        let credentials = json!({ "username": "admin", "password": self.password });
-        let request = node.http.post(format!("{}/coord/v1/auth/login", node.direct_url()));
-        let login: Value =
-            request.json(&credentials).timeout(SIGN_IN).send().await?.error_for_status()?.json().await?;
-        Ok(login["accessToken"].as_str().context("the sign-in returned no token")?.to_owned())
     }
 }
 

@@ -128,7 +128,7 @@ def test_the_chosen_theme_overrides_the_systems_on_every_page(new_tab):
 
 @pytest.fixture
 def doomed():
-    cluster = Cluster()
+    cluster = Cluster("--processes")
     yield cluster
     cluster.stop()
 

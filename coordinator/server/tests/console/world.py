@@ -30,9 +30,9 @@ def until(what, check):
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, *options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        self.process = subprocess.Popen([RSCCTL, "dev"], **pipes)
+        self.process = subprocess.Popen([RSCCTL, "dev", *options], **pipes)
         self.consumers = []
         said = ""
         while "Ctrl-C" not in said:

@@ -19,5 +19,7 @@ mod secured;
 mod settings;
 mod stored;
 mod streams;
+#[cfg(feature = "testing")]
+mod test_cluster;
 mod users;
 mod version_1;

@@ -1,4 +1,4 @@
-//! The demo's throwaway cluster. Its nodes are processes, so that the demo can kill them. None outlives rscctl.
+//! A throwaway cluster whose nodes are processes, so that they can be killed. None outlives rscctl.
 
 use anyhow::Result;
 use rsc_testkit::{Coordinators, Redis};
@@ -10,13 +10,13 @@ pub(crate) const COORDINATOR_COMMAND: &str = "coordinator";
 const NODES: u64 = 3;
 
 /// Three coordinator processes and a Redis, on loopback.
-pub(super) struct LocalCluster {
-    pub(super) coordinators: Coordinators,
-    pub(super) redis: Redis,
+pub(crate) struct LocalCluster {
+    pub(crate) coordinators: Coordinators,
+    pub(crate) redis: Redis,
 }
 
 impl LocalCluster {
-    pub(super) async fn start() -> Result<Self> {
+    pub(crate) async fn start() -> Result<Self> {
         let redis = Redis::start().await?;
         let program = [std::env::current_exe()?.into_os_string(), COORDINATOR_COMMAND.into()];
         let coordinators = Coordinators::builder(NODES, &redis.url()).program(program).start().await?;
@@ -24,7 +24,7 @@ impl LocalCluster {
     }
 
     /// What a client needs in its environment.
-    pub(super) fn variables(&self) -> [(&'static str, String); 3] {
+    pub(crate) fn variables(&self) -> [(&'static str, String); 3] {
         [
             ("RSC_URL", self.coordinators.url()),
             ("RSC_TOKEN", self.coordinators.token().to_owned()),
@@ -33,7 +33,7 @@ impl LocalCluster {
     }
 
     /// One line for each process.
-    pub(super) fn processes(&self, indent: usize) -> String {
+    pub(crate) fn processes(&self, indent: usize) -> String {
         let nodes = self.coordinators.nodes().iter();
         let rows = nodes
             .map(|node| (format!("coordinator {}", node.id()), node.url(), node.pid()))

@@ -15,8 +15,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use self::check::CheckResult;
-pub(crate) use self::cluster::COORDINATOR_COMMAND;
-use self::cluster::LocalCluster;
+pub(crate) use self::cluster::{COORDINATOR_COMMAND, LocalCluster};
 use self::harness::{CONSUMERS, FIRST_SHARDS, Harness};
 use self::records::Row;
 use self::screen::Screen;

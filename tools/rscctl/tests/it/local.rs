@@ -82,9 +82,12 @@ async fn an_interrupted_demo_fails_and_leaves_nothing() {
 
 #[tokio::test]
 async fn dev_prints_variables_that_work_and_leaves_nothing_however_it_ends() {
-    for (ending, code) in [(Signal::SIGTERM, Some(0)), (Signal::SIGKILL, None)] {
+    let endings = [(Signal::SIGTERM, Some(0)), (Signal::SIGKILL, None)];
+    for (line, (ending, code)) in
+        ["dev", "dev --processes"].into_iter().flat_map(|it| endings.map(|end| (it, end)))
+    {
         let sandbox = Sandbox::new().unwrap();
-        let mut dev = rscctl(&sandbox, "dev").spawn().unwrap();
+        let mut dev = rscctl(&sandbox, line).spawn().unwrap();
         let (mut stdout, mut exports) = (BufReader::new(dev.stdout.take().unwrap()), String::new());
         for _ in 0..3 {
             stdout.read_line(&mut exports).await.unwrap();
@@ -100,4 +103,19 @@ async fn dev_prints_variables_that_work_and_leaves_nothing_however_it_ends() {
         assert_eq!(wait_for(dev).await.code, code);
         eventually("the cluster to go", async || is_gone(&sandbox, &exports).await).await;
     }
+}
+
+#[tokio::test]
+async fn dev_gives_a_fixture_its_addresses_in_one_line_of_json() {
+    let sandbox = Sandbox::new().unwrap();
+    let mut dev = rscctl(&sandbox, "dev --json").spawn().unwrap();
+    let (mut stdout, mut line) = (BufReader::new(dev.stdout.take().unwrap()), String::new());
+    stdout.read_line(&mut line).await.unwrap();
+    let variables: std::collections::BTreeMap<String, String> = serde_json::from_str(&line).unwrap();
+    assert!(variables.keys().eq(["RSC_REDIS", "RSC_TOKEN", "RSC_URL"]), "{line}");
+    let mut create = rscctl(&sandbox, "stream create s --shards 1");
+    create.envs(&variables);
+    feed(create, "").await.ok();
+    signal(&dev, Signal::SIGINT);
+    assert_eq!(wait_for(dev).await.code, Some(0));
 }
