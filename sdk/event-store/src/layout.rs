@@ -34,7 +34,7 @@ script!(COMMITS = "bucket", "events", "commits");
 script!(SNAPSHOT = "bucket", "snapshot");
 script!(CHECKPOINT = "bucket", "checkpoint");
 pub(crate) static RELAY: LazyLock<Script> =
-    LazyLock::new(|| rsc_shard::writer_script(include_str!("lua/relay.lua")));
+    LazyLock::new(|| rsc_shard::append_script(include_str!("lua/relay.lua")));
 
 const COMMIT_FIELD: &str = "commit";
 const COMMIT_FORMAT: u8 = 1;

@@ -1,15 +1,21 @@
-//! A shard's Redis layout and scripts, and the connections that run them.
+//! A shard's Redis layout and scripts.
 //!
-//! [`Shards`] executes the requests of [`rsc_protocol::shard`]. [`connection`] is the layer below it, for
-//! anything else that keeps data in the same Redis.
+//! [`Shards`] runs the requests of [`rsc_protocol::shard`] over the connections of [`rsc_redis`].
 
+mod keys;
 mod limits;
+mod raw_entry;
+mod reply;
+mod requests;
+mod scripts;
 mod shards;
 
-pub use shards::{
-    Audited, ExistingGroup, ExistingKey, SEGMENT, Shards, Trimmed, bucket_key, guard_key, letters_key,
-    segment_key, writer_script,
-};
+pub use keys::{SEGMENT, bucket_key, guard_key, letters_key, segment_key};
+pub use requests::buckets::Audited;
+pub use requests::existing::{ExistingGroup, ExistingKey};
+pub use requests::manage::Trimmed;
+pub use scripts::append_script;
+pub use shards::Shards;
 
 // TEMPORARY: from here to the end of the file.
 pub use rsc_redis::{

@@ -1,4 +1,4 @@
-//! Every bound and timing of this crate.
+//! Every bound of this crate.
 
 use rsc_protocol::limits::{
     DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
@@ -13,7 +13,7 @@ pub(crate) const BATCH_BYTES: usize = 256 << 20;
 pub(crate) const PENDING_ROUNDS: usize = 1000;
 
 /// Bounds on the work of one script call. Each becomes a Lua constant of that name.
-pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
+pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     // Arguments of one command, far below the 8,000 at which `unpack` fails.
     ("PAGE", 500),
     // Pending entries looked at.
@@ -23,20 +23,20 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     // Redis counts entries only by returning them. This many are read to set a group's count...
     ("COUNT_ENTRIES", 4096),
     // ...and this many to report a lag, which happens far more often...
-    ("GLANCE_ENTRIES", 256),
+    ("LAG_COUNT_ENTRIES", 256),
     // ...in steps of this many, and only while they average this many bytes.
     ("READ_STEP", 2),
     ("ENTRY_BYTES", 1 << 10),
     // Bytes of entries after which a call that walks over them stops.
     ("COUNT_BYTES", 4 << 20),
-    // An answer that took more bytes of entries than this is cached in the guard, for so long.
+    // A result that took more than this many bytes of entries to find is memoized in the guard, for this long.
     ("LARGE_BYTES", 8 << 10),
-    ("NOTE_MS", 3_600_000),
-    ("RUN_BYTES", Run::LEAST_ENTRY_BYTES as u64),
+    ("MEMO_MS", 3_600_000),
+    ("LEAST_SIZE_CLASS", Run::LEAST_ENTRY_BYTES as u64),
     // Entries trimmed in whole nodes of the stream, and then one by one.
     ("TRIM_ENTRIES", 20_000),
     ("TRIM_EXACT", 128),
-    // Ids that a group keeps as acknowledged ahead. Those beyond are delivered again.
+    // Ids past its position that a group keeps as acknowledged. Any more are delivered again.
     ("ACKED_IDS", 65_536),
     ("FETCH_BYTES", FETCH_BYTES as u64),
     ("DEAD_LETTERS", DEAD_LETTERS),
@@ -47,7 +47,7 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
     ("TOMBSTONE_MS", PRODUCER_MEMORY_MS),
 ];
 
-/// Guards that a survey reads or adopts at once.
-pub(crate) const SURVEYS_AT_ONCE: usize = 64;
-/// Numbers in one page of a search for existing shard keys. A gap of twice this hides the keys after it.
-pub(crate) const KEYS_IN_A_SEARCH: u32 = 128;
+/// Keys that are read or transferred at once.
+pub(crate) const CONCURRENT_KEYS: usize = 64;
+/// Shard numbers in one page of a search for existing keys. A gap of twice this many hides the keys after it.
+pub(crate) const SEARCH_PAGE_KEYS: u32 = 128;

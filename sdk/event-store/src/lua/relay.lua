@@ -6,16 +6,19 @@
 -- Returns a word, and each bucket's watermark, also if the shard takes nothing.
 
 local ARGV, sub = ARGV, string.sub
-local state, refusal = admit(tonumber(ARGV[1]), tonumber(ARGV[2]))
+local refusal = check_guard()
+local has_guard = not refusal
+refusal = refusal or check_gate() or check_stream() or check_capacity()
 
 local offers, fields, at = {}, {}, 3
 while at < #ARGV do
   offers[#offers + 1], fields[#fields + 1] = at, 'relay:' .. ARGV[at]
   at = at + 4 + tonumber(ARGV[at + 3])
 end
-local stored = state and call('HMGET', guard, unpack(fields)) or {}
+local stored = has_guard and call('HMGET', guard, unpack(fields)) or {}
 
 local reply, raised = { refusal or 'ok' }, {}
+local first_id, last_id, added, largest = nil, nil, 0, 0
 for i, offer in ipairs(offers) do
   -- The guard's own is missing or old while this shard has taken nothing of the bucket in this generation.
   local mark = ARGV[offer + 1]
@@ -28,7 +31,9 @@ for i, offer in ipairs(offers) do
   local known = number + 1 - first
   if not refusal and known >= 0 and known < count then
     for commit = offer + 4 + known, offer + 3 + count do
-      add_entry(state, 'rsc:key', ARGV[offer], 'commit', ARGV[commit])
+      last_id = call('XADD', stream, '*', 'rsc:key', ARGV[offer], 'commit', ARGV[commit])
+      first_id, added = first_id or last_id, added + 1
+      largest = math.max(largest, #'rsc:key' + #ARGV[offer] + #'commit' + #ARGV[commit])
     end
     mark = string.format('%d ', first + count - 1) .. sub(ARGV[offer + 3 + count], 2, 17)
     raised[#raised + 1] = fields[i]
@@ -38,9 +43,8 @@ for i, offer in ipairs(offers) do
 end
 
 if #raised > 0 then
-  call('HSET', guard, unpack(raised))
-  appended(state)
-elseif state then
+  finish_append(first_id, last_id, added, largest, unpack(raised))
+elseif has_guard then
   -- For the WAIT that follows: a watermark is passed on only once the replicas have it.
   allow_writes()
   call('HSET', guard, 'layout', LAYOUT)

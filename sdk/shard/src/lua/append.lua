@@ -1,24 +1,19 @@
--- Decides one sequence of one producer, once.
+-- Stores or refuses a producer's batch. Each sequence is decided once, and a repeat gets the same answer.
 --
--- ARGV: incarnation, generation, the producer's field, sequence, then runs of records. A run is a number
--- of records, the number of fields that each has, the fields' names, and then every record's values. Last come
--- the bytes of the largest record.
--- Returns the first id of the batch, or a word.
+-- ARGV: incarnation, generation, the producer's field, sequence, then groups of records with the same field names. A
+-- group is the number of records, the number of fields in each, the fields' names, and then every record's values.
+-- The last argument is the bytes of the largest record. With no records, the call voids the sequence.
+-- Returns the first id of the batch, or a refusal.
 
-local incarnation, generation, producer, sequence = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
-local state, max_len, overflow, remembered, run = read_guard('max-len', 'overflow', producer, 'run')
-stores_records = true
-
-if not state or state.incarnation < incarnation then
-  return 'no-guard'
-elseif state.incarnation > incarnation or state.gate == 'deleted' then
-  return 'gone'
-end
-local length = state.live and call('XLEN', stream)
-if length == 0 and call('EXISTS', stream) == 0 then
-  return 'no-guard'
+local producer, sequence = ARGV[3], ARGV[4]
+local refusal, remembered = check_guard(producer)
+local length = not refusal and state.live and call('XLEN', stream)
+refusal = refusal or (length == 0 and check_stream())
+if refusal then
+  return refusal
 end
 
+-- Records the answer to this sequence, so that a repeat gets the same one.
 local function decide(decision)
   allow_writes()
   call('HSET', guard, producer, sequence .. ' ' .. decision .. ' ' .. digits(now_ms()))
@@ -28,40 +23,23 @@ end
 local last_sequence, last_decision = string.match(remembered or '0 none', '^(%d+) (%S+)')
 local step = tonumber(sequence) - tonumber(last_sequence)
 if step > 1 or last_decision == 'gap' then
-  -- For good: the producer sends the batch again under a new id, and late copies could otherwise close the gap.
-  -- The last sequence stays, as it tells the producer which of its batches the shard still has.
+  -- A gap is final. The producer sends the batch again under a new producer id, so late copies must not close the
+  -- gap. The last sequence is kept, as it tells the producer which of its batches the shard still has.
   sequence = last_sequence
   return decide('gap')
 elseif step == 0 then
-  -- Written again, because a WAIT after a script that wrote nothing need not wait.
+  -- Written again, because WAIT need not wait after a script that wrote nothing.
   return decide(last_decision)
 elseif step < 0 then
   return 'late'
 end
 
-local opens = state.gate == 'sealed' and generation == state.generation + 1
-if #ARGV == 5 then
-  return decide('voided')
-elseif not state.live or generation < state.generation then
-  return decide('stale-generation')
-elseif generation == state.generation and state.gate == 'sealed' then
-  return decide('sealed')
-elseif not opens and (generation > state.generation or state.gate ~= 'open') then
-  return decide('not-open')
-end
-
-local function open_gate()
-  if opens then
-    allow_writes()
-    call('HSET', guard, 'generation', ARGV[2], 'gate', 'open')
-    ring()
+refusal = #ARGV == 5 and 'voided' or check_gate() or check_capacity(length)
+if refusal then
+  if refusal == 'full' and opens then
+    open_gate()
   end
-end
-
-local limit = tonumber(max_len)
-if overflow == 'push-back' and length >= limit and unread() >= limit then
-  open_gate()
-  return decide('full')
+  return decide(refusal)
 end
 
 local args, fields = ARGV, {}
@@ -81,8 +59,9 @@ if type(first) == 'table' then
     return redis.error_reply('FOREIGN another program added an entry with the highest id, so none can follow')
   elseif not string.find(first.err, 'OOM ', 1, true) then
     return first
+  elseif opens then
+    open_gate()
   end
-  open_gate()
   return decide('out-of-memory')
 end
 
@@ -109,14 +88,5 @@ while at < #args do
   at, stored, added = to + width, 0, added + records
 end
 
-run = extend_run(run, first, last, added, tonumber(args[#args]))
-call('HSET', guard, producer, sequence .. ' ' .. first .. ' ' .. ms, 'run', run)
-if overflow == 'drop-oldest' and length + added > limit and unread() > limit then
-  call('XTRIM', stream, 'MAXLEN', max_len)
-end
-if opens then
-  open_gate()
-else
-  ring()
-end
+finish_append(first, last, added, tonumber(args[#args]), producer, sequence .. ' ' .. first .. ' ' .. ms)
 return first

@@ -9,7 +9,7 @@ if not shard then
 elseif command == 'XREVRANGE' and before(shard.newest, from) then
   from = shard.newest
 end
-while #page < tonumber(ARGV[4]) and copied <= COUNT_BYTES or #page == 0 do
+while #page < tonumber(ARGV[4]) and bytes_read <= COUNT_BYTES or #page == 0 do
   local id, size = peek(shard, command, from, to)
   if not id then
     return { 0, page }

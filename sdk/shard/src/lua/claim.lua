@@ -1,23 +1,15 @@
 -- Raises the guard to a grant's epoch, and returns where its reader starts.
 --
--- ARGV: the grant, then the last id that the reader has seen or '', and 1 if it has found other records under
--- ids that it had read.
+-- ARGV: the grant, then the last id that the reader has seen or '', and 1 if it has found different records under ids
+-- that it had already read.
 
 local seen, forked = ARGV[5], ARGV[6] == '1'
-local denied, group = check_grant()
+local denied, group, actual = load_group(true)
 if denied then
   return { denied }
 end
-local actual = call('EXISTS', stream) == 1 and redis_groups()[name]
-if not actual then
-  return { 'no-guard' }
-end
 
--- Since its claim the owner's position is the guard's: a deposed XREADGROUP reader can move Redis's.
 local deposes = group.epoch < epoch
-if deposes or not group.claimed then
-  group.position, group.read = actual.position, actual.read
-end
 local shard = describe()
 local count = count_at(shard, group.position, group.read, COUNT_ENTRIES)
 local missed = count and group.read and math.max(count - group.read, 0) or 0
@@ -38,7 +30,7 @@ if actual.consumers > 0 then
   drop_consumers(name, false)
 end
 if deposes then
-  ring()
+  notify()
 end
 
 -- Whether `seen`, which the shard lacks, was trimmed or deleted before the group had committed it.
@@ -51,13 +43,14 @@ local function was_removed()
   elseif overrun and not before(overrun, seen) then
     return true
   elseif missed > 0 then
-    -- Only this call knows of `missed`, and its reply may be lost.
+    -- Only this call knows of `missed`, and its reply may be lost, so store what a repeat needs.
     call('HSET', guard, 'overrun', seen)
   end
   return missed > 0 or overflow == 'drop-oldest'
 end
 
--- The leader's last announcement of a loss, unless the group is younger or an earlier grant was told of it.
+-- The number of the last loss that the leader announced. False if the group was created after it, or if an earlier
+-- grant was already told.
 local function announcement()
   local announced, told = unpack(call('HMGET', guard, 'announced', 'told:' .. name))
   local number, version = unpack(words(announced))

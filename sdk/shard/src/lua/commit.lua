@@ -21,8 +21,8 @@ local function ever_held(shard)
   return not before(shard.deleted, through) or entry_at(through) ~= nil
 end
 
--- The count at `through`, where the reader's may be wrong and the true one is cheap. Below the first
--- entry it is left alone: the reader may hold entries that were trimmed after it read them.
+-- The true count at `through`, in the cases where the reader's may be wrong and counting is cheap. Below the first
+-- entry the reader's is kept, as it may hold entries that were trimmed after it read them.
 local function recount(shard)
   if through == shard.last or through == shard.newest then
     return shard.added
@@ -31,7 +31,7 @@ local function recount(shard)
   elseif before(group.position, shard.first) and (group.read or 0) < shard.removed then
     return count_from_head(shard, through, COUNT_ENTRIES)
   elseif before(group.position, shard.deleted) or (counted and counted >= shard.added) then
-    return count_from_tail(shard, through, GLANCE_ENTRIES)
+    return count_from_tail(shard, through, LAG_COUNT_ENTRIES)
   end
   return nil
 end
@@ -57,7 +57,7 @@ if group.has_pending then
 end
 
 if shard then
-  -- A count that leaves nothing unread before the tail would show a false lag of 0.
+  -- Before the tail, a count of `added` or more would show a false lag of 0, so it is stored as unknown.
   group.read = recount(shard) or (counted and counted < shard.added and counted) or nil
   group.position = through
   set_position(name, through, group.read)

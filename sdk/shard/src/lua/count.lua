@@ -2,8 +2,8 @@
 
 -- Walks down from `from` toward `to`. Returns the entries passed, and the last of them unless that was all.
 local function walk_down(from, to)
-  local count, ceiling = 0, copied + COUNT_BYTES
-  while count < COUNT_ENTRIES and copied <= ceiling do
+  local count, ceiling = 0, bytes_read + COUNT_BYTES
+  while count < COUNT_ENTRIES and bytes_read <= ceiling do
     local entries = read_range('XREVRANGE', from, to, READ_STEP)
     count = count + #entries
     if #entries < READ_STEP then

@@ -19,7 +19,7 @@ if same and state.gate == 'deleted' then
   return 'done'
 end
 
--- Beside the tombstone of an earlier stream, the key is someone else's.
+-- If the guard is the tombstone of an earlier stream, the stream key belongs to another program.
 local shard = stream_type == 'stream' and (same or state.live) and describe()
 if shard and same and removal then
   local held = shard.length
@@ -38,7 +38,8 @@ if not same then
 end
 call('HDEL', guard, 'lost')
 call('HSET', guard, 'version', ARGV[3], 'gate', removal and 'removed' or 'deleted')
--- Any other policy could evict a key that has a TTL. There, the leader deletes the tombstone in its time.
+-- Any policy but noeviction could evict a key that has a TTL. There, the leader deletes the tombstone when it
+-- expires.
 local memory = redis.pcall('INFO', 'memory')
 if type(memory) == 'string' and string.find(memory, 'maxmemory_policy:noeviction', 1, true) then
   call('HDEL', guard, 'expires')
@@ -51,5 +52,5 @@ if shard then
   call('HSET', guard, 'last', shard.last)
   call('UNLINK', stream)
 end
-ring()
+notify()
 return 'done'

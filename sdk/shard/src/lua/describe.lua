@@ -1,10 +1,11 @@
--- Learns about entries without copying large ones again and again.
+-- Describes the stream without copying large entries into Lua again and again.
 --
--- Redis tells an entry's id only together with its fields, and XINFO STREAM returns the first and the last entry
--- whole. So what was learned from large entries is cached in the guard: the `summary` stands in for XINFO STREAM,
--- and a `note:` for any other question. Other programs change the stream and not the cache, so each use checks it.
+-- Redis returns an entry's id only together with its fields, and XINFO STREAM returns the first and the last entry
+-- whole. So what was learned from large entries is cached in the guard: `summary` replaces XINFO STREAM, and each
+-- `note:` field memoizes one other query. Other programs can change the stream without updating the cache, so every
+-- use validates it.
 
-local function named(list)
+local function to_map(list)
   local map = {}
   for i = 1, #list, 2 do
     map[list[i]] = list[i + 1]
@@ -24,11 +25,11 @@ local function size_of(entries)
 end
 
 -- The bytes of entries that this call has read.
-local copied = 0
+local bytes_read = 0
 
 local function read_range(command, from, to, count)
   local entries = call(command, stream, from, to, 'COUNT', count)
-  copied = copied + size_of(entries)
+  bytes_read = bytes_read + size_of(entries)
   return entries
 end
 
@@ -38,8 +39,8 @@ end
 
 -- The number of entries in a range and the id of the last, or nil if there are more than about `most` or `bytes`.
 local function count_range(from, to, most, bytes)
-  local count, last, ceiling = 0, nil, copied + bytes
-  while count <= most and copied <= ceiling do
+  local count, last, ceiling = 0, nil, bytes_read + bytes
+  while count <= most and bytes_read <= ceiling do
     local entries = read_range('XRANGE', from, to, READ_STEP)
     count, last = count + #entries, #entries > 0 and entries[#entries][1] or last
     if #entries < READ_STEP or last == HIGHEST_ID then
@@ -60,19 +61,19 @@ local function cache(field, text)
   end
 end
 
-local function completed(shard)
+local function with_derived(shard)
   shard.removed = shard.added - shard.length
   shard.holes = shard.first and before(shard.first, shard.deleted)
   return shard
 end
 
--- The last id, the breaks and the count of the guard's run. See `run.lua`.
-local function parse_run(text)
+-- The last id and the two counts of the guard's size hint. See `size_hint.lua`.
+local function parse_size_hint(text)
   return string.match(text or '', '^%S+ (%S+) %d+ (%d+) (%d+)$')
 end
 
-local function save_summary(shard, run)
-  local through, breaks, count = parse_run(run)
+local function save_summary(shard, hint)
+  local through, breaks, count = parse_size_hint(hint)
   cache('summary', table.concat({
     digits(shard.length), digits(shard.added), shard.first, shard.first_size, shard.newest, shard.last,
     shard.deleted, through == shard.newest and breaks or '-', count or '0',
@@ -82,13 +83,13 @@ end
 -- The summary, brought up to date, or nil if an entry may have been removed since.
 --
 -- Entries are added only at the end. So none was removed if the stream has grown by as many as were added.
-local function from_summary(summary, run)
+local function from_summary(summary, hint)
   local old = words(summary)
   local shard = {
     length = call('XLEN', stream), first = old[3], first_size = tonumber(old[4]), newest = old[5], last = old[6],
     deleted = old[7],
   }
-  local grown, through, breaks, count = shard.length - old[1], parse_run(run)
+  local grown, through, breaks, count = shard.length - old[1], parse_size_hint(hint)
   if grown < 0 or shard.newest == HIGHEST_ID or not is_empty('-', '(' .. shard.first) then
     return nil
   end
@@ -96,7 +97,8 @@ local function from_summary(summary, run)
   if appended > 0 then
     shard.newest = through
   end
-  -- Entries of other writers have to be counted, which pays only if it copies less than the first entry has.
+  -- Entries from other programs have to be read to be counted. That is worth it only if they are smaller than the
+  -- first entry, which XINFO STREAM would copy.
   local others = grown - appended
   if others < 0 or others * ENTRY_BYTES > shard.first_size then
     return nil
@@ -110,22 +112,22 @@ local function from_summary(summary, run)
     shard.last = shard.newest
   end
   if others > 0 then
-    save_summary(shard, run)
+    save_summary(shard, hint)
   end
   shard.is_cached = true
-  return completed(shard)
+  return with_derived(shard)
 end
 
--- The stream's counts and ends. `exact` leaves the summary aside, which misses an entry that another program added
--- and deleted again.
+-- The stream's counts and its first and last ids. `exact` bypasses the summary, which misses an entry that another
+-- program added and deleted again.
 local function describe(exact)
   local cached = redis.pcall('HMGET', guard, 'summary', 'run')
-  local summary, run = cached[1] ~= '' and cached[1], cached[2]
-  local shard = summary and not exact and from_summary(summary, run)
+  local summary, hint = cached[1] ~= '' and cached[1], cached[2]
+  local shard = summary and not exact and from_summary(summary, hint)
   if shard then
     return shard
   end
-  local info = named(call('XINFO', 'STREAM', stream))
+  local info = to_map(call('XINFO', 'STREAM', stream))
   local first, newest = info['first-entry'] or nil, info['last-entry'] or nil
   shard = {
     length = info['length'],
@@ -137,16 +139,16 @@ local function describe(exact)
     deleted = info['max-deleted-entry-id'],
   }
   if math.max(shard.first_size, size_of({ newest })) > LARGE_BYTES then
-    save_summary(shard, run)
+    save_summary(shard, hint)
     shard.is_cached = true
   elseif summary then
     cache('summary', '')
   end
-  return completed(shard)
+  return with_derived(shard)
 end
 
 -- Keeps the summary true after this call has trimmed `removed` entries.
-local function note_trim(shard, removed)
+local function update_summary(shard, removed)
   local first = removed > 0 and shard.is_cached and read_range('XRANGE', '-', '+', 1)[1]
   if first then
     shard.length, shard.first, shard.first_size = shard.length - removed, first[1], size_of({ first })
@@ -154,23 +156,23 @@ local function note_trim(shard, removed)
   end
 end
 
--- A note holds while this stays the same.
-local function note_stamp(shard)
+-- A memo is valid while this stays the same.
+local function memo_stamp(shard)
   return digits(shard.removed) .. '/' .. (shard.first or '')
 end
 
 local answers = {}
 
--- The text that `find` returns. If it read much for that, the text is kept as a note. So the answer to `question`
--- must stay the same until an entry is removed.
-local function noted(shard, question, find)
+-- Returns the text that `find` returns, and memoizes it in the guard if finding it read many bytes. So the answer to
+-- `question` must not change until an entry is removed.
+local function memoized(shard, question, find)
   if not answers[question] then
-    local field, stamp, copied_before = 'note:' .. question, note_stamp(shard), copied
-    local note = redis.pcall('HGET', guard, field)
-    local its_stamp, answer = string.match(type(note) == 'string' and note or '', '^(%S+) (.*) %d+$')
-    if its_stamp ~= stamp then
+    local field, stamp, bytes_before = 'note:' .. question, memo_stamp(shard), bytes_read
+    local memo = redis.pcall('HGET', guard, field)
+    local stored_stamp, answer = string.match(type(memo) == 'string' and memo or '', '^(%S+) (.*) %d+$')
+    if stored_stamp ~= stamp then
       answer = find()
-      if copied - copied_before > LARGE_BYTES then
+      if bytes_read - bytes_before > LARGE_BYTES then
         cache(field, stamp .. ' ' .. answer .. ' ' .. digits(now_ms()))
       end
     end
@@ -179,9 +181,10 @@ local function noted(shard, question, find)
   return answers[question]
 end
 
--- The id and the size of the entry that a range begins with, or nil. A new entry must not be able to take its place.
+-- The id and the size of the first entry in a range, or nil. It is memoized, so use it only where a new entry cannot
+-- become the first.
 local function peek(shard, command, from, to)
-  return string.match(noted(shard, command .. ' ' .. from .. ' ' .. to, function()
+  return string.match(memoized(shard, command .. ' ' .. from .. ' ' .. to, function()
     local entries = read_range(command, from, to, 1)
     return entries[1] and entries[1][1] .. ' ' .. size_of(entries) or ''
   end), '^(%S+) (%d+)$')

@@ -1,5 +1,5 @@
--- Reads entries of unknown size a few at a time, and stops once they are large enough. Alone among the scripts, it
--- has no prelude, as it is sent whole in a fetch's pipeline.
+-- Reads entries of unknown size a few at a time, and stops at a limit on bytes. It has no prelude, because its source
+-- is sent with every fetch that uses it.
 --
 -- ARGV: after, count, the entries of a step, bytes.
 

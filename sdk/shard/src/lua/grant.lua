@@ -5,20 +5,20 @@
 local name, epoch = ARGV[2], tonumber(ARGV[4])
 local group_field, acked_field = 'group:' .. name, 'acked:' .. name
 
--- The word that denies the grant, or else nil, the group and the guard.
+-- Returns why the grant is denied, or else nil, the group and the guard.
 local function check_grant()
   local incarnation, group_incarnation = tonumber(ARGV[1]), tonumber(ARGV[3])
   local state, text = read_guard(group_field)
   local group = parse_group(text)
-  if not state or state.incarnation < incarnation then
-    return 'no-guard'
-  elseif state.incarnation > incarnation or state.gate == 'deleted' then
-    return 'gone'
+  local refusal = check_incarnation(state, incarnation)
+  if refusal then
+    return refusal
   elseif not state.live then
-    -- The stream lives on. Only a grant made after the removal can still come true.
+    -- This shard was removed, but the stream still exists. A grant made after the removal is for a shard that will be
+    -- created again.
     return epoch > state.version and 'no-guard' or 'fenced'
   elseif not group then
-    -- A guard that has been synced since the group's creation would have it, had it not been deleted.
+    -- If the guard was synced after the group's creation and lacks the group, the group was deleted.
     return state.version >= group_incarnation and 'gone' or 'no-guard'
   elseif group.incarnation ~= group_incarnation then
     return group.incarnation > group_incarnation and 'gone' or 'no-guard'
@@ -28,7 +28,7 @@ local function check_grant()
   return nil, group, state
 end
 
--- The same, for a grant that must have been claimed.
+-- Like `check_grant`, and the grant must also have been claimed.
 local function check_claim()
   local denied, group, state = check_grant()
   if denied then
@@ -45,6 +45,21 @@ local function check_claim()
   end
   group.has_pending = #probe > 0
   return nil, group, state
+end
+
+-- Like `check_grant`, but it also finds the group's position, and returns the Redis group in place of the guard.
+--
+-- While a claim holds, the position is the guard's, because a deposed XREADGROUP reader can still move Redis's.
+-- Otherwise it is Redis's. `is_claim` says that the caller ends the claim of a lower epoch.
+local function load_group(is_claim)
+  local denied, group = check_grant()
+  local actual = not denied and call('EXISTS', stream) == 1 and redis_groups()[name]
+  if not actual then
+    return denied or 'no-guard'
+  elseif not group.claimed or (is_claim and group.epoch < epoch) then
+    group.position, group.read = actual.position, actual.read
+  end
+  return nil, group, actual
 end
 
 -- Adds `ids` to those acknowledged ahead, drops those that `position` has passed, and returns the rest.

@@ -1,14 +1,14 @@
--- The guard's fields. Every script starts with this file.
+-- Reads a shard's guard. Every script on a shard starts with this file. KEYS: the shard's stream, and its guard.
 --
--- A script that fails keeps what it wrote, so each decides first and writes afterwards. None has a
--- `#!lua` header, with which Redis would refuse it whole on full memory.
+-- Redis does not roll back a script that fails, so each script decides first and writes afterwards. None has a
+-- `#!lua` header, with which Redis would refuse the whole script on full memory.
 
 local stream, guard = KEYS[1], KEYS[2]
 local call = redis.call
 local LAYOUT = '1'
-local HIGHEST_ID = '18446744073709551615-18446744073709551615'
 
--- Set by the scripts that add records, which full memory must be able to refuse. See `allow_writes`.
+-- Set by the scripts that add records. Full memory must be able to refuse those, so the caches in `describe.lua` do
+-- not call `allow_writes` for them.
 local stores_records = false
 
 -- Lua itself would print 10^14 as 1e+14.
@@ -21,21 +21,7 @@ local function now_ms()
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
--- Whether entry id `a` is below `b`. The parts have 64 bits, so they are compared as text.
-local function before(a, b)
-  if a == b then
-    return false
-  end
-  local a_dash, b_dash = string.find(a, '-', 1, true), string.find(b, '-', 1, true)
-  if a_dash ~= b_dash then
-    return a_dash < b_dash
-  elseif #a ~= #b and string.sub(a, 1, a_dash) == string.sub(b, 1, a_dash) then
-    return #a < #b
-  end
-  return a < b
-end
-
--- The guard, or nil, and the values of the further fields asked for.
+-- Returns the guard, or nil, followed by the values of any further fields asked for.
 local function read_guard(...)
   local row = call('HMGET', guard, 'layout', 'cluster', 'incarnation', 'version', 'generation', 'gate', ...)
   if not row[1] then
@@ -53,71 +39,23 @@ local function read_guard(...)
   }, unpack(row, 7)
 end
 
--- On full memory Redis refuses only a script's first write, and never a deletion. After this one,
--- which deletes nothing, the small writes that let readers free memory get through.
+-- Refuses a request for another incarnation of the stream: 'no-guard' if the guard has yet to be synced, and 'gone'
+-- if the stream was deleted.
+local function check_incarnation(state, incarnation)
+  if not state or state.incarnation < incarnation then
+    return 'no-guard'
+  elseif state.incarnation > incarnation or state.gate == 'deleted' then
+    return 'gone'
+  end
+end
+
+-- On full memory Redis refuses only a script's first write, and never a deletion. This deletion of nothing lets the
+-- script's later writes through, so that readers can still commit and free memory.
 local function allow_writes()
   call('HDEL', guard, '')
 end
 
--- The bell is a hint, so a user who may not publish still writes.
-local function ring()
+-- Wakes the shard's readers. That is only a hint, so a user whose ACL denies publishing can still write.
+local function notify()
   redis.pcall('SPUBLISH', guard, '')
-end
-
--- Calls `act` with the items of `list` as arguments, an even number at a time.
-local function in_pages(list, act)
-  for from = 1, #list, PAGE do
-    act(unpack(list, from, math.min(from + PAGE - 1, #list)))
-  end
-end
-
-local function drop_fields(fields)
-  in_pages(fields, function(...) call('HDEL', guard, ...) end)
-end
-
--- Empties the guard for another stream. The key stays: a migrating slot would not take it back. So does
--- the list of dead letters' keys, until they are swept.
-local function wipe_guard()
-  call('HSET', guard, 'layout', LAYOUT)
-  local fields = {}
-  for _, field in ipairs(call('HKEYS', guard)) do
-    if field ~= 'layout' and field ~= 'letter-keys' then
-      fields[#fields + 1] = field
-    end
-  end
-  drop_fields(fields)
-end
-
--- `position` and `read` count only while the group is claimed. `read` is nil if it is unknown.
-local function parse_group(text)
-  if not text then
-    return nil
-  end
-  local incarnation, epoch, claimed, reset, position, read =
-    string.match(text, '^(%d+) (%d+) ([01]) (%d+) (%S+) (%S+)$')
-  return {
-    incarnation = tonumber(incarnation),
-    epoch = tonumber(epoch),
-    claimed = claimed == '1',
-    reset = tonumber(reset),
-    position = position,
-    read = tonumber(read),
-  }
-end
-
-local function format_group(group)
-  return string.format('%.0f %.0f %d %.0f %s %s', group.incarnation, group.epoch, group.claimed and 1 or 0,
-    group.reset, group.position, group.read and digits(group.read) or '?')
-end
-
-local function words(text)
-  local list = {}
-  for word in string.gmatch(text or '', '%S+') do
-    list[#list + 1] = word
-  end
-  return list
-end
-
-local function count_letters(group_incarnation)
-  return tonumber(words(call('HGET', guard, 'letters:' .. group_incarnation))[1] or '0')
 end

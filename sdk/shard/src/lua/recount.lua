@@ -1,29 +1,25 @@
--- One step toward a group's count where that is unknown, as after a seek into the middle of a long shard.
+-- One step of counting a group's lag where that is unknown, as after a seek into the middle of a long shard.
 --
--- The guard keeps a mark: an id, and the count just before it. It starts at the tail and comes down to meet
--- the position, so the work is done once, whoever asks and however fast the group reads.
+-- The guard keeps a cursor: an id, and the count just before it. The cursor starts at the tail and moves down until
+-- it meets the group's position, so each entry is counted once, whoever asks and however fast the group reads.
 --
--- ARGV: a grant whose epoch is above all. Returns 1 if another step is needed.
+-- ARGV: a grant with the highest epoch. Returns 1 if another step is needed.
 
-local denied, group = check_grant()
-local actual = not denied and call('EXISTS', stream) == 1 and redis_groups()[name]
-if not actual then
+local denied, group = load_group()
+if denied then
   return 0
-end
-if not group.claimed then
-  group.position, group.read = actual.position, actual.read
 end
 local shard, field = describe(), 'count:' .. name
 -- Entries deleted from the middle make every count a guess.
-if shard.holes or count_at(shard, group.position, group.read, GLANCE_ENTRIES) then
+if shard.holes or count_at(shard, group.position, group.read, LAG_COUNT_ENTRIES) then
   return 0
 end
 
-local mark, count = unpack(words(call('HGET', guard, field)))
-if not mark or not before(group.position, mark) or before(shard.last, mark) then
-  mark, count = nil, shard.added
+local cursor, count = unpack(words(call('HGET', guard, field)))
+if not cursor or not before(group.position, cursor) or before(shard.last, cursor) then
+  cursor, count = nil, shard.added
 end
-local passed, reached = walk_down(mark and '(' .. mark or '+', '(' .. group.position)
+local passed, reached = walk_down(cursor and '(' .. cursor or '+', '(' .. group.position)
 allow_writes()
 if reached then
   call('HSET', guard, field, reached .. ' ' .. digits(count - passed))
@@ -31,5 +27,5 @@ if reached then
 end
 call('HDEL', guard, field)
 group.read = count - passed
-void_claim(name, group)
+reset_claim(name, group)
 return 0

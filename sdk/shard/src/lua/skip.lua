@@ -1,19 +1,13 @@
--- An operator gives a record up, whoever owns the shard.
+-- An operator moves a record to the dead letters, whoever owns the shard.
 --
--- The grant's epoch is above all, so nothing fences it. ARGV[9] is the last epoch of a vacant shard, or ''.
+-- The grant has the highest epoch, so nothing fences it. ARGV[9] is the last owner's epoch if the shard has no owner
+-- now, or ''. With no owner to commit, this script moves the position itself.
 
-local denied, group = check_grant()
+local denied, group = load_group()
 if denied then
   return { denied }
 end
-local actual = call('EXISTS', stream) == 1 and redis_groups()[name]
-if not actual then
-  return { 'no-guard' }
-end
-if not group.claimed then
-  group.position, group.read = actual.position, actual.read
-end
-local answer = bury(group.position)
+local answer = give_up(group.position)
 if not string.match(answer[2], '^%d') then
   return answer
 end
@@ -23,9 +17,9 @@ if ARGV[9] ~= '' and group.epoch <= tonumber(ARGV[9]) then
   for _, acked in ipairs(words(call('HGET', guard, acked_field))) do
     settled[acked] = true
   end
-  local shard, ceiling = describe(), copied + COUNT_BYTES
-  for _ = 1, GLANCE_ENTRIES do
-    local following = copied <= ceiling and id_after(shard, group.position)
+  local shard, ceiling = describe(), bytes_read + COUNT_BYTES
+  for _ = 1, LAG_COUNT_ENTRIES do
+    local following = bytes_read <= ceiling and id_after(shard, group.position)
     if not following or not settled[following] then
       break
     end
@@ -33,10 +27,10 @@ if ARGV[9] ~= '' and group.epoch <= tonumber(ARGV[9]) then
   end
   keep_acked(group.position, {})
 elseif not before(group.position, id) then
-  -- An orphan lies behind the position, so `acked` cannot tell its owner.
+  -- A pending entry lies behind the position, where `acked:` cannot list it, so its owner is told through `skipped:`.
   local skipped = words(call('HGET', guard, 'skipped:' .. name))
   skipped[#skipped + 1] = id
   call('HSET', guard, 'skipped:' .. name, table.concat(skipped, ' ', math.max(#skipped - PAGE, 0) + 1))
 end
-void_claim(name, group)
+reset_claim(name, group)
 return answer

@@ -1,9 +1,10 @@
 -- What the stream and its Redis groups hold.
 --
--- A group's *count* at a position is the entries that the stream was ever given, less those that it holds
--- after the position. Redis derives lag from it. No entry is ever removed on the strength of a count.
+-- A group's *count* at a position is the number of entries ever added to the stream, less those that it holds after
+-- the position. Redis derives lag from it. A count may be wrong, so trimming never relies on one.
 
--- Every Redis group on the stream by name, ours or not. A shard can have thousands, so the fields go by place.
+-- Every Redis group on the stream by name, ours or not. A shard can have thousands, so the fields are read by index,
+-- which is faster.
 local function redis_groups()
   local groups = {}
   for _, row in ipairs(call('XINFO', 'GROUPS', stream)) do
@@ -31,7 +32,7 @@ local function count_from_head(shard, position, most)
   return through and shard.removed + through
 end
 
--- The count at `position`, or nil. `stored` is taken where nothing speaks against it.
+-- The count at `position`, or nil. The `stored` count is used if it is plausible.
 local function count_at(shard, position, stored, most)
   if not shard.newest or not before(position, shard.newest) then
     return shard.added
@@ -40,7 +41,7 @@ local function count_at(shard, position, stored, most)
   elseif stored and not shard.holes and stored > shard.removed and stored < shard.added then
     return stored
   end
-  return tonumber(noted(shard, 'count ' .. position .. ' ' .. most, function()
+  return tonumber(memoized(shard, 'count ' .. position .. ' ' .. most, function()
     local count = count_from_tail(shard, position, most) or count_from_head(shard, position, most)
     return count and digits(count) or '?'
   end))
@@ -97,14 +98,14 @@ local function count_pending(shard, group)
   if not shard.holes and not before(summary[2], shard.first) and not before(group.position, summary[3]) then
     return group.pending
   end
-  local most = shard.holes and GLANCE_ENTRIES or PENDING_SCAN
+  local most = shard.holes and LAG_COUNT_ENTRIES or PENDING_SCAN
   local ids, count = pending_ids(group.name, shard.first, group.position, most), 0
   if #ids == most then
     return nil
   end
   for _, id in ipairs(ids) do
-    if shard.holes and copied > COUNT_BYTES then
-      -- The notes let a later call get further.
+    if shard.holes and bytes_read > COUNT_BYTES then
+      -- The memos let a later call get further.
       return nil
     elseif not shard.holes or holds(shard, id) then
       count = count + 1
@@ -115,14 +116,15 @@ end
 
 -- Entries that are pending or after the position, or nil.
 local function lag(shard, group)
-  local count = count_at(shard, group.position, group.read, GLANCE_ENTRIES)
+  local count = count_at(shard, group.position, group.read, LAG_COUNT_ENTRIES)
   local pending = count and count_pending(shard, group)
   return pending and shard.added - count + pending
 end
 
--- A group's lag, or the most that it can be. An XDEL makes the lag unknown until the hole is trimmed, but
--- can only leave the group's count too low. Taking the whole shard would stop producers for that long.
-local function most_lag(shard, group)
+-- A group's lag, or an upper bound on it. An XDEL makes the lag unknown until the hole is trimmed, but can only leave
+-- the group's count too low, so that count still gives a bound. Using the shard's length instead would stop producers
+-- until then.
+local function max_lag(shard, group)
   local counted = group.read and group.read < shard.added and shard.added - group.read + group.pending
   return lag(shard, group) or math.min(counted or shard.length, shard.length)
 end
@@ -131,7 +133,7 @@ end
 local function unread()
   local shard, most = describe(), nil
   for _, group in pairs(redis_groups()) do
-    most = math.max(most or 0, most_lag(shard, group))
+    most = math.max(most or 0, max_lag(shard, group))
   end
   return most or shard.length
 end
@@ -140,17 +142,17 @@ end
 -- with its next XREADGROUP.
 local function drop_consumers(name, even_with_pending)
   for _, row in ipairs(call('XINFO', 'CONSUMERS', stream, name)) do
-    local consumer = named(row)
+    local consumer = to_map(row)
     if even_with_pending or consumer['pending'] == 0 then
       call('XGROUP', 'DELCONSUMER', stream, name, consumer['name'])
     end
   end
 end
 
--- Makes the owner claim again, which is how it learns what was changed behind its back.
-local function void_claim(name, group)
+-- Makes the owner claim again, which is how it learns of a change that it did not make.
+local function reset_claim(name, group)
   group.claimed = false
   set_position(name, group.position, group.read)
   call('HSET', guard, 'group:' .. name, format_group(group))
-  ring()
+  notify()
 end

@@ -34,8 +34,8 @@ if stream_type ~= 'none' and not replaces then
     return redis.error_reply('WRONGTYPE the key holds a ' .. stream_type .. ' in place of a stream')
   end
 end
-local orphaned = same and state.live and stream_type == 'none'
-local found = same and state.live and not orphaned and state.version
+local lost_stream = same and state.live and stream_type == 'none'
+local found = same and state.live and not lost_stream and state.version
 if base and found ~= base then
   return { 'diverged' }
 end
@@ -53,8 +53,8 @@ if not same then
   state, cuts_digest, tombstone_last = nil, nil, nil
 end
 
-if orphaned then
-  -- These vouch for records that are gone. Without its sequence, a producer learns of the loss.
+if lost_stream then
+  -- These fields describe records that are gone. A producer that finds its sequence missing learns of the loss.
   local stale = {}
   for _, field in ipairs(call('HKEYS', guard)) do
     local kind = string.match(field, '^%a*')
@@ -65,13 +65,13 @@ if orphaned then
   drop_fields(stale)
 end
 
--- An append may have opened the next generation before the leader came to.
-local leads = not state or generation >= state.generation
+-- An append may have opened the next generation before the leader's sync arrived.
+local is_current = not state or generation >= state.generation
 local keeps_cut = state and state.gate == 'sealed' and gate == 'sealed' and generation == state.generation
-local news = not found or (leads and (generation > state.generation or gate ~= state.gate))
+local must_notify = not found or (is_current and (generation > state.generation or gate ~= state.gate))
 call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'version', ARGV[3],
   'max-len', ARGV[9], 'overflow', ARGV[10])
-if leads then
+if is_current then
   call('HSET', guard, 'generation', ARGV[5], 'gate', gate)
 elseif not state.live then
   call('HSET', guard, 'gate', 'closed')
@@ -85,13 +85,13 @@ end
 
 -- A new entry at or below a cut would be taken for one of an earlier generation.
 local shard, cut_field = describe(), 'cut:' .. ARGV[5]
-local own_cut = (keeps_cut or not leads) and call('HGET', guard, cut_field)
-for _, floor in ipairs({ ARGV[8], tombstone_last or '0-0', own_cut or '0-0' }) do
-  if before(shard.last, floor) and shard.is_cached then
+local current_cut = (keeps_cut or not is_current) and call('HGET', guard, cut_field)
+for _, lowest in ipairs({ ARGV[8], tombstone_last or '0-0', current_cut or '0-0' }) do
+  if before(shard.last, lowest) and shard.is_cached then
     shard = describe(true)
   end
-  if before(shard.last, floor) then
-    call('XSETID', stream, floor)
+  if before(shard.last, lowest) then
+    call('XSETID', stream, lowest)
     shard = describe(true)
   end
 end
@@ -127,9 +127,9 @@ if digest ~= cuts_digest then
   sync_cuts()
   call('HSET', guard, 'cuts-digest', digest)
 end
-if leads and gate ~= 'sealed' then
+if is_current and gate ~= 'sealed' then
   call('HDEL', guard, cut_field)
-elseif leads and not own_cut then
+elseif is_current and not current_cut then
   call('HSET', guard, cut_field, shard.last)
 end
 
@@ -145,7 +145,7 @@ local function destroy_group(name)
   call('XGROUP', 'DESTROY', stream, name)
   call('HDEL', guard, 'group:' .. name, 'told:' .. name)
   forget_reading(name)
-  destroyed, news = true, true
+  destroyed, must_notify = true, true
   if actual then
     actual[name] = nil
   end
@@ -160,7 +160,7 @@ local function rewind(group)
   drop_trimmed_pending(shard, group.name)
   if shard.holes then
     for _, id in ipairs(pending_ids(group.name, '-', shard.deleted, PENDING_SCAN)) do
-      if copied > COUNT_BYTES then
+      if bytes_read > COUNT_BYTES then
         break
       elseif not holds(shard, id) then
         acknowledge(group.name, { id })
@@ -192,7 +192,8 @@ local function sync_group(name, group_incarnation, epoch, rewinds, reset, target
   if raises then
     group.epoch, group.claimed = epoch, false
   end
-  -- A repair carries no reset that was confirmed, so a late copy of its version must not make that one again.
+  -- A repair at the same version leaves out resets that are already done. A late copy of the original request must
+  -- then not apply them again.
   if reset > group.reset and found ~= version then
     group.reset, group.claimed = reset, false
     drop_consumers(name, true)
@@ -204,7 +205,7 @@ local function sync_group(name, group_incarnation, epoch, rewinds, reset, target
   local text = format_group(group)
   if text ~= stored then
     call('HSET', guard, 'group:' .. name, text)
-    news = true
+    must_notify = true
   end
 end
 
@@ -236,8 +237,8 @@ elseif #added > 0 or ARGV[13] ~= '' then
   call('HSET', guard, 'groups', #added > 0 and names .. ' ' .. table.concat(added, ' ') or names)
 end
 
-if news then
-  ring()
+if must_notify then
+  notify()
 end
 local only = base and { after = ARGV[12], names = listed, moved = moved }
 return { 'ok', found or false, view(shard, only), (destroyed or not base) and call('HGET', guard, 'letter-keys') }

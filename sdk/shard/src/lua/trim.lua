@@ -1,18 +1,18 @@
--- Removes what every Redis group has acknowledged and is past retention, and forgets idle producers and old notes.
+-- Removes the entries that every Redis group has acknowledged and that retention does not keep. It also removes idle
+-- producers and old memos from the guard.
 --
 -- ARGV: incarnation, version, keep, retention in milliseconds.
 -- Returns the entries removed, and 1 if more may be removable.
 
 local keep, retention = tonumber(ARGV[3]), tonumber(ARGV[4])
 local state, cursor = read_guard('sweep')
-if not state or not state.live or state.incarnation ~= tonumber(ARGV[1]) or state.version > tonumber(ARGV[2])
-  or call('EXISTS', stream) == 0 then
+if not is_live_shard(state, tonumber(ARGV[1])) or state.version > tonumber(ARGV[2]) then
   return { 0, 0 }
 end
 local shard, now = describe(), now_ms()
 
--- The time before which a producer counts as idle. It follows the clock in two steps of half the memory each, so
--- a clock that jumps ahead cannot have a producer forgotten that is still sending.
+-- A producer last seen before this time counts as idle. The cutoff follows the clock in two steps of half of
+-- PRODUCER_MEMORY_MS, so one jump of the clock cannot expire a producer that is still sending.
 local function idle_cutoff()
   local cutoff, reading = string.match(call('HGET', guard, 'expiry') or '0 0', '^(%d+) (%d+)$')
   local step = PRODUCER_MEMORY_MS / 2
@@ -27,11 +27,11 @@ end
 
 -- One step of a scan that goes on from call to call.
 local scan, idle = call('HSCAN', guard, cursor or '0', 'MATCH', '[np]*:*', 'COUNT', PAGE), {}
-for field, text in pairs(named(scan[2])) do
+for field, text in pairs(to_map(scan[2])) do
   local kind, age = string.match(field, '^%a*'), now - tonumber(string.match(text, '(%d+)$') or now)
-  local is_void = not string.find(field, '^note:letter') and string.match(text, '^%S*') ~= note_stamp(shard)
+  local is_stale = not string.find(field, '^note:letter') and string.match(text, '^%S*') ~= memo_stamp(shard)
   local is_idle = kind == 'producer' and age > PRODUCER_MEMORY_MS and now - age < idle_cutoff()
-  if is_idle or (kind == 'note' and (age > NOTE_MS or is_void)) then
+  if is_idle or (kind == 'note' and (age > MEMO_MS or is_stale)) then
     idle[#idle + 1] = field
   end
 end
@@ -41,8 +41,8 @@ if scan[1] ~= (cursor or '0') then
   call('HSET', guard, 'sweep', scan[1])
 end
 
-local young = retention < now and digits(now - retention + 1) .. '-0' or '0-0'
-if not shard.first or (shard.length <= keep and not before(shard.first, young)) then
+local retained_from = retention < now and digits(now - retention + 1) .. '-0' or '0-0'
+if not shard.first or (shard.length <= keep and not before(shard.first, retained_from)) then
   return { 0, 0 }
 end
 
@@ -53,14 +53,14 @@ for _, name in ipairs(words(call('HGET', guard, 'groups'))) do
     return { 0, 0 }
   end
 end
-local floor
+local lowest
 for _, group in pairs(groups) do
   local unread = next_unread(shard, group) or HIGHEST_ID
-  if not floor or before(unread, floor) then
-    floor = unread
+  if not lowest or before(unread, lowest) then
+    lowest = unread
   end
 end
-if not floor or floor == shard.first then
+if not lowest or lowest == shard.first then
   return { 0, 0 }
 end
 
@@ -83,9 +83,9 @@ local function remove(below, most)
   end
 end
 
-remove(floor, shard.length - keep)
-if before(shard.first, young) then
-  remove(before(young, floor) and young or floor, shard.length - removed)
+remove(lowest, shard.length - keep)
+if before(shard.first, retained_from) then
+  remove(before(retained_from, lowest) and retained_from or lowest, shard.length - removed)
 end
-note_trim(shard, removed)
+update_summary(shard, removed)
 return { removed, more and 1 or 0 }

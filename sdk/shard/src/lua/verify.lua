@@ -1,11 +1,12 @@
 -- Says whether the shard has lost anything since a watermark, and announces a loss to its groups.
 --
--- ARGV: incarnation, the watermark's added, reports and newest, and 1 if a failover excuses readers' reports.
--- Returns the next watermark, what shows a loss, and the age of the record that clients missed.
+-- ARGV: incarnation, the watermark's added, reports and newest, and 1 to ignore readers' reports that a failover
+-- explains.
+-- Returns the next watermark, the evidence of a loss, and the age of the record that clients missed.
 
 local added, known_reports, newest = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local state, lost, announced = read_guard('lost', 'announced')
-if not state or not state.live or state.incarnation ~= tonumber(ARGV[1]) or call('EXISTS', stream) == 0 then
+if not is_live_shard(state, tonumber(ARGV[1])) then
   return { 'missing' }
 end
 
@@ -39,7 +40,7 @@ if evidence == 'watermark' or (evidence and before(covered, missed)) then
   for _, name in ipairs(words(call('HGET', guard, 'groups'))) do
     local group = parse_group(call('HGET', guard, 'group:' .. name))
     if group and group.claimed and pending_count(name) then
-      void_claim(name, group)
+      reset_claim(name, group)
     end
   end
 end

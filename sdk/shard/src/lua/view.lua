@@ -1,6 +1,7 @@
 -- Describes a shard that has a live guard.
 
--- Entries after the position are left out: whoever holds them, the next XREADGROUP gets them.
+-- The consumers that have pending entries, each with its oldest. Entries after the position are left out, since the
+-- next XREADGROUP delivers them again whoever has them now.
 local function holders(shard, group)
   local found = {}
   if group.pending > 0 and shard.first then
@@ -16,7 +17,7 @@ local function holders(shard, group)
   return found
 end
 
--- The guard's part of each of these groups, or false.
+-- What the guard has for each of these groups, or false.
 local function guarded_groups(names)
   local fields, groups = {}, {}
   for i, name in ipairs(names) do
@@ -30,9 +31,9 @@ local function guarded_groups(names)
   return groups
 end
 
--- The Redis groups that `only` names, or nil if one is missing. Redis lists groups only all at once, so that is
--- avoided where the position is known: this call has just set it, or an owner has claimed it and no XREADGROUP reader
--- has left anything pending.
+-- The Redis groups that `only` names, or nil if one is missing. Redis can only list all groups at once, so that is
+-- avoided where the position is already known: this call has just set it, or an owner has claimed it and nothing is
+-- pending.
 local function find_groups(only, guarded)
   local found, all = {}, nil
   for i, name in ipairs(only.names) do
@@ -50,7 +51,7 @@ local function find_groups(only, guarded)
   return found
 end
 
--- With `only`, it has just the groups in `only.names`, and ends in the first id after `only.after`.
+-- With `only`, the view has just the groups in `only.names`, and ends with the first id after `only.after`.
 local function view(shard, only)
   local state, letter_keys, lost = read_guard('letter-keys', 'lost')
   local names = only and only.names or words(call('HGET', guard, 'groups'))

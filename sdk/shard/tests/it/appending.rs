@@ -1,11 +1,11 @@
 //! Every answer to an append.
 
 use bytes::Bytes;
-use rsc_protocol::shard::{Append, Appended, Gate, Refusal};
+use rsc_protocol::shard::{Append, Appended, Denied, Gate, Refusal};
 use rsc_protocol::{EntryId, Generation, Incarnation, Overflow, ProducerId, Record, limits};
 use rsc_redis::ErrorKind;
 
-use crate::world::{Shard, group, ids, rung};
+use crate::world::{Shard, group, ids, notified};
 
 on_both!(
     a_repeat_gets_the_first_answer_even_after_a_seal,
@@ -22,7 +22,7 @@ on_both!(
     runs_of_records_with_different_fields_keep_their_order,
     an_invalid_record_stops_the_whole_batch,
     counters_are_exact_up_to_2_to_the_53,
-    the_bell_rings_for_appends_seals_and_fences,
+    appends_seals_and_fences_notify_watchers,
 );
 
 async fn a_repeat_gets_the_first_answer_even_after_a_seal(mut shard: Shard) {
@@ -67,7 +67,7 @@ async fn a_void_learns_of_the_batch_or_shuts_it_out(shard: Shard) {
 }
 
 async fn the_next_generation_opens_a_sealed_shard(mut shard: Shard) {
-    let (old, grant) = (shard.fill(2).await, shard.own(30).await);
+    let (old, grant) = (shard.fill(2).await, shard.claim_epoch(30).await);
     shard.sync(|spec| spec.gate = Gate::Sealed).await;
     let opening = Append { generation: Generation(2), ..shard.batch(1, 1) };
     assert!(matches!(shard.send(&opening).await, Appended::Stored { .. }));
@@ -106,11 +106,11 @@ async fn a_missing_guard_or_stream_is_not_created(shard: Shard) {
 async fn a_full_shard_pushes_back_until_the_slowest_group_reads(mut shard: Shard) {
     shard.sync(|spec| (spec.max_len, _) = (4, spec.groups.push(group("slow", 21)))).await;
     let stored = shard.fill(4).await;
-    shard.commit(&shard.own(30).await, stored[3], 4).await.unwrap();
+    shard.commit(&shard.claim_epoch(30).await, stored[3], 4).await.unwrap();
     assert_eq!(shard.append(1, 1).await, Appended::Refused(Refusal::Full));
 
     shard.sync(|spec| spec.groups.reverse()).await;
-    shard.commit(&shard.own(31).await, stored[0], 1).await.unwrap();
+    shard.commit(&shard.claim_epoch(31).await, stored[0], 1).await.unwrap();
     assert!(matches!(shard.append(2, 1).await, Appended::Stored { .. }));
 
     shard.sync(|spec| spec.groups.clear()).await;
@@ -141,13 +141,14 @@ async fn every_byte_and_the_largest_record_come_back(shard: Shard) {
     ];
     let sent = shard.send(&Append { records: records.clone().into(), ..shard.batch(1, 0) }).await;
     let Appended::Stored { first } = sent else { panic!("{sent:?}") };
-    let fetched = shard.fetch(&shard.own(30).await, EntryId::ZERO, 10).await.unwrap();
+    let fetched = shard.fetch(&shard.claim_epoch(30).await, EntryId::ZERO, 10).await.unwrap();
     assert_eq!(ids(&fetched), (0..6).map(|n| first.plus(n)).collect::<Vec<_>>());
     assert!(fetched.entries.iter().map(|entry| &entry.record).eq(&records));
 }
 
 async fn runs_of_records_with_different_fields_keep_their_order(shard: Shard) {
-    let (grant, mut random, mut after) = (shard.own(30).await, fastrand::Rng::with_seed(7), EntryId::ZERO);
+    let (grant, mut random, mut after) =
+        (shard.claim_epoch(30).await, fastrand::Rng::with_seed(7), EntryId::ZERO);
     for sequence in 1..=40 {
         let mut records = Vec::new();
         for _ in 0..random.usize(1..6) {
@@ -188,8 +189,8 @@ async fn counters_are_exact_up_to_2_to_the_53(mut shard: Shard) {
     assert_eq!((view.version.0, view.generation.0), (top - 2, top - 1));
     let append = Append { producer: ProducerId(u64::MAX), ..shard.batch(1, 1) };
     let Appended::Stored { first } = shard.send(&append).await else { panic!("not stored") };
-    let grant = shard.own(top - 1).await;
-    assert!(shard.claim(&shard.grant(top - 2)).await.is_err());
+    let grant = shard.claim_epoch(top - 1).await;
+    assert_eq!(shard.claim(&shard.grant(top - 2)).await, Err(Denied::Fenced));
     assert_eq!(shard.sync(|spec| spec.gate = Gate::Sealed).await.cut, Some(first));
     assert_eq!(shard.fetch(&grant, first, 0).await.unwrap().cut, Some(first));
     assert_eq!(shard.group().await.epoch.0, top - 1);
@@ -199,27 +200,27 @@ async fn counters_are_exact_up_to_2_to_the_53(mut shard: Shard) {
     assert_eq!(error.kind(), ErrorKind::Invalid);
 }
 
-async fn the_bell_rings_for_appends_seals_and_fences(mut shard: Shard) {
+async fn appends_seals_and_fences_notify_watchers(mut shard: Shard) {
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     shard.fill(1).await;
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     shard.sync(|spec| spec.gate = Gate::Sealed).await;
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     shard.sync(|spec| spec.gate = Gate::Open).await;
-    rung(&mut watch).await;
-    shard.own(30).await;
-    rung(&mut watch).await;
+    notified(&mut watch).await;
+    shard.claim_epoch(30).await;
+    notified(&mut watch).await;
     shard.sync(|spec| spec.groups[0].epoch.0 = 31).await;
-    rung(&mut watch).await;
+    notified(&mut watch).await;
 
     // The last handle ends the subscription, and the connection stays good for the next.
     drop(watch);
     let subscribers = async || shard.raw::<(String, u32)>("PUBSUB SHARDNUMSUB GUARD").await.1;
     rsc_testkit::eventually("the unsubscription", async || subscribers().await == 0).await;
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     assert_eq!(subscribers().await, 1);
     shard.delete(40, false).await;
-    rung(&mut watch).await;
+    notified(&mut watch).await;
 }

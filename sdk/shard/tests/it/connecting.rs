@@ -6,7 +6,7 @@ use rsc_protocol::{EntryId, MinReplicas};
 use rsc_redis::{ErrorKind, Redis};
 use rsc_testkit::{Port, RedisCluster, eventually_ok};
 
-use crate::world::{Shard, rung};
+use crate::world::{Shard, notified};
 
 #[tokio::test]
 async fn hundreds_of_shards_share_a_few_connections_to_each_primary() {
@@ -16,10 +16,13 @@ async fn hundreds_of_shards_share_a_few_connections_to_each_primary() {
     let watches = join_all((0..256).map(async |_| {
         let shard = Shard::on(redis.clone()).await;
         let mut watch = shard.shards.watch(&shard.spec.shard.key);
-        rung(&mut watch).await;
+        notified(&mut watch).await;
         shard.fill(1).await;
-        rung(&mut watch).await;
-        assert_eq!(shard.fetch(&shard.own(30).await, EntryId::ZERO, 9).await.unwrap().entries.len(), 1);
+        notified(&mut watch).await;
+        assert_eq!(
+            shard.fetch(&shard.claim_epoch(30).await, EntryId::ZERO, 9).await.unwrap().entries.len(),
+            1
+        );
         (shard, watch)
     }))
     .await;
@@ -50,12 +53,12 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
 
     let mut shard = Shard::at(&url("PASSWORD")).await;
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 3) };
     let stored = eventually_ok("an append", async || shard.shards.append(&batch).await).await;
     let Appended::Stored { first } = stored else { panic!("{stored:?}") };
-    rung(&mut watch).await;
-    let grant = shard.own(30).await;
+    notified(&mut watch).await;
+    let grant = shard.claim_epoch(30).await;
     shard.fetch(&grant, first, 1).await.unwrap();
     shard.commit(&grant, first.plus(1), 2).await.unwrap();
     shard.sync(|spec| spec.gate = Gate::Sealed).await;

@@ -7,7 +7,7 @@ use rsc_protocol::shard::*;
 use rsc_protocol::*;
 use rsc_redis::{ConnectionKind, cmd};
 
-use crate::world::{GROUP, Shard, fetch, group, rung};
+use crate::world::{GROUP, Shard, fetch, group, notified};
 
 const LARGE: usize = 1 << 20;
 
@@ -108,7 +108,7 @@ async fn small_records_behind_a_large_one_flow_without_copying_it() {
         let (_server, mut shard) = start().await;
         let first = shard.add(LARGE, guarded).await;
         shard.sync(|spec| spec.max_len = 2).await;
-        let grant = shard.own(30).await;
+        let grant = shard.claim_epoch(30).await;
         shard.commit(&grant, first, 1).await.unwrap();
         for count in 2..6 {
             let round = async {
@@ -145,7 +145,7 @@ async fn what_is_cached_about_large_records_stays_true_whoever_changes_the_shard
 }
 
 #[tokio::test]
-async fn full_memory_refuses_records_and_still_spares_the_large_ones() {
+async fn full_memory_refuses_records_and_still_does_not_copy_the_large_ones() {
     let (_server, mut shard) = start().await;
     shard.sync(|spec| spec.max_len = 1).await;
     let id = shard.add(LARGE, true).await;
@@ -159,7 +159,7 @@ async fn full_memory_refuses_records_and_still_spares_the_large_ones() {
 #[tokio::test]
 async fn large_dead_letters_are_listed_again_without_copying_them() {
     let (_server, shard) = start().await;
-    let grant = shard.own(30).await;
+    let grant = shard.claim_epoch(30).await;
     for _ in 0..2 {
         let verdict = Verdict { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() };
         let bury = Bury { grant: grant.clone(), id: shard.add(LARGE, true).await, verdict };
@@ -178,7 +178,7 @@ async fn large_dead_letters_are_listed_again_without_copying_them() {
 async fn a_reader_that_meets_large_records_after_tiny_ones_makes_redis_send_a_bounded_amount() {
     for (guarded, caught_up) in [(true, false), (false, false), (true, true), (false, true)] {
         let (_server, shard) = start().await;
-        let (grant, mut ids) = (shard.own(30).await, shard.fill(600).await);
+        let (grant, mut ids) = (shard.claim_epoch(30).await, shard.fill(600).await);
         let mut next = fetch(&grant, EntryId::ZERO, 500);
         let mut read = Vec::new();
         let mut read_all = async |read: &mut Vec<EntryId>| loop {
@@ -207,7 +207,7 @@ async fn a_reader_that_meets_large_records_after_tiny_ones_makes_redis_send_a_bo
 #[tokio::test]
 async fn a_backlog_of_small_records_is_read_without_a_script() {
     let (_server, shard) = start().await;
-    let (grant, ids) = (shard.own(30).await, [shard.fill(300).await, shard.fill(300).await].concat());
+    let (grant, ids) = (shard.claim_epoch(30).await, [shard.fill(300).await, shard.fill(300).await].concat());
     let run = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().run;
     let scripts = shard.calls("eval").await;
     let fetched = shard.shards.fetch(&Fetch { run, ..fetch(&grant, ids[0], 500) }).await.unwrap().unwrap();
@@ -215,14 +215,14 @@ async fn a_backlog_of_small_records_is_read_without_a_script() {
 }
 
 #[tokio::test]
-async fn one_more_group_and_a_look_at_one_cost_the_same_beside_any_number_of_others() {
+async fn one_more_group_and_an_inspection_of_one_cost_the_same_beside_any_number_of_others() {
     let mut costs = Vec::new();
     for others in [3, 600] {
         let (_server, mut shard) = start().await;
         let ids = shard.fill(2).await;
         let mut view =
             shard.sync(|spec| spec.groups.extend((0..others).map(|n| group(&format!("g{n}"), 12)))).await;
-        let grant = shard.own(30).await;
+        let grant = shard.claim_epoch(30).await;
         shard.run("CONFIG RESETSTAT").await;
 
         let (mut spec, version) = (shard.spec.clone(), Version(shard.spec.version.0 + 1));
@@ -251,16 +251,16 @@ async fn one_more_group_and_a_look_at_one_cost_the_same_beside_any_number_of_oth
 }
 
 #[tokio::test]
-async fn the_audit_rings_for_an_entry_whose_writer_did_not() {
+async fn an_inspection_notifies_of_an_entry_whose_writer_did_not() {
     let (_server, shard) = start().await;
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     let id = shard.add(10, false).await;
     shard.run("CONFIG RESETSTAT").await;
     for announced in [EntryId::ZERO, id] {
         let inspect = Inspect { announced: Some(announced), ..Inspect::whole(shard.spec.shard.clone()) };
         shard.shards.inspect_counting(&inspect, tokio::time::Instant::now()).await.unwrap();
     }
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     assert_eq!(shard.calls("spublish").await, 1);
 }

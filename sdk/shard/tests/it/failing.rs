@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rsc_protocol::shard::{Append, Appended, Deleted, Fetch, Gate, Refusal};
+use rsc_protocol::shard::{Append, Appended, Deleted, Gate, Refusal};
 use rsc_protocol::{EntryId, MinReplicas, ProducerId};
 use rsc_redis::{ConnectionKind, ErrorKind, cmd};
 use rsc_testkit::{Redis, RedisCluster, eventually, eventually_ok};
 
-use crate::world::{Shard, connect, group, ids, rung};
+use crate::world::{Shard, connect, fetch, group, ids, notified};
 
 async fn calls_of(server: &Redis, command: &str) -> u64 {
     let stats: String = server.call(&["INFO", "commandstats"]).await.unwrap();
@@ -37,7 +37,7 @@ async fn full_memory_stops_only_records(server: &Redis, mut shard: Shard) {
     shard.sync(|spec| drop(spec.groups.pop())).await;
     shard.spec.generation.0 += 1;
     assert_eq!(shard.append(3, 5).await, Appended::Refused(Refusal::OutOfMemory), "opening is no way in");
-    let grant = shard.own(30).await;
+    let grant = shard.claim_epoch(30).await;
     assert_eq!(shard.fetch(&grant, EntryId::ZERO, 500).await.unwrap().entries.len(), 100);
     shard.commit(&grant, first.plus(99), 100).await.unwrap();
     assert_eq!(shard.trim(0, 0).await, 100);
@@ -86,15 +86,8 @@ async fn a_lost_reply_is_an_error_and_never_a_second_send() {
     let (stored, grant) = (shard.fill(3).await, shard.grant(30));
     let link = shard.claim(&grant).await.unwrap().link;
     let _fault = server.proxy().drop_reply_to("EXISTS");
-    let fetch = Fetch {
-        grant: grant.clone(),
-        after: EntryId::ZERO,
-        orphans_through: None,
-        count: 9,
-        run: None,
-        caught_up: false,
-    };
-    shard.shards.fetch(&fetch).await.unwrap_err();
+    let fetch = fetch(&grant, EntryId::ZERO, 9);
+    assert_eq!(shard.shards.fetch(&fetch).await.unwrap_err().kind(), ErrorKind::Disconnected);
     let fetched = shard.fetch(&grant, EntryId::ZERO, 9).await.unwrap();
     assert_eq!(ids(&fetched), stored);
     assert_ne!(fetched.link, link);
@@ -140,7 +133,7 @@ async fn a_repeat_does_not_succeed_while_the_replica_is_frozen() {
         (ErrorKind::NotReplicated, true, true)
     );
     assert_ne!(offset().await, before, "the repeat must count as a change");
-    shard.own(30).await;
+    shard.claim_epoch(30).await;
 
     replica.thaw();
     assert_eq!(eventually_ok("the repeat", async || shard.shards.append(&safe(2)).await).await, stored);
@@ -166,7 +159,7 @@ async fn concurrent_appends_share_a_wait() {
 async fn a_slot_migrates_under_load_without_an_error() {
     let cluster = RedisCluster::start(3, 0).await.unwrap();
     let shard = Shard::at(&cluster.url()).await;
-    let (slot, grant) = (shard.spec.shard.key.slot(), shard.own(30).await);
+    let (slot, grant) = (shard.spec.shard.key.slot(), shard.claim_epoch(30).await);
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
     let (done, rounds) = (AtomicBool::new(false), AtomicU64::new(0));
 
@@ -207,17 +200,17 @@ async fn a_slot_migrates_under_load_without_an_error() {
     };
     tokio::join!(load, migrations);
     assert_eq!(shard.view().await.length, 2 * rounds.into_inner());
-    bell_follows(&cluster, &shard, &mut watch).await;
+    subscription_follows(&cluster, &shard, &mut watch).await;
 }
 
-async fn bell_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_redis::Watch) {
+async fn subscription_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_redis::Watch) {
     let (owner, guard) = (cluster.node_for(shard.key()).await.unwrap(), shard.guard());
     let subscribers =
         async || owner.call::<(String, u32)>(&["PUBSUB", "SHARDNUMSUB", &guard]).await.unwrap().1;
     eventually("the new subscription", async || subscribers().await == 1).await;
-    rung(watch).await;
+    notified(watch).await;
     shard.fill(1).await;
-    rung(watch).await;
+    notified(watch).await;
 }
 
 #[tokio::test]
@@ -247,18 +240,18 @@ async fn a_killed_primary_loses_no_replicated_batch() {
         let fetched = shard.fetch(&grant, EntryId::ZERO, 3).await.unwrap();
         assert_eq!(fetched.entries.len(), 3);
         assert_ne!(std::mem::replace(&mut link, fetched.link), fetched.link);
-        bell_follows(&cluster, &shard, &mut watch).await;
+        subscription_follows(&cluster, &shard, &mut watch).await;
     }
 }
 
 #[tokio::test]
-async fn the_bell_rings_once_a_restarted_server_is_back() {
+async fn watchers_are_notified_once_a_restarted_server_is_back() {
     let server = Redis::start().await.unwrap();
     let shard = Shard::at(&server.url()).await;
     let mut watch = shard.shards.watch(&shard.spec.shard.key);
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     server.restart().await.unwrap();
-    rung(&mut watch).await;
+    notified(&mut watch).await;
     assert_eq!(
         eventually_ok("an answer", async || shard.shards.append(&shard.batch(1, 1)).await).await,
         Appended::NoGuard

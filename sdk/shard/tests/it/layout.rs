@@ -1,11 +1,11 @@
 //! Guards that earlier releases wrote keep working, and those of later ones are left alone.
 
-use rsc_protocol::shard::{Append, Appended, Fetch, Gate, Refusal, Reset};
+use rsc_protocol::shard::{Append, Appended, Gate, Refusal, Reset};
 use rsc_protocol::{EntryId, Generation, ProducerId, Record, ShardIndex, ShardKey, Version};
 use rsc_redis::{ErrorKind, Redis};
 use rsc_shard::Shards;
 
-use crate::world::Shard;
+use crate::world::{Shard, fetch};
 
 fn id(text: &str) -> EntryId {
     text.parse().unwrap()
@@ -49,14 +49,7 @@ async fn a_guard_of_a_later_layout_is_refused() {
     let server = rsc_testkit::Redis::start().await.unwrap();
     let shard = Shard::at(&server.url()).await;
     shard.run("HSET GUARD layout 2").await;
-    let fetch = Fetch {
-        grant: shard.grant(30),
-        after: EntryId::ZERO,
-        orphans_through: None,
-        count: 1,
-        run: None,
-        caught_up: false,
-    };
+    let fetch = fetch(&shard.grant(30), EntryId::ZERO, 1);
     for error in [
         shard.shards.append(&shard.batch(1, 1)).await.unwrap_err(),
         shard.shards.fetch(&fetch).await.unwrap_err(),

@@ -42,7 +42,7 @@ async fn the_next_owner_starts_at_the_last_commit(shard: Shard) {
 async fn a_deposed_owner_can_neither_read_nor_commit(mut shard: Shard) {
     let stored = shard.fill(2).await;
     shard.denies(&shard.grant(30), Denied::Unclaimed).await;
-    let (first, second) = (shard.own(30).await, shard.own(31).await);
+    let (first, second) = (shard.claim_epoch(30).await, shard.claim_epoch(31).await);
     shard.denies(&first, Denied::Fenced).await;
     assert_eq!(shard.commit(&first, stored[1], 2).await, Err(Denied::Fenced));
 
@@ -57,7 +57,7 @@ async fn a_deposed_owner_can_neither_read_nor_commit(mut shard: Shard) {
 }
 
 async fn a_late_commit_does_not_move_the_position_back(shard: Shard) {
-    let (stored, grant) = (shard.fill(20).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(20).await, shard.claim_epoch(30).await);
     shard.commit(&grant, stored[10], 11).await.unwrap();
     assert_eq!(
         shard.commit(&grant, stored[9], 10).await,
@@ -67,7 +67,7 @@ async fn a_late_commit_does_not_move_the_position_back(shard: Shard) {
 }
 
 async fn a_deleted_group_is_gone_and_an_unsynced_one_is_not(mut shard: Shard) {
-    let old = shard.own(15).await;
+    let old = shard.claim_epoch(15).await;
     shard.sync(|spec| spec.groups.clear()).await;
     shard.denies(&old, Denied::Gone).await;
 
@@ -90,7 +90,7 @@ async fn a_deleted_group_is_gone_and_an_unsynced_one_is_not(mut shard: Shard) {
 async fn ids_acknowledged_ahead_reach_later_owners(shard: Shard) {
     let stored = shard.fill(20_000).await;
     let release = async |epoch, through: usize, ahead: &[EntryId]| {
-        let (grant, release) = (shard.own(epoch).await, Some(ahead.to_vec()));
+        let (grant, release) = (shard.claim_epoch(epoch).await, Some(ahead.to_vec()));
         let commit = Commit { grant, through: stored[through], entries_read: None, release };
         shard.shards.commit(&commit).await.unwrap().unwrap();
     };
@@ -102,7 +102,7 @@ async fn ids_acknowledged_ahead_reach_later_owners(shard: Shard) {
 }
 
 async fn a_position_that_redis_rolled_back_is_refused(shard: Shard) {
-    let (kept, grant) = (shard.fill(2).await, shard.own(30).await);
+    let (kept, grant) = (shard.fill(2).await, shard.claim_epoch(30).await);
     let lost = kept[1].plus(1);
     assert_eq!(shard.commit(&grant, lost, 3).await, Err(Denied::Unclaimed));
     shard.run(&format!("XADD KEY {}-0 payload new", lost.ms + 1)).await;
@@ -117,7 +117,7 @@ async fn a_position_that_redis_rolled_back_is_refused(shard: Shard) {
 }
 
 async fn entries_trimmed_by_hand_are_reported_once(shard: Shard) {
-    let (stored, grant) = (shard.fill(1000).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(1000).await, shard.claim_epoch(30).await);
     shard.run("XTRIM KEY MAXLEN 900").await;
     assert_eq!(shard.group().await.lag, Some(900));
     // The reader had ten in hand, and then goes on with ten that are left.
@@ -133,7 +133,7 @@ async fn entries_trimmed_by_hand_are_reported_once(shard: Shard) {
 }
 
 async fn entries_deleted_by_hand_leave_the_lag_right_or_unknown(shard: Shard) {
-    let (stored, grant) = (shard.fill(1000).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(1000).await, shard.claim_epoch(30).await);
     shard.commit(&grant, stored[499], 500).await.unwrap();
     shard.run(&format!("XDEL KEY {} {}", stored[500], stored[600])).await;
     let view = shard.group().await;
@@ -144,7 +144,7 @@ async fn entries_deleted_by_hand_leave_the_lag_right_or_unknown(shard: Shard) {
 }
 
 async fn a_wrong_count_never_shows_as_no_lag(shard: Shard) {
-    let (stored, grant) = (shard.fill(1000).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(1000).await, shard.claim_epoch(30).await);
     assert_eq!(shard.commit(&grant, stored[499], 1000).await.unwrap().entries_read, None);
     assert_eq!((shard.group().await.lag, shard.redis_lag().await), (None, None));
     let commit = Commit { grant, through: stored[999], entries_read: None, release: None };
@@ -154,7 +154,7 @@ async fn a_wrong_count_never_shows_as_no_lag(shard: Shard) {
 }
 
 async fn a_fetch_carries_the_cut_of_its_generation(mut shard: Shard) {
-    let (stored, grant) = (shard.fill(2).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(2).await, shard.claim_epoch(30).await);
     let cut = async |shard: &Shard| {
         let plain = shard.fetch(&grant, stored[1], 1).await.unwrap();
         let orphans = shard.orphans(&grant, EntryId::ZERO, stored[1]).await.unwrap();
@@ -172,7 +172,7 @@ async fn a_fetch_carries_the_cut_of_its_generation(mut shard: Shard) {
 }
 
 async fn a_fetch_is_bounded_by_bytes_and_says_when_it_was_cut_short(shard: Shard) {
-    let (mut stored, grant) = (shard.fill(2).await, shard.own(30).await);
+    let (mut stored, grant) = (shard.fill(2).await, shard.claim_epoch(30).await);
     // Another program's entries may be larger than any limit of ours.
     for size in [FETCH_BYTES / 2, FETCH_BYTES / 2, 1, FETCH_BYTES + 1, 1] {
         let (key, mut add) = (shard.spec.shard.key.as_str(), cmd("XADD"));
@@ -197,7 +197,7 @@ async fn a_foreign_entry_is_a_record(shard: Shard) {
     shard.run("XADD KEY 1-1 colour red").await;
     shard.run("XADD KEY 1-2 a b rsc:key first rsc:key second").await;
     shard.run("XADD KEY 18446744073709551614-18446744073709551615 rsc:key alone").await;
-    let grant = shard.own(30).await;
+    let grant = shard.claim_epoch(30).await;
     let entries = shard.fetch(&grant, EntryId::ZERO, 10).await.unwrap().entries;
     let expected = [
         Record::default().with_field("colour", "red"),
@@ -210,7 +210,7 @@ async fn a_foreign_entry_is_a_record(shard: Shard) {
 }
 
 async fn a_reset_is_made_once(mut shard: Shard) {
-    let (stored, grant) = (shard.fill(600).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(600).await, shard.claim_epoch(30).await);
     shard.read_pending(5).await;
     let release = Some(vec![stored[400]]);
     let commit = Commit { grant: grant.clone(), through: stored[0], entries_read: Some(1), release };

@@ -30,7 +30,7 @@ async fn only_the_promoted_replica_knows() {
 async fn neither_a_dead_letter_nor_a_deletion_counts_on_a_primary_that_is_being_replaced() {
     let (primary, replicas) = replicated(1).await;
     let shard = Shard::at(&[&primary, &replicas[0]].map(Redis::url).join(",")).await;
-    let (id, grant) = (shard.fill(1).await[0], shard.own(30).await);
+    let (id, grant) = (shard.fill(1).await[0], shard.claim_epoch(30).await);
     replicas[0].call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
 
     let verdict =
@@ -47,7 +47,7 @@ async fn a_reader_notices_that_its_primary_was_made_a_replica() {
     let (old, replicas) = replicated(1).await;
     let new = &replicas[0];
     let shard = Shard::at(&[&old, new].map(Redis::url).join(",")).await;
-    let grant = shard.own(30).await;
+    let grant = shard.claim_epoch(30).await;
     let before = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().link;
 
     new.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
@@ -72,7 +72,7 @@ async fn one_frozen_replica_of_two_stops_nothing_while_a_sentinel_answers() {
     sentinel.kill();
     let error = write(&redis, 50, MinReplicas::AUTO).await.unwrap_err();
     assert!(error.to_string().contains("no Sentinel answered"), "{error}");
-    shard.own(30).await;
+    shard.claim_epoch(30).await;
     replicas[0].thaw();
     eventually_ok("a write that both confirm", || write(&redis, 50, MinReplicas::AUTO)).await;
 }

@@ -65,7 +65,7 @@ async fn a_key_of_someone_else_is_left_alone(shard: Shard) {
 }
 
 async fn a_lost_guard_is_rebuilt_beside_the_groups_position(shard: Shard) {
-    let (stored, grant) = (shard.fill(5).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(5).await, shard.claim_epoch(30).await);
     shard.commit(&grant, stored[1], 2).await.unwrap();
     shard.run("DEL GUARD").await;
     assert_eq!(shard.inspect().await, Inspected::Missing);
@@ -82,7 +82,7 @@ async fn a_stream_lost_beside_its_guard_is_a_loss_to_the_leader_and_to_producers
 }
 
 async fn a_rebuilt_shard_starts_above_its_last_cut(mut shard: Shard) {
-    let (cut, grant) = (EntryId { ms: 1 << 60, seq: 7 }, shard.own(30).await);
+    let (cut, grant) = (EntryId { ms: 1 << 60, seq: 7 }, shard.claim_epoch(30).await);
     shard.run("DEL KEY").await;
     assert_eq!(shard.inspect().await, Inspected::Missing);
     let view = shard.sync(|spec| (spec.generation.0, spec.cuts) = (2, vec![(Generation(1), cut)])).await;
@@ -94,7 +94,7 @@ async fn a_rebuilt_shard_starts_above_its_last_cut(mut shard: Shard) {
 
 async fn thousands_of_cuts_are_written_and_pruned(mut shard: Shard) {
     let count = limits::GENERATIONS as u64;
-    let mut grant = shard.own(30).await;
+    let mut grant = shard.claim_epoch(30).await;
     let bare: u64 = shard.raw("HLEN GUARD").await;
     let cuts = (1..=count).map(|n| (Generation(n), EntryId { ms: n, seq: 0 })).collect();
     shard.sync(|spec| (spec.generation.0, spec.cuts) = (count + 1, cuts)).await;
@@ -108,7 +108,7 @@ async fn thousands_of_cuts_are_written_and_pruned(mut shard: Shard) {
 async fn only_our_own_groups_are_destroyed(mut shard: Shard) {
     let stored = shard.fill(5).await;
     shard.run("XGROUP CREATE KEY foreign $").await;
-    shard.commit(&shard.own(30).await, stored[4], 5).await.unwrap();
+    shard.commit(&shard.claim_epoch(30).await, stored[4], 5).await.unwrap();
     shard.run("XTRIM KEY MAXLEN 3").await;
 
     let view = shard.sync(|spec| spec.groups = vec![group("billing", 21), group("audit", 21)]).await;
@@ -126,7 +126,7 @@ async fn a_stream_created_again_is_safe_from_its_old_clients(shard: Shard) {
     for deleted_first in [true, false] {
         let old = Shard::on(shard.shards.redis().clone()).await;
         old.append(1, 3).await;
-        let grant = old.own(25).await;
+        let grant = old.claim_epoch(25).await;
         if deleted_first {
             assert_eq!(old.delete(30, false).await, Deleted::Done);
             assert_eq!(old.append(2, 1).await, Appended::Gone);
@@ -149,7 +149,7 @@ async fn a_stream_created_again_is_safe_from_its_old_clients(shard: Shard) {
 
 async fn a_removed_shard_answers_repeats_and_can_be_revived(mut shard: Shard) {
     shard.run("XADD KEY 9000000000000-0 payload ahead-of-the-clock").await;
-    let (stored, grant) = (shard.append(1, 1).await, shard.own(25).await);
+    let (stored, grant) = (shard.append(1, 1).await, shard.claim_epoch(25).await);
     assert_eq!(shard.delete(30, true).await, Deleted::NotEmpty);
     shard.run("XTRIM KEY MAXLEN 0").await;
     assert_eq!((shard.delete(30, true).await, shard.delete(30, true).await), (Deleted::Done, Deleted::Done));
@@ -179,7 +179,7 @@ async fn a_deletion_shuts_out_a_creation_that_comes_after_it(shard: Shard) {
 }
 
 async fn a_key_of_the_wrong_type_is_named(shard: Shard) {
-    let grant = shard.own(30).await;
+    let grant = shard.claim_epoch(30).await;
     shard.run("SET KEY x").await;
     let commit =
         rsc_protocol::shard::Commit { grant, through: EntryId::ZERO, entries_read: None, release: None };

@@ -56,12 +56,12 @@ async fn pending_entries_that_no_longer_exist_are_acknowledged(shard: Shard) {
 async fn a_long_pending_list_is_committed_in_steps(shard: Shard) {
     let stored = shard.fill(12_000).await;
     shard.read_pending(12_000).await;
-    shard.commit(&shard.own(30).await, stored[11_998], 12_000).await.unwrap();
+    shard.commit(&shard.claim_epoch(30).await, stored[11_998], 12_000).await.unwrap();
     assert_eq!(shard.group().await.pending, 1);
 }
 
 async fn a_deposed_reader_does_not_move_the_owners_position(shard: Shard) {
-    let (stored, grant) = (shard.fill(10).await, shard.own(30).await);
+    let (stored, grant) = (shard.fill(10).await, shard.claim_epoch(30).await);
     shard.read_pending(8).await;
     shard.commit(&grant, stored[2], 3).await.unwrap();
     let view = shard.group().await;

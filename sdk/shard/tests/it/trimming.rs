@@ -19,14 +19,14 @@ on_both!(
 
 async fn read_all(shard: &Shard) {
     let view = shard.view().await;
-    shard.commit(&shard.own(30).await, view.last, view.entries_added).await.unwrap();
+    shard.commit(&shard.claim_epoch(30).await, view.last, view.entries_added).await.unwrap();
 }
 
 async fn a_stopped_group_pins_everything_after_its_position(mut shard: Shard) {
     let stored = shard.fill(10_000).await;
     read_all(&shard).await;
     shard.sync(|spec| spec.groups.insert(0, group("stopped", 21))).await;
-    shard.commit(&shard.own(31).await, stored[149], 150).await.unwrap();
+    shard.commit(&shard.claim_epoch(31).await, stored[149], 150).await.unwrap();
     assert_eq!(shard.trim(0, 0).await, 150);
     assert_eq!(shard.view().await.first, Some(stored[150]));
     assert_eq!(shard.claim(&shard.grant(32)).await.unwrap().missed, 0);

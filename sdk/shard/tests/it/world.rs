@@ -36,7 +36,7 @@ macro_rules! on_both {
 }
 
 pub(crate) const GROUP: &str = "billing";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn group(name: &str, incarnation: u64) -> GroupSpec {
     let (name, incarnation) = (name.parse().unwrap(), Incarnation(incarnation));
@@ -56,8 +56,8 @@ pub(crate) fn ids(fetched: &Fetched) -> Vec<EntryId> {
     fetched.entries.iter().map(|entry| entry.id).collect()
 }
 
-pub(crate) async fn rung(watch: &mut Watch) {
-    tokio::time::timeout(PATIENCE, watch.rung()).await.expect("the bell should ring");
+pub(crate) async fn notified(watch: &mut Watch) {
+    tokio::time::timeout(TIMEOUT, watch.rung()).await.expect("a notification should arrive");
 }
 
 /// It starts at incarnation 10, version 20 and generation 1, with the group [`GROUP`].
@@ -69,7 +69,7 @@ pub(crate) struct Shard {
 
 impl Shard {
     pub(crate) async fn at(urls: &str) -> Self {
-        Self::on(connect(urls, PATIENCE).await).await
+        Self::on(connect(urls, TIMEOUT).await).await
     }
 
     pub(crate) async fn on(redis: Redis) -> Self {
@@ -219,7 +219,7 @@ impl Shard {
     }
 
     /// Claims a grant of this epoch.
-    pub(crate) async fn own(&self, epoch: u64) -> Grant {
+    pub(crate) async fn claim_epoch(&self, epoch: u64) -> Grant {
         let grant = self.grant(epoch);
         self.claim(&grant).await.unwrap();
         grant

@@ -1,0 +1,60 @@
+-- The guard's rules for every script that appends to a shard: a producer's, and the event store's relay.
+--
+-- ARGV begins: incarnation, generation. A script calls `check_guard` first, then the other checks, each of which
+-- returns a refusal or nothing. Then it adds its entries and calls `finish_append`. Deduplication is its own job.
+
+stores_records = true
+
+local generation = tonumber(ARGV[2])
+local state, max_len, overflow, size_hint, opens
+
+-- Also returns the value of the guard's `field`, if one is named, which saves the caller a command.
+local function check_guard(field)
+  local value
+  state, max_len, overflow, size_hint, value = read_guard('max-len', 'overflow', 'run', field or '')
+  return check_incarnation(state, tonumber(ARGV[1])), value
+end
+
+-- An XADD would create a stream that Redis has lost, and hide the loss. Only the leader rebuilds a shard.
+local function check_stream()
+  return call('EXISTS', stream) == 0 and 'no-guard'
+end
+
+local function check_gate()
+  -- A generation is published only once every shard is sealed, so a writer that names the next one may open it.
+  opens = state.gate == 'sealed' and generation == state.generation + 1
+  if not state.live or generation < state.generation then
+    return 'stale-generation'
+  elseif generation == state.generation and state.gate == 'sealed' then
+    return 'sealed'
+  elseif not opens and (generation > state.generation or state.gate ~= 'open') then
+    return 'not-open'
+  end
+end
+
+-- `length` is the stream's, if the caller has it. It is cheap, and rules out most calls of `unread`.
+local function check_capacity(length)
+  local limit = tonumber(max_len)
+  return overflow == 'push-back' and (length or call('XLEN', stream)) >= limit and unread() >= limit and 'full'
+end
+
+local function open_gate()
+  allow_writes()
+  call('HSET', guard, 'generation', ARGV[2], 'gate', 'open')
+  notify()
+end
+
+-- Follows the XADDs of `count` entries with ids from `first` through `last`, of which the largest has `largest`
+-- bytes. The remaining arguments are guard fields and values in which the caller records what it has stored.
+local function finish_append(first, last, count, largest, ...)
+  call('HSET', guard, 'run', extend_size_hint(size_hint, first, last, count, largest), ...)
+  if overflow == 'drop-oldest' and call('XLEN', stream) > tonumber(max_len) and unread() > tonumber(max_len) then
+    call('XTRIM', stream, 'MAXLEN', max_len)
+  end
+  if opens then
+    open_gate()
+  else
+    notify()
+  end
+end
+

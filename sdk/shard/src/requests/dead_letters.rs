@@ -1,0 +1,167 @@
+//! Dead letters, and the counts of delivery attempts that lead to them.
+
+use rsc_protocol::http::LetterCause;
+use rsc_protocol::shard::{Attempts, Buried, Bury, Denied, Grant, GroupRef, Letter, Skip, Tally, Verdict};
+use rsc_protocol::{EntryId, Incarnation, ShardKey, clipped};
+use rsc_redis::{ConnectionKind, Error, Script, ScriptCall};
+
+use super::grant::{grant_call, unfenced_grant, with_grant};
+use crate::keys::{guard_key, letters_key};
+use crate::reply::{ReplyList, malformed, parse};
+use crate::scripts::{self, text_or_empty};
+use crate::shards::{Shards, on_shard};
+
+const CAUSES: [(LetterCause, &str); 3] = [
+    (LetterCause::Handler, "handler"),
+    (LetterCause::AttemptLimit, "attempt-limit"),
+    (LetterCause::Operator, "operator"),
+];
+
+impl Shards {
+    /// Moves a record to the dead letters, for the grant that holds the claim.
+    pub async fn bury(&self, bury: &Bury) -> Result<Result<Buried, Denied>, Error> {
+        on_shard(&bury.grant.shard.key, async {
+            // The reader commits past the record next. If a failover discarded the dead letter, the record would be
+            // lost.
+            let call = dead_letter_call(&scripts::STORE_DEAD_LETTER, &bury.grant, bury.id, &bury.verdict)?;
+            self.outside_failover(&bury.grant.shard.key, self.run_dead_letter_call(&call)).await
+        })
+        .await
+    }
+
+    /// Moves a record to the dead letters, whoever owns the shard.
+    pub async fn skip(&self, skip: &Skip) -> Result<Result<Buried, Denied>, Error> {
+        on_shard(&skip.of.shard.key, async {
+            let mut call =
+                dead_letter_call(&scripts::SKIP, &unfenced_grant(&skip.of), skip.id, &skip.verdict)?;
+            call.arg(text_or_empty(skip.vacant_at));
+            self.outside_failover(&skip.of.shard.key, self.run_dead_letter_call(&call)).await
+        })
+        .await
+    }
+
+    async fn run_dead_letter_call(&self, call: &ScriptCall<'_>) -> Result<Result<Buried, Denied>, Error> {
+        Ok(match self.run_to_end(ConnectionKind::Control, call).await? {
+            Ok((mut items, _)) => Ok(match items.take::<String>()?.as_str() {
+                "settled" => Buried::Settled,
+                "full" => Buried::Full,
+                "missing" => Buried::Missing,
+                id => Buried::Stored(parse(id)?),
+            }),
+            Err(denied) => Err(denied),
+        })
+    }
+
+    /// Reads or replaces the group's attempts.
+    pub async fn tally(&self, tally: &Tally) -> Result<Result<Attempts, Denied>, Error> {
+        on_shard(&tally.grant.shard.key, async {
+            let Attempts { counts, suspects_through } = &tally.attempts;
+            let mut call = grant_call(&scripts::UPDATE_ATTEMPTS, &tally.grant)?;
+            call.arg(tally.sequence).arg(tally.closing);
+            call.arg(suspects_through.map_or("-".into(), |id| id.to_string()));
+            call.arg(counts.iter().map(|(id, count)| format!("{id}={count} ")).collect::<String>());
+            call.arg(text_or_empty(tally.handled));
+            let mut items = match self.run_to_end(ConnectionKind::Control, &call).await? {
+                Ok((items, _)) => items,
+                Err(denied) => return Ok(Err(denied)),
+            };
+            let (suspects_through, counts) = (items.optional()?, items.take::<String>()?);
+            let counts = counts.split_whitespace().map(|pair| {
+                let (id, count) = pair.split_once('=').ok_or_else(|| malformed("a count of attempts"))?;
+                Ok((parse(id)?, parse(count)?))
+            });
+            Ok(Ok(Attempts { counts: counts.collect::<Result<_, Error>>()?, suspects_through }))
+        })
+        .await
+    }
+
+    /// Up to `count` letters after `after`, without their records, and whether more follow. There are fewer
+    /// where records are large.
+    pub async fn letters(
+        &self,
+        of: &GroupRef,
+        after: EntryId,
+        count: usize,
+    ) -> Result<(Vec<Letter>, bool), Error> {
+        on_shard(&of.shard.key, async {
+            let mut call = letters_call(of, "list");
+            call.arg(format!("({after}")).arg(count);
+            let mut items = ReplyList::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
+            let more = items.flag()?;
+            Ok((items.list()?.each(|page| letter(page.list()?))?, more))
+        })
+        .await
+    }
+
+    /// One letter, with its record.
+    pub async fn open_letter(&self, of: &GroupRef, id: EntryId) -> Result<Option<Letter>, Error> {
+        on_shard(&of.shard.key, async {
+            let mut call = letters_call(of, "open");
+            let items =
+                ReplyList::of(self.redis.run(ConnectionKind::Read, call.arg(id.to_string())).await?.value)?;
+            Ok(items.each(|found| letter(found.list()?))?.pop())
+        })
+        .await
+    }
+
+    /// Removes a letter, and tells whether it was there.
+    pub async fn remove_letter(&self, of: &GroupRef, id: EntryId) -> Result<bool, Error> {
+        on_shard(&of.shard.key, async {
+            let mut call = letters_call(of, "remove");
+            call.arg(id.to_string()).arg(of.incarnation.0);
+            self.outside_failover(&of.shard.key, self.redis.run(ConnectionKind::Write, &call)).await?.decode()
+        })
+        .await
+    }
+
+    /// Deletes the letters of every group that the guard no longer has. Each round deletes one group's.
+    pub(super) async fn purge_dead_letters(&self, key: &ShardKey, cluster: &str) -> Result<(), Error> {
+        let (guard, mut next_group) = (guard_key(key), None);
+        for _ in 0..=rsc_protocol::limits::GROUPS {
+            let letters = next_group.map_or_else(|| guard.clone(), |group| letters_key(key, group));
+            let mut call = scripts::PURGE_DEAD_LETTERS.call(&[&letters, &guard]);
+            call.arg(cluster).arg(text_or_empty(next_group));
+            next_group = ReplyList::of(self.redis.run(ConnectionKind::Control, &call).await?.value)?
+                .optional()?
+                .map(Incarnation);
+            if next_group.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn dead_letter_call(
+    script: &'static Script,
+    grant: &Grant,
+    id: EntryId,
+    verdict: &Verdict,
+) -> Result<ScriptCall<'static>, Error> {
+    let key = &grant.shard.key;
+    let keys = [key.as_str(), &guard_key(key), &letters_key(key, grant.group_incarnation)];
+    let mut call = with_grant(script.call(&keys), grant)?;
+    let cause = CAUSES.iter().find(|(cause, _)| *cause == verdict.cause).map(|(_, status)| *status);
+    call.arg(id.to_string()).arg(cause).arg(verdict.attempts).arg(clipped(&verdict.error));
+    Ok(call)
+}
+
+fn letters_call(of: &GroupRef, action: &str) -> ScriptCall<'static> {
+    let mut call =
+        scripts::DEAD_LETTERS.call(&[&letters_key(&of.shard.key, of.incarnation), &guard_key(&of.shard.key)]);
+    call.arg(action);
+    call
+}
+
+fn letter(mut items: ReplyList) -> Result<Letter, Error> {
+    let (id, origin, status) = (items.take()?, items.take()?, items.take::<String>()?);
+    let (cause, _) =
+        CAUSES.into_iter().find(|(_, known)| *known == status).ok_or_else(|| malformed("a cause"))?;
+    let verdict = Verdict { cause, attempts: items.take()?, error: items.take()? };
+    let (size, key) = (items.take()?, items.flag()?.then_some(items.bytes()?));
+    let mut record = if items.is_empty() { None } else { Some(items.entry()?.record) };
+    if let Some(record) = &mut record {
+        record.take_mark();
+    }
+    Ok(Letter { id, origin, verdict, key, size, record })
+}

@@ -1,0 +1,150 @@
+//! Reads entries with proof of ownership.
+//!
+//! The guard is read after the entries, on the same connection. Epochs only rise, so a grant that still holds then
+//! also held when the entries were read. Lua costs several times as much as a plain read, so entries pass through it
+//! only where nothing else bounds their size: see [`Fetch::plan`].
+
+use redis::{Value, cmd};
+use rsc_protocol::limits::FETCH_BYTES;
+use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
+use rsc_protocol::{Entry, EntryId, Generation};
+use rsc_redis::{ConnectionKind, Error, ErrorKind};
+
+use super::grant::grant_call;
+use crate::keys::guard_key;
+use crate::raw_entry::parse_entry;
+use crate::reply::{ReplyList, malformed, parse};
+use crate::scripts;
+use crate::shards::{Shards, on_shard};
+
+/// The layout that `guard.lua` writes.
+const LAYOUT: &str = "1";
+const STEPWISE: &str = include_str!("../lua/fetch.lua");
+
+impl Shards {
+    /// Reads entries and the proof that the grant still held after them. It never blocks. Entries
+    /// past [`FETCH_BYTES`] are not kept. Redis may still send up to
+    /// [`FETCH_CEILING_BYTES`](rsc_protocol::limits::FETCH_CEILING_BYTES), so ask for fewer where records are large.
+    pub async fn fetch(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
+        on_shard(&fetch.grant.shard.key, async {
+            match fetch.orphans_through.filter(|&through| fetch.count > 0 && through > fetch.after) {
+                Some(through) => self.fetch_orphans(fetch, through).await,
+                None => self.fetch_entries(fetch).await,
+            }
+        })
+        .await
+    }
+
+    async fn fetch_entries(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
+        let grant = &fetch.grant;
+        let key = grant.shard.key.as_str();
+        let (plan, after) = (fetch.plan(), fetch.after.to_string());
+        let mut commands = Vec::with_capacity(3);
+        commands.extend(match plan {
+            ReadPlan::Nothing => None,
+            ReadPlan::Few(count) => {
+                Some(cmd("XREAD").arg("COUNT").arg(count).arg("STREAMS").arg(key).arg(after).take())
+            }
+            ReadPlan::Range { through, count } => {
+                let range = [format!("({after}"), through.to_string()];
+                Some(cmd("XRANGE").arg(key).arg(&range).arg("COUNT").arg(count).take())
+            }
+            ReadPlan::Stepwise(count) => {
+                let bounds = [count, ReadPlan::FEW, FETCH_BYTES];
+                Some(cmd("EVAL").arg(STEPWISE).arg(1).arg(key).arg(after).arg(&bounds).take())
+            }
+        });
+        commands.push(cmd("EXISTS").arg(key).take());
+        let mut guard = cmd("HMGET");
+        guard.arg(guard_key(&grant.shard.key)).arg(&["layout", "incarnation", "version", "gate"]);
+        guard
+            .arg(format!("group:{}", grant.group))
+            .arg("generation")
+            .arg(format!("cut:{}", grant.generation))
+            .arg("run");
+        commands.push(guard);
+
+        let mut reply = self.redis.read(key, &commands).await?;
+        let mut guard = ReplyList::of(reply.value.pop().unwrap_or_default())?;
+        if let Some(denied) = check_claim(grant, &mut guard)? {
+            return Ok(Err(denied));
+        }
+        if reply.value.pop() != Some(Value::Int(1)) {
+            return Ok(Err(Denied::NoGuard));
+        }
+        let mut listed = match reply.value.pop().unwrap_or_default() {
+            Value::Nil => ReplyList::default(),
+            Value::Map(mut streams) => ReplyList::of(streams.pop().unwrap_or_default().1)?,
+            list => ReplyList::of(list)?,
+        };
+        let dropped = listed.drop_last_nulls();
+        let entries =
+            listed.each(|items| parse_entry(items.bytes()?).ok_or_else(|| malformed("an entry")))?;
+        let abridged = dropped || fetch.leaves_out(&entries);
+        let fetched = fetched(grant, reply.connection_id, guard.take()?, guard.optional()?, entries);
+        let run = guard.optional::<String>()?.as_deref().map(parse_size_hint).transpose()?;
+        Ok(Ok(Fetched { abridged, run, ..fetched }))
+    }
+
+    async fn fetch_orphans(&self, fetch: &Fetch, through: EntryId) -> Result<Result<Fetched, Denied>, Error> {
+        let grant = &fetch.grant;
+        let mut call = grant_call(&scripts::ORPHANS, grant)?;
+        call.arg(grant.generation.0).arg(fetch.after.to_string()).arg(through.to_string()).arg(fetch.count);
+        let (mut items, link) = match self.run_to_end(ConnectionKind::Fetch, &call).await? {
+            Ok(answer) => answer,
+            Err(denied) => return Ok(Err(denied)),
+        };
+        Ok(Ok(fetched(grant, link, items.take()?, items.optional()?, items.list()?.each(ReplyList::entry)?)))
+    }
+}
+
+fn fetched(grant: &Grant, link: Link, generation: u64, cut: Option<EntryId>, entries: Vec<Entry>) -> Fetched {
+    let generation = Generation(generation);
+    // If the grant's generation has ended and has no cut here, none of its entries are in this shard.
+    let cut = cut.or((generation > grant.generation).then_some(EntryId::ZERO));
+    Fetched { link, entries, abridged: false, generation, cut, run: None }
+}
+
+/// Reads what `size_hint.lua` writes.
+fn parse_size_hint(text: &str) -> Result<Run, Error> {
+    let mut words = text.split(' ');
+    let mut word = || words.next().unwrap_or_default();
+    Ok(Run { first: parse(word())?, last: parse(word())?, entry_bytes: parse(word())? })
+}
+
+/// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's.
+fn check_claim(grant: &Grant, guard: &mut ReplyList) -> Result<Option<Denied>, Error> {
+    match guard.optional::<String>()?.as_deref() {
+        None => return Ok(Some(Denied::NoGuard)),
+        Some(LAYOUT) => {}
+        Some(_) => {
+            let problem = "the guard was written by a newer release; upgrade this program";
+            return Err(Error::new(ErrorKind::Unsupported, problem));
+        }
+    }
+    let (incarnation, version, gate): (u64, u64, String) = (guard.take()?, guard.take()?, guard.take()?);
+    if incarnation < grant.shard.incarnation.0 {
+        return Ok(Some(Denied::NoGuard));
+    } else if incarnation > grant.shard.incarnation.0 || gate == "deleted" {
+        return Ok(Some(Denied::Gone));
+    } else if gate == "removed" {
+        return Ok(Some(if grant.epoch.0 > version { Denied::NoGuard } else { Denied::Fenced }));
+    }
+    let Some(group) = guard.optional::<String>()? else {
+        return Ok(Some(if version >= grant.group_incarnation.0 { Denied::Gone } else { Denied::NoGuard }));
+    };
+    let mut numbers = group.split(' ');
+    let mut number = || parse::<u64>(numbers.next().unwrap_or_default());
+    let (incarnation, epoch, claimed) = (number()?, number()?, number()? == 1);
+    Ok(if incarnation < grant.group_incarnation.0 {
+        Some(Denied::NoGuard)
+    } else if incarnation > grant.group_incarnation.0 {
+        Some(Denied::Gone)
+    } else if epoch > grant.epoch.0 {
+        Some(Denied::Fenced)
+    } else if epoch < grant.epoch.0 || !claimed {
+        Some(Denied::Unclaimed)
+    } else {
+        None
+    })
+}

@@ -1,0 +1,17 @@
+//! The requests, each a method of [`Shards`](crate::Shards).
+//!
+//! Each is one script, or for a fetch one pipeline, so Redis makes the decision and this side only encodes and decodes.
+
+mod append;
+mod browse;
+pub(crate) mod buckets;
+mod claim;
+mod count;
+mod dead_letters;
+pub(crate) mod existing;
+mod fetch;
+mod grant;
+mod guards;
+mod losses;
+pub(crate) mod manage;
+mod usage;

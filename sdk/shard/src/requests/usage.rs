@@ -1,0 +1,43 @@
+//! What a shard takes up in Redis, and who else uses it. Nothing here writes.
+
+use std::collections::HashMap;
+
+use redis::{Value, cmd};
+use rsc_protocol::{GroupName, ShardKey};
+use rsc_redis::{ConnectionKind, Error, decode};
+
+use crate::scripts;
+use crate::shards::{Shards, on_shard};
+
+impl Shards {
+    /// Redis's estimate of the shard's bytes, from a sample of its records. None if the key is missing.
+    pub async fn memory(&self, key: &ShardKey) -> Result<Option<u64>, Error> {
+        let command = cmd("MEMORY").arg("USAGE").arg(key.as_str()).take();
+        on_shard(key, async {
+            self.redis.command(ConnectionKind::Read, key.as_str(), &command).await?.decode()
+        })
+        .await
+    }
+
+    /// Whether the key is a stream with this Redis group, whoever made it. Its cost does not grow with the groups.
+    pub async fn has_group(&self, key: &ShardKey, group: &GroupName) -> Result<bool, Error> {
+        let mut call = scripts::call(&scripts::HAS_GROUP, key);
+        call.arg(group.as_str());
+        on_shard(key, async { self.redis.run(ConnectionKind::Read, &call).await?.decode() }).await
+    }
+
+    /// The name of every Redis group on the shard, whoever made it.
+    pub async fn redis_groups(&self, key: &ShardKey) -> Result<Vec<String>, Error> {
+        let command = cmd("XINFO").arg("GROUPS").arg(key.as_str()).take();
+        on_shard(key, async {
+            let groups: Vec<HashMap<String, Value>> =
+                self.redis.command(ConnectionKind::Read, key.as_str(), &command).await?.decode()?;
+            let name = |mut group: HashMap<String, Value>| {
+                let name: Vec<u8> = decode(group.remove("name").unwrap_or_default())?;
+                Ok(String::from_utf8_lossy(&name).into_owned())
+            };
+            groups.into_iter().map(name).collect()
+        })
+        .await
+    }
+}

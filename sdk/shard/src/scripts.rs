@@ -1,0 +1,83 @@
+//! The Lua scripts, each put together from the files that it needs.
+
+use std::sync::LazyLock;
+
+use rsc_protocol::ShardKey;
+use rsc_redis::{Error, ErrorKind, Script, ScriptCall};
+
+use crate::keys::guard_key;
+use crate::limits::{MAX_COUNTER, SCRIPT_CONSTANTS};
+
+macro_rules! lua {
+    ($($file:literal),+) => { concat!($(include_str!(concat!("lua/", $file, ".lua"))),+) };
+}
+
+/// Declares a script on a shard and its guard.
+macro_rules! script {
+    ($name:ident = $($file:literal),+) => {
+        pub(crate) static $name: LazyLock<Script> =
+            LazyLock::new(|| Script::with_constants(SCRIPT_CONSTANTS, lua!("guard", "common", $($file),+)));
+    };
+}
+
+pub(crate) static APPEND: LazyLock<Script> = LazyLock::new(|| append_script(lua!("append")));
+script!(CLAIM = "describe", "stream", "grant", "loss_reports", "claim");
+script!(ORPHANS = "describe", "stream", "grant", "orphans");
+script!(COMMIT = "describe", "stream", "grant", "commit");
+script!(SYNC = "describe", "stream", "view", "sync");
+script!(INSPECT = "describe", "stream", "view", "inspect");
+script!(TRIM = "describe", "stream", "trim");
+script!(DELETE = "describe", "stream", "delete");
+script!(DUMP_GUARD = "dump_guard");
+script!(TRANSFER_GUARD = "describe", "stream", "transfer_guard");
+script!(EXPIRE_TOMBSTONE = "expire_tombstone");
+script!(EXISTING = "describe", "stream", "existing");
+script!(STORE_DEAD_LETTER = "describe", "stream", "grant", "give_up", "store_dead_letter");
+script!(SKIP = "describe", "stream", "grant", "give_up", "skip");
+script!(UPDATE_ATTEMPTS = "describe", "stream", "grant", "update_attempts");
+script!(DEAD_LETTERS = "describe", "stream", "dead_letters");
+script!(PURGE_DEAD_LETTERS = "purge_dead_letters");
+script!(COUNT_BETWEEN = "describe", "stream", "count", "count_between");
+script!(RECOUNT = "describe", "stream", "grant", "count", "recount");
+script!(BROWSE = "describe", "browse");
+script!(HAS_GROUP = "describe", "stream", "has_group");
+script!(VERIFY = "describe", "stream", "loss_reports", "verify");
+script!(CHECK_WRITE = "loss_reports", "check_write");
+script!(TIME = "time");
+script!(TOUCH = "touch");
+
+pub(crate) static CREATE_BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("create_bucket")));
+pub(crate) static AUDIT_BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(lua!("audit_bucket")));
+
+/// A script that appends to a shard under the guard's rules. Its keys are the shard and the guard, and `body` has the
+/// functions of `guard.lua` and `admission.lua`.
+pub fn append_script(body: &str) -> Script {
+    // Lua creates a script's functions again on every call. Only an append to a full shard needs those behind
+    // `unread`, so they are created inside it.
+    let prelude = concat!(
+        lua!("guard", "size_hint"),
+        "local function unread()\n",
+        lua!("common", "describe", "stream"),
+        "return unread()\nend\n",
+        lua!("admission"),
+    );
+    Script::with_constants(SCRIPT_CONSTANTS, &[prelude, body].concat())
+}
+
+/// Begins a call whose keys are the shard and its guard.
+pub(crate) fn call(script: &'static Script, key: &ShardKey) -> ScriptCall<'static> {
+    script.call(&[key.as_str(), &guard_key(key)])
+}
+
+/// Refuses a counter that Lua would round.
+pub(crate) fn exact(counter: u64) -> Result<u64, Error> {
+    if counter > MAX_COUNTER {
+        return Err(Error::new(ErrorKind::Invalid, format_args!("the counter {counter} is above 2^53")));
+    }
+    Ok(counter)
+}
+
+/// An optional argument, as the scripts take it.
+pub(crate) fn text_or_empty(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
