@@ -1,28 +1,42 @@
-//! Asks the leader to audit the category. It remembers commits that no running process has seen.
+//! Asks the leader to audit the category. The leader remembers commits that no running process has seen, so it can
+//! detect a loss that they cannot.
 //!
-//! Appends need no coordinator, so a request that fails is given up after a moment, and not soon made again.
+//! Appends must not depend on a coordinator, so a request is given up after a short time, and after a failure none is
+//! made for a while.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use rsc::{Admin, StreamName};
 use rsc_protocol::shard::Link;
+use rsc_redis::sync::lock;
 use tokio::time::{Instant, timeout};
 
-use crate::category::Category;
 use crate::limits;
 
-#[derive(Default)]
-pub(crate) struct Audits {
-    /// The newest connection that an audit began after, and when that audit ended.
-    connection_id: tokio::sync::Mutex<Option<(Link, Instant)>>,
+pub(crate) struct Auditor {
+    admin: Admin,
+    name: StreamName,
+    /// The newest connection that was open when an audit began, and when that audit ended.
+    last_audit: tokio::sync::Mutex<Option<(Link, Instant)>>,
     /// A count of commits that the leader knows of.
     commits: tokio::sync::Mutex<u64>,
     failed_at: Mutex<Option<Instant>>,
 }
 
-impl Category {
-    /// Has the buckets audited, unless they were since `connection_id` was opened, and says when that ended.
+impl Auditor {
+    pub(crate) fn new(admin: Admin, name: StreamName) -> Self {
+        Self {
+            admin,
+            name,
+            last_audit: Default::default(),
+            commits: Default::default(),
+            failed_at: Mutex::default(),
+        }
+    }
+
+    /// Requests an audit, unless one has run since the connection was opened. Returns when that audit ended.
     pub(crate) async fn audit_since(&self, connection_id: Link) -> Instant {
-        let mut audited = self.audits.connection_id.lock().await;
+        let mut audited = self.last_audit.lock().await;
         if let Some((_, ended)) = audited.filter(|(newest, _)| newest.0 >= connection_id.0) {
             return ended;
         }
@@ -32,20 +46,21 @@ impl Category {
 
     /// Makes sure that the leader has seen this process's commits. `count` rises with each of them.
     pub(crate) async fn audit_commits(&self, count: u64) {
-        let mut known = self.audits.commits.lock().await;
-        if *known < count && self.audit().await {
-            *known = count;
+        let mut audited = self.commits.lock().await;
+        if *audited < count && self.audit().await {
+            *audited = count;
         }
     }
 
     async fn audit(&self) -> bool {
-        let failed_at = || self.audits.failed_at.lock().unwrap_or_else(PoisonError::into_inner);
+        let failed_at = || lock(&self.failed_at);
         if failed_at().is_some_and(|at| at.elapsed() < limits::AUDIT_PAUSE) {
             return false;
         }
-        let admin = self.client.admin();
-        let is_done =
-            matches!(timeout(limits::AUDIT_WAIT, admin.audit_category(self.name.as_str())).await, Ok(Ok(_)));
+        let is_done = matches!(
+            timeout(limits::AUDIT_WAIT, self.admin.audit_category(self.name.as_str())).await,
+            Ok(Ok(_))
+        );
         if !is_done {
             tracing::debug!(category = %self.name, "no coordinator audited the category in time");
             *failed_at() = Some(Instant::now());

@@ -2,21 +2,22 @@
 
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use rsc::api::{self, ErrorCode, Routing};
 use rsc::{Client, Incarnation, ShardIndex, StreamName};
 use rsc_protocol::shard::Link;
 use rsc_protocol::shard_for_key;
+use rsc_redis::sync::lock;
 use rsc_redis::{Primary, Redis, Reply, Script, ScriptCall, Topology};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::audit::Audits;
-use crate::layout::{self, Mark, Route};
+use crate::audit::Auditor;
+use crate::error::{Error, Result};
+use crate::layout::{self, CommitId, Route};
 use crate::limits;
-use crate::{Error, Result};
 
 pub(crate) struct Category {
     pub(crate) name: StreamName,
@@ -29,48 +30,48 @@ pub(crate) struct Category {
     pub(crate) routing_wanted: Notify,
     /// A bucket has work for the relay.
     pub(crate) relay_wanted: Notify,
-    /// The relay has come further, or has failed for this reason.
-    pub(crate) relay_news: watch::Sender<String>,
-    /// Whether a script must keep to one bucket.
+    /// Changes whenever the relay makes progress or fails. It holds the cause of a failure, and is otherwise empty.
+    pub(crate) relay_status: watch::Sender<String>,
+    /// Whether Redis is sharded, so that a script can reach only one bucket.
     pub(crate) is_sharded: AtomicBool,
     /// Why appends are refused, while Redis may evict an aggregate.
     pub(crate) eviction: watch::Sender<Option<Error>>,
-    pub(crate) audits: Audits,
+    pub(crate) auditor: Auditor,
     deleted: AtomicBool,
 }
 
 pub(crate) struct Bucket {
     pub(crate) index: u32,
     pub(crate) key: String,
-    known: Mutex<Known>,
+    progress: Mutex<Progress>,
     /// Held by an appender that checks the bucket, so that others wait for the result.
     pub(crate) checking: tokio::sync::Mutex<()>,
 }
 
 /// What this process knows of a bucket.
 #[derive(Default)]
-pub(crate) struct Known {
-    /// The latest commit seen. Only one that the replicas have counts, so to miss it later is a loss.
-    pub(crate) seen: Mark,
-    /// The connection over which the bucket was last checked. Redis cannot go back in time without ending it.
+pub(crate) struct Progress {
+    /// The latest commit seen. Only commits that the replicas have count, so if it is missing later, that is a loss.
+    pub(crate) seen: CommitId,
+    /// The connection over which the bucket was last checked. Redis cannot roll back without closing it.
     pub(crate) checked: Option<Link>,
-    /// Where its commits go, and a mark that the feed had passed before they went there or since.
-    pub(crate) route: Option<(Route, Mark)>,
+    /// The shard that its commits go to, and a commit up to which the feed is known to have them all.
+    pub(crate) route: Option<(Route, CommitId)>,
     /// The last commit that this process must get into the feed, and the last that is known to be there.
-    pub(crate) owed: u64,
+    pub(crate) relay_target: u64,
     pub(crate) relayed: u64,
     /// This process's own commits that wait for the relay, by number, and their bytes.
-    pub(crate) fresh: Vec<(u64, Bytes)>,
-    pub(crate) fresh_bytes: usize,
-    /// The sweep wants it checked and relayed to its head.
-    pub(crate) suspect: bool,
+    pub(crate) buffered: Vec<(u64, Bytes)>,
+    pub(crate) buffered_bytes: usize,
+    /// Set by the sweep: the bucket must be checked, and relayed up to its head.
+    pub(crate) needs_check: bool,
     /// The relay is at work on it.
     pub(crate) busy: bool,
 }
 
 impl Bucket {
-    pub(crate) fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
+        lock(&self.progress)
     }
 
     /// Its shard among those of `routing`, unless there are none.
@@ -87,7 +88,7 @@ impl Category {
         let bucket = |index| Bucket {
             index,
             key: rsc_shard::bucket_key(&name, index),
-            known: Mutex::default(),
+            progress: Mutex::default(),
             checking: tokio::sync::Mutex::default(),
         };
         Ok(Self {
@@ -98,10 +99,10 @@ impl Category {
             routing: watch::Sender::new(feed),
             routing_wanted: Notify::new(),
             relay_wanted: Notify::new(),
-            relay_news: watch::Sender::default(),
+            relay_status: watch::Sender::default(),
             is_sharded: AtomicBool::new(false),
             eviction: watch::Sender::default(),
-            audits: Audits::default(),
+            auditor: Auditor::new(client.admin(), name.clone()),
             deleted: AtomicBool::new(false),
             name,
         })
@@ -119,17 +120,17 @@ impl Category {
         call
     }
 
-    /// The same for a script that looks for the commit with `mark` in the bucket's log.
-    pub(crate) fn call_about(
+    /// Like [`Self::call`], for a script that looks for `commit_id` in the bucket's log.
+    pub(crate) fn call_with_commit(
         &self,
         script: &'static Script,
         bucket: &Bucket,
-        mark: Mark,
+        commit_id: CommitId,
     ) -> ScriptCall<'static> {
-        let segment = layout::segment_key(&bucket.key, mark.number.saturating_sub(1));
-        let keys: &[&str] = if mark.number > 0 { &[&bucket.key, &segment] } else { &[&bucket.key] };
+        let segment = layout::segment_key(&bucket.key, commit_id.number.saturating_sub(1));
+        let keys: &[&str] = if commit_id.number > 0 { &[&bucket.key, &segment] } else { &[&bucket.key] };
         let mut call = self.call(script, keys);
-        call.arg(mark.to_string());
+        call.arg(commit_id.to_string());
         call
     }
 
@@ -142,10 +143,10 @@ impl Category {
         Ok(self.redis.run_confirmed(call, replicas).await?)
     }
 
-    /// The error for a word with which `read_bucket` refuses a bucket.
-    pub(crate) fn refusal(&self, bucket: &Bucket, word: &str) -> Result<()> {
+    /// Turns a status with which `bucket.lua` refuses a bucket into an error.
+    pub(crate) fn check_status(&self, bucket: &Bucket, status: &str) -> Result<()> {
         let (category, bucket) = (self.name.clone(), bucket.index);
-        match word {
+        match status {
             "missing" => Err(Error::MissingBucket { category, bucket }),
             "forked" => Err(Error::Forked { category, bucket }),
             "deleted" => Err(Error::Deleted(category)),
@@ -154,7 +155,7 @@ impl Category {
     }
 
     /// Learns what kind of Redis this is, and its eviction policy.
-    pub(crate) async fn look_at_redis(&self) -> Result<()> {
+    pub(crate) async fn refresh_topology(&self) -> Result<()> {
         let Topology { is_cluster, primaries, .. } = self.redis.topology().await?;
         self.is_sharded.fetch_or(is_cluster, Ordering::Relaxed);
         let evicting = primaries.into_iter().find(Primary::may_evict_shards);
@@ -164,10 +165,10 @@ impl Category {
         Ok(())
     }
 
-    pub(crate) async fn follow_redis(self: Arc<Self>) {
+    pub(crate) async fn follow_topology(self: Arc<Self>) {
         loop {
             sleep(limits::SWEEP_EVERY).await;
-            _ = self.look_at_redis().await;
+            _ = self.refresh_topology().await;
         }
     }
 

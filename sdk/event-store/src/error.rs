@@ -3,7 +3,7 @@
 use rsc::StreamName;
 use uuid::Uuid;
 
-use crate::Expected;
+use crate::expected::Expected;
 
 /// The result of a call, with [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -101,16 +101,44 @@ pub enum Error {
     NotRelayed(String),
     /// Redis is down or refused the call.
     #[error(transparent)]
-    Redis(#[from] rsc_redis::Error),
+    Redis(RedisError),
     /// A call to the coordinators failed, or a projection's consumer did.
     #[error(transparent)]
     Client(#[from] rsc::Error),
 }
 
-impl Error {
-    /// Whether it is worth waiting out. Full memory is not: it lasts, and the caller should know at once.
-    pub(crate) fn passes(&self) -> bool {
-        matches!(self, Self::Redis(it) if it.is_retryable() && it.kind() != rsc_redis::ErrorKind::OutOfMemory)
+/// A call to Redis that failed. Its message names the server and the cause, and never a password or a value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(transparent)]
+pub struct RedisError(pub(crate) rsc_redis::Error);
+
+impl RedisError {
+    /// Whether the same call may succeed later without anyone changing anything.
+    pub fn is_retryable(&self) -> bool {
+        self.0.is_retryable()
+    }
+
+    /// Whether Redis has reached `maxmemory`.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.0.is_out_of_memory()
+    }
+
+    #[doc(hidden)]
+    pub fn kind(&self) -> rsc_redis::ErrorKind {
+        self.0.kind()
+    }
+}
+
+#[doc(hidden)]
+impl From<rsc_redis::Error> for Error {
+    fn from(error: rsc_redis::Error) -> Self {
+        Self::Redis(RedisError(error))
+    }
+}
+
+impl From<RedisError> for rsc::Error {
+    fn from(error: RedisError) -> Self {
+        error.0.into()
     }
 }
 

@@ -1,7 +1,6 @@
 //! The values that users give to the store and get from it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Something that happened to an aggregate.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -117,30 +116,6 @@ pub struct Commit {
     /// At least one.
     pub events: Vec<Event>,
     pub(crate) token: u64,
-}
-
-/// The version that an append requires of its aggregate.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Expected {
-    /// None.
-    Any,
-    /// It has no event.
-    NoStream,
-    /// It has an event.
-    Exists,
-    /// Its last event has this version. `Exact(0)` is the same as `NoStream`.
-    Exact(u64),
-}
-
-impl fmt::Display for Expected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Any => f.write_str("any version"),
-            Self::NoStream => f.write_str("no event"),
-            Self::Exists => f.write_str("an event"),
-            Self::Exact(version) => write!(f, "version {version}"),
-        }
-    }
 }
 
 /// Where an append's events are. A repeat of the append gives the same.

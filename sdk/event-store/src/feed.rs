@@ -1,10 +1,12 @@
-//! The steps between one bucket and the feed.
+//! Moves one bucket's commits into the feed, exactly once and in order, across reshards.
 //!
-//! A bucket's *route* names the one shard and generation that take its commits, and that shard's guard has the
-//! bucket's watermark. A generation is published only once the one before is sealed for good. So whoever has seen
-//! a later one published can read the final watermark from the old shard, and store it in the bucket together with
-//! the next route. Until then the new shard is offered nothing of this bucket, which keeps each commit in the feed
-//! once and in order, however many relays run and wherever one dies.
+//! A bucket's *route* names the one shard and generation that take its commits. That shard's guard has the bucket's
+//! *watermark*: the last commit that it took.
+//!
+//! A generation is published only once the one before is sealed for good. So a relay that has seen a later generation
+//! published can read the final watermark from the old shard, and store it in the bucket together with the next
+//! route. Until then the new shard is sent nothing from this bucket. This holds however many relays run, and wherever
+//! one dies.
 
 use bytes::Bytes;
 use rsc_protocol::shard::Link;
@@ -13,21 +15,21 @@ use rsc_shard::guard_key;
 use tokio::time::Instant;
 
 use crate::category::{Bucket, Category};
-use crate::layout::{self, Mark, Route};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::layout::{self, CommitId, Route};
 
-/// Consecutive commits of one bucket, or none to only learn its watermark.
-pub(crate) struct Offer {
+/// Consecutive commits of one bucket. With none, it only asks for the watermark.
+pub(crate) struct RelayBatch {
     pub(crate) bucket: u32,
-    /// Where to go on if the guard knows less.
-    pub(crate) floor: Mark,
+    /// The watermark to assume if the guard has a lower one, or none.
+    pub(crate) floor: CommitId,
     pub(crate) first: u64,
     pub(crate) commits: Vec<Bytes>,
 }
 
 /// Whether a shard takes commits of a generation.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Gate {
+pub(crate) enum Admission {
     Open,
     /// It has `maxLen` unread records.
     Full,
@@ -35,98 +37,105 @@ pub(crate) enum Gate {
     Closed,
 }
 
-/// A bucket, as the replicas have it too.
-pub(crate) struct Standing {
-    pub(crate) head: Mark,
-    pub(crate) relayed: Mark,
+/// A bucket's state, as confirmed by the replicas.
+pub(crate) struct BucketState {
+    pub(crate) head: CommitId,
+    pub(crate) relayed: CommitId,
     pub(crate) route: Option<Route>,
     connection_id: Link,
 }
 
 impl Category {
-    /// Offers commits to one shard, and returns each bucket's watermark afterwards.
-    pub(crate) async fn offer(&self, route: &Route, offers: &[Offer]) -> Result<(Gate, Vec<Mark>)> {
-        let commits = || offers.iter().flat_map(|offer| &offer.commits);
+    /// Sends commits to one shard, and returns each bucket's watermark afterwards.
+    pub(crate) async fn relay_to_shard(
+        &self,
+        route: &Route,
+        batches: &[RelayBatch],
+    ) -> Result<(Admission, Vec<CommitId>)> {
+        let commits = || batches.iter().flat_map(|batch| &batch.commits);
         let (args, bytes) = (commits().count(), commits().map(Bytes::len).sum::<usize>());
         let keys = [route.shard.as_str(), &guard_key(&route.shard)];
         let mut call =
-            layout::RELAY.call_with_capacity(&keys, args + 4 * offers.len(), bytes + 48 * offers.len());
+            layout::RELAY.call_with_capacity(&keys, args + 4 * batches.len(), bytes + 48 * batches.len());
         call.arg(self.feed.0).arg(route.generation.0);
-        for offer in offers {
-            call.arg(offer.bucket).arg(offer.floor.to_string()).arg(offer.first).arg(offer.commits.len());
-            offer.commits.iter().for_each(|commit| _ = call.arg(&commit[..]));
+        for batch in batches {
+            call.arg(batch.bucket).arg(batch.floor.to_string()).arg(batch.first).arg(batch.commits.len());
+            batch.commits.iter().for_each(|commit| _ = call.arg(&commit[..]));
         }
         let mut reply = self.write(&call).await?.decode::<Vec<Value>>()?.into_iter();
-        let gate = match decode::<String>(reply.next().unwrap_or_default())?.as_str() {
-            "ok" => Gate::Open,
-            "full" => Gate::Full,
+        let admission = match decode::<String>(reply.next().unwrap_or_default())?.as_str() {
+            "ok" => Admission::Open,
+            "full" => Admission::Full,
             "gone" => return Err(Error::Deleted(self.name.clone())),
-            _ => Gate::Closed,
+            _ => Admission::Closed,
         };
-        let watermarks = offers.iter().map(|_| decode(reply.next().unwrap_or_default()));
-        Ok((gate, watermarks.collect::<Result<_, _>>()?))
+        let watermarks = batches.iter().map(|_| decode(reply.next().unwrap_or_default()));
+        Ok((admission, watermarks.collect::<Result<_, _>>()?))
     }
 
     /// Fails with [`Error::Forked`], and stops the bucket for everyone, unless its log has this commit.
-    pub(crate) async fn attest(&self, bucket: &Bucket, seen: Mark) -> Result<Standing> {
-        self.attest_with(bucket, seen, (false, None::<[String; 2]>)).await
+    pub(crate) async fn verify(&self, bucket: &Bucket, seen: CommitId) -> Result<BucketState> {
+        self.verify_with(bucket, seen, (false, None::<[String; 2]>)).await
     }
 
-    async fn attest_with(
+    async fn verify_with(
         &self,
         bucket: &Bucket,
-        mark: Mark,
+        commit_id: CommitId,
         (is_watermark, handover): (bool, Option<[String; 2]>),
-    ) -> Result<Standing> {
-        let mut call = self.call_about(&layout::ATTEST, bucket, mark);
+    ) -> Result<BucketState> {
+        let mut call = self.call_with_commit(&layout::VERIFY, bucket, commit_id);
         call.arg(is_watermark);
         handover.iter().flatten().for_each(|route| _ = call.arg(route));
         let reply = self.write(&call).await?;
         let connection_id = reply.connection_id;
-        let (word, head, relayed, route): (String, _, _, String) = reply.decode()?;
-        self.refusal(bucket, &word)?;
-        Ok(Standing { head, relayed, route: Route::parse(&route), connection_id })
+        let (status, head, relayed, route): (String, _, _, String) = reply.decode()?;
+        self.check_status(bucket, &status)?;
+        Ok(BucketState { head, relayed, route: Route::parse(&route), connection_id })
     }
 
     /// Checks that the bucket has all that this process, the leader and the feed have seen of it, and moves it to
     /// the latest generation that this process knows of.
-    pub(crate) async fn check(&self, bucket: &Bucket) -> Result<Standing> {
-        let (seen, asked) = (bucket.known().seen, Instant::now());
-        let mut standing = self.attest(bucket, seen).await?;
-        let connection_id = standing.connection_id;
-        if self.audit_since(connection_id).await > asked {
-            standing = self.attest(bucket, seen).await?;
+    pub(crate) async fn check(&self, bucket: &Bucket) -> Result<BucketState> {
+        let (seen, asked) = (bucket.progress().seen, Instant::now());
+        let mut state = self.verify(bucket, seen).await?;
+        let connection_id = state.connection_id;
+        if self.auditor.audit_since(connection_id).await > asked {
+            state = self.verify(bucket, seen).await?;
         }
         loop {
             // Read before the watermark, which is final only if the next generation was published by then.
-            let next = self.route_after(bucket, standing.route.as_ref());
-            let (gate, watermark) = match &standing.route {
-                None => (Gate::Closed, standing.relayed),
+            let next = self.route_after(bucket, state.route.as_ref());
+            let (admission, watermark) = match &state.route {
+                None => (Admission::Closed, state.relayed),
                 Some(route) => {
-                    let ask =
-                        Offer { bucket: bucket.index, floor: standing.relayed, first: 0, commits: vec![] };
-                    self.offer(route, &[ask]).await.map(|(gate, marks)| (gate, marks[0]))?
+                    let query =
+                        RelayBatch { bucket: bucket.index, floor: state.relayed, first: 0, commits: vec![] };
+                    self.relay_to_shard(route, &[query])
+                        .await
+                        .map(|(admission, watermarks)| (admission, watermarks[0]))?
                 }
             };
-            let ended = standing.route.as_ref().map_or_else(String::new, Route::to_string);
-            let handover = next.filter(|_| gate == Gate::Closed).map(|next| [ended, next.to_string()]);
+            let ended = state.route.as_ref().map_or_else(String::new, Route::to_string);
+            let handover =
+                next.filter(|_| admission == Admission::Closed).map(|next| [ended, next.to_string()]);
             let moves = handover.is_some();
-            if moves || watermark != standing.relayed {
-                standing = self.attest_with(bucket, watermark, (true, handover)).await?;
+            if moves || watermark != state.relayed {
+                state = self.verify_with(bucket, watermark, (true, handover)).await?;
             }
             if !moves {
                 break;
             }
         }
-        let mut known = bucket.known();
-        // Over a newer connection, what this process had seen was not checked.
-        if standing.connection_id == connection_id {
-            known.seen.raise(standing.head);
-            known.checked = Some(connection_id);
+        let mut progress = bucket.progress();
+        // If the connection changed meanwhile, what this process had seen was not checked over the new one.
+        if state.connection_id == connection_id {
+            progress.seen.raise(state.head);
+            progress.checked = Some(connection_id);
         }
-        known.route = standing.route.clone().map(|route| (route, standing.relayed));
-        known.relayed = known.relayed.max(standing.relayed.number);
-        Ok(standing)
+        progress.route = state.route.clone().map(|route| (route, state.relayed));
+        progress.relayed = progress.relayed.max(state.relayed.number);
+        Ok(state)
     }
 
     fn route_after(&self, bucket: &Bucket, route: Option<&Route>) -> Option<Route> {

@@ -14,20 +14,24 @@ use rsc_redis::Script;
 pub(crate) use rsc_shard::segment_key;
 use uuid::Uuid;
 
+use crate::error::Error;
+use crate::error::Result;
 use crate::error::within;
-use crate::{Commit, Error, Event, Result, Snapshot, limits};
+use crate::event::Commit;
+use crate::event::Event;
+use crate::event::Snapshot;
+use crate::limits;
 
 macro_rules! script {
     ($name:ident = $($file:literal),+) => {
         pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| {
-            let bounds = limits::SCRIPT_BOUNDS.iter().map(|(name, value)| format!("local {name} = {value}\n"));
-            Script::new(&(bounds.collect::<String>() + concat!($(include_str!(concat!("lua/", $file, ".lua"))),+)))
+            Script::with_constants(limits::SCRIPT_CONSTANTS, concat!($(include_str!(concat!("lua/", $file, ".lua"))),+))
         });
     };
 }
 
 script!(APPEND = "bucket", "append");
-script!(ATTEST = "bucket", "attest");
+script!(VERIFY = "bucket", "verify");
 script!(READ = "bucket", "events", "read");
 script!(TOUCH = "bucket", "touch");
 script!(COMMITS = "bucket", "events", "commits");
@@ -41,7 +45,7 @@ const COMMIT_FORMAT: u8 = 1;
 /// An event's time, id, place in its append, schema version and the lengths of its type and metadata.
 const EVENT_HEAD_BYTES: usize = 36;
 
-/// The fixed end keeps an id from making the key look like any other.
+/// The fixed suffix keeps any id from producing another kind of key.
 pub(crate) fn aggregate_key(bucket: &str, aggregate: &str) -> String {
     [bucket, ":", aggregate, ":events"].concat()
 }
@@ -50,14 +54,15 @@ pub(crate) fn checkpoint_field(projection: &str) -> String {
     format!("projection:{projection}")
 }
 
-/// A commit's number, and the random token that tells it from any other that ever had that number.
+/// Identifies a commit: its number, and a random token that tells it from any other that had that number before a
+/// rollback.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Mark {
+pub(crate) struct CommitId {
     pub(crate) number: u64,
     pub(crate) token: u64,
 }
 
-impl Mark {
+impl CommitId {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (number, token) = text.split_once(' ')?;
         Some(Self { number: number.parse().ok()?, token: u64::from_str_radix(token, 16).ok()? })
@@ -70,17 +75,17 @@ impl Mark {
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for CommitId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:016x}", self.number, self.token)
     }
 }
 
-impl FromRedisValue for Mark {
+impl FromRedisValue for CommitId {
     fn from_redis_value(value: Value) -> Result<Self, ParsingError> {
         match Option::<String>::from_redis_value(value)? {
             None => Ok(Self::default()),
-            Some(text) => Self::parse(&text).ok_or_else(|| "not a mark".into()),
+            Some(text) => Self::parse(&text).ok_or_else(|| "not a commit id".into()),
         }
     }
 }
@@ -162,7 +167,7 @@ pub(crate) fn encode_events(events: &[Event]) -> Result<Vec<Bytes>> {
     within("events in the append", events.len(), limits::APPEND_EVENTS)?;
     within("bytes in the append", events.iter().map(size_of).sum(), limits::APPEND_BYTES)?;
     let mut ids = HashSet::new();
-    let encode = |(place, event): (u16, &Event)| {
+    let encode = |(index, event): (u16, &Event)| {
         check_name("an event's type", &event.event_type)?;
         within("bytes in an event's type", event.event_type.len(), limits::EVENT_TYPE_BYTES)?;
         within("entries in an event's metadata", event.metadata.len(), limits::METADATA_ENTRIES)?;
@@ -172,7 +177,7 @@ pub(crate) fn encode_events(events: &[Event]) -> Result<Vec<Bytes>> {
         let mut bytes = Vec::with_capacity(size_of(event));
         bytes.put_i64(event.time.as_microsecond());
         bytes.put_slice(event.id.as_bytes());
-        bytes.put_u16(place);
+        bytes.put_u16(index);
         bytes.put_u16(events.len() as u16);
         bytes.put_u32(event.schema_version);
         bytes.put_u16(event.event_type.len() as u16);
@@ -202,12 +207,19 @@ pub(crate) fn decode_event(mut bytes: Bytes) -> Option<Event> {
 }
 
 /// A commit as the feed has it. `relay.lua` reads the token.
-pub(crate) fn encode_commit(mark: Mark, aggregate: &str, first_version: u64, events: &[Bytes]) -> Bytes {
+pub(crate) fn encode_commit(
+    commit_id: CommitId,
+    aggregate: &str,
+    first_version: u64,
+    events: &[Bytes],
+) -> Bytes {
     let size: usize = events.iter().map(|event| 4 + event.len()).sum();
     let mut bytes = Vec::with_capacity(37 + aggregate.len() + size);
     bytes.put_u8(COMMIT_FORMAT);
-    bytes.extend((0..16).rev().map(|digit| b"0123456789abcdef"[(mark.token >> (4 * digit)) as usize & 15]));
-    bytes.put_u64(mark.number);
+    bytes.extend(
+        (0..16).rev().map(|digit| b"0123456789abcdef"[(commit_id.token >> (4 * digit)) as usize & 15]),
+    );
+    bytes.put_u64(commit_id.number);
     bytes.put_u64(first_version);
     put_sized(&mut bytes, aggregate.as_bytes());
     events.iter().for_each(|event| put_sized(&mut bytes, event));
@@ -235,8 +247,8 @@ impl Commit {
         Some(Self { bucket, number, aggregate, first_version, events, token })
     }
 
-    pub(crate) fn mark(&self) -> Mark {
-        Mark { number: self.number, token: self.token }
+    pub(crate) fn commit_id(&self) -> CommitId {
+        CommitId { number: self.number, token: self.token }
     }
 }
 
@@ -281,10 +293,10 @@ mod tests {
     #[test]
     fn fuzz_a_damaged_commit_is_refused_or_has_an_event() {
         let events = [Event::new("a", vec![0, 255]).with_metadata("é", ""), Event::new("b", "")];
-        let mark = Mark { number: 7, token: 0xab };
-        let whole = encode_commit(mark, "x y", 3, &encode_events(&events).unwrap());
+        let commit_id = CommitId { number: 7, token: 0xab };
+        let whole = encode_commit(commit_id, "x y", 3, &encode_events(&events).unwrap());
         let commit = Commit::decode(0, whole.clone()).unwrap();
-        assert_eq!((commit.mark(), &commit.events[..]), (mark, &events[..]));
+        assert_eq!((commit.commit_id(), &commit.events[..]), (commit_id, &events[..]));
         rsc_testkit::fuzz(&[whole], |bytes| {
             assert!(Commit::decode(0, Bytes::copy_from_slice(bytes)).is_none_or(|it| !it.events.is_empty()));
         });

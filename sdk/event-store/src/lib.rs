@@ -38,28 +38,39 @@
 //! events. A relay copies each commit to the feed, an ordinary sharded stream, so a reshard never moves an
 //! aggregate. History is bounded by Redis's memory, and as durable as its settings.
 
-mod append;
-mod audit;
-mod category;
+// Each group imports only from itself and the groups above it.
 mod error;
 mod event;
-mod feed;
-mod inspect;
+mod expected;
 mod layout;
 pub mod limits;
+
+// An open category, and its background tasks.
+mod audit;
+mod batch;
+mod category;
+mod commit_log;
+mod feed;
+mod inspect;
+mod relay;
+
+// What applications call.
+mod append;
 mod projection;
 mod read;
-mod relay;
 mod repository;
 mod store;
 mod subscribe;
 
-pub use error::{Error, Result};
-pub use event::{Appended, Commit, Event, Expected, Recorded, Snapshot};
+pub use error::{Error, RedisError, Result};
+pub use event::{Appended, Commit, Event, Recorded, Snapshot};
+pub use expected::Expected;
+#[doc(hidden)]
 pub use inspect::{Inspection, inspect};
 pub use jiff::Timestamp;
+pub use projection::Projected;
 pub use read::{Loaded, Page, Read};
 pub use repository::{Aggregate, CommandError, Repository, Versioned};
 pub use store::EventStore;
-pub use subscribe::{Projected, ProjectionBuilder};
+pub use subscribe::ProjectionBuilder;
 pub use uuid::Uuid;

@@ -27,7 +27,7 @@ pub(crate) const MAX_VERSION: u64 = 1 << 53;
 pub(crate) const PAGE_COMMITS: u64 = 256;
 
 /// Bounds on the work of one script call. Each becomes a Lua constant of that name.
-pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
+pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     ("SEGMENT", SEGMENT),
     // Arguments of one command, far below the 8,000 at which `unpack` fails.
     ("PAGE", 500),
@@ -39,15 +39,15 @@ pub(crate) const SCRIPT_BOUNDS: &[(&str, u64)] = &[
 /// The default for how long a call is retried.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-/// The first and the longest pause before something is tried again.
+/// Before a failed call is retried.
 pub(crate) const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_secs(1));
 /// The relay logs a warning once its backoff has grown to this.
 pub(crate) const RELAY_WARNING_DELAY: Duration = Duration::from_millis(500);
-/// The same for a command that met a conflict.
+/// Before a command that met a conflict is run again.
 pub(crate) const CONFLICT_BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
-/// The same for a projection's handler.
-pub(crate) const HANDLER_PAUSE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+/// The first and the longest delay before a projection's handler is retried.
+pub(crate) const HANDLER_BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
 /// How long a store waits for the leader's audit, and how long it asks for none after one has failed.
 pub(crate) const AUDIT_WAIT: Duration = Duration::from_secs(3);
@@ -64,16 +64,17 @@ pub(crate) const BATCH: (usize, usize) = (128, 256 << 10);
 /// grow, so that a call to a shard and a bucket's watermark are shared by many commits.
 pub(crate) const RELAY_PACE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(25));
 /// Bytes of a bucket's commits that wait in memory for the relay. It reads any others back from Redis.
-pub(crate) const FRESH_BYTES: usize = 128 << 10;
-/// Between two looks for commits that nobody has relayed, or that a projection has not had.
+pub(crate) const RELAY_BUFFER_BYTES: usize = 128 << 10;
+/// Between two sweeps for commits that nobody has relayed, or that a projection has not handled.
 pub(crate) const SWEEP_EVERY: Duration = Duration::from_secs(2);
-/// While the looks find nothing, that time doubles up to this.
+/// While sweeps find nothing, that time doubles up to this.
 pub(crate) const IDLE_SWEEP_EVERY: Duration = Duration::from_secs(8);
 /// The least and the most time between two requests for the feed's routing.
 pub(crate) const ROUTING_EVERY: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(5));
 /// The least time between two rounds in which a projection stores its checkpoints for a shard.
 pub(crate) const CHECKPOINT_EVERY: Duration = Duration::from_millis(100);
-/// How long a record of the feed waits for the commits before it, until it lets a handover go first.
-pub(crate) const REPLAY_SLICE: Duration = Duration::from_secs(5);
+/// How long a record of the feed waits for earlier commits to be replayed. It is then retried, so that it does not
+/// hold up a handover.
+pub(crate) const REPLAY_BUDGET: Duration = Duration::from_secs(5);
 /// The default for the events after which a repository takes a snapshot.
 pub(crate) const SNAPSHOT_EVERY: u64 = 100;

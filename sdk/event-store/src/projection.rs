@@ -1,22 +1,44 @@
 //! What a projection does with one shard of the feed, and with the buckets that go to it.
 //!
 //! Each bucket has a checkpoint, and the handler is only ever given the commit after it. That commit comes from the
-//! feed or, where the feed does not have it next, from the bucket's log. So a new projection, a trimmed feed, a
-//! crash and a record that the feed has lost are all the same case.
+//! feed or, if the feed does not have it next, from the bucket's log. So a new projection, a trimmed feed, a crash
+//! and a record that the feed has lost are all handled the same way.
 
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::{BoxFuture, join_all};
-use rsc::{Message, ShardLease};
+use rsc::{GrantEpoch, Message, ShardLease};
 use rsc_redis::ConnectionKind;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::category::{Bucket, Category};
-use crate::layout::{self, Mark};
+use crate::error::Error;
+use crate::event::{Commit, Recorded};
+use crate::layout::{self, CommitId};
 use crate::limits;
-use crate::{Commit, Error, EventStore, Projected, Recorded};
+use crate::relay::next_sweep;
+use crate::store::EventStore;
+
+/// An event, as a projection's handler gets it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Projected {
+    /// The event in its place.
+    pub recorded: Recorded,
+    /// A number that rises whenever this aggregate gets a new owner among the projection's members.
+    pub fencing_token: GrantEpoch,
+}
+
+impl Deref for Projected {
+    type Target = Recorded;
+
+    fn deref(&self) -> &Recorded {
+        &self.recorded
+    }
+}
 
 type Handler = Box<dyn Fn(Projected) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
@@ -29,8 +51,8 @@ pub(crate) struct Projection {
     pub(crate) failed: CancellationToken,
 }
 
-/// One member's right to one shard in one generation.
-pub(crate) struct Grant {
+/// The work of one grant: one shard of the feed, in one generation.
+pub(crate) struct ShardWorker {
     projection: Arc<Projection>,
     lease: ShardLease,
     /// By bucket. Whoever holds one may call the handler for that bucket.
@@ -43,14 +65,14 @@ pub(crate) struct Grant {
 #[derive(Default)]
 struct Cursor {
     /// The last commit that was handled whole.
-    done: Mark,
-    /// The events of the next that were handled.
+    done: CommitId,
+    /// How many events of the next commit were handled.
     begun: usize,
     /// The checkpoint in Redis. None until the bucket is taken over.
-    saved: Option<Mark>,
+    saved: Option<CommitId>,
 }
 
-impl Grant {
+impl ShardWorker {
     pub(crate) fn new(projection: Arc<Projection>, lease: ShardLease) -> Self {
         let cursors = projection.store.category.buckets.iter().map(|_| Mutex::default()).collect();
         Self { projection, lease, cursors, unsaved: Notify::new(), revoked: CancellationToken::new() }
@@ -60,7 +82,7 @@ impl Grant {
         &self.projection.store.category
     }
 
-    /// The cause of a retry. An error that no retry can mend also ends the member.
+    /// Returns the cause to retry with. An error that no retry can fix also stops the member.
     fn fail(&self, error: impl Into<Error>) -> String {
         let error = error.into();
         if matches!(error, Error::Forked { .. } | Error::MissingBucket { .. } | Error::Deleted(_)) {
@@ -78,14 +100,14 @@ impl Grant {
             rsc_redis::warning!(shard = %self.lease.key, id = %message.id(), "the feed has a record that is no commit");
             return Ok(());
         };
-        let deadline = Instant::now() + limits::REPLAY_SLICE;
+        let deadline = Instant::now() + limits::REPLAY_BUDGET;
         let bucket = &self.category().buckets[commit.bucket as usize];
         let cursor = &mut *self.cursors[commit.bucket as usize].lock().await;
         if cursor.saved.is_none() {
             self.checkpoint(bucket, cursor).await?;
         }
-        if commit.number == cursor.done.number && commit.mark() != cursor.done {
-            self.category().attest(bucket, cursor.done).await.map_err(|error| self.fail(error))?;
+        if commit.number == cursor.done.number && commit.commit_id() != cursor.done {
+            self.category().verify(bucket, cursor.done).await.map_err(|error| self.fail(error))?;
         }
         while cursor.done.number + 1 < commit.number {
             if Instant::now() >= deadline {
@@ -124,7 +146,7 @@ impl Grant {
                 found_work |= replayed != Ok(false);
                 failure = replayed.err().or(failure);
             }
-            pause = crate::relay::next_sweep(pause, found_work);
+            pause = next_sweep(pause, found_work);
             if let Some(error) = failure {
                 rsc_redis::warning!(projection = %self.projection.name, shard = %self.lease.key, ?error, "a replay failed");
             }
@@ -142,9 +164,9 @@ impl Grant {
             category.routing_wanted.notify_one();
         }
         let routing = routings.wait_for(|routing| routing.generation >= generation).await.ok()?;
-        let own =
+        let assigned =
             category.buckets.iter().filter(|bucket| bucket.shard_in(&routing) == Some(self.lease.shard));
-        (routing.generation == generation).then(|| own.collect())
+        (routing.generation == generation).then(|| assigned.collect())
     }
 
     /// Tells whether there was anything to replay.
@@ -173,7 +195,8 @@ impl Grant {
         must_stop: impl Fn() -> bool,
     ) -> Result<(), String> {
         let commits = self.category().read_commits(bucket, cursor.done.number, until).await;
-        // After the read, so that a deposed member is handed nothing that was read after the takeover.
+        // The ownership check comes after the read, so that a deposed member handles nothing that was read after the
+        // takeover.
         self.checkpoint(bucket, cursor).await?;
         for commit in commits.map_err(|error| self.fail(error))? {
             if must_stop() {
@@ -188,7 +211,7 @@ impl Grant {
         if commit.number != cursor.done.number + 1 {
             return Ok(());
         }
-        let mark = commit.mark();
+        let commit_id = commit.commit_id();
         for (version, event) in (commit.first_version..).zip(commit.events).skip(cursor.begun) {
             let recorded = Recorded { aggregate: commit.aggregate.clone(), version, event };
             let handled =
@@ -197,7 +220,7 @@ impl Grant {
             cursor.begun += 1;
             tokio::task::coop::consume_budget().await;
         }
-        (cursor.done, cursor.begun) = (mark, 0);
+        (cursor.done, cursor.begun) = (commit_id, 0);
         self.unsaved.notify_one();
         Ok(())
     }
@@ -213,21 +236,23 @@ impl Grant {
         join_all(Vec::from_iter(saves)).await.into_iter().collect()
     }
 
-    /// Takes the bucket over or confirms that, stores the cursor, and returns how far the feed is known to be.
-    async fn checkpoint(&self, bucket: &Bucket, cursor: &mut Cursor) -> Result<Mark, String> {
+    /// Takes the bucket over, or confirms that it is still ours, and stores the cursor. Returns how far the feed is
+    /// known to have the bucket's commits.
+    async fn checkpoint(&self, bucket: &Bucket, cursor: &mut Cursor) -> Result<CommitId, String> {
         let category = self.category();
-        let mut call = category.call_about(&layout::CHECKPOINT, bucket, cursor.done);
+        let mut call = category.call_with_commit(&layout::CHECKPOINT, bucket, cursor.done);
         call.arg(layout::checkpoint_field(&self.projection.name)).arg(self.lease.group_incarnation.0);
         call.arg(self.lease.fencing_token.0);
         let reply = category.redis.run(ConnectionKind::Control, &call).await.and_then(|reply| reply.decode());
-        let (word, saved, relayed): (String, Mark, Mark) = reply.map_err(|error| self.fail(error))?;
-        if matches!(word.as_str(), "lost" | "forked") {
-            // It ends the member only if the replicas agree.
-            category.attest(bucket, cursor.done).await.map_err(|error| self.fail(error))?;
+        let (status, saved, relayed): (String, CommitId, CommitId) =
+            reply.map_err(|error| self.fail(error))?;
+        if matches!(status.as_str(), "lost" | "forked") {
+            // This stops the member only if the replicas confirm the loss.
+            category.verify(bucket, cursor.done).await.map_err(|error| self.fail(error))?;
             return Err(format!("bucket {} was read from a Redis that is out of date", bucket.index));
         }
-        category.refusal(bucket, &word).map_err(|error| self.fail(error))?;
-        if word == "deposed" {
+        category.check_status(bucket, &status).map_err(|error| self.fail(error))?;
+        if status == "deposed" {
             return Err(format!("another member has taken bucket {} over", bucket.index));
         }
         if saved != cursor.done {

@@ -1,7 +1,7 @@
-//! Reads of aggregates and of buckets' logs, and snapshots.
+//! Reads of aggregates, exports and snapshots.
 //!
-//! An aggregate without a key has no event only if its bucket is there. Reads go on in a bucket that has forked, so
-//! that what is left can be saved.
+//! A missing aggregate key means "no events" only if its bucket exists. Reads still work in a bucket that has forked,
+//! so that what is left can be exported.
 
 use std::sync::Arc;
 
@@ -9,11 +9,12 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use rsc_redis::{ConnectionKind, cmd};
 
-use crate::category::{Bucket, Category};
-use crate::error::within;
-use crate::layout::{self, LogEntry, Mark};
+use crate::category::Bucket;
+use crate::error::{Error, Result, within};
+use crate::event::{Commit, Recorded, Snapshot};
+use crate::layout::{self, CommitId};
 use crate::limits;
-use crate::{Commit, Error, EventStore, Recorded, Result, Snapshot};
+use crate::store::EventStore;
 
 /// Which of an aggregate's events to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,7 +72,7 @@ pub struct Loaded {
 }
 
 /// What `read.lua` returns.
-type Stored = (String, u64, u64, Bytes, u64, Vec<Bytes>, Option<Mark>);
+type Stored = (String, u64, u64, Bytes, u64, Vec<Bytes>, Option<CommitId>);
 
 impl EventStore {
     /// Reads a page of an aggregate's events. A snapshot hides none of them.
@@ -119,12 +120,12 @@ impl EventStore {
         let mut call =
             category.call(&layout::SNAPSHOT, &[&bucket.key, &layout::aggregate_key(&bucket.key, aggregate)]);
         call.arg(snapshot.version).arg(layout::encode_snapshot(snapshot));
-        let (word, actual): (String, u64) = self.persist(|| category.write(&call)).await?.decode()?;
-        category.refusal(bucket, &word)?;
-        if word == "ahead" {
+        let (status, actual): (String, u64) = self.retry(|| category.write(&call)).await?.decode()?;
+        category.check_status(bucket, &status)?;
+        if status == "ahead" {
             Err(Error::SnapshotAhead { version: snapshot.version, actual })
         } else {
-            Ok(word == "ok")
+            Ok(status == "ok")
         }
     }
 
@@ -151,23 +152,24 @@ impl EventStore {
             }
             let reading = async { category.redis.run(ConnectionKind::Read, &call).await?.decode() };
             // A commit that only the primary has could be discarded, and its version given to another event.
-            let is_safe = |(.., head): &Stored| !waits || head.is_none_or(|head| head == bucket.known().seen);
+            let is_safe =
+                |(.., head): &Stored| !waits || head.is_none_or(|head| head == bucket.progress().seen);
             Ok(category.redis.outside_failover_unless(&touch, reading, is_safe).await?)
         };
-        let (word, version, snapshot_at, snapshot, from, events, _): Stored = self.persist(run).await?;
-        if word != "forked" {
-            category.refusal(bucket, &word)?;
+        let (status, version, snapshot_at, snapshot, from, events, _): Stored = self.retry(run).await?;
+        if status != "forked" {
+            category.check_status(bucket, &status)?;
         }
 
         let damaged = |what: String| Error::Damaged(format!("{what} of `{key}`"));
         let snapshot = (snapshot_at > 0).then(|| layout::decode_snapshot(snapshot_at, snapshot));
         let snapshot = snapshot.map(|it| it.ok_or_else(|| damaged("the snapshot".into()))).transpose()?;
-        let version_at = |place: u64| if read.backward { from - place } else { from + place };
+        let version_at = |index: u64| if read.backward { from - index } else { from + index };
         let next =
             Some(read.from(version_at(events.len() as u64))).filter(|it| (1..=version).contains(&it.from));
         let aggregate = Arc::<str>::from(aggregate);
-        let events = (0..).zip(events).map(|(place, bytes)| {
-            let version = version_at(place);
+        let events = (0..).zip(events).map(|(index, bytes)| {
+            let version = version_at(index);
             let event = layout::decode_event(bytes).ok_or_else(|| damaged(format!("event {version}")))?;
             Ok(Recorded { aggregate: aggregate.clone(), version, event })
         });
@@ -187,7 +189,7 @@ impl EventStore {
                 if after == head {
                     return Ok::<_, Error>(Some((Vec::new(), (index + 1, 0, None))));
                 }
-                let page = self.persist(|| self.category.read_commits(bucket, after, head)).await?;
+                let page = self.retry(|| self.category.read_commits(bucket, after, head)).await?;
                 let next = (index, after + page.len() as u64, Some(head));
                 Ok(Some((page, next)))
             },
@@ -196,58 +198,22 @@ impl EventStore {
     }
 
     /// A bucket's head, and one more field.
-    pub(crate) async fn bucket_fields(&self, bucket: &Bucket, field: &str) -> Result<(Mark, Option<String>)> {
+    pub(crate) async fn bucket_fields(
+        &self,
+        bucket: &Bucket,
+        field: &str,
+    ) -> Result<(CommitId, Option<String>)> {
         let mut read = cmd("HMGET");
         read.arg(&bucket.key).arg("layout").arg("head").arg(field);
-        let reply = self.persist(|| async {
+        let reply = self.retry(|| async {
             Ok(self.category.redis.command(ConnectionKind::Read, &bucket.key, &read).await?)
         });
         let (layout, head, value): (Option<String>, _, _) = reply.await?.decode()?;
         match layout.as_deref() {
-            None => self.category.refusal(bucket, "missing")?,
+            None => self.category.check_status(bucket, "missing")?,
             Some("1") => {}
             Some(_) => return Err(Error::Damaged(format!("bucket `{}`", bucket.key))),
         }
         Ok((head, value))
     }
-}
-
-impl Category {
-    /// Some of the commits after number `after` and up to `until`, at least one, as the feed has them.
-    pub(crate) async fn read_log(&self, bucket: &Bucket, after: u64, until: u64) -> Result<Vec<Bytes>> {
-        let start = after % limits::SEGMENT;
-        let count = (until - after).min(limits::PAGE_COMMITS).min(limits::SEGMENT - start);
-        let segment = layout::segment_key(&bucket.key, after);
-        let mut range = cmd("LRANGE");
-        range.arg(&segment).arg(start).arg(start + count - 1);
-        let texts: Vec<String> =
-            self.redis.command(ConnectionKind::Read, &segment, &range).await?.decode()?;
-        let entries = texts.iter().map(|text| LogEntry::parse(text)).collect::<Option<Vec<_>>>();
-        let entries =
-            entries.filter(|entries| !entries.is_empty()).ok_or_else(|| damaged(bucket, after + 1))?;
-
-        let keys = Vec::from_iter(entries.iter().map(|it| layout::aggregate_key(&bucket.key, &it.aggregate)));
-        let mut call = self.call(&layout::COMMITS, &Vec::from_iter(keys.iter().map(String::as_str)));
-        entries.iter().for_each(|it| _ = call.arg(it.first_version).arg(it.first_version + it.count - 1));
-        let events: Vec<Vec<Bytes>> = self.redis.run(ConnectionKind::Read, &call).await?.decode()?;
-        let commit = |(number, (entry, events)): (u64, (&LogEntry, Vec<Bytes>))| {
-            if events.iter().any(Bytes::is_empty) {
-                return Err(damaged(bucket, number));
-            }
-            let mark = Mark { number, token: entry.token };
-            Ok(layout::encode_commit(mark, &entry.aggregate, entry.first_version, &events))
-        };
-        (after + 1..).zip(entries.iter().zip(events)).map(commit).collect()
-    }
-
-    /// The same, decoded.
-    pub(crate) async fn read_commits(&self, bucket: &Bucket, after: u64, until: u64) -> Result<Vec<Commit>> {
-        let decode =
-            |(number, bytes)| Commit::decode(bucket.index, bytes).ok_or_else(|| damaged(bucket, number));
-        (after + 1..).zip(self.read_log(bucket, after, until).await?).map(decode).collect()
-    }
-}
-
-fn damaged(bucket: &Bucket, number: u64) -> Error {
-    Error::Damaged(format!("commit {number} of bucket `{}`", bucket.key))
 }

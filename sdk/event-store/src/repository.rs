@@ -7,8 +7,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
+use crate::error::{Error, Result};
+use crate::event::{Event, Snapshot};
+use crate::expected::Expected;
 use crate::limits;
-use crate::{Error, Event, EventStore, Expected, Page, Read, Result, Snapshot};
+use crate::read::{Page, Read};
+use crate::store::EventStore;
 
 /// A state that is the fold of its events. It begins as the default, and its snapshots are JSON.
 pub trait Aggregate: Default + Serialize + DeserializeOwned {
@@ -94,7 +98,8 @@ impl<A: Aggregate> Repository<A> {
         mut command: impl FnMut(&A) -> Result<Vec<A::Event>, E>,
     ) -> Result<Versioned<A>, CommandError<E>> {
         let (deadline, mut backoff) = (Instant::now() + self.store.timeout, limits::CONFLICT_BACKOFF);
-        // A version alone does not tell an event that a failover took back from the one that replaced it.
+        // Confirmed reads: a version alone cannot tell an event that a failover discarded from the one that replaced
+        // it.
         let store = self.store.clone().with_confirmed_reads();
         let (mut current, snapshot_version) = Self::load_with_snapshot_version(&store, id).await?;
         loop {
@@ -103,7 +108,7 @@ impl<A: Aggregate> Repository<A> {
             if events.is_empty() {
                 return Ok(current);
             }
-            // Events are kept for good, so one that cannot be read back would spoil its aggregate for good.
+            // Events are never deleted, so one that cannot be decoded would break its aggregate for good.
             let read_back = events.iter().map(A::decode).collect::<Result<Vec<_>>>()?;
             match store.append(id, Expected::Exact(current.version), &events).await {
                 Ok(appended) => {

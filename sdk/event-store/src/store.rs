@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc::{Client, StreamName};
-use rsc_logic::Backoff;
+use rsc_redis::RetryBudget;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use crate::append::Queued;
+use crate::batch::Queued;
 use crate::category::Category;
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::{Error, Result};
 
 /// One category of aggregates. Clones share everything, so a process needs only one.
 ///
@@ -33,11 +33,11 @@ impl EventStore {
     /// coordinator and Redis; from then on, only [`subscribe`](Self::subscribe) needs a coordinator.
     pub async fn open(client: &Client, category: &str) -> Result<Self> {
         let category = Arc::new(Category::new(client, client.admin().category(category).await?)?);
-        category.look_at_redis().await?;
+        category.refresh_topology().await?;
 
         let mut tasks = JoinSet::new();
         tasks.spawn(category.clone().follow_routing());
-        tasks.spawn(category.clone().follow_redis());
+        tasks.spawn(category.clone().follow_topology());
         tasks.spawn(category.clone().relay());
         tasks.spawn(category.clone().sweep());
         let queue = |_| {
@@ -79,35 +79,40 @@ impl EventStore {
     /// them. Call it before the program ends: projections then need not wait for a sweep, and if Redis loses those
     /// commits in the next seconds, that is noticed. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
-        let owed = Vec::from_iter(self.category.buckets.iter().map(|bucket| bucket.known().owed));
-        tokio::join!(self.category.audit_commits(owed.iter().sum()), self.until_relayed(owed)).1
+        let relay_target =
+            Vec::from_iter(self.category.buckets.iter().map(|bucket| bucket.progress().relay_target));
+        tokio::join!(
+            self.category.auditor.audit_commits(relay_target.iter().sum()),
+            self.until_relayed(relay_target)
+        )
+        .1
     }
 
-    async fn until_relayed(&self, owed: Vec<u64>) -> Result<()> {
-        let (deadline, mut news) = (Instant::now() + self.timeout, self.category.relay_news.subscribe());
+    async fn until_relayed(&self, relay_target: Vec<u64>) -> Result<()> {
+        let (deadline, mut changes) = (Instant::now() + self.timeout, self.category.relay_status.subscribe());
         let mut cause = String::from("Redis is slow to answer");
-        for (bucket, owed) in self.category.buckets.iter().zip(owed) {
-            while bucket.known().relayed < owed {
-                timeout_at(deadline, news.changed())
+        for (bucket, relay_target) in self.category.buckets.iter().zip(relay_target) {
+            while bucket.progress().relayed < relay_target {
+                timeout_at(deadline, changes.changed())
                     .await
                     .map_err(|_| Error::NotRelayed(cause.clone()))?
                     .ok();
-                cause = Some(news.borrow().clone()).filter(|cause| !cause.is_empty()).unwrap_or(cause);
+                cause = Some(changes.borrow().clone()).filter(|cause| !cause.is_empty()).unwrap_or(cause);
             }
         }
         Ok(())
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        Patience { deadline: Instant::now() + self.timeout, backoff: limits::RETRY_BACKOFF }
+    pub(crate) fn retry_budget(&self) -> RetryBudget {
+        RetryBudget::new(Instant::now() + self.timeout, limits::RETRY_BACKOFF)
     }
 
-    /// Repeats a call that is safe to repeat while Redis is out of reach, up to the timeout.
-    pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
-        let mut patience = self.patience();
+    /// Retries an idempotent call while Redis is out of reach, up to the timeout.
+    pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        let mut budget = self.retry_budget();
         loop {
             match call().await {
-                Err(error) if patience.waits_out(&error).await => {}
+                Err(Error::Redis(error)) if budget.back_off(&error.0).await => {}
                 outcome => return outcome,
             }
         }
@@ -117,22 +122,5 @@ impl EventStore {
 impl fmt::Debug for EventStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EventStore").field("category", self.name()).finish_non_exhaustive()
-    }
-}
-
-/// What is left of one call's timeout.
-pub(crate) struct Patience {
-    deadline: Instant,
-    backoff: Backoff,
-}
-
-impl Patience {
-    /// Pauses and says so, if the call is to be tried again.
-    pub(crate) async fn waits_out(&mut self, error: &Error) -> bool {
-        let again = error.passes() && Instant::now() < self.deadline;
-        if again {
-            sleep(self.backoff.next_jittered()).await;
-        }
-        again
     }
 }

@@ -2,40 +2,23 @@
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
-use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use rsc::api::{Create, ErrorCode};
 use rsc::{ConsumerBuilder, GrantEpoch, Message, ShardIndex, ShardLease};
+use rsc_redis::sync::lock;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::layout::{self, Mark};
+use crate::error::Result;
+use crate::layout::{self, CommitId};
 use crate::limits;
-use crate::projection::{Grant, Projection};
-use crate::{EventStore, Recorded, Result};
-
-/// An event, as a projection's handler gets it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Projected {
-    /// The event in its place.
-    pub recorded: Recorded,
-    /// A number that rises whenever this aggregate gets a new owner among the projection's members.
-    pub fencing_token: GrantEpoch,
-}
-
-impl Deref for Projected {
-    type Target = Recorded;
-
-    fn deref(&self) -> &Recorded {
-        &self.recorded
-    }
-}
+use crate::projection::{Projected, Projection, ShardWorker};
+use crate::store::EventStore;
 
 /// The options of one member of a projection. It joins at [`run`](Self::run).
 #[must_use]
@@ -50,7 +33,7 @@ impl EventStore {
     /// Prepares to work on the projection `name`, which is a consumer group on the feed. A new one is created, and
     /// gets every event since the category's first, however much of the feed was trimmed.
     pub fn subscribe(&self, name: &str) -> ProjectionBuilder {
-        let (first, longest) = limits::HANDLER_PAUSE;
+        let (first, longest) = limits::HANDLER_BACKOFF;
         let consumer = self.category.client.consumer(self.name(), name).retry_backoff(first, longest);
         ProjectionBuilder {
             store: self.clone(),
@@ -63,11 +46,12 @@ impl EventStore {
     /// The commits that a projection has yet to handle, whether they are in the feed or not.
     pub async fn lag(&self, projection: &str) -> Result<u64> {
         let group = self.category.client.admin().group(self.name().as_str(), projection).await?;
-        let (field, own) = (layout::checkpoint_field(projection), format!("{} ", group.incarnation));
+        let (field, prefix) = (layout::checkpoint_field(projection), format!("{} ", group.incarnation));
         let buckets = self.category.buckets.iter().map(|bucket| self.bucket_fields(bucket, &field));
-        let lag = |(head, checkpoint): (Mark, Option<String>)| {
-            let mark = checkpoint.and_then(|text| Mark::parse(text.strip_prefix(&own)?.split_once(' ')?.1));
-            head.number.saturating_sub(mark.unwrap_or_default().number)
+        let lag = |(head, checkpoint): (CommitId, Option<String>)| {
+            let commit_id =
+                checkpoint.and_then(|text| CommitId::parse(text.strip_prefix(&prefix)?.split_once(' ')?.1));
+            head.number.saturating_sub(commit_id.unwrap_or_default().number)
         };
         Ok(try_join_all(Vec::from_iter(buckets)).await?.into_iter().map(lag).sum())
     }
@@ -75,28 +59,24 @@ impl EventStore {
 
 /// The grants that are held, each with the task that replays its buckets and stores their checkpoints.
 #[derive(Default)]
-struct Grants(Mutex<HashMap<(ShardIndex, GrantEpoch), Held>>);
-type Held = (Arc<Grant>, AbortOnDropHandle<()>);
+struct ShardWorkers(Mutex<HashMap<(ShardIndex, GrantEpoch), Held>>);
+type Held = (Arc<ShardWorker>, AbortOnDropHandle<()>);
 
-impl Grants {
-    fn all(&self) -> MutexGuard<'_, HashMap<(ShardIndex, GrantEpoch), Held>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+impl ShardWorkers {
     fn begin(&self, projection: &Arc<Projection>, lease: ShardLease) {
-        let (key, grant) =
-            ((lease.shard, lease.fencing_token), Arc::new(Grant::new(projection.clone(), lease)));
-        let replay = AbortOnDropHandle::new(tokio::spawn(grant.clone().serve()));
-        self.all().insert(key, (grant, replay));
+        let (key, worker) =
+            ((lease.shard, lease.fencing_token), Arc::new(ShardWorker::new(projection.clone(), lease)));
+        let replay = AbortOnDropHandle::new(tokio::spawn(worker.clone().serve()));
+        lock(&self.0).insert(key, (worker, replay));
     }
 
-    fn of(&self, message: &Message) -> Option<Arc<Grant>> {
-        self.all().get(&(message.shard(), message.fencing_token())).map(|(grant, _)| grant.clone())
+    fn of(&self, message: &Message) -> Option<Arc<ShardWorker>> {
+        lock(&self.0).get(&(message.shard(), message.fencing_token())).map(|(worker, _)| worker.clone())
     }
 
     /// Dropping the result cancels the replay with its handler.
     fn end(&self, lease: &ShardLease) -> Option<Held> {
-        self.all().remove(&(lease.shard, lease.fencing_token))
+        lock(&self.0).remove(&(lease.shard, lease.fencing_token))
     }
 }
 
@@ -172,20 +152,20 @@ impl ProjectionBuilder {
             failure: OnceLock::new(),
             failed: CancellationToken::new(),
         });
-        let grants = Arc::new(Grants::default());
-        let (assigned, revoked, lost) = (grants.clone(), grants.clone(), grants.clone());
-        let (own, failed) = (projection.clone(), projection.failed.clone());
+        let workers = Arc::new(ShardWorkers::default());
+        let (assigned, revoked, lost) = (workers.clone(), workers.clone(), workers.clone());
+        let (shared, failed) = (projection.clone(), projection.failed.clone());
         let ended = consumer
             .shutdown_on(async move { failed.run_until_cancelled(shutdown).await })
             .on_assigned(move |lease| {
-                assigned.begin(&own, lease);
+                assigned.begin(&shared, lease);
                 async {}
             })
             .on_revoked(move |lease| {
                 let held = revoked.end(&lease);
                 async move {
-                    if let Some((grant, replay)) = held {
-                        grant.revoked.cancel();
+                    if let Some((worker, replay)) = held {
+                        worker.revoked.cancel();
                         _ = replay.await;
                     }
                 }
@@ -195,8 +175,8 @@ impl ProjectionBuilder {
                 async {}
             })
             .run(move |message| {
-                let grant = grants.of(&message);
-                async move { grant.ok_or("the shard was lost")?.follow(message).await }
+                let worker = workers.of(&message);
+                async move { worker.ok_or("the shard was lost")?.follow(message).await }
             })
             .await;
         projection.failure.get().cloned().map_or(ended.map_err(Into::into), Err)

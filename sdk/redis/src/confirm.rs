@@ -109,14 +109,14 @@ impl Redis {
         replicas: MinReplicas,
     ) -> Result<Result<(), Unconfirmed>, Error> {
         let Some(batch) = &response.batch else { return Ok(Ok(())) };
-        let verdict = self.judge(response, batch, replicas).await;
+        let verdict = self.evaluate(response, batch, replicas).await;
         if verdict != Ok(Ok(())) {
             self.refresh_soon();
         }
         verdict
     }
 
-    async fn judge(
+    async fn evaluate(
         &self,
         Response { node, asking, .. }: &Response,
         batch: &WaitBatch,

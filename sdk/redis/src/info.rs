@@ -21,12 +21,12 @@ impl Info {
     }
 }
 
-/// One part of a value such as `state=online,offset=42`.
-pub(crate) fn part<'a>(value: &'a str, name: &str) -> Option<&'a str> {
-    value.split(',').find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
+/// One subfield of a value such as `state=online,offset=42`.
+pub(crate) fn subfield<'a>(value: &'a str, name: &str) -> Option<&'a str> {
+    value.split(',').find_map(|subfield| subfield.strip_prefix(name)?.strip_prefix('='))
 }
 
-/// Like [`part`], parsed as a number. 0 if it is missing.
-pub(crate) fn numeric_part(value: &str, name: &str) -> u64 {
-    part(value, name).and_then(|text| text.parse().ok()).unwrap_or(0)
+/// Like [`subfield`], parsed as a number. 0 if it is missing.
+pub(crate) fn numeric_subfield(value: &str, name: &str) -> u64 {
+    subfield(value, name).and_then(|text| text.parse().ok()).unwrap_or(0)
 }

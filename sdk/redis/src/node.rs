@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::channels::Channels;
 use crate::config::{Address, Dialer};
 use crate::error::Error;
-use crate::info::{Info, numeric_part};
+use crate::info::{Info, numeric_subfield};
 use crate::lazy_connection::LazyConnection;
 use crate::limits;
 use crate::probe::Probe;
@@ -97,7 +97,7 @@ impl Node {
         let is_unsure = !self.replicas.summary().has_had_replica && replication.count(|_| true) == 0;
         if is_unsure && reply.number("repl_backlog_active") == 1 {
             let stats = info(self.connection(ConnectionKind::Control), "commandstats").await?;
-            let syncs = numeric_part(stats.get("cmdstat_psync").unwrap_or_default(), "calls");
+            let syncs = numeric_subfield(stats.get("cmdstat_psync").unwrap_or_default(), "calls");
             if syncs > replication.replicas.len() as u64 {
                 self.replicas.note_earlier_replica();
             }

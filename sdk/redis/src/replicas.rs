@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::info::{Info, numeric_part, part};
+use crate::info::{Info, numeric_subfield, subfield};
 use crate::limits;
 use crate::sync::lock;
 
@@ -38,9 +38,9 @@ pub(crate) struct Replica {
 impl Replication {
     pub(crate) fn of(info: &Info) -> Self {
         let replica = |value| Replica {
-            online: part(value, "state") == Some("online"),
-            offset: numeric_part(value, "offset"),
-            lag: numeric_part(value, "lag"),
+            online: subfield(value, "state") == Some("online"),
+            offset: numeric_subfield(value, "offset"),
+            lag: numeric_subfield(value, "lag"),
         };
         Self {
             is_replica: info.get("role") == Some("slave"),

@@ -96,15 +96,38 @@ pub enum Error {
     CacheFull(String),
     /// Redis refused the call, or was out of reach until the timeout.
     #[error(transparent)]
-    Redis(#[from] rsc_redis::Error),
+    Redis(RedisError),
     /// A write was sent and not confirmed until the timeout. It takes effect once or not at all.
     #[error("the write may or may not have been applied: {0}")]
-    InDoubt(rsc_redis::Error),
+    InDoubt(RedisError),
 }
 
-impl From<rsc::Error> for Error {
-    fn from(error: rsc::Error) -> Self {
-        Self::Config(error.to_string())
+/// A call to Redis that failed. Its message names the server and the cause, and never a password or a value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(transparent)]
+pub struct RedisError(pub(crate) rsc_redis::Error);
+
+impl RedisError {
+    /// Whether the same call may succeed later without anyone changing anything.
+    pub fn is_retryable(&self) -> bool {
+        self.0.is_retryable()
+    }
+
+    /// Whether Redis has reached `maxmemory`.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.0.is_out_of_memory()
+    }
+
+    #[doc(hidden)]
+    pub fn kind(&self) -> rsc_redis::ErrorKind {
+        self.0.kind()
+    }
+}
+
+#[doc(hidden)]
+impl From<rsc_redis::Error> for Error {
+    fn from(error: rsc_redis::Error) -> Self {
+        Self::Redis(RedisError(error))
     }
 }
 

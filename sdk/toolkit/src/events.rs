@@ -16,10 +16,13 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::codec;
+use crate::error::{Error, Result};
 use crate::keys::check_name;
 use crate::limits;
 use crate::log::{APPEND, Entry, Spec, Step, Writer};
-use crate::{Error, Open, Origin, Result, Toolkit};
+use crate::open::Open;
+use crate::origin::Origin;
+use crate::toolkit::Toolkit;
 
 /// A type of event.
 pub trait Event: Serialize + DeserializeOwned {
@@ -33,8 +36,8 @@ impl Toolkit {
     /// Opens a topic of events. It may carry many types, and all of them share one order.
     pub fn events(&self, topic: &str) -> Open<Events> {
         let spec = Spec { history: limits::EVENT_HISTORY_BYTES, ..Spec::new(KIND) };
-        Open::new(self, topic, spec, |log| {
-            Box::pin(async move { Ok(Events { writer: log.writer(&APPEND) }) })
+        Open::new(self, topic, spec, |toolkit, log| {
+            Box::pin(async move { Ok(Events { writer: toolkit.queues.writer(log, &APPEND) }) })
         })
     }
 }
@@ -59,7 +62,7 @@ impl Events {
         self.writer.write(&item(E::NAME, &codec::encode("event", event)?)?).await.map(drop)
     }
 
-    /// Queues an event, and waits only if the queue is full. [`Self::flush`] tells of a failure. Cancel-safe.
+    /// Queues an event, and waits only if the queue is full. [`Self::flush`] reports a failure. Cancel-safe.
     pub async fn enqueue<E: Event>(&self, event: &E) -> Result<()> {
         self.writer.enqueue(&item(E::NAME, &codec::encode("event", event)?)?).await
     }
@@ -95,7 +98,7 @@ impl Events {
         let log = self.writer.log();
         let reader = log.reader().await?.without_repeats();
         let steps = stream::unfold(reader, async |mut reader| Some((reader.next().await, reader))).boxed();
-        Ok(Subscription { steps, entry: None, select, own: log.toolkit().origin(), skip_own: false })
+        Ok(Subscription { steps, entry: None, select, origin: log.namespace().origin, skip_own: false })
     }
 }
 
@@ -146,13 +149,13 @@ pub struct Received<E> {
     pub time: SystemTime,
     /// Its place among the topic's events of all types, from 1. Numbers can recur after [`Error::Reset`].
     pub sequence: u64,
-    own: bool,
+    is_own: bool,
 }
 
 impl<E> Received<E> {
     /// Whether it was published through this [`Toolkit`].
     pub fn is_own(&self) -> bool {
-        self.own
+        self.is_own
     }
 }
 
@@ -170,7 +173,7 @@ pub struct Subscription<E> {
     /// What is left of an entry. Its `before` counts the items that were taken.
     entry: Option<Entry>,
     select: fn(AnyEvent) -> Option<Result<E>>,
-    own: Origin,
+    origin: Origin,
     skip_own: bool,
 }
 
@@ -196,12 +199,12 @@ impl<E> Subscription<E> {
                 return Poll::Ready(received);
             }
             match ready!(self.steps.poll_next_unpin(context)).expect("a reader has no end") {
-                Step::Entry(entry) if self.skip_own && entry.origin == self.own => {}
+                Step::Entry(entry) if self.skip_own && entry.origin == self.origin => {}
                 Step::Entry(entry) => self.entry = Some(entry),
                 Step::Lagged(count) => return Poll::Ready(Err(Error::Lagged(count))),
                 Step::Reset => return Poll::Ready(Err(Error::Reset)),
                 Step::Failed(error) if !error.is_retryable() => return Poll::Ready(Err(error)),
-                Step::Failed(_) | Step::Current(_) => {}
+                Step::Failed(_) | Step::CaughtUp(_) => {}
             }
         }
     }
@@ -221,7 +224,7 @@ impl<E> Subscription<E> {
                     origin,
                     time,
                     sequence,
-                    own: origin == self.own,
+                    is_own: origin == self.origin,
                 }));
             }
         }

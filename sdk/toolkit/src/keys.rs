@@ -5,20 +5,20 @@
 
 use std::fmt::Write;
 
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::{Error, Result};
 
-/// The keys of one name, or of one part of it.
+/// The keys of one name, or of one partition of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Keys {
     prefix: String,
 }
 
 impl Keys {
-    /// Each `part` of a name has a slot of its own.
-    pub(crate) fn new(namespace: &str, name: &str, part: Option<&str>) -> Self {
-        let part = part.map(|part| format!("/{}", escape(part))).unwrap_or_default();
-        Self { prefix: format!("rsc:{}:{{{}{part}}}:", escape(namespace), escape(name)) }
+    /// Each `partition` of a name has a slot of its own.
+    pub(crate) fn new(namespace: &str, name: &str, partition: Option<&str>) -> Self {
+        let partition = partition.map(|partition| format!("/{}", escape(partition))).unwrap_or_default();
+        Self { prefix: format!("rsc:{}:{{{}{partition}}}:", escape(namespace), escape(name)) }
     }
 
     /// The keys that begin with `prefix`, which is `key("")` of some name.
@@ -68,10 +68,10 @@ mod tests {
         let mut seen = HashSet::new();
         for namespace in &names {
             for name in &names {
-                for part in [None, Some("a")] {
-                    let keys = Keys::new(namespace, name, part);
+                for partition in [None, Some("a")] {
+                    let keys = Keys::new(namespace, name, partition);
                     assert_eq!(slot_of(keys.key("meta").as_bytes()), slot_of(keys.key("{x}").as_bytes()));
-                    assert!(seen.insert(keys.key("meta")), "{namespace:?} {name:?} {part:?}");
+                    assert!(seen.insert(keys.key("meta")), "{namespace:?} {name:?} {partition:?}");
                 }
             }
         }

@@ -41,31 +41,41 @@
 //!
 //! Every handle can be opened at any time, and no call waits for a coordinator. Everything here needs a Tokio
 //! runtime.
+//!
+//! The default feature `client` adds `Toolkit::new`. Without it, this crate does not depend on `rsc-sdk`.
 
-mod cache;
+// Each group imports only from itself and the groups above it.
 mod codec;
 mod error;
-mod events;
 mod keys;
 pub mod limits;
+mod origin;
+mod scripts;
+
+// A namespace in Redis, and its logs.
+mod inbox;
 mod log;
+mod namespace;
+mod sweeper;
+
+// The handle that tools are opened from.
+#[cfg(feature = "client")]
+mod client;
 mod open;
-mod replicated;
-mod requests;
 mod toolkit;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+// The tools.
+mod cache;
+mod events;
+mod replicated;
+mod requests;
 
 pub use cache::{Cache, CacheBuilder, CacheEntry, Expiry, IndexedCache, IndexedCacheBuilder};
-pub use error::{Error, Result};
+pub use error::{Error, RedisError, Result};
 pub use events::{AnyEvent, Event, Events, Received, Subscription};
 pub use open::Open;
+pub use origin::Origin;
 pub use replicated::{Change, Changes, Data, Key, List, Map, Set, Stored, Value};
 pub use requests::{Gathered, Incoming, RequestError, Requests, Responder, Service};
 pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};
-pub use toolkit::{Origin, Toolkit, ToolkitBuilder};
-
-/// No code here can panic halfway through a change, so a poisoned lock is still sound.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use toolkit::{Toolkit, ToolkitBuilder};

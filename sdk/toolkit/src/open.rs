@@ -4,9 +4,10 @@ use std::fmt;
 
 use futures_util::future::BoxFuture;
 
+use crate::error::Result;
 use crate::keys::check_name;
 use crate::log::{Log, Spec};
-use crate::{Result, Toolkit};
+use crate::toolkit::Toolkit;
 
 /// A handle that is about to be opened. Await it.
 #[must_use = "nothing is opened until this is awaited"]
@@ -14,7 +15,7 @@ pub struct Open<T> {
     toolkit: Toolkit,
     name: String,
     spec: Result<Spec>,
-    start: fn(Log) -> BoxFuture<'static, Result<T>>,
+    start: fn(Toolkit, Log) -> BoxFuture<'static, Result<T>>,
 }
 
 impl<T> Open<T> {
@@ -22,7 +23,7 @@ impl<T> Open<T> {
         toolkit: &Toolkit,
         name: &str,
         spec: Spec,
-        start: fn(Log) -> BoxFuture<'static, Result<T>>,
+        start: fn(Toolkit, Log) -> BoxFuture<'static, Result<T>>,
     ) -> Self {
         Self {
             toolkit: toolkit.clone(),
@@ -44,9 +45,9 @@ impl<T: 'static> IntoFuture for Open<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let log = Log::new(&self.toolkit, &self.name, None, self.spec?);
+            let log = Log::new(&self.toolkit.namespace, &self.name, None, self.spec?);
             log.open().await?;
-            (self.start)(log).await
+            (self.start)(self.toolkit, log).await
         })
     }
 }

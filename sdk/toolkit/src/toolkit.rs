@@ -1,58 +1,30 @@
 //! The handle that every tool is opened from, and its builder.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::MinReplicas;
 use rsc_redis::{CredentialsProvider, Options, Redis};
-use tokio::time::{Instant, sleep};
-use uuid::Uuid;
 
+use crate::error::{Error, Result};
+use crate::inbox::SharedInbox;
 use crate::keys::check_name;
 use crate::limits;
-use crate::log::{Queue, Sweeper};
-use crate::requests::Inbox;
-use crate::{Error, Result};
-
-/// Tells one [`Toolkit`], with its clones, from every other. It is random, and new at each start.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Origin(pub(crate) Uuid);
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.simple().fmt(f)
-    }
-}
+use crate::log::WriteQueues;
+use crate::namespace::Namespace;
+use crate::origin::Origin;
 
 /// One application's namespace in Redis. Clones share everything, so a process needs only one.
 #[derive(Clone)]
-pub struct Toolkit(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub redis: Redis,
-    pub namespace: String,
-    pub origin: Origin,
-    /// The origin as scripts are given it.
-    pub writer_id: String,
-    pub timeout: Duration,
-    pub min_replicas: MinReplicas,
-    counter: AtomicU64,
-    /// The one queue of writes to each log, by its key and kind.
-    pub queues: Mutex<HashMap<(String, &'static str), Weak<Queue>>>,
-    pub inbox: tokio::sync::Mutex<Weak<Inbox>>,
-    pub sweeper: Sweeper,
+pub struct Toolkit {
+    pub(crate) namespace: Arc<Namespace>,
+    pub(crate) queues: WriteQueues,
+    pub(crate) inbox: SharedInbox,
 }
 
 impl Toolkit {
-    /// Uses the connections of an SDK client, which must have been given a Redis URL.
-    pub fn new(client: &rsc::Client, namespace: impl Into<String>) -> Result<Self> {
-        Self::builder(namespace).with_client(client)
-    }
-
     /// Connects to Redis alone: standalone, Sentinel or Cluster. `urls` is comma-separated.
     pub async fn connect(urls: &str, namespace: impl Into<String>) -> Result<Self> {
         Self::builder(namespace).connect(urls).await
@@ -71,44 +43,13 @@ impl Toolkit {
 
     /// What marks the events, requests and changes that come from here.
     pub fn origin(&self) -> Origin {
-        self.0.origin
+        self.namespace.origin
     }
 
     /// The namespace.
     pub fn namespace(&self) -> &str {
-        &self.0.namespace
+        &self.namespace.name
     }
-
-    pub(crate) fn redis(&self) -> &Redis {
-        &self.0.redis
-    }
-
-    /// A number above every one that this origin has had.
-    pub(crate) fn next_number(&self) -> u64 {
-        self.0.counter.fetch_add(1, Ordering::Relaxed)
-    }
-
-    /// Repeats a call that is safe to repeat while Redis is out of reach, up to the timeout.
-    pub(crate) async fn persist<T, F: Future<Output = Result<T>>>(
-        &self,
-        mut call: impl FnMut() -> F,
-    ) -> Result<T> {
-        let deadline = Instant::now() + self.0.timeout;
-        let mut backoff = limits::RETRY_BACKOFF;
-        loop {
-            match call().await {
-                Err(Error::Redis(error)) if passes(&error) && Instant::now() < deadline => {
-                    sleep(backoff.next_jittered()).await
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-}
-
-/// Whether a failure is worth waiting out. Full memory is not: it lasts, and the caller should know at once.
-pub(crate) fn passes(error: &rsc_redis::Error) -> bool {
-    error.is_retryable() && error.kind() != rsc_redis::ErrorKind::OutOfMemory
 }
 
 /// Refuses a timeout that is zero or above the limit.
@@ -124,10 +65,9 @@ pub(crate) fn check_timeout(timeout: Duration) -> Result<Duration> {
 
 impl fmt::Debug for Toolkit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Shared { namespace, origin, .. } = &*self.0;
         f.debug_struct("Toolkit")
-            .field("namespace", namespace)
-            .field("origin", origin)
+            .field("namespace", &self.namespace())
+            .field("origin", &self.origin())
             .finish_non_exhaustive()
     }
 }
@@ -172,26 +112,16 @@ impl ToolkitBuilder {
         self.with_redis(redis)
     }
 
-    /// Uses the connections of an SDK client, which must have been given a Redis URL.
-    pub fn with_client(self, client: &rsc::Client) -> Result<Toolkit> {
-        self.with_redis(client.redis()?.clone())
-    }
-
-    /// Uses these connections.
+    /// Uses these connections. For the programs of this workspace, which have the router at hand.
+    #[doc(hidden)]
     pub fn with_redis(self, redis: Redis) -> Result<Toolkit> {
         check_name("namespace", &self.namespace)?;
-        let origin = Origin(Uuid::new_v4());
-        Ok(Toolkit(Arc::new(Shared {
-            sweeper: Sweeper::new(redis.clone(), &self.namespace),
-            redis,
-            namespace: self.namespace,
-            origin,
-            writer_id: origin.to_string(),
-            timeout: check_timeout(self.timeout)?,
-            min_replicas: self.min_replicas,
-            counter: AtomicU64::new(1),
-            queues: Mutex::default(),
-            inbox: Default::default(),
-        })))
+        let namespace =
+            Namespace::new(redis, self.namespace, check_timeout(self.timeout)?, self.min_replicas);
+        Ok(Toolkit {
+            namespace: Arc::new(namespace),
+            queues: WriteQueues::default(),
+            inbox: SharedInbox::default(),
+        })
     }
 }

@@ -1,9 +1,9 @@
 -- Decides appends, each by itself: by its event ids first, and then by its expected version.
 --
 -- KEYS, for each: the bucket, the log segment that follows the last commit seen, and the aggregate.
--- ARGV, for each: the number of that commit, the expectation, the end of the log entry, the number of events,
--- and the events.
--- Returns for each a word, a number and the bucket's head.
+-- ARGV, for each: the number of that commit, the expectation, the end of the log entry, the number of events, and the
+-- events.
+-- Returns for each a status, a number and the bucket's head.
 
 local KEYS, ARGV, pcall = KEYS, ARGV, pcall
 local wrote, unwritten = false, nil
@@ -34,8 +34,8 @@ local function meets(expected, version)
   return expected == version or expected == 'any' or (expected == 'exists' and version ~= '0')
 end
 
--- The first version of the earlier append that this one repeats. An event holds its place in its append, so
--- a part of one is no repeat. Only the time may differ.
+-- The first version of the earlier append that this one repeats, or nil. Each event holds its index in its append, so
+-- repeating only part of an append does not count. Only the time may differ.
 local function repeated(aggregate, expected, places, from, to)
   local first = tonumber(places[1] or '')
   if not first or not meets(expected, format('%d', first - 1)) then
@@ -116,11 +116,11 @@ end
 local replies, arg = {}, 2
 for key = 1, #KEYS, 3 do
   local to = arg + 3 + ARGV[arg + 3]
-  local ran, word, number, head = pcall(append, key, arg, to)
+  local ran, status, number, head = pcall(append, key, arg, to)
   if not ran then
-    word, number, head = 'error', 0, type(word) == 'table' and word.err or word
+    status, number, head = 'error', 0, type(status) == 'table' and status.err or status
   end
-  replies[key], replies[key + 1], replies[key + 2], arg = word, number, head, to + 1
+  replies[key], replies[key + 1], replies[key + 2], arg = status, number, head, to + 1
 end
 if unwritten and not wrote then
   touch(unwritten)

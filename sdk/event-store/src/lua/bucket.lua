@@ -1,19 +1,19 @@
 -- A bucket's fields. Every script on a bucket starts with this file, and has the feed's incarnation in ARGV[1].
 --
--- A script that fails keeps what it wrote, so each decides first and writes afterwards. None has a `#!lua`
--- header, with which full memory would refuse a retry before it is recognised.
+-- Redis does not roll back a script that fails, so each decides first and writes afterwards. None has a `#!lua`
+-- header, with which full memory would refuse a retry before it is recognised as one.
 --
--- A mark is the number of a commit and its random token, so a mark tells a commit from a later one that took
--- its number.
+-- A commit id is the commit's number and its random token. The token tells it from a later commit that took the same
+-- number after a rollback.
 
 local call, format, match, sub = redis.call, string.format, string.match, string.sub
 local START = '0 0000000000000000'
 
-local function number_of(mark)
-  return tonumber(sub(mark, 1, -18))
+local function number_of(commit_id)
+  return tonumber(sub(commit_id, 1, -18))
 end
 
--- A word if the bucket must not be written, its head, and the values of the further fields asked for.
+-- Returns why the bucket must not be written or false, its head, and the values of any further fields asked for.
 local function read_bucket(bucket, ...)
   local row = call('HMGET', bucket, 'layout', 'feed', 'forked', 'head', ...)
   local problem = false
@@ -29,14 +29,14 @@ local function read_bucket(bucket, ...)
   return problem, row[4] or START, unpack(row, 5)
 end
 
--- Whether the log has the commit with this mark. `segment` is where it belongs, unless the mark is START.
-local function has_commit(segment, head, mark)
-  local number = number_of(mark)
+-- Whether the log has this commit. `segment` is where it belongs, unless the id is START.
+local function has_commit(segment, head, commit_id)
+  local number = number_of(commit_id)
   if number == 0 then
     return true
   end
   local entry = number <= number_of(head) and call('LINDEX', segment, (number - 1) % SEGMENT)
-  return entry and match(entry, ' (%x+)') == sub(mark, -16)
+  return entry and match(entry, ' (%x+)') == sub(commit_id, -16)
 end
 
 -- Writes without changing anything, since a WAIT after a script that wrote nothing need not wait. Full memory
@@ -46,8 +46,8 @@ local function touch(bucket)
   call('HSET', bucket, 'layout', '1')
 end
 
--- It is written again whenever it is told, for the WAIT that follows: a primary that has been replaced without
--- knowing it also lacks commits, and no replica confirms what it says.
+-- Marks the bucket as forked. It writes every time, so that the WAIT that follows confirms it: a primary that has
+-- been replaced without knowing it also lacks commits, but no replica confirms its writes.
 local function fork(bucket)
   touch(bucket)
   call('HSET', bucket, 'forked', '1')

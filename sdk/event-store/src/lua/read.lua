@@ -1,25 +1,25 @@
 -- Reads an aggregate's version, and a page of its events.
 --
--- KEYS: the bucket, the aggregate. ARGV: `forward`, `backward` or `snapshot`, the first version, the most events,
--- and 1 if a WAIT follows. `snapshot` reads forward from behind the snapshot.
--- Returns a word, the version, the snapshot's version and content, the first version read, the events,
--- and the bucket's head unless it has been relayed, which only a commit that the replicas have is.
+-- KEYS: the bucket, the aggregate. ARGV: `forward`, `backward` or `snapshot`, the first version, the most events, and
+-- 1 if a WAIT follows. `snapshot` reads forward from after the snapshot.
+-- Returns a status, the version, the snapshot's version and content, the first version read, the events, and the
+-- bucket's head. The head is left out if it has been relayed, since that shows that the replicas have it.
 
-local aggregate, way, from, most = KEYS[2], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local aggregate, mode, from, most = KEYS[2], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local problem, head, relayed = read_bucket(KEYS[1], 'relayed')
 if ARGV[5] == '1' and not problem then
   touch(KEYS[1])
 end
 local version = tonumber(call('HGET', aggregate, 'version') or '0')
 local snapshot_at, snapshot = 0, ''
-if way == 'snapshot' then
+if mode == 'snapshot' then
   local row = call('HMGET', aggregate, 'snapshot-at', 'snapshot')
   snapshot_at, snapshot = tonumber(row[1] or '0'), row[2] or ''
   from = snapshot_at + 1
 end
 
 local events = {}
-if way == 'backward' then
+if mode == 'backward' then
   from = math.min(from, version)
   if from >= 1 and most > 0 then
     read_events(aggregate, from, math.max(1, from - most + 1), events, PAGE_BYTES)

@@ -1,7 +1,7 @@
 -- Keeps a snapshot, unless it is above the aggregate's version or below the one that is kept.
 --
 -- KEYS: the bucket, the aggregate. ARGV: the snapshot's version and content.
--- Returns a word, and the aggregate's version.
+-- Returns a status, and the aggregate's version.
 
 local problem = read_bucket(KEYS[1])
 local row = call('HMGET', KEYS[2], 'version', 'snapshot-at')

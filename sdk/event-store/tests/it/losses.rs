@@ -141,7 +141,11 @@ async fn a_read_shows_no_commit_that_a_switchover_is_about_to_discard() {
 
     replica.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
     let [writer, reader] = [writer, reader].map(|store| store.with_timeout(std::time::Duration::ZERO));
-    writer.append("a", Expected::Exact(1), &[event("doomed")]).await.unwrap_err();
+    let doomed = writer.append("a", Expected::Exact(1), &[event("doomed")]).await;
+    assert!(
+        matches!(&doomed, Err(Error::Unknown(cause)) if cause.to_string().contains("failover")),
+        "{doomed:?}"
+    );
     assert_eq!(world.redis().call::<u64>(&["HGET", &key, "version"]).await.unwrap(), 2);
     assert_ne!(reader.stream_version("a").await, Ok(2));
 }

@@ -120,7 +120,8 @@ async fn racing_commands_each_act_once_on_the_state_that_they_saw() {
     let unreadable = digests.execute("d", |_| Ok::<_, ()>(vec![f64::NAN])).await;
     assert!(matches!(unreadable, Err(CommandError::Store(Error::Json(_)))), "{unreadable:?}");
     store.append("d", Expected::Exact(32), &[event("hunter2")]).await.unwrap();
-    assert!(!digests.load("d").await.unwrap_err().to_string().contains("hunter2"));
+    let error = digests.load("d").await.unwrap_err();
+    assert!(matches!(&error, Error::Json(cause) if !cause.contains("hunter2")), "{error}");
 }
 
 #[tokio::test]

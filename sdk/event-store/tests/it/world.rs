@@ -154,10 +154,10 @@ pub(crate) fn keep_appending(store: EventStore, stop: &CancellationToken) -> Joi
 
 /// What the members of one projection have handled.
 #[derive(Clone, Default)]
-pub(crate) struct Seen(Arc<Mutex<Tally>>);
+pub(crate) struct Seen(Arc<Mutex<Counts>>);
 
 #[derive(Default)]
-struct Tally {
+struct Counts {
     versions: BTreeMap<String, u64>,
     repeats: u64,
     gaps: Vec<String>,
@@ -170,7 +170,7 @@ pub(crate) struct Member {
 
 impl Seen {
     pub(crate) fn note(&self, aggregate: &str, version: u64) {
-        let Tally { versions, repeats, gaps } = &mut *self.0.lock().unwrap();
+        let Counts { versions, repeats, gaps } = &mut *self.0.lock().unwrap();
         let last = versions.entry(aggregate.into()).or_default();
         *repeats += u64::from(version <= *last);
         gaps.extend((version > *last + 1).then(|| format!("{aggregate}: {version} after {last}")));
@@ -188,9 +188,9 @@ impl Seen {
 
     /// The distinct events so far, which must have come without a gap.
     pub(crate) fn events(&self) -> u64 {
-        let tally = self.0.lock().unwrap();
-        assert_eq!(tally.gaps, [""; 0]);
-        tally.versions.values().sum()
+        let counts = self.0.lock().unwrap();
+        assert_eq!(counts.gaps, [""; 0]);
+        counts.versions.values().sum()
     }
 
     pub(crate) fn repeats(&self) -> u64 {

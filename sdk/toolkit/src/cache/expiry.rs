@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::limits::CACHE_TTL;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::limits::CACHE_TTL;
 
 /// How long a cache keeps a value, by Redis's clock. A `Duration` converts to a fixed one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

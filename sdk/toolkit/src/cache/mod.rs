@@ -2,10 +2,9 @@
 
 mod expiry;
 mod indexed;
-mod lease;
-pub(crate) mod limits;
+mod loads;
 mod near;
-mod part;
+mod partition;
 mod peek;
 mod plain;
 
@@ -13,11 +12,3 @@ pub use expiry::Expiry;
 pub use indexed::{IndexedCache, IndexedCacheBuilder};
 pub use peek::CacheEntry;
 pub use plain::{Cache, CacheBuilder};
-use rsc_redis::Script;
-
-/// A script of these pieces, after what all the caches' scripts share.
-fn script(pieces: &[&str]) -> Script {
-    let bounds = limits::SCRIPT_BOUNDS.iter().map(|(name, value)| format!("local {name} = {value}\n"));
-    let shared = [bounds.collect(), include_str!("lua/lifetime.lua").to_owned(), pieces.concat()];
-    crate::log::writer_script(&shared.concat())
-}

@@ -1,21 +1,20 @@
-//! The copies that a process keeps of one part of a cache.
+//! The in-process copies of the values in one partition of a cache.
 //!
-//! A copy is given only while the part's log is known to have been followed from the place where the copy was
-//! read up to a recent instant. So a change to it, or Redis's loss of that change, has been or will be seen.
+//! A copy is served only while the partition's log has been followed from the position at which the copy was read up
+//! to a recent instant. So any change to the value, or a rollback of Redis, has been seen or soon will be.
 
 use std::sync::{Arc, Mutex};
 
 use quick_cache::{Weighter, unsync};
 use rsc_protocol::slot_of;
+use rsc_redis::sync::lock;
 use tokio::time::Instant;
 
-use super::limits::{NEAR_STALENESS, STRIPES};
-use crate::limits::ELEMENT_OVERHEAD;
-use crate::lock;
+use crate::limits::{ELEMENT_OVERHEAD, NEAR_STALENESS, STRIPES};
 use crate::log::{Position, Reader, Step};
 
 /// What Redis had for a key.
-pub(super) struct Copy<V> {
+pub(super) struct NearEntry<V> {
     /// `None` is a cached absence.
     pub value: Option<V>,
     pub bytes: usize,
@@ -26,33 +25,33 @@ pub(super) struct Copy<V> {
 #[derive(Clone)]
 struct ByBytes;
 
-impl<V> Weighter<Box<[u8]>, Copy<V>> for ByBytes {
-    fn weight(&self, key: &Box<[u8]>, copy: &Copy<V>) -> u64 {
+impl<V> Weighter<Box<[u8]>, NearEntry<V>> for ByBytes {
+    fn weight(&self, key: &Box<[u8]>, copy: &NearEntry<V>) -> u64 {
         (key.len() + copy.bytes + ELEMENT_OVERHEAD) as u64
     }
 }
 
-/// Counts the changes seen so far. It is taken before a read is sent.
+/// The number of changes seen so far. It is noted before a read is sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(super) struct Tick(u64);
+pub(super) struct ChangeCount(u64);
 
-pub(super) struct Near<V>(Mutex<State<V>>);
+pub(super) struct NearCache<V>(Mutex<State<V>>);
 
 struct State<V> {
-    copies: unsync::Cache<Box<[u8]>, Copy<V>, ByBytes>,
-    tick: Tick,
-    /// The last change to each group of keys, with its place in the log if that is known.
-    changes: [(Tick, Option<Position>); STRIPES],
+    copies: unsync::Cache<Box<[u8]>, NearEntry<V>, ByBytes>,
+    change_count: ChangeCount,
+    /// The last change in each stripe of keys, with its position in the log if that is known.
+    changes: [(ChangeCount, Option<Position>); STRIPES],
     followed: Position,
-    /// Absent at first, and from a gap in the log until it has been read to its end.
+    /// `None` at first, and after a gap in the log until the log has been read to its end.
     trusted_until: Option<Instant>,
 }
 
-impl<V> Near<V> {
+impl<V> NearCache<V> {
     pub(super) fn new(bytes: usize) -> Self {
         Self(Mutex::new(State {
             copies: unsync::Cache::with_weighter(bytes / (4 * ELEMENT_OVERHEAD), bytes as u64, ByBytes),
-            tick: Tick::default(),
+            change_count: ChangeCount::default(),
             changes: [Default::default(); STRIPES],
             followed: Position::default(),
             trusted_until: None,
@@ -69,15 +68,15 @@ impl<V> Near<V> {
         (followed && now < copy.until.min(state.trusted_until?)).then(|| copy.value.clone())
     }
 
-    pub(super) fn tick(&self) -> Tick {
-        lock(&self.0).tick
+    pub(super) fn change_count(&self) -> ChangeCount {
+        lock(&self.0).change_count
     }
 
     /// Keeps the reply to a read, unless a change that the reply may lack has been seen since it was sent.
-    pub(super) fn offer(&self, key: &[u8], sent: Tick, copy: Copy<V>) {
+    pub(super) fn insert_if_current(&self, key: &[u8], sent: ChangeCount, copy: NearEntry<V>) {
         let mut state = lock(&self.0);
-        let (tick, position) = state.changes[stripe(key)];
-        if tick <= sent || position == Some(copy.position) {
+        let (change_count, position) = state.changes[stripe(key)];
+        if change_count <= sent || position == Some(copy.position) {
             state.copies.insert(key.into(), copy);
         }
     }
@@ -103,7 +102,7 @@ impl<V> State<V> {
                 self.followed = entry.after;
             }
             Step::Lagged(_) | Step::Reset => self.trusted_until = None,
-            Step::Current(as_of) => {
+            Step::CaughtUp(as_of) => {
                 if self.trusted_until.replace(as_of + NEAR_STALENESS).is_none() {
                     self.forget(b"", None);
                 }
@@ -114,13 +113,13 @@ impl<V> State<V> {
     }
 
     fn forget(&mut self, key: &[u8], position: Option<Position>) {
-        self.tick.0 += 1;
+        self.change_count.0 += 1;
         if key.is_empty() {
             self.copies.clear();
-            self.changes.fill((self.tick, position));
+            self.changes.fill((self.change_count, position));
             return;
         }
-        self.changes[stripe(key)] = (self.tick, position);
+        self.changes[stripe(key)] = (self.change_count, position);
         if self.copies.peek(key).is_some_and(|copy| Some(copy.position) != position) {
             self.copies.remove(key);
         }
@@ -136,26 +135,26 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::Origin;
     use crate::codec::{Parts, pack};
     use crate::log::Entry;
+    use crate::origin::Origin;
 
     fn at(seq: u64) -> Position {
-        Position { incarnation: 1, seq, stamp: seq }
+        Position { incarnation: 1, seq, timestamp: seq }
     }
 
     /// A near cache that has followed the log up to entry 5.
-    fn near() -> (Near<u64>, Instant) {
-        let (near, now) = (Near::new(1 << 20), Instant::now());
-        lock(&near.0).take(Step::Current(now), at(5));
+    fn near() -> (NearCache<u64>, Instant) {
+        let (near, now) = (NearCache::new(1 << 20), Instant::now());
+        lock(&near.0).take(Step::CaughtUp(now), at(5));
         (near, now)
     }
 
-    fn read_at(seq: u64, now: Instant) -> Copy<u64> {
-        Copy { value: Some(seq), bytes: 1, position: at(seq), until: now + Duration::from_secs(60) }
+    fn read_at(seq: u64, now: Instant) -> NearEntry<u64> {
+        NearEntry { value: Some(seq), bytes: 1, position: at(seq), until: now + Duration::from_secs(60) }
     }
 
-    fn change(near: &Near<u64>, seq: u64, key: &[u8]) {
+    fn change(near: &NearCache<u64>, seq: u64, key: &[u8]) {
         let (items, origin) = (Parts(pack(&[key]).into()), Origin(uuid::Uuid::nil()));
         let entry = Entry { before: at(seq - 1), after: at(seq), origin, counter: 0, items };
         lock(&near.0).take(Step::Entry(entry), at(seq));
@@ -165,11 +164,11 @@ mod tests {
     fn a_reply_held_past_an_invalidation_is_not_kept() {
         for changed in [&b"k"[..], b""] {
             let (near, now) = near();
-            let sent = near.tick();
+            let sent = near.change_count();
             change(&near, 6, changed);
-            near.offer(b"k", sent, read_at(5, now));
+            near.insert_if_current(b"k", sent, read_at(5, now));
             assert_eq!(near.get(b"k", now), None);
-            near.offer(b"k", sent, read_at(6, now));
+            near.insert_if_current(b"k", sent, read_at(6, now));
             assert_eq!(near.get(b"k", now), Some(Some(6)));
         }
     }
@@ -177,7 +176,7 @@ mod tests {
     #[test]
     fn a_copy_is_given_only_once_the_log_has_been_followed_to_it() {
         let (near, now) = near();
-        near.offer(b"k", near.tick(), read_at(6, now));
+        near.insert_if_current(b"k", near.change_count(), read_at(6, now));
         assert_eq!(near.get(b"k", now), None);
         change(&near, 6, b"k");
         assert_eq!(near.get(b"k", now), Some(Some(6)));
@@ -188,7 +187,7 @@ mod tests {
     #[test]
     fn copies_are_not_given_once_the_log_has_been_silent_for_the_limit() {
         let (near, now) = near();
-        near.offer(b"k", near.tick(), read_at(5, now));
+        near.insert_if_current(b"k", near.change_count(), read_at(5, now));
         assert_eq!(near.get(b"k", now + Duration::from_millis(1999)), Some(Some(5)));
         assert_eq!(near.get(b"k", now + Duration::from_secs(2)), None);
     }
@@ -197,10 +196,10 @@ mod tests {
     fn a_gap_in_the_log_ends_every_copy() {
         for gap in [Step::Reset, Step::Lagged(1)] {
             let (near, now) = near();
-            near.offer(b"k", near.tick(), read_at(5, now));
+            near.insert_if_current(b"k", near.change_count(), read_at(5, now));
             lock(&near.0).take(gap, at(6));
             assert_eq!(near.get(b"k", now), None);
-            lock(&near.0).take(Step::Current(now), at(6));
+            lock(&near.0).take(Step::CaughtUp(now), at(6));
             assert_eq!(near.get(b"k", now), None);
         }
     }

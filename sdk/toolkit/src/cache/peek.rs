@@ -5,10 +5,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::indexed::store::{self, Store};
-use super::part::{Part, part_of};
+use super::partition::{Partition, partition_of};
 use crate::codec::{decode, encode_key};
+use crate::error::{Error, Result};
 use crate::keys::check_name;
-use crate::{Error, Result, Toolkit};
+use crate::toolkit::Toolkit;
 
 /// What a cache holds for a key.
 #[derive(Debug, Clone)]
@@ -29,14 +30,16 @@ impl Toolkit {
     ) -> Result<Option<CacheEntry>> {
         check_name("name", name)?;
         let key = encode_key("key", key)?;
-        let found = match Part::new(self, name, 0).place("").get(false).await {
+        let found = match Partition::new(self, name, 0).key("").get(false).await {
             Err(Error::WrongKind { found, .. }) if found == store::KIND => {
-                Store::new(self, name, "").get(&key, false).await?.map(|row| (row.json, row.left))
+                Store::new(self, name, "").get(&key, false).await?.map(|stored| (stored.json, stored.left))
             }
             Err(error) => return Err(error),
-            Ok(_) => {
-                Part::new(self, name, part_of(&key)).place(key).get(false).await?.map(|it| (it.json, it.left))
-            }
+            Ok(_) => Partition::new(self, name, partition_of(&key))
+                .key(key)
+                .get(false)
+                .await?
+                .map(|it| (it.json, it.left)),
         };
         let Some((json, expires_in)) = found else { return Ok(None) };
         let value = (!json.is_empty()).then(|| decode("cached value", &json)).transpose()?;

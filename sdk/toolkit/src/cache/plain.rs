@@ -12,13 +12,15 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lease::{Loads, Subject};
-use super::near::{Copy, Near};
-use super::part::{Part, Place, part_of};
-use super::{Expiry, limits};
-use crate::codec::{decode, encode_kept, encode_key};
+use super::expiry::Expiry;
+use super::loads::{Loadable, Loads};
+use super::near::{NearCache, NearEntry};
+use super::partition::{Partition, PartitionKey, partition_of};
+use crate::codec::{decode, encode_checked, encode_key};
+use crate::error::{Error, Result};
 use crate::keys::check_name;
-use crate::{Error, Result, Toolkit};
+use crate::limits;
+use crate::toolkit::Toolkit;
 
 /// Values by key, which expire. Clones share everything.
 ///
@@ -39,9 +41,9 @@ pub struct Cache<K, V> {
 struct Inner<V> {
     expiry: Expiry,
     absence: Option<Expiry>,
-    parts: Vec<Part>,
-    /// One for each part, or none.
-    near: Vec<Arc<Near<V>>>,
+    partitions: Vec<Partition>,
+    /// One for each partition, or none.
+    near: Vec<Arc<NearCache<V>>>,
     loads: Loads,
     _followers: Vec<AbortOnDropHandle<()>>,
 }
@@ -82,19 +84,21 @@ impl<K, V: Send + 'static> CacheBuilder<K, V> {
         check_name("name", &self.name)?;
         let expiry = self.expiry.check()?;
         let absence = self.absence.map(|ttl| Expiry::fixed(ttl).check()).transpose()?;
-        let count = limits::PARTS.get() as usize;
-        let parts = Vec::from_iter((0..count).map(|index| Part::new(&self.toolkit, &self.name, index)));
-        parts[0].place("").open(expiry).await?;
+        let count = limits::PARTITIONS.get() as usize;
+        let partitions =
+            Vec::from_iter((0..count).map(|index| Partition::new(&self.toolkit, &self.name, index)));
+        partitions[0].key("").open(expiry).await?;
 
         let (mut near, mut followers) = (Vec::new(), Vec::new());
         if self.near > 0 {
-            for reader in try_join_all(parts.iter().map(|part| part.log.reader())).await? {
-                let copies = Arc::new(Near::new(self.near / count));
+            for reader in try_join_all(partitions.iter().map(|partition| partition.log.reader())).await? {
+                let copies = Arc::new(NearCache::new(self.near / count));
                 followers.push(AbortOnDropHandle::new(tokio::spawn(copies.clone().follow(reader))));
                 near.push(copies);
             }
         }
-        let inner = Inner { expiry, absence, parts, near, loads: Loads::default(), _followers: followers };
+        let inner =
+            Inner { expiry, absence, partitions, near, loads: Loads::default(), _followers: followers };
         Ok(Cache { inner: Arc::new(inner), key: PhantomData })
     }
 }
@@ -116,10 +120,10 @@ impl<K, V: Serialize + DeserializeOwned + Clone> Cache<K, V> {
         K: Borrow<Q>,
     {
         let key = encode_key("key", key)?;
-        match self.inner.nearby(&key) {
+        match self.inner.get_near(&key) {
             Some(value) => Ok(value),
             // Boxed, so that a hit does not pay for the size of this future.
-            None => Ok(Box::pin(self.inner.fetch(&self.inner.place(key))).await?.flatten()),
+            None => Ok(Box::pin(self.inner.fetch(&self.inner.key(key))).await?.flatten()),
         }
     }
 
@@ -135,9 +139,9 @@ impl<K, V: Serialize + DeserializeOwned + Clone> Cache<K, V> {
         F: Future<Output = Result<Option<V>, E>>,
     {
         let key = encode_key("key", key)?;
-        match self.inner.nearby(&key) {
+        match self.inner.get_near(&key) {
             Some(value) => Ok(value),
-            None => Box::pin(self.inner.fetch_or_load(self.inner.place(key), load)).await,
+            None => Box::pin(self.inner.fetch_or_load(self.inner.key(key), load)).await,
         }
     }
 
@@ -159,9 +163,9 @@ impl<K, V: Serialize + DeserializeOwned + Clone> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        let (place, json) = (self.inner.place(encode_key("key", key)?), encode_kept("value", value)?);
-        let outcome = place.put(&json, expiry.into().check()?).await;
-        self.inner.forget(&place.key);
+        let (entry, json) = (self.inner.key(encode_key("key", key)?), encode_checked("value", value)?);
+        let outcome = entry.put(&json, expiry.into().check()?).await;
+        self.inner.forget(&entry.key);
         outcome
     }
 
@@ -170,17 +174,17 @@ impl<K, V: Serialize + DeserializeOwned + Clone> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        let place = self.inner.place(encode_key("key", key)?);
-        let outcome = place.remove(self.inner.expiry).await;
-        self.inner.forget(&place.key);
+        let entry = self.inner.key(encode_key("key", key)?);
+        let outcome = entry.remove(self.inner.expiry).await;
+        self.inner.forget(&entry.key);
         outcome
     }
 
     /// Invalidates every key, in constant time. Redis gets the memory back as the values would have expired.
     pub async fn clear(&self) -> Result<()> {
-        let Inner { parts, near, expiry, .. } = &*self.inner;
-        let places = Vec::from_iter(parts.iter().map(|part| part.place("")));
-        let outcomes = join_all(places.iter().map(|place| place.remove(*expiry))).await;
+        let Inner { partitions, near, expiry, .. } = &*self.inner;
+        let keys = Vec::from_iter(partitions.iter().map(|partition| partition.key("")));
+        let outcomes = join_all(keys.iter().map(|entry| entry.remove(*expiry))).await;
         near.iter().for_each(|near| near.forget(b""));
         let partly = outcomes.iter().any(Result::is_ok);
         outcomes.into_iter().collect::<Result<()>>().map_err(|error| match error {
@@ -191,15 +195,15 @@ impl<K, V: Serialize + DeserializeOwned + Clone> Cache<K, V> {
 }
 
 impl<V: Serialize + DeserializeOwned + Clone> Inner<V> {
-    fn place(&self, key: Vec<u8>) -> Place {
-        self.parts[part_of(&key)].place(key)
+    fn key(&self, key: Vec<u8>) -> PartitionKey {
+        self.partitions[partition_of(&key)].key(key)
     }
 
-    fn near(&self, key: &[u8]) -> Option<&Near<V>> {
-        self.near.get(part_of(key)).map(Arc::as_ref)
+    fn near(&self, key: &[u8]) -> Option<&NearCache<V>> {
+        self.near.get(partition_of(key)).map(Arc::as_ref)
     }
 
-    fn nearby(&self, key: &[u8]) -> Option<Option<V>> {
+    fn get_near(&self, key: &[u8]) -> Option<Option<V>> {
         self.near(key)?.get(key, Instant::now())
     }
 
@@ -211,39 +215,46 @@ impl<V: Serialize + DeserializeOwned + Clone> Inner<V> {
     }
 
     /// `Some(None)` is a cached absence.
-    async fn fetch(&self, place: &Place) -> Result<Option<Option<V>>> {
-        let (near, sent) = (self.near(&place.key).map(|near| (near, near.tick())), Instant::now());
-        let Some(found) = place.get(true).await? else { return Ok(None) };
+    async fn fetch(&self, entry: &PartitionKey) -> Result<Option<Option<V>>> {
+        let (near, sent) = (self.near(&entry.key).map(|near| (near, near.change_count())), Instant::now());
+        let Some(found) = entry.get(true).await? else { return Ok(None) };
         let value = (!found.json.is_empty()).then(|| decode::<V>("cached value", &found.json)).transpose()?;
-        if let Some((near, tick)) = near {
-            let keep =
-                if found.idle.is_zero() { found.left } else { found.left.min(found.idle / limits::SLIDES) };
+        if let Some((near, change_count)) = near {
+            let keep = if found.idle.is_zero() {
+                found.left
+            } else {
+                found.left.min(found.idle / limits::REFRESHES_PER_IDLE)
+            };
             let (value, bytes) = (value.clone(), found.json.len());
-            near.offer(&place.key, tick, Copy { value, bytes, position: found.position, until: sent + keep });
+            near.insert_if_current(
+                &entry.key,
+                change_count,
+                NearEntry { value, bytes, position: found.position, until: sent + keep },
+            );
         }
         Ok(Some(value))
     }
 
     async fn fetch_or_load<E: From<Error>, F: Future<Output = Result<Option<V>, E>>>(
         &self,
-        place: Place,
+        entry: PartitionKey,
         load: impl FnOnce() -> F,
     ) -> Result<Option<V>, E> {
-        let lease = match self.loads.find_or_claim(&place, || self.fetch(&place)).await? {
+        let lease = match self.loads.find_or_claim(&entry, || self.fetch(&entry)).await? {
             Ok(cached) => return Ok(cached),
             Err(lease) => lease,
         };
         let loaded = load().await?;
         let (json, expiry) = match (&loaded, self.absence) {
-            (Some(value), _) => (encode_kept("value", value)?, self.expiry),
+            (Some(value), _) => (encode_checked("value", value)?, self.expiry),
             (None, Some(absence)) => (Vec::new(), absence),
             (None, None) => {
                 lease.found_nothing();
                 return Ok(None);
             }
         };
-        let stored = place.fill(&lease, &json, expiry).await;
-        lease.end(place.log(), stored);
+        let stored = entry.fill(&lease, &json, expiry).await;
+        lease.end(entry.log(), stored);
         Ok(loaded)
     }
 }
@@ -256,6 +267,6 @@ impl<K, V> Clone for Cache<K, V> {
 
 impl<K, V> fmt::Debug for Cache<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cache").field(&self.inner.parts[0].log.name()).finish()
+        f.debug_tuple("Cache").field(&self.inner.partitions[0].log.name()).finish()
     }
 }

@@ -1,23 +1,28 @@
 //! How values become bytes: JSON for what users give us, and length-prefixed items around it.
 
-mod faithful;
+mod strict_json;
 
 use bytes::{Buf, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::error::Category;
 
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::{Error, Result};
 
 /// A value as JSON, within the size limit. `what` names it in an error.
 pub(crate) fn encode<T: Serialize + ?Sized>(what: &'static str, value: &T) -> Result<Vec<u8>> {
-    let json = faithful::to_vec(value).map_err(|cause| Error::Encode { what, cause: cause.to_string() })?;
+    let json =
+        strict_json::to_vec(value).map_err(|cause| Error::Encode { what, cause: cause.to_string() })?;
     within(what, json, limits::VALUE_BYTES)
 }
 
-/// Like [`encode`], for what is kept: JSON that is known to read back as a `T`.
-pub(crate) fn encode_kept<T: Serialize + DeserializeOwned>(what: &'static str, value: &T) -> Result<Vec<u8>> {
+/// Like [`encode`], and checks that the JSON decodes as a `T`. For values that are stored, where a bad one would
+/// last.
+pub(crate) fn encode_checked<T: Serialize + DeserializeOwned>(
+    what: &'static str,
+    value: &T,
+) -> Result<Vec<u8>> {
     let json = encode(what, value)?;
     decode::<T>(what, &json)
         .map_err(|error| Error::Encode { what, cause: format!("it would not read back: {error}") })?;
@@ -47,7 +52,8 @@ pub(crate) fn check_size(what: &'static str, json: &[u8], limit: usize) -> Resul
 /// A value from JSON.
 pub(crate) fn decode<T: DeserializeOwned>(what: &'static str, json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| {
-        // Serde quotes what it found, which may be a secret. What it looked for is the program's own text.
+        // Serde's message quotes the data, which may be a secret. What it expected comes from the program, and is
+        // safe to show.
         let text = error.to_string();
         let cause = match (error.classify(), text.rsplit_once(", expected ")) {
             (Category::Data, _) if text.starts_with("missing field") => text,

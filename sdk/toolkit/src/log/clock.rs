@@ -28,7 +28,8 @@ impl Clock {
         self.high + self.until(instant)
     }
 
-    /// Takes a later reading. A slow answer says little, so what was known narrows it, unless they disagree.
+    /// Takes a later reading. A slow reply gives wide bounds, so they are intersected with the known ones. If the two
+    /// do not overlap, the clock has changed and the new reading replaces the old.
     pub(crate) fn update(&mut self, later: Self) {
         let (low, high) =
             (later.low.max(self.at_least(later.read)), later.high.min(self.at_most(later.read)));

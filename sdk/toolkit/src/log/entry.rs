@@ -1,4 +1,4 @@
-//! Entries as the stream holds them and the bell carries them, and places in a log.
+//! A log's entries, as the stream and the notifications carry them, and positions in a log.
 
 use std::time::{Duration, SystemTime};
 
@@ -6,17 +6,18 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::codec::Parts;
-use crate::{Error, Origin, Result};
+use crate::error::{Error, Result};
+use crate::origin::Origin;
 
-/// The place after an entry. Readers at equal positions have followed the same history.
+/// The position after an entry. Readers at equal positions have followed the same history.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Position {
     /// Random, and new each time that the log is created. 0 while there is none.
     pub incarnation: u64,
     /// How many items have been appended.
     pub seq: u64,
-    /// When the last was, in microseconds by Redis's clock. It grows with each entry.
-    pub stamp: u64,
+    /// When the last item was appended, in microseconds by Redis's clock. It grows with each entry.
+    pub timestamp: u64,
 }
 
 impl Position {
@@ -28,12 +29,12 @@ impl Position {
 
     /// Whether `other` is no further on, as far as can be told without the entries in between.
     pub(crate) fn covers(self, other: Self) -> bool {
-        other.incarnation == self.incarnation && other.seq <= self.seq && other.stamp <= self.stamp
+        other.incarnation == self.incarnation && other.seq <= self.seq && other.timestamp <= self.timestamp
     }
 
     fn take<'a>(words: &mut impl Iterator<Item = &'a str>) -> Option<Self> {
         let incarnation = u64::from_str_radix(words.next()?, 16).ok()?;
-        Some(Self { incarnation, seq: words.next()?.parse().ok()?, stamp: words.next()?.parse().ok()? })
+        Some(Self { incarnation, seq: words.next()?.parse().ok()?, timestamp: words.next()?.parse().ok()? })
     }
 }
 
@@ -54,7 +55,7 @@ impl Entry {
         let mut words = std::str::from_utf8(&header).ok()?.split(' ');
         let before = Position::take(&mut words)?;
         let after =
-            Position { seq: words.next()?.parse().ok()?, stamp: words.next()?.parse().ok()?, ..before };
+            Position { seq: words.next()?.parse().ok()?, timestamp: words.next()?.parse().ok()?, ..before };
         let origin = Origin(Uuid::try_parse(words.next()?).ok()?);
         let counter = words.next()?.parse().ok()?;
         (after.seq > before.seq).then_some(Self { before, after, origin, counter, items: Parts(items) })
@@ -62,7 +63,7 @@ impl Entry {
 
     /// When it was appended, by Redis's clock.
     pub(crate) fn time(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.after.stamp)
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.after.timestamp)
     }
 }
 

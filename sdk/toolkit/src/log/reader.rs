@@ -1,8 +1,8 @@
 //! Follows a log from a cursor.
 //!
-//! An entry is taken only if it begins exactly at the cursor. The bell usually carries the next one; when it
-//! carries anything else, after a reconnect and once a second, the reader fetches. So a lost, late or foreign
-//! ring costs time and nothing more.
+//! An entry is accepted only if it begins exactly at the cursor. A notification usually carries the next entry. The
+//! reader fetches when one carries anything else, after a reconnect, and once a second. So a lost, late or foreign
+//! notification costs only time.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -16,13 +16,17 @@ use rsc_redis::{ConnectionKind, Listener, Script};
 use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{Clock, Entry, Log, Position, script};
+use super::clock::Clock;
+use super::entry::{Entry, Position};
+use super::handle::Log;
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::{Error, Origin, Result};
+use crate::origin::Origin;
+use crate::scripts::log_script;
 
-static FETCH: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/fetch.lua")));
+static FETCH: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/fetch.lua")));
 
-/// What a reader meets next.
+/// What a reader returns next.
 #[derive(Debug)]
 pub(crate) enum Step {
     /// The next entry.
@@ -31,8 +35,8 @@ pub(crate) enum Step {
     Lagged(u64),
     /// Redis no longer has the history that was read. The reader goes on with the entries that are newer.
     Reset,
-    /// Everything that was appended before this instant has been given. It comes about once a second.
-    Current(Instant),
+    /// Everything that was appended before this instant has been returned. It comes about once a second.
+    CaughtUp(Instant),
     /// A fetch failed. The reader pauses and tries again.
     Failed(Error),
 }
@@ -49,19 +53,19 @@ struct Fetched {
 impl Log {
     /// Follows the log from where it ends now.
     pub(crate) async fn reader(&self) -> Result<Reader> {
-        let bell = self.toolkit().redis().listen(&self.key("log"));
-        let Fetched { sent, head, clock, .. } = self.toolkit().persist(|| self.fetch(None)).await?;
+        let notifications = self.namespace().redis.listen(&self.key("log"));
+        let Fetched { sent, head, clock, .. } = self.namespace().retry(|| self.fetch(None)).await?;
         Ok(Reader {
             log: self.clone(),
-            bell,
+            notifications,
             cursor: head,
             clock,
-            steps: [Step::Current(sent)].into(),
+            steps: [Step::CaughtUp(sent)].into(),
             is_rereading: false,
             recent: VecDeque::new(),
-            due: Box::pin(sleep_until(sent + limits::POLL)),
-            prompted: false,
-            prompt: Arc::default(),
+            next_poll: Box::pin(sleep_until(sent + limits::POLL)),
+            must_poll: false,
+            poll_now: Arc::default(),
             backoff: None,
             batches: None,
         })
@@ -75,8 +79,8 @@ impl Log {
     async fn fetch(&self, after: Option<Position>) -> Result<Fetched> {
         let mut call = self.call(&FETCH, &[]);
         call.arg(after.map(|after| after.seq.to_string()).unwrap_or_default())
-            .arg(self.0.spec.readers_renew)
-            .arg(self.0.spec.reader_trims);
+            .arg(self.spec().readers_renew)
+            .arg(self.spec().reader_trims);
         call.arg(format!("{:016x}", after.unwrap_or_default().incarnation));
         let sent = Instant::now();
         let (head, micros, more, entries): (Bytes, _, _, _) = self.run(ConnectionKind::Read, &call).await?;
@@ -88,19 +92,19 @@ impl Log {
 /// A cursor in a log. It does nothing unless polled, so one that is slow holds up no other.
 pub(crate) struct Reader {
     log: Log,
-    bell: Listener,
+    notifications: Listener,
     /// After the last of `steps`.
     cursor: Position,
     clock: Clock,
     steps: VecDeque<Step>,
-    /// It reads again from the start after a reset, and has not come to any news yet.
+    /// It is reading from the start after a reset, and has not yet reached an entry that it had not read.
     is_rereading: bool,
     /// The last positions that were read, oldest first.
     recent: VecDeque<Position>,
-    due: Pin<Box<Sleep>>,
-    /// Whether to fetch without waiting until that is due.
-    prompted: bool,
-    prompt: Arc<Notify>,
+    next_poll: Pin<Box<Sleep>>,
+    /// Whether to fetch now, without waiting for `next_poll`.
+    must_poll: bool,
+    poll_now: Arc<Notify>,
     /// Present while fetches fail.
     backoff: Option<Backoff>,
     /// The last batch of each recent writer, if repeats are left out.
@@ -108,7 +112,7 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    /// Leaves out a batch that was given before Redis lost it, when its writer sends it again.
+    /// Skips a batch that was already returned, if Redis lost it and its writer sends it again.
     pub(crate) fn without_repeats(self) -> Self {
         Self { batches: Some(Cache::new(limits::REMEMBERED_WRITERS)), ..self }
     }
@@ -116,25 +120,26 @@ impl Reader {
     /// The next step. Cancel-safe, but a fetch that is cancelled starts again.
     pub(crate) async fn next(&mut self) -> Step {
         loop {
-            if let Some(step) = self.at_hand() {
+            if let Some(step) = self.try_next() {
                 return step;
             }
             if self.backoff.is_some() {
-                self.due.as_mut().await;
-            } else if !self.prompted {
-                let ring = tokio::select! {
+                self.next_poll.as_mut().await;
+            } else if !self.must_poll {
+                let notified = tokio::select! {
                     biased;
-                    () = self.due.as_mut() => None,
-                    () = self.prompt.notified() => None,
-                    ring = self.bell.next() => Entry::parse(ring),
+                    () = self.next_poll.as_mut() => None,
+                    () = self.poll_now.notified() => None,
+                    notified = self.notifications.next() => Entry::parse(notified),
                 };
-                match ring {
+                match notified {
                     Some(entry) if entry.before == self.cursor => {
                         self.cursor = entry.after;
-                        self.give(entry);
+                        self.push_entry(entry);
                         continue;
                     }
-                    // A fetch has overtaken this ring. If it is of another history, the next one will tell.
+                    // A fetch has already covered this entry. If it is from another history, the next poll will show
+                    // that.
                     Some(entry) if self.cursor.covers(entry.after) => continue,
                     _ => {}
                 }
@@ -145,22 +150,22 @@ impl Reader {
 
     /// Goes on from a position that came with a snapshot.
     pub(crate) fn seek(&mut self, position: Position) {
-        (self.cursor, self.is_rereading, self.prompted) = (position, false, true);
+        (self.cursor, self.is_rereading, self.must_poll) = (position, false, true);
         self.recent.clear();
         self.steps.clear();
     }
 
     /// The next step, if that takes no waiting.
-    pub(crate) fn at_hand(&mut self) -> Option<Step> {
+    pub(crate) fn try_next(&mut self) -> Option<Step> {
         self.steps.pop_front()
     }
 
     /// Its `notify_one` makes the reader fetch as soon as it can.
-    pub(crate) fn prompter(&self) -> Arc<Notify> {
-        self.prompt.clone()
+    pub(crate) fn poll_trigger(&self) -> Arc<Notify> {
+        self.poll_now.clone()
     }
 
-    /// The place after the last step that was fetched, which a [`Step::Current`] always is.
+    /// The position after the last step that was fetched. A [`Step::CaughtUp`] is always the last of its fetch.
     pub(crate) fn position(&self) -> Position {
         self.cursor
     }
@@ -170,15 +175,15 @@ impl Reader {
         self.clock
     }
 
-    /// Stamps of two primaries come from two clocks, so they can only be compared for being the same. Their order
-    /// decides only for what is older than all that is remembered.
+    /// Timestamps from two primaries come from two clocks, so they are only compared for equality. Their order is
+    /// used only for entries older than every remembered position.
     fn has_read(&self, position: Position) -> bool {
         let oldest = self.recent.front();
-        oldest.is_some_and(|oldest| position.seq <= oldest.seq && position.stamp <= oldest.stamp)
+        oldest.is_some_and(|oldest| position.seq <= oldest.seq && position.timestamp <= oldest.timestamp)
             || self.recent.contains(&position)
     }
 
-    fn give(&mut self, entry: Entry) {
+    fn push_entry(&mut self, entry: Entry) {
         while self.recent.pop_back_if(|last| last.seq >= entry.before.seq).is_some() {}
         self.recent.extend([entry.before, entry.after]);
         self.recent.drain(..self.recent.len().saturating_sub(limits::REMEMBERED_POSITIONS));
@@ -192,14 +197,14 @@ impl Reader {
     }
 
     async fn fetch(&mut self) {
-        self.prompted = true;
-        self.bell.clear();
+        self.must_poll = true;
+        self.notifications.clear();
         match self.log.fetch(Some(self.cursor)).await {
             Ok(fetched) => {
                 self.backoff = None;
-                self.due.as_mut().reset(fetched.sent + limits::POLL);
+                self.next_poll.as_mut().reset(fetched.sent + limits::POLL);
                 self.clock.update(fetched.clock);
-                self.absorb(fetched);
+                self.apply_fetch(fetched);
             }
             Err(error) => {
                 if self.backoff.is_none() {
@@ -208,13 +213,13 @@ impl Reader {
                 let backoff = self.backoff.get_or_insert(limits::RETRY_BACKOFF);
                 let pause: Duration =
                     if error.is_retryable() { backoff.next_jittered() } else { limits::POLL };
-                self.due.as_mut().reset(Instant::now() + pause);
+                self.next_poll.as_mut().reset(Instant::now() + pause);
                 self.steps.push_back(Step::Failed(error));
             }
         }
     }
 
-    fn absorb(&mut self, Fetched { sent, head, more, entries, .. }: Fetched) {
+    fn apply_fetch(&mut self, Fetched { sent, head, more, entries, .. }: Fetched) {
         if self.cursor.incarnation == 0 {
             self.cursor.incarnation = head.incarnation;
         }
@@ -226,7 +231,7 @@ impl Reader {
             self.cursor = entry.after;
             if !(self.is_rereading && self.has_read(entry.after)) {
                 self.is_rereading = false;
-                self.give(entry);
+                self.push_entry(entry);
             }
         }
         if more && self.cursor != start {
@@ -235,11 +240,11 @@ impl Reader {
         if !self.advance(head) {
             return self.reset(head);
         }
-        (self.is_rereading, self.prompted) = (false, false);
-        self.steps.push_back(Step::Current(sent));
+        (self.is_rereading, self.must_poll) = (false, false);
+        self.steps.push_back(Step::CaughtUp(sent));
     }
 
-    /// Moves the cursor to where the log goes on, and says whether that can be the history read so far.
+    /// Moves the cursor to where the log continues, and returns whether that is consistent with what was read so far.
     fn advance(&mut self, to: Position) -> bool {
         if to.incarnation == self.cursor.incarnation && to.seq > self.cursor.seq {
             if !self.is_rereading {
@@ -250,8 +255,8 @@ impl Reader {
         self.cursor == to
     }
 
-    /// Starts again from the beginning. If the log was only set back, what it shares with the history that was
-    /// read is left out.
+    /// Starts again from the beginning. If the log was only rolled back, the entries that were already read are
+    /// skipped.
     fn reset(&mut self, head: Position) {
         self.is_rereading = head.incarnation == self.cursor.incarnation;
         if !self.is_rereading {
@@ -259,7 +264,7 @@ impl Reader {
         } else if self.recent.is_empty() {
             self.recent.push_back(self.cursor);
         }
-        self.cursor = Position { incarnation: head.incarnation, seq: 0, stamp: 0 };
+        self.cursor = Position { incarnation: head.incarnation, seq: 0, timestamp: 0 };
         self.steps.push_back(Step::Reset);
     }
 }

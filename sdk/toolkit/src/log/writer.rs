@@ -4,24 +4,24 @@
 //! retry, and the script answers a repeat with the first reply. An operation is sent whether or not its caller
 //! still waits.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::Shared;
-use rsc_redis::{ErrorKind, Script};
+use rsc_redis::sync::lock;
+use rsc_redis::{ErrorKind, RetryBudget, Script};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::entry::first_line;
-use super::{Log, Position, writer_script};
+use super::entry::{Position, first_line};
+use super::handle::Log;
 use crate::codec::{self, Parts};
+use crate::error::{Error, RedisError, Result};
 use crate::limits;
-use crate::lock;
-use crate::toolkit::passes;
-use crate::{Error, Result};
+use crate::scripts::writer_script;
 
 /// Appends each operation as an item.
 pub(crate) static APPEND: LazyLock<Script> =
@@ -50,7 +50,7 @@ struct Batch {
     operations: Vec<u8>,
     count: usize,
     /// The operations whose callers do not wait.
-    unwatched: Vec<usize>,
+    unawaited: Vec<usize>,
     room: OwnedSemaphorePermit,
     deadline: Instant,
     done: oneshot::Sender<Outcome>,
@@ -66,7 +66,8 @@ struct State {
 }
 
 /// The operations that one toolkit has yet to send to one log.
-pub(crate) struct Queue {
+struct Queue {
+    registry: WriteQueues,
     log: Log,
     script: &'static Script,
     room: Arc<Semaphore>,
@@ -75,34 +76,46 @@ pub(crate) struct Queue {
     state: Mutex<State>,
 }
 
-/// A handle's way into a [`Queue`].
+/// A handle's access to a [`Queue`].
 #[derive(Clone)]
 pub(crate) struct Writer {
     log: Log,
     queue: Arc<Queue>,
 }
 
-impl Log {
+/// The queues of one toolkit: one for each log that has a writer, by its key and kind.
+#[derive(Clone, Default)]
+pub(crate) struct WriteQueues(Arc<Mutex<HashMap<QueueKey, Weak<Queue>>>>);
+
+type QueueKey = (String, &'static str);
+
+fn queue_key(log: &Log) -> QueueKey {
+    (log.key("log"), log.spec().kind)
+}
+
+impl WriteQueues {
     /// The writer that runs `script`, which is a [`writer_script`] and the same for every log of this kind.
-    pub(crate) fn writer(&self, script: &'static Script) -> Writer {
-        let mut queues = lock(&self.toolkit().0.queues);
-        let known = queues.entry(self.queue_key()).or_default();
+    pub(crate) fn writer(&self, log: Log, script: &'static Script) -> Writer {
+        let mut queues = lock(&self.0);
+        let known = queues.entry(queue_key(&log)).or_default();
         let queue = known.upgrade().unwrap_or_else(|| {
-            let (log, room) = (self.clone(), Arc::new(Semaphore::new(limits::QUEUE_BYTES)));
-            Arc::new(Queue { log, script, room, runtime: Handle::current(), state: Mutex::default() })
+            Arc::new(Queue {
+                registry: self.clone(),
+                log: log.clone(),
+                script,
+                room: Arc::new(Semaphore::new(limits::QUEUE_BYTES)),
+                runtime: Handle::current(),
+                state: Mutex::default(),
+            })
         });
         *known = Arc::downgrade(&queue);
-        Writer { log: self.clone(), queue }
-    }
-
-    fn queue_key(&self) -> (String, &'static str) {
-        (self.key("log"), self.0.spec.kind)
+        Writer { log, queue }
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        let (mut queues, key) = (lock(&self.log.toolkit().0.queues), self.log.queue_key());
+        let (mut queues, key) = (lock(&self.registry.0), queue_key(&self.log));
         if queues.get(&key).map(Weak::strong_count) == Some(0) {
             queues.remove(&key);
         }
@@ -124,14 +137,14 @@ impl Writer {
         &self,
         operation: &[u8],
     ) -> Result<impl Future<Output = Result<Written>> + use<>> {
-        let deadline = Instant::now() + self.log.toolkit().0.timeout;
+        let deadline = Instant::now() + self.log.namespace().timeout;
         let room = self.room(operation).await?;
         let (outcome, index) = self.push(operation, room, Some(deadline));
         let log = self.log.clone();
         Ok(async move { written(&log, &outcome.await.unwrap_or_else(|_| Err(stopped())), index) })
     }
 
-    /// Waits only for room in the queue. [`Self::flush`] tells of a failure. Cancel-safe.
+    /// Waits only for room in the queue. [`Self::flush`] reports a failure. Cancel-safe.
     pub(crate) async fn enqueue(&self, operation: &[u8]) -> Result<()> {
         let room = self.room(operation).await?;
         _ = self.push(operation, room, None);
@@ -175,18 +188,18 @@ impl Writer {
             batch.count < limits::BATCH_OPERATIONS
                 && batch.operations.len() + operation.len() < limits::BATCH_BYTES
         };
-        let deadline = || awaited_until.unwrap_or_else(|| Instant::now() + self.log.toolkit().0.timeout);
+        let deadline = || awaited_until.unwrap_or_else(|| Instant::now() + self.log.namespace().timeout);
         if let Some(batch) = state.batches.back_mut().filter(fits) {
             batch.room.merge(room);
             batch.deadline = batch.deadline.max(deadline());
         } else {
             let (done, outcome) = oneshot::channel();
-            let (log, operations, unwatched) = (self.log.clone(), Vec::new(), Vec::new());
+            let (log, operations, unawaited) = (self.log.clone(), Vec::new(), Vec::new());
             state.batches.push_back(Batch {
                 log,
                 operations,
                 count: 0,
-                unwatched,
+                unawaited,
                 room,
                 deadline: deadline(),
                 done,
@@ -201,7 +214,7 @@ impl Writer {
         codec::push(&mut batch.operations, operation);
         batch.count += 1;
         if awaited_until.is_none() {
-            batch.unwatched.push(index);
+            batch.unawaited.push(index);
         }
         let outcome = outcome.clone();
         drop(state);
@@ -217,14 +230,15 @@ impl Queue {
         let mut failure = None;
         while let Some(batch) = self.take() {
             let outcome = match failure.take() {
-                // It spent its time behind one that failed, and would take as long to fail the same way.
+                // Its deadline passed behind a batch that failed. Sending it would take as long again, and fail the
+                // same way.
                 Some(error) if Instant::now() >= batch.deadline => Err(Error::Redis(error)),
                 _ => self.send(&batch).await,
             };
             if let Err(Error::Redis(error) | Error::InDoubt(error)) = &outcome {
                 failure = Some(error.clone());
             }
-            let unseen = batch.unwatched.iter().find_map(|&index| written(&self.log, &outcome, index).err());
+            let unseen = batch.unawaited.iter().find_map(|&index| written(&self.log, &outcome, index).err());
             if let Some(error) = unseen {
                 lock(&self.state).unreported.get_or_insert_with(|| {
                     rsc_redis::warning!(%error, name = ?self.log.name(), "a queued write failed");
@@ -244,30 +258,30 @@ impl Queue {
     }
 
     async fn send(&self, Batch { log, operations, count, deadline, .. }: &Batch) -> Outcome {
-        let toolkit = log.toolkit();
-        let mut call = log.numbered_call(self.script, &[], toolkit.next_number(), operations.len());
+        let namespace = log.namespace();
+        let mut call = log.numbered_call(self.script, &[], namespace.next_number(), operations.len());
         call.arg(count).arg(operations.as_slice());
-        let mut backoff = limits::RETRY_BACKOFF;
+        let mut budget = RetryBudget::new(*deadline, limits::RETRY_BACKOFF);
         let mut in_doubt = false;
         let reply = loop {
-            let error = match toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await {
+            let error = match namespace.run_confirmed(&call).await {
                 Ok(reply) => break reply,
                 Err(error) => error,
             };
             // A key of the wrong type stops a script before it has changed any data.
             in_doubt |= error.may_have_run() && error.kind() != ErrorKind::WrongType;
-            if !passes(&error) || Instant::now() >= *deadline {
+            if !budget.back_off(&error).await {
+                let error = RedisError(error);
                 return Err(if in_doubt { Error::InDoubt(error) } else { Error::Redis(error) });
             }
-            sleep(backoff.next_jittered()).await;
         };
         let (position, results) =
-            first_line(log.returned(reply).await?).ok_or_else(|| Error::malformed("reply"))?;
+            first_line(log.unwrap_reply(reply).await?).ok_or_else(|| Error::malformed("reply"))?;
         Ok(Arc::new(Reply { position: Position::parse(&position)?, results: Parts(results).collect() }))
     }
 }
 
-/// One operation's share of an outcome. A script refuses an operation with a result that begins with `!`.
+/// One operation's result from its batch's outcome. A script refuses an operation with a result that begins with `!`.
 fn written(log: &Log, outcome: &Outcome, index: usize) -> Result<Written> {
     let reply = outcome.as_ref().map_err(Error::clone)?;
     let result = reply.results.get(index).cloned().unwrap_or_default();
@@ -283,5 +297,5 @@ fn cost(operation: &[u8]) -> u32 {
 }
 
 fn stopped() -> Error {
-    Error::InDoubt(rsc_redis::Error::new(ErrorKind::Disconnected, "the runtime is shutting down"))
+    Error::InDoubt(RedisError(rsc_redis::Error::new(ErrorKind::Disconnected, "the runtime is shutting down")))
 }

@@ -1,5 +1,5 @@
--- Gives a responder the first of some requests that has neither expired nor gone to another, and says which,
--- from 1, or 0 for none.
+-- Claims for a responder the first of some requests that has neither expired nor been claimed by another. Returns its
+-- index from 1, or 0 for none.
 --
 -- KEYS[4]: each claimed request, and the same with its owner, by deadline.
 -- ARGV[6]: the responder. Then each request and its deadline.

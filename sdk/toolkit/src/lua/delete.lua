@@ -1,4 +1,4 @@
--- Deletes a name with all that it holds, and rings, so that its readers notice at once.
+-- Deletes a name with all its keys, and notifies its readers so that they notice at once.
 
 redis.call('UNLINK', unpack(KEYS))
 redis.pcall('SPUBLISH', STREAM, '')

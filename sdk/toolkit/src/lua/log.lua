@@ -1,10 +1,10 @@
 -- Begins every script: reads a log's meta hash, and defines the only ways to change it.
 --
--- KEYS: the meta hash, the stream, then the script's own. The bell has the stream's name.
+-- KEYS: the meta hash, the stream, then the script's own. The Pub/Sub channel has the stream's name.
 -- ARGV: kind, writer id, the writer's counter, bytes of history, idle ms or 0, then the script's own.
 --
--- A script that fails keeps its writes. Full memory stops only a script's first write, so what is left to
--- check beforehand is the type of each key.
+-- Redis does not roll back a script that fails. Full memory can refuse only a script's first write, so the only other
+-- thing to check before writing is the type of each key.
 --
 -- A `volatile-*` policy evicts any key that has a TTL. So a log that is to expire gets a TTL only under
 -- `noeviction`. Otherwise its meta hash holds the time in `expires`, and the toolkit deletes it.
@@ -37,7 +37,7 @@ local time = redis.call('TIME')
 local NOW_US = time[1] * 1000000 + time[2]
 local NOW = math.floor(NOW_US / 1000)
 
--- The reply's first word. `timed` asks the caller to put the log on the list of those to delete.
+-- The reply's status. `timed` asks the caller to list the log for the sweeper.
 local status = 'ok'
 
 local meta =
@@ -56,18 +56,19 @@ if meta[7] and NOW > tonumber(meta[7]) and redis.call('PTTL', META) < 0 then
 end
 
 -- `size` is the script's own count of the bytes in KEYS[3]. Without an incarnation, there is no log.
-local log = { seq = 0, stamp = 0, mark = 0, fill = 0, size = 0, idle = tonumber(meta[5]) or 0 }
+local log = { seq = 0, stamp = 0, trim_point = 0, bytes_since_trim = 0, size = 0, idle = tonumber(meta[5]) or 0 }
 if meta[3] then
-  local seq, stamp, mark, fill, size = string.match(meta[4], '(%d+) (%d+) (%d+) (%d+) (%d+)')
-  -- Data that was deleted or evicted takes its log with it, or readers would keep what Redis has not.
+  local seq, stamp, trim_point, bytes_since_trim, size = string.match(meta[4], '(%d+) (%d+) (%d+) (%d+) (%d+)')
+  -- If the data was deleted or evicted, the log is treated as gone too. Otherwise readers would keep what Redis has
+  -- lost.
   if size == '0' or redis.call('EXISTS', KEYS[3] or META) == 1 then
     log.incarnation, log.seq, log.stamp = meta[3], tonumber(seq), tonumber(stamp)
-    log.mark, log.fill, log.size = tonumber(mark), tonumber(fill), tonumber(size)
+    log.trim_point, log.bytes_since_trim, log.size = tonumber(trim_point), tonumber(bytes_since_trim), tonumber(size)
   end
 end
 
 local function head()
-  return string.format('%d %d %d %d %d', log.seq, log.stamp, log.mark, log.fill, log.size)
+  return string.format('%d %d %d %d %d', log.seq, log.stamp, log.trim_point, log.bytes_since_trim, log.size)
 end
 
 -- Lets the writes after it pass with full memory, as they do after any deletion.
@@ -119,7 +120,7 @@ local function renew()
   end
 end
 
--- Ends the opening of a handle. The log is listed again, in case the process that made it died too soon to.
+-- Ends the opening of a handle. The log is listed for expiry again, in case its creator died before it could do that.
 local function opened()
   status = meta[7] and 'timed' or status
 end
@@ -144,10 +145,10 @@ local function begin()
   end
 end
 
--- Adds one entry of `count` packed items, and rings. The caller saves `head()` before it ends.
+-- Adds one entry of `count` packed items, and notifies the readers. The caller saves `head()` before it ends.
 --
--- The stamp is the time, and grows with each entry. An entry names its predecessor's, so a reader can tell
--- the history that it has followed from another that has the same numbers, as after a failover.
+-- The stamp is the time, and grows with each entry. Each entry also has its predecessor's, so a reader can tell the
+-- history that it has followed from another with the same numbers, as after a failover.
 local function add(count, items)
   local seq, stamp = log.seq + count, math.max(NOW_US, log.stamp + 1)
   if stamp > NOW_US + 1000000 then
@@ -157,15 +158,15 @@ local function add(count, items)
   local entry = string.format('%s %d %d %d %d %s %s\n', log.incarnation, log.seq, log.stamp, seq, stamp, WRITER, COUNTER)
     .. items
   redis.call('XADD', STREAM, string.format('%d-0', seq), 'e', entry)
-  log.seq, log.stamp, log.fill = seq, stamp, log.fill + #entry + OVERHEAD
-  -- Each time the history's worth has been added since the mark, all that is before the mark goes. A reader
-  -- that reloads must be able to catch up afterwards, so the history is no smaller than the data.
-  if log.fill >= math.max(tonumber(ARGV[4]), log.size) then
-    redis.call('XTRIM', STREAM, 'MINID', int(log.mark + 1))
-    log.mark, log.fill = seq, 0
+  log.seq, log.stamp, log.bytes_since_trim = seq, stamp, log.bytes_since_trim + #entry + OVERHEAD
+  -- Whenever a whole history's bytes have been added since the trim point, everything before that point is trimmed. A
+  -- reader that reloads must be able to catch up afterwards, so the history is no smaller than the data.
+  if log.bytes_since_trim >= math.max(tonumber(ARGV[4]), log.size) then
+    redis.call('XTRIM', STREAM, 'MINID', int(log.trim_point + 1))
+    log.trim_point, log.bytes_since_trim = seq, 0
   end
-  -- Readers that get no ring look by themselves, so a channel that the ACL denies is no failure.
-  redis.pcall('SPUBLISH', STREAM, #entry <= BELL_BYTES and entry or '')
+  -- Readers also poll, so it is no failure if the ACL denies the channel.
+  redis.pcall('SPUBLISH', STREAM, #entry <= NOTIFICATION_BYTES and entry or '')
 end
 
 -- Adds one entry with these items, unless there are none. `begin` has been called.

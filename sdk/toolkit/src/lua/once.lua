@@ -3,8 +3,8 @@
 -- A writer has one batch in flight, and numbers them upwards. Its field in the meta hash holds the last
 -- number, the time, and the reply.
 
--- The time before which a writer counts as idle. It follows the clock in two steps of half the memory each, so a
--- clock that jumps ahead cannot have a writer forgotten while it repeats a batch.
+-- A writer last seen before this time counts as idle. The cutoff follows the clock in two steps of half of
+-- WRITER_MEMORY_US, so one jump of the clock cannot expire a writer that is still repeating a batch.
 local function idle_cutoff()
   local cutoff, reading = string.match(redis.call('HGET', META, 'expiry') or '0 0', '^(%d+) (%d+)$')
   local step = WRITER_MEMORY_US / 2
@@ -16,7 +16,7 @@ local function idle_cutoff()
   return cutoff
 end
 
--- Each new writer looks at a few others, so the forgotten ones stay a small share of all.
+-- Each new writer samples a few others, so idle ones stay a small share of all.
 local function forget_idle_writers()
   local sample = redis.call('HRANDFIELD', META, 8, 'WITHVALUES')
   for i = 1, #sample, 2 do

@@ -1,4 +1,4 @@
--- Appends a batch of requests if anyone is there to answer. KEYS[3]: the responders, by the end of their lease.
+-- Appends a batch of requests if any responder is registered. KEYS[3]: the responders, scored by when they expire.
 --
 -- The entry's first item names them. Only they answer, so the caller knows how many replies to expect.
 

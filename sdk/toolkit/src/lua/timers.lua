@@ -18,8 +18,8 @@ function run.add(prefix)
   set(prefix, now)
 end
 
--- Gives a ticket, the ms until the next name is due, and a page of those that are. Other processes leave these
--- alone for a while.
+-- Returns a ticket, the ms until the next name is due, and a page of those that are due. Other processes skip these
+-- until the ticket expires.
 function run.take()
   local due = redis.call('ZRANGE', TIMERS, 0, string.format('%d', now), 'BYSCORE', 'LIMIT', 0, TIMER_PAGE)
   local ticket = now + TIMER_LEASE_US
@@ -30,7 +30,8 @@ function run.take()
   return { ticket, math.max(0, math.ceil((first - now) / 1000)), due }
 end
 
--- Sets the next look, or with no ms left removes the name. One that was added again since it was taken stays.
+-- Schedules the next check, or with no ms left removes the name. A name that was added again since it was taken
+-- stays.
 function run.settle(prefix, ticket, ms)
   if tonumber(redis.call('ZSCORE', TIMERS, prefix)) ~= tonumber(ticket) then
     return

@@ -10,7 +10,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::codec;
-use crate::{Error, Origin, Result};
+use crate::error::{Error, Result};
+use crate::origin::Origin;
 
 /// What a replicated structure can hold. Every type that serde can write and read has it.
 pub trait Data: Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -57,14 +58,14 @@ pub struct Change<K, V> {
     /// Who changed it. `None` if this is part of a net difference: after a reload, for a listener that fell
     /// far behind, or at the start of a `watch`.
     pub origin: Option<Origin>,
-    pub(super) own: bool,
+    pub(super) is_own: bool,
     pub(super) old: Option<Item<V>>,
     pub(super) new: Option<Item<V>>,
 }
 
 impl<K, V> Change<K, V> {
     pub(super) fn new(key: K, old: Option<Item<V>>, new: Option<Item<V>>) -> Self {
-        Self { key, origin: None, own: false, old, new }
+        Self { key, origin: None, is_own: false, old, new }
     }
 
     /// The value before, unless the element was added.
@@ -89,7 +90,7 @@ impl<K, V> Change<K, V> {
 
     /// Whether it is known to have been made through this [`Toolkit`](crate::Toolkit).
     pub fn is_own(&self) -> bool {
-        self.own
+        self.is_own
     }
 }
 

@@ -1,22 +1,23 @@
 //! A structure's contents in this process, and the listeners to them. No I/O.
 //!
-//! What a listener has taken, then what waits for it, then the difference from its `base` if it has one, always
-//! add up to the contents. So one that falls behind costs bounded memory and still ends up right.
+//! For every listener, the changes that it has taken, those that wait for it, and the difference from its `base` if
+//! it has one, always add up to the contents. So one that falls behind costs bounded memory and still converges.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use rsc_redis::sync::lock;
 
 use super::change::Change;
+use crate::error::Result;
 use crate::limits;
-use crate::lock;
 use crate::log::Entry;
-use crate::{Origin, Result};
+use crate::origin::Origin;
 
-/// A change, or why its key cannot be decoded, with the bytes of that key.
-pub(super) type Told<M> = (Result<Change<<M as Contents>::Key, <M as Contents>::Value>>, usize);
+/// A change, or why its key cannot be decoded, with the size of that key.
+pub(super) type SizedChange<M> = (Result<Change<<M as Contents>::Key, <M as Contents>::Value>>, usize);
 
 /// The contents of one kind of structure. Cloning shares the values.
 pub(super) trait Contents: Clone + Default + Send + Sync + 'static {
@@ -27,32 +28,32 @@ pub(super) trait Contents: Clone + Default + Send + Sync + 'static {
     fn load(stored: Vec<Bytes>) -> Self;
 
     /// Applies an effect other than a clear. `None` if it does not fit these contents.
-    fn apply(&mut self, effect: Bytes, tell: &mut dyn FnMut(Told<Self>)) -> Option<()>;
+    fn apply(&mut self, effect: Bytes, emit: &mut dyn FnMut(SizedChange<Self>)) -> Option<()>;
 
-    /// Tells the changes that lead from these contents to `new`.
-    fn difference(&self, new: &Self, tell: &mut dyn FnMut(Told<Self>));
+    /// Emits the changes that lead from these contents to `new`.
+    fn difference(&self, new: &Self, emit: &mut dyn FnMut(SizedChange<Self>));
 }
 
 pub(super) struct Mailbox<M: Contents> {
-    waiting: VecDeque<Told<M>>,
+    waiting: VecDeque<SizedChange<M>>,
     bytes: usize,
-    /// The contents after the last of `waiting`, if changes are not being added there.
+    /// Set while the listener is too far behind to queue changes for: the contents after the last of `waiting`.
     base: Option<M>,
     waker: Option<Waker>,
 }
 
 impl<M: Contents> Mailbox<M> {
-    fn push(&mut self, told: Told<M>) {
-        self.bytes += cost::<M>(&told);
-        self.waiting.push_back(told);
+    fn push(&mut self, sized: SizedChange<M>) {
+        self.bytes += cost::<M>(&sized);
+        self.waiting.push_back(sized);
     }
 
-    fn pop(&mut self) -> Option<Told<M>> {
-        self.waiting.pop_front().inspect(|told| self.bytes -= cost::<M>(told))
+    fn pop(&mut self) -> Option<SizedChange<M>> {
+        self.waiting.pop_front().inspect(|sized| self.bytes -= cost::<M>(sized))
     }
 }
 
-fn cost<M: Contents>((change, key_bytes): &Told<M>) -> usize {
+fn cost<M: Contents>((change, key_bytes): &SizedChange<M>) -> usize {
     let values = change.iter().flat_map(|change| change.old.iter().chain(&change.new));
     limits::ELEMENT_OVERHEAD + key_bytes + values.map(|item| item.stored.len()).sum::<usize>()
 }
@@ -70,17 +71,18 @@ impl<M: Contents> LocalCopy<M> {
     }
 
     /// Applies an entry of the log. `None` if it does not fit, so that the contents must be loaded again.
-    pub(super) fn apply(&self, entry: Entry, own: Origin) -> Option<()> {
-        self.change(limits::LISTENER_BYTES, |contents, tell| {
-            let tell: &mut dyn FnMut(Told<M>) = &mut |(change, bytes)| {
-                let made = |change| Change { origin: Some(entry.origin), own: entry.origin == own, ..change };
-                tell((change.map(made), bytes));
+    pub(super) fn apply(&self, entry: Entry, local: Origin) -> Option<()> {
+        self.change(limits::LISTENER_BYTES, |contents, emit| {
+            let emit: &mut dyn FnMut(SizedChange<M>) = &mut |(change, bytes)| {
+                let made =
+                    |change| Change { origin: Some(entry.origin), is_own: entry.origin == local, ..change };
+                emit((change.map(made), bytes));
             };
             for effect in entry.items {
                 if effect.is_empty() {
-                    std::mem::take(contents).difference(contents, tell);
+                    std::mem::take(contents).difference(contents, emit);
                 } else {
-                    contents.apply(effect, tell)?;
+                    contents.apply(effect, emit)?;
                 }
             }
             Some(())
@@ -92,19 +94,19 @@ impl<M: Contents> LocalCopy<M> {
         drop(self.change(0, |contents, _| std::mem::replace(contents, new)));
     }
 
-    /// Listeners with `room` or more bytes waiting are not told, and are given a base.
-    fn change<T>(&self, room: usize, change: impl FnOnce(&mut M, &mut dyn FnMut(Told<M>)) -> T) -> T {
+    /// Listeners with `room` or more bytes waiting get a `base` instead of the changes.
+    fn change<T>(&self, room: usize, change: impl FnOnce(&mut M, &mut dyn FnMut(SizedChange<M>)) -> T) -> T {
         let mut contents = self.contents.write().unwrap_or_else(PoisonError::into_inner);
         let mailboxes: Vec<_> = lock(&self.mailboxes).iter().filter_map(Weak::upgrade).collect();
         let mut mailboxes: Vec<_> = mailboxes.iter().map(|mailbox| lock(mailbox)).collect();
         for mailbox in mailboxes.iter_mut().filter(|mailbox| mailbox.bytes >= room) {
             mailbox.base.get_or_insert_with(|| contents.clone());
         }
-        let outcome = change(&mut contents, &mut |told| {
+        let outcome = change(&mut contents, &mut |sized| {
             mailboxes
                 .iter_mut()
                 .filter(|mailbox| mailbox.base.is_none())
-                .for_each(|mailbox| mailbox.push(told.clone()));
+                .for_each(|mailbox| mailbox.push(sized.clone()));
         });
         let wakers: Vec<_> = mailboxes.into_iter().filter_map(|mut mailbox| mailbox.waker.take()).collect();
         drop(contents);
@@ -131,7 +133,7 @@ impl<M: Contents> LocalCopy<M> {
         if mailbox.waiting.is_empty()
             && let Some(base) = mailbox.base.take()
         {
-            base.difference(&contents, &mut |told| mailbox.push(told));
+            base.difference(&contents, &mut |sized| mailbox.push(sized));
         }
         match mailbox.pop() {
             Some((change, _)) => Poll::Ready(change),

@@ -4,16 +4,19 @@ use std::sync::{Arc, LazyLock};
 
 use rsc_redis::Script;
 
-use super::change::Item;
+use super::change::{Data, Item};
 use super::replica::Replica;
 use super::sequence::{Sequence, json_of};
-use super::{Data, script, spec, structure};
+use super::structure::{spec, structure};
 use crate::codec;
-use crate::codec::encode_kept;
+use crate::codec::encode_checked;
+use crate::error::Result;
 use crate::limits;
-use crate::{Open, Result, Toolkit};
+use crate::open::Open;
+use crate::scripts::structure_script;
+use crate::toolkit::Toolkit;
 
-static LIST: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/list.lua")));
+static LIST: LazyLock<Script> = LazyLock::new(|| structure_script(include_str!("../lua/list.lua")));
 
 /// An index beyond the end of any list.
 const END: &[u8] = b"4294967295";
@@ -21,8 +24,8 @@ const END: &[u8] = b"4294967295";
 impl Toolkit {
     /// Opens a list, and loads it.
     pub fn list<T: Data>(&self, name: &str) -> Open<List<T>> {
-        Open::new(self, name, spec("list"), |log| {
-            Box::pin(async { Replica::open(log, &LIST).await.map(List) })
+        Open::new(self, name, spec("list"), |toolkit, log| {
+            Box::pin(async move { Replica::open(toolkit.queues.writer(log, &LIST)).await.map(List) })
         })
     }
 }
@@ -63,7 +66,7 @@ impl<T: Data> List<T> {
 
     /// Adds an element at the end.
     pub async fn push_back(&self, value: T) -> Result<()> {
-        self.0.write(&[b"insert", END, &encode_kept("element", &value)?]).await.map(drop)
+        self.0.write(&[b"insert", END, &encode_checked("element", &value)?]).await.map(drop)
     }
 
     /// Adds an element at the start.
@@ -74,7 +77,7 @@ impl<T: Data> List<T> {
     /// Adds an element at an index of the list as Redis has it, or at the end if that is shorter.
     pub async fn insert(&self, index: usize, value: T) -> Result<()> {
         self.0
-            .write(&[b"insert", index.to_string().as_bytes(), &encode_kept("element", &value)?])
+            .write(&[b"insert", index.to_string().as_bytes(), &encode_checked("element", &value)?])
             .await
             .map(drop)
     }
@@ -113,7 +116,7 @@ impl<T: Data> List<T> {
         let old = self.0.read().0.get(index).cloned();
         async move {
             let Some(old) = old else { return Ok(None) };
-            let (index, json) = (index.to_string(), encode_kept("element", &value)?);
+            let (index, json) = (index.to_string(), encode_checked("element", &value)?);
             let replaced = self.0.write(&[b"replace", index.as_bytes(), &old.stored, &json]).await? == "1";
             replaced.then(|| old.value()).transpose()
         }
@@ -130,26 +133,26 @@ impl<T: Data> List<T> {
             .filter(|(_, item)| item.value().is_ok_and(|value| remove(&value)))
             .collect();
         // From the back, so that one removal does not shift the next.
-        let mut lots = vec![Vec::new()];
+        let mut chunks = vec![Vec::new()];
         for (index, item) in picked.into_iter().rev() {
-            if lots.last().is_some_and(|lot| lot.len() >= limits::BATCH_BYTES) {
-                lots.push(Vec::new());
+            if chunks.last().is_some_and(|chunk| chunk.len() >= limits::BATCH_BYTES) {
+                chunks.push(Vec::new());
             }
-            let lot = lots.last_mut().expect("there is always one");
-            codec::push(lot, index.to_string().as_bytes());
-            codec::push(lot, &item.stored);
+            let chunk = chunks.last_mut().expect("there is always one");
+            codec::push(chunk, index.to_string().as_bytes());
+            codec::push(chunk, &item.stored);
         }
-        lots.retain(|lot| !lot.is_empty());
-        self.0.write_all(lots.iter().map(|lot| codec::pack(&[b"remove", lot])).collect()).await
+        chunks.retain(|chunk| !chunk.is_empty());
+        self.0.write_all(chunks.iter().map(|chunk| codec::pack(&[b"remove", chunk])).collect()).await
     }
 
-    /// Queues a [`push_back`](Self::push_back). [`Self::flush`] tells of a failure.
+    /// Queues a [`push_back`](Self::push_back). [`Self::flush`] reports a failure.
     pub fn queue_push_back(&self, value: T) -> Result<()> {
-        self.0.queue(&[b"insert", END, &encode_kept("element", &value)?])
+        self.0.queue(&[b"insert", END, &encode_checked("element", &value)?])
     }
 
     /// Queues a [`push_front`](Self::push_front).
     pub fn queue_push_front(&self, value: T) -> Result<()> {
-        self.0.queue(&[b"insert", b"0", &encode_kept("element", &value)?])
+        self.0.queue(&[b"insert", b"0", &encode_checked("element", &value)?])
     }
 }

@@ -7,16 +7,19 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::change::Data;
 use super::replica::Replica;
-use super::table::{TABLE, Table};
-use super::{Data, Key, spec, structure};
-use crate::{Open, Result, Toolkit};
+use super::structure::{spec, structure};
+use super::table::{Key, TABLE, Table};
+use crate::error::Result;
+use crate::open::Open;
+use crate::toolkit::Toolkit;
 
 impl Toolkit {
     /// Opens a map, and loads it.
     pub fn map<K: Key, V: Data>(&self, name: &str) -> Open<Map<K, V>> {
-        Open::new(self, name, spec("map"), |log| {
-            Box::pin(async { Replica::open(log, &TABLE).await.map(Map) })
+        Open::new(self, name, spec("map"), |toolkit, log| {
+            Box::pin(async move { Replica::open(toolkit.queues.writer(log, &TABLE)).await.map(Map) })
         })
     }
 }
@@ -99,7 +102,7 @@ impl<K: Key, V: Data> Map<K, V> {
         self.0.remove_if(remove).await
     }
 
-    /// Queues an [`insert`](Self::insert). [`Self::flush`] tells of a failure.
+    /// Queues an [`insert`](Self::insert). [`Self::flush`] reports a failure.
     pub fn queue_insert(&self, key: K, value: V) -> Result<()> {
         self.0.queue_set(&key, &value)
     }

@@ -15,11 +15,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::change::Changes;
 use super::copy::{Contents, LocalCopy};
 use crate::codec;
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::log::{Log, Position, Reader, Step, Writer, Written, script};
-use crate::{Error, Result};
+use crate::log::{Log, Position, Reader, Step, Writer, Written};
+use crate::scripts::log_script;
 
-static LOAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/load.lua")));
+static LOAD: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/load.lua")));
 
 /// A structure as Redis has it now.
 pub(super) async fn snapshot(log: &Log) -> Result<(Position, Vec<Bytes>)> {
@@ -27,12 +28,12 @@ pub(super) async fn snapshot(log: &Log) -> Result<(Position, Vec<Bytes>)> {
     Ok((Position::parse(&position)?, stored))
 }
 
-/// How far a copy has come.
+/// How far a copy has caught up.
 struct Progress {
     position: Position,
     /// It has all that was written before this.
     current: Instant,
-    /// Why it has come no further since.
+    /// Why it has not caught up further.
     failure: Option<Error>,
 }
 
@@ -41,23 +42,24 @@ pub(super) struct Replica<M: Contents> {
     pub writer: Writer,
     copy: Arc<LocalCopy<M>>,
     progress: watch::Receiver<Progress>,
-    prompt: Arc<Notify>,
+    poll_now: Arc<Notify>,
     _following: AbortOnDropHandle<()>,
 }
 
 impl<M: Contents> Replica<M> {
-    pub(super) async fn open(log: Log, script: &'static Script) -> Result<Arc<Self>> {
+    pub(super) async fn open(writer: Writer) -> Result<Arc<Self>> {
+        let log = writer.log().clone();
         let (reader, copy) = (log.reader().await?, Arc::<LocalCopy<M>>::default());
-        let (prompt, writer) = (reader.prompter(), log.writer(script));
+        let poll_now = reader.poll_trigger();
         let (report, progress) = watch::channel(Progress {
             position: Position::default(),
             current: Instant::now(),
             failure: None,
         });
         let mut follower = Follower { log: log.clone(), reader, copy: copy.clone(), report };
-        follower.adopt(log.toolkit().persist(|| load(&log)).await?);
+        follower.install(log.namespace().retry(|| load(&log)).await?);
         let _following = AbortOnDropHandle::new(tokio::spawn(follower.run()));
-        Ok(Arc::new(Self { writer, copy, progress, prompt, _following }))
+        Ok(Arc::new(Self { writer, copy, progress, poll_now, _following }))
     }
 
     pub(super) fn read(&self) -> RwLockReadGuard<'_, M> {
@@ -74,9 +76,9 @@ impl<M: Contents> Replica<M> {
     }
 
     /// Runs an operation, waits until the copy shows it, and gives its result.
-    pub(super) async fn write(&self, words: &[&[u8]]) -> Result<Bytes> {
-        let Written { position, result } = self.writer.write(&codec::pack(words)).await?;
-        self.settle(position).await;
+    pub(super) async fn write(&self, parts: &[&[u8]]) -> Result<Bytes> {
+        let Written { position, result } = self.writer.write(&codec::pack(parts)).await?;
+        self.wait_until_applied(position).await;
         Ok(result)
     }
 
@@ -92,13 +94,13 @@ impl<M: Contents> Replica<M> {
             (sum, last) = (sum + codec::parse(&result).unwrap_or(0), Some(position));
         }
         if let Some(position) = last {
-            self.settle(position).await;
+            self.wait_until_applied(position).await;
         }
         Ok(sum)
     }
 
-    pub(super) fn queue(&self, words: &[&[u8]]) -> Result<()> {
-        self.writer.try_enqueue(&codec::pack(words))
+    pub(super) fn queue(&self, parts: &[&[u8]]) -> Result<()> {
+        self.writer.try_enqueue(&codec::pack(parts))
     }
 
     /// Waits until the copy has all that was written before now.
@@ -106,28 +108,28 @@ impl<M: Contents> Replica<M> {
         self.catch_up(Instant::now(), |_| false).await
     }
 
-    /// Waits until the copy has reached `position`. The write that ended there stands even if it cannot.
-    async fn settle(&self, position: Position) {
+    /// Waits until the copy has reached `position`. If it cannot, the write that ended there has still succeeded.
+    async fn wait_until_applied(&self, position: Position) {
         let (now, mut progress) = (Instant::now(), self.progress.clone());
         let reached = |progress: &Progress| progress.position.covers(position);
-        if timeout(limits::RING_PATIENCE, progress.wait_for(reached)).await.is_err() {
+        if timeout(limits::NOTIFICATION_WAIT, progress.wait_for(reached)).await.is_err() {
             _ = self.catch_up(now, reached).await;
         }
     }
 
     async fn catch_up(&self, to: Instant, enough: impl Fn(&Progress) -> bool) -> Result<()> {
-        let (mut progress, patience) = (self.progress.clone(), self.writer.log().toolkit().0.timeout);
+        let (mut progress, limit) = (self.progress.clone(), self.writer.log().namespace().timeout);
         let done = |progress: &Progress| progress.current >= to || enough(progress);
         let refused =
             |progress: &Progress| progress.failure.as_ref().is_some_and(|error| !error.is_retryable());
-        self.prompt.notify_one();
-        _ = timeout(patience, progress.wait_for(|progress| done(progress) || refused(progress))).await;
+        self.poll_now.notify_one();
+        _ = timeout(limit, progress.wait_for(|progress| done(progress) || refused(progress))).await;
         let progress = progress.borrow();
         if done(&progress) {
             return Ok(());
         }
         let late =
-            || rsc_redis::Error::new(ErrorKind::Timeout, format_args!("the limit is {patience:?}")).into();
+            || rsc_redis::Error::new(ErrorKind::Timeout, format_args!("the limit is {limit:?}")).into();
         Err(progress.failure.clone().unwrap_or_else(late))
     }
 }
@@ -155,13 +157,13 @@ impl<M: Contents> Follower<M> {
             match self.reader.next().await {
                 Step::Entry(entry) => {
                     let position = entry.after;
-                    match self.copy.apply(entry, self.log.toolkit().origin()) {
+                    match self.copy.apply(entry, self.log.namespace().origin) {
                         Some(()) => self.report.send_modify(|progress| progress.position = position),
                         None => self.reload().await,
                     }
                 }
                 Step::Lagged(_) | Step::Reset => self.reload().await,
-                Step::Current(instant) => {
+                Step::CaughtUp(instant) => {
                     self.report
                         .send_modify(|progress| (progress.current, progress.failure) = (instant, None));
                 }
@@ -174,14 +176,14 @@ impl<M: Contents> Follower<M> {
         let mut backoff = limits::RETRY_BACKOFF;
         loop {
             match load(&self.log).await {
-                Ok(loaded) => return self.adopt(loaded),
+                Ok(loaded) => return self.install(loaded),
                 Err(error) => self.report.send_modify(|progress| progress.failure = Some(error)),
             }
             sleep(backoff.next_jittered()).await;
         }
     }
 
-    fn adopt(&mut self, (contents, position, current): (M, Position, Instant)) {
+    fn install(&mut self, (contents, position, current): (M, Position, Instant)) {
         self.copy.replace(contents);
         self.reader.seek(position);
         self.report.send_replace(Progress { position, current, failure: None });

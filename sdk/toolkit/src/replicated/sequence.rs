@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use bytes::Bytes;
 
 use super::change::{Change, Data, Item};
-use super::copy::{Contents, Told};
+use super::copy::{Contents, SizedChange};
 use crate::codec::{self, Parts};
 
 pub(super) struct Sequence<T>(pub VecDeque<Item<T>>);
@@ -19,19 +19,19 @@ fn item<T: Data>(stored: &[u8]) -> Item<T> {
     Item::new(stored, json_of(stored))
 }
 
-fn told<T: Data>(index: usize, old: Option<&Item<T>>, new: Option<&Item<T>>) -> Told<Sequence<T>> {
+fn sized<T: Data>(index: usize, old: Option<&Item<T>>, new: Option<&Item<T>>) -> SizedChange<Sequence<T>> {
     (Ok(Change::new(index, old.cloned(), new.cloned())), 0)
 }
 
 impl<T: Data> Sequence<T> {
     /// The indexes must be in falling order.
-    fn remove(&mut self, indexes: Bytes, tell: &mut dyn FnMut(Told<Self>)) -> Option<()> {
+    fn remove(&mut self, indexes: Bytes, emit: &mut dyn FnMut(SizedChange<Self>)) -> Option<()> {
         let mut indexes: Vec<usize> =
             Parts(indexes).map(|index| codec::parse(&index)).collect::<Option<_>>()?;
         if !indexes.is_sorted_by(|a, b| a > b) || *indexes.first()? >= self.0.len() {
             return None;
         }
-        indexes.iter().for_each(|&index| tell(told(index, self.0.get(index), None)));
+        indexes.iter().for_each(|&index| emit(sized(index, self.0.get(index), None)));
         if let [index] = indexes[..] {
             return self.0.remove(index).map(drop);
         }
@@ -52,37 +52,37 @@ impl<T: Data> Contents for Sequence<T> {
         Self(stored.iter().map(|stored| item(stored)).collect())
     }
 
-    fn apply(&mut self, effect: Bytes, tell: &mut dyn FnMut(Told<Self>)) -> Option<()> {
-        let mut words = Parts(effect);
-        let (verb, place) = (words.next()?, words.next()?);
+    fn apply(&mut self, effect: Bytes, emit: &mut dyn FnMut(SizedChange<Self>)) -> Option<()> {
+        let mut parts = Parts(effect);
+        let (verb, place) = (parts.next()?, parts.next()?);
         if verb == "-" {
-            return self.remove(place, tell);
+            return self.remove(place, emit);
         }
-        let (index, new) = (codec::parse(&place)?, item(&words.next()?));
+        let (index, new) = (codec::parse(&place)?, item(&parts.next()?));
         if verb == "+" && index <= self.0.len() {
-            tell(told(index, None, Some(&new)));
+            emit(sized(index, None, Some(&new)));
             self.0.insert(index, new);
         } else {
             let old = self.0.get_mut(index)?;
-            tell(told(index, Some(old), Some(&new)));
+            emit(sized(index, Some(old), Some(&new)));
             *old = new;
         }
         Some(())
     }
 
-    fn difference(&self, new: &Self, tell: &mut dyn FnMut(Told<Self>)) {
+    fn difference(&self, new: &Self, emit: &mut dyn FnMut(SizedChange<Self>)) {
         let stays: HashSet<&[u8]> = new.0.iter().map(|item| &*item.stored).collect();
         for (index, old) in self.0.iter().enumerate().rev().filter(|(_, old)| !stays.contains(&*old.stored)) {
-            tell(told(index, Some(old), None));
+            emit(sized(index, Some(old), None));
         }
         let mut kept = self.0.iter().filter(|old| stays.contains(&*old.stored)).peekable();
         for (index, item) in new.0.iter().enumerate() {
             if kept.next_if(|old| old.stored == item.stored).is_none() {
-                tell(told(index, None, Some(item)));
+                emit(sized(index, None, Some(item)));
             }
         }
         // Only if another program has reordered the list.
-        kept.for_each(|old| tell(told(new.0.len(), Some(old), None)));
+        kept.for_each(|old| emit(sized(new.0.len(), Some(old), None)));
     }
 }
 

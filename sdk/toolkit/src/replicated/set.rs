@@ -1,4 +1,4 @@
-//! The replicated set: a table whose values say nothing.
+//! The replicated set: a table whose values are all `()`.
 
 use std::borrow::Borrow;
 use std::collections::HashSet;
@@ -8,15 +8,17 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::replica::Replica;
-use super::table::{TABLE, Table};
-use super::{Key, spec, structure};
-use crate::{Open, Result, Toolkit};
+use super::structure::{spec, structure};
+use super::table::{Key, TABLE, Table};
+use crate::error::Result;
+use crate::open::Open;
+use crate::toolkit::Toolkit;
 
 impl Toolkit {
     /// Opens a set, and loads it.
     pub fn set<T: Key>(&self, name: &str) -> Open<Set<T>> {
-        Open::new(self, name, spec("set"), |log| {
-            Box::pin(async { Replica::open(log, &TABLE).await.map(Set) })
+        Open::new(self, name, spec("set"), |toolkit, log| {
+            Box::pin(async move { Replica::open(toolkit.queues.writer(log, &TABLE)).await.map(Set) })
         })
     }
 }
@@ -73,7 +75,7 @@ impl<T: Key> Set<T> {
         self.0.remove_if(|member, ()| remove(member)).await
     }
 
-    /// Queues an [`insert`](Self::insert). [`Self::flush`] tells of a failure.
+    /// Queues an [`insert`](Self::insert). [`Self::flush`] reports a failure.
     pub fn queue_insert(&self, member: T) -> Result<()> {
         self.0.queue_set(&member, &())
     }

@@ -7,13 +7,16 @@ use rsc_redis::{ConnectionKind, Script, cmd};
 
 use super::replica::snapshot;
 use super::sequence::json_of;
-use super::spec;
+use super::structure::spec;
+use crate::error::{Error, RedisError, Result};
 use crate::events;
 use crate::keys::{Keys, check_name};
-use crate::log::{Log, delete_if_expired, script};
-use crate::{Error, Result, Toolkit};
+use crate::log::Log;
+use crate::scripts::log_script;
+use crate::sweeper::delete_if_expired;
+use crate::toolkit::Toolkit;
 
-static DELETE: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/delete.lua")));
+static DELETE: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/delete.lua")));
 
 const KINDS: [&str; 4] = ["value", "list", "set", "map"];
 
@@ -34,8 +37,8 @@ impl Toolkit {
     /// The structure of this name, if there is one. It changes nothing, and does not count as use.
     pub async fn inspect(&self, name: &str) -> Result<Option<Stored>> {
         let Some(kind) = self.kind_among(name, &KINDS).await? else { return Ok(None) };
-        let log = Log::new(self, name, None, spec(kind));
-        let (_, stored) = self.persist(|| snapshot(&log)).await?;
+        let log = Log::new(&self.namespace, name, None, spec(kind));
+        let (_, stored) = self.namespace.retry(|| snapshot(&log)).await?;
         if kind == "list" {
             return Ok(Some(Stored::List(
                 stored.iter().map(|element| element.slice_ref(json_of(element))).collect(),
@@ -57,11 +60,11 @@ impl Toolkit {
         let Some(kind) = self.kind_among(name, &[&KINDS[..], &[events::KIND]].concat()).await? else {
             return Ok(false);
         };
-        let log = Log::new(self, name, None, spec(kind));
+        let log = Log::new(&self.namespace, name, None, spec(kind));
         // Not repeated, since a repeat could delete what was written since.
-        match self.redis().run_confirmed(&log.call(&DELETE, &[]), self.0.min_replicas).await {
-            Err(error) if error.may_have_run() => Err(Error::InDoubt(error)),
-            outcome => log.returned::<()>(outcome?).await.map(|()| true),
+        match self.namespace.run_confirmed(&log.call(&DELETE, &[])).await {
+            Err(error) if error.may_have_run() => Err(Error::InDoubt(RedisError(error))),
+            outcome => log.unwrap_reply::<()>(outcome?).await.map(|()| true),
         }
     }
 
@@ -72,11 +75,11 @@ impl Toolkit {
         get.arg(&meta).arg("kind").arg("expires");
         let read = || async {
             let (kind, expires): (Option<String>, Option<u64>) =
-                self.redis().command(ConnectionKind::Control, &meta, &get).await?.decode()?;
-            let is_gone = expires.is_some() && delete_if_expired(self.redis(), &keys).await?;
+                self.namespace.redis.command(ConnectionKind::Control, &meta, &get).await?.decode()?;
+            let is_gone = expires.is_some() && delete_if_expired(&self.namespace.redis, &keys).await?;
             Ok(kind.filter(|_| !is_gone))
         };
-        let Some(found) = self.persist(read).await? else { return Ok(None) };
+        let Some(found) = self.namespace.retry(read).await? else { return Ok(None) };
         let known = kinds.iter().find(|kind| **kind == found).copied();
         known.map(Some).ok_or_else(|| Error::WrongKind { name: name.to_owned(), found, wanted: "structure" })
     }

@@ -11,14 +11,16 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::change::{Change, Data, Item};
-use super::copy::{Contents, Told};
+use super::copy::{Contents, SizedChange};
 use super::replica::Replica;
 use crate::codec;
-use crate::codec::encode_kept;
+use crate::codec::encode_checked;
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::{Error, Result};
+use crate::scripts::structure_script;
 
-pub(super) static TABLE: LazyLock<Script> = LazyLock::new(|| super::script(include_str!("../lua/table.lua")));
+pub(super) static TABLE: LazyLock<Script> =
+    LazyLock::new(|| structure_script(include_str!("../lua/table.lua")));
 
 /// What can be a key of a map or a member of a set. Keys that are equal must serialize alike.
 pub trait Key: Data + Clone + Eq + Hash {}
@@ -29,7 +31,7 @@ pub(super) struct Table<K, V> {
     /// Each with the size of its key.
     items: HashMap<K, (Item<V>, usize)>,
     /// The keys that are not a `K`, and why not.
-    strange: HashMap<Box<[u8]>, Error>,
+    undecodable: HashMap<Box<[u8]>, Error>,
 }
 
 impl<K: Key, V: Data> Table<K, V> {
@@ -48,16 +50,16 @@ impl<K: Key, V: Data> Table<K, V> {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.items.len() + self.strange.len()
+        self.items.len() + self.undecodable.len()
     }
 
     pub(super) fn entries(&self) -> impl Iterator<Item = Result<(K, Arc<V>)>> {
         let entries = self.items.iter().map(|(key, (item, _))| Ok((key.clone(), item.value()?)));
-        entries.chain(self.strange.values().cloned().map(Err))
+        entries.chain(self.undecodable.values().cloned().map(Err))
     }
 
     /// An empty `json` removes the key.
-    fn put(&mut self, stored_key: &[u8], json: &[u8]) -> Told<Self> {
+    fn put(&mut self, stored_key: &[u8], json: &[u8]) -> SizedChange<Self> {
         let (new, size) = ((!json.is_empty()).then(|| Item::new(json, json)), stored_key.len());
         let change = match (decode_key::<K>(stored_key), new) {
             (Ok(key), Some(new)) => {
@@ -70,8 +72,8 @@ impl<K: Key, V: Data> Table<K, V> {
             }
             (Err(error), new) => {
                 match new {
-                    Some(_) => self.strange.insert(stored_key.into(), error.clone()),
-                    None => self.strange.remove(stored_key),
+                    Some(_) => self.undecodable.insert(stored_key.into(), error.clone()),
+                    None => self.undecodable.remove(stored_key),
                 };
                 Err(error)
             }
@@ -80,7 +82,8 @@ impl<K: Key, V: Data> Table<K, V> {
     }
 }
 
-/// Two fields in Redis must not become one key here, so a key counts only in the form that we would write.
+/// Two fields in Redis must not decode to one key here, so a key is accepted only in the encoding that we would
+/// write.
 fn decode_key<K: Key>(stored: &[u8]) -> Result<K> {
     let key = codec::decode("key", stored)?;
     if codec::encode_key("key", &key)? == stored {
@@ -90,7 +93,7 @@ fn decode_key<K: Key>(stored: &[u8]) -> Result<K> {
     Err(Error::Decode { what: "key", wanted: std::any::type_name::<K>(), cause })
 }
 
-/// A key that every copy will take for itself.
+/// Encodes a key, and checks that every copy will decode it as the same key.
 pub(super) fn encode_new_key<K: Key>(key: &K) -> Result<Vec<u8>> {
     let stored = codec::encode_key("key", key)?;
     match decode_key::<K>(&stored) {
@@ -109,48 +112,48 @@ impl<K: Key, V: Data> Contents for Table<K, V> {
         table
     }
 
-    fn apply(&mut self, effect: Bytes, tell: &mut dyn FnMut(Told<Self>)) -> Option<()> {
+    fn apply(&mut self, effect: Bytes, emit: &mut dyn FnMut(SizedChange<Self>)) -> Option<()> {
         let [key, json] = codec::unpack(effect)?;
-        tell(self.put(&key, &json));
+        emit(self.put(&key, &json));
         Some(())
     }
 
-    fn difference(&self, new: &Self, tell: &mut dyn FnMut(Told<Self>)) {
+    fn difference(&self, new: &Self, emit: &mut dyn FnMut(SizedChange<Self>)) {
         for (key, (old, size)) in self.items.iter().filter(|(key, _)| !new.items.contains_key(key)) {
-            tell((Ok(Change::new(key.clone(), Some(old.clone()), None)), *size));
+            emit((Ok(Change::new(key.clone(), Some(old.clone()), None)), *size));
         }
         for (key, (item, size)) in &new.items {
             let old = self.item(key);
             if old.is_none_or(|old| old.stored != item.stored) {
-                tell((Ok(Change::new(key.clone(), old.cloned(), Some(item.clone()))), *size));
+                emit((Ok(Change::new(key.clone(), old.cloned(), Some(item.clone()))), *size));
             }
         }
-        for (_, error) in new.strange.iter().filter(|(key, _)| !self.strange.contains_key(*key)) {
-            tell((Err(error.clone()), 0));
+        for (_, error) in new.undecodable.iter().filter(|(key, _)| !self.undecodable.contains_key(*key)) {
+            emit((Err(error.clone()), 0));
         }
     }
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { items: HashMap::new(), strange: HashMap::new() }
+        Self { items: HashMap::new(), undecodable: HashMap::new() }
     }
 }
 
 impl<K: Clone, V> Clone for Table<K, V> {
     fn clone(&self) -> Self {
-        Self { items: self.items.clone(), strange: self.strange.clone() }
+        Self { items: self.items.clone(), undecodable: self.undecodable.clone() }
     }
 }
 
 impl<K: Key, V: Data> Replica<Table<K, V>> {
     /// Says whether the key is new.
     pub(super) async fn set(&self, key: &K, value: &V) -> Result<bool> {
-        Ok(!self.write(&[b"set", &encode_new_key(key)?, &encode_kept("value", value)?]).await?.is_empty())
+        Ok(!self.write(&[b"set", &encode_new_key(key)?, &encode_checked("value", value)?]).await?.is_empty())
     }
 
     pub(super) fn queue_set(&self, key: &K, value: &V) -> Result<()> {
-        self.queue(&[b"set", &encode_new_key(key)?, &encode_kept("value", value)?])
+        self.queue(&[b"set", &encode_new_key(key)?, &encode_checked("value", value)?])
     }
 
     pub(super) async fn remove<Q: Serialize + ?Sized>(&self, key: &Q) -> Result<Option<V>> {
@@ -176,7 +179,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
     where
         V: PartialEq,
     {
-        let new = new.map(|new| encode_kept("value", new)).transpose()?.unwrap_or_default();
+        let new = new.map(|new| encode_checked("value", new)).transpose()?.unwrap_or_default();
         let decide = |old: Option<&V>| Ok((old == expected).then(|| (new.clone(), ())));
         Ok(self.swap(key, decide).await?.is_some())
     }
@@ -184,7 +187,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
     pub(super) async fn update(&self, key: &K, mut change: impl FnMut(Option<&V>) -> V) -> Result<V> {
         let decide = |old: Option<&V>| {
             let new = change(old);
-            Ok(Some((encode_kept("value", &new)?, new)))
+            Ok(Some((encode_checked("value", &new)?, new)))
         };
         Ok(self.swap(key, decide).await?.expect("every value leads to a new one"))
     }
@@ -196,7 +199,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
         mut decide: impl FnMut(Option<&V>) -> Result<Option<(Vec<u8>, T)>>,
     ) -> Result<Option<T>> {
         let (log, stored_key) = (self.writer.log(), encode_new_key(key)?);
-        let deadline = Instant::now() + log.toolkit().0.timeout;
+        let deadline = Instant::now() + log.namespace().timeout;
         let (mut backoff, mut is_fresh) = (limits::CONFLICT_BACKOFF, false);
         loop {
             let old = self.read().item(key).cloned();
@@ -211,7 +214,7 @@ impl<K: Key, V: Data> Replica<Table<K, V>> {
                     }
                     sleep(backoff.next_jittered()).await;
                 }
-                // A refusal may rest on a value that had been replaced before this call began.
+                // The refusal may be based on a stale copy, so catch up and decide again.
                 refusal if is_fresh => return refusal.map(|_| None),
                 _ => {
                     self.sync().await?;

@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use super::change::Data;
 use super::replica::Replica;
+use super::structure::{spec, structure};
 use super::table::{TABLE, Table};
-use super::{Data, spec, structure};
-use crate::{Open, Result, Toolkit};
+use crate::error::Result;
+use crate::open::Open;
+use crate::toolkit::Toolkit;
 
 impl Toolkit {
     /// Opens a value, and loads it.
     pub fn value<T: Data>(&self, name: &str) -> Open<Value<T>> {
-        Open::new(self, name, spec("value"), |log| {
-            Box::pin(async { Replica::open(log, &TABLE).await.map(Value) })
+        Open::new(self, name, spec("value"), |toolkit, log| {
+            Box::pin(async move { Replica::open(toolkit.queues.writer(log, &TABLE)).await.map(Value) })
         })
     }
 }
@@ -51,7 +54,7 @@ impl<T: Data> Value<T> {
         self.0.update(&(), change).await
     }
 
-    /// Queues a [`set`](Self::set). [`Self::flush`] tells of a failure.
+    /// Queues a [`set`](Self::set). [`Self::flush`] reports a failure.
     pub fn queue_set(&self, value: T) -> Result<()> {
         self.0.queue_set(&(), &value)
     }

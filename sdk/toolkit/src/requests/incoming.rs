@@ -1,4 +1,5 @@
-//! A request in a responder's hands. It gets exactly one reply: the one given, or a failure when dropped.
+//! A request that a responder has received. It gets exactly one reply: the one given, or a failure when it is
+//! dropped.
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
@@ -7,13 +8,14 @@ use std::ops::Deref;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::wire::{Reply, Status};
 use crate::codec;
+use crate::error::Result;
+use crate::inbox::{Reply, Status};
 use crate::limits;
 use crate::log::Writer;
-use crate::{Origin, Result};
+use crate::origin::Origin;
 
-/// The way back to a caller.
+/// Where the reply goes.
 pub(super) struct ReplyTo {
     /// Taken once the reply is queued.
     pub inbox: Option<Writer>,
@@ -85,7 +87,7 @@ impl Drop for ReplyTo {
 pub struct Incoming<Q, A> {
     pub(super) request: Q,
     pub(super) origin: Origin,
-    pub(super) own: bool,
+    pub(super) is_own: bool,
     pub(super) reply_to: ReplyTo,
     pub(super) answer: PhantomData<fn(A)>,
 }
@@ -98,7 +100,7 @@ impl<Q, A> Incoming<Q, A> {
 
     /// Whether it was asked through this [`Toolkit`](crate::Toolkit).
     pub fn is_own(&self) -> bool {
-        self.own
+        self.is_own
     }
 
     /// When the caller stops waiting.

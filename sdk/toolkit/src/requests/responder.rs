@@ -1,7 +1,7 @@
-//! Takes requests from a name's log, each only when its owner asks for the next.
+//! Takes requests from a name's log, each only when the application asks for the next.
 //!
-//! A responder counts as present while its lease lasts, which a task of its own renews. It takes the requests
-//! that counted it, and claims one that is for a single worker, unless it was alone.
+//! A responder counts as present while its registration lasts, which a background task renews. It takes only the
+//! requests that list it. It must claim a request that is for a single responder, unless it was the only one listed.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -20,16 +20,19 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
+use super::caller::Requests;
 use super::incoming::{Incoming, ReplyTo};
-use super::wire::{Ask, Status};
-use super::{Requests, inbox};
+use super::request::Request;
 use crate::codec;
+use crate::error::Result;
+use crate::inbox::{self, Status};
 use crate::limits;
-use crate::log::{APPEND, Entry, Log, Reader, Step, script};
-use crate::{Origin, Result};
+use crate::log::{APPEND, Entry, Log, Reader, Step, WriteQueues};
+use crate::origin::Origin;
+use crate::scripts::log_script;
 
-static LEASE: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/lease.lua")));
-static CLAIM: LazyLock<Script> = LazyLock::new(|| script(include_str!("../lua/claim.lua")));
+static REGISTER: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/register.lua")));
+static CLAIM: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/claim.lua")));
 
 /// The requests for one responder. It is also a [`Stream`]. Dropping it withdraws the responder.
 pub struct Responder<Q, A> {
@@ -42,27 +45,36 @@ impl<Q: DeserializeOwned + Send + 'static, A: 'static> Requests<Q, A> {
     /// Becomes a responder, for the requests that are sent from now on. [`Self::serve`] does this with a handler.
     pub async fn responder(&self) -> Result<Responder<Q, A>> {
         let log = self.writer.log().clone();
-        let toolkit = log.toolkit();
+        let namespace = log.namespace();
         let id = format!("{:x}", Uuid::new_v4().as_u64_pair().1);
         let reader = log.reader().await?.without_repeats();
         let closing = CancellationToken::new();
         let _close_on_drop = closing.clone().drop_guard();
-        let lease = Lease { log: log.clone(), id: id.clone(), lost: Arc::default() };
-        // The reader starts before the lease does, so it misses no request that counts this responder.
-        toolkit.persist(|| lease.set(limits::LEASE)).await?;
+        let registration = Registration { log: log.clone(), id: id.clone(), lost: Arc::default() };
+        // The reader starts before the registration, so it misses no request that lists this responder.
+        namespace.retry(|| registration.set(limits::LEASE)).await?;
         let (left, has_left) = watch::channel(None);
-        let (lease_lost, prompt) = (lease.lost.clone(), reader.prompter());
+        let (registration_lost, poll_now) = (registration.lost.clone(), reader.poll_trigger());
         tokio::spawn({
             let closing = closing.clone();
             async move {
-                lease.keep(&closing).await;
+                registration.renew_until(&closing).await;
                 left.send_replace(Some(Instant::now()));
-                prompt.notify_one();
+                poll_now.notify_one();
             }
         });
-        let intake =
-            Intake { log, id, reader, waiting: VecDeque::new(), lease_lost, has_left, drained: false };
-        let requests = stream::unfold(intake, async |mut intake| Some((intake.next().await?, intake)));
+        let receiver = Receiver {
+            log,
+            queues: self.queues.clone(),
+            id,
+            reader,
+            waiting: VecDeque::new(),
+            registration_lost,
+            has_left,
+            drained: false,
+        };
+        let requests =
+            stream::unfold(receiver, async |mut receiver| Some((receiver.next().await?, receiver)));
         Ok(Responder { requests: requests.fuse().boxed(), closing, _close_on_drop })
     }
 }
@@ -95,21 +107,21 @@ impl<Q, A> fmt::Debug for Responder<Q, A> {
     }
 }
 
-struct Lease {
+struct Registration {
     log: Log,
     id: String,
-    /// Redis lost data, and perhaps the lease with it.
+    /// Notified when Redis has lost data, and perhaps the registration with it.
     lost: Arc<Notify>,
 }
 
-impl Lease {
+impl Registration {
     async fn set(&self, lasts: Duration) -> Result<()> {
-        let mut call = self.log.call(&LEASE, &[]);
+        let mut call = self.log.call(&REGISTER, &[]);
         call.arg(&self.id).arg(lasts.as_micros() as u64);
         self.log.run(ConnectionKind::Control, &call).await
     }
 
-    async fn keep(&self, closing: &CancellationToken) {
+    async fn renew_until(&self, closing: &CancellationToken) {
         loop {
             tokio::select! {
                 () = closing.cancelled() => break,
@@ -120,46 +132,54 @@ impl Lease {
                 tracing::debug!(%error, name = ?self.log.name(), "cannot renew a responder's lease");
             }
         }
-        // If this fails, the lease runs out.
+        // If this fails, the registration expires.
         _ = self.set(Duration::ZERO).await;
     }
 }
 
 struct Waiting {
     caller: Origin,
-    ask: Ask,
+    request: Request,
     needs_claim: bool,
 }
 
-struct Intake {
+struct Receiver {
     log: Log,
+    queues: WriteQueues,
     id: String,
     reader: Reader,
     /// From one fetch at most.
     waiting: VecDeque<Waiting>,
-    lease_lost: Arc<Notify>,
-    /// When the lease was given up.
+    registration_lost: Arc<Notify>,
+    /// When the registration was withdrawn.
     has_left: watch::Receiver<Option<Instant>>,
     /// Whether all that was sent before then is in `waiting`, or out of reach.
     drained: bool,
 }
 
-impl Intake {
+impl Receiver {
     async fn next<Q: DeserializeOwned, A>(&mut self) -> Option<Incoming<Q, A>> {
         loop {
-            let Waiting { caller, ask, .. } = self.take().await?;
+            let Waiting { caller, request, .. } = self.take().await?;
             let now = Instant::now();
-            let left = ask.deadline.saturating_sub(self.reader.clock().at_most(now));
+            let left = request.deadline.saturating_sub(self.reader.clock().at_most(now));
             if left == 0 {
                 continue;
             }
-            let toolkit = self.log.toolkit();
-            let inbox = Some(inbox::log_of(toolkit, caller).writer(&APPEND));
-            let mut reply_to = ReplyTo { inbox, call: ask.call, deadline: now + Duration::from_micros(left) };
-            match codec::decode("request", &ask.json) {
-                Ok(request) => {
-                    let own = caller == toolkit.origin();
-                    return Some(Incoming { request, origin: caller, own, reply_to, answer: PhantomData });
+            let namespace = self.log.namespace();
+            let inbox = Some(self.queues.writer(inbox::log_of(namespace, caller), &APPEND));
+            let mut reply_to =
+                ReplyTo { inbox, call: request.call, deadline: now + Duration::from_micros(left) };
+            match codec::decode("request", &request.json) {
+                Ok(decoded) => {
+                    let is_own = caller == namespace.origin;
+                    return Some(Incoming {
+                        request: decoded,
+                        origin: caller,
+                        is_own,
+                        reply_to,
+                        answer: PhantomData,
+                    });
                 }
                 Err(error) => reply_to.refuse(Status::Undecodable, &error.to_string()),
             }
@@ -176,57 +196,55 @@ impl Intake {
                 None => {
                     let mut step = Some(self.reader.next().await);
                     while let Some(next) = step {
-                        self.absorb(next);
-                        step = self.reader.at_hand();
+                        self.on_step(next);
+                        step = self.reader.try_next();
                     }
                 }
             }
         }
     }
 
-    fn absorb(&mut self, step: Step) {
+    fn on_step(&mut self, step: Step) {
         let has_left = *self.has_left.borrow();
         match step {
             _ if self.drained => {}
-            Step::Entry(entry) => self.admit(entry),
+            Step::Entry(entry) => self.enqueue(entry),
             Step::Lagged(_) => {
                 rsc_redis::warning!(name = ?self.log.name(), "requests were trimmed unread, so their calls time out");
             }
-            Step::Reset => self.lease_lost.notify_one(),
-            Step::Current(instant) => self.drained = has_left.is_some_and(|left| left <= instant),
+            Step::Reset => self.registration_lost.notify_one(),
+            Step::CaughtUp(instant) => self.drained = has_left.is_some_and(|left| left <= instant),
             Step::Failed(_) => self.drained = has_left.is_some(),
         }
     }
 
-    fn admit(&mut self, Entry { origin, after, mut items, .. }: Entry) {
+    fn enqueue(&mut self, Entry { origin, after, mut items, .. }: Entry) {
         let responders = items.next().unwrap_or_default();
         if !responders.split(|&byte| byte == b' ').any(|id| id == self.id.as_bytes()) {
             return;
         }
-        for mut ask in items.filter_map(Ask::unpack) {
-            ask.deadline = ask.deadline.min(after.stamp.saturating_add(ask.patience));
-            let needs_claim = ask.exclusive && responders != self.id;
-            self.waiting.push_back(Waiting { caller: origin, needs_claim, ask });
+        for mut request in items.filter_map(Request::unpack) {
+            request.deadline = request.deadline.min(after.timestamp.saturating_add(request.remaining));
+            let needs_claim = request.exclusive && responders != self.id;
+            self.waiting.push_back(Waiting { caller: origin, needs_claim, request });
         }
     }
 
     /// Claims the first of the waiting requests that it can, and drops those before it. It claims only one,
     /// so that the rest go to whoever is free.
     async fn claim(&mut self) {
-        let (log, toolkit) = (&self.log, self.log.toolkit());
+        let (log, namespace) = (&self.log, self.log.namespace());
         let mut call = log.call(&CLAIM, &[]);
         call.arg(&self.id);
         let mut offered = 0;
-        for Waiting { caller, ask, .. } in
+        for Waiting { caller, request, .. } in
             self.waiting.iter().take_while(|next| next.needs_claim).take(limits::CLAIMS)
         {
-            call.arg(format!("{caller}.{}", ask.call)).arg(ask.deadline);
+            call.arg(format!("{caller}.{}", request.call)).arg(request.deadline);
             offered += 1;
         }
-        let claim = || async {
-            log.returned::<usize>(toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await?).await
-        };
-        let won = toolkit.persist(claim).await.unwrap_or_else(|error| {
+        let claim = || async { log.unwrap_reply::<usize>(namespace.run_confirmed(&call).await?).await };
+        let won = namespace.retry(claim).await.unwrap_or_else(|error| {
             rsc_redis::warning!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");
             0
         });

@@ -10,10 +10,11 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
-use super::{Incoming, Requests};
+use super::caller::Requests;
+use super::incoming::Incoming;
 use crate::codec;
+use crate::error::{Error, Result};
 use crate::limits;
-use crate::{Error, Result};
 
 /// A handler at work. Dropping this withdraws it, and lets it finish what was sent until then.
 #[derive(Debug)]

@@ -107,7 +107,7 @@ async fn a_loader_that_fails_or_is_cancelled_hands_over(world: World) {
     let (first, second) = (open(&world.process().await).await, open(&world.process().await).await);
     let (finish, failing) = begin_load(&first, "a").await;
     let (waiting, ()) = tokio::join!(load(&second, "a", Some(2)), async { drop(finish) });
-    assert!(failing.await.unwrap().is_err());
+    assert!(failing.await.unwrap().unwrap_err().is::<oneshot::error::RecvError>());
     assert_eq!(waiting, Some(2));
 
     let (_finish, cancelled) = begin_load(&first, "b").await;
@@ -346,7 +346,7 @@ async fn with_full_memory_only_storing_fails() {
     world.nodes()[0].call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await.unwrap();
 
     let refused = cache.put("kept", &2).await;
-    assert!(matches!(&refused, Err(Error::Redis(_))), "{refused:?}");
+    assert!(matches!(&refused, Err(Error::Redis(error)) if error.is_out_of_memory()), "{refused:?}");
     assert_eq!(open(&toolkit).await.get("kept").await, Ok(Some(1)));
     assert_eq!((load(&cache, "new", Some(3)).await, cache.get("new").await), (Some(3), Ok(None)));
     cache.invalidate("kept").await.unwrap();

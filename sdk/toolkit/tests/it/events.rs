@@ -163,7 +163,7 @@ async fn connections_are_cut_during_ten_thousand_publishes() {
 }
 
 #[tokio::test]
-async fn events_arrive_with_the_bell_suppressed() {
+async fn events_arrive_without_notifications() {
     let world = World::standalone().await;
     world.call::<()>(&["ACL", "SETUSER", "default", "resetchannels"]).await;
     let news = topic(&world).await;

@@ -8,7 +8,7 @@ use rsc_toolkit::{Error, Stored};
 use tokio::sync::oneshot;
 
 use crate::cache::HOUR;
-use crate::world::{PATIENCE, World, soon};
+use crate::world::{TIMEOUT, World, soon};
 
 const BRIEF: Duration = Duration::from_secs(3);
 
@@ -44,7 +44,7 @@ async fn a_counter_with_an_idle_ttl_keeps_counting_under_volatile_lru() {
 async fn a_request_for_one_responder_is_not_granted_again_after_an_eviction() {
     let world = with_policy("volatile-lru").await;
     let toolkit = world.process().await;
-    let ask = toolkit.requests::<u32, u32>("jobs").await.unwrap().timeout(PATIENCE);
+    let ask = toolkit.requests::<u32, u32>("jobs").await.unwrap().timeout(TIMEOUT);
     let (mut quick, mut slow) = (ask.responder().await.unwrap(), ask.responder().await.unwrap());
     let call = |n| {
         let ask = ask.clone();
@@ -69,7 +69,7 @@ async fn an_eviction_takes_cached_values_and_lets_no_second_loader_in() {
         let indexed = toolkit.indexed_cache("indexed", HOUR, |&n: &u32| n).await.unwrap();
         (toolkit.cache::<String, u32>("plain", HOUR).await.unwrap(), indexed)
     };
-    let ((plain, indexed), (rival_plain, rival_indexed)) = (open(PATIENCE).await, open(BRIEF / 4).await);
+    let ((plain, indexed), (rival_plain, rival_indexed)) = (open(TIMEOUT).await, open(BRIEF / 4).await);
     plain.put("cached", &1).await.unwrap();
 
     let (finish, finished) = oneshot::channel::<()>();

@@ -8,7 +8,7 @@ use rsc_toolkit::{Changes, Error, Events, Map, RequestError, Requests, Service, 
 use crate::events::{self, Tick};
 use crate::requests::{adding, sums};
 use crate::structures::{self, entries};
-use crate::world::{PATIENCE, World};
+use crate::world::{TIMEOUT, World};
 
 /// One process that writes and asks, and another that reads and answers.
 struct Pair {
@@ -108,7 +108,7 @@ async fn sentinel_replaces_the_primary_of_a_toolkit() {
     let replication = async || primary.call::<String>(&["INFO", "replication"]).await.unwrap();
     rsc_testkit::eventually("an online replica", async || replication().await.contains("state=online")).await;
     let sentinel = Sentinel::start(&primary, 1).await.unwrap();
-    let connect = async || Toolkit::builder("app").timeout(PATIENCE).connect(&sentinel.url()).await.unwrap();
+    let connect = async || Toolkit::builder("app").timeout(TIMEOUT).connect(&sentinel.url()).await.unwrap();
     let mut pair = Pair::new(connect().await, connect().await).await;
     pair.round().await;
     primary.kill();
@@ -155,7 +155,7 @@ async fn events_after_a_rollback_arrive_though_the_clock_is_behind_the_stamps_th
 }
 
 #[tokio::test]
-async fn a_log_that_was_set_back_is_noticed_though_it_has_grown_past_the_cursor() {
+async fn a_log_that_was_rolled_back_is_noticed_though_it_has_grown_past_the_cursor() {
     let world = World::standalone().await;
     let (redis, (far, proxy)) = (&world.nodes()[0], world.process_behind_proxy().await);
     let mut pair = Pair::new(world.process().await, far).await;
@@ -276,7 +276,7 @@ async fn the_documented_acl_is_enough_for_the_toolkit() {
     pair.round().await;
     crate::layout::write_everything(&toolkit).await;
     crate::indexed::use_both_caches(&toolkit).await;
-    toolkit.set::<u32>("brief").idle_ttl(PATIENCE).await.unwrap().clear().await.unwrap();
+    toolkit.set::<u32>("brief").idle_ttl(TIMEOUT).await.unwrap().clear().await.unwrap();
     assert!(toolkit.inspect("list").await.unwrap().is_some() && toolkit.delete("list").await.unwrap());
     assert_eq!(world.call::<Vec<redis::Value>>(&["ACL", "LOG"]).await, []);
 }

@@ -272,7 +272,9 @@ async fn with_full_memory_only_storing_fails() {
     cars.upsert_all(&[car(1, "red"), car(2, "red")]).await.unwrap();
     world.nodes()[0].call::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await.unwrap();
 
-    assert!(matches!(cars.upsert(&car(1, "blue")).await, Err(Error::Redis(_))));
+    assert!(
+        matches!(cars.upsert(&car(1, "blue")).await, Err(Error::Redis(error)) if error.is_out_of_memory())
+    );
     assert_eq!(cars.remove(&2).await, Ok(true));
     assert_eq!(cars.find("color", "red").await, Ok(vec![car(1, "red")]));
     cars.clear().await.unwrap();

@@ -11,7 +11,7 @@ use rsc_testkit::eventually;
 use rsc_toolkit::{Error, RequestError, Requests, Service, Toolkit};
 use tokio::sync::Notify;
 
-use crate::world::{PATIENCE, World, soon};
+use crate::world::{TIMEOUT, World, soon};
 
 on_both!(
     each_way_to_fail_has_its_own_error,
@@ -26,7 +26,7 @@ on_both!(
 const BRIEF: Duration = Duration::from_millis(200);
 
 pub(crate) async fn sums(toolkit: &Toolkit) -> Requests<u32, u32> {
-    toolkit.requests("sums").await.unwrap().timeout(PATIENCE)
+    toolkit.requests("sums").await.unwrap().timeout(TIMEOUT)
 }
 
 pub(crate) async fn adding(toolkit: &Toolkit, term: u32) -> Service {
@@ -56,8 +56,8 @@ async fn each_way_to_fail_has_its_own_error(world: World) {
     let (dropped, _) = tokio::join!(ask.one(&2), async { drop(soon(responder.recv()).await) });
     assert!(matches!(dropped, Err(RequestError::Remote(cause)) if cause.contains("dropped")));
 
-    let bad_request = toolkit.requests::<String, u32>("sums").await.unwrap().timeout(PATIENCE);
-    let bad_reply = toolkit.requests::<u32, String>("sums").await.unwrap().timeout(PATIENCE);
+    let bad_request = toolkit.requests::<String, u32>("sums").await.unwrap().timeout(TIMEOUT);
+    let bad_reply = toolkit.requests::<u32, String>("sums").await.unwrap().timeout(TIMEOUT);
     let calls = async { (bad_request.one(&"three".into()).await, bad_reply.one(&4).await) };
     let ((request, reply), _) =
         tokio::join!(calls, async { soon(responder.recv()).await.unwrap().respond(&4).await });

@@ -225,7 +225,8 @@ async fn an_item_of_another_type_is_an_error_for_that_item(world: World) {
     assert!(matches!(soon(changes.recv()).await, Err(Error::Decode { what: "key", .. })));
     assert_eq!(next(&mut changes).await, (3, None, Some(3)));
     for map in [&numbers, &toolkit.map("m").await.unwrap()] {
-        assert!(matches!(map.get(&1), Err(Error::Decode { .. })) && map.snapshot().is_err());
+        assert!(matches!(map.get(&1), Err(Error::Decode { .. })));
+        assert!(matches!(map.snapshot(), Err(Error::Decode { .. })));
         assert_eq!((map.len(), map.entries().into_iter().flatten().collect()), (3, vec![(3, 3.into())]));
     }
     assert!(matches!(numbers.update(1, |_| 1).await, Err(Error::Decode { .. })));
@@ -344,8 +345,10 @@ async fn reads_go_on_without_redis_and_say_how_stale_they_are() {
     value.set(1).await.unwrap();
     eventually("the write to show", async || value.get() != Ok(None)).await;
     world.nodes()[0].proxy().refuse().await;
-    assert!(matches!(value.sync().await, Err(Error::Redis(_))));
-    assert!(matches!(value.set(2).await, Err(Error::Redis(_) | Error::InDoubt(_))));
+    assert!(matches!(value.sync().await, Err(Error::Redis(error)) if error.is_retryable()));
+    assert!(
+        matches!(value.set(2).await, Err(Error::Redis(error) | Error::InDoubt(error)) if error.is_retryable())
+    );
     assert!(value.staleness() >= Duration::from_millis(300));
     assert_eq!(value.get(), Ok(Some(1.into())));
 }

@@ -31,7 +31,7 @@ async fn through_every_tool(toolkit: Toolkit, sent: Reading) -> [Result<Reading,
     let requests = async {
         let echo = toolkit.requests::<Reading, Reading>("requests").await?;
         let service = echo.serve(async |reading| Ok::<_, Error>(reading)).await?;
-        let answer = echo.timeout(crate::world::PATIENCE).one(&sent).await;
+        let answer = echo.timeout(crate::world::TIMEOUT).one(&sent).await;
         service.stop().await;
         answer.map_err(|error| match error {
             RequestError::NotSent(error) => error,
@@ -94,7 +94,7 @@ async fn calls_can_be_spawned() {
         topic.enqueue_json("reading", b"{}").await?;
         topic.flush().await?;
 
-        let sums = toolkit.requests::<u32, u32>("sums").await?.timeout(crate::world::PATIENCE);
+        let sums = toolkit.requests::<u32, u32>("sums").await?.timeout(crate::world::TIMEOUT);
         let mut responder = sums.responder().await?;
         tokio::spawn(async move {
             responder.recv().await.unwrap().respond(&2).await?;

@@ -30,7 +30,7 @@ macro_rules! on_both {
 }
 
 /// Longer than anything takes on a loaded machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each test")]
 enum Servers {
@@ -83,7 +83,7 @@ impl World {
     }
 
     pub(crate) fn builder(&self) -> ToolkitBuilder {
-        Toolkit::builder(&self.namespace).timeout(PATIENCE)
+        Toolkit::builder(&self.namespace).timeout(TIMEOUT)
     }
 
     /// What another process would have: its own connections and origin.
@@ -137,5 +137,5 @@ impl World {
 
 /// The outcome of something that must not hang.
 pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it should have ended by now")
+    tokio::time::timeout(TIMEOUT, work).await.expect("it should have ended by now")
 }

@@ -14,12 +14,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::schema::Schema;
-use self::store::{ALL, Load, Row, Store};
-use super::Expiry;
-use super::lease::Loads;
+use self::store::{ALL, Load, Store, StoredValue};
+use super::expiry::Expiry;
+use super::loads::Loads;
 use crate::codec::{decode, encode_key};
+use crate::error::{Error, Result};
 use crate::keys::check_name;
-use crate::{Error, Result, Toolkit};
+use crate::toolkit::Toolkit;
 
 /// Values that expire, found by their id or by a term. Clones share everything.
 ///
@@ -209,19 +210,19 @@ impl<I, V: Serialize + DeserializeOwned> IndexedCache<I, V> {
     /// judged stays. One that cannot be decoded stays too, and is the error once all others are done.
     pub async fn remove_if(&self, mut condition: impl FnMut(&V) -> bool) -> Result<usize> {
         let store = &self.inner.store;
-        store.void_loads().await?;
+        store.invalidate_loads().await?;
         let (mut removed, mut after, mut undecodable) = (0, Some(Bytes::new()), None);
         while let Some(page) = store.page(ALL, &mut after, false).await? {
-            let mut doomed = Vec::new();
-            for row in &page {
-                match value_of(row) {
-                    Ok(value) if condition(&value) => doomed.extend([&row.id[..], &row.version[..]]),
+            let mut selected = Vec::new();
+            for stored in &page {
+                match value_of(stored) {
+                    Ok(value) if condition(&value) => selected.extend([&stored.id[..], &stored.version[..]]),
                     Ok(_) => {}
                     Err(error) => undecodable = Some(error),
                 }
             }
-            if !doomed.is_empty() {
-                removed += store.remove(&doomed).await?;
+            if !selected.is_empty() {
+                removed += store.remove(&selected).await?;
             }
         }
         undecodable.map_or(Ok(removed), Err)
@@ -271,8 +272,8 @@ impl<I, V: Serialize + DeserializeOwned> IndexedCache<I, V> {
     }
 }
 
-fn value_of<V: DeserializeOwned>(row: &Row) -> Result<V> {
-    decode("cached value", &row.json)
+fn value_of<V: DeserializeOwned>(stored: &StoredValue) -> Result<V> {
+    decode("cached value", &stored.json)
 }
 
 impl<I, V> Clone for IndexedCache<I, V> {

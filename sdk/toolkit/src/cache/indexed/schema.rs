@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::store::{ALL, prefix};
-use crate::cache::limits::{INDEXED_WRITE_BYTES, INDEXES, TERMS};
-use crate::codec::{self, encode_kept, encode_key};
+use crate::codec::{self, encode_checked, encode_key};
+use crate::error::{Error, Result};
 use crate::keys::check_name;
-use crate::{Error, Result};
+use crate::limits::{INDEXED_WRITE_BYTES, INDEXES, TERMS};
 
 type Extract<V, T> = Box<dyn Fn(&V) -> Result<T> + Send + Sync>;
 
@@ -87,7 +87,7 @@ impl<V> Schema<V> {
             }
             let id = (self.id)(value)?;
             let prefixes = Vec::from_iter(prefixes.iter().map(Vec::as_slice).chain([ALL]));
-            for part in [&id, &codec::pack(&prefixes), &encode_kept("value", value)?] {
+            for part in [&id, &codec::pack(&prefixes), &encode_checked("value", value)?] {
                 codec::push(&mut packed, part);
             }
             repeated_ids += id.len() * prefixes.len();

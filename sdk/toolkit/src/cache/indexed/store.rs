@@ -7,27 +7,31 @@ use bytes::Bytes;
 use redis::{FromRedisValue, ToRedisArgs, Value};
 use rsc_redis::{ConnectionKind, Script, ScriptCall, decode};
 
-use crate::cache::lease::{Lease, Subject};
-use crate::cache::{Expiry, script};
+use crate::cache::expiry::Expiry;
+use crate::cache::loads::{LoadLease, Loadable};
 use crate::codec::{self, Parts};
+use crate::error::{Error, Result};
 use crate::log::{Log, Spec, Writer};
-use crate::{Error, Result, Toolkit};
+use crate::scripts::cache_script;
+use crate::toolkit::Toolkit;
 
 const DATA: &str = include_str!("../lua/indexed.lua");
-static READ: LazyLock<Script> = LazyLock::new(|| script(&[DATA, include_str!("../lua/indexed_read.lua")]));
-static WRITE: LazyLock<Script> = LazyLock::new(|| script(&[DATA, include_str!("../lua/indexed_write.lua")]));
+static READ: LazyLock<Script> =
+    LazyLock::new(|| cache_script(&[DATA, include_str!("../lua/indexed_read.lua")]));
+static WRITE: LazyLock<Script> =
+    LazyLock::new(|| cache_script(&[DATA, include_str!("../lua/indexed_write.lua")]));
 
 pub(in crate::cache) const KIND: &str = "indexed cache";
 /// The prefix that every value has.
 pub(super) const ALL: &[u8] = b"\0";
 
-/// What the rows of a term begin with. JSON has no zero byte, so no prefix begins another.
+/// What the index rows of a term begin with. JSON has no zero byte, so no prefix is the start of another.
 pub(super) fn prefix(index: usize, term: &[u8]) -> Vec<u8> {
     [index.to_string().as_bytes(), b"\0", term, b"\0"].concat()
 }
 
 /// A value as Redis has it.
-pub(in crate::cache) struct Row {
+pub(in crate::cache) struct StoredValue {
     pub id: Bytes,
     /// Differs after each write.
     pub version: Bytes,
@@ -35,10 +39,10 @@ pub(in crate::cache) struct Row {
     pub json: Bytes,
 }
 
-type RawRow = (Bytes, Bytes, u64, Bytes);
+type RawValue = (Bytes, Bytes, u64, Bytes);
 
-impl From<RawRow> for Row {
-    fn from((id, version, left, json): RawRow) -> Self {
+impl From<RawValue> for StoredValue {
+    fn from((id, version, left, json): RawValue) -> Self {
         Self { id, version, left: Duration::from_millis(left), json }
     }
 }
@@ -53,7 +57,10 @@ pub(in crate::cache) struct Store {
 impl Store {
     pub(in crate::cache) fn new(toolkit: &Toolkit, name: &str, indexes: &str) -> Self {
         let spec = Spec { data: &["values", "expiry", "rows", "loads"], ..Spec::new(KIND) };
-        Self { writer: Log::new(toolkit, name, None, spec).writer(&WRITE), indexes: indexes.into() }
+        Self {
+            writer: toolkit.queues.writer(Log::new(&toolkit.namespace, name, None, spec), &WRITE),
+            indexes: indexes.into(),
+        }
     }
 
     pub(super) fn log(&self) -> &Log {
@@ -64,8 +71,8 @@ impl Store {
         self.read::<Value>("open", expiry.millis().1).await.map(drop)
     }
 
-    pub(in crate::cache) async fn get(&self, id: &[u8], slide: bool) -> Result<Option<Row>> {
-        Ok(self.read::<Option<RawRow>>("get", (id, slide)).await?.map(Row::from))
+    pub(in crate::cache) async fn get(&self, id: &[u8], slide: bool) -> Result<Option<StoredValue>> {
+        Ok(self.read::<Option<RawValue>>("get", (id, slide)).await?.map(StoredValue::from))
     }
 
     /// The next page of the values with a prefix. `after` starts empty, and is `None` at the end.
@@ -74,11 +81,11 @@ impl Store {
         prefix: &[u8],
         after: &mut Option<Bytes>,
         slide: bool,
-    ) -> Result<Option<Vec<Row>>> {
+    ) -> Result<Option<Vec<StoredValue>>> {
         let Some(from) = after.take() else { return Ok(None) };
-        let rows: Vec<RawRow>;
+        let rows: Vec<RawValue>;
         (rows, *after) = self.read("find", (prefix, &from[..], slide)).await?;
-        Ok(Some(rows.into_iter().map(Row::from).collect()))
+        Ok(Some(rows.into_iter().map(StoredValue::from).collect()))
     }
 
     /// `values` are packed ids, prefixes and JSON. With a lease, only those that nobody has changed are stored.
@@ -86,7 +93,7 @@ impl Store {
         &self,
         values: &[u8],
         expiry: Expiry,
-        load: Option<(&Load, &Lease)>,
+        load: Option<(&Load, &LoadLease)>,
     ) -> Result<()> {
         let (idle, max_age) = expiry.millis();
         let (idle, max_age) = (idle.to_string(), max_age.to_string());
@@ -113,7 +120,7 @@ impl Store {
     }
 
     /// Keeps every load that is under way from storing anything.
-    pub(super) async fn void_loads(&self) -> Result<()> {
+    pub(super) async fn invalidate_loads(&self) -> Result<()> {
         self.write("void_loads", &[]).await.map(drop)
     }
 
@@ -130,7 +137,7 @@ impl Store {
     async fn read<T: FromRedisValue>(&self, verb: &str, args: impl ToRedisArgs) -> Result<T> {
         let mut call = self.call(verb);
         call.arg(args);
-        self.log().toolkit().persist(|| self.run(ConnectionKind::Read, &call)).await
+        self.log().namespace().retry(|| self.run(ConnectionKind::Read, &call)).await
     }
 
     async fn run<T: FromRedisValue>(&self, kind: ConnectionKind, call: &ScriptCall<'_>) -> Result<T> {
@@ -161,14 +168,14 @@ fn count(result: &mut Parts) -> Result<usize> {
     result.next().and_then(|count| codec::parse(&count)).ok_or_else(|| Error::malformed("count"))
 }
 
-/// The values with a prefix, or with [`ALL`] and an id that one value.
+/// What one load covers: the values with a prefix, or one value, as [`ALL`] followed by its id.
 #[derive(Clone)]
 pub(super) struct Load {
     pub store: Store,
     pub subject: Vec<u8>,
 }
 
-impl Subject for Load {
+impl Loadable for Load {
     fn log(&self) -> &Log {
         self.store.log()
     }
@@ -177,7 +184,7 @@ impl Subject for Load {
         &self.subject
     }
 
-    async fn ask(&self, verb: &str, holder: &str) -> Result<Option<String>> {
+    async fn lease_call(&self, verb: &str, holder: &str) -> Result<Option<String>> {
         let mut call = self.store.call(verb);
         call.arg(self.id()).arg(holder);
         self.store.run(ConnectionKind::Control, &call).await

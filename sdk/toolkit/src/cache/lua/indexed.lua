@@ -15,8 +15,8 @@ if present > 0 and (present < 3 or not log.incarnation) then
   redis.call('UNLINK', VALUES, EXPIRY, ROWS)
   present = 0
 end
-local own = redis.call('HMGET', META, 'indexes', 'bytes', 'tick')
-local indexes, bytes, tick = own[1], present > 0 and tonumber(own[2]) or 0, tonumber(own[3]) or 0
+local fields = redis.call('HMGET', META, 'indexes', 'bytes', 'tick')
+local indexes, bytes, tick = fields[1], present > 0 and tonumber(fields[2]) or 0, tonumber(fields[3]) or 0
 local changed = false
 
 local function next_tick()

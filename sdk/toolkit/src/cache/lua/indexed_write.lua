@@ -1,11 +1,11 @@
 -- Changes an indexed cache. An operation is the caller's indexes, what to do, and its arguments.
 --
--- Its result is a word, and what belongs to that: `ok`, `full`, or `indexes` with the stored ones.
+-- Its result is a status and that status's values: `ok`, `full`, or `indexes` with the stored ones.
 
 local written = 0
 
 -- Keeps the loads that are under way from undoing a change.
-local function mark(subject)
+local function note_change(subject)
   if redis.call('EXISTS', LOADS) == 1 then
     redis.call('ZADD', LOADS, next_tick(), '-' .. subject)
     written = written + 1
@@ -25,7 +25,7 @@ local function store_all(packed, idle, max_age, wanted)
   for i = 1, #values, 3 do
     if wanted(values[i], values[i + 1]) then
       store(values[i], values[i + 1], values[i + 2], idle, max_age)
-      mark(ALL .. values[i])
+      note_change(ALL .. values[i])
       written = written + 1
     end
   end
@@ -35,7 +35,7 @@ end
 local function removed(id)
   local live = is_live(id)
   remove(id)
-  mark(ALL .. id)
+  note_change(ALL .. id)
   return live and 1 or 0
 end
 
@@ -53,7 +53,7 @@ function run.fill(values, idle, max_age, subject, caller, claimed)
   if holder ~= caller or began ~= claimed then
     return 'ok'
   end
-  local word = store_all(values, idle, max_age, function(id, prefixes)
+  local outcome = store_all(values, idle, max_age, function(id, prefixes)
     for _, prefix in ipairs(split(prefixes)) do
       if changed_since(began, prefix) then
         return false
@@ -62,7 +62,7 @@ function run.fill(values, idle, max_age, subject, caller, claimed)
     return not changed_since(began, ALL .. id)
   end)
   end_lease(subject)
-  return word
+  return outcome
 end
 
 -- Takes ids, each with the version that it must still have or with none.
@@ -81,7 +81,7 @@ end
 -- Removes a page, and gives the id to go on after unless it is the last.
 function run.remove_by(prefix, after)
   ignore_full_memory()
-  mark(prefix)
+  note_change(prefix)
   local ids, count = ids_with(prefix, after), 0
   for _, id in ipairs(ids) do
     count = count + removed(id)
@@ -92,7 +92,7 @@ end
 -- Every value has the prefix ALL, so no load that is under way stores any.
 function run.void_loads()
   ignore_full_memory()
-  mark(ALL)
+  note_change(ALL)
   return 'ok'
 end
 

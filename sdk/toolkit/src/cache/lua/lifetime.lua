@@ -6,7 +6,7 @@ local function life(idle, last)
   return idle > 0 and math.min(idle, last - NOW) or last - NOW
 end
 
--- Keeps the log for `ms` at least. It outlives all that depends on it, and then nothing is left.
+-- Keeps the log for at least `ms`. It must outlive every value, and expires after the last so that no key is left.
 local function outlive(ms)
   expire({ META, STREAM }, math.max(ms, redis.call('PTTL', META), (meta[7] or 0) - NOW))
 end

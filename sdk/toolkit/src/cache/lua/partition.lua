@@ -1,8 +1,9 @@
--- Every operation on one part of a cache. ARGV[6] names it, and ARGV[7] is the key.
+-- Every operation on one partition of a cache. ARGV[6] names the operation, and ARGV[7] is the key.
 --
--- KEYS[3], the key's entry, is a hash with either a value or a load's lease, so whatever replaces or removes
--- the one also ends the other. It counts only while its era is the part's. Each change is logged, for near
--- caches: the key, or nothing for all keys. An empty value is a cached absence.
+-- KEYS[3], the key's entry, is a hash with either a value or a load's lease, so any write or removal of the value
+-- also ends the lease. The entry is valid only while its `era` equals the partition's, which each clear changes.
+-- Every change is logged for near caches: the key, or the empty string for all keys. An empty value is a cached
+-- absence.
 
 local ENTRY, KEY = KEYS[3], ARGV[7]
 -- Where Redis may evict the entry, this field of META repeats its lease, and keeps a second loader waiting.
@@ -25,8 +26,8 @@ local function expire_in(ms)
 end
 
 local function loader()
-  local ends, holder, its_era = string.match(meta[7] and redis.call('HGET', META, LOADER) or '', '(%d+) (%S+) (.+)')
-  return ends and tonumber(ends) > NOW and its_era == era() and holder
+  local ends, holder, loader_era = string.match(meta[7] and redis.call('HGET', META, LOADER) or '', '(%d+) (%S+) (.+)')
+  return ends and tonumber(ends) > NOW and loader_era == era() and holder
 end
 
 local function forget_loader()
@@ -35,7 +36,7 @@ local function forget_loader()
   end
 end
 
--- Each new load looks at a few fields, so those of loaders that died stay a small share of all.
+-- Each new load samples a few fields, so those of dead loaders stay a small share of all.
 local function forget_dead_loaders()
   local sample = meta[7] and redis.call('HRANDFIELD', META, 8, 'WITHVALUES') or {}
   for i = 1, #sample, 2 do
@@ -61,11 +62,12 @@ local function set(value, idle, max_age)
   expire_in(life(idle, last))
 end
 
--- A write names the last of its writer's puts whose outcome is unknown. None up to that one runs after it.
-local function fence(doubted)
+-- Each write carries the number of its writer's last write whose outcome is unknown. No put up to that number may run
+-- afterwards, or a delayed one could overwrite a newer value.
+local function fence(last_in_doubt)
   local floor = tonumber(meta[6] and string.match(meta[6], '^%d+') or 0)
-  if tonumber(doubted) > floor then
-    redis.call('HSET', META, 'w:' .. WRITER, string.format('%s %d ', doubted, NOW_US))
+  if tonumber(last_in_doubt) > floor then
+    redis.call('HSET', META, 'w:' .. WRITER, string.format('%s %d ', last_in_doubt, NOW_US))
     forget_idle_writers()
   end
   return floor
@@ -91,19 +93,19 @@ function run.get(slide)
   return { position(), value, math.max(redis.call('PTTL', ENTRY), 0), idle }
 end
 
-function run.put(doubted, number, value, idle, max_age)
+function run.put(last_in_doubt, number, value, idle, max_age)
   begin()
-  if tonumber(number) <= fence(doubted) then
+  if tonumber(number) <= fence(last_in_doubt) then
     return 0
   end
   set(value, idle, max_age)
   return 1
 end
 
-function run.invalidate(doubted, _, ms)
+function run.invalidate(last_in_doubt, _, ms)
   ignore_full_memory()
   begin()
-  fence(doubted)
+  fence(last_in_doubt)
   redis.call('UNLINK', ENTRY)
   forget_loader()
   append({ KEY })
@@ -111,10 +113,10 @@ function run.invalidate(doubted, _, ms)
   return 1
 end
 
-function run.clear(doubted, _, ms)
+function run.clear(last_in_doubt, _, ms)
   ignore_full_memory()
   begin()
-  fence(doubted)
+  fence(last_in_doubt)
   redis.call('HINCRBY', META, 'clears', 1)
   append({ '' })
   outlive(ms)

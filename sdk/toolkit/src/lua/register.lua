@@ -1,6 +1,7 @@
--- Counts a responder in for a while, or out.
+-- Registers a responder for some time, or withdraws it.
 --
--- KEYS[3]: the responders, by the end of their lease. ARGV[6]: the responder. ARGV[7]: microseconds, or 0.
+-- KEYS[3]: the responders, scored by when they expire. ARGV[6]: the responder. ARGV[7]: microseconds, or 0 to
+-- withdraw.
 
 if ARGV[7] == '0' then
   redis.call('ZREM', KEYS[3], ARGV[6])

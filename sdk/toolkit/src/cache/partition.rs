@@ -1,4 +1,4 @@
-//! The calls to one part of a cache, which is the keys that share a slot and a log.
+//! The calls to one partition of a cache: the keys that share a slot and a log.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -9,29 +9,32 @@ use redis::{ToRedisArgs, Value};
 use rsc_protocol::shard_for_key;
 use rsc_redis::{ConnectionKind, Script, ScriptCall};
 
-use super::lease::{Lease, Subject};
-use super::{Expiry, limits};
+use super::expiry::Expiry;
+use super::loads::{LoadLease, Loadable};
+use crate::error::{Error, Result};
+use crate::limits;
 use crate::log::{Log, Position, Spec};
-use crate::{Error, Result, Toolkit};
+use crate::scripts::cache_script;
+use crate::toolkit::Toolkit;
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| super::script(&[include_str!("lua/part.lua")]));
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| cache_script(&[include_str!("lua/partition.lua")]));
 
-/// The part that has a key.
-pub(super) fn part_of(key: &[u8]) -> usize {
-    shard_for_key(key, limits::PARTS).0 as usize
+/// The partition that has a key.
+pub(super) fn partition_of(key: &[u8]) -> usize {
+    shard_for_key(key, limits::PARTITIONS).0 as usize
 }
 
 #[derive(Clone)]
-pub(super) struct Part {
+pub(super) struct Partition {
     pub log: Log,
-    /// The number of the last put that may still be on its way to Redis although nobody waits for it.
-    doubted: Arc<AtomicU64>,
+    /// The number of the last write that was given up, but may still be on its way to Redis.
+    last_in_doubt: Arc<AtomicU64>,
 }
 
-/// One key of a part, or with no bytes the whole part.
+/// One key of a partition. The empty key stands for the whole partition.
 #[derive(Clone)]
-pub(super) struct Place {
-    pub part: Part,
+pub(super) struct PartitionKey {
+    pub partition: Partition,
     pub key: Bytes,
 }
 
@@ -45,45 +48,48 @@ pub(super) struct Found {
     pub idle: Duration,
 }
 
-impl Part {
-    /// Part 0 has the name's own log, and so holds the name against other kinds.
+impl Partition {
+    /// Partition 0 uses the name's own log, which reserves the name against other kinds.
     pub(super) fn new(toolkit: &Toolkit, name: &str, index: usize) -> Self {
-        let spec = Spec { history: limits::PART_HISTORY_BYTES, ..Spec::new("cache") };
-        let part = (index > 0).then(|| index.to_string());
-        Self { log: Log::new(toolkit, name, part.as_deref(), spec), doubted: Arc::default() }
+        let spec = Spec { history: limits::PARTITION_HISTORY_BYTES, ..Spec::new("cache") };
+        let partition = (index > 0).then(|| index.to_string());
+        Self {
+            log: Log::new(&toolkit.namespace, name, partition.as_deref(), spec),
+            last_in_doubt: Arc::default(),
+        }
     }
 
-    pub(super) fn place(&self, key: impl Into<Bytes>) -> Place {
-        Place { part: self.clone(), key: key.into() }
+    pub(super) fn key(&self, key: impl Into<Bytes>) -> PartitionKey {
+        PartitionKey { partition: self.clone(), key: key.into() }
     }
 }
 
-impl Subject for Place {
+impl Loadable for PartitionKey {
     fn log(&self) -> &Log {
-        &self.part.log
+        &self.partition.log
     }
 
     fn id(&self) -> &[u8] {
         &self.key
     }
 
-    async fn ask(&self, verb: &str, holder: &str) -> Result<Option<String>> {
+    async fn lease_call(&self, verb: &str, holder: &str) -> Result<Option<String>> {
         let mut call = self.call(verb);
         call.arg(holder);
         self.log().run(ConnectionKind::Control, &call).await
     }
 }
 
-/// Marks a put as doubted unless it is forgotten first, so also when its future is dropped.
-struct Doubt<'a>(&'a AtomicU64, u64);
+/// Records a write as in doubt when it is dropped, which includes cancellation. Forget it once the outcome is known.
+struct InFlightWrite<'a>(&'a AtomicU64, u64);
 
-impl Drop for Doubt<'_> {
+impl Drop for InFlightWrite<'_> {
     fn drop(&mut self) {
         self.0.fetch_max(self.1, Ordering::Relaxed);
     }
 }
 
-impl Place {
+impl PartitionKey {
     pub(super) async fn open(&self, expiry: Expiry) -> Result<()> {
         self.run::<Value>(ConnectionKind::Control, "open", expiry.millis().1).await.map(drop)
     }
@@ -97,7 +103,7 @@ impl Place {
     }
 
     /// Stores what was loaded, unless the lease has ended.
-    pub(super) async fn fill(&self, lease: &Lease, json: &[u8], expiry: Expiry) -> Result<()> {
+    pub(super) async fn fill(&self, lease: &LoadLease, json: &[u8], expiry: Expiry) -> Result<()> {
         let args = (&lease.holder, &lease.stamp, json, expiry.millis());
         self.run::<Value>(ConnectionKind::Write, "fill", args).await.map(drop)
     }
@@ -106,7 +112,7 @@ impl Place {
         self.write("put", (json, expiry.millis())).await
     }
 
-    /// Removes the key, or clears the part.
+    /// Removes the key, or clears the partition.
     pub(super) async fn remove(&self, expiry: Expiry) -> Result<()> {
         self.write(if self.key.is_empty() { "clear" } else { "invalidate" }, expiry.millis().1).await
     }
@@ -126,31 +132,34 @@ impl Place {
     ) -> Result<T> {
         let mut call = self.call(verb);
         call.arg(args);
-        self.log().toolkit().persist(|| self.log().run(kind, &call)).await
+        self.log().namespace().retry(|| self.log().run(kind, &call)).await
     }
 
     /// Waits for replicas too, or a failover would bring the old value back.
     async fn write(&self, verb: &str, args: impl ToRedisArgs + Copy) -> Result<()> {
-        let (toolkit, doubted) = (self.log().toolkit(), &*self.part.doubted);
-        let doubted_before = doubted.load(Ordering::Relaxed);
+        let (namespace, last_in_doubt) = (self.log().namespace(), &*self.partition.last_in_doubt);
+        let in_doubt_before = last_in_doubt.load(Ordering::Relaxed);
         let attempt = || async move {
             loop {
-                let number = toolkit.next_number();
+                let number = namespace.next_number();
                 let mut call = self.call(verb);
-                call.arg(doubted.load(Ordering::Relaxed)).arg(number).arg(args);
-                let doubt = Doubt(doubted, number);
-                let reply = toolkit.redis().run_confirmed(&call, toolkit.0.min_replicas).await;
+                call.arg(last_in_doubt.load(Ordering::Relaxed)).arg(number).arg(args);
+                let in_flight = InFlightWrite(last_in_doubt, number);
+                let reply = namespace.run_confirmed(&call).await;
                 if !reply.as_ref().is_err_and(rsc_redis::Error::may_have_run) {
-                    std::mem::forget(doubt);
+                    std::mem::forget(in_flight);
                 }
-                // It is refused if a later put was doubted while it was on its way.
-                if self.log().returned::<bool>(reply?).await? {
+                // Redis refuses it if a later write was marked in doubt while this one was on its way. It then gets a
+                // new number.
+                if self.log().unwrap_reply::<bool>(reply?).await? {
                     return Ok(());
                 }
             }
         };
-        toolkit.persist(attempt).await.map_err(|error| match error {
-            Error::Redis(error) if doubted.load(Ordering::Relaxed) != doubted_before => Error::InDoubt(error),
+        namespace.retry(attempt).await.map_err(|error| match error {
+            Error::Redis(error) if last_in_doubt.load(Ordering::Relaxed) != in_doubt_before => {
+                Error::InDoubt(error)
+            }
             error => error,
         })
     }
