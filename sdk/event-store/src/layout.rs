@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use jiff::Timestamp;
 use redis::{FromRedisValue, ParsingError, Value};
 use rsc::{Generation, Record, ShardKey};
-use rsc_redis::Script;
+use rsc_redis::{Script, lua_constants};
 
 pub(crate) use rsc_shard::segment_key;
 use uuid::Uuid;
@@ -25,7 +25,7 @@ use crate::limits;
 macro_rules! script {
     ($name:ident = $($file:literal),+) => {
         pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| {
-            Script::with_constants(limits::SCRIPT_CONSTANTS, concat!($(include_str!(concat!("lua/", $file, ".lua"))),+))
+            Script::new(&(lua_constants(limits::SCRIPT_CONSTANTS) + concat!($(include_str!(concat!("lua/", $file, ".lua"))),+)))
         });
     };
 }

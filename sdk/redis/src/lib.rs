@@ -72,5 +72,5 @@ pub use redis::{Cmd, Value, cmd};
 pub use reply::{Reply, decode};
 pub use retry::RetryBudget;
 pub use routes::SlotOwner;
-pub use script::{Script, ScriptCall};
+pub use script::{Script, ScriptCall, lua_constants};
 pub use topology::{Primary, Topology};

@@ -5,6 +5,11 @@ use std::sync::Arc;
 use redis::{Arg, Cmd, ToRedisArgs};
 use rsc_protocol::slot_of;
 
+/// Lua that declares each of `constants` as a local, to put before a script's source.
+pub fn lua_constants(constants: &[(&str, u64)]) -> String {
+    constants.iter().map(|(name, value)| format!("local {name} = {value}\n")).collect()
+}
+
 /// A Lua script.
 #[derive(Debug, Clone)]
 pub struct Script {
@@ -16,12 +21,6 @@ impl Script {
     /// Hashes `source`, which no node need know yet.
     pub fn new(source: &str) -> Self {
         Self { hash: redis::Script::new(source).get_hash().into(), source: source.into() }
-    }
-
-    /// Like [`Self::new`], with each of `constants` declared as a Lua local before `source`.
-    pub fn with_constants(constants: &[(&str, u64)], source: &str) -> Self {
-        let locals = constants.iter().map(|(name, value)| format!("local {name} = {value}\n"));
-        Self::new(&(locals.collect::<String>() + source))
     }
 
     /// Begins a call. `keys` are all that the script touches, and share a slot.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use rsc_protocol::ShardKey;
-use rsc_redis::{Error, ErrorKind, Script, ScriptCall};
+use rsc_redis::{Error, ErrorKind, Script, ScriptCall, lua_constants};
 
 use crate::keys::guard_key;
 use crate::limits::{MAX_COUNTER, SCRIPT_CONSTANTS};
@@ -16,7 +16,7 @@ macro_rules! lua {
 macro_rules! script {
     ($name:ident = $($file:literal),+) => {
         pub(crate) static $name: LazyLock<Script> =
-            LazyLock::new(|| Script::with_constants(SCRIPT_CONSTANTS, lua!("guard", "common", $($file),+)));
+            LazyLock::new(|| Script::new(&(lua_constants(SCRIPT_CONSTANTS) + lua!("guard", "common", $($file),+))));
     };
 }
 
@@ -53,15 +53,12 @@ pub(crate) static AUDIT_BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(
 /// functions of `guard.lua` and `admission.lua`.
 pub fn append_script(body: &str) -> Script {
     // Lua creates a script's functions again on every call. Only an append to a full shard needs those behind
-    // `unread`, so they are created inside it.
-    let prelude = concat!(
-        lua!("guard", "size_hint"),
-        "local function unread()\n",
-        lua!("common", "describe", "stream"),
-        "return unread()\nend\n",
-        lua!("admission"),
-    );
-    Script::with_constants(SCRIPT_CONSTANTS, &[prelude, body].concat())
+    // `unread`, so they are created inside it. So are their constants, each of which would cost an allocation to capture.
+    let (constants, outer) = (lua_constants(SCRIPT_CONSTANTS), lua!("guard", "size_hint"));
+    let (inner, admission) = (lua!("common", "describe", "stream"), lua!("admission"));
+    Script::new(&format!(
+        "{constants}{outer}local function unread()\n{constants}{inner}return unread()\nend\n{admission}{body}"
+    ))
 }
 
 /// Begins a call whose keys are the shard and its guard.

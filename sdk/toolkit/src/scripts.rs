@@ -1,12 +1,12 @@
 //! Puts a Lua script together from its body and the files that it builds on.
 
-use rsc_redis::Script;
+use rsc_redis::{Script, lua_constants};
 
 use crate::limits::SCRIPT_CONSTANTS;
 
 /// A script that has only the constants in scope.
 pub(crate) fn plain_script(body: &str) -> Script {
-    Script::with_constants(SCRIPT_CONSTANTS, body)
+    Script::new(&(lua_constants(SCRIPT_CONSTANTS) + body))
 }
 
 /// A script on a log, which has `log.lua` in scope. Its own arguments begin at `ARGV[6]`.

@@ -5,8 +5,7 @@
 
 stores_records = true
 
-local generation = tonumber(ARGV[2])
-local state, max_len, overflow, size_hint, opens
+local state, max_len, overflow, size_hint, opens, length
 
 -- Also returns the value of the guard's `field`, if one is named, which saves the caller a command.
 local function check_guard(field)
@@ -21,6 +20,7 @@ local function check_stream()
 end
 
 local function check_gate()
+  local generation = tonumber(ARGV[2])
   -- A generation is published only once every shard is sealed, so a writer that names the next one may open it.
   opens = state.gate == 'sealed' and generation == state.generation + 1
   if not state.live or generation < state.generation then
@@ -32,10 +32,11 @@ local function check_gate()
   end
 end
 
--- `length` is the stream's, if the caller has it. It is cheap, and rules out most calls of `unread`.
-local function check_capacity(length)
-  local limit = tonumber(max_len)
-  return overflow == 'push-back' and (length or call('XLEN', stream)) >= limit and unread() >= limit and 'full'
+-- The stream's length is cheap, and rules out most calls of `unread`. A caller that has it already passes it in.
+local function check_capacity(known_length)
+  local limit = overflow == 'push-back' and tonumber(max_len)
+  length = known_length
+  return limit and (length or call('XLEN', stream)) >= limit and unread() >= limit and 'full'
 end
 
 local function open_gate()
@@ -48,7 +49,8 @@ end
 -- bytes. The remaining arguments are guard fields and values in which the caller records what it has stored.
 local function finish_append(first, last, count, largest, ...)
   call('HSET', guard, 'run', extend_size_hint(size_hint, first, last, count, largest), ...)
-  if overflow == 'drop-oldest' and call('XLEN', stream) > tonumber(max_len) and unread() > tonumber(max_len) then
+  local limit = overflow == 'drop-oldest' and tonumber(max_len)
+  if limit and (length and length + count or call('XLEN', stream)) > limit and unread() > limit then
     call('XTRIM', stream, 'MAXLEN', max_len)
   end
   if opens then

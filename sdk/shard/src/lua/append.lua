@@ -42,7 +42,8 @@ if refusal then
   return decide(refusal)
 end
 
-local args, fields = ARGV, {}
+-- `fields` is sized for the usual record, as growing a table is slow.
+local args, fields = ARGV, { '', '', '', '' }
 
 -- The names at `names`, each with its value from `values`, as the arguments of an XADD.
 local function record(names, values, width)
@@ -52,8 +53,9 @@ local function record(names, values, width)
   return unpack(fields, 1, 2 * width)
 end
 
+local first_width = tonumber(args[6])
 -- This must be the script's first write: that is the one that Redis refuses on full memory.
-local first = redis.pcall('XADD', stream, '*', record(7, 7 + args[6], tonumber(args[6])))
+local first = redis.pcall('XADD', stream, '*', record(7, 7 + first_width, first_width))
 if type(first) == 'table' then
   if string.find(first.err, 'last possible ID', 1, true) then
     return redis.error_reply('FOREIGN another program added an entry with the highest id, so none can follow')

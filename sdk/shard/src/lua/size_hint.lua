@@ -17,5 +17,5 @@ local function extend_size_hint(hint, first, last, count, largest)
   elseif tonumber(stored_size) ~= size then
     from = first
   end
-  return string.format('%s %s %d %d %d', from, last, size, breaks, (total or 0) + count)
+  return string.format('%s %s %d %s %d', from, last, size, breaks, (total or 0) + count)
 end
