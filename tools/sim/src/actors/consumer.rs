@@ -14,7 +14,7 @@ use crate::coverage::Probe;
 use crate::feature::Feature;
 use crate::ids::{Pid, Serial};
 use crate::limits::ms;
-use crate::world::{ConnectionError, HeartbeatAnswer, HeartbeatRequest, World};
+use crate::world::{ClientHeartbeat, ConnectionError, HeartbeatAnswer, World};
 
 pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
     let pid = world.spawn(None);
@@ -118,7 +118,7 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
     if let Some(heartbeat) = consumer.membership.poll_heartbeat(now) {
         // The one that it replaces stays open.
         consumer.in_flight = Some((heartbeat.body.request_id.clone(), now + heartbeat.timeout));
-        world.send_heartbeat(HeartbeatRequest {
+        world.send_heartbeat(ClientHeartbeat {
             from: pid,
             member: consumer.member.clone(),
             body: heartbeat.body,

@@ -13,7 +13,7 @@ use crate::clients::{Actor, Style, V1Member};
 use crate::coverage::Probe;
 use crate::ids::{Pid, Serial};
 use crate::limits::{V1_TIMEOUT, ms};
-use crate::world::{HeartbeatAnswer, HeartbeatRequest, World};
+use crate::world::{ClientHeartbeat, HeartbeatAnswer, World};
 
 fn member(world: &mut World, pid: Pid) -> Option<&mut V1Member> {
     match &mut world.process(pid).actor {
@@ -72,7 +72,7 @@ fn heartbeat(world: &mut World, pid: Pid) {
     if draining {
         world.hit(Probe::JvmDraining);
     }
-    world.send_heartbeat(HeartbeatRequest { from: pid, member, body, on_reply });
+    world.send_heartbeat(ClientHeartbeat { from: pid, member, body, on_reply });
     if closing {
         return world.kill(pid, false);
     }

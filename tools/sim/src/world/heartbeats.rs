@@ -8,18 +8,18 @@ use std::time::Duration;
 use rsc_core::{Call, Changes, Triage};
 use rsc_protocol::http::ErrorCode;
 
-use super::{HeartbeatAnswer, HeartbeatRequest, OpenHeartbeat, Peer, World};
+use super::{ClientHeartbeat, HeartbeatAnswer, OpenHeartbeat, Peer, World};
 use crate::coverage::Probe;
 use crate::ids::Pid;
 use crate::limits::{LEADER_WAIT, ms};
 
 impl World {
-    pub(crate) fn send_heartbeat(&mut self, request: HeartbeatRequest) {
+    pub(crate) fn send_heartbeat(&mut self, request: ClientHeartbeat) {
         let request = Rc::new(request);
         self.request(request.from, |world| world.route_heartbeat(request, world.now + LEADER_WAIT));
     }
 
-    fn route_heartbeat(&mut self, request: Rc<HeartbeatRequest>, deadline: Duration) {
+    fn route_heartbeat(&mut self, request: Rc<ClientHeartbeat>, deadline: Duration) {
         let stale = self.coordinator.deposed().filter(|_| self.one_in(2));
         match stale.or(self.coordinator.leader()) {
             Some(node) => {
@@ -82,7 +82,7 @@ impl World {
         }
     }
 
-    fn answer(&mut self, request: Rc<HeartbeatRequest>, answer: HeartbeatAnswer) {
+    fn answer(&mut self, request: Rc<ClientHeartbeat>, answer: HeartbeatAnswer) {
         self.reply(request.from, move |it| {
             (request.on_reply)(it, request.from, &request.body.request_id, answer)
         });
@@ -117,7 +117,7 @@ impl World {
     }
 
     /// Breaks these requests' connections, which both ends notice.
-    pub(crate) fn close(&mut self, wanted: impl Fn(&HeartbeatRequest) -> bool) {
+    pub(crate) fn close(&mut self, wanted: impl Fn(&ClientHeartbeat) -> bool) {
         for ticket in self.tickets(|open| wanted(&open.request)) {
             let Some(open) = self.coordinator.open.remove(&ticket) else { continue };
             if let Some((leader, _)) =

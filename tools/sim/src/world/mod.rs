@@ -85,7 +85,7 @@ pub(crate) struct Coordinator {
 /// An error without a code is a broken connection.
 pub(crate) type HeartbeatAnswer = Result<HeartbeatReply, Option<ErrorCode>>;
 
-pub(crate) struct HeartbeatRequest {
+pub(crate) struct ClientHeartbeat {
     pub(crate) from: Pid,
     pub(crate) member: (GroupName, MemberId),
     pub(crate) body: Heartbeat,
@@ -94,7 +94,7 @@ pub(crate) struct HeartbeatRequest {
 }
 
 struct OpenHeartbeat {
-    request: Rc<HeartbeatRequest>,
+    request: Rc<ClientHeartbeat>,
     node: Pid,
     call: Call,
     held_until: Option<Duration>,
