@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::limits;
 use crate::rejection::check_text;
 
-/// A valid heartbeat, as the log stores it. [`HeartbeatRequest`](crate::HeartbeatRequest) makes one from the HTTP body.
+/// A valid heartbeat, as the log stores it. [`PendingHeartbeat`](crate::PendingHeartbeat) makes one from the HTTP body.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub(crate) member: MemberId,

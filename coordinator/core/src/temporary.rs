@@ -6,7 +6,7 @@ use std::time::Duration;
 use rsc_protocol::shard::FoundGuard;
 use rsc_protocol::{ShardIndex, StreamName};
 
-pub use crate::{HeartbeatAction as Triage, HeartbeatRequest as Call, limits as tuning};
+pub use crate::{HeartbeatAction as Triage, PendingHeartbeat as Call, limits as tuning};
 use crate::{Leader, State};
 
 impl Triage {

@@ -25,7 +25,7 @@ use crate::stream::Stream;
 
 /// One heartbeat request, from its arrival to its reply.
 #[derive(Debug, Clone)]
-pub struct HeartbeatRequest {
+pub struct PendingHeartbeat {
     key: Key,
     request_id: String,
     heartbeat: Result<Heartbeat, Refusal>,
@@ -41,7 +41,7 @@ pub struct HeartbeatRequest {
     proposed: bool,
 }
 
-/// What the caller does next for a [`HeartbeatRequest`]. After any but a reply, it asks again.
+/// What the caller does next for a [`PendingHeartbeat`]. After any but a reply, it asks again.
 #[derive(Debug, Clone, PartialEq)]
 pub enum HeartbeatAction {
     /// Send this.
@@ -57,7 +57,7 @@ pub enum HeartbeatAction {
     },
 }
 
-impl HeartbeatRequest {
+impl PendingHeartbeat {
     /// A heartbeat, with the names from its path.
     pub fn new(stream: StreamName, group: GroupName, member: MemberId, body: &http::Heartbeat) -> Self {
         let finished = body.owned_shards.iter().filter(|owned| owned.finished == Some(true));
@@ -147,7 +147,7 @@ impl Leader {
     pub fn handle_heartbeat(
         &mut self,
         state: &State,
-        request: &mut HeartbeatRequest,
+        request: &mut PendingHeartbeat,
         now: Duration,
     ) -> HeartbeatAction {
         let action = self.decide(state, request, now);
@@ -161,13 +161,13 @@ impl Leader {
     }
 
     /// The client's connection closed while `request` was held. Do not call it for a broken connection between nodes.
-    pub fn closed(&mut self, request: &HeartbeatRequest, now: Duration) {
+    pub fn closed(&mut self, request: &PendingHeartbeat, now: Duration) {
         if let Some(number) = request.number {
             self.leases.closed(&request.key, number, now);
         }
     }
 
-    fn decide(&mut self, state: &State, request: &mut HeartbeatRequest, now: Duration) -> HeartbeatAction {
+    fn decide(&mut self, state: &State, request: &mut PendingHeartbeat, now: Duration) -> HeartbeatAction {
         let arrived = *request.arrived.get_or_insert(now);
         let (stream, group) = match state.ready_group(&request.key.0, &request.key.1) {
             Ok(found) => found,

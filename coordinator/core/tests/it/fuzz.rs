@@ -1,6 +1,6 @@
 //! Whatever JSON a member sends, the state machine neither panics nor breaks an invariant.
 
-use rsc_core::HeartbeatRequest;
+use rsc_core::PendingHeartbeat;
 use rsc_protocol::http::Heartbeat;
 
 use crate::world::{Member, World, billing, orders};
@@ -28,7 +28,7 @@ fn fuzz_heartbeats_keep_every_invariant() {
         let Ok(body) = serde_json::from_slice::<Heartbeat>(bytes) else { return };
         let Ok(member) = body.member_id.parse() else { return };
         // The world checks the invariants after each change.
-        world.drive(&mut HeartbeatRequest::new(orders(), billing(), member, &body));
+        world.drive(&mut PendingHeartbeat::new(orders(), billing(), member, &body));
         world.pass(0.1);
         taken += 1;
         // Back to the epochs of the samples, which by now would only be fenced.

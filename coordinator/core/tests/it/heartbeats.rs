@@ -190,7 +190,7 @@ fn a_bad_heartbeat_is_refused_with_its_cause() {
         (Heartbeat { instance_id: Some("x".repeat(256)), ..good.clone() }, "instanceId has 256 bytes"),
         (Heartbeat { owned_shards: vec![far], ..good.clone() }, "shardIndex is 4096"),
     ] {
-        let mut call = rsc_core::HeartbeatRequest::new(orders(), billing(), "a".parse().unwrap(), &body);
+        let mut call = rsc_core::PendingHeartbeat::new(orders(), billing(), "a".parse().unwrap(), &body);
         let HeartbeatAction::Reply(Ok(reply)) = w.drive(&mut call) else { panic!("no reply to {body:?}") };
         assert_ne!(reply.status, HeartbeatStatus::Ok);
         assert!(reply.message.as_ref().unwrap().contains(cause), "{reply:?}");
@@ -204,7 +204,7 @@ fn a_group_fills_to_its_limit_and_each_join_disturbs_only_those_it_takes_from() 
     for n in 0..=limits::MEMBERS {
         let body = Member::guarded(&format!("m{n}")).heartbeat();
         let mut call =
-            rsc_core::HeartbeatRequest::new(orders(), billing(), body.member_id.parse().unwrap(), &body);
+            rsc_core::PendingHeartbeat::new(orders(), billing(), body.member_id.parse().unwrap(), &body);
         let HeartbeatAction::Propose(op) = leader.handle_heartbeat(&state, &mut call, now) else {
             let HeartbeatAction::Reply(Ok(reply)) = leader.handle_heartbeat(&state, &mut call, now) else {
                 panic!("no reply")

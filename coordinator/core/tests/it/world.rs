@@ -164,12 +164,12 @@ impl World {
         self.leader = Leader::new("c1".into(), &self.state, self.now);
     }
 
-    pub(crate) fn call(&self, body: &Heartbeat) -> HeartbeatRequest {
-        HeartbeatRequest::new(orders(), billing(), body.member_id.parse().unwrap(), body)
+    pub(crate) fn call(&self, body: &Heartbeat) -> PendingHeartbeat {
+        PendingHeartbeat::new(orders(), billing(), body.member_id.parse().unwrap(), body)
     }
 
     /// Takes a call as far as its reply or its hold.
-    pub(crate) fn drive(&mut self, call: &mut HeartbeatRequest) -> HeartbeatAction {
+    pub(crate) fn drive(&mut self, call: &mut PendingHeartbeat) -> HeartbeatAction {
         loop {
             match self.leader.handle_heartbeat(&self.state, call, self.now) {
                 HeartbeatAction::ConfirmLeadership => {}
@@ -216,7 +216,7 @@ impl World {
     }
 
     /// Sends a heartbeat that must be held.
-    pub(crate) fn hold(&mut self, member: &Member) -> HeartbeatRequest {
+    pub(crate) fn hold(&mut self, member: &Member) -> PendingHeartbeat {
         let mut call = self.call(&Heartbeat { hold_ms: Some(30_000), ..member.heartbeat() });
         assert!(matches!(self.drive(&mut call), HeartbeatAction::Hold { .. }));
         call
