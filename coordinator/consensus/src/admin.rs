@@ -110,7 +110,7 @@ impl Engine {
     pub(crate) async fn switch_format(&self, format: u32, command: Payload) -> Result<(), ChangeError> {
         // Asked without the lock, which a dead host would hold up for a whole timeout.
         let asked = MembershipView::of(self)?.nodes;
-        for NodeReport { member, program, .. } in self.survey().await? {
+        for NodeReport { member, program, .. } in self.node_reports().await? {
             let node_id = member.node_id;
             let program = program.map_err(|why| Refused(format!("node {node_id} does not answer: {why}")))?;
             if !program.formats.contains(&format) {

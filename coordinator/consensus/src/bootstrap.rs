@@ -77,7 +77,7 @@ pub(crate) async fn run(engine: &Arc<Engine>, stored: Promises) {
                 .founding_wait
                 .saturating_mul(u32::from(some_absent) + u32::from(not_lowest));
             let waited = majority_since.get_or_insert_with(Instant::now).elapsed() >= wait;
-            if waited && some_absent && !engine.majority_may_found.load(Ordering::Relaxed) {
+            if waited && some_absent && !engine.majority_may_bootstrap.load(Ordering::Relaxed) {
                 let message = format_args!(
                     "no cluster is founded until every peer answers, since a silent one may hold an earlier \
                      cluster's data. If a majority has lost its data, restore a backup"

@@ -28,7 +28,7 @@ pub struct Config {
     pub join: bool,
     /// Whether a majority may bootstrap a cluster while other peers are silent. New nodes look just like wiped
     /// ones, so keep this false for as long as there may be an earlier cluster.
-    pub majority_may_found: Arc<AtomicBool>,
+    pub majority_may_bootstrap: Arc<AtomicBool>,
     /// What this node tells the others that it runs.
     pub program: Program,
     /// The first signs this node's requests, and a peer may use any. Only a cluster of one may have none.
@@ -50,7 +50,7 @@ impl Config {
             data_dir: data_dir.into(),
             peers: BTreeMap::new(),
             join: false,
-            majority_may_found: Arc::new(true.into()),
+            majority_may_bootstrap: Arc::new(true.into()),
             program: Program { release: env!("CARGO_PKG_VERSION").into(), formats: 1..=1 },
             secrets: Vec::new(),
             http: reqwest::Client::builder(),

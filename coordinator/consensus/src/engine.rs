@@ -33,7 +33,7 @@ pub(crate) struct Engine {
     /// The peers that the node was started with. Once it is in a cluster, the membership decides instead.
     pub(crate) peers: BTreeMap<u64, String>,
     pub(crate) join: bool,
-    pub(crate) majority_may_found: Arc<AtomicBool>,
+    pub(crate) majority_may_bootstrap: Arc<AtomicBool>,
     pub(crate) program: Program,
     machine: Arc<dyn Machine>,
     pub(crate) started: Instant,
@@ -104,7 +104,7 @@ impl Engine {
             url: config.url,
             peers,
             join: config.join,
-            majority_may_found: config.majority_may_found,
+            majority_may_bootstrap: config.majority_may_bootstrap,
             program: config.program,
             machine,
             started: Instant::now(),
@@ -182,7 +182,7 @@ impl Engine {
         read(&self.raft.metrics().borrow_watched())
     }
 
-    pub(crate) fn has_lease(&self) -> bool {
+    pub(crate) fn has_leader_lease(&self) -> bool {
         let lease = self.client.timings.leader_lease();
         !self.stop.is_cancelled()
             && self.metrics(|metrics| {
@@ -193,7 +193,7 @@ impl Engine {
     }
 
     pub(crate) fn is_in_touch(&self) -> bool {
-        self.has_lease()
+        self.has_leader_lease()
             || self.leader_called_within(OUT_OF_TOUCH)
             || self.metrics(|metrics| metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < OUT_OF_TOUCH))
     }

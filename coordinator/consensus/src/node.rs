@@ -84,8 +84,8 @@ impl Node {
     /// Whether this node leads, and a quorum confirmed that so recently that no other can have been elected.
     ///
     /// It relies on clocks.
-    pub fn has_lease(&self) -> bool {
-        self.engine.has_lease()
+    pub fn has_leader_lease(&self) -> bool {
+        self.engine.has_leader_lease()
     }
 
     /// Whether this node has recently heard from a leader, or as the leader from a quorum. If not, the leader
@@ -172,8 +172,8 @@ impl Node {
     }
 
     /// Calls every node, and reports on each. Only the leader can.
-    pub async fn survey(&self, deadline: Instant) -> Result<Vec<NodeReport>, CallError> {
-        self.on_runtime(deadline, async |engine| engine.survey().await).await
+    pub async fn node_reports(&self, deadline: Instant) -> Result<Vec<NodeReport>, CallError> {
+        self.on_runtime(deadline, async |engine| engine.node_reports().await).await
     }
 
     /// Runs `work` on the node's own runtime, since it calls peers.

@@ -30,7 +30,7 @@ pub fn common_format(nodes: &[NodeReport]) -> Option<u32> {
 }
 
 impl Engine {
-    pub(crate) async fn survey(&self) -> Result<Vec<NodeReport>, CallError> {
+    pub(crate) async fn node_reports(&self) -> Result<Vec<NodeReport>, CallError> {
         let view = MembershipView::of(self)?;
         let members = self.status.borrow().nodes.clone();
         let reports = members.into_iter().map(async |member| {

@@ -30,7 +30,7 @@ impl Seed {
 
     /// Writes `state`, a machine's snapshot. Once started, this node leads the new cluster alone, and admits
     /// each of its peers that starts with an empty directory. It blocks.
-    pub async fn plant(self, cluster_id: Uuid, state: Bytes) -> Result<(), StartError> {
+    pub async fn write(self, cluster_id: Uuid, state: Bytes) -> Result<(), StartError> {
         let Config { peers, data_dir, .. } = self.config;
         let peers = peers.into_iter().map(|(node_id, url)| Peer { node_id, url }).collect();
         let seeded = self.directory.seed(cluster_id, peers, state).await;

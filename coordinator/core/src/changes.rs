@@ -82,7 +82,7 @@ pub enum FenceCause {
     /// Its lease ended, or its process died.
     Expired,
     /// It did not give a shard up within the rebalance timeout.
-    Overran,
+    RebalanceTimeout,
     /// An operator removed it.
     Evicted,
     /// A newer process took its id.
@@ -95,7 +95,7 @@ impl fmt::Display for Event {
             Self::Fenced { group, member, cause } => {
                 let cause = match cause {
                     FenceCause::Expired => "it stopped sending heartbeats",
-                    FenceCause::Overran => "it did not give a shard up in time",
+                    FenceCause::RebalanceTimeout => "it did not give a shard up in time",
                     FenceCause::Evicted => "it was evicted",
                     FenceCause::Superseded => "a newer process took its id",
                 };

@@ -151,11 +151,7 @@ pub enum SeekTo {
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Finding {
     /// Every shard has been synced to `spec_version` or later. `cuts` are those of the sealed shards.
-    Synced {
-        #[serde(rename = "spec_version")] // TEMPORARY
-        stamp: Version,
-        cuts: BTreeMap<ShardIndex, EntryId>,
-    },
+    Synced { spec_version: Version, cuts: BTreeMap<ShardIndex, EntryId> },
     /// These shards were synced to these versions, which confirms their grants to unguarded members.
     Rewound(BTreeMap<ShardIndex, Version>),
     /// The create or the reshard phase that began at `since` cannot finish. `occupied` means that a key is taken.

@@ -53,6 +53,3 @@ pub use seek::SeekCount;
 pub use state::progress::{Answer, Progress};
 pub use state::{Loss, State};
 pub use stored::FORMAT;
-
-mod temporary; // TEMPORARY
-pub use temporary::*; // TEMPORARY

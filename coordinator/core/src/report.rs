@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use rsc_protocol::http::{Capacity, Heartbeat, Progress, StuckRecord};
-use rsc_protocol::{EntryId, ShardIndex, clipped, shown_key};
+use rsc_protocol::{EntryId, ShardIndex, key_preview, truncate_text};
 
 use crate::limits;
 
@@ -30,8 +30,8 @@ impl Report {
                 last_delivered_id: id(&reported.last_delivered_id),
                 last_acked_id: id(&reported.last_acked_id),
                 stuck: stuck.map(|stuck| StuckRecord {
-                    key: stuck.key.as_ref().map(|key| shown_key(key.as_bytes())),
-                    error: stuck.error.as_deref().map(|error| clipped(error).into()),
+                    key: stuck.key.as_ref().map(|key| key_preview(key.as_bytes())),
+                    error: stuck.error.as_deref().map(|error| truncate_text(error).into()),
                     ..*stuck
                 }),
                 ..*reported

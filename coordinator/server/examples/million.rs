@@ -75,7 +75,7 @@ async fn main() -> Result<()> {
     let (dir, name, step) = (tempfile::tempdir()?, "orders".parse::<StreamName>()?, count / 10);
     let (mut node, mut metadata) = start(dir.path()).await?;
     propose(&node, Op::create_stream(name.clone(), &Default::default(), Default::default())?).await?;
-    let finding = Finding::Synced { stamp: Version(1), cuts: Default::default() };
+    let finding = Finding::Synced { spec_version: Version(1), cuts: Default::default() };
     propose(&node, Op::Found { stream: name.clone(), incarnation: Incarnation(1), finding }).await?;
 
     println!("  changes  per second  memory KiB  disk KiB  restart ms");

@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, anyhow};
 use rsc_consensus::{Compaction, Node, Secret};
-use rsc_shard::connection::CredentialsProvider;
-use rsc_shard::{Options, Redis, Shards};
+use rsc_redis::{CredentialsProvider, Options, Redis};
+use rsc_shard::Shards;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -45,8 +45,8 @@ impl Server {
         );
         let address = listener.local_addr()?;
         let mut raft = raft_config(&config, address);
-        let majority_may_found = Arc::new(AtomicBool::new(false));
-        raft.majority_may_found = majority_may_found.clone();
+        let majority_may_bootstrap = Arc::new(AtomicBool::new(false));
+        raft.majority_may_bootstrap = majority_may_bootstrap.clone();
         let tls = PeerTls::load(config.tls_ca.as_deref(), config.tls.is_some() && !config.allow_plaintext)
             .context("invalid --tls-ca")?;
         raft.http = tls.client();
@@ -65,7 +65,7 @@ impl Server {
             Ok(())
         });
         if !config.join {
-            tasks.spawn(service::bootstrap::check_redis(coordinator.clone(), majority_may_found));
+            tasks.spawn(service::bootstrap::check_redis(coordinator.clone(), majority_may_bootstrap));
         } else if coordinator.raft.status().cluster_id.is_none() {
             tracing::info!(
                 "waiting for `rscctl cluster add-node` or `replace-node`, unless the leader knows this address"

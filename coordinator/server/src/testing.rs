@@ -146,7 +146,7 @@ async fn start_servers(count: u64, shared: Config) -> Result<(Vec<String>, Vec<S
 
 async fn run(mut server: Server, stop: &CancellationToken) {
     if let Some(error) = stop.run_until_cancelled(server.failed()).await {
-        rsc_shard::failure!("a coordinator of the test cluster stopped: {error:#}");
+        rsc_redis::failure!("a coordinator of the test cluster stopped: {error:#}");
     }
     server.stop().await;
 }

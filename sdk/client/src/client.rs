@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rsc_protocol::http::Credentials;
-use rsc_shard::connection::CredentialsProvider;
-use rsc_shard::{Options, Redis, Shards};
+use rsc_redis::{CredentialsProvider, Options, Redis};
+use rsc_shard::Shards;
 
 use crate::admin::handle::Admin;
 use crate::consumer::builder::ConsumerBuilder;

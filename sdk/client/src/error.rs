@@ -114,8 +114,8 @@ impl Error {
 }
 
 #[doc(hidden)]
-impl From<rsc_shard::Error> for Error {
-    fn from(error: rsc_shard::Error) -> Self {
+impl From<rsc_redis::Error> for Error {
+    fn from(error: rsc_redis::Error) -> Self {
         let cause = error.to_string();
         if error.is_retryable() { Self::RedisUnavailable(cause) } else { Self::RedisRefused(cause) }
     }

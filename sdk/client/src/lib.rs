@@ -86,4 +86,4 @@ pub use rsc_protocol::{
     MinReplicas, Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamName,
     StreamSettings, Version,
 };
-pub use rsc_shard::connection::{Credentials as RedisCredentials, CredentialsProvider};
+pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};

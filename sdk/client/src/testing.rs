@@ -38,7 +38,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use bytes::Bytes;
 use rsc_protocol::{
     Entry, EntryId, Generation, GrantEpoch, Incarnation, MemberId, Record, ShardIndex, ShardKey, StreamName,
-    clipped,
+    truncate_text,
 };
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -262,8 +262,8 @@ impl Recorder {
 
     fn outcome(&self, result: &Result<(), String>) -> Outcome {
         match (self.0.get(), result) {
-            (Some(reason), _) => Outcome::DeadLetter(clipped(reason).into()),
-            (None, Err(error)) => Outcome::Retry(clipped(error).into()),
+            (Some(reason), _) => Outcome::DeadLetter(truncate_text(reason).into()),
+            (None, Err(error)) => Outcome::Retry(truncate_text(error).into()),
             (None, Ok(())) => Outcome::Acknowledged,
         }
     }

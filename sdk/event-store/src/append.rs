@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use rsc_redis::ErrorKind;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -104,7 +104,11 @@ impl EventStore {
 }
 
 impl Category {
-    async fn check_unless(&self, bucket: &Bucket, is_done: impl Fn(Option<Link>) -> bool) -> Result<()> {
+    async fn check_unless(
+        &self,
+        bucket: &Bucket,
+        is_done: impl Fn(Option<ConnectionId>) -> bool,
+    ) -> Result<()> {
         // Without a limit, each waiter would sit through the failed check of every one before it.
         let slow = |_| rsc_redis::Error::new(ErrorKind::Timeout, "a bucket could not be checked");
         let _turn = timeout(limits::CHECK_WAIT, bucket.checking.lock()).await.map_err(slow)?;

@@ -7,7 +7,7 @@
 use std::sync::Mutex;
 
 use rsc::{Admin, StreamName};
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use rsc_redis::sync::lock;
 use tokio::time::{Instant, timeout};
 
@@ -17,7 +17,7 @@ pub(crate) struct Auditor {
     admin: Admin,
     name: StreamName,
     /// The newest connection that was open when an audit began, and when that audit ended.
-    last_audit: tokio::sync::Mutex<Option<(Link, Instant)>>,
+    last_audit: tokio::sync::Mutex<Option<(ConnectionId, Instant)>>,
     /// A count of commits that the leader knows of.
     commits: tokio::sync::Mutex<u64>,
     failed_at: Mutex<Option<Instant>>,
@@ -35,7 +35,7 @@ impl Auditor {
     }
 
     /// Requests an audit, unless one has run since the connection was opened. Returns when that audit ended.
-    pub(crate) async fn audit_since(&self, connection_id: Link) -> Instant {
+    pub(crate) async fn audit_since(&self, connection_id: ConnectionId) -> Instant {
         let mut audited = self.last_audit.lock().await;
         if let Some((_, ended)) = audited.filter(|(newest, _)| newest.0 >= connection_id.0) {
             return ended;

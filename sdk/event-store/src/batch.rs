@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use rsc_redis::ErrorKind;
 use tokio::sync::{mpsc, oneshot};
 
@@ -31,7 +31,7 @@ pub(crate) struct Decision {
     pub number: u64,
     pub head: CommitId,
     /// The connection that it came on, if the bucket has not been checked over that one yet.
-    pub unchecked: Option<Link>,
+    pub unchecked: Option<ConnectionId>,
 }
 
 impl Category {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytes::Bytes;
 use rsc::api::{self, ErrorCode, Routing};
 use rsc::{Client, Incarnation, ShardIndex, StreamName};
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use rsc_protocol::shard_for_key;
 use rsc_redis::sync::lock;
 use rsc_redis::{Primary, Redis, Reply, Script, ScriptCall, Topology};
@@ -54,7 +54,7 @@ pub(crate) struct Progress {
     /// The latest commit seen. Only commits that the replicas have count, so if it is missing later, that is a loss.
     pub(crate) seen: CommitId,
     /// The connection over which the bucket was last checked. Redis cannot roll back without closing it.
-    pub(crate) checked: Option<Link>,
+    pub(crate) checked: Option<ConnectionId>,
     /// The shard that its commits go to, and a commit up to which the feed is known to have them all.
     pub(crate) route: Option<(Route, CommitId)>,
     /// The last commit that this process must get into the feed, and the last that is known to be there.
@@ -158,7 +158,7 @@ impl Category {
     pub(crate) async fn refresh_topology(&self) -> Result<()> {
         let Topology { is_cluster, primaries, .. } = self.redis.topology().await?;
         self.is_sharded.fetch_or(is_cluster, Ordering::Relaxed);
-        let evicting = primaries.into_iter().find(Primary::may_evict_shards);
+        let evicting = primaries.into_iter().find(Primary::may_evict_any_key);
         self.eviction.send_replace(
             evicting.map(|it| Error::MayEvict { node: it.address, policy: it.eviction_policy }),
         );

@@ -9,7 +9,7 @@
 //! one dies.
 
 use bytes::Bytes;
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use rsc_redis::{Value, decode};
 use rsc_shard::guard_key;
 use tokio::time::Instant;
@@ -42,7 +42,7 @@ pub(crate) struct BucketState {
     pub(crate) head: CommitId,
     pub(crate) relayed: CommitId,
     pub(crate) route: Option<Route>,
-    connection_id: Link,
+    connection_id: ConnectionId,
 }
 
 impl Category {

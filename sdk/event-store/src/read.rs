@@ -154,7 +154,7 @@ impl EventStore {
             // A commit that only the primary has could be discarded, and its version given to another event.
             let is_safe =
                 |(.., head): &Stored| !waits || head.is_none_or(|head| head == bucket.progress().seen);
-            Ok(category.redis.outside_failover_unless(&touch, reading, is_safe).await?)
+            Ok(category.redis.with_failover_check_unless(&touch, reading, is_safe).await?)
         };
         let (status, version, snapshot_at, snapshot, from, events, _): Stored = self.retry(run).await?;
         if status != "forked" {

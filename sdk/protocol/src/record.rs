@@ -76,19 +76,19 @@ impl Record {
 
     /// Checks that a shard can store the record. A last field of [`REDRIVE_FIELD`] is allowed, and counts
     /// toward no limit.
-    pub fn validate_marked(&self) -> Result<(), InvalidRecord> {
+    pub fn validate_redriven(&self) -> Result<(), InvalidRecord> {
         self.check(&self.fields[..self.fields.len() - usize::from(self.redrive_target().is_some())])
     }
 
     /// Addresses a redriven record to one group, so that the others pass over it.
     #[must_use]
-    pub fn marked_for(mut self, group: Incarnation) -> Self {
-        self.take_mark();
+    pub fn with_redrive_target(mut self, group: Incarnation) -> Self {
+        self.take_redrive_target();
         self.with_field(REDRIVE_FIELD, group.to_string())
     }
 
     /// Removes that field, and returns the group that it named.
-    pub fn take_mark(&mut self) -> Option<Incarnation> {
+    pub fn take_redrive_target(&mut self) -> Option<Incarnation> {
         self.redrive_target().inspect(|_| drop(self.fields.pop()))
     }
 
@@ -120,11 +120,11 @@ pub struct Entry {
 }
 
 /// The start of a key, as text for people.
-pub fn shown_key(key: &[u8]) -> String {
+pub fn key_preview(key: &[u8]) -> String {
     String::from_utf8_lossy(&key[..key.len().min(limits::SHOWN_KEY_BYTES)]).into_owned()
 }
 
 /// Truncates an error or a reason to the length that is stored.
-pub fn clipped(text: &str) -> &str {
+pub fn truncate_text(text: &str) -> &str {
     &text[..text.floor_char_boundary(limits::TEXT_BYTES)]
 }

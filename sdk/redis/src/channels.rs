@@ -19,7 +19,7 @@ pub struct Watch(watch::Receiver<()>);
 
 impl Watch {
     /// Waits until a notification has arrived since the last call. Several count as one. Cancel-safe.
-    pub async fn rung(&mut self) {
+    pub async fn notified(&mut self) {
         if self.0.changed().await.is_err() {
             // The runtime that kept the subscription is gone, and returning would make the caller spin.
             std::future::pending().await

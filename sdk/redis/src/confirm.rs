@@ -46,7 +46,7 @@ impl Redis {
     /// no error. A failover is one, and the work must then be repeated.
     ///
     /// `touch` must write to the slot of `work` without changing anything.
-    pub async fn outside_failover<T>(
+    pub async fn with_failover_check<T>(
         &self,
         touch: &ScriptCall<'_>,
         work: impl Future<Output = Result<T, Error>>,
@@ -56,9 +56,9 @@ impl Redis {
         self.rule_out_failover(touch, &primary).await.map(|()| done)
     }
 
-    /// Like [`Self::outside_failover`] for a read. It skips the wait if `is_safe` accepts the result, as when the
+    /// Like [`Self::with_failover_check`] for a read. It skips the wait if `is_safe` accepts the result, as when the
     /// replicas are known to have it.
-    pub async fn outside_failover_unless<T>(
+    pub async fn with_failover_check_unless<T>(
         &self,
         touch: &ScriptCall<'_>,
         read: impl Future<Output = Result<T, Error>>,

@@ -1,7 +1,7 @@
 //! One connection to one node.
 //!
 //! It is never reopened and sends nothing twice. After a failure or a timeout it counts as closed, and the next
-//! caller opens a new one, which has a new [`Link`].
+//! caller opens a new one, which has a new [`ConnectionId`].
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,7 +12,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, Pipeline, PushInfo, PushKind, RedisConnectionInfo, RedisError, Value,
 };
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -35,7 +35,7 @@ pub(crate) enum Mode {
 }
 
 pub(crate) struct Connection {
-    pub id: Link,
+    pub id: ConnectionId,
     pub address: Address,
     /// The server's previous replication id at the first read over this connection.
     pub previous_replication_id: OnceLock<String>,
@@ -86,7 +86,7 @@ impl Connection {
             .set_response_timeout(None)
             .set_push_sender(on_push);
         let (inner, _driver) = dialer.dial(address, &login, config).await.map_err(connect_error)?;
-        let id = Link(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let id = ConnectionId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
         let (address, timeout, pinging) = (address.clone(), dialer.timeout, AtomicBool::new(false));
         let connection = Arc::new(Self {
             id,

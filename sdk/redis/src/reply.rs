@@ -3,7 +3,7 @@
 //! A request is sent again only on a reply which proves that Redis did not run it.
 
 use redis::{FromRedisValue, ServerError, Value};
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 
 use crate::config::Address;
 use crate::error::{Error, ErrorKind};
@@ -14,7 +14,7 @@ pub struct Reply<T = Value> {
     /// What Redis said.
     pub value: T,
     /// The connection that it came over.
-    pub connection_id: Link,
+    pub connection_id: ConnectionId,
 }
 
 impl Reply {

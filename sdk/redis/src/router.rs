@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use redis::{Cmd, Pipeline, Value};
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use rsc_protocol::{MinReplicas, slot_of};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -45,7 +45,7 @@ pub(crate) enum Via {
 pub(crate) struct Response {
     /// One for each command, and none of them an error.
     pub values: Vec<Value>,
-    pub connection_id: Link,
+    pub connection_id: ConnectionId,
     pub node: Arc<Node>,
     /// `None` if the request went through a `WAIT` batcher.
     pub connection: Option<Arc<Connection>>,

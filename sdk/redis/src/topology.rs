@@ -67,7 +67,7 @@ pub struct Primary {
 
 impl Primary {
     /// Whether the eviction policy lets Redis drop keys that have no expiry, such as shards.
-    pub fn may_evict_shards(&self) -> bool {
+    pub fn may_evict_any_key(&self) -> bool {
         self.eviction_policy.starts_with("allkeys")
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, Pipeline, Value};
 use rsc_protocol::replication::Witnesses;
-use rsc_protocol::shard::Link;
+use rsc_protocol::shard::ConnectionId;
 use tokio::sync::{OnceCell, mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -21,7 +21,7 @@ use crate::reply::{decode, server_error};
 /// A write's reply.
 pub(crate) struct Written {
     pub value: Value,
-    pub connection_id: Link,
+    pub connection_id: ConnectionId,
     pub batch: Arc<WaitBatch>,
 }
 

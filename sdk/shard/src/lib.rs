@@ -16,12 +16,3 @@ pub use requests::existing::{ExistingGroup, ExistingKey};
 pub use requests::manage::Trimmed;
 pub use scripts::append_script;
 pub use shards::Shards;
-
-// TEMPORARY: from here to the end of the file.
-pub use rsc_redis::{
-    Error, ErrorKind, Options, Primary, Redis, SlotOwner, Topology, Watch, failure, log, warning,
-};
-#[doc(hidden)]
-pub mod connection {
-    pub use rsc_redis::{ConnectionKind as Lane, *};
-}

@@ -3,7 +3,7 @@
 use rsc_protocol::limits::{
     DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
 };
-use rsc_protocol::shard::Run;
+use rsc_protocol::shard::SizeHint;
 
 /// Lua's numbers are doubles, which hold counters exactly up to here.
 pub(crate) const MAX_COUNTER: u64 = 1 << 53;
@@ -32,7 +32,7 @@ pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     // A result that took more than this many bytes of entries to find is memoized in the guard, for this long.
     ("LARGE_BYTES", 8 << 10),
     ("MEMO_MS", 3_600_000),
-    ("LEAST_SIZE_CLASS", Run::LEAST_ENTRY_BYTES as u64),
+    ("LEAST_SIZE_CLASS", SizeHint::LEAST_ENTRY_BYTES as u64),
     // Entries trimmed in whole nodes of the stream, and then one by one.
     ("TRIM_ENTRIES", 20_000),
     ("TRIM_EXACT", 128),

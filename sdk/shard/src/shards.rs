@@ -42,12 +42,12 @@ impl Shards {
 
     /// Runs `work` on a shard, then waits until the in-sync replicas have everything that it read or wrote there. A
     /// slow or dead replica is no error. A failover is one, since it may discard exactly that.
-    pub async fn outside_failover<T>(
+    pub async fn with_failover_check<T>(
         &self,
         key: &ShardKey,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.redis.outside_failover(&scripts::call(&scripts::TOUCH, key), work).await
+        self.redis.with_failover_check(&scripts::call(&scripts::TOUCH, key), work).await
     }
 }
 

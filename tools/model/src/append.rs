@@ -1,7 +1,7 @@
-//! `append.lua` and `run.lua`.
+//! `append.lua` and `size_hint.lua`.
 
 use rsc_protocol::Overflow;
-use rsc_protocol::shard::{Append, Appended, Gate, Refusal, Run};
+use rsc_protocol::shard::{Append, Appended, Gate, Refusal, SizeHint};
 
 use crate::guard::{Guard, GuardState};
 use crate::stream::Stream;
@@ -58,7 +58,7 @@ fn decide(
         return Appended::Refused(Refusal::NotOpen);
     }
     if opens {
-        (guard.generation, guard.state, effects.rang) =
+        (guard.generation, guard.state, effects.notified) =
             (append.generation, GuardState::Live(Gate::Open), true);
     }
     let limit = guard.max_len;
@@ -68,14 +68,16 @@ fn decide(
     let at = effects.added.len();
     effects.added.extend(append.records.iter().map(|record| stream.add(now_ms, record.clone())));
     let first = effects.added[at].id;
-    let unbroken =
-        guard.run.filter(|run| stream.after(run.last).next().is_none_or(|entry| entry.id >= first));
-    let from = unbroken.map_or(first, |run| run.first);
-    guard.run = Some(Run { first: from, last: stream.last, entry_bytes: Run::LEAST_ENTRY_BYTES });
+    let unbroken = guard
+        .size_hint
+        .filter(|size_hint| stream.after(size_hint.last).next().is_none_or(|entry| entry.id >= first));
+    let from = unbroken.map_or(first, |size_hint| size_hint.first);
+    guard.size_hint =
+        Some(SizeHint { first: from, last: stream.last, entry_bytes: SizeHint::LEAST_ENTRY_BYTES });
     if guard.overflow == Overflow::DropOldest && stream.length() > limit && stream.unread() > limit {
         let excess = (stream.length() - limit) as usize;
         effects.dropped.extend(stream.entries.drain(..excess));
     }
-    effects.rang = true;
+    effects.notified = true;
     Appended::Stored { first }
 }

@@ -1,6 +1,8 @@
-//! `letter.lua`, `bury.lua`, `skip.lua` and `tally.lua`. A letter is only counted, and its id is always zero.
+//! `give_up.lua`, `store_dead_letter.lua`, `skip.lua` and `update_attempts.lua`. A letter is only counted, and its id is always zero.
 
-use rsc_protocol::shard::{Attempts, Buried, Bury, Denied, Grant, Skip, Tally};
+use rsc_protocol::shard::{
+    Attempts, DeadLetterOutcome, Denied, Grant, Skip, StoreDeadLetter, UpdateAttempts,
+};
 use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName};
 
 use crate::Shard;
@@ -14,31 +16,39 @@ fn acknowledge(guarded: &mut GuardGroup, stream: &mut Stream, group: &GroupName,
     guarded.acked.retain(|&id| id > position);
 }
 
-fn bury(guarded: &mut GuardGroup, stream: &mut Stream, group: &GroupName, id: EntryId) -> Buried {
+fn store_dead_letter(
+    guarded: &mut GuardGroup,
+    stream: &mut Stream,
+    group: &GroupName,
+    id: EntryId,
+) -> DeadLetterOutcome {
     if if id > guarded.position {
         guarded.acked.contains(&id)
     } else {
         !stream.groups[group].pending.contains_key(&id)
     } {
-        return Buried::Settled;
+        return DeadLetterOutcome::Settled;
     } else if stream.entry_at(id).is_none() {
-        return Buried::Missing;
+        return DeadLetterOutcome::Missing;
     }
     guarded.dead_letters += 1;
     acknowledge(guarded, stream, group, id);
-    Buried::Stored(EntryId::ZERO)
+    DeadLetterOutcome::Stored(EntryId::ZERO)
 }
 
 impl Shard {
     /// Stores a dead letter for the shard's owner.
-    pub fn bury(&mut self, Bury { grant, id, .. }: &Bury) -> Result<Buried, Denied> {
+    pub fn store_dead_letter(
+        &mut self,
+        StoreDeadLetter { grant, id, .. }: &StoreDeadLetter,
+    ) -> Result<DeadLetterOutcome, Denied> {
         self.check_claim(grant)?;
         let (guarded, stream) = self.parts(grant)?;
-        Ok(bury(guarded, stream, &grant.group, *id))
+        Ok(store_dead_letter(guarded, stream, &grant.group, *id))
     }
 
     /// Stores a dead letter for an operator.
-    pub fn skip(&mut self, Skip { of, id, vacant_at, .. }: &Skip) -> Result<Buried, Denied> {
+    pub fn skip(&mut self, Skip { of, id, vacant_at, .. }: &Skip) -> Result<DeadLetterOutcome, Denied> {
         let (shard, group) = (of.shard.clone(), of.group.clone());
         let grant = Grant {
             shard,
@@ -53,8 +63,8 @@ impl Shard {
             let actual = &stream.groups[&of.group];
             (guarded.position, guarded.read) = (actual.position, actual.read);
         }
-        let outcome = bury(guarded, stream, &of.group, *id);
-        if !matches!(outcome, Buried::Stored(_)) {
+        let outcome = store_dead_letter(guarded, stream, &of.group, *id);
+        if !matches!(outcome, DeadLetterOutcome::Stored(_)) {
             return Ok(outcome);
         }
         if vacant_at.is_some_and(|epoch| guarded.epoch <= epoch) {
@@ -69,13 +79,13 @@ impl Shard {
         }
         guarded.claimed = false;
         stream.set_position(&of.group, guarded.position, guarded.read);
-        self.effects.rang = true;
+        self.effects.notified = true;
         Ok(outcome)
     }
 
     /// Reads or replaces the group's attempts.
-    pub fn tally(&mut self, tally: &Tally) -> Result<Attempts, Denied> {
-        let Tally { grant, sequence, .. } = tally;
+    pub fn update_attempts(&mut self, update: &UpdateAttempts) -> Result<Attempts, Denied> {
+        let UpdateAttempts { grant, sequence, .. } = update;
         self.check_claim(grant)?;
         let (guarded, stream) = self.parts(grant)?;
         let (stored, holder) = (&mut guarded.stored_attempts, grant.epoch);
@@ -83,10 +93,10 @@ impl Shard {
             *stored = StoredAttempts {
                 holder,
                 sequence: *sequence,
-                open: !tally.closing,
-                attempts: tally.attempts.clone(),
+                open: !update.closing,
+                attempts: update.attempts.clone(),
             };
-            if let Some(id) = tally.handled {
+            if let Some(id) = update.handled {
                 acknowledge(guarded, stream, &grant.group, id);
             }
         } else if stored.holder < holder {

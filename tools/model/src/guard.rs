@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rsc_protocol::shard::{Appended, Attempts, Gate, Run};
+use rsc_protocol::shard::{Appended, Attempts, Gate, SizeHint};
 use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, Version};
 
 #[derive(Debug, Clone)]
@@ -18,7 +18,7 @@ pub(crate) struct Guard {
     pub(crate) max_len: u64,
     pub(crate) overflow: Overflow,
     pub(crate) producers: BTreeMap<ProducerId, (u64, Appended)>,
-    pub(crate) run: Option<Run>,
+    pub(crate) size_hint: Option<SizeHint>,
     pub(crate) groups: BTreeMap<GroupName, GuardGroup>,
     /// In a tombstone, the stream's last id.
     pub(crate) last: Option<EntryId>,
@@ -62,7 +62,7 @@ impl Guard {
             max_len: 0,
             overflow: Overflow::PushBack,
             producers: BTreeMap::new(),
-            run: None,
+            size_hint: None,
             groups: BTreeMap::new(),
             last: None,
             losses: Losses::default(),

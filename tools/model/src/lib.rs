@@ -37,7 +37,7 @@ pub struct Effects {
     /// Entries that `drop-oldest` removed.
     pub dropped: Vec<Rc<Entry>>,
     /// Whether readers were notified.
-    pub rang: bool,
+    pub notified: bool,
 }
 
 /// The plain Redis commands of version 1 clients, which bypass the guard, and accessors for checkers.

@@ -1,4 +1,4 @@
-//! `verify.lua`, `check_write.lua`, `report.lua`, and what `claim.lua` says about losses.
+//! `verify.lua`, `check_write.lua`, `loss_reports.lua`, and what `claim.lua` says about losses.
 
 use rsc_protocol::shard::{
     Appended, CheckWrite, Checked, Claim, Claimed, Evidence, Verified, Verify, Watermark,
@@ -31,7 +31,7 @@ impl Shard {
             guard.losses.announced = (number + 1, guard.version, reports.missed.max(newest));
             for (name, guarded) in &mut guard.groups {
                 if guarded.claimed && stream.groups.contains_key(name) {
-                    (guarded.claimed, self.effects.rang) = (false, true);
+                    (guarded.claimed, self.effects.notified) = (false, true);
                     stream.set_position(name, guarded.position, guarded.read);
                 }
             }

@@ -40,7 +40,7 @@ impl Shard {
         let guard = self.guard.get_or_insert_with(|| Guard::new(&spec.cluster, incarnation));
         if guard.is_live() && self.stream.is_none() {
             guard.producers.clear();
-            guard.run = None;
+            guard.size_hint = None;
             guard.groups.values_mut().for_each(|guarded| guarded.acked.clear());
         }
         let stream = self.stream.get_or_insert_default();
@@ -57,7 +57,7 @@ impl Shard {
             stream.groups.remove(&name);
             notify = true;
         }
-        self.effects.rang |= notify;
+        self.effects.notified |= notify;
         match self.inspect(&spec.shard) {
             Inspected::Found(mut view) => {
                 if let Some(delta) = &spec.delta {
@@ -72,7 +72,7 @@ impl Shard {
     /// Describes what `inspect` asks for, and notifies readers if there are entries that they were not told of.
     pub fn inspect_for(&mut self, inspect: &Inspect) -> Inspected {
         let Inspected::Found(mut view) = self.inspect(&inspect.shard) else { return Inspected::Missing };
-        self.effects.rang |= view.length > 0 && inspect.announced.is_some_and(|id| id != view.last);
+        self.effects.notified |= view.length > 0 && inspect.announced.is_some_and(|id| id != view.last);
         if let Some(only) = &inspect.only {
             let grown = only.if_grown.iter().filter(|_| view.last != only.after);
             let names = Vec::from_iter(only.groups.iter().chain(grown));
@@ -171,7 +171,7 @@ impl Shard {
         guard.groups.values_mut().for_each(|guarded| guarded.dead_letters = 0);
         guard.losses.reports = Default::default();
         guard.state = if delete.only_if_empty { GuardState::Removed } else { GuardState::Deleted };
-        (guard.version, guard.last, self.effects.rang) = (delete.version, last.or(guard.last), true);
+        (guard.version, guard.last, self.effects.notified) = (delete.version, last.or(guard.last), true);
         Deleted::Done
     }
 

@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link, ReadPlan};
+use rsc_protocol::shard::{
+    Claim, Claimed, Commit, Committed, ConnectionId, Denied, Fetch, Fetched, Grant, ReadPlan,
+};
 use rsc_protocol::{Entry, EntryId};
 
 use crate::Shard;
@@ -42,10 +44,10 @@ impl Shard {
         guarded.zip(stream).ok_or(Denied::NoGuard)
     }
 
-    /// Raises the guard to the grant's epoch. `link` is the connection that asks.
+    /// Raises the guard to the grant's epoch. `connection` is the connection that asks.
     pub fn claim(
         &mut self,
-        link: Link,
+        connection: ConnectionId,
         claim @ Claim { grant, seen, forked }: &Claim,
     ) -> Result<Claimed, Denied> {
         let takes_over = self.check_grant(grant)?.epoch < grant.epoch;
@@ -67,7 +69,7 @@ impl Shard {
         let mut acked = Vec::from_iter(guarded.acked.iter().chain(&guarded.skipped).copied());
         acked.sort_unstable();
         let claimed = Claimed {
-            link,
+            connection,
             position,
             entries_read: guarded.read,
             orphans: stream.groups[&grant.group].pending.keys().next().is_some_and(|&id| id <= position),
@@ -78,7 +80,7 @@ impl Shard {
             announced: None,
             missed,
         };
-        self.effects.rang |= takes_over;
+        self.effects.notified |= takes_over;
         Ok(self.add_losses(claim, claimed))
     }
 
@@ -94,7 +96,12 @@ impl Shard {
     }
 
     /// The second half, given the entries of the first.
-    pub fn fetch(&mut self, link: Link, fetch: &Fetch, mut entries: Vec<Entry>) -> Result<Fetched, Denied> {
+    pub fn fetch(
+        &mut self,
+        connection: ConnectionId,
+        fetch: &Fetch,
+        mut entries: Vec<Entry>,
+    ) -> Result<Fetched, Denied> {
         let grant = &fetch.grant;
         self.check_claim(grant)?;
         let orphans_through = fetch.orphans_through.filter(|&it| fetch.count > 0 && it > fetch.after);
@@ -114,8 +121,9 @@ impl Shard {
         let guard = self.guard.as_ref().filter(|_| self.stream.is_some()).ok_or(Denied::NoGuard)?;
         let ended = (guard.generation > grant.generation).then_some(EntryId::ZERO);
         let cut = guard.cuts.get(&grant.generation).copied().or(ended);
-        let (abridged, run) = (fetch.leaves_out(&entries), guard.run.filter(|_| orphans_through.is_none()));
-        Ok(Fetched { link, entries, abridged, generation: guard.generation, cut, run })
+        let (truncated, size_hint) =
+            (fetch.is_truncated(&entries), guard.size_hint.filter(|_| orphans_through.is_none()));
+        Ok(Fetched { connection, entries, truncated, generation: guard.generation, cut, size_hint })
     }
 
     /// Moves the group's position forward for the grant that holds the claim.

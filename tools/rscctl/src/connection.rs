@@ -6,7 +6,7 @@
 use anyhow::{Context, Result, bail};
 use rsc::api::Change;
 use rsc::{Admin, Client, ClientBuilder, CredentialsProvider};
-use rsc_shard::{Options, Redis};
+use rsc_redis::{Options, Redis};
 
 use crate::token_store::TokenStore;
 

@@ -7,7 +7,7 @@ use std::convert::identity;
 use clap::builder::{EnumValueParser, TypedValueParser};
 use rsc::api::{Create, Update};
 use rsc::{Admin, MinReplicas, Overflow, StreamName, StreamSettings};
-use rsc_core::tuning::MAX_SETTING;
+use rsc_core::limits::MAX_SETTING;
 
 use crate::args::{Layout, Policy, milliseconds};
 use crate::connection::change;

@@ -68,8 +68,10 @@ async fn a_node_without_peers_is_a_cluster_and_may_move() {
         let lines = Arc::<Lines>::default();
         let node = Node::start(Config::new(7, url, dir.path()), lines.clone()).await.unwrap();
         assert_eq!(lines.get(), written);
-        until("it leads there", || node.has_lease() && node.status().leader.is_some_and(|me| me.url == url))
-            .await;
+        until("it leads there", || {
+            node.has_leader_lease() && node.status().leader.is_some_and(|me| me.url == url)
+        })
+        .await;
         node.propose(url.into(), deadline()).await.unwrap();
         node.confirm_leadership(deadline()).await.unwrap();
         written.push(url);

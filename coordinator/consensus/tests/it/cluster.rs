@@ -232,7 +232,8 @@ impl Cluster {
         let mut leader = None;
         until("a node leads", || {
             let isolated = self.network.lock().unwrap().isolated.clone();
-            let leads = |id: &u64| self.node(*id).has_lease() && self.node(*id).status().leading.is_some();
+            let leads =
+                |id: &u64| self.node(*id).has_leader_lease() && self.node(*id).status().leading.is_some();
             leader = self.running.keys().copied().filter(|id| !isolated.contains(id)).find(leads);
             leader.is_some()
         })

@@ -24,7 +24,7 @@ async fn a_follower_neither_writes_nor_confirms() {
     let node = cluster.node(follower);
     assert_eq!(node.propose("no".into(), deadline()).await, Err(CallError::NotLeader));
     assert_eq!(node.confirm_leadership(deadline()).await, Err(CallError::NotLeader));
-    assert!(!node.has_lease() && node.status().leading.is_none());
+    assert!(!node.has_leader_lease() && node.status().leading.is_none());
     assert_eq!(node.status().leader.unwrap().url, cluster.url(leader));
 }
 
@@ -39,7 +39,7 @@ async fn an_isolated_leader_stops_confirming_and_its_write_is_dropped() {
     assert_eq!((written, confirmed), (Err(CallError::TimedOut), Err(CallError::TimedOut)));
 
     cluster.write("kept").await;
-    assert!(!node.has_lease());
+    assert!(!node.has_leader_lease());
     assert_eq!(node.propose("refused".into(), deadline()).await, Err(CallError::NotLeader));
     cluster.isolate(&[]);
     cluster.until_all_hold(&["first", "kept"]).await;
@@ -79,7 +79,7 @@ async fn a_leader_hands_over_to_a_live_follower() {
     assert_eq!(refused, Err(ChangeError::Refused(format!("node {dead} does not answer"))));
 
     cluster.node(old).hand_over().await;
-    assert!(!cluster.node(old).has_lease());
+    assert!(!cluster.node(old).has_leader_lease());
     assert_eq!(cluster.node(old).status().leader.unwrap().node_id, live);
     cluster.write("after").await;
 }

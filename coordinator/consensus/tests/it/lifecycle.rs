@@ -12,7 +12,7 @@ async fn a_majority_bootstraps_nothing_while_there_may_be_an_earlier_cluster() {
     let allowed = Arc::new(AtomicBool::new(false));
     for id in [1, 2] {
         let mut config = cluster.config(id);
-        config.majority_may_found = allowed.clone();
+        config.majority_may_bootstrap = allowed.clone();
         cluster.start_at(id, config).await;
     }
     cluster.until_it_has_sent(1, 60).await;
@@ -27,7 +27,7 @@ async fn a_seeded_cluster_fills_its_peers_and_leaves_a_survivor_of_the_old_one_a
     cluster.wipe(1).await;
     cluster.wipe(2).await;
     let id = Uuid::new_v4();
-    Seed::open(cluster.config(1)).unwrap().plant(id, "restored".into()).await.unwrap();
+    Seed::open(cluster.config(1)).unwrap().write(id, "restored".into()).await.unwrap();
     cluster.start(1).await;
     cluster.start(2).await;
     cluster.until_voters(&[1, 2]).await;
@@ -36,7 +36,7 @@ async fn a_seeded_cluster_fills_its_peers_and_leaves_a_survivor_of_the_old_one_a
 
     cluster.until_it_has_sent(3, 12).await;
     assert_eq!(cluster.lines(3).get(), ["first"]);
-    let nodes = cluster.node(cluster.leader().await).survey(deadline()).await.unwrap();
+    let nodes = cluster.node(cluster.leader().await).node_reports(deadline()).await.unwrap();
     assert!(nodes[2].program.as_ref().unwrap_err().contains("another cluster"), "{nodes:?}");
     assert_eq!(cluster.node(2).status().cluster_id, Some(id));
 }
@@ -45,7 +45,7 @@ async fn a_seeded_cluster_fills_its_peers_and_leaves_a_survivor_of_the_old_one_a
 async fn a_cluster_switches_to_a_format_once_every_node_can_apply_it_and_then_admits_no_other() {
     let mut cluster = Cluster::of_three().await;
     let common = async |cluster: &Cluster| loop {
-        if let Ok(nodes) = cluster.node(cluster.leader().await).survey(deadline()).await {
+        if let Ok(nodes) = cluster.node(cluster.leader().await).node_reports(deadline()).await {
             break common_format(&nodes);
         }
     };

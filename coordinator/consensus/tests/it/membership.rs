@@ -97,7 +97,7 @@ async fn a_change_that_makes_no_sense_is_refused_with_the_reason() {
     let mut separate = cluster.config(2);
     separate.join = false;
     cluster.start_at(2, separate).await;
-    until("each leads its own", || [1, 2].iter().all(|&id| cluster.node(id).has_lease())).await;
+    until("each leads its own", || [1, 2].iter().all(|&id| cluster.node(id).has_leader_lease())).await;
 
     let node = cluster.node(1);
     assert_refused(node.add_node(2, cluster.url(2), deadline()).await, "belongs to another cluster");

@@ -68,7 +68,7 @@ async fn another_cluster_at_a_members_address_is_left_alone() {
     // Cut off until it has bootstrapped its own, with the same node id, address and secret.
     cluster.isolate(&[3]);
     cluster.start_at(3, config).await;
-    until("it leads itself", || cluster.node(3).has_lease()).await;
+    until("it leads itself", || cluster.node(3).has_leader_lease()).await;
     cluster.node(3).propose("its own".into(), deadline()).await.unwrap();
     let leader = cluster.leader().await;
     cluster.write("ours").await;

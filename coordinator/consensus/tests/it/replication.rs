@@ -127,7 +127,7 @@ async fn an_entry_that_cannot_be_applied_stops_the_node() {
     let Stopped::Failed(why) = node.stopped().await else { panic!("no failure") };
     assert!(why.contains("cannot be applied: invalid utf-8"), "{why}");
     assert_eq!(result, Err(CallError::Stopped(Stopped::Failed(why))));
-    assert!(!node.has_lease() && node.status().leading.is_none());
+    assert!(!node.has_leader_lease() && node.status().leading.is_none());
 
     let Err(error) = Node::start(cluster.config(1), Arc::<Lines>::default()).await else {
         panic!("it started")

@@ -233,11 +233,11 @@ impl Group {
         }
         if member.process.guarded() {
             // The guard stops it on these shards, so it can keep its others.
-            self.report(id, FenceCause::Overran, tx);
+            self.report(id, FenceCause::RebalanceTimeout, tx);
             self.reassign(&late, End::Fenced, tx);
         } else {
             // Only a reply that makes it drop every shard can stop an unguarded member.
-            self.fence_members(std::slice::from_ref(id), FenceCause::Overran, tx);
+            self.fence_members(std::slice::from_ref(id), FenceCause::RebalanceTimeout, tx);
         }
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rsc_protocol::http::{
     GroupShards, LetterCause, MemberStatus, Obstacle, ObstacleKind, Progress, SkipRecord, StuckRecord,
 };
-use rsc_protocol::shard::{ShardView, Skip, Verdict};
+use rsc_protocol::shard::{DeadLetterReason, ShardView, Skip};
 use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
 
 use super::Leader;
@@ -161,17 +161,12 @@ impl Leader {
         let stuck = heard.and_then(|(_, report)| report.progress.get(&shard)?.stuck.as_ref());
         let stuck = stuck.filter(|stuck| stuck.record_id == body.record_id);
         let texts = [body.reason.as_deref(), stuck.and_then(|stuck| stuck.error.as_deref())];
-        let verdict = Verdict {
+        let reason = DeadLetterReason {
             cause: LetterCause::Operator,
             attempts: stuck.map_or(0, |stuck| stuck.attempts),
             error: Vec::from_iter(texts.into_iter().flatten()).join("; "),
         };
-        Ok(Skip {
-            of,
-            id: body.record_id,
-            verdict,
-            vacant_at: grant.is_none().then(|| group.epoch_of(shard)),
-        })
+        Ok(Skip { of, id: body.record_id, reason, vacant_at: grant.is_none().then(|| group.epoch_of(shard)) })
     }
 }
 

@@ -299,7 +299,7 @@ impl ShardTracker {
         self.verifier.observe(&view);
         view.groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         match &mut self.view {
-            Some(known) => known.absorb(view),
+            Some(known) => known.merge_newer(view),
             None => self.view = Some(view),
         }
     }

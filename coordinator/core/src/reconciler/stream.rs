@@ -164,7 +164,7 @@ impl StreamTracker {
             let spec_version =
                 self.kept(stream).map(|(_, tracked)| tracked.synced).fold(stream.spec_version, Ord::min);
             let cuts = self.kept(stream).filter_map(|(index, tracked)| Some((index, tracked.cut?))).collect();
-            return review.propose.push(Finding::Synced { stamp: spec_version, cuts });
+            return review.propose.push(Finding::Synced { spec_version, cuts });
         }
         let is_new = |index: &&ShardIndex| {
             stream.layout.shards.get(index).is_some_and(|it| it.fresh && it.retiring.is_none())

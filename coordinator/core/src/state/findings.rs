@@ -25,9 +25,7 @@ impl State {
             (Finding::Checkpoints(all), _) => self.record_checkpoints(&all),
             (Finding::Purged, _) => tx.changes.review = self.tombstones.remove(&incarnation).is_some(),
             (_, None) => {}
-            (Finding::Synced { stamp: spec_version, cuts }, Some(stream)) => {
-                stream.confirm(spec_version, &cuts, tx)
-            }
+            (Finding::Synced { spec_version, cuts }, Some(stream)) => stream.confirm(spec_version, &cuts, tx),
             (Finding::Replicated, Some(stream)) => {
                 if stream.settings.replicas() == MinReplicas::AUTO {
                     stream.settings.min_replicas = 1;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rsc_protocol::shard::{FoundGuard, ShardLife};
+use rsc_protocol::shard::{FoundGuard, ShardState};
 use rsc_protocol::{
     EntryId, Generation, GroupName, Incarnation, KeyLayout, ShardIndex, ShardKey, StreamName, StreamSettings,
     Version,
@@ -44,7 +44,7 @@ impl<'a> FoundStream<'a> {
         for guard in guards {
             let new = || Self { incarnation: guard.incarnation, deleted: false, guards: BTreeMap::new() };
             let in_redis = all.entry((&guard.stream, guard.incarnation)).or_insert_with(new);
-            in_redis.deleted |= guard.life == ShardLife::Deleted;
+            in_redis.deleted |= guard.state == ShardState::Deleted;
             in_redis.guards.insert(guard.index, guard);
         }
         let mut by_stream = BTreeMap::<_, Vec<_>>::new();
@@ -64,7 +64,7 @@ impl<'a> FoundStream<'a> {
         let published = backed_up.map_or(Generation(1), Layout::published);
         let generation = self.live_guards().map(|guard| guard.generation).fold(published, Ord::max);
         let open =
-            Vec::from_iter(self.live_guards().filter(|it| it.life == ShardLife::Open).map(|it| it.index.0));
+            Vec::from_iter(self.live_guards().filter(|it| it.state == ShardState::Open).map(|it| it.index.0));
         let count = match backed_up.filter(|_| published == generation) {
             _ if self.live_guards().any(|guard| guard.cuts.contains_key(&generation)) => None,
             Some(backed_up) => Some(backed_up.count()),

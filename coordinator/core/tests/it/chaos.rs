@@ -176,7 +176,7 @@ pub(crate) fn any_op(rng: &mut Rng, w: &mut World) -> Op {
             }
         }
         16 => Finding::Synced {
-            stamp: version(rng),
+            spec_version: version(rng),
             cuts: shard_set(rng)
                 .into_iter()
                 .map(|it| (it, EntryId { ms: rng.u64(..9), seq: u64::MAX }))

@@ -115,7 +115,7 @@ fn a_handler_that_never_returns_is_fenced_at_the_deadline() {
     w.pass_with(2, &mut [&mut a, &mut b]);
     assert_eq!((&a.grants[&0], a.gives_up(), b.reads()), (&kept, vec![], vec![1]));
     assert!(w.redis.shard(1).fences(&stuck));
-    assert!(matches!(w.events[..], [Event::Fenced { cause: FenceCause::Overran, .. }]));
+    assert!(matches!(w.events[..], [Event::Fenced { cause: FenceCause::RebalanceTimeout, .. }]));
 }
 
 #[test]

@@ -367,7 +367,7 @@ fn a_view_from_before_the_seal_lets_no_group_pass() {
     w.apply(scale(0)).unwrap();
     for _phase in ["prepare", "seal"] {
         let cuts = [(ShardIndex(0), w.redis.shard(0).view().last)].into();
-        let finding = Finding::Synced { stamp: w.state.version(), cuts };
+        let finding = Finding::Synced { spec_version: w.state.version(), cuts };
         w.apply(Op::Found { stream: orders(), incarnation: w.routing().incarnation, finding }).unwrap();
     }
     w.pass(1.0);

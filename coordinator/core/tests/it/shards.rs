@@ -119,7 +119,7 @@ impl Redis {
                 version: view.version,
                 counter: view.groups.iter().map(|it| Version(it.epoch.0)).fold(view.version, Ord::max),
                 generation: view.generation,
-                life: if view.gate == Gate::Open { ShardLife::Open } else { ShardLife::Shut },
+                state: if view.gate == Gate::Open { ShardState::Open } else { ShardState::Shut },
                 cuts: spec.cuts.iter().copied().chain(view.cut.map(|cut| (view.generation, cut))).collect(),
                 limit: Some((spec.max_len, spec.overflow)),
                 groups: view.groups.into_iter().map(|it| (it.name, it.incarnation)).collect(),
@@ -208,7 +208,7 @@ impl Shard {
             epoch: granted.grant_epoch,
         };
         let claimed =
-            self.model.claim(Link(0), &Claim { grant: grant.clone(), seen: None, forked: false })?;
+            self.model.claim(ConnectionId(0), &Claim { grant: grant.clone(), seen: None, forked: false })?;
         let unread = self.model.entries().map(|entry| entry.id).filter(|&id| id > claimed.position);
         let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)));
         if let Some(&through) = read.last() {

@@ -170,8 +170,10 @@ fn streams_groups_and_generations_stop_at_their_limits() {
     let refused = (0..20_000).find_map(|n| {
         let refused = state.apply(rsc_core::Command { at_ms: 0, request_id: None, op: scale(n % 2) }).0.err();
         for _phase in ["prepare", "seal"] {
-            let finding =
-                rsc_core::Finding::Synced { stamp: state.version(), cuts: [Default::default()].into() };
+            let finding = rsc_core::Finding::Synced {
+                spec_version: state.version(),
+                cuts: [Default::default()].into(),
+            };
             let op = Op::Found { stream: orders(), incarnation, finding };
             state.apply(rsc_core::Command { at_ms: 0, request_id: None, op }).0.unwrap();
         }

@@ -59,7 +59,7 @@ impl io::Write for Queued {
                 format!("{}\n", serde_json::json!({"level": "WARN", "message": NOTICE, "dropped": dropped}))
             }
         };
-        if !rsc_shard::log::write(&[notice.as_bytes(), line].concat()) {
+        if !rsc_redis::log::write(&[notice.as_bytes(), line].concat()) {
             DROPPED.fetch_add(dropped + 1, Ordering::Relaxed);
         }
         Ok(line.len())

@@ -42,8 +42,8 @@ pub fn run(cli: Cli) -> ExitCode {
         Command::Health(arguments) => arguments.run(),
     };
     if let Err(error) = &result {
-        rsc_shard::log::write(format!("error: {error:#}\n").as_bytes());
+        rsc_redis::log::write(format!("error: {error:#}\n").as_bytes());
     }
-    rsc_shard::log::flush(limits::EXIT_TIMEOUT);
+    rsc_redis::log::flush(limits::EXIT_TIMEOUT);
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -39,7 +39,7 @@ fn successor(of: Uuid) -> Uuid {
 /// The guards of `cluster`'s lineage, and all others.
 async fn survey(shards: &Shards, cluster: Uuid) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
     let lineage = |id: Uuid| id.as_u64_pair().0;
-    let guards = shards.survey().await.context("cannot read the guards in Redis")?;
+    let guards = shards.scan_guards().await.context("cannot read the guards in Redis")?;
     Ok(guards
         .into_iter()
         .partition(|guard| guard.cluster.parse().is_ok_and(|id| lineage(id) == lineage(cluster))))
@@ -53,11 +53,11 @@ async fn take_over(
 ) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
     let id = cluster.to_string();
     let refused = "cannot take the guards in Redis over";
-    shards.adopt(&survey(shards, cluster).await?.0, &id, false).await.context(refused)?;
+    shards.transfer_guards(&survey(shards, cluster).await?.0, &id, false).await.context(refused)?;
     let mut found = survey(shards, cluster).await?;
-    let unsettled = state.unsettled(&found.0);
+    let unsettled = state.mid_reshard_guards(&found.0);
     if !unsettled.is_empty() {
-        shards.adopt(&unsettled, &id, true).await.context(refused)?;
+        shards.transfer_guards(&unsettled, &id, true).await.context(refused)?;
         found = survey(shards, cluster).await?;
     }
     if let Some(guard) = found.0.iter().find(|guard| guard.cluster != id) {
@@ -122,7 +122,7 @@ async fn restore(path: &std::path::Path, config: &Config, dry_run: bool) -> Resu
         return Ok(report);
     };
     replica.start_over(state);
-    seed.plant(cluster, replica.snapshot().map_err(anyhow::Error::from_boxed)?).await?;
+    seed.write(cluster, replica.snapshot().map_err(anyhow::Error::from_boxed)?).await?;
     report.push(format!(
         "Streams restored: {streams}. The new cluster is {cluster}.\nStart this node with `serve` and the same \
          settings, then its peers with empty data directories. Then restart every client."

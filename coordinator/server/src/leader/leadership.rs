@@ -66,7 +66,7 @@ impl Leadership {
 
     /// The same as far as clocks can be trusted. While Raft's leader lease holds, it needs no round trip.
     pub(crate) async fn confirm_by_lease(&self, deadline: Instant) -> Result<()> {
-        if self.raft.has_lease() { Ok(()) } else { self.confirm(deadline).await }
+        if self.raft.has_leader_lease() { Ok(()) } else { self.confirm(deadline).await }
     }
 
     pub(crate) async fn read_linearizable<T>(

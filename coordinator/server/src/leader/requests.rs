@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rsc_core::{Answer, Call, Op, Progress, Rejection, Triage};
+use rsc_core::{Answer, HeartbeatAction, Op, PendingHeartbeat, Progress, Rejection};
 use rsc_protocol::http::{Heartbeat, HeartbeatReply, Routing, RoutingQuery};
 use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
 use serde::{Deserialize, Serialize};
@@ -70,9 +70,9 @@ impl Leadership {
     }
 
     fn unfinished(&self, stream: &StreamName, seeks: bool) -> Error {
-        let cause = match self.state.with(|_, local| local.leader.trouble(stream)) {
+        let cause = match self.state.with(|_, local| local.leader.stream_error(stream)) {
             Ok(Some(cause)) => cause,
-            Ok(None) if self.raft.has_lease() => "it is slow to answer".into(),
+            Ok(None) if self.raft.has_leader_lease() => "it is slow to answer".into(),
             _ => return Error::no_quorum(),
         };
         let next = if seeks {
@@ -132,7 +132,7 @@ impl Leadership {
         let HeartbeatRequest { names, mut body, unique_id, user, budget } = request;
         let ((stream, group, member), unique_id) = (&names, &unique_id);
         body.hold_ms = body.hold_ms.map(|_| (hold_until - Instant::now()).as_millis() as u64);
-        let mut call = Call::new(stream.clone(), group.clone(), member.clone(), &body);
+        let mut call = PendingHeartbeat::new(stream.clone(), group.clone(), member.clone(), &body);
         drop(body);
         let reserve = || {
             let mut reservation = budget.open(user);
@@ -141,8 +141,8 @@ impl Leadership {
         let mut joining = None;
         for _ in 0..limits::HEARTBEAT_ROUNDS {
             self.confirm_by_lease(deadline).await?;
-            let (triage, hold) = self.state.with(|state, local| {
-                let triage = local.leader.triage(state, &mut call, local.now());
+            let (action, hold) = self.state.with(|state, local| {
+                let action = local.leader.handle_heartbeat(state, &mut call, local.now());
                 if state.has_member(stream, group, member) {
                     // One that joined under an earlier leader stays, also if there is no room for it.
                     if !local.members.contains_key(&names)
@@ -150,27 +150,27 @@ impl Leadership {
                     {
                         local.members.insert(names.clone(), reservation);
                     }
-                } else if matches!(triage, Triage::Propose(_)) {
+                } else if matches!(action, HeartbeatAction::Propose(_)) {
                     joining = Some(reserve()?);
                 }
-                if let Triage::Reply(Ok(reply)) = &triage {
+                if let HeartbeatAction::Reply(Ok(reply)) = &action {
                     local.counters.heartbeat(state, (stream, group), reply.status);
                 }
-                let Triage::Hold { until } = triage else {
+                let HeartbeatAction::Hold { until } = action else {
                     local.held.remove(unique_id);
-                    return Ok::<_, Error>((triage, None));
+                    return Ok::<_, Error>((action, None));
                 };
                 let until = local.instant(until);
                 local.held.insert(*unique_id, (until, call.clone()));
                 let key = WatchKey::Member(stream.clone(), group.clone(), member.clone());
-                Ok((triage, Some((local.subscribe(key), until))))
+                Ok((action, Some((local.subscribe(key), until))))
             })??;
-            match triage {
-                Triage::Reply(reply) => return Ok(reply?),
-                Triage::Verify => self.confirm(deadline).await?,
-                // The next triage reads the verdict from the state.
-                Triage::Propose(op) => drop(self.write(op, None, deadline).await?),
-                Triage::Hold { .. } => {}
+            match action {
+                HeartbeatAction::Reply(reply) => return Ok(reply?),
+                HeartbeatAction::ConfirmLeadership => self.confirm(deadline).await?,
+                // The next pass reads the verdict from the state.
+                HeartbeatAction::Propose(op) => drop(self.write(op, None, deadline).await?),
+                HeartbeatAction::Hold { .. } => {}
             }
             if let Some((change, until)) = hold {
                 change.before(until).await;
@@ -189,16 +189,16 @@ impl Leadership {
     }
 
     /// Has the reconciler repair these shards before all others.
-    pub(crate) fn hurry(&self, stream: &StreamName, shards: &[ShardIndex]) -> Result<()> {
+    pub(crate) fn prioritize(&self, stream: &StreamName, shards: &[ShardIndex]) -> Result<()> {
         if shards.is_empty() {
             return Ok(());
         }
-        self.state.with(|state, local| local.leader.hurry(state, stream, shards, local.now()))
+        self.state.with(|state, local| local.leader.prioritize(state, stream, shards, local.now()))
     }
 
     pub(crate) fn report(&self) -> Result<LeaderReport> {
         self.state.with(|state, local| LeaderReport {
-            problems: categories::problems(state).chain(local.leader.troubles()).collect(),
+            problems: categories::problems(state).chain(local.leader.stream_errors()).collect(),
             losses: state.losses().to_vec(),
         })
     }

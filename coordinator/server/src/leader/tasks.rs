@@ -7,7 +7,8 @@
 use std::sync::Arc;
 
 use rsc_core::{Action, FORMAT, Finding, Op, State, Step, StepResult};
-use rsc_shard::{Shards, Topology};
+use rsc_redis::Topology;
+use rsc_shard::Shards;
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -16,7 +17,7 @@ use super::leadership::Leadership;
 use crate::limits;
 
 /// This node's latest probe of Redis. `None` until the first has ended.
-pub(crate) type RedisStatus = Option<Result<Topology, rsc_shard::Error>>;
+pub(crate) type RedisStatus = Option<Result<Topology, rsc_redis::Error>>;
 
 /// Runs the tasks. It returns if one panicked, or if a snapshot has replaced the state that `leadership` began with.
 pub(crate) async fn lead(
@@ -138,11 +139,11 @@ fn replica_findings(state: &State) -> Vec<Op> {
     state.awaiting_replicas().map(found).collect()
 }
 
-async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_shard::Error> {
+async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_redis::Error> {
     Ok(match step {
         Step::Sync { spec, wait_for_replicas: false } => StepResult::Synced(shards.sync(spec).await?),
         Step::Sync { spec, wait_for_replicas: true } => {
-            StepResult::Synced(shards.outside_failover(&spec.shard.key, shards.sync(spec)).await?)
+            StepResult::Synced(shards.with_failover_check(&spec.shard.key, shards.sync(spec)).await?)
         }
         Step::Inspect(inspect) => StepResult::Inspected(
             shards.inspect_counting(inspect, Instant::now() + limits::LAG_COUNT_TIMEOUT).await?,

@@ -12,11 +12,11 @@ use crate::limits;
 
 pub(crate) async fn check_redis(
     coordinator: Arc<Coordinator>,
-    majority_may_found: Arc<AtomicBool>,
+    majority_may_bootstrap: Arc<AtomicBool>,
 ) -> anyhow::Result<()> {
     let mut owners = None;
     while owners.is_none() && coordinator.raft.status().cluster_id.is_none() {
-        match coordinator.shards.survey().await {
+        match coordinator.shards.scan_guards().await {
             Ok(guards) => {
                 owners = Some(BTreeSet::from_iter(
                     guards.into_iter().filter(|it| it.is_live()).map(|it| it.cluster),
@@ -32,7 +32,7 @@ pub(crate) async fn check_redis(
         }
     }
     let Some(owners) = owners else { return Ok(()) };
-    majority_may_found.store(owners.is_empty(), Ordering::Relaxed);
+    majority_may_bootstrap.store(owners.is_empty(), Ordering::Relaxed);
     let joined =
         coordinator.raft.watch().wait_for(|status| status.cluster_id.is_some()).await.map(|it| it.cluster_id);
     if let Ok(Some(id)) = joined

@@ -48,7 +48,7 @@ pub(crate) async fn local_view(coordinator: &Coordinator) -> Cluster {
 /// The nodes as the leader finds them now.
 pub(crate) async fn nodes(cx: &LeaderContext) -> Result<Nodes> {
     cx.confirm_leadership().await?;
-    let reports = cx.coordinator.raft.survey(cx.deadline).await?;
+    let reports = cx.coordinator.raft.node_reports(cx.deadline).await?;
     let common_format = common_format(&reports);
     let nodes = reports.into_iter().map(|node| NodeHealth {
         node_id: node.member.node_id,
@@ -79,7 +79,7 @@ fn joined(cx: &LeaderContext, node_id: u64, result: Result<(), ChangeError>) -> 
         (Ok(()), Some(NodeRole::Leader)) => NodeRole::Leader,
         (Ok(()), _) => NodeRole::Follower,
         (Err(ChangeError::Call(CallError::TimedOut)), Some(NodeRole::Learner))
-            if cx.coordinator.raft.has_lease() =>
+            if cx.coordinator.raft.has_leader_lease() =>
         {
             NodeRole::Learner
         }

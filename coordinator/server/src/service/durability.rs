@@ -1,7 +1,7 @@
 //! What data will survive on this Redis, as told to whoever creates a stream or a category.
 
 use rsc_protocol::MinReplicas;
-use rsc_shard::Primary;
+use rsc_redis::Primary;
 
 use crate::error::{Error, Result};
 

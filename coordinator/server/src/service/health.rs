@@ -5,7 +5,7 @@ use rsc_consensus::Member;
 use rsc_core::State;
 use rsc_protocol::StreamName;
 use rsc_protocol::http::{Condition, ErrorCode, Health, LossEvent};
-use rsc_shard::Topology;
+use rsc_redis::Topology;
 
 use super::caller::Caller;
 use super::coordinator::Coordinator;
@@ -28,7 +28,7 @@ pub(crate) fn check(coordinator: &Coordinator, caller: &Caller, report: Result<L
         Some(Ok(topology)) => {
             for primary in &topology.primaries {
                 let (at, policy) = (&primary.address, &primary.eviction_policy);
-                if primary.may_evict_shards() {
+                if primary.may_evict_any_key() {
                     problems
                         .push(format!("Redis at {at} has maxmemory-policy {policy}, which can evict shards"));
                 }

@@ -12,8 +12,8 @@ use rsc_protocol::http::{
     OpenedLetter, Routing, SkipRecord, Skipped,
 };
 use rsc_protocol::limits::{DEAD_LETTER_BYTES, DEAD_LETTERS};
-use rsc_protocol::shard::{Append, Appended, Buried, GroupRef, Letter, Refusal};
-use rsc_protocol::{EntryId, GroupName, Record, ShardIndex, StreamName, shown_key};
+use rsc_protocol::shard::{Append, Appended, DeadLetterOutcome, GroupRef, Letter, Refusal};
+use rsc_protocol::{EntryId, GroupName, Record, ShardIndex, StreamName, key_preview};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::context::LeaderContext;
@@ -29,12 +29,12 @@ pub(crate) async fn skip(
     let (shard, record) = (body.shard_index, body.record_id);
     let skip = cx.read_with_leader(|state, leader, _| leader.skip(state, names, body)).await?;
     match in_time(cx, cx.coordinator.shards.skip(&skip)).await? {
-        Ok(Buried::Stored(entry)) => Ok(Skipped { letter: Some(LetterId { shard, entry }) }),
-        Ok(Buried::Settled) => Ok(Skipped { letter: None }),
-        Ok(Buried::Missing) => {
+        Ok(DeadLetterOutcome::Stored(entry)) => Ok(Skipped { letter: Some(LetterId { shard, entry }) }),
+        Ok(DeadLetterOutcome::Settled) => Ok(Skipped { letter: None }),
+        Ok(DeadLetterOutcome::Missing) => {
             Err(Error::new(ErrorCode::NotFound, format!("shard {shard} has no record {record}")))
         }
-        Ok(Buried::Full) => Err(Error::invalid(format!(
+        Ok(DeadLetterOutcome::Full) => Err(Error::invalid(format!(
             "the group's dead letters from shard {shard} are at their limit of {DEAD_LETTERS} or {} MiB; redrive or \
              purge some with `rscctl dlq`",
             DEAD_LETTER_BYTES >> 20
@@ -170,7 +170,12 @@ impl<'a> Worker<'a> {
         record.validate().map_err(Error::invalid)?;
         let new = || Producer::new(producer::Config::default(), &self.routing, fastrand::u64(..));
         let mut producer = self.producer.take().unwrap_or_else(new);
-        producer.enqueue_from(self.started.elapsed(), record.marked_for(of.incarnation), (), id.shard);
+        producer.enqueue_from(
+            self.started.elapsed(),
+            record.with_redrive_target(of.incarnation),
+            (),
+            id.shard,
+        );
         loop {
             match producer.poll(self.started.elapsed()) {
                 Some(Action::Append(call, append)) => {
@@ -230,7 +235,7 @@ fn last_start(cx: &LeaderContext) -> Instant {
 /// A call to Redis is a large future. It goes on the heap at once, or every caller's frame would have copies of it.
 fn in_time<T>(
     cx: &LeaderContext,
-    work: impl Future<Output = Result<T, rsc_shard::Error>>,
+    work: impl Future<Output = Result<T, rsc_redis::Error>>,
 ) -> impl Future<Output = Result<T>> {
     let late = |_| Error::redis("Redis did not answer in time; no dead letter is lost, so try again");
     let work = timeout_at(cx.deadline - limits::MARGIN, Box::pin(work));
@@ -242,10 +247,10 @@ fn summary(shard: ShardIndex, letter: Letter) -> DeadLetter {
         id: LetterId { shard, entry: letter.id },
         record_id: letter.origin,
         stored_at: Timestamp::from_millisecond(letter.id.ms.cast_signed()).unwrap_or_default(),
-        cause: letter.verdict.cause,
-        attempts: letter.verdict.attempts,
-        error: letter.verdict.error,
-        key: letter.key.as_deref().map(shown_key),
+        cause: letter.reason.cause,
+        attempts: letter.reason.attempts,
+        error: letter.reason.error,
+        key: letter.key.as_deref().map(key_preview),
         size: letter.size,
     }
 }

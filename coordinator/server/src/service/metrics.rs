@@ -17,7 +17,7 @@ use prometheus_client::registry::Registry;
 use rsc_consensus::{NodeReport, Role, Status};
 use rsc_protocol::StreamName;
 use rsc_protocol::http::{GroupMember, GroupShardFigures, MemberState, Migration, ObstacleKind};
-use rsc_shard::{Primary, Topology};
+use rsc_redis::{Primary, Topology};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -59,7 +59,7 @@ pub(crate) async fn scrape(
         LeaderLocation::Local(leadership) if raft.is_in_touch() => {
             let _reserved =
                 caller.reserve(&coordinator.memory, limits::INSPECTION_WORK_BYTES, deadline).await?;
-            let (sample, nodes) = tokio::join!(leadership.sample(deadline), raft.survey(deadline));
+            let (sample, nodes) = tokio::join!(leadership.sample(deadline), raft.node_reports(deadline));
             let gather =
                 |sample| LeaderFigures::gather(&leadership.state, sample, nodes.unwrap_or_default(), caller);
             leadership.monitor.render(|| encode(sample.and_then(gather).ok())).await
@@ -236,7 +236,7 @@ impl LeaderFigures {
             ("redis_confirming_replicas", "Those that keep up.", |it| Some(it.confirming_replicas.into())),
             ("redis_refuses_writes", "Whether it refuses writes.", |it| flag(it.write_refusal.is_some())),
             ("redis_saving_fails", "Whether its last write to disk failed.", |it| flag(it.saving_fails)),
-            ("redis_may_evict", "Whether its policy can evict a shard.", |it| flag(it.may_evict_shards())),
+            ("redis_may_evict", "Whether its policy can evict a shard.", |it| flag(it.may_evict_any_key())),
         ])?;
         out.gauges(self.lost_buckets.iter().map(|(name, lost)| ([("stream", name.as_str())], *lost as u64)), &[
             ("category_lost_buckets", "Buckets that lost events, and take no appends.", number),

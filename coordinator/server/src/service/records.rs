@@ -100,7 +100,7 @@ struct Source {
 }
 
 impl Source {
-    async fn fill(mut self, redis: &Shards, wanted: &Wanted, count: usize) -> Result<Self, rsc_shard::Error> {
+    async fn fill(mut self, redis: &Shards, wanted: &Wanted, count: usize) -> Result<Self, rsc_redis::Error> {
         if let Some(rest) = self.rest.take_if(|_| self.listed.is_empty()) {
             let (listed, more) = redis.browse(&self.key, rest, wanted.direction, count).await?;
             let last = listed.last().filter(|_| more).map(|&(id, _)| Cursor { id, shard: None });
@@ -121,7 +121,7 @@ async fn merge(
     redis: Shards,
     shards: Vec<(ShardIndex, ShardKey)>,
     wanted: Wanted,
-) -> Result<Page, rsc_shard::Error> {
+) -> Result<Page, rsc_redis::Error> {
     let (redis, wanted, is_one) = (&redis, &wanted, shards.len() == 1);
     let share = wanted.limit / shards.len().max(1) + 1;
     let sources = stream::iter(shards).map(|(shard, key)| {
@@ -151,7 +151,7 @@ async fn merge(
 
     let fetched = stream::iter(chosen).map(|found| async move {
         if found.size > limits::SHOWN_RECORD_BYTES {
-            return Ok::<_, rsc_shard::Error>(Some(found));
+            return Ok::<_, rsc_redis::Error>(Some(found));
         }
         // It may have been trimmed since it was listed.
         Ok(redis.entry(&found.key, found.id).await?.map(|entry| Found { record: entry.record, ..found }))

@@ -1,14 +1,14 @@
 //! Calls to Redis on behalf of a request, within its deadline.
 
 use rsc_core::Deployment;
-use rsc_shard::{ErrorKind, Topology};
+use rsc_redis::{ErrorKind, Topology};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::context::LeaderContext;
 use crate::error::{Error, Result};
 use crate::limits;
 
-pub(crate) fn failed(error: rsc_shard::Error) -> Error {
+pub(crate) fn failed(error: rsc_redis::Error) -> Error {
     let message = format!("{error}; check Redis and try again");
     if error.kind() == ErrorKind::Timeout { Error::redis_is_slow(message) } else { Error::redis(message) }
 }
@@ -31,7 +31,7 @@ pub(crate) async fn topology(cx: &LeaderContext) -> Result<Topology> {
 
 /// Describes Redis to a create. A stream that `is_new` is refused where Redis may evict its shards.
 pub(crate) fn deployment(topology: &Topology, is_new: bool) -> Result<Deployment> {
-    if let Some(primary) = topology.primaries.iter().find(|primary| is_new && primary.may_evict_shards()) {
+    if let Some(primary) = topology.primaries.iter().find(|primary| is_new && primary.may_evict_any_key()) {
         return Err(Error::redis(format!(
             "Redis at {} has maxmemory-policy {}, which can evict a whole shard with its unread records; set \
              it to noeviction or a volatile-* policy",

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use rsc_shard::Redis;
+use rsc_redis::Redis;
 use tokio::sync::watch;
 
 use crate::leader::RedisStatus;

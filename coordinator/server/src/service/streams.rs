@@ -107,6 +107,6 @@ pub(crate) async fn routing(
     query: &RoutingQuery,
     missing: &[ShardIndex],
 ) -> Result<Routing> {
-    cx.leadership.hurry(names.0, missing)?;
+    cx.leadership.prioritize(names.0, missing)?;
     cx.leadership.routing(names, query, cx.hold_until, cx.deadline).await
 }

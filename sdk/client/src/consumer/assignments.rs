@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::Stream;
-use rsc_logic::consumer::End;
+use rsc_logic::consumer::GrantEnd;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -94,10 +94,10 @@ struct AssignmentMode(mpsc::Sender<Change>);
 impl ConsumeMode for AssignmentMode {
     const GUARDED: bool = false;
 
-    async fn consume(&self, task: &ShardTask) -> End {
+    async fn consume(&self, task: &ShardTask) -> GrantEnd {
         let (lease, handle) = (|| task.lease.clone(), &task.handle);
         if handle.lost.run_until_cancelled(self.0.send(Change::Assigned(lease()))).await.is_none() {
-            return End::Lost;
+            return GrantEnd::Lost;
         }
         let handover = async {
             handle.revoked.cancelled().await;
@@ -107,9 +107,9 @@ impl ConsumeMode for AssignmentMode {
             released.run_until_cancelled(self.0.closed()).await;
         };
         if handle.lost.run_until_cancelled(handover).await.is_some() {
-            return End::Released;
+            return GrantEnd::Released;
         }
         let _ = self.0.send(Change::Lost(lease())).await;
-        End::Lost
+        GrantEnd::Lost
     }
 }

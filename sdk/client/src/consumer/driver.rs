@@ -7,9 +7,10 @@ use std::time::Instant;
 use futures_util::future::Fuse;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use rsc_logic::consumer::{Answer, End, Errand, Failure, Reader, ReaderEvent, Request};
-use rsc_protocol::shard::{Buried, Bury, Denied, Tally};
-use rsc_shard::{ErrorKind, Shards};
+use rsc_logic::consumer::{Answer, GrantEnd, Reader, ReaderEvent, Request, RequestError, RetryAction};
+use rsc_protocol::shard::{DeadLetterOutcome, Denied, StoreDeadLetter, UpdateAttempts};
+use rsc_redis::ErrorKind;
+use rsc_shard::Shards;
 use tokio::time::timeout;
 
 use super::message::DataLoss;
@@ -30,7 +31,7 @@ pub(super) struct ReadMode {
 impl ConsumeMode for ReadMode {
     const GUARDED: bool = true;
 
-    async fn consume(&self, task: &ShardTask) -> End {
+    async fn consume(&self, task: &ShardTask) -> GrantEnd {
         let options = &task.shared.options;
         let mut reader = Reader::new(task.grant.clone(), options.reader(), fastrand::u64(..));
         if let Some(attempts) = options.max_attempts {
@@ -63,7 +64,7 @@ impl Drop for Driver<'_> {
 }
 
 impl Driver<'_> {
-    async fn drive(&self) -> End {
+    async fn drive(&self) -> GrantEnd {
         let mut notifications = self.shards.watch(&self.task.lease.key);
         let mut calls = FuturesUnordered::new();
         let (mut dead_letters, mut attempt_updates) = (FuturesUnordered::new(), FuturesUnordered::new());
@@ -73,12 +74,16 @@ impl Driver<'_> {
         loop {
             let ((events, end), wake_at) = self.shard.poll_reader(|reader, now| {
                 reader.share_among(self.shared.grants.load(Ordering::Relaxed));
-                while let Some(action) = reader.poll_errand(now) {
+                while let Some(action) = reader.poll_retry_action(now) {
                     match action {
-                        Errand::Bury(letter) => dead_letters.push(self.store_dead_letter(letter)),
-                        Errand::Tally(update) => attempt_updates.push(self.update_attempts(update)),
-                        Errand::Enter => locking.set(ISOLATION_LOCK.lock().fuse()),
-                        Errand::Leave => {
+                        RetryAction::StoreDeadLetter(letter) => {
+                            dead_letters.push(self.store_dead_letter(letter))
+                        }
+                        RetryAction::UpdateAttempts(update) => {
+                            attempt_updates.push(self.update_attempts(update))
+                        }
+                        RetryAction::LockIsolation => locking.set(ISOLATION_LOCK.lock().fuse()),
+                        RetryAction::UnlockIsolation => {
                             locking.set(Fuse::terminated());
                             drop(isolation.take());
                         }
@@ -105,9 +110,9 @@ impl Driver<'_> {
                 Some(()) = attempt_updates.next() => {}
                 locked = &mut locking => {
                     isolation = Some(locked);
-                    self.shard.with_reader(|reader, _| reader.on_entered());
+                    self.shard.with_reader(|reader, _| reader.on_isolation_locked());
                 }
-                () = notifications.rung() => self.shard.with_reader(|reader, _| reader.ring()),
+                () = notifications.notified() => self.shard.with_reader(|reader, _| reader.on_notification()),
                 () = self.shard.wake_driver.notified() => {}
                 () = self.shared.sleep_until(wake_at) => {}
             }
@@ -137,14 +142,14 @@ impl Driver<'_> {
         }
     }
 
-    async fn store_dead_letter(&self, letter: Bury) {
-        let answer = self.answer(self.shards.bury(&letter).await);
+    async fn store_dead_letter(&self, letter: StoreDeadLetter) {
+        let answer = self.answer(self.shards.store_dead_letter(&letter).await);
         let outcome = match answer {
-            Ok(Buried::Stored(_)) => {
+            Ok(DeadLetterOutcome::Stored(_)) => {
                 self.shared.metrics.dead_letters.increment(1);
                 Some("a record became a dead letter")
             }
-            Ok(Buried::Full) => {
+            Ok(DeadLetterOutcome::Full) => {
                 Some("the group's dead letters are full, so a record waits; redrive or purge some")
             }
             _ => None,
@@ -152,37 +157,37 @@ impl Driver<'_> {
         if let Some(outcome) = outcome
             && let Some(suppressed) = self.shared.warnings.dead_letter.admit(Instant::now())
         {
-            rsc_shard::warning!(group = %self.shared.group, shard = %self.task.lease.key, id = %letter.id, error = ?letter.verdict.error, suppressed, "{outcome}");
+            rsc_redis::warning!(group = %self.shared.group, shard = %self.task.lease.key, id = %letter.id, error = ?letter.reason.error, suppressed, "{outcome}");
         }
-        self.shard.with_reader(|reader, now| reader.on_buried(now, answer));
+        self.shard.with_reader(|reader, now| reader.on_dead_letter_stored(now, answer));
     }
 
-    async fn update_attempts(&self, update: Tally) {
-        let answer = self.answer(self.shards.tally(&update).await);
-        self.shard.with_reader(|reader, now| reader.on_tallied(now, answer));
+    async fn update_attempts(&self, update: UpdateAttempts) {
+        let answer = self.answer(self.shards.update_attempts(&update).await);
+        self.shard.with_reader(|reader, now| reader.on_attempts_updated(now, answer));
     }
 
-    fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_shard::Error>) -> Answer<T> {
+    fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_redis::Error>) -> Answer<T> {
         use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
         let warn = |error: &dyn std::fmt::Display| {
             self.shared.metrics.redis_errors.increment(1);
             if let Some(suppressed) = self.shared.warnings.redis.admit(Instant::now()) {
-                rsc_shard::warning!(group = %self.shared.group, shard = %self.task.lease.key, %error, suppressed, "cannot read a shard; trying again");
+                rsc_redis::warning!(group = %self.shared.group, shard = %self.task.lease.key, %error, suppressed, "cannot read a shard; trying again");
             }
         };
         match result {
             Ok(Err(Denied::NoGuard)) => {
                 warn(&"its guard is missing until the coordinator repairs it");
-                Err(Failure::Denied(Denied::NoGuard))
+                Err(RequestError::Denied(Denied::NoGuard))
             }
-            Ok(answer) => answer.map_err(Failure::Denied),
+            Ok(answer) => answer.map_err(RequestError::Denied),
             Err(error) if matches!(error.kind(), Auth | Permission | Tls | Invalid | Unsupported) => {
                 self.shared.fail(error.into());
-                Err(Failure::Unusable)
+                Err(RequestError::Unusable)
             }
             Err(error) => {
                 warn(&error);
-                Err(Failure::Redis)
+                Err(RequestError::Redis)
             }
         }
     }
@@ -194,7 +199,7 @@ impl Driver<'_> {
                 self.shared.metrics.data_loss.increment(1);
                 let loss = DataLoss { lease: self.task.lease.clone(), loss };
                 if let Some(suppressed) = self.shared.warnings.data_loss.admit(Instant::now()) {
-                    rsc_shard::failure!(group = %self.shared.group, suppressed, "{loss}");
+                    rsc_redis::failure!(group = %self.shared.group, suppressed, "{loss}");
                 }
                 if let Some(callback) = &self.shared.callbacks.data_loss {
                     callback(loss);

@@ -155,6 +155,6 @@ pub(super) fn report_failure(shard: &ShardReader, id: EntryId, attempt: u32, err
     shard.shared.metrics.failures.increment(1);
     if let Some(suppressed) = shard.shared.warnings.handler.admit(Instant::now()) {
         let error: String = error.chars().take(LOGGED_CHARS).collect();
-        rsc_shard::warning!(group = %shard.shared.group, shard = %shard.lease().key, %id, attempt, ?error, suppressed, "the handler failed");
+        rsc_redis::warning!(group = %shard.shared.group, shard = %shard.lease().key, %id, attempt, ?error, suppressed, "the handler failed");
     }
 }

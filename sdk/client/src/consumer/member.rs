@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{
-    GrantId, HeartbeatRequest, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, Outcome,
+    GrantId, HeartbeatRequest, MemberConfig, MemberEvent, Membership, OPEN_HEARTBEATS, StopReason,
 };
 use rsc_protocol::http::{Capacity, ErrorCode, Heartbeat, HeartbeatReply};
 use rsc_protocol::{MemberId, limits};
@@ -78,7 +78,7 @@ pub(super) async fn run_member<M: ConsumeMode>(
                 Err(error) => {
                     shared.metrics.heartbeat_errors.increment(1);
                     if let Some(suppressed) = shared.warnings.heartbeat.admit(Instant::now()) {
-                        rsc_shard::warning!(stream = %shared.stream, group = %shared.group, member = ?id, %error, suppressed, "a heartbeat failed");
+                        rsc_redis::warning!(stream = %shared.stream, group = %shared.group, member = ?id, %error, suppressed, "a heartbeat failed");
                     }
                     membership.on_failure(shared.now(), &request_id, error.code());
                     last_error = Some(error);
@@ -128,7 +128,7 @@ fn add_progress(shared: &Shared, grants: &HashMap<GrantId, TaskHandle>, body: &m
         && shared.warnings.hung_handler.admit(Instant::now()).is_some()
     {
         let (id, seconds) = (record.record_id, record.for_ms / 1000);
-        rsc_shard::warning!(stream = %shared.stream, group = %shared.group, %shard, %id, seconds, "a record is still not acknowledged");
+        rsc_redis::warning!(stream = %shared.stream, group = %shared.group, %shard, %id, seconds, "a record is still not acknowledged");
     }
     shards.sort_unstable_by_key(|progress| progress.shard);
     for surplus in shards.iter_mut().filter(|progress| progress.stuck.is_some()).skip(limits::STUCK_RECORDS) {
@@ -150,18 +150,23 @@ async fn send(shared: &Shared, heartbeat: HeartbeatRequest) -> (String, Result<H
     (body.request_id, shared.connections.coordinators.attempt(&request, timeout).await)
 }
 
-fn to_result(shared: &Shared, member: MemberId, outcome: Outcome, last_error: Option<Error>) -> Result<()> {
+fn to_result(
+    shared: &Shared,
+    member: MemberId,
+    outcome: StopReason,
+    last_error: Option<Error>,
+) -> Result<()> {
     let (stream, group) = (&shared.stream, &shared.group);
     Err(match outcome {
-        Outcome::Closed => return Ok(()),
-        Outcome::Overdue(shards) => {
+        StopReason::Closed => return Ok(()),
+        StopReason::Overdue(shards) => {
             Error::ShutdownTimedOut { timeout: shared.options.shutdown_timeout, shards }
         }
-        Outcome::Superseded => Error::Superseded(member),
-        Outcome::Rejected(reason) => {
+        StopReason::Superseded => Error::Superseded(member),
+        StopReason::Rejected(reason) => {
             Error::Refused { code: ErrorCode::InvalidRequest, message: reason.replace(char::is_control, " ") }
         }
-        Outcome::Refused(code) => {
+        StopReason::Refused(code) => {
             last_error.filter(|error| error.code() == Some(code)).unwrap_or_else(|| {
                 let message = format!("group `{group}` of stream `{stream}` was deleted and created again");
                 Error::Refused { code, message }

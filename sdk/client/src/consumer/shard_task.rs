@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use futures_util::FutureExt;
-use rsc_logic::consumer::{End, GrantId};
+use rsc_logic::consumer::{GrantEnd, GrantId};
 use rsc_protocol::MemberId;
 use rsc_protocol::shard::Grant;
 use tokio::sync::mpsc;
@@ -26,7 +26,7 @@ pub(super) trait ConsumeMode: Send + Sync + 'static {
     const GUARDED: bool;
 
     /// Works until the grant is released or lost.
-    fn consume(&self, task: &ShardTask) -> impl Future<Output = End> + Send;
+    fn consume(&self, task: &ShardTask) -> impl Future<Output = GrantEnd> + Send;
 }
 
 /// A member's handle to a shard task.
@@ -76,18 +76,18 @@ impl ShardTask {
             if self.call_unless_lost(&callbacks.assigned).await {
                 mode.consume(&self).await
             } else {
-                End::Lost
+                GrantEnd::Lost
             }
         };
-        match AssertUnwindSafe(work).catch_unwind().await.unwrap_or(End::Lost) {
-            End::Released => {
+        match AssertUnwindSafe(work).catch_unwind().await.unwrap_or(GrantEnd::Lost) {
+            GrantEnd::Released => {
                 tracing::debug!(?member, shard = %key, %fencing_token, "revoked");
                 self.call_unless_lost(&callbacks.revoked).await;
             }
-            End::Lost => {
+            GrantEnd::Lost => {
                 self.shared.metrics.shards_lost.increment(1);
                 if let Some(suppressed) = self.shared.warnings.lost_shard.admit(Instant::now()) {
-                    rsc_shard::warning!(group = %self.shared.group, ?member, shard = %key, suppressed, "lost a shard");
+                    rsc_redis::warning!(group = %self.shared.group, ?member, shard = %key, suppressed, "lost a shard");
                 }
                 let _ = timeout(ON_LOST_TIMEOUT, self.call(&callbacks.lost)).await;
             }

@@ -10,7 +10,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rsc_logic::Throttle;
 use rsc_logic::producer::{
-    self as logic, Action, Call, Cause, CheckCall, Config, Fault, LostWrites, Permit, Receipt, SendError,
+    self as logic, Action, AppendId, CallError, Cause, CheckId, Config, LostWrites, Permit, Receipt,
+    SendError,
 };
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
@@ -212,18 +213,18 @@ impl Driver {
         context.permit
     }
 
-    fn warn_if_stalled(&mut self, now: Duration, call: Call) {
+    fn warn_if_stalled(&mut self, now: Duration, call: AppendId) {
         if let Some((since, cause)) = self.logic.blocked_by(call)
             && now >= since + STALL_WARNING
             && self.stall_warnings.admit(std::time::Instant::now()).is_some()
         {
             let seconds = (now - since).as_secs();
-            rsc_shard::warning!(stream = %self.shared.stream, %cause, seconds, "records wait to be stored");
+            rsc_redis::warning!(stream = %self.shared.stream, %cause, seconds, "records wait to be stored");
         }
     }
 
     fn report(&self, loss: LostWrites) {
-        rsc_shard::failure!("{loss}");
+        rsc_redis::failure!("{loss}");
         self.shared.metrics.data_loss.increment(1);
         if let Some(handler) = &self.on_data_loss {
             // The panic hook has printed it. A panic must not end the driver, which holds the waiting
@@ -253,21 +254,21 @@ impl Drop for Driver {
 async fn append(
     shards: &Shards,
     metrics: &Metrics,
-    call: Call,
+    call: AppendId,
     request: Append,
-) -> (Call, Result<Appended, Fault>) {
+) -> (AppendId, Result<Appended, CallError>) {
     let sent = Instant::now();
     let answer = shards.append(&request).await;
     metrics.attempted(&request, answer.as_ref().ok(), sent.elapsed());
     (call, answer.map_err(fault))
 }
 
-async fn check(shards: &Shards, call: CheckCall, request: CheckWrite) -> (CheckCall, Result<Checked, Fault>) {
+async fn check(shards: &Shards, call: CheckId, request: CheckWrite) -> (CheckId, Result<Checked, CallError>) {
     (call, shards.check_write(&request).await.map_err(fault))
 }
 
-fn fault(error: rsc_shard::Error) -> Fault {
-    Fault {
+fn fault(error: rsc_redis::Error) -> CallError {
+    CallError {
         may_have_run: error.may_have_run(),
         transient: error.is_retryable(),
         detail: error.to_string().into(),

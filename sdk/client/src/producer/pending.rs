@@ -97,7 +97,7 @@ impl FailureTracker {
 impl Drop for FailureTracker {
     fn drop(&mut self) {
         if let Err(unreported) = self.report() {
-            rsc_shard::failure!(stream = %self.stream, "a producer was dropped without `close`; {unreported}");
+            rsc_redis::failure!(stream = %self.stream, "a producer was dropped without `close`; {unreported}");
         }
     }
 }

@@ -68,7 +68,7 @@ pub(super) async fn watch_routing(
             Err(error) => {
                 failures = failures.saturating_add(1);
                 if failures == ROUTING_FAILURES_TO_WARN {
-                    rsc_shard::warning!(stream = %start.stream_prefix, %error, "sending goes on with the last routing");
+                    rsc_redis::warning!(stream = %start.stream_prefix, %error, "sending goes on with the last routing");
                 }
             }
         }

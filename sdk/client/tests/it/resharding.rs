@@ -172,7 +172,7 @@ async fn a_group_moves_on_from_empty_read_and_trimmed_shards_whose_owner_died(ki
 
 async fn a_deposed_leaders_late_steps_do_nothing(kind: Kind) {
     let world = World::with_orders(kind, 1).await;
-    let deposed = Shards::new(rsc_shard::Redis::connect(&world.redis_url).await.unwrap());
+    let deposed = Shards::new(rsc_redis::Redis::connect(&world.redis_url).await.unwrap());
     let cluster: std::sync::Arc<str> = world.admin.cluster().await.unwrap().cluster_id.unwrap().into();
     let old = world.admin.routing("orders").await.unwrap();
     let shard = ShardRef { key: old.shards[0].stream_key.clone(), incarnation: old.incarnation };

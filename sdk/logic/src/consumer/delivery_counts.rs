@@ -10,10 +10,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Attempts, Grant, Tally};
+use rsc_protocol::shard::{Attempts, Grant, UpdateAttempts};
 use rsc_protocol::{Entry, EntryId};
 
-use super::types::Errand;
+use super::types::RetryAction;
 use super::window::{AckHandle, Window};
 use crate::limits::{LEAST_CRASHES, SUSPECT_RECORDS, SUSPECT_WORK};
 
@@ -191,13 +191,13 @@ impl DeliveryCounts {
     }
 
     /// Whether to take or to release the isolation lock next.
-    pub(super) fn poll_lock(&mut self) -> Option<Errand> {
+    pub(super) fn poll_lock(&mut self) -> Option<RetryAction> {
         if std::mem::take(&mut self.must_unlock) {
-            return Some(Errand::Leave);
+            return Some(RetryAction::UnlockIsolation);
         }
         (self.isolation == Isolation::Chosen).then(|| {
             self.isolation = Isolation::Locking;
-            Errand::Enter
+            RetryAction::LockIsolation
         })
     }
 
@@ -207,14 +207,20 @@ impl DeliveryCounts {
         wanted && self.in_flight.is_none() && !self.closed
     }
 
-    pub(super) fn next_update(&mut self, grant: &Grant, acknowledged: EntryId, done: bool) -> Tally {
+    pub(super) fn next_update(&mut self, grant: &Grant, acknowledged: EntryId, done: bool) -> UpdateAttempts {
         self.counts.retain(|&id, _| id > acknowledged);
         self.sequence += u64::from(self.loaded);
         let closing = done && self.loaded;
         (self.must_close, self.unsaved, self.in_flight) = (true, false, Some(closing));
         let counts = self.counts.iter().map(|(&id, &count)| (id, count)).collect();
         let attempts = Attempts { counts, suspects_through: self.suspects_through };
-        Tally { grant: grant.clone(), sequence: self.sequence, attempts, handled: self.handled, closing }
+        UpdateAttempts {
+            grant: grant.clone(),
+            sequence: self.sequence,
+            attempts,
+            handled: self.handled,
+            closing,
+        }
     }
 
     pub(super) fn on_updated(&mut self, stored: Option<Attempts>) {

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant, Run};
+use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant, SizeHint};
 use rsc_protocol::{Entry, EntryId};
 
 use super::checksums::Checksums;
@@ -24,7 +24,7 @@ pub(super) struct Fetcher {
     /// After a failed fetch, the next `reduced_for` entries are fetched at most this many at a time.
     reduced_count: usize,
     reduced_for: usize,
-    run: Option<Run>,
+    size_hint: Option<SizeHint>,
     caught_up: bool,
     cursor: EntryId,
     checksums: Checksums,
@@ -45,7 +45,7 @@ impl Fetcher {
             most_returned: 0,
             reduced_count: 0,
             reduced_for: 0,
-            run: None,
+            size_hint: None,
             caught_up: false,
             cursor: EntryId::ZERO,
             checksums: Checksums::default(),
@@ -84,7 +84,7 @@ impl Fetcher {
     /// The fetch that returns the last entries again, unless this reader has not read up to its cursor itself.
     pub(super) fn refetch(&self, grant: &Grant) -> Option<Fetch> {
         let (grant, (after, count)) = (grant.clone(), self.checksums.range());
-        let fetch = Fetch { grant, after, orphans_through: None, count, run: None, caught_up: false };
+        let fetch = Fetch { grant, after, orphans_through: None, count, size_hint: None, caught_up: false };
         self.checksums.ends_at(self.cursor).then_some(fetch)
     }
 
@@ -120,8 +120,8 @@ impl Fetcher {
         let most = if self.reduced_for > 0 { self.reduced_count } else { self.most_returned * FETCH_GROWTH };
         let wanted = fitting.min(most).clamp(1, self.batch_size);
         let count = if self.has_room(window) { wanted } else { 0 };
-        let Self { cursor: after, orphans_through, run, caught_up, .. } = *self;
-        Fetch { grant: grant.clone(), after, orphans_through, count, run, caught_up }
+        let Self { cursor: after, orphans_through, size_hint, caught_up, .. } = *self;
+        Fetch { grant: grant.clone(), after, orphans_through, count, size_hint, caught_up }
     }
 
     /// A fetch of `count` entries got no answer, so ask for fewer. They may be too large to arrive in time,
@@ -155,8 +155,8 @@ impl Fetcher {
 
         let returned = fetched.entries.len();
         self.most_returned = self.most_returned.max(returned);
-        let is_short = returned < count && !fetched.abridged;
-        (self.run, self.caught_up) = (fetched.run, is_short);
+        let is_short = returned < count && !fetched.truncated;
+        (self.size_hint, self.caught_up) = (fetched.size_hint, is_short);
         self.reduced_for = if is_short { 0 } else { self.reduced_for.saturating_sub(returned) };
         if let Some(largest) = fetched.entries.iter().map(buffered_size).max() {
             self.record_size = largest.max(self.record_size / 2);
@@ -180,7 +180,7 @@ impl Fetcher {
             }
             self.cursor = entry.id;
             let is_for_another =
-                entry.record.take_mark().is_some_and(|group| group != grant.group_incarnation);
+                entry.record.take_redrive_target().is_some_and(|group| group != grant.group_incarnation);
             if self.already_acked.remove(&entry.id) || is_for_another {
                 window.push_acked(entry.id, counts);
             } else {

@@ -14,7 +14,7 @@ use rsc_protocol::http::{
 use rsc_protocol::shard::{Grant, ShardRef};
 use rsc_protocol::{GrantEpoch, Incarnation, ShardIndex, Version, limits};
 
-use super::types::{GrantId, HeartbeatRequest, MemberConfig, MemberEvent, Outcome};
+use super::types::{GrantId, HeartbeatRequest, MemberConfig, MemberEvent, StopReason};
 use crate::backoff::Backoff;
 use crate::limits::{
     CHANGES_BACKOFF, HEARTBEAT_BACKOFF, HEARTBEAT_SLACK, JOIN_TIMEOUT, LEAVE_TIMEOUT, MIN_HEARTBEAT_INTERVAL,
@@ -39,7 +39,7 @@ enum GrantState {
 enum Phase {
     Active,
     Draining { until: Duration, deadline: Duration },
-    Stopping { outcome: Outcome, leave_until: Option<Duration>, deadline: Duration },
+    Stopping { outcome: StopReason, leave_until: Option<Duration>, deadline: Duration },
     Stopped,
 }
 
@@ -173,7 +173,7 @@ impl Membership {
                 code @ (StreamNotFound | GroupNotFound | Recreated | Unauthorized | Forbidden
                 | InvalidRequest),
             ) => {
-                self.abort(now, Outcome::Refused(code));
+                self.abort(now, StopReason::Refused(code));
             }
             _ => self.retry(now),
         }
@@ -191,16 +191,16 @@ impl Membership {
             return;
         }
         match reply.status {
-            HeartbeatStatus::Superseded => self.abort(now, Outcome::Superseded),
+            HeartbeatStatus::Superseded => self.abort(now, StopReason::Superseded),
             HeartbeatStatus::UnsupportedProtocol | HeartbeatStatus::InvalidRequest => {
                 self.abort(
                     now,
-                    Outcome::Rejected(reply.message.unwrap_or_else(|| format!("{:?}", reply.status))),
+                    StopReason::Rejected(reply.message.unwrap_or_else(|| format!("{:?}", reply.status))),
                 );
             }
             _ if reply.metadata_version < self.version => self.retry(now),
             _ if self.incarnation.is_some_and(|known| known != reply.group_incarnation) => {
-                self.abort(now, Outcome::Refused(ErrorCode::Recreated));
+                self.abort(now, StopReason::Refused(ErrorCode::Recreated));
             }
             HeartbeatStatus::UnknownMemberId | HeartbeatStatus::FencedMemberEpoch => {
                 // To take over an id from another process, a join must echo a current version. Its shards
@@ -321,7 +321,7 @@ impl Membership {
         }
     }
 
-    fn abort(&mut self, now: Duration, outcome: Outcome) {
+    fn abort(&mut self, now: Duration, outcome: StopReason) {
         let deadline = match &mut self.phase {
             Phase::Active => now.saturating_add(self.config.shutdown_timeout),
             Phase::Draining { deadline, .. } => *deadline,
@@ -345,7 +345,7 @@ impl Membership {
             Phase::Active if self.start_at.is_some_and(|at| at <= now) => self.start_waiting(now),
             &mut Phase::Draining { until, deadline } if self.running.is_empty() || until <= now => {
                 let busy: Vec<_> = self.running.keys().copied().collect();
-                let outcome = if busy.is_empty() { Outcome::Closed } else { Outcome::Overdue(busy) };
+                let outcome = if busy.is_empty() { StopReason::Closed } else { StopReason::Overdue(busy) };
                 self.retain_grants(&BTreeSet::new());
                 self.phase = Phase::Stopping {
                     outcome,

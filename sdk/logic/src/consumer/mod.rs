@@ -21,8 +21,8 @@ mod window;
 pub use membership::Membership;
 pub use reader::state::Reader;
 pub use types::{
-    Answer, CommitStatus, End, Errand, Failure, GrantId, HeartbeatRequest, Loss, MemberConfig, MemberEvent,
-    Outcome, ReaderConfig, ReaderEvent, Request,
+    Answer, CommitStatus, GrantEnd, GrantId, HeartbeatRequest, Loss, MemberConfig, MemberEvent, ReaderConfig,
+    ReaderEvent, Request, RequestError, RetryAction, StopReason,
 };
 pub use window::AckHandle;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rsc_protocol::http::{ErrorCode, Heartbeat};
-use rsc_protocol::shard::{Bury, Claim, Commit, Denied, Fetch, Grant, Tally};
+use rsc_protocol::shard::{Claim, Commit, Denied, Fetch, Grant, StoreDeadLetter, UpdateAttempts};
 use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex};
 
 /// Who a member is.
@@ -56,12 +56,12 @@ pub enum MemberEvent {
     /// Stop at once.
     Lost(GrantId),
     /// The member is done. This is its last event.
-    Stopped(Outcome),
+    Stopped(StopReason),
 }
 
 /// Why a member stopped.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Outcome {
+pub enum StopReason {
     /// It was closed, and gave up every grant in time.
     Closed,
     /// It was closed, and these shards were still busy at the deadline.
@@ -99,24 +99,24 @@ pub enum Request {
 /// What a reader needs done for records that fail. There is none if all records succeed and there is no
 /// attempt limit. Each is answered like a [`Request`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Errand {
-    /// Answered by `Reader::on_buried`.
-    Bury(Bury),
-    /// Answered by `Reader::on_tallied`.
-    Tally(Tally),
+pub enum RetryAction {
+    /// Answered by `Reader::on_dead_letter_stored`.
+    StoreDeadLetter(StoreDeadLetter),
+    /// Answered by `Reader::on_attempts_updated`.
+    UpdateAttempts(UpdateAttempts),
     /// Wait for the isolation lock, which one reader in the whole process holds at a time, and then call
-    /// `Reader::on_entered`. A record that may have crashed a process is delivered only under that lock.
-    Enter,
+    /// `Reader::on_isolation_locked`. A record that may have crashed a process is delivered only under that lock.
+    LockIsolation,
     /// Release that lock, or stop waiting for it. The end of the grant implies this.
-    Leave,
+    UnlockIsolation,
 }
 
 /// How a request ended.
-pub type Answer<T> = Result<T, Failure>;
+pub type Answer<T> = Result<T, RequestError>;
 
 /// Why a request has no result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Failure {
+pub enum RequestError {
     /// The shard refused it.
     Denied(Denied),
     /// Redis gave an error or no answer. It may have run.
@@ -160,7 +160,7 @@ pub enum Loss {
 
 /// How a grant ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum End {
+pub enum GrantEnd {
     /// It was revoked, no record is in progress, and every acknowledgement is committed.
     Released,
     /// It ended without a handover. The next owner repeats what was not committed.

@@ -9,12 +9,12 @@ use super::outcome::{LostWrites, Receipt, SendError};
 
 /// Names one [`Action::Append`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Call {
+pub struct AppendId {
     pub(super) queue: usize,
     pub(super) number: u64,
 }
 
-impl Call {
+impl AppendId {
     /// The shard that it goes to.
     pub fn shard(self) -> ShardIndex {
         ShardIndex(self.queue as u32)
@@ -25,9 +25,9 @@ impl Call {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action<T> {
     /// Send this to the shard, and report to `Producer::on_answer` within a bounded time.
-    Append(Call, Append),
+    Append(AppendId, Append),
     /// Ask the shard this, and report to `Producer::on_checked` within a bounded time.
-    Check(CheckCall, CheckWrite),
+    Check(CheckId, CheckWrite),
     /// The record with this context has its outcome.
     Done(T, Result<Receipt, SendError>),
     /// A shard hinted that the routing has changed. Many of these may be served by one request.
@@ -41,7 +41,7 @@ pub(super) type CheckKey = (usize, ProducerId);
 
 /// Names one [`Action::Check`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CheckCall {
+pub struct CheckId {
     pub(super) key: CheckKey,
     /// How many batches had been stored when it was made.
     pub(super) stored: u64,
@@ -49,7 +49,7 @@ pub struct CheckCall {
 
 /// A call to Redis that gave no answer.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
+pub struct CallError {
     /// False only if this call stored nothing and never will.
     pub may_have_run: bool,
     /// Whether the same call can succeed later with nobody changing anything.

@@ -7,14 +7,14 @@ use std::time::Duration;
 use rsc_protocol::ShardIndex;
 use rsc_protocol::shard::{Appended, CheckWrite, Refusal};
 
-use super::action::{Action, Call, Fault};
+use super::action::{Action, AppendId, CallError};
 use super::outcome::{Cause, Receipt, SendError};
 use super::shard_queue::Batch;
 use super::state::Producer;
 
 impl<T> Producer<T> {
     /// Takes the result of an [`Action::Append`]. A second result for one call is ignored.
-    pub fn on_answer(&mut self, now: Duration, call: Call, answer: Result<Appended, Fault>) {
+    pub fn on_answer(&mut self, now: Duration, call: AppendId, answer: Result<Appended, CallError>) {
         let index = call.queue;
         let Some(queue) = self.queues.get_mut(index) else { return };
         let Some(mut batch) = queue.batch.take_if(|batch| batch.call == Some(call.number)) else { return };
@@ -86,7 +86,7 @@ impl<T> Producer<T> {
                 self.actions.push_back(Action::FetchRouting);
                 Some(cause)
             }
-            Err(Fault { may_have_run, transient, detail }) => {
+            Err(CallError { may_have_run, transient, detail }) => {
                 let cause =
                     if transient { Cause::RedisUnavailable(detail) } else { Cause::RedisRefused(detail) };
                 if may_have_run || batch.in_doubt {

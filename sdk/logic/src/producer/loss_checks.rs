@@ -14,7 +14,7 @@ use std::time::Duration;
 use rsc_protocol::shard::{CheckWrite, Checked};
 use rsc_protocol::{EntryId, ProducerId};
 
-use super::action::{Action, CheckCall, CheckKey, Fault};
+use super::action::{Action, CallError, CheckId, CheckKey};
 use crate::limits::{CHECK_AGAIN, CHECK_WHEN_QUIET, REPORT_TRIES, SHARD_MEMORY};
 
 #[derive(Debug)]
@@ -127,7 +127,7 @@ impl LossChecks {
                 self.forget(key);
                 continue;
             } else if is_urgent || now >= quiet_at {
-                let call = CheckCall { key, stored: self.stored };
+                let call = CheckId { key, stored: self.stored };
                 actions.push_back(Action::Check(call, batch.check.clone()));
                 self.unanswered += 1;
             }
@@ -141,17 +141,17 @@ impl LossChecks {
     pub(super) fn on_answer(
         &mut self,
         now: Duration,
-        call: CheckCall,
-        answer: Result<Checked, Fault>,
+        call: CheckId,
+        answer: Result<Checked, CallError>,
     ) -> Option<EntryId> {
-        let CheckCall { key: key @ (queue, _), stored } = call;
+        let CheckId { key: key @ (queue, _), stored } = call;
         self.unanswered = self.unanswered.saturating_sub(1);
         let siblings = self.keys_of(queue).into_iter().map(|key| (key, self.batches[&key].number));
         let siblings = Vec::from_iter(siblings.filter(|(other, number)| *other != key && *number <= stored));
         let batch = self.batches.get_mut(&key)?;
         // After a restart of Redis, the first check can meet a dead connection. The queue then waits for the
         // next.
-        let is_answered = !matches!(answer, Err(Fault { transient: true, .. }));
+        let is_answered = !matches!(answer, Err(CallError { transient: true, .. }));
         if is_answered && std::mem::take(&mut batch.blocks_queue) {
             self.unblocked.push(queue);
         }
@@ -174,7 +174,7 @@ impl LossChecks {
                 }
                 return lost;
             }
-            Err(Fault { transient: true, .. }) => self.schedule(key, now + CHECK_AGAIN, true),
+            Err(CallError { transient: true, .. }) => self.schedule(key, now + CHECK_AGAIN, true),
             Err(_) => {}
         }
         None

@@ -20,7 +20,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use action::{Action, Call, CheckCall, Fault};
+pub use action::{Action, AppendId, CallError, CheckId};
 pub use buffer::{Buffer, Permit, WaiterId};
 pub use config::Config;
 pub use outcome::{Cause, LostWrites, Receipt, SendError};

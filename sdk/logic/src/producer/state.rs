@@ -11,7 +11,7 @@ use rsc_protocol::{
     Generation, Incarnation, MinReplicas, Record, ShardIndex, ShardKey, StreamName, Version, shard_for_key,
 };
 
-use super::action::{Action, Call, CheckCall, Fault};
+use super::action::{Action, AppendId, CallError, CheckId};
 use super::config::Config;
 use super::loss_checks::LossChecks;
 use super::outcome::{Cause, LostWrites, Receipt, SendError};
@@ -147,7 +147,7 @@ impl<T> Producer<T> {
     }
 
     /// Takes the result of an [`Action::Check`].
-    pub fn on_checked(&mut self, now: Duration, call: CheckCall, answer: Result<Checked, Fault>) {
+    pub fn on_checked(&mut self, now: Duration, call: CheckId, answer: Result<Checked, CallError>) {
         if let Some(last) = self.checks.on_answer(now, call, answer) {
             let (stream, shard) = (self.stream.clone(), ShardIndex(call.key.0 as u32));
             self.actions.push_back(Action::LostWrites(LostWrites { stream, shard, last_stored: Some(last) }));
@@ -203,7 +203,7 @@ impl<T> Producer<T> {
     }
 
     /// If the shard that `call` went to is storing nothing: since when, and why.
-    pub fn blocked_by(&self, call: Call) -> Option<(Duration, &Cause)> {
+    pub fn blocked_by(&self, call: AppendId) -> Option<(Duration, &Cause)> {
         let queue = self.queues.get(call.queue)?;
         Some((queue.blocked_since, queue.blocked_by.as_ref()?))
     }
@@ -264,7 +264,7 @@ impl<T> Producer<T> {
             records: if void { Arc::new([]) } else { batch.records.clone() },
             min_replicas: self.min_replicas,
         };
-        self.actions.push_back(Action::Append(Call { queue: index, number: self.calls }, append));
+        self.actions.push_back(Action::Append(AppendId { queue: index, number: self.calls }, append));
     }
 
     /// Fails a queue's records whose deadline is not after `limit`.

@@ -15,7 +15,7 @@ use crate::record::Record;
 
 /// Why a record is given up.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Verdict {
+pub struct DeadLetterReason {
     /// Who decided.
     pub cause: LetterCause,
     /// How often it was tried.
@@ -26,13 +26,13 @@ pub struct Verdict {
 
 /// Copies a record to the group's dead letters. Like a commit, it needs the owner's claim.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Bury {
+pub struct StoreDeadLetter {
     /// The grant.
     pub grant: Grant,
     /// The record.
     pub id: EntryId,
     /// Why.
-    pub verdict: Verdict,
+    pub reason: DeadLetterReason,
 }
 
 /// An operator's request to make a record a dead letter. It cancels the owner's claim, and the next claim
@@ -44,15 +44,15 @@ pub struct Skip {
     /// The record.
     pub id: EntryId,
     /// Why.
-    pub verdict: Verdict,
+    pub reason: DeadLetterReason,
     /// Set if the shard has no owner, to its last epoch. Unless the guard has seen a higher one, the position
     /// then also moves past the settled records that directly follow it.
     pub vacant_at: Option<GrantEpoch>,
 }
 
-/// The answer to a [`Bury`] or a [`Skip`].
+/// The answer to a [`StoreDeadLetter`] or a [`Skip`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Buried {
+pub enum DeadLetterOutcome {
     /// The letter is stored under this id, and the record is settled.
     Stored(EntryId),
     /// The record was settled before, perhaps by a copy of this request.
@@ -68,7 +68,7 @@ pub enum Buried {
 /// A grant's first update marks the shard as active, until one with `closing` set. If the next grant finds it
 /// still active, the last owner died or was fenced.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Tally {
+pub struct UpdateAttempts {
     /// The grant.
     pub grant: Grant,
     /// 0 only reads. Later ones store `attempts`, unless a higher one of this grant came first.
@@ -81,7 +81,7 @@ pub struct Tally {
     pub closing: bool,
 }
 
-/// The attempt counts that outlive an owner. This is also the answer to a [`Tally`].
+/// The attempt counts that outlive an owner. This is also the answer to a [`UpdateAttempts`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Attempts {
     /// Attempts that failed or have no outcome, by record, ascending.
@@ -98,7 +98,7 @@ pub struct Letter {
     /// The id that its record had in the shard.
     pub origin: EntryId,
     /// Why it was given up.
-    pub verdict: Verdict,
+    pub reason: DeadLetterReason,
     /// The start of its key, up to [`crate::limits::SHOWN_KEY_BYTES`].
     pub key: Option<Bytes>,
     /// The bytes in its record.

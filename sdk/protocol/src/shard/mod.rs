@@ -13,10 +13,14 @@ mod scan;
 mod view;
 
 pub use append::{Append, Appended, Refusal};
-pub use dead_letters::{Attempts, Buried, Bury, Letter, Skip, Tally, Verdict};
+pub use dead_letters::{
+    Attempts, DeadLetterOutcome, DeadLetterReason, Letter, Skip, StoreDeadLetter, UpdateAttempts,
+};
 pub use losses::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
 pub use manage::{Delete, Deleted, Delta, GroupSpec, Reset, ShardSpec, Synced, Trim};
-pub use read::{Claim, Claimed, Commit, Committed, Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
+pub use read::{
+    Claim, Claimed, Commit, Committed, ConnectionId, Denied, Fetch, Fetched, Grant, ReadPlan, SizeHint,
+};
 pub use refs::{GroupRef, ShardRef};
-pub use scan::{FoundGuard, ShardLife};
+pub use scan::{FoundGuard, ShardState};
 pub use view::{Gate, GroupView, Inspect, Inspected, Partial, Selection, ShardView};

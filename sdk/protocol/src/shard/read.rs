@@ -23,7 +23,7 @@ pub struct Grant {
 
 /// Identifies one connection to Redis. Redis may have lost data between two connections, as in a failover.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Link(pub u64);
+pub struct ConnectionId(pub u64);
 
 /// Why a shard did not honour a grant. The request changed nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,7 +53,7 @@ pub struct Claim {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claimed {
     /// The connection that answered. After a fetch over another one, the reader must claim again.
-    pub link: Link,
+    pub connection: ConnectionId,
     /// Everything up to here is acknowledged, except for orphans.
     pub position: EntryId,
     /// How many entries the shard had ever been given at `position`, if Redis knows.
@@ -86,7 +86,7 @@ pub struct Fetch {
     /// The most entries to return. 0 only checks that the grant is still the newest.
     pub count: usize,
     /// The hint in the answer to the last fetch.
-    pub run: Option<Run>,
+    pub size_hint: Option<SizeHint>,
     /// Whether that answer showed the shard's end, so that few entries are likely to follow `after`.
     pub caught_up: bool,
 }
@@ -94,7 +94,7 @@ pub struct Fetch {
 /// A bound on the size of a shard's latest entries, which lets a fetch read many at once. The append script
 /// keeps it in the guard. Entries that were written in any other way are not covered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Run {
+pub struct SizeHint {
     /// The first entry that it covers.
     pub first: EntryId,
     /// The last entry that it covers.
@@ -103,7 +103,7 @@ pub struct Run {
     pub entry_bytes: usize,
 }
 
-impl Run {
+impl SizeHint {
     /// The least `entry_bytes`. Each higher one is four times the last.
     pub const LEAST_ENTRY_BYTES: usize = 32 << 10;
 }
@@ -116,7 +116,7 @@ pub enum ReadPlan {
     Nothing,
     /// So few that they fit at any size.
     Few(usize),
-    /// Entries of a [`Run`].
+    /// Entries of a [`SizeHint`].
     Range {
         /// The last id that the hint covers.
         through: EntryId,
@@ -135,20 +135,20 @@ impl ReadPlan {
 impl Fetch {
     /// The cheapest plan that is bounded.
     pub fn plan(&self) -> ReadPlan {
-        match self.run.filter(|run| (run.first..=run.last).contains(&self.after)) {
+        match self.size_hint.filter(|size_hint| (size_hint.first..=size_hint.last).contains(&self.after)) {
             _ if self.count == 0 || self.orphans_through.is_some() => ReadPlan::Nothing,
             _ if self.count <= ReadPlan::FEW => ReadPlan::Few(self.count),
-            Some(run) if self.after < run.last => {
-                let fitting = FETCH_CEILING_BYTES / run.entry_bytes.max(1);
-                ReadPlan::Range { through: run.last, count: fitting.clamp(1, self.count) }
+            Some(size_hint) if self.after < size_hint.last => {
+                let fitting = FETCH_CEILING_BYTES / size_hint.entry_bytes.max(1);
+                ReadPlan::Range { through: size_hint.last, count: fitting.clamp(1, self.count) }
             }
-            run if run.is_some() || self.caught_up => ReadPlan::Few(ReadPlan::FEW),
+            size_hint if size_hint.is_some() || self.caught_up => ReadPlan::Few(ReadPlan::FEW),
             _ => ReadPlan::Stepwise(self.count),
         }
     }
 
     /// Whether the plan may have ended at `entries` before `count` and before the shard's end.
-    pub fn leaves_out(&self, entries: &[Entry]) -> bool {
+    pub fn is_truncated(&self, entries: &[Entry]) -> bool {
         entries.len() < self.count
             && match self.plan() {
                 ReadPlan::Nothing => false,
@@ -167,18 +167,18 @@ impl Fetch {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fetched {
     /// The connection that answered.
-    pub link: Link,
+    pub connection: ConnectionId,
     /// Ascending. Those after `cut` belong to a later generation, and the caller must leave them.
     pub entries: Vec<Entry>,
     /// Further entries were left out because they might have been too large, so a short answer does not show
     /// the end of the shard. It is never set for orphans, whose end only an empty answer shows.
-    pub abridged: bool,
+    pub truncated: bool,
     /// The guard's generation. Once it is past the grant's, `cut` is set and final.
     pub generation: Generation,
     /// Where the grant's generation ends in this shard. A reshard that is cancelled takes its cut back.
     pub cut: Option<EntryId>,
     /// For the next fetch.
-    pub run: Option<Run>,
+    pub size_hint: Option<SizeHint>,
 }
 
 /// Moves the group's position forward, and acknowledges every pending entry up to it.

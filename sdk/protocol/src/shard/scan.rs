@@ -27,7 +27,7 @@ pub struct FoundGuard {
     /// Its generation.
     pub generation: Generation,
     /// The state of its shard.
-    pub life: ShardLife,
+    pub state: ShardState,
     /// Its cuts, with one for its own generation if it was sealed.
     pub cuts: BTreeMap<Generation, EntryId>,
     /// The stream's `maxLen` and `overflow`.
@@ -38,7 +38,7 @@ pub struct FoundGuard {
 
 /// The state of a guard's shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ShardLife {
+pub enum ShardState {
     /// It takes appends.
     Open,
     /// It exists, and is sealed or closed.
@@ -52,6 +52,6 @@ pub enum ShardLife {
 impl FoundGuard {
     /// Whether it is more than a tombstone.
     pub fn is_live(&self) -> bool {
-        matches!(self.life, ShardLife::Open | ShardLife::Shut)
+        matches!(self.state, ShardState::Open | ShardState::Shut)
     }
 }

@@ -105,7 +105,7 @@ impl ShardView {
     /// A group that a partial view leaves out is assumed not to have moved. If it has, its `next_unread` is
     /// too early and its lag too high, which errs on the safe side: nothing that waits for the group goes
     /// ahead too soon.
-    pub fn absorb(&mut self, mut newer: Self) {
+    pub fn merge_newer(&mut self, mut newer: Self) {
         let Some(Partial { first_new, removed }) = newer.partial.take() else { return *self = newer };
         let described = std::mem::replace(&mut newer.groups, std::mem::take(&mut self.groups));
         if (newer.entries_added, newer.length) != (self.entries_added, self.length) {

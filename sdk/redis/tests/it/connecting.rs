@@ -27,7 +27,7 @@ async fn a_lazy_handle_fails_while_redis_is_down_and_works_once_it_is_up() {
     let topology = eventually_ok("the topology", async || redis.topology().await).await;
     assert_eq!((topology.is_cluster, &topology.slots), (false, &SlotMap::single()));
     let primary = &topology.primaries[0];
-    assert!(primary.may_evict_shards() && primary.wait_allowed && primary.used_memory > 0, "{primary:?}");
+    assert!(primary.may_evict_any_key() && primary.wait_allowed && primary.used_memory > 0, "{primary:?}");
 }
 
 #[tokio::test]

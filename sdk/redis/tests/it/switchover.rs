@@ -123,7 +123,7 @@ async fn a_read_goes_on_where_nothing_can_be_written() {
     primary.call::<()>(&["CONFIG", "SET", "min-replicas-to-write", "2"]).await.unwrap();
     let read = async { Ok(numbers(&primary).await) };
     assert_eq!(
-        redis.outside_failover_unless(&touch.call(&["numbers"]), read, |_| false).await.unwrap().len(),
+        redis.with_failover_check_unless(&touch.call(&["numbers"]), read, |_| false).await.unwrap().len(),
         1
     );
 }

@@ -52,7 +52,7 @@ fn encode(append: &Append) -> Result<ScriptCall<'static>, Error> {
     let (mut args, mut bytes, mut largest) = (0, 0, 0);
     for (index, record) in append.records.iter().enumerate() {
         record
-            .validate_marked()
+            .validate_redriven()
             .map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
         args += record.fields.len() + 1;
         let size = record.size() + KEY_FIELD.len();

@@ -10,13 +10,13 @@ use crate::scripts::{self, text_or_empty};
 use crate::shards::{Shards, on_shard};
 
 impl Shards {
-    /// Takes the shard for a grant. It waits for the replicas as [`Self::outside_failover`] does.
+    /// Takes the shard for a grant. It waits for the replicas as [`Self::with_failover_check`] does.
     pub async fn claim(&self, claim: &Claim) -> Result<Result<Claimed, Denied>, Error> {
         let key = &claim.grant.shard.key;
         on_shard(key, async {
             let mut call = grant_call(&scripts::CLAIM, &claim.grant)?;
             call.arg(text_or_empty(claim.seen)).arg(claim.forked);
-            let reply = self.outside_failover(key, self.redis.run_before_reads(&call)).await?;
+            let reply = self.with_failover_check(key, self.redis.run_before_reads(&call)).await?;
             let mut items = ReplyList::of(reply.value)?;
             if let Some(denied) = denial(&items.take::<String>()?)? {
                 return Ok(Err(denied));
@@ -27,7 +27,7 @@ impl Shards {
             acked.sort_unstable();
             let (rolled_back, announced) = (items.flag()?, items.optional()?);
             Ok(Ok(Claimed {
-                link: reply.connection_id,
+                connection: reply.connection_id,
                 position,
                 entries_read,
                 orphans,

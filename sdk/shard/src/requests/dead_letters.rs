@@ -1,8 +1,11 @@
 //! Dead letters, and the counts of delivery attempts that lead to them.
 
 use rsc_protocol::http::LetterCause;
-use rsc_protocol::shard::{Attempts, Buried, Bury, Denied, Grant, GroupRef, Letter, Skip, Tally, Verdict};
-use rsc_protocol::{EntryId, Incarnation, ShardKey, clipped};
+use rsc_protocol::shard::{
+    Attempts, DeadLetterOutcome, DeadLetterReason, Denied, Grant, GroupRef, Letter, Skip, StoreDeadLetter,
+    UpdateAttempts,
+};
+use rsc_protocol::{EntryId, Incarnation, ShardKey, truncate_text};
 use rsc_redis::{ConnectionKind, Error, Script, ScriptCall};
 
 use super::grant::{grant_call, unfenced_grant, with_grant};
@@ -19,48 +22,55 @@ const CAUSES: [(LetterCause, &str); 3] = [
 
 impl Shards {
     /// Moves a record to the dead letters, for the grant that holds the claim.
-    pub async fn bury(&self, bury: &Bury) -> Result<Result<Buried, Denied>, Error> {
-        on_shard(&bury.grant.shard.key, async {
+    pub async fn store_dead_letter(
+        &self,
+        request: &StoreDeadLetter,
+    ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
+        on_shard(&request.grant.shard.key, async {
             // The reader commits past the record next. If a failover discarded the dead letter, the record would be
             // lost.
-            let call = dead_letter_call(&scripts::STORE_DEAD_LETTER, &bury.grant, bury.id, &bury.verdict)?;
-            self.outside_failover(&bury.grant.shard.key, self.run_dead_letter_call(&call)).await
+            let call =
+                dead_letter_call(&scripts::STORE_DEAD_LETTER, &request.grant, request.id, &request.reason)?;
+            self.with_failover_check(&request.grant.shard.key, self.run_dead_letter_call(&call)).await
         })
         .await
     }
 
     /// Moves a record to the dead letters, whoever owns the shard.
-    pub async fn skip(&self, skip: &Skip) -> Result<Result<Buried, Denied>, Error> {
+    pub async fn skip(&self, skip: &Skip) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
         on_shard(&skip.of.shard.key, async {
             let mut call =
-                dead_letter_call(&scripts::SKIP, &unfenced_grant(&skip.of), skip.id, &skip.verdict)?;
+                dead_letter_call(&scripts::SKIP, &unfenced_grant(&skip.of), skip.id, &skip.reason)?;
             call.arg(text_or_empty(skip.vacant_at));
-            self.outside_failover(&skip.of.shard.key, self.run_dead_letter_call(&call)).await
+            self.with_failover_check(&skip.of.shard.key, self.run_dead_letter_call(&call)).await
         })
         .await
     }
 
-    async fn run_dead_letter_call(&self, call: &ScriptCall<'_>) -> Result<Result<Buried, Denied>, Error> {
+    async fn run_dead_letter_call(
+        &self,
+        call: &ScriptCall<'_>,
+    ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
         Ok(match self.run_to_end(ConnectionKind::Control, call).await? {
             Ok((mut items, _)) => Ok(match items.take::<String>()?.as_str() {
-                "settled" => Buried::Settled,
-                "full" => Buried::Full,
-                "missing" => Buried::Missing,
-                id => Buried::Stored(parse(id)?),
+                "settled" => DeadLetterOutcome::Settled,
+                "full" => DeadLetterOutcome::Full,
+                "missing" => DeadLetterOutcome::Missing,
+                id => DeadLetterOutcome::Stored(parse(id)?),
             }),
             Err(denied) => Err(denied),
         })
     }
 
     /// Reads or replaces the group's attempts.
-    pub async fn tally(&self, tally: &Tally) -> Result<Result<Attempts, Denied>, Error> {
-        on_shard(&tally.grant.shard.key, async {
-            let Attempts { counts, suspects_through } = &tally.attempts;
-            let mut call = grant_call(&scripts::UPDATE_ATTEMPTS, &tally.grant)?;
-            call.arg(tally.sequence).arg(tally.closing);
+    pub async fn update_attempts(&self, update: &UpdateAttempts) -> Result<Result<Attempts, Denied>, Error> {
+        on_shard(&update.grant.shard.key, async {
+            let Attempts { counts, suspects_through } = &update.attempts;
+            let mut call = grant_call(&scripts::UPDATE_ATTEMPTS, &update.grant)?;
+            call.arg(update.sequence).arg(update.closing);
             call.arg(suspects_through.map_or("-".into(), |id| id.to_string()));
             call.arg(counts.iter().map(|(id, count)| format!("{id}={count} ")).collect::<String>());
-            call.arg(text_or_empty(tally.handled));
+            call.arg(text_or_empty(update.handled));
             let mut items = match self.run_to_end(ConnectionKind::Control, &call).await? {
                 Ok((items, _)) => items,
                 Err(denied) => return Ok(Err(denied)),
@@ -109,7 +119,9 @@ impl Shards {
         on_shard(&of.shard.key, async {
             let mut call = letters_call(of, "remove");
             call.arg(id.to_string()).arg(of.incarnation.0);
-            self.outside_failover(&of.shard.key, self.redis.run(ConnectionKind::Write, &call)).await?.decode()
+            self.with_failover_check(&of.shard.key, self.redis.run(ConnectionKind::Write, &call))
+                .await?
+                .decode()
         })
         .await
     }
@@ -136,13 +148,13 @@ fn dead_letter_call(
     script: &'static Script,
     grant: &Grant,
     id: EntryId,
-    verdict: &Verdict,
+    reason: &DeadLetterReason,
 ) -> Result<ScriptCall<'static>, Error> {
     let key = &grant.shard.key;
     let keys = [key.as_str(), &guard_key(key), &letters_key(key, grant.group_incarnation)];
     let mut call = with_grant(script.call(&keys), grant)?;
-    let cause = CAUSES.iter().find(|(cause, _)| *cause == verdict.cause).map(|(_, status)| *status);
-    call.arg(id.to_string()).arg(cause).arg(verdict.attempts).arg(clipped(&verdict.error));
+    let cause = CAUSES.iter().find(|(cause, _)| *cause == reason.cause).map(|(_, status)| *status);
+    call.arg(id.to_string()).arg(cause).arg(reason.attempts).arg(truncate_text(&reason.error));
     Ok(call)
 }
 
@@ -157,11 +169,11 @@ fn letter(mut items: ReplyList) -> Result<Letter, Error> {
     let (id, origin, status) = (items.take()?, items.take()?, items.take::<String>()?);
     let (cause, _) =
         CAUSES.into_iter().find(|(_, known)| *known == status).ok_or_else(|| malformed("a cause"))?;
-    let verdict = Verdict { cause, attempts: items.take()?, error: items.take()? };
+    let reason = DeadLetterReason { cause, attempts: items.take()?, error: items.take()? };
     let (size, key) = (items.take()?, items.flag()?.then_some(items.bytes()?));
     let mut record = if items.is_empty() { None } else { Some(items.entry()?.record) };
     if let Some(record) = &mut record {
-        record.take_mark();
+        record.take_redrive_target();
     }
-    Ok(Letter { id, origin, verdict, key, size, record })
+    Ok(Letter { id, origin, reason, key, size, record })
 }

@@ -6,7 +6,7 @@
 
 use redis::{Value, cmd};
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{Denied, Fetch, Fetched, Grant, Link, ReadPlan, Run};
+use rsc_protocol::shard::{ConnectionId, Denied, Fetch, Fetched, Grant, ReadPlan, SizeHint};
 use rsc_protocol::{Entry, EntryId, Generation};
 use rsc_redis::{ConnectionKind, Error, ErrorKind};
 
@@ -80,36 +80,48 @@ impl Shards {
         let dropped = listed.drop_last_nulls();
         let entries =
             listed.each(|items| parse_entry(items.bytes()?).ok_or_else(|| malformed("an entry")))?;
-        let abridged = dropped || fetch.leaves_out(&entries);
+        let truncated = dropped || fetch.is_truncated(&entries);
         let fetched = fetched(grant, reply.connection_id, guard.take()?, guard.optional()?, entries);
-        let run = guard.optional::<String>()?.as_deref().map(parse_size_hint).transpose()?;
-        Ok(Ok(Fetched { abridged, run, ..fetched }))
+        let size_hint = guard.optional::<String>()?.as_deref().map(parse_size_hint).transpose()?;
+        Ok(Ok(Fetched { truncated, size_hint, ..fetched }))
     }
 
     async fn fetch_orphans(&self, fetch: &Fetch, through: EntryId) -> Result<Result<Fetched, Denied>, Error> {
         let grant = &fetch.grant;
         let mut call = grant_call(&scripts::ORPHANS, grant)?;
         call.arg(grant.generation.0).arg(fetch.after.to_string()).arg(through.to_string()).arg(fetch.count);
-        let (mut items, link) = match self.run_to_end(ConnectionKind::Fetch, &call).await? {
+        let (mut items, connection) = match self.run_to_end(ConnectionKind::Fetch, &call).await? {
             Ok(answer) => answer,
             Err(denied) => return Ok(Err(denied)),
         };
-        Ok(Ok(fetched(grant, link, items.take()?, items.optional()?, items.list()?.each(ReplyList::entry)?)))
+        Ok(Ok(fetched(
+            grant,
+            connection,
+            items.take()?,
+            items.optional()?,
+            items.list()?.each(ReplyList::entry)?,
+        )))
     }
 }
 
-fn fetched(grant: &Grant, link: Link, generation: u64, cut: Option<EntryId>, entries: Vec<Entry>) -> Fetched {
+fn fetched(
+    grant: &Grant,
+    connection: ConnectionId,
+    generation: u64,
+    cut: Option<EntryId>,
+    entries: Vec<Entry>,
+) -> Fetched {
     let generation = Generation(generation);
     // If the grant's generation has ended and has no cut here, none of its entries are in this shard.
     let cut = cut.or((generation > grant.generation).then_some(EntryId::ZERO));
-    Fetched { link, entries, abridged: false, generation, cut, run: None }
+    Fetched { connection, entries, truncated: false, generation, cut, size_hint: None }
 }
 
 /// Reads what `size_hint.lua` writes.
-fn parse_size_hint(text: &str) -> Result<Run, Error> {
+fn parse_size_hint(text: &str) -> Result<SizeHint, Error> {
     let mut words = text.split(' ');
     let mut word = || words.next().unwrap_or_default();
-    Ok(Run { first: parse(word())?, last: parse(word())?, entry_bytes: parse(word())? })
+    Ok(SizeHint { first: parse(word())?, last: parse(word())?, entry_bytes: parse(word())? })
 }
 
 /// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's.

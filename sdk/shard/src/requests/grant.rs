@@ -1,6 +1,6 @@
 //! What the requests that carry a grant share: their first arguments, and how a denial is read.
 
-use rsc_protocol::shard::{Denied, Grant, GroupRef, Link};
+use rsc_protocol::shard::{ConnectionId, Denied, Grant, GroupRef};
 use rsc_protocol::{Generation, GrantEpoch};
 use rsc_redis::{ConnectionKind, Error, ErrorKind, Script, ScriptCall};
 
@@ -16,7 +16,7 @@ impl Shards {
         &self,
         kind: ConnectionKind,
         call: &ScriptCall<'_>,
-    ) -> Result<Result<(ReplyList, Link), Denied>, Error> {
+    ) -> Result<Result<(ReplyList, ConnectionId), Denied>, Error> {
         for round in 0..limits::PENDING_ROUNDS {
             let reply = self.redis.run(kind, call).await;
             let reply = reply.map_err(|error| if round > 0 { error.after_sending() } else { error })?;

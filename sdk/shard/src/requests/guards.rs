@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rsc_protocol::shard::{FoundGuard, ShardLife};
+use rsc_protocol::shard::{FoundGuard, ShardState};
 use rsc_protocol::{Generation, Incarnation, Overflow, ShardIndex, ShardKey, StreamName, Version};
 use rsc_redis::{ConnectionKind, Error, ErrorKind};
 
@@ -15,7 +15,7 @@ use crate::shards::{Shards, on_shard};
 
 impl Shards {
     /// Every guard that this user may read, whoever owns it. It scans all keys, and writes nothing.
-    pub async fn survey(&self) -> Result<Vec<FoundGuard>, Error> {
+    pub async fn scan_guards(&self) -> Result<Vec<FoundGuard>, Error> {
         let reads = stream::iter(self.guarded_shards().await?).map(|shard| self.read_guard(shard));
         let guards: Vec<_> = reads.buffered(limits::CONCURRENT_KEYS).try_collect().await?;
         Ok(guards.into_iter().flatten().collect())
@@ -23,12 +23,17 @@ impl Shards {
 
     /// Makes `cluster` the owner of each guard that still has the owner it was found with. With `close`, it
     /// also ends each shard's generation at its last id.
-    pub async fn adopt(&self, guards: &[FoundGuard], cluster: &str, close: bool) -> Result<(), Error> {
+    pub async fn transfer_guards(
+        &self,
+        guards: &[FoundGuard],
+        cluster: &str,
+        close: bool,
+    ) -> Result<(), Error> {
         let transfers = stream::iter(guards).map(|guard| {
             on_shard(&guard.key, async move {
                 let mut call = scripts::call(&scripts::TRANSFER_GUARD, &guard.key);
                 call.arg(&guard.cluster).arg(cluster).arg(close);
-                self.outside_failover(&guard.key, self.redis.run(ConnectionKind::Control, &call))
+                self.with_failover_check(&guard.key, self.redis.run(ConnectionKind::Control, &call))
                     .await
                     .map(drop)
             })
@@ -112,11 +117,11 @@ fn decode((stream, index, key): ShardName, fields: &BTreeMap<String, String>) ->
         version,
         counter: version,
         generation: Generation(parse(field("generation")?)?),
-        life: match field("gate")?.as_str() {
-            "open" => ShardLife::Open,
-            "sealed" | "closed" => ShardLife::Shut,
-            "removed" => ShardLife::Removed,
-            "deleted" => ShardLife::Deleted,
+        state: match field("gate")?.as_str() {
+            "open" => ShardState::Open,
+            "sealed" | "closed" => ShardState::Shut,
+            "removed" => ShardState::Removed,
+            "deleted" => ShardState::Deleted,
             _ => return Err(malformed("a gate")),
         },
         cuts: BTreeMap::new(),

@@ -16,7 +16,7 @@ impl Shards {
         let key = &verify.shard.key;
         on_shard(key, async {
             if verify.waits_for_replicas && self.redis.is_replicated(key.slot()).await? {
-                self.outside_failover(key, self.run_verify(verify, true)).await
+                self.with_failover_check(key, self.run_verify(verify, true)).await
             } else {
                 self.run_verify(verify, false).await
             }

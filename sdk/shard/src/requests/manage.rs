@@ -105,7 +105,7 @@ impl Shards {
                 _ => Err(malformed("the answer to a deletion")),
             }
         };
-        on_shard(&delete.shard.key, self.outside_failover(&delete.shard.key, deletion)).await
+        on_shard(&delete.shard.key, self.with_failover_check(&delete.shard.key, deletion)).await
     }
 }
 

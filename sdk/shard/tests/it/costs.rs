@@ -161,9 +161,9 @@ async fn large_dead_letters_are_listed_again_without_copying_them() {
     let (_server, shard) = start().await;
     let grant = shard.claim_epoch(30).await;
     for _ in 0..2 {
-        let verdict = Verdict { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() };
-        let bury = Bury { grant: grant.clone(), id: shard.add(LARGE, true).await, verdict };
-        shard.shards.bury(&bury).await.unwrap().unwrap();
+        let reason = DeadLetterReason { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() };
+        let request = StoreDeadLetter { grant: grant.clone(), id: shard.add(LARGE, true).await, reason };
+        shard.shards.store_dead_letter(&request).await.unwrap().unwrap();
     }
     let of = GroupRef { shard: grant.shard, group: grant.group, incarnation: grant.group_incarnation };
     let list = async || shard.shards.letters(&of, EntryId::ZERO, 10).await.unwrap();
@@ -187,8 +187,8 @@ async fn a_reader_that_meets_large_records_after_tiny_ones_makes_redis_send_a_bo
             let sent = shard.info("stats", "total_net_output_bytes:").await - before;
             assert!(sent <= FETCH_CEILING_BYTES + 10_000, "{sent} bytes for {:?}", next.plan());
             read.extend(fetched.entries.iter().map(|entry| entry.id));
-            (next.after, next.run) = (read[read.len() - 1], fetched.run);
-            next.caught_up = fetched.entries.len() < next.count && !fetched.abridged;
+            (next.after, next.size_hint) = (read[read.len() - 1], fetched.size_hint);
+            next.caught_up = fetched.entries.len() < next.count && !fetched.truncated;
             if next.caught_up {
                 break;
             }
@@ -208,9 +208,10 @@ async fn a_reader_that_meets_large_records_after_tiny_ones_makes_redis_send_a_bo
 async fn a_backlog_of_small_records_is_read_without_a_script() {
     let (_server, shard) = start().await;
     let (grant, ids) = (shard.claim_epoch(30).await, [shard.fill(300).await, shard.fill(300).await].concat());
-    let run = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().run;
+    let size_hint = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().size_hint;
     let scripts = shard.calls("eval").await;
-    let fetched = shard.shards.fetch(&Fetch { run, ..fetch(&grant, ids[0], 500) }).await.unwrap().unwrap();
+    let fetched =
+        shard.shards.fetch(&Fetch { size_hint, ..fetch(&grant, ids[0], 500) }).await.unwrap().unwrap();
     assert_eq!((crate::world::ids(&fetched), shard.calls("eval").await), (ids[1..501].to_vec(), scripts));
 }
 
@@ -232,7 +233,7 @@ async fn one_more_group_and_an_inspection_of_one_cost_the_same_beside_any_number
         spec.version = version;
         let Synced::Done { view: partial, .. } = shard.shards.sync(&spec).await.unwrap() else { panic!() };
         assert_eq!(shard.shards.sync(&spec).await.unwrap(), Synced::Diverged);
-        view.absorb(partial);
+        view.merge_newer(partial);
 
         shard.fill(3).await;
         shard.commit(&grant, ids[0], 1).await.unwrap();
@@ -240,7 +241,7 @@ async fn one_more_group_and_an_inspection_of_one_cost_the_same_beside_any_number
         let inspect = Inspect { only: Some(only), ..Inspect::whole(grant.shard) };
         let inspected = shard.shards.inspect_counting(&inspect, tokio::time::Instant::now()).await;
         let Ok(Inspected::Found(partial)) = inspected else { panic!("{inspected:?}") };
-        view.absorb(partial);
+        view.merge_newer(partial);
         shard.trim(100, Duration::from_secs(3600).as_millis() as u64).await;
 
         assert_eq!(shard.calls("xinfo|groups").await, 0);

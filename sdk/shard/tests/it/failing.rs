@@ -84,14 +84,14 @@ async fn a_lost_reply_is_an_error_and_never_a_second_send() {
     assert_eq!(shard.raw::<u32>("GET n").await, 1);
 
     let (stored, grant) = (shard.fill(3).await, shard.grant(30));
-    let link = shard.claim(&grant).await.unwrap().link;
+    let connection = shard.claim(&grant).await.unwrap().connection;
     let _fault = server.proxy().drop_reply_to("EXISTS");
     let fetch = fetch(&grant, EntryId::ZERO, 9);
     assert_eq!(shard.shards.fetch(&fetch).await.unwrap_err().kind(), ErrorKind::Disconnected);
     let fetched = shard.fetch(&grant, EntryId::ZERO, 9).await.unwrap();
     assert_eq!(ids(&fetched), stored);
-    assert_ne!(fetched.link, link);
-    assert_eq!(shard.claim(&grant).await.unwrap().link, fetched.link);
+    assert_ne!(fetched.connection, connection);
+    assert_eq!(shard.claim(&grant).await.unwrap().connection, fetched.connection);
 }
 
 #[tokio::test]
@@ -222,7 +222,7 @@ async fn a_killed_primary_loses_no_replicated_batch() {
     let (mut watch, grant) = (shard.shards.watch(&shard.spec.shard.key), shard.grant(30));
     let batch = Append { min_replicas: MinReplicas::fixed(1), ..shard.batch(1, 3) };
     let stored = eventually_ok("an append", async || shard.shards.append(&batch).await).await;
-    let mut link = shard.claim(&grant).await.unwrap().link;
+    let mut connection = shard.claim(&grant).await.unwrap().connection;
 
     for kill in [false, true] {
         let owner = cluster.owner(shard.spec.shard.key.slot()).await.unwrap();
@@ -239,7 +239,7 @@ async fn a_killed_primary_loses_no_replicated_batch() {
         );
         let fetched = shard.fetch(&grant, EntryId::ZERO, 3).await.unwrap();
         assert_eq!(fetched.entries.len(), 3);
-        assert_ne!(std::mem::replace(&mut link, fetched.link), fetched.link);
+        assert_ne!(std::mem::replace(&mut connection, fetched.connection), fetched.connection);
         subscription_follows(&cluster, &shard, &mut watch).await;
     }
 }

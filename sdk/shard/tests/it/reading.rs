@@ -29,7 +29,10 @@ async fn the_next_owner_starts_at_the_last_commit(shard: Shard) {
     let claimed = shard.claim(&grant).await.unwrap();
     assert_eq!((claimed.position, claimed.entries_read, claimed.orphans), (EntryId::ZERO, Some(0), false));
     let fetched = shard.fetch(&grant, stored[1], 4).await.unwrap();
-    assert_eq!((ids(&fetched), fetched.link, fetched.cut), (stored[2..6].to_vec(), claimed.link, None));
+    assert_eq!(
+        (ids(&fetched), fetched.connection, fetched.cut),
+        (stored[2..6].to_vec(), claimed.connection, None)
+    );
     assert_eq!(shard.commit(&grant, stored[3], 4).await, Ok(Committed { entries_read: Some(4), missed: 0 }));
 
     let view = shard.group().await;
@@ -158,7 +161,7 @@ async fn a_fetch_carries_the_cut_of_its_generation(mut shard: Shard) {
     let cut = async |shard: &Shard| {
         let plain = shard.fetch(&grant, stored[1], 1).await.unwrap();
         let orphans = shard.orphans(&grant, EntryId::ZERO, stored[1]).await.unwrap();
-        assert_eq!(rsc_protocol::shard::Fetched { run: None, ..plain.clone() }, orphans);
+        assert_eq!(rsc_protocol::shard::Fetched { size_hint: None, ..plain.clone() }, orphans);
         (plain.generation.0, plain.cut)
     };
     shard.sync(|spec| spec.gate = Gate::Sealed).await;
@@ -183,9 +186,9 @@ async fn a_fetch_is_bounded_by_bytes_and_says_when_it_was_cut_short(shard: Shard
     }
     let pages = [(0..4, true), (4..6, true), (5..6, true), (6..7, false)];
     let after = |index: usize| index.checked_sub(1).map_or(EntryId::ZERO, |index| stored[index]);
-    for (page, abridged) in pages.clone() {
+    for (page, truncated) in pages.clone() {
         let fetched = shard.fetch(&grant, after(page.start), 100).await.unwrap();
-        assert_eq!((ids(&fetched), fetched.abridged), (stored[page].to_vec(), abridged));
+        assert_eq!((ids(&fetched), fetched.truncated), (stored[page].to_vec(), truncated));
     }
     shard.run("XREADGROUP GROUP billing old STREAMS KEY >").await;
     for (page, _) in pages {

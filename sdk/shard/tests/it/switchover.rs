@@ -1,6 +1,6 @@
 //! Planned switchovers and hung replicas: no seal, dead letter, deletion or read relies on a replaced primary.
 
-use rsc_protocol::shard::{Bury, Delete, Gate, Verdict};
+use rsc_protocol::shard::{DeadLetterReason, Delete, Gate, StoreDeadLetter};
 use rsc_protocol::{EntryId, MinReplicas};
 use rsc_redis::ErrorKind;
 use rsc_testkit::{Redis, Sentinel, eventually_ok};
@@ -22,7 +22,7 @@ async fn only_the_promoted_replica_knows() {
 
     // The new primary would lack a seal too, and take records behind the cut.
     (shard.spec.gate, shard.spec.version.0) = (Gate::Sealed, 21);
-    let seal = shard.shards.outside_failover(&shard.spec.shard.key, shard.shards.sync(&shard.spec));
+    let seal = shard.shards.with_failover_check(&shard.spec.shard.key, shard.shards.sync(&shard.spec));
     assert!(seal.await.unwrap_err().to_string().contains("failover"));
 }
 
@@ -33,10 +33,13 @@ async fn neither_a_dead_letter_nor_a_deletion_counts_on_a_primary_that_is_being_
     let (id, grant) = (shard.fill(1).await[0], shard.claim_epoch(30).await);
     replicas[0].call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
 
-    let verdict =
-        Verdict { cause: rsc_protocol::http::LetterCause::Handler, attempts: 1, error: "bad".into() };
-    let buried = shard.shards.bury(&Bury { grant, id, verdict }).await;
-    assert!(buried.unwrap_err().to_string().contains("failover"));
+    let reason = DeadLetterReason {
+        cause: rsc_protocol::http::LetterCause::Handler,
+        attempts: 1,
+        error: "bad".into(),
+    };
+    let stored = shard.shards.store_dead_letter(&StoreDeadLetter { grant, id, reason }).await;
+    assert!(stored.unwrap_err().to_string().contains("failover"));
     let (cluster, version) = (shard.spec.cluster.clone(), rsc_protocol::Version(40));
     let delete = Delete { shard: shard.spec.shard.clone(), cluster, version, only_if_empty: false };
     assert!(shard.shards.delete(&delete).await.unwrap_err().to_string().contains("failover"));
@@ -48,11 +51,11 @@ async fn a_reader_notices_that_its_primary_was_made_a_replica() {
     let new = &replicas[0];
     let shard = Shard::at(&[&old, new].map(Redis::url).join(",")).await;
     let grant = shard.claim_epoch(30).await;
-    let before = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().link;
+    let before = shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().connection;
 
     new.call::<()>(&["REPLICAOF", "NO", "ONE"]).await.unwrap();
     old.call::<()>(&["REPLICAOF", "127.0.0.1", &new.address().port().to_string()]).await.unwrap();
-    assert_ne!(shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().link, before);
+    assert_ne!(shard.fetch(&grant, EntryId::ZERO, 1).await.unwrap().connection, before);
 }
 
 #[tokio::test]
@@ -66,7 +69,7 @@ async fn one_frozen_replica_of_two_stops_nothing_while_a_sentinel_answers() {
         eventually_ok("a write", || write(&redis, number, MinReplicas::AUTO)).await;
     }
     (shard.spec.gate, shard.spec.version.0) = (Gate::Sealed, 21);
-    shard.shards.outside_failover(&shard.spec.shard.key, shard.shards.sync(&shard.spec)).await.unwrap();
+    shard.shards.with_failover_check(&shard.spec.shard.key, shard.shards.sync(&shard.spec)).await.unwrap();
     assert_eq!(numbers(&replicas[1]).await.len(), 50);
 
     sentinel.kill();

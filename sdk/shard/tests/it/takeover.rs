@@ -29,7 +29,10 @@ async fn pending_entries_come_first_and_their_consumer_goes_last(shard: Shard) {
     let claimed = shard.claim(&grant).await.unwrap();
     assert_eq!((claimed.position, claimed.orphans, claimed.entries_read), (stored[4], true, Some(5)));
     let orphans = shard.orphans(&grant, EntryId::ZERO, claimed.position).await.unwrap();
-    assert_eq!((ids(&orphans), orphans.link), (vec![stored[1], stored[3], stored[4]], claimed.link));
+    assert_eq!(
+        (ids(&orphans), orphans.connection),
+        (vec![stored[1], stored[3], stored[4]], claimed.connection)
+    );
     assert!(shard.orphans(&grant, stored[4], stored[4]).await.unwrap().entries.is_empty());
 
     shard.commit(&grant, stored[3], 5).await.unwrap();

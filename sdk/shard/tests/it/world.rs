@@ -49,7 +49,7 @@ pub(crate) fn records(count: usize) -> Vec<Record> {
 
 /// The first fetch of a reader.
 pub(crate) fn fetch(grant: &Grant, after: EntryId, count: usize) -> Fetch {
-    Fetch { grant: grant.clone(), after, orphans_through: None, count, run: None, caught_up: false }
+    Fetch { grant: grant.clone(), after, orphans_through: None, count, size_hint: None, caught_up: false }
 }
 
 pub(crate) fn ids(fetched: &Fetched) -> Vec<EntryId> {
@@ -57,7 +57,7 @@ pub(crate) fn ids(fetched: &Fetched) -> Vec<EntryId> {
 }
 
 pub(crate) async fn notified(watch: &mut Watch) {
-    tokio::time::timeout(TIMEOUT, watch.rung()).await.expect("a notification should arrive");
+    tokio::time::timeout(TIMEOUT, watch.notified()).await.expect("a notification should arrive");
 }
 
 /// It starts at incarnation 10, version 20 and generation 1, with the group [`GROUP`].

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use rsc::{GroupName, KeyLayout, StartFrom, StreamName, limits};
-use rsc_core::tuning::{MAX_MIN_REPLICAS, MAX_SETTING};
+use rsc_core::limits::{MAX_MIN_REPLICAS, MAX_SETTING};
 use serde::Deserialize;
 use toml::Spanned;
 

@@ -74,7 +74,7 @@ impl Activity {
     pub(super) async fn until_idle(
         &self,
         limit: Duration,
-        redis: &rsc_shard::Redis,
+        redis: &rsc_redis::Redis,
         admin: &Admin,
         stream: &StreamName,
         group: &GroupName,

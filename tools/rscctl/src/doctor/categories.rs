@@ -3,7 +3,7 @@
 
 use anyhow::Result;
 use rsc::Admin;
-use rsc_shard::{Primary, Redis};
+use rsc_redis::{Primary, Redis};
 
 use super::report::Level::{Problem, Warning};
 use super::report::Report;
@@ -51,7 +51,7 @@ pub(super) async fn check(
     };
     add(
         Problem,
-        Primary::may_evict_shards,
+        Primary::may_evict_any_key,
         format!("can evict {events}"),
         "set maxmemory-policy to noeviction",
     );

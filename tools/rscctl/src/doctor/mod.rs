@@ -10,7 +10,8 @@ mod streams;
 
 use anyhow::{Result, ensure};
 use rsc::api::{Condition, Health};
-use rsc_shard::{ErrorKind, Shards, Topology};
+use rsc_redis::{ErrorKind, Topology};
+use rsc_shard::Shards;
 use serde_json::json;
 
 use self::report::{Level, Report, advice_for};
@@ -26,7 +27,7 @@ pub(crate) async fn run(connection: &Connection, format: Format) -> Result<()> {
             Some((shards, topology))
         }
         Err(error) => {
-            let (check, advice) = redis_advice(error.downcast_ref().map(rsc_shard::Error::kind));
+            let (check, advice) = redis_advice(error.downcast_ref().map(rsc_redis::Error::kind));
             report.add(check, Level::Problem, format!("{error:#}"), advice);
             None
         }

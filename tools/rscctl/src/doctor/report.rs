@@ -1,6 +1,6 @@
 //! The findings of `rscctl doctor`, and its advice for Redis's errors.
 
-use rsc_shard::ErrorKind;
+use rsc_redis::ErrorKind;
 use serde::Serialize;
 
 use crate::terminal::{self, word};

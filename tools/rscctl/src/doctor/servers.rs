@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use indicatif::HumanBytes;
-use rsc_shard::Primary;
+use rsc_redis::Primary;
 
 use super::report::Level::{Problem, Warning};
 use super::report::Report;
@@ -36,7 +36,7 @@ fn version(report: &mut Report, primaries: &[Primary]) {
 }
 
 fn eviction(report: &mut Report, primaries: &[Primary]) {
-    for Primary { address, eviction_policy, .. } in primaries.iter().filter(|it| it.may_evict_shards()) {
+    for Primary { address, eviction_policy, .. } in primaries.iter().filter(|it| it.may_evict_any_key()) {
         let message = format!(
             "Redis at {address} has maxmemory-policy {eviction_policy}, which can evict whole shards"
         );

@@ -7,7 +7,8 @@ use anyhow::Result;
 use rsc::api::StreamShards;
 use rsc::{Admin, KeyLayout};
 use rsc_protocol::shard::{Inspected, ShardRef};
-use rsc_shard::{Primary, Shards, Topology};
+use rsc_redis::{Primary, Topology};
+use rsc_shard::Shards;
 
 use super::report::Level::{Problem, Warning};
 use super::report::{Report, advice_for};

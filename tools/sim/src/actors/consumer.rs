@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use rsc_logic::consumer::{
-    Answer, End, Errand, Failure, GrantId, MemberConfig, MemberEvent, Membership, Outcome, Reader,
-    ReaderConfig, ReaderEvent, Request,
+    Answer, GrantEnd, GrantId, MemberConfig, MemberEvent, Membership, Reader, ReaderConfig, ReaderEvent,
+    Request, RequestError, RetryAction, StopReason,
 };
-use rsc_protocol::shard::{Buried, Denied, Fetch, Grant, Link};
+use rsc_protocol::shard::{ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant};
 use rsc_protocol::{Entry, GroupName, MemberId};
 
 use crate::clients::{Actor, Consumer};
@@ -57,7 +57,7 @@ pub(crate) fn close(world: &mut World, pid: Pid) {
 }
 
 fn notify(world: &mut World, pid: Pid, id: GrantId) {
-    with_reader(world, pid, id, |_, reader| reader.ring());
+    with_reader(world, pid, id, |_, reader| reader.on_notification());
 }
 
 fn wake(world: &mut World, pid: Pid) {
@@ -108,7 +108,7 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
             MemberEvent::Revoke(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.revoke()),
             MemberEvent::Lost(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.lose()),
             MemberEvent::Stopped(outcome) => {
-                if outcome == Outcome::Superseded {
+                if outcome == StopReason::Superseded {
                     world.check_superseded(pid);
                 }
                 return world.kill(pid, true);
@@ -146,11 +146,11 @@ impl Consumer {
 
     fn drive_each_reader(&mut self, world: &mut World, pid: Pid) {
         self.readers.retain(|&id, (grant, reader)| {
-            while let Some(errand) = reader.poll_errand(world.now) {
-                run_retry_action(world, pid, id, errand, &mut self.isolation_queue);
+            while let Some(action) = reader.poll_retry_action(world.now) {
+                run_retry_action(world, pid, id, action, &mut self.isolation_queue);
             }
             if self.isolation_queue.front() == Some(&id) {
-                reader.on_entered();
+                reader.on_isolation_locked();
             }
             while reader.has_work(world.now) && handle(world, pid, id, grant, reader, self.batch) {}
             while let Some(request) = reader.poll_request(world.now) {
@@ -165,7 +165,7 @@ impl Consumer {
             }
             let Some(end) = reader.end() else { return true };
             trace!(world, "{pid} {} epoch {} ends: {end:?}", grant.shard.key, grant.epoch);
-            world.hit(if end == End::Released { Probe::Released } else { Probe::Lost });
+            world.hit(if end == GrantEnd::Released { Probe::Released } else { Probe::Lost });
             world.check_end(pid, grant, end);
             world.redis.listeners.retain(|listener| (listener.0, listener.1) != (pid, id));
             self.isolation_queue.retain(|&queued| queued != id);
@@ -215,50 +215,54 @@ fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut 
 }
 
 fn flatten<T>(result: Result<Result<T, Denied>, ConnectionError>) -> Answer<T> {
-    result.map_err(|_| Failure::Redis)?.map_err(Failure::Denied)
+    result.map_err(|_| RequestError::Redis)?.map_err(RequestError::Denied)
 }
 
 fn run_retry_action(
     world: &mut World,
     pid: Pid,
     id: GrantId,
-    errand: Errand,
+    action: RetryAction,
     isolation_queue: &mut VecDeque<GrantId>,
 ) {
-    trace!(world, "{pid} {errand:?}");
-    match errand {
-        Errand::Enter => {
+    trace!(world, "{pid} {action:?}");
+    match action {
+        RetryAction::LockIsolation => {
             world.hit(Probe::Trial);
             isolation_queue.push_back(id);
         }
-        Errand::Leave => isolation_queue.retain(|&queued| queued != id),
-        Errand::Bury(bury) => {
-            let key = bury.grant.shard.key.clone();
+        RetryAction::UnlockIsolation => isolation_queue.retain(|&queued| queued != id),
+        RetryAction::StoreDeadLetter(letter) => {
+            let key = letter.grant.shard.key.clone();
             let run = move |world: &mut World, _| {
-                let grant = &bury.grant;
-                let answer = world.on_shard(&grant.shard.key, |shard, _| shard.bury(&bury));
+                let grant = &letter.grant;
+                let answer = world.on_shard(&grant.shard.key, |shard, _| shard.store_dead_letter(&letter));
                 match answer {
-                    Ok(Buried::Stored(_)) => {
+                    Ok(DeadLetterOutcome::Stored(_)) => {
                         world.hit(Probe::DeadLetter);
                         world.check_owner(grant, "stored a dead letter");
-                        world.note_dead_letter(&grant.shard.key, &grant.group, Some(grant), bury.id);
+                        world.note_dead_letter(&grant.shard.key, &grant.group, Some(grant), letter.id);
                     }
-                    Ok(Buried::Settled) => world.hit(Probe::RepeatedLetter),
+                    Ok(DeadLetterOutcome::Settled) => world.hit(Probe::RepeatedLetter),
                     _ => {}
                 }
                 answer
             };
             world.call_script(pid, key, run, move |world, answer| {
-                with_reader(world, pid, id, |world, reader| reader.on_buried(world.now, flatten(answer)));
+                with_reader(world, pid, id, |world, reader| {
+                    reader.on_dead_letter_stored(world.now, flatten(answer))
+                });
             });
         }
-        Errand::Tally(tally) => {
-            let key = tally.grant.shard.key.clone();
+        RetryAction::UpdateAttempts(update) => {
+            let key = update.grant.shard.key.clone();
             let run = move |world: &mut World, _| {
-                world.on_shard(&tally.grant.shard.key, |shard, _| shard.tally(&tally))
+                world.on_shard(&update.grant.shard.key, |shard, _| shard.update_attempts(&update))
             };
             world.call_script(pid, key, run, move |world, answer| {
-                with_reader(world, pid, id, |world, reader| reader.on_tallied(world.now, flatten(answer)));
+                with_reader(world, pid, id, |world, reader| {
+                    reader.on_attempts_updated(world.now, flatten(answer))
+                });
             });
         }
     }
@@ -268,11 +272,11 @@ fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
     match request {
         Request::Claim(claim) => {
             let key = claim.grant.shard.key.clone();
-            let run = move |world: &mut World, link| {
+            let run = move |world: &mut World, connection| {
                 let Grant { shard, group, epoch, .. } = &claim.grant;
-                let answer = world.on_shard(&shard.key, |shard, _| shard.claim(link, &claim));
+                let answer = world.on_shard(&shard.key, |shard, _| shard.claim(connection, &claim));
                 trace!(world, "{pid} claim {} for {group} epoch {epoch} -> {answer:?}", shard.key);
-                world.note_claim(&claim.grant, link);
+                world.note_claim(&claim.grant, connection);
                 answer.inspect(|claimed| world.check_claim(&claim.grant, claimed))
             };
             world.call_script(pid, key, run, move |world, answer| {
@@ -282,14 +286,16 @@ fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
         Request::Fetch(fetch) if world.injects(Feature::Delay, 4) => {
             world.hit(Probe::SplitFetch);
             let key = fetch.grant.shard.key.clone();
-            let run = move |world: &mut World, link| {
-                (link, world.on_shard(&fetch.grant.shard.key, |shard, _| shard.xread(&fetch)), fetch)
+            let run = move |world: &mut World, connection| {
+                (connection, world.on_shard(&fetch.grant.shard.key, |shard, _| shard.xread(&fetch)), fetch)
             };
             world.call_redis(pid, key, run, move |world, answer| match answer {
-                Ok((link, entries, fetch)) => finish_fetch(world, pid, id, fetch, Some((link, entries))),
-                Err(_) => {
-                    with_reader(world, pid, id, |world, it| it.on_fetched(world.now, Err(Failure::Redis)))
+                Ok((connection, entries, fetch)) => {
+                    finish_fetch(world, pid, id, fetch, Some((connection, entries)))
                 }
+                Err(_) => with_reader(world, pid, id, |world, it| {
+                    it.on_fetched(world.now, Err(RequestError::Redis))
+                }),
             });
         }
         Request::Fetch(fetch) => finish_fetch(world, pid, id, fetch, None),
@@ -322,16 +328,22 @@ fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
 }
 
 /// Runs a fetch, or what is left of it if its entries were `read` earlier.
-fn finish_fetch(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Option<(Link, Vec<Entry>)>) {
+fn finish_fetch(
+    world: &mut World,
+    pid: Pid,
+    id: GrantId,
+    fetch: Fetch,
+    read: Option<(ConnectionId, Vec<Entry>)>,
+) {
     let key = fetch.grant.shard.key.clone();
-    let run = move |world: &mut World, link| {
+    let run = move |world: &mut World, connection| {
         // Both halves go over one connection.
-        if read.as_ref().is_some_and(|(first, _)| *first != link) {
+        if read.as_ref().is_some_and(|(first, _)| *first != connection) {
             return Err(ConnectionError { may_have_run: true });
         }
         let mut answer = world.on_shard(&fetch.grant.shard.key, |shard, _| {
             let entries = read.map_or_else(|| shard.xread(&fetch), |(_, entries)| entries);
-            shard.fetch(link, &fetch, entries)
+            shard.fetch(connection, &fetch, entries)
         });
         // Records have no size here, so any answer may be one that was too large.
         if let Ok(fetched) = &mut answer
@@ -340,7 +352,7 @@ fn finish_fetch(world: &mut World, pid: Pid, id: GrantId, fetch: Fetch, read: Op
         {
             world.hit(Probe::AbridgedFetch);
             fetched.entries.truncate(world.rng.usize(1..fetched.entries.len()));
-            fetched.abridged = fetch.orphans_through.is_none();
+            fetched.truncated = fetch.orphans_through.is_none();
         }
         match answer {
             Ok(_) => world.check_owner(&fetch.grant, "fetched"),

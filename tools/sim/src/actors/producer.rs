@@ -1,6 +1,6 @@
 //! A process around the real [`Producer`], which drives it as the SDK's task does.
 
-use rsc_logic::producer::{Action, Call, CheckCall, Config, Fault, Producer};
+use rsc_logic::producer::{Action, AppendId, CallError, CheckId, Config, Producer};
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Refusal};
 
@@ -101,7 +101,7 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Produc
     world.process(pid).actor = Some(Actor::Producer(actor));
 }
 
-fn append(world: &mut World, pid: Pid, call: Call, request: Append) {
+fn append(world: &mut World, pid: Pid, call: AppendId, request: Append) {
     let key = request.shard.key.clone();
     let run = move |world: &mut World, _| {
         let (answer, wrote) = world.on_shard(&request.shard.key, |shard, now_ms| {
@@ -131,7 +131,7 @@ fn append(world: &mut World, pid: Pid, call: Call, request: Append) {
     });
 }
 
-fn check(world: &mut World, pid: Pid, call: CheckCall, request: CheckWrite) {
+fn check(world: &mut World, pid: Pid, call: CheckId, request: CheckWrite) {
     let key = request.shard.key.clone();
     let run = move |world: &mut World, _| {
         let answer = world.on_shard(&request.shard.key, |shard, _| shard.check_write(&request));
@@ -146,6 +146,6 @@ fn check(world: &mut World, pid: Pid, call: CheckCall, request: CheckWrite) {
     });
 }
 
-fn fault(ConnectionError { may_have_run }: ConnectionError) -> Fault {
-    Fault { may_have_run, transient: true, detail: "no answer".into() }
+fn fault(ConnectionError { may_have_run }: ConnectionError) -> CallError {
+    CallError { may_have_run, transient: true, detail: "no answer".into() }
 }

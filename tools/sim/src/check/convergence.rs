@@ -76,7 +76,7 @@ impl World {
     /// missing.
     pub(crate) fn has_converged(&mut self) -> Result<(), String> {
         let view = self.coordinator.leader().and_then(|pid| self.coordinator.leader_view(pid));
-        let troubles = view.map(|(leader, _)| leader.troubles());
+        let troubles = view.map(|(leader, _)| leader.stream_errors());
         require!(troubles.as_ref().is_some_and(Vec::is_empty), "the leader's troubles are {troubles:?}");
         require!(self.oracle.recovery.intact_since().is_some(), "the guards are not repaired");
         self.is_steady()?;

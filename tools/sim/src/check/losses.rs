@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rsc_core::{Changes, Finding, Op};
 use rsc_logic::producer::LostWrites;
 use rsc_model::Shard;
-use rsc_protocol::shard::{Commit, Grant, Link};
+use rsc_protocol::shard::{Commit, ConnectionId, Grant};
 use rsc_protocol::{EntryId, GrantEpoch, Incarnation, ShardKey};
 
 use crate::coverage::Probe;
@@ -108,8 +108,8 @@ impl World {
     }
 
     /// Records a claim. A duplicate that nobody waits for has connection 0, and is ignored.
-    pub(crate) fn note_claim(&mut self, grant: &Grant, link: Link) {
-        if link != Link(0) {
+    pub(crate) fn note_claim(&mut self, grant: &Grant, connection: ConnectionId) {
+        if connection != ConnectionId(0) {
             let restarts = self.redis.nodes[&grant.shard.key].restarts;
             self.oracle.losses.claims.insert(claim_key(grant), restarts);
         }

@@ -93,7 +93,7 @@ impl World {
                 }
                 self.hit(match cause {
                     FenceCause::Expired => Probe::Expired,
-                    FenceCause::Overran => Probe::Overran,
+                    FenceCause::RebalanceTimeout => Probe::Overran,
                     FenceCause::Evicted => Probe::Evicted,
                     FenceCause::Superseded => Probe::Superseded,
                 });

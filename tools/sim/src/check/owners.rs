@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rsc_logic::consumer::End;
+use rsc_logic::consumer::GrantEnd;
 use rsc_protocol::shard::{Claimed, Grant, ShardSpec};
 use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, ShardKey};
 
@@ -34,10 +34,10 @@ impl World {
         self.oracle.ownerships.push(new);
     }
 
-    pub(crate) fn check_end(&mut self, pid: Pid, grant: &Grant, end: End) {
+    pub(crate) fn check_end(&mut self, pid: Pid, grant: &Grant, end: GrantEnd) {
         self.oracle.ownerships.retain(|ownership| ownership.pid != pid || ownership.grant != *grant);
         let Some(model) = self.oracle.model_mut(grant.group_incarnation) else { return };
-        if end == End::Released {
+        if end == GrantEnd::Released {
             model.released.insert((grant.shard.key.clone(), grant.epoch));
         } else if self.plan.graceful && model.counts(grant) {
             let detail = format!("{pid} lost {} though nothing failed", grant.shard.key);

@@ -2,7 +2,7 @@
 
 use rsc_core::{Op, SeekTo};
 use rsc_protocol::http::LetterCause;
-use rsc_protocol::shard::{Buried, Skip, Verdict};
+use rsc_protocol::shard::{DeadLetterOutcome, DeadLetterReason, Skip};
 use rsc_protocol::{GroupName, SlotMap};
 
 use crate::coverage::Probe;
@@ -83,11 +83,11 @@ pub(super) fn skip(world: &mut World) {
     let seen =
         world.redis.view(&of.shard).and_then(|view| view.groups.into_iter().find(|it| it.name == group));
     let Some(id) = seen.and_then(|seen| seen.next_unread) else { return };
-    let verdict = Verdict { cause: LetterCause::Operator, attempts: 0, error: String::new() };
-    let skip = Skip { of, id, verdict, vacant_at: None };
+    let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() };
+    let skip = Skip { of, id, reason, vacant_at: None };
     let answer = world.on_shard(&skip.of.shard.key, |shard, _| shard.skip(&skip));
     trace!(world, "skip {id} of {} for {group} -> {answer:?}", skip.of.shard.key);
-    if let Ok(Buried::Stored(_)) = answer {
+    if let Ok(DeadLetterOutcome::Stored(_)) = answer {
         world.hit(Probe::Skipped);
         world.note_dead_letter(&skip.of.shard.key, &group, None, id);
     }

@@ -1,11 +1,11 @@
-//! The heartbeat route: carries out what [`Leader::triage`](rsc_core::Leader::triage) says, as the server does.
+//! The heartbeat route: carries out what [`Leader::handle_heartbeat`](rsc_core::Leader::handle_heartbeat) says, as the server does.
 //!
 //! A deposed leader answers whatever it can without a quorum.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use rsc_core::{Call, Changes, Triage};
+use rsc_core::{Changes, HeartbeatAction, PendingHeartbeat};
 use rsc_protocol::http::ErrorCode;
 
 use super::{ClientHeartbeat, HeartbeatAnswer, OpenHeartbeat, Peer, World};
@@ -24,11 +24,11 @@ impl World {
         match stale.or(self.coordinator.leader()) {
             Some(node) => {
                 let (group, member) = request.member.clone();
-                let call = Call::new(self.stream.clone(), group, member, &request.body);
+                let call = PendingHeartbeat::new(self.stream.clone(), group, member, &request.body);
                 self.coordinator.tickets += 1;
                 let ticket = self.coordinator.tickets;
                 self.coordinator.open.insert(ticket, OpenHeartbeat { request, node, call, held_until: None });
-                self.resume(node, move |world| world.triage(ticket));
+                self.resume(node, move |world| world.handle_heartbeat(ticket));
             }
             None if self.now < deadline => {
                 self.after(ms(100), move |world| {
@@ -42,33 +42,33 @@ impl World {
         }
     }
 
-    fn triage(&mut self, ticket: u64) {
+    fn handle_heartbeat(&mut self, ticket: u64) {
         let Some(mut open) = self.coordinator.open.remove(&ticket) else { return };
         let node = open.node;
         let Some((leader, state)) = self.coordinator.leader_view(node) else { return };
-        let triage = leader.triage(state, &mut open.call, self.now);
+        let action = leader.handle_heartbeat(state, &mut open.call, self.now);
         self.plan_poll(node);
         let go_on = move |world: &mut Self, has_quorum| {
             if has_quorum {
-                world.resume(node, move |world| world.triage(ticket));
+                world.resume(node, move |world| world.handle_heartbeat(ticket));
             } else if let Some(open) = world.coordinator.open.remove(&ticket) {
                 world.answer(open.request, Err(Some(ErrorCode::QuorumUnavailable)));
             }
         };
         open.held_until = None;
-        match triage {
-            Triage::Reply(reply) => {
+        match action {
+            HeartbeatAction::Reply(reply) => {
                 if self.coordinator.leader() != Some(node) {
                     self.hit(Probe::StaleReply);
                 }
                 return self.answer(open.request, reply.map_err(|rejection| Some(rejection.code())));
             }
-            Triage::Verify => {
+            HeartbeatAction::ConfirmLeadership => {
                 let delay = self.latency();
                 self.after(delay, move |world| go_on(world, world.coordinator.leader() == Some(node)));
             }
-            Triage::Propose(op) => self.propose(node, op, go_on),
-            Triage::Hold { until } => {
+            HeartbeatAction::Propose(op) => self.propose(node, op, go_on),
+            HeartbeatAction::Hold { until } => {
                 open.held_until = Some(until);
                 self.on(node, until - self.now, move |world| world.end_hold(ticket));
             }
@@ -78,7 +78,7 @@ impl World {
 
     fn end_hold(&mut self, ticket: u64) {
         if self.coordinator.open.get(&ticket).is_some_and(|open| open.held_until.is_some()) {
-            self.triage(ticket);
+            self.handle_heartbeat(ticket);
         }
     }
 

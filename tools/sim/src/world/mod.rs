@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rsc_core::{Call, Leader, State};
+use rsc_core::{Leader, PendingHeartbeat, State};
 use rsc_logic::consumer::GrantId;
 use rsc_model::Shard;
 use rsc_protocol::http::{ErrorCode, Heartbeat, HeartbeatReply, Routing};
@@ -96,7 +96,7 @@ pub(crate) struct ClientHeartbeat {
 struct OpenHeartbeat {
     request: Rc<ClientHeartbeat>,
     node: Pid,
-    call: Call,
+    call: PendingHeartbeat,
     held_until: Option<Duration>,
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rsc_model::Shard;
 use rsc_protocol::ShardKey;
-use rsc_protocol::shard::{Gate, Inspected, Link, ShardRef, ShardView};
+use rsc_protocol::shard::{ConnectionId, Gate, Inspected, ShardRef, ShardView};
 
 use super::{ConnectionError, Node, Peer, Redis, World};
 use crate::coverage::Probe;
@@ -43,7 +43,7 @@ impl World {
         let answer = run(shard, now_ms);
         let (effects, incarnation) = (std::mem::take(&mut shard.effects), shard.incarnation());
         self.check_effects(key, incarnation, &effects);
-        if effects.rang {
+        if effects.notified {
             for at in 0..self.redis.listeners.len() {
                 let (pid, grant, ref channel, notify) = self.redis.listeners[at];
                 if channel == key
@@ -61,7 +61,7 @@ impl World {
         &mut self,
         from: Pid,
         key: ShardKey,
-        run: impl FnOnce(&mut Self, Link) -> T + Clone + 'static,
+        run: impl FnOnce(&mut Self, ConnectionId) -> T + Clone + 'static,
         done: impl FnOnce(&mut Self, Result<T, ConnectionError>) + 'static,
     ) {
         if self.redis.node(&key).down_until > self.now && self.one_in(2) {
@@ -70,7 +70,7 @@ impl World {
         }
         if self.plan.has(Feature::Repeat) {
             let copy = run.clone();
-            self.repeat(&move |world: &mut Self| _ = copy(world, Link(0)));
+            self.repeat(&move |world: &mut Self| _ = copy(world, ConnectionId(0)));
         }
         self.call_redis(from, key, run, done);
     }
@@ -80,7 +80,7 @@ impl World {
         &mut self,
         from: Pid,
         key: ShardKey,
-        run: impl FnOnce(&mut Self, Link) -> T + 'static,
+        run: impl FnOnce(&mut Self, ConnectionId) -> T + 'static,
         done: impl FnOnce(&mut Self, Result<T, ConnectionError>) + 'static,
     ) {
         let deadline = self.now + REDIS_TIMEOUT;
@@ -89,7 +89,7 @@ impl World {
         };
         if delay >= REDIS_TIMEOUT || delay.as_millis() > 50 && self.one_in(3) {
             self.hit(Probe::RanLate);
-            self.after(delay, |world| _ = run(world, Link(0)));
+            self.after(delay, |world| _ = run(world, ConnectionId(0)));
             return self.break_call(from, deadline, done);
         }
         self.after(delay, move |world| {
@@ -97,8 +97,8 @@ impl World {
             if down_until > world.now {
                 return world.break_call(from, deadline, done);
             }
-            let link = Link(1 + restarts + world.process(from).reconnects);
-            let answer = run(world, link);
+            let connection = ConnectionId(1 + restarts + world.process(from).reconnects);
+            let answer = run(world, connection);
             match world.transit(from, Peer::Redis).filter(|&delay| world.now + delay < deadline) {
                 Some(delay) => world.on(from, delay, |world| done(world, Ok(answer))),
                 None => world.break_call(from, deadline, done),

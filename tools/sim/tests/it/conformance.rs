@@ -9,14 +9,14 @@ use std::time::{Duration, SystemTime};
 use rsc_model::Shard;
 use rsc_protocol::shard::*;
 use rsc_protocol::{EntryId, Record};
-use rsc_shard::connection::{Lane, Value, cmd};
-use rsc_shard::{Options, Redis, Shards};
+use rsc_redis::{ConnectionKind, Options, Redis, Value, cmd};
+use rsc_shard::Shards;
 
 use crate::requests::{Request, Requests};
 
 const SEEDS: u64 = 40;
 const REQUESTS: usize = 250;
-const LINK: Link = Link(0);
+const LINK: ConnectionId = ConnectionId(0);
 
 /// Each request, with a piece of each kind of answer that it must have got.
 #[rustfmt::skip]
@@ -29,10 +29,10 @@ const KINDS: &[(&str, &[&str])] = &[
     ("Delete", &["Done", "NotEmpty", "Stale"]),
     ("Append", &["Stored", "Sealed", "StaleGeneration", "NotOpen", "Full", "Voided", "Late", "Gap", "NoGuard", "Gone"]),
     ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "Fenced", "NoGuard", "Gone"]),
-    ("Fetch", &["Entry {", "cut: Some", "abridged: true", "run: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
-    ("Bury", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
+    ("Fetch", &["Entry {", "cut: Some", "truncated: true", "size_hint: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
+    ("StoreDeadLetter", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
     ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
-    ("Tally", &["suspects_through: Some", "counts: [(", "Fenced"]),
+    ("UpdateAttempts", &["suspects_through: Some", "counts: [(", "Fenced"]),
     ("Commit", &["missed: 0", "missed: 1", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
 ];
 
@@ -74,13 +74,18 @@ async fn both(
     fn pair<T: std::fmt::Debug>(real: T, model: T) -> (String, String) {
         (format!("{real:?}"), format!("{model:?}"))
     }
-    let nameless =
-        |buried| if let Buried::Stored(_) = buried { Buried::Stored(EntryId::ZERO) } else { buried };
+    let nameless = |outcome| {
+        if let DeadLetterOutcome::Stored(_) = outcome {
+            DeadLetterOutcome::Stored(EntryId::ZERO)
+        } else {
+            outcome
+        }
+    };
     let key = requests.spec.shard.key.clone();
     let raw = async |line: String| {
         let mut words = line.split(' ');
         let command = cmd(words.next().unwrap()).arg(words.collect::<Vec<_>>()).take();
-        real.redis().command(Lane::Control, key.as_str(), &command).await
+        real.redis().command(ConnectionKind::Control, key.as_str(), &command).await
     };
     match request {
         Request::Sync(spec) => pair(real.sync(spec).await.unwrap(), model.sync(spec)),
@@ -102,9 +107,13 @@ async fn both(
         Request::Check(check) => pair(real.check_write(check).await.unwrap(), model.check_write(check)),
         Request::Delete(delete) => pair(real.delete(delete).await.unwrap(), model.delete(delete)),
         Request::Commit(commit) => pair(real.commit(commit).await.unwrap(), model.commit(commit)),
-        Request::Bury(bury) => pair(real.bury(bury).await.unwrap().map(nameless), model.bury(bury)),
+        Request::StoreDeadLetter(letter) => {
+            pair(real.store_dead_letter(letter).await.unwrap().map(nameless), model.store_dead_letter(letter))
+        }
         Request::Skip(skip) => pair(real.skip(skip).await.unwrap().map(nameless), model.skip(skip)),
-        Request::Tally(tally) => pair(real.tally(tally).await.unwrap(), model.tally(tally)),
+        Request::UpdateAttempts(update) => {
+            pair(real.update_attempts(update).await.unwrap(), model.update_attempts(update))
+        }
         Request::Trim(trim) => {
             let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
             pair(real.trim(trim).await.unwrap().removed, model.trim(now_ms, trim))
@@ -125,11 +134,11 @@ async fn both(
             )
         }
         Request::Claim(claim) => {
-            let answer = real.claim(claim).await.unwrap().map(|it| Claimed { link: LINK, ..it });
+            let answer = real.claim(claim).await.unwrap().map(|it| Claimed { connection: LINK, ..it });
             pair(answer, model.claim(LINK, claim))
         }
         Request::Fetch(fetch) => {
-            let answer = real.fetch(fetch).await.unwrap().map(|it| Fetched { link: LINK, ..it });
+            let answer = real.fetch(fetch).await.unwrap().map(|it| Fetched { connection: LINK, ..it });
             pair(answer, model.fetch(LINK, fetch, model.xread(fetch)))
         }
         Request::Xadd => {

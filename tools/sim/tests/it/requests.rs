@@ -20,9 +20,9 @@ pub(crate) enum Request {
     Claim(Claim),
     Fetch(Fetch),
     Commit(Commit),
-    Bury(Bury),
+    StoreDeadLetter(StoreDeadLetter),
     Skip(Skip),
-    Tally(Tally),
+    UpdateAttempts(UpdateAttempts),
     Xadd,
     Xreadgroup(GroupName, usize),
     Xack(GroupName, EntryId),
@@ -44,8 +44,8 @@ pub(crate) struct Requests {
     past: Vec<Request>,
 }
 
-fn verdict() -> Verdict {
-    Verdict { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() }
+fn reason() -> DeadLetterReason {
+    DeadLetterReason { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() }
 }
 
 impl Requests {
@@ -114,7 +114,7 @@ impl Requests {
                 after: self.id(),
                 orphans_through: self.one_in(3).then(|| self.id()),
                 count: self.rng.usize(..9),
-                run: self.one_in(2).then(|| Run {
+                size_hint: self.one_in(2).then(|| SizeHint {
                     first: EntryId::ZERO,
                     last: self.id(),
                     entry_bytes: 1 << 16,
@@ -135,14 +135,18 @@ impl Requests {
             87..89 => Request::Xadd,
             89..94 => Request::Xreadgroup(self.name(), self.rng.usize(1..4)),
             94..97 => Request::Xack(self.name(), self.id()),
-            100..107 => Request::Bury(Bury { grant: self.grant(30), id: self.id(), verdict: verdict() }),
+            100..107 => Request::StoreDeadLetter(StoreDeadLetter {
+                grant: self.grant(30),
+                id: self.id(),
+                reason: reason(),
+            }),
             107..111 => {
                 let Grant { shard, group, group_incarnation: incarnation, epoch, .. } = self.grant(30);
                 let (of, vacant_at) =
                     (GroupRef { shard, group, incarnation }, self.one_in(2).then_some(epoch));
-                Request::Skip(Skip { of, id: self.id(), verdict: verdict(), vacant_at })
+                Request::Skip(Skip { of, id: self.id(), reason: reason(), vacant_at })
             }
-            111..118 => Request::Tally(Tally {
+            111..118 => Request::UpdateAttempts(UpdateAttempts {
                 grant: self.grant(30),
                 sequence: self.rng.u64(..3),
                 attempts: Attempts { counts: vec![(self.id(), self.rng.u32(1..4))], suspects_through: None },

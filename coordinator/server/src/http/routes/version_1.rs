@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use rsc_core::tuning;
 use rsc_protocol::MemberId;
 use rsc_protocol::http::{Group, GroupMember, Groups, MemberState, Migrations, Progress, Shard};
 use serde::Serialize;
@@ -72,15 +71,15 @@ pub(super) async fn compatibility(_: SignedIn) -> Result<Reply> {
         status: "ACTIVE",
         introduced_in: "0.1.0",
         timing_defaults: TimingDefaults {
-            heartbeat_interval_ms: tuning::HEARTBEAT_INTERVAL_MS,
+            heartbeat_interval_ms: rsc_core::limits::HEARTBEAT_INTERVAL_MS,
             member_lease_ms,
-            rebalance_timeout_ms: tuning::DEFAULT_REBALANCE_TIMEOUT_MS,
+            rebalance_timeout_ms: rsc_core::limits::DEFAULT_REBALANCE_TIMEOUT_MS,
         },
     };
     Reply::ok(&Compatibility {
         current_coordination_version: 2,
         supported_coordination_versions: VersionRange { min: 1, max: 2 },
-        coordination_versions: [(1, tuning::V1_LEASE_MS), (2, tuning::DEFAULT_LEASE_MS)]
+        coordination_versions: [(1, rsc_core::limits::V1_LEASE_MS), (2, rsc_core::limits::DEFAULT_LEASE_MS)]
             .map(described)
             .into(),
     })

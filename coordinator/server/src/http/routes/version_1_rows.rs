@@ -4,7 +4,7 @@
 
 use rsc_protocol::http::{GroupMember, GroupShardFigures, Progress, Shard};
 use rsc_protocol::{EntryId, GroupName, MemberId, ShardKey, StreamName};
-use rsc_shard::SlotOwner;
+use rsc_redis::SlotOwner;
 use serde::Serialize;
 use utoipa::ToSchema;
 

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use rsc_core::{Step, StepResult, tuning};
+use rsc_core::{Step, StepResult};
 use rsc_protocol::Incarnation;
 use rsc_protocol::shard::{GroupView, Inspected, ShardRef, ShardView, Synced};
 use rsc_shard::Shards;
@@ -59,7 +59,7 @@ impl Readings {
     /// Drops what two sweeps over `shard_count` shards should have replaced: deleted shards, and those whose
     /// steps queue behind a primary that hangs.
     pub(super) fn expire(&self, shard_count: usize) {
-        let sweep = tuning::AUDIT_PACE * shard_count as u32;
+        let sweep = rsc_core::limits::AUDIT_PACE * shard_count as u32;
         lock(&self.0).retain(|_, reading| reading.at.elapsed() < limits::READING_LIFE + 2 * sweep);
     }
 }
@@ -71,7 +71,7 @@ impl Reading {
         let unused = RateMeter::unused(at).filter(|_| seen.entries_added == 0);
         let (view, produced, mut old) = match last {
             Some(Self { mut view, produced, consumed, .. }) => {
-                view.absorb(seen.clone());
+                view.merge_newer(seen.clone());
                 (view, Some(produced), consumed)
             }
             None => (seen.clone(), unused, HashMap::new()),

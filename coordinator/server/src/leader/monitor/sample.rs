@@ -13,7 +13,7 @@ use rsc_protocol::http::{
 };
 use rsc_protocol::shard::{ShardRef, ShardView};
 use rsc_protocol::{GroupName, ShardIndex, StreamName};
-use rsc_shard::SlotOwner;
+use rsc_redis::SlotOwner;
 
 use super::history::History;
 use super::readings::{Reading, total_rate};
@@ -108,7 +108,7 @@ impl StreamSample {
         size: impl Fn(&ShardRef) -> Option<u64>,
         owners: &[SlotOwner],
     ) -> Result<Self> {
-        let problem = state.with(|_, local| local.leader.trouble(&stream.stream_prefix))?;
+        let problem = state.with(|_, local| local.leader.stream_error(&stream.stream_prefix))?;
         let shards = Vec::from_iter(sampled.iter().map(|SampledShard { index, shard, reading }| {
             let (slot, view) = (shard.key.slot(), reading.as_ref().map(|reading| &reading.view));
             ShardFigures {

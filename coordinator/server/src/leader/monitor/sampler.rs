@@ -7,7 +7,8 @@ use futures_util::StreamExt;
 use rsc_protocol::Version;
 use rsc_protocol::http::Stream;
 use rsc_protocol::shard::ShardRef;
-use rsc_shard::{Shards, SlotOwner};
+use rsc_redis::SlotOwner;
+use rsc_shard::Shards;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::history::History;

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use rsc::api::{Change, Create, DeadLetter, LetterCause, ObstacleKind, SkipRecord};
 use rsc::{ConsumerBuilder, Message, Record, ShardIndex, limits};
-use rsc_protocol::shard::{Buried, Bury, Claim, Denied, Grant, ShardRef, Verdict};
+use rsc_protocol::shard::{
+    Claim, DeadLetterOutcome, DeadLetterReason, Denied, Grant, ShardRef, StoreDeadLetter,
+};
 use rsc_protocol::{GrantEpoch, ShardKey};
 use rsc_testkit::{eventually, eventually_some};
 use tokio_util::sync::CancellationToken;
@@ -282,7 +284,7 @@ async fn a_letter_is_stored_once_by_the_owner_alone_and_goes_with_its_group(kind
     for _ in 0..3 {
         ids.push(orders.send("k", "v").await.unwrap().id);
     }
-    let shards = rsc_shard::Shards::new(rsc_shard::Redis::connect(&world.redis_url).await.unwrap());
+    let shards = rsc_shard::Shards::new(rsc_redis::Redis::connect(&world.redis_url).await.unwrap());
     let group = world.admin.group("orders", "billing").await.unwrap();
     let key = ShardKey::plain(&group.stream_prefix, ShardIndex(0));
     let shard =
@@ -298,25 +300,25 @@ async fn a_letter_is_stored_once_by_the_owner_alone_and_goes_with_its_group(kind
         shards.claim(&Claim { grant: grant(epoch), seen: None, forked: false }).await.unwrap().unwrap()
     };
     let bury = async |epoch, id| {
-        let verdict = Verdict { cause: LetterCause::Handler, attempts: 1, error: "e".into() };
-        shards.bury(&Bury { grant: grant(epoch), id, verdict }).await.unwrap()
+        let reason = DeadLetterReason { cause: LetterCause::Handler, attempts: 1, error: "e".into() };
+        shards.store_dead_letter(&StoreDeadLetter { grant: grant(epoch), id, reason }).await.unwrap()
     };
     claim(1000).await;
-    assert!(matches!(bury(1000, ids[1]).await, Ok(Buried::Stored(_))));
-    assert_eq!(bury(1000, ids[1]).await, Ok(Buried::Settled));
+    assert!(matches!(bury(1000, ids[1]).await, Ok(DeadLetterOutcome::Stored(_))));
+    assert_eq!(bury(1000, ids[1]).await, Ok(DeadLetterOutcome::Settled));
     assert_eq!(claim(1001).await.acked, [ids[1]]);
     assert_eq!(bury(1000, ids[0]).await, Err(Denied::Fenced));
-    assert_eq!(bury(1001, ids[1]).await, Ok(Buried::Settled));
+    assert_eq!(bury(1001, ids[1]).await, Ok(DeadLetterOutcome::Settled));
 
     let (letters, server) =
         (rsc_shard::letters_key(&key, group.incarnation), world.server_of("orders:0").await);
     let filling =
         format!("for i = 2, {} do redis.call('XADD', KEYS[1], '*', 'a', 'b') end", limits::DEAD_LETTERS);
     server.call::<()>(&["EVAL", &filling, "1", &letters]).await.unwrap();
-    assert_eq!(bury(1001, ids[0]).await, Ok(Buried::Full));
+    assert_eq!(bury(1001, ids[0]).await, Ok(DeadLetterOutcome::Full));
     let first = world.admin.dead_letters("orders", "billing", None, 1).await.unwrap().letters[0].id;
     assert_eq!(world.admin.purge("orders", "billing", &[first]).await.unwrap().done, 1);
-    assert!(matches!(bury(1001, ids[0]).await, Ok(Buried::Stored(_))));
+    assert!(matches!(bury(1001, ids[0]).await, Ok(DeadLetterOutcome::Stored(_))));
 
     let exists = async |key: &str| server.call::<bool>(&["EXISTS", key]).await.unwrap();
     world.admin.delete_group("orders", "billing", Change::default()).await.unwrap();

@@ -219,7 +219,7 @@ async fn a_stream_is_idle_for_three_command_timeouts_and_then_gets_one_record() 
             (token.unwrap(), ours.map(|client| client.split(' ').next().unwrap().to_owned()).collect())
         };
         let (token, connections): (_, HashSet<_>) = round_trip("before").await;
-        sleep(3 * rsc_shard::Options::default().timeout).await;
+        sleep(3 * rsc_redis::Options::default().timeout).await;
         let after = round_trip("after").await;
         assert_eq!(after.0, token);
         assert!(!connections.is_empty() && connections.is_subset(&after.1), "a connection was given up");

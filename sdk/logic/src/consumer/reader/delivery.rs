@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::http::{LetterCause, Progress, Shard, StuckRecord};
-use rsc_protocol::{Entry, EntryId, ShardIndex, clipped, shown_key};
+use rsc_protocol::{Entry, EntryId, ShardIndex, key_preview, truncate_text};
 
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
-use crate::consumer::types::{CommitStatus, End};
+use crate::consumer::types::{CommitStatus, GrantEnd};
 use crate::consumer::window::AckHandle;
 use crate::limits::{BATCH_ATTEMPTS, STUCK_AFTER};
 
@@ -93,7 +93,7 @@ impl Reader {
     /// The handle's records failed. They come again after a pause, before any later record of their key. The
     /// failure of a batch, or one during a revoke, counts toward no attempt limit.
     pub fn fail_with(&mut self, now: Duration, handle: AckHandle, error: &str) {
-        self.window.mark_returned(&handle, Some(clipped(error)));
+        self.window.mark_returned(&handle, Some(truncate_text(error)));
         let last = self.window.ids(&handle).last();
         match (last, &mut self.retries.counts) {
             (Some(id), Some(counts)) if handle.is_single() => {
@@ -132,8 +132,8 @@ impl Reader {
         match self.end {
             _ if self.origin.is_none_or(|origin| index < origin) => CommitStatus::Abandoned,
             _ if self.commits.covers(index) => CommitStatus::Committed,
-            Some(End::Released) => CommitStatus::Committed,
-            Some(End::Lost) => CommitStatus::Abandoned,
+            Some(GrantEnd::Released) => CommitStatus::Committed,
+            Some(GrantEnd::Lost) => CommitStatus::Abandoned,
             None => CommitStatus::Pending,
         }
     }
@@ -172,18 +172,17 @@ impl Reader {
             .records()
             .front()
             .filter(|record| record.attempts > 0 && Some(record.id) != waiting)?;
-        let (verdict, age) =
+        let (reason, age) =
             (given_up.get(&record.id).and_then(Option::as_ref), now.saturating_sub(record.since));
-        let error = match verdict.filter(|_| full_until.is_some()) {
-            Some(verdict) => Some(format!(
-                "the group's dead letters are full, so redrive or purge some; {}",
-                verdict.error
-            )),
+        let error = match reason.filter(|_| full_until.is_some()) {
+            Some(reason) => {
+                Some(format!("the group's dead letters are full, so redrive or purge some; {}", reason.error))
+            }
             None => record.error.as_deref().map(String::from),
         };
         (error.is_some() || age >= STUCK_AFTER).then(|| StuckRecord {
             record_id: record.id,
-            key: record.entry.as_ref().and_then(|entry| entry.record.key.as_deref()).map(shown_key),
+            key: record.entry.as_ref().and_then(|entry| entry.record.key.as_deref()).map(key_preview),
             attempts: record.attempts.max(counts.as_ref().map_or(0, |counts| counts.count(record.id))),
             for_ms: age.as_millis() as u64,
             error,

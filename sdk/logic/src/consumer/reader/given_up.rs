@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rsc_protocol::http::LetterCause;
-use rsc_protocol::shard::Verdict;
-use rsc_protocol::{EntryId, clipped};
+use rsc_protocol::shard::DeadLetterReason;
+use rsc_protocol::{EntryId, truncate_text};
 
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
@@ -17,10 +17,9 @@ use crate::limits::SKIP_GRACE;
 
 impl Reader {
     pub(super) fn mark_given_up(&mut self, id: EntryId, cause: LetterCause, attempts: u32, error: &str) {
-        self.retries
-            .given_up
-            .entry(id)
-            .or_insert_with(|| Some(Verdict { cause, attempts, error: clipped(error).into() }));
+        self.retries.given_up.entry(id).or_insert_with(|| {
+            Some(DeadLetterReason { cause, attempts, error: truncate_text(error).into() })
+        });
     }
 
     pub(super) fn is_given_up(&self, handle: &AckHandle) -> bool {
@@ -113,7 +112,7 @@ impl Reader {
         }
     }
 
-    pub(super) fn next_letter(&self, handle: &AckHandle) -> Option<(EntryId, &Verdict)> {
+    pub(super) fn next_letter(&self, handle: &AckHandle) -> Option<(EntryId, &DeadLetterReason)> {
         self.window.ids(handle).find_map(|id| Some((id, self.retries.given_up.get(&id)?.as_ref()?)))
     }
 

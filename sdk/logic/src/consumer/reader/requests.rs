@@ -7,7 +7,7 @@ use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched};
 use super::state::{PendingRead, Reader};
 use crate::consumer::commits::Commits;
 use crate::consumer::poll_timer::Found;
-use crate::consumer::types::{Answer, Failure, ReaderEvent, Request};
+use crate::consumer::types::{Answer, ReaderEvent, Request, RequestError};
 
 impl Reader {
     /// When there is next a request to send or a retry to deliver. It may be in the past.
@@ -22,11 +22,14 @@ impl Reader {
     fn claim_due(&self) -> Option<Duration> {
         // A commit that overtook the claim would make its position out of date.
         let quiet = self.pending_read.is_none() && !self.commits.is_in_flight();
-        (self.end.is_none() && self.link.is_none() && quiet).then_some(self.paused_until)
+        (self.end.is_none() && self.connection.is_none() && quiet).then_some(self.paused_until)
     }
 
     fn commit_due(&self) -> Option<Duration> {
-        if self.end.is_some() || self.link.is_none() || self.refetch.is_some() || self.commits.is_in_flight()
+        if self.end.is_some()
+            || self.connection.is_none()
+            || self.refetch.is_some()
+            || self.commits.is_in_flight()
         {
             None
         } else if self.may_release() {
@@ -37,7 +40,7 @@ impl Reader {
     }
 
     fn fetch_due(&self) -> Option<Duration> {
-        if self.end.is_some() || self.link.is_none() || self.pending_read.is_some() {
+        if self.end.is_some() || self.connection.is_none() || self.pending_read.is_some() {
             None
         } else if self.refetch.is_some()
             || !self.revoked
@@ -95,7 +98,7 @@ impl Reader {
             Ok(claimed) => claimed,
             Err(failure) => return self.read_failed(now, failure),
         };
-        (self.link, self.more) = (Some(claimed.link), true);
+        (self.connection, self.more) = (Some(claimed.connection), true);
         self.report_removed(claimed.missed);
         let rollback = self.loss_reports.on_claimed(now, &claimed, self.fetcher.seen());
         self.events.extend(rollback.map(ReaderEvent::DataLoss));
@@ -129,10 +132,10 @@ impl Reader {
             _ => return,
         };
         let fetched = match answer {
-            Ok(fetched) if self.link == Some(fetched.link) => fetched,
-            Ok(_) => return self.read_failed(now, Failure::Denied(Denied::Unclaimed)),
+            Ok(fetched) if self.connection == Some(fetched.connection) => fetched,
+            Ok(_) => return self.read_failed(now, RequestError::Denied(Denied::Unclaimed)),
             Err(failure) => {
-                if failure == Failure::Redis {
+                if failure == RequestError::Redis {
                     self.fetcher.fetch_failed(count);
                 }
                 return self.read_failed(now, failure);
@@ -151,11 +154,11 @@ impl Reader {
 
     fn on_refetched(&mut self, now: Duration, answer: Answer<Fetched>) {
         match answer {
-            Ok(fetched) if self.link != Some(fetched.link) => {
-                self.read_failed(now, Failure::Denied(Denied::Unclaimed));
+            Ok(fetched) if self.connection != Some(fetched.connection) => {
+                self.read_failed(now, RequestError::Denied(Denied::Unclaimed));
             }
             // The next claim reports the loss, and the reader starts over from its answer.
-            Ok(fetched) if self.fetcher.has_forked(&fetched) => (self.forked, self.link) = (true, None),
+            Ok(fetched) if self.fetcher.has_forked(&fetched) => (self.forked, self.connection) = (true, None),
             Ok(_) => self.refetch = None,
             Err(failure) => self.read_failed(now, failure),
         }
@@ -182,7 +185,7 @@ impl Reader {
         }
     }
 
-    fn read_failed(&mut self, now: Duration, failure: Failure) {
+    fn read_failed(&mut self, now: Duration, failure: RequestError) {
         self.read_failures = self.read_failures.saturating_add(1);
         self.failed(now, failure, self.read_failures);
     }

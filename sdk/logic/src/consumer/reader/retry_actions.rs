@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use rsc_protocol::EntryId;
-use rsc_protocol::shard::{Attempts, Buried, Bury};
+use rsc_protocol::shard::{Attempts, DeadLetterOutcome, StoreDeadLetter};
 
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
-use crate::consumer::types::{Answer, Errand, Failure};
+use crate::consumer::types::{Answer, RequestError, RetryAction};
 use crate::limits::FULL_RETRY;
 
 impl Reader {
     fn needs_update(&self) -> bool {
-        self.link.is_some()
+        self.connection.is_some()
             && self.retries.counts.as_ref().is_some_and(|counts| counts.needs_update(self.is_done()))
     }
 
     fn dead_letter_due(&self) -> Option<Duration> {
         let Retries { parked, storing_letter, full_until, .. } = &self.retries;
-        (self.link.is_some() && storing_letter.is_none() && !parked.is_empty())
+        (self.connection.is_some() && storing_letter.is_none() && !parked.is_empty())
             .then(|| full_until.unwrap_or_default())
     }
 
@@ -30,10 +30,10 @@ impl Reader {
     }
 
     /// The next action. Drain these before [`Self::poll_request`].
-    pub fn poll_errand(&mut self, now: Duration) -> Option<Errand> {
+    pub fn poll_retry_action(&mut self, now: Duration) -> Option<RetryAction> {
         let is_in_progress = |id: &EntryId| self.window.find(*id).is_some_and(|record| record.in_progress);
         if self.retries.abandon_at.take_if(|at| *at <= now).is_some()
-            && self.retries.given_up.iter().any(|(id, verdict)| verdict.is_none() && is_in_progress(id))
+            && self.retries.given_up.iter().any(|(id, reason)| reason.is_none() && is_in_progress(id))
         {
             self.retries.abandoning = true;
             self.retries.counts.iter_mut().for_each(|counts| counts.abandon(now));
@@ -46,26 +46,26 @@ impl Reader {
         let (needs_update, done) = (self.needs_update(), self.is_done());
         if let Some(counts) = &mut self.retries.counts {
             let update = |counts: &mut DeliveryCounts| {
-                Errand::Tally(counts.next_update(&self.grant, self.window.prefix().id, done))
+                RetryAction::UpdateAttempts(counts.next_update(&self.grant, self.window.prefix().id, done))
             };
             if let Some(action) = counts.poll_lock().or_else(|| needs_update.then(|| update(counts))) {
                 return Some(action);
             }
         }
         self.dead_letter_due().filter(|&at| at <= now)?;
-        let (id, verdict) = self.next_letter(self.retries.parked.front()?)?;
-        let letter = Bury { grant: self.grant.clone(), id, verdict: verdict.clone() };
+        let (id, reason) = self.next_letter(self.retries.parked.front()?)?;
+        let letter = StoreDeadLetter { grant: self.grant.clone(), id, reason: reason.clone() };
         self.retries.storing_letter = Some(id);
-        Some(Errand::Bury(letter))
+        Some(RetryAction::StoreDeadLetter(letter))
     }
 
-    /// The answer to [`Errand::Enter`].
-    pub fn on_entered(&mut self) {
+    /// The answer to [`RetryAction::LockIsolation`].
+    pub fn on_isolation_locked(&mut self) {
         self.retries.counts.iter_mut().for_each(DeliveryCounts::on_locked);
     }
 
-    /// The answer to [`Errand::Tally`].
-    pub fn on_tallied(&mut self, now: Duration, answer: Answer<Attempts>) {
+    /// The answer to [`RetryAction::UpdateAttempts`].
+    pub fn on_attempts_updated(&mut self, now: Duration, answer: Answer<Attempts>) {
         self.note_retry_action(now, answer.as_ref().err().copied());
         if let Some(counts) = &mut self.retries.counts {
             counts.on_updated(answer.ok());
@@ -73,19 +73,19 @@ impl Reader {
         self.advance(now);
     }
 
-    /// The answer to [`Errand::Bury`].
-    pub fn on_buried(&mut self, now: Duration, answer: Answer<Buried>) {
+    /// The answer to [`RetryAction::StoreDeadLetter`].
+    pub fn on_dead_letter_stored(&mut self, now: Duration, answer: Answer<DeadLetterOutcome>) {
         let (Some(id), None) = (self.retries.storing_letter.take(), self.end) else { return };
         self.note_retry_action(now, answer.err());
         if let Ok(buried) = answer {
-            self.retries.full_until = (buried == Buried::Full).then_some(now + FULL_RETRY);
-            if buried != Buried::Full {
-                self.retries.given_up.entry(id).and_modify(|verdict| *verdict = None);
+            self.retries.full_until = (buried == DeadLetterOutcome::Full).then_some(now + FULL_RETRY);
+            if buried != DeadLetterOutcome::Full {
+                self.retries.given_up.entry(id).and_modify(|reason| *reason = None);
             }
-            if matches!(buried, Buried::Stored(_) | Buried::Settled) {
+            if matches!(buried, DeadLetterOutcome::Stored(_) | DeadLetterOutcome::Settled) {
                 self.last_dead_letter = Some(id);
             }
-            self.report_removed((buried == Buried::Missing).into());
+            self.report_removed((buried == DeadLetterOutcome::Missing).into());
         }
         if self.revoked {
             self.release_held();
@@ -93,7 +93,7 @@ impl Reader {
         self.advance(now);
     }
 
-    fn note_retry_action(&mut self, now: Duration, failure: Option<Failure>) {
+    fn note_retry_action(&mut self, now: Duration, failure: Option<RequestError>) {
         self.retries.failures = failure.map_or(0, |_| self.retries.failures.saturating_add(1));
         if let Some(failure) = failure {
             self.failed(now, failure, self.retries.failures);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rsc_protocol::EntryId;
-use rsc_protocol::shard::{Denied, Fetch, Grant, Link, Verdict};
+use rsc_protocol::shard::{ConnectionId, DeadLetterReason, Denied, Fetch, Grant};
 
 use crate::backoff::Backoff;
 use crate::consumer::commits::Commits;
@@ -13,7 +13,7 @@ use crate::consumer::fetcher::Fetcher;
 use crate::consumer::loss_reports::LossReports;
 use crate::consumer::ownership::Ownership;
 use crate::consumer::poll_timer::PollTimer;
-use crate::consumer::types::{End, Failure, Loss, ReaderConfig, ReaderEvent};
+use crate::consumer::types::{GrantEnd, Loss, ReaderConfig, ReaderEvent, RequestError};
 use crate::consumer::window::{AckHandle, Window};
 use crate::limits::READ_BACKOFF;
 
@@ -38,7 +38,7 @@ pub struct Reader {
     pub(super) retries: Retries,
     pub(super) events: VecDeque<ReaderEvent>,
     /// The connection that the current claim was made over.
-    pub(super) link: Option<Link>,
+    pub(super) connection: Option<ConnectionId>,
     /// After a new claim, the fetch that must return the same entries before the reader goes on.
     pub(super) refetch: Option<Fetch>,
     /// That fetch returned other entries.
@@ -60,14 +60,14 @@ pub struct Reader {
     pub(super) finished: bool,
     pub(super) revoked: bool,
     pub(super) releasing: bool,
-    pub(super) end: Option<End>,
+    pub(super) end: Option<GrantEnd>,
 }
 
 /// The records that fail, and what is being done about them.
 #[derive(Debug, Default)]
 pub(super) struct Retries {
     /// Unacknowledged records that are given up. Each has its reason until the shard has stored its letter.
-    pub(super) given_up: BTreeMap<EntryId, Option<Verdict>>,
+    pub(super) given_up: BTreeMap<EntryId, Option<DeadLetterReason>>,
     /// Their handles, which are acknowledged after that.
     pub(super) parked: VecDeque<AckHandle>,
     pub(super) storing_letter: Option<EntryId>,
@@ -96,7 +96,7 @@ impl Reader {
             ownership: Ownership::default(),
             retries: Retries::default(),
             events: VecDeque::new(),
-            link: None,
+            connection: None,
             refetch: None,
             forked: false,
             loss_reports: LossReports::default(),
@@ -129,20 +129,20 @@ impl Reader {
     }
 
     /// The shard has published a notification, so it may have new entries or a new owner.
-    pub fn ring(&mut self) {
+    pub fn on_notification(&mut self) {
         self.more = true;
     }
 
     /// Ends the grant at once, unless it has ended.
     pub fn lose(&mut self) {
         if self.end.is_none() {
-            self.end = Some(End::Lost);
+            self.end = Some(GrantEnd::Lost);
             self.window.restart(EntryId::ZERO);
         }
     }
 
     /// How the grant ended, once it has.
-    pub fn end(&self) -> Option<End> {
+    pub fn end(&self) -> Option<GrantEnd> {
         self.end
     }
 
@@ -160,19 +160,19 @@ impl Reader {
         self.is_done() && self.retries.counts.as_ref().is_none_or(DeliveryCounts::is_closed)
     }
 
-    pub(super) fn ending(&self) -> End {
-        if self.retries.abandoning { End::Lost } else { End::Released }
+    pub(super) fn ending(&self) -> GrantEnd {
+        if self.retries.abandoning { GrantEnd::Lost } else { GrantEnd::Released }
     }
 
     pub(super) fn has_handled_all(&self) -> bool {
         self.fetcher.is_at_cut() && self.window.len() == 0
     }
 
-    pub(super) fn failed(&mut self, now: Duration, failure: Failure, in_a_row: u32) {
-        if let Failure::Denied(Denied::Fenced | Denied::Gone) | Failure::Unusable = failure {
+    pub(super) fn failed(&mut self, now: Duration, failure: RequestError, in_a_row: u32) {
+        if let RequestError::Denied(Denied::Fenced | Denied::Gone) | RequestError::Unusable = failure {
             return self.lose();
         }
-        self.link = None;
+        self.connection = None;
         self.ownership.invalidate();
         self.paused_until =
             self.paused_until.max(now + READ_BACKOFF.delay_with_light_jitter(in_a_row - 1, &mut self.rng));

@@ -8,7 +8,7 @@ use rsc_protocol::shard::Gate;
 use rsc_protocol::{EntryId, GrantEpoch, Record};
 
 use super::support::{Reply, Shard, grant, id, ms};
-use crate::consumer::{AckHandle, End, Failure, Reader, ReaderConfig, ReaderEvent, Request};
+use crate::consumer::{AckHandle, GrantEnd, Reader, ReaderConfig, ReaderEvent, Request, RequestError};
 
 const FAULTY_STEPS: usize = 1500;
 
@@ -72,7 +72,7 @@ impl World {
             self.before.insert(appended, self.last_of_key.insert(key, appended));
         }
         if self.rng.bool() {
-            self.owners.iter_mut().for_each(|owner| owner.reader.ring());
+            self.owners.iter_mut().for_each(|owner| owner.reader.on_notification());
         }
     }
 
@@ -101,7 +101,7 @@ impl World {
         match self.rng.u32(0..200) {
             _ if !faulty => {}
             0..30 => self.append(),
-            30 => self.shard.link += 1,
+            30 => self.shard.connection += 1,
             31 => self.now += ms(400),
             32 | 33 => self.owners.last_mut().unwrap().reader.revoke(),
             34 if self.takeovers => self.grant(),
@@ -111,7 +111,7 @@ impl World {
         let index = self.rng.usize(..self.owners.len());
         self.act(index, faulty);
         if let Some(end) = self.owners.last().unwrap().reader.end() {
-            assert_eq!(end, End::Released, "the newest grant was fenced");
+            assert_eq!(end, GrantEnd::Released, "the newest grant was fenced");
             self.grant();
         }
         let group = self.shard.group();
@@ -139,7 +139,7 @@ impl World {
                 let request = owner.requests.swap_remove(rng.usize(..owner.requests.len()));
                 let lost = faulty && rng.u32(0..12) == 0;
                 owner.replies.push(if lost {
-                    Reply::failed(&request, Failure::Redis)
+                    Reply::failed(&request, RequestError::Redis)
                 } else {
                     self.shard.run(&request)
                 });
@@ -179,7 +179,7 @@ impl World {
             _ => {}
         }
         assert!(
-            owner.reader.end() != Some(End::Released) || owner.in_progress.is_empty(),
+            owner.reader.end() != Some(GrantEnd::Released) || owner.in_progress.is_empty(),
             "released too early"
         );
         while let Some(event) = owner.reader.poll_event() {

@@ -7,7 +7,7 @@ use rsc_protocol::http::{Assignment, ErrorCode, Heartbeat, HeartbeatReply, Heart
 use rsc_protocol::{Generation, GrantEpoch, Incarnation, ShardIndex, ShardKey, Version};
 
 use super::support::ms;
-use crate::consumer::{GrantId, MemberConfig, MemberEvent, Membership, Outcome};
+use crate::consumer::{GrantId, MemberConfig, MemberEvent, Membership, StopReason};
 
 /// A shard and a grant epoch.
 type Pair = (u32, u64);
@@ -232,15 +232,15 @@ fn a_refused_join_is_repeated_at_once_only_if_it_has_a_newer_version_to_echo() {
 #[test]
 fn a_final_error_loses_everything_and_stops_without_leaving() {
     type Cause = fn(&mut Rig) -> Vec<String>;
-    let causes: [(Cause, Outcome); 5] = [
-        (|rig| rig.refuse(HeartbeatStatus::Superseded), Outcome::Superseded),
+    let causes: [(Cause, StopReason); 5] = [
+        (|rig| rig.refuse(HeartbeatStatus::Superseded), StopReason::Superseded),
         (
             |rig| rig.refuse(HeartbeatStatus::UnsupportedProtocol),
-            Outcome::Rejected("UnsupportedProtocol".into()),
+            StopReason::Rejected("UnsupportedProtocol".into()),
         ),
-        (|rig| rig.fail(Some(ErrorCode::GroupNotFound)), Outcome::Refused(ErrorCode::GroupNotFound)),
-        (|rig| rig.fail(Some(ErrorCode::Recreated)), Outcome::Refused(ErrorCode::Recreated)),
-        (|rig| rig.fail(Some(ErrorCode::Unauthorized)), Outcome::Refused(ErrorCode::Unauthorized)),
+        (|rig| rig.fail(Some(ErrorCode::GroupNotFound)), StopReason::Refused(ErrorCode::GroupNotFound)),
+        (|rig| rig.fail(Some(ErrorCode::Recreated)), StopReason::Refused(ErrorCode::Recreated)),
+        (|rig| rig.fail(Some(ErrorCode::Unauthorized)), StopReason::Refused(ErrorCode::Unauthorized)),
     ];
     for (cause, outcome) in causes {
         let mut rig = Rig::reading();

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rsc_protocol::shard::{
-    Append, Appended, Claimed, Committed, Fetched, Gate, Grant, GroupSpec, GroupView, Inspected, Link,
-    ShardRef, ShardSpec, Synced,
+    Append, Appended, Claimed, Committed, ConnectionId, Fetched, Gate, Grant, GroupSpec, GroupView,
+    Inspected, ShardRef, ShardSpec, Synced,
 };
 use rsc_protocol::{
     EntryId, Generation, GrantEpoch, Incarnation, MinReplicas, Overflow, ProducerId, Record, ShardIndex,
     ShardKey, Version,
 };
 
-use crate::consumer::{Answer, Failure, Reader, Request};
+use crate::consumer::{Answer, Reader, Request, RequestError};
 
 pub(super) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -43,7 +43,7 @@ pub(super) enum Reply {
 }
 
 impl Reply {
-    pub(super) fn failed(request: &Request, failure: Failure) -> Self {
+    pub(super) fn failed(request: &Request, failure: RequestError) -> Self {
         match request {
             Request::Claim(_) => Self::Claimed(Err(failure)),
             Request::Fetch(_) => Self::Fetched(Err(failure)),
@@ -67,7 +67,7 @@ pub(super) struct Shard {
     spec: ShardSpec,
     pub(super) added: u64,
     /// Raising this is a reconnect.
-    pub(super) link: u64,
+    pub(super) connection: u64,
     /// Entries that no fetch returns, as after `XDEL`, which the model lacks.
     pub(super) deleted: BTreeSet<EntryId>,
     /// The count that came with the last move of the position, before the shard corrects it.
@@ -93,7 +93,7 @@ impl Shard {
             delta: None,
         };
         let (model, deleted, acked_ahead) = Default::default();
-        let mut shard = Self { model, spec, added: 0, link: 0, deleted, entries_read: 0, acked_ahead };
+        let mut shard = Self { model, spec, added: 0, connection: 0, deleted, entries_read: 0, acked_ahead };
         shard.sync(|_| {});
         shard
     }
@@ -161,12 +161,14 @@ impl Shard {
     }
 
     pub(super) fn run(&mut self, request: &Request) -> Reply {
-        let link = Link(self.link);
+        let connection = ConnectionId(self.connection);
         match request {
-            Request::Claim(claim) => Reply::Claimed(self.model.claim(link, claim).map_err(Failure::Denied)),
+            Request::Claim(claim) => {
+                Reply::Claimed(self.model.claim(connection, claim).map_err(RequestError::Denied))
+            }
             Request::Fetch(fetch) => {
                 let entries = self.model.xread(fetch);
-                let mut answer = self.model.fetch(link, fetch, entries).map_err(Failure::Denied);
+                let mut answer = self.model.fetch(connection, fetch, entries).map_err(RequestError::Denied);
                 answer.iter_mut().for_each(|it| it.entries.retain(|entry| !self.deleted.contains(&entry.id)));
                 Reply::Fetched(answer)
             }
@@ -178,7 +180,7 @@ impl Shard {
                 if let (Ok(_), Some(ids)) = (answer, &commit.release) {
                     self.acked_ahead.clone_from(ids);
                 }
-                Reply::Committed(answer.map_err(Failure::Denied))
+                Reply::Committed(answer.map_err(RequestError::Denied))
             }
         }
     }

@@ -8,7 +8,7 @@ use rsc_protocol::shard::{Append, Appended, Gate, ShardRef, ShardSpec, Synced};
 use rsc_protocol::{Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, Version};
 
 use super::support::routing;
-use crate::producer::{Action, Call, Config, Fault, Producer, Receipt, SendError};
+use crate::producer::{Action, AppendId, CallError, Config, Producer, Receipt, SendError};
 
 const KEYS: u64 = 5;
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -77,7 +77,7 @@ struct Simulation {
     now: Duration,
     producer: Producer<u64>,
     shards: Shards,
-    calls: Vec<(Call, Append)>,
+    calls: Vec<(AppendId, Append)>,
     /// Copies of requests that are still on their way.
     delayed: Vec<Append>,
     sent_at: Vec<Duration>,
@@ -119,7 +119,7 @@ impl Simulation {
 
     fn answer(&mut self) {
         let (call, append) = self.calls.swap_remove(self.rng.usize(..self.calls.len()));
-        let fault = |may_have_run| Err(Fault { may_have_run, transient: true, detail: "down".into() });
+        let fault = |may_have_run| Err(CallError { may_have_run, transient: true, detail: "down".into() });
         let answer = match self.rng.u8(..10) {
             0 => fault(false),
             1 => {

@@ -8,17 +8,17 @@ use rsc_protocol::{EntryId, Generation, Incarnation, PAYLOAD_FIELD, Record, Shar
 
 use super::support::{routing, stream};
 use crate::producer::SendError::{NotStored, Unknown};
-use crate::producer::{Action, Call, Cause, Config, Fault, LostWrites, Producer, Receipt, SendError};
+use crate::producer::{Action, AppendId, CallError, Cause, Config, LostWrites, Producer, Receipt, SendError};
 
 const FIRST: EntryId = EntryId { ms: 9, seq: 0 };
-const STORED: Result<Appended, Fault> = Ok(Appended::Stored { first: FIRST });
+const STORED: Result<Appended, CallError> = Ok(Appended::Stored { first: FIRST });
 
-fn refused(refusal: Refusal) -> Result<Appended, Fault> {
+fn refused(refusal: Refusal) -> Result<Appended, CallError> {
     Ok(Appended::Refused(refusal))
 }
 
-fn fault(may_have_run: bool) -> Result<Appended, Fault> {
-    Err(Fault { may_have_run, transient: true, detail: "down".into() })
+fn fault(may_have_run: bool) -> Result<Appended, CallError> {
+    Err(CallError { may_have_run, transient: true, detail: "down".into() })
 }
 
 fn down() -> Cause {
@@ -29,7 +29,7 @@ fn down() -> Cause {
 struct Rig {
     producer: Producer<char>,
     now: Duration,
-    calls: Vec<(Call, Append)>,
+    calls: Vec<(AppendId, Append)>,
     done: Vec<(char, Result<Receipt, SendError>)>,
     losses: Vec<LostWrites>,
     fetches: usize,
@@ -91,7 +91,7 @@ impl Rig {
 
     /// Answers the oldest call, which must carry exactly `letters`.
     #[track_caller]
-    fn answer(&mut self, letters: &str, answer: Result<Appended, Fault>) -> Append {
+    fn answer(&mut self, letters: &str, answer: Result<Appended, CallError>) -> Append {
         let (call, append) = self.calls.remove(0);
         let letter = |record: &Record| record.field(PAYLOAD_FIELD).unwrap()[0] as char;
         assert_eq!(append.records.iter().map(letter).collect::<String>(), letters);
@@ -188,7 +188,7 @@ fn a_record_that_never_left_is_known_not_to_be_stored() {
 fn a_lasting_refusal_by_redis_fails_at_once() {
     let mut rig = Rig::new(1);
     rig.send(0, "a");
-    rig.answer("a", Err(Fault { may_have_run: false, transient: false, detail: "ACL".into() }));
+    rig.answer("a", Err(CallError { may_have_run: false, transient: false, detail: "ACL".into() }));
     assert_eq!(rig.outcome('a'), Err(NotStored(Cause::RedisRefused("ACL".into()))));
 }
 

@@ -64,7 +64,7 @@ async fn the_documented_acls_are_enough(kind: Kind) {
     env.admin.delete_stream("orders", Change::default()).await.unwrap();
     env.create("billing", shards(1)).await;
     for server in env.servers.all() {
-        let denied: Vec<rsc_shard::connection::Value> = server.call(&["ACL", "LOG"]).await.unwrap();
+        let denied: Vec<rsc_redis::Value> = server.call(&["ACL", "LOG"]).await.unwrap();
         assert_eq!(denied, []);
     }
 
@@ -131,7 +131,7 @@ async fn a_cluster_is_reached_over_tls_from_one_node() {
     let announced = async || {
         let mut all = true;
         for server in servers.all() {
-            let known: rsc_shard::connection::Value = server.call(&["CLUSTER", "SHARDS"]).await.unwrap();
+            let known: rsc_redis::Value = server.call(&["CLUSTER", "SHARDS"]).await.unwrap();
             let known = format!("{known:?}");
             all &= ports.iter().all(|port| known.contains(&format!("({})", port.number())));
         }

@@ -119,13 +119,13 @@ async fn a_replica_is_promoted_without_the_latest_takeover_seal_and_records(kind
         epoch: lease.fencing_token,
         generation: lease.generation,
     };
-    let redis = Shards::new(rsc_shard::Redis::connect(&env.redis_url).await.unwrap());
+    let redis = Shards::new(rsc_redis::Redis::connect(&env.redis_url).await.unwrap());
     let fetch = Fetch {
         grant,
         after: rsc::EntryId::ZERO,
         orphans_through: None,
         count: 1,
-        run: None,
+        size_hint: None,
         caught_up: false,
     };
     assert_eq!(redis.fetch(&fetch).await.unwrap().err(), Some(Denied::Fenced));

@@ -2,7 +2,7 @@
 
 use super::rig::Rig;
 use crate::consumer::tests::support::id;
-use crate::consumer::{Errand, Loss, ReaderEvent};
+use crate::consumer::{Loss, ReaderEvent, RetryAction};
 
 #[test]
 fn new_records_under_the_ids_of_lost_ones_are_read_even_if_the_last_is_the_same() {
@@ -13,7 +13,7 @@ fn new_records_under_the_ids_of_lost_ones_are_read_even_if_the_last_is_the_same(
     rig.wait(50);
     rig.fail_over_to(dump);
     rig.append("xc");
-    rig.reader.ring();
+    rig.reader.on_notification();
     (0..2).for_each(|_| _ = rig.wait(100));
     assert_eq!(rig.events(), [ReaderEvent::DataLoss(Loss::RolledBack { seen: id(3), position: id(0) })]);
     assert_eq!(rig.drain(), [1, 2, 3]);
@@ -26,11 +26,13 @@ fn a_record_comes_again_if_redis_has_lost_its_dead_letter() {
         let handle = rig.take(1);
         rig.reader.give_up(id(1), 1, "odd");
         rig.reader.ack(rig.now, handle);
-        let Some(Errand::Bury(letter)) = rig.reader.poll_errand(rig.now) else { panic!("no dead letter") };
+        let Some(RetryAction::StoreDeadLetter(letter)) = rig.reader.poll_retry_action(rig.now) else {
+            panic!("no dead letter")
+        };
         let replica = rig.shard.clone();
-        rig.reader.on_buried(rig.now, Ok(rig.shard.model.bury(&letter).unwrap()));
+        rig.reader.on_dead_letter_stored(rig.now, Ok(rig.shard.model.store_dead_letter(&letter).unwrap()));
         rig.fail_over_to(if has_letter { rig.shard.clone() } else { replica });
-        rig.reader.ring();
+        rig.reader.on_notification();
         rig.run();
         rig.wait(100);
         assert_eq!(rig.drain(), expected);
@@ -72,7 +74,7 @@ fn trimmed_records_are_reported() {
     rig.shard.overflow(4);
     rig.handle(4);
     rig.shard.overflow(5);
-    rig.reader.ring();
+    rig.reader.on_notification();
     rig.handle(9);
     rig.wait(50);
     assert_eq!(rig.events(), [3, 4].map(|count| ReaderEvent::DataLoss(Loss::Removed { count })));

@@ -2,7 +2,7 @@
 
 use super::rig::Rig;
 use crate::consumer::tests::support::{id, ms};
-use crate::consumer::{CommitStatus, End, Request};
+use crate::consumer::{CommitStatus, GrantEnd, Request};
 
 #[test]
 fn a_deposed_reader_delivers_nothing_from_its_buffer_once_its_ownership_check_is_old() {
@@ -15,7 +15,7 @@ fn a_deposed_reader_delivers_nothing_from_its_buffer_once_its_ownership_check_is
     assert!(rig.next(1).is_none());
     assert_eq!(
         (rig.reader.end(), rig.reader.commit_status(index)),
-        (Some(End::Lost), CommitStatus::Abandoned)
+        (Some(GrantEnd::Lost), CommitStatus::Abandoned)
     );
     assert_eq!(rig.shard.position(), id(0));
 }
@@ -40,8 +40,8 @@ fn a_fetch_over_another_connection_is_dropped_until_the_next_claim() {
     let mut rig = Rig::new("a", 1);
     rig.handle(1);
     rig.append("b");
-    rig.shard.link += 1;
-    rig.reader.ring();
+    rig.shard.connection += 1;
+    rig.reader.on_notification();
     assert!(rig.next(1).is_none());
     assert!(matches!(&rig.wait(10)[0], Request::Claim(claim) if claim.seen == Some(id(1))));
     assert_eq!((rig.drain(), rig.events()), (vec![2], vec![]));

@@ -4,7 +4,7 @@ use rsc_protocol::shard::Denied;
 
 use super::rig::Rig;
 use crate::consumer::tests::support::{Reply, id, ms};
-use crate::consumer::{Failure, Request};
+use crate::consumer::{Request, RequestError};
 
 #[test]
 fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
@@ -13,13 +13,14 @@ fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
         |request| matches!(request, Request::Fetch(_)),
         |request| matches!(request, Request::Commit(_)),
     ];
-    for (fails, failure) in
-        kinds.into_iter().flat_map(|kind| [(kind, Failure::Redis), (kind, Failure::Denied(Denied::NoGuard))])
+    for (fails, failure) in kinds
+        .into_iter()
+        .flat_map(|kind| [(kind, RequestError::Redis), (kind, RequestError::Denied(Denied::NoGuard))])
     {
         let mut rig = Rig::new("ab", 1);
         rig.handle(1);
-        rig.shard.link += 1;
-        rig.reader.ring();
+        rig.shard.connection += 1;
+        rig.reader.on_notification();
         let (mut requests, until) = (0, rig.now + ms(60_000));
         while rig.now < until {
             rig.now = rig.now.max(rig.reader.wake_at(rig.now).unwrap());
@@ -41,7 +42,7 @@ fn a_notification_during_a_fetch_is_not_lost_and_a_poll_finds_what_none_announce
     rig.slow_round_trip(0);
     let reply = rig.shard.run(&rig.reader.poll_request(rig.now).unwrap());
     rig.append("a");
-    rig.reader.ring();
+    rig.reader.on_notification();
     reply.deliver(&mut rig.reader, rig.now);
     assert_eq!(rig.drain(), [1]);
     rig.append("b");
@@ -77,7 +78,7 @@ fn an_idle_reader_polls_twice_a_minute_and_within_a_second_again_after_a_record(
     assert!((20..35).contains(&polls), "{polls}");
     rig.run();
     rig.append("a");
-    rig.reader.ring();
+    rig.reader.on_notification();
     assert_eq!(rig.drain(), [1]);
     rig.append("b");
     rig.wait(1000);

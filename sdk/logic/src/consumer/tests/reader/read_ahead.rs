@@ -4,7 +4,7 @@ use rsc_protocol::Record;
 
 use super::rig::Rig;
 use crate::consumer::tests::support::{Reply, ms};
-use crate::consumer::{Failure, Request};
+use crate::consumer::{Request, RequestError};
 use crate::limits::{READ_AHEAD_BYTES, WINDOW_RECORDS};
 
 #[test]
@@ -37,7 +37,7 @@ fn records_that_turn_large_are_not_kept_beyond_the_share() {
     rig.drain();
     let large = Record::new(vec![0; 1 << 20]);
     (0..3).for_each(|_| rig.shard.append(large.clone()));
-    rig.reader.ring();
+    rig.reader.on_notification();
     let (ids, handle) = rig.next(100).unwrap();
     rig.reader.ack(rig.now, handle);
     assert_eq!((ids, rig.drain()), (vec![21], vec![22, 23]));
@@ -48,7 +48,7 @@ fn records_that_turn_too_large_for_one_reply_are_read_a_few_at_a_time() {
     let mut rig = Rig::new(&"a".repeat(200), 1);
     rig.drain();
     rig.append(&"a".repeat(100));
-    rig.reader.ring();
+    rig.reader.on_notification();
     let mut handled = Vec::new();
     for _ in 0..100 {
         if let Some((ids, handle)) = rig.try_take(100) {
@@ -60,7 +60,7 @@ fn records_that_turn_too_large_for_one_reply_are_read_a_few_at_a_time() {
             continue;
         };
         let reply = match &request {
-            Request::Fetch(fetch) if fetch.count > 20 => Reply::failed(&request, Failure::Redis),
+            Request::Fetch(fetch) if fetch.count > 20 => Reply::failed(&request, RequestError::Redis),
             _ => rig.shard.run(&request),
         };
         reply.deliver(&mut rig.reader, rig.now);

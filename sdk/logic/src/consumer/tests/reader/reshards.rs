@@ -44,7 +44,7 @@ fn a_seal_that_is_given_up_finishes_nothing_and_skips_nothing() {
     assert_eq!(rig.drain(), [1]);
     rig.wait(1000);
     rig.shard.set_gate(Gate::Open);
-    rig.reader.ring();
+    rig.reader.on_notification();
     assert_eq!((rig.drain(), rig.events()), (vec![2, 3], vec![]));
 }
 
@@ -68,7 +68,7 @@ fn an_answer_that_was_cut_short_for_its_size_does_not_show_the_end_of_a_sealed_s
     while let Some(request) = rig.reader.poll_request(rig.now) {
         let mut reply = rig.shard.run(&request);
         if let Reply::Fetched(Ok(fetched)) = &mut reply {
-            fetched.abridged = fetched.entries.len() > 2;
+            fetched.truncated = fetched.entries.len() > 2;
             fetched.entries.truncate(2);
         }
         reply.deliver(&mut rig.reader, rig.now);

@@ -1,7 +1,7 @@
 //! Handing the shard over.
 
 use super::rig::{Rig, reader};
-use crate::consumer::End;
+use crate::consumer::GrantEnd;
 use crate::consumer::tests::support::id;
 
 #[test]
@@ -14,7 +14,7 @@ fn a_revoke_waits_only_for_what_is_in_progress_and_the_next_owner_skips_what_was
     assert!(rig.next(1).is_none() && rig.reader.end().is_none());
     rig.reader.ack(rig.now, in_progress);
     rig.run();
-    assert_eq!((rig.reader.end(), rig.shard.position()), (Some(End::Released), id(1)));
+    assert_eq!((rig.reader.end(), rig.shard.position()), (Some(GrantEnd::Released), id(1)));
     rig.reader = reader(6, 1);
     assert_eq!(rig.drain(), [2, 4, 5]);
     rig.wait(50);
@@ -28,7 +28,7 @@ fn a_revoked_reader_with_a_record_in_progress_still_notices_a_fence() {
     rig.reader.revoke();
     rig.shard.fence(6);
     rig.wait(1000);
-    assert_eq!(rig.reader.end(), Some(End::Lost));
+    assert_eq!(rig.reader.end(), Some(GrantEnd::Lost));
 }
 
 #[test]
@@ -36,5 +36,5 @@ fn a_revoke_with_nothing_to_commit_needs_no_redis() {
     let mut rig = Rig::new("a", 1);
     assert!(rig.reader.poll_request(rig.now).is_some());
     rig.reader.revoke();
-    assert_eq!(rig.reader.end(), Some(End::Released));
+    assert_eq!(rig.reader.end(), Some(GrantEnd::Released));
 }

@@ -30,7 +30,7 @@ impl Rig {
     }
 
     pub(super) fn fail_over_to(&mut self, mut other: Shard) {
-        other.link = self.shard.link + 1;
+        other.connection = self.shard.connection + 1;
         self.shard = other;
     }
 
