@@ -22,6 +22,12 @@ pub const GENERATIONS: usize = 4096;
 pub const RECORD_BYTES: usize = 8 << 20;
 /// Fields in a record. Lua's `unpack` fails at 8,000 items, and a field is two.
 pub const RECORD_FIELDS: usize = 1024;
+/// Records in one packed batch.
+pub const PACKED_RECORDS: usize = 1024;
+/// Bytes in the records of one packed batch, before compression.
+pub const PACKED_BYTES: usize = 2 << 20;
+/// Fields in the records of one packed batch.
+pub const PACKED_FIELDS: usize = 65_536;
 /// Bytes of entries that one fetch returns, whatever its count. The entry that crosses this is still returned.
 pub const FETCH_BYTES: usize = 4 << 20;
 /// Bytes of entries that one fetch can make Redis hold in a reply, if none is above [`RECORD_BYTES`].

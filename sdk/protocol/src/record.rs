@@ -11,6 +11,8 @@ pub const PAYLOAD_FIELD: &str = "payload";
 pub const KEY_FIELD: &str = "rsc:key";
 /// The last field of a redriven dead letter: the incarnation of the only group that is to handle it.
 pub const REDRIVE_FIELD: &str = "rsc:redrive";
+/// The first field of an entry that is a packed batch.
+pub const BATCH_FIELD: &str = "rsc:batch";
 
 /// An optional key and some fields. All of them are bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -33,8 +35,8 @@ pub enum InvalidRecord {
     /// It is over [`limits::RECORD_FIELDS`].
     #[error("the record has {0} fields and the limit is {limit}", limit = limits::RECORD_FIELDS)]
     TooManyFields(usize),
-    /// It sets [`KEY_FIELD`] or [`REDRIVE_FIELD`].
-    #[error("the field names `{KEY_FIELD}` and `{REDRIVE_FIELD}` are reserved")]
+    /// It sets [`KEY_FIELD`], [`REDRIVE_FIELD`] or [`BATCH_FIELD`].
+    #[error("the field names `{KEY_FIELD}`, `{REDRIVE_FIELD}` and `{BATCH_FIELD}` are reserved")]
     ReservedField,
 }
 
@@ -99,7 +101,8 @@ impl Record {
 
     fn check(&self, fields: &[(Bytes, Bytes)]) -> Result<(), InvalidRecord> {
         let exempt = self.fields[fields.len()..].iter().map(|(name, value)| name.len() + value.len());
-        let reserved = |(name, _): &(Bytes, Bytes)| name == KEY_FIELD || name == REDRIVE_FIELD;
+        let reserved =
+            |(name, _): &(Bytes, Bytes)| name == KEY_FIELD || name == REDRIVE_FIELD || name == BATCH_FIELD;
         match (fields.len(), self.size() - exempt.sum::<usize>()) {
             (0, _) => Err(InvalidRecord::NoFields),
             (count, _) if count > limits::RECORD_FIELDS => Err(InvalidRecord::TooManyFields(count)),

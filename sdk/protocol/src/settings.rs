@@ -16,6 +16,18 @@ pub enum KeyLayout {
     Balanced,
 }
 
+/// How a stream stores its records in Redis. A shard may hold entries of both formats.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum StreamFormat {
+    /// One entry for each record, which any Redis client can read.
+    #[default]
+    Plain,
+    /// One compressed entry for each batch.
+    Packed,
+}
+
 /// Where a new group begins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

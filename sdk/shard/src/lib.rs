@@ -2,6 +2,7 @@
 //!
 //! [`Shards`] runs the requests of [`rsc_protocol::shard`] over the connections of [`rsc_redis`].
 
+mod batch;
 mod keys;
 mod limits;
 mod raw_entry;
@@ -9,6 +10,7 @@ mod reply;
 mod requests;
 mod scripts;
 mod shards;
+mod unpack;
 
 pub use keys::{SEGMENT, bucket_key, guard_key, letters_key, segment_key};
 pub use requests::buckets::Audited;

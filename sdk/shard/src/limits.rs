@@ -1,12 +1,14 @@
 //! Every bound of this crate.
 
 use rsc_protocol::limits::{
-    DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
+    DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PACKED_RECORDS, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
 };
 use rsc_protocol::shard::SizeHint;
 
 /// Lua's numbers are doubles, which hold counters exactly up to here.
 pub(crate) const MAX_COUNTER: u64 = 1 << 53;
+/// Both parts of a packed batch's ids are below this, so that Lua can reckon with them.
+pub(crate) const PACKED_SEQUENCES: u64 = 1 << 50;
 /// Bytes in one append, well below the 1 GiB at which Redis drops a client.
 pub(crate) const BATCH_BYTES: usize = 256 << 20;
 /// Script calls for one request that works through a pending list.
@@ -39,6 +41,8 @@ pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     // Ids past its position that a group keeps as acknowledged. Any more are delivered again.
     ("ACKED_IDS", 65_536),
     ("FETCH_BYTES", FETCH_BYTES as u64),
+    ("PACKED_RECORDS", PACKED_RECORDS as u64),
+    ("PACKED_SEQUENCES", PACKED_SEQUENCES),
     ("DEAD_LETTERS", DEAD_LETTERS),
     ("DEAD_LETTER_BYTES", DEAD_LETTER_BYTES),
     ("SHOWN_KEY_BYTES", SHOWN_KEY_BYTES as u64),

@@ -4,7 +4,9 @@
 //! application holds on to does not keep a payload in memory.
 
 use bytes::{Buf, Bytes};
-use rsc_protocol::{Entry, KEY_FIELD, PAYLOAD_FIELD, Record};
+use rsc_protocol::{Entry, KEY_FIELD, Record};
+
+use crate::batch::field_name;
 
 /// Any entry is a record, whichever program wrote it. The first key field, if any, is its key.
 pub(crate) fn parse_entry(mut raw: Bytes) -> Option<Entry> {
@@ -14,10 +16,10 @@ pub(crate) fn parse_entry(mut raw: Bytes) -> Option<Entry> {
     let items = header(rest, b'*').filter(|&items| items > 0 && items % 2 == 0)?;
     let mut record = Record::default();
     for _ in 1..items / 2 {
-        let name = name(string(rest)?);
+        let name = field_name(string(rest)?);
         add_field(&mut record, name, Bytes::copy_from_slice(string(rest)?));
     }
-    let name = name(string(rest)?);
+    let name = field_name(string(rest)?);
     let length = header(rest, b'$').filter(|&length| length == rest.len())?;
     raw.advance(raw.len() - length);
     add_field(&mut record, name, raw);
@@ -32,11 +34,6 @@ pub(crate) fn add_field(record: &mut Record, name: Bytes, value: Bytes) {
         record.fields.reserve_exact(usize::from(record.fields.is_empty()));
         record.fields.push((name, value));
     }
-}
-
-fn name(bytes: &[u8]) -> Bytes {
-    let usual = [KEY_FIELD, PAYLOAD_FIELD].into_iter().find(|name| name.as_bytes() == bytes);
-    usual.map_or_else(|| Bytes::copy_from_slice(bytes), Bytes::from)
 }
 
 fn header(rest: &mut &[u8], kind: u8) -> Option<usize> {

@@ -20,28 +20,30 @@ macro_rules! script {
     };
 }
 
-pub(crate) static APPEND: LazyLock<Script> = LazyLock::new(|| append_script(lua!("append")));
-script!(CLAIM = "describe", "stream", "grant", "loss_reports", "claim");
-script!(ORPHANS = "describe", "stream", "grant", "orphans");
-script!(COMMIT = "describe", "stream", "grant", "commit");
-script!(SYNC = "describe", "stream", "view", "sync");
-script!(INSPECT = "describe", "stream", "view", "inspect");
-script!(TRIM = "describe", "stream", "trim");
-script!(DELETE = "describe", "stream", "delete");
+pub(crate) static APPEND: LazyLock<Script> = LazyLock::new(|| append_script(lua!("sequence", "append")));
+pub(crate) static APPEND_PACKED: LazyLock<Script> =
+    LazyLock::new(|| append_script(lua!("sequence", "append_packed")));
+script!(CLAIM = "batch", "describe", "stream", "grant", "loss_reports", "claim");
+script!(ORPHANS = "batch", "describe", "stream", "grant", "orphans");
+script!(COMMIT = "batch", "describe", "stream", "grant", "commit");
+script!(SYNC = "batch", "describe", "stream", "view", "sync");
+script!(INSPECT = "batch", "describe", "stream", "view", "inspect");
+script!(TRIM = "batch", "describe", "stream", "remove", "trim");
+script!(DELETE = "batch", "describe", "stream", "delete");
 script!(DUMP_GUARD = "dump_guard");
-script!(TRANSFER_GUARD = "describe", "stream", "transfer_guard");
+script!(TRANSFER_GUARD = "batch", "describe", "stream", "transfer_guard");
 script!(EXPIRE_TOMBSTONE = "expire_tombstone");
-script!(EXISTING = "describe", "stream", "existing");
-script!(STORE_DEAD_LETTER = "describe", "stream", "grant", "give_up", "store_dead_letter");
-script!(SKIP = "describe", "stream", "grant", "give_up", "skip");
-script!(UPDATE_ATTEMPTS = "describe", "stream", "grant", "update_attempts");
-script!(DEAD_LETTERS = "describe", "stream", "dead_letters");
+script!(EXISTING = "batch", "describe", "stream", "existing");
+script!(STORE_DEAD_LETTER = "batch", "describe", "stream", "grant", "give_up", "store_dead_letter");
+script!(SKIP = "batch", "describe", "stream", "grant", "give_up", "skip");
+script!(UPDATE_ATTEMPTS = "batch", "describe", "stream", "grant", "update_attempts");
+script!(DEAD_LETTERS = "batch", "describe", "stream", "dead_letters");
 script!(PURGE_DEAD_LETTERS = "purge_dead_letters");
-script!(COUNT_BETWEEN = "describe", "stream", "count", "count_between");
-script!(RECOUNT = "describe", "stream", "grant", "count", "recount");
-script!(BROWSE = "describe", "browse");
-script!(HAS_GROUP = "describe", "stream", "has_group");
-script!(VERIFY = "describe", "stream", "loss_reports", "verify");
+script!(COUNT_BETWEEN = "batch", "describe", "stream", "count", "count_between");
+script!(RECOUNT = "batch", "describe", "stream", "grant", "count", "recount");
+script!(BROWSE = "batch", "describe", "browse");
+script!(HAS_GROUP = "batch", "describe", "stream", "has_group");
+script!(VERIFY = "batch", "describe", "stream", "loss_reports", "verify");
 script!(CHECK_WRITE = "loss_reports", "check_write");
 script!(TIME = "time");
 script!(TOUCH = "touch");
@@ -52,12 +54,13 @@ pub(crate) static AUDIT_BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(
 /// A script that appends to a shard under the guard's rules. Its keys are the shard and the guard, and `body` has the
 /// functions of `guard.lua` and `admission.lua`.
 pub fn append_script(body: &str) -> Script {
-    // Lua creates a script's functions again on every call. Only an append to a full shard needs those behind
-    // `unread`, so they are created inside it. So are their constants, each of which would cost an allocation to capture.
+    // Lua creates a script's functions again on every call. Most appends need none of those behind
+    // `costly`, so they are created inside it. So are their constants, each of which would cost an allocation to capture.
     let (constants, outer) = (lua_constants(SCRIPT_CONSTANTS), lua!("guard", "size_hint"));
-    let (inner, admission) = (lua!("common", "describe", "stream"), lua!("admission"));
+    let (inner, admission) =
+        (lua!("common", "batch", "describe", "stream", "remove", "costly"), lua!("admission"));
     Script::new(&format!(
-        "{constants}{outer}local function unread()\n{constants}{inner}return unread()\nend\n{admission}{body}"
+        "{constants}{outer}local function costly()\n{constants}{inner}end\n{admission}{body}"
     ))
 }
 

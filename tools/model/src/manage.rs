@@ -116,6 +116,7 @@ impl Shard {
         let groups = groups
             .filter_map(|(name, guarded)| Some(describe(stream, name, guarded, stream.groups.get(name)?)));
         Inspected::Found(ShardView {
+            has_batches: false,
             version: guard.version,
             generation: guard.generation,
             gate: *gate,

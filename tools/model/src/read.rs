@@ -123,7 +123,16 @@ impl Shard {
         let cut = guard.cuts.get(&grant.generation).copied().or(ended);
         let (truncated, size_hint) =
             (fetch.is_truncated(&entries), guard.size_hint.filter(|_| orphans_through.is_none()));
-        Ok(Fetched { connection, entries, truncated, generation: guard.generation, cut, size_hint })
+        Ok(Fetched {
+            batch_records: entries.len().min(1),
+            damaged: None,
+            connection,
+            entries,
+            truncated,
+            generation: guard.generation,
+            cut,
+            size_hint,
+        })
     }
 
     /// Moves the group's position forward for the grant that holds the claim.

@@ -53,6 +53,7 @@ impl State {
         let Stream { name, layout, version, incarnation, settings, loss_count, .. } =
             self.ready_stream_with(stream, group)?;
         Ok(http::Routing {
+            format: Default::default(),
             stream_prefix: name.clone(),
             consumer_group: group.cloned(),
             metadata_version: *version,

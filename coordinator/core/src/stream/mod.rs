@@ -109,6 +109,8 @@ impl Stream {
             _ => Gate::Closed,
         };
         Some(ShardSpec {
+            format: Default::default(),
+            layout: Default::default(),
             shard: self.shard_ref(index)?,
             cluster: cluster.clone(),
             version: self.spec_version_of(index),

@@ -91,6 +91,8 @@ impl Redis {
     pub(crate) fn occupy(&mut self, index: u32) {
         let key = ShardKey::plain(&orders(), ShardIndex(index));
         let spec = ShardSpec {
+            format: Default::default(),
+            layout: Default::default(),
             shard: ShardRef { key: key.clone(), incarnation: Default::default() },
             cluster: "another".into(),
             version: Version(1),

@@ -180,6 +180,8 @@ async fn a_deposed_leaders_late_steps_do_nothing(kind: Kind) {
     let trim = Trim { shard: shard.clone(), version, keep: 0, retention_ms: 0 };
     let delete = Delete { shard: shard.clone(), cluster: cluster.clone(), version, only_if_empty: false };
     let seal = ShardSpec {
+        format: Default::default(),
+        layout: Default::default(),
         shard,
         cluster,
         version,

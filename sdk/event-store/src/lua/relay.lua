@@ -43,10 +43,10 @@ for i, batch in ipairs(batches) do
 end
 
 if #raised > 0 then
-  finish_append(first_id, last_id, added, largest, unpack(raised))
+  finish_append(first_id, last_id, added, added, largest, unpack(raised))
 elseif has_guard then
   -- For the WAIT that follows: a watermark is passed on only once the replicas have it.
   allow_writes()
-  call('HSET', guard, 'layout', LAYOUT)
+  call('HSET', guard, 'layout', state.layout)
 end
 return reply

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{Claimed, Fetch, Fetched, Grant, SizeHint};
+use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, SizeHint};
 use rsc_protocol::{Entry, EntryId};
 
 use super::checksums::Checksums;
@@ -21,6 +21,8 @@ pub(super) struct Fetcher {
     /// The largest recent record.
     record_size: usize,
     most_returned: usize,
+    /// The most records in a recent stream entry.
+    batch_records: usize,
     /// After a failed fetch, the next `reduced_for` entries are fetched at most this many at a time.
     reduced_count: usize,
     reduced_for: usize,
@@ -43,6 +45,7 @@ impl Fetcher {
             byte_budget: READ_AHEAD_BYTES,
             record_size: 1,
             most_returned: 0,
+            batch_records: 1,
             reduced_count: 0,
             reduced_for: 0,
             size_hint: None,
@@ -84,7 +87,15 @@ impl Fetcher {
     /// The fetch that returns the last entries again, unless this reader has not read up to its cursor itself.
     pub(super) fn refetch(&self, grant: &Grant) -> Option<Fetch> {
         let (grant, (after, count)) = (grant.clone(), self.checksums.range());
-        let fetch = Fetch { grant, after, orphans_through: None, count, size_hint: None, caught_up: false };
+        let fetch = Fetch {
+            grant,
+            after,
+            orphans_through: None,
+            count,
+            batch_records: 1,
+            size_hint: None,
+            caught_up: false,
+        };
         self.checksums.ends_at(self.cursor).then_some(fetch)
     }
 
@@ -120,8 +131,8 @@ impl Fetcher {
         let most = if self.reduced_for > 0 { self.reduced_count } else { self.most_returned * FETCH_GROWTH };
         let wanted = fitting.min(most).clamp(1, self.batch_size);
         let count = if self.has_room(window) { wanted } else { 0 };
-        let Self { cursor: after, orphans_through, size_hint, caught_up, .. } = *self;
-        Fetch { grant: grant.clone(), after, orphans_through, count, size_hint, caught_up }
+        let Self { cursor: after, orphans_through, batch_records, size_hint, caught_up, .. } = *self;
+        Fetch { grant: grant.clone(), after, orphans_through, count, batch_records, size_hint, caught_up }
     }
 
     /// A fetch of `count` entries got no answer, so ask for fewer. They may be too large to arrive in time,
@@ -153,7 +164,19 @@ impl Fetcher {
         // order.
         let cut = fetched.cut.or((fetched.generation > generation).then_some(self.cursor));
 
+        if let Some(DamagedBatch { first, last }) = fetched.damaged {
+            for offset in 0..=last.seq - first.seq {
+                self.already_acked.remove(&first.plus(offset));
+                window.push_acked(first.plus(offset), self.orphans_through.is_none());
+            }
+            self.cursor = last;
+            return true;
+        }
+
         let returned = fetched.entries.len();
+        if returned > 0 {
+            self.batch_records = fetched.batch_records.max(self.batch_records / 2);
+        }
         self.most_returned = self.most_returned.max(returned);
         let is_short = returned < count && !fetched.truncated;
         (self.size_hint, self.caught_up) = (fetched.size_hint, is_short);

@@ -156,6 +156,14 @@ pub enum Loss {
     /// The leader found that Redis lost records of this shard, which this reader had not come to.
     #[error("Redis lost records, which the group may not have read")]
     Unread,
+    /// A packed batch cannot be unpacked. It is kept as a dead letter, whose error says why.
+    #[error("the packed batch of the records {first} to {last} is damaged, and is kept as a dead letter")]
+    Damaged {
+        /// The first record that the group does not get.
+        first: EntryId,
+        /// The last.
+        last: EntryId,
+    },
 }
 
 /// How a grant ended.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rsc_protocol::limits::MAX_SEND_TIMEOUT_MS;
+use rsc_protocol::StreamFormat;
+use rsc_protocol::limits::{MAX_SEND_TIMEOUT_MS, PACKED_BYTES, PACKED_RECORDS};
 
 use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS, MAX_BUFFER, MAX_DEADLINE_MARGIN};
 
@@ -69,6 +70,18 @@ impl Config {
 
     fn least_weight(&self) -> usize {
         (self.buffer_bytes / self.buffer_records).max(1)
+    }
+
+    /// These settings, with batches that fit the format.
+    pub(super) fn for_format(self, format: StreamFormat) -> Self {
+        match format {
+            StreamFormat::Plain => self,
+            StreamFormat::Packed => Self {
+                batch_records: self.batch_records.min(PACKED_RECORDS),
+                batch_bytes: self.batch_bytes.min(PACKED_BYTES),
+                ..self
+            },
+        }
     }
 
     /// A record with less time left than this joins no batch. If the deadline cut its attempt off, a certain

@@ -8,7 +8,8 @@ use std::time::Duration;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Checked, ShardRef};
 use rsc_protocol::{
-    Generation, Incarnation, MinReplicas, Record, ShardIndex, ShardKey, StreamName, Version, shard_for_key,
+    Generation, Incarnation, MinReplicas, Record, ShardIndex, ShardKey, StreamFormat, StreamName, Version,
+    shard_for_key,
 };
 
 use super::action::{Action, AppendId, CallError, CheckId};
@@ -30,6 +31,7 @@ pub struct Producer<T> {
     incarnation: Incarnation,
     version: Version,
     min_replicas: MinReplicas,
+    format: StreamFormat,
     loss_count: u64,
     /// The generation of `queues`.
     pub(super) generation: Generation,
@@ -68,6 +70,7 @@ impl<T> Producer<T> {
             incarnation: routing.incarnation,
             version: routing.metadata_version,
             min_replicas: routing.replicas(),
+            format: routing.format,
             loss_count: routing.loss_count,
             generation: routing.generation,
             next_generation: None,
@@ -125,7 +128,7 @@ impl<T> Producer<T> {
             return;
         }
         self.version = routing.metadata_version;
-        self.min_replicas = routing.replicas();
+        (self.min_replicas, self.format) = (routing.replicas(), routing.format);
         if std::mem::replace(&mut self.loss_count, routing.loss_count) != routing.loss_count {
             self.checks.check_all(Duration::MAX);
         }
@@ -246,7 +249,7 @@ impl<T> Producer<T> {
             if self.queues[index].waiting.is_empty() {
                 return;
             }
-            self.queues[index].form_batch(now, &self.config, &mut self.rng);
+            self.queues[index].form_batch(now, &self.config.for_format(self.format), &mut self.rng);
             self.open_batches += 1;
         }
         let queue = &mut self.queues[index];
@@ -262,6 +265,7 @@ impl<T> Producer<T> {
             producer: queue.producer,
             sequence: queue.sequence,
             records: if void { Arc::new([]) } else { batch.records.clone() },
+            format: self.format,
             min_replicas: self.min_replicas,
         };
         self.actions.push_back(Action::Append(AppendId { queue: index, number: self.calls }, append));

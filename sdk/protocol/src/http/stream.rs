@@ -125,6 +125,9 @@ objects! {
         /// It rises when the leader finds that Redis has lost data of this stream.
         #[serde(default)]
         pub loss_count: u64,
+        /// How producers are to store their batches.
+        #[serde(default)]
+        pub format: crate::settings::StreamFormat,
     }
 
     /// A shard that takes appends.

@@ -26,6 +26,9 @@ pub struct Append {
     pub sequence: u64,
     /// Valid records, or none to void the sequence.
     pub records: Arc<[Record]>,
+    /// The format that the routing names. The batch is stored as plain entries if it has one record, exceeds the
+    /// limits of a packed batch, or the guard has another format.
+    pub format: crate::settings::StreamFormat,
     /// Replicas that must have the decision before the caller hears it.
     pub min_replicas: MinReplicas,
 }

@@ -7,7 +7,7 @@ use super::refs::ShardRef;
 use super::view::{Gate, ShardView};
 use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, Version};
 use crate::names::GroupName;
-use crate::settings::Overflow;
+use crate::settings::{Overflow, StreamFormat};
 
 /// The desired state of a shard. Syncing to it creates, seals, reopens, fences and repairs the shard.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,10 +31,24 @@ pub struct ShardSpec {
     pub max_len: u64,
     /// What happens at `max_len`.
     pub overflow: Overflow,
+    /// The shard takes packed batches only if this says so and its layout is 2.
+    pub format: StreamFormat,
+    /// The guard's layout is raised to at least this.
+    pub layout: GuardLayout,
     /// Every group of the stream. One that the guard knows and this leaves out is destroyed.
     pub groups: Vec<GroupSpec>,
     /// If set, `groups` has only those that changed, so that the others cost nothing.
     pub delta: Option<Delta>,
+}
+
+/// The version of a guard's fields. A client refuses a layout that it does not know, so raising it stops older ones.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GuardLayout {
+    /// Every entry is one record.
+    #[default]
+    V1,
+    /// Entries may be packed batches.
+    V2,
 }
 
 /// Turns a [`ShardSpec`] into the difference from an earlier one. The view in the answer is then partial.

@@ -17,9 +17,10 @@ pub use dead_letters::{
     Attempts, DeadLetterOutcome, DeadLetterReason, Letter, Skip, StoreDeadLetter, UpdateAttempts,
 };
 pub use losses::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
-pub use manage::{Delete, Deleted, Delta, GroupSpec, Reset, ShardSpec, Synced, Trim};
+pub use manage::{Delete, Deleted, Delta, GroupSpec, GuardLayout, Reset, ShardSpec, Synced, Trim};
 pub use read::{
-    Claim, Claimed, Commit, Committed, ConnectionId, Denied, Fetch, Fetched, Grant, ReadPlan, SizeHint,
+    Claim, Claimed, Commit, Committed, ConnectionId, DamagedBatch, Denied, Fetch, Fetched, Grant, ReadPlan,
+    SizeHint,
 };
 pub use refs::{GroupRef, ShardRef};
 pub use scan::{FoundGuard, ShardState};

@@ -83,8 +83,11 @@ pub struct Fetch {
     pub after: EntryId,
     /// If set, reads only pending entries, up to this id. An empty answer means that none is left.
     pub orphans_through: Option<EntryId>,
-    /// The most entries to return. 0 only checks that the grant is still the newest.
+    /// The most records to return, unless more complete a packed batch. 0 only checks that the grant is still the
+    /// newest.
     pub count: usize,
+    /// How many records a stream entry is likely to hold, so that Redis is not asked for too many. 0 counts as 1.
+    pub batch_records: usize,
     /// The hint in the answer to the last fetch.
     pub size_hint: Option<SizeHint>,
     /// Whether that answer showed the shard's end, so that few entries are likely to follow `after`.
@@ -135,19 +138,20 @@ impl ReadPlan {
 impl Fetch {
     /// The cheapest plan that is bounded.
     pub fn plan(&self) -> ReadPlan {
+        let count = self.count.div_ceil(self.batch_records.max(1));
         match self.size_hint.filter(|size_hint| (size_hint.first..=size_hint.last).contains(&self.after)) {
             _ if self.count == 0 || self.orphans_through.is_some() => ReadPlan::Nothing,
-            _ if self.count <= ReadPlan::FEW => ReadPlan::Few(self.count),
+            _ if count <= ReadPlan::FEW => ReadPlan::Few(count),
             Some(size_hint) if self.after < size_hint.last => {
                 let fitting = FETCH_CEILING_BYTES / size_hint.entry_bytes.max(1);
-                ReadPlan::Range { through: size_hint.last, count: fitting.clamp(1, self.count) }
+                ReadPlan::Range { through: size_hint.last, count: fitting.clamp(1, count) }
             }
             size_hint if size_hint.is_some() || self.caught_up => ReadPlan::Few(ReadPlan::FEW),
-            _ => ReadPlan::Stepwise(self.count),
+            _ => ReadPlan::Stepwise(count),
         }
     }
 
-    /// Whether the plan may have ended at `entries` before `count` and before the shard's end.
+    /// Whether the plan may have ended at these stream entries, still packed, before `count` and before the shard's end.
     pub fn is_truncated(&self, entries: &[Entry]) -> bool {
         entries.len() < self.count
             && match self.plan() {
@@ -155,9 +159,9 @@ impl Fetch {
                 ReadPlan::Few(count) => entries.len() == count,
                 ReadPlan::Range { .. } => true,
                 // The script also counts the name of each key's field.
-                ReadPlan::Stepwise(_) => {
+                ReadPlan::Stepwise(count) => {
                     let bytes = entries.iter().map(|entry| entry.record.size() + KEY_FIELD.len());
-                    bytes.sum::<usize>() > FETCH_BYTES
+                    entries.len() == count || bytes.sum::<usize>() > FETCH_BYTES
                 }
             }
     }
@@ -179,6 +183,19 @@ pub struct Fetched {
     pub cut: Option<EntryId>,
     /// For the next fetch.
     pub size_hint: Option<SizeHint>,
+    /// The most records that one of the stream entries held. 0 if there was none.
+    pub batch_records: usize,
+    /// The next records cannot be read, and `entries` is empty.
+    pub damaged: Option<DamagedBatch>,
+}
+
+/// A packed batch that cannot be unpacked. It is kept, whole, as one of the group's dead letters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DamagedBatch {
+    /// Its first record after the fetch's `after`. The ids from here through `last` are consecutive.
+    pub first: EntryId,
+    /// Its last record.
+    pub last: EntryId,
 }
 
 /// Moves the group's position forward, and acknowledges every pending entry up to it.

@@ -74,16 +74,18 @@ pub struct ShardView {
     pub gate: Gate,
     /// That generation's cut, while it is sealed.
     pub cut: Option<EntryId>,
-    /// Entries in the shard.
+    /// Records in the shard.
     pub length: u64,
-    /// Entries that it was ever given.
+    /// Records that it was ever given.
     pub entries_added: u64,
-    /// Its oldest entry.
+    /// Its oldest record.
     pub first: Option<EntryId>,
     /// The highest id that it ever gave out.
     pub last: EntryId,
     /// Reports of lost records that clients have left.
     pub loss_reports: u64,
+    /// Whether it holds a packed batch.
+    pub has_batches: bool,
     /// The groups that both the guard and the stream have, by name.
     pub groups: Vec<GroupView>,
     /// Set if `groups` has only those that were asked for.

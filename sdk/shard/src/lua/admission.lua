@@ -5,12 +5,13 @@
 
 stores_records = true
 
-local state, max_len, overflow, size_hint, opens, length
+local state, max_len, overflow, size_hint, batches, batches_removed, opens, length
 
 -- Also returns the value of the guard's `field`, if one is named, which saves the caller a command.
 local function check_guard(field)
   local value
-  state, max_len, overflow, size_hint, value = read_guard('max-len', 'overflow', 'run', field or '')
+  state, max_len, overflow, size_hint, batches, batches_removed, value =
+    read_guard('max-len', 'overflow', 'run', 'batches', 'batches-removed', field or '')
   return check_incarnation(state, tonumber(ARGV[1])), value
 end
 
@@ -32,11 +33,15 @@ local function check_gate()
   end
 end
 
--- The stream's length is cheap, and rules out most calls of `unread`. A caller that has it already passes it in.
-local function check_capacity(known_length)
+-- The most records that the shard can hold is cheap to tell, and rules out most calls of `unread`. A caller that has
+-- the number of entries already passes it in.
+local function check_capacity(entries)
   local limit = overflow == 'push-back' and tonumber(max_len)
-  length = known_length
-  return limit and (length or call('XLEN', stream)) >= limit and unread() >= limit and 'full'
+  length = entries or call('XLEN', stream)
+  if batches then
+    length = length + string.match(batches, '^%d+') - string.match(batches_removed or '0', '^%d+')
+  end
+  return limit and length >= limit and costly().unread() >= limit and 'full'
 end
 
 local function open_gate()
@@ -45,13 +50,12 @@ local function open_gate()
   notify()
 end
 
--- Follows the XADDs of `count` entries with ids from `first` through `last`, of which the largest has `largest`
+-- Follows the XADDs of `records` with ids from `first` through `last`, in `entries` of which the largest has `largest`
 -- bytes. The remaining arguments are guard fields and values in which the caller records what it has stored.
-local function finish_append(first, last, count, largest, ...)
-  call('HSET', guard, 'run', extend_size_hint(size_hint, first, last, count, largest), ...)
-  local limit = overflow == 'drop-oldest' and tonumber(max_len)
-  if limit and (length and length + count or call('XLEN', stream)) > limit and unread() > limit then
-    call('XTRIM', stream, 'MAXLEN', max_len)
+local function finish_append(first, last, records, entries, largest, ...)
+  call('HSET', guard, 'run', extend_size_hint(size_hint, first, last, entries, largest), ...)
+  if overflow == 'drop-oldest' and length + records > tonumber(max_len) then
+    costly().drop_oldest(tonumber(max_len))
   end
   if opens then
     open_gate()

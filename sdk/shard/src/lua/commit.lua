@@ -18,7 +18,7 @@ local function ever_held(shard)
   elseif not shard.first or before(through, shard.first) then
     return shard.removed > 0
   end
-  return not before(shard.deleted, through) or entry_at(through) ~= nil
+  return not before(shard.deleted, through) or entry_holding(through, shard.has_batches) ~= nil
 end
 
 -- The true count at `through`, in the cases where the reader's may be wrong and counting is cheap. Below the first

@@ -35,7 +35,7 @@ end
 -- Empties the guard for another stream. The key is not deleted, because a slot that is migrating away would not
 -- accept it again. The list of dead-letter keys stays until they are purged.
 local function wipe_guard()
-  call('HSET', guard, 'layout', LAYOUT)
+  call('HSET', guard, 'layout', call('HGET', guard, 'layout') or '1')
   local fields = {}
   for _, field in ipairs(call('HKEYS', guard)) do
     if field ~= 'layout' and field ~= 'letter-keys' then

@@ -4,6 +4,8 @@
 -- whole. So what was learned from large entries is cached in the guard: `summary` replaces XINFO STREAM, and each
 -- `note:` field memoizes one other query. Other programs can change the stream without updating the cache, so every
 -- use validates it.
+--
+-- A description counts records and names their ids. Only `entries` counts a packed batch as one.
 
 local function to_map(list)
   local map = {}
@@ -37,12 +39,15 @@ local function is_empty(from, to)
   return #read_range('XRANGE', from, to, 1) == 0
 end
 
--- The number of entries in a range and the id of the last, or nil if there are more than about `most` or `bytes`.
+-- The records in the entries of a range, and the id of the last. Nil if there are more than about `most` entries or
+-- `bytes`.
 local function count_range(from, to, most, bytes)
-  local count, last, ceiling = 0, nil, bytes_read + bytes
-  while count <= most and bytes_read <= ceiling do
+  local count, walked, last, ceiling = 0, 0, nil, bytes_read + bytes
+  while walked <= most and bytes_read <= ceiling do
     local entries = read_range('XRANGE', from, to, READ_STEP)
-    count, last = count + #entries, #entries > 0 and entries[#entries][1] or last
+    for _, entry in ipairs(entries) do
+      count, walked, last = count + records_in(entry), walked + 1, entry[1]
+    end
     if #entries < READ_STEP or last == HIGHEST_ID then
       return count, last
     end
@@ -53,7 +58,8 @@ end
 
 -- A cache is optional, so a write that Redis refuses is no failure.
 local function cache(field, text)
-  if redis.pcall('HGET', guard, 'layout') == LAYOUT then
+  local layout = redis.pcall('HGET', guard, 'layout')
+  if layout == '1' or layout == '2' then
     if not stores_records then
       redis.pcall('HDEL', guard, '')
     end
@@ -61,7 +67,46 @@ local function cache(field, text)
   end
 end
 
+-- The first batch from one end of the stream and its entry's id, or nil if none is near.
+local function nearest_batch(command, from, to)
+  local ceiling = bytes_read + COUNT_BYTES
+  for _ = 1, COUNT_ENTRIES do
+    local entry = bytes_read <= ceiling and read_range(command, from, to, 1)[1]
+    local batch = entry and batch_of(entry)
+    if batch or not entry or entry[1] == HIGHEST_ID then
+      return batch, batch and entry[1]
+    end
+    from = '(' .. entry[1]
+  end
+end
+
+-- The surplus of the batches that were removed from the head of the stream. If the first entry is a batch, it tells.
+-- Otherwise the last trim has noted it, unless another program has trimmed since.
+local function removed_surplus(shard)
+  if shard.first_surplus then
+    return shard.first_surplus
+  end
+  local noted = words(call('HGET', guard, 'batches-removed'))
+  if noted[2] == shard.first then
+    return tonumber(noted[1])
+  end
+  local batch = nearest_batch('XRANGE', '-', '+')
+  local surplus = batch and batch.surplus_before or tonumber(noted[1] or '0')
+  cache('batches-removed', digits(surplus) .. ' ' .. shard.first)
+  return surplus
+end
+
+local function set_first(shard, entry)
+  local batch = entry and batch_of(entry)
+  shard.first = entry and first_id(entry[1], batch and batch.records or 1)
+  shard.first_size, shard.first_surplus = size_of({ entry }), batch and batch.surplus_before
+end
+
 local function with_derived(shard)
+  shard.has_batches = shard.first and shard.last_batch and not before(shard.last_batch, shard.first)
+  shard.removed_surplus = shard.has_batches and removed_surplus(shard) or shard.surplus
+  -- The bounds matter only if another program has forged a header.
+  shard.length = math.min(shard.entries + math.max(shard.surplus - shard.removed_surplus, 0), shard.added)
   shard.removed = shard.added - shard.length
   shard.holes = shard.first and before(shard.first, shard.deleted)
   return shard
@@ -75,21 +120,22 @@ end
 local function save_summary(shard, hint)
   local through, breaks, count = parse_size_hint(hint)
   cache('summary', table.concat({
-    digits(shard.length), digits(shard.added), shard.first, shard.first_size, shard.newest, shard.last,
+    digits(shard.entries), digits(shard.added), shard.first, shard.first_size, shard.newest, shard.last,
     shard.deleted, through == shard.newest and breaks or '-', count or '0',
+    digits(shard.surplus), shard.first_surplus and digits(shard.first_surplus) or '-',
   }, ' '))
 end
 
 -- The summary, brought up to date, or nil if an entry may have been removed since.
 --
 -- Entries are added only at the end. So none was removed if the stream has grown by as many as were added.
-local function from_summary(summary, hint)
+local function from_summary(summary, hint, surplus, last_batch)
   local old = words(summary)
   local shard = {
-    length = call('XLEN', stream), first = old[3], first_size = tonumber(old[4]), newest = old[5], last = old[6],
-    deleted = old[7],
+    entries = call('XLEN', stream), first = old[3], first_size = tonumber(old[4]), newest = old[5], last = old[6],
+    deleted = old[7], surplus = surplus, last_batch = last_batch, first_surplus = tonumber(old[11] or ''),
   }
-  local grown, through, breaks, count = shard.length - old[1], parse_size_hint(hint)
+  local grown, through, breaks, count = shard.entries - old[1], parse_size_hint(hint)
   if grown < 0 or shard.newest == HIGHEST_ID or not is_empty('-', '(' .. shard.first) then
     return nil
   end
@@ -107,7 +153,7 @@ local function from_summary(summary, hint)
   if counted ~= others then
     return nil
   end
-  shard.added, shard.newest = old[2] + grown, newest or shard.newest
+  shard.added, shard.newest = old[2] + grown + surplus - (old[10] or 0), newest or shard.newest
   if grown > 0 then
     shard.last = shard.newest
   end
@@ -121,23 +167,26 @@ end
 -- The stream's counts and its first and last ids. `exact` bypasses the summary, which misses an entry that another
 -- program added and deleted again.
 local function describe(exact)
-  local cached = redis.pcall('HMGET', guard, 'summary', 'run')
+  local cached = redis.pcall('HMGET', guard, 'summary', 'run', 'batches')
   local summary, hint = cached[1] ~= '' and cached[1], cached[2]
-  local shard = summary and not exact and from_summary(summary, hint)
+  local surplus, last_batch = string.match(cached[3] or '', '^(%d+) (%S+)')
+  surplus = tonumber(surplus or '0')
+  local shard = summary and not exact and from_summary(summary, hint, surplus, last_batch)
   if shard then
     return shard
   end
   local info = to_map(call('XINFO', 'STREAM', stream))
   local first, newest = info['first-entry'] or nil, info['last-entry'] or nil
   shard = {
-    length = info['length'],
+    entries = info['length'],
     added = info['entries-added'],
     last = info['last-generated-id'],
-    first = first and first[1],
-    first_size = size_of({ first }),
     newest = newest and newest[1],
     deleted = info['max-deleted-entry-id'],
+    surplus = surplus,
+    last_batch = last_batch,
   }
+  set_first(shard, first)
   if math.max(shard.first_size, size_of({ newest })) > LARGE_BYTES then
     save_summary(shard, hint)
     shard.is_cached = true
@@ -147,11 +196,12 @@ local function describe(exact)
   return with_derived(shard)
 end
 
--- Keeps the summary true after this call has trimmed `removed` entries.
+-- Keeps the summary true after this call has trimmed `removed` plain entries.
 local function update_summary(shard, removed)
   local first = removed > 0 and shard.is_cached and read_range('XRANGE', '-', '+', 1)[1]
   if first then
-    shard.length, shard.first, shard.first_size = shard.length - removed, first[1], size_of({ first })
+    shard.entries = shard.entries - removed
+    set_first(shard, first)
     save_summary(shard, call('HGET', guard, 'run'))
   end
 end
@@ -181,23 +231,38 @@ local function memoized(shard, question, find)
   return answers[question]
 end
 
--- The id and the size of the first entry in a range, or nil. It is memoized, so use it only where a new entry cannot
--- become the first.
+-- The id and the size of the first entry in a range, its number of records, and if it is a batch, the count at its id.
+-- Nil if there is none. It is memoized, so use it only where a new entry cannot become the first.
 local function peek(shard, command, from, to)
-  return string.match(memoized(shard, command .. ' ' .. from .. ' ' .. to, function()
-    local entries = read_range(command, from, to, 1)
-    return entries[1] and entries[1][1] .. ' ' .. size_of(entries) or ''
-  end), '^(%S+) (%d+)$')
+  local id, size, records, added = string.match(memoized(shard, command .. ' ' .. from .. ' ' .. to, function()
+    local entry = read_range(command, from, to, 1)[1]
+    local batch = entry and batch_of(entry)
+    return entry and string.format('%s %d %d %s', entry[1], size_of({ entry }), batch and batch.records or 1,
+      batch and digits(batch.added) or '-') or ''
+  end), '^(%S+) (%d+) (%d+) (%S+)$')
+  return id, size, tonumber(records), tonumber(added)
 end
 
--- The id of the first entry after `position`, or nil.
+-- The id of the first record after `position`, or nil.
 local function id_after(shard, position)
   if not shard.newest or not before(position, shard.newest) then
     return nil
+  elseif before(position, shard.first) then
+    return shard.first
   end
-  return before(position, shard.first) and shard.first or (peek(shard, 'XRANGE', '(' .. position, '+'))
+  local id, _, records = peek(shard, 'XRANGE', '(' .. position, '+')
+  return id and first_id(id, records_after(position, id, records))
+end
+
+-- Where the search for the entry that holds the record `id` ends: a batch lies within one millisecond.
+local function search_end(id, has_batches)
+  return has_batches and (split_id(id)) or id
 end
 
 local function holds(shard, id)
-  return id == shard.first or id == shard.newest or peek(shard, 'XRANGE', id, id) ~= nil
+  if id == shard.first or id == shard.newest then
+    return true
+  end
+  local found, _, records = peek(shard, 'XRANGE', id, search_end(id, shard.has_batches))
+  return found ~= nil and not before(id, first_id(found, records))
 end

@@ -1,24 +1,34 @@
 -- Stores a dead letter and acknowledges its record. KEYS[3] is the group's dead letters from this shard.
 --
--- ARGV: the grant, then the record's id, and the cause, the attempts and the error.
+-- ARGV: the grant, then the record's id, and the cause, the attempts and the error. ARGV[9] is `skip.lua`'s.
+--
+-- Lua cannot unpack a batch, so for a record in one the first call answers 'packed' with the batch. The second then
+-- ends in that batch's checksum, and the record's names and values. Without those, the whole batch is the letter.
 
 local letters, id = KEYS[3], ARGV[5]
 local totals_field = 'letters:' .. ARGV[3]
 
-local function is_settled(position)
+local function is_settled(position, entry)
   if not before(position, id) then
-    return #pending_ids(name, id, id, 1) == 0
+    local pending_id = entry and entry[1] or id
+    return #pending_ids(name, pending_id, pending_id, 1) == 0
   end
   return string.find(' ' .. (call('HGET', guard, acked_field) or '') .. ' ', ' ' .. id .. ' ', 1, true) ~= nil
 end
 
 local function give_up(position)
-  if is_settled(position) then
+  local entry = entry_holding(id, call('HGET', guard, 'batches'))
+  if is_settled(position, entry) then
     return { 'ok', 'settled' }
-  end
-  local entry = entry_at(id)
-  if not entry then
+  elseif not entry then
     return { 'ok', 'missing' }
+  end
+  local parts = entry[2]
+  if batch_of(entry) then
+    if ARGV[10] ~= string.sub(parts[4], 1, 4) then
+      return { 'ok', 'packed', entry }
+    end
+    parts = ARGV[11] and { unpack(ARGV, 11) } or parts
   end
   local count, totals = call('XLEN', letters), call('HGET', guard, totals_field)
   local bytes = count > 0 and tonumber(words(totals)[2] or '0') or 0
@@ -28,7 +38,7 @@ local function give_up(position)
     return { 'ok', 'full' }
   end
 
-  local size, key, parts = 0, nil, entry[2]
+  local size, key = 0, nil
   for i = 1, #parts, 2 do
     if not key and parts[i] == 'rsc:key' then
       key, size = parts[i + 1], size + #parts[i + 1]

@@ -5,7 +5,6 @@
 
 local stream, guard = KEYS[1], KEYS[2]
 local call = redis.call
-local LAYOUT = '1'
 
 -- Set by the scripts that add records. Full memory must be able to refuse those, so the caches in `describe.lua` do
 -- not call `allow_writes` for them.
@@ -26,10 +25,11 @@ local function read_guard(...)
   local row = call('HMGET', guard, 'layout', 'cluster', 'incarnation', 'version', 'generation', 'gate', ...)
   if not row[1] then
     return nil
-  elseif row[1] ~= LAYOUT then
+  elseif row[1] ~= '1' and row[1] ~= '2' then
     error({ err = 'LAYOUT the guard was written by a newer release; upgrade this program' })
   end
   return {
+    layout = row[1],
     cluster = row[2],
     incarnation = tonumber(row[3]),
     version = tonumber(row[4]),

@@ -19,7 +19,7 @@ local cursor, count = unpack(words(call('HGET', guard, field)))
 if not cursor or not before(group.position, cursor) or before(shard.last, cursor) then
   cursor, count = nil, shard.added
 end
-local passed, reached = walk_down(cursor and '(' .. cursor or '+', '(' .. group.position)
+local passed, reached = walk_down(cursor and '(' .. cursor or '+', group.position)
 allow_writes()
 if reached then
   call('HSET', guard, field, reached .. ' ' .. digits(count - passed))

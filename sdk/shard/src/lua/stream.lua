@@ -1,6 +1,6 @@
 -- What the stream and its Redis groups hold.
 --
--- A group's *count* at a position is the number of entries ever added to the stream, less those that it holds after
+-- A group's *count* at a position is the number of records ever added to the stream, less those that it holds after
 -- the position. Redis derives lag from it. A count may be wrong, so trimming never relies on one.
 
 -- Every Redis group on the stream by name, ours or not. A shard can have thousands, so the fields are read by index,
@@ -22,12 +22,34 @@ local function entry_at(id)
   return read_range('XRANGE', id, id, 1)[1]
 end
 
+-- The entry that holds the record `id`, or nil.
+local function entry_holding(id, has_batches)
+  local entry = read_range('XRANGE', id, search_end(id, has_batches), 1)[1]
+  return entry and not before(id, first_id(entry[1], records_in(entry))) and entry or nil
+end
+
+-- The count at `position`, if the next record is in a batch. If not, the position is not inside one either.
+local function count_from_batch(shard, position)
+  if shard.has_batches and before(position, shard.last_batch) then
+    local id, _, records, added = peek(shard, 'XRANGE', '(' .. position, '+')
+    return added and math.max(math.min(added, shard.added) - records_after(position, id, records), 0)
+  end
+end
+
 local function count_from_tail(shard, position, most)
+  local count = count_from_batch(shard, position)
+  if count then
+    return count
+  end
   local after = count_range('(' .. position, '+', most, most * ENTRY_BYTES)
   return after and shard.added - after
 end
 
 local function count_from_head(shard, position, most)
+  local count = count_from_batch(shard, position)
+  if count then
+    return count
+  end
   local through = count_range('-', position, most, most * ENTRY_BYTES)
   return through and shard.removed + through
 end
@@ -116,7 +138,9 @@ end
 
 -- Entries that are pending or after the position, or nil.
 local function lag(shard, group)
-  local count = count_at(shard, group.position, group.read, LAG_COUNT_ENTRIES)
+  -- XREADGROUP counts a batch as one record.
+  local stored = not (shard.last_batch and (group.consumers or 0) > 0) and group.read
+  local count = count_at(shard, group.position, stored, LAG_COUNT_ENTRIES)
   local pending = count and count_pending(shard, group)
   return pending and shard.added - count + pending
 end

@@ -2,12 +2,12 @@
 --
 -- ARGV: cluster, incarnation, version, fresh, generation, gate, the cuts as `generation=id` words, the
 -- highest of them, max-len, overflow. Then for a delta: its base version, the last id that the caller knows, and the
--- groups that were deleted; or three times ''. Then for each group: name, incarnation, epoch, rewind, the version
--- of its reset or 0, and the reset's id or `$`.
+-- groups that were deleted; or three times ''. Then the format and the least layout. Then for each group: name,
+-- incarnation, epoch, rewind, the version of its reset or 0, and the reset's id or `$`.
 
 local cluster, incarnation, version = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local fresh, generation, gate, cuts = ARGV[4] == '1', tonumber(ARGV[5]), ARGV[6], ARGV[7]
-local base, FIRST_GROUP, GROUP_ARGS = tonumber(ARGV[11]), 14, 6
+local base, FIRST_GROUP, GROUP_ARGS = tonumber(ARGV[11]), 16, 6
 
 local guard_type, stream_type = call('TYPE', guard).ok, call('TYPE', stream).ok
 local state, cuts_digest, tombstone_last
@@ -58,7 +58,7 @@ if lost_stream then
   local stale = {}
   for _, field in ipairs(call('HKEYS', guard)) do
     local kind = string.match(field, '^%a*')
-    if kind == 'producer' or kind == 'acked' or kind == 'note' or kind == 'run' then
+    if kind == 'producer' or kind == 'acked' or kind == 'note' or kind == 'run' or kind == 'batches' then
       stale[#stale + 1] = field
     end
   end
@@ -71,6 +71,12 @@ local keeps_cut = state and state.gate == 'sealed' and gate == 'sealed' and gene
 local must_notify = not found or (is_current and (generation > state.generation or gate ~= state.gate))
 call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'version', ARGV[3],
   'max-len', ARGV[9], 'overflow', ARGV[10])
+-- A stream's layout never goes down, even if a restored coordinator has forgotten why it was raised.
+if ARGV[15] == '2' or (state and state.layout == '2') then
+  call('HSET', guard, 'layout', '2', 'format', ARGV[14])
+else
+  call('HSET', guard, 'layout', '1')
+end
 if is_current then
   call('HSET', guard, 'generation', ARGV[5], 'gate', gate)
 elseif not state.live then
@@ -83,6 +89,14 @@ if stream_type == 'none' then
   call('XGROUP', 'DESTROY', stream, 'rsc/create')
 end
 
+-- The guard's count of batches is lost with the guard, and the last batch has it too.
+if not same and ARGV[15] == '2' then
+  local batch, id = nearest_batch('XREVRANGE', '+', '-')
+  if batch then
+    call('HSET', guard, 'batches', digits(batch.surplus_before + batch.records - 1) .. ' ' .. id)
+  end
+end
+
 -- A new entry at or below a cut would be taken for one of an earlier generation.
 local shard, cut_field = describe(), 'cut:' .. ARGV[5]
 local current_cut = (keeps_cut or not is_current) and call('HGET', guard, cut_field)
@@ -92,6 +106,9 @@ for _, lowest in ipairs({ ARGV[8], tombstone_last or '0-0', current_cut or '0-0'
   end
   if before(shard.last, lowest) then
     call('XSETID', stream, lowest)
+    if shard.last_batch then
+      call('HSET', guard, 'batches', digits(shard.surplus) .. ' ' .. shard.last_batch)
+    end
     shard = describe(true)
   end
 end

@@ -1,7 +1,8 @@
 -- Writes to the guard and changes nothing, so that a WAIT behind it covers every earlier write.
 
-if read_guard() then
+local state = read_guard()
+if state then
   allow_writes()
-  call('HSET', guard, 'layout', LAYOUT)
+  call('HSET', guard, 'layout', state.layout)
 end
 return 'ok'

@@ -2,7 +2,7 @@
 -- producers and old memos from the guard.
 --
 -- ARGV: incarnation, version, keep, retention in milliseconds.
--- Returns the entries removed, and 1 if more may be removable.
+-- Returns the records removed, and 1 if more may be removable.
 
 local keep, retention = tonumber(ARGV[3]), tonumber(ARGV[4])
 local state, cursor = read_guard('sweep')
@@ -62,6 +62,13 @@ for _, group in pairs(groups) do
 end
 if not lowest or lowest == shard.first then
   return { 0, 0 }
+end
+
+if shard.has_batches then
+  local removed, more = remove_oldest(shard, function(id, left)
+    return before(id, lowest) and (left >= keep or before(id, retained_from))
+  end)
+  return { removed, more and 1 or 0 }
 end
 
 local removed, more = 0, false

@@ -75,6 +75,6 @@ local function view(shard, only)
   return {
     state.version, state.generation, state.gate, cut,
     shard.length, shard.added, shard.first or false, shard.last, tonumber(words(lost)[1] or '0'), groups,
-    only and 1 or 0, only and id_after(shard, only.after) or false,
+    shard.has_batches and 1 or 0, only and 1 or 0, only and id_after(shard, only.after) or false,
   }
 end

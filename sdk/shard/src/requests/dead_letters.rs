@@ -5,14 +5,16 @@ use rsc_protocol::shard::{
     Attempts, DeadLetterOutcome, DeadLetterReason, Denied, Grant, GroupRef, Letter, Skip, StoreDeadLetter,
     UpdateAttempts,
 };
-use rsc_protocol::{EntryId, Incarnation, ShardKey, truncate_text};
+use rsc_protocol::{Entry, EntryId, GrantEpoch, Incarnation, ShardKey, truncate_text};
 use rsc_redis::{ConnectionKind, Error, Script, ScriptCall};
 
+use super::append::entry_fields;
 use super::grant::{grant_call, unfenced_grant, with_grant};
 use crate::keys::{guard_key, letters_key};
 use crate::reply::{ReplyList, malformed, parse};
 use crate::scripts::{self, text_or_empty};
 use crate::shards::{Shards, on_shard};
+use crate::unpack::Batch;
 
 const CAUSES: [(LetterCause, &str); 3] = [
     (LetterCause::Handler, "handler"),
@@ -26,40 +28,49 @@ impl Shards {
         &self,
         request: &StoreDeadLetter,
     ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
-        on_shard(&request.grant.shard.key, async {
-            // The reader commits past the record next. If a failover discarded the dead letter, the record would be
-            // lost.
-            let call =
-                dead_letter_call(&scripts::STORE_DEAD_LETTER, &request.grant, request.id, &request.reason)?;
-            self.with_failover_check(&request.grant.shard.key, self.run_dead_letter_call(&call)).await
-        })
-        .await
+        let StoreDeadLetter { grant, id, reason } = request;
+        let call = || dead_letter_call(&scripts::STORE_DEAD_LETTER, grant, *id, reason, None);
+        self.give_up(&grant.shard.key, *id, call).await
     }
 
     /// Moves a record to the dead letters, whoever owns the shard.
     pub async fn skip(&self, skip: &Skip) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
-        on_shard(&skip.of.shard.key, async {
-            let mut call =
-                dead_letter_call(&scripts::SKIP, &unfenced_grant(&skip.of), skip.id, &skip.reason)?;
-            call.arg(text_or_empty(skip.vacant_at));
-            self.with_failover_check(&skip.of.shard.key, self.run_dead_letter_call(&call)).await
-        })
-        .await
+        let grant = unfenced_grant(&skip.of);
+        let call = || dead_letter_call(&scripts::SKIP, &grant, skip.id, &skip.reason, skip.vacant_at);
+        self.give_up(&grant.shard.key, skip.id, call).await
     }
 
-    async fn run_dead_letter_call(
+    /// Runs a script of `give_up.lua`, and again with the record if that is inside a packed batch.
+    async fn give_up(
         &self,
-        call: &ScriptCall<'_>,
+        key: &ShardKey,
+        id: EntryId,
+        begin: impl Fn() -> Result<ScriptCall<'static>, Error>,
     ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
-        Ok(match self.run_to_end(ConnectionKind::Control, call).await? {
-            Ok((mut items, _)) => Ok(match items.take::<String>()?.as_str() {
-                "settled" => DeadLetterOutcome::Settled,
-                "full" => DeadLetterOutcome::Full,
-                "missing" => DeadLetterOutcome::Missing,
-                id => DeadLetterOutcome::Stored(parse(id)?),
-            }),
-            Err(denied) => Err(denied),
-        })
+        let store = async {
+            let mut call = begin()?;
+            // A further round is needed only if Redis has since been rolled back and has another batch there.
+            for _ in 0..3 {
+                let mut items = match self.run_to_end(ConnectionKind::Control, &call).await? {
+                    Ok((items, _)) => items,
+                    Err(denied) => return Ok(Err(denied)),
+                };
+                return Ok(Ok(match items.take::<String>()?.as_str() {
+                    "settled" => DeadLetterOutcome::Settled,
+                    "full" => DeadLetterOutcome::Full,
+                    "missing" => DeadLetterOutcome::Missing,
+                    "packed" => {
+                        call = begin()?;
+                        add_record(&mut call, &items.entry()?, id)?;
+                        continue;
+                    }
+                    id => DeadLetterOutcome::Stored(parse(id)?),
+                }));
+            }
+            Err(malformed("the answer to a dead letter"))
+        };
+        // The reader commits past the record next. If a failover discarded the dead letter, the record would be lost.
+        on_shard(key, self.with_failover_check(key, store)).await
     }
 
     /// Reads or replaces the group's attempts.
@@ -149,13 +160,28 @@ fn dead_letter_call(
     grant: &Grant,
     id: EntryId,
     reason: &DeadLetterReason,
+    vacant_at: Option<GrantEpoch>,
 ) -> Result<ScriptCall<'static>, Error> {
     let key = &grant.shard.key;
     let keys = [key.as_str(), &guard_key(key), &letters_key(key, grant.group_incarnation)];
     let mut call = with_grant(script.call(&keys), grant)?;
     let cause = CAUSES.iter().find(|(cause, _)| *cause == reason.cause).map(|(_, status)| *status);
     call.arg(id.to_string()).arg(cause).arg(reason.attempts).arg(truncate_text(&reason.error));
+    call.arg(text_or_empty(vacant_at));
     Ok(call)
+}
+
+/// Adds the batch's checksum, and the record `id` from it. A damaged batch gives no record, and is kept whole.
+fn add_record(call: &mut ScriptCall<'_>, entry: &Entry, id: EntryId) -> Result<(), Error> {
+    let batch = Batch::of(entry).ok_or_else(|| malformed("a packed batch"))?;
+    call.arg(batch.checksum());
+    let mut entries = Vec::new();
+    if batch.unpack(EntryId::ZERO, &mut entries).is_ok() {
+        for (name, value) in entries.iter().filter(|it| it.id == id).flat_map(|it| entry_fields(&it.record)) {
+            call.arg(name).arg(value);
+        }
+    }
+    Ok(())
 }
 
 fn letters_call(of: &GroupRef, action: &str) -> ScriptCall<'static> {

@@ -5,34 +5,76 @@
 //! only where nothing else bounds their size: see [`Fetch::plan`].
 
 use redis::{Value, cmd};
+use rsc_protocol::http::LetterCause;
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{ConnectionId, Denied, Fetch, Fetched, Grant, ReadPlan, SizeHint};
+use rsc_protocol::shard::{
+    ConnectionId, DamagedBatch, DeadLetterOutcome, DeadLetterReason, Denied, Fetch, Fetched, Grant, ReadPlan,
+    SizeHint, StoreDeadLetter,
+};
 use rsc_protocol::{Entry, EntryId, Generation};
 use rsc_redis::{ConnectionKind, Error, ErrorKind};
 
 use super::grant::grant_call;
+use crate::batch::BatchError;
 use crate::keys::guard_key;
 use crate::raw_entry::parse_entry;
 use crate::reply::{ReplyList, malformed, parse};
 use crate::scripts;
 use crate::shards::{Shards, on_shard};
+use crate::unpack::Batch;
 
-/// The layout that `guard.lua` writes.
-const LAYOUT: &str = "1";
 const STEPWISE: &str = include_str!("../lua/fetch.lua");
 
 impl Shards {
     /// Reads entries and the proof that the grant still held after them. It never blocks. Entries
     /// past [`FETCH_BYTES`] are not kept. Redis may still send up to
     /// [`FETCH_CEILING_BYTES`](rsc_protocol::limits::FETCH_CEILING_BYTES), so ask for fewer where records are large.
+    ///
+    /// If the next records are in a damaged batch, it stores that batch as a dead letter and names them.
     pub async fn fetch(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
-        on_shard(&fetch.grant.shard.key, async {
+        let key = &fetch.grant.shard.key;
+        let read = async {
             match fetch.orphans_through.filter(|&through| fetch.count > 0 && through > fetch.after) {
                 Some(through) => self.fetch_orphans(fetch, through).await,
                 None => self.fetch_entries(fetch).await,
             }
-        })
-        .await
+        };
+        let mut fetched = match on_shard(key, read).await? {
+            Ok(fetched) => fetched,
+            denied => return Ok(denied),
+        };
+        if let Err((damaged, problem)) = unpack(fetch, &mut fetched) {
+            // A rare path, and its future is large.
+            if let Err(denied) = Box::pin(self.set_aside(&fetch.grant, damaged, problem)).await? {
+                return Ok(Err(denied));
+            }
+            fetched.damaged = Some(damaged);
+        }
+        Ok(Ok(fetched))
+    }
+
+    /// Keeps a damaged batch as a dead letter. The reader may go past it only if this succeeds.
+    async fn set_aside(
+        &self,
+        grant: &Grant,
+        DamagedBatch { first, last }: DamagedBatch,
+        problem: BatchError,
+    ) -> Result<Result<(), Denied>, Error> {
+        let error = format!("the packed batch of the records {first} to {last} cannot be read: {problem}");
+        let refuse =
+            |kind, more| Err(Error::new(kind, format_args!("shard `{}`: {error}{more}", grant.shard.key)));
+        if let BatchError::Newer(_) = problem {
+            return refuse(ErrorKind::Unsupported, "");
+        }
+        let reason =
+            DeadLetterReason { cause: LetterCause::Handler, attempts: 0, error: error.as_str().into() };
+        match self.store_dead_letter(&StoreDeadLetter { grant: grant.clone(), id: last, reason }).await? {
+            Ok(DeadLetterOutcome::Full) => refuse(
+                ErrorKind::Unavailable,
+                "; the group's dead letters have no room for it, so redrive or purge some",
+            ),
+            outcome => Ok(outcome.map(drop)),
+        }
     }
 
     async fn fetch_entries(&self, fetch: &Fetch) -> Result<Result<Fetched, Denied>, Error> {
@@ -104,6 +146,42 @@ impl Shards {
     }
 }
 
+/// Replaces the packed batches among the fetched entries by their records, until there are enough. It stops before a
+/// damaged batch, which is an error only if it comes first.
+fn unpack(fetch: &Fetch, fetched: &mut Fetched) -> Result<(), (DamagedBatch, BatchError)> {
+    fetched.batch_records = fetched.entries.len().min(1);
+    if fetched.entries.iter().all(|entry| Batch::of(entry).is_none()) {
+        return Ok(());
+    }
+    let (stored, mut bytes) = (std::mem::take(&mut fetched.entries), 0);
+    let records = &mut fetched.entries;
+    for entry in stored {
+        if records.len() >= fetch.count || bytes > FETCH_BYTES {
+            fetched.truncated = true;
+            break;
+        }
+        let (after, start) = (records.last().map_or(fetch.after, |last| last.id), records.len());
+        match Batch::of(&entry).map(|batch| (batch.first_after(after), batch.unpack(after, records))) {
+            None => records.push(entry),
+            Some((_, Ok(()))) => fetched.batch_records = fetched.batch_records.max(records.len() - start),
+            // A batch past the cut is for a later grant, so to this one the shard ends here.
+            Some(_) if fetched.cut.is_some_and(|cut| entry.id > cut) => {
+                fetched.truncated = false;
+                break;
+            }
+            Some((first, Err(problem))) if start == 0 => {
+                return Err((DamagedBatch { first, last: entry.id }, problem));
+            }
+            Some(_) => {
+                fetched.truncated = true;
+                break;
+            }
+        }
+        bytes += records[start..].iter().map(|entry| entry.record.size()).sum::<usize>();
+    }
+    Ok(())
+}
+
 fn fetched(
     grant: &Grant,
     connection: ConnectionId,
@@ -114,7 +192,16 @@ fn fetched(
     let generation = Generation(generation);
     // If the grant's generation has ended and has no cut here, none of its entries are in this shard.
     let cut = cut.or((generation > grant.generation).then_some(EntryId::ZERO));
-    Fetched { connection, entries, truncated: false, generation, cut, size_hint: None }
+    Fetched {
+        connection,
+        entries,
+        truncated: false,
+        generation,
+        cut,
+        size_hint: None,
+        batch_records: 0,
+        damaged: None,
+    }
 }
 
 /// Reads what `size_hint.lua` writes.
@@ -128,7 +215,7 @@ fn parse_size_hint(text: &str) -> Result<SizeHint, Error> {
 fn check_claim(grant: &Grant, guard: &mut ReplyList) -> Result<Option<Denied>, Error> {
     match guard.optional::<String>()?.as_deref() {
         None => return Ok(Some(Denied::NoGuard)),
-        Some(LAYOUT) => {}
+        Some("1" | "2") => {}
         Some(_) => {
             let problem = "the guard was written by a newer release; upgrade this program";
             return Err(Error::new(ErrorKind::Unsupported, problem));

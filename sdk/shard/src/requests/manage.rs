@@ -1,10 +1,10 @@
 //! The leader's requests: sync, inspect, trim and delete.
 
 use rsc_protocol::shard::{
-    Delete, Deleted, Gate, GroupView, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec, ShardView,
-    Synced, Trim,
+    Delete, Deleted, Gate, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec,
+    ShardView, Synced, Trim,
 };
-use rsc_protocol::{Generation, GrantEpoch, GroupName, Incarnation, Overflow, Version};
+use rsc_protocol::{Generation, GrantEpoch, GroupName, Incarnation, Overflow, StreamFormat, Version};
 use rsc_redis::{ConnectionKind, Error, ScriptCall};
 
 use crate::reply::{ReplyList, malformed};
@@ -14,7 +14,7 @@ use crate::shards::{Shards, on_shard};
 /// The answer to a [`Trim`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Trimmed {
-    /// Entries that this call removed.
+    /// Records that this call removed.
     pub removed: u64,
     /// The call stopped at its bound: call again.
     pub more: bool,
@@ -130,6 +130,14 @@ fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
         Some(delta) => call.arg(exact(delta.base.0)?).arg(delta.after.to_string()).arg(words(&delta.removed)),
         None => call.arg(&["", "", ""]),
     };
+    call.arg(match spec.format {
+        StreamFormat::Plain => "plain",
+        StreamFormat::Packed => "packed",
+    });
+    call.arg(match spec.layout {
+        GuardLayout::V1 => 1,
+        GuardLayout::V2 => 2,
+    });
     for group in &spec.groups {
         call.arg(group.name.as_str()).arg(exact(group.incarnation.0)?).arg(exact(group.epoch.0)?);
         call.arg(group.rewind);
@@ -164,6 +172,7 @@ fn view(mut items: ReplyList, removed: &[GroupName]) -> Result<ShardView, Error>
         last: items.take()?,
         loss_reports: items.take()?,
         groups: items.list()?.each(|groups| group_view(groups.list()?))?,
+        has_batches: items.flag()?,
         partial: None,
     };
     if items.flag()? {

@@ -10,6 +10,7 @@ mod connecting;
 mod costs;
 mod failing;
 mod layout;
+mod packed;
 mod reading;
 mod switchover;
 mod syncing;

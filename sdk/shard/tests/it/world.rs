@@ -49,7 +49,15 @@ pub(crate) fn records(count: usize) -> Vec<Record> {
 
 /// The first fetch of a reader.
 pub(crate) fn fetch(grant: &Grant, after: EntryId, count: usize) -> Fetch {
-    Fetch { grant: grant.clone(), after, orphans_through: None, count, size_hint: None, caught_up: false }
+    Fetch {
+        batch_records: 1,
+        grant: grant.clone(),
+        after,
+        orphans_through: None,
+        count,
+        size_hint: None,
+        caught_up: false,
+    }
 }
 
 pub(crate) fn ids(fetched: &Fetched) -> Vec<EntryId> {
@@ -87,6 +95,8 @@ impl Shard {
         let key =
             if n % 2 == 0 { ShardKey::plain(&stream, index) } else { ShardKey::tagged(&stream, index, n) };
         let spec = ShardSpec {
+            format: Default::default(),
+            layout: Default::default(),
             shard: ShardRef { key, incarnation: Incarnation(10) },
             cluster: "ours".into(),
             version: Version(20),
@@ -179,6 +189,7 @@ impl Shard {
         let (shard, generation) = (self.spec.shard.clone(), self.spec.generation);
         let records = records(count).into();
         Append {
+            format: self.spec.format,
             shard,
             generation,
             producer: ProducerId(1),

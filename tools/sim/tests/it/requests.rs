@@ -52,6 +52,8 @@ impl Requests {
     pub(crate) fn new(seed: u64) -> Self {
         let key = ShardKey::plain(&"orders".parse().unwrap(), ShardIndex(seed as u32));
         let spec = ShardSpec {
+            format: Default::default(),
+            layout: Default::default(),
             shard: ShardRef { key, incarnation: Incarnation(1) },
             cluster: "ours".into(),
             version: Version(1),
@@ -110,6 +112,7 @@ impl Requests {
                 forked: self.one_in(12),
             }),
             56..66 => Request::Fetch(Fetch {
+                batch_records: 1,
                 grant: self.grant(30),
                 after: self.id(),
                 orphans_through: self.one_in(3).then(|| self.id()),
@@ -212,6 +215,7 @@ impl Requests {
         let ahead = [0, 0, 0, 0, 0, 1, 1, -1][self.rng.usize(..8)];
         let record = |n: u8| Record::new(vec![n]).with_key("k");
         Request::Append(Append {
+            format: Default::default(),
             shard: self.spec.shard.clone(),
             generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
             producer: self.producers[producer].0,

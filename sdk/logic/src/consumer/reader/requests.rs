@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, Fetched};
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, DamagedBatch, Denied, Fetched};
 
 use super::state::{PendingRead, Reader};
 use crate::consumer::commits::Commits;
 use crate::consumer::poll_timer::Found;
-use crate::consumer::types::{Answer, ReaderEvent, Request, RequestError};
+use crate::consumer::types::{Answer, Loss, ReaderEvent, Request, RequestError};
 
 impl Reader {
     /// When there is next a request to send or a retry to deliver. It may be in the past.
@@ -145,6 +145,9 @@ impl Reader {
         self.ownership.renew(sent, now);
 
         let (seen, sealed) = (self.fetcher.seen(), fetched.cut.is_some());
+        if let Some(DamagedBatch { first, last }) = fetched.damaged {
+            self.events.push_back(ReaderEvent::DataLoss(Loss::Damaged { first, last }));
+        }
         self.more |= self.fetcher.accept(&self.grant, count, fetched, &mut self.window);
         let found =
             Found { entries: self.fetcher.seen() != seen, awaits_cut: sealed && !self.fetcher.is_at_cut() };

@@ -80,6 +80,8 @@ impl Shard {
     pub(super) fn new() -> Self {
         let Grant { shard, group: name, group_incarnation: incarnation, generation, epoch } = grant(0);
         let spec = ShardSpec {
+            format: Default::default(),
+            layout: Default::default(),
             shard,
             cluster: "test".into(),
             version: Version(1),
@@ -131,6 +133,7 @@ impl Shard {
         for _ in 0..count {
             self.added += 1;
             let append = Append {
+                format: Default::default(),
                 shard: self.spec.shard.clone(),
                 generation: self.spec.generation,
                 producer: ProducerId(self.added),

@@ -38,6 +38,8 @@ impl Shards {
         for RoutedShard { shard_index, stream_key: key, .. } in shards {
             let in_use = shard_index.0 < self.counts[self.counts.len() - 1];
             let spec = ShardSpec {
+                format: Default::default(),
+                layout: Default::default(),
                 shard: ShardRef { key: key.clone(), incarnation },
                 cluster: "test".into(),
                 version: Version(self.version),

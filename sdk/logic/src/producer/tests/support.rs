@@ -13,6 +13,7 @@ pub(super) fn routing(generation: u64, shards: u32) -> Routing {
         RoutedShard { shard_index: ShardIndex(index), redis_slot: stream_key.slot(), stream_key }
     };
     Routing {
+        format: Default::default(),
         loss_count: 0,
         stream_prefix: stream(),
         consumer_group: None,

@@ -121,6 +121,7 @@ async fn a_replica_is_promoted_without_the_latest_takeover_seal_and_records(kind
     };
     let redis = Shards::new(rsc_redis::Redis::connect(&env.redis_url).await.unwrap());
     let fetch = Fetch {
+        batch_records: 1,
         grant,
         after: rsc::EntryId::ZERO,
         orphans_through: None,

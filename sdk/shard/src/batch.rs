@@ -1,0 +1,348 @@
+//! A packed batch: the records of one append, compressed into one value.
+//!
+//! | Bytes | Holds |
+//! |---|---|
+//! | 4 | The CRC-32 of all that follows |
+//! | 1 | The batch's format, 1 |
+//! | 1 | The compression: 0 for none, 1 for Zstandard |
+//! | 2 | The number of records |
+//! | 4 | The length of the body, uncompressed |
+//! | rest | The body |
+//!
+//! Numbers in the header are little-endian, and those in the body are LEB128. For each record the body has the key's
+//! length plus one (0 for no key) and the key; the number of fields, or 0 if they have the last record's names; those
+//! names, if given; and the values. A name or a value is its length and its bytes.
+//!
+//! Decoding trusts nothing: it checks the checksum and every size before it allocates. Keys and values are copied
+//! out, so a record that the application keeps does not keep its batch in memory.
+
+use std::cell::RefCell;
+
+use bytes::{Buf, BufMut, Bytes};
+use rsc_protocol::limits::{PACKED_BYTES, PACKED_FIELDS, PACKED_RECORDS, RECORD_FIELDS};
+use rsc_protocol::{KEY_FIELD, PAYLOAD_FIELD, Record};
+use zstd::bulk::{Compressor, Decompressor};
+
+const FORMAT: u8 = 1;
+const UNCOMPRESSED: u8 = 0;
+const ZSTANDARD: u8 = 1;
+const LEVEL: i32 = 1;
+const HEADER_BYTES: usize = 12;
+/// No length in a batch takes more than 4 bytes. A field has two, and so has a record.
+const BODY_BYTES: usize = PACKED_BYTES + 8 * (PACKED_FIELDS + PACKED_RECORDS);
+/// Below this, compression gains less than it costs to start.
+const LEAST_COMPRESSED_BYTES: usize = 256;
+
+/// Why a value is not a batch that this release can read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum BatchError {
+    #[error("it is cut short")]
+    Cut,
+    #[error("its checksum is wrong")]
+    Checksum,
+    #[error("it has the format {0}, of a newer release; upgrade this program")]
+    Newer(u8),
+    #[error("it is larger than a batch may be")]
+    TooLarge,
+    #[error("its contents do not match its header")]
+    Malformed,
+}
+
+/// Zstandard's contexts take long to set up, so each thread keeps them, and a buffer.
+#[derive(Default)]
+struct Workspace {
+    body: Vec<u8>,
+    compressor: Option<Compressor<'static>>,
+    decompressor: Decompressor<'static>,
+}
+
+thread_local! {
+    static WORKSPACE: RefCell<Workspace> = RefCell::default();
+}
+
+/// Packs valid records, unless there are none or they exceed a batch's limits.
+pub(crate) fn encode(records: &[Record]) -> Option<Vec<u8>> {
+    let (bytes, fields) =
+        records.iter().fold((0, 0), |(bytes, fields), it| (bytes + it.size(), fields + it.fields.len()));
+    if !(1..=PACKED_RECORDS).contains(&records.len()) || bytes > PACKED_BYTES || fields > PACKED_FIELDS {
+        return None;
+    }
+    WORKSPACE.with_borrow_mut(|Workspace { body, compressor, .. }| {
+        body.clear();
+        write_body(records, body);
+        let mut batch = vec![0; HEADER_BYTES];
+        batch.reserve_exact(body.len());
+        let compression = if compress(compressor, body, &mut batch).is_some() {
+            ZSTANDARD
+        } else {
+            batch.truncate(HEADER_BYTES);
+            batch.extend_from_slice(body);
+            UNCOMPRESSED
+        };
+        let mut header = &mut batch[4..];
+        header.put_slice(&[FORMAT, compression]);
+        header.put_u16_le(records.len() as u16);
+        header.put_u32_le(body.len() as u32);
+        let checksum = crc32fast::hash(&batch[4..]);
+        batch[..4].copy_from_slice(&checksum.to_le_bytes());
+        Some(batch)
+    })
+}
+
+/// Appends `body` to `batch`, compressed, if that makes it smaller.
+fn compress(compressor: &mut Option<Compressor<'static>>, body: &[u8], batch: &mut Vec<u8>) -> Option<()> {
+    if body.len() < LEAST_COMPRESSED_BYTES {
+        return None;
+    }
+    let compressor = match compressor {
+        Some(compressor) => compressor,
+        None => compressor.insert(Compressor::new(LEVEL).ok()?),
+    };
+    let mut rest = std::io::Cursor::new(batch);
+    rest.set_position(HEADER_BYTES as u64);
+    compressor.compress_to_buffer(body, &mut rest).ok().filter(|&length| length < body.len()).map(drop)
+}
+
+fn write_body(records: &[Record], body: &mut Vec<u8>) {
+    let mut previous: &[(Bytes, Bytes)] = &[];
+    for Record { key, fields } in records {
+        put_number(body, key.as_ref().map_or(0, |key| key.len() + 1));
+        body.extend_from_slice(key.as_deref().unwrap_or_default());
+        if fields.len() == previous.len() && fields.iter().zip(previous).all(|(a, b)| a.0 == b.0) {
+            body.push(0);
+        } else {
+            put_number(body, fields.len());
+            fields.iter().for_each(|(name, _)| put_string(body, name));
+        }
+        fields.iter().for_each(|(_, value)| put_string(body, value));
+        previous = fields;
+    }
+}
+
+fn put_number(body: &mut Vec<u8>, mut number: usize) {
+    while number >= 0x80 {
+        body.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    body.push(number as u8);
+}
+
+fn put_string(body: &mut Vec<u8>, bytes: &[u8]) {
+    put_number(body, bytes.len());
+    body.extend_from_slice(bytes);
+}
+
+/// Gives `each` the records of a batch that must have `count`, from the one at index `skip` on. After an error, the
+/// caller must discard those that it was given.
+pub(crate) fn decode(
+    batch: &[u8],
+    count: usize,
+    skip: usize,
+    each: impl FnMut(Record),
+) -> Result<(), BatchError> {
+    let (mut header, stored) = batch.split_at_checked(HEADER_BYTES).ok_or(BatchError::Cut)?;
+    if header.get_u32_le() != crc32fast::hash(&batch[4..]) {
+        return Err(BatchError::Checksum);
+    }
+    let (format, compression) = (header.get_u8(), header.get_u8());
+    let (records, length) = (usize::from(header.get_u16_le()), header.get_u32_le() as usize);
+    if format > FORMAT {
+        return Err(BatchError::Newer(format));
+    } else if records > PACKED_RECORDS || length > BODY_BYTES {
+        return Err(BatchError::TooLarge);
+    } else if format != FORMAT || records != count {
+        return Err(BatchError::Malformed);
+    }
+    WORKSPACE.with_borrow_mut(|Workspace { body, decompressor, .. }| {
+        let body = match compression {
+            UNCOMPRESSED => stored,
+            ZSTANDARD => {
+                // Decompression stops at the buffer's capacity, whatever the frame claims.
+                body.clear();
+                body.reserve_exact(length);
+                decompressor.decompress_to_buffer(stored, body).map_err(|_| BatchError::Malformed)?;
+                body
+            }
+            _ => return Err(BatchError::Malformed),
+        };
+        if body.len() != length {
+            return Err(BatchError::Malformed);
+        }
+        read_body(body, count, skip, each)
+    })
+}
+
+fn read_body(
+    mut body: &[u8],
+    count: usize,
+    skip: usize,
+    mut each: impl FnMut(Record),
+) -> Result<(), BatchError> {
+    let rest = &mut body;
+    let (mut names, mut name_bytes, mut bytes, mut fields) = (Vec::new(), 0, 0, 0);
+    for index in 0..count {
+        let key = number(rest)?.checked_sub(1).map(|length| take(rest, length)).transpose()?;
+        match number(rest)? {
+            0 if names.is_empty() => return Err(BatchError::Malformed),
+            0 => {}
+            // A redriven record has one field more than a user may send.
+            width if width > RECORD_FIELDS + 1 => return Err(BatchError::TooLarge),
+            width => {
+                names = (0..width).map(|_| string(rest).map(field_name)).collect::<Result<_, _>>()?;
+                name_bytes = names.iter().map(Bytes::len).sum();
+            }
+        }
+        // Names are stored once for many records, so a small body can stand for a large batch.
+        bytes += name_bytes + key.map_or(0, <[u8]>::len);
+        fields += names.len();
+        let mut record =
+            Record { key: None, fields: Vec::with_capacity(if index < skip { 0 } else { names.len() }) };
+        for name in &names {
+            let value = string(rest)?;
+            bytes += value.len();
+            if index >= skip {
+                record.fields.push((name.clone(), Bytes::copy_from_slice(value)));
+            }
+        }
+        if bytes > PACKED_BYTES || fields > PACKED_FIELDS {
+            return Err(BatchError::TooLarge);
+        } else if index >= skip {
+            record.key = key.map(Bytes::copy_from_slice);
+            each(record);
+        }
+    }
+    if rest.is_empty() { Ok(()) } else { Err(BatchError::Malformed) }
+}
+
+/// The usual names are static, so that records share them without an allocation or a count of references.
+pub(crate) fn field_name(name: &[u8]) -> Bytes {
+    let usual = [KEY_FIELD, PAYLOAD_FIELD].into_iter().find(|usual| usual.as_bytes() == name);
+    usual.map_or_else(|| Bytes::copy_from_slice(name), Bytes::from)
+}
+
+fn number(rest: &mut &[u8]) -> Result<usize, BatchError> {
+    let mut number = 0;
+    for shift in [0, 7, 14, 21] {
+        let byte = rest.try_get_u8().map_err(|_| BatchError::Malformed)?;
+        number |= usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(number);
+        }
+    }
+    Err(BatchError::TooLarge)
+}
+
+fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], BatchError> {
+    rest.split_off(..length).ok_or(BatchError::Malformed)
+}
+
+fn string<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], BatchError> {
+    let length = number(rest)?;
+    take(rest, length)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decoded(batch: &[u8], count: usize, skip: usize) -> Result<Vec<Record>, BatchError> {
+        let mut records = Vec::new();
+        decode(batch, count, skip, |record| records.push(record)).map(|()| records)
+    }
+
+    fn random_records(rng: &mut fastrand::Rng) -> Vec<Record> {
+        let alphabet = *rng.choice(&[1, 4, 255]).unwrap();
+        let bytes = |rng: &mut fastrand::Rng| {
+            let length = *rng.choice(&[0, 1, 5, 126, 127, 128, 300]).unwrap();
+            Bytes::from_iter((0..length).map(|_| rng.u8(..=alphabet)))
+        };
+        let names = [Bytes::from(PAYLOAD_FIELD), Bytes::new(), bytes(rng)];
+        let record = |_| Record {
+            key: rng.bool().then(|| bytes(rng)),
+            fields: (0..rng.usize(1..3)).map(|_| (rng.choice(&names).unwrap().clone(), bytes(rng))).collect(),
+        };
+        (0..30).map(record).collect()
+    }
+
+    /// A batch with a true checksum, whatever it holds.
+    fn forged(format: u8, compression: u8, records: u16, length: usize, stored: &[u8]) -> Vec<u8> {
+        let rest =
+            [&[format, compression][..], &records.to_le_bytes(), &(length as u32).to_le_bytes(), stored];
+        sealed(&rest.concat())
+    }
+
+    fn sealed(rest: &[u8]) -> Vec<u8> {
+        [&crc32fast::hash(rest).to_le_bytes(), rest].concat()
+    }
+
+    #[test]
+    fn any_records_come_back_from_any_place_in_their_batch() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut records = random_records(&mut rng);
+            records.truncate(rng.usize(1..=records.len()));
+            let (batch, skip) = (encode(&records).unwrap(), rng.usize(..=records.len()));
+            assert_eq!(decoded(&batch, records.len(), skip).unwrap(), records[skip..], "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn every_cut_and_every_flipped_bit_is_refused() {
+        let records = vec![Record::new("the same text, which compresses well").with_key("k"); 20];
+        let batch = encode(&records).unwrap();
+        assert_eq!(batch[5], ZSTANDARD);
+        for length in 0..batch.len() {
+            let expected = if length < HEADER_BYTES { BatchError::Cut } else { BatchError::Checksum };
+            assert_eq!(decoded(&batch[..length], 20, 0), Err(expected));
+        }
+        for bit in 0..batch.len() * 8 {
+            let mut flipped = batch.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(decoded(&flipped, 20, 0), Err(BatchError::Checksum));
+        }
+        assert_eq!(decoded(&batch, 19, 0), Err(BatchError::Malformed));
+    }
+
+    #[test]
+    fn a_small_value_cannot_unpack_to_more_than_a_batch_may_hold() {
+        let zeros = zstd::bulk::compress(&vec![0; 64 << 20], LEVEL).unwrap();
+        assert_eq!(decoded(&forged(1, ZSTANDARD, 1, 64 << 20, &zeros), 1, 0), Err(BatchError::TooLarge));
+        assert_eq!(decoded(&forged(1, ZSTANDARD, 1, 100, &zeros), 1, 0), Err(BatchError::Malformed));
+        assert!(WORKSPACE.with_borrow(|it| it.body.capacity()) <= BODY_BYTES);
+
+        let long_name = Record::default().with_field(vec![b'n'; 1 << 20], "");
+        let many_fields = Record { key: None, fields: vec![Default::default(); RECORD_FIELDS] };
+        for record in [long_name, many_fields] {
+            let (records, mut body) = (vec![record; 100], Vec::new());
+            assert_eq!(encode(&records), None);
+            write_body(&records, &mut body);
+            let batch = forged(1, UNCOMPRESSED, 100, body.len(), &body);
+            assert_eq!(decoded(&batch, 100, 0), Err(BatchError::TooLarge));
+        }
+    }
+
+    #[test]
+    fn the_largest_batch_is_read_and_a_later_format_asks_for_an_upgrade() {
+        let mut record = Record {
+            key: Some(Bytes::new()),
+            fields: vec![Default::default(); PACKED_FIELDS / PACKED_RECORDS],
+        };
+        record.fields[0].1 = vec![7; PACKED_BYTES / PACKED_RECORDS].into();
+        let records = vec![record; PACKED_RECORDS];
+        assert!(decoded(&encode(&records).unwrap(), PACKED_RECORDS, 0).unwrap() == records);
+        assert_eq!(decoded(&forged(2, 9, 1, 0, &[]), 1, 0), Err(BatchError::Newer(2)));
+    }
+
+    #[test]
+    fn fuzz_a_batch_with_a_true_checksum_is_refused_or_packs_again_to_the_same_records() {
+        let records = random_records(&mut fastrand::Rng::with_seed(1));
+        let samples = [&records[..], &[Record::new("a").with_key("k"), Record::new("b").with_field("", "")]];
+        let samples = samples.map(|records| encode(records).unwrap()[4..].to_vec());
+        rsc_testkit::fuzz(&samples, |rest| {
+            let count = rest.get(2..4).map_or(1, |mut count| usize::from(count.get_u16_le()));
+            if let Ok(records @ [_, ..]) = decoded(&sealed(rest), count, 0).as_deref() {
+                assert_eq!(decoded(&encode(records).unwrap(), count, 0).unwrap(), records);
+            }
+        });
+    }
+}

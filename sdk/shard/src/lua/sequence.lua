@@ -1,0 +1,54 @@
+-- Decides whether a producer's batch may be stored. Each sequence is decided once, and a repeat gets the same answer.
+--
+-- ARGV: incarnation, generation, the producer's field, sequence, and then those of the file that follows, which stores
+-- the batch. A call with only one more argument voids the sequence. The answer is the batch's first id, or a refusal.
+
+local producer, sequence = ARGV[3], ARGV[4]
+local refusal, remembered = check_guard(producer)
+local entries = not refusal and state.live and call('XLEN', stream)
+refusal = refusal or (entries == 0 and check_stream())
+if refusal then
+  return refusal
+end
+
+-- Records the answer to this sequence, so that a repeat gets the same one.
+local function decide(decision)
+  allow_writes()
+  call('HSET', guard, producer, sequence .. ' ' .. decision .. ' ' .. digits(now_ms()))
+  return decision
+end
+
+local last_sequence, last_decision = string.match(remembered or '0 none', '^(%d+) (%S+)')
+local step = tonumber(sequence) - tonumber(last_sequence)
+if step > 1 or last_decision == 'gap' then
+  -- A gap is final. The producer sends the batch again under a new producer id, so late copies must not close the
+  -- gap. The last sequence is kept, as it tells the producer which of its batches the shard still has.
+  sequence = last_sequence
+  return decide('gap')
+elseif step == 0 then
+  -- Written again, because WAIT need not wait after a script that wrote nothing.
+  return decide(last_decision)
+elseif step < 0 then
+  return 'late'
+end
+
+refusal = #ARGV == 5 and 'voided' or check_gate() or check_capacity(entries)
+if refusal then
+  if refusal == 'full' and opens then
+    open_gate()
+  end
+  return decide(refusal)
+end
+
+-- Answers the error of the script's first write, which is the one that Redis refuses on full memory.
+local function refused(reply)
+  if string.find(reply.err, 'last possible ID', 1, true) then
+    return redis.error_reply('FOREIGN another program added an entry with the highest id, so none can follow')
+  elseif not string.find(reply.err, 'OOM ', 1, true) then
+    return reply
+  elseif opens then
+    open_gate()
+  end
+  return decide('out-of-memory')
+end
+
