@@ -38,7 +38,7 @@ script!(COMMITS = "bucket", "events", "commits");
 script!(SNAPSHOT = "bucket", "snapshot");
 script!(CHECKPOINT = "bucket", "checkpoint");
 pub(crate) static RELAY: LazyLock<Script> =
-    LazyLock::new(|| rsc_shard::append_script(include_str!("lua/relay.lua")));
+    LazyLock::new(|| rsc_shard::packing_script(include_str!("lua/relay.lua")));
 
 const COMMIT_FIELD: &str = "commit";
 const COMMIT_FORMAT: u8 = 1;

@@ -60,6 +60,12 @@ thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::default();
 }
 
+/// What `add_batch.lua` stores for valid records, unless they exceed a batch's limits or are fewer than two. A lone
+/// record would cost more than a plain entry.
+pub fn pack(records: &[Record]) -> Option<Vec<u8>> {
+    (records.len() > 1).then(|| encode(records)).flatten()
+}
+
 /// Packs valid records, unless there are none or they exceed a batch's limits.
 pub(crate) fn encode(records: &[Record]) -> Option<Vec<u8>> {
     let (bytes, fields) =

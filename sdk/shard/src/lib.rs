@@ -12,9 +12,10 @@ mod scripts;
 mod shards;
 mod unpack;
 
+pub use batch::pack;
 pub use keys::{SEGMENT, bucket_key, guard_key, letters_key, segment_key};
 pub use requests::buckets::Audited;
 pub use requests::existing::{ExistingGroup, ExistingKey};
 pub use requests::manage::Trimmed;
-pub use scripts::append_script;
+pub use scripts::packing_script;
 pub use shards::Shards;

@@ -22,7 +22,7 @@ macro_rules! script {
 
 pub(crate) static APPEND: LazyLock<Script> = LazyLock::new(|| append_script(lua!("sequence", "append")));
 pub(crate) static APPEND_PACKED: LazyLock<Script> =
-    LazyLock::new(|| append_script(lua!("sequence", "append_packed")));
+    LazyLock::new(|| packing_script(lua!("sequence", "append_packed")));
 script!(CLAIM = "batch", "describe", "stream", "grant", "loss_reports", "claim");
 script!(ORPHANS = "batch", "describe", "stream", "grant", "orphans");
 script!(COMMIT = "batch", "describe", "stream", "grant", "commit");
@@ -53,7 +53,7 @@ pub(crate) static AUDIT_BUCKET: LazyLock<Script> = LazyLock::new(|| Script::new(
 
 /// A script that appends to a shard under the guard's rules. Its keys are the shard and the guard, and `body` has the
 /// functions of `guard.lua` and `admission.lua`.
-pub fn append_script(body: &str) -> Script {
+fn append_script(body: &str) -> Script {
     // Lua creates a script's functions again on every call. Most appends need none of those behind
     // `costly`, so they are created inside it. So are their constants, each of which would cost an allocation to capture.
     let (constants, outer) = (lua_constants(SCRIPT_CONSTANTS), lua!("guard", "size_hint"));
@@ -62,6 +62,12 @@ pub fn append_script(body: &str) -> Script {
     Script::new(&format!(
         "{constants}{outer}local function costly()\n{constants}{inner}end\n{admission}{body}"
     ))
+}
+
+/// A script that appends to a shard and may pack. Its keys are the shard and the guard, and `body` has the functions of
+/// `guard.lua`, `admission.lua` and `add_batch.lua`.
+pub fn packing_script(body: &str) -> Script {
+    append_script(&[lua!("add_batch"), body].concat())
 }
 
 /// Begins a call whose keys are the shard and its guard.

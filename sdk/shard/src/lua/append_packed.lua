@@ -1,54 +1,13 @@
--- Stores a producer's batch as one entry, which `batch.lua` describes. It follows `sequence.lua`.
+-- Stores a producer's batch as one entry. It follows `add_batch.lua` and `sequence.lua`.
 --
 -- Its ARGV are the number of records and the packed batch. The answer 'not-packed' decides nothing: the caller sends
 -- the same sequence as plain entries.
---
--- The guard's `batches` has the surplus, the id of the last batch, and the count at that id. The count is left out
--- once the stream's last id has been raised past it.
 
-local records, data = tonumber(ARGV[5]), ARGV[6]
-if call('HGET', guard, 'format') ~= 'packed' then
-  return 'not-packed'
+local records = tonumber(ARGV[5])
+local first, last, bytes, batches_field = add_batch(records, ARGV[6], entries)
+if not first then
+  return last == 'not-packed' and last or refused(last)
 end
-local surplus, last, added = string.match(batches or '0 0-0', '^(%d+) (%S+) ?(%d*)$')
-
--- Redis will count the batch as one, so this counts its other records. It fails if an entry has come after `last`.
-local function count_records()
-  return redis.pcall('XSETID', stream, last, 'ENTRIESADDED', digits(added + records - 1))
-end
-
-local counted = added ~= '' and entries > 0 and last == string.match(size_hint or '', ' (%S+)') and count_records()
-for _, exact in ipairs({ false, true }) do
-  if not (counted and counted.ok) then
-    local shard = costly().describe(exact)
-    last, added = shard.last, shard.added
-    -- Lua cannot reckon with the ids that another program may have chosen.
-    local ms, seq = string.match(last, '^(%d+)-(%d+)$')
-    if tonumber(ms) >= PACKED_SEQUENCES or seq + records >= PACKED_SEQUENCES then
-      return 'not-packed'
-    end
-    counted = count_records()
-  end
-end
-if counted.err and not redis.acl_check_cmd('XSETID', stream, last) then
-  return redis.error_reply('NOPERM sending to a packed stream needs the command XSETID; add +xsetid to the Redis ACL')
-elseif counted.err then
-  return refused(counted)
-end
-
-local now, ms, seq = now_ms(), string.match(last, '^(%d+)-(%d+)$')
-if now > tonumber(ms) then
-  ms, seq = digits(now), -1
-end
-local first, id = ms .. '-' .. digits(seq + 1), ms .. '-' .. digits(seq + records)
-local count = digits(added + records)
-surplus = digits(surplus + records - 1)
-local header = ARGV[5] .. ' ' .. count .. ' ' .. surplus
-local stored = redis.pcall('XADD', stream, id, 'rsc:batch', header, 'rsc:data', data)
-if type(stored) == 'table' then
-  call('XSETID', stream, last, 'ENTRIESADDED', digits(added))
-  return stored
-end
-finish_append(first, id, records, 1, #data + #header + #'rsc:batchrsc:data',
-  producer, sequence .. ' ' .. first .. ' ' .. ms, 'batches', surplus .. ' ' .. id .. ' ' .. count)
+finish_append(first, last, records, 1, bytes,
+  producer, sequence .. ' ' .. first .. ' ' .. string.match(first, '^%d+'), 'batches', batches_field)
 return first

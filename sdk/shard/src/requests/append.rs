@@ -96,10 +96,9 @@ fn begin(
     Ok(call)
 }
 
-/// A lone record is not packed: it would cost more than a plain entry.
 fn encode_packed(append: &Append) -> Result<Option<ScriptCall<'static>>, Error> {
-    let packs = append.format == StreamFormat::Packed && append.records.len() > 1;
-    let Some(batch) = packs.then(|| batch::encode(&append.records)).flatten() else { return Ok(None) };
+    let packs = append.format == StreamFormat::Packed;
+    let Some(batch) = packs.then(|| batch::pack(&append.records)).flatten() else { return Ok(None) };
     let mut call = begin(&scripts::APPEND_PACKED, append, 2, batch.len())?;
     call.arg(append.records.len()).arg(&batch[..]);
     Ok(Some(call))
