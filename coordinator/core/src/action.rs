@@ -24,7 +24,7 @@ pub enum Step {
     Sync {
         /// The spec.
         spec: ShardSpec,
-        /// It creates, seals, fences or moves a position, which a failover must not undo.
+        /// It creates, seals, fences, ends packing or moves a position, which a failover must not undo.
         wait_for_replicas: bool,
     },
     /// Describe the shard and its groups.

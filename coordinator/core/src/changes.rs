@@ -87,6 +87,8 @@ pub enum FenceCause {
     Evicted,
     /// A newer process took its id.
     Superseded,
+    /// It reads Redis itself, and a shard was found to hold packed batches.
+    Batches,
 }
 
 impl fmt::Display for Event {
@@ -98,6 +100,7 @@ impl fmt::Display for Event {
                     FenceCause::RebalanceTimeout => "it did not give a shard up in time",
                     FenceCause::Evicted => "it was evicted",
                     FenceCause::Superseded => "a newer process took its id",
+                    FenceCause::Batches => "it reads Redis itself, and a shard holds packed batches",
                 };
                 write!(f, "member {member:?} of group `{group}` was fenced: {cause}")
             }

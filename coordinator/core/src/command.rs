@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::{
     EntryId, Generation, GrantEpoch, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex,
-    SlotMap, StartFrom, StreamName, StreamSettings, Version,
+    SlotMap, StartFrom, StreamFormat, StreamName, StreamSettings, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -133,6 +133,8 @@ pub struct SettingsPatch {
     pub min_replicas: Option<u32>,
     #[serde(default)]
     pub min_replicas_auto: Option<bool>,
+    #[serde(default, with = "remote::optional_format")]
+    pub format: Option<StreamFormat>,
 }
 
 /// Where a seek puts a group.
@@ -183,14 +185,17 @@ pub enum Finding {
     LossyShards { number: u64, shards: BTreeMap<ShardIndex, Checkpoint> },
     /// Shards of any streams have reached these checkpoints. The command's own stream is only one of them.
     Checkpoints(BTreeMap<Incarnation, BTreeMap<ShardIndex, Checkpoint>>),
+    /// Of the shards that were synced to `since` or later, some hold a packed batch, or all are synced and hold none.
+    Batches { since: Version, held: bool },
 }
 
 impl Op {
     /// The first format that has it. It may be written only once the cluster has switched to that.
     pub fn format(&self) -> u32 {
         match self {
+            _ if self.packs() => 3,
             Self::UpdateStream { settings: SettingsPatch { min_replicas_auto: Some(true), .. }, .. }
-            | Self::Found { finding: Finding::Replicated, .. } => 3,
+            | Self::Found { finding: Finding::Replicated | Finding::Batches { .. }, .. } => 3,
             Self::AuditCategory { .. } => 3,
             Self::CreateCategory { .. }
             | Self::ConfirmCategory { .. }
@@ -200,6 +205,20 @@ impl Op {
                 limits::CHECKPOINT_FORMAT
             }
             _ => 1,
+        }
+    }
+
+    /// Whether it asks for the stream format `packed`.
+    fn packs(&self) -> bool {
+        match self {
+            Self::UpdateStream { settings, .. }
+            | Self::CreateStream { new: NewStream { settings, .. }, .. }
+            | Self::CreateGroup { new_stream: NewStream { settings, .. }, .. }
+            | Self::CreateCategory { new: NewStream { settings, .. }, .. }
+            | Self::AdoptStream { new: NewStream { settings, .. }, .. } => {
+                settings.format == Some(StreamFormat::Packed)
+            }
+            _ => false,
         }
     }
 
@@ -293,6 +312,7 @@ impl SettingsPatch {
             overflow: self.overflow.unwrap_or(old.overflow),
             min_replicas: self.min_replicas.unwrap_or(inherited),
             min_replicas_auto: auto,
+            format: self.format.unwrap_or(old.format),
         };
         check_range("keep", new.keep, 0, limits::MAX_SETTING)?;
         check_range("retentionMs", new.retention_ms, 0, limits::MAX_SETTING)?;

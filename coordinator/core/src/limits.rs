@@ -28,6 +28,8 @@ pub const REMEMBERED_REQUESTS: usize = 4096;
 pub const MIGRATION_HISTORY: usize = 64;
 /// Past processes that a group recognises, so that none can displace its own successor.
 pub(crate) const PAST_INSTANCES: usize = 256;
+/// Members that a refusal names.
+pub(crate) const NAMED_MEMBERS: usize = 8;
 /// Incidents of data loss that are kept.
 pub(crate) const LOSS_HISTORY: usize = 16;
 /// How far a restore moves the counter past the highest value in Redis. The lost cluster gave out epochs

@@ -50,6 +50,11 @@ pub enum Rejection {
          `rscctl category delete`"
     )]
     IsFeed(StreamName),
+    #[error(
+        "stream `{0}` cannot be packed while it has members that read Redis themselves, as they cannot unpack a \
+         batch: {1}; stop them, or move them to the SDK's handlers"
+    )]
+    HasUnguardedMembers(StreamName, String),
 }
 
 impl Rejection {
@@ -71,6 +76,7 @@ impl Rejection {
             Self::UnknownCategory(_) => ErrorCode::CategoryNotFound,
             Self::CategoryExists(_) => ErrorCode::CategoryAlreadyExists,
             Self::IsFeed(_) => ErrorCode::StreamIsFeed,
+            Self::HasUnguardedMembers(..) => ErrorCode::StreamHasUnguardedMembers,
         }
     }
 }

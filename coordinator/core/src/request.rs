@@ -12,9 +12,10 @@ use crate::rejection::{Rejection, check_range, check_text};
 impl SettingsPatch {
     /// The settings in a body. [`Create`] and [`Adopt`] convert to an [`Update`].
     fn from_body(body: &Update) -> Result<Self, Rejection> {
-        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, .. } = *body;
+        let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format, .. } =
+            *body;
         check_texts(&body.requested_by, &body.reason)?;
-        Ok(Self { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto })
+        Ok(Self { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format })
     }
 }
 
@@ -29,7 +30,7 @@ impl Op {
         let settings = SettingsPatch::from_body(body)?;
         // Unknown fields are ignored, so a misspelt one would otherwise pass for a change.
         if settings == SettingsPatch::default() {
-            let fields = "keep, retentionMs, maxLen, overflow, minReplicas or minReplicasAuto";
+            let fields = "keep, retentionMs, maxLen, overflow, minReplicas, minReplicasAuto or format";
             return Err(Rejection::Invalid(format!("the body names no setting; give {fields}")));
         }
         settings.applied_to(StreamSettings::default())?;

@@ -129,6 +129,10 @@ pub(crate) const HEARTBEAT_ROUNDS: usize = 64;
 pub(crate) const SWEEP_EVERY: Duration = ms(10_000);
 /// Failing streams that a health reply lists.
 pub(crate) const LISTED_PROBLEMS: usize = 100;
+/// The pause between two searches for other programs' groups on packed streams.
+pub(crate) const FOREIGN_READERS_EVERY: Duration = ms(5000);
+/// The pause between two streams in such a search.
+pub(crate) const FOREIGN_READERS_PACE: Duration = ms(100);
 /// The time between two audits of a category that no client asks to have audited.
 pub(crate) const CATEGORY_AUDIT_EVERY: Duration = ms(2000);
 /// The least time between any two such audits, which stretches that interval when there are many categories.

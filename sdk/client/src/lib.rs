@@ -83,7 +83,7 @@ pub use rsc_logic::producer::{Cause, LostWrites, Receipt, SendError};
 pub use rsc_protocol::http as api;
 pub use rsc_protocol::{
     EntryId, Generation, GrantEpoch, GroupName, Incarnation, InvalidName, InvalidRecord, KeyLayout, MemberId,
-    MinReplicas, Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamName,
+    MinReplicas, Overflow, PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName,
     StreamSettings, Version,
 };
 pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};

@@ -70,6 +70,9 @@ pub struct StreamSettings {
     /// Whether `minReplicas` follows Redis: it becomes 1 once every primary has had a replica.
     #[serde(default)]
     pub min_replicas_auto: bool,
+    /// How new records are stored.
+    #[serde(default)]
+    pub format: StreamFormat,
 }
 
 impl StreamSettings {
@@ -88,6 +91,7 @@ impl Default for StreamSettings {
             overflow: Overflow::PushBack,
             min_replicas: 0,
             min_replicas_auto: false,
+            format: StreamFormat::Plain,
         }
     }
 }

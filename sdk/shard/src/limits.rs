@@ -53,5 +53,7 @@ pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
 
 /// Keys that are read or transferred at once.
 pub(crate) const CONCURRENT_KEYS: usize = 64;
+/// Blocks of a stream with packed batches from which Redis estimates its memory.
+pub(crate) const PACKED_MEMORY_SAMPLES: u32 = 4096;
 /// Shard numbers in one page of a search for existing keys. A gap of twice this many hides the keys after it.
 pub(crate) const SEARCH_PAGE_KEYS: u32 = 128;

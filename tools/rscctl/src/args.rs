@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use rsc::api::Change;
-use rsc::{GroupName, KeyLayout, Overflow, StartFrom, StreamName};
+use rsc::{GroupName, KeyLayout, Overflow, StartFrom, StreamFormat, StreamName};
 
 use crate::connection::change;
 use crate::terminal;
@@ -80,6 +80,23 @@ impl From<Policy> for Overflow {
         match policy {
             Policy::PushBack => Self::PushBack,
             Policy::DropOldest => Self::DropOldest,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum StorageFormat {
+    /// One Redis entry for each record, which any Redis client can read
+    Plain,
+    /// One compressed entry for each batch, which only rscctl and SDKs after 0.1.0 can read
+    Packed,
+}
+
+impl From<StorageFormat> for StreamFormat {
+    fn from(format: StorageFormat) -> Self {
+        match format {
+            StorageFormat::Plain => Self::Plain,
+            StorageFormat::Packed => Self::Packed,
         }
     }
 }

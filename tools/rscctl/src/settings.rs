@@ -3,13 +3,14 @@
 //! To add a setting, add a row to the table here, and a line to [`rows`] for `describe`.
 
 use std::convert::identity;
+use std::fmt::Display;
 
 use clap::builder::{EnumValueParser, TypedValueParser};
-use rsc::api::{Create, Update};
-use rsc::{Admin, MinReplicas, Overflow, StreamName, StreamSettings};
+use rsc::api::{Create, Stream, Update};
+use rsc::{Admin, MinReplicas, Overflow, StreamFormat, StreamName, StreamSettings};
 use rsc_core::limits::MAX_SETTING;
 
-use crate::args::{Layout, Policy, milliseconds};
+use crate::args::{Layout, Policy, StorageFormat, milliseconds};
 use crate::connection::change;
 use crate::display::duration;
 use crate::terminal::{self, count, word};
@@ -48,7 +49,7 @@ macro_rules! settings_table {
                 show: |max_len| max_len.to_string(),
             }
             /// What a full shard does [at first: push-back]
-            #[arg(long, value_name = "POLICY", ignore_case = true, value_parser = overflow_policy())]
+            #[arg(long, value_name = "POLICY", ignore_case = true, value_parser = one_of::<Policy, Overflow>())]
             overflow: Overflow {
                 toml: String => choice::<Policy, _>,
                 get: |stream| stream.overflow,
@@ -62,6 +63,14 @@ macro_rules! settings_table {
                 get: |stream| stream.replicas(),
                 set: Update::with_replicas,
                 show: |replicas| replicas.to_string(),
+            }
+            /// How records are stored in Redis [at first: plain]
+            #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = one_of::<StorageFormat, StreamFormat>())]
+            format: StreamFormat {
+                toml: String => choice::<StorageFormat, _>,
+                get: |stream| stream.format,
+                set: |update, format| Update { format, ..update },
+                show: word,
             }
         }
     };
@@ -99,8 +108,37 @@ macro_rules! define_settings {
 }
 settings_table!(define_settings);
 
-fn overflow_policy() -> impl TypedValueParser<Value = Overflow> {
-    EnumValueParser::<Policy>::new().map(Overflow::from)
+/// Parses one of the words of `Flag` as a `T`.
+fn one_of<Flag, T>() -> impl TypedValueParser<Value = T>
+where
+    Flag: clap::ValueEnum + Into<T> + Send + Sync + 'static,
+    T: Clone + Send + Sync + 'static,
+{
+    EnumValueParser::<Flag>::new().map(Flag::into)
+}
+
+/// Whether `given` changes a plain stream to packed.
+pub(crate) fn packs(old: &StreamSettings, given: &Settings) -> bool {
+    old.format == StreamFormat::Plain && given.format == Some(StreamFormat::Packed)
+}
+
+/// What a change to packed does, as the rest of a sentence that begins with "This will".
+pub(crate) fn packing_effect(subject: impl Display) -> String {
+    format!(
+        "pack {subject}: SDKs of release 0.1.0 stop there for good, and other Redis clients, version 1 consumers \
+         among them, no longer see new records"
+    )
+}
+
+/// Why a plain stream still refuses members that read Redis themselves, if it does.
+pub(crate) fn draining_note(stream: &Stream) -> Option<String> {
+    (stream.settings.format == StreamFormat::Plain && stream.may_hold_batches).then(|| {
+        format!(
+            "Stream {} may still hold packed batches. Members that read Redis themselves are refused until every \
+             group has read them and they are trimmed; a lower --keep or --retention makes that sooner.",
+            stream.stream_prefix
+        )
+    })
 }
 
 /// If `given` lets a shard drop unread records that it keeps today, returns the length at which it starts to.
@@ -120,7 +158,7 @@ pub(crate) async fn warn_of_missing_replicas(admin: &Admin, stream: &StreamName)
     }
 }
 
-pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {
+pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 5] {
     let full =
         format!("{} a shard, then {}", count(settings.max_len, "unread record"), word(settings.overflow));
     let replicas = match settings.replicas() {
@@ -129,6 +167,7 @@ pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 4] {
     };
     let or_unlimited = |value, text| if value < MAX_SETTING { text } else { "no limit".to_owned() };
     [
+        ("Format", word(settings.format)),
         ("Keep", or_unlimited(settings.keep, format!("{} a shard", count(settings.keep, "read record")))),
         ("Retention", or_unlimited(settings.retention_ms, duration(settings.retention_ms))),
         ("Max length", full),

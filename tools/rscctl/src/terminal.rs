@@ -157,6 +157,16 @@ pub(crate) fn confirm_unless(yes: bool, action: &str) -> Result<()> {
     if yes { Ok(()) } else { confirm(action) }
 }
 
+/// For a change that destroys nothing, but can stop other programs: [`confirm`] if a person is there and has not given
+/// `--yes`, and otherwise a warning.
+pub(crate) fn confirm_or_warn(yes: bool, action: &str) -> Result<()> {
+    if !yes && io::stdin().is_terminal() {
+        return confirm(action);
+    }
+    note(format!("warning: this will {action}"));
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -182,7 +182,10 @@ impl Leader {
         if heartbeat.group_incarnation.is_some_and(|meant| meant != group.incarnation) {
             return request.once_current(Err(Rejection::Recreated(stream.name.clone(), group.name.clone())));
         }
-        let decision = group.decide(heartbeat, stream.layout.kind);
+        let decision = match stream.format_refusal(heartbeat) {
+            Some(refusal) => Decision::Refuse(refusal),
+            None => group.decide(heartbeat, stream.layout.kind),
+        };
         let is_member = matches!(decision, Decision::Stay(_) | Decision::Restart);
         if is_member && request.number.is_none() {
             let member = group.members.get(&heartbeat.member);

@@ -173,10 +173,8 @@ impl ShardTracker {
                 let fences = stream.layout.shards.get(&index)?.spec_version > self.synced;
                 let resets = spec.groups.iter().any(|group| group.reset.is_some());
                 let is_new = spec.fresh || !stream.ready;
-                Step::Sync {
-                    wait_for_replicas: is_new || spec.gate == Gate::Sealed || fences || resets,
-                    spec,
-                }
+                let seals = spec.gate == Gate::Sealed || stream.packing.ends_after(self.synced);
+                Step::Sync { wait_for_replicas: is_new || seals || fences || resets, spec }
             }
             StepKind::Inspect => {
                 self.inspection_due = false;

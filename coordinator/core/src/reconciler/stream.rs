@@ -144,6 +144,8 @@ impl StreamTracker {
                 self.review_grants(stream, &mut review);
                 self.review_groups(stream, now, &mut review);
                 self.review_leftovers(stream, now, &mut review);
+                let views = stream.layout.shards.keys().map(|&index| self.view(index));
+                review.propose.extend(stream.packing.review(views));
             }
         }
         let earlier = std::mem::take(&mut self.proposed);

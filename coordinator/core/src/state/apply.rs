@@ -59,8 +59,7 @@ impl State {
                 if settings == stream.settings {
                     return changed(None, stream.spec_version);
                 }
-                stream.settings = settings;
-                tx.publish_and_sync();
+                stream.update(settings, tx)?;
                 changed(None, tx.version)
             }
             Op::DeleteStream { force, .. } => {
@@ -98,11 +97,14 @@ impl State {
                 changed(Some(group), Version(0))
             }
             Op::Heartbeat { group, heartbeat, .. } => {
-                let (joined, layout) = stream?.group_mut(&group)?;
+                let stream = stream?;
+                let is_refused = stream.format_refusal(&heartbeat).is_some();
+                let (joined, layout) = stream.group_mut(&group)?;
                 if heartbeat.group_incarnation.is_some_and(|meant| meant != joined.incarnation) {
                     return Err(Rejection::Recreated(name, group));
+                } else if !is_refused {
+                    joined.heartbeat(heartbeat, layout, tx);
                 }
-                joined.heartbeat(heartbeat, layout, tx);
                 Ok(Effect::Nothing)
             }
             Op::Expire { group, members, .. } => {

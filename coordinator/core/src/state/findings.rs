@@ -32,6 +32,7 @@ impl State {
                     tx.publish_and_sync();
                 }
             }
+            (Finding::Batches { since, held }, Some(stream)) => stream.note_batches(since, held, tx),
             (Finding::Rewound(shards), Some(stream)) => {
                 for group in stream.groups.values_mut().filter(|group| group.unguarded > 0) {
                     shards.iter().for_each(|(&shard, &synced)| group.confirm_grant(shard, synced, tx));

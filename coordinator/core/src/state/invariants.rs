@@ -1,12 +1,12 @@
 //! What must be true of the state after every command.
 
-use rsc_protocol::{GroupName, ShardIndex, StreamName};
+use rsc_protocol::{GroupName, ShardIndex, StreamFormat, StreamName};
 
 use super::State;
 use crate::group::Group;
 use crate::layout::Layout;
 use crate::rejection::Rejection;
-use crate::stream::Stream;
+use crate::stream::{Packing, Stream};
 
 impl State {
     /// Each invariant that does not hold. Anything here is a bug. It takes time linear in the state.
@@ -44,6 +44,12 @@ impl State {
 
 fn check_stream(stream: &Stream, report: &mut impl FnMut(&str)) {
     let layout = &stream.layout;
+    if (stream.settings.format == StreamFormat::Packed) != (stream.packing == Packing::Packed) {
+        report("its format and its phase of packing disagree");
+    }
+    if stream.packing.may_hold_batches() && stream.groups.values().any(|group| group.unguarded > 0) {
+        report("it may hold packed batches, and has a member that reads Redis itself");
+    }
     let needed = layout.count().max(stream.reshard.as_ref().map_or(0, |reshard| reshard.to));
     if layout.kept().filter(|(index, _)| index.0 < needed).count() != needed as usize {
         report("a shard that it needs is missing or being deleted");

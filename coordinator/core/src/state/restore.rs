@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rsc_protocol::shard::{FoundGuard, ShardState};
 use rsc_protocol::{
-    EntryId, Generation, GroupName, Incarnation, KeyLayout, ShardIndex, ShardKey, StreamName, StreamSettings,
-    Version,
+    EntryId, Generation, GroupName, Incarnation, KeyLayout, ShardIndex, ShardKey, StreamFormat, StreamName,
+    StreamSettings, Version,
 };
 
 use super::{State, Tombstone};
@@ -18,7 +18,7 @@ use crate::group::Group;
 use crate::layout::{Layout, Shard};
 use crate::rejection::Rejection;
 use crate::stored::FORMAT;
-use crate::stream::Stream;
+use crate::stream::{Packing, Stream};
 use crate::{limits, placement};
 
 /// What Redis holds of one incarnation of a stream.
@@ -200,9 +200,20 @@ fn rebuild_stream(
     if let Some(limit) = newest.and_then(|guard| guard.limit) {
         (settings.max_len, settings.overflow) = limit;
     }
+    if let Some(format) = newest.and_then(|guard| guard.format).filter(|&it| it != settings.format) {
+        settings.format = format;
+        let word = if format == StreamFormat::Packed { "packed" } else { "plain" };
+        note(format!("its format became `{word}` after the backup, and stays so"));
+    }
 
     let mut stream = Stream::new(settings, layout, tx);
     (stream.incarnation, stream.ready) = (in_redis.incarnation, true);
+    // Whatever the backup knew, batches may have been stored since. The new leader looks at every shard.
+    let was_packed = in_redis.live_guards().any(|guard| guard.format.is_some())
+        || backed_up.as_ref().is_some_and(|stream| stream.packing != Packing::Never);
+    if was_packed && settings.format == StreamFormat::Plain {
+        stream.packing = Packing::Draining(stream.spec_version);
+    }
     let mut groups = BTreeMap::new();
     if let Some(backed_up) = backed_up {
         let unmoved = backed_up.layout.published() == stream.layout.published();

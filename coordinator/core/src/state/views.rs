@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rsc_protocol::http::{self, GroupState, MigrationState};
 use rsc_protocol::shard::{GroupRef, ShardRef, ShardView};
 use rsc_protocol::{
-    Generation, GroupName, KeyLayout, ShardIndex, ShardKey, SlotMap, StreamName, shard_for_key,
+    Generation, GroupName, KeyLayout, ShardIndex, ShardKey, SlotMap, StreamFormat, StreamName, shard_for_key,
 };
 
 use super::State;
@@ -15,7 +15,7 @@ use crate::group::Group;
 use crate::migration::Migration;
 use crate::outcome::{GroupSummary, StreamSummary};
 use crate::rejection::Rejection;
-use crate::stream::Stream;
+use crate::stream::{Packing, Stream};
 
 impl State {
     /// `GET /streams`.
@@ -53,7 +53,6 @@ impl State {
         let Stream { name, layout, version, incarnation, settings, loss_count, .. } =
             self.ready_stream_with(stream, group)?;
         Ok(http::Routing {
-            format: Default::default(),
             stream_prefix: name.clone(),
             consumer_group: group.cloned(),
             metadata_version: *version,
@@ -68,6 +67,7 @@ impl State {
             generation: layout.published(),
             min_replicas: settings.min_replicas,
             min_replicas_auto: settings.min_replicas_auto,
+            format: settings.format,
         })
     }
 
@@ -203,6 +203,8 @@ impl Stream {
         http::Stream {
             consumer_groups: self.ready_groups().map(|group| group.name.clone()).collect(),
             active_migration: self.active_migration().map(|migration| self.migration_view(migration)),
+            ever_packed: self.packing != Packing::Never,
+            may_hold_batches: self.packing.may_hold_batches(),
             ..StreamSummary::of(self).view()
         }
     }
@@ -285,6 +287,8 @@ impl StreamSummary {
             generation: self.generation,
             key_layout: self.layout,
             settings: self.settings,
+            ever_packed: self.settings.format == StreamFormat::Packed,
+            may_hold_batches: self.settings.format == StreamFormat::Packed,
             durability: None,
             consumer_groups: Vec::new(),
             active_migration: None,

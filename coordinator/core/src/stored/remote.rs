@@ -19,6 +19,15 @@ pub(crate) struct StreamSettings {
     min_replicas: u32,
     #[serde(default)]
     min_replicas_auto: bool,
+    #[serde(default, with = "StreamFormat")]
+    format: protocol::StreamFormat,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::StreamFormat")]
+enum StreamFormat {
+    Plain,
+    Packed,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,19 +65,26 @@ pub(crate) struct Watermark {
     newest: EntryId,
 }
 
-/// A remote derive does not reach inside an `Option`.
-pub(crate) mod optional_overflow {
-    use rsc_protocol::Overflow;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+/// A remote derive does not reach inside an `Option`, so this writes a module that does.
+macro_rules! optional {
+    ($module:ident, $type:ident, $remote:literal) => {
+        pub(crate) mod $module {
+            use rsc_protocol::$type;
+            use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    #[derive(Serialize, Deserialize)]
-    struct Stored(#[serde(with = "super::Overflow")] Overflow);
+            #[derive(Serialize, Deserialize)]
+            struct Stored(#[serde(with = $remote)] $type);
 
-    pub(crate) fn serialize<S: Serializer>(value: &Option<Overflow>, to: S) -> Result<S::Ok, S::Error> {
-        value.map(Stored).serialize(to)
-    }
+            pub(crate) fn serialize<S: Serializer>(value: &Option<$type>, to: S) -> Result<S::Ok, S::Error> {
+                value.map(Stored).serialize(to)
+            }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Overflow>, D::Error> {
-        Ok(Option::<Stored>::deserialize(from)?.map(|stored| stored.0))
-    }
+            pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<$type>, D::Error> {
+                Ok(Option::<Stored>::deserialize(from)?.map(|stored| stored.0))
+            }
+        }
+    };
 }
+
+optional!(optional_overflow, Overflow, "super::Overflow");
+optional!(optional_format, StreamFormat, "super::StreamFormat");

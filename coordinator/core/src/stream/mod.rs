@@ -3,15 +3,19 @@
 //! Any change that a guard must learn raises a *spec version*: the stream's if it concerns every shard, and else the
 //! shard's own. A sync carries the higher of the two, so the guard can tell that a delayed sync is stale.
 
+mod packing;
 mod reshard;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use rsc_protocol::shard::{Delta, Gate, GroupSpec, ShardRef, ShardSpec};
-use rsc_protocol::{Generation, GroupName, Incarnation, ShardIndex, StreamName, StreamSettings, Version};
+use rsc_protocol::{
+    Generation, GroupName, Incarnation, ShardIndex, StreamFormat, StreamName, StreamSettings, Version,
+};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::packing::Packing;
 use crate::changes::Tx;
 use crate::group::Group;
 use crate::layout::{Checkpoint, Layout};
@@ -42,6 +46,8 @@ pub(crate) struct Stream {
     /// Rises whenever shards are found to have lost data.
     #[serde(default)]
     pub(crate) loss_count: u64,
+    #[serde(default)]
+    pub(crate) packing: Packing,
 }
 
 impl Stream {
@@ -60,6 +66,7 @@ impl Stream {
             migrations: VecDeque::new(),
             groups: BTreeMap::new(),
             loss_count: 0,
+            packing: if settings.format == StreamFormat::Packed { Packing::Packed } else { Packing::Never },
         }
     }
 
@@ -109,8 +116,6 @@ impl Stream {
             _ => Gate::Closed,
         };
         Some(ShardSpec {
-            format: Default::default(),
-            layout: Default::default(),
             shard: self.shard_ref(index)?,
             cluster: cluster.clone(),
             version: self.spec_version_of(index),
@@ -120,6 +125,8 @@ impl Stream {
             cuts: shard.cuts.clone(),
             max_len: self.settings.max_len,
             overflow: self.settings.overflow,
+            format: self.settings.format,
+            layout: self.packing.guard_layout(),
             groups: groups.unwrap_or_else(|| self.groups.values().map(|group| group.spec(index)).collect()),
             delta,
         })

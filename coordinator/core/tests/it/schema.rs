@@ -43,7 +43,7 @@ fn no_struct_or_enum_of_the_protocol_is_stored_through_its_own_derive() {
     assert_eq!(Tracer::trace::<(Command, State)>().of_protocol, BTreeSet::new());
     assert_eq!(
         Tracer::trace::<rsc_protocol::StreamSettings>().of_protocol,
-        ["Overflow", "StreamSettings"].into()
+        ["Overflow", "StreamFormat", "StreamSettings"].into()
     );
 }
 

@@ -124,6 +124,7 @@ impl Redis {
                 state: if view.gate == Gate::Open { ShardState::Open } else { ShardState::Shut },
                 cuts: spec.cuts.iter().copied().chain(view.cut.map(|cut| (view.generation, cut))).collect(),
                 limit: Some((spec.max_len, spec.overflow)),
+                format: (spec.layout == GuardLayout::V2).then_some(spec.format),
                 groups: view.groups.into_iter().map(|it| (it.name, it.incarnation)).collect(),
             }
         };

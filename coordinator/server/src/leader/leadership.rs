@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::foreign_readers::ForeignReaders;
 use super::monitor::Monitor;
 use super::monitor::sample::Sample;
 use super::state::{LeaderState, StateHandle};
@@ -34,6 +35,7 @@ pub(crate) struct Leadership {
     pub(crate) state: StateHandle,
     pub(crate) monitor: Monitor,
     pub(super) audits: Mutex<HashMap<Incarnation, Arc<tokio::sync::Mutex<CategoryAudit>>>>,
+    pub(super) foreign_readers: Mutex<ForeignReaders>,
     pub(super) raft: Node,
     pub(super) shards: Shards,
     tried_upgrade: OnceCell<()>,
@@ -52,6 +54,7 @@ impl Leadership {
             state,
             monitor,
             audits: Default::default(),
+            foreign_readers: Default::default(),
             raft,
             shards,
             tried_upgrade: OnceCell::new(),

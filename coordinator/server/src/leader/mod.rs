@@ -2,6 +2,7 @@
 
 mod categories;
 mod counters;
+mod foreign_readers;
 mod leadership;
 mod monitor;
 mod requests;

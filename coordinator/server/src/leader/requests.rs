@@ -15,6 +15,7 @@ use super::state::WatchKey;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::sync::lock;
 
 /// A heartbeat, and the request that it came in.
 pub(crate) struct HeartbeatRequest<'a> {
@@ -41,6 +42,9 @@ pub(crate) struct LeaderReport {
     /// Streams whose work in Redis is failing, and why.
     #[serde(rename = "troubles")]
     pub(crate) problems: Vec<(StreamName, String)>,
+    /// What is unsafe about streams that work.
+    #[serde(default)]
+    pub(crate) warnings: Vec<(StreamName, String)>,
     pub(crate) losses: Vec<rsc_core::Loss>,
 }
 
@@ -197,8 +201,10 @@ impl Leadership {
     }
 
     pub(crate) fn report(&self) -> Result<LeaderReport> {
+        let warnings = Vec::from_iter(lock(&self.foreign_readers).clone());
         self.state.with(|state, local| LeaderReport {
             problems: categories::problems(state).chain(local.leader.stream_errors()).collect(),
+            warnings,
             losses: state.losses().to_vec(),
         })
     }

@@ -29,6 +29,7 @@ pub(crate) async fn lead(
         never = leadership.upgrade_format() => never,
         never = leadership.follow_replicas(probes.clone()) => never,
         never = leadership.keep_auditing_categories() => never,
+        never = leadership.keep_finding_foreign_readers() => never,
         never = leadership.keep_expiring_tombstones(probes.clone()) => never,
     }
 }

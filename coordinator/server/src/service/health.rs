@@ -55,6 +55,7 @@ pub(crate) fn check(coordinator: &Coordinator, caller: &Caller, report: Result<L
     let (tasks, losses) = match report {
         Ok(report) => {
             problems.extend(of_streams(&report.problems));
+            problems.extend(of_streams(&report.warnings));
             (if report.problems.is_empty() { Condition::Up } else { Condition::Degraded }, report.losses)
         }
         Err(_) => {

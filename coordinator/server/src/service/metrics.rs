@@ -15,8 +15,8 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use rsc_consensus::{NodeReport, Role, Status};
-use rsc_protocol::StreamName;
 use rsc_protocol::http::{GroupMember, GroupShardFigures, MemberState, Migration, ObstacleKind};
+use rsc_protocol::{StreamFormat, StreamName};
 use rsc_redis::{Primary, Topology};
 use serde::Serialize;
 use tokio::time::Instant;
@@ -255,6 +255,8 @@ impl LeaderFigures {
         out.gauges::<&StreamSample>(streams, &[
             ("stream_shards", "Shards that take appends.", |it| Some(it.figures.shard_count.into())),
             ("stream_generation", "The published generation.", |it| number(it.figures.generation.0)),
+            ("stream_packed", "Whether its format is packed.", |it| flag(it.figures.format == StreamFormat::Packed)),
+            ("stream_may_hold_batches", "Whether it refuses members that read Redis themselves.", |it| flag(it.figures.may_hold_batches)),
             ("stream_length", "Records in the stream.", |it| number(it.figures.length)),
             ("stream_memory_usage_bytes", "Redis's estimate of their size.", |it| number(it.figures.memory_bytes)),
             ("stream_produced_per_second", "Records stored in a second.", |it| it.figures.produced_per_second),

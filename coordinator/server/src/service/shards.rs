@@ -80,7 +80,7 @@ fn from_metadata(
 async fn inspect_one(redis: &Shards, stream: &Stream, index: ShardIndex, shard: &ShardRef) -> StreamShard {
     let (inspected, memory, groups, now) = tokio::join!(
         redis.inspect(shard),
-        redis.memory(&shard.key),
+        redis.memory(&shard.key, stream.may_hold_batches),
         redis.redis_groups(&shard.key),
         redis.time(&shard.key)
     );

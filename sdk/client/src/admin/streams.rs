@@ -1,8 +1,9 @@
 //! Creates, changes, reshards and describes streams.
 
+use rsc_protocol::StreamFormat;
 use rsc_protocol::http::{
-    Adopt, Adoption, Change, Create, Migration, Migrations, Routing, Scale, Scaled, Stream, StreamShards,
-    Streams, Update,
+    Adopt, Adoption, Change, Create, ErrorCode, Migration, Migrations, Routing, Scale, Scaled, Stream,
+    StreamShards, Streams, Update,
 };
 
 use super::handle::Admin;
@@ -19,13 +20,18 @@ impl Admin {
     /// unless `options` names one.
     pub async fn create_stream(&self, stream: &str, options: Create) -> Result<Stream> {
         let request = Request::stream(&stream.parse()?, &[]);
-        self.coordinators.call(&request.post(&self.with_layout(options).await?)).await
+        let format = options.format;
+        let created: Stream =
+            self.coordinators.call(&request.post(&self.with_layout(options).await?)).await?;
+        check_format(stream, format, created.settings.format).map(|()| created)
     }
 
     /// Takes over the keys `stream:0`, `stream:1`, … that another program made, with their Redis groups where
     /// they stand. With `options.dry_run` it only checks and counts.
     pub async fn adopt_stream(&self, stream: &str, options: Adopt) -> Result<Adoption> {
-        self.coordinators.call(&Request::stream(&stream.parse()?, &["adopt"]).post(&options)).await
+        let request = Request::stream(&stream.parse()?, &["adopt"]).post(&options);
+        let adoption: Adoption = self.coordinators.call(&request).await?;
+        check_format(stream, options.format, adoption.settings.format).map(|()| adoption)
     }
 
     /// Describes a stream.
@@ -39,8 +45,15 @@ impl Admin {
     }
 
     /// Changes the settings that `update` names. Running producers and consumers need no restart.
+    ///
+    /// A change of format to [`StreamFormat::Packed`] stops SDKs of release 0.1.0 on this stream for good, and other
+    /// Redis clients no longer see its records. It is refused while members read Redis themselves.
     pub async fn update_stream(&self, stream: &str, update: Update) -> Result<Stream> {
-        self.coordinators.call(&Request::stream(&stream.parse()?, &[]).patch(&update)).await
+        let updated: Stream =
+            self.coordinators.call(&Request::stream(&stream.parse()?, &[]).patch(&update)).await?;
+        // Another request may have made it plain again since.
+        let format = if updated.ever_packed { StreamFormat::Packed } else { updated.settings.format };
+        check_format(stream, update.format, format).map(|()| updated)
     }
 
     /// Deletes a stream with its groups and records. With live members it needs `change.force`.
@@ -75,6 +88,18 @@ impl Admin {
     pub async fn routing(&self, stream: &str) -> Result<Routing> {
         self.coordinators.call(&Request::stream(&stream.parse()?, &["producer-routing"])).await
     }
+}
+
+/// A leader of release 0.1.0 ignores `format`, which must not pass for a success.
+fn check_format(stream: &str, asked: Option<StreamFormat>, actual: StreamFormat) -> Result<()> {
+    if (asked, actual) != (Some(StreamFormat::Packed), StreamFormat::Plain) {
+        return Ok(());
+    }
+    let message = format!(
+        "the leader carried out the request but left stream `{stream}` plain, as it does not know the format \
+         `packed`; upgrade every coordinator, and then update the stream"
+    );
+    Err(Error::Refused { code: ErrorCode::UpgradeUnfinished, message })
 }
 
 /// A URL drops these segments, which would make the request mean another route.

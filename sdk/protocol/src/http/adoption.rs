@@ -1,7 +1,7 @@
 //! Taking over shard keys that exist in Redis. `S` is `/streams/{streamPrefix}`.
 
 use crate::names::{GroupName, StreamName};
-use crate::settings::{Overflow, StreamSettings};
+use crate::settings::{Overflow, StreamFormat, StreamSettings};
 
 objects! {
     /// The body of `POST S/adopt`.
@@ -25,6 +25,8 @@ objects! {
         pub min_replicas: Option<u32>,
         /// As for a new stream.
         pub min_replicas_auto: Option<bool>,
+        /// `plain` when absent. With `packed`, the keys' present consumers can no longer read them.
+        pub format: Option<StreamFormat>,
         /// Who asks.
         pub requested_by: Option<String>,
         /// Why.

@@ -48,6 +48,8 @@ string_enums! {
         UpgradeUnfinished,
         /// The group has members, and the request did not set `force`.
         GroupHasActiveMembers,
+        /// The stream cannot become `packed`, because it has members that read Redis themselves.
+        StreamHasUnguardedMembers,
         /// Another reshard of the stream has not yet published its generation.
         ActiveMigrationExists,
         /// The stream or group that the client knew was deleted, and this one only shares its name.
@@ -96,6 +98,7 @@ impl ErrorCode {
             | Self::StreamIsFeed
             | Self::UpgradeUnfinished
             | Self::GroupHasActiveMembers
+            | Self::StreamHasUnguardedMembers
             | Self::ActiveMigrationExists
             | Self::Recreated
             | Self::NodeChangeRefused

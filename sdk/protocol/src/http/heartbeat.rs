@@ -249,7 +249,7 @@ string_enums! {
         UnknownMemberId,
         /// The member's epoch is not one that it could rightly have. It does the same.
         FencedMemberEpoch,
-        /// The coordinator does not speak that version, or the member cannot read the stream's layout.
+        /// The coordinator does not speak that version, or the member cannot read the stream's key layout or format.
         UnsupportedProtocol,
         /// The heartbeat contradicts itself or is over a limit.
         InvalidRequest,

@@ -14,7 +14,7 @@ use super::stream::Migration;
 use crate::ids::{EntryId, Generation, ShardIndex, Version};
 use crate::names::{GroupName, MemberId, StreamName};
 use crate::routing::ShardKey;
-use crate::settings::KeyLayout;
+use crate::settings::{KeyLayout, StreamFormat};
 
 objects! {
     /// The reply to `GET M/overview`.
@@ -41,6 +41,12 @@ objects! {
         pub generation: Generation,
         /// How its shards are named.
         pub key_layout: KeyLayout,
+        /// How new records are stored.
+        #[serde(default)]
+        pub format: StreamFormat,
+        /// Whether a shard may hold a packed batch, so that members that read Redis themselves are refused.
+        #[serde(default)]
+        pub may_hold_batches: bool,
         /// Records in all its shards.
         pub length: Option<u64>,
         /// Redis's estimate of their size.

@@ -6,7 +6,7 @@ use crate::ids::{EntryId, ShardIndex};
 use crate::names::GroupName;
 use crate::replication::MinReplicas;
 use crate::routing::ShardKey;
-use crate::settings::Overflow;
+use crate::settings::{Overflow, StreamFormat};
 
 objects! {
     /// The body of `PATCH S`. A setting that is absent stays as it is.
@@ -24,6 +24,9 @@ objects! {
         pub min_replicas: Option<u32>,
         /// Whether that number follows Redis. Giving `minReplicas` alone turns this off.
         pub min_replicas_auto: Option<bool>,
+        /// How new records are stored. A change to `packed` stops SDKs of release 0.1.0 on this stream for good,
+        /// and other Redis clients no longer see its records.
+        pub format: Option<StreamFormat>,
         /// Who asks.
         pub requested_by: Option<String>,
         /// Why.
@@ -130,7 +133,9 @@ macro_rules! convert_update {
         }
     };
     ($($body:ident),*) => {$(
-        convert_update!($body: keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, requested_by, reason);
+        convert_update!(
+            $body: keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format, requested_by, reason
+        );
     )*};
 }
 

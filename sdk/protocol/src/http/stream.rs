@@ -6,7 +6,7 @@ use crate::ids::{Generation, Incarnation, ShardIndex, Version};
 use crate::names::{GroupName, StreamName};
 use crate::replication::MinReplicas;
 use crate::routing::ShardKey;
-use crate::settings::{KeyLayout, Overflow, StartFrom, StreamSettings};
+use crate::settings::{KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
 
 objects! {
     /// Who asks for a change, and why. The body of a delete or a rollback.
@@ -44,6 +44,8 @@ objects! {
         pub min_replicas: Option<u32>,
         /// Whether that number follows Redis. When absent, it does unless `minReplicas` is given.
         pub min_replicas_auto: Option<bool>,
+        /// `plain` when absent. Only SDKs after 0.1.0 can use a stream that is `packed`.
+        pub format: Option<StreamFormat>,
         /// Creates a category although Redis has replicas and no append-only file, where a quick restart of a
         /// primary empties its replicas too.
         pub allow_no_aof: Option<bool>,
@@ -71,6 +73,13 @@ objects! {
         pub key_layout: KeyLayout,
         /// Its settings.
         pub settings: StreamSettings,
+        /// Whether it is or has ever been `packed`. SDKs of release 0.1.0 then cannot use it.
+        #[serde(default)]
+        pub ever_packed: bool,
+        /// Whether it is `packed`, or is `plain` and a shard may still hold a batch. Members that read Redis
+        /// themselves are refused meanwhile.
+        #[serde(default)]
+        pub may_hold_batches: bool,
         /// In the reply to a create, what its records will and will not survive on this Redis, in words.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub durability: Option<String>,
@@ -127,7 +136,7 @@ objects! {
         pub loss_count: u64,
         /// How producers are to store their batches.
         #[serde(default)]
-        pub format: crate::settings::StreamFormat,
+        pub format: StreamFormat,
     }
 
     /// A shard that takes appends.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::ids::{EntryId, Generation, Incarnation, ShardIndex, Version};
 use crate::names::{GroupName, StreamName};
 use crate::routing::ShardKey;
-use crate::settings::Overflow;
+use crate::settings::{Overflow, StreamFormat};
 
 /// A guard that a scan of Redis found.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct FoundGuard {
     pub cuts: BTreeMap<Generation, EntryId>,
     /// The stream's `maxLen` and `overflow`.
     pub limit: Option<(u64, Overflow)>,
+    /// The stream's format. A guard has it only from layout 2, so this is none if the stream was never packed.
+    pub format: Option<StreamFormat>,
     /// Its groups.
     pub groups: BTreeMap<GroupName, Incarnation>,
 }

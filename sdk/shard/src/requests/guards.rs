@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rsc_protocol::shard::{FoundGuard, ShardState};
-use rsc_protocol::{Generation, Incarnation, Overflow, ShardIndex, ShardKey, StreamName, Version};
+use rsc_protocol::{
+    Generation, Incarnation, Overflow, ShardIndex, ShardKey, StreamFormat, StreamName, Version,
+};
 use rsc_redis::{ConnectionKind, Error, ErrorKind};
 
 use crate::keys::guard_key;
@@ -126,6 +128,9 @@ fn decode((stream, index, key): ShardName, fields: &BTreeMap<String, String>) ->
         },
         cuts: BTreeMap::new(),
         limit: fields.get("max-len").map(|text| parse(text)).transpose()?.map(|most| (most, overflow)),
+        format: fields
+            .get("format")
+            .map(|format| if format == "packed" { StreamFormat::Packed } else { StreamFormat::Plain }),
         groups: BTreeMap::new(),
     };
     for (name, value) in fields {

@@ -6,13 +6,19 @@ use redis::{Value, cmd};
 use rsc_protocol::{GroupName, ShardKey};
 use rsc_redis::{ConnectionKind, Error, decode};
 
-use crate::scripts;
 use crate::shards::{Shards, on_shard};
+use crate::{limits, scripts};
 
 impl Shards {
-    /// Redis's estimate of the shard's bytes, from a sample of its records. None if the key is missing.
-    pub async fn memory(&self, key: &ShardKey) -> Result<Option<u64>, Error> {
-        let command = cmd("MEMORY").arg("USAGE").arg(key.as_str()).take();
+    /// Redis's estimate of the shard's bytes, from a sample of its entries. None if the key is missing.
+    ///
+    /// Redis samples only the first few blocks of a stream. Blocks of plain records are alike, but batches differ
+    /// widely in size, so `has_batches` takes a larger sample.
+    pub async fn memory(&self, key: &ShardKey, has_batches: bool) -> Result<Option<u64>, Error> {
+        let mut command = cmd("MEMORY").arg("USAGE").arg(key.as_str()).take();
+        if has_batches {
+            command.arg("SAMPLES").arg(limits::PACKED_MEMORY_SAMPLES);
+        }
         on_shard(key, async {
             self.redis.command(ConnectionKind::Read, key.as_str(), &command).await?.decode()
         })

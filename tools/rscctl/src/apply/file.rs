@@ -15,7 +15,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::problems::Problems;
-use crate::args::{Layout, Policy, Start, milliseconds};
+use crate::args::{Layout, Policy, Start, StorageFormat, milliseconds};
 use crate::display::duration;
 use crate::limits::{APPLY_BYTES, APPLY_STREAM_BYTES, APPLY_STREAM_ITEMS};
 use crate::settings::{Settings, settings_table};

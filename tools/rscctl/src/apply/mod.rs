@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt};
 use rsc::api::Change;
-use rsc::{Admin, StreamName};
+use rsc::{Admin, MemberId, StreamName};
 use tokio::time::{Instant, sleep};
 
 use self::file::DeclaredStream;
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     check: bool,
     #[command(flatten)]
     pruning: Pruning,
-    /// Do not ask before a deletion, or a change that can drop unread records
+    /// Do not ask before a deletion, a change that can drop unread records, or a change to packed
     #[arg(long, short)]
     yes: bool,
     /// Delete although consumers are running
@@ -63,6 +63,9 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     check_access(&declared, if args.check { &[] } else { &plan.steps }, &roles, &mut problems);
     if !args.check && !args.force {
         check_idle(&plan, &mut problems);
+    }
+    if !args.check {
+        check_packable(&admin, &plan, &mut problems).await?;
     }
     problems.refuse(&name)?;
 
@@ -147,6 +150,23 @@ fn check_idle(plan: &Plan, problems: &mut Problems) {
     }
 }
 
+/// Finds the streams that cannot be packed. The coordinator would refuse too, but only after earlier steps.
+async fn check_packable(admin: &Admin, plan: &Plan, problems: &mut Problems) -> Result<()> {
+    for Step { stream, line, .. } in plan.steps.iter().filter(|step| step.packs()) {
+        for group in admin.stream_detail(stream.as_str(), 0).await?.stream.groups {
+            if group.unguarded_member_count > 0 {
+                let members = terminal::names(group.unguarded_members.iter().map(MemberId::as_str));
+                let problem = format!(
+                    "stream `{stream}` cannot be packed while members of group `{}` read Redis themselves: {members}",
+                    group.consumer_group
+                );
+                problems.add(*line, problem);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Works on several streams at once, and on each in the plan's order. A step that fails stops its own
 /// stream and all deletions. It stops the other streams only if the cluster is down.
 async fn execute(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<()> {
@@ -159,6 +179,9 @@ async fn execute(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<
             "make {} that can destroy records or positions",
             count(losses, "change")
         ))?;
+    }
+    if let packed @ 1.. = plan.steps.iter().filter(|step| step.packs()).count() {
+        terminal::confirm_or_warn(args.yes, &settings::packing_effect(count(packed, "stream")))?;
     }
     let bar = terminal::progress("{spinner} {pos}/{len} {wide_msg}", Some(plan.steps.len() as u64));
     let (failures, reshards) = (RefCell::new(Vec::new()), RefCell::new(Vec::new()));

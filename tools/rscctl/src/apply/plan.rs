@@ -13,7 +13,7 @@ use super::file::{DeclaredGroup, DeclaredStream};
 use super::problems::Problems;
 use crate::connection::change;
 use crate::display::duration;
-use crate::settings::{Settings, drops_more};
+use crate::settings::{Settings, drops_more, packs};
 use crate::terminal::{count, word};
 
 /// Streams, written as in a role: `orders`, `pay-*` or `*`.
@@ -75,7 +75,7 @@ pub(super) fn unpublished(stream: &Stream) -> Option<u32> {
 pub(super) enum Action {
     CreateStream(Create),
     CreateGroup(GroupName, Create),
-    UpdateStream { update: Update, drops_unread: bool },
+    UpdateStream { update: Update, drops_unread: bool, packs: bool },
     ScaleStream(u32),
     DeleteGroup { group: GroupName, members: usize },
     DeleteStream { members: usize },
@@ -91,6 +91,10 @@ pub(super) struct Step {
 }
 
 impl Step {
+    pub(super) fn packs(&self) -> bool {
+        matches!(self.action, Action::UpdateStream { packs: true, .. })
+    }
+
     pub(super) fn deletes(&self) -> bool {
         matches!(self.action, Action::DeleteGroup { .. } | Action::DeleteStream { .. })
     }
@@ -202,8 +206,13 @@ impl Plan {
         if !differences.is_empty() {
             let drops_unread = drops_more(&stream.settings, &declared.settings).is_some();
             let warning = if drops_unread { " (can drop unread records)" } else { "" };
-            let summary = format!("update stream {name}: {}{warning}", differences.join(", "));
-            let action = Action::UpdateStream { update: declared.settings.request(), drops_unread };
+            let mut summary = format!("update stream {name}: {}{warning}", differences.join(", "));
+            let packs = packs(&stream.settings, &declared.settings);
+            if packs {
+                summary +=
+                    " (stops SDKs of release 0.1.0 for good, and hides records from other Redis clients)";
+            }
+            let action = Action::UpdateStream { update: declared.settings.request(), drops_unread, packs };
             self.add(name, Some(declared.name.line), action, summary);
         }
 

@@ -12,7 +12,7 @@ use rsc_shard::Shards;
 
 use super::report::Level::{Problem, Warning};
 use super::report::{Report, advice_for};
-use crate::stream::storage::unreadable;
+use crate::stream::storage::{foreign_readers, unreadable};
 use crate::terminal::{count, list};
 
 pub(super) async fn check(
@@ -40,6 +40,11 @@ pub(super) async fn check(
         .passed("guards", format!("none is missing from the {shards} of {}", count(streams.len(), "stream")));
     streams.iter().for_each(|storage| retention(report, storage));
     report.passed("retention", "nothing holds trimming back");
+    for problem in streams.iter().filter_map(foreign_readers) {
+        let advice = "move their readers to the SDK or `rscctl consume`, and remove them with XGROUP DESTROY";
+        report.add("format", Problem, problem, advice);
+    }
+    report.passed("format", "no other program's Redis group reads packed batches");
     Ok(())
 }
 

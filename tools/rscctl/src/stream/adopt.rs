@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use rsc::api::{Adopt, Adoption};
-use rsc::{Admin, GroupName, Overflow, StreamName};
+use rsc::{Admin, GroupName, Overflow, StreamFormat, StreamName};
 
 use crate::args::shard_count;
 use crate::settings::{self, Settings};
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     dry_run: bool,
     #[command(flatten)]
     settings: Settings,
-    /// Do not ask before a setting that can drop unread records
+    /// Do not ask before a setting that can drop unread records, or before packing
     #[arg(long, short)]
     yes: bool,
 }
@@ -35,6 +35,10 @@ pub(crate) async fn run(admin: &Admin, args: Args, format: Format) -> Result<()>
     let settings = args.settings;
     if settings.overflow == Some(Overflow::DropOldest) && !args.yes && !args.dry_run {
         terminal::confirm(&format!("let full shards of `{}` drop records, read or not", args.stream))?;
+    }
+    if settings.format == Some(StreamFormat::Packed) {
+        let effect = settings::packing_effect(format_args!("stream `{}`", args.stream));
+        terminal::confirm_or_warn(args.yes || args.dry_run, &effect)?;
     }
     let options = Adopt {
         shard_count: args.shards,

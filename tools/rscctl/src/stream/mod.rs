@@ -127,11 +127,12 @@ fn show_all(streams: &[Stream], format: Format) -> Result<()> {
                 stream.stream_prefix.to_string(),
                 stream.shard_count.to_string(),
                 word(stream.key_layout),
+                word(stream.settings.format),
                 stream.consumer_groups.len().to_string(),
                 or_dash(stream.active_migration.as_ref().map(reshard_summary)),
             ]
         });
-        terminal::table(["STREAM", "SHARDS", "LAYOUT", "GROUPS", "RESHARD"], rows)
+        terminal::table(["STREAM", "SHARDS", "LAYOUT", "FORMAT", "GROUPS", "RESHARD"], rows)
     })
 }
 
@@ -160,6 +161,8 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
         text.extend(
             unordered.iter().map(|(group, warning)| format!("\n\nWarning: group {group}: {warning}.")),
         );
+        text.extend(settings::draining_note(stream).map(|note| format!("\n\n{note}")));
+        text.extend(storage::foreign_readers(&storage).map(|warning| format!("\n\nWarning: {warning}.")));
         text += &format!("\n\n{}", storage::tables(&storage));
         if !reshards.migrations.is_empty() {
             let rows = reshards.migrations.iter().map(|reshard| {

@@ -1,5 +1,7 @@
 //! Shows where Redis keeps a stream, and what holds its trimming back.
 
+use std::collections::BTreeSet;
+
 use indicatif::{HumanBytes, HumanCount};
 use rsc::api::{StreamShard, StreamShards};
 
@@ -42,6 +44,18 @@ pub(crate) fn tables(storage: &StreamShards) -> String {
 fn pins(shard: &StreamShard) -> String {
     let foreign = shard.foreign_groups.iter().map(|group| format!("{group} (foreign)"));
     list(shard.pinned_by.iter().map(ToString::to_string).chain(foreign))
+}
+
+/// Names the Redis groups that another program made on a stream that may hold batches.
+pub(crate) fn foreign_readers(StreamShards { stream, shards, .. }: &StreamShards) -> Option<String> {
+    let groups = BTreeSet::from_iter(shards.iter().flat_map(|shard| &shard.foreign_groups));
+    (stream.may_hold_batches && !groups.is_empty()).then(|| {
+        format!(
+            "Redis groups that another program made get packed batches of stream `{}` in place of records: {}",
+            stream.stream_prefix,
+            terminal::names(groups.into_iter())
+        )
+    })
 }
 
 /// How many shards could not be read, and why the first could not.

@@ -14,7 +14,7 @@ async fn a_stream_and_its_group_from_creation_to_deletion() {
     assert_eq!(stream["settings"]["retentionMs"], 7_200_000);
     assert_eq!(
         world.run("stream list").await.ok(),
-        "STREAM  SHARDS  LAYOUT  GROUPS  RESHARD\ns       3       plain   1       -\n"
+        "STREAM  SHARDS  LAYOUT  FORMAT  GROUPS  RESHARD\ns       3       plain   plain   1       -\n"
     );
     assert_eq!(world.run("group list --json").await.json()["groups"][0]["consumerGroup"], "g");
 

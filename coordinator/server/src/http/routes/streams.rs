@@ -55,10 +55,17 @@ pub(super) async fn get(Reader(req): Reader) -> Result<Reply> {
 /// Change a stream's settings
 ///
 /// `minReplicas` is raised only to what Redis can meet now, since more would stop every producer.
+///
+/// A change of `format` to `packed` stops SDKs of release 0.1.0 on this stream for good, and other Redis clients
+/// no longer see its records. It is refused while the stream has members that read Redis themselves.
 #[utoipa::path(
     patch, path = "/streams/{streamPrefix}", operation_id = "updateStream", tag = "streams",
     request_body = Update,
-    responses((status = 200, body = Stream, description = "The stream with its new settings"), UnknownStream),
+    responses(
+        (status = 200, body = Stream, description = "The stream with its new settings"),
+        UnknownStream,
+        (status = 409, description = "`STREAM_HAS_UNGUARDED_MEMBERS`, `UPGRADE_UNFINISHED`"),
+    ),
 )]
 pub(super) async fn update(Writer(req): Writer) -> Result<Reply> {
     let (stream, body): (_, Update) = (req.stream()?, req.json()?);

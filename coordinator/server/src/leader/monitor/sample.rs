@@ -129,6 +129,8 @@ impl StreamSample {
             shard_count: stream.shard_count,
             generation: stream.generation,
             key_layout: stream.key_layout,
+            format: stream.settings.format,
+            may_hold_batches: stream.may_hold_batches,
             length: shards.iter().map(|shard| shard.length).sum(),
             memory_bytes: shards.iter().map(|shard| shard.memory_bytes).sum(),
             produced_per_second: total_rate(shards.iter().map(|shard| shard.produced_per_second)),

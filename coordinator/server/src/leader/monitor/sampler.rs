@@ -110,18 +110,19 @@ impl Sampler {
     async fn ask(&mut self, redis: &Shards, streams: &[(Stream, Vec<SampledShard>)], give_up: Instant) {
         let (mut old, mut due) = (std::mem::take(&mut self.sizes), Vec::new());
         for SampledShard { shard, reading, .. } in streams.iter().flat_map(|(_, shards)| shards) {
-            let Some(counts) = reading.as_deref().map(counts) else { continue };
+            let Some(reading) = reading else { continue };
+            let counts = counts(reading);
             let holds = |size: &Size| {
                 size.at.elapsed() < limits::SIZE_LIFE || (size.counts == counts && size.bytes.is_some())
             };
             match old.remove(shard).filter(holds) {
                 Some(size) => drop(self.sizes.insert(shard.clone(), size)),
-                None => due.push((shard.clone(), counts)),
+                None => due.push((shard.clone(), counts, reading.view.has_batches)),
             }
         }
         let sizes = futures_util::stream::iter(due)
-            .map(|(shard, counts)| async move {
-                let bytes = redis.memory(&shard.key).await.ok().flatten();
+            .map(|(shard, counts, has_batches)| async move {
+                let bytes = redis.memory(&shard.key, has_batches).await.ok().flatten();
                 (shard, Size { at: Instant::now(), counts, bytes })
             })
             .buffer_unordered(limits::INSPECTIONS_AT_ONCE)
