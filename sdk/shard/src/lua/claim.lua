@@ -11,6 +11,10 @@ end
 
 local deposes = group.epoch < epoch
 local shard = describe()
+if shard.has_batches and actual.consumers > 0 then
+  -- XREADGROUP counts a batch as one record.
+  group.read = nil
+end
 local count = count_at(shard, group.position, group.read, COUNT_ENTRIES)
 local missed = count and group.read and math.max(count - group.read, 0) or 0
 if count or (group.read and group.read >= shard.added) then

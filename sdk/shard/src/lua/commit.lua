@@ -52,7 +52,7 @@ if group.has_pending then
   if #ids == PENDING_SCAN then
     return { 'more' }
   end
-  acknowledge(name, ahead or {})
+  acknowledge_ahead(name, ahead or {})
   drop_consumers(name, false)
 end
 

@@ -67,10 +67,10 @@ local function cache(field, text)
   end
 end
 
--- The first batch from one end of the stream and its entry's id, or nil if none is near.
-local function nearest_batch(command, from, to)
+-- The first batch from one end of the stream and its entry's id, or nil if it is not among `most` entries.
+local function nearest_batch(command, from, to, most)
   local ceiling = bytes_read + COUNT_BYTES
-  for _ = 1, COUNT_ENTRIES do
+  for _ = 1, most do
     local entry = bytes_read <= ceiling and read_range(command, from, to, 1)[1]
     local batch = entry and batch_of(entry)
     if batch or not entry or entry[1] == HIGHEST_ID then
@@ -90,7 +90,7 @@ local function removed_surplus(shard)
   if noted[2] == shard.first then
     return tonumber(noted[1])
   end
-  local batch = nearest_batch('XRANGE', '-', '+')
+  local batch = nearest_batch('XRANGE', '-', '+', COUNT_ENTRIES)
   local surplus = batch and batch.surplus_before or tonumber(noted[1] or '0')
   cache('batches-removed', digits(surplus) .. ' ' .. shard.first)
   return surplus

@@ -57,7 +57,7 @@ local function give_up(position)
   if not totals then
     call('HSET', guard, 'letter-keys', (call('HGET', guard, 'letter-keys') or '') .. ARGV[3] .. ' ')
   end
-  acknowledge(name, { id })
+  acknowledge_ahead(name, { id })
   keep_acked(position, { id })
   return { 'ok', stored }
 end

@@ -85,6 +85,19 @@ local function acknowledge(name, ids)
   in_pages(ids, function(...) call('XACK', stream, name, ...) end)
 end
 
+-- Acknowledges records out of order. A former XREADGROUP reader may have left a batch pending under its last record's id.
+-- That stands for all of its records, so only a commit through it may acknowledge it.
+local function acknowledge_ahead(name, ids)
+  local has_batches, plain = call('HGET', guard, 'batches'), {}
+  for _, id in ipairs(ids) do
+    local entry = has_batches and #pending_ids(name, id, id, 1) > 0 and entry_at(id)
+    if not (entry and batch_of(entry)) then
+      plain[#plain + 1] = id
+    end
+  end
+  acknowledge(name, plain)
+end
+
 -- Acknowledges pending entries that were trimmed away, which nobody else can. Returns how many.
 local function drop_trimmed_pending(shard, name)
   local ids = pending_ids(name, '-', shard.first and '(' .. shard.first or '+', PENDING_SCAN)
@@ -139,7 +152,7 @@ end
 -- Entries that are pending or after the position, or nil.
 local function lag(shard, group)
   -- XREADGROUP counts a batch as one record.
-  local stored = not (shard.last_batch and (group.consumers or 0) > 0) and group.read
+  local stored = not (shard.has_batches and (group.consumers or 0) > 0) and group.read
   local count = count_at(shard, group.position, stored, LAG_COUNT_ENTRIES)
   local pending = count and count_pending(shard, group)
   return pending and shard.added - count + pending

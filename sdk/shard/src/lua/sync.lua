@@ -71,8 +71,16 @@ local keeps_cut = state and state.gate == 'sealed' and gate == 'sealed' and gene
 local must_notify = not found or (is_current and (generation > state.generation or gate ~= state.gate))
 call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'version', ARGV[3],
   'max-len', ARGV[9], 'overflow', ARGV[10])
+-- A lost guard takes its count of batches with it, and the last batch has that too.
+local batch, batch_id
+if not same and stream_type == 'stream' then
+  batch, batch_id = nearest_batch('XREVRANGE', '+', '-', ARGV[15] == '2' and COUNT_ENTRIES or LAG_COUNT_ENTRIES)
+end
+if batch then
+  call('HSET', guard, 'batches', digits(batch.surplus_before + batch.records - 1) .. ' ' .. batch_id)
+end
 -- A stream's layout never goes down, even if a restored coordinator has forgotten why it was raised.
-if ARGV[15] == '2' or (state and state.layout == '2') then
+if ARGV[15] == '2' or batch or (state and state.layout == '2') then
   call('HSET', guard, 'layout', '2', 'format', ARGV[14])
 else
   call('HSET', guard, 'layout', '1')
@@ -87,14 +95,6 @@ if stream_type == 'none' then
   -- The only way to make an empty stream that has never had an entry. No user's group has a `/`.
   call('XGROUP', 'CREATE', stream, 'rsc/create', '0', 'MKSTREAM')
   call('XGROUP', 'DESTROY', stream, 'rsc/create')
-end
-
--- The guard's count of batches is lost with the guard, and the last batch has it too.
-if not same and ARGV[15] == '2' then
-  local batch, id = nearest_batch('XREVRANGE', '+', '-')
-  if batch then
-    call('HSET', guard, 'batches', digits(batch.surplus_before + batch.records - 1) .. ' ' .. id)
-  end
 end
 
 -- A new entry at or below a cut would be taken for one of an earlier generation.

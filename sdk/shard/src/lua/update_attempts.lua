@@ -18,7 +18,7 @@ if sequence > 0 and (is_new or sequence > tonumber(last)) then
   closed, suspects, counts = ARGV[6], ARGV[7], ARGV[8]
   call('HSET', guard, field, table.concat({ ARGV[4], ARGV[5], closed, suspects, counts }, ' '))
   if ARGV[9] ~= '' then
-    acknowledge(name, { ARGV[9] })
+    acknowledge_ahead(name, { ARGV[9] })
     keep_acked(group.position, { ARGV[9] })
   end
 elseif is_new then

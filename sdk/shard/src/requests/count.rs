@@ -1,4 +1,4 @@
-//! Counts entries in bounded steps, so that Redis serves others in between.
+//! Counts records in bounded steps, so that Redis serves others in between.
 
 use rsc_protocol::shard::{GroupRef, Inspect, Inspected};
 use rsc_protocol::{EntryId, ShardKey};
@@ -31,7 +31,7 @@ impl Shards {
         Ok(self.run_inspect(&Inspect { announced: None, ..inspect.clone() }).await?.0)
     }
 
-    /// The entries after `after` and up to `through`, and whether all were counted by `until`.
+    /// The records after `after` and up to `through`, and whether all were counted by `until`.
     pub async fn count_between(
         &self,
         key: &ShardKey,
@@ -42,7 +42,7 @@ impl Shards {
             let (mut count, mut from) = (0, (after < through).then(|| through.to_string()));
             while let Some(top) = from.take_if(|_| Instant::now() < until) {
                 let mut call = scripts::call(&scripts::COUNT_BETWEEN, key);
-                call.arg(top).arg(format!("({after}"));
+                call.arg(top).arg(after.to_string());
                 let mut items = ReplyList::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
                 count += items.take::<u64>()?;
                 from = items.optional::<EntryId>()?.map(|reached| format!("({reached}"));

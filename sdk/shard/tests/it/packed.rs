@@ -22,6 +22,7 @@ on_both!(
     a_record_inside_a_batch_becomes_a_dead_letter,
     a_damaged_batch_is_kept_as_a_dead_letter_and_named,
     a_lost_guard_is_rebuilt_with_its_counts,
+    a_batch_left_pending_outlives_the_acknowledgement_of_its_last_record,
 );
 
 const DAY_MS: u64 = 86_400_000;
@@ -235,7 +236,8 @@ async fn a_lost_guard_is_rebuilt_with_its_counts(shard: Shard) {
     let mut shard = packed(shard).await;
     fill_each(&shard, &[10, 10, 1]).await;
     shard.run("DEL GUARD").await;
-    assert_eq!(shard.sync(|_| ()).await.length, 21);
+    assert_eq!(shard.sync(|spec| spec.layout = GuardLayout::V1).await.length, 21, "also by a stale leader");
+    assert_eq!(shard.raw::<u8>("HGET GUARD layout").await, 2);
     shard.fill(10).await;
     assert_eq!(shard.view().await.length, 31);
 
@@ -244,6 +246,18 @@ async fn a_lost_guard_is_rebuilt_with_its_counts(shard: Shard) {
     shard.fill(4).await;
     let view = shard.view().await;
     assert_eq!((view.length, view.entries_added), (4, 4));
+}
+
+async fn a_batch_left_pending_outlives_the_acknowledgement_of_its_last_record(shard: Shard) {
+    let shard = packed(shard).await;
+    let all = shard.fill(5).await;
+    shard.read_pending(1).await;
+    let grant = shard.claim_epoch(30).await;
+    let release = Commit { grant, through: all[0], entries_read: None, release: Some(vec![all[4]]) };
+    shard.shards.commit(&release).await.unwrap().unwrap();
+    assert_eq!(shard.trim(0, 0).await, 0);
+    let next = shard.claim_epoch(31).await;
+    assert_eq!(ids(&shard.orphans(&next, EntryId::ZERO, all[4]).await.unwrap()), all);
 }
 
 #[tokio::test]
