@@ -9,47 +9,48 @@
 local function add_batch(records, data, entries)
   if call('HGET', guard, 'format') ~= 'packed' then
     return nil, 'not-packed'
-  end
-  local surplus, last, added = string.match(batches or '0 0-0', '^(%d+) (%S+) ?(%d*)$')
-
-  -- Redis will count the batch as one, so this counts its other records. It fails if an entry has come after `last`.
-  local function count_records()
-    return redis.pcall('XSETID', stream, last, 'ENTRIESADDED', digits(added + records - 1))
-  end
-
-  local counted = added ~= '' and entries > 0 and last == string.match(size_hint or '', ' (%S+)') and count_records()
-  for _, exact in ipairs({ false, true }) do
-    if not (counted and counted.ok) then
-      local shard = costly().describe(exact)
-      last, added = shard.last, shard.added
-      -- Lua cannot reckon with the ids that another program may have chosen.
-      local ms, seq = string.match(last, '^(%d+)-(%d+)$')
-      if tonumber(ms) >= PACKED_SEQUENCES or seq + records >= PACKED_SEQUENCES then
-        return nil, 'not-packed'
-      end
-      counted = count_records()
-    end
-  end
-  if counted.err and not redis.acl_check_cmd('XSETID', stream, last) then
+  elseif not redis.acl_check_cmd('XSETID', stream, '0-0') then
     return nil,
       redis.error_reply('NOPERM sending to a packed stream needs the command XSETID; add +xsetid to the Redis ACL')
-  elseif counted.err then
-    return nil, counted
+  end
+  local now, surplus, last, added = now_ms(), string.match(batches or '0 0-0', '^(%d+) (%S+) ?(%d*)$')
+  surplus = digits(surplus + records - 1)
+
+  -- Adds the batch after `last`. Redis refuses it if the stream's last id is not below the batch's.
+  local function add()
+    local ms, seq = string.match(last, '^(%d+)-(%d+)$')
+    -- Lua cannot reckon with the ids that another program may have chosen.
+    if tonumber(ms) >= PACKED_SEQUENCES or seq + records >= PACKED_SEQUENCES then
+      return nil, 'not-packed'
+    elseif now > tonumber(ms) then
+      ms, seq = digits(now), -1
+    end
+    local id, count = ms .. '-' .. digits(seq + records), digits(added + records)
+    local header = records .. ' ' .. count .. ' ' .. surplus
+    local stored = redis.pcall('XADD', stream, id, 'rsc:batch', header, 'rsc:data', data)
+    if type(stored) == 'table' then
+      return nil, stored
+    end
+    call('XSETID', stream, id, 'ENTRIESADDED', count)
+    return ms .. '-' .. digits(seq + 1), id, #data + #header + #'rsc:batchrsc:data', surplus .. ' ' .. id .. ' ' .. count
   end
 
-  local now, ms, seq = now_ms(), string.match(last, '^(%d+)-(%d+)$')
-  if now > tonumber(ms) then
-    ms, seq = digits(now), -1
+  -- Asking Redis for the last id and the count copies two whole entries, so what the guard knows is tried first. That
+  -- misses an entry which another program has added and deleted again. Its id could only be among the batch's if ids
+  -- run ahead of the clock.
+  if added == '' or entries == 0 or last ~= string.match(size_hint or '', ' (%S+)')
+    or #call('XRANGE', stream, '(' .. last, '+', 'COUNT', 1) > 0 then
+    local shard = costly().describe()
+    last, added = shard.last, shard.added
   end
-  local first, id = ms .. '-' .. digits(seq + 1), ms .. '-' .. digits(seq + records)
-  local count = digits(added + records)
-  surplus = digits(surplus + records - 1)
-  local header = records .. ' ' .. count .. ' ' .. surplus
-  local stored = redis.pcall('XADD', stream, id, 'rsc:batch', header, 'rsc:data', data)
-  if type(stored) == 'table' then
-    call('XSETID', stream, last, 'ENTRIESADDED', digits(added))
-    return nil, stored
+  if tonumber(string.match(last, '^%d+')) <= now then
+    local first, id, bytes, field = add()
+    if first then
+      return first, id, bytes, field
+    end
   end
-  return first, id, #data + #header + #'rsc:batchrsc:data', surplus .. ' ' .. id .. ' ' .. count
+  local shard = costly().describe(true)
+  last, added = shard.last, shard.added
+  return add()
 end
 

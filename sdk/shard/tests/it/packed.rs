@@ -177,6 +177,9 @@ async fn ids_rise_past_other_writers_and_cuts(shard: Shard) {
     let mut shard = packed(shard).await;
     let ahead = |seq| EntryId { ms: 9_000_000_000_000, seq };
     shard.fill(3).await;
+    shard.run(&format!("XADD KEY {} by hand", ahead(0))).await;
+    shard.run(&format!("XDEL KEY {}", ahead(0))).await;
+    assert_eq!(shard.fill(3).await[0], ahead(1));
     shard.run(&format!("XADD KEY {} by hand", ahead(5))).await;
     assert_eq!(shard.fill(3).await[0], ahead(6));
     shard.run(&format!("XADD KEY {} by hand", ahead(9))).await;
@@ -184,7 +187,7 @@ async fn ids_rise_past_other_writers_and_cuts(shard: Shard) {
     assert_eq!(shard.fill(3).await[0], ahead(10));
     shard.sync(|spec| (spec.generation.0, spec.cuts) = (2, vec![(Generation(1), ahead(50))])).await;
     assert_eq!(shard.fill(3).await[0], ahead(51));
-    assert_eq!(shard.view().await.entries_added, 14);
+    assert_eq!(shard.view().await.entries_added, 18);
 
     let huge = EntryId { ms: u64::MAX - 1, seq: 1 << 60 };
     shard.run(&format!("XADD KEY {huge} by hand")).await;
