@@ -1,6 +1,6 @@
-//! `append.lua` and `size_hint.lua`.
+//! `sequence.lua`, `append.lua`, `append_packed.lua` and `size_hint.lua`.
 
-use rsc_protocol::Overflow;
+use rsc_protocol::{Overflow, StreamFormat};
 use rsc_protocol::shard::{Append, Appended, Gate, Refusal, SizeHint};
 
 use crate::guard::{Guard, GuardState};
@@ -68,6 +68,9 @@ fn decide(
     let at = effects.added.len();
     effects.added.extend(append.records.iter().map(|record| stream.add(now_ms, record.clone())));
     let first = effects.added[at].id;
+    if append.records.len() > 1 && append.format == StreamFormat::Packed && guard.format == StreamFormat::Packed {
+        stream.pack(append.records.len());
+    }
     let unbroken = guard
         .size_hint
         .filter(|size_hint| stream.after(size_hint.last).next().is_none_or(|entry| entry.id >= first));
@@ -75,8 +78,7 @@ fn decide(
     guard.size_hint =
         Some(SizeHint { first: from, last: stream.last, entry_bytes: SizeHint::LEAST_ENTRY_BYTES });
     if guard.overflow == Overflow::DropOldest && stream.length() > limit && stream.unread() > limit {
-        let excess = (stream.length() - limit) as usize;
-        effects.dropped.extend(stream.entries.drain(..excess));
+        effects.dropped.extend(stream.remove_oldest(|_, left| left >= limit));
     }
     effects.notified = true;
     Appended::Stored { first }

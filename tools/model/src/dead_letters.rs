@@ -10,7 +10,7 @@ use crate::guard::{GuardGroup, StoredAttempts};
 use crate::stream::Stream;
 
 fn acknowledge(guarded: &mut GuardGroup, stream: &mut Stream, group: &GroupName, id: EntryId) {
-    stream.retain_pending(group, |pending| pending != id);
+    stream.acknowledge(group, &[id]);
     let position = guarded.position;
     guarded.acked.insert(id);
     guarded.acked.retain(|&id| id > position);
@@ -25,7 +25,7 @@ fn store_dead_letter(
     if if id > guarded.position {
         guarded.acked.contains(&id)
     } else {
-        !stream.groups[group].pending.contains_key(&id)
+        !stream.groups[group].pending.contains_key(&stream.entry_id(id).unwrap_or(id))
     } {
         return DeadLetterOutcome::Settled;
     } else if stream.entry_at(id).is_none() {

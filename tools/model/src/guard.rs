@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rsc_protocol::shard::{Appended, Attempts, Gate, SizeHint};
-use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, Version};
+use rsc_protocol::shard::{Appended, Attempts, Gate, GuardLayout, SizeHint};
+use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, StreamFormat, Version};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Guard {
@@ -17,6 +17,8 @@ pub(crate) struct Guard {
     pub(crate) synced_cuts: Option<(Generation, Vec<(Generation, EntryId)>)>,
     pub(crate) max_len: u64,
     pub(crate) overflow: Overflow,
+    pub(crate) layout: GuardLayout,
+    pub(crate) format: StreamFormat,
     pub(crate) producers: BTreeMap<ProducerId, (u64, Appended)>,
     pub(crate) size_hint: Option<SizeHint>,
     pub(crate) groups: BTreeMap<GroupName, GuardGroup>,
@@ -61,6 +63,8 @@ impl Guard {
             synced_cuts: None,
             max_len: 0,
             overflow: Overflow::PushBack,
+            layout: GuardLayout::V1,
+            format: StreamFormat::Plain,
             producers: BTreeMap::new(),
             size_hint: None,
             groups: BTreeMap::new(),

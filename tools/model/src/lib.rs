@@ -1,7 +1,9 @@
 //! A model of one shard in Redis: its stream, its guard, and the scripts of `rsc-shard`.
 //!
 //! Each method returns what its script returns, which the conformance test in `tools/sim` checks against a real Redis.
-//! Not modelled: `XDEL`, full memory, expiry after hours, large records, and the limits on one script's work.
+//! The model keeps single records and counts those, so it has none of the arithmetic by which the scripts count batches.
+//! Not modelled: `XDEL`, full memory, expiry after hours, large records, damaged batches, and the limits on one script's
+//! work.
 
 mod append;
 mod dead_letters;
@@ -17,6 +19,7 @@ use rsc_protocol::{Entry, EntryId, GroupName, Incarnation, Record};
 
 use crate::guard::Guard;
 use crate::stream::Stream;
+pub use crate::stream::StreamEntry;
 
 /// The two Redis keys of one shard. By default neither exists.
 #[derive(Debug, Clone, Default)]
@@ -30,11 +33,11 @@ pub struct Shard {
 /// The side effects of requests, whatever their replies.
 #[derive(Debug, Clone, Default)]
 pub struct Effects {
-    /// Entries that were appended.
+    /// Records that were appended.
     pub added: Vec<Rc<Entry>>,
-    /// Entries that a trim or a delete removed.
+    /// Records that a trim or a delete removed.
     pub removed: Vec<Rc<Entry>>,
-    /// Entries that `drop-oldest` removed.
+    /// Records that `drop-oldest` removed.
     pub dropped: Vec<Rc<Entry>>,
     /// Whether readers were notified.
     pub notified: bool,
@@ -49,7 +52,7 @@ impl Shard {
         Some(entry.id)
     }
 
-    /// `XREADGROUP … >`, or none if there is no such group.
+    /// `XREADGROUP … >`, or none if there is no such group. A batch is one entry, with the field `rsc:batch`.
     pub fn xreadgroup(&mut self, group: &GroupName, consumer: &str, count: usize) -> Option<Vec<Rc<Entry>>> {
         self.stream.as_mut()?.read_group(group, consumer, count)
     }
@@ -65,7 +68,17 @@ impl Shard {
         self.stream = None;
     }
 
-    /// The entries, oldest first.
+    /// `DEL` of the guard and the dead letters.
+    pub fn del_guard(&mut self) {
+        self.guard = None;
+    }
+
+    /// Whether the record `id` is in a batch that goes on after it.
+    pub fn is_inside_batch(&self, id: EntryId) -> bool {
+        self.stream.as_ref().and_then(|stream| stream.entry_id(id)).is_some_and(|last| last != id)
+    }
+
+    /// The records, oldest first.
     pub fn entries(&self) -> impl Iterator<Item = &Rc<Entry>> {
         self.stream.iter().flat_map(|stream| &stream.entries)
     }

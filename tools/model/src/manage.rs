@@ -1,7 +1,7 @@
 //! `sync.lua`, `inspect.lua`, `trim.lua` and `delete.lua`.
 
 use rsc_protocol::shard::{
-    Delete, Deleted, Gate, GroupSpec, GroupView, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec,
+    Delete, Deleted, Gate, GroupSpec, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec,
     ShardView, Synced, Trim,
 };
 use rsc_protocol::{EntryId, GroupName};
@@ -116,7 +116,7 @@ impl Shard {
         let groups = groups
             .filter_map(|(name, guarded)| Some(describe(stream, name, guarded, stream.groups.get(name)?)));
         Inspected::Found(ShardView {
-            has_batches: false,
+            has_batches: stream.has_batches(),
             version: guard.version,
             generation: guard.generation,
             gate: *gate,
@@ -131,7 +131,7 @@ impl Shard {
         })
     }
 
-    /// Applies retention, and returns how many entries went. `now_ms` is Redis's clock.
+    /// Applies retention, and returns how many records went. `now_ms` is Redis's clock.
     pub fn trim(&mut self, now_ms: u64, trim: &Trim) -> u64 {
         let (Some(guard), Some(stream)) = (&self.guard, &mut self.stream) else { return 0 };
         let ours = guard.is_live() && guard.incarnation == trim.shard.incarnation;
@@ -141,11 +141,10 @@ impl Shard {
         }
         let floor = stream.groups.values().filter_map(|group| stream.next_unread(group)).min();
         let before = stream.length();
-        while let Some(id) = stream.first().filter(|&id| floor.is_none_or(|floor| id < floor))
-            && (stream.length() > trim.keep || id.ms + trim.retention_ms <= now_ms)
-        {
-            self.effects.removed.extend(stream.entries.pop_front());
-        }
+        self.effects.removed.extend(stream.remove_oldest(|id, left| {
+            let is_read = floor.is_none_or(|floor| id < floor);
+            is_read && (left >= trim.keep || id.ms + trim.retention_ms <= now_ms)
+        }));
         before - stream.length()
     }
 
@@ -206,6 +205,10 @@ fn sync_gate(guard: &mut Guard, stream: &mut Stream, spec: &ShardSpec) -> bool {
     let own_cut =
         guard.cuts.get(&generation).copied().filter(|_| unchanged && spec.gate == Gate::Sealed || !leads);
     (guard.version, guard.max_len, guard.overflow) = (spec.version, spec.max_len, spec.overflow);
+    guard.layout = if stream.has_batches() { GuardLayout::V2 } else { guard.layout.max(spec.layout) };
+    if guard.layout == GuardLayout::V2 {
+        guard.format = spec.format;
+    }
     if leads {
         (guard.generation, guard.state) = (generation, state);
     } else if !guard.is_live() {
@@ -251,13 +254,15 @@ fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec, may_rese
         (guarded.reset, guarded.claimed) = (version, false);
         (guarded.acked, guarded.skipped, guarded.stored_attempts) = Default::default();
         stream.retain_pending(name, |_| false);
+        stream.drop_idle_consumers(name);
         target = Some(match reset {
             Reset::Latest => stream.last,
             Reset::After(id) => id.min(stream.last),
         });
     } else if raises && spec.rewind {
         stream.drop_trimmed_pending(name);
-        let previous = |oldest| stream.entries.iter().map(|it| it.id).rfind(|&id| id < oldest);
+        let previous =
+            |oldest| stream.entries.iter().map(|it| it.id).rfind(|&id| stream.entry_id(id) < Some(oldest));
         target =
             stream.held_pending(&stream.groups[name]).next().map(|id| previous(id).unwrap_or(EntryId::ZERO));
     }

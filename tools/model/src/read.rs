@@ -9,7 +9,7 @@ use rsc_protocol::{Entry, EntryId};
 
 use crate::Shard;
 use crate::guard::{GuardGroup, GuardState};
-use crate::stream::Stream;
+use crate::stream::{Stream, StreamEntry};
 
 impl Shard {
     pub(super) fn check_grant(&self, grant: &Grant) -> Result<&GuardGroup, Denied> {
@@ -56,6 +56,7 @@ impl Shard {
             let actual = &stream.groups[&grant.group];
             (guarded.position, guarded.read) = (actual.position, actual.read);
         }
+        guarded.read.take_if(|_| stream.may_be_miscounted(&stream.groups[&grant.group]));
         let position = guarded.position;
         let count = stream.count_at(position, guarded.read);
         let missed = guarded.read.map_or(0, |read| count.saturating_sub(read));
@@ -63,6 +64,7 @@ impl Shard {
         guarded.acked.retain(|&id| id > position);
         stream.set_position(&grant.group, position, guarded.read);
         let missed = missed + stream.drop_trimmed_pending(&grant.group);
+        stream.drop_idle_consumers(&grant.group);
         if takes_over {
             guarded.skipped.clear();
         }
@@ -85,14 +87,14 @@ impl Shard {
     }
 
     /// The first half of a fetch: its read of entries. Other requests can run before the second.
-    pub fn xread(&self, fetch: &Fetch) -> Vec<Entry> {
+    pub fn xread(&self, fetch: &Fetch) -> Vec<StreamEntry> {
         let (count, through) = match fetch.plan() {
             ReadPlan::Nothing => (0, None),
             ReadPlan::Few(count) | ReadPlan::Stepwise(count) => (count, None),
             ReadPlan::Range { through, count } => (count, Some(through)),
         };
-        let after = self.stream.iter().flat_map(|stream| stream.after(fetch.after)).take(count);
-        after.take_while(|it| through.is_none_or(|id| it.id <= id)).map(|it| Entry::clone(it)).collect()
+        let after = self.stream.iter().flat_map(|stream| stream.stream_entries_after(fetch.after)).take(count);
+        after.take_while(|it| through.is_none_or(|id| it.id() <= id)).collect()
     }
 
     /// The second half, given the entries of the first.
@@ -100,7 +102,7 @@ impl Shard {
         &mut self,
         connection: ConnectionId,
         fetch: &Fetch,
-        mut entries: Vec<Entry>,
+        mut entries: Vec<StreamEntry>,
     ) -> Result<Fetched, Denied> {
         let grant = &fetch.grant;
         self.check_claim(grant)?;
@@ -110,29 +112,32 @@ impl Shard {
             let mut trimmed_ids = Vec::new();
             let pending = stream.groups[&grant.group].pending.range(..=through);
             for id in pending.map(|(&id, _)| id).filter(|&id| id > fetch.after) {
-                match stream.entry_at(id) {
+                match stream.holding(id) {
                     _ if entries.len() == fetch.count => break,
-                    Some(entry) => entries.push(Entry::clone(entry)),
+                    Some(entry) => entries.push(entry),
                     None => trimmed_ids.push(id),
                 }
             }
             stream.retain_pending(&grant.group, |id| !trimmed_ids.contains(&id));
+            if !trimmed_ids.is_empty() {
+                stream.drop_idle_consumers(&grant.group);
+            }
         }
         let guard = self.guard.as_ref().filter(|_| self.stream.is_some()).ok_or(Denied::NoGuard)?;
         let ended = (guard.generation > grant.generation).then_some(EntryId::ZERO);
         let cut = guard.cuts.get(&grant.generation).copied().or(ended);
-        let (truncated, size_hint) =
-            (fetch.is_truncated(&entries), guard.size_hint.filter(|_| orphans_through.is_none()));
-        Ok(Fetched {
-            batch_records: entries.len().min(1),
-            damaged: None,
+        let mut fetched = Fetched {
             connection,
-            entries,
-            truncated,
+            entries: Vec::new(),
+            truncated: fetch.is_truncated(&Vec::from_iter(entries.iter().map(StreamEntry::raw))),
             generation: guard.generation,
             cut,
-            size_hint,
-        })
+            size_hint: guard.size_hint.filter(|_| orphans_through.is_none()),
+            batch_records: 0,
+            damaged: None,
+        };
+        unpack(fetch, &entries, &mut fetched);
+        Ok(fetched)
     }
 
     /// Moves the group's position forward for the grant that holds the claim.
@@ -145,7 +150,11 @@ impl Shard {
             return Err(Denied::Unclaimed);
         }
         let ahead = commit.release.as_deref().unwrap_or_default();
-        stream.retain_pending(name, |id| id > through && !ahead.contains(&id));
+        if !stream.groups[name].pending.is_empty() {
+            stream.retain_pending(name, |id| id > through);
+            stream.acknowledge(name, ahead);
+            stream.drop_idle_consumers(name);
+        }
         if moves {
             guarded.read = recount(stream, guarded, commit).or(counted.filter(|&count| count < stream.added));
             guarded.position = through;
@@ -159,6 +168,19 @@ impl Shard {
         let counts = guarded.read.zip(counted).filter(|_| through == guarded.position);
         let missed = counts.map_or(0, |(read, counted)| read.saturating_sub(counted));
         Ok(Committed { entries_read: guarded.read, missed })
+    }
+}
+
+/// Adds the records of these stream entries until there are enough. A batch is never cut short.
+fn unpack(fetch: &Fetch, entries: &[StreamEntry], fetched: &mut Fetched) {
+    for StreamEntry(records) in entries {
+        let start = fetched.entries.len();
+        if start >= fetch.count {
+            fetched.truncated = true;
+            return;
+        }
+        fetched.entries.extend(records.iter().filter(|it| it.id > fetch.after).map(|it| Entry::clone(it)));
+        fetched.batch_records = fetched.batch_records.max(fetched.entries.len() - start);
     }
 }
 

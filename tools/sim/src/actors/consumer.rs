@@ -6,8 +6,9 @@ use rsc_logic::consumer::{
     Answer, GrantEnd, GrantId, MemberConfig, MemberEvent, Membership, Reader, ReaderConfig, ReaderEvent,
     Request, RequestError, RetryAction, StopReason,
 };
+use rsc_model::StreamEntry;
 use rsc_protocol::shard::{ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant};
-use rsc_protocol::{Entry, GroupName, MemberId};
+use rsc_protocol::{GroupName, MemberId};
 
 use crate::clients::{Actor, Consumer};
 use crate::coverage::Probe;
@@ -333,7 +334,7 @@ fn finish_fetch(
     pid: Pid,
     id: GrantId,
     fetch: Fetch,
-    read: Option<(ConnectionId, Vec<Entry>)>,
+    read: Option<(ConnectionId, Vec<StreamEntry>)>,
 ) {
     let key = fetch.grant.shard.key.clone();
     let run = move |world: &mut World, connection| {

@@ -2,39 +2,88 @@
 //!
 //! Every answer must be equal, and so must the shard's description after each request. Redis goes first, and the
 //! model is then told Redis's clock, so that both give out the same ids.
+//!
+//! The scripts cache what they learn from large entries, as most batches are. So in half of the seeds, some records are
+//! padded on their way to Redis, which must change no answer but the size hint.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use rsc_model::Shard;
 use rsc_protocol::shard::*;
-use rsc_protocol::{EntryId, Record};
+use rsc_protocol::{EntryId, Record, StreamFormat};
 use rsc_redis::{ConnectionKind, Options, Redis, Value, cmd};
 use rsc_shard::Shards;
 
 use crate::requests::{Request, Requests};
 
-const SEEDS: u64 = 40;
+const SEEDS: u64 = 60;
 const REQUESTS: usize = 250;
+/// Above the size from which the scripts cache.
+const PADDING_BYTES: usize = 9000;
 const LINK: ConnectionId = ConnectionId(0);
 
 /// Each request, with a piece of each kind of answer that it must have got.
 #[rustfmt::skip]
 const KINDS: &[(&str, &[&str])] = &[
     ("Sync", &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"]),
-    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing"]),
+    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing", "has_batches: true"]),
     ("Verify", &["loss: None", "Some(Watermark)", "Producer", "Reader"]),
     ("Check", &["Intact", "Lost", "NoGuard"]),
     ("Trim", &["0", "2"]),
     ("Delete", &["Done", "NotEmpty", "Stale"]),
     ("Append", &["Stored", "Sealed", "StaleGeneration", "NotOpen", "Full", "Voided", "Late", "Gap", "NoGuard", "Gone"]),
     ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "Fenced", "NoGuard", "Gone"]),
-    ("Fetch", &["Entry {", "cut: Some", "truncated: true", "size_hint: Some", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
+    ("Fetch", &["Entry {", "cut: Some", "truncated: true", "size_hint: Some", "batch_records: 3", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
     ("StoreDeadLetter", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
     ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
     ("UpdateAttempts", &["suspects_through: Some", "counts: [(", "Fenced"]),
     ("Commit", &["missed: 0", "missed: 1", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
 ];
+
+/// What must have been compared on a shard that held a batch.
+const PACKED_KINDS: &[&str] = &[
+    "change to plain",
+    "change to packed",
+    "fetch from inside a batch",
+    "commit inside a batch",
+    "seek inside a batch",
+    "dead letter inside a batch",
+    "skip inside a batch",
+    "trim",
+    "drop-oldest",
+    "push-back",
+    "missed records",
+    "rollback",
+    "lost guard",
+    "lost stream",
+    "XREADGROUP",
+];
+
+/// Which of [`PACKED_KINDS`] a request was, given its answer and the shard after it.
+fn packed_kind(request: &Request, answer: &str, model: &Shard, was: StreamFormat) -> Option<&'static str> {
+    let inside = |id| model.is_inside_batch(id);
+    let seeks_inside = |group: &GroupSpec| matches!(group.reset, Some((_, Reset::After(id))) if inside(id));
+    let (is_ok, is_stored) = (answer.starts_with("Ok") || answer.starts_with("Done"), answer.contains("Stored"));
+    Some(match request {
+        Request::Sync(spec) if is_ok && spec.format != was && was == StreamFormat::Packed => "change to plain",
+        Request::Sync(spec) if is_ok && spec.format != was => "change to packed",
+        Request::Sync(spec) if is_ok && spec.groups.iter().any(seeks_inside) => "seek inside a batch",
+        Request::Fetch(fetch) if answer.contains("Entry {") && inside(fetch.after) => "fetch from inside a batch",
+        Request::Commit(commit) if is_ok && inside(commit.through) => "commit inside a batch",
+        Request::StoreDeadLetter(letter) if is_stored && inside(letter.id) => "dead letter inside a batch",
+        Request::Skip(skip) if is_stored && inside(skip.id) => "skip inside a batch",
+        Request::Trim(_) if answer != "0" => "trim",
+        Request::Append(_) if !model.effects.dropped.is_empty() => "drop-oldest",
+        Request::Append(_) if answer.contains("Full") => "push-back",
+        Request::Claim(_) if is_ok && !answer.contains("missed: 0") => "missed records",
+        Request::RollBack => "rollback",
+        Request::DelGuard => "lost guard",
+        Request::DelStream => "lost stream",
+        Request::Xreadgroup(..) if answer == "Some(false)" => "XREADGROUP",
+        _ => return None,
+    })
+}
 
 #[tokio::test]
 async fn the_model_answers_as_the_scripts_do() {
@@ -44,11 +93,19 @@ async fn the_model_answers_as_the_scripts_do() {
     let real = Shards::new(Redis::connect_with(&server.url(), options).await.unwrap());
     let mut unseen: BTreeSet<_> =
         KINDS.iter().flat_map(|(request, answers)| answers.iter().map(move |it| (*request, *it))).collect();
-    for seed in 0..SEEDS {
+    let mut unseen_packed = BTreeSet::from_iter(PACKED_KINDS.iter().copied());
+    let seeds = std::env::var("RSC_CONFORMANCE_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        real.redis().command(ConnectionKind::Control, "", &cmd("FLUSHALL")).await.unwrap();
         let (mut model, mut requests, mut history) = (Shard::default(), Requests::new(seed), String::new());
+        let (mut saved, pads) = (Shard::default(), seed % 2 == 1);
         for _ in 0..REQUESTS {
-            let request = requests.next();
-            let (expected, got) = both(&real, &mut model, &mut requests, &request).await;
+            let had_batches = requests.view.as_ref().is_some_and(|view| view.has_batches);
+            let (format, request) = (requests.spec.format, requests.next());
+            let (expected, got) = both(&real, (&mut model, &mut saved), &mut requests, &request, pads).await;
+            if let Some(kind) = packed_kind(&request, &got, &model, format).filter(|_| had_batches) {
+                unseen_packed.remove(kind);
+            }
             let asked = format!("{request:?}");
             history += &format!("{asked}\n    -> {expected}\n");
             assert!(expected == got, "{history}seed {seed}: the model differs from Redis on {asked}: {got}");
@@ -62,30 +119,64 @@ async fn the_model_answers_as_the_scripts_do() {
         }
     }
     assert!(unseen.is_empty(), "never compared: {unseen:?}");
+    assert!(unseen_packed.is_empty(), "never compared with a batch in the shard: {unseen_packed:?}");
+}
+
+/// Adds a field that does not compress to one record in three.
+fn padded(append: &Append) -> Append {
+    let mut rng = fastrand::Rng::with_seed(append.sequence);
+    let pad = |mut record: Record| {
+        if rng.u8(..3) == 0 {
+            let mut padding = vec![0; PADDING_BYTES];
+            rng.fill(&mut padding);
+            record.fields.push(("padding".into(), padding.into()));
+        }
+        record
+    };
+    Append { records: append.records.iter().cloned().map(pad).collect(), ..append.clone() }
+}
+
+fn unpadded(mut record: Record) -> Record {
+    record.fields.retain(|(name, _)| name != "padding");
+    record
+}
+
+/// The answer to a dead letter, with the letter's record in place of its id.
+async fn with_record(
+    real: &Shards,
+    of: &GroupRef,
+    answer: Result<DeadLetterOutcome, Denied>,
+) -> (Result<DeadLetterOutcome, Denied>, Option<Record>) {
+    let Ok(DeadLetterOutcome::Stored(id)) = answer else { return (answer, None) };
+    let letter = real.open_letter(of, id).await.unwrap().unwrap();
+    (Ok(DeadLetterOutcome::Stored(EntryId::ZERO)), letter.record.map(unpadded))
 }
 
 /// Redis's answer and the model's.
 async fn both(
     real: &Shards,
-    model: &mut Shard,
+    (model, saved): (&mut Shard, &mut Shard),
     requests: &mut Requests,
     request: &Request,
+    pads: bool,
 ) -> (String, String) {
     fn pair<T: std::fmt::Debug>(real: T, model: T) -> (String, String) {
         (format!("{real:?}"), format!("{model:?}"))
     }
-    let nameless = |outcome| {
-        if let DeadLetterOutcome::Stored(_) = outcome {
-            DeadLetterOutcome::Stored(EntryId::ZERO)
-        } else {
-            outcome
-        }
+    let as_letter = |answer: Result<DeadLetterOutcome, Denied>, model: &Shard, id| {
+        let stored = model.entries().find(|it| it.id == id && matches!(answer, Ok(DeadLetterOutcome::Stored(_))));
+        (answer, stored.map(|entry| entry.record.clone()))
     };
     let key = requests.spec.shard.key.clone();
     let raw = async |line: String| {
         let mut words = line.split(' ');
         let command = cmd(words.next().unwrap()).arg(words.collect::<Vec<_>>()).take();
         real.redis().command(ConnectionKind::Control, key.as_str(), &command).await
+    };
+    let for_each_key = async |act: &str| {
+        let script = format!("for _, key in ipairs(redis.call('KEYS', '*')) do {act} end");
+        let command = cmd("EVAL").arg(script).arg(1).arg(key.as_str()).take();
+        real.redis().command(ConnectionKind::Control, key.as_str(), &command).await.unwrap();
     };
     match request {
         Request::Sync(spec) => pair(real.sync(spec).await.unwrap(), model.sync(spec)),
@@ -108,9 +199,15 @@ async fn both(
         Request::Delete(delete) => pair(real.delete(delete).await.unwrap(), model.delete(delete)),
         Request::Commit(commit) => pair(real.commit(commit).await.unwrap(), model.commit(commit)),
         Request::StoreDeadLetter(letter) => {
-            pair(real.store_dead_letter(letter).await.unwrap().map(nameless), model.store_dead_letter(letter))
+            let Grant { shard, group, group_incarnation: incarnation, .. } = letter.grant.clone();
+            let answer = real.store_dead_letter(letter).await.unwrap();
+            let answer = with_record(real, &GroupRef { shard, group, incarnation }, answer).await;
+            pair(answer, as_letter(model.store_dead_letter(letter), model, letter.id))
         }
-        Request::Skip(skip) => pair(real.skip(skip).await.unwrap().map(nameless), model.skip(skip)),
+        Request::Skip(skip) => {
+            let answer = with_record(real, &skip.of, real.skip(skip).await.unwrap()).await;
+            pair(answer, as_letter(model.skip(skip), model, skip.id))
+        }
         Request::UpdateAttempts(update) => {
             pair(real.update_attempts(update).await.unwrap(), model.update_attempts(update))
         }
@@ -119,7 +216,7 @@ async fn both(
             pair(real.trim(trim).await.unwrap().removed, model.trim(now_ms, trim))
         }
         Request::Append(append) => {
-            let answer = real.append(append).await.unwrap();
+            let answer = real.append(&if pads { padded(append) } else { append.clone() }).await.unwrap();
             if let Some((id, sequence)) = requests.producers.iter_mut().find(|(id, _)| *id == append.producer)
             {
                 match answer {
@@ -138,8 +235,12 @@ async fn both(
             pair(answer, model.claim(LINK, claim))
         }
         Request::Fetch(fetch) => {
-            let answer = real.fetch(fetch).await.unwrap().map(|it| Fetched { connection: LINK, ..it });
-            pair(answer, model.fetch(LINK, fetch, model.xread(fetch)))
+            let comparable = |mut fetched: Fetched| {
+                fetched.entries.iter_mut().for_each(|it| it.record = unpadded(it.record.clone()));
+                Fetched { connection: LINK, size_hint: fetched.size_hint.filter(|_| !pads), ..fetched }
+            };
+            let answer = real.fetch(fetch).await.unwrap().map(comparable);
+            pair(answer, model.fetch(LINK, fetch, model.xread(fetch)).map(comparable))
         }
         Request::Xadd => {
             let id: Option<String> =
@@ -149,6 +250,8 @@ async fn both(
         }
         Request::Xreadgroup(group, count) => {
             let name = format!("reads-{count}");
+            // Not every version of Redis creates the consumer in a read that finds nothing.
+            let _ = raw(format!("XGROUP CREATECONSUMER {key} {group} {name}")).await;
             let reply = raw(format!("XREADGROUP GROUP {group} {name} COUNT {count} STREAMS {key} >")).await;
             let entries = model.xreadgroup(group, &name, *count);
             // Which entries they were shows in the description: the position, and what is pending.
@@ -163,8 +266,26 @@ async fn both(
             model.del_stream();
             pair((), ())
         }
+        Request::DelGuard => {
+            for_each_key("if key ~= KEYS[1] then redis.call('DEL', key) end").await;
+            model.del_guard();
+            pair((), ())
+        }
+        Request::Save => {
+            for line in ["SWAPDB 0 1", "FLUSHDB", "SWAPDB 0 1"] {
+                raw(line.into()).await.unwrap();
+            }
+            for_each_key("redis.call('COPY', key, key, 'DB', 1)").await;
+            *saved = model.clone();
+            pair((), ())
+        }
+        Request::RollBack => {
+            raw("SWAPDB 0 1".into()).await.unwrap();
+            std::mem::swap(model, saved);
+            pair((), ())
+        }
         Request::Flush => {
-            raw("FLUSHALL".into()).await.unwrap();
+            raw("FLUSHDB".into()).await.unwrap();
             *model = Shard::default();
             pair((), ())
         }

@@ -27,7 +27,12 @@ pub(crate) enum Request {
     Xreadgroup(GroupName, usize),
     Xack(GroupName, EntryId),
     DelStream,
+    DelGuard,
     Flush,
+    /// Keeps a copy of every key.
+    Save,
+    /// Exchanges the keys with that copy.
+    RollBack,
 }
 
 pub(crate) struct Requests {
@@ -39,6 +44,7 @@ pub(crate) struct Requests {
     /// What the shard was last seen to be.
     pub(crate) view: Option<ShardView>,
     rng: Rng,
+    changes_format: bool,
     counter: u64,
     grants: Vec<Grant>,
     past: Vec<Request>,
@@ -51,9 +57,11 @@ fn reason() -> DeadLetterReason {
 impl Requests {
     pub(crate) fn new(seed: u64) -> Self {
         let key = ShardKey::plain(&"orders".parse().unwrap(), ShardIndex(seed as u32));
+        // A third of the seeds stay plain, and half of the others start so.
+        let (changes_format, starts_packed) = (!seed.is_multiple_of(3), seed % 3 == 1);
         let spec = ShardSpec {
-            format: Default::default(),
-            layout: Default::default(),
+            format: if starts_packed { StreamFormat::Packed } else { StreamFormat::Plain },
+            layout: if starts_packed { GuardLayout::V2 } else { GuardLayout::V1 },
             shard: ShardRef { key, incarnation: Incarnation(1) },
             cluster: "ours".into(),
             version: Version(1),
@@ -73,6 +81,7 @@ impl Requests {
             producers: [0, 1, 2].map(|id| (ProducerId(id), 0)),
             view: None,
             rng,
+            changes_format,
             counter: 1,
             grants: Vec::new(),
             past: Vec::new(),
@@ -81,7 +90,7 @@ impl Requests {
 
     pub(crate) fn next(&mut self) -> Request {
         let (shard, version) = (self.spec.shard.clone(), self.spec.version);
-        let request = match self.rng.u8(..134) {
+        let request = match self.rng.u8(..142) {
             _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
             0..14 => self.sync_or_delta(),
             118..124 => {
@@ -112,7 +121,7 @@ impl Requests {
                 forked: self.one_in(12),
             }),
             56..66 => Request::Fetch(Fetch {
-                batch_records: 1,
+                batch_records: self.rng.usize(..4),
                 grant: self.grant(30),
                 after: self.id(),
                 orphans_through: self.one_in(3).then(|| self.id()),
@@ -165,6 +174,10 @@ impl Requests {
                     only_if_empty: !self.one_in(3),
                 })
             }
+            134 => Request::DelGuard,
+            135 | 136 => Request::Save,
+            137 => Request::RollBack,
+            138.. => self.append(),
             _ if self.one_in(2) => Request::DelStream,
             _ => Request::Flush,
         };
@@ -185,7 +198,7 @@ impl Requests {
         if self.one_in(4) { "audit" } else { "billing" }.parse().unwrap()
     }
 
-    /// Mostly a recent id, and now and then one that no entry has.
+    /// Mostly the id of a recent record, which may be inside a batch, and now and then one that no entry has.
     fn id(&mut self) -> EntryId {
         let reach = if self.one_in(5) { self.ids.len() } else { self.ids.len().min(8) };
         let id = self.ids[self.ids.len() - 1 - self.rng.usize(..reach)];
@@ -215,12 +228,13 @@ impl Requests {
         let ahead = [0, 0, 0, 0, 0, 1, 1, -1][self.rng.usize(..8)];
         let record = |n: u8| Record::new(vec![n]).with_key("k");
         Request::Append(Append {
-            format: Default::default(),
+            // A producer's routing may be older or newer than the guard.
+            format: [self.spec.format, self.spec.format, StreamFormat::Packed, StreamFormat::Plain][self.rng.usize(..4)],
             shard: self.spec.shard.clone(),
             generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
             producer: self.producers[producer].0,
             sequence: self.producers[producer].1.saturating_add_signed(step).max(1),
-            records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..4) }).map(record).collect(),
+            records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..6) }).map(record).collect(),
             min_replicas: MinReplicas::fixed(0),
         })
     }
@@ -246,6 +260,14 @@ impl Requests {
         spec.fresh = self.past.is_empty();
         if rng.u8(..10) > 0 {
             spec.version = Version(now);
+        }
+        if self.changes_format && rng.u8(..if spec.format == StreamFormat::Packed { 10 } else { 3 }) == 0 {
+            (spec.format, spec.layout) = match spec.format {
+                StreamFormat::Plain => (StreamFormat::Packed, GuardLayout::V2),
+                // A coordinator that was restored from a backup has forgotten the layout.
+                StreamFormat::Packed if rng.u8(..4) == 0 => (StreamFormat::Plain, GuardLayout::V1),
+                StreamFormat::Packed => (StreamFormat::Plain, GuardLayout::V2),
+            };
         }
         match (rng.u8(..20), spec.groups.iter().position(|group| group.name == name)) {
             (0..10, _) if spec.gate == Gate::Sealed => {
