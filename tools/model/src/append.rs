@@ -1,7 +1,7 @@
 //! `sequence.lua`, `append.lua`, `append_packed.lua` and `size_hint.lua`.
 
-use rsc_protocol::{Overflow, StreamFormat};
 use rsc_protocol::shard::{Append, Appended, Gate, Refusal, SizeHint};
+use rsc_protocol::{Overflow, StreamFormat};
 
 use crate::guard::{Guard, GuardState};
 use crate::stream::Stream;
@@ -68,7 +68,10 @@ fn decide(
     let at = effects.added.len();
     effects.added.extend(append.records.iter().map(|record| stream.add(now_ms, record.clone())));
     let first = effects.added[at].id;
-    if append.records.len() > 1 && append.format == StreamFormat::Packed && guard.format == StreamFormat::Packed {
+    if append.records.len() > 1
+        && append.format == StreamFormat::Packed
+        && guard.format == StreamFormat::Packed
+    {
         stream.pack(append.records.len());
     }
     let unbroken = guard

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rsc_protocol::shard::{Appended, Attempts, Gate, GuardLayout, SizeHint};
-use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, StreamFormat, Version};
+use rsc_protocol::{
+    EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, StreamFormat, Version,
+};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Guard {

@@ -73,6 +73,11 @@ impl Shard {
         self.guard = None;
     }
 
+    /// Whether it holds a packed batch.
+    pub fn has_batches(&self) -> bool {
+        self.stream.as_ref().is_some_and(Stream::has_batches)
+    }
+
     /// Whether the record `id` is in a batch that goes on after it.
     pub fn is_inside_batch(&self, id: EntryId) -> bool {
         self.stream.as_ref().and_then(|stream| stream.entry_id(id)).is_some_and(|last| last != id)

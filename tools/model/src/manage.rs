@@ -1,8 +1,8 @@
 //! `sync.lua`, `inspect.lua`, `trim.lua` and `delete.lua`.
 
 use rsc_protocol::shard::{
-    Delete, Deleted, Gate, GroupSpec, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec,
-    ShardView, Synced, Trim,
+    Delete, Deleted, Gate, GroupSpec, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef,
+    ShardSpec, ShardView, Synced, Trim,
 };
 use rsc_protocol::{EntryId, GroupName};
 

@@ -93,7 +93,8 @@ impl Shard {
             ReadPlan::Few(count) | ReadPlan::Stepwise(count) => (count, None),
             ReadPlan::Range { through, count } => (count, Some(through)),
         };
-        let after = self.stream.iter().flat_map(|stream| stream.stream_entries_after(fetch.after)).take(count);
+        let after =
+            self.stream.iter().flat_map(|stream| stream.stream_entries_after(fetch.after)).take(count);
         after.take_while(|it| through.is_none_or(|id| it.id() <= id)).collect()
     }
 

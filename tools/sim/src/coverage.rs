@@ -95,6 +95,21 @@ probes! {
     DroppedBatch = "version 1 batch taken from a lost shard and dropped",
     V1Write = "version 1 write",
     Straggler = "version 1 write to a removed shard",
+    Batch = "packed batch stored",
+    PackedAsPlain = "batch stored plain, as its guard was not packed",
+    ToPacked = "format changed to packed",
+    ToPlain = "format changed to plain",
+    PackingRefused = "change to packed refused for a version 1 member",
+    ClaimInsideBatch = "grant began inside a batch",
+    CommitInsideBatch = "commit inside a batch",
+    LetterInsideBatch = "dead letter from inside a batch",
+    ReshardWithBatches = "generation published over batches",
+    ElectionWithBatches = "leader changed over batches",
+    BatchesLost = "shard with batches lost data",
+    V1Refused = "version 1 member refused for the format",
+    V1Readmitted = "version 1 member admitted to a stream that was packed",
+    BatchesCameBack = "version 1 member fenced, as batches came back",
+    ExpelledRead = "batch taken by an expelled version 1 member",
 }
 
 /// How often each fault and path occurred.

@@ -44,6 +44,8 @@ features! {
     SlowHandlers: Disruptive,
     V1Members: Disruptive,
     V1Producer: Graceful,
+    Packed: Graceful,
+    ChangeFormat: Graceful,
     Reshard: Graceful,
     ReshardStorm: Graceful,
     Seek: Graceful,

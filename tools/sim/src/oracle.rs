@@ -24,6 +24,8 @@ pub(crate) struct Oracle {
     /// Processes that may lose their member id without a violation: another process had the same id, or they were
     /// removed from their group.
     pub(crate) displaceable: BTreeSet<Pid>,
+    /// The member ids that a process of the SDK has used.
+    pub(crate) guarded: BTreeSet<(GroupName, MemberId)>,
     /// By [`Serial`].
     pub(crate) sends: Vec<SentRecord>,
     /// By producer and key: the last record sent, and the last stored.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rsc_protocol::http::Create;
-use rsc_protocol::{KeyLayout, Overflow};
+use rsc_protocol::{KeyLayout, Overflow, StreamFormat};
 
 use crate::feature::{Feature, Severity};
 use crate::limits::{SHARDS, ms};
@@ -49,6 +49,7 @@ impl Plan {
             retention_ms: trims.then(|| [0, 1500, 20_000][rng.usize(..3)]),
             max_len: bounded.then(|| rng.u64(3..20)),
             overflow: has(Feature::DropOldest).then_some(Overflow::DropOldest),
+            format: has(Feature::Packed).then_some(StreamFormat::Packed),
             member_lease_ms: Some(rng.u64(2000..6000)),
             rebalance_timeout_ms: (!graceful).then(|| rng.u64(500..8000)),
             ..Create::default()

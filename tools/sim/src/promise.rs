@@ -28,7 +28,7 @@ pub enum Promise {
     ReportedLoss,
     /// A group is not given what a seek or its start put behind it.
     Seek,
-    /// No panic, no broken invariant of the state, and no false report of lost data.
+    /// No panic, no broken invariant of the state, no wrong lag, and no false report of lost data.
     Sanity,
 }
 

@@ -20,6 +20,7 @@ use crate::world::{ClientHeartbeat, ConnectionError, HeartbeatAnswer, World};
 pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
     let pid = world.spawn(None);
     world.note_consumer(pid, &member);
+    world.oracle.guarded.insert(member.clone());
     let config = MemberConfig {
         group: member.0.clone(),
         member: member.1.clone(),

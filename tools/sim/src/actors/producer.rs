@@ -117,6 +117,7 @@ fn append(world: &mut World, pid: Pid, call: AppendId, request: Append) {
         );
         match answer {
             Appended::Stored { .. } if !wrote => world.hit(Probe::RepeatedAppend),
+            Appended::Stored { first } => world.check_append(&request, first),
             Appended::Refused(Refusal::Voided) => world.hit(Probe::Voided),
             Appended::Refused(Refusal::Sealed) => world.hit(Probe::Sealed),
             Appended::Refused(Refusal::StaleGeneration) => world.hit(Probe::StaleGeneration),

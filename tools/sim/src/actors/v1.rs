@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
+use std::rc::Rc;
 use std::time::Duration;
 
 use rsc_protocol::http::{
     Heartbeat, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, OwnedShard, RevokeState, RevokingShard, Shard,
 };
-use rsc_protocol::{GroupName, MemberId, ShardIndex, ShardKey, Version, shard_for_key};
+use rsc_protocol::{BATCH_FIELD, Entry, GroupName, MemberId, ShardIndex, ShardKey, Version, shard_for_key};
 
 use crate::clients::{Actor, Style, V1Member};
 use crate::coverage::Probe;
@@ -81,6 +82,28 @@ fn heartbeat(world: &mut World, pid: Pid) {
 
 fn on_reply(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnswer) {
     let Some(it) = member(world, pid).filter(|it| it.awaited.as_deref() == Some(request_id)) else { return };
+    match answer.as_ref().map(|reply| reply.status) {
+        Ok(HeartbeatStatus::Ok) if it.epoch == JOIN_EPOCH => {
+            if world
+                .coordinator
+                .state
+                .stream(&world.stream)
+                .is_ok_and(|it| it.ever_packed && !it.may_hold_batches)
+            {
+                world.hit(Probe::V1Readmitted);
+            }
+        }
+        Ok(HeartbeatStatus::UnsupportedProtocol) => {
+            trace!(world, "{pid} is refused");
+            world.hit(Probe::V1Refused);
+            // It exits, and may be replaced by a member of either kind. During the faults it may also try again.
+            if !world.faults_on || world.one_in(3) {
+                return world.kill(pid, true);
+            }
+        }
+        _ => {}
+    }
+    let Some(it) = member(world, pid) else { return };
     it.awaited = None;
     match answer {
         Ok(reply) if reply.status == HeartbeatStatus::Ok => {
@@ -109,8 +132,7 @@ fn on_reply(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnsw
 fn abandon_read(world: &mut World, pid: Pid, who: (GroupName, MemberId), index: ShardIndex) {
     let (key, blocked) = (ShardKey::plain(&world.stream, index), world.span(1..400));
     world.on(pid, blocked, move |world| {
-        let taken = world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, who.1.as_str(), 12));
-        if taken.is_some_and(|entries| !entries.is_empty()) {
+        if !xreadgroup(world, &key, &who).is_empty() {
             trace!(world, "{pid} drops what its last XREADGROUP of {key} took for {}", who.0);
             world.hit(Probe::DroppedBatch);
             // The shard may be its own again by now.
@@ -119,6 +141,19 @@ fn abandon_read(world: &mut World, pid: Pid, who: (GroupName, MemberId), index: 
             abandon_read(world, pid, who, index);
         }
     });
+}
+
+fn is_batch(entry: &Rc<Entry>) -> bool {
+    entry.record.fields.iter().any(|(name, _)| name == BATCH_FIELD)
+}
+
+fn xreadgroup(world: &mut World, key: &ShardKey, who: &(GroupName, MemberId)) -> Vec<Rc<Entry>> {
+    let entries =
+        world.on_shard(key, |shard, _| shard.xreadgroup(&who.0, who.1.as_str(), 12)).unwrap_or_default();
+    if entries.iter().any(is_batch) {
+        world.check_unguarded_batch(who);
+    }
+    entries
 }
 
 fn poll(world: &mut World, pid: Pid) {
@@ -133,7 +168,7 @@ fn poll(world: &mut World, pid: Pid) {
     world.on(pid, gap, move |world| poll(world, pid));
 }
 
-/// Reads a batch, handles it and acknowledges it. An error from Redis ends the process.
+/// Reads a batch, handles it and acknowledges it. An error from Redis ends the process, and so does a packed batch.
 fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, index: ShardIndex) {
     let key = ShardKey::plain(&world.stream, index);
     let done = move |world: &mut World, ok: bool| match member(world, pid) {
@@ -142,16 +177,17 @@ fn read(world: &mut World, pid: Pid, who: (GroupName, MemberId), style: Style, i
     };
     let to = key.clone();
     let run = move |world: &mut World, _| {
-        let entries =
-            world.on_shard(&key, |shard, _| shard.xreadgroup(&who.0, who.1.as_str(), 12)).unwrap_or_default();
+        let entries = xreadgroup(world, &key, &who);
         if !entries.is_empty() {
-            let serials = || entries.iter().map(|entry| Serial::of(&entry.record)).collect::<Vec<_>>();
+            let serials =
+                || Vec::from_iter(entries.iter().map(|it| (!is_batch(it)).then(|| Serial::of(&it.record))));
             trace!(world, "{pid} XREADGROUP {key} for {} -> {:?}", who.0, serials());
             world.note_unguarded_read(pid, &who, index);
         }
         (key, who.0, entries)
     };
     world.call_redis(pid, to, run, move |world, answer| match answer {
+        Ok((.., entries)) if entries.iter().any(is_batch) => done(world, false),
         Ok((key, group, entries)) if !entries.is_empty() => {
             let to = key.clone();
             let acknowledge = move |world: &mut World, _| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_core::{Changes, Command, Event, FenceCause, Finding, Op, Outcome, Progress, Rejection, SeekTo};
 use rsc_protocol::http::{GroupShard, GroupShards, MigrationState};
-use rsc_protocol::{GroupName, Incarnation, ShardIndex, StartFrom};
+use rsc_protocol::{GroupName, Incarnation, ShardIndex, StartFrom, StreamFormat};
 
 use crate::coverage::Probe;
 use crate::ids::Serial;
@@ -26,10 +26,14 @@ impl World {
                 self.fail(Promise::DurableMetadata, format!("{:?} acted twice", command.op));
             }
         }
+        if let Err(Rejection::HasUnguardedMembers(..)) = result {
+            self.hit(Probe::PackingRefused);
+        }
         let Some(outcome) = result.ok().filter(|_| !changes.is_empty()) else { return };
         if let Some(broken) = self.coordinator.state.invariant_violations().pop() {
             self.fail(Promise::Sanity, broken);
         }
+        self.check_batches_known();
         let is_heartbeat = matches!(command.op, Op::Heartbeat { .. });
         self.note_change(command.op, outcome);
         changes.events.iter().for_each(|event| self.note_event(event));
@@ -60,6 +64,10 @@ impl World {
                 self.begin_move(&group, to, outcome);
             }
             Op::Seek { group, to, .. } => self.begin_move(&group, to, outcome),
+            Op::UpdateStream { settings, .. } => self.hit(match settings.format {
+                Some(StreamFormat::Packed) => Probe::ToPacked,
+                _ => Probe::ToPlain,
+            }),
             Op::DeleteGroup { .. } => self.hit(Probe::GroupDeleted),
             Op::DeleteStream { .. } => self.hit(Probe::StreamDeleted),
             Op::Found { finding: Finding::Retired(shards), .. } if self.now.as_secs() > 60 => {
@@ -96,10 +104,16 @@ impl World {
                     FenceCause::RebalanceTimeout => Probe::Overran,
                     FenceCause::Evicted => Probe::Evicted,
                     FenceCause::Superseded => Probe::Superseded,
+                    FenceCause::Batches => Probe::BatchesCameBack,
                 });
             }
             Event::Reshard { state: MigrationState::Active, to: 0, .. } => self.hit(Probe::ScaledToZero),
-            Event::Reshard { state: MigrationState::Active, .. } => self.hit(Probe::Published),
+            Event::Reshard { state: MigrationState::Active, .. } => {
+                self.hit(Probe::Published);
+                if self.holds_batches() {
+                    self.hit(Probe::ReshardWithBatches);
+                }
+            }
             Event::Reshard { state: MigrationState::Deprecated, .. } => self.hit(Probe::ReshardDone),
             Event::Reshard { state: MigrationState::RolledBack, .. } => self.hit(Probe::ReshardRolledBack),
             Event::Reshard { .. } => {}

@@ -77,6 +77,7 @@ impl World {
     pub(crate) fn check_claim(&mut self, grant: &Grant, claimed: &Claimed) {
         self.check_owner(grant, "claimed");
         self.note_takeover(grant.group_incarnation, &grant.shard.key, grant.epoch);
+        self.note_position(Probe::ClaimInsideBatch, &grant.shard.key, claimed.position);
         if claimed.orphans {
             self.hit(Probe::Orphans);
         }

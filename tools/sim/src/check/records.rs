@@ -160,6 +160,7 @@ impl World {
     ) {
         let entry = self.redis.nodes[key].shard.entries().find(|entry| entry.id == id);
         let serial = Serial::of(&entry.expect("a letter is copied from its entry").record);
+        self.note_position(Probe::LetterInsideBatch, key, id);
         self.note_handled(group, grant, &[serial]);
     }
 
@@ -168,9 +169,32 @@ impl World {
         self.oracle.models.iter().any(|model| model.name == *group && model.moving.is_none())
     }
 
+    /// A reader's own count makes the lag exact, unless records or its position have changed behind its back.
+    fn check_lag(&mut self, grant: &Grant) {
+        if self.oracle.recovery.has_lost_data()
+            || self.plan.has(Feature::DropOldest)
+            || self.is_mixed(&grant.group)
+        {
+            return;
+        }
+        let Some(view) = self.redis.view(&grant.shard) else { return };
+        let Some(group) = view.group(&grant.group) else { return };
+        let entries = self.redis.nodes[&grant.shard.key].shard.entries();
+        let unread = entries.filter(|entry| entry.id > group.position).count() as u64;
+        if group.lag != Some(unread) {
+            let detail = format!(
+                "{} has {unread} records to read in {}, but the lag {:?}",
+                grant.group, grant.shard.key, group.lag
+            );
+            self.fail(Promise::Sanity, detail);
+        }
+    }
+
     /// A shard accepted a commit.
     pub(crate) fn check_commit(&mut self, Commit { grant, through, .. }: &Commit) {
         self.check_owner(grant, "committed");
+        self.note_position(Probe::CommitInsideBatch, &grant.shard.key, *through);
+        self.check_lag(grant);
         let Some(model) = self.oracle.model_of(grant) else { return };
         let passed = self.redis.nodes[&grant.shard.key].shard.entries().take_while(|it| it.id <= *through);
         let skipped =

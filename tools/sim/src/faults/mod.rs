@@ -22,6 +22,7 @@ fn injector(feature: Feature) -> Option<fn(&mut World)> {
         Feature::Freeze => clients::freeze,
         Feature::DuplicateMember => clients::duplicate_member,
         Feature::Skip => operator::skip,
+        Feature::ChangeFormat => operator::change_format,
         Feature::Reshard => operator::reshard,
         Feature::ReshardStorm => operator::reshard_twice,
         Feature::Seek => operator::seek,

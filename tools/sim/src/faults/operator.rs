@@ -1,10 +1,11 @@
 //! An operator's requests, made at any moment.
 
 use rsc_core::{Op, SeekTo};
-use rsc_protocol::http::LetterCause;
+use rsc_protocol::http::{LetterCause, Update};
 use rsc_protocol::shard::{DeadLetterOutcome, DeadLetterReason, Skip};
-use rsc_protocol::{GroupName, SlotMap};
+use rsc_protocol::{GroupName, SlotMap, StreamFormat};
 
+use crate::clients::Actor;
 use crate::coverage::Probe;
 use crate::limits::SHARDS;
 use crate::world::World;
@@ -32,6 +33,25 @@ pub(super) fn reshard_twice(world: &mut World) {
     reshard(world);
     let gap = world.fault_until(1..60) - world.now;
     world.after(gap, reshard);
+}
+
+pub(super) fn change_format(world: &mut World) {
+    let Ok(stream) = world.coordinator.state.stream(&world.stream) else { return };
+    let format = match stream.settings.format {
+        StreamFormat::Plain => StreamFormat::Packed,
+        StreamFormat::Packed => StreamFormat::Plain,
+    };
+    // Members that read Redis themselves prevent packing. An operator may evict them, though they still run.
+    if format == StreamFormat::Packed && world.one_in(2) {
+        let unguarded = world.actors().filter(|(_, actor)| matches!(actor, Actor::V1Member(_)));
+        for (group, member) in Vec::from_iter(unguarded.filter_map(|(_, actor)| actor.member().cloned())) {
+            world.submit(Op::Evict { stream: world.stream.clone(), group, member });
+        }
+    }
+    let update = Update { format: Some(format), ..Update::default() };
+    let op = Op::update_stream(world.stream.clone(), &update).expect("it names a setting");
+    let gap = world.fault_until(1..20) - world.now;
+    world.after(gap, |world| world.submit(op));
 }
 
 pub(super) fn seek(world: &mut World) {

@@ -23,6 +23,9 @@ fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Sha
     (node.down_until, node.restarts) = (until, node.restarts + 1);
     if let Some(shard) = shard {
         let before = std::mem::replace(&mut node.shard, shard);
+        if before.has_batches() {
+            world.hit(Probe::BatchesLost);
+        }
         world.note_data_loss();
         world.note_lost_records(key, &before);
     }

@@ -57,6 +57,9 @@ impl World {
         if restored {
             self.hit(Probe::Snapshot);
         }
+        if self.holds_batches() {
+            self.hit(Probe::ElectionWithBatches);
+        }
         let pid = self.spawn(None);
         trace!(self, "{pid} leads");
         self.coordinator.leader = Some((pid, Leader::new("sim".into(), &state, self.now)));

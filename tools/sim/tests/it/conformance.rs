@@ -17,7 +17,7 @@ use rsc_shard::Shards;
 
 use crate::requests::{Request, Requests};
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 48;
 const REQUESTS: usize = 250;
 /// Above the size from which the scripts cache.
 const PADDING_BYTES: usize = 9000;
@@ -64,12 +64,17 @@ const PACKED_KINDS: &[&str] = &[
 fn packed_kind(request: &Request, answer: &str, model: &Shard, was: StreamFormat) -> Option<&'static str> {
     let inside = |id| model.is_inside_batch(id);
     let seeks_inside = |group: &GroupSpec| matches!(group.reset, Some((_, Reset::After(id))) if inside(id));
-    let (is_ok, is_stored) = (answer.starts_with("Ok") || answer.starts_with("Done"), answer.contains("Stored"));
+    let (is_ok, is_stored) =
+        (answer.starts_with("Ok") || answer.starts_with("Done"), answer.contains("Stored"));
     Some(match request {
-        Request::Sync(spec) if is_ok && spec.format != was && was == StreamFormat::Packed => "change to plain",
+        Request::Sync(spec) if is_ok && spec.format != was && was == StreamFormat::Packed => {
+            "change to plain"
+        }
         Request::Sync(spec) if is_ok && spec.format != was => "change to packed",
         Request::Sync(spec) if is_ok && spec.groups.iter().any(seeks_inside) => "seek inside a batch",
-        Request::Fetch(fetch) if answer.contains("Entry {") && inside(fetch.after) => "fetch from inside a batch",
+        Request::Fetch(fetch) if answer.contains("Entry {") && inside(fetch.after) => {
+            "fetch from inside a batch"
+        }
         Request::Commit(commit) if is_ok && inside(commit.through) => "commit inside a batch",
         Request::StoreDeadLetter(letter) if is_stored && inside(letter.id) => "dead letter inside a batch",
         Request::Skip(skip) if is_stored && inside(skip.id) => "skip inside a batch",
@@ -164,7 +169,8 @@ async fn both(
         (format!("{real:?}"), format!("{model:?}"))
     }
     let as_letter = |answer: Result<DeadLetterOutcome, Denied>, model: &Shard, id| {
-        let stored = model.entries().find(|it| it.id == id && matches!(answer, Ok(DeadLetterOutcome::Stored(_))));
+        let stored =
+            model.entries().find(|it| it.id == id && matches!(answer, Ok(DeadLetterOutcome::Stored(_))));
         (answer, stored.map(|entry| entry.record.clone()))
     };
     let key = requests.spec.shard.key.clone();

@@ -229,7 +229,8 @@ impl Requests {
         let record = |n: u8| Record::new(vec![n]).with_key("k");
         Request::Append(Append {
             // A producer's routing may be older or newer than the guard.
-            format: [self.spec.format, self.spec.format, StreamFormat::Packed, StreamFormat::Plain][self.rng.usize(..4)],
+            format: [self.spec.format, self.spec.format, StreamFormat::Packed, StreamFormat::Plain]
+                [self.rng.usize(..4)],
             shard: self.spec.shard.clone(),
             generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
             producer: self.producers[producer].0,
