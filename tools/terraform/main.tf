@@ -28,6 +28,7 @@ locals {
     max-len      = var.max_len
     overflow     = var.overflow
     min-replicas = var.min_replicas
+    format       = var.format
   }
 
   # A JSON string or number is also a TOML one.
@@ -48,6 +49,7 @@ locals {
     max_len           = [var.max_len, local.actual.settings.maxLen]
     overflow          = [var.overflow, local.actual.settings.overflow]
     min_replicas      = [try(lower(var.min_replicas), null), try(local.actual.settings.minReplicasAuto, false) ? "auto" : tostring(local.actual.settings.minReplicas)]
+    format            = [try(lower(var.format), null), try(local.actual.settings.format, "plain")]
   }
 
   drift = var.plan_username == null ? [] : local.actual == null ? ["the stream does not exist"] : concat(
@@ -89,6 +91,14 @@ resource "terraform_data" "apply" {
   provisioner "local-exec" {
     command     = "printf '%s\\n' \"$DECLARATION\" | \"$RSCCTL\" apply - --yes --wait${var.delete_undeclared_groups ? " --prune" : ""}"
     environment = merge(local.environment, { DECLARATION = local.declaration })
+  }
+}
+
+# An apply asks nobody, so the plan says what the change will stop.
+check "packing" {
+  assert {
+    condition     = try(join(" ", local.compared.format), "") != "packed plain"
+    error_message = "Stream ${var.name} becomes packed: SDKs of release 0.1.0 stop there for good, and other Redis clients no longer see new records."
   }
 }
 

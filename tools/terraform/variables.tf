@@ -58,7 +58,7 @@ variable "key_layout" {
 }
 
 variable "keep" {
-  description = "Read records that each shard keeps. This and the next four are left alone when null."
+  description = "Read records that each shard keeps. This and the next five are left alone when null."
   type        = number
   default     = null
 }
@@ -83,6 +83,12 @@ variable "overflow" {
 
 variable "min_replicas" {
   description = "Redis replicas that must have a record before its send succeeds: \"auto\" or a number."
+  type        = string
+  default     = null
+}
+
+variable "format" {
+  description = "`plain` or `packed`. Packing a stream stops SDKs of release 0.1.0 on it for good, and hides its records from other Redis clients."
   type        = string
   default     = null
 }

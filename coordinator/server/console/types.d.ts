@@ -32,6 +32,7 @@ type StreamSettings = {
   overflow: string;
   minReplicas: number;
   minReplicasAuto: boolean;
+  format: "plain" | "packed";
 };
 
 type Stream = { streamPrefix: string; shardCount: number; consumerGroups: string[]; settings: StreamSettings };
@@ -69,6 +70,8 @@ type StreamOverview = {
   shardCount: number;
   generation: number;
   keyLayout: string;
+  format: StreamSettings["format"];
+  mayHoldBatches: boolean;
   length: Figure;
   memoryBytes: Figure;
   producedPerSecond: Figure;

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { link } from "../lib/page.js";
 import { field, input, select } from "../lib/parts.js";
 import { may, reach } from "../lib/session.js";
-import { audit, entry, shardCount, task } from "./task.js";
+import { audit, entry, formatField, shardCount, task } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
 
@@ -26,7 +26,8 @@ const created = ({ streamPrefix, consumerGroup }) => [
 export function createStream() {
   const [[typed, setName], [shards, setShards]] = [entry("name"), entry("shards", "12")];
   const [[keyLayout, setLayout], why, name] = [entry("layout", "plain"), audit(), typed.trim()];
-  const body = { initialShardCount: Number(shards), keyLayout, ...why.body };
+  const [format, setFormat] = entry("format", "plain");
+  const body = { initialShardCount: Number(shards), keyLayout, format, ...why.body };
   const rule = may("WRITE", "*") ? NAME_RULE : `You may create: ${[...new Set(reach("WRITE"))].join(", ")}`;
   const layouts = select(keyLayout, setLayout, [
     ["plain", "Plain"],
@@ -38,6 +39,7 @@ export function createStream() {
       field("Name", input(typed, setName, { required: true }), rule),
       field("Shards", input(shards, setShards, shardCount(1)), "The most consumers that a group can keep busy."),
       field("Key layout", layouts, "Balanced spreads evenly over a Redis Cluster. Version 1 consumers need plain."),
+      formatField(format, setFormat),
       why.field,
     ],
     call: fitsUrl(name) && shards ? { method: "POST", path: route`/streams/${name}`, body } : null,

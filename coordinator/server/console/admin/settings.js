@@ -2,9 +2,14 @@
 
 import { route } from "../lib/api.js";
 import { field, input, select } from "../lib/parts.js";
-import { audit, entry, task } from "./task.js";
+import { audit, entry, formatField, task } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
+
+const PACKING =
+  "SDKs of release 0.1.0 will stop on this stream for good. " +
+  "Other Redis clients, version 1 consumers among them, will no longer see new records. " +
+  "Under a Redis ACL, producers need +xsetid.";
 
 /**
  * @param {Stream} stream
@@ -33,9 +38,13 @@ export function settings({ streamPrefix, settings: now }, chooser) {
     Object.assign(changes, replicas === "auto" ? { minReplicasAuto: true } : { minReplicas: Number(replicas) });
   }
 
+  const [format, setFormat] = entry("format", now.format);
+  if (format !== now.format) changes.format = format;
+
   const why = audit();
   const fields = [
     chooser,
+    formatField(format, setFormat),
     field("Keep", amount("keep", 0), "Records that each shard keeps after every group has read them."),
     field("Retention in seconds", amount("retentionMs", 0, 1000), "How long read records are kept."),
     field("Max length", amount("maxLen", 1), "Unread records at which a shard is full."),
@@ -56,6 +65,7 @@ export function settings({ streamPrefix, settings: now }, chooser) {
   const risks = [
     overflow === "drop-oldest" && (changes.overflow || changes.maxLen) && "A full shard will drop unread records.",
     changes.minReplicas === 0 && "A Redis failover will be able to lose acknowledged records.",
+    changes.format === "packed" && PACKING,
   ].filter(Boolean);
   const call = { method: "PATCH", path: route`/streams/${streamPrefix}`, body: { ...changes, ...why.body } };
   return task({

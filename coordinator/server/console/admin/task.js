@@ -4,7 +4,7 @@ import { ask, outcome, run } from "../lib/action.js";
 import { command } from "../lib/code.js";
 import { h } from "../lib/dom.js";
 import { param } from "../lib/page.js";
-import { card, field, form, input } from "../lib/parts.js";
+import { card, field, form, input, select } from "../lib/parts.js";
 import { session } from "../lib/session.js";
 
 /** @import {Attempt, Question} from "../lib/action.js" */
@@ -39,6 +39,21 @@ export const lastOutcome = () => outcome(current().attempt, () => "Done");
  * @returns {Props}
  */
 export const shardCount = (min) => ({ type: "number", min, max: 4096, required: true });
+
+/**
+ * The field that chooses a stream's format.
+ * @param {string} format
+ * @param {(value: string) => void} set
+ */
+export const formatField = (format, set) =>
+  field(
+    "Format",
+    select(format, set, [
+      ["plain", "Plain"],
+      ["packed", "Packed"],
+    ]),
+    "Packed compresses each batch, and needs an SDK after 0.1.0. Any Redis client can read plain.",
+  );
 
 /** Who asks and why, for the audit log: the part of a body, and its field. */
 export function audit() {

@@ -39,11 +39,18 @@ function content(detail) {
     .map((group) => ({ name: group.consumerGroup, values: group.lagHistory, now: group.lag }));
   return [
     stream.problem && notice("bad", "The leader's work on this stream is failing", sentence(stream.problem)),
+    stream.format === "plain" &&
+      stream.mayHoldBatches &&
+      notice(
+        "info",
+        "It may still hold packed batches",
+        "Members that read Redis themselves are refused until every group has read them and they are trimmed.",
+      ),
     attention(pairsOf(stream)),
     stats([
       ["Produced", rate(stream.producedPerSecond), "records stored"],
       ["Records", count(stream.length), "read and unread"],
-      ["Memory", bytes(stream.memoryBytes), "as Redis estimates it"],
+      ["Memory", bytes(stream.memoryBytes), `${stream.format} format, as Redis estimates it`],
       ["Shards", count(stream.shardCount), `${stream.keyLayout} layout, generation ${stream.generation}`],
     ]),
     reshardProgress(stream, stream.groups),

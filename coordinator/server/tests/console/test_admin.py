@@ -3,7 +3,7 @@
 import re
 
 from playwright.sync_api import expect
-from world import Cluster, until
+from world import Cluster, Tab, until
 
 
 def test_create_scale_in_roll_back_and_delete(cluster, tab):
@@ -129,3 +129,33 @@ def test_settings_change_only_what_was_edited_and_a_risky_one_is_confirmed(clust
     expect(tab.dialog).to_contain_text("lose acknowledged records")
     tab.confirm("Save")
     until("a fixed number", lambda: not settings()["minReplicasAuto"])
+
+
+def test_a_stream_is_created_packed_without_a_question_and_changed_to_packed_with_one(
+    cluster: Cluster, tab: Tab
+) -> None:
+    def format_of(stream: str) -> str:
+        return str(cluster.api("GET", f"/streams/{stream}")["settings"]["format"])
+
+    tab.open("admin", task="create-stream")
+    tab.field("Name").fill("dense")
+    tab.field("Format").select_option("packed")
+    tab.click("Create stream")
+    tab.sees("Created dense")
+    assert format_of("dense") == "packed"
+    tab.open("index", stream="dense").sees("packed format")
+
+    cluster.group("converted", "g", shards=1)
+    tab.open("admin", stream="converted", task="settings")
+    tab.field("Format").select_option("packed")
+    tab.click("Save…")
+    expect(tab.dialog).to_contain_text("release 0.1.0 will stop on this stream for good")
+    assert format_of("converted") == "plain"
+    tab.confirm("Save")
+    tab.sees("Updated converted")
+    cluster.produce("converted", [b"x"] * 500)
+
+    tab.field("Format").select_option("plain")
+    tab.click("Save")
+    until("the change back", lambda: format_of("converted") == "plain")
+    tab.open("index", stream="converted").sees("It may still hold packed batches")

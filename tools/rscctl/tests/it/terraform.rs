@@ -102,6 +102,12 @@ async fn a_plan_shows_drift_and_an_apply_repairs_it() {
     it.inputs["delete_undeclared_groups"] = json!(true);
     assert_eq!(it.apply().await, json!([5, 500, ["g", "h"]]));
 
+    it.inputs["format"] = json!("packed");
+    let words = Vec::from_iter(it.plan().await.out.split_whitespace()).join(" ");
+    assert!(words.contains("format is plain") && words.contains("0.1.0 stop there for good"), "{words}");
+    it.apply().await;
+    assert_eq!(it.world.run("stream describe s --json").await.json()["settings"]["format"], "packed");
+
     it.world.run("stream delete s --yes").await.ok();
     assert_eq!(it.apply().await, json!([5, 500, ["g", "h"]]));
     it.tofu("destroy -auto-approve").await.ok();
