@@ -126,7 +126,7 @@ pub(crate) fn packs(old: &StreamSettings, given: &Settings) -> bool {
 pub(crate) fn packing_effect(subject: impl Display) -> String {
     format!(
         "pack {subject}: SDKs of release 0.1.0 stop there for good, and other Redis clients, version 1 consumers \
-         among them, no longer see new records"
+         among them, no longer see new records. Under a Redis ACL, producers need +xsetid"
     )
 }
 
