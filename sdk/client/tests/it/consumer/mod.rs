@@ -4,6 +4,7 @@ mod adoption;
 mod dead_letters;
 mod faults;
 mod fixtures;
+mod formats;
 mod group_admin;
 mod handover;
 mod lifecycle;
