@@ -1,9 +1,12 @@
 //! What a scenario is, and what it is given: sizes, interleaved rounds, and a cluster to run on.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures_util::future::LocalBoxFuture;
+use rsc::StreamFormat;
 
 use crate::environment::{Cleanup, Environment, Topology};
 use crate::report::{Comparison, Measure, Report};
@@ -21,17 +24,23 @@ pub(crate) struct Scenario {
     pub(crate) run: Run,
     pub(crate) child: Option<Child>,
     pub(crate) allows_own_cluster: bool,
+    pub(crate) takes_format: bool,
 }
 
 impl Scenario {
     pub(crate) const fn new(name: &'static str, about: &'static str, run: Run) -> Self {
-        Self { name, about, run, child: None, allows_own_cluster: false }
+        Self { name, about, run, child: None, allows_own_cluster: false, takes_format: false }
     }
 
     /// Allows the scenario on a user's own cluster. It must break nothing, and take the name of all that it stores from
     /// [`Environment::stream`] or [`Environment::key`].
     pub(crate) const fn on_own_cluster(self) -> Self {
         Self { allows_own_cluster: true, ..self }
+    }
+
+    /// Lets `--format` choose the format of its streams. Those of other scenarios are plain.
+    pub(crate) const fn in_either_format(self) -> Self {
+        Self { takes_format: true, ..self }
     }
 
     /// The `main` of the processes that it starts with [`Bench::child`].
@@ -43,6 +52,15 @@ impl Scenario {
 /// The options that every scenario takes.
 #[derive(Debug, Clone, clap::Args)]
 pub(crate) struct Options {
+    /// The format of our side's streams, in the scenarios that move records
+    #[arg(long, default_value = "plain", ignore_case = true, value_parser = formats())]
+    pub(crate) format: StreamFormat,
+    /// For `storage`: a file with a JSON object on each line, in place of generated records
+    #[arg(long, value_name = "FILE", requires = "key_field")]
+    pub(crate) records: Option<PathBuf>,
+    /// The field of those objects that is the key
+    #[arg(long, value_name = "FIELD", requires = "records")]
+    pub(crate) key_field: Option<String>,
     /// Multiply each scenario's size by this
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=100))]
     pub(crate) scale: u16,
@@ -58,6 +76,12 @@ pub(crate) struct Options {
     pub(crate) own_cluster: bool,
 }
 
+fn formats() -> impl TypedValueParser<Value = StreamFormat> {
+    PossibleValuesParser::new(["plain", "packed"]).map(|name| {
+        if name.eq_ignore_ascii_case("packed") { StreamFormat::Packed } else { StreamFormat::Plain }
+    })
+}
+
 /// One run of one scenario.
 pub(crate) struct Bench {
     pub(crate) options: Options,
@@ -67,7 +91,16 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn new(scenario: &Scenario, options: Options) -> Self {
-        Self { options, scenario: scenario.name, cleanup: Cleanup::default() }
+        let format = if scenario.takes_format { options.format } else { StreamFormat::Plain };
+        Self { options: Options { format, ..options }, scenario: scenario.name, cleanup: Cleanup::default() }
+    }
+
+    /// What depends on the format, such as a target.
+    pub(crate) fn by_format<T>(&self, plain: T, packed: T) -> T {
+        match self.options.format {
+            StreamFormat::Plain => plain,
+            StreamFormat::Packed => packed,
+        }
     }
 
     /// The size of the job: `tiny` with `--tiny`, else `usual` times `--scale`.
@@ -87,11 +120,12 @@ impl Bench {
 
     /// Starts coordinators and Redis, or connects to the user's own.
     pub(crate) async fn env(&self, topology: Topology) -> Result<Environment> {
-        if self.options.own_cluster {
-            Environment::own(&self.cleanup).await
-        } else {
-            Environment::start(topology).await
-        }
+        let mut env = match self.options.own_cluster {
+            true => Environment::own(&self.cleanup).await?,
+            false => Environment::start(topology).await?,
+        };
+        env.format = self.options.format;
+        Ok(env)
     }
 
     /// Runs the two sides in turn, `usual` times unless `--rounds` or `--tiny` says otherwise. They take turns to

@@ -1,5 +1,6 @@
 //! Redis without the SDK, for baselines: a direct connection to the primary of a key, with no layer between.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
@@ -23,6 +24,8 @@ struct Primary {
     /// For everything that is not measured.
     admin: MultiplexedConnection,
     slots: Vec<RangeInclusive<u16>>,
+    /// Such as `Redis 7.0.15`.
+    version: String,
 }
 
 impl DirectRedis {
@@ -69,6 +72,11 @@ impl DirectRedis {
 
     pub(crate) fn primaries(&self) -> usize {
         self.0.len()
+    }
+
+    /// A baseline's name, with the version of the server that runs it.
+    pub(crate) fn baseline(&self, commands: &str) -> String {
+        format!("{commands} on {}", self.0[0].version)
     }
 
     /// The index of the primary that serves `key`.
@@ -128,10 +136,12 @@ impl DirectRedis {
         Ok(())
     }
 
-    /// The entries in a stream.
-    pub(crate) async fn length(&self, key: &str) -> Result<usize> {
+    /// The records that were ever added to a stream. Unlike its length, this counts those inside packed batches.
+    pub(crate) async fn records_added(&self, key: &str) -> Result<usize> {
         let mut connection = self.0[self.primary_of(key).await?].admin.clone();
-        Ok(redis::cmd("XLEN").arg(key).query_async(&mut connection).await?)
+        let mut info: HashMap<String, Value> =
+            redis::cmd("XINFO").arg("STREAM").arg(key).query_async(&mut connection).await?;
+        Ok(redis::from_redis_value(info.remove("entries-added").context("XINFO has no entries-added")?)?)
     }
 
     pub(crate) async fn unlink(&self, keys: &[String]) -> Result<()> {
@@ -155,7 +165,14 @@ impl Primary {
             }
             None => redis::Client::open(info)?,
         };
-        Ok(Self { admin: open(&client).await?, client, slots: Vec::new() })
+        let mut admin = open(&client).await?;
+        let info: redis::InfoDict = redis::cmd("INFO").arg("server").query_async(&mut admin).await?;
+        // Valkey also gives a version of Redis, for old clients.
+        let version = [("Valkey", "valkey_version"), ("Redis", "redis_version")]
+            .into_iter()
+            .find_map(|(name, field)| Some(format!("{name} {}", info.get::<String>(field)?)))
+            .context("INFO has no version")?;
+        Ok(Self { admin, client, slots: Vec::new(), version })
     }
 }
 

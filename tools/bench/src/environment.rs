@@ -3,11 +3,13 @@
 //! In the user's own, only streams and keys under this run's random prefix are ever written or removed.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use rsc::Client;
 use rsc::api::{Change, Create};
+use rsc::{Client, StreamFormat};
 use rsc_event_store::EventStore;
 use rsc_testkit::{Coordinators, Redis, RedisCluster};
 
@@ -16,18 +18,30 @@ use crate::direct_redis::DirectRedis;
 /// The hidden subcommand that makes this program a coordinator.
 pub(crate) const COORDINATOR_COMMAND: &str = "coordinator";
 
+/// Redis syncs its append-only file each second. It does not rewrite it, or one side's writes could start a rewrite that
+/// runs in the other's round.
+const ON_DISK: [(&str, &str); 3] =
+    [("appendonly", "yes"), ("appendfsync", "everysec"), ("auto-aof-rewrite-percentage", "0")];
+
+/// The `rsc-coordinator` beside this program, which has its own allocator.
+pub(crate) fn coordinator_beside() -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.with_file_name("rsc-coordinator")).filter(|program| program.is_file())
+}
+
 /// What to start.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Topology {
     /// Coordinator nodes.
     pub(crate) nodes: u64,
     /// More than one makes a Redis Cluster.
     pub(crate) primaries: usize,
+    /// Gives a standalone Redis a replica, and both an append-only file.
+    pub(crate) durable: bool,
 }
 
 impl Default for Topology {
     fn default() -> Self {
-        Self { nodes: 1, primaries: 1 }
+        Self { nodes: 1, primaries: 1, durable: false }
     }
 }
 
@@ -37,6 +51,8 @@ pub(crate) struct Environment {
     pub(crate) client: Client,
     /// The same Redis without the SDK, for baselines.
     pub(crate) redis: DirectRedis,
+    /// Of the streams and categories that this creates.
+    pub(crate) format: StreamFormat,
     names: Rc<Names>,
     local: Option<LocalCluster>,
 }
@@ -44,6 +60,7 @@ pub(crate) struct Environment {
 struct LocalCluster {
     coordinators: Coordinators,
     redis_url: String,
+    replica: Option<Redis>,
     _redis: (Option<Redis>, Option<RedisCluster>),
 }
 
@@ -62,21 +79,34 @@ impl Names {
 
 impl Environment {
     pub(crate) async fn start(topology: Topology) -> Result<Self> {
+        let mut replica = None;
         let (redis_url, servers) = if topology.primaries > 1 {
             let cluster = RedisCluster::start(topology.primaries, 0).await?;
             (cluster.url(), (None, Some(cluster)))
         } else {
             let redis = Redis::start().await?;
+            if topology.durable {
+                for server in [&redis, replica.insert(redis.start_replica().await?)] {
+                    for (name, value) in ON_DISK {
+                        server.call::<()>(&["CONFIG", "SET", name, value]).await?;
+                    }
+                }
+            }
             (redis.url(), (Some(redis), None))
         };
-        let program = [std::env::current_exe()?.into_os_string(), COORDINATOR_COMMAND.into()];
+        let program: Vec<OsString> = match coordinator_beside() {
+            Some(program) => vec![program.into()],
+            None => vec![std::env::current_exe()?.into(), COORDINATOR_COMMAND.into()],
+        };
         let builder =
             Coordinators::builder(topology.nodes, &redis_url).program(program).env("RSC_CHANGE_RATE", 0);
 
-        let local = LocalCluster { coordinators: builder.start().await?, redis_url, _redis: servers };
+        let local =
+            LocalCluster { coordinators: builder.start().await?, redis_url, replica, _redis: servers };
         Ok(Self {
             client: local.connect().await?,
             redis: DirectRedis::connect(&local.redis_url, None).await?,
+            format: StreamFormat::Plain,
             names: Names::new(),
             local: Some(local),
         })
@@ -89,7 +119,12 @@ impl Environment {
         let redis = DirectRedis::connect(&urls, ca_file.as_ref().map(AsRef::as_ref)).await?;
         let names = Names::new();
         cleanup.0.borrow_mut().push((client.clone(), redis.clone(), names.clone()));
-        Ok(Self { client, redis, names, local: None })
+        Ok(Self { client, redis, format: StreamFormat::Plain, names, local: None })
+    }
+
+    /// The replicas that every side's sends must wait for.
+    pub(crate) fn replicas(&self) -> u32 {
+        self.local.as_ref().is_some_and(|local| local.replica.is_some()).into()
     }
 
     /// A further client, which shares no connection with the others, as another process would have.
@@ -107,14 +142,15 @@ impl Environment {
 
     /// Creates a stream with one group, and returns the stream's name.
     pub(crate) async fn create_stream(&self, group: &str, options: Create) -> Result<String> {
-        let stream = self.stream();
+        let (stream, options) = (self.stream(), Create { format: Some(self.format), ..options });
         self.client.admin().create_group(&stream, group, options).await?;
         Ok(stream)
     }
 
     /// Creates a category and opens it. The throwaway Redis has no append-only file.
     pub(crate) async fn create_category(&self) -> Result<EventStore> {
-        let (name, options) = (self.stream(), Create { allow_no_aof: Some(true), ..Create::default() });
+        let options = Create { allow_no_aof: Some(true), format: Some(self.format), ..Create::default() };
+        let name = self.stream();
         self.client.admin().create_category(&name, options).await?;
         Ok(EventStore::open(&self.client, &name).await?)
     }

@@ -2,19 +2,22 @@
 //!
 //! Results go to standard output, and progress and errors to standard error. A missed target is a result: only a
 //! scenario that could not be measured fails the program.
+//!
+//! It installs no allocator, so the clients of every side have the one that a user's program has by default.
 
 mod bench;
 mod direct_redis;
 mod environment;
 mod flow;
 mod output;
+mod page;
 mod plot;
 mod report;
 mod scenarios;
 mod usage;
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -24,9 +27,6 @@ use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::bench::{Bench, Options, Scenario};
-
-#[global_allocator]
-static ALLOCATOR: rsc_coordinator::Allocator = rsc_coordinator::Allocator;
 
 const EVERY: &str = "all";
 
@@ -47,8 +47,8 @@ struct Cli {
     /// Also draw the comparisons that have a target, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
-    /// Also write the results as Markdown tables. In a file that exists, they replace what lies between the lines
-    /// `<!-- results -->` and `<!-- /results -->`
+    /// Also write the results as Markdown tables. In a file that exists, they replace the same scenarios' rows
+    /// between the lines `<!-- results -->` and `<!-- /results -->`
     #[arg(long, value_name = "FILE")]
     markdown: Option<PathBuf>,
     #[command(subcommand)]
@@ -122,36 +122,39 @@ fn chosen(cli: &Cli) -> Result<Vec<&'static Scenario>> {
     Ok(chosen)
 }
 
-/// The text of a Markdown file before and after its results.
-fn around_results(file: &Path) -> Result<(String, String)> {
-    const MARKS: (&str, &str) = ("<!-- results -->", "<!-- /results -->");
-    let text = match std::fs::read_to_string(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => format!("{}{}\n", MARKS.0, MARKS.1),
-        read => read.with_context(|| format!("cannot read {}", file.display()))?,
-    };
-    let parts = text.split_once(MARKS.0).and_then(|(head, rest)| Some((head, rest.split_once(MARKS.1)?.1)));
-    let (head, tail) = parts.with_context(|| {
-        format!("{} has no `{}` and `{}` to put the results between", file.display(), MARKS.0, MARKS.1)
-    })?;
-    Ok((format!("{head}{}", MARKS.0), format!("{}{tail}", MARKS.1)))
+/// What tells a run's results from those of the same scenario in the other format.
+fn run_name(scenario: &str, packed: bool) -> String {
+    format!("{scenario}{}", if packed { " --format packed" } else { "" })
+}
+
+fn write(file: &Path, text: String) -> Result<()> {
+    std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
 }
 
 async fn run(cli: Cli) -> Result<()> {
     let chosen = chosen(&cli)?;
-    // The coordinator's allocator has turned huge pages off, and the peers that we start would inherit that.
+    // Loading the coordinator's allocator turns huge pages off, and the peers that we start would inherit that.
     nix::sys::prctl::set_thp_disable(false)?;
     // Now, and not only after minutes of measuring.
-    cli.markdown.as_deref().map(around_results).transpose()?;
+    cli.markdown.as_deref().map(page::read).transpose()?;
     if cfg!(debug_assertions) && !cli.options.tiny {
         eprintln!(
             "warning: this build is not optimised, so its figures say little; build with --profile dist"
         );
     }
+    if environment::coordinator_beside().is_none() && !cli.options.own_cluster && !cli.options.tiny {
+        eprintln!(
+            "note: no rsc-coordinator is beside this program, so coordinators run without their allocator"
+        );
+    }
+    let runs = scenarios::ALL.iter().flat_map(|it| [false, true].map(|packed| run_name(it.name, packed)));
+    let runs = Vec::from_iter(runs);
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (mut reports, mut failed) = (Vec::new(), Vec::new());
     for scenario in chosen {
-        eprintln!("{}: {}", scenario.name, scenario.about);
         let bench = Bench::new(scenario, cli.options.clone());
+        let name = run_name(scenario.name, bench.by_format(false, true));
+        eprintln!("{name}: {}", scenario.about);
         let outcome = tokio::select! {
             outcome = (scenario.run)(&bench) => Some(outcome),
             _ = interrupt.recv() => None,
@@ -164,20 +167,16 @@ async fn run(cli: Cli) -> Result<()> {
         bench.clean_up().await?;
         if let Ok(report) = outcome.context("interrupted")? {
             let shown = if cli.json {
-                format!("{}\n", output::json(scenario.name, &report))
+                format!("{}\n", output::json(scenario.name, bench.options.format, &report))
             } else {
                 output::text(&report)
             };
             std::io::stdout().write_all(shown.as_bytes()).context("cannot write to standard output")?;
+            if let Some(file) = &cli.markdown {
+                write(file, page::with_results(file, &runs, &name, &report)?)?;
+            }
             reports.push((scenario.name, report));
         }
-    }
-    let write = |file: &Path, text: String| {
-        std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
-    };
-    if let Some(file) = &cli.markdown {
-        let (head, tail) = around_results(file)?;
-        write(file, format!("{head}\n\n{}\n{tail}", output::markdown(&reports)))?;
     }
     if let Some(file) = &cli.plot {
         write(file, plot::svg(&reports))?;

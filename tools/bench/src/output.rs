@@ -1,12 +1,14 @@
-//! Reports as text for people, JSON for programs, and Markdown for the docs.
+//! Reports as text for people and as JSON for programs.
 
 use comfy_table::{Table, presets};
+use rsc::StreamFormat;
 use serde_json::{Value, json};
 
 use crate::report::{Comparison, Figure, Report};
 
-const COMPARISONS: [&str; 7] = ["Measure", "Ours", "Baseline", "Against", "Ratio", "Spread", "Target"];
-const FIGURES: [&str; 3] = ["Figure", "Value", "Target"];
+pub(crate) const COMPARISONS: [&str; 7] =
+    ["Measure", "Ours", "Baseline", "Against", "Ratio", "Spread", "Target"];
+pub(crate) const FIGURES: [&str; 3] = ["Figure", "Value", "Target"];
 
 /// Three significant digits, or all that come before the point.
 pub(crate) fn number(value: f64) -> String {
@@ -20,7 +22,7 @@ fn verdict(target: String, met: bool) -> String {
     format!("{target}: {}", if met { "met" } else { "MISSED" })
 }
 
-fn comparison_cells(it: &Comparison) -> Vec<String> {
+pub(crate) fn comparison_cells(it: &Comparison) -> Vec<String> {
     let measure = &it.measure;
     let target = measure.target.map(|target| verdict(number(target), it.met() == Some(true)));
     vec![
@@ -34,7 +36,7 @@ fn comparison_cells(it: &Comparison) -> Vec<String> {
     ]
 }
 
-fn figure_cells(it: &Figure) -> Vec<String> {
+pub(crate) fn figure_cells(it: &Figure) -> Vec<String> {
     let target = it.limit.map(|limit| verdict(format!("at most {}", number(limit)), it.value <= limit));
     vec![it.what.clone(), format!("{} {}", number(it.value), it.unit), target.unwrap_or_default()]
 }
@@ -51,7 +53,7 @@ pub(crate) fn text(report: &Report) -> String {
 }
 
 /// One object, whose `ours`, `baseline` and `ratio` are the headline's.
-pub(crate) fn json(scenario: &str, report: &Report) -> Value {
+pub(crate) fn json(scenario: &str, format: StreamFormat, report: &Report) -> Value {
     let comparisons = report.comparisons.iter().map(|it| {
         json!({
             "measure": it.measure.what, "unit": it.measure.unit, "against": it.measure.against,
@@ -65,26 +67,8 @@ pub(crate) fn json(scenario: &str, report: &Report) -> Value {
     let headline = &report.comparisons[0];
     json!({
         "scenario": scenario, "ours": headline.ours, "baseline": headline.baseline, "ratio": headline.ratio,
-        "comparisons": Vec::from_iter(comparisons), "figures": Vec::from_iter(figures),
+        "format": format, "comparisons": Vec::from_iter(comparisons), "figures": Vec::from_iter(figures),
     })
-}
-
-/// One table of every comparison, and one of every other figure.
-pub(crate) fn markdown(reports: &[(&str, Report)]) -> String {
-    let table = |header: &[&str], cells: fn(&Report) -> Vec<Vec<String>>| {
-        let mut text =
-            format!("| Scenario | {} |\n|{}\n", header.join(" | "), "---|".repeat(header.len() + 1));
-        for (name, report) in reports {
-            for (index, row) in cells(report).iter().enumerate() {
-                let name = if index == 0 { format!("`{name}`") } else { String::new() };
-                text += &format!("| {name} | {} |\n", row.join(" | "));
-            }
-        }
-        text
-    };
-    table(&COMPARISONS, |report| report.comparisons.iter().map(comparison_cells).collect())
-        + "\n"
-        + &table(&FIGURES, |report| report.figures.iter().map(figure_cells).collect())
 }
 
 #[cfg(test)]

@@ -26,8 +26,8 @@ impl Measure {
     }
 
     /// The least ratio that we aim for. "At most twice its time" is 0.5.
-    pub(crate) fn target(self, ratio: f64) -> Self {
-        Self { target: Some(ratio), ..self }
+    pub(crate) fn target(self, ratio: impl Into<Option<f64>>) -> Self {
+        Self { target: ratio.into(), ..self }
     }
 
     /// Sums up rounds, each a pair of our figure and the baseline's.

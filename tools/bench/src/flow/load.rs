@@ -1,15 +1,19 @@
 //! The records of a round, and the check that every one of them arrives once and in order.
 
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use rsc::Record;
+use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::payload::Payload;
 use crate::bench::Bench;
 
 /// The default of a stream.
@@ -24,33 +28,81 @@ pub(crate) const BATCH: (usize, usize) = (500, 512 << 10);
 /// How long a round may go without progress.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// So many records with payloads of so many bytes. Record `n` has key `n % KEYS`, and its payload begins with `n`.
+/// Records that are made before a round, so that no side pays for making them.
 #[derive(Clone)]
 pub(crate) struct Load {
     pub(crate) records: usize,
+    /// The mean size of a payload.
     pub(crate) bytes: usize,
+    /// Record `n` has key `n`, counted round and round.
     keys: Arc<[Bytes]>,
+    payloads: Arc<[Bytes]>,
+    /// None for a user's records, which carry no number.
+    kind: Option<Payload>,
 }
 
 impl Load {
-    pub(crate) fn new(records: usize, bytes: usize) -> Self {
-        Self { records, bytes, keys: (0..KEYS).map(|key| format!("customer-{key}").into()).collect() }
+    /// The same records in every run. Record `n` has key `n % KEYS`, and its payload carries `n`.
+    pub(crate) fn new(records: usize, payload: Payload) -> Self {
+        let mut random = fastrand::Rng::with_seed(1);
+        let keys = (0..KEYS).map(|key| Bytes::from_owner(format!("customer-{key}")));
+        let payloads = (0..records).map(|number| Bytes::from_owner(payload.generate(number, &mut random)));
+        Self {
+            records,
+            bytes: payload.bytes(),
+            keys: keys.collect(),
+            payloads: payloads.collect(),
+            kind: Some(payload),
+        }
     }
 
     /// `usual` records times the scale. An unoptimised build gets fewer, so that it takes about as long.
-    pub(crate) fn sized(bench: &Bench, usual: usize, bytes: usize) -> Self {
-        Self::new(bench.size(2 * KEYS, if cfg!(debug_assertions) { usual / 20 } else { usual }), bytes)
+    pub(crate) fn sized(bench: &Bench, usual: usize, payload: Payload) -> Self {
+        Self::new(bench.size(2 * KEYS, if cfg!(debug_assertions) { usual / 20 } else { usual }), payload)
+    }
+
+    /// A record for each line of JSON that is not blank, with the field `key_field` as its key.
+    pub(crate) fn from_file(file: &Path, key_field: &str) -> Result<Self> {
+        let text =
+            std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let (mut keys, mut payloads) = (Vec::new(), Vec::new());
+        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            let place = || format!("line {} of {}", index + 1, file.display());
+            let object: Value =
+                serde_json::from_str(line).with_context(|| format!("{} is not JSON", place()))?;
+            keys.push(Bytes::from(match &object[key_field] {
+                Value::String(key) => key.clone(),
+                Value::Number(key) => key.to_string(),
+                _ => bail!("{} has no string or number in the field `{key_field}`", place()),
+            }));
+            payloads.push(Bytes::from(line.to_owned()));
+        }
+        let records = payloads.len();
+        ensure!(records > 0, "{} has no records", file.display());
+        Ok(Self {
+            records,
+            bytes: text.len() / records,
+            keys: keys.into(),
+            payloads: payloads.into(),
+            kind: None,
+        })
     }
 
     pub(super) fn key(&self, number: usize) -> &Bytes {
-        &self.keys[number % KEYS]
+        &self.keys[number % self.keys.len()]
     }
 
-    /// No two are equal, or Redis's Lua would keep one copy for all.
-    pub(super) fn payload(&self, number: usize) -> Vec<u8> {
-        let mut payload = vec![b'x'; self.bytes];
-        payload[..8].copy_from_slice(&(number as u64).to_le_bytes());
-        payload
+    pub(crate) fn payload(&self, number: usize) -> &Bytes {
+        &self.payloads[number]
+    }
+
+    pub(crate) fn record(&self, number: usize) -> Record {
+        Record::new(self.payload(number).clone()).with_key(self.key(number).clone())
+    }
+
+    /// The number of the record that has this payload.
+    pub(crate) fn number_in(&self, payload: &[u8]) -> Option<usize> {
+        self.kind?.number_in(payload)
     }
 
     /// The numbers of one of [`SHARDS`] streams' records, in batches.
@@ -61,10 +113,6 @@ impl Load {
         let (records, span) = (self.records, SHARDS * BATCH.0.min(BATCH.1 / self.bytes).max(1));
         (stream..records).step_by(span).map(move |from| (from..records.min(from + span)).step_by(SHARDS))
     }
-}
-
-pub(crate) fn number_in(payload: &[u8]) -> Option<usize> {
-    Some(u64::from_le_bytes(*payload.first_chunk()?) as usize)
 }
 
 /// What a consumer does with a payload.
@@ -116,9 +164,9 @@ impl Arrivals {
 
 impl Sink for Arrivals {
     fn take(&self, payload: &[u8]) {
-        let number = number_in(payload).unwrap_or(usize::MAX);
+        let number = self.load.number_in(payload).unwrap_or(usize::MAX);
         let due = self.due[number % KEYS].fetch_add(KEYS as u64, Relaxed);
-        if due != number as u64 || payload.len() != self.load.bytes {
+        if due != number as u64 {
             let bytes = payload.len();
             self.fault
                 .get_or_init(|| format!("record {number} arrived with {bytes} bytes when {due} was due"));
@@ -134,9 +182,9 @@ mod tests {
     use super::*;
 
     async fn verdict(numbers: impl IntoIterator<Item = usize>) -> Option<Result<()>> {
-        let load = Load::new(3 * KEYS, 100);
+        let load = Load::new(3 * KEYS, Payload::Json);
         let arrivals = Arrivals::of(&load);
-        numbers.into_iter().for_each(|number| arrivals.take(&load.payload(number)));
+        numbers.into_iter().for_each(|number| arrivals.take(load.payload(number)));
         futures_util::FutureExt::now_or_never(arrivals.all())
     }
 
@@ -151,10 +199,24 @@ mod tests {
         assert!(error(verdict(all().rev()).await).starts_with("record 3599 arrived"));
     }
 
+    /// Real records of flights shrink from 91 bytes with their key to 16.4 in batches of 500.
+    #[test]
+    fn json_compresses_no_better_than_real_records_and_random_bytes_not_at_all() {
+        let packed = |payload| {
+            let load = Load::new(SHARDS * BATCH.0, payload);
+            let batch = Vec::from_iter(load.batches(0).flatten().map(|number| load.record(number)));
+            let whole = batch.iter().map(|it| it.key.as_ref().unwrap().len() + load.bytes).sum::<usize>();
+            (rsc_shard::pack(&batch).unwrap().len() as f64, whole as f64)
+        };
+        let (json, whole) = packed(Payload::Json);
+        assert!(json / whole >= 16.4 / 91.0, "{json} of {whole} bytes");
+        assert!(packed(Payload::Random(100)).0 >= 100.0 * BATCH.0 as f64);
+    }
+
     #[test]
     fn a_baselines_batches_hold_every_record_and_are_as_large_as_the_sdks() {
         for (bytes, largest) in [(100, 500), (16 << 10, 32)] {
-            let load = Load::new(20_001, bytes);
+            let load = Load { records: 20_001, ..Load::new(0, Payload::Random(bytes)) };
             let batches =
                 Vec::from_iter((0..SHARDS).flat_map(|stream| load.batches(stream)).map(Vec::from_iter));
             assert_eq!(batches.iter().map(Vec::len).max(), Some(largest));

@@ -3,9 +3,12 @@
 //! Every side moves the same records over as many streams, in batches of the same size, and passes each to the
 //! same check. Only what is particular to a side is in its file.
 
+pub(crate) mod ceiling;
+pub(crate) mod kafka;
 mod load;
-#[cfg(feature = "nats")]
 pub(crate) mod nats;
+mod payload;
+pub(crate) mod peer;
 pub(crate) mod redis_streams;
 pub(crate) mod sdk;
 mod side;
@@ -15,9 +18,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use self::load::Arrivals;
-pub(crate) use self::load::{Load, SHARDS, Sink, number_in};
+pub(crate) use self::load::{Load, SHARDS, Sink};
+pub(crate) use self::payload::Payload;
+use self::redis_streams::{Reader, Streams};
 pub(crate) use self::side::Side;
-use crate::bench::Bench;
 use crate::environment::Environment;
 use crate::report::{Comparison, Measure};
 use crate::usage;
@@ -33,6 +37,35 @@ pub(crate) struct RecordCost {
     client: f64,
 }
 
+impl RecordCost {
+    /// Records a second.
+    pub(crate) fn rate(&self) -> f64 {
+        1.0 / self.wall
+    }
+}
+
+/// The clock, and the processor time of a side's server and of this process, when a round began.
+struct Stopwatch {
+    start: Instant,
+    server: Duration,
+    client: Duration,
+}
+
+impl Stopwatch {
+    async fn start(side: &impl Side) -> Result<Self> {
+        let (server, client) = (side.server_cpu().await?, usage::cpu(std::process::id())?);
+        Ok(Self { start: Instant::now(), server, client })
+    }
+
+    async fn stop(self, side: &impl Side, load: &Load) -> Result<RecordCost> {
+        let (wall, now) = (self.start.elapsed(), Self::start(side).await?);
+        let each = |time: Duration| time.as_secs_f64() / load.records as f64;
+        let (server, client) =
+            (now.server.saturating_sub(self.server), now.client.saturating_sub(self.client));
+        Ok(RecordCost { wall: each(wall), server: each(server), client: each(client) })
+    }
+}
+
 /// What a round times.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Workload {
@@ -45,32 +78,28 @@ pub(crate) enum Workload {
 
 impl Workload {
     /// Runs one round on `side`, and then clears `env`.
-    pub(crate) async fn run(self, env: &Environment, side: impl Side, load: &Load) -> Result<RecordCost> {
-        let cpu = async || anyhow::Ok((side.server_cpu().await?, usage::cpu(std::process::id())?));
+    async fn run(self, env: &Environment, side: impl Side, load: &Load) -> Result<RecordCost> {
         let arrivals = Arrivals::of(load);
         if let Self::Consume = self {
             side.produce(load).await?;
         }
-        let before = cpu().await?;
-        let (wall, consuming) = match self {
-            Self::Produce => {
-                let start = Instant::now();
-                side.produce(load).await?;
-                (start.elapsed(), None)
-            }
+        let mut stopwatch = Stopwatch::start(&side).await?;
+        let consuming = match self {
+            Self::Produce => side.produce(load).await.map(|()| None)?,
             Self::Consume => {
                 let mut consuming = side.consume(arrivals.clone()).await?;
+                stopwatch.start = consuming.since;
                 consuming.during(arrivals.all()).await?;
-                (consuming.since.elapsed(), Some(consuming))
+                Some(consuming)
             }
             Self::EndToEnd => {
                 let mut consuming = side.consume(arrivals.clone()).await?;
-                let start = Instant::now();
+                stopwatch.start = Instant::now();
                 consuming.during(async { tokio::try_join!(side.produce(load), arrivals.all()) }).await?;
-                (start.elapsed(), Some(consuming))
+                Some(consuming)
             }
         };
-        let after = cpu().await?;
+        let cost = stopwatch.stop(&side, load).await?;
         if let Some(consuming) = consuming {
             consuming.finish().await?;
             // A repeat may have come after the last record.
@@ -78,43 +107,53 @@ impl Workload {
         }
         let stored = side.stored().await?;
         ensure!(stored == load.records, "{} records were sent and {stored} stored", load.records);
-        env.clear().await?;
-        let each = |time: Duration| time.as_secs_f64() / load.records as f64;
-        let (server, client) = (after.0.saturating_sub(before.0), after.1.saturating_sub(before.1));
-        Ok(RecordCost { wall: each(wall), server: each(server), client: each(client) })
+        env.clear().await.map(|()| cost)
     }
 
-    /// Rounds of the SDK and of plain Redis commands in turn.
-    pub(crate) async fn against_plain(
-        self,
-        bench: &Bench,
-        env: &Environment,
-        load: &Load,
-        rounds: usize,
-    ) -> Result<Rounds> {
-        let stored = load.records * (load.bytes + OVERHEAD);
-        env.redis.ensure_room(stored / env.redis.primaries().min(SHARDS)).await?;
-        let ours = async || self.run(env, sdk::Stream::create(env, SHARDS).await?, load).await;
-        let plain = async || self.run(env, redis_streams::Streams::create(env, SHARDS).await?, load).await;
-        Ok(Rounds(bench.interleave(rounds, ours, plain).await?))
+    /// One round of the SDK.
+    pub(crate) async fn ours(self, env: &Environment, load: &Load) -> Result<RecordCost> {
+        ensure_room(env, load).await?;
+        self.run(env, sdk::Stream::create(env, SHARDS).await?, load).await
+    }
+
+    /// One round of plain Redis commands.
+    pub(crate) async fn plain(self, env: &Environment, load: &Load, reader: Reader) -> Result<RecordCost> {
+        ensure_room(env, load).await?;
+        self.run(env, Streams::create(env, SHARDS).await?.read_by(reader), load).await
     }
 }
 
-/// Our rounds, each with the baseline's.
-pub(crate) struct Rounds(pub(crate) Vec<(RecordCost, RecordCost)>);
+async fn ensure_room(env: &Environment, load: &Load) -> Result<()> {
+    env.redis.ensure_room(load.records * (load.bytes + OVERHEAD) / env.redis.primaries().min(SHARDS)).await
+}
+
+/// Our rounds, each with a baseline's.
+pub(crate) struct Rounds {
+    what: String,
+    against: String,
+    costs: Vec<(RecordCost, RecordCost)>,
+}
 
 impl Rounds {
-    pub(crate) fn rate(&self, what: &str, against: &str, target: f64) -> Result<Comparison> {
-        Measure::rate(what, "records/s", against).target(target).by(&self.0, |cost| 1.0 / cost.wall)
+    pub(crate) fn new(
+        what: &str,
+        against: String,
+        costs: impl IntoIterator<Item = (RecordCost, RecordCost)>,
+    ) -> Self {
+        Self { what: what.to_owned(), against, costs: Vec::from_iter(costs) }
     }
 
-    pub(crate) fn server_cpu(&self, what: &str, against: &str) -> Result<Comparison> {
-        Measure::cost(format!("{what}: server CPU"), "µs/record", against)
-            .by(&self.0, |cost| cost.server * 1e6)
+    pub(crate) fn rate(&self, target: impl Into<Option<f64>>) -> Result<Comparison> {
+        Measure::rate(&self.what, "records/s", &self.against).target(target).by(&self.costs, RecordCost::rate)
     }
 
-    pub(crate) fn client_cpu(&self, what: &str, against: &str) -> Result<Comparison> {
-        Measure::cost(format!("{what}: client CPU"), "µs/record", against)
-            .by(&self.0, |cost| cost.client * 1e6)
+    pub(crate) fn server_cpu(&self) -> Result<Comparison> {
+        Measure::cost(format!("{}: server CPU", self.what), "µs/record", &self.against)
+            .by(&self.costs, |cost| cost.server * 1e6)
+    }
+
+    pub(crate) fn client_cpu(&self) -> Result<Comparison> {
+        Measure::cost(format!("{}: client CPU", self.what), "µs/record", &self.against)
+            .by(&self.costs, |cost| cost.client * 1e6)
     }
 }

@@ -3,27 +3,38 @@
 //! Every stream has a task with a full pipeline in flight, which is the most that keeps a key's order. It makes
 //! its records in place, so it pays for no routing and no queue. A reader has a connection to itself, sends the
 //! `XACK` of one batch in the same round trip as the read of the next, and takes the reply apart without copies.
+//! Where Redis has a replica, each pipeline ends with `WAIT`, and so has a connection to itself too.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, Pipeline, Value};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::load::{BATCH, Load, SHARDS, Sink};
+use super::load::{BATCH, Load, SHARDS, STALL_TIMEOUT, Sink};
 use super::side::{Consuming, GROUP, Side, all_of};
 use crate::environment::Environment;
 
 /// Long, so that an idle reader costs next to nothing.
 const BLOCK_MS: u32 = 30_000;
 
+/// How a consumer reads, and keeps its place.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Reader {
+    /// `XREADGROUP`, and `XACK` for every record.
+    Group,
+    /// `XREAD`, and one command for each batch that saves the last id.
+    Position,
+}
+
 pub(crate) struct Streams<'a> {
     env: &'a Environment,
     /// Each key, with its primary's connection for writes.
-    streams: Vec<(Arc<str>, MultiplexedConnection)>,
+    pub(super) streams: Vec<(Arc<str>, MultiplexedConnection)>,
+    reader: Reader,
 }
 
 impl<'a> Streams<'a> {
@@ -42,10 +53,22 @@ impl<'a> Streams<'a> {
                     .arg(&["CREATE", &key, GROUP, "0", "MKSTREAM"])
                     .exec_async(&mut connections[wanted])
                     .await?;
-                streams.push((key.into(), connections[wanted].clone()));
+                let connection = match env.replicas() {
+                    0 => connections[wanted].clone(),
+                    _ => env.redis.connection(wanted).await?,
+                };
+                streams.push((key.into(), connection));
             }
         }
-        Ok(Self { env, streams })
+        Ok(Self { env, streams, reader: Reader::Group })
+    }
+
+    pub(crate) fn read_by(self, reader: Reader) -> Self {
+        Self { reader, ..self }
+    }
+
+    pub(crate) fn keys(&self) -> Vec<String> {
+        self.streams.iter().map(|(key, _)| key.to_string()).collect()
     }
 
     /// Stores one record.
@@ -59,19 +82,25 @@ impl<'a> Streams<'a> {
 fn xadd(stream: &str, load: &Load, number: usize) -> Cmd {
     let mut command = Cmd::with_capacity(7, load.bytes + 80);
     command.arg("XADD").arg(stream).arg("*").arg("key").arg(&load.key(number)[..]);
-    command.arg("payload").arg(load.payload(number));
+    command.arg("payload").arg(&load.payload(number)[..]);
     command
 }
 
 impl Side for Streams<'_> {
     async fn produce(&self, load: &Load) -> Result<()> {
         let writers = self.streams.iter().cloned().enumerate().map(|(index, (key, mut connection))| {
-            let load = load.clone();
+            let (load, replicas) = (load.clone(), self.env.replicas());
             async move {
                 for batch in load.batches(index) {
                     let mut pipeline = Pipeline::with_capacity(BATCH.0);
                     batch.for_each(|number| _ = pipeline.add_command(xadd(&key, &load, number)));
-                    pipeline.exec_async(&mut connection).await?;
+                    if replicas == 0 {
+                        pipeline.exec_async(&mut connection).await?;
+                    } else {
+                        pipeline.cmd("WAIT").arg(replicas).arg(STALL_TIMEOUT.as_millis() as u64);
+                        let replies: Vec<Value> = pipeline.query_async(&mut connection).await?;
+                        ensure!(replies.last() == Some(&Value::Int(replicas.into())), "a replica is behind");
+                    }
                 }
                 Ok(())
             }
@@ -82,7 +111,8 @@ impl Side for Streams<'_> {
     async fn consume(&self, sink: Arc<impl Sink>) -> Result<Consuming> {
         let (stop, mut readers) = (CancellationToken::new(), Vec::new());
         for (key, _) in &self.streams {
-            let reading = read(self.env.redis.connection_for(key).await?, key.clone(), sink.clone());
+            let reading =
+                self.reader.read(self.env.redis.connection_for(key).await?, key.clone(), sink.clone());
             let stop = stop.clone();
             readers.push(async move { stop.run_until_cancelled(reading).await.unwrap_or(Ok(())) });
         }
@@ -92,7 +122,7 @@ impl Side for Streams<'_> {
     async fn stored(&self) -> Result<usize> {
         let mut stored = 0;
         for (key, _) in &self.streams {
-            stored += self.env.redis.length(key).await?;
+            stored += self.env.redis.records_added(key).await?;
         }
         Ok(stored)
     }
@@ -102,29 +132,54 @@ impl Side for Streams<'_> {
     }
 }
 
-async fn read(mut connection: MultiplexedConnection, key: Arc<str>, sink: Arc<impl Sink>) -> Result<()> {
-    let mut next = redis::cmd("XREADGROUP");
-    next.arg(&["GROUP", GROUP, "reader", "COUNT"]).arg(BATCH.0).arg("BLOCK").arg(BLOCK_MS);
-    next.arg(&["STREAMS", &key, ">"]);
-    let mut pipeline = Pipeline::new();
-    loop {
-        let mut replies: Vec<Value> = pipeline.add_command(next.clone()).query_async(&mut connection).await?;
-        pipeline.clear();
-        let reply = replies.pop().unwrap_or_default();
-        let entries = match &reply {
-            Value::Nil => continue,
-            Value::Map(streams) => streams.first().map(|(_, entries)| entries),
-            other => other.as_sequence().and_then(|streams| streams.first()?.as_sequence()?.get(1)),
-        };
-        let Some(Value::Array(entries)) = entries else { bail!("XREADGROUP returned no list of entries") };
-        pipeline.cmd("XACK").arg(&*key).arg(GROUP);
-        for entry in entries {
-            let Some([Value::BulkString(id), Value::Array(fields)]) = entry.as_sequence() else {
-                bail!("XREADGROUP returned a malformed entry")
+impl Reader {
+    async fn read(
+        self,
+        mut connection: MultiplexedConnection,
+        key: Arc<str>,
+        sink: Arc<impl Sink>,
+    ) -> Result<()> {
+        let (mut pipeline, mut position) = (Pipeline::new(), b"0".to_vec());
+        loop {
+            let from = match self {
+                Self::Group => {
+                    pipeline.cmd("XREADGROUP").arg(&["GROUP", GROUP, "reader"]);
+                    &b">"[..]
+                }
+                Self::Position => {
+                    pipeline.cmd("XREAD");
+                    &position
+                }
             };
-            let Some(Value::BulkString(payload)) = fields.last() else { bail!("an entry has no payload") };
-            sink.take(payload);
-            pipeline.arg(&id[..]);
+            pipeline.arg("COUNT").arg(BATCH.0).arg("BLOCK").arg(BLOCK_MS).arg("STREAMS").arg(&*key).arg(from);
+            let mut replies: Vec<Value> = pipeline.query_async(&mut connection).await?;
+            pipeline.clear();
+            let reply = replies.pop().unwrap_or_default();
+            let entries = match &reply {
+                Value::Nil => continue,
+                Value::Map(streams) => streams.first().map(|(_, entries)| entries),
+                other => other.as_sequence().and_then(|streams| streams.first()?.as_sequence()?.get(1)),
+            };
+            let Some(Value::Array(entries)) = entries else { bail!("a read returned no list of entries") };
+            if let Self::Group = self {
+                pipeline.cmd("XACK").arg(&*key).arg(GROUP);
+            }
+            for entry in entries {
+                let Some([Value::BulkString(id), Value::Array(fields)]) = entry.as_sequence() else {
+                    bail!("a read returned a malformed entry")
+                };
+                let Some(Value::BulkString(payload)) = fields.last() else {
+                    bail!("an entry has no payload")
+                };
+                sink.take(payload);
+                match self {
+                    Self::Group => _ = pipeline.arg(&id[..]),
+                    Self::Position => position.clone_from(id),
+                }
+            }
+            if let Self::Position = self {
+                pipeline.cmd("XGROUP").arg(&["SETID", &key, GROUP]).arg(&position[..]);
+            }
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rsc::Producer;
 use rsc::api::Create;
-use rsc::{Producer, Record};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -17,7 +17,7 @@ use crate::environment::{Environment, with_shards};
 
 pub(crate) struct Stream<'a> {
     env: &'a Environment,
-    name: String,
+    pub(crate) name: String,
     shards: usize,
     pub(crate) producer: Producer,
 }
@@ -27,12 +27,12 @@ impl<'a> Stream<'a> {
         // A large round is a backlog that the defaults would push back on, and then trim while it is counted.
         let (max_len, keep) = (Some(1 << 32), Some(1 << 32));
         let name = env.create_stream(GROUP, Create { max_len, keep, ..with_shards(shards as u32) }).await?;
+        let (format, replicas) = (env.format, env.replicas());
+        let routing = env.client.admin().routing(&name).await?;
+        ensure!(routing.format == format, "the coordinator did not make the stream {format:?}; is it older?");
+        ensure!(routing.min_replicas >= replicas, "sends would not wait for Redis's replica");
         Ok(Self { env, producer: env.client.producer(&name).await?, name, shards })
     }
-}
-
-pub(crate) fn record(load: &Load, number: usize) -> Record {
-    Record::new(load.payload(number)).with_key(load.key(number).clone())
 }
 
 impl Side for Stream<'_> {
@@ -40,7 +40,7 @@ impl Side for Stream<'_> {
         let (producer, load) = (self.producer.clone(), load.clone());
         let sending = async move {
             for number in 0..load.records {
-                drop(producer.enqueue(record(&load, number)).await?);
+                drop(producer.enqueue(load.record(number)).await?);
             }
             Ok(producer.flush().await?)
         };
@@ -77,7 +77,7 @@ impl Side for Stream<'_> {
     async fn stored(&self) -> Result<usize> {
         let mut stored = 0;
         for shard in self.env.client.admin().routing(&self.name).await?.shards {
-            stored += self.env.redis.length(shard.stream_key.as_str()).await?;
+            stored += self.env.redis.records_added(shard.stream_key.as_str()).await?;
         }
         Ok(stored)
     }

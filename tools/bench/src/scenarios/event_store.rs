@@ -3,30 +3,32 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use bytes::Bytes;
 use futures_util::future::try_join_all;
 use rsc_event_store::{Event, Expected, Snapshot};
 
 use crate::bench::Bench;
 use crate::environment::{Environment, Topology};
+use crate::flow::{Load, Payload};
 use crate::report::{Measure, Report, median};
 
 const WRITERS: usize = 64;
-const PAYLOAD: Bytes = Bytes::from_static(&[b'x'; 100]);
 const EVENTS_PER_AGGREGATE: usize = 10;
 const TAIL: usize = 10;
 
 pub(crate) async fn append(bench: &Bench) -> Result<Report> {
     let (env, each) = (bench.env(Topology::default()).await?, bench.size(2, 1500));
+    // The writers take the records in turn.
+    let load = Load::new(WRITERS * each, Payload::Json);
     let ours = async || {
         let store = env.create_category().await?;
         let writer = |writer| {
-            let store = store.clone();
+            let (store, load) = (store.clone(), load.clone());
             async move {
                 for number in 0..each {
                     let id = format!("{writer}-{}", number / EVENTS_PER_AGGREGATE);
                     let expected = Expected::Exact((number % EVENTS_PER_AGGREGATE) as u64);
-                    store.append(&id, expected, &[Event::new("Measured", PAYLOAD)]).await?;
+                    let payload = load.payload(number * WRITERS + writer).clone();
+                    store.append(&id, expected, &[Event::new("Measured", payload)]).await?;
                 }
                 Ok(store.flush().await?)
             }
@@ -40,15 +42,15 @@ pub(crate) async fn append(bench: &Bench) -> Result<Report> {
     let baseline = async || {
         let key = env.key();
         let connection = env.redis.connection_for(&key).await?;
-        let writer = |_| {
-            let (key, mut connection) = (key.clone(), connection.clone());
+        let writer = |writer| {
+            let (key, mut connection, load) = (key.clone(), connection.clone(), load.clone());
             async move {
-                for _ in 0..each {
+                for number in 0..each {
                     let mut add = redis::cmd("XADD");
                     add.arg(&key)
                         .arg("*")
                         .arg("payload")
-                        .arg(&PAYLOAD[..])
+                        .arg(&load.payload(number * WRITERS + writer)[..])
                         .exec_async(&mut connection)
                         .await?;
                 }
@@ -59,8 +61,12 @@ pub(crate) async fn append(bench: &Bench) -> Result<Report> {
     };
 
     let rounds = bench.interleave(5, ours, baseline).await?;
-    let rate =
-        Measure::rate("Appends by 64 writers, relay included", "appends/s", "plain XADD").target(1.0 / 3.0);
+    let rate = Measure::rate(
+        "Appends by 64 writers, relay included",
+        "appends/s",
+        env.redis.baseline("plain `XADD`"),
+    )
+    .target(1.0 / 3.0);
     let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(|(ours, _)| figure(ours)));
     Ok(Report::new(rate.by(&rounds, |round| round.rate)?)
         .figure("Redis's processor time for an append", of(|it| it.redis_micros), "µs")
@@ -96,11 +102,12 @@ where
 pub(crate) async fn load(bench: &Bench) -> Result<Report> {
     let env = bench.env(Topology::default()).await?;
     let (store, short, loads) = (env.create_category().await?, bench.size(100, 10_000), bench.pick(5, 2000));
+    let load = Load::new(100, Payload::Json);
+    let hundred =
+        || Vec::from_iter((0..100).map(|number| Event::new("Measured", load.payload(number).clone())));
     for (id, events) in [("short", short), ("long", 10 * short)] {
         for _ in 0..events / 100 {
-            store
-                .append(id, Expected::Any, &Vec::from_iter((0..100).map(|_| Event::new("Measured", PAYLOAD))))
-                .await?;
+            store.append(id, Expected::Any, &hundred()).await?;
         }
         let snapshot =
             Snapshot { version: (events - TAIL) as u64, schema_version: 1, payload: vec![0; 1000].into() };

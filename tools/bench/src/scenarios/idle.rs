@@ -26,8 +26,11 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
         bench.interleave(3, async || idle(&env, &ours, span).await, async || idle(&env, &theirs, span).await);
     let rounds = rounds.await?;
     let compare = |what: &str, index: usize| {
-        let measure =
-            Measure::cost(format!("{shards} idle shards: {what}"), "ms/s", "a blocked `XREADGROUP` each");
+        let measure = Measure::cost(
+            format!("{shards} idle shards: {what}"),
+            "ms/s",
+            env.redis.baseline("a blocked `XREADGROUP` each"),
+        );
         measure.by(&rounds, |round| round[index])
     };
     let connections = median(rounds.iter().map(|(ours, _)| ours[2] - unread[2]));

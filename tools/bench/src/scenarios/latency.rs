@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use crate::bench::Bench;
 use crate::environment::Topology;
-use crate::flow::{Load, SHARDS, Side, Sink, number_in, redis_streams, sdk};
+use crate::flow::{Load, Payload, SHARDS, Side, Sink, redis_streams, sdk};
 use crate::report::{Measure, Report, quantile};
 
 const AGAINST: &str = "`XADD` to a blocked `XREADGROUP`";
@@ -22,31 +22,32 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let env = bench.env(Topology::default()).await?;
     // The first records open connections and load scripts, and are not counted.
     let warm_up = bench.pick(0, 200);
-    let load = Load::new(warm_up + bench.size(50, 1500), 100);
+    let load = Load::new(warm_up + bench.size(50, 1500), Payload::Json);
     let ours = async || {
         let round = through_sdk(&sdk::Stream::create(&env, SHARDS).await?, &load).await?;
         env.clear().await.map(|()| round)
     };
     let baseline = async || {
         let streams = redis_streams::Streams::create(&env, SHARDS).await?;
-        let round = round(&streams, load.records, |number| streams.send(&load, number)).await?;
+        let round = round(&streams, &load, |number| streams.send(&load, number)).await?;
         env.clear().await.map(|()| round)
     };
-    let rounds = bench.interleave(7, ours, baseline).await?;
+    let rounds = bench.interleave(5, ours, baseline).await?;
+    let against = env.redis.baseline(AGAINST);
     let at = |share| move |round: &Round| quantile(round.times[warm_up..].iter().copied(), share);
-    let cpu = Measure::cost("Send to handler, unbatched: server CPU", "µs/record", AGAINST);
-    let measure = |what| Measure::cost(what, "ms", AGAINST);
-    Ok(Report::new(measure("Send to handler, p99").target(0.5).by(&rounds, at(0.99))?)
+    let cpu = Measure::cost("Send to handler, unbatched: server CPU", "µs/record", &against);
+    let measure = |what| Measure::cost(what, "ms", &against);
+    Ok(Report::new(measure("Send to handler, p99").target(0.8).by(&rounds, at(0.99))?)
         .and(measure("Send to handler, median").by(&rounds, at(0.5))?)
         .and(cpu.by(&rounds, |round| round.server_cpu)?))
 }
 
 /// When each record was first handled.
-struct Handled(Vec<OnceLock<Instant>>);
+struct Handled(Vec<OnceLock<Instant>>, Load);
 
 impl Sink for Handled {
     fn take(&self, payload: &[u8]) {
-        if let Some(time) = number_in(payload).and_then(|number| self.0.get(number)) {
+        if let Some(time) = self.1.number_in(payload).and_then(|number| self.0.get(number)) {
             time.get_or_init(Instant::now);
         }
     }
@@ -62,17 +63,18 @@ pub(super) struct Round {
 /// Sends `load` to a stream that has never had a record.
 pub(super) async fn through_sdk(stream: &sdk::Stream<'_>, load: &Load) -> Result<Round> {
     let send = |number| {
-        let (producer, record) = (stream.producer.clone(), sdk::record(load, number));
+        let (producer, record) = (stream.producer.clone(), load.record(number));
         async move { Ok(producer.send_record(record).await.map(drop)?) }
     };
-    round(stream, load.records, send).await
+    round(stream, load, send).await
 }
 
-async fn round<F>(side: &impl Side, records: usize, send: impl Fn(usize) -> F) -> Result<Round>
+async fn round<F>(side: &impl Side, load: &Load, send: impl Fn(usize) -> F) -> Result<Round>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let handled = Arc::new(Handled(vec![OnceLock::new(); records]));
+    let records = load.records;
+    let handled = Arc::new(Handled(vec![OnceLock::new(); records], load.clone()));
     let mut consuming = side.consume(handled.clone()).await?;
     let (sends, runtime) = (Vec::from_iter((0..records).map(send)), Handle::current());
     let before = side.server_cpu().await?;

@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::bench::Bench;
 use crate::environment::{Environment, Topology, with_shards};
-use crate::flow::{Load, sdk};
 use crate::report::{Measure, Report};
 use crate::usage;
 
@@ -82,14 +81,16 @@ pub(crate) async fn child(args: Vec<String>) -> Result<()> {
 }
 
 async fn send_until_blocked(client: &Client, stream: &str, bytes: usize) -> Result<()> {
-    let (producer, load) = (client.producer(stream).await?, Load::new(200_000, bytes));
-    for number in 0..load.records {
-        match timeout(STALL, producer.enqueue(sdk::record(&load, number))).await {
+    const RECORDS: usize = 200_000;
+    let producer = client.producer(stream).await?;
+    for number in 0..RECORDS {
+        let record = Record::new(vec![b'x'; bytes]).with_key(format!("customer-{}", number % 1000));
+        match timeout(STALL, producer.enqueue(record)).await {
             Ok(pending) => drop(pending?),
             Err(_) => return Ok(()),
         }
     }
-    bail!("the producer took {} records and never pushed back", load.records)
+    bail!("the producer took {RECORDS} records and never pushed back")
 }
 
 /// Stalls at the first record that is not tiny, so that the reader fills all the room that it has.

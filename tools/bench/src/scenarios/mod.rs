@@ -8,19 +8,20 @@ mod memory;
 mod near_cache;
 mod neighbours;
 mod parallel_keys;
+mod peers;
+mod storage;
 mod throughput;
 mod toolkit;
 
 use crate::bench::Scenario;
 
-/// A row has the `--help` text, the name and the function. `on_own_cluster` and `child` are [`Scenario`]'s methods.
+/// A row has the `--help` text, the name and the function. What follows those are [`Scenario`]'s methods.
 macro_rules! scenarios {
-    ($(#[doc = $about:literal] $(#[cfg($cfg:meta)])? $name:literal => $run:path
-        $(, $option:ident $($child:path)?)?;)*) => {
+    ($(#[doc = $about:literal] $name:literal => $run:path
+        $(, $option:ident $($child:path)?)*;)*) => {
         pub(crate) const ALL: &[Scenario] = &[$(
-            $(#[cfg($cfg)])?
             Scenario::new($name, $about.trim_ascii_start(), |bench| Box::pin($run(bench)))
-                $(.$option($(|args| Box::pin($child(args)))?))?,
+                $(.$option($(|args| Box::pin($child(args)))?))*,
         )*];
     };
 }
@@ -28,26 +29,35 @@ macro_rules! scenarios {
 scenarios! {
     // Records
     /// Sending, against pipelined XADD
-    "produce" => throughput::produce, on_own_cluster;
+    "produce" => throughput::produce, in_either_format, on_own_cluster;
     /// Handling a backlog, against XREADGROUP and XACK
-    "consume" => throughput::consume, on_own_cluster;
+    "consume" => throughput::consume, in_either_format, on_own_cluster;
     /// Sending and handling at once
-    "end-to-end" => throughput::end_to_end, on_own_cluster;
+    "end-to-end" => throughput::end_to_end, in_either_format, on_own_cluster;
     /// The same on three primaries
-    "end-to-end-cluster" => throughput::end_to_end_cluster;
-    /// The same against NATS JetStream
-    #[cfg(feature = "nats")]
-    "nats" => throughput::nats;
+    "end-to-end-cluster" => throughput::end_to_end_cluster, in_either_format;
+    /// The same with an append-only file and a replica
+    "end-to-end-durable" => throughput::end_to_end_durable, in_either_format;
+    /// Sending and handling at once, against Kafka
+    "kafka" => peers::kafka, in_either_format;
+    /// The same with two copies on disk
+    "kafka-durable" => peers::kafka_durable, in_either_format;
+    /// Sending and handling at once, against NATS JetStream
+    "nats" => peers::nats, in_either_format;
+    /// The same with two copies on disk
+    "nats-durable" => peers::nats_durable, in_either_format;
+    /// Redis's memory for each record, against plain entries
+    "storage" => storage::run, in_either_format;
     /// From send to handler at 1,000 records a second
-    "latency" => latency::run, on_own_cluster;
+    "latency" => latency::run, in_either_format, on_own_cluster;
     /// One shard and a slow handler, 32 keys at once
     "parallel-keys" => parallel_keys::run, on_own_cluster;
     /// A consumer of 256 shards with nothing to do
-    "idle" => idle::run, on_own_cluster;
+    "idle" => idle::run, in_either_format, on_own_cluster;
     /// Redis's CPU, and another stream's latency, beside idle streams at the limits
     "neighbours" => neighbours::run;
     /// The SDK's memory behind a full stream or a slow handler
-    "memory" => memory::run, child memory::child;
+    "memory" => memory::run, in_either_format, child memory::child;
     // Coordination
     /// The pause of a shard at a graceful join or leave
     "handover" => coordination::handover::run;
@@ -82,7 +92,7 @@ scenarios! {
     "churn" => toolkit::churn;
     // Event store
     /// Concurrent appends of one event each, relay included
-    "event-append" => event_store::append;
+    "event-append" => event_store::append, in_either_format;
     /// Loading from a snapshot, as the history grows tenfold
-    "event-load" => event_store::load;
+    "event-load" => event_store::load, in_either_format;
 }

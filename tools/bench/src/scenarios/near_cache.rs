@@ -45,7 +45,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
         .await?;
         Ok(nanos_each(began, reads))
     };
-    let hit = Measure::cost("Near-cache hit, 100 B", "ns", "`GET`").target(100.0);
+    let hit = Measure::cost("Near-cache hit, 100 B", "ns", env.redis.baseline("`GET`")).target(100.0);
     let hit = bench.compare(hit, 5, ours, baseline).await?;
     let growth = churn(bench, &env, &toolkit, &value).await?;
     Ok(Report::new(hit).figure("Redis's memory after three times the churn in both caches", growth, "×"))

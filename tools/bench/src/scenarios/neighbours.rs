@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::latency;
 use crate::bench::Bench;
 use crate::environment::{Environment, Topology, with_shards};
-use crate::flow::{self, Load, sdk};
+use crate::flow::{self, Load, Payload, sdk};
 use crate::report::{Comparison, Measure, Report, quantile};
 
 /// An unoptimised client is too slow to start more.
@@ -105,7 +105,7 @@ impl Cases<'_> {
         eprintln!("  {what}: {cpu:.1} % of a core");
 
         // A round spans two audits. Its first records open connections, and are not counted.
-        let (warm_up, load) = (bench.pick(0, 200), Load::new(bench.pick(20, 4200), 100));
+        let (warm_up, load) = (bench.pick(0, 200), Load::new(bench.pick(20, 4200), Payload::Json));
         let p99 = async |env: &Environment| {
             let round = latency::through_sdk(&sdk::Stream::create(env, flow::SHARDS).await?, &load).await?;
             Ok(quantile(round.times[warm_up..].iter().copied(), 0.99))

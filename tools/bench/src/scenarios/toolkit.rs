@@ -128,7 +128,7 @@ pub(crate) async fn local_read(bench: &Bench) -> Result<Report> {
         })
         .await
     };
-    let measure = Measure::cost("Read of a replicated map", "µs", "`GET`").target(100.0);
+    let measure = Measure::cost("Read of a replicated map", "µs", env.redis.baseline("`GET`")).target(100.0);
     Ok(Report::new(bench.compare(measure, ROUNDS, ours, baseline).await?))
 }
 
@@ -165,7 +165,7 @@ pub(crate) async fn change(bench: &Bench) -> Result<Report> {
         .await
     };
     let rounds = bench.interleave(ROUNDS, ours, baseline).await?;
-    let measure = |what| Measure::cost(what, "µs", "`PUBLISH` to a subscriber");
+    let measure = |what| Measure::cost(what, "µs", env.redis.baseline("`PUBLISH` to a subscriber"));
     let median = measure("Change to another copy, median").target(1.0 / 3.0).by(&rounds, at(0.5))?;
     Ok(Report::new(median).and(measure("Change to another copy, p99").by(&rounds, at(0.99))?))
 }
@@ -242,7 +242,8 @@ pub(crate) async fn events(bench: &Bench) -> Result<Report> {
         })
         .await
     };
-    let measure = Measure::rate("Batched events", "events/s", "pipelined `PUBLISH`").target(0.5);
+    let measure =
+        Measure::rate("Batched events", "events/s", env.redis.baseline("pipelined `PUBLISH`")).target(0.5);
     Ok(Report::new(bench.compare(measure, ROUNDS, ours, baseline).await?))
 }
 
@@ -291,7 +292,8 @@ pub(crate) async fn request(bench: &Bench) -> Result<Report> {
     };
     let alone = bench.interleave(ROUNDS, async || ours(1).await, &baseline).await?;
     let rivals = bench.interleave(ROUNDS, async || ours(2).await, &baseline).await?;
-    let measure = |what| Measure::cost(what, "µs", "a Pub/Sub round trip").target(1.0 / 3.0);
+    let measure =
+        |what| Measure::cost(what, "µs", env.redis.baseline("a Pub/Sub round trip")).target(1.0 / 3.0);
     let competing = measure("Request that two workers compete for, median").by(&rivals, at(0.5))?;
     Ok(Report::new(measure("Request, median").by(&alone, at(0.5))?).and(competing))
 }

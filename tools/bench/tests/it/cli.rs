@@ -6,7 +6,7 @@ use rsc::Client;
 use rsc::api::Create;
 use rsc_testkit::{Coordinators, Redis, Sandbox, eventually};
 
-use crate::bench;
+use crate::{bench, smoke};
 
 fn refusal(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -42,8 +42,8 @@ async fn a_users_own_cluster_is_left_as_it_was_found_also_after_an_interrupt() {
     };
 
     assert!(refusal(&mut aimed(&["memory"])).contains("only on a throwaway cluster"));
-    redis.call::<()>(&["CONFIG", "SET", "maxmemory", "200mb"]).await.unwrap();
-    assert!(refusal(&mut aimed(&["produce", "--scale", "100"])).contains("left below its maxmemory"));
+    redis.call::<()>(&["CONFIG", "SET", "maxmemory", "30mb"]).await.unwrap();
+    assert!(refusal(&mut aimed(&["produce", "--scale", "4"])).contains("left below its maxmemory"));
     let sandbox = Sandbox::new().unwrap();
     let whole = sandbox.spawn("whole", aimed(&["end-to-end", "--tiny"])).unwrap();
     assert!(whole.wait().await.unwrap().success(), "{}", whole.log());
@@ -77,4 +77,41 @@ fn results_replace_only_the_marked_part_of_a_page() {
     assert!(text.starts_with("# Mine\n<!-- results -->\n") && text.ends_with("<!-- /results -->\nThe end\n"));
     assert!(text.contains("| `end-to-end` | End to end | ") && !text.contains("stale"), "{text}");
     assert!(std::fs::read_to_string(&plot).unwrap().contains("End to end"));
+}
+
+#[test]
+fn it_runs_with_no_coordinator_beside_it() {
+    let program = std::path::Path::new(env!("CARGO_BIN_EXE_rsc-bench"));
+    let directory = tempfile::tempdir_in(program.parent().unwrap()).unwrap();
+    let alone = directory.path().join("rsc-bench");
+    std::fs::hard_link(program, &alone).unwrap();
+    smoke(Command::new(alone), "storage", "plain");
+}
+
+#[test]
+fn a_missing_peer_says_how_to_install_it() {
+    let empty = Sandbox::new().unwrap();
+    for peer in ["kafka", "nats"] {
+        let error = refusal(bench().args([peer, "--tiny"]).env("XDG_CACHE_HOME", empty.path()));
+        assert!(error.contains(&format!("`tools/setup/{peer}`")), "{error}");
+    }
+}
+
+#[test]
+fn storage_takes_a_file_of_records_and_names_a_bad_line() {
+    let sandbox = Sandbox::new().unwrap();
+    let file = sandbox.path().join("orders.jsonl");
+    let with = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        let mut command = bench();
+        command.arg("--records").arg(&file).args(["--key-field", "id"]);
+        command
+    };
+    let line = smoke(with("{\"id\":1}\n\n{\"id\":\"b\"}\n"), "storage", "packed");
+    assert_eq!(line["comparisons"][0]["measure"], "Redis's memory for 2 records of `orders.jsonl`");
+
+    for (text, cause) in [("{\"id\":1}\n{}", "line 2 of"), ("{", "is not JSON"), ("\n", "has no records")] {
+        let error = refusal(with(text).arg("storage"));
+        assert!(error.contains(cause), "{error}");
+    }
 }

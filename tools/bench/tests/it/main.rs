@@ -10,31 +10,41 @@ fn bench() -> Command {
     Command::new(env!("CARGO_BIN_EXE_rsc-bench"))
 }
 
-/// Runs a scenario at its tiny size, with its own checks on.
-fn smoke(scenario: &str) {
-    let output = bench().args([scenario, "--tiny", "--json"]).output().unwrap();
+/// Runs a scenario at its tiny size, with its own checks on, and returns its line of JSON.
+fn smoke(mut command: Command, scenario: &str, format: &str) -> Value {
+    let output = command.args([scenario, "--tiny", "--json", "--format", format]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let stdout = String::from_utf8(output.stdout).unwrap();
     let line: Value = serde_json::from_str(stdout.lines().last().unwrap()).unwrap();
-    assert_eq!(line["scenario"], scenario);
+    assert_eq!([&line["scenario"], &line["format"]], [scenario, format]);
     for figure in ["ours", "baseline", "ratio"] {
         assert!(line[figure].as_f64().unwrap() > 0.0, "{line}");
     }
+    line
 }
 
 macro_rules! smoke_tests {
-    ($($scenario:ident),*) => {$(
-        #[test]
-        fn $scenario() {
-            smoke(&stringify!($scenario).replace('_', "-"));
-        }
-    )*};
+    ($format:ident: $($(#[$attribute:meta])? $scenario:ident),*) => {
+        mod $format {$(
+            #[test]
+            $(#[$attribute])?
+            fn $scenario() {
+                crate::smoke(crate::bench(), &stringify!($scenario).replace('_', "-"), stringify!($format));
+            }
+        )*}
+    };
 }
 
 smoke_tests! {
-    produce, consume, end_to_end_cluster, latency, idle, neighbours, memory, parallel_keys, event_append, event_load,
-    handover, takeover, reshard, failover, busy_cores, changes, members, joins, assignor, local_read, near_cache,
-    change, events, request, churn
+    plain: produce, consume, latency, idle, neighbours, memory, parallel_keys, event_append, event_load, handover,
+    takeover, reshard, failover, busy_cores, changes, members, joins, assignor, local_read, near_cache, change, events,
+    request, churn
 }
-#[cfg(feature = "nats")]
-smoke_tests! { nats }
+
+smoke_tests! {
+    packed: produce, consume, end_to_end_cluster, end_to_end_durable, latency,
+    #[ignore = "needs tools/setup/kafka"] kafka,
+    #[ignore = "needs tools/setup/kafka"] kafka_durable,
+    #[ignore = "needs tools/setup/nats"] nats,
+    #[ignore = "needs tools/setup/nats"] nats_durable
+}

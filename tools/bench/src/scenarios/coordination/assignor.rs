@@ -11,16 +11,13 @@ use crate::report::{Measure, Report, median};
 
 const SHARDS_EACH: usize = 10;
 const JOINS: usize = 200;
-const KAFKA_MICROS: f64 = 1500.0;
 
 pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let members = bench.size(200, 10_000);
     let (mut large, mut small) = (group(members)?, group(members / 10)?);
     let rounds = bench.interleave(7, async || join(&mut large), async || join(&mut small)).await?;
     let what = format!("The assignor: a join among {members} members and {} shards", members * SHARDS_EACH);
-    let kafka = Measure::cost(&what, "µs", "Kafka's published figure for 10000, on another machine");
-    let growth = Measure::cost(what, "µs", "a tenth of both").target(0.1);
-    Ok(Report::new(kafka.of(rounds.iter().map(|round| (round.0, KAFKA_MICROS)))?).and(growth.of(rounds)?))
+    Ok(Report::new(Measure::cost(what, "µs", "a tenth of both").target(0.1).of(rounds)?))
 }
 
 fn member(number: usize) -> Result<MemberId> {

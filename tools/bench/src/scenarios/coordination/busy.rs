@@ -38,7 +38,11 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
 
     let elections = admin.cluster().await?.term - term_before;
     let etcd_elections = etcd.settled().await?.term - etcd_before.term;
-    let write = Measure::cost("A metadata write with every core busy, p99", "ms", "etcd on its defaults");
+    let write = Measure::cost(
+        "A metadata write with every core busy, p99",
+        "ms",
+        format!("{} on its defaults", etcd.name),
+    );
     Ok(Report::new(write.of([round])?)
         .figure(
             format!("Elections in {:.0} s with every core busy", time.as_secs_f64()),

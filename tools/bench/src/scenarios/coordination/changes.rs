@@ -55,7 +55,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     };
     let rounds = bench.interleave(5, ours, baseline).await?;
 
-    let against = "etcd's puts over gRPC";
+    let against = &format!("puts over gRPC to {}", etcd.name);
     let rate = Measure::rate(format!("Metadata changes from {clients} clients"), "changes/s", against);
     let cpu = Measure::cost("CPU of the three nodes for one change", "µs", against);
     Ok(Report::new(rate.target(1.0).by(&rounds, |round| round.per_second)?)

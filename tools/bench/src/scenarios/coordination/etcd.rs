@@ -1,10 +1,11 @@
-//! Three etcd nodes on loopback, on their defaults, and a gRPC client for their `Put`.
+//! Three etcd nodes on loopback, and a gRPC client for their `Put`.
 
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use rsc_consensus::Timings;
 use rsc_testkit::{Port, Process, Sandbox, retry};
 use serde_json::Value;
 
@@ -15,6 +16,8 @@ const VALUE: &[u8] = &[b'v'; 64];
 
 pub(super) struct Etcd {
     pub(super) nodes: Vec<Node>,
+    /// Such as `etcd 3.4.23`.
+    pub(super) name: String,
     http: reqwest::Client,
 }
 
@@ -43,7 +46,21 @@ fn client() -> reqwest::ClientBuilder {
 }
 
 impl Etcd {
+    /// Starts it on its defaults.
     pub(super) async fn start() -> Result<Self> {
+        Self::start_with(&[]).await
+    }
+
+    /// Starts it with the coordinator's heartbeat, and with our longest election timeout as its shortest. Its followers
+    /// then stand for election within twice that time, as ours do, which first wait out the leader's lease.
+    pub(super) async fn start_with_our_timers() -> Result<Self> {
+        let Timings { heartbeat, election_max, .. } = Timings::default();
+        let flag = |name, time: Duration| format!("--{name}={}", time.as_millis());
+        Self::start_with(&[flag("heartbeat-interval", heartbeat), flag("election-timeout", election_max)])
+            .await
+    }
+
+    async fn start_with(flags: &[String]) -> Result<Self> {
         let sandbox = Sandbox::new()?;
         let ports =
             (0..NODES).map(|_| Ok([Port::reserve()?, Port::reserve()?])).collect::<Result<Vec<_>>>()?;
@@ -60,14 +77,17 @@ impl Etcd {
                 .args(["--name", &name, "--initial-cluster", &peers])
                 .args(["--listen-client-urls", &url, "--advertise-client-urls", &url])
                 .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
+                .args(flags)
                 .arg("--data-dir")
                 .arg(sandbox.path().join(&name));
             let process =
                 sandbox.spawn(&name, command).context("install etcd; Debian's package is etcd-server")?;
             nodes.push(Node { process, url, _ports: ports });
         }
-        let etcd = Self { nodes, http: client().timeout(STATUS_TIMEOUT).build()? };
+        let mut etcd = Self { nodes, name: String::new(), http: client().timeout(STATUS_TIMEOUT).build()? };
         etcd.settled().await?;
+        let view = etcd.view(&etcd.nodes[0]).await?;
+        etcd.name = format!("etcd {}", view["version"].as_str().context("etcd gives no version")?);
         Ok(etcd)
     }
 

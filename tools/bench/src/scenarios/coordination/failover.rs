@@ -29,23 +29,29 @@ struct Round {
     next_write: f64,
     wait_in_failover: f64,
     wait_in_calm: f64,
-    /// From the kill until the member has had a heartbeat answered by the new leader.
+    /// From the kill until the round's end.
     wait_until_settled: f64,
 }
 
 pub(crate) async fn run(bench: &Bench) -> Result<Report> {
-    let (env, etcd) = tokio::try_join!(three_nodes(bench), Etcd::start())?;
-    let settle = Duration::from_millis(bench.pick(100, 3500));
-    let rounds =
-        bench.interleave(7, async || ours(&env, settle).await, async || baseline(&etcd).await).await?;
-    let write =
-        Measure::cost("Leader killed, to the next write", "ms", "etcd on its defaults").target(1.0 / 0.6);
+    let (env, matched, default) =
+        tokio::try_join!(three_nodes(bench), Etcd::start_with_our_timers(), Etcd::start())?;
+    // Only the first round waits for the member's next heartbeat, which takes longer than all the rest of it.
+    let mut settle = Duration::from_millis(bench.pick(100, 3500));
+    let our_round = async || ours(&env, std::mem::take(&mut settle)).await;
+    let both = async || Ok([baseline(&matched).await?, baseline(&default).await?]);
+    let rounds = bench.interleave(5, our_round, both).await?;
+    let write = |index: usize, against: String, target: Option<f64>| {
+        let measure = Measure::cost("Leader killed, to the next write", "ms", against).target(target);
+        measure.of(rounds.iter().map(|(ours, etcd)| (ours.next_write, etcd[index])))
+    };
     let records =
         Measure::cost("Slowest record from send to handler meanwhile", "ms", "just before the kill");
     let longest = quantile(rounds.iter().map(|(ours, _)| ours.wait_until_settled), 1.0);
-    Ok(Report::new(write.of(rounds.iter().map(|(ours, etcd)| (ours.next_write, *etcd)))?)
+    Ok(Report::new(write(0, format!("{} with our election timers", matched.name), None)?)
+        .and(write(1, format!("{} on its defaults", default.name), Some(1.0 / 0.6))?)
         .and(records.of(rounds.iter().map(|(ours, _)| (ours.wait_in_failover, ours.wait_in_calm)))?)
-        .figure("Slowest record of all failovers and the heartbeat after each", longest, "ms")
+        .figure("Slowest record of all failovers and the heartbeat after the first", longest, "ms")
         .at_most(PAUSE_MS))
 }
 

@@ -25,7 +25,7 @@ use crate::environment::{Environment, Topology, with_shards};
 const GROUP: &str = "bench";
 
 async fn three_nodes(bench: &Bench) -> Result<Environment> {
-    bench.env(Topology { nodes: 3, primaries: 1 }).await
+    bench.env(Topology { nodes: 3, ..Topology::default() }).await
 }
 
 fn millis(time: Duration) -> f64 {
