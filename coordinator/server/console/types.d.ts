@@ -144,9 +144,10 @@ type StoredRecord = {
   size: number;
   key: Content | null;
   fields: StoredField[];
+  damage?: string;
 };
 
-type RecordPage = { records: StoredRecord[]; nextCursor: string | null };
+type RecordPage = { records: StoredRecord[]; nextCursor: string | null; stoppedEarly: boolean };
 type KeyShard = { generation: number; shardCount: number; shardIndex: number; streamKey: string };
 type KeyPlace = { shardIndex: Figure; generations: KeyShard[] };
 

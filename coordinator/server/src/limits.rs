@@ -176,8 +176,14 @@ pub(crate) const PAGE_RECORDS: usize = 500;
 pub(crate) const PAGE_BYTES: u64 = 1 << 20;
 /// The largest record whose fields are shown: any of the SDK's, with the fields that the SDK adds.
 pub(crate) const SHOWN_RECORD_BYTES: u64 = rsc_protocol::limits::RECORD_BYTES as u64 + 1024;
-/// Ids listed at once from a shard that has more than its share of a page.
-pub(crate) const PAGE_REFILL: usize = 64;
+/// Bytes of entries in one read of a shard for a page, and in the reads made at once. A larger entry is read alone.
+pub(crate) const PAGE_READ_BYTES: usize = 128 << 10;
+pub(crate) const PAGE_ROUND_BYTES: usize = INSPECTIONS_AT_ONCE * PAGE_READ_BYTES;
+/// A request for a page stops early once it has examined this many records, or unpacked this many bytes...
+pub(crate) const SEARCH_RECORDS: usize = 100_000;
+pub(crate) const SEARCH_BYTES: usize = 64 << 20;
+/// ...or has searched for a key for this long.
+pub(crate) const SEARCH_TIME: Duration = ms(1000);
 /// In seconds.
 pub(crate) const REQUEST_BUCKETS: [f64; 11] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0];

@@ -13,6 +13,7 @@ use crate::admin::handle::Admin;
 use crate::consumer::builder::ConsumerBuilder;
 use crate::error::{Error, Result};
 use crate::limits::{DEFAULT_CALL_TIMEOUT, MAX_CALL_TIMEOUT};
+use crate::peek::PeekBuilder;
 use crate::producer::builder::ProducerBuilder;
 use crate::transport::connections::Connections;
 use crate::transport::coordinators::{Coordinators, Secret};
@@ -59,6 +60,11 @@ impl Client {
     /// Prepares to read `stream` as a member of `group`.
     pub fn consumer(&self, stream: impl AsRef<str>, group: impl AsRef<str>) -> ConsumerBuilder {
         ConsumerBuilder::new(self.connections.clone(), stream.as_ref(), group.as_ref())
+    }
+
+    /// Reads the records of `stream` without a group, and changes nothing. Await it as it is, or set options first.
+    pub fn peek(&self, stream: impl AsRef<str>) -> PeekBuilder {
+        PeekBuilder::new(self.connections.clone(), stream.as_ref())
     }
 
     /// Lets `rsc-toolkit` and `rsc-event-store` share the connections to Redis. It is not a stable API.
@@ -127,7 +133,7 @@ impl ClientBuilder {
         Self { ca_file: Some(file.into()), ..self }
     }
 
-    /// The URLs of the coordinator's Redis, separated by commas. Only producers and consumers need it.
+    /// The URLs of the coordinator's Redis, separated by commas. Only sending and reading records need it.
     pub fn redis(self, urls: impl Into<String>) -> Self {
         Self { redis: Some(urls.into()), ..self }
     }

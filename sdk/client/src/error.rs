@@ -74,6 +74,24 @@ pub enum Error {
         /// The record.
         id: EntryId,
     },
+    /// Records were removed before a [`Peek`](crate::Peek) had come to them. It goes on with what is left.
+    #[error("records of shard {shard} were trimmed away before they were read")]
+    Trimmed {
+        /// The shard.
+        shard: ShardIndex,
+    },
+    /// A [`Peek`](crate::Peek) has come to a packed batch that cannot be unpacked. It goes on after it.
+    #[error("shard {shard}: {cause}")]
+    DamagedBatch {
+        /// The shard.
+        shard: ShardIndex,
+        /// The batch's first record.
+        first: EntryId,
+        /// Its last.
+        last: EntryId,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// One of a consumer's own tasks panicked, or its runtime shut down.
     #[error("the consumer failed: {0}")]
     ConsumerFailed(String),

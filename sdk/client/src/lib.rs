@@ -35,6 +35,7 @@
 //! | Connect | [`Client`] |
 //! | Send records | [`Producer`]; a send ends in a [`Receipt`] or a [`SendError`] |
 //! | Handle records | [`ConsumerBuilder`] |
+//! | Look at records without a group | [`PeekBuilder`] |
 //! | Manage streams and groups | [`Admin`] |
 //! | Test a handler with no server | [`testing`] |
 //!
@@ -67,6 +68,7 @@ mod client;
 pub mod consumer;
 mod error;
 pub mod limits;
+mod peek;
 mod producer;
 pub mod testing;
 mod transport;
@@ -75,6 +77,7 @@ pub use admin::handle::Admin;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{ConsumerBuilder, DataLoss, Delivery, Message, ShardLease, Subscription};
 pub use error::{Error, Result};
+pub use peek::{Peek, PeekBuilder, PeekedRecord};
 pub use producer::builder::ProducerBuilder;
 pub use producer::handle::Producer;
 pub use producer::pending::{Pending, Unreported};

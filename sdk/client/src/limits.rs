@@ -47,6 +47,16 @@ pub(crate) const STALL_WARNING: Duration = Duration::from_secs(5);
 /// The most messages that the task takes from its inbox at once.
 pub(crate) const INBOX_CHUNK: usize = 4096;
 
+// Reading without a group.
+
+/// Bytes of entries in one read of a shard, and in the reads made at once. A larger entry is read whole.
+pub(crate) const PEEK_READ_BYTES: usize = 256 << 10;
+pub(crate) const PEEK_ROUND_BYTES: usize = 8 << 20;
+/// How often a reader that follows looks for records of which it was not notified.
+pub(crate) const PEEK_POLL: Duration = Duration::from_secs(2);
+/// The pauses while Redis or the coordinators are unavailable.
+pub(crate) const PEEK_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+
 // Consumers.
 
 /// Records in one fetch, unless set.

@@ -4,6 +4,7 @@
 //! restarts. It stays below 2^53, so Lua and JavaScript hold them exactly.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -67,6 +68,27 @@ pub struct EntryId {
 impl EntryId {
     /// The position before every entry.
     pub const ZERO: Self = Self { ms: 0, seq: 0 };
+    /// The highest id.
+    pub const MAX: Self = Self { ms: u64::MAX, seq: u64::MAX };
+
+    /// The ids of the records stored from the millisecond `since_ms` on, and before `until_ms`.
+    pub fn period(since_ms: Option<u64>, until_ms: Option<u64>) -> RangeInclusive<Self> {
+        let start = |ms| Self { ms, seq: 0 };
+        let end = until_ms.map_or(Self::MAX, |ms| start(ms).checked_previous().unwrap_or(Self::ZERO));
+        start(since_ms.unwrap_or(0))..=end
+    }
+
+    /// The lowest id above this one.
+    pub fn checked_next(self) -> Option<Self> {
+        let (seq, carry) = self.seq.overflowing_add(1);
+        Some(Self { ms: self.ms.checked_add(carry.into())?, seq })
+    }
+
+    /// The highest id below this one.
+    pub fn checked_previous(self) -> Option<Self> {
+        let (seq, borrow) = self.seq.overflowing_sub(1);
+        Some(Self { ms: self.ms.checked_sub(borrow.into())?, seq })
+    }
 
     /// The id of the record `offset` places after this one in the same batch.
     pub fn plus(self, offset: u64) -> Self {

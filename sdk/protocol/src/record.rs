@@ -71,6 +71,11 @@ impl Record {
         fields + self.key.as_ref().map_or(0, Bytes::len)
     }
 
+    /// The bytes of a plain entry that holds the record, which also has the name of the key's field.
+    pub fn stored_size(&self) -> usize {
+        self.size() + self.key.as_ref().map_or(0, |_| KEY_FIELD.len())
+    }
+
     /// Checks that a producer may send the record.
     pub fn validate(&self) -> Result<(), InvalidRecord> {
         self.check(&self.fields)

@@ -6,6 +6,7 @@ mod batch;
 mod keys;
 mod limits;
 mod raw_entry;
+mod records;
 mod reply;
 mod requests;
 mod scripts;
@@ -14,6 +15,8 @@ mod unpack;
 
 pub use batch::pack;
 pub use keys::{SEGMENT, bucket_key, guard_key, letters_key, segment_key};
+pub use records::{NextRecord, Records, UnreadableBatch};
+pub use requests::browse::{GenerationRead, RangeRead, ShardExtent};
 pub use requests::buckets::Audited;
 pub use requests::existing::{ExistingGroup, ExistingKey};
 pub use requests::manage::Trimmed;

@@ -42,6 +42,7 @@ script!(PURGE_DEAD_LETTERS = "purge_dead_letters");
 script!(COUNT_BETWEEN = "batch", "describe", "stream", "count", "count_between");
 script!(RECOUNT = "batch", "describe", "stream", "grant", "count", "recount");
 script!(BROWSE = "batch", "describe", "browse");
+script!(READ = "batch", "describe", "stream", "read");
 script!(HAS_GROUP = "batch", "describe", "stream", "has_group");
 script!(VERIFY = "batch", "describe", "stream", "loss_reports", "verify");
 script!(CHECK_WRITE = "loss_reports", "check_write");

@@ -33,6 +33,8 @@ pub(crate) const MEMORY_FULL_PERCENT: u64 = 95;
 
 /// Records that `consume` reads and writes at once.
 pub(crate) const CONSUME_BATCH: usize = 1000;
+/// Bytes of lines after which `stream peek` writes them.
+pub(crate) const PEEK_WRITE_BYTES: usize = 256 << 10;
 /// The most that the kernel writes to a pipe without mixing in another writer's bytes.
 pub(crate) const PIPE_ATOMIC_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
 /// The most that one write to a file carries, unless a single line is longer.

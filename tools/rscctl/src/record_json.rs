@@ -3,6 +3,7 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use rsc::{EntryId, Record, ShardIndex};
 use serde::{Serialize, Serializer};
 
 #[derive(Serialize)]
@@ -32,6 +33,22 @@ impl Serialize for Fields<'_> {
             (name, Text::of(value))
         }))
     }
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    shard: ShardIndex,
+    id: EntryId,
+    key: Option<Text<'a>>,
+    fields: Fields<'a>,
+}
+
+/// Adds a record to `lines`, as `consume` and `stream peek` print it.
+pub(crate) fn write_line(lines: &mut Vec<u8>, shard: ShardIndex, id: EntryId, record: &Record) -> Result<()> {
+    let (key, fields) = (record.key.as_ref().map(Text::of), Fields(&record.fields));
+    serde_json::to_writer(&mut *lines, &Line { shard, id, key, fields })?;
+    lines.push(b'\n');
+    Ok(())
 }
 
 #[cfg(test)]

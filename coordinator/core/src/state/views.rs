@@ -71,6 +71,21 @@ impl State {
         })
     }
 
+    /// `GET S/generations`. It lists a shard that is being deleted too, since Redis refuses that if it has records.
+    pub fn generations(&self, stream: &StreamName) -> Result<http::Generations, Rejection> {
+        let Stream { layout, incarnation, .. } = self.ready_stream(stream)?;
+        let held = layout.shards.iter().filter(|(_, shard)| !shard.fresh).filter_map(|(&shard_index, _)| {
+            let key = layout.key(shard_index)?;
+            Some(http::RoutedShard { shard_index, stream_key: key.clone(), redis_slot: key.slot() })
+        });
+        Ok(http::Generations {
+            incarnation: *incarnation,
+            oldest: layout.oldest,
+            shard_counts: layout.counts.iter().copied().collect(),
+            shards: held.collect(),
+        })
+    }
+
     /// `GET M S/shard-for-key`.
     pub fn key_place(&self, stream: &StreamName, key: &[u8]) -> Result<http::KeyPlace, Rejection> {
         let layout = &self.ready_stream(stream)?.layout;

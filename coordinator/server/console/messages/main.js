@@ -1,12 +1,13 @@
-// The Messages page: a stream's records, newest first. Looking moves no group.
+// The Messages page: a stream's records, newest first, and a search by id, key or time. Looking moves no group.
 //
 // A page of records is read from Redis, so it is fetched only when asked for.
 
 import { groupPath, query, route } from "../lib/api.js";
 import { command } from "../lib/code.js";
 import { h } from "../lib/dom.js";
+import { moment, timeOf } from "../lib/format.js";
 import { link, load, loadOnce, param, setParams } from "../lib/page.js";
-import { button, card, empty, failure, field, form, heading, input, select, when } from "../lib/parts.js";
+import { button, card, empty, failure, field, form, heading, input, notice, select, when } from "../lib/parts.js";
 import { show } from "../lib/shell.js";
 import { recordPanel } from "./record.js";
 import { idOf, recordTable } from "./table.js";
@@ -65,8 +66,11 @@ function selectors({ streamPrefix, consumerGroups }) {
       "Shard",
       select(param("shard"), (shard) => go({ shard }), [["", "All shards"], ...shards]),
     ),
-    search("record", "Record id", "1767225600000-0", (id) => go({ record: id.trim(), shard: "" })),
-    search("key", "Shard for a key", "customer-42", (key) => setParams({ key }), place.error ?? answer),
+    search("record", "Record id", "1767225600000-0", (id) =>
+      go({ record: id.trim(), shard: "", key: "", since: "", until: "" }),
+    ),
+    search("key", "Key", "customer-42", (key) => go({ key, shard: "" }), place.error ?? answer),
+    period(),
   ];
 }
 
@@ -113,6 +117,31 @@ function search(name, label, placeholder, find, answer) {
   return form(submit, field(label, control, hint), h("button.button", { "aria-label": `Find: ${label}` }, "Find"));
 }
 
+/**
+ * A time of the URL as a `datetime-local` control takes it, in the browser's zone.
+ * @param {string} time
+ */
+function localTime(time) {
+  const date = new Date(time);
+  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toJSON()?.slice(0, 19) ?? "";
+}
+
+/** The URL has the times in UTC, so that a link means the same in every zone. */
+function period() {
+  const typed = (/** @type {string} */ name) => drafts.get(name) ?? localTime(param(name));
+  const time = (/** @type {string} */ name) => new Date(typed(name)).toJSON() ?? "";
+  const control = (/** @type {string} */ name) =>
+    input(typed(name), (text) => drafts.set(name, text), { type: "datetime-local", step: 1 });
+  const times = form(
+    () => go({ since: time("since"), until: time("until") }),
+    field("Since", control("since")),
+    field("Until", control("until")),
+    h("button.button", { "aria-label": "Find: Time" }, "Find"),
+  );
+  Object.assign(times.props, { class: "period" });
+  return times;
+}
+
 /** @param {Stream} stream */
 function records({ streamPrefix }) {
   const [recordId, cursor, consumerGroup] = [param("record"), param("cursor"), param("group")];
@@ -120,7 +149,9 @@ function records({ streamPrefix }) {
   const limit = LIMITS.includes(param("limit")) ? param("limit") : LIMITS[0];
   const base = route`/monitoring/streams/${streamPrefix}/messages`;
   const shardIndex = param("shard") || "all";
-  const path = base + query({ shardIndex, recordId, direction: isForward ? "FORWARD" : "BACKWARD", cursor, limit });
+  const filters = { key: param("key"), since: param("since"), until: param("until") };
+  const direction = isForward ? "FORWARD" : "BACKWARD";
+  const path = base + query({ shardIndex, recordId, ...filters, direction, cursor, limit });
   /** @type {Loaded<RecordPage>} */
   const page = loadOnce(path, reloads);
   const rows = (isForward ? page.data?.records.toReversed() : page.data?.records) ?? [];
@@ -138,6 +169,10 @@ function records({ streamPrefix }) {
   // A cursor is a place that the user came from, so there are records on its other side.
   const [onward, back] = [Boolean(page.data?.nextCursor), cursor !== "" || recordId !== ""];
   const [hasNewer, hasOlder] = recordId ? [true, true] : isForward ? [onward, back] : [back, onward];
+  // A search that stopped early has come further than its last record.
+  const reached = (page.data?.stoppedEarly && page.data.nextCursor) || "";
+  const newer = (isForward && reached) || rows[0]?.cursor || cursor;
+  const older = (!isForward && reached) || rows.at(-1)?.cursor || cursor;
   const step = (/** @type {string} */ label, /** @type {unknown} */ can, /** @type {Params} */ to) =>
     button(label, () => can && go(to), { class: "small", "aria-disabled": !can });
   const pager = [
@@ -150,15 +185,18 @@ function records({ streamPrefix }) {
       "div.row.pager",
       { role: "group", "aria-label": "Pages" },
       step("Newest", true, {}),
-      step("‹ Newer", hasNewer && rows.length, { cursor: rows[0]?.cursor, direction: "forward" }),
-      step("Older ›", hasOlder && rows.length, { cursor: rows.at(-1)?.cursor }),
+      step("‹ Newer", hasNewer && newer, { cursor: newer, direction: "forward" }),
+      step("Older ›", hasOlder && older, { cursor: older }),
       step("Oldest", true, { direction: "forward" }),
     ),
   ];
   Object.assign(pager[0].props, { class: "small", "aria-label": "Records on a page" });
+  const title = Object.values(filters).some(Boolean) ? "No record matches" : "No records here";
   const nothing = recordId
     ? empty("No record has this id", "It may have been trimmed, or belong to another stream.")
-    : empty("No records here", cursor ? "There is none further this way." : "Newest looks again.");
+    : reached
+      ? empty("No match so far", "There may be some further on.")
+      : empty(title, cursor ? "There is none further this way." : "Newest looks again.");
   return [
     group.error && !group.data && failure("Cannot load the group", group.error),
     h(
@@ -167,6 +205,13 @@ function records({ streamPrefix }) {
       h(
         "div.stack",
         null,
+        reached &&
+          notice(
+            "info",
+            "The search has not reached the end",
+            `It has come as far as the records of ${moment(timeOf(reached))}.`,
+            button("Search on", () => go({ cursor: reached, direction: param("direction") })),
+          ),
         card(
           "Records",
           pager,

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { bytes, count, duration, moment, timeOf, UNKNOWN } from "../lib/format.js";
 import { skip } from "../lib/group-admin.js";
 import { link, param, setParams } from "../lib/page.js";
-import { badge, button, card, facts, notice, theirs } from "../lib/parts.js";
+import { badge, button, card, facts, notice, sentence, theirs } from "../lib/parts.js";
 import { may } from "../lib/session.js";
 
 /**
@@ -33,7 +33,7 @@ export function standing({ shardIndex, recordId }, { shards, group }) {
  * @param {GroupDetail} [detail]
  */
 export function recordPanel(record, detail) {
-  const { shardIndex, recordId, streamKey, size, fields } = record;
+  const { shardIndex, recordId, streamKey, size, fields, damage } = record;
   const close = () => {
     /** @type {HTMLElement | null} */ (document.querySelector("tr.open button"))?.focus();
     setParams({ open: "" });
@@ -49,9 +49,10 @@ export function recordPanel(record, detail) {
         ["Record id", h("code", null, recordId)],
         ["Stored", moment(timeOf(recordId))],
         ["Shard", [`${shardIndex}, in `, h("code", null, streamKey)]],
-        ["Size", bytes(size)],
+        ["Size", damage ? UNKNOWN : bytes(size)],
       ]),
-      fields.length === 0 && notice("warn", "This entry is too large to show"),
+      damage && notice("bad", "This record is in a damaged batch", sentence(damage)),
+      !damage && fields.length === 0 && notice("warn", "This entry is too large to show"),
       contents(record),
     ),
   );

@@ -2,8 +2,9 @@
 
 import { glimpse } from "../lib/code.js";
 import { h } from "../lib/dom.js";
-import { bytes, moment, timeOf } from "../lib/format.js";
+import { bytes, moment, timeOf, UNKNOWN } from "../lib/format.js";
 import { changing, setParams } from "../lib/page.js";
+import { badge } from "../lib/parts.js";
 import { standing } from "./record.js";
 
 /** @import {Child} from "../lib/dom.js" */
@@ -46,9 +47,9 @@ export function recordTable(records, open, group) {
     ["Status", 88, (it) => group && standing(it, group).badge],
     ["Shard", 68, (it) => it.shardIndex],
     ["Stored", 168, (it) => moment(timeOf(it.recordId))],
-    ["Size", 80, (it) => bytes(it.size)],
+    ["Size", 80, (it) => (it.damage ? UNKNOWN : bytes(it.size))],
     ["Key", 104, (it) => it.key !== null && h("code", null, glimpse(it.key))],
-    ["Value", 80, (it) => h("code", null, summary(it))],
+    ["Value", 80, (it) => (it.damage ? badge("bad", "Damaged") : h("code", null, summary(it)))],
   ];
   // An open record takes half of the page, and tells its own time and size.
   const hidden = [!group && "Status", open && "Stored", open && "Size"];

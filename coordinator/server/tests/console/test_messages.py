@@ -1,5 +1,8 @@
 """The message explorer."""
 
+import subprocess
+from collections.abc import Callable
+
 import pytest
 from playwright.sync_api import expect
 from world import Cluster, Tab
@@ -57,10 +60,12 @@ def test_a_record_is_found_in_any_shard_and_a_key_leads_to_its_shard(cluster, ta
         tab.field("Record id").press("Enter")
         tab.sees(answer)
 
-    tab.field("Shard for a key").fill(wanted["key"])
-    tab.field("Shard for a key").press("Enter")
+    tab.field("Key").fill(wanted["key"])
+    tab.field("Key").press("Enter")
+    shows(tab, [wanted])
     tab.click("Shard 2")
-    shows(tab, [it for it in stored if it["shardIndex"] == 2][:25])
+    expect(tab.field("Shard")).to_have_value("2")
+    shows(tab, [wanted])
 
 
 def test_a_key_leads_to_its_shard_from_before_a_reshard_too(cluster: Cluster, tab: Tab) -> None:
@@ -113,3 +118,56 @@ def test_bytes_and_long_numbers_are_shown_exactly(cluster, tab):
     with tab.page.expect_download() as saved:
         tab.click("Save")
     assert saved.value.path().read_bytes() == binary
+
+
+def test_a_packed_stream_is_searched_by_key_and_by_time(
+    cluster: Cluster, new_tab: Callable[..., Tab]
+) -> None:
+    cluster.api("POST", "/streams/searched", initialShardCount=2, format="packed")
+    cluster.produce("searched", [{"key": f"k{n % 5}", "n": n} for n in range(150)])
+    records = cluster.api("GET", "/monitoring/streams/searched/messages?limit=500")["records"]
+    wanted = [it for it in records if it["key"] == "k3"]
+    assert len(wanted) == 30
+    tab = new_tab(timezone_id="Asia/Tokyo").open("messages", stream="searched")
+    tab.field("Key").fill("k3")
+    tab.field("Key").press("Enter")
+    shows(tab, wanted[:25])
+    tab.click("Older ›")
+    shows(tab, wanted[25:])
+    tab.page.locator("button.opener").last.click()
+    expect(tab.role("group", "Value of payload")).to_contain_text('"n": 3')
+
+    tab.field("Until").fill("2020-01-01T09:00")
+    tab.role("button", "Find: Time").click()
+    tab.sees("No record matches")
+    tab.page.reload()
+    expect(tab.role("group", "cURL command")).to_contain_text("key=k3&until=2020-01-01T00%3A00%3A00.000Z")
+    expect(tab.field("Until")).to_have_value("2020-01-01T09:00")
+    tab.field("Until").fill("")
+    tab.field("Since").fill("2020-01-01T09:00")
+    tab.role("button", "Find: Time").click()
+    shows(tab, wanted[:25])
+
+
+def test_a_long_search_says_how_far_it_has_come_and_goes_on(cluster: Cluster, tab: Tab) -> None:
+    cluster.api("POST", "/streams/long", initialShardCount=1, format="packed")
+    cluster.produce("long", [{"key": "rare"}])
+    cluster.produce("long", [b"x"] * 101_000)
+    tab.open("messages", stream="long", key="rare").sees("The search has not reached the end")
+    tab.sees("No match so far")
+    # A slow machine needs more steps.
+    while "rare" not in "".join(tab.page.locator("td").all_text_contents()):
+        with tab.page.expect_response("**/messages?*cursor=*"):
+            tab.click("Search on")
+        expect(tab.role("table", "Records").or_(tab.role("button", "Search on"))).to_be_visible()
+    expect(tab.page.locator("main")).not_to_contain_text("has not reached the end")
+
+
+def test_a_damaged_batch_is_shown_with_the_reason(cluster: Cluster, tab: Tab) -> None:
+    cluster.api("POST", "/streams/damaged", initialShardCount=1, format="packed")
+    entry = ["XADD", "damaged:0", "5-1", "rsc:batch", "2 2 1", "rsc:data", "cut"]
+    subprocess.run(["redis-cli", "-u", cluster.env["RSC_REDIS"], *entry], check=True)
+    tab.open("messages", stream="damaged")
+    expect(tab.role("table", "Records").locator("td:last-child")).to_have_text(["Damaged"] * 2)
+    tab.page.locator("button.opener").first.click()
+    tab.sees("The packed batch of the records 5-0 to 5-1 cannot be read: it is cut short")

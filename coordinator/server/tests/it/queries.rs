@@ -10,7 +10,7 @@ async fn a_filter_or_a_flag_that_the_route_would_ignore_is_refused_and_version_1
     let api = world.first();
     api.create_group(1).await;
     for (path, cause) in [
-        (format!("/monitoring{STREAM}/messages?key=a"), "\"key\"; it takes shardIndex, direction"),
+        (format!("/monitoring{STREAM}/messages?value=a"), "\"value\"; it takes shardIndex, direction"),
         (format!("/monitoring{STREAM}/messages?recordid=1-1"), "\"recordid\""),
         (format!("/monitoring{GROUP}/shards/0/messages?key=a"), "\"key\""),
         ("/monitoring/grafana/messages?streamPrefix=orders&key=a".into(), "\"key\""),

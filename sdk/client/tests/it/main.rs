@@ -5,6 +5,7 @@ mod consumer;
 mod discovery;
 mod full_shard;
 mod metrics;
+mod peeking;
 mod producer;
 mod resharding;
 mod sign_in;

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::dead_letters::Base64;
-use crate::ids::{EntryId, ShardIndex};
+use super::stream::RoutedShard;
+use crate::ids::{EntryId, Generation, Incarnation, ShardIndex};
 use crate::routing::ShardKey;
 
 objects! {
@@ -13,6 +14,10 @@ objects! {
         pub records: Vec<StoredRecord>,
         /// The `cursor` of the next page in that direction, or null at the end.
         pub next_cursor: Option<String>,
+        /// Whether the page ends because the request has examined as many records as one may. It can then be short or
+        /// empty although more records match, and `nextCursor` says how far the search has come.
+        #[serde(default)]
+        pub stopped_early: bool,
     }
 
     /// A record in a shard.
@@ -25,12 +30,27 @@ objects! {
         pub record_id: EntryId,
         /// The `cursor` of a page that begins beside it, in either direction.
         pub cursor: String,
-        /// The bytes in its entry.
+        /// The bytes in its key and fields, before any compression.
         pub size: u64,
         /// Its key.
         pub key: Option<Content>,
-        /// Its fields, in order. Empty only if it is larger than any record that the SDK would send.
+        /// Its fields, in order. Empty only if it is damaged, or larger than any record that the SDK would send.
         pub fields: Vec<StoredField>,
+        /// Why it cannot be read, if it lies in a damaged batch.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub damage: Option<String>,
+    }
+
+    /// What a reader without a group must know of a stream: the reply to `GET S/generations`.
+    pub struct Generations {
+        /// Tells the stream from an earlier one of that name.
+        pub incarnation: Incarnation,
+        /// The oldest generation that can still hold records.
+        pub oldest: Generation,
+        /// The shard count of that generation and of each later one. The last is the published one.
+        pub shard_counts: Vec<u32>,
+        /// The shards that can hold records, removed ones too.
+        pub shards: Vec<RoutedShard>,
     }
 
     /// A field of a record.

@@ -1,22 +1,25 @@
--- Lists entries' ids and sizes. It reads one at a time, so that large ones end the call early.
+-- Finds the record at one end of a range, and the size of its entry. It copies a large entry only the first time.
 --
--- ARGV: XRANGE or XREVRANGE, the first id, the last id, count.
+-- ARGV: 1 for the highest record and 0 for the lowest, the lowest id, and the highest.
 
-local command, from, to, page = ARGV[1], ARGV[2], ARGV[3], {}
+local is_backward, low, high = ARGV[1] == '1', ARGV[2], ARGV[3]
 local shard = call('XLEN', stream) > 0 and describe()
 if not shard then
-  return { 0, page }
-elseif command == 'XREVRANGE' and before(shard.newest, from) then
-  from = shard.newest
+  return {}
+elseif before(shard.newest, high) then
+  high = shard.newest
 end
-while #page < tonumber(ARGV[4]) and bytes_read <= COUNT_BYTES or #page == 0 do
-  local id, size = peek(shard, command, from, to)
-  if not id then
-    return { 0, page }
-  end
-  page[#page + 1], from = { id, tonumber(size) }, '(' .. id
-  if id == to then
-    return { 0, page }
-  end
+if before(high, low) then
+  return {}
 end
-return { 1, page }
+
+-- A batch is stored under its last id, so it can hold `high` and lie above it.
+local id, size, records = peek(shard, 'XRANGE', is_backward and high or low, search_end(high, true))
+if id and not before(high, first_id(id, records)) then
+  local first = first_id(id, records)
+  return { is_backward and high or before(first, low) and low or first, size }
+elseif is_backward then
+  id, size = peek(shard, 'XREVRANGE', high, low)
+  return { id, size }
+end
+return {}

@@ -3,7 +3,7 @@
 //! Each is one script, or for a fetch one pipeline, so Redis makes the decision and this side only encodes and decodes.
 
 mod append;
-mod browse;
+pub(crate) mod browse;
 pub(crate) mod buckets;
 mod claim;
 mod count;

@@ -92,9 +92,10 @@ async fn idle_groups_before_large_records_copy_none_of_them_twice() {
             assert_eq!(next, [ids[0], ids[3], ids[0]].map(Some));
             assert_eq!(shard.trim(0, 0).await, 0);
             shard.try_sync().await;
-            let listed =
-                shard.shards.browse(&shard.spec.shard.key, all.clone(), http::Direction::Backward, 9).await;
-            assert_eq!(listed.unwrap().0.len(), 3);
+            for (direction, id) in [(http::Direction::Forward, ids[0]), (http::Direction::Backward, ids[3])] {
+                let next = shard.shards.browse(&shard.spec.shard.key, &all, direction).await.unwrap();
+                assert_eq!(next.map(|next| next.id), Some(id));
+            }
         };
         chores().await;
         assert!(!shard.copies_an_entry(chores()).await);

@@ -6,6 +6,7 @@ mod world;
 mod redis_world;
 
 mod appending;
+mod browsing;
 mod connecting;
 mod costs;
 mod failing;

@@ -5,7 +5,6 @@
 mod exec;
 mod idle;
 mod output;
-mod sink;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -18,10 +17,10 @@ use tokio_util::sync::CancellationToken;
 use self::exec::Exec;
 use self::idle::Activity;
 use self::output::Output;
-use self::sink::{Sink, Written};
 use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
 use crate::signals::Signals;
+use crate::sink::{Sink, Written};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,7 +55,11 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     };
     let redis = connection.direct_redis()?;
     let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
-    let stdout = Sink::new("standard output", std::io::stdout(), stop.clone());
+    let stdout = Sink::new(
+        "standard output is not being read; the group will get the last records again",
+        std::io::stdout(),
+        stop.clone(),
+    );
     let stdout = stdout.context("cannot use standard output")?;
     let exec = Exec::new(args.exec, stdout.clone(), activity.clone(), stop.clone()).await?;
     let output = Output::new(stdout, activity.clone(), stop.clone());

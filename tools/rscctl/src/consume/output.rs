@@ -4,13 +4,12 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rsc::{EntryId, Message, ShardIndex};
-use serde::Serialize;
+use rsc::Message;
 use tokio_util::sync::CancellationToken;
 
 use super::idle::Activity;
-use super::sink::{Sink, Written};
-use crate::record_json::{Fields, Text};
+use crate::record_json::write_line;
+use crate::sink::{Sink, Written};
 use crate::terminal::{escape, output_error};
 
 #[derive(Clone)]
@@ -29,12 +28,7 @@ impl Output {
     pub(super) async fn write(&self, messages: impl IntoIterator<Item = &Message>) -> Result<Written> {
         let mut lines = Vec::new();
         for message in messages {
-            let (key, fields) = (message.key().map(Text::of), Fields(message.fields()));
-            serde_json::to_writer(
-                &mut lines,
-                &Line { shard: message.shard(), id: message.id(), key, fields },
-            )?;
-            lines.push(b'\n');
+            write_line(&mut lines, message.shard(), message.id(), message.record())?;
         }
         if self.is_terminal {
             lines = escape(&String::from_utf8(lines)?).into_bytes();
@@ -49,12 +43,4 @@ impl Output {
         };
         writer.write(lines).await.map_err(output_error)
     }
-}
-
-#[derive(Serialize)]
-struct Line<'a> {
-    shard: ShardIndex,
-    id: EntryId,
-    key: Option<Text<'a>>,
-    fields: Fields<'a>,
 }

@@ -1,12 +1,12 @@
 //! The `rscctl group` commands that act on a running group: seek, skip, pause, resume and evict.
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
 use rsc::api::{GroupShards, Seek, SeekEstimate, SeekTarget, SkipRecord};
 use rsc::{Admin, EntryId, MemberId, ShardIndex};
 
 use crate::args::GroupPath;
 use crate::terminal::{self, Format, count};
+use crate::time::{Time, time};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -69,39 +69,6 @@ pub(crate) struct SkipArgs {
     yes: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Time {
-    At(Timestamp),
-    Ago(std::time::Duration),
-}
-
-fn time(text: &str) -> Result<Time> {
-    let time =
-        humantime::parse_duration(text).ok().map(Time::Ago).or_else(|| text.parse().ok().map(Time::At));
-    time.context("give a time with its offset, as in 2026-01-31T09:00:00Z, or an age such as 2h")
-}
-
-impl Time {
-    /// Records are found by their ids, which hold Redis's time. Where primaries disagree, an age counts from the
-    /// clock that is furthest behind, so that no record is skipped.
-    async fn resolve(self, admin: &Admin, stream: &str) -> Result<Timestamp> {
-        let shards = admin.stream_shards(stream).await?.shards;
-        let clocks = shards.iter().filter_map(|shard| shard.redis_time);
-        let unknown = "Redis did not tell its time; see `rscctl doctor`, or give a time in place of an age";
-        match self {
-            Self::Ago(age) => {
-                let now = if shards.is_empty() { Timestamp::now() } else { clocks.min().context(unknown)? };
-                Ok(now.checked_sub(age)?)
-            }
-            Self::At(time) => {
-                let now = clocks.max().unwrap_or_else(Timestamp::now);
-                ensure!(time <= now, "that is in the future; --latest passes every record that exists");
-                Ok(time)
-            }
-        }
-    }
-}
-
 pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Result<()> {
     match command {
         Command::Seek(args) => seek(args, admin, format).await,
@@ -130,7 +97,7 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
 async fn seek(args: SeekArgs, admin: &Admin, format: Format) -> Result<()> {
     let SeekArgs { target: GroupPath { stream, group }, earliest, time, dry_run, yes, .. } = args;
     let time = match time {
-        Some(time) => Some(time.resolve(admin, stream.as_str()).await?),
+        Some(time) => Some(time.resolve_past(admin, stream.as_str()).await?),
         None => None,
     };
     let (to, place) = match time {

@@ -1,6 +1,7 @@
 //! `rscctl stream`: streams and their reshards.
 
 mod adopt;
+mod peek;
 pub(crate) mod storage;
 mod update;
 
@@ -26,6 +27,8 @@ pub(crate) enum Command {
     List,
     /// Show a stream's settings and reshards, and its shards, records and memory on each Redis primary
     Describe { stream: StreamName },
+    /// Print a stream's records as JSON lines, without a group and without changing anything
+    Peek(peek::Args),
     /// Change a stream's settings, while producers and consumers run
     Update(update::Args),
     /// Change the number of shards, while producers and consumers run
@@ -64,8 +67,12 @@ pub(crate) struct CreateArgs {
 }
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
+    if let Command::Peek(args) = command {
+        return peek::run(args, connection).await;
+    }
     let admin = connection.admin().await?;
     match command {
+        Command::Peek(_) => unreachable!("it makes its own connection"),
         Command::Create(args) => create(&admin, args, format).await,
         Command::Adopt(args) => adopt::run(&admin, args, format).await,
         Command::Update(args) => update::run(&admin, args, format).await,

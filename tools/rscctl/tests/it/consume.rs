@@ -71,7 +71,9 @@ async fn consumers_share_one_file_and_leave_on_a_signal_without_a_repeat() {
 async fn a_closed_output_acknowledges_nothing() {
     let world = World::with_stream("--shards 2").await;
     world.produce(0..100).await;
-    for line in ["consume s --group g", "consume s --group g --max 5", "stream list"] {
+    for line in
+        ["consume s --group g", "consume s --group g --max 5", "stream peek s --follow", "stream list"]
+    {
         let (_, writer) = std::io::pipe().unwrap();
         // A process that another test is just starting holds the reading end until its exec.
         eventually("a broken pipe", async || {

@@ -12,6 +12,7 @@ mod exec;
 mod load;
 mod local;
 mod manifests;
+mod peek;
 mod produce;
 mod runbook;
 mod stdio;

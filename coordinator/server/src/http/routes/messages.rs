@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use rsc_protocol::http::{Direction, RecordPage, Shard, StoredField, StoredRecord};
+use rsc_protocol::http::{Direction, Generations, RecordPage, Shard, StoredField, StoredRecord};
 use rsc_protocol::{EntryId, GroupName, PAYLOAD_FIELD, ShardIndex, ShardKey, StreamName};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::describe::{RedisUnavailable, UnknownGroup, UnknownStream};
 use super::grafana::label;
-use super::monitoring_query::{Filter, blank};
+use super::monitoring_query::{Filter, Key, blank};
 use super::version_1_rows::GroupKey;
 use crate::error::{Error, Result};
-use crate::http::auth::{Lister, Reader};
+use crate::http::auth::{Lister, Reader, ReaderOrMember};
 use crate::http::reply::Reply;
 use crate::http::request::ApiRequest;
 use crate::limits;
@@ -52,9 +52,35 @@ fn wanted(req: &ApiRequest) -> Result<Wanted> {
     Ok(Wanted {
         direction: direction.transpose().map_err(invalid)?.unwrap_or_default(),
         cursor,
-        id: record_id,
+        ids: record_id.map_or(EntryId::ZERO..=EntryId::MAX, |id| id..=id),
+        key: None,
         limit: limit.unwrap_or(limits::RECORDS_LISTED).min(limits::PAGE_RECORDS),
     })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Period {
+    /// Only records stored at this time or later, by Redis's clock.
+    #[serde(default, deserialize_with = "blank")]
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<Timestamp>,
+    /// Only records stored before this time.
+    #[serde(default, deserialize_with = "blank")]
+    #[param(value_type = Option<String>, format = DateTime)]
+    until: Option<Timestamp>,
+}
+
+/// With the query's key and times.
+fn searched(req: &ApiRequest) -> Result<Wanted> {
+    let (wanted, Period { since, until }) = (wanted(req)?, req.query()?);
+    if since.zip(until).is_some_and(|(since, until)| since > until) {
+        return Err(Error::invalid("`since` must not be after `until`"));
+    }
+    let ms = |time: Timestamp| u64::try_from(time.as_millisecond()).unwrap_or(0);
+    let (period, (low, high)) = (EntryId::period(since.map(ms), until.map(ms)), wanted.ids.into_inner());
+    let key = req.query::<Key>()?.without_blanks().bytes()?;
+    Ok(Wanted { ids: low.max(*period.start())..=high.min(*period.end()), key, ..wanted })
 }
 
 /// One shard, or none for all.
@@ -87,19 +113,21 @@ fn selector(req: &ApiRequest) -> Result<Selector> {
     Ok(req.query::<Selected>()?.shard_index.unwrap_or_default())
 }
 
-/// Read a page of a stream's records, or find one by its id
+/// Read a page of a stream's records, or search them by id, key or time
 ///
-/// It needs no group. To page the other way, pass the first record's `cursor` with the other direction.
+/// It needs no group. To page the other way, pass the first record's `cursor` with the other direction. One request
+/// examines a bounded number of records, so a search has reached the end only when `nextCursor` is null.
 #[utoipa::path(
     get, path = "/monitoring/streams/{streamPrefix}/messages",
     operation_id = "getStreamMessages", tag = "monitoring",
-    params(Selected, Paging),
+    params(Selected, Paging, Key, Period),
     responses((status = 200, body = RecordPage, description = "The page"), UnknownStream, RedisUnavailable),
 )]
 pub(super) async fn of_stream(Reader(req): Reader) -> Result<Reply> {
-    let (stream, selector, wanted) = (req.stream()?, selector(&req)?, wanted(&req)?);
+    let (stream, selector, wanted) = (req.stream()?, selector(&req)?, searched(&req)?);
     req.at_leader_using(limits::RECORD_WORK_BYTES, async |cx| {
-        let page = records::read(&cx, records::keys(&cx, (&stream, None), selector.0).await?, wanted).await?;
+        let keys = records::keys(&cx, (&stream, None), selector.0, wanted.key.as_deref()).await?;
+        let page = records::read(&cx, keys, &wanted).await?;
         let field = |(name, value): (bytes::Bytes, bytes::Bytes)| StoredField {
             name: name.into(),
             value: value.into(),
@@ -112,14 +140,25 @@ pub(super) async fn of_stream(Reader(req): Reader) -> Result<Reply> {
             size: found.size,
             key: found.record.key.map(Into::into),
             fields: found.record.fields.into_iter().map(field).collect(),
+            damage: found.damage.map(|damage| damage.to_string()),
         });
-        let next_cursor = page.next.map(|cursor| cursor.to_string());
+        let (next_cursor, stopped_early) = (page.next.map(|cursor| cursor.to_string()), page.stopped_early);
         cx.leadership
             .monitor
-            .render(|| Reply::ok(&RecordPage { records: records.collect(), next_cursor }))
+            .render(|| Reply::ok(&RecordPage { records: records.collect(), next_cursor, stopped_early }))
             .await
     })
     .await
+}
+
+/// Get a stream's generations and shards, to read its records without a group
+#[utoipa::path(
+    get, path = "/streams/{streamPrefix}/generations", operation_id = "getStreamGenerations", tag = "streams",
+    responses((status = 200, body = Generations, description = "Those that can still hold records"), UnknownStream),
+)]
+pub(super) async fn generations(ReaderOrMember(req): ReaderOrMember) -> Result<Reply> {
+    let stream = req.stream()?;
+    req.read(|state| state.generations(&stream)).await
 }
 
 /// A record as text.
@@ -131,15 +170,18 @@ struct RecordText {
     key: Option<String>,
     payload: Option<String>,
     /// Whether the text has every byte. It has not if some are not UTF-8, a field's name repeats, or the
-    /// record is over the size limit.
+    /// record is damaged or over the size limit.
     exact: bool,
+    /// Why it cannot be read, if it lies in a damaged batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    damage: Option<String>,
     record_timestamp_ms: u64,
     #[schema(value_type = Option<String>, format = DateTime)]
     record_time: Option<Timestamp>,
 }
 
 /// With its fields.
-fn as_text(Found { key, id, record, size, .. }: Found) -> (RecordText, BTreeMap<String, String>) {
+fn as_text(Found { key, id, record, size, damage, .. }: Found) -> (RecordText, BTreeMap<String, String>) {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     // Of two fields with one name, the first counts, as it does for consumers.
     let fields =
@@ -151,7 +193,8 @@ fn as_text(Found { key, id, record, size, .. }: Found) -> (RecordText, BTreeMap<
         record_id: id,
         key: record.key.as_deref().map(text),
         payload: fields.get(PAYLOAD_FIELD).cloned(),
-        exact: is_whole && parts.all(|part| str::from_utf8(part).is_ok()),
+        exact: is_whole && damage.is_none() && parts.all(|part| str::from_utf8(part).is_ok()),
+        damage: damage.map(|damage| damage.to_string()),
         record_timestamp_ms: id.ms,
         record_time: i64::try_from(id.ms).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok()),
     };
@@ -196,9 +239,9 @@ pub(super) async fn of_shard(Reader(req): Reader) -> Result<Reply> {
     let shard = Shard { shard_index: ShardIndex(index?) };
     let group = GroupKey { stream_prefix: stream.clone(), consumer_group: name.clone() };
     req.at_leader_using(limits::RECORD_WORK_BYTES, async |cx| {
-        let keys = records::keys(&cx, (&stream, Some(&name)), Some(shard.shard_index)).await?;
+        let keys = records::keys(&cx, (&stream, Some(&name)), Some(shard.shard_index), None).await?;
         let stream_key = keys[0].1.clone();
-        let Page { records, next } = records::read(&cx, keys, wanted).await?;
+        let Page { records, next, .. } = records::read(&cx, keys, &wanted).await?;
         let message = |(text, fields)| Message { group: group.clone(), shard, text, fields };
         let reply = || Messages {
             group: group.clone(),
@@ -255,7 +298,7 @@ pub(super) async fn for_grafana(Lister(req): Lister) -> Result<Reply> {
         let shards =
             Vec::from_iter(stream.shards.iter().filter(|it| only.is_none_or(|only| only == it.shard_index)));
         let keys = Vec::from_iter(shards.iter().map(|shard| (shard.shard_index, shard.stream_key.clone())));
-        let Page { records, next } = records::read(&cx, keys, wanted).await?;
+        let Page { records, next, .. } = records::read(&cx, keys, &wanted).await?;
         let page_total_messages = shards.iter().filter_map(|shard| shard.length).sum();
         let row = |found: Found| {
             let (shard_index, (text, fields)) = (found.shard, as_text(found));

@@ -47,7 +47,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         reshards: scale_stream, scale_by_group, list, get, get_by_group, roll_back, roll_back_by_group;
         monitoring: overview, stream, group, shard_for_key, scale_preview;
         version_1: compatibility, list, get, members, assignments, consumption, migrations, offsets;
-        messages: of_stream, of_shard, for_grafana;
+        messages: of_stream, of_shard, for_grafana, generations;
         grafana: groups, members, shards, assignments, stream_options, group_options, shard_options;
     };
     let root = router! { health: scrape; };

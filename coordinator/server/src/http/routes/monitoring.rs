@@ -1,12 +1,11 @@
 //! What the console and `rscctl top` ask for. Every figure comes from the leader's sample.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rsc_protocol::http::{GroupDetail, KeyPlace, Overview, ScalePreview, StreamDetail};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::describe::{UnknownGroup, UnknownStream};
-use super::monitoring_query::{Window, blank, sampled};
+use super::monitoring_query::{Key, Window, blank, sampled};
 use crate::error::{Error, Result};
 use crate::http::auth::{Lister, Reader};
 use crate::http::reply::Reply;
@@ -65,17 +64,6 @@ pub(super) async fn group(Reader(req): Reader) -> Result<Reply> {
     sampled(&req, |sample, _| service::monitoring::group(sample, &stream, &group, points)).await
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase")]
-#[into_params(parameter_in = Query)]
-struct Key {
-    /// The key, as text.
-    #[param(example = "customer-42")]
-    key: Option<String>,
-    /// Or its bytes, in base64.
-    key_base64: Option<String>,
-}
-
 /// Get the shards that hold a key's records
 #[utoipa::path(
     get, path = "/monitoring/streams/{streamPrefix}/shard-for-key",
@@ -88,13 +76,8 @@ struct Key {
 )]
 pub(super) async fn shard_for_key(Reader(req): Reader) -> Result<Reply> {
     let stream = req.stream()?;
-    let key = match req.query()? {
-        Key { key: Some(text), key_base64: None } => text.into_bytes(),
-        // A bare `+` in a query arrives as a space.
-        Key { key: None, key_base64: Some(text) } => (BASE64_STANDARD.decode(text.replace(' ', "+")))
-            .map_err(|error| Error::invalid(format!("keyBase64 is not base64: {error}")))?,
-        _ => return Err(Error::invalid("give either `key` or `keyBase64`")),
-    };
+    let key =
+        req.query::<Key>()?.bytes()?.ok_or_else(|| Error::invalid("give either `key` or `keyBase64`"))?;
     req.read(|state| state.key_place(&stream, &key)).await
 }
 

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rsc_protocol::{GroupName, StreamName};
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
@@ -79,6 +80,35 @@ impl Filter {
             }
         }
         Ok(groups)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub(super) struct Key {
+    /// A record's key, as text.
+    #[param(example = "customer-42")]
+    key: Option<String>,
+    /// Or its bytes, in base64.
+    key_base64: Option<String>,
+}
+
+impl Key {
+    /// Spaces are part of a key, so only an empty one is blank.
+    pub(super) fn without_blanks(self) -> Self {
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        Self { key: given(self.key), key_base64: given(self.key_base64) }
+    }
+
+    pub(super) fn bytes(self) -> Result<Option<Vec<u8>>> {
+        match (self.key, self.key_base64) {
+            (key, None) => Ok(key.map(String::into_bytes)),
+            // A bare `+` in a query arrives as a space.
+            (None, Some(text)) => (BASE64_STANDARD.decode(text.replace(' ', "+")).map(Some))
+                .map_err(|error| Error::invalid(format!("keyBase64 is not base64: {error}"))),
+            (Some(_), Some(_)) => Err(Error::invalid("give either `key` or `keyBase64`")),
+        }
     }
 }
 

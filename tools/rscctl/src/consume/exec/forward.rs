@@ -10,8 +10,8 @@ use tokio::net::unix::pipe::{self, Receiver};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
-use crate::consume::sink::{Sink, Writer, Written};
 use crate::limits::{ERROR_TAIL_BYTES, PIPE_BYTES, READ_BYTES};
+use crate::sink::{Sink, Writer, Written};
 use crate::terminal::escape;
 
 #[derive(Clone, Copy, PartialEq)]

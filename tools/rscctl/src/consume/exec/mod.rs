@@ -25,8 +25,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::shell::{Ended, Shell};
 use super::idle::Activity;
-use super::sink::{Sink, Written};
 use crate::limits::{ENV_KEY_BYTES, SHARED_SIGNAL_WAIT, SPAWN_PAUSE_MS, SPAWN_TRIES};
+use crate::sink::{Sink, Written};
 use crate::terminal::{self, count, escape, output_error};
 
 /// `EX_DATAERR`: the record is at fault, and no retry will help.
@@ -94,7 +94,12 @@ impl Exec {
         stop: CancellationToken,
     ) -> Result<Option<Arc<Self>>> {
         let Some(script) = &args.exec else { return Ok(None) };
-        let errors = Sink::new("standard error", io::stderr(), stop.clone()).context(CANNOT_RUN)?;
+        let errors = Sink::new(
+            "standard error is not being read; the group will get the last records again",
+            io::stderr(),
+            stop.clone(),
+        )
+        .context(CANNOT_RUN)?;
         let shell = Shell::new(script, output, errors.clone()).await.context(CANNOT_RUN)?;
         Ok(Some(Arc::new(Self {
             args,

@@ -21,8 +21,8 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::forward::{Forwarder, Kind};
-use crate::consume::sink::{Sink, Written};
 use crate::limits::{FILES_PER_COMMAND, KILL_AFTER, LINGERING_PIPES, OWN_FILES};
+use crate::sink::{Sink, Written};
 
 pub(super) struct Shell {
     script: String,

@@ -55,6 +55,11 @@ async fn the_documented_acls_are_enough(kind: Kind) {
     env.scale("orders", 3).await;
     sender.send(100..200).await;
     assert!(env.shards().await.iter().all(|shard| shard.memory_bytes.is_some()));
+    env.admin.add_user("reader", "a long password", &["READ"]).await.unwrap();
+    let token = env.admin.login("reader", "a long password").await.unwrap().access_token;
+    let mut peek = env.command("stream peek orders --since 1h --follow --max 200");
+    peek.env("RSC_TOKEN", token);
+    assert_eq!(feed(peek, "").await.ok().lines().count(), 200);
     let reader = TestConsumer::start(&env.client, "billing");
     reader.until_handled(0..200).await;
     env.until_length(0).await;

@@ -1,4 +1,4 @@
-//! Standard output or error, shared by all of a consumer's tasks.
+//! Standard output or error, shared by all the tasks of a command that prints records.
 //!
 //! Every write ends at the end of a line if it can, so consumers can share a file or a pipe. A thread of its own
 //! does the writing: a pipe can stall for ever, and the consumer must still send heartbeats and be able to leave.
@@ -18,10 +18,11 @@ use crate::stdio::Blocking;
 use crate::terminal::note;
 
 #[derive(Clone)]
-pub(super) struct Sink(Arc<Mutex<Writer>>);
+pub(crate) struct Sink(Arc<Mutex<Writer>>);
 
-pub(super) struct Writer {
-    name: &'static str,
+pub(crate) struct Writer {
+    /// What to say if the output stalls while the command is stopping.
+    stall_warning: &'static str,
     jobs: mpsc::Sender<(Vec<u8>, oneshot::Sender<io::Result<()>>)>,
     stop: CancellationToken,
     stalled: bool,
@@ -30,18 +31,22 @@ pub(super) struct Writer {
 /// How a write ended, if the output did not fail.
 #[derive(PartialEq)]
 #[must_use]
-pub(super) enum Written {
+pub(crate) enum Written {
     All,
-    /// The consumer is leaving, and the output's reader is too slow to wait for.
+    /// The command is stopping, and the output's reader is too slow to wait for.
     GivenUp,
 }
 
 impl Sink {
-    pub(super) fn new(name: &'static str, to: impl AsFd, stop: CancellationToken) -> io::Result<Self> {
+    pub(crate) fn new(
+        stall_warning: &'static str,
+        to: impl AsFd,
+        stop: CancellationToken,
+    ) -> io::Result<Self> {
         let file = File::from(to.as_fd().try_clone_to_owned()?);
         let most = if file.metadata()?.is_file() { FILE_WRITE_BYTES } else { PIPE_ATOMIC_BYTES };
         let (mut file, (jobs, mut queue)) = (Blocking(file), mpsc::channel(1));
-        let writer = Writer { name, jobs, stop, stalled: false };
+        let writer = Writer { stall_warning, jobs, stop, stalled: false };
         std::thread::Builder::new().spawn(move || {
             while let Some((lines, done)) = queue.blocking_recv() {
                 let _ = done.send(write_lines(&mut file, &lines, most));
@@ -51,14 +56,14 @@ impl Sink {
     }
 
     /// Cancel-safe.
-    pub(super) async fn lock(&self) -> OwnedMutexGuard<Writer> {
+    pub(crate) async fn lock(&self) -> OwnedMutexGuard<Writer> {
         self.0.clone().lock_owned().await
     }
 }
 
 impl Writer {
     /// If this is cancelled, the lines may be written all the same.
-    pub(super) async fn write(&mut self, lines: Vec<u8>) -> io::Result<Written> {
+    pub(crate) async fn write(&mut self, lines: Vec<u8>) -> io::Result<Written> {
         if self.stalled {
             return Ok(Written::GivenUp);
         }
@@ -73,8 +78,7 @@ impl Writer {
         }
         self.stalled = true;
         // Standard error may be the same stalled pipe.
-        let warning =
-            format!("warning: {} is not being read; the group will get the last records again", self.name);
+        let warning = format!("warning: {}", self.stall_warning);
         tokio::task::spawn_blocking(|| note(warning));
         Ok(Written::GivenUp)
     }
