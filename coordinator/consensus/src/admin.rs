@@ -15,7 +15,7 @@ use crate::report::NodeReport;
 
 /// Whether a node id is expected to be new to the cluster, or in it already.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Admission {
+pub(crate) enum AddOrReplace {
     Add,
     Replace,
 }
@@ -37,7 +37,7 @@ impl Engine {
     /// Admits the node that listens at `url`, and waits until it votes.
     pub(crate) async fn admit_node(
         &self,
-        admission: Admission,
+        admission: AddOrReplace,
         node_id: u64,
         url: &str,
     ) -> Result<(), ChangeError> {
@@ -46,11 +46,11 @@ impl Engine {
         let (view, lock) = self.settled_membership().await?;
         let holder = view.directories.get(&node_id).and_then(Directories::newest);
         match (admission, holder.map(|id| &view.nodes[&id].url)) {
-            (Admission::Replace, None) => return Err(unknown_node(node_id)),
-            (Admission::Add, Some(other)) if other != url => {
+            (AddOrReplace::Replace, None) => return Err(unknown_node(node_id)),
+            (AddOrReplace::Add, Some(other)) if other != url => {
                 return Err(Refused(format!("node {node_id} is already at {other}; replace it instead")));
             }
-            (Admission::Add, None) if view.directories.len() >= MAX_NODES => {
+            (AddOrReplace::Add, None) if view.directories.len() >= MAX_NODES => {
                 return Err(Refused(format!("a cluster has at most {MAX_NODES} nodes")));
             }
             _ => {}

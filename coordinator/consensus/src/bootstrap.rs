@@ -52,7 +52,7 @@ pub(crate) async fn act_as_acceptor(
         file.set_bootstrap(codec::encode(Promises::FORMAT, &promises)?)?;
         Ok(Some(promises))
     });
-    step.await?.ok_or_else(|| "it takes no part in founding a cluster".into())
+    step.await?.ok_or_else(|| "it takes no part in bootstrapping a cluster".into())
 }
 
 /// Runs until this node belongs to a cluster. `stored` is what it had promised when it started.
@@ -164,7 +164,7 @@ impl Proposer<'_> {
                         warn(
                             "peers",
                             peer.node_id,
-                            "cannot help found a cluster: it was not given the same peers",
+                            "cannot help bootstrap a cluster: it was not given the same peers",
                         );
                     }
                 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::admin::Admission;
+use crate::admin::AddOrReplace;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::error::{CallError, ChangeError, StartError, Stopped};
@@ -131,8 +131,10 @@ impl Node {
     /// Adds the running node at `url` as a learner, and returns once it has caught up and votes.
     pub async fn add_node(&self, node_id: u64, url: &str, deadline: Instant) -> Result<(), ChangeError> {
         let url = url.to_owned();
-        self.on_runtime(deadline, async move |engine| engine.admit_node(Admission::Add, node_id, &url).await)
-            .await
+        self.on_runtime(deadline, async move |engine| {
+            engine.admit_node(AddOrReplace::Add, node_id, &url).await
+        })
+        .await
     }
 
     /// Has the running node at `url` take over a node id, and returns once it votes.
@@ -141,7 +143,7 @@ impl Node {
     pub async fn replace_node(&self, node_id: u64, url: &str, deadline: Instant) -> Result<(), ChangeError> {
         let url = url.to_owned();
         self.on_runtime(deadline, move |engine| async move {
-            engine.admit_node(Admission::Replace, node_id, &url).await
+            engine.admit_node(AddOrReplace::Replace, node_id, &url).await
         })
         .await
     }

@@ -38,9 +38,9 @@ async fn produce(client: &Client, stream: &str) -> Result<()> {
 }
 
 async fn consume(client: &Client, stream: &str) -> Result<()> {
-    let ledger = Arc::new(Mutex::new(HashMap::<_, Vec<usize>>::new()));
+    let handled = Arc::new(Mutex::new(HashMap::<_, Vec<usize>>::new()));
     let (count, mut counted) = watch::channel(0);
-    let written = ledger.clone();
+    let written = handled.clone();
     client
         .consumer(stream, "billing")
         .concurrency(3)
@@ -48,11 +48,11 @@ async fn consume(client: &Client, stream: &str) -> Result<()> {
         // A service would wait for `tokio::signal::ctrl_c()` here.
         .shutdown_on(async move { counted.wait_for(|&count| count == ORDERS).await.is_ok() })
         .run(move |message| {
-            let (ledger, count) = (written.clone(), count.clone());
+            let (handled, count) = (written.clone(), count.clone());
             async move {
                 let (customer, order) = (message.key().context("no key")?.clone(), message.json()?);
-                let mut ledger = ledger.lock().expect("no handler panics");
-                let orders = ledger.entry(customer).or_default();
+                let mut handled = handled.lock().expect("no handler panics");
+                let orders = handled.entry(customer).or_default();
                 // Delivery is at least once, so a handler makes repeats harmless.
                 if !orders.contains(&order) {
                     orders.push(order);
@@ -63,8 +63,8 @@ async fn consume(client: &Client, stream: &str) -> Result<()> {
         })
         .await?;
 
-    let ledger = ledger.lock().expect("no handler panics");
-    ensure!(ledger.values().all(|orders| orders.is_sorted()), "a customer's orders came out of order");
-    println!("handled {ORDERS} orders, each of {} customers in order", ledger.len());
+    let handled = handled.lock().expect("no handler panics");
+    ensure!(handled.values().all(|orders| orders.is_sorted()), "a customer's orders came out of order");
+    println!("handled {ORDERS} orders, each of {} customers in order", handled.len());
     Ok(())
 }

@@ -138,3 +138,10 @@ impl From<rsc_redis::Error> for Error {
         if error.is_retryable() { Self::RedisUnavailable(cause) } else { Self::RedisRefused(cause) }
     }
 }
+
+#[doc(hidden)]
+impl From<rsc_redis::RedisError> for Error {
+    fn from(error: rsc_redis::RedisError) -> Self {
+        error.0.into()
+    }
+}

@@ -4,6 +4,8 @@ use rsc::StreamName;
 use uuid::Uuid;
 
 use crate::expected::Expected;
+#[doc(inline)]
+pub use rsc_redis::RedisError;
 
 /// The result of a call, with [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -107,38 +109,10 @@ pub enum Error {
     Client(#[from] rsc::Error),
 }
 
-/// A call to Redis that failed. Its message names the server and the cause, and never a password or a value.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error(transparent)]
-pub struct RedisError(pub(crate) rsc_redis::Error);
-
-impl RedisError {
-    /// Whether the same call may succeed later without anyone changing anything.
-    pub fn is_retryable(&self) -> bool {
-        self.0.is_retryable()
-    }
-
-    /// Whether Redis has reached `maxmemory`.
-    pub fn is_out_of_memory(&self) -> bool {
-        self.0.is_out_of_memory()
-    }
-
-    #[doc(hidden)]
-    pub fn kind(&self) -> rsc_redis::ErrorKind {
-        self.0.kind()
-    }
-}
-
 #[doc(hidden)]
 impl From<rsc_redis::Error> for Error {
     fn from(error: rsc_redis::Error) -> Self {
         Self::Redis(RedisError(error))
-    }
-}
-
-impl From<RedisError> for rsc::Error {
-    fn from(error: RedisError) -> Self {
-        error.0.into()
     }
 }
 

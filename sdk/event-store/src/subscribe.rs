@@ -91,12 +91,12 @@ impl ProjectionBuilder {
         Self { consumer: self.consumer.static_member(keep), ..self }
     }
 
-    /// The most commits of one shard of the feed in hand at once, each from another bucket: 1 unless set.
+    /// The most commits of one shard of the feed in progress at once, each from another bucket: 1 unless set.
     pub fn parallelism(self, commits: usize) -> Self {
         Self { consumer: self.consumer.parallelism(commits), ..self }
     }
 
-    /// Once `signal` completes, finishes what is in hand, records how far it has come and leaves.
+    /// Once `signal` completes, finishes what is in progress, records how far it has come and leaves.
     pub fn shutdown_on(self, signal: impl Future + Send + 'static) -> Self {
         Self { shutdown: signal.map(drop).boxed(), ..self }
     }

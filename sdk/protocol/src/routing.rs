@@ -75,7 +75,7 @@ impl fmt::Display for ShardKey {
 }
 
 /// Which slots share a primary. A Redis that is not a cluster is one primary with every slot.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SlotMap {
     /// Each primary's slots, ordered by its lowest slot.
     pub primaries: Vec<Vec<RangeInclusive<u16>>>,

@@ -24,6 +24,7 @@
 mod error;
 mod limits;
 pub mod log;
+mod opaque;
 mod retry;
 mod singleflight;
 pub mod sync;
@@ -68,6 +69,7 @@ pub use credentials::{Credentials, CredentialsProvider};
 pub use deployment::Redis;
 pub use error::{Error, ErrorKind};
 pub use node::ConnectionKind;
+pub use opaque::RedisError;
 pub use redis::{Cmd, Value, cmd};
 pub use reply::{Reply, decode};
 pub use retry::RetryBudget;

@@ -26,7 +26,7 @@ impl Reply {
 
 /// An error reply which proves that Redis did not run the request, and says how to try again.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Rejection {
+pub(crate) enum RetryHint {
     /// The slot is served there.
     Moved(Address),
     /// The keys have already migrated there.
@@ -41,7 +41,7 @@ pub(crate) enum Rejection {
     Later,
 }
 
-impl Rejection {
+impl RetryHint {
     pub(crate) fn of(value: &Value, from: &Address) -> Option<Self> {
         let Value::ServerError(error) = value else { return None };
         let target = || {
@@ -104,9 +104,9 @@ mod tests {
     #[test]
     fn a_redirect_without_a_host_stays_on_the_same_host() {
         let from = Address { host: "a".into(), port: 1 };
-        assert_eq!(Rejection::of(&reply("MOVED 7 :2"), &from), Some(Rejection::Moved(from.peer("a", 2))));
-        assert_eq!(Rejection::of(&reply("ASK 7 ::1:3"), &from), Some(Rejection::Ask(from.peer("::1", 3))));
-        assert_eq!(Rejection::of(&reply("ERR MOVED 7 b:2"), &from), None);
+        assert_eq!(RetryHint::of(&reply("MOVED 7 :2"), &from), Some(RetryHint::Moved(from.peer("a", 2))));
+        assert_eq!(RetryHint::of(&reply("ASK 7 ::1:3"), &from), Some(RetryHint::Ask(from.peer("::1", 3))));
+        assert_eq!(RetryHint::of(&reply("ERR MOVED 7 b:2"), &from), None);
     }
 
     #[test]

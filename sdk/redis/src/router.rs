@@ -19,7 +19,7 @@ use crate::lazy_connection::LazyConnection;
 use crate::limits;
 use crate::node::{ConnectionKind, Node};
 use crate::replicas::Replication;
-use crate::reply::{Rejection, Reply, decode, server_error};
+use crate::reply::{Reply, RetryHint, decode, server_error};
 use crate::script::ScriptCall;
 use crate::wait_batcher::WaitBatch;
 
@@ -126,41 +126,41 @@ impl Redis {
 
             let failed = response.values.iter().find_map(|value| match value {
                 Value::ServerError(error) => {
-                    Some((server_error(error).at(&address), Rejection::of(value, &address)))
+                    Some((server_error(error).at(&address), RetryHint::of(value, &address)))
                 }
                 _ => None,
             });
-            let (error, mut rejection) = match failed {
+            let (error, mut retry_hint) = match failed {
                 None => return Ok(response),
                 Some((error, None)) => return Err(error),
-                Some((error, Some(rejection))) => (error, rejection),
+                Some((error, Some(retry_hint))) => (error, retry_hint),
             };
             // Only some of the keys have migrated. Either node would report the others as missing, so wait.
-            if matches!(rejection, Rejection::Ask(_))
+            if matches!(retry_hint, RetryHint::Ask(_))
                 && response
                     .values
                     .iter()
-                    .any(|value| Rejection::of(value, &address).as_ref() != Some(&rejection))
+                    .any(|value| RetryHint::of(value, &address).as_ref() != Some(&retry_hint))
             {
-                rejection = Rejection::Later;
+                retry_hint = RetryHint::Later;
             }
-            match (rejection, request) {
-                (Rejection::NoScript, Request::Script(call)) => {
+            match (retry_hint, request) {
+                (RetryHint::NoScript, Request::Script(call)) => {
                     with_source = Some(call.with_source());
                     redirect = Some((address, asking));
                 }
-                (Rejection::NoScript, _) => return Err(error),
-                (Rejection::Moved(target), _) => {
+                (RetryHint::NoScript, _) => return Err(error),
+                (RetryHint::Moved(target), _) => {
                     self.refresh_soon();
                     redirect = Some((target, false));
                 }
-                (Rejection::Ask(target), _) => redirect = Some((target, true)),
-                (Rejection::Demoted, _) => {
+                (RetryHint::Ask(target), _) => redirect = Some((target, true)),
+                (RetryHint::Demoted, _) => {
                     node.close();
                     self.refresh_soon();
                 }
-                (Rejection::Down, _) => self.refresh_soon(),
-                (Rejection::Later, _) => {}
+                (RetryHint::Down, _) => self.refresh_soon(),
+                (RetryHint::Later, _) => {}
             }
             redirects += 1;
             if redirect.is_none() || redirects > limits::IMMEDIATE_REDIRECTS {

@@ -120,7 +120,7 @@ mod tests {
         let from = Address { host: "seed".into(), port: 1 };
         rsc_testkit::fuzz(&samples, |bytes| {
             let Ok(value) = redis::parse_redis_value(bytes) else { return };
-            drop(crate::reply::Rejection::of(&value, &from));
+            drop(crate::reply::RetryHint::of(&value, &from));
             if let Ok(routes) = decode(value).and_then(|rows| Routes::of_cluster(rows, &from)) {
                 routes.slot_map();
                 for slot in [0, 8191, SLOT_COUNT - 1] {

@@ -1,5 +1,7 @@
 //! Why a call failed. An error concerns one call, item or handle, and never quotes a user's value.
 
+#[doc(inline)]
+pub use rsc_redis::RedisError;
 /// The result of a call, with [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -100,28 +102,6 @@ pub enum Error {
     /// A write was sent and not confirmed until the timeout. It takes effect once or not at all.
     #[error("the write may or may not have been applied: {0}")]
     InDoubt(RedisError),
-}
-
-/// A call to Redis that failed. Its message names the server and the cause, and never a password or a value.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error(transparent)]
-pub struct RedisError(pub(crate) rsc_redis::Error);
-
-impl RedisError {
-    /// Whether the same call may succeed later without anyone changing anything.
-    pub fn is_retryable(&self) -> bool {
-        self.0.is_retryable()
-    }
-
-    /// Whether Redis has reached `maxmemory`.
-    pub fn is_out_of_memory(&self) -> bool {
-        self.0.is_out_of_memory()
-    }
-
-    #[doc(hidden)]
-    pub fn kind(&self) -> rsc_redis::ErrorKind {
-        self.0.kind()
-    }
 }
 
 #[doc(hidden)]

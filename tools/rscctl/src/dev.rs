@@ -36,6 +36,8 @@ async fn serve(args: Args, format: Format) -> Result<()> {
         announce(format, &console, coordinators.admin_password(), values)?;
         std::future::pending().await
     } else {
+        // The nodes share this process's open files, and each held request is one.
+        rlimit::increase_nofile_limit(u64::MAX)?;
         let cluster = TestCluster::start_nodes(NODES).await?;
         let values = [&cluster.url(), cluster.token(), &cluster.redis_url()];
         announce(format, &cluster.console_url(), cluster.admin_password(), values)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// How long a condition may take to come true. Generous, because test machines are busy.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 /// The pause between two looks at a condition.
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 /// How long one node may take to answer a probe.

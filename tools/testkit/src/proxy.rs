@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::limits::{CHUNK_BYTES, DROP_GRACE, HELD_BYTES, PATIENCE, POLL, PROBE};
+use crate::limits::{CHUNK_BYTES, DROP_GRACE, HELD_BYTES, POLL, PROBE, TIMEOUT};
 use crate::{Port, retry};
 
 /// Forwards connections to one address. It runs on the Tokio runtime that started it.
@@ -191,7 +191,7 @@ impl HeldRequest {
 }
 
 async fn until_sprung(sprung: &watch::Receiver<bool>) -> bool {
-    matches!(timeout(PATIENCE, sprung.clone().wait_for(|sprung| *sprung)).await, Ok(Ok(_)))
+    matches!(timeout(TIMEOUT, sprung.clone().wait_for(|sprung| *sprung)).await, Ok(Ok(_)))
 }
 
 async fn accept(listener: TcpListener, shared: Arc<Shared>) {

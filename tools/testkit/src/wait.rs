@@ -5,14 +5,14 @@ use std::fmt::Display;
 use anyhow::{Result, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::limits::{PATIENCE, POLL};
+use crate::limits::{POLL, TIMEOUT};
 
 /// Repeats `attempt` until it succeeds. After a minute it fails with `what` and the last error.
 pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
     what: &str,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut last = String::from("the first attempt never ended");
     while Instant::now() < deadline {
         match timeout_at(deadline, attempt()).await {
@@ -22,7 +22,7 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
         }
         sleep(POLL).await;
     }
-    bail!("gave up after {PATIENCE:?} waiting for {what}: {last}")
+    bail!("gave up after {TIMEOUT:?} waiting for {what}: {last}")
 }
 
 /// Repeats `attempt` until it returns `Ok`.
@@ -33,7 +33,7 @@ pub async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
 pub async fn eventually_ok<T, E: Display>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
     // Not built on `retry`: an async closure may borrow its captures mutably, which tests want, while a
     // closure that returns a future may not, but can be proved `Send`, which libraries want.
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut last = String::from("the first attempt never ended");
     while Instant::now() < deadline {
         match timeout_at(deadline, attempt()).await {
@@ -43,7 +43,7 @@ pub async fn eventually_ok<T, E: Display>(what: &str, mut attempt: impl AsyncFnM
         }
         sleep(POLL).await;
     }
-    panic!("gave up after {PATIENCE:?} waiting for {what}: {last}")
+    panic!("gave up after {TIMEOUT:?} waiting for {what}: {last}")
 }
 
 /// Repeats `attempt` until it returns `Some`.

@@ -37,7 +37,7 @@ fn successor(of: Uuid) -> Uuid {
 }
 
 /// The guards of `cluster`'s lineage, and all others.
-async fn survey(shards: &Shards, cluster: Uuid) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
+async fn scan_guards(shards: &Shards, cluster: Uuid) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
     let lineage = |id: Uuid| id.as_u64_pair().0;
     let guards = shards.scan_guards().await.context("cannot read the guards in Redis")?;
     Ok(guards
@@ -53,12 +53,12 @@ async fn take_over(
 ) -> Result<(Vec<FoundGuard>, Vec<FoundGuard>)> {
     let id = cluster.to_string();
     let refused = "cannot take the guards in Redis over";
-    shards.transfer_guards(&survey(shards, cluster).await?.0, &id, false).await.context(refused)?;
-    let mut found = survey(shards, cluster).await?;
+    shards.transfer_guards(&scan_guards(shards, cluster).await?.0, &id, false).await.context(refused)?;
+    let mut found = scan_guards(shards, cluster).await?;
     let unsettled = state.mid_reshard_guards(&found.0);
     if !unsettled.is_empty() {
         shards.transfer_guards(&unsettled, &id, true).await.context(refused)?;
-        found = survey(shards, cluster).await?;
+        found = scan_guards(shards, cluster).await?;
     }
     if let Some(guard) = found.0.iter().find(|guard| guard.cluster != id) {
         bail!(
@@ -93,7 +93,7 @@ async fn restore(path: &std::path::Path, config: &Config, dry_run: bool) -> Resu
     let state = std::mem::take(&mut replica.metadata().state);
     let (own, foreign) = match seed {
         Some(_) => take_over(&shards, &state, cluster).await?,
-        None => survey(&shards, cluster).await?,
+        None => scan_guards(&shards, cluster).await?,
     };
     let (mut state, mut notes) = state.restore(&own, &foreign, &redis)?;
     for name in state.streams().streams.into_iter().map(|stream| stream.stream_prefix) {

@@ -95,7 +95,7 @@ pub(crate) async fn remove(
 ) -> Result<LettersDone> {
     let LetterIds { ids, list_failures } = body;
     let (refs, last_start) = (group_refs(cx, names).await?, last_start(cx));
-    let mut worker = Worker::new(cx, names)?;
+    let mut worker = Worker::new(cx, names);
     let (mut result, mut first_failure) = (LettersDone::default(), None);
     for (at, &id) in ids.iter().enumerate() {
         let outcome = match (refs.get(&id.shard), worker.unreadable.get(&id.shard)) {
@@ -130,9 +130,8 @@ pub(crate) async fn remove(
 /// costs one wait, and no letter overtakes an earlier one of its key.
 struct Worker<'a> {
     cx: &'a LeaderContext,
+    stream: &'a StreamName,
     group: &'a GroupName,
-    /// Each new producer starts on this. A stale routing is safe, as the shard refuses it.
-    routing: Routing,
     /// Dropped with a letter that fails, which it would otherwise go on retrying.
     producer: Option<Producer<()>>,
     started: Instant,
@@ -143,10 +142,14 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(cx: &'a LeaderContext, (stream, group): (&StreamName, &'a GroupName)) -> Result<Self> {
-        let routing = cx.read_stale(|state| state.routing(stream, Some(group)))?;
+    fn new(cx: &'a LeaderContext, (stream, group): (&'a StreamName, &'a GroupName)) -> Self {
         let (producer, unreadable, unwritable) = Default::default();
-        Ok(Self { cx, group, routing, producer, started: Instant::now(), unreadable, unwritable })
+        Self { cx, stream, group, producer, started: Instant::now(), unreadable, unwritable }
+    }
+
+    /// A stale routing is safe, as the shard refuses it.
+    fn routing(&self) -> Result<Routing> {
+        self.cx.read_stale(|state| state.routing(self.stream, Some(self.group)))
     }
 
     /// Returns whether the letter was there.
@@ -168,8 +171,10 @@ impl<'a> Worker<'a> {
 
     async fn send(&mut self, id: LetterId, of: &GroupRef, record: Record) -> Result<()> {
         record.validate().map_err(Error::invalid)?;
-        let new = || Producer::new(producer::Config::default(), &self.routing, fastrand::u64(..));
+        let routing = self.routing()?;
+        let new = || Producer::new(producer::Config::default(), &routing, fastrand::u64(..));
         let mut producer = self.producer.take().unwrap_or_else(new);
+        producer.on_routing(&routing);
         producer.enqueue_from(
             self.started.elapsed(),
             record.with_redrive_target(of.incarnation),
@@ -182,14 +187,13 @@ impl<'a> Worker<'a> {
                     let answer = self.append(call.shard(), &append).await?;
                     producer.on_answer(self.started.elapsed(), call, Ok(answer));
                 }
-                Some(Action::FetchRouting) => {
-                    let stream = &self.routing.stream_prefix;
-                    self.routing = self.cx.read_stale(|state| state.routing(stream, Some(self.group)))?;
-                    producer.on_routing(&self.routing);
-                }
+                Some(Action::FetchRouting) => producer.on_routing(&self.routing()?),
                 Some(Action::Done((), sent)) => {
                     self.producer = Some(producer);
-                    return sent.map(drop).map_err(|error| Error::invalid(error.cause()));
+                    return sent.map(drop).map_err(|error| match error.cause() {
+                        cause @ producer::Cause::NoShards(_) => Error::invalid(cause),
+                        cause => Error::redis(cause),
+                    });
                 }
                 // Its checks for lost writes are for producers that outlive a request.
                 Some(_) => {}

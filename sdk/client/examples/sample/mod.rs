@@ -71,7 +71,7 @@ impl Board {
     }
 }
 
-/// Counts, and the shards in hand
+/// Counts, and the shards that are held
 #[utoipa::path(get, path = "/sample/status", tag = "sample", responses((status = OK, body = Status)))]
 async fn status(State(board): State<Arc<Board>>) -> Json<Status> {
     Json(board.status().clone())

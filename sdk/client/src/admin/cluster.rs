@@ -16,7 +16,7 @@ impl Admin {
         self.coordinators.cluster().await
     }
 
-    /// The health of Redis and of the leader's duties, with the losses of data so far.
+    /// The health of Redis and of the leader's background tasks, with the losses of data so far.
     pub async fn health(&self) -> Result<Health> {
         self.coordinators.call(&Request::new(&["monitoring", "health"])).await
     }

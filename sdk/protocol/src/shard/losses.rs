@@ -3,13 +3,11 @@
 //! A client that notices a loss leaves a *report* in the guard, where the leader finds it. So a loss reaches health
 //! even if the client has exited by then, or could reach no coordinator.
 
-use serde::{Deserialize, Serialize};
-
 use super::refs::ShardRef;
 use crate::ids::{EntryId, ProducerId};
 
 /// How much a shard held at one moment.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Watermark {
     /// Entries that the shard had ever been given.
     pub added: u64,
@@ -71,7 +69,7 @@ pub struct CheckWrite {
 /// The answer to a [`CheckWrite`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Checked {
-    /// Nothing shows a loss. The shard has the batch, has rightly forgotten so old a producer, or was deleted.
+    /// Nothing shows a loss. The shard has the batch, has expired so old a producer id, or was deleted.
     Intact,
     /// The batch is lost, and that is reported.
     Lost,

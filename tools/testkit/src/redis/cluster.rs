@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use redis::Value;
 
 use super::{Redis, RedisBuilder};
-use crate::limits::{MIGRATE_KEYS, NODE_TIMEOUT_MS, PATIENCE, PROBE};
+use crate::limits::{MIGRATE_KEYS, NODE_TIMEOUT_MS, PROBE, TIMEOUT};
 use crate::{Port, Proxy, Sandbox, retry};
 
 const SLOTS: usize = 16_384;
@@ -137,7 +137,7 @@ impl RedisCluster {
         let mut migrate = redis::cmd("MIGRATE");
         let target = self.nodes[to].address();
         migrate.arg(target.ip().to_string()).arg(target.port()).arg("").arg(0);
-        migrate.arg(PATIENCE.as_secs() * 1000).arg("KEYS");
+        migrate.arg(TIMEOUT.as_secs() * 1000).arg("KEYS");
         for key in keys {
             migrate.arg(key.as_ref());
         }

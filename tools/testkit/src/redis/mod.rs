@@ -14,7 +14,7 @@ use redis::{AsyncConnectionConfig, ErrorKind as RedisErrorKind, FromRedisValue};
 
 pub use self::cluster::RedisCluster;
 pub use self::sentinel::Sentinel;
-use crate::limits::PATIENCE;
+use crate::limits::TIMEOUT;
 use crate::{Host, Port, Process, Proxy, Sandbox, retry};
 
 const INSTALL_HINT: &str = "Redis is not installed; install it (`apt-get install redis-server` or `brew install \
@@ -25,8 +25,8 @@ fn server_program() -> OsString {
     named.unwrap_or_else(|| "redis-server".into())
 }
 
-fn patient() -> AsyncConnectionConfig {
-    AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE))
+fn with_timeouts() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT))
 }
 
 /// Options for [`Redis`] and [`RedisCluster`].
@@ -158,7 +158,7 @@ impl Redis {
     /// A new connection to this very server, past any proxy.
     pub async fn connection(&self) -> Result<MultiplexedConnection> {
         let client = redis::Client::open(self.direct_url())?;
-        Ok(client.get_multiplexed_async_connection_with_config(&patient()).await?)
+        Ok(client.get_multiplexed_async_connection_with_config(&with_timeouts()).await?)
     }
 
     /// Runs one command on this very server, such as `["XLEN", "orders:0"]`.

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use anyhow::{Result, ensure};
 use redis::FromRedisValue;
 
-use super::{Redis, patient, server_program};
+use super::{Redis, server_program, with_timeouts};
 use crate::limits::{SENTINEL_DOWN_MS, SENTINEL_FAILOVER_MS};
 use crate::{Authority, Host, Port, Process, Sandbox, retry};
 
@@ -73,7 +73,7 @@ impl Sentinel {
     /// Runs one command on it, such as `["SENTINEL", "FAILOVER", "main"]`.
     pub async fn call<T: FromRedisValue>(&self, command: &[&str]) -> Result<T> {
         let client = redis::Client::open(format!("redis://:watch@{}", self.address()))?;
-        let mut connection = client.get_multiplexed_async_connection_with_config(&patient()).await?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&with_timeouts()).await?;
         Ok(redis::Cmd::new().arg(command).query_async(&mut connection).await?)
     }
 

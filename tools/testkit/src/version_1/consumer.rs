@@ -44,11 +44,11 @@ pub struct Consumer {
     pub(super) style: Style,
     id: String,
     redis: Arc<Keyspace>,
-    standing: Arc<Mutex<Standing>>,
+    membership: Arc<Mutex<Membership>>,
 }
 
 #[derive(Default)]
-struct Standing {
+struct Membership {
     epoch: i64,
     version: i64,
     is_ok: bool,
@@ -66,7 +66,7 @@ struct Progress {
     acked: Option<String>,
 }
 
-impl Standing {
+impl Membership {
     fn in_flight(&self, shard: u32) -> usize {
         self.progress.get(&shard).map_or(0, |progress| progress.in_flight)
     }
@@ -75,26 +75,26 @@ impl Standing {
 impl Consumer {
     pub(super) fn new(client: Client, id: &str, style: Style) -> Self {
         let redis = Arc::new(Keyspace::new(&client.redis_url));
-        Self { client, style, id: id.to_owned(), redis, standing: Arc::default() }
+        Self { client, style, id: id.to_owned(), redis, membership: Arc::default() }
     }
 
-    fn standing(&self) -> MutexGuard<'_, Standing> {
-        self.standing.lock().unwrap_or_else(PoisonError::into_inner)
+    fn membership(&self) -> MutexGuard<'_, Membership> {
+        self.membership.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The shards that it may read.
     pub fn owned(&self) -> BTreeSet<u32> {
-        self.standing().owned.clone()
+        self.membership().owned.clone()
     }
 
     /// The shards that it must give up, and has not yet reported as `REVOKED`.
     pub fn revoking(&self) -> BTreeSet<u32> {
-        self.standing().revoking.clone()
+        self.membership().revoking.clone()
     }
 
     /// Every status other than `OK` that it was given.
     pub fn refusals(&self) -> Vec<String> {
-        self.standing().refusals.clone()
+        self.membership().refusals.clone()
     }
 
     /// Sends one heartbeat, and acts on the reply. The first joins the group.
@@ -105,13 +105,13 @@ impl Consumer {
         ensure!(is_ours, "{reply} does not answer {body}");
         let status = reply["status"].as_str().with_context(|| format!("{reply} has no status"))?;
 
-        let mut standing = self.standing();
-        standing.is_ok = status == "OK";
-        standing.version = number(&reply, "metadataVersion")?;
-        if !standing.is_ok {
-            standing.refusals.push(status.to_owned());
+        let mut membership = self.membership();
+        membership.is_ok = status == "OK";
+        membership.version = number(&reply, "metadataVersion")?;
+        if !membership.is_ok {
+            membership.refusals.push(status.to_owned());
             if matches!(status, "UNKNOWN_MEMBER_ID" | "FENCED_MEMBER_EPOCH") {
-                (standing.epoch, standing.owned, standing.revoking) = (JOIN, [].into(), [].into());
+                (membership.epoch, membership.owned, membership.revoking) = (JOIN, [].into(), [].into());
             }
             return Ok(());
         }
@@ -119,38 +119,38 @@ impl Consumer {
         let assigned = listed.iter().map(|shard| Ok(number(shard, "shardIndex")?.try_into()?));
         let assigned = assigned.collect::<Result<BTreeSet<u32>>>()?;
         if self.style == Style::Jvm {
-            standing.revoking = &(&(&standing.revoking - &released) | &standing.owned) - &assigned;
+            membership.revoking = &(&(&membership.revoking - &released) | &membership.owned) - &assigned;
         }
-        (standing.epoch, standing.owned) = (number(&reply, "memberEpoch")?, assigned);
+        (membership.epoch, membership.owned) = (number(&reply, "memberEpoch")?, assigned);
         Ok(())
     }
 
     /// The next heartbeat, and the shards that it reports as `REVOKED`.
     fn report(&self) -> (Value, BTreeSet<u32>) {
-        let standing = self.standing();
+        let membership = self.membership();
         let shard = |index: u32| json!({"shardIndex": index});
-        let busy = standing.progress.values().filter(|progress| progress.in_flight > 0).count();
+        let busy = membership.progress.values().filter(|progress| progress.in_flight > 0).count();
         let mut body = json!({
             "protocolVersion": 1,
             "requestId": Uuid::new_v4().to_string(),
             "memberId": self.id,
             "memberName": self.client.group,
-            "memberEpoch": standing.epoch,
-            "metadataVersion": standing.version,
+            "memberEpoch": membership.epoch,
+            "metadataVersion": membership.version,
             "runtimeConsumerCapacity": {
                 "runtimeMaxConcurrency": CONCURRENCY,
                 "availableConcurrency": CONCURRENCY.saturating_sub(busy),
             },
-            "ownedShards": Vec::from_iter(standing.owned.iter().copied().map(shard)),
+            "ownedShards": Vec::from_iter(membership.owned.iter().copied().map(shard)),
         });
         if self.style == Style::Jvm {
-            let revoking = standing.revoking.iter().map(|&index| {
-                let in_flight = standing.in_flight(index);
+            let revoking = membership.revoking.iter().map(|&index| {
+                let in_flight = membership.in_flight(index);
                 let state = if in_flight > 0 { "DRAINING" } else { "REVOKED" };
                 json!({"shard": shard(index), "state": state, "inFlight": in_flight, "ackedAt": null})
             });
-            let progress = standing.owned.iter().filter_map(|&index| {
-                let Progress { in_flight, delivered, acked } = standing.progress.get(&index)?;
+            let progress = membership.owned.iter().filter_map(|&index| {
+                let Progress { in_flight, delivered, acked } = membership.progress.get(&index)?;
                 Some(json!({
                     "shard": shard(index),
                     "streamKey": self.client.key(index),
@@ -161,7 +161,10 @@ impl Consumer {
             });
             (body["revokingShards"], body["shardProgress"]) = (revoking.collect(), progress.collect());
         }
-        (body, standing.revoking.iter().copied().filter(|&index| standing.in_flight(index) == 0).collect())
+        (
+            body,
+            membership.revoking.iter().copied().filter(|&index| membership.in_flight(index) == 0).collect(),
+        )
     }
 
     /// Reads up to `count` new entries of each of its shards. They are pending until [`Self::ack`].
@@ -176,11 +179,11 @@ impl Consumer {
     pub(super) async fn read_shard(&self, shard: u32, count: usize) -> Result<Vec<Entry>> {
         type Streams = Option<Vec<(String, Vec<(String, BTreeMap<String, String>)>)>>;
         {
-            let mut standing = self.standing();
-            if !standing.owned.contains(&shard) || (self.style == Style::Python && !standing.is_ok) {
+            let mut membership = self.membership();
+            if !membership.owned.contains(&shard) || (self.style == Style::Python && !membership.is_ok) {
                 return Ok(Vec::new());
             }
-            standing.progress.entry(shard).or_default().in_flight += 1;
+            membership.progress.entry(shard).or_default().in_flight += 1;
         }
         let key = self.client.key(shard);
         let mut read = redis::cmd("XREADGROUP");
@@ -190,8 +193,8 @@ impl Consumer {
             |(id, mut fields)| Entry { shard, id, payload: fields.remove("payload").unwrap_or_default() },
         ));
 
-        let mut standing = self.standing();
-        let progress = standing.progress.entry(shard).or_default();
+        let mut membership = self.membership();
+        let progress = membership.progress.entry(shard).or_default();
         progress.in_flight = progress.in_flight + entries.len() - 1;
         progress.delivered = entries.last().map(|entry| entry.id.clone()).or(progress.delivered.take());
         Ok(entries)
@@ -201,8 +204,8 @@ impl Consumer {
     pub async fn ack(&self, entry: &Entry) -> Result<()> {
         let key = self.client.key(entry.shard);
         self.redis.run::<u64>(&key, redis::cmd("XACK").arg(&[&key, &self.client.group, &entry.id])).await?;
-        let mut standing = self.standing();
-        let progress = standing.progress.entry(entry.shard).or_default();
+        let mut membership = self.membership();
+        let progress = membership.progress.entry(entry.shard).or_default();
         (progress.in_flight, progress.acked) = (progress.in_flight.saturating_sub(1), Some(entry.id.clone()));
         Ok(())
     }
@@ -210,8 +213,8 @@ impl Consumer {
     /// Leaves the group. What it has not acknowledged stays pending.
     pub async fn leave(&self) -> Result<()> {
         {
-            let mut standing = self.standing();
-            (standing.epoch, standing.owned, standing.revoking) = (LEAVE, [].into(), [].into());
+            let mut membership = self.membership();
+            (membership.epoch, membership.owned, membership.revoking) = (LEAVE, [].into(), [].into());
         }
         self.beat().await
     }

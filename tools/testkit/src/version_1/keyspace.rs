@@ -8,7 +8,7 @@ use redis::{AsyncConnectionConfig, Cmd, FromRedisValue};
 use reqwest::Url;
 use tokio::sync::Mutex;
 
-use crate::limits::PATIENCE;
+use crate::limits::TIMEOUT;
 
 pub(super) struct Keyspace {
     seed: String,
@@ -45,8 +45,8 @@ impl Keyspace {
             return Ok(connection.clone());
         }
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE));
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT));
         let connection =
             redis::Client::open(url.as_str())?.get_multiplexed_async_connection_with_config(&config).await?;
         known.connections.insert(url, connection.clone());

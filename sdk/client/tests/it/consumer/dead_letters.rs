@@ -153,7 +153,7 @@ async fn only_the_record_that_crashes_the_process_is_given_up(kind: Kind) {
                 if text(&message) == "4/0" {
                     crash.cancel();
                 }
-                // In the first life every key's record is in hand at the crash. Later, all that overlap it.
+                // In the first run every key's record is in progress at the crash. Later, all that overlap it.
                 tokio::time::sleep(QUICK).await;
                 if first_life || crash.is_cancelled() {
                     std::future::pending::<()>().await;
@@ -161,7 +161,7 @@ async fn only_the_record_that_crashes_the_process_is_given_up(kind: Kind) {
                 Ok(())
             }
         };
-        // One id, so that each life takes the shards from the last without waiting for its lease.
+        // One id, so that each run takes the shards from the last without waiting for its lease.
         let consumer =
             host.client.consumer("orders", "billing").member_id("a").parallelism(9).max_attempts(2);
         drop(host.within(|_| seen.run(consumer, handler)));
@@ -299,26 +299,26 @@ async fn a_letter_is_stored_once_by_the_owner_alone_and_goes_with_its_group(kind
     let claim = async |epoch| {
         shards.claim(&Claim { grant: grant(epoch), seen: None, forked: false }).await.unwrap().unwrap()
     };
-    let bury = async |epoch, id| {
+    let store = async |epoch, id| {
         let reason = DeadLetterReason { cause: LetterCause::Handler, attempts: 1, error: "e".into() };
         shards.store_dead_letter(&StoreDeadLetter { grant: grant(epoch), id, reason }).await.unwrap()
     };
     claim(1000).await;
-    assert!(matches!(bury(1000, ids[1]).await, Ok(DeadLetterOutcome::Stored(_))));
-    assert_eq!(bury(1000, ids[1]).await, Ok(DeadLetterOutcome::Settled));
+    assert!(matches!(store(1000, ids[1]).await, Ok(DeadLetterOutcome::Stored(_))));
+    assert_eq!(store(1000, ids[1]).await, Ok(DeadLetterOutcome::Settled));
     assert_eq!(claim(1001).await.acked, [ids[1]]);
-    assert_eq!(bury(1000, ids[0]).await, Err(Denied::Fenced));
-    assert_eq!(bury(1001, ids[1]).await, Ok(DeadLetterOutcome::Settled));
+    assert_eq!(store(1000, ids[0]).await, Err(Denied::Fenced));
+    assert_eq!(store(1001, ids[1]).await, Ok(DeadLetterOutcome::Settled));
 
     let (letters, server) =
         (rsc_shard::letters_key(&key, group.incarnation), world.server_of("orders:0").await);
     let filling =
         format!("for i = 2, {} do redis.call('XADD', KEYS[1], '*', 'a', 'b') end", limits::DEAD_LETTERS);
     server.call::<()>(&["EVAL", &filling, "1", &letters]).await.unwrap();
-    assert_eq!(bury(1001, ids[0]).await, Ok(DeadLetterOutcome::Full));
+    assert_eq!(store(1001, ids[0]).await, Ok(DeadLetterOutcome::Full));
     let first = world.admin.dead_letters("orders", "billing", None, 1).await.unwrap().letters[0].id;
     assert_eq!(world.admin.purge("orders", "billing", &[first]).await.unwrap().done, 1);
-    assert!(matches!(bury(1001, ids[0]).await, Ok(DeadLetterOutcome::Stored(_))));
+    assert!(matches!(store(1001, ids[0]).await, Ok(DeadLetterOutcome::Stored(_))));
 
     let exists = async |key: &str| server.call::<bool>(&["EXISTS", key]).await.unwrap();
     world.admin.delete_group("orders", "billing", Change::default()).await.unwrap();

@@ -114,7 +114,7 @@ async fn status_names_a_blocked_revoke_a_missing_static_member_and_redis() {
             Ok(())
         }
     });
-    eventually("a record in hand", async || !seen.all().is_empty()).await;
+    eventually("a record in progress", async || !seen.all().is_empty()).await;
     world.admin.pause("orders", "billing").await.unwrap();
     assert_eq!(world.until_obstacle(ObstacleKind::RevokeBlocked).await.member_id.unwrap().as_str(), "a");
     gate.cancel();
