@@ -11,6 +11,7 @@ mod handover;
 mod heartbeats;
 mod leases;
 mod losses;
+mod packing;
 mod placement;
 mod reconciler;
 mod reshards;

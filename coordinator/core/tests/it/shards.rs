@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rsc_core::{Step, StepResult};
 use rsc_protocol::http::ShardGrant;
 use rsc_protocol::shard::*;
-use rsc_protocol::{EntryId, GroupName, Record, ShardIndex, ShardKey, StreamName, Version};
+use rsc_protocol::{
+    EntryId, GroupName, MinReplicas, ProducerId, Record, ShardIndex, ShardKey, StreamFormat, StreamName,
+    Version,
+};
 
 pub(crate) fn orders() -> StreamName {
     "orders".parse().unwrap()
@@ -185,6 +188,22 @@ impl Shard {
     pub(crate) fn write(&mut self, records: u64) -> EntryId {
         let last = self.view().last.ms;
         (1..=records).filter_map(|n| self.model.xadd(last + n, Record::default())).last().unwrap()
+    }
+
+    /// Appends three records as a producer does whose routing says `packed`.
+    pub(crate) fn write_batch(&mut self) {
+        let view = self.view();
+        let append = Append {
+            shard: self.spec().shard.clone(),
+            generation: view.generation,
+            producer: ProducerId(view.entries_added),
+            sequence: 1,
+            records: vec![Record::new("x"); 3].into(),
+            format: StreamFormat::Packed,
+            min_replicas: MinReplicas::fixed(0),
+        };
+        self.model.append(view.last.ms + 1, &append);
+        assert!(self.view().has_batches);
     }
 
     /// Acknowledges the entry that was left pending, and leaves the next one of `billing` pending with `consumer`.

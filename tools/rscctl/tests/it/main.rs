@@ -9,6 +9,7 @@ mod dashboards;
 mod deployments;
 mod dlq;
 mod exec;
+mod formats;
 mod load;
 mod local;
 mod manifests;
