@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use rsc_logic::producer::{Buffer, Config, LostWrites};
-use tokio::sync::mpsc;
+use rsc_logic::producer::{Config, LostWrites};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::buffer::SharedBuffer;
 use super::driver::{Driver, LossHandler, Shared};
 use super::handle::Producer;
+use super::inbox::Inbox;
 use super::metrics::Metrics;
 use super::pending::FailureTracker;
 use crate::admin::handle::Admin;
@@ -97,16 +96,15 @@ impl ProducerBuilder {
         let shared = Arc::new(Shared {
             config: self.config,
             started: Instant::now(),
-            buffer: SharedBuffer::new(Buffer::new(self.config.capacity(), routing.shard_count)),
+            inbox: Inbox::new(self.config.capacity(), routing.shard_count),
             failures: FailureTracker::new(stream.clone()),
             metrics: Metrics::register(&stream),
             ended: CancellationToken::new(),
             stream,
         });
-        let (inbox, commands) = mpsc::unbounded_channel();
-        let driver = Driver::new(shared.clone(), &routing, commands, self.on_data_loss);
+        let driver = Driver::new(shared.clone(), &routing, self.on_data_loss);
         tokio::spawn(driver.run(self.connections.coordinators, shards, routing));
-        Ok(Producer { shared, inbox })
+        Ok(Producer::new(shared))
     }
 }
 

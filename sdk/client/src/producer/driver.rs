@@ -2,7 +2,8 @@
 //!
 //! It ends only when no record can arrive any more and each has its outcome.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,19 +16,19 @@ use rsc_logic::producer::{
 };
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
-use rsc_protocol::{Record, StreamName};
+use rsc_protocol::{Record, StreamFormat, StreamName};
 use rsc_shard::Shards;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::buffer::SharedBuffer;
+use super::inbox::{Arrivals, Enqueued, Inbox};
 use super::metrics::{BatchedMetrics, Metrics};
 use super::pending::{FailureTracker, Reply};
 use super::routing::{RefreshRequests, watch_routing};
 use crate::error::{Error, Result};
-use crate::limits::{INBOX_CHUNK, STALL_WARNING, VOID_GRACE};
+use crate::limits::{IDLE_INBOX_RECORDS, LARGE_BATCH_RECORDS, SHARED_OUTCOMES, STALL_WARNING, VOID_GRACE};
 use crate::transport::coordinators::Coordinators;
 
 pub(super) type LossHandler = Arc<dyn Fn(LostWrites) + Send + Sync>;
@@ -38,25 +39,17 @@ pub(super) struct Shared {
     pub(super) config: Config,
     /// Time 0 of `rsc_logic`'s clock.
     pub(super) started: Instant,
-    pub(super) buffer: SharedBuffer,
+    pub(super) inbox: Inbox,
     pub(super) failures: Arc<FailureTracker>,
     pub(super) metrics: Metrics,
     pub(super) ended: CancellationToken,
-}
-
-/// What a handle sends to the driver.
-pub(super) enum Command {
-    Record { sent_at: Duration, record: Record, permit: Permit, reply: Reply },
-    Flush(oneshot::Sender<()>),
-    Close,
 }
 
 /// What the driver keeps of a record until its outcome.
 struct RecordContext {
     number: u64,
     permit: Permit,
-    /// None if nobody waits. The channel is then freed while it is still in the cache.
-    reply: Option<Reply>,
+    reply: Reply,
 }
 
 struct Flush {
@@ -69,7 +62,9 @@ struct Flush {
 pub(super) struct Driver {
     shared: Arc<Shared>,
     logic: logic::Producer<RecordContext>,
-    inbox: mpsc::UnboundedReceiver<Command>,
+    /// Empty between uses. The inbox and the driver exchange theirs, so that neither allocates.
+    arrivals: Arrivals,
+    accepting: bool,
     on_data_loss: Option<LossHandler>,
     records: u64,
     /// Records without an outcome.
@@ -83,7 +78,6 @@ impl Driver {
     pub(super) fn new(
         shared: Arc<Shared>,
         routing: &Routing,
-        inbox: mpsc::UnboundedReceiver<Command>,
         on_data_loss: Option<LossHandler>,
     ) -> Self {
         // Two producers with one seed would take each other's batches for repeats, so it comes from the OS.
@@ -92,7 +86,8 @@ impl Driver {
         Self {
             shared,
             logic,
-            inbox,
+            arrivals: Arrivals::default(),
+            accepting: true,
             on_data_loss,
             records: 0,
             pending: 0,
@@ -110,10 +105,12 @@ impl Driver {
         let shared = self.shared.clone();
         let started = shared.started;
         let (mut calls, mut checks) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut commands, mut freed) = (Vec::new(), Vec::new());
+        let mut freed = Vec::new();
         let mut timer = std::pin::pin!(sleep_until(started));
-        let (mut accepting, mut give_up_at) = (true, None);
+        let mut give_up_at = None;
         loop {
+            // Records that arrived while a batch was on its way belong in the shard's next one.
+            self.accept_arrivals();
             let now = started.elapsed();
             while let Some(action) = self.logic.poll(now) {
                 match action {
@@ -128,12 +125,16 @@ impl Driver {
             }
             self.batched_metrics.publish(&shared.metrics, self.pending);
             if !freed.is_empty() {
-                self.shared.buffer.lock().release(freed.drain(..));
+                shared.inbox.release(freed.drain(..));
+                if self.pending == 0 {
+                    self.arrivals.records.shrink_to(IDLE_INBOX_RECORDS);
+                    shared.inbox.shrink(IDLE_INBOX_RECORDS);
+                }
             }
             for flush in self.flushes.extract_if(.., |flush| flush.left == 0) {
                 let _ = flush.done.send(());
             }
-            if !accepting && self.pending == 0 {
+            if !self.accepting && self.pending == 0 {
                 let Some(deadline) = give_up_at else {
                     give_up_at = Some(now + VOID_GRACE);
                     self.logic.check_before_closing(now);
@@ -149,27 +150,25 @@ impl Driver {
             if let Some(at) = wake_at.filter(|&at| at != timer.deadline()) {
                 timer.as_mut().reset(at);
             }
+            let wants_records = !self.logic.is_busy();
             tokio::select! {
-                Some((call, answer)) = calls.next() => {
+                Some(Attempt { call, answer, mut records, bytes }) = calls.next() => {
                     if answer == Ok(Appended::NoGuard) {
                         refresh.note_missing(call.shard());
                     }
                     self.logic.on_answer(started.elapsed(), call, answer);
                     self.warn_if_stalled(started.elapsed(), call);
-                    // Records that arrived meanwhile belong in the shard's next batch.
-                    for _ in 0..INBOX_CHUNK {
-                        let Ok(command) = self.inbox.try_recv() else { break };
-                        self.accept(command);
+                    if records.len() >= LARGE_BATCH_RECORDS
+                        && let Some(records) = Arc::get_mut(&mut records)
+                    {
+                        shared.inbox.leave_stored(records.iter_mut().map(std::mem::take).collect(), bytes);
                     }
                 }
                 Some((call, answer)) = checks.next() => self.logic.on_checked(started.elapsed(), call, answer),
-                count = self.inbox.recv_many(&mut commands, INBOX_CHUNK), if accepting => {
-                    accepting = count > 0;
-                    commands.drain(..).for_each(|command| self.accept(command));
-                }
+                () = poll_fn(|context| shared.inbox.poll_arrived(context, wants_records)) => {}
                 Some(routing) = updates.recv() => match routing {
                     Ok(routing) => {
-                        self.shared.buffer.lock().set_shards(routing.shard_count);
+                        shared.inbox.set_shards(routing.shard_count);
                         self.logic.on_routing(&routing);
                     }
                     Err(Error::UnknownStream(_)) => self.logic.on_stream_missing(),
@@ -180,19 +179,24 @@ impl Driver {
         }
     }
 
-    fn accept(&mut self, command: Command) {
-        match command {
-            Command::Record { sent_at, record, permit, reply } => {
+    fn accept_arrivals(&mut self) {
+        self.shared.inbox.take(&mut self.arrivals);
+        let Arrivals { records, outcomes, flushes, is_last } = &mut self.arrivals;
+        self.accepting &= !std::mem::take(is_last);
+        for (before, done) in flushes.drain(..) {
+            self.flushes.retain(|flush| !flush.done.is_closed());
+            self.flushes.push(Flush { last: self.records + before as u64, left: self.pending + before, done });
+        }
+        self.pending += records.len();
+        let mut records = records.drain(..);
+        for outcomes in outcomes.drain(..) {
+            let awaited = Some(outcomes).filter(|outcomes| Arc::strong_count(outcomes) > 1);
+            for (index, Enqueued { sent_at, record, permit }) in (0..SHARED_OUTCOMES).zip(&mut records) {
                 self.records += 1;
-                self.pending += 1;
-                let reply = Some(reply).filter(|reply| !reply.is_closed());
-                self.logic.enqueue(sent_at, record, RecordContext { number: self.records, permit, reply });
+                let (route, reply) = (permit.route(), Reply::new(awaited.clone(), index));
+                let context = RecordContext { number: self.records, permit, reply };
+                self.logic.enqueue_routed(sent_at, record, context, route);
             }
-            Command::Flush(done) => {
-                self.flushes.retain(|flush| !flush.done.is_closed());
-                self.flushes.push(Flush { last: self.records, left: self.pending, done });
-            }
-            Command::Close => self.inbox.close(),
         }
     }
 
@@ -206,10 +210,7 @@ impl Driver {
             Ok(_) => self.batched_metrics.stored += 1,
             Err(error) => self.shared.metrics.failed(error, 1),
         }
-        let outcome = outcome.map_err(|error| self.shared.failures.add(error));
-        if let Some(reply) = context.reply {
-            let _ = reply.send(outcome);
-        }
+        context.reply.send(outcome.map_err(|error| self.shared.failures.add(error)));
         context.permit
     }
 
@@ -236,31 +237,48 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.inbox.close();
-        while let Ok(command) = self.inbox.try_recv() {
-            self.accept(command);
-        }
+        self.shared.inbox.close();
+        self.accept_arrivals();
         if self.pending > 0 {
             // The runtime is shutting down. The next flush reports this, or else the log.
             self.shared.failures.abandon(self.pending);
             self.shared.metrics.failed(&SendError::Unknown(Cause::Closed), self.pending);
         }
         self.batched_metrics.publish(&self.shared.metrics, 0);
-        self.shared.buffer.close();
+        self.shared.inbox.shrink(0);
         self.shared.ended.cancel();
     }
 }
 
-async fn append(
-    shards: &Shards,
-    metrics: &Metrics,
+/// How one call for a batch ended.
+struct Attempt {
     call: AppendId,
-    request: Append,
-) -> (AppendId, Result<Appended, CallError>) {
-    let sent = Instant::now();
-    let answer = shards.append(&request).await;
-    metrics.attempted(&request, answer.as_ref().ok(), sent.elapsed());
-    (call, answer.map_err(fault))
+    answer: Result<Appended, CallError>,
+    records: Arc<[Record]>,
+    bytes: usize,
+}
+
+async fn append(shards: &Shards, metrics: &Metrics, call: AppendId, request: Append) -> Attempt {
+    let (sent, records) = (Instant::now(), request.records.clone());
+    let bytes = records.iter().map(Record::size).sum();
+    let answer = if request.format == StreamFormat::Packed && records.len() >= LARGE_BATCH_RECORDS {
+        append_in_task(shards.clone(), request).await
+    } else {
+        shards.append(&request).await.map_err(fault)
+    };
+    metrics.attempted(bytes, answer.as_ref().ok(), sent.elapsed());
+    Attempt { call, answer, records, bytes }
+}
+
+/// Compression is most of a producer's work, and in tasks of their own several batches get it at once.
+async fn append_in_task(shards: Shards, request: Append) -> Result<Appended, CallError> {
+    let task = AbortOnDropHandle::new(tokio::spawn(async move { shards.append(&request).await }));
+    match task.await.map_err(|error| error.try_into_panic()) {
+        Ok(answer) => answer.map_err(fault),
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The runtime is shutting down, and drops the driver too.
+        Err(Err(_)) => std::future::pending().await,
+    }
 }
 
 async fn check(shards: &Shards, call: CheckId, request: CheckWrite) -> (CheckId, Result<Checked, CallError>) {

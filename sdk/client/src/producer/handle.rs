@@ -8,10 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rsc_logic::producer::{Cause, Receipt, SendError};
 use rsc_protocol::{Record, StreamName};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::driver::{Command, Shared};
+use super::driver::Shared;
 use super::pending::{Pending, Unreported};
 
 /// Sends records to one stream. Clones share one buffer and one order.
@@ -24,11 +23,27 @@ use super::pending::{Pending, Unreported};
 /// in the buffer are still sent for as long as the runtime lives, and failures are logged.
 #[derive(Clone)]
 pub struct Producer {
-    pub(super) shared: Arc<Shared>,
-    pub(super) inbox: mpsc::UnboundedSender<Command>,
+    handle: Arc<Handle>,
+}
+
+/// Closes the producer when its last clone is dropped.
+struct Handle(Arc<Shared>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.inbox.close();
+    }
 }
 
 impl Producer {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { handle: Arc::new(Handle(shared)) }
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.handle.0
+    }
+
     /// Sends `payload` under `key`, and returns once it is stored.
     ///
     /// Not cancel-safe: the record may be stored although the future was dropped.
@@ -50,21 +65,15 @@ impl Producer {
     ///
     /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
     pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
-        self.admit(record).await.inspect_err(|error| self.shared.metrics.failed(error, 1))
-    }
-
-    async fn admit(&self, record: Record) -> Result<Pending, SendError> {
-        let Shared { config, started, buffer, .. } = &*self.shared;
-        let closed = || SendError::NotStored(Cause::Closed);
-        record.validate().map_err(|invalid| SendError::NotStored(Cause::Invalid(invalid)))?;
-        let now = Instant::now();
-        let weight = config.weight(record.size());
-        let permit = buffer.take(record.key.as_deref(), weight, now + config.timeout).await;
-        let permit = permit.map_err(SendError::NotStored)?;
-        let (reply, outcome) = oneshot::channel();
-        let command = Command::Record { sent_at: now - *started, record, permit, reply };
-        self.inbox.send(command).map_err(|_| closed())?;
-        Ok(Pending(outcome))
+        let Shared { config, started, inbox, metrics, .. } = self.shared();
+        let enqueued = match record.validate() {
+            Ok(()) => {
+                let (now, weight) = (Instant::now(), config.weight(record.size()));
+                inbox.enqueue(record, weight, now - *started, || now + config.timeout).await
+            }
+            Err(invalid) => Err(Cause::Invalid(invalid)),
+        };
+        enqueued.map_err(SendError::NotStored).inspect_err(|error| metrics.failed(error, 1))
     }
 
     /// Waits until every record enqueued before has its outcome. It fails if any record has failed since
@@ -72,11 +81,10 @@ impl Producer {
     ///
     /// Cancel-safe.
     pub async fn flush(&self) -> Result<(), Unreported> {
-        let (done, flushed) = oneshot::channel();
-        if self.inbox.send(Command::Flush(done)).is_err() || flushed.await.is_err() {
-            self.shared.ended.cancelled().await;
+        if self.shared().inbox.flush().await.is_err() {
+            self.shared().ended.cancelled().await;
         }
-        self.shared.failures.report()
+        self.shared().failures.report()
     }
 
     /// Refuses further records, from every clone, and then does as [`flush`](Self::flush). It returns at
@@ -84,21 +92,19 @@ impl Producer {
     ///
     /// Cancel-safe: closing goes on, and it can be awaited again.
     pub async fn close(&self) -> Result<(), Unreported> {
-        self.shared.buffer.close();
-        // This fails only if the producer is closing already.
-        let _ = self.inbox.send(Command::Close);
-        self.shared.ended.cancelled().await;
-        self.shared.failures.report()
+        self.shared().inbox.close();
+        self.shared().ended.cancelled().await;
+        self.shared().failures.report()
     }
 
     /// The stream's shard count, as the producer last heard it.
     pub fn shard_count(&self) -> u32 {
-        self.shared.buffer.lock().shards()
+        self.shared().inbox.shards()
     }
 
     /// The stream that it sends to.
     pub fn stream(&self) -> &StreamName {
-        &self.shared.stream
+        &self.shared().stream
     }
 }
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use metrics::{Counter, Gauge, Histogram, Unit, counter, gauge, histogram};
 use metrics::{describe_counter, describe_gauge, describe_histogram};
 use rsc_logic::producer::SendError;
-use rsc_protocol::shard::{Append, Appended};
-use rsc_protocol::{Record, StreamName};
+use rsc_protocol::StreamName;
+use rsc_protocol::shard::Appended;
 
 const RECORDS: &str = "rsc_producer_records_total";
 const BYTES: &str = "rsc_producer_stored_bytes_total";
@@ -62,12 +62,12 @@ impl Metrics {
         }
     }
 
-    pub(super) fn attempted(&self, batch: &Append, answer: Option<&Appended>, took: Duration) {
+    pub(super) fn attempted(&self, bytes: usize, answer: Option<&Appended>, took: Duration) {
         self.duration.record(took);
         match answer {
             Some(Appended::Stored { .. }) => {
                 self.batches_stored.increment(1);
-                self.bytes.increment(batch.records.iter().map(Record::size).sum::<usize>() as u64);
+                self.bytes.increment(bytes as u64);
             }
             Some(_) => self.batches_refused.increment(1),
             None => self.batches_failed.increment(1),

@@ -2,29 +2,105 @@
 //!
 //! A failure is reported by its [`Pending`], by the next flush, or at the very end in the log.
 
+use std::fmt;
 use std::future::Future;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use rsc_logic::producer::{Cause, Receipt, SendError};
 use rsc_protocol::StreamName;
-use tokio::sync::oneshot;
 
-pub(super) type Reply = oneshot::Sender<Result<Receipt, Box<TrackedError>>>;
+/// The outcomes of some records that were enqueued in a row. They share one allocation, and the driver does not touch
+/// it if all their [`Pending`]s were dropped.
+#[derive(Debug, Default)]
+pub(super) struct Outcomes(Mutex<Vec<Slot>>);
+
+#[derive(Debug, Default)]
+enum Slot {
+    #[default]
+    Empty,
+    Awaited(Waker),
+    Done(Result<Receipt, Box<TrackedError>>),
+    /// The driver ended first.
+    Abandoned,
+}
+
+impl Outcomes {
+    fn with_slot<T>(&self, index: usize, change: impl FnOnce(&mut Slot) -> T) -> T {
+        let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if slots.len() <= index {
+            slots.resize_with(index + 1, Slot::default);
+        }
+        change(&mut slots[index])
+    }
+}
+
+/// The driver's end of a [`Pending`].
+#[derive(Debug)]
+pub(super) struct Reply {
+    /// None if nobody waits.
+    outcomes: Option<Arc<Outcomes>>,
+    index: usize,
+}
+
+impl Reply {
+    pub(super) fn new(outcomes: Option<Arc<Outcomes>>, index: usize) -> Self {
+        Self { outcomes, index }
+    }
+
+    pub(super) fn send(mut self, outcome: Result<Receipt, Box<TrackedError>>) {
+        self.settle(Slot::Done(outcome));
+    }
+
+    fn settle(&mut self, outcome: Slot) {
+        if let Some(outcomes) = self.outcomes.take()
+            && let Slot::Awaited(waker) = outcomes.with_slot(self.index, |slot| std::mem::replace(slot, outcome))
+        {
+            waker.wake();
+        }
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if self.outcomes.is_some() {
+            self.settle(Slot::Abandoned);
+        }
+    }
+}
 
 /// The outcome of an enqueued record. Dropping it does not cancel the send.
-#[derive(Debug)]
-pub struct Pending(pub(super) oneshot::Receiver<Result<Receipt, Box<TrackedError>>>);
+pub struct Pending {
+    outcomes: Arc<Outcomes>,
+    index: usize,
+}
+
+impl Pending {
+    pub(super) fn new(outcomes: Arc<Outcomes>, index: usize) -> Self {
+        Self { outcomes, index }
+    }
+}
 
 impl Future for Pending {
     type Output = Result<Receipt, SendError>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|outcome| match outcome {
-            Ok(outcome) => outcome.map_err(|failure| failure.mark_reported()),
-            Err(_) => Err(SendError::Unknown(Cause::Closed)),
-        })
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let before = self.outcomes.with_slot(self.index, |slot| match slot {
+            Slot::Empty | Slot::Awaited(_) => std::mem::replace(slot, Slot::Awaited(context.waker().clone())),
+            Slot::Done(_) | Slot::Abandoned => std::mem::take(slot),
+        });
+        match before {
+            Slot::Empty | Slot::Awaited(_) => Poll::Pending,
+            Slot::Done(outcome) => Poll::Ready(outcome.map_err(|failure| failure.mark_reported())),
+            Slot::Abandoned => Poll::Ready(Err(SendError::Unknown(Cause::Closed))),
+        }
+    }
+}
+
+impl fmt::Debug for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
     }
 }
 

@@ -15,8 +15,23 @@ use rsc_protocol::shard_for_key;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Permit {
     layout: u32,
-    share: u32,
-    weight: usize,
+    route: Route,
+    /// At most the buffer's capacity.
+    weight: u32,
+}
+
+impl Permit {
+    /// Where the buffer expects the record to go, so that its key need not be hashed again.
+    pub fn route(&self) -> Route {
+        self.route
+    }
+}
+
+/// The shard of a record's key among so many shards. It means nothing for a record without a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Route {
+    pub(super) shard: u32,
+    pub(super) shards: u32,
 }
 
 /// Names a sender that waits.
@@ -95,10 +110,10 @@ impl Buffer {
 
     /// Frees room, and gives it to those who wait.
     pub fn release(&mut self, permits: impl IntoIterator<Item = Permit>) {
-        for Permit { layout, share, weight } in permits {
-            self.used -= weight;
+        for Permit { layout, route, weight } in permits {
+            self.used -= weight as usize;
             if layout == self.layout {
-                self.shares[share as usize] -= weight;
+                self.shares[route.shard as usize] -= weight as usize;
             }
         }
         self.wake_waiters(Vec::from_iter(self.waiters.keys().copied()));
@@ -137,7 +152,7 @@ impl Buffer {
     fn occupy(&mut self, share: u32, weight: usize) -> Permit {
         self.used += weight;
         self.shares[share as usize] += weight;
-        Permit { layout: self.layout, share, weight }
+        Permit { layout: self.layout, route: Route { shard: share, shards: self.shards() }, weight: weight as u32 }
     }
 
     /// Gives permits to the heads of these queues for as long as any fits, longest wait first.

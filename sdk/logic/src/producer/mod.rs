@@ -21,7 +21,7 @@ mod state;
 mod tests;
 
 pub use action::{Action, AppendId, CallError, CheckId};
-pub use buffer::{Buffer, Permit, WaiterId};
+pub use buffer::{Buffer, Permit, Route, WaiterId};
 pub use config::Config;
 pub use outcome::{Cause, LostWrites, Receipt, SendError};
 pub use state::Producer;

@@ -13,6 +13,7 @@ use rsc_protocol::{
 };
 
 use super::action::{Action, AppendId, CallError, CheckId};
+use super::buffer::Route;
 use super::config::Config;
 use super::loss_checks::LossChecks;
 use super::outcome::{Cause, LostWrites, Receipt, SendError};
@@ -97,16 +98,21 @@ impl<T> Producer<T> {
 
     /// Takes a valid record that the user handed over at `sent_at`, from when its timeout runs.
     pub fn enqueue(&mut self, sent_at: Duration, record: Record, context: T) {
-        self.admit(sent_at, record, context, None);
+        self.admit(sent_at, record, context, None, None);
+    }
+
+    /// [`Self::enqueue`] with the route of the record's own [`Permit`](super::Permit).
+    pub fn enqueue_routed(&mut self, sent_at: Duration, record: Record, context: T, route: Route) {
+        self.admit(sent_at, record, context, None, Some(route));
     }
 
     /// [`Self::enqueue`] for a record that was read from the shard `origin`. Without a key it goes to that shard
     /// again, modulo the shard count, because it may be a version 1 record whose key cannot be seen.
     pub fn enqueue_from(&mut self, sent_at: Duration, record: Record, context: T, origin: ShardIndex) {
-        self.admit(sent_at, record, context, Some(origin));
+        self.admit(sent_at, record, context, Some(origin), None);
     }
 
-    fn admit(&mut self, sent_at: Duration, record: Record, context: T, origin: Option<ShardIndex>) {
+    fn admit(&mut self, sent_at: Duration, record: Record, context: T, origin: Option<ShardIndex>, route: Option<Route>) {
         // Two threads may read the clock in one order and arrive here in the other.
         self.last_deadline = self.last_deadline.max(sent_at + self.config.timeout);
         self.next_expiry.get_or_insert(self.last_deadline);
@@ -115,6 +121,7 @@ impl<T> Producer<T> {
         self.route(
             record,
             RecordState { order: self.records, deadline: self.last_deadline, origin, context },
+            route,
         );
     }
 
@@ -211,12 +218,18 @@ impl<T> Producer<T> {
         Some((queue.blocked_since, queue.blocked_by.as_ref()?))
     }
 
+    /// Whether a new record could only wait, because every shard has an undecided batch. The caller may then keep it
+    /// until the next answer or timer, which comes before that record's deadline.
+    pub fn is_busy(&self) -> bool {
+        self.open_batches == self.queues.len() && self.unfinished > 0 && self.halted.is_none()
+    }
+
     /// Whether every record has its outcome and no copy of a batch can still be stored.
     pub fn is_settled(&self) -> bool {
         self.unfinished == 0 && self.open_batches == 0
     }
 
-    fn route(&mut self, record: Record, state: RecordState<T>) {
+    fn route(&mut self, record: Record, state: RecordState<T>, known: Option<Route>) {
         let count = match (&self.halted, NonZeroU32::new(self.queues.len() as u32)) {
             (None, Some(count)) => count,
             (halted, _) => {
@@ -225,7 +238,10 @@ impl<T> Producer<T> {
             }
         };
         let index = match (&record.key, state.origin) {
-            (Some(key), _) => shard_for_key(key, count).0 as usize,
+            (Some(key), _) => match known.filter(|route| route.shards == count.get()) {
+                Some(route) => route.shard as usize,
+                None => shard_for_key(key, count).0 as usize,
+            },
             (None, Some(origin)) => (origin.0 % count) as usize,
             (None, None) => self.round_robin.next(self.unfinished, |index| self.queues[index].is_blocked()),
         };
@@ -302,7 +318,7 @@ impl<T> Producer<T> {
         let mut waiting: Vec<_> = old.into_iter().flat_map(|queue| queue.waiting).collect();
         waiting.sort_by_key(|(_, state)| state.order);
         for (record, state) in waiting {
-            self.route(record, state);
+            self.route(record, state, None);
         }
     }
 
