@@ -98,6 +98,10 @@ pub(crate) const POLL_STEPS: u32 = 16;
 pub(crate) const RECENT_ENTRIES: usize = 8;
 /// An entry with more bytes is fetched again alone.
 pub(crate) const RECENT_ENTRY_BYTES: usize = 8 << 10;
+/// Records that a reader takes from notifications before a fetch has confirmed them.
+pub(crate) const UNCONFIRMED_RECORDS: usize = 256;
+/// A fetch asks for this many packed batches, if that is more than `batch_size` and fits half the window.
+pub(crate) const FETCH_BATCHES: usize = 2;
 /// For this long after a reader has told of a loss, the leader's announcement is taken to be of the same one.
 pub(crate) const SAME_LOSS: Duration = Duration::from_secs(30);
 /// How long an acknowledgement waits for others to share its commit.

@@ -28,6 +28,10 @@ pub const PACKED_RECORDS: usize = 1024;
 pub const PACKED_BYTES: usize = 2 << 20;
 /// Fields in the records of one packed batch.
 pub const PACKED_FIELDS: usize = 65_536;
+/// Records in an append that comes with its notification.
+pub const NOTIFIED_RECORDS: usize = 8;
+/// Bytes in the records of such an append.
+pub const NOTIFIED_BYTES: usize = 2 << 10;
 /// Bytes of entries that one fetch returns, whatever its count. The entry that crosses this is still returned.
 pub const FETCH_BYTES: usize = 4 << 20;
 /// Bytes of entries that one fetch can make Redis hold in a reply, if none is above [`RECORD_BYTES`].

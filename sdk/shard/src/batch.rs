@@ -14,14 +14,17 @@
 //! names, if given; and the values. A name or a value is its length and its bytes.
 //!
 //! Decoding trusts nothing: it checks the checksum and every size before it allocates. Keys and values are copied
-//! out, so a record that the application keeps does not keep its batch in memory.
+//! out, so a record that the application keeps does not keep its batch in memory. Only small ones share an allocation
+//! with their neighbours.
 
 use std::cell::RefCell;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use rsc_protocol::limits::{PACKED_BYTES, PACKED_FIELDS, PACKED_RECORDS, RECORD_FIELDS};
 use rsc_protocol::{KEY_FIELD, PAYLOAD_FIELD, Record};
 use zstd::bulk::{Compressor, Decompressor};
+
+use crate::limits::{SHARED_KEY_BYTES, SHARED_VALUE_BYTES};
 
 const FORMAT: u8 = 1;
 const UNCOMPRESSED: u8 = 0;
@@ -68,6 +71,15 @@ pub fn pack(records: &[Record]) -> Option<Vec<u8>> {
 
 /// Packs valid records, unless there are none or they exceed a batch's limits.
 pub(crate) fn encode(records: &[Record]) -> Option<Vec<u8>> {
+    encode_as(records, true)
+}
+
+/// [`encode`] for a batch that is not stored, and must be quick.
+pub(crate) fn encode_uncompressed(records: &[Record]) -> Option<Vec<u8>> {
+    encode_as(records, false)
+}
+
+fn encode_as(records: &[Record], compressed: bool) -> Option<Vec<u8>> {
     let (bytes, fields) =
         records.iter().fold((0, 0), |(bytes, fields), it| (bytes + it.size(), fields + it.fields.len()));
     if !(1..=PACKED_RECORDS).contains(&records.len()) || bytes > PACKED_BYTES || fields > PACKED_FIELDS {
@@ -78,7 +90,7 @@ pub(crate) fn encode(records: &[Record]) -> Option<Vec<u8>> {
         write_body(records, body);
         let mut batch = vec![0; HEADER_BYTES];
         batch.reserve_exact(body.len());
-        let compression = if compress(compressor, body, &mut batch).is_some() {
+        let compression = if compressed && compress(compressor, body, &mut batch).is_some() {
             ZSTANDARD
         } else {
             batch.truncate(HEADER_BYTES);
@@ -186,6 +198,7 @@ fn read_body(
 ) -> Result<(), BatchError> {
     let rest = &mut body;
     let (mut names, mut name_bytes, mut bytes, mut fields) = (Vec::new(), 0, 0, 0);
+    let (mut keys, mut values) = (Copier::new(SHARED_KEY_BYTES), Copier::new(SHARED_VALUE_BYTES));
     for index in 0..count {
         let key = number(rest)?.checked_sub(1).map(|length| take(rest, length)).transpose()?;
         match number(rest)? {
@@ -207,17 +220,41 @@ fn read_body(
             let value = string(rest)?;
             bytes += value.len();
             if index >= skip {
-                record.fields.push((name.clone(), Bytes::copy_from_slice(value)));
+                record.fields.push((name.clone(), values.copy(value, rest.len())));
             }
         }
         if bytes > PACKED_BYTES || fields > PACKED_FIELDS {
             return Err(BatchError::TooLarge);
         } else if index >= skip {
-            record.key = key.map(Bytes::copy_from_slice);
+            record.key = key.map(|key| keys.copy(key, rest.len()));
             each(record);
         }
     }
     if rest.is_empty() { Ok(()) } else { Err(BatchError::Malformed) }
+}
+
+/// Copies small strings into shared blocks, as an allocation for each would cost more than decompressing it.
+struct Copier {
+    block: BytesMut,
+    block_bytes: usize,
+}
+
+impl Copier {
+    fn new(block_bytes: usize) -> Self {
+        Self { block: BytesMut::new(), block_bytes }
+    }
+
+    /// At most `more` bytes will follow.
+    fn copy(&mut self, string: &[u8], more: usize) -> Bytes {
+        if string.len() > self.block.capacity() {
+            if string.len() > self.block_bytes / 3 || more == 0 {
+                return Bytes::copy_from_slice(string);
+            }
+            self.block = BytesMut::with_capacity(self.block_bytes.min(string.len() + more));
+        }
+        self.block.extend_from_slice(string);
+        self.block.split().freeze()
+    }
 }
 
 /// The usual names are static, so that records share them without an allocation or a count of references.

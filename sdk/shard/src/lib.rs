@@ -5,6 +5,7 @@
 mod batch;
 mod keys;
 mod limits;
+mod notifications;
 mod raw_entry;
 mod records;
 mod reply;
@@ -15,6 +16,7 @@ mod unpack;
 
 pub use batch::pack;
 pub use keys::{SEGMENT, bucket_key, guard_key, letters_key, segment_key};
+pub use notifications::Notifications;
 pub use records::{NextRecord, Records, UnreadableBatch};
 pub use requests::browse::{GenerationRead, RangeRead, ShardExtent};
 pub use requests::buckets::Audited;

@@ -8,7 +8,8 @@ use futures_util::future::Fuse;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rsc_logic::consumer::{Answer, GrantEnd, Reader, ReaderEvent, Request, RequestError, RetryAction};
-use rsc_protocol::shard::{DeadLetterOutcome, Denied, StoreDeadLetter, UpdateAttempts};
+use rsc_protocol::EntryId;
+use rsc_protocol::shard::{DeadLetterOutcome, Denied, Notification, StoreDeadLetter, UpdateAttempts};
 use rsc_redis::ErrorKind;
 use rsc_shard::Shards;
 use tokio::time::timeout;
@@ -65,8 +66,8 @@ impl Drop for Driver<'_> {
 
 impl Driver<'_> {
     async fn drive(&self) -> GrantEnd {
-        let mut notifications = self.shards.watch(&self.task.lease.key);
-        let mut calls = FuturesUnordered::new();
+        let mut notifications = self.shards.listen(&self.task.lease.key);
+        let (mut calls, mut ages) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut dead_letters, mut attempt_updates) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut locking, mut isolation) = (std::pin::pin!(Fuse::terminated()), None);
         let mut revoked = std::pin::pin!(self.task.handle.revoked.cancelled().fuse());
@@ -112,10 +113,34 @@ impl Driver<'_> {
                     isolation = Some(locked);
                     self.shard.with_reader(|reader, _| reader.on_isolation_locked());
                 }
-                () = notifications.notified() => self.shard.with_reader(|reader, _| reader.on_notification()),
+                notification = notifications.next() => {
+                    // One reading of Redis's clock at a time, in case Redis hangs.
+                    let oldest = self.on_notification(notification).filter(|_| ages.is_empty());
+                    ages.extend(oldest.map(|oldest| self.record_age(oldest)));
+                }
+                Some(()) = ages.next() => {}
                 () = self.shard.wake_driver.notified() => {}
                 () = self.shared.sleep_until(wake_at) => {}
             }
+        }
+    }
+
+    /// Returns the first record that the reader took from it.
+    fn on_notification(&self, notification: Option<Notification>) -> Option<EntryId> {
+        self.shard.with_reader(|reader, now| {
+            let Some(notification) = notification else {
+                reader.on_notification();
+                return None;
+            };
+            let (seen, first) = (reader.seen(), notification.entries.first().map(|entry| entry.id));
+            reader.on_notified_records(now, notification);
+            first.filter(|_| reader.seen() != seen)
+        })
+    }
+
+    async fn record_age(&self, oldest: EntryId) {
+        if let Ok(redis_ms) = self.shards.time(&self.task.lease.key).await {
+            self.shared.metrics.fetched(oldest, redis_ms);
         }
     }
 
@@ -127,12 +152,16 @@ impl Driver<'_> {
             }
             Request::Fetch(fetch) => {
                 let answer = self.answer(self.shards.fetch(&fetch).await);
-                let oldest = answer.as_ref().ok().and_then(|fetched| Some(fetched.entries.first()?.id));
-                self.shard.with_reader(|reader, now| reader.on_fetched(now, answer));
-                if let Some(oldest) = oldest
-                    && let Ok(redis_ms) = self.shards.time(&self.task.lease.key).await
-                {
-                    self.shared.metrics.fetched(oldest, redis_ms);
+                let oldest = self.shard.with_reader(|reader, now| {
+                    let entries = answer.as_ref().map_or(&[][..], |fetched| &fetched.entries);
+                    // Those that came with a notification were counted then.
+                    let seen = reader.seen().filter(|_| fetch.orphans_through.is_none());
+                    let oldest = entries.iter().map(|entry| entry.id).find(|&id| Some(id) > seen);
+                    reader.on_fetched(now, answer);
+                    oldest
+                });
+                if let Some(oldest) = oldest {
+                    self.record_age(oldest).await;
                 }
             }
             Request::Commit(commit) => {

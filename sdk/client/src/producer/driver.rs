@@ -75,11 +75,7 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(
-        shared: Arc<Shared>,
-        routing: &Routing,
-        on_data_loss: Option<LossHandler>,
-    ) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, routing: &Routing, on_data_loss: Option<LossHandler>) -> Self {
         // Two producers with one seed would take each other's batches for repeats, so it comes from the OS.
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let logic = logic::Producer::new(shared.config, routing, high ^ low);
@@ -185,7 +181,11 @@ impl Driver {
         self.accepting &= !std::mem::take(is_last);
         for (before, done) in flushes.drain(..) {
             self.flushes.retain(|flush| !flush.done.is_closed());
-            self.flushes.push(Flush { last: self.records + before as u64, left: self.pending + before, done });
+            self.flushes.push(Flush {
+                last: self.records + before as u64,
+                left: self.pending + before,
+                done,
+            });
         }
         self.pending += records.len();
         let mut records = records.drain(..);

@@ -55,7 +55,8 @@ impl Reply {
 
     fn settle(&mut self, outcome: Slot) {
         if let Some(outcomes) = self.outcomes.take()
-            && let Slot::Awaited(waker) = outcomes.with_slot(self.index, |slot| std::mem::replace(slot, outcome))
+            && let Slot::Awaited(waker) =
+                outcomes.with_slot(self.index, |slot| std::mem::replace(slot, outcome))
         {
             waker.wake();
         }

@@ -58,7 +58,7 @@ impl Checksums {
     }
 }
 
-fn checksum(entry: &Entry) -> u32 {
+pub(super) fn checksum(entry: &Entry) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     let fields = entry.record.fields.iter().flat_map(|(name, value)| [name, value]);
     for part in entry.record.key.iter().chain(fields) {

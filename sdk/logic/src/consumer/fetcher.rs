@@ -2,17 +2,19 @@
 //!
 //! Entries enter the window in id order and without a gap, and never from beyond the cut. Orphans come first:
 //! entries that a member using `XREADGROUP` left pending. The cursor moves only over what was kept, so
-//! whatever is dropped is simply read again.
+//! whatever is dropped is simply read again. Records from notifications enter the window too, but only a fetch moves
+//! the cursor over them.
 
 use std::collections::BTreeSet;
 
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, SizeHint};
+use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, Notification, SizeHint};
 use rsc_protocol::{Entry, EntryId};
 
 use super::checksums::Checksums;
+use super::unconfirmed::{Mismatch, Unconfirmed};
 use super::window::{Window, buffered_size};
-use crate::limits::{FETCH_GROWTH, READ_AHEAD_BYTES, WINDOW_RECORDS};
+use crate::limits::{FETCH_BATCHES, FETCH_GROWTH, READ_AHEAD_BYTES, UNCONFIRMED_RECORDS, WINDOW_RECORDS};
 
 #[derive(Debug)]
 pub(super) struct Fetcher {
@@ -30,6 +32,7 @@ pub(super) struct Fetcher {
     caught_up: bool,
     cursor: EntryId,
     checksums: Checksums,
+    unconfirmed: Unconfirmed,
     /// While orphans are read: the position that they lie before.
     orphans_through: Option<EntryId>,
     /// Ids past the cursor that need no handling, such as those that the last owner acknowledged.
@@ -52,6 +55,7 @@ impl Fetcher {
             caught_up: false,
             cursor: EntryId::ZERO,
             checksums: Checksums::default(),
+            unconfirmed: Unconfirmed::default(),
             orphans_through: None,
             already_acked: BTreeSet::new(),
             final_cut: None,
@@ -63,7 +67,7 @@ impl Fetcher {
     pub(super) fn restart(&mut self, claimed: Claimed) -> EntryId {
         self.orphans_through = claimed.orphans.then_some(claimed.position);
         self.cursor = if claimed.orphans { EntryId::ZERO } else { claimed.position };
-        self.checksums = Checksums::default();
+        (self.checksums, self.unconfirmed) = Default::default();
         self.already_acked = claimed.acked.into_iter().filter(|&id| id > self.cursor).collect();
         (self.final_cut, self.at_cut) = (None, false);
         self.cursor
@@ -81,7 +85,17 @@ impl Fetcher {
 
     /// The highest id that this reader relies on the shard to have reached.
     pub(super) fn seen(&self) -> Option<EntryId> {
+        self.unconfirmed.last().or(self.confirmed())
+    }
+
+    /// The same without the records that only a notification has shown.
+    pub(super) fn confirmed(&self) -> Option<EntryId> {
         Some(self.orphans_through.unwrap_or(self.cursor)).filter(|&id| id > EntryId::ZERO)
+    }
+
+    /// How many of the last records that entered the window are of those.
+    pub(super) fn unconfirmed(&self) -> usize {
+        self.unconfirmed.len()
     }
 
     /// The fetch that returns the last entries again, unless this reader has not read up to its cursor itself.
@@ -123,14 +137,24 @@ impl Fetcher {
     /// Whether to fetch entries. Waiting until half the byte budget is free keeps fetches large.
     pub(super) fn has_room(&self, window: &Window) -> bool {
         let records = WINDOW_RECORDS.max(2 * self.batch_size);
-        !self.at_cut && window.len() + self.batch_size <= records && window.bytes() <= self.byte_budget / 2
+        !self.at_cut && window.len() + self.fetch_size() <= records && window.bytes() <= self.byte_budget / 2
     }
 
-    pub(super) fn fetch(&self, grant: &Grant, window: &Window) -> Fetch {
+    /// The most records to ask for. A packed batch is read whole, and a fetch for each would cost as much as its records.
+    fn fetch_size(&self) -> usize {
+        match self.batch_records {
+            0 | 1 => self.batch_size,
+            records => self.batch_size.max((FETCH_BATCHES * records).min(WINDOW_RECORDS / 2)),
+        }
+    }
+
+    /// The next fetch. Unless it `reads_on`, it asks only for the records that it has to confirm.
+    pub(super) fn fetch(&mut self, grant: &Grant, window: &Window, reads_on: bool) -> Fetch {
+        self.unconfirmed.on_fetch_sent();
         let fitting = self.byte_budget.saturating_sub(window.bytes()).min(FETCH_BYTES) / self.record_size;
         let most = if self.reduced_for > 0 { self.reduced_count } else { self.most_returned * FETCH_GROWTH };
-        let wanted = fitting.min(most).clamp(1, self.batch_size);
-        let count = if self.has_room(window) { wanted } else { 0 };
+        let wanted = fitting.min(most).clamp(1, self.fetch_size());
+        let count = if reads_on && self.has_room(window) { wanted } else { wanted.min(self.unconfirmed()) };
         let Self { cursor: after, orphans_through, batch_records, size_hint, caught_up, .. } = *self;
         Fetch { grant: grant.clone(), after, orphans_through, count, batch_records, size_hint, caught_up }
     }
@@ -143,15 +167,56 @@ impl Fetcher {
         }
     }
 
+    /// Adds a notification's records to the window, if they come next and there is room. Returns whether it did.
+    pub(super) fn accept_notified(
+        &mut self,
+        grant: &Grant,
+        notified: Notification,
+        window: &mut Window,
+    ) -> bool {
+        let Notification { incarnation, generation, previous, entries } = notified;
+        let last = self.unconfirmed.last().unwrap_or(self.cursor);
+        // An append of the grant's generation was stored while that was open, and so lies before its cut.
+        let comes_next = (incarnation, generation) == (grant.shard.incarnation, grant.generation)
+            && self.orphans_through.is_none()
+            && self.final_cut.is_none()
+            && previous == last
+            && entries.first().is_some_and(|first| first.id > last);
+        let fits = || {
+            self.has_room(window)
+                && self.unconfirmed() + entries.len() <= UNCONFIRMED_RECORDS
+                && window.bytes() + entries.iter().map(buffered_size).sum::<usize>() <= self.byte_budget
+        };
+        let accepted = comes_next && fits();
+        if accepted {
+            for entry in entries {
+                self.unconfirmed.push(&entry);
+                self.keep(grant, entry, window);
+            }
+        }
+        accepted
+    }
+
+    fn keep(&mut self, grant: &Grant, mut entry: Entry, window: &mut Window) {
+        let counts = self.orphans_through.is_none();
+        let is_for_another =
+            entry.record.take_redrive_target().is_some_and(|group| group != grant.group_incarnation);
+        if self.already_acked.remove(&entry.id) || is_for_another {
+            window.push_acked(entry.id, counts);
+        } else {
+            window.push(entry, counts);
+        }
+    }
+
     /// Adds the answer to a fetch of `count` entries to the window, and returns whether the shard may hold
-    /// more.
+    /// more. After an error the reader must start over.
     pub(super) fn accept(
         &mut self,
         grant: &Grant,
         count: usize,
         fetched: Fetched,
         window: &mut Window,
-    ) -> bool {
+    ) -> Result<bool, Mismatch> {
         let generation = grant.generation;
         // The guard is read after the entries, so a short answer shows the end only if the cut was
         // already final when it was asked for.
@@ -165,12 +230,15 @@ impl Fetcher {
         let cut = fetched.cut.or((fetched.generation > generation).then_some(self.cursor));
 
         if let Some(DamagedBatch { first, last }) = fetched.damaged {
+            if self.unconfirmed() > 0 {
+                return Err(Mismatch::Gap);
+            }
             for offset in 0..=last.seq - first.seq {
                 self.already_acked.remove(&first.plus(offset));
                 window.push_acked(first.plus(offset), self.orphans_through.is_none());
             }
             self.cursor = last;
-            return true;
+            return Ok(true);
         }
 
         let returned = fetched.entries.len();
@@ -186,11 +254,16 @@ impl Fetcher {
         }
         let (mut beyond_cut, mut overflowed) = (false, false);
         let mut entries = fetched.entries.into_iter();
-        while let Some(mut entry) = entries.next() {
+        while let Some(entry) = entries.next() {
+            let is_new = self.unconfirmed() == 0;
             beyond_cut = cut.is_some_and(|cut| entry.id > cut);
-            overflowed = window.bytes() > 0 && window.bytes() + buffered_size(&entry) > self.byte_budget;
+            overflowed =
+                is_new && window.bytes() > 0 && window.bytes() + buffered_size(&entry) > self.byte_budget;
             if beyond_cut || overflowed {
                 break;
+            }
+            if !is_new {
+                self.unconfirmed.confirm(&entry)?;
             }
             let counts = self.orphans_through.is_none();
             let is_left = |next: &Entry| {
@@ -202,12 +275,10 @@ impl Fetcher {
                 self.checksums.push(self.cursor, &entry);
             }
             self.cursor = entry.id;
-            let is_for_another =
-                entry.record.take_redrive_target().is_some_and(|group| group != grant.group_incarnation);
-            if self.already_acked.remove(&entry.id) || is_for_another {
-                window.push_acked(entry.id, counts);
+            if is_new {
+                self.keep(grant, entry, window);
             } else {
-                window.push(entry, counts);
+                self.already_acked.remove(&entry.id);
             }
         }
 
@@ -219,13 +290,16 @@ impl Fetcher {
                     window.push_acked(through, false);
                 }
                 (self.cursor, self.orphans_through) = (position, None);
-                return true;
+                return Ok(true);
             }
-            return !beyond_cut;
+            return Ok(!beyond_cut);
         }
         let exhausted = is_short && !overflowed;
+        if exhausted || beyond_cut {
+            self.unconfirmed.on_end()?;
+        }
         self.at_cut |=
             self.final_cut.is_some_and(|cut| self.cursor >= cut || beyond_cut || was_final && exhausted);
-        is_final || !(exhausted || beyond_cut)
+        Ok(is_final || !(exhausted || beyond_cut))
     }
 }

@@ -16,6 +16,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 mod types;
+mod unconfirmed;
 mod window;
 
 pub use membership::Membership;

@@ -152,7 +152,11 @@ impl Buffer {
     fn occupy(&mut self, share: u32, weight: usize) -> Permit {
         self.used += weight;
         self.shares[share as usize] += weight;
-        Permit { layout: self.layout, route: Route { shard: share, shards: self.shards() }, weight: weight as u32 }
+        Permit {
+            layout: self.layout,
+            route: Route { shard: share, shards: self.shards() },
+            weight: weight as u32,
+        }
     }
 
     /// Gives permits to the heads of these queues for as long as any fits, longest wait first.

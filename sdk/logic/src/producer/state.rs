@@ -112,7 +112,14 @@ impl<T> Producer<T> {
         self.admit(sent_at, record, context, Some(origin), None);
     }
 
-    fn admit(&mut self, sent_at: Duration, record: Record, context: T, origin: Option<ShardIndex>, route: Option<Route>) {
+    fn admit(
+        &mut self,
+        sent_at: Duration,
+        record: Record,
+        context: T,
+        origin: Option<ShardIndex>,
+        route: Option<Route>,
+    ) {
         // Two threads may read the clock in one order and arrive here in the other.
         self.last_deadline = self.last_deadline.max(sent_at + self.config.timeout);
         self.next_expiry.get_or_insert(self.last_deadline);

@@ -19,8 +19,8 @@ pub use dead_letters::{
 pub use losses::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
 pub use manage::{Delete, Deleted, Delta, GroupSpec, GuardLayout, Reset, ShardSpec, Synced, Trim};
 pub use read::{
-    Claim, Claimed, Commit, Committed, ConnectionId, DamagedBatch, Denied, Fetch, Fetched, Grant, ReadPlan,
-    SizeHint,
+    Claim, Claimed, Commit, Committed, ConnectionId, DamagedBatch, Denied, Fetch, Fetched, Grant,
+    Notification, ReadPlan, SizeHint,
 };
 pub use refs::{GroupRef, ShardRef};
 pub use scan::{FoundGuard, ShardState};

@@ -198,6 +198,20 @@ pub struct DamagedBatch {
     pub last: EntryId,
 }
 
+/// The records of a small append, which come with its notification and save a reader a fetch. It does not come over
+/// the claimed connection, so it may be from a deposed primary, or from before a rollback.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Notification {
+    /// The stream's incarnation.
+    pub incarnation: Incarnation,
+    /// The generation that the records belong to.
+    pub generation: Generation,
+    /// The shard had no entry between this and the first of `entries`.
+    pub previous: EntryId,
+    /// Ascending.
+    pub entries: Vec<Entry>,
+}
+
 /// Moves the group's position forward, and acknowledges every pending entry up to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Commit {

@@ -6,6 +6,8 @@
 stores_records = true
 
 local state, max_len, overflow, size_hint, batches, batches_removed, opens, length
+-- A script may set this to its records as a packed batch, if they are few. They then go with the notification.
+local notified_batch
 
 -- Also returns the value of the guard's `field`, if one is named, which saves the caller a command.
 local function check_guard(field)
@@ -53,12 +55,16 @@ end
 -- Follows the XADDs of `records` with ids from `first` through `last`, in `entries` of which the largest has `largest`
 -- bytes. The remaining arguments are guard fields and values in which the caller records what it has stored.
 local function finish_append(first, last, records, entries, largest, ...)
-  call('HSET', guard, 'run', extend_size_hint(size_hint, first, last, entries, largest), ...)
+  local hint, previous = extend_size_hint(size_hint, first, last, entries, largest)
+  call('HSET', guard, 'run', hint, ...)
   if overflow == 'drop-oldest' and length + records > tonumber(max_len) then
     costly().drop_oldest(tonumber(max_len))
   end
   if opens then
     open_gate()
+  elseif notified_batch and previous and overflow == 'push-back' then
+    -- A reader confirms these records by reading them later, when drop-oldest might have removed them.
+    notify(ARGV[1] .. ' ' .. ARGV[2] .. ' ' .. previous .. ' ' .. first .. ' ' .. records .. ' ' .. notified_batch)
   else
     notify()
   end

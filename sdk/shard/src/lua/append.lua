@@ -1,7 +1,8 @@
 -- Stores a producer's batch as one entry for each record. It follows `sequence.lua`.
 --
 -- Its ARGV are groups of records with the same field names. A group is the number of records, the number of fields in
--- each, the fields' names, and then every record's values. The last argument is the bytes of the largest record.
+-- each, the fields' names, and then every record's values. The last two arguments are the records as a packed
+-- batch for the notification, or '', and the bytes of the largest record.
 
 -- `fields` is sized for the usual record, as growing a table is slow.
 local args, fields = ARGV, { '', '', '', '' }
@@ -22,7 +23,7 @@ end
 
 local ms = string.match(first, '^%d+')
 local next_id, at, stored, added, last = ms .. '-*', 5, 1, 0, first
-while at < #args do
+while at < #args - 1 do
   local records, width, names = tonumber(args[at]), tonumber(args[at + 1]), at + 2
   local from, to = names + (1 + stored) * width, names + records * width
   -- The usual record is a payload, with or without a key. These loops are most of a producer's cost.
@@ -43,5 +44,6 @@ while at < #args do
   at, stored, added = to + width, 0, added + records
 end
 
+notified_batch = args[#args - 1] ~= '' and args[#args - 1]
 finish_append(first, last, added, added, tonumber(args[#args]), producer, sequence .. ' ' .. first .. ' ' .. ms)
 return first

@@ -56,6 +56,6 @@ local function allow_writes()
 end
 
 -- Wakes the shard's readers. That is only a hint, so a user whose ACL denies publishing can still write.
-local function notify()
-  redis.pcall('SPUBLISH', guard, '')
+local function notify(message)
+  redis.pcall('SPUBLISH', guard, message or '')
 end

@@ -6,6 +6,7 @@
 -- and how many entries these scripts have ever added.
 
 -- The hint after `count` entries from `first` through `last` were added. `largest` is the bytes of the largest.
+-- It also returns the id before `first`, unless another program has appended since.
 local function extend_size_hint(hint, first, last, count, largest)
   local size = LEAST_SIZE_CLASS
   while size < largest do
@@ -13,9 +14,9 @@ local function extend_size_hint(hint, first, last, count, largest)
   end
   local from, through, stored_size, breaks, total = string.match(hint or '', '^(%S+) (%S+) (%d+) (%d+) (%d+)$')
   if not from or #call('XRANGE', stream, '(' .. through, '(' .. first, 'COUNT', 1) > 0 then
-    from, breaks = first, (breaks or 0) + 1
+    from, through, breaks = first, nil, (breaks or 0) + 1
   elseif tonumber(stored_size) ~= size then
     from = first
   end
-  return string.format('%s %s %d %s %d', from, last, size, breaks, (total or 0) + count)
+  return string.format('%s %s %d %s %d', from, last, size, breaks, (total or 0) + count), through
 end

@@ -1,5 +1,6 @@
 //! Appends a producer's batch.
 
+use rsc_protocol::limits::{NOTIFIED_BYTES, NOTIFIED_RECORDS};
 use rsc_protocol::shard::{Append, Appended, Refusal};
 use rsc_protocol::{KEY_FIELD, Record, StreamFormat};
 use rsc_redis::{Error, ErrorKind, Script, ScriptCall};
@@ -96,11 +97,17 @@ fn begin(
     Ok(call)
 }
 
+/// Whether its records go with the notification.
+fn is_small(append: &Append) -> bool {
+    append.records.len() <= NOTIFIED_RECORDS
+        && append.records.iter().map(Record::size).sum::<usize>() <= NOTIFIED_BYTES
+}
+
 fn encode_packed(append: &Append) -> Result<Option<ScriptCall<'static>>, Error> {
     let packs = append.format == StreamFormat::Packed;
     let Some(batch) = packs.then(|| batch::pack(&append.records)).flatten() else { return Ok(None) };
-    let mut call = begin(&scripts::APPEND_PACKED, append, 2, batch.len())?;
-    call.arg(append.records.len()).arg(&batch[..]);
+    let mut call = begin(&scripts::APPEND_PACKED, append, 3, batch.len())?;
+    call.arg(append.records.len()).arg(&batch[..]).arg(u8::from(is_small(append)));
     Ok(Some(call))
 }
 
@@ -110,7 +117,9 @@ fn encode_plain(append: &Append) -> Result<ScriptCall<'static>, Error> {
         let size = record.size() + KEY_FIELD.len();
         (args, bytes, largest) = (args + record.fields.len() + 1, bytes + size, size.max(largest));
     }
-    let mut call = begin(&scripts::APPEND, append, args, bytes)?;
+    let notified =
+        is_small(append).then(|| batch::encode_uncompressed(&append.records)).flatten().unwrap_or_default();
+    let mut call = begin(&scripts::APPEND, append, args + 1, bytes + notified.len())?;
     // Each argument costs Redis a Lua string, so records with the same field names send them once.
     for group in append.records.chunk_by(|a, b| names(a).eq(names(b))) {
         call.arg(group.len()).arg(names(&group[0]).count());
@@ -120,6 +129,9 @@ fn encode_plain(append: &Append) -> Result<ScriptCall<'static>, Error> {
         for (_, value) in group.iter().flat_map(entry_fields) {
             call.arg(value);
         }
+    }
+    if !append.records.is_empty() {
+        call.arg(&notified[..]);
     }
     call.arg(largest);
     Ok(call)

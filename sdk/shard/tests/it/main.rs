@@ -11,6 +11,7 @@ mod connecting;
 mod costs;
 mod failing;
 mod layout;
+mod notifications;
 mod packed;
 mod reading;
 mod switchover;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, DamagedBatch, Denied, Fetched};
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, DamagedBatch, Denied, Fetched, Notification};
 
 use super::state::{PendingRead, Reader};
 use crate::consumer::commits::Commits;
 use crate::consumer::poll_timer::Found;
 use crate::consumer::types::{Answer, Loss, ReaderEvent, Request, RequestError};
+use crate::consumer::unconfirmed::Mismatch;
 
 impl Reader {
     /// When there is next a request to send or a retry to deliver. It may be in the past.
@@ -35,7 +36,7 @@ impl Reader {
         } else if self.may_release() {
             Some(Duration::ZERO)
         } else {
-            self.commits.due(self.window.prefix(), self.has_handled_all())
+            self.commits.due(self.confirmed_prefix(), self.has_handled_all())
         }
     }
 
@@ -49,7 +50,40 @@ impl Reader {
             Some(Duration::ZERO)
         } else {
             // Poll even with a full window, to notice a fence while the coordinator is out of reach.
-            Some(self.poll_timer.due_at())
+            let poll = self.poll_timer.due_at();
+            Some(self.confirmation_due().map_or(poll, |at| at.min(poll)))
+        }
+    }
+
+    /// When a request would name records that only a notification has shown, and so needs a fetch first.
+    fn confirmation_due(&self) -> Option<Duration> {
+        if self.fetcher.unconfirmed() == 0 {
+            None
+        } else if self.revoked || self.wants_retry_action() {
+            Some(Duration::ZERO)
+        } else if self.fetcher.unconfirmed() > self.window.len() {
+            self.commits.due(self.window.prefix(), self.has_handled_all())
+        } else {
+            None
+        }
+    }
+
+    /// The shard has published the records of an append. A reader that has caught up takes them without a fetch. Any other
+    /// fetches them.
+    pub fn on_notified_records(&mut self, now: Duration, notification: Notification) {
+        let may_be_fenced =
+            self.notified || matches!(self.pending_read, Some(PendingRead::Fetch { was_notified: true, .. }));
+        // Valid ownership also means that nothing has failed since the last fetch.
+        let may_take = self.ownership.is_valid(now)
+            && !may_be_fenced
+            && self.end.is_none()
+            && !self.revoked
+            && !self.wants_retry_action();
+        if may_take && self.fetcher.accept_notified(&self.grant, notification, &mut self.window) {
+            self.advance(now);
+        } else {
+            // This one is no fence.
+            self.more = true;
         }
     }
 
@@ -67,17 +101,16 @@ impl Reader {
             self.pending_read = Some(PendingRead::Refetch);
             self.refetch.clone().map(Request::Fetch)
         } else if is_due(self.fetch_due()) {
-            let mut fetch = self.fetcher.fetch(&self.grant, &self.window);
-            if self.revoked {
-                fetch.count = 0;
-            }
+            let fetch = self.fetcher.fetch(&self.grant, &self.window, !self.revoked);
+            let was_poll = !self.more && self.fetcher.unconfirmed() == 0;
+            let was_notified = std::mem::take(&mut self.notified);
             self.pending_read =
-                Some(PendingRead::Fetch { sent: now, count: fetch.count, was_poll: !self.more });
+                Some(PendingRead::Fetch { sent: now, count: fetch.count, was_poll, was_notified });
             self.more &= fetch.count == 0;
             Some(Request::Fetch(fetch))
         } else if is_due(self.commit_due()) {
             self.releasing = self.may_release();
-            let (through, entries_read) = self.commits.send(self.window.prefix());
+            let (through, entries_read) = self.commits.send(self.confirmed_prefix());
             let release = self.releasing.then(|| {
                 let mut ids: Vec<_> = self.window.acked_ahead().chain(self.fetcher.already_acked()).collect();
                 ids.retain(|&id| id > through);
@@ -104,7 +137,7 @@ impl Reader {
         self.events.extend(rollback.map(ReaderEvent::DataLoss));
         (self.refetch, self.forked) = (self.fetcher.refetch(&self.grant), false);
         // With no entry to compare, a cursor beyond Redis's position may stem from data that Redis has lost.
-        let is_unverified = self.refetch.is_none() && self.fetcher.seen() > Some(claimed.position);
+        let is_unverified = self.refetch.is_none() && self.fetcher.confirmed() > Some(claimed.position);
         // If Redis has lost a dead letter and kept its record, committing past that record would drop it.
         let lost_letter = self.last_dead_letter.is_some_and(|id| {
             if id > claimed.position { !claimed.acked.contains(&id) } else { claimed.orphans }
@@ -127,7 +160,7 @@ impl Reader {
     /// The answer to [`Request::Fetch`].
     pub fn on_fetched(&mut self, now: Duration, answer: Answer<Fetched>) {
         let (sent, count, was_poll) = match (self.pending_read.take(), self.end) {
-            (Some(PendingRead::Fetch { sent, count, was_poll }), None) => (sent, count, was_poll),
+            (Some(PendingRead::Fetch { sent, count, was_poll, .. }), None) => (sent, count, was_poll),
             (Some(PendingRead::Refetch), None) => return self.on_refetched(now, answer),
             _ => return,
         };
@@ -144,15 +177,24 @@ impl Reader {
         (self.read_failures, self.wants_ownership_check) = (0, false);
         self.ownership.renew(sent, now);
 
-        let (seen, sealed) = (self.fetcher.seen(), fetched.cut.is_some());
-        if let Some(DamagedBatch { first, last }) = fetched.damaged {
+        let (seen, sealed, damaged) = (self.fetcher.seen(), fetched.cut.is_some(), fetched.damaged);
+        match self.fetcher.accept(&self.grant, count, fetched, &mut self.window) {
+            Ok(more) => self.more |= more,
+            Err(mismatch) => return self.start_over(mismatch),
+        }
+        if let Some(DamagedBatch { first, last }) = damaged {
             self.events.push_back(ReaderEvent::DataLoss(Loss::Damaged { first, last }));
         }
-        self.more |= self.fetcher.accept(&self.grant, count, fetched, &mut self.window);
         let found =
             Found { entries: self.fetcher.seen() != seen, awaits_cut: sealed && !self.fetcher.is_at_cut() };
         self.poll_timer.schedule(now, was_poll, found, &mut self.rng);
         self.advance(now);
+    }
+
+    /// Notifications have shown another history than the claimed shard has. The next claim tells whether that is a loss.
+    fn start_over(&mut self, mismatch: Mismatch) {
+        (self.forked, self.connection, self.origin) = (mismatch == Mismatch::Forked, None, None);
+        self.ownership.invalidate();
     }
 
     fn on_refetched(&mut self, now: Duration, answer: Answer<Fetched>) {

@@ -11,14 +11,26 @@ use crate::consumer::types::{Answer, RequestError, RetryAction};
 use crate::limits::FULL_RETRY;
 
 impl Reader {
+    /// Whether one of these requests is wanted. Each names records, so it waits until all are confirmed.
+    pub(super) fn wants_retry_action(&self) -> bool {
+        !self.retries.parked.is_empty() || self.wants_update()
+    }
+
+    fn may_name_records(&self) -> bool {
+        self.connection.is_some() && self.fetcher.unconfirmed() == 0
+    }
+
+    fn wants_update(&self) -> bool {
+        self.retries.counts.as_ref().is_some_and(|counts| counts.needs_update(self.is_done()))
+    }
+
     fn needs_update(&self) -> bool {
-        self.connection.is_some()
-            && self.retries.counts.as_ref().is_some_and(|counts| counts.needs_update(self.is_done()))
+        self.wants_update() && self.may_name_records()
     }
 
     fn dead_letter_due(&self) -> Option<Duration> {
         let Retries { parked, storing_letter, full_until, .. } = &self.retries;
-        (self.connection.is_some() && storing_letter.is_none() && !parked.is_empty())
+        (!parked.is_empty() && storing_letter.is_none() && self.may_name_records())
             .then(|| full_until.unwrap_or_default())
     }
 

@@ -14,7 +14,7 @@ use crate::consumer::loss_reports::LossReports;
 use crate::consumer::ownership::Ownership;
 use crate::consumer::poll_timer::PollTimer;
 use crate::consumer::types::{GrantEnd, Loss, ReaderConfig, ReaderEvent, RequestError};
-use crate::consumer::window::{AckHandle, Window};
+use crate::consumer::window::{AckHandle, Prefix, Window};
 use crate::limits::READ_BACKOFF;
 
 /// The claim or fetch that is in flight.
@@ -22,7 +22,7 @@ use crate::limits::READ_BACKOFF;
 pub(super) enum PendingRead {
     Claim,
     Refetch,
-    Fetch { sent: Duration, count: usize, was_poll: bool },
+    Fetch { sent: Duration, count: usize, was_poll: bool, was_notified: bool },
 }
 
 /// The reader of one grant.
@@ -51,6 +51,8 @@ pub struct Reader {
     pub(super) pending_read: Option<PendingRead>,
     /// The shard may hold entries past the cursor.
     pub(super) more: bool,
+    /// A notification may have stood for a fence, and no fetch has been sent since.
+    pub(super) notified: bool,
     pub(super) wants_ownership_check: bool,
     pub(super) poll_timer: PollTimer,
     /// Counted apart, so that successful reads do not reset the backoff of failing commits.
@@ -104,6 +106,7 @@ impl Reader {
             origin: None,
             pending_read: None,
             more: true,
+            notified: false,
             wants_ownership_check: false,
             poll_timer: PollTimer::new(),
             read_failures: 0,
@@ -130,7 +133,12 @@ impl Reader {
 
     /// The shard has published a notification, so it may have new entries or a new owner.
     pub fn on_notification(&mut self) {
-        self.more = true;
+        (self.more, self.notified) = (true, true);
+    }
+
+    /// The last record that it has read, or that it starts after.
+    pub fn seen(&self) -> Option<EntryId> {
+        self.fetcher.seen()
     }
 
     /// Ends the grant at once, unless it has ended.
@@ -157,7 +165,22 @@ impl Reader {
     }
 
     pub(super) fn may_release(&self) -> bool {
-        self.is_done() && self.retries.counts.as_ref().is_none_or(DeliveryCounts::is_closed)
+        self.is_done()
+            && self.fetcher.unconfirmed() == 0
+            && self.retries.counts.as_ref().is_none_or(DeliveryCounts::is_closed)
+    }
+
+    /// What may be committed: the acknowledged prefix, up to the first record that only a notification has shown.
+    pub(super) fn confirmed_prefix(&self) -> Prefix {
+        let prefix = self.window.prefix();
+        match self.fetcher.unconfirmed().saturating_sub(self.window.len()) as u64 {
+            0 => prefix,
+            acked => Prefix {
+                id: self.fetcher.confirmed().unwrap_or_default(),
+                end: prefix.end - acked,
+                counted: prefix.counted - acked,
+            },
+        }
     }
 
     pub(super) fn ending(&self) -> GrantEnd {

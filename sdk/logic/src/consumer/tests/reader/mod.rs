@@ -3,6 +3,7 @@
 mod commits;
 mod data_loss;
 mod delivery;
+mod notifications;
 mod orphans;
 mod ownership;
 mod polling;
