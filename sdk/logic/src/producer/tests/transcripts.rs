@@ -8,7 +8,9 @@ use rsc_protocol::{EntryId, Generation, Incarnation, PAYLOAD_FIELD, Record, Shar
 
 use super::support::{routing, stream};
 use crate::producer::SendError::{NotStored, Unknown};
-use crate::producer::{Action, AppendId, CallError, Cause, Config, LostWrites, Producer, Receipt, SendError};
+use crate::producer::{
+    Action, AppendId, Buffer, CallError, Cause, Config, LostWrites, Producer, Receipt, SendError,
+};
 
 const FIRST: EntryId = EntryId { ms: 9, seq: 0 };
 const STORED: Result<Appended, CallError> = Ok(Appended::Stored { first: FIRST });
@@ -125,6 +127,29 @@ fn a_batch_is_bounded_in_bytes_but_holds_at_least_one_record() {
         rig.send(0, "abc");
         rig.answer(first, STORED);
     }
+}
+
+#[test]
+fn a_route_from_the_buffer_counts_only_for_the_same_shard_count() {
+    for (buffer_shards, key) in [2, 5].into_iter().flat_map(|shards| (0..20).map(move |key| (shards, [key])))
+    {
+        let mut rig = Rig::new(5);
+        let route = Buffer::new(100, buffer_shards).take(Some(&key), 1).unwrap().route();
+        rig.producer.enqueue_routed(rig.now, Record::new("a").with_key(key.to_vec()), 'a', route);
+        rig.wait(0);
+        assert_eq!(rig.calls[0].0.shard(), shard_for_key(&key, 5.try_into().unwrap()));
+    }
+}
+
+#[test]
+fn a_producer_is_busy_only_while_every_shard_has_a_batch_and_a_timer_will_wake_it() {
+    let mut rig = Rig::new(2);
+    rig.send(0, "a");
+    assert!(!rig.producer.is_busy());
+    rig.send(1, "b");
+    assert_eq!((rig.producer.is_busy(), rig.producer.next_timer()), (true, Some(Duration::from_secs(10))));
+    rig.wait(10);
+    assert_eq!((rig.producer.is_busy(), rig.calls.len()), (false, 2));
 }
 
 #[test]
