@@ -219,6 +219,9 @@ async fn a_damaged_batch_is_shown_with_the_reason_even_in_a_search() {
         [&text["records"][0]["damage"], &text["records"][0]["exact"]],
         [&json!(reason), &json!(false)]
     );
+    let rows = "/monitoring/grafana/messages?streamPrefix=orders&limit=2";
+    let rows = api.until("the stream", rows, |rows| !rows[0].is_null()).await;
+    assert_eq!([&rows[0]["damage"], &rows[1]["damage"]], ["", reason]);
 }
 
 #[tokio::test]

@@ -212,7 +212,7 @@ async fn a_follower_reads_large_records_through_a_lost_reply_and_without_a_coord
         orders.send("k", payload.clone()).await.unwrap();
     }
     orders.close().await.unwrap();
-    let lost = world.server_of("orders:0").await.proxy().drop_reply_to(&EntryId::MAX.to_string());
+    let lost = world.server_of("orders:0").await.proxy().drop_reply_to(EntryId::MAX.to_string());
     let (read, ()) = in_time(async { tokio::join!(take(&mut peek, 3), lost.dropped()) }).await;
     assert!(read == payloads);
 }

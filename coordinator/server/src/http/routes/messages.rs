@@ -172,9 +172,6 @@ struct RecordText {
     /// Whether the text has every byte. It has not if some are not UTF-8, a field's name repeats, or the
     /// record is damaged or over the size limit.
     exact: bool,
-    /// Why it cannot be read, if it lies in a damaged batch.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    damage: Option<String>,
     record_timestamp_ms: u64,
     #[schema(value_type = Option<String>, format = DateTime)]
     record_time: Option<Timestamp>,
@@ -194,7 +191,6 @@ fn as_text(Found { key, id, record, size, damage, .. }: Found) -> (RecordText, B
         key: record.key.as_deref().map(text),
         payload: fields.get(PAYLOAD_FIELD).cloned(),
         exact: is_whole && damage.is_none() && parts.all(|part| str::from_utf8(part).is_ok()),
-        damage: damage.map(|damage| damage.to_string()),
         record_timestamp_ms: id.ms,
         record_time: i64::try_from(id.ms).ok().and_then(|ms| Timestamp::from_millisecond(ms).ok()),
     };
@@ -209,6 +205,9 @@ struct Message {
     #[serde(flatten)]
     text: RecordText,
     fields: BTreeMap<String, String>,
+    /// Why it cannot be read, if it lies in a damaged batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    damage: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -242,14 +241,17 @@ pub(super) async fn of_shard(Reader(req): Reader) -> Result<Reply> {
         let keys = records::keys(&cx, (&stream, Some(&name)), Some(shard.shard_index), None).await?;
         let stream_key = keys[0].1.clone();
         let Page { records, next, .. } = records::read(&cx, keys, &wanted).await?;
-        let message = |(text, fields)| Message { group: group.clone(), shard, text, fields };
+        let message = |found: Found| {
+            let (damage, (text, fields)) = (found.damage.map(|it| it.to_string()), as_text(found));
+            Message { group: group.clone(), shard, text, fields, damage }
+        };
         let reply = || Messages {
             group: group.clone(),
             shard,
             stream_key,
             direction: wanted.direction,
             limit: wanted.limit,
-            records: records.into_iter().map(as_text).map(message).collect(),
+            records: records.into_iter().map(message).collect(),
             next_cursor: next.map(|cursor| cursor.to_string()),
         };
         cx.leadership.monitor.render(|| Reply::ok(&reply())).await
@@ -268,6 +270,8 @@ struct MessageRow {
     #[serde(flatten)]
     text: RecordText,
     fields_json: String,
+    /// Why it cannot be read, if it lies in a damaged batch, and otherwise empty.
+    damage: String,
     /// The query's `shardIndex`.
     shard_selector: String,
     page_direction: Direction,
@@ -301,6 +305,7 @@ pub(super) async fn for_grafana(Lister(req): Lister) -> Result<Reply> {
         let Page { records, next, .. } = records::read(&cx, keys, &wanted).await?;
         let page_total_messages = shards.iter().filter_map(|shard| shard.length).sum();
         let row = |found: Found| {
+            let damage = found.damage.map(|it| it.to_string()).unwrap_or_default();
             let (shard_index, (text, fields)) = (found.shard, as_text(found));
             MessageRow {
                 stream_prefix: stream.stream.stream_prefix.clone(),
@@ -309,6 +314,7 @@ pub(super) async fn for_grafana(Lister(req): Lister) -> Result<Reply> {
                 shard_label: label(shard_index),
                 text,
                 fields_json: serde_json::to_string(&fields).expect("a map of texts is JSON"),
+                damage,
                 shard_selector: only.map_or("all".into(), |shard| shard.to_string()),
                 page_direction: wanted.direction,
                 page_limit: wanted.limit,
