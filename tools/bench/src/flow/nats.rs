@@ -29,7 +29,8 @@ pub(crate) fn start(durable: bool) -> Result<Broker> {
         let file = sandbox.path().join(format!("{name}.conf"));
         std::fs::write(&file, format!("{config:#}"))?;
         let mut command = Command::new(programs.join("nats-server"));
-        command.arg("--config").arg(file);
+        // Collecting garbage less often is faster.
+        command.env("GOGC", "400").arg("--config").arg(file);
         sandbox.spawn(&name, command)
     };
     let servers = (0..copies).map(server).collect::<Result<_>>()?;

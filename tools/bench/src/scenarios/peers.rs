@@ -21,12 +21,12 @@ struct Plan {
 
 pub(crate) async fn kafka(bench: &Bench) -> Result<Report> {
     let plan =
-        Plan { durable: false, records: 1_000_000, warm_up: 2, target: bench.by_format(None, Some(2.0)) };
+        Plan { durable: false, records: 800_000, warm_up: 2, target: bench.by_format(None, Some(2.0)) };
     against(bench, kafka::start(false).await?, plan).await
 }
 
 pub(crate) async fn kafka_durable(bench: &Bench) -> Result<Report> {
-    let plan = Plan { durable: true, records: 750_000, warm_up: 2, target: None };
+    let plan = Plan { durable: true, records: 500_000, warm_up: 2, target: None };
     against(bench, kafka::start(true).await?, plan).await
 }
 
