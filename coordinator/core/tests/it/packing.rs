@@ -41,12 +41,16 @@ impl World {
         all[0]
     }
 
+    fn may_hold_batches(&self) -> bool {
+        self.state.stream(&orders()).unwrap().may_hold_batches
+    }
+
     /// Why a version 1 member cannot join. One that can leaves again.
     fn refusal(&mut self) -> Option<String> {
         let mut member = Member::v1("probe");
         let reply = self.heartbeat(&mut member);
         let is_refused = reply.status != HeartbeatStatus::Ok;
-        assert_eq!(self.state.stream(&orders()).unwrap().may_hold_batches, is_refused);
+        assert_eq!(self.may_hold_batches(), is_refused);
         if !is_refused {
             self.leave(&mut member);
             return None;
@@ -205,6 +209,9 @@ fn a_late_finding_says_nothing_of_a_later_change() {
     w.run(set(Packed)).unwrap();
     w.redis.shard(0).write_batch();
     w.run(set(Plain)).unwrap();
+    let late = w.delayed.remove(0);
+    w.perform(late);
+    assert!(w.may_hold_batches());
     w.resume();
     w.assert_draining();
 }
@@ -240,7 +247,7 @@ fn a_restore_takes_the_format_from_the_guards_if_the_backup_is_older() {
 
         w.run(set(Plain)).unwrap();
         w.restore_from(backup);
-        assert!(w.refusal().is_some(), "before the new leader has seen a shard");
+        assert!(w.may_hold_batches(), "before the new leader has seen a shard");
         w.assert_draining();
         assert_eq!(w.guards(), (Plain, V2));
     }
