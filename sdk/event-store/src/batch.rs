@@ -87,20 +87,22 @@ impl Category {
     async fn run_batch(&self, batch: &[Queued], bytes: usize) -> Result<Vec<Result<Decision>>> {
         let appends =
             || batch.iter().map(|Queued(append, _)| (&self.buckets[append.bucket as usize], &**append));
+        let (is_packed, uses_lists) = (self.is_packed(), self.uses_lists());
         let positions = Vec::from_iter(appends().map(|(bucket, append)| {
             let seen = bucket.progress().seen.number;
-            (
-                seen,
-                layout::segment_key(&bucket.key, seen),
-                layout::aggregate_key(&bucket.key, &append.aggregate),
-            )
+            let mut keys = layout::aggregate_keys(&bucket.key, &append.aggregate, uses_lists);
+            (seen, [Some(layout::segment_key(&bucket.key, seen)), keys.next(), keys.next()])
         }));
         let keys = appends()
             .zip(&positions)
-            .flat_map(|((bucket, _), (_, log, aggregate))| [&bucket.key, log, aggregate]);
+            .flat_map(|((bucket, _), (_, keys))| [&bucket.key].into_iter().chain(keys.iter().flatten()));
         let keys = Vec::from_iter(keys.map(String::as_str));
         let mut call = layout::APPEND.call_with_capacity(&keys, 6 * batch.len(), bytes + 96 * batch.len());
-        call.arg(self.feed.0);
+        call.arg(self.feed.0).arg(match (uses_lists, is_packed) {
+            (false, _) => "",
+            (true, false) => "plain",
+            (true, true) => "packed",
+        });
         for ((_, append), (seen, ..)) in appends().zip(&positions) {
             call.arg(seen);
             match append.expected {

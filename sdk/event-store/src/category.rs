@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rsc::api::{self, ErrorCode, Routing};
 use rsc::{Client, Incarnation, ShardIndex, StreamName};
 use rsc_protocol::shard::ConnectionId;
-use rsc_protocol::shard_for_key;
+use rsc_protocol::{StreamFormat, shard_for_key};
 use rsc_redis::sync::lock;
 use rsc_redis::{Primary, Redis, Reply, Script, ScriptCall, Topology};
 use tokio::sync::{Notify, watch};
@@ -18,6 +18,9 @@ use crate::audit::Auditor;
 use crate::error::{Error, Result};
 use crate::layout::{self, CommitId, Route};
 use crate::limits;
+
+/// The status of a script that was not given the list of an aggregate which may have one.
+pub(crate) const NEEDS_LISTS: &str = "needs-lists";
 
 pub(crate) struct Category {
     pub(crate) name: StreamName,
@@ -37,6 +40,8 @@ pub(crate) struct Category {
     /// Why appends are refused, while Redis may evict an aggregate.
     pub(crate) eviction: watch::Sender<Option<Error>>,
     pub(crate) auditor: Auditor,
+    /// A bucket was found to have layout 2.
+    has_lists: AtomicBool,
     deleted: AtomicBool,
 }
 
@@ -103,6 +108,7 @@ impl Category {
             is_sharded: AtomicBool::new(false),
             eviction: watch::Sender::default(),
             auditor: Auditor::new(client.admin(), name.clone()),
+            has_lists: AtomicBool::new(false),
             deleted: AtomicBool::new(false),
             name,
         })
@@ -118,6 +124,36 @@ impl Category {
         let mut call = script.call(keys);
         call.arg(self.feed.0);
         call
+    }
+
+    pub(crate) fn is_packed(&self) -> bool {
+        self.routing.borrow().format == StreamFormat::Packed
+    }
+
+    /// Whether scripts are given the aggregates' lists. A category that was never packed goes without: they need more
+    /// commands in the ACL, and a key that does not exist makes a script wait while its slot migrates.
+    pub(crate) fn uses_lists(&self) -> bool {
+        self.has_lists.load(Ordering::Relaxed) || self.is_packed()
+    }
+
+    /// Makes every later script get the lists.
+    pub(crate) fn note_lists(&self) {
+        self.has_lists.store(true, Ordering::Relaxed);
+    }
+
+    /// Like [`Self::call`], for a script on a bucket and one of its aggregates.
+    pub(crate) fn call_on_aggregate(
+        &self,
+        script: &'static Script,
+        bucket: &Bucket,
+        aggregate: &str,
+    ) -> ScriptCall<'static> {
+        let mut keys = layout::aggregate_keys(&bucket.key, aggregate, self.uses_lists());
+        let hash = keys.next().expect("an aggregate has a hash");
+        match keys.next() {
+            Some(list) => self.call(script, &[&bucket.key, &hash, &list]),
+            None => self.call(script, &[&bucket.key, &hash]),
+        }
     }
 
     /// Like [`Self::call`], for a script that looks for `commit_id` in the bucket's log.
@@ -143,13 +179,18 @@ impl Category {
         Ok(self.redis.run_confirmed(call, replicas).await?)
     }
 
-    /// Turns a status with which `bucket.lua` refuses a bucket into an error.
+    /// Turns a status with which `bucket.lua` refuses a bucket into an error. After [`NEEDS_LISTS`] the caller must
+    /// make its call again.
     pub(crate) fn check_status(&self, bucket: &Bucket, status: &str) -> Result<()> {
         let (category, bucket) = (self.name.clone(), bucket.index);
         match status {
             "missing" => Err(Error::MissingBucket { category, bucket }),
             "forked" => Err(Error::Forked { category, bucket }),
             "deleted" => Err(Error::Deleted(category)),
+            NEEDS_LISTS => {
+                self.note_lists();
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

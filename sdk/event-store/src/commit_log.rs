@@ -23,10 +23,12 @@ impl Category {
         let entries =
             entries.filter(|entries| !entries.is_empty()).ok_or_else(|| damaged(bucket, after + 1))?;
 
-        let keys = Vec::from_iter(entries.iter().map(|it| layout::aggregate_key(&bucket.key, &it.aggregate)));
-        let mut call = self.call(&layout::COMMITS, &Vec::from_iter(keys.iter().map(String::as_str)));
-        entries.iter().for_each(|it| _ = call.arg(it.first_version).arg(it.first_version + it.count - 1));
-        let events: Vec<Vec<Bytes>> = self.redis.run(ConnectionKind::Read, &call).await?.decode()?;
+        let uses_lists = self.uses_lists();
+        let mut events = self.read_events(bucket, &entries, uses_lists).await?;
+        if !uses_lists && events.iter().flatten().any(Bytes::is_empty) && self.has_layout_2(bucket).await? {
+            self.note_lists();
+            events = self.read_events(bucket, &entries, true).await?;
+        }
         let commit = |(number, (entry, events)): (u64, (&LogEntry, Vec<Bytes>))| {
             if events.iter().any(Bytes::is_empty) {
                 return Err(damaged(bucket, number));
@@ -35,6 +37,30 @@ impl Category {
             Ok(layout::encode_commit(commit_id, &entry.aggregate, entry.first_version, &events))
         };
         (after + 1..).zip(entries.iter().zip(events)).map(commit).collect()
+    }
+
+    /// The events of the first few of these commits. One that is missing is empty.
+    async fn read_events(
+        &self,
+        bucket: &Bucket,
+        entries: &[LogEntry],
+        uses_lists: bool,
+    ) -> Result<Vec<Vec<Bytes>>> {
+        let keys =
+            entries.iter().flat_map(|it| layout::aggregate_keys(&bucket.key, &it.aggregate, uses_lists));
+        let keys = Vec::from_iter(keys);
+        let mut call = self.call(&layout::COMMITS, &Vec::from_iter(keys.iter().map(String::as_str)));
+        entries.iter().for_each(|it| _ = call.arg(it.first_version).arg(it.first_version + it.count - 1));
+        let commits: Vec<Vec<Bytes>> = self.redis.run(ConnectionKind::Read, &call).await?.decode()?;
+        Ok(commits.into_iter().map(layout::join_events).collect())
+    }
+
+    async fn has_layout_2(&self, bucket: &Bucket) -> Result<bool> {
+        let mut read = cmd("HGET");
+        read.arg(&bucket.key).arg("layout");
+        let layout: Option<String> =
+            self.redis.command(ConnectionKind::Read, &bucket.key, &read).await?.decode()?;
+        Ok(layout.as_deref() == Some("2"))
     }
 
     /// Like [`Self::read_log`], decoded.

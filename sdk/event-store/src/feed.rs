@@ -8,34 +8,13 @@
 //! route. Until then the new shard is sent nothing from this bucket. This holds however many relays run, and wherever
 //! one dies.
 
-use bytes::Bytes;
 use rsc_protocol::shard::ConnectionId;
-use rsc_redis::{Value, decode};
-use rsc_shard::guard_key;
 use tokio::time::Instant;
 
 use crate::category::{Bucket, Category};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::feed_shard::{Admission, RelayBatch};
 use crate::layout::{self, CommitId, Route};
-
-/// Consecutive commits of one bucket. With none, it only asks for the watermark.
-pub(crate) struct RelayBatch {
-    pub(crate) bucket: u32,
-    /// The watermark to assume if the guard has a lower one, or none.
-    pub(crate) floor: CommitId,
-    pub(crate) first: u64,
-    pub(crate) commits: Vec<Bytes>,
-}
-
-/// Whether a shard takes commits of a generation.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Admission {
-    Open,
-    /// It has `maxLen` unread records.
-    Full,
-    /// It is sealed, in another generation, or waits to be rebuilt.
-    Closed,
-}
 
 /// A bucket's state, as confirmed by the replicas.
 pub(crate) struct BucketState {
@@ -46,34 +25,7 @@ pub(crate) struct BucketState {
 }
 
 impl Category {
-    /// Sends commits to one shard, and returns each bucket's watermark afterwards.
-    pub(crate) async fn relay_to_shard(
-        &self,
-        route: &Route,
-        batches: &[RelayBatch],
-    ) -> Result<(Admission, Vec<CommitId>)> {
-        let commits = || batches.iter().flat_map(|batch| &batch.commits);
-        let (args, bytes) = (commits().count(), commits().map(Bytes::len).sum::<usize>());
-        let keys = [route.shard.as_str(), &guard_key(&route.shard)];
-        let mut call =
-            layout::RELAY.call_with_capacity(&keys, args + 4 * batches.len(), bytes + 48 * batches.len());
-        call.arg(self.feed.0).arg(route.generation.0);
-        for batch in batches {
-            call.arg(batch.bucket).arg(batch.floor.to_string()).arg(batch.first).arg(batch.commits.len());
-            batch.commits.iter().for_each(|commit| _ = call.arg(&commit[..]));
-        }
-        let mut reply = self.write(&call).await?.decode::<Vec<Value>>()?.into_iter();
-        let admission = match decode::<String>(reply.next().unwrap_or_default())?.as_str() {
-            "ok" => Admission::Open,
-            "full" => Admission::Full,
-            "gone" => return Err(Error::Deleted(self.name.clone())),
-            _ => Admission::Closed,
-        };
-        let watermarks = batches.iter().map(|_| decode(reply.next().unwrap_or_default()));
-        Ok((admission, watermarks.collect::<Result<_, _>>()?))
-    }
-
-    /// Fails with [`Error::Forked`], and stops the bucket for everyone, unless its log has this commit.
+    /// Fails with [`Error::Forked`](crate::Error), and stops the bucket for everyone, unless its log has this commit.
     pub(crate) async fn verify(&self, bucket: &Bucket, seen: CommitId) -> Result<BucketState> {
         self.verify_with(bucket, seen, (false, None::<[String; 2]>)).await
     }

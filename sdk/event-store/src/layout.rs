@@ -1,5 +1,5 @@
-//! What the store keeps in Redis, byte for byte, and the scripts that keep it. This is layout 1: a change to
-//! anything here needs a new number in the bucket, and a new fixture.
+//! What the store keeps in Redis, byte for byte, and the scripts that keep it. These are layouts 1 and 2: a
+//! change to anything here needs a new number in the bucket, and a new fixture.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -42,12 +42,17 @@ pub(crate) static RELAY: LazyLock<Script> =
 
 const COMMIT_FIELD: &str = "commit";
 const COMMIT_FORMAT: u8 = 1;
+/// A commit's format and token, which is all that `relay.lua` reads of it.
+pub(crate) const COMMIT_HEAD_BYTES: usize = 17;
 /// An event's time, id, place in its append, schema version and the lengths of its type and metadata.
 const EVENT_HEAD_BYTES: usize = 36;
+const TIME_BYTES: usize = 8;
+const ID_BYTES: usize = 16;
 
-/// The fixed suffix keeps any id from producing another kind of key.
-pub(crate) fn aggregate_key(bucket: &str, aggregate: &str) -> String {
-    [bucket, ":", aggregate, ":events"].concat()
+/// An aggregate's hash, and its list if wanted. The fixed suffixes keep any id from producing another kind of key.
+pub(crate) fn aggregate_keys(bucket: &str, aggregate: &str, with_list: bool) -> impl Iterator<Item = String> {
+    let suffixes = [":events", ":list"].into_iter().take(1 + usize::from(with_list));
+    suffixes.map(move |suffix| [bucket, ":", aggregate, suffix].concat())
 }
 
 pub(crate) fn checkpoint_field(projection: &str) -> String {
@@ -193,6 +198,21 @@ pub(crate) fn encode_events(events: &[Event]) -> Result<Vec<Bytes>> {
     (0..).zip(events).map(encode).collect()
 }
 
+/// Puts the events of a script's reply together. One from a list comes as its id and then the rest, and no whole event
+/// is as short as an id. One that is missing or cut comes out empty.
+pub(crate) fn join_events(parts: Vec<Bytes>) -> Vec<Bytes> {
+    let (mut events, mut parts) = (Vec::with_capacity(parts.len()), parts.into_iter());
+    while let Some(mut event) = parts.next() {
+        if event.len() == ID_BYTES {
+            let rest = parts.next().unwrap_or_default();
+            let joined = rest.split_at_checked(TIME_BYTES).map(|(time, rest)| [time, &event, rest].concat());
+            event = joined.unwrap_or_default().into();
+        }
+        events.push(event);
+    }
+    events
+}
+
 pub(crate) fn decode_event(mut bytes: Bytes) -> Option<Event> {
     let mut head = take(&mut bytes, EVENT_HEAD_BYTES)?;
     // `from_microsecond` refuses the last second that a timestamp can have.
@@ -224,6 +244,11 @@ pub(crate) fn encode_commit(
     put_sized(&mut bytes, aggregate.as_bytes());
     events.iter().for_each(|event| put_sized(&mut bytes, event));
     bytes.into()
+}
+
+/// The feed's record for a commit, as `relay.lua` also writes it. Its key is the bucket's number.
+pub(crate) fn feed_record(key: Bytes, commit: Bytes) -> Record {
+    Record { key: Some(key), fields: vec![(Bytes::from_static(COMMIT_FIELD.as_bytes()), commit)] }
 }
 
 impl Commit {

@@ -51,6 +51,7 @@ mod batch;
 mod category;
 mod commit_log;
 mod feed;
+mod feed_shard;
 mod inspect;
 mod relay;
 

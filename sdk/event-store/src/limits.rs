@@ -34,6 +34,10 @@ pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     // Events are read in steps of this many, until they add up to this many bytes.
     ("READ_STEP", 4),
     ("PAGE_BYTES", 1 << 20),
+    // The most events in an aggregate's list, since Redis walks a list to find a place in it.
+    ("LISTED", 4096),
+    // The most events of a list that is searched for an id. It is part of the layout.
+    ("UNINDEXED", 32),
 ];
 
 /// The default for how long a call is retried.
@@ -63,6 +67,8 @@ pub(crate) const BATCH: (usize, usize) = (128, 256 << 10);
 /// The relay's pause after a round, for each commit in it and at most. Above 4,000 commits a second the rounds
 /// grow, so that a call to a shard and a bucket's watermark are shared by many commits.
 pub(crate) const RELAY_PACE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(25));
+/// How often the relay packs its commits again because another relay was faster. It then sends them plain.
+pub(crate) const RELAY_REPACKS: u32 = 3;
 /// Bytes of a bucket's commits that wait in memory for the relay. It reads any others back from Redis.
 pub(crate) const RELAY_BUFFER_BYTES: usize = 128 << 10;
 /// Between two sweeps for commits that nobody has relayed, or that a projection has not handled.

@@ -1,6 +1,6 @@
 //! Reads of aggregates, exports and snapshots.
 //!
-//! A missing aggregate key means "no events" only if its bucket exists. Reads still work in a bucket that has forked,
+//! An aggregate without keys has no events only if its bucket exists. Reads still work in a bucket that has forked,
 //! so that what is left can be exported.
 
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use rsc_redis::{ConnectionKind, cmd};
 
-use crate::category::Bucket;
+use crate::category::{Bucket, NEEDS_LISTS};
 use crate::error::{Error, Result, within};
 use crate::event::{Commit, Recorded, Snapshot};
 use crate::layout::{self, CommitId};
@@ -117,28 +117,28 @@ impl EventStore {
             ));
         }
         let (category, bucket) = (&self.category, self.category.bucket_of(aggregate));
-        let mut call =
-            category.call(&layout::SNAPSHOT, &[&bucket.key, &layout::aggregate_key(&bucket.key, aggregate)]);
-        call.arg(snapshot.version).arg(layout::encode_snapshot(snapshot));
-        let (status, actual): (String, u64) = self.retry(|| category.write(&call)).await?.decode()?;
-        category.check_status(bucket, &status)?;
-        if status == "ahead" {
-            Err(Error::SnapshotAhead { version: snapshot.version, actual })
-        } else {
-            Ok(status == "ok")
+        loop {
+            let mut call = category.call_on_aggregate(&layout::SNAPSHOT, bucket, aggregate);
+            call.arg(snapshot.version).arg(layout::encode_snapshot(snapshot));
+            let (status, actual): (String, u64) = self.retry(|| category.write(&call)).await?.decode()?;
+            category.check_status(bucket, &status)?;
+            match status.as_str() {
+                NEEDS_LISTS => {}
+                "ahead" => return Err(Error::SnapshotAhead { version: snapshot.version, actual }),
+                status => return Ok(status == "ok"),
+            }
         }
     }
 
-    pub(crate) async fn read_page(
+    async fn read_stored(
         &self,
+        bucket: &Bucket,
         aggregate: &str,
         read: Read,
         after_snapshot: bool,
-    ) -> Result<(Option<Snapshot>, Page)> {
-        layout::check_aggregate_id(aggregate)?;
-        let (category, bucket) = (&self.category, self.category.bucket_of(aggregate));
-        let key = layout::aggregate_key(&bucket.key, aggregate);
-        let mut call = category.call(&layout::READ, &[&bucket.key, &key]);
+    ) -> Result<Stored> {
+        let category = &self.category;
+        let mut call = category.call_on_aggregate(&layout::READ, bucket, aggregate);
         let (way, least) = match read.backward {
             true => ("backward", 0),
             false => (if after_snapshot { "snapshot" } else { "forward" }, 1),
@@ -156,22 +156,43 @@ impl EventStore {
                 |(.., head): &Stored| !waits || head.is_none_or(|head| head == bucket.progress().seen);
             Ok(category.redis.with_failover_check_unless(&touch, reading, is_safe).await?)
         };
-        let (status, version, snapshot_at, snapshot, from, events, _): Stored = self.retry(run).await?;
-        if status != "forked" {
-            category.check_status(bucket, &status)?;
-        }
+        self.retry(run).await
+    }
 
-        let damaged = |what: String| Error::Damaged(format!("{what} of `{key}`"));
+    pub(crate) async fn read_page(
+        &self,
+        aggregate: &str,
+        read: Read,
+        after_snapshot: bool,
+    ) -> Result<(Option<Snapshot>, Page)> {
+        layout::check_aggregate_id(aggregate)?;
+        let bucket = self.category.bucket_of(aggregate);
+        let (_, version, snapshot_at, snapshot, from, events, _) = loop {
+            let stored = self.read_stored(bucket, aggregate, read, after_snapshot).await?;
+            if stored.0 != "forked" {
+                self.category.check_status(bucket, &stored.0)?;
+            }
+            if stored.0 != NEEDS_LISTS {
+                break stored;
+            }
+        };
+
+        let damaged =
+            |what: String| Error::Damaged(format!("{what} of aggregate {aggregate:?} in `{}`", bucket.key));
+        if snapshot_at > version {
+            return Err(damaged(format!("event {}", version + 1)));
+        }
+        let events = layout::join_events(events);
         let snapshot = (snapshot_at > 0).then(|| layout::decode_snapshot(snapshot_at, snapshot));
         let snapshot = snapshot.map(|it| it.ok_or_else(|| damaged("the snapshot".into()))).transpose()?;
         let version_at = |index: u64| if read.backward { from - index } else { from + index };
         let next =
             Some(read.from(version_at(events.len() as u64))).filter(|it| (1..=version).contains(&it.from));
-        let aggregate = Arc::<str>::from(aggregate);
+        let id = Arc::<str>::from(aggregate);
         let events = (0..).zip(events).map(|(index, bytes)| {
             let version = version_at(index);
             let event = layout::decode_event(bytes).ok_or_else(|| damaged(format!("event {version}")))?;
-            Ok(Recorded { aggregate: aggregate.clone(), version, event })
+            Ok(Recorded { aggregate: id.clone(), version, event })
         });
         Ok((snapshot, Page { events: events.collect::<Result<_>>()?, version, next }))
     }
@@ -211,7 +232,7 @@ impl EventStore {
         let (layout, head, value): (Option<String>, _, _) = reply.await?.decode()?;
         match layout.as_deref() {
             None => self.category.check_status(bucket, "missing")?,
-            Some("1") => {}
+            Some("1" | "2") => {}
             Some(_) => return Err(Error::Damaged(format!("bucket `{}`", bucket.key))),
         }
         Ok((head, value))

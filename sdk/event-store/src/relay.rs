@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::category::{Bucket, Category, Progress};
 use crate::error::Result;
-use crate::feed::{Admission, RelayBatch};
+use crate::feed_shard::{Admission, RelayBatch};
 use crate::layout::{CommitId, Route};
 use crate::limits;
 

@@ -5,6 +5,9 @@
 --
 -- A commit id is the commit's number and its random token. The token tells it from a later commit that took the same
 -- number after a rollback.
+--
+-- In layout 2 an aggregate may have a list beside its hash. The list has its first events, each as two elements: the
+-- id, and the rest. A caller names lists only once it knows that there may be some, and 'needs-lists' tells it so.
 
 local call, format, match, sub = redis.call, string.format, string.match, string.sub
 local START = '0 0000000000000000'
@@ -19,7 +22,7 @@ local function read_bucket(bucket, ...)
   local problem = false
   if not row[1] then
     problem = 'missing'
-  elseif row[1] ~= '1' then
+  elseif row[1] ~= '1' and row[1] ~= '2' then
     error({ err = 'LAYOUT the bucket was written by a newer release; upgrade this program' })
   elseif row[2] ~= ARGV[1] then
     problem = 'deleted'
@@ -27,6 +30,11 @@ local function read_bucket(bucket, ...)
     problem = 'forked'
   end
   return problem, row[4] or START, unpack(row, 5)
+end
+
+-- How many events are in an aggregate's list, if one is named.
+local function count_listed(list)
+  return list and math.floor(call('LLEN', list) / 2) or 0
 end
 
 -- Whether the log has this commit. `segment` is where it belongs, unless the id is START.
@@ -41,9 +49,9 @@ end
 
 -- Writes without changing anything, since a WAIT after a script that wrote nothing need not wait. Full memory
 -- refuses only a script's first write, and never a deletion, so this also lets later writes through.
-local function touch(bucket)
+local function touch(bucket, layout)
   call('HDEL', bucket, '')
-  call('HSET', bucket, 'layout', '1')
+  call('HSET', bucket, 'layout', layout or call('HGET', bucket, 'layout'))
 end
 
 -- Marks the bucket as forked. It writes every time, so that the WAIT that follows confirms it: a primary that has

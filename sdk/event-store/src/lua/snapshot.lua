@@ -1,13 +1,15 @@
 -- Keeps a snapshot, unless it is above the aggregate's version or below the one that is kept.
 --
--- KEYS: the bucket, the aggregate. ARGV: the snapshot's version and content.
+-- KEYS: the bucket, the aggregate's hash, perhaps its list. ARGV: the snapshot's version and content.
 -- Returns a status, and the aggregate's version.
 
-local problem = read_bucket(KEYS[1])
+local problem, _, layout = read_bucket(KEYS[1], 'layout')
 local row = call('HMGET', KEYS[2], 'version', 'snapshot-at')
-local version, kept, at = tonumber(row[1] or '0'), tonumber(row[2] or '0'), tonumber(ARGV[2])
+local version, kept, at = tonumber(row[1] or count_listed(KEYS[3])), tonumber(row[2] or '0'), tonumber(ARGV[2])
 if problem then
   return { problem, version }
+elseif layout == '2' and not KEYS[3] then
+  return { 'needs-lists', 0 }
 elseif at > version then
   return { 'ahead', version }
 elseif at < kept then

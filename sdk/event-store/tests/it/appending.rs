@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rsc::api::{Change, ErrorCode};
+use rsc::api::{Change, Create, ErrorCode};
 use rsc_event_store::{Error, Event, EventStore, Expected, Read, Snapshot, limits};
 use rsc_redis::ErrorKind;
 
-use crate::world::{World, bucket_of, event, feed_of};
+use crate::world::{World, bucket_of, event, feed_of, packed};
 
 async fn thirty_two_writers_have_one_winner(world: &World) {
     let stores = [world.process().await, world.process().await];
@@ -61,7 +61,11 @@ async fn versions_are_checked_on_a_cluster() {
 
 #[tokio::test]
 async fn versions_are_checked_and_bad_input_writes_nothing() {
-    let world = World::standalone(feed_of(2)).await;
+    tokio::join!(check_versions_and_input(feed_of(2)), check_versions_and_input(packed(feed_of(2))));
+}
+
+async fn check_versions_and_input(feed: Create) {
+    let world = World::standalone(feed).await;
     let store = world.process().await;
     each_expectation_is_checked(&store).await;
 
@@ -140,7 +144,11 @@ async fn a_lost_reply_or_a_late_request_adds_no_event_in_any_mode() {
 
 #[tokio::test]
 async fn full_memory_and_a_foreign_key_leave_no_partial_append_and_spare_the_others() {
-    let world = World::standalone(feed_of(1)).await;
+    tokio::join!(refuse_whole_appends(feed_of(1)), refuse_whole_appends(packed(feed_of(1))));
+}
+
+async fn refuse_whole_appends(feed: Create) {
+    let world = World::standalone(feed).await;
     let store = world.process().await;
     let stored = [event(1), event(2)];
     let first = store.append("a", Expected::Any, &stored).await.unwrap();

@@ -4,6 +4,7 @@ mod appending;
 mod feed;
 mod layout;
 mod losses;
+mod packed;
 mod projections;
 mod reading;
 mod world;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
-use rsc::api::Update;
+use rsc::api::{Create, Update};
 use rsc_event_store::{
     Aggregate, CommandError, Error, Event, EventStore, Expected, Read, Recorded, Snapshot,
 };
@@ -12,9 +12,9 @@ use rsc_redis::ErrorKind;
 use rsc_testkit::eventually_ok;
 use serde::{Deserialize, Serialize};
 
-use crate::world::{World, bucket_of, event, feed_of};
+use crate::world::{World, bucket_of, event, feed_of, packed};
 
-async fn read_all(store: &EventStore, id: &str, read: Read) -> (Vec<Recorded>, usize) {
+pub(crate) async fn read_all(store: &EventStore, id: &str, read: Read) -> (Vec<Recorded>, usize) {
     let (mut events, mut pages, mut next) = (Vec::new(), 0, Some(read));
     while let Some(read) = next {
         let page = store.read_stream(id, read).await.unwrap();
@@ -26,7 +26,11 @@ async fn read_all(store: &EventStore, id: &str, read: Read) -> (Vec<Recorded>, u
 
 #[tokio::test]
 async fn pages_in_both_directions_and_snapshot_plus_tail_equal_the_whole_history() {
-    let world = World::standalone(feed_of(1)).await;
+    tokio::join!(read_every_way(feed_of(1)), read_every_way(packed(feed_of(1))));
+}
+
+async fn read_every_way(feed: Create) {
+    let world = World::standalone(feed).await;
     let (store, mut rng) = (world.process().await, fastrand::Rng::with_seed(1));
     assert_eq!(read_all(&store, "a", Read::backward()).await, (vec![], 1));
     let mut model = Vec::new();

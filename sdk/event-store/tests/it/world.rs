@@ -9,6 +9,7 @@ use futures_util::TryStreamExt;
 use rsc::api::{Change, Create};
 use rsc::{Admin, Client, KeyLayout};
 use rsc_event_store::{Commit, Event, EventStore, Expected, Result};
+use rsc_protocol::StreamFormat;
 use rsc_testkit::{Coordinators, Proxy, Redis, RedisCluster, eventually};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +25,10 @@ pub(crate) fn event(payload: impl ToString) -> Event {
 
 pub(crate) fn feed_of(shards: u32) -> Create {
     Create { initial_shard_count: Some(shards), key_layout: Some(KeyLayout::Plain), ..Create::default() }
+}
+
+pub(crate) fn packed(feed: Create) -> Create {
+    Create { format: Some(StreamFormat::Packed), ..feed }
 }
 
 /// The key of an aggregate's bucket.
@@ -82,6 +87,10 @@ impl World {
 
     pub(crate) async fn run(&self, command: &[&str]) {
         self.redis().call::<redis::Value>(command).await.unwrap();
+    }
+
+    pub(crate) async fn layout_of(&self, key: &str) -> u32 {
+        self.redis().call(&["HGET", key, "layout"]).await.unwrap()
     }
 
     /// A store with connections of its own, as another process would have.

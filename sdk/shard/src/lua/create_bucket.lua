@@ -4,7 +4,7 @@
 
 local bucket, call = KEYS[1], redis.call
 local layout, cluster, feed, buckets = unpack(call('HMGET', bucket, 'layout', 'cluster', 'feed', 'buckets'))
-if layout and (layout ~= '1' or buckets ~= ARGV[3]) then
+if layout and ((layout ~= '1' and layout ~= '2') or buckets ~= ARGV[3]) then
   return redis.error_reply('LAYOUT the bucket was written by a newer release; upgrade this program')
 elseif not layout and call('EXISTS', bucket) == 1 then
   return redis.error_reply('FOREIGN the key holds the data of another program')
@@ -13,7 +13,7 @@ elseif cluster == ARGV[1] and tonumber(feed) > tonumber(ARGV[2]) then
 end
 
 -- A repeat writes too, so that WAIT has something to wait for.
-call('HSET', bucket, 'layout', '1', 'cluster', ARGV[1], 'feed', ARGV[2], 'buckets', ARGV[3])
+call('HSET', bucket, 'layout', layout or '1', 'cluster', ARGV[1], 'feed', ARGV[2], 'buckets', ARGV[3])
 if cluster ~= ARGV[1] or feed ~= ARGV[2] then
   -- The commits stay. Every other field is about the earlier feed.
   local stays = { layout = true, cluster = true, feed = true, buckets = true, head = true, relayed = true }

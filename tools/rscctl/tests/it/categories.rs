@@ -10,9 +10,9 @@ const EXPORT: &str = include_str!("../fixtures/v1/export.jsonl");
 async fn a_category_is_written_read_exported_and_imported_with_nothing_lost() {
     let world = World::start(1).await;
     world.run("category read bank ada").await.fails_with("rscctl category create bank");
-    for name in ["bank", "copy"] {
-        world.run(&format!("category create {name} --shards 2")).await.ok();
-    }
+    world.run("category create bank --shards 2").await.ok();
+    let copy = world.run("category create copy --shards 2 --format packed --json").await.json();
+    assert_eq!(copy["feed"]["format"], "packed");
     let import = async |name: &str, text: &str| world.feed(&format!("category import {name}"), text).await;
 
     let cut_short = String::from_iter(EXPORT.split_inclusive('\n').take(2));
