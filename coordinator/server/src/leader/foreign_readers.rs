@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use rsc_protocol::StreamName;
 use rsc_protocol::http::Stream;
 use rsc_protocol::shard::Inspected;
 use tokio::time::sleep;
@@ -13,15 +12,12 @@ use super::leadership::Leadership;
 use crate::limits;
 use crate::sync::lock;
 
-/// For each stream that has such groups, what health says of them.
-pub(super) type ForeignReaders = BTreeMap<StreamName, String>;
-
 impl Leadership {
     pub(super) async fn keep_finding_foreign_readers(&self) -> ! {
         loop {
             let mut streams = self.state.read_stale(|state| Ok(state.streams().streams)).unwrap_or_default();
             streams.retain(|stream| stream.may_hold_batches);
-            let mut found = ForeignReaders::new();
+            let mut found = BTreeMap::new();
             for stream in streams {
                 if let Some(group) = self.foreign_group(&stream).await {
                     let group = String::from_iter(group.chars().take(rsc_protocol::limits::NAME_BYTES));

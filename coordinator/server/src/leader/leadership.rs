@@ -5,14 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use rsc_consensus::{ChangeError, Node};
 use rsc_core::{Command, FORMAT, Op, Outcome, Rejection, State};
-use rsc_protocol::Incarnation;
 use rsc_protocol::http::ErrorCode;
+use rsc_protocol::{Incarnation, StreamName};
 use rsc_shard::Shards;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::foreign_readers::ForeignReaders;
 use super::monitor::Monitor;
 use super::monitor::sample::Sample;
 use super::state::{LeaderState, StateHandle};
@@ -35,7 +34,8 @@ pub(crate) struct Leadership {
     pub(crate) state: StateHandle,
     pub(crate) monitor: Monitor,
     pub(super) audits: Mutex<HashMap<Incarnation, Arc<tokio::sync::Mutex<CategoryAudit>>>>,
-    pub(super) foreign_readers: Mutex<ForeignReaders>,
+    /// What health says of each stream whose batches another program's Redis group gets.
+    pub(super) foreign_readers: Mutex<BTreeMap<StreamName, String>>,
     pub(super) raft: Node,
     pub(super) shards: Shards,
     tried_upgrade: OnceCell<()>,
