@@ -6,7 +6,7 @@ use rsc_protocol::{Entry, Generation, Incarnation, Record};
 use super::rig::Rig;
 use crate::consumer::tests::support::{grant, id};
 use crate::consumer::{GrantEnd, Loss, ReaderEvent, Request, RetryAction};
-use crate::limits::UNCONFIRMED_RECORDS;
+use crate::limits::{COMMIT_DELAY, OWNERSHIP_TTL, UNCONFIRMED_RECORDS};
 
 /// A reader that has handled and committed record 1.
 fn caught_up(parallelism: usize) -> Rig {
@@ -31,6 +31,13 @@ impl Rig {
     fn send(&mut self, key: &str) {
         self.append(key);
         self.notify(notification(self.shard.added - 1, self.shard.added, key));
+    }
+
+    /// Sends all requests that are due at once, as a driver does. A commit overtakes a fetch.
+    fn race(&mut self) {
+        let requests = Vec::from_iter(std::iter::from_fn(|| self.reader.poll_request(self.now)));
+        requests.iter().rev().for_each(|request| self.shard.run(request).deliver(&mut self.reader, self.now));
+        self.run();
     }
 
     #[track_caller]
@@ -74,8 +81,8 @@ fn a_deposed_primarys_records_commit_nothing_and_hide_none_of_the_real_primarys(
         rig.append(real);
         rig.notify(notification(1, number, "x"));
         rig.handle_without_a_request(number);
-        let requests = rig.wait(50);
-        assert!(!requests.iter().any(|request| matches!(request, Request::Commit(_))), "{requests:?}");
+        rig.now += COMMIT_DELAY;
+        rig.race();
         assert_eq!((rig.shard.position(), rig.drain()), (id(1), expected));
     }
 }
@@ -88,7 +95,7 @@ fn a_commit_that_is_due_stops_before_the_unconfirmed_records() {
     rig.append("bc");
     rig.notify(notification(1, 3, "c"));
     rig.handle_without_a_request(3);
-    rig.now += crate::limits::COMMIT_DELAY;
+    rig.now += COMMIT_DELAY;
     let Some(Request::Fetch(_unanswered)) = rig.reader.poll_request(rig.now) else { panic!("no fetch") };
     let commit = rig.reader.poll_request(rig.now).expect("a commit");
     rig.shard.run(&commit);
@@ -123,7 +130,7 @@ fn a_record_that_comes_during_a_fetch_is_confirmed_by_the_next() {
     let mut rig = caught_up(1);
     rig.send("b");
     rig.handle_without_a_request(2);
-    rig.now += crate::limits::COMMIT_DELAY;
+    rig.now += COMMIT_DELAY;
     let reply = rig.shard.run(&rig.reader.poll_request(rig.now).expect("a fetch"));
     rig.send("c");
     reply.deliver(&mut rig.reader, rig.now);
@@ -143,7 +150,7 @@ fn a_handover_lists_only_confirmed_records_as_acknowledged() {
         rig.handle_without_a_request(3);
         rig.reader.fail(rig.now, failing);
         rig.reader.revoke();
-        rig.run();
+        rig.race();
         assert_eq!((rig.reader.end(), rig.shard.acked_ahead), (Some(GrantEnd::Released), listed));
     }
 }
@@ -188,7 +195,7 @@ fn no_record_is_taken_after_a_fences_notification_or_by_a_process_that_was_froze
         rig.shard.fence(6);
         let mut unanswered = None;
         if is_frozen {
-            rig.now += crate::limits::OWNERSHIP_TTL;
+            rig.now += OWNERSHIP_TTL;
         } else {
             rig.reader.on_notification();
             unanswered = rig.reader.poll_request(rig.now);
