@@ -35,6 +35,8 @@ const HEADER_BYTES: usize = 12;
 const BODY_BYTES: usize = PACKED_BYTES + 8 * (PACKED_FIELDS + PACKED_RECORDS);
 /// Below this, compression gains less than it costs to start.
 const LEAST_COMPRESSED_BYTES: usize = 256;
+/// A body of eight times this that is not text is compressed only if a sample of this size shrinks by an eighth.
+const SAMPLE_BYTES: usize = 4 << 10;
 
 /// Why a value is not a batch that this release can read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +56,7 @@ pub(crate) enum BatchError {
 /// Zstandard's contexts take long to set up, so each thread keeps them, and a buffer.
 #[derive(Default)]
 struct Workspace {
-    body: Vec<u8>,
+    buffer: Vec<u8>,
     compressor: Option<Compressor<'static>>,
     decompressor: Decompressor<'static>,
 }
@@ -85,30 +87,30 @@ fn encode_as(records: &[Record], compressed: bool) -> Option<Vec<u8>> {
     if !(1..=PACKED_RECORDS).contains(&records.len()) || bytes > PACKED_BYTES || fields > PACKED_FIELDS {
         return None;
     }
-    WORKSPACE.with_borrow_mut(|Workspace { body, compressor, .. }| {
-        body.clear();
-        write_body(records, body);
-        let mut batch = vec![0; HEADER_BYTES];
-        batch.reserve_exact(body.len());
-        let compression = if compressed && compress(compressor, body, &mut batch).is_some() {
+    WORKSPACE.with_borrow_mut(|Workspace { buffer, compressor, .. }| {
+        let mut batch = Vec::with_capacity(HEADER_BYTES + bytes + 4 * (fields + records.len()));
+        batch.resize(HEADER_BYTES, 0);
+        write_body(records, &mut batch);
+        let length = batch.len() - HEADER_BYTES;
+        let compression = if compressed && compress(compressor, &batch[HEADER_BYTES..], buffer).is_some() {
+            batch.truncate(HEADER_BYTES);
+            batch.extend_from_slice(buffer);
             ZSTANDARD
         } else {
-            batch.truncate(HEADER_BYTES);
-            batch.extend_from_slice(body);
             UNCOMPRESSED
         };
         let mut header = &mut batch[4..];
         header.put_slice(&[FORMAT, compression]);
         header.put_u16_le(records.len() as u16);
-        header.put_u32_le(body.len() as u32);
+        header.put_u32_le(length as u32);
         let checksum = crc32fast::hash(&batch[4..]);
         batch[..4].copy_from_slice(&checksum.to_le_bytes());
         Some(batch)
     })
 }
 
-/// Appends `body` to `batch`, compressed, if that makes it smaller.
-fn compress(compressor: &mut Option<Compressor<'static>>, body: &[u8], batch: &mut Vec<u8>) -> Option<()> {
+/// Compresses `body` into `buffer`, if that makes it smaller.
+fn compress(compressor: &mut Option<Compressor<'static>>, body: &[u8], buffer: &mut Vec<u8>) -> Option<()> {
     if body.len() < LEAST_COMPRESSED_BYTES {
         return None;
     }
@@ -116,9 +118,15 @@ fn compress(compressor: &mut Option<Compressor<'static>>, body: &[u8], batch: &m
         Some(compressor) => compressor,
         None => compressor.insert(Compressor::new(LEVEL).ok()?),
     };
-    let mut rest = std::io::Cursor::new(batch);
-    rest.set_position(HEADER_BYTES as u64);
-    compressor.compress_to_buffer(body, &mut rest).ok().filter(|&length| length < body.len()).map(drop)
+    buffer.clear();
+    buffer.reserve_exact(body.len());
+    let mut shrinks_below =
+        |bytes: &[u8], limit| compressor.compress_to_buffer(bytes, buffer).is_ok_and(|length| length < limit);
+    // Finding out that encrypted or compressed records gain nothing would be a fifth of a producer's work.
+    let sample = (body.len() >= 8 * SAMPLE_BYTES).then(|| &body[body.len() / 2..][..SAMPLE_BYTES]);
+    let is_text = |sample: &[u8]| sample.iter().filter(|byte| !byte.is_ascii()).count() < SAMPLE_BYTES / 4;
+    let may_pay = sample.is_none_or(|sample| is_text(sample) || shrinks_below(sample, SAMPLE_BYTES / 8 * 7));
+    (may_pay && shrinks_below(body, body.len())).then_some(())
 }
 
 fn write_body(records: &[Record], body: &mut Vec<u8>) {
@@ -171,7 +179,7 @@ pub(crate) fn decode(
     } else if format != FORMAT || records != count {
         return Err(BatchError::Malformed);
     }
-    WORKSPACE.with_borrow_mut(|Workspace { body, decompressor, .. }| {
+    WORKSPACE.with_borrow_mut(|Workspace { buffer: body, decompressor, .. }| {
         let body = match compression {
             UNCOMPRESSED => stored,
             ZSTANDARD => {
@@ -330,6 +338,17 @@ mod tests {
     }
 
     #[test]
+    fn a_large_binary_batch_is_compressed_only_if_that_pays() {
+        let rng = &mut fastrand::Rng::with_seed(1);
+        for (least, expected) in [(0, UNCOMPRESSED), (240, ZSTANDARD)] {
+            let record = |_| Record::new(Bytes::from_iter((0..100).map(|_| rng.u8(least..)))).with_key("key");
+            let records = Vec::from_iter((0..500).map(record));
+            let batch = encode(&records).unwrap();
+            assert_eq!((batch[5], decoded(&batch, 500, 0).unwrap()), (expected, records));
+        }
+    }
+
+    #[test]
     fn every_cut_and_every_flipped_bit_is_refused() {
         let records = vec![Record::new("the same text, which compresses well").with_key("k"); 20];
         let batch = encode(&records).unwrap();
@@ -351,7 +370,7 @@ mod tests {
         let zeros = zstd::bulk::compress(&vec![0; 64 << 20], LEVEL).unwrap();
         assert_eq!(decoded(&forged(1, ZSTANDARD, 1, 64 << 20, &zeros), 1, 0), Err(BatchError::TooLarge));
         assert_eq!(decoded(&forged(1, ZSTANDARD, 1, 100, &zeros), 1, 0), Err(BatchError::Malformed));
-        assert!(WORKSPACE.with_borrow(|it| it.body.capacity()) <= BODY_BYTES);
+        assert!(WORKSPACE.with_borrow(|it| it.buffer.capacity()) <= BODY_BYTES);
 
         let long_name = Record::default().with_field(vec![b'n'; 1 << 20], "");
         let many_fields = Record { key: None, fields: vec![Default::default(); RECORD_FIELDS] };
