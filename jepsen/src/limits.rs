@@ -131,6 +131,8 @@ pub(crate) const PEER_KEYS: u32 = 6;
 pub(crate) const PEER_HISTORY: usize = 2_000;
 /// Entries in one read of a shard's final contents.
 pub(crate) const PAGE: usize = 5_000;
+/// Bytes in such a read, which must have room for the largest entry.
+pub(crate) const PAGE_BYTES: usize = 2 * rsc_protocol::limits::RECORD_BYTES;
 
 // The report.
 

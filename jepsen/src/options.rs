@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use rsc_protocol::StreamFormat;
 
 use crate::faults::{self, Fault, Need, Timing};
 use crate::input::Input;
@@ -41,6 +42,9 @@ pub(crate) struct Options {
     /// The minReplicas of every stream, category and toolkit client [default: the product's own]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=2))]
     min_replicas: Option<u8>,
+    /// The format in which the streams and the event store's feed start
+    #[arg(long, default_value = "plain", ignore_case = true, value_parser = formats())]
+    pub(crate) format: StreamFormat,
     /// Records a second from each producer
     #[arg(long, default_value_t = 40, value_name = "N", value_parser = clap::value_parser!(u32).range(20..=5_000))]
     pub(crate) rate: u32,
@@ -66,6 +70,12 @@ fn fault_names() -> PossibleValuesParser {
     PossibleValuesParser::new(
         each.chain([PossibleValue::new(EVERY).help("every fault that can run and loses no write")]),
     )
+}
+
+fn formats() -> impl TypedValueParser<Value = StreamFormat> {
+    PossibleValuesParser::new(["plain", "packed"]).map(|name| {
+        if name.eq_ignore_ascii_case("packed") { StreamFormat::Packed } else { StreamFormat::Plain }
+    })
 }
 
 fn workload_names() -> PossibleValuesParser {
@@ -151,6 +161,9 @@ impl Options {
         let redis = self.redis.to_possible_value().unwrap_or_default();
         command += &format!(" --redis {} --replicas {}", redis.get_name(), self.replicas);
         command.extend(self.min_replicas.map(|count| format!(" --min-replicas {count}")));
+        if self.format == StreamFormat::Packed {
+            command += " --format packed";
+        }
         for (flag, names) in [("faults", &self.faults), ("workloads", &self.workloads)] {
             if !names.is_empty() {
                 command += &format!(" --{flag} {}", names.join(","));

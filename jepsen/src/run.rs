@@ -51,6 +51,7 @@ async fn record_in(
         topology: options.redis,
         replicas: options.replicas.into(),
         min_replicas: options.min_replicas()?,
+        format: options.format,
         rate: options.rate,
         coordinator: options.coordinator.clone(),
         network,
@@ -115,7 +116,7 @@ async fn exercise(
     let drained = world.settle(true).await;
     let streams = world.history()?.index.one_group_of_each_stream();
     for (number, stream, group) in streams {
-        world.list(number.try_into()?, &stream, &group).await?;
+        world.list(number, &stream, &group).await?;
     }
     drained.and(stop(true).await).map(drop)
 }

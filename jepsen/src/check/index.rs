@@ -46,7 +46,17 @@ impl Index {
     fn attach(&mut self, when: EventRef, by: ProcessId, kind: &Kind) -> Option<()> {
         match kind {
             Kind::Stream { name, trims } => {
-                self.streams.push(Stream { name: name.clone(), trims: *trims, listed: None });
+                self.streams.push(Stream {
+                    name: name.clone(),
+                    trims: *trims,
+                    listed: None,
+                    packed: false,
+                    batches: BTreeMap::new(),
+                });
+            }
+            Kind::Packed { stream } => self.streams.get_mut(*stream)?.packed = true,
+            &Kind::Batch { stream, place, records } => {
+                self.streams.get_mut(stream)?.batches.insert((place.0, place.1), records);
             }
             Kind::Group { stream, name } => {
                 self.groups.push(Group {

@@ -3,6 +3,7 @@
 //! A violation rests on the order of events, or on a count of ticks, and never on how long something took. Whatever a
 //! history cannot decide is a *doubt*, and a run with a doubt proves nothing.
 
+mod batches;
 #[cfg(test)]
 pub(crate) mod builder;
 pub(crate) mod convergence;
@@ -27,6 +28,7 @@ mod stored_once;
 
 use std::collections::BTreeSet;
 
+pub(crate) use self::batches::Batches;
 use self::finding::Checker;
 pub(crate) use self::finding::{Finding, Status, Violations};
 use self::index::Index;
@@ -64,6 +66,7 @@ pub(crate) struct Verdict {
     /// Why the run as a whole proves nothing.
     pub(crate) doubts: Vec<String>,
     pub(crate) counts: Counts,
+    pub(crate) batches: Option<Batches>,
 }
 
 impl Verdict {
@@ -83,6 +86,10 @@ impl Verdict {
         if !index.streams.is_empty() && counts.records < MIN_RECORDS {
             doubts.push(format!("only {} records were stored; a run needs {MIN_RECORDS}", counts.records));
         }
+        let batches = Batches::of(&history.events, index);
+        if batches.as_ref().is_some_and(|batches| batches.count == 0) {
+            doubts.push("a stream was packed, but no batch was seen in Redis".into());
+        }
         if counts.faults == 0 {
             doubts.push("no fault took hold".into());
         } else {
@@ -94,7 +101,7 @@ impl Verdict {
             let missing = expected.into_iter().filter(|fault| !held.contains_key(fault));
             doubts.extend(missing.map(|fault| format!("the fault {fault} never took hold")));
         }
-        Self { promises, doubts, counts }
+        Self { promises, doubts, counts, batches }
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -143,6 +150,17 @@ mod tests {
     fn too_little_work_proves_nothing() {
         assert_eq!(status_of(&run(MIN_RECORDS - 1, held()).history()), Status::Inconclusive);
         assert_eq!(status_of(&History::default()), Status::Inconclusive);
+    }
+
+    #[test]
+    fn a_packed_stream_with_no_batch_proves_nothing() {
+        let mut builder = run(MIN_RECORDS, held());
+        builder.harness(Kind::Packed { stream: 0 });
+        assert_eq!(status_of(&builder.history()), Status::Inconclusive);
+
+        let place = crate::history::Place(0, rsc::EntryId { ms: 1, seq: 2 });
+        builder.harness(Kind::Batch { stream: 0, place, records: 3 });
+        assert_eq!(status_of(&builder.history()), Status::Held);
     }
 
     #[test]

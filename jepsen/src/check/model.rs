@@ -1,5 +1,6 @@
 //! What the index knows of each record, grant, process, drill and fault.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rsc::EntryId;
@@ -23,6 +24,10 @@ pub(crate) struct Stream {
     pub(crate) name: String,
     pub(crate) trims: bool,
     pub(crate) listed: Option<EventRef>,
+    /// Whether it was ever meant to be packed.
+    pub(crate) packed: bool,
+    /// The records in each batch that was seen, by its shard and id.
+    pub(crate) batches: BTreeMap<(u32, EntryId), u64>,
 }
 
 pub(crate) struct Group {

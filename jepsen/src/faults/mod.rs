@@ -9,6 +9,7 @@ mod disk;
 mod failover;
 mod fault;
 mod firewall;
+mod format;
 mod freeze;
 mod freeze_redis;
 mod full;
@@ -51,6 +52,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         disk::FAULTS,
         restore::FAULTS,
         reshard::FAULTS,
+        format::FAULTS,
         outage::FAULTS,
         handover::FAULTS,
         quiet_failover::FAULTS,

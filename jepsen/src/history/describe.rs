@@ -93,6 +93,10 @@ impl Event {
             Kind::Settled { .. } => "takes its last look at the cluster".into(),
             Kind::Found { place, record: Some(record), .. } => format!("finds {record} in Redis as {place}"),
             Kind::Found { place, record: None, .. } => format!("finds a foreign entry in Redis as {place}"),
+            Kind::Packed { .. } => "asks for the format packed".into(),
+            Kind::Batch { place, records, .. } => {
+                format!("finds a batch of {records} records in Redis as {place}")
+            }
             Kind::Listed { .. } => "has listed all that Redis holds of the stream".into(),
             Kind::Aborted { why } => format!("gives up: {why}"),
         }

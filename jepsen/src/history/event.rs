@@ -22,6 +22,8 @@ pub(crate) struct Event {
 pub(crate) enum Kind {
     // Streams, groups and processes.
     Stream { name: String, trims: bool },
+    /// The stream with this number is created as packed, or is about to be changed to that.
+    Packed { stream: usize },
     Group { stream: String, name: String },
     Started { process: ProcessId, name: String, role: Box<Role> },
     /// The harness killed the process, or saw it leave.
@@ -93,9 +95,11 @@ pub(crate) enum Kind {
     DrillSpoiled,
     /// The harness waited from `since` for the healed cluster to converge. This is the last view that it took.
     Settled { since: Time, view: Box<View> },
-    /// An entry that was in Redis at the end. It has no record if no producer of ours could have sent it.
+    /// A packed batch that was in Redis at some time, under the id of its last record.
+    Batch { stream: usize, place: Place, records: u64 },
+    /// A record that was in Redis at the end. `record` is none if no producer of ours could have sent it.
     Found { stream: u32, place: Place, record: Option<RecordId> },
-    /// Every entry of the stream has been listed. Streams are numbered in the order declared.
+    /// Every record of the stream has been listed. Streams are numbered in the order declared.
     Listed { stream: u32 },
     /// The run stopped early.
     Aborted { why: String },

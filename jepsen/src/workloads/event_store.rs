@@ -29,6 +29,7 @@ async fn start(world: &World) -> Result<()> {
         keep: Some(KEEP),
         retention_ms: Some(RETENTION_MS),
         min_replicas: world.min_replicas(),
+        format: Some(world.format()),
         member_lease_ms: Some(LEASE_MS),
         rebalance_timeout_ms: Some(REBALANCE_TIMEOUT_MS),
         ..Create::default()

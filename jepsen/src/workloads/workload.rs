@@ -4,6 +4,7 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use rsc::api::Create;
 use rsc::api::ErrorCode::{CategoryAlreadyExists, GroupAlreadyExists, StreamPrefixAlreadyExists};
+use rsc_protocol::StreamFormat;
 use rsc_testkit::retry;
 
 use crate::history::{ConsumeMode, Kind, Role};
@@ -51,10 +52,14 @@ pub(crate) async fn add_stream(world: &World, name: &str, keep: Option<u64>) -> 
         keep: Some(keep.unwrap_or(u32::MAX.into())),
         retention_ms: Some(RETENTION_MS),
         min_replicas: world.min_replicas(),
+        format: Some(world.format()),
         ..Create::default()
     };
     ensure_created(name, || world.admin().create_stream(name, options.clone())).await?;
     world.journal.record(Kind::Stream { name: name.into(), trims: keep.is_some() });
+    if world.format() == StreamFormat::Packed {
+        world.journal.record(Kind::Packed { stream: world.history()?.index.streams.len() - 1 });
+    }
     Ok(())
 }
 

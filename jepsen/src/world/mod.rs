@@ -4,6 +4,7 @@
 //! the world ends every process.
 
 mod admins;
+mod contents;
 mod deployment;
 mod elections;
 mod live_history;
@@ -24,6 +25,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
+use rsc_protocol::StreamFormat;
 use rsc_testkit::{Coordinator, Coordinators, Power, Sandbox};
 use tokio::time::Instant;
 
@@ -46,6 +48,8 @@ pub(crate) struct WorldConfig {
     pub(crate) replicas: usize,
     /// In place of the product's default.
     pub(crate) min_replicas: Option<u32>,
+    /// The format in which streams start.
+    pub(crate) format: StreamFormat,
     /// Records a second from each producer.
     pub(crate) rate: u32,
     /// A coordinator to run in place of the built-in one.
@@ -179,6 +183,10 @@ impl World {
 
     pub(crate) fn min_replicas(&self) -> Option<u32> {
         self.config.min_replicas
+    }
+
+    pub(crate) fn format(&self) -> StreamFormat {
+        self.config.format
     }
 
     pub(crate) fn has_input(&self) -> bool {

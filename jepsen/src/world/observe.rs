@@ -1,13 +1,12 @@
-//! What the harness observes: the history so far, the ticks, the coordinators' view and Redis's contents.
+//! What the harness observes: the history so far, the ticks and the coordinators' view.
 
 use std::cell::Ref;
 use std::collections::HashMap;
 use std::convert::Infallible;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use rsc::api::{GroupShard, GroupState};
-use rsc_testkit::retry;
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -16,8 +15,8 @@ use super::World;
 use super::live_history::LiveHistory;
 use crate::check::convergence;
 use crate::client;
-use crate::history::{GroupView, Kind, Place, View, now};
-use crate::limits::{ADMIN_TIMEOUT, LONGEST_WAIT, PAGE, POLL, TICK, TICK_SLACK, TICK_STREAK};
+use crate::history::{GroupView, Kind, View, now};
+use crate::limits::{ADMIN_TIMEOUT, LONGEST_WAIT, POLL, TICK, TICK_SLACK, TICK_STREAK};
 
 impl World {
     /// Everything recorded up to now. Do not keep it across an await.
@@ -154,28 +153,5 @@ impl World {
             }
             sleep(POLL).await;
         }
-    }
-
-    /// Records every entry that Redis holds of a stream, in removed shards too.
-    pub(crate) async fn list(&self, number: u32, stream: &str, group: &str) -> Result<()> {
-        let shards = retry("the stream's shards", || self.admin().group_shards(stream, group)).await?.shards;
-        for GroupShard { shard_index, stream_key, .. } in shards {
-            let (key, count) = (stream_key.as_str(), PAGE.to_string());
-            let node = &self.redis.nodes()[retry("its primary", || self.redis.primary_of(key)).await?];
-            let mut from = String::from("-");
-            loop {
-                let page: Vec<(String, HashMap<String, Vec<u8>>)> =
-                    node.call(&["XRANGE", key, &from, "+", "COUNT", &count]).await?;
-                for (id, fields) in &page {
-                    let place = Place(shard_index.0, id.parse().context("XRANGE")?);
-                    let record = fields.get(rsc::PAYLOAD_FIELD).and_then(|it| client::payload::read(it));
-                    self.journal.record(Kind::Found { stream: number, place, record });
-                }
-                let Some((last, _)) = page.last() else { break };
-                from = format!("({last}");
-            }
-        }
-        self.journal.record(Kind::Listed { stream: number });
-        Ok(())
     }
 }

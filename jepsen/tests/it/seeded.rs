@@ -12,6 +12,8 @@ fn every_promise_holds_under_every_fault() {
     let run = jepsen("run --seed 1 --time 0s --faults all").exits(0);
     assert_eq!(run.stdout.lines().filter(|line| line.contains(" held ")).count(), 14, "{}", run.stdout);
 
+    assert!(run.stderr.contains("change-format: ") && run.stdout.contains("batches seen"), "{}", run.stderr);
+
     let report = &run.reports()[0];
     let page = std::fs::read_to_string(report).unwrap();
     assert!(page.contains("orders/billing") && page.contains("packets dropped"));
@@ -48,7 +50,7 @@ fn sentinel_switchovers_with_two_replicas_lose_no_acknowledged_write() {
 
 #[test]
 fn sentinel_switchovers_with_one_replica_lose_no_acknowledged_write() {
-    let faults = "--faults sentinel-failover,switchover-in-reshard";
+    let faults = "--format packed --faults sentinel-failover,switchover-in-reshard";
     holds("safe-switchover", &format!("--seed 2 --redis sentinel {WRITERS} {faults}"));
 }
 
@@ -80,7 +82,10 @@ fn a_short_rollback_of_acknowledged_records_is_reported() {
 
 #[test]
 fn a_loss_is_reported_in_and_after_a_reshard() {
-    holds("reported-loss", "--seed 7 --workloads records --faults flush-in-reshard,old-dump-after-reshard");
+    holds(
+        "reported-loss",
+        "--seed 7 --format packed --workloads records --faults flush-in-reshard,old-dump-after-reshard",
+    );
 }
 
 #[test]
@@ -109,7 +114,7 @@ fn unprivileged(words: &str) -> Command {
 
 #[test]
 fn without_root_it_runs_process_faults_on_loopback_and_says_so() {
-    let words = "run --seed 4 --time 0s --workloads trimming --faults kill-leader,freeze-consumer,reshard";
+    let words = "run --seed 4 --time 0s --format packed --workloads trimming --faults kill-leader,freeze-consumer,reshard";
     let run = end_of(&mut unprivileged(words)).exits(0);
     assert!(run.stderr.contains("on loopback") && run.stdout.contains("no root"), "{}", run.stdout);
     assert_eq!(run.status_of("no-loss"), "held");

@@ -1,0 +1,81 @@
+//! What Redis holds of a stream: its entries as they are stored, and the records in them.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use rsc::EntryId;
+use rsc::api::{Direction, GroupShard};
+use rsc_protocol::BATCH_FIELD;
+use rsc_shard::{RangeRead, Shards};
+use rsc_testkit::retry;
+
+use super::World;
+use crate::client;
+use crate::history::{Kind, Place};
+use crate::limits::{PAGE, PAGE_BYTES};
+
+/// A stream entry, and how many records it holds.
+pub(crate) type StoredEntry = (Place, u64);
+
+impl World {
+    /// The entries of a stream from the millisecond `since` on, shard by shard. Its batches go on record.
+    pub(crate) async fn entries(
+        &self,
+        number: usize,
+        shards: &[GroupShard],
+        since: u64,
+    ) -> Result<Vec<StoredEntry>> {
+        let mut entries = Vec::new();
+        for GroupShard { shard_index, stream_key, .. } in shards {
+            let (key, count) = (stream_key.as_str(), PAGE.to_string());
+            let node = &self.redis.nodes()[self.redis.primary_of(key).await?];
+            let mut from = since.to_string();
+            loop {
+                let page: Vec<(String, HashMap<String, Vec<u8>>)> =
+                    node.call(&["XRANGE", key, &from, "+", "COUNT", &count]).await?;
+                for (id, fields) in &page {
+                    let records = fields.get(BATCH_FIELD).map_or(Some(1), |header| records_in(header));
+                    let place = Place(shard_index.0, id.parse().context("XRANGE")?);
+                    entries.push((place, records.with_context(|| format!("{place} has a damaged header"))?));
+                }
+                let Some((last, _)) = page.last() else { break };
+                from = format!("({last}");
+            }
+        }
+        for &(place, records) in entries.iter().filter(|(_, records)| *records > 1) {
+            if !self.history()?.index.streams[number].batches.contains_key(&(place.0, place.1)) {
+                self.journal.record(Kind::Batch { stream: number, place, records });
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Records every record that Redis holds of a stream, in removed shards too.
+    pub(crate) async fn list(&self, number: usize, stream: &str, group: &str) -> Result<()> {
+        let shards = retry("the stream's shards", || self.admin().group_shards(stream, group)).await?.shards;
+        retry("the stream's entries", || self.entries(number, &shards, 0)).await?;
+        let url = self.redis.url();
+        let (redis, stream) =
+            (Shards::new(retry("Redis", || rsc_redis::Redis::connect(&url)).await?), number.try_into()?);
+        for GroupShard { shard_index, stream_key, .. } in shards {
+            let mut from = Some(EntryId::ZERO);
+            while let Some(first) = from.take() {
+                let range = first..=EntryId { ms: u64::MAX, seq: u64::MAX };
+                let read =
+                    RangeRead { range, direction: Direction::Forward, records: PAGE, bytes: PAGE_BYTES };
+                for (id, record) in retry("its records", || redis.read_range(&stream_key, &read)).await? {
+                    let record =
+                        record.ok().and_then(|it| client::payload::read(it.field(rsc::PAYLOAD_FIELD)?));
+                    self.journal.record(Kind::Found { stream, place: Place(shard_index.0, id), record });
+                    from = Some(id.plus(1));
+                }
+            }
+        }
+        self.journal.record(Kind::Listed { stream });
+        Ok(())
+    }
+}
+
+fn records_in(header: &[u8]) -> Option<u64> {
+    str::from_utf8(header).ok()?.split(' ').next()?.parse().ok()
+}
