@@ -106,9 +106,8 @@ probes! {
     ReshardWithBatches = "generation published over batches",
     ElectionWithBatches = "leader changed over batches",
     BatchesLost = "shard with batches lost data",
-    V1Refused = "version 1 member refused for the format",
+    V1Refused = "version 1 member refused or fenced for the format",
     V1Readmitted = "version 1 member admitted to a stream that was packed",
-    BatchesCameBack = "version 1 member fenced, as batches came back",
     ExpelledRead = "batch taken by an expelled version 1 member",
 }
 

@@ -84,12 +84,8 @@ fn on_reply(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnsw
     let Some(it) = member(world, pid).filter(|it| it.awaited.as_deref() == Some(request_id)) else { return };
     match answer.as_ref().map(|reply| reply.status) {
         Ok(HeartbeatStatus::Ok) if it.epoch == JOIN_EPOCH => {
-            if world
-                .coordinator
-                .state
-                .stream(&world.stream)
-                .is_ok_and(|it| it.ever_packed && !it.may_hold_batches)
-            {
+            let stream = world.coordinator.state.stream(&world.stream);
+            if stream.is_ok_and(|it| it.ever_packed && !it.may_hold_batches) {
                 world.hit(Probe::V1Readmitted);
             }
         }

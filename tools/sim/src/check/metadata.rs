@@ -104,7 +104,7 @@ impl World {
                     FenceCause::RebalanceTimeout => Probe::Overran,
                     FenceCause::Evicted => Probe::Evicted,
                     FenceCause::Superseded => Probe::Superseded,
-                    FenceCause::Batches => Probe::BatchesCameBack,
+                    FenceCause::Batches => Probe::V1Refused,
                 });
             }
             Event::Reshard { state: MigrationState::Active, to: 0, .. } => self.hit(Probe::ScaledToZero),
