@@ -1,7 +1,8 @@
 //! `sequence.lua`, `append.lua`, `append_packed.lua` and `size_hint.lua`.
 
-use rsc_protocol::shard::{Append, Appended, Gate, Refusal, SizeHint};
-use rsc_protocol::{Overflow, StreamFormat};
+use rsc_protocol::limits::NOTIFIED_RECORDS;
+use rsc_protocol::shard::{Append, Appended, Gate, Notification, Refusal, SizeHint};
+use rsc_protocol::{Entry, Overflow, StreamFormat};
 
 use crate::guard::{Guard, GuardState};
 use crate::stream::Stream;
@@ -83,6 +84,13 @@ fn decide(
     if guard.overflow == Overflow::DropOldest && stream.length() > limit && stream.unread() > limit {
         effects.dropped.extend(stream.remove_oldest(|_, left| left >= limit));
     }
+    let is_sent = !opens && guard.overflow == Overflow::PushBack && append.records.len() <= NOTIFIED_RECORDS;
+    effects.notification = unbroken.filter(|_| is_sent).map(|size_hint| Notification {
+        incarnation: guard.incarnation,
+        generation: append.generation,
+        previous: size_hint.last,
+        entries: effects.added[at..].iter().map(|entry| Entry::clone(entry)).collect(),
+    });
     effects.notified = true;
     Appended::Stored { first }
 }

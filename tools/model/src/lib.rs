@@ -15,6 +15,7 @@ mod stream;
 
 use std::rc::Rc;
 
+use rsc_protocol::shard::Notification;
 use rsc_protocol::{Entry, EntryId, GroupName, Incarnation, Record};
 
 use crate::guard::Guard;
@@ -41,6 +42,8 @@ pub struct Effects {
     pub dropped: Vec<Rc<Entry>>,
     /// Whether readers were notified.
     pub notified: bool,
+    /// The records that came with the notification.
+    pub notification: Option<Notification>,
 }
 
 /// The plain Redis commands of version 1 clients, which bypass the guard, and accessors for checkers.

@@ -58,6 +58,7 @@ probes! {
     StaleGeneration = "append refused for its generation",
     Full = "append pushed back",
     Handled = "record handled",
+    NotifiedRecords = "records taken from a notification",
     HandlerFailed = "handler failed",
     DeadLetter = "record dead-lettered by its owner",
     RepeatedLetter = "dead letter answered as a repeat",

@@ -7,7 +7,7 @@ use rsc_logic::consumer::{
     Request, RequestError, RetryAction, StopReason,
 };
 use rsc_model::StreamEntry;
-use rsc_protocol::shard::{ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant};
+use rsc_protocol::shard::{ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant, Notification};
 use rsc_protocol::{GroupName, MemberId};
 
 use crate::clients::{Actor, Consumer};
@@ -58,8 +58,15 @@ pub(crate) fn close(world: &mut World, pid: Pid) {
     });
 }
 
-fn notify(world: &mut World, pid: Pid, id: GrantId) {
-    with_reader(world, pid, id, |_, reader| reader.on_notification());
+fn notify(world: &mut World, pid: Pid, id: GrantId, records: Option<Notification>) {
+    with_reader(world, pid, id, |world, reader| {
+        let Some(records) = records else { return reader.on_notification() };
+        let seen = reader.seen();
+        reader.on_notified_records(world.now, records);
+        if reader.seen() != seen {
+            world.hit(Probe::NotifiedRecords);
+        }
+    });
 }
 
 fn wake(world: &mut World, pid: Pid) {

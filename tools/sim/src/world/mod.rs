@@ -16,6 +16,7 @@ use rsc_core::{Leader, PendingHeartbeat, State};
 use rsc_logic::consumer::GrantId;
 use rsc_model::Shard;
 use rsc_protocol::http::{ErrorCode, Heartbeat, HeartbeatReply, Routing};
+use rsc_protocol::shard::Notification;
 use rsc_protocol::{GroupName, MemberId, ShardKey, StreamName};
 
 use crate::clients::{Actor, DesiredState};
@@ -27,7 +28,7 @@ use crate::promise::Violation;
 
 type Task = Box<dyn FnOnce(&mut World)>;
 pub(crate) type OnRouting = fn(&mut World, Pid, Option<Option<Routing>>);
-pub(crate) type OnNotification = fn(&mut World, Pid, GrantId);
+pub(crate) type OnNotification = fn(&mut World, Pid, GrantId, Option<Notification>);
 
 #[derive(Default)]
 pub(crate) struct Process {

@@ -49,7 +49,8 @@ impl World {
                 if channel == key
                     && let Some(delay) = self.transit(pid, Peer::Redis)
                 {
-                    self.on(pid, delay, move |world| notify(world, pid, grant));
+                    let records = effects.notification.clone();
+                    self.on(pid, delay, move |world| notify(world, pid, grant, records));
                 }
             }
         }
