@@ -109,7 +109,6 @@ probes! {
     BatchesLost = "shard with batches lost data",
     V1Refused = "version 1 member refused or fenced for the format",
     V1Readmitted = "version 1 member admitted to a stream that was packed",
-    ExpelledRead = "batch taken by an expelled version 1 member",
 }
 
 /// How often each fault and path occurred.

@@ -47,7 +47,7 @@ impl World {
         if is_listed && !self.oracle.guarded.contains(member) && !self.oracle.recovery.has_lost_data() {
             self.fail(Promise::NoLoss, format!("{member:?} reads Redis itself, and was given a batch"));
         }
-        self.hit(Probe::ExpelledRead);
+        self.hit(Probe::DroppedBatch);
     }
 
     /// Counts `probe` if the record `id` is inside a batch.
