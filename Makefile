@@ -10,7 +10,7 @@ demo: redis
 ## Runs every test.
 test: redis
 	@tools/setup/need openssl=openssl ip=iproute2 nft=nftables nsenter=util-linux mount=mount faketime=faketime \
-		etcd=etcd-server prometheus=prometheus promtool=prometheus tmux=tmux curl=curl
+		etcd=etcd-server prometheus=prometheus promtool=prometheus tmux=tmux curl=curl script=bsdutils
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 	@$(MAKE) --no-print-directory test-console
 
@@ -23,7 +23,7 @@ test-console: redis
 		coordinator/server/tests/console
 
 # By name: all of rsc-redis's and rsc-shard's tests, and the whole-system tests that depend most on the server.
-SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: packed:: reading:: syncing:: takeover:: trimming::
+SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: notifications:: packed:: reading:: syncing:: takeover:: trimming::
 SYSTEM_TESTS := the_documented_acls sentinel_replaces slots_migrate the_replica_is_frozen::standalone \
 	redis_is_flushed_in_mid_run::cluster deleted_by_hand::standalone maxmemory_is_reached::standalone \
 	wrong_type::standalone another_program_adds_entries::standalone a_sound_deployment \

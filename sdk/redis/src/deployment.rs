@@ -181,6 +181,11 @@ impl Redis {
         Error::new(ErrorKind::Unreachable, format_args!("no answer in time ({timeout:?})")).at(self.seeds())
     }
 
+    /// The number of the database that the URL names. All databases of a server share its Pub/Sub channels.
+    pub fn database(&self) -> i64 {
+        self.0.config.dialer.login.fixed.db()
+    }
+
     fn seeds(&self) -> String {
         self.0.config.seeds.iter().map(Address::to_string).collect::<Vec<_>>().join(",")
     }

@@ -122,9 +122,10 @@ impl Stream {
             Packing::Packed => {
                 ("has the format `packed`", format!("run `rscctl stream update {name} --format plain`"))
             }
-            Packing::Draining(_) => {
-                ("still holds packed batches", "join again once retention has trimmed them".to_owned())
-            }
+            Packing::Draining(_) => (
+                "still holds packed batches",
+                "join again once every group has read them and retention has trimmed them".to_owned(),
+            ),
         };
         let cause = format!(
             "stream `{name}` {state}, which a member that reads Redis itself cannot unpack; consume with the SDK's \

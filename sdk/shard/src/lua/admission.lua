@@ -6,7 +6,8 @@
 stores_records = true
 
 local state, max_len, overflow, size_hint, batches, batches_removed, opens, length
--- A script may set this to its records as a packed batch, if they are few. They then go with the notification.
+-- If its records are few, a script may set this to the database's number, a space, and the records as a packed batch.
+-- They then go with the notification.
 local notified_batch
 
 -- Also returns the value of the guard's `field`, if one is named, which saves the caller a command.

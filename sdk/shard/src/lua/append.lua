@@ -1,8 +1,8 @@
 -- Stores a producer's batch as one entry for each record. It follows `sequence.lua`.
 --
 -- Its ARGV are groups of records with the same field names. A group is the number of records, the number of fields in
--- each, the fields' names, and then every record's values. The last two arguments are the records as a packed
--- batch for the notification, or '', and the bytes of the largest record.
+-- each, the fields' names, and then every record's values. The last two arguments are `notified_batch` or '',
+-- and the bytes of the largest record.
 
 -- `fields` is sized for the usual record, as growing a table is slow.
 local args, fields = ARGV, { '', '', '', '' }

@@ -67,14 +67,17 @@ local function cache(field, text)
   end
 end
 
--- The first batch from one end of the stream and its entry's id, or nil if it is not among `most` entries.
+-- The first batch from one end of the stream, its entry's id, and the plain entries passed. Past `most` entries it gives
+-- up, and returns nil and the id that it has reached.
 local function nearest_batch(command, from, to, most)
   local ceiling = bytes_read + COUNT_BYTES
-  for _ = 1, most do
-    local entry = bytes_read <= ceiling and read_range(command, from, to, 1)[1]
+  for passed = 0, most do
+    local entry = read_range(command, from, to, 1)[1]
     local batch = entry and batch_of(entry)
-    if batch or not entry or entry[1] == HIGHEST_ID then
-      return batch, batch and entry[1]
+    if not entry or (entry[1] == HIGHEST_ID and to == '+') then
+      return nil
+    elseif batch or passed == most or bytes_read > ceiling then
+      return batch, entry[1], passed
     end
     from = '(' .. entry[1]
   end

@@ -71,16 +71,27 @@ local keeps_cut = state and state.gate == 'sealed' and gate == 'sealed' and gene
 local must_notify = not found or (is_current and (generation > state.generation or gate ~= state.gate))
 call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'version', ARGV[3],
   'max-len', ARGV[9], 'overflow', ARGV[10])
--- A lost guard takes its count of batches with it, and the last batch has that too.
-local batch, batch_id
-if not same and stream_type == 'stream' then
-  batch, batch_id = nearest_batch('XREVRANGE', '+', '-', ARGV[15] == '2' and COUNT_ENTRIES or LAG_COUNT_ENTRIES)
+-- A lost guard takes `batches` with it. Returns that field again, from the batch nearest to either end of the stream.
+local function find_batches()
+  local was_packed = ARGV[15] == '2'
+  local newest, id = nearest_batch('XREVRANGE', '+', '-', was_packed and COUNT_ENTRIES or LAG_COUNT_ENTRIES)
+  if newest then
+    return digits(newest.surplus_before + newest.records - 1) .. ' ' .. id
+  elseif id and was_packed then
+    -- There may be batches anywhere below the id at which the search gave up.
+    local oldest, _, passed = nearest_batch('XRANGE', '-', '+', COUNT_ENTRIES)
+    local shard = describe(true)
+    local removed_entries = oldest and oldest.added - oldest.records - oldest.surplus_before - passed
+    return digits(oldest and math.max(shard.added - removed_entries - shard.entries, 0) or 0) .. ' ' .. id
+  end
 end
-if batch then
-  call('HSET', guard, 'batches', digits(batch.surplus_before + batch.records - 1) .. ' ' .. batch_id)
+
+local batches = not same and stream_type == 'stream' and find_batches()
+if batches then
+  call('HSET', guard, 'batches', batches)
 end
 -- A stream's layout never goes down, even if a restored coordinator has forgotten why it was raised.
-if ARGV[15] == '2' or batch or (state and state.layout == '2') then
+if ARGV[15] == '2' or batches or (state and state.layout == '2') then
   call('HSET', guard, 'layout', '2', 'format', ARGV[14])
 else
   call('HSET', guard, 'layout', '1')

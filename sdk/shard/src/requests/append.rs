@@ -17,13 +17,14 @@ impl Shards {
     pub async fn append(&self, append: &Append) -> Result<Appended, Error> {
         on_shard(&append.shard.key, async {
             validate(append)?;
-            let packed = match encode_packed(append)? {
+            let notified_in = is_small(append).then(|| self.redis.database());
+            let packed = match encode_packed(append, notified_in)? {
                 Some(call) => Some(self.run_append(&call, append).await?),
                 None => None,
             };
             let (answer, replicated) = match packed.filter(|(answer, _)| answer != "not-packed") {
                 Some(stored) => stored,
-                None => self.run_append(&encode_plain(append)?, append).await?,
+                None => self.run_append(&encode_plain(append, notified_in)?, append).await?,
             };
             let decision = match answer.as_str() {
                 "late" => return Ok(Appended::Late),
@@ -103,22 +104,26 @@ fn is_small(append: &Append) -> bool {
         && append.records.iter().map(Record::size).sum::<usize>() <= NOTIFIED_BYTES
 }
 
-fn encode_packed(append: &Append) -> Result<Option<ScriptCall<'static>>, Error> {
+/// `notified_in` is the database, if the records go with the notification.
+fn encode_packed(append: &Append, notified_in: Option<i64>) -> Result<Option<ScriptCall<'static>>, Error> {
     let packs = append.format == StreamFormat::Packed;
     let Some(batch) = packs.then(|| batch::pack(&append.records)).flatten() else { return Ok(None) };
     let mut call = begin(&scripts::APPEND_PACKED, append, 3, batch.len())?;
-    call.arg(append.records.len()).arg(&batch[..]).arg(u8::from(is_small(append)));
+    call.arg(append.records.len()).arg(&batch[..]).arg(scripts::text_or_empty(notified_in));
     Ok(Some(call))
 }
 
-fn encode_plain(append: &Append) -> Result<ScriptCall<'static>, Error> {
+fn encode_plain(append: &Append, notified_in: Option<i64>) -> Result<ScriptCall<'static>, Error> {
     let (mut args, mut bytes, mut largest) = (0, 0, 0);
     for record in append.records.iter() {
         let size = record.size() + KEY_FIELD.len();
         (args, bytes, largest) = (args + record.fields.len() + 1, bytes + size, size.max(largest));
     }
-    let notified =
-        is_small(append).then(|| batch::encode_uncompressed(&append.records)).flatten().unwrap_or_default();
+    let notified = notified_in
+        .and_then(|database| {
+            Some([format!("{database} ").into_bytes(), batch::encode_uncompressed(&append.records)?].concat())
+        })
+        .unwrap_or_default();
     let mut call = begin(&scripts::APPEND, append, args + 1, bytes + notified.len())?;
     // Each argument costs Redis a Lua string, so records with the same field names send them once.
     for group in append.records.chunk_by(|a, b| names(a).eq(names(b))) {

@@ -74,3 +74,19 @@ async fn other_appends_come_without_records(mut shard: Shard) {
         }
     }
 }
+
+#[tokio::test]
+async fn records_of_a_shard_of_the_same_name_in_another_database_are_not_taken() {
+    let server = rsc_testkit::Redis::start().await.unwrap();
+    let ours = Shard::at(&format!("{}/1", server.url())).await;
+    let mut theirs = Shard::at(&format!("{}/2", server.url())).await;
+    theirs.spec.shard.key = ours.spec.shard.key.clone();
+    theirs.sync(|spec| spec.cluster = "theirs".into()).await;
+    let mut notifications = listen(&ours).await;
+    for (shard, is_taken) in [(&theirs, false), (&ours, true)] {
+        shard.append(1, 1).await;
+        next(&mut notifications).await;
+        shard.append(2, 1).await;
+        assert_eq!(next(&mut notifications).await.is_some(), is_taken);
+    }
+}

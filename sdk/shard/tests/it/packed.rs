@@ -244,6 +244,12 @@ async fn a_lost_guard_is_rebuilt_with_its_counts(shard: Shard) {
     shard.fill(10).await;
     assert_eq!(shard.view().await.length, 31);
 
+    shard.sync(|spec| spec.format = StreamFormat::Plain).await;
+    shard.fill(5000).await;
+    shard.run("DEL GUARD").await;
+    let view = shard.sync(|spec| (spec.format, spec.layout) = (StreamFormat::Packed, GuardLayout::V2)).await;
+    assert_eq!((view.length, view.has_batches), (5031, true), "the last batch is out of reach");
+
     shard.run("DEL KEY").await;
     assert_eq!(shard.sync(|_| ()).await.length, 0);
     shard.fill(4).await;
