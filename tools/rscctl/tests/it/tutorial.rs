@@ -65,9 +65,11 @@ impl Terminals {
         let process = self.start(&format!("command-{}", fastrand::u64(..)), script);
         let (status, output) = (process.wait().await?, process.log());
         ensure!(status.success(), "{script}failed with {status}:\n{output}");
+        // Unlike a reader, this can reshard in the 50 ms before the consumer commits, and be told of a backlog.
+        let lines = || output.lines().filter(|line| !line.starts_with("note: new records wait"));
         let is_shown = |shown: &str| {
-            shown.lines().count() == output.lines().count()
-                && shown.lines().zip(output.lines()).all(|(shown, line)| line_matches(shown, line))
+            shown.lines().count() == lines().count()
+                && shown.lines().zip(lines()).all(|(shown, line)| line_matches(shown, line))
         };
         ensure!(shown.is_none_or(is_shown), "{script}printed what the page does not show:\n{output}");
         Ok(())
