@@ -138,9 +138,7 @@ async fn run(cli: Cli) -> Result<()> {
     // Now, and not only after minutes of measuring.
     cli.markdown.as_deref().map(page::read).transpose()?;
     if cfg!(debug_assertions) && !cli.options.tiny {
-        eprintln!(
-            "warning: this build is not optimised, so its figures say little; build with --profile dist"
-        );
+        eprintln!("warning: this build is not optimised, so its figures say little; build with --release");
     }
     if environment::coordinator_beside().is_none() && !cli.options.own_cluster && !cli.options.tiny {
         eprintln!(

@@ -28,31 +28,29 @@ local function entry_holding(id, has_batches)
   return entry and not before(id, first_id(entry[1], records_in(entry))) and entry or nil
 end
 
--- The count at `position`, if the next record is in a batch. If not, the position is not inside one either.
-local function count_from_batch(shard, position)
-  if shard.has_batches and before(position, shard.last_batch) then
-    local id, _, records, added = peek(shard, 'XRANGE', '(' .. position, '+')
-    return added and math.max(math.min(added, shard.added) - records_after(position, id, records), 0)
+-- Makes a function that gives the count at `position`. If the next record is in a batch, its header tells. If not, the
+-- position is not inside one either, and `walk` counts about `most` entries.
+local function counter(walk)
+  return function(shard, position, most)
+    if shard.has_batches and before(position, shard.last_batch) then
+      local id, _, records, added = peek(shard, 'XRANGE', '(' .. position, '+')
+      if added then
+        return math.max(math.min(added, shard.added) - records_after(position, id, records), 0)
+      end
+    end
+    return walk(shard, position, most)
   end
 end
 
-local function count_from_tail(shard, position, most)
-  local count = count_from_batch(shard, position)
-  if count then
-    return count
-  end
+local count_from_tail = counter(function(shard, position, most)
   local after = count_range('(' .. position, '+', most, most * ENTRY_BYTES)
   return after and shard.added - after
-end
+end)
 
-local function count_from_head(shard, position, most)
-  local count = count_from_batch(shard, position)
-  if count then
-    return count
-  end
+local count_from_head = counter(function(shard, position, most)
   local through = count_range('-', position, most, most * ENTRY_BYTES)
   return through and shard.removed + through
-end
+end)
 
 -- The count at `position`, or nil. The `stored` count is used if it is plausible.
 local function count_at(shard, position, stored, most)
