@@ -11,6 +11,7 @@ mod records;
 mod reply;
 mod requests;
 mod scripts;
+mod secret;
 mod shards;
 mod unpack;
 

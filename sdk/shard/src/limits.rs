@@ -15,6 +15,8 @@ pub(crate) const SHARED_VALUE_BYTES: usize = 1000;
 pub(crate) const SHARED_KEY_BYTES: usize = 240;
 /// Bytes in one append, well below the 1 GiB at which Redis drops a client.
 pub(crate) const BATCH_BYTES: usize = 256 << 20;
+/// Shards whose secret a process remembers for its appends. One more makes it forget all, and learn them again.
+pub(crate) const KNOWN_SECRETS: usize = 16_384;
 /// Script calls for one request that works through a pending list.
 pub(crate) const PENDING_ROUNDS: usize = 1000;
 

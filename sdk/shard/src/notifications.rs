@@ -1,30 +1,48 @@
 //! A shard's notifications, and the records that come with them.
 //!
-//! A message is empty, or has a small append: its incarnation, its generation, the id before it, its first id, the
-//! number of its records and its database, each followed by a space, and then the records as a packed batch. Anything
-//! else counts as empty. So does an append in another database, where another cluster may have a shard of this name.
+//! A message is empty, or has a small append: a signature, the incarnation, the generation, the id before it, its first
+//! id and the number of its records, each followed by a space, and then the records as a sealed batch. Whatever was not
+//! signed and sealed with the guard's [`Secret`] counts as empty.
 
+use futures_util::FutureExt;
 use rsc_protocol::limits::NOTIFIED_RECORDS;
 use rsc_protocol::shard::Notification;
 use rsc_protocol::{Entry, EntryId, Generation, Incarnation, ShardKey};
-use rsc_redis::Listener;
+use rsc_redis::{ConnectionKind, Listener, Redis, cmd};
+use tokio::task::JoinHandle;
 
 use crate::batch;
 use crate::keys::guard_key;
+use crate::secret::Secret;
 use crate::shards::Shards;
 
 /// One shard's notifications. The subscription ends with its last handle.
 #[derive(Debug)]
 pub struct Notifications {
     listener: Listener,
-    database: i64,
+    redis: Redis,
+    guard: String,
+    secret: Option<Secret>,
+    /// It runs in the background, so that a slow Redis delays no notification of a fence.
+    secret_read: Option<JoinHandle<Option<Secret>>>,
 }
 
 impl Notifications {
-    /// Waits for the next one. `None` only says that something has changed, or that some may have been lost.
-    /// Cancel-safe.
+    /// Waits for the next one. `None` only says that something has changed, or that some may have been lost. The first
+    /// that has records is `None` too, as the guard's secret is read only then. Cancel-safe.
     pub async fn next(&mut self) -> Option<Notification> {
-        parse(&self.listener.next().await, self.database)
+        let message = self.listener.next().await;
+        if message.is_empty() {
+            return None;
+        }
+        if let Some(read) = self.secret_read.take_if(|read| read.is_finished()) {
+            self.secret = tokio::task::unconstrained(read).now_or_never().and_then(Result::ok).flatten();
+        }
+        let notification = self.secret.as_ref().and_then(|secret| parse(&message, secret));
+        if notification.is_none() && self.secret_read.is_none() {
+            self.secret_read = Some(tokio::spawn(read_secret(self.redis.clone(), self.guard.clone())));
+        }
+        notification
     }
 }
 
@@ -34,20 +52,32 @@ impl Shards {
     /// # Panics
     /// Outside a Tokio runtime.
     pub fn listen(&self, key: &ShardKey) -> Notifications {
-        Notifications { listener: self.redis.listen(&guard_key(key)), database: self.redis.database() }
+        let (redis, guard) = (self.redis.clone(), guard_key(key));
+        Notifications { listener: redis.listen(&guard), redis, guard, secret: None, secret_read: None }
     }
 }
 
-fn parse(message: &[u8], database: i64) -> Option<Notification> {
-    let mut parts = message.splitn(7, |&byte| byte == b' ');
+/// An error needs no report: the reader fetches instead, and meets it there.
+async fn read_secret(redis: Redis, guard: String) -> Option<Secret> {
+    let reply = redis.command(ConnectionKind::Control, &guard, cmd("HGET").arg(&guard).arg("secret")).await;
+    Secret::parse(&reply.ok()?.decode::<Option<String>>().ok()??, redis.database())
+}
+
+fn parse(message: &[u8], secret: &Secret) -> Option<Notification> {
+    let mut parts = message.splitn(2, |&byte| byte == b' ');
+    let (signature, signed) = (parts.next()?, parts.next()?);
+    secret.has_signed(signed, signature).then(|| parse_signed(signed, secret))?
+}
+
+fn parse_signed(message: &[u8], secret: &Secret) -> Option<Notification> {
+    let mut parts = message.splitn(6, |&byte| byte == b' ');
     let mut word = || str::from_utf8(parts.next()?).ok();
     let (incarnation, generation) = (Incarnation(word()?.parse().ok()?), Generation(word()?.parse().ok()?));
     let (previous, first): (EntryId, EntryId) = (word()?.parse().ok()?, word()?.parse().ok()?);
     let count = word()?.parse().ok().filter(|count| (1..=NOTIFIED_RECORDS).contains(count))?;
-    word()?.parse().ok().filter(|&origin: &i64| origin == database)?;
     first.seq.checked_add(count as u64)?;
     let mut entries = Vec::with_capacity(count);
-    batch::decode(parts.next()?, count, 0, |record| {
+    batch::decode(&secret.open(parts.next()?)?, count, 0, |record| {
         entries.push(Entry { id: first.plus(entries.len() as u64), record });
     })
     .ok()?;
@@ -56,25 +86,36 @@ fn parse(message: &[u8], database: i64) -> Option<Notification> {
 
 #[cfg(test)]
 mod tests {
-    use rsc_protocol::Record;
+    use rsc_protocol::{ProducerId, Record};
 
     use super::*;
 
     #[test]
-    fn fuzz_a_message_has_consecutive_records_or_counts_as_empty() {
+    fn fuzz_a_changed_message_counts_as_empty_and_a_signed_one_has_consecutive_records() {
+        let text = Secret::generate();
+        let secret = Secret::parse(&text, 0).unwrap();
+        let sign = |message: &[u8]| [&secret.signature(message)[..], b" ", message].concat();
         let records = [Record::new("a b").with_key("k"), Record::new("c")];
-        let sample = [b"7 3 5-0 6-1 2 0 ", &batch::encode(&records).unwrap()[..]].concat();
+        let sealed = secret.seal(ProducerId(1), 1, batch::encode(&records).unwrap()).unwrap();
+        let unsigned = [b"7 3 5-0 6-1 2 ", &sealed[..]].concat();
+        let sample = sign(&unsigned);
         let id = |ms, seq| EntryId { ms, seq };
         let entries =
             Vec::from_iter((1..).zip(records).map(|(seq, record)| Entry { id: id(6, seq), record }));
         let (incarnation, generation) = (Incarnation(7), Generation(3));
         assert_eq!(
-            parse(&sample, 0),
+            parse(&sample, &secret),
             Some(Notification { incarnation, generation, previous: id(5, 0), entries })
         );
-        assert_eq!((parse(b"", 0), parse(&sample[..sample.len() - 1], 0)), (None, None));
-        rsc_testkit::fuzz(&[sample], |message| {
-            let entries = parse(message, 0).map_or(Vec::new(), |notification| notification.entries);
+        for other in [Secret::parse(&text, 1), Secret::parse(&Secret::generate(), 0)] {
+            assert_eq!(parse(&sample, &other.unwrap()), None);
+        }
+        assert!(!format!("{secret:?}").contains(&text[8..16]));
+        rsc_testkit::fuzz(std::slice::from_ref(&sample), |message| {
+            assert_eq!(parse(message, &secret).is_some(), message == sample);
+        });
+        rsc_testkit::fuzz(&[unsigned], |message| {
+            let entries = parse(&sign(message), &secret).map_or(Vec::new(), |it| it.entries);
             assert!(entries.windows(2).all(|pair| pair[0].id.plus(1) == pair[1].id));
         });
     }

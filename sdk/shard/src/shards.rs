@@ -1,11 +1,13 @@
 //! The handle through which every request is made.
-//!
+
+use std::sync::Arc;
 
 use rsc_protocol::ShardKey;
 use rsc_redis::{Error, ErrorKind, Redis, Watch};
 
 use crate::keys::guard_key;
 use crate::scripts;
+use crate::secret::KnownSecrets;
 
 /// The shards in one Redis deployment. Clones share their connections.
 ///
@@ -13,12 +15,13 @@ use crate::scripts;
 #[derive(Debug, Clone)]
 pub struct Shards {
     pub(crate) redis: Redis,
+    pub(crate) secrets: Arc<KnownSecrets>,
 }
 
 impl Shards {
     /// Uses the connections of `redis`.
     pub fn new(redis: Redis) -> Self {
-        Self { redis }
+        Self { redis, secrets: Arc::default() }
     }
 
     /// The deployment.

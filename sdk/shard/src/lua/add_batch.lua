@@ -38,14 +38,16 @@ local function add_batch(records, data, entries)
   -- Asking Redis for the last id and the count copies two whole entries, so what the guard knows is tried first. That
   -- misses an entry which another program has added and deleted again. Its id could only be among the batch's if ids
   -- run ahead of the clock.
-  if added == '' or entries == 0 or last ~= string.match(size_hint or '', ' (%S+)')
-    or #call('XRANGE', stream, '(' .. last, '+', 'COUNT', 1) > 0 then
+  follows_hint = added ~= '' and entries > 0 and last == string.match(size_hint or '', ' (%S+)')
+    and #call('XRANGE', stream, '(' .. last, '+', 'COUNT', 1) == 0
+  if not follows_hint then
     local shard = costly().describe()
     last, added = shard.last, shard.added
   end
   if tonumber(string.match(last, '^%d+')) <= now then
     local first, id, bytes, field = add()
-    if first then
+    -- A second try helps only if the id was at fault, and not on full memory.
+    if first or id ~= 'not-packed' and not string.find(id.err, ' ID', 1, true) then
       return first, id, bytes, field
     end
   end

@@ -5,16 +5,17 @@
 
 stores_records = true
 
-local state, max_len, overflow, size_hint, batches, batches_removed, opens, length
--- If its records are few, a script may set this to the database's number, a space, and the records as a packed batch.
--- They then go with the notification.
-local notified_batch
+local state, max_len, overflow, size_hint, batches, batches_removed, secret, opens, length
+-- A script may set this to its records, sealed with the guard's `secret`. They then go with the notification.
+local sealed_batch
+-- A script sets this if it has seen that no other program's entry follows those of the size hint.
+local follows_hint
 
 -- Also returns the value of the guard's `field`, if one is named, which saves the caller a command.
 local function check_guard(field)
   local value
-  state, max_len, overflow, size_hint, batches, batches_removed, value =
-    read_guard('max-len', 'overflow', 'run', 'batches', 'batches-removed', field or '')
+  state, max_len, overflow, size_hint, batches, batches_removed, secret, value =
+    read_guard('max-len', 'overflow', 'run', 'batches', 'batches-removed', 'secret', field or '')
   return check_incarnation(state, tonumber(ARGV[1])), value
 end
 
@@ -56,16 +57,18 @@ end
 -- Follows the XADDs of `records` with ids from `first` through `last`, in `entries` of which the largest has `largest`
 -- bytes. The remaining arguments are guard fields and values in which the caller records what it has stored.
 local function finish_append(first, last, records, entries, largest, ...)
-  local hint, previous = extend_size_hint(size_hint, first, last, entries, largest)
+  local hint, previous = extend_size_hint(size_hint, first, last, entries, largest, follows_hint)
   call('HSET', guard, 'run', hint, ...)
   if overflow == 'drop-oldest' and length + records > tonumber(max_len) then
     costly().drop_oldest(tonumber(max_len))
   end
   if opens then
     open_gate()
-  elseif notified_batch and previous and overflow == 'push-back' then
+  elseif sealed_batch and previous and overflow == 'push-back' then
     -- A reader confirms these records by reading them later, when drop-oldest might have removed them.
-    notify(ARGV[1] .. ' ' .. ARGV[2] .. ' ' .. previous .. ' ' .. first .. ' ' .. records .. ' ' .. notified_batch)
+    local message = ARGV[1] .. ' ' .. ARGV[2] .. ' ' .. previous .. ' ' .. first .. ' ' .. records .. ' ' .. sealed_batch
+    -- The producer could not seal the ids, so they are signed. `secret.rs` says why in this way.
+    notify(redis.sha1hex(secret .. message .. secret) .. ' ' .. message)
   else
     notify()
   end

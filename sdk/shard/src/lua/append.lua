@@ -1,8 +1,7 @@
 -- Stores a producer's batch as one entry for each record. It follows `sequence.lua`.
 --
 -- Its ARGV are groups of records with the same field names. A group is the number of records, the number of fields in
--- each, the fields' names, and then every record's values. The last two arguments are `notified_batch` or '',
--- and the bytes of the largest record.
+-- each, the fields' names, and then every record's values. After the groups come the bytes of the largest record.
 
 -- `fields` is sized for the usual record, as growing a table is slow.
 local args, fields = ARGV, { '', '', '', '' }
@@ -21,8 +20,7 @@ if type(first) == 'table' then
   return refused(first)
 end
 
-local ms = string.match(first, '^%d+')
-local next_id, at, stored, added, last = ms .. '-*', 5, 1, 0, first
+local next_id, at, stored, added, last = string.match(first, '^%d+') .. '-*', 5, 1, 0, first
 while at < #args - 1 do
   local records, width, names = tonumber(args[at]), tonumber(args[at + 1]), at + 2
   local from, to = names + (1 + stored) * width, names + records * width
@@ -44,6 +42,4 @@ while at < #args - 1 do
   at, stored, added = to + width, 0, added + records
 end
 
-notified_batch = args[#args - 1] ~= '' and args[#args - 1]
-finish_append(first, last, added, added, tonumber(args[#args]), producer, sequence .. ' ' .. first .. ' ' .. ms)
-return first
+return finish_batch(first, last, added, added, tonumber(args[#args - 1]))

@@ -1,7 +1,11 @@
 -- Decides whether a producer's batch may be stored. Each sequence is decided once, and a repeat gets the same answer.
 --
--- ARGV: incarnation, generation, the producer's field, sequence, and then those of the file that follows, which stores
--- the batch. A call with only one more argument voids the sequence. The answer is the batch's first id, or a refusal.
+-- ARGV: incarnation, generation, the producer's field, sequence, those of the file that follows and stores the batch,
+-- and `notified`. A call with none for that file voids the sequence. The answer is the batch's first id, or a refusal.
+--
+-- `notified` is '' unless the records are few. Then it is the records, sealed with the guard's secret. A producer that
+-- knows no secret sends '?' and a new one instead, for a guard that has none. If it did not use the guard's secret, the
+-- id is followed by a space and that secret, if there is one.
 
 local producer, sequence = ARGV[3], ARGV[4]
 local refusal, remembered = check_guard(producer)
@@ -50,5 +54,22 @@ local function refused(reply)
     open_gate()
   end
   return decide('out-of-memory')
+end
+
+-- Follows the XADDs, takes the arguments of `finish_append`, and returns the answer.
+local function finish_batch(first, last, records, added_entries, largest, ...)
+  local notified, answer = ARGV[#ARGV], first
+  if secret and string.sub(notified, 1, 8) == string.sub(secret, 1, 8) then
+    sealed_batch = notified
+  elseif notified ~= '' then
+    if not secret and string.sub(notified, 1, 1) == '?' then
+      secret = string.sub(notified, 2)
+      call('HSET', guard, 'secret', secret)
+    end
+    answer = first .. ' ' .. (secret or '')
+  end
+  finish_append(first, last, records, added_entries, largest,
+    producer, sequence .. ' ' .. first .. ' ' .. string.match(first, '^%d+'), ...)
+  return answer
 end
 

@@ -6,14 +6,15 @@
 -- and how many entries these scripts have ever added.
 
 -- The hint after `count` entries from `first` through `last` were added. `largest` is the bytes of the largest.
--- It also returns the id before `first`, unless another program has appended since.
-local function extend_size_hint(hint, first, last, count, largest)
+-- It also returns the id before `first`, unless another program has appended since. With `follows_hint`, the
+-- caller knows that none has.
+local function extend_size_hint(hint, first, last, count, largest, follows_hint)
   local size = LEAST_SIZE_CLASS
   while size < largest do
     size = size * 4
   end
   local from, through, stored_size, breaks, total = string.match(hint or '', '^(%S+) (%S+) (%d+) (%d+) (%d+)$')
-  if not from or #call('XRANGE', stream, '(' .. through, '(' .. first, 'COUNT', 1) > 0 then
+  if not from or not follows_hint and #call('XRANGE', stream, '(' .. through, '(' .. first, 'COUNT', 1) > 0 then
     from, through, breaks = first, nil, (breaks or 0) + 1
   elseif tonumber(stored_size) ~= size then
     from = first

@@ -8,6 +8,7 @@ use rsc_redis::{Error, ErrorKind, Script, ScriptCall};
 use crate::keys::guard_key;
 use crate::reply::parse;
 use crate::scripts::{self, exact};
+use crate::secret::Secret;
 use crate::shards::{Shards, on_shard};
 use crate::{batch, limits};
 
@@ -16,15 +17,15 @@ impl Shards {
     /// did not run: repeat it or void it.
     pub async fn append(&self, append: &Append) -> Result<Appended, Error> {
         on_shard(&append.shard.key, async {
-            validate(append)?;
-            let notified_in = is_small(append).then(|| self.redis.database());
-            let packed = match encode_packed(append, notified_in)? {
+            let sizes = validate(append)?;
+            let notified = self.notified(append, sizes);
+            let packed = match encode_packed(append, &notified)? {
                 Some(call) => Some(self.run_append(&call, append).await?),
                 None => None,
             };
             let (answer, replicated) = match packed.filter(|(answer, _)| answer != "not-packed") {
                 Some(stored) => stored,
-                None => self.run_append(&encode_plain(append, notified_in)?, append).await?,
+                None => self.run_append(&encode_plain(append, sizes, &notified)?, append).await?,
             };
             let decision = match answer.as_str() {
                 "late" => return Ok(Appended::Late),
@@ -44,6 +45,20 @@ impl Shards {
         .await
     }
 
+    /// The last argument of `sequence.lua`.
+    fn notified(&self, append: &Append, sizes: Sizes) -> Vec<u8> {
+        if !(1..=NOTIFIED_RECORDS).contains(&append.records.len()) || sizes.bytes > NOTIFIED_BYTES {
+            return Vec::new();
+        }
+        match self.secrets.get(&append.shard.key) {
+            // Uncompressed, so that its length says nothing of what it holds.
+            Some(secret) => batch::encode_uncompressed(&append.records)
+                .and_then(|batch| secret.seal(append.producer, append.sequence, batch))
+                .unwrap_or_default(),
+            None => format!("?{}", Secret::generate()).into_bytes(),
+        }
+    }
+
     /// The script's answer, and whether the replicas have it.
     async fn run_append(
         &self,
@@ -51,8 +66,20 @@ impl Shards {
         append: &Append,
     ) -> Result<(String, Result<(), Error>), Error> {
         let (reply, replicated) = self.redis.run_replicated(call, append.min_replicas).await?;
-        Ok((reply.decode()?, replicated))
+        let answer: String = reply.decode()?;
+        let Some((first, secret)) = answer.split_once(' ') else { return Ok((answer, replicated)) };
+        self.secrets.set(&append.shard.key, Secret::parse(secret, self.redis.database()));
+        Ok((first.into(), replicated))
     }
+}
+
+/// What a batch's records have together.
+#[derive(Clone, Copy, Default)]
+struct Sizes {
+    bytes: usize,
+    fields: usize,
+    /// The bytes of the largest one.
+    largest: usize,
 }
 
 /// The names and values of a record's entry.
@@ -66,22 +93,26 @@ fn names(record: &Record) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Checks everything that could fail an `XADD`, since a script cannot undo the earlier ones.
-fn validate(append: &Append) -> Result<(), Error> {
+fn validate(append: &Append) -> Result<Sizes, Error> {
     let invalid = |problem: String| Error::new(ErrorKind::Invalid, problem);
-    let mut bytes = 0;
+    let mut sizes = Sizes::default();
     for (index, record) in append.records.iter().enumerate() {
         record
             .validate_redriven()
             .map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
-        bytes += record.size() + KEY_FIELD.len();
+        let size = record.size();
+        sizes.bytes += size;
+        sizes.fields += record.fields.len();
+        sizes.largest = sizes.largest.max(size);
     }
+    let bytes = sizes.bytes + append.records.len() * KEY_FIELD.len();
     if bytes > limits::BATCH_BYTES {
         return Err(invalid(format!("the batch has {bytes} bytes and the limit is {}", limits::BATCH_BYTES)));
     }
     if append.sequence == 0 {
         return Err(invalid("sequences start at 1".into()));
     }
-    Ok(())
+    Ok(sizes)
 }
 
 /// Begins a call with the arguments of `sequence.lua`, and room for `args` more with `bytes` in all.
@@ -98,33 +129,18 @@ fn begin(
     Ok(call)
 }
 
-/// Whether its records go with the notification.
-fn is_small(append: &Append) -> bool {
-    append.records.len() <= NOTIFIED_RECORDS
-        && append.records.iter().map(Record::size).sum::<usize>() <= NOTIFIED_BYTES
-}
-
-/// `notified_in` is the database, if the records go with the notification.
-fn encode_packed(append: &Append, notified_in: Option<i64>) -> Result<Option<ScriptCall<'static>>, Error> {
+fn encode_packed(append: &Append, notified: &[u8]) -> Result<Option<ScriptCall<'static>>, Error> {
     let packs = append.format == StreamFormat::Packed;
     let Some(batch) = packs.then(|| batch::pack(&append.records)).flatten() else { return Ok(None) };
-    let mut call = begin(&scripts::APPEND_PACKED, append, 3, batch.len())?;
-    call.arg(append.records.len()).arg(&batch[..]).arg(scripts::text_or_empty(notified_in));
+    let mut call = begin(&scripts::APPEND_PACKED, append, 3, batch.len() + notified.len())?;
+    call.arg(append.records.len()).arg(&batch[..]).arg(notified);
     Ok(Some(call))
 }
 
-fn encode_plain(append: &Append, notified_in: Option<i64>) -> Result<ScriptCall<'static>, Error> {
-    let (mut args, mut bytes, mut largest) = (0, 0, 0);
-    for record in append.records.iter() {
-        let size = record.size() + KEY_FIELD.len();
-        (args, bytes, largest) = (args + record.fields.len() + 1, bytes + size, size.max(largest));
-    }
-    let notified = notified_in
-        .and_then(|database| {
-            Some([format!("{database} ").into_bytes(), batch::encode_uncompressed(&append.records)?].concat())
-        })
-        .unwrap_or_default();
-    let mut call = begin(&scripts::APPEND, append, args + 1, bytes + notified.len())?;
+fn encode_plain(append: &Append, sizes: Sizes, notified: &[u8]) -> Result<ScriptCall<'static>, Error> {
+    let records = append.records.len();
+    let bytes = sizes.bytes + records * KEY_FIELD.len() + notified.len();
+    let mut call = begin(&scripts::APPEND, append, sizes.fields + records + 2, bytes)?;
     // Each argument costs Redis a Lua string, so records with the same field names send them once.
     for group in append.records.chunk_by(|a, b| names(a).eq(names(b))) {
         call.arg(group.len()).arg(names(&group[0]).count());
@@ -135,9 +151,9 @@ fn encode_plain(append: &Append, notified_in: Option<i64>) -> Result<ScriptCall<
             call.arg(value);
         }
     }
-    if !append.records.is_empty() {
-        call.arg(&notified[..]);
+    if records > 0 {
+        call.arg(sizes.largest + KEY_FIELD.len());
     }
-    call.arg(largest);
+    call.arg(notified);
     Ok(call)
 }
