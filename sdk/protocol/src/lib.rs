@@ -11,6 +11,7 @@ pub mod replication;
 mod routing;
 mod settings;
 pub mod shard;
+mod slice;
 
 pub use ids::{
     EntryId, Generation, GrantEpoch, Incarnation, InvalidEntryId, ProducerId, ShardIndex, Version,
@@ -22,4 +23,5 @@ pub use record::{
 };
 pub use replication::MinReplicas;
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};
-pub use settings::{KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
+pub use settings::{GroupOrder, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
+pub use slice::{InvalidHash, KeyHash, KeyRange, Slice};

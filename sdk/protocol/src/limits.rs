@@ -53,6 +53,22 @@ pub const PRODUCER_MEMORY_MS: u64 = 4 * 3_600_000;
 pub const DEAD_LETTERS: u64 = 10_000;
 /// The same in bytes. The letter that crosses this is still stored.
 pub const DEAD_LETTER_BYTES: u64 = 64 << 20;
+/// Slices of one shard in one group. Each slice's owner reads the whole shard, so this bounds Redis's work.
+pub const SLICES: usize = 128;
+/// Keys that one group holds in one shard. A further one that fails holds up its slice. A reshard may bring more together.
+pub const HELD_KEYS: u64 = 20_000;
+/// The same in bytes of their records. The record that crosses this is still held.
+pub const HELD_BYTES: u64 = 64 << 20;
+/// What a held record counts toward that, beyond its own size.
+pub const HELD_RECORD_OVERHEAD: u64 = 128;
+/// Held records of one key that a reader takes from Redis at a time.
+pub const HELD_READ_RECORDS: usize = 256;
+/// Bytes of held records that one call adds or returns. The record that crosses this is still included.
+pub const HELD_CALL_BYTES: usize = 1 << 20;
+/// Held keys in one page of a list.
+pub const HELD_KEYS_AT_ONCE: usize = 1000;
+/// The longest delay that a handler can ask for: 30 days.
+pub const MAX_DELAY_MS: u64 = 30 * 24 * 3_600_000;
 /// Dead letters in one page of a list, and in one request to redrive or purge.
 pub const LETTERS_AT_ONCE: usize = 1000;
 /// Bytes of a key that a status or a list shows.

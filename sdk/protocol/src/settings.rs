@@ -40,6 +40,18 @@ pub enum StartFrom {
     Earliest,
 }
 
+/// Which of a group's records are handled in order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+pub enum GroupOrder {
+    /// Each shard's. A shard has one owner, and a record that fails holds it up.
+    #[default]
+    Shard,
+    /// Each key's. Members share shards, and a record that fails holds up only its key.
+    Key,
+}
+
 /// What a shard does when it holds `maxLen` unread records.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -56,6 +56,8 @@ impl Shard {
             group_incarnation: of.incarnation,
             generation: Generation(0),
             epoch: GrantEpoch(u64::MAX),
+            order: Default::default(),
+            slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
         };
         self.check_grant(&grant)?;
         let (guarded, stream) = self.parts(&grant)?;

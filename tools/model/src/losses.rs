@@ -65,7 +65,7 @@ impl Shard {
     /// Adds the loss fields to the reply of a successful claim.
     pub(super) fn add_losses(
         &mut self,
-        Claim { grant, seen, forked }: &Claim,
+        Claim { grant, seen, forked, .. }: &Claim,
         mut claimed: Claimed,
     ) -> Claimed {
         let (Some(guard), Some(stream)) = (&mut self.guard, &self.stream) else { return claimed };

@@ -194,6 +194,8 @@ fn describe(stream: &Stream, name: &GroupName, guarded: &GuardGroup, group: &Gro
         holders: stream.holders(group),
         lag: Some(stream.lag(group)),
         dead_letters: guarded.dead_letters,
+        held: Default::default(),
+        slices: Vec::new(),
     }
 }
 

@@ -48,7 +48,7 @@ impl Shard {
     pub fn claim(
         &mut self,
         connection: ConnectionId,
-        claim @ Claim { grant, seen, forked }: &Claim,
+        claim @ Claim { grant, seen, forked, .. }: &Claim,
     ) -> Result<Claimed, Denied> {
         let takes_over = self.check_grant(grant)?.epoch < grant.epoch;
         let (guarded, stream) = self.parts(grant)?;
@@ -81,6 +81,9 @@ impl Shard {
             rolled_back: false,
             announced: None,
             missed,
+            ahead: Vec::new(),
+            held: Default::default(),
+            progress: Default::default(),
         };
         self.effects.notified |= takes_over;
         Ok(self.add_losses(claim, claimed))

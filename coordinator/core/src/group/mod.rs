@@ -154,6 +154,7 @@ impl Group {
             epoch: self.epoch_of(shard),
             rewind: self.grants.get(&shard).is_some_and(|grant| grant.generation.is_none()),
             reset: reset.map(|reset| (self.reset_at, reset)),
+            slices: Vec::new(),
         }
     }
 

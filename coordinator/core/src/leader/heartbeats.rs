@@ -127,6 +127,7 @@ impl PendingHeartbeat {
                 stream_key: key.clone(),
                 generation: grant.generation.unwrap_or(group.generation),
                 grant_epoch: grant.epoch,
+                keys: None,
             };
             if member.revoking.contains_key(&shard_index) {
                 revoking_grants.push(granted);

@@ -185,7 +185,7 @@ fn stuck_record(
     member: &MemberId,
     stuck: &StuckRecord,
 ) -> Obstacle {
-    let StuckRecord { record_id, key, attempts, for_ms, error } = stuck;
+    let StuckRecord { record_id, key, attempts, for_ms, error, .. } = stuck;
     let key = key.as_ref().map(|key| format!(" (key {key:?})")).unwrap_or_default();
     let how = error
         .as_ref()

@@ -201,6 +201,8 @@ impl State {
                 length: view.map(|view| view.length),
                 next_record_id: read.and_then(|read| read.next_unread),
                 dead_letters: read.map(|read| read.dead_letters),
+                held: Default::default(),
+                slices: Vec::new(),
             }
         };
         let shards: Vec<_> = held.into_iter().map(row).collect();
@@ -328,6 +330,8 @@ impl GroupSummary {
             generation: self.generation,
             member_lease_ms: self.lease_ms,
             paused: false,
+            may_have_slices: false,
+            order: Default::default(),
         }
     }
 }

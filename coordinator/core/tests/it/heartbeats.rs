@@ -181,7 +181,8 @@ fn a_member_of_a_deleted_group_cannot_join_its_namesake() {
 fn a_bad_heartbeat_is_refused_with_its_cause() {
     let mut w = World::new(1);
     let good = Member::guarded("a").heartbeat();
-    let far = OwnedShard { shard_index: ShardIndex(limits::SHARDS), grant_epoch: None, finished: None };
+    let far =
+        OwnedShard { shard_index: ShardIndex(limits::SHARDS), grant_epoch: None, finished: None, keys: None };
     let before = w.state.clone();
     for (body, cause) in [
         (Heartbeat { protocol_version: 3, ..good.clone() }, "protocolVersion is 3"),

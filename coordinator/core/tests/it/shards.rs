@@ -228,14 +228,23 @@ impl Shard {
             group_incarnation: view.group(&billing()).ok_or(Denied::NoGuard)?.incarnation,
             generation: granted.generation,
             epoch: granted.grant_epoch,
+            order: Default::default(),
+            slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
         };
-        let claimed =
-            self.model.claim(ConnectionId(0), &Claim { grant: grant.clone(), seen: None, forked: false })?;
+        let claimed = self
+            .model
+            .claim(ConnectionId(0), &Claim { grant: grant.clone(), seen: None, forked: false, number: 1 })?;
         let unread = self.model.entries().map(|entry| entry.id).filter(|&id| id > claimed.position);
         let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)));
         if let Some(&through) = read.last() {
             let entries_read = claimed.entries_read.map(|count| count + read.len() as u64);
-            self.model.commit(&Commit { grant, through, entries_read, release: None })?;
+            self.model.commit(&Commit {
+                grant,
+                through,
+                entries_read,
+                release: None,
+                progress: Default::default(),
+            })?;
         }
         Ok(read)
     }

@@ -301,7 +301,12 @@ impl Member {
     }
 
     pub(crate) fn heartbeat(&self) -> Heartbeat {
-        let owned = |&index| OwnedShard { shard_index: ShardIndex(index), grant_epoch: None, finished: None };
+        let owned = |&index| OwnedShard {
+            shard_index: ShardIndex(index),
+            grant_epoch: None,
+            finished: None,
+            keys: None,
+        };
         Heartbeat {
             member_epoch: self.epoch,
             metadata_version: self.seen_version,

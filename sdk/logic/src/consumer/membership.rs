@@ -137,6 +137,7 @@ impl Membership {
             shard_index: id.shard,
             grant_epoch: Some(id.epoch),
             finished: (*state == GrantState::Reading { finished: true }).then_some(true),
+            keys: None,
         });
         let body = Heartbeat {
             protocol_version: 2,
@@ -254,6 +255,8 @@ impl Membership {
                     group_incarnation: reply.group_incarnation,
                     generation: grant.generation,
                     epoch: grant.grant_epoch,
+                    order: Default::default(),
+                    slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
                 })
             });
         }

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use super::heartbeat::SliceLoad;
+use super::held::HeldCounts;
 use super::status::{MemberStatus, Obstacle};
 use super::stream::Migration;
 use crate::ids::{EntryId, Generation, Incarnation, ShardIndex, Version};
 use crate::names::{GroupName, MemberId, StreamName};
 use crate::routing::ShardKey;
+use crate::settings::GroupOrder;
+use crate::slice::KeyRange;
 
 objects! {
     /// A group: the reply to `POST G`, `GET G` and `DELETE G`.
@@ -27,9 +31,9 @@ objects! {
         pub shard_count: u32,
         /// The stream's latest reshard, until this group has passed it.
         pub active_migration: Option<Migration>,
-        /// How many shards each live member should hold.
+        /// How many shards, or slices, each live member should hold.
         pub target_assignment_summary: BTreeMap<MemberId, u32>,
-        /// How many shards each live member holds.
+        /// How many each live member holds.
         pub current_assignment_summary: BTreeMap<MemberId, u32>,
         /// Tells it from an earlier group of that name.
         pub incarnation: Incarnation,
@@ -39,6 +43,25 @@ objects! {
         pub member_lease_ms: u64,
         /// Whether an operator has stopped its reading.
         pub paused: bool,
+        /// Which of its records are in order.
+        #[serde(default)]
+        pub order: GroupOrder,
+        /// Whether it may have slices or held keys, so that members that do not know those are refused. After a change to
+        /// `shard` this lasts until the slices have met and the held keys are done.
+        #[serde(default)]
+        pub may_have_slices: bool,
+    }
+
+    /// The body of `PATCH G`. What is absent stays.
+    #[derive(Default)]
+    #[serde(deny_unknown_fields)]
+    pub struct UpdateGroup {
+        /// Which of its records are in order.
+        pub order: Option<GroupOrder>,
+        /// The lease of its protocol 2 members: from 2,000.
+        pub member_lease_ms: Option<u64>,
+        /// How long a member may take to give a shard up.
+        pub rebalance_timeout_ms: Option<u64>,
     }
 
     /// The reply to `GET /streams/{streamPrefix}/groups`.
@@ -87,6 +110,28 @@ objects! {
         pub next_record_id: Option<EntryId>,
         /// The group's dead letters from this shard.
         pub dead_letters: Option<u64>,
+        /// In a group ordered by key, the shard's slices in order. `owner`, `targetOwner` and `revoking` are then those of
+        /// the first.
+        #[serde(default)]
+        pub slices: Vec<GroupSlice>,
+        /// The keys that the group holds in this shard.
+        pub held: Option<HeldCounts>,
+    }
+
+    /// The keys of a shard that one member reads.
+    pub struct GroupSlice {
+        /// Their range of hashes.
+        pub keys: KeyRange,
+        /// Who holds it.
+        pub owner: Option<MemberId>,
+        /// Who should hold it.
+        pub target_owner: Option<MemberId>,
+        /// Whether it waits for an owner to give it up.
+        pub revoking: bool,
+        /// Its committed position.
+        pub position: Option<EntryId>,
+        /// What its owner last reported.
+        pub load: Option<SliceLoad>,
     }
 }
 

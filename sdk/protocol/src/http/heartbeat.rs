@@ -9,6 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, ShardIndex, Version};
 use crate::names::MemberId;
 use crate::routing::ShardKey;
+use crate::slice::KeyRange;
 
 /// The `memberEpoch` that joins a group.
 pub const JOIN_EPOCH: i64 = 0;
@@ -88,6 +89,9 @@ objects! {
         /// Protocol 2: the member claims, fetches and commits through the shards' guards. One that does
         /// not is taken to use `XREADGROUP`, and its group has no barrier between generations.
         pub guarded: Option<bool>,
+        /// Protocol 2: a guarded member also knows slices and held keys. A group ordered by key admits no other.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub key_order: Option<bool>,
         /// Protocol 2: the member keeps its shards when it leaves, until its lease ends.
         pub static_member: Option<bool>,
         /// Protocol 2: the incarnation of the group that the member means.
@@ -119,6 +123,9 @@ objects! {
     pub struct OwnedShard {
         /// Its number.
         pub shard_index: ShardIndex,
+        /// Protocol 2: the `keys` of its grant.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub keys: Option<KeyRange>,
         /// Protocol 2: the grant that the member holds it under.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub grant_epoch: Option<GrantEpoch>,
@@ -152,6 +159,28 @@ objects! {
         /// Protocol 2: the record that holds the shard up.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub stuck: Option<StuckRecord>,
+        /// Protocol 2: the `keys` of its grant.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub keys: Option<KeyRange>,
+        /// Protocol 2: how busy the member is with it, once that is known.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub load: Option<SliceLoad>,
+    }
+
+    /// How busy a slice keeps its owner. The leader splits and merges slices by this.
+    #[derive(Copy, Default, Eq)]
+    pub struct SliceLoad {
+        /// The handler time that its waiting records need, or 0 if they hardly wait, or wait for something other than
+        /// handlers. If there are more than the owner has read, it is high, and ranks slices by their share of the shard.
+        pub backlog_ms: u64,
+        /// The point that best halves those records. Null if nearly all have one key.
+        pub split_at: Option<u16>,
+        /// How much of its parallelism was lately in use.
+        pub busy_percent: u8,
+        /// Records of the shard that the owner has lately read in a second, other slices' too.
+        pub read_per_second: u64,
+        /// A handler hangs or takes very long, so that a handover would hold up the other keys.
+        pub is_pinned: bool,
     }
 
     /// A shard's oldest unacknowledged record, if it has failed or has long been in hand.
@@ -167,6 +196,9 @@ objects! {
         pub for_ms: u64,
         /// Its last error, or null if its first attempt has not returned.
         pub error: Option<String>,
+        /// If its handler asked for a delay, what is left of that.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub retry_in_ms: Option<u64>,
     }
 
     /// The reply to a heartbeat.
@@ -227,6 +259,9 @@ objects! {
         pub generation: Generation,
         /// The fencing token.
         pub grant_epoch: GrantEpoch,
+        /// Present if the grant is ordered by key: the part of the shard that it is for.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub keys: Option<KeyRange>,
     }
 }
 
@@ -249,7 +284,8 @@ string_enums! {
         UnknownMemberId,
         /// The member's epoch is not one that it could rightly have. It does the same.
         FencedMemberEpoch,
-        /// The coordinator does not speak that version, or the member cannot read the stream's key layout or format.
+        /// The coordinator does not speak that version, or the member cannot read the stream's key layout or format, or keep
+        /// the group's order.
         UnsupportedProtocol,
         /// The heartbeat contradicts itself or is over a limit.
         InvalidRequest,

@@ -6,15 +6,16 @@
 
 use jiff::Timestamp;
 
-use super::group::GroupState;
+use super::group::{GroupSlice, GroupState};
 use super::heartbeat::{Progress, Shard};
+use super::held::HeldCounts;
 use super::status::Obstacle;
 use super::storage::PrimaryShare;
 use super::stream::Migration;
 use crate::ids::{EntryId, Generation, ShardIndex, Version};
 use crate::names::{GroupName, MemberId, StreamName};
 use crate::routing::ShardKey;
-use crate::settings::{KeyLayout, StreamFormat};
+use crate::settings::{GroupOrder, KeyLayout, StreamFormat};
 
 objects! {
     /// The reply to `GET M/overview`.
@@ -85,6 +86,14 @@ objects! {
         pub consumed_per_second: Option<f64>,
         /// Its dead letters.
         pub dead_letters: Option<u64>,
+        /// Which of its records are in order.
+        #[serde(default)]
+        pub order: GroupOrder,
+        /// Its slices in all shards, or 0 if it is ordered by shard.
+        #[serde(default)]
+        pub slice_count: u32,
+        /// Its held keys in all shards.
+        pub held: Option<HeldCounts>,
         /// Why it is not moving, wholly or in part. An overview has only the first few of each kind.
         pub obstacles: Vec<Obstacle>,
         /// How many obstacles there are in all.
@@ -183,6 +192,11 @@ objects! {
         pub dead_letters: Option<u64>,
         /// Records acknowledged or skipped in a second.
         pub consumed_per_second: Option<f64>,
+        /// In a group ordered by key, the shard's slices in order.
+        #[serde(default)]
+        pub slices: Vec<GroupSlice>,
+        /// The keys that the group holds in this shard.
+        pub held: Option<HeldCounts>,
     }
 
     /// A member of a group. One that left, expired or was fenced is not listed.

@@ -54,6 +54,12 @@ string_enums! {
         RevokeBlocked,
         /// Some shards must be read to the end of a generation before any is read in the next.
         Barrier,
+        /// A record waits for a delay that its handler asked for.
+        DelayedRecord,
+        /// Handlers cannot keep up with a shard, while other members have nothing to do.
+        IdleMembers,
+        /// The group holds as many keys or bytes in a shard as it may.
+        HeldKeysFull,
         /// A kind that this version does not know.
         #[serde(other)]
         Other,

@@ -6,7 +6,7 @@ use crate::ids::{Generation, Incarnation, ShardIndex, Version};
 use crate::names::{GroupName, StreamName};
 use crate::replication::MinReplicas;
 use crate::routing::ShardKey;
-use crate::settings::{KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
+use crate::settings::{GroupOrder, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
 
 objects! {
     /// Who asks for a change, and why. The body of a delete or a rollback.
@@ -51,6 +51,8 @@ objects! {
         pub allow_no_aof: Option<bool>,
         /// Where the group begins: `latest` when absent.
         pub start_from: Option<StartFrom>,
+        /// Which of the group's records are in order: `shard` when absent.
+        pub order: Option<GroupOrder>,
         /// The lease of the group's protocol 2 members: from 2,000, and 15,000 when absent.
         pub member_lease_ms: Option<u64>,
         /// How long a member may take to give a shard up: 60,000 when absent.

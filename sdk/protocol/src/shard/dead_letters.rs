@@ -7,11 +7,12 @@
 
 use bytes::Bytes;
 
-use super::read::Grant;
+use super::grant::Grant;
 use super::refs::GroupRef;
 use crate::http::LetterCause;
-use crate::ids::{EntryId, GrantEpoch};
+use crate::ids::{EntryId, GrantEpoch, ShardIndex};
 use crate::record::Record;
+use crate::slice::KeyHash;
 
 /// Why a record is given up.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,6 +32,9 @@ pub struct StoreDeadLetter {
     pub grant: Grant,
     /// The record.
     pub id: EntryId,
+    /// If it is in a held key's queue: that key, and the shard that the record was stored in. It is then taken from among
+    /// the first records there, as an update would remove it, and counts as settled if it is not among them.
+    pub held: Option<(KeyHash, ShardIndex)>,
     /// Why.
     pub reason: DeadLetterReason,
 }

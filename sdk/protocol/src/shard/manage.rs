@@ -8,6 +8,7 @@ use super::view::{Gate, ShardView};
 use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, Version};
 use crate::names::GroupName;
 use crate::settings::{Overflow, StreamFormat};
+use crate::slice::KeyRange;
 
 /// The desired state of a shard. Syncing to it creates, seals, reopens, fences and repairs the shard.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,13 +70,15 @@ pub struct GroupSpec {
     pub name: GroupName,
     /// Its incarnation. An earlier one is destroyed first.
     pub incarnation: Incarnation,
-    /// The guard's epoch is raised to at least this.
+    /// The guard's epoch is raised to at least this, for every key.
     pub epoch: GrantEpoch,
+    /// Parts of the shard that are raised further: ascending, and without overlap.
+    pub slices: Vec<(KeyRange, GrantEpoch)>,
     /// The next owner uses `XREADGROUP` and never reclaims. So if this sync raises the epoch, it also
     /// moves the position back to just before the oldest pending entry.
     pub rewind: bool,
     /// A move of the position, and the version that ordered it. The guard makes each move once, and
-    /// with it forgets what was pending or acknowledged ahead.
+    /// with it forgets what was pending, acknowledged ahead or held, and its slices.
     pub reset: Option<(Version, Reset)>,
 }
 
@@ -130,7 +133,7 @@ pub struct Delete {
     pub cluster: Arc<str>,
     /// The metadata version that ordered it.
     pub version: Version,
-    /// Set when the stream lives on: the shard is then deleted only if it holds no entry and no dead letter.
+    /// Set when the stream lives on: the shard is then deleted only if it holds no entry, dead letter or held key.
     pub only_if_empty: bool,
 }
 

@@ -5,6 +5,8 @@
 
 mod append;
 mod dead_letters;
+mod grant;
+mod held;
 mod losses;
 mod manage;
 mod read;
@@ -16,12 +18,17 @@ pub use append::{Append, Appended, Refusal};
 pub use dead_letters::{
     Attempts, DeadLetterOutcome, DeadLetterReason, Letter, Skip, StoreDeadLetter, UpdateAttempts,
 };
+pub use grant::Grant;
+pub use held::{
+    HeldAction, HeldKey, HeldKeyDetail, HeldManaged, HeldRecord, HeldTotals, HeldUpdated, KeyUpdate,
+    KeyUpdated, ManageHeld, MoveHeld, RecordId, Redrive, Redriven, RetryState, UpdateHeld,
+};
 pub use losses::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
 pub use manage::{Delete, Deleted, Delta, GroupSpec, GuardLayout, Reset, ShardSpec, Synced, Trim};
 pub use read::{
-    Claim, Claimed, Commit, Committed, ConnectionId, DamagedBatch, Denied, Fetch, Fetched, Grant,
-    Notification, ReadPlan, SizeHint,
+    Claim, Claimed, Commit, Committed, ConnectionId, DamagedBatch, Denied, Fetch, Fetched, Notification,
+    ReadPlan, SizeHint, SliceProgress,
 };
 pub use refs::{GroupRef, ShardRef};
 pub use scan::{FoundGuard, ShardState};
-pub use view::{Gate, GroupView, Inspect, Inspected, Partial, Selection, ShardView};
+pub use view::{Gate, GroupView, Inspect, Inspected, Partial, Selection, ShardView, SliceView};

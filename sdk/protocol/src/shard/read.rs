@@ -1,25 +1,11 @@
 //! A consumer's requests to a shard: claim it, fetch from it, commit a position.
 
-use super::refs::ShardRef;
-use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation};
+use super::grant::Grant;
+use super::held::HeldKey;
+use crate::ids::{EntryId, Generation, Incarnation};
 use crate::limits::{FETCH_BYTES, FETCH_CEILING_BYTES, RECORD_BYTES};
-use crate::names::GroupName;
 use crate::record::{Entry, KEY_FIELD};
-
-/// A member's right to read one shard for one group, in one generation.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Grant {
-    /// The shard.
-    pub shard: ShardRef,
-    /// The group.
-    pub group: GroupName,
-    /// The group's incarnation.
-    pub group_incarnation: Incarnation,
-    /// The reader stops at this generation's cut.
-    pub generation: Generation,
-    /// The guard refuses this grant once it has seen a higher epoch.
-    pub epoch: GrantEpoch,
-}
+use crate::slice::KeyRange;
 
 /// Identifies one connection to Redis. Redis may have lost data between two connections, as in a failover.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +24,7 @@ pub enum Denied {
     Gone,
 }
 
-/// Raises the guard to the grant's epoch and reads the committed position.
+/// Raises the slice to the grant's epoch and reads the committed position.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Claim {
     /// The grant.
@@ -47,6 +33,9 @@ pub struct Claim {
     pub seen: Option<EntryId>,
     /// The reader has found other records under ids that it had read.
     pub forked: bool,
+    /// Counts the grant's claims, from 1. Under a grant that is ordered by key, the slice keeps the highest, so that no
+    /// commit or update from before a claim takes effect after it.
+    pub number: u64,
 }
 
 /// The answer to a [`Claim`].
@@ -70,8 +59,26 @@ pub struct Claimed {
     pub rolled_back: bool,
     /// The number of a loss in this shard that the leader has announced, if no earlier grant was told of it.
     pub announced: Option<u64>,
-    /// Unread entries that were trimmed away. Each is reported once.
+    /// Unread entries that were trimmed away, and held records that are gone. Each is reported once.
     pub missed: u64,
+    /// Parts of the slice that are acknowledged further than `position`, each up to an id. They may overlap.
+    pub ahead: Vec<(KeyRange, EntryId)>,
+    /// What the shard knows of this grant's work.
+    pub progress: SliceProgress,
+    /// The slice's held keys, by hash.
+    pub held: Vec<HeldKey>,
+}
+
+/// The counters of one grant, which start at 0 with each epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct SliceProgress {
+    /// The highest [`Claim::number`]. It is 0 unless the grant is ordered by key.
+    pub claim: u64,
+    /// The updates of held keys that took effect. It is 0 unless the grant is ordered by key.
+    pub updates: u64,
+    /// The slice's own records that the position has passed, without those that were `ahead`. The group's lag comes from
+    /// these while its slices stand at different positions.
+    pub passed: u64,
 }
 
 /// Reads entries and, after them, the guard.
@@ -212,7 +219,8 @@ pub struct Notification {
     pub entries: Vec<Entry>,
 }
 
-/// Moves the group's position forward, and acknowledges every pending entry up to it.
+/// Moves the slice's position forward. The group's is the lowest of its slices', and every pending entry up to that is
+/// acknowledged.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Commit {
     /// The grant.
@@ -223,6 +231,10 @@ pub struct Commit {
     pub entries_read: Option<u64>,
     /// Set on the grant's last commit: the ids acknowledged beyond `through`, ascending.
     pub release: Option<Vec<EntryId>>,
+    /// `passed` is the count at `through`. Under a grant that is ordered by key, the commit is denied as unclaimed unless
+    /// the slice has this `claim` and at least these `updates`: a rollback must not leave a position past records that
+    /// are no longer held.
+    pub progress: SliceProgress,
 }
 
 /// The answer to a [`Commit`].

@@ -3,9 +3,11 @@
 //! Describing a group costs Redis time, and a shard can have thousands that nobody reads. So a view can be partial:
 //! it has only some groups, and the caller works the others out from the view before.
 
+use super::held::HeldTotals;
 use super::refs::ShardRef;
 use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation, Version};
 use crate::names::GroupName;
+use crate::slice::KeyRange;
 
 /// Asks for a view. It changes no record, group or position.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -113,7 +115,7 @@ impl ShardView {
         if (newer.entries_added, newer.length) != (self.entries_added, self.length) {
             let added = newer.entries_added.saturating_sub(self.entries_added);
             for group in &mut newer.groups {
-                group.lag = group.lag.map(|lag| (lag + added).min(newer.length));
+                group.lag = group.lag.map(|lag| (lag + added).min(newer.length + group.held.records));
                 let next = group.next_unread.or(first_new);
                 group.next_unread = next.zip(newer.first).map(|(next, first)| next.max(first));
             }
@@ -149,9 +151,9 @@ pub struct GroupView {
     pub name: GroupName,
     /// Its incarnation.
     pub incarnation: Incarnation,
-    /// The highest epoch that the guard has seen.
+    /// The highest epoch that the guard has seen for any key.
     pub epoch: GrantEpoch,
-    /// The group's last delivered id.
+    /// The group's last delivered id, or the lowest position of its slices.
     pub position: EntryId,
     /// The oldest entry in the shard that is pending or after the position.
     pub next_unread: Option<EntryId>,
@@ -160,8 +162,23 @@ pub struct GroupView {
     /// The Redis consumers that hold such entries at or before the position, by name, each with its oldest
     /// that was not trimmed. Of many consumers, only the first few are looked at.
     pub holders: Vec<(String, EntryId)>,
-    /// Entries that are pending or after the position, or none if that is unknown.
+    /// Records that are pending, held, or after their slice's position. None if that is unknown.
     pub lag: Option<u64>,
     /// Its dead letters from this shard.
     pub dead_letters: u64,
+    /// Ascending. Empty while the guard has one position for the whole shard, and no claim that is ordered by key.
+    pub slices: Vec<SliceView>,
+    /// Its held keys.
+    pub held: HeldTotals,
+}
+
+/// One slice, as Redis has it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SliceView {
+    /// Its keys.
+    pub keys: KeyRange,
+    /// The highest epoch that the guard has seen for them.
+    pub epoch: GrantEpoch,
+    /// Their committed position.
+    pub position: EntryId,
 }

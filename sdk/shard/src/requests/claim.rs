@@ -36,6 +36,9 @@ impl Shards {
                 rolled_back,
                 announced,
                 missed,
+                ahead: Vec::new(),
+                held: Default::default(),
+                progress: Default::default(),
             }))
         })
         .await

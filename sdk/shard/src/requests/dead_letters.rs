@@ -28,7 +28,7 @@ impl Shards {
         &self,
         request: &StoreDeadLetter,
     ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
-        let StoreDeadLetter { grant, id, reason } = request;
+        let StoreDeadLetter { grant, id, reason, .. } = request;
         let call = || dead_letter_call(&scripts::STORE_DEAD_LETTER, grant, *id, reason, None);
         self.give_up(&grant.shard.key, *id, call).await
     }

@@ -68,7 +68,15 @@ impl Shards {
         }
         let reason =
             DeadLetterReason { cause: LetterCause::Handler, attempts: 0, error: error.as_str().into() };
-        match self.store_dead_letter(&StoreDeadLetter { grant: grant.clone(), id: last, reason }).await? {
+        match self
+            .store_dead_letter(&StoreDeadLetter {
+                grant: grant.clone(),
+                id: last,
+                reason,
+                held: Default::default(),
+            })
+            .await?
+        {
             Ok(DeadLetterOutcome::Full) => refuse(
                 ErrorKind::Unavailable,
                 "; the group's dead letters have no room for it, so redrive or purge some",

@@ -39,6 +39,8 @@ pub(super) fn unfenced_grant(of: &GroupRef) -> Grant {
         group_incarnation: of.incarnation,
         generation: Generation::default(),
         epoch: GrantEpoch(limits::MAX_COUNTER),
+        order: Default::default(),
+        slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
     }
 }
 

@@ -196,5 +196,7 @@ fn group_view(mut items: ReplyList) -> Result<GroupView, Error> {
         })?,
         lag: items.optional()?,
         dead_letters: items.take()?,
+        held: Default::default(),
+        slices: Vec::new(),
     })
 }

@@ -163,7 +163,12 @@ async fn large_dead_letters_are_listed_again_without_copying_them() {
     let grant = shard.claim_epoch(30).await;
     for _ in 0..2 {
         let reason = DeadLetterReason { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() };
-        let request = StoreDeadLetter { grant: grant.clone(), id: shard.add(LARGE, true).await, reason };
+        let request = StoreDeadLetter {
+            grant: grant.clone(),
+            id: shard.add(LARGE, true).await,
+            reason,
+            held: Default::default(),
+        };
         shard.shards.store_dead_letter(&request).await.unwrap().unwrap();
     }
     let of = GroupRef { shard: grant.shard, group: grant.group, incarnation: grant.group_incarnation };

@@ -106,7 +106,7 @@ async fn trimming_never_takes_a_batch_that_a_group_is_inside(shard: Shard) {
     let view = shard.view().await;
     assert_eq!((view.length, view.first, view.groups[0].lag), (10, Some(all[21]), Some(5)));
 
-    let claim = Claim { grant: grant.clone(), seen: Some(all[27]), forked: false };
+    let claim = Claim { grant: grant.clone(), seen: Some(all[27]), forked: false, number: 1 };
     let claimed = shard.shards.claim(&claim).await.unwrap().unwrap();
     assert_eq!((claimed.position, claimed.seen_intact, claimed.missed), (all[25], true, 0));
     shard.commit(&grant, all[30], 31).await.unwrap();
@@ -198,7 +198,7 @@ async fn a_record_inside_a_batch_becomes_a_dead_letter(shard: Shard) {
     let shard = packed(shard).await;
     let (all, grant) = (shard.fill(5).await, shard.claim_epoch(30).await);
     let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 1, error: "bad".into() };
-    let by_owner = StoreDeadLetter { grant, id: all[2], reason: reason.clone() };
+    let by_owner = StoreDeadLetter { grant, id: all[2], reason: reason.clone(), held: Default::default() };
     let by_operator = Skip { of: group_ref(&shard), id: all[0], reason, vacant_at: Some(GrantEpoch(30)) };
     let owners = shard.shards.store_dead_letter(&by_owner).await.unwrap();
     assert_eq!(shard.shards.store_dead_letter(&by_owner).await.unwrap(), Ok(DeadLetterOutcome::Settled));
@@ -262,7 +262,13 @@ async fn a_batch_left_pending_outlives_the_acknowledgement_of_its_last_record(sh
     let all = shard.fill(5).await;
     shard.read_pending(1).await;
     let grant = shard.claim_epoch(30).await;
-    let release = Commit { grant, through: all[0], entries_read: None, release: Some(vec![all[4]]) };
+    let release = Commit {
+        grant,
+        through: all[0],
+        entries_read: None,
+        release: Some(vec![all[4]]),
+        progress: Default::default(),
+    };
     shard.shards.commit(&release).await.unwrap().unwrap();
     assert_eq!(shard.trim(0, 0).await, 0);
     let next = shard.claim_epoch(31).await;

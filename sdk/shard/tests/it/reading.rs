@@ -94,7 +94,13 @@ async fn ids_acknowledged_ahead_reach_later_owners(shard: Shard) {
     let stored = shard.fill(20_000).await;
     let release = async |epoch, through: usize, ahead: &[EntryId]| {
         let (grant, release) = (shard.claim_epoch(epoch).await, Some(ahead.to_vec()));
-        let commit = Commit { grant, through: stored[through], entries_read: None, release };
+        let commit = Commit {
+            grant,
+            through: stored[through],
+            entries_read: None,
+            release,
+            progress: Default::default(),
+        };
         shard.shards.commit(&commit).await.unwrap().unwrap();
     };
     release(30, 0, &stored[9..]).await;
@@ -112,8 +118,10 @@ async fn a_position_that_redis_rolled_back_is_refused(shard: Shard) {
     assert_eq!(shard.commit(&grant, lost, 3).await, Err(Denied::Unclaimed));
 
     for (seen, intact) in [(lost, false), (kept[1], true), (EntryId::ZERO, true)] {
-        let claimed =
-            shard.shards.claim(&Claim { grant: grant.clone(), seen: Some(seen), forked: false }).await;
+        let claimed = shard
+            .shards
+            .claim(&Claim { grant: grant.clone(), seen: Some(seen), forked: false, number: 1 })
+            .await;
         let claimed = claimed.unwrap().unwrap();
         assert_eq!((claimed.seen_intact, claimed.position), (intact, EntryId::ZERO));
     }
@@ -150,7 +158,13 @@ async fn a_wrong_count_never_shows_as_no_lag(shard: Shard) {
     let (stored, grant) = (shard.fill(1000).await, shard.claim_epoch(30).await);
     assert_eq!(shard.commit(&grant, stored[499], 1000).await.unwrap().entries_read, None);
     assert_eq!((shard.group().await.lag, shard.redis_lag().await), (None, None));
-    let commit = Commit { grant, through: stored[999], entries_read: None, release: None };
+    let commit = Commit {
+        grant,
+        through: stored[999],
+        entries_read: None,
+        release: None,
+        progress: Default::default(),
+    };
     let committed = shard.shards.commit(&commit).await.unwrap();
     assert_eq!(committed, Ok(Committed { entries_read: Some(1000), missed: 0 }));
     assert_eq!(shard.group().await.lag, Some(0));
@@ -216,7 +230,13 @@ async fn a_reset_is_made_once(mut shard: Shard) {
     let (stored, grant) = (shard.fill(600).await, shard.claim_epoch(30).await);
     shard.read_pending(5).await;
     let release = Some(vec![stored[400]]);
-    let commit = Commit { grant: grant.clone(), through: stored[0], entries_read: Some(1), release };
+    let commit = Commit {
+        grant: grant.clone(),
+        through: stored[0],
+        entries_read: Some(1),
+        release,
+        progress: Default::default(),
+    };
     shard.shards.commit(&commit).await.unwrap().unwrap();
 
     let view = shard.sync(|spec| spec.groups[0].reset = Some((Version(21), Reset::After(stored[299])))).await;

@@ -181,8 +181,13 @@ async fn a_deletion_shuts_out_a_creation_that_comes_after_it(shard: Shard) {
 async fn a_key_of_the_wrong_type_is_named(shard: Shard) {
     let grant = shard.claim_epoch(30).await;
     shard.run("SET KEY x").await;
-    let commit =
-        rsc_protocol::shard::Commit { grant, through: EntryId::ZERO, entries_read: None, release: None };
+    let commit = rsc_protocol::shard::Commit {
+        grant,
+        through: EntryId::ZERO,
+        entries_read: None,
+        release: None,
+        progress: Default::default(),
+    };
     for error in [
         shard.shards.append(&shard.batch(1, 1)).await.unwrap_err(),
         shard.shards.commit(&commit).await.unwrap_err(),

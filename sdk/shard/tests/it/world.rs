@@ -40,7 +40,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn group(name: &str, incarnation: u64) -> GroupSpec {
     let (name, incarnation) = (name.parse().unwrap(), Incarnation(incarnation));
-    GroupSpec { name, incarnation, epoch: GrantEpoch(0), rewind: false, reset: None }
+    GroupSpec { name, incarnation, epoch: GrantEpoch(0), rewind: false, reset: None, slices: Vec::new() }
 }
 
 pub(crate) fn records(count: usize) -> Vec<Record> {
@@ -222,11 +222,16 @@ impl Shard {
             group_incarnation: self.spec.groups[0].incarnation,
             generation: self.spec.generation,
             epoch: GrantEpoch(epoch),
+            order: Default::default(),
+            slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
         }
     }
 
     pub(crate) async fn claim(&self, grant: &Grant) -> Result<Claimed, Denied> {
-        self.shards.claim(&Claim { grant: grant.clone(), seen: None, forked: false }).await.unwrap()
+        self.shards
+            .claim(&Claim { grant: grant.clone(), seen: None, forked: false, number: 1 })
+            .await
+            .unwrap()
     }
 
     /// Claims a grant of this epoch.
@@ -256,7 +261,13 @@ impl Shard {
         through: EntryId,
         read: u64,
     ) -> Result<Committed, Denied> {
-        let commit = Commit { grant: grant.clone(), through, entries_read: Some(read), release: None };
+        let commit = Commit {
+            grant: grant.clone(),
+            through,
+            entries_read: Some(read),
+            release: None,
+            progress: Default::default(),
+        };
         self.shards.commit(&commit).await.unwrap()
     }
 

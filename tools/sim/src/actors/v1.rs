@@ -51,7 +51,7 @@ pub(crate) fn close(world: &mut World, pid: Pid) {
 fn heartbeat(world: &mut World, pid: Pid) {
     let request_id = world.now.as_nanos().to_string();
     let Some(it) = member(world, pid) else { return };
-    let owned = |&shard_index| OwnedShard { shard_index, grant_epoch: None, finished: None };
+    let owned = |&shard_index| OwnedShard { shard_index, grant_epoch: None, finished: None, keys: None };
     let revoking = |&shard_index: &ShardIndex| RevokingShard {
         shard: Shard { shard_index },
         state: if it.busy.contains(&shard_index) { RevokeState::Draining } else { RevokeState::Revoked },

@@ -119,6 +119,7 @@ impl Requests {
                 grant: self.grant(3),
                 seen: self.one_in(2).then(|| self.id()),
                 forked: self.one_in(12),
+                number: 1,
             }),
             56..66 => Request::Fetch(Fetch {
                 batch_records: self.rng.usize(..4),
@@ -139,6 +140,7 @@ impl Requests {
                 entries_read: (!self.one_in(4))
                     .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
                 release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
+                progress: Default::default(),
             }),
             81..87 => {
                 let retention_ms = if self.one_in(3) { 0 } else { 3_600_000 };
@@ -151,6 +153,7 @@ impl Requests {
                 grant: self.grant(30),
                 id: self.id(),
                 reason: reason(),
+                held: Default::default(),
             }),
             107..111 => {
                 let Grant { shard, group, group_incarnation: incarnation, epoch, .. } = self.grant(30);
@@ -216,6 +219,8 @@ impl Requests {
                 group_incarnation: group.incarnation,
                 generation: Generation(self.spec.generation.0 - self.rng.u64(..2)),
                 epoch,
+                order: Default::default(),
+                slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
             });
         }
         let back = if self.one_in(4) { self.rng.usize(..self.grants.len().min(3)) } else { 0 };
@@ -290,6 +295,7 @@ impl Requests {
                     epoch: GrantEpoch(0),
                     rewind: false,
                     reset: None,
+                    slices: Vec::new(),
                 });
             }
             (5..10, Some(at)) => {

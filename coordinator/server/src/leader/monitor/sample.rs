@@ -203,6 +203,9 @@ impl StreamSample {
             unguarded_members,
             lag_history: Vec::new(),
             consumed_history: Vec::new(),
+            held: Default::default(),
+            order: Default::default(),
+            slice_count: 0,
         };
         Ok(GroupSample { group, figures, shards, members, violations, time })
     }
@@ -238,6 +241,8 @@ impl StreamSample {
             next_record_id: row.next_record_id,
             dead_letters: row.dead_letters,
             consumed_per_second: total_rate([read.and_then(|(it, group)| it.consumed_per_second(group))]),
+            held: Default::default(),
+            slices: Vec::new(),
         };
         Some((figures, wait))
     }

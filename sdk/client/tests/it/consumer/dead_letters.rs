@@ -295,13 +295,22 @@ async fn a_letter_is_stored_once_by_the_owner_alone_and_goes_with_its_group(kind
         group_incarnation: group.incarnation,
         generation: group.generation,
         epoch: GrantEpoch(epoch),
+        order: Default::default(),
+        slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
     };
     let claim = async |epoch| {
-        shards.claim(&Claim { grant: grant(epoch), seen: None, forked: false }).await.unwrap().unwrap()
+        shards
+            .claim(&Claim { grant: grant(epoch), seen: None, forked: false, number: 1 })
+            .await
+            .unwrap()
+            .unwrap()
     };
     let store = async |epoch, id| {
         let reason = DeadLetterReason { cause: LetterCause::Handler, attempts: 1, error: "e".into() };
-        shards.store_dead_letter(&StoreDeadLetter { grant: grant(epoch), id, reason }).await.unwrap()
+        shards
+            .store_dead_letter(&StoreDeadLetter { grant: grant(epoch), id, reason, held: Default::default() })
+            .await
+            .unwrap()
     };
     claim(1000).await;
     assert!(matches!(store(1000, ids[1]).await, Ok(DeadLetterOutcome::Stored(_))));

@@ -160,6 +160,8 @@ impl Reader {
             last_acked_id: acked.map(|id| id.to_string()),
             pending_count: Some(given.filter(|record| record.entry.is_some()).count() as i64),
             stuck: self.stuck(now),
+            keys: None,
+            load: None,
         }
     }
 
@@ -186,6 +188,7 @@ impl Reader {
             attempts: record.attempts.max(counts.as_ref().map_or(0, |counts| counts.count(record.id))),
             for_ms: age.as_millis() as u64,
             error,
+            retry_in_ms: None,
         })
     }
 }

@@ -96,6 +96,7 @@ impl Reader {
                 grant: self.grant.clone(),
                 seen: self.fetcher.seen(),
                 forked: self.forked,
+                number: 1,
             }))
         } else if self.refetch.is_some() && is_due(self.fetch_due()) {
             self.pending_read = Some(PendingRead::Refetch);
@@ -118,7 +119,13 @@ impl Reader {
                 ids.dedup();
                 ids
             });
-            Some(Request::Commit(Commit { grant: self.grant.clone(), through, entries_read, release }))
+            Some(Request::Commit(Commit {
+                grant: self.grant.clone(),
+                through,
+                entries_read,
+                release,
+                progress: Default::default(),
+            }))
         } else {
             None
         }

@@ -66,7 +66,12 @@ impl Reader {
         }
         self.dead_letter_due().filter(|&at| at <= now)?;
         let (id, reason) = self.next_letter(self.retries.parked.front()?)?;
-        let letter = StoreDeadLetter { grant: self.grant.clone(), id, reason: reason.clone() };
+        let letter = StoreDeadLetter {
+            grant: self.grant.clone(),
+            id,
+            reason: reason.clone(),
+            held: Default::default(),
+        };
         self.retries.storing_letter = Some(id);
         Some(RetryAction::StoreDeadLetter(letter))
     }

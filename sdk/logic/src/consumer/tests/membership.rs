@@ -27,6 +27,7 @@ fn reply(heartbeat: &Heartbeat, version: u64, grants: &[Pair], revoking: &[Pair]
             stream_key: ShardKey::plain(&"s".parse().unwrap(), ShardIndex(shard)),
             generation: Generation(1),
             grant_epoch: GrantEpoch(epoch),
+            keys: None,
         };
         pairs.iter().map(grant).collect()
     };

@@ -32,6 +32,8 @@ pub(super) fn grant(epoch: u64) -> Grant {
         group_incarnation: Incarnation(2),
         generation: Generation(1),
         epoch: GrantEpoch(epoch),
+        order: Default::default(),
+        slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
     }
 }
 
@@ -78,7 +80,7 @@ pub(super) struct Shard {
 
 impl Shard {
     pub(super) fn new() -> Self {
-        let Grant { shard, group: name, group_incarnation: incarnation, generation, epoch } = grant(0);
+        let Grant { shard, group: name, group_incarnation: incarnation, generation, epoch, .. } = grant(0);
         let spec = ShardSpec {
             format: Default::default(),
             layout: Default::default(),
@@ -91,7 +93,14 @@ impl Shard {
             cuts: Vec::new(),
             max_len: u64::MAX,
             overflow: Overflow::DropOldest,
-            groups: vec![GroupSpec { name, incarnation, epoch, rewind: false, reset: None }],
+            groups: vec![GroupSpec {
+                name,
+                incarnation,
+                epoch,
+                rewind: false,
+                reset: None,
+                slices: Vec::new(),
+            }],
             delta: None,
         };
         let (model, deleted, acked_ahead) = Default::default();

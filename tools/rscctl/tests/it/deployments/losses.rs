@@ -118,6 +118,8 @@ async fn a_replica_is_promoted_without_the_latest_takeover_seal_and_records(kind
         group_incarnation: group.incarnation,
         epoch: lease.fencing_token,
         generation: lease.generation,
+        order: Default::default(),
+        slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
     };
     let redis = Shards::new(rsc_redis::Redis::connect(&env.redis_url).await.unwrap());
     let fetch = Fetch {
