@@ -1,6 +1,8 @@
 //! What the leader asks its caller to do: append a command to the log, or run a step on a shard.
 
-use rsc_protocol::shard::{Delete, Deleted, Inspect, Inspected, ShardSpec, Synced, Trim, Verified, Verify};
+use rsc_protocol::shard::{
+    Delete, Deleted, Denied, Inspect, Inspected, MoveHeld, ShardSpec, Synced, Trim, Verified, Verify,
+};
 
 use crate::command::Op;
 
@@ -35,6 +37,8 @@ pub enum Step {
     Trim(Trim),
     /// Delete the shard.
     Delete(Delete),
+    /// Move a group's held keys from the shard to where its new generation routes them.
+    MoveHeld(MoveHeld),
 }
 
 /// How a [`Step`] ended.
@@ -53,6 +57,8 @@ pub enum StepResult {
     },
     /// The answer to a delete.
     Deleted(Deleted),
+    /// The answer to a move of held keys.
+    Moved(Result<(), Denied>),
     /// It failed or its outcome is unknown. The text is shown to users.
     Failed(String),
 }

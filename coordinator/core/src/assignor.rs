@@ -1,52 +1,78 @@
-//! Decides which member should hold which shard.
+//! Decides which member should hold which slice.
 //!
-//! It is a sticky, balanced assignor: after every change, members' shard counts differ by at most one, and as few
-//! shards have moved as that allows. A join or a leave costs O(log n) for each shard that moves.
+//! While every slice is a whole shard, it is a sticky, balanced assignor: after a join or a leave, members' shard
+//! counts differ by at most one, and as few shards have moved as that allows. That costs O(log n) for each shard that
+//! moves. Slices that are parts of shards come from [`Assignor::assign`], and a join leaves them where they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rsc_protocol::{MemberId, ShardIndex};
+use rsc_protocol::{MemberId, ShardIndex, Slice};
 use serde::{Deserialize, Serialize};
+
+use crate::limits;
+use crate::slices::{cover_shard, overlapping, remainders};
 
 /// A group's target assignment.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Assignor {
-    /// Every readable shard. It has no owner only while there is no member.
-    owners: BTreeMap<ShardIndex, Option<MemberId>>,
-    /// Each member's shards in the order it got them. It gives up the newest first: in a burst of joins
+    /// Slices that cover every readable shard. One has no owner only while there is no member.
+    owners: BTreeMap<Slice, Option<MemberId>>,
+    /// Each member's slices in the order it got them. It gives up the newest first: in a burst of joins
     /// that one is often not granted yet, so nobody has to stop reading it.
-    shares: BTreeMap<MemberId, Vec<ShardIndex>>,
+    shares: BTreeMap<MemberId, Vec<Slice>>,
     by_load: BTreeSet<(usize, MemberId)>,
+    /// Some shard is split, or the members' counts differ by more than one.
+    #[serde(default)]
+    is_uneven: bool,
 }
 
-/// A shard whose target changed.
+/// A slice that came, went, or has another target.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Move {
-    /// The shard.
-    pub shard: ShardIndex,
+    /// The slice.
+    pub slice: Slice,
     /// Its target before.
     pub from: Option<MemberId>,
 }
 
 impl Assignor {
-    /// Who should hold `shard`.
-    pub fn owner(&self, shard: ShardIndex) -> Option<&MemberId> {
-        self.owners.get(&shard)?.as_ref()
+    /// Who should hold exactly `slice`.
+    pub fn owner(&self, slice: Slice) -> Option<&MemberId> {
+        self.owners.get(&slice)?.as_ref()
     }
 
     /// What `member` should hold.
-    pub fn share(&self, member: &MemberId) -> &[ShardIndex] {
+    pub fn share(&self, member: &MemberId) -> &[Slice] {
         self.shares.get(member).map_or(&[], Vec::as_slice)
+    }
+
+    /// The slices to hand out, ascending, and who should hold each.
+    pub fn slices(&self) -> impl ExactSizeIterator<Item = (Slice, Option<&MemberId>)> {
+        self.owners.iter().map(|(slice, owner)| (*slice, owner.as_ref()))
+    }
+
+    /// Those of one shard.
+    pub(crate) fn slices_of(&self, shard: ShardIndex) -> impl Iterator<Item = (Slice, Option<&MemberId>)> {
+        self.owners.range(Slice::all_of(shard)).map(|(slice, owner)| (*slice, owner.as_ref()))
     }
 
     /// The shards to hand out, ascending.
     pub fn shards(&self) -> impl Iterator<Item = ShardIndex> + '_ {
-        self.owners.keys().copied()
+        self.owners.keys().filter(|slice| slice.keys.first() == 0).map(|slice| slice.shard)
     }
 
     /// Whether `shard` is one of them.
     pub fn has(&self, shard: ShardIndex) -> bool {
-        self.owners.contains_key(&shard)
+        self.slices_of(shard).next().is_some()
+    }
+
+    /// Whether it is anything but one slice for each shard, evenly spread.
+    pub(crate) fn is_uneven(&self) -> bool {
+        self.is_uneven
+    }
+
+    pub(crate) fn is_split(&self) -> bool {
+        self.is_uneven && self.owners.keys().any(|slice| !slice.is_whole())
     }
 
     /// Adds a member.
@@ -58,69 +84,127 @@ impl Assignor {
         self.shares.insert(member.clone(), Vec::new());
         self.by_load.insert((0, member.clone()));
         if self.shares.len() == 1 {
-            for shard in self.shards().collect::<Vec<_>>() {
-                self.place(shard, None, &mut moves);
+            for slice in Vec::from_iter(self.owners.keys().copied()) {
+                self.place(slice, None, &mut moves);
             }
         }
         self.rebalance(&mut moves);
         moves
     }
 
-    /// Removes members. Removing several at once moves no shard to one that is about to go.
+    /// Removes members. Removing several at once moves no slice to one that is about to go.
     pub fn leave<'a>(&mut self, members: impl IntoIterator<Item = &'a MemberId>) -> Vec<Move> {
         let mut orphans = Vec::new();
         for member in members {
             if let Some(share) = self.shares.remove(member) {
                 self.by_load.remove(&(share.len(), member.clone()));
-                orphans.extend(share.into_iter().map(|shard| (shard, member)));
+                orphans.extend(share.into_iter().map(|slice| (slice, member)));
             }
         }
         let mut moves = Vec::new();
-        for (shard, from) in orphans {
-            self.place(shard, Some(from.clone()), &mut moves);
+        for (slice, from) in orphans {
+            self.place(slice, Some(from.clone()), &mut moves);
         }
+        if self.shares.is_empty() {
+            moves.extend(self.merge_all());
+        }
+        self.is_uneven = self.is_split() || self.spread() > 1;
         moves
     }
 
-    /// Replaces the shards to hand out. The moves include each shard that came or went.
+    /// Replaces the shards to hand out. The moves include each slice that came or went.
     pub fn set_shards(&mut self, shards: &BTreeSet<ShardIndex>) -> Vec<Move> {
-        let dropped = self.owners.extract_if(.., |shard, _| !shards.contains(shard));
-        let mut moves: Vec<_> = dropped.map(|(shard, from)| Move { shard, from }).collect();
+        let dropped = self.owners.extract_if(.., |slice, _| !shards.contains(&slice.shard));
+        let mut moves: Vec<_> = dropped.map(|(slice, from)| Move { slice, from }).collect();
         for member in moves.iter().filter_map(|gone| gone.from.as_ref()).collect::<BTreeSet<_>>() {
-            self.edit(member, |share| share.retain(|shard| shards.contains(shard)));
+            self.edit(member, |share| share.retain(|slice| shards.contains(&slice.shard)));
         }
         for &shard in shards {
             if !self.has(shard) {
-                self.place(shard, None, &mut moves);
+                self.place(Slice::whole(shard), None, &mut moves);
             }
         }
         self.rebalance(&mut moves);
         moves
     }
 
-    /// Gives `shard` to a member that has the fewest.
-    fn place(&mut self, shard: ShardIndex, from: Option<MemberId>, moves: &mut Vec<Move>) {
-        let to = self.by_load.first().map(|(_, member)| member.clone());
+    /// Gives each range of keys to its member, in turn, as one slice. The slices that it overlaps keep the rest of
+    /// their keys, so this splits, merges and moves.
+    ///
+    /// It passes over an unknown member or shard, and a split beyond the limits.
+    pub(crate) fn assign(&mut self, slices: impl IntoIterator<Item = (Slice, MemberId)>) -> Vec<Move> {
+        let mut moves = Vec::new();
+        for (slice, to) in slices {
+            let replaced = Vec::from_iter(overlapping(&self.owners, slice).map(|(old, _)| old));
+            let added = 1 + replaced.iter().flat_map(|&old| remainders(old, slice.keys)).count();
+            let growth = added.saturating_sub(replaced.len());
+            let fits = self.slices_of(slice.shard).count() + growth <= limits::SLICES
+                && (growth == 0 || self.owners.len() + growth <= limits::GROUP_SLICES);
+            if fits && !replaced.is_empty() && self.shares.contains_key(&to) && self.owner(slice) != Some(&to)
+            {
+                self.carve(slice, Some(to), &mut moves);
+            }
+        }
+        self.is_uneven = self.owners.keys().any(|slice| !slice.is_whole()) || self.spread() > 1;
+        moves
+    }
+
+    /// Makes one slice of each shard, and spreads those evenly.
+    pub(crate) fn merge_all(&mut self) -> Vec<Move> {
+        let mut moves = Vec::new();
+        if self.is_split() {
+            let firsts = self.owners.iter().filter(|(it, _)| it.keys.first() == 0 && !it.is_whole());
+            for (shard, to) in Vec::from_iter(firsts.map(|(first, to)| (first.shard, to.clone()))) {
+                self.carve(Slice::whole(shard), to, &mut moves);
+            }
+            self.rebalance(&mut moves);
+        }
+        moves
+    }
+
+    fn carve(&mut self, slice: Slice, to: Option<MemberId>, moves: &mut Vec<Move>) {
+        let replaced = self.owners.extract_if(Slice::all_of(slice.shard), |old, _| old.overlaps(slice));
+        for (old, from) in Vec::from_iter(replaced) {
+            if let Some(from) = &from {
+                self.edit(from, |share| share.retain(|it| *it != old));
+            }
+            remainders(old, slice.keys).for_each(|rest| self.insert(rest, from.clone()));
+            moves.push(Move { slice: old, from });
+        }
+        self.insert(slice, to);
+        moves.push(Move { slice, from: None });
+    }
+
+    fn insert(&mut self, slice: Slice, to: Option<MemberId>) {
         if let Some(to) = &to {
-            self.edit(to, |share| share.push(shard));
+            self.edit(to, |share| share.push(slice));
         }
-        self.owners.insert(shard, to);
-        moves.push(Move { shard, from });
+        self.owners.insert(slice, to);
     }
 
-    /// Moves shards from the member with the most to the one with the fewest. A receiver ends at most one above
-    /// the fewest, so it never has to give, and no shard moves twice.
+    /// Gives `slice` to a member that has the fewest.
+    fn place(&mut self, slice: Slice, from: Option<MemberId>, moves: &mut Vec<Move>) {
+        self.insert(slice, self.by_load.first().map(|(_, member)| member.clone()));
+        moves.push(Move { slice, from });
+    }
+
+    /// The most slices that a member has, less the fewest.
+    fn spread(&self) -> usize {
+        self.by_load.last().zip(self.by_load.first()).map_or(0, |(most, fewest)| most.0 - fewest.0)
+    }
+
+    /// Unless a shard is split, moves shards from the member with the most to the one with the fewest. A receiver
+    /// ends at most one above the fewest, so it never has to give, and no shard moves twice.
     fn rebalance(&mut self, moves: &mut Vec<Move>) {
-        while let (Some((fewest, _)), Some((most, giver))) = (self.by_load.first(), self.by_load.last())
-            && most - fewest > 1
-        {
+        self.is_uneven = self.is_split();
+        while let Some((_, giver)) = self.by_load.last().filter(|_| !self.is_uneven && self.spread() > 1) {
             let giver = giver.clone();
-            let Some(shard) = self.edit(&giver, Vec::pop).flatten() else { return };
-            self.place(shard, Some(giver), moves);
+            let Some(slice) = self.edit(&giver, Vec::pop).flatten() else { return };
+            self.place(slice, Some(giver), moves);
         }
     }
 
-    fn edit<T>(&mut self, member: &MemberId, edit: impl FnOnce(&mut Vec<ShardIndex>) -> T) -> Option<T> {
+    fn edit<T>(&mut self, member: &MemberId, edit: impl FnOnce(&mut Vec<Slice>) -> T) -> Option<T> {
         let share = self.shares.get_mut(member)?;
         self.by_load.remove(&(share.len(), member.clone()));
         let result = edit(share);
@@ -128,15 +212,18 @@ impl Assignor {
         Some(result)
     }
 
-    /// Whether it is balanced, its indexes agree, and its members are exactly `members`.
+    /// Whether its slices cover their shards, its indexes agree, and its members are exactly `members`.
     pub(crate) fn is_consistent<'a>(&self, members: impl Iterator<Item = &'a MemberId>) -> bool {
         let loads: BTreeSet<_> = self.shares.iter().map(|(id, share)| (share.len(), id.clone())).collect();
-        let spread = loads.last().zip(loads.first()).map_or(0, |(most, fewest)| most.0 - fewest.0);
         let shared: usize = self.shares.values().map(Vec::len).sum();
+        let slices = Vec::from_iter(self.owners.keys().copied());
+        let is_covered =
+            |shard: &[Slice]| shard.len() <= limits::SLICES && cover_shard(shard.iter().copied());
         loads == self.by_load
-            && spread <= 1
+            && slices.chunk_by(|a, b| a.shard == b.shard).all(is_covered)
+            && self.is_uneven == (self.spread() > 1 || slices.iter().any(|slice| !slice.is_whole()))
             && members.cloned().eq(self.shares.keys().cloned())
             && (self.shares.is_empty() || shared == self.owners.len())
-            && self.shares.iter().all(|(id, share)| share.iter().all(|&shard| self.owner(shard) == Some(id)))
+            && self.shares.iter().all(|(id, share)| share.iter().all(|&slice| self.owner(slice) == Some(id)))
     }
 }

@@ -6,6 +6,8 @@ use std::fmt;
 use rsc_protocol::http::MigrationState;
 use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName, Version};
 
+use crate::limits;
+
 /// What one command changed. A command concerns one stream.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Changes {
@@ -37,11 +39,13 @@ pub(crate) struct Tx {
     /// The next value of the cluster-wide counter. The state takes it only if something changes.
     pub(crate) version: Version,
     pub(crate) at_ms: i64,
+    /// The format that the cluster has switched to.
+    format: u32,
     pub(crate) changes: Changes,
 }
 
 impl Tx {
-    pub(crate) fn new(version: Version, at_ms: i64, stream: StreamName) -> Self {
+    pub(crate) fn new(version: Version, at_ms: i64, format: u32, stream: StreamName) -> Self {
         let changes = Changes {
             stream,
             routing: false,
@@ -51,7 +55,12 @@ impl Tx {
             shards: BTreeSet::new(),
             review: false,
         };
-        Self { version, at_ms, changes }
+        Self { version, at_ms, format, changes }
+    }
+
+    /// Whether the state may have the fields that groups ordered by key need.
+    pub(crate) fn has_key_order(&self) -> bool {
+        self.format >= limits::KEY_ORDER_FORMAT
     }
 
     /// Notes a change that both clients and every shard's guard must learn of.
@@ -74,6 +83,8 @@ pub enum Event {
     Undone { cause: String },
     /// Redis lost data.
     Loss { cause: String },
+    /// A group ordered by shard has slices or held keys in Redis, after a restore or a failover.
+    SlicesFound { group: GroupName },
 }
 
 /// Why a member's shards were taken from it.
@@ -89,6 +100,8 @@ pub enum FenceCause {
     Superseded,
     /// It reads Redis itself, and a shard was found to hold packed batches.
     Batches,
+    /// It does not know slices, and a shard was found to have some.
+    Slices,
 }
 
 impl fmt::Display for Event {
@@ -101,6 +114,7 @@ impl fmt::Display for Event {
                     FenceCause::Evicted => "it was evicted",
                     FenceCause::Superseded => "a newer process took its id",
                     FenceCause::Batches => "it reads Redis itself, and a shard holds packed batches",
+                    FenceCause::Slices => "it does not know slices and held keys, and a shard has some",
                 };
                 write!(f, "member {member:?} of group `{group}` was fenced: {cause}")
             }
@@ -109,6 +123,11 @@ impl fmt::Display for Event {
             }
             Self::Undone { cause } => write!(f, "a change was undone: {cause}"),
             Self::Loss { cause } => write!(f, "Redis lost data: {cause}"),
+            Self::SlicesFound { group } => write!(
+                f,
+                "group `{group}` is ordered by shard, and Redis has slices or held keys of it; if it should be \
+                 ordered by key, set that with `rscctl group update`"
+            ),
         }
     }
 }

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::{
-    EntryId, Generation, GrantEpoch, GroupName, Incarnation, KeyLayout, MemberId, Overflow, ShardIndex,
-    SlotMap, StartFrom, StreamFormat, StreamName, StreamSettings, Version,
+    EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, KeyLayout, MemberId, Overflow,
+    ShardIndex, Slice, SlotMap, StartFrom, StreamFormat, StreamName, StreamSettings, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ pub struct Command {
     pub op: Op,
 }
 
-/// A change to one stream. Those from `Heartbeat` to `Found`, and `AuditCategory`, come from the leader itself,
+/// A change to one stream. Those from `Heartbeat` to `Found`, `AuditCategory` and `Assign` come from the leader itself,
 /// and the rest from users.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields name a stream, a group or a member")]
@@ -77,6 +77,24 @@ pub enum Op {
     DeleteCategory { stream: StreamName, force: bool },
     /// Takes over shard keys that exist in Redis, and their groups at their current positions.
     AdoptStream { stream: StreamName, new: NewStream, groups: BTreeSet<GroupName> },
+    /// Changes those of a group's settings that are given.
+    UpdateGroup {
+        stream: StreamName,
+        group: GroupName,
+        #[serde(with = "remote::optional_order")]
+        order: Option<GroupOrder>,
+        lease_ms: Option<u64>,
+        rebalance_timeout_ms: Option<u64>,
+    },
+    /// Makes each range of keys, in turn, one slice of its member's target. The slices that it overlaps keep the rest of
+    /// their keys, so this splits, merges and moves. It does nothing unless the group still has this `epoch`.
+    Assign {
+        stream: StreamName,
+        group: GroupName,
+        incarnation: Incarnation,
+        epoch: u64,
+        slices: Vec<(Slice, MemberId)>,
+    },
 }
 
 /// The Redis that the leader saw when it took a request.
@@ -119,6 +137,9 @@ pub struct NewGroup {
     pub lease_ms: u64,
     /// How long a member may take to give a shard up.
     pub rebalance_timeout_ms: u64,
+    /// Which of its records are in order.
+    #[serde(default, with = "remote::GroupOrder")]
+    pub order: GroupOrder,
 }
 
 /// The fields of [`StreamSettings`] to change.
@@ -187,6 +208,11 @@ pub enum Finding {
     Checkpoints(BTreeMap<Incarnation, BTreeMap<ShardIndex, Checkpoint>>),
     /// Of the shards that were synced to `since` or later, some hold a packed batch, or all are synced and hold none.
     Batches { since: Version, held: bool },
+    /// The move of the group's held keys under `version` has ended on every shard.
+    Moved { group: GroupName, version: Version },
+    /// For each group, in the phase of its order that began at the version: true if some shard has slices of it, and
+    /// false if none has slices or held keys.
+    Slices(BTreeMap<GroupName, (Version, bool)>),
 }
 
 impl Op {
@@ -197,6 +223,12 @@ impl Op {
             Self::UpdateStream { settings: SettingsPatch { min_replicas_auto: Some(true), .. }, .. }
             | Self::Found { finding: Finding::Replicated | Finding::Batches { .. }, .. } => 3,
             Self::AuditCategory { .. } => 3,
+            Self::CreateGroup { new: NewGroup { order: GroupOrder::Key, .. }, .. }
+            | Self::UpdateGroup { .. }
+            | Self::Assign { .. }
+            | Self::Found { finding: Finding::Moved { .. } | Finding::Slices(_), .. } => {
+                limits::KEY_ORDER_FORMAT
+            }
             Self::CreateCategory { .. }
             | Self::ConfirmCategory { .. }
             | Self::DeleteCategory { .. }
@@ -243,7 +275,9 @@ impl Op {
             | Self::ConfirmCategory { stream, .. }
             | Self::AuditCategory { stream, .. }
             | Self::DeleteCategory { stream, .. }
-            | Self::AdoptStream { stream, .. } => stream,
+            | Self::AdoptStream { stream, .. }
+            | Self::UpdateGroup { stream, .. }
+            | Self::Assign { stream, .. } => stream,
         }
     }
 
@@ -256,7 +290,8 @@ impl Op {
         | Self::Expire { .. }
         | Self::RebalanceTimeout { .. }
         | Self::Found { .. }
-        | Self::AuditCategory { .. } = self
+        | Self::AuditCategory { .. }
+        | Self::Assign { .. } = self
         {
             return None;
         }
@@ -291,11 +326,11 @@ impl NewGroup {
         start_from: StartFrom::Earliest,
         lease_ms: limits::DEFAULT_LEASE_MS,
         rebalance_timeout_ms: limits::DEFAULT_REBALANCE_TIMEOUT_MS,
+        order: GroupOrder::Shard,
     };
 
     pub(crate) fn check(&self) -> Result<(), Rejection> {
-        check_range("memberLeaseMs", self.lease_ms, limits::MIN_LEASE_MS, limits::MAX_LEASE_MS)?;
-        check_range("rebalanceTimeoutMs", self.rebalance_timeout_ms, 1, limits::MAX_LEASE_MS)
+        check_timings(Some(self.lease_ms), Some(self.rebalance_timeout_ms))
     }
 }
 
@@ -331,6 +366,16 @@ impl SeekTo {
             Self::Time(ms) => Some(EntryId { ms: ms - 1, seq: u64::MAX }),
         }
     }
+}
+
+/// Refuses a group's timings that are given and outside the limits.
+pub(crate) fn check_timings(
+    lease_ms: Option<u64>,
+    rebalance_timeout_ms: Option<u64>,
+) -> Result<(), Rejection> {
+    lease_ms
+        .map_or(Ok(()), |ms| check_range("memberLeaseMs", ms, limits::MIN_LEASE_MS, limits::MAX_LEASE_MS))?;
+    rebalance_timeout_ms.map_or(Ok(()), |ms| check_range("rebalanceTimeoutMs", ms, 1, limits::MAX_LEASE_MS))
 }
 
 pub(crate) fn check_target(shards: u32) -> Result<(), Rejection> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rsc_protocol::http::{self, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, RevokeState};
-use rsc_protocol::{Incarnation, MemberId, ShardIndex, Version};
+use rsc_protocol::{Incarnation, MemberId, Slice, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::limits;
@@ -19,8 +19,8 @@ pub struct Heartbeat {
     pub(crate) group_incarnation: Option<Incarnation>,
     /// The version of the newest reply that the member has acted on.
     pub(crate) seen_version: Version,
-    /// The shards that it reads, or has not finished giving up.
-    pub(crate) owned: BTreeSet<ShardIndex>,
+    /// The slices that it reads, or has not finished giving up.
+    pub(crate) owned: BTreeSet<Slice>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,9 @@ pub(crate) struct Process {
     pub(crate) kind: MemberKind,
     pub(crate) instance: Option<String>,
     pub(crate) is_static: bool,
+    /// It is guarded, and knows slices and held keys.
+    #[serde(default)]
+    pub(crate) key_order: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -86,9 +89,15 @@ impl Heartbeat {
             check_text(field, text.map_or("", String::as_str), most).map_err(|e| invalid(e.to_string()))?;
         }
         let draining = body.revoking_shards.iter().flatten().filter(|it| it.state != RevokeState::Revoked);
-        let reading = body.owned_shards.iter().map(|owned| owned.shard_index);
-        let owned: BTreeSet<_> = reading.chain(draining.map(|it| it.shard.shard_index)).collect();
-        if let Some(shard) = owned.last().filter(|shard| shard.0 >= limits::SHARDS) {
+        let key_order = kind == MemberKind::Guarded && body.key_order == Some(true);
+        let slice = |it: &http::OwnedShard| Slice {
+            shard: it.shard_index,
+            keys: it.keys.filter(|_| key_order).unwrap_or_default(),
+        };
+        let reading = body.owned_shards.iter().map(slice);
+        let owned: BTreeSet<_> =
+            reading.chain(draining.map(|it| Slice::whole(it.shard.shard_index))).collect();
+        if let Some(shard) = owned.last().map(|slice| slice.shard).filter(|shard| shard.0 >= limits::SHARDS) {
             return Err(invalid(format!("shardIndex is {shard}; it must be below {}", limits::SHARDS)));
         }
         let v2 = kind != MemberKind::V1;
@@ -99,11 +108,20 @@ impl Heartbeat {
                 kind,
                 instance: body.instance_id.clone().filter(|_| v2),
                 is_static: v2 && body.static_member == Some(true),
+                key_order,
             },
             name: body.member_name.clone(),
             group_incarnation: body.group_incarnation.filter(|_| v2),
             seen_version: body.metadata_version,
             owned,
         })
+    }
+
+    /// Drops what `format` has no place for.
+    pub(crate) fn fit(&mut self, format: u32) {
+        if format < limits::KEY_ORDER_FORMAT {
+            self.process.key_order = false;
+            self.owned.retain(|slice| slice.is_whole());
+        }
     }
 }

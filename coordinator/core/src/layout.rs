@@ -108,7 +108,7 @@ impl Layout {
     }
 
     /// A shard that was deleted and created again has no cut for the generations before, and no record.
-    fn existed_in(&self, index: ShardIndex, generation: Generation) -> bool {
+    pub(crate) fn existed_in(&self, index: ShardIndex, generation: Generation) -> bool {
         self.shards.get(&index).is_some_and(|shard| {
             shard.retiring.is_none()
                 && if generation == self.published() { !shard.fresh } else { shard.cut(generation).is_some() }

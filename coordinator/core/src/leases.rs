@@ -128,6 +128,7 @@ impl Leases {
             due: now,
             heard: None,
         });
+        lease.length = length;
         let fresh = now + Duration::from_millis(group.rebalance_timeout_ms_of(member.process.kind));
         let deadline =
             |&revoked: &Version| (revoked, lease.revocations.get(&revoked).copied().unwrap_or(fresh));
@@ -190,6 +191,11 @@ impl Leases {
 
     pub(crate) fn heard(&self, key: &Key) -> Option<&(Duration, Arc<Report>)> {
         self.leases.get(key)?.heard.as_ref()
+    }
+
+    /// Whether the connection of the member's held heartbeat has closed, and no other heartbeat has come.
+    pub(crate) fn is_disconnected(&self, key: &Key) -> bool {
+        self.leases.get(key).is_some_and(|lease| lease.closed.is_some())
     }
 
     /// When the member was last heard from, or else was given its lease, and when that lease ends.

@@ -9,8 +9,8 @@
 //! Each line imports only from those below it:
 //!
 //! ```text
-//! leader                       heartbeats and status, over the two below
-//! leases, reconciler           members' timers; the work on Redis
+//! leader                       heartbeats, plans and status, over those below
+//! leases, planner, reconciler  members' timers; splits and merges of slices; the work on Redis
 //! state                        all streams, `apply`, and the views for HTTP
 //! stream, group, layout        one stream and its reshards; one group and its grants; keys, generations and cuts
 //! stored, limits               the formats on disk; every bound and timing
@@ -30,11 +30,13 @@ pub mod limits;
 mod migration;
 mod outcome;
 mod placement;
+mod planner;
 mod reconciler;
 mod rejection;
 mod report;
 mod request;
 mod seek;
+mod slices;
 mod state;
 pub mod stored;
 mod stream;
@@ -50,6 +52,7 @@ pub use leader::heartbeats::{HeartbeatAction, PendingHeartbeat};
 pub use outcome::Outcome;
 pub use rejection::Rejection;
 pub use seek::SeekCount;
+pub use state::held_keys::RedriveRoute;
 pub use state::progress::{Answer, Progress};
 pub use state::{Loss, State};
 pub use stored::FORMAT;

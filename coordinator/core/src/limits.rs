@@ -30,6 +30,10 @@ pub const MIGRATION_HISTORY: usize = 64;
 pub(crate) const PAST_INSTANCES: usize = 256;
 /// Members that a refusal names.
 pub(crate) const NAMED_MEMBERS: usize = 8;
+/// Slices of one group in all shards. One member may come to hold them all, and its heartbeat can list no more.
+pub(crate) const GROUP_SLICES: usize = 2 * SHARDS as usize;
+/// The first format that has groups ordered by key.
+pub(crate) const KEY_ORDER_FORMAT: u32 = 3;
 /// Incidents of data loss that are kept.
 pub(crate) const LOSS_HISTORY: usize = 16;
 /// How far a restore moves the counter past the highest value in Redis. The lost cluster gave out epochs
@@ -57,6 +61,27 @@ pub(crate) const TRACKED_HOLDS: usize = 4;
 pub(crate) const CONFIRM_HOLD: Duration = Duration::from_secs(1);
 /// Members in one command that expires them.
 pub(crate) const EXPIRE_BATCH: usize = 1024;
+
+/// Under this share of its parallelism, a member can take more work, and slices can merge.
+pub(crate) const IDLE_PERCENT: u32 = 50;
+/// The least backlog, in handler time, that is worth the pause of a split.
+pub(crate) const SPLIT_BACKLOG_MS: u64 = 200;
+/// How long slices that are no longer needed stay, in case their load comes back.
+pub(crate) const MERGE_AFTER: Duration = Duration::from_secs(10);
+/// Records a second that all owners of a shard may read in all, for it to be split for a spare member.
+pub(crate) const SPARE_READS: u64 = 50_000;
+/// Above this many, its slices merge at once if their handlers allow.
+pub(crate) const MERGE_READS: u64 = 2 * SPARE_READS;
+/// Slices that a shard is split into for spare members.
+pub(crate) const SPARE_SLICES: usize = SLICES / 2;
+/// From this many slices, a shard with a backlog merges those that are done at once, to have room for more splits.
+pub(crate) const CROWDED_SLICES: usize = SLICES * 3 / 4;
+/// How often a group is planned without news, while it has slices to merge or to spread.
+pub(crate) const PLAN_PERIOD: Duration = Duration::from_secs(1);
+/// The longest that a plan waits for the reports of the slices that the last one made.
+pub(crate) const PLAN_ROUND: Duration = Duration::from_millis(300);
+/// The least time between two plans of a group, for each of its members and slices.
+pub(crate) const PLAN_REST: Duration = Duration::from_micros(20);
 
 /// Steps in flight on one Redis primary.
 pub const STEPS_PER_PRIMARY: usize = 64;
@@ -108,5 +133,7 @@ pub(crate) const REMOVED_SHARD_STAYS: Duration = Duration::from_secs(60);
 pub(crate) const SILENT_AFTER: Duration = Duration::from_secs(1);
 /// A revocation is called blocked once it is this old.
 pub(crate) const BLOCKED_AFTER: Duration = Duration::from_secs(1);
+/// From this backlog, in handler time, status tells a group ordered by shard that its idle members could help.
+pub(crate) const SHOWN_BACKLOG_MS: u64 = 1000;
 /// Shards that the text of an obstacle lists.
 pub(crate) const NAMED_SHARDS: usize = 12;

@@ -1,6 +1,8 @@
 //! What applying a command yields. Snapshots keep it, so that a repeated request gets the same answer.
 
-use rsc_protocol::{Generation, GroupName, Incarnation, KeyLayout, StreamName, StreamSettings, Version};
+use rsc_protocol::{
+    Generation, GroupName, GroupOrder, Incarnation, KeyLayout, StreamName, StreamSettings, Version,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::group::Group;
@@ -80,6 +82,8 @@ pub(crate) struct GroupSummary {
     pub(crate) epoch: u64,
     pub(crate) shards: u32,
     pub(crate) lease_ms: u64,
+    #[serde(default, with = "remote::GroupOrder")]
+    pub(crate) order: GroupOrder,
 }
 
 impl GroupSummary {
@@ -93,6 +97,7 @@ impl GroupSummary {
             epoch: group.epoch,
             shards: stream.layout.count(),
             lease_ms: group.lease_ms,
+            order: group.order(),
         }
     }
 }

@@ -55,6 +55,11 @@ pub enum Rejection {
          batch: {1}; stop them, or move them to the SDK's handlers"
     )]
     HasUnguardedMembers(StreamName, String),
+    #[error(
+        "group `{1}` of stream `{0}` cannot be ordered by key while it has members that do not know slices and held \
+         keys: {2}; stop them, or move them to the current SDK's handlers"
+    )]
+    HasOldMembers(StreamName, GroupName, String),
 }
 
 impl Rejection {
@@ -68,7 +73,7 @@ impl Rejection {
             Self::UnknownMigration(..) => ErrorCode::MigrationNotFound,
             Self::StreamExists(_) | Self::KeyTaken(..) => ErrorCode::StreamPrefixAlreadyExists,
             Self::GroupExists(..) => ErrorCode::GroupAlreadyExists,
-            Self::HasMembers(..) => ErrorCode::GroupHasActiveMembers,
+            Self::HasMembers(..) | Self::HasOldMembers(..) => ErrorCode::GroupHasActiveMembers,
             Self::Resharding(..) => ErrorCode::ActiveMigrationExists,
             Self::Recreated(..) => ErrorCode::Recreated,
             Self::RollbackNotAllowed(..) => ErrorCode::RollbackNotAllowed,
@@ -79,6 +84,12 @@ impl Rejection {
             Self::HasUnguardedMembers(..) => ErrorCode::StreamHasUnguardedMembers,
         }
     }
+}
+
+/// Lists up to `most` of `total` names, and counts the rest.
+pub(crate) fn name_some(names: impl Iterator<Item = String>, total: usize, most: usize) -> String {
+    let named = Vec::from_iter(names.take(most)).join(", ");
+    if total > most { format!("{named} and {} more", total - most) } else { named }
 }
 
 /// Refuses a number outside its range.

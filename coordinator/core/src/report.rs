@@ -1,11 +1,11 @@
 //! What a member reports of its work in each heartbeat.
 //!
-//! Reports are kept beside the leases, for status pages. They cost no log entry and decide nothing.
+//! Reports are kept beside the leases, for status pages and the planner. They cost no log entry.
 
 use std::collections::BTreeMap;
 
-use rsc_protocol::http::{Capacity, Heartbeat, Progress, StuckRecord};
-use rsc_protocol::{EntryId, ShardIndex, key_preview, truncate_text};
+use rsc_protocol::http::{Capacity, Heartbeat, LEAVE_EPOCH, Progress, StuckRecord};
+use rsc_protocol::{EntryId, Slice, Version, key_preview, truncate_text};
 
 use crate::limits;
 
@@ -13,7 +13,11 @@ use crate::limits;
 #[derive(Debug, Clone)]
 pub(crate) struct Report {
     pub(crate) capacity: Option<Capacity>,
-    pub(crate) progress: BTreeMap<ShardIndex, Progress>,
+    pub(crate) progress: BTreeMap<Slice, Progress>,
+    /// The version that it echoed. It says nothing of a later grant of the same slice.
+    pub(crate) seen: Version,
+    /// It is the last of a static member that stops.
+    pub(crate) is_leaving: bool,
 }
 
 impl Report {
@@ -36,16 +40,20 @@ impl Report {
                 }),
                 ..*reported
             };
-            progress.insert(reported.shard.shard_index, kept);
+            progress.insert(
+                Slice { shard: reported.shard.shard_index, keys: reported.keys.unwrap_or_default() },
+                kept,
+            );
         }
-        Self { capacity: body.runtime_consumer_capacity, progress }
+        let (seen, is_leaving) = (body.metadata_version, body.member_epoch == LEAVE_EPOCH);
+        Self { capacity: body.runtime_consumer_capacity, progress, seen, is_leaving }
     }
 
-    /// Moves out the progress of the shards that the member `holds`, and drops that of others. So a group's
-    /// reports grow with its shards, and not with its members times its shards.
-    pub(crate) fn take(&mut self, holds: impl Fn(&ShardIndex) -> bool) -> Self {
+    /// Moves out the progress of the slices that the member `holds`, and drops that of others. So a group's
+    /// reports grow with its slices, and not with its members times its slices.
+    pub(crate) fn take(&mut self, holds: impl Fn(&Slice) -> bool) -> Self {
         let mut progress = std::mem::take(&mut self.progress);
-        progress.retain(|shard, _| holds(shard));
-        Self { capacity: self.capacity, progress }
+        progress.retain(|slice, _| holds(slice));
+        Self { progress, ..*self }
     }
 }

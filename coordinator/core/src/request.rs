@@ -2,10 +2,12 @@
 //!
 //! A bad body is refused here, before it costs a log entry. Applying a command checks its numbers again.
 
-use rsc_protocol::http::{Adopt, Change, Create, Scale, Seek, SeekTarget, Update};
+use rsc_protocol::http::{Adopt, Change, Create, Scale, Seek, SeekTarget, Update, UpdateGroup};
 use rsc_protocol::{GroupName, KeyLayout, SlotMap, StreamName, StreamSettings};
 
-use crate::command::{Deployment, NewGroup, NewStream, Op, SeekTo, SettingsPatch, check_target};
+use crate::command::{
+    Deployment, NewGroup, NewStream, Op, SeekTo, SettingsPatch, check_target, check_timings,
+};
 use crate::limits;
 use crate::rejection::{Rejection, check_range, check_text};
 
@@ -48,9 +50,21 @@ impl Op {
             start_from: body.start_from.unwrap_or_default(),
             lease_ms: body.member_lease_ms.unwrap_or(limits::DEFAULT_LEASE_MS),
             rebalance_timeout_ms: body.rebalance_timeout_ms.unwrap_or(limits::DEFAULT_REBALANCE_TIMEOUT_MS),
+            order: body.order.unwrap_or_default(),
         };
         new.check()?;
         Ok(Self::CreateGroup { stream, group, new, new_stream: NewStream::from_body(body, redis)? })
+    }
+
+    /// `PATCH G`.
+    pub fn update_group(stream: StreamName, group: GroupName, body: &UpdateGroup) -> Result<Self, Rejection> {
+        let UpdateGroup { order, member_lease_ms: lease_ms, rebalance_timeout_ms, .. } = *body;
+        if (order, lease_ms, rebalance_timeout_ms) == (None, None, None) {
+            let fields = "order, memberLeaseMs or rebalanceTimeoutMs";
+            return Err(Rejection::Invalid(format!("the body names no setting; give {fields}")));
+        }
+        check_timings(lease_ms, rebalance_timeout_ms)?;
+        Ok(Self::UpdateGroup { stream, group, order, lease_ms, rebalance_timeout_ms })
     }
 
     /// `DELETE S`, or with a group `DELETE G`.

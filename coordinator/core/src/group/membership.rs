@@ -1,12 +1,12 @@
 //! What a heartbeat means, and how members join and leave.
 //!
-//! A heartbeat may be old, repeated or overtaken by a later one. So a shard that it does not list counts as released
-//! only if the member had already been told of that shard's grant or revocation, as its `seen_version` shows.
+//! A heartbeat may be old, repeated or overtaken by a later one. So a slice that it does not list counts as released
+//! only if the member had already been told of that slice's grant or revocation, as its `seen_version` shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::http::HeartbeatStatus;
-use rsc_protocol::{KeyLayout, MemberId, ShardIndex, Version};
+use rsc_protocol::{KeyLayout, MemberId, Slice, Version};
 
 use super::{End, Group, Member};
 use crate::changes::{Event, FenceCause, Tx};
@@ -26,8 +26,8 @@ pub(crate) enum Decision {
     /// A join by a member that has no instance id: it may have restarted, or only lost our reply.
     Restart,
     Leave,
-    /// The member stays, and has released these shards.
-    Stay(Vec<ShardIndex>),
+    /// The member stays, and has released these slices.
+    Stay(Vec<Slice>),
 }
 
 impl Group {
@@ -104,7 +104,7 @@ impl Group {
                     "this group never gave out that epoch or version; join with epoch 0",
                 )
             }
-            _ => Decision::Stay(self.released_shards(member, heartbeat)),
+            _ => Decision::Stay(self.released_slices(member, heartbeat)),
         }
     }
 
@@ -113,18 +113,18 @@ impl Group {
         if heartbeat.seen_version <= self.version { heartbeat.seen_version } else { Version(0) }
     }
 
-    /// The shards that `heartbeat` releases.
-    fn released_shards(&self, member: &Member, heartbeat: &Heartbeat) -> Vec<ShardIndex> {
+    /// The slices that `heartbeat` releases.
+    fn released_slices(&self, member: &Member, heartbeat: &Heartbeat) -> Vec<Slice> {
         let guarded = member.process.guarded();
         let seen = self.seen(heartbeat);
         let never_echoes = !guarded && seen == Version(0) && heartbeat.intent != Intent::Join;
-        let knew = |shard: &&ShardIndex| match member.revoking.get(shard) {
+        let knew = |slice: &&Slice| match member.revoking.get(slice) {
             Some(&revoked) => never_echoes || seen >= revoked,
             // A static member that leaves keeps its grants for its next run.
             None => {
                 guarded
                     && heartbeat.intent != Intent::Leave
-                    && self.grants.get(shard).is_some_and(|grant| seen.0 >= grant.epoch.0)
+                    && self.grants.get(slice).is_some_and(|grant| seen.0 >= grant.epoch.0)
             }
         };
         member.held.difference(&heartbeat.owned).filter(knew).copied().collect()
@@ -139,18 +139,41 @@ impl Group {
                 self.admit(heartbeat, layout, tx);
             }
             Decision::Restart => {
+                self.set_key_order(&heartbeat, tx);
                 // What it is giving up stays revoked: this join may be a late copy.
                 let Some(member) = self.members.get(&heartbeat.member) else { return };
                 let in_use =
-                    |shard: &&ShardIndex| !member.revoking.contains_key(shard) && !self.is_unconfirmed(shard);
-                let shards: Vec<_> = member.held.iter().filter(in_use).copied().collect();
-                self.reassign(&shards, End::Fenced, tx);
+                    |slice: &&Slice| !member.revoking.contains_key(slice) && !self.is_unconfirmed(slice);
+                let slices: Vec<_> = member.held.iter().filter(in_use).copied().collect();
+                self.reassign(&slices, End::Fenced, tx);
             }
             Decision::Leave => {
                 let end = if heartbeat.owned.is_empty() { End::Released } else { End::Fenced };
                 self.remove(&[heartbeat.member], end, tx);
             }
-            Decision::Stay(released) => self.reassign(&released, End::Released, tx),
+            Decision::Stay(released) => {
+                if self.is_news_of_key_order(&heartbeat) {
+                    self.set_key_order(&heartbeat, tx);
+                }
+                self.reassign(&released, End::Released, tx);
+            }
+        }
+    }
+
+    /// Whether a member that counts as old knows slices after all. It joined before the cluster could record that.
+    pub(crate) fn is_news_of_key_order(&self, heartbeat: &Heartbeat) -> bool {
+        heartbeat.process.key_order
+            && self.members.get(&heartbeat.member).is_some_and(|it| !it.process.key_order)
+    }
+
+    fn set_key_order(&mut self, heartbeat: &Heartbeat, tx: &mut Tx) {
+        let knows = heartbeat.process.key_order;
+        if let Some(member) =
+            self.members.get_mut(&heartbeat.member).filter(|it| it.process.key_order != knows)
+        {
+            member.process.key_order = knows;
+            self.modern = if knows { self.modern + 1 } else { self.modern.saturating_sub(1) };
+            self.touch(&heartbeat.member, tx);
         }
     }
 
@@ -160,6 +183,7 @@ impl Group {
         let inherited = self.forget(&id);
         self.epoch += 1;
         self.unguarded += usize::from(!heartbeat.process.guarded());
+        self.modern += usize::from(heartbeat.process.key_order);
         let member = Member {
             process: heartbeat.process,
             name: heartbeat.name,
@@ -172,23 +196,24 @@ impl Group {
         self.members.insert(id.clone(), member);
         self.touch(&id, tx);
         let was_blocked = !self.may_grant();
-        for &shard in &inherited {
-            self.end_grant(shard, End::Fenced, tx);
+        for &slice in &inherited {
+            self.end_grant(slice, End::Fenced, tx);
         }
         let moves = self.target.join(&id);
         if self.must_skip_barrier(layout) || (was_blocked && self.may_grant()) {
             self.retarget(layout, tx);
         }
-        for shard in inherited.into_iter().chain(moves.iter().map(|moved| moved.shard)) {
-            self.reconcile(shard, tx);
+        for slice in inherited.into_iter().chain(moves.iter().map(|moved| moved.slice)) {
+            self.reconcile(slice.shard, tx);
         }
         self.announce(&moves, tx);
     }
 
-    /// Drops a member's record, and returns the shards whose grants the caller must end.
-    fn forget(&mut self, id: &MemberId) -> BTreeSet<ShardIndex> {
+    /// Drops a member's record, and returns the slices whose grants the caller must end.
+    fn forget(&mut self, id: &MemberId) -> BTreeSet<Slice> {
         let Some(member) = self.members.remove(id) else { return BTreeSet::new() };
         self.unguarded = self.unguarded.saturating_sub(usize::from(!member.process.guarded()));
+        self.modern = self.modern.saturating_sub(usize::from(member.process.key_order));
         if let Some(instance) = member.process.instance {
             if self.past_instances.len() >= limits::PAST_INSTANCES {
                 self.past_instances.pop_front();
@@ -200,6 +225,9 @@ impl Group {
 
     fn remove(&mut self, ids: &[MemberId], end: End, tx: &mut Tx) {
         self.epoch += 1;
+        if tx.has_key_order() {
+            self.last_readers = self.readers();
+        }
         let mut held = Vec::new();
         for id in ids {
             held.extend(self.forget(id));
@@ -209,7 +237,7 @@ impl Group {
         self.announce(&moves, tx);
         self.reassign(&held, end, tx);
         for moved in moves {
-            self.reconcile(moved.shard, tx);
+            self.reconcile(moved.slice.shard, tx);
         }
     }
 
@@ -227,12 +255,12 @@ impl Group {
     pub(crate) fn time_out_revocations(&mut self, id: &MemberId, revoked: Version, tx: &mut Tx) {
         let Some(member) = self.members.get(id) else { return };
         let late: Vec<_> =
-            member.revoking.iter().filter(|(_, at)| **at <= revoked).map(|(shard, _)| *shard).collect();
+            member.revoking.iter().filter(|(_, at)| **at <= revoked).map(|(slice, _)| *slice).collect();
         if late.is_empty() {
             return;
         }
         if member.process.guarded() {
-            // The guard stops it on these shards, so it can keep its others.
+            // The guard stops it on these slices, so it can keep its others.
             self.report(id, FenceCause::RebalanceTimeout, tx);
             self.reassign(&late, End::Fenced, tx);
         } else {

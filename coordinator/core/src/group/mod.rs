@@ -1,19 +1,26 @@
-//! A consumer group: its members, its target, and the grants that move toward that target.
+//! A consumer group: its members, its target, and the generation that it reads.
 //!
-//! A shard has at most one grant. It is granted again only after that grant was released or fenced, and
-//! always with a higher epoch. No shard is granted while a guarded grant of an earlier generation lasts.
+//! `membership` changes the members, `grants` moves the grants toward the target, `epochs` says what the guards must
+//! refuse, and `order` has the phases of a group ordered by key.
 
+mod epochs;
+mod grants;
 pub(crate) mod membership;
+pub(crate) mod order;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
-use rsc_protocol::shard::{GroupSpec, GroupView, Reset, ShardView};
+use rsc_protocol::shard::{GroupView, ShardView};
 use rsc_protocol::{
-    Generation, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, StartFrom, Version,
+    Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, MemberId, ShardIndex, Slice, StartFrom,
+    Version,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::assignor::{Assignor, Move};
+use self::epochs::Epochs;
+use self::order::{HeldKeys, OrderPhase, Readers};
+use crate::assignor::Assignor;
 use crate::changes::Tx;
 use crate::command::{NewGroup, SeekTo};
 use crate::heartbeat::{MemberKind, Process};
@@ -47,11 +54,26 @@ pub(crate) struct Group {
     /// The instance ids of processes that were removed or superseded, oldest first.
     past_instances: VecDeque<(MemberId, String)>,
     pub(crate) target: Assignor,
-    pub(crate) grants: BTreeMap<ShardIndex, Grant>,
+    pub(crate) grants: BTreeMap<Slice, Grant>,
     /// How many of them are of an earlier generation.
     pub(crate) outdated: usize,
-    /// The epoch of each shard's last grant, fence or rewind.
-    epochs: BTreeMap<ShardIndex, GrantEpoch>,
+    epochs: Epochs,
+    /// The version that last raised the epoch of every key, other than a reset.
+    #[serde(default)]
+    pub(crate) fenced_at: Version,
+    #[serde(default)]
+    pub(crate) phase: OrderPhase,
+    /// The version that began the phase, or 0 for the first.
+    #[serde(default)]
+    phase_since: Version,
+    #[serde(default)]
+    pub(crate) held_keys: HeldKeys,
+    /// How many members know slices and held keys.
+    #[serde(default)]
+    pub(crate) modern: usize,
+    /// What its members were when it last had any.
+    #[serde(default)]
+    pub(crate) last_readers: Readers,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -63,10 +85,10 @@ pub(crate) struct Member {
     /// The version at which its reply last changed.
     pub(crate) changed: Version,
     pub(crate) epoch: u64,
-    /// The shards that it has a grant of.
-    pub(crate) held: BTreeSet<ShardIndex>,
+    /// The slices that it has a grant of.
+    pub(crate) held: BTreeSet<Slice>,
     /// Those that it must give up, each with the version that said so.
-    pub(crate) revoking: BTreeMap<ShardIndex, Version>,
+    pub(crate) revoking: BTreeMap<Slice, Version>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,6 +100,9 @@ pub(crate) struct Grant {
     /// Whether the holder may read. An unguarded one never claims the shard, so it waits until the leader has rewound
     /// the group to its oldest pending entry.
     pub(crate) confirmed: bool,
+    /// It is ordered by key, so its holder may set records aside.
+    #[serde(default)]
+    pub(crate) by_key: bool,
 }
 
 /// How a grant ends.
@@ -110,7 +135,13 @@ impl Group {
             target: Assignor::default(),
             grants: BTreeMap::new(),
             outdated: 0,
-            epochs: BTreeMap::new(),
+            epochs: Epochs::default(),
+            fenced_at: Version(0),
+            phase: if new.order == GroupOrder::Key { OrderPhase::Key } else { OrderPhase::Shard },
+            phase_since: Version(0),
+            held_keys: HeldKeys::InPlace,
+            modern: 0,
+            last_readers: if tx.has_key_order() { Readers::Nobody } else { Readers::default() },
         };
         let start = match new.start_from {
             StartFrom::Latest => SeekTo::Latest,
@@ -132,29 +163,17 @@ impl Group {
         limits::HEARTBEAT_INTERVAL_MS.min(self.lease_ms_of(kind) / 3)
     }
 
+    /// How long after its last heartbeat a member is called silent.
+    pub(crate) fn silent_after(&self, member: &Member) -> Duration {
+        Duration::from_millis(self.heartbeat_interval_ms_of(member.process.kind)) + limits::SILENT_AFTER
+    }
+
     /// A version 1 member hears of a revocation with one heartbeat and answers with the next. Under a shorter
     /// deadline, two of them would cause each other's removal in turn, for ever.
     pub(crate) fn rebalance_timeout_ms_of(&self, kind: MemberKind) -> u64 {
         match kind {
             MemberKind::V1 => self.rebalance_timeout_ms.max(limits::V1_LEASE_MS),
             MemberKind::Unguarded | MemberKind::Guarded => self.rebalance_timeout_ms,
-        }
-    }
-
-    /// The epoch that a shard's guard should have reached.
-    pub(crate) fn epoch_of(&self, shard: ShardIndex) -> GrantEpoch {
-        self.epochs.get(&shard).copied().unwrap_or_default().max(GrantEpoch(self.reset_at.0))
-    }
-
-    pub(crate) fn spec(&self, shard: ShardIndex) -> GroupSpec {
-        let reset = self.reset.map(|to| to.position().map_or(Reset::Latest, Reset::After));
-        GroupSpec {
-            name: self.name.clone(),
-            incarnation: self.incarnation,
-            epoch: self.epoch_of(shard),
-            rewind: self.grants.get(&shard).is_some_and(|grant| grant.generation.is_none()),
-            reset: reset.map(|reset| (self.reset_at, reset)),
-            slices: Vec::new(),
         }
     }
 
@@ -166,8 +185,10 @@ impl Group {
     }
 
     pub(crate) fn seek(&mut self, to: SeekTo, layout: &Layout, tx: &mut Tx) {
-        for shard in self.grants.keys().copied().collect::<Vec<_>>() {
-            self.end_grant(shard, End::Fenced, tx);
+        // The reset drops the held keys, so none is left to move.
+        self.held_keys = HeldKeys::InPlace;
+        for slice in self.grants.keys().copied().collect::<Vec<_>>() {
+            self.end_grant(slice, End::Fenced, tx);
         }
         self.reset = Some(to);
         self.reset_at = tx.version;
@@ -189,40 +210,22 @@ impl Group {
         }
     }
 
-    /// Whether `shard` has a grant that its holder may not use until the leader has prepared the shard.
-    pub(crate) fn is_unconfirmed(&self, shard: &ShardIndex) -> bool {
-        self.grants.get(shard).is_some_and(|grant| !grant.confirmed)
-    }
-
-    /// Whether a sync of `shard` at version `synced` confirms a grant.
-    pub(crate) fn awaits(&self, shard: ShardIndex, synced: Version) -> bool {
-        self.grants.get(&shard).is_some_and(|grant| !grant.confirmed && grant.epoch.0 <= synced.0)
-    }
-
-    pub(crate) fn confirm_grant(&mut self, shard: ShardIndex, synced: Version, tx: &mut Tx) {
-        if self.awaits(shard, synced)
-            && let Some(grant) = self.grants.get_mut(&shard)
-        {
-            grant.confirmed = true;
-            let holder = grant.holder.clone();
-            self.touch(&holder, tx);
-        }
-    }
-
-    pub(crate) fn unguarded_owner(&self, shard: ShardIndex) -> Option<&MemberId> {
-        self.grants.get(&shard).filter(|grant| grant.generation.is_none()).map(|grant| &grant.holder)
-    }
-
-    pub(crate) fn may_rewind(&self, shard: ShardIndex, epoch: GrantEpoch) -> bool {
-        self.unguarded_owner(shard).is_some() && self.epoch_of(shard) == epoch
-    }
-
-    /// Raises the shard's epoch from `epoch`, so that the next sync redelivers its pending entries. The grant stays
-    /// as it is: its unguarded holder never presents it to the guard, and reads on undisturbed.
-    pub(crate) fn rewind(&mut self, shard: ShardIndex, epoch: GrantEpoch, tx: &mut Tx) {
-        if self.may_rewind(shard, epoch) {
-            self.epochs.insert(shard, GrantEpoch(tx.version.0));
-            tx.changes.shards.insert(shard);
+    /// Changes the timings that are given. Members learn them with their next reply.
+    pub(crate) fn set_timings(
+        &mut self,
+        lease_ms: Option<u64>,
+        rebalance_timeout_ms: Option<u64>,
+        tx: &mut Tx,
+    ) {
+        let old = (self.lease_ms, self.rebalance_timeout_ms);
+        let new = (lease_ms.unwrap_or(old.0), rebalance_timeout_ms.unwrap_or(old.1));
+        if new != old {
+            (self.lease_ms, self.rebalance_timeout_ms) = new;
+            self.version = tx.version;
+            tx.changes.review = true;
+            for id in Vec::from_iter(self.members.keys().cloned()) {
+                self.touch(&id, tx);
+            }
         }
     }
 
@@ -243,7 +246,16 @@ impl Group {
         layout: &Layout,
         tx: &mut Tx,
     ) {
-        if to != self.generation || extra_shards != self.extra_shards {
+        let moves_keys = match self.held_keys {
+            HeldKeys::InPlace => to != self.generation && self.may_have_slices(),
+            HeldKeys::Unknown => true,
+            HeldKeys::Moving => return,
+        };
+        if moves_keys {
+            self.held_keys = HeldKeys::Moving;
+            self.order_move(tx);
+        }
+        if moves_keys || to != self.generation || extra_shards != self.extra_shards {
             self.enter(to, extra_shards, tx);
             self.retarget(layout, tx);
         }
@@ -268,7 +280,8 @@ impl Group {
         self.extra_shards.retain(|&shard| layout.can_be_extra(shard, self.generation));
         let mut readable = layout.shards_of(self.generation);
         readable.extend(&self.extra_shards);
-        let moves = self.target.set_shards(&readable);
+        let mut moves = if self.may_split() { Vec::new() } else { self.target.merge_all() };
+        moves.extend(self.target.set_shards(&readable));
         if !moves.is_empty() {
             self.epoch += 1;
             self.version = tx.version;
@@ -280,106 +293,5 @@ impl Group {
     /// An unguarded member reads past cuts, so its group has no barrier and is always in the published generation.
     pub(crate) fn must_skip_barrier(&self, layout: &Layout) -> bool {
         self.unguarded > 0 && self.generation < layout.published()
-    }
-
-    pub(crate) fn is_outdated(&self, grant: &Grant) -> bool {
-        grant.generation.is_some_and(|generation| generation != self.generation)
-    }
-
-    pub(crate) fn may_grant(&self) -> bool {
-        !self.paused && self.reset.is_none() && self.outdated == 0
-    }
-
-    /// Whether `grant` must be given up.
-    pub(crate) fn is_unwanted(&self, shard: ShardIndex, grant: &Grant) -> bool {
-        self.paused || self.is_outdated(grant) || self.target.owner(shard) != Some(&grant.holder)
-    }
-
-    /// Notifies the old and the new target of each move, since their pending shards change.
-    fn announce(&mut self, moves: &[Move], tx: &mut Tx) {
-        for Move { shard, from } in moves {
-            for member in from.iter().chain(self.target.owner(*shard).cloned().as_ref()) {
-                self.touch(member, tx);
-            }
-        }
-    }
-
-    fn reconcile_all(&mut self, tx: &mut Tx) {
-        let shards: BTreeSet<_> = self.target.shards().chain(self.grants.keys().copied()).collect();
-        for shard in shards {
-            self.reconcile(shard, tx);
-        }
-    }
-
-    /// Takes one shard one step toward its target.
-    fn reconcile(&mut self, shard: ShardIndex, tx: &mut Tx) {
-        if let Some(grant) = self.grants.get(&shard) {
-            // A revocation is never taken back: the holder may have acted on it already.
-            if self.is_unwanted(shard, grant)
-                && let Some(member) = self.members.get_mut(&grant.holder)
-                && !member.revoking.contains_key(&shard)
-            {
-                member.revoking.insert(shard, tx.version);
-                let holder = grant.holder.clone();
-                self.touch(&holder, tx);
-            }
-        } else if self.may_grant()
-            && let Some(holder) = self.target.owner(shard).cloned()
-            && let Some(member) = self.members.get_mut(&holder)
-        {
-            let guarded = member.process.guarded();
-            member.held.insert(shard);
-            self.touch(&holder, tx);
-            let epoch = GrantEpoch(tx.version.0);
-            let generation = guarded.then_some(self.generation);
-            self.grants.insert(shard, Grant { holder, epoch, generation, confirmed: guarded });
-            self.epochs.insert(shard, epoch);
-            if !guarded {
-                tx.changes.shards.insert(shard);
-            }
-        }
-    }
-
-    /// Ends these grants, and grants whatever that frees.
-    fn reassign(&mut self, shards: &[ShardIndex], end: End, tx: &mut Tx) {
-        let was_blocked = !self.may_grant();
-        for &shard in shards {
-            self.end_grant(shard, end, tx);
-        }
-        if was_blocked && self.may_grant() {
-            return self.reconcile_all(tx);
-        }
-        for &shard in shards {
-            self.reconcile(shard, tx);
-        }
-    }
-
-    fn end_grant(&mut self, shard: ShardIndex, end: End, tx: &mut Tx) {
-        let Some(grant) = self.grants.remove(&shard) else { return };
-        if self.is_outdated(&grant) {
-            self.outdated = self.outdated.saturating_sub(1);
-        }
-        if let Some(member) = self.members.get_mut(&grant.holder) {
-            member.held.remove(&shard);
-            member.revoking.remove(&shard);
-        }
-        self.touch(&grant.holder, tx);
-        if end == End::Fenced {
-            self.epochs.insert(shard, GrantEpoch(tx.version.0));
-            tx.changes.shards.insert(shard);
-        }
-    }
-
-    /// Notes that a member's reply changed. Its epoch catches up with the group's only here, so a join
-    /// writes nothing for the members whose assignment stays.
-    fn touch(&mut self, id: &MemberId, tx: &mut Tx) {
-        self.version = tx.version;
-        tx.changes.members.insert((self.name.clone(), id.clone()));
-        if let Some(member) = self.members.get_mut(id) {
-            member.changed = tx.version;
-            if member.revoking.is_empty() {
-                member.epoch = self.epoch;
-            }
-        }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rsc_protocol::http::{
     self, Assignment, HeartbeatReply, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, Shard, ShardGrant,
 };
-use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
+use rsc_protocol::{GroupName, GroupOrder, MemberId, ShardIndex, StreamName};
 
 use super::Leader;
 use crate::command::Op;
@@ -117,9 +117,9 @@ impl PendingHeartbeat {
         let mut reply = self.reply(stream, group, member.epoch as i64);
         let Assignment { assigned_shards, pending_shards, grants, revoking_grants, .. } =
             &mut reply.assignment;
-        for &shard_index in &member.held {
-            let Some((grant, key)) = group.grants.get(&shard_index).zip(stream.layout.key(shard_index))
-            else {
+        for slice in &member.held {
+            let shard_index = slice.shard;
+            let Some((grant, key)) = group.grants.get(slice).zip(stream.layout.key(shard_index)) else {
                 continue;
             };
             let granted = ShardGrant {
@@ -127,18 +127,20 @@ impl PendingHeartbeat {
                 stream_key: key.clone(),
                 generation: grant.generation.unwrap_or(group.generation),
                 grant_epoch: grant.epoch,
-                keys: None,
+                keys: grant.by_key.then_some(slice.keys),
             };
-            if member.revoking.contains_key(&shard_index) {
+            if member.revoking.contains_key(slice) {
                 revoking_grants.push(granted);
             } else if grant.confirmed {
                 assigned_shards.push(Shard { shard_index });
                 grants.push(granted);
             }
         }
-        let share = group.target.share(&self.key.2).iter().map(|&shard_index| Shard { shard_index });
+        assigned_shards.dedup();
+        let share = group.target.share(&self.key.2).iter().map(|slice| Shard { shard_index: slice.shard });
         pending_shards.extend(share.filter(|shard| assigned_shards.binary_search(shard).is_err()));
         pending_shards.sort_unstable();
+        pending_shards.dedup();
         reply
     }
 }
@@ -174,6 +176,7 @@ impl Leader {
             Ok(found) => found,
             Err(rejection) => return request.once_current(Err(rejection)),
         };
+        request.heartbeat.iter_mut().for_each(|heartbeat| heartbeat.fit(state.format()));
         let heartbeat = match &request.heartbeat {
             Ok(heartbeat) => heartbeat,
             Err(refusal) => {
@@ -183,7 +186,7 @@ impl Leader {
         if heartbeat.group_incarnation.is_some_and(|meant| meant != group.incarnation) {
             return request.once_current(Err(Rejection::Recreated(stream.name.clone(), group.name.clone())));
         }
-        let decision = match stream.format_refusal(heartbeat) {
+        let decision = match stream.refusal(group, heartbeat) {
             Some(refusal) => Decision::Refuse(refusal),
             None => group.decide(heartbeat, stream.layout.kind),
         };
@@ -191,7 +194,11 @@ impl Leader {
         if is_member && request.number.is_none() {
             let member = group.members.get(&heartbeat.member);
             let report =
-                request.report.take(|shard| member.is_some_and(|member| member.held.contains(shard)));
+                request.report.take(|slice| member.is_some_and(|member| member.held.contains(slice)));
+            if group.order() == GroupOrder::Key {
+                let last = self.leases.heard(&request.key).map(|(_, last)| &**last);
+                self.planning.note_report((stream.name.clone(), group.name.clone()), (last, &report), now);
+            }
             request.number = Some(self.leases.renew(&request.key, report.into(), now));
             self.reconciler.hint(stream, group, &request.finished);
         }
@@ -200,7 +207,7 @@ impl Leader {
                 return request.once_current(Ok(request.refusal(stream, group, refusal)));
             }
             Decision::Ignore => false,
-            Decision::Stay(released) => !released.is_empty(),
+            Decision::Stay(released) => !released.is_empty() || group.is_news_of_key_order(heartbeat),
             Decision::Join | Decision::Supersede | Decision::Restart | Decision::Leave => true,
         };
         if changes_state && !request.proposed {
@@ -226,7 +233,7 @@ impl Leader {
 
         // With a third of the lease, this reply and the next heartbeat can both be lost without the lease ending.
         let longest = Duration::from_millis(group.lease_ms_of(member.process.kind) / 3);
-        let unconfirmed = |shard| group.is_unconfirmed(shard);
+        let unconfirmed = |slice| group.is_unconfirmed(slice);
         let hold = if heartbeat.intent != Intent::Join
             && group.seen(heartbeat) >= member.changed
             && request.hold_ms > 0

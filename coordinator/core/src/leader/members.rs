@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rsc_protocol::http::{GroupMember, MemberState, Shard};
-use rsc_protocol::{GroupName, ShardIndex, StreamName};
+use rsc_protocol::{GroupName, Slice, StreamName};
 
 use super::Leader;
 use crate::heartbeat::MemberKind;
 use crate::rejection::Rejection;
 use crate::state::State;
 
-fn listed<'a>(shards: impl IntoIterator<Item = &'a ShardIndex>) -> Vec<Shard> {
-    let mut shards = Vec::from_iter(shards.into_iter().map(|&shard_index| Shard { shard_index }));
+fn listed<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> Vec<Shard> {
+    let mut shards = Vec::from_iter(slices.into_iter().map(|slice| Shard { shard_index: slice.shard }));
     shards.sort_unstable();
+    shards.dedup();
     shards
 }
 
@@ -31,7 +32,7 @@ impl Leader {
         let members = group.members.iter().zip(reported).map(|((id, member), reported)| {
             let key = (stream.clone(), name.clone(), id.clone());
             let (renewed, ends) = self.leases.span(&key).unwrap_or((now, now));
-            let readable = |it: &&ShardIndex| !group.is_unconfirmed(it) && !member.revoking.contains_key(it);
+            let readable = |it: &&Slice| !group.is_unconfirmed(it) && !member.revoking.contains_key(it);
             let (granted, target) = (listed(member.held.iter().filter(readable)), group.target.share(id));
             let waits = member.revoking.is_empty() && granted.is_empty() && !target.is_empty();
             GroupMember {

@@ -1,10 +1,12 @@
-//! What only the leader keeps: leases, held heartbeats, and its work on Redis.
+//! What only the leader keeps: leases, held heartbeats, plans, and its work on Redis.
 //!
 //! None of it is replicated, and all of it can be rebuilt from the state. It changes the state only by
 //! proposing commands. Each checks the state that it was decided from, so it may be lost, repeated or late.
 
 pub(crate) mod heartbeats;
 mod members;
+mod obstacles;
+mod planning;
 mod status;
 
 use std::collections::BTreeMap;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use rsc_protocol::shard::ShardView;
 use rsc_protocol::{ShardIndex, SlotMap, StreamName};
 
+use self::planning::Planning;
 use crate::action::{Action, StepId, StepResult};
 use crate::changes::Changes;
 use crate::leases::Leases;
@@ -28,6 +31,7 @@ use crate::state::State;
 #[derive(Debug)]
 pub struct Leader {
     leases: Leases,
+    planning: Planning,
     reconciler: Reconciler,
     polled: Duration,
 }
@@ -38,6 +42,7 @@ impl Leader {
     pub fn new(cluster_id: Arc<str>, state: &State, now: Duration) -> Self {
         Self {
             leases: Leases::new(state, now),
+            planning: Planning::default(),
             reconciler: Reconciler::new(cluster_id, state, now),
             polled: now,
         }
@@ -51,6 +56,7 @@ impl Leader {
     /// Tells it what the last command changed.
     pub fn observe(&mut self, state: &State, changes: &Changes, now: Duration) {
         self.leases.observe(state, changes, now);
+        self.planning.observe(state, changes, now);
         self.reconciler.observe(state, changes, now);
     }
 
@@ -61,14 +67,15 @@ impl Leader {
         }
         self.polled = now;
         let mut actions: Vec<_> = self.leases.poll(state, now).into_iter().map(Action::Propose).collect();
+        actions.extend(self.planning.poll(state, &self.leases, now).into_iter().map(Action::Propose));
         self.reconciler.poll(state, now, &mut actions);
         actions
     }
 
     /// When to [`poll`](Self::poll) next, which may be in the past. Any other call can bring it forward.
     pub fn next_wake(&self) -> Duration {
-        let timers = self.leases.next_wake().into_iter().chain(self.reconciler.next_wake());
-        timers.fold(self.polled + limits::TICK, Ord::min)
+        let timers = [self.leases.next_wake(), self.planning.next_wake(), self.reconciler.next_wake()];
+        timers.into_iter().flatten().fold(self.polled + limits::TICK, Ord::min)
     }
 
     /// Takes a step's result. One that comes twice, or after the step timed out, is ignored.

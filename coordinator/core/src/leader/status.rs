@@ -3,21 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rsc_protocol::http::{
-    GroupShards, LetterCause, MemberStatus, Obstacle, ObstacleKind, Progress, SkipRecord, StuckRecord,
-};
+use rsc_protocol::http::{GroupShards, GroupSlice, LetterCause, MemberStatus, Progress, SkipRecord};
 use rsc_protocol::shard::{DeadLetterReason, ShardView, Skip};
-use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
+use rsc_protocol::{GroupName, MemberId, ShardIndex, Slice, StreamName};
 
 use super::Leader;
-use crate::group::Group;
+use super::obstacles::Subject;
 use crate::limits;
 use crate::rejection::{Rejection, check_text};
 use crate::state::State;
-use crate::stream::Stream;
 
 impl Leader {
-    /// A group's members, with what each last reported of the shards that it holds.
+    /// A group's members, with what each last reported of the slices that it holds.
     pub fn members(
         &self,
         state: &State,
@@ -28,9 +25,9 @@ impl Leader {
         let layout = &state.ready_stream(stream)?.layout;
         let members = state.ready_stream(stream)?.group(group)?.members.iter().map(|(id, member)| {
             let heard = self.leases.heard(&(stream.clone(), group.clone(), id.clone()));
-            let progress = member.held.iter().filter_map(|&shard| {
-                let reported = heard?.1.progress.get(&shard)?.clone();
-                Some(Progress { stream_key: layout.key(shard).map(ToString::to_string), ..reported })
+            let progress = member.held.iter().filter_map(|slice| {
+                let reported = heard?.1.progress.get(slice)?.clone();
+                Some(Progress { stream_key: layout.key(slice.shard).map(ToString::to_string), ..reported })
             });
             MemberStatus {
                 member_id: id.clone(),
@@ -55,85 +52,34 @@ impl Leader {
         let mut status = state.group_shards(name, group_name, views)?;
         status.members = self.members(state, name, group_name, now)?;
         let (stream, group) = state.ready_group(name, group_name)?;
-        let mut found = Vec::new();
-
-        let unseen: Vec<_> =
-            status.shards.iter().map(|it| it.shard_index).filter(|it| !views.contains_key(it)).collect();
-        if !unseen.is_empty() {
-            let cause =
-                self.stream_error(name).unwrap_or_else(|| "it did not answer, or lacks the keys".into());
-            let seek = if group.reset.is_some() {
-                ". No shard is read until a seek has reached them all"
-            } else {
-                ""
-            };
-            let message = format!("Redis cannot serve {}: {cause}{seek}", listed(&unseen));
-            found.push(obstacle(ObstacleKind::Redis, unseen, None, message));
+        for shard in &mut status.shards {
+            self.add_loads(name, group_name, shard.shard_index, &mut shard.slices);
         }
-        if group.paused {
-            let message =
-                format!("the group is paused; resume it with `rscctl group resume {name} {group_name}`");
-            found.push(obstacle(ObstacleKind::Paused, Vec::new(), None, message));
-        }
-        if group.members.is_empty() {
-            let message = "the group has no member; start a consumer".into();
-            found.push(obstacle(ObstacleKind::NoMembers, Vec::new(), None, message));
-        }
-        for member in &status.members {
-            self.member_obstacles(name, group, member, now, &mut found);
-            found.extend(member.shard_progress.iter().filter_map(|reported| {
-                // The report can be older than the commit that passed its record.
-                let (shard, stuck) = (reported.shard.shard_index, reported.stuck.as_ref()?);
-                let read = views.get(&shard).and_then(|view| group.seen_in(view));
-                let passed =
-                    read.is_some_and(|read| read.next_unread.is_none_or(|next| next > stuck.record_id));
-                (!passed).then(|| stuck_record((name, group_name), shard, &member.member_id, stuck))
-            }));
-        }
-        found.extend(barrier(stream, group, views));
-        status.obstacles = found;
+        status.obstacles = self.obstacles(Subject { stream, group, views }, &status, now);
         Ok(status)
     }
 
-    /// Adds the obstacles that a silent or slow member causes.
-    fn member_obstacles(
+    /// Fills in what the owners of a shard's slices last reported.
+    pub fn add_loads(
         &self,
         stream: &StreamName,
-        group: &Group,
-        status: &MemberStatus,
-        now: Duration,
-        found: &mut Vec<Obstacle>,
+        group: &GroupName,
+        shard: ShardIndex,
+        slices: &mut [GroupSlice],
     ) {
-        let id = &status.member_id;
-        let Some(member) = group.members.get(id) else { return };
-        let evict = format!("`rscctl group evict {stream} {} MEMBER` does that now", group.name);
-        let lease_ms = group.lease_ms_of(member.process.kind);
-        let due =
-            Duration::from_millis(group.heartbeat_interval_ms_of(member.process.kind)) + limits::SILENT_AFTER;
-        if let Some(ms) =
-            status.last_heard_ms_ago.filter(|&ms| Duration::from_millis(ms) > due && !member.held.is_empty())
-        {
-            let shards = Vec::from_iter(member.held.iter().copied());
-            let message = format!(
-                "member {id:?} holds {} and has been silent for {} s. It is removed after {} s; {evict}",
-                listed(&shards),
-                ms / 1000,
-                lease_ms / 1000
-            );
-            found.push(obstacle(ObstacleKind::SilentMember, shards, Some(id), message));
+        for it in slices {
+            let slice = Slice { shard, keys: it.keys };
+            it.load = it.owner.as_ref().and_then(|owner| self.reported((stream, group), owner, slice)?.load);
         }
-        if let Some(deadline) = self.leases.revoke_deadline(&(stream.clone(), group.name.clone(), id.clone()))
-            && now + Duration::from_millis(group.rebalance_timeout_ms_of(member.process.kind))
-                >= deadline + limits::BLOCKED_AFTER
-        {
-            let shards = Vec::from_iter(member.revoking.keys().copied());
-            let left = deadline.saturating_sub(now).as_secs();
-            let message = format!(
-                "member {id:?} has not let go of {}. It is fenced in {left} s; {evict}",
-                listed(&shards)
-            );
-            found.push(obstacle(ObstacleKind::RevokeBlocked, shards, Some(id), message));
-        }
+    }
+
+    fn reported(
+        &self,
+        (stream, group): (&StreamName, &GroupName),
+        member: &MemberId,
+        slice: Slice,
+    ) -> Option<&Progress> {
+        self.leases.heard(&(stream.clone(), group.clone(), member.clone()))?.1.progress.get(&slice)
     }
 
     /// `POST G/skip`. The dead letter keeps what the shard's owner reported of the record.
@@ -150,77 +96,22 @@ impl Leader {
             .into_iter()
             .find(|(index, _)| *index == shard)
             .ok_or_else(|| Rejection::Invalid(format!("stream `{stream}` has no shard {shard}")))?;
-        let grant = group.grants.get(&shard);
-        if grant.is_some_and(|grant| grant.generation.is_none()) {
+        if group.unguarded_owner(shard).is_some() {
             return Err(Rejection::Invalid(format!(
                 "the owner of shard {shard} reads with XREADGROUP and would not learn of the skip; pause the group first"
             )));
         }
-        let heard =
-            grant.and_then(|grant| self.leases.heard(&(stream.clone(), name.clone(), grant.holder.clone())));
-        let stuck = heard.and_then(|(_, report)| report.progress.get(&shard)?.stuck.as_ref());
-        let stuck = stuck.filter(|stuck| stuck.record_id == body.record_id);
+        let reports =
+            group.grants_of(shard).filter_map(|(slice, it)| self.reported((stream, name), &it.holder, slice));
+        let stuck =
+            reports.filter_map(|it| it.stuck.as_ref()).find(|stuck| stuck.record_id == body.record_id);
         let texts = [body.reason.as_deref(), stuck.and_then(|stuck| stuck.error.as_deref())];
         let reason = DeadLetterReason {
             cause: LetterCause::Operator,
             attempts: stuck.map_or(0, |stuck| stuck.attempts),
             error: Vec::from_iter(texts.into_iter().flatten()).join("; "),
         };
-        Ok(Skip { of, id: body.record_id, reason, vacant_at: grant.is_none().then(|| group.epoch_of(shard)) })
-    }
-}
-
-fn obstacle(
-    kind: ObstacleKind,
-    shards: Vec<ShardIndex>,
-    member: Option<&MemberId>,
-    message: String,
-) -> Obstacle {
-    Obstacle { kind, shards, member_id: member.cloned(), record: None, message }
-}
-
-fn stuck_record(
-    (stream, group): (&StreamName, &GroupName),
-    shard: ShardIndex,
-    member: &MemberId,
-    stuck: &StuckRecord,
-) -> Obstacle {
-    let StuckRecord { record_id, key, attempts, for_ms, error, .. } = stuck;
-    let key = key.as_ref().map(|key| format!(" (key {key:?})")).unwrap_or_default();
-    let how = error
-        .as_ref()
-        .map_or("its handler has not returned".into(), |error| format!("its last error was {error:?}"));
-    let message = format!(
-        "record {record_id}{key} has held shard {shard} for {} s, at attempt {attempts} of member {member:?}: {how}. \
-         Fix the handler, or give the record up with `rscctl group skip {stream} {group} --shard {shard}`",
-        for_ms / 1000
-    );
-    Obstacle {
-        record: Some(stuck.clone()),
-        ..obstacle(ObstacleKind::StuckRecord, vec![shard], Some(member), message)
-    }
-}
-
-fn barrier(stream: &Stream, group: &Group, views: &BTreeMap<ShardIndex, ShardView>) -> Option<Obstacle> {
-    if group.generation >= stream.layout.published() {
-        return None;
-    }
-    let unfinished = stream.layout.kept().filter_map(|(index, shard)| {
-        let next = group.seen_in(views.get(&index)?)?.next_unread?;
-        (next <= shard.cut(group.generation)?).then_some(index)
-    });
-    let shards = Vec::from_iter(unfinished);
-    let (now, next) = (group.generation, group.generation.next());
-    let message =
-        format!("generation {next} waits until generation {now} is read to its end in {}", listed(&shards));
-    (!shards.is_empty()).then(|| obstacle(ObstacleKind::Barrier, shards, None, message))
-}
-
-fn listed(shards: &[ShardIndex]) -> String {
-    let named = Vec::from_iter(shards.iter().take(limits::NAMED_SHARDS).map(ToString::to_string)).join(", ");
-    match shards.len() {
-        1 => format!("shard {named}"),
-        count if count <= limits::NAMED_SHARDS => format!("shards {named}"),
-        count => format!("shards {named} and {} more", count - limits::NAMED_SHARDS),
+        let vacant_at = (!group.is_granted(shard)).then(|| group.epoch_of(shard));
+        Ok(Skip { of, id: body.record_id, reason, vacant_at })
     }
 }

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use rsc_protocol::shard::{Delta, GroupSpec, Inspect, Selection, ShardRef, ShardView};
-use rsc_protocol::{EntryId, GroupName, ShardIndex, Version};
+use rsc_protocol::shard::{Delta, GroupSpec, GroupView, Inspect, Selection, ShardRef, ShardView};
+use rsc_protocol::{EntryId, GroupName, GroupOrder, ShardIndex, Version};
 
 use crate::group::Group;
 use crate::limits;
@@ -33,7 +33,7 @@ impl GroupFilter {
     }
 
     fn note_owners(&mut self, stream: &Stream, index: ShardIndex) -> BTreeSet<GroupName> {
-        let owned = stream.groups.values().filter(|group| group.grants.contains_key(&index));
+        let owned = stream.groups.values().filter(|group| group.is_granted(index));
         std::mem::replace(&mut self.owned, owned.map(|group| group.name.clone()).collect())
     }
 
@@ -52,7 +52,7 @@ impl GroupFilter {
         // A create is a reset too.
         let changed = |group: &&Group| group.reset_at > synced || (fences && is_behind(group, index, view));
         let changed = Vec::from_iter(stream.groups.values().filter(changed));
-        let owned = changed.iter().filter(|group| group.grants.contains_key(&index));
+        let owned = changed.iter().filter(|group| group.is_granted(index));
         self.owned.extend(owned.map(|group| group.name.clone()));
 
         let created = changed.iter().filter(|group| view.group(&group.name).is_none()).count();
@@ -77,8 +77,13 @@ impl GroupFilter {
         let only = self.base(stream, view).filter(|_| !wants_all).map(|view| {
             let mut only = Selection { after: view.last, ..Selection::default() };
             for group in stream.groups.values() {
-                let has_read_all =
-                    || group.seen_in(view).is_some_and(|it| it.lag == Some(0) && it.pending == 0);
+                // Slices that are being drained can meet with no record left to read.
+                let is_settled = |it: &GroupView| it.slices.is_empty() || group.order() == GroupOrder::Key;
+                let has_read_all = || {
+                    group
+                        .seen_in(view)
+                        .is_some_and(|it| it.lag == Some(0) && it.pending == 0 && is_settled(it))
+                };
                 let may_read = self.owned.contains(&group.name) || was_owned.contains(&group.name);
                 if is_behind(group, index, view) || (may_read && !has_read_all()) {
                     only.groups.push(group.name.clone());
@@ -94,5 +99,5 @@ impl GroupFilter {
 
 /// Whether the group has had a grant or a fence that the view does not show.
 fn is_behind(group: &Group, index: ShardIndex, view: &ShardView) -> bool {
-    group.seen_in(view).is_none_or(|seen| seen.epoch < group.epoch_of(index))
+    group.seen_in(view).is_none_or(|seen| group.is_ahead_of(index, seen))
 }

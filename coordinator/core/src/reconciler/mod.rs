@@ -1,13 +1,15 @@
 //! Brings Redis in line with the state, and reports what it finds there.
 //!
 //! It is level-triggered, like a Kubernetes controller, and keeps no list of things to do. A shard's next step
-//! (`shard`) and a stream's findings (`stream`) are worked out from the state and the latest results. So any step or
+//! (`shard`) and a stream's findings (`stream`, `groups`) are worked out from the state and the latest results. So any step or
 //! proposal may be lost, and a new leader starts from nothing.
 
 mod abandoned;
 mod audit;
 mod desired;
 mod group_filter;
+mod groups;
+mod held_moves;
 mod incidents;
 mod scheduler;
 mod shard;
@@ -187,7 +189,7 @@ impl Reconciler {
     pub(crate) fn hint(&mut self, stream: &Stream, group: &Group, shards: &[ShardIndex]) {
         for &shard in shards.iter().filter(|_| group.generation < stream.layout.published()) {
             let tracker = self.trackers.get(&stream.incarnation);
-            if tracker.is_some_and(|it| it.reached(stream, group, shard) <= group.generation) {
+            if tracker.is_some_and(|it| it.is_unfinished(stream, group, shard)) {
                 self.inspect(stream.incarnation, shard);
             }
         }

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Delete, Deleted, Gate, Inspected, ShardRef, ShardView, Synced, Trim};
+use rsc_protocol::shard::{Delete, Deleted, Denied, Gate, Inspected, ShardRef, ShardView, Synced, Trim};
 use rsc_protocol::{EntryId, Generation, ShardIndex, ShardKey, Version};
 
 use super::abandoned::AbandonedEntries;
 use super::desired::Desired;
 use super::group_filter::GroupFilter;
+use super::held_moves::HeldMoves;
 use super::verifier::{LossSignal, Symptom, Verifier};
 use crate::action::{Step, StepId, StepResult};
 use crate::limits;
@@ -29,6 +30,9 @@ pub(super) struct ShardTracker {
     /// Its cut at that version, if it was sealed.
     pub(super) cut: Option<EntryId>,
     pub(super) view: Option<ShardView>,
+    /// Some group in the view has slices.
+    pub(super) shows_slices: bool,
+    pub(super) moves: HeldMoves,
     pub(super) group_filter: GroupFilter,
     pub(super) abandoned: AbandonedEntries,
     pub(super) verifier: Verifier,
@@ -76,6 +80,7 @@ pub(super) enum StepKind {
     Sync { version: Version, fresh: bool, seals: Option<Generation> },
     Inspect,
     Verify,
+    MoveHeld,
     Trim,
     Delete { ordered: Version },
 }
@@ -99,6 +104,8 @@ impl ShardTracker {
             expected: Version(0),
             cut: None,
             view: None,
+            shows_slices: false,
+            moves: HeldMoves::default(),
             group_filter: GroupFilter::default(),
             abandoned: AbandonedEntries::default(),
             verifier: Verifier::default(),
@@ -134,6 +141,7 @@ impl ShardTracker {
             }
             None if self.inspection_due => Some(StepKind::Inspect),
             None if self.verifier.is_due => Some(StepKind::Verify),
+            None if self.moves.is_due() && !shard.fresh => Some(StepKind::MoveHeld),
             None => self.trim.then_some(StepKind::Trim),
         }
     }
@@ -181,6 +189,7 @@ impl ShardTracker {
                 Step::Inspect(self.group_filter.inspect(stream, (index, shard), base))
             }
             StepKind::Verify => Step::Verify(self.verifier.start(stream, shard)),
+            StepKind::MoveHeld => Step::MoveHeld(self.moves.start(stream, index)?),
             StepKind::Trim => {
                 self.trim = false;
                 // Asked to keep everything, a trim only tidies the guard, and does not look at the groups.
@@ -281,6 +290,16 @@ impl ShardTracker {
                 self.repair |= loss.is_some();
                 Ok(loss)
             }
+            (StepKind::MoveHeld, StepResult::Moved(Ok(()))) => {
+                self.moves.finish();
+                Ok(None)
+            }
+            (StepKind::MoveHeld, StepResult::Moved(Err(Denied::Fenced))) => Err(ahead()),
+            (StepKind::MoveHeld, StepResult::Moved(Err(_))) => {
+                Err("its held keys cannot move until the audit has repaired a missing guard"
+                    .to_owned()
+                    .into())
+            }
             (StepKind::Trim, StepResult::Trimmed { more }) => {
                 (self.trim, self.trimmed_at) = (more, now);
                 Ok(None)
@@ -300,6 +319,7 @@ impl ShardTracker {
             Some(known) => known.merge_newer(view),
             None => self.view = Some(view),
         }
+        self.shows_slices = self.view.iter().flat_map(|view| &view.groups).any(|it| !it.slices.is_empty());
     }
 
     fn went_back(&self, found: Option<Version>, view: &ShardView) -> Option<Symptom> {
@@ -333,7 +353,7 @@ impl ShardTracker {
             let seen = group.seen_in(view);
             missing |= seen.is_none();
             // Its owner has not claimed yet, or Redis forgot the claim and would let the last owner back in.
-            self.repair |= seen.is_some_and(|seen| seen.epoch < group.epoch_of(index));
+            self.repair |= seen.is_some_and(|seen| group.is_ahead_of(index, seen));
         }
         missing
     }

@@ -10,9 +10,9 @@ use rsc_protocol::shard::ShardView;
 use rsc_protocol::{EntryId, Generation, ShardIndex, StreamName, Version};
 
 use super::desired::Desired;
+use super::held_moves::RunningMoves;
 use super::shard::{Failure, ShardTracker};
 use crate::command::Finding;
-use crate::group::Group;
 use crate::limits;
 use crate::stream::Stream;
 
@@ -87,8 +87,10 @@ impl StreamTracker {
         }
         let round = self.round.take();
         let Desired::Stream(stream) = desired else { return };
+        let moves = RunningMoves::of(stream);
         for (index, tracked) in &mut self.shards {
             stream.layout.shards.get(index).inspect(|shard| tracked.verifier.follow(shard));
+            tracked.moves.follow(moves.clone());
             tracked.removed_at =
                 (index.0 >= stream.layout.count()).then(|| tracked.removed_at.unwrap_or(now));
         }
@@ -126,7 +128,7 @@ impl StreamTracker {
         stream.layout.kept().filter_map(|(index, _)| Some((index, self.shards.get(&index)?)))
     }
 
-    fn view(&self, index: ShardIndex) -> Option<&ShardView> {
+    pub(super) fn view(&self, index: ShardIndex) -> Option<&ShardView> {
         self.shards.get(&index)?.view.as_ref()
     }
 
@@ -143,6 +145,7 @@ impl StreamTracker {
                 self.review_round(stream, error, now, &mut review);
                 self.review_grants(stream, &mut review);
                 self.review_groups(stream, now, &mut review);
+                review.propose.extend(self.review_slices(stream));
                 self.review_leftovers(stream, now, &mut review);
                 let views = stream.layout.shards.keys().map(|&index| self.view(index));
                 review.propose.extend(stream.packing.review(views));
@@ -213,35 +216,20 @@ impl StreamTracker {
         }
     }
 
-    /// The generation of a group's first unread record in one shard, or the latest that it can be shown
-    /// to have reached there.
-    pub(super) fn reached(&self, stream: &Stream, group: &Group, index: ShardIndex) -> Generation {
-        let seen = self.view(index).and_then(|view| Some((view, group.seen_in(view)?.next_unread)));
-        first_with_records(stream, index, seen)
-    }
-
     fn review_groups(&mut self, stream: &Stream, now: Duration, review: &mut Review) {
         let layout = &stream.layout;
         let polls = self.polling.is_some_and(|(at, _)| at <= now);
         let mut waiting = false;
         for group in stream.groups.values().filter(|group| group.reset.is_none()) {
-            let from = group.generation;
-            let reached = || layout.kept().map(|(index, _)| (index, self.reached(stream, group, index)));
-            let mut to = from;
-            if from < layout.published() && reached().all(|(_, reached)| reached > from) {
-                to = reached().map(|(_, reached)| reached).fold(layout.published(), Ord::min);
-            } else if from < layout.published() && !group.members.is_empty() {
+            let to = self.next_generation(stream, group);
+            if to == group.generation && to < layout.published() && !group.members.is_empty() {
                 waiting = true;
                 if polls {
-                    review.inspect.extend(reached().filter(|(_, it)| *it <= from).map(|(index, _)| index));
+                    let kept = layout.kept().map(|(index, _)| index);
+                    review.inspect.extend(kept.filter(|&index| self.is_unfinished(stream, group, index)));
                 }
             }
-            let outside = layout.shards.range(ShardIndex(layout.count_of(to))..).map(|(index, _)| *index);
-            let extra_shards = outside.filter(|&index| self.is_extra(stream, group, to, index)).collect();
-            if to != from || extra_shards != group.extra_shards {
-                let (group, reset) = (group.name.clone(), group.reset_at);
-                review.propose.push(Finding::Read { group, reset, from, to, extra_shards });
-            }
+            review.propose.extend(self.progress(stream, group, to));
         }
         if let Some((_, done)) = self.polling.filter(|_| polls) {
             let [last, next] = [done, done + 1].map(|polls| limits::BARRIER_POLL.delay(polls));
@@ -250,20 +238,6 @@ impl StreamTracker {
         if let Some((at, _)) = self.polling.filter(|_| waiting) {
             review.again_by(at);
         }
-    }
-
-    /// Whether a removed shard has records that the group must read in `generation`. Without a recent view, the
-    /// answer stays as it was.
-    fn is_extra(&self, stream: &Stream, group: &Group, generation: Generation, index: ShardIndex) -> bool {
-        let recent = self
-            .view(index)
-            .filter(|view| view.generation >= stream.layout.published().min(generation.next()));
-        let cut = stream.layout.shards.get(&index).and_then(|shard| shard.cut(generation));
-        stream.layout.can_be_extra(index, generation)
-            && match recent.and_then(|view| group.seen_in(view)) {
-                Some(seen) => seen.next_unread.is_some_and(|unread| cut.is_none_or(|cut| unread <= cut)),
-                None => group.extra_shards.contains(&index),
-            }
     }
 
     /// Finds the generations and the removed shards that nobody needs any more.
@@ -287,7 +261,7 @@ impl StreamTracker {
                 && tracked.view.as_ref().is_some_and(|view| {
                     view.generation == generation
                         && view.length == 0
-                        && view.groups.iter().all(|group| group.dead_letters == 0)
+                        && view.groups.iter().all(|group| group.dead_letters == 0 && group.held.keys == 0)
                 })
             {
                 empty.insert(index);
@@ -301,7 +275,7 @@ impl StreamTracker {
 
 /// The first generation that may have a record of interest in a shard, given a view and the first such
 /// record in it. A view says nothing of its own generation or later ones, which can still grow.
-fn first_with_records(
+pub(super) fn first_with_records(
     stream: &Stream,
     index: ShardIndex,
     seen: Option<(&ShardView, Option<EntryId>)>,

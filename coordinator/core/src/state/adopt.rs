@@ -12,6 +12,7 @@ use super::State;
 use crate::changes::Tx;
 use crate::command::{NewGroup, NewStream};
 use crate::group::Group;
+use crate::group::order::Readers;
 use crate::limits;
 use crate::outcome::{Effect, StreamSummary};
 use crate::rejection::{Rejection, check_range};
@@ -43,6 +44,10 @@ impl State {
         for (name, incarnation) in groups.into_iter().zip(incarnations) {
             let mut group = Group::new(name.clone(), NewGroup::EXISTING, &stream.layout, tx);
             (group.incarnation.0, group.ready, group.reset) = (incarnation, true, None);
+            if tx.has_key_order() {
+                // Whoever read it until now did so without guards.
+                group.last_readers = Readers::Unguarded;
+            }
             group.retarget(&stream.layout, tx);
             stream.groups.insert(name, group);
         }

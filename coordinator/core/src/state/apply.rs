@@ -7,7 +7,7 @@ use rsc_protocol::Version;
 
 use super::State;
 use crate::changes::{Changes, FenceCause, Tx};
-use crate::command::{Command, Op};
+use crate::command::{Command, Op, check_timings};
 use crate::limits;
 use crate::outcome::{Effect, Outcome};
 use crate::rejection::{Rejection, check_text};
@@ -16,7 +16,7 @@ impl State {
     /// Applies the next command of the log.
     pub fn apply(&mut self, command: Command) -> (Result<Outcome, Rejection>, Changes) {
         let Command { at_ms, request_id, op } = command;
-        let mut tx = Tx::new(Version(self.version.0 + 1), at_ms, op.stream().clone());
+        let mut tx = Tx::new(Version(self.version.0 + 1), at_ms, self.format(), op.stream().clone());
         if op.format() > self.format() {
             // Not remembered, since a snapshot of this format cannot hold it.
             let early = format!("the cluster has not switched to format {}", op.format());
@@ -46,7 +46,7 @@ impl State {
 
     fn run(&mut self, op: Op, tx: &mut Tx) -> Result<Effect, Rejection> {
         self.check_group_shards(&op)?;
-        let name = op.stream().clone();
+        let (name, format) = (op.stream().clone(), self.format());
         let stream = self.streams.get_mut(&name).filter(|it| it.ready);
         let stream = stream.ok_or_else(|| Rejection::UnknownStream(name.clone()));
         let changed = |group, spec_version| Ok(Effect::Change { stream: name.clone(), group, spec_version });
@@ -96,9 +96,10 @@ impl State {
                 from.fence_members(&[member], FenceCause::Evicted, tx);
                 changed(Some(group), Version(0))
             }
-            Op::Heartbeat { group, heartbeat, .. } => {
+            Op::Heartbeat { group, mut heartbeat, .. } => {
                 let stream = stream?;
-                let is_refused = stream.format_refusal(&heartbeat).is_some();
+                heartbeat.fit(format);
+                let is_refused = stream.refusal(stream.group(&group)?, &heartbeat).is_some();
                 let (joined, layout) = stream.group_mut(&group)?;
                 if heartbeat.group_incarnation.is_some_and(|meant| meant != joined.incarnation) {
                     return Err(Rejection::Recreated(name, group));
@@ -128,6 +129,20 @@ impl State {
             Op::AuditCategory { feed, heads, lost, .. } => Ok(self.audit_category(feed, heads, lost, tx)),
             Op::DeleteCategory { force, .. } => self.delete_category(force, tx),
             Op::AdoptStream { new, groups, .. } => self.adopt_stream(&new, groups, tx),
+            Op::UpdateGroup { group, order, lease_ms, rebalance_timeout_ms, .. } => {
+                let (updated, layout) = stream?.group_mut(&group)?;
+                check_timings(lease_ms, rebalance_timeout_ms)?;
+                order.map_or(Ok(()), |order| updated.set_order(order, layout, tx))?;
+                updated.set_timings(lease_ms, rebalance_timeout_ms, tx);
+                changed(Some(group), Version(0))
+            }
+            Op::Assign { group, incarnation, epoch, slices, .. } => {
+                let (group, _) = stream?.group_mut(&group)?;
+                if (group.incarnation, group.epoch) == (incarnation, epoch) {
+                    group.assign(slices, tx);
+                }
+                Ok(Effect::Nothing)
+            }
         }
     }
 

@@ -68,6 +68,18 @@ impl State {
                     group.advance(to, extra_shards, layout, tx);
                 }
             }
+            (Finding::Moved { group, version }, Some(stream)) => {
+                if let Ok((group, layout)) = stream.group_mut(&group) {
+                    group.finish_move(version, layout, tx);
+                }
+            }
+            (Finding::Slices(groups), Some(stream)) => {
+                for (group, found) in groups {
+                    if let Ok((group, layout)) = stream.group_mut(&group) {
+                        group.note_slices(found, layout, tx);
+                    }
+                }
+            }
             (Finding::Trimmed(generation), Some(stream)) => stream.prune(generation, tx),
             (Finding::Unused { generation, shards }, Some(stream)) => {
                 if generation == stream.layout.published() {

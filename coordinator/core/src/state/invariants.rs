@@ -1,11 +1,13 @@
 //! What must be true of the state after every command.
 
-use rsc_protocol::{GroupName, ShardIndex, StreamFormat, StreamName};
+use rsc_protocol::{GroupName, StreamFormat, StreamName};
 
 use super::State;
 use crate::group::Group;
+use crate::group::order::HeldKeys;
 use crate::layout::Layout;
 use crate::rejection::Rejection;
+use crate::slices::overlapping;
 use crate::stream::{Packing, Stream};
 
 impl State {
@@ -74,42 +76,69 @@ fn check_target(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
         report("its target does not cover exactly its readable shards");
     }
     if !group.target.is_consistent(group.members.keys()) {
-        report("its target is not a balanced assignment to its members");
+        report("its target is not an assignment of each key to one of its members");
     }
     if group.unguarded != group.members.values().filter(|member| !member.process.guarded()).count() {
         report("it miscounts its unguarded members");
     }
-    let idle = |shard: &ShardIndex| group.target.owner(*shard).is_some() && !group.grants.contains_key(shard);
-    if let Some(shard) = group.target.shards().find(idle).filter(|_| group.may_grant()) {
-        report(&format!("shard {shard} is free and not granted"));
+    let modern = group.members.values().filter(|member| member.process.key_order).count();
+    if group.modern != modern {
+        report("it miscounts its members that know slices");
+    }
+    if group.may_have_slices() && modern != group.members.len() {
+        report("it may have slices, and has a member that does not know them");
+    }
+    if (group.target.is_split() && !group.may_split())
+        || (group.held_keys != HeldKeys::InPlace && !group.may_have_slices())
+    {
+        report("it has slices, or moves held keys, in a phase that has none");
+    }
+    if group
+        .running_move()
+        .is_some_and(|version| layout.shards.keys().any(|&it| group.epoch_of(it).0 != version.0))
+    {
+        report("its held keys are moved under another epoch than its shards have");
+    }
+    let mut slices = group.target.slices();
+    if let Some((slice, _)) =
+        slices.find(|(it, owner)| group.may_grant() && owner.is_some() && group.is_free(*it))
+    {
+        report(&format!("shard {slice} is free and not granted"));
     }
 }
 
 fn check_grants(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
     for (id, member) in &group.members {
-        for shard in member.held.iter().chain(member.revoking.keys()) {
-            if group.grants.get(shard).is_none_or(|grant| grant.holder != *id) {
-                report(&format!("{id:?} holds shard {shard} without its grant"));
+        for slice in member.held.iter().chain(member.revoking.keys()) {
+            if group.grants.get(slice).is_none_or(|grant| grant.holder != *id) {
+                report(&format!("{id:?} holds shard {slice} without its grant"));
             }
         }
     }
-    for (&shard, grant) in &group.grants {
-        let Some(member) = group.members.get(&grant.holder).filter(|it| it.held.contains(&shard)) else {
-            report(&format!("shard {shard} is granted to {:?}, which does not hold it", grant.holder));
+    for (&slice, grant) in &group.grants {
+        let Some(member) = group.members.get(&grant.holder).filter(|it| it.held.contains(&slice)) else {
+            report(&format!("shard {slice} is granted to {:?}, which does not hold it", grant.holder));
             continue;
         };
-        if group.is_unwanted(shard, grant) && !member.revoking.contains_key(&shard) {
-            report(&format!("shard {shard} should be revoked and is not"));
+        if group.is_unwanted(slice, grant) && !member.revoking.contains_key(&slice) {
+            report(&format!("shard {slice} should be revoked and is not"));
         }
-        let rewound = grant.generation.is_none() && grant.epoch < group.epoch_of(shard);
-        if (grant.epoch != group.epoch_of(shard) && !rewound) || group.reset.is_some() {
-            report(&format!("the grant of shard {shard} outlived a fence"));
+        if overlapping(&group.grants, slice).count() > 1 {
+            report(&format!("the grant of shard {slice} overlaps another"));
+        }
+        let fits_order = if grant.by_key { group.may_have_slices() } else { slice.is_whole() };
+        if !fits_order {
+            report(&format!("the grant of shard {slice} does not fit the group's order"));
+        }
+        let rewound = grant.generation.is_none() && grant.epoch < group.epoch_in(slice);
+        if (grant.epoch != group.epoch_in(slice) && !rewound) || group.reset.is_some() {
+            report(&format!("the grant of shard {slice} outlived a fence"));
         }
         if group.outdated > 0 && grant.generation == Some(group.generation) {
-            report(&format!("shard {shard} is granted while an earlier generation is still held"));
+            report(&format!("shard {slice} is granted while an earlier generation is still held"));
         }
-        if layout.shards.get(&shard).is_none_or(|shard| shard.retiring.is_some()) {
-            report(&format!("shard {shard} is granted and being deleted"));
+        if layout.shards.get(&slice.shard).is_none_or(|shard| shard.retiring.is_some()) {
+            report(&format!("shard {slice} is granted and being deleted"));
         }
     }
     if group.outdated != group.grants.values().filter(|grant| group.is_outdated(grant)).count() {

@@ -7,6 +7,7 @@ mod adopt;
 mod apply;
 mod category;
 mod findings;
+pub(crate) mod held_keys;
 mod invariants;
 mod lifecycle;
 pub(crate) mod progress;
@@ -161,13 +162,13 @@ impl State {
         group.is_some_and(|group| group.members.contains_key(member))
     }
 
-    /// Whether a member has a shard to give up, or a grant that waits for Redis.
+    /// Whether a member has a slice to give up, or a grant that waits for Redis.
     pub fn is_moving(&self, stream: &StreamName, group: &GroupName, member: &MemberId) -> bool {
         let Ok((_, group)) = self.ready_group(stream, group) else {
             return false;
         };
         group.members.get(member).is_some_and(|member| {
-            !member.revoking.is_empty() || member.held.iter().any(|shard| group.is_unconfirmed(shard))
+            !member.revoking.is_empty() || member.held.iter().any(|slice| group.is_unconfirmed(slice))
         })
     }
 

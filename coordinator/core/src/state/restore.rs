@@ -15,6 +15,7 @@ use super::{State, Tombstone};
 use crate::changes::Tx;
 use crate::command::{Deployment, NewGroup};
 use crate::group::Group;
+use crate::group::order::{HeldKeys, OrderPhase, Readers};
 use crate::layout::{Layout, Shard};
 use crate::rejection::Rejection;
 use crate::stored::FORMAT;
@@ -165,7 +166,7 @@ impl State {
                     FoundStream { incarnation: stream.incarnation, deleted: false, guards: BTreeMap::new() }
                 }
             };
-            let mut tx = Tx::new(self.version, 0, name.clone());
+            let mut tx = Tx::new(self.version, 0, FORMAT, name.clone());
             let stream = rebuild_stream(backed_up, &in_redis, redis, &mut self.placed, &mut tx, &mut note)?;
             self.streams.insert(name, stream);
         }
@@ -352,7 +353,7 @@ fn rebuild_groups(
                     "group `{name}` is newer than the backup; it keeps its position, with default settings"
                 ));
                 let mut group = Group::new(name.clone(), NewGroup::EXISTING, layout, tx);
-                group.incarnation = incarnation;
+                (group.incarnation, group.last_readers) = (incarnation, Readers::default());
                 group
             }
             (None, None) => continue,
@@ -366,8 +367,15 @@ fn rebuild_groups(
 /// Drops a group's members and fences them. Only Redis knows its position, so it begins in the oldest generation,
 /// and the reconciler advances it past those that it has read.
 fn restart_group(group: &mut Group, layout: &Layout, tx: &mut Tx) {
+    group.last_readers = group.readers();
+    if group.may_have_slices() {
+        group.held_keys = HeldKeys::Unknown;
+    } else {
+        // It may have been ordered by key since the backup.
+        group.enter_phase(OrderPhase::Restored, tx);
+    }
     (group.members, group.grants, group.extra_shards, group.target) = Default::default();
-    (group.unguarded, group.outdated) = (0, 0);
+    (group.unguarded, group.modern, group.outdated) = (0, 0, 0);
     (group.ready, group.reset, group.reset_at, group.version) = (true, None, tx.version, tx.version);
     group.generation = layout.oldest;
     group.retarget(layout, tx);

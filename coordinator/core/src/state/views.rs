@@ -5,16 +5,19 @@ use std::num::NonZeroU32;
 
 use jiff::Timestamp;
 use rsc_protocol::http::{self, GroupState, MigrationState};
-use rsc_protocol::shard::{GroupRef, ShardRef, ShardView};
+use rsc_protocol::shard::{GroupRef, GroupView, ShardRef, ShardView};
 use rsc_protocol::{
-    Generation, GroupName, KeyLayout, ShardIndex, ShardKey, SlotMap, StreamFormat, StreamName, shard_for_key,
+    Generation, GroupName, GroupOrder, KeyLayout, ShardIndex, ShardKey, Slice, SlotMap, StreamFormat,
+    StreamName, shard_for_key,
 };
 
 use super::State;
-use crate::group::Group;
+use crate::group::order::HeldKeys;
+use crate::group::{Grant, Group};
 use crate::migration::Migration;
 use crate::outcome::{GroupSummary, StreamSummary};
 use crate::rejection::Rejection;
+use crate::slices::{overlapping, position_of};
 use crate::stream::{Packing, Stream};
 
 impl State {
@@ -188,21 +191,25 @@ impl State {
         let row = |(index, shard): (ShardIndex, ShardRef)| {
             let view = views.get(&index);
             let read = view.and_then(|view| group.seen_in(view));
-            let owner = group.grants.get(&index).map(|grant| &grant.holder);
-            let member = owner.and_then(|owner| group.members.get(owner));
+            let first = group.target.slices_of(index).next().map_or(Slice::whole(index), |(first, _)| first);
+            let http::GroupSlice { owner, target_owner, revoking, .. } = group.slice_view(first, None);
             http::GroupShard {
                 shard_index: index,
                 stream_key: shard.key,
-                owner: owner.cloned(),
-                target_owner: group.target.owner(index).cloned(),
-                revoking: member.is_some_and(|member| member.revoking.contains_key(&index)),
+                owner,
+                target_owner,
+                revoking,
                 position: read.map(|read| read.position),
                 lag: read.and_then(|read| read.lag),
                 length: view.map(|view| view.length),
                 next_record_id: read.and_then(|read| read.next_unread),
                 dead_letters: read.map(|read| read.dead_letters),
-                held: Default::default(),
-                slices: Vec::new(),
+                slices: group.slice_views(index, read),
+                held: read.map(|GroupView { held, .. }| http::HeldCounts {
+                    keys: held.keys,
+                    records: held.records,
+                    bytes: held.bytes,
+                }),
             }
         };
         let shards: Vec<_> = held.into_iter().map(row).collect();
@@ -212,6 +219,46 @@ impl State {
         let unguarded_members = unguarded.map(|(id, _)| id.clone()).collect();
         let group = stream.group_view(group);
         Ok(http::GroupShards { group, shards, total_lag, members, obstacles, unguarded_members })
+    }
+
+    /// The slices of one shard of a group ordered by key, without their loads. `seen` has their positions.
+    pub fn group_slices(
+        &self,
+        stream: &StreamName,
+        group: &GroupName,
+        shard: ShardIndex,
+        seen: Option<&GroupView>,
+    ) -> Vec<http::GroupSlice> {
+        self.ready_group(stream, group).map(|(_, group)| group.slice_views(shard, seen)).unwrap_or_default()
+    }
+
+    /// A group's slices in all shards, or 0 unless it is ordered by key.
+    pub fn slice_count(&self, stream: &StreamName, group: &GroupName) -> u32 {
+        let group = self.ready_group(stream, group).ok().filter(|(_, it)| it.order() == GroupOrder::Key);
+        group.map_or(0, |(_, group)| group.target.slices().len() as u32)
+    }
+}
+
+impl Group {
+    fn slice_views(&self, shard: ShardIndex, seen: Option<&GroupView>) -> Vec<http::GroupSlice> {
+        let slices = self.target.slices_of(shard).filter(|_| self.order() == GroupOrder::Key);
+        slices.map(|(slice, _)| self.slice_view(slice, seen)).collect()
+    }
+
+    /// In a split or a merge, the owner is the holder of the first grant that overlaps the slice.
+    fn slice_view(&self, slice: Slice, seen: Option<&GroupView>) -> http::GroupSlice {
+        let grant = overlapping(&self.grants, slice).next();
+        let is_revoked = |(held, grant): (Slice, &Grant)| {
+            self.members.get(&grant.holder).is_some_and(|member| member.revoking.contains_key(&held))
+        };
+        http::GroupSlice {
+            keys: slice.keys,
+            owner: grant.map(|(_, grant)| grant.holder.clone()),
+            target_owner: self.target.owner(slice).cloned(),
+            revoking: grant.is_some_and(is_revoked),
+            position: seen.map(|seen| position_of(seen, slice.keys)),
+            load: None,
+        }
     }
 }
 
@@ -231,12 +278,13 @@ impl Stream {
     }
 
     pub(super) fn group_view(&self, group: &Group) -> http::Group {
-        let unconfirmed = |shard: &ShardIndex| group.is_unconfirmed(shard);
+        let unconfirmed = |slice: &Slice| group.is_unconfirmed(slice);
         let moving = group.members.values().any(|member| !member.revoking.is_empty());
         let state = match () {
             () if group.members.is_empty() => GroupState::Empty,
             () if moving => GroupState::Reconciling,
             () if group.reset.is_some() || group.grants.keys().any(unconfirmed) => GroupState::Assigning,
+            () if group.held_keys != HeldKeys::InPlace => GroupState::Assigning,
             () => GroupState::Stable,
         };
         let members = || group.members.iter();
@@ -244,6 +292,7 @@ impl Stream {
         http::Group {
             state,
             paused: group.paused,
+            may_have_slices: group.may_have_slices(),
             active_migration: self.active_migration().filter(waiting).map(|it| self.migration_view(it)),
             target_assignment_summary: members()
                 .map(|(id, _)| (id.clone(), group.target.share(id).len() as u32))
@@ -330,8 +379,8 @@ impl GroupSummary {
             generation: self.generation,
             member_lease_ms: self.lease_ms,
             paused: false,
-            may_have_slices: false,
-            order: Default::default(),
+            order: self.order,
+            may_have_slices: self.order == GroupOrder::Key,
         }
     }
 }

@@ -52,6 +52,13 @@ pub(crate) enum StartFrom {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::GroupOrder")]
+pub(crate) enum GroupOrder {
+    Shard,
+    Key,
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(remote = "protocol::SlotMap")]
 pub(crate) struct SlotMap {
     primaries: Vec<Vec<RangeInclusive<u16>>>,
@@ -88,3 +95,4 @@ macro_rules! optional {
 
 optional!(optional_overflow, Overflow, "super::Overflow");
 optional!(optional_format, StreamFormat, "super::StreamFormat");
+optional!(optional_order, GroupOrder, "super::GroupOrder");

@@ -3,21 +3,25 @@
 //! Any change that a guard must learn raises a *spec version*: the stream's if it concerns every shard, and else the
 //! shard's own. A sync carries the higher of the two, so the guard can tell that a delayed sync is stale.
 
+mod held_keys;
 mod packing;
 mod reshard;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use rsc_protocol::http::HeartbeatStatus;
 use rsc_protocol::shard::{Delta, Gate, GroupSpec, ShardRef, ShardSpec};
 use rsc_protocol::{
-    Generation, GroupName, Incarnation, ShardIndex, StreamFormat, StreamName, StreamSettings, Version,
+    Generation, GroupName, GroupOrder, Incarnation, ShardIndex, StreamFormat, StreamName, StreamSettings,
+    Version,
 };
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::packing::Packing;
 use crate::changes::Tx;
 use crate::group::Group;
+use crate::heartbeat::{Heartbeat, Intent, Refusal};
 use crate::layout::{Checkpoint, Layout};
 use crate::migration::{Migration, Phase, Reshard};
 use crate::rejection::Rejection;
@@ -87,6 +91,34 @@ impl Stream {
     pub(crate) fn group_mut(&mut self, name: &GroupName) -> Result<(&mut Group, &Layout), Rejection> {
         let unknown = || Rejection::UnknownGroup(self.name.clone(), name.clone());
         Ok((self.groups.get_mut(name).filter(|group| group.ready).ok_or_else(unknown)?, &self.layout))
+    }
+
+    /// Why a member may not join `group`, if it could not read the stream or keep the group's order.
+    ///
+    /// Its other heartbeats are answered as those of any unknown member, which makes it drop its shards first.
+    pub(crate) fn refusal(&self, group: &Group, heartbeat: &Heartbeat) -> Option<Refusal> {
+        if heartbeat.intent != Intent::Join {
+            return None;
+        } else if heartbeat.process.key_order || !group.may_have_slices() {
+            return self.format_refusal(heartbeat);
+        }
+        let (stream, name) = (&self.name, &group.name);
+        let (state, remedy) = match group.order() {
+            GroupOrder::Key => {
+                ("is ordered by key", format!("run `rscctl group update {stream} {name} --order shard`"))
+            }
+            GroupOrder::Shard => (
+                "still has slices or held keys from when it was ordered by key",
+                "join again once such a consumer has caught up with them".to_owned(),
+            ),
+        };
+        let flaw =
+            if heartbeat.process.guarded() { "is from an earlier release" } else { "reads Redis itself" };
+        let cause = format!(
+            "group `{name}` {state}, and a member that {flaw} would handle a key's records out of order; consume \
+             with the current SDK's handlers or `rscctl consume`, or {remedy}"
+        );
+        Some((HeartbeatStatus::UnsupportedProtocol, cause))
     }
 
     pub(crate) fn shard_ref(&self, shard: ShardIndex) -> Option<ShardRef> {
@@ -171,7 +203,7 @@ impl Stream {
             None => self.layout.widest_since(self.oldest_in_use()),
         };
         let in_use = |index: &ShardIndex| {
-            self.groups.values().any(|group| group.target.has(*index) || group.grants.contains_key(index))
+            self.groups.values().any(|group| group.target.has(*index) || group.is_granted(*index))
         };
         self.layout
             .kept()

@@ -12,9 +12,9 @@ use super::Stream;
 use crate::changes::{FenceCause, Tx};
 use crate::command::Finding;
 use crate::group::Group;
-use crate::heartbeat::{Heartbeat, Intent, Refusal};
+use crate::heartbeat::{Heartbeat, Refusal};
 use crate::limits;
-use crate::rejection::Rejection;
+use crate::rejection::{Rejection, name_some};
 
 /// Whether a stream's shards may hold batches. Each version is the spec version that began the phase.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -102,18 +102,13 @@ impl Stream {
             .groups
             .values()
             .flat_map(|group| unguarded_members(group).map(|id| format!("{id:?} of group `{}`", group.name)));
-        let mut names = Vec::from_iter(names.take(limits::NAMED_MEMBERS)).join(", ");
-        if total > limits::NAMED_MEMBERS {
-            names += &format!(" and {} more", total - limits::NAMED_MEMBERS);
-        }
+        let names = name_some(names, total, limits::NAMED_MEMBERS);
         Err(Rejection::HasUnguardedMembers(self.name.clone(), names))
     }
 
     /// Why a member may not join, if it reads Redis itself and could meet a batch.
-    ///
-    /// Its other heartbeats are answered as those of any unknown member, which makes it drop its shards first.
-    pub(crate) fn format_refusal(&self, heartbeat: &Heartbeat) -> Option<Refusal> {
-        if heartbeat.process.guarded() || heartbeat.intent != Intent::Join {
+    pub(super) fn format_refusal(&self, heartbeat: &Heartbeat) -> Option<Refusal> {
+        if heartbeat.process.guarded() {
             return None;
         }
         let name = &self.name;

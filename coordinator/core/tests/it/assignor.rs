@@ -8,7 +8,7 @@ use rsc_protocol::{MemberId, ShardIndex};
 type Owners = BTreeMap<ShardIndex, MemberId>;
 
 fn owners(assignor: &Assignor) -> Owners {
-    assignor.shards().filter_map(|shard| Some((shard, assignor.owner(shard)?.clone()))).collect()
+    assignor.slices().filter_map(|(slice, owner)| Some((slice.shard, owner?.clone()))).collect()
 }
 
 /// The most shards that any balanced assignment leaves where they were: those who have the most get the
@@ -57,9 +57,12 @@ fn every_change_is_balanced_with_the_fewest_moves() {
 
             let changed: BTreeSet<_> =
                 before.keys().chain(&shards).filter(|it| before.get(it) != after.get(it)).collect();
-            assert!(moves.iter().all(|moved| moved.from.as_ref() == before.get(&moved.shard)), "seed {seed}");
+            assert!(
+                moves.iter().all(|moved| moved.from.as_ref() == before.get(&moved.slice.shard)),
+                "seed {seed}"
+            );
             assert_eq!(
-                moves.iter().map(|moved| &moved.shard).collect::<BTreeSet<_>>(),
+                moves.iter().map(|moved| &moved.slice.shard).collect::<BTreeSet<_>>(),
                 changed,
                 "seed {seed}"
             );

@@ -25,9 +25,11 @@ fn the_frozen_types_of_formats_1_and_2_have_not_changed() {
 fn the_live_types_are_as_listed_and_have_all_that_any_format_has() {
     let schema = Tracer::trace::<(Command, State)>().schema();
     let lines = BTreeSet::from_iter(schema.lines());
+    // A slice is stored where format 2 has a shard's index. MessagePack writes the same bytes for either width.
+    let is_kept = |line: &str| lines.contains(line) || lines.contains(line.replace("u32", "u64").as_str());
     for format in 2..=FORMAT {
         let listed = fs::read_to_string(path(format)).unwrap_or_default();
-        let gone = Vec::from_iter(listed.lines().filter(|line| !lines.contains(line)));
+        let gone = Vec::from_iter(listed.lines().filter(|line| !is_kept(line)));
         assert_eq!(gone, [""; 0], "format {format} stores these, and they were renamed, retyped or removed");
     }
     if std::env::var_os("RSC_WRITE_FIXTURE").is_some() {

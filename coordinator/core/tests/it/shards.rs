@@ -44,6 +44,7 @@ pub(crate) fn key_of(step: &Step) -> &ShardKey {
         | Step::Inspect(Inspect { shard, .. })
         | Step::Verify(Verify { shard, .. })
         | Step::Trim(Trim { shard, .. })
+        | Step::MoveHeld(MoveHeld { of: GroupRef { shard, .. }, .. })
         | Step::Delete(Delete { shard, .. }) => &shard.key,
     }
 }
@@ -69,6 +70,7 @@ impl Redis {
                 StepResult::Trimmed { more: false }
             }
             Step::Delete(delete) => StepResult::Deleted(shard.model.delete(delete)),
+            Step::MoveHeld(_) => StepResult::Moved(Ok(())),
         }
     }
 

@@ -104,7 +104,7 @@ impl World {
                     FenceCause::RebalanceTimeout => Probe::Overran,
                     FenceCause::Evicted => Probe::Evicted,
                     FenceCause::Superseded => Probe::Superseded,
-                    FenceCause::Batches => Probe::V1Refused,
+                    FenceCause::Batches | FenceCause::Slices => Probe::V1Refused,
                 });
             }
             Event::Reshard { state: MigrationState::Active, to: 0, .. } => self.hit(Probe::ScaledToZero),
@@ -116,7 +116,7 @@ impl World {
             }
             Event::Reshard { state: MigrationState::Deprecated, .. } => self.hit(Probe::ReshardDone),
             Event::Reshard { state: MigrationState::RolledBack, .. } => self.hit(Probe::ReshardRolledBack),
-            Event::Reshard { .. } => {}
+            Event::Reshard { .. } | Event::SlicesFound { .. } => {}
             Event::Undone { .. } => {
                 let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
                 if shards.iter().any(|(_, it)| self.redis.is_sealed(it)) {

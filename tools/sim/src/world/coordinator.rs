@@ -167,6 +167,7 @@ impl World {
             Step::Verify(verify) => verify.shard.key.clone(),
             Step::Trim(trim) => trim.shard.key.clone(),
             Step::Delete(delete) => delete.shard.key.clone(),
+            Step::MoveHeld(it) => it.of.shard.key.clone(),
         };
         if self.coordinator.leader() != Some(pid) && self.one_in(2) {
             let delay = self.long_delay();
@@ -208,6 +209,7 @@ impl World {
             Step::Delete(it) => {
                 StepResult::Deleted(self.on_shard(&it.shard.key, |shard, _| shard.delete(it)))
             }
+            Step::MoveHeld(_) => StepResult::Failed("the model cannot move held keys yet".into()),
         };
         if matches!(step, Step::Sync { .. } | Step::Verify(_) | Step::Delete(_)) {
             trace!(self, "{pid} {step:?} -> {result:?}");
