@@ -15,6 +15,11 @@ pub fn letters_key(key: &ShardKey, group: Incarnation) -> String {
     beside(key, &format!("dead:{group}"))
 }
 
+/// The key of a group's held keys in a shard, which is in the shard's slot.
+pub fn held_key(key: &ShardKey, group: Incarnation) -> String {
+    beside(key, &format!("held:{group}"))
+}
+
 fn beside(key: &ShardKey, name: &str) -> String {
     if key.as_str().contains('{') { format!("{key}:{name}") } else { format!("{{{key}}}:{name}") }
 }

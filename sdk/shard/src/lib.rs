@@ -3,6 +3,7 @@
 //! [`Shards`] runs the requests of [`rsc_protocol::shard`] over the connections of [`rsc_redis`].
 
 mod batch;
+mod held_record;
 mod keys;
 mod limits;
 mod notifications;
@@ -16,12 +17,13 @@ mod shards;
 mod unpack;
 
 pub use batch::pack;
-pub use keys::{SEGMENT, bucket_key, guard_key, letters_key, segment_key};
+pub use keys::{SEGMENT, bucket_key, guard_key, held_key, letters_key, segment_key};
 pub use notifications::Notifications;
 pub use records::{NextRecord, Records, UnreadableBatch};
 pub use requests::browse::{GenerationRead, RangeRead, ShardExtent};
 pub use requests::buckets::Audited;
 pub use requests::existing::{ExistingGroup, ExistingKey};
+pub use requests::held::HeldCursor;
 pub use requests::manage::Trimmed;
 pub use scripts::packing_script;
 pub use shards::Shards;

@@ -1,7 +1,8 @@
 //! Every bound of this crate.
 
 use rsc_protocol::limits::{
-    DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, PACKED_RECORDS, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
+    DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, HELD_BYTES, HELD_CALL_BYTES, HELD_KEYS, HELD_READ_RECORDS,
+    HELD_RECORD_OVERHEAD, PACKED_RECORDS, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
 };
 use rsc_protocol::shard::SizeHint;
 
@@ -57,6 +58,25 @@ pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     ("TOMBSTONE_MS", PRODUCER_MEMORY_MS),
 ];
 
+/// The same for slices and held keys, which no append needs.
+pub(crate) const GROUP_CONSTANTS: &[(&str, u64)] = &[
+    // Parts of one slice that are kept as acknowledged further than its position. Any more are delivered again.
+    ("AHEAD_PARTS", 1024),
+    // Records of one key in one page of a move.
+    ("MOVE_RECORDS", 4096),
+    // The lowest sequence in the id of a redriven record.
+    ("REDRIVE_SEQUENCE", 1 << 40),
+    ("HELD_KEYS", HELD_KEYS),
+    ("HELD_BYTES", HELD_BYTES),
+    ("HELD_RECORD_OVERHEAD", HELD_RECORD_OVERHEAD),
+    ("HELD_READ_RECORDS", HELD_READ_RECORDS as u64),
+    ("HELD_CALL_BYTES", HELD_CALL_BYTES as u64),
+];
+
+/// Ids of held records in one page.
+pub(crate) const HELD_IDS_AT_ONCE: usize = 2000;
+/// Fields of a hash of held keys from which Redis estimates its memory.
+pub(crate) const HELD_MEMORY_SAMPLES: u32 = 1024;
 /// Keys that are read or transferred at once.
 pub(crate) const CONCURRENT_KEYS: usize = 64;
 /// Blocks of a stream with packed batches from which Redis estimates its memory.

@@ -6,7 +6,7 @@ use rsc_protocol::ShardKey;
 use rsc_redis::{Error, ErrorKind, Script, ScriptCall, lua_constants};
 
 use crate::keys::guard_key;
-use crate::limits::{MAX_COUNTER, SCRIPT_CONSTANTS};
+use crate::limits::{GROUP_CONSTANTS, MAX_COUNTER, SCRIPT_CONSTANTS};
 
 macro_rules! lua {
     ($($file:literal),+) => { concat!($(include_str!(concat!("lua/", $file, ".lua"))),+) };
@@ -15,37 +15,59 @@ macro_rules! lua {
 /// Declares a script on a shard and its guard.
 macro_rules! script {
     ($name:ident = $($file:literal),+) => {
-        pub(crate) static $name: LazyLock<Script> =
-            LazyLock::new(|| Script::new(&(lua_constants(SCRIPT_CONSTANTS) + lua!("guard", "common", $($file),+))));
+        pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| {
+            let constants = lua_constants(SCRIPT_CONSTANTS) + &lua_constants(GROUP_CONSTANTS);
+            Script::new(&(constants + lua!("guard", "common", $($file),+)))
+        });
+    };
+}
+
+/// Declares a script that also needs the shard's stream and its groups' slices.
+macro_rules! group_script {
+    ($name:ident = $($file:literal),+) => {
+        script!($name = "batch", "describe", "stream", "slices", $($file),+);
+    };
+}
+
+/// Declares one that needs held keys too.
+macro_rules! held_script {
+    ($name:ident = $($file:literal),+) => {
+        group_script!($name = "letter_keys", "held_totals", "held", $($file),+);
     };
 }
 
 pub(crate) static APPEND: LazyLock<Script> = LazyLock::new(|| append_script(lua!("sequence", "append")));
 pub(crate) static APPEND_PACKED: LazyLock<Script> =
     LazyLock::new(|| packing_script(lua!("sequence", "append_packed")));
-script!(CLAIM = "batch", "describe", "stream", "grant", "loss_reports", "claim");
-script!(ORPHANS = "batch", "describe", "stream", "grant", "orphans");
-script!(COMMIT = "batch", "describe", "stream", "grant", "commit");
-script!(SYNC = "batch", "describe", "stream", "view", "sync");
-script!(INSPECT = "batch", "describe", "stream", "view", "inspect");
+held_script!(CLAIM = "carve", "grant", "loss_reports", "claim");
+group_script!(ORPHANS = "grant", "orphans");
+group_script!(COMMIT = "grant", "commit");
+held_script!(SYNC = "carve", "view", "sync", "sync_groups");
+group_script!(INSPECT = "held_totals", "view", "inspect");
 script!(TRIM = "batch", "describe", "stream", "remove", "trim");
-script!(DELETE = "batch", "describe", "stream", "delete");
+script!(DELETE = "batch", "describe", "stream", "held_totals", "delete");
 script!(DUMP_GUARD = "dump_guard");
 script!(TRANSFER_GUARD = "batch", "describe", "stream", "transfer_guard");
 script!(EXPIRE_TOMBSTONE = "expire_tombstone");
 script!(EXISTING = "batch", "describe", "stream", "existing");
-script!(STORE_DEAD_LETTER = "batch", "describe", "stream", "grant", "give_up", "store_dead_letter");
-script!(SKIP = "batch", "describe", "stream", "grant", "give_up", "skip");
-script!(UPDATE_ATTEMPTS = "batch", "describe", "stream", "grant", "update_attempts");
+group_script!(STORE_DEAD_LETTER = "grant", "letter_keys", "letter", "give_up", "store_dead_letter");
+held_script!(SKIP = "grant", "end_claims", "letter", "give_up", "skip");
+group_script!(UPDATE_ATTEMPTS = "grant", "update_attempts");
 script!(DEAD_LETTERS = "batch", "describe", "stream", "dead_letters");
 script!(PURGE_DEAD_LETTERS = "purge_dead_letters");
 script!(COUNT_BETWEEN = "batch", "describe", "stream", "count", "count_between");
-script!(RECOUNT = "batch", "describe", "stream", "grant", "count", "recount");
+group_script!(RECOUNT = "grant", "end_claims", "count", "recount");
 script!(BROWSE = "batch", "describe", "browse");
 script!(READ = "batch", "describe", "stream", "read");
 script!(HAS_GROUP = "batch", "describe", "stream", "has_group");
-script!(VERIFY = "batch", "describe", "stream", "loss_reports", "verify");
+group_script!(VERIFY = "end_claims", "loss_reports", "verify");
 script!(CHECK_WRITE = "loss_reports", "check_write");
+held_script!(UPDATE_HELD = "grant", "update_held");
+held_script!(STORE_HELD_LETTER = "grant", "letter", "give_up_held", "store_held_letter");
+held_script!(MANAGE_HELD = "grant", "end_claims", "letter", "give_up_held", "manage_held");
+held_script!(REDRIVE = "grant", "end_claims", "redrive");
+held_script!(MOVE_HELD = "carve", "grant", "end_claims", "move_held");
+script!(LIST_HELD = "letter_keys", "held_totals", "held", "list_held");
 script!(TIME = "time");
 script!(TOUCH = "touch");
 

@@ -1,96 +1,100 @@
 //! `give_up.lua`, `store_dead_letter.lua`, `skip.lua` and `update_attempts.lua`. A letter is only counted, and its id is always zero.
 
 use rsc_protocol::shard::{
-    Attempts, DeadLetterOutcome, Denied, Grant, Skip, StoreDeadLetter, UpdateAttempts,
+    Attempts, DeadLetterOutcome, Denied, RecordId, Skip, StoreDeadLetter, UpdateAttempts,
 };
-use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupName};
+use rsc_protocol::{EntryId, KeyHash};
 
 use crate::Shard;
-use crate::guard::{GuardGroup, StoredAttempts};
+use crate::read::unfenced_grant;
+use crate::slices::{GuardGroup, StoredAttempts};
 use crate::stream::Stream;
 
-fn acknowledge(guarded: &mut GuardGroup, stream: &mut Stream, group: &GroupName, id: EntryId) {
-    stream.acknowledge(group, &[id]);
-    let position = guarded.position;
-    guarded.acked.insert(id);
-    guarded.acked.retain(|&id| id > position);
+fn acknowledge(guarded: &mut GuardGroup, at: usize, stream: &mut Stream, id: EntryId) {
+    stream.acknowledge(&guarded.name, &[id]);
+    guarded.slices[at].keep_acked(&[id]);
 }
 
-fn store_dead_letter(
-    guarded: &mut GuardGroup,
-    stream: &mut Stream,
-    group: &GroupName,
-    id: EntryId,
-) -> DeadLetterOutcome {
-    if if id > guarded.position {
-        guarded.acked.contains(&id)
-    } else {
-        !stream.groups[group].pending.contains_key(&stream.entry_id(id).unwrap_or(id))
-    } {
+fn give_up(guarded: &mut GuardGroup, at: usize, stream: &mut Stream, id: EntryId) -> DeadLetterOutcome {
+    let is_settled = match &guarded.slices[at] {
+        own if id > own.position => own.acked.contains(&id),
+        _ if guarded.sliced.is_some() => true,
+        _ => !stream.groups[&guarded.name].pending.contains_key(&stream.entry_id(id).unwrap_or(id)),
+    };
+    if is_settled {
         return DeadLetterOutcome::Settled;
     } else if stream.entry_at(id).is_none() {
         return DeadLetterOutcome::Missing;
     }
     guarded.dead_letters += 1;
-    acknowledge(guarded, stream, group, id);
+    acknowledge(guarded, at, stream, id);
     DeadLetterOutcome::Stored(EntryId::ZERO)
 }
 
 impl Shard {
-    /// Stores a dead letter for the shard's owner.
+    /// Stores a dead letter for a slice's owner.
     pub fn store_dead_letter(
         &mut self,
-        StoreDeadLetter { grant, id, .. }: &StoreDeadLetter,
+        &StoreDeadLetter { ref grant, id, held, .. }: &StoreDeadLetter,
     ) -> Result<DeadLetterOutcome, Denied> {
-        self.check_claim(grant)?;
+        let at = self.check_claim(grant)?;
+        if let Some((key, shard)) = held {
+            return self.store_held_letter(grant, at, key, RecordId { shard, id });
+        }
         let (guarded, stream) = self.parts(grant)?;
-        Ok(store_dead_letter(guarded, stream, &grant.group, *id))
+        Ok(give_up(guarded, at, stream, id))
     }
 
     /// Stores a dead letter for an operator.
-    pub fn skip(&mut self, Skip { of, id, vacant_at, .. }: &Skip) -> Result<DeadLetterOutcome, Denied> {
-        let (shard, group) = (of.shard.clone(), of.group.clone());
-        let grant = Grant {
-            shard,
-            group,
-            group_incarnation: of.incarnation,
-            generation: Generation(0),
-            epoch: GrantEpoch(u64::MAX),
-            order: Default::default(),
-            slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
-        };
-        self.check_grant(&grant)?;
+    pub fn skip(&mut self, &Skip { ref of, id, vacant_at, .. }: &Skip) -> Result<DeadLetterOutcome, Denied> {
+        let grant = unfenced_grant(of);
+        let is_sliced = self.check_grant(&grant)?.sliced.is_some();
+        let needs_key = is_sliced || self.mirror(of.incarnation).totals.records > 0;
+        let entry = self.stream.as_ref().and_then(|stream| stream.entry_at(id)).filter(|_| needs_key);
+        let key = entry.map(|entry| KeyHash::of(entry.record.key.as_deref()));
+        let queue = key.and_then(|key| self.held.get(&of.incarnation)?.by_key.get(&key));
+        let is_held = queue.is_some_and(|queue| id <= queue.through);
+
         let (guarded, stream) = self.parts(&grant)?;
-        if !guarded.claimed {
-            let actual = &stream.groups[&of.group];
-            (guarded.position, guarded.read) = (actual.position, actual.read);
+        guarded.load_position(stream, None);
+        let at = key.map_or(0, |key| guarded.holding(key));
+        let is_ahead =
+            |key| guarded.slices[at].ahead.iter().any(|&(keys, to)| keys.contains(key) && id <= to);
+        let outcome = match key {
+            None if needs_key && id > guarded.position().0 => return Ok(DeadLetterOutcome::Missing),
+            None if needs_key => return Ok(DeadLetterOutcome::Settled),
+            Some(key) if is_held || is_ahead(key) => DeadLetterOutcome::Settled,
+            _ => give_up(guarded, at, stream, id),
+        };
+        let is_vacant = vacant_at.is_some_and(|epoch| guarded.epoch() <= epoch);
+        match outcome {
+            DeadLetterOutcome::Stored(_) => {}
+            DeadLetterOutcome::Settled if is_sliced && is_vacant => {}
+            _ => return Ok(outcome),
         }
-        let outcome = store_dead_letter(guarded, stream, &of.group, *id);
-        if !matches!(outcome, DeadLetterOutcome::Stored(_)) {
-            return Ok(outcome);
-        }
-        if vacant_at.is_some_and(|epoch| guarded.epoch <= epoch) {
-            for entry in stream.after(guarded.position).take_while(|entry| guarded.acked.contains(&entry.id))
-            {
-                (guarded.position, guarded.read) = (entry.id, guarded.read.map(|read| read + 1));
+        if is_vacant {
+            let acked = guarded.slices[at].acked.clone();
+            for slice in &mut guarded.slices {
+                for entry in
+                    stream.after(slice.position).take_while(|it| it.id == id || acked.contains(&it.id))
+                {
+                    (slice.position, slice.read) = (entry.id, slice.read.map(|read| read + 1));
+                }
+                slice.keep_acked(&[]);
             }
-            let position = guarded.position;
-            guarded.acked.retain(|&id| id > position);
-        } else if *id <= guarded.position {
-            guarded.skipped.push(*id);
+        } else if id <= guarded.slices[at].position {
+            guarded.skipped.push(id);
         }
-        guarded.claimed = false;
-        stream.set_position(&of.group, guarded.position, guarded.read);
-        self.effects.notified = true;
+        self.end_claims(&grant, key.filter(|_| !is_vacant))?;
         Ok(outcome)
     }
 
-    /// Reads or replaces the group's attempts.
+    /// Reads or replaces a slice's attempts.
     pub fn update_attempts(&mut self, update: &UpdateAttempts) -> Result<Attempts, Denied> {
         let UpdateAttempts { grant, sequence, .. } = update;
-        self.check_claim(grant)?;
+        let at = self.check_claim(grant)?;
         let (guarded, stream) = self.parts(grant)?;
-        let (stored, holder) = (&mut guarded.stored_attempts, grant.epoch);
+        let (stored, holder) = (&mut guarded.slices[at].stored_attempts, grant.epoch);
         if *sequence > 0 && (stored.holder < holder || *sequence > stored.sequence) {
             *stored = StoredAttempts {
                 holder,
@@ -99,7 +103,7 @@ impl Shard {
                 attempts: update.attempts.clone(),
             };
             if let Some(id) = update.handled {
-                acknowledge(guarded, stream, &grant.group, id);
+                acknowledge(guarded, at, stream, id);
             }
         } else if stored.holder < holder {
             if stored.open {
@@ -107,6 +111,6 @@ impl Shard {
             }
             (stored.holder, stored.sequence, stored.open) = (holder, 0, true);
         }
-        Ok(guarded.stored_attempts.attempts.clone())
+        Ok(guarded.slices[at].stored_attempts.attempts.clone())
     }
 }

@@ -1,12 +1,14 @@
 //! What a shard's guard holds. In Redis it is one hash.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rsc_protocol::shard::{Appended, Attempts, Gate, GuardLayout, SizeHint};
+use rsc_protocol::shard::{Appended, Gate, GuardLayout, HeldTotals, SizeHint};
 use rsc_protocol::{
-    EntryId, Generation, GrantEpoch, GroupName, Incarnation, Overflow, ProducerId, StreamFormat, Version,
+    EntryId, Generation, GroupName, Incarnation, Overflow, ProducerId, StreamFormat, Version,
 };
+
+use crate::slices::GuardGroup;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Guard {
@@ -24,6 +26,8 @@ pub(crate) struct Guard {
     pub(crate) producers: BTreeMap<ProducerId, (u64, Appended)>,
     pub(crate) size_hint: Option<SizeHint>,
     pub(crate) groups: BTreeMap<GroupName, GuardGroup>,
+    /// By the group's incarnation.
+    pub(crate) held: BTreeMap<Incarnation, HeldMirror>,
     /// In a tombstone, the stream's last id.
     pub(crate) last: Option<EntryId>,
     pub(crate) losses: Losses,
@@ -36,21 +40,18 @@ pub(crate) enum GuardState {
     Deleted,
 }
 
-/// The guard's part of a group.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct GuardGroup {
-    pub(crate) incarnation: Incarnation,
-    pub(crate) epoch: GrantEpoch,
-    pub(crate) claimed: bool,
-    pub(crate) reset: Version,
-    pub(crate) position: EntryId,
-    pub(crate) read: Option<u64>,
-    pub(crate) acked: BTreeSet<EntryId>,
-    pub(crate) skipped: Vec<EntryId>,
-    pub(crate) stored_attempts: StoredAttempts,
-    pub(crate) dead_letters: u64,
-    /// The last announcement of a loss that a claim returned, and that claim's epoch.
-    pub(crate) last_notice: Option<(u64, GrantEpoch)>,
+/// What the guard knows of a group's held keys.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct HeldMirror {
+    pub(crate) totals: HeldTotals,
+    /// Held records that Redis has lost, until a claim reports them.
+    pub(crate) lost: u64,
+}
+
+impl HeldMirror {
+    pub(crate) fn holds_any(self) -> bool {
+        self.totals.records + self.lost > 0
+    }
 }
 
 impl Guard {
@@ -70,6 +71,7 @@ impl Guard {
             producers: BTreeMap::new(),
             size_hint: None,
             groups: BTreeMap::new(),
+            held: BTreeMap::new(),
             last: None,
             losses: Losses::default(),
         }
@@ -78,15 +80,6 @@ impl Guard {
     pub(crate) fn is_live(&self) -> bool {
         matches!(self.state, GuardState::Live(_))
     }
-}
-
-/// A group's delivery attempts, and the last grant that read or wrote them.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct StoredAttempts {
-    pub(crate) holder: GrantEpoch,
-    pub(crate) sequence: u64,
-    pub(crate) open: bool,
-    pub(crate) attempts: Attempts,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -1,32 +1,43 @@
-//! A model of one shard in Redis: its stream, its guard, and the scripts of `rsc-shard`.
+//! A model of one shard in Redis: its stream, its guard, its held keys, and the scripts of `rsc-shard`.
 //!
 //! Each method returns what its script returns, which the conformance test in `tools/sim` checks against a real Redis.
 //! The model keeps single records and counts those, so it has none of the arithmetic by which the scripts count batches.
-//! Not modelled: `XDEL`, full memory, expiry after hours, large records, damaged batches, and the limits on one script's
-//! work.
+//! Not modelled: `XDEL`, full memory, expiry after hours, large records, damaged batches, the limit on dead letters,
+//! released SDKs' scripts, and the limits on one script's work.
 
 mod append;
 mod dead_letters;
 mod guard;
+mod held;
 mod losses;
 mod manage;
+mod move_held;
+mod queues;
 mod read;
+mod slices;
 mod stream;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rsc_protocol::shard::Notification;
+use rsc_protocol::shard::{Notification, RecordId};
 use rsc_protocol::{Entry, EntryId, GroupName, Incarnation, Record};
 
 use crate::guard::Guard;
+pub use crate::move_held::MovePage;
+use crate::queues::Queues;
 use crate::stream::Stream;
 pub use crate::stream::StreamEntry;
 
-/// The two Redis keys of one shard. By default neither exists.
+/// The Redis keys of one shard. By default none exists.
 #[derive(Debug, Clone, Default)]
 pub struct Shard {
     stream: Option<Stream>,
     guard: Option<Guard>,
+    /// By the group's incarnation.
+    held: BTreeMap<Incarnation, Queues>,
+    /// The keys and the bytes that a group may hold, in place of the real limits.
+    pub held_limits: Option<(u64, u64)>,
     /// The side effects of requests since the caller last reset this.
     pub effects: Effects,
 }
@@ -40,6 +51,8 @@ pub struct Effects {
     pub removed: Vec<Rc<Entry>>,
     /// Records that `drop-oldest` removed.
     pub dropped: Vec<Rc<Entry>>,
+    /// Held records that became dead letters.
+    pub given_up: Vec<RecordId>,
     /// Whether readers were notified.
     pub notified: bool,
     /// The records that came with the notification.
@@ -74,6 +87,11 @@ impl Shard {
     /// `DEL` of the guard and the dead letters.
     pub fn del_guard(&mut self) {
         self.guard = None;
+    }
+
+    /// `DEL` of every group's held keys.
+    pub fn del_held(&mut self) {
+        self.held.clear();
     }
 
     /// Whether it holds a packed batch.

@@ -30,9 +30,11 @@ impl Shard {
         if is_behind || loss.is_some() && covered < reports.missed {
             guard.losses.announced = (number + 1, guard.version, reports.missed.max(newest));
             for (name, guarded) in &mut guard.groups {
-                if guarded.claimed && stream.groups.contains_key(name) {
-                    (guarded.claimed, self.effects.notified) = (false, true);
-                    stream.set_position(name, guarded.position, guarded.read);
+                if (guarded.sliced.is_some() || guarded.is_claimed_whole())
+                    && stream.groups.contains_key(name)
+                {
+                    guarded.end_claims(stream, None);
+                    self.effects.notified = true;
                 }
             }
         }

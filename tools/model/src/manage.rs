@@ -2,12 +2,13 @@
 
 use rsc_protocol::shard::{
     Delete, Deleted, Gate, GroupSpec, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef,
-    ShardSpec, ShardView, Synced, Trim,
+    ShardSpec, ShardView, SliceView, Synced, Trim,
 };
-use rsc_protocol::{EntryId, GroupName};
+use rsc_protocol::{EntryId, GroupName, Incarnation, KeyRange, Version};
 
 use crate::Shard;
-use crate::guard::{Guard, GuardGroup, GuardState};
+use crate::guard::{Guard, GuardState};
+use crate::slices::GuardGroup;
 use crate::stream::{Group, Stream};
 
 impl Shard {
@@ -31,8 +32,17 @@ impl Shard {
         let found = same.filter(|guard| guard.is_live() && self.stream.is_some()).map(|guard| guard.version);
         if spec.delta.as_ref().is_some_and(|delta| found != Some(delta.base)) {
             return Synced::Diverged;
-        } else if same.is_none() {
-            self.guard = None;
+        }
+        let may_reset = found != Some(spec.version);
+        let drops_held = |group: &GroupSpec| {
+            let guarded = same
+                .filter(|it| it.held.contains_key(&group.incarnation))
+                .and_then(|it| it.groups.get(&group.name));
+            guarded.is_some_and(|guarded| due_reset(guarded, group, may_reset).is_some())
+        };
+        let names_held = self.guard.is_none() && !spec.fresh || spec.groups.iter().any(drops_held);
+        if same.is_none() {
+            self.wipe_guard();
         }
         if replaces {
             self.unlink();
@@ -41,12 +51,20 @@ impl Shard {
         if guard.is_live() && self.stream.is_none() {
             guard.producers.clear();
             guard.size_hint = None;
-            guard.groups.values_mut().for_each(|guarded| guarded.acked.clear());
+            guard.groups.values_mut().flat_map(|it| &mut it.slices).for_each(|slice| slice.acked.clear());
         }
         let stream = self.stream.get_or_insert_default();
         let mut notify = sync_gate(guard, stream, spec) || found.is_none();
+        let mut new_groups = Vec::new();
         for group in &spec.groups {
-            notify |= sync_group(guard, stream, group, found != Some(spec.version));
+            let guarded = guard.groups.get(&group.name).filter(|it| it.incarnation >= group.incarnation);
+            let reset = guarded.map_or(Version(0), |guarded| guarded.reset);
+            new_groups.extend((names_held && guarded.is_none()).then_some(group.incarnation));
+            notify |= sync_group(guard, stream, group, may_reset);
+            if names_held && guard.groups[&group.name].reset > reset {
+                self.held.remove(&group.incarnation);
+                guard.held.remove(&group.incarnation);
+            }
         }
         let names = Vec::from_iter(spec.groups.iter().map(|group| &group.name));
         let is_gone = |name: &GroupName| match &spec.delta {
@@ -58,6 +76,8 @@ impl Shard {
             notify = true;
         }
         self.effects.notified |= notify;
+        new_groups.into_iter().for_each(|group| self.save_held(group, 0));
+        self.purge_held();
         match self.inspect(&spec.shard) {
             Inspected::Found(mut view) => {
                 if let Some(delta) = &spec.delta {
@@ -93,11 +113,10 @@ impl Shard {
             view.groups.retain(|group| names.contains(&&group.name));
             for group in view.groups.iter_mut().filter(|group| group.pending == 0) {
                 let (Some(guard), Some(stream)) = (&self.guard, &self.stream) else { return };
-                if let guarded @ &GuardGroup { claimed: true, position, read, .. } =
-                    &guard.groups[&group.name]
-                {
-                    *group =
-                        describe(stream, &group.name, guarded, &Group { position, read, ..Group::default() });
+                let guarded = &guard.groups[&group.name];
+                if guarded.is_claimed_whole() {
+                    let (position, read) = guarded.position();
+                    *group = self.describe(stream, guarded, &Group { position, read, ..Group::default() });
                 }
             }
             let first_new = self.entries().map(|entry| entry.id).find(|&id| id > after);
@@ -114,7 +133,7 @@ impl Shard {
         };
         let groups = guard.groups.iter();
         let groups = groups
-            .filter_map(|(name, guarded)| Some(describe(stream, name, guarded, stream.groups.get(name)?)));
+            .filter_map(|(name, guarded)| Some(self.describe(stream, guarded, stream.groups.get(name)?)));
         Inspected::Found(ShardView {
             has_batches: stream.has_batches(),
             version: guard.version,
@@ -155,7 +174,8 @@ impl Shard {
         let same = ours.is_some_and(|guard| guard.incarnation == incarnation);
         let holds_any = |guard: &Guard| {
             let has_dead_letters = guard.groups.values().any(|guarded| guarded.dead_letters > 0);
-            self.stream.as_ref().is_some_and(|stream| stream.length() > 0 || has_dead_letters)
+            let has_held = guard.held.values().any(|held| held.totals.records > 0);
+            self.stream.as_ref().is_some_and(|stream| stream.length() > 0 || has_dead_letters || has_held)
         };
         match ours {
             None if self.guard.is_some() || self.stream.is_some() => return Deleted::Done,
@@ -166,13 +186,33 @@ impl Shard {
             _ => {}
         }
         let last = if same || ours.is_some_and(Guard::is_live) { self.unlink() } else { None };
-        self.guard.take_if(|_| !same);
+        if !same {
+            self.wipe_guard();
+        }
         let guard = self.guard.get_or_insert_with(|| Guard::new(&delete.cluster, incarnation));
         guard.groups.values_mut().for_each(|guarded| guarded.dead_letters = 0);
         guard.losses.reports = Default::default();
         guard.state = if delete.only_if_empty { GuardState::Removed } else { GuardState::Deleted };
         (guard.version, guard.last, self.effects.notified) = (delete.version, last.or(guard.last), true);
+        self.purge_held();
         Deleted::Done
+    }
+
+    fn wipe_guard(&mut self) {
+        for group in self.guard.take().iter().flat_map(|guard| guard.held.keys()) {
+            self.held.remove(group);
+        }
+    }
+
+    /// Deletes the held keys of the groups that are gone.
+    fn purge_held(&mut self) {
+        let Some(guard) = &mut self.guard else { return };
+        let is_live = guard.is_live();
+        let is_alive =
+            |group: &Incarnation| is_live && guard.groups.values().any(|it| it.incarnation == *group);
+        for (group, _) in guard.held.extract_if(.., |group, _| !is_alive(group)) {
+            self.held.remove(&group);
+        }
     }
 
     /// Removes the stream key, and returns its last id.
@@ -181,21 +221,28 @@ impl Shard {
         self.effects.removed.extend(stream.entries);
         Some(stream.last)
     }
-}
 
-fn describe(stream: &Stream, name: &GroupName, guarded: &GuardGroup, group: &Group) -> GroupView {
-    GroupView {
-        name: name.clone(),
-        incarnation: guarded.incarnation,
-        epoch: guarded.epoch,
-        position: group.position,
-        next_unread: stream.next_unread(group),
-        pending: group.pending.len() as u64,
-        holders: stream.holders(group),
-        lag: Some(stream.lag(group)),
-        dead_letters: guarded.dead_letters,
-        held: Default::default(),
-        slices: Vec::new(),
+    fn describe(&self, stream: &Stream, guarded: &GuardGroup, actual: &Group) -> GroupView {
+        let lowest =
+            guarded.sliced.map(|it| Group { position: it.position, read: it.read, ..Group::default() });
+        let (group, held) = (lowest.as_ref().unwrap_or(actual), self.mirror(guarded.incarnation).totals);
+        let unpassed = guarded.sliced.map_or(u64::MAX, |it| stream.added.saturating_sub(it.passed));
+        let slices = guarded.slices.iter().filter(|_| guarded.sliced.is_some());
+        GroupView {
+            name: guarded.name.clone(),
+            incarnation: guarded.incarnation,
+            epoch: guarded.epoch(),
+            position: group.position,
+            next_unread: stream.next_unread(group),
+            pending: actual.pending.len() as u64,
+            holders: stream.holders(group),
+            lag: Some(stream.lag(group).min(unpassed) + held.records),
+            dead_letters: guarded.dead_letters,
+            slices: slices
+                .map(|it| SliceView { keys: it.keys, epoch: it.epoch, position: it.position })
+                .collect(),
+            held,
+        }
     }
 }
 
@@ -239,37 +286,56 @@ fn sync_group(guard: &mut Guard, stream: &mut Stream, spec: &GroupSpec, may_rese
         guard.groups.remove(name);
         stream.groups.remove(name);
     }
-    let fingerprint = |guarded: &GuardGroup| (guarded.epoch, guarded.claimed, guarded.reset);
+    let fingerprint = |guarded: &GuardGroup| {
+        (Vec::from_iter(guarded.slices.iter().map(|it| (it.keys, it.epoch, it.claimed))), guarded.reset)
+    };
     let before = guard.groups.get(name).map(fingerprint);
-    let new = || GuardGroup { incarnation: spec.incarnation, ..GuardGroup::default() };
-    let guarded = guard.groups.entry(name.clone()).or_insert_with(new);
+    let guarded = guard.groups.entry(name.clone()).or_insert_with(|| GuardGroup::new(name, spec.incarnation));
     if !stream.groups.contains_key(name) {
-        stream.groups.insert(name.clone(), Group { read: Some(stream.removed()), ..Group::default() });
-        guarded.claimed = false;
+        stream.groups.insert(name.clone(), Group::default());
+        guarded.restart(stream, EntryId::ZERO, stream.removed());
     }
-    let raises = spec.epoch > guarded.epoch;
-    if raises {
-        (guarded.epoch, guarded.claimed) = (spec.epoch, false);
+    let (raises, was_sliced) = (spec.epoch > guarded.epoch(), guarded.sliced.is_some());
+    if guarded.raise(KeyRange::ALL, spec.epoch) && was_sliced {
+        guarded.save(stream);
     }
-    let mut target = None;
-    if let Some((version, reset)) = spec.reset.filter(|&(version, _)| may_reset && version > guarded.reset) {
-        (guarded.reset, guarded.claimed) = (version, false);
-        (guarded.acked, guarded.skipped, guarded.stored_attempts) = Default::default();
+    if let Some((version, reset)) = due_reset(guarded, spec, may_reset) {
+        (guarded.reset, guarded.skipped) = (version, Vec::new());
+        for slice in &mut guarded.slices {
+            (slice.acked, slice.stored_attempts) = Default::default();
+        }
         stream.retain_pending(name, |_| false);
         stream.drop_idle_consumers(name);
-        target = Some(match reset {
+        let position = match reset {
             Reset::Latest => stream.last,
             Reset::After(id) => id.min(stream.last),
-        });
-    } else if raises && spec.rewind {
-        stream.drop_trimmed_pending(name);
-        let previous =
-            |oldest| stream.entries.iter().map(|it| it.id).rfind(|&id| stream.entry_id(id) < Some(oldest));
-        target =
-            stream.held_pending(&stream.groups[name]).next().map(|id| previous(id).unwrap_or(EntryId::ZERO));
+        };
+        guarded.restart(stream, position, stream.true_count(position));
+    } else if raises && spec.rewind && guarded.sliced.is_none() {
+        rewind(stream, name);
     }
-    if let Some(position) = target {
-        stream.set_position(name, position, Some(stream.true_count(position)));
+    let mut has_raised = false;
+    for &(keys, epoch) in &spec.slices {
+        if guarded.sliced.is_none() && epoch > guarded.epoch() {
+            guarded.begin_slices(stream);
+        }
+        has_raised |= guarded.raise(keys, epoch);
+    }
+    if has_raised {
+        guarded.save(stream);
     }
     before != Some(fingerprint(guarded))
+}
+
+fn due_reset(guarded: &GuardGroup, spec: &GroupSpec, may_reset: bool) -> Option<(Version, Reset)> {
+    spec.reset.filter(|&(version, _)| may_reset && version > guarded.reset)
+}
+
+/// Moves the Redis group back to before its oldest pending entry.
+fn rewind(stream: &mut Stream, name: &GroupName) {
+    stream.drop_trimmed_pending(name);
+    let Some(oldest) = stream.held_pending(&stream.groups[name]).next() else { return };
+    let previous = stream.entries.iter().map(|it| it.id).rfind(|&id| stream.entry_id(id) < Some(oldest));
+    let position = previous.unwrap_or(EntryId::ZERO);
+    stream.set_position(name, position, Some(stream.true_count(position)));
 }

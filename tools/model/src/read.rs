@@ -3,15 +3,31 @@
 use std::cmp::Ordering;
 
 use rsc_protocol::shard::{
-    Claim, Claimed, Commit, Committed, ConnectionId, Denied, Fetch, Fetched, Grant, ReadPlan,
+    Claim, Claimed, Commit, Committed, ConnectionId, Denied, Fetch, Fetched, Grant, GroupRef, ReadPlan,
+    ShardRef,
 };
-use rsc_protocol::{Entry, EntryId};
+use rsc_protocol::{Entry, EntryId, Generation, GrantEpoch, GroupOrder, KeyHash, ShardIndex, Slice};
 
 use crate::Shard;
-use crate::guard::{GuardGroup, GuardState};
+use crate::guard::GuardState;
+use crate::slices::{GuardGroup, GuardSlice};
 use crate::stream::{Stream, StreamEntry};
 
+/// The coordinator's grant, which nothing fences.
+pub(super) fn unfenced_grant(of: &GroupRef) -> Grant {
+    Grant {
+        shard: of.shard.clone(),
+        group: of.group.clone(),
+        group_incarnation: of.incarnation,
+        generation: Generation(0),
+        epoch: GrantEpoch(u64::MAX),
+        slice: Slice::whole(ShardIndex(0)),
+        order: GroupOrder::Shard,
+    }
+}
+
 impl Shard {
+    /// Where the grant is ordered by key and the group has slices, the caller compares the epochs.
     pub(super) fn check_grant(&self, grant: &Grant) -> Result<&GuardGroup, Denied> {
         let guard = self.guard.as_ref().ok_or(Denied::NoGuard)?;
         match (guard.incarnation.cmp(&grant.shard.incarnation), guard.state) {
@@ -27,14 +43,40 @@ impl Shard {
         match guarded.incarnation.cmp(&grant.group_incarnation) {
             Ordering::Less => Err(Denied::NoGuard),
             Ordering::Greater => Err(Denied::Gone),
-            Ordering::Equal if guarded.epoch > grant.epoch => Err(Denied::Fenced),
+            Ordering::Equal if grant.order == GroupOrder::Key && guarded.sliced.is_some() => Ok(guarded),
+            Ordering::Equal if guarded.epoch() > grant.epoch => Err(Denied::Fenced),
             Ordering::Equal => Ok(guarded),
         }
     }
 
-    pub(super) fn check_claim(&self, grant: &Grant) -> Result<(), Denied> {
+    /// Returns the place of the grant's slice.
+    pub(super) fn check_claim(&self, grant: &Grant) -> Result<usize, Denied> {
         let guarded = self.check_grant(grant)?;
-        if guarded.epoch < grant.epoch || !guarded.claimed { Err(Denied::Unclaimed) } else { Ok(()) }
+        let is_possible = match grant.order {
+            GroupOrder::Key => guarded.sliced.is_some(),
+            _ => guarded.is_claimed_whole(),
+        };
+        let at = guarded.find(grant.slice.keys).filter(|_| is_possible).ok_or(Denied::Unclaimed)?;
+        match &guarded.slices[at] {
+            own if own.epoch > grant.epoch => Err(Denied::Fenced),
+            own if own.epoch < grant.epoch || !own.claimed => Err(Denied::Unclaimed),
+            _ => Ok(at),
+        }
+    }
+
+    /// Whether a reshard has retired this shard of a stream that lives on.
+    pub(super) fn is_removed(&self, shard: &ShardRef) -> bool {
+        self.guard
+            .as_ref()
+            .is_some_and(|it| (it.incarnation, it.state) == (shard.incarnation, GuardState::Removed))
+    }
+
+    /// Makes the group's owners claim again: all, or only that of one key.
+    pub(super) fn end_claims(&mut self, grant: &Grant, key: Option<KeyHash>) -> Result<(), Denied> {
+        let (guarded, stream) = self.parts(grant)?;
+        guarded.end_claims(stream, key);
+        self.effects.notified = true;
+        Ok(())
     }
 
     /// The grant's group in the guard, and the stream if it has that group too.
@@ -44,49 +86,50 @@ impl Shard {
         guarded.zip(stream).ok_or(Denied::NoGuard)
     }
 
-    /// Raises the guard to the grant's epoch. `connection` is the connection that asks.
+    /// Raises the grant's slice to its epoch. `now_ms` is Redis's clock, and `connection` is the connection that asks.
     pub fn claim(
         &mut self,
+        now_ms: u64,
         connection: ConnectionId,
         claim @ Claim { grant, seen, forked, .. }: &Claim,
     ) -> Result<Claimed, Denied> {
-        let takes_over = self.check_grant(grant)?.epoch < grant.epoch;
+        self.check_grant(grant)?;
+        let holds_any = self.mirror(grant.group_incarnation).holds_any();
         let (guarded, stream) = self.parts(grant)?;
-        if takes_over || !guarded.claimed {
-            let actual = &stream.groups[&grant.group];
-            (guarded.position, guarded.read) = (actual.position, actual.read);
-        }
-        guarded.read.take_if(|_| stream.may_be_miscounted(&stream.groups[&grant.group]));
-        let position = guarded.position;
-        let count = stream.count_at(position, guarded.read);
-        let missed = guarded.read.map_or(0, |read| count.saturating_sub(read));
-        (guarded.read, guarded.epoch, guarded.claimed) = (Some(count), grant.epoch, true);
-        guarded.acked.retain(|&id| id > position);
-        stream.set_position(&grant.group, position, guarded.read);
+        let (at, takes_over) = take_slice(guarded, stream, claim, holds_any)?;
+        let own = &mut guarded.slices[at];
+        let (position, count) = (own.position, stream.count_at(own.position, own.read));
+        let missed = own.read.replace(count).map_or(0, |read| count.saturating_sub(read));
+        own.keep_acked(&[]);
+        guarded.save(stream);
         let missed = missed + stream.drop_trimmed_pending(&grant.group);
         stream.drop_idle_consumers(&grant.group);
         if takes_over {
             guarded.skipped.clear();
         }
-        let mut acked = Vec::from_iter(guarded.acked.iter().chain(&guarded.skipped).copied());
+        let own = &guarded.slices[at];
+        let mut acked = Vec::from_iter(own.acked.iter().chain(&guarded.skipped).copied());
         acked.sort_unstable();
-        let claimed = Claimed {
+        let oldest_pending = stream.groups[&grant.group].pending.keys().next();
+        let mut claimed = Claimed {
             connection,
             position,
-            entries_read: guarded.read,
-            orphans: stream.groups[&grant.group].pending.keys().next().is_some_and(|&id| id <= position),
+            entries_read: own.read,
+            orphans: guarded.sliced.is_none() && oldest_pending.is_some_and(|&id| id <= position),
             acked,
             seen_intact: seen
                 .is_none_or(|seen| !forked && (seen <= position || stream.entry_at(seen).is_some())),
             rolled_back: false,
             announced: None,
             missed,
-            ahead: Vec::new(),
-            held: Default::default(),
-            progress: Default::default(),
+            ahead: own.ahead.clone(),
+            progress: own.progress,
+            held: Vec::new(),
         };
         self.effects.notified |= takes_over;
-        Ok(self.add_losses(claim, claimed))
+        claimed = self.add_losses(claim, claimed);
+        let (held, lost) = self.claim_held(now_ms, grant);
+        Ok(Claimed { held, missed: missed + lost, ..claimed })
     }
 
     /// The first half of a fetch: its read of entries. Other requests can run before the second.
@@ -144,35 +187,76 @@ impl Shard {
         Ok(fetched)
     }
 
-    /// Moves the group's position forward for the grant that holds the claim.
+    /// Moves a slice's position forward for the grant that holds its claim.
     pub fn commit(&mut self, commit: &Commit) -> Result<Committed, Denied> {
         self.check_claim(&commit.grant)?;
         let (guarded, stream) = self.parts(&commit.grant)?;
         let (name, through, counted) = (&commit.grant.group, commit.through, commit.entries_read);
-        let moves = guarded.position < through;
-        if moves && !ever_held(stream, through) {
+        let at = guarded.find(commit.grant.slice.keys).ok_or(Denied::Unclaimed)?;
+        let (own, was_sliced) = (&guarded.slices[at], guarded.sliced.is_some());
+        let is_current =
+            own.progress.claim == commit.progress.claim && own.progress.updates >= commit.progress.updates;
+        let moves = own.position < through;
+        if commit.grant.order == GroupOrder::Key && !is_current || moves && !ever_held(stream, through) {
             return Err(Denied::Unclaimed);
+        } else if moves {
+            let read = recount(stream, own, commit).or(counted.filter(|&count| count < stream.added));
+            guarded.advance(stream, at, (through, read), commit.progress.passed);
         }
         let ahead = commit.release.as_deref().unwrap_or_default();
         if !stream.groups[name].pending.is_empty() {
-            stream.retain_pending(name, |id| id > through);
+            let (lowest, read) = guarded.position();
+            stream.retain_pending(name, |id| id > if was_sliced { lowest } else { through });
             stream.acknowledge(name, ahead);
             stream.drop_idle_consumers(name);
+            if was_sliced {
+                stream.set_position(name, lowest, read);
+            }
         }
-        if moves {
-            guarded.read = recount(stream, guarded, commit).or(counted.filter(|&count| count < stream.added));
-            guarded.position = through;
-            stream.set_position(name, through, guarded.read);
-        }
+        let own = &mut guarded.slices[at];
         if commit.release.is_some() {
-            let position = guarded.position;
-            guarded.acked.extend(ahead);
-            guarded.acked.retain(|&id| id > position);
+            own.keep_acked(ahead);
         }
-        let counts = guarded.read.zip(counted).filter(|_| through == guarded.position);
+        let counts = own.read.zip(counted).filter(|_| through == own.position);
         let missed = counts.map_or(0, |(read, counted)| read.saturating_sub(counted));
-        Ok(Committed { entries_read: guarded.read, missed })
+        Ok(Committed { entries_read: own.read, missed })
     }
+}
+
+/// Gives a claim its slice. Returns that slice's place, and whether it was another grant's.
+fn take_slice(
+    guarded: &mut GuardGroup,
+    stream: &Stream,
+    Claim { grant, number, .. }: &Claim,
+    holds_any: bool,
+) -> Result<(usize, bool), Denied> {
+    let (keys, epoch, number) = (grant.slice.keys, grant.epoch, *number.max(&1));
+    let is_newer = |slice: &GuardSlice| slice.epoch > epoch && slice.keys.intersection(keys).is_some();
+    if guarded.moved.is_some_and(|moved| moved.0 >= epoch.0) || guarded.slices.iter().any(is_newer) {
+        return Err(Denied::Fenced);
+    }
+    guarded.load_position(stream, Some(epoch));
+    let mut same = guarded.find(keys).filter(|&at| guarded.slices[at].epoch == epoch);
+    if grant.order == GroupOrder::Key && guarded.sliced.is_none() {
+        guarded.begin_slices(stream);
+        same = None;
+    }
+    let at = if guarded.sliced.is_some() {
+        same.unwrap_or_else(|| guarded.carve(keys, epoch))
+    } else {
+        guarded.raise(keys, epoch);
+        guarded.slices[0].read.take_if(|_| stream.may_be_miscounted(&stream.groups[&grant.group]));
+        0
+    };
+    let own = &mut guarded.slices[at];
+    if grant.order == GroupOrder::Key {
+        own.claimed |= number > own.progress.claim;
+        own.progress.claim = own.progress.claim.max(number);
+    } else {
+        own.claimed |= !holds_any || guarded.last_claim.0 != epoch || number > guarded.last_claim.1;
+        guarded.last_claim = guarded.last_claim.max((epoch, number));
+    }
+    Ok((at, same.is_none()))
 }
 
 /// Adds the records of these stream entries until there are enough. A batch is never cut short.
@@ -193,12 +277,12 @@ fn ever_held(stream: &Stream, id: EntryId) -> bool {
     trimmed || stream.entry_at(id).is_some()
 }
 
-fn recount(stream: &Stream, guarded: &GuardGroup, commit: &Commit) -> Option<u64> {
+fn recount(stream: &Stream, own: &GuardSlice, commit: &Commit) -> Option<u64> {
     if commit.through == stream.last || Some(commit.through) == stream.newest() {
         return Some(stream.added);
     }
     let first = stream.first().filter(|&first| first <= commit.through)?;
-    let trimmed_unread = guarded.position < first && guarded.read.unwrap_or(0) < stream.removed();
+    let trimmed_unread = own.position < first && own.read.unwrap_or(0) < stream.removed();
     let too_high = commit.entries_read.is_some_and(|count| count >= stream.added);
     (trimmed_unread || too_high).then(|| stream.true_count(commit.through))
 }

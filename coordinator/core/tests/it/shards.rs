@@ -233,9 +233,11 @@ impl Shard {
             order: Default::default(),
             slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
         };
-        let claimed = self
-            .model
-            .claim(ConnectionId(0), &Claim { grant: grant.clone(), seen: None, forked: false, number: 1 })?;
+        let claimed = self.model.claim(
+            0,
+            ConnectionId(0),
+            &Claim { grant: grant.clone(), seen: None, forked: false, number: 1 },
+        )?;
         let unread = self.model.entries().map(|entry| entry.id).filter(|&id| id > claimed.position);
         let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)));
         if let Some(&through) = read.last() {

@@ -14,7 +14,7 @@ if before(high, low) then
 end
 
 -- A batch is stored under its last id, so it can hold `high` and lie above it.
-local id, size, records = peek(shard, 'XRANGE', is_backward and high or low, search_end(high, true))
+local id, size, records = peek(shard, 'XRANGE', is_backward and high or low, (split_id(high)))
 if id and not before(high, first_id(id, records)) then
   local first = first_id(id, records)
   return { is_backward and high or before(first, low) and low or first, size }

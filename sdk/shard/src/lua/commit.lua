@@ -1,12 +1,22 @@
--- Moves a group's position forward for the grant that holds the claim.
+-- Moves a slice's position forward for the grant that holds its claim.
 --
--- ARGV: the grant, then through, the reader's count or '', and for a release the ids acknowledged ahead.
--- Returns 'more' while pending entries up to `through` are left.
+-- ARGV: the grant, then through, the reader's count or '', its `claim updates passed`, and for a release the ids
+-- acknowledged ahead.
+-- Returns 'more' while pending entries up to the group's position are left.
 
-local through, counted, release = ARGV[5], tonumber(ARGV[6]), ARGV[7]
+local through, counted, release = ARGV[5], tonumber(ARGV[6]), ARGV[8]
 local denied, group = check_claim()
 if denied then
   return { denied }
+end
+local own, slices, passed = group.own, group.slices, nil
+if slices then
+  local claim, updates
+  claim, updates, passed = string.match(ARGV[7], '^(%d+) (%d+) (%d+)$')
+  -- With fewer updates, a rollback has taken records that the reader believes to be held.
+  if by_key and (own.claim ~= tonumber(claim) or own.updates < tonumber(updates)) then
+    return { 'unclaimed' }
+  end
 end
 
 -- False if Redis was rolled back behind `through`. Committing it could skip entries added since.
@@ -18,7 +28,7 @@ local function ever_held(shard)
   elseif not shard.first or before(through, shard.first) then
     return shard.removed > 0
   end
-  return not before(shard.deleted, through) or entry_holding(through, shard.has_batches) ~= nil
+  return not before(shard.deleted, through) or entry_holding(through) ~= nil
 end
 
 -- The true count at `through`, in the cases where the reader's may be wrong and counting is cheap. Below the first
@@ -28,15 +38,15 @@ local function recount(shard)
     return shard.added
   elseif not shard.first or before(through, shard.first) then
     return nil
-  elseif before(group.position, shard.first) and (group.read or 0) < shard.removed then
+  elseif before(own.position, shard.first) and (own.read or 0) < shard.removed then
     return count_from_head(shard, through, COUNT_ENTRIES)
-  elseif before(group.position, shard.deleted) or (counted and counted >= shard.added) then
+  elseif before(own.position, shard.deleted) or (counted and counted >= shard.added) then
     return count_from_tail(shard, through, LAG_COUNT_ENTRIES)
   end
   return nil
 end
 
-local shard = before(group.position, through) and describe()
+local shard = before(own.position, through) and describe()
 if shard and shard.is_cached and before(shard.last, through) then
   shard = describe(true)
 end
@@ -45,28 +55,36 @@ if shard and not ever_held(shard) then
 end
 
 allow_writes()
+-- Before the tail, a count of `added` or more would show a false lag of 0, so it is stored as unknown.
+local read = shard and (recount(shard) or (counted and counted < shard.added and counted)) or nil
+if shard and slices then
+  slices.advance(own, through, read, tonumber(passed))
+end
+
 local ahead = release and words(release)
 if group.has_pending then
-  local ids = pending_ids(name, '-', through, PENDING_SCAN)
+  local ids = pending_ids(name, '-', slices and group.position or through, PENDING_SCAN)
   acknowledge(name, ids)
   if #ids == PENDING_SCAN then
     return { 'more' }
   end
   acknowledge_ahead(name, ahead or {})
   drop_consumers(name, false)
+  if slices then
+    -- A deposed XREADGROUP reader may have moved it.
+    set_position(name, group.position, group.read)
+  end
 end
 
-if shard then
-  -- Before the tail, a count of `added` or more would show a false lag of 0, so it is stored as unknown.
-  group.read = recount(shard) or (counted and counted < shard.added and counted) or nil
-  group.position = through
-  set_position(name, through, group.read)
+if shard and not slices then
+  group.position, group.read = through, read
+  set_position(name, through, read)
   call('HSET', guard, group_field, format_group(group))
 end
 if ahead then
-  keep_acked(group.position, ahead)
+  keep_acked(own, ahead)
 end
 
 -- Worked out from what is stored, so that the repeat of a commit whose reply was lost reports it too.
-local missed = through == group.position and counted and group.read and math.max(group.read - counted, 0)
-return { 'ok', group.read or false, missed or 0 }
+local missed = through == own.position and counted and own.read and math.max(own.read - counted, 0)
+return { 'ok', own.read or false, missed or 0 }

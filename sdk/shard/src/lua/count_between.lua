@@ -6,7 +6,7 @@
 local top, position = ARGV[1], ARGV[2]
 local count, reached = walk_down(top, position)
 -- The walk misses a batch that the first step's bound falls inside.
-local around = string.sub(top, 1, 1) ~= '(' and entry_holding(top, call('HGET', guard, 'batches'))
+local around = string.sub(top, 1, 1) ~= '(' and call('HGET', guard, 'batches') and entry_holding(top)
 if around and around[1] ~= top then
   local id, records = around[1], records_in(around)
   count = count + records_after(position, id, records) - records_after(top, id, records)

@@ -24,7 +24,7 @@ local shard = stream_type == 'stream' and (same or state.live) and describe()
 if shard and same and removal then
   local held = shard.length
   for _, group in ipairs(words(call('HGET', guard, 'letter-keys'))) do
-    held = held + count_letters(group)
+    held = held + count_letters(group) + parse_held_totals(call('HGET', guard, 'held:' .. group)).records
   end
   if held > 0 then
     return 'not-empty'

@@ -257,15 +257,10 @@ local function id_after(shard, position)
   return id and first_id(id, records_after(position, id, records))
 end
 
--- Where the search for the entry that holds the record `id` ends: a batch lies within one millisecond.
-local function search_end(id, has_batches)
-  return has_batches and (split_id(id)) or id
-end
-
 local function holds(shard, id)
   if id == shard.first or id == shard.newest then
     return true
   end
-  local found, _, records = peek(shard, 'XRANGE', id, search_end(id, shard.has_batches))
+  local found, _, records = peek(shard, 'XRANGE', id, shard.has_batches and (split_id(id)) or id)
   return found ~= nil and not before(id, first_id(found, records))
 end

@@ -1,44 +1,19 @@
--- Stores a dead letter and acknowledges its record. KEYS[3] is the group's dead letters from this shard.
+-- Makes a dead letter of a record in the stream, and acknowledges it.
 --
--- ARGV: the grant, then the record's id, and the cause, the attempts and the error. ARGV[9] is `skip.lua`'s.
+-- ARGV: those of `letter.lua`, with the record's id as the script's own. ARGV[9] and ARGV[10] are `skip.lua`'s.
 --
 -- Lua cannot unpack a batch, so for a record in one the first call answers 'packed' with the batch. The second then
 -- ends in that batch's checksum, and the record's names and values. Without those, the whole batch is the letter.
 
-local letters, id = KEYS[3], ARGV[5]
-local totals_field = 'letters:' .. ARGV[3]
+local id, checksum, FIRST_PART = ARGV[5], ARGV[11], 12
 
-local function is_settled(position, entry)
-  if not before(position, id) then
-    local pending_id = entry and entry[1] or id
-    return #pending_ids(name, pending_id, pending_id, 1) == 0
-  end
-  return string.find(' ' .. (call('HGET', guard, acked_field) or '') .. ' ', ' ' .. id .. ' ', 1, true) ~= nil
+local function is_unpacked(entry)
+  return checksum == string.sub(entry[2][4], 1, 4)
 end
 
-local function give_up(position)
-  local entry = entry_holding(id, call('HGET', guard, 'batches'))
-  if is_settled(position, entry) then
-    return { 'ok', 'settled' }
-  elseif not entry then
-    return { 'ok', 'missing' }
-  end
-  local parts = entry[2]
-  if batch_of(entry) then
-    if ARGV[10] ~= string.sub(parts[4], 1, 4) then
-      return { 'ok', 'packed', entry }
-    end
-    parts = ARGV[11] and { unpack(ARGV, 11) } or parts
-  end
-  local count, totals = call('XLEN', letters), call('HGET', guard, totals_field)
-  local bytes = count > 0 and tonumber(words(totals)[2] or '0') or 0
-  local ahead = before(position, id)
-  if count >= DEAD_LETTERS or bytes >= DEAD_LETTER_BYTES
-    or (ahead and #words(call('HGET', guard, acked_field)) >= ACKED_IDS) then
-    return { 'ok', 'full' }
-  end
-
-  local size, key = 0, nil
+-- The key and the size of a record, given its names and values.
+local function measure(parts)
+  local key, size = nil, 0
   for i = 1, #parts, 2 do
     if not key and parts[i] == 'rsc:key' then
       key, size = parts[i + 1], size + #parts[i + 1]
@@ -46,18 +21,50 @@ local function give_up(position)
       size = size + #parts[i] + #parts[i + 1]
     end
   end
-  -- This may write past maxmemory. Dead letters are bounded, and a record that could not be given up would keep a
-  -- full Redis from being trimmed.
-  allow_writes()
-  -- The record is one value, since a foreign entry can have more fields than a Lua call has arguments.
-  local stored = call('XADD', letters, '*', 'format', '1', 'id', id, 'cause', ARGV[6], 'attempts', ARGV[7],
-    'error', ARGV[8], 'size', size, 'keyed', key and 1 or 0, 'key', string.sub(key or '', 1, SHOWN_KEY_BYTES),
-    'record', cmsgpack.pack(parts))
-  call('HSET', guard, totals_field, digits(count + 1) .. ' ' .. digits(bytes + size))
-  if not totals then
-    call('HSET', guard, 'letter-keys', (call('HGET', guard, 'letter-keys') or '') .. ARGV[3] .. ' ')
-  end
-  acknowledge_ahead(name, { id })
-  keep_acked(position, { id })
-  return { 'ok', stored }
+  return key, size
 end
+
+-- Whether the slice or group `own` needs no handling of the record.
+local function is_settled(own)
+  if before(own.position, id) then
+    return string.find(' ' .. (call('HGET', guard, acked_field(own)) or '') .. ' ', ' ' .. id .. ' ', 1, true) ~= nil
+  elseif own.suffix then
+    return true
+  end
+  -- A batch is pending under the id of its last record.
+  local entry = call('HGET', guard, 'batches') and entry_holding(id)
+  return #pending_ids(name, entry and entry[1] or id, entry and entry[1] or id, 1) == 0
+end
+
+-- Returns the answer. `entry` is the one that holds the record, if the caller has read it.
+local function give_up(group, own, entry)
+  if is_settled(own) then
+    return { 'ok', 'settled' }
+  end
+  entry = entry or entry_holding(id)
+  if not entry then
+    return { 'ok', 'missing' }
+  end
+  local parts = entry[2]
+  if batch_of(entry) and not is_unpacked(entry) then
+    return { 'ok', 'packed', entry }
+  elseif batch_of(entry) and ARGV[FIRST_PART] then
+    parts = { unpack(ARGV, FIRST_PART) }
+  elseif parts[1] == 'rsc:batch' and group.slices then
+    -- Every slice meets a damaged batch, and one letter is enough.
+    for _, slice in ipairs(group.slices.all()) do
+      if is_settled(slice) then
+        return { 'ok', 'settled' }
+      end
+    end
+  end
+  local key, size = measure(parts)
+  local has_room = not before(own.position, id) or #words(call('HGET', guard, acked_field(own))) < ACKED_IDS
+  local stored = has_room and store_letter(id, size, key, cmsgpack.pack(parts))
+  if stored then
+    acknowledge_ahead(name, { id })
+    keep_acked(own, { id })
+  end
+  return { 'ok', stored or 'full' }
+end
+

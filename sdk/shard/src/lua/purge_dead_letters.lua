@@ -1,5 +1,6 @@
--- Deletes the dead letters of groups and streams that no longer exist. A script must be given its keys, so this one
--- returns the next such group, and is called again with that group's dead letters as KEYS[1].
+-- Deletes the dead letters and held keys of groups and streams that no longer exist. A script must be given its keys,
+-- so this one returns the next such group, and is called again with that group's dead letters as KEYS[1] and its held
+-- keys as KEYS[3].
 --
 -- ARGV: cluster, and the incarnation of the group whose letters KEYS[1] is, or ''.
 
@@ -25,8 +26,8 @@ for _, incarnation in ipairs(words(keys)) do
   end
 end
 if swept then
-  call('UNLINK', stream)
-  call('HDEL', guard, 'letters:' .. ARGV[2], 'letter-keys')
+  call('UNLINK', stream, KEYS[3])
+  call('HDEL', guard, 'letters:' .. ARGV[2], 'held:' .. ARGV[2], 'letter-keys')
   if kept ~= '' then
     call('HSET', guard, 'letter-keys', kept)
   end

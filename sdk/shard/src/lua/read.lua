@@ -37,7 +37,7 @@ end
 
 local entries, entry = {}, nil
 if is_backward then
-  entry = entry_holding(high, true) or read_range('XREVRANGE', high, low, 1)[1]
+  entry = entry_holding(high) or read_range('XREVRANGE', high, low, 1)[1]
 else
   entry = read_range('XRANGE', low, '+', 1)[1]
 end

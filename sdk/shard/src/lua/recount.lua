@@ -26,6 +26,10 @@ if reached then
   return 1
 end
 call('HDEL', guard, field)
-group.read = count - passed
-reset_claim(name, group)
+for _, own in ipairs(group.slices and group.slices.all() or { group }) do
+  if own.position == group.position then
+    own.read = count - passed
+  end
+end
+end_claims(name, group)
 return 0

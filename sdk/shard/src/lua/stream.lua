@@ -22,9 +22,9 @@ local function entry_at(id)
   return read_range('XRANGE', id, id, 1)[1]
 end
 
--- The entry that holds the record `id`, or nil.
-local function entry_holding(id, has_batches)
-  local entry = read_range('XRANGE', id, search_end(id, has_batches), 1)[1]
+-- The entry that holds the record `id`, or nil. A batch lies within one millisecond.
+local function entry_holding(id)
+  local entry = read_range('XRANGE', id, (split_id(id)), 1)[1]
   return entry and not before(id, first_id(entry[1], records_in(entry))) and entry or nil
 end
 
@@ -184,10 +184,3 @@ local function drop_consumers(name, even_with_pending)
   end
 end
 
--- Makes the owner claim again, which is how it learns of a change that it did not make.
-local function reset_claim(name, group)
-  group.claimed = false
-  set_position(name, group.position, group.read)
-  call('HSET', guard, 'group:' .. name, format_group(group))
-  notify()
-end

@@ -3,7 +3,11 @@
 -- ARGV: cluster, incarnation, version, fresh, generation, gate, the cuts as `generation=id` words, the
 -- highest of them, max-len, overflow. Then for a delta: its base version, the last id that the caller knows, and the
 -- groups that were deleted; or three times ''. Then the format and the least layout. Then for each group: name,
--- incarnation, epoch, rewind, the version of its reset or 0, and the reset's id or `$`.
+-- incarnation, epoch, rewind, the version of its reset or 0, and the reset's id or `$`. The epoch is followed by the
+-- ranges that are raised further, as in `15 0000-7fff=17`. `sync_groups.lua` goes on from here.
+--
+-- Returns 'held' if it has to be called again with each group's held keys as a further key: to delete them at a reset,
+-- or to count them for a guard that was lost.
 
 local cluster, incarnation, version = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local fresh, generation, gate, cuts = ARGV[4] == '1', tonumber(ARGV[5]), ARGV[6], ARGV[7]
@@ -38,6 +42,22 @@ local lost_stream = same and state.live and stream_type == 'none'
 local found = same and state.live and not lost_stream and state.version
 if base and found ~= base then
   return { 'diverged' }
+end
+
+-- A repair at the same version leaves out resets that are already done. A late copy of the original request must then
+-- not apply them again.
+local function is_reset_due(group, reset)
+  return reset > group.reset and found ~= version
+end
+
+for at = FIRST_GROUP, #KEYS == 2 and not (fresh and not same) and #ARGV or 0, GROUP_ARGS do
+  local text, mirror
+  if same and ARGV[at + 4] ~= '0' then
+    text, mirror = unpack(call('HMGET', guard, 'group:' .. ARGV[at], 'held:' .. ARGV[at + 1]))
+  end
+  if not state or (text and mirror and is_reset_due(parse_group(text), tonumber(ARGV[at + 4]))) then
+    return { 'held' }
+  end
 end
 
 allow_writes()
@@ -161,112 +181,3 @@ elseif is_current and not current_cut then
   call('HSET', guard, cut_field, shard.last)
 end
 
-local actual = not base and redis_groups()
--- The groups that this call has positioned, those that are new to the guard, and whether it has destroyed one.
-local moved, added, destroyed = {}, {}, false
-
-local function forget_reading(name)
-  call('HDEL', guard, 'acked:' .. name, 'skipped:' .. name, 'attempts:' .. name, 'count:' .. name)
-end
-
-local function destroy_group(name)
-  call('XGROUP', 'DESTROY', stream, name)
-  call('HDEL', guard, 'group:' .. name, 'told:' .. name)
-  forget_reading(name)
-  destroyed, must_notify = true, true
-  if actual then
-    actual[name] = nil
-  end
-end
-
-local function move(name, position)
-  moved[name] = { position = position, read = count_at(shard, position, nil, COUNT_ENTRIES) }
-  set_position(name, position, moved[name].read)
-end
-
-local function rewind(group)
-  drop_trimmed_pending(shard, group.name)
-  if shard.holes then
-    for _, id in ipairs(pending_ids(group.name, '-', shard.deleted, PENDING_SCAN)) do
-      if bytes_read > COUNT_BYTES then
-        break
-      elseif not holds(shard, id) then
-        acknowledge(group.name, { id })
-      end
-    end
-  end
-  local oldest = oldest_pending(shard, group)
-  if oldest then
-    move(group.name, peek(shard, 'XREVRANGE', '(' .. oldest, '-') or '0-0')
-  end
-end
-
-local function sync_group(name, group_incarnation, epoch, rewinds, reset, target)
-  local stored = call('HGET', guard, 'group:' .. name)
-  local group = parse_group(stored)
-  if not group then
-    added[#added + 1] = name
-  elseif group.incarnation < group_incarnation then
-    destroy_group(name)
-    stored, group = nil, nil
-  end
-  group = group or { incarnation = group_incarnation, epoch = 0, reset = 0, position = '0-0' }
-  local pending = actual and actual[name] and actual[name].pending or (base and pending_count(name))
-  if not pending then
-    call('XGROUP', 'CREATE', stream, name, '0', 'ENTRIESREAD', digits(shard.removed))
-    group.claimed = false
-  end
-  local raises = epoch > group.epoch
-  if raises then
-    group.epoch, group.claimed = epoch, false
-  end
-  -- A repair at the same version leaves out resets that are already done. A late copy of the original request must
-  -- then not apply them again.
-  if reset > group.reset and found ~= version then
-    group.reset, group.claimed = reset, false
-    drop_consumers(name, true)
-    forget_reading(name)
-    move(name, (target == '$' or before(shard.last, target)) and shard.last or target)
-  elseif raises and rewinds and pending and pending > 0 then
-    rewind((actual or redis_groups())[name])
-  end
-  local text = format_group(group)
-  if text ~= stored then
-    call('HSET', guard, 'group:' .. name, text)
-    must_notify = true
-  end
-end
-
-local listed, is_listed = {}, {}
-for at = FIRST_GROUP, #ARGV, GROUP_ARGS do
-  local name = ARGV[at]
-  listed[#listed + 1], is_listed[name] = name, true
-  sync_group(name, tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2]), ARGV[at + 3] == '1',
-    tonumber(ARGV[at + 4]), ARGV[at + 5])
-end
-
-if not base then
-  local names = call('HGET', guard, 'groups')
-  for _, name in ipairs(words(names)) do
-    if not is_listed[name] then
-      destroy_group(name)
-    end
-  end
-  if table.concat(listed, ' ') ~= names then
-    call('HSET', guard, 'groups', table.concat(listed, ' '))
-  end
-elseif #added > 0 or ARGV[13] ~= '' then
-  local names = call('HGET', guard, 'groups') or ''
-  for _, name in ipairs(words(ARGV[13])) do
-    destroy_group(name)
-    local from, to = string.find(' ' .. names .. ' ', ' ' .. name .. ' ', 1, true)
-    names = from and string.sub(names, 1, from - 1) .. string.sub(names, to) or names
-  end
-  call('HSET', guard, 'groups', #added > 0 and names .. ' ' .. table.concat(added, ' ') or names)
-end
-
-if must_notify then
-  notify()
-end
-local only = base and { after = ARGV[12], names = listed, moved = moved }
-return { 'ok', found or false, view(shard, only), (destroyed or not base) and call('HGET', guard, 'letter-keys') }

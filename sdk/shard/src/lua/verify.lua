@@ -38,9 +38,13 @@ if evidence == 'watermark' or (evidence and before(covered, missed)) then
   call('HSET', guard, 'announced',
     string.format('%d %.0f %s', number + 1, state.version, before(missed, newest) and newest or missed))
   for _, name in ipairs(words(call('HGET', guard, 'groups'))) do
-    local group = parse_group(call('HGET', guard, 'group:' .. name))
-    if group and group.claimed and pending_count(name) then
-      reset_claim(name, group)
+    local text, index = unpack(call('HMGET', guard, 'group:' .. name, 'slices:' .. name))
+    local group = parse_group(text)
+    if group and index then
+      open_slices(name, group, index)
+    end
+    if group and (group.claimed or group.slices) and pending_count(name) then
+      end_claims(name, group)
     end
   end
 end

@@ -17,28 +17,70 @@ local function holders(shard, group)
   return found
 end
 
--- What the guard has for each of these groups, or false.
-local function guarded_groups(names)
-  local fields, groups = {}, {}
+-- The guard's field of one kind for each of these groups, or false.
+local function group_fields(kind, names)
+  local fields, texts = {}, {}
   for i, name in ipairs(names) do
-    fields[i] = 'group:' .. name
+    fields[i] = kind .. name
   end
   in_pages(fields, function(...)
     for _, text in ipairs(call('HMGET', guard, ...)) do
-      groups[#groups + 1] = parse_group(text) or false
+      texts[#texts + 1] = text
     end
   end)
+  return texts
+end
+
+-- What the guard has for each of these groups, or false.
+local function guarded_groups(names, has_slices)
+  local groups, indexes = group_fields('group:', names), has_slices and group_fields('slices:', names) or {}
+  for i, text in ipairs(groups) do
+    groups[i] = parse_group(text) or false
+    if text and indexes[i] then
+      open_slices(names[i], groups[i], indexes[i])
+    end
+  end
   return groups
 end
 
+-- One group, from its Redis group and what the guard knows.
+local function view_group(shard, group, known, has_letter_keys)
+  local pending, slices = group.pending, known.slices
+  if slices then
+    group = { name = group.name, position = known.position, read = known.read, pending = 0 }
+  end
+  local letters, mirror, unread = 0, nil, lag(shard, group)
+  if has_letter_keys then
+    local incarnation = digits(known.incarnation)
+    letters, mirror = unpack(call('HMGET', guard, 'letters:' .. incarnation, 'held:' .. incarnation))
+    letters = tonumber(words(letters)[1] or '0')
+  end
+  local held, listed = mirror and parse_held_totals(mirror), slices and {}
+  if slices then
+    for i, slice in ipairs(slices.all()) do
+      listed[i] = { string.format('%04x-%04x', slice.first, slice.last), slice.epoch, slice.position }
+    end
+    unread = unread and math.min(unread, math.max(shard.added - slices.passed, 0))
+  end
+  local row = {
+    group.name, known.incarnation, known.epoch, group.position, next_unread(shard, group) or false, pending,
+    holders(shard, group), unread and unread + (held and held.records or 0) or false, letters,
+  }
+  if held or slices then
+    row[10], row[11] = listed or {}, held and { held.keys, held.records, held.bytes, held.keyless } or {}
+  end
+  return row
+end
+
 -- The Redis groups that `only` names, or nil if one is missing. Redis can only list all groups at once, so that is
--- avoided where the position is already known: this call has just set it, or an owner has claimed it and nothing is
--- pending.
+-- avoided where the position is already known: this call has just set it, the group has slices, or an owner has
+-- claimed it and nothing is pending.
 local function find_groups(only, guarded)
   local found, all = {}, nil
   for i, name in ipairs(only.names) do
     local pending = guarded[i] and pending_count(name)
-    local known = only.moved and only.moved[name] or (pending == 0 and guarded[i].claimed and guarded[i])
+    local is_guarded = pending and (guarded[i].slices or (pending == 0 and guarded[i].claimed))
+    local known = only.moved and only.moved[name] or (is_guarded and guarded[i])
     if not pending then
       return nil
     elseif known then
@@ -53,9 +95,9 @@ end
 
 -- With `only`, the view has just the groups in `only.names`, and ends with the first id after `only.after`.
 local function view(shard, only)
-  local state, letter_keys, lost = read_guard('letter-keys', 'lost')
+  local state, letter_keys, lost, has_slices = read_guard('letter-keys', 'lost', 'has-slices')
   local names = only and only.names or words(call('HGET', guard, 'groups'))
-  local guarded, groups = guarded_groups(names), {}
+  local guarded, groups = guarded_groups(names, has_slices), {}
   local actual = only and find_groups(only, guarded)
   if only and not actual then
     return view(shard)
@@ -64,11 +106,7 @@ local function view(shard, only)
   for i, name in ipairs(names) do
     local group, known = actual[name], guarded[i]
     if group and known then
-      groups[#groups + 1] = {
-        name, known.incarnation, known.epoch, group.position,
-        next_unread(shard, group) or false, group.pending, holders(shard, group), lag(shard, group) or false,
-        letter_keys and count_letters(digits(known.incarnation)) or 0,
-      }
+      groups[#groups + 1] = view_group(shard, group, known, letter_keys)
     end
   end
   local cut = state.gate == 'sealed' and call('HGET', guard, 'cut:' .. digits(state.generation))

@@ -1,24 +1,35 @@
-//! The requests by which a reader takes over a shard and commits its position.
+//! The requests by which a reader takes over a slice and commits its position.
 
 use rsc_protocol::EntryId;
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied};
-use rsc_redis::{ConnectionKind, Error};
+use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, SliceProgress};
+use rsc_redis::{ConnectionKind, Error, ScriptCall};
 
 use super::grant::{denial, grant_call};
+use super::held::held_call;
+use super::held_reply::Queue;
 use crate::reply::ReplyList;
-use crate::scripts::{self, text_or_empty};
+use crate::scripts::{self, exact, text_or_empty};
 use crate::shards::{Shards, on_shard};
 
 impl Shards {
-    /// Takes the shard for a grant. It waits for the replicas as [`Self::with_failover_check`] does.
+    /// Takes a slice for a grant. It waits for the replicas as [`Self::with_failover_check`] does.
     pub async fn claim(&self, claim: &Claim) -> Result<Result<Claimed, Denied>, Error> {
         let key = &claim.grant.shard.key;
         on_shard(key, async {
-            let mut call = grant_call(&scripts::CLAIM, &claim.grant)?;
-            call.arg(text_or_empty(claim.seen)).arg(claim.forked);
-            let reply = self.with_failover_check(key, self.redis.run_before_reads(&call)).await?;
-            let mut items = ReplyList::of(reply.value)?;
-            if let Some(denied) = denial(&items.take::<String>()?)? {
+            let run = |mut call: ScriptCall<'static>| async move {
+                call.arg(text_or_empty(claim.seen)).arg(claim.forked).arg(exact(claim.number.max(1))?);
+                let reply = self.redis.run_before_reads(&call).await?;
+                let mut items = ReplyList::of(reply.value)?;
+                Ok::<_, Error>((items.take::<String>()?, items, reply.connection_id))
+            };
+            let both_rounds = async {
+                match run(grant_call(&scripts::CLAIM, &claim.grant)?).await? {
+                    (status, ..) if status == "held" => run(held_call(&scripts::CLAIM, &claim.grant)?).await,
+                    answer => Ok(answer),
+                }
+            };
+            let (status, mut items, connection) = self.with_failover_check(key, both_rounds).await?;
+            if let Some(denied) = denial(&status)? {
                 return Ok(Err(denied));
             }
             let (position, entries_read) = (items.take()?, items.optional()?);
@@ -26,8 +37,18 @@ impl Shards {
             let mut acked: Vec<EntryId> = items.list()?.each(ReplyList::take)?;
             acked.sort_unstable();
             let (rolled_back, announced) = (items.flag()?, items.optional()?);
+            let ahead = items.list()?.each(|parts| {
+                let mut part = parts.list()?;
+                Ok((part.take()?, part.take()?))
+            })?;
+            let progress =
+                SliceProgress { claim: items.take()?, updates: items.take()?, passed: items.take()? };
+            let (now_ms, keys, mut queues) =
+                (items.take()?, items.list()?.each(ReplyList::take)?, items.list()?);
+            let held =
+                keys.into_iter().map(|key| Ok(Queue::parse(key, &queues.take::<String>()?, now_ms)?.held));
             Ok(Ok(Claimed {
-                connection: reply.connection_id,
+                connection,
                 position,
                 entries_read,
                 orphans,
@@ -36,19 +57,21 @@ impl Shards {
                 rolled_back,
                 announced,
                 missed,
-                ahead: Vec::new(),
-                held: Default::default(),
-                progress: Default::default(),
+                ahead,
+                progress,
+                held: held.collect::<Result<_, Error>>()?,
             }))
         })
         .await
     }
 
-    /// Moves the group's position forward.
+    /// Moves the slice's position forward.
     pub async fn commit(&self, commit: &Commit) -> Result<Result<Committed, Denied>, Error> {
         on_shard(&commit.grant.shard.key, async {
             let mut call = grant_call(&scripts::COMMIT, &commit.grant)?;
             call.arg(commit.through.to_string()).arg(text_or_empty(commit.entries_read));
+            let SliceProgress { claim, updates, passed } = commit.progress;
+            call.arg(format!("{claim} {updates} {}", exact(passed)?));
             if let Some(ids) = &commit.release {
                 call.arg(ids.iter().map(EntryId::to_string).collect::<Vec<_>>().join(" "));
             }

@@ -2,15 +2,16 @@
 
 use rsc_protocol::http::LetterCause;
 use rsc_protocol::shard::{
-    Attempts, DeadLetterOutcome, DeadLetterReason, Denied, Grant, GroupRef, Letter, Skip, StoreDeadLetter,
-    UpdateAttempts,
+    Attempts, DeadLetterOutcome, DeadLetterReason, Denied, Grant, GroupRef, Letter, RecordId, Skip,
+    StoreDeadLetter, UpdateAttempts,
 };
-use rsc_protocol::{Entry, EntryId, GrantEpoch, Incarnation, ShardKey, truncate_text};
+use rsc_protocol::{Entry, EntryId, Incarnation, KeyHash, Record, ShardKey, truncate_text};
 use rsc_redis::{ConnectionKind, Error, Script, ScriptCall};
 
 use super::append::entry_fields;
 use super::grant::{grant_call, unfenced_grant, with_grant};
-use crate::keys::{guard_key, letters_key};
+use super::held_reply::record_id_text;
+use crate::keys::{guard_key, held_key, letters_key};
 use crate::reply::{ReplyList, malformed, parse};
 use crate::scripts::{self, text_or_empty};
 use crate::shards::{Shards, on_shard};
@@ -28,44 +29,60 @@ impl Shards {
         &self,
         request: &StoreDeadLetter,
     ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
-        let StoreDeadLetter { grant, id, reason, .. } = request;
-        let call = || dead_letter_call(&scripts::STORE_DEAD_LETTER, grant, *id, reason, None);
+        let StoreDeadLetter { grant, id, held, reason } = request;
+        let call = |record: Option<&Found>| {
+            let mut call;
+            if let &Some((key, shard)) = held {
+                let id = record_id_text(RecordId { shard, id: *id });
+                call = letter_call(&scripts::STORE_HELD_LETTER, grant, true, &id, Some(reason))?;
+                call.arg(key.to_string());
+            } else {
+                call = letter_call(&scripts::STORE_DEAD_LETTER, grant, false, &id.to_string(), Some(reason))?;
+                call.arg("");
+                record.inspect(|record| record.add_to(&mut call));
+            }
+            Ok(call)
+        };
         self.give_up(&grant.shard.key, *id, call).await
     }
 
-    /// Moves a record to the dead letters, whoever owns the shard.
+    /// Moves a record to the dead letters, whoever owns it. One that is held counts as settled: see
+    /// [`Self::manage_held`].
     pub async fn skip(&self, skip: &Skip) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
-        let grant = unfenced_grant(&skip.of);
-        let call = || dead_letter_call(&scripts::SKIP, &grant, skip.id, &skip.reason, skip.vacant_at);
+        let (grant, id) = (unfenced_grant(&skip.of), skip.id.to_string());
+        let call = |record: Option<&Found>| {
+            let mut call = letter_call(&scripts::SKIP, &grant, record.is_some(), &id, Some(&skip.reason))?;
+            call.arg(text_or_empty(skip.vacant_at));
+            record.inspect(|record| record.add_to(&mut call));
+            Ok(call)
+        };
         self.give_up(&grant.shard.key, skip.id, call).await
     }
 
-    /// Runs a script of `give_up.lua`, and again with the record if that is inside a packed batch.
+    /// Runs a script that stores a letter, and again with what it cannot work out about the record.
     async fn give_up(
         &self,
         key: &ShardKey,
         id: EntryId,
-        begin: impl Fn() -> Result<ScriptCall<'static>, Error>,
+        call_with: impl Fn(Option<&Found>) -> Result<ScriptCall<'static>, Error>,
     ) -> Result<Result<DeadLetterOutcome, Denied>, Error> {
         let store = async {
-            let mut call = begin()?;
-            // A further round is needed only if Redis has since been rolled back and has another batch there.
+            let mut found = None;
+            // A third round is needed only if Redis has since been rolled back and has another entry there.
             for _ in 0..3 {
+                let call = call_with(found.as_ref())?;
                 let mut items = match self.run_to_end(ConnectionKind::Control, &call).await? {
                     Ok((items, _)) => items,
                     Err(denied) => return Ok(Err(denied)),
                 };
-                return Ok(Ok(match items.take::<String>()?.as_str() {
-                    "settled" => DeadLetterOutcome::Settled,
-                    "full" => DeadLetterOutcome::Full,
-                    "missing" => DeadLetterOutcome::Missing,
-                    "packed" => {
-                        call = begin()?;
-                        add_record(&mut call, &items.entry()?, id)?;
-                        continue;
-                    }
-                    id => DeadLetterOutcome::Stored(parse(id)?),
-                }));
+                found = Some(match items.take::<String>()?.as_str() {
+                    "packed" => Found::in_batch(&items.entry()?, id)?,
+                    "key" => Found::plain(items.flag()?.then_some(&items.bytes()?[..])),
+                    "settled" => return Ok(Ok(DeadLetterOutcome::Settled)),
+                    "full" => return Ok(Ok(DeadLetterOutcome::Full)),
+                    "missing" => return Ok(Ok(DeadLetterOutcome::Missing)),
+                    id => return Ok(Ok(DeadLetterOutcome::Stored(parse(id)?))),
+                });
             }
             Err(malformed("the answer to a dead letter"))
         };
@@ -137,12 +154,18 @@ impl Shards {
         .await
     }
 
-    /// Deletes the letters of every group that the guard no longer has. Each round deletes one group's.
+    /// Deletes the letters and held keys of every group that the guard no longer has. Each round deletes one group's.
     pub(super) async fn purge_dead_letters(&self, key: &ShardKey, cluster: &str) -> Result<(), Error> {
         let (guard, mut next_group) = (guard_key(key), None);
         for _ in 0..=rsc_protocol::limits::GROUPS {
-            let letters = next_group.map_or_else(|| guard.clone(), |group| letters_key(key, group));
-            let mut call = scripts::PURGE_DEAD_LETTERS.call(&[&letters, &guard]);
+            let mut call = match next_group {
+                Some(group) => scripts::PURGE_DEAD_LETTERS.call(&[
+                    &letters_key(key, group),
+                    &guard,
+                    &held_key(key, group),
+                ]),
+                None => scripts::PURGE_DEAD_LETTERS.call(&[&guard, &guard]),
+            };
             call.arg(cluster).arg(text_or_empty(next_group));
             next_group = ReplyList::of(self.redis.run(ConnectionKind::Control, &call).await?.value)?
                 .optional()?
@@ -155,33 +178,57 @@ impl Shards {
     }
 }
 
-fn dead_letter_call(
+/// Begins a call with the keys and arguments of `letter.lua`, and with the group's held keys if `names_held`.
+pub(super) fn letter_call(
     script: &'static Script,
     grant: &Grant,
-    id: EntryId,
-    reason: &DeadLetterReason,
-    vacant_at: Option<GrantEpoch>,
+    names_held: bool,
+    subject: &str,
+    reason: Option<&DeadLetterReason>,
 ) -> Result<ScriptCall<'static>, Error> {
-    let key = &grant.shard.key;
-    let keys = [key.as_str(), &guard_key(key), &letters_key(key, grant.group_incarnation)];
-    let mut call = with_grant(script.call(&keys), grant)?;
-    let cause = CAUSES.iter().find(|(cause, _)| *cause == reason.cause).map(|(_, status)| *status);
-    call.arg(id.to_string()).arg(cause).arg(reason.attempts).arg(truncate_text(&reason.error));
-    call.arg(text_or_empty(vacant_at));
+    let (key, group) = (&grant.shard.key, grant.group_incarnation);
+    let keys = [key.as_str(), &guard_key(key), &letters_key(key, group), &held_key(key, group)];
+    let mut call = with_grant(script.call(&keys[..3 + usize::from(names_held)]), grant)?;
+    call.arg(subject);
+    match reason {
+        Some(reason) => {
+            let cause = CAUSES.iter().find(|(cause, _)| *cause == reason.cause).map(|(_, status)| *status);
+            call.arg(cause).arg(reason.attempts).arg(truncate_text(&reason.error))
+        }
+        None => call.arg(&["", "", ""]),
+    };
     Ok(call)
 }
 
-/// Adds the batch's checksum, and the record `id` from it. A damaged batch gives no record, and is kept whole.
-fn add_record(call: &mut ScriptCall<'_>, entry: &Entry, id: EntryId) -> Result<(), Error> {
-    let batch = Batch::of(entry).ok_or_else(|| malformed("a packed batch"))?;
-    call.arg(batch.checksum());
-    let mut entries = Vec::new();
-    if batch.unpack(EntryId::ZERO, &mut entries).is_ok() {
-        for (name, value) in entries.iter().filter(|it| it.id == id).flat_map(|it| entry_fields(&it.record)) {
+/// What a script cannot work out about a record in the stream.
+struct Found {
+    hash: KeyHash,
+    /// Shows the script that it still has the same entry.
+    checksum: Vec<u8>,
+    /// The record, if it is in a batch. A damaged batch gives none, and is kept whole.
+    record: Option<Record>,
+}
+
+impl Found {
+    fn in_batch(entry: &Entry, id: EntryId) -> Result<Self, Error> {
+        let (batch, mut entries) = (Batch::of(entry).ok_or_else(|| malformed("a packed batch"))?, Vec::new());
+        let _ = batch.unpack(EntryId::ZERO, &mut entries);
+        let record = entries.into_iter().find(|entry| entry.id == id).map(|entry| entry.record);
+        let hash = KeyHash::of(record.as_ref().and_then(|record| record.key.as_deref()));
+        Ok(Self { hash, checksum: batch.checksum().to_vec(), record })
+    }
+
+    fn plain(key: Option<&[u8]>) -> Self {
+        let checksum = key.map_or(b"-".to_vec(), |key| [b"=", key].concat());
+        Self { hash: KeyHash::of(key), checksum, record: None }
+    }
+
+    fn add_to(&self, call: &mut ScriptCall<'_>) {
+        call.arg(self.hash.to_string()).arg(&self.checksum);
+        for (name, value) in self.record.iter().flat_map(entry_fields) {
             call.arg(name).arg(value);
         }
     }
-    Ok(())
 }
 
 fn letters_call(of: &GroupRef, action: &str) -> ScriptCall<'static> {

@@ -11,7 +11,7 @@ use rsc_protocol::shard::{
     ConnectionId, DamagedBatch, DeadLetterOutcome, DeadLetterReason, Denied, Fetch, Fetched, Grant, ReadPlan,
     SizeHint, StoreDeadLetter,
 };
-use rsc_protocol::{Entry, EntryId, Generation};
+use rsc_protocol::{Entry, EntryId, Generation, GroupOrder, KeyRange};
 use rsc_redis::{ConnectionKind, Error, ErrorKind};
 
 use super::grant::grant_call;
@@ -69,12 +69,7 @@ impl Shards {
         let reason =
             DeadLetterReason { cause: LetterCause::Handler, attempts: 0, error: error.as_str().into() };
         match self
-            .store_dead_letter(&StoreDeadLetter {
-                grant: grant.clone(),
-                id: last,
-                reason,
-                held: Default::default(),
-            })
+            .store_dead_letter(&StoreDeadLetter { grant: grant.clone(), id: last, reason, held: None })
             .await?
         {
             Ok(DeadLetterOutcome::Full) => refuse(
@@ -107,11 +102,12 @@ impl Shards {
         commands.push(cmd("EXISTS").arg(key).take());
         let mut guard = cmd("HMGET");
         guard.arg(guard_key(&grant.shard.key)).arg(&["layout", "incarnation", "version", "gate"]);
-        guard
-            .arg(format!("group:{}", grant.group))
-            .arg("generation")
-            .arg(format!("cut:{}", grant.generation))
-            .arg("run");
+        guard.arg(format!("group:{}", grant.group));
+        if grant.order == GroupOrder::Key {
+            guard.arg(format!("slices:{}", grant.group));
+            guard.arg(format!("slice:{}/{:04x}", grant.group, grant.slice.keys.first()));
+        }
+        guard.arg("generation").arg(format!("cut:{}", grant.generation)).arg("run");
         commands.push(guard);
 
         let mut reply = self.redis.read(key, &commands).await?;
@@ -219,7 +215,7 @@ fn parse_size_hint(text: &str) -> Result<SizeHint, Error> {
     Ok(SizeHint { first: parse(word())?, last: parse(word())?, entry_bytes: parse(word())? })
 }
 
-/// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's.
+/// The checks of `check_claim` in `grant.lua`, in the same order. Takes the fields up to the group's and its slice's.
 fn check_claim(grant: &Grant, guard: &mut ReplyList) -> Result<Option<Denied>, Error> {
     match guard.optional::<String>()?.as_deref() {
         None => return Ok(Some(Denied::NoGuard)),
@@ -242,7 +238,10 @@ fn check_claim(grant: &Grant, guard: &mut ReplyList) -> Result<Option<Denied>, E
     };
     let mut numbers = group.split(' ');
     let mut number = || parse::<u64>(numbers.next().unwrap_or_default());
-    let (incarnation, epoch, claimed) = (number()?, number()?, number()? == 1);
+    let (incarnation, mut epoch, mut claimed) = (number()?, number()?, number()? == 1);
+    if grant.order == GroupOrder::Key {
+        (epoch, claimed) = slice_claim(grant.slice.keys, epoch, guard)?;
+    }
     Ok(if incarnation < grant.group_incarnation.0 {
         Some(Denied::NoGuard)
     } else if incarnation > grant.group_incarnation.0 {
@@ -254,4 +253,21 @@ fn check_claim(grant: &Grant, guard: &mut ReplyList) -> Result<Option<Denied>, E
     } else {
         None
     })
+}
+
+/// The epoch that a grant of these keys has to have, and whether that is claimed. `highest` is the group's epoch.
+fn slice_claim(keys: KeyRange, highest: u64, guard: &mut ReplyList) -> Result<(u64, bool), Error> {
+    let (index, slice) = (guard.optional::<String>()?, guard.optional::<String>()?);
+    let Some(mut index) = index.as_deref().map(|index| index.split(' ')) else { return Ok((highest, false)) };
+    if index.next() != Some("1") {
+        let problem = "the group's slices were written by a newer release; upgrade this program";
+        return Err(Error::new(ErrorKind::Unsupported, problem));
+    } else if parse::<u64>(index.next().unwrap_or_default())? != highest {
+        return Ok((highest, false));
+    }
+    let mut words = slice.as_deref().unwrap_or_default().split(' ');
+    if u16::from_str_radix(words.next().unwrap_or_default(), 16) != Ok(keys.last()) {
+        return Ok((0, false));
+    }
+    Ok((parse(words.next().unwrap_or_default())?, words.next() == Some("1")))
 }

@@ -1,7 +1,7 @@
 //! What the requests that carry a grant share: their first arguments, and how a denial is read.
 
 use rsc_protocol::shard::{ConnectionId, Denied, Grant, GroupRef};
-use rsc_protocol::{Generation, GrantEpoch};
+use rsc_protocol::{Generation, GrantEpoch, GroupOrder, ShardIndex, Slice};
 use rsc_redis::{ConnectionKind, Error, ErrorKind, Script, ScriptCall};
 
 use crate::limits;
@@ -31,7 +31,7 @@ impl Shards {
 }
 
 /// The grant that the coordinator uses: its incarnations are checked, but it has the highest epoch, so nothing fences
-/// it.
+/// it. No script reads its generation or its shard's index.
 pub(super) fn unfenced_grant(of: &GroupRef) -> Grant {
     Grant {
         shard: of.shard.clone(),
@@ -39,8 +39,8 @@ pub(super) fn unfenced_grant(of: &GroupRef) -> Grant {
         group_incarnation: of.incarnation,
         generation: Generation::default(),
         epoch: GrantEpoch(limits::MAX_COUNTER),
-        order: Default::default(),
-        slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
+        order: GroupOrder::Shard,
+        slice: Slice::whole(ShardIndex(0)),
     }
 }
 
@@ -50,7 +50,13 @@ pub(super) fn grant_call(script: &'static Script, grant: &Grant) -> Result<Scrip
 
 pub(super) fn with_grant(mut call: ScriptCall<'static>, grant: &Grant) -> Result<ScriptCall<'static>, Error> {
     call.arg(exact(grant.shard.incarnation.0)?).arg(grant.group.as_str());
-    call.arg(exact(grant.group_incarnation.0)?).arg(exact(grant.epoch.0)?);
+    call.arg(exact(grant.group_incarnation.0)?);
+    let epoch = exact(grant.epoch.0)?;
+    match grant.order {
+        GroupOrder::Key => call.arg(format!("{epoch} {}", grant.slice.keys)),
+        _ if grant.slice.is_whole() => call.arg(epoch),
+        _ => return Err(Error::new(ErrorKind::Invalid, "only a group ordered by key reads part of a shard")),
+    };
     Ok(call)
 }
 

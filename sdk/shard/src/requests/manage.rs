@@ -1,12 +1,13 @@
 //! The leader's requests: sync, inspect, trim and delete.
 
 use rsc_protocol::shard::{
-    Delete, Deleted, Gate, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef, ShardSpec,
-    ShardView, Synced, Trim,
+    Delete, Deleted, Gate, GroupView, GuardLayout, HeldTotals, Inspect, Inspected, Partial, Reset, ShardRef,
+    ShardSpec, ShardView, SliceView, Synced, Trim,
 };
 use rsc_protocol::{Generation, GrantEpoch, GroupName, Incarnation, Overflow, StreamFormat, Version};
 use rsc_redis::{ConnectionKind, Error, ScriptCall};
 
+use crate::keys::{guard_key, held_key};
 use crate::reply::{ReplyList, malformed};
 use crate::scripts::{self, exact, text_or_empty};
 use crate::shards::{Shards, on_shard};
@@ -24,9 +25,16 @@ impl Shards {
     /// Makes the shard match `spec`.
     pub async fn sync(&self, spec: &ShardSpec) -> Result<Synced, Error> {
         on_shard(&spec.shard.key, async {
-            let mut items =
-                ReplyList::of(self.redis.run(ConnectionKind::Control, &encode(spec)?).await?.value)?;
-            match items.take::<String>()?.as_str() {
+            let run = |names_held| async move {
+                let call = encode(spec, names_held)?;
+                let mut items = ReplyList::of(self.redis.run(ConnectionKind::Control, &call).await?.value)?;
+                Ok::<_, Error>((items.take::<String>()?, items))
+            };
+            let (status, mut items) = match run(false).await? {
+                (status, _) if status == "held" => run(true).await?,
+                answer => answer,
+            };
+            match status.as_str() {
                 "ok" => {
                     let removed = spec.delta.as_ref().map_or(&[][..], |delta| &delta.removed);
                     let done = Synced::Done {
@@ -109,7 +117,7 @@ impl Shards {
     }
 }
 
-fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
+fn encode(spec: &ShardSpec, names_held: bool) -> Result<ScriptCall<'static>, Error> {
     let gate = match spec.gate {
         Gate::Open => "open",
         Gate::Sealed => "sealed",
@@ -122,7 +130,11 @@ fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
     let cuts: String = spec.cuts.iter().map(|(generation, id)| format!("{generation}={id} ")).collect();
     let highest_cut = spec.cuts.iter().map(|&(_, id)| id).max().unwrap_or_default();
 
-    let mut call = scripts::call(&scripts::SYNC, &spec.shard.key);
+    let (key, guard) = (&spec.shard.key, guard_key(&spec.shard.key));
+    let held =
+        Vec::from_iter(spec.groups.iter().filter(|_| names_held).map(|it| held_key(key, it.incarnation)));
+    let keys = [key.as_str(), &guard].into_iter().chain(held.iter().map(String::as_str));
+    let mut call = scripts::SYNC.call(&Vec::from_iter(keys));
     call.arg(&*spec.cluster).arg(exact(spec.shard.incarnation.0)?).arg(exact(spec.version.0)?);
     call.arg(spec.fresh).arg(exact(spec.generation.0)?).arg(gate).arg(cuts).arg(highest_cut.to_string());
     call.arg(spec.max_len).arg(overflow);
@@ -139,8 +151,12 @@ fn encode(spec: &ShardSpec) -> Result<ScriptCall<'static>, Error> {
         GuardLayout::V2 => 2,
     });
     for group in &spec.groups {
-        call.arg(group.name.as_str()).arg(exact(group.incarnation.0)?).arg(exact(group.epoch.0)?);
-        call.arg(group.rewind);
+        call.arg(group.name.as_str()).arg(exact(group.incarnation.0)?);
+        let mut epochs = exact(group.epoch.0)?.to_string();
+        for (keys, epoch) in &group.slices {
+            epochs += &format!(" {keys}={}", exact(epoch.0)?);
+        }
+        call.arg(epochs).arg(group.rewind);
         match group.reset {
             None => call.arg(0).arg("$"),
             Some((version, Reset::Latest)) => call.arg(exact(version.0)?).arg("$"),
@@ -183,7 +199,7 @@ fn view(mut items: ReplyList, removed: &[GroupName]) -> Result<ShardView, Error>
 }
 
 fn group_view(mut items: ReplyList) -> Result<GroupView, Error> {
-    Ok(GroupView {
+    let mut group = GroupView {
         name: items.take()?,
         incarnation: Incarnation(items.take()?),
         epoch: GrantEpoch(items.take()?),
@@ -196,7 +212,23 @@ fn group_view(mut items: ReplyList) -> Result<GroupView, Error> {
         })?,
         lag: items.optional()?,
         dead_letters: items.take()?,
-        held: Default::default(),
         slices: Vec::new(),
-    })
+        held: HeldTotals::default(),
+    };
+    if items.is_empty() {
+        return Ok(group);
+    }
+    group.slices = items.list()?.each(|slices| {
+        let mut slice = slices.list()?;
+        Ok(SliceView { keys: slice.take()?, epoch: GrantEpoch(slice.take()?), position: slice.take()? })
+    })?;
+    if let Some(mut held) = Some(items.list()?).filter(|held| !held.is_empty()) {
+        group.held = HeldTotals {
+            keys: held.take()?,
+            records: held.take()?,
+            bytes: held.take()?,
+            has_keyless: held.flag()?,
+        };
+    }
+    Ok(group)
 }

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use redis::{Value, cmd};
+use rsc_protocol::shard::GroupRef;
 use rsc_protocol::{GroupName, ShardKey};
 use rsc_redis::{ConnectionKind, Error, decode};
 
+use crate::keys::held_key;
 use crate::shards::{Shards, on_shard};
 use crate::{limits, scripts};
 
@@ -21,6 +23,17 @@ impl Shards {
         }
         on_shard(key, async {
             self.redis.command(ConnectionKind::Read, key.as_str(), &command).await?.decode()
+        })
+        .await
+    }
+
+    /// Redis's estimate of the bytes that a group's held keys take in a shard. None if it never had any.
+    pub async fn held_memory(&self, of: &GroupRef) -> Result<Option<u64>, Error> {
+        let key = held_key(&of.shard.key, of.incarnation);
+        let command =
+            cmd("MEMORY").arg("USAGE").arg(&key).arg("SAMPLES").arg(limits::HELD_MEMORY_SAMPLES).take();
+        on_shard(&of.shard.key, async {
+            self.redis.command(ConnectionKind::Read, &key, &command).await?.decode()
         })
         .await
     }

@@ -283,7 +283,8 @@ fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
             let key = claim.grant.shard.key.clone();
             let run = move |world: &mut World, connection| {
                 let Grant { shard, group, epoch, .. } = &claim.grant;
-                let answer = world.on_shard(&shard.key, |shard, _| shard.claim(connection, &claim));
+                let answer =
+                    world.on_shard(&shard.key, |shard, now_ms| shard.claim(now_ms, connection, &claim));
                 trace!(world, "{pid} claim {} for {group} epoch {epoch} -> {answer:?}", shard.key);
                 world.note_claim(&claim.grant, connection);
                 answer.inspect(|claimed| world.check_claim(&claim.grant, claimed))

@@ -4,20 +4,20 @@
 //! model is then told Redis's clock, so that both give out the same ids.
 //!
 //! The scripts cache what they learn from large entries, as most batches are. So in half of the seeds, some records are
-//! padded on their way to Redis, which must change no answer but the size hint.
+//! padded on their way to Redis, which must change no answer but the size hint. Half of the seeds have slices and held keys.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use rsc_model::Shard;
 use rsc_protocol::shard::*;
-use rsc_protocol::{EntryId, Record, StreamFormat};
+use rsc_protocol::{EntryId, KeyHash, Record, StreamFormat};
 use rsc_redis::{ConnectionKind, Options, Redis, Value, cmd};
-use rsc_shard::Shards;
+use rsc_shard::{Shards, guard_key, held_key};
 
-use crate::requests::{Request, Requests};
+use crate::requests::{HOUR, Request, Requests, neighbour_key};
 
-const SEEDS: u64 = 48;
+const SEEDS: u64 = 96;
 const REQUESTS: usize = 250;
 /// Above the size from which the scripts cache.
 const PADDING_BYTES: usize = 9000;
@@ -27,16 +27,21 @@ const LINK: ConnectionId = ConnectionId(0);
 #[rustfmt::skip]
 const KINDS: &[(&str, &[&str])] = &[
     ("Sync", &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"]),
-    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing", "has_batches: true"]),
+    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing", "has_batches: true", "slices: [S", "has_keyless: true"]),
     ("Verify", &["loss: None", "Some(Watermark)", "Producer", "Reader"]),
     ("Check", &["Intact", "Lost", "NoGuard"]),
     ("Trim", &["0", "2"]),
     ("Delete", &["Done", "NotEmpty", "Stale"]),
     ("Append", &["Stored", "Sealed", "StaleGeneration", "NotOpen", "Full", "Voided", "Late", "Gap", "NoGuard", "Gone"]),
-    ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "Fenced", "NoGuard", "Gone"]),
+    ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "ahead: [(", "held: [H", "is_urged: true", "updates: 2", "passed: 1", "Fenced", "NoGuard", "Gone"]),
     ("Fetch", &["Entry {", "cut: Some", "truncated: true", "size_hint: Some", "batch_records: 3", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
     ("StoreDeadLetter", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
     ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
+    ("UpdateHeld", &["added: 2", "records: [H", "held: None", "is_delayed: true", "Fenced", "Unclaimed", "NoGuard"]),
+    ("Redrive", &["Stored", "Stale", "NoGuard"]),
+    ("ManageHeld", &["was_held: false", "letters: [0-0]", "letters: [0-0, ", "left: 2", "Gone"]),
+    ("HeldKeys", &["], true)", "error: \"a b"]),
+    ("MoveHeld", &["Ok", "Fenced", "NoGuard", "shard: ShardIndex(0)", "due_in: 3600s"]),
     ("UpdateAttempts", &["suspects_through: Some", "counts: [(", "Fenced"]),
     ("Commit", &["missed: 0", "missed: 1", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
 ];
@@ -103,11 +108,18 @@ async fn the_model_answers_as_the_scripts_do() {
     for seed in 0..seeds {
         real.redis().command(ConnectionKind::Control, "", &cmd("FLUSHALL")).await.unwrap();
         let (mut model, mut requests, mut history) = (Shard::default(), Requests::new(seed), String::new());
-        let (mut saved, pads) = (Shard::default(), seed % 2 == 1);
+        let (mut neighbour, mut saved, pads) = (Shard::default(), Default::default(), seed % 2 == 1);
         for _ in 0..REQUESTS {
             let had_batches = requests.view.as_ref().is_some_and(|view| view.has_batches);
             let (format, request) = (requests.spec.format, requests.next());
-            let (expected, got) = both(&real, (&mut model, &mut saved), &mut requests, &request, pads).await;
+            let (expected, got) = Box::pin(both(
+                &real,
+                (&mut model, &mut neighbour, &mut saved),
+                &mut requests,
+                &request,
+                pads,
+            ))
+            .await;
             if let Some(kind) = packed_kind(&request, &got, &model, format).filter(|_| had_batches) {
                 unseen_packed.remove(kind);
             }
@@ -119,6 +131,14 @@ async fn the_model_answers_as_the_scripts_do() {
             let shard = &requests.spec.shard;
             let (expected, got) = (real.inspect(shard).await.unwrap(), model.inspect(shard));
             assert_eq!(expected, got, "{history}seed {seed}: the model differs from Redis after {asked}");
+            if requests.by_key {
+                let (expected, got) = all_held(&real, &model, &requests.spec).await;
+                assert!(expected == got, "{history}seed {seed}: Redis holds {expected}\nand the model {got}");
+                requests.entries = model.entries().map(|entry| (**entry).clone()).collect();
+                let held = requests.spec.groups.iter().flat_map(|group| model.held_records(&group.name));
+                requests.held =
+                    held.map(|it| (KeyHash::of(it.entry.record.key.as_deref()), it.id())).collect();
+            }
             requests.view = if let Inspected::Found(view) = got { Some(view) } else { None };
             requests.ids.extend(std::mem::take(&mut model.effects).added.iter().map(|entry| entry.id));
         }
@@ -157,10 +177,56 @@ async fn with_record(
     (Ok(DeadLetterOutcome::Stored(EntryId::ZERO)), letter.record.map(unpadded))
 }
 
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
+}
+
+/// Rounds away the time since a delay was set.
+fn round_delay(held: &mut HeldKey) {
+    held.retry.due_in = HOUR * (held.retry.due_in + HOUR / 2).div_duration_f64(HOUR) as u32;
+}
+
+fn without_time((mut keys, more): (Vec<HeldKeyDetail>, bool)) -> (Vec<HeldKeyDetail>, bool) {
+    for key in &mut keys {
+        round_delay(&mut key.held);
+        key.age = Duration::ZERO;
+    }
+    (keys, more)
+}
+
+/// The held keys of a shard's groups in Redis and in the model, with the ids of their records.
+async fn all_held(real: &Shards, model: &Shard, spec: &ShardSpec) -> (String, String) {
+    let (mut expected, mut got) = (String::new(), String::new());
+    let view = if let Inspected::Found(view) = model.inspect(&spec.shard) { view.groups } else { Vec::new() };
+    for GroupView { name, incarnation, .. } in view {
+        let of = GroupRef { shard: spec.shard.clone(), group: name, incarnation };
+        let (keys, ids) = tokio::try_join!(real.held_keys(&of, None, 100), real.held_ids(&of, None)).unwrap();
+        expected +=
+            &format!("{:?}", (without_time(keys), Vec::from_iter(ids.0.into_iter().map(|(_, id)| id))));
+        let ids = Vec::from_iter(model.held_records(&of.group).map(HeldRecord::id));
+        got += &format!("{:?}", (without_time(model.held_keys(now_ms(), &of, None, 100)), ids));
+    }
+    (expected, got)
+}
+
+/// A whole move in the model, in pages that split queues, with every step made twice.
+fn move_in_model(source: &mut Shard, target: &mut Shard, request: &MoveHeld) -> Result<(), Denied> {
+    while let Some(page) = source.read_move(now_ms(), request, 2)? {
+        target.copy_moved(now_ms(), request, &page)?;
+        source.remove_moved(request, &page)?;
+        // A repeat reports lost records again.
+        if !page.is_empty() {
+            target.copy_moved(now_ms(), request, &page)?;
+            source.remove_moved(request, &page)?;
+        }
+    }
+    Ok(())
+}
+
 /// Redis's answer and the model's.
 async fn both(
     real: &Shards,
-    (model, saved): (&mut Shard, &mut Shard),
+    (model, neighbour, saved): (&mut Shard, &mut Shard, &mut (Shard, Shard)),
     requests: &mut Requests,
     request: &Request,
     pads: bool,
@@ -208,7 +274,17 @@ async fn both(
             let Grant { shard, group, group_incarnation: incarnation, .. } = letter.grant.clone();
             let answer = real.store_dead_letter(letter).await.unwrap();
             let answer = with_record(real, &GroupRef { shard, group, incarnation }, answer).await;
-            pair(answer, as_letter(model.store_dead_letter(letter), model, letter.id))
+            let Some((key, shard)) = letter.held else {
+                return pair(answer, as_letter(model.store_dead_letter(letter), model, letter.id));
+            };
+            let is_wanted = |held: &&HeldRecord| {
+                held.id() == RecordId { shard, id: letter.id }
+                    && KeyHash::of(held.entry.record.key.as_deref()) == key
+            };
+            let record =
+                model.held_records(&letter.grant.group).find(is_wanted).map(|it| it.entry.record.clone());
+            let outcome = model.store_dead_letter(letter);
+            pair(answer, (outcome, record.filter(|_| !model.effects.given_up.is_empty())))
         }
         Request::Skip(skip) => {
             let answer = with_record(real, &skip.of, real.skip(skip).await.unwrap()).await;
@@ -217,10 +293,7 @@ async fn both(
         Request::UpdateAttempts(update) => {
             pair(real.update_attempts(update).await.unwrap(), model.update_attempts(update))
         }
-        Request::Trim(trim) => {
-            let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
-            pair(real.trim(trim).await.unwrap().removed, model.trim(now_ms, trim))
-        }
+        Request::Trim(trim) => pair(real.trim(trim).await.unwrap().removed, model.trim(now_ms(), trim)),
         Request::Append(append) => {
             let answer = real.append(&if pads { padded(append) } else { append.clone() }).await.unwrap();
             if let Some((id, sequence)) = requests.producers.iter_mut().find(|(id, _)| *id == append.producer)
@@ -237,8 +310,78 @@ async fn both(
             )
         }
         Request::Claim(claim) => {
-            let answer = real.claim(claim).await.unwrap().map(|it| Claimed { connection: LINK, ..it });
-            pair(answer, model.claim(LINK, claim))
+            let comparable = |mut claimed: Claimed| {
+                claimed.held.iter_mut().for_each(round_delay);
+                Claimed { connection: LINK, ..claimed }
+            };
+            let answer = real.claim(claim).await.unwrap().map(comparable);
+            requests.progress.extend(answer.iter().map(|claimed| (claim.grant.epoch, claimed.progress)));
+            pair(answer, model.claim(now_ms(), LINK, claim).map(comparable))
+        }
+        Request::UpdateHeld(update) => {
+            let comparable = |mut updated: HeldUpdated| {
+                updated.keys.iter_mut().flat_map(|key| &mut key.held).for_each(round_delay);
+                updated
+            };
+            let answer = real.update_held(update).await.unwrap().map(comparable);
+            requests.progress.entry(update.grant.epoch).or_default().updates += u64::from(answer.is_ok());
+            pair(answer, model.update_held(now_ms(), update).map(comparable))
+        }
+        Request::Redrive(redrive) => {
+            let answer = real.redrive(redrive).await.unwrap();
+            let now_ms = if let Ok(Redriven::Stored(id)) = answer { id.ms } else { 0 };
+            pair(answer, model.redrive(now_ms, redrive))
+        }
+        Request::ManageHeld(manage) => {
+            let mut answer = real.manage_held(manage).await.unwrap();
+            let mut records = Vec::new();
+            for id in answer.iter_mut().flat_map(|managed| &mut managed.letters) {
+                let letter = real.open_letter(&manage.of, std::mem::take(id)).await.unwrap();
+                records.extend(letter.unwrap().record);
+            }
+            let before = model.clone();
+            let managed = model.manage_held(manage);
+            let of_key = before.held_records(&manage.of.group).map(|held| held.entry.record.clone());
+            let of_key = of_key.filter(|record| KeyHash::of(record.key.as_deref()) == manage.key);
+            pair((answer, records), (managed, of_key.take(model.effects.given_up.len()).collect()))
+        }
+        Request::HeldKeys(of, after, count) => pair(
+            without_time(real.held_keys(of, *after, *count).await.unwrap()),
+            without_time(model.held_keys(now_ms(), of, *after, *count)),
+        ),
+        Request::MoveHeld(spec, request, is_repeated) => {
+            let synced = pair(real.sync(spec).await.unwrap(), neighbour.sync(spec));
+            assert_eq!(synced.0, synced.1);
+            let from = &request.of.shard.key;
+            let (source, target) =
+                if *from == neighbour_key() { (&mut *neighbour, model) } else { (model, &mut *neighbour) };
+            if *is_repeated {
+                let keys = [from.to_string(), guard_key(from), held_key(from, request.of.incarnation)];
+                for key in &keys {
+                    raw(format!("COPY {key} copy:{key}")).await.unwrap();
+                }
+                let answer = real.move_held(request).await.unwrap();
+                assert_eq!(answer, move_in_model(&mut source.clone(), target, request), "{request:?}");
+                for key in &keys {
+                    for line in
+                        [format!("DEL {key}"), format!("COPY copy:{key} {key}"), format!("DEL copy:{key}")]
+                    {
+                        raw(line).await.unwrap();
+                    }
+                }
+            }
+            let (answer, moved) =
+                (real.move_held(request).await.unwrap(), move_in_model(source, target, request));
+            let (expected, got) = all_held(real, neighbour, spec).await;
+            pair(
+                (answer, expected, real.inspect(&spec.shard).await.unwrap()),
+                (moved, got, neighbour.inspect(&spec.shard)),
+            )
+        }
+        Request::DelHeld => {
+            for_each_key("if key:find(KEYS[1] .. '}:held:', 1, true) then redis.call('DEL', key) end").await;
+            model.del_held();
+            pair((), ())
         }
         Request::Fetch(fetch) => {
             let comparable = |mut fetched: Fetched| {
@@ -273,7 +416,8 @@ async fn both(
             pair((), ())
         }
         Request::DelGuard => {
-            for_each_key("if key ~= KEYS[1] then redis.call('DEL', key) end").await;
+            let is_beside = "key:find('{' .. KEYS[1], 1, true) and not key:find(':held:')";
+            for_each_key(&format!("if {is_beside} then redis.call('DEL', key) end")).await;
             model.del_guard();
             pair((), ())
         }
@@ -282,17 +426,18 @@ async fn both(
                 raw(line.into()).await.unwrap();
             }
             for_each_key("redis.call('COPY', key, key, 'DB', 1)").await;
-            *saved = model.clone();
+            *saved = (model.clone(), neighbour.clone());
             pair((), ())
         }
         Request::RollBack => {
             raw("SWAPDB 0 1".into()).await.unwrap();
-            std::mem::swap(model, saved);
+            std::mem::swap(model, &mut saved.0);
+            std::mem::swap(neighbour, &mut saved.1);
             pair((), ())
         }
         Request::Flush => {
             raw("FLUSHDB".into()).await.unwrap();
-            *model = Shard::default();
+            (*model, *neighbour) = Default::default();
             pair((), ())
         }
     }

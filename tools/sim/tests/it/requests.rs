@@ -1,12 +1,19 @@
 //! Random requests to one shard: mostly what a leader and its clients would send next, and now and then an old
 //! or an impossible one.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
 use fastrand::Rng;
 use rsc_protocol::shard::*;
 use rsc_protocol::*;
 
 /// A millisecond that Redis's clock has not reached.
 const FUTURE_MS: u64 = 9_000_000_000_000;
+/// Delays are whole hours, so that the time which a test takes can be rounded away.
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+const HERE: ShardIndex = ShardIndex(0);
 
 #[derive(Debug, Clone)]
 pub(crate) enum Request {
@@ -23,6 +30,13 @@ pub(crate) enum Request {
     StoreDeadLetter(StoreDeadLetter),
     Skip(Skip),
     UpdateAttempts(UpdateAttempts),
+    UpdateHeld(UpdateHeld),
+    Redrive(Redrive),
+    ManageHeld(ManageHeld),
+    HeldKeys(GroupRef, Option<KeyHash>, usize),
+    /// Syncs the neighbour, and then moves keys to or from it. With `true`, the source forgets the move, which is repeated.
+    MoveHeld(ShardSpec, MoveHeld, bool),
+    DelHeld,
     Xadd,
     Xreadgroup(GroupName, usize),
     Xack(GroupName, EntryId),
@@ -43,11 +57,24 @@ pub(crate) struct Requests {
     pub(crate) producers: [(ProducerId, u64); 3],
     /// What the shard was last seen to be.
     pub(crate) view: Option<ShardView>,
+    /// The records that the shard has.
+    pub(crate) entries: Vec<Entry>,
+    /// The records that its groups hold.
+    pub(crate) held: Vec<(KeyHash, RecordId)>,
+    /// What each grant was last told, by its epoch.
+    pub(crate) progress: BTreeMap<GrantEpoch, SliceProgress>,
+    /// Whether the seed has slices and held keys.
+    pub(crate) by_key: bool,
     rng: Rng,
     changes_format: bool,
     counter: u64,
     grants: Vec<Grant>,
     past: Vec<Request>,
+}
+
+/// The shard that held keys move to and from.
+pub(crate) fn neighbour_key() -> ShardKey {
+    ShardKey::plain(&"neighbour".parse().unwrap(), ShardIndex(1))
 }
 
 fn reason() -> DeadLetterReason {
@@ -80,6 +107,10 @@ impl Requests {
             ids,
             producers: [0, 1, 2].map(|id| (ProducerId(id), 0)),
             view: None,
+            entries: Vec::new(),
+            held: Vec::new(),
+            progress: BTreeMap::new(),
+            by_key: seed / 6 % 2 == 1,
             rng,
             changes_format,
             counter: 1,
@@ -90,7 +121,7 @@ impl Requests {
 
     pub(crate) fn next(&mut self) -> Request {
         let (shard, version) = (self.spec.shard.clone(), self.spec.version);
-        let request = match self.rng.u8(..142) {
+        let request = match self.rng.u8(..if self.by_key { 230 } else { 142 }) {
             _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
             0..14 => self.sync_or_delta(),
             118..124 => {
@@ -115,12 +146,34 @@ impl Requests {
             }
             14..24 => self.past[self.past.len() - 1 - self.rng.usize(..self.past.len().min(30))].clone(),
             24..46 => self.append(),
-            46..56 => Request::Claim(Claim {
-                grant: self.grant(3),
-                seen: self.one_in(2).then(|| self.id()),
-                forked: self.one_in(12),
-                number: 1,
-            }),
+            46..56 | 142..156 => {
+                let grant = self.grant(3);
+                let number = if self.one_in(8) { 1 } else { self.tick() };
+                Request::Claim(Claim {
+                    grant,
+                    seen: self.one_in(2).then(|| self.id()),
+                    forked: self.one_in(12),
+                    number,
+                })
+            }
+            166..202 => self.update_held(),
+            202..208 => self.redrive(),
+            208..215 => self.manage_held(),
+            215..217 => {
+                let after = self.one_in(2).then(|| self.held_record().0);
+                Request::HeldKeys(self.group_ref(), after, self.rng.usize(..4))
+            }
+            217..223 => self.move_held(),
+            223 if self.one_in(2) => Request::DelHeld,
+            223..230 => {
+                let (grant, (key, RecordId { shard, id })) = (self.grant(30), self.held_record());
+                Request::StoreDeadLetter(StoreDeadLetter {
+                    grant,
+                    id,
+                    held: Some((key, shard)),
+                    reason: reason(),
+                })
+            }
             56..66 => Request::Fetch(Fetch {
                 batch_records: self.rng.usize(..4),
                 grant: self.grant(30),
@@ -134,14 +187,17 @@ impl Requests {
                 }),
                 caught_up: self.one_in(3),
             }),
-            66..81 => Request::Commit(Commit {
-                grant: self.grant(30),
-                through: self.id(),
-                entries_read: (!self.one_in(4))
-                    .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
-                release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
-                progress: Default::default(),
-            }),
+            66..81 | 156..166 => {
+                let grant = self.grant(30);
+                Request::Commit(Commit {
+                    progress: self.progress_of(&grant),
+                    grant,
+                    through: self.id(),
+                    entries_read: (!self.one_in(4))
+                        .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
+                    release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
+                })
+            }
             81..87 => {
                 let retention_ms = if self.one_in(3) { 0 } else { 3_600_000 };
                 Request::Trim(Trim { shard, version, keep: self.rng.u64(..5), retention_ms })
@@ -153,7 +209,7 @@ impl Requests {
                 grant: self.grant(30),
                 id: self.id(),
                 reason: reason(),
-                held: Default::default(),
+                held: None,
             }),
             107..111 => {
                 let Grant { shard, group, group_incarnation: incarnation, epoch, .. } = self.grant(30);
@@ -180,7 +236,7 @@ impl Requests {
             134 => Request::DelGuard,
             135 | 136 => Request::Save,
             137 => Request::RollBack,
-            138.. => self.append(),
+            138..142 => self.append(),
             _ if self.one_in(2) => Request::DelStream,
             _ => Request::Flush,
         };
@@ -213,25 +269,149 @@ impl Requests {
         if self.grants.is_empty() || self.one_in(odds) {
             let epoch = GrantEpoch(self.tick());
             let group = &self.spec.groups[self.rng.usize(..self.spec.groups.len())];
+            let group = group.clone();
+            let (order, keys) = match self.by_key && !self.one_in(5) {
+                true => (GroupOrder::Key, self.range()),
+                false => (GroupOrder::Shard, KeyRange::ALL),
+            };
             self.grants.push(Grant {
                 shard: self.spec.shard.clone(),
                 group: group.name.clone(),
                 group_incarnation: group.incarnation,
                 generation: Generation(self.spec.generation.0 - self.rng.u64(..2)),
                 epoch,
-                order: Default::default(),
-                slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
+                slice: Slice { shard: HERE, keys },
+                order,
             });
         }
         let back = if self.one_in(4) { self.rng.usize(..self.grants.len().min(3)) } else { 0 };
         self.grants[self.grants.len() - 1 - back].clone()
     }
 
+    /// One of a few ranges, so that grants often meet, nest and overlap.
+    fn range(&mut self) -> KeyRange {
+        let bounds: [u32; 5] = [0, 0x3f85, 0x8000, 0xc000, 0x1_0000];
+        let (first, end) = [(0, 4), (0, 4), (0, 2), (2, 4), (0, 2), (2, 4), (0, 1), (1, 2), (1, 3), (3, 4)]
+            [self.rng.usize(..10)];
+        KeyRange::new(bounds[first] as u16, (bounds[end] - 1) as u16).unwrap()
+    }
+
+    /// One range, or that and the rest above it, at recent epochs.
+    fn raised_ranges(&mut self) -> Vec<(KeyRange, GrantEpoch)> {
+        let low = self.range();
+        let high = low.last().checked_add(1).and_then(|first| KeyRange::new(first, u16::MAX));
+        let ranges = [low].into_iter().chain(high.filter(|_| self.one_in(2)));
+        ranges.map(|range| (range, GrantEpoch(self.counter.saturating_sub(self.rng.u64(..6))))).collect()
+    }
+
+    /// Its key is one of a few, or none, or longer than a list shows.
+    fn record(&mut self, payload: u8) -> Record {
+        match self.rng.u8(..8) {
+            0 => Record::new(vec![payload]),
+            1 => Record::new(vec![payload]).with_key(vec![0xff; 200]),
+            key => Record::new(vec![payload]).with_key(vec![key]),
+        }
+    }
+
+    fn group_ref(&mut self) -> GroupRef {
+        let Grant { shard, group, group_incarnation: incarnation, .. } = self.grant(30);
+        GroupRef { shard, group, incarnation }
+    }
+
+    /// Mostly what the grant's reader would send.
+    fn progress_of(&mut self, grant: &Grant) -> SliceProgress {
+        let known = self.progress.get(&grant.epoch).copied().unwrap_or_default();
+        let mut skewed = |number: u64| {
+            if self.one_in(15) { (number + self.rng.u64(..3)).saturating_sub(1) } else { number }
+        };
+        let (claim, updates) = (skewed(known.claim), skewed(known.updates));
+        SliceProgress { claim, updates, passed: known.passed + self.rng.u64(..3) }
+    }
+
+    /// Mostly a record that is held.
+    fn held_record(&mut self) -> (KeyHash, RecordId) {
+        match self.rng.choice(&self.held).copied() {
+            Some(held) if !self.one_in(8) => held,
+            _ => (KeyHash::of(self.record(0).key.as_deref()), RecordId { shard: HERE, id: self.id() }),
+        }
+    }
+
+    fn update_held(&mut self) -> Request {
+        let grant = self.grant(30);
+        let SliceProgress { claim, updates, .. } = self.progress_of(&grant);
+        let mut keys = BTreeMap::new();
+        for _ in 0..self.rng.u8(..4) {
+            let (key, id) = self.held_record();
+            let of_key = self.entries.iter().filter(|entry| KeyHash::of(entry.record.key.as_deref()) == key);
+            let add =
+                of_key.filter(|_| grant.order == GroupOrder::Key && self.rng.u8(..4) > 0).map(|entry| {
+                    HeldRecord { shard: HERE, generation: grant.generation, entry: Arc::new(entry.clone()) }
+                });
+            let add = Vec::from_iter(add);
+            let queue = Vec::from_iter(self.held.iter().filter(|held| held.0 == key).map(|held| held.1));
+            let first = queue.first().copied().or(add.first().map(HeldRecord::id)).unwrap_or(id);
+            let remove = queue.into_iter().chain([id]).filter(|_| self.one_in(6)).collect();
+            let retry = RetryState {
+                attempts: self.rng.u32(1..5),
+                failures: self.rng.u32(..2),
+                due_in: HOUR * self.rng.u32(..3),
+                is_delayed: self.one_in(3),
+            };
+            let retry =
+                self.one_in(2).then(|| (if self.one_in(5) { id } else { first }, retry, "a b\n".into()));
+            keys.insert(key, KeyUpdate { key, add, remove, retry, read: self.rng.usize(..5) });
+        }
+        Request::UpdateHeld(UpdateHeld { grant, claim, updates, keys: keys.into_values().collect() })
+    }
+
+    fn redrive(&mut self) -> Request {
+        Request::Redrive(Redrive {
+            of: self.group_ref(),
+            shard: HERE,
+            generation: self.spec.generation,
+            version: Version(self.counter.saturating_sub(self.rng.u64(..4))),
+            is_moved: !self.one_in(3),
+            record: self.record(9),
+        })
+    }
+
+    fn manage_held(&mut self) -> Request {
+        let (key, id) = self.held_record();
+        let action = match self.rng.u8(..4) {
+            0 | 1 => HeldAction::Retry,
+            2 => HeldAction::GiveUpFirst(id, reason()),
+            _ => HeldAction::GiveUpMany(self.rng.u64(..4), reason()),
+        };
+        Request::ManageHeld(ManageHeld { of: self.group_ref(), key, action })
+    }
+
+    fn move_held(&mut self) -> Request {
+        let mut of = self.group_ref();
+        let neighbour = ShardRef { key: neighbour_key(), ..of.shard.clone() };
+        let spec = ShardSpec {
+            shard: ShardRef { key: neighbour_key(), ..self.spec.shard.clone() },
+            ..self.spec.clone()
+        };
+        let shards = [of.shard.clone(), neighbour];
+        let source = usize::from(self.one_in(3));
+        of.shard = shards[source].clone();
+        let request = MoveHeld {
+            of,
+            shard: ShardIndex(source as u32),
+            version: Version(self.tick().saturating_sub(self.rng.u64(..2) * self.rng.u64(..3))),
+            generation: self.spec.generation,
+            targets: (0..[0, 1, 1, 2, 3, 3][self.rng.usize(..6)])
+                .map(|_| shards[self.rng.usize(..2)].clone())
+                .collect(),
+        };
+        Request::MoveHeld(spec, request, self.one_in(3))
+    }
+
     fn append(&mut self) -> Request {
         let producer = self.rng.usize(..3);
         let step = [1, 1, 1, 1, 1, 1, 1, 0, -1, 2][self.rng.usize(..10)];
         let ahead = [0, 0, 0, 0, 0, 1, 1, -1][self.rng.usize(..8)];
-        let record = |n: u8| Record::new(vec![n]).with_key("k");
+        let count = if self.one_in(10) { 0 } else { self.rng.u8(1..6) };
         Request::Append(Append {
             // A producer's routing may be older or newer than the guard.
             format: [self.spec.format, self.spec.format, StreamFormat::Packed, StreamFormat::Plain]
@@ -240,7 +420,7 @@ impl Requests {
             generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
             producer: self.producers[producer].0,
             sequence: self.producers[producer].1.saturating_add_signed(step).max(1),
-            records: (0..if self.one_in(10) { 0 } else { self.rng.u8(1..6) }).map(record).collect(),
+            records: (0..count).map(|n| self.record(n)).collect(),
             min_replicas: MinReplicas::fixed(0),
         })
     }
@@ -262,6 +442,7 @@ impl Requests {
 
     fn sync(&mut self) -> Request {
         let (now, name, id) = (self.tick(), self.name(), self.id());
+        let raised = (self.by_key && self.one_in(2)).then(|| self.raised_ranges());
         let (spec, rng) = (&mut self.spec, &mut self.rng);
         spec.fresh = self.past.is_empty();
         if rng.u8(..10) > 0 {
@@ -297,6 +478,9 @@ impl Requests {
                     reset: None,
                     slices: Vec::new(),
                 });
+            }
+            (5..10 | 16.., Some(at)) if raised.is_some() => {
+                spec.groups[at].slices = raised.unwrap_or_default()
             }
             (5..10, Some(at)) => {
                 (spec.groups[at].epoch, spec.groups[at].rewind) = (GrantEpoch(now), rng.bool())

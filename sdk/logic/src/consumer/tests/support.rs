@@ -176,7 +176,7 @@ impl Shard {
         let connection = ConnectionId(self.connection);
         match request {
             Request::Claim(claim) => {
-                Reply::Claimed(self.model.claim(connection, claim).map_err(RequestError::Denied))
+                Reply::Claimed(self.model.claim(0, connection, claim).map_err(RequestError::Denied))
             }
             Request::Fetch(fetch) => {
                 let entries = self.model.xread(fetch);
