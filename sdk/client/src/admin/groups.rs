@@ -1,6 +1,6 @@
 //! Creates, describes, moves and pauses groups.
 
-use rsc_protocol::http::{Change, Create, Group, GroupShards, Groups, Seek, Sought};
+use rsc_protocol::http::{Change, Create, Group, GroupShards, Groups, Seek, Sought, UpdateGroup};
 use rsc_protocol::{MemberId, StartFrom};
 use serde_json::json;
 
@@ -18,12 +18,24 @@ impl Admin {
         Ok(self.coordinators.call::<Groups>(&Request::stream(&stream.parse()?, &["groups"])).await?.groups)
     }
 
-    /// Creates a group, and its stream too if that is new. The group starts at the earliest record unless
-    /// `options` says otherwise.
+    /// Creates a group, and its stream too if that is new. The group starts at the earliest record, and is ordered by
+    /// shard, unless `options` says otherwise.
+    ///
+    /// ```no_run
+    /// # async fn example(admin: rsc::Admin) -> rsc::Result<()> {
+    /// let by_key = rsc::api::Create { order: Some(rsc::GroupOrder::Key), ..Default::default() };
+    /// admin.create_group("orders", "billing", by_key).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn create_group(&self, stream: &str, group: &str, mut options: Create) -> Result<Group> {
         let request = group_request(stream, group, &[])?;
         options.start_from.get_or_insert(StartFrom::Earliest);
         self.coordinators.call(&request.post(&self.with_layout(options).await?)).await
+    }
+
+    /// Changes a group's order, lease or rebalance timeout, also while it runs.
+    pub async fn update_group(&self, stream: &str, group: &str, update: &UpdateGroup) -> Result<Group> {
+        self.coordinators.call(&group_request(stream, group, &[])?.patch(update)).await
     }
 
     /// Describes a group.

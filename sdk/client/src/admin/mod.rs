@@ -5,6 +5,7 @@ mod cluster;
 mod dead_letters;
 mod groups;
 pub(crate) mod handle;
+mod held_keys;
 mod monitoring;
 mod streams;
 mod users;

@@ -85,6 +85,18 @@ objects! {
     }
 }
 
+impl HeldKeyRequest {
+    /// The hash of the key that it names. None unless it names the key in exactly one way.
+    pub fn hash(&self) -> Option<KeyHash> {
+        match (&self.key, &self.key_base64, self.key_hash) {
+            (Some(text), None, None) => Some(KeyHash::of(Some(text.as_bytes()))),
+            (None, Some(Base64(bytes)), None) => Some(KeyHash::of(Some(bytes))),
+            (None, None, hash) => hash,
+            _ => None,
+        }
+    }
+}
+
 string_enums! {
     /// Why a key is held.
     pub enum HeldState {

@@ -94,6 +94,9 @@ objects! {
         pub slice_count: u32,
         /// Its held keys in all shards.
         pub held: Option<HeldCounts>,
+        /// How long the oldest of them has been held, or 0. Keys that wait for a requested delay are left out, and only
+        /// the first few hundred keys of a shard are looked at.
+        pub oldest_held_ms: Option<u64>,
         /// Why it is not moving, wholly or in part. An overview has only the first few of each kind.
         pub obstacles: Vec<Obstacle>,
         /// How many obstacles there are in all.

@@ -206,6 +206,7 @@ impl StreamSample {
             held: Default::default(),
             order: Default::default(),
             slice_count: 0,
+            oldest_held_ms: None,
         };
         Ok(GroupSample { group, figures, shards, members, violations, time })
     }
