@@ -33,19 +33,21 @@
 
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
+use rsc_protocol::limits::MAX_DELAY_MS;
 use rsc_protocol::{
-    Entry, EntryId, Generation, GrantEpoch, Incarnation, MemberId, Record, ShardIndex, ShardKey, StreamName,
-    truncate_text,
+    Entry, EntryId, Generation, GrantEpoch, Incarnation, KeyRange, MemberId, Record, ShardIndex, ShardKey,
+    StreamName, truncate_text,
 };
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::consumer::delivery::{Acker, Delivery};
 use crate::consumer::handler::call_handler;
-use crate::consumer::message::{DeadLetterSink, Message, ShardLease, Source};
+use crate::consumer::message::{Message, OutcomeSink, ShardLease, Source};
 
 /// What a consumer would do with a message. A text is cut to [`TEXT_BYTES`](crate::limits::TEXT_BYTES), as a
 /// consumer cuts it.
@@ -56,6 +58,8 @@ pub enum Outcome {
     Acknowledged,
     /// It failed with this error, and comes again. After a panic the error is `it panicked`.
     Retry(String),
+    /// It comes again after this delay, whatever the handler returned.
+    RetryAfter(Duration),
     /// It becomes a dead letter with this reason, whatever the handler returned.
     DeadLetter(String),
 }
@@ -161,14 +165,21 @@ impl MessageBuilder {
     pub fn build(self) -> Message {
         let Self { entry, stream, shard, attempt, fencing_token, generation, member, .. } = self;
         let key = ShardKey::plain(&stream, shard);
-        let lease =
-            ShardLease { member, shard, key, generation, fencing_token, group_incarnation: Incarnation(1) };
+        let lease = ShardLease {
+            member,
+            shard,
+            keys: KeyRange::ALL,
+            key,
+            generation,
+            fencing_token,
+            group_incarnation: Incarnation(1),
+        };
         let revoked = CancellationToken::new();
         if self.revoked {
             revoked.cancel();
         }
-        let source = Source { stream, lease, revoked, dead_letters: Weak::<Recorder>::new() };
-        Message { entry: Arc::new(entry), source: Arc::new(source), attempt }
+        let source = Source { stream, lease, revoked, reader: Weak::<Recorder>::new() };
+        Message { entry: Arc::new(entry), source: Arc::new(source), shard, attempt }
     }
 }
 
@@ -246,31 +257,39 @@ pub fn delivery(message: Message) -> (Delivery, impl Future<Output = Outcome> + 
     (Delivery::new(message, Acker::Test(report)), outcome)
 }
 
-/// Stands in for a shard's reader, and keeps the first reason for which one message was given up.
+/// Stands in for a shard's reader, and keeps the first reason for which one message was given up, and its last delay.
 #[derive(Default)]
-struct Recorder(OnceLock<String>);
+struct Recorder {
+    reason: OnceLock<String>,
+    delay: Mutex<Option<Duration>>,
+}
 
 impl Recorder {
     fn attach(message: Message) -> (Message, Arc<Self>) {
         let recorder = Arc::new(Self::default());
         let Source { stream, lease, revoked, .. } = &*message.source;
-        let dead_letters: Weak<Self> = Arc::downgrade(&recorder);
+        let reader: Weak<Self> = Arc::downgrade(&recorder);
         let source =
-            Source { stream: stream.clone(), lease: lease.clone(), revoked: revoked.clone(), dead_letters };
+            Source { stream: stream.clone(), lease: lease.clone(), revoked: revoked.clone(), reader };
         (Message { source: Arc::new(source), ..message }, recorder)
     }
 
     fn outcome(&self, result: &Result<(), String>) -> Outcome {
-        match (self.0.get(), result) {
-            (Some(reason), _) => Outcome::DeadLetter(truncate_text(reason).into()),
-            (None, Err(error)) => Outcome::Retry(truncate_text(error).into()),
-            (None, Ok(())) => Outcome::Acknowledged,
+        match (self.reason.get(), *self.delay.lock().unwrap_or_else(PoisonError::into_inner), result) {
+            (Some(reason), ..) => Outcome::DeadLetter(truncate_text(reason).into()),
+            (None, Some(delay), _) => Outcome::RetryAfter(delay.min(Duration::from_millis(MAX_DELAY_MS))),
+            (None, None, Err(error)) => Outcome::Retry(truncate_text(error).into()),
+            (None, None, Ok(())) => Outcome::Acknowledged,
         }
     }
 }
 
-impl DeadLetterSink for Recorder {
+impl OutcomeSink for Recorder {
     fn dead_letter(self: Arc<Self>, _: &Message, reason: &str) {
-        self.0.get_or_init(|| reason.into());
+        self.reason.get_or_init(|| reason.into());
+    }
+
+    fn retry_after(self: Arc<Self>, _: &Message, delay: Duration) {
+        *self.delay.lock().unwrap_or_else(PoisonError::into_inner) = Some(delay);
     }
 }

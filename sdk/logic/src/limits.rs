@@ -84,6 +84,12 @@ pub(crate) const READ_AHEAD_BYTES: usize = 64 << 20;
 pub(crate) const RECORD_OVERHEAD_BYTES: usize = 256;
 /// How far a reader goes past its oldest unacknowledged record, unless two batches are more.
 pub(crate) const WINDOW_RECORDS: usize = 2048;
+/// Ordered by key, only unacknowledged records count toward that, and the window has this many times as many places.
+pub(crate) const KEY_WINDOW_PLACES: usize = 4;
+/// The reader of part of a shard pauses once it has this many records of its own, and has read this far to find them.
+pub(crate) const SLICE_RECORDS: usize = 256;
+/// See [`SLICE_RECORDS`].
+pub(crate) const SLICE_SPAN: u64 = 8192;
 /// A fetch asks for at most this many times the largest answer so far, because sizes are unknown until read.
 pub(crate) const FETCH_GROWTH: usize = 8;
 /// The poll interval after a poll found entries that no notification had announced.
@@ -129,3 +135,39 @@ pub(crate) const LEAST_CRASHES: u32 = 2;
 pub(crate) const SUSPECT_WORK: Duration = Duration::from_millis(250);
 /// The most records that it can have handled in that time, beyond those in progress.
 pub(crate) const SUSPECT_RECORDS: usize = WINDOW_RECORDS + COMMIT_RECORDS as usize;
+
+// Held keys.
+
+/// While other records wait, a failing key is retried at most once in this many deliveries.
+pub(crate) const DELIVERIES_PER_RETRY: u32 = 15;
+/// When this many keys begin to fail with no success in between, the cause is probably not in the keys.
+pub(crate) const OUTAGE_KEYS: u32 = 16;
+/// Nothing is set aside for this long then, so that a short outage does not copy the stream.
+pub(crate) const OUTAGE_PAUSE: Duration = Duration::from_secs(5);
+/// The keys that one update saves, and those that it adds records to.
+pub(crate) const UPDATE_KEYS: usize = 256;
+/// The records that one update adds.
+pub(crate) const UPDATE_RECORDS: usize = 1024;
+/// Held keys whose records were read from Redis and wait for their turn.
+pub(crate) const WAITING_RUNS: usize = 64;
+/// After a crash, this many records of each held key are suspects, unless one of them fails without a crash.
+pub(crate) const SUSPECT_HELD_RECORDS: u32 = 1024;
+
+// A slice's load.
+
+/// Rates are taken over the last one to two of these.
+pub(crate) const LOAD_PERIOD: Duration = Duration::from_secs(1);
+/// Waiting records are a backlog if they need this much handler time.
+pub(crate) const BACKLOG_WORK: Duration = Duration::from_millis(200);
+/// Or if records have waited for this long, and the shard has more.
+pub(crate) const BACKLOG_WAIT: Duration = Duration::from_millis(100);
+/// With less handler time than this for each record read, another reader of the shard would gain little.
+pub(crate) const LEAST_WORK_PER_READ: Duration = Duration::from_micros(20);
+/// How many records a shard is taken to have beyond a reader's window.
+pub(crate) const UNREAD_ESTIMATE: f64 = 1e6;
+/// A split is proposed only if each side gets this share of the waiting records.
+pub(crate) const LEAST_SPLIT_SHARE: f64 = 0.03;
+/// Above this many reads in a second, the leader hears at once when they quadruple.
+pub(crate) const HEAVY_READS: u64 = 1000;
+/// Deliveries that usually take this long could overrun a rebalance timeout, so their slice is left alone.
+pub(crate) const PINNED_AFTER: Duration = Duration::from_secs(30);

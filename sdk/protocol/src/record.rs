@@ -65,6 +65,16 @@ impl Record {
         self.fields.iter().find(|(field, _)| field == name.as_ref()).map(|(_, value)| value)
     }
 
+    /// A copy that shares no buffer with this one, and so does not keep a whole batch in memory.
+    #[must_use]
+    pub fn deep_copy(&self) -> Self {
+        let fields = self.fields.iter().flat_map(|(name, value)| [&name[..], value]);
+        let mut bytes = Bytes::from(Vec::from_iter(self.key.as_deref().into_iter().chain(fields)).concat());
+        let mut next = |part: &Bytes| bytes.split_to(part.len());
+        let key = self.key.as_ref().map(&mut next);
+        Self { key, fields: self.fields.iter().map(|(name, value)| (next(name), next(value))).collect() }
+    }
+
     /// The bytes in the key and in the names and values of the fields.
     pub fn size(&self) -> usize {
         let fields: usize = self.fields.iter().map(|(name, value)| name.len() + value.len()).sum();

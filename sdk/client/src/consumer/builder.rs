@@ -59,7 +59,8 @@ impl ConsumerBuilder {
     }
 
     /// The most records of one shard in progress at once. Each has a different key, or none. With 1 the whole
-    /// shard is handled in order. Unless set, it is 1 for a handler and 1,024 for a subscription.
+    /// shard is handled in order. Unless set, it is 1 for a handler and 1,024 for a subscription. In a group ordered by key it
+    /// holds for each slice, and records without a key go one at a time.
     pub fn parallelism(mut self, records: usize) -> Self {
         self.options.parallelism = Some(records);
         self

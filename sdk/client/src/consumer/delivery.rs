@@ -5,6 +5,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rsc_logic::consumer::AckHandle;
 
@@ -35,9 +36,7 @@ impl Delivery {
     /// Acknowledges the record. That is committed in the background, with others.
     pub fn ack(mut self) {
         match self.acker.take() {
-            Some(Acker::Shard(shard, handle)) => {
-                shard.acknowledging(1, |reader, now| reader.ack(now, handle))
-            }
+            Some(Acker::Shard(shard, handle)) => shard.with_reader(|reader, now| reader.ack(now, handle)),
             Some(Acker::Test(report)) => report(Ok(())),
             None => {}
         }
@@ -53,6 +52,12 @@ impl Delivery {
     pub fn retry(mut self, error: impl fmt::Display) {
         let error = format!("{error:#}");
         self.fail(&error, &error);
+    }
+
+    /// Has the record come again after `delay`, which is no failure. See [`Message::retry_after`].
+    pub fn retry_after(self, delay: Duration) {
+        self.message.retry_after(delay);
+        self.ack();
     }
 
     /// Acknowledges the record at once. The future waits until Redis has the commit, for which every

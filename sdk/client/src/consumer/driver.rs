@@ -9,7 +9,9 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rsc_logic::consumer::{Answer, GrantEnd, Reader, ReaderEvent, Request, RequestError, RetryAction};
 use rsc_protocol::EntryId;
-use rsc_protocol::shard::{DeadLetterOutcome, Denied, Notification, StoreDeadLetter, UpdateAttempts};
+use rsc_protocol::shard::{
+    DeadLetterOutcome, Denied, Notification, StoreDeadLetter, UpdateAttempts, UpdateHeld,
+};
 use rsc_redis::ErrorKind;
 use rsc_shard::Shards;
 use tokio::time::timeout;
@@ -69,6 +71,7 @@ impl Driver<'_> {
         let mut notifications = self.shards.listen(&self.task.lease.key);
         let (mut calls, mut ages) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut dead_letters, mut attempt_updates) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let mut held_updates = FuturesUnordered::new();
         let (mut locking, mut isolation) = (std::pin::pin!(Fuse::terminated()), None);
         let mut revoked = std::pin::pin!(self.task.handle.revoked.cancelled().fuse());
         let mut lost = std::pin::pin!(self.task.handle.lost.cancelled());
@@ -83,6 +86,7 @@ impl Driver<'_> {
                         RetryAction::UpdateAttempts(update) => {
                             attempt_updates.push(self.update_attempts(update))
                         }
+                        RetryAction::UpdateHeld(update) => held_updates.push(self.update_held(update)),
                         RetryAction::LockIsolation => locking.set(ISOLATION_LOCK.lock().fuse()),
                         RetryAction::UnlockIsolation => {
                             locking.set(Fuse::terminated());
@@ -107,8 +111,9 @@ impl Driver<'_> {
                     self.shard.source.revoked.cancel();
                 }
                 Some(()) = calls.next() => self.shard.answered.notify_waiters(),
-                Some(()) = dead_letters.next() => {}
+                Some(()) = dead_letters.next() => self.shard.answered.notify_waiters(),
                 Some(()) = attempt_updates.next() => {}
+                Some(()) = held_updates.next() => self.shard.answered.notify_waiters(),
                 locked = &mut locking => {
                     isolation = Some(locked);
                     self.shard.with_reader(|reader, _| reader.on_isolation_locked());
@@ -196,6 +201,19 @@ impl Driver<'_> {
         self.shard.with_reader(|reader, now| reader.on_attempts_updated(now, answer));
     }
 
+    async fn update_held(&self, update: UpdateHeld) {
+        let answer = self.answer(self.shards.update_held(&update).await);
+        if let Ok(updated) = &answer {
+            self.shared.metrics.held.increment(updated.keys.iter().map(|key| key.added as u64).sum());
+            if updated.is_full
+                && let Some(suppressed) = self.shared.warnings.held_keys.admit(Instant::now())
+            {
+                rsc_redis::warning!(group = %self.shared.group, shard = %self.task.lease.key, suppressed, "the group's held keys are full, so failing keys hold up others; retry or give up some");
+            }
+        }
+        self.shard.with_reader(|reader, now| reader.on_held_updated(now, answer));
+    }
+
     fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_redis::Error>) -> Answer<T> {
         use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
         let warn = |error: &dyn std::fmt::Display| {
@@ -224,6 +242,7 @@ impl Driver<'_> {
     fn report(&self, event: ReaderEvent) {
         match event {
             ReaderEvent::Finished => self.task.report_finished(),
+            ReaderEvent::LoadChanged => self.task.report_load(),
             ReaderEvent::DataLoss(loss) => {
                 self.shared.metrics.data_loss.increment(1);
                 let loss = DataLoss { lease: self.task.lease.clone(), loss };

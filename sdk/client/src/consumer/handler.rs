@@ -69,7 +69,6 @@ impl ConsumerBuilder {
 trait HandlerInput: Sized + Send + 'static {
     fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)>;
     fn first_id(&self) -> EntryId;
-    fn records(&self) -> usize;
 }
 
 impl HandlerInput for Message {
@@ -80,10 +79,6 @@ impl HandlerInput for Message {
     fn first_id(&self) -> EntryId {
         self.id()
     }
-
-    fn records(&self) -> usize {
-        1
-    }
 }
 
 impl HandlerInput for Vec<Message> {
@@ -92,15 +87,12 @@ impl HandlerInput for Vec<Message> {
         let handle = reader.take(now, shard.shared.options.batch_size, |entry, attempt| {
             batch.push(shard.message(entry, attempt));
         })?;
+        batch.iter_mut().for_each(|message| message.shard = handle.shard());
         Some((handle, batch))
     }
 
     fn first_id(&self) -> EntryId {
         self[0].id()
-    }
-
-    fn records(&self) -> usize {
-        self.len()
     }
 }
 
@@ -121,14 +113,14 @@ where
         offered.spawn(async move {
             let mut next = shard.accept_offer(|reader, now| I::take(&shard, reader, now));
             while let Some((handle, input)) = next {
-                let (id, records) = (input.first_id(), input.records());
+                let id = input.first_id();
                 let outcome = call_handler(&self.handler, input).await;
                 if let Err(error) = &outcome {
                     report_failure(&shard, id, handle.attempt(), error);
                 }
                 // A handler that never waits would otherwise keep this thread from the heartbeats.
                 tokio::task::coop::consume_budget().await;
-                next = shard.acknowledging(if outcome.is_ok() { records } else { 0 }, |reader, now| {
+                next = shard.with_reader(|reader, now| {
                     match outcome {
                         Ok(()) => reader.ack(now, handle),
                         Err(error) => reader.fail_with(now, handle, &error),

@@ -33,7 +33,7 @@ pub(super) async fn run_member<M: ConsumeMode>(
     let mut membership = Membership::new(config, uuid::Uuid::new_v4().as_u64_pair().1);
     let mut handles = HashMap::<GrantId, TaskHandle>::new();
     let mut tasks = JoinSet::new();
-    // Bounded in effect: a task sends one event when it ends, and one each time it reaches its shard's cut.
+    // Bounded in effect: a task sends one event when it ends, and one when it reaches its cut or its load changes in kind.
     let (reporter, mut task_events) = mpsc::unbounded_channel();
     let mut heartbeats = VecDeque::new();
     let (mut closing, mut last_error) = (false, None);
@@ -43,6 +43,7 @@ pub(super) async fn run_member<M: ConsumeMode>(
         for event in received.drain(..) {
             match event {
                 TaskEvent::Finished(grant) => membership.finished(grant),
+                TaskEvent::LoadChanged => membership.report_now(),
                 TaskEvent::Ended(grant) => {
                     handles.remove(&grant);
                     shared.grants.fetch_sub(1, Ordering::Relaxed);
@@ -113,7 +114,7 @@ fn add_progress(shared: &Shared, grants: &HashMap<GrantId, TaskHandle>, body: &m
     let (mut shards, mut in_progress) = (Vec::new(), 0);
     for shard in grants.values().filter_map(|task| task.shard.get()?.upgrade()) {
         shard.with_reader(|reader, now| {
-            shards.push(reader.progress(now, shard.lease().shard));
+            shards.push(reader.progress(now));
             in_progress += reader.in_progress();
         });
     }
@@ -123,14 +124,15 @@ fn add_progress(shared: &Shared, grants: &HashMap<GrantId, TaskHandle>, body: &m
     // Failures are logged as they happen. A handler that never returns is noticed only here.
     let hung =
         shards.iter().filter_map(|progress| Some((progress.shard.shard_index, progress.stuck.as_ref()?)));
-    if let Some((shard, record)) = hung.filter(|(_, it)| it.error.is_none()).max_by_key(|(_, it)| it.for_ms)
+    if let Some((shard, record)) =
+        hung.filter(|(_, it)| it.error.is_none() && it.retry_in_ms.is_none()).max_by_key(|(_, it)| it.for_ms)
         && Duration::from_millis(record.for_ms) >= HUNG_WARNING
         && shared.warnings.hung_handler.admit(Instant::now()).is_some()
     {
         let (id, seconds) = (record.record_id, record.for_ms / 1000);
         rsc_redis::warning!(stream = %shared.stream, group = %shared.group, %shard, %id, seconds, "a record is still not acknowledged");
     }
-    shards.sort_unstable_by_key(|progress| progress.shard);
+    shards.sort_unstable_by_key(|progress| (progress.shard, progress.keys));
     for surplus in shards.iter_mut().filter(|progress| progress.stuck.is_some()).skip(limits::STUCK_RECORDS) {
         surplus.stuck = None;
     }

@@ -2,17 +2,18 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use rsc_logic::consumer::Loss;
 use rsc_protocol::{
-    Entry, EntryId, Generation, GrantEpoch, Incarnation, MemberId, PAYLOAD_FIELD, Record, ShardIndex,
-    ShardKey, StreamName,
+    Entry, EntryId, Generation, GrantEpoch, Incarnation, KeyRange, MemberId, PAYLOAD_FIELD, Record,
+    ShardIndex, ShardKey, StreamName,
 };
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-/// One member's grant of one shard.
+/// One member's grant of one shard, or of some of its keys.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ShardLease {
@@ -20,6 +21,8 @@ pub struct ShardLease {
     pub member: MemberId,
     /// The shard.
     pub shard: ShardIndex,
+    /// The keys of that shard which it has. Only members of a group ordered by key get less than all.
+    pub keys: KeyRange,
     /// The shard's Redis key.
     pub key: ShardKey,
     /// The generation of the stream that it is for. After a reshard every shard is granted anew.
@@ -49,12 +52,13 @@ pub(crate) struct Source {
     /// Cancelled once the shard's reader is revoked or has stopped.
     pub(crate) revoked: CancellationToken,
     /// Weak, so that a message which the application keeps does not keep the reader's buffer.
-    pub(crate) dead_letters: Weak<dyn DeadLetterSink>,
+    pub(crate) reader: Weak<dyn OutcomeSink>,
 }
 
-/// Receives the calls of [`Message::dead_letter`].
-pub(crate) trait DeadLetterSink: Send + Sync {
+/// Receives the calls of [`Message::dead_letter`] and [`Message::retry_after`].
+pub(crate) trait OutcomeSink: Send + Sync {
     fn dead_letter(self: Arc<Self>, message: &Message, reason: &str);
+    fn retry_after(self: Arc<Self>, message: &Message, delay: Duration);
 }
 
 /// A record, and where it came from. Clones share the record.
@@ -64,6 +68,7 @@ pub(crate) trait DeadLetterSink: Send + Sync {
 pub struct Message {
     pub(crate) entry: Arc<Entry>,
     pub(crate) source: Arc<Source>,
+    pub(crate) shard: ShardIndex,
     pub(crate) attempt: u32,
 }
 
@@ -73,9 +78,9 @@ impl Message {
         &self.source.stream
     }
 
-    /// The shard that holds it.
+    /// The shard that it was stored in.
     pub fn shard(&self) -> ShardIndex {
-        self.source.lease.shard
+        self.shard
     }
 
     /// Its id within that shard. The two together identify a record.
@@ -113,7 +118,7 @@ impl Message {
         &self.entry.record
     }
 
-    /// How often it was delivered under this grant, from 1. A new owner counts from 1 again, unless
+    /// How often it was delivered, from 1. A new owner counts from 1 again, unless the group is ordered by key or
     /// [`max_attempts`](crate::ConsumerBuilder::max_attempts) is set.
     pub fn attempt(&self) -> u32 {
         self.attempt
@@ -122,8 +127,20 @@ impl Message {
     /// Gives the record up: once the handler returns, it becomes a dead letter with `reason` as its error.
     /// A batch's other records succeed or fail as the handler says. Called after that, this does nothing.
     pub fn dead_letter(&self, reason: impl Display) {
-        if let Some(sink) = self.source.dead_letters.upgrade() {
+        if let Some(sink) = self.source.reader.upgrade() {
             sink.dead_letter(self, &format!("{reason:#}"));
+        }
+    }
+
+    /// Once the handler returns, the record comes again after `delay`, and no later record of its key comes before. The
+    /// delay is cut to 30 days. It counts as a failure only if the handler also returns an error. Called after the handler has
+    /// returned, this does nothing.
+    ///
+    /// In a group ordered by key, only this key waits, and the delay outlives this process. In one ordered by shard, the record
+    /// holds up its shard as a failing one does, and a new owner gets it at once.
+    pub fn retry_after(&self, delay: Duration) {
+        if let Some(sink) = self.source.reader.upgrade() {
+            sink.retry_after(self, delay);
         }
     }
 
@@ -143,6 +160,11 @@ impl Message {
     /// The generation of the stream that it is read in.
     pub fn generation(&self) -> Generation {
         self.source.lease.generation
+    }
+
+    /// The grant that it was read under. If its key was held through a reshard, that is for another shard than [`Self::shard`].
+    pub fn lease(&self) -> &ShardLease {
+        &self.source.lease
     }
 
     /// The member that read it.

@@ -11,6 +11,8 @@ use rsc_protocol::EntryId;
 
 const ACKNOWLEDGED: &str = "rsc_consumer_acknowledged_records_total";
 const FAILURES: &str = "rsc_consumer_handler_failures_total";
+const DELAYS: &str = "rsc_consumer_delays_total";
+const HELD: &str = "rsc_consumer_held_records_total";
 const DEAD_LETTERS: &str = "rsc_consumer_dead_letters_total";
 const AGE: &str = "rsc_consumer_record_age_seconds";
 const SHARDS: &str = "rsc_consumer_shards";
@@ -21,6 +23,8 @@ const DATA_LOSS: &str = "rsc_consumer_data_loss_total";
 pub(super) struct Metrics {
     pub(super) acknowledged: Counter,
     pub(super) failures: Counter,
+    pub(super) delays: Counter,
+    pub(super) held: Counter,
     pub(super) dead_letters: Counter,
     age: Histogram,
     pub(super) shards: Gauge,
@@ -34,9 +38,11 @@ impl Metrics {
     pub(super) fn register(stream: &str, group: &str) -> Self {
         describe_counter!(ACKNOWLEDGED, "Records that the application acknowledged or gave up");
         describe_counter!(FAILURES, "Handler calls that failed or panicked, and deliveries given back");
+        describe_counter!(DELAYS, "Calls of retry_after");
+        describe_counter!(HELD, "Records that were set aside with their key");
         describe_counter!(DEAD_LETTERS, "Records that became dead letters");
         describe_histogram!(AGE, Unit::Seconds, "The time since the oldest record of a fetch was stored");
-        describe_gauge!(SHARDS, "Shards that are held");
+        describe_gauge!(SHARDS, "Shards, or slices of them, that are owned");
         describe_counter!(SHARDS_LOST, "Shards that were lost without a handover");
         describe_counter!(ERRORS, "Requests that failed, by peer");
         describe_counter!(DATA_LOSS, "Times that records turned out to be gone");
@@ -45,6 +51,8 @@ impl Metrics {
         Self {
             acknowledged: counter!(ACKNOWLEDGED, &labels),
             failures: counter!(FAILURES, &labels),
+            delays: counter!(DELAYS, &labels),
+            held: counter!(HELD, &labels),
             dead_letters: counter!(DEAD_LETTERS, &labels),
             age: histogram!(AGE, &labels),
             shards: gauge!(SHARDS, &labels),

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use rsc_logic::consumer::{AckHandle, CommitStatus, Reader};
 use rsc_protocol::Entry;
+use rsc_protocol::shard::RecordId;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::message::{DeadLetterSink, Message, ShardLease, Source};
+use super::message::{Message, OutcomeSink, ShardLease, Source};
 use super::shared::Shared;
 
 /// Delivers a shard's records to the application.
@@ -38,8 +39,6 @@ struct State {
     /// When the driver's timer will wake it.
     driver_wakes_at: Duration,
     offered: bool,
-    /// Acknowledged records that the metrics do not have yet.
-    uncounted: u64,
 }
 
 impl ShardReader {
@@ -54,16 +53,11 @@ impl ShardReader {
                 stream: shared.stream.clone(),
                 lease,
                 revoked: CancellationToken::new(),
-                dead_letters: this.clone(),
+                reader: this.clone(),
             }),
             shared,
             dispatcher,
-            state: Mutex::new(State {
-                reader,
-                driver_wakes_at: Duration::ZERO,
-                offered: false,
-                uncounted: 0,
-            }),
+            state: Mutex::new(State { reader, driver_wakes_at: Duration::ZERO, offered: false }),
             wake_driver: Notify::new(),
             answered: Notify::new(),
             handlers: TaskTracker::new(),
@@ -101,25 +95,13 @@ impl ShardReader {
         self.update(|state, now| change(&mut state.reader, now))
     }
 
-    /// [`Self::with_reader`] for a `change` that acknowledges `records`.
-    pub(super) fn acknowledging<T>(
-        self: &Arc<Self>,
-        records: usize,
-        change: impl FnOnce(&mut Reader, Duration) -> T,
-    ) -> T {
-        self.update(|state, now| {
-            state.uncounted += records as u64;
-            change(&mut state.reader, now)
-        })
-    }
-
     /// [`Self::with_reader`] for the driver. It also returns when the driver must poll again.
     pub(super) fn poll_reader<T>(
         self: &Arc<Self>,
         poll: impl FnOnce(&mut Reader, Duration) -> T,
     ) -> (T, Option<Duration>) {
         self.update(|state, now| {
-            self.count(&mut state.uncounted);
+            self.count(&mut state.reader);
             let result = poll(&mut state.reader, now);
             let wake_at = state.reader.wake_at(now);
             state.driver_wakes_at = wake_at.unwrap_or(Duration::MAX);
@@ -127,9 +109,9 @@ impl ShardReader {
         })
     }
 
-    fn count(&self, uncounted: &mut u64) {
-        if *uncounted > 0 {
-            self.shared.metrics.acknowledged.increment(std::mem::take(uncounted));
+    fn count(&self, reader: &mut Reader) {
+        if let records @ 1.. = reader.take_acknowledged() {
+            self.shared.metrics.acknowledged.increment(records);
         }
     }
 
@@ -141,7 +123,7 @@ impl ShardReader {
     }
 
     pub(super) fn message(&self, entry: &Arc<Entry>, attempt: u32) -> Message {
-        Message { entry: entry.clone(), source: self.source.clone(), attempt }
+        Message { entry: entry.clone(), source: self.source.clone(), shard: self.lease().shard, attempt }
     }
 
     pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Message)> {
@@ -149,7 +131,9 @@ impl ShardReader {
         let handle = reader.take(now, 1, |entry, attempt| {
             taken = Some(self.message(entry, attempt));
         });
-        handle.zip(taken)
+        let (handle, message) = handle.zip(taken)?;
+        let shard = handle.shard();
+        Some((handle, Message { shard, ..message }))
     }
 
     /// Runs a handler's task until it ends or the grant does.
@@ -172,7 +156,7 @@ impl ShardReader {
     pub(super) fn close(self: &Arc<Self>) {
         self.update(|state, _| {
             state.reader.lose();
-            self.count(&mut state.uncounted);
+            self.count(&mut state.reader);
         });
         self.closed.cancel();
         self.source.revoked.cancel();
@@ -180,8 +164,17 @@ impl ShardReader {
     }
 }
 
-impl DeadLetterSink for ShardReader {
+impl OutcomeSink for ShardReader {
     fn dead_letter(self: Arc<Self>, message: &Message, reason: &str) {
-        self.with_reader(|reader, _| reader.give_up(message.id(), message.attempt, reason));
+        self.with_reader(|reader, _| reader.give_up(record_id(message), message.attempt, reason));
     }
+
+    fn retry_after(self: Arc<Self>, message: &Message, delay: Duration) {
+        self.shared.metrics.delays.increment(1);
+        self.with_reader(|reader, _| reader.retry_after(record_id(message), delay));
+    }
+}
+
+fn record_id(message: &Message) -> RecordId {
+    RecordId { shard: message.shard(), id: message.id() }
 }

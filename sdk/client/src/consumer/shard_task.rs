@@ -41,6 +41,7 @@ pub(super) struct TaskHandle {
 /// What a shard task tells its member.
 pub(super) enum TaskEvent {
     Finished(GrantId),
+    LoadChanged,
     Ended(GrantId),
 }
 
@@ -62,8 +63,16 @@ impl ShardTask {
         reporter: mpsc::UnboundedSender<TaskEvent>,
     ) -> Self {
         let (key, generation) = (grant.shard.key.clone(), grant.generation);
-        let (shard, fencing_token, group_incarnation) = (id.shard, id.epoch, grant.group_incarnation);
-        let lease = ShardLease { member, shard, key, generation, fencing_token, group_incarnation };
+        let (shard, fencing_token, group_incarnation) = (id.slice.shard, id.epoch, grant.group_incarnation);
+        let lease = ShardLease {
+            member,
+            shard,
+            keys: id.slice.keys,
+            key,
+            generation,
+            fencing_token,
+            group_incarnation,
+        };
         shared.metrics.shards.increment(1);
         Self { shared, grant, lease, handle: TaskHandle::default(), id, member: reporter }
     }
@@ -107,6 +116,10 @@ impl ShardTask {
             () = self.call(callback) => true,
             () = self.handle.lost.cancelled() => false,
         }
+    }
+
+    pub(super) fn report_load(&self) {
+        let _ = self.member.send(TaskEvent::LoadChanged);
     }
 
     pub(super) fn report_finished(&self) {

@@ -39,6 +39,7 @@ pub(super) struct Warnings {
     pub(super) lost_shard: Throttle,
     pub(super) data_loss: Throttle,
     pub(super) dead_letter: Throttle,
+    pub(super) held_keys: Throttle,
 }
 
 impl Shared {
@@ -61,6 +62,7 @@ impl Shared {
                 lost_shard: throttle(),
                 data_loss: throttle(),
                 dead_letter: throttle(),
+                held_keys: throttle(),
             },
             error: OnceLock::new(),
             started: Instant::now(),

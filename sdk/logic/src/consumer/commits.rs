@@ -15,6 +15,8 @@ pub(super) struct Commits {
     done: Prefix,
     /// Redis's `entries-read` at `done`.
     entries_read: Option<u64>,
+    /// The slice's own records that Redis had counted when the window started.
+    passed_before: u64,
     /// Redis rolled back to before `done`, so that must be committed again.
     forgotten: bool,
     in_flight: Option<Prefix>,
@@ -25,8 +27,13 @@ pub(super) struct Commits {
 }
 
 impl Commits {
-    pub(super) fn starting_at(prefix: Prefix, entries_read: Option<u64>) -> Self {
-        Self { done: prefix, entries_read, ..Self::default() }
+    pub(super) fn starting_at(prefix: Prefix, claimed: &Claimed) -> Self {
+        Self {
+            done: prefix,
+            entries_read: claimed.entries_read,
+            passed_before: claimed.progress.passed,
+            ..Self::default()
+        }
     }
 
     pub(super) fn reclaimed(&mut self, claimed: &Claimed) {
@@ -66,11 +73,15 @@ impl Commits {
         self.is_behind(prefix).then(|| patient.unwrap_or_default())
     }
 
-    /// The `through` and `entries_read` that commit `prefix`.
-    pub(super) fn send(&mut self, prefix: Prefix) -> (EntryId, Option<u64>) {
+    /// The `through`, `entries_read` and `passed` that commit `prefix`.
+    pub(super) fn send(&mut self, prefix: Prefix) -> (EntryId, Option<u64>, u64) {
         self.in_flight = Some(prefix);
         self.ahead_since = None;
-        (prefix.id, self.entries_read.map(|read| read + (prefix.counted - self.done.counted)))
+        (
+            prefix.id,
+            self.entries_read.map(|read| read + (prefix.counted - self.done.counted)),
+            self.passed_before + prefix.own,
+        )
     }
 
     pub(super) fn succeeded(&mut self, entries_read: Option<u64>) {

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::{Attempts, Grant, UpdateAttempts};
+use rsc_protocol::shard::{Attempts, Grant, RecordId, UpdateAttempts};
 use rsc_protocol::{Entry, EntryId};
 
 use super::types::RetryAction;
@@ -48,7 +48,7 @@ pub(super) struct DeliveryCounts {
     handled: Option<EntryId>,
     isolation: Isolation,
     suspect: EntryId,
-    held: Option<(AckHandle, Arc<Entry>)>,
+    chosen: Option<(AckHandle, Arc<Entry>)>,
     must_unlock: bool,
     /// The isolated attempts so far, and the time that their handlers took.
     isolated: (usize, Duration),
@@ -63,6 +63,10 @@ impl DeliveryCounts {
 
     pub(super) fn count(&self, id: EntryId) -> u32 {
         self.counts.get(&id).copied().unwrap_or(0)
+    }
+
+    pub(super) fn limit(&self) -> u32 {
+        self.limit
     }
 
     /// Whether earlier owners have used up the record's attempts.
@@ -88,12 +92,12 @@ impl DeliveryCounts {
     }
 
     /// The suspect that has been chosen and not yet delivered.
-    pub(super) fn waiting(&self) -> Option<EntryId> {
-        self.held.as_ref().map(|_| self.suspect)
+    pub(super) fn waiting(&self) -> Option<RecordId> {
+        self.chosen.as_ref().map(|(handle, entry)| RecordId { shard: handle.shard(), id: entry.id })
     }
 
     pub(super) fn isolate(&mut self, handle: AckHandle, entry: Arc<Entry>) {
-        (self.isolation, self.suspect, self.held) = (Isolation::Chosen, entry.id, Some((handle, entry)));
+        (self.isolation, self.suspect, self.chosen) = (Isolation::Chosen, entry.id, Some((handle, entry)));
     }
 
     pub(super) fn on_locked(&mut self) {
@@ -105,14 +109,14 @@ impl DeliveryCounts {
 
     /// The suspect, once its attempt is stored.
     pub(super) fn deliver(&mut self, now: Duration, batch_size: usize) -> Option<(AckHandle, Arc<Entry>)> {
-        let held = self.held.take_if(|_| self.isolation == Isolation::Ready)?;
+        let chosen = self.chosen.take_if(|_| self.isolation == Isolation::Ready)?;
         (self.isolation, self.batch_size) = (Isolation::InProgress(now), batch_size);
-        Some(held)
+        Some(chosen)
     }
 
     /// Cancels the isolation of a suspect that was not delivered. That uses up no attempt.
     pub(super) fn cancel_isolation(&mut self) -> Option<AckHandle> {
-        let (handle, _) = self.held.take()?;
+        let (handle, _) = self.chosen.take()?;
         if matches!(self.isolation, Isolation::Chosen | Isolation::Locking) {
             self.must_unlock |= self.isolation == Isolation::Locking;
             self.isolation = Isolation::Idle;
@@ -144,9 +148,10 @@ impl DeliveryCounts {
         self.end_attempt(now, self.suspect);
     }
 
-    /// The record needs no further attempt. Unless it was `handled`, it waits to become a dead letter.
-    pub(super) fn finish(&mut self, now: Duration, id: EntryId, handled: bool) {
-        if self.end_attempt(now, id) && handled {
+    /// The record needs no further attempt. Unless it was `handled`, it waits to become a dead letter. A held
+    /// record is not `in_shard`, and its id may be another record's there.
+    pub(super) fn finish(&mut self, now: Duration, id: EntryId, handled: bool, in_shard: bool) {
+        if self.end_attempt(now, id) && handled && in_shard {
             self.handled = Some(id);
         }
         if handled {
@@ -171,6 +176,14 @@ impl DeliveryCounts {
             self.unsaved = true;
         }
         (count >= self.limit).then_some(count)
+    }
+
+    /// The record's key is held, and counts its attempts from now on. Returns those so far, with the one that has just ended.
+    pub(super) fn hand_over(&mut self, now: Duration, id: EntryId) -> u32 {
+        let counted = self.end_attempt(now, id);
+        let count = self.counts.remove(&id);
+        self.unsaved |= count.is_some();
+        count.unwrap_or(0).saturating_add(u32::from(!counted)).max(1)
     }
 
     /// Stops isolating once the isolated attempts have gone as far as the dead owner can have. If that was
@@ -207,6 +220,7 @@ impl DeliveryCounts {
         wanted && self.in_flight.is_none() && !self.closed
     }
 
+    /// Counts up to `acknowledged` are dropped.
     pub(super) fn next_update(&mut self, grant: &Grant, acknowledged: EntryId, done: bool) -> UpdateAttempts {
         self.counts.retain(|&id, _| id > acknowledged);
         self.sequence += u64::from(self.loaded);
@@ -223,9 +237,12 @@ impl DeliveryCounts {
         }
     }
 
-    pub(super) fn on_updated(&mut self, stored: Option<Attempts>) {
-        let Some(closing) = self.in_flight.take() else { return };
-        let Some(stored) = stored else { return self.unsaved = true };
+    /// Returns whether the answer is the first, and says that the last owner died.
+    pub(super) fn on_updated(&mut self, stored: Option<Attempts>) -> bool {
+        let Some(closing) = self.in_flight.take() else { return false };
+        self.unsaved |= stored.is_none();
+        let Some(stored) = stored else { return false };
+        let follows_crash = !self.loaded && stored.suspects_through.is_some();
         if !self.loaded {
             (self.counts, self.suspects_through) =
                 (stored.counts.into_iter().collect(), stored.suspects_through);
@@ -239,5 +256,6 @@ impl DeliveryCounts {
                 _ => {}
             }
         }
+        follows_crash
     }
 }

@@ -9,15 +9,22 @@ use std::collections::BTreeSet;
 
 use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, Notification, SizeHint};
-use rsc_protocol::{Entry, EntryId};
+use rsc_protocol::{Entry, EntryId, GroupOrder, KeyHash, KeyRange};
 
 use super::checksums::Checksums;
 use super::unconfirmed::{Mismatch, Unconfirmed};
-use super::window::{Window, buffered_size};
-use crate::limits::{FETCH_BATCHES, FETCH_GROWTH, READ_AHEAD_BYTES, UNCONFIRMED_RECORDS, WINDOW_RECORDS};
+use super::window::{Prefix, Window, buffered_size};
+use crate::limits::{
+    FETCH_BATCHES, FETCH_GROWTH, KEY_WINDOW_PLACES, READ_AHEAD_BYTES, SLICE_RECORDS, SLICE_SPAN,
+    UNCONFIRMED_RECORDS, WINDOW_RECORDS,
+};
 
 #[derive(Debug)]
 pub(super) struct Fetcher {
+    order: GroupOrder,
+    keys: KeyRange,
+    /// The parts of `keys` that earlier owners committed beyond the cursor.
+    ahead: Vec<(KeyRange, EntryId)>,
     batch_size: usize,
     byte_budget: usize,
     /// The largest recent record.
@@ -42,8 +49,11 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    pub(super) fn new(batch_size: usize) -> Self {
+    pub(super) fn new(grant: &Grant, batch_size: usize) -> Self {
         Self {
+            order: grant.order,
+            keys: grant.slice.keys,
+            ahead: Vec::new(),
             batch_size,
             byte_budget: READ_AHEAD_BYTES,
             record_size: 1,
@@ -64,11 +74,12 @@ impl Fetcher {
     }
 
     /// Starts over from a claim, and returns the id up to which nothing is left to handle.
-    pub(super) fn restart(&mut self, claimed: Claimed) -> EntryId {
+    pub(super) fn restart(&mut self, claimed: &Claimed) -> EntryId {
         self.orphans_through = claimed.orphans.then_some(claimed.position);
         self.cursor = if claimed.orphans { EntryId::ZERO } else { claimed.position };
         (self.checksums, self.unconfirmed) = Default::default();
-        self.already_acked = claimed.acked.into_iter().filter(|&id| id > self.cursor).collect();
+        self.already_acked = claimed.acked.iter().copied().filter(|&id| id > self.cursor).collect();
+        self.ahead.clone_from(&claimed.ahead);
         (self.final_cut, self.at_cut) = (None, false);
         self.cursor
     }
@@ -96,6 +107,11 @@ impl Fetcher {
     /// How many of the last records that entered the window are of those.
     pub(super) fn unconfirmed(&self) -> usize {
         self.unconfirmed.len()
+    }
+
+    /// The longest prefix that has none of those.
+    pub(super) fn confirmed_limit(&self) -> Option<Prefix> {
+        self.unconfirmed.limit()
     }
 
     /// The fetch that returns the last entries again, unless this reader has not read up to its cursor itself.
@@ -137,7 +153,18 @@ impl Fetcher {
     /// Whether to fetch entries. Waiting until half the byte budget is free keeps fetches large.
     pub(super) fn has_room(&self, window: &Window) -> bool {
         let records = WINDOW_RECORDS.max(2 * self.batch_size);
-        !self.at_cut && window.len() + self.fetch_size() <= records && window.bytes() <= self.byte_budget / 2
+        let fits = |used: usize, limit: usize| used + self.fetch_size() <= limit;
+        let has_places = match self.order {
+            GroupOrder::Shard => fits(window.len(), records),
+            GroupOrder::Key => {
+                fits(window.unacked(), records) && fits(window.len(), KEY_WINDOW_PLACES * records)
+            }
+        };
+        // Every slice reads the whole shard, and what it has read ahead is read again after a split.
+        let has_enough = self.keys != KeyRange::ALL
+            && window.span() >= SLICE_SPAN
+            && window.undiverted() >= SLICE_RECORDS.max(2 * window.parallelism());
+        !self.at_cut && has_places && !has_enough && window.bytes() <= self.byte_budget / 2
     }
 
     /// The most records to ask for. A packed batch is read whole, and a fetch for each would cost as much as its records.
@@ -190,7 +217,7 @@ impl Fetcher {
         let accepted = comes_next && fits();
         if accepted {
             for entry in entries {
-                self.unconfirmed.push(&entry);
+                self.unconfirmed.push(&entry, window.whole());
                 self.keep(grant, entry, window);
             }
         }
@@ -201,11 +228,28 @@ impl Fetcher {
         let counts = self.orphans_through.is_none();
         let is_for_another =
             entry.record.take_redrive_target().is_some_and(|group| group != grant.group_incarnation);
-        if self.already_acked.remove(&entry.id) || is_for_another {
+        let is_acked = self.already_acked.remove(&entry.id) || is_for_another;
+        if !self.is_own(entry.id, entry.record.key.as_deref()) {
+            // A record that only a notification has shown keeps a place of its own, where a commit can stop.
+            window.pass_over(entry.id, counts, self.unconfirmed() == 0);
+        } else if is_acked {
             window.push_acked(entry.id, counts);
-        } else {
+        } else if self.keys == KeyRange::ALL {
             window.push(entry, counts);
+        } else {
+            // Its bytes are part of a buffer that is mostly other slices' records.
+            window.push(Entry { id: entry.id, record: entry.record.deep_copy() }, counts);
         }
+    }
+
+    /// Whether a record is in the slice, and after the position of its part.
+    fn is_own(&mut self, id: EntryId, key: Option<&[u8]>) -> bool {
+        self.ahead.retain(|(_, through)| id <= *through);
+        if self.keys == KeyRange::ALL && self.ahead.is_empty() {
+            return true;
+        }
+        let key = KeyHash::of(key);
+        self.keys.contains(key) && !self.ahead.iter().any(|(keys, _)| keys.contains(key))
     }
 
     /// Adds the answer to a fetch of `count` entries to the window, and returns whether the shard may hold
@@ -234,8 +278,13 @@ impl Fetcher {
                 return Err(Mismatch::Gap);
             }
             for offset in 0..=last.seq - first.seq {
-                self.already_acked.remove(&first.plus(offset));
-                window.push_acked(first.plus(offset), self.orphans_through.is_none());
+                let (id, counts) = (first.plus(offset), self.orphans_through.is_none());
+                self.already_acked.remove(&id);
+                if self.is_own(id, None) {
+                    window.push_acked(id, counts)
+                } else {
+                    window.pass_over(id, counts, true)
+                }
             }
             self.cursor = last;
             return Ok(true);

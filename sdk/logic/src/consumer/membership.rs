@@ -4,7 +4,6 @@
 //! ended, so the coordinator never reassigns a shard that is still being worked on. No timer ends a grant:
 //! without a coordinator the member keeps reading, and the shards' guards fence it if they must.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use rsc_protocol::http::{
     ErrorCode, Heartbeat, HeartbeatReply, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, OwnedShard, ShardGrant,
 };
 use rsc_protocol::shard::{Grant, ShardRef};
-use rsc_protocol::{GrantEpoch, Incarnation, ShardIndex, Version, limits};
+use rsc_protocol::{GroupOrder, Incarnation, ShardIndex, Slice, Version, limits};
 
 use super::types::{GrantId, HeartbeatRequest, MemberConfig, MemberEvent, StopReason};
 use crate::backoff::Backoff;
@@ -23,7 +22,7 @@ use crate::limits::{
 
 #[derive(Debug, PartialEq, Eq)]
 enum GrantState {
-    /// Not started: the shard's last grant still runs here or has just failed, or the member is closing.
+    /// Not started: an overlapping grant still runs here, the shard's last has just failed, or the member is closing.
     Waiting(Grant),
     Reading {
         finished: bool,
@@ -57,7 +56,7 @@ pub struct Membership {
     slack: Duration,
     grants: BTreeMap<GrantId, GrantState>,
     /// The grants that the caller was told to start and has not reported as ended, lost ones too.
-    running: BTreeMap<ShardIndex, GrantEpoch>,
+    running: BTreeSet<GrantId>,
     /// Those of them that the group may be waiting for: to reach their cut, or to obey a revoke.
     unfinished: BTreeSet<GrantId>,
     unreleased: BTreeSet<GrantId>,
@@ -86,7 +85,7 @@ impl Membership {
             hold: Duration::ZERO,
             slack: JOIN_TIMEOUT,
             grants: BTreeMap::new(),
-            running: BTreeMap::new(),
+            running: BTreeSet::new(),
             unfinished: BTreeSet::new(),
             unreleased: BTreeSet::new(),
             restarts: BTreeMap::new(),
@@ -134,10 +133,10 @@ impl Membership {
         };
         let owned = self.grants.iter().filter(|(_, state)| **state != GrantState::Dropped);
         let owned = owned.map(|(id, state)| OwnedShard {
-            shard_index: id.shard,
+            shard_index: id.slice.shard,
             grant_epoch: Some(id.epoch),
             finished: (*state == GrantState::Reading { finished: true }).then_some(true),
-            keys: None,
+            keys: (!id.slice.is_whole()).then_some(id.slice.keys),
         });
         let body = Heartbeat {
             protocol_version: 2,
@@ -148,6 +147,7 @@ impl Membership {
             owned_shards: owned.collect(),
             instance_id: Some(self.config.instance.clone()),
             guarded: Some(self.config.guarded),
+            key_order: self.config.guarded.then_some(true),
             static_member: Some(self.config.static_member),
             group_incarnation: self.incarnation,
             hold_ms: Some(hold.as_millis() as u64),
@@ -229,7 +229,10 @@ impl Membership {
         self.slack =
             Duration::from_millis(reply.member_lease_ms / 5).clamp(HEARTBEAT_SLACK.0, HEARTBEAT_SLACK.1);
 
-        let id_of = |grant: &ShardGrant| GrantId { shard: grant.shard_index, epoch: grant.grant_epoch };
+        let id_of = |grant: &ShardGrant| GrantId {
+            slice: Slice { shard: grant.shard_index, keys: grant.keys.unwrap_or_default() },
+            epoch: grant.grant_epoch,
+        };
         let (granted, revoking) = (reply.assignment.grants, reply.assignment.revoking_grants);
         self.retain_grants(&granted.iter().chain(&revoking).map(id_of).collect());
         for id in revoking.iter().map(id_of) {
@@ -250,13 +253,13 @@ impl Membership {
             self.grants.entry(id_of(&grant)).or_insert_with(|| {
                 self.start_at = Some(now);
                 GrantState::Waiting(Grant {
-                    shard: ShardRef { key: grant.stream_key, incarnation: reply.stream_incarnation },
+                    shard: ShardRef { key: grant.stream_key.clone(), incarnation: reply.stream_incarnation },
                     group: self.config.group.clone(),
                     group_incarnation: reply.group_incarnation,
                     generation: grant.generation,
                     epoch: grant.grant_epoch,
-                    order: Default::default(),
-                    slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
+                    order: if grant.keys.is_some() { GroupOrder::Key } else { GroupOrder::Shard },
+                    slice: id_of(&grant).slice,
                 })
             });
         }
@@ -281,13 +284,17 @@ impl Membership {
         }
     }
 
+    /// A reader has something to say that should not wait for the next heartbeat.
+    pub fn report_now(&mut self) {
+        self.has_changes |= matches!(self.phase, Phase::Active);
+    }
+
     /// Nothing runs under the grant any more. If it was not revoked, it is dropped so that the shard is
     /// granted anew.
     pub fn ended(&mut self, now: Duration, id: GrantId) {
-        if self.running.get(&id.shard) != Some(&id.epoch) {
+        if !self.running.remove(&id) {
             return;
         }
-        self.running.remove(&id.shard);
         self.unfinished.remove(&id);
         if was_last(&mut self.unreleased, id) {
             self.changes_due = Duration::ZERO;
@@ -295,7 +302,7 @@ impl Membership {
         self.start_at = Some(now);
         let Some(state) = self.grants.get_mut(&id) else { return };
         if matches!(state, GrantState::Reading { .. }) {
-            let (backoff, not_before) = self.restarts.entry(id.shard).or_insert((RESTART_BACKOFF, now));
+            let (backoff, not_before) = self.restarts.entry(id.slice.shard).or_insert((RESTART_BACKOFF, now));
             if now > *not_before + RESTART_MEMORY {
                 backoff.reset();
             }
@@ -347,7 +354,8 @@ impl Membership {
         match &mut self.phase {
             Phase::Active if self.start_at.is_some_and(|at| at <= now) => self.start_waiting(now),
             &mut Phase::Draining { until, deadline } if self.running.is_empty() || until <= now => {
-                let busy: Vec<_> = self.running.keys().copied().collect();
+                let mut busy = Vec::from_iter(self.running.iter().map(|id| id.slice.shard));
+                busy.dedup();
                 let outcome = if busy.is_empty() { StopReason::Closed } else { StopReason::Overdue(busy) };
                 self.retain_grants(&BTreeSet::new());
                 self.phase = Phase::Stopping {
@@ -373,17 +381,23 @@ impl Membership {
         self.start_at = None;
         for (id, state) in &mut self.grants {
             let GrantState::Waiting(grant) = state else { continue };
-            let not_before = self.restarts.get(&id.shard).map_or(now, |&(_, at)| at);
+            let not_before = self.restarts.get(&id.slice.shard).map_or(now, |&(_, at)| at);
             if not_before > now {
                 self.start_at = Some(self.start_at.map_or(not_before, |at| at.min(not_before)));
-            } else if let Entry::Vacant(free) = self.running.entry(id.shard) {
-                free.insert(id.epoch);
+            } else if !overlaps(&self.running, id.slice) {
+                self.running.insert(*id);
                 self.unfinished.insert(*id);
                 self.events.push_back(MemberEvent::Start(*id, grant.clone()));
                 *state = GrantState::Reading { finished: false };
             }
         }
     }
+}
+
+fn overlaps(grants: &BTreeSet<GrantId>, slice: Slice) -> bool {
+    let lowest = GrantId { slice: *Slice::all_of(slice.shard).start(), epoch: Default::default() };
+    let mut of_shard = grants.range(lowest..).take_while(|id| id.slice.shard == slice.shard);
+    of_shard.any(|id| id.slice.overlaps(slice))
 }
 
 /// Removes `id`, and returns whether it was the last of a burst of changes, which is then reported at once.

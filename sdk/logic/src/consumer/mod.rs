@@ -8,6 +8,8 @@ mod checksums;
 mod commits;
 mod delivery_counts;
 mod fetcher;
+mod held;
+mod load;
 mod loss_reports;
 mod membership;
 mod ownership;

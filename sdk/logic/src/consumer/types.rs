@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rsc_protocol::http::{ErrorCode, Heartbeat};
-use rsc_protocol::shard::{Claim, Commit, Denied, Fetch, Grant, StoreDeadLetter, UpdateAttempts};
-use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex};
+use rsc_protocol::shard::{Claim, Commit, Denied, Fetch, Grant, StoreDeadLetter, UpdateAttempts, UpdateHeld};
+use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex, Slice};
 
 /// Who a member is.
 #[derive(Debug, Clone)]
@@ -26,8 +26,8 @@ pub struct MemberConfig {
 /// Tells a grant from every other of its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GrantId {
-    /// The shard.
-    pub shard: ShardIndex,
+    /// The shard and its keys.
+    pub slice: Slice,
     /// The grant's epoch.
     pub epoch: GrantEpoch,
 }
@@ -48,8 +48,8 @@ pub struct HeartbeatRequest {
 /// What the caller must do.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum MemberEvent {
-    /// Start reading, and call `Membership::ended` when that is over for any reason. Two grants of one
-    /// shard never run at once.
+    /// Start reading, and call `Membership::ended` when that is over for any reason. Two grants that
+    /// overlap never run at once.
     Start(GrantId, Grant),
     /// Finish the records in progress, and commit them.
     Revoke(GrantId),
@@ -79,7 +79,7 @@ pub enum StopReason {
 pub struct ReaderConfig {
     /// The most records in one fetch. At least 1.
     pub batch_size: usize,
-    /// The most deliveries in progress at once, each for another key. With 1 the whole shard is in order.
+    /// The most deliveries in progress at once, each for another key. With 1 the whole slice is in order.
     pub parallelism: usize,
     /// The first and the longest pause before a failed record is delivered again.
     pub retry: (Duration, Duration),
@@ -104,6 +104,8 @@ pub enum RetryAction {
     StoreDeadLetter(StoreDeadLetter),
     /// Answered by `Reader::on_attempts_updated`.
     UpdateAttempts(UpdateAttempts),
+    /// Answered by `Reader::on_held_updated`.
+    UpdateHeld(UpdateHeld),
     /// Wait for the isolation lock, which one reader in the whole process holds at a time, and then call
     /// `Reader::on_isolation_locked`. A record that may have crashed a process is delivered only under that lock.
     LockIsolation,
@@ -131,6 +133,8 @@ pub enum RequestError {
 pub enum ReaderEvent {
     /// Everything up to the generation's final cut is committed.
     Finished,
+    /// The leader may want to split or merge the slice, so pass this to `Membership::report_now`.
+    LoadChanged,
     /// Records are gone. The reader goes on.
     DataLoss(Loss),
 }

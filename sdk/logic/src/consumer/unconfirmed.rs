@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use rsc_protocol::{Entry, EntryId};
 
 use super::checksums::checksum;
+use super::window::Prefix;
 
 /// How the claimed shard differs from what the notifications said.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,8 +22,8 @@ pub(super) enum Mismatch {
 
 #[derive(Debug, Default)]
 pub(super) struct Unconfirmed {
-    /// The last records of the window, oldest first.
-    entries: VecDeque<(EntryId, u32)>,
+    /// The last records of the window, oldest first, each with its checksum and the prefix that ends before it.
+    entries: VecDeque<(EntryId, u32, Prefix)>,
     /// How many of them came before the last fetch was sent. It cannot have been too early for those.
     expected: usize,
 }
@@ -33,11 +34,16 @@ impl Unconfirmed {
     }
 
     pub(super) fn last(&self) -> Option<EntryId> {
-        self.entries.back().map(|(id, _)| *id)
+        self.entries.back().map(|(id, ..)| *id)
     }
 
-    pub(super) fn push(&mut self, entry: &Entry) {
-        self.entries.push_back((entry.id, checksum(entry)));
+    pub(super) fn push(&mut self, entry: &Entry, before: Prefix) {
+        self.entries.push_back((entry.id, checksum(entry), before));
+    }
+
+    /// The longest prefix that has none of them.
+    pub(super) fn limit(&self) -> Option<Prefix> {
+        self.entries.front().map(|(.., before)| *before)
     }
 
     pub(super) fn on_fetch_sent(&mut self) {
@@ -47,8 +53,8 @@ impl Unconfirmed {
     /// Compares the oldest with the next entry of a fetch.
     pub(super) fn confirm(&mut self, entry: &Entry) -> Result<(), Mismatch> {
         match self.entries.front() {
-            Some(&(id, sum)) if id == entry.id && sum != checksum(entry) => Err(Mismatch::Forked),
-            Some(&(id, _)) if id == entry.id => {
+            Some(&(id, sum, _)) if id == entry.id && sum != checksum(entry) => Err(Mismatch::Forked),
+            Some(&(id, ..)) if id == entry.id => {
                 self.entries.pop_front();
                 self.expected = self.expected.saturating_sub(1);
                 Ok(())

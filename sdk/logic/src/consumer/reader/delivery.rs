@@ -1,16 +1,15 @@
-//! The application's side of a reader: it takes records, and acknowledges or fails them.
+//! Gives a reader's records to the application, until the grant is revoked.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::http::{LetterCause, Progress, Shard, StuckRecord};
-use rsc_protocol::{Entry, EntryId, ShardIndex, key_preview, truncate_text};
+use rsc_protocol::Entry;
+use rsc_protocol::shard::RecordId;
 
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
 use crate::consumer::types::{CommitStatus, GrantEnd};
-use crate::consumer::window::AckHandle;
-use crate::limits::{BATCH_ATTEMPTS, STUCK_AFTER};
+use crate::consumer::window::{AckHandle, Buffered, Window};
 
 impl Reader {
     /// Whether to call [`Self::take`]. It stays false while the reader waits for an ownership check.
@@ -18,7 +17,7 @@ impl Reader {
         self.can_take(now) && (self.ownership.is_valid(now) || !self.wants_ownership_check)
     }
 
-    /// Delivers up to `most` records of one key queue, each with its attempt. Call it at the moment that the
+    /// Delivers up to `most` records of one queue, each with its attempt. Call it at the moment that the
     /// application gets them, because from then on a revoke waits for the handle.
     pub fn take(
         &mut self,
@@ -38,7 +37,7 @@ impl Reader {
     fn can_take(&self, now: Duration) -> bool {
         let open = match &self.retries.counts {
             Some(counts) if !counts.is_idle() => counts.is_ready(),
-            _ => self.window.can_take(now),
+            _ => self.window.peek(now).is_some(),
         };
         open && !self.revoked && self.end.is_none()
     }
@@ -49,89 +48,54 @@ impl Reader {
         most: usize,
         mut deliver: impl FnMut(&Arc<Entry>, u32),
     ) -> Option<AckHandle> {
-        let Retries { counts, given_up, unbatched_through, .. } = &mut self.retries;
-        // A batch must not include a record that is given up.
-        let unbatched = self
-            .window
-            .peek(now)
-            .is_some_and(|id| id <= *unbatched_through || given_up.range(id..).next().is_some());
-        let count = if unbatched { 1 } else { most };
-        let Some(counts) = counts else { return self.window.take(now, count, deliver) };
-        if let Some((handle, entry)) = counts.deliver(now, most) {
-            deliver(&entry, counts.count(entry.id));
+        let Retries { counts, given_up, .. } = &mut self.retries;
+        if let Some((handle, entry)) = counts.as_mut().and_then(|counts| counts.deliver(now, most)) {
+            let uncounted = self.window.first_of(&handle).map_or(0, uncounted_attempts);
+            deliver(&entry, counts.as_ref()?.count(entry.id).saturating_add(uncounted));
             return Some(handle);
         }
-        self.window.take(now, count, |entry, _| deliver(entry, counts.count(entry.id).saturating_add(1)))
-    }
-
-    /// The application gives up a record in progress. That takes effect when its handle comes back.
-    pub fn give_up(&mut self, id: EntryId, attempts: u32, reason: &str) {
-        if self.window.find(id).is_some_and(|record| record.in_progress) {
-            self.mark_given_up(id, LetterCause::Handler, attempts, reason);
-        }
-    }
-
-    /// The handle's records were handled, except for any that were given up.
-    pub fn ack(&mut self, now: Duration, handle: AckHandle) {
-        let given_up = self.is_given_up(&handle);
-        if let Some(counts) = &mut self.retries.counts {
-            self.window.ids(&handle).for_each(|id| counts.finish(now, id, !given_up));
-        }
-        if given_up {
-            self.park(handle)
-        } else {
-            self.window.ack(handle)
-        }
-        self.advance(now);
-    }
-
-    /// [`Self::fail_with`], where no cause is known.
-    pub fn fail(&mut self, now: Duration, handle: AckHandle) {
-        self.fail_with(now, handle, "it was not acknowledged");
-    }
-
-    /// The handle's records failed. They come again after a pause, before any later record of their key. The
-    /// failure of a batch, or one during a revoke, counts toward no attempt limit.
-    pub fn fail_with(&mut self, now: Duration, handle: AckHandle, error: &str) {
-        self.window.mark_returned(&handle, Some(truncate_text(error)));
-        let last = self.window.ids(&handle).last();
-        match (last, &mut self.retries.counts) {
-            (Some(id), Some(counts)) if handle.is_single() => {
-                if let Some(attempts) = counts.failed(now, id, self.revoked) {
-                    self.mark_given_up(id, LetterCause::AttemptLimit, attempts, error);
-                }
+        let mut count = most;
+        if most > 1 {
+            let first = self.window.peek(now)?;
+            // A batch must not include a record that is given up.
+            let from =
+                if Window::is_copy(first) { RecordId::default() } else { self.window.at(first)?.record_id() };
+            if given_up.range(from..).next().is_some() {
+                count = 1;
+            } else if !self.held.is_empty() {
+                self.held.divert_from_batch(now, first, most, &mut self.window);
             }
-            (Some(id), counts)
-                if !handle.is_single() && (counts.is_some() || handle.attempt() >= BATCH_ATTEMPTS) =>
-            {
-                self.retries.unbatched_through = self.retries.unbatched_through.max(id);
-            }
-            _ => {}
         }
-        if handle.is_single() && self.is_given_up(&handle) {
-            self.park(handle);
-        } else {
-            let at = now.saturating_add(
-                self.retry_backoff.delay_with_light_jitter(handle.attempt() - 1, &mut self.rng),
-            );
-            self.window.retry(handle, at);
-        }
-        self.advance(now);
+        self.window.take(now, count, |record| {
+            let attempt = |counts: &DeliveryCounts| {
+                counts.count(record.id).saturating_add(uncounted_attempts(record)).saturating_add(1)
+            };
+            let entry = record.entry.as_ref().expect("a queue holds only unacknowledged records");
+            deliver(entry, counts.as_ref().map_or(record.attempts, attempt));
+        })
     }
 
     /// Delivers nothing more, and releases the grant once the records in progress have come back.
     pub fn revoke(&mut self) {
         self.revoked = true;
-        self.release_held();
+        self.return_parked();
         self.check_end();
     }
 
     /// What became of the acknowledgement at an [`AckHandle::index`]. Asking makes its commit urgent.
     pub fn commit_status(&mut self, index: u64) -> CommitStatus {
-        self.commits.await_index(index);
+        let is_copy = Window::is_copy(index);
+        let is_saved = if is_copy {
+            self.window.at(index).is_none() && self.end.is_none()
+        } else {
+            self.commits.await_index(index);
+            self.commits.covers(index)
+        };
         match self.end {
-            _ if self.origin.is_none_or(|origin| index < origin) => CommitStatus::Abandoned,
-            _ if self.commits.covers(index) => CommitStatus::Committed,
+            _ if self.origin.is_none_or(|(record, copy)| index < if is_copy { copy } else { record }) => {
+                CommitStatus::Abandoned
+            }
+            _ if !self.held.awaits_removal(index) && is_saved => CommitStatus::Committed,
             Some(GrantEnd::Released) => CommitStatus::Committed,
             Some(GrantEnd::Lost) => CommitStatus::Abandoned,
             None => CommitStatus::Pending,
@@ -142,53 +106,8 @@ impl Reader {
     pub fn in_progress(&self) -> usize {
         self.window.in_progress()
     }
+}
 
-    /// What a heartbeat reports for this reader.
-    pub fn progress(&self, now: Duration, shard_index: ShardIndex) -> Progress {
-        let records = self.window.records();
-        let acked = Some(self.window.prefix().id).filter(|&id| id > EntryId::ZERO);
-        let given = records.iter().filter(|record| record.attempts > 0);
-        Progress {
-            shard: Shard { shard_index },
-            stream_key: None,
-            last_delivered_id: given
-                .clone()
-                .next_back()
-                .map(|record| record.id)
-                .or(acked)
-                .map(|id| id.to_string()),
-            last_acked_id: acked.map(|id| id.to_string()),
-            pending_count: Some(given.filter(|record| record.entry.is_some()).count() as i64),
-            stuck: self.stuck(now),
-            keys: None,
-            load: None,
-        }
-    }
-
-    fn stuck(&self, now: Duration) -> Option<StuckRecord> {
-        let Retries { given_up, full_until, counts, .. } = &self.retries;
-        // A suspect that waits for the isolation lock is not stuck: another shard's record is.
-        let waiting = counts.as_ref().and_then(DeliveryCounts::waiting);
-        let record = self
-            .window
-            .records()
-            .front()
-            .filter(|record| record.attempts > 0 && Some(record.id) != waiting)?;
-        let (reason, age) =
-            (given_up.get(&record.id).and_then(Option::as_ref), now.saturating_sub(record.since));
-        let error = match reason.filter(|_| full_until.is_some()) {
-            Some(reason) => {
-                Some(format!("the group's dead letters are full, so redrive or purge some; {}", reason.error))
-            }
-            None => record.error.as_deref().map(String::from),
-        };
-        (error.is_some() || age >= STUCK_AFTER).then(|| StuckRecord {
-            record_id: record.id,
-            key: record.entry.as_ref().and_then(|entry| entry.record.key.as_deref()).map(key_preview),
-            attempts: record.attempts.max(counts.as_ref().map_or(0, |counts| counts.count(record.id))),
-            for_ms: age.as_millis() as u64,
-            error,
-            retry_in_ms: None,
-        })
-    }
+fn uncounted_attempts(record: &Buffered) -> u32 {
+    record.trouble().map_or(0, |trouble| trouble.uncounted)
 }

@@ -7,16 +7,17 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rsc_protocol::http::LetterCause;
-use rsc_protocol::shard::DeadLetterReason;
-use rsc_protocol::{EntryId, truncate_text};
+use rsc_protocol::shard::{DeadLetterReason, RecordId};
+use rsc_protocol::{GroupOrder, truncate_text};
 
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
-use crate::consumer::window::AckHandle;
-use crate::limits::SKIP_GRACE;
+use crate::consumer::types::ReaderEvent;
+use crate::consumer::window::{AckHandle, Buffered, Window};
+use crate::limits::{SKIP_GRACE, STUCK_AFTER};
 
 impl Reader {
-    pub(super) fn mark_given_up(&mut self, id: EntryId, cause: LetterCause, attempts: u32, error: &str) {
+    pub(super) fn mark_given_up(&mut self, id: RecordId, cause: LetterCause, attempts: u32, error: &str) {
         self.retries.given_up.entry(id).or_insert_with(|| {
             Some(DeadLetterReason { cause, attempts, error: truncate_text(error).into() })
         });
@@ -24,7 +25,7 @@ impl Reader {
 
     pub(super) fn is_given_up(&self, handle: &AckHandle) -> bool {
         !self.retries.given_up.is_empty()
-            && self.window.ids(handle).any(|id| self.retries.given_up.contains_key(&id))
+            && self.window.of(handle).any(|it| self.retries.given_up.contains_key(&it.record_id()))
     }
 
     pub(super) fn park(&mut self, handle: AckHandle) {
@@ -37,14 +38,19 @@ impl Reader {
         self.window.retry(handle, Duration::ZERO);
     }
 
-    /// Takes the ids that a repeated claim found settled. An operator has skipped those that are new to the
+    /// Takes the records that a repeated claim found settled. An operator has skipped those that are new to the
     /// reader.
-    pub(super) fn learn_settled(&mut self, now: Duration, ids: &[EntryId]) {
-        for &id in ids {
-            self.fetcher.note_acked(id);
-            if self.window.find(id).is_some() {
-                self.retries.given_up.insert(id, None);
-                self.retries.abandon_at.get_or_insert(now + SKIP_GRACE);
+    pub(super) fn learn_settled(&mut self, now: Duration, ids: impl IntoIterator<Item = RecordId>) {
+        for id in ids {
+            match self.window.find(id) {
+                Some(index) if self.window.record(index).is_diverted() => {
+                    self.held.skip_diverted(now, index, &mut self.window);
+                }
+                Some(_) => {
+                    self.retries.given_up.insert(id, None);
+                    self.retries.abandon_at.get_or_insert(now + SKIP_GRACE);
+                }
+                None => {}
             }
         }
         if !self.retries.given_up.is_empty() {
@@ -54,33 +60,34 @@ impl Reader {
 
     /// Before the window restarts: returns the handles that the reader itself holds.
     pub(super) fn forget_failed(&mut self, now: Duration) {
-        let held = self.retries.counts.as_mut().and_then(|counts| {
+        let suspect = self.retries.counts.as_mut().and_then(|counts| {
             counts.abandon(now);
             counts.cancel_isolation()
         });
-        for handle in std::mem::take(&mut self.retries.parked).into_iter().chain(held) {
+        for handle in std::mem::take(&mut self.retries.parked).into_iter().chain(suspect) {
             self.put_back(handle);
         }
         self.retries.given_up.clear();
-        self.retries.unbatched_through = EntryId::ZERO;
     }
 
     /// On a revoke: returns the handles that would delay the handover. The next owner gets those records.
-    pub(super) fn release_held(&mut self) {
-        let held = self.retries.counts.as_mut().and_then(DeliveryCounts::cancel_isolation);
+    pub(super) fn return_parked(&mut self) {
+        let suspect = self.retries.counts.as_mut().and_then(DeliveryCounts::cancel_isolation);
         let parked = if self.retries.full_until.is_some() {
             std::mem::take(&mut self.retries.parked)
         } else {
             VecDeque::new()
         };
-        for handle in parked.into_iter().chain(held) {
+        for handle in parked.into_iter().chain(suspect) {
             self.put_back(handle);
         }
     }
 
     /// Makes all the progress that needs no request. It runs after every change.
     pub(super) fn advance(&mut self, now: Duration) {
-        if self.end.is_none() && (self.retries.counts.is_some() || !self.retries.given_up.is_empty()) {
+        let is_troubled =
+            self.retries.counts.is_some() || !self.retries.given_up.is_empty() || !self.held.is_empty();
+        if self.end.is_none() && is_troubled {
             let Retries { counts, given_up, .. } = &mut self.retries;
             let skipped = counts
                 .as_mut()
@@ -89,31 +96,77 @@ impl Reader {
                 self.park(handle);
             }
             loop {
-                self.ack_settled();
-                if self.revoked || !self.intercept(now) {
+                self.ack_settled(now);
+                if self.revoked {
+                    break;
+                }
+                self.held.advance(now, self.has_read_all(), &mut self.window);
+                if !self.intercept(now) {
                     break;
                 }
             }
+        }
+        if self.held.is_empty() {
+            self.window.set_blocked(false);
         }
         self.commits.note(self.window.prefix(), now);
         self.check_end();
     }
 
-    fn ack_settled(&mut self) {
+    /// When to set the oldest record aside, although its handler still has it. With one handler, nothing would be gained
+    /// unless the group waits for this slice.
+    pub(super) fn hang_due(&self) -> Option<Duration> {
+        let may_help = self.window.parallelism() > 1 || self.fetcher.is_at_cut();
+        let applies = self.grant.order == GroupOrder::Key
+            && may_help
+            && !self.revoked
+            && self.retries.given_up.is_empty();
+        Some(self.window.oldest_in_progress_since().filter(|_| applies)? + STUCK_AFTER)
+    }
+
+    pub(super) fn hold_hung(&mut self, now: Duration) {
+        if self.hang_due().is_some_and(|at| at <= now) {
+            self.held.hold_oldest(now, &mut self.window);
+            self.events.push_back(ReaderEvent::LoadChanged);
+        }
+    }
+
+    /// Tells a held key that the handle's first `records` are done with. A dead letter's script has removed its record.
+    pub(super) fn note_settled(&mut self, now: Duration, handle: &AckHandle, records: usize) {
+        for record in self.window.of(handle).take(records) {
+            let Some(key) = record.run() else { return };
+            let is_held = handle.has_copies() && !self.retries.given_up.contains_key(&record.record_id());
+            self.held.on_settled(now, key, record.record_id(), is_held.then_some(handle.index()));
+        }
+    }
+
+    pub(super) fn acknowledge(&mut self, now: Duration, handle: AckHandle) {
+        if self.held.is_empty() {
+            return self.window.ack(handle);
+        }
+        self.note_settled(now, &handle, handle.count());
+        let run = self.window.first_of(&handle).and_then(Buffered::run);
+        let ended = run.filter(|_| self.window.ends_queue(&handle));
+        self.window.ack(handle);
+        ended.into_iter().for_each(|key| self.held.on_run_ended(now, key, &mut self.window));
+    }
+
+    fn ack_settled(&mut self, now: Duration) {
         for handle in std::mem::take(&mut self.retries.parked) {
             if self.next_letter(&handle).is_some() {
                 self.retries.parked.push_back(handle);
                 continue;
             }
-            for id in self.window.ids(&handle) {
-                self.retries.given_up.remove(&id);
-            }
-            self.window.ack(handle);
+            let ids = Vec::from_iter(self.window.of(&handle).map(Buffered::record_id));
+            self.acknowledge(now, handle);
+            ids.iter().for_each(|id| _ = self.retries.given_up.remove(id));
         }
     }
 
-    pub(super) fn next_letter(&self, handle: &AckHandle) -> Option<(EntryId, &DeadLetterReason)> {
-        self.window.ids(handle).find_map(|id| Some((id, self.retries.given_up.get(&id)?.as_ref()?)))
+    pub(super) fn next_letter(&self, handle: &AckHandle) -> Option<(&Buffered, &DeadLetterReason)> {
+        self.window
+            .of(handle)
+            .find_map(|it| Some((it, self.retries.given_up.get(&it.record_id())?.as_ref()?)))
     }
 
     /// Takes the next record before the application can, if it is given up or a suspect.
@@ -122,11 +175,17 @@ impl Reader {
             counts.clear_suspects(&self.window);
         }
         let counts = self.retries.counts.as_ref();
-        let Some(id) = self.window.peek(now).filter(|_| counts.is_none_or(DeliveryCounts::is_idle)) else {
+        let next = self.window.peek(now).filter(|_| counts.is_none_or(DeliveryCounts::is_idle));
+        let Some((index, record)) = next.and_then(|index| Some((index, self.window.at(index)?))) else {
             return false;
         };
-        let suspect = counts.is_some_and(|counts| counts.suspects(id));
-        if let Some(attempts) = counts.filter(|counts| counts.is_exhausted(id)).map(|counts| counts.count(id))
+        let id = record.record_id();
+        let suspect = counts.is_some_and(|counts| match record.run().filter(|_| Window::is_copy(index)) {
+            Some(key) => self.held.suspects(key),
+            None => counts.suspects(id.id),
+        });
+        if let Some(attempts) =
+            counts.filter(|counts| counts.is_exhausted(id.id)).map(|counts| counts.count(id.id))
         {
             let error = "its consumer crashed or lost the shard before the last attempt had an outcome";
             self.mark_given_up(id, LetterCause::AttemptLimit, attempts, error);
@@ -136,7 +195,7 @@ impl Reader {
             return false;
         }
         let mut taken = None;
-        let handle = self.window.take(now, 1, |entry, _| taken = Some(entry.clone()));
+        let handle = self.window.take(now, 1, |record| taken.clone_from(&record.entry));
         let Some((handle, entry)) = handle.zip(taken) else { return false };
         match &mut self.retries.counts {
             Some(counts) if !given_up => counts.isolate(handle, entry),

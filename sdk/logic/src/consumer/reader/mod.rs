@@ -1,13 +1,15 @@
-//! Reads one shard under one grant: claims it, fetches ahead, delivers records and commits them.
+//! Reads one slice of a shard under one grant: claims it, fetches ahead, delivers records and commits them.
 //!
 //! A record is delivered only if a recent fetch showed that the grant is still the newest, and only acknowledged
 //! records are committed. After any failure the reader claims again before it does anything else, because the Redis
 //! that answers next may have lost what the last one knew.
 
-// Each file adds methods to `Reader`, and calls only those before it in this order: `state`, `given_up`, `delivery`,
-// `retry_actions`, `requests`.
+// Each file adds methods to `Reader`, and calls only those before it in this order: `state`, `given_up`, `outcomes`,
+// `delivery`, `status`, `retry_actions`, `requests`.
 mod delivery;
 mod given_up;
+mod outcomes;
 mod requests;
 mod retry_actions;
 pub(super) mod state;
+mod status;

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, DamagedBatch, Denied, Fetched, Notification};
+use rsc_protocol::shard::{
+    Claim, Claimed, Commit, Committed, DamagedBatch, Denied, Fetched, Notification, SliceProgress,
+};
 
 use super::state::{PendingRead, Reader};
 use crate::consumer::commits::Commits;
+use crate::consumer::held::HeldKeys;
 use crate::consumer::poll_timer::Found;
 use crate::consumer::types::{Answer, Loss, ReaderEvent, Request, RequestError};
 use crate::consumer::unconfirmed::Mismatch;
@@ -21,8 +24,8 @@ impl Reader {
     }
 
     fn claim_due(&self) -> Option<Duration> {
-        // A commit that overtook the claim would make its position out of date.
-        let quiet = self.pending_read.is_none() && !self.commits.is_in_flight();
+        // A commit or an update that overtook the claim would make its answer out of date.
+        let quiet = self.pending_read.is_none() && !self.commits.is_in_flight() && !self.held.is_in_flight();
         (self.end.is_none() && self.connection.is_none() && quiet).then_some(self.paused_until)
     }
 
@@ -61,10 +64,10 @@ impl Reader {
             None
         } else if self.revoked || self.wants_retry_action() {
             Some(Duration::ZERO)
-        } else if self.fetcher.unconfirmed() > self.window.len() {
-            self.commits.due(self.window.prefix(), self.has_handled_all())
         } else {
-            None
+            let is_acked = self.confirmed_prefix() != self.window.prefix();
+            let commit = self.commits.due(self.window.prefix(), self.has_handled_all()).filter(|_| is_acked);
+            commit.into_iter().chain(self.held_update_due()).min()
         }
     }
 
@@ -78,8 +81,11 @@ impl Reader {
             && !may_be_fenced
             && self.end.is_none()
             && !self.revoked
-            && !self.wants_retry_action();
+            && !self.wants_retry_action()
+            && self.held_update_due().is_none_or(|at| at > now);
+        let records = notification.entries.len();
         if may_take && self.fetcher.accept_notified(&self.grant, notification, &mut self.window) {
+            self.load.on_read(records);
             self.advance(now);
         } else {
             // This one is no fence.
@@ -92,11 +98,12 @@ impl Reader {
         let is_due = |due: Option<Duration>| due.is_some_and(|at| at <= now);
         if is_due(self.claim_due()) {
             self.pending_read = Some(PendingRead::Claim);
+            self.claims += 1;
             Some(Request::Claim(Claim {
                 grant: self.grant.clone(),
                 seen: self.fetcher.seen(),
                 forked: self.forked,
-                number: 1,
+                number: self.claims,
             }))
         } else if self.refetch.is_some() && is_due(self.fetch_due()) {
             self.pending_read = Some(PendingRead::Refetch);
@@ -111,7 +118,8 @@ impl Reader {
             Some(Request::Fetch(fetch))
         } else if is_due(self.commit_due()) {
             self.releasing = self.may_release();
-            let (through, entries_read) = self.commits.send(self.confirmed_prefix());
+            let (through, entries_read, passed) = self.commits.send(self.confirmed_prefix());
+            let progress = SliceProgress { claim: self.claims, updates: self.held.updates(), passed };
             let release = self.releasing.then(|| {
                 let mut ids: Vec<_> = self.window.acked_ahead().chain(self.fetcher.already_acked()).collect();
                 ids.retain(|&id| id > through);
@@ -124,7 +132,7 @@ impl Reader {
                 through,
                 entries_read,
                 release,
-                progress: Default::default(),
+                progress,
             }))
         } else {
             None
@@ -149,17 +157,23 @@ impl Reader {
         let lost_letter = self.last_dead_letter.is_some_and(|id| {
             if id > claimed.position { !claimed.acked.contains(&id) } else { claimed.orphans }
         });
-        if self.origin.is_none() || !claimed.seen_intact || is_unverified || lost_letter {
+        // So would committing past a record that is no longer held.
+        let lost_update = claimed.progress.updates < self.held.updates();
+        if self.origin.is_none() || !claimed.seen_intact || is_unverified || lost_letter || lost_update {
             (self.refetch, self.last_dead_letter) = (None, None);
-            let entries_read = claimed.entries_read;
             self.forget_failed(now);
-            self.window.restart(self.fetcher.restart(claimed));
-            self.commits = Commits::starting_at(self.window.prefix(), entries_read);
-            (self.origin, self.finished) = (Some(self.window.prefix().end), false);
+            self.window.restart(self.fetcher.restart(&claimed));
+            self.commits = Commits::starting_at(self.window.prefix(), &claimed);
+            self.held = HeldKeys::new(self.grant.order);
+            self.held.on_claimed(now, &claimed, &mut self.window);
+            (self.origin, self.finished) = (Some((self.window.prefix().end, self.window.next_copy())), false);
         } else {
             self.commits.reclaimed(&claimed);
             self.fetcher.forget_cut();
-            self.learn_settled(now, &claimed.acked);
+            claimed.acked.iter().for_each(|&id| self.fetcher.note_acked(id));
+            let mut settled = self.held.on_claimed(now, &claimed, &mut self.window);
+            settled.extend(claimed.acked.iter().map(|&id| self.record_id(id)));
+            self.learn_settled(now, settled);
         }
         self.advance(now);
     }
@@ -185,10 +199,12 @@ impl Reader {
         self.ownership.renew(sent, now);
 
         let (seen, sealed, damaged) = (self.fetcher.seen(), fetched.cut.is_some(), fetched.damaged);
+        let before = self.window.whole().counted;
         match self.fetcher.accept(&self.grant, count, fetched, &mut self.window) {
             Ok(more) => self.more |= more,
             Err(mismatch) => return self.start_over(mismatch),
         }
+        self.load.on_read((self.window.whole().counted - before) as usize);
         if let Some(DamagedBatch { first, last }) = damaged {
             self.events.push_back(ReaderEvent::DataLoss(Loss::Damaged { first, last }));
         }

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use rsc_protocol::EntryId;
-use rsc_protocol::shard::{ConnectionId, DeadLetterReason, Denied, Fetch, Grant};
+use rsc_protocol::shard::{ConnectionId, DeadLetterReason, Denied, Fetch, Grant, RecordId};
+use rsc_protocol::{EntryId, GroupOrder};
 
 use crate::backoff::Backoff;
 use crate::consumer::commits::Commits;
 use crate::consumer::delivery_counts::DeliveryCounts;
 use crate::consumer::fetcher::Fetcher;
+use crate::consumer::held::HeldKeys;
+use crate::consumer::load::LoadMeter;
 use crate::consumer::loss_reports::LossReports;
 use crate::consumer::ownership::Ownership;
 use crate::consumer::poll_timer::PollTimer;
@@ -36,6 +38,11 @@ pub struct Reader {
     pub(super) commits: Commits,
     pub(super) ownership: Ownership,
     pub(super) retries: Retries,
+    pub(super) held: HeldKeys,
+    pub(super) load: LoadMeter,
+    pub(super) acknowledged: u64,
+    /// The number of the last claim.
+    pub(super) claims: u64,
     pub(super) events: VecDeque<ReaderEvent>,
     /// The connection that the current claim was made over.
     pub(super) connection: Option<ConnectionId>,
@@ -46,8 +53,8 @@ pub struct Reader {
     pub(super) loss_reports: LossReports,
     /// The last record that became a dead letter since the reader started from Redis's position.
     pub(super) last_dead_letter: Option<EntryId>,
-    /// The window's first index since the reader last started from Redis's position.
-    pub(super) origin: Option<u64>,
+    /// The window's first index, and its first copy's, since the reader last started from Redis's position.
+    pub(super) origin: Option<(u64, u64)>,
     pub(super) pending_read: Option<PendingRead>,
     /// The shard may hold entries past the cursor.
     pub(super) more: bool,
@@ -69,14 +76,14 @@ pub struct Reader {
 #[derive(Debug, Default)]
 pub(super) struct Retries {
     /// Unacknowledged records that are given up. Each has its reason until the shard has stored its letter.
-    pub(super) given_up: BTreeMap<EntryId, Option<DeadLetterReason>>,
+    pub(super) given_up: BTreeMap<RecordId, Option<DeadLetterReason>>,
     /// Their handles, which are acknowledged after that.
     pub(super) parked: VecDeque<AckHandle>,
-    pub(super) storing_letter: Option<EntryId>,
+    pub(super) storing_letter: Option<RecordId>,
     /// The shard had no room for a letter, and is asked again at this time.
     pub(super) full_until: Option<Duration>,
-    /// Records up to here are delivered one at a time, to find the one that fails their batch.
-    pub(super) unbatched_through: EntryId,
+    /// The application has asked for a delay before.
+    pub(super) has_delays: bool,
     /// When to check whether a handler still has a record that an operator skipped.
     pub(super) abandon_at: Option<Duration>,
     /// One did, so the grant is being dropped, which cancels its handlers.
@@ -89,14 +96,17 @@ impl Reader {
     /// A reader that will start by claiming. `seed` spreads its timers.
     pub fn new(grant: Grant, config: ReaderConfig, seed: u64) -> Self {
         Self {
-            grant,
             retry_backoff: Backoff::new(config.retry.0, config.retry.1),
             rng: fastrand::Rng::with_seed(seed),
-            fetcher: Fetcher::new(config.batch_size.max(1)),
-            window: Window::new(config.parallelism.max(1)),
+            fetcher: Fetcher::new(&grant, config.batch_size.max(1)),
+            window: Window::new(grant.slice.shard, grant.order, config.parallelism.max(1)),
             commits: Commits::default(),
             ownership: Ownership::default(),
             retries: Retries::default(),
+            held: HeldKeys::new(grant.order),
+            load: LoadMeter::default(),
+            acknowledged: 0,
+            claims: 0,
             events: VecDeque::new(),
             connection: None,
             refetch: None,
@@ -116,6 +126,7 @@ impl Reader {
             revoked: false,
             releasing: false,
             end: None,
+            grant,
         }
     }
 
@@ -167,20 +178,14 @@ impl Reader {
     pub(super) fn may_release(&self) -> bool {
         self.is_done()
             && self.fetcher.unconfirmed() == 0
+            && self.held.is_saved()
             && self.retries.counts.as_ref().is_none_or(DeliveryCounts::is_closed)
     }
 
     /// What may be committed: the acknowledged prefix, up to the first record that only a notification has shown.
     pub(super) fn confirmed_prefix(&self) -> Prefix {
         let prefix = self.window.prefix();
-        match self.fetcher.unconfirmed().saturating_sub(self.window.len()) as u64 {
-            0 => prefix,
-            acked => Prefix {
-                id: self.fetcher.confirmed().unwrap_or_default(),
-                end: prefix.end - acked,
-                counted: prefix.counted - acked,
-            },
-        }
+        self.fetcher.confirmed_limit().filter(|limit| limit.end < prefix.end).unwrap_or(prefix)
     }
 
     pub(super) fn ending(&self) -> GrantEnd {
@@ -188,7 +193,21 @@ impl Reader {
     }
 
     pub(super) fn has_handled_all(&self) -> bool {
-        self.fetcher.is_at_cut() && self.window.len() == 0
+        // In a group ordered by key, held keys move on to the next generation.
+        self.fetcher.is_at_cut()
+            && self.window.len() == 0
+            && (self.grant.order == GroupOrder::Key || self.held.is_empty())
+    }
+
+    /// Whether the window has every record that there is to read for now.
+    pub(super) fn has_read_all(&self) -> bool {
+        let is_reading =
+            self.more || matches!(self.pending_read, Some(PendingRead::Fetch { was_poll: false, .. }));
+        self.origin.is_some() && (self.fetcher.is_at_cut() || !is_reading)
+    }
+
+    pub(super) fn record_id(&self, id: EntryId) -> RecordId {
+        RecordId { shard: self.grant.slice.shard, id }
     }
 
     pub(super) fn failed(&mut self, now: Duration, failure: RequestError, in_a_row: u32) {

@@ -13,7 +13,7 @@ use crate::consumer::{GrantId, MemberConfig, MemberEvent, Membership, StopReason
 type Pair = (u32, u64);
 
 fn id((shard, epoch): Pair) -> GrantId {
-    GrantId { shard: ShardIndex(shard), epoch: GrantEpoch(epoch) }
+    GrantId { slice: rsc_protocol::Slice::whole(ShardIndex(shard)), epoch: GrantEpoch(epoch) }
 }
 
 fn owned(heartbeat: &Heartbeat) -> Vec<Pair> {
@@ -91,9 +91,9 @@ impl Rig {
 
     fn events(&mut self) -> Vec<String> {
         let tell = |event| match event {
-            MemberEvent::Start(id, _) => format!("start {}@{}", id.shard, id.epoch),
-            MemberEvent::Revoke(id) => format!("revoke {}@{}", id.shard, id.epoch),
-            MemberEvent::Lost(id) => format!("lost {}@{}", id.shard, id.epoch),
+            MemberEvent::Start(id, _) => format!("start {}@{}", id.slice, id.epoch),
+            MemberEvent::Revoke(id) => format!("revoke {}@{}", id.slice, id.epoch),
+            MemberEvent::Lost(id) => format!("lost {}@{}", id.slice, id.epoch),
             MemberEvent::Stopped(outcome) => format!("{outcome:?}"),
         };
         std::iter::from_fn(|| self.member.poll_event(self.now)).map(tell).collect()
@@ -348,7 +348,7 @@ fn whatever_the_replies_a_running_grant_is_owned_until_it_ends_or_is_lost() {
                 match event {
                     MemberEvent::Start(grant, _) => {
                         assert!(
-                            running.iter().all(|other: &GrantId| other.shard != grant.shard),
+                            running.iter().all(|other: &GrantId| !other.slice.overlaps(grant.slice)),
                             "seed {seed}"
                         );
                         assert!(

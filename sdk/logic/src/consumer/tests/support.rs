@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use rsc_protocol::shard::{
     Append, Appended, Claimed, Committed, ConnectionId, Fetched, Gate, Grant, GroupSpec, GroupView,
-    Inspected, ShardRef, ShardSpec, Synced,
+    Inspected, RecordId, ShardRef, ShardSpec, Synced,
 };
 use rsc_protocol::{
-    EntryId, Generation, GrantEpoch, Incarnation, MinReplicas, Overflow, ProducerId, Record, ShardIndex,
-    ShardKey, Version,
+    EntryId, Generation, GrantEpoch, GroupOrder, Incarnation, MinReplicas, Overflow, ProducerId, Record,
+    ShardIndex, ShardKey, Slice, Version,
 };
 
 use crate::consumer::{Answer, Reader, Request, RequestError};
@@ -22,6 +22,10 @@ pub(super) fn id(number: u64) -> EntryId {
     EntryId { ms: number, seq: 0 }
 }
 
+pub(super) fn record(number: u64) -> RecordId {
+    RecordId { shard: ShardIndex(0), id: id(number) }
+}
+
 pub(super) fn grant(epoch: u64) -> Grant {
     Grant {
         shard: ShardRef {
@@ -32,8 +36,8 @@ pub(super) fn grant(epoch: u64) -> Grant {
         group_incarnation: Incarnation(2),
         generation: Generation(1),
         epoch: GrantEpoch(epoch),
-        order: Default::default(),
-        slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
+        slice: Slice::whole(ShardIndex(0)),
+        order: GroupOrder::Shard,
     }
 }
 

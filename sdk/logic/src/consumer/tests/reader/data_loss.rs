@@ -1,7 +1,7 @@
 //! Redis rolls back, or drops unread records.
 
 use super::rig::Rig;
-use crate::consumer::tests::support::id;
+use crate::consumer::tests::support::{id, record};
 use crate::consumer::{Loss, ReaderEvent, RetryAction};
 
 #[test]
@@ -24,7 +24,7 @@ fn a_record_comes_again_if_redis_has_lost_its_dead_letter() {
     for (has_letter, expected) in [(true, vec![2]), (false, vec![1, 2])] {
         let mut rig = Rig::new("ab", 1);
         let handle = rig.take(1);
-        rig.reader.give_up(id(1), 1, "odd");
+        rig.reader.give_up(record(1), 1, "odd");
         rig.reader.ack(rig.now, handle);
         let Some(RetryAction::StoreDeadLetter(letter)) = rig.reader.poll_retry_action(rig.now) else {
             panic!("no dead letter")

@@ -4,7 +4,7 @@ use rsc_protocol::shard::{Gate, Notification};
 use rsc_protocol::{Entry, Generation, Incarnation, Record};
 
 use super::rig::Rig;
-use crate::consumer::tests::support::{grant, id};
+use crate::consumer::tests::support::{grant, id, record};
 use crate::consumer::{GrantEnd, Loss, ReaderEvent, Request, RetryAction};
 use crate::limits::{COMMIT_DELAY, OWNERSHIP_TTL, UNCONFIRMED_RECORDS};
 
@@ -162,7 +162,7 @@ fn a_dead_letter_waits_for_its_record_to_be_confirmed() {
         rig.append(real);
         rig.notify(notification(1, 2, "b"));
         let (_, handle) = rig.try_take(1).unwrap();
-        rig.reader.give_up(id(2), 1, "odd");
+        rig.reader.give_up(record(2), 1, "odd");
         rig.reader.ack(rig.now, handle);
         assert_eq!(rig.reader.poll_retry_action(rig.now), None);
         rig.run();
