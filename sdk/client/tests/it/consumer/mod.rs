@@ -7,6 +7,7 @@ mod fixtures;
 mod formats;
 mod group_admin;
 mod handover;
+mod key_order;
 mod lifecycle;
 mod modes;
 mod testing;

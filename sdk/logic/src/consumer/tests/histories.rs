@@ -1,23 +1,45 @@
-//! Random histories of one shard: appends, failing handlers, lost and late requests, reconnects,
+//! Random histories of one shard: appends, handlers that fail, delay and hang, changes of order, lost and late requests, reconnects,
 //! handovers, takeovers that leave the old reader running, and a cut at the end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rsc_protocol::shard::Gate;
-use rsc_protocol::{EntryId, GrantEpoch, Record};
+use rsc_protocol::shard::{Gate, Grant};
+use rsc_protocol::{EntryId, GrantEpoch, GroupOrder, Record};
 
-use super::support::{Reply, Shard, grant, id, ms};
-use crate::consumer::{AckHandle, GrantEnd, Reader, ReaderConfig, ReaderEvent, Request, RequestError};
+use super::support::{Reply, Shard, grant, id, ms, record};
+use crate::consumer::{AckHandle, GrantEnd, Reader, ReaderConfig, ReaderEvent, Request, RequestError, RetryAction};
 
 const FAULTY_STEPS: usize = 1500;
+
+#[derive(Debug)]
+enum Call {
+    Read(Request),
+    Retry(RetryAction),
+}
+
+impl Call {
+    fn run(&self, now: Duration, shard: &mut Shard) -> Reply {
+        match self {
+            Self::Read(request) => shard.run(now, request),
+            Self::Retry(action) => shard.act(now, action),
+        }
+    }
+
+    fn failed(&self) -> Reply {
+        match self {
+            Self::Read(request) => Reply::failed(request, RequestError::Redis),
+            Self::Retry(_) => Reply::Held(Err(RequestError::Redis)),
+        }
+    }
+}
 
 struct Owner {
     reader: Reader,
     epoch: GrantEpoch,
     most: usize,
     parallelism: usize,
-    requests: Vec<Request>,
+    requests: Vec<Call>,
     replies: Vec<Reply>,
     in_progress: Vec<(Vec<EntryId>, AckHandle)>,
     /// The shard's last id when a newer epoch reached its guard.
@@ -29,7 +51,7 @@ struct World {
     now: Duration,
     shard: Shard,
     owners: Vec<Owner>,
-    late: Vec<Request>,
+    late: Vec<Call>,
     /// For each record that needs handling, the one before it with its key.
     before: BTreeMap<EntryId, Option<EntryId>>,
     last_of_key: BTreeMap<u8, EntryId>,
@@ -37,14 +59,16 @@ struct World {
     cut: Option<EntryId>,
     published: bool,
     takeovers: bool,
+    mixes_orders: bool,
     finished: bool,
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, mixes_orders: bool) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut world = Self {
             takeovers: rng.bool(),
+            mixes_orders,
             rng,
             now: Duration::ZERO,
             shard: Shard::new(),
@@ -57,7 +81,8 @@ impl World {
             published: false,
             finished: false,
         };
-        let orphans = world.rng.u64(0..8);
+        world.shard.model.held_limits = world.rng.bool().then_some((2, 2000));
+        let orphans = if mixes_orders { 0 } else { world.rng.u64(0..8) };
         (0..orphans).for_each(|_| world.append());
         world.shard.orphan(1..=orphans);
         world.grant();
@@ -79,8 +104,9 @@ impl World {
     fn grant(&mut self) {
         let epoch = self.owners.last().map_or(1, |owner| owner.epoch.0 + 1);
         let (parallelism, most) = self.rng.choice([(1, 1), (1, 4), (3, 1), (64, 1)]).unwrap();
+        let order = if self.mixes_orders && self.rng.u8(..4) > 0 { GroupOrder::Key } else { GroupOrder::Shard };
         let config = ReaderConfig { batch_size: self.rng.usize(1..10), parallelism, retry: (ms(10), ms(80)) };
-        let reader = Reader::new(grant(epoch), config, self.rng.u64(..));
+        let reader = Reader::new(Grant { order, ..grant(epoch) }, config, self.rng.u64(..));
         let (requests, replies, in_progress) = Default::default();
         self.owners.retain(|owner| owner.reader.end().is_none());
         let epoch = GrantEpoch(epoch);
@@ -102,10 +128,10 @@ impl World {
             _ if !faulty => {}
             0..30 => self.append(),
             30 => self.shard.connection += 1,
-            31 => self.now += ms(400),
+            31 => self.now += ms(self.rng.choice([400, 5000]).unwrap()),
             32 | 33 => self.owners.last_mut().unwrap().reader.revoke(),
             34 if self.takeovers => self.grant(),
-            35..40 if !self.late.is_empty() => drop(self.shard.run(&self.late.swap_remove(0))),
+            35..40 if !self.late.is_empty() => drop(self.late.swap_remove(0).run(self.now, &mut self.shard)),
             _ => {}
         }
         let index = self.rng.usize(..self.owners.len());
@@ -118,11 +144,12 @@ impl World {
         for owner in self.owners.iter_mut().filter(|owner| owner.epoch < group.epoch) {
             owner.deposed_at.get_or_insert(id(self.shard.added));
         }
+        let held = self.shard.held();
         let committed = self.before.keys().filter(|id| group.next_unread.is_none_or(|next| **id < next));
         assert!(
             committed
                 .chain(&self.shard.acked_ahead)
-                .all(|id| self.handled.contains(id) || !self.before.contains_key(id)),
+                .all(|id| self.handled.contains(id) || held.contains(&id.ms) || !self.before.contains_key(id)),
             "no-loss"
         );
         assert_eq!(self.shard.entries_read, group.position.ms, "entries-read");
@@ -131,20 +158,19 @@ impl World {
     fn act(&mut self, index: usize, faulty: bool) {
         let (owner, rng, now) = (&mut self.owners[index], &mut self.rng, self.now);
         let due = owner.reader.wake_at(now).is_some_and(|at| at <= now);
-        let request = owner.reader.poll_request(now);
-        assert_eq!(request.is_some(), due, "the timer and the poll disagree");
+        let action = owner.reader.poll_retry_action(now).map(Call::Retry);
+        let request = action.or_else(|| owner.reader.poll_request(now).map(Call::Read));
+        let is_due = owner.reader.wake_at(now).is_some_and(|at| at <= now);
+        assert!(request.is_some() || !is_due, "a timer is due with nothing to send");
+        assert!(request.is_none() || due, "a request was due with no timer");
         owner.requests.extend(request);
         match rng.u32(0..4) {
             0 if !owner.requests.is_empty() => {
                 let request = owner.requests.swap_remove(rng.usize(..owner.requests.len()));
                 let lost = faulty && rng.u32(0..12) == 0;
-                owner.replies.push(if lost {
-                    Reply::failed(&request, RequestError::Redis)
-                } else {
-                    self.shard.run(&request)
-                });
+                owner.replies.push(if lost { request.failed() } else { request.run(now, &mut self.shard) });
                 match (lost, rng.bool()) {
-                    (true, true) => drop(self.shard.run(&request)),
+                    (true, true) => drop(request.run(now, &mut self.shard)),
                     (true, false) => self.late.push(request),
                     (false, _) => {}
                 }
@@ -156,6 +182,11 @@ impl World {
                 let (ids, handle) = owner.in_progress.swap_remove(rng.usize(..owner.in_progress.len()));
                 if faulty && rng.u32(0..5) == 0 {
                     owner.reader.fail(now, handle);
+                } else if faulty && rng.u32(0..10) == 0 && ids.iter().all(|id| !self.handled.contains(id)) {
+                    // With the last one delayed, what a batch acknowledges is the same in both orders.
+                    owner.reader.retry_after(record(ids[ids.len() - 1].ms), ms(rng.u64(0..300)));
+                    self.handled.extend(&ids[..ids.len() - 1]);
+                    owner.reader.ack(now, handle);
                 } else {
                     self.handled.extend(ids);
                     owner.reader.ack(now, handle);
@@ -183,6 +214,7 @@ impl World {
             "released too early"
         );
         while let Some(event) = owner.reader.poll_event() {
+ if event == ReaderEvent::LoadChanged { continue; }
             assert_eq!(event, ReaderEvent::Finished);
             assert!(self.published && Some(self.shard.position()) == self.cut, "finished too early");
             self.finished = true;
@@ -192,9 +224,9 @@ impl World {
 
 #[test]
 fn every_history_keeps_the_promises_and_ends_at_the_cut() {
-    for seed in 0..100 {
+    for seed in 0..200 {
         let history = std::panic::catch_unwind(|| {
-            let mut world = World::new(seed);
+            let mut world = World::new(seed, seed % 2 == 1);
             for step in 0..FAULTY_STEPS {
                 if step == FAULTY_STEPS * 8 / 10 {
                     world.shard.set_gate(Gate::Sealed);
@@ -206,7 +238,7 @@ fn every_history_keeps_the_promises_and_ends_at_the_cut() {
                 world.step(true);
             }
             for _ in 0..100_000 {
-                if world.finished {
+                if world.finished && world.shard.held().is_empty() {
                     break;
                 }
                 world.step(false);

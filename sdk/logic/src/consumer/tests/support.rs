@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rsc_protocol::shard::{
-    Append, Appended, Claimed, Committed, ConnectionId, Fetched, Gate, Grant, GroupSpec, GroupView,
+    Append, Appended, Attempts, DeadLetterOutcome, GroupRef, HeldUpdated, Redrive, Redriven, Claimed, Committed, ConnectionId, Fetched, Gate, Grant, GroupSpec, GroupView,
     Inspected, RecordId, ShardRef, ShardSpec, Synced,
 };
 use rsc_protocol::{
@@ -12,7 +12,7 @@ use rsc_protocol::{
     ShardIndex, ShardKey, Slice, Version,
 };
 
-use crate::consumer::{Answer, Reader, Request, RequestError};
+use crate::consumer::{Answer, Reader, Request, RequestError, RetryAction};
 
 pub(super) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -41,11 +41,21 @@ pub(super) fn grant(epoch: u64) -> Grant {
     }
 }
 
+pub(super) fn group_ref() -> GroupRef {
+    let Grant { shard, group, group_incarnation: incarnation, .. } = grant(0);
+    GroupRef { shard, group, incarnation }
+}
+
 #[derive(Debug)]
 pub(super) enum Reply {
     Claimed(Answer<Claimed>),
     Fetched(Answer<Fetched>),
     Committed(Answer<Committed>),
+    Held(Answer<HeldUpdated>),
+    Letter(Answer<DeadLetterOutcome>),
+    Attempts(Answer<Attempts>),
+    Locked,
+    Nothing,
 }
 
 impl Reply {
@@ -62,6 +72,11 @@ impl Reply {
             Self::Claimed(answer) => reader.on_claimed(now, answer),
             Self::Fetched(answer) => reader.on_fetched(now, answer),
             Self::Committed(answer) => reader.on_committed(now, answer),
+            Self::Held(answer) => reader.on_held_updated(now, answer),
+            Self::Letter(answer) => reader.on_dead_letter_stored(now, answer),
+            Self::Attempts(answer) => reader.on_attempts_updated(now, answer),
+            Self::Locked => reader.on_isolation_locked(),
+            Self::Nothing => {}
         }
     }
 }
@@ -176,11 +191,35 @@ impl Shard {
         self.group().position
     }
 
-    pub(super) fn run(&mut self, request: &Request) -> Reply {
+    /// The held records, ascending.
+    pub(super) fn held(&self) -> Vec<u64> {
+        let ids = self.model.held_records(&self.spec.groups[0].name).map(|held| held.entry.id.ms);
+        Vec::from_iter(BTreeSet::from_iter(ids))
+    }
+
+    pub(super) fn redrive(&mut self, now_ms: u64, key: &'static str) -> EntryId {
+        let (record, generation, version) = (Record::new("").with_key(key), self.spec.generation, self.spec.version);
+        let redrive = Redrive { of: group_ref(), shard: ShardIndex(0), generation, version, is_moved: false, record };
+        let Ok(Redriven::Stored(id)) = self.model.redrive(now_ms, &redrive) else { panic!("not redriven") };
+        id
+    }
+
+    pub(super) fn act(&mut self, now: Duration, action: &RetryAction) -> Reply {
+        let denied = RequestError::Denied;
+        match action {
+            RetryAction::UpdateHeld(update) => Reply::Held(self.model.update_held(now.as_millis() as u64, update).map_err(denied)),
+            RetryAction::StoreDeadLetter(letter) => Reply::Letter(self.model.store_dead_letter(letter).map_err(denied)),
+            RetryAction::UpdateAttempts(update) => Reply::Attempts(self.model.update_attempts(update).map_err(denied)),
+            RetryAction::LockIsolation => Reply::Locked,
+            RetryAction::UnlockIsolation => Reply::Nothing,
+        }
+    }
+
+    pub(super) fn run(&mut self, now: Duration, request: &Request) -> Reply {
         let connection = ConnectionId(self.connection);
         match request {
             Request::Claim(claim) => {
-                Reply::Claimed(self.model.claim(0, connection, claim).map_err(RequestError::Denied))
+                Reply::Claimed(self.model.claim(now.as_millis() as u64, connection, claim).map_err(RequestError::Denied))
             }
             Request::Fetch(fetch) => {
                 let entries = self.model.xread(fetch);

@@ -3,6 +3,7 @@
 mod commits;
 mod data_loss;
 mod delivery;
+mod held_keys;
 mod notifications;
 mod orphans;
 mod ownership;
@@ -11,3 +12,4 @@ mod read_ahead;
 mod reshards;
 mod revokes;
 mod rig;
+mod slices;

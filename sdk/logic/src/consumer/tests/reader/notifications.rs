@@ -98,7 +98,7 @@ fn a_commit_that_is_due_stops_before_the_unconfirmed_records() {
     rig.now += COMMIT_DELAY;
     let Some(Request::Fetch(_unanswered)) = rig.reader.poll_request(rig.now) else { panic!("no fetch") };
     let commit = rig.reader.poll_request(rig.now).expect("a commit");
-    rig.shard.run(&commit);
+    rig.shard.run(rig.now, &commit);
     assert_eq!((rig.shard.position(), rig.shard.entries_read), (id(1), 1));
 }
 
@@ -131,7 +131,7 @@ fn a_record_that_comes_during_a_fetch_is_confirmed_by_the_next() {
     rig.send("b");
     rig.handle_without_a_request(2);
     rig.now += COMMIT_DELAY;
-    let reply = rig.shard.run(&rig.reader.poll_request(rig.now).expect("a fetch"));
+    let reply = rig.shard.run(rig.now, &rig.reader.poll_request(rig.now).expect("a fetch"));
     rig.send("c");
     reply.deliver(&mut rig.reader, rig.now);
     rig.handle_without_a_request(3);

@@ -26,7 +26,7 @@ fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
             rig.now = rig.now.max(rig.reader.wake_at(rig.now).unwrap());
             let request = rig.reader.poll_request(rig.now).unwrap();
             let reply =
-                if fails(&request) { Reply::failed(&request, failure) } else { rig.shard.run(&request) };
+                if fails(&request) { Reply::failed(&request, failure) } else { rig.shard.run(rig.now, &request) };
             reply.deliver(&mut rig.reader, rig.now);
             requests += 1;
             assert!(requests < 400);
@@ -40,7 +40,7 @@ fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
 fn a_notification_during_a_fetch_is_not_lost_and_a_poll_finds_what_none_announced() {
     let mut rig = Rig::new("", 1);
     rig.slow_round_trip(0);
-    let reply = rig.shard.run(&rig.reader.poll_request(rig.now).unwrap());
+    let reply = rig.shard.run(rig.now, &rig.reader.poll_request(rig.now).unwrap());
     rig.append("a");
     rig.reader.on_notification();
     reply.deliver(&mut rig.reader, rig.now);

@@ -61,7 +61,7 @@ fn records_that_turn_too_large_for_one_reply_are_read_a_few_at_a_time() {
         };
         let reply = match &request {
             Request::Fetch(fetch) if fetch.count > 20 => Reply::failed(&request, RequestError::Redis),
-            _ => rig.shard.run(&request),
+            _ => rig.shard.run(rig.now, &request),
         };
         reply.deliver(&mut rig.reader, rig.now);
     }

@@ -53,7 +53,7 @@ fn a_record_appended_between_the_read_and_the_seal_is_not_left_behind() {
     let mut rig = Rig::new("", 1);
     rig.slow_round_trip(0);
     let Some(request) = rig.reader.poll_request(rig.now) else { panic!("no fetch") };
-    let Reply::Fetched(Ok(mut fetched)) = rig.shard.run(&request) else { panic!("no answer") };
+    let Reply::Fetched(Ok(mut fetched)) = rig.shard.run(rig.now, &request) else { panic!("no answer") };
     rig.append("a");
     rig.shard.publish(id(1));
     (fetched.cut, fetched.generation) = (Some(id(1)), fetched.generation.next());
@@ -66,7 +66,7 @@ fn an_answer_that_was_cut_short_for_its_size_does_not_show_the_end_of_a_sealed_s
     let mut rig = Rig::new(&"a".repeat(20), 1);
     rig.shard.publish(id(20));
     while let Some(request) = rig.reader.poll_request(rig.now) {
-        let mut reply = rig.shard.run(&request);
+        let mut reply = rig.shard.run(rig.now, &request);
         if let Reply::Fetched(Ok(fetched)) = &mut reply {
             fetched.truncated = fetched.entries.len() > 2;
             fetched.entries.truncate(2);

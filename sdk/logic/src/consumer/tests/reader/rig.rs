@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use rsc_protocol::Record;
+use rsc_protocol::shard::Grant;
+use rsc_protocol::{GroupOrder, KeyRange, Record, ShardIndex, Slice};
 
 use crate::consumer::tests::support::{Shard, grant, ms};
 use crate::consumer::{AckHandle, Reader, ReaderConfig, ReaderEvent, Request};
@@ -14,7 +15,16 @@ pub(super) struct Rig {
 }
 
 pub(super) fn reader(epoch: u64, parallelism: usize) -> Reader {
-    Reader::new(grant(epoch), ReaderConfig { batch_size: 100, parallelism, retry: (ms(100), ms(400)) }, 7)
+    reader_of(grant(epoch), parallelism)
+}
+
+pub(super) fn key_reader(epoch: u64, keys: KeyRange, parallelism: usize) -> Reader {
+    let slice = Slice { shard: ShardIndex(0), keys };
+    reader_of(Grant { slice, order: GroupOrder::Key, ..grant(epoch) }, parallelism)
+}
+
+fn reader_of(grant: Grant, parallelism: usize) -> Reader {
+    Reader::new(grant, ReaderConfig { batch_size: 100, parallelism, retry: (ms(100), ms(400)) }, 7)
 }
 
 impl Rig {
@@ -23,6 +33,11 @@ impl Rig {
         let mut rig = Self { shard: Shard::new(), reader: reader(5, parallelism), now: ms(1000) };
         rig.append(keys);
         rig
+    }
+
+    /// The same, ordered by key.
+    pub(super) fn by_key(keys: &str, parallelism: usize) -> Self {
+        Self { reader: key_reader(5, KeyRange::ALL, parallelism), ..Self::new(keys, parallelism) }
     }
 
     pub(super) fn append(&mut self, keys: &str) {
@@ -37,12 +52,17 @@ impl Rig {
     /// Answers requests, in no time, until there is none.
     pub(super) fn run(&mut self) -> Vec<Request> {
         let mut requests = Vec::new();
-        while let Some(request) = self.reader.poll_request(self.now) {
-            self.shard.run(&request).deliver(&mut self.reader, self.now);
-            requests.push(request);
-            assert!(requests.len() < 100, "a hot loop: {:?}", requests.last());
+        for _ in 0..100 {
+            if let Some(action) = self.reader.poll_retry_action(self.now) {
+                self.shard.act(self.now, &action).deliver(&mut self.reader, self.now);
+            } else if let Some(request) = self.reader.poll_request(self.now) {
+                self.shard.run(self.now, &request).deliver(&mut self.reader, self.now);
+                requests.push(request);
+            } else {
+                return requests;
+            }
         }
-        requests
+        panic!("a hot loop: {:?}", requests.last())
     }
 
     pub(super) fn wait(&mut self, millis: u64) -> Vec<Request> {
@@ -87,7 +107,7 @@ impl Rig {
 
     /// One request whose answer takes `millis`.
     pub(super) fn slow_round_trip(&mut self, millis: u64) {
-        let reply = self.shard.run(&self.reader.poll_request(self.now).expect("a request"));
+        let reply = self.shard.run(self.now, &self.reader.poll_request(self.now).expect("a request"));
         self.now += ms(millis);
         reply.deliver(&mut self.reader, self.now);
     }

@@ -1,0 +1,240 @@
+//! Ordered by key, a key that fails, waits or hangs is set aside, and the others go on.
+
+use rsc_protocol::shard::{HeldAction, ManageHeld};
+use rsc_protocol::{KeyHash, KeyRange};
+
+use super::rig::{Rig, key_reader};
+use crate::consumer::tests::support::{group_ref, id, ms, record};
+use crate::consumer::{CommitStatus, GrantEnd, RetryAction};
+
+impl Rig {
+    /// Handles whatever comes, but fails these records. Returns the others.
+    fn drain_failing(&mut self, failing: &[u64]) -> Vec<u64> {
+        let mut handled = Vec::new();
+        while let Some((ids, handle)) = self.next(1) {
+            if failing.contains(&ids[0]) {
+                self.reader.fail_with(self.now, handle, "down");
+            } else {
+                handled.extend(ids);
+                self.reader.ack(self.now, handle);
+            }
+        }
+        handled
+    }
+
+    fn hand_over(&mut self, epoch: u64) {
+        self.reader.revoke();
+        self.run();
+        assert_eq!(self.reader.end(), Some(GrantEnd::Released));
+        self.reader = key_reader(epoch, KeyRange::ALL, 1);
+    }
+
+    fn attempt_of(&mut self, expected: u64) -> u32 {
+        self.run();
+        let mut seen = None;
+        let handle = self.reader.take(self.now, 1, |entry, attempt| seen = Some((entry.id.ms, attempt))).unwrap();
+        self.reader.fail_with(self.now, handle, "down");
+        assert_eq!(seen.unwrap().0, expected);
+        seen.unwrap().1
+    }
+
+    fn manage(&mut self, key: &str, action: HeldAction) {
+        let key = KeyHash::of(Some(key.as_bytes()));
+        assert!(self.shard.model.manage_held(&ManageHeld { of: group_ref(), key, action }).unwrap().was_held);
+        self.reader.on_notification();
+        self.run();
+        self.wait(20);
+    }
+}
+
+#[test]
+fn the_position_passes_a_failing_key_whose_records_later_come_in_order() {
+    let mut rig = Rig::by_key("abacab", 1);
+    assert_eq!(rig.drain_failing(&[1]), [2, 4, 6]);
+    assert_eq!(rig.shard.position(), id(0), "nothing is committed before Redis holds it");
+    rig.wait(50);
+    rig.wait(20);
+    assert_eq!(rig.shard.held(), [1, 3, 5]);
+    rig.wait(50);
+    assert_eq!((rig.shard.position(), rig.shard.group().lag), (id(6), Some(3)));
+
+    rig.append("a");
+    rig.reader.on_notification();
+    assert_eq!(rig.drain(), [1, 3, 5, 7]);
+    rig.wait(50);
+    assert_eq!((rig.shard.held(), rig.shard.group().lag), (vec![], Some(0)));
+}
+
+#[test]
+fn attempts_and_a_delay_outlive_a_handover_and_a_crash() {
+    let mut rig = Rig::by_key("aab", 1);
+    let handle = rig.take(1);
+    rig.reader.retry_after(record(1), ms(60_000));
+    rig.reader.ack(rig.now, handle);
+    rig.hand_over(6);
+    assert_eq!(rig.drain(), [3]);
+    rig.wait(59_000);
+    assert_eq!(rig.drain(), [] as [u64; 0]);
+
+    rig.wait(1000);
+    assert_eq!(rig.attempt_of(1), 2);
+    rig.wait(50);
+    rig.reader = key_reader(7, KeyRange::ALL, 1);
+    rig.run();
+    assert!(rig.next(1).is_none(), "the pause after the failure is kept too");
+    rig.wait(100);
+    assert_eq!(rig.attempt_of(1), 3);
+}
+
+#[test]
+fn the_attempt_limit_counts_failures_across_owners_and_no_delays() {
+    let mut rig = Rig::by_key("aa", 1);
+    rig.reader = key_reader(5, KeyRange::ALL, 1).with_attempt_limit(2);
+    let handle = rig.take(1);
+    rig.reader.retry_after(record(1), ms(10));
+    rig.reader.ack(rig.now, handle);
+    rig.wait(10);
+    assert_eq!(rig.attempt_of(1), 2);
+    rig.hand_over(6);
+    rig.reader = key_reader(6, KeyRange::ALL, 1).with_attempt_limit(2);
+    rig.run();
+    rig.wait(200);
+    assert_eq!((rig.attempt_of(1), rig.shard.group().dead_letters), (3, 0));
+    assert_eq!((rig.drain(), rig.shard.group().dead_letters), (vec![2], 1));
+}
+
+#[test]
+fn a_batch_goes_on_without_a_delayed_record_and_those_behind_it() {
+    let mut rig = Rig::by_key("abacb", 1);
+    let (ids, handle) = rig.next(10).unwrap();
+    assert_eq!(ids, [1, 2, 3, 4, 5]);
+    rig.reader.retry_after(record(1), ms(500));
+    rig.reader.ack(rig.now, handle);
+    rig.append("bac");
+    rig.reader.on_notification();
+    let (ids, handle) = rig.next(10).unwrap();
+    assert_eq!(ids, [6, 8]);
+    rig.reader.ack(rig.now, handle);
+    rig.wait(50);
+    assert_eq!(rig.shard.held(), [1, 3, 7]);
+    rig.wait(450);
+    assert_eq!(rig.drain(), [1, 3, 7]);
+}
+
+#[test]
+fn a_failed_batch_holds_only_the_key_that_fails_alone() {
+    let mut rig = Rig::by_key("abab", 1);
+    let (_, handle) = rig.next(10).unwrap();
+    rig.reader.fail(rig.now, handle);
+    assert_eq!(rig.drain_failing(&[2]), [1, 3]);
+    rig.wait(50);
+    assert_eq!(rig.shard.held(), [2, 4]);
+}
+
+#[test]
+fn a_handler_that_hangs_keeps_its_key_and_not_the_position() {
+    let mut rig = Rig::by_key("abab", 2);
+    let hung = rig.take(1);
+    assert_eq!(rig.drain(), [2, 4]);
+    for millis in [5000, 50, 50] {
+        rig.wait(millis);
+    }
+    assert_eq!((rig.shard.position(), rig.shard.held(), rig.drain()), (id(4), vec![1, 3], vec![]));
+    assert!(rig.reader.progress(rig.now).load.unwrap().is_pinned);
+
+    let index = hung.index();
+    rig.reader.ack(rig.now, hung);
+    assert_eq!(rig.reader.commit_status(index), CommitStatus::Pending);
+    assert_eq!(rig.drain(), [3]);
+    assert_eq!(rig.reader.commit_status(index), CommitStatus::Committed);
+}
+
+#[test]
+fn a_short_outage_sets_nothing_aside_and_a_long_one_does() {
+    let keys = String::from_iter('a'..='t');
+    for (outage, held) in [(4000, 0), (6000, 40)] {
+        let mut rig = Rig::by_key(&keys.repeat(2), 1);
+        for _ in 0..outage / 100 {
+            assert!(rig.drain_failing(&Vec::from_iter(1..=20)).is_empty());
+            rig.wait(100);
+        }
+        assert_eq!(rig.shard.held().len(), held);
+        rig.wait(500);
+        assert_eq!(rig.drain().len(), 40);
+    }
+}
+
+#[test]
+fn past_the_limit_the_slice_waits_says_so_and_loses_nothing() {
+    let mut rig = Rig::by_key("abc", 1);
+    rig.shard.model.held_limits = Some((1, u64::MAX));
+    for _ in 0..30 {
+        rig.drain_failing(&[1, 2]);
+        rig.wait(100);
+    }
+    assert_eq!(rig.shard.held().len(), 1);
+    assert!(rig.shard.position() < id(2));
+    rig.drain_failing(&[1, 2]);
+    let error = rig.reader.progress(rig.now).stuck.unwrap().error.unwrap();
+    assert_eq!(error, "the group's held keys are full, so retry or give up some; down");
+    rig.wait(500);
+    assert_eq!(rig.drain().len(), 2);
+}
+
+#[test]
+fn an_operator_ends_a_delay_and_gives_up_a_record() {
+    let mut rig = Rig::by_key("aab", 1);
+    for _ in 0..2 {
+        let handle = rig.take(1);
+        rig.reader.retry_after(record(1), ms(60_000));
+        rig.reader.ack(rig.now, handle);
+        rig.drain();
+        rig.wait(50);
+        assert!(rig.next(1).is_none());
+        rig.manage("a", HeldAction::Retry);
+    }
+    let reason = rsc_protocol::shard::DeadLetterReason {
+        cause: rsc_protocol::http::LetterCause::Operator,
+        attempts: 0,
+        error: String::new(),
+    };
+    rig.manage("a", HeldAction::GiveUpFirst(record(1), reason));
+    assert_eq!(rig.drain(), [2]);
+}
+
+#[test]
+fn a_rollback_that_loses_held_records_is_not_committed_over() {
+    let mut rig = Rig::by_key("ab", 1);
+    rig.drain_failing(&[1]);
+    let before = rig.shard.clone();
+    rig.now += ms(50);
+    let Some(action @ RetryAction::UpdateHeld(_)) = rig.reader.poll_retry_action(rig.now) else { panic!() };
+    rig.shard.act(rig.now, &action).deliver(&mut rig.reader, rig.now);
+    rig.fail_over_to(before);
+    rig.wait(60);
+    rig.wait(100);
+    assert_eq!(rig.shard.position(), id(0));
+    assert_eq!(rig.drain(), [1, 2]);
+}
+
+#[test]
+fn a_redriven_record_comes_after_its_keys_earlier_ones_in_either_order() {
+    for mut rig in [Rig::new("aba", 1), Rig::new("aba", 4), Rig::by_key("aba", 1)] {
+        let redriven = rig.shard.redrive(9, "a");
+        assert_eq!(rig.drain(), [1, 2, 3, redriven.ms]);
+        assert!(rig.shard.held().is_empty());
+    }
+}
+
+#[test]
+fn ordered_by_shard_a_delay_holds_the_shard_up_and_status_tells_it_from_a_failure() {
+    let mut rig = Rig::new("ab", 1);
+    let handle = rig.take(1);
+    rig.reader.retry_after(record(1), ms(9000));
+    rig.reader.ack(rig.now, handle);
+    rig.wait(1000);
+    let stuck = rig.reader.progress(rig.now).stuck.unwrap();
+    assert_eq!((stuck.error, stuck.retry_in_ms, rig.drain()), (None, Some(8000), vec![]));
+    rig.wait(8000);
+    assert_eq!(rig.drain(), [1, 2]);
+}
