@@ -42,11 +42,13 @@ fn assert_tokens_rise(messages: &[Message]) {
 #[tokio::test(flavor = "multi_thread")]
 async fn members_share_one_shards_backlog_while_the_order_changes_both_ways() {
     const KEYS: usize = 60;
-    let packed = Create { format: Some(StreamFormat::Packed), initial_shard_count: Some(1), ..Create::default() };
+    let packed =
+        Create { format: Some(StreamFormat::Packed), initial_shard_count: Some(1), ..Create::default() };
     let (world, journal) = (World::start(Kind::Standalone, 1).await, Journal::default());
     world.admin.create_group("orders", "billing", packed).await.unwrap();
     let ids = ["a", "b", "c", "d"];
-    let members = ids.map(|id| journal.run_with(journal.member(&world.client, id), |_| sleep(Duration::from_millis(5))));
+    let members = ids
+        .map(|id| journal.run_with(journal.member(&world.client, id), |_| sleep(Duration::from_millis(5))));
     world.until_settled("billing", &ids).await;
     world.fill(KEYS, 0..20).await;
     journal.until_handled(10).await;
@@ -70,7 +72,9 @@ async fn members_share_one_shards_backlog_while_the_order_changes_both_ways() {
 /// Fails the records of key 0 until `is_fixed`.
 fn start_failing(client: &Client, handled: &Arc<Mutex<Vec<Message>>>, is_fixed: &Arc<AtomicBool>) {
     let (handled, is_fixed, failing) = (handled.clone(), is_fixed.clone(), numbered(0, 0).key);
-    let consumer = client.consumer("orders", "billing").retry_backoff(Duration::from_millis(20), Duration::from_millis(100));
+    let consumer = client
+        .consumer("orders", "billing")
+        .retry_backoff(Duration::from_millis(20), Duration::from_millis(100));
     tokio::spawn(consumer.run(move |message| {
         let fails = message.key() == failing.as_ref() && !is_fixed.load(Ordering::SeqCst);
         handled.lock().unwrap().extend((!fails).then_some(message));
@@ -85,12 +89,15 @@ async fn a_failing_key_is_held_through_reshards_and_a_crash_and_recovers_in_orde
     host.within(|client| start_failing(client, &handled, &is_fixed));
     for (round, shards) in [5, 1, 3].into_iter().enumerate() {
         world.fill(KEYS, 10 * round..10 * round + 10).await;
-        world.admin.scale("orders", shards).await.unwrap();
+        world.scale(shards).await;
     }
     world.fill(KEYS, 30..40).await;
     world.until_lag("billing", 40).await;
     let [held] = &world.held_keys().await[..] else { panic!("not one held key") };
-    assert_eq!((held.records, held.state, held.error.as_deref()), (40, HeldState::Failing, Some("the bank is closed")));
+    assert_eq!(
+        (held.records, held.state, held.error.as_deref()),
+        (40, HeldState::Failing, Some("the bank is closed"))
+    );
 
     drop(host);
     start_failing(&world.client, &handled, &is_fixed);
@@ -110,7 +117,8 @@ async fn a_failing_key_is_held_through_reshards_and_a_crash_and_recovers_in_orde
 async fn a_delay_of_days_outlives_its_member_until_an_operator_ends_it() {
     let world = World::with_billing(Kind::Standalone, 1, by_key(Create::default())).await;
     world.fill(2, 0..2).await;
-    let subscribe = async || world.client.consumer("orders", "billing").parallelism(1).subscribe().await.unwrap();
+    let subscribe =
+        async || world.client.consumer("orders", "billing").parallelism(1).subscribe().await.unwrap();
     let mut first = subscribe().await;
     let delayed = in_time(first.next()).await.unwrap().unwrap();
     let (key, id) = (delayed.key().cloned().unwrap(), delayed.id());

@@ -30,7 +30,12 @@ impl Reader {
             return None;
         }
         self.wants_ownership_check |= self.ownership.expires_soon(now);
-        if self.ownership.is_valid(now) { self.take_ready(now, most, deliver) } else { None }
+        let handle = if self.ownership.is_valid(now) { self.take_ready(now, most, deliver) } else { None };
+        if !self.held.is_empty() {
+            // The record that is next now may have a held key.
+            self.advance(now);
+        }
+        handle
     }
 
     /// Whether a record is ready for the application, ownership aside.

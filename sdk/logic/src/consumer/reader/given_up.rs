@@ -38,19 +38,16 @@ impl Reader {
         self.window.retry(handle, Duration::ZERO);
     }
 
-    /// Takes the records that a repeated claim found settled. An operator has skipped those that are new to the
-    /// reader.
-    pub(super) fn learn_settled(&mut self, now: Duration, ids: impl IntoIterator<Item = RecordId>) {
-        for id in ids {
-            match self.window.find(id) {
-                Some(index) if self.window.record(index).is_diverted() => {
-                    self.held.skip_diverted(now, index, &mut self.window);
-                }
-                Some(_) => {
-                    self.retries.given_up.insert(id, None);
-                    self.retries.abandon_at.get_or_insert(now + SKIP_GRACE);
-                }
-                None => {}
+    /// Takes the records that a repeated claim found settled, although this reader has not acknowledged them. An operator has
+    /// given them up.
+    pub(super) fn learn_settled(&mut self, now: Duration, indexes: Vec<u64>) {
+        for index in indexes {
+            let Some(record) = self.window.at(index).filter(|record| record.entry.is_some()) else { continue };
+            if record.is_diverted() {
+                self.held.skip_diverted(now, index, &mut self.window);
+            } else {
+                self.retries.given_up.insert(record.record_id(), None);
+                self.retries.abandon_at.get_or_insert(now + SKIP_GRACE);
             }
         }
         if !self.retries.given_up.is_empty() {

@@ -171,8 +171,10 @@ impl Reader {
             self.commits.reclaimed(&claimed);
             self.fetcher.forget_cut();
             claimed.acked.iter().for_each(|&id| self.fetcher.note_acked(id));
-            let mut settled = self.held.on_claimed(now, &claimed, &mut self.window);
-            settled.extend(claimed.acked.iter().map(|&id| self.record_id(id)));
+            let gone = self.held.on_claimed(now, &claimed, &mut self.window);
+            let mut settled = Vec::from_iter(gone.into_iter().filter_map(|id| self.window.find(id)));
+            // A record that was set aside counts as acknowledged in the shard, which says nothing of its copy.
+            settled.extend(claimed.acked.iter().filter_map(|&id| self.window.find_in_shard(id)));
             self.learn_settled(now, settled);
         }
         self.advance(now);

@@ -206,10 +206,6 @@ impl Reader {
         self.origin.is_some() && (self.fetcher.is_at_cut() || !is_reading)
     }
 
-    pub(super) fn record_id(&self, id: EntryId) -> RecordId {
-        RecordId { shard: self.grant.slice.shard, id }
-    }
-
     pub(super) fn failed(&mut self, now: Duration, failure: RequestError, in_a_row: u32) {
         if let RequestError::Denied(Denied::Fenced | Denied::Gone) | RequestError::Unusable = failure {
             return self.lose();

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rsc_protocol::shard::{
-    Append, Appended, Attempts, DeadLetterOutcome, GroupRef, HeldUpdated, Redrive, Redriven, Claimed, Committed, ConnectionId, Fetched, Gate, Grant, GroupSpec, GroupView,
-    Inspected, RecordId, ShardRef, ShardSpec, Synced,
+    Append, Appended, Attempts, Claimed, Committed, ConnectionId, DeadLetterOutcome, Fetched, Gate, Grant,
+    GroupRef, GroupSpec, GroupView, HeldUpdated, Inspected, RecordId, Redrive, Redriven, ShardRef, ShardSpec,
+    Synced,
 };
 use rsc_protocol::{
     EntryId, Generation, GrantEpoch, GroupOrder, Incarnation, MinReplicas, Overflow, ProducerId, Record,
@@ -198,8 +199,10 @@ impl Shard {
     }
 
     pub(super) fn redrive(&mut self, now_ms: u64, key: &'static str) -> EntryId {
-        let (record, generation, version) = (Record::new("").with_key(key), self.spec.generation, self.spec.version);
-        let redrive = Redrive { of: group_ref(), shard: ShardIndex(0), generation, version, is_moved: false, record };
+        let (record, generation, version) =
+            (Record::new("").with_key(key), self.spec.generation, self.spec.version);
+        let redrive =
+            Redrive { of: group_ref(), shard: ShardIndex(0), generation, version, is_moved: false, record };
         let Ok(Redriven::Stored(id)) = self.model.redrive(now_ms, &redrive) else { panic!("not redriven") };
         id
     }
@@ -207,9 +210,15 @@ impl Shard {
     pub(super) fn act(&mut self, now: Duration, action: &RetryAction) -> Reply {
         let denied = RequestError::Denied;
         match action {
-            RetryAction::UpdateHeld(update) => Reply::Held(self.model.update_held(now.as_millis() as u64, update).map_err(denied)),
-            RetryAction::StoreDeadLetter(letter) => Reply::Letter(self.model.store_dead_letter(letter).map_err(denied)),
-            RetryAction::UpdateAttempts(update) => Reply::Attempts(self.model.update_attempts(update).map_err(denied)),
+            RetryAction::UpdateHeld(update) => {
+                Reply::Held(self.model.update_held(now.as_millis() as u64, update).map_err(denied))
+            }
+            RetryAction::StoreDeadLetter(letter) => {
+                Reply::Letter(self.model.store_dead_letter(letter).map_err(denied))
+            }
+            RetryAction::UpdateAttempts(update) => {
+                Reply::Attempts(self.model.update_attempts(update).map_err(denied))
+            }
             RetryAction::LockIsolation => Reply::Locked,
             RetryAction::UnlockIsolation => Reply::Nothing,
         }
@@ -218,9 +227,9 @@ impl Shard {
     pub(super) fn run(&mut self, now: Duration, request: &Request) -> Reply {
         let connection = ConnectionId(self.connection);
         match request {
-            Request::Claim(claim) => {
-                Reply::Claimed(self.model.claim(now.as_millis() as u64, connection, claim).map_err(RequestError::Denied))
-            }
+            Request::Claim(claim) => Reply::Claimed(
+                self.model.claim(now.as_millis() as u64, connection, claim).map_err(RequestError::Denied),
+            ),
             Request::Fetch(fetch) => {
                 let entries = self.model.xread(fetch);
                 let mut answer = self.model.fetch(connection, fetch, entries).map_err(RequestError::Denied);

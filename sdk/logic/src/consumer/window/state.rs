@@ -185,11 +185,13 @@ impl Window {
     /// The index of this record, unless it is acknowledged. A copy comes before the record that it stands in for.
     pub(in crate::consumer) fn find(&self, id: RecordId) -> Option<u64> {
         let copy = self.copies.iter().find(|(_, copy)| copy.record_id() == id);
-        copy.map(|(index, _)| *index).or_else(|| {
-            let at = self.records.binary_search_by_key(&id.id, |record| record.id).ok()?;
-            (id.shard == self.shard && self.records[at].entry.is_some())
-                .then_some(self.prefix.end + at as u64)
-        })
+        copy.map(|(index, _)| *index).or_else(|| self.find_in_shard(id.id).filter(|_| id.shard == self.shard))
+    }
+
+    /// The same without copies.
+    pub(in crate::consumer) fn find_in_shard(&self, id: EntryId) -> Option<u64> {
+        let at = self.records.binary_search_by_key(&id, |record| record.id).ok()?;
+        self.records[at].entry.is_some().then_some(self.prefix.end + at as u64)
     }
 
     /// The indexes of a queue's records from `first` on.

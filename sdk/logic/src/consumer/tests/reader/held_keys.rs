@@ -30,9 +30,13 @@ impl Rig {
     }
 
     fn attempt_of(&mut self, expected: u64) -> u32 {
-        self.run();
         let mut seen = None;
-        let handle = self.reader.take(self.now, 1, |entry, attempt| seen = Some((entry.id.ms, attempt))).unwrap();
+        let take = |_| {
+            self.run();
+            self.reader.take(self.now, 1, |entry, attempt| seen = Some((entry.id.ms, attempt)))
+        };
+        // The first try may only ask for an ownership check.
+        let handle = (0..2).find_map(take).unwrap();
         self.reader.fail_with(self.now, handle, "down");
         assert_eq!(seen.unwrap().0, expected);
         seen.unwrap().1

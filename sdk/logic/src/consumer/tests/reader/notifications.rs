@@ -5,7 +5,7 @@ use rsc_protocol::{Entry, Generation, Incarnation, Record};
 
 use super::rig::Rig;
 use crate::consumer::tests::support::{grant, id, record};
-use crate::consumer::{GrantEnd, Loss, ReaderEvent, Request, RetryAction};
+use crate::consumer::{GrantEnd, Loss, ReaderEvent, Request};
 use crate::limits::{COMMIT_DELAY, OWNERSHIP_TTL, UNCONFIRMED_RECORDS};
 
 /// A reader that has handled and committed record 1.
@@ -36,7 +36,7 @@ impl Rig {
     /// Sends all requests that are due at once, as a driver does. A commit overtakes a fetch.
     fn race(&mut self) {
         let requests = Vec::from_iter(std::iter::from_fn(|| self.reader.poll_request(self.now)));
-        requests.iter().rev().for_each(|request| self.shard.run(request).deliver(&mut self.reader, self.now));
+        requests.iter().rev().for_each(|request| self.shard.run(self.now, request).deliver(&mut self.reader, self.now));
         self.run();
     }
 
@@ -166,8 +166,7 @@ fn a_dead_letter_waits_for_its_record_to_be_confirmed() {
         rig.reader.ack(rig.now, handle);
         assert_eq!(rig.reader.poll_retry_action(rig.now), None);
         rig.run();
-        let action = rig.reader.poll_retry_action(rig.now);
-        assert_eq!(matches!(action, Some(RetryAction::StoreDeadLetter(_))), is_stored);
+        assert_eq!(rig.shard.group().dead_letters, u64::from(is_stored));
     }
 }
 
@@ -202,7 +201,7 @@ fn no_record_is_taken_after_a_fences_notification_or_by_a_process_that_was_froze
         }
         rig.send("b");
         assert!(rig.try_take(1).is_none());
-        unanswered.iter().for_each(|fetch| rig.shard.run(fetch).deliver(&mut rig.reader, rig.now));
+        unanswered.iter().for_each(|fetch| rig.shard.run(rig.now, fetch).deliver(&mut rig.reader, rig.now));
         assert_eq!((rig.drain(), rig.reader.end()), (vec![], Some(GrantEnd::Lost)));
     }
 }

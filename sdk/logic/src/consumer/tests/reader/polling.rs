@@ -25,8 +25,11 @@ fn no_kind_of_request_that_keeps_failing_makes_a_hot_loop() {
         while rig.now < until {
             rig.now = rig.now.max(rig.reader.wake_at(rig.now).unwrap());
             let request = rig.reader.poll_request(rig.now).unwrap();
-            let reply =
-                if fails(&request) { Reply::failed(&request, failure) } else { rig.shard.run(rig.now, &request) };
+            let reply = if fails(&request) {
+                Reply::failed(&request, failure)
+            } else {
+                rig.shard.run(rig.now, &request)
+            };
             reply.deliver(&mut rig.reader, rig.now);
             requests += 1;
             assert!(requests < 400);

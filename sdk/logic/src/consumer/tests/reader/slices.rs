@@ -19,7 +19,12 @@ fn around_a() -> [KeyRange; 3] {
 fn records_of_other_slices_do_not_use_up_the_window() {
     let mut rig = Rig::by_key(&format!("a{}a", "b".repeat(10 * WINDOW_RECORDS)), 1);
     rig.reader = key_reader(5, around_a()[1], 1);
-    while rig.reader.poll_request(rig.now).map(|it| rig.shard.run(rig.now, &it).deliver(&mut rig.reader, rig.now)).is_some() {}
+    while rig
+        .reader
+        .poll_request(rig.now)
+        .map(|it| rig.shard.run(rig.now, &it).deliver(&mut rig.reader, rig.now))
+        .is_some()
+    {}
     assert_eq!(rig.try_take(10).unwrap().0, [1, 10 * WINDOW_RECORDS as u64 + 2]);
 }
 
@@ -61,7 +66,8 @@ fn a_backlog_is_reported_at_once_with_the_point_that_halves_it_and_so_is_its_end
     assert_eq!(rig.events(), [ReaderEvent::LoadChanged]);
     let load = rig.reader.progress(rig.now).load.unwrap();
     assert_eq!(load.backlog_ms, 1190);
-    let below = "aaabcd".bytes().filter(|key| KeyHash::of(Some(&[*key])).point() < load.split_at.unwrap()).count();
+    let below =
+        "aaabcd".bytes().filter(|key| KeyHash::of(Some(&[*key])).point() < load.split_at.unwrap()).count();
     assert!((2..=4).contains(&below), "{below} of 6 lie below the point");
 
     rig.drain();
