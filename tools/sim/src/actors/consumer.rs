@@ -169,6 +169,7 @@ impl Consumer {
                 trace!(world, "{pid} {} {event:?}", grant.shard.key);
                 match event {
                     ReaderEvent::Finished => self.membership.finished(id),
+                    ReaderEvent::LoadChanged => self.membership.report_now(),
                     ReaderEvent::DataLoss(loss) => world.check_reader_loss(grant, loss),
                 }
             }
@@ -208,7 +209,8 @@ fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut 
             if world.injects(Feature::DeadLetters, 12) {
                 // Only a batch's last, so that the check of key-order holds for the others.
                 trace!(world, "{pid} gives up {:?}", serials.last());
-                reader.give_up(ids[ids.len() - 1], 1, "odd");
+                let id = rsc_protocol::shard::RecordId { shard: handle.shard(), id: ids[ids.len() - 1] };
+                reader.give_up(id, 1, "odd");
                 serials.pop();
             }
             if world.injects(Feature::FailingHandlers, 8) {
@@ -236,6 +238,7 @@ fn run_retry_action(
 ) {
     trace!(world, "{pid} {action:?}");
     match action {
+        RetryAction::UpdateHeld(_) => unreachable!("no simulated group holds a key"),
         RetryAction::LockIsolation => {
             world.hit(Probe::Trial);
             isolation_queue.push_back(id);

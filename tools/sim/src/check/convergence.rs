@@ -65,7 +65,7 @@ impl World {
         };
         self.actors().map(|(_, actor)| actor).filter(owns).any(|actor| match actor {
             Actor::Consumer(it) => {
-                it.readers.iter().any(|(id, it)| id.shard == shard.shard_index && model.counts(&it.0))
+                it.readers.iter().any(|(id, it)| id.slice.shard == shard.shard_index && model.counts(&it.0))
             }
             Actor::V1Member(member) => member.assigned.contains(&shard.shard_index),
             Actor::Producer(_) => false,

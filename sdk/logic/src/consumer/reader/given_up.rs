@@ -42,7 +42,9 @@ impl Reader {
     /// given them up.
     pub(super) fn learn_settled(&mut self, now: Duration, indexes: Vec<u64>) {
         for index in indexes {
-            let Some(record) = self.window.at(index).filter(|record| record.entry.is_some()) else { continue };
+            let Some(record) = self.window.at(index).filter(|record| record.entry.is_some()) else {
+                continue;
+            };
             if record.is_diverted() {
                 self.held.skip_diverted(now, index, &mut self.window);
             } else {

@@ -36,7 +36,10 @@ impl Rig {
     /// Sends all requests that are due at once, as a driver does. A commit overtakes a fetch.
     fn race(&mut self) {
         let requests = Vec::from_iter(std::iter::from_fn(|| self.reader.poll_request(self.now)));
-        requests.iter().rev().for_each(|request| self.shard.run(self.now, request).deliver(&mut self.reader, self.now));
+        requests
+            .iter()
+            .rev()
+            .for_each(|request| self.shard.run(self.now, request).deliver(&mut self.reader, self.now));
         self.run();
     }
 
