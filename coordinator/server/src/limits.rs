@@ -121,6 +121,10 @@ pub(crate) const INSPECTIONS_AT_ONCE: usize = 64;
 pub(crate) const LAG_COUNT_TIMEOUT: Duration = ms(50);
 /// Dead letters in a page, unless the request says otherwise.
 pub(crate) const LETTERS_LISTED: usize = 100;
+/// The same for held keys.
+pub(crate) const HELD_KEYS_LISTED: usize = 100;
+/// How often a request that waits for held keys to be moved looks again.
+pub(crate) const MOVE_CHECK_EVERY: Duration = ms(25);
 
 // The leader
 
@@ -156,6 +160,8 @@ pub(crate) const SAMPLE_GAP: Duration = ms(200);
 pub(crate) const SAMPLE_TIMEOUT: Duration = ms(1000);
 /// How long the slot map is cached, and the size of a shard that has changed.
 pub(crate) const SIZE_LIFE: Duration = ms(10_000);
+/// Held keys of one group and shard among which a sample looks for the oldest.
+pub(crate) const HELD_KEYS_SAMPLED: usize = 256;
 /// How long a shard's reading stays valid after the next one was due.
 pub(crate) const READING_LIFE: Duration = ms(10_000);
 /// A little under two inspections of a shard, which come slightly late or early.

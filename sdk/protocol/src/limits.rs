@@ -65,6 +65,8 @@ pub const HELD_RECORD_OVERHEAD: u64 = 128;
 pub const HELD_READ_RECORDS: usize = 256;
 /// Bytes of held records that one call adds or returns. The record that crosses this is still included.
 pub const HELD_CALL_BYTES: usize = 1 << 20;
+/// The id of a redriven record that is held, and so in no shard, has a sequence of at least this.
+pub const REDRIVE_SEQUENCE: u64 = 1 << 40;
 /// Held keys in one page of a list.
 pub const HELD_KEYS_AT_ONCE: usize = 1000;
 /// The longest delay that a handler can ask for: 30 days.

@@ -65,7 +65,7 @@ pub(crate) const GROUP_CONSTANTS: &[(&str, u64)] = &[
     // Records of one key in one page of a move.
     ("MOVE_RECORDS", 4096),
     // The lowest sequence in the id of a redriven record.
-    ("REDRIVE_SEQUENCE", 1 << 40),
+    ("REDRIVE_SEQUENCE", rsc_protocol::limits::REDRIVE_SEQUENCE),
     ("HELD_KEYS", HELD_KEYS),
     ("HELD_BYTES", HELD_BYTES),
     ("HELD_RECORD_OVERHEAD", HELD_RECORD_OVERHEAD),

@@ -67,7 +67,8 @@ impl AuditFields {
         let url = text("url").and_then(|url| Url::parse(&url).ok());
         fields.retain(|name, value| {
             let is_plain = value.is_number() || value.is_boolean();
-            name == "roles" || (is_plain && !name.to_ascii_lowercase().contains("pass"))
+            ["roles", "order", "keyHash"].contains(&name.as_str())
+                || (is_plain && !name.to_ascii_lowercase().contains("pass"))
         });
         fields.extend(url.map(|url| ("url".into(), url.origin().ascii_serialization().into())));
         self.details = (!fields.is_empty()).then(|| clip(&Value::from(fields).to_string()));

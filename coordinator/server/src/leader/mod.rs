@@ -11,7 +11,8 @@ mod tasks;
 
 pub(crate) use self::counters::GroupCounters;
 pub(crate) use self::leadership::{LeaderLocation, Leadership};
-pub(crate) use self::monitor::sample::{GroupSample, Sample, StreamSample, primary_share};
+pub(crate) use self::monitor::measure::with_held_keys;
+pub(crate) use self::monitor::sample::{GroupSample, Owners, Sample, StreamSample, owners_of, primary_share};
 pub(crate) use self::requests::{HeartbeatRequest, LeaderReport};
 pub(crate) use self::state::{LeaderState, StateHandle};
 pub(crate) use self::tasks::{RedisStatus, lead};

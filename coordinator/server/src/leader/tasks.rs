@@ -156,6 +156,6 @@ async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_redis::Erro
         })),
         Step::Trim(trim) => StepResult::Trimmed { more: shards.trim(trim).await?.more },
         Step::Delete(delete) => StepResult::Deleted(shards.delete(delete).await?),
-        Step::MoveHeld(_) => StepResult::Failed("this server cannot move held keys yet".into()),
+        Step::MoveHeld(keys) => StepResult::Moved(shards.move_held(keys).await?),
     })
 }

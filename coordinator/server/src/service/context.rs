@@ -1,9 +1,12 @@
 //! One try of a request on the node that leads.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_core::{Answer, Leader, Op, Rejection, State};
+use rsc_protocol::shard::GroupRef;
+use rsc_protocol::{GroupName, ShardIndex, StreamName};
 use tokio::time::Instant;
 
 use super::caller::Caller;
@@ -56,6 +59,14 @@ impl LeaderContext {
         self.leadership.state.read_stale(view)
     }
 
+    /// A group on each shard that Redis should have.
+    pub(super) async fn group_refs(
+        &self,
+        (stream, group): (&StreamName, &GroupName),
+    ) -> Result<BTreeMap<ShardIndex, GroupRef>> {
+        Ok(self.read_linearizable(|state| state.group_refs(stream, group)).await?.into_iter().collect())
+    }
+
     /// Makes the change once, however often the request is repeated, and waits until Redis has it.
     pub(crate) async fn commit(&self, op: Op) -> Result<Answer> {
         self.leadership.change(op, self.idempotency_key.clone(), self.deadline).await
@@ -63,6 +74,12 @@ impl LeaderContext {
 
     pub(crate) async fn reserve(&self, bytes: usize) -> Result<Reservation> {
         self.caller.reserve(&self.coordinator.memory, bytes, self.deadline).await
+    }
+
+    /// When to start nothing more, so that what was started ends in time.
+    pub(super) fn last_start(&self) -> Instant {
+        let now = Instant::now();
+        now + (self.deadline - now) / 3
     }
 
     /// When a request that asks Redis about every shard must answer with what it has so far.

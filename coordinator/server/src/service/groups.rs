@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use futures_util::StreamExt;
 use rsc_core::{Op, Rejection, SeekCount, SeekTo, State};
 use rsc_protocol::http::{GroupShards, Groups, SeekEstimate, Sought};
-use rsc_protocol::shard::{GroupRef, Inspect, Inspected, ShardRef, ShardView};
+use rsc_protocol::limits::REDRIVE_SEQUENCE;
+use rsc_protocol::shard::{GroupRef, Inspect, Inspected, RecordId, ShardRef, ShardView};
 use rsc_protocol::{GroupName, ShardIndex, StreamName};
 use rsc_shard::Shards;
 use tokio::time::{Instant, sleep_until};
 
 use super::context::LeaderContext;
-use crate::error::Result;
+use super::held_keys::{find_record, settled_refs};
+use crate::error::{Error, Result};
 use crate::limits;
 
 pub(crate) fn list(state: &State, stream: &StreamName) -> Result<Groups, Rejection> {
@@ -54,6 +56,7 @@ pub(crate) async fn seek(
     to: SeekTo,
     dry_run: bool,
 ) -> Result<Sought> {
+    check_held_records(cx, (stream, group), to).await?;
     let mut estimate = None;
     if dry_run {
         let _reserved = cx.reserve(limits::INSPECTION_WORK_BYTES).await?;
@@ -64,6 +67,46 @@ pub(crate) async fn seek(
         cx.commit(Op::Seek { stream: stream.clone(), group: group.clone(), to }).await?;
     }
     Ok(Sought { group: cx.read_linearizable(|state| state.group(stream, group)).await?, estimate })
+}
+
+/// A seek drops the group's held keys. This refuses one that should replay a held record, but would not find it in its shard.
+async fn check_held_records(
+    cx: &LeaderContext,
+    names @ (stream, group): (&StreamName, &GroupName),
+    to: SeekTo,
+) -> Result<()> {
+    let from_ms = match to {
+        SeekTo::Latest => return Ok(()),
+        SeekTo::Earliest => 0,
+        SeekTo::Time(ms) => ms,
+    };
+    let _reserved = cx.reserve(limits::INSPECTION_WORK_BYTES).await?;
+    let mut refs = settled_refs(cx, names).await?;
+    let shards = Vec::from_iter(refs.iter().map(|(&index, of)| (index, of.shard.clone())));
+    let views = inspect(cx.coordinator.shards.clone(), shards, group, cx.last_start()).await;
+    // A seek of a group that sets nothing aside stands while Redis is down.
+    if let Some(unseen) = refs.keys().find(|shard| !views.contains_key(shard))
+        && cx.read_stale(|state| state.group(stream, group))?.may_have_slices
+    {
+        return Err(Error::redis_is_slow(format!(
+            "Redis did not report on shard {unseen}, so the seek might lose held records; try again"
+        )));
+    }
+    refs.retain(|shard, of| {
+        let mut groups = views.get(shard).into_iter().flat_map(|view| &view.groups);
+        groups.any(|it| it.incarnation == of.incarnation && it.held.keys > 0)
+    });
+    let is_lost = |RecordId { shard, id }| {
+        let is_trimmed = views.get(&shard).and_then(|view| view.first).is_none_or(|first| id < first);
+        id.ms >= from_ms && (is_trimmed || id.seq >= REDRIVE_SEQUENCE)
+    };
+    let Some((shard, (key, record))) = find_record(cx, &refs, is_lost).await? else { return Ok(()) };
+    Err(Error::invalid(format!(
+        "a seek drops the group's held keys, and record {} of the key with hash {key}, held in shard {shard}, is no longer \
+         in the stream. Let the group handle such keys first, or keep their records as dead letters with `rscctl group skip \
+         {stream} {group} --key-hash {key} --all`",
+        record.id
+    )))
 }
 
 async fn count(redis: Shards, refs: Vec<GroupRef>, to: SeekTo, give_up: Instant) -> SeekEstimate {

@@ -6,17 +6,22 @@ use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
 use jiff::Timestamp;
+use rsc_core::RedriveRoute;
 use rsc_logic::producer::{self, Action, Producer};
 use rsc_protocol::http::{
-    Base64, DeadLetter, DeadLetters, ErrorCode, FailedLetter, LetterField, LetterId, LetterIds, LettersDone,
-    OpenedLetter, Routing, SkipRecord, Skipped,
+    Base64, DeadLetter, DeadLetters, ErrorCode, FailedLetter, HeldKeyRequest, LetterField, LetterId,
+    LetterIds, LettersDone, OpenedLetter, Routing, SkipRecord, Skipped,
 };
-use rsc_protocol::limits::{DEAD_LETTER_BYTES, DEAD_LETTERS};
-use rsc_protocol::shard::{Append, Appended, DeadLetterOutcome, GroupRef, Letter, Refusal};
+use rsc_protocol::limits::{HELD_BYTES, HELD_KEYS};
+use rsc_protocol::shard::{
+    Append, Appended, DeadLetterOutcome, GroupRef, Letter, RecordId, Redrive, Redriven, Refusal,
+};
 use rsc_protocol::{EntryId, GroupName, Record, ShardIndex, StreamName, key_preview};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::LeaderContext;
+use super::held_keys::{Intervention, find_record, letters_are_full, settled_refs};
+use super::redis::{call, unrepaired};
 use crate::error::{Error, Result};
 use crate::limits;
 
@@ -28,19 +33,49 @@ pub(crate) async fn skip(
 ) -> Result<Skipped> {
     let (shard, record) = (body.shard_index, body.record_id);
     let skip = cx.read_with_leader(|state, leader, _| leader.skip(state, names, body)).await?;
-    match in_time(cx, cx.coordinator.shards.skip(&skip)).await? {
-        Ok(DeadLetterOutcome::Stored(entry)) => Ok(Skipped { letter: Some(LetterId { shard, entry }) }),
-        Ok(DeadLetterOutcome::Settled) => Ok(Skipped { letter: None }),
-        Ok(DeadLetterOutcome::Missing) => {
-            Err(Error::new(ErrorCode::NotFound, format!("shard {shard} has no record {record}")))
-        }
-        Ok(DeadLetterOutcome::Full) => Err(Error::invalid(format!(
-            "the group's dead letters from shard {shard} are at their limit of {DEAD_LETTERS} or {} MiB; redrive or \
-             purge some with `rscctl dlq`",
-            DEAD_LETTER_BYTES >> 20
-        ))),
-        Err(_) => Err(Error::redis(format!("shard {shard} waits for its guard to be repaired; try again"))),
+    let outcome = call(cx, cx.coordinator.shards.skip(&skip)).await?.map_err(|_| unrepaired(shard))?;
+    match outcome {
+        DeadLetterOutcome::Stored(entry) => Ok(Skipped { letter: Some(LetterId { shard, entry }) }),
+        DeadLetterOutcome::Full => Err(letters_are_full(shard)),
+        DeadLetterOutcome::Settled | DeadLetterOutcome::Missing => match skip_held(cx, names, body).await? {
+            None if outcome == DeadLetterOutcome::Missing => {
+                Err(Error::new(ErrorCode::NotFound, format!("shard {shard} has no record {record}")))
+            }
+            letter => Ok(Skipped { letter }),
+        },
     }
+}
+
+/// Gives the record up if it is the first of a held key. None if it is not held.
+async fn skip_held(
+    cx: &LeaderContext,
+    names @ (stream, group): (&StreamName, &GroupName),
+    body: &SkipRecord,
+) -> Result<Option<LetterId>> {
+    let (wanted, mut refs) =
+        (RecordId { shard: body.shard_index, id: body.record_id }, settled_refs(cx, names).await?);
+    if !cx.read_stale(|state| state.group(stream, group))?.may_have_slices {
+        // Nothing was moved.
+        refs.retain(|shard, _| *shard == wanted.shard);
+    }
+    let Some((shard, (key, _))) = find_record(cx, &refs, |record| record == wanted).await? else {
+        return Ok(None);
+    };
+    let request = HeldKeyRequest {
+        key_hash: Some(key),
+        shard_index: Some(shard),
+        record_id: Some(wanted.id),
+        reason: body.reason.clone(),
+        ..HeldKeyRequest::default()
+    };
+    let done = Intervention::skip(&request)?.run(cx, names).await?;
+    done.letter.map(Some).ok_or_else(|| {
+        Error::invalid(format!(
+            "record {} belongs to a held key and is not its first; give up the first, or all, with `rscctl group skip \
+             {stream} {group} --key-hash {key}`",
+            wanted.id
+        ))
+    })
 }
 
 /// Up to `limit` letters after `after`. The page ends early if time runs short.
@@ -51,7 +86,7 @@ pub(crate) async fn list(
     limit: usize,
 ) -> Result<DeadLetters> {
     let start = after.unwrap_or(LetterId { shard: ShardIndex(0), entry: EntryId::ZERO });
-    let (refs, last_start) = (group_refs(cx, names).await?, last_start(cx));
+    let (refs, last_start) = (cx.group_refs(names).await?, cx.last_start());
     let mut letters = Vec::new();
     for (&shard, of) in refs.range(start.shard..) {
         let mut at = start.max(LetterId { shard, entry: EntryId::ZERO });
@@ -60,7 +95,7 @@ pub(crate) async fn list(
                 return Ok(DeadLetters { letters, next: Some(at) });
             }
             let (page, more) =
-                in_time(cx, cx.coordinator.shards.letters(of, at.entry, limit - letters.len())).await?;
+                call(cx, cx.coordinator.shards.letters(of, at.entry, limit - letters.len())).await?;
             at.entry = page.last().map_or(at.entry, |letter| letter.id);
             letters.extend(page.into_iter().map(|letter| summary(shard, letter)));
             if !more {
@@ -77,16 +112,15 @@ pub(crate) async fn open(
     id: LetterId,
 ) -> Result<OpenedLetter> {
     let unknown = || Error::new(ErrorCode::NotFound, format!("the group has no dead letter {id}"));
-    let of = group_refs(cx, names).await?.remove(&id.shard).ok_or_else(unknown)?;
-    let mut letter =
-        in_time(cx, cx.coordinator.shards.open_letter(&of, id.entry)).await?.ok_or_else(unknown)?;
+    let of = cx.group_refs(names).await?.remove(&id.shard).ok_or_else(unknown)?;
+    let mut letter = call(cx, cx.coordinator.shards.open_letter(&of, id.entry)).await?.ok_or_else(unknown)?;
     let Record { key, fields } = letter.record.take().unwrap_or_default();
     let fields =
         fields.into_iter().map(|(name, value)| LetterField { name: Base64(name), value: Base64(value) });
     Ok(OpenedLetter { letter: summary(id.shard, letter), key: key.map(Base64), fields: fields.collect() })
 }
 
-/// Removes letters, and with `redrive` first appends each to the stream again. It goes on past one that fails.
+/// Removes letters, and with `redrive` first sends each to its group again. It goes on past one that fails.
 pub(crate) async fn remove(
     cx: &LeaderContext,
     names: (&StreamName, &GroupName),
@@ -94,19 +128,20 @@ pub(crate) async fn remove(
     redrive: bool,
 ) -> Result<LettersDone> {
     let LetterIds { ids, list_failures } = body;
-    let (refs, last_start) = (group_refs(cx, names).await?, last_start(cx));
+    let (refs, last_start) = (cx.group_refs(names).await?, cx.last_start());
     let mut worker = Worker::new(cx, names);
     let (mut result, mut first_failure) = (LettersDone::default(), None);
     for (at, &id) in ids.iter().enumerate() {
-        let outcome = match (refs.get(&id.shard), worker.unreadable.get(&id.shard)) {
-            (None, _) => Ok(false),
-            (_, Some(error)) => Err(error.clone()),
-            _ if at > 0 && Instant::now() >= last_start => {
-                result.remaining.push(id);
-                continue;
-            }
-            (Some(of), None) => worker.remove(id, of, redrive).await,
-        };
+        let outcome =
+            match (refs.get(&id.shard), worker.blocked.as_ref().or(worker.unreadable.get(&id.shard))) {
+                (None, _) => Ok(false),
+                (_, Some(error)) => Err(error.clone()),
+                _ if at > 0 && Instant::now() >= last_start => {
+                    result.remaining.push(id);
+                    continue;
+                }
+                (Some(of), None) => worker.remove(id, of, redrive).await,
+            };
         match outcome {
             Ok(true) => result.done += 1,
             Ok(false) => result.missing += 1,
@@ -139,12 +174,14 @@ struct Worker<'a> {
     unreadable: BTreeMap<ShardIndex, Error>,
     /// Shards that did not take a record.
     unwritable: BTreeMap<ShardIndex, Error>,
+    /// Why no letter can be sent now.
+    blocked: Option<Error>,
 }
 
 impl<'a> Worker<'a> {
     fn new(cx: &'a LeaderContext, (stream, group): (&'a StreamName, &'a GroupName)) -> Self {
-        let (producer, unreadable, unwritable) = Default::default();
-        Self { cx, stream, group, producer, started: Instant::now(), unreadable, unwritable }
+        let (producer, unreadable, unwritable, blocked) = Default::default();
+        Self { cx, stream, group, producer, started: Instant::now(), unreadable, unwritable, blocked }
     }
 
     /// A stale routing is safe, as the shard refuses it.
@@ -156,12 +193,12 @@ impl<'a> Worker<'a> {
     async fn remove(&mut self, id: LetterId, of: &GroupRef, redrive: bool) -> Result<bool> {
         let redis = &self.cx.coordinator.shards;
         if redrive {
-            let opened = in_time(self.cx, redis.open_letter(of, id.entry)).await;
+            let opened = call(self.cx, redis.open_letter(of, id.entry)).await;
             if let Some(Letter { record: Some(record), .. }) = self.note_unreadable(id.shard, opened)? {
                 self.send(id, of, record).await?;
             }
         }
-        let removed = in_time(self.cx, redis.remove_letter(of, id.entry)).await;
+        let removed = call(self.cx, redis.remove_letter(of, id.entry)).await;
         self.note_unreadable(id.shard, removed)
     }
 
@@ -171,6 +208,46 @@ impl<'a> Worker<'a> {
 
     async fn send(&mut self, id: LetterId, of: &GroupRef, record: Record) -> Result<()> {
         record.validate().map_err(Error::invalid)?;
+        let last_start = self.cx.last_start();
+        loop {
+            // A stale route is safe, as the shard refuses it.
+            match self
+                .cx
+                .read_stale(|state| state.redrive_route(self.stream, self.group, id.shard, &record))?
+            {
+                RedriveRoute::Append => return self.produce(id, of, record).await,
+                RedriveRoute::Hold(redrive) if self.hold(&redrive).await? => return Ok(()),
+                RedriveRoute::Hold(_) | RedriveRoute::Wait if Instant::now() >= last_start => {
+                    let error = Error::redis("the group is in the middle of a reshard or a seek; try again");
+                    return Err(self.blocked.insert(error).clone());
+                }
+                RedriveRoute::Hold(_) | RedriveRoute::Wait => sleep(limits::MOVE_CHECK_EVERY).await,
+            }
+        }
+    }
+
+    /// Adds the record to its key's queue. Returns false if the key may belong to another shard by now.
+    async fn hold(&mut self, redrive: &Redrive) -> Result<bool> {
+        let shard = redrive.shard;
+        if let Some(error) = self.unwritable.get(&shard) {
+            return Err(error.clone());
+        }
+        let error = match call(self.cx, self.cx.coordinator.shards.redrive(redrive)).await {
+            Ok(Ok(Redriven::Stored(_))) => return Ok(true),
+            Ok(Ok(Redriven::Stale)) => return Ok(false),
+            Ok(Ok(Redriven::Full)) => Error::invalid(format!(
+                "the group's held keys in shard {shard} are at their limit of {HELD_KEYS} or {} MiB; try again once \
+                 its members have handled some",
+                HELD_BYTES >> 20
+            )),
+            Ok(Err(_)) => unrepaired(shard),
+            Err(error) => error,
+        };
+        Err(self.unwritable.entry(shard).or_insert(error).clone())
+    }
+
+    /// Appends the record to the stream, marked for this group.
+    async fn produce(&mut self, id: LetterId, of: &GroupRef, record: Record) -> Result<()> {
         let routing = self.routing()?;
         let new = || Producer::new(producer::Config::default(), &routing, fastrand::u64(..));
         let mut producer = self.producer.take().unwrap_or_else(new);
@@ -183,9 +260,9 @@ impl<'a> Worker<'a> {
         );
         loop {
             match producer.poll(self.started.elapsed()) {
-                Some(Action::Append(call, append)) => {
-                    let answer = self.append(call.shard(), &append).await?;
-                    producer.on_answer(self.started.elapsed(), call, Ok(answer));
+                Some(Action::Append(request, append)) => {
+                    let answer = self.append(request.shard(), &append).await?;
+                    producer.on_answer(self.started.elapsed(), request, Ok(answer));
                 }
                 Some(Action::FetchRouting) => producer.on_routing(&self.routing()?),
                 Some(Action::Done((), sent)) => {
@@ -199,7 +276,7 @@ impl<'a> Worker<'a> {
                 Some(_) => {}
                 None => {
                     let retry = sleep_until(self.started + producer.next_timer().unwrap_or_default());
-                    in_time(self.cx, retry.map(Ok)).await?;
+                    call(self.cx, retry.map(Ok)).await?;
                 }
             }
         }
@@ -210,7 +287,7 @@ impl<'a> Worker<'a> {
         if let Some(error) = self.unwritable.get(&shard) {
             return Err(error.clone());
         }
-        let error = match in_time(self.cx, self.cx.coordinator.shards.append(append)).await {
+        let error = match call(self.cx, self.cx.coordinator.shards.append(append)).await {
             Ok(Appended::Refused(Refusal::Full)) => {
                 Error::invalid(format!("shard {shard} holds maxLen unread records"))
             }
@@ -221,29 +298,6 @@ impl<'a> Worker<'a> {
         };
         Err(self.unwritable.entry(shard).or_insert(error).clone())
     }
-}
-
-async fn group_refs(
-    cx: &LeaderContext,
-    (stream, group): (&StreamName, &GroupName),
-) -> Result<BTreeMap<ShardIndex, GroupRef>> {
-    Ok(cx.read_linearizable(|state| state.group_refs(stream, group)).await?.into_iter().collect())
-}
-
-/// When to start nothing more, so that what was started ends in time.
-fn last_start(cx: &LeaderContext) -> Instant {
-    let now = Instant::now();
-    now + (cx.deadline - now) / 3
-}
-
-/// A call to Redis is a large future. It goes on the heap at once, or every caller's frame would have copies of it.
-fn in_time<T>(
-    cx: &LeaderContext,
-    work: impl Future<Output = Result<T, rsc_redis::Error>>,
-) -> impl Future<Output = Result<T>> {
-    let late = |_| Error::redis("Redis did not answer in time; no dead letter is lost, so try again");
-    let work = timeout_at(cx.deadline - limits::MARGIN, Box::pin(work));
-    async move { work.await.map_err(late)?.map_err(Error::redis) }
 }
 
 fn summary(shard: ShardIndex, letter: Letter) -> DeadLetter {

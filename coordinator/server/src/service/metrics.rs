@@ -16,7 +16,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use rsc_consensus::{NodeReport, Role, Status};
 use rsc_protocol::http::{GroupMember, GroupShardFigures, MemberState, Migration, ObstacleKind};
-use rsc_protocol::{StreamFormat, StreamName};
+use rsc_protocol::{GroupOrder, StreamFormat, StreamName};
 use rsc_redis::{Primary, Topology};
 use serde::Serialize;
 use tokio::time::Instant;
@@ -25,7 +25,9 @@ use super::caller::Caller;
 use super::coordinator::Coordinator;
 use super::health::short_of_replicas;
 use crate::error::{Error, Result};
-use crate::leader::{GroupCounters, GroupSample, LeaderLocation, Sample, StateHandle, StreamSample};
+use crate::leader::{
+    GroupCounters, GroupSample, LeaderLocation, Sample, StateHandle, StreamSample, owners_of,
+};
 use crate::limits;
 
 /// This node's series in the OpenMetrics text format, after those that `register` adds.
@@ -277,18 +279,27 @@ impl LeaderFigures {
             ("group_epoch", "Rises when the members or the readable shards change.", |it| number(it.group.group_epoch)),
             ("assignment_epoch", "The group epoch of the target.", |it| number(it.group.assignment_epoch)),
             ("group_lag", "Records that the group has not acknowledged.", |it| number(it.figures.lag)),
-            ("group_lag_seconds", "The age of the oldest of them, or 0.", |it| Some(number(it.figures.lag_ms)? / 1000.0)),
+            ("group_lag_seconds", "The age of the oldest of them that is not held, or 0.", |it| Some(number(it.figures.lag_ms)? / 1000.0)),
             ("group_consumed_per_second", "Records acknowledged in a second.", |it| it.figures.consumed_per_second),
             ("group_dead_letters", "Its dead letters.", |it| number(it.figures.dead_letters)),
             ("group_paused", "Whether an operator has paused it.", |it| flag(it.group.paused)),
             ("group_unguarded_members", "Members that read Redis themselves. With any, it has no order across reshards.", |it| {
                 Some(it.figures.unguarded_member_count.into())
             }),
-            ("group_unowned_shards", "Shards that it needs read, and that nobody holds.", |it| {
-                let is_due = |shard: &GroupShardFigures| shard.target_owner.is_some() || (it.members.is_empty() && !shard.shard.removed);
-                count(it.shards.iter().filter(|shard| shard.owner.is_none() && is_due(shard)))
+            ("group_unowned_shards", "Shards that it needs read, and that nobody holds, wholly or in part.", |it| {
+                count(it.shards.iter().filter(|shard| owners_of(shard).any(|slice| {
+                    slice.current.is_none() && (slice.target.is_some() || (it.members.is_empty() && !shard.shard.removed))
+                })))
             }),
-            ("revoke_pending", "Shards that their owners must give up.", |it| number(it.revoking() as u64)),
+            ("group_ordered_by_key", "Whether its order is key.", |it| flag(it.group.order == GroupOrder::Key)),
+            ("group_slices", "Its slices in all shards, or 0 if it is ordered by shard.", |it| Some(it.figures.slice_count.into())),
+            ("group_held_keys", "Keys that it has set aside.", |it| number(it.figures.held?.keys)),
+            ("group_held_records", "Their records, which are part of its lag.", |it| number(it.figures.held?.records)),
+            ("group_held_bytes", "The size of those.", |it| number(it.figures.held?.bytes)),
+            ("group_held_seconds", "The age of the oldest held key that waits for no requested delay, or 0.", |it| {
+                Some(number(it.figures.oldest_held_ms)? / 1000.0)
+            }),
+            ("revoke_pending", "Shards or slices that their owners must give up.", |it| number(it.revoking() as u64)),
             ("migration_active", "Whether it has yet to pass a reshard.", |it| flag(it.group.active_migration.is_some())),
             ("invariant_violations", "Faults in its assignment. Any is a bug.", |it| count(&it.violations)),
         ])?;
@@ -298,8 +309,8 @@ impl LeaderFigures {
             ((names, [("state", label_value(state))]), group.members.iter().filter(move |member| member.state == state))
         }));
         out.gauges(states, &[("members", "Its members.", count)])?;
-        use ObstacleKind::{Barrier, NoMembers, Paused, Redis, RevokeBlocked, SilentMember, StuckRecord};
-        let kinds = [Redis, Paused, NoMembers, SilentMember, StuckRecord, RevokeBlocked, Barrier];
+        use ObstacleKind::{Barrier, DelayedRecord, HeldKeysFull, IdleMembers, NoMembers, Paused, Redis, RevokeBlocked, SilentMember, StuckRecord};
+        let kinds = [Redis, Paused, NoMembers, SilentMember, StuckRecord, RevokeBlocked, Barrier, DelayedRecord, IdleMembers, HeldKeysFull];
         let obstacles = groups.flat_map(|(names, group)| kinds.map(|kind| {
             ((names, [("kind", label_value(kind))]), group.figures.obstacles.iter().filter(move |it| it.kind == kind))
         }));

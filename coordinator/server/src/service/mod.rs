@@ -14,6 +14,7 @@ mod coordinator;
 mod durability;
 pub(crate) mod groups;
 pub(crate) mod health;
+pub(crate) mod held_keys;
 pub(crate) mod letters;
 pub(crate) mod metrics;
 pub(crate) mod monitoring;

@@ -3,7 +3,7 @@
 use rsc_protocol::http::{
     GroupDetail, GroupPreview, Overview, PrimaryPreview, ScalePreview, StreamDetail, StreamOverview,
 };
-use rsc_protocol::{GroupName, ShardKey, SlotMap, StreamName};
+use rsc_protocol::{GroupName, GroupOrder, ShardKey, SlotMap, StreamName};
 
 use super::context::LeaderContext;
 use crate::error::Result;
@@ -89,7 +89,10 @@ pub(crate) fn scale_preview(
     let groups = stream.groups()?.into_iter().map(|group| GroupPreview {
         consumer_group: group.group.consumer_group.clone(),
         member_count: group.figures.member_count,
-        idle_members: group.figures.member_count.saturating_sub(to),
+        idle_members: match group.group.order {
+            GroupOrder::Key if to > 0 => 0,
+            _ => group.figures.member_count.saturating_sub(to),
+        },
         lag: group.figures.lag,
     });
     Ok(ScalePreview {

@@ -1,6 +1,7 @@
 //! Calls to Redis on behalf of a request, within its deadline.
 
 use rsc_core::Deployment;
+use rsc_protocol::ShardIndex;
 use rsc_redis::{ErrorKind, Topology};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -17,6 +18,23 @@ pub(crate) fn failed(error: rsc_redis::Error) -> Error {
 pub(crate) async fn in_time<T>(cx: &LeaderContext, work: impl Future<Output = T>) -> Result<T> {
     let late = |_| Error::redis_is_slow("Redis did not answer in time; check Redis and try again");
     timeout_at(cx.deadline, work).await.map_err(late)
+}
+
+/// One call that must not be repeated blindly, within the request's time.
+///
+/// A call to Redis is a large future. It goes on the heap at once, or every caller's frame would have copies of it.
+pub(super) fn call<T>(
+    cx: &LeaderContext,
+    work: impl Future<Output = Result<T, rsc_redis::Error>>,
+) -> impl Future<Output = Result<T>> {
+    let late = |_| Error::redis("Redis did not answer in time; no record is lost, so try again");
+    let work = timeout_at(cx.deadline - limits::MARGIN, Box::pin(work));
+    async move { work.await.map_err(late)?.map_err(Error::redis) }
+}
+
+/// A shard has denied a request that nothing can fence.
+pub(super) fn unrepaired(shard: ShardIndex) -> Error {
+    Error::redis(format!("shard {shard} waits for its guard to be repaired; try again"))
 }
 
 pub(crate) async fn topology(cx: &LeaderContext) -> Result<Topology> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::context::LeaderContext;
 use crate::error::Result;
-use crate::leader::primary_share;
+use crate::leader::{primary_share, with_held_keys};
 use crate::limits;
 
 pub(crate) async fn describe(cx: &LeaderContext, name: &StreamName) -> Result<StreamShards> {
@@ -99,7 +99,7 @@ async fn inspect_one(redis: &Shards, stream: &Stream, index: ShardIndex, shard: 
         length: Some(view.length),
         first_id: view.first,
         last_id: Some(view.last),
-        memory_bytes: memory.ok().flatten(),
+        memory_bytes: with_held_keys(redis, shard, &view, memory.ok().flatten()).await,
         redis_time: now.and_then(|ms| Timestamp::from_millisecond(ms.try_into().ok()?).ok()),
         pinned_by: pinned_by(&view, &stream.settings, now),
         foreign_groups,
@@ -112,5 +112,6 @@ fn pinned_by(view: &ShardView, settings: &StreamSettings, redis_ms: Option<u64>)
     let behind = view.groups.iter().filter_map(|group| Some((group.next_unread?, group)));
     let (next, slowest) = behind.min_by_key(|(next, _)| *next)?;
     let expired = redis_ms.is_some_and(|now| next.ms.saturating_add(settings.retention_ms) <= now);
-    (expired || slowest.lag.unwrap_or(view.length) > settings.keep).then(|| slowest.name.clone())
+    let unread = slowest.lag.map_or(view.length, |lag| lag.saturating_sub(slowest.held.records));
+    (expired || unread > settings.keep).then(|| slowest.name.clone())
 }

@@ -14,6 +14,12 @@ async fn bad_input_is_named_without_asking_redis_and_changes_nothing() {
     world.redis.kill();
 
     let beat = format!("POST {GROUP}/members/a/heartbeat");
+    let [patch, list, retry, skip] =
+        [("PATCH", ""), ("GET", "/held-keys?"), ("POST", "/held-keys/retry"), ("POST", "/held-keys/skip")]
+            .map(|(method, rest)| format!("{method} {GROUP}{rest}"));
+    let lists = ["limit=0", "limit=1001", "after=3", "after=3:ff", "keyHash=ORD"]
+        .map(|query| format!("{list}{query}"));
+    let long_skip = json!({"key": "a", "reason": "x".repeat(2000)}).to_string();
     let (long, huge) = (json!({"reason": "x".repeat(2000)}).to_string(), " ".repeat(65 << 10));
     let invalid = [
         ("POST /streams/a%20b", "", "stream name"),
@@ -30,6 +36,21 @@ async fn bad_input_is_named_without_asking_redis_and_changes_nothing() {
         ("POST /streams/s", r#"{"maxLen": 0}"#, "maxLen"),
         ("POST /streams/s", &long, "reason"),
         ("POST /streams/s/groups/g", r#"{"memberLeaseMs": 1999}"#, "memberLeaseMs"),
+        ("POST /streams/s/groups/g", r#"{"order": "none"}"#, "order: unknown variant `none`"),
+        (&patch, "", "order"),
+        (&patch, r#"{"ordre": "key"}"#, "unknown field `ordre`"),
+        (&patch, r#"{"memberLeaseMs": 1999}"#, "memberLeaseMs"),
+        (&lists[0], "", "from 1 to 1000"),
+        (&lists[1], "", "from 1 to 1000"),
+        (&lists[2], "", "after: expected the `next`"),
+        (&lists[3], "", "after: expected the `next`"),
+        (&lists[4], "", "16 hexadecimal digits"),
+        (&retry, "", "exactly one of"),
+        (&retry, r#"{"key": "a", "keyBase64": "YQ=="}"#, "exactly one of"),
+        (&retry, r#"{"key": "a", "all": true}"#, "neither `all`"),
+        (&skip, r#"{"keyBase64": "%"}"#, "keyBase64"),
+        (&skip, r#"{"key": "a", "all": true, "recordId": "1-1"}"#, "not both"),
+        (&skip, &long_skip, "reason has 2000 bytes"),
         ("POST /streams/orders/scale", "", "targetShardCount"),
         ("POST /streams/orders/scale", r#"{"targetShardCount": 4097}"#, "targetShardCount"),
         ("DELETE /streams/orders", r#"{"force": "yes"}"#, "force"),
@@ -44,6 +65,9 @@ async fn bad_input_is_named_without_asking_redis_and_changes_nothing() {
         ("GET /streams/s", "", 404, "STREAM_NOT_FOUND", "rscctl stream create s"),
         ("POST /streams/s/scale", r#"{"targetShardCount": 1}"#, 404, "STREAM_NOT_FOUND", "`s`"),
         ("DELETE /streams/orders/groups/g", "", 404, "GROUP_NOT_FOUND", "`g`"),
+        ("PATCH /streams/orders/groups/g", r#"{"order": "key"}"#, 404, "GROUP_NOT_FOUND", "`g`"),
+        ("GET /streams/orders/groups/g/held-keys", "", 404, "GROUP_NOT_FOUND", "`g`"),
+        ("POST /streams/orders/groups/g/held-keys/skip", r#"{"key": "a"}"#, 404, "GROUP_NOT_FOUND", "`g`"),
         ("GET /streams/orders/groups/g/shards", "", 404, "GROUP_NOT_FOUND", "`g`"),
         ("POST /streams/orders/migrations/x/rollback", "", 404, "MIGRATION_NOT_FOUND", "\"x\""),
     ];

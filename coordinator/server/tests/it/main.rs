@@ -7,6 +7,7 @@ mod disks;
 mod harness;
 mod health_command;
 mod held;
+mod held_keys;
 mod letters;
 mod limits;
 mod memory;

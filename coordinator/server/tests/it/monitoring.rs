@@ -21,7 +21,7 @@ pub(crate) async fn add(redis: &Redis, key: &str, id: &str, fields: &[&[u8]]) {
 }
 
 /// Every series by its name and labels, without the prefix.
-async fn scrape(api: &Api) -> BTreeMap<String, f64> {
+pub(crate) async fn scrape(api: &Api) -> BTreeMap<String, f64> {
     let answer = send(api.signed(Method::GET, "/actuator/prometheus")).await;
     assert!(answer.status == 200 && answer.text.ends_with("# EOF\n"), "{answer:?}");
     let series = answer.text.lines().filter(|line| !line.starts_with('#')).map(|line| {
@@ -32,7 +32,7 @@ async fn scrape(api: &Api) -> BTreeMap<String, f64> {
 }
 
 #[track_caller]
-fn assert_has(found: &Value, wanted: Value) {
+pub(crate) fn assert_has(found: &Value, wanted: Value) {
     for (name, value) in wanted.as_object().unwrap() {
         assert_eq!(found.get(name), Some(value), "{name} in {found}");
     }

@@ -183,7 +183,7 @@ async fn the_last_administrator_stays_and_a_removed_one_does_not_return_with_a_r
     assert_eq!(root.get("/users").await.expect(200)["users"].as_array().unwrap().len(), 3);
 }
 
-fn audit(world: &World, event: &str) -> Vec<Value> {
+pub(crate) fn audit(world: &World, event: &str) -> Vec<Value> {
     let log = world.cluster.node(1).log();
     let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     let lines = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -38,6 +38,7 @@ use crate::error::Result;
         (name = "categories", description = "Streams that hold an event store's events"),
         (name = "groups", description = "Consumer groups and their positions"),
         (name = "dead letters", description = "Records that a group gave up on"),
+        (name = "held keys", description = "Keys that a group has set aside while they fail or wait"),
         (name = "reshards", description = "Changing a stream's shard count"),
         (name = "producers", description = "Where producers write"),
         (name = "consumers", description = "How members get their shards"),

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::http::auth::Lister;
 use crate::http::reply::Reply;
 use crate::http::request::ApiRequest;
-use crate::leader::{GroupSample, Sample, StreamSample};
+use crate::leader::{GroupSample, Owners, Sample, StreamSample, owners_of};
 
 /// Answers with the rows of each group that the query names.
 async fn table<T: Serialize>(
@@ -26,10 +26,6 @@ async fn table<T: Serialize>(
         window.cut(filter.groups(&cx.caller, sample)?.iter().flat_map(|group| rows(group, sample)))
     })
     .await
-}
-
-fn text(member: Option<&MemberId>) -> String {
-    member.map(ToString::to_string).unwrap_or_default()
 }
 
 pub(super) fn label(shard: ShardIndex) -> String {
@@ -198,13 +194,13 @@ pub(super) async fn shards(Lister(req): Lister) -> Result<Reply> {
             produced_per_second: read.shard.produced_per_second,
             consumed_per_second: read.consumed_per_second,
             memory_usage_known: read.shard.memory_bytes.is_some(),
-            owner_member_ids: text(read.owner.as_ref()),
-            target_owner_member_ids: text(read.target_owner.as_ref()),
-            current_owner_member_ids: text(read.owner.as_ref()),
+            owner_member_ids: members_text(read, |it| it.current),
+            target_owner_member_ids: members_text(read, |it| it.target),
+            current_owner_member_ids: members_text(read, |it| it.current),
             owner_state: match read {
-                GroupShardFigures { revoking: true, .. } => OwnerState::Revoking,
-                GroupShardFigures { owner: Some(_), .. } => OwnerState::Assigned,
-                GroupShardFigures { target_owner: Some(_), .. } => OwnerState::Pending,
+                _ if owners_of(read).any(|it| it.revoking) => OwnerState::Revoking,
+                _ if owners_of(read).all(|it| it.current.is_some()) => OwnerState::Assigned,
+                _ if owners_of(read).any(|it| it.target.is_some()) => OwnerState::Pending,
                 _ => OwnerState::Unassigned,
             },
         }))
@@ -212,7 +208,13 @@ pub(super) async fn shards(Lister(req): Lister) -> Result<Reply> {
     .await
 }
 
-/// Each kind of owner is a member's id, or empty.
+/// One kind of owner of a shard's slices, each once, separated by commas.
+fn members_text(shard: &GroupShardFigures, kind: fn(Owners<'_>) -> Option<&MemberId>) -> String {
+    let ids = BTreeSet::from_iter(owners_of(shard).filter_map(kind).map(MemberId::as_str));
+    Vec::from_iter(ids).join(",")
+}
+
+/// Each kind of owner is a list of members' ids, separated by commas. A group ordered by shard has at most one.
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct AssignmentRow {
@@ -235,9 +237,9 @@ pub(super) async fn assignments(Lister(req): Lister) -> Result<Reply> {
         Vec::from_iter(group.shards.iter().map(|read| AssignmentRow {
             group: GroupKey::of(group),
             shard_index: read.shard.shard_index,
-            target_owners: text(read.target_owner.as_ref()),
-            current_owners: text(read.owner.as_ref()),
-            revoking_owners: text(read.owner.as_ref().filter(|_| read.revoking)),
+            target_owners: members_text(read, |it| it.target),
+            current_owners: members_text(read, |it| it.current),
+            revoking_owners: members_text(read, |it| it.current.filter(|_| it.revoking)),
         }))
     })
     .await

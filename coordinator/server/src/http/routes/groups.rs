@@ -1,7 +1,7 @@
 //! Consumer groups, and what an operator does to them: seek, pause, resume and evict.
 
 use rsc_core::{Op, SeekTo};
-use rsc_protocol::http::{Change, Create, Group, GroupShards, Groups, Seek, Sought};
+use rsc_protocol::http::{Change, Create, Group, GroupShards, Groups, Seek, Sought, UpdateGroup};
 
 use super::describe::{RedisUnavailable, UnknownGroup, UnknownStream};
 use super::streams;
@@ -46,6 +46,25 @@ pub(super) async fn get(Reader(req): Reader) -> Result<Reply> {
     req.read(|state| state.group(&stream, &group)).await
 }
 
+/// Change a group's order, lease or rebalance timeout
+///
+/// A change of `order` takes every member's shards and grants them anew. `key` is refused while the group has members
+/// that read Redis themselves, or that use an SDK of release 0.1.0.
+#[utoipa::path(
+    patch, path = "/streams/{streamPrefix}/groups/{consumerGroup}",
+    operation_id = "updateGroup", tag = "groups",
+    request_body = UpdateGroup,
+    responses(
+        (status = 200, body = Group, description = "The group with its new settings"),
+        UnknownGroup,
+        (status = 409, description = "`GROUP_HAS_ACTIVE_MEMBERS`, `UPGRADE_UNFINISHED`"),
+    ),
+)]
+pub(super) async fn update(Writer(req): Writer) -> Result<Reply> {
+    let ((stream, group), body): (_, UpdateGroup) = (req.group()?, req.json()?);
+    req.commit(Op::update_group(stream, group, &body)?).await
+}
+
 /// Delete a group
 #[utoipa::path(
     delete, path = "/streams/{streamPrefix}/groups/{consumerGroup}",
@@ -79,7 +98,8 @@ pub(super) async fn shards(ReaderOrMember(req): ReaderOrMember) -> Result<Reply>
 
 /// Move a group's position
 ///
-/// Its members lose their shards and are granted them anew once Redis has the new positions.
+/// Its members lose their shards and are granted them anew once Redis has the new positions. Its held keys are dropped, so the
+/// seek is refused if it should replay a held record that is no longer in the stream.
 #[utoipa::path(
     post, path = "/streams/{streamPrefix}/groups/{consumerGroup}/seek",
     operation_id = "seekGroup", tag = "groups",

@@ -13,7 +13,8 @@ use crate::{limits, service};
 
 /// Give up on a record
 ///
-/// It becomes a dead letter, and the group goes on. A handler that is working on it is cancelled.
+/// It becomes a dead letter, and the group goes on. A handler that is working on it is cancelled. Of a held key,
+/// only the first record can be given up this way.
 #[utoipa::path(
     post, path = "/streams/{streamPrefix}/groups/{consumerGroup}/skip",
     operation_id = "skipRecord", tag = "dead letters",
@@ -77,9 +78,9 @@ pub(super) async fn open(Reader(req): Reader) -> Result<Reply> {
 
 /// Send dead letters to their group again
 ///
-/// Each is appended under its key, marked for this group alone, and only then removed. Members that read with
-/// `XREADGROUP` do not know the mark, so they get it in every group. A letter that cannot be sent stays, and the
-/// others go on.
+/// Each joins its key's held records, which only this group gets, and only then is removed. For members that do not
+/// know held keys it is appended to the stream, marked for this group. That is refused if another group's members read
+/// with `XREADGROUP`, as they do not know the mark. A letter that cannot be sent stays, and the others go on.
 #[utoipa::path(
     post, path = "/streams/{streamPrefix}/groups/{consumerGroup}/dead-letters/redrive",
     operation_id = "redriveDeadLetters", tag = "dead letters",

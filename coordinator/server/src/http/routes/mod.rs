@@ -8,6 +8,7 @@ mod grafana;
 mod groups;
 mod health;
 mod heartbeat;
+mod held_keys;
 pub(super) mod internal;
 mod letters;
 mod messages;
@@ -41,8 +42,9 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         health: get;
         streams: list, create, get, update, delete, adopt, terraform_state, shards, routing, routing_by_group;
         categories: list, create, get, delete;
-        groups: list, create, get, delete, shards, seek, pause, resume, evict;
+        groups: list, create, get, update, delete, shards, seek, pause, resume, evict;
         letters: skip, list, open, redrive, purge;
+        held_keys: list, retry, skip;
         heartbeat: heartbeat;
         reshards: scale_stream, scale_by_group, list, get, get_by_group, roll_back, roll_back_by_group;
         monitoring: overview, stream, group, shard_for_key, scale_preview;

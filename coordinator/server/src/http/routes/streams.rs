@@ -118,7 +118,8 @@ pub(super) async fn adopt(Writer(req): Writer) -> Result<Reply> {
 /// Describe a stream as a Terraform state file
 ///
 /// For `terraform_remote_state` with the `http` backend. The output `stream` is the reply to
-/// `GET /streams/{streamPrefix}` as JSON text, or the text `null` if there is no such stream.
+/// `GET /streams/{streamPrefix}` as JSON text, or the text `null` if there is no such stream. The output `groups` is
+/// the list of its groups, also as JSON text.
 #[utoipa::path(
     get, path = "/streams/{streamPrefix}/terraform-state",
     operation_id = "getStreamTerraformState", tag = "streams",
@@ -129,7 +130,9 @@ pub(super) async fn terraform_state(Reader(req): Reader) -> Result<Reply> {
     let name = req.stream()?;
     req.read(|state| {
         let stream = json!(state.stream(&name).ok()).to_string();
-        Ok(json!({"version": 4, "outputs": {"stream": {"type": "string", "value": stream}}, "resources": []}))
+        let groups = json!(state.groups_of(&name).unwrap_or_default()).to_string();
+        let outputs = json!({"stream": {"type": "string", "value": stream}, "groups": {"type": "string", "value": groups}});
+        Ok(json!({"version": 4, "outputs": outputs, "resources": []}))
     })
     .await
 }

@@ -1,6 +1,6 @@
 //! Version 1's monitoring of groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use rsc_protocol::MemberId;
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::http::auth::{Lister, Reader, SignedIn};
 use crate::http::reply::Reply;
 use crate::http::request::ApiRequest;
-use crate::leader::{GroupSample, Sample};
+use crate::leader::{GroupSample, Sample, owners_of};
 
 /// Answers with a view of the sample of the group in the path.
 async fn of_group<T: Serialize>(
@@ -252,7 +252,9 @@ pub(super) async fn offsets(Reader(req): Reader) -> Result<Reply> {
         let shards = places(group, &sample.owners).map(|(read, place)| Offset {
             place,
             shard: Shard { shard_index: read.shard.shard_index },
-            owner_member_ids: Vec::from_iter(read.owner.clone()),
+            owner_member_ids: Vec::from_iter(BTreeSet::from_iter(
+                owners_of(read).filter_map(|it| it.current.cloned()),
+            )),
         });
         Ok(Offsets { group: GroupKey::of(group), shards: window.cut(shards)?, totals: Totals::of(group) })
     })

@@ -101,7 +101,7 @@ pub(super) struct Offset {
     #[serde(flatten)]
     pub(super) place: Place,
     pub(super) shard: Shard,
-    /// None or one.
+    /// At most one, unless the group is ordered by key.
     pub(super) owner_member_ids: Vec<MemberId>,
 }
 

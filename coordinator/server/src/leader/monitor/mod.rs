@@ -1,10 +1,11 @@
 //! The figures behind the monitoring routes and the metrics. They live in the leader's memory, while it leads.
 //!
 //! The reconciler inspects every shard anyway, and the monitor keeps what it saw. So a viewer asks Redis for
-//! nothing but sizes and the slot map, which all viewers share. No lock is held on the metadata for longer
+//! nothing but sizes, the ages of held keys and the slot map, which all viewers share. No lock is held on the metadata for longer
 //! than one stream or group takes, and none while Redis is asked.
 
 pub(super) mod history;
+pub(super) mod measure;
 mod readings;
 pub(super) mod sample;
 mod sampler;

@@ -8,14 +8,15 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use jiff::Timestamp;
 use rsc_core::Rejection;
 use rsc_protocol::http::{
-    ErrorCode, Group, GroupMember, GroupOverview, GroupShard, GroupShardFigures, GroupShards, Obstacle,
-    PrimaryShare, Progress, ShardFigures, SlotRange, Stream, StreamOverview,
+    ErrorCode, Group, GroupMember, GroupOverview, GroupShard, GroupShardFigures, GroupShards, HeldCounts,
+    Obstacle, PrimaryShare, Progress, ShardFigures, SlotRange, Stream, StreamOverview,
 };
 use rsc_protocol::shard::{ShardRef, ShardView};
-use rsc_protocol::{GroupName, ShardIndex, StreamName};
+use rsc_protocol::{GroupName, KeyRange, MemberId, ShardIndex, StreamName};
 use rsc_redis::SlotOwner;
 
 use super::history::History;
+use super::measure::Measurement;
 use super::readings::{Reading, total_rate};
 use crate::error::Result;
 use crate::leader::state::StateHandle;
@@ -43,6 +44,8 @@ pub(crate) struct StreamSample {
     pub(crate) shards: Vec<ShardFigures>,
     /// For each of `shards`.
     readings: Vec<Option<Arc<Reading>>>,
+    /// The same.
+    measured: Vec<Option<Arc<Measurement>>>,
     views: OnceLock<BTreeMap<ShardIndex, ShardView>>,
     groups: BTreeMap<GroupName, OnceLock<Result<Arc<GroupSample>>>>,
     state: StateHandle,
@@ -105,7 +108,7 @@ impl StreamSample {
         stream: Stream,
         state: &StateHandle,
         sampled: Vec<SampledShard>,
-        size: impl Fn(&ShardRef) -> Option<u64>,
+        measured: &HashMap<ShardRef, Arc<Measurement>>,
         owners: &[SlotOwner],
     ) -> Result<Self> {
         let problem = state.with(|_, local| local.leader.stream_error(&stream.stream_prefix))?;
@@ -120,7 +123,7 @@ impl StreamSample {
                 length: view.map(|view| view.length),
                 first_id: view.and_then(|view| view.first),
                 last_id: view.map(|view| view.last),
-                memory_bytes: size(shard),
+                memory_bytes: measured.get(shard).and_then(|it| it.bytes),
                 produced_per_second: total_rate([reading.as_ref().and_then(|it| it.produced_per_second())]),
             }
         }));
@@ -140,8 +143,18 @@ impl StreamSample {
             groups: Vec::new(),
         };
         let groups = stream.consumer_groups.iter().map(|name| (name.clone(), OnceLock::new())).collect();
+        let measured = sampled.iter().map(|sampled| measured.get(&sampled.shard).cloned()).collect();
         let readings = sampled.into_iter().map(|sampled| sampled.reading).collect();
-        Ok(Self { stream, figures, shards, readings, views: OnceLock::new(), groups, state: state.clone() })
+        Ok(Self {
+            stream,
+            figures,
+            shards,
+            readings,
+            measured,
+            views: OnceLock::new(),
+            groups,
+            state: state.clone(),
+        })
     }
 
     /// With no groups.
@@ -183,16 +196,24 @@ impl StreamSample {
             Ok::<_, Rejection>((status, members, state.group_violations(names.0, name)?, time))
         })??;
         let GroupShards { group, shards, obstacles, unguarded_members, .. } = status;
-        let reported = progress_by_shard(&members);
+        let mut in_flight = HashMap::new();
+        for reported in members.iter().flat_map(|member| &member.shard_progress) {
+            let count = reported.pending_count.and_then(|count| u64::try_from(count).ok()).unwrap_or(0);
+            let sum: &mut u64 = in_flight.entry(reported.shard.shard_index).or_default();
+            *sum = sum.saturating_add(count);
+        }
         let (shards, waits): (Vec<_>, Vec<_>) =
-            shards.into_iter().filter_map(|row| self.shard_of(name, row, &reported)).unzip();
+            shards.into_iter().filter_map(|row| self.shard_of(name, row, &in_flight)).unzip();
         let figures = GroupOverview {
             consumer_group: name.clone(),
             state: group.state,
             paused: group.paused,
             generation: group.generation,
             member_count: members.len() as u32,
-            owned_shards: shards.iter().filter(|shard| shard.owner.is_some()).count() as u32,
+            owned_shards: shards
+                .iter()
+                .filter(|shard| owners_of(shard).all(|it| it.current.is_some()))
+                .count() as u32,
             lag: shards.iter().map(|shard| shard.lag).sum(),
             lag_ms: waits.into_iter().try_fold(0, |longest, wait| Some(wait?.max(longest))),
             consumed_per_second: total_rate(shards.iter().map(|shard| shard.consumed_per_second)),
@@ -203,10 +224,19 @@ impl StreamSample {
             unguarded_members,
             lag_history: Vec::new(),
             consumed_history: Vec::new(),
-            held: Default::default(),
-            order: Default::default(),
-            slice_count: 0,
-            oldest_held_ms: None,
+            order: group.order,
+            slice_count: shards.iter().map(|shard| shard.slices.len() as u32).sum(),
+            held: shards.iter().try_fold(HeldCounts::default(), |sum, shard| {
+                let HeldCounts { keys, records, bytes } = shard.held?;
+                Some(HeldCounts {
+                    keys: sum.keys + keys,
+                    records: sum.records + records,
+                    bytes: sum.bytes + bytes,
+                })
+            }),
+            oldest_held_ms: shards
+                .iter()
+                .try_fold(0, |oldest, shard| Some(self.oldest_held_ms(&group, shard)?.max(oldest))),
         };
         Ok(GroupSample { group, figures, shards, members, violations, time })
     }
@@ -216,7 +246,7 @@ impl StreamSample {
         &self,
         name: &GroupName,
         row: GroupShard,
-        reported: &HashMap<ShardIndex, &Progress>,
+        in_flight: &HashMap<ShardIndex, u64>,
     ) -> Option<(GroupShardFigures, Option<u64>)> {
         let at = self.shards.binary_search_by_key(&row.shard_index, |shard| shard.shard_index).ok()?;
         // Without a position, the reading is of another group of this name, or from before a seek.
@@ -226,8 +256,7 @@ impl StreamSample {
         });
         // Redis knows only of what XREADGROUP handed out. Other owners report it in their heartbeats.
         let in_flight =
-            reported.get(&row.shard_index).and_then(|reported| u64::try_from(reported.pending_count?).ok());
-        let in_flight = in_flight.unwrap_or(0).min(row.lag.unwrap_or(u64::MAX));
+            in_flight.get(&row.shard_index).copied().unwrap_or(0).min(row.lag.unwrap_or(u64::MAX));
         let wait = read.and_then(|(reading, _)| {
             row.next_record_id.map_or(Some(0), |next| Some(reading.redis_ms?.saturating_sub(next.ms)))
         });
@@ -242,19 +271,38 @@ impl StreamSample {
             next_record_id: row.next_record_id,
             dead_letters: row.dead_letters,
             consumed_per_second: total_rate([read.and_then(|(it, group)| it.consumed_per_second(group))]),
-            held: Default::default(),
-            slices: Vec::new(),
+            slices: row.slices,
+            held: row.held,
         };
         Some((figures, wait))
     }
+
+    fn oldest_held_ms(&self, group: &Group, shard: &GroupShardFigures) -> Option<u64> {
+        if shard.held?.keys == 0 {
+            return Some(0);
+        }
+        let at =
+            self.shards.binary_search_by_key(&shard.shard.shard_index, |shard| shard.shard_index).ok()?;
+        *self.measured[at].as_ref()?.oldest_held_ms.get(&group.incarnation)?
+    }
 }
 
-fn progress_by_shard(members: &[GroupMember]) -> HashMap<ShardIndex, &Progress> {
-    members
-        .iter()
-        .flat_map(|member| &member.shard_progress)
-        .map(|reported| (reported.shard.shard_index, reported))
-        .collect()
+/// Who reads one slice.
+pub(crate) struct Owners<'a> {
+    pub(crate) current: Option<&'a MemberId>,
+    pub(crate) target: Option<&'a MemberId>,
+    pub(crate) revoking: bool,
+}
+
+/// For each of a shard's slices. In a group ordered by shard, there is one.
+pub(crate) fn owners_of(shard: &GroupShardFigures) -> impl Iterator<Item = Owners<'_>> {
+    let whole = shard.slices.is_empty().then_some((&shard.owner, &shard.target_owner, shard.revoking));
+    let slices = shard.slices.iter().map(|slice| (&slice.owner, &slice.target_owner, slice.revoking));
+    slices.chain(whole).map(|(current, target, revoking)| Owners {
+        current: current.as_ref(),
+        target: target.as_ref(),
+        revoking,
+    })
 }
 
 impl GroupSample {
@@ -276,12 +324,14 @@ impl GroupSample {
         overview
     }
 
-    /// What each shard's owner last reported.
+    /// What each shard's owner last reported. A shard that several members share has no one position, and is left out.
     pub(crate) fn progress(&self) -> HashMap<ShardIndex, &Progress> {
-        progress_by_shard(&self.members)
+        let reports = self.members.iter().flat_map(|member| &member.shard_progress);
+        let whole = reports.filter(|reported| reported.keys.is_none_or(|keys| keys == KeyRange::ALL));
+        whole.map(|reported| (reported.shard.shard_index, reported)).collect()
     }
 
     pub(crate) fn revoking(&self) -> usize {
-        self.shards.iter().filter(|shard| shard.revoking).count()
+        self.shards.iter().flat_map(owners_of).filter(|slice| slice.revoking).count()
     }
 }

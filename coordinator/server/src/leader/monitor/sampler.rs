@@ -12,7 +12,8 @@ use rsc_shard::Shards;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::history::History;
-use super::readings::{Reading, Readings};
+use super::measure::Measurement;
+use super::readings::Readings;
 use super::sample::{Sample, SampledShard, StreamSample};
 use crate::error::Result;
 use crate::leader::state::StateHandle;
@@ -24,21 +25,10 @@ pub(super) struct Sampler {
     history: Arc<Mutex<History>>,
     began: Instant,
     latest: Option<(Instant, Version, Arc<Sample>)>,
-    sizes: HashMap<ShardRef, Size>,
+    measured: HashMap<ShardRef, Arc<Measurement>>,
     /// The last slot map that Redis gave. It is kept while Redis is down, to show which primary has each shard.
     owners: Vec<SlotOwner>,
     owners_asked: Option<Instant>,
-}
-
-struct Size {
-    at: Instant,
-    /// The shard's counts then. While they stay, so does its size.
-    counts: (u64, u64),
-    bytes: Option<u64>,
-}
-
-fn counts(reading: &Reading) -> (u64, u64) {
-    (reading.view.entries_added, reading.view.length)
 }
 
 impl Sampler {
@@ -48,7 +38,7 @@ impl Sampler {
             history,
             began: Instant::now(),
             latest: None,
-            sizes: HashMap::new(),
+            measured: HashMap::new(),
             owners: vec![],
             owners_asked: None,
         }
@@ -92,11 +82,10 @@ impl Sampler {
         self.ask(redis, &streams, give_up).await;
 
         let streams = block_in_place(|| {
-            let size = |shard: &ShardRef| self.sizes.get(shard)?.bytes;
             let sampled = streams.into_iter().map(|(stream, shards)| {
                 Ok((
                     stream.stream_prefix.clone(),
-                    StreamSample::new(stream, &self.state, shards, size, &self.owners)?,
+                    StreamSample::new(stream, &self.state, shards, &self.measured, &self.owners)?,
                 ))
             });
             sampled.collect::<Result<BTreeMap<_, _>>>()
@@ -106,24 +95,20 @@ impl Sampler {
         Ok(sample)
     }
 
-    /// Asks Redis for what the reconciler does not: the slot map, and the sizes of shards that have changed.
+    /// Asks Redis for what the reconciler does not: the slot map, and the measurements of shards that have changed.
     async fn ask(&mut self, redis: &Shards, streams: &[(Stream, Vec<SampledShard>)], give_up: Instant) {
-        let (mut old, mut due) = (std::mem::take(&mut self.sizes), Vec::new());
+        let (mut old, mut due) = (std::mem::take(&mut self.measured), Vec::new());
         for SampledShard { shard, reading, .. } in streams.iter().flat_map(|(_, shards)| shards) {
             let Some(reading) = reading else { continue };
-            let counts = counts(reading);
-            let holds = |size: &Size| {
-                size.at.elapsed() < limits::SIZE_LIFE || (size.counts == counts && size.bytes.is_some())
-            };
-            match old.remove(shard).filter(holds) {
-                Some(size) => drop(self.sizes.insert(shard.clone(), size)),
-                None => due.push((shard.clone(), counts, reading.view.has_batches)),
+            match old.remove(shard).filter(|it| it.holds(&reading.view)) {
+                Some(measured) => drop(self.measured.insert(shard.clone(), measured)),
+                None => due.push((shard.clone(), reading.clone())),
             }
         }
-        let sizes = futures_util::stream::iter(due)
-            .map(|(shard, counts, has_batches)| async move {
-                let bytes = redis.memory(&shard.key, has_batches).await.ok().flatten();
-                (shard, Size { at: Instant::now(), counts, bytes })
+        let measured = futures_util::stream::iter(due)
+            .map(|(shard, reading)| async move {
+                let measured = Measurement::take(redis, &shard, &reading.view).await;
+                (shard, Arc::new(measured))
             })
             .buffer_unordered(limits::INSPECTIONS_AT_ONCE)
             .take_until(sleep_until(give_up));
@@ -136,7 +121,7 @@ impl Sampler {
                 self.owners_asked = Some(Instant::now());
             }
         };
-        let (sizes, ()) = tokio::join!(sizes.collect::<Vec<_>>(), owners);
-        self.sizes.extend(sizes);
+        let (measured, ()) = tokio::join!(measured.collect::<Vec<_>>(), owners);
+        self.measured.extend(measured);
     }
 }
