@@ -193,9 +193,12 @@ impl Leases {
         self.leases.get(key)?.heard.as_ref()
     }
 
-    /// Whether the connection of the member's held heartbeat has closed, and no other heartbeat has come.
-    pub(crate) fn is_disconnected(&self, key: &Key) -> bool {
-        self.leases.get(key).is_some_and(|lease| lease.closed.is_some())
+    /// Whether the member's last heartbeat is still held, or came within `recently` and its connection has not closed.
+    pub(crate) fn is_present(&self, key: &Key, recently: Duration, now: Duration) -> bool {
+        self.leases.get(key).is_some_and(|lease| {
+            let is_recent = lease.heard.as_ref().is_some_and(|(at, _)| now <= *at + recently);
+            lease.holds.iter().any(|(_, until)| *until >= now) || (is_recent && lease.closed.is_none())
+        })
     }
 
     /// When the member was last heard from, or else was given its lease, and when that lease ends.

@@ -118,7 +118,12 @@ impl Group {
                     name_some(self.old_members().map(|id| format!("{id:?}")), old, limits::NAMED_MEMBERS);
                 return Err(Rejection::HasOldMembers(tx.changes.stream.clone(), self.name.clone(), names));
             }
-            GroupOrder::Key => self.enter_phase(OrderPhase::Key, tx),
+            GroupOrder::Key => {
+                if self.phase == OrderPhase::Restored {
+                    self.held_keys = HeldKeys::Unknown;
+                }
+                self.enter_phase(OrderPhase::Key, tx);
+            }
             GroupOrder::Shard => {
                 self.enter_phase(OrderPhase::Draining, tx);
                 // The others are fenced when their last grant ends.

@@ -163,8 +163,7 @@ pub(super) fn survey<'a>(
             let key = (stream.clone(), group.name.clone(), id.clone());
             let (at, report) = leases.heard(&key)?;
             let age = now.saturating_sub(*at);
-            let is_there =
-                age <= group.silent_after(member) && !report.is_leaving && !leases.is_disconnected(&key);
+            let is_there = !report.is_leaving && leases.is_present(&key, group.silent_after(member), now);
             is_there.then_some((id, (member, age, report)))
         }));
     let slices = group.target.slices().filter_map(|(slice, owner)| {

@@ -9,6 +9,7 @@ use rsc_protocol::shard::{Delta, GroupSpec, GroupView, Inspect, Selection, Shard
 use rsc_protocol::{EntryId, GroupName, GroupOrder, ShardIndex, Version};
 
 use crate::group::Group;
+use crate::group::order::Readers;
 use crate::limits;
 use crate::stream::Stream;
 
@@ -49,8 +50,13 @@ impl GroupFilter {
             return None;
         };
         let fences = stream.layout.shards.get(&index)?.spec_version > synced;
-        // A create is a reset too.
-        let changed = |group: &&Group| group.reset_at > synced || (fences && is_behind(group, index, view));
+        let seals = stream.reshard.as_ref().is_some_and(|reshard| reshard.sealing);
+        // A create is a reset too. A redrive moves nothing that a partial view shows, and the barrier must know of it.
+        let changed = |group: &&Group| {
+            group.reset_at > synced
+                || (fences && is_behind(group, index, view))
+                || (seals && (group.may_have_slices() || group.readers() == Readers::Modern))
+        };
         let changed = Vec::from_iter(stream.groups.values().filter(changed));
         let owned = changed.iter().filter(|group| group.is_granted(index));
         self.owned.extend(owned.map(|group| group.name.clone()));

@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use rsc_core::{Action, Command, Finding, HeartbeatAction, Op, SeekTo, SettingsPatch, State};
 use rsc_protocol::http::{Create, GroupState, Heartbeat, HeartbeatReply};
-use rsc_protocol::{EntryId, Generation, Incarnation, ShardIndex, Version};
+use rsc_protocol::{
+    EntryId, Generation, GroupOrder, Incarnation, KeyRange, ShardIndex, Slice, StreamFormat, Version,
+};
 
+use crate::workers::{Worker, set_order};
 use crate::world::*;
 
 /// Takes any message in flight, and sometimes leaves a copy.
@@ -202,13 +205,64 @@ pub(crate) fn any_op(rng: &mut Rng, w: &mut World) -> Op {
     Op::Found { stream, incarnation, finding }
 }
 
+/// The same with what format 3 added: orders, slices, moves of held keys and packing.
+pub(crate) fn any_latest_op(rng: &mut Rng, w: &mut World) -> Op {
+    let (stream, group) = (orders(), billing());
+    let (Ok(found), Ok(view)) = (w.state.stream(&stream), w.state.group(&stream, &group)) else {
+        return create_group("billing", &Create { order: Some(GroupOrder::Key), ..shards(rng.u32(1..5)) });
+    };
+    let now = w.state.version().0;
+    let version = Version(now.saturating_sub(rng.u64(..3)));
+    let id = |rng: &mut Rng| format!("m{}", rng.u8(..4));
+    let finding = match rng.u8(..24) {
+        0 => return set_order(if rng.u8(..3) == 0 { GroupOrder::Shard } else { GroupOrder::Key }),
+        1 if rng.bool() => {
+            let (order, lease_ms) = (None, Some(rng.u64(..20_000)));
+            return Op::UpdateGroup { stream, group, order, lease_ms, rebalance_timeout_ms: None };
+        }
+        1 => {
+            let format = Some(if rng.bool() { StreamFormat::Packed } else { StreamFormat::Plain });
+            return Op::UpdateStream { stream, settings: SettingsPatch { format, ..Default::default() } };
+        }
+        2..6 => {
+            let part = |rng: &mut Rng| {
+                let mut points = [0; 2].map(|_| [0, 1, 0x7fff, 0x8000, u16::MAX][rng.usize(..5)]);
+                points.sort_unstable();
+                let keys = KeyRange::new(points[0], points[1]).unwrap();
+                (Slice { shard: ShardIndex(rng.u32(..4)), keys }, id(rng).parse().unwrap())
+            };
+            let slices = (0..3).map(|_| part(rng)).collect();
+            return Op::Assign {
+                stream,
+                group,
+                incarnation: view.incarnation,
+                epoch: view.group_epoch,
+                slices,
+            };
+        }
+        6..12 => {
+            let (metadata_version, member_epoch) = (view.metadata_version, rng.i64(0..2));
+            let mut call =
+                w.call(&Heartbeat { metadata_version, member_epoch, ..Worker::new(&id(rng)).heartbeat() });
+            match w.leader.handle_heartbeat(&w.state, &mut call, w.now) {
+                HeartbeatAction::Propose(op) => return op,
+                _ => Finding::Moved { group, version },
+            }
+        }
+        12 => Finding::Slices([(group, (version, rng.bool()))].into()),
+        _ => return any_op(rng, w),
+    };
+    Op::Found { stream, incarnation: found.incarnation, finding }
+}
+
 #[test]
 fn no_command_panics_breaks_an_invariant_or_changes_the_state_unannounced() {
-    for seed in 0..150 {
+    for seed in 0..210 {
         let mut rng = Rng::with_seed(seed);
-        let mut w = World::new(4);
+        let is_latest = seed >= 150;
+        let mut w = if is_latest { World::ordered_by(GroupOrder::Key, 4) } else { World::new(4) };
         for _ in 0..200 {
-            let op = any_op(&mut rng, &mut w);
+            let op = if is_latest { any_latest_op(&mut rng, &mut w) } else { any_op(&mut rng, &mut w) };
             let mut alone = w.state.clone();
             let (result, changes) =
                 alone.apply(Command { at_ms: rng.i64(..), request_id: None, op: op.clone() });
@@ -222,6 +276,7 @@ fn no_command_panics_breaks_an_invariant_or_changes_the_state_unannounced() {
             }
         }
         let mut replica = State::default();
+        replica.switch(w.state.format());
         w.log.into_iter().for_each(|command| _ = replica.apply(command));
         assert_eq!(replica, w.state, "seed {seed}");
     }

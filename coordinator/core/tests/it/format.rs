@@ -4,11 +4,14 @@
 
 use rsc_core::stored::{self, StoredError, convert, released};
 use rsc_core::{Command, Deployment, FORMAT, NewStream, Op, Outcome, Rejection, State};
+use rsc_protocol::http::Create;
+use rsc_protocol::{GroupOrder, StreamFormat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::categories::any_category_op;
-use crate::chaos::any_op;
+use crate::chaos::any_latest_op;
+use crate::workers::set_order;
 use crate::world::*;
 
 type Log = Vec<(Command, Result<Outcome, Rejection>)>;
@@ -34,12 +37,14 @@ fn replay(format: u32, commands: impl IntoIterator<Item = Command>) -> (Log, Vec
 /// A log of the latest format.
 fn record() -> Vec<Command> {
     let mut rng = fastrand::Rng::with_seed(FORMAT.into());
-    let mut w = World::new(4);
-    w.state.switch(FORMAT);
+    let mut w = World::ordered_by(GroupOrder::Shard, 4);
+    w.run(set_order(GroupOrder::Key)).unwrap();
+    w.run(create_stream("packed", &Create { format: Some(StreamFormat::Packed), ..shards(2) })).unwrap();
     let (new, _) = NewStream::adopted(&Default::default(), 2, Deployment::default()).unwrap();
     _ = w.apply(Op::AdoptStream { stream: "old".parse().unwrap(), new, groups: [billing()].into() });
     while w.log.len() < 600 {
-        let op = if rng.u8(..4) == 0 { any_category_op(&mut rng, &w) } else { any_op(&mut rng, &mut w) };
+        let op =
+            if rng.u8(..4) == 0 { any_category_op(&mut rng, &w) } else { any_latest_op(&mut rng, &mut w) };
         _ = w.apply_as((rng.u8(..4) == 0).then(|| w.log.len().to_string()).as_deref(), op);
         w.pass(if rng.bool() { 0.5 } else { 0.0 });
     }
@@ -95,7 +100,16 @@ fn the_log_and_snapshots_of_format_3_open_and_the_log_replays_to_its_results() {
     for (replayed, stored) in states.iter().zip(&snapshots) {
         assert_eq!(stored.invariant_violations(), Vec::<String>::new());
         assert_eq!((replayed.version(), replayed.streams()), (stored.version(), stored.streams()));
+        assert_eq!(replayed.groups(), stored.groups());
     }
+    let is_split = |state: &State| {
+        state
+            .groups()
+            .iter()
+            .any(|it| state.slice_count(&it.stream_prefix, &it.consumer_group) > it.shard_count)
+    };
+    assert!(snapshots.iter().any(is_split));
+    assert!(snapshots.iter().any(|state| state.streams().streams.iter().any(|stream| stream.ever_packed)));
 }
 
 #[test]

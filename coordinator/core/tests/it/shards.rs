@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_core::{Step, StepResult};
-use rsc_protocol::http::ShardGrant;
+use rsc_protocol::http::{LetterCause, ShardGrant};
 use rsc_protocol::shard::*;
 use rsc_protocol::{
-    EntryId, GroupName, MinReplicas, ProducerId, Record, ShardIndex, ShardKey, StreamFormat, StreamName,
-    Version,
+    EntryId, GroupName, GroupOrder, KeyHash, MinReplicas, ProducerId, Record, ShardIndex, ShardKey, Slice,
+    StreamFormat, StreamName, Version,
 };
 
 pub(crate) fn orders() -> StreamName {
@@ -36,6 +36,7 @@ pub(crate) struct Shard {
     pub(crate) rewinds: u32,
     /// A consumer that never acknowledges this entry, and is given it again after each rewind.
     pending: Option<(String, EntryId)>,
+    claims: u64,
 }
 
 pub(crate) fn key_of(step: &Step) -> &ShardKey {
@@ -70,8 +71,30 @@ impl Redis {
                 StepResult::Trimmed { more: false }
             }
             Step::Delete(delete) => StepResult::Deleted(shard.model.delete(delete)),
-            Step::MoveHeld(_) => StepResult::Moved(Ok(())),
+            Step::MoveHeld(request) => self.move_held(request),
         }
+    }
+
+    /// Moves two records at a time, so that a queue spans pages. A target that is down stops it.
+    fn move_held(&mut self, request: &MoveHeld) -> StepResult {
+        let source = &request.of.shard;
+        loop {
+            let page = match self.model(source).read_move(0, request, 2) {
+                Ok(Some(page)) => page,
+                end => return StepResult::Moved(end.map(drop)),
+            };
+            if self.down.contains(page.target.key.as_str()) {
+                return StepResult::Failed("connection refused".into());
+            }
+            let copied = self.model(&page.target).copy_moved(0, request, &page);
+            if let Err(denied) = copied.and_then(|()| self.model(source).remove_moved(request, &page)) {
+                return StepResult::Moved(Err(denied));
+            }
+        }
+    }
+
+    fn model(&mut self, shard: &ShardRef) -> &mut rsc_model::Shard {
+        &mut self.keys.entry(shard.key.to_string()).or_default().model
     }
 
     /// The shards that exist for the tests' cluster.
@@ -230,13 +253,14 @@ impl Shard {
             group_incarnation: view.group(&billing()).ok_or(Denied::NoGuard)?.incarnation,
             generation: granted.generation,
             epoch: granted.grant_epoch,
-            order: Default::default(),
-            slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
+            order: if granted.keys.is_some() { GroupOrder::Key } else { GroupOrder::Shard },
+            slice: Slice { shard: granted.shard_index, keys: granted.keys.unwrap_or_default() },
         };
+        self.claims += 1;
         let claimed = self.model.claim(
             0,
             ConnectionId(0),
-            &Claim { grant: grant.clone(), seen: None, forked: false, number: 1 },
+            &Claim { grant: grant.clone(), seen: None, forked: false, number: self.claims },
         )?;
         let unread = self.model.entries().map(|entry| entry.id).filter(|&id| id > claimed.position);
         let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)));
@@ -247,10 +271,28 @@ impl Shard {
                 through,
                 entries_read,
                 release: None,
-                progress: Default::default(),
+                progress: claimed.progress,
             })?;
         }
         Ok(read)
+    }
+
+    pub(crate) fn redrive(&mut self, redrive: &Redrive) -> Result<Redriven, Denied> {
+        self.model.redrive(0, redrive)
+    }
+
+    /// What `billing` holds, each key's records in order.
+    pub(crate) fn held(&self) -> Vec<HeldRecord> {
+        self.model.held_records(&billing()).cloned().collect()
+    }
+
+    /// Makes dead letters of the records without a key that `billing` holds.
+    pub(crate) fn give_up_held(&mut self) {
+        let incarnation = self.view().group(&billing()).unwrap().incarnation;
+        let of = GroupRef { shard: self.spec().shard.clone(), group: billing(), incarnation };
+        let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() };
+        let request = ManageHeld { of, key: KeyHash::NO_KEY, action: HeldAction::GiveUpMany(100, reason) };
+        assert!(self.model.manage_held(&request).unwrap().was_held);
     }
 
     pub(crate) fn fences(&mut self, grant: &ShardGrant) -> bool {
