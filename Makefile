@@ -1,7 +1,7 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures openapi demo test test-api test-compose test-console test-docker test-servers sim planted lint redis compiler
+.PHONY: fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -63,6 +63,12 @@ planted: redis
 test-compose: redis
 	@tools/setup/need bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl prometheus=prometheus
 	$$(tools/setup/python)/python -B -m pytest -q -rs -p no:cacheprovider --tb=short tools/compose
+
+## Lints and validates the Helm chart and the KEDA example, and runs the chart's pods as processes. Run `test` first.
+test-helm: redis
+	@tools/setup/need bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl promtool=prometheus
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $$(tools/setup/python helm)/python -B -m pytest -q -rs -p no:cacheprovider --tb=short \
+		-o pythonpath=$(CURDIR)/tools/compose tools/helm
 
 ## Builds the images from the programs that `test` has built, and runs and breaks the Compose stack.
 ## Without a Docker engine it says that it skipped.
