@@ -87,9 +87,9 @@ pub(crate) const WINDOW_RECORDS: usize = 2048;
 /// Ordered by key, only unacknowledged records count toward that, and the window has this many times as many places.
 pub(crate) const KEY_WINDOW_PLACES: usize = 4;
 /// The reader of part of a shard pauses once it has this many records of its own, and has read this far to find them.
-pub(crate) const SLICE_RECORDS: usize = 256;
+pub(crate) const SLICE_RECORDS: usize = 128;
 /// See [`SLICE_RECORDS`].
-pub(crate) const SLICE_SPAN: u64 = 8192;
+pub(crate) const SLICE_SPAN: u64 = 2048;
 /// A fetch asks for at most this many times the largest answer so far, because sizes are unknown until read.
 pub(crate) const FETCH_GROWTH: usize = 8;
 /// The poll interval after a poll found entries that no notification had announced.
