@@ -42,14 +42,14 @@ pub(crate) static APPEND_PACKED: LazyLock<Script> =
 held_script!(CLAIM = "carve", "grant", "loss_reports", "claim");
 group_script!(ORPHANS = "grant", "orphans");
 group_script!(COMMIT = "grant", "commit");
-held_script!(SYNC = "carve", "view", "sync", "sync_groups");
-group_script!(INSPECT = "held_totals", "view", "inspect");
+held_script!(SYNC = "carve", "lag", "view", "sync", "sync_groups");
+group_script!(INSPECT = "held_totals", "lag", "view", "inspect");
 script!(TRIM = "batch", "describe", "stream", "remove", "trim");
 script!(DELETE = "batch", "describe", "stream", "held_totals", "delete");
 script!(DUMP_GUARD = "dump_guard");
 script!(TRANSFER_GUARD = "batch", "describe", "stream", "transfer_guard");
 script!(EXPIRE_TOMBSTONE = "expire_tombstone");
-script!(EXISTING = "batch", "describe", "stream", "existing");
+script!(EXISTING = "batch", "describe", "stream", "lag", "existing");
 group_script!(STORE_DEAD_LETTER = "grant", "letter_keys", "letter", "give_up", "store_dead_letter");
 held_script!(SKIP = "grant", "end_claims", "letter", "give_up", "skip");
 group_script!(UPDATE_ATTEMPTS = "grant", "update_attempts");
@@ -81,7 +81,7 @@ fn append_script(body: &str) -> Script {
     // `costly`, so they are created inside it. So are their constants, each of which would cost an allocation to capture.
     let (constants, outer) = (lua_constants(SCRIPT_CONSTANTS), lua!("guard", "size_hint"));
     let (inner, admission) =
-        (lua!("common", "batch", "describe", "stream", "remove", "costly"), lua!("admission"));
+        (lua!("common", "batch", "describe", "stream", "lag", "remove", "costly"), lua!("admission"));
     Script::new(&format!(
         "{constants}{outer}local function costly()\n{constants}{inner}end\n{admission}{body}"
     ))

@@ -1,5 +1,7 @@
 //! `give_up.lua`, `store_dead_letter.lua`, `skip.lua` and `update_attempts.lua`. A letter is only counted, and its id is always zero.
 
+use std::collections::BTreeSet;
+
 use rsc_protocol::shard::{
     Attempts, DeadLetterOutcome, Denied, RecordId, Skip, StoreDeadLetter, UpdateAttempts,
 };
@@ -73,7 +75,7 @@ impl Shard {
             _ => return Ok(outcome),
         }
         if is_vacant {
-            let acked = guarded.slices[at].acked.clone();
+            let acked = BTreeSet::from_iter(guarded.slices.iter().flat_map(|slice| &slice.acked).copied());
             for slice in &mut guarded.slices {
                 for entry in
                     stream.after(slice.position).take_while(|it| it.id == id || acked.contains(&it.id))

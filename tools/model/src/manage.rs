@@ -1,4 +1,4 @@
-//! `sync.lua`, `inspect.lua`, `trim.lua` and `delete.lua`.
+//! `sync.lua`, `sync_groups.lua`, `inspect.lua`, `trim.lua` and `delete.lua`.
 
 use rsc_protocol::shard::{
     Delete, Deleted, Gate, GroupSpec, GroupView, GuardLayout, Inspect, Inspected, Partial, Reset, ShardRef,

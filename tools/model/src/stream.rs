@@ -1,4 +1,4 @@
-//! A Redis stream with its consumer groups, and the counts of `stream.lua`.
+//! A Redis stream with its consumer groups, and the counts of `stream.lua` and `lag.lua`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;

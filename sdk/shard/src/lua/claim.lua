@@ -111,7 +111,8 @@ local intact = seen == '' or not forked and (not before(own.position, seen) or h
 local rolled_back = not intact and (forked or not was_removed())
 if rolled_back then
   report_loss(seen, false)
-  -- After a failover, only the leader knows whether the record can have been acknowledged. If so, it announces the loss.
+  -- After a failover, only the leader knows whether the record can have been acknowledged. If so, it announces the
+  -- loss.
   rolled_back = not was_failover(seen)
 end
 local acked = keep_acked(own, {})

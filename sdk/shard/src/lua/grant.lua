@@ -10,7 +10,7 @@ if by_key then
   epoch, first_point, last_point = tonumber(number), tonumber(first, 16), tonumber(last, 16)
 end
 
--- Returns why the grant is denied, or else nil and the group. Then it returns the guard, if that is the grant's stream's.
+-- Returns why the grant is denied or else nil, the group, and the guard. A removed shard's denial has the guard too.
 --
 -- Where the grant is ordered by key and the group has slices, the caller compares the epochs.
 local function check_grant()

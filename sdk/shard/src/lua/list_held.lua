@@ -11,7 +11,8 @@ end)
 
 if ARGV[1] == 'keys' then
   local more = table.remove(hashes, count + 1)
-  local page, errors, previews = held.values('queue', hashes), held.values('error', hashes), held.values('preview', hashes)
+  local page, errors = held.values('queue', hashes), held.values('error', hashes)
+  local previews = held.values('preview', hashes)
   for i, text in ipairs(page) do
     page[i] = { hashes[i], text, errors[i] or '', previews[i] }
   end

@@ -1,7 +1,7 @@
 -- An operator retries a held key now, or gives up its first records, whoever owns it.
 --
--- ARGV: those of `letter.lua`, with a grant that has the highest epoch and with the key's hash as the script's own. Then
--- 'retry', the `shard/id` of the first record to give up, or how many to give up.
+-- ARGV: those of `letter.lua`, with a grant that has the highest epoch and with the key's hash as the script's own.
+-- Then 'retry', the `shard/id` of the first record to give up, or how many to give up.
 -- Returns whether the key was held, the letters, the records left, and whether the letters are full.
 
 local denied, group = load_group()

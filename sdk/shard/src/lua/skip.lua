@@ -64,11 +64,13 @@ end
 
 allow_writes()
 if is_vacant then
-  local settled = { [id] = true }
-  for _, acked in ipairs(words(call('HGET', guard, acked_field(own)))) do
-    settled[acked] = true
+  local settled, parts = { [id] = true }, slices and slices.all() or { group }
+  for _, part in ipairs(parts) do
+    for _, acked in ipairs(words(call('HGET', guard, acked_field(part)))) do
+      settled[acked] = true
+    end
   end
-  for _, part in ipairs(slices and slices.all() or { group }) do
+  for _, part in ipairs(parts) do
     part.position, part.read = pass_settled(part, settled)
     keep_acked(part, {})
   end

@@ -1,11 +1,12 @@
 //! The connections and the permissions that shards need.
 
 use futures_util::future::join_all;
-use rsc_protocol::shard::{Append, Appended, Gate};
-use rsc_protocol::{EntryId, MinReplicas};
+use rsc_protocol::shard::{Append, Appended, Gate, HeldAction, MoveHeld, Reset};
+use rsc_protocol::{EntryId, Generation, MinReplicas, ShardIndex, Version};
 use rsc_redis::{ErrorKind, Redis};
 use rsc_testkit::{Port, RedisCluster, eventually_ok};
 
+use crate::owner::{ALL, LOW, reason};
 use crate::world::{Shard, notified};
 
 #[tokio::test]
@@ -85,4 +86,46 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
         assert_eq!((error.kind(), error.is_retryable()), (ErrorKind::Auth, false), "{error}");
         assert!(!format!("{error} {error:?} {:?}", Redis::lazy(&url)).contains("hunter2"));
     }
+}
+
+#[tokio::test]
+async fn each_documented_user_can_do_its_part_with_slices_and_held_keys() {
+    let server = rsc_testkit::Redis::start().await.unwrap();
+    let manual = include_str!("../../../../docs/guides/redis.md");
+    for rule in manual.split("\nACL SETUSER").skip(1).filter_map(|rest| rest.split("```").next()) {
+        server
+            .call::<()>(&Vec::from_iter(["ACL", "SETUSER"].into_iter().chain(rule.split_whitespace())))
+            .await
+            .unwrap();
+    }
+    let url = |user: &str| format!("redis://{user}:PASSWORD@{}", server.address());
+    let mut leader = Shard::at(&url("rsc-coordinator")).await;
+    let target = Shard::on(leader.shards.redis().clone()).await;
+    let shards = rsc_shard::Shards::new(Redis::connect(&url("rsc-client")).await.unwrap());
+    let client = Shard { shards, ..leader.clone() };
+
+    let records = client.store_keys(["k"; 6]).await;
+    server
+        .call::<()>(&["XREADGROUP", "GROUP", "billing", "old", "STREAMS", client.key(), ">"])
+        .await
+        .unwrap();
+    client.own(LOW, 30).await;
+    let (mut owner, _) = client.own(ALL, 31).await;
+    owner.hold(&records[..5]).await;
+    owner.claim().await.unwrap();
+    owner.give_up(&records[0]).await.unwrap();
+    assert_eq!(owner.read("k").await, records[1..5]);
+    owner.commit(&records[4], 5, 5).await.unwrap();
+
+    leader.skip(records[5].entry.id, None).await;
+    leader.manage("k", HeldAction::GiveUpMany(1, reason())).await;
+    leader.redrive(&leader.redrive_of("k")).await;
+    leader.shards.held_memory(&leader.of()).await.unwrap();
+    let (version, generation, targets) = (Version(40), Generation(2), [target.spec.shard.clone()].into());
+    let request = MoveHeld { of: leader.of(), shard: ShardIndex(0), version, generation, targets };
+    leader.shards.move_held(&request).await.unwrap().unwrap();
+    assert_eq!((target.held_keys().await[0].held.records, leader.group().await.dead_letters), (4, 3));
+    leader.sync(|spec| spec.groups[0].reset = Some((spec.version, Reset::Latest))).await;
+    target.delete(50, false).await;
+    assert_eq!(server.call::<Vec<redis::Value>>(&["ACL", "LOG"]).await.unwrap(), []);
 }

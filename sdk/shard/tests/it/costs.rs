@@ -7,6 +7,7 @@ use rsc_protocol::shard::*;
 use rsc_protocol::*;
 use rsc_redis::{ConnectionKind, cmd};
 
+use crate::owner::{ALL, HIGH, LOW, adding, hash, naming, reason};
 use crate::world::{GROUP, Shard, fetch, group, notified};
 
 const LARGE: usize = 1 << 20;
@@ -163,12 +164,8 @@ async fn large_dead_letters_are_listed_again_without_copying_them() {
     let grant = shard.claim_epoch(30).await;
     for _ in 0..2 {
         let reason = DeadLetterReason { cause: http::LetterCause::Handler, attempts: 1, error: "odd".into() };
-        let request = StoreDeadLetter {
-            grant: grant.clone(),
-            id: shard.add(LARGE, true).await,
-            reason,
-            held: Default::default(),
-        };
+        let request =
+            StoreDeadLetter { grant: grant.clone(), id: shard.add(LARGE, true).await, reason, held: None };
         shard.shards.store_dead_letter(&request).await.unwrap().unwrap();
     }
     let of = GroupRef { shard: grant.shard, group: grant.group, incarnation: grant.group_incarnation };
@@ -178,6 +175,53 @@ async fn large_dead_letters_are_listed_again_without_copying_them() {
     assert!(!shard.copies_an_entry(async { assert_eq!(list().await.0, letters) }).await);
     shard.shards.remove_letter(&of, letters[0].id).await.unwrap();
     assert_eq!(list().await.0, letters[1..]);
+}
+
+#[tokio::test]
+async fn a_held_record_is_copied_only_by_a_request_that_returns_it() {
+    let (_server, shard) = start().await;
+    let (mut owner, _) = shard.own(ALL, 30).await;
+    let records = shard.store((0..3).map(|_| Record::new(payload(LARGE)).with_key("k"))).await;
+    owner.update([adding(&records)]).await.unwrap();
+    owner.commit(&records[2], 3, 3).await.unwrap();
+    shard.trim(0, 0).await;
+    let mut chores = async |removed: &HeldRecord| {
+        shard.held_keys().await;
+        shard.shards.held_ids(&shard.of(), None).await.unwrap();
+        shard.manage("k", HeldAction::Retry).await;
+        owner.claim().await.unwrap();
+        owner.update([KeyUpdate { remove: vec![removed.id()], ..naming(hash("k")) }]).await.unwrap();
+    };
+    // The first round loads the scripts, which takes memory too.
+    chores(&records[1]).await;
+    assert!(!shard.copies_an_entry(chores(&records[0])).await);
+    assert!(shard.copies_an_entry(owner.read("k")).await);
+}
+
+#[tokio::test]
+async fn a_record_that_is_settled_is_not_read_for_a_letter() {
+    let (_server, shard) = start().await;
+    let (grant, id) = (shard.claim_epoch(30).await, shard.add(LARGE, true).await);
+    let request = StoreDeadLetter { grant, id, held: None, reason: reason() };
+    let store = async || shard.shards.store_dead_letter(&request).await.unwrap().unwrap();
+    assert!(shard.copies_an_entry(store()).await);
+    assert!(!shard.copies_an_entry(store()).await);
+    shard.commit(&request.grant, id, 1).await.unwrap();
+    assert!(!shard.copies_an_entry(store()).await);
+}
+
+#[tokio::test]
+async fn a_commit_reads_the_other_slices_only_when_it_moves_the_lowest_position() {
+    let (_server, shard) = start().await;
+    let records = shard.store_keys(["k"; 3]).await;
+    let (mut low, mut high) = (shard.own(LOW, 30).await.0, shard.own(HIGH, 30).await.0);
+    high.commit(&records[0], 1, 0).await.unwrap();
+    shard.run("CONFIG RESETSTAT").await;
+    high.commit(&records[2], 3, 0).await.unwrap();
+    let (reads, moves) = (shard.calls("hmget").await, shard.calls("xgroup|setid").await);
+    low.commit(&records[2], 3, 3).await.unwrap();
+    assert_eq!((moves, shard.calls("xgroup|setid").await), (0, 1));
+    assert_eq!(shard.calls("hmget").await, 2 * reads + 1);
 }
 
 #[tokio::test]

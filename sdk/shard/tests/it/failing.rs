@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rsc_protocol::shard::{Append, Appended, Deleted, Gate, Refusal};
+use rsc_protocol::shard::{Append, Appended, Deleted, Gate, Refusal, Reset};
 use rsc_protocol::{EntryId, MinReplicas, ProducerId};
 use rsc_redis::{ConnectionKind, ErrorKind, cmd};
 use rsc_testkit::{Redis, RedisCluster, eventually, eventually_ok};
@@ -201,6 +201,18 @@ async fn a_slot_migrates_under_load_without_an_error() {
     tokio::join!(load, migrations);
     assert_eq!(shard.view().await.length, 2 * rounds.into_inner());
     subscription_follows(&cluster, &shard, &mut watch).await;
+}
+
+#[tokio::test]
+async fn slices_are_claimed_while_their_slot_migrates() {
+    let cluster = RedisCluster::start(3, 0).await.unwrap();
+    let mut shard = Shard::at(&cluster.url()).await;
+    let (slot, records) = (shard.spec.shard.key.slot(), shard.store_keys(["k"]).await);
+    cluster.begin_migration(slot, (cluster.owner(slot).await.unwrap() + 1) % 3).await.unwrap();
+    // Redis would turn these away if they named the hash of held keys, which does not exist.
+    shard.sync(|spec| spec.groups[0].reset = Some((spec.version, Reset::After(EntryId::ZERO)))).await;
+    let (mut owner, _) = shard.own(crate::owner::ALL, 30).await;
+    assert_eq!(owner.commit(&records[0], 1, 1).await, Ok(()));
 }
 
 async fn subscription_follows(cluster: &RedisCluster, shard: &Shard, watch: &mut rsc_redis::Watch) {

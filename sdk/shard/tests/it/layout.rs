@@ -1,10 +1,11 @@
 //! Guards that earlier releases wrote keep working, and those of later ones are left alone.
 
-use rsc_protocol::shard::{Append, Appended, Gate, Refusal, Reset};
+use rsc_protocol::shard::*;
 use rsc_protocol::{EntryId, Generation, ProducerId, Record, ShardIndex, ShardKey, Version};
 use rsc_redis::{ErrorKind, Redis};
 use rsc_shard::Shards;
 
+use crate::owner::{DAY, HIGH, LOW, Owner, range};
 use crate::world::{Shard, fetch};
 
 fn id(text: &str) -> EntryId {
@@ -75,6 +76,78 @@ async fn a_guard_of_layout_1_opens() {
     removed.spec.shard.key = ShardKey::tagged(&orders, ShardIndex(4), 417);
     assert_eq!(removed.append(2, 1).await, Appended::Stored { first: id("9000000000000-3") });
     assert_eq!(removed.sync(|_| ()).await.last, id("9000000000000-3"));
+}
+
+async fn shard_with_slices() -> (rsc_testkit::Redis, Shard) {
+    let server = server_with(include_str!("../fixtures/slices-1.txt")).await;
+    let mut shard = Shard::unprovisioned(Shards::new(Redis::connect(&server.url()).await.unwrap()));
+    (shard.spec.shard.key, shard.spec.fresh) =
+        (ShardKey::plain(&"orders".parse().unwrap(), ShardIndex(3)), false);
+    (server, shard)
+}
+
+#[tokio::test]
+async fn slices_and_held_keys_of_format_1_open() {
+    let (_server, shard) = shard_with_slices().await;
+    let group = shard.group().await;
+    let slices = Vec::from_iter(group.slices.iter().map(|it| (it.keys, it.epoch.0, it.position)));
+    assert_eq!(slices, [(range(LOW), 30, id("1000-2")), (range(HIGH), 32, id("1000-0"))]);
+    assert_eq!(
+        (group.lag, group.held),
+        (Some(6), HeldTotals { keys: 2, records: 3, bytes: 408, has_keyless: true })
+    );
+
+    let progress = SliceProgress { claim: 2, updates: 1, passed: 2 };
+    let mut owner = Owner { shard: shard.clone(), grant: shard.slice_grant(LOW, 30), progress };
+    assert_eq!(owner.check().await, Ok(()));
+    let read = Vec::from_iter(
+        owner.read("").await.iter().map(|it| (it.id(), it.generation.0, it.entry.record.clone())),
+    );
+    let at = |shard, text| RecordId { shard: ShardIndex(shard), id: id(text) };
+    let record = |payload| Record::new(payload).with_key("");
+    assert_eq!(read, [(at(1, "900-0"), 1, record("a")), (at(3, "1000-1"), 2, record("c"))]);
+    let listed = shard.held_keys().await.remove(1);
+    let HeldKey { through, retry, .. } = listed.held;
+    assert_eq!((through, retry.attempts, retry.failures, retry.is_delayed), (id("1000-1"), 3, 2, true));
+    assert!(listed.error == "no route" && retry.due_in > DAY && listed.age > DAY, "{listed:?}");
+
+    let (_, claimed) = shard.own(HIGH, 33).await;
+    assert_eq!(
+        (claimed.ahead, claimed.acked),
+        (vec![(range("c000-ffff"), id("1000-3"))], vec![id("2000-0")])
+    );
+    assert_eq!(shard.claim(&shard.slice_grant("0000-00ff", 25)).await, Err(Denied::Fenced));
+}
+
+#[tokio::test]
+async fn slices_and_held_keys_of_a_later_format_are_refused() {
+    let (server, shard) = shard_with_slices().await;
+    let claim = Claim { grant: shard.slice_grant(LOW, 30), seen: None, forked: false, number: 3 };
+    server.call::<()>(&["HSET", &shard.held_key(), "totals", "2 other words"]).await.unwrap();
+    let mut errors = vec![
+        shard.shards.claim(&claim).await.unwrap_err(),
+        shard.shards.held_keys(&shard.of(), None, 1).await.unwrap_err(),
+    ];
+    server.call::<()>(&["HSET", &shard.guard(), "slices:billing", "2 other words"]).await.unwrap();
+    errors.push(shard.shards.fetch(&fetch(&claim.grant, EntryId::ZERO, 1)).await.unwrap_err());
+    errors.push(shard.shards.inspect(&shard.spec.shard).await.unwrap_err());
+    for error in errors {
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("upgrade"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_released_guard_takes_slices_and_keeps_its_layout() {
+    let server = server_with(include_str!("../fixtures/layout-1.txt")).await;
+    let mut shard = Shard::unprovisioned(Shards::new(Redis::connect(&server.url()).await.unwrap()));
+    shard.spec.shard.key = ShardKey::plain(&"orders".parse().unwrap(), ShardIndex(3));
+    let (_, claimed) = shard.own(HIGH, 16).await;
+    assert_eq!(
+        (claimed.position, claimed.entries_read, claimed.acked),
+        (id("1000-0"), Some(1), vec![id("2000-0")])
+    );
+    let fields: (u8, String) = shard.raw("HMGET GUARD layout group:billing").await;
+    assert_eq!(fields, (1, "11 16 0 12 1000-0 1".into()));
 }
 
 #[tokio::test]

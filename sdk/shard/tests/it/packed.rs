@@ -198,7 +198,7 @@ async fn a_record_inside_a_batch_becomes_a_dead_letter(shard: Shard) {
     let shard = packed(shard).await;
     let (all, grant) = (shard.fill(5).await, shard.claim_epoch(30).await);
     let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 1, error: "bad".into() };
-    let by_owner = StoreDeadLetter { grant, id: all[2], reason: reason.clone(), held: Default::default() };
+    let by_owner = StoreDeadLetter { grant, id: all[2], reason: reason.clone(), held: None };
     let by_operator = Skip { of: group_ref(&shard), id: all[0], reason, vacant_at: Some(GrantEpoch(30)) };
     let owners = shard.shards.store_dead_letter(&by_owner).await.unwrap();
     assert_eq!(shard.shards.store_dead_letter(&by_owner).await.unwrap(), Ok(DeadLetterOutcome::Settled));

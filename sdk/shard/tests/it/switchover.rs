@@ -38,10 +38,7 @@ async fn neither_a_dead_letter_nor_a_deletion_counts_on_a_primary_that_is_being_
         attempts: 1,
         error: "bad".into(),
     };
-    let stored = shard
-        .shards
-        .store_dead_letter(&StoreDeadLetter { grant, id, reason, held: Default::default() })
-        .await;
+    let stored = shard.shards.store_dead_letter(&StoreDeadLetter { grant, id, reason, held: None }).await;
     assert!(stored.unwrap_err().to_string().contains("failover"));
     let (cluster, version) = (shard.spec.cluster.clone(), rsc_protocol::Version(40));
     let delete = Delete { shard: shard.spec.shard.clone(), cluster, version, only_if_empty: false };

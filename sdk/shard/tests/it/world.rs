@@ -222,8 +222,8 @@ impl Shard {
             group_incarnation: self.spec.groups[0].incarnation,
             generation: self.spec.generation,
             epoch: GrantEpoch(epoch),
-            order: Default::default(),
-            slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
+            order: GroupOrder::Shard,
+            slice: Slice::whole(ShardIndex(0)),
         }
     }
 
