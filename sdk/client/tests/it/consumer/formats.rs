@@ -160,6 +160,30 @@ async fn a_letter_a_skip_a_redrive_and_a_seek_concern_single_records_of_a_batch(
 }
 
 #[tokio::test]
+async fn a_seek_by_time_replays_exactly_the_batches_stored_from_then_on() {
+    in_time(async {
+        let world = World::packed(Create::default()).await;
+        world.fill(1, 0..100).await;
+        let middle = world.moment().await;
+        world.fill(1, 100..300).await;
+        assert!(world.entry_sizes().await.len() < 100, "the records are in batches");
+        world.until_lag("billing", 300).await;
+
+        assert_eq!(world.seek(SeekTarget::Time, Some(middle)).await, (0, 100));
+        for _ in 0..2 {
+            world.until_lag("billing", 200).await;
+            let seen = Seen::default();
+            let stop = seen.run(world.billing(), async |_| Ok(()));
+            world.until_lag("billing", 0).await;
+            stop.await;
+            assert_eq!(seen.texts(), Vec::from_iter((100..300).map(|number| format!("0/{number}"))));
+            assert_eq!(world.seek(SeekTarget::Time, Some(middle)).await, (200, 0));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn members_that_read_redis_themselves_wait_until_retention_has_trimmed_the_last_batch() {
     in_time(async {
         let world = World::packed(Create { keep: Some(100), ..plain(1) }).await;

@@ -12,7 +12,7 @@ on_both!(a_live_group_seeks_across_generations, lag_is_counted_after_a_deep_seek
 
 impl World {
     /// Seeks, and returns what a dry run said would be replayed and skipped.
-    async fn seek(&self, to: SeekTarget, ms: Option<u64>) -> (u64, u64) {
+    pub(super) async fn seek(&self, to: SeekTarget, ms: Option<u64>) -> (u64, u64) {
         let time =
             ms.map(|ms| (std::time::UNIX_EPOCH + std::time::Duration::from_millis(ms)).try_into().unwrap());
         let ask =
@@ -24,7 +24,7 @@ impl World {
     }
 
     /// A time after every record so far, and before any later one.
-    async fn moment(&self) -> u64 {
+    pub(super) async fn moment(&self) -> u64 {
         let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
         let moment = now() + 1;
         eventually("the clock to move", async || now() > moment).await;
