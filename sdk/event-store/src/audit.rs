@@ -45,11 +45,8 @@ impl Auditor {
     }
 
     /// Makes sure that the leader has seen this process's commits. `count` rises with each of them.
-    pub(crate) async fn audit_commits(&self, count: u64) {
-        let mut audited = self.commits.lock().await;
-        if *audited < count && self.audit().await {
-            *audited = count;
-        }
+    pub(crate) async fn audit_commits(&self, count: impl Fn() -> u64) {
+        run_unless_covered(&self.commits, count, self.audit()).await;
     }
 
     async fn audit(&self) -> bool {
@@ -66,5 +63,45 @@ impl Auditor {
             *failed_at() = Some(Instant::now());
         }
         is_done
+    }
+}
+
+/// Runs `audit` unless one has succeeded that began at the present `count` or later. `audited` is the count at which the
+/// last one began, so the callers that queue behind one audit share the next.
+async fn run_unless_covered(
+    audited: &tokio::sync::Mutex<u64>,
+    count: impl Fn() -> u64,
+    audit: impl Future<Output = bool>,
+) {
+    let wanted = count();
+    let mut audited = audited.lock().await;
+    let covered = count();
+    if *audited < wanted && audit.await {
+        *audited = covered;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::{Cell, RefCell};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn flushes_that_come_during_an_audit_share_the_next_one_that_succeeds() {
+        for (succeeds, expected) in [(true, vec![1, 4]), (false, vec![1, 4, 4, 4])] {
+            let (audited, commits, began_at) = (Default::default(), Cell::new(0), RefCell::new(Vec::new()));
+            let commit_and_flush = async |_| {
+                commits.set(commits.get() + 1);
+                let audit = async {
+                    began_at.borrow_mut().push(commits.get());
+                    tokio::task::yield_now().await;
+                    succeeds
+                };
+                run_unless_covered(&audited, || commits.get(), audit).await;
+            };
+            futures_util::future::join_all((0..4).map(commit_and_flush)).await;
+            assert_eq!(began_at.into_inner(), expected);
+        }
     }
 }

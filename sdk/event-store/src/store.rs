@@ -79,11 +79,10 @@ impl EventStore {
     /// them. Call it before the program ends: projections then need not wait for a sweep, and if Redis loses those
     /// commits in the next seconds, that is noticed. Cancel-safe.
     pub async fn flush(&self) -> Result<()> {
-        let relay_target =
-            Vec::from_iter(self.category.buckets.iter().map(|bucket| bucket.progress().relay_target));
+        let relay_targets = || self.category.buckets.iter().map(|bucket| bucket.progress().relay_target);
         tokio::join!(
-            self.category.auditor.audit_commits(relay_target.iter().sum()),
-            self.until_relayed(relay_target)
+            self.category.auditor.audit_commits(|| relay_targets().sum()),
+            self.until_relayed(relay_targets().collect())
         )
         .1
     }
