@@ -48,12 +48,6 @@ pub(crate) const STALL_WARNING: Duration = Duration::from_secs(5);
 pub(crate) const SHARED_OUTCOMES: usize = 64;
 /// The records that the inbox of an idle producer keeps memory for.
 pub(crate) const IDLE_INBOX_RECORDS: usize = 1024;
-/// A batch with this many records is compressed in a task of its own, and its records are dropped by the senders.
-pub(crate) const LARGE_BATCH_RECORDS: usize = 32;
-/// Stored records that wait to be dropped take at most the buffer's size divided by this.
-pub(crate) const STORED_SHARE: usize = 8;
-/// What such a record takes beyond its own bytes.
-pub(crate) const STORED_RECORD_OVERHEAD: usize = 128;
 
 // Reading without a group.
 

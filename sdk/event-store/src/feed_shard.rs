@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use rsc_protocol::limits::{PACKED_BYTES, PACKED_RECORDS};
 use rsc_redis::{Value, decode};
-use rsc_shard::guard_key;
+use rsc_shard::{EncodedRecord, guard_key};
 
 use crate::category::Category;
 use crate::error::{Error, Result};
@@ -75,7 +75,8 @@ fn pack(parts: &[Part<'_>]) -> Option<Vec<u8>> {
         let key = Bytes::from(part.batch.bucket.to_string());
         part.commits.iter().map(move |commit| layout::feed_record(key.clone(), commit.clone()))
     });
-    rsc_shard::pack(&Vec::from_iter(records))
+    let encoded = records.map(|record| EncodedRecord::new(&record, usize::MAX).ok());
+    rsc_shard::pack(&encoded.collect::<Option<Vec<_>>>()?)
 }
 
 impl Category {

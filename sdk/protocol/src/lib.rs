@@ -18,8 +18,8 @@ pub use ids::{
 };
 pub use names::{GroupName, InvalidName, MemberId, StreamName, UserName};
 pub use record::{
-    BATCH_FIELD, Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, REDRIVE_FIELD, Record, key_preview,
-    truncate_text,
+    BATCH_FIELD, Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, REDRIVE_FIELD, Record, Routable,
+    key_preview, truncate_text,
 };
 pub use replication::MinReplicas;
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};

@@ -76,6 +76,7 @@ impl Record {
     }
 
     /// The bytes in the key and in the names and values of the fields.
+    #[inline]
     pub fn size(&self) -> usize {
         let fields: usize = self.fields.iter().map(|(name, value)| name.len() + value.len()).sum();
         fields + self.key.as_ref().map_or(0, Bytes::len)
@@ -125,6 +126,24 @@ impl Record {
             _ if fields.iter().any(reserved) => Err(InvalidRecord::ReservedField),
             _ => Ok(()),
         }
+    }
+}
+
+/// What a producer must know of a record, in whatever form it keeps that.
+pub trait Routable: Clone {
+    /// Its [`Record::key`].
+    fn key(&self) -> Option<&[u8]>;
+    /// Its [`Record::size`].
+    fn size(&self) -> usize;
+}
+
+impl Routable for Record {
+    fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    fn size(&self) -> usize {
+        Record::size(self)
     }
 }
 

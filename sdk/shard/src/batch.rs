@@ -21,10 +21,12 @@ use std::cell::RefCell;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use rsc_protocol::limits::{PACKED_BYTES, PACKED_FIELDS, PACKED_RECORDS, RECORD_FIELDS};
-use rsc_protocol::{KEY_FIELD, PAYLOAD_FIELD, Record};
+use rsc_protocol::{KEY_FIELD, PAYLOAD_FIELD, Record, Routable};
 use zstd::bulk::{Compressor, Decompressor};
 
+use crate::encoded_record::EncodedRecord;
 use crate::limits::{SHARED_KEY_BYTES, SHARED_VALUE_BYTES};
+use crate::varint;
 
 const FORMAT: u8 = 1;
 const UNCOMPRESSED: u8 = 0;
@@ -65,25 +67,25 @@ thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::default();
 }
 
-/// What `add_batch.lua` stores for valid records, unless they exceed a batch's limits or are fewer than two. A lone
+/// What `add_batch.lua` stores for records, unless they exceed a batch's limits or are fewer than two. A lone
 /// record would cost more than a plain entry.
-pub fn pack(records: &[Record]) -> Option<Vec<u8>> {
+pub fn pack(records: &[EncodedRecord]) -> Option<Vec<u8>> {
     (records.len() > 1).then(|| encode(records)).flatten()
 }
 
-/// Packs valid records, unless there are none or they exceed a batch's limits.
-pub(crate) fn encode(records: &[Record]) -> Option<Vec<u8>> {
+/// Packs records, unless there are none or they exceed a batch's limits.
+pub(crate) fn encode(records: &[EncodedRecord]) -> Option<Vec<u8>> {
     encode_as(records, true)
 }
 
 /// [`encode`] for a batch that is not stored, and must be quick.
-pub(crate) fn encode_uncompressed(records: &[Record]) -> Option<Vec<u8>> {
+pub(crate) fn encode_uncompressed(records: &[EncodedRecord]) -> Option<Vec<u8>> {
     encode_as(records, false)
 }
 
-fn encode_as(records: &[Record], compressed: bool) -> Option<Vec<u8>> {
+fn encode_as(records: &[EncodedRecord], compressed: bool) -> Option<Vec<u8>> {
     let (bytes, fields) =
-        records.iter().fold((0, 0), |(bytes, fields), it| (bytes + it.size(), fields + it.fields.len()));
+        records.iter().fold((0, 0), |(bytes, fields), it| (bytes + it.size(), fields + it.width()));
     if !(1..=PACKED_RECORDS).contains(&records.len()) || bytes > PACKED_BYTES || fields > PACKED_FIELDS {
         return None;
     }
@@ -129,33 +131,18 @@ fn compress(compressor: &mut Option<Compressor<'static>>, body: &[u8], buffer: &
     (may_pay && shrinks_below(body, body.len())).then_some(())
 }
 
-fn write_body(records: &[Record], body: &mut Vec<u8>) {
-    let mut previous: &[(Bytes, Bytes)] = &[];
-    for Record { key, fields } in records {
-        put_number(body, key.as_ref().map_or(0, |key| key.len() + 1));
-        body.extend_from_slice(key.as_deref().unwrap_or_default());
-        if fields.len() == previous.len() && fields.iter().zip(previous).all(|(a, b)| a.0 == b.0) {
+fn write_body(records: &[EncodedRecord], body: &mut Vec<u8>) {
+    let mut previous: &[u8] = &[];
+    for [key, names, values] in records.iter().map(EncodedRecord::parts) {
+        body.extend_from_slice(key);
+        if names == previous {
             body.push(0);
         } else {
-            put_number(body, fields.len());
-            fields.iter().for_each(|(name, _)| put_string(body, name));
+            body.extend_from_slice(names);
         }
-        fields.iter().for_each(|(_, value)| put_string(body, value));
-        previous = fields;
+        body.extend_from_slice(values);
+        previous = names;
     }
-}
-
-fn put_number(body: &mut Vec<u8>, mut number: usize) {
-    while number >= 0x80 {
-        body.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    body.push(number as u8);
-}
-
-fn put_string(body: &mut Vec<u8>, bytes: &[u8]) {
-    put_number(body, bytes.len());
-    body.extend_from_slice(bytes);
 }
 
 /// Gives `each` the records of a batch that must have `count`, from the one at index `skip` on. After an error, the
@@ -272,15 +259,7 @@ pub(crate) fn field_name(name: &[u8]) -> Bytes {
 }
 
 fn number(rest: &mut &[u8]) -> Result<usize, BatchError> {
-    let mut number = 0;
-    for shift in [0, 7, 14, 21] {
-        let byte = rest.try_get_u8().map_err(|_| BatchError::Malformed)?;
-        number |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Ok(number);
-        }
-    }
-    Err(BatchError::TooLarge)
+    varint::number(rest).ok_or(BatchError::Malformed)
 }
 
 fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], BatchError> {
@@ -288,13 +267,20 @@ fn take<'a>(rest: &mut &'a [u8], length: usize) -> Result<&'a [u8], BatchError> 
 }
 
 fn string<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], BatchError> {
-    let length = number(rest)?;
-    take(rest, length)
+    varint::string(rest).ok_or(BatchError::Malformed)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn encoded(records: &[Record]) -> Vec<EncodedRecord> {
+        records.iter().map(|record| EncodedRecord::of_valid(record, usize::MAX)).collect()
+    }
+
+    fn encode(records: &[Record]) -> Option<Vec<u8>> {
+        super::encode(&encoded(records))
+    }
 
     fn decoded(batch: &[u8], count: usize, skip: usize) -> Result<Vec<Record>, BatchError> {
         let mut records = Vec::new();
@@ -377,7 +363,7 @@ mod tests {
         for record in [long_name, many_fields] {
             let (records, mut body) = (vec![record; 100], Vec::new());
             assert_eq!(encode(&records), None);
-            write_body(&records, &mut body);
+            write_body(&encoded(&records), &mut body);
             let batch = forged(1, UNCOMPRESSED, 100, body.len(), &body);
             assert_eq!(decoded(&batch, 100, 0), Err(BatchError::TooLarge));
         }

@@ -11,6 +11,7 @@ pub(crate) const MAX_COUNTER: u64 = 1 << 53;
 /// Both parts of a packed batch's ids are below this, so that Lua can reckon with them.
 pub(crate) const PACKED_SEQUENCES: u64 = 1 << 50;
 /// Small values of one packed batch share allocations of this size, which is all that one of them can keep in memory.
+/// So do small records that wait to be appended.
 pub(crate) const SHARED_VALUE_BYTES: usize = 1000;
 /// The same for keys, which applications keep more often.
 pub(crate) const SHARED_KEY_BYTES: usize = 240;

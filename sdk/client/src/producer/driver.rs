@@ -3,7 +3,7 @@
 //! It ends only when no record can arrive any more and each has its outcome.
 
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ use rsc_logic::producer::{
 };
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
-use rsc_protocol::{Record, StreamFormat, StreamName};
-use rsc_shard::Shards;
+use rsc_protocol::{Routable, StreamName};
+use rsc_shard::{EncodedRecord, Shards};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,7 @@ use super::metrics::{BatchedMetrics, Metrics};
 use super::pending::{FailureTracker, Reply};
 use super::routing::{RefreshRequests, watch_routing};
 use crate::error::{Error, Result};
-use crate::limits::{IDLE_INBOX_RECORDS, LARGE_BATCH_RECORDS, SHARED_OUTCOMES, STALL_WARNING, VOID_GRACE};
+use crate::limits::{IDLE_INBOX_RECORDS, SHARED_OUTCOMES, STALL_WARNING, VOID_GRACE};
 use crate::transport::coordinators::Coordinators;
 
 pub(super) type LossHandler = Arc<dyn Fn(LostWrites) + Send + Sync>;
@@ -61,7 +61,7 @@ struct Flush {
 
 pub(super) struct Driver {
     shared: Arc<Shared>,
-    logic: logic::Producer<RecordContext>,
+    logic: logic::Producer<RecordContext, EncodedRecord>,
     /// Empty between uses. The inbox and the driver exchange theirs, so that neither allocates.
     arrivals: Arrivals,
     accepting: bool,
@@ -148,17 +148,12 @@ impl Driver {
             }
             let wants_records = !self.logic.is_busy();
             tokio::select! {
-                Some(Attempt { call, answer, mut records, bytes }) = calls.next() => {
+                Some((call, answer)) = calls.next() => {
                     if answer == Ok(Appended::NoGuard) {
                         refresh.note_missing(call.shard());
                     }
                     self.logic.on_answer(started.elapsed(), call, answer);
                     self.warn_if_stalled(started.elapsed(), call);
-                    if records.len() >= LARGE_BATCH_RECORDS
-                        && let Some(records) = Arc::get_mut(&mut records)
-                    {
-                        shared.inbox.leave_stored(records.iter_mut().map(std::mem::take).collect(), bytes);
-                    }
                 }
                 Some((call, answer)) = checks.next() => self.logic.on_checked(started.elapsed(), call, answer),
                 () = poll_fn(|context| shared.inbox.poll_arrived(context, wants_records)) => {}
@@ -250,35 +245,16 @@ impl Drop for Driver {
     }
 }
 
-/// How one call for a batch ended.
-struct Attempt {
+async fn append(
+    shards: &Shards,
+    metrics: &Metrics,
     call: AppendId,
-    answer: Result<Appended, CallError>,
-    records: Arc<[Record]>,
-    bytes: usize,
-}
-
-async fn append(shards: &Shards, metrics: &Metrics, call: AppendId, request: Append) -> Attempt {
-    let (sent, records) = (Instant::now(), request.records.clone());
-    let bytes = records.iter().map(Record::size).sum();
-    let answer = if request.format == StreamFormat::Packed && records.len() >= LARGE_BATCH_RECORDS {
-        append_in_task(shards.clone(), request).await
-    } else {
-        shards.append(&request).await.map_err(fault)
-    };
+    request: Append<EncodedRecord>,
+) -> (AppendId, Result<Appended, CallError>) {
+    let (sent, bytes) = (Instant::now(), request.records.iter().map(Routable::size).sum());
+    let answer = shards.append_encoded(&request).await.map_err(fault);
     metrics.attempted(bytes, answer.as_ref().ok(), sent.elapsed());
-    Attempt { call, answer, records, bytes }
-}
-
-/// Compression is most of a producer's work, and in tasks of their own several batches get it at once.
-async fn append_in_task(shards: Shards, request: Append) -> Result<Appended, CallError> {
-    let task = AbortOnDropHandle::new(tokio::spawn(async move { shards.append(&request).await }));
-    match task.await.map_err(|error| error.try_into_panic()) {
-        Ok(answer) => answer.map_err(fault),
-        Err(Ok(panic)) => resume_unwind(panic),
-        // The runtime is shutting down, and drops the driver too.
-        Err(Err(_)) => std::future::pending().await,
-    }
+    (call, answer)
 }
 
 async fn check(shards: &Shards, call: CheckId, request: CheckWrite) -> (CheckId, Result<Checked, CallError>) {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rsc_logic::producer::{Cause, Receipt, SendError};
-use rsc_protocol::{Record, StreamName};
+use rsc_protocol::{Record, Routable, StreamName};
+use rsc_shard::EncodedRecord;
 use tokio::time::Instant;
 
 use super::driver::Shared;
@@ -66,8 +67,10 @@ impl Producer {
     /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
     pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
         let Shared { config, started, inbox, metrics, .. } = self.shared();
-        let enqueued = match record.validate() {
-            Ok(()) => {
+        let encoded = EncodedRecord::new(&record, config.weight(0));
+        drop(record);
+        let enqueued = match encoded {
+            Ok(record) => {
                 let (now, weight) = (Instant::now(), config.weight(record.size()));
                 inbox.enqueue(record, weight, now - *started, || now + config.timeout).await
             }

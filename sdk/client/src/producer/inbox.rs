@@ -9,19 +9,19 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use rsc_logic::producer::{Buffer, Cause, Permit, WaiterId};
-use rsc_protocol::Record;
+use rsc_protocol::Routable;
+use rsc_shard::EncodedRecord;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::pending::{Outcomes, Pending};
-use super::stored::StoredRecords;
 use crate::limits::SHARED_OUTCOMES;
 
 /// A record that has its room in the buffer.
 pub(super) struct Enqueued {
     pub(super) sent_at: Duration,
-    pub(super) record: Record,
+    pub(super) record: EncodedRecord,
     pub(super) permit: Permit,
 }
 
@@ -45,7 +45,6 @@ pub(super) struct Inbox {
 struct State {
     buffer: Buffer,
     arrivals: Arrivals,
-    stored: StoredRecords,
     is_closed: bool,
     /// The driver, while it sleeps.
     driver: Option<Waker>,
@@ -71,7 +70,6 @@ impl Inbox {
         let state = State {
             buffer: Buffer::new(capacity, shards),
             arrivals: Arrivals::default(),
-            stored: StoredRecords::for_buffer(capacity),
             is_closed: false,
             driver: None,
             wants_records: true,
@@ -86,7 +84,7 @@ impl Inbox {
     /// Adds a record, once the buffer has room for its `weight`. Cancel-safe.
     pub(super) async fn enqueue(
         &self,
-        record: Record,
+        record: EncodedRecord,
         weight: usize,
         sent_at: Duration,
         deadline: impl FnOnce() -> Instant,
@@ -96,13 +94,13 @@ impl Inbox {
             if state.is_closed {
                 return Err(Cause::Closed);
             }
-            match state.buffer.take(record.key.as_deref(), weight) {
+            match state.buffer.take(record.key(), weight) {
                 Ok(permit) => return push(state, Enqueued { sent_at, record, permit }),
                 Err(waiting) => waiting,
             }
         };
         // Few records wait, and the timers would make every record's future large.
-        let queued = QueuedSender { inbox: self, key: record.key.as_deref(), waiting };
+        let queued = QueuedSender { inbox: self, key: record.key(), waiting };
         let permit = Box::pin(self.wait_for_room(queued, deadline())).await?;
         push(self.lock(), Enqueued { sent_at, record, permit })
     }
@@ -169,27 +167,17 @@ impl Inbox {
         self.lock().buffer.release(permits);
     }
 
-    /// Leaves records of `bytes` in all for the senders to drop, unless too many wait for that.
-    pub(super) fn leave_stored(&self, records: Vec<Record>, bytes: usize) {
-        let refused = self.lock().stored.add(records, bytes);
-        drop(refused);
-    }
-
     /// Gives back the memory that a burst has left, if the burst is over.
     pub(super) fn shrink(&self, keep: usize) {
         let mut state = self.lock();
         if state.arrivals.records.is_empty() {
             state.arrivals.records.shrink_to(keep);
-            let stored = state.stored.take_all();
-            drop(state);
-            drop(stored);
         }
     }
 }
 
 fn push(mut state: MutexGuard<'_, State>, enqueued: Enqueued) -> Result<Pending, Cause> {
     if state.is_closed {
-        drop(state);
         return Err(Cause::Closed);
     }
     let Arrivals { records, outcomes, .. } = &mut state.arrivals;
@@ -199,14 +187,9 @@ fn push(mut state: MutexGuard<'_, State>, enqueued: Enqueued) -> Result<Pending,
     }
     let pending = Pending::new(outcomes[group].clone(), index);
     records.push(enqueued);
-    // Dropping a record can run the application's code, so that happens after the lock is released.
-    let stored = state.stored.pop();
     if state.wants_records {
         wake_driver(state);
-    } else {
-        drop(state);
     }
-    drop(stored);
     Ok(pending)
 }
 

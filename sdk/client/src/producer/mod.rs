@@ -10,4 +10,3 @@ mod inbox;
 mod metrics;
 pub(crate) mod pending;
 mod routing;
-mod stored;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rsc_protocol::shard::{Append, CheckWrite};
-use rsc_protocol::{ProducerId, ShardIndex};
+use rsc_protocol::{ProducerId, Record, ShardIndex};
 
 use super::outcome::{LostWrites, Receipt, SendError};
 
@@ -23,9 +23,9 @@ impl AppendId {
 
 /// What the caller must do.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Action<T> {
+pub enum Action<T, R = Record> {
     /// Send this to the shard, and report to `Producer::on_answer` within a bounded time.
-    Append(AppendId, Append),
+    Append(AppendId, Append<R>),
     /// Ask the shard this, and report to `Producer::on_checked` within a bounded time.
     Check(CheckId, CheckWrite),
     /// The record with this context has its outcome.

@@ -4,15 +4,15 @@
 
 use std::time::Duration;
 
-use rsc_protocol::ShardIndex;
 use rsc_protocol::shard::{Appended, CheckWrite, Refusal};
+use rsc_protocol::{Routable, ShardIndex};
 
 use super::action::{Action, AppendId, CallError};
 use super::outcome::{Cause, Receipt, SendError};
 use super::shard_queue::Batch;
 use super::state::Producer;
 
-impl<T> Producer<T> {
+impl<T, R: Routable> Producer<T, R> {
     /// Takes the result of an [`Action::Append`]. A second result for one call is ignored.
     pub fn on_answer(&mut self, now: Duration, call: AppendId, answer: Result<Appended, CallError>) {
         let index = call.queue;
@@ -129,12 +129,12 @@ impl<T> Producer<T> {
     }
 
     /// Leaves the sequence undecided, to be repeated or voided.
-    fn keep_undecided(&mut self, index: usize, batch: Batch<T>) {
+    fn keep_undecided(&mut self, index: usize, batch: Batch<T, R>) {
         self.queues[index].batch = Some(batch);
         self.open_batches += 1;
     }
 
-    fn fail_batch(&mut self, batch: Batch<T>, error: &SendError) {
+    fn fail_batch(&mut self, batch: Batch<T, R>, error: &SendError) {
         for state in batch.states {
             self.finish(state.context, Err(error.clone()));
         }

@@ -111,11 +111,11 @@ impl LossChecks {
         self.unblocked.extend(batch.blocks_queue.then_some(key.0));
     }
 
-    pub(super) fn start_due<T>(
+    pub(super) fn start_due<T, R>(
         &mut self,
         now: Duration,
         is_deleted: bool,
-        actions: &mut VecDeque<Action<T>>,
+        actions: &mut VecDeque<Action<T, R>>,
     ) {
         while let Some(&(_, key)) = self.due.first().filter(|(at, _)| *at <= now) {
             self.due.pop_first();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::shard::ShardRef;
-use rsc_protocol::{ProducerId, Record, ShardIndex};
+use rsc_protocol::{ProducerId, Routable, ShardIndex};
 
 use super::config::Config;
 use super::outcome::{Cause, SendError};
@@ -29,8 +29,8 @@ pub(super) struct RecordState<T> {
 
 /// The records under the queue's current sequence number.
 #[derive(Debug)]
-pub(super) struct Batch<T> {
-    pub(super) records: Arc<[Record]>,
+pub(super) struct Batch<T, R> {
+    pub(super) records: Arc<[R]>,
     /// The last records of the batch: those that have not timed out.
     pub(super) states: VecDeque<RecordState<T>>,
     /// The call that has not been answered.
@@ -39,7 +39,7 @@ pub(super) struct Batch<T> {
     pub(super) in_doubt: bool,
 }
 
-impl<T> Batch<T> {
+impl<T, R> Batch<T, R> {
     /// How many of its first records have been reported as unknown.
     pub(super) fn timed_out(&self) -> usize {
         self.records.len() - self.states.len()
@@ -47,13 +47,13 @@ impl<T> Batch<T> {
 }
 
 #[derive(Debug)]
-pub(super) struct ShardQueue<T> {
+pub(super) struct ShardQueue<T, R> {
     pub(super) shard: ShardRef,
     pub(super) producer: ProducerId,
     /// The sequence of `batch`, or of the next one.
     pub(super) sequence: u64,
-    pub(super) batch: Option<Batch<T>>,
-    pub(super) waiting: VecDeque<(Record, RecordState<T>)>,
+    pub(super) batch: Option<Batch<T, R>>,
+    pub(super) waiting: VecDeque<(R, RecordState<T>)>,
     /// Why the last attempt did not store its batch.
     pub(super) blocked_by: Option<Cause>,
     /// When `blocked_by` was first set since the last stored batch.
@@ -66,7 +66,7 @@ pub(super) struct ShardQueue<T> {
     backoff: Backoff,
 }
 
-impl<T> ShardQueue<T> {
+impl<T, R: Routable> ShardQueue<T, R> {
     pub(super) fn new(shard: ShardRef, rng: &mut fastrand::Rng) -> Self {
         Self {
             shard,
@@ -107,7 +107,7 @@ impl<T> ShardQueue<T> {
         }
         self.formed_at = now;
         let mut bytes = 0;
-        let fits = |(record, _): &&(Record, _)| {
+        let fits = |(record, _): &&(R, _)| {
             bytes += record.size();
             bytes <= config.batch_bytes
         };
@@ -127,7 +127,7 @@ impl<T> ShardQueue<T> {
     }
 
     /// Puts the waiting records of a batch that was not stored back at the head of the queue.
-    pub(super) fn requeue(&mut self, batch: Batch<T>) {
+    pub(super) fn requeue(&mut self, batch: Batch<T, R>) {
         for (record, state) in batch.records.iter().rev().zip(batch.states.into_iter().rev()) {
             self.waiting.push_front((record.clone(), state));
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Checked, ShardRef};
 use rsc_protocol::{
-    Generation, Incarnation, MinReplicas, Record, ShardIndex, ShardKey, StreamFormat, StreamName, Version,
-    shard_for_key,
+    Generation, Incarnation, MinReplicas, Record, Routable, ShardIndex, ShardKey, StreamFormat, StreamName,
+    Version, shard_for_key,
 };
 
 use super::action::{Action, AppendId, CallError, CheckId};
@@ -22,9 +22,9 @@ use super::shard_queue::{RecordState, ShardQueue};
 use crate::limits::{CHECK_AT_CLOSE, EXPIRY_TICK};
 
 /// One producer of one incarnation of a stream. `T` is what the caller keeps with each record until its
-/// outcome.
+/// outcome, and `R` the form in which it keeps the record.
 #[derive(Debug)]
-pub struct Producer<T> {
+pub struct Producer<T, R = Record> {
     config: Config,
     pub(super) rng: fastrand::Rng,
 
@@ -45,7 +45,7 @@ pub struct Producer<T> {
     /// The queues have not been emptied since `halted` was set.
     just_halted: bool,
 
-    pub(super) queues: Vec<ShardQueue<T>>,
+    pub(super) queues: Vec<ShardQueue<T, R>>,
     pub(super) checks: LossChecks,
     round_robin: RoundRobin,
     pub(super) ready: VecDeque<usize>,
@@ -57,10 +57,10 @@ pub struct Producer<T> {
     unfinished: usize,
     records: u64,
     calls: u64,
-    pub(super) actions: VecDeque<Action<T>>,
+    pub(super) actions: VecDeque<Action<T, R>>,
 }
 
-impl<T> Producer<T> {
+impl<T, R: Routable> Producer<T, R> {
     /// Starts on `routing` with a valid `config`. Producer ids come from `seed`, so no two producers may
     /// share one.
     pub fn new(config: Config, routing: &Routing, seed: u64) -> Self {
@@ -97,25 +97,25 @@ impl<T> Producer<T> {
     }
 
     /// Takes a valid record that the user handed over at `sent_at`, from when its timeout runs.
-    pub fn enqueue(&mut self, sent_at: Duration, record: Record, context: T) {
+    pub fn enqueue(&mut self, sent_at: Duration, record: R, context: T) {
         self.admit(sent_at, record, context, None, None);
     }
 
     /// [`Self::enqueue`] with the route of the record's own [`Permit`](super::Permit).
-    pub fn enqueue_routed(&mut self, sent_at: Duration, record: Record, context: T, route: Route) {
+    pub fn enqueue_routed(&mut self, sent_at: Duration, record: R, context: T, route: Route) {
         self.admit(sent_at, record, context, None, Some(route));
     }
 
     /// [`Self::enqueue`] for a record that was read from the shard `origin`. Without a key it goes to that shard
     /// again, modulo the shard count, because it may be a version 1 record whose key cannot be seen.
-    pub fn enqueue_from(&mut self, sent_at: Duration, record: Record, context: T, origin: ShardIndex) {
+    pub fn enqueue_from(&mut self, sent_at: Duration, record: R, context: T, origin: ShardIndex) {
         self.admit(sent_at, record, context, Some(origin), None);
     }
 
     fn admit(
         &mut self,
         sent_at: Duration,
-        record: Record,
+        record: R,
         context: T,
         origin: Option<ShardIndex>,
         route: Option<Route>,
@@ -185,7 +185,7 @@ impl<T> Producer<T> {
     }
 
     /// The next thing to do.
-    pub fn poll(&mut self, now: Duration) -> Option<Action<T>> {
+    pub fn poll(&mut self, now: Duration) -> Option<Action<T, R>> {
         loop {
             if let Some(action) = self.actions.pop_front() {
                 return Some(action);
@@ -236,7 +236,7 @@ impl<T> Producer<T> {
         self.unfinished == 0 && self.open_batches == 0
     }
 
-    fn route(&mut self, record: Record, state: RecordState<T>, known: Option<Route>) {
+    fn route(&mut self, record: R, state: RecordState<T>, known: Option<Route>) {
         let count = match (&self.halted, NonZeroU32::new(self.queues.len() as u32)) {
             (None, Some(count)) => count,
             (halted, _) => {
@@ -244,7 +244,7 @@ impl<T> Producer<T> {
                 return self.finish(state.context, Err(SendError::NotStored(cause)));
             }
         };
-        let index = match (&record.key, state.origin) {
+        let index = match (record.key(), state.origin) {
             (Some(key), _) => match known.filter(|route| route.shards == count.get()) {
                 Some(route) => route.shard as usize,
                 None => shard_for_key(key, count).0 as usize,

@@ -14,7 +14,7 @@ use crate::replication::MinReplicas;
 /// records therefore *voids* its sequence: it learns that the real batch was stored, or ensures that
 /// it never will be.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Append {
+pub struct Append<R = Record> {
     /// Where to store it.
     pub shard: ShardRef,
     /// The published generation that routed the records. Since a generation is published only when
@@ -25,7 +25,7 @@ pub struct Append {
     /// 1 for the producer's first batch. The caller moves on by one only once this one is decided.
     pub sequence: u64,
     /// Valid records, or none to void the sequence.
-    pub records: Arc<[Record]>,
+    pub records: Arc<[R]>,
     /// The format that the routing names. The batch is stored as plain entries if it has one record, exceeds the
     /// limits of a packed batch, or the guard has another format.
     pub format: crate::settings::StreamFormat,

@@ -1,10 +1,13 @@
 //! Appends a producer's batch.
 
+use std::sync::Arc;
+
 use rsc_protocol::limits::{NOTIFIED_BYTES, NOTIFIED_RECORDS};
 use rsc_protocol::shard::{Append, Appended, Refusal};
-use rsc_protocol::{KEY_FIELD, Record, StreamFormat};
+use rsc_protocol::{KEY_FIELD, Record, Routable, StreamFormat};
 use rsc_redis::{Error, ErrorKind, Script, ScriptCall};
 
+use crate::encoded_record::EncodedRecord;
 use crate::keys::guard_key;
 use crate::reply::parse;
 use crate::scripts::{self, exact};
@@ -16,16 +19,25 @@ impl Shards {
     /// Stores a batch, all of it or none. After an error the sequence is undecided, even if this attempt
     /// did not run: repeat it or void it.
     pub async fn append(&self, append: &Append) -> Result<Appended, Error> {
+        let records = on_shard(&append.shard.key, async { encode_records(&append.records) }).await?;
+        let Append { generation, producer, sequence, format, min_replicas, .. } = *append;
+        let shard = append.shard.clone();
+        self.append_encoded(&Append { shard, generation, producer, sequence, records, format, min_replicas })
+            .await
+    }
+
+    /// [`Self::append`] for a caller that keeps its records encoded.
+    pub async fn append_encoded(&self, append: &Append<EncodedRecord>) -> Result<Appended, Error> {
         on_shard(&append.shard.key, async {
-            let sizes = validate(append)?;
-            let notified = self.notified(append, sizes);
+            let bytes = validate(append)?;
+            let notified = self.notified(append, bytes);
             let packed = match encode_packed(append, &notified)? {
                 Some(call) => Some(self.run_append(&call, append).await?),
                 None => None,
             };
             let (answer, replicated) = match packed.filter(|(answer, _)| answer != "not-packed") {
                 Some(stored) => stored,
-                None => self.run_append(&encode_plain(append, sizes, &notified)?, append).await?,
+                None => self.run_append(&encode_plain(append, bytes, &notified)?, append).await?,
             };
             let decision = match answer.as_str() {
                 "late" => return Ok(Appended::Late),
@@ -46,8 +58,8 @@ impl Shards {
     }
 
     /// The last argument of `sequence.lua`.
-    fn notified(&self, append: &Append, sizes: Sizes) -> Vec<u8> {
-        if !(1..=NOTIFIED_RECORDS).contains(&append.records.len()) || sizes.bytes > NOTIFIED_BYTES {
+    fn notified(&self, append: &Append<EncodedRecord>, bytes: usize) -> Vec<u8> {
+        if !(1..=NOTIFIED_RECORDS).contains(&append.records.len()) || bytes > NOTIFIED_BYTES {
             return Vec::new();
         }
         match self.secrets.get(&append.shard.key) {
@@ -63,7 +75,7 @@ impl Shards {
     async fn run_append(
         &self,
         call: &ScriptCall<'_>,
-        append: &Append,
+        append: &Append<EncodedRecord>,
     ) -> Result<(String, Result<(), Error>), Error> {
         let (reply, replicated) = self.redis.run_replicated(call, append.min_replicas).await?;
         let answer: String = reply.decode()?;
@@ -73,52 +85,41 @@ impl Shards {
     }
 }
 
-/// What a batch's records have together.
-#[derive(Clone, Copy, Default)]
-struct Sizes {
-    bytes: usize,
-    fields: usize,
-    /// The bytes of the largest one.
-    largest: usize,
-}
-
 /// The names and values of a record's entry.
-pub(super) fn entry_fields(record: &Record) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub(crate) fn entry_fields(record: &Record) -> impl Iterator<Item = (&[u8], &[u8])> {
     let key = record.key.iter().map(|key| (KEY_FIELD.as_bytes(), &key[..]));
     key.chain(record.fields.iter().map(|(name, value)| (&name[..], &value[..])))
 }
 
-fn names(record: &Record) -> impl Iterator<Item = &[u8]> {
-    entry_fields(record).map(|(name, _)| name)
+/// Checks everything that could fail an `XADD`, since a script cannot undo the earlier ones.
+fn encode_records(records: &[Record]) -> Result<Arc<[EncodedRecord]>, Error> {
+    let encode = |(index, record): (usize, &Record)| match record.validate_redriven() {
+        Ok(()) => Ok(EncodedRecord::of_valid(record, usize::MAX)),
+        Err(problem) => {
+            Err(Error::new(ErrorKind::Invalid, format_args!("record {index} of the batch: {problem}")))
+        }
+    };
+    records.iter().enumerate().map(encode).collect()
 }
 
-/// Checks everything that could fail an `XADD`, since a script cannot undo the earlier ones.
-fn validate(append: &Append) -> Result<Sizes, Error> {
+/// Returns the size of its records.
+fn validate(append: &Append<EncodedRecord>) -> Result<usize, Error> {
     let invalid = |problem: String| Error::new(ErrorKind::Invalid, problem);
-    let mut sizes = Sizes::default();
-    for (index, record) in append.records.iter().enumerate() {
-        record
-            .validate_redriven()
-            .map_err(|problem| invalid(format!("record {index} of the batch: {problem}")))?;
-        let size = record.size();
-        sizes.bytes += size;
-        sizes.fields += record.fields.len();
-        sizes.largest = sizes.largest.max(size);
-    }
-    let bytes = sizes.bytes + append.records.len() * KEY_FIELD.len();
+    let size: usize = append.records.iter().map(Routable::size).sum();
+    let bytes = size + append.records.len() * KEY_FIELD.len();
     if bytes > limits::BATCH_BYTES {
         return Err(invalid(format!("the batch has {bytes} bytes and the limit is {}", limits::BATCH_BYTES)));
     }
     if append.sequence == 0 {
         return Err(invalid("sequences start at 1".into()));
     }
-    Ok(sizes)
+    Ok(size)
 }
 
 /// Begins a call with the arguments of `sequence.lua`, and room for `args` more with `bytes` in all.
 fn begin(
     script: &'static Script,
-    append: &Append,
+    append: &Append<EncodedRecord>,
     args: usize,
     bytes: usize,
 ) -> Result<ScriptCall<'static>, Error> {
@@ -129,7 +130,10 @@ fn begin(
     Ok(call)
 }
 
-fn encode_packed(append: &Append, notified: &[u8]) -> Result<Option<ScriptCall<'static>>, Error> {
+fn encode_packed(
+    append: &Append<EncodedRecord>,
+    notified: &[u8],
+) -> Result<Option<ScriptCall<'static>>, Error> {
     let packs = append.format == StreamFormat::Packed;
     let Some(batch) = packs.then(|| batch::pack(&append.records)).flatten() else { return Ok(None) };
     let mut call = begin(&scripts::APPEND_PACKED, append, 3, batch.len() + notified.len())?;
@@ -137,22 +141,25 @@ fn encode_packed(append: &Append, notified: &[u8]) -> Result<Option<ScriptCall<'
     Ok(Some(call))
 }
 
-fn encode_plain(append: &Append, sizes: Sizes, notified: &[u8]) -> Result<ScriptCall<'static>, Error> {
-    let records = append.records.len();
-    let bytes = sizes.bytes + records * KEY_FIELD.len() + notified.len();
-    let mut call = begin(&scripts::APPEND, append, sizes.fields + records + 2, bytes)?;
+fn encode_plain(
+    append: &Append<EncodedRecord>,
+    bytes: usize,
+    notified: &[u8],
+) -> Result<ScriptCall<'static>, Error> {
+    let args: usize = append.records.iter().map(|record| record.width() + 1).sum();
+    let mut call = begin(&scripts::APPEND, append, args + 2, bytes + KEY_FIELD.len() + notified.len())?;
     // Each argument costs Redis a Lua string, so records with the same field names send them once.
-    for group in append.records.chunk_by(|a, b| names(a).eq(names(b))) {
-        call.arg(group.len()).arg(names(&group[0]).count());
-        for name in names(&group[0]) {
+    for group in append.records.chunk_by(EncodedRecord::has_names_of) {
+        call.arg(group.len()).arg(group[0].entry_names().count());
+        for name in group[0].entry_names() {
             call.arg(name);
         }
-        for (_, value) in group.iter().flat_map(entry_fields) {
+        for value in group.iter().flat_map(EncodedRecord::entry_values) {
             call.arg(value);
         }
     }
-    if records > 0 {
-        call.arg(sizes.largest + KEY_FIELD.len());
+    if let Some(largest) = append.records.iter().map(Routable::size).max() {
+        call.arg(largest + KEY_FIELD.len());
     }
     call.arg(notified);
     Ok(call)

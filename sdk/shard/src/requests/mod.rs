@@ -2,7 +2,7 @@
 //!
 //! Each is one script, or for a fetch one pipeline, so Redis makes the decision and this side only encodes and decodes.
 
-mod append;
+pub(crate) mod append;
 pub(crate) mod browse;
 pub(crate) mod buckets;
 mod claim;

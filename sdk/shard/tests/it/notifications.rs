@@ -4,7 +4,7 @@ use rsc_protocol::limits::{NOTIFIED_BYTES, NOTIFIED_RECORDS};
 use rsc_protocol::shard::{Append, Appended, GuardLayout, Notification};
 use rsc_protocol::{EntryId, Overflow, Record, StreamFormat};
 use rsc_redis::{ConnectionKind, ErrorKind, cmd};
-use rsc_shard::Notifications;
+use rsc_shard::{EncodedRecord, Notifications};
 
 use crate::redis_world::TIMEOUT;
 use crate::world::{Shard, connect};
@@ -148,7 +148,8 @@ async fn a_user_with_the_channels_and_not_the_keys_can_neither_read_nor_forge_re
         let ids = format!(" {last} {} 2 ", last.plus(1));
         let batch = message[at + 1..].splitn(4, |&byte| byte == b' ').last().unwrap();
         let under_next_ids = [&message[..at], ids.as_bytes(), batch].concat();
-        let own_batch = rsc_shard::pack(&vec![Record::new("forged"); 2]).unwrap();
+        let own_batch =
+            rsc_shard::pack(&vec![EncodedRecord::new(&Record::new("forged"), 0).unwrap(); 2]).unwrap();
         let with_own_records = [&message[..message.len() - batch.len()], &own_batch].concat();
         for (published, taken) in
             [(under_next_ids, None), (with_own_records, None), (message.to_vec(), Some(genuine))]

@@ -1,9 +1,8 @@
 //! The most that a packed stream could take: the SDK's batches, compressed by its code, and a bare `XADD` for each.
 //!
-//! The records are sorted into full batches beforehand. No guard is checked, and nothing stops a repeat.
+//! The records are encoded and sorted into full batches beforehand. No guard is checked, and nothing stops a repeat.
 
 use anyhow::{Context, Result, ensure};
-use rsc::Record;
 
 use super::load::{Load, SHARDS};
 use super::redis_streams::Streams;
@@ -15,7 +14,7 @@ use crate::environment::Environment;
 pub(crate) async fn run(env: &Environment, load: &Load) -> Result<RecordCost> {
     let streams = Streams::create(env, SHARDS).await?;
     let batches = Vec::from_iter((0..SHARDS).map(|stream| {
-        let records = |batch| Iterator::map(batch, |number| load.record(number)).collect::<Vec<Record>>();
+        let records = |batch| Iterator::map(batch, |number| load.encoded(number)).collect::<Vec<_>>();
         load.batches(stream).map(records).collect::<std::sync::Arc<[_]>>()
     }));
     let writers = streams.streams.iter().cloned().zip(batches.clone());

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use rsc::Record;
+use rsc_shard::EncodedRecord;
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -98,6 +99,10 @@ impl Load {
 
     pub(crate) fn record(&self, number: usize) -> Record {
         Record::new(self.payload(number).clone()).with_key(self.key(number).clone())
+    }
+
+    pub(super) fn encoded(&self, number: usize) -> EncodedRecord {
+        EncodedRecord::new(&self.record(number), usize::MAX).expect("a generated record is valid")
     }
 
     /// The number of the record that has this payload.
@@ -204,8 +209,11 @@ mod tests {
     fn json_compresses_no_better_than_real_records_and_random_bytes_not_at_all() {
         let packed = |payload| {
             let load = Load::new(SHARDS * BATCH.0, payload);
-            let batch = Vec::from_iter(load.batches(0).flatten().map(|number| load.record(number)));
-            let whole = batch.iter().map(|it| it.key.as_ref().unwrap().len() + load.bytes).sum::<usize>();
+            let batch = Vec::from_iter(load.batches(0).flatten().map(|number| load.encoded(number)));
+            let whole = batch
+                .iter()
+                .map(|it| rsc_protocol::Routable::key(it).unwrap().len() + load.bytes)
+                .sum::<usize>();
             (rsc_shard::pack(&batch).unwrap().len() as f64, whole as f64)
         };
         let (json, whole) = packed(Payload::Json);
