@@ -78,7 +78,7 @@ pub(crate) enum Workload {
 
 impl Workload {
     /// Runs one round on `side`, and then clears `env`.
-    async fn run(self, env: &Environment, side: impl Side, load: &Load) -> Result<RecordCost> {
+    pub(crate) async fn run(self, env: &Environment, side: impl Side, load: &Load) -> Result<RecordCost> {
         let arrivals = Arrivals::of(load);
         if let Self::Consume = self {
             side.produce(load).await?;

@@ -3,6 +3,7 @@
 mod coordination;
 mod event_store;
 mod idle;
+mod key_order;
 mod latency;
 mod memory;
 mod near_cache;
@@ -58,6 +59,15 @@ scenarios! {
     "neighbours" => neighbours::run;
     /// The SDK's memory behind a full stream or a slow handler
     "memory" => memory::run, in_either_format, child memory::child;
+    // Groups ordered by key
+    /// 8 and 32 members drain a backlog in one shard, against one member
+    "elastic-drain" => key_order::drain::even, in_either_format, on_own_cluster;
+    /// 32 members drain one with skewed keys, against what the busiest key allows
+    "skewed-drain" => key_order::drain::skewed, in_either_format, on_own_cluster;
+    /// The other keys while 1 % fail, through a reshard
+    "key-isolation" => key_order::isolation::run, in_either_format, on_own_cluster;
+    /// A group ordered by key that keeps up, against one ordered by shard
+    "keeping-up" => key_order::keeping_up::run, in_either_format;
     // Coordination
     /// The pause of a shard at a graceful join or leave
     "handover" => coordination::handover::run;

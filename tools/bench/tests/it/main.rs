@@ -38,11 +38,11 @@ macro_rules! smoke_tests {
 smoke_tests! {
     plain: produce, consume, latency, idle, neighbours, memory, parallel_keys, event_append, event_load, handover,
     takeover, reshard, failover, busy_cores, changes, members, joins, assignor, local_read, near_cache, change, events,
-    request, churn
+    request, churn, elastic_drain, key_isolation
 }
 
 smoke_tests! {
-    packed: produce, consume, end_to_end_cluster, end_to_end_durable, latency,
+    packed: produce, consume, end_to_end_cluster, end_to_end_durable, latency, skewed_drain, keeping_up,
     #[ignore = "needs tools/setup/kafka"] kafka,
     #[ignore = "needs tools/setup/kafka"] kafka_durable,
     #[ignore = "needs tools/setup/nats"] nats,
