@@ -23,6 +23,8 @@ pub(crate) const FLOW_TICKS: usize = 100;
 pub(crate) const CONVERGE_TICKS: usize = 300;
 /// Ticks after which a loss that health does not show is unreported.
 pub(crate) const REPORT_TICKS: usize = 40;
+/// In a drill, a slice must flow if it has one of the first so many records. Another may well have no key.
+pub(crate) const SLICE_SAMPLE: usize = 16;
 /// Ticks for which a decision that the coordinators made before they went down may still be on its way.
 pub(crate) const IN_FLIGHT_TICKS: usize = 5;
 /// A gap between ticks in which a healthy member may have been taken for dead.
@@ -87,6 +89,8 @@ pub(crate) const REDIS_NODE_TIMEOUT_MS: u32 = 30_000;
 pub(crate) const SNAPSHOT_EVERY: u32 = 200;
 /// The shard counts that streams move between. Each member of a group always has a shard.
 pub(crate) const SHARDS: RangeInclusive<u32> = 3..=7;
+/// The same for a stream whose group has more members than that.
+pub(crate) const FEW_SHARDS: RangeInclusive<u32> = 1..=3;
 pub(crate) const KEYS: u32 = 64;
 /// The most records that a producer enqueues at once.
 pub(crate) const BURST: u32 = 7;
@@ -133,6 +137,27 @@ pub(crate) const PEER_HISTORY: usize = 2_000;
 pub(crate) const PAGE: usize = 5_000;
 /// Bytes in such a read, which must have room for the largest entry.
 pub(crate) const PAGE_BYTES: usize = 2 * rsc_protocol::limits::RECORD_BYTES;
+
+// Keys in trouble.
+
+/// Trouble comes in cycles of this length, in each to other keys.
+pub(crate) const TROUBLE_CYCLE: Duration = ms(10_000);
+/// The start of a cycle, in which one key in so many fails or asks for a delay.
+pub(crate) const DOWN: (Duration, u64) = (ms(3_000), 16);
+/// The start of every other cycle, in which each record of a quarter of the key hashes takes so long.
+pub(crate) const SLOW_KEYS: (Duration, Duration) = (ms(4_000), ms(150));
+/// The delays that handlers ask for, in milliseconds.
+pub(crate) const DELAY_MS: RangeInclusive<u64> = 100..=1_500;
+/// The largest batch of a troubled consumer, so that a slow one still ends soon.
+pub(crate) const TROUBLED_BATCH: usize = 8;
+/// The keys that fail in the drill for key-isolation. The SDK takes 16 in a row for an outage.
+pub(crate) const FAILING_KEYS: usize = 8;
+/// The records of the drill for elastic-drain, and the time that each takes. One member needs over [`FLOW_TICKS`] for them.
+pub(crate) const BACKLOG: (usize, Duration) = (800, ms(400));
+/// With fewer records left than this, a backlog need not be shared any further.
+pub(crate) const MIN_BACKLOG: usize = 64;
+/// Ticks within which quiet slices have merged.
+pub(crate) const MERGE_TICKS: usize = 150;
 
 // The report.
 

@@ -116,6 +116,7 @@ impl Options {
     /// The selected faults that can run. One that was named and cannot is an error.
     pub(crate) fn faults(&self, root: bool, seed: u64) -> Result<Vec<&'static Fault>> {
         let records = self.workloads().iter().any(|workload| workload.has_records);
+        let runs = |name| self.workloads().iter().any(|it| it.name == name);
         let mut selected = Vec::new();
         for fault in faults::all() {
             let lacking = fault.needs.iter().find_map(|need| match need {
@@ -126,9 +127,8 @@ impl Options {
                 Need::SpareReplica if self.replicas < 2 || self.min_replicas == Some(2) => {
                     Some("--replicas 2, and a --min-replicas below that")
                 }
-                Need::EventStore if !self.workloads().iter().any(|it| it.name == "event-store") => {
-                    Some("the workload event-store")
-                }
+                Need::Keys if !runs("keys") => Some("the workload keys"),
+                Need::EventStore if !runs("event-store") => Some("the workload event-store"),
                 _ => None,
             });
             let named = lists(&self.faults, fault.name);

@@ -16,7 +16,7 @@ impl Batches {
     pub(super) fn of(events: &[Event], index: &Index) -> Option<Self> {
         let sizes = || index.streams.iter().flat_map(|stream| stream.batches.values());
         let is_inside = |group: usize, event: &Event| {
-            let Kind::Begin { grant, id, .. } = event.kind else { return false };
+            let Kind::Begin { grant, id, moved_from: None, .. } = event.kind else { return false };
             let batches = &index.streams[index.groups[group].stream].batches;
             batches.range((grant.shard, id)..).next().is_some_and(|(&(shard, last), &records)| {
                 (shard, last.ms) == (grant.shard, id.ms) && last.seq - id.seq + 1 < records

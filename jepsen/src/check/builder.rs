@@ -1,6 +1,7 @@
 //! Writes the small histories of the checkers' tests: one stream, one group, a producer and two consumers.
 
 use rsc::EntryId;
+use rsc_protocol::{KeyHash, KeyRange};
 
 use super::finding::{Checker, Finding};
 use super::index::Index;
@@ -12,6 +13,14 @@ pub(crate) const A: ProcessId = 2;
 pub(crate) const B: ProcessId = 3;
 
 pub(crate) const TIMEOUT_MS: u64 = 30_000;
+
+/// The halves of a shard. The low one has the even keys.
+pub(crate) const LOW: &str = "0000-7fff";
+pub(crate) const HIGH: &str = "8000-ffff";
+
+pub(crate) fn hash(key: u32) -> KeyHash {
+    KeyHash(u64::from(key % 2) << 63 | u64::from(key + 1))
+}
 
 pub(crate) struct Builder {
     events: Vec<Event>,
@@ -31,6 +40,14 @@ impl Builder {
         Self::with_trimming(false)
     }
 
+    /// The group is ordered by key.
+    pub(crate) fn by_key() -> Self {
+        let mut builder = Self::with_trimming(true);
+        builder.harness(Kind::Ordered { group: 0, by_key: true });
+        builder.view.groups[0].may_have_slices = true;
+        builder
+    }
+
     pub(crate) fn with_trimming(trims: bool) -> Self {
         let (stream, group) = (String::from("s"), String::from("g"));
         let groups = vec![GroupView {
@@ -41,6 +58,8 @@ impl Builder {
             stable: true,
             owners: vec![Some(A)],
             lag: Some(0),
+            slices: None,
+            may_have_slices: false,
         }];
         let view = View { leaders: vec![Some(1); 3], groups, draining: true, ..View::default() };
         let mut builder =
@@ -48,7 +67,7 @@ impl Builder {
         builder.harness(Kind::Stream { name: stream.clone(), trims });
         builder.harness(Kind::Group { stream: stream.clone(), name: group.clone() });
         let producer = Role::Producer { stream: stream.clone(), timeout_ms: TIMEOUT_MS };
-        let consumer = Role::Consumer { stream, group, style: ConsumeMode::Serial };
+        let consumer = Role::Consumer { stream, group, style: ConsumeMode::Serial, troubled: false };
         for (process, name, role) in
             [(PRODUCER, "p", producer), (A, "a", consumer.clone()), (B, "b", consumer)]
         {
@@ -95,7 +114,7 @@ impl Builder {
 
     pub(crate) fn send(&mut self, key: u32) -> RecordId {
         self.sent += 1;
-        self.by(PRODUCER, Kind::Send { seq: self.sent, key });
+        self.by(PRODUCER, Kind::Send { seq: self.sent, key, hash: Some(hash(key)) });
         RecordId(PRODUCER, self.sent)
     }
 
@@ -108,13 +127,27 @@ impl Builder {
     }
 
     pub(crate) fn assign(&mut self, by: ProcessId, shard: u32, token: u64) -> Grant {
-        let grant = Grant { shard, token };
+        self.assign_slice(by, shard, &KeyRange::ALL.to_string(), token)
+    }
+
+    pub(crate) fn assign_slice(&mut self, by: ProcessId, shard: u32, keys: &str, token: u64) -> Grant {
+        let grant = Grant { shard, token, keys: keys.parse().unwrap() };
         self.by(by, Kind::Assigned { grant, generation: self.generation });
         grant
     }
 
     pub(crate) fn begin(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
-        self.by(by, Kind::Begin { record, grant, id: self.place(record).1 });
+        self.by(by, Kind::Begin { record, grant, id: self.place(record).1, moved_from: None });
+    }
+
+    pub(crate) fn fail(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
+        self.begin(by, grant, record);
+        self.by(by, Kind::Failed { record });
+    }
+
+    /// Begins a record that was stored in [`Self::shard`], under a grant of another.
+    pub(crate) fn begin_moved(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
+        self.by(by, Kind::Begin { record, grant, id: self.place(record).1, moved_from: Some(self.shard) });
     }
 
     pub(crate) fn handle(&mut self, by: ProcessId, grant: Grant, record: RecordId) -> Time {

@@ -1,7 +1,9 @@
 //! **convergence**: once faults stop, there is a leader, producers store, every reshard ends, and every
-//! shard has an owner that knows it, with no operator. A process that ends by itself would need one.
+//! key has an owner that knows it, with no operator. A process that ends by itself would need one.
 
 use std::collections::HashSet;
+
+use rsc_protocol::{KeyRange, ShardIndex, Slice};
 
 use super::finding::{Finding, with_refs};
 use super::index::Index;
@@ -19,8 +21,9 @@ pub(crate) fn unconverged(index: &Index, view: &View, since: Time, at: Time) -> 
     if !view.leaders.iter().all(|leader| leader.is_some() && *leader == view.leaders[0]) {
         problems.push(format!("the nodes name the leaders {:?}", view.leaders));
     }
-    let held =
-        index.held_at(at).map(|(&(group, grant, process), it)| (group, grant.shard, process, it.generation));
+    let held = index
+        .held_at(at)
+        .map(|(&(group, grant, process), it)| (group, grant.shard, grant.keys, process, it.generation));
     let held = HashSet::<_>::from_iter(held);
     for seen in &view.groups {
         let Some(group) = index.group_id(&seen.stream, &seen.name) else { continue };
@@ -31,21 +34,31 @@ pub(crate) fn unconverged(index: &Index, view: &View, since: Time, at: Time) -> 
         if !seen.stable {
             problem("is not stable".into());
         }
-        for (shard, owner) in (0..).zip(&seen.owners) {
-            match *owner {
-                None => problem(format!("has no owner for shard {shard}")),
-                Some(owner) if held.contains(&(group, shard, owner, seen.generation)) => {}
+        let whole = || (0..).zip(&seen.owners).map(|(shard, &owner)| (shard, KeyRange::ALL, owner)).collect();
+        let slices = seen.slices.clone().unwrap_or_else(whole);
+        for &(shard, keys, owner) in &slices {
+            let what = Slice { shard: ShardIndex(shard), keys };
+            match owner {
+                None => problem(format!("has no owner for shard {what}")),
+                Some(owner) if held.contains(&(group, shard, keys, owner, seen.generation)) => {}
                 Some(owner) => {
-                    problem(format!("lists {} for shard {shard}, which it lacks", index.process_name(owner)))
+                    problem(format!("lists {} for shard {what}, which it lacks", index.process_name(owner)))
                 }
             }
         }
-        let members =
-            index.processes.iter().filter(|(id, it)| it.consumes == Some(group) && index.is_alive(**id, at));
-        let idle = Vec::from_iter(members.map(|(&id, _)| id).filter(|&id| !seen.owners.contains(&Some(id))));
-        let owners = HashSet::<_>::from_iter(&seen.owners);
-        if let Some(&member) = idle.first().filter(|_| owners.len() < seen.owners.len()) {
+        for shard in 0..seen.owners.len() as u32 {
+            let mut parts = slices.iter().filter(|it| it.0 == shard).map(|it| it.1);
+            if parts.next().and_then(|first| parts.try_fold(first, KeyRange::join)) != Some(KeyRange::ALL) {
+                problem(format!("has slices that do not add up to shard {shard}"));
+            }
+        }
+        let owners = HashSet::<_>::from_iter(slices.iter().map(|it| it.2));
+        let idle = index.members_at(group, at).find(|&id| !owners.contains(&Some(id)));
+        if let Some(member) = idle.filter(|_| seen.slices.is_some() || owners.len() < slices.len()) {
             problem(format!("gives {} no shard", index.process_name(member)));
+        }
+        if view.draining && seen.may_have_slices && seen.slices.is_none() {
+            problem("has not finished its change to the order shard".into());
         }
         if view.draining && seen.lag != Some(0) {
             problem(format!("has the lag {:?}", seen.lag));
@@ -92,7 +105,7 @@ pub(super) fn check(events: &[Event], index: &Index) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::super::builder::{A, B, Builder};
+    use super::super::builder::{A, B, Builder, HIGH, LOW};
     use super::*;
 
     fn healed(change: impl FnOnce(&mut Builder)) -> String {
@@ -112,7 +125,8 @@ mod tests {
 
     #[test]
     fn each_lasting_failure_to_converge_is_a_violation() {
-        let changes: [fn(&mut Builder); 10] = [
+        let changes: [fn(&mut Builder); 11] = [
+            |s| s.view.groups[0].may_have_slices = true,
             |s| s.view.draining = false,
             |s| s.view.leaders = vec![None; 3],
             |s| s.view.leaders[2] = Some(3),
@@ -136,6 +150,25 @@ mod tests {
             s.view.groups[0].owners.push(Some(A));
         });
         assert_eq!(verdict, STUCK);
+    }
+
+    #[test]
+    fn slices_must_cover_their_shard_and_give_each_member_a_share() {
+        let whole = "0000-ffff";
+        for (slices, verdict) in [
+            (&[(LOW, A), (HIGH, B)][..], "held"),
+            (&[(LOW, A), ("8001-ffff", B)], STUCK),
+            (&[(LOW, A), (HIGH, A)], STUCK),
+            (&[(whole, A)], STUCK),
+        ] {
+            let found = healed(|s| {
+                let slices = slices
+                    .iter()
+                    .map(|&(keys, owner)| (0, s.assign_slice(owner, 0, keys, 2).keys, Some(owner)));
+                s.view.groups[0].slices = Some(slices.collect());
+            });
+            assert_eq!(found, verdict);
+        }
     }
 
     #[test]

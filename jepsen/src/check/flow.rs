@@ -4,10 +4,12 @@
 //! progress. One is enough, however long it took.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::index::Index;
 use super::model::{DrillWindow, EventRef, GroupId, Ownership};
-use crate::limits::FLOW_TICKS;
+use crate::history::{Grant, Time};
+use crate::limits::{FLOW_TICKS, SLICE_SAMPLE};
 
 pub(crate) enum Flow {
     Flowed,
@@ -36,15 +38,38 @@ pub(crate) fn of(
             idle.push((format!("{} stored nothing", index.process_name(producer)), None));
         }
     }
+    let mut undecided = false;
     for (key @ (group, grant, process), ownership) in index.held_at(window.began.at) {
         if groups.contains(group) && must_flow(ownership) && !reading.contains(key) {
+            let has_work = has_work(index, *group, *grant, span.clone());
+            undecided |= has_work.is_none();
+            if has_work != Some(true) {
+                continue;
+            }
             let who = index.process_name(*process);
             idle.push((format!("{who} handled nothing new from {grant}"), Some(ownership.assigned)));
         }
     }
     match () {
-        () if idle.is_empty() => Flow::Flowed,
-        () if index.ticks_within(span).len() < FLOW_TICKS => Flow::Pending,
+        () if idle.is_empty() && !undecided => Flow::Flowed,
+        () if idle.is_empty() || index.ticks_within(span).len() < FLOW_TICKS => Flow::Pending,
         () => Flow::Stuck(idle),
     }
+}
+
+/// Whether a grant has records within `span`, once that can be told. Every shard has keys, but a slice may have none.
+fn has_work(index: &Index, group: GroupId, grant: Grant, span: Range<Time>) -> Option<bool> {
+    if grant.is_whole() {
+        return Some(true);
+    }
+    let sent =
+        index.sent_within(span).filter(|(id, _)| index.stream_of(**id) == Some(index.groups[group].stream));
+    let mut stored = Vec::from_iter(sent.filter_map(|(_, record)| Some((record.stored?, record))));
+    stored.sort_by_key(|((when, _), _)| *when);
+    Some(
+        stored
+            .get(..SLICE_SAMPLE)?
+            .iter()
+            .any(|((_, place), record)| place.0 == grant.shard && record.has_key_of(grant)),
+    )
 }

@@ -1,10 +1,11 @@
 //! Which records a deliberate loss of data excuses from which promises.
 //!
 //! An incident excuses single records, never a whole run: only those in the shards that it hit, and none that was sent
-//! after its repair. An acknowledged record may go missing only if the incident erased its shard.
+//! after its repair. An acknowledged record may go missing only if the incident erased its shard. A record that a group had
+//! not finished at a reshard may have moved with its held key, so for that group it counts as being in every shard.
 
 use super::index::Index;
-use super::model::{Delivery, GroupId, Incident, Record};
+use super::model::{Delivery, Group, GroupId, Incident, Record};
 use crate::history::{RecordId, Time};
 
 impl Incident {
@@ -26,8 +27,22 @@ impl Index {
         self.incidents.iter().filter_map(move |incident| {
             let (record, stream) = (self.records.get(&id)?, self.stream_of(id)?);
             let hit = record.sightings().any(|(_, place)| incident.scope.may_reach((stream, place.0)));
+            let hit =
+                hit || self.groups_of(stream).any(|group| self.may_have_moved_into(incident, record, group));
             (hit && record.send()?.at < incident.end()).then_some((incident, record))
         })
+    }
+
+    /// Whether the group may have held the record at a reshard between the catching up and the repair, with a shard hit.
+    fn may_have_moved_into(&self, incident: &Incident, record: &Record, group: GroupId) -> bool {
+        let Group { stream, by_key, entered, .. } = &self.groups[group];
+        let crossed = |&at: &Time| {
+            (incident.scope.since..incident.end()).contains(&at)
+                && !record.sent_after(at)
+                && record.first_done(group).is_none_or(|done| done.at > at)
+        };
+        let mut shards = incident.scope.shards.iter().chain(&incident.scope.new_shards);
+        *by_key && shards.any(|shard| shard.0 == *stream) && entered.values().skip(1).any(crossed)
     }
 
     fn erasures_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {
@@ -50,6 +65,9 @@ impl Index {
     pub(super) fn was_erased_for(&self, id: RecordId, group: GroupId) -> bool {
         self.erasures_of(id)
             .any(|(it, record)| it.caught(record) || self.groups[group].created > it.scope.since)
+            || self
+                .incidents_of(id)
+                .any(|(it, record)| it.scope.erases && self.may_have_moved_into(it, record, group))
     }
 
     /// Whether a position that went back with the data explains the delivery.
@@ -146,6 +164,23 @@ mod tests {
             s.begin(A, old, second);
         };
         only_in_the_incident(in_each_phase(true, read, one_owner::check));
+    }
+
+    #[test]
+    fn a_flush_of_another_shard_excuses_a_record_only_if_its_key_may_have_moved() {
+        for (reshards, verdict) in [(true, "held"), (false, SKIPPED)] {
+            let mut s = Builder::by_key();
+            s.shard = 1;
+            let (grant, since) = (s.assign(A, 1, 1), s.harness(Kind::Tick));
+            let record = s.store(0);
+            s.fail(A, grant, record);
+            s.generation += u64::from(reshards);
+            s.assign(A, 0, 2);
+            destroy(&mut s, since, true);
+            s.harness(Kind::Repaired);
+            s.finish();
+            assert_eq!(s.verdict(no_loss::check), verdict);
+        }
     }
 
     #[test]

@@ -6,11 +6,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
+use rsc_protocol::KeyRange;
+
 use super::model::{
     Attempt, Delivery, DrillWindow, EventRef, Group, GroupId, Incident, Ownership, Process, Record, Stream,
     StreamId, Switchover,
 };
-use crate::history::{Drill, Event, Grant, Kind, ProcessId, RecordId, Role, Time, View};
+use crate::history::{Drill, Event, Grant, Kind, Place, ProcessId, RecordId, Role, Time, View};
 
 #[derive(Default)]
 pub(crate) struct Index {
@@ -63,11 +65,16 @@ impl Index {
                     stream: self.stream_id(stream)?,
                     name: name.clone(),
                     created: when.at,
+                    by_key: false,
+                    entered: BTreeMap::new(),
                 });
             }
+            Kind::Ordered { group, by_key } => self.groups.get_mut(*group)?.by_key |= by_key,
             Kind::Started { process, name, role } => {
                 let (produces, consumes) = match &**role {
-                    Role::Producer { stream, .. } => (self.stream_id(stream), None),
+                    Role::Producer { stream, .. } | Role::Backlog { stream, .. } => {
+                        (self.stream_id(stream), None)
+                    }
                     Role::Consumer { stream, group, .. } => (None, self.group_id(stream, group)),
                     Role::EventStore { .. } | Role::Metadata | Role::Peer { .. } => (None, None),
                 };
@@ -78,7 +85,11 @@ impl Index {
             Kind::Stopped { process } => self.processes.get_mut(process)?.stopped = Some(when.at),
             Kind::ClockJumped { seconds } => self.processes.get_mut(&by)?.clock = *seconds,
 
-            Kind::Send { seq, key } => self.record(RecordId(by, *seq)).sent = Some((when, *key)),
+            &Kind::Send { seq, key, hash } => {
+                let record = self.record(RecordId(by, seq));
+                (record.sent, record.hash) = (Some((when, key)), hash);
+            }
+            &Kind::Probed { record, kept } => self.record(record).probed = Some((when, kept)),
             Kind::Stored { seq, place } => self.record(RecordId(by, *seq)).stored = Some((when, *place)),
             Kind::NotStored { seq, .. } => self.record(RecordId(by, *seq)).refused = Some(when),
             Kind::Found { place, record, .. } => self.record((*record)?).found.push((when, *place)),
@@ -87,18 +98,32 @@ impl Index {
             &Kind::Assigned { grant, generation } => {
                 let new =
                     Ownership { assigned: when, generation, revoked: None, lost: None, first_delivery: None };
-                self.ownerships.entry((self.group_of(by)?, grant, by)).or_insert(new);
+                let group = self.group_of(by)?;
+                self.ownerships.entry((group, grant, by)).or_insert(new);
+                self.groups[group].entered.entry(generation).or_insert(when.at);
             }
             Kind::Revoked { grant } => self.ownership(by, *grant)?.revoked = Some(when),
             Kind::Lost { grant } => self.ownership(by, *grant)?.lost = Some(when),
-            &Kind::Begin { record, grant, id } => {
-                let group = self.group_of(by)?;
-                let new =
-                    Delivery { group, process: by, grant, id, began: when, done: None, committed: None };
+            &Kind::Begin { record, grant, id, moved_from } => {
+                let (group, place) = (self.group_of(by)?, Place(moved_from.unwrap_or(grant.shard), id));
+                let new = Delivery {
+                    group,
+                    process: by,
+                    grant,
+                    place,
+                    began: when,
+                    done: None,
+                    failed: None,
+                    committed: None,
+                };
                 self.record(record).deliveries.push(new);
                 self.ownership(by, grant)?.first_delivery.get_or_insert(when);
             }
             Kind::Done { record, grant } => self.delivery(by, *record, *grant)?.done = Some(when),
+            Kind::Failed { record } | Kind::Delayed { record } => {
+                self.records.get_mut(record)?.deliveries.iter_mut().rfind(|it| it.process == by)?.failed =
+                    Some(when);
+            }
             Kind::Committed { record, grant, asked } => {
                 self.delivery(by, *record, *grant)?.committed = Some((*asked, when));
             }
@@ -144,7 +169,6 @@ impl Index {
 
             Kind::Crashed { .. }
             | Kind::MaybeStored { .. }
-            | Kind::Failed { .. }
             | Kind::DataLoss { .. }
             | Kind::Erred { .. }
             | Kind::Call { .. }
@@ -212,6 +236,12 @@ impl Index {
         self.streams.iter().enumerate().filter_map(first).collect()
     }
 
+    /// The group's members that were alive at `at`.
+    pub(crate) fn members_at(&self, group: GroupId, at: Time) -> impl Iterator<Item = ProcessId> {
+        let ever = self.processes.iter().filter(move |(_, it)| it.consumes == Some(group));
+        ever.map(|(&id, _)| id).filter(move |&id| self.is_alive(id, at))
+    }
+
     pub(crate) fn is_alive(&self, process: ProcessId, at: Time) -> bool {
         self.processes
             .get(&process)
@@ -230,13 +260,17 @@ impl Index {
         })
     }
 
-    /// The ownerships of one shard in one group, from `from`'s token on.
+    /// The group's ownerships that overlap `from`, from its token on, in the order of their tokens.
     pub(crate) fn successors(
         &self,
         group: GroupId,
         from: Grant,
     ) -> impl Iterator<Item = (&(GroupId, Grant, ProcessId), &Ownership)> {
-        self.ownerships.range((group, from, 0)..=(group, Grant { token: u64::MAX, ..from }, ProcessId::MAX))
+        let first = Grant { keys: KeyRange::new(0, 0).unwrap_or(from.keys), ..from };
+        let later = self
+            .ownerships
+            .range((group, first, 0)..=(group, Grant { token: u64::MAX, ..from }, ProcessId::MAX));
+        later.filter(move |((_, grant, _), _)| grant.overlaps(from))
     }
 
     /// The records that were sent within `span`. Each producer's are in order of time.

@@ -9,12 +9,14 @@ pub(crate) mod builder;
 pub(crate) mod convergence;
 pub(crate) mod data_plane_independence;
 pub(crate) mod durable_metadata;
+pub(crate) mod elastic_drain;
 mod event_order;
 pub(crate) mod event_store;
 mod finding;
 pub(crate) mod flow;
 mod incident;
 pub(crate) mod index;
+pub(crate) mod key_isolation;
 mod key_order;
 pub(crate) mod model;
 mod no_loss;
@@ -24,6 +26,7 @@ pub(crate) mod quiet_handover;
 mod replicas;
 pub(crate) mod reported_loss;
 mod safe_switchover;
+mod slices;
 mod stored_once;
 
 use std::collections::BTreeSet;
@@ -32,15 +35,18 @@ pub(crate) use self::batches::Batches;
 use self::finding::Checker;
 pub(crate) use self::finding::{Finding, Status, Violations};
 use self::index::Index;
+pub(crate) use self::slices::Slices;
 use crate::history::{History, Kind};
 use crate::limits::{ATTEMPTS, MIN_RECORDS};
 
-const PROMISES: [(&str, Checker); 15] = [
+const PROMISES: [(&str, Checker); 17] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
     ("one-owner", one_owner::check),
     ("quiet-handover", quiet_handover::check),
+    ("elastic-drain", elastic_drain::check),
+    ("key-isolation", key_isolation::check),
     ("data-plane-independence", data_plane_independence::check),
     ("durable-metadata", durable_metadata::check),
     ("convergence", convergence::check),
@@ -67,6 +73,7 @@ pub(crate) struct Verdict {
     pub(crate) doubts: Vec<String>,
     pub(crate) counts: Counts,
     pub(crate) batches: Option<Batches>,
+    pub(crate) slices: Option<Slices>,
 }
 
 impl Verdict {
@@ -101,7 +108,7 @@ impl Verdict {
             let missing = expected.into_iter().filter(|fault| !held.contains_key(fault));
             doubts.extend(missing.map(|fault| format!("the fault {fault} never took hold")));
         }
-        Self { promises, doubts, counts, batches }
+        Self { promises, doubts, counts, batches, slices: Slices::of(index) }
     }
 
     pub(crate) fn status(&self) -> Status {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rsc::EntryId;
+use rsc_protocol::KeyHash;
 
 use crate::history::{Drill, Grant, LossScope, Place, ProcessId, Time};
 
@@ -34,6 +35,10 @@ pub(crate) struct Group {
     pub(crate) stream: StreamId,
     pub(crate) name: String,
     pub(crate) created: Time,
+    /// Whether it was ever meant to be ordered by key.
+    pub(crate) by_key: bool,
+    /// When it got its first grant in each generation.
+    pub(crate) entered: BTreeMap<u64, Time>,
 }
 
 pub(crate) struct Process {
@@ -51,19 +56,26 @@ pub(crate) struct Process {
 pub(crate) struct Record {
     /// When, and with which key.
     pub(crate) sent: Option<(EventRef, u32)>,
+    /// Of its key. Older histories lack it.
+    pub(crate) hash: Option<KeyHash>,
     pub(crate) stored: Option<(EventRef, Place)>,
     pub(crate) refused: Option<EventRef>,
     pub(crate) found: Vec<(EventRef, Place)>,
     pub(crate) deliveries: Vec<Delivery>,
+    /// When the harness had waited for it to be trimmed, and whether it was still kept.
+    pub(crate) probed: Option<(EventRef, bool)>,
 }
 
 pub(crate) struct Delivery {
     pub(crate) group: GroupId,
     pub(crate) process: ProcessId,
     pub(crate) grant: Grant,
-    pub(crate) id: EntryId,
+    /// Where the record was stored. That is in another shard than the grant's if its key was held at a reshard.
+    pub(crate) place: Place,
     pub(crate) began: EventRef,
     pub(crate) done: Option<EventRef>,
+    /// When it failed, or asked for a delay.
+    pub(crate) failed: Option<EventRef>,
     /// When it was acknowledged, and when Redis confirmed that.
     pub(crate) committed: Option<(Time, EventRef)>,
 }
@@ -111,7 +123,7 @@ pub(crate) struct Incident {
 impl Record {
     /// Each place at which it was seen: in its receipt, its deliveries and Redis's final contents.
     pub(crate) fn sightings(&self) -> impl Iterator<Item = (EventRef, Place)> {
-        let delivered = self.deliveries.iter().map(|it| (it.began, Place(it.grant.shard, it.id)));
+        let delivered = self.deliveries.iter().map(|it| (it.began, it.place));
         self.stored.into_iter().chain(delivered).chain(self.found.iter().copied())
     }
 
@@ -121,6 +133,11 @@ impl Record {
 
     pub(crate) fn first_done(&self, group: GroupId) -> Option<EventRef> {
         self.deliveries_to(group).filter_map(|delivery| delivery.done).min()
+    }
+
+    /// Whether its key is among the grant's, in whatever shard.
+    pub(crate) fn has_key_of(&self, grant: Grant) -> bool {
+        self.hash.is_none_or(|hash| grant.keys.contains(hash))
     }
 
     pub(crate) fn sent_after(&self, time: Time) -> bool {

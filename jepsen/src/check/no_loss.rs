@@ -1,7 +1,8 @@
 //! **no-loss**: every group handles each record whose send succeeded, trimmed stream or not.
 //!
 //! A record that a group lacks is lost once the coordinator says that the group has nothing left to read, or
-//! once Redis no longer has it. Until then it may only be late.
+//! once Redis no longer has it. Until then it may only be late. A group that may hold keys can have a record that its shard
+//! lacks, so there only the first counts.
 
 use super::finding::Finding;
 use super::index::Index;
@@ -30,7 +31,7 @@ pub(super) fn check(_: &[Event], index: &Index) -> Finding {
             if index.was_erased_for(id, group) {
                 continue;
             }
-            let Some(proof) = gone.or(drained[group]) else {
+            let Some(proof) = gone.filter(|_| !index.groups[group].by_key).or(drained[group]) else {
                 unread += 1;
                 continue;
             };
@@ -93,6 +94,19 @@ mod tests {
         s.view.groups[0].lag = Some(1);
         s.finish();
         assert_eq!(s.verdict(check), "inconclusive");
+    }
+
+    #[test]
+    fn a_trimmed_record_may_still_be_held_until_the_lag_is_zero() {
+        for (lag, verdict) in [(1, "inconclusive"), (0, SKIPPED)] {
+            let mut s = Builder::by_key();
+            let (grant, record) = (s.assign(A, 0, 1), s.store(0));
+            s.fail(A, grant, record);
+            s.in_redis.clear();
+            s.view.groups[0].lag = Some(lag);
+            s.finish();
+            assert_eq!(s.verdict(check), verdict);
+        }
     }
 
     #[test]

@@ -1,5 +1,5 @@
 //! **quiet-handover**: a graceful join, leave or reshard repeats nothing that was acknowledged, and a join or
-//! leave does not pause the shards that stay put.
+//! leave does not pause the shards or slices that stay put.
 //!
 //! The first half is judged at every handover of the run. For the second, a drill holds a handover open until
 //! the other shards have moved, so no pause is ever timed. Load alone can cost a member its lease, so a drill
@@ -23,7 +23,7 @@ fn groups_in(index: &Index, window: &DrillWindow) -> Vec<GroupId> {
         Drill::Reshard { stream } => {
             index.stream_id(stream).iter().flat_map(|&it| index.groups_of(it)).collect()
         }
-        Drill::Outage | Drill::Redis | Drill::FrozenReplica { .. } => Vec::new(),
+        _ => Vec::new(),
     }
 }
 
@@ -85,13 +85,16 @@ pub(super) fn check(_: &[Event], index: &Index) -> Finding {
 fn check_repeats(index: &Index, finding: &mut Finding) {
     for (id, record) in &index.records {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
-            let later =
-                record.deliveries_to(first.group).filter(|it| it.began > done && it.grant >= first.grant);
-            for again in later.filter(|again| (again.grant.shard, again.id) == (first.grant.shard, first.id))
-            {
-                let mut between = index
-                    .successors(first.group, first.grant)
-                    .take_while(|((_, grant, _), _)| *grant == first.grant || *grant < again.grant);
+            let later = record
+                .deliveries_to(first.group)
+                .filter(|it| it.began > done && it.grant.token >= first.grant.token);
+            for again in later.filter(|again| again.place == first.place) {
+                // The owners of the record's key, in the shard that it may have moved to as well.
+                let mut between = [first.grant.shard, again.grant.shard]
+                    .into_iter()
+                    .flat_map(|shard| index.successors(first.group, Grant { shard, ..first.grant }))
+                    .filter(|((_, grant, _), _)| record.has_key_of(*grant))
+                    .filter(|((_, grant, _), _)| *grant == first.grant || grant.token < again.grant.token);
                 let revoked = index
                     .ownerships
                     .get(&(first.group, first.grant, first.process))
@@ -116,17 +119,23 @@ fn check_membership(index: &Index, window: &DrillWindow, finding: &mut Finding) 
     let steady = times.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) < STALL.as_micros() as Time);
     let deadline = span.start + 1000 * REBALANCE_TIMEOUT_MS;
     for (&(group, grant, process), old) in ended_in(index, window).into_iter().filter(|_| steady) {
-        let next = index.successors(group, grant).find(|((_, next, _), _)| *next > grant);
-        let Some(((.., successor), new)) = next.filter(|(_, new)| span.contains(&new.assigned.at)) else {
-            continue;
-        };
-        let refs = [Some(window.began), old.revoked, window.resumed, Some(new.assigned)];
-        let shard = format!("shard {} of {}", grant.shard, index.group_name(group));
-        if *successor == process {
-            finding.violate(RETURNED, format!("{shard} went back to {}", index.process_name(process)), refs);
-        } else if Some(new.assigned) < old.revoked.max(window.resumed) && new.assigned.at < deadline {
-            let summary = format!("{shard} went to {} too early", index.process_name(*successor));
-            finding.violate(EARLY, summary, refs);
+        let later = index.successors(group, grant).filter(|((_, next, _), _)| next.token > grant.token);
+        let mut later = later.filter(|(_, new)| span.contains(&new.assigned.at)).peekable();
+        let Some(&((_, first, _), _)) = later.peek() else { continue };
+        // A split has several successors.
+        for ((_, next, successor), new) in later.take_while(|((_, next, _), _)| next.token == first.token) {
+            let refs = [Some(window.began), old.revoked, window.resumed, Some(new.assigned)];
+            let what = format!("{grant} of {}", index.group_name(group));
+            if (*successor, next.keys) == (process, grant.keys) {
+                finding.violate(
+                    RETURNED,
+                    format!("{what} went back to {}", index.process_name(process)),
+                    refs,
+                );
+            } else if Some(new.assigned) < old.revoked.max(window.resumed) && new.assigned.at < deadline {
+                let summary = format!("{what} went to {} too early", index.process_name(*successor));
+                finding.violate(EARLY, summary, refs);
+            }
         }
     }
     match flow(index, window) {
@@ -144,10 +153,10 @@ fn check_membership(index: &Index, window: &DrillWindow, finding: &mut Finding) 
 
 #[cfg(test)]
 mod tests {
-    use super::super::builder::{A, B, Builder};
+    use super::super::builder::{A, B, Builder, HIGH, LOW};
     use super::*;
     use crate::history::Kind;
-    use crate::limits::FLOW_TICKS;
+    use crate::limits::{FLOW_TICKS, SLICE_SAMPLE};
 
     /// A owns shards 0 and 1, and B joins. `during` gets the grant that stays and the one that moves.
     fn join(during: impl FnOnce(&mut Builder, Grant, Grant)) -> String {
@@ -244,6 +253,69 @@ mod tests {
             let third = s.assign(A, 0, 3);
             s.begin(A, third, record);
             assert_eq!(s.verdict(check), if repeated { REPEATED } else { "not exercised" });
+        }
+    }
+
+    #[test]
+    fn the_crash_of_a_neighbour_excuses_no_repeat_after_a_merge() {
+        for (crashed, verdict) in [(HIGH, REPEATED), (LOW, "not exercised")] {
+            let mut s = Builder::by_key();
+            let (whole, record) = (s.assign(A, 0, 1), s.store(0));
+            s.handle(A, whole, record);
+            s.by(A, Kind::Revoked { grant: whole });
+            for half in [LOW, HIGH] {
+                let grant = s.assign_slice(B, 0, half, 2);
+                s.by(B, if half == crashed { Kind::Lost { grant } } else { Kind::Revoked { grant } });
+            }
+            let merged = s.assign(A, 0, 3);
+            s.begin(A, merged, record);
+            assert_eq!(s.verdict(check), verdict);
+        }
+    }
+
+    #[test]
+    fn an_acknowledged_record_must_not_move_with_its_key() {
+        let mut s = Builder::by_key();
+        s.shard = 1;
+        let (old, record) = (s.assign(A, 1, 1), s.store(0));
+        s.handle(A, old, record);
+        s.by(A, Kind::Revoked { grant: old });
+        let new = s.assign(B, 0, 2);
+        s.begin_moved(B, new, record);
+        assert_eq!(s.verdict(check), REPEATED);
+    }
+
+    #[test]
+    fn a_split_may_give_a_half_back_but_grants_neither_before_the_release() {
+        for (early, verdict) in [(false, "held"), (true, EARLY)] {
+            let found = join(|s, stays, moves| {
+                s.by(A, Kind::Revoked { grant: moves });
+                carry_on(s, stays);
+                if early {
+                    s.assign_slice(B, 1, HIGH, 3);
+                }
+                s.harness(Kind::HandoversResume);
+                s.assign_slice(A, 1, LOW, 3);
+            });
+            assert_eq!(found, verdict);
+        }
+    }
+
+    #[test]
+    fn a_slice_that_stays_put_must_carry_on_if_it_has_records() {
+        for (key, verdict) in [(0, PAUSED), (1, "held")] {
+            let mut s = Builder::by_key();
+            let (_stays, moves) = (s.assign_slice(A, 0, LOW, 1), s.assign_slice(A, 0, HIGH, 1));
+            s.harness(Kind::DrillBegan(Box::new(Drill::Membership {
+                stream: "s".into(),
+                group: "g".into(),
+            })));
+            s.by(A, Kind::Revoked { grant: moves });
+            s.harness(Kind::ExpectFlow);
+            (0..SLICE_SAMPLE).for_each(|_| _ = s.store(key));
+            s.ticks(FLOW_TICKS);
+            s.harness(Kind::DrillEnded);
+            assert_eq!(s.verdict(check), verdict);
         }
     }
 

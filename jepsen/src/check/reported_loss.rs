@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::event_store;
 use super::finding::{Finding, with_refs};
 use super::index::Index;
-use super::model::{EventRef, Incident, StreamId};
+use super::model::{EventRef, Incident, Ownership, StreamId};
 use crate::history::{Event, Kind, ProcessId, Time};
 use crate::limits::REPORT_TICKS;
 
@@ -133,7 +133,13 @@ fn touched_by(index: &Index, incident: &Incident, end: Time) -> BTreeMap<Use, [E
         for (&id, record) in index.sent_within(span.clone()) {
             let Some(stream) = index.stream_of(id) else { continue };
             let receipt = record.stored.map(|(when, place)| (id.0, place.0, when));
-            let deliveries = record.deliveries.iter().map(|it| (it.process, it.grant.shard, it.began));
+            // Slices change hands all the time, and who had given one up has nothing to miss.
+            let deliveries = record.deliveries.iter().filter(|it| {
+                let ended =
+                    index.ownerships.get(&(it.group, it.grant, it.process)).and_then(Ownership::ended);
+                !index.groups[it.group].by_key || ended.is_none_or(|ended| ended > incident.began)
+            });
+            let deliveries = deliveries.map(|it| (it.process, it.grant.shard, it.began));
             for (process, shard, when) in receipt.into_iter().chain(deliveries) {
                 if when.at < span.end && incident.scope.shards.contains(&(stream, shard)) {
                     uses.entry((process, (stream, shard))).or_insert(when);

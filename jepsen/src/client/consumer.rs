@@ -12,55 +12,98 @@ use tokio_util::task::TaskTracker;
 
 use super::context::{ClientContext, MEMBER_PREFIX};
 use super::payload;
+use super::trouble::{Fate, Troubles};
 use crate::history::{ConsumeMode, Grant, Journal, Kind, RecordId};
-use crate::limits::{FAILS_ONE_IN, PARALLELISM, POLL, RETRY, SHUTDOWN_TIMEOUT, SLOW_MS, SLOW_ONE_IN};
+use crate::limits::{
+    FAILS_ONE_IN, PARALLELISM, POLL, RETRY, SHUTDOWN_TIMEOUT, SLOW_MS, SLOW_ONE_IN, TROUBLED_BATCH,
+};
 
 fn grant_of(lease: &ShardLease) -> Grant {
-    Grant { shard: lease.shard.0, token: lease.fencing_token.0 }
+    Grant { shard: lease.shard.0, token: lease.fencing_token.0, keys: lease.keys }
 }
 
-/// Records that the application has `message`.
-fn begin(journal: &Journal, message: &Message) -> (RecordId, Grant) {
-    // No producer has this process number, so the checkers see a record that nobody sent.
-    let record = payload::read(message.payload()).unwrap_or(RecordId(0, 0));
-    let grant = Grant { shard: message.shard().0, token: message.fencing_token().0 };
-    journal.record(Kind::Begin { record, grant, id: message.id() });
-    (record, grant)
+/// The application.
+#[derive(Clone)]
+struct Handler {
+    journal: Journal,
+    troubles: Option<Troubles>,
 }
 
-/// Handles records that succeed or fail together.
-async fn handle(journal: Journal, messages: Vec<Message>) -> Result<()> {
-    let fails = fastrand::u32(..FAILS_ONE_IN) == 0;
-    for message in &messages {
-        let (record, grant) = begin(&journal, message);
-        work().await;
-        if fails {
-            journal.record(Kind::Failed { record });
-            bail!("a failure on purpose");
+impl Handler {
+    /// Records that the application has `message`.
+    fn begin(&self, message: &Message) -> (RecordId, Grant) {
+        // No producer has this process number, so the checkers see a record that nobody sent.
+        let record = payload::read(message.payload()).unwrap_or(RecordId(0, 0));
+        let grant = grant_of(message.lease());
+        let moved_from = Some(message.shard().0).filter(|&shard| shard != grant.shard);
+        self.journal.record(Kind::Begin { record, grant, id: message.id(), moved_from });
+        (record, grant)
+    }
+
+    fn fate(&self, message: &Message) -> Fate {
+        self.troubles.as_ref().map_or(Fate::Takes(Duration::ZERO), |troubles| troubles.fate(message))
+    }
+
+    /// Handles records that succeed or fail together.
+    async fn handle(self, messages: Vec<Message>) -> Result<()> {
+        let (fails, mut longest) = (fastrand::u32(..FAILS_ONE_IN) == 0, Duration::ZERO);
+        for message in &messages {
+            match self.fate(message) {
+                Fate::Takes(time) => longest = longest.max(time),
+                Fate::Waits(delay) if messages.len() == 1 => {
+                    self.journal.record(Kind::Delayed { record: self.begin(message).0 });
+                    message.retry_after(delay);
+                    return Ok(());
+                }
+                Fate::Waits(_) | Fate::Fails => {
+                    // The key may have gone down only since its earlier records were looked at.
+                    let first = messages.iter().find(|it| it.key() == message.key()).unwrap_or(message);
+                    self.journal.record(Kind::Failed { record: self.begin(first).0 });
+                    bail!("its key is down");
+                }
+            }
         }
-        journal.record(Kind::Done { record, grant });
+        for message in &messages {
+            let (record, grant) = self.begin(message);
+            work(std::mem::take(&mut longest)).await;
+            if fails {
+                self.journal.record(Kind::Failed { record });
+                bail!("a failure on purpose");
+            }
+            self.journal.record(Kind::Done { record, grant });
+        }
+        Ok(())
     }
-    Ok(())
+
+    async fn handle_and_commit(self, delivery: Delivery) {
+        let (record, grant) = self.begin(&delivery);
+        let fate = self.fate(&delivery);
+        match fate {
+            Fate::Takes(time) => work(time).await,
+            Fate::Fails => {}
+            Fate::Waits(delay) => {
+                self.journal.record(Kind::Delayed { record });
+                return delivery.retry_after(delay);
+            }
+        }
+        if matches!(fate, Fate::Fails) || fastrand::u32(..FAILS_ONE_IN) == 0 {
+            self.journal.record(Kind::Failed { record });
+            return;
+        }
+        let asked = self.journal.record(Kind::Done { record, grant });
+        self.journal.record(match delivery.commit().await {
+            Ok(()) => Kind::Committed { record, grant, asked },
+            Err(error) => Kind::Erred { cause: error.to_string(), grant: Some(grant) },
+        });
+    }
 }
 
-async fn work() {
-    if fastrand::u32(..SLOW_ONE_IN) == 0 {
-        sleep(Duration::from_millis(fastrand::u64(SLOW_MS))).await;
+async fn work(least: Duration) {
+    let slow = (fastrand::u32(..SLOW_ONE_IN) == 0).then(|| Duration::from_millis(fastrand::u64(SLOW_MS)));
+    let time = least.max(slow.unwrap_or_default());
+    if !time.is_zero() {
+        sleep(time).await;
     }
-}
-
-async fn handle_and_commit(journal: Journal, delivery: Delivery) {
-    let (record, grant) = begin(&journal, &delivery);
-    work().await;
-    if fastrand::u32(..FAILS_ONE_IN) == 0 {
-        journal.record(Kind::Failed { record });
-        return;
-    }
-    let asked = journal.record(Kind::Done { record, grant });
-    journal.record(match delivery.commit().await {
-        Ok(()) => Kind::Committed { record, grant, asked },
-        Err(error) => Kind::Erred { cause: error.to_string(), grant: Some(grant) },
-    });
 }
 
 fn recorded(ctx: &ClientContext, consumer: ConsumerBuilder) -> ConsumerBuilder {
@@ -88,7 +131,13 @@ fn recorded(ctx: &ClientContext, consumer: ConsumerBuilder) -> ConsumerBuilder {
         })
 }
 
-pub(super) async fn run(ctx: &ClientContext, stream: &str, group: &str, style: ConsumeMode) -> Result<()> {
+pub(super) async fn run(
+    ctx: &ClientContext,
+    stream: &str,
+    group: &str,
+    style: ConsumeMode,
+    troubled: bool,
+) -> Result<()> {
     let Some(client) = ctx.connect().await? else { return Ok(()) };
     let consume = async || {
         let consumer = recorded(ctx, client.consumer(stream, group))
@@ -96,14 +145,18 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str, group: &str, style: C
             .retry_backoff(RETRY.0, RETRY.1)
             .shutdown_timeout(SHUTDOWN_TIMEOUT)
             .shutdown_on(ctx.leave.clone().cancelled_owned());
-        let journal = ctx.journal.clone();
+        let handler =
+            Handler { journal: ctx.journal.clone(), troubles: troubled.then(|| Troubles::new(&ctx.config)) };
         let ended = match style {
-            ConsumeMode::Serial => consumer.run(move |one| handle(journal.clone(), vec![one])).await,
+            ConsumeMode::Serial => consumer.run(move |one| handler.clone().handle(vec![one])).await,
             ConsumeMode::Parallel => {
-                consumer.parallelism(PARALLELISM).run(move |one| handle(journal.clone(), vec![one])).await
+                consumer.parallelism(PARALLELISM).run(move |one| handler.clone().handle(vec![one])).await
             }
-            ConsumeMode::Batch => consumer.run_batch(move |batch| handle(journal.clone(), batch)).await,
-            ConsumeMode::Subscription => subscribe(consumer.parallelism(PARALLELISM), journal).await,
+            ConsumeMode::Batch => {
+                let consumer = if troubled { consumer.batch_size(TROUBLED_BATCH) } else { consumer };
+                consumer.run_batch(move |batch| handler.clone().handle(batch)).await
+            }
+            ConsumeMode::Subscription => subscribe(consumer.parallelism(PARALLELISM), handler).await,
         };
         match ended {
             // Its grants are on record as lost.
@@ -116,10 +169,10 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str, group: &str, style: C
     ctx.retry_transient(consume).await.map(drop)
 }
 
-async fn subscribe(consumer: ConsumerBuilder, journal: Journal) -> rsc::Result<()> {
+async fn subscribe(consumer: ConsumerBuilder, handler: Handler) -> rsc::Result<()> {
     let (mut deliveries, handlers) = (consumer.subscribe().await?, TaskTracker::new());
     while let Some(delivery) = deliveries.try_next().await? {
-        handlers.spawn(handle_and_commit(journal.clone(), delivery));
+        handlers.spawn(handler.clone().handle_and_commit(delivery));
     }
     handlers.close();
     handlers.wait().await;

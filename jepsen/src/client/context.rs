@@ -27,6 +27,8 @@ pub(crate) struct ClientConfig {
     pub(crate) journal: PathBuf,
     /// `on_revoked` waits while this file exists.
     pub(crate) hold_file: PathBuf,
+    /// While this file exists, it holds the [`Trouble`](super::Trouble) of troubled consumers.
+    pub(crate) trouble_file: PathBuf,
     /// When the run began.
     pub(crate) began: Time,
     /// [`clock_skew`] under the true wall clock.

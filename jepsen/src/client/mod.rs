@@ -9,6 +9,7 @@ pub(crate) mod metadata;
 pub(crate) mod payload;
 mod peer;
 mod producer;
+mod trouble;
 
 use std::time::Duration;
 
@@ -18,6 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::context::ClientContext;
 pub(crate) use self::context::{ClientConfig, clock_skew, process_of};
+pub(crate) use self::producer::key_name;
+pub(crate) use self::trouble::Trouble;
 use crate::history::{Journal, Role};
 
 #[tokio::main(flavor = "current_thread")]
@@ -39,7 +42,10 @@ pub(crate) async fn run(config: &str) -> Result<()> {
             Role::Producer { stream, timeout_ms } => {
                 producer::run(&ctx, stream, Duration::from_millis(*timeout_ms)).await
             }
-            Role::Consumer { stream, group, style } => consumer::run(&ctx, stream, group, *style).await,
+            Role::Backlog { stream, keys } => producer::backlog(&ctx, stream, keys).await,
+            Role::Consumer { stream, group, style, troubled } => {
+                consumer::run(&ctx, stream, group, *style, *troubled).await
+            }
             Role::EventStore { reshards } => event_store::run(&ctx, *reshards).await,
             Role::Metadata => metadata::run(&ctx).await,
             Role::Peer { peer_id } => peer::run(&ctx, *peer_id).await,

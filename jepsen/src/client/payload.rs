@@ -11,6 +11,9 @@ fn checksum(id: RecordId, text: &str) -> u64 {
     hasher.finish()
 }
 
+/// The text of the records of a backlog.
+pub(super) const BACKLOG: &str = "backlog";
+
 pub(super) fn write(id: RecordId, text: &str) -> Vec<u8> {
     format!("{} {} {} {text}", id.0, id.1, checksum(id, text)).into_bytes()
 }

@@ -3,17 +3,63 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rsc::{Record, SendError};
+use rsc::{Producer, Record, SendError};
+use rsc_protocol::KeyHash;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::context::ClientContext;
 use super::payload;
 use crate::history::{Kind, Place, RecordId};
-use crate::limits::{BURST, KEYS};
+use crate::limits::{BURST, KEYS, LONG_TIMEOUT_MS};
 
-fn key_name(key: u32) -> String {
+pub(crate) fn key_name(key: u32) -> String {
     format!("key-{key}")
+}
+
+/// A producer that records each send and its outcome.
+struct Sender<'a> {
+    ctx: &'a ClientContext,
+    producer: Producer,
+    seq: u64,
+    outcomes: TaskTracker,
+}
+
+impl<'a> Sender<'a> {
+    /// Returns `None` if the client is told to leave first.
+    async fn start(ctx: &'a ClientContext, stream: &str, timeout: Duration) -> Result<Option<Self>> {
+        let Some(client) = ctx.connect().await? else { return Ok(None) };
+        let start = async || {
+            let journal = ctx.journal.clone();
+            let report = move |lost: rsc::LostWrites| {
+                journal.record(Kind::DataLoss { report: lost.to_string(), shard: Some(lost.shard.0) });
+            };
+            client.producer(stream).timeout(timeout).on_data_loss(report).await
+        };
+        let producer = ctx.retry_transient(start).await?;
+        Ok(producer.map(|producer| Self { ctx, producer, seq: 0, outcomes: TaskTracker::new() }))
+    }
+
+    async fn send(&mut self, key: u32, name: String, text: &str) {
+        self.seq += 1;
+        let (seq, journal) = (self.seq, self.ctx.journal.clone());
+        let record = Record::new(payload::write(RecordId(self.ctx.config.process, seq), text));
+        journal.record(Kind::Send { seq, key, hash: Some(KeyHash::of(Some(name.as_bytes()))) });
+        let pending = self.producer.enqueue(record.with_key(name)).await;
+        self.outcomes.spawn(async move {
+            journal.record(match async { pending?.await }.await {
+                Ok(receipt) => Kind::Stored { seq, place: Place(receipt.shard.0, receipt.id) },
+                Err(SendError::NotStored(cause)) => Kind::NotStored { seq, cause: cause.to_string() },
+                Err(SendError::Unknown(cause)) => Kind::MaybeStored { seq, cause: cause.to_string() },
+            });
+        });
+    }
+
+    async fn close(self) -> Result<()> {
+        self.outcomes.close();
+        self.outcomes.wait().await;
+        Ok(self.producer.close().await?)
+    }
 }
 
 pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) -> Result<()> {
@@ -23,18 +69,7 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) ->
     };
     // It starts over at the end, so that every fault meets the input.
     let mut lines = lines.iter().cycle().skip(skip);
-    let Some(client) = ctx.connect().await? else { return Ok(()) };
-    let start = async || {
-        let journal = ctx.journal.clone();
-        let report = move |lost: rsc::LostWrites| {
-            journal.record(Kind::DataLoss { report: lost.to_string(), shard: Some(lost.shard.0) });
-        };
-        client.producer(stream).timeout(timeout).on_data_loss(report).await
-    };
-    let Some(producer) = ctx.retry_transient(start).await? else { return Ok(()) };
-
-    let outcomes = TaskTracker::new();
-    let mut seq = 0;
+    let Some(mut sender) = Sender::start(ctx, stream, timeout).await? else { return Ok(()) };
     while !ctx.leave.is_cancelled() {
         let burst = fastrand::u32(1..=BURST);
         let mut key = 0;
@@ -43,27 +78,24 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) ->
             if index == 0 || fastrand::u8(..3) == 0 {
                 key = fastrand::u32(..KEYS);
             }
-            seq += 1;
-            let (key, name, text) = match lines.next() {
-                Some(line) => (line.key_number, line.key.clone(), line.text.as_str()),
-                None => (key, key_name(key), ""),
-            };
-            let record = Record::new(payload::write(RecordId(ctx.config.process, seq), text));
-            ctx.journal.record(Kind::Send { seq, key });
-            let (pending, journal) = (producer.enqueue(record.with_key(name)).await, ctx.journal.clone());
-            outcomes.spawn(async move {
-                journal.record(match async { pending?.await }.await {
-                    Ok(receipt) => Kind::Stored { seq, place: Place(receipt.shard.0, receipt.id) },
-                    Err(SendError::NotStored(cause)) => Kind::NotStored { seq, cause: cause.to_string() },
-                    Err(SendError::Unknown(cause)) => Kind::MaybeStored { seq, cause: cause.to_string() },
-                });
-            });
+            match lines.next() {
+                Some(line) => sender.send(line.key_number, line.key.clone(), &line.text).await,
+                None => sender.send(key, key_name(key), "").await,
+            }
         }
         sleep(Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(rate))).await;
     }
-    outcomes.close();
-    outcomes.wait().await;
-    Ok(producer.close().await?)
+    sender.close().await
+}
+
+pub(super) async fn backlog(ctx: &ClientContext, stream: &str, keys: &[u32]) -> Result<()> {
+    let timeout = Duration::from_millis(LONG_TIMEOUT_MS);
+    let Some(mut sender) = Sender::start(ctx, stream, timeout).await? else { return Ok(()) };
+    for &key in keys {
+        sender.send(key, key_name(key), payload::BACKLOG).await;
+    }
+    ctx.leave.cancelled().await;
+    sender.close().await
 }
 
 #[cfg(test)]
@@ -75,7 +107,7 @@ mod tests {
     /// Otherwise a shard would look stuck for want of records.
     #[test]
     fn every_shard_of_every_count_has_a_key() {
-        for count in crate::limits::SHARDS {
+        for count in 1..=*crate::limits::SHARDS.end() {
             let shard =
                 |key| rsc_protocol::shard_for_key(key_name(key).as_bytes(), count.try_into().unwrap());
             assert_eq!(HashSet::<_>::from_iter((0..KEYS).map(shard)).len(), count as usize);

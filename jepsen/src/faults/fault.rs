@@ -51,6 +51,8 @@ pub(crate) enum Need {
     SpareReplica,
     /// A workload with producers and consumers.
     Records,
+    /// The workload `keys`.
+    Keys,
     /// The workload `event-store`.
     EventStore,
 }

@@ -8,6 +8,7 @@ use tokio::try_join;
 
 use super::attempt::{Attempt, TargetKind};
 use super::fault::faults;
+use super::order::order_by_key;
 use super::reshard::{another_count, scale_and_wait, some_stream};
 use crate::check::flow::Flow;
 use crate::check::index::Index;
@@ -24,7 +25,7 @@ faults! {
     "quiet-reshard": Drill, needs [Records] => |attempt| quiet_reshard(attempt);
 }
 
-// A group has two members at most, and each, the newcomer too, must have a shard.
+// Each member, the newcomer too, must have a share. A group has two members at most, or else is ordered by key.
 const _: () = assert!(*SHARDS.start() >= 3);
 
 fn in_drill(history: &LiveHistory, condition: impl Fn(&Index, &DrillWindow) -> bool) -> bool {
@@ -62,9 +63,12 @@ async fn held_open<T>(world: &World, change: impl Future<Output = Result<T>>) ->
 async fn join_and_leave(mut attempt: Attempt<'_>) -> Result<String> {
     let (world, leaver) = (attempt.world, attempt.targets(TargetKind::Consumer)?.pop());
     let Some(leaver @ Target::Client(client)) = &leaver else { unreachable!("a consumer is a client") };
-    let Role::Consumer { stream, group, .. } = &client.role else {
+    let Role::Consumer { stream, group, troubled, .. } = &client.role else {
         unreachable!("it was chosen as a consumer")
     };
+    if *troubled {
+        order_by_key(&attempt).await?;
+    }
     // The newcomer takes the leaver's place, so two names for each place are enough.
     let name = leaver.name().strip_suffix('b').map_or_else(|| format!("{}b", leaver.name()), str::to_owned);
 

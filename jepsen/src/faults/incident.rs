@@ -10,22 +10,14 @@ use tokio::time::sleep;
 
 use crate::check::reported_loss::awaits_health;
 use crate::history::{Kind, LossScope, now};
-use crate::limits::{FLOW_TICKS, LEADER_CHECK_INTERVAL, SHARDS};
-use crate::world::{LiveHistory, World};
+use crate::limits::{LEADER_CHECK_INTERVAL, SHARDS};
+use crate::world::World;
 
 /// Waits until every group has handled every record stored so far. With `reshards`, the loss may also reach shards that
 /// do not exist yet.
 pub(super) async fn prepare(world: &World, primary: usize, reshards: bool) -> Result<LossScope> {
     let since = now();
-    let caught_up = |LiveHistory { index, .. }: &LiveHistory| {
-        // What an earlier loss took will never be read.
-        let mut old = index.records.iter().filter(|(id, it)| {
-            it.stored.is_some_and(|(when, _)| when.at < since) && !index.was_exposed(**id)
-        });
-        let groups = |id| index.stream_of(id).into_iter().flat_map(|stream| index.groups_of(stream));
-        old.all(|(id, it)| groups(*id).all(|group| it.first_done(group).is_some()))
-    };
-    world.within(FLOW_TICKS, "every group to catch up", caught_up).await?;
+    world.catch_up(since).await?;
     let located = retry("the shards", || world.locate_shards()).await?;
     let shards = located.iter().filter(|it| it.node == primary).map(|it| it.shard).collect();
     let streams = if reshards { world.history()?.index.streams.len() } else { 0 };

@@ -16,9 +16,11 @@ mod full;
 mod handover;
 mod incident;
 mod isolate;
+mod keys;
 mod kill;
 mod membership;
 mod migration;
+mod order;
 mod outage;
 mod packet_loss;
 mod partition;
@@ -53,8 +55,10 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         restore::FAULTS,
         reshard::FAULTS,
         format::FAULTS,
+        order::FAULTS,
         outage::FAULTS,
         handover::FAULTS,
+        keys::FAULTS,
         quiet_failover::FAULTS,
         switchover::FAULTS,
         data_loss::FAULTS,

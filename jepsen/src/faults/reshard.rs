@@ -5,7 +5,8 @@ use rsc::api::{Change, MigrationState, Stream};
 
 use super::attempt::Attempt;
 use super::fault::faults;
-use crate::limits::{MIXED_PROOF_TIMEOUT, SHARDS};
+use crate::limits::{FEW_SHARDS, MIXED_PROOF_TIMEOUT, SHARDS};
+use crate::workloads::keys;
 
 faults! {
     /// scales a stream up or down, or rolls that back, beside each other fault
@@ -18,7 +19,8 @@ pub(super) fn some_stream(attempt: &mut Attempt<'_>) -> Result<String> {
 }
 
 pub(super) fn another_count(attempt: &mut Attempt<'_>, stream: &Stream) -> Result<u32> {
-    attempt.one_of(SHARDS.filter(|&count| count != stream.shard_count).collect())
+    let counts = if stream.stream_prefix.as_str() == keys::STREAM { FEW_SHARDS } else { SHARDS };
+    attempt.one_of(counts.filter(|&count| count != stream.shard_count).collect())
 }
 
 /// Waits until the stream has a later generation than `before`.

@@ -23,7 +23,7 @@ fn grant_in_progress(index: &Index, process: ProcessId, since: u64) -> Option<Gr
     let group = index.processes.get(&process)?.consumes?;
     let mut latest = index.sent_within(since..u64::MAX).filter_map(|(_, it)| it.deliveries_to(group).last());
     latest
-        .find(|delivery| delivery.process == process && delivery.done.is_none())
+        .find(|delivery| delivery.process == process && delivery.done.or(delivery.failed).is_none())
         .map(|delivery| delivery.grant)
 }
 

@@ -18,6 +18,9 @@ impl Display for Place {
 
 impl Display for Grant {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if !self.is_whole() {
+            write!(f, "keys {} of ", self.keys)?;
+        }
         write!(f, "shard {} under token {}", self.shard, self.token)
     }
 }
@@ -28,6 +31,8 @@ impl Display for Drill {
             Self::Outage => write!(f, "no coordinator can answer"),
             Self::Membership { stream, group } => write!(f, "a member of {stream}/{group} joins or leaves"),
             Self::Reshard { stream } => write!(f, "{stream} is resharded"),
+            Self::Backlog { .. } => write!(f, "one slice gets a backlog of slow records"),
+            Self::FailingKeys { keys, .. } => write!(f, "{} keys fail or wait at every attempt", keys.len()),
             Self::Redis => write!(f, "slots move and primaries change"),
             Self::FrozenReplica { shard: (_, shard) } => {
                 write!(f, "one of shard {shard}'s two replicas is frozen")
@@ -46,16 +51,21 @@ impl Event {
             Kind::Started { process, name, .. } => format!("starts {name} as process {process}"),
             Kind::Stopped { process } => format!("sees process {process} gone"),
             Kind::Crashed { name, log } => format!("finds that {name} ended by itself:\n{log}"),
-            Kind::Send { seq, key } => format!("sends {} with key {key}", own(seq)),
+            Kind::Send { seq, key, .. } => format!("sends {} with key {key}", own(seq)),
             Kind::Stored { seq, place } => format!("hears that {} is stored as {place}", own(seq)),
             Kind::NotStored { seq, cause } => format!("hears that {} is not stored: {cause}", own(seq)),
             Kind::MaybeStored { seq, cause } => format!("hears that {} may be stored: {cause}", own(seq)),
             Kind::Assigned { grant, generation } => format!("gets {grant}, generation {generation}"),
             Kind::Revoked { grant } => format!("hands over {grant}"),
             Kind::Lost { grant } => format!("loses {grant}"),
-            Kind::Begin { record, grant, id } => format!("is handed {record} as {id} from {grant}"),
+            Kind::Begin { record, grant, id, .. } => format!("is handed {record} as {id} from {grant}"),
             Kind::Done { record, grant } => format!("acknowledges {record} from {grant}"),
             Kind::Failed { record } => format!("fails {record}"),
+            Kind::Delayed { record } => format!("asks for a delay of {record}"),
+            Kind::Ordered { by_key: true, .. } => "asks for the order key".into(),
+            Kind::Ordered { by_key: false, .. } => "asks for the order shard".into(),
+            Kind::Probed { record, kept: true } => format!("finds {record} still in its shard"),
+            Kind::Probed { record, kept: false } => format!("finds {record} trimmed"),
             Kind::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),
             Kind::DataLoss { report, .. } => format!("is told: {report}"),
             Kind::Erred { cause, .. } => format!("gets the error: {cause}"),

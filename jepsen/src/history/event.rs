@@ -1,6 +1,7 @@
 //! What a history is made of. This is a stored format: add variants and defaulted fields, change nothing.
 
 use rsc::EntryId;
+use rsc_protocol::{KeyHash, KeyRange};
 use serde::{Deserialize, Serialize};
 
 use super::event_store::StoreOp;
@@ -25,6 +26,8 @@ pub(crate) enum Kind {
     /// The stream with this number is created as packed, or is about to be changed to that.
     Packed { stream: usize },
     Group { stream: String, name: String },
+    /// The group with this number is created with this order, or is about to be changed to it.
+    Ordered { group: usize, by_key: bool },
     Started { process: ProcessId, name: String, role: Box<Role> },
     /// The harness killed the process, or saw it leave.
     Stopped { process: ProcessId },
@@ -32,7 +35,7 @@ pub(crate) enum Kind {
     Crashed { name: String, log: String },
 
     // Producers.
-    Send { seq: u64, key: u32 },
+    Send { seq: u64, key: u32, #[serde(default)] hash: Option<KeyHash> },
     Stored { seq: u64, place: Place },
     NotStored { seq: u64, cause: String },
     MaybeStored { seq: u64, cause: String },
@@ -41,10 +44,16 @@ pub(crate) enum Kind {
     Assigned { grant: Grant, generation: u64 },
     Revoked { grant: Grant },
     Lost { grant: Grant },
-    Begin { record: RecordId, grant: Grant, id: EntryId },
+    /// `moved_from` is the shard that the record was stored in, if that is not the grant's.
+    Begin {
+        record: RecordId, grant: Grant, id: EntryId,
+        #[serde(default, skip_serializing_if = "Option::is_none")] moved_from: Option<u32>,
+    },
     /// The handler has succeeded, and is about to acknowledge.
     Done { record: RecordId, grant: Grant },
     Failed { record: RecordId },
+    /// The handler asks to get the record again later.
+    Delayed { record: RecordId },
     /// Redis confirmed the acknowledgement that was made just after `asked`.
     Committed { record: RecordId, grant: Grant, asked: Time },
 
@@ -101,6 +110,8 @@ pub(crate) enum Kind {
     Found { stream: u32, place: Place, record: Option<RecordId> },
     /// Every record of the stream has been listed. Streams are numbered in the order declared.
     Listed { stream: u32 },
+    /// The harness waited for a record to be trimmed from its shard, and it was, or it is still `kept`.
+    Probed { record: RecordId, kept: bool },
     /// The run stopped early.
     Aborted { why: String },
 }
@@ -142,7 +153,10 @@ impl LossScope {
 #[rustfmt::skip]
 pub(crate) enum Role {
     Producer { stream: String, timeout_ms: u64 },
-    Consumer { stream: String, group: String, style: ConsumeMode },
+    /// Sends one slow record with each of these keys.
+    Backlog { stream: String, keys: Vec<u32> },
+    /// A `troubled` one meets keys that fail, wait or are slow for seconds.
+    Consumer { stream: String, group: String, style: ConsumeMode, #[serde(default)] troubled: bool },
     Metadata,
     Peer { #[serde(rename = "seat")] peer_id: u32 },
     EventStore { reshards: bool },
@@ -171,6 +185,23 @@ pub(crate) struct Place(pub(crate) u32, pub(crate) EntryId);
 pub(crate) struct Grant {
     pub(crate) shard: u32,
     pub(crate) token: u64,
+    #[serde(default, skip_serializing_if = "is_all")]
+    pub(crate) keys: KeyRange,
+}
+
+fn is_all(keys: &KeyRange) -> bool {
+    *keys == KeyRange::ALL
+}
+
+impl Grant {
+    pub(crate) fn is_whole(self) -> bool {
+        is_all(&self.keys)
+    }
+
+    /// Whether a record can be under both.
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.shard == other.shard && self.keys.intersection(other.keys).is_some()
+    }
 }
 
 /// An operation on a name that holds a value or nothing. No two creates have the same value, and none has 0.
@@ -206,6 +237,10 @@ pub(crate) enum Drill {
     Redis,
     /// One of two replicas is frozen, of the primary that has this shard: a stream's number and its own.
     FrozenReplica { shard: (usize, u32) },
+    /// A backlog of slow records lies in one slice of the group with this number.
+    Backlog { group: usize },
+    /// In the group with this number, these keys fail or ask for a delay at every attempt.
+    FailingKeys { group: usize, keys: Vec<KeyHash> },
 }
 
 /// The cluster as the coordinators describe it.
@@ -234,4 +269,10 @@ pub(crate) struct GroupView {
     /// The process that owns each shard of the published generation.
     pub(crate) owners: Vec<Option<ProcessId>>,
     pub(crate) lag: Option<u64>,
+    /// If it is ordered by key: each slice of those shards in order, with its owner.
+    #[serde(default)]
+    pub(crate) slices: Option<Vec<(u32, KeyRange, Option<ProcessId>)>>,
+    /// Whether it is ordered by key, or has yet to finish a change back.
+    #[serde(default)]
+    pub(crate) may_have_slices: bool,
 }

@@ -187,10 +187,18 @@ impl<'a> Charts<'a> {
         let name = |process| index.processes[process].name.as_str();
         let names = BTreeSet::from_iter(ownerships().map(|((.., process), _)| name(process)));
         let colours = BTreeMap::from_iter(names.into_iter().zip(COLOURS.into_iter().cycle()));
-        let mut rows = BTreeMap::<u32, Vec<Bar>>::new();
-        for ((_, grant, process), ownership) in ownerships() {
+        // Slices are drawn by the owners of four of a shard's points.
+        let points = if index.groups[group].by_key { &[0x2000, 0x6000, 0xa000, 0xe000][..] } else { &[0] };
+        let bars = ownerships().flat_map(|it @ ((_, grant, _), _)| {
+            points
+                .iter()
+                .filter(|point| (grant.keys.first()..=grant.keys.last()).contains(point))
+                .map(move |&point| (it, point))
+        });
+        let mut rows = BTreeMap::<(u32, u16), Vec<Bar>>::new();
+        for (((_, grant, process), ownership), point) in bars {
             let end = ownership.ended().map(|it| it.at).or(index.processes[process].stopped);
-            rows.entry(grant.shard).or_default().push(Bar {
+            rows.entry((grant.shard, point)).or_default().push(Bar {
                 span: ownership.assigned.at..end.unwrap_or(self.history.end()),
                 colour: colours[name(process)],
                 tip: format!(
@@ -201,7 +209,10 @@ impl<'a> Charts<'a> {
                 broken: end.is_some() && !ownership.was_handed_over(),
             });
         }
-        let rows = Vec::from_iter(rows.into_iter().map(|(shard, bars)| (format!("shard {shard}"), bars)));
+        let rows = Vec::from_iter(rows.into_iter().map(|(row, bars)| match row {
+            (shard, 0) => (format!("shard {shard}"), bars),
+            (shard, point) => (format!("shard {shard} at {point:04x}"), bars),
+        }));
         format!(
             "<h3>{}</h3>{}{}",
             escape(&index.group_name(group)),

@@ -1,7 +1,7 @@
 //! The verdict as text for the terminal. The page shares its wording.
 
 use crate::check::index::Index;
-use crate::check::{Batches, Counts, Finding, Status, Verdict, Violations};
+use crate::check::{Batches, Counts, Finding, Slices, Status, Verdict, Violations};
 use crate::history::{History, Time};
 
 pub(crate) fn last_line(status: Status, Counts { records, faults, violations }: Counts) -> String {
@@ -42,6 +42,11 @@ pub(crate) fn text(history: &History, index: &Index, verdict: &Verdict) -> Strin
     if let Some(Batches { count, records, resumed_inside }) = verdict.batches {
         text += &format!(
             "packed: {count} batches seen, with {records} records; {resumed_inside} grants began inside one\n"
+        );
+    }
+    if let Some(Slices { splits, merges, moved }) = verdict.slices {
+        text += &format!(
+            "by key: {splits} splits and {merges} merges; {moved} held records moved to another shard\n"
         );
     }
     for doubt in &verdict.doubts {

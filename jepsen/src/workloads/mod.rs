@@ -1,6 +1,7 @@
 //! What the clients do. To add a workload, write one file and list it in [`ALL`].
 
 mod event_store;
+pub(crate) mod keys;
 mod metadata;
 mod records;
 mod toolkit;
@@ -9,5 +10,11 @@ mod workload;
 
 pub(crate) use self::workload::Workload;
 
-pub(crate) const ALL: &[Workload] =
-    &[records::WORKLOAD, trimming::WORKLOAD, metadata::WORKLOAD, toolkit::WORKLOAD, event_store::WORKLOAD];
+pub(crate) const ALL: &[Workload] = &[
+    records::WORKLOAD,
+    trimming::WORKLOAD,
+    keys::WORKLOAD,
+    metadata::WORKLOAD,
+    toolkit::WORKLOAD,
+    event_store::WORKLOAD,
+];

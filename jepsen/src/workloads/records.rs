@@ -2,11 +2,12 @@
 //! group replays them through all the generations.
 
 use anyhow::Result;
+use rsc::GroupOrder::Shard;
 
 use super::workload::{Workload, add_group, add_producers, add_stream, enough_records};
 use crate::history::{ConsumeMode, Role};
 use crate::input;
-use crate::limits::{LONG_TIMEOUT_MS, SHORT_TIMEOUT_MS};
+use crate::limits::{LONG_TIMEOUT_MS, SHARDS, SHORT_TIMEOUT_MS};
 use crate::world::World;
 
 const STREAM: &str = "orders";
@@ -17,13 +18,13 @@ pub(super) const WORKLOAD: Workload = Workload {
     has_records: true,
     start: |world| Box::pin(start(world)),
     is_enough: enough_records,
-    finish: Some(|world| Box::pin(add_group(world, STREAM, "replay", &[ConsumeMode::Parallel]))),
+    finish: Some(|world| Box::pin(add_group(world, STREAM, "replay", Shard, &[ConsumeMode::Parallel]))),
 };
 
 async fn start(world: &World) -> Result<()> {
-    add_stream(world, STREAM, None).await?;
-    add_group(world, STREAM, "billing", &[ConsumeMode::Serial, ConsumeMode::Batch]).await?;
-    add_group(world, STREAM, "shipping", &[ConsumeMode::Parallel, ConsumeMode::Subscription]).await?;
+    add_stream(world, STREAM, SHARDS, None).await?;
+    add_group(world, STREAM, "billing", Shard, &[ConsumeMode::Serial, ConsumeMode::Batch]).await?;
+    add_group(world, STREAM, "shipping", Shard, &[ConsumeMode::Parallel, ConsumeMode::Subscription]).await?;
     if world.has_input() {
         let role = Role::Producer { stream: STREAM.into(), timeout_ms: LONG_TIMEOUT_MS };
         world.start_client(input::PRODUCER, role).await?;

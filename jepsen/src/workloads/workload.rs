@@ -1,14 +1,16 @@
 //! What a workload is, and the steps that several of them share.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use rsc::api::Create;
 use rsc::api::ErrorCode::{CategoryAlreadyExists, GroupAlreadyExists, StreamPrefixAlreadyExists};
-use rsc_protocol::StreamFormat;
+use rsc_protocol::{GroupOrder, StreamFormat};
 use rsc_testkit::retry;
 
 use crate::history::{ConsumeMode, Kind, Role};
-use crate::limits::{LEASE_MS, MIN_RECORDS, REBALANCE_TIMEOUT_MS, RETENTION_MS, SHARDS};
+use crate::limits::{LEASE_MS, MIN_RECORDS, REBALANCE_TIMEOUT_MS, RETENTION_MS};
 use crate::world::{LiveHistory, World};
 
 pub(crate) type Step = fn(&World) -> LocalBoxFuture<'_, Result<()>>;
@@ -45,10 +47,15 @@ pub(crate) async fn ensure_created<T, F: Future<Output = rsc::Result<T>>>(
     .await
 }
 
-/// Creates a stream that keeps so many read records in each shard, or all of them.
-pub(crate) async fn add_stream(world: &World, name: &str, keep: Option<u64>) -> Result<()> {
+/// Creates a stream that keeps so many read records in each shard, or all of them. It starts with the second of `shards`.
+pub(crate) async fn add_stream(
+    world: &World,
+    name: &str,
+    shards: RangeInclusive<u32>,
+    keep: Option<u64>,
+) -> Result<()> {
     let options = Create {
-        initial_shard_count: Some(SHARDS.start() + 1),
+        initial_shard_count: Some(shards.start() + 1),
         keep: Some(keep.unwrap_or(u32::MAX.into())),
         retention_ms: Some(RETENTION_MS),
         min_replicas: world.min_replicas(),
@@ -63,22 +70,28 @@ pub(crate) async fn add_stream(world: &World, name: &str, keep: Option<u64>) -> 
     Ok(())
 }
 
-/// Creates a group, and starts a consumer of each style in it.
+/// Creates a group, and starts a consumer of each style in it. Those of a group that starts ordered by key are troubled.
 pub(crate) async fn add_group(
     world: &World,
     stream: &str,
     group: &str,
+    order: GroupOrder,
     styles: &[ConsumeMode],
 ) -> Result<()> {
+    let by_key = order == GroupOrder::Key;
     let options = Create {
+        order: by_key.then_some(order),
         member_lease_ms: Some(LEASE_MS),
         rebalance_timeout_ms: Some(REBALANCE_TIMEOUT_MS),
         ..Create::default()
     };
     ensure_created(group, || world.admin().create_group(stream, group, options.clone())).await?;
     world.journal.record(Kind::Group { stream: stream.into(), name: group.into() });
+    if by_key {
+        world.journal.record(Kind::Ordered { group: world.history()?.index.groups.len() - 1, by_key });
+    }
     for (number, &style) in (1..).zip(styles) {
-        let role = Role::Consumer { stream: stream.into(), group: group.into(), style };
+        let role = Role::Consumer { stream: stream.into(), group: group.into(), style, troubled: by_key };
         world.start_client(&format!("{group}-{number}"), role).await?;
     }
     Ok(())

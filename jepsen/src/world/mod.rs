@@ -35,6 +35,7 @@ pub(crate) use self::live_history::LiveHistory;
 pub(crate) use self::machine::{Machine, find_libfaketime};
 pub(crate) use self::network::Network;
 pub(crate) use self::target::{Client, Target};
+use crate::client::Trouble;
 use crate::history::{HARNESS, Journal, Kind, ProcessId, Time, now};
 use crate::input::Input;
 use crate::limits::SNAPSHOT_EVERY;
@@ -95,6 +96,7 @@ pub(crate) struct World {
 const JOURNAL: &str = "journal";
 const PROGRAM: &str = "rsc-jepsen";
 const HOLD_FILE: &str = "handovers-wait";
+const TROUBLE_FILE: &str = "trouble";
 
 impl World {
     pub(crate) async fn start(config: WorldConfig) -> Result<Self> {
@@ -167,6 +169,7 @@ impl World {
     /// Undoes every fault, and starts again what is not running.
     pub(crate) async fn heal(&self) -> Result<()> {
         self.hold_handovers(false)?;
+        self.set_trouble(None)?;
         let clients = Vec::from_iter(self.client_machines.borrow().values().cloned());
         let machines = self.coordinator_machines.iter().chain(&self.redis_machines).chain(&clients);
         try_join_all(machines.map(|machine| machine.heal())).await?;
@@ -211,6 +214,19 @@ impl World {
             _ => Ok(()),
         }
         .context("cannot move the gate for handovers")
+    }
+
+    /// Gives troubled consumers this trouble and no other, or lets them have their own again.
+    pub(crate) fn set_trouble(&self, trouble: Option<Trouble>) -> Result<()> {
+        let (file, draft) = (self.scratch(TROUBLE_FILE), self.scratch("next-trouble"));
+        match trouble {
+            // A consumer must never read half of it.
+            Some(trouble) => std::fs::write(&draft, serde_json::to_vec(&trouble)?)
+                .and_then(|()| std::fs::rename(draft, file)),
+            None if file.exists() => std::fs::remove_file(file),
+            None => Ok(()),
+        }
+        .context("cannot set the consumers' trouble")
     }
 
     /// Ends every process. Returns the history, and each server's and client's log by name.

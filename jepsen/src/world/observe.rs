@@ -7,6 +7,7 @@ use std::convert::Infallible;
 use anyhow::{Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use rsc::api::{GroupShard, GroupState};
+use rsc::{GroupOrder, MemberId};
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, timeout};
@@ -15,8 +16,8 @@ use super::World;
 use super::live_history::LiveHistory;
 use crate::check::convergence;
 use crate::client;
-use crate::history::{GroupView, Kind, View, now};
-use crate::limits::{ADMIN_TIMEOUT, LONGEST_WAIT, POLL, TICK, TICK_SLACK, TICK_STREAK};
+use crate::history::{GroupView, Kind, Time, View, now};
+use crate::limits::{ADMIN_TIMEOUT, FLOW_TICKS, LONGEST_WAIT, POLL, TICK, TICK_SLACK, TICK_STREAK};
 
 impl World {
     /// Everything recorded up to now. Do not keep it across an await.
@@ -52,6 +53,19 @@ impl World {
         self.until(what, |history| condition(history) || history.index.ticks.len() >= last).await?;
         ensure!(condition(&self.history.borrow()), "gave up waiting for {what}");
         Ok(())
+    }
+
+    /// Waits until every group has handled every record that was stored before `since`.
+    pub(crate) async fn catch_up(&self, since: Time) -> Result<()> {
+        let caught_up = |LiveHistory { index, .. }: &LiveHistory| {
+            // What an earlier loss took will never be read.
+            let mut old = index.records.iter().filter(|(id, it)| {
+                it.stored.is_some_and(|(when, _)| when.at < since) && !index.was_exposed(**id)
+            });
+            let groups = |id| index.stream_of(id).into_iter().flat_map(|stream| index.groups_of(stream));
+            old.all(|(id, it)| groups(*id).all(|group| it.first_done(group).is_some()))
+        };
+        self.within(FLOW_TICKS, "every group to catch up", caught_up).await
     }
 
     /// Until the next heal, ticks do not wait for this Redis node.
@@ -110,10 +124,14 @@ impl World {
         for ((stream, name), answer) in groups.into_iter().zip(answers) {
             match answer {
                 Ok(seen) => {
-                    let owner = |shard: &GroupShard| client::process_of(shard.owner.as_ref()?.as_str());
+                    let owner = |member: &Option<MemberId>| client::process_of(member.as_ref()?.as_str());
                     let owners = HashMap::<_, _>::from_iter(
-                        seen.shards.iter().map(|it| (it.shard_index.0, owner(it))),
+                        seen.shards.iter().map(|it| (it.shard_index.0, owner(&it.owner))),
                     );
+                    let published = seen.shards.iter().filter(|it| it.shard_index.0 < seen.group.shard_count);
+                    let slices = published.flat_map(|GroupShard { shard_index, slices, .. }| {
+                        slices.iter().map(|it| (shard_index.0, it.keys, owner(&it.owner)))
+                    });
                     view.groups.push(GroupView {
                         stream,
                         name,
@@ -122,6 +140,8 @@ impl World {
                         stable: seen.group.state == GroupState::Stable,
                         owners: (0..seen.group.shard_count).map(|shard| *owners.get(&shard)?).collect(),
                         lag: seen.total_lag,
+                        slices: (seen.group.order == GroupOrder::Key).then(|| slices.collect()),
+                        may_have_slices: seen.group.may_have_slices,
                     });
                 }
                 Err(error) => view.errors.push(format!("{stream}/{name}: {error}")),

@@ -12,7 +12,7 @@ use rsc_testkit::Process;
 
 use super::machine::Machine;
 use super::target::{Client, Target};
-use super::{HOLD_FILE, JOURNAL, PROGRAM, World};
+use super::{HOLD_FILE, JOURNAL, PROGRAM, TROUBLE_FILE, World};
 use crate::client::{ClientConfig, clock_skew};
 use crate::history::{Journal, Kind, Role};
 use crate::input;
@@ -52,6 +52,7 @@ impl World {
             input: self.config.input.clone().filter(|_| name == input::PRODUCER).map(|it| (it, sent)),
             journal: self.sandbox.path().join(JOURNAL),
             hold_file: self.sandbox.path().join(HOLD_FILE),
+            trouble_file: self.scratch(TROUBLE_FILE),
             began: self.began,
             true_skew: clock_skew(),
         };
