@@ -37,7 +37,34 @@ type StreamSettings = {
 
 type Stream = { streamPrefix: string; shardCount: number; consumerGroups: string[]; settings: StreamSettings };
 
-type StuckRecord = { recordId: string; key: string | null; attempts: number; forMs: number; error: string | null };
+type Order = "shard" | "key";
+type Group = GroupRef & { order: Order; mayHaveSlices: boolean; memberLeaseMs: number };
+
+type StuckRecord = {
+  recordId: string;
+  key: string | null;
+  attempts: number;
+  forMs: number;
+  error: string | null;
+  retryInMs?: number;
+};
+
+type HeldCounts = { keys: number; records: number; bytes: number };
+
+type HeldKey = {
+  shardIndex: number;
+  keyHash: string;
+  key: string | null;
+  state: string;
+  recordShardIndex: number;
+  recordId: string;
+  attempts: number;
+  error: string | null;
+  retryInMs: number;
+  forMs: number;
+  records: number;
+  bytes: number;
+};
 
 type Obstacle = {
   kind: string;
@@ -58,6 +85,10 @@ type GroupOverview = {
   lagMs: Figure;
   consumedPerSecond: Figure;
   deadLetters: Figure;
+  order: Order;
+  sliceCount: number;
+  oldestHeldMs: Figure;
+  held: HeldCounts | null;
   obstacles: Obstacle[];
   obstacleCount: number;
   unguardedMembers?: string[];
@@ -100,6 +131,17 @@ type GroupShard = Shard & {
   position: string | null;
   lag: Figure;
   nextRecordId: string | null;
+  slices?: GroupSlice[];
+  held: HeldCounts | null;
+};
+
+type GroupSlice = {
+  keys: string;
+  owner: string | null;
+  targetOwner: string | null;
+  revoking: boolean;
+  position: string | null;
+  load: { backlogMs: number; busyPercent: number; readPerSecond: number; isPinned: boolean } | null;
 };
 
 type Member = {

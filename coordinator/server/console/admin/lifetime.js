@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { link } from "../lib/page.js";
 import { field, input, select } from "../lib/parts.js";
 import { may, reach } from "../lib/session.js";
-import { audit, entry, formatField, shardCount, task } from "./task.js";
+import { audit, entry, formatField, orderField, shardCount, task } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
 
@@ -37,7 +37,11 @@ export function createStream() {
     verb: "Create stream",
     fields: [
       field("Name", input(typed, setName, { required: true }), rule),
-      field("Shards", input(shards, setShards, shardCount(1)), "The most consumers that a group can keep busy."),
+      field(
+        "Shards",
+        input(shards, setShards, shardCount(1)),
+        "The most consumers that a group ordered by shard can use.",
+      ),
       field("Key layout", layouts, "Balanced spreads evenly over a Redis Cluster. Version 1 consumers need plain."),
       formatField(format, setFormat),
       why.field,
@@ -58,13 +62,15 @@ export function createGroup({ streamPrefix }, chooser) {
     ["earliest", "The oldest record"],
     ["latest", "New records only"],
   ]);
-  const body = { startFrom, ...why.body };
+  const [order, setOrder] = entry("order", "shard");
+  const body = { startFrom, order, ...why.body };
   return task({
     verb: "Create group",
     fields: [
       chooser,
       field("Name", input(typed, setName, { required: true }), NAME_RULE),
       field("Start from", starts),
+      orderField(order, setOrder),
       why.field,
     ],
     call: fitsUrl(consumerGroup) ? { method: "POST", path: groupPath({ streamPrefix, consumerGroup }), body } : null,
@@ -87,7 +93,7 @@ export function remove({ streamPrefix, consumerGroups }, chooser) {
   const [name, path, loses] =
     what === WHOLE
       ? [streamPrefix, route`/streams/${streamPrefix}`, "Its records, groups and dead letters are"]
-      : [what, groupPath({ streamPrefix, consumerGroup: what }), "Its positions and dead letters are"];
+      : [what, groupPath({ streamPrefix, consumerGroup: what }), "Its positions, held keys and dead letters are"];
   return task({
     verb: "Delete",
     fields: [

@@ -10,7 +10,7 @@ import { show } from "../lib/shell.js";
 import { createGroup, createStream, remove } from "./lifetime.js";
 import { rollBack, scale } from "./reshard.js";
 import { seek } from "./seek.js";
-import { settings } from "./settings.js";
+import { groupSettings, settings } from "./settings.js";
 import { lastOutcome } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
@@ -21,6 +21,7 @@ const TASKS = new Map([
   ["create-stream", ["Create stream", createStream]],
   ["create-group", ["Create group", () => onStream(createGroup)]],
   ["settings", ["Settings", () => onStream(settings)]],
+  ["group-settings", ["Group settings", () => onStream(groupSettings)]],
   ["scale", ["Scale", () => onStream(scale)]],
   ["roll-back", ["Roll back", () => onStream(rollBack)]],
   ["seek", ["Seek", () => onStream(seek)]],

@@ -41,7 +41,7 @@ export function scale({ streamPrefix, shardCount: from }, chooser) {
     preview:
       isChange &&
       when(load(`/monitoring${path}/scale-preview${query({ targetShardCount: to })}`), "the preview", (it) => [
-        preview(it),
+        preview(it, streamPrefix),
         warning(streamPrefix),
       ]),
     call: isChange ? { method: "POST", path: `${path}/scale`, body: { targetShardCount: to, ...why.body } } : null,
@@ -50,8 +50,21 @@ export function scale({ streamPrefix, shardCount: from }, chooser) {
   });
 }
 
-/** @param {ScalePreview} preview */
-function preview({ fromShardCount, toShardCount, movedKeyShare, groups, primaries }) {
+/** @param {string} stream */
+function groupsOf(stream) {
+  /** @type {import("../lib/page.js").Loaded<StreamDetail>} */
+  const { data } = load(`${route`/monitoring/streams/${stream}`}?points=0`);
+  return data?.stream.groups ?? [];
+}
+
+/**
+ * @param {ScalePreview} preview
+ * @param {string} stream
+ */
+function preview({ fromShardCount, toShardCount, movedKeyShare, groups, primaries }, stream) {
+  const sharing = new Set(groupsOf(stream).flatMap((it) => (it.order === "key" ? it.consumerGroup : [])));
+  const idle = (/** @type {ScalePreview["groups"][number]} */ it) =>
+    toShardCount > 0 && sharing.has(it.consumerGroup) ? "none: they share shards" : count(it.idleMembers);
   return [
     stats([
       ["Shards", `${count(fromShardCount)} → ${count(toShardCount)}`],
@@ -61,7 +74,7 @@ function preview({ fromShardCount, toShardCount, movedKeyShare, groups, primarie
       table("Effect on groups", groups, (it) => it.consumerGroup, [
         ["Group", (it) => it.consumerGroup, "wide"],
         ["Members", (it) => count(it.memberCount), "number"],
-        ["Left without a shard", (it) => count(it.idleMembers), "number"],
+        ["Left without a shard", idle, "number"],
         ["Lag", (it) => count(it.lag), "number"],
       ]),
     table("Effect on Redis", primaries, (it) => it.address, [
@@ -76,14 +89,17 @@ function preview({ fromShardCount, toShardCount, movedKeyShare, groups, primarie
  * @param {string} name
  */
 function warning(name) {
-  /** @type {import("../lib/page.js").Loaded<StreamDetail>} */
-  const { data } = load(`${route`/monitoring/streams/${name}`}?points=0`);
-  const groups = data?.stream.groups ?? [];
+  const groups = groupsOf(name);
   const stuck = groups.filter((group) => group.obstacles.some((it) => it.record));
-  const halts = (/** @type {GroupOverview} */ { consumerGroup: group }) =>
+  const halts = (/** @type {GroupOverview} */ { consumerGroup: group, obstacles }) =>
     notice(
       "warn",
-      [h("a", { href: link("index", { stream: name, group }) }, group), " has a stuck record"],
+      [
+        h("a", { href: link("index", { stream: name, group }) }, group),
+        obstacles.some((it) => it.record && it.kind !== "DELAYED_RECORD")
+          ? " has a stuck record"
+          : " has a delayed record",
+      ],
       "After a reshard the group reads nothing new, in any shard, until that is handled or skipped.",
     );
   const unordered = groups.filter((group) => group.unguardedMembers?.length);
@@ -96,7 +112,9 @@ function warning(name) {
   const warnings = [...stuck.map(halts), ...unordered.map(reorders)];
   const backlog = "Each group finishes its lag on the old shards first.";
   if (warnings.length > 0) return h("div.padded.stack", null, warnings);
-  return groups.some((it) => it.lag) && h("div.padded", null, notice("info", "A backlog does not go faster", backlog));
+  // Held keys move with a reshard, so it does not wait for them.
+  const isBehind = groups.some((it) => (it.lag ?? 0) > (it.order === "key" ? (it.held?.records ?? 0) : 0));
+  return isBehind && h("div.padded", null, notice("info", "A backlog does not go faster", backlog));
 }
 
 /**

@@ -1,8 +1,9 @@
-// Changing a stream's settings. Only those that differ from the stream's are sent.
+// Changing a stream's or a group's settings. Only those that were edited are sent.
 
-import { route } from "../lib/api.js";
-import { field, input, select } from "../lib/parts.js";
-import { audit, entry, formatField, task } from "./task.js";
+import { groupPath, route } from "../lib/api.js";
+import { load, param, setParams } from "../lib/page.js";
+import { field, input, notice, select, when } from "../lib/parts.js";
+import { audit, entry, formatField, orderField, task } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
 
@@ -74,5 +75,52 @@ export function settings({ streamPrefix, settings: now }, chooser) {
     call: Object.keys(changes).length > 0 ? call : null,
     danger: risks.length > 0 && { title: `Change the settings of ${streamPrefix}?`, detail: risks.join(" ") },
     done: () => `Updated ${streamPrefix}`,
+  });
+}
+
+const REORDERING = {
+  key: "Members will share shards, so only each key's records stay in order. SDKs of release 0.1.0, and members that read Redis themselves, will be refused.",
+  shard: "A shard will have one owner again, and a key that fails or waits will hold up its whole shard.",
+};
+
+/**
+ * @param {Stream} stream
+ * @param {Child} chooser
+ */
+export function groupSettings({ streamPrefix, consumerGroups }, chooser) {
+  const consumerGroup = consumerGroups.includes(param("group")) ? param("group") : "";
+  const groups = select(consumerGroup, (group) => setParams({ group }), [["", "Choose…"], ...consumerGroups]);
+  const choosers = [chooser, field("Group", groups)];
+  const path = groupPath({ streamPrefix, consumerGroup });
+  const done = (/** @type {Group} */ group) => `Updated ${group.consumerGroup}`;
+  /** @type {import("../lib/page.js").Loaded<Group>} */
+  const loaded = consumerGroup ? load(path) : {};
+  const now = loaded.data;
+  if (!now) {
+    const fields = [choosers, consumerGroup && when(loaded, "the group", () => null)];
+    return task({ verb: "Save", fields, call: null, done });
+  }
+
+  /** @type {{order?: Order, memberLeaseMs?: number}} */
+  const changes = {};
+  const [order, setOrder] = entry(`order of ${consumerGroup}`, now.order);
+  if (order !== now.order) changes.order = /** @type {Order} */ (order);
+  const inForce = String(now.memberLeaseMs / 1000);
+  const [lease, setLease] = entry(`lease of ${consumerGroup}`, inForce);
+  if (lease && lease !== inForce) changes.memberLeaseMs = Math.round(Number(lease) * 1000);
+
+  const leaseInput = input(lease, setLease, { type: "number", min: 2, max: 3600, step: "any", required: true });
+  const draining = "Members that do not know slices are refused until its slices have met and its held keys are done.";
+  return task({
+    verb: "Save",
+    fields: [
+      choosers,
+      orderField(order, setOrder),
+      now.order === "shard" && now.mayHaveSlices && notice("info", "It is still changing to this order", draining),
+      field("Lease in seconds", leaseInput, "How long a silent member keeps its shards."),
+    ],
+    call: Object.keys(changes).length > 0 ? { method: "PATCH", path, body: changes } : null,
+    danger: changes.order && { title: `Order ${consumerGroup} by ${order}?`, detail: REORDERING[changes.order] },
+    done,
   });
 }

@@ -55,6 +55,21 @@ export const formatField = (format, set) =>
     "Packed compresses each batch, and needs an SDK after 0.1.0. Any Redis client can read plain.",
   );
 
+/**
+ * The field that chooses a group's order.
+ * @param {string} order
+ * @param {(value: string) => void} set
+ */
+export const orderField = (order, set) =>
+  field(
+    "Order",
+    select(order, set, [
+      ["shard", "By shard"],
+      ["key", "By key"],
+    ]),
+    "By key, members share shards and a failing key holds up only itself. That needs an SDK after 0.1.0.",
+  );
+
 /** Who asks and why, for the audit log: the part of a body, and its field. */
 export function audit() {
   const [reason, setReason] = entry("reason");

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { count, visible } from "./format.js";
 import { icon } from "./icons.js";
-import { changing } from "./page.js";
+import { changing, param, setParams } from "./page.js";
 
 /** @import {Child, Children, Props} from "./dom.js" */
 /** @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone */
@@ -142,6 +142,18 @@ export const toggle = (label, choices, chosen, choose) =>
       button(text, () => choose(value), { "aria-pressed": value === chosen }),
     ),
   );
+
+/**
+ * The buttons of a list that the coordinator gives in pages, if it has more than one.
+ * @param {string} name The URL's parameter for the place in the list.
+ * @param {string | null} [next]
+ */
+export function pager(name, next) {
+  const go = (/** @type {string} */ label, /** @type {string} */ place, /** @type {boolean} */ can) =>
+    button(label, () => can && setParams({ [name]: place }, "step"), { class: "small", "aria-disabled": !can });
+  const isLater = param(name) !== "";
+  return (isLater || next) && [go("First page", "", isLater), go("Next page", next ?? "", Boolean(next))];
+}
 
 /** @type {Map<string, number>} */
 const rowLimits = new Map();

@@ -20,12 +20,16 @@ const order = (id) => id.split("-").reduce((high, low) => (high << 64n) + BigInt
  */
 export function standing({ shardIndex, recordId }, { shards, group }) {
   const stuck = group.obstacles.find((it) => it.shards[0] === shardIndex && it.record?.recordId === recordId)?.record;
+  if (stuck?.retryInMs !== undefined) return { badge: badge("info", "Delayed"), isAhead: true };
   if (stuck) return { badge: badge("bad", "Stuck"), isAhead: true, stuck };
   const shard = shards.find((it) => it.shardIndex === shardIndex);
   if (!shard?.position) return { badge: UNKNOWN, isAhead: false };
   const { nextRecordId: next, position } = shard;
   const isAhead = next ? order(recordId) >= order(next) : order(recordId) > order(position);
-  return { badge: isAhead ? badge("info", recordId === next ? "Next" : "Waiting") : badge("plain", "Passed"), isAhead };
+  // The position is that of the slowest slice, and has passed the records of held keys.
+  const ahead = (shard.slices?.length ?? 0) > 1 ? "Waiting or passed" : recordId === next ? "Next" : "Waiting";
+  const behind = group.held?.keys ? "Passed or held" : "Passed";
+  return { badge: isAhead ? badge("info", ahead) : badge("plain", behind), isAhead };
 }
 
 /**

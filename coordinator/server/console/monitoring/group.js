@@ -1,4 +1,4 @@
-// One group: why it is not moving, its lag, who holds which shard, and its dead letters.
+// One group: why it is not moving, its lag, who holds which shard or slice, its held keys and its dead letters.
 
 import { groupPath } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -8,10 +8,12 @@ import { link, load, param, setParams } from "../lib/page.js";
 import { badge, button, card, empty, heading, stats, table, theirs, toggle, when } from "../lib/parts.js";
 import { may } from "../lib/session.js";
 import { alarm, findings, status } from "./diagnosis.js";
+import { heldKeys } from "./held.js";
 import { deadLetters } from "./letters.js";
 import { plot } from "./plot.js";
 import { reshardProgress } from "./reshard.js";
 import { byPrimary, shardMap } from "./shards.js";
+import { holder, isMoving, sliceList } from "./slices.js";
 
 const SHOWN_FINDINGS = 4;
 
@@ -26,6 +28,7 @@ export function groupPage(ref) {
     may("WRITE", place.stream) && [
       h("a.button", { href: link("admin", { ...place, task: "scale" }) }, "Scale"),
       h("a.button", { href: link("admin", { ...place, task: "seek" }) }, "Seek"),
+      h("a.button", { href: link("admin", { ...place, task: "group-settings" }) }, "Settings"),
       !data.group.paused && button("Pause…", () => pause(ref)),
     ],
   ];
@@ -53,6 +56,7 @@ function content(ref, detail) {
     { name: "Produced", values: stream.producedHistory, now: stream.producedPerSecond },
     { name: "Consumed", values: group.consumedHistory, now: group.consumedPerSecond },
   ];
+  const parts = group.order === "key" ? plural(group.sliceCount, "slice") : plural(group.ownedShards, "shard");
   const lag = { name: "Records", values: group.lagHistory, now: group.lag };
   return [
     found.length > 0 &&
@@ -65,7 +69,7 @@ function content(ref, detail) {
     stats([
       ["Lag", count(group.lag), group.lagMs ? `the oldest from ${duration(group.lagMs)} ago` : "unread records"],
       ["Consumed", rate(group.consumedPerSecond), `${rate(stream.producedPerSecond)} produced`],
-      ["Members", count(group.memberCount), `holding ${plural(group.ownedShards, "shard")}`],
+      ["Members", count(group.memberCount), `holding ${parts}, ordered by ${group.order}`],
       ["Dead letters", count(group.deadLetters), "set aside"],
     ]),
     stream.activeMigration?.waitingFor.includes(group.consumerGroup) && reshardProgress(stream, [group]),
@@ -75,7 +79,9 @@ function content(ref, detail) {
       plot("Lag", historyTimes, [lag], count, sampledAt),
       plot("Rates", historyTimes, rates, rate, sampledAt),
     ),
+    heldKeys(ref, group),
     shards(ref, detail),
+    sliceList(detail.shards),
     card("Members", null, members(ref, detail)),
     deadLetters(ref, group.deadLetters),
   ];
@@ -86,14 +92,16 @@ function content(ref, detail) {
  * @param {GroupDetail} detail
  */
 function shards(ref, detail) {
-  const stuck = new Set(detail.group.obstacles.flatMap((it) => (it.record ? it.shards : [])));
-  const by = param("map") === "primary" ? "primary" : "owner";
+  const isStuck = (/** @type {Obstacle} */ it) => it.record && it.kind !== "DELAYED_RECORD";
+  const stuck = new Set(detail.group.obstacles.flatMap((it) => (isStuck(it) ? it.shards : [])));
+  // A shard that is cut into slices has no one owner.
+  const isSliced = detail.group.order === "key";
+  const by = isSliced || param("map") === "primary" ? "primary" : "owner";
   const byOwner = {
     lanes: detail.members.map((member) => member.memberId),
     laneOf: (/** @type {GroupShard} */ shard) => shard.owner,
     noLane: "No owner",
   };
-  const isMoving = (/** @type {GroupShard} */ it) => it.targetOwner !== null && it.targetOwner !== it.owner;
   const next = (/** @type {GroupShard} */ { shardIndex, nextRecordId: record }) => {
     const href = link("messages", { stream: ref.streamPrefix, group: ref.consumerGroup, shard: shardIndex, record });
     return record ? h("a", { href }, h("code", null, record)) : UNKNOWN;
@@ -105,14 +113,16 @@ function shards(ref, detail) {
     figure: (shard) => shard.lag,
     mark: (shard) => (stuck.has(shard.shardIndex) ? "stuck" : isMoving(shard) ? "moving" : undefined),
     more: (shard) => [
-      ["Owner", [theirs(shard.owner ?? "none"), isMoving(shard) && [" → ", theirs(shard.targetOwner ?? "")]]],
+      isSliced
+        ? ["Slices and held keys", `${count(shard.slices?.length)} · ${count(shard.held?.keys)}`]
+        : ["Owner", holder(shard)],
       ["Lag", count(shard.lag)],
       ["Position", h("code", null, shard.position ?? UNKNOWN)],
       ["Next record", next(shard)],
     ],
-    tools: toggle("Arrange shards", { owner: "By owner", primary: "By Redis primary" }, by, (map) =>
-      setParams({ map }),
-    ),
+    tools: isSliced
+      ? h("span.note", null, "By Redis primary")
+      : toggle("Arrange shards", { owner: "By owner", primary: "By Redis primary" }, by, (map) => setParams({ map })),
   });
 }
 
@@ -141,6 +151,7 @@ function members(ref, { members, shards, group, stream, sampledAt }) {
   ];
   const held = (/** @type {Member} */ { currentAssignment: now, targetAssignment: then }) =>
     count(now.length) + (now.length === then.length ? "" : ` → ${count(then.length)}`);
+  const lag = (/** @type {Member} */ it) => count(total(it.currentAssignment.map((it) => lags.get(it.shardIndex))));
   const unguarded = new Set(group.unguardedMembers);
   const protocol = (/** @type {Member} */ it) =>
     [it.protocolVersion, it.staticMember && "static", unguarded.has(it.memberId) && "reads Redis itself"]
@@ -151,8 +162,8 @@ function members(ref, { members, shards, group, stream, sampledAt }) {
     ["Member", name, "wide"],
     ["Status", state],
     ["Protocol", protocol],
-    ["Shards", held, "number"],
-    ["Lag", (it) => count(total(it.currentAssignment.map((shard) => lags.get(shard.shardIndex)))), "number"],
+    [group.order === "key" ? "Slices" : "Shards", held, "number"],
+    group.order !== "key" && ["Lag", lag, "number"],
     ["Last heartbeat", (it) => `${duration(silence(it))} ago`, "number"],
     may("WRITE", ref.streamPrefix) && [
       "Actions",

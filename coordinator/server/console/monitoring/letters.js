@@ -5,8 +5,8 @@ import { groupPath, query, route } from "../lib/api.js";
 import { contents } from "../lib/code.js";
 import { h } from "../lib/dom.js";
 import { moment, plural, word } from "../lib/format.js";
-import { loadOnce, param, setParams } from "../lib/page.js";
-import { button, card, empty, table, theirs, when } from "../lib/parts.js";
+import { loadOnce, param } from "../lib/page.js";
+import { button, card, empty, pager, table, theirs, when } from "../lib/parts.js";
 import { may } from "../lib/session.js";
 
 const PAGE = 25;
@@ -27,13 +27,10 @@ export function deadLetters(group, number) {
   const after = param("letters");
   /** @type {import("../lib/page.js").Loaded<{letters: DeadLetter[], next: string | null}>} */
   const page = loadOnce(`${groupPath(group)}/dead-letters${query({ limit: PAGE, after })}`, number);
-  const go = (/** @type {string} */ label, /** @type {string} */ letters, /** @type {boolean} */ can) =>
-    button(label, () => can && setParams({ letters }, "step"), { class: "small", "aria-disabled": !can });
-  const next = page.data?.next ?? "";
   const none = empty("No dead letters here", after ? "The others are on earlier pages." : "They have just gone.");
   return card(
     "Dead letters",
-    (after || next) && [go("First page", "", after !== ""), go("Next page", next, next !== "")],
+    pager("letters", page.data?.next),
     when(page, "the dead letters", ({ letters }) => (letters.length ? letterTable(group, letters) : none)),
   );
 }

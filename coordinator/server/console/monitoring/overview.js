@@ -134,6 +134,7 @@ export function groupTable(pairs) {
     ["Oldest waiting", ({ group }) => (group.lag === 0 ? "none" : duration(group.lagMs)), "number"],
     ["Consumed", ({ group }) => rate(group.consumedPerSecond), "number"],
     ["Members", ({ group }) => count(group.memberCount), "number"],
+    pairs.some(({ group }) => group.order === "key") && ["Held keys", ({ group }) => count(group.held?.keys), "number"],
     ["Dead letters", ({ group }) => count(group.deadLetters), "number"],
   ]);
 }

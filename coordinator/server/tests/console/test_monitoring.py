@@ -15,8 +15,8 @@ def test_a_slow_group_is_behind_or_catching_up(cluster, tab):
     tab.open("index", stream="slow", group="g")
     for age, pace, members, status, told in [
         (29_999, 40, 1, "Healthy", "6,000"),
-        (30_000, 40, 1, "Behind", "It handles 40/s, and 100/s arrive. It has 1 member for 2 shards"),
-        (30_000, 100, 2, "Behind", "more members need more shards"),
+        (30_000, 40, 1, "Behind", "It handles 40/s, and 100/s arrive. It has 1 member, and more would"),
+        (30_000, 100, 2, "Behind", "Order the group by key"),
         (30_000, 120, 2, "Catching up", "At that pace it needs 5 min more"),
         (30_000, None, 2, "Behind", "Its pace is not known yet"),
     ]:

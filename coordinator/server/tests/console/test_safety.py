@@ -12,7 +12,10 @@ from world import REFUSES_POISON, until
 
 # A member id may hold anything but `/` and control characters.
 HOSTILE = "<img src=x onerror=alert(1)>'; touch pwned; '$(touch pwned)`touch pwned`\"\\ %2e?#{a,b}[1-2]!"
-WRITERS_ONLY = re.compile("Skip|Evict|Pause|Resume|Redrive|Purge|Scale|Seek|Roll back|Create|Delete")
+WRITERS_ONLY = re.compile(
+    "Skip|Retry now|Give up|Settings|Change order|"
+    "Evict|Pause|Resume|Redrive|Purge|Scale|Seek|Roll back|Create|Delete"
+)
 
 
 @pytest.fixture(scope="module", autouse=True)

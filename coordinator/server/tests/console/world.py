@@ -66,10 +66,10 @@ class Cluster:
 
         return until(f"a reply to {method} {path}", attempt)[0]
 
-    def group(self, stream, group, shards=2):
+    def group(self, stream, group, shards=2, order="shard"):
         """No member of it expires, however slow the machine."""
         body = {"initialShardCount": shards, "startFrom": "earliest", "memberLeaseMs": 600_000}
-        self.api("POST", f"/streams/{stream}/groups/{group}", **body)
+        self.api("POST", f"/streams/{stream}/groups/{group}", order=order, **body)
 
     def user(self, name, *roles):
         """Adds a user, and returns their token."""
