@@ -31,11 +31,21 @@ locals {
     format       = var.format
   }
 
+  groups = { for name, group in var.groups : name => {
+    start-from   = group.start_from
+    order        = group.order
+    member-lease = group.member_lease_seconds == null ? null : "${group.member_lease_seconds}s"
+  } }
+
   # A JSON string or number is also a TOML one.
   declaration = join("\n", flatten([
     "[[stream]]",
     [for key, value in local.stream : "${key} = ${jsonencode(value)}" if value != null],
-    [for name, group in var.groups : ["[[stream.group]]", "name = ${jsonencode(name)}", "start-from = ${jsonencode(group.start_from)}"]],
+    [for name, group in local.groups : [
+      "[[stream.group]]",
+      "name = ${jsonencode(name)}",
+      [for key, value in group : "${key} = ${jsonencode(value)}" if value != null],
+    ]],
   ]))
 
   # Null if the stream does not exist, or was not read.
@@ -52,8 +62,19 @@ locals {
     format            = [try(lower(var.format), null), try(local.actual.settings.format, "plain")]
   }
 
+  # An older coordinator has no such output.
+  group_drift = flatten([
+    for group in jsondecode(try(data.terraform_remote_state.actual[0].outputs.groups, "[]")) : [
+      for name, pair in {
+        order                = [try(lower(var.groups[group.consumerGroup].order), null), group.order]
+        member_lease_seconds = [try(var.groups[group.consumerGroup].member_lease_seconds, null), group.memberLeaseMs / 1000]
+      } : "${name} of group ${group.consumerGroup} is ${pair[1]}" if pair[0] != null && pair[0] != pair[1]
+    ]
+  ])
+
   drift = var.plan_username == null ? [] : local.actual == null ? ["the stream does not exist"] : concat(
     [for name, pair in local.compared : "${name} is ${pair[1]}" if pair[0] != null && pair[0] != pair[1]],
+    local.group_drift,
     [for name in setsubtract(keys(var.groups), local.actual.consumerGroups) : "group ${name} is missing"],
     [for name in setsubtract(local.actual.consumerGroups, keys(var.groups)) : "group ${name} is not declared" if var.delete_undeclared_groups],
   )

@@ -45,10 +45,14 @@ variable "shards" {
 }
 
 variable "groups" {
-  description = "Its groups by name. `start_from` is `earliest` or `latest`, and counts only when the group is created."
-  type        = map(object({ start_from = optional(string, "earliest") }))
-  default     = {}
-  nullable    = false
+  description = "Its groups by name. `start_from` is `earliest` or `latest`, and counts only when the group is created. `order`, `shard` or `key`, and `member_lease_seconds` are left alone when null."
+  type = map(object({
+    start_from           = optional(string, "earliest")
+    order                = optional(string)
+    member_lease_seconds = optional(number)
+  }))
+  default  = {}
+  nullable = false
 }
 
 variable "key_layout" {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use rsc::api::Change;
-use rsc::{GroupName, KeyLayout, Overflow, StartFrom, StreamFormat, StreamName};
+use rsc::{GroupName, GroupOrder, KeyLayout, Overflow, StartFrom, StreamFormat, StreamName};
 
 use crate::connection::change;
 use crate::terminal;
@@ -97,6 +97,23 @@ impl From<StorageFormat> for StreamFormat {
         match format {
             StorageFormat::Plain => Self::Plain,
             StorageFormat::Packed => Self::Packed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Order {
+    /// A shard has one owner, which handles it in order. A record that fails holds it up
+    Shard,
+    /// Members share shards, and each key is in order. A record that fails holds up only its key
+    Key,
+}
+
+impl From<Order> for GroupOrder {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Shard => Self::Shard,
+            Order::Key => Self::Key,
         }
     }
 }

@@ -3,13 +3,23 @@
 use std::time::Duration;
 
 use rsc::MemberId;
-use rsc::api::{GroupShard, Migration};
+use rsc::api::{GroupShard, GroupShards, GroupSlice, HeldCounts, Migration};
 
 use crate::limits::SHOWN_MEMBERS;
-use crate::terminal::{self, or_dash, word};
+use crate::terminal::{self, count, or_dash, word};
 
 pub(crate) fn duration(milliseconds: u64) -> String {
     humantime::format_duration(Duration::from_millis(milliseconds)).to_string()
+}
+
+/// In its largest unit of which there are two.
+pub(crate) fn age(ms: Option<u64>) -> String {
+    or_dash(ms.map(|ms| match ms / 1000 {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }))
 }
 
 pub(crate) fn lag(lag: Option<u64>) -> String {
@@ -17,7 +27,30 @@ pub(crate) fn lag(lag: Option<u64>) -> String {
 }
 
 pub(crate) fn owner(shard: &GroupShard) -> String {
-    handover(&shard.owner, &shard.target_owner)
+    owners(&shard.slices).unwrap_or_else(|| handover(&shard.owner, &shard.target_owner))
+}
+
+/// What stands for the owner of a shard that has several.
+pub(crate) fn owners(slices: &[GroupSlice]) -> Option<String> {
+    (slices.len() > 1).then(|| format!("({})", count(slices.len(), "slice")))
+}
+
+/// What a slice's owner last reported.
+pub(crate) fn slice_status(slice: &GroupSlice) -> String {
+    or_dash(slice.load.map(|load| {
+        let backlog = if load.backlog_ms > 0 { ", backlog" } else { "" };
+        let pinned = if load.is_pinned { ", slow handler" } else { "" };
+        format!("{}% busy{backlog}{pinned}", load.busy_percent)
+    }))
+}
+
+/// What a group holds in the shards that answered.
+pub(crate) fn held_counts(view: &GroupShards) -> HeldCounts {
+    view.shards.iter().filter_map(|shard| shard.held).fold(HeldCounts::default(), |sum, held| HeldCounts {
+        keys: sum.keys + held.keys,
+        records: sum.records + held.records,
+        bytes: sum.bytes + held.bytes,
+    })
 }
 
 /// Who holds a shard, and who is next if it is changing hands.

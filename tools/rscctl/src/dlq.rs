@@ -136,9 +136,7 @@ async fn redrive_or_purge(admin: &Admin, selection: Selection, redrives: bool, f
         (target.stream.as_str(), target.group.as_str(), count(letters.len(), "dead letter"));
     if !yes && !letters.is_empty() {
         terminal::confirm(&if redrives {
-            format!(
-                "send {chosen} to group `{group}` again, and to any member of another group that reads with XREADGROUP"
-            )
+            format!("send {chosen} to group `{group}` again")
         } else {
             format!("delete {chosen} of group `{group}` for good")
         })?;

@@ -24,6 +24,8 @@ pub(crate) const SHOWN_RANGES: usize = 20;
 pub(crate) const SHOWN_FIELDS: usize = 10;
 pub(crate) const SHOWN_CHARS: usize = 40;
 
+/// Held keys that `group describe` and `top` show.
+pub(crate) const SHOWN_HELD_KEYS: usize = 10;
 /// Members that a warning names.
 pub(crate) const SHOWN_MEMBERS: usize = 3;
 
@@ -59,7 +61,7 @@ pub(crate) const SPAWN_TRIES: u32 = 5;
 pub(crate) const KILL_AFTER: Duration = Duration::from_millis(500);
 /// How long after a command has died of a signal the same signal may still reach rscctl.
 pub(crate) const SHARED_SIGNAL_WAIT: Duration = Duration::from_secs(1);
-/// Characters of a dead letter's error in a list.
+/// Characters of a dead letter's or a held key's error in a list.
 pub(crate) const SHOWN_ERROR_CHARS: usize = 80;
 /// How long `consume` may take to leave its group.
 pub(crate) const LEAVE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -124,6 +126,11 @@ pub(crate) const DEMO_POLL: Duration = Duration::from_millis(50);
 pub(crate) const DEMO_LOG_EVERY: Duration = Duration::from_secs(1);
 /// The lease of the demo's consumers.
 pub(crate) const DEMO_LEASE_MS: u64 = 6000;
+/// The demo's group that is ordered by key: its backlog, its keys, its members, and their time for a record.
+pub(crate) const DEMO_BACKLOG: usize = 2400;
+pub(crate) const DEMO_KEYS: usize = 200;
+pub(crate) const DEMO_MEMBERS: usize = 8;
+pub(crate) const DEMO_HANDLER: Duration = Duration::from_millis(10);
 /// Entries in one read of the demo's Redis.
 pub(crate) const DEMO_PAGE: usize = 1000;
 

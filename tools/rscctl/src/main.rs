@@ -96,7 +96,7 @@ enum Command {
     /// Create, inspect, change, reshard and delete streams
     #[command(subcommand)]
     Stream(stream::Command),
-    /// Create, inspect, move, pause and delete consumer groups
+    /// Create, inspect, change, move, pause and delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
     /// List, show, redrive and purge dead letters

@@ -1,17 +1,19 @@
 //! What rscctl says of a reshard: what it will wait for, how it goes, and how it ended.
 //!
 //! A group reads all of the old shards to their end before it reads any new record. So whatever delays it in one
-//! shard delays it in all.
+//! shard delays it in all. Held keys do not: they move to their new shards.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
-use rsc::Admin;
 use rsc::api::{GroupShards, Migration, MigrationState, ObstacleKind};
+use rsc::limits::HELD_KEYS_AT_ONCE;
+use rsc::{Admin, GroupOrder, KeyHash};
 
-use crate::display::{order_warning, reshard_summary};
+use crate::display::{held_counts, order_warning, reshard_summary};
+use crate::group::held;
 use crate::limits::{POLL, SHOWN_PROBLEMS};
 use crate::terminal::{self, count, list, one_line, or_dash};
 
@@ -34,7 +36,10 @@ async fn look_ahead(admin: &Admin, stream: &str) -> rsc::Result<Vec<String>> {
     {
         match view {
             Err(rsc::Error::UnknownGroup { .. }) => {}
-            view => lines.extend(delays(&view?)),
+            view => {
+                let view = view?;
+                lines.extend(delays(&view).into_iter().chain(keyless_wait(admin, &view).await));
+            }
         }
     }
     match others.iter().filter(|group| group.lag != Some(0)).count() {
@@ -51,7 +56,8 @@ fn delays(view: &GroupShards) -> Vec<String> {
     if let Some(warning) = order_warning(&view.unguarded_members, view.unguarded_members.len()) {
         return vec![format!("warning: {group}: {warning}")];
     }
-    let backlog = match view.total_lag {
+    let moving = if view.group.may_have_slices { held_counts(view).records } else { 0 };
+    let backlog = match view.total_lag.map(|lag| lag.saturating_sub(moving)) {
         Some(0) => return Vec::new(),
         Some(lag) => format!("its backlog of {}", count(lag, "record")),
         None => "its backlog, whose size is not known".into(),
@@ -59,13 +65,29 @@ fn delays(view: &GroupShards) -> Vec<String> {
     let waits = format!("new records wait, in every shard, until {group} has read {backlog}");
     let mut causes = view.obstacles.iter().filter(|it| it.kind != ObstacleKind::Barrier).peekable();
     if causes.peek().is_none() {
-        return vec![format!("note: {waits}; more shards do not speed that up")];
+        let cure = if view.group.order == GroupOrder::Key { ", but more members do" } else { "" };
+        return vec![format!("note: {waits}; more shards do not speed that up{cure}")];
     }
     let causes = causes.take(SHOWN_PROBLEMS).map(|cause| {
         let what = if cause.kind == ObstacleKind::StuckRecord { "a record is stuck: " } else { "" };
         format!("\n  {what}{}", one_line(&cause.message))
     });
     vec![format!("warning: {waits}, and it is held up:{}", String::from_iter(causes))]
+}
+
+/// Held records without a key cannot move, so a reshard waits for them. This looks at the first held keys only.
+async fn keyless_wait(admin: &Admin, view: &GroupShards) -> Option<String> {
+    let (stream, group) = (view.group.stream_prefix.as_str(), view.group.consumer_group.as_str());
+    if !view.group.may_have_slices || held_counts(view).keys == 0 {
+        return None;
+    }
+    let page = held::read(admin, stream, group, None, HELD_KEYS_AT_ONCE).await.ok()?;
+    page.keys.iter().any(|held| held.key_hash == KeyHash::NO_KEY).then(|| {
+        format!(
+            "warning: new records wait, in every shard, until group {group} of {stream} has handled its held records \
+             that have no key; see `rscctl group held {stream} {group}`"
+        )
+    })
 }
 
 fn is_undone(reshard: &Migration) -> bool {

@@ -9,13 +9,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use rsc::{GroupName, KeyLayout, StartFrom, StreamName, limits};
+use rsc::{GroupName, GroupOrder, KeyLayout, StartFrom, StreamName, limits};
 use rsc_core::limits::{MAX_MIN_REPLICAS, MAX_SETTING};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::problems::Problems;
-use crate::args::{Layout, Policy, Start, StorageFormat, milliseconds};
+use crate::args::{Layout, Order, Policy, Start, StorageFormat, milliseconds};
 use crate::display::duration;
 use crate::limits::{APPLY_BYTES, APPLY_STREAM_BYTES, APPLY_STREAM_ITEMS};
 use crate::settings::{Settings, settings_table};
@@ -58,6 +58,7 @@ struct GroupTable {
     name: Spanned<String>,
     start_from: Option<Spanned<String>>,
     member_lease: Option<Spanned<String>>,
+    order: Option<Spanned<String>>,
 }
 
 /// A value with its line number.
@@ -81,7 +82,8 @@ pub(super) struct DeclaredStream {
 pub(super) struct DeclaredGroup {
     pub(super) name: Located<GroupName>,
     pub(super) start_from: StartFrom,
-    pub(super) member_lease_ms: Option<Located<u64>>,
+    pub(super) member_lease_ms: Option<u64>,
+    pub(super) order: Option<GroupOrder>,
 }
 
 /// The name for messages, and the text.
@@ -237,9 +239,10 @@ impl Validator {
         let name = self.take("name", table.name, |name: String| Ok(name.parse()?));
         let start_from = self.take("start-from", table.start_from, choice::<Start, _>);
         let lease = time(limits::MIN_LEASE_MS..=limits::MAX_LEASE_MS);
-        let member_lease_ms = self.take("member-lease", table.member_lease, lease);
+        let member_lease_ms = self.take("member-lease", table.member_lease, lease).map(|at| at.value);
+        let order = self.take("order", table.order, choice::<Order, _>).map(|at| at.value);
         let start_from = start_from.map_or(StartFrom::Earliest, |at| at.value);
-        Some(DeclaredGroup { name: name?, start_from, member_lease_ms })
+        Some(DeclaredGroup { name: name?, start_from, member_lease_ms, order })
     }
 }
 
@@ -317,6 +320,7 @@ mod tests {
                 "member-lease = \"1s\"",
                 "f:8: `member-lease`: it must be from 2s to 1h",
             ),
+            ("start-from", "order", "f:8: `order`: it must be one of \"shard\", \"key\""),
             ("\"g\"", "\"a b\"", "f:7: `name`: invalid group name"),
             (
                 "\"g\"",

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use futures_util::{StreamExt, TryStreamExt};
 use rsc::api::Change;
-use rsc::{Admin, MemberId, StreamName};
+use rsc::{Admin, GroupOrder, MemberId, StreamName};
 use tokio::time::{Instant, sleep};
 
 use self::file::DeclaredStream;
@@ -66,6 +66,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     }
     if !args.check {
         check_packable(&admin, &plan, &mut problems).await?;
+        check_orderable(&admin, &plan, &mut problems).await?;
     }
     problems.refuse(&name)?;
 
@@ -167,6 +168,26 @@ async fn check_packable(admin: &Admin, plan: &Plan, problems: &mut Problems) -> 
     Ok(())
 }
 
+/// The same for the groups that cannot be ordered by key.
+async fn check_orderable(admin: &Admin, plan: &Plan, problems: &mut Problems) -> Result<()> {
+    for Step { stream, line, action, .. } in &plan.steps {
+        if let Action::UpdateGroup(group, update) = action
+            && update.order == Some(GroupOrder::Key)
+        {
+            let members =
+                admin.group_detail(stream.as_str(), group.as_str(), 0).await?.group.unguarded_members;
+            if !members.is_empty() {
+                let members = terminal::names(members.iter().map(MemberId::as_str));
+                let problem = format!(
+                    "group `{group}` cannot be ordered by key while members read Redis themselves: {members}"
+                );
+                problems.add(*line, problem);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Works on several streams at once, and on each in the plan's order. A step that fails stops its own
 /// stream and all deletions. It stops the other streams only if the cluster is down.
 async fn execute(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<()> {
@@ -247,6 +268,7 @@ async fn execute_step(admin: &Admin, step: &Step, force: bool) -> Result<Option<
         Action::CreateGroup(group, options) => {
             admin.create_group(name, group.as_str(), options.clone()).await?;
         }
+        Action::UpdateGroup(group, update) => drop(admin.update_group(name, group.as_str(), update).await?),
         Action::UpdateStream { update, .. } => {
             admin.update_stream(name, update.clone()).await?;
         }

@@ -13,7 +13,7 @@ pub(super) fn describe(plan: &Plan, file: &str) -> String {
     for step in &plan.steps {
         let sign = match step.action {
             Action::CreateStream(_) | Action::CreateGroup(..) => '+',
-            Action::UpdateStream { .. } | Action::ScaleStream(_) => '~',
+            Action::UpdateGroup(..) | Action::UpdateStream { .. } | Action::ScaleStream(_) => '~',
             Action::DeleteGroup { .. } | Action::DeleteStream { .. } => '-',
         };
         text += &format!("\n  {sign} {}", step.summary);
@@ -29,6 +29,7 @@ pub(super) fn report(plan: &Plan, error: Option<&anyhow::Error>) -> Value {
         let (action, group) = match &step.action {
             Action::CreateStream(_) => ("create-stream", None),
             Action::CreateGroup(group, _) => ("create-group", Some(group)),
+            Action::UpdateGroup(group, _) => ("update-group", Some(group)),
             Action::UpdateStream { .. } => ("update-stream", None),
             Action::ScaleStream(_) => ("scale-stream", None),
             Action::DeleteGroup { group, .. } => ("delete-group", Some(group)),

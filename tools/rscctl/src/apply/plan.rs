@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use rsc::api::{Create, Group, MigrationState, Stream, Update};
+use rsc::api::{Create, Group, MigrationState, Stream, Update, UpdateGroup};
 use rsc::{GroupName, InvalidName, StreamName, StreamSettings};
 
 use super::file::{DeclaredGroup, DeclaredStream};
@@ -75,6 +75,7 @@ pub(super) fn unpublished(stream: &Stream) -> Option<u32> {
 pub(super) enum Action {
     CreateStream(Create),
     CreateGroup(GroupName, Create),
+    UpdateGroup(GroupName, UpdateGroup),
     UpdateStream { update: Update, drops_unread: bool, packs: bool },
     ScaleStream(u32),
     DeleteGroup { group: GroupName, members: usize },
@@ -157,17 +158,36 @@ impl Plan {
     }
 
     fn create_group(&mut self, stream: &StreamName, declared: &DeclaredGroup) {
-        let DeclaredGroup { name, start_from, member_lease_ms } = declared;
-        let member_lease_ms = member_lease_ms.map(|at| at.value);
+        let &DeclaredGroup { ref name, start_from, member_lease_ms, order } = declared;
         let mut summary = format!("create group {} of {stream}, start-from {}", name.value, word(start_from));
+        summary.extend(order.map(|order| format!(", order {}", word(order))));
         summary.extend(member_lease_ms.map(|lease| format!(", member-lease {}", duration(lease))));
         let options = Create {
             requested_by: change().requested_by,
-            start_from: Some(*start_from),
+            start_from: Some(start_from),
+            order,
             member_lease_ms,
             ..Create::default()
         };
         self.add(stream, Some(name.line), Action::CreateGroup(name.value.clone(), options), summary);
+    }
+
+    fn change_group(&mut self, declared: &DeclaredGroup, actual: &Group) {
+        let update = UpdateGroup {
+            order: declared.order.filter(|&order| order != actual.order),
+            member_lease_ms: declared.member_lease_ms.filter(|&lease| lease != actual.member_lease_ms),
+            ..UpdateGroup::default()
+        };
+        let order = update.order.map(|order| format!("order {} -> {}", word(actual.order), word(order)));
+        let lease = update
+            .member_lease_ms
+            .map(|lease| format!("member-lease {} -> {}", duration(actual.member_lease_ms), duration(lease)));
+        let differences = Vec::from_iter(order.into_iter().chain(lease));
+        if !differences.is_empty() {
+            let (stream, group) = (&actual.stream_prefix, &actual.consumer_group);
+            let summary = format!("update group {group} of {stream}: {}", differences.join(", "));
+            self.add(stream, Some(declared.name.line), Action::UpdateGroup(group.clone(), update), summary);
+        }
     }
 
     fn change(
@@ -189,16 +209,9 @@ impl Plan {
         // Groups come first: shorter retention could remove the records that a new one is to start with.
         let groups = BTreeMap::from_iter(existing.groups.iter().map(|group| (&group.consumer_group, group)));
         for group in &declared.groups {
-            match (groups.get(&group.name.value), group.member_lease_ms) {
-                (None, _) => self.create_group(name, group),
-                (Some(actual), Some(lease)) if lease.value != actual.member_lease_ms => {
-                    let (group, actual) = (&actual.consumer_group, duration(actual.member_lease_ms));
-                    problems.add(
-                        lease.line,
-                        format!("group `{group}` has a member lease of {actual}, which cannot change"),
-                    );
-                }
-                _ => {}
+            match groups.get(&group.name.value) {
+                None => self.create_group(name, group),
+                Some(actual) => self.change_group(group, actual),
             }
         }
 

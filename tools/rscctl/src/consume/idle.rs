@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rsc::api::{GroupShard, GroupShards, GroupState};
-use rsc::{Admin, ConsumerBuilder, GrantEpoch, GroupName, ShardIndex, ShardLease, StreamName};
+use rsc::{
+    Admin, ConsumerBuilder, GrantEpoch, GroupName, GroupOrder, KeyRange, ShardIndex, ShardLease, StreamName,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::limits::{IDLE_PROBE, POLL};
@@ -17,7 +19,7 @@ struct State {
     /// When a record was last written, a shard granted or Redis found down.
     last: Instant,
     writes: usize,
-    grants: BTreeSet<(ShardIndex, GrantEpoch)>,
+    grants: BTreeSet<(ShardIndex, KeyRange, GrantEpoch)>,
 }
 
 /// A write in progress, which is activity for as long as it takes.
@@ -59,7 +61,7 @@ impl Activity {
         let note = |held: bool| {
             let activity = self.clone();
             move |lease: ShardLease| {
-                let grant = (lease.shard, lease.fencing_token);
+                let grant = (lease.shard, lease.keys, lease.fencing_token);
                 if held {
                     activity.touch().grants.insert(grant);
                 } else {
@@ -91,7 +93,7 @@ impl Activity {
             }
             let view = timeout(IDLE_PROBE, admin.group_shards(stream.as_str(), group.as_str())).await;
             let state = self.state();
-            let held = state.grants.iter().map(|&(shard, _)| shard).collect();
+            let held = state.grants.iter().map(|&(shard, ..)| shard).collect();
             let nothing_waits = match view {
                 Ok(Ok(view)) => nothing_waits(&view, &held),
                 // Consuming works without a coordinator. If none answers, it is enough that our own shards are quiet.
@@ -110,7 +112,15 @@ fn nothing_waits(view: &GroupShards, held: &BTreeSet<ShardIndex>) -> bool {
     let joined = !held.is_empty() || view.group.current_assignment_summary.len() > owned;
     // A shard without an owner belongs to the next generation, and a spare member stands by for every shard.
     let may_be_ours =
-        |shard: &&GroupShard| held.is_empty() || shard.owner.is_none() || held.contains(&shard.shard_index);
-    let has_lag = view.shards.iter().filter(may_be_ours).any(|shard| shard.lag.is_some_and(|lag| lag > 0));
+        |shard: &GroupShard| held.is_empty() || shard.owner.is_none() || held.contains(&shard.shard_index);
+    // Ordered by key, any member can get a share of any shard's backlog, but not of its held keys.
+    let waiting = |shard: &GroupShard| match shard.lag.unwrap_or(0) {
+        lag if may_be_ours(shard) => lag,
+        lag if view.group.order == GroupOrder::Key => {
+            lag.saturating_sub(shard.held.map_or(0, |held| held.records))
+        }
+        _ => 0,
+    };
+    let has_lag = view.shards.iter().any(|shard| waiting(shard) > 0);
     view.group.state == GroupState::Stable && joined && !has_lag
 }

@@ -1,4 +1,4 @@
-//! `rscctl consume`: prints a group's records, each shard's in order.
+//! `rscctl consume`: prints a group's records, in the group's order.
 //!
 //! A record is acknowledged only after the operating system has taken its whole line.
 

@@ -108,6 +108,66 @@ pub(super) fn fault(fault: Fault) -> CheckResult {
     CheckResult { name, held, detail }
 }
 
+/// What the demo saw while members joined to drain one shard.
+pub(super) struct Drain {
+    pub(super) members: usize,
+    /// Those that handled a record.
+    pub(super) sharing: usize,
+    /// The most records that were in handlers at one time.
+    pub(super) at_once: usize,
+    /// Records a second, before and after the joins.
+    pub(super) alone: f64,
+    pub(super) together: f64,
+}
+
+/// The rates are only shown. What is checked is the cause of the gain, which does not depend on the machine's load.
+pub(super) fn elastic_drain(drain: &Drain, sent: &[Row], handled: &[Row]) -> CheckResult {
+    let &Drain { members, sharing, at_once, alone, together } = drain;
+    let violations = [
+        (sharing < members)
+            .then(|| format!("only {sharing} of {members} members got a share of the backlog")),
+        (at_once < 2).then(|| "the members took turns".into()),
+    ];
+    let success =
+        format!("{members} members shared 1 shard: {together:.0} records a second, where 1 did {alone:.0}");
+    CheckResult::of("elastic-drain", violations.into_iter().flatten().chain(disorder(sent, handled)), success)
+}
+
+/// What the demo saw while one key failed.
+pub(super) struct Isolation {
+    pub(super) key: &'static str,
+    /// The held keys that the coordinator listed after the reshard.
+    pub(super) listed: Vec<String>,
+    /// How many handlings there had been when the failure ended.
+    pub(super) repaired_at: usize,
+}
+
+/// `sent` has the records from the start of the failure on.
+pub(super) fn key_isolation(isolation: &Isolation, sent: &[Row], handled: &[Row]) -> CheckResult {
+    let Isolation { key, listed, repaired_at } = isolation;
+    let early: HashSet<_> = handled[..*repaired_at].iter().map(|row| row.line).collect();
+    let (failing, others): (Vec<_>, Vec<_>) = sent.iter().partition(|row| row.key == key);
+    let violations = [
+        others
+            .iter()
+            .find(|row| !early.contains(&row.line))
+            .map(|row| format!("line {} waited for {key}", row.line)),
+        failing
+            .iter()
+            .find(|row| early.contains(&row.line))
+            .map(|row| format!("line {} never failed", row.line)),
+        (listed != &[*key]).then(|| format!("the held keys were {listed:?}")),
+    ];
+    let (others, failing) = (count(others.len(), "record"), failing.len());
+    let success = format!("{others} went past {key} through a reshard; then its {failing} came in order");
+    CheckResult::of("key-isolation", violations.into_iter().flatten().chain(disorder(sent, handled)), success)
+}
+
+/// What is lost or out of order.
+fn disorder(sent: &[Row], handled: &[Row]) -> impl Iterator<Item = String> {
+    [no_loss(sent, handled), key_order(handled)].into_iter().filter(|it| !it.held).map(|it| it.detail)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -165,6 +225,30 @@ mod tests {
         );
         let found = broken(&rows(&[1, 2, 3, 4, 9]), &rows(&[1, 2, 3, 4]));
         assert_eq!(found, ["intact: what was stored as line 9 is not that line"]);
+    }
+
+    #[test]
+    fn a_backlog_must_be_shared_by_all_at_once_and_in_order() {
+        let held = |sharing, at_once, handled| {
+            let drain = Drain { members: 3, sharing, at_once, alone: 1.0, together: 3.0 };
+            elastic_drain(&drain, &rows(&[1, 2, 3]), &rows(handled)).held
+        };
+        assert!(held(3, 3, &[2, 1, 3]));
+        assert!(!held(2, 2, &[2, 1, 3]) && !held(3, 1, &[2, 1, 3]) && !held(3, 3, &[3, 1, 2]));
+    }
+
+    #[test]
+    fn a_failing_key_must_wait_alone_and_recover_in_order() {
+        let detail = |listed: &str, repaired_at, handled| {
+            let isolation = Isolation { key: "1", listed: vec![listed.into()], repaired_at };
+            key_isolation(&isolation, &rows(&[1, 2, 3, 4]), &rows(handled)).detail
+        };
+        assert!(detail("1", 2, &[2, 4, 1, 3]).starts_with("2 records went past"));
+        assert_eq!(detail("1", 1, &[2, 1, 3, 4]), "line 4 waited for 1");
+        assert_eq!(detail("1", 3, &[2, 4, 1, 3]), "line 1 never failed");
+        assert_eq!(detail("0", 2, &[2, 4, 1, 3]), r#"the held keys were ["0"]"#);
+        assert_eq!(detail("1", 2, &[2, 4, 3, 1]), "line 1 was first handled after line 3 of its key");
+        assert_eq!(detail("1", 2, &[2, 4, 1]), "line 3 was never handled");
     }
 
     #[test]

@@ -51,11 +51,10 @@ pub(super) struct Progress {
 impl<'a> Harness<'a> {
     pub(super) async fn start(
         cluster: &'a LocalCluster,
+        client: &Client,
         rows: &'a [Row],
         screen: &'a Screen,
     ) -> Result<Self> {
-        let client = Client::builder(cluster.coordinators.url()).token(cluster.coordinators.token());
-        let client = client.redis(cluster.redis.url()).connect().await?;
         let options = Create {
             initial_shard_count: Some(FIRST_SHARDS),
             // Nothing may be trimmed before the check has read Redis.

@@ -5,6 +5,7 @@
 mod check;
 mod cluster;
 mod harness;
+mod key_order;
 mod records;
 mod scenario;
 mod screen;
@@ -74,7 +75,9 @@ pub(crate) async fn run(args: Args, format: Format) -> Result<()> {
 async fn run_scenario(rows: &[Row], screen: &Screen) -> Result<Vec<CheckResult>> {
     let cluster = LocalCluster::start().await?;
     screen.event(&format!("Started a cluster\n{}", cluster.processes(11)))?;
-    let harness = Harness::start(&cluster, rows, screen).await?;
+    let client = rsc::Client::builder(cluster.coordinators.url()).token(cluster.coordinators.token());
+    let client = client.redis(cluster.redis.url()).connect().await?;
+    let harness = Harness::start(&cluster, &client, rows, screen).await?;
     screen.event(&format!(
         "Created a stream of {FIRST_SHARDS} shards, and started the consumers {}",
         list(CONSUMERS)
@@ -89,12 +92,15 @@ async fn run_scenario(rows: &[Row], screen: &Screen) -> Result<Vec<CheckResult>>
         harness.stop_consumers().await?;
         Ok(faults)
     };
-    let faults = ran.await.inspect_err(|error| {
+    let show_logs = |error: &anyhow::Error| {
         if !error.is::<terminal::OutputClosed>() {
             terminal::note(harness.logs());
         }
-    })?;
+    };
+    let faults = ran.await.inspect_err(show_logs)?;
     let stored = records::stored_in(&cluster.redis).await?;
     let promises = check::promises(rows, &stored, &harness.progress()?.handled);
-    Ok(faults.into_iter().map(check::fault).chain(promises).collect())
+    screen.print("")?;
+    let by_key = key_order::run(&client, screen).await.inspect_err(show_logs)?;
+    Ok(faults.into_iter().map(check::fault).chain(promises).chain(by_key).collect())
 }

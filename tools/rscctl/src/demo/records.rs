@@ -28,6 +28,11 @@ pub(super) struct Row {
 }
 
 impl Row {
+    pub(super) fn of(record: &Record) -> Option<Self> {
+        let line = str::from_utf8(record.field(LINE_FIELD)?).ok()?.parse().ok()?;
+        Some(Self { line, key: record.key.clone()?, payload: record.field(PAYLOAD_FIELD)?.clone() })
+    }
+
     pub(super) fn to_record(&self) -> Record {
         Record::new(self.payload.clone())
             .with_key(self.key.clone())

@@ -1,12 +1,14 @@
 //! The checks of each group: whether it keeps its order, whether it moves, and whether its backlog stops sends.
 
 use anyhow::Result;
-use rsc::api::{GroupOverview, ObstacleKind, Stream};
+use rsc::api::{GroupOverview, HeldState, ObstacleKind, Stream};
+use rsc::limits::HELD_KEYS_AT_ONCE;
 use rsc::{Admin, Overflow};
 
 use super::report::Level::{Problem, Warning};
 use super::report::Report;
 use crate::display::order_warning;
+use crate::group::held;
 use crate::terminal::count;
 
 pub(super) async fn check(report: &mut Report, admin: &Admin) -> Result<()> {
@@ -18,6 +20,7 @@ pub(super) async fn check(report: &mut Report, admin: &Admin) -> Result<()> {
     }
     report.passed("order", "no member reads Redis itself, so every group keeps its order across reshards");
     report.passed("groups", "no record is stuck, and no member holds its group up");
+    report.passed("held-keys", "no held key is known to fail");
     report.passed("backlog", "no shard is known to be full");
     Ok(())
 }
@@ -25,7 +28,12 @@ pub(super) async fn check(report: &mut Report, admin: &Admin) -> Result<()> {
 async fn of_stream(report: &mut Report, admin: &Admin, stream: &Stream) -> rsc::Result<()> {
     let (name, max_len) = (&stream.stream_prefix, stream.settings.max_len);
     let detail = admin.stream_detail(name.as_str(), 0).await?;
-    detail.stream.groups.iter().for_each(|group| of_group(report, stream, group));
+    for group in &detail.stream.groups {
+        of_group(report, stream, group);
+        if group.held.is_some_and(|held| held.keys > 0) {
+            of_held_keys(report, admin, stream, group).await;
+        }
+    }
     if stream.settings.overflow != Overflow::PushBack {
         return Ok(());
     }
@@ -61,11 +69,30 @@ fn of_group(report: &mut Report, stream: &Stream, group: &GroupOverview) {
         let advice = "move those consumers to the SDK's handlers, or reshard only while nothing is produced";
         report.add("order", Warning, format!("{subject}: {warning}"), advice);
     }
-    use ObstacleKind::{RevokeBlocked, SilentMember, StuckRecord};
-    if let Some(fault) =
-        group.obstacles.iter().find(|it| matches!(it.kind, StuckRecord | SilentMember | RevokeBlocked))
+    use ObstacleKind::{HeldKeysFull, IdleMembers, RevokeBlocked, SilentMember, StuckRecord};
+    if let Some(fault) = group
+        .obstacles
+        .iter()
+        .find(|it| matches!(it.kind, StuckRecord | SilentMember | RevokeBlocked | HeldKeysFull | IdleMembers))
     {
         let advice = format!("`rscctl group describe {stream} {name}` shows every cause");
         report.add("groups", Warning, format!("{subject} is held up: {}", fault.message), advice);
     }
+}
+
+/// A key that only waits for its delay is no cause for a warning.
+async fn of_held_keys(report: &mut Report, admin: &Admin, stream: &Stream, group: &GroupOverview) {
+    let (stream, name) = (stream.stream_prefix.as_str(), group.consumer_group.as_str());
+    let finding = match held::read(admin, stream, name, None, HELD_KEYS_AT_ONCE).await {
+        Err(error) => format!("holds keys that cannot be listed: {error}"),
+        Ok(page) => {
+            let failing = Vec::from_iter(page.keys.iter().filter(|held| held.state == HeldState::Failing));
+            let Some(oldest) = failing.iter().max_by_key(|held| held.for_ms) else { return };
+            let least = if page.next.is_some() { "at least " } else { "" };
+            format!("has {least}{}: {}", count(failing.len(), "failing key"), held::summary(oldest))
+        }
+    };
+    let advice =
+        format!("fix the handler, or see `rscctl group held {stream} {name}` and `rscctl group skip --key`");
+    report.add("held-keys", Warning, format!("group `{name}` of stream `{stream}` {finding}"), advice);
 }

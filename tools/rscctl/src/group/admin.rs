@@ -1,10 +1,12 @@
-//! The `rscctl group` commands that act on a running group: seek, skip, pause, resume and evict.
+//! The `rscctl group` commands that act on a running group: seek, skip, retry, pause, resume and evict.
 
 use anyhow::{Context, Result, bail, ensure};
-use rsc::api::{GroupShards, Seek, SeekEstimate, SeekTarget, SkipRecord};
+use rsc::api::{GroupShards, ObstacleKind, Seek, SeekEstimate, SeekTarget, SkipRecord};
 use rsc::{Admin, EntryId, MemberId, ShardIndex};
 
+use super::held::{self, Key};
 use crate::args::GroupPath;
+use crate::display::held_counts;
 use crate::terminal::{self, Format, count};
 use crate::time::{Time, time};
 
@@ -12,8 +14,16 @@ use crate::time::{Time, time};
 pub(crate) enum Command {
     /// Move a group's position, to replay records or to pass them over
     Seek(SeekArgs),
-    /// Make the record that holds a group up a dead letter
+    /// Make a stuck record, or the records of a held key, dead letters
     Skip(SkipArgs),
+    /// Make a held key's next attempt due now
+    #[command(mut_group("held", |key| key.required(true)))]
+    Retry {
+        #[command(flatten)]
+        target: GroupPath,
+        #[command(flatten)]
+        key: Key,
+    },
     /// Stop a group's reading; its consumers stay connected
     Pause(GroupPath),
     /// Let a paused group read again
@@ -56,11 +66,16 @@ pub(crate) struct SkipArgs {
     #[command(flatten)]
     target: GroupPath,
     /// The record's shard [default: the only one that is stuck]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "held")]
     shard: Option<u32>,
     /// The record's id [default: the shard's stuck record, or its next if it has no owner]
-    #[arg(long, value_name = "ID", requires = "shard")]
+    #[arg(long, value_name = "ID", requires = "shard", conflicts_with = "held")]
     id: Option<EntryId>,
+    #[command(flatten)]
+    key: Key,
+    /// Give up all of the key's held records, and not only the first
+    #[arg(long, requires = "held", conflicts_with = "shard")]
+    all: bool,
     /// Kept with the dead letter
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -73,6 +88,7 @@ pub(crate) async fn run(command: Command, admin: &Admin, format: Format) -> Resu
     match command {
         Command::Seek(args) => seek(args, admin, format).await,
         Command::Skip(args) => skip(args, admin, format).await,
+        Command::Retry { target, key } => held::retry(target, key, admin, format).await,
         Command::Pause(GroupPath { stream, group }) => {
             let paused = admin.pause(stream.as_str(), group.as_str()).await?;
             format.show(&paused, || {
@@ -130,7 +146,11 @@ fn effect(SeekEstimate { replayed, skipped, uncounted_shards }: SeekEstimate) ->
 }
 
 async fn skip(args: SkipArgs, admin: &Admin, format: Format) -> Result<()> {
-    let SkipArgs { target: GroupPath { stream, group }, shard, id, reason, yes } = args;
+    let SkipArgs { target, shard, id, key, all, reason, yes } = args;
+    if let Some((hash, name)) = key.resolve() {
+        return held::skip(target, held::Skip { hash, name, all, reason, yes }, admin, format).await;
+    }
+    let GroupPath { stream, group } = target;
     let (shard_index, record_id) = match (shard.map(ShardIndex), id) {
         (Some(shard), Some(id)) => (shard, id),
         (shard, _) => record_to_skip(&admin.group_shards(stream.as_str(), group.as_str()).await?, shard)?,
@@ -147,18 +167,28 @@ async fn skip(args: SkipArgs, admin: &Admin, format: Format) -> Result<()> {
 
 /// The record to skip, if the arguments leave only one candidate.
 fn record_to_skip(view: &GroupShards, shard: Option<ShardIndex>) -> Result<(ShardIndex, EntryId)> {
-    let stuck =
-        view.obstacles.iter().filter_map(|it| Some((*it.shards.first()?, it.record.as_ref()?.record_id)));
+    // A record that waits as its handler asked is not stuck, so its shard has to be named.
+    let stuck = view.obstacles.iter().filter(|it| it.kind != ObstacleKind::DelayedRecord || shard.is_some());
+    let stuck = stuck.filter_map(|it| Some((*it.shards.first()?, it.record.as_ref()?.record_id)));
     let stuck = Vec::from_iter(stuck.filter(|(index, _)| shard.is_none_or(|shard| shard == *index)));
     match (&stuck[..], shard) {
         ([only], _) => Ok(*only),
+        ([], None) if held_counts(view).keys > 0 => bail!(
+            "no record is stuck, but the group holds keys; name one with --key, as `rscctl group held {} {}` lists them",
+            view.group.stream_prefix,
+            view.group.consumer_group
+        ),
         ([], None) => bail!(
             "no member reports a stuck record; name one with --shard, and --id if the shard has an owner"
         ),
         (_, None) => {
             bail!("shards {} are stuck; choose one with --shard", terminal::list(stuck.iter().map(|it| it.0)))
         }
-        (_, Some(shard)) => {
+        ([_, ..], Some(shard)) => {
+            let ids = terminal::list(stuck.iter().map(|it| it.1));
+            bail!("records {ids} are stuck in slices of shard {shard}; choose one with --id")
+        }
+        ([], Some(shard)) => {
             let row = view.shards.iter().find(|row| row.shard_index == shard);
             let row = row.with_context(|| format!("the stream has no shard {shard}"))?;
             ensure!(row.position.is_some(), "Redis did not answer for shard {shard}");

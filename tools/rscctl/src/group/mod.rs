@@ -1,25 +1,31 @@
 //! `rscctl group`: consumer groups, their members and their lag.
 
 mod admin;
+mod describe;
+pub(crate) mod held;
 
 use anyhow::Result;
-use rsc::api::{Create, Group, GroupShards};
+use rsc::api::{Create, UpdateGroup};
 use rsc::{Admin, GroupName, StreamName};
 use serde_json::json;
 
-use crate::args::{Confirmation, Start, milliseconds};
+use crate::args::{Confirmation, GroupPath, Order, Start, milliseconds};
 use crate::connection::{Connection, change};
-use crate::display::{duration, lag, order_warning, owner, reshard_summary};
+use crate::display::{duration, reshard_summary};
 use crate::terminal::{self, Format, count, or_dash, word};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Create a group
     Create(CreateArgs),
+    /// Change a group's order or timings while it runs
+    Update(UpdateArgs),
     /// List the groups of one stream, or of all
     List { stream: Option<StreamName> },
-    /// Show a group's members, each shard's owner, position and lag, and why it is not moving
-    Describe { stream: StreamName, group: GroupName },
+    /// Show a group's members, shards, slices and held keys, its lag, and why it is not moving
+    Describe(GroupPath),
+    /// List the keys that a group has set aside because they fail or wait
+    Held(held::ListArgs),
     #[command(flatten)]
     Admin(admin::Command),
     /// Delete a group with its positions and dead letters
@@ -41,6 +47,25 @@ pub(crate) struct CreateArgs {
     /// How long a silent member keeps its shards, from 2s [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     member_lease: Option<u64>,
+    /// Which records are handled in order
+    #[arg(long, value_name = "ORDER", default_value = "shard", ignore_case = true)]
+    order: Order,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub(crate) struct UpdateArgs {
+    #[command(flatten)]
+    target: GroupPath,
+    /// Which records are handled in order
+    #[arg(long, group = "change", value_name = "ORDER", ignore_case = true)]
+    order: Option<Order>,
+    /// How long a silent member keeps its shards, from 2s
+    #[arg(long, group = "change", value_name = "DURATION", value_parser = milliseconds)]
+    member_lease: Option<u64>,
+    /// How long a member may take to give a shard up
+    #[arg(long, group = "change", value_name = "DURATION", value_parser = milliseconds)]
+    rebalance_timeout: Option<u64>,
 }
 
 pub(crate) async fn run(command: Command, connection: &Connection, format: Format) -> Result<()> {
@@ -49,16 +74,9 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Create(args) => create(&admin, args, format).await,
         Command::Admin(command) => admin::run(command, &admin, format).await,
         Command::List { stream } => list(&admin, stream, format).await,
-        Command::Describe { stream, group } => {
-            let view = admin.group_shards(stream.as_str(), group.as_str()).await?;
-            let mut result = serde_json::to_value(&view.group)?;
-            result["shards"] = json!(view.shards);
-            result["totalLag"] = json!(view.total_lag);
-            result["members"] = json!(view.members);
-            result["obstacles"] = json!(view.obstacles);
-            result["unguardedMembers"] = json!(view.unguarded_members);
-            format.show(&result, || describe(&view))
-        }
+        Command::Update(args) => update(&admin, args, format).await,
+        Command::Describe(target) => describe::run(target, &admin, format).await,
+        Command::Held(args) => held::list(args, &admin, format).await,
         Command::Delete { stream, group, confirmation } => {
             admin.group(stream.as_str(), group.as_str()).await?;
             let change = confirmation.confirm(&format!(
@@ -71,7 +89,7 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
 }
 
 async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
-    let CreateArgs { stream, group, start_from, member_lease } = args;
+    let CreateArgs { stream, group, start_from, member_lease, order } = args;
     let stream_is_new = match admin.stream(stream.as_str()).await {
         Err(rsc::Error::UnknownStream(_)) => true,
         known => known.map(|_| false)?,
@@ -80,6 +98,7 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
         requested_by: change().requested_by,
         start_from: Some(start_from.into()),
         member_lease_ms: member_lease,
+        order: Some(order.into()),
         ..Create::default()
     };
     let created = admin.create_group(stream.as_str(), group.as_str(), options).await?;
@@ -88,6 +107,22 @@ async fn create(admin: &Admin, args: CreateArgs, format: Format) -> Result<()> {
         terminal::note(format!("note: stream {stream} did not exist, and was created with {shards}"));
     }
     format.show(&created, || format!("Created group {group} of stream {stream}."))
+}
+
+async fn update(admin: &Admin, args: UpdateArgs, format: Format) -> Result<()> {
+    let UpdateArgs { target: GroupPath { stream, group }, order, member_lease, rebalance_timeout } = args;
+    let update = UpdateGroup {
+        order: order.map(Into::into),
+        member_lease_ms: member_lease,
+        rebalance_timeout_ms: rebalance_timeout,
+    };
+    let updated = admin.update_group(stream.as_str(), group.as_str(), &update).await?;
+    format.show(&updated, || {
+        let (order, lease) = (word(updated.order), duration(updated.member_lease_ms));
+        format!(
+            "Updated group {group} of stream {stream}. It is ordered by {order}, with a lease of {lease}."
+        )
+    })
 }
 
 async fn list(admin: &Admin, stream: Option<StreamName>, format: Format) -> Result<()> {
@@ -108,59 +143,13 @@ async fn list(admin: &Admin, stream: Option<StreamName>, format: Format) -> Resu
             [
                 group.stream_prefix.to_string(),
                 group.consumer_group.to_string(),
-                state(group),
+                describe::state(group),
+                word(group.order),
                 group.current_assignment_summary.len().to_string(),
                 group.shard_count.to_string(),
                 or_dash(group.active_migration.as_ref().map(reshard_summary)),
             ]
         });
-        terminal::table(["STREAM", "GROUP", "STATE", "MEMBERS", "SHARDS", "RESHARD"], rows)
+        terminal::table(["STREAM", "GROUP", "STATE", "ORDER", "MEMBERS", "SHARDS", "RESHARD"], rows)
     })
-}
-
-fn describe(view: &GroupShards) -> String {
-    let group = &view.group;
-    let mut text = terminal::properties([
-        ("Group", group.consumer_group.to_string()),
-        ("Stream", group.stream_prefix.to_string()),
-        ("State", state(group)),
-        ("Generation", group.generation.to_string()),
-        ("Reshard", or_dash(group.active_migration.as_ref().map(reshard_summary))),
-        ("Member lease", duration(group.member_lease_ms)),
-        ("Lag", lag(view.total_lag)),
-        ("Dead letters", lag(view.shards.iter().map(|shard| shard.dead_letters).sum())),
-    ]);
-    let warning = order_warning(&view.unguarded_members, view.unguarded_members.len());
-    text.extend(warning.map(|warning| format!("\n\nWarning: {warning}.")));
-    if !view.obstacles.is_empty() {
-        text += "\n\nHeld up by:";
-        text.extend(view.obstacles.iter().map(|obstacle| format!("\n- {}", obstacle.message)));
-    }
-    if !group.current_assignment_summary.is_empty() {
-        let members = view.members.iter().map(|member| {
-            [
-                member.member_id.to_string(),
-                or_dash(group.current_assignment_summary.get(&member.member_id)),
-                or_dash(group.target_assignment_summary.get(&member.member_id)),
-                if member.static_member { "yes" } else { "no" }.into(),
-                or_dash(member.last_heard_ms_ago.map(|ms| format!("{}s ago", ms / 1000))),
-            ]
-        });
-        text +=
-            &format!("\n\n{}", terminal::table(["MEMBER", "SHARDS", "TARGET", "STATIC", "HEARD"], members));
-    }
-    let shards = view.shards.iter().map(|shard| {
-        [
-            shard.shard_index.to_string(),
-            owner(shard),
-            or_dash(shard.position),
-            lag(shard.lag),
-            or_dash(shard.length),
-        ]
-    });
-    format!("{text}\n\n{}", terminal::table(["SHARD", "OWNER", "POSITION", "LAG", "LENGTH"], shards))
-}
-
-fn state(group: &Group) -> String {
-    word(group.state) + if group.paused { ", paused" } else { "" }
 }

@@ -1,6 +1,6 @@
 //! `rscctl top`: which group is behind, and why.
 //!
-//! It only reads, and from the leader's memory. Once it shows something, no failure ends it: the last figures
+//! It only reads, and from the leader's memory, but for a group's held keys. Once it shows something, no failure ends it: the last figures
 //! stay, marked as old, until the cluster answers again.
 
 mod page;
@@ -24,7 +24,8 @@ use self::page::{Page, View};
 use self::rank::{Snapshot, put_worst_first};
 use self::screen::{Request, Screen};
 use crate::connection::Connection;
-use crate::limits::{TOP_INTERVAL, TOP_POINTS};
+use crate::group::held;
+use crate::limits::{SHOWN_HELD_KEYS, TOP_INTERVAL, TOP_POINTS};
 use crate::signals::Signals;
 use crate::stdio;
 use crate::terminal::Format;
@@ -33,7 +34,7 @@ use crate::terminal::Format;
 pub(crate) struct Args {
     /// Show only this stream
     stream: Option<StreamName>,
-    /// Show this group's shards and members
+    /// Show this group's members, shards, slices and held keys
     group: Option<GroupName>,
     /// The pause between two looks
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = interval)]
@@ -59,7 +60,14 @@ async fn fetch(admin: &Admin, view: &View, points: usize) -> rsc::Result<Snapsho
             Snapshot::Streams(Overview { sampled_at, history_times, total: 1, streams: vec![detail.stream] })
         }
         View::Group(stream, group) => {
-            Snapshot::Group(admin.group_detail(stream.as_str(), group.as_str(), points).await?.into())
+            let detail = admin.group_detail(stream.as_str(), group.as_str(), points).await?;
+            let mut held_keys = Vec::new();
+            if detail.group.held.is_some_and(|held| held.keys > 0) {
+                // Without the list, the page still has their number.
+                let page = held::read(admin, stream.as_str(), group.as_str(), None, SHOWN_HELD_KEYS).await;
+                held_keys = page.map(|page| page.keys).unwrap_or_default();
+            }
+            Snapshot::Group { detail: detail.into(), held_keys }
         }
     };
     put_worst_first(&mut snapshot);

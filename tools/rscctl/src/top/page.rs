@@ -6,11 +6,15 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use indicatif::{HumanBytes, HumanCount};
-use rsc::api::{GroupDetail, GroupOverview, Obstacle, ObstacleKind, StreamOverview};
-use rsc::{GroupName, StreamName};
+use rsc::api::{
+    GroupDetail, GroupOverview, GroupShardFigures, HeldCounts, HeldKey, Obstacle, ObstacleKind,
+    StreamOverview,
+};
+use rsc::{GroupName, GroupOrder, StreamName};
 
 use super::rank::{Severity, Snapshot, causes_by_shard, group_severity, severity, sort_key};
-use crate::display::{order_warning, reshard_summary};
+use crate::display::{age, handover, order_warning, owners, reshard_summary, slice_status};
+use crate::group::held;
 use crate::limits::{SHOWN_PROBLEMS, TOP_POINTS};
 use crate::terminal::{self, count, list, one_line, or_dash, word};
 
@@ -68,7 +72,7 @@ impl Page {
     pub(super) fn of(snapshot: &Snapshot) -> Self {
         match snapshot {
             Snapshot::Streams(overview) => Self::of_streams(&overview.streams),
-            Snapshot::Group(detail) => Self::of_group(detail),
+            Snapshot::Group { detail, held_keys } => Self::of_group(detail, held_keys),
         }
     }
 
@@ -100,7 +104,7 @@ impl Page {
         }
     }
 
-    fn of_group(detail: &GroupDetail) -> Self {
+    fn of_group(detail: &GroupDetail, held_keys: &[HeldKey]) -> Self {
         let GroupDetail { stream, group, sampled_at, .. } = detail;
         let unguarded = BTreeSet::from_iter(&group.unguarded_members);
         let members = detail.members.iter().map(|member| {
@@ -119,27 +123,12 @@ impl Page {
             Row::new(&cells, severity(group, &causes), causes.iter().map(|it| &it.message))
                 .with_remarks(unguarded.get(&member.member_id).and_then(|_| unordered(group)))
         });
-        let shards = detail.shards.iter().zip(causes_by_shard(detail)).map(|(shard, causes)| {
-            let cells = [
-                shard.shard.shard_index.to_string(),
-                crate::display::handover(&shard.owner, &shard.target_owner),
-                rate(shard.shard.produced_per_second),
-                rate(shard.consumed_per_second),
-                number(shard.lag),
-                number(shard.dead_letters),
-                status(&causes).unwrap_or_else(|| if shard.shard.removed { "removed" } else { "" }.into()),
-            ];
-            let mut notes = Vec::from_iter(causes.iter().map(|it| it.message.clone()));
-            if causes.is_empty() {
-                let (key, primary) = (&shard.shard.stream_key, or_dash(shard.shard.primary.as_ref()));
-                notes.extend(
-                    shard
-                        .position
-                        .map(|position| format!("{key} on {primary} is committed up to {position}")),
-                );
-            }
-            Row::new(&cells, severity(group, &causes), notes)
-        });
+        let shards = detail.shards.iter().zip(causes_by_shard(detail));
+        let shards = shards.flat_map(|(shard, causes)| shard_rows(detail, shard, &causes, held_keys));
+        let member_header: &[_] = match group.order {
+            GroupOrder::Shard => &["MEMBER", "SHARDS", "TARGET", "BUSY", "HEARD", "STATUS"],
+            GroupOrder::Key => &["MEMBER", "SLICES", "TARGET", "BUSY", "HEARD", "STATUS"],
+        };
         let mut members = Vec::from_iter(members);
         members.sort_by_key(|row| Reverse(row.severity));
         Self {
@@ -152,11 +141,7 @@ impl Page {
                 rate(group.consumed_per_second),
             ),
             sections: [
-                Section {
-                    title: "Members",
-                    header: &["MEMBER", "SHARDS", "TARGET", "BUSY", "HEARD", "STATUS"],
-                    rows: members,
-                },
+                Section { title: "Members", header: member_header, rows: members },
                 Section {
                     title: "Shards",
                     header: &["SHARD", "OWNER", "IN/S", "OUT/S", "LAG", "DEAD", "STATUS"],
@@ -209,6 +194,9 @@ fn status(causes: &[&Obstacle]) -> Option<String> {
             ObstacleKind::StuckRecord => "stuck record",
             ObstacleKind::RevokeBlocked => "handover blocked",
             ObstacleKind::Barrier => "finishing old shards",
+            ObstacleKind::DelayedRecord => "delayed record",
+            ObstacleKind::IdleMembers => "idle members",
+            ObstacleKind::HeldKeysFull => "held keys full",
             _ => "held up",
         };
         if !kinds.contains(&kind) {
@@ -219,9 +207,68 @@ fn status(causes: &[&Obstacle]) -> Option<String> {
 }
 
 fn group_status(group: &GroupOverview) -> String {
-    let status =
-        status(&Vec::from_iter(&group.obstacles)).unwrap_or_else(|| word(group.state).to_lowercase());
-    status + if group.unguarded_member_count > 0 { ", no order across reshards" } else { "" }
+    let causes =
+        Vec::from_iter(status(&Vec::from_iter(&group.obstacles)).into_iter().chain(held_status(group.held)));
+    let state = causes.is_empty().then(|| word(group.state).to_lowercase());
+    let slices = (group.slice_count > 0).then(|| count(group.slice_count, "slice"));
+    let unordered = (group.unguarded_member_count > 0).then(|| "no order across reshards".into());
+    list(causes.into_iter().chain(state).chain(slices).chain(unordered))
+}
+
+fn held_status(held: Option<HeldCounts>) -> Option<String> {
+    held.filter(|held| held.keys > 0).map(|held| count(held.keys, "held key"))
+}
+
+fn held_note(stream: &StreamOverview, group: &GroupOverview, held: HeldCounts) -> String {
+    let (keys, records) = (count(held.keys, "key"), count(held.records, "record"));
+    let (stream, group) = (&stream.stream_prefix, &group.consumer_group);
+    format!("it holds {keys} with {records}; `rscctl group held {stream} {group}` shows why")
+}
+
+/// A shard, and then its slices if it has several.
+fn shard_rows(
+    GroupDetail { stream, group, .. }: &GroupDetail,
+    shard: &GroupShardFigures,
+    causes: &[&Obstacle],
+    held_keys: &[HeldKey],
+) -> Vec<Row> {
+    let index = shard.shard.shard_index;
+    let removed = (causes.is_empty() && shard.shard.removed).then(|| "removed".into());
+    let cells = [
+        index.to_string(),
+        owners(&shard.slices).unwrap_or_else(|| handover(&shard.owner, &shard.target_owner)),
+        rate(shard.shard.produced_per_second),
+        rate(shard.consumed_per_second),
+        number(shard.lag),
+        number(shard.dead_letters),
+        Vec::from_iter([status(causes), held_status(shard.held), removed].into_iter().flatten()).join(", "),
+    ];
+    let (held, mut severity) = (shard.held.unwrap_or_default(), severity(group, causes));
+    let mut notes = Vec::from_iter(causes.iter().map(|it| it.message.clone()));
+    if held.keys > 0 {
+        severity = severity.max(Severity::Waiting);
+        let listed = Vec::from_iter(held_keys.iter().filter(|it| it.shard_index == index).map(held::summary));
+        let more = (held.keys > listed.len() as u64)
+            .then(|| format!("shard {index}: {}", held_note(stream, group, held)));
+        notes.extend(listed.into_iter().chain(more));
+    } else if causes.is_empty() {
+        let (key, primary) = (&shard.shard.stream_key, or_dash(shard.shard.primary.as_ref()));
+        notes.extend(
+            shard.position.map(|position| format!("{key} on {primary} is committed up to {position}")),
+        );
+    }
+    let slices = shard.slices.iter().filter(|_| shard.slices.len() > 1).map(|slice| {
+        let mut cells = vec![String::new(); cells.len() - 1];
+        cells[0] = format!("{index}/{}", slice.keys);
+        cells[1] = handover(&slice.owner, &slice.target_owner);
+        cells.push(slice_status(slice));
+        Row::new(
+            &cells,
+            Severity::None,
+            slice.position.map(|position| format!("it is committed up to {position}")),
+        )
+    });
+    [Row::new(&cells, severity, notes)].into_iter().chain(slices).collect()
 }
 
 fn unordered(group: &GroupOverview) -> Option<String> {
@@ -263,8 +310,9 @@ fn group_row(stream: &StreamOverview, group: &GroupOverview) -> Row {
         group_status(group),
     ];
     let opens = Some(View::Group(stream.stream_prefix.clone(), group.consumer_group.clone()));
-    Row { opens, ..Row::new(&cells, group_severity(group), group.obstacles.iter().map(|it| &it.message)) }
-        .with_remarks(unordered(group))
+    let held = group.held.filter(|held| held.keys > 0).map(|held| held_note(stream, group, held));
+    let notes = group.obstacles.iter().map(|it| &it.message).chain(&held);
+    Row { opens, ..Row::new(&cells, group_severity(group), notes) }.with_remarks(unordered(group))
 }
 
 fn number(value: Option<u64>) -> String {
@@ -276,16 +324,6 @@ fn rate(value: Option<f64>) -> String {
         Some(rate) if rate > 0.0 && rate < 9.95 => format!("{rate:.1}"),
         _ => number(value.map(|rate| rate.round() as u64)),
     }
-}
-
-/// In its largest unit of which there are two.
-fn age(ms: Option<u64>) -> String {
-    or_dash(ms.map(|ms| match ms / 1000 {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }))
 }
 
 /// A bar for each value, from 0 to the greatest, and a gap for an unknown one.

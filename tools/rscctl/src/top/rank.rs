@@ -3,14 +3,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rsc::api::{GroupDetail, GroupOverview, Obstacle, ObstacleKind, Overview};
+use rsc::api::{GroupDetail, GroupOverview, HeldKey, Obstacle, ObstacleKind, Overview};
 use serde::Serialize;
 
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(super) enum Snapshot {
     Streams(Overview),
-    Group(Box<GroupDetail>),
+    #[serde(rename_all = "camelCase")]
+    Group {
+        #[serde(flatten)]
+        detail: Box<GroupDetail>,
+        /// The first few.
+        held_keys: Vec<HeldKey>,
+    },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +41,7 @@ pub(super) fn put_worst_first(snapshot: &mut Snapshot) {
                 Reverse((stream.problem.is_some(), stream.groups.first().map(sort_key)))
             });
         }
-        Snapshot::Group(detail) => {
+        Snapshot::Group { detail, .. } => {
             let severities =
                 Vec::from_iter(causes_by_shard(detail).iter().map(|causes| severity(&detail.group, causes)));
             let mut shards = Vec::from_iter(severities.into_iter().zip(detail.shards.drain(..)));
@@ -63,15 +69,25 @@ pub(super) fn sort_key(group: &GroupOverview) -> (Severity, Option<u64>, Option<
 }
 
 pub(super) fn group_severity(group: &GroupOverview) -> Severity {
-    let unknown = if group.lag.is_none() { Severity::Waiting } else { Severity::None };
-    severity(group, &Vec::from_iter(&group.obstacles)).max(unknown)
+    // Keys that only wait for their delays are as they should be.
+    let waits = group.lag.is_none()
+        || group.held.is_some_and(|held| held.keys > 0) && group.oldest_held_ms != Some(0);
+    severity(group, &Vec::from_iter(&group.obstacles)).max(if waits {
+        Severity::Waiting
+    } else {
+        Severity::None
+    })
 }
 
 pub(super) fn severity(group: &GroupOverview, causes: &[&Obstacle]) -> Severity {
     let of = |obstacle: &&Obstacle| match obstacle.kind {
         ObstacleKind::NoMembers if group.lag == Some(0) => Severity::None,
         ObstacleKind::NoMembers if !group.paused => Severity::Unread,
-        ObstacleKind::NoMembers | ObstacleKind::Paused | ObstacleKind::Barrier => Severity::Waiting,
+        ObstacleKind::NoMembers
+        | ObstacleKind::Paused
+        | ObstacleKind::Barrier
+        | ObstacleKind::DelayedRecord
+        | ObstacleKind::IdleMembers => Severity::Waiting,
         _ => Severity::Fault,
     };
     causes.iter().map(of).max().unwrap_or_default()

@@ -99,8 +99,7 @@ async fn what_cannot_be_done_is_named_with_its_line_before_any_change() {
     let before = state(&world).await;
     let new = |name: &str, shards| format!("[[stream]]\nname = \"{name}\"\nshards = {shards}\n");
 
-    let impossible =
-        SHOP.replace("plain", "balanced").replace("20s", "30s") + &new("fine", 1) + &new("none", 0);
+    let impossible = SHOP.replace("plain", "balanced") + &new("fine", 1) + &new("none", 0);
     for options in ["", "--check"] {
         let ended = apply(&world, options, &impossible).await;
         assert_eq!(ended.code, Some(1));
@@ -108,7 +107,6 @@ async fn what_cannot_be_done_is_named_with_its_line_before_any_change() {
             ended.err,
             "error: nothing was changed\n  \
              <stdin>:4: stream `shop-orders` has the key layout plain, which cannot change\n  \
-             <stdin>:9: group `billing` has a member lease of 20s, which cannot change\n  \
              <stdin>:19: stream `none` is new, so it needs at least 1 shard\n"
         );
     }

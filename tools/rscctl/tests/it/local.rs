@@ -40,6 +40,8 @@ async fn the_demo_passes_on_a_file_with_equal_lines_and_leaves_nothing() {
         "stored-once",
         "key-order",
         "intact",
+        "elastic-drain",
+        "key-isolation",
     ];
     assert!(checks.map(|check| &check["name"]).eq(expected), "{result}");
     assert_eq!(result["records"], 160);

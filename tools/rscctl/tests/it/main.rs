@@ -10,6 +10,7 @@ mod deployments;
 mod dlq;
 mod exec;
 mod formats;
+mod key_order;
 mod load;
 mod local;
 mod manifests;

@@ -36,7 +36,7 @@ impl Workspace {
             "shards": 2,
             "keep": 500,
             "retention_seconds": 3600,
-            "groups": {"g": {}, "h": {"start_from": "latest"}},
+            "groups": {"g": {"order": "key", "member_lease_seconds": 20}, "h": {"start_from": "latest"}},
         });
         let workspace = Self { world, tofu, inputs };
         workspace.tofu("init").await.ok();
@@ -90,6 +90,8 @@ async fn a_plan_shows_drift_and_an_apply_repairs_it() {
     for (change, named) in [
         ("stream scale s --shards 3 --wait", "shards is 3"),
         ("stream update s --keep 7", "keep is 7"),
+        ("group update s g --order shard", "order of group g is shard"),
+        ("group update s g --member-lease 3s", "member_lease_seconds of group g is 3"),
         ("group delete s h --yes", "group h is missing"),
     ] {
         it.world.run(change).await.ok();

@@ -15,7 +15,7 @@ const PAGE: &str = include_str!("../../../../docs/tutorial.md");
 /// The commands that run until Ctrl-C.
 const SERVICES: [&str; 2] = ["rscctl dev", "cargo run"];
 /// Commands that only look. They show figures that are a few seconds old, so they may be repeated.
-const VIEWS: [&str; 2] = ["rscctl top", "curl"];
+const VIEWS: [&str; 3] = ["rscctl top", "rscctl group held", "curl"];
 /// Stands in for the two commands that would compile for minutes, since `cargo test` has built both programs.
 const CARGO: &str = r#"cargo() {
     case $1 in

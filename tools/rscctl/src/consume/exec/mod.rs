@@ -31,6 +31,9 @@ use crate::terminal::{self, count, escape, output_error};
 
 /// `EX_DATAERR`: the record is at fault, and no retry will help.
 const BAD_RECORD: i32 = 65;
+/// `EX_TEMPFAIL`: it asks for a delay, if the last line of standard error begins with [`RETRY_AFTER`].
+const TRY_LATER: i32 = 75;
+const RETRY_AFTER: &str = "retry-after ";
 /// The shell could not run the command, or did not find it.
 const NOT_RUN: [i32; 2] = [126, 127];
 /// How dash, BusyBox and bash say that they got no process or no pipe. They have no exit status for it.
@@ -51,13 +54,13 @@ pub(super) struct Args {
     ///
     /// The payload is its standard input, and RSC_KEY, RSC_SHARD, RSC_RECORD_ID, RSC_ATTEMPT and
     /// RSC_FENCING_TOKEN are set. Exit 0 acknowledges, 65 makes a dead letter, 126 and 127 stop the consumer,
-    /// and anything else is retried.
+    /// and anything else is retried. To ask for a delay: `echo retry-after 10m >&2; exit 75`.
     #[arg(long, value_name = "COMMAND", conflicts_with = "max", value_parser = script)]
     exec: Option<String>,
     /// The field that the command gets as its input. A record without it stops the consumer [default: payload]
     #[arg(long, value_name = "NAME", requires = "exec")]
     field: Option<String>,
-    /// Run the command for this many keys of a shard at once [default: 1]
+    /// Run the command for this many keys of a shard, or of a slice, at once [default: 1]
     #[arg(long, value_name = "N", requires = "exec")]
     parallelism: Option<usize>,
     /// Make a record a dead letter once its command has failed this often [default: retry for ever]
@@ -144,6 +147,10 @@ impl Exec {
             }
         };
         if status.success() {
+            return Ok(());
+        }
+        if let Some(delay) = asked_delay(&tail).filter(|_| status.code() == Some(TRY_LATER)) {
+            message.retry_after(delay);
             return Ok(());
         }
         let failure = describe(status, &tail);
@@ -259,6 +266,12 @@ impl Exec {
 async fn release(message: &Message) -> Result<()> {
     message.revoked().await;
     bail!("the consumer gave the record back")
+}
+
+/// Seconds, as in HTTP's `Retry-After`, or a duration with its unit.
+fn asked_delay(errors: &str) -> Option<Duration> {
+    let delay = errors.lines().next_back()?.strip_prefix(RETRY_AFTER)?.trim();
+    delay.parse().map(Duration::from_secs).ok().or_else(|| humantime::parse_duration(delay).ok())
 }
 
 fn name(message: &Message) -> String {
