@@ -63,3 +63,8 @@ pub async fn query_cars(_: &str) -> Result<Vec<Car>> {
 pub async fn token() -> Result<String> {
     Ok(String::new())
 }
+
+/// Whether a customer has to wait.
+pub fn is_rate_limited(_: &str) -> bool {
+    false
+}
