@@ -1,6 +1,7 @@
 //! Calls a peer over HTTP. Every call has a deadline, and only an authentic reply is returned.
 
 use std::error::Error;
+use std::io;
 use std::sync::OnceLock;
 
 use reqwest::StatusCode;
@@ -15,21 +16,30 @@ use crate::warnings::Warnings;
 
 /// Why a call has no answer, in words for the operator.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct NoAnswer(String);
+#[error("{cause}")]
+pub(crate) struct NoAnswer {
+    cause: String,
+    /// The peer's host says that nothing listens on the port.
+    pub(crate) connection_refused: bool,
+}
 
 impl NoAnswer {
+    fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), connection_refused: false }
+    }
+
     /// reqwest's own text is only "error sending request"; the last cause says what happened.
     fn because(error: impl Error + 'static) -> Self {
-        let mut cause: &dyn Error = &error;
+        let mut cause: &(dyn Error + 'static) = &error;
         while let Some(source) = cause.source() {
             cause = source;
         }
-        Self(cause.to_string())
+        let kind = cause.downcast_ref().map(io::Error::kind);
+        Self { cause: cause.to_string(), connection_refused: kind == Some(io::ErrorKind::ConnectionRefused) }
     }
 
     pub(crate) fn wrong_reply() -> Self {
-        Self("it answered another kind of request".into())
+        Self::new("it answered another kind of request")
     }
 }
 
@@ -49,7 +59,7 @@ impl Client {
     pub(crate) async fn hello(&self, peer: &Peer) -> Result<Hello, NoAnswer> {
         match self.call(&peer.url, None, &Request::Hello).await? {
             Reply::Hello(hello) if hello.node_id == peer.node_id => Ok(hello),
-            Reply::Hello(hello) => Err(NoAnswer(format!("node {} listens there", hello.node_id))),
+            Reply::Hello(hello) => Err(NoAnswer::new(format!("node {} listens there", hello.node_id))),
             _ => Err(NoAnswer::wrong_reply()),
         }
     }
@@ -62,7 +72,7 @@ impl Client {
     ) -> Result<Reply, NoAnswer> {
         let body = codec::encode(VERSION, request).map_err(NoAnswer::because)?;
         let address = Address { from: self.node_id, to, cluster_id: self.cluster_id.get().copied() };
-        let (header, exchange) = self.keys.sign(address, &body).map_err(NoAnswer)?;
+        let (header, exchange) = self.keys.sign(address, &body).map_err(NoAnswer::new)?;
         let mut timeout = self.timings.call_timeout(body.len());
         if matches!(request, Request::Raft(RaftRequest::Snapshot(..))) {
             timeout += INSTALL_TIMEOUT;
@@ -72,20 +82,20 @@ impl Client {
         let mut response = post.timeout(timeout).body(body).send().await.map_err(NoAnswer::because)?;
         match response.status() {
             StatusCode::OK => {}
-            StatusCode::UNAUTHORIZED => return Err(NoAnswer("it does not accept our cluster secret".into())),
-            status => return Err(NoAnswer(format!("it answered HTTP {status}"))),
+            StatusCode::UNAUTHORIZED => return Err(NoAnswer::new("it does not accept our cluster secret")),
+            status => return Err(NoAnswer::new(format!("it answered HTTP {status}"))),
         }
         let mut signed = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(NoAnswer::because)? {
             if signed.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(NoAnswer("its reply is too long".into()));
+                return Err(NoAnswer::new("its reply is too long"));
             }
             signed.extend_from_slice(&chunk);
         }
         let reply =
-            exchange.verify_reply(&signed).ok_or_else(|| NoAnswer("its reply is not authentic".into()))?;
+            exchange.verify_reply(&signed).ok_or_else(|| NoAnswer::new("its reply is not authentic"))?;
         match codec::decode(VERSION, reply).map_err(NoAnswer::because)? {
-            Reply::Refused(why) => Err(NoAnswer(why)),
+            Reply::Refused(why) => Err(NoAnswer::new(why)),
             reply => Ok(reply),
         }
     }

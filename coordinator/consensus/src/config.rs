@@ -151,7 +151,7 @@ pub struct Timings {
     pub heartbeat: Duration,
     /// The least that a follower waits, once the leader lease has run out, before it stands for election.
     pub election_min: Duration,
-    /// The most that it waits. This is also the length of the leader lease.
+    /// The most that it waits. This is also the length of that lease, in which it votes for no other node.
     pub election_max: Duration,
     /// How long a majority of new nodes waits for the rest before it bootstraps a cluster without them.
     pub founding_wait: Duration,
@@ -169,10 +169,15 @@ impl Timings {
         CALL_TIMEOUT.max(2 * self.election_max) + Duration::from_secs(bytes as u64) / MIN_BYTES_PER_SECOND
     }
 
+    /// The silence after which followers may replace this leader early, if its process seems to be gone.
+    pub(crate) fn allowed_silence(&self) -> Duration {
+        2 * self.heartbeat
+    }
+
     /// How long the leader relies on a quorum's answer: a tenth less than followers wait, to allow for clock drift.
     /// Timings are raised one node at a time, so a follower may still wait only for the default time.
     pub(crate) fn leader_lease(&self) -> Duration {
-        self.election_max.min(Self::default().election_max) * 9 / 10
+        self.allowed_silence().min(self.election_max).min(Self::default().election_max) * 9 / 10
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, RaftError};
 use openraft::{Instant as _, SnapshotPolicy};
-use rsc_raft_store::{Directory, IdentityFile, Machine, Peer, RaftId, Replica, Types};
+use rsc_raft_store::{Directory, IdentityFile, Machine, Peer, RaftId, Replica, Types, Vote};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
@@ -55,6 +55,11 @@ pub(crate) struct Engine {
     failure: OnceLock<Stopped>,
     /// When a leader last called.
     last_leader_call: Mutex<Option<Instant>>,
+    /// The vote of a leader that is [gone](crate::early_election), and has not called since. It is locked while
+    /// this node acts on that, so that no call of that leader reaches Raft first.
+    pub(crate) lost_leader: tokio::sync::Mutex<Option<Vote>>,
+    /// Whether this node stands for no more elections.
+    leaving: AtomicBool,
     identity: Mutex<IdentityFile>,
     /// The last term in which this node let another stand for election before its leader lease ran out.
     yielded_term: AtomicU64,
@@ -119,21 +124,36 @@ impl Engine {
             ended,
             failure: OnceLock::new(),
             last_leader_call: Mutex::default(),
+            lost_leader: tokio::sync::Mutex::default(),
+            leaving: AtomicBool::new(false),
             identity: Mutex::new(identity),
             yielded_term: AtomicU64::new(0),
         };
         Ok((Arc::new(engine), promises))
     }
 
-    pub(crate) fn note_leader_call(&self) {
+    /// Call it before Raft sees the call.
+    pub(crate) async fn note_leader_call(&self) {
+        let mut lost = self.lost_leader.lock().await;
+        *lost = None;
         *self.last_leader_call.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
     }
 
+    pub(crate) fn last_leader_call(&self) -> Option<Instant> {
+        *self.last_leader_call.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn leader_called_within(&self, time: Duration) -> bool {
-        self.last_leader_call
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .is_some_and(|at| at.elapsed() < time)
+        self.last_leader_call().is_some_and(|at| at.elapsed() < time)
+    }
+
+    pub(crate) fn stand_no_more(&self) {
+        self.leaving.store(true, Ordering::SeqCst);
+        self.raft.runtime_config().elect(false);
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.leaving.load(Ordering::SeqCst)
     }
 
     pub(crate) fn fail(&self, why: String) {
@@ -183,12 +203,19 @@ impl Engine {
     }
 
     pub(crate) fn has_leader_lease(&self) -> bool {
-        let lease = self.client.timings.leader_lease();
+        self.quorum_answered_within(self.client.timings.leader_lease())
+    }
+
+    pub(crate) fn has_quorum(&self) -> bool {
+        self.quorum_answered_within(self.client.timings.election_max)
+    }
+
+    fn quorum_answered_within(&self, time: Duration) -> bool {
         !self.stop.is_cancelled()
             && self.metrics(|metrics| {
                 let is_alone = || metrics.membership_config.voter_ids().eq([self.raft_id]);
                 leading(metrics).is_some_and(|term| term > self.yielded_term.load(Ordering::SeqCst))
-                    && (metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < lease) || is_alone())
+                    && (metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < time) || is_alone())
             })
     }
 

@@ -8,6 +8,7 @@ mod auth;
 mod bootstrap;
 mod client;
 mod config;
+mod early_election;
 mod engine;
 mod error;
 mod learners;

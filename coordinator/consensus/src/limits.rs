@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rsc_logic::Backoff;
 use rsc_raft_store::codec;
 
 /// The largest command that can be proposed.
@@ -36,6 +37,13 @@ pub(crate) const REPLICATION_BACKOFF: &str = "25ms 50ms ...200ms";
 
 /// The least pause between two polls of the peers or the membership, while bootstrapping and while leading.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How often a follower asks a silent leader whether it still leads. By then the election timers have taken over.
+pub(crate) const LEADER_PROBES: u32 = 7;
+
+/// The pauses between those questions, and between those to other followers about a leader that is gone.
+pub(crate) const LEADER_PROBE_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
 
 /// A node that no leader called for this long asks whether it is still a member.
 pub(crate) const REMOVAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);

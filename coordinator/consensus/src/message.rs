@@ -3,6 +3,7 @@
 //! Variants are encoded by position: add new ones last. Any other change needs a new [`VERSION`].
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
@@ -27,6 +28,10 @@ pub(crate) enum Request {
     Raft(RaftRequest),
     /// Asks whether this directory, last listed as this peer, was removed. It needs no Raft id in its address.
     IsRemoved(RaftId, Peer),
+    /// Asks the leader of this vote whether it still leads.
+    StillLeads(Vote),
+    /// Asks a voter whether it too finds that the leader of this vote is gone.
+    HasLostLeader(Vote),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +56,10 @@ pub(crate) enum Reply {
     Transfer(TransferLeaderResponse<Types>),
     /// True only if the removal is certain.
     Removed(bool),
+    /// If it does, the silence after which it no longer trusts its lease.
+    StillLeads(Option<Duration>),
+    /// If it does, the end of its log.
+    HasLostLeader(Option<Option<LogId>>),
 }
 
 /// Who a node is.

@@ -88,6 +88,12 @@ impl Node {
         self.engine.has_leader_lease()
     }
 
+    /// Whether this node leads, and has heard from a quorum recently enough to take writes. Unlike the lease, which a
+    /// late heartbeat ends, this does not prove that no other node leads.
+    pub fn has_quorum(&self) -> bool {
+        self.engine.has_quorum()
+    }
+
     /// Whether this node has recently heard from a leader, or as the leader from a quorum. If not, the leader
     /// in its status is only the last one that it knew: with pre-vote, a minority never leaves its term.
     pub fn is_in_touch(&self) -> bool {
@@ -108,7 +114,7 @@ impl Node {
     ///
     /// Keep serving the router until it returns, which is within a few seconds whether or not it worked.
     pub async fn hand_over(&self) {
-        self.engine.raft.runtime_config().elect(false);
+        self.engine.stand_no_more();
         let deadline = Instant::now() + HAND_OVER_TIMEOUT;
         let passed =
             self.on_runtime(deadline, async move |engine| engine.transfer_leadership(None, deadline).await);

@@ -16,7 +16,7 @@ use crate::auth::{self, Address, Envelope};
 use crate::engine::Engine;
 use crate::limits::{LARGE_REQUEST_BYTES, MAX_REQUEST_BYTES};
 use crate::message::{PATH, RaftRequest, Reply, Request, VERSION};
-use crate::{bootstrap, removal_check};
+use crate::{bootstrap, early_election, removal_check};
 
 pub(crate) fn router(engine: Arc<Engine>) -> Router {
     Router::new().route(PATH, post(serve)).with_state(engine)
@@ -66,6 +66,13 @@ async fn answer(engine: &Arc<Engine>, envelope: &Envelope, body: Body) -> Result
         Request::Bootstrap(ballot, initial) => {
             bootstrap::act_as_acceptor(engine, ballot, initial).await.map(Reply::Bootstrap)
         }
+        Request::StillLeads(vote) => early_election::still_leads(engine, vote)
+            .await
+            .map(Reply::StillLeads)
+            .map_err(|_| "it has stopped".into()),
+        Request::HasLostLeader(vote) => {
+            Ok(Reply::HasLostLeader(early_election::log_if_lost(engine, vote).await))
+        }
         Request::Raft(request) => {
             // Only a cluster that has chosen this directory as a member addresses Raft calls to it.
             engine.bind_to_cluster(cluster_id.ok_or("the request names no cluster")?).await?;
@@ -78,12 +85,13 @@ async fn pass_to_raft(engine: &Engine, request: RaftRequest) -> Option<Reply> {
     let raft = &engine.raft;
     Some(match request {
         RaftRequest::Append(request) => {
-            engine.note_leader_call();
+            engine.note_leader_call().await;
             Reply::Append(raft.append_entries(request).await.ok()?.into())
         }
         RaftRequest::PreVote(request) => Reply::Vote(raft.pre_vote(request).await.ok()?),
-        RaftRequest::Vote(request) => Reply::Vote(raft.vote(request).await.ok()?),
+        RaftRequest::Vote(request) => Reply::Vote(early_election::vote(engine, request).await.ok()?),
         RaftRequest::Snapshot(vote, meta, snapshot) => {
+            engine.note_leader_call().await;
             Reply::Snapshot(raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?)
         }
         RaftRequest::Transfer(request) => Reply::Transfer(raft.handle_transfer_leader(request).await.ok()?),

@@ -20,7 +20,7 @@ use crate::limits::{QUEUED_CALLS, SHUTDOWN_TIMEOUT};
 use crate::message::Promises;
 use crate::proposals::{self, Proposal};
 use crate::status::Status;
-use crate::{bootstrap, learners, removal_check};
+use crate::{bootstrap, early_election, learners, removal_check};
 
 /// Starts the node on threads of its own. It runs until it fails or `stop` is cancelled.
 pub(crate) async fn start(
@@ -57,7 +57,11 @@ async fn run(engine: &Arc<Engine>, promises: Promises, queue: mpsc::Receiver<Pro
     let cluster_tasks = async {
         bootstrap::run(engine, promises).await;
         lead_if_alone(engine).await;
-        tokio::join!(learners::admit(engine), learners::promote(engine))
+        tokio::join!(
+            learners::admit(engine),
+            learners::promote(engine),
+            early_election::watch_leaders(engine)
+        )
     };
     tokio::select! {
         () = engine.stop.cancelled() => {}

@@ -7,13 +7,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use rsc_consensus::{CallError, Config, Machine, MachineError, Node, Role, Secret};
+use rsc_testkit::Proxy;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::time::{Instant, sleep};
 use tower::ServiceExt;
 
@@ -90,32 +93,69 @@ impl Machine for Lines {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Call {
+    Vote,
+    StillLeads,
+    HasLostLeader,
+    Other,
+}
+
+impl Call {
+    /// A body starts with its version, and then the positions of its variants in `message.rs`.
+    fn of(body: &[u8]) -> Self {
+        match body {
+            [_, 2, 2, ..] => Self::Vote,
+            [_, 4, ..] => Self::StillLeads,
+            [_, 5, ..] => Self::HasLostLeader,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// What lies between the nodes.
 #[derive(Default)]
 struct Network {
     routers: BTreeMap<u64, Router>,
     isolated: BTreeSet<u64>,
-    /// The requests that each node has sent, arriving or not.
+    /// Senders and addressees whose requests do not arrive.
+    cut: BTreeSet<(u64, u64)>,
+    /// The requests that each node has sent, arriving or not, but for its questions to a silent leader.
     sent: BTreeMap<u64, usize>,
+    /// The requests that got a reply or an error, by sender and addressee.
+    answered: BTreeMap<(u64, u64, Call), usize>,
+    /// Requests for votes wait while it is locked.
+    votes: Arc<RwLock<()>>,
 }
 
 async fn deliver(State((to, network)): State<(u64, Arc<Mutex<Network>>)>, request: Request) -> Response {
     let from = request.headers().get(SENDER).map_or(0, |id| id.to_str().unwrap().parse().unwrap());
-    let router = {
+    let (head, body) = request.into_parts();
+    let Ok(body) = to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
+    let call = Call::of(&body);
+    let (router, votes) = {
         let mut network = network.lock().unwrap();
-        *network.sent.entry(from).or_default() += 1;
-        let cut = network.isolated.contains(&from) || network.isolated.contains(&to);
-        network.routers.get(&to).filter(|_| !cut).cloned()
+        *network.sent.entry(from).or_default() += usize::from(call != Call::StillLeads);
+        let cut = network.isolated.contains(&from)
+            || network.isolated.contains(&to)
+            || network.cut.contains(&(from, to));
+        (network.routers.get(&to).filter(|_| !cut).cloned(), network.votes.clone())
     };
-    match router {
-        Some(router) => router.oneshot(request).await.into_response(),
-        None => StatusCode::BAD_GATEWAY.into_response(),
+    if call == Call::Vote {
+        drop(votes.read().await);
     }
+    let response = match router {
+        Some(router) => router.oneshot(Request::from_parts(head, Body::from(body))).await.into_response(),
+        None => StatusCode::BAD_GATEWAY.into_response(),
+    };
+    *network.lock().unwrap().answered.entry((from, to, call)).or_default() += 1;
+    response
 }
 
 pub(crate) struct Cluster {
     running: BTreeMap<u64, (Node, Arc<Lines>)>,
     urls: BTreeMap<u64, String>,
+    proxies: BTreeMap<u64, Proxy>,
     network: Arc<Mutex<Network>>,
     initial_nodes: u64,
     dir: TempDir,
@@ -137,6 +177,7 @@ impl Cluster {
         Self {
             running: BTreeMap::new(),
             urls,
+            proxies: BTreeMap::new(),
             network,
             initial_nodes,
             dir: TempDir::new().unwrap(),
@@ -150,14 +191,33 @@ impl Cluster {
 
     /// Three voters, which hold the line "first".
     pub(crate) async fn of_three_with(tune: fn(&mut Config)) -> Self {
-        let mut cluster = Self { tune, ..Self::new(3).await };
-        for id in 1..=3 {
-            cluster.start(id).await;
+        Self { tune, ..Self::new(3).await }.start_all().await
+    }
+
+    /// The same for any number of voters, whose ports can then refuse connections.
+    pub(crate) async fn behind_proxies(nodes: u64, tune: fn(&mut Config)) -> Self {
+        let mut cluster = Self { tune, ..Self::new(nodes).await };
+        for (&id, url) in &mut cluster.urls {
+            let proxy = Proxy::start(url.trim_start_matches("http://").parse().unwrap()).await.unwrap();
+            *url = format!("http://{}", proxy.address());
+            cluster.proxies.insert(id, proxy);
         }
-        cluster.until_voters(&[1, 2, 3]).await;
-        cluster.write("first").await;
-        cluster.until_all_hold(&["first"]).await;
-        cluster
+        cluster.start_all().await
+    }
+
+    async fn start_all(mut self) -> Self {
+        let ids = Vec::from_iter(1..=self.initial_nodes);
+        for &id in &ids {
+            self.start(id).await;
+        }
+        self.until_voters(&ids).await;
+        self.write("first").await;
+        self.until_all_hold(&["first"]).await;
+        self
+    }
+
+    pub(crate) fn proxy(&self, id: u64) -> &Proxy {
+        &self.proxies[&id]
     }
 
     pub(crate) fn url(&self, id: u64) -> &str {
@@ -207,6 +267,25 @@ impl Cluster {
 
     pub(crate) fn isolate(&self, ids: &[u64]) {
         self.network.lock().unwrap().isolated = ids.iter().copied().collect();
+    }
+
+    /// From now on, these are the only single links that are cut. The other direction still works.
+    pub(crate) fn cut(&self, from: u64, to: &[u64]) {
+        self.network.lock().unwrap().cut = to.iter().map(|&to| (from, to)).collect();
+    }
+
+    pub(crate) async fn hold_votes(&self) -> OwnedRwLockWriteGuard<()> {
+        let votes = self.network.lock().unwrap().votes.clone();
+        votes.write_owned().await
+    }
+
+    pub(crate) fn answered(&self, from: u64, to: u64, call: Call) -> usize {
+        self.network.lock().unwrap().answered.get(&(from, to, call)).copied().unwrap_or(0)
+    }
+
+    pub(crate) async fn until_answered(&self, from: u64, to: u64, call: Call, count: usize) {
+        until(&format!("node {to} has answered node {from}"), || self.answered(from, to, call) >= count)
+            .await;
     }
 
     pub(crate) fn sent_by(&self, id: u64) -> usize {

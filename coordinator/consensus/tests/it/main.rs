@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod cluster;
+mod early_election;
 mod leadership;
 mod lifecycle;
 mod membership;

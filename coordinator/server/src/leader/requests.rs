@@ -76,7 +76,7 @@ impl Leadership {
     fn unfinished(&self, stream: &StreamName, seeks: bool) -> Error {
         let cause = match self.state.with(|_, local| local.leader.stream_error(stream)) {
             Ok(Some(cause)) => cause,
-            Ok(None) if self.raft.has_leader_lease() => "it is slow to answer".into(),
+            Ok(None) if self.raft.has_quorum() => "it is slow to answer".into(),
             _ => return Error::no_quorum(),
         };
         let next = if seeks {

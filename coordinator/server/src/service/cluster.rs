@@ -79,7 +79,7 @@ fn joined(cx: &LeaderContext, node_id: u64, result: Result<(), ChangeError>) -> 
         (Ok(()), Some(NodeRole::Leader)) => NodeRole::Leader,
         (Ok(()), _) => NodeRole::Follower,
         (Err(ChangeError::Call(CallError::TimedOut)), Some(NodeRole::Learner))
-            if cx.coordinator.raft.has_leader_lease() =>
+            if cx.coordinator.raft.has_quorum() =>
         {
             NodeRole::Learner
         }

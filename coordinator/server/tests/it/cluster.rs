@@ -53,6 +53,54 @@ async fn a_request_is_kept_while_a_killed_leader_is_replaced() {
     create(&world.at(follower), "orders").await;
 }
 
+fn early_elections(world: &World) -> usize {
+    world.cluster.nodes().iter().map(|node| node.log().matches("so this node stands early").count()).sum()
+}
+
+#[tokio::test]
+async fn a_killed_leader_is_replaced_before_the_timers_run_out_and_a_frozen_one_is_not() {
+    let world = World::start(3).await;
+    let [leader, follower, _] = world.roles().await;
+    leader.freeze();
+    create(&world.at(follower), "frozen").await;
+    assert_eq!(early_elections(&world), 0);
+    leader.thaw();
+    until_ready(&world, leader).await;
+
+    // On a loaded machine, the timers can be first.
+    let mut kills = 0;
+    eventually("an early election", async || {
+        let [leader, follower, _] = world.roles().await;
+        leader.kill();
+        kills += 1;
+        create(&world.at(follower), &format!("killed-{kills}")).await;
+        leader.restart().await.unwrap();
+        until_ready(&world, leader).await;
+        early_elections(&world) > 0
+    })
+    .await;
+    assert_eq!(stream_count(&world.first()).await, 1 + kills);
+}
+
+#[tokio::test]
+async fn the_leader_stays_while_its_proxy_is_down_and_while_the_followers_restart() {
+    let world = World::with(3, |nodes| nodes.proxied().args(["--raft-heartbeat", "300ms"])).await;
+    let [leader, follower, other] = world.roles().await;
+    let term = async || world.at(leader).get("/cluster").await.expect(200)["term"].clone();
+    let before = term().await;
+    leader.proxy().refuse().await;
+    // No condition shows that an election was possible, so this outlasts the 600 ms that the leader may be silent.
+    tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+    leader.proxy().heal().await.unwrap();
+    for node in [follower, other] {
+        assert!(node.terminate().await.unwrap().success(), "{}", node.log());
+        node.restart().await.unwrap();
+        until_ready(&world, node).await;
+    }
+    create(&world.at(follower), "orders").await;
+    assert_eq!((term().await, early_elections(&world)), (before, 0));
+}
+
 #[tokio::test]
 async fn a_request_forwarded_to_a_frozen_leader_is_abandoned_and_the_thawed_leader_serves_nothing_stale() {
     let world = World::start(3).await;
