@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt};
-use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::storage::{ApplyResponder, EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::StoredMembershipOf;
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tokio::task::spawn_blocking;
@@ -31,11 +31,15 @@ impl Replica {
     }
 }
 
+type Replies = Vec<(ApplyResponder<Types>, Payload)>;
+
+/// The replies go out after the batch. A caller that is woken sooner would only wait for the machine's lock.
 fn apply_batch(
     machine: &dyn Machine,
     mut applied: SnapshotMeta,
     batch: Vec<io::Result<EntryResponder<Types>>>,
-) -> io::Result<SnapshotMeta> {
+) -> io::Result<(SnapshotMeta, Replies)> {
+    let mut replies = Vec::new();
     for item in batch {
         let (entry, responder) = item?;
         let index = entry.log_id.index();
@@ -52,11 +56,9 @@ fn apply_batch(
             }
         }
         applied.last_log_id = Some(entry.log_id);
-        if let Some(responder) = responder {
-            responder.send(reply);
-        }
+        replies.extend(responder.map(|responder| (responder, reply)));
     }
-    Ok(applied)
+    Ok((applied, replies))
 }
 
 impl RaftStateMachine<Types> for Replica {
@@ -74,7 +76,11 @@ impl RaftStateMachine<Types> for Replica {
         let mut batches = entries.ready_chunks(APPLY_BATCH);
         while let Some(batch) = batches.next().await {
             let (machine, applied) = (self.machine.clone(), self.applied.clone());
-            self.applied = spawn_blocking(move || apply_batch(&*machine, applied, batch)).await??;
+            let (applied, replies) = spawn_blocking(move || apply_batch(&*machine, applied, batch)).await??;
+            self.applied = applied;
+            for (responder, reply) in replies {
+                responder.send(reply);
+            }
         }
         Ok(())
     }

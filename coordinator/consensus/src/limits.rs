@@ -72,5 +72,8 @@ pub(crate) const OPEN_COMMANDS: usize = 4096;
 /// The longest that one round of replication delays the next. So on a slow disk or network, rounds overlap.
 pub(crate) const BATCH_WAIT: Duration = Duration::from_millis(5);
 
+/// The longest that news of a commit waits to go with the next entries, while commands come in batches.
+pub(crate) const COMMIT_WAIT: Duration = Duration::from_millis(5);
+
 /// A lasting fault is logged this often.
 pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(60);

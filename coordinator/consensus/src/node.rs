@@ -105,7 +105,7 @@ impl Node {
         self.engine.status.borrow().clone()
     }
 
-    /// This node's view as it changes, which it does with each commit. Do not hold a borrow across an await.
+    /// This node's view as it changes, other than in its commit index. Do not hold a borrow across an await.
     pub fn watch(&self) -> watch::Receiver<Status> {
         self.engine.status.subscribe()
     }

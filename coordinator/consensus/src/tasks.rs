@@ -103,6 +103,8 @@ async fn publish_status(engine: &Engine) -> Fatal<Types> {
             if let Some(leader) = new.leader.as_ref().filter(|_| new.leader != status.leader) {
                 tracing::info!(term = new.term, "node {} is the leader", leader.node_id);
             }
+            // A commit alone wakes no watcher, each of which would cost a switch of threads.
+            status.commit_index = new.commit_index;
             std::mem::replace(status, new) != *status
         });
         if metrics.changed().await.is_err() {

@@ -68,6 +68,10 @@ pub(crate) const SENTINEL_PEERS: usize = 64;
 
 /// Bytes of log lines that are queued for a standard error that nobody reads.
 pub(crate) const LOG_QUEUE_BYTES: usize = 8 << 20;
+/// How long the writer lets lines gather after a write, so that a busy program does not wake it for each.
+pub(crate) const LOG_GATHER: Duration = Duration::from_millis(2);
+/// A pipe keeps a write of this size whole: `PIPE_BUF`, which is 4,096 on Linux and no less than 512 anywhere.
+pub(crate) const LOG_WRITE_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
 /// Without a `tracing` subscriber, one call site writes at most [`LOG_LINES`] lines in this long.
 pub(crate) const LOG_WINDOW: Duration = Duration::from_secs(5);
 pub(crate) const LOG_LINES: u32 = 3;

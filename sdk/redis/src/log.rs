@@ -12,7 +12,9 @@ use rsc_logic::Throttle;
 #[doc(hidden)]
 pub use tracing;
 
-use crate::limits::{LOG_LINE_CHARS, LOG_LINE_WAIT, LOG_LINES, LOG_QUEUE_BYTES, LOG_WINDOW};
+use crate::limits::{
+    LOG_GATHER, LOG_LINE_CHARS, LOG_LINE_WAIT, LOG_LINES, LOG_QUEUE_BYTES, LOG_WINDOW, LOG_WRITE_BYTES,
+};
 use crate::sync::lock;
 
 struct Queue {
@@ -37,8 +39,11 @@ pub fn write(line: &[u8]) -> bool {
     let mut queue = lock(&QUEUE);
     let fits = queue.bytes.len() + line.len() <= LOG_QUEUE_BYTES;
     if fits {
+        let was_empty = queue.bytes.is_empty();
         queue.bytes.extend_from_slice(line);
-        FILLED.notify_one();
+        if was_empty {
+            FILLED.notify_one();
+        }
     }
     fits
 }
@@ -55,13 +60,24 @@ fn drain() {
         let bytes = std::mem::take(&mut queue.bytes);
         queue.is_writing = true;
         drop(queue);
-        // One write for each line, which a pipe then keeps apart from the lines of other processes.
-        for line in bytes.split_inclusive(|&byte| byte == b'\n') {
-            let _ = std::io::stderr().write_all(line);
+        for lines in writes(&bytes) {
+            let _ = std::io::stderr().write_all(lines);
         }
         lock(&QUEUE).is_writing = false;
         EMPTIED.notify_all();
+        std::thread::sleep(LOG_GATHER);
     }
+}
+
+/// Splits `bytes` between lines, into writes that a pipe keeps apart from those of other processes. A line that is too
+/// long for that goes alone.
+fn writes(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let is_end = |&byte: &u8| byte == b'\n';
+        let last = bytes[..bytes.len().min(LOG_WRITE_BYTES)].iter().rposition(is_end);
+        let last = last.or_else(|| bytes.iter().position(is_end)).or(bytes.len().checked_sub(1))?;
+        bytes.split_off(..=last)
+    })
 }
 
 /// The rate limit of one use of the macros.
@@ -143,4 +159,17 @@ macro_rules! log_event {
     (@$level:ident $fields:tt $($message:tt)+) => {
         $crate::log::print($crate::log::tracing::Level::$level, format_args!($($message)+), &$fields)
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_holds_whole_lines_that_fit_a_pipe_or_one_long_line() {
+        let line = |length: usize| "x".repeat(length - 1) + "\n";
+        let half = LOG_WRITE_BYTES / 2;
+        let text = [line(half), line(half), line(9), line(4 * half), line(9), "end".into()].concat();
+        assert_eq!(Vec::from_iter(writes(text.as_bytes()).map(<[u8]>::len)), [2 * half, 9, 4 * half, 9, 3]);
+    }
 }

@@ -220,7 +220,10 @@ impl Coordinators {
     /// Completes once `node` looks frozen. A healthy node may take seconds over a request while it waits for
     /// an election or for Redis, so only its other replies can tell the two apart.
     async fn until_frozen(&self, node: &str, hold: Duration) {
-        sleep(hold).await;
+        // Even a sleep of zero takes a timer, and wakes the task once more.
+        if !hold.is_zero() {
+            sleep(hold).await;
+        }
         let probe = || async {
             let probe = self.http.get(format!("{node}/healthz")).timeout(PROBE_TIMEOUT.min(self.timeout / 3));
             // A node that is shutting down refuses the probe, and still finishes our request.

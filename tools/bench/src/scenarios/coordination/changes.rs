@@ -58,7 +58,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let against = &format!("puts over gRPC to {}", etcd.name);
     let rate = Measure::rate(format!("Metadata changes from {clients} clients"), "changes/s", against);
     let cpu = Measure::cost("CPU of the three nodes for one change", "µs", against);
-    Ok(Report::new(rate.target(1.0).by(&rounds, |round| round.per_second)?)
+    Ok(Report::new(rate.target(1.5).by(&rounds, |round| round.per_second)?)
         .and(cpu.by(&rounds, |round| round.micros_each)?))
 }
 

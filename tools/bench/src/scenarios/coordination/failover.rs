@@ -48,7 +48,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let records =
         Measure::cost("Slowest record from send to handler meanwhile", "ms", "just before the kill");
     let longest = quantile(rounds.iter().map(|(ours, _)| ours.wait_until_settled), 1.0);
-    Ok(Report::new(write(0, format!("{} with our election timers", matched.name), None)?)
+    Ok(Report::new(write(0, format!("{} with our election timers", matched.name), Some(2.0))?)
         .and(write(1, format!("{} on its defaults", default.name), Some(1.0 / 0.6))?)
         .and(records.of(rounds.iter().map(|(ours, _)| (ours.wait_in_failover, ours.wait_in_calm)))?)
         .figure("Slowest record of all failovers and the heartbeat after the first", longest, "ms")
