@@ -15,7 +15,7 @@ fn fixture(format: u32, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/cluster-{format}")).join(name)
 }
 
-/// A snapshot and a log after it, with two streams, a group, a reshard and a category.
+/// A snapshot and a log after it, with a stream of each format, a group of each order, a reshard and a category.
 async fn write_fixtures() {
     let fixture = |name| fixture(rsc_core::FORMAT, name);
     let world = World::with(1, |nodes| nodes.args(["--snapshot-every", "8"])).await;
@@ -24,7 +24,8 @@ async fn write_fixtures() {
     api.create_group(3).await;
     let reshard = api.scale(5).await;
     api.until("the reshard", &format!("{STREAM}{reshard}"), |it| it["state"] == "DEPRECATED").await;
-    api.post("/streams/audit", json!({"initialShardCount": 1})).await.expect(201);
+    api.post("/streams/audit", json!({"initialShardCount": 1, "format": "packed"})).await.expect(201);
+    api.post("/streams/audit/groups/archive", json!({"order": "key"})).await.expect(201);
     let backup = api.get("/cluster/backup").await;
     backup.expect(200);
     node.terminate().await.unwrap();
@@ -48,7 +49,11 @@ async fn signed_in(world: &World, format: u32) -> Api {
 async fn serves_the_fixture(world: &World, format: u32) -> Value {
     let api = signed_in(world, format).await;
     assert_eq!(api.until("the group", GROUP, |_| true).await["shardCount"], 5);
-    api.get("/streams/audit").await.expect(200);
+    let audit = api.get("/streams/audit").await.expect(200);
+    if format >= 3 {
+        assert_eq!(audit["settings"]["format"], "packed");
+        assert_eq!(api.get("/streams/audit/groups/archive").await.expect(200)["order"], "key");
+    }
     // It has rebuilt its shards in an empty Redis, or it could not seal them.
     let reshard = api.scale(2).await;
     api.until("a reshard", &format!("{STREAM}{reshard}"), |it| it["state"] == "DEPRECATED").await;
