@@ -81,6 +81,51 @@ tests:
           - {value: 1, labels: '{alertname="RscGroupUnread", stream="s", group="left"}'}
           - {value: 1, labels: '{alertname="RscGroupBehind", stream="s", group="left"}'}
 
+  - name: a key that stays held fires, and a delay, a pause or keys that come and go do not
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_up{job="rsc", instance="a"}
+        values: 1x200
+      - series: redis_stream_coord_group_held_seconds{job="rsc", instance="a", stream="s", group="failing"}
+        values: 301+60x20
+      - series: redis_stream_coord_group_held_seconds{job="rsc", instance="a", stream="s", group="passing"}
+        values: 20x20
+      - series: redis_stream_coord_group_held_seconds{job="rsc", instance="a", stream="s", group="paused"}
+        values: 900x20
+      - series: redis_stream_coord_group_paused{job="rsc", instance="a", stream="s", group="paused"}
+        values: 1x20
+      - series: redis_stream_coord_group_obstacles{job="rsc", instance="a", kind="delayed_record", stream="s", group="delayed"}
+        values: 1x20
+      - series: redis_stream_coord_group_obstacles{job="rsc", instance="a", kind="held_keys_full", stream="s", group="full"}
+        values: 1x5 0x20
+      - series: redis_stream_coord_group_obstacles{job="rsc", instance="a", kind="idle_members", stream="s", group="idle"}
+        values: 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscHeldKeysFull", stream="s", group="full"}'}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscKeyHeld", stream="s", group="failing"}'}
+          - {value: 1, labels: '{alertname="RscMembersIdle", stream="s", group="idle"}'}
+
+  - name: another program reads a packed stream
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_up{job="rsc", instance="a"}
+        values: 1x200
+      - series: redis_stream_coord_stream_foreign_readers{job="rsc", instance="a", stream="shared"}
+        values: 1x9
+      - series: redis_stream_coord_stream_foreign_readers{job="rsc", instance="a", stream="ours"}
+        values: 0x9
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscForeignReader", stream="shared"}'}
+
   - name: members, invariants and reshards
     interval: 1m
     input_series:

@@ -99,6 +99,13 @@ groups:
         annotations:
           summary: "Redis refuses the leader's work on {{ $labels.stream }}"
           runbook: docs/guides/redis.md#foreign-data-and-wrong-passwords
+      - alert: RscForeignReader
+        expr: max by (job, stream) (last_over_time(redis_stream_coord_stream_foreign_readers[1m])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Another program's Redis group on {{ $labels.stream }} gets packed batches in place of records"
+          runbook: docs/guides/packed.md#change-a-streams-format
       # The second half is for a loss that is found after all nodes were down for over an hour.
       - alert: RscRedisLostData
         expr: |
@@ -142,6 +149,29 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} is held up by a record"
           runbook: docs/guides/dead-letters.md#skipping
+      - alert: RscKeyHeld
+        expr: |
+          max by (job, stream, group) (last_over_time(redis_stream_coord_group_held_seconds[1m])) > 300
+          unless max by (job, stream, group) (last_over_time(redis_stream_coord_group_paused[1m])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} of {{ $labels.stream }} has held a key for {{ $value | humanizeDuration }}"
+          runbook: docs/guides/runbook.md#a-key-is-held
+      - alert: RscHeldKeysFull
+        expr: max by (job, stream, group) (last_over_time(redis_stream_coord_group_obstacles{kind="held_keys_full"}[1m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Group {{ $labels.group }} of {{ $labels.stream }} can hold no more, so a failing key now holds up others"
+          runbook: docs/guides/runbook.md#a-key-is-held
+      - alert: RscMembersIdle
+        expr: max by (job, stream, group) (last_over_time(redis_stream_coord_group_obstacles{kind="idle_members"}[1m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} of {{ $labels.stream }} has a backlog that its idle members cannot share"
+          runbook: docs/guides/key-order.md#slices
       - alert: RscMemberUnresponsive
         expr: |
           max by (job, stream, group) (

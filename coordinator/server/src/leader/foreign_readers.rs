@@ -2,8 +2,9 @@
 //!
 //! Such a group never asks the coordinator, so it cannot be refused, and it gets batches in place of records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use rsc_protocol::StreamName;
 use rsc_protocol::http::Stream;
 use rsc_protocol::shard::Inspected;
 use tokio::time::sleep;
@@ -13,6 +14,10 @@ use crate::limits;
 use crate::sync::lock;
 
 impl Leadership {
+    pub(crate) fn streams_with_foreign_readers(&self) -> BTreeSet<StreamName> {
+        lock(&self.foreign_readers).keys().cloned().collect()
+    }
+
     pub(super) async fn keep_finding_foreign_readers(&self) -> ! {
         loop {
             let mut streams = self.state.read_stale(|state| Ok(state.streams().streams)).unwrap_or_default();

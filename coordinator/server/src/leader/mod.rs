@@ -14,5 +14,5 @@ pub(crate) use self::leadership::{LeaderLocation, Leadership};
 pub(crate) use self::monitor::measure::with_held_keys;
 pub(crate) use self::monitor::sample::{GroupSample, Owners, Sample, StreamSample, owners_of, primary_share};
 pub(crate) use self::requests::{HeartbeatRequest, LeaderReport};
-pub(crate) use self::state::{LeaderState, StateHandle};
+pub(crate) use self::state::LeaderState;
 pub(crate) use self::tasks::{RedisStatus, lead};

@@ -26,7 +26,7 @@ use super::coordinator::Coordinator;
 use super::health::short_of_replicas;
 use crate::error::{Error, Result};
 use crate::leader::{
-    GroupCounters, GroupSample, LeaderLocation, Sample, StateHandle, StreamSample, owners_of,
+    GroupCounters, GroupSample, LeaderLocation, Leadership, Sample, StreamSample, owners_of,
 };
 use crate::limits;
 
@@ -63,7 +63,7 @@ pub(crate) async fn scrape(
                 caller.reserve(&coordinator.memory, limits::INSPECTION_WORK_BYTES, deadline).await?;
             let (sample, nodes) = tokio::join!(leadership.sample(deadline), raft.node_reports(deadline));
             let gather =
-                |sample| LeaderFigures::gather(&leadership.state, sample, nodes.unwrap_or_default(), caller);
+                |sample| LeaderFigures::gather(&leadership, sample, nodes.unwrap_or_default(), caller);
             leadership.monitor.render(|| encode(sample.and_then(gather).ok())).await
         }
         _ => encode(None),
@@ -89,15 +89,17 @@ struct LeaderFigures {
     nodes: Vec<NodeReport>,
     losses: u64,
     lost_buckets: Vec<(StreamName, usize)>,
+    foreign_readers: BTreeSet<StreamName>,
 }
 
 impl LeaderFigures {
     fn gather(
-        handle: &StateHandle,
+        leadership: &Leadership,
         sample: Arc<Sample>,
         nodes: Vec<NodeReport>,
         caller: &Caller,
     ) -> Result<Self> {
+        let (handle, foreign_readers) = (&leadership.state, leadership.streams_with_foreign_readers());
         let streams = Vec::from_iter(sample.streams.keys().filter(|name| caller.may_read(name)).cloned());
         let (mut groups, mut reshard_ages) = (Vec::new(), HashMap::new());
         let mut note_age = |name: &StreamName, reshard: &Option<Migration>| {
@@ -123,7 +125,7 @@ impl LeaderFigures {
                 .map(|(name, lost)| (name.clone(), lost))
                 .collect())
         })?;
-        Ok(Self { sample, streams, groups, reshard_ages, nodes, losses, lost_buckets })
+        Ok(Self { sample, streams, groups, reshard_ages, nodes, losses, lost_buckets, foreign_readers })
     }
 }
 
@@ -254,6 +256,8 @@ impl LeaderFigures {
         let streams = self.streams.iter().map(|name| ([("stream", name.as_str())], &self.sample.streams[name]));
         let ages = streams.clone().map(|(name, it)| (name, self.age_of(&it.figures.active_migration)));
         out.gauges(ages, &[("reshard_age_seconds", "The age of the reshard that is under way, or 0.", |age| age)])?;
+        let foreign = self.streams.iter().map(|name| ([("stream", name.as_str())], self.foreign_readers.contains(name)));
+        out.gauges(foreign, &[("stream_foreign_readers", "Whether another program's Redis group gets its packed batches.", flag)])?;
         out.gauges::<&StreamSample>(streams, &[
             ("stream_shards", "Shards that take appends.", |it| Some(it.figures.shard_count.into())),
             ("stream_generation", "The published generation.", |it| number(it.figures.generation.0)),

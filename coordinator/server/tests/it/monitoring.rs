@@ -379,3 +379,14 @@ async fn a_limited_user_sees_nothing_of_other_streams() {
     let key = limited.get(&format!("/monitoring{STREAM}/shard-for-key?key=")).await.expect(200);
     assert_eq!(key["streamKey"], "orders:0");
 }
+
+#[tokio::test]
+async fn another_programs_group_on_a_packed_stream_shows_in_the_metrics() {
+    let world = World::start(1).await;
+    let api = world.first();
+    api.post(GROUP, json!({"initialShardCount": 1, "format": "packed"})).await.expect(201);
+    let foreign_readers = async || scrape(&api).await[r#"stream_foreign_readers{stream="orders"}"#];
+    assert_eq!(foreign_readers().await, 0.0);
+    world.redis.call::<()>(&["XGROUP", "CREATE", "orders:0", "theirs", "0"]).await.unwrap();
+    eventually("the series to rise", async || foreign_readers().await == 1.0).await;
+}

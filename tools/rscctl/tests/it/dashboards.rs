@@ -254,7 +254,7 @@ fn the_rules_pass_promtool_and_each_has_a_case_and_a_page() {
         assert!(cases.contains(&format!("alertname=\"{name}\"")), "{name} never fires in a test");
         let pointer = rule.lines().find_map(|line| line.trim().strip_prefix("runbook: ")).unwrap();
         let (page, anchor) = pointer.split_once('#').unwrap();
-        let page = read(shipped("../..").join(page)).to_lowercase().replace(' ', "-");
+        let page = read(shipped("../..").join(page)).to_lowercase().replace(' ', "-").replace('\'', "");
         assert!(page.contains(&format!("#-{anchor}\n")), "{name} points at {pointer}");
     }
 }
