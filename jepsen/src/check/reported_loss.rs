@@ -2,6 +2,7 @@
 //!
 //! A loss *touches* a producer if it took a record that was acknowledged to that producer, and a consumer if it took
 //! a record that the consumer was handed. Such a client must have been told by the time that it uses the shard again.
+//! If it had handed its slice over by the repair, it is enough that some member of its group is told.
 //! A switchover discards only unconfirmed writes. It is no loss to health or to a producer, but a consumer that had
 //! read such a write may be told. A rollback that takes only unconfirmed writes looks the same, and nobody need hear of it.
 
@@ -11,7 +12,7 @@ use std::ops::Range;
 use super::event_store;
 use super::finding::{Finding, with_refs};
 use super::index::Index;
-use super::model::{EventRef, Incident, Ownership, StreamId};
+use super::model::{EventRef, GroupId, Incident, StreamId};
 use crate::history::{Event, Kind, ProcessId, Time};
 use crate::limits::REPORT_TICKS;
 
@@ -45,7 +46,10 @@ pub(super) fn check(events: &[Event], index: &Index) -> Finding {
         let clients = touched_by(index, incident, span.end).into_iter().filter(|_| incident.scope.erases);
         for (by @ (process, (_, shard)), refs) in clients {
             touched += 1;
-            if !told.contains(&by) {
+            let group = group_if_handed_over(index, incident, &events[refs[0].event]);
+            let is_of_group = |other| group.is_some() && index.processes[other].consumes == group;
+            if !told.iter().any(|(other, place)| *place == by.1 && (*other == process || is_of_group(other)))
+            {
                 let summary = format!("{} went on in shard {shard}", index.process_name(process));
                 finding.violate(NOT_TOLD, summary, refs.into_iter().chain([incident.began]).map(Some));
             }
@@ -59,6 +63,15 @@ pub(super) fn check(events: &[Event], index: &Index) -> Finding {
     finding.evidence =
         (losses > 0).then(|| format!("{losses} losses on purpose, which touched clients {touched} times"));
     finding
+}
+
+/// The group of a delivery, if that may have slices, and the delivery's grant was handed over before the repair. Only the
+/// next member to claim the shard learns of the loss then.
+fn group_if_handed_over(index: &Index, incident: &Incident, delivery: &Event) -> Option<GroupId> {
+    let Kind::Begin { grant, .. } = delivery.kind else { return None };
+    let group = index.processes.get(&delivery.by)?.consumes.filter(|&group| index.groups[group].by_key)?;
+    let ownership = index.ownerships.get(&(group, grant, delivery.by))?;
+    (ownership.was_handed_over() && ownership.revoked < incident.repaired).then_some(group)
 }
 
 /// Finds the false alarms, and returns the clients' other reports with their times.
@@ -133,13 +146,7 @@ fn touched_by(index: &Index, incident: &Incident, end: Time) -> BTreeMap<Use, [E
         for (&id, record) in index.sent_within(span.clone()) {
             let Some(stream) = index.stream_of(id) else { continue };
             let receipt = record.stored.map(|(when, place)| (id.0, place.0, when));
-            // Slices change hands all the time, and who had given one up has nothing to miss.
-            let deliveries = record.deliveries.iter().filter(|it| {
-                let ended =
-                    index.ownerships.get(&(it.group, it.grant, it.process)).and_then(Ownership::ended);
-                !index.groups[it.group].by_key || ended.is_none_or(|ended| ended > incident.began)
-            });
-            let deliveries = deliveries.map(|it| (it.process, it.grant.shard, it.began));
+            let deliveries = record.deliveries.iter().map(|it| (it.process, it.grant.shard, it.began));
             for (process, shard, when) in receipt.into_iter().chain(deliveries) {
                 if when.at < span.end && incident.scope.shards.contains(&(stream, shard)) {
                     uses.entry((process, (stream, shard))).or_insert(when);
@@ -188,6 +195,25 @@ mod tests {
         for (counts, verdict) in [([1, 2], "held"), ([1, 1], NOT_IN_HEALTH), ([0, 1], NOT_IN_HEALTH)] {
             let mut s = Builder::new();
             counts.into_iter().for_each(|count| lose(&mut s, flush(), &[PRODUCER, A], count));
+            assert_eq!(s.verdict(check), verdict);
+        }
+    }
+
+    #[test]
+    fn another_member_may_be_told_in_place_of_one_that_had_handed_its_slice_over() {
+        for (hands_over, told, verdict) in [
+            (true, &[PRODUCER, B][..], "held"),
+            (true, &[PRODUCER], NOT_TOLD),
+            (false, &[PRODUCER, B], NOT_TOLD),
+        ] {
+            let mut s = Builder::by_key();
+            let (grant, record) = (s.assign(A, 0, 0), s.store(0));
+            s.handle(A, grant, record);
+            if hands_over {
+                s.by(A, Kind::Revoked { grant });
+            }
+            lose(&mut s, flush(), told, 1);
+            pass_a_record(&mut s, A);
             assert_eq!(s.verdict(check), verdict);
         }
     }
