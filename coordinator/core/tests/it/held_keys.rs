@@ -298,6 +298,7 @@ fn a_restored_group_finds_its_generation_before_it_finishes_a_move() {
     w.restore_unsettled(backup);
     w.steps.clear();
     assert_eq!((w.group().generation, w.group().order), (Generation(1), Key));
+    w.delay = Box::new(|_| true);
     assert!(w.hire(1)[0].grants.is_empty());
     w.resume();
     w.pass(1.0);

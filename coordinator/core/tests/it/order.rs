@@ -118,10 +118,11 @@ fn a_grant_that_never_claimed_is_fenced_before_old_members_are_admitted() {
     assert!(w.old_refusal().is_some());
     w.hang("orders:0");
     w.dismiss(workers.remove(0));
-    w.pass(5.0);
+    // Long enough for the sync to time out, so that the leader looks at its old view again.
+    w.pass(15.0);
     assert!(w.old_refusal().is_some());
     w.resume();
-    w.pass(1.0);
+    w.pass(2.0);
     assert!(w.old_refusal().is_none() && w.redis.shard(0).fences(&unclaimed));
 }
 
