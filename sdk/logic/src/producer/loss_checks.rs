@@ -49,6 +49,8 @@ impl LossChecks {
         let key = (queue, check.producer);
         if let Some(batch) = self.batches.get_mut(&key) {
             (batch.check, batch.number, batch.stored_at) = (check, self.stored, now);
+            // The user has been told of no loss of this batch.
+            batch.no_guard = 0;
         } else {
             self.keys_of(queue).into_iter().for_each(|earlier| self.schedule(earlier, now, true));
             let (number, stored_at) = (self.stored, now);

@@ -359,6 +359,19 @@ fn a_loss_is_told_once_after_a_reshard_an_announcement_or_at_the_close() {
 }
 
 #[test]
+fn a_batch_that_is_stored_after_a_check_found_no_guard_has_a_notice_of_its_own() {
+    let mut rig = Rig::new(1);
+    for (letter, checked, loss_count) in [("a", Checked::NoGuard, 1), ("b", Checked::Lost, 2)] {
+        rig.send(0, letter);
+        rig.answer(letter, STORED);
+        rig.checked = checked;
+        rig.learn(&Routing { loss_count, ..routing(1, 1) });
+        rig.wait(0);
+        assert_eq!(rig.losses.len() as u64, loss_count);
+    }
+}
+
+#[test]
 fn an_idle_queue_takes_a_new_id_before_the_shard_forgets_it() {
     let mut rig = Rig::new(1);
     let sequences = [("a", 0), ("b", 7000), ("c", 7000), ("d", 7200)].map(|(letter, idle)| {
