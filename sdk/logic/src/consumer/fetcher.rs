@@ -5,7 +5,7 @@
 //! whatever is dropped is simply read again. Records from notifications enter the window too, but only a fetch moves
 //! the cursor over them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::limits::FETCH_BYTES;
 use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, Notification, SizeHint};
@@ -25,6 +25,13 @@ pub(super) struct Fetcher {
     keys: KeyRange,
     /// The parts of `keys` that earlier owners committed beyond the cursor.
     ahead: Vec<(KeyRange, EntryId)>,
+    /// For each key, the last record beyond the cursor that an earlier owner set aside. It and those before it come from
+    /// the key's queue, which may be done and gone by the time that they are read here.
+    set_aside: BTreeMap<KeyHash, EntryId>,
+    /// The highest of those.
+    set_aside_through: EntryId,
+    /// The highest of those records that is done with.
+    set_aside_done: EntryId,
     batch_size: usize,
     byte_budget: usize,
     /// The largest recent record.
@@ -54,6 +61,9 @@ impl Fetcher {
             order: grant.order,
             keys: grant.slice.keys,
             ahead: Vec::new(),
+            set_aside: BTreeMap::new(),
+            set_aside_through: EntryId::ZERO,
+            set_aside_done: EntryId::ZERO,
             batch_size,
             byte_budget: READ_AHEAD_BYTES,
             record_size: 1,
@@ -80,6 +90,10 @@ impl Fetcher {
         (self.checksums, self.unconfirmed) = Default::default();
         self.already_acked = claimed.acked.iter().copied().filter(|&id| id > self.cursor).collect();
         self.ahead.clone_from(&claimed.ahead);
+        let set_aside = claimed.held.iter().filter(|held| held.through > self.cursor);
+        self.set_aside = set_aside.map(|held| (held.key, held.through)).collect();
+        self.set_aside_through = self.set_aside.values().copied().max().unwrap_or_default();
+        self.set_aside_done = EntryId::ZERO;
         (self.final_cut, self.at_cut) = (None, false);
         self.cursor
     }
@@ -143,6 +157,19 @@ impl Fetcher {
         if id > self.cursor {
             self.already_acked.insert(id);
         }
+    }
+
+    /// Notes that a held record of this shard is done with, so that a handover lists it if the cursor has not reached it.
+    pub(super) fn note_held_done(&mut self, key: KeyHash, id: EntryId) {
+        if self.set_aside.get(&key).is_some_and(|&through| id <= through) {
+            self.set_aside_done = self.set_aside_done.max(id);
+            self.note_acked(id);
+        }
+    }
+
+    /// Whether a handover has such a record to list.
+    pub(super) fn has_held_done(&self) -> bool {
+        self.set_aside_done > self.cursor
     }
 
     /// Whether everything of the grant's generation has been read.
@@ -232,7 +259,7 @@ impl Fetcher {
         if !self.is_own(entry.id, entry.record.key.as_deref()) {
             // A record that only a notification has shown keeps a place of its own, where a commit can stop.
             window.pass_over(entry.id, counts, self.unconfirmed() == 0);
-        } else if is_acked {
+        } else if is_acked || self.was_set_aside(&entry) {
             window.push_acked(entry.id, counts);
         } else if self.keys == KeyRange::ALL {
             window.push(entry, counts);
@@ -240,6 +267,11 @@ impl Fetcher {
             // Its bytes are part of a buffer that is mostly other slices' records.
             window.push(Entry { id: entry.id, record: entry.record.deep_copy() }, counts);
         }
+    }
+
+    fn was_set_aside(&self, entry: &Entry) -> bool {
+        let through = || self.set_aside.get(&KeyHash::of(entry.record.key.as_deref()));
+        entry.id <= self.set_aside_through && through().is_some_and(|&through| entry.id <= through)
     }
 
     /// Whether a record is in the slice, and after the position of its part.

@@ -56,7 +56,6 @@ pub(super) struct Sent {
 pub(super) struct Key {
     /// The records of its queue in Redis, as last heard.
     pub(super) stored: u64,
-    pub(super) through: EntryId,
     /// The indexes of its diverted records, ascending.
     pub(super) diverted: VecDeque<u64>,
     /// Copies that were handled and are still in Redis, each with its handle's index.
@@ -157,7 +156,7 @@ impl HeldKeys {
             self.order == GroupOrder::Shard && window.parallelism() == 1 && !self.keys.is_empty(),
         );
         while let Some((key, index)) = window.divert_ready(|key| self.contains(key)) {
-            self.queue(now, key, index, window);
+            self.queue(now, key, index);
         }
     }
 
@@ -170,7 +169,7 @@ impl HeldKeys {
         window: &mut Window,
     ) {
         for (key, index) in window.divert_after(first, most, |key| self.contains(key)) {
-            self.queue(now, key, index, window);
+            self.queue(now, key, index);
         }
     }
 
@@ -189,19 +188,8 @@ impl HeldKeys {
     }
 
     /// Puts a diverted record behind its key's others.
-    pub(in crate::consumer) fn queue(
-        &mut self,
-        now: Duration,
-        key: KeyHash,
-        index: u64,
-        window: &mut Window,
-    ) {
-        let held = self.keys.entry(key).or_default();
-        // The last owner set it aside, and ended before its position had passed it.
-        if window.record(index).id <= held.through {
-            return window.ack_diverted(index);
-        }
-        held.diverted.push_back(index);
+    pub(in crate::consumer) fn queue(&mut self, now: Duration, key: KeyHash, index: u64) {
+        self.keys.entry(key).or_default().diverted.push_back(index);
         self.note_changes(now, key);
     }
 
@@ -273,7 +261,7 @@ impl Key {
 
     /// Takes in what Redis says of its queue.
     pub(super) fn learn(&mut self, now: Duration, held: &HeldKey) {
-        (self.stored, self.through) = (held.records, held.through);
+        self.stored = held.records;
         match &mut self.retry {
             Some(retry) if retry.record == held.first => {
                 if held.is_urged {

@@ -53,7 +53,9 @@ impl Reader {
             }
         }
         if !self.retries.given_up.is_empty() {
-            self.window.retry_now();
+            let given_up = &self.retries.given_up;
+            let is_delayed = |record: &Buffered| record.trouble().is_some_and(|it| it.delayed_until > now);
+            self.window.retry_now(|record| !is_delayed(record) || given_up.contains_key(&record.record_id()));
         }
     }
 
@@ -67,6 +69,10 @@ impl Reader {
             self.put_back(handle);
         }
         self.retries.given_up.clear();
+        // Every record waits for the application's handles from here on, so one that hangs would hold up every key.
+        if self.grant.order == GroupOrder::Key && !self.window.is_idle() {
+            self.retries.abandon_at = Some(now + STUCK_AFTER);
+        }
     }
 
     /// On a revoke: returns the handles that would delay the handover. The next owner gets those records.
@@ -120,7 +126,10 @@ impl Reader {
             && may_help
             && !self.revoked
             && self.retries.given_up.is_empty();
-        Some(self.window.oldest_in_progress_since().filter(|_| applies)? + STUCK_AFTER)
+        let since = self.window.oldest_in_progress_since().filter(|_| applies)?;
+        // No handler has a suspect that waits for its trial.
+        let waiting = self.retries.counts.as_ref().and_then(DeliveryCounts::waiting);
+        (waiting != self.window.records().front().map(Buffered::record_id)).then_some(since + STUCK_AFTER)
     }
 
     pub(super) fn hold_hung(&mut self, now: Duration) {
@@ -136,6 +145,9 @@ impl Reader {
             let Some(key) = record.run() else { return };
             let is_held = handle.has_copies() && !self.retries.given_up.contains_key(&record.record_id());
             self.held.on_settled(now, key, record.record_id(), is_held.then_some(handle.index()));
+            if record.record_id().shard == self.grant.slice.shard {
+                self.fetcher.note_held_done(key, record.id);
+            }
         }
     }
 

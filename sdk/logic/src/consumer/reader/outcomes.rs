@@ -116,7 +116,7 @@ impl Reader {
         let record = self.window.record(index);
         record.trouble_mut().delay = None;
         let key = record.key();
-        self.held.queue(now, key, index, &mut self.window);
+        self.held.queue(now, key, index);
     }
 
     /// [`Self::fail_with`], where no cause is known.

@@ -62,15 +62,16 @@ impl Reader {
         due.into_iter().flatten().min().filter(|_| self.end.is_none())
     }
 
+    /// Whether a handler has a record that an operator skipped, or one from before the window restarted.
+    fn has_needless_handler(&self) -> bool {
+        let mut skipped = self.retries.given_up.iter().filter(|(_, reason)| reason.is_none());
+        self.grant.order == GroupOrder::Key && self.window.has_stale_handles()
+            || skipped.any(|(id, _)| self.in_progress_index(*id).is_some())
+    }
+
     /// The next action. Drain these before [`Self::poll_request`].
     pub fn poll_retry_action(&mut self, now: Duration) -> Option<RetryAction> {
-        if self.retries.abandon_at.take_if(|at| *at <= now).is_some()
-            && self
-                .retries
-                .given_up
-                .iter()
-                .any(|(id, reason)| reason.is_none() && self.in_progress_index(*id).is_some())
-        {
+        if self.retries.abandon_at.take_if(|at| *at <= now).is_some() && self.has_needless_handler() {
             self.retries.abandoning = true;
             self.retries.counts.iter_mut().for_each(|counts| counts.abandon(now));
             self.revoke();

@@ -84,7 +84,7 @@ pub(super) struct Retries {
     pub(super) full_until: Option<Duration>,
     /// The application has asked for a delay before.
     pub(super) has_delays: bool,
-    /// When to check whether a handler still has a record that an operator skipped.
+    /// When to check whether a handler still has a record that an operator skipped, or that the window has forgotten.
     pub(super) abandon_at: Option<Duration>,
     /// One did, so the grant is being dropped, which cancels its handlers.
     pub(super) abandoning: bool,
@@ -231,7 +231,7 @@ impl Reader {
             self.finished = true;
             self.events.push_back(ReaderEvent::Finished);
         }
-        if self.may_release() && self.window.acked_ahead().next().is_none() {
+        if self.may_release() && self.window.acked_ahead().next().is_none() && !self.fetcher.has_held_done() {
             self.end = Some(self.ending());
         }
     }

@@ -107,10 +107,13 @@ impl Window {
         }
     }
 
-    /// Ends every pause before a retry.
-    pub(in crate::consumer) fn retry_now(&mut self) {
-        self.retries =
-            self.retries.drain().map(|Reverse((_, index))| Reverse((Duration::ZERO, index))).collect();
+    /// Ends the pause before each retry whose first record `is_due`.
+    pub(in crate::consumer) fn retry_now(&mut self, is_due: impl Fn(&Buffered) -> bool) {
+        let retries = std::mem::take(&mut self.retries).into_iter();
+        let hasten = |Reverse((at, index))| {
+            Reverse((if self.at(index).is_some_and(&is_due) { Duration::ZERO } else { at }, index))
+        };
+        self.retries = retries.map(hasten).collect();
     }
 
     /// Counts the handle as returned, and says whether it stands for records of this window.

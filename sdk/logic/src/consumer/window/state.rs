@@ -106,6 +106,10 @@ impl Window {
         self.in_progress + self.stale_handles
     }
 
+    pub(in crate::consumer) fn has_stale_handles(&self) -> bool {
+        self.stale_handles > 0
+    }
+
     pub(in crate::consumer) fn is_idle(&self) -> bool {
         self.in_progress() == 0
     }

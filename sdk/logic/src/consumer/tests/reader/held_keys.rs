@@ -1,6 +1,7 @@
 //! Ordered by key, a key that fails, waits or hangs is set aside, and the others go on.
 
-use rsc_protocol::shard::{HeldAction, ManageHeld};
+use rsc_protocol::http::LetterCause;
+use rsc_protocol::shard::{DeadLetterReason, HeldAction, ManageHeld, Skip};
 use rsc_protocol::{KeyHash, KeyRange};
 
 use super::rig::{Rig, key_reader};
@@ -241,4 +242,95 @@ fn ordered_by_shard_a_delay_holds_the_shard_up_and_status_tells_it_from_a_failur
     assert_eq!((stuck.error, stuck.retry_in_ms, rig.drain()), (None, Some(8000), vec![]));
     rig.wait(8000);
     assert_eq!(rig.drain(), [1, 2]);
+}
+
+/// The owner sets records 2 and 4 aside, and crashes while record 1 keeps the position before them.
+fn crashed_behind_held_records() -> Rig {
+    let mut rig = Rig::by_key("abcb", 2);
+    let _in_progress = rig.take(1);
+    assert_eq!(rig.drain_failing(&[2]), [3]);
+    rig.wait(50);
+    assert_eq!((rig.shard.position(), rig.shard.held()), (id(0), vec![2, 4]));
+    rig.reader = key_reader(6, KeyRange::ALL, 1);
+    rig.now += ms(1000);
+    rig
+}
+
+#[test]
+fn a_queue_that_is_done_before_its_records_are_reached_in_the_shard_is_not_repeated() {
+    let mut rig = crashed_behind_held_records();
+    let mut handled = Vec::new();
+    while let Some((ids, handle)) = rig.next(1) {
+        handled.extend(ids);
+        rig.reader.ack(rig.now, handle);
+        rig.run();
+    }
+    assert_eq!(handled, [2, 4, 1, 3]);
+}
+
+#[test]
+fn a_handover_lists_held_records_that_were_handled_before_they_were_read() {
+    let mut rig = crashed_behind_held_records();
+    // The fetches find nothing, as when they are far behind.
+    rig.shard.deleted = (1..=4).map(id).collect();
+    assert_eq!(rig.drain(), [2, 4]);
+    rig.hand_over(7);
+    rig.shard.deleted.clear();
+    assert_eq!(rig.drain(), [1, 3]);
+}
+
+#[test]
+fn a_skip_does_not_end_the_delay_of_another_record() {
+    let mut rig = Rig::new("ab", 2);
+    let (delayed, failed) = (rig.take(1), rig.take(2));
+    rig.reader.retry_after(record(1), ms(5000));
+    rig.reader.ack(rig.now, delayed);
+    rig.reader.fail(rig.now, failed);
+    let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() };
+    rig.shard.model.skip(&Skip { of: group_ref(), id: id(2), reason, vacant_at: None }).unwrap();
+    rig.reader.on_notification();
+    rig.run();
+    rig.wait(20);
+    assert_eq!(rig.drain(), [] as [u64; 0]);
+    rig.wait(5000);
+    assert_eq!(rig.drain(), [1]);
+}
+
+#[test]
+fn a_handler_that_hangs_through_a_rollback_costs_the_grant_and_not_every_key() {
+    let mut rig = Rig::by_key("a", 2);
+    let (_hung, replica) = (rig.take(1), rig.shard.clone());
+    rig.append("b");
+    rig.reader.on_notification();
+    rig.handle(2);
+    rig.fail_over_to(replica);
+    rig.reader.on_notification();
+    rig.run();
+    rig.wait(20);
+    assert_eq!((rig.drain(), rig.reader.end()), (vec![], None));
+    rig.wait(5000);
+    assert_eq!(rig.reader.end(), Some(GrantEnd::Lost));
+}
+
+#[test]
+fn a_suspect_that_waits_for_its_trial_is_not_taken_for_hung() {
+    let mut rig = Rig::by_key("a", 2);
+    rig.reader = key_reader(5, KeyRange::ALL, 2).with_attempt_limit(3);
+    let _in_progress = rig.take(1);
+    rig.reader = key_reader(6, KeyRange::ALL, 2).with_attempt_limit(3);
+    // Another slice has the isolation lock all this time.
+    for millis in [0, 0, 0, 5000, 50, 50] {
+        rig.now += ms(millis);
+        while let Some(action) = rig.reader.poll_retry_action(rig.now) {
+            if action != RetryAction::LockIsolation {
+                rig.shard.act(rig.now, &action).deliver(&mut rig.reader, rig.now);
+            }
+        }
+        if let Some(request) = rig.reader.poll_request(rig.now) {
+            rig.shard.run(rig.now, &request).deliver(&mut rig.reader, rig.now);
+        }
+    }
+    assert_eq!(rig.shard.held(), [] as [u64; 0]);
+    rig.reader.on_isolation_locked();
+    assert_eq!(rig.drain(), [1]);
 }
