@@ -6,7 +6,7 @@ use std::time::Duration;
 use rsc_logic::consumer::{GrantId, Membership, Reader, ReaderConfig};
 use rsc_logic::producer::Producer;
 use rsc_protocol::shard::Grant;
-use rsc_protocol::{Generation, GroupName, Incarnation, MemberId, ShardIndex, Version};
+use rsc_protocol::{Generation, GroupName, Incarnation, KeyHash, MemberId, ShardIndex, Version};
 
 use crate::ids::{Pid, Serial};
 
@@ -40,6 +40,32 @@ pub(crate) struct DesiredGroup {
     pub(crate) name: GroupName,
     /// Some of its members speak version 1.
     pub(crate) mixed: bool,
+    /// The last fault of each key in the group's handlers. It may be over.
+    pub(crate) faults: BTreeMap<KeyHash, KeyFault>,
+    /// Its handlers cannot keep up until this time.
+    pub(crate) slow_until: Duration,
+}
+
+/// What handlers do with one key's records, whichever member runs them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct KeyFault {
+    pub(crate) kind: KeyFaultKind,
+    /// None if it lasts until the run cures it.
+    pub(crate) until: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum KeyFaultKind {
+    Fails,
+    /// They ask for a delay.
+    Delays,
+    Hangs,
+}
+
+impl KeyFault {
+    pub(crate) fn is_active(self, now: Duration) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
 }
 
 /// A member that should be running.
@@ -58,9 +84,20 @@ pub(crate) struct ProducerActor {
     pub(crate) orphaned: bool,
 }
 
+/// A grant can be started again, and its new reader must not get the answers or acknowledgements of the last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ReaderId {
+    pub(crate) grant: GrantId,
+    pub(crate) number: u32,
+}
+
 pub(crate) struct Consumer {
     pub(crate) member: (GroupName, MemberId),
-    pub(crate) readers: BTreeMap<GrantId, (Grant, Reader)>,
+    pub(crate) readers: BTreeMap<ReaderId, (Grant, Reader)>,
+    /// How many readers it has started.
+    pub(crate) started: u32,
+    /// It stands for a released SDK, which knows neither slices nor held keys.
+    pub(crate) is_old: bool,
     pub(crate) closing: bool,
     pub(crate) membership: Membership,
     pub(crate) config: ReaderConfig,
@@ -68,7 +105,7 @@ pub(crate) struct Consumer {
     pub(crate) batch: usize,
     pub(crate) attempt_limit: Option<u32>,
     /// The reader that holds the isolation lock, followed by those that wait for it.
-    pub(crate) isolation_queue: VecDeque<GrantId>,
+    pub(crate) isolation_queue: VecDeque<ReaderId>,
     /// The heartbeat in flight, and its deadline.
     pub(crate) in_flight: Option<(String, Duration)>,
 }

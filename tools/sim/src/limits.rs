@@ -41,6 +41,16 @@ pub(crate) const LOSS_REPORT_WITHIN: Duration = ms(15_000);
 pub(crate) const CHECKPOINT_WITHIN: Duration = ms(8000);
 /// A backlog that handlers work off well within a coordinator outage.
 pub(crate) const SMALL_BACKLOG: usize = 30;
+/// The records of the backlog that a group ordered by key must share, all in one shard.
+pub(crate) const DRAIN_RECORDS: usize = 300;
+/// What each of them costs its owner, whatever its parallelism.
+pub(crate) const DRAIN_RECORD_TIME: Duration = ms(20);
+/// How long after that backlog began every member must have started on it.
+pub(crate) const SHARE_WITHIN: Duration = ms(2500);
+/// The delay that a handler asks for when a key fails for good.
+pub(crate) const LONG_DELAY: Duration = ms(3 * 24 * 3_600_000);
+/// How much sooner than asked a delay may end, since Redis counts whole milliseconds.
+pub(crate) const DELAY_ROUNDING: Duration = ms(5);
 /// Steps of the servers, Sentinels and writers in one run's planned failovers.
 pub(crate) const SWITCHOVER_STEPS: usize = 600;
 

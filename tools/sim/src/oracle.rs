@@ -9,7 +9,10 @@ use rsc_core::{Outcome, SeekTo};
 use rsc_logic::producer::Receipt;
 use rsc_protocol::http::GroupShards;
 use rsc_protocol::shard::{Grant, ShardRef};
-use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, ShardKey, Version};
+use rsc_protocol::{
+    EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, MemberId, ShardIndex, ShardKey, Slice,
+    Version,
+};
 
 use crate::ids::{Pid, Serial};
 use crate::promise::Violation;
@@ -24,7 +27,7 @@ pub(crate) struct Oracle {
     /// Processes that may lose their member id without a violation: another process had the same id, or they were
     /// removed from their group.
     pub(crate) displaceable: BTreeSet<Pid>,
-    /// The member ids that a process of the SDK has used.
+    /// The member ids that a process of an SDK has used.
     pub(crate) guarded: BTreeSet<(GroupName, MemberId)>,
     /// By [`Serial`].
     pub(crate) sends: Vec<SentRecord>,
@@ -37,6 +40,22 @@ pub(crate) struct Oracle {
     pub(crate) versions: BTreeMap<ShardRef, Version>,
     pub(crate) recovery: Recovery,
     pub(crate) losses: Losses,
+    /// Set while the backlog lasts that every member must get a share of.
+    pub(crate) drain: Option<Drain>,
+}
+
+pub(crate) struct Drain {
+    /// Its first record.
+    pub(crate) first: Serial,
+    /// The processes that have started one of its records.
+    pub(crate) workers: BTreeSet<Pid>,
+}
+
+/// Tells a grant from every other of its group. It orders by epoch.
+pub(crate) type Token = (GrantEpoch, Slice);
+
+pub(crate) fn token(grant: &Grant) -> Token {
+    (grant.epoch, grant.slice)
 }
 
 pub(crate) struct Ownership {
@@ -59,11 +78,33 @@ pub(crate) struct GroupModel {
     pub(crate) moving: Option<(SeekTo, Outcome)>,
     /// By [`Serial`].
     pub(crate) expectations: Vec<Expect>,
-    /// Each epoch that a shard's guard was raised to, and when.
-    pub(crate) takeovers: BTreeMap<ShardKey, Vec<(GrantEpoch, Duration)>>,
+    /// Each epoch that keys in a shard's guard were raised to, and when, oldest first.
+    pub(crate) takeovers: BTreeMap<ShardKey, Vec<(KeyRange, GrantEpoch, Duration)>>,
     /// When each member was last fenced.
     pub(crate) fenced: BTreeMap<MemberId, Version>,
-    pub(crate) released: BTreeSet<(ShardKey, GrantEpoch)>,
+    pub(crate) released: BTreeSet<Token>,
+    /// The grants whose readers had to start over, as records that they had read were gone. They may repeat held ones.
+    pub(crate) restarted: BTreeSet<Token>,
+    /// The newest grant under which a record of each key was started.
+    pub(crate) tokens: BTreeMap<KeyHash, Token>,
+    /// How far keys of each shard are committed, beyond the group's position.
+    pub(crate) commits: BTreeMap<ShardKey, Vec<(KeyRange, EntryId)>>,
+    pub(crate) held: HeldHistory,
+}
+
+/// What became of a group's keys that failed.
+#[derive(Default)]
+pub(crate) struct HeldHistory {
+    /// The unhandled records that were set aside, and by which grant. A loss of data does not excuse that grant.
+    pub(crate) set_aside: BTreeMap<Serial, Token>,
+    /// The records whose handlers asked for a delay: until when, and under which grant.
+    pub(crate) delays: BTreeMap<Serial, (Duration, Grant)>,
+    /// The keys whose delays an operator has cut short.
+    pub(crate) urged: BTreeSet<KeyHash>,
+    /// The records that have moved to another shard.
+    pub(crate) moved: BTreeSet<Serial>,
+    /// Whether the group has ever been ordered by key.
+    pub(crate) had_slices: bool,
 }
 
 /// Whether a group must receive a record.
@@ -75,8 +116,8 @@ pub(crate) enum Expect {
     Required,
     /// It must not.
     Forbidden,
-    /// It was handled. This is the highest epoch of a guarded grant that handled it.
-    Handled(Option<GrantEpoch>),
+    /// It was handled. This is the newest guarded grant that handled it.
+    Handled(Option<Token>),
 }
 
 impl GroupModel {
@@ -112,16 +153,23 @@ impl Oracle {
 }
 
 pub(crate) struct SentRecord {
-    /// None for a version 1 producer, which is promised no order.
+    /// None for a version 1 producer, which is promised no order. A redriven record is the operator's.
     pub(crate) producer: Option<Pid>,
     pub(crate) key: Option<u8>,
     /// The record before it of that producer and key.
     pub(crate) previous: Option<Serial>,
+    /// Its id in a shard's stream, where a redriven record never is.
     pub(crate) stored: Option<EntryId>,
     /// Its producer was told that it is not stored.
     pub(crate) denied: bool,
     /// Its producer was told that it is stored, and when.
     pub(crate) receipt: Option<(Receipt, std::time::Duration)>,
+}
+
+impl SentRecord {
+    pub(crate) fn key_hash(&self) -> KeyHash {
+        KeyHash::of(self.key.as_ref().map(std::slice::from_ref))
+    }
 }
 
 #[derive(Default)]
@@ -171,7 +219,7 @@ pub(crate) struct Losses {
     /// When each producer was last told of a loss in a shard.
     pub(crate) told_at: BTreeMap<(Pid, ShardIndex), Duration>,
     /// How often a shard had restarted when a grant was last claimed there.
-    pub(crate) claims: BTreeMap<(ShardKey, Incarnation, GrantEpoch), u64>,
+    pub(crate) claims: BTreeMap<(Incarnation, Token), u64>,
 }
 
 /// The records that one shard lost at one time, less those that it has got back.

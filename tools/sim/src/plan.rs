@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     /// Each network fault hits one message in this many.
     pub(crate) odds: u32,
     pub(crate) keys: u8,
+    /// The keys and bytes that a group may hold in a shard during the fault phase, if not the real limits.
+    pub(crate) held_limits: Option<(u64, u64)>,
     pub(crate) producers: usize,
     pub(crate) create: Create,
 }
@@ -38,7 +40,13 @@ impl Plan {
         let share = if graceful { 50 } else { rng.u8(15..60) };
         let wanted =
             |it: &Feature| (!graceful || it.severity() == Severity::Graceful) && rng.u8(..100) < share;
-        let features: Vec<_> = Feature::ALL.iter().copied().filter(wanted).collect();
+        let mut features: Vec<_> = Feature::ALL.iter().copied().filter(wanted).collect();
+        // Without these, a group ordered by key does little that another does not.
+        for feature in [Feature::FailingKeys, Feature::Backlog, Feature::Reshard] {
+            if features.contains(&Feature::KeyOrder) && !features.contains(&feature) && rng.bool() {
+                features.push(feature);
+            }
+        }
         let has = |feature| features.contains(&feature);
         let (trims, bounded) = (has(Feature::Trim), has(Feature::PushBack) || has(Feature::DropOldest));
         let may_balance = !has(Feature::V1Members) && !has(Feature::V1Producer);
@@ -63,7 +71,8 @@ impl Plan {
             fault_gap_ms: rng.u64(300..2000),
             send_gap_ms: if long { 2000 } else { rng.u64(100..600) },
             odds: [10, 30, 100][rng.usize(..3)] * if long { 3 } else { 1 },
-            keys: rng.u8(2..10),
+            keys: if has(Feature::Backlog) && rng.bool() { rng.u8(10..40) } else { rng.u8(2..10) },
+            held_limits: has(Feature::SmallHold).then(|| (rng.u64(1..4), rng.u64(200..2000))),
             producers: rng.usize(1..=3),
             create,
             features,

@@ -12,15 +12,19 @@ pub enum Promise {
     StoredOnce,
     /// A record starts only after the one before it of its producer and key.
     KeyOrder,
-    /// A shard has one owner in a group, and a deposed owner can do nothing.
+    /// A key has one owner in a group, its fencing tokens rise, and a deposed owner can do nothing.
     OneOwner,
     /// A graceful change repeats nothing and pauses no shard that stays.
     QuietHandover,
+    /// In a group ordered by key, every member gets a share of a backlog.
+    ElasticDrain,
+    /// In such a group, a key that fails or waits holds up only itself, and waits as long as its handler asked.
+    KeyIsolation,
     /// Records flow with no coordinator.
     DataPlaneIndependence,
     /// Every replica has every change, and each acts once.
     DurableMetadata,
-    /// Once faults stop, every shard has an owner and every reshard ends.
+    /// Once faults stop, every slice has an owner, spare slices merge, and every reshard ends.
     Convergence,
     /// A planned failover loses no acknowledged write.
     SafeSwitchover,

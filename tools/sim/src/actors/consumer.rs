@@ -7,13 +7,14 @@ use rsc_logic::consumer::{
     Request, RequestError, RetryAction, StopReason,
 };
 use rsc_model::StreamEntry;
-use rsc_protocol::shard::{ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant, Notification};
+use rsc_protocol::shard::{Commit, ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant, Notification};
 use rsc_protocol::{GroupName, MemberId};
 
-use crate::clients::{Actor, Consumer};
+use super::handler::{Handler, handle};
+use crate::clients::{Actor, Consumer, ReaderId};
 use crate::coverage::Probe;
 use crate::feature::Feature;
-use crate::ids::{Pid, Serial};
+use crate::ids::Pid;
 use crate::limits::ms;
 use crate::world::{ClientHeartbeat, ConnectionError, HeartbeatAnswer, World};
 
@@ -33,6 +34,8 @@ pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
     let consumer = Consumer {
         member,
         readers: BTreeMap::new(),
+        started: 0,
+        is_old: world.injects(Feature::OldMembers, 4),
         closing: false,
         membership: Membership::new(config, world.rng.u64(..)),
         config: ReaderConfig {
@@ -45,6 +48,14 @@ pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
         isolation_queue: VecDeque::new(),
         in_flight: None,
     };
+    trace!(
+        world,
+        "{pid} has {:?}, batches of {}, {:?} attempts{}",
+        consumer.config,
+        consumer.batch,
+        consumer.attempt_limit,
+        if consumer.is_old { ", and an old SDK" } else { "" }
+    );
     world.process(pid).actor = Some(Actor::Consumer(Box::new(consumer)));
     wake(world, pid);
     pid
@@ -58,7 +69,7 @@ pub(crate) fn close(world: &mut World, pid: Pid) {
     });
 }
 
-fn notify(world: &mut World, pid: Pid, id: GrantId, records: Option<Notification>) {
+fn notify(world: &mut World, pid: Pid, id: ReaderId, records: Option<Notification>) {
     with_reader(world, pid, id, |world, reader| {
         let Some(records) = records else { return reader.on_notification() };
         let seen = reader.seen();
@@ -83,7 +94,12 @@ fn on_reply(world: &mut World, pid: Pid, request_id: &str, answer: HeartbeatAnsw
     });
 }
 
-fn with_reader(world: &mut World, pid: Pid, id: GrantId, change: impl FnOnce(&mut World, &mut Reader)) {
+pub(super) fn with_reader(
+    world: &mut World,
+    pid: Pid,
+    id: ReaderId,
+    change: impl FnOnce(&mut World, &mut Reader),
+) {
     with(world, pid, |world, consumer| {
         if let Some((_, reader)) = consumer.readers.get_mut(&id) {
             change(world, reader);
@@ -106,6 +122,8 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
         trace!(world, "{pid} {event:?}");
         match event {
             MemberEvent::Start(id, grant) => {
+                consumer.started += 1;
+                let id = ReaderId { grant: id, number: consumer.started };
                 world.check_start(pid, &consumer.member.1, &grant);
                 world.redis.listeners.push((pid, id, grant.shard.key.clone(), notify));
                 let mut reader = Reader::new(grant.clone(), consumer.config, world.rng.u64(..));
@@ -114,17 +132,25 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
                 }
                 consumer.readers.insert(id, (grant, reader));
             }
-            MemberEvent::Revoke(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.revoke()),
-            MemberEvent::Lost(id) => consumer.readers.get_mut(&id).into_iter().for_each(|it| it.1.lose()),
+            MemberEvent::Revoke(id) => consumer.readers_of(id).for_each(Reader::revoke),
+            MemberEvent::Lost(id) => consumer.readers_of(id).for_each(Reader::lose),
             MemberEvent::Stopped(outcome) => {
-                if outcome == StopReason::Superseded {
-                    world.check_superseded(pid);
+                match outcome {
+                    StopReason::Superseded => world.check_superseded(pid),
+                    StopReason::Rejected(_) if consumer.is_old => world.hit(Probe::OldRefused),
+                    _ => {}
                 }
                 return world.kill(pid, true);
             }
         }
     }
-    if let Some(heartbeat) = consumer.membership.poll_heartbeat(now) {
+    if let Some(mut heartbeat) = consumer.membership.poll_heartbeat(now) {
+        if consumer.is_old {
+            heartbeat.body.key_order = None;
+        } else {
+            let readers = consumer.readers.values_mut();
+            heartbeat.body.shard_progress = Some(readers.map(|(_, reader)| reader.progress(now)).collect());
+        }
         // The one that it replaces stays open.
         consumer.in_flight = Some((heartbeat.body.request_id.clone(), now + heartbeat.timeout));
         world.send_heartbeat(ClientHeartbeat {
@@ -143,6 +169,10 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
 }
 
 impl Consumer {
+    fn readers_of(&mut self, grant: GrantId) -> impl Iterator<Item = &mut Reader> {
+        self.readers.iter_mut().filter(move |(id, _)| id.grant == grant).map(|(_, (_, reader))| reader)
+    }
+
     fn drive_readers(&mut self, world: &mut World, pid: Pid) {
         loop {
             let before = self.isolation_queue.clone();
@@ -154,6 +184,12 @@ impl Consumer {
     }
 
     fn drive_each_reader(&mut self, world: &mut World, pid: Pid) {
+        let handler = Handler {
+            batch: self.batch,
+            parallelism: self.config.parallelism,
+            has_attempt_limit: self.attempt_limit.is_some(),
+            is_old: self.is_old,
+        };
         self.readers.retain(|&id, (grant, reader)| {
             while let Some(action) = reader.poll_retry_action(world.now) {
                 run_retry_action(world, pid, id, action, &mut self.isolation_queue);
@@ -161,68 +197,29 @@ impl Consumer {
             if self.isolation_queue.front() == Some(&id) {
                 reader.on_isolation_locked();
             }
-            while reader.has_work(world.now) && handle(world, pid, id, grant, reader, self.batch) {}
+            while reader.has_work(world.now) && handle(world, pid, id, grant, reader, handler) {}
             while let Some(request) = reader.poll_request(world.now) {
-                send_request(world, pid, id, request);
+                send_request(world, pid, id, request, self.is_old);
             }
             while let Some(event) = reader.poll_event() {
-                trace!(world, "{pid} {} {event:?}", grant.shard.key);
+                trace!(world, "{pid} {} {event:?}", grant.slice);
                 match event {
-                    ReaderEvent::Finished => self.membership.finished(id),
+                    ReaderEvent::Finished => self.membership.finished(id.grant),
+                    ReaderEvent::LoadChanged if self.is_old => {}
                     ReaderEvent::LoadChanged => self.membership.report_now(),
                     ReaderEvent::DataLoss(loss) => world.check_reader_loss(grant, loss),
                 }
             }
             let Some(end) = reader.end() else { return true };
-            trace!(world, "{pid} {} epoch {} ends: {end:?}", grant.shard.key, grant.epoch);
+            trace!(world, "{pid} {} epoch {} ends: {end:?}", grant.slice, grant.epoch);
             world.hit(if end == GrantEnd::Released { Probe::Released } else { Probe::Lost });
             world.check_end(pid, grant, end);
             world.redis.listeners.retain(|listener| (listener.0, listener.1) != (pid, id));
             self.isolation_queue.retain(|&queued| queued != id);
-            self.membership.ended(world.now, id);
+            self.membership.ended(world.now, id.grant);
             false
         });
     }
-}
-
-/// Gives the application the next records, if the reader hands any out.
-fn handle(world: &mut World, pid: Pid, id: GrantId, grant: &Grant, reader: &mut Reader, most: usize) -> bool {
-    let mut taken = Vec::new();
-    let Some(ticket) =
-        reader.take(world.now, most, |entry, _| taken.push((entry.id, Serial::of(&entry.record))))
-    else {
-        return false;
-    };
-    let (ids, mut serials): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
-    trace!(
-        world,
-        "{pid} starts {serials:?} of {} for {} epoch {}", grant.shard.key, grant.group, grant.epoch
-    );
-    world.check_delivery(grant, &serials);
-    let stalls = world.injects(Feature::SlowHandlers, 20);
-    let takes = if stalls { world.long_delay() / 2 } else { world.span(0..25) };
-    // While the flow of records is measured, handlers must be able to keep up.
-    let takes = if world.now < world.faults_paused_until { takes / 8 } else { takes };
-    let grant = grant.clone();
-    world.on(pid, takes, move |world| {
-        with_reader(world, pid, id, |world, reader| {
-            if world.injects(Feature::DeadLetters, 12) {
-                // Only a batch's last, so that the check of key-order holds for the others.
-                trace!(world, "{pid} gives up {:?}", serials.last());
-                let id = rsc_protocol::shard::RecordId { shard: handle.shard(), id: ids[ids.len() - 1] };
-                reader.give_up(id, 1, "odd");
-                serials.pop();
-            }
-            if world.injects(Feature::FailingHandlers, 8) {
-                world.hit(Probe::HandlerFailed);
-                return reader.fail(world.now, ticket);
-            }
-            trace!(world, "{pid} handled {serials:?} for {}", grant.group);
-            world.note_handled(&grant.group, Some(&grant), &serials);
-            reader.ack(world.now, ticket);
-        });
-    });
-    true
 }
 
 fn flatten<T>(result: Result<Result<T, Denied>, ConnectionError>) -> Answer<T> {
@@ -232,13 +229,12 @@ fn flatten<T>(result: Result<Result<T, Denied>, ConnectionError>) -> Answer<T> {
 fn run_retry_action(
     world: &mut World,
     pid: Pid,
-    id: GrantId,
+    id: ReaderId,
     action: RetryAction,
-    isolation_queue: &mut VecDeque<GrantId>,
+    isolation_queue: &mut VecDeque<ReaderId>,
 ) {
     trace!(world, "{pid} {action:?}");
     match action {
-        RetryAction::UpdateHeld(_) => unreachable!("no simulated group holds a key"),
         RetryAction::LockIsolation => {
             world.hit(Probe::Trial);
             isolation_queue.push_back(id);
@@ -248,8 +244,14 @@ fn run_retry_action(
             let key = letter.grant.shard.key.clone();
             let run = move |world: &mut World, _| {
                 let grant = &letter.grant;
-                let answer = world.on_shard(&grant.shard.key, |shard, _| shard.store_dead_letter(&letter));
+                let (answer, gone) = world
+                    .on_held(&grant.shard.key, &grant.group, |shard, _| shard.store_dead_letter(&letter));
                 match answer {
+                    Ok(DeadLetterOutcome::Stored(_)) if letter.held.is_some() => {
+                        world.hit(Probe::HeldLetter);
+                        world.check_owner(grant, "stored a dead letter");
+                        world.note_handled(&grant.group, Some(grant), &gone);
+                    }
                     Ok(DeadLetterOutcome::Stored(_)) => {
                         world.hit(Probe::DeadLetter);
                         world.check_owner(grant, "stored a dead letter");
@@ -263,6 +265,26 @@ fn run_retry_action(
             world.call_script(pid, key, run, move |world, answer| {
                 with_reader(world, pid, id, |world, reader| {
                     reader.on_dead_letter_stored(world.now, flatten(answer))
+                });
+            });
+        }
+        RetryAction::UpdateHeld(update) => {
+            let key = update.grant.shard.key.clone();
+            let run = move |world: &mut World, _| {
+                let grant = &update.grant;
+                let (answer, gone) = world.on_held(&grant.shard.key, &grant.group, |shard, now_ms| {
+                    shard.update_held(now_ms, &update)
+                });
+                trace!(
+                    world,
+                    "{pid} update {} of {} for {} -> {answer:?}", update.updates, grant.slice, grant.group
+                );
+                world.check_update(&update, &answer, &gone);
+                answer
+            };
+            world.call_script(pid, key, run, move |world, answer| {
+                with_reader(world, pid, id, |world, reader| {
+                    reader.on_held_updated(world.now, flatten(answer))
                 });
             });
         }
@@ -280,16 +302,25 @@ fn run_retry_action(
     }
 }
 
-fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
+fn send_request(world: &mut World, pid: Pid, id: ReaderId, request: Request, is_old: bool) {
     match request {
         Request::Claim(claim) => {
             let key = claim.grant.shard.key.clone();
             let run = move |world: &mut World, connection| {
-                let Grant { shard, group, epoch, .. } = &claim.grant;
-                let answer =
+                let Grant { shard, group, epoch, slice, .. } = &claim.grant;
+                let mut answer =
                     world.on_shard(&shard.key, |shard, now_ms| shard.claim(now_ms, connection, &claim));
-                trace!(world, "{pid} claim {} for {group} epoch {epoch} -> {answer:?}", shard.key);
+                trace!(
+                    world,
+                    "{pid} claim {} of {slice} for {group} epoch {epoch} -> {answer:?}", claim.number
+                );
                 world.note_claim(&claim.grant, connection);
+                if let Ok(claimed) = &mut answer
+                    && is_old
+                {
+                    world.check_old_reader(&shard.key, group);
+                    claimed.held.clear();
+                }
                 answer.inspect(|claimed| world.check_claim(&claim.grant, claimed))
             };
             world.call_script(pid, key, run, move |world, answer| {
@@ -315,13 +346,12 @@ fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
         Request::Commit(commit) => {
             let (key, claimed_in) = (commit.grant.shard.key.clone(), world.restarts_at_claim(&commit.grant));
             let run = move |world: &mut World, _| {
-                let Grant { shard, group, epoch, .. } = &commit.grant;
+                let Grant { shard, group, epoch, slice, .. } = &commit.grant;
                 let answer = world.on_shard(&shard.key, |shard, _| shard.commit(&commit));
-                let (through, release) = (commit.through, &commit.release);
+                let Commit { through, release, progress, .. } = &commit;
                 trace!(
                     world,
-                    "{pid} commit {} for {group} epoch {epoch} {through} {release:?} -> {answer:?}",
-                    shard.key
+                    "{pid} commit {slice} for {group} epoch {epoch} {through} {release:?} {progress:?} -> {answer:?}"
                 );
                 match answer {
                     Ok(_) => {
@@ -344,7 +374,7 @@ fn send_request(world: &mut World, pid: Pid, id: GrantId, request: Request) {
 fn finish_fetch(
     world: &mut World,
     pid: Pid,
-    id: GrantId,
+    id: ReaderId,
     fetch: Fetch,
     read: Option<(ConnectionId, Vec<StreamEntry>)>,
 ) {

@@ -1,12 +1,16 @@
 //! The clients, and the supervisor that keeps them running as a deployment would.
 
 pub(crate) mod consumer;
+mod handler;
 pub(crate) mod producer;
 pub(crate) mod v1;
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use rsc_core::{Deployment, Op};
 use rsc_protocol::http::Create;
-use rsc_protocol::{GroupName, MemberId, StartFrom};
+use rsc_protocol::{GroupName, GroupOrder, MemberId, StartFrom};
 
 use crate::clients::{DesiredGroup, DesiredMember};
 use crate::feature::Feature;
@@ -16,7 +20,12 @@ impl World {
     pub(crate) fn add_group(&mut self) {
         let name: GroupName = format!("g{}", self.desired.groups.len()).parse().expect("a valid name");
         let mixed = self.plan.has(Feature::V1Members) && !self.one_in(3);
-        self.desired.groups.push(DesiredGroup { name: name.clone(), mixed });
+        self.desired.groups.push(DesiredGroup {
+            name: name.clone(),
+            mixed,
+            faults: BTreeMap::new(),
+            slow_until: Duration::ZERO,
+        });
         for _ in 0..self.rng.u8(1..=3) {
             self.add_member(name.clone());
         }
@@ -43,7 +52,8 @@ impl World {
             let name = self.desired.groups[at].name.clone();
             if self.oracle.model(&name).is_none() && (at_once || self.one_in(3)) {
                 let start_from = Some(if self.one_in(3) { StartFrom::Latest } else { StartFrom::Earliest });
-                let body = Create { start_from, ..self.plan.create.clone() };
+                let order = (self.plan.has(Feature::KeyOrder) && !self.one_in(4)).then_some(GroupOrder::Key);
+                let body = Create { start_from, order, ..self.plan.create.clone() };
                 let op = Op::create_group(self.stream.clone(), name, &body, Deployment::default());
                 self.submit(op.expect("the plan is within the limits"));
             }

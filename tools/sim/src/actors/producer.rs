@@ -41,11 +41,21 @@ fn keep_sending(world: &mut World, pid: Pid) {
     });
 }
 
-/// Sends a burst of records.
+/// Sends a few records.
 pub(crate) fn send(world: &mut World, pid: Pid) {
+    let keys = Vec::from_iter((0..world.rng.u8(1..5)).map(|_| any_key(world)));
+    send_keys(world, pid, keys);
+}
+
+/// One of the plan's keys, or now and then none.
+pub(crate) fn any_key(world: &mut World) -> Option<u8> {
+    (!world.one_in(10)).then(|| world.rng.u8(..world.plan.keys))
+}
+
+/// Sends a record with each of these keys.
+pub(crate) fn send_keys(world: &mut World, pid: Pid, keys: Vec<Option<u8>>) {
     with(world, pid, |world, actor| {
-        for _ in 0..if actor.orphaned { 0 } else { world.rng.u8(1..5) } {
-            let key = (!world.one_in(10)).then(|| world.rng.u8(..world.plan.keys));
+        for key in if actor.orphaned { Vec::new() } else { keys } {
             let (serial, record) = world.new_record(Some(pid), key);
             actor.logic.enqueue(world.now, record, serial);
         }

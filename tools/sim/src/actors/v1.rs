@@ -149,6 +149,9 @@ fn xreadgroup(world: &mut World, key: &ShardKey, who: &(GroupName, MemberId)) ->
     if entries.iter().any(is_batch) {
         world.check_unguarded_batch(who);
     }
+    if world.is_listed_as_unguarded(who) {
+        world.check_old_reader(key, &who.0);
+    }
     entries
 }
 

@@ -42,12 +42,17 @@ impl World {
 
     /// `XREADGROUP` returned a batch. Nothing can stop a process that is no longer a member from asking.
     pub(crate) fn check_unguarded_batch(&mut self, member: &(GroupName, MemberId)) {
-        let view = self.oracle.model(&member.0).and_then(|model| model.view.as_ref());
-        let is_listed = view.is_some_and(|it| it.group.current_assignment_summary.contains_key(&member.1));
-        if is_listed && !self.oracle.guarded.contains(member) && !self.oracle.recovery.has_lost_data() {
+        if self.is_listed_as_unguarded(member) && !self.oracle.recovery.has_lost_data() {
             self.fail(Promise::NoLoss, format!("{member:?} reads Redis itself, and was given a batch"));
         }
         self.hit(Probe::DroppedBatch);
+    }
+
+    /// Whether the group has this member, and no process of an SDK has used its id.
+    pub(crate) fn is_listed_as_unguarded(&self, member: &(GroupName, MemberId)) -> bool {
+        let view = self.oracle.model(&member.0).and_then(|model| model.view.as_ref());
+        view.is_some_and(|it| it.group.current_assignment_summary.contains_key(&member.1))
+            && !self.oracle.guarded.contains(member)
     }
 
     /// Counts `probe` if the record `id` is inside a batch.

@@ -1,10 +1,14 @@
-//! Liveness: the system converges after the faults, and records flow without a coordinator.
+//! Liveness: the system converges after the faults, also around keys that fail for good, and records flow without a
+//! coordinator.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use rsc_protocol::http::{GroupShard, GroupState};
+use rsc_protocol::GroupOrder;
+use rsc_protocol::http::GroupState;
+use rsc_protocol::shard::GroupView;
 
+use super::slices::{SliceRow, slices_of};
 use crate::clients::{Actor, DesiredGroup};
 use crate::coverage::Probe;
 use crate::feature::Feature;
@@ -44,8 +48,8 @@ impl World {
             running.sort_unstable();
             let members = group.current_assignment_summary.keys();
             require!(members.eq(running.iter().copied()), "the members of {name} are not {running:?}");
-            for shard in view.shards.iter().filter(|shard| shard.shard_index.0 < stream.shard_count) {
-                require!(self.is_read(model, shard), "nobody reads {} for {name}", shard.stream_key);
+            for row in slices_of(view).filter(|row| row.slice.shard.0 < stream.shard_count) {
+                require!(self.is_read(model, &row), "nobody reads {} for {name}", row.slice);
             }
         }
         for (pid, actor) in self.actors() {
@@ -59,15 +63,13 @@ impl World {
         Ok(())
     }
 
-    fn is_read(&self, model: &GroupModel, shard: &GroupShard) -> bool {
-        let owns = |it: &&Actor| {
-            it.member().is_some_and(|it| it.0 == model.name && Some(&it.1) == shard.owner.as_ref())
-        };
+    fn is_read(&self, model: &GroupModel, row: &SliceRow) -> bool {
+        let owns = |it: &&Actor| it.member().is_some_and(|it| it.0 == model.name && Some(&it.1) == row.owner);
         self.actors().map(|(_, actor)| actor).filter(owns).any(|actor| match actor {
             Actor::Consumer(it) => {
-                it.readers.iter().any(|(id, it)| id.slice.shard == shard.shard_index && model.counts(&it.0))
+                it.readers.values().any(|(grant, _)| grant.slice == row.slice && model.counts(grant))
             }
-            Actor::V1Member(member) => member.assigned.contains(&shard.shard_index),
+            Actor::V1Member(member) => member.assigned.contains(&row.slice.shard),
             Actor::Producer(_) => false,
         })
     }
@@ -80,25 +82,72 @@ impl World {
         require!(troubles.as_ref().is_some_and(Vec::is_empty), "the leader's troubles are {troubles:?}");
         require!(self.oracle.recovery.intact_since().is_some(), "the guards are not repaired");
         self.is_steady()?;
-        for (pid, actor) in self.actors() {
-            require!(
-                !matches!(actor, Actor::Producer(it) if !it.logic.is_settled()),
-                "{pid} is still sending"
-            );
-        }
+        self.is_read_to_end(|group| group.lag == Some(0) && group.next_unread.is_none())?;
+        self.has_no_spare_slices()?;
         let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
-        for (_, shard) in &shards {
-            let Some(view) = self.redis.view(shard) else { return Err(format!("{} is missing", shard.key)) };
-            require!(view.groups.len() == self.oracle.models.len(), "{} has {:?}", shard.key, view.groups);
-            let behind = view.groups.iter().find(|group| group.lag != Some(0));
-            require!(behind.is_none(), "{} is not read to its end: {behind:?}", shard.key);
-        }
         // A loss can bring back a deleted key, and take away the tombstone that would refuse a late sync.
         for (key, node) in self.redis.nodes.iter().filter(|_| !self.oracle.recovery.has_lost_data()) {
             let wanted = shards.iter().any(|(_, shard)| shard.key == *key);
             require!(wanted || node.shard.incarnation().is_none(), "{key} is left over");
         }
         Ok(())
+    }
+
+    /// Checks that nothing is being sent, and that `is_done` holds for each group in each shard.
+    fn is_read_to_end(&self, is_done: fn(&GroupView) -> bool) -> Result<(), String> {
+        for (pid, actor) in self.actors() {
+            require!(
+                !matches!(actor, Actor::Producer(it) if !it.logic.is_settled()),
+                "{pid} is still sending"
+            );
+        }
+        for (_, shard) in &self.coordinator.state.shards(&self.stream).unwrap_or_default() {
+            let Some(view) = self.redis.view(shard) else { return Err(format!("{} is missing", shard.key)) };
+            require!(view.groups.len() == self.oracle.models.len(), "{} has {:?}", shard.key, view.groups);
+            let behind = view.groups.iter().find(|group| !is_done(group));
+            require!(behind.is_none(), "{} is not read to its end: {behind:?}", shard.key);
+        }
+        Ok(())
+    }
+
+    /// Checks that groups ordered by key have merged what they no longer need, and that the others have no slice left.
+    fn has_no_spare_slices(&self) -> Result<(), String> {
+        for view in self.oracle.models.iter().filter_map(|model| model.view.as_ref()) {
+            let (name, members) = (&view.group.consumer_group, view.group.current_assignment_summary.len());
+            let slices =
+                Vec::from_iter(slices_of(view).filter(|row| row.target.is_some()).map(|row| row.slice));
+            let is_merged = slices.len() <= members || slices.iter().all(|slice| slice.is_whole());
+            require!(is_merged, "the {members} members of {name} keep the slices {slices:?}");
+            let is_by_key = view.group.order == GroupOrder::Key;
+            require!(is_by_key == view.group.may_have_slices, "{name} has not drained");
+        }
+        Ok(())
+    }
+
+    /// Checks that the keys that fail for good hold up nothing else: no record, no reshard, and no position, which is
+    /// what trimming waits for.
+    pub(crate) fn has_isolated(&mut self) -> Result<(), String> {
+        let stream = self.coordinator.state.stream(&self.stream).map_err(|error| error.to_string())?;
+        let mut is_kept = false;
+        for model in &self.oracle.models {
+            let generation = model.view.as_ref().map(|view| view.group.generation);
+            require!(generation == Some(stream.generation), "{} is in generation {generation:?}", model.name);
+        }
+        // A key stays in a removed shard if no shard is left, or if a version 1 producer wrote it there late.
+        if stream.shard_count == 0 || self.plan.has(Feature::V1Producer) {
+            let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
+            let removed = shards.iter().filter(|(index, _)| index.0 >= stream.shard_count);
+            let mut groups =
+                removed.filter_map(|(_, shard)| self.redis.view(shard)).flat_map(|view| view.groups);
+            is_kept = groups.any(|group| group.held.keys > 0);
+        }
+        require!(
+            is_kept || stream.active_migration.is_none(),
+            "a reshard has not ended: {:?}",
+            stream.active_migration
+        );
+        self.is_read_to_end(|group| group.next_unread.is_none())?;
+        self.first_undelivered(0..self.sent()).map_or(Ok(()), Err)
     }
 
     /// The serial of the next record.
@@ -113,9 +162,12 @@ impl World {
         }
     }
 
+    /// A record that a group must get and has not, other than of a key with a fault.
     fn first_undelivered(&self, serials: Range<usize>) -> Option<String> {
         serials.map(Serial).find_map(|serial| {
-            let model = self.oracle.models.iter().find(|model| model.expected(serial) == Expect::Required)?;
+            let mut requiring =
+                self.oracle.models.iter().filter(|it| it.expected(serial) == Expect::Required);
+            let model = requiring.find(|model| self.key_fault(&model.name, self.key_of(serial)).is_none())?;
             Some(format!("{serial:?} has not reached {}", model.name))
         })
     }
@@ -125,11 +177,11 @@ impl World {
         let has_shards = self.coordinator.state.stream(&self.stream).is_ok_and(|it| it.shard_count > 0);
         for serial in serials.filter(|_| has_shards) {
             let send = &self.oracle.sends[serial];
+            let producer = send.producer.filter(|&pid| pid != Self::OPERATOR);
             let pushed_back = send.denied && self.plan.has(Feature::PushBack);
             let unsent = (send.stored.is_none() && !pushed_back)
                 .then(|| format!("{:?} is not stored", Serial(serial)));
-            if let Some(detail) =
-                send.producer.and(unsent.or_else(|| self.first_undelivered(serial..serial + 1)))
+            if let Some(detail) = producer.and(unsent.or_else(|| self.first_undelivered(serial..serial + 1)))
             {
                 return self.fail(promise, detail);
             }
@@ -147,7 +199,7 @@ impl World {
                 .iter()
                 .flat_map(|model| &model.expectations)
                 .filter(|it| **it == Expect::Required);
-            if backlog.count() > SMALL_BACKLOG || world.is_steady().is_err() {
+            if backlog.count() > SMALL_BACKLOG || world.is_steady().is_err() || !world.isolates_faults() {
                 return;
             }
             world.after(outage - 2 * settling - draining, move |world| {

@@ -9,18 +9,18 @@ use rsc_core::{Changes, Finding, Op};
 use rsc_logic::producer::LostWrites;
 use rsc_model::Shard;
 use rsc_protocol::shard::{Commit, ConnectionId, Grant};
-use rsc_protocol::{EntryId, GrantEpoch, Incarnation, ShardKey};
+use rsc_protocol::{EntryId, Incarnation, ShardKey};
 
 use crate::coverage::Probe;
 use crate::feature::Feature;
 use crate::ids::{Pid, Serial};
 use crate::limits::CHECKPOINT_WITHIN;
-use crate::oracle::{Expect, LostRecords};
+use crate::oracle::{Expect, LostRecords, Token, token};
 use crate::promise::Promise;
 use crate::world::World;
 
-fn claim_key(grant: &Grant) -> (ShardKey, Incarnation, GrantEpoch) {
-    (grant.shard.key.clone(), grant.group_incarnation, grant.epoch)
+fn claim_key(grant: &Grant) -> (Incarnation, Token) {
+    (grant.group_incarnation, token(grant))
 }
 
 impl World {

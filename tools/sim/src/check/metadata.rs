@@ -1,15 +1,16 @@
-//! Checks each committed command: the state's invariants, which records each group must receive, and which shards a
+//! Checks each committed command: the state's invariants, which records each group must receive, and which slices a
 //! change pauses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_core::{Changes, Command, Event, FenceCause, Finding, Op, Outcome, Progress, Rejection, SeekTo};
-use rsc_protocol::http::{GroupShard, GroupShards, MigrationState};
-use rsc_protocol::{GroupName, Incarnation, ShardIndex, StartFrom, StreamFormat};
+use rsc_protocol::http::{GroupShards, MigrationState};
+use rsc_protocol::{GroupName, GroupOrder, Incarnation, Slice, StartFrom, StreamFormat};
 
+use super::slices::slices_of;
 use crate::coverage::Probe;
 use crate::ids::Serial;
-use crate::oracle::{Expect, GroupModel, SentRecord};
+use crate::oracle::{Expect, GroupModel, HeldHistory, SentRecord};
 use crate::promise::Promise;
 use crate::world::World;
 
@@ -26,8 +27,10 @@ impl World {
                 self.fail(Promise::DurableMetadata, format!("{:?} acted twice", command.op));
             }
         }
-        if let Err(Rejection::HasUnguardedMembers(..)) = result {
-            self.hit(Probe::PackingRefused);
+        match result {
+            Err(Rejection::HasUnguardedMembers(..)) => self.hit(Probe::PackingRefused),
+            Err(Rejection::HasOldMembers(..)) => self.hit(Probe::KeyOrderRefused),
+            _ => {}
         }
         let Some(outcome) = result.ok().filter(|_| !changes.is_empty()) else { return };
         if let Some(broken) = self.coordinator.state.invariant_violations().pop() {
@@ -59,11 +62,22 @@ impl World {
                     takeovers: BTreeMap::new(),
                     fenced: BTreeMap::new(),
                     released: BTreeSet::new(),
+                    restarted: BTreeSet::new(),
+                    tokens: BTreeMap::new(),
+                    commits: BTreeMap::new(),
+                    held: HeldHistory::default(),
                 });
                 let to = if new.start_from == StartFrom::Latest { SeekTo::Latest } else { SeekTo::Earliest };
                 self.begin_move(&group, to, outcome);
             }
-            Op::Seek { group, to, .. } => self.begin_move(&group, to, outcome),
+            Op::Seek { group, to, .. } => {
+                if self.redis.held(&group).next().is_some() {
+                    self.hit(Probe::SeekOverHeld);
+                }
+                self.begin_move(&group, to, outcome);
+            }
+            Op::UpdateGroup { order: Some(GroupOrder::Key), .. } => self.hit(Probe::ToKeyOrder),
+            Op::UpdateGroup { .. } => self.hit(Probe::ToShardOrder),
             Op::UpdateStream { settings, .. } => self.hit(match settings.format {
                 Some(StreamFormat::Packed) => Probe::ToPacked,
                 _ => Probe::ToPlain,
@@ -87,6 +101,8 @@ impl World {
             _ => Expect::Optional,
         };
         model.expectations = self.oracle.sends.iter().map(expected).collect();
+        model.commits.clear();
+        model.held.delays.clear();
         (model.since, model.moving) = (self.coordinator.state.version(), Some((to, outcome)));
     }
 
@@ -104,7 +120,8 @@ impl World {
                     FenceCause::RebalanceTimeout => Probe::Overran,
                     FenceCause::Evicted => Probe::Evicted,
                     FenceCause::Superseded => Probe::Superseded,
-                    FenceCause::Batches | FenceCause::Slices => Probe::V1Refused,
+                    FenceCause::Batches => Probe::V1Refused,
+                    FenceCause::Slices => Probe::OldRefused,
                 });
             }
             Event::Reshard { state: MigrationState::Active, to: 0, .. } => self.hit(Probe::ScaledToZero),
@@ -116,12 +133,15 @@ impl World {
             }
             Event::Reshard { state: MigrationState::Deprecated, .. } => self.hit(Probe::ReshardDone),
             Event::Reshard { state: MigrationState::RolledBack, .. } => self.hit(Probe::ReshardRolledBack),
-            Event::Reshard { .. } | Event::SlicesFound { .. } => {}
+            Event::Reshard { .. } => {}
             Event::Undone { .. } => {
                 let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
                 if shards.iter().any(|(_, it)| self.redis.is_sealed(it)) {
                     self.hit(Probe::SealGivenUp);
                 }
+            }
+            Event::SlicesFound { group } => {
+                self.check_loss_report(Probe::SlicesFound, &format!("{group} has slices again"));
             }
             Event::Loss { cause } => self.check_loss_report(Probe::LossReported, cause),
         }
@@ -132,10 +152,14 @@ impl World {
         let state = &self.coordinator.state;
         let view = state.group_shards(&self.stream, &model.name, &BTreeMap::new()).ok();
         if let Some((before, after)) = model.view.as_ref().zip(view.as_ref()).filter(|_| is_heartbeat)
-            && let Some(index) = needless_pause(before, after)
+            && let Some(slice) = needless_pause(before, after)
         {
-            let detail = format!("a join or leave pauses shard {index} of {}, which stays put", model.name);
+            let detail = format!("a join or leave pauses {slice} of {}, which stays put", model.name);
             self.fail(Promise::QuietHandover, detail);
+        }
+        if let Some(after) = &view {
+            model.held.had_slices |= after.group.may_have_slices;
+            model.view.iter().for_each(|before| self.note_slices(before, after));
         }
         let existed = std::mem::replace(&mut model.view, view).is_some();
         let progress = model.moving.as_ref().map(|(to, it)| (*to, self.coordinator.state.progress(it)));
@@ -173,11 +197,9 @@ impl World {
     }
 }
 
-/// A shard that was just revoked from the member that should keep it.
-fn needless_pause(before: &GroupShards, after: &GroupShards) -> Option<ShardIndex> {
-    let was_calm =
-        |now: &&GroupShard| before.shards.iter().any(|it| it.shard_index == now.shard_index && !it.revoking);
-    let paused =
-        after.shards.iter().filter(|it| it.revoking && it.owner == it.target_owner).find(was_calm)?;
-    (before.group.generation == after.group.generation).then_some(paused.shard_index)
+/// A slice that was just revoked from the member that should keep it.
+fn needless_pause(before: &GroupShards, after: &GroupShards) -> Option<Slice> {
+    let was_calm = |slice: Slice| slices_of(before).any(|it| it.slice == slice && !it.revoking);
+    let paused = slices_of(after).find(|it| it.revoking && it.owner == it.target && was_calm(it.slice))?;
+    (before.group.generation == after.group.generation).then_some(paused.slice)
 }

@@ -2,11 +2,13 @@
 
 mod batches;
 mod convergence;
+mod held;
 mod losses;
 mod metadata;
 mod owners;
 mod records;
 mod recovery;
+mod slices;
 
 use crate::promise::{Promise, Violation};
 use crate::world::World;

@@ -4,31 +4,36 @@ use std::time::Duration;
 
 use rsc_logic::consumer::GrantEnd;
 use rsc_protocol::shard::{Claimed, Grant, ShardSpec};
-use rsc_protocol::{GrantEpoch, GroupName, Incarnation, MemberId, ShardIndex, ShardKey};
+use rsc_protocol::{GrantEpoch, GroupName, Incarnation, KeyRange, MemberId, ShardIndex, ShardKey};
 
 use crate::coverage::Probe;
 use crate::feature::Feature;
-use crate::ids::Pid;
+use crate::ids::{Pid, Serial};
 use crate::limits::{GRANT_CHECK_AGE, SLOW_GRANT_CHECK};
-use crate::oracle::Ownership;
+use crate::oracle::{GroupModel, Ownership, token};
 use crate::promise::Promise;
 use crate::world::World;
 
+fn is_fenced(model: &GroupModel, owner: &Ownership) -> bool {
+    model.fenced.get(&owner.member).is_some_and(|at| at.0 > owner.grant.epoch.0)
+}
+
 impl World {
-    /// Two processes may read one shard only if the coordinator has fenced the older grant.
+    /// Two readers may have one key of a shard only if the coordinator has fenced the older grant.
     pub(crate) fn check_start(&mut self, pid: Pid, member: &MemberId, grant: &Grant) {
         let new = Ownership { pid, member: member.clone(), grant: grant.clone() };
         let clash = self.oracle.model_of(grant).and_then(|model| {
             let rivals = self.oracle.ownerships.iter().filter(|it| {
-                it.grant.group_incarnation == grant.group_incarnation && it.grant.shard == grant.shard
+                it.grant.group_incarnation == grant.group_incarnation && it.grant.slice.overlaps(grant.slice)
             });
-            let is_fenced =
-                |it: &Ownership| model.fenced.get(&it.member).is_some_and(|at| at.0 > it.grant.epoch.0);
             let older = |rival| std::cmp::min_by_key(rival, &new, |it: &&Ownership| it.grant.epoch);
-            rivals.clone().find(|&rival| model.counts(&older(rival).grant) && !is_fenced(older(rival)))
+            rivals.clone().find(|&rival| model.counts(&older(rival).grant) && !is_fenced(model, older(rival)))
         });
         if let Some(rival) = clash {
-            let detail = format!("{member} starts on {} while {} holds it", grant.shard.key, rival.member);
+            let detail = format!(
+                "{member} starts on {} while {} holds {}",
+                grant.slice, rival.member, rival.grant.slice
+            );
             self.fail(Promise::OneOwner, detail);
         }
         self.oracle.ownerships.push(new);
@@ -38,7 +43,7 @@ impl World {
         self.oracle.ownerships.retain(|ownership| ownership.pid != pid || ownership.grant != *grant);
         let Some(model) = self.oracle.model_mut(grant.group_incarnation) else { return };
         if end == GrantEnd::Released {
-            model.released.insert((grant.shard.key.clone(), grant.epoch));
+            model.released.insert(token(grant));
         } else if self.plan.graceful && model.counts(grant) {
             let detail = format!("{pid} lost {} though nothing failed", grant.shard.key);
             self.fail(Promise::QuietHandover, detail);
@@ -70,14 +75,26 @@ impl World {
         let version = self.oracle.versions.entry(spec.shard.clone()).or_default();
         *version = spec.version.max(*version);
         for group in &spec.groups {
-            self.note_takeover(group.incarnation, &spec.shard.key, group.epoch);
+            for &(keys, epoch) in [(KeyRange::ALL, group.epoch)].iter().chain(&group.slices) {
+                self.note_takeover(group.incarnation, &spec.shard.key, keys, epoch);
+            }
         }
     }
 
     pub(crate) fn check_claim(&mut self, grant: &Grant, claimed: &Claimed) {
         self.check_owner(grant, "claimed");
-        self.note_takeover(grant.group_incarnation, &grant.shard.key, grant.epoch);
+        self.note_takeover(grant.group_incarnation, &grant.shard.key, grant.slice.keys, grant.epoch);
+        self.note_inherited(grant, claimed);
         self.note_position(Probe::ClaimInsideBatch, &grant.shard.key, claimed.position);
+        if !grant.slice.is_whole() {
+            self.note_position(Probe::SliceInsideBatch, &grant.shard.key, claimed.position);
+        }
+        if !claimed.ahead.is_empty() {
+            self.hit(Probe::MergedAhead);
+        }
+        if let Some(model) = self.oracle.model_mut(grant.group_incarnation).filter(|_| !claimed.seen_intact) {
+            model.restarted.insert(token(grant));
+        }
         if claimed.orphans {
             self.hit(Probe::Orphans);
         }
@@ -86,18 +103,26 @@ impl World {
         }
     }
 
-    fn note_takeover(&mut self, group: Incarnation, key: &ShardKey, epoch: GrantEpoch) {
+    pub(crate) fn note_takeover(
+        &mut self,
+        group: Incarnation,
+        key: &ShardKey,
+        keys: KeyRange,
+        epoch: GrantEpoch,
+    ) {
         let Some(model) = self.oracle.model_mut(group) else { return };
         let takeovers = model.takeovers.entry(key.clone()).or_default();
-        if takeovers.last().is_none_or(|(highest, _)| *highest < epoch) {
-            takeovers.push((epoch, self.now));
+        if !takeovers.iter().rev().any(|it| it.1 >= epoch && it.0.intersection(keys) == Some(keys)) {
+            takeovers.push((keys, epoch, self.now));
         }
     }
 
     /// Since when the shard's guard has known that the grant is over.
     fn deposed_since(&self, grant: &Grant) -> Option<Duration> {
         let takeovers = self.oracle.model_of(grant)?.takeovers.get(&grant.shard.key)?;
-        let (_, at) = takeovers.get(takeovers.partition_point(|(epoch, _)| *epoch <= grant.epoch))?;
+        let (.., at) = takeovers
+            .iter()
+            .find(|it| it.1 > grant.epoch && it.0.intersection(grant.slice.keys).is_some())?;
         Some(self.oracle.recovery.intact_since()?.max(*at))
     }
 
@@ -106,6 +131,27 @@ impl World {
         if self.deposed_since(grant).is_some() {
             let Grant { shard, group, epoch, .. } = grant;
             self.fail(Promise::OneOwner, format!("deposed epoch {epoch} of {group} {did} on {}", shard.key));
+        }
+    }
+
+    /// A record is started only by its key's owner, and under a newer grant than the last, unless its own was fenced.
+    pub(super) fn check_token(&mut self, grant: &Grant, serial: Serial) {
+        let send = &self.oracle.sends[serial.0];
+        let (key, is_routed) = (send.key_hash(), send.producer.and(send.key).and(send.stored).is_some());
+        if !grant.slice.keys.contains(key) {
+            return self.fail(Promise::OneOwner, format!("{serial:?} is started outside of {}", grant.slice));
+        } else if !is_routed || self.is_mixed(&grant.group) || self.oracle.recovery.excuses(serial) {
+            return;
+        }
+        let Some(model) = self.oracle.models.iter_mut().find(|model| model.counts(grant)) else { return };
+        let newest = *model.tokens.entry(key).or_insert(token(grant));
+        let mut owners = self.oracle.ownerships.iter().filter(|it| it.grant == *grant);
+        if grant.epoch > newest.0 {
+            model.tokens.insert(key, token(grant));
+        } else if newest != token(grant) && !owners.any(|it| is_fenced(model, it)) {
+            let detail =
+                format!("{serial:?} is started under {:?}, after its key had {newest:?}", token(grant));
+            self.fail(Promise::OneOwner, detail);
         }
     }
 

@@ -3,12 +3,12 @@
 use rsc_logic::producer::{Cause, Receipt, SendError};
 use rsc_model::Effects;
 use rsc_protocol::shard::{Commit, Grant};
-use rsc_protocol::{EntryId, GroupName, Incarnation, Record, ShardKey};
+use rsc_protocol::{EntryId, GroupName, Incarnation, KeyHash, Record, ShardKey};
 
 use crate::coverage::Probe;
 use crate::feature::Feature;
 use crate::ids::{Pid, Serial};
-use crate::oracle::{Expect, SentRecord};
+use crate::oracle::{Expect, SentRecord, token};
 use crate::promise::Promise;
 use crate::world::World;
 
@@ -39,18 +39,23 @@ impl World {
             self.hit(Probe::DroppedOldest);
         }
         for serial in effects.dropped.iter().map(|entry| Serial::of(&entry.record)) {
-            let requiring =
-                self.oracle.models.iter_mut().filter(|model| model.expected(serial) == Expect::Required);
-            requiring.for_each(|model| model.set(serial, Expect::Optional));
+            for model in self.oracle.models.iter_mut().filter(|it| it.expected(serial) == Expect::Required) {
+                if !self.redis.is_held(&model.name, serial) {
+                    model.set(serial, Expect::Optional);
+                }
+            }
         }
         if !effects.removed.is_empty() && stream.is_some() {
             self.hit(Probe::Trimmed);
         }
         for serial in effects.removed.iter().map(|entry| Serial::of(&entry.record)) {
-            if let Some(model) =
-                self.oracle.models.iter().find(|model| model.expected(serial) == Expect::Required)
-            {
-                self.fail(Promise::NoLoss, format!("{serial:?} left {key} before {} handled it", model.name));
+            let requiring = self.oracle.models.iter().filter(|it| it.expected(serial) == Expect::Required);
+            for group in Vec::from_iter(requiring.map(|model| model.name.clone())) {
+                if self.redis.is_held(&group, serial) {
+                    self.hit(Probe::HeldTrimmed);
+                } else {
+                    self.fail(Promise::NoLoss, format!("{serial:?} left {key} before {group} handled it"));
+                }
             }
         }
     }
@@ -105,12 +110,15 @@ impl World {
     }
 
     /// A handler is given these records, as one batch.
-    pub(crate) fn check_delivery(&mut self, grant: &Grant, serials: &[Serial]) {
+    pub(crate) fn check_delivery(&mut self, pid: Pid, grant: &Grant, serials: &[Serial]) {
         self.check_grant_age(grant);
         for (at, &serial) in serials.iter().enumerate() {
             if let Some((promise, detail)) = self.fault_in_delivery(grant, serial, &serials[..at]) {
                 self.fail(promise, format!("{} starts {serial:?}, {detail}", grant.group));
             }
+            self.check_token(grant, serial);
+            self.check_delay(grant, serial);
+            self.note_share(pid, serial);
         }
     }
 
@@ -122,10 +130,11 @@ impl World {
             Expect::Forbidden => return Some((Promise::Seek, "which it was put beyond".into())),
             _ if self.is_mixed(&grant.group) => return None,
             Expect::Handled(Some(by))
-                if by == grant.epoch
-                    || by < grant.epoch && model.released.contains(&(grant.shard.key.clone(), by)) =>
+                if self.plan.has(Feature::DropOldest) && model.restarted.contains(&by) => {}
+            Expect::Handled(Some(by))
+                if by == token(grant) || by.0 < grant.epoch && model.released.contains(&by) =>
             {
-                return Some((Promise::QuietHandover, format!("which was acknowledged under epoch {by}")));
+                return Some((Promise::QuietHandover, format!("which was acknowledged under {by:?}")));
             }
             _ => {}
         }
@@ -138,15 +147,18 @@ impl World {
     /// A handler succeeded. A version 1 member has no grant.
     pub(crate) fn note_handled(&mut self, group: &GroupName, grant: Option<&Grant>, serials: &[Serial]) {
         let model = self.oracle.models.iter_mut().find(|model| model.name == *group);
-        let Some(model) = model.filter(|model| grant.is_none_or(|grant| model.counts(grant))) else { return };
-        let epoch = grant.map(|grant| grant.epoch);
+        let Some(model) = model else { return };
+        serials.iter().for_each(|serial| _ = model.held.set_aside.remove(serial));
+        if grant.is_some_and(|grant| !model.counts(grant)) {
+            return;
+        }
         for &serial in serials {
-            let (probe, epoch) = match model.expected(serial) {
-                Expect::Handled(by) => (Probe::Redelivered, by.max(epoch)),
-                _ => (Probe::Handled, epoch),
+            let (probe, by) = match model.expected(serial) {
+                Expect::Handled(by) => (Probe::Redelivered, by.max(grant.map(token))),
+                _ => (Probe::Handled, grant.map(token)),
             };
             self.coverage.count(probe);
-            model.set(serial, Expect::Handled(epoch));
+            model.set(serial, Expect::Handled(by));
         }
     }
 
@@ -169,39 +181,28 @@ impl World {
         self.oracle.models.iter().any(|model| model.name == *group && model.moving.is_none())
     }
 
-    /// A reader's own count makes the lag exact, unless records or its position have changed behind its back.
-    fn check_lag(&mut self, grant: &Grant) {
-        if self.oracle.recovery.has_lost_data()
-            || self.plan.has(Feature::DropOldest)
-            || self.is_mixed(&grant.group)
-        {
-            return;
-        }
-        let Some(view) = self.redis.view(&grant.shard) else { return };
-        let Some(group) = view.group(&grant.group) else { return };
-        let entries = self.redis.nodes[&grant.shard.key].shard.entries();
-        let unread = entries.filter(|entry| entry.id > group.position).count() as u64;
-        if group.lag != Some(unread) {
-            let detail = format!(
-                "{} has {unread} records to read in {}, but the lag {:?}",
-                grant.group, grant.shard.key, group.lag
-            );
-            self.fail(Promise::Sanity, detail);
-        }
-    }
-
-    /// A shard accepted a commit.
+    /// A shard accepted a commit. It may pass only those records of its slice that are handled or held.
     pub(crate) fn check_commit(&mut self, Commit { grant, through, .. }: &Commit) {
         self.check_owner(grant, "committed");
         self.note_position(Probe::CommitInsideBatch, &grant.shard.key, *through);
-        self.check_lag(grant);
+        self.check_lag(grant, Some(*through));
         let Some(model) = self.oracle.model_of(grant) else { return };
+        let is_due = |serial: &Serial| {
+            model.expected(*serial) == Expect::Required
+                || model.held.set_aside.get(serial) == Some(&token(grant))
+        };
+        let is_own = |serial: &Serial| grant.slice.keys.contains(self.key_of(*serial));
         let passed = self.redis.nodes[&grant.shard.key].shard.entries().take_while(|it| it.id <= *through);
-        let skipped =
-            passed.map(|entry| Serial::of(&entry.record)).find(|&it| model.expected(it) == Expect::Required);
+        let due = passed.map(|entry| Serial::of(&entry.record)).filter(is_due).filter(is_own);
+        let skipped = due.into_iter().find(|&serial| !self.redis.is_held(&grant.group, serial));
         if let Some(serial) = skipped {
-            let detail = format!("{} committed past {serial:?} without handling it", grant.group);
+            let detail =
+                format!("{} committed past {serial:?}, which is neither handled nor held", grant.group);
             self.fail(Promise::NoLoss, detail);
         }
+    }
+
+    pub(crate) fn key_of(&self, serial: Serial) -> KeyHash {
+        self.oracle.sends[serial.0].key_hash()
     }
 }

@@ -6,7 +6,8 @@
 use std::fmt::Display;
 
 use rsc_logic::consumer::Loss;
-use rsc_protocol::shard::{Grant, ShardRef};
+use rsc_protocol::shard::{Grant, GroupView, ShardRef};
+use rsc_protocol::{GrantEpoch, KeyRange};
 
 use crate::coverage::Probe;
 use crate::feature::Feature;
@@ -14,6 +15,12 @@ use crate::ids::Serial;
 use crate::oracle::{Expect, GroupModel, Recovery};
 use crate::promise::{Promise, Violation};
 use crate::world::World;
+
+/// The lowest epoch that the guard has for any of these keys.
+fn lowest_epoch(group: &GroupView, keys: KeyRange) -> GrantEpoch {
+    let slices = group.slices.iter().filter(|slice| slice.keys.intersection(keys).is_some());
+    slices.map(|slice| slice.epoch).min().unwrap_or(group.epoch)
+}
 
 impl World {
     pub(crate) fn note_data_loss(&mut self) {
@@ -41,8 +48,8 @@ impl World {
         let Some(view) = self.redis.view(shard) else { return false };
         let is_fenced = |model: &GroupModel| {
             let group = view.groups.iter().find(|group| group.incarnation == model.incarnation);
-            let highest = model.takeovers.get(&shard.key).and_then(|takeovers| takeovers.last());
-            group.map(|group| group.epoch) >= highest.map(|(epoch, _)| *epoch)
+            let mut takeovers = model.takeovers.get(&shard.key).into_iter().flatten();
+            takeovers.all(|&(keys, epoch, _)| group.is_some_and(|group| lowest_epoch(group, keys) >= epoch))
         };
         Some(&view.version) >= self.oracle.versions.get(shard) && self.oracle.models.iter().all(is_fenced)
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::actors::{consumer, v1};
+use crate::actors::{consumer, producer, v1};
 use crate::clients::Actor;
 use crate::coverage::Probe;
 use crate::ids::Pid;
@@ -62,6 +62,15 @@ pub(super) fn duplicate_member(world: &mut World) {
         world.hit(Probe::DuplicateMember);
         world.desired.members[at].process = Some(consumer::start(world, member));
     }
+}
+
+/// A burst of records meets handlers that are slow for a while.
+pub(super) fn build_backlog(world: &mut World) {
+    let Some(pid) = world.rng.choice(world.desired.producers.clone()) else { return };
+    let (at, until) = (world.rng.usize(..world.desired.groups.len()), world.fault_until(500..4000));
+    world.desired.groups[at].slow_until = until;
+    let keys = Vec::from_iter((0..world.rng.u8(10..50)).map(|_| producer::any_key(world)));
+    world.on(pid, Duration::ZERO, move |world| producer::send_keys(world, pid, keys));
 }
 
 /// Adds a member, or shuts one down gracefully, for good or to be restarted.

@@ -1,10 +1,13 @@
 //! Injects the features that are events, such as a crash or a reshard.
 
 mod clients;
+mod held;
 mod leaders;
-
 mod operator;
 mod redis;
+
+pub(crate) use held::end_long_delays;
+pub(crate) use operator::reshard;
 
 use crate::feature::Feature;
 use crate::world::World;
@@ -21,7 +24,11 @@ fn injector(feature: Feature) -> Option<fn(&mut World)> {
         Feature::Crash => clients::crash,
         Feature::Freeze => clients::freeze,
         Feature::DuplicateMember => clients::duplicate_member,
+        Feature::Backlog => clients::build_backlog,
         Feature::Skip => operator::skip,
+        Feature::ChangeOrder => operator::change_order,
+        Feature::ManageHeld => held::manage,
+        Feature::Redrive => held::redrive,
         Feature::ChangeFormat => operator::change_format,
         Feature::Reshard => operator::reshard,
         Feature::ReshardStorm => operator::reshard_twice,

@@ -1,20 +1,20 @@
 //! An operator's requests, made at any moment.
 
 use rsc_core::{Op, SeekTo};
-use rsc_protocol::http::{LetterCause, Update};
+use rsc_protocol::http::{LetterCause, Update, UpdateGroup};
 use rsc_protocol::shard::{DeadLetterOutcome, DeadLetterReason, Skip};
-use rsc_protocol::{GroupName, SlotMap, StreamFormat};
+use rsc_protocol::{GroupName, GroupOrder, SlotMap, StreamFormat};
 
 use crate::clients::Actor;
 use crate::coverage::Probe;
 use crate::limits::SHARDS;
 use crate::world::World;
 
-fn any_group(world: &mut World) -> GroupName {
+pub(super) fn any_group(world: &mut World) -> GroupName {
     world.desired.groups[world.rng.usize(..world.desired.groups.len())].name.clone()
 }
 
-pub(super) fn reshard(world: &mut World) {
+pub(crate) fn reshard(world: &mut World) {
     let stream = world.stream.clone();
     let latest =
         world.coordinator.state.migrations(&stream, None).ok().and_then(|mut it| it.migrations.pop());
@@ -52,6 +52,13 @@ pub(super) fn change_format(world: &mut World) {
     let op = Op::update_stream(world.stream.clone(), &update).expect("it names a setting");
     let gap = world.fault_until(1..20) - world.now;
     world.after(gap, |world| world.submit(op));
+}
+
+pub(super) fn change_order(world: &mut World) {
+    let group = any_group(world);
+    let order = if world.is_ordered_by_key(&group) { GroupOrder::Shard } else { GroupOrder::Key };
+    let update = UpdateGroup { order: Some(order), ..UpdateGroup::default() };
+    world.submit(Op::update_group(world.stream.clone(), group, &update).expect("it names a setting"));
 }
 
 pub(super) fn seek(world: &mut World) {
@@ -95,6 +102,10 @@ pub(super) fn evict(world: &mut World) {
     world.submit(Op::Evict { stream: world.stream.clone(), group, member });
 }
 
+pub(super) fn skip_reason() -> DeadLetterReason {
+    DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() }
+}
+
 /// Dead-letters the record that a group is about to handle, or is handling.
 pub(super) fn skip(world: &mut World) {
     let group = any_group(world);
@@ -103,8 +114,7 @@ pub(super) fn skip(world: &mut World) {
     let seen =
         world.redis.view(&of.shard).and_then(|view| view.groups.into_iter().find(|it| it.name == group));
     let Some(id) = seen.and_then(|seen| seen.next_unread) else { return };
-    let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() };
-    let skip = Skip { of, id, reason, vacant_at: None };
+    let skip = Skip { of, id, reason: skip_reason(), vacant_at: None };
     let answer = world.on_shard(&skip.of.shard.key, |shard, _| shard.skip(&skip));
     trace!(world, "skip {id} of {} for {group} -> {answer:?}", skip.of.shard.key);
     if let Ok(DeadLetterOutcome::Stored(_)) = answer {

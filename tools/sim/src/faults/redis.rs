@@ -26,6 +26,7 @@ fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Sha
         if before.has_batches() {
             world.hit(Probe::BatchesLost);
         }
+        world.note_lost_slices(key, &before);
         world.note_data_loss();
         world.note_lost_records(key, &before);
     }

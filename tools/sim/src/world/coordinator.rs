@@ -162,12 +162,12 @@ impl World {
 
     fn start_step(&mut self, pid: Pid, id: StepId, step: Step) {
         let key = match &step {
+            Step::MoveHeld(request) => return self.start_move(pid, id, request.clone()),
             Step::Sync { spec, .. } => spec.shard.key.clone(),
             Step::Inspect(inspect) => inspect.shard.key.clone(),
             Step::Verify(verify) => verify.shard.key.clone(),
             Step::Trim(trim) => trim.shard.key.clone(),
             Step::Delete(delete) => delete.shard.key.clone(),
-            Step::MoveHeld(it) => it.of.shard.key.clone(),
         };
         if self.coordinator.leader() != Some(pid) && self.one_in(2) {
             let delay = self.long_delay();
@@ -179,16 +179,22 @@ impl World {
             if let Ok(StepResult::Verified(Some(verified))) = &result {
                 world.note_verified(pid, looked_at, verified.watermark.newest);
             }
-            if let Some((leader, state)) = world.coordinator.leader_view(pid) {
-                let result = result.unwrap_or_else(|_| StepResult::Failed("no answer".into()));
-                leader.completed(state, id, result, world.now);
-                world.plan_poll(pid);
-            }
+            world.finish_step(pid, id, result.ok());
         });
+    }
+
+    /// Tells the leader how a step ended. It has no result if Redis did not answer.
+    pub(super) fn finish_step(&mut self, pid: Pid, id: StepId, result: Option<StepResult>) {
+        if let Some((leader, state)) = self.coordinator.leader_view(pid) {
+            let result = result.unwrap_or_else(|| StepResult::Failed("no answer".into()));
+            leader.completed(state, id, result, self.now);
+            self.plan_poll(pid);
+        }
     }
 
     fn run_step(&mut self, pid: Pid, step: &Step) -> StepResult {
         let result = match step {
+            Step::MoveHeld(_) => unreachable!("a move takes several calls"),
             Step::Sync { spec, .. } => {
                 let synced = self.on_shard(&spec.shard.key, |shard, _| shard.sync(spec));
                 if matches!(synced, Synced::Done { .. }) {
@@ -209,7 +215,6 @@ impl World {
             Step::Delete(it) => {
                 StepResult::Deleted(self.on_shard(&it.shard.key, |shard, _| shard.delete(it)))
             }
-            Step::MoveHeld(_) => StepResult::Failed("the model cannot move held keys yet".into()),
         };
         if matches!(step, Step::Sync { .. } | Step::Verify(_) | Step::Delete(_)) {
             trace!(self, "{pid} {step:?} -> {result:?}");

@@ -2,6 +2,7 @@
 
 mod coordinator;
 mod heartbeats;
+mod moves;
 mod network;
 mod redis;
 mod scheduler;
@@ -13,13 +14,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rsc_core::{Leader, PendingHeartbeat, State};
-use rsc_logic::consumer::GrantId;
 use rsc_model::Shard;
 use rsc_protocol::http::{ErrorCode, Heartbeat, HeartbeatReply, Routing};
 use rsc_protocol::shard::Notification;
 use rsc_protocol::{GroupName, MemberId, ShardKey, StreamName};
 
-use crate::clients::{Actor, DesiredState};
+use crate::clients::{Actor, DesiredState, ReaderId};
 use crate::coverage::Coverage;
 use crate::ids::Pid;
 use crate::oracle::Oracle;
@@ -28,7 +28,7 @@ use crate::promise::Violation;
 
 type Task = Box<dyn FnOnce(&mut World)>;
 pub(crate) type OnRouting = fn(&mut World, Pid, Option<Option<Routing>>);
-pub(crate) type OnNotification = fn(&mut World, Pid, GrantId, Option<Notification>);
+pub(crate) type OnNotification = fn(&mut World, Pid, ReaderId, Option<Notification>);
 
 #[derive(Default)]
 pub(crate) struct Process {
@@ -112,7 +112,7 @@ pub(crate) enum Peer {
 pub(crate) struct Redis {
     pub(crate) nodes: BTreeMap<ShardKey, Node>,
     /// The readers that are subscribed to each shard's notifications.
-    pub(crate) listeners: Vec<(Pid, GrantId, ShardKey, OnNotification)>,
+    pub(crate) listeners: Vec<(Pid, ReaderId, ShardKey, OnNotification)>,
     pub(crate) skew_ms: i64,
 }
 

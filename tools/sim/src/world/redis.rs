@@ -40,6 +40,7 @@ impl World {
     pub(crate) fn on_shard<T>(&mut self, key: &ShardKey, run: impl FnOnce(&mut Shard, u64) -> T) -> T {
         let now_ms = self.redis_ms();
         let shard = &mut self.redis.node(key).shard;
+        shard.held_limits = self.plan.held_limits.filter(|_| self.faults_on);
         let answer = run(shard, now_ms);
         let (effects, incarnation) = (std::mem::take(&mut shard.effects), shard.incarnation());
         self.check_effects(key, incarnation, &effects);
