@@ -142,7 +142,6 @@ probes! {
     ToShardOrder = "order changed to shard",
     HeldByShard = "held keys inherited by a grant ordered by shard",
     Drained = "group drained after a change of order",
-    SlicesFound = "slices found again after a loss",
     KeyOrderRefused = "change of order refused for an old member",
     OldRefused = "old SDK refused for the group's order",
     OldReadmitted = "old SDK admitted to a group that had slices",

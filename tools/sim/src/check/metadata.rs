@@ -141,7 +141,7 @@ impl World {
                 }
             }
             Event::SlicesFound { group } => {
-                self.check_loss_report(Probe::SlicesFound, &format!("{group} has slices again"));
+                self.check_loss_report(Probe::LossReported, &format!("{group} has slices again"));
             }
             Event::Loss { cause } => self.check_loss_report(Probe::LossReported, cause),
         }
