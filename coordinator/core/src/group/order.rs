@@ -119,7 +119,10 @@ impl Group {
                 return Err(Rejection::HasOldMembers(tx.changes.stream.clone(), self.name.clone(), names));
             }
             GroupOrder::Key => {
-                if self.phase == OrderPhase::Restored {
+                // Old members may have taken it through a reshard that left redriven records behind.
+                if self.phase == OrderPhase::Restored
+                    || self.phase == OrderPhase::Shard && self.generation.0 > 1
+                {
                     self.held_keys = HeldKeys::Unknown;
                 }
                 self.enter_phase(OrderPhase::Key, tx);

@@ -59,7 +59,7 @@ impl Leader {
                 member.shard_progress.iter().filter_map(|it| subject.stuck_record(&member.member_id, it)),
             );
         }
-        found.extend(self.idle_members(subject, now));
+        found.extend(self.idle_members(subject, now).into_iter().chain(subject.unreachable_held()));
         found.extend(subject.unread_generation().into_iter().chain(subject.held_at_barrier()));
         if group.held_keys != HeldKeys::InPlace {
             let cause = self
@@ -148,7 +148,9 @@ impl Subject<'_> {
             seen.next_unread.is_none_or(|next| next > stuck.record_id)
                 || (!seen.slices.is_empty() && position_of(seen, slice.keys) >= stuck.record_id)
         };
-        if seen.is_some_and(|seen| is_passed(seen) && !(by_shard && seen.held.keys > 0)) {
+        // Ordered by key, a held record is an obstacle only while its handler does not return.
+        let may_be_held = |seen: &GroupView| seen.held.keys > 0 && (by_shard || stuck.error.is_none());
+        if seen.is_some_and(|seen| is_passed(seen) && !may_be_held(seen)) {
             return None;
         }
         let StuckRecord { record_id, key, attempts, for_ms, error, retry_in_ms } = stuck;
@@ -192,6 +194,21 @@ impl Subject<'_> {
             );
         }
         Some(Obstacle { record: Some(stuck.clone()), ..obstacle(kind, vec![shard], Some(member), message) })
+    }
+
+    /// Records that were redriven for the current SDK, while the group has gone back to members that never look for them.
+    fn unreachable_held(self) -> Option<Obstacle> {
+        let holds = |shard: &ShardIndex| self.seen(*shard).is_some_and(|seen| seen.held.keys > 0);
+        let has_old = self.group.members.len() > self.group.modern;
+        let shards = Vec::from_iter(self.views.keys().copied().filter(|shard| has_old && holds(shard)));
+        let message = format!(
+            "redriven records wait beside {}, where only the current SDK's handlers find them. Upgrade the group's members, or \
+             list the records with {}, give them up with {} and redrive them again",
+            listed(&shards),
+            self.command("held", ""),
+            self.command("skip", " --key KEY --all")
+        );
+        (!shards.is_empty()).then(|| obstacle(ObstacleKind::StuckRecord, shards, None, message))
     }
 
     /// The shards in which the group meets `test`, if it has a later generation to go to.

@@ -58,9 +58,13 @@ async fn skip_held(
         // Nothing was moved.
         refs.retain(|shard, _| *shard == wanted.shard);
     }
-    let Some((shard, (key, _))) = find_record(cx, &refs, |record| record == wanted).await? else {
-        return Ok(None);
-    };
+    let mut found = find_record(cx, &refs, |record| record == wanted).await?;
+    if found.is_none() {
+        // Status names a moved record by the shard that holds it now.
+        refs.retain(|shard, _| *shard == wanted.shard);
+        found = find_record(cx, &refs, |record| record.id == wanted.id).await?;
+    }
+    let Some((shard, (key, _))) = found else { return Ok(None) };
     let request = HeldKeyRequest {
         key_hash: Some(key),
         shard_index: Some(shard),

@@ -6,7 +6,7 @@
 //! it, and its outcome is stored before the lock is released. Another crash then counts against that one
 //! record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,6 +50,8 @@ pub(super) struct DeliveryCounts {
     suspect: EntryId,
     chosen: Option<(AckHandle, Arc<Entry>)>,
     must_unlock: bool,
+    /// Records whose attempt in progress is counted already, and is no longer isolated.
+    abandoned: BTreeSet<EntryId>,
     /// The isolated attempts so far, and the time that their handlers took.
     isolated: (usize, Duration),
     /// The most records that the application takes at once.
@@ -143,9 +145,19 @@ impl DeliveryCounts {
         true
     }
 
+    /// When the handler got the suspect, while it has it.
+    pub(super) fn in_progress_since(&self) -> Option<Duration> {
+        match self.isolation {
+            Isolation::InProgress(since) => Some(since),
+            _ => None,
+        }
+    }
+
     /// Stops waiting for the outcome of the isolated attempt in progress.
     pub(super) fn abandon(&mut self, now: Duration) {
-        self.end_attempt(now, self.suspect);
+        if self.end_attempt(now, self.suspect) {
+            self.abandoned.insert(self.suspect);
+        }
     }
 
     /// The record needs no further attempt. Unless it was `handled`, it waits to become a dead letter. A held
@@ -154,6 +166,7 @@ impl DeliveryCounts {
         if self.end_attempt(now, id) && handled && in_shard {
             self.handled = Some(id);
         }
+        self.abandoned.remove(&id);
         if handled {
             self.counts.remove(&id);
         }
@@ -180,7 +193,7 @@ impl DeliveryCounts {
 
     /// The record's key is held, and counts its attempts from now on. Returns those so far, with the one that has just ended.
     pub(super) fn hand_over(&mut self, now: Duration, id: EntryId) -> u32 {
-        let counted = self.end_attempt(now, id);
+        let counted = self.end_attempt(now, id) | self.abandoned.remove(&id);
         let count = self.counts.remove(&id);
         self.unsaved |= count.is_some();
         count.unwrap_or(0).saturating_add(u32::from(!counted)).max(1)

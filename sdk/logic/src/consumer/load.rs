@@ -153,7 +153,7 @@ impl LoadMeter {
         if self.announced.is_none() && !is_pinned {
             return None;
         }
-        let share = waiting as f64 / window.span().max(1) as f64;
+        let share = (waiting as f64 / window.span().max(1) as f64).min(1.0);
         let records = waiting as f64 + if has_more { share * UNREAD_ESTIMATE } else { 0.0 };
         Some(SliceLoad {
             backlog_ms: if self.has_backlog {
@@ -171,8 +171,11 @@ impl LoadMeter {
 
 /// The point that parts the waiting records most evenly, unless one side would have next to none.
 fn halving_point(window: &Window) -> Option<u16> {
-    let waiting =
-        window.records().iter().filter(|it| it.entry.is_some() && !it.in_progress && !it.is_diverted());
+    let waiting = window
+        .records()
+        .iter()
+        .chain(window.copies())
+        .filter(|it| it.entry.is_some() && !it.in_progress && !it.is_diverted());
     let mut points = Vec::from_iter(waiting.map(|record| record.key().point()));
     points.sort_unstable();
     let smaller_side = |at: &usize| *at.min(&(points.len() - at));

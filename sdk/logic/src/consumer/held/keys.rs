@@ -19,8 +19,9 @@ pub(in crate::consumer) struct HeldKeys {
     /// the queue. Until then the key is not held.
     pub(super) upcoming: BTreeMap<(EntryId, KeyHash), (HeldKey, Duration)>,
     pub(super) timers: BTreeSet<(Duration, KeyHash)>,
-    /// The keys whose next run must be read from Redis, in turn.
+    /// The keys whose next run must be read from Redis, in turn. Failing keys get few turns, so they queue apart.
     pub(super) to_read: VecDeque<KeyHash>,
+    pub(super) to_retry: VecDeque<KeyHash>,
     /// Those with diverted records that Redis should hold.
     pub(super) to_add: BTreeSet<KeyHash>,
     /// Those with handled records to remove, or with attempts to store.
@@ -75,7 +76,7 @@ pub(super) enum State {
     Idle,
     /// It is in `timers`.
     Waiting(Duration),
-    /// It is in `to_read`, or being read.
+    /// It is in `to_read` or `to_retry`, or being read.
     Reading,
     /// Its diverted records are a run.
     Running,
@@ -91,6 +92,8 @@ pub(super) struct Retry {
     pub(super) failures: u32,
     pub(super) due: Duration,
     pub(super) is_delayed: bool,
+    /// An operator has asked for this attempt.
+    pub(super) is_urged: bool,
     /// When this reader first knew of that.
     pub(super) since: Duration,
     /// Known only if it failed under this grant.
@@ -99,6 +102,10 @@ pub(super) struct Retry {
 }
 
 impl Key {
+    fn is_failing(&self) -> bool {
+        self.retry.as_ref().is_some_and(|retry| !retry.is_delayed && !retry.is_urged)
+    }
+
     /// Whether it has diverted records that cannot be delivered soon. While some are a run, the later ones must stay too.
     pub(super) fn has_additions(&self) -> bool {
         let is_behind = self.retry.is_some() || self.stored > self.handled.len() as u64;
@@ -229,7 +236,7 @@ impl HeldKeys {
                     held.state = State::Waiting(due);
                 }
                 _ if held.stored > 0 => {
-                    self.to_read.push_back(key);
+                    if held.is_failing() { &mut self.to_retry } else { &mut self.to_read }.push_back(key);
                     held.state = State::Reading;
                 }
                 // Its attempts go to Redis first, or a key that fails faster than that is written would never get there.
@@ -255,7 +262,7 @@ impl Key {
             first.trouble_mut().uncounted = retry.attempts;
             first.trouble_mut().is_unbatched = true;
         }
-        window.start_run(key, indexes, self.retry.as_ref().is_some_and(|retry| !retry.is_delayed));
+        window.start_run(key, indexes, self.is_failing());
         self.state = state;
     }
 
@@ -265,7 +272,7 @@ impl Key {
         match &mut self.retry {
             Some(retry) if retry.record == held.first => {
                 if held.is_urged {
-                    retry.due = now;
+                    (retry.due, retry.is_urged) = (now, true);
                 }
             }
             _ if self.handled.iter().any(|(id, _)| *id == held.first) => {}
@@ -276,6 +283,7 @@ impl Key {
                     failures: held.retry.failures,
                     due: if held.is_urged { now } else { now + held.retry.due_in },
                     is_delayed: held.retry.is_delayed,
+                    is_urged: held.is_urged,
                     since: now,
                     error: None,
                     is_saved: true,

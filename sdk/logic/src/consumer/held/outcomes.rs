@@ -53,8 +53,17 @@ impl HeldKeys {
         let held = self.hold(key, diverted);
         let earlier = held.retry.take().filter(|retry| retry.record == record);
         let since = earlier.as_ref().map_or(now, |retry| retry.since);
-        held.retry =
-            Some(Retry { record, attempts, failures, due, is_delayed, since, error, is_saved: false });
+        held.retry = Some(Retry {
+            record,
+            attempts,
+            failures,
+            due,
+            is_delayed,
+            is_urged: false,
+            since,
+            error,
+            is_saved: false,
+        });
         held.state = State::Idle;
         let was_suspect = std::mem::take(&mut held.suspect_for) > 0;
         self.suspects -= usize::from(was_suspect);

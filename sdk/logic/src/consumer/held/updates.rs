@@ -47,6 +47,15 @@ impl HeldKeys {
         }
     }
 
+    /// How many keys of `to_read` and of `to_retry` the window has room for.
+    fn reads(&self, window: &Window) -> [usize; 2] {
+        let ([runs, failed_runs], bytes) = window.run_backlog();
+        [(runs, &self.to_read), (failed_runs, &self.to_retry)].map(|(waiting, keys)| {
+            let is_full = waiting > 0 && bytes >= 2 * HELD_CALL_BYTES;
+            if is_full { 0 } else { WAITING_RUNS.saturating_sub(waiting).min(keys.len()) }
+        })
+    }
+
     /// When to send an update. `is_at_cut` says that the group may be waiting for this slice.
     pub(in crate::consumer) fn update_due(
         &self,
@@ -59,8 +68,7 @@ impl HeldKeys {
         }
         let is_crowded = window.diverted() >= WINDOW_RECORDS / 4 || window.len() >= 2 * WINDOW_RECORDS;
         let save = self.save_at.map(|at| if is_revoked { Duration::ZERO } else { at });
-        let read =
-            (!is_revoked && !self.to_read.is_empty() && room_for_runs(window) > 0).then_some(Duration::ZERO);
+        let read = (!is_revoked && self.reads(window) != [0, 0]).then_some(Duration::ZERO);
         [self.additions_due(is_crowded || is_at_cut, is_revoked), save, read].into_iter().flatten().min()
     }
 
@@ -79,8 +87,9 @@ impl HeldKeys {
         window: &Window,
         is_revoked: bool,
     ) -> UpdateHeld {
-        let reads = if is_revoked { 0 } else { room_for_runs(window).min(self.to_read.len()) };
-        let mut chosen = BTreeMap::from_iter(self.to_read.drain(..reads).map(|key| (key, true)));
+        let [reads, retries] = if is_revoked { [0, 0] } else { self.reads(window) };
+        let reads = self.to_read.drain(..reads).chain(self.to_retry.drain(..retries));
+        let mut chosen = BTreeMap::from_iter(reads.map(|key| (key, true)));
         let adds = self.additions_due(true, is_revoked).is_some_and(|at| at <= now);
         for &key in self
             .to_save
@@ -167,7 +176,7 @@ impl HeldKeys {
             runs.entry(copy.run().unwrap_or(KeyHash::NO_KEY)).or_default().push(copy.record_id());
         }
         let mut gone = Vec::new();
-        self.to_read.clear();
+        (self.to_read, self.to_retry) = Default::default();
         for (key, held) in &mut self.keys {
             let found = found.remove(key);
             let through = found.map(|found| found.through);
@@ -198,12 +207,6 @@ impl HeldKeys {
         }
         gone
     }
-}
-
-/// How many more runs may be read.
-fn room_for_runs(window: &Window) -> usize {
-    let (runs, bytes) = window.run_backlog();
-    if bytes >= 2 * HELD_CALL_BYTES && runs > 0 { 0 } else { WAITING_RUNS.saturating_sub(runs) }
 }
 
 impl Key {

@@ -26,6 +26,7 @@ impl Reader {
         deliver: impl FnMut(&Arc<Entry>, u32),
     ) -> Option<AckHandle> {
         self.advance(now);
+        self.begin_delays(now);
         if !self.can_take(now) {
             return None;
         }

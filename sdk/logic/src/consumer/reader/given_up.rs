@@ -132,7 +132,16 @@ impl Reader {
         (waiting != self.window.records().front().map(Buffered::record_id)).then_some(since + STUCK_AFTER)
     }
 
+    /// When to stop isolating a suspect whose handler does not return, as every other key waits for it. Its attempt stays counted.
+    pub(super) fn isolation_due(&self) -> Option<Duration> {
+        let counts = self.retries.counts.as_ref().filter(|_| self.grant.order == GroupOrder::Key)?;
+        Some(counts.in_progress_since()? + STUCK_AFTER)
+    }
+
     pub(super) fn hold_hung(&mut self, now: Duration) {
+        if self.isolation_due().is_some_and(|at| at <= now) {
+            self.retries.counts.iter_mut().for_each(|counts| counts.abandon(now));
+        }
         if self.hang_due().is_some_and(|at| at <= now) {
             self.held.hold_oldest(now, &mut self.window);
             self.events.push_back(ReaderEvent::LoadChanged);

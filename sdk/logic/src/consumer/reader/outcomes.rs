@@ -39,6 +39,10 @@ impl Reader {
         }
     }
 
+    fn is_delayed(&self, handle: &AckHandle) -> bool {
+        self.retries.has_delays && self.window.of(handle).any(|it| delay_of(it).is_some())
+    }
+
     fn on_returned(&mut self, now: Duration, handle: &mut AckHandle) {
         self.window.resolve(handle);
         self.load.on_returned(now.saturating_sub(handle.started()), handle.count());
@@ -48,8 +52,7 @@ impl Reader {
     pub fn ack(&mut self, now: Duration, mut handle: AckHandle) {
         self.on_returned(now, &mut handle);
         self.held.on_success();
-        let is_delayed = self.retries.has_delays && self.window.of(&handle).any(|it| delay_of(it).is_some());
-        match (self.is_given_up(&handle), is_delayed) {
+        match (self.is_given_up(&handle), self.is_delayed(&handle)) {
             // Rare enough to be sorted out one record at a time.
             (true, true) if !handle.is_single() => self.split_batch(handle, Duration::ZERO),
             (true, _) => {
@@ -136,10 +139,10 @@ impl Reader {
             self.split_batch(handle, Duration::ZERO);
         } else {
             let at = now.saturating_add(self.pause_before(handle.attempt()));
-            if self.retries.counts.is_some() || handle.attempt() >= BATCH_ATTEMPTS {
+            if self.retries.counts.is_some() || handle.attempt() >= BATCH_ATTEMPTS || self.is_delayed(&handle)
+            {
                 self.split_batch(handle, at);
             } else {
-                self.window.change_each(&handle, |record| record.trouble_mut().delay = None);
                 self.window.retry(handle, at);
             }
         }
@@ -147,12 +150,26 @@ impl Reader {
     }
 
     /// Delivers a batch's records again one at a time, to find the one that fails it.
-    fn split_batch(&mut self, handle: AckHandle, at: Duration) {
+    pub(super) fn split_batch(&mut self, handle: AckHandle, at: Duration) {
         self.window.change_each(&handle, |record| {
             record.in_progress = false;
-            (record.trouble_mut().is_unbatched, record.trouble_mut().delay) = (true, None);
+            record.trouble_mut().is_unbatched = true;
         });
         self.window.retry(handle, at);
+    }
+
+    /// Begins the delays that were asked for in a batch that failed, as each record's turn comes.
+    pub(super) fn begin_delays(&mut self, now: Duration) {
+        while self.retries.has_delays
+            && let Some(index) = self.window.peek(now)
+            && self.window.at(index).and_then(delay_of).is_some()
+        {
+            // The attempt was the batch's.
+            self.window.record(index).attempts -= 1;
+            let Some(handle) = self.window.take(now, 1, |_| {}) else { return };
+            self.retry(now, handle, None);
+            self.advance(now);
+        }
     }
 
     fn pause_before(&mut self, failed_attempts: u32) -> Duration {

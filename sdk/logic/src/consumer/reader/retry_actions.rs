@@ -58,6 +58,7 @@ impl Reader {
             held,
             timer,
             self.hang_due(),
+            self.isolation_due(),
         ];
         due.into_iter().flatten().min().filter(|_| self.end.is_none())
     }
@@ -134,10 +135,12 @@ impl Reader {
 
     /// A record that cannot become a dead letter yet fails like any other, so that it holds up only its key.
     fn hold_without_letter(&mut self, now: Duration, id: RecordId) {
-        let is_it = |handle: &mut AckHandle| {
-            handle.is_single() && self.window.of(handle).any(|it| it.record_id() == id)
-        };
+        let is_it = |handle: &mut AckHandle| self.window.of(handle).any(|it| it.record_id() == id);
         let Some(handle) = self.retries.parked.pop_front_if(is_it) else { return };
+        if !handle.is_single() {
+            self.retries.given_up.remove(&id);
+            return self.split_batch(handle, Duration::ZERO);
+        }
         let reason =
             self.retries.given_up.get(&id).cloned().flatten().map(|reason| reason.error).unwrap_or_default();
         let error = format!("the group's dead letters are full, so redrive or purge some; {reason}");

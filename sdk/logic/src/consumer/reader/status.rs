@@ -40,7 +40,7 @@ impl Reader {
         let window = &self.window;
         let has_more = self.more && !self.fetcher.is_at_cut();
         let is_stuck = window.next_retry().is_some_and(|at| at > Duration::ZERO);
-        let waiting = window.undiverted().saturating_sub(window.in_progress());
+        let waiting = window.waiting();
         Supply {
             window,
             waiting: if is_stuck { 0 } else { waiting },

@@ -23,9 +23,14 @@ impl Window {
         self.records.iter().filter(|it| it.attempts > 0 && it.entry.is_some()).map(Buffered::key).collect()
     }
 
-    /// The runs that wait for their turn, and the bytes of all copies.
-    pub(in crate::consumer) fn run_backlog(&self) -> (usize, usize) {
-        (self.runs.len() + self.failed_runs.len(), self.copy_bytes)
+    /// The runs that wait for their turn, those of failing keys apart, and the bytes of all copies.
+    pub(in crate::consumer) fn run_backlog(&self) -> ([usize; 2], usize) {
+        ([self.runs.len(), self.failed_runs.len()], self.copy_bytes)
+    }
+
+    /// The records and copies that wait only for a handler. It counts a batch in progress as one record.
+    pub(in crate::consumer) fn waiting(&self) -> usize {
+        (self.undiverted() + self.copies.len()).saturating_sub(self.failed_runs.len() + self.in_progress())
     }
 
     /// The index that the next copy gets.

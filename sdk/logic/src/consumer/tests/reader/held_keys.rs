@@ -334,3 +334,64 @@ fn a_suspect_that_waits_for_its_trial_is_not_taken_for_hung() {
     rig.reader.on_isolation_locked();
     assert_eq!(rig.drain(), [1]);
 }
+
+#[test]
+fn a_suspect_that_hangs_stops_holding_up_other_keys() {
+    let mut rig = Rig::by_key("ab", 2);
+    rig.reader = key_reader(5, KeyRange::ALL, 2).with_attempt_limit(5);
+    let _crashed = rig.take(1);
+    rig.reader = key_reader(6, KeyRange::ALL, 2).with_attempt_limit(5);
+    let hung = rig.take(1);
+    assert!(rig.next(1).is_none());
+    rig.wait(5000);
+    rig.handle(2);
+    rig.reader.fail(rig.now, hung);
+    rig.wait(400);
+    assert_eq!(rig.attempt_of(1), 2);
+}
+
+#[test]
+fn a_delay_holds_although_its_batch_failed() {
+    for mut rig in [Rig::by_key("ab", 1), Rig::new("ab", 1)] {
+        let (_, handle) = rig.next(10).unwrap();
+        rig.reader.retry_after(record(2), ms(9000));
+        rig.reader.fail(rig.now, handle);
+        rig.wait(400);
+        assert_eq!(rig.drain(), [1]);
+        rig.wait(8000);
+        assert!(rig.next(1).is_none());
+        rig.wait(1000);
+        assert_eq!(rig.attempt_of(2), 2);
+    }
+}
+
+#[test]
+fn a_delay_that_ends_does_not_queue_behind_failing_keys() {
+    let mut rig = Rig::by_key("", 1);
+    for key in 0..200 {
+        rig.append("x");
+        rig.shard.append(rsc_protocol::Record::new("").with_key(key.to_string()));
+    }
+    for number in 1..=400 {
+        let handle = rig.take(number);
+        match number {
+            400 => rig.reader.retry_after(record(400), ms(900)),
+            _ if number % 2 == 0 => {
+                rig.reader.fail(rig.now, handle);
+                continue;
+            }
+            _ => {}
+        }
+        rig.reader.ack(rig.now, handle);
+    }
+    rig.append(&"x".repeat(500));
+    rig.reader.on_notification();
+    rig.wait(50);
+    rig.wait(850);
+    let first = Vec::from_iter((0..4).flat_map(|_| {
+        let (ids, handle) = rig.next(1).unwrap();
+        rig.reader.ack(rig.now, handle);
+        ids
+    }));
+    assert!(first.contains(&400), "{first:?}");
+}
