@@ -13,6 +13,7 @@ use rsc_protocol::{GroupName, MemberId};
 use super::handler::{Handler, handle};
 use crate::clients::{Actor, Consumer, ReaderId};
 use crate::coverage::Probe;
+use crate::faults;
 use crate::feature::Feature;
 use crate::ids::Pid;
 use crate::limits::ms;
@@ -270,6 +271,9 @@ fn run_retry_action(
         }
         RetryAction::UpdateHeld(update) => {
             let key = update.grant.shard.key.clone();
+            if update.keys.iter().any(|it| !it.add.is_empty()) && world.injects(Feature::RedisRollback, 8) {
+                faults::lose_next_write(world, key.clone());
+            }
             let run = move |world: &mut World, _| {
                 let grant = &update.grant;
                 let (answer, gone) = world.on_held(&grant.shard.key, &grant.group, |shard, now_ms| {

@@ -79,6 +79,16 @@ pub(super) fn roll_back(world: &mut World) {
     });
 }
 
+/// A replica that lacks the shard's next write is promoted just after it, too briefly for most clients to notice.
+pub(crate) fn lose_next_write(world: &mut World, key: ShardKey) {
+    let Some(replica) = world.redis.nodes.get(&key).map(|node| node.shard.clone()) else { return };
+    let lag = world.fault_until(4..20) - world.now;
+    world.after(lag, move |world| {
+        world.hit(Probe::RolledBack);
+        restart(world, &key, 10, Some(replica));
+    });
+}
+
 /// Redis saves a dump. Much later everything goes down at once, and Redis comes back from that dump.
 pub(super) fn black_out(world: &mut World) {
     if !world.one_in(4) {
