@@ -83,7 +83,7 @@ pub(crate) struct GroupModel {
     /// When each member was last fenced.
     pub(crate) fenced: BTreeMap<MemberId, Version>,
     pub(crate) released: BTreeSet<Token>,
-    /// The grants whose readers had to start over, as records that they had read were gone. They may repeat held ones.
+    /// The grants whose readers had to start over, as records that they had read or set aside were gone.
     pub(crate) restarted: BTreeSet<Token>,
     /// The newest grant under which a record of each key was started.
     pub(crate) tokens: BTreeMap<KeyHash, Token>,
@@ -97,6 +97,8 @@ pub(crate) struct GroupModel {
 pub(crate) struct HeldHistory {
     /// The unhandled records that were set aside, and by which grant. A loss of data does not excuse that grant.
     pub(crate) set_aside: BTreeMap<Serial, Token>,
+    /// How many updates each grant has made.
+    pub(crate) updates: BTreeMap<Token, u64>,
     /// The records whose handlers asked for a delay: until when, and under which grant.
     pub(crate) delays: BTreeMap<Serial, (Duration, Grant)>,
     /// The keys whose delays an operator has cut short.

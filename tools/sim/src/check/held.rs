@@ -74,6 +74,12 @@ impl World {
         };
         self.check_owner(grant, "updated held keys");
         self.check_lag(grant, None);
+        if let Some(model) = self.oracle.model_mut(grant.group_incarnation) {
+            model
+                .held
+                .updates
+                .insert(token(grant), update.updates + u64::from(grant.order == GroupOrder::Key));
+        }
         if updated.is_full {
             self.hit(Probe::HeldFull);
         }

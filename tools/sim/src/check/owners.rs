@@ -92,7 +92,10 @@ impl World {
         if !claimed.ahead.is_empty() {
             self.hit(Probe::MergedAhead);
         }
-        if let Some(model) = self.oracle.model_mut(grant.group_incarnation).filter(|_| !claimed.seen_intact) {
+        if let Some(model) = self.oracle.model_mut(grant.group_incarnation)
+            && (!claimed.seen_intact
+                || model.held.updates.get(&token(grant)) > Some(&claimed.progress.updates))
+        {
             model.restarted.insert(token(grant));
         }
         if claimed.orphans {

@@ -126,11 +126,11 @@ impl World {
         let oracle = &self.oracle;
         let model =
             oracle.model_of(grant).filter(|model| model.counts(grant) && !oracle.recovery.excuses(serial))?;
+        let may_restart = self.plan.has(Feature::DropOldest) || oracle.recovery.has_lost_data();
         match model.expected(serial) {
             Expect::Forbidden => return Some((Promise::Seek, "which it was put beyond".into())),
             _ if self.is_mixed(&grant.group) => return None,
-            Expect::Handled(Some(by))
-                if self.plan.has(Feature::DropOldest) && model.restarted.contains(&by) => {}
+            Expect::Handled(Some(by)) if may_restart && model.restarted.contains(&by) => {}
             Expect::Handled(Some(by))
                 if by == token(grant) || by.0 < grant.epoch && model.released.contains(&by) =>
             {
