@@ -82,7 +82,10 @@ impl World {
         require!(troubles.as_ref().is_some_and(Vec::is_empty), "the leader's troubles are {troubles:?}");
         require!(self.oracle.recovery.intact_since().is_some(), "the guards are not repaired");
         self.is_steady()?;
-        self.is_read_to_end(|group| group.lag == Some(0) && group.next_unread.is_none())?;
+        // A rollback can bring held records back to a shard whose version 1 owner never delivers them.
+        let may_hold = |group| self.oracle.recovery.has_lost_data() && self.is_mixed(&group);
+        let left = |group: &GroupView| if may_hold(group.name.clone()) { group.held.records } else { 0 };
+        self.is_read_to_end(|group| group.lag == Some(left(group)) && group.next_unread.is_none())?;
         self.has_no_spare_slices()?;
         let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
         // A loss can bring back a deleted key, and take away the tombstone that would refuse a late sync.
@@ -94,7 +97,7 @@ impl World {
     }
 
     /// Checks that nothing is being sent, and that `is_done` holds for each group in each shard.
-    fn is_read_to_end(&self, is_done: fn(&GroupView) -> bool) -> Result<(), String> {
+    fn is_read_to_end(&self, is_done: impl Fn(&GroupView) -> bool) -> Result<(), String> {
         for (pid, actor) in self.actors() {
             require!(
                 !matches!(actor, Actor::Producer(it) if !it.logic.is_settled()),

@@ -24,8 +24,11 @@ impl Reader {
     }
 
     fn claim_due(&self) -> Option<Duration> {
-        // A commit or an update that overtook the claim would make its answer out of date.
-        let quiet = self.pending_read.is_none() && !self.commits.is_in_flight() && !self.held.is_in_flight();
+        // A commit, an update or a dead letter that overtook the claim would make its answer out of date.
+        let quiet = self.pending_read.is_none()
+            && !self.commits.is_in_flight()
+            && !self.held.is_in_flight()
+            && self.retries.storing_letter.is_none();
         (self.end.is_none() && self.connection.is_none() && quiet).then_some(self.paused_until)
     }
 

@@ -395,3 +395,21 @@ fn a_delay_that_ends_does_not_queue_behind_failing_keys() {
     }));
     assert!(first.contains(&400), "{first:?}");
 }
+
+#[test]
+fn a_claim_waits_for_the_dead_letter_in_flight() {
+    let mut rig = Rig::new("a", 1);
+    let handle = rig.take(1);
+    rig.reader.give_up(record(1), 1, "odd");
+    rig.reader.ack(rig.now, handle);
+    let letter = rig.reader.poll_retry_action(rig.now).unwrap();
+    rig.shard.connection += 1;
+    rig.reader.on_notification();
+    rig.slow_round_trip(0);
+    rig.now += ms(20);
+    assert_eq!(rig.reader.poll_request(rig.now), None, "its answer would lack the letter");
+    rig.shard.act(rig.now, &letter).deliver(&mut rig.reader, rig.now);
+    assert_eq!(rig.drain(), [] as [u64; 0]);
+    rig.wait(50);
+    assert_eq!(rig.shard.position(), id(1));
+}
