@@ -156,6 +156,7 @@ impl HeldKeys {
     pub(in crate::consumer) fn advance(&mut self, now: Duration, has_read_all: bool, window: &mut Window) {
         self.begin_upcoming(now, has_read_all, window);
         while let Some(&(_, key)) = self.timers.first().filter(|(at, _)| *at <= now) {
+            self.timers.pop_first();
             self.schedule(now, key, window);
         }
         // In shard order, nothing overtakes a held record unless records are handled in parallel anyway.
