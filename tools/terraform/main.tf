@@ -29,6 +29,10 @@ locals {
     overflow     = var.overflow
     min-replicas = var.min_replicas
     format       = var.format
+
+    autoscale         = var.autoscale
+    target-rate       = var.target_rate
+    autoscale-dry-run = var.autoscale_dry_run
   }
 
   groups = { for name, group in var.groups : name => {
@@ -51,8 +55,15 @@ locals {
   # Null if the stream does not exist, or was not read.
   actual = var.plan_username == null ? null : jsondecode(data.terraform_remote_state.actual[0].outputs.stream)
 
+  # As in `rscctl apply`, the autoscaler owns the count unless it only advises, or the stream is drained or is to be.
+  is_autoscaled = local.actual == null ? false : alltrue([
+    coalesce(try(lower(var.autoscale), null), try(local.actual.settings.autoscale, "off")) != "off",
+    !coalesce(var.autoscale_dry_run, try(local.actual.settings.autoscaleDryRun, false)),
+    var.shards > 0 && local.actual.shardCount > 0,
+  ])
+
   compared = local.actual == null ? {} : {
-    shards            = [var.shards, local.actual.shardCount]
+    shards            = [local.is_autoscaled ? local.actual.shardCount : var.shards, local.actual.shardCount]
     key_layout        = [var.key_layout, local.actual.keyLayout]
     keep              = [var.keep, local.actual.settings.keep]
     retention_seconds = [var.retention_seconds, local.actual.settings.retentionMs / 1000]
@@ -60,6 +71,9 @@ locals {
     overflow          = [var.overflow, local.actual.settings.overflow]
     min_replicas      = [try(lower(var.min_replicas), null), try(local.actual.settings.minReplicasAuto, false) ? "auto" : tostring(local.actual.settings.minReplicas)]
     format            = [try(lower(var.format), null), try(local.actual.settings.format, "plain")]
+    autoscale         = [try(lower(var.autoscale), null), try(local.actual.settings.autoscale, "off")]
+    target_rate       = [var.target_rate, try(local.actual.settings.targetRate, 0)]
+    autoscale_dry_run = [try(tostring(var.autoscale_dry_run), null), tostring(try(local.actual.settings.autoscaleDryRun, false))]
   }
 
   # An older coordinator has no such output.

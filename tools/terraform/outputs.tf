@@ -5,7 +5,7 @@ output "name" {
 }
 
 output "shards" {
-  description = "Its shard count."
+  description = "Its declared shard count. An autoscaled stream may have another."
   value       = var.shards
   depends_on  = [terraform_data.apply]
 }

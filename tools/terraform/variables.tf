@@ -39,7 +39,7 @@ variable "name" {
 }
 
 variable "shards" {
-  description = "Its shard count. A change reshards it, and waits for that."
+  description = "Its shard count. A change reshards it, and waits for that. An autoscaled stream only starts with it."
   type        = number
   nullable    = false
 }
@@ -62,7 +62,7 @@ variable "key_layout" {
 }
 
 variable "keep" {
-  description = "Read records that each shard keeps. This and the next five are left alone when null."
+  description = "Read records that each shard keeps. This and the next eight are left alone when null."
   type        = number
   default     = null
 }
@@ -94,6 +94,29 @@ variable "min_replicas" {
 variable "format" {
   description = "`plain` or `packed`. Packing a stream stops SDKs of release 0.1.0 on it for good, and hides its records from other Redis clients."
   type        = string
+  default     = null
+}
+
+variable "autoscale" {
+  description = "\"off\", or a range such as \"2..16\" in which the shard count follows the write rate."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.autoscale == null || can(regex("^((?i)off|[1-9][0-9]*[.][.][1-9][0-9]*)$", var.autoscale))
+    error_message = "It must be \"off\", or MIN..MAX such as \"2..16\"."
+  }
+}
+
+variable "target_rate" {
+  description = "Records a second that the autoscaler allows one shard."
+  type        = number
+  default     = null
+}
+
+variable "autoscale_dry_run" {
+  description = "Whether the autoscaler only advises."
+  type        = bool
   default     = null
 }
 

@@ -1,9 +1,11 @@
 //! What the leader asks its caller to do: append a command to the log, or run a step on a shard.
 
 use rsc_protocol::shard::{
-    Delete, Deleted, Denied, Inspect, Inspected, MoveHeld, ShardSpec, Synced, Trim, Verified, Verify,
+    Delete, Deleted, Denied, Inspect, Inspected, MoveHeld, ShardRef, ShardSpec, Synced, Trim, Verified,
+    Verify,
 };
 
+use crate::autoscaler::KeySample;
 use crate::command::Op;
 
 /// Something for the caller to start. It need not wait for the end.
@@ -39,6 +41,13 @@ pub enum Step {
     Delete(Delete),
     /// Move a group's held keys from the shard to where its new generation routes them.
     MoveHeld(MoveHeld),
+    /// Count the keys of the shard's newest records.
+    SampleKeys {
+        /// The shard.
+        shard: ShardRef,
+        /// The most records to look at.
+        records: usize,
+    },
 }
 
 /// How a [`Step`] ended.
@@ -59,6 +68,8 @@ pub enum StepResult {
     Deleted(Deleted),
     /// The answer to a move of held keys.
     Moved(Result<(), Denied>),
+    /// The answer to a sampling of keys. It is empty if the records could not be read, which is no fault.
+    Sampled(KeySample),
     /// It failed or its outcome is unknown. The text is shown to users.
     Failed(String),
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use rsc_protocol::http::MigrationState;
+use rsc_protocol::http::{AutoscaleDecision, MigrationState};
 use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName, Version};
 
 use crate::limits;
@@ -85,6 +85,8 @@ pub enum Event {
     Loss { cause: String },
     /// A group ordered by shard has slices or held keys in Redis, after a restore or a failover.
     SlicesFound { group: GroupName },
+    /// The autoscaler started a reshard, advised one, or held back.
+    Autoscale(AutoscaleDecision),
 }
 
 /// Why a member's shards were taken from it.
@@ -120,6 +122,14 @@ impl fmt::Display for Event {
             }
             Self::Reshard { id, from, to, state } => {
                 write!(f, "reshard {id} from {from} to {to} shards: {state:?}")
+            }
+            Self::Autoscale(AutoscaleDecision {
+                verdict, from_shard_count, to_shard_count, message, ..
+            }) => {
+                write!(
+                    f,
+                    "autoscale from {from_shard_count} to {to_shard_count} shards: {verdict:?}: {message}"
+                )
             }
             Self::Undone { cause } => write!(f, "a change was undone: {cause}"),
             Self::Loss { cause } => write!(f, "Redis lost data: {cause}"),

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::{
-    EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, KeyLayout, MemberId, Overflow,
-    ShardIndex, Slice, SlotMap, StartFrom, StreamFormat, StreamName, StreamSettings, Version,
+    Autoscale, EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, KeyLayout, MemberId,
+    Overflow, ShardIndex, Slice, SlotMap, StartFrom, StreamFormat, StreamName, StreamSettings, Version,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,7 @@ use crate::layout::Checkpoint;
 use crate::limits;
 use crate::rejection::{Rejection, check_range};
 use crate::stored::remote;
+use crate::stream::Decision;
 
 /// One entry of the replicated log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,8 +28,8 @@ pub struct Command {
     pub op: Op,
 }
 
-/// A change to one stream. Those from `Heartbeat` to `Found`, `AuditCategory` and `Assign` come from the leader itself,
-/// and the rest from users.
+/// A change to one stream. Those from `Heartbeat` to `Found`, `AuditCategory`, `Assign` and `Autoscale` come from the
+/// leader itself, and the rest from users.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the fields name a stream, a group or a member")]
 pub enum Op {
@@ -95,6 +96,16 @@ pub enum Op {
         epoch: u64,
         slices: Vec<(Slice, MemberId)>,
     },
+    /// Logs the autoscaler's decision `number`, counting from 1, and starts the reshard if it is one. It does nothing
+    /// unless the stream still has this `version`.
+    Autoscale {
+        stream: StreamName,
+        version: Version,
+        number: u64,
+        decision: Box<Decision>,
+        #[serde(with = "remote::SlotMap")]
+        slots: SlotMap,
+    },
 }
 
 /// The Redis that the leader saw when it took a request.
@@ -156,6 +167,12 @@ pub struct SettingsPatch {
     pub min_replicas_auto: Option<bool>,
     #[serde(default, with = "remote::optional_format")]
     pub format: Option<StreamFormat>,
+    #[serde(default, with = "remote::optional_autoscale")]
+    pub autoscale: Option<Autoscale>,
+    #[serde(default)]
+    pub target_rate: Option<u64>,
+    #[serde(default)]
+    pub autoscale_dry_run: Option<bool>,
 }
 
 /// Where a seek puts a group.
@@ -219,10 +236,10 @@ impl Op {
     /// The first format that has it. It may be written only once the cluster has switched to that.
     pub fn format(&self) -> u32 {
         match self {
-            _ if self.packs() => 3,
+            _ if self.settings().is_some_and(SettingsPatch::needs_format_3) => 3,
             Self::UpdateStream { settings: SettingsPatch { min_replicas_auto: Some(true), .. }, .. }
             | Self::Found { finding: Finding::Replicated | Finding::Batches { .. }, .. } => 3,
-            Self::AuditCategory { .. } => 3,
+            Self::AuditCategory { .. } | Self::Autoscale { .. } => 3,
             Self::CreateGroup { new: NewGroup { order: GroupOrder::Key, .. }, .. }
             | Self::UpdateGroup { .. }
             | Self::Assign { .. }
@@ -240,17 +257,15 @@ impl Op {
         }
     }
 
-    /// Whether it asks for the stream format `packed`.
-    fn packs(&self) -> bool {
+    /// The settings that it gives a stream.
+    fn settings(&self) -> Option<&SettingsPatch> {
         match self {
             Self::UpdateStream { settings, .. }
             | Self::CreateStream { new: NewStream { settings, .. }, .. }
             | Self::CreateGroup { new_stream: NewStream { settings, .. }, .. }
             | Self::CreateCategory { new: NewStream { settings, .. }, .. }
-            | Self::AdoptStream { new: NewStream { settings, .. }, .. } => {
-                settings.format == Some(StreamFormat::Packed)
-            }
-            _ => false,
+            | Self::AdoptStream { new: NewStream { settings, .. }, .. } => Some(settings),
+            _ => None,
         }
     }
 
@@ -277,7 +292,8 @@ impl Op {
             | Self::DeleteCategory { stream, .. }
             | Self::AdoptStream { stream, .. }
             | Self::UpdateGroup { stream, .. }
-            | Self::Assign { stream, .. } => stream,
+            | Self::Assign { stream, .. }
+            | Self::Autoscale { stream, .. } => stream,
         }
     }
 
@@ -291,7 +307,8 @@ impl Op {
         | Self::RebalanceTimeout { .. }
         | Self::Found { .. }
         | Self::AuditCategory { .. }
-        | Self::Assign { .. } = self
+        | Self::Assign { .. }
+        | Self::Autoscale { .. } = self
         {
             return None;
         }
@@ -335,6 +352,11 @@ impl NewGroup {
 }
 
 impl SettingsPatch {
+    fn needs_format_3(&self) -> bool {
+        self.format == Some(StreamFormat::Packed)
+            || (self.autoscale, self.target_rate, self.autoscale_dry_run) != (None, None, None)
+    }
+
     /// `old` with these changes, if the result is within the limits.
     pub(crate) fn applied_to(self, old: StreamSettings) -> Result<StreamSettings, Rejection> {
         let auto = self.min_replicas_auto.unwrap_or(old.min_replicas_auto && self.min_replicas.is_none());
@@ -348,7 +370,12 @@ impl SettingsPatch {
             min_replicas: self.min_replicas.unwrap_or(inherited),
             min_replicas_auto: auto,
             format: self.format.unwrap_or(old.format),
+            autoscale: self.autoscale.unwrap_or(old.autoscale),
+            target_rate: self.target_rate.unwrap_or(old.target_rate),
+            autoscale_dry_run: self.autoscale_dry_run.unwrap_or(old.autoscale_dry_run),
         };
+        new.autoscale.checked().map_err(|error| Rejection::Invalid(error.to_string()))?;
+        check_range("targetRate", new.target_rate, 1, limits::MAX_TARGET_RATE)?;
         check_range("keep", new.keep, 0, limits::MAX_SETTING)?;
         check_range("retentionMs", new.retention_ms, 0, limits::MAX_SETTING)?;
         check_range("maxLen", new.max_len, 1, limits::MAX_SETTING)?;

@@ -9,8 +9,9 @@
 //! Each line imports only from those below it:
 //!
 //! ```text
-//! leader                       heartbeats, plans and status, over those below
+//! leader                       heartbeats, plans, autoscaling and status, over those below
 //! leases, planner, reconciler  members' timers; splits and merges of slices; the work on Redis
+//! autoscaler                   the shard count that a write rate calls for
 //! state                        all streams, `apply`, and the views for HTTP
 //! stream, group, layout        one stream and its reshards; one group and its grants; keys, generations and cuts
 //! stored, limits               the formats on disk; every bound and timing
@@ -18,6 +19,7 @@
 
 mod action;
 mod assignor;
+mod autoscaler;
 mod changes;
 mod command;
 mod dedup;
@@ -43,6 +45,7 @@ mod stream;
 
 pub use action::{Action, Step, StepId, StepResult};
 pub use assignor::{Assignor, Move};
+pub use autoscaler::KeySample;
 pub use changes::{Changes, Event, FenceCause};
 pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, SeekTo, SettingsPatch};
 pub use heartbeat::Heartbeat;
@@ -56,3 +59,4 @@ pub use state::held_keys::RedriveRoute;
 pub use state::progress::{Answer, Progress};
 pub use state::{Loss, State};
 pub use stored::FORMAT;
+pub use stream::Decision;

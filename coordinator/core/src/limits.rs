@@ -22,6 +22,10 @@ pub const HEARTBEAT_INTERVAL_MS: u64 = 3000;
 pub const MAX_SETTING: u64 = 1 << 50;
 /// The largest `minReplicas`.
 pub const MAX_MIN_REPLICAS: u64 = 100;
+/// The largest `targetRate`.
+pub const MAX_TARGET_RATE: u64 = 1_000_000_000;
+/// Decisions of the autoscaler that a stream keeps.
+pub(crate) const DECISION_HISTORY: usize = 16;
 /// Users' changes whose results are kept for repeats, and undone creates whose causes are kept.
 pub const REMEMBERED_REQUESTS: usize = 4096;
 /// Reshards that a stream keeps in its history.
@@ -82,6 +86,58 @@ pub(crate) const PLAN_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) const PLAN_ROUND: Duration = Duration::from_millis(300);
 /// The least time between two plans of a group, for each of its members and slices.
 pub(crate) const PLAN_REST: Duration = Duration::from_micros(20);
+
+/// How busy the handlers of a group's useful members would be, without a backlog.
+pub(crate) const USEFUL_BUSY_PERCENT: f64 = 70.0;
+/// The backlog, in handler time, that is worth one more member.
+pub(crate) const MEMBER_BACKLOG_MS: u64 = 5000;
+/// The most members that one slice's backlog asks for. Its size is a guess, and its parts can ask again.
+pub(crate) const MEMBERS_FOR_SLICE: u64 = 8;
+
+/// The least time between two views of a shard that make a reading of its rate. The audit gives one every 2 s.
+pub(crate) const READING_GAP: Duration = Duration::from_millis(1500);
+/// Readings in a row that must be over a stream's capacity for it to grow.
+pub(crate) const RISE_READINGS: usize = 3;
+/// Unless the lowest of them is this share of the highest, it takes one more.
+pub(crate) const LEVEL_SHARE: f64 = 0.7;
+/// Readings that are averaged, to find the rate of a load that comes in bursts.
+pub(crate) const MEAN_READINGS: usize = 10;
+/// A new shard count is for this much of the rate.
+pub(crate) const AUTOSCALE_HEADROOM: f64 = 1.25;
+/// A stream shrinks when its rate stays under this share of its capacity.
+pub(crate) const CALM_SHARE: f64 = 0.5;
+/// For this long, at first.
+pub(crate) const SHRINK_AFTER: Duration = Duration::from_secs(300);
+/// A growth this soon after a shrink doubles that time.
+pub(crate) const REGRET_WITHIN: Duration = Duration::from_secs(3600);
+/// How often it can double.
+pub(crate) const SHRINK_REGRETS: u32 = 4;
+/// Shards of a stream whose keys are sampled after a reading, if they are over the target.
+pub(crate) const SAMPLED_SHARDS: usize = 4;
+/// Records in such a sample.
+pub(crate) const SAMPLED_RECORDS: usize = 512;
+/// How long a decision waits for its samples.
+pub(crate) const SAMPLE_WAIT: Duration = Duration::from_secs(1);
+/// Samples in a row that a hot key must be common in.
+pub(crate) const KEY_SAMPLES: usize = 2;
+/// The share of a sample from which a key is common.
+pub(crate) const HOT_SHARE: f64 = 0.05;
+/// How long the autoscaler may make a shard wait for the others at a barrier.
+pub(crate) const BARRIER_WAIT: Duration = Duration::from_secs(10);
+/// Or this share of the time that the slowest needs, if that is longer.
+pub(crate) const BARRIER_WAIT_SHARE: f64 = 0.25;
+/// A group ordered by shard whose backlog takes longer than this is not resharded, however even that is.
+pub(crate) const BARRIER_BACKLOG: Duration = Duration::from_secs(120);
+/// How long the autoscaler leaves a stream alone after a reshard was given up or rolled back.
+pub(crate) const ROLLBACK_REST: Duration = Duration::from_secs(60);
+/// The generations from which it does so for good, which leaves the rest to operators.
+pub(crate) const AUTOSCALE_GENERATIONS: usize = GENERATIONS / 4 * 3;
+/// The same for groups times shards.
+pub(crate) const AUTOSCALE_GROUP_SHARDS: usize = GROUP_SHARDS / 4 * 3;
+/// The least time between two logged decisions that change nothing, if their verdicts differ.
+pub(crate) const NEW_VERDICT_REST: Duration = Duration::from_secs(10);
+/// The same if only their counts do.
+pub(crate) const SAME_VERDICT_REST: Duration = Duration::from_secs(60);
 
 /// Steps in flight on one Redis primary.
 pub const STEPS_PER_PRIMARY: usize = 64;

@@ -16,8 +16,20 @@ impl SettingsPatch {
     fn from_body(body: &Update) -> Result<Self, Rejection> {
         let Update { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format, .. } =
             *body;
+        let Update { autoscale, target_rate, autoscale_dry_run, .. } = *body;
         check_texts(&body.requested_by, &body.reason)?;
-        Ok(Self { keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format })
+        Ok(Self {
+            keep,
+            retention_ms,
+            max_len,
+            overflow,
+            min_replicas,
+            min_replicas_auto,
+            format,
+            autoscale,
+            target_rate,
+            autoscale_dry_run,
+        })
     }
 }
 
@@ -32,7 +44,8 @@ impl Op {
         let settings = SettingsPatch::from_body(body)?;
         // Unknown fields are ignored, so a misspelt one would otherwise pass for a change.
         if settings == SettingsPatch::default() {
-            let fields = "keep, retentionMs, maxLen, overflow, minReplicas, minReplicasAuto or format";
+            let fields = "keep, retentionMs, maxLen, overflow, minReplicas, minReplicasAuto, format, autoscale, \
+                          targetRate or autoscaleDryRun";
             return Err(Rejection::Invalid(format!("the body names no setting; give {fields}")));
         }
         settings.applied_to(StreamSettings::default())?;
@@ -130,7 +143,13 @@ impl NewStream {
 
     fn from_body(body: &Create, redis: Deployment) -> Result<Self, Rejection> {
         let settings = SettingsPatch::from_body(&body.clone().into())?;
-        let shards = body.initial_shard_count.unwrap_or(limits::DEFAULT_SHARDS);
+        let autoscale = body.autoscale.unwrap_or_default();
+        let shards = body.initial_shard_count.unwrap_or(autoscale.nearest(limits::DEFAULT_SHARDS));
+        if autoscale.nearest(shards) != shards && body.autoscale_dry_run != Some(true) {
+            return Err(Rejection::Invalid(format!(
+                "the stream would start with {shards} shard(s), outside its autoscale range {autoscale}; change either"
+            )));
+        }
         let layout = body.key_layout.unwrap_or_default();
         Ok(Self { shards, layout, settings, redis }.finish()?.0)
     }

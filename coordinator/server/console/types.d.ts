@@ -33,7 +33,21 @@ type StreamSettings = {
   minReplicas: number;
   minReplicasAuto: boolean;
   format: "plain" | "packed";
+  autoscale: string;
+  targetRate: number;
+  autoscaleDryRun: boolean;
 };
+
+type AutoscaleDecision = {
+  decidedAt: string | null;
+  verdict: string;
+  fromShardCount: number;
+  toShardCount: number;
+  recordsPerSecond: number;
+  message: string;
+};
+
+type Autoscaling = { autoscale: string; targetRate: number; dryRun: boolean; current: AutoscaleDecision | null };
 
 type Stream = { streamPrefix: string; shardCount: number; consumerGroups: string[]; settings: StreamSettings };
 
@@ -107,6 +121,7 @@ type StreamOverview = {
   memoryBytes: Figure;
   producedPerSecond: Figure;
   activeMigration: Migration | null;
+  autoscaling: Autoscaling | null;
   problem: string | null;
   producedHistory: Figure[];
   groups: GroupOverview[];
@@ -159,11 +174,16 @@ type StreamDetail = {
   sampledAt: string;
   historyTimes: number[];
   stream: StreamOverview;
+  autoscaleDecisions: AutoscaleDecision[];
   shards: Shard[];
   primaries: { address: string }[];
 };
 
-type GroupDetail = Omit<StreamDetail, "shards"> & { group: GroupOverview; shards: GroupShard[]; members: Member[] };
+type GroupDetail = Omit<StreamDetail, "shards" | "autoscaleDecisions"> & {
+  group: GroupOverview;
+  shards: GroupShard[];
+  members: Member[];
+};
 
 type DeadLetter = {
   id: string;

@@ -215,3 +215,8 @@ pub(crate) const FORMAT_CHECK_EVERY: Duration = ms(500);
 /// One line of code logs at most [`LOG_LINES`] times in this long.
 pub(crate) const LOG_WINDOW: Duration = ms(60_000);
 pub(crate) const LOG_LINES: u32 = 30;
+
+/// Bytes of entries that the leader reads to look for a hot key in a shard.
+pub(crate) const KEY_SAMPLE_BYTES: usize = 1 << 20;
+/// It opens no further batch of those once it has unpacked this many.
+pub(crate) const KEY_SAMPLE_UNPACKED_BYTES: usize = 4 << 20;

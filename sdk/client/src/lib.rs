@@ -85,8 +85,9 @@ pub use rsc_logic::producer::{Cause, LostWrites, Receipt, SendError};
 /// The bodies of the coordinator's API, which [`Admin`] takes and returns.
 pub use rsc_protocol::http as api;
 pub use rsc_protocol::{
-    EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, InvalidHash, InvalidName,
-    InvalidRecord, KeyHash, KeyLayout, KeyRange, MemberId, MinReplicas, Overflow, PAYLOAD_FIELD, Record,
-    ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName, StreamSettings, Version,
+    Autoscale, EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, InvalidAutoscale,
+    InvalidHash, InvalidName, InvalidRecord, KeyHash, KeyLayout, KeyRange, MemberId, MinReplicas, Overflow,
+    PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName, StreamSettings,
+    Version,
 };
 pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};

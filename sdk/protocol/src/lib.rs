@@ -23,5 +23,7 @@ pub use record::{
 };
 pub use replication::MinReplicas;
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};
-pub use settings::{GroupOrder, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
+pub use settings::{
+    Autoscale, GroupOrder, InvalidAutoscale, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings,
+};
 pub use slice::{InvalidHash, KeyHash, KeyRange, Slice};

@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 use clap::builder::{EnumValueParser, TypedValueParser};
 use rsc::api::{Create, Stream, Update};
-use rsc::{Admin, MinReplicas, Overflow, StreamFormat, StreamName, StreamSettings};
+use rsc::{Admin, Autoscale, MinReplicas, Overflow, StreamFormat, StreamName, StreamSettings};
 use rsc_core::limits::MAX_SETTING;
 
 use crate::args::{Layout, Policy, StorageFormat, milliseconds};
@@ -72,6 +72,30 @@ macro_rules! settings_table {
                 set: |update, format| Update { format, ..update },
                 show: word,
             }
+            /// Let the shard count follow the write rate, within this range [at first: off]
+            #[arg(long, value_name = "MIN..MAX|off", allow_hyphen_values = true)]
+            autoscale: Autoscale {
+                toml: String => |text: String| Ok(text.parse()?),
+                get: |stream| stream.autoscale,
+                set: |update, autoscale| Update { autoscale, ..update },
+                show: |autoscale| autoscale.to_string(),
+            }
+            /// Records a second that the autoscaler allows one shard [at first: 10000]
+            #[arg(long, value_name = "N", allow_negative_numbers = true)]
+            target_rate: u64 {
+                toml: i64 => number(1..=rsc_core::limits::MAX_TARGET_RATE),
+                get: |stream| stream.target_rate,
+                set: |update, target_rate| Update { target_rate, ..update },
+                show: |rate| rate.to_string(),
+            }
+            /// Have the autoscaler only advise, or with =false act again [at first: false]
+            #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+            autoscale_dry_run: bool {
+                toml: bool => Ok,
+                get: |stream| stream.autoscale_dry_run,
+                set: |update, autoscale_dry_run| Update { autoscale_dry_run, ..update },
+                show: |is_dry_run| is_dry_run.to_string(),
+            }
         }
     };
 }
@@ -122,6 +146,12 @@ pub(crate) fn packs(old: &StreamSettings, given: &Settings) -> bool {
     old.format == StreamFormat::Plain && given.format == Some(StreamFormat::Packed)
 }
 
+/// Whether the autoscaler chooses the shard count of a stream that was `old` and is `given` these settings.
+pub(crate) fn is_autoscaled(old: &StreamSettings, given: &Settings) -> bool {
+    given.autoscale.unwrap_or(old.autoscale) != Autoscale::Off
+        && !given.autoscale_dry_run.unwrap_or(old.autoscale_dry_run)
+}
+
 /// What a change to packed does, as the rest of a sentence that begins with "This will".
 pub(crate) fn packing_effect(subject: impl Display) -> String {
     format!(
@@ -158,12 +188,19 @@ pub(crate) async fn warn_of_missing_replicas(admin: &Admin, stream: &StreamName)
     }
 }
 
-pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 5] {
+pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 6] {
     let full =
         format!("{} a shard, then {}", count(settings.max_len, "unread record"), word(settings.overflow));
     let replicas = match settings.replicas() {
         MinReplicas { count, auto: true } => format!("auto, now {count}"),
         fixed => fixed.to_string(),
+    };
+    let dry_run = if settings.autoscale_dry_run { ", as a dry run" } else { "" };
+    let autoscale = match settings.autoscale {
+        Autoscale::Off => "off".to_owned(),
+        range => {
+            format!("{range} shards, at {} a second each{dry_run}", count(settings.target_rate, "record"))
+        }
     };
     let or_unlimited = |value, text| if value < MAX_SETTING { text } else { "no limit".to_owned() };
     [
@@ -172,6 +209,7 @@ pub(crate) fn rows(settings: &StreamSettings) -> [(&'static str, String); 5] {
         ("Retention", or_unlimited(settings.retention_ms, duration(settings.retention_ms))),
         ("Max length", full),
         ("Min replicas", replicas),
+        ("Autoscale", autoscale),
     ]
 }
 

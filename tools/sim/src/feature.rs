@@ -58,6 +58,7 @@ features! {
     ChangeFormat: Graceful,
     Reshard: Graceful,
     ReshardStorm: Graceful,
+    Autoscale: Graceful,
     Seek: Graceful,
     LateGroup: Graceful,
     Recreate: Graceful,

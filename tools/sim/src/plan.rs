@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rsc_protocol::http::Create;
-use rsc_protocol::{KeyLayout, Overflow, StreamFormat};
+use rsc_protocol::{Autoscale, KeyLayout, Overflow, StreamFormat};
 
 use crate::feature::{Feature, Severity};
 use crate::limits::{SHARDS, ms};
@@ -50,8 +50,12 @@ impl Plan {
         let has = |feature| features.contains(&feature);
         let (trims, bounded) = (has(Feature::Trim), has(Feature::PushBack) || has(Feature::DropOldest));
         let may_balance = !has(Feature::V1Members) && !has(Feature::V1Producer);
+        let autoscales = has(Feature::Autoscale);
         let create = Create {
-            initial_shard_count: Some(rng.u32(1..=SHARDS)),
+            initial_shard_count: Some(rng.u32(1..=if autoscales { 2 } else { SHARDS })),
+            autoscale: autoscales.then(|| Autoscale::Between { min: 1, max: rng.u32(2..=SHARDS) }),
+            target_rate: autoscales.then(|| rng.u64(1..5)),
+            autoscale_dry_run: autoscales.then(|| rng.u8(..6) == 0),
             key_layout: (may_balance && rng.u8(..8) == 0).then_some(KeyLayout::Balanced),
             keep: trims.then(|| rng.u64(..6)),
             retention_ms: trims.then(|| [0, 1500, 20_000][rng.usize(..3)]),

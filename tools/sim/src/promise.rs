@@ -30,6 +30,8 @@ pub enum Promise {
     SafeSwitchover,
     /// A loss in Redis reaches health, and the clients that it touched.
     ReportedLoss,
+    /// The autoscaler reshards only as the load and the stream's settings of that moment allow.
+    Autoscale,
     /// A group is not given what a seek or its start put behind it.
     Seek,
     /// No panic, no broken invariant of the state, no wrong lag, and no false report of lost data.

@@ -114,7 +114,9 @@ fn simulate(world: &mut World, steps: &mut u64) {
     converge(world, if world.has_lost_records() { LOSS_REPORT_WITHIN } else { Duration::ZERO });
     world.check_losses_reported();
     world.check_flow(Promise::Convergence, first..world.sent());
-    if world.oracle.violation.is_none() && world.one_in(2) && start_drain(world) {
+    // The autoscaler could take the backlog for a rise, and move its keys apart.
+    let is_fixed = !world.plan.has(Feature::Autoscale);
+    if world.oracle.violation.is_none() && is_fixed && world.one_in(2) && start_drain(world) {
         converge(world, SHARE_WITHIN);
     }
 }

@@ -1,13 +1,16 @@
-//! What only the leader keeps: leases, held heartbeats, plans, and its work on Redis.
+//! What only the leader keeps: leases, held heartbeats, plans, write rates, and its work on Redis.
 //!
 //! None of it is replicated, and all of it can be rebuilt from the state. It changes the state only by
 //! proposing commands. Each checks the state that it was decided from, so it may be lost, repeated or late.
 
+mod autoscaling;
 pub(crate) mod heartbeats;
 mod members;
 mod obstacles;
 mod planning;
+mod reshard_check;
 mod status;
+mod useful_members;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +19,7 @@ use std::time::Duration;
 use rsc_protocol::shard::ShardView;
 use rsc_protocol::{ShardIndex, SlotMap, StreamName};
 
+use self::autoscaling::Autoscalers;
 use self::planning::Planning;
 use crate::action::{Action, StepId, StepResult};
 use crate::changes::Changes;
@@ -32,6 +36,7 @@ use crate::state::State;
 pub struct Leader {
     leases: Leases,
     planning: Planning,
+    autoscalers: Autoscalers,
     reconciler: Reconciler,
     polled: Duration,
 }
@@ -43,6 +48,7 @@ impl Leader {
         Self {
             leases: Leases::new(state, now),
             planning: Planning::default(),
+            autoscalers: Autoscalers::new(state, now),
             reconciler: Reconciler::new(cluster_id, state, now),
             polled: now,
         }
@@ -57,6 +63,7 @@ impl Leader {
     pub fn observe(&mut self, state: &State, changes: &Changes, now: Duration) {
         self.leases.observe(state, changes, now);
         self.planning.observe(state, changes, now);
+        self.autoscalers.observe(state, changes, now);
         self.reconciler.observe(state, changes, now);
     }
 
@@ -68,13 +75,19 @@ impl Leader {
         self.polled = now;
         let mut actions: Vec<_> = self.leases.poll(state, now).into_iter().map(Action::Propose).collect();
         actions.extend(self.planning.poll(state, &self.leases, now).into_iter().map(Action::Propose));
+        actions.extend(self.autoscale(state, now).into_iter().map(Action::Propose));
         self.reconciler.poll(state, now, &mut actions);
         actions
     }
 
     /// When to [`poll`](Self::poll) next, which may be in the past. Any other call can bring it forward.
     pub fn next_wake(&self) -> Duration {
-        let timers = [self.leases.next_wake(), self.planning.next_wake(), self.reconciler.next_wake()];
+        let timers = [
+            self.leases.next_wake(),
+            self.planning.next_wake(),
+            self.autoscalers.next_wake(),
+            self.reconciler.next_wake(),
+        ];
         timers.into_iter().flatten().fold(self.polled + limits::TICK, Ord::min)
     }
 

@@ -55,7 +55,9 @@ impl Leader {
         for shard in &mut status.shards {
             self.add_loads(name, group_name, shard.shard_index, &mut shard.slices);
         }
-        status.obstacles = self.obstacles(Subject { stream, group, views }, &status, now);
+        let subject = Subject { stream, group, views };
+        status.useful_members = Some(self.useful_members(subject, now));
+        status.obstacles = self.obstacles(subject, &status, now);
         Ok(status)
     }
 

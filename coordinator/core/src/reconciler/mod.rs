@@ -30,6 +30,7 @@ use self::scheduler::{PrimaryId, Scheduler};
 use self::shard::{Activity, ShardTracker, StepKind};
 use self::stream::StreamTracker;
 use crate::action::{Action, StepId, StepResult};
+use crate::autoscaler::KeySample;
 use crate::changes::Changes;
 use crate::command::Op;
 use crate::group::Group;
@@ -339,6 +340,29 @@ impl Reconciler {
         for stream in successor.into_iter().chain([stream]) {
             self.review_by(stream, if at_once { now } else { now + limits::REVIEW_DELAY });
         }
+    }
+
+    pub(crate) fn slots(&self) -> &SlotMap {
+        &self.scheduler.slots
+    }
+
+    /// A shard's latest view and when it came, unless its last step failed.
+    pub(crate) fn seen(&self, stream: Incarnation, shard: ShardIndex) -> Option<(Duration, &ShardView)> {
+        let tracked = self.trackers.get(&stream)?.shards.get(&shard).filter(|it| it.failure.is_none())?;
+        Some((tracked.seen_at, tracked.view.as_ref()?))
+    }
+
+    /// Asks for the keys of a shard's newest `records`, for [`Self::take_key_sample`].
+    pub(crate) fn sample_keys(&mut self, stream: Incarnation, shard: ShardIndex, records: usize) {
+        let Some(tracked) = self.shard_mut(stream, shard) else { return };
+        (tracked.sample_due, tracked.sample) = (Some(records), None);
+        if tracked.activity == Activity::Idle {
+            self.enqueue(stream, shard);
+        }
+    }
+
+    pub(crate) fn take_key_sample(&mut self, stream: Incarnation, shard: ShardIndex) -> Option<KeySample> {
+        self.shard_mut(stream, shard)?.sample.take()
     }
 
     pub(crate) fn streams(&self) -> impl Iterator<Item = &StreamName> {

@@ -15,6 +15,7 @@ use super::group_filter::GroupFilter;
 use super::held_moves::HeldMoves;
 use super::verifier::{LossSignal, Symptom, Verifier};
 use crate::action::{Step, StepId, StepResult};
+use crate::autoscaler::KeySample;
 use crate::limits;
 use crate::stream::Stream;
 
@@ -30,6 +31,11 @@ pub(super) struct ShardTracker {
     /// Its cut at that version, if it was sealed.
     pub(super) cut: Option<EntryId>,
     pub(super) view: Option<ShardView>,
+    /// When that came.
+    pub(super) seen_at: Duration,
+    /// The keys of this many of its newest records are wanted.
+    pub(super) sample_due: Option<usize>,
+    pub(super) sample: Option<KeySample>,
     /// Some group in the view has slices.
     pub(super) shows_slices: bool,
     pub(super) moves: HeldMoves,
@@ -81,6 +87,7 @@ pub(super) enum StepKind {
     Inspect,
     Verify,
     MoveHeld,
+    SampleKeys,
     Trim,
     Delete { ordered: Version },
 }
@@ -104,6 +111,9 @@ impl ShardTracker {
             expected: Version(0),
             cut: None,
             view: None,
+            seen_at: now,
+            sample_due: None,
+            sample: None,
             shows_slices: false,
             moves: HeldMoves::default(),
             group_filter: GroupFilter::default(),
@@ -142,6 +152,7 @@ impl ShardTracker {
             None if self.inspection_due => Some(StepKind::Inspect),
             None if self.verifier.is_due => Some(StepKind::Verify),
             None if self.moves.is_due() && !shard.fresh => Some(StepKind::MoveHeld),
+            None if self.sample_due.is_some() => Some(StepKind::SampleKeys),
             None => self.trim.then_some(StepKind::Trim),
         }
     }
@@ -190,6 +201,7 @@ impl ShardTracker {
             }
             StepKind::Verify => Step::Verify(self.verifier.start(stream, shard)),
             StepKind::MoveHeld => Step::MoveHeld(self.moves.start(stream, index)?),
+            StepKind::SampleKeys => Step::SampleKeys { shard, records: self.sample_due.take()? },
             StepKind::Trim => {
                 self.trim = false;
                 // Asked to keep everything, a trim only tidies the guard, and does not look at the groups.
@@ -264,7 +276,7 @@ impl ShardTracker {
                 (self.synced, self.cut) = (version, cut);
                 // A delta leaves the other groups unchecked, so after a loss the whole spec follows.
                 self.repair = loss.is_some() && view.partial.is_some();
-                self.store_view(view);
+                self.store_view(view, now);
                 self.group_filter.synced_groups = self.view.as_ref().map(|view| view.groups.len());
                 Ok(loss)
             }
@@ -284,7 +296,7 @@ impl ShardTracker {
             (StepKind::Inspect, StepResult::Inspected(Inspected::Found(view))) => {
                 let loss = self.went_back(Some(view.version), &view);
                 self.group_filter.announced = view.last;
-                self.store_view(view);
+                self.store_view(view, now);
                 let lost_group = stream.is_some_and(|stream| self.check_view(stream, index, now));
                 let loss = loss.or(lost_group.then_some(Symptom::LostGroup));
                 self.repair |= loss.is_some();
@@ -300,6 +312,10 @@ impl ShardTracker {
                     .to_owned()
                     .into())
             }
+            (StepKind::SampleKeys, StepResult::Sampled(sample)) => {
+                self.sample = Some(sample);
+                Ok(None)
+            }
             (StepKind::Trim, StepResult::Trimmed { more }) => {
                 (self.trim, self.trimmed_at) = (more, now);
                 Ok(None)
@@ -312,7 +328,8 @@ impl ShardTracker {
         }
     }
 
-    fn store_view(&mut self, mut view: ShardView) {
+    fn store_view(&mut self, mut view: ShardView, now: Duration) {
+        self.seen_at = now;
         self.verifier.observe(&view);
         view.groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         match &mut self.view {

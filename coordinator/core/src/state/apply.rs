@@ -143,6 +143,10 @@ impl State {
                 }
                 Ok(Effect::Nothing)
             }
+            Op::Autoscale { version, number, decision, slots, .. } => {
+                stream?.autoscale((version, number), *decision, &slots, &mut self.placed, tx)?;
+                Ok(Effect::Nothing)
+            }
         }
     }
 

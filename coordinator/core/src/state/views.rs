@@ -218,7 +218,15 @@ impl State {
         let unguarded = group.members.iter().filter(|(_, member)| !member.process.guarded());
         let unguarded_members = unguarded.map(|(id, _)| id.clone()).collect();
         let group = stream.group_view(group);
-        Ok(http::GroupShards { group, shards, total_lag, members, obstacles, unguarded_members })
+        Ok(http::GroupShards {
+            group,
+            shards,
+            total_lag,
+            members,
+            useful_members: None,
+            obstacles,
+            unguarded_members,
+        })
     }
 
     /// The slices of one shard of a group ordered by key, without their loads. `seen` has their positions.

@@ -21,6 +21,34 @@ pub(crate) struct StreamSettings {
     min_replicas_auto: bool,
     #[serde(default, with = "StreamFormat")]
     format: protocol::StreamFormat,
+    #[serde(default, with = "Autoscale")]
+    autoscale: protocol::Autoscale,
+    #[serde(default = "protocol::StreamSettings::default_target_rate")]
+    target_rate: u64,
+    #[serde(default)]
+    autoscale_dry_run: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::Autoscale")]
+enum Autoscale {
+    Off,
+    Between { min: u32, max: u32 },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "protocol::http::AutoscaleVerdict")]
+pub(crate) enum AutoscaleVerdict {
+    Steady,
+    Scale,
+    Advise,
+    HotKey,
+    AtMaximum,
+    Barrier,
+    UnguardedMembers,
+    Limit,
+    RolledBack,
+    Other,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,4 +123,5 @@ macro_rules! optional {
 
 optional!(optional_overflow, Overflow, "super::Overflow");
 optional!(optional_format, StreamFormat, "super::StreamFormat");
+optional!(optional_autoscale, Autoscale, "super::Autoscale");
 optional!(optional_order, GroupOrder, "super::GroupOrder");

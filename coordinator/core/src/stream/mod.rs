@@ -3,6 +3,7 @@
 //! Any change that a guard must learn raises a *spec version*: the stream's if it concerns every shard, and else the
 //! shard's own. A sync carries the higher of the two, so the guard can tell that a delayed sync is stale.
 
+mod autoscale;
 mod held_keys;
 mod packing;
 mod reshard;
@@ -18,6 +19,8 @@ use rsc_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::autoscale::Decision;
+use self::autoscale::Decisions;
 pub(crate) use self::packing::Packing;
 use crate::changes::Tx;
 use crate::group::Group;
@@ -52,6 +55,8 @@ pub(crate) struct Stream {
     pub(crate) loss_count: u64,
     #[serde(default)]
     pub(crate) packing: Packing,
+    #[serde(default)]
+    pub(crate) decisions: Decisions,
 }
 
 impl Stream {
@@ -71,6 +76,7 @@ impl Stream {
             groups: BTreeMap::new(),
             loss_count: 0,
             packing: if settings.format == StreamFormat::Packed { Packing::Packed } else { Packing::Never },
+            decisions: Decisions::default(),
         }
     }
 

@@ -26,7 +26,7 @@ fn named(w: &World, all: usize) -> usize {
         Step::Sync { spec, .. } => spec.groups.len(),
         Step::Inspect(Inspect { only, .. }) => only.as_ref().map_or(all, |only| only.groups.len()),
         Step::Trim(trim) if trim.keep < limits::MAX_SETTING => all,
-        Step::Verify(_) | Step::Trim(_) | Step::Delete(_) | Step::MoveHeld(_) => 0,
+        Step::Verify(_) | Step::Trim(_) | Step::Delete(_) | Step::MoveHeld(_) | Step::SampleKeys { .. } => 0,
     };
     w.steps.iter().map(groups).sum()
 }

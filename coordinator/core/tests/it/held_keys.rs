@@ -30,7 +30,7 @@ impl World {
     }
 
     /// Holds a record by redriving it, if the group takes one now.
-    fn hold_record(&mut self, key: Option<&str>) -> Option<RecordId> {
+    pub(crate) fn hold_record(&mut self, key: Option<&str>) -> Option<RecordId> {
         let Ok(RedriveRoute::Hold(redrive)) = self.route(key) else { return None };
         let Ok(Redriven::Stored(id)) = self.redis.get(redrive.shard.0)?.redrive(&redrive) else {
             return None;

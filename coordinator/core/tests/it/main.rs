@@ -2,6 +2,7 @@
 
 mod adoption;
 mod assignor;
+mod autoscaling;
 mod categories;
 mod chaos;
 mod costs;
@@ -23,6 +24,7 @@ mod restore;
 mod schema;
 mod shards;
 mod streams;
+mod useful_members;
 mod version1;
 mod workers;
 mod world;

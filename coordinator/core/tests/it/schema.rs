@@ -44,8 +44,8 @@ fn the_live_types_are_as_listed_and_have_all_that_any_format_has() {
 fn no_struct_or_enum_of_the_protocol_is_stored_through_its_own_derive() {
     assert_eq!(Tracer::trace::<(Command, State)>().of_protocol, BTreeSet::new());
     assert_eq!(
-        Tracer::trace::<rsc_protocol::StreamSettings>().of_protocol,
-        ["Overflow", "StreamFormat", "StreamSettings"].into()
+        Tracer::trace::<rsc_protocol::http::UpdateGroup>().of_protocol,
+        ["GroupOrder", "UpdateGroup"].into()
     );
 }
 

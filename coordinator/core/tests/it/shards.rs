@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rsc_core::{Step, StepResult};
+use rsc_core::{KeySample, Step, StepResult};
 use rsc_protocol::http::{LetterCause, ShardGrant};
 use rsc_protocol::shard::*;
 use rsc_protocol::{
@@ -46,6 +46,7 @@ pub(crate) fn key_of(step: &Step) -> &ShardKey {
         | Step::Verify(Verify { shard, .. })
         | Step::Trim(Trim { shard, .. })
         | Step::MoveHeld(MoveHeld { of: GroupRef { shard, .. }, .. })
+        | Step::SampleKeys { shard, .. }
         | Step::Delete(Delete { shard, .. }) => &shard.key,
     }
 }
@@ -72,6 +73,10 @@ impl Redis {
             }
             Step::Delete(delete) => StepResult::Deleted(shard.model.delete(delete)),
             Step::MoveHeld(request) => self.move_held(request),
+            Step::SampleKeys { records, .. } => {
+                let all = Vec::from_iter(shard.model.entries().map(|entry| entry.record.clone()));
+                StepResult::Sampled(KeySample::of(all.into_iter().rev().take(*records)))
+            }
         }
     }
 
@@ -215,6 +220,14 @@ impl Shard {
         (1..=records).filter_map(|n| self.model.xadd(last + n, Record::default())).last().unwrap()
     }
 
+    /// Appends records with these keys, whatever the gate.
+    pub(crate) fn write_keys(&mut self, keys: Vec<Option<String>>) {
+        let ms = self.view().last.ms + 1;
+        for key in keys {
+            self.model.xadd(ms, Record { key: key.map(Into::into), ..Record::default() });
+        }
+    }
+
     /// Appends three records as a producer does whose routing says `packed`.
     pub(crate) fn write_batch(&mut self) {
         let view = self.view();
@@ -244,6 +257,10 @@ impl Shard {
 
     /// Claims it for `billing`, and commits all of the grant's generation. Returns the records read.
     pub(crate) fn read(&mut self, granted: &ShardGrant) -> Result<Vec<EntryId>, Denied> {
+        self.read_up_to(usize::MAX, granted)
+    }
+
+    pub(crate) fn read_up_to(&mut self, most: usize, granted: &ShardGrant) -> Result<Vec<EntryId>, Denied> {
         let (spec, view) = (self.spec(), self.view());
         let cut =
             spec.cuts.iter().find(|(of, _)| *of == granted.generation).map(|(_, cut)| *cut).or(view.cut);
@@ -263,7 +280,7 @@ impl Shard {
             &Claim { grant: grant.clone(), seen: None, forked: false, number: self.claims },
         )?;
         let unread = self.model.entries().map(|entry| entry.id).filter(|&id| id > claimed.position);
-        let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)));
+        let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)).take(most));
         if let Some(&through) = read.last() {
             let entries_read = claimed.entries_read.map(|count| count + read.len() as u64);
             self.model.commit(&Commit {

@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { link } from "../lib/page.js";
 import { field, input, select } from "../lib/parts.js";
 import { may, reach } from "../lib/session.js";
+import { autoscaleFields } from "./autoscale.js";
 import { audit, entry, formatField, orderField, shardCount, task } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
@@ -27,7 +28,8 @@ export function createStream() {
   const [[typed, setName], [shards, setShards]] = [entry("name"), entry("shards", "12")];
   const [[keyLayout, setLayout], why, name] = [entry("layout", "plain"), audit(), typed.trim()];
   const [format, setFormat] = entry("format", "plain");
-  const body = { initialShardCount: Number(shards), keyLayout, format, ...why.body };
+  const scaling = autoscaleFields();
+  const body = { initialShardCount: Number(shards), keyLayout, format, ...scaling.changes, ...why.body };
   const rule = may("WRITE", "*") ? NAME_RULE : `You may create: ${[...new Set(reach("WRITE"))].join(", ")}`;
   const layouts = select(keyLayout, setLayout, [
     ["plain", "Plain"],
@@ -44,6 +46,7 @@ export function createStream() {
       ),
       field("Key layout", layouts, "Balanced spreads evenly over a Redis Cluster. Version 1 consumers need plain."),
       formatField(format, setFormat),
+      scaling.fields,
       why.field,
     ],
     call: fitsUrl(name) && shards ? { method: "POST", path: route`/streams/${name}`, body } : null,

@@ -3,6 +3,7 @@
 import { groupPath, route } from "../lib/api.js";
 import { load, param, setParams } from "../lib/page.js";
 import { field, input, notice, select, when } from "../lib/parts.js";
+import { autoscaleFields } from "./autoscale.js";
 import { audit, entry, formatField, orderField, task } from "./task.js";
 
 /** @import {Child} from "../lib/dom.js" */
@@ -41,6 +42,8 @@ export function settings({ streamPrefix, settings: now }, chooser) {
 
   const [format, setFormat] = entry("format", now.format);
   if (format !== now.format) changes.format = format;
+  const scaling = autoscaleFields(now);
+  Object.assign(changes, scaling.changes);
 
   const why = audit();
   const fields = [
@@ -61,6 +64,7 @@ export function settings({ streamPrefix, settings: now }, chooser) {
       select(replicas, setReplicas, [...new Set(["auto", "0", "1", "2", inForce])]),
       "Redis replicas that a send needs. With auto, that is one once Redis has had one.",
     ),
+    scaling.fields,
     why.field,
   ];
   const risks = [

@@ -6,6 +6,7 @@ import { bytes, count, rate } from "../lib/format.js";
 import { link, load } from "../lib/page.js";
 import { card, heading, notice, sentence, stats, when } from "../lib/parts.js";
 import { may } from "../lib/session.js";
+import { autoscaling } from "./autoscaling.js";
 import { attention, groupTable, pairsOf, streamStatus } from "./overview.js";
 import { plot } from "./plot.js";
 import { reshardProgress } from "./reshard.js";
@@ -60,6 +61,7 @@ function content(detail) {
       plot("Rate", historyTimes, [produced], rate, sampledAt),
       lags.length > 0 && plot("Lag", historyTimes, lags, count, sampledAt),
     ),
+    autoscaling(detail),
     card("Groups", null, groupTable(pairsOf(stream))),
     shardMap({
       shards,

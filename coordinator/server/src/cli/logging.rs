@@ -20,8 +20,8 @@ use tracing_subscriber::util::{SubscriberInitExt, TryInitError};
 use tracing_subscriber::{Layer, fmt};
 
 use crate::config::LogFormat;
-use crate::http::AUDIT_TARGET;
 use crate::limits;
+use crate::metadata::AUDIT_TARGET;
 use crate::sync::lock;
 
 /// Libraries that report every election and every missed heartbeat. They log only if the filter names them.

@@ -17,12 +17,10 @@ use url::Url;
 
 use super::forwarding::NOT_LEADER;
 use crate::limits;
+use crate::metadata::AUDIT_TARGET;
 use crate::net::Connection;
 use crate::rate::RateLimiter;
 use crate::sync::lock;
-
-/// The log target. It is on at any level, unless the filter names it.
-pub(crate) const AUDIT_TARGET: &str = "audit";
 
 /// What a request was authorized to do.
 #[derive(Clone, Copy)]
@@ -67,7 +65,7 @@ impl AuditFields {
         let url = text("url").and_then(|url| Url::parse(&url).ok());
         fields.retain(|name, value| {
             let is_plain = value.is_number() || value.is_boolean();
-            ["roles", "order", "keyHash"].contains(&name.as_str())
+            ["roles", "order", "keyHash", "autoscale"].contains(&name.as_str())
                 || (is_plain && !name.to_ascii_lowercase().contains("pass"))
         });
         fields.extend(url.map(|url| ("url".into(), url.origin().ascii_serialization().into())));

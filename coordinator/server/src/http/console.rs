@@ -22,6 +22,7 @@ macro_rules! embed {
 
 const FILES: &[(&str, &str)] = embed![
     "admin.html",
+    "admin/autoscale.js",
     "admin/lifetime.js",
     "admin/main.js",
     "admin/reshard.js",
@@ -46,6 +47,7 @@ const FILES: &[(&str, &str)] = embed![
     "messages/main.js",
     "messages/record.js",
     "messages/table.js",
+    "monitoring/autoscaling.js",
     "monitoring/diagnosis.js",
     "monitoring/group.js",
     "monitoring/held.js",

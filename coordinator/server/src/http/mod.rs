@@ -25,7 +25,6 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use rsc_protocol::http::ErrorCode;
 
 pub(crate) use self::app::App;
-pub(crate) use self::audit::AUDIT_TARGET;
 pub(crate) use self::forwarding::Forwarder;
 pub(crate) use self::internal::set_up_admin;
 use crate::error::Error;

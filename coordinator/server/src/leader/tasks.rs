@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
-use rsc_core::{Action, FORMAT, Finding, Op, State, Step, StepResult};
+use rsc_core::{Action, FORMAT, Finding, KeySample, Op, State, Step, StepResult};
+use rsc_protocol::http::Direction;
+use rsc_protocol::{EntryId, ShardKey};
 use rsc_redis::Topology;
-use rsc_shard::Shards;
+use rsc_shard::{RangeRead, Shards};
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -157,5 +159,25 @@ async fn run(shards: &Shards, step: &Step) -> Result<StepResult, rsc_redis::Erro
         Step::Trim(trim) => StepResult::Trimmed { more: shards.trim(trim).await?.more },
         Step::Delete(delete) => StepResult::Deleted(shards.delete(delete).await?),
         Step::MoveHeld(keys) => StepResult::Moved(shards.move_held(keys).await?),
+        Step::SampleKeys { shard, records } => {
+            StepResult::Sampled(sample_keys(shards, &shard.key, *records).await)
+        }
     })
+}
+
+async fn sample_keys(shards: &Shards, key: &ShardKey, records: usize) -> KeySample {
+    let range = EntryId::ZERO..=EntryId::MAX;
+    let read = RangeRead { range, direction: Direction::Backward, records, bytes: limits::KEY_SAMPLE_BYTES };
+    match shards.read_range(key, &read).await {
+        Ok(mut newest) => {
+            let within_limit = std::iter::from_fn(|| {
+                (newest.unpacked_bytes() < limits::KEY_SAMPLE_UNPACKED_BYTES).then(|| newest.next())?
+            });
+            KeySample::of(within_limit.take(records).filter_map(|(_, record)| record.ok()))
+        }
+        Err(error) => {
+            tracing::debug!(%error, "a shard's keys could not be sampled");
+            KeySample::default()
+        }
+    }
 }

@@ -4,5 +4,5 @@ pub(crate) mod backup;
 mod replica;
 pub(crate) mod stored;
 
-pub(crate) use self::replica::{Metadata, Observer, Replica};
+pub(crate) use self::replica::{AUDIT_TARGET, Metadata, Observer, Replica};
 pub(crate) use self::stored::released::BackupFile;

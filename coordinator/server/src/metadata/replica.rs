@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytes::Bytes;
 use rsc_consensus::{Machine, MachineError};
 use rsc_core::{Changes, Event, State};
+use rsc_protocol::StreamName;
+use rsc_protocol::http::AutoscaleDecision;
 use tokio::sync::watch;
 
 use super::stored::{self, Entry};
@@ -66,6 +68,25 @@ impl<O> Replica<O> {
     }
 }
 
+/// The log target of the audit log. It is on at any level, unless the filter names it.
+pub(crate) const AUDIT_TARGET: &str = "audit";
+
+/// Writes the autoscaler's decision to the audit log, as a change that no user asked for.
+fn audit(stream: &StreamName, decision: &AutoscaleDecision) {
+    tracing::info!(
+        target: AUDIT_TARGET,
+        stream = stream.as_str(),
+        verdict = serde_json::json!(decision.verdict).as_str(),
+        from_shards = decision.from_shard_count,
+        to_shards = decision.to_shard_count,
+        records_per_second = decision.records_per_second,
+        target_rate = decision.target_rate,
+        hot_key = decision.hot_key.as_ref().and_then(|hot| hot.key.as_deref()),
+        reason = decision.message.as_str(),
+        "autoscale",
+    );
+}
+
 impl<O: Observer> Machine for Replica<O> {
     fn apply(&self, index: u64, entry: &[u8]) -> Result<Bytes, MachineError> {
         let entry = Entry::decode(entry).map_err(|error| format!("log entry {index}: {error}"))?;
@@ -80,6 +101,7 @@ impl<O: Observer> Machine for Replica<O> {
                     for event in &changes.events {
                         match event {
                             Event::Loss { .. } => tracing::error!(stream = %changes.stream, "{event}"),
+                            Event::Autoscale(decision) => audit(&changes.stream, decision),
                             _ => tracing::info!(stream = %changes.stream, "{event}"),
                         }
                     }

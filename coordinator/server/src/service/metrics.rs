@@ -1,4 +1,5 @@
-//! Writes one Prometheus scrape. It is never passed to the leader, so that a scrape of every node counts each group once.
+//! Writes one Prometheus scrape. It is passed to the leader only if it asks for that, so that a scrape of every node counts
+//! each group once.
 //!
 //! Series of streams, groups and members are written from the sample, and never kept. So they end with their
 //! subjects, only the leader has them, and a figure that is unknown has none.
@@ -15,11 +16,12 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use rsc_consensus::{NodeReport, Role, Status};
-use rsc_protocol::http::{GroupMember, GroupShardFigures, MemberState, Migration, ObstacleKind};
+use rsc_protocol::http::{Autoscaling, GroupMember, GroupShardFigures, MemberState, Migration, ObstacleKind};
 use rsc_protocol::{GroupOrder, StreamFormat, StreamName};
 use rsc_redis::{Primary, Topology};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use utoipa::ToSchema;
 
 use super::caller::Caller;
 use super::coordinator::Coordinator;
@@ -30,15 +32,30 @@ use crate::leader::{
 };
 use crate::limits;
 
-/// This node's series in the OpenMetrics text format, after those that `register` adds.
+/// Which series a scrape has.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ScrapeScope {
+    /// The node's own, and the leader's if it leads.
+    #[default]
+    Node,
+    /// Only the leader's.
+    Cluster,
+}
+
+/// The series in the OpenMetrics text format, after those that `register` adds.
 pub(crate) async fn scrape(
     coordinator: &Coordinator,
     caller: &Caller,
+    scope: ScrapeScope,
     deadline: Instant,
     register: impl FnOnce(&mut Registry),
 ) -> Result<String> {
     let Coordinator { raft, replica, .. } = coordinator;
-    let encode = |leader| {
+    let encode = |leader: Option<LeaderFigures>| {
+        if scope == ScrapeScope::Cluster && leader.is_none() {
+            return Err(Error::no_quorum());
+        }
         let status = raft.status();
         let has_leader = status.leader.is_some() && raft.is_in_touch();
         let redis = coordinator.redis.latest().and_then(Result::ok);
@@ -47,6 +64,7 @@ pub(crate) async fn scrape(
         let (mut registry, mut body) = (Registry::with_prefix("redis_stream_coord"), String::new());
         register(&mut registry);
         registry.register_collector(Box::new(Scrape {
+            scope,
             raft: status,
             has_leader,
             redis,
@@ -72,6 +90,7 @@ pub(crate) async fn scrape(
 
 /// All that one scrape shows.
 struct Scrape {
+    scope: ScrapeScope,
     raft: Status,
     has_leader: bool,
     /// None while Redis, or any of its primaries, is down.
@@ -138,7 +157,9 @@ impl fmt::Debug for Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut Out(encoder);
-        self.node(out)?;
+        if self.scope == ScrapeScope::Node {
+            self.node(out)?;
+        }
         let Some(leader) = &self.leader else { return Ok(()) };
         leader.cluster(out, self.redis.as_ref().map_or(&[], |redis| &redis.primaries))?;
         leader.streams(out)?;
@@ -146,6 +167,7 @@ impl Collector for Scrape {
             leader.streams.iter().map(|it| ([("stream", it.as_str())], self.short_of_replicas.contains(it)));
         let help = "Whether its sends wait for replicas that are missing.";
         out.gauges(short, &[("stream_short_of_replicas", help, flag)])?;
+        leader.autoscaling(out)?;
         leader.groups(out)?;
         leader.events(out)?;
         leader.members_and_shards(out)
@@ -277,6 +299,29 @@ impl LeaderFigures {
         ])
     }
 
+    fn autoscaling(&self, out: &mut Out) -> fmt::Result {
+        let streams = self.streams.iter().filter_map(|name| {
+            Some(([("stream", name.as_str())], self.sample.streams[name].figures.autoscaling.as_ref()?))
+        });
+        out.gauges::<&Autoscaling>(streams.clone(), &[
+            ("autoscale_min_shards", "The lower end of its range.", |it| Some(it.autoscale.nearest(0).into())),
+            ("autoscale_max_shards", "The upper end.", |it| Some(it.autoscale.nearest(u32::MAX).into())),
+            ("autoscale_target_rate", "Records a second for one shard.", |it| number(it.target_rate)),
+            ("autoscale_wanted_shards", "The count that its load calls for.", |it| Some(it.current.as_ref()?.to_shard_count.into())),
+            ("autoscale_hot_key_per_second", "The rate of a key that alone is over the target, or 0.", |it| {
+                number(it.current.as_ref()?.hot_key.as_ref().map_or(0, |hot| hot.records_per_second))
+            }),
+        ])?;
+        let verdicts = streams.clone().filter_map(|(name, it)| {
+            Some(((name, [("verdict", label_value(it.current.as_ref()?.verdict))]), ConstGauge::new(1)))
+        });
+        out.family(("autoscale_verdict", "1, with what the autoscaler makes of the load now."), verdicts)?;
+        let reshards = streams.flat_map(|(name, it)| [("up", it.growths), ("down", it.shrinks)].map(|(direction, count)| {
+            ((name, [("direction", direction)]), ConstCounter::new(count))
+        }));
+        out.family(("autoscale_reshard", "Reshards that the autoscaler started."), reshards)
+    }
+
     fn groups(&self, out: &mut Out) -> fmt::Result {
         let groups = self.groups.iter().map(|(group, _)| (names(group), &**group));
         out.gauges::<&GroupSample>(groups.clone(), &[
@@ -285,6 +330,7 @@ impl LeaderFigures {
             ("group_lag", "Records that the group has not acknowledged.", |it| number(it.figures.lag)),
             ("group_lag_seconds", "The age of the oldest of them that is not held, or 0.", |it| Some(number(it.figures.lag_ms)? / 1000.0)),
             ("group_consumed_per_second", "Records acknowledged in a second.", |it| it.figures.consumed_per_second),
+            ("group_useful_members", "How many members it could use now.", |it| it.figures.useful_members.map(f64::from)),
             ("group_dead_letters", "Its dead letters.", |it| number(it.figures.dead_letters)),
             ("group_paused", "Whether an operator has paused it.", |it| flag(it.group.paused)),
             ("group_unguarded_members", "Members that read Redis themselves. With any, it has no order across reshards.", |it| {

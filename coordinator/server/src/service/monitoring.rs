@@ -42,6 +42,7 @@ pub(crate) fn stream(sample: &Sample, name: &StreamName, points: usize) -> Resul
         sampled_at: sample.time,
         history_times,
         stream: one.remove(0),
+        autoscale_decisions: stream.decisions.clone(),
         shards: stream.shards.clone(),
         primaries: sample.primaries(stream),
     })

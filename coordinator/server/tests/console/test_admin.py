@@ -131,6 +131,20 @@ def test_settings_change_only_what_was_edited_and_a_risky_one_is_confirmed(clust
     until("a fixed number", lambda: not settings()["minReplicasAuto"])
 
 
+def test_autoscaling_is_turned_on_and_its_decisions_show(cluster: Cluster, tab: Tab) -> None:
+    cluster.api("POST", "/streams/elastic", initialShardCount=1)
+    tab.open("admin", stream="elastic", task="settings")
+    tab.field("Autoscale").fill("2..4")
+    tab.field("Target rate").fill("500")
+    tab.click("Save")
+    tab.sees("Updated elastic")
+    settings = cluster.api("GET", "/streams/elastic")["settings"]
+    assert (settings["autoscale"], settings["targetRate"]) == ("2..4", 500)
+    until("a reshard into the range", lambda: cluster.api("GET", "/streams/elastic")["shardCount"] == 2)
+    tab.open("index", stream="elastic")
+    tab.sees("its range is 2..4")
+
+
 def test_a_stream_is_created_packed_without_a_question_and_changed_to_packed_with_one(
     cluster: Cluster, tab: Tab
 ) -> None:

@@ -1,10 +1,10 @@
 //! Creates, changes, reshards and describes streams.
 
-use rsc_protocol::StreamFormat;
 use rsc_protocol::http::{
     Adopt, Adoption, Change, Create, ErrorCode, Migration, Migrations, Routing, Scale, Scaled, Stream,
     StreamShards, Streams, Update,
 };
+use rsc_protocol::{Autoscale, StreamFormat, StreamSettings};
 
 use super::handle::Admin;
 use crate::error::{Error, Result};
@@ -20,9 +20,10 @@ impl Admin {
     /// unless `options` names one.
     pub async fn create_stream(&self, stream: &str, options: Create) -> Result<Stream> {
         let request = Request::stream(&stream.parse()?, &[]);
-        let format = options.format;
+        let (format, autoscale) = (options.format, options.autoscale);
         let created: Stream =
             self.coordinators.call(&request.post(&self.with_layout(options).await?)).await?;
+        check_autoscale(stream, autoscale, &created.settings)?;
         check_format(stream, format, created.settings.format).map(|()| created)
     }
 
@@ -31,6 +32,7 @@ impl Admin {
     pub async fn adopt_stream(&self, stream: &str, options: Adopt) -> Result<Adoption> {
         let request = Request::stream(&stream.parse()?, &["adopt"]).post(&options);
         let adoption: Adoption = self.coordinators.call(&request).await?;
+        check_autoscale(stream, options.autoscale, &adoption.settings)?;
         check_format(stream, options.format, adoption.settings.format).map(|()| adoption)
     }
 
@@ -51,6 +53,7 @@ impl Admin {
     pub async fn update_stream(&self, stream: &str, update: Update) -> Result<Stream> {
         let updated: Stream =
             self.coordinators.call(&Request::stream(&stream.parse()?, &[]).patch(&update)).await?;
+        check_autoscale(stream, update.autoscale, &updated.settings)?;
         // Another request may have made it plain again since.
         let format = if updated.ever_packed { StreamFormat::Packed } else { updated.settings.format };
         check_format(stream, update.format, format).map(|()| updated)
@@ -98,6 +101,18 @@ fn check_format(stream: &str, asked: Option<StreamFormat>, actual: StreamFormat)
     let message = format!(
         "the leader carried out the request but left stream `{stream}` plain, as it does not know the format \
          `packed`; upgrade every coordinator, and then update the stream"
+    );
+    Err(Error::Refused { code: ErrorCode::UpgradeUnfinished, message })
+}
+
+/// The same for `autoscale`.
+fn check_autoscale(stream: &str, asked: Option<Autoscale>, actual: &StreamSettings) -> Result<()> {
+    if asked.unwrap_or_default() == Autoscale::Off || actual.autoscale != Autoscale::Off {
+        return Ok(());
+    }
+    let message = format!(
+        "the leader carried out the request, but stream `{stream}` is not autoscaled; unless another request has just \
+         turned that off, upgrade every coordinator, and then update the stream"
     );
     Err(Error::Refused { code: ErrorCode::UpgradeUnfinished, message })
 }

@@ -1,7 +1,7 @@
 //! Taking over shard keys that exist in Redis. `S` is `/streams/{streamPrefix}`.
 
 use crate::names::{GroupName, StreamName};
-use crate::settings::{Overflow, StreamFormat, StreamSettings};
+use crate::settings::{Autoscale, Overflow, StreamFormat, StreamSettings};
 
 objects! {
     /// The body of `POST S/adopt`.
@@ -27,6 +27,13 @@ objects! {
         pub min_replicas_auto: Option<bool>,
         /// `plain` when absent. With `packed`, the keys' present consumers can no longer read them.
         pub format: Option<StreamFormat>,
+        /// The range `MIN..MAX` in which the shard count follows the write rate: `off` when absent.
+        #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+        pub autoscale: Option<Autoscale>,
+        /// The records a second that the autoscaler allows one shard: 10,000 when absent.
+        pub target_rate: Option<u64>,
+        /// Whether the autoscaler only advises: false when absent.
+        pub autoscale_dry_run: Option<bool>,
         /// Who asks.
         pub requested_by: Option<String>,
         /// Why.

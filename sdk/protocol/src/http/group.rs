@@ -80,6 +80,8 @@ objects! {
         pub total_lag: Option<u64>,
         /// Its members, by id.
         pub members: Vec<MemberStatus>,
+        /// How many members it could use now, by its backlog and the load that its members report.
+        pub useful_members: Option<u32>,
         /// Why it is not moving, wholly or in part.
         pub obstacles: Vec<Obstacle>,
         /// The members that read Redis themselves, as those of protocol 1 do. While it has one, the whole

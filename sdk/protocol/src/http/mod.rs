@@ -7,6 +7,7 @@
 mod macros;
 
 mod adoption;
+mod autoscaling;
 mod category;
 mod cluster;
 mod dead_letters;
@@ -25,6 +26,7 @@ mod stream;
 mod users;
 
 pub use adoption::*;
+pub use autoscaling::*;
 pub use category::*;
 pub use cluster::*;
 pub use dead_letters::*;

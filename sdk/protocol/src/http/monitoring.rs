@@ -6,6 +6,7 @@
 
 use jiff::Timestamp;
 
+use super::autoscaling::{AutoscaleDecision, Autoscaling};
 use super::group::{GroupSlice, GroupState};
 use super::heartbeat::{Progress, Shard};
 use super::held::HeldCounts;
@@ -56,6 +57,8 @@ objects! {
         pub produced_per_second: Option<f64>,
         /// Its latest reshard, until every group has passed it.
         pub active_migration: Option<Migration>,
+        /// Null unless its shard count follows its write rate.
+        pub autoscaling: Option<Autoscaling>,
         /// Why the leader's work on it is failing, if it is.
         pub problem: Option<String>,
         /// `producedPerSecond` at each of `historyTimes`.
@@ -76,6 +79,8 @@ objects! {
         pub generation: Generation,
         /// Its members.
         pub member_count: u32,
+        /// How many members it could use now, by its backlog and the load that its members report.
+        pub useful_members: Option<u32>,
         /// Shards that have an owner.
         pub owned_shards: u32,
         /// Records that it has not acknowledged.
@@ -123,6 +128,9 @@ objects! {
         pub history_times: Vec<i64>,
         /// The stream and its groups.
         pub stream: StreamOverview,
+        /// The autoscaler's latest decisions, oldest first.
+        #[serde(default)]
+        pub autoscale_decisions: Vec<AutoscaleDecision>,
         /// Every shard that Redis still holds, removed ones too, in order.
         pub shards: Vec<ShardFigures>,
         /// Every Redis primary, by its lowest slot.

@@ -6,7 +6,7 @@ use crate::ids::{EntryId, ShardIndex};
 use crate::names::GroupName;
 use crate::replication::MinReplicas;
 use crate::routing::ShardKey;
-use crate::settings::{Overflow, StreamFormat};
+use crate::settings::{Autoscale, Overflow, StreamFormat};
 
 objects! {
     /// The body of `PATCH S`. A setting that is absent stays as it is.
@@ -27,6 +27,13 @@ objects! {
         /// How new records are stored. A change to `packed` stops SDKs of release 0.1.0 on this stream for good,
         /// and other Redis clients no longer see its records.
         pub format: Option<StreamFormat>,
+        /// `off`, or the range `MIN..MAX` in which the shard count follows the write rate.
+        #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+        pub autoscale: Option<Autoscale>,
+        /// The records a second that the autoscaler allows one shard.
+        pub target_rate: Option<u64>,
+        /// Whether the autoscaler only advises.
+        pub autoscale_dry_run: Option<bool>,
         /// Who asks.
         pub requested_by: Option<String>,
         /// Why.
@@ -134,7 +141,8 @@ macro_rules! convert_update {
     };
     ($($body:ident),*) => {$(
         convert_update!(
-            $body: keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format, requested_by, reason
+            $body: keep, retention_ms, max_len, overflow, min_replicas, min_replicas_auto, format, autoscale,
+            target_rate, autoscale_dry_run, requested_by, reason
         );
     )*};
 }

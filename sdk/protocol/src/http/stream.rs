@@ -6,7 +6,7 @@ use crate::ids::{Generation, Incarnation, ShardIndex, Version};
 use crate::names::{GroupName, StreamName};
 use crate::replication::MinReplicas;
 use crate::routing::ShardKey;
-use crate::settings::{GroupOrder, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
+use crate::settings::{Autoscale, GroupOrder, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings};
 
 objects! {
     /// Who asks for a change, and why. The body of a delete or a rollback.
@@ -24,7 +24,7 @@ objects! {
     /// the request creates the stream.
     #[derive(Default)]
     pub struct Create {
-        /// The stream's shards: 12 when absent.
+        /// The stream's shards: when absent, 12 or the nearest count that `autoscale` allows.
         pub initial_shard_count: Option<u32>,
         /// Who asks.
         pub requested_by: Option<String>,
@@ -46,6 +46,13 @@ objects! {
         pub min_replicas_auto: Option<bool>,
         /// `plain` when absent. Only SDKs after 0.1.0 can use a stream that is `packed`.
         pub format: Option<StreamFormat>,
+        /// The range `MIN..MAX` in which the shard count follows the write rate: `off` when absent.
+        #[cfg_attr(feature = "openapi", schema(value_type = Option<String>))]
+        pub autoscale: Option<Autoscale>,
+        /// The records a second that the autoscaler allows one shard: 10,000 when absent.
+        pub target_rate: Option<u64>,
+        /// Whether the autoscaler only advises: false when absent.
+        pub autoscale_dry_run: Option<bool>,
         /// Creates a category although Redis has replicas and no append-only file, where a quick restart of a
         /// primary empties its replicas too.
         pub allow_no_aof: Option<bool>,

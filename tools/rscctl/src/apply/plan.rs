@@ -13,7 +13,7 @@ use super::file::{DeclaredGroup, DeclaredStream};
 use super::problems::Problems;
 use crate::connection::change;
 use crate::display::duration;
-use crate::settings::{Settings, drops_more, packs};
+use crate::settings::{Settings, drops_more, is_autoscaled, packs};
 use crate::terminal::{count, word};
 
 /// Streams, written as in a role: `orders`, `pay-*` or `*`.
@@ -148,9 +148,10 @@ impl Plan {
         }
 
         let key_layout = key_layout.map(|at| at.value);
-        let options =
-            Create { initial_shard_count: Some(shards.value), key_layout, ..settings.request().into() };
-        let mut summary = format!("create stream {} with {}", name.value, count(shards.value, "shard"));
+        let range = settings.autoscale.filter(|_| is_autoscaled(&StreamSettings::default(), settings));
+        let shards = range.unwrap_or_default().nearest(shards.value);
+        let options = Create { initial_shard_count: Some(shards), key_layout, ..settings.request().into() };
+        let mut summary = format!("create stream {} with {}", name.value, count(shards, "shard"));
         let given = [("key-layout".to_owned(), key_layout.map(word))].into_iter().chain(settings.spelled());
         summary.extend(given.filter_map(|(key, value)| Some(format!(", {key} {}", value?))));
         self.add(&name.value, Some(name.line), Action::CreateStream(options), summary);
@@ -230,7 +231,11 @@ impl Plan {
         }
 
         let shards = declared.shards;
+        // The autoscaler neither drains a stream nor brings a drained one back, so those are still the file's to say.
+        let is_automatic =
+            is_autoscaled(&stream.settings, &declared.settings) && shards.value > 0 && stream.shard_count > 0;
         match unpublished(stream) {
+            _ if is_automatic => {}
             Some(coming) if coming != shards.value => {
                 let coming = count(coming, "shard");
                 problems.add(shards.line, format!("stream `{name}` is in the midst of a change to {coming}; apply again once that is published"));

@@ -27,6 +27,7 @@ pub(super) async fn run(GroupPath { stream, group }: GroupPath, admin: &Admin, f
     result["shards"] = json!(view.shards);
     result["totalLag"] = json!(view.total_lag);
     result["members"] = json!(view.members);
+    result["usefulMembers"] = json!(view.useful_members);
     result["obstacles"] = json!(view.obstacles);
     result["unguardedMembers"] = json!(view.unguarded_members);
     result["heldKeys"] = json!(held_keys);
@@ -61,6 +62,7 @@ fn properties(view: &GroupShards) -> String {
         ("Generation", group.generation.to_string()),
         ("Reshard", or_dash(group.active_migration.as_ref().map(reshard_summary))),
         ("Member lease", duration(group.member_lease_ms)),
+        ("Useful members", or_dash(view.useful_members)),
         ("Lag", lag(view.total_lag)),
         ("Dead letters", lag(view.shards.iter().map(|shard| shard.dead_letters).sum())),
     ];

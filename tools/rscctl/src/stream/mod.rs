@@ -1,6 +1,7 @@
 //! `rscctl stream`: streams and their reshards.
 
 mod adopt;
+mod autoscaling;
 mod peek;
 pub(crate) mod storage;
 mod update;
@@ -80,10 +81,12 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Describe { stream } => describe(&admin, stream.as_str(), format).await,
         Command::Scale { stream, shards, wait } => {
             let delays = forecast(&admin, stream.as_str()).await;
+            let settings = admin.stream(stream.as_str()).await?.settings;
             let mut scaled = admin.scale(stream.as_str(), shards, change()).await?;
             if scaled.migrations.iter().any(|it| it.from_shard_count != it.to_shard_count) {
                 delays.iter().for_each(terminal::note);
             }
+            autoscaling::override_note(&settings, shards).iter().for_each(terminal::note);
             if wait && let Some(reshard) = scaled.migrations.last_mut() {
                 *reshard = wait_for_completion(&admin, stream.as_str(), &reshard.resharding_id).await?;
             }
@@ -155,6 +158,8 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
     result["shards"] = json!(storage.shards);
     result["primaries"] = json!(storage.primaries);
     result["migrations"] = json!(reshards.migrations);
+    result["autoscaling"] = json!(detail.stream.autoscaling);
+    result["autoscaleDecisions"] = json!(detail.autoscale_decisions);
     result["unorderedGroups"] = unordered.iter().map(|(group, _)| group.as_str()).collect();
     format.show(&result, || {
         let summary = [
@@ -186,6 +191,7 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
                 terminal::table(["RESHARD", "STATE", "STARTED", "WAITING FOR", "FAILURE"], rows)
             );
         }
+        text.extend(autoscaling::report(&detail).map(|part| format!("\n\n{part}")));
         text
     })
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod adopt;
 mod apply;
+mod autoscaling;
 mod categories;
 mod consume;
 mod dashboards;

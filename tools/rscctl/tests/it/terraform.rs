@@ -110,6 +110,13 @@ async fn a_plan_shows_drift_and_an_apply_repairs_it() {
     it.apply().await;
     assert_eq!(it.world.run("stream describe s --json").await.json()["settings"]["format"], "packed");
 
+    it.inputs["autoscale"] = json!("2..8");
+    assert_eq!(it.plan().await.code, CHANGES);
+    it.apply().await;
+    it.world.run("stream scale s --shards 7 --wait").await.ok();
+    it.inputs["target_rate"] = json!(500);
+    assert_eq!(it.apply().await[0], 7);
+
     it.world.run("stream delete s --yes").await.ok();
     assert_eq!(it.apply().await, json!([5, 500, ["g", "h"]]));
     it.tofu("destroy -auto-approve").await.ok();

@@ -78,10 +78,12 @@ impl World {
             }
             Op::UpdateGroup { order: Some(GroupOrder::Key), .. } => self.hit(Probe::ToKeyOrder),
             Op::UpdateGroup { .. } => self.hit(Probe::ToShardOrder),
-            Op::UpdateStream { settings, .. } => self.hit(match settings.format {
-                Some(StreamFormat::Packed) => Probe::ToPacked,
-                _ => Probe::ToPlain,
-            }),
+            Op::UpdateStream { settings, .. } if settings.format.is_some() => {
+                self.hit(match settings.format {
+                    Some(StreamFormat::Packed) => Probe::ToPacked,
+                    _ => Probe::ToPlain,
+                })
+            }
             Op::DeleteGroup { .. } => self.hit(Probe::GroupDeleted),
             Op::DeleteStream { .. } => self.hit(Probe::StreamDeleted),
             Op::Found { finding: Finding::Retired(shards), .. } if self.now.as_secs() > 60 => {
@@ -134,6 +136,7 @@ impl World {
             Event::Reshard { state: MigrationState::Deprecated, .. } => self.hit(Probe::ReshardDone),
             Event::Reshard { state: MigrationState::RolledBack, .. } => self.hit(Probe::ReshardRolledBack),
             Event::Reshard { .. } => {}
+            Event::Autoscale(decision) => self.check_decision(decision),
             Event::Undone { .. } => {
                 let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
                 if shards.iter().any(|(_, it)| self.redis.is_sealed(it)) {

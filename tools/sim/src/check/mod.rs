@@ -1,5 +1,6 @@
 //! The checks. They see every command, write and delivery, update the oracle, and fail the run if a promise breaks.
 
+mod autoscale;
 mod batches;
 mod convergence;
 mod held;

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use rsc_core::{Action, Command, FORMAT, Finding, Leader, Op, State, Step, StepId, StepResult, stored};
+use rsc_core::{
+    Action, Command, FORMAT, Finding, KeySample, Leader, Op, State, Step, StepId, StepResult, stored,
+};
 use rsc_protocol::Version;
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Deleted, Synced};
@@ -168,6 +170,7 @@ impl World {
             Step::Verify(verify) => verify.shard.key.clone(),
             Step::Trim(trim) => trim.shard.key.clone(),
             Step::Delete(delete) => delete.shard.key.clone(),
+            Step::SampleKeys { shard, .. } => shard.key.clone(),
         };
         if self.coordinator.leader() != Some(pid) && self.one_in(2) {
             let delay = self.long_delay();
@@ -211,6 +214,12 @@ impl World {
             Step::Trim(trim) => {
                 self.on_shard(&trim.shard.key, |shard, now_ms| shard.trim(now_ms, trim));
                 StepResult::Trimmed { more: false }
+            }
+            Step::SampleKeys { shard, records } => {
+                let all = self.on_shard(&shard.key, |shard, _| {
+                    Vec::from_iter(shard.entries().map(|it| it.record.clone()))
+                });
+                StepResult::Sampled(KeySample::of(all.into_iter().rev().take(*records)))
             }
             Step::Delete(it) => {
                 StepResult::Deleted(self.on_shard(&it.shard.key, |shard, _| shard.delete(it)))

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use rsc_protocol::http::{Condition, ErrorCode, Health};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::auth::{Role, Scope};
 use crate::error::{Error, Result};
@@ -16,6 +17,7 @@ use crate::http::app::App;
 use crate::http::auth::{Anyone, Lister};
 use crate::http::internal;
 use crate::http::reply::Reply;
+use crate::service::metrics::ScrapeScope;
 use crate::sync::lock;
 use crate::{limits, service};
 
@@ -72,11 +74,21 @@ pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<Reply> {
     live().await
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ScrapeQuery {
+    /// `cluster` asks the leader for its series, by way of this node
+    #[param(inline)]
+    scope: Option<ScrapeScope>,
+}
+
 /// Get this node's metrics
 ///
-/// Scrape every node. Only the leader has the series of streams and groups.
+/// Scrape every node. Only the leader has the series of streams and groups. With `scope=cluster`, any node answers with
+/// those alone, which suits a scraper that knows one address.
 #[utoipa::path(
     get, path = "/actuator/prometheus", operation_id = "getPrometheusMetrics", tag = "monitoring",
+    params(ScrapeQuery),
     responses((
         status = 200, body = String, content_type = "application/openmetrics-text",
         description = "The node's series, and those of the streams that the caller may read",
@@ -84,7 +96,24 @@ pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<Reply> {
     )),
 )]
 pub(super) async fn scrape(Lister(req): Lister) -> Result<Response> {
-    let register = |registry: &mut _| req.app.metrics.register(registry);
-    let text = service::metrics::scrape(&req.app.coordinator, &req.caller, req.deadline, register).await?;
-    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+    let scope = req.query::<ScrapeQuery>()?.scope.unwrap_or_default();
+    let coordinator = &req.app.coordinator;
+    let text = |text: String| Reply { status: StatusCode::OK, body: text.into(), retry: false };
+    let reply = match scope {
+        ScrapeScope::Node => {
+            let register = |registry: &mut _| req.app.metrics.register(registry);
+            text(service::metrics::scrape(coordinator, &req.caller, scope, req.deadline, register).await?)
+        }
+        ScrapeScope::Cluster => {
+            req.at_leader(async |cx| {
+                service::metrics::scrape(coordinator, &cx.caller, scope, cx.deadline, |_| {}).await.map(text)
+            })
+            .await?
+        }
+    };
+    if !reply.status.is_success() {
+        return Ok(reply.into_response());
+    }
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, format)], reply.body).into_response())
 }

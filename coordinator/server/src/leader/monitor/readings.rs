@@ -33,7 +33,11 @@ impl Readings {
         let shard = match step {
             Step::Sync { spec, .. } => &spec.shard,
             Step::Inspect(inspect) => &inspect.shard,
-            Step::Verify(_) | Step::Trim(_) | Step::Delete(_) | Step::MoveHeld(_) => return,
+            Step::Verify(_)
+            | Step::Trim(_)
+            | Step::Delete(_)
+            | Step::MoveHeld(_)
+            | Step::SampleKeys { .. } => return,
         };
         match result {
             StepResult::Synced(Synced::Done { view, .. }) | StepResult::Inspected(Inspected::Found(view)) => {

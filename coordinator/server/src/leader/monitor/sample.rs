@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use jiff::Timestamp;
 use rsc_core::Rejection;
 use rsc_protocol::http::{
-    ErrorCode, Group, GroupMember, GroupOverview, GroupShard, GroupShardFigures, GroupShards, HeldCounts,
-    Obstacle, PrimaryShare, Progress, ShardFigures, SlotRange, Stream, StreamOverview,
+    AutoscaleDecision, ErrorCode, Group, GroupMember, GroupOverview, GroupShard, GroupShardFigures,
+    GroupShards, HeldCounts, Obstacle, PrimaryShare, Progress, ShardFigures, SlotRange, Stream,
+    StreamOverview,
 };
 use rsc_protocol::shard::{ShardRef, ShardView};
 use rsc_protocol::{GroupName, KeyRange, MemberId, ShardIndex, StreamName};
@@ -41,6 +42,7 @@ pub(crate) struct StreamSample {
     pub(crate) stream: Stream,
     /// With no groups and no history.
     pub(crate) figures: StreamOverview,
+    pub(crate) decisions: Vec<AutoscaleDecision>,
     pub(crate) shards: Vec<ShardFigures>,
     /// For each of `shards`.
     readings: Vec<Option<Arc<Reading>>>,
@@ -111,7 +113,10 @@ impl StreamSample {
         measured: &HashMap<ShardRef, Arc<Measurement>>,
         owners: &[SlotOwner],
     ) -> Result<Self> {
-        let problem = state.with(|_, local| local.leader.stream_error(&stream.stream_prefix))?;
+        let (problem, autoscaling, decisions) = state.with(|state, local| {
+            let (leader, name) = (&local.leader, &stream.stream_prefix);
+            (leader.stream_error(name), leader.autoscaling(state, name), state.autoscale_decisions(name))
+        })?;
         let shards = Vec::from_iter(sampled.iter().map(|SampledShard { index, shard, reading }| {
             let (slot, view) = (shard.key.slot(), reading.as_ref().map(|reading| &reading.view));
             ShardFigures {
@@ -138,6 +143,7 @@ impl StreamSample {
             memory_bytes: shards.iter().map(|shard| shard.memory_bytes).sum(),
             produced_per_second: total_rate(shards.iter().map(|shard| shard.produced_per_second)),
             active_migration: stream.active_migration.clone(),
+            autoscaling,
             problem,
             produced_history: Vec::new(),
             groups: Vec::new(),
@@ -148,6 +154,7 @@ impl StreamSample {
         Ok(Self {
             stream,
             figures,
+            decisions,
             shards,
             readings,
             measured,
@@ -195,7 +202,7 @@ impl StreamSample {
             let members = leader.member_details(state, names, (now, time))?;
             Ok::<_, Rejection>((status, members, state.group_violations(names.0, name)?, time))
         })??;
-        let GroupShards { group, shards, obstacles, unguarded_members, .. } = status;
+        let GroupShards { group, shards, useful_members, obstacles, unguarded_members, .. } = status;
         let mut in_flight = HashMap::new();
         for reported in members.iter().flat_map(|member| &member.shard_progress) {
             let count = reported.pending_count.and_then(|count| u64::try_from(count).ok()).unwrap_or(0);
@@ -210,6 +217,7 @@ impl StreamSample {
             paused: group.paused,
             generation: group.generation,
             member_count: members.len() as u32,
+            useful_members,
             owned_shards: shards
                 .iter()
                 .filter(|shard| owners_of(shard).all(|it| it.current.is_some()))
