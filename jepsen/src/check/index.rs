@@ -175,6 +175,7 @@ impl Index {
             | Kind::Return { .. }
             | Kind::Store(_)
             | Kind::Peer { .. }
+            | Kind::Autoscaled { .. }
             | Kind::Aborted { .. } => {}
         }
         Some(())

@@ -3,6 +3,7 @@
 //! A violation rests on the order of events, or on a count of ticks, and never on how long something took. Whatever a
 //! history cannot decide is a *doubt*, and a run with a doubt proves nothing.
 
+mod autoscale;
 mod batches;
 #[cfg(test)]
 pub(crate) mod builder;
@@ -39,7 +40,7 @@ pub(crate) use self::slices::Slices;
 use crate::history::{History, Kind};
 use crate::limits::{ATTEMPTS, MIN_RECORDS};
 
-const PROMISES: [(&str, Checker); 17] = [
+const PROMISES: [(&str, Checker); 18] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
@@ -47,6 +48,7 @@ const PROMISES: [(&str, Checker); 17] = [
     ("quiet-handover", quiet_handover::check),
     ("elastic-drain", elastic_drain::check),
     ("key-isolation", key_isolation::check),
+    ("autoscale", autoscale::check),
     ("data-plane-independence", data_plane_independence::check),
     ("durable-metadata", durable_metadata::check),
     ("convergence", convergence::check),

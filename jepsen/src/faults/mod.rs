@@ -3,6 +3,7 @@
 //! A fault breaks something and returns the proof that it took effect. An error means that it missed. It repairs
 //! nothing: the schedule leaves it in place for a while, and then heals the whole world.
 
+mod autoscale;
 mod clock;
 mod data_loss;
 mod disk;
@@ -54,6 +55,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         disk::FAULTS,
         restore::FAULTS,
         reshard::FAULTS,
+        autoscale::FAULTS,
         format::FAULTS,
         order::FAULTS,
         outage::FAULTS,

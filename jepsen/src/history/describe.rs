@@ -64,6 +64,9 @@ impl Event {
             Kind::Delayed { record } => format!("asks for a delay of {record}"),
             Kind::Ordered { by_key: true, .. } => "asks for the order key".into(),
             Kind::Ordered { by_key: false, .. } => "asks for the order shard".into(),
+            Kind::Autoscaled { from, max, to } => {
+                format!("finds {to} shards in a busy stream with the range {from}..{max}")
+            }
             Kind::Probed { record, kept: true } => format!("finds {record} still in its shard"),
             Kind::Probed { record, kept: false } => format!("finds {record} trimmed"),
             Kind::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),

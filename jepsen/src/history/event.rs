@@ -112,6 +112,8 @@ pub(crate) enum Kind {
     Listed { stream: u32 },
     /// The harness waited for a record to be trimmed from its shard, and it was, or it is still `kept`.
     Probed { record: RecordId, kept: bool },
+    /// A stream of `from` shards was far over its target rate and could grow to `max`. After a wait it had `to`.
+    Autoscaled { from: u32, max: u32, to: u32 },
     /// The run stopped early.
     Aborted { why: String },
 }
