@@ -4,9 +4,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use rsc_protocol::GroupOrder;
 use rsc_protocol::http::GroupState;
-use rsc_protocol::shard::GroupView;
+use rsc_protocol::shard::{GroupView, ShardRef};
+use rsc_protocol::{GroupName, GroupOrder};
 
 use super::slices::{SliceRow, slices_of};
 use crate::clients::{Actor, DesiredGroup};
@@ -84,8 +84,10 @@ impl World {
         self.is_steady()?;
         // A rollback can bring held records back to a shard whose version 1 owner never delivers them.
         let may_hold = |group| self.oracle.recovery.has_lost_data() && self.is_mixed(&group);
-        let left = |group: &GroupView| if may_hold(group.name.clone()) { group.held.records } else { 0 };
-        self.is_read_to_end(|group| group.lag == Some(left(group)) && group.next_unread.is_none())?;
+        self.is_read_to_end(|shard, group| {
+            let stays = may_hold(group.name.clone()) && !self.delivers_held(shard, &group.name);
+            group.lag == Some(if stays { group.held.records } else { 0 }) && group.next_unread.is_none()
+        })?;
         self.has_no_spare_slices()?;
         let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
         // A loss can bring back a deleted key, and take away the tombstone that would refuse a late sync.
@@ -96,8 +98,16 @@ impl World {
         Ok(())
     }
 
+    /// Whether a member that knows held keys reads the shard for the group.
+    fn delivers_held(&self, shard: &ShardRef, group: &GroupName) -> bool {
+        self.actors().any(|(_, actor)| {
+            matches!(actor, Actor::Consumer(it) if !it.is_old
+                && it.readers.values().any(|(grant, _)| grant.shard == *shard && grant.group == *group))
+        })
+    }
+
     /// Checks that nothing is being sent, and that `is_done` holds for each group in each shard.
-    fn is_read_to_end(&self, is_done: impl Fn(&GroupView) -> bool) -> Result<(), String> {
+    fn is_read_to_end(&self, is_done: impl Fn(&ShardRef, &GroupView) -> bool) -> Result<(), String> {
         for (pid, actor) in self.actors() {
             require!(
                 !matches!(actor, Actor::Producer(it) if !it.logic.is_settled()),
@@ -107,7 +117,7 @@ impl World {
         for (_, shard) in &self.coordinator.state.shards(&self.stream).unwrap_or_default() {
             let Some(view) = self.redis.view(shard) else { return Err(format!("{} is missing", shard.key)) };
             require!(view.groups.len() == self.oracle.models.len(), "{} has {:?}", shard.key, view.groups);
-            let behind = view.groups.iter().find(|group| !is_done(group));
+            let behind = view.groups.iter().find(|group| !is_done(shard, group));
             require!(behind.is_none(), "{} is not read to its end: {behind:?}", shard.key);
         }
         Ok(())
@@ -149,7 +159,7 @@ impl World {
             "a reshard has not ended: {:?}",
             stream.active_migration
         );
-        self.is_read_to_end(|group| group.next_unread.is_none())?;
+        self.is_read_to_end(|_, group| group.next_unread.is_none())?;
         self.first_undelivered(0..self.sent()).map_or(Ok(()), Err)
     }
 
