@@ -112,8 +112,9 @@ pub fn print(level: tracing::Level, message: fmt::Arguments<'_>, fields: &[(&str
         }
     }
     line.push('\n');
-    let was_busy = lock(&QUEUE).is_busy();
-    if write(line.as_bytes()) && !was_busy {
+    // A write that is still under way may be blocked, and then waiting would not help.
+    let was_writing = lock(&QUEUE).is_writing;
+    if write(line.as_bytes()) && !was_writing {
         flush(LOG_LINE_WAIT);
     }
 }

@@ -150,11 +150,12 @@ async fn a_letter_a_skip_a_redrive_and_a_seek_concern_single_records_of_a_batch(
         let seek = async |to, dry_run| {
             world.admin.seek("orders", "billing", Seek { to, time: None, dry_run }).await.unwrap().estimate
         };
-        assert_eq!(seek(SeekTarget::Earliest, true).await.unwrap().replayed, 302);
+        // The redriven records never entered the shard.
+        assert_eq!(seek(SeekTarget::Earliest, true).await.unwrap().replayed, 300);
         seek(SeekTarget::Earliest, false).await;
-        world.until_lag("billing", 302).await;
-        assert_eq!(seek(SeekTarget::Latest, true).await.unwrap().skipped, 302);
-        assert_once_in_order(&drain("billing").await[..300], 1, 300);
+        world.until_lag("billing", 300).await;
+        assert_eq!(seek(SeekTarget::Latest, true).await.unwrap().skipped, 300);
+        assert_once_in_order(&drain("billing").await, 1, 300);
     })
     .await;
 }
