@@ -33,6 +33,8 @@ async fn dead_letter_and_seek(env: &Environment, sender: &TestProducer) {
     }
     env.rscctl("dlq redrive orders billing --all --yes").await.ok();
     assert_eq!(env.lag("billing").await, Some(2));
+    env.rscctl("group seek orders billing --earliest --yes").await.fails_with("no longer in the stream");
+    assert_eq!(env.rscctl("consume orders -g billing --max 2").await.ok().lines().count(), 2);
 
     let receipt = sender.producer.send_record(record(203)).await.unwrap();
     env.rscctl("group seek orders billing --time 1h --dry-run").await.ok();
