@@ -97,6 +97,8 @@ pub(crate) struct GroupModel {
 pub(crate) struct HeldHistory {
     /// The unhandled records that were set aside, and by which grant. A loss of data does not excuse that grant.
     pub(crate) set_aside: BTreeMap<Serial, Token>,
+    /// The records that were handled at some time. A rollback that undoes a seek may pass those again.
+    pub(crate) ever_handled: BTreeSet<Serial>,
     /// How many updates each grant has made.
     pub(crate) updates: BTreeMap<Token, u64>,
     /// The records whose handlers asked for a delay: until when, and under which grant.

@@ -21,7 +21,6 @@ use rsc_protocol::{GroupOrder, StreamFormat, StreamName};
 use rsc_redis::{Primary, Topology};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use utoipa::ToSchema;
 
 use super::caller::Caller;
 use super::coordinator::Coordinator;
@@ -32,28 +31,17 @@ use crate::leader::{
 };
 use crate::limits;
 
-/// Which series a scrape has.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum ScrapeScope {
-    /// The node's own, and the leader's if it leads.
-    #[default]
-    Node,
-    /// Only the leader's.
-    Cluster,
-}
-
-/// The series in the OpenMetrics text format, after those that `register` adds.
+/// The series in the OpenMetrics text format, after those that `register` adds. `leader_only` leaves out this node's own.
 pub(crate) async fn scrape(
     coordinator: &Coordinator,
     caller: &Caller,
-    scope: ScrapeScope,
+    leader_only: bool,
     deadline: Instant,
     register: impl FnOnce(&mut Registry),
 ) -> Result<String> {
     let Coordinator { raft, replica, .. } = coordinator;
     let encode = |leader: Option<LeaderFigures>| {
-        if scope == ScrapeScope::Cluster && leader.is_none() {
+        if leader_only && leader.is_none() {
             return Err(Error::no_quorum());
         }
         let status = raft.status();
@@ -64,7 +52,7 @@ pub(crate) async fn scrape(
         let (mut registry, mut body) = (Registry::with_prefix("redis_stream_coord"), String::new());
         register(&mut registry);
         registry.register_collector(Box::new(Scrape {
-            scope,
+            leader_only,
             raft: status,
             has_leader,
             redis,
@@ -90,7 +78,7 @@ pub(crate) async fn scrape(
 
 /// All that one scrape shows.
 struct Scrape {
-    scope: ScrapeScope,
+    leader_only: bool,
     raft: Status,
     has_leader: bool,
     /// None while Redis, or any of its primaries, is down.
@@ -157,7 +145,7 @@ impl fmt::Debug for Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut Out(encoder);
-        if self.scope == ScrapeScope::Node {
+        if !self.leader_only {
             self.node(out)?;
         }
         let Some(leader) = &self.leader else { return Ok(()) };

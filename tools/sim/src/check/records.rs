@@ -149,6 +149,7 @@ impl World {
         let model = self.oracle.models.iter_mut().find(|model| model.name == *group);
         let Some(model) = model else { return };
         serials.iter().for_each(|serial| _ = model.held.set_aside.remove(serial));
+        model.held.ever_handled.extend(serials);
         if grant.is_some_and(|grant| !model.counts(grant)) {
             return;
         }
@@ -190,6 +191,7 @@ impl World {
         let is_due = |serial: &Serial| {
             model.expected(*serial) == Expect::Required
                 || model.held.set_aside.get(serial) == Some(&token(grant))
+                    && !model.held.ever_handled.contains(serial)
         };
         let is_own = |serial: &Serial| grant.slice.keys.contains(self.key_of(*serial));
         let passed = self.redis.nodes[&grant.shard.key].shard.entries().take_while(|it| it.id <= *through);

@@ -17,7 +17,6 @@ use crate::http::app::App;
 use crate::http::auth::{Anyone, Lister};
 use crate::http::internal;
 use crate::http::reply::Reply;
-use crate::service::metrics::ScrapeScope;
 use crate::sync::lock;
 use crate::{limits, service};
 
@@ -74,6 +73,17 @@ pub(super) async fn ready(State(app): State<Arc<App>>) -> Result<Reply> {
     live().await
 }
 
+/// Which series a scrape has.
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum ScrapeScope {
+    /// The node's own, and the leader's if it leads.
+    #[default]
+    Node,
+    /// Only the leader's.
+    Cluster,
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct ScrapeQuery {
@@ -102,11 +112,11 @@ pub(super) async fn scrape(Lister(req): Lister) -> Result<Response> {
     let reply = match scope {
         ScrapeScope::Node => {
             let register = |registry: &mut _| req.app.metrics.register(registry);
-            text(service::metrics::scrape(coordinator, &req.caller, scope, req.deadline, register).await?)
+            text(service::metrics::scrape(coordinator, &req.caller, false, req.deadline, register).await?)
         }
         ScrapeScope::Cluster => {
             req.at_leader(async |cx| {
-                service::metrics::scrape(coordinator, &cx.caller, scope, cx.deadline, |_| {}).await.map(text)
+                service::metrics::scrape(coordinator, &cx.caller, true, cx.deadline, |_| {}).await.map(text)
             })
             .await?
         }
