@@ -19,7 +19,7 @@ use rsc_consensus::{NodeReport, Role, Status};
 use rsc_protocol::http::{Autoscaling, GroupMember, GroupShardFigures, MemberState, Migration, ObstacleKind};
 use rsc_protocol::{GroupOrder, StreamFormat, StreamName};
 use rsc_redis::{Primary, Topology};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::caller::Caller;
