@@ -146,8 +146,11 @@ impl World {
             let generation = model.view.as_ref().map(|view| view.group.generation);
             require!(generation == Some(stream.generation), "{} is in generation {generation:?}", model.name);
         }
-        // A key stays in a removed shard if no shard is left, or if a version 1 producer wrote it there late.
-        if stream.shard_count == 0 || self.plan.has(Feature::V1Producer) {
+        // A key stays in a removed shard if no shard is left, or if a version 1 producer or a rollback put it there late.
+        if stream.shard_count == 0
+            || self.plan.has(Feature::V1Producer)
+            || self.oracle.recovery.has_lost_data()
+        {
             let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
             let removed = shards.iter().filter(|(index, _)| index.0 >= stream.shard_count);
             let mut groups =
