@@ -16,6 +16,11 @@ use crate::consumer::types::ReaderEvent;
 use crate::consumer::window::{AckHandle, Buffered, Window};
 use crate::limits::{SKIP_GRACE, STUCK_AFTER};
 
+/// The error of a record that was given up for `reason`, and whose letter finds no room.
+pub(super) fn no_room_for_letter(reason: &str) -> String {
+    format!("the group's dead letters are full, so redrive or purge some; {reason}")
+}
+
 impl Reader {
     pub(super) fn mark_given_up(&mut self, id: RecordId, cause: LetterCause, attempts: u32, error: &str) {
         self.retries.given_up.entry(id).or_insert_with(|| {

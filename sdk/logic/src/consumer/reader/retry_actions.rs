@@ -5,6 +5,7 @@ use std::time::Duration;
 use rsc_protocol::shard::{Attempts, DeadLetterOutcome, HeldUpdated, RecordId, StoreDeadLetter};
 use rsc_protocol::{EntryId, GroupOrder, truncate_text};
 
+use super::given_up::no_room_for_letter;
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
 use crate::consumer::held::Setback;
@@ -143,7 +144,7 @@ impl Reader {
         }
         let reason =
             self.retries.given_up.get(&id).cloned().flatten().map(|reason| reason.error).unwrap_or_default();
-        let error = format!("the group's dead letters are full, so redrive or purge some; {reason}");
+        let error = no_room_for_letter(&reason);
         let setback = self.setback(now, &handle, Some(truncate_text(&error)));
         self.retries.given_up.remove(&id);
         self.retries.full_until = None;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use rsc_protocol::http::{Progress, Shard, StuckRecord};
 use rsc_protocol::{EntryId, GroupOrder, key_preview};
 
+use super::given_up::no_room_for_letter;
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
 use crate::consumer::load::Supply;
@@ -72,9 +73,7 @@ impl Reader {
         let age = if record.attempts > 0 { now.saturating_sub(record.since) } else { Duration::ZERO };
         let last_error = record.trouble().and_then(|trouble| trouble.error.as_deref());
         let error = match given_up.get(&record.record_id()).and_then(Option::as_ref) {
-            Some(reason) if full_until.is_some() => {
-                Some(format!("the group's dead letters are full, so redrive or purge some; {}", reason.error))
-            }
+            Some(reason) if full_until.is_some() => Some(no_room_for_letter(&reason.error)),
             // Any other diverted record is about to be set aside.
             _ if record.is_diverted() => {
                 Some(Vec::from_iter([self.held.pause_cause()?].into_iter().chain(last_error)).join("; "))
