@@ -241,3 +241,11 @@ impl ApiRequest {
         BASE64_STANDARD_NO_PAD.encode(&context.finish().as_ref()[..18])
     }
 }
+
+/// A list's `limit`, if it is from 1 to `most`.
+pub(super) fn page_limit(limit: usize, most: usize) -> Result<usize> {
+    if !(1..=most).contains(&limit) {
+        return Err(Error::invalid(format!("limit is {limit}; it must be from 1 to {most}")));
+    }
+    Ok(limit)
+}

@@ -6,10 +6,10 @@ use rsc_protocol::limits::HELD_KEYS_AT_ONCE;
 use serde::Deserialize;
 
 use super::describe::{RedisUnavailable, UnknownGroup};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::http::auth::{Reader, Writer};
 use crate::http::reply::Reply;
-use crate::http::request::ApiRequest;
+use crate::http::request::{ApiRequest, page_limit};
 use crate::service::held_keys::{Cursor, Intervention};
 use crate::{limits, service};
 
@@ -34,10 +34,7 @@ struct Page {
 )]
 pub(super) async fn list(Reader(req): Reader) -> Result<Reply> {
     let Page { after, limit, key_hash } = req.query()?;
-    let limit = limit.unwrap_or(limits::HELD_KEYS_LISTED);
-    if !(1..=HELD_KEYS_AT_ONCE).contains(&limit) {
-        return Err(Error::invalid(format!("limit is {limit}; it must be from 1 to {HELD_KEYS_AT_ONCE}")));
-    }
+    let limit = page_limit(limit.unwrap_or(limits::HELD_KEYS_LISTED), HELD_KEYS_AT_ONCE)?;
     let (stream, group) = req.group()?;
     req.at_leader_using(limits::INSPECTION_WORK_BYTES, async |cx| {
         Reply::ok(&match key_hash {

@@ -8,7 +8,7 @@ use super::describe::UnknownGroup;
 use crate::error::{Error, Result};
 use crate::http::auth::{Reader, Writer};
 use crate::http::reply::Reply;
-use crate::http::request::ApiRequest;
+use crate::http::request::{ApiRequest, page_limit};
 use crate::{limits, service};
 
 /// Give up on a record
@@ -47,10 +47,7 @@ struct Page {
 )]
 pub(super) async fn list(Reader(req): Reader) -> Result<Reply> {
     let Page { after, limit } = req.query()?;
-    let limit = limit.unwrap_or(limits::LETTERS_LISTED);
-    if !(1..=LETTERS_AT_ONCE).contains(&limit) {
-        return Err(Error::invalid(format!("limit is {limit}; it must be from 1 to {LETTERS_AT_ONCE}")));
-    }
+    let limit = page_limit(limit.unwrap_or(limits::LETTERS_LISTED), LETTERS_AT_ONCE)?;
     let (stream, group) = req.group()?;
     req.at_leader_using(limits::INSPECTION_WORK_BYTES, async |cx| {
         Reply::ok(&service::letters::list(&cx, (&stream, &group), after, limit).await?)
