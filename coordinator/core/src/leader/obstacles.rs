@@ -16,9 +16,6 @@ use crate::rejection::name_some;
 use crate::slices::position_of;
 use crate::stream::Stream;
 
-/// How a reader begins the error of a record that it has no room to set aside.
-const HELD_KEYS_FULL: &str = "the group's held keys are full";
-
 /// One group, and Redis's views of its stream's shards.
 #[derive(Clone, Copy)]
 pub(super) struct Subject<'a> {
@@ -153,12 +150,12 @@ impl Subject<'_> {
         if seen.is_some_and(|seen| is_passed(seen) && !may_be_held(seen)) {
             return None;
         }
-        let StuckRecord { record_id, key, attempts, for_ms, error, retry_in_ms } = stuck;
+        let StuckRecord { record_id, key, attempts, for_ms, error, retry_in_ms, held_keys_full } = stuck;
         let key = key.as_ref().map(|key| format!(" (key {key:?})")).unwrap_or_default();
         let (record, seconds) = (format!("record {record_id}{key}"), for_ms / 1000);
         let skip = self.command("skip", &format!(" --shard {shard}"));
         let (kind, mut message) = match (error, retry_in_ms) {
-            (Some(error), _) if error.starts_with(HELD_KEYS_FULL) && !by_shard => {
+            (Some(error), _) if *held_keys_full && !by_shard => {
                 let message = format!(
                     "{record} has held shard {slice} for {seconds} s, as there is no room to set it aside: {error:?}. List \
                      the held keys with {}, and fix their handlers or give them up with {}",

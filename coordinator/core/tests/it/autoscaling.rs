@@ -354,8 +354,15 @@ fn a_backlog_in_one_shard_or_a_deep_one_holds_a_reshard_back_until_it_is_gone() 
 fn a_stuck_record_holds_a_reshard_back_and_is_named() {
     let mut run = Run::with_group(GroupOrder::Shard);
     let record_id = run.w.redis.shard(1).write(1);
-    let stuck =
-        StuckRecord { record_id, key: None, attempts: 3, for_ms: 9000, error: None, retry_in_ms: None };
+    let stuck = StuckRecord {
+        record_id,
+        key: None,
+        attempts: 3,
+        for_ms: 9000,
+        error: None,
+        retry_in_ms: None,
+        held_keys_full: false,
+    };
     run.speeds.insert(1, 0);
     run.workers.iter_mut().for_each(|worker| worker.stuck = Some(stuck.clone()));
     run.write(20.0, 60.0);

@@ -220,24 +220,68 @@ fn status_says_when_the_order_key_would_put_idle_members_to_work() {
 
 #[test]
 fn status_tells_a_stuck_record_from_a_delayed_one_and_from_full_held_keys() {
-    let obstacle = |order, records, error: &str, retry_in_ms| {
+    let obstacle = |order, records, held_keys_full, retry_in_ms| {
         let mut w = World::ordered_by(order, 1);
         let record_id = w.redis.shard(0).write(1);
         (1..records).for_each(|_| _ = w.redis.shard(0).write(1));
         let mut workers = w.hire(1);
-        let error = Some(error.into());
-        workers[0].stuck =
-            Some(StuckRecord { record_id, key: None, attempts: 2, for_ms: 9000, error, retry_in_ms });
+        let error = Some("the group's held keys are full, says the handler".into());
+        workers[0].stuck = Some(StuckRecord {
+            record_id,
+            key: None,
+            attempts: 2,
+            for_ms: 9000,
+            error,
+            retry_in_ms,
+            held_keys_full,
+        });
         w.rebalance(&mut workers);
         let [(kind, message)] = w.obstacles().try_into().unwrap();
         (kind, message.contains("--order key"))
     };
-    assert_eq!(obstacle(Shard, 1, "down", None), (ObstacleKind::StuckRecord, false));
-    assert_eq!(obstacle(Shard, 3, "down", None), (ObstacleKind::StuckRecord, true));
-    assert_eq!(obstacle(Shard, 3, "later", Some(5000)), (ObstacleKind::DelayedRecord, true));
-    assert_eq!(obstacle(Key, 3, "down", None), (ObstacleKind::StuckRecord, false));
-    let full = "the group's held keys are full: down";
-    assert_eq!(obstacle(Key, 3, full, Some(5000)), (ObstacleKind::HeldKeysFull, false));
+    assert_eq!(obstacle(Shard, 1, false, None), (ObstacleKind::StuckRecord, false));
+    assert_eq!(obstacle(Shard, 3, false, None), (ObstacleKind::StuckRecord, true));
+    assert_eq!(obstacle(Shard, 3, false, Some(5000)), (ObstacleKind::DelayedRecord, true));
+    assert_eq!(obstacle(Key, 3, false, None), (ObstacleKind::StuckRecord, false));
+    assert_eq!(obstacle(Key, 3, true, Some(5000)), (ObstacleKind::HeldKeysFull, false));
+}
+
+#[test]
+fn a_held_record_is_an_obstacle_only_while_its_handler_hangs() {
+    let obstacles = |is_held: bool, error: Option<&str>| {
+        let mut w = World::ordered_by(Key, 1);
+        let mut workers = w.hire(1);
+        let record_id = w.redis.shard(0).write(1);
+        w.redis.shard(0).read(&workers[0].grants[&slice("0")]).unwrap();
+        assert!(!is_held || w.hold_record(Some("k")).is_some());
+        workers[0].stuck = Some(StuckRecord {
+            record_id,
+            key: None,
+            attempts: 2,
+            for_ms: 9000,
+            error: error.map(String::from),
+            retry_in_ms: None,
+            held_keys_full: false,
+        });
+        w.rebalance(&mut workers);
+        w.obstacles()
+    };
+    let [(kind, message)] = obstacles(true, None).try_into().unwrap();
+    assert!(kind == ObstacleKind::StuckRecord && message.contains("has not returned"), "{message}");
+    assert_eq!((obstacles(true, Some("down")), obstacles(false, None)), (vec![], vec![]));
+}
+
+#[test]
+fn status_says_when_redriven_records_wait_where_old_members_do_not_look() {
+    let mut w = World::ordered_by(Shard, 1);
+    let mut workers = w.hire(1);
+    w.hold_record(Some("k")).unwrap();
+    w.rebalance(&mut workers);
+    assert_eq!(w.obstacles(), []);
+    assert_eq!(w.heartbeat(&mut Member::guarded("old")).status, HeartbeatStatus::Ok);
+    let [(kind, message)] = w.obstacles().try_into().unwrap();
+    assert_eq!(kind, ObstacleKind::StuckRecord);
+    assert!(message.starts_with("redriven records wait beside shard 0"), "{message}");
 }
 
 #[test]

@@ -208,6 +208,7 @@ fn slices_that_are_busy_together_pinned_or_stuck_do_not_merge() {
         for_ms: 1,
         error: None,
         retry_in_ms: None,
+        held_keys_full: false,
     };
     assert!(!merges(IDLE, Some(stuck)));
 }

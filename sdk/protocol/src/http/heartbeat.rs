@@ -199,6 +199,9 @@ objects! {
         /// If its handler asked for a delay, what is left of that.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub retry_in_ms: Option<u64>,
+        /// Its key would be set aside, but the group's held keys are full.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub held_keys_full: bool,
     }
 
     /// The reply to a heartbeat.

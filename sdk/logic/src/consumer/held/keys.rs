@@ -36,11 +36,14 @@ pub(in crate::consumer) struct HeldKeys {
     pub(super) failed_in_a_row: u32,
     /// Nothing is set aside before this, because everything fails or Redis holds all that it may.
     pub(super) pause: Option<(Duration, Pause)>,
-    pub(super) suspects: usize,
+    /// The keys that are suspected of having crashed the last owner, and for how many more records.
+    pub(super) suspects: BTreeMap<KeyHash, u32>,
+    /// The `handled` copies of all keys, by their handle's index.
+    pub(super) unremoved: BTreeSet<(u64, RecordId)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Pause {
+pub(in crate::consumer) enum Pause {
     Outage,
     Full,
 }
@@ -59,14 +62,12 @@ pub(super) struct Key {
     pub(super) stored: u64,
     /// The indexes of its diverted records, ascending.
     pub(super) diverted: VecDeque<u64>,
-    /// Copies that were handled and are still in Redis, each with its handle's index.
-    pub(super) handled: Vec<(RecordId, u64)>,
+    /// Copies that were handled and are still in Redis, each after its handle's index.
+    pub(super) handled: Vec<(u64, RecordId)>,
     pub(super) retry: Option<Retry>,
     pub(super) state: State,
     /// An update names it, and has no known outcome.
     pub(super) is_updating: bool,
-    /// For how many more records it is suspected of having crashed the last owner.
-    pub(super) suspect_for: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -224,12 +225,14 @@ impl HeldKeys {
         if held.state == State::Idle && !held.is_updating {
             // A record that was set aside while in progress may be handled before Redis holds it.
             let first = held.first_diverted(window);
-            if held.handled.extract_if(.., |(id, _)| Some(*id) == first).count() > 0 {
+            let mut forget = |handled| _ = self.unremoved.remove(&handled);
+            if held.handled.extract_if(.., |(_, id)| Some(*id) == first).map(&mut forget).count() > 0 {
                 held.ack_diverted(1, window);
             }
             match held.retry.as_ref().map(|retry| retry.due) {
                 _ if held.stored == 0 && held.diverted.is_empty() => {
-                    self.suspects -= usize::from(held.suspect_for > 0);
+                    held.handled.drain(..).for_each(forget);
+                    self.suspects.remove(&key);
                     self.keys.remove(&key);
                 }
                 Some(due) if due > now => {
@@ -245,7 +248,7 @@ impl HeldKeys {
                 _ => {
                     let run =
                         Vec::from_iter(held.diverted.drain(..held.diverted.len().min(HELD_READ_RECORDS)));
-                    held.handled.clear();
+                    held.handled.drain(..).for_each(forget);
                     held.start_run(key, &run, State::Running, window);
                 }
             }
@@ -276,7 +279,7 @@ impl Key {
                     (retry.due, retry.is_urged) = (now, true);
                 }
             }
-            _ if self.handled.iter().any(|(id, _)| *id == held.first) => {}
+            _ if self.handled.iter().any(|(_, id)| *id == held.first) => {}
             retry => {
                 *retry = (held.retry.attempts > 0).then(|| Retry {
                     record: held.first,

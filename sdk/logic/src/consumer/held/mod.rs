@@ -8,5 +8,5 @@ mod keys;
 mod outcomes;
 mod updates;
 
-pub(super) use keys::HeldKeys;
+pub(super) use keys::{HeldKeys, Pause};
 pub(super) use outcomes::Setback;

@@ -65,8 +65,7 @@ impl HeldKeys {
             is_saved: false,
         });
         held.state = State::Idle;
-        let was_suspect = std::mem::take(&mut held.suspect_for) > 0;
-        self.suspects -= usize::from(was_suspect);
+        self.suspects.remove(&key);
         if earlier.is_none() && !is_delayed {
             self.failed_in_a_row = self.failed_in_a_row.saturating_add(1);
             if self.failed_in_a_row == OUTAGE_KEYS && self.may_add(now) {
@@ -109,9 +108,12 @@ impl HeldKeys {
     ) {
         let Some(held) = self.keys.get_mut(&key) else { return };
         held.retry.take_if(|retry| retry.record == record);
-        held.handled.extend(copy.map(|index| (record, index)));
-        self.suspects -= usize::from(held.suspect_for == 1);
-        held.suspect_for = held.suspect_for.saturating_sub(1);
+        let handled = copy.map(|index| (index, record));
+        held.handled.extend(handled);
+        self.unremoved.extend(handled);
+        if let Some(records) = self.suspects.remove(&key).filter(|&records| records > 1) {
+            self.suspects.insert(key, records - 1);
+        }
         self.note_changes(now, key);
     }
 
@@ -136,24 +138,20 @@ impl HeldKeys {
             self.keys.entry(held.key).or_default().learn(at, &held);
             self.schedule(now, held.key, window);
         }
-        self.keys.values_mut().for_each(|held| held.suspect_for = SUSPECT_HELD_RECORDS);
-        self.suspects = self.keys.len();
+        self.suspects = self.keys.keys().map(|&key| (key, SUSPECT_HELD_RECORDS)).collect();
     }
 
     pub(in crate::consumer) fn suspects(&self, key: KeyHash) -> bool {
-        self.keys.get(&key).is_some_and(|held| held.suspect_for > 0)
+        self.suspects.contains_key(&key)
     }
 
     pub(in crate::consumer) fn has_suspects(&self) -> bool {
-        self.suspects > 0
+        !self.suspects.is_empty()
     }
 
     /// Why a diverted record is not set aside, if it has to wait for more than the next update.
-    pub(in crate::consumer) fn pause_cause(&self) -> Option<&'static str> {
-        match self.pause.filter(|_| !self.to_add.is_empty())?.1 {
-            Pause::Outage => Some("every key fails, so none is set aside yet"),
-            Pause::Full => Some("the group's held keys are full, so retry or give up some"),
-        }
+    pub(in crate::consumer) fn pause_cause(&self) -> Option<Pause> {
+        self.pause.filter(|_| !self.to_add.is_empty()).map(|(_, cause)| cause)
     }
 
     /// The held record that has failed or waited for longest. Its key's text is in Redis alone.
@@ -167,6 +165,7 @@ impl HeldKeys {
             for_ms: now.saturating_sub(retry.since).as_millis() as u64,
             error: retry.error.as_deref().map(String::from),
             retry_in_ms: retry.is_delayed.then(|| retry.due.saturating_sub(now).as_millis() as u64),
+            held_keys_full: false,
         })
     }
 }

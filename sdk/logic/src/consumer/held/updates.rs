@@ -29,7 +29,8 @@ impl HeldKeys {
     /// Whether the acknowledgement with this [`AckHandle::index`](crate::consumer::AckHandle::index) has yet to reach Redis.
     /// Asking makes that urgent.
     pub(in crate::consumer) fn awaits_removal(&mut self, index: u64) -> bool {
-        let awaits = self.keys.values().any(|held| held.handled.iter().any(|(_, it)| *it == index));
+        let awaits =
+            self.unremoved.range((index, RecordId::default())..).next().is_some_and(|(it, _)| *it == index);
         self.save_at = self.save_at.map(|at| if awaits { Duration::ZERO } else { at });
         awaits
     }
@@ -111,7 +112,7 @@ impl HeldKeys {
                 (bytes, records) = (bytes + entry.record.size(), records + 1);
                 add.push(HeldRecord { shard: grant.slice.shard, generation: grant.generation, entry });
             }
-            let remove = Vec::from_iter(held.handled.iter().map(|(id, _)| *id));
+            let remove = Vec::from_iter(held.handled.iter().map(|(_, id)| *id));
             let read = if held.retry.is_some() { 1 } else { HELD_READ_RECORDS } * usize::from(is_read);
             held.is_updating = true;
             sent.push(Sent { key, removed: remove.len(), is_read });
@@ -149,7 +150,7 @@ impl HeldKeys {
         {
             let Some(held) = self.keys.get_mut(&key) else { continue };
             held.ack_diverted(added, window);
-            held.handled.drain(..removed);
+            held.handled.drain(..removed).for_each(|handled| _ = self.unremoved.remove(&handled));
             held.is_updating = false;
             held.reconcile(now, found.as_ref(), window);
             if is_read && records.is_empty() {
@@ -194,7 +195,7 @@ impl HeldKeys {
             }
             // An operator takes records from the front of a queue.
             let first = found.map(|found| found.first);
-            if !held.handled.iter().any(|(id, _)| Some(*id) == first) {
+            if !held.handled.iter().any(|(_, id)| Some(*id) == first) {
                 let unstored = held.first_diverted(window);
                 let run = runs.remove(key).unwrap_or_default().into_iter();
                 gone.extend(run.take_while(|&id| Some(id) != first && Some(id) != unstored));

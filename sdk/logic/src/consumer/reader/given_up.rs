@@ -1,4 +1,4 @@
-//! Holds back records that are given up, skipped by an operator, or suspected of causing a crash.
+//! Holds back records that are given up, by their handler, an attempt limit or an operator.
 //!
 //! A record that is given up stays unacknowledged, and so holds back its key and the commit, until the shard has
 //! stored its dead letter.
@@ -10,10 +10,9 @@ use rsc_protocol::http::LetterCause;
 use rsc_protocol::shard::{DeadLetterReason, RecordId};
 use rsc_protocol::{GroupOrder, truncate_text};
 
-use super::state::{Reader, Retries};
+use super::state::Reader;
 use crate::consumer::delivery_counts::DeliveryCounts;
-use crate::consumer::types::ReaderEvent;
-use crate::consumer::window::{AckHandle, Buffered, Window};
+use crate::consumer::window::{AckHandle, Buffered};
 use crate::limits::{SKIP_GRACE, STUCK_AFTER};
 
 /// The error of a record that was given up for `reason`, and whose letter finds no room.
@@ -93,90 +92,8 @@ impl Reader {
         }
     }
 
-    /// Makes all the progress that needs no request. It runs after every change.
-    pub(super) fn advance(&mut self, now: Duration) {
-        let is_troubled =
-            self.retries.counts.is_some() || !self.retries.given_up.is_empty() || !self.held.is_empty();
-        if self.end.is_none() && is_troubled {
-            let Retries { counts, given_up, .. } = &mut self.retries;
-            let skipped = counts
-                .as_mut()
-                .filter(|counts| counts.waiting().is_some_and(|id| given_up.contains_key(&id)));
-            if let Some(handle) = skipped.and_then(DeliveryCounts::cancel_isolation) {
-                self.park(handle);
-            }
-            loop {
-                self.ack_settled(now);
-                if self.revoked {
-                    break;
-                }
-                self.held.advance(now, self.has_read_all(), &mut self.window);
-                if !self.intercept(now) {
-                    break;
-                }
-            }
-        }
-        if self.held.is_empty() {
-            self.window.set_blocked(false);
-        }
-        self.commits.note(self.window.prefix(), now);
-        self.check_end();
-    }
-
-    /// When to set the oldest record aside, although its handler still has it. With one handler, nothing would be gained
-    /// unless the group waits for this slice.
-    pub(super) fn hang_due(&self) -> Option<Duration> {
-        let may_help = self.window.parallelism() > 1 || self.fetcher.is_at_cut();
-        let applies = self.grant.order == GroupOrder::Key
-            && may_help
-            && !self.revoked
-            && self.retries.given_up.is_empty();
-        let since = self.window.oldest_in_progress_since().filter(|_| applies)?;
-        // No handler has a suspect that waits for its trial.
-        let waiting = self.retries.counts.as_ref().and_then(DeliveryCounts::waiting);
-        (waiting != self.window.records().front().map(Buffered::record_id)).then_some(since + STUCK_AFTER)
-    }
-
-    /// When to stop isolating a suspect whose handler does not return, as every other key waits for it. Its attempt stays counted.
-    pub(super) fn isolation_due(&self) -> Option<Duration> {
-        let counts = self.retries.counts.as_ref().filter(|_| self.grant.order == GroupOrder::Key)?;
-        Some(counts.in_progress_since()? + STUCK_AFTER)
-    }
-
-    pub(super) fn hold_hung(&mut self, now: Duration) {
-        if self.isolation_due().is_some_and(|at| at <= now) {
-            self.retries.counts.iter_mut().for_each(|counts| counts.abandon(now));
-        }
-        if self.hang_due().is_some_and(|at| at <= now) {
-            self.held.hold_oldest(now, &mut self.window);
-            self.events.push_back(ReaderEvent::LoadChanged);
-        }
-    }
-
-    /// Tells a held key that the handle's first `records` are done with. A dead letter's script has removed its record.
-    pub(super) fn note_settled(&mut self, now: Duration, handle: &AckHandle, records: usize) {
-        for record in self.window.of(handle).take(records) {
-            let Some(key) = record.run() else { return };
-            let is_held = handle.has_copies() && !self.retries.given_up.contains_key(&record.record_id());
-            self.held.on_settled(now, key, record.record_id(), is_held.then_some(handle.index()));
-            if record.record_id().shard == self.grant.slice.shard {
-                self.fetcher.note_held_done(key, record.id);
-            }
-        }
-    }
-
-    pub(super) fn acknowledge(&mut self, now: Duration, handle: AckHandle) {
-        if self.held.is_empty() {
-            return self.window.ack(handle);
-        }
-        self.note_settled(now, &handle, handle.count());
-        let run = self.window.first_of(&handle).and_then(Buffered::run);
-        let ended = run.filter(|_| self.window.ends_queue(&handle));
-        self.window.ack(handle);
-        ended.into_iter().for_each(|key| self.held.on_run_ended(now, key, &mut self.window));
-    }
-
-    fn ack_settled(&mut self, now: Duration) {
+    /// Acknowledges the parked records whose letters are stored.
+    pub(super) fn ack_settled(&mut self, now: Duration) {
         for handle in std::mem::take(&mut self.retries.parked) {
             if self.next_letter(&handle).is_some() {
                 self.retries.parked.push_back(handle);
@@ -192,40 +109,5 @@ impl Reader {
         self.window
             .of(handle)
             .find_map(|it| Some((it, self.retries.given_up.get(&it.record_id())?.as_ref()?)))
-    }
-
-    /// Takes the next record before the application can, if it is given up or a suspect.
-    fn intercept(&mut self, now: Duration) -> bool {
-        if let Some(counts) = &mut self.retries.counts {
-            counts.clear_suspects(&self.window);
-        }
-        let counts = self.retries.counts.as_ref();
-        let next = self.window.peek(now).filter(|_| counts.is_none_or(DeliveryCounts::is_idle));
-        let Some((index, record)) = next.and_then(|index| Some((index, self.window.at(index)?))) else {
-            return false;
-        };
-        let id = record.record_id();
-        let suspect = counts.is_some_and(|counts| match record.run().filter(|_| Window::is_copy(index)) {
-            Some(key) => self.held.suspects(key),
-            None => counts.suspects(id.id),
-        });
-        if let Some(attempts) =
-            counts.filter(|counts| counts.is_exhausted(id.id)).map(|counts| counts.count(id.id))
-        {
-            let error = "its consumer crashed or lost the shard before the last attempt had an outcome";
-            self.mark_given_up(id, LetterCause::AttemptLimit, attempts, error);
-        }
-        let given_up = self.retries.given_up.contains_key(&id);
-        if !given_up && !suspect {
-            return false;
-        }
-        let mut taken = None;
-        let handle = self.window.take(now, 1, |record| taken.clone_from(&record.entry));
-        let Some((handle, entry)) = handle.zip(taken) else { return false };
-        match &mut self.retries.counts {
-            Some(counts) if !given_up => counts.isolate(handle, entry),
-            _ => self.park(handle),
-        }
-        true
     }
 }

@@ -4,10 +4,13 @@
 //! records are committed. After any failure the reader claims again before it does anything else, because the Redis
 //! that answers next may have lost what the last one knew.
 
-// Each file adds methods to `Reader`, and calls only those before it in this order: `state`, `given_up`, `outcomes`,
-// `delivery`, `status`, `retry_actions`, `requests`.
+// Each file adds methods to `Reader`, and calls only those before it in this order: `state`, `acks`, `given_up`, `hung`,
+// `advance`, `outcomes`, `delivery`, `status`, `retry_actions`, `requests`.
+mod acks;
+mod advance;
 mod delivery;
 mod given_up;
+mod hung;
 mod outcomes;
 mod requests;
 mod retry_actions;

@@ -138,6 +138,7 @@ impl Reader {
     fn hold_without_letter(&mut self, now: Duration, id: RecordId) {
         let is_it = |handle: &mut AckHandle| self.window.of(handle).any(|it| it.record_id() == id);
         let Some(handle) = self.retries.parked.pop_front_if(is_it) else { return };
+        self.retries.full_until = None;
         if !handle.is_single() {
             self.retries.given_up.remove(&id);
             return self.split_batch(handle, Duration::ZERO);
@@ -147,7 +148,6 @@ impl Reader {
         let error = no_room_for_letter(&reason);
         let setback = self.setback(now, &handle, Some(truncate_text(&error)));
         self.retries.given_up.remove(&id);
-        self.retries.full_until = None;
         match setback {
             Some(setback) => {
                 self.set_aside(now, handle, Setback { due: setback.due.max(now + FULL_RETRY), ..setback })

@@ -8,6 +8,7 @@ use rsc_protocol::{EntryId, GroupOrder, key_preview};
 use super::given_up::no_room_for_letter;
 use super::state::{Reader, Retries};
 use crate::consumer::delivery_counts::DeliveryCounts;
+use crate::consumer::held::Pause;
 use crate::consumer::load::Supply;
 use crate::consumer::types::ReaderEvent;
 use crate::limits::STUCK_AFTER;
@@ -72,11 +73,16 @@ impl Reader {
         let record = hung_copy().or(oldest).filter(|record| Some(record.record_id()) != waiting)?;
         let age = if record.attempts > 0 { now.saturating_sub(record.since) } else { Duration::ZERO };
         let last_error = record.trouble().and_then(|trouble| trouble.error.as_deref());
+        let pause = self.held.pause_cause().filter(|_| record.is_diverted());
         let error = match given_up.get(&record.record_id()).and_then(Option::as_ref) {
             Some(reason) if full_until.is_some() => Some(no_room_for_letter(&reason.error)),
             // Any other diverted record is about to be set aside.
             _ if record.is_diverted() => {
-                Some(Vec::from_iter([self.held.pause_cause()?].into_iter().chain(last_error)).join("; "))
+                let cause = match pause? {
+                    Pause::Outage => "every key fails, so none is set aside yet",
+                    Pause::Full => "the group's held keys are full, so retry or give up some",
+                };
+                Some(Vec::from_iter([cause].into_iter().chain(last_error)).join("; "))
             }
             _ => last_error.map(String::from),
         };
@@ -88,6 +94,7 @@ impl Reader {
             for_ms: age.as_millis() as u64,
             error,
             retry_in_ms: delay.map(|delay| delay.as_millis() as u64),
+            held_keys_full: pause == Some(Pause::Full),
         })
     }
 }

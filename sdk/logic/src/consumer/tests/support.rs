@@ -96,6 +96,8 @@ pub(super) struct Shard {
     pub(super) entries_read: u64,
     /// What the last handover listed as acknowledged beyond the position.
     pub(super) acked_ahead: Vec<EntryId>,
+    /// There is no room for a dead letter, which the model lacks too.
+    pub(super) letters_are_full: bool,
 }
 
 impl Shard {
@@ -123,8 +125,17 @@ impl Shard {
             }],
             delta: None,
         };
-        let (model, deleted, acked_ahead) = Default::default();
-        let mut shard = Self { model, spec, added: 0, connection: 0, deleted, entries_read: 0, acked_ahead };
+        let (model, deleted, acked_ahead, letters_are_full) = Default::default();
+        let mut shard = Self {
+            model,
+            spec,
+            added: 0,
+            connection: 0,
+            deleted,
+            entries_read: 0,
+            acked_ahead,
+            letters_are_full,
+        };
         shard.sync(|_| {});
         shard
     }
@@ -212,6 +223,9 @@ impl Shard {
         match action {
             RetryAction::UpdateHeld(update) => {
                 Reply::Held(self.model.update_held(now.as_millis() as u64, update).map_err(denied))
+            }
+            RetryAction::StoreDeadLetter(_) if self.letters_are_full => {
+                Reply::Letter(Ok(DeadLetterOutcome::Full))
             }
             RetryAction::StoreDeadLetter(letter) => {
                 Reply::Letter(self.model.store_dead_letter(letter).map_err(denied))

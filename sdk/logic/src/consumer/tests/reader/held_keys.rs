@@ -180,10 +180,47 @@ fn past_the_limit_the_slice_waits_says_so_and_loses_nothing() {
     assert_eq!(rig.shard.held().len(), 1);
     assert!(rig.shard.position() < id(2));
     rig.drain_failing(&[1, 2]);
-    let error = rig.reader.progress(rig.now).stuck.unwrap().error.unwrap();
-    assert_eq!(error, "the group's held keys are full, so retry or give up some; down");
+    let stuck = rig.reader.progress(rig.now).stuck.unwrap();
+    assert!(stuck.held_keys_full);
+    assert_eq!(stuck.error.unwrap(), "the group's held keys are full, so retry or give up some; down");
     rig.wait(500);
     assert_eq!(rig.drain().len(), 2);
+}
+
+#[test]
+fn a_record_of_a_batch_whose_letter_finds_no_room_holds_up_only_its_key() {
+    let mut rig = Rig::by_key("abcb", 1);
+    rig.shard.letters_are_full = true;
+    let mut deliveries = Vec::new();
+    while let Some((ids, handle)) = rig.next(10) {
+        rig.reader.give_up(record(2), 1, "odd");
+        rig.reader.ack(rig.now, handle);
+        deliveries.push(ids);
+    }
+    assert_eq!(deliveries, [vec![1, 2, 3, 4], vec![1], vec![2], vec![3]]);
+    rig.wait(50);
+    rig.wait(50);
+    assert_eq!((rig.shard.position(), rig.shard.held()), (id(4), vec![2, 4]));
+
+    rig.shard.letters_are_full = false;
+    rig.wait(1000);
+    let handle = rig.take(2);
+    rig.reader.give_up(record(2), 2, "odd");
+    rig.reader.ack(rig.now, handle);
+    assert_eq!((rig.drain(), rig.shard.group().dead_letters), (vec![4], 1));
+}
+
+#[test]
+fn a_held_record_whose_retry_hangs_is_reported_as_stuck() {
+    let mut rig = Rig::by_key("ab", 2);
+    rig.drain_failing(&[1]);
+    rig.wait(50);
+    rig.wait(100);
+    let _hung = rig.take(1);
+    assert_eq!((rig.shard.position(), rig.reader.progress(rig.now).stuck), (id(2), None));
+    rig.wait(5000);
+    let stuck = rig.reader.progress(rig.now).stuck.unwrap();
+    assert_eq!((stuck.record_id, stuck.attempts, stuck.for_ms, stuck.error), (id(1), 2, 5000, None));
 }
 
 #[test]
