@@ -4,7 +4,7 @@ use rsc_protocol::limits::NOTIFIED_RECORDS;
 use rsc_protocol::shard::{Append, Appended, Gate, Notification, Refusal, SizeHint};
 use rsc_protocol::{Entry, Overflow, StreamFormat};
 
-use crate::guard::{Guard, GuardState};
+use crate::guard::{Guard, GuardState, LastBatch};
 use crate::stream::Stream;
 use crate::{Effects, Shard};
 
@@ -20,14 +20,15 @@ impl Shard {
         } else if guard.is_live() && self.stream.is_none() {
             return Appended::NoGuard;
         }
-        let remembered = guard.producers.get(&append.producer).copied();
-        let last = remembered.map_or(0, |(sequence, _)| sequence);
-        if append.sequence > last + 1 || matches!(remembered, Some((_, Appended::Gap))) {
-            guard.producers.insert(append.producer, (last, Appended::Gap));
+        let last = guard.producers.entry(append.producer).or_default();
+        let has_forked = append.sequence == last.sequence + 1
+            && append.previous.is_some_and(|id| Some(id) != last.first());
+        last.has_gap |= append.sequence > last.sequence + 1 || has_forked;
+        if last.has_gap {
             return Appended::Gap;
-        } else if let Some((_, decision)) = remembered.filter(|_| append.sequence == last) {
+        } else if let Some(decision) = last.decision.filter(|_| append.sequence == last.sequence) {
             return decision;
-        } else if append.sequence < last {
+        } else if append.sequence < last.sequence {
             return Appended::Late;
         }
         let decision = match self.stream.as_mut().filter(|_| guard.is_live()) {
@@ -35,7 +36,10 @@ impl Shard {
             None => Appended::Refused(Refusal::StaleGeneration),
             Some(stream) => decide(guard, stream, &mut self.effects, now_ms, append),
         };
-        guard.producers.insert(append.producer, (append.sequence, decision));
+        guard.producers.insert(
+            append.producer,
+            LastBatch { sequence: append.sequence, decision: Some(decision), has_gap: false },
+        );
         decision
     }
 }

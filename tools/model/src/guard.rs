@@ -23,7 +23,7 @@ pub(crate) struct Guard {
     pub(crate) overflow: Overflow,
     pub(crate) layout: GuardLayout,
     pub(crate) format: StreamFormat,
-    pub(crate) producers: BTreeMap<ProducerId, (u64, Appended)>,
+    pub(crate) producers: BTreeMap<ProducerId, LastBatch>,
     pub(crate) size_hint: Option<SizeHint>,
     pub(crate) groups: BTreeMap<GroupName, GuardGroup>,
     /// By the group's incarnation.
@@ -82,6 +82,21 @@ impl Guard {
     }
 }
 
+/// What a guard remembers of a producer.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct LastBatch {
+    pub(crate) sequence: u64,
+    pub(crate) decision: Option<Appended>,
+    pub(crate) has_gap: bool,
+}
+
+impl LastBatch {
+    pub(crate) fn first(&self) -> Option<EntryId> {
+        let Some(Appended::Stored { first }) = self.decision else { return None };
+        Some(first)
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Losses {
     pub(crate) reports: Reports,
@@ -93,16 +108,17 @@ pub(crate) struct Losses {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Reports {
-    pub(crate) count: u64,
+    pub(crate) last: u64,
     pub(crate) last_by_producer: u64,
     pub(crate) missed: EntryId,
 }
 
 impl Reports {
     pub(crate) fn add(&mut self, id: EntryId, is_producer: bool) {
-        (self.count, self.missed) = (self.count + 1, self.missed.max(id));
+        self.last = (self.last + 1).max(id.ms.saturating_add(id.seq).min(1 << 50));
+        self.missed = self.missed.max(id);
         if is_producer {
-            self.last_by_producer = self.count;
+            self.last_by_producer = self.last;
         }
     }
 }

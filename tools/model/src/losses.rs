@@ -1,12 +1,10 @@
 //! `verify.lua`, `check_write.lua`, `loss_reports.lua`, and what `claim.lua` says about losses.
 
-use rsc_protocol::shard::{
-    Appended, CheckWrite, Checked, Claim, Claimed, Evidence, Verified, Verify, Watermark,
-};
+use rsc_protocol::shard::{CheckWrite, Checked, Claim, Claimed, Evidence, Verified, Verify, Watermark};
 use rsc_protocol::{EntryId, Overflow};
 
 use crate::Shard;
-use crate::guard::GuardState;
+use crate::guard::{GuardState, LastBatch};
 
 impl Shard {
     /// Checks the shard against a watermark, as a Redis without replicas does. `now_ms` is its clock.
@@ -21,10 +19,10 @@ impl Shard {
             _ => stream.removed() < added,
         };
         let (known, age_ms) =
-            (if reports.count < known { 0 } else { known }, now_ms.saturating_sub(reports.missed.ms));
+            (if reports.last < known { 0 } else { known }, now_ms.saturating_sub(reports.missed.ms));
         let loss = (is_behind.then_some(Evidence::Watermark))
             .or((reports.last_by_producer > known).then_some(Evidence::Producer { age_ms }))
-            .or((reports.count > known).then_some(Evidence::Reader { age_ms }));
+            .or((reports.last > known).then_some(Evidence::Reader { age_ms }));
 
         let (number, _, covered) = guard.losses.announced;
         if is_behind || loss.is_some() && covered < reports.missed {
@@ -39,7 +37,7 @@ impl Shard {
             }
         }
         let newest = stream.newest().unwrap_or_default();
-        let watermark = Watermark { added: stream.added, reports: reports.count, newest };
+        let watermark = Watermark { added: stream.added, reports: reports.last, newest };
         Some(Verified { watermark, loss, replicated: false })
     }
 
@@ -48,9 +46,10 @@ impl Shard {
         let Some(guard) = self.guard.as_mut().filter(|it| it.incarnation >= check.shard.incarnation) else {
             return Checked::NoGuard;
         };
-        let has_it = |&(sequence, decision): &(u64, Appended)| {
-            sequence > check.sequence
-                || sequence == check.sequence && !matches!(decision, Appended::Refused(_))
+        let has_it = |last: &LastBatch| {
+            last.sequence > check.sequence
+                || last.sequence == check.sequence
+                    && last.first().is_some_and(|first| first.ms == check.last.ms)
         };
         if guard.incarnation > check.shard.incarnation || guard.state == GuardState::Deleted {
             return Checked::Intact;

@@ -144,7 +144,7 @@ impl Shard {
             entries_added: stream.added,
             first: stream.first(),
             last: stream.last,
-            loss_reports: guard.losses.reports.count,
+            loss_reports: guard.losses.reports.last,
             groups: groups.collect(),
             partial: None,
         })

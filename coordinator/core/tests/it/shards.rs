@@ -236,6 +236,7 @@ impl Shard {
             generation: view.generation,
             producer: ProducerId(view.entries_added),
             sequence: 1,
+            previous: None,
             records: vec![Record::new("x"); 3].into(),
             format: StreamFormat::Packed,
             min_replicas: MinReplicas::fixed(0),

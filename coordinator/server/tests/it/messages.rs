@@ -138,6 +138,7 @@ async fn append(world: &World, shard: u32, batches: &[(StreamFormat, Vec<Record>
             generation: routing.generation,
             producer: ProducerId(fastrand::u64(..)),
             sequence: 1,
+            previous: None,
             records: records.clone().into(),
             format: *format,
             min_replicas: MinReplicas::fixed(0),

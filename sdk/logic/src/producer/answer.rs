@@ -33,7 +33,7 @@ impl<T, R: Routable> Producer<T, R> {
                     index,
                     CheckWrite { shard: queue.shard.clone(), producer, sequence, last },
                 );
-                queue.advance();
+                queue.advance(Some(first));
                 queue.unblock();
                 for (offset, state) in (batch.timed_out() as u64..).zip(batch.states) {
                     let receipt = Receipt { shard, id: first.plus(offset), generation: self.generation };
@@ -42,7 +42,7 @@ impl<T, R: Routable> Producer<T, R> {
                 None
             }
             Ok(Appended::Refused(refusal)) => {
-                queue.advance();
+                queue.advance(None);
                 queue.requeue(batch);
                 self.cause_of(refusal, shard)
             }

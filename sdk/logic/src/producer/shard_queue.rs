@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rsc_protocol::shard::ShardRef;
-use rsc_protocol::{ProducerId, Routable, ShardIndex};
+use rsc_protocol::{EntryId, ProducerId, Routable, ShardIndex};
 
 use super::config::Config;
 use super::outcome::{Cause, SendError};
@@ -52,6 +52,8 @@ pub(super) struct ShardQueue<T, R> {
     pub(super) producer: ProducerId,
     /// The sequence of `batch`, or of the next one.
     pub(super) sequence: u64,
+    /// The first id of the sequence before, if that was stored.
+    pub(super) previous: Option<EntryId>,
     pub(super) batch: Option<Batch<T, R>>,
     pub(super) waiting: VecDeque<(R, RecordState<T>)>,
     /// Why the last attempt did not store its batch.
@@ -72,6 +74,7 @@ impl<T, R: Routable> ShardQueue<T, R> {
             shard,
             producer: ProducerId(rng.u64(..)),
             sequence: 1,
+            previous: None,
             batch: None,
             waiting: VecDeque::new(),
             blocked_by: None,
@@ -86,12 +89,12 @@ impl<T, R: Routable> ShardQueue<T, R> {
     /// Draws a new producer id, whose sequence starts at 1.
     pub(super) fn renew_producer_id(&mut self, rng: &mut fastrand::Rng) {
         self.producer = ProducerId(rng.u64(..));
-        self.sequence = 1;
+        (self.sequence, self.previous) = (1, None);
     }
 
-    /// The shard has decided the current sequence.
-    pub(super) fn advance(&mut self) {
-        self.sequence += 1;
+    /// The shard has decided the current sequence, and `stored` its batch from this id on.
+    pub(super) fn advance(&mut self, stored: Option<EntryId>) {
+        (self.sequence, self.previous) = (self.sequence + 1, stored);
         self.last_decided_at = self.formed_at;
     }
 

@@ -287,6 +287,7 @@ impl<T, R: Routable> Producer<T, R> {
             generation: self.generation,
             producer: queue.producer,
             sequence: queue.sequence,
+            previous: queue.previous,
             records: if void { Arc::new([]) } else { batch.records.clone() },
             format: self.format,
             min_replicas: self.min_replicas,

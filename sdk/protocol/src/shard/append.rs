@@ -24,6 +24,9 @@ pub struct Append<R = Record> {
     pub producer: ProducerId,
     /// 1 for the producer's first batch. The caller moves on by one only once this one is decided.
     pub sequence: u64,
+    /// The first id of the sequence before, if that was stored. A shard that remembers another decision has lost that batch, and
+    /// answers [`Appended::Gap`].
+    pub previous: Option<EntryId>,
     /// Valid records, or none to void the sequence.
     pub records: Arc<[R]>,
     /// The format that the routing names. The batch is stored as plain entries if it has one record, exceeds the
@@ -45,7 +48,7 @@ pub enum Appended {
     Refused(Refusal),
     /// The producer has already moved past this sequence. Nothing was written.
     Late,
-    /// The shard has not seen the sequence before this one, so Redis lost data. No record was written, and none
+    /// The shard lacks the batch or the sequence before this one, so Redis lost data. No record was written, and none
     /// will be under this producer id.
     Gap,
     /// Undecided: the guard is missing or from an earlier incarnation, until the leader repairs it.

@@ -11,7 +11,7 @@ use crate::ids::{EntryId, ProducerId};
 pub struct Watermark {
     /// Entries that the shard had ever been given.
     pub added: u64,
-    /// Reports that clients had left.
+    /// The number of the last report that a client had left.
     pub reports: u64,
     /// Its newest entry, or zero if it was empty.
     pub newest: EntryId,

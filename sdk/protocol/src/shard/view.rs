@@ -84,7 +84,7 @@ pub struct ShardView {
     pub first: Option<EntryId>,
     /// The highest id that it ever gave out.
     pub last: EntryId,
-    /// Reports of lost records that clients have left.
+    /// The number of the last report of lost records that a client has left.
     pub loss_reports: u64,
     /// Whether it holds a packed batch.
     pub has_batches: bool,

@@ -14,13 +14,13 @@ local function record(names, values, width)
   return unpack(fields, 1, 2 * width)
 end
 
-local first_width = tonumber(args[6])
-local first = redis.pcall('XADD', stream, '*', record(7, 7 + first_width, first_width))
+local first_width = tonumber(args[7])
+local first = redis.pcall('XADD', stream, '*', record(8, 8 + first_width, first_width))
 if type(first) == 'table' then
   return refused(first)
 end
 
-local next_id, at, stored, added, last = string.match(first, '^%d+') .. '-*', 5, 1, 0, first
+local next_id, at, stored, added, last = string.match(first, '^%d+') .. '-*', 6, 1, 0, first
 while at < #args - 1 do
   local records, width, names = tonumber(args[at]), tonumber(args[at + 1]), at + 2
   local from, to = names + (1 + stored) * width, names + records * width

@@ -3,8 +3,8 @@
 -- Its ARGV are the number of records and the packed batch.
 -- The answer 'not-packed' decides nothing: the caller sends the same sequence as plain entries.
 
-local records = tonumber(ARGV[5])
-local first, last, bytes, batches_field = add_batch(records, ARGV[6], entries)
+local records = tonumber(ARGV[6])
+local first, last, bytes, batches_field = add_batch(records, ARGV[7], entries)
 if not first then
   return last == 'not-packed' and last or refused(last)
 end

@@ -11,11 +11,10 @@ elseif state.live and call('EXISTS', stream) == 0 then
   return 'no-guard'
 end
 
--- After a rollback, a delayed copy of the request may have been refused under the same sequence, so the decision
--- matters too.
-local last_sequence, decision = string.match(remembered or '0 none', '^(%d+) (%S+)')
-local step = tonumber(last_sequence) - sequence
-local has_it = step > 0 or (step == 0 and (decision == 'gap' or string.find(decision, '^%d')))
+-- After a rollback, a late copy of the request may have been decided anew under the same sequence, so the id matters
+-- too. All ids of a batch have the same time.
+local step = tonumber(string.match(remembered or '0', '^%d+')) - sequence
+local has_it = step > 0 or (step == 0 and string.match(remembered, '(%d+)%-%d') == string.match(id, '^%d+'))
 -- Producers that were last heard of before the cutoff may have been forgotten. See `trim.lua`.
 local cutoff = tonumber(words(expiry)[1] or '0')
 if has_it or tonumber(string.match(id, '^%d+')) < cutoff then

@@ -1,16 +1,20 @@
--- Clients' reports of lost records. The guard's `lost` holds the number of reports, the number of the last one from a
+-- Clients' reports of lost records. The guard's `lost` holds the number of the last report, that of the last one from a
 -- producer, and the highest id that any of them missed.
 
 local function parse_reports(text)
-  local count, by_producer, id = string.match(text or '0 0 0-0', '^(%d+) (%d+) (%S+)$')
-  return tonumber(count), tonumber(by_producer), id
+  local number, by_producer, id = string.match(text or '0 0 0-0', '^(%d+) (%d+) (%S+)$')
+  return tonumber(number), tonumber(by_producer), id
 end
 
+-- Redis can lose reports too. A mere count would then reach a number that the leader already knows, so the number also
+-- rises with the id.
 local function report_loss(id, is_producer)
-  local count, by_producer, highest = parse_reports(call('HGET', guard, 'lost'))
+  local last, by_producer, highest = parse_reports(call('HGET', guard, 'lost'))
+  local ms, sequence = string.match(id, '^(%d+)%-(%d+)$')
+  local number = math.max(last + 1, math.min(tonumber(ms) + tonumber(sequence), 2 ^ 50))
   allow_writes()
-  call('HSET', guard, 'lost', string.format('%d %d %s',
-    count + 1, is_producer and count + 1 or by_producer, before(highest, id) and id or highest))
+  call('HSET', guard, 'lost', string.format('%.0f %.0f %s',
+    number, is_producer and number or by_producer, before(highest, id) and id or highest))
 end
 
 -- Whether a failover may have discarded the record `id`: this server was promoted, and has been running since before

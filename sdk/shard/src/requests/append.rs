@@ -20,10 +20,19 @@ impl Shards {
     /// did not run: repeat it or void it.
     pub async fn append(&self, append: &Append) -> Result<Appended, Error> {
         let records = on_shard(&append.shard.key, async { encode_records(&append.records) }).await?;
-        let Append { generation, producer, sequence, format, min_replicas, .. } = *append;
+        let Append { generation, producer, sequence, previous, format, min_replicas, .. } = *append;
         let shard = append.shard.clone();
-        self.append_encoded(&Append { shard, generation, producer, sequence, records, format, min_replicas })
-            .await
+        self.append_encoded(&Append {
+            shard,
+            generation,
+            producer,
+            sequence,
+            previous,
+            records,
+            format,
+            min_replicas,
+        })
+        .await
     }
 
     /// [`Self::append`] for a caller that keeps its records encoded.
@@ -124,9 +133,10 @@ fn begin(
     bytes: usize,
 ) -> Result<ScriptCall<'static>, Error> {
     let key = &append.shard.key;
-    let mut call = script.call_with_capacity(&[key.as_str(), &guard_key(key)], args + 8, bytes + 128);
+    let mut call = script.call_with_capacity(&[key.as_str(), &guard_key(key)], args + 9, bytes + 160);
     call.arg(exact(append.shard.incarnation.0)?).arg(exact(append.generation.0)?);
     call.arg(format!("producer:{}", append.producer)).arg(exact(append.sequence)?);
+    call.arg(append.previous.map(|id| id.to_string()).unwrap_or_default());
     Ok(call)
 }
 

@@ -1,7 +1,7 @@
 //! Every answer to an append.
 
 use bytes::Bytes;
-use rsc_protocol::shard::{Append, Appended, Denied, Gate, Refusal};
+use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked, Denied, Evidence, Gate, Refusal, Verify};
 use rsc_protocol::{EntryId, Generation, Incarnation, Overflow, ProducerId, Record, limits};
 use rsc_redis::ErrorKind;
 
@@ -11,6 +11,8 @@ on_both!(
     a_repeat_gets_the_first_answer_even_after_a_seal,
     a_late_copy_and_a_gap_write_nothing,
     late_copies_cannot_close_a_gap,
+    a_late_copy_of_a_lost_batch_does_not_hide_the_loss,
+    a_report_is_noticed_although_redis_has_lost_an_earlier_one,
     a_refusal_stands_when_the_seal_is_given_up,
     a_void_learns_of_the_batch_or_shuts_it_out,
     the_next_generation_opens_a_sealed_shard,
@@ -47,6 +49,43 @@ async fn late_copies_cannot_close_a_gap(shard: Shard) {
         assert_eq!(shard.append(sequence, 1).await, Appended::Gap, "sequence {sequence}");
     }
     assert_eq!(shard.view().await.length, 0);
+}
+
+fn check_of(shard: &Shard, producer: u64, last: EntryId) -> CheckWrite {
+    CheckWrite { shard: shard.spec.shard.clone(), producer: ProducerId(producer), sequence: 1, last }
+}
+
+async fn a_late_copy_of_a_lost_batch_does_not_hide_the_loss(shard: Shard) {
+    // The first two producers were told of an id that Redis has lost. Then a copy was refused, or stored anew.
+    for (producer, records, is_lost) in [(1, 0, true), (2, 1, true), (3, 1, false)] {
+        let batch =
+            |sequence, records| Append { producer: ProducerId(producer), ..shard.batch(sequence, records) };
+        let told = match shard.send(&batch(1, records)).await {
+            Appended::Stored { first } if !is_lost => first,
+            _ => EntryId { ms: 7, seq: 0 },
+        };
+        let (check, checked) =
+            (check_of(&shard, producer, told), if is_lost { Checked::Lost } else { Checked::Intact });
+        assert_eq!(shard.shards.check_write(&check).await.unwrap(), checked);
+        let next = Append { previous: Some(told), ..batch(if is_lost { 2 } else { 3 }, 1) };
+        for _ in 0..2 {
+            assert_eq!(shard.send(&next).await, Appended::Gap);
+            assert_eq!(shard.shards.check_write(&check).await.unwrap(), checked);
+        }
+    }
+}
+
+async fn a_report_is_noticed_although_redis_has_lost_an_earlier_one(shard: Shard) {
+    let mut verify =
+        Verify { shard: shard.spec.shard.clone(), watermark: Default::default(), waits_for_replicas: false };
+    for ms in [1000, 2000, 500] {
+        shard.run("HDEL GUARD lost").await;
+        shard.shards.check_write(&check_of(&shard, 1, EntryId { ms, seq: 0 })).await.unwrap();
+        let verified = shard.shards.verify(&verify).await.unwrap().unwrap();
+        assert!(matches!(verified.loss, Some(Evidence::Producer { .. })), "{ms}: {verified:?}");
+        verify.watermark = verified.watermark;
+        assert_eq!(shard.shards.verify(&verify).await.unwrap().unwrap().loss, None);
+    }
 }
 
 async fn a_refusal_stands_when_the_seal_is_given_up(mut shard: Shard) {

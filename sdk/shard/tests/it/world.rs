@@ -194,6 +194,7 @@ impl Shard {
             generation,
             producer: ProducerId(1),
             sequence,
+            previous: None,
             records,
             min_replicas: MinReplicas::fixed(0),
         }

@@ -296,11 +296,13 @@ async fn both(
         Request::Trim(trim) => pair(real.trim(trim).await.unwrap().removed, model.trim(now_ms(), trim)),
         Request::Append(append) => {
             let answer = real.append(&if pads { padded(append) } else { append.clone() }).await.unwrap();
-            if let Some((id, sequence)) = requests.producers.iter_mut().find(|(id, _)| *id == append.producer)
+            if let Some((id, sequence, previous)) =
+                requests.producers.iter_mut().find(|(id, ..)| *id == append.producer)
             {
                 match answer {
-                    Appended::Stored { .. } | Appended::Refused(_) => *sequence = append.sequence,
-                    Appended::Gap => (id.0, *sequence) = (id.0 + 3, 0),
+                    Appended::Stored { first } => (*sequence, *previous) = (append.sequence, Some(first)),
+                    Appended::Refused(_) => (*sequence, *previous) = (append.sequence, None),
+                    Appended::Gap => (id.0, *sequence, *previous) = (id.0 + 3, 0, None),
                     _ => {}
                 }
             }

@@ -54,7 +54,7 @@ pub(crate) struct Requests {
     /// Every id that the shard gave out.
     pub(crate) ids: Vec<EntryId>,
     /// Each producer's id and last decided sequence.
-    pub(crate) producers: [(ProducerId, u64); 3],
+    pub(crate) producers: [(ProducerId, u64, Option<EntryId>); 3],
     /// What the shard was last seen to be.
     pub(crate) view: Option<ShardView>,
     /// The records that the shard has.
@@ -105,7 +105,7 @@ impl Requests {
         Self {
             spec,
             ids,
-            producers: [0, 1, 2].map(|id| (ProducerId(id), 0)),
+            producers: [0, 1, 2].map(|id| (ProducerId(id), 0, None)),
             view: None,
             entries: Vec::new(),
             held: Vec::new(),
@@ -136,13 +136,16 @@ impl Requests {
                 let added = self.view.as_ref().map_or(0, |it| it.entries_added);
                 let (added, newest) =
                     if self.one_in(2) { (self.rng.u64(..added + 2), self.id()) } else { Default::default() };
-                let watermark = Watermark { added, reports: self.rng.u64(..3), newest };
+                let known = self.view.as_ref().map_or(0, |it| it.loss_reports);
+                let reports = (known + self.rng.u64(..3)).saturating_sub(1);
+                let watermark = Watermark { added, reports, newest };
                 Request::Verify(Verify { shard, watermark, waits_for_replicas: self.one_in(2) })
             }
             130..134 => {
-                let (producer, decided) = self.producers[self.rng.usize(..3)];
+                let (producer, decided, first) = self.producers[self.rng.usize(..3)];
                 let sequence = (decided + self.rng.u64(..3)).saturating_sub(1).max(1);
-                Request::Check(CheckWrite { shard, producer, sequence, last: self.id() })
+                let last = first.filter(|_| !self.one_in(3)).unwrap_or_else(|| self.id());
+                Request::Check(CheckWrite { shard, producer, sequence, last })
             }
             14..24 => self.past[self.past.len() - 1 - self.rng.usize(..self.past.len().min(30))].clone(),
             24..46 => self.append(),
@@ -420,6 +423,7 @@ impl Requests {
             generation: Generation(self.spec.generation.0.saturating_add_signed(ahead)),
             producer: self.producers[producer].0,
             sequence: self.producers[producer].1.saturating_add_signed(step).max(1),
+            previous: if self.one_in(30) { Some(self.id()) } else { self.producers[producer].2 },
             records: (0..count).map(|n| self.record(n)).collect(),
             min_replicas: MinReplicas::fixed(0),
         })

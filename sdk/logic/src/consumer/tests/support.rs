@@ -178,6 +178,7 @@ impl Shard {
                 generation: self.spec.generation,
                 producer: ProducerId(self.added),
                 sequence: 1,
+                previous: None,
                 records: [Record::new("")].into(),
                 min_replicas: MinReplicas::fixed(0),
             };

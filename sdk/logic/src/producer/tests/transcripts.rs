@@ -293,6 +293,21 @@ fn older_routing_is_ignored() {
 }
 
 #[test]
+fn a_batch_names_the_id_of_the_sequence_before_if_that_was_stored() {
+    let mut rig = Rig::with(1, Config { batch_records: 1, ..Config::default() });
+    rig.send(0, "abc");
+    let answers = [
+        ("a", STORED),
+        ("b", refused(Refusal::Voided)),
+        ("b", STORED),
+        ("c", Ok(Appended::Gap)),
+        ("c", STORED),
+    ];
+    let previous = answers.map(|(letters, answer)| rig.answer(letters, answer).previous);
+    assert_eq!(previous, [None, Some(FIRST), None, Some(FIRST), None]);
+}
+
+#[test]
 fn a_gap_is_reported_and_sending_goes_on_under_a_new_id() {
     let mut rig = Rig::new(1);
     rig.send(0, "ab");
