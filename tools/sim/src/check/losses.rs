@@ -35,10 +35,13 @@ impl World {
         let (mut lost, now) = (records(before), &self.redis.nodes[key].shard);
         let (kept, losses) = (records(now), &mut self.oracle.losses);
         // The new shard may be of a history that has trimmed them.
-        let trimmed_through = now.trimmed_through().filter(|_| now.incarnation() == before.incarnation());
-        lost.retain(|serial, id| !kept.contains_key(serial) && Some(*id) > trimmed_through);
+        let is_missing = |stream: Option<Incarnation>, serial: &Serial, id: EntryId| {
+            !kept.contains_key(serial)
+                && Some(id) > now.trimmed_through().filter(|_| now.incarnation() == stream)
+        };
+        lost.retain(|serial, id| is_missing(before.incarnation(), serial, *id));
         for earlier in losses.all.iter_mut().filter(|it| it.key == *key) {
-            earlier.records.retain(|serial, id| !kept.contains_key(serial) && Some(*id) > trimmed_through);
+            earlier.records.retain(|serial, id| is_missing(Some(earlier.stream), serial, *id));
             // A client's report is a write to the shard, and may be gone with the rest.
             earlier.seen_by_client = false;
         }
