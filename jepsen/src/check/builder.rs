@@ -137,7 +137,16 @@ impl Builder {
     }
 
     pub(crate) fn begin(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
-        self.by(by, Kind::Begin { record, grant, id: self.place(record).1, moved_from: None });
+        self.by(
+            by,
+            Kind::Begin { record, grant, id: self.place(record).1, moved_from: None, sequence: None },
+        );
+    }
+
+    pub(crate) fn handle_as(&mut self, by: ProcessId, grant: Grant, record: RecordId, sequence: &str) {
+        let (id, sequence) = (self.place(record).1, Some(sequence.into()));
+        self.by(by, Kind::Begin { record, grant, id, moved_from: None, sequence });
+        self.by(by, Kind::Done { record, grant });
     }
 
     pub(crate) fn fail(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
@@ -147,7 +156,16 @@ impl Builder {
 
     /// Begins a record that was stored in [`Self::shard`], under a grant of another.
     pub(crate) fn begin_moved(&mut self, by: ProcessId, grant: Grant, record: RecordId) {
-        self.by(by, Kind::Begin { record, grant, id: self.place(record).1, moved_from: Some(self.shard) });
+        self.by(
+            by,
+            Kind::Begin {
+                record,
+                grant,
+                id: self.place(record).1,
+                moved_from: Some(self.shard),
+                sequence: None,
+            },
+        );
     }
 
     pub(crate) fn handle(&mut self, by: ProcessId, grant: Grant, record: RecordId) -> Time {

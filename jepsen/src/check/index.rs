@@ -104,13 +104,14 @@ impl Index {
             }
             Kind::Revoked { grant } => self.ownership(by, *grant)?.revoked = Some(when),
             Kind::Lost { grant } => self.ownership(by, *grant)?.lost = Some(when),
-            &Kind::Begin { record, grant, id, moved_from } => {
+            &Kind::Begin { record, grant, id, moved_from, ref sequence } => {
                 let (group, place) = (self.group_of(by)?, Place(moved_from.unwrap_or(grant.shard), id));
                 let new = Delivery {
                     group,
                     process: by,
                     grant,
                     place,
+                    sequence: sequence.clone(),
                     began: when,
                     done: None,
                     failed: None,

@@ -1,7 +1,8 @@
 //! **key-order**: in each group, a producer's record first starts only after the one before it with that key
 //! has succeeded.
 //!
-//! Repeats are free. A send of unknown outcome takes its place in the order if it was ever seen to exist.
+//! Repeats are free. A send of unknown outcome takes its place in the order if it was ever seen to exist. Each record
+//! has one sequence, which is above that of the record before it.
 
 use std::collections::HashMap;
 
@@ -10,16 +11,31 @@ use super::index::Index;
 use crate::history::Event;
 
 const OVERTAKEN: &str = "a record started before the one ahead of it had succeeded";
+const SEQUENCE_CHANGED: &str = "a record came again with another sequence";
+const SEQUENCE_FELL: &str = "a record's sequence is not above that of the one ahead of it";
 
 pub(super) fn check(_: &[Event], index: &Index) -> Finding {
     let mut finding = Finding::default();
-    let mut latest = HashMap::new();
+    let (mut latest, mut latest_sequence) = (HashMap::new(), HashMap::new());
     let mut pairs = 0;
     for (&id, record) in &index.records {
         let exists = record.stored.is_some() || !record.found.is_empty() || !record.deliveries.is_empty();
         let (Some((_, key)), Some(stream), true) = (record.sent, index.stream_of(id), exists) else {
             continue;
         };
+        let sequences = || record.deliveries.iter().filter_map(|it| Some((it.sequence.as_ref()?, it.began)));
+        let sequence = sequences().next().filter(|_| !index.was_exposed(id));
+        if let Some((sequence, began)) = sequence {
+            if let Some((other, again)) = sequences().find(|(other, _)| *other != sequence) {
+                let summary = format!("{id} came with {sequence} and with {other}");
+                finding.violate(SEQUENCE_CHANGED, summary, [Some(began), Some(again)]);
+            }
+            let ahead = latest_sequence.insert((id.0, stream, key), (id, sequence, began));
+            if let Some((ahead_id, higher, ahead_began)) = ahead.filter(|ahead| ahead.1 >= sequence) {
+                let summary = format!("{id} has {sequence}, and {ahead_id} before it has {higher}");
+                finding.violate(SEQUENCE_FELL, summary, [Some(ahead_began), Some(began)]);
+            }
+        }
         for group in index.groups_of(stream) {
             // Nothing waits for a record that Redis lost.
             let lost = index.was_erased_for(id, group)
@@ -73,6 +89,20 @@ mod tests {
         s.handle(A, grant, second);
         s.by(A, Kind::Done { record: first, grant });
         assert_eq!(s.verdict(check), OVERTAKEN);
+    }
+
+    #[test]
+    fn a_sequence_rises_along_a_key_and_stays_on_a_repeat() {
+        for (second_as, again_as, verdict) in
+            [("2", "1", "held"), ("1", "1", SEQUENCE_FELL), ("2", "3", SEQUENCE_CHANGED)]
+        {
+            let mut s = Builder::new();
+            let (grant, first, second) = (s.assign(A, 0, 1), s.store(0), s.store(0));
+            for (record, sequence) in [(first, "1"), (second, second_as), (first, again_as)] {
+                s.handle_as(A, grant, record, sequence);
+            }
+            assert_eq!(s.verdict(check), verdict);
+        }
     }
 
     #[test]

@@ -72,6 +72,8 @@ pub(crate) struct Delivery {
     pub(crate) grant: Grant,
     /// Where the record was stored. That is in another shard than the grant's if its key was held at a reshard.
     pub(crate) place: Place,
+    /// Older histories have none.
+    pub(crate) sequence: Option<String>,
     pub(crate) began: EventRef,
     pub(crate) done: Option<EventRef>,
     /// When it failed, or asked for a delay.

@@ -36,7 +36,8 @@ impl Handler {
         let record = payload::read(message.payload()).unwrap_or(RecordId(0, 0));
         let grant = grant_of(message.lease());
         let moved_from = Some(message.shard().0).filter(|&shard| shard != grant.shard);
-        self.journal.record(Kind::Begin { record, grant, id: message.id(), moved_from });
+        let sequence = Some(message.sequence().to_string());
+        self.journal.record(Kind::Begin { record, grant, id: message.id(), moved_from, sequence });
         (record, grant)
     }
 

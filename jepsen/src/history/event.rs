@@ -48,6 +48,7 @@ pub(crate) enum Kind {
     Begin {
         record: RecordId, grant: Grant, id: EntryId,
         #[serde(default, skip_serializing_if = "Option::is_none")] moved_from: Option<u32>,
+        #[serde(default, skip_serializing_if = "Option::is_none")] sequence: Option<String>,
     },
     /// The handler has succeeded, and is about to acknowledge.
     Done { record: RecordId, grant: Grant },

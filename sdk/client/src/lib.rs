@@ -87,7 +87,7 @@ pub use rsc_protocol::http as api;
 pub use rsc_protocol::{
     Autoscale, EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, InvalidAutoscale,
     InvalidHash, InvalidName, InvalidRecord, KeyHash, KeyLayout, KeyRange, MemberId, MinReplicas, Overflow,
-    PAYLOAD_FIELD, Record, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName, StreamSettings,
-    Version,
+    PAYLOAD_FIELD, Record, Sequence, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName,
+    StreamSettings, Version,
 };
 pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};

@@ -86,10 +86,14 @@ pub fn record(record: Record) -> MessageBuilder {
 
 /// Builds a [`Message`]. A method that is given an invalid name or id panics.
 ///
+/// Its [`sequence`](Message::sequence) follows from its generation, then its id. So by default it is above that of every
+/// message started earlier, and a clone of a message or a builder is a repeat.
+///
 /// ```
 /// let message = rsc::testing::message("5").key("customer-42").field("currency", "EUR").attempt(3).build();
 /// assert_eq!(message.field("currency").unwrap(), "EUR");
 /// assert_eq!((message.attempt(), message.fencing_token().0), (3, 1));
+/// assert!(message.sequence() < rsc::testing::message("6").build().sequence());
 /// ```
 #[derive(Debug, Clone)]
 #[must_use]
@@ -178,8 +182,14 @@ impl MessageBuilder {
         if self.revoked {
             revoked.cancel();
         }
-        let source = Source { stream, lease, revoked, reader: Weak::<Recorder>::new() };
-        Message { entry: Arc::new(entry), source: Arc::new(source), shard, attempt }
+        let source = Source {
+            stream,
+            stream_incarnation: Incarnation(1),
+            lease,
+            revoked,
+            reader: Weak::<Recorder>::new(),
+        };
+        Message { entry: Arc::new(entry), source: Arc::new(source), shard, attempt, held_sequence: None }
     }
 }
 
@@ -267,10 +277,15 @@ struct Recorder {
 impl Recorder {
     fn attach(message: Message) -> (Message, Arc<Self>) {
         let recorder = Arc::new(Self::default());
-        let Source { stream, lease, revoked, .. } = &*message.source;
+        let Source { stream, stream_incarnation, lease, revoked, .. } = &*message.source;
         let reader: Weak<Self> = Arc::downgrade(&recorder);
-        let source =
-            Source { stream: stream.clone(), lease: lease.clone(), revoked: revoked.clone(), reader };
+        let source = Source {
+            stream: stream.clone(),
+            stream_incarnation: *stream_incarnation,
+            lease: lease.clone(),
+            revoked: revoked.clone(),
+            reader,
+        };
         (Message { source: Arc::new(source), ..message }, recorder)
     }
 

@@ -9,6 +9,7 @@ mod names;
 mod record;
 pub mod replication;
 mod routing;
+mod sequence;
 mod settings;
 pub mod shard;
 mod slice;
@@ -23,6 +24,7 @@ pub use record::{
 };
 pub use replication::MinReplicas;
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};
+pub use sequence::Sequence;
 pub use settings::{
     Autoscale, GroupOrder, InvalidAutoscale, KeyLayout, Overflow, StartFrom, StreamFormat, StreamSettings,
 };

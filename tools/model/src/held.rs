@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rsc_protocol::limits::{HELD_BYTES, HELD_CALL_BYTES, HELD_KEYS, HELD_KEYS_AT_ONCE, HELD_READ_RECORDS};
 use rsc_protocol::shard::{
     DeadLetterOutcome, Denied, Gate, Grant, GroupRef, HeldAction, HeldKey, HeldKeyDetail, HeldManaged,
-    HeldRecord, HeldUpdated, KeyUpdated, ManageHeld, RecordId, Redrive, Redriven, UpdateHeld,
+    HeldRecord, HeldUpdated, KeyUpdated, ManageHeld, Place, RecordId, Redrive, Redriven, UpdateHeld,
 };
 use rsc_protocol::{Entry, EntryId, GroupName, GroupOrder, Incarnation, KeyHash};
 
@@ -78,6 +78,9 @@ impl Shard {
         let (mut answer, mut room) = (HeldUpdated::default(), HELD_CALL_BYTES as u64);
         for change in &update.keys {
             let (key, mut updated) = (change.key, KeyUpdated::default());
+            if let Some((queue, id)) = queues.by_key.get_mut(&key).zip(change.redriven_after) {
+                queue.place(grant.generation, id);
+            }
             for record in &change.add {
                 if record.entry.id > queues.by_key.get(&key).map_or(EntryId::ZERO, |queue| queue.through) {
                     if !queues.has_room(key, limits) {
@@ -130,7 +133,12 @@ impl Shard {
         }
         let id = EntryId { ms: now_ms.max(last.ms), seq: REDRIVE_SEQUENCE + queues.serial };
         let entry = Arc::new(Entry { id, record: redrive.record.clone() });
-        let record = HeldRecord { shard: redrive.shard, generation: redrive.generation, entry };
+        let record = HeldRecord {
+            shard: redrive.shard,
+            generation: redrive.generation,
+            place: Place::Undecided,
+            entry,
+        };
         let queue = queues.push(now_ms, key, record, false);
         if queue.records.len() == 1 {
             queue.after = last;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rsc_protocol::limits::{HELD_RECORD_OVERHEAD, MAX_DELAY_MS, SHOWN_KEY_BYTES};
-use rsc_protocol::shard::{HeldKey, HeldKeyDetail, HeldRecord, HeldTotals, RetryState};
+use rsc_protocol::shard::{HeldKey, HeldKeyDetail, HeldRecord, HeldTotals, Place, RetryState};
 use rsc_protocol::{EntryId, Generation, KeyHash, Record, ShardIndex, truncate_text};
 
 #[derive(Debug, Clone, Default)]
@@ -66,6 +66,23 @@ impl Slot {
 }
 
 impl Queue {
+    /// Places the undecided records at its end after `id`, and after the records before them.
+    pub(crate) fn place(&mut self, generation: Generation, id: EntryId) {
+        let last_placed = self.records.iter().rposition(|slot| slot.record.place != Place::Undecided);
+        let floor = match last_placed.map(|at| &self.records[at].record) {
+            Some(&HeldRecord { generation: its, place: Place::After { id, .. }, .. })
+                if its == generation =>
+            {
+                id
+            }
+            _ => EntryId::ZERO,
+        };
+        let id = id.max(floor).max(self.through);
+        for Slot { record, number, .. } in self.records.range_mut(last_placed.map_or(0, |at| at + 1)..) {
+            (record.generation, record.place) = (generation, Place::After { id, number: *number });
+        }
+    }
+
     pub(crate) fn summary(&self, now_ms: u64, key: KeyHash) -> HeldKey {
         let due_in = Duration::from_millis(self.first.due_ms.saturating_sub(now_ms));
         HeldKey {

@@ -10,8 +10,8 @@ use rsc_logic::producer::Receipt;
 use rsc_protocol::http::GroupShards;
 use rsc_protocol::shard::{Grant, ShardRef};
 use rsc_protocol::{
-    EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, MemberId, ShardIndex, ShardKey, Slice,
-    Version,
+    EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, MemberId, Sequence, ShardIndex, ShardKey,
+    Slice, Version,
 };
 
 use crate::ids::{Pid, Serial};
@@ -164,6 +164,8 @@ pub(crate) struct SentRecord {
     pub(crate) previous: Option<Serial>,
     /// Its id in a shard's stream, where a redriven record never is.
     pub(crate) stored: Option<EntryId>,
+    /// What it was last delivered with, to any group.
+    pub(crate) sequence: Option<Sequence>,
     /// Its producer was told that it is not stored.
     pub(crate) denied: bool,
     /// Its producer was told that it is stored, and when.

@@ -40,8 +40,13 @@ impl ConsumeMode for ReadMode {
         if let Some(attempts) = options.max_attempts {
             reader = reader.with_attempt_limit(attempts);
         }
-        let shard =
-            ShardReader::new(task.shared.clone(), task.lease.clone(), reader, self.dispatcher.clone());
+        let shard = ShardReader::new(
+            task.shared.clone(),
+            task.grant.shard.incarnation,
+            task.lease.clone(),
+            reader,
+            self.dispatcher.clone(),
+        );
         task.handle.shard.get_or_init(|| Arc::downgrade(&shard));
         let driver = Driver { shared: &task.shared, shard: &shard, shards: &self.shards, task };
         let end = driver.drive().await;

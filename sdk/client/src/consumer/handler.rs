@@ -87,7 +87,7 @@ impl HandlerInput for Vec<Message> {
         let handle = reader.take(now, shard.shared.options.batch_size, |entry, attempt| {
             batch.push(shard.message(entry, attempt));
         })?;
-        batch.iter_mut().for_each(|message| message.shard = handle.shard());
+        ShardReader::locate(reader, &handle, &mut batch);
         Some((handle, batch))
     }
 

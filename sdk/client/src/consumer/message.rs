@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rsc_logic::consumer::Loss;
+use rsc_protocol::shard::{Place, RecordId};
 use rsc_protocol::{
-    Entry, EntryId, Generation, GrantEpoch, Incarnation, KeyRange, MemberId, PAYLOAD_FIELD, Record,
+    Entry, EntryId, Generation, GrantEpoch, Incarnation, KeyRange, MemberId, PAYLOAD_FIELD, Record, Sequence,
     ShardIndex, ShardKey, StreamName,
 };
 use serde::Deserialize;
@@ -48,6 +49,7 @@ pub struct DataLoss {
 #[derive(Debug)]
 pub(crate) struct Source {
     pub(crate) stream: StreamName,
+    pub(crate) stream_incarnation: Incarnation,
     pub(crate) lease: ShardLease,
     /// Cancelled once the shard's reader is revoked or has stopped.
     pub(crate) revoked: CancellationToken,
@@ -70,6 +72,8 @@ pub struct Message {
     pub(crate) source: Arc<Source>,
     pub(crate) shard: ShardIndex,
     pub(crate) attempt: u32,
+    /// The sequence of a record that was held. Any other's follows from its grant.
+    pub(crate) held_sequence: Option<Arc<Sequence>>,
 }
 
 impl Message {
@@ -86,6 +90,18 @@ impl Message {
     /// Its id within that shard. The two together identify a record.
     pub fn id(&self) -> EntryId {
         self.entry.id
+    }
+
+    /// A value that rises from each record of a key to the next, also through reshards, and is the same on every delivery.
+    /// Store its text beside a key's result, and skip a record whose sequence is not above that: each record then counts once.
+    ///
+    /// A replay after a seek has the same sequences. A redriven record gets a new one, below those of its key's records that
+    /// come after it. Records without a key have distinct sequences, in no useful order.
+    pub fn sequence(&self) -> Sequence {
+        self.held_sequence.as_deref().copied().unwrap_or_else(|| {
+            let record = RecordId { shard: self.shard, id: self.id() };
+            Sequence::new(self.source.stream_incarnation, self.generation(), record, Place::Stored)
+        })
     }
 
     /// The key that it was sent with.

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use rsc_logic::consumer::{AckHandle, CommitStatus, Reader};
-use rsc_protocol::Entry;
 use rsc_protocol::shard::RecordId;
+use rsc_protocol::{Entry, Incarnation};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -44,6 +44,7 @@ struct State {
 impl ShardReader {
     pub(super) fn new(
         shared: Arc<Shared>,
+        stream_incarnation: Incarnation,
         lease: ShardLease,
         reader: Reader,
         dispatcher: Arc<dyn Dispatcher>,
@@ -51,6 +52,7 @@ impl ShardReader {
         Arc::new_cyclic(|this: &Weak<Self>| Self {
             source: Arc::new(Source {
                 stream: shared.stream.clone(),
+                stream_incarnation,
                 lease,
                 revoked: CancellationToken::new(),
                 reader: this.clone(),
@@ -123,7 +125,13 @@ impl ShardReader {
     }
 
     pub(super) fn message(&self, entry: &Arc<Entry>, attempt: u32) -> Message {
-        Message { entry: entry.clone(), source: self.source.clone(), shard: self.lease().shard, attempt }
+        Message {
+            entry: entry.clone(),
+            source: self.source.clone(),
+            shard: self.lease().shard,
+            attempt,
+            held_sequence: None,
+        }
     }
 
     pub(super) fn take_one(&self, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Message)> {
@@ -131,9 +139,18 @@ impl ShardReader {
         let handle = reader.take(now, 1, |entry, attempt| {
             taken = Some(self.message(entry, attempt));
         });
-        let (handle, message) = handle.zip(taken)?;
-        let shard = handle.shard();
-        Some((handle, Message { shard, ..message }))
+        let (handle, mut message) = handle.zip(taken)?;
+        Self::locate(reader, &handle, std::slice::from_mut(&mut message));
+        Some((handle, message))
+    }
+
+    /// Tells the messages of a delivery where they were stored. If they were held, that may be another shard and generation.
+    pub(super) fn locate(reader: &Reader, handle: &AckHandle, messages: &mut [Message]) {
+        if handle.has_copies() {
+            for (message, sequence) in messages.iter_mut().zip(reader.sequences(handle)) {
+                (message.shard, message.held_sequence) = (handle.shard(), Some(Arc::new(sequence)));
+            }
+        }
     }
 
     /// Runs a handler's task until it ends or the grant does.

@@ -27,10 +27,29 @@ pub struct RecordId {
 pub struct HeldRecord {
     /// The shard that it was stored in.
     pub shard: ShardIndex,
-    /// The generation that it was read in.
+    /// The generation that it was read in, or that a redriven record got its place in.
     pub generation: Generation,
+    /// Where it stands among that generation's records.
+    pub place: Place,
     /// The record.
     pub entry: Arc<Entry>,
+}
+
+/// Where a held record stands in its key's order, which gives it its [`Sequence`](crate::Sequence).
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Place {
+    /// At its own id.
+    #[default]
+    Stored,
+    /// It was redriven, and waits for a [`KeyUpdate::redriven_after`].
+    Undecided,
+    /// It was redriven, and stands between `id` and the next id.
+    After {
+        /// An id of the shard that held it then.
+        id: EntryId,
+        /// Orders the records that stand there. It is at least 1.
+        number: u64,
+    },
 }
 
 impl HeldRecord {
@@ -104,6 +123,9 @@ pub struct UpdateHeld {
 pub struct KeyUpdate {
     /// The key.
     pub key: KeyHash,
+    /// Gives a place to the [undecided](Place::Undecided) records at the queue's end: in the grant's generation, after this id
+    /// and after the records before them. Any update that may add behind such a record, or read one, must set it.
+    pub redriven_after: Option<EntryId>,
     /// Records of this shard to append, ascending. Those up to [`HeldKey::through`] are left out. From the first that
     /// would pass a limit on, none of this key is added.
     pub add: Vec<HeldRecord>,

@@ -21,7 +21,7 @@ pub use dead_letters::{
 pub use grant::Grant;
 pub use held::{
     HeldAction, HeldKey, HeldKeyDetail, HeldManaged, HeldRecord, HeldTotals, HeldUpdated, KeyUpdate,
-    KeyUpdated, ManageHeld, MoveHeld, RecordId, Redrive, Redriven, RetryState, UpdateHeld,
+    KeyUpdated, ManageHeld, MoveHeld, Place, RecordId, Redrive, Redriven, RetryState, UpdateHeld,
 };
 pub use losses::{CheckWrite, Checked, Evidence, Verified, Verify, Watermark};
 pub use manage::{Delete, Deleted, Delta, GroupSpec, GuardLayout, Reset, ShardSpec, Synced, Trim};

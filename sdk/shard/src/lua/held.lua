@@ -94,9 +94,10 @@ local function open_held(key, group_incarnation)
     return held.bytes < HELD_BYTES and (queue.records > 0 or held.keys < HELD_KEYS)
   end
 
-  -- Appends a record. `header` is its `shard/id`, generation and size. `is_own` says that it is in this shard's stream.
+  -- Appends a record. `header` is its `shard/id`, generation and size. A redriven record's generation is
+  -- followed by its place. `is_own` says that it is in this shard's stream.
   function held.push(queue, header, body, preview, is_own)
-    local id, size = string.match(header, '^(%S+) %d+ (%d+)$')
+    local id, size = string.match(header, '^(%S+) %S+ (%d+)$')
     held.serial = held.serial + 1
     local number, bytes = digits(held.serial), size + HELD_RECORD_OVERHEAD
     if queue.records == 0 then
@@ -118,12 +119,32 @@ local function open_held(key, group_incarnation)
     end
     local records = read_all(fields)
     for i, text in ipairs(records) do
-      local id, size, number, own = string.match(text, '^(%S+) %d+ (%d+) (%d+) ([01])$')
+      local id, size, number, own = string.match(text, '^(%S+) %S+ (%d+) (%d+) ([01])$')
       records[i] = {
         text = text, id = id, size = size, bytes = size + HELD_RECORD_OVERHEAD, number = number, is_own = own == '1',
       }
     end
     return records
+  end
+
+  -- Places the redriven records at a queue's end that have no place: after `id`, and after the records before them.
+  function held.place(queue, generation, id)
+    local first, unplaced = queue.records, {}
+    id = before(id, queue.through) and queue.through or id
+    while first > 0 do
+      local text = call('HGET', key, slot(queue, first - 1))
+      if not string.find(text, '/? ', 1, true) then
+        local last = string.match(text, '^%S+ ' .. generation .. '/([%d-]+)/')
+        id = last and before(id, last) and last or id
+        break
+      end
+      first = first - 1
+      unplaced[first] = text
+    end
+    for at = first, queue.records - 1 do
+      local record, rest, number = string.match(unplaced[at], '^(%S+) %S+ (%d+ (%d+) 0)$')
+      call('HSET', key, slot(queue, at), record .. ' ' .. generation .. '/' .. id .. '/' .. number .. ' ' .. rest)
+    end
   end
 
   function held.body(record)

@@ -58,7 +58,7 @@ local function copy()
       taken, moved[#moved + 1] = other == source and tonumber(number) or taken, other ~= source and remembered[i] or nil
     end
     for i = 0, count - 1 do
-      local header, number = string.match(ARGV[at + 6 + 2 * i], '^(%S+ %d+ %d+) (%d+)')
+      local header, number = string.match(ARGV[at + 6 + 2 * i], '^(%S+ %S+ %d+) (%d+)')
       if tonumber(number) > taken then
         if queue.records == 0 then
           local retry = words(ARGV[at + 3])

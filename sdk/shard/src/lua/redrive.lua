@@ -27,7 +27,7 @@ allow_writes()
 if queue.records == 0 then
   queue.after = last
 end
-held.push(queue, ARGV[8] .. '/' .. id .. ' ' .. ARGV[6] .. ' ' .. ARGV[11], ARGV[12], ARGV[10], false)
+held.push(queue, ARGV[8] .. '/' .. id .. ' ' .. ARGV[6] .. '/? ' .. ARGV[11], ARGV[12], ARGV[10], false)
 held.put(queue)
 held.save()
 end_claims(name, group, queue.hash)

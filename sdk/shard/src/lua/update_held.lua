@@ -2,7 +2,8 @@
 --
 -- ARGV: the grant, then the number of its claim, and the updates so far. Then for each key: its hash, its start, the
 -- `shard/id`s to remove, a record's `shard/id attempts failures due-in delayed` or '', that record's error, how many
--- records to read, how many to add, and for each of those its header and body.
+-- records to read, how many to add, and for each of those its header and body. The number to read may be followed by
+-- the generation and the id that redriven records are placed after.
 
 local denied, group = check_claim()
 if denied then
@@ -53,6 +54,10 @@ allow_writes()
 local answers, room, at = {}, HELD_CALL_BYTES, 7
 while at <= #ARGV do
   local queue, retry, count = held.queue(ARGV[at]), words(ARGV[at + 3]), tonumber(ARGV[at + 6])
+  local read, generation, redriven_after = unpack(words(ARGV[at + 5]))
+  if generation then
+    held.place(queue, generation, redriven_after)
+  end
   local added = add(queue, ARGV[at + 1], at + 7, count)
   remove(queue, words(ARGV[at + 2]))
   if retry[1] == queue.first then
@@ -61,7 +66,7 @@ while at <= #ARGV do
   queue.after = '0-0'
   held.put(queue)
   local records
-  records, room = held.read(queue, math.min(tonumber(ARGV[at + 5]), HELD_READ_RECORDS), room)
+  records, room = held.read(queue, math.min(tonumber(read), HELD_READ_RECORDS), room)
   answers[#answers + 1], at = { queue.text, added, records }, at + 7 + 2 * count
 end
 held.save()

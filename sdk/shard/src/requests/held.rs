@@ -5,7 +5,7 @@ use rsc_protocol::shard::{
     Denied, Grant, GroupRef, HeldAction, HeldKeyDetail, HeldManaged, HeldUpdated, KeyUpdate, KeyUpdated,
     ManageHeld, RecordId, Redrive, Redriven, UpdateHeld,
 };
-use rsc_protocol::{GroupOrder, KeyHash, truncate_text};
+use rsc_protocol::{Generation, GroupOrder, KeyHash, truncate_text};
 use rsc_redis::{ConnectionKind, Error, ErrorKind, Script, ScriptCall};
 
 use super::append::entry_fields;
@@ -33,7 +33,7 @@ impl Shards {
             }
             let mut call = held_call(&scripts::UPDATE_HELD, &update.grant)?;
             call.arg(update.claim).arg(update.updates);
-            update.keys.iter().for_each(|key| add_update(&mut call, key));
+            update.keys.iter().for_each(|key| add_update(&mut call, update.grant.generation, key));
             let run = self.run_to_end(ConnectionKind::Control, &call);
             let mut items = match if adds { self.with_failover_check(key, run).await? } else { run.await? } {
                 Ok((items, _)) => items,
@@ -155,7 +155,7 @@ fn list_call(of: &GroupRef, what: &str, from: Option<KeyHash>, count: usize) -> 
     call
 }
 
-fn add_update(call: &mut ScriptCall<'_>, update: &KeyUpdate) {
+fn add_update(call: &mut ScriptCall<'_>, generation: Generation, update: &KeyUpdate) {
     call.arg(update.key.to_string());
     call.arg(update.add.first().map_or(&[][..], |first| preview(&first.entry.record)));
     call.arg(Vec::from_iter(update.remove.iter().copied().map(record_id_text)).join(" "));
@@ -165,7 +165,11 @@ fn add_update(call: &mut ScriptCall<'_>, update: &KeyUpdate) {
         }
         None => call.arg(&["", ""]),
     };
-    call.arg(update.read).arg(update.add.len());
+    match update.redriven_after {
+        Some(id) => call.arg(format!("{} {generation} {id}", update.read)),
+        None => call.arg(update.read),
+    };
+    call.arg(update.add.len());
     for held in &update.add {
         let record = &held.entry.record;
         call.arg(format!("{} {} {}", record_id_text(held.id()), held.generation, record.size()));

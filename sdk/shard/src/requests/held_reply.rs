@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rsc_protocol::limits::{MAX_DELAY_MS, SHOWN_KEY_BYTES};
-use rsc_protocol::shard::{HeldKey, HeldRecord, RecordId, RetryState};
+use rsc_protocol::shard::{HeldKey, HeldRecord, Place, RecordId, RetryState};
 use rsc_protocol::{Entry, Generation, KeyHash, Record, ShardIndex};
 use rsc_redis::Error;
 
@@ -76,7 +76,14 @@ impl StoredRecord {
         let mut words = Words(self.slot.split(' '));
         let RecordId { shard, id } = words.record_id()?;
         let record = held_record::decode(&self.body).ok_or_else(|| malformed("a held record"))?;
-        Ok(HeldRecord { shard, generation: Generation(words.take()?), entry: Arc::new(Entry { id, record }) })
+        let mut parts = Words(words.0.next().unwrap_or_default().split('/'));
+        let generation = Generation(parts.take()?);
+        let place = match parts.0.next() {
+            None => Place::Stored,
+            Some("?") => Place::Undecided,
+            Some(id) => Place::After { id: parse(id)?, number: parts.take()? },
+        };
+        Ok(HeldRecord { shard, generation, place, entry: Arc::new(Entry { id, record }) })
     }
 }
 

@@ -38,7 +38,7 @@ pub(crate) fn reason() -> DeadLetterReason {
 
 /// An update that changes nothing.
 pub(crate) fn naming(key: KeyHash) -> KeyUpdate {
-    KeyUpdate { key, add: Vec::new(), remove: Vec::new(), retry: None, read: 0 }
+    KeyUpdate { key, redriven_after: None, add: Vec::new(), remove: Vec::new(), retry: None, read: 0 }
 }
 
 /// An update that adds these records of one key.
@@ -75,6 +75,7 @@ impl Shard {
         let append = Append { producer, records, ..self.batch(1, 0) };
         let Appended::Stored { first } = self.send(&append).await else { panic!("not stored") };
         let held = |(n, record): (u64, &Record)| HeldRecord {
+            place: Place::Stored,
             shard: ShardIndex(0),
             generation: self.spec.generation,
             entry: Arc::new(Entry { id: first.plus(n), record: record.clone() }),

@@ -62,6 +62,9 @@ pub(super) fn handle(
     let serials = Vec::from_iter(taken.iter().map(|(_, serial)| *serial));
     trace!(world, "{pid} starts {serials:?} of {} for {} epoch {}", grant.slice, grant.group, grant.epoch);
     world.check_delivery(pid, grant, &serials);
+    for (&serial, sequence) in serials.iter().zip(reader.sequences(&handle)) {
+        world.check_sequence(grant, serial, sequence);
+    }
     begin_fault(world, grant, serials[0]);
     let takes =
         if is_drain { DRAIN_RECORD_TIME * handler.parallelism as u32 } else { time_taken(world, grant) };

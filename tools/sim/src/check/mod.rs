@@ -9,6 +9,7 @@ mod metadata;
 mod owners;
 mod records;
 mod recovery;
+mod sequences;
 mod slices;
 
 use crate::promise::{Promise, Violation};

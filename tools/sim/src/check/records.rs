@@ -24,6 +24,7 @@ impl World {
             key,
             previous,
             stored: None,
+            sequence: None,
             denied: false,
             receipt: None,
         });

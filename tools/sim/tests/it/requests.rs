@@ -348,7 +348,12 @@ impl Requests {
             let of_key = self.entries.iter().filter(|entry| KeyHash::of(entry.record.key.as_deref()) == key);
             let add =
                 of_key.filter(|_| grant.order == GroupOrder::Key && self.rng.u8(..4) > 0).map(|entry| {
-                    HeldRecord { shard: HERE, generation: grant.generation, entry: Arc::new(entry.clone()) }
+                    HeldRecord {
+                        shard: HERE,
+                        generation: grant.generation,
+                        place: Place::Stored,
+                        entry: Arc::new(entry.clone()),
+                    }
                 });
             let add = Vec::from_iter(add);
             let queue = Vec::from_iter(self.held.iter().filter(|held| held.0 == key).map(|held| held.1));
@@ -362,7 +367,11 @@ impl Requests {
             };
             let retry =
                 self.one_in(2).then(|| (if self.one_in(5) { id } else { first }, retry, "a b\n".into()));
-            keys.insert(key, KeyUpdate { key, add, remove, retry, read: self.rng.usize(..5) });
+            let redriven_after = self.one_in(2).then(|| self.id());
+            keys.insert(
+                key,
+                KeyUpdate { key, redriven_after, add, remove, retry, read: self.rng.usize(..5) },
+            );
         }
         Request::UpdateHeld(UpdateHeld { grant, claim, updates, keys: keys.into_values().collect() })
     }

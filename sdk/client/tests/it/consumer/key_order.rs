@@ -31,11 +31,13 @@ impl World {
     }
 }
 
-fn assert_tokens_rise(messages: &[Message]) {
-    let mut tokens = BTreeMap::new();
+fn assert_tokens_and_sequences_rise(messages: &[Message]) {
+    let (mut tokens, mut sequences) = (BTreeMap::new(), BTreeMap::new());
     for message in messages {
         let before = tokens.insert(message.key().cloned(), message.fencing_token());
         assert!(before <= Some(message.fencing_token()), "the token of {} fell", text(message));
+        let before = sequences.insert(message.key().cloned(), message.sequence());
+        assert!(before < Some(message.sequence()), "the sequence of {} did not rise", text(message));
     }
 }
 
@@ -66,7 +68,7 @@ async fn members_share_one_shards_backlog_while_the_order_changes_both_ways() {
         member.stop().await.unwrap();
     }
     assert_once_in_order(&journal.payloads(), KEYS, 21);
-    assert_tokens_rise(&journal.handled());
+    assert_tokens_and_sequences_rise(&journal.handled());
 }
 
 /// Fails the records of key 0 until `is_fixed`.
@@ -110,7 +112,7 @@ async fn a_failing_key_is_held_through_reshards_and_a_crash_and_recovers_in_orde
     let handled = handled.lock().unwrap().clone();
     assert_once_in_order(&Vec::from_iter(handled.iter().map(text)), KEYS, 40);
     assert_eq!(BTreeSet::from_iter(handled.iter().map(|it| (it.shard(), it.id()))).len(), handled.len());
-    assert_tokens_rise(&handled);
+    assert_tokens_and_sequences_rise(&handled);
 }
 
 #[tokio::test(flavor = "multi_thread")]

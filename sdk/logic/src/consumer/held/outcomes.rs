@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::KeyHash;
 use rsc_protocol::http::StuckRecord;
 use rsc_protocol::shard::RecordId;
+use rsc_protocol::{EntryId, KeyHash};
 
 use super::keys::{HeldKeys, Key, Pause, Retry, State};
 use crate::consumer::window::Window;
@@ -132,9 +132,10 @@ impl HeldKeys {
         self.schedule(now, key, window);
     }
 
-    /// The last owner died, perhaps of a held record.
+    /// The last owner died, perhaps of a held record. It cannot have read one that still waits for earlier records.
     pub(in crate::consumer) fn suspect_all(&mut self, now: Duration, window: &mut Window) {
-        for (held, at) in std::mem::take(&mut self.upcoming).into_values() {
+        let readable = self.upcoming.extract_if(.., |(after, _), _| *after == EntryId::ZERO);
+        for (_, (held, at)) in Vec::from_iter(readable) {
             self.keys.entry(held.key).or_default().learn(at, &held);
             self.schedule(now, held.key, window);
         }

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use rsc_protocol::limits::{HELD_CALL_BYTES, HELD_READ_RECORDS};
 use rsc_protocol::shard::{
-    Claimed, Grant, HeldKey, HeldRecord, HeldUpdated, KeyUpdate, KeyUpdated, RecordId, RetryState, UpdateHeld,
+    Claimed, Grant, HeldKey, HeldRecord, HeldUpdated, KeyUpdate, KeyUpdated, Place, RecordId, RetryState,
+    UpdateHeld,
 };
 use rsc_protocol::{GroupOrder, KeyHash};
 
@@ -110,13 +111,25 @@ impl HeldKeys {
                     break;
                 }
                 (bytes, records) = (bytes + entry.record.size(), records + 1);
-                add.push(HeldRecord { shard: grant.slice.shard, generation: grant.generation, entry });
+                add.push(HeldRecord {
+                    shard: grant.slice.shard,
+                    generation: grant.generation,
+                    place: Place::Stored,
+                    entry,
+                });
             }
             let remove = Vec::from_iter(held.handled.iter().map(|(_, id)| *id));
             let read = if held.retry.is_some() { 1 } else { HELD_READ_RECORDS } * usize::from(is_read);
             held.is_updating = true;
             sent.push(Sent { key, removed: remove.len(), is_read });
-            keys.push(KeyUpdate { key, add, remove, retry: held.save_retry(now), read });
+            keys.push(KeyUpdate {
+                key,
+                redriven_after: None,
+                add,
+                remove,
+                retry: held.save_retry(now),
+                read,
+            });
         }
         // What this leaves out stays due.
         for Sent { key, .. } in &sent {

@@ -5,7 +5,7 @@
 //! that answers next may have lost what the last one knew.
 
 // Each file adds methods to `Reader`, and calls only those before it in this order: `state`, `acks`, `given_up`, `hung`,
-// `advance`, `outcomes`, `delivery`, `status`, `retry_actions`, `requests`.
+// `advance`, `outcomes`, `delivery`, `status`, `sequences`, `retry_actions`, `requests`.
 mod acks;
 mod advance;
 mod delivery;
@@ -14,5 +14,6 @@ mod hung;
 mod outcomes;
 mod requests;
 mod retry_actions;
+mod sequences;
 pub(super) mod state;
 mod status;

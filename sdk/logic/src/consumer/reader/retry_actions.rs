@@ -97,7 +97,7 @@ impl Reader {
         }
         if self.may_update_held() && self.held_update_due().is_some_and(|at| at <= now) {
             let update = self.held.next_update(now, (&self.grant, self.claims), &self.window, self.revoked);
-            return Some(RetryAction::UpdateHeld(update));
+            return Some(RetryAction::UpdateHeld(self.place_redriven(update)));
         }
         self.dead_letter_due().filter(|&at| at <= now)?;
         let handle = self.retries.parked.front()?;

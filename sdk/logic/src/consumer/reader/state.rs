@@ -39,6 +39,8 @@ pub struct Reader {
     pub(super) ownership: Ownership,
     pub(super) retries: Retries,
     pub(super) held: HeldKeys,
+    /// The last claim showed some.
+    pub(super) has_claimed_held_keys: bool,
     pub(super) load: LoadMeter,
     pub(super) acknowledged: u64,
     /// The number of the last claim.
@@ -104,6 +106,7 @@ impl Reader {
             ownership: Ownership::default(),
             retries: Retries::default(),
             held: HeldKeys::new(grant.order),
+            has_claimed_held_keys: false,
             load: LoadMeter::default(),
             acknowledged: 0,
             claims: 0,

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::shard::RecordId;
-use rsc_protocol::{Entry, EntryId, KeyHash, ShardIndex};
+use rsc_protocol::shard::{Place, RecordId};
+use rsc_protocol::{Entry, EntryId, Generation, KeyHash, ShardIndex};
 
 use crate::limits::RECORD_OVERHEAD_BYTES;
 
@@ -57,7 +57,7 @@ impl AckHandle {
     }
 
     /// Whether its records are copies of held ones.
-    pub(in crate::consumer) fn has_copies(&self) -> bool {
+    pub fn has_copies(&self) -> bool {
         self.first >= FIRST_COPY
     }
 }
@@ -108,6 +108,8 @@ pub(in crate::consumer) struct Buffered {
     pub(super) queue: Queue,
     pub(super) next_in_queue: Option<u64>,
     pub(super) trouble: Option<Box<Trouble>>,
+    /// Of a copy that was read from Redis: its generation, and its place in that.
+    pub(in crate::consumer) held_at: Option<Box<(Generation, Place)>>,
 }
 
 /// What only a record that has failed or was delayed has.

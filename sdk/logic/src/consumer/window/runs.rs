@@ -135,8 +135,10 @@ impl Window {
 
     /// Makes copies of held records, and returns their indexes.
     pub(in crate::consumer) fn copy(&mut self, records: Vec<HeldRecord>) -> Vec<u64> {
-        let copy =
-            |HeldRecord { shard, entry, .. }| self.add_copy(Buffered::new(shard, entry, Queue::Diverted));
+        let copy = |HeldRecord { shard, generation, place, entry }| {
+            let held_at = Some(Box::new((generation, place)));
+            self.add_copy(Buffered { held_at, ..Buffered::new(shard, entry, Queue::Diverted) })
+        };
         records.into_iter().map(copy).collect()
     }
 

@@ -269,6 +269,28 @@ fn a_redriven_record_comes_after_its_keys_earlier_ones_in_either_order() {
 }
 
 #[test]
+fn a_redriven_records_sequence_lies_between_its_neighbours_also_if_a_failure_lets_it_go_first() {
+    for failing in [None, Some(1), Some(3)] {
+        let mut rig = Rig::by_key("aaaa", 1);
+        let redriven = [9, 10].map(|now| rig.shard.redrive(now, "a"));
+        let (mut sequences, mut to_fail) = (Vec::new(), failing);
+        for _ in 0..20 {
+            while let Some((ids, handle)) = rig.next(1) {
+                if to_fail.take_if(|failing| *failing == ids[0]).is_some() {
+                    rig.reader.fail_with(rig.now, handle, "down");
+                } else {
+                    sequences.extend(rig.reader.sequences(&handle));
+                    rig.reader.ack(rig.now, handle);
+                }
+            }
+            rig.wait(100);
+        }
+        assert_eq!(sequences.len(), 4 + redriven.len());
+        assert!(sequences.is_sorted_by(|a, b| a < b), "{failing:?} failed: {sequences:#?}");
+    }
+}
+
+#[test]
 fn ordered_by_shard_a_delay_holds_the_shard_up_and_status_tells_it_from_a_failure() {
     let mut rig = Rig::new("ab", 1);
     let handle = rig.take(1);
