@@ -4,9 +4,10 @@
 //! refuses one that does not begin right after them all, and the batch is packed again from the watermarks it returns.
 
 use bytes::Bytes;
+use rsc_protocol::EncodedRecord;
 use rsc_protocol::limits::{PACKED_BYTES, PACKED_RECORDS};
 use rsc_redis::{Value, decode};
-use rsc_shard::{EncodedRecord, guard_key};
+use rsc_shard::guard_key;
 
 use crate::category::Category;
 use crate::error::{Error, Result};

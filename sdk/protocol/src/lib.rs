@@ -2,6 +2,7 @@
 //! messages that clients exchange with the coordinator ([`http`]), and those that clients and the
 //! leader exchange with a shard ([`shard`]). Nothing here does I/O.
 
+mod encoded_record;
 pub mod http;
 mod ids;
 pub mod limits;
@@ -13,11 +14,13 @@ mod sequence;
 mod settings;
 pub mod shard;
 mod slice;
+pub mod varint;
 
+pub use encoded_record::EncodedRecord;
 pub use ids::{
     EntryId, Generation, GrantEpoch, Incarnation, InvalidEntryId, ProducerId, ShardIndex, Version,
 };
-pub use names::{GroupName, InvalidName, MemberId, StreamName, UserName};
+pub use names::{GroupName, InvalidName, MemberId, ProducerName, StreamName, UserName};
 pub use record::{
     BATCH_FIELD, Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, REDRIVE_FIELD, Record, Routable,
     key_preview, truncate_text,

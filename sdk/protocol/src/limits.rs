@@ -79,3 +79,24 @@ pub const SHOWN_KEY_BYTES: usize = 128;
 pub const STUCK_RECORDS: usize = 64;
 /// Buckets in a category of the event store.
 pub const BUCKETS: u32 = 128;
+/// Small values of one packed batch share allocations of this size, which is all that one of them can keep in memory.
+/// So do small records that wait to be appended.
+pub const SHARED_VALUE_BYTES: usize = 1000;
+/// Named producers of one stream.
+pub const PRODUCER_NAMES: u64 = 10_000;
+/// How long a named producer that did not close, or an output that waits, can go on with no risk of a repeat: 30 days.
+pub const SOURCE_MEMORY_MS: u64 = 30 * 24 * 3_600_000;
+/// How long a shard keeps a source's mark. The further day allows for Redis's clocks to differ.
+pub const MARK_MEMORY_MS: u64 = SOURCE_MEMORY_MS + 24 * 3_600_000;
+/// Streams that one stage emits to.
+pub const OUTPUT_STREAMS: usize = 64;
+/// Bytes that one call of a handler emits. Each record counts [`OUTPUT_OVERHEAD`] more.
+pub const EMITTED_BYTES: usize = 64 << 20;
+/// See [`EMITTED_BYTES`].
+pub const OUTPUT_OVERHEAD: usize = 48;
+/// A stage handles no more records of a shard while its outbox for a stream has this many bytes there.
+pub const OUTBOX_BYTES: u64 = 4 << 20;
+/// What a batch counts toward that, beyond its records.
+pub const OUTBOX_BATCH_OVERHEAD: u64 = 256;
+/// Bytes of an outbox that one request reads.
+pub const OUTBOX_READ_BYTES: u64 = 1 << 20;

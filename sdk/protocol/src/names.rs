@@ -125,6 +125,10 @@ name! {
     GroupName, "group name", check_key_part
 }
 name! {
+    /// A named producer's name within its stream: ASCII letters, digits, `.`, `_`, `:` and `-`.
+    ProducerName, "producer name", check_key_part
+}
+name! {
     /// A member's id within its group: any text without control characters or `/`.
     MemberId, "member id", check_member_id
 }

@@ -20,13 +20,11 @@
 use std::cell::RefCell;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use rsc_protocol::limits::{PACKED_BYTES, PACKED_FIELDS, PACKED_RECORDS, RECORD_FIELDS};
-use rsc_protocol::{KEY_FIELD, PAYLOAD_FIELD, Record, Routable};
+use rsc_protocol::limits::{PACKED_BYTES, PACKED_FIELDS, PACKED_RECORDS, RECORD_FIELDS, SHARED_VALUE_BYTES};
+use rsc_protocol::{EncodedRecord, KEY_FIELD, PAYLOAD_FIELD, Record, Routable, varint};
 use zstd::bulk::{Compressor, Decompressor};
 
-use crate::encoded_record::EncodedRecord;
-use crate::limits::{SHARED_KEY_BYTES, SHARED_VALUE_BYTES};
-use crate::varint;
+use crate::limits::SHARED_KEY_BYTES;
 
 const FORMAT: u8 = 1;
 const UNCOMPRESSED: u8 = 0;

@@ -3,7 +3,6 @@
 //! [`Shards`] runs the requests of [`rsc_protocol::shard`] over the connections of [`rsc_redis`].
 
 mod batch;
-mod encoded_record;
 mod held_record;
 mod keys;
 mod limits;
@@ -16,10 +15,8 @@ mod scripts;
 mod secret;
 mod shards;
 mod unpack;
-mod varint;
 
 pub use batch::pack;
-pub use encoded_record::EncodedRecord;
 pub use keys::{SEGMENT, bucket_key, guard_key, held_key, letters_key, segment_key};
 pub use notifications::Notifications;
 pub use records::{NextRecord, Records, UnreadableBatch};

@@ -10,9 +10,6 @@ use rsc_protocol::shard::SizeHint;
 pub(crate) const MAX_COUNTER: u64 = 1 << 53;
 /// Both parts of a packed batch's ids are below this, so that Lua can reckon with them.
 pub(crate) const PACKED_SEQUENCES: u64 = 1 << 50;
-/// Small values of one packed batch share allocations of this size, which is all that one of them can keep in memory.
-/// So do small records that wait to be appended.
-pub(crate) const SHARED_VALUE_BYTES: usize = 1000;
 /// The same for keys, which applications keep more often.
 pub(crate) const SHARED_KEY_BYTES: usize = 240;
 /// Bytes in one append, well below the 1 GiB at which Redis drops a client.

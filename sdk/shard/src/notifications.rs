@@ -96,7 +96,7 @@ mod tests {
         let secret = Secret::parse(&text, 0).unwrap();
         let sign = |message: &[u8]| [&secret.signature(message)[..], b" ", message].concat();
         let records = [Record::new("a b").with_key("k"), Record::new("c")];
-        let encoded = records.each_ref().map(|record| crate::EncodedRecord::of_valid(record, 0));
+        let encoded = records.each_ref().map(|record| rsc_protocol::EncodedRecord::redriven(record).unwrap());
         let sealed = secret.seal(ProducerId(1), 1, batch::encode(&encoded).unwrap()).unwrap();
         let unsigned = [b"7 3 5-0 6-1 2 ", &sealed[..]].concat();
         let sample = sign(&unsigned);

@@ -147,6 +147,7 @@ impl Shard {
             loss_reports: guard.losses.reports.last,
             groups: groups.collect(),
             partial: None,
+            producers: 0,
         })
     }
 
@@ -242,6 +243,7 @@ impl Shard {
                 .map(|it| SliceView { keys: it.keys, epoch: it.epoch, position: it.position })
                 .collect(),
             held,
+            outputs: None,
         }
     }
 }

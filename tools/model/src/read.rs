@@ -125,6 +125,7 @@ impl Shard {
             ahead: own.ahead.clone(),
             progress: own.progress,
             held: Vec::new(),
+            outboxes: Vec::new(),
         };
         self.effects.notified |= takes_over;
         claimed = self.add_losses(claim, claimed);
@@ -219,7 +220,7 @@ impl Shard {
         }
         let counts = own.read.zip(counted).filter(|_| through == own.position);
         let missed = counts.map_or(0, |(read, counted)| read.saturating_sub(counted));
-        Ok(Committed { entries_read: own.read, missed })
+        Ok(Committed { entries_read: own.read, missed, outboxed: Vec::new() })
     }
 }
 

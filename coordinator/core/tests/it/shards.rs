@@ -290,6 +290,7 @@ impl Shard {
                 entries_read,
                 release: None,
                 progress: claimed.progress,
+                outputs: None,
             })?;
         }
         Ok(read)

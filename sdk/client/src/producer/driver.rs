@@ -16,8 +16,8 @@ use rsc_logic::producer::{
 };
 use rsc_protocol::http::Routing;
 use rsc_protocol::shard::{Append, Appended, CheckWrite, Checked};
-use rsc_protocol::{Routable, StreamName};
-use rsc_shard::{EncodedRecord, Shards};
+use rsc_protocol::{EncodedRecord, Routable, StreamName};
+use rsc_shard::Shards;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;

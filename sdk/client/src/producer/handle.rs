@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rsc_logic::producer::{Cause, Receipt, SendError};
-use rsc_protocol::{Record, Routable, StreamName};
-use rsc_shard::EncodedRecord;
+use rsc_protocol::{EncodedRecord, Record, Routable, StreamName};
 use tokio::time::Instant;
 
 use super::driver::Shared;

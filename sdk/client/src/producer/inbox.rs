@@ -9,8 +9,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use rsc_logic::producer::{Buffer, Cause, Permit, WaiterId};
-use rsc_protocol::Routable;
-use rsc_shard::EncodedRecord;
+use rsc_protocol::{EncodedRecord, Routable};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;

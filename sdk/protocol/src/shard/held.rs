@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::dead_letters::DeadLetterReason;
 use super::grant::Grant;
 use super::refs::{GroupRef, ShardRef};
+use super::source::{Outboxed, Outputs};
 use crate::ids::{EntryId, Generation, ShardIndex, Version};
 use crate::record::{Entry, Record};
 use crate::slice::KeyHash;
@@ -116,6 +117,8 @@ pub struct UpdateHeld {
     pub updates: u64,
     /// Each key at most once.
     pub keys: Vec<KeyUpdate>,
+    /// Set in a stage.
+    pub outputs: Option<Outputs>,
 }
 
 /// What to do with one key, in the order of these fields.
@@ -147,6 +150,8 @@ pub struct HeldUpdated {
     pub keys: Vec<KeyUpdated>,
     /// Some records were not added, because the group holds as much in this shard as it may.
     pub is_full: bool,
+    /// For each batch of its outputs.
+    pub outboxed: Vec<Outboxed>,
 }
 
 /// One key after a [`KeyUpdate`].

@@ -11,7 +11,9 @@ mod losses;
 mod manage;
 mod read;
 mod refs;
+mod relay;
 mod scan;
+mod source;
 mod view;
 
 pub use append::{Append, Appended, Refusal};
@@ -30,5 +32,10 @@ pub use read::{
     ReadPlan, SizeHint, SliceProgress,
 };
 pub use refs::{GroupRef, ShardRef};
+pub use relay::{Mark, Relay, RelayOutcome, RelayPart, Relayed, SourceId};
 pub use scan::{FoundGuard, ShardState};
+pub use source::{
+    Holder, OutboxBatch, Outboxed, Outputs, ProducerDetail, Route, SourceName, SourceRef, SourceState,
+    UpdateSource,
+};
 pub use view::{Gate, GroupView, Inspect, Inspected, Partial, Selection, ShardView, SliceView};

@@ -2,8 +2,10 @@
 
 use super::grant::Grant;
 use super::held::HeldKey;
+use super::source::{Outboxed, Outputs};
 use crate::ids::{EntryId, Generation, Incarnation};
 use crate::limits::{FETCH_BYTES, FETCH_CEILING_BYTES, RECORD_BYTES};
+use crate::names::StreamName;
 use crate::record::{Entry, KEY_FIELD};
 use crate::slice::KeyRange;
 
@@ -67,6 +69,8 @@ pub struct Claimed {
     pub progress: SliceProgress,
     /// The slice's held keys, by hash.
     pub held: Vec<HeldKey>,
+    /// The streams for which the group has outputs waiting in this shard.
+    pub outboxes: Vec<StreamName>,
 }
 
 /// The counters of one grant, which start at 0 with each epoch.
@@ -235,13 +239,17 @@ pub struct Commit {
     /// the slice has this `claim` and at least these `updates`: a rollback must not leave a position past records that
     /// are no longer held.
     pub progress: SliceProgress,
+    /// Set in a stage.
+    pub outputs: Option<Outputs>,
 }
 
 /// The answer to a [`Commit`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Committed {
     /// The count at the committed position, corrected where the shard knows better.
     pub entries_read: Option<u64>,
     /// Entries before the position that were removed before this group read them.
     pub missed: u64,
+    /// For each batch of its outputs.
+    pub outboxed: Vec<Outboxed>,
 }

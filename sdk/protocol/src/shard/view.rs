@@ -88,6 +88,8 @@ pub struct ShardView {
     pub loss_reports: u64,
     /// Whether it holds a packed batch.
     pub has_batches: bool,
+    /// The named producers that its guard keeps.
+    pub producers: u64,
     /// The groups that both the guard and the stream have, by name.
     pub groups: Vec<GroupView>,
     /// Set if `groups` has only those that were asked for.
@@ -170,6 +172,8 @@ pub struct GroupView {
     pub slices: Vec<SliceView>,
     /// Its held keys.
     pub held: HeldTotals,
+    /// The records in its outboxes. None unless it has ever committed an output in this shard.
+    pub outputs: Option<u64>,
 }
 
 /// One slice, as Redis has it.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use rsc_protocol::limits::{NOTIFIED_BYTES, NOTIFIED_RECORDS};
 use rsc_protocol::shard::{Append, Appended, Refusal};
-use rsc_protocol::{KEY_FIELD, Record, Routable, StreamFormat};
+use rsc_protocol::{EncodedRecord, KEY_FIELD, Record, Routable, StreamFormat};
 use rsc_redis::{Error, ErrorKind, Script, ScriptCall};
 
-use crate::encoded_record::EncodedRecord;
 use crate::keys::guard_key;
 use crate::reply::parse;
 use crate::scripts::{self, exact};
@@ -102,11 +101,10 @@ pub(crate) fn entry_fields(record: &Record) -> impl Iterator<Item = (&[u8], &[u8
 
 /// Checks everything that could fail an `XADD`, since a script cannot undo the earlier ones.
 fn encode_records(records: &[Record]) -> Result<Arc<[EncodedRecord]>, Error> {
-    let encode = |(index, record): (usize, &Record)| match record.validate_redriven() {
-        Ok(()) => Ok(EncodedRecord::of_valid(record, usize::MAX)),
-        Err(problem) => {
-            Err(Error::new(ErrorKind::Invalid, format_args!("record {index} of the batch: {problem}")))
-        }
+    let encode = |(index, record): (usize, &Record)| {
+        EncodedRecord::redriven(record).map_err(|problem| {
+            Error::new(ErrorKind::Invalid, format_args!("record {index} of the batch: {problem}"))
+        })
     };
     records.iter().enumerate().map(encode).collect()
 }

@@ -60,6 +60,7 @@ impl Shards {
                 ahead,
                 progress,
                 held: held.collect::<Result<_, Error>>()?,
+                outboxes: Vec::new(),
             }))
         })
         .await
@@ -76,9 +77,11 @@ impl Shards {
                 call.arg(ids.iter().map(EntryId::to_string).collect::<Vec<_>>().join(" "));
             }
             Ok(match self.run_to_end(ConnectionKind::Control, &call).await? {
-                Ok((mut items, _)) => {
-                    Ok(Committed { entries_read: items.optional()?, missed: items.take()? })
-                }
+                Ok((mut items, _)) => Ok(Committed {
+                    entries_read: items.optional()?,
+                    missed: items.take()?,
+                    outboxed: Vec::new(),
+                }),
                 Err(denied) => Err(denied),
             })
         })

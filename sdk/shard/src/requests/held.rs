@@ -41,7 +41,7 @@ impl Shards {
             };
             let (now_ms, is_full, mut answers) = (items.take()?, items.flag()?, items.list()?);
             let keys = update.keys.iter().map(|update| key_updated(update.key, answers.list()?, now_ms));
-            Ok(Ok(HeldUpdated { keys: keys.collect::<Result<_, _>>()?, is_full }))
+            Ok(Ok(HeldUpdated { keys: keys.collect::<Result<_, _>>()?, is_full, outboxed: Vec::new() }))
         })
         .await
     }

@@ -190,6 +190,7 @@ fn view(mut items: ReplyList, removed: &[GroupName]) -> Result<ShardView, Error>
         groups: items.list()?.each(|groups| group_view(groups.list()?))?,
         has_batches: items.flag()?,
         partial: None,
+        producers: 0,
     };
     if items.flag()? {
         view.partial = Some(Partial { first_new: items.optional()?, removed: removed.to_vec() });
@@ -214,6 +215,7 @@ fn group_view(mut items: ReplyList) -> Result<GroupView, Error> {
         dead_letters: items.take()?,
         slices: Vec::new(),
         held: HeldTotals::default(),
+        outputs: None,
     };
     if items.is_empty() {
         return Ok(group);

@@ -2,9 +2,9 @@
 
 use rsc_protocol::limits::{NOTIFIED_BYTES, NOTIFIED_RECORDS};
 use rsc_protocol::shard::{Append, Appended, GuardLayout, Notification};
-use rsc_protocol::{EntryId, Overflow, Record, StreamFormat};
+use rsc_protocol::{EncodedRecord, EntryId, Overflow, Record, StreamFormat};
 use rsc_redis::{ConnectionKind, ErrorKind, cmd};
-use rsc_shard::{EncodedRecord, Notifications};
+use rsc_shard::Notifications;
 
 use crate::redis_world::TIMEOUT;
 use crate::world::{Shard, connect};

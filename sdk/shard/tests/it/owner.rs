@@ -163,13 +163,19 @@ impl Owner {
         release: Option<Vec<EntryId>>,
     ) -> Result<(), Denied> {
         let (grant, through, progress) = (self.grant.clone(), through.entry.id, self.progress);
-        let commit = Commit { grant, through, entries_read: Some(read), release, progress };
+        let commit = Commit { grant, through, entries_read: Some(read), release, progress, outputs: None };
         self.shard.shards.commit(&commit).await.unwrap().map(drop)
     }
 
     pub(crate) fn request(&self, keys: impl IntoIterator<Item = KeyUpdate>) -> UpdateHeld {
         let SliceProgress { claim, updates, .. } = self.progress;
-        UpdateHeld { grant: self.grant.clone(), claim, updates, keys: keys.into_iter().collect() }
+        UpdateHeld {
+            grant: self.grant.clone(),
+            claim,
+            updates,
+            keys: keys.into_iter().collect(),
+            outputs: None,
+        }
     }
 
     pub(crate) async fn update(

@@ -95,7 +95,10 @@ async fn trimming_never_takes_a_batch_that_a_group_is_inside(shard: Shard) {
     let shard = packed(shard).await;
     let all = fill_each(&shard, &[10, 1, 10, 10]).await;
     let grant = shard.claim_epoch(30).await;
-    assert_eq!(shard.commit(&grant, all[8], 9).await, Ok(Committed { entries_read: Some(9), missed: 0 }));
+    assert_eq!(
+        shard.commit(&grant, all[8], 9).await,
+        Ok(Committed { entries_read: Some(9), missed: 0, outboxed: Vec::new() })
+    );
     assert_eq!(shard.trim(0, 0).await, 0);
 
     shard.commit(&grant, all[25], 26).await.unwrap();
@@ -268,6 +271,7 @@ async fn a_batch_left_pending_outlives_the_acknowledgement_of_its_last_record(sh
         entries_read: None,
         release: Some(vec![all[4]]),
         progress: Default::default(),
+        outputs: None,
     };
     shard.shards.commit(&release).await.unwrap().unwrap();
     assert_eq!(shard.trim(0, 0).await, 0);

@@ -33,7 +33,10 @@ async fn the_next_owner_starts_at_the_last_commit(shard: Shard) {
         (ids(&fetched), fetched.connection, fetched.cut),
         (stored[2..6].to_vec(), claimed.connection, None)
     );
-    assert_eq!(shard.commit(&grant, stored[3], 4).await, Ok(Committed { entries_read: Some(4), missed: 0 }));
+    assert_eq!(
+        shard.commit(&grant, stored[3], 4).await,
+        Ok(Committed { entries_read: Some(4), missed: 0, outboxed: Vec::new() })
+    );
 
     let view = shard.group().await;
     assert_eq!((view.position, view.next_unread, view.lag), (stored[3], Some(stored[4]), Some(6)));
@@ -64,7 +67,7 @@ async fn a_late_commit_does_not_move_the_position_back(shard: Shard) {
     shard.commit(&grant, stored[10], 11).await.unwrap();
     assert_eq!(
         shard.commit(&grant, stored[9], 10).await,
-        Ok(Committed { entries_read: Some(11), missed: 0 })
+        Ok(Committed { entries_read: Some(11), missed: 0, outboxed: Vec::new() })
     );
     assert_eq!(shard.group().await.position, stored[10]);
 }
@@ -100,6 +103,7 @@ async fn ids_acknowledged_ahead_reach_later_owners(shard: Shard) {
             entries_read: None,
             release,
             progress: Default::default(),
+            outputs: None,
         };
         shard.shards.commit(&commit).await.unwrap().unwrap();
     };
@@ -134,9 +138,9 @@ async fn entries_trimmed_by_hand_are_reported_once(shard: Shard) {
     // The reader had ten in hand, and then goes on with ten that are left.
     assert_eq!(
         shard.commit(&grant, stored[9], 10).await,
-        Ok(Committed { entries_read: Some(10), missed: 0 })
+        Ok(Committed { entries_read: Some(10), missed: 0, outboxed: Vec::new() })
     );
-    let corrected = Ok(Committed { entries_read: Some(110), missed: 90 });
+    let corrected = Ok(Committed { entries_read: Some(110), missed: 90, outboxed: Vec::new() });
     assert_eq!(shard.commit(&grant, stored[109], 20).await, corrected);
     assert_eq!(shard.commit(&grant, stored[109], 20).await, corrected, "the reply was lost");
     assert_eq!((shard.group().await.lag, shard.redis_lag().await), (Some(890), Some(890)));
@@ -150,7 +154,7 @@ async fn entries_deleted_by_hand_leave_the_lag_right_or_unknown(shard: Shard) {
     let view = shard.group().await;
     assert_eq!((view.lag, view.next_unread), (None, Some(stored[501])));
     let committed = shard.commit(&grant, stored[899], 898).await;
-    assert_eq!(committed, Ok(Committed { entries_read: Some(900), missed: 2 }));
+    assert_eq!(committed, Ok(Committed { entries_read: Some(900), missed: 2, outboxed: Vec::new() }));
     assert_eq!(shard.group().await.lag, Some(100));
 }
 
@@ -164,9 +168,10 @@ async fn a_wrong_count_never_shows_as_no_lag(shard: Shard) {
         entries_read: None,
         release: None,
         progress: Default::default(),
+        outputs: None,
     };
     let committed = shard.shards.commit(&commit).await.unwrap();
-    assert_eq!(committed, Ok(Committed { entries_read: Some(1000), missed: 0 }));
+    assert_eq!(committed, Ok(Committed { entries_read: Some(1000), missed: 0, outboxed: Vec::new() }));
     assert_eq!(shard.group().await.lag, Some(0));
 }
 
@@ -236,6 +241,7 @@ async fn a_reset_is_made_once(mut shard: Shard) {
         entries_read: Some(1),
         release,
         progress: Default::default(),
+        outputs: None,
     };
     shard.shards.commit(&commit).await.unwrap().unwrap();
 

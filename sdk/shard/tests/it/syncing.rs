@@ -187,6 +187,7 @@ async fn a_key_of_the_wrong_type_is_named(shard: Shard) {
         entries_read: None,
         release: None,
         progress: Default::default(),
+        outputs: None,
     };
     for error in [
         shard.shards.append(&shard.batch(1, 1)).await.unwrap_err(),

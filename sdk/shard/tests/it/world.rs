@@ -268,6 +268,7 @@ impl Shard {
             entries_read: Some(read),
             release: None,
             progress: Default::default(),
+            outputs: None,
         };
         self.shards.commit(&commit).await.unwrap()
     }

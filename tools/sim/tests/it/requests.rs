@@ -199,6 +199,7 @@ impl Requests {
                     entries_read: (!self.one_in(4))
                         .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
                     release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
+                    outputs: None,
                 })
             }
             81..87 => {
@@ -373,7 +374,13 @@ impl Requests {
                 KeyUpdate { key, redriven_after, add, remove, retry, read: self.rng.usize(..5) },
             );
         }
-        Request::UpdateHeld(UpdateHeld { grant, claim, updates, keys: keys.into_values().collect() })
+        Request::UpdateHeld(UpdateHeld {
+            grant,
+            claim,
+            updates,
+            keys: keys.into_values().collect(),
+            outputs: None,
+        })
     }
 
     fn redrive(&mut self) -> Request {

@@ -141,7 +141,7 @@ impl HeldKeys {
         self.save_at = self.save_at.filter(|_| !self.to_save.is_empty());
         self.add_at = self.add_at.filter(|_| !self.to_add.is_empty());
         self.in_flight = Some(sent);
-        UpdateHeld { grant: grant.clone(), claim, updates: self.updates, keys }
+        UpdateHeld { grant: grant.clone(), claim, updates: self.updates, keys, outputs: None }
     }
 
     /// The answer to the update in flight, unless it has none.
@@ -151,7 +151,9 @@ impl HeldKeys {
         answer: Option<HeldUpdated>,
         window: &mut Window,
     ) {
-        let Some((sent, HeldUpdated { keys, is_full })) = self.in_flight.take().zip(answer) else { return };
+        let Some((sent, HeldUpdated { keys, is_full, .. })) = self.in_flight.take().zip(answer) else {
+            return;
+        };
         self.updates += u64::from(self.order == GroupOrder::Key);
         if is_full {
             self.begin_pause(now, (now + FULL_RETRY, Pause::Full), window);

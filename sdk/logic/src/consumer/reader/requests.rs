@@ -136,6 +136,7 @@ impl Reader {
                 entries_read,
                 release,
                 progress,
+                outputs: None,
             }))
         } else {
             None

@@ -2,13 +2,15 @@
 
 use bytes::BufMut;
 
+/// The bytes that a number takes.
 #[inline]
-pub(crate) fn number_bytes(number: usize) -> usize {
+pub fn number_bytes(number: usize) -> usize {
     (number | 1).ilog2() as usize / 7 + 1
 }
 
+/// Writes a number.
 #[inline]
-pub(crate) fn put_number(body: &mut impl BufMut, mut number: usize) {
+pub fn put_number(body: &mut impl BufMut, mut number: usize) {
     while number >= 0x80 {
         body.put_u8(number as u8 | 0x80);
         number >>= 7;
@@ -16,15 +18,16 @@ pub(crate) fn put_number(body: &mut impl BufMut, mut number: usize) {
     body.put_u8(number as u8);
 }
 
+/// Writes a string.
 #[inline]
-pub(crate) fn put_string(body: &mut impl BufMut, bytes: &[u8]) {
+pub fn put_string(body: &mut impl BufMut, bytes: &[u8]) {
     put_number(body, bytes.len());
     body.put_slice(bytes);
 }
 
-/// None if it is cut short or too long.
+/// Reads a number, unless it is cut short or too long.
 #[inline]
-pub(crate) fn number(rest: &mut &[u8]) -> Option<usize> {
+pub fn number(rest: &mut &[u8]) -> Option<usize> {
     let mut number = 0;
     for shift in [0, 7, 14, 21] {
         let byte = *rest.split_off_first()?;
@@ -36,8 +39,9 @@ pub(crate) fn number(rest: &mut &[u8]) -> Option<usize> {
     None
 }
 
+/// Reads a string, unless it is cut short.
 #[inline]
-pub(crate) fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = number(rest)?;
     rest.split_off(..length)
 }

@@ -2,14 +2,14 @@
 //!
 //! A [`Record`] has three allocations or more, which a producer's tasks would read and free long after they have left
 //! the cache, often on another core. Encoding copies it into one run of bytes, so its sender can free it at once. The
-//! bytes are those of a record with its names in a batch's body, which `batch.rs` describes.
+//! bytes are those of a record with its names in a batch's body, which `rsc-shard`'s `batch.rs` describes.
 
 use std::cell::RefCell;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use rsc_protocol::{InvalidRecord, KEY_FIELD, Record, Routable};
 
-use crate::limits::SHARED_VALUE_BYTES;
+use crate::limits::{RECORD_BYTES, RECORD_FIELDS, SHARED_VALUE_BYTES};
+use crate::record::{InvalidRecord, KEY_FIELD, Record, Routable};
 use crate::varint::{number, number_bytes, put_number, put_string, string};
 
 thread_local! {
@@ -17,7 +17,7 @@ thread_local! {
     static BLOCK: RefCell<BytesMut> = RefCell::default();
 }
 
-/// A valid record, ready for [`Shards::append_encoded`](crate::Shards::append_encoded) or [`pack`](crate::pack).
+/// A valid record, ready to be appended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EncodedRecord {
     bytes: Bytes,
@@ -32,7 +32,12 @@ impl EncodedRecord {
         record.validate().map(|()| Self::of_valid(record, may_keep))
     }
 
-    pub(crate) fn of_valid(record: &Record, may_keep: usize) -> Self {
+    /// [`Self::new`] for a dead letter that is appended again.
+    pub fn redriven(record: &Record) -> Result<Self, InvalidRecord> {
+        record.validate_redriven().map(|()| Self::of_valid(record, usize::MAX))
+    }
+
+    fn of_valid(record: &Record, may_keep: usize) -> Self {
         let (key_number, size) = (record.key.as_ref().map_or(0, |key| key.len() + 1), record.size());
         let lengths =
             record.fields.iter().map(|(name, value)| number_bytes(name.len()) + number_bytes(value.len()));
@@ -63,8 +68,41 @@ impl EncodedRecord {
         Self { bytes: bytes.freeze(), size: size as u32, values_at }
     }
 
+    /// Takes the record that `bytes` begin with, if they begin with the [`Self::as_bytes`] of one.
+    pub fn split_from(bytes: &mut Bytes) -> Option<Self> {
+        let mut rest = &bytes[..];
+        let mut size = number(&mut rest)?.saturating_sub(1);
+        rest.split_off(..size)?;
+        let width = number(&mut rest).filter(|width| (1..=RECORD_FIELDS).contains(width))?;
+        let mut skip_strings = || {
+            (0..width).try_for_each(|_| string(&mut rest).map(|string| size += string.len()))?;
+            Some(bytes.len() - rest.len())
+        };
+        let (values_at, length) = (skip_strings()?, skip_strings()?);
+        (size <= RECORD_BYTES).then(|| Self {
+            bytes: bytes.split_to(length),
+            size: size as u32,
+            values_at: values_at as u32,
+        })
+    }
+
+    /// All its bytes.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The record that it encodes.
+    pub fn decode(&self) -> Record {
+        let mut fields = self.entry_names().zip(self.entry_values());
+        let shared = |part| self.bytes.slice_ref(part);
+        let key = self.key().and_then(|_| fields.next()).map(|(_, key)| shared(key));
+        Record { key, fields: fields.map(|(name, value)| (shared(name), shared(value))).collect() }
+    }
+
     /// Its bytes for the key, for the number and names of its fields, and for their values.
-    pub(crate) fn parts(&self) -> [&[u8]; 3] {
+    #[inline]
+    pub fn parts(&self) -> [&[u8]; 3] {
         let (head, values) = self.bytes.split_at(self.values_at as usize);
         let mut rest = head;
         let key_bytes = number(&mut rest).unwrap_or_default().saturating_sub(1);
@@ -73,28 +111,33 @@ impl EncodedRecord {
     }
 
     /// The number of its fields.
-    pub(crate) fn width(&self) -> usize {
+    #[inline]
+    pub fn width(&self) -> usize {
         number(&mut self.parts()[1]).unwrap_or_default()
     }
 
     /// Whether their plain entries have the same field names.
-    pub(crate) fn has_names_of(&self, other: &Self) -> bool {
+    #[inline]
+    pub fn has_names_of(&self, other: &Self) -> bool {
         self.key().is_some() == other.key().is_some() && self.parts()[1] == other.parts()[1]
     }
 
     /// The field names of its plain entry.
-    pub(crate) fn entry_names(&self) -> impl Iterator<Item = &[u8]> {
+    #[inline]
+    pub fn entry_names(&self) -> impl Iterator<Item = &[u8]> {
         let mut names = self.parts()[1];
         _ = number(&mut names);
         self.key().map(|_| KEY_FIELD.as_bytes()).into_iter().chain(strings(names))
     }
 
     /// The values of its plain entry.
-    pub(crate) fn entry_values(&self) -> impl Iterator<Item = &[u8]> {
+    #[inline]
+    pub fn entry_values(&self) -> impl Iterator<Item = &[u8]> {
         self.key().into_iter().chain(strings(&self.bytes[self.values_at as usize..]))
     }
 }
 
+#[inline]
 fn strings(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || string(&mut rest))
 }
@@ -126,8 +169,12 @@ mod tests {
                 for may_keep in [0, usize::MAX] {
                     let encoded = EncodedRecord::new(&record, may_keep).unwrap();
                     assert!(encoded.key() == record.key.as_deref() && encoded.size() == record.size());
-                    let entry = encoded.entry_names().zip(encoded.entry_values());
-                    assert!(entry.eq(crate::requests::append::entry_fields(&record)), "{length}");
+                    assert!(encoded.decode() == record, "{length}");
+                    let mut stored = Bytes::from([encoded.as_bytes(), b"rest"].concat());
+                    assert!(EncodedRecord::split_from(&mut stored.slice(..stored.len() - 5)).is_none());
+                    assert!(
+                        EncodedRecord::split_from(&mut stored).as_ref() == Some(&encoded) && stored == "rest"
+                    );
                     assert_eq!(encoded.width(), 2);
                 }
             }
