@@ -1,23 +1,38 @@
 # Most tests wait on other processes, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 
-.PHONY: fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
+# Debian's packages, as PROGRAM=PACKAGE.
+REDIS_NEEDS := redis-server=redis-server redis-cli=redis-tools
+NETWORK_NEEDS := ip=iproute2 nft=nftables nsenter=util-linux
+TEST_NEEDS := $(NETWORK_NEEDS) openssl=openssl mount=mount faketime=faketime etcd=etcd-server prometheus=prometheus \
+	promtool=prometheus tmux=tmux curl=curl script=bsdutils
+CONSOLE_NEEDS := chromium-headless-shell=chromium-headless-shell curl=curl
+STACK_NEEDS := bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl prometheus=prometheus \
+	promtool=prometheus
+LINT_NEEDS := shellcheck=shellcheck
+
+.PHONY: setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
 	cargo run --locked -p rscctl -- demo
 
+## Installs at once what the other targets install when they first need it.
+setup:
+	@tools/setup/need $(REDIS_NEEDS) $(TEST_NEEDS) $(CONSOLE_NEEDS) $(STACK_NEEDS) $(LINT_NEEDS)
+	tools/setup/python && tools/setup/python helm
+	tools/setup/tofu && tools/setup/javascript && tools/setup/helm && tools/setup/servers
+
 ## Runs every test.
 test: redis
-	@tools/setup/need openssl=openssl ip=iproute2 nft=nftables nsenter=util-linux mount=mount faketime=faketime \
-		etcd=etcd-server prometheus=prometheus promtool=prometheus tmux=tmux curl=curl script=bsdutils
+	@tools/setup/need $(TEST_NEEDS)
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
 	@$(MAKE) --no-print-directory test-console
 
 ## Drives the console in Chromium. It builds as `test` does, so that nothing is built twice.
 ## The tests mostly wait for figures, so two files run at once.
 test-console: redis
-	@tools/setup/need chromium-headless-shell=chromium-headless-shell curl=curl
+	@tools/setup/need $(CONSOLE_NEEDS)
 	cargo test --locked --workspace --no-run --quiet
 	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider --tb=short --numprocesses 2 --dist loadfile \
 		coordinator/server/tests/console
@@ -55,18 +70,19 @@ sim: compiler
 	cargo run --locked --profile sim -p rsc-sim -- --seeds $(SEEDS)
 
 ## Removes each safety rule in turn from a copy of the tree, and requires that a check notices. Run `test` first.
+## ONLY=simulated or ONLY=real runs just the checks without or with real processes.
 planted: redis
-	@tools/setup/need ip=iproute2 nft=nftables nsenter=util-linux
-	tools/plant/run
+	@tools/setup/need $(NETWORK_NEEDS) python3=python3
+	tools/plant/run $(if $(ONLY),--only $(ONLY))
 
 ## Checks the Compose files, and runs their services as processes. It needs no Docker engine. Run `test` first.
 test-compose: redis
-	@tools/setup/need bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl prometheus=prometheus
+	@tools/setup/need $(STACK_NEEDS)
 	$$(tools/setup/python)/python -B -m pytest -q -rs -p no:cacheprovider --tb=short tools/compose
 
 ## Lints and validates the Helm chart and the KEDA example, and runs the chart's pods as processes. Run `test` first.
 test-helm: redis
-	@tools/setup/need bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl promtool=prometheus
+	@tools/setup/need $(STACK_NEEDS)
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $$(tools/setup/python helm)/python -B -m pytest -q -rs -p no:cacheprovider --tb=short \
 		-o pythonpath=$(CURDIR)/tools/compose tools/helm
 
@@ -82,7 +98,7 @@ fixtures: redis
 
 ## Checks formatting and lints.
 lint: compiler
-	tools/setup/need shellcheck=shellcheck
+	tools/setup/need $(LINT_NEEDS)
 	@{ cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -92,10 +108,10 @@ lint: compiler
 	ruff=$$(tools/setup/python)/ruff && "$$ruff" check && "$$ruff" format --check
 	prefix=$$(tools/setup/javascript) && cd coordinator/server/console && \
 		micromamba run --prefix "$$prefix" sh -c 'biome ci --error-on-warnings && tsc --project jsconfig.json'
-	shellcheck .ci/run tools/setup/* tools/plant/run docker/stand-ins docker/test docker/compose/*
+	shellcheck .ci/run tools/setup/* docker/stand-ins docker/test docker/compose/*
 
 redis: compiler
-	@tools/setup/need redis-server=redis-server redis-cli=redis-tools
+	@tools/setup/need $(REDIS_NEEDS)
 
 compiler:
 	@tools/setup/need cc=build-essential
