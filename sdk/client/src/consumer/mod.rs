@@ -31,6 +31,8 @@ pub(crate) mod handler;
 mod member;
 pub(crate) mod message;
 mod metrics;
+#[doc(hidden)]
+pub mod offers;
 mod options;
 mod shard_reader;
 mod shard_task;

@@ -1,0 +1,95 @@
+//! A connection, and the producers and consumers that end with it.
+
+use std::sync::{Arc, Mutex};
+
+use crate::call::Call;
+use crate::consumer::handle::Consumer;
+use crate::error::{Error, Kind, Result};
+use crate::options::{ClientOptions, ConsumerOptions, PeekOptions, ProducerOptions, parse};
+use crate::peek::Peek;
+use crate::process::{Local, Process, Scope, lock};
+use crate::producer::Producer;
+
+/// A connection to one cluster and its Redis. Dropping it closes nothing that it started.
+pub struct Client(Local<Connection>);
+
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(crate) process: &'static Process,
+    pub(crate) sdk: rsc::Client,
+    pub(crate) scope: Scope,
+    /// The first failure that a producer found when it was closed for its owner.
+    pub(crate) unreported: Arc<Mutex<Option<Error>>>,
+}
+
+impl Client {
+    /// Reaches one node and signs in.
+    pub fn connect(options: ClientOptions) -> Call<Self> {
+        let process = Process::current();
+        Call::spawn(process, async move {
+            let sdk = options.builder()?.connect().await?;
+            let connection =
+                Connection { process, sdk, scope: process.scope.child(), unreported: Arc::default() };
+            Ok(Self(Local::new(process, connection)))
+        })
+    }
+
+    fn open(&self) -> Result<Connection> {
+        let connection = self.0.get()?;
+        if connection.scope.producers.stop.is_cancelled() {
+            return Err(Error::new(Kind::Closed, "the client is closed"));
+        }
+        Ok(connection.clone())
+    }
+
+    fn start<T: Send + 'static, F>(&self, work: impl FnOnce(Connection) -> F + Send + 'static) -> Call<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let connection = self.open();
+        Call::spawn(self.process(), async { work(connection?).await })
+    }
+
+    /// The process that it belongs to.
+    pub fn process(&self) -> &'static Process {
+        self.0.process()
+    }
+
+    /// The SDK's client, for what only one language offers.
+    pub fn sdk(&self) -> Result<rsc::Client> {
+        Ok(self.open()?.sdk)
+    }
+
+    /// Starts a producer.
+    pub fn producer(&self, options: ProducerOptions) -> Call<Producer> {
+        self.start(|connection| Producer::start(connection, options))
+    }
+
+    /// Starts a consumer. It fails if the options are not valid, or the group cannot be read.
+    pub fn consumer(&self, options: ConsumerOptions) -> Call<Consumer> {
+        self.start(|connection| Consumer::start(connection, options))
+    }
+
+    /// Starts to read without a group.
+    pub fn peek(&self, options: PeekOptions) -> Call<Peek> {
+        self.start(async |it| Ok(Peek::new(it.process, options.builder(&it.sdk).await?)))
+    }
+
+    /// Makes an [admin call](crate::admin). The result is JSON.
+    pub fn admin(&self, method: &str, arguments: &str) -> Call<String> {
+        let (method, arguments) = (method.to_owned(), parse(arguments));
+        self.start(async move |it| crate::admin::call(it.sdk.admin(), &method, arguments?).await)
+    }
+
+    /// Stops its consumers, waits for them, and then closes its producers. It fails with [`Kind::Flush`] as those would.
+    ///
+    /// The host's workers must go on meanwhile. In a forked child it does nothing, as all that is the parent's.
+    pub fn close(&self) -> Call<()> {
+        let connection = self.0.get().ok().cloned();
+        Call::spawn(Process::current(), async move {
+            let Some(Connection { scope, unreported, .. }) = connection else { return Ok(()) };
+            scope.close().await;
+            lock(&unreported).take().map_or(Ok(()), Err)
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! What the clients in other languages share: the Rust SDK in a shape that a *host*, such as Python or the JVM, can drive.
+//! It is not a stable API.
+//!
+//! **Rust never calls the host.** The host polls, with a [`Waker`](std::task::Waker) that unparks its thread ([`block_on`]) or
+//! wakes its event loop. So no Tokio thread waits for an interpreter's lock, and nothing calls into a host that is exiting.
+//!
+//! **Only batches cross between threads.** Sending a record, and taking one, is a plain call on the host's thread into a
+//! buffer that Tokio's threads empty or fill in batches.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Connect, manage, close | [`Client`]; options and admin calls are JSON, as [`options`] and [`admin`] describe |
+//! | Wait for a result | [`Call`], or [`Completions`] for many |
+//! | Send | [`Producer`] |
+//! | Handle records | [`Consumer`], and a [`Worker`] for each thread or coroutine |
+//! | Look at records | [`Peek`] |
+//! | Raise an exception | [`Error`], and the table in [`Kind`] |
+//! | Pass on logs and metrics, and exit | [`Process`] |
+
+pub mod admin;
+mod call;
+mod client;
+mod completions;
+mod consumer;
+mod error;
+pub mod limits;
+mod logs;
+mod meters;
+pub mod options;
+mod peek;
+mod process;
+mod producer;
+
+pub use call::{Call, block_on};
+pub use client::Client;
+pub use completions::Completions;
+pub use consumer::events::{Answer, Event, GrantChange};
+pub use consumer::handle::Consumer;
+pub use consumer::worker::{Next, Worker};
+pub use error::{Error, Kind, Result};
+pub use logs::{LogRecord, Logs};
+pub use meters::{Measure, Sample};
+pub use peek::Peek;
+pub use process::{Local, Process, lock};
+pub use producer::Producer;

@@ -1,0 +1,106 @@
+//! A producer that is closed, at the latest, with its client or its process.
+
+use std::sync::Arc;
+
+use rsc::{LostWrites, Pending, Receipt, Record};
+use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::call::Call;
+use crate::client::Connection;
+use crate::error::Result;
+use crate::limits::QUEUED_LOSSES;
+use crate::options::ProducerOptions;
+use crate::process::{Local, Process, lock};
+
+/// See [`rsc::Producer`]. If it is dropped, its records are still sent, and closing the client waits for them.
+pub struct Producer(Local<Running>);
+
+struct Running {
+    sdk: rsc::Producer,
+    losses: Arc<Mutex<mpsc::Receiver<LostWrites>>>,
+    /// Has it closed in the background.
+    closing: CancellationToken,
+    _on_drop: DropGuard,
+}
+
+impl Producer {
+    pub(crate) async fn start(connection: Connection, options: ProducerOptions) -> Result<Self> {
+        let Connection { process, sdk, scope, unreported } = connection;
+        let (report, losses) = mpsc::channel(QUEUED_LOSSES);
+        let sdk = options.builder(&sdk).on_data_loss(move |loss| drop(report.try_send(loss))).await?;
+        let closing = scope.producers.stop.child_token();
+        let (producer, closed) = (sdk.clone(), closing.clone());
+        let close = async move {
+            closed.cancelled().await;
+            if let Err(failure) = producer.close().await {
+                tracing::error!(stream = %producer.stream(), "a producer was left open; {failure}");
+                lock(&unreported).get_or_insert(failure.into());
+            }
+        };
+        process.scope.producers.running.spawn(scope.producers.running.track_future(close));
+        let (losses, _on_drop) = (Arc::new(Mutex::new(losses)), closing.clone().drop_guard());
+        Ok(Self(Local::new(process, Running { sdk, losses, closing, _on_drop })))
+    }
+
+    fn inline<T: Send + 'static, F>(&self, work: impl FnOnce(rsc::Producer) -> F + Send + 'static) -> Call<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let sdk = self.0.get().map(|it| it.sdk.clone());
+        Call::inline(self.process(), async { work(sdk?).await })
+    }
+
+    /// The process that it belongs to.
+    pub fn process(&self) -> &'static Process {
+        self.0.process()
+    }
+
+    /// The first poll fixes the record's place in the order, and is ready unless the buffer is full. Any thread may poll the
+    /// [`Pending`].
+    pub fn enqueue(&self, record: Record) -> Call<Pending> {
+        self.inline(async |sdk| Ok(sdk.enqueue(record).await?))
+    }
+
+    /// Enqueues the records in order, and stops at the first that cannot be.
+    pub fn enqueue_all(&self, records: Vec<Record>) -> Call<Vec<Pending>> {
+        self.inline(async |sdk| {
+            let mut pending = Vec::with_capacity(records.len());
+            for record in records {
+                pending.push(sdk.enqueue(record).await?);
+            }
+            Ok(pending)
+        })
+    }
+
+    /// Enqueues the record, and waits until it is stored.
+    pub fn send(&self, record: Record) -> Call<Receipt> {
+        self.inline(async |sdk| Ok(sdk.send_record(record).await?))
+    }
+
+    /// See [`rsc::Producer::flush`].
+    pub fn flush(&self) -> Call<()> {
+        self.inline(async |sdk| Ok(sdk.flush().await?))
+    }
+
+    /// See [`rsc::Producer::close`]. In a forked child it does nothing, as the records are the parent's to send.
+    pub fn close(&self) -> Call<()> {
+        let running = self.0.get().ok().map(|it| (it.sdk.clone(), it.closing.clone()));
+        Call::inline(Process::current(), async {
+            let Some((sdk, closing)) = running else { return Ok(()) };
+            let _then = closing.drop_guard();
+            Ok(sdk.close().await?)
+        })
+    }
+
+    /// The next time that a shard turns out to have lost writes, or `None` once the producer has ended.
+    pub fn next_loss(&self) -> Call<Option<LostWrites>> {
+        let losses = self.0.get().map(|it| it.losses.clone());
+        Call::inline(self.process(), async { Ok(losses?.lock().await.recv().await) })
+    }
+
+    /// See [`rsc::Producer::shard_count`].
+    pub fn shard_count(&self) -> Result<u32> {
+        Ok(self.0.get()?.sdk.shard_count())
+    }
+}
