@@ -11,7 +11,7 @@ STACK_NEEDS := bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl c
 	promtool=prometheus
 LINT_NEEDS := shellcheck=shellcheck
 
-.PHONY: setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
+.PHONY: wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -20,14 +20,14 @@ demo: redis
 ## Installs at once what the other targets install when they first need it.
 setup:
 	@tools/setup/need $(REDIS_NEEDS) $(TEST_NEEDS) $(CONSOLE_NEEDS) $(STACK_NEEDS) $(LINT_NEEDS)
-	tools/setup/python && tools/setup/python helm
+	tools/setup/python && tools/setup/python helm && tools/setup/python wheels
 	tools/setup/tofu && tools/setup/javascript && tools/setup/helm && tools/setup/servers
 
 ## Runs every test.
 test: redis
 	@tools/setup/need $(TEST_NEEDS)
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
-	@$(MAKE) --no-print-directory test-console
+	@$(MAKE) --no-print-directory test-console test-python
 
 ## Drives the console in Chromium. It builds as `test` does, so that nothing is built twice.
 ## The tests mostly wait for figures, so two files run at once.
@@ -36,6 +36,18 @@ test-console: redis
 	cargo test --locked --workspace --no-run --quiet
 	$$(tools/setup/python)/python -B -m pytest -q -p no:cacheprovider --tb=short --numprocesses 2 --dist loadfile \
 		coordinator/server/tests/console
+
+## Builds the Python package, and a wheel of the programs, into target/wheels.
+wheels: compiler
+	tools/wheels/build
+
+## Builds both wheels from what `test` has compiled, installs them, and runs the package's tests and the shared scenarios.
+test-python: redis
+	tools/wheels/build --debug
+	@set -e; export PATH="$$(tools/setup/python wheels):$$PATH" PYTHONDONTWRITEBYTECODE=1; \
+		pip install --quiet --disable-pip-version-check --force-reinstall "$${CARGO_TARGET_DIR:-target}"/wheels/rsc_*.whl; \
+		pytest -q -p no:cacheprovider --tb=short --numprocesses 3 sdk/python/tests sdk/scenarios \
+			--driver='python sdk/python/tests/driver.py blocking' --driver='python sdk/python/tests/driver.py asyncio'
 
 # By name: all of rsc-redis's and rsc-shard's tests, and the whole-system tests that depend most on the server.
 SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: notifications:: packed:: reading:: syncing:: takeover:: trimming::
@@ -101,14 +113,15 @@ lint: compiler
 	tools/setup/need $(LINT_NEEDS)
 	@{ cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features rsc-python/extension -- -D warnings
 	$$(tools/setup/python)/python -B tools/layers
 	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
 		{ "$$tofu" -chdir=tools/terraform fmt -check -diff && "$$tofu" -chdir=tools/terraform validate; }
 	ruff=$$(tools/setup/python)/ruff && "$$ruff" check && "$$ruff" format --check
+	mypy=$$(tools/setup/python wheels)/mypy && cd sdk/python && "$$mypy" rsc tests examples
 	prefix=$$(tools/setup/javascript) && cd coordinator/server/console && \
 		micromamba run --prefix "$$prefix" sh -c 'biome ci --error-on-warnings && tsc --project jsconfig.json'
-	shellcheck .ci/run tools/setup/* docker/stand-ins docker/test docker/compose/*
+	shellcheck tools/wheels/build tools/wheels/cargo .ci/run tools/setup/* docker/stand-ins docker/test docker/compose/*
 
 redis: compiler
 	@tools/setup/need $(REDIS_NEEDS)

@@ -126,6 +126,8 @@ async fn the_tutorial_prints_what_its_page_shows() {
             "text" => terminals.expect(code).await,
             // The crate `rsc-docs` builds this block as its example `tutorial`.
             "rust" => {}
+            // The Python package's tests run this one.
+            "python" => {}
             other => panic!("the test cannot follow a block in `{other}`"),
         }
     }

@@ -1,0 +1,6 @@
+//! The timings of the native module.
+
+use std::time::Duration;
+
+/// How long a blocking call waits before it lets Python's signal handlers run.
+pub(crate) const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
