@@ -20,6 +20,7 @@
 mod action;
 mod assignor;
 mod autoscaler;
+mod barrier;
 mod changes;
 mod command;
 mod dedup;

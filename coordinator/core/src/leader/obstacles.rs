@@ -9,6 +9,7 @@ use rsc_protocol::{GroupOrder, MemberId, ShardIndex, Slice};
 
 use super::Leader;
 use super::planning::survey;
+use crate::barrier::{Barrier, Immovable};
 use crate::group::Group;
 use crate::group::order::HeldKeys;
 use crate::limits;
@@ -57,7 +58,8 @@ impl Leader {
             );
         }
         found.extend(self.idle_members(subject, now).into_iter().chain(subject.unreachable_held()));
-        found.extend(subject.unread_generation().into_iter().chain(subject.held_at_barrier()));
+        found.extend(subject.unrelayed_outputs().into_iter().chain(subject.unread_generation()));
+        found.extend(subject.unfinished_at_barrier());
         if group.held_keys != HeldKeys::InPlace {
             let cause = self
                 .stream_error(&stream.name)
@@ -138,6 +140,9 @@ impl Subject<'_> {
 
     fn stuck_record(self, member: &MemberId, reported: &Progress) -> Option<Obstacle> {
         let (shard, stuck) = (reported.shard.shard_index, reported.stuck.as_ref()?);
+        if stuck.output_blocked {
+            return self.blocked_output(member, shard, stuck);
+        }
         let slice = Slice { shard, keys: reported.keys.unwrap_or_default() };
         let (seen, by_shard) = (self.seen(shard), self.group.order() == GroupOrder::Shard);
         // The report can be older than the commit that passed its record. A held record is behind the position anyway.
@@ -150,7 +155,7 @@ impl Subject<'_> {
         if seen.is_some_and(|seen| is_passed(seen) && !may_be_held(seen)) {
             return None;
         }
-        let StuckRecord { record_id, key, attempts, for_ms, error, retry_in_ms, held_keys_full } = stuck;
+        let StuckRecord { record_id, key, attempts, for_ms, error, retry_in_ms, held_keys_full, .. } = stuck;
         let key = key.as_ref().map(|key| format!(" (key {key:?})")).unwrap_or_default();
         let (record, seconds) = (format!("record {record_id}{key}"), for_ms / 1000);
         let skip = self.command("skip", &format!(" --shard {shard}"));
@@ -193,6 +198,39 @@ impl Subject<'_> {
         Some(Obstacle { record: Some(stuck.clone()), ..obstacle(kind, vec![shard], Some(member), message) })
     }
 
+    /// It names no record, since skipping one would not help.
+    fn blocked_output(self, member: &MemberId, shard: ShardIndex, stuck: &StuckRecord) -> Option<Obstacle> {
+        // The report can be older than the relay that stored them.
+        if self.seen(shard).is_some_and(|seen| seen.outputs == Some(0)) {
+            return None;
+        }
+        let message = format!(
+            "member {member:?} has not been able to store the outputs of shard {shard} for {} s: {:?}. They are kept, \
+             and the shard goes on once their stream takes them",
+            stuck.for_ms / 1000,
+            stuck.error.as_deref().unwrap_or_default()
+        );
+        Some(obstacle(ObstacleKind::WaitingOutputs, vec![shard], Some(member), message))
+    }
+
+    /// Outputs that no member will store as things are.
+    fn unrelayed_outputs(self) -> Option<Obstacle> {
+        let until = match self.group {
+            group if group.paused => "the group is resumed",
+            group if group.members.is_empty() => "a consumer runs",
+            group if group.members.len() > group.modern => "its members use the current SDK's handlers",
+            _ => return None,
+        };
+        let waiting = |shard: &ShardIndex| Some((*shard, self.seen(*shard)?.outputs.filter(|&it| it > 0)?));
+        let (shards, counts): (Vec<_>, Vec<_>) = self.views.keys().filter_map(waiting).unzip();
+        let message = format!(
+            "{} committed output(s) wait beside {}, and are not stored in their streams until {until}",
+            counts.iter().sum::<u64>(),
+            listed(&shards)
+        );
+        (!shards.is_empty()).then(|| obstacle(ObstacleKind::WaitingOutputs, shards, None, message))
+    }
+
     /// Records that were redriven for the current SDK, while the group has gone back to members that never look for them.
     fn unreachable_held(self) -> Option<Obstacle> {
         let holds = |shard: &ShardIndex| self.seen(*shard).is_some_and(|seen| seen.held.keys > 0);
@@ -231,19 +269,31 @@ impl Subject<'_> {
         Some(obstacle(ObstacleKind::Barrier, shards, None, message))
     }
 
-    fn held_at_barrier(self) -> Option<Obstacle> {
-        let shards = self.at_barrier(|_, seen| self.group.must_finish(seen.held))?;
-        let what = match self.group.may_have_slices() {
-            true => "held records without a key, which cannot move to another shard,",
-            false => "redriven records",
-        };
-        let message = format!(
-            "generation {} waits until the {what} are handled in {}; list them with {}",
-            self.group.generation.next(),
-            listed(&shards),
-            self.command("held", "")
-        );
-        Some(obstacle(ObstacleKind::Barrier, shards, None, message))
+    fn unfinished_at_barrier(self) -> Vec<Obstacle> {
+        let barrier = Barrier::of(self.stream, self.group, self.views.values());
+        let next = self.group.generation.next();
+        let held = [
+            (Immovable::Keyless, "held records without a key, which cannot move to another shard,"),
+            (Immovable::Redriven, "redriven records"),
+            (Immovable::OfStage, "held keys, which a stage cannot move while it reads the shard as a whole,"),
+        ];
+        let held = held.into_iter().filter_map(|(kind, what)| {
+            let shards = self.at_barrier(|index, seen| barrier.immovable(index, seen) == Some(kind))?;
+            let message = format!(
+                "generation {next} waits until the {what} are handled in {}; list them with {}",
+                listed(&shards),
+                self.command("held", "")
+            );
+            Some((shards, message))
+        });
+        let outputs = self.at_barrier(|index, seen| barrier.waits_for_outputs(index, seen)).map(|shards| {
+            let message =
+                format!("generation {next} waits until the outputs of {} are stored", listed(&shards));
+            (shards, message)
+        });
+        held.chain(outputs)
+            .map(|(shards, message)| obstacle(ObstacleKind::Barrier, shards, None, message))
+            .collect()
     }
 }
 

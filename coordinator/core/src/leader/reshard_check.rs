@@ -12,6 +12,7 @@ use rsc_protocol::{GroupOrder, Incarnation, ShardIndex};
 
 use super::Leader;
 use crate::autoscaler::backlog::Backlog;
+use crate::barrier::Barrier;
 use crate::group::Group;
 use crate::limits;
 use crate::migration::Phase;
@@ -87,9 +88,10 @@ impl Leader {
         backlogs: &Backlogs,
         now: Duration,
     ) -> Option<String> {
-        let must_finish =
-            |view: &ShardView| group.seen_in(view).is_some_and(|seen| group.must_finish(seen.held));
-        if let Some((shard, _)) = views.iter().find(|(_, view)| must_finish(view)) {
+        // A running stage nearly always has outputs on their way. They count only as an obstacle.
+        let barrier = Barrier::of(stream, group, views.values());
+        let must_finish = |shard, view| group.seen_in(view).and_then(|seen| barrier.immovable(shard, seen));
+        if let Some((shard, _)) = views.iter().find(|(shard, view)| must_finish(**shard, view).is_some()) {
             return Some(format!(
                 "holds records in shard {shard} that cannot move to another; list them with `rscctl group held {} {}`",
                 stream.name, group.name
@@ -99,8 +101,13 @@ impl Leader {
         }
         let status = self.group_status(state, (&stream.name, &group.name), views, now).ok()?;
         let stops = |kind| {
-            use ObstacleKind::{DelayedRecord, HeldKeysFull, RevokeBlocked, SilentMember, StuckRecord};
-            matches!(kind, StuckRecord | DelayedRecord | HeldKeysFull | SilentMember | RevokeBlocked)
+            use ObstacleKind::{
+                DelayedRecord, HeldKeysFull, RevokeBlocked, SilentMember, StuckRecord, WaitingOutputs,
+            };
+            matches!(
+                kind,
+                StuckRecord | DelayedRecord | HeldKeysFull | SilentMember | RevokeBlocked | WaitingOutputs
+            )
         };
         if let Some(obstacle) = status.obstacles.iter().find(|obstacle| stops(obstacle.kind)) {
             return Some(format!("is held up: {}", obstacle.message));

@@ -28,7 +28,11 @@ impl Leader {
             Some(members) => members.min(most),
             // It has no owner, so only Redis can tell whether there is work.
             None => match views.get(&shard).and_then(|view| group.seen_in(view)) {
-                Some(seen) if seen.next_unread.is_none() && seen.held.keys == 0 => 0.0,
+                Some(seen)
+                    if seen.next_unread.is_none() && seen.held.keys == 0 && !seen.has_waiting_outputs() =>
+                {
+                    0.0
+                }
                 _ => 1.0,
             },
         };

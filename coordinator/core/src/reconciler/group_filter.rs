@@ -51,11 +51,14 @@ impl GroupFilter {
         };
         let fences = stream.layout.shards.get(&index)?.spec_version > synced;
         let seals = stream.reshard.as_ref().is_some_and(|reshard| reshard.sealing);
+        // Until the guard is in a later generation, a held key can still add outputs.
+        let opens = view.generation < stream.layout.published();
         // A create is a reset too. A redrive moves nothing that a partial view shows, and the barrier must know of it.
         let changed = |group: &&Group| {
             group.reset_at > synced
                 || (fences && is_behind(group, index, view))
                 || (seals && (group.may_have_slices() || group.readers() == Readers::Modern))
+                || (opens && group.may_have_slices())
         };
         let changed = Vec::from_iter(stream.groups.values().filter(changed));
         let owned = changed.iter().filter(|group| group.is_granted(index));
@@ -91,7 +94,9 @@ impl GroupFilter {
                         .is_some_and(|it| it.lag == Some(0) && it.pending == 0 && is_settled(it))
                 };
                 let may_read = self.owned.contains(&group.name) || was_owned.contains(&group.name);
-                if is_behind(group, index, view) || (may_read && !has_read_all()) {
+                // A relay needs no grant, and moves no position.
+                let relays = group.seen_in(view).is_some_and(GroupView::has_waiting_outputs);
+                if is_behind(group, index, view) || relays || (may_read && !has_read_all()) {
                     only.groups.push(group.name.clone());
                 } else if may_read {
                     only.if_grown.push(group.name.clone());

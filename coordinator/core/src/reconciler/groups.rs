@@ -8,6 +8,7 @@ use rsc_protocol::shard::GroupView;
 use rsc_protocol::{EntryId, Generation, ShardIndex};
 
 use super::stream::{StreamTracker, first_with_records};
+use crate::barrier::Barrier;
 use crate::command::Finding;
 use crate::group::Group;
 use crate::group::order::{HeldKeys, OrderPhase};
@@ -25,13 +26,17 @@ impl StreamTracker {
         first_with_records(stream, index, seen)
     }
 
-    fn holds_barrier(&self, group: &Group, index: ShardIndex) -> bool {
-        self.seen(group, index).is_some_and(|seen| group.must_finish(seen.held))
+    /// Whether the group has outputs or held records that its next generation must wait for.
+    fn holds_barrier(&self, stream: &Stream, group: &Group) -> bool {
+        let barrier = Barrier::of(stream, group, self.shards.values().filter_map(|it| it.view.as_ref()));
+        let waits = |index| self.seen(group, index).is_some_and(|seen| barrier.waits(index, seen));
+        stream.layout.kept().any(|(index, _)| waits(index))
     }
 
-    /// Whether a shard may have records that the group must handle before its next generation.
+    /// Whether a shard may have work that the group must finish before its next generation.
     pub(super) fn is_unfinished(&self, stream: &Stream, group: &Group, index: ShardIndex) -> bool {
-        self.reached(stream, group, index) <= group.generation || self.holds_barrier(group, index)
+        self.reached(stream, group, index) <= group.generation
+            || self.seen(group, index).is_some_and(|seen| seen.held.keys > 0 || seen.has_waiting_outputs())
     }
 
     /// The latest generation in which the group has passed a record. After a restore, its own can be earlier.
@@ -53,7 +58,7 @@ impl StreamTracker {
             return from;
         }
         let to = reached().fold(layout.published(), Ord::min);
-        match layout.kept().any(|(index, _)| self.holds_barrier(group, index)) {
+        match self.holds_barrier(stream, group) {
             true => to.min(self.begun(stream, group)),
             false => to,
         }
@@ -88,8 +93,8 @@ impl StreamTracker {
         })
     }
 
-    /// Whether a removed shard has records that the group must read in `generation`, or keys that it holds there.
-    /// Without a recent view, the answer stays as it was.
+    /// Whether a removed shard has records that the group must read in `generation`, keys that it holds there, or
+    /// outputs that it must relay. Without a recent view, the answer stays as it was.
     fn is_extra(&self, stream: &Stream, group: &Group, generation: Generation, index: ShardIndex) -> bool {
         let recent = self
             .view(index)
@@ -105,7 +110,9 @@ impl StreamTracker {
         };
         stream.layout.can_be_extra(index, generation)
             && recent.and_then(|view| group.seen_in(view)).map_or(was_extra, |seen| {
-                seen.next_unread.is_some_and(|unread| cut.is_none_or(|cut| unread <= cut)) || holds_keys(seen)
+                seen.next_unread.is_some_and(|unread| cut.is_none_or(|cut| unread <= cut))
+                    || holds_keys(seen)
+                    || seen.has_waiting_outputs()
             })
     }
 

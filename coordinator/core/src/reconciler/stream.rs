@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use rsc_protocol::shard::ShardView;
+use rsc_protocol::shard::{GroupView, ShardView};
 use rsc_protocol::{EntryId, Generation, ShardIndex, StreamName, Version};
 
 use super::desired::Desired;
@@ -258,11 +258,7 @@ impl StreamTracker {
                 tracked.deleted.filter(|(done, _)| Some(*done) == ordered).map(|result| (index, result)),
             );
             if tracked.removed_at.is_some_and(|at| now >= at + limits::REMOVED_SHARD_STAYS)
-                && tracked.view.as_ref().is_some_and(|view| {
-                    view.generation == generation
-                        && view.length == 0
-                        && view.groups.iter().all(|group| group.dead_letters == 0 && group.held.keys == 0)
-                })
+                && tracked.view.as_ref().is_some_and(|view| view.generation == generation && is_empty(view))
             {
                 empty.insert(index);
             }
@@ -271,6 +267,12 @@ impl StreamTracker {
         review.propose.extend((!shards.is_empty()).then_some(Finding::Unused { generation, shards }));
         review.propose.extend((!retired.is_empty()).then_some(Finding::Retired(retired)));
     }
+}
+
+/// Whether a shard has nothing that its deletion would lose.
+fn is_empty(view: &ShardView) -> bool {
+    let keeps = |it: &GroupView| it.dead_letters > 0 || it.held.keys > 0 || it.has_waiting_outputs();
+    view.length == 0 && view.producers == 0 && !view.groups.iter().any(keeps)
 }
 
 /// The first generation that may have a record of interest in a shard, given a view and the first such

@@ -210,6 +210,7 @@ impl State {
                     records: held.records,
                     bytes: held.bytes,
                 }),
+                waiting_outputs: read.and_then(|read| read.outputs),
             }
         };
         let shards: Vec<_> = held.into_iter().map(row).collect();

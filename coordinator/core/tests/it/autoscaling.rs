@@ -362,6 +362,7 @@ fn a_stuck_record_holds_a_reshard_back_and_is_named() {
         error: None,
         retry_in_ms: None,
         held_keys_full: false,
+        output_blocked: false,
     };
     run.speeds.insert(1, 0);
     run.workers.iter_mut().for_each(|worker| worker.stuck = Some(stuck.clone()));

@@ -234,6 +234,7 @@ fn status_tells_a_stuck_record_from_a_delayed_one_and_from_full_held_keys() {
             error,
             retry_in_ms,
             held_keys_full,
+            output_blocked: false,
         });
         w.rebalance(&mut workers);
         let [(kind, message)] = w.obstacles().try_into().unwrap();
@@ -262,6 +263,7 @@ fn a_held_record_is_an_obstacle_only_while_its_handler_hangs() {
             error: error.map(String::from),
             retry_in_ms: None,
             held_keys_full: false,
+            output_blocked: false,
         });
         w.rebalance(&mut workers);
         w.obstacles()

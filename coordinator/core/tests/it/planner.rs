@@ -209,6 +209,7 @@ fn slices_that_are_busy_together_pinned_or_stuck_do_not_merge() {
         error: None,
         retry_in_ms: None,
         held_keys_full: false,
+        output_blocked: false,
     };
     assert!(!merges(IDLE, Some(stuck)));
 }

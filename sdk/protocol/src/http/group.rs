@@ -118,6 +118,9 @@ objects! {
         pub slices: Vec<GroupSlice>,
         /// The keys that the group holds in this shard.
         pub held: Option<HeldCounts>,
+        /// The outputs that the group has committed here, and that may not be in their streams yet. Null too if it has
+        /// never committed one here.
+        pub waiting_outputs: Option<u64>,
     }
 
     /// The keys of a shard that one member reads.

@@ -202,6 +202,9 @@ objects! {
         /// Its key would be set aside, but the group's held keys are full.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pub held_keys_full: bool,
+        /// No record is at fault: a stage's outputs cannot be stored. `error` names their stream and the cause.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub output_blocked: bool,
     }
 
     /// The reply to a heartbeat.

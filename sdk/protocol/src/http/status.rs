@@ -60,6 +60,8 @@ string_enums! {
         IdleMembers,
         /// The group holds as many keys or bytes in a shard as it may.
         HeldKeysFull,
+        /// A stage has committed outputs that their stream does not take, or that no member can store.
+        WaitingOutputs,
         /// A kind that this version does not know.
         #[serde(other)]
         Other,

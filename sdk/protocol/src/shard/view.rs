@@ -176,6 +176,13 @@ pub struct GroupView {
     pub outputs: Option<u64>,
 }
 
+impl GroupView {
+    /// Whether it has committed outputs here that are not known to be in their streams.
+    pub fn has_waiting_outputs(&self) -> bool {
+        self.outputs.is_some_and(|outputs| outputs > 0)
+    }
+}
+
 /// One slice, as Redis has it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SliceView {

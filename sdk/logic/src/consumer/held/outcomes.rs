@@ -167,6 +167,7 @@ impl HeldKeys {
             error: retry.error.as_deref().map(String::from),
             retry_in_ms: retry.is_delayed.then(|| retry.due.saturating_sub(now).as_millis() as u64),
             held_keys_full: false,
+            output_blocked: false,
         })
     }
 }

@@ -95,6 +95,7 @@ impl Reader {
             error,
             retry_in_ms: delay.map(|delay| delay.as_millis() as u64),
             held_keys_full: pause == Some(Pause::Full),
+            output_blocked: false,
         })
     }
 }

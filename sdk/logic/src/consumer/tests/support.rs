@@ -256,7 +256,7 @@ impl Shard {
                 if self.position() > before {
                     self.entries_read = commit.entries_read.unwrap();
                 }
-                if let (Ok(_), Some(ids)) = (answer, &commit.release) {
+                if let (Ok(_), Some(ids)) = (&answer, &commit.release) {
                     self.acked_ahead.clone_from(ids);
                 }
                 Reply::Committed(answer.map_err(RequestError::Denied))
