@@ -55,7 +55,7 @@ BUGS = [
         end""")),
 
     Bug("seal", SIMULATOR, "key-order", swap(
-        "tools/model/src/append.rs", "append.generation == guard.generation && sealed", "false")),
+        "tools/model/src/append.rs", "generation == guard.generation && sealed", "false")),
     Bug("seal", CONFORMANCE, "Append", before(
         "sdk/shard/src/lua/admission.lua", "opens = state.gate",
         "if state.gate == 'sealed' and generation == state.generation then state.gate = 'open' end")),

@@ -8,9 +8,10 @@ use bytes::Bytes;
 use rsc::api::{self, ErrorCode, Routing};
 use rsc::{Client, Incarnation, ShardIndex, StreamName};
 use rsc_protocol::shard::ConnectionId;
-use rsc_protocol::{StreamFormat, shard_for_key};
+use rsc_protocol::{MinReplicas, StreamFormat, shard_for_key};
 use rsc_redis::sync::lock;
 use rsc_redis::{Primary, Redis, Reply, Script, ScriptCall, Topology};
+use rsc_shard::Shards;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -27,6 +28,7 @@ pub(crate) struct Category {
     pub(crate) feed: Incarnation,
     pub(crate) client: Client,
     pub(crate) redis: Redis,
+    pub(crate) shards: Shards,
     pub(crate) buckets: Vec<Bucket>,
     pub(crate) routing: watch::Sender<Routing>,
     /// Someone waits for a newer routing.
@@ -100,6 +102,7 @@ impl Category {
             feed: feed.incarnation,
             client: client.clone(),
             redis: client.redis()?.clone(),
+            shards: Shards::new(client.redis()?.clone()),
             buckets: (0..buckets).map(bucket).collect(),
             routing: watch::Sender::new(feed),
             routing_wanted: Notify::new(),
@@ -172,11 +175,15 @@ impl Category {
 
     /// Runs a script that writes, and answers only once the feed's `minReplicas` have all that it saw.
     pub(crate) async fn write(&self, call: &ScriptCall<'_>) -> Result<Reply> {
+        Ok(self.redis.run_confirmed(call, self.replicas_for_write()?).await?)
+    }
+
+    /// The feed's `minReplicas`. It fails once the category is known to be deleted.
+    pub(crate) fn replicas_for_write(&self) -> Result<MinReplicas> {
         if self.deleted.load(Ordering::Relaxed) {
             return Err(Error::Deleted(self.name.clone()));
         }
-        let replicas = self.routing.borrow().replicas();
-        Ok(self.redis.run_confirmed(call, replicas).await?)
+        Ok(self.routing.borrow().replicas())
     }
 
     /// Turns a status with which `bucket.lua` refuses a bucket into an error. After [`NEEDS_LISTS`] the caller must

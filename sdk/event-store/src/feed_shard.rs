@@ -1,18 +1,19 @@
-//! Sends commits to one shard of the feed, in packed batches if the feed is packed.
+//! Sends commits to one shard of the feed. A bucket is a source, whose mark is its watermark.
 //!
-//! The shard takes only the commits after each bucket's watermark. Lua cannot take part of a packed batch, so it
-//! refuses one that does not begin right after them all, and the batch is packed again from the watermarks it returns.
+//! The shard refuses a request unless each bucket's commits begin right after its watermark. The request is then made
+//! again from the watermarks that it returns, with fewer commits each time.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use rsc_protocol::EncodedRecord;
 use rsc_protocol::limits::{PACKED_BYTES, PACKED_RECORDS};
-use rsc_redis::{Value, decode};
-use rsc_shard::guard_key;
+use rsc_protocol::shard::{Mark, Refusal, Relay, RelayOutcome, RelayPart, Relayed, ShardRef, SourceId};
+use rsc_protocol::{EncodedRecord, StreamFormat};
+use rsc_redis::ErrorKind;
 
 use crate::category::Category;
 use crate::error::{Error, Result};
 use crate::layout::{self, CommitId, Route};
-use crate::limits;
 
 /// More than a record of the feed has beside its commit: the key, and the field's name.
 const RECORD_OVERHEAD: usize = 16;
@@ -36,48 +37,65 @@ pub(crate) enum Admission {
     Closed,
 }
 
-/// Consecutive commits of a [`RelayBatch`].
-#[derive(Clone, Copy)]
-struct Part<'a> {
+/// What is left to send of a [`RelayBatch`].
+struct Unsent<'a> {
     batch: &'a RelayBatch,
+    /// The highest that is known.
+    watermark: CommitId,
     first: u64,
     commits: &'a [Bytes],
+    /// How many of those the next request has.
+    count: usize,
 }
 
-impl<'a> Part<'a> {
-    fn whole(batch: &'a RelayBatch) -> Self {
-        Self { batch, first: batch.first, commits: &batch.commits }
+impl<'a> Unsent<'a> {
+    fn new(batch: &'a RelayBatch) -> Self {
+        let mut unsent =
+            Self { batch, watermark: batch.floor, first: batch.first, commits: &batch.commits, count: 0 };
+        if batch.floor.number >= batch.first {
+            unsent.advance(batch.floor);
+        }
+        unsent
     }
 
     /// Keeps what the shard can take next, which after a gap is nothing.
-    fn advance(&mut self, watermark: CommitId) {
-        let taken = (watermark.number + 1).checked_sub(self.first);
+    fn advance(&mut self, mark: CommitId) {
+        self.watermark = if mark.number >= self.batch.floor.number { mark } else { self.batch.floor };
+        let taken = (self.watermark.number + 1).checked_sub(self.first);
         self.commits = taken.and_then(|taken| self.commits.get(taken as usize..)).unwrap_or_default();
-        self.first = watermark.number + 1;
+        self.first = self.watermark.number + 1;
+    }
+
+    fn part(&self) -> RelayPart {
+        let (source, first) = (SourceId::Bucket(self.batch.bucket), self.first);
+        let Some(last) = self.commits[..self.count].last() else { return RelayPart::query(source) };
+        // The guard's mark is missing or old until the shard takes a commit of the bucket in this generation.
+        let after = if first - 1 == self.batch.floor.number { 0 } else { first - 1 };
+        let through = Mark { number: first + self.count as u64 - 1, token: layout::commit_token(last) };
+        RelayPart { source, after, first, through }
     }
 }
 
-/// The same parts, cut to what one packed batch holds. A first commit that is too large for one stays, alone.
-fn fitting<'a>(parts: &[Part<'a>]) -> Vec<Part<'a>> {
+/// Chooses the commits of the next request, and returns their records. For a packed feed those are what one batch holds,
+/// or else one commit that is too large for it.
+fn next_records(unsent: &mut [Unsent<'_>], format: StreamFormat) -> Result<Arc<[EncodedRecord]>> {
     let (mut records, mut bytes) = (0, 0);
     let mut fits = |commit: &&Bytes| {
         (records, bytes) = (records + 1, bytes + commit.len() + RECORD_OVERHEAD);
-        records == 1 || (records <= PACKED_RECORDS && bytes <= PACKED_BYTES)
+        format != StreamFormat::Packed || records == 1 || (records <= PACKED_RECORDS && bytes <= PACKED_BYTES)
     };
-    let cut = |part: &Part<'a>| {
-        let count = part.commits.iter().take_while(&mut fits).count();
-        Part { commits: &part.commits[..count], ..*part }
-    };
-    parts.iter().map(cut).collect()
-}
-
-fn pack(parts: &[Part<'_>]) -> Option<Vec<u8>> {
-    let records = parts.iter().filter(|part| !part.commits.is_empty()).flat_map(|part| {
-        let key = Bytes::from(part.batch.bucket.to_string());
-        part.commits.iter().map(move |commit| layout::feed_record(key.clone(), commit.clone()))
-    });
-    let encoded = records.map(|record| EncodedRecord::new(&record, usize::MAX).ok());
-    rsc_shard::pack(&encoded.collect::<Option<Vec<_>>>()?)
+    let mut encoded = Vec::with_capacity(unsent.iter().map(|it| it.commits.len()).sum());
+    for bucket in unsent {
+        bucket.count = bucket.commits.iter().take_while(&mut fits).count();
+        let mut record = layout::feed_record(bucket.batch.bucket.to_string().into(), Bytes::new());
+        for commit in &bucket.commits[..bucket.count] {
+            record.fields[0].1 = commit.clone();
+            let record = EncodedRecord::new(&record, usize::MAX);
+            encoded
+                .push(record.map_err(|problem| Error::Invalid(format!("a commit is no record: {problem}")))?);
+        }
+    }
+    Ok(encoded.into())
 }
 
 impl Category {
@@ -87,58 +105,38 @@ impl Category {
         route: &Route,
         batches: &[RelayBatch],
     ) -> Result<(Admission, Vec<CommitId>)> {
-        let mut unsent = Vec::from_iter(batches.iter().map(Part::whole));
-        let (mut packs, mut repacks) = (self.is_packed(), 0);
+        let mut unsent = Vec::from_iter(batches.iter().map(Unsent::new));
+        let format = self.routing.borrow().format;
         loop {
-            let (status, watermarks) = if packs {
-                let parts = fitting(&unsent);
-                self.run_relay(route, &parts, pack(&parts)).await?
-            } else {
-                self.run_relay(route, &unsent, None).await?
+            let records = next_records(&mut unsent, format)?;
+            let is_query = records.is_empty();
+            let is_named = |bucket: &Unsent<'_>| is_query || bucket.count > 0;
+            let relay = Relay {
+                shard: ShardRef { key: route.shard.clone(), incarnation: self.feed },
+                generation: route.generation,
+                holder: 0,
+                parts: unsent.iter().filter(|it| is_named(it)).map(Unsent::part).collect(),
+                records,
+                format,
+                min_replicas: self.replicas_for_write()?,
             };
-            match status.as_str() {
-                "ok" => {}
-                "overlap" => (packs, repacks) = (repacks < limits::RELAY_REPACKS, repacks + 1),
-                "not-packed" => packs = false,
-                "full" => return Ok((Admission::Full, watermarks)),
-                "gone" => return Err(Error::Deleted(self.name.clone())),
-                _ => return Ok((Admission::Closed, watermarks)),
+            let Relayed { outcome, marks } = self.shards.relay(&relay).await?;
+            for (bucket, Mark { number, token }) in unsent.iter_mut().filter(|it| is_named(it)).zip(marks) {
+                bucket.advance(CommitId { number, token });
             }
-            unsent.iter_mut().zip(&watermarks).for_each(|(part, watermark)| part.advance(*watermark));
-            if unsent.iter().all(|part| part.commits.is_empty()) {
-                return Ok((Admission::Open, watermarks));
-            }
-        }
-    }
-
-    /// Calls `relay.lua`. `packed` is the batch of just these parts' commits.
-    async fn run_relay(
-        &self,
-        route: &Route,
-        parts: &[Part<'_>],
-        packed: Option<Vec<u8>>,
-    ) -> Result<(String, Vec<CommitId>)> {
-        let commits = || parts.iter().flat_map(|part| part.commits);
-        let (args, bytes) = match &packed {
-            Some(batch) => (parts.len(), batch.len()),
-            None => (commits().count(), commits().map(Bytes::len).sum()),
-        };
-        let keys = [route.shard.as_str(), &guard_key(&route.shard)];
-        let mut call =
-            layout::RELAY.call_with_capacity(&keys, args + 4 * parts.len() + 3, bytes + 72 * parts.len());
-        call.arg(self.feed.0).arg(route.generation.0).arg(packed.as_deref().unwrap_or_default());
-        for Part { batch, first, commits } in parts {
-            call.arg(batch.bucket).arg(batch.floor.to_string()).arg(first).arg(commits.len());
-            match packed {
-                Some(_) => {
-                    commits.last().iter().for_each(|last| _ = call.arg(&last[..layout::COMMIT_HEAD_BYTES]))
+            let admission = match outcome {
+                RelayOutcome::Stored | RelayOutcome::Open => Admission::Open,
+                RelayOutcome::Refused(Refusal::Full) => Admission::Full,
+                RelayOutcome::Refused(Refusal::OutOfMemory) => {
+                    let about = format_args!("shard `{}`", route.shard);
+                    return Err(rsc_redis::Error::new(ErrorKind::OutOfMemory, about).into());
                 }
-                None => commits.iter().for_each(|commit| _ = call.arg(&commit[..])),
+                RelayOutcome::Gone => return Err(Error::Deleted(self.name.clone())),
+                _ => Admission::Closed,
+            };
+            if admission != Admission::Open || unsent.iter().all(|it| it.commits.is_empty()) {
+                return Ok((admission, unsent.iter().map(|it| it.watermark).collect()));
             }
         }
-        let mut reply = self.write(&call).await?.decode::<Vec<Value>>()?.into_iter();
-        let status = decode(reply.next().unwrap_or_default())?;
-        let watermarks = parts.iter().map(|_| decode(reply.next().unwrap_or_default()));
-        Ok((status, watermarks.collect::<Result<_, _>>()?))
     }
 }

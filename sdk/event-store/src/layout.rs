@@ -37,13 +37,9 @@ script!(TOUCH = "bucket", "touch");
 script!(COMMITS = "bucket", "events", "commits");
 script!(SNAPSHOT = "bucket", "snapshot");
 script!(CHECKPOINT = "bucket", "checkpoint");
-pub(crate) static RELAY: LazyLock<Script> =
-    LazyLock::new(|| rsc_shard::packing_script(include_str!("lua/relay.lua")));
 
 const COMMIT_FIELD: &str = "commit";
 const COMMIT_FORMAT: u8 = 1;
-/// A commit's format and token, which is all that `relay.lua` reads of it.
-pub(crate) const COMMIT_HEAD_BYTES: usize = 17;
 /// An event's time, id, place in its append, schema version and the lengths of its type and metadata.
 const EVENT_HEAD_BYTES: usize = 36;
 const TIME_BYTES: usize = 8;
@@ -226,7 +222,7 @@ pub(crate) fn decode_event(mut bytes: Bytes) -> Option<Event> {
     Some(Event { id, event_type, schema_version, time, metadata, payload: bytes })
 }
 
-/// A commit as the feed has it. `relay.lua` reads the token.
+/// A commit as the feed has it.
 pub(crate) fn encode_commit(
     commit_id: CommitId,
     aggregate: &str,
@@ -246,7 +242,13 @@ pub(crate) fn encode_commit(
     bytes.into()
 }
 
-/// The feed's record for a commit, as `relay.lua` also writes it. Its key is the bucket's number.
+/// The token of a commit that [`encode_commit`] made.
+pub(crate) fn commit_token(commit: &[u8]) -> u64 {
+    let digit = |&digit: &u8| u64::from(char::from(digit).to_digit(16).unwrap_or_default());
+    commit.iter().skip(1).take(16).fold(0, |token, byte| token << 4 | digit(byte))
+}
+
+/// The feed's record for a commit. Its key is the bucket's number.
 pub(crate) fn feed_record(key: Bytes, commit: Bytes) -> Record {
     Record { key: Some(key), fields: vec![(Bytes::from_static(COMMIT_FIELD.as_bytes()), commit)] }
 }

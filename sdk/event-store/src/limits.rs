@@ -67,8 +67,6 @@ pub(crate) const BATCH: (usize, usize) = (128, 256 << 10);
 /// The relay's pause after a round, for each commit in it and at most. Above 4,000 commits a second the rounds
 /// grow, so that a call to a shard and a bucket's watermark are shared by many commits.
 pub(crate) const RELAY_PACE: (Duration, Duration) = (Duration::from_micros(250), Duration::from_millis(25));
-/// How often the relay packs its commits again because another relay was faster. It then sends them plain.
-pub(crate) const RELAY_REPACKS: u32 = 3;
 /// Bytes of a bucket's commits that wait in memory for the relay. It reads any others back from Redis.
 pub(crate) const RELAY_BUFFER_BYTES: usize = 128 << 10;
 /// Between two sweeps for commits that nobody has relayed, or that a projection has not handled.

@@ -14,6 +14,7 @@ mod requests;
 mod scripts;
 mod secret;
 mod shards;
+mod source_format;
 mod unpack;
 
 pub use batch::pack;
@@ -25,5 +26,4 @@ pub use requests::buckets::Audited;
 pub use requests::existing::{ExistingGroup, ExistingKey};
 pub use requests::held::HeldCursor;
 pub use requests::manage::Trimmed;
-pub use scripts::packing_script;
 pub use shards::Shards;

@@ -2,7 +2,8 @@
 
 use rsc_protocol::limits::{
     DEAD_LETTER_BYTES, DEAD_LETTERS, FETCH_BYTES, HELD_BYTES, HELD_CALL_BYTES, HELD_KEYS, HELD_READ_RECORDS,
-    HELD_RECORD_OVERHEAD, PACKED_RECORDS, PRODUCER_MEMORY_MS, SHOWN_KEY_BYTES,
+    HELD_RECORD_OVERHEAD, MARK_MEMORY_MS, OUTBOX_READ_BYTES, PACKED_RECORDS, PRODUCER_MEMORY_MS,
+    PRODUCER_NAMES, SHOWN_KEY_BYTES, SOURCE_MEMORY_MS,
 };
 use rsc_protocol::shard::SizeHint;
 
@@ -10,9 +11,11 @@ use rsc_protocol::shard::SizeHint;
 pub(crate) const MAX_COUNTER: u64 = 1 << 53;
 /// Both parts of a packed batch's ids are below this, so that Lua can reckon with them.
 pub(crate) const PACKED_SEQUENCES: u64 = 1 << 50;
-/// The same for keys, which applications keep more often.
+/// Keys of one packed batch share allocations of this size. It is below that for values, as applications keep keys more often.
 pub(crate) const SHARED_KEY_BYTES: usize = 240;
-/// Bytes in one append, well below the 1 GiB at which Redis drops a client.
+/// Sources in one relay.
+pub(crate) const RELAY_PARTS: usize = 512;
+/// Bytes in one append, or in the outputs of one request, well below the 1 GiB at which Redis drops a client.
 pub(crate) const BATCH_BYTES: usize = 256 << 20;
 /// Shards whose secret a process remembers for its appends. One more makes it forget all, and learn them again.
 pub(crate) const KNOWN_SECRETS: usize = 16_384;
@@ -56,7 +59,7 @@ pub(crate) const SCRIPT_CONSTANTS: &[(&str, u64)] = &[
     ("TOMBSTONE_MS", PRODUCER_MEMORY_MS),
 ];
 
-/// The same for slices and held keys, which no append needs.
+/// The same for slices, held keys and sources, which no append needs.
 pub(crate) const GROUP_CONSTANTS: &[(&str, u64)] = &[
     // Parts of one slice that are kept as acknowledged further than its position. Any more are delivered again.
     ("AHEAD_PARTS", 1024),
@@ -69,6 +72,10 @@ pub(crate) const GROUP_CONSTANTS: &[(&str, u64)] = &[
     ("HELD_RECORD_OVERHEAD", HELD_RECORD_OVERHEAD),
     ("HELD_READ_RECORDS", HELD_READ_RECORDS as u64),
     ("HELD_CALL_BYTES", HELD_CALL_BYTES as u64),
+    ("PRODUCER_NAMES", PRODUCER_NAMES),
+    ("SOURCE_MEMORY_MS", SOURCE_MEMORY_MS),
+    ("MARK_MEMORY_MS", MARK_MEMORY_MS),
+    ("OUTBOX_READ_BYTES", OUTBOX_READ_BYTES),
 ];
 
 /// Ids of held records in one page.

@@ -86,7 +86,7 @@ fn parse_signed(message: &[u8], secret: &Secret) -> Option<Notification> {
 
 #[cfg(test)]
 mod tests {
-    use rsc_protocol::{ProducerId, Record};
+    use rsc_protocol::Record;
 
     use super::*;
 
@@ -97,7 +97,7 @@ mod tests {
         let sign = |message: &[u8]| [&secret.signature(message)[..], b" ", message].concat();
         let records = [Record::new("a b").with_key("k"), Record::new("c")];
         let encoded = records.each_ref().map(|record| rsc_protocol::EncodedRecord::redriven(record).unwrap());
-        let sealed = secret.seal(ProducerId(1), 1, batch::encode(&encoded).unwrap()).unwrap();
+        let sealed = secret.seal((1, 1), batch::encode(&encoded).unwrap()).unwrap();
         let unsigned = [b"7 3 5-0 6-1 2 ", &sealed[..]].concat();
         let sample = sign(&unsigned);
         let id = |ms, seq| EntryId { ms, seq };

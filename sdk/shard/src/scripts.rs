@@ -36,16 +36,26 @@ macro_rules! held_script {
     };
 }
 
-pub(crate) static APPEND: LazyLock<Script> = LazyLock::new(|| append_script(lua!("sequence", "append")));
-pub(crate) static APPEND_PACKED: LazyLock<Script> =
-    LazyLock::new(|| packing_script(lua!("sequence", "append_packed")));
+/// Declares a script that adds records.
+macro_rules! append_script {
+    ($name:ident = $($file:literal),+) => {
+        pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| append_script(lua!($($file),+)));
+    };
+}
+
+append_script!(APPEND = "sequence", "refused", "append");
+append_script!(APPEND_PACKED = "add_batch", "sequence", "refused", "append_packed");
+append_script!(RELAY = "relay", "refused", "append");
+append_script!(RELAY_PACKED = "add_batch", "relay", "refused", "append_packed");
+script!(UPDATE_SOURCE = "source", "update_source");
+script!(PRODUCERS = "source", "producers");
 held_script!(CLAIM = "carve", "grant", "loss_reports", "claim");
 group_script!(ORPHANS = "grant", "orphans");
-group_script!(COMMIT = "grant", "commit");
-held_script!(SYNC = "carve", "lag", "view", "sync", "sync_groups");
+group_script!(COMMIT = "grant", "source", "outputs", "commit");
+held_script!(SYNC = "carve", "lag", "view", "fields", "sync", "sync_groups");
 group_script!(INSPECT = "held_totals", "lag", "view", "inspect");
 script!(TRIM = "batch", "describe", "stream", "remove", "trim");
-script!(DELETE = "batch", "describe", "stream", "held_totals", "delete");
+script!(DELETE = "batch", "describe", "stream", "held_totals", "fields", "delete");
 script!(DUMP_GUARD = "dump_guard");
 script!(TRANSFER_GUARD = "batch", "describe", "stream", "transfer_guard");
 script!(EXPIRE_TOMBSTONE = "expire_tombstone");
@@ -62,7 +72,7 @@ script!(READ = "batch", "describe", "stream", "read");
 script!(HAS_GROUP = "batch", "describe", "stream", "has_group");
 group_script!(VERIFY = "end_claims", "loss_reports", "verify");
 script!(CHECK_WRITE = "loss_reports", "check_write");
-held_script!(UPDATE_HELD = "grant", "update_held");
+held_script!(UPDATE_HELD = "grant", "source", "outputs", "update_held");
 held_script!(STORE_HELD_LETTER = "grant", "letter", "give_up_held", "store_held_letter");
 held_script!(MANAGE_HELD = "grant", "end_claims", "letter", "give_up_held", "manage_held");
 held_script!(REDRIVE = "grant", "end_claims", "redrive");
@@ -85,12 +95,6 @@ fn append_script(body: &str) -> Script {
     Script::new(&format!(
         "{constants}{outer}local function costly()\n{constants}{inner}end\n{admission}{body}"
     ))
-}
-
-/// A script that appends to a shard and may pack. Its keys are the shard and the guard, and `body` has the functions of
-/// `guard.lua`, `admission.lua` and `add_batch.lua`.
-pub fn packing_script(body: &str) -> Script {
-    append_script(&[lua!("add_batch"), body].concat())
 }
 
 /// Begins a call whose keys are the shard and its guard.

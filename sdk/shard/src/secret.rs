@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
-use rsc_protocol::{ProducerId, ShardKey};
+use rsc_protocol::ShardKey;
 use uuid::Uuid;
 
 use crate::limits::KNOWN_SECRETS;
@@ -41,8 +41,8 @@ impl Secret {
 
     /// Returns the secret's name, a nonce, and the encrypted `batch` with its tag. Under GCM-SIV a nonce that comes
     /// twice shows only whether the batches are equal.
-    pub(crate) fn seal(&self, producer: ProducerId, sequence: u64, mut batch: Vec<u8>) -> Option<Vec<u8>> {
-        let nonce = (u128::from(sequence) << 64 | u128::from(producer.0)).to_le_bytes();
+    pub(crate) fn seal(&self, (random, counter): (u64, u64), mut batch: Vec<u8>) -> Option<Vec<u8>> {
+        let nonce = (u128::from(counter) << 64 | u128::from(random)).to_le_bytes();
         let nonce: &[u8; NONCE_LEN] = nonce.first_chunk()?;
         self.key.seal_in_place_append_tag(Nonce::from(nonce), Aad::from(self.database), &mut batch).ok()?;
         Some([&self.text.as_bytes()[..NAME_BYTES], nonce, &batch].concat())

@@ -11,7 +11,7 @@ use crate::secret::KnownSecrets;
 
 /// The shards in one Redis deployment. Clones share their connections.
 ///
-/// Every request is safe to repeat, and every method is cancel-safe: a dropped request may still run.
+/// Every request is safe to repeat (one with a stage's outputs is then denied), and every method is cancel-safe: a dropped request may still run.
 #[derive(Debug, Clone)]
 pub struct Shards {
     pub(crate) redis: Redis,

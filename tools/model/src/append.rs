@@ -1,8 +1,8 @@
-//! `sequence.lua`, `append.lua`, `append_packed.lua` and `size_hint.lua`.
+//! `sequence.lua`, `admission.lua`, `append.lua`, `append_packed.lua` and `size_hint.lua`.
 
 use rsc_protocol::limits::NOTIFIED_RECORDS;
 use rsc_protocol::shard::{Append, Appended, Gate, Notification, Refusal, SizeHint};
-use rsc_protocol::{Entry, Overflow, StreamFormat};
+use rsc_protocol::{Entry, EntryId, Generation, Overflow, Record, StreamFormat};
 
 use crate::guard::{Guard, GuardState, LastBatch};
 use crate::stream::Stream;
@@ -34,7 +34,12 @@ impl Shard {
         let decision = match self.stream.as_mut().filter(|_| guard.is_live()) {
             _ if append.records.is_empty() => Appended::Refused(Refusal::Voided),
             None => Appended::Refused(Refusal::StaleGeneration),
-            Some(stream) => decide(guard, stream, &mut self.effects, now_ms, append),
+            Some(stream) => {
+                let (routing, records) = ((append.generation, append.format), append.records.iter().cloned());
+                check_gate(guard, append.generation)
+                    .and_then(|()| store(guard, stream, &mut self.effects, now_ms, routing, records))
+                    .map_or_else(Appended::Refused, |first| Appended::Stored { first })
+            }
         };
         guard.producers.insert(
             append.producer,
@@ -44,40 +49,42 @@ impl Shard {
     }
 }
 
-fn decide(
+pub(crate) fn check_gate(guard: &Guard, generation: Generation) -> Result<(), Refusal> {
+    let sealed = guard.state == GuardState::Live(Gate::Sealed);
+    let opens = sealed && generation == guard.generation.next();
+    if !guard.is_live() || generation < guard.generation {
+        Err(Refusal::StaleGeneration)
+    } else if generation == guard.generation && sealed {
+        Err(Refusal::Sealed)
+    } else if !opens && (generation > guard.generation || guard.state == GuardState::Live(Gate::Closed)) {
+        Err(Refusal::NotOpen)
+    } else {
+        Ok(())
+    }
+}
+
+/// Stores records that have passed the gate, if there is room. Returns the first one's id.
+pub(crate) fn store(
     guard: &mut Guard,
     stream: &mut Stream,
     effects: &mut Effects,
     now_ms: u64,
-    append: &Append,
-) -> Appended {
-    let sealed = guard.state == GuardState::Live(Gate::Sealed);
-    let opens = sealed && append.generation == guard.generation.next();
-    if append.generation < guard.generation {
-        return Appended::Refused(Refusal::StaleGeneration);
-    } else if append.generation == guard.generation && sealed {
-        return Appended::Refused(Refusal::Sealed);
-    } else if !opens
-        && (append.generation > guard.generation || guard.state == GuardState::Live(Gate::Closed))
-    {
-        return Appended::Refused(Refusal::NotOpen);
-    }
+    (generation, format): (Generation, StreamFormat),
+    records: impl ExactSizeIterator<Item = Record>,
+) -> Result<EntryId, Refusal> {
+    let (opens, count) = (generation > guard.generation, records.len());
     if opens {
-        (guard.generation, guard.state, effects.notified) =
-            (append.generation, GuardState::Live(Gate::Open), true);
+        (guard.generation, guard.state, effects.notified) = (generation, GuardState::Live(Gate::Open), true);
     }
     let limit = guard.max_len;
     if guard.overflow == Overflow::PushBack && stream.length() >= limit && stream.unread() >= limit {
-        return Appended::Refused(Refusal::Full);
+        return Err(Refusal::Full);
     }
     let at = effects.added.len();
-    effects.added.extend(append.records.iter().map(|record| stream.add(now_ms, record.clone())));
+    effects.added.extend(records.map(|record| stream.add(now_ms, record)));
     let first = effects.added[at].id;
-    if append.records.len() > 1
-        && append.format == StreamFormat::Packed
-        && guard.format == StreamFormat::Packed
-    {
-        stream.pack(append.records.len());
+    if count > 1 && format == StreamFormat::Packed && guard.format == StreamFormat::Packed {
+        stream.pack(count);
     }
     let unbroken = guard
         .size_hint
@@ -88,13 +95,13 @@ fn decide(
     if guard.overflow == Overflow::DropOldest && stream.length() > limit && stream.unread() > limit {
         effects.dropped.extend(stream.remove_oldest(|_, left| left >= limit));
     }
-    let is_sent = !opens && guard.overflow == Overflow::PushBack && append.records.len() <= NOTIFIED_RECORDS;
+    let is_sent = !opens && guard.overflow == Overflow::PushBack && count <= NOTIFIED_RECORDS;
     effects.notification = unbroken.filter(|_| is_sent).map(|size_hint| Notification {
         incarnation: guard.incarnation,
-        generation: append.generation,
+        generation,
         previous: size_hint.last,
         entries: effects.added[at..].iter().map(|entry| Entry::clone(entry)).collect(),
     });
     effects.notified = true;
-    Appended::Stored { first }
+    Ok(first)
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rsc_protocol::shard::{Appended, Gate, GuardLayout, HeldTotals, SizeHint};
+use rsc_protocol::shard::{Appended, Gate, GuardLayout, HeldTotals, Mark, SizeHint};
 use rsc_protocol::{
-    EntryId, Generation, GroupName, Incarnation, Overflow, ProducerId, StreamFormat, Version,
+    EntryId, Generation, GroupName, Incarnation, Overflow, ProducerId, ProducerName, StreamFormat, Version,
 };
 
 use crate::slices::GuardGroup;
+use crate::sources::NamedProducer;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Guard {
@@ -24,6 +25,10 @@ pub(crate) struct Guard {
     pub(crate) layout: GuardLayout,
     pub(crate) format: StreamFormat,
     pub(crate) producers: BTreeMap<ProducerId, LastBatch>,
+    /// By generation and source, each with the highest holder that it has seen.
+    pub(crate) marks: BTreeMap<(Generation, u64), (Mark, u64)>,
+    pub(crate) bucket_marks: BTreeMap<u32, Mark>,
+    pub(crate) named: BTreeMap<ProducerName, NamedProducer>,
     pub(crate) size_hint: Option<SizeHint>,
     pub(crate) groups: BTreeMap<GroupName, GuardGroup>,
     /// By the group's incarnation.
@@ -69,6 +74,9 @@ impl Guard {
             layout: GuardLayout::V1,
             format: StreamFormat::Plain,
             producers: BTreeMap::new(),
+            marks: BTreeMap::new(),
+            bucket_marks: BTreeMap::new(),
+            named: BTreeMap::new(),
             size_hint: None,
             groups: BTreeMap::new(),
             held: BTreeMap::new(),

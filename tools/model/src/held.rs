@@ -68,14 +68,26 @@ impl Shard {
         assert!(by_key || update.keys.iter().all(|key| key.add.is_empty()), "{update:?} sets records aside");
         let at = self.check_claim(grant)?;
         let lost = self.lost_held(grant.group_incarnation);
-        let progress = &mut self.parts(grant)?.0.slices[at].progress;
-        if lost > 0 || by_key && (progress.claim, progress.updates) != (update.claim, update.updates) {
+        let is_late = by_key
+            && update.outputs.as_ref().is_some_and(|outputs| !outputs.batches.is_empty())
+            && self.is_finished(grant, at);
+        let (guarded, stream) = self.parts(grant)?;
+        let progress = guarded.slices[at].progress;
+        let is_current = (update.outputs.is_some() || progress.claim == update.claim)
+            && progress.updates == update.updates;
+        if lost > 0 || by_key && !is_current || is_late {
             return Err(Denied::Unclaimed);
         }
-        progress.updates += u64::from(by_key);
+        let mut answer = HeldUpdated::default();
+        if let Some(outputs) = &update.outputs {
+            answer.outboxed = guarded.add_outputs(grant, at, outputs)?;
+            guarded.slices[at].keep_acked(&outputs.acked);
+            stream.acknowledge(&grant.group, &outputs.acked);
+        }
+        guarded.slices[at].progress.updates += u64::from(by_key);
 
         let queues = self.queues(grant.group_incarnation);
-        let (mut answer, mut room) = (HeldUpdated::default(), HELD_CALL_BYTES as u64);
+        let mut room = HELD_CALL_BYTES as u64;
         for change in &update.keys {
             let (key, mut updated) = (change.key, KeyUpdated::default());
             if let Some((queue, id)) = queues.by_key.get_mut(&key).zip(change.redriven_after) {
@@ -110,6 +122,16 @@ impl Shard {
         }
         self.save_held(grant.group_incarnation, 0);
         Ok(answer)
+    }
+
+    /// Whether the slice at `at` has passed every record of a generation that has ended, and no record without a key is held.
+    fn is_finished(&self, grant: &Grant, at: usize) -> bool {
+        let (Some(guard), Some(stream)) = (&self.guard, &self.stream) else { return false };
+        let cut = guard.cuts.get(&grant.generation).copied().unwrap_or_default();
+        let position = guard.groups[&grant.group].slices[at].position;
+        guard.generation > grant.generation
+            && stream.after(position).next().is_none_or(|unread| unread.id > cut)
+            && !self.held.get(&grant.group_incarnation).is_some_and(|queues| queues.totals().has_keyless)
     }
 
     /// Holds a dead letter's record for its own group. The real one waits for the replicas.

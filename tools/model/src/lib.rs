@@ -2,8 +2,8 @@
 //!
 //! Each method returns what its script returns, which the conformance test in `tools/sim` checks against a real Redis.
 //! The model keeps single records and counts those, so it has none of the arithmetic by which the scripts count batches.
-//! Not modelled: `XDEL`, full memory, expiry after hours, large records, damaged batches, the limit on dead letters,
-//! released SDKs' scripts, and the limits on one script's work.
+//! Not modelled: `XDEL`, full memory, expiry after hours or days, large records, damaged batches, the limits on dead
+//! letters, named producers and acknowledged ids, released SDKs' scripts, and the limits on one script's work.
 
 mod append;
 mod dead_letters;
@@ -14,7 +14,9 @@ mod manage;
 mod move_held;
 mod queues;
 mod read;
+mod relay;
 mod slices;
+mod sources;
 mod stream;
 
 use std::collections::BTreeMap;

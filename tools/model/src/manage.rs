@@ -50,6 +50,7 @@ impl Shard {
         let guard = self.guard.get_or_insert_with(|| Guard::new(&spec.cluster, incarnation));
         if guard.is_live() && self.stream.is_none() {
             guard.producers.clear();
+            guard.marks.clear();
             guard.size_hint = None;
             guard.groups.values_mut().flat_map(|it| &mut it.slices).for_each(|slice| slice.acked.clear());
         }
@@ -147,7 +148,7 @@ impl Shard {
             loss_reports: guard.losses.reports.last,
             groups: groups.collect(),
             partial: None,
-            producers: 0,
+            producers: guard.named.len() as u64,
         })
     }
 
@@ -176,7 +177,13 @@ impl Shard {
         let holds_any = |guard: &Guard| {
             let has_dead_letters = guard.groups.values().any(|guarded| guarded.dead_letters > 0);
             let has_held = guard.held.values().any(|held| held.totals.records > 0);
-            self.stream.as_ref().is_some_and(|stream| stream.length() > 0 || has_dead_letters || has_held)
+            let has_outputs = guard.groups.values().any(|guarded| guarded.waiting_outputs() > Some(0));
+            has_outputs
+                || !guard.named.is_empty()
+                || self
+                    .stream
+                    .as_ref()
+                    .is_some_and(|stream| stream.length() > 0 || has_dead_letters || has_held)
         };
         match ours {
             None if self.guard.is_some() || self.stream.is_some() => return Deleted::Done,
@@ -193,6 +200,10 @@ impl Shard {
         let guard = self.guard.get_or_insert_with(|| Guard::new(&delete.cluster, incarnation));
         guard.groups.values_mut().for_each(|guarded| guarded.dead_letters = 0);
         guard.losses.reports = Default::default();
+        if !delete.only_if_empty {
+            (guard.marks, guard.named) = Default::default();
+            guard.groups.values_mut().for_each(|guarded| guarded.outboxes.clear());
+        }
         guard.state = if delete.only_if_empty { GuardState::Removed } else { GuardState::Deleted };
         (guard.version, guard.last, self.effects.notified) = (delete.version, last.or(guard.last), true);
         self.purge_held();
@@ -243,7 +254,7 @@ impl Shard {
                 .map(|it| SliceView { keys: it.keys, epoch: it.epoch, position: it.position })
                 .collect(),
             held,
-            outputs: None,
+            outputs: guarded.waiting_outputs(),
         }
     }
 }

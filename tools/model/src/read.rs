@@ -125,7 +125,7 @@ impl Shard {
             ahead: own.ahead.clone(),
             progress: own.progress,
             held: Vec::new(),
-            outboxes: Vec::new(),
+            outboxes: guarded.waiting_streams(),
         };
         self.effects.notified |= takes_over;
         claimed = self.add_losses(claim, claimed);
@@ -195,16 +195,21 @@ impl Shard {
         let (name, through, counted) = (&commit.grant.group, commit.through, commit.entries_read);
         let at = guarded.find(commit.grant.slice.keys).ok_or(Denied::Unclaimed)?;
         let (own, was_sliced) = (&guarded.slices[at], guarded.sliced.is_some());
-        let is_current =
-            own.progress.claim == commit.progress.claim && own.progress.updates >= commit.progress.updates;
+        let is_current = (commit.outputs.is_some() || own.progress.claim == commit.progress.claim)
+            && own.progress.updates >= commit.progress.updates;
         let moves = own.position < through;
         if commit.grant.order == GroupOrder::Key && !is_current || moves && !ever_held(stream, through) {
             return Err(Denied::Unclaimed);
-        } else if moves {
-            let read = recount(stream, own, commit).or(counted.filter(|&count| count < stream.added));
+        }
+        let outboxed = commit.outputs.as_ref().map(|outputs| guarded.add_outputs(&commit.grant, at, outputs));
+        let outboxed = outboxed.transpose()?.unwrap_or_default();
+        if moves {
+            let read = recount(stream, &guarded.slices[at], commit)
+                .or(counted.filter(|&count| count < stream.added));
             guarded.advance(stream, at, (through, read), commit.progress.passed);
         }
-        let ahead = commit.release.as_deref().unwrap_or_default();
+        let acked = commit.outputs.iter().flat_map(|outputs| &outputs.acked);
+        let ahead = &Vec::from_iter(acked.chain(commit.release.iter().flatten()).copied());
         if !stream.groups[name].pending.is_empty() {
             let (lowest, read) = guarded.position();
             stream.retain_pending(name, |id| id > if was_sliced { lowest } else { through });
@@ -215,12 +220,12 @@ impl Shard {
             }
         }
         let own = &mut guarded.slices[at];
-        if commit.release.is_some() {
+        if commit.release.is_some() || commit.outputs.is_some() {
             own.keep_acked(ahead);
         }
         let counts = own.read.zip(counted).filter(|_| through == own.position);
         let missed = counts.map_or(0, |(read, counted)| read.saturating_sub(counted));
-        Ok(Committed { entries_read: own.read, missed, outboxed: Vec::new() })
+        Ok(Committed { entries_read: own.read, missed, outboxed })
     }
 }
 

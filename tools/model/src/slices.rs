@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::shard::{Attempts, SliceProgress};
-use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, Version};
+use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, StreamName, Version};
 
+use crate::sources::Outbox;
 use crate::stream::Stream;
 
 #[derive(Debug, Clone, Default)]
@@ -88,6 +89,7 @@ pub(crate) struct GuardGroup {
     pub(crate) last_claim: (GrantEpoch, u64),
     /// The version of the latest move of held keys.
     pub(crate) moved: Option<Version>,
+    pub(crate) outboxes: BTreeMap<StreamName, Outbox>,
 }
 
 impl GuardGroup {
@@ -103,6 +105,7 @@ impl GuardGroup {
             last_notice: None,
             last_claim: Default::default(),
             moved: None,
+            outboxes: BTreeMap::new(),
         }
     }
 

@@ -11,8 +11,8 @@ use rsc_testkit::eventually;
 use crate::reading::read_all;
 use crate::world::{Seen, World, bucket_of, event, feed_of, in_time, packed};
 
-/// Only the relay of a packed batch sends a commit's first 17 bytes alone.
-const PACKED_RELAY: &[u8] = b"$17\r\n\x01";
+/// In a relay's call, the empty argument and then the number of its records.
+const RELAY_OF_FIVE: &[u8] = b"\r\n$0\r\n\r\n$1\r\n5\r\n";
 
 /// Commits that wait together, so that they share a script call and a round of the relay.
 async fn burst(store: &EventStore, ids: impl IntoIterator<Item = impl ToString>) {
@@ -86,7 +86,7 @@ async fn a_batch_that_another_relay_has_partly_stored_is_packed_again() {
     let (store, proxy) = world.process_behind_proxy().await;
     burst(&store, ["a"]).await;
     store.flush().await.unwrap();
-    let relay = proxy.hold_request(PACKED_RELAY);
+    let relay = proxy.hold_request(RELAY_OF_FIVE);
     burst(&store, ["a"; 5]).await;
     relay.caught().await;
 

@@ -1,5 +1,4 @@
--- Adds a packed batch as one entry, which `batch.lua` describes, for a producer or the event store's relay. It follows
--- `admission.lua`.
+-- Adds a packed batch as one entry, which `batch.lua` describes. It follows `admission.lua`.
 --
 -- The guard's `batches` has the surplus, the id of the last batch, and the count at that id. The count is left out
 -- once the stream's last id has been raised past it.

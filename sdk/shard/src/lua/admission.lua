@@ -1,4 +1,4 @@
--- The guard's rules for every script that appends to a shard: a producer's, and the event store's relay.
+-- The guard's rules for every script that appends to a shard: a producer's batch, and a relay's.
 --
 -- ARGV begins: incarnation, generation. A script calls `check_guard` first, then the other checks, each of which
 -- returns a refusal or nothing. Then it adds its entries and calls `finish_append`. Deduplication is its own job.
@@ -6,8 +6,6 @@
 stores_records = true
 
 local state, max_len, overflow, size_hint, batches, batches_removed, secret, opens, length
--- A script may set this to its records, sealed with the guard's `secret`. They then go with the notification.
-local sealed_batch
 -- A script sets this if it has seen that no other program's entry follows those of the size hint.
 local follows_hint
 
@@ -56,7 +54,18 @@ end
 
 -- Follows the XADDs of `records` with ids from `first` through `last`, in `entries` of which the largest has `largest`
 -- bytes. The remaining arguments are guard fields and values in which the caller records what it has stored.
+-- Returns the answer. The last ARGV is `notified`, which `sequence.lua` describes.
 local function finish_append(first, last, records, entries, largest, ...)
+  local notified, answer, sealed_batch = ARGV[#ARGV], first, nil
+  if secret and string.sub(notified, 1, 8) == string.sub(secret, 1, 8) then
+    sealed_batch = notified
+  elseif notified ~= '' then
+    if not secret and string.sub(notified, 1, 1) == '?' then
+      secret = string.sub(notified, 2)
+      call('HSET', guard, 'secret', secret)
+    end
+    answer = first .. ' ' .. (secret or '')
+  end
   local hint, previous = extend_size_hint(size_hint, first, last, entries, largest, follows_hint)
   call('HSET', guard, 'run', hint, ...)
   if overflow == 'drop-oldest' and length + records > tonumber(max_len) then
@@ -72,5 +81,6 @@ local function finish_append(first, last, records, entries, largest, ...)
   else
     notify()
   end
+  return answer
 end
 

@@ -1,4 +1,4 @@
--- Stores a producer's batch as one entry for each record. It follows `sequence.lua`.
+-- Stores a batch as one entry for each record. It follows `refused.lua`.
 --
 -- Its ARGV are groups of records with the same field names. A group is the number of records, the number of fields in
 -- each, the fields' names, and then every record's values. After the groups come the bytes of the largest record.

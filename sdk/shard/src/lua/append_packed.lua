@@ -1,7 +1,7 @@
--- Stores a producer's batch as one entry. It follows `add_batch.lua` and `sequence.lua`.
+-- Stores a batch as one entry. It follows `add_batch.lua` and `refused.lua`.
 --
 -- Its ARGV are the number of records and the packed batch.
--- The answer 'not-packed' decides nothing: the caller sends the same sequence as plain entries.
+-- The answer 'not-packed' decides nothing: the caller sends the same request as plain entries.
 
 local records = tonumber(ARGV[6])
 local first, last, bytes, batches_field = add_batch(records, ARGV[7], entries)

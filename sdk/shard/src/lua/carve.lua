@@ -41,7 +41,7 @@ local function united_acked(parts)
   local ids, known = {}, {}
   for _, part in ipairs(parts) do
     for _, id in ipairs(words(part.acked)) do
-      if not known[id] and #ids < ACKED_IDS then
+      if not known[id] then
         ids[#ids + 1], known[id] = id, true
       end
     end

@@ -10,8 +10,8 @@ local denied, group, actual = load_group(true)
 if denied then
   return { denied }
 end
-local moved, mirror, last_claim, announced, told, skipped = unpack(call('HMGET', guard,
-  'moved:' .. name, 'held:' .. ARGV[3], 'claim:' .. name, 'announced', 'told:' .. name, 'skipped:' .. name))
+local moved, mirror, last_claim, announced, told, skipped, outputs = unpack(call('HMGET', guard, 'moved:' .. name,
+  'held:' .. ARGV[3], 'claim:' .. name, 'announced', 'told:' .. name, 'skipped:' .. name, 'outputs:' .. ARGV[3]))
 if moved and tonumber(moved) >= epoch then
   return { 'fenced' }
 end
@@ -138,5 +138,5 @@ end
 return {
   'ok', own.position, own.read or false, orphans and 1 or 0, intact and 1 or 0, missed, acked,
   rolled_back and 1 or 0, announcement(), ahead, own.claim or 0, own.updates or 0, group.slices and own.passed or 0,
-  held and held.now or 0, hashes, held and held.values('queue', hashes) or {},
+  held and held.now or 0, hashes, held and held.values('queue', hashes) or {}, outputs or '0',
 }

@@ -1,10 +1,10 @@
 -- Moves a slice's position forward for the grant that holds its claim.
 --
 -- ARGV: the grant, then through, the reader's count or '', its `claim updates passed`, and for a release the ids
--- acknowledged ahead.
--- Returns 'more' while pending entries up to the group's position are left.
+-- acknowledged ahead or else '-'. In a stage, those of `outputs.lua` follow.
+-- Without those, it returns 'more' while pending entries up to the group's position are left.
 
-local through, counted, release = ARGV[5], tonumber(ARGV[6]), ARGV[8]
+local through, counted, release = ARGV[5], tonumber(ARGV[6]), ARGV[8] ~= '-' and ARGV[8]
 local denied, group = check_claim()
 if denied then
   return { denied }
@@ -14,7 +14,7 @@ if slices then
   local claim, updates
   claim, updates, passed = string.match(ARGV[7], '^(%d+) (%d+) (%d+)$')
   -- With fewer updates, a rollback has taken records that the reader believes to be held.
-  if by_key and (own.claim ~= tonumber(claim) or own.updates < tonumber(updates)) then
+  if by_key and (not ARGV[9] and own.claim ~= tonumber(claim) or own.updates < tonumber(updates)) then
     return { 'unclaimed' }
   end
 end
@@ -50,7 +50,8 @@ local shard = before(own.position, through) and describe()
 if shard and shard.is_cached and before(shard.last, through) then
   shard = describe(true)
 end
-if shard and not ever_held(shard) then
+local outputs = ARGV[9] and open_outputs(group, 9, shard and through or own.position)
+if (shard and not ever_held(shard)) or (ARGV[9] and not outputs) then
   return { 'unclaimed' }
 end
 
@@ -59,15 +60,20 @@ allow_writes()
 local read = shard and (recount(shard) or (counted and counted < shard.added and counted)) or nil
 if shard and slices then
   slices.advance(own, through, read, tonumber(passed))
+elseif outputs and by_key then
+  slices.put(own)
 end
 
 local ahead = release and words(release)
 if group.has_pending then
-  local ids = pending_ids(name, '-', slices and group.position or through, PENDING_SCAN)
-  acknowledge(name, ids)
-  if #ids == PENDING_SCAN then
-    return { 'more' }
-  end
+  repeat
+    local ids = pending_ids(name, '-', slices and group.position or through, PENDING_SCAN)
+    acknowledge(name, ids)
+    if #ids == PENDING_SCAN and not outputs then
+      return { 'more' }
+    end
+  until #ids < PENDING_SCAN
+  acknowledge_ahead(name, outputs and outputs.acked or {})
   acknowledge_ahead(name, ahead or {})
   drop_consumers(name, false)
   if slices then
@@ -81,10 +87,13 @@ if shard and not slices then
   set_position(name, through, read)
   call('HSET', guard, group_field, format_group(group))
 end
+if outputs then
+  outputs.save()
+end
 if ahead then
   keep_acked(own, ahead)
 end
 
 -- Worked out from what is stored, so that the repeat of a commit whose reply was lost reports it too.
 local missed = through == own.position and counted and own.read and math.max(own.read - counted, 0)
-return { 'ok', own.read or false, missed or 0 }
+return { 'ok', own.read or false, missed or 0, outputs and outputs.outboxed }

@@ -30,6 +30,15 @@ if shard and same and removal then
     return 'not-empty'
   end
 end
+if same and removal then
+  local kept = tonumber(call('HGET', guard, 'sources') or '0')
+  for _, field in ipairs(fields_with('outputs:')) do
+    kept = kept + words(call('HGET', guard, field))[1]
+  end
+  if kept > 0 then
+    return 'not-empty'
+  end
+end
 
 allow_writes()
 if not same then
@@ -37,15 +46,20 @@ if not same then
   call('HSET', guard, 'cluster', cluster, 'incarnation', ARGV[2], 'generation', '0')
 end
 call('HDEL', guard, 'lost')
+if not removal then
+  drop_fields(fields_with('mark:', 'source', 'outbox:', 'outputs:'))
+end
+-- A source that comes back needs the final marks of the generation in which it stopped.
+local lifetime = #fields_with('mark:') > 0 and MARK_MEMORY_MS or TOMBSTONE_MS
 call('HSET', guard, 'version', ARGV[3], 'gate', removal and 'removed' or 'deleted')
 -- Any policy but noeviction could evict a key that has a TTL. There, the leader deletes the tombstone when it
 -- expires.
 local memory = redis.pcall('INFO', 'memory')
 if type(memory) == 'string' and string.find(memory, 'maxmemory_policy:noeviction', 1, true) then
   call('HDEL', guard, 'expires')
-  call('PEXPIRE', guard, TOMBSTONE_MS)
+  call('PEXPIRE', guard, lifetime)
 else
-  call('HSET', guard, 'expires', digits(now_ms() + TOMBSTONE_MS))
+  call('HSET', guard, 'expires', digits(now_ms() + lifetime))
   call('PERSIST', guard)
 end
 if shard then

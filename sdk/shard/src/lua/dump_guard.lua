@@ -1,13 +1,12 @@
--- The guard's fields and values, without its secret, producers, acknowledgements and memos. Empty if the key holds no
--- guard.
+-- The guard's fields and values, without its secret, producers, sources, acknowledgements and memos. Empty if the key
+-- holds no guard.
 
+local left_out = { secret = true, producer = true, mark = true, source = true, outbox = true, acked = true, note = true }
 local fields = {}
 if call('TYPE', guard).ok == 'hash' and call('HGET', guard, 'incarnation') and read_guard() then
-  local all = call('HGETALL', guard)
-  for i = 1, #all, 2 do
-    local kind = string.match(all[i], '^(%a+):')
-    if all[i] ~= 'secret' and kind ~= 'producer' and kind ~= 'acked' and kind ~= 'note' then
-      fields[#fields + 1] = { all[i], all[i + 1] }
+  for _, field in ipairs(call('HKEYS', guard)) do
+    if not left_out[string.match(field, '^%a*')] then
+      fields[#fields + 1] = { field, call('HGET', guard, field) }
     end
   end
 end

@@ -83,13 +83,13 @@ local function acked_field(own)
 end
 
 -- Adds `ids` to those that a slice or a group has acknowledged ahead, drops those that its position has passed, and
--- returns the rest.
-local function keep_acked(own, ids)
+-- returns the rest. `most` limits only what is added, as a stage's outputs for a stored id must not be made again.
+local function keep_acked(own, ids, most)
   local stored = call('HGET', guard, acked_field(own))
   local kept, known = {}, {}
   for _, list in ipairs({ words(stored), ids }) do
     for _, id in ipairs(list) do
-      if #kept < ACKED_IDS and not known[id] and before(own.position, id) then
+      if (list ~= ids or #kept < (most or ACKED_IDS)) and not known[id] and before(own.position, id) then
         kept[#kept + 1], known[id] = id, true
       end
     end

@@ -47,32 +47,9 @@ if refusal then
   return decide(refusal)
 end
 
--- Answers the error of the script's first write, which is the one that Redis refuses on full memory.
-local function refused(reply)
-  if string.find(reply.err, 'last possible ID', 1, true) then
-    return redis.error_reply('FOREIGN another program added an entry with the highest id, so none can follow')
-  elseif not string.find(reply.err, 'OOM ', 1, true) then
-    return reply
-  elseif opens then
-    open_gate()
-  end
-  return decide('out-of-memory')
-end
-
 -- Follows the XADDs, takes the arguments of `finish_append`, and returns the answer.
 local function finish_batch(first, last, records, added_entries, largest, ...)
-  local notified, answer = ARGV[#ARGV], first
-  if secret and string.sub(notified, 1, 8) == string.sub(secret, 1, 8) then
-    sealed_batch = notified
-  elseif notified ~= '' then
-    if not secret and string.sub(notified, 1, 1) == '?' then
-      secret = string.sub(notified, 2)
-      call('HSET', guard, 'secret', secret)
-    end
-    answer = first .. ' ' .. (secret or '')
-  end
-  finish_append(first, last, records, added_entries, largest,
+  return finish_append(first, last, records, added_entries, largest,
     producer, sequence .. ' ' .. first .. ' ' .. string.match(first, '^%d+'), ...)
-  return answer
 end
 

@@ -75,14 +75,7 @@ end
 
 if lost_stream then
   -- These fields describe records that are gone. A producer that finds its sequence missing learns of the loss.
-  local stale = {}
-  for _, field in ipairs(call('HKEYS', guard)) do
-    local kind = string.match(field, '^%a*')
-    if kind == 'producer' or kind == 'acked' or kind == 'note' or kind == 'run' or kind == 'batches' then
-      stale[#stale + 1] = field
-    end
-  end
-  drop_fields(stale)
+  drop_fields(fields_with('producer:', 'mark:', 'acked:', 'note:', 'run', 'batches'))
 end
 
 -- An append may have opened the next generation before the leader's sync arrived.
@@ -152,11 +145,9 @@ local function sync_cuts()
   for cut_generation, id in string.gmatch(cuts, '(%d+)=(%S+)') do
     wanted['cut:' .. cut_generation] = id
   end
-  local fields = call('HGETALL', guard)
-  for i = 1, #fields, 2 do
-    local field = fields[i]
+  for _, field in ipairs(fields_with('cut:')) do
     local cut_generation = tonumber(string.match(field, '^cut:(%d+)$') or '')
-    if wanted[field] == fields[i + 1] then
+    if wanted[field] == call('HGET', guard, field) then
       wanted[field] = nil
     elseif cut_generation and cut_generation < generation and not wanted[field] then
       pruned[#pruned + 1] = field

@@ -9,9 +9,12 @@ local function forget_reading(name)
 end
 
 local function destroy_group(name)
-  local index = call('HGET', guard, 'slices:' .. name)
+  local text, index = unpack(call('HMGET', guard, 'group:' .. name, 'slices:' .. name))
   if index then
     open_slices(name, {}, index).dissolve()
+  end
+  if text and call('HDEL', guard, 'outputs:' .. words(text)[1]) == 1 then
+    drop_fields(fields_with('outbox:' .. words(text)[1] .. '/'))
   end
   call('XGROUP', 'DESTROY', stream, name)
   call('HDEL', guard, 'group:' .. name, 'told:' .. name, 'claim:' .. name, 'moved:' .. name)

@@ -1,5 +1,5 @@
 -- Removes the entries that every Redis group has acknowledged and that retention does not keep. It also removes idle
--- producers and old memos from the guard.
+-- producers, and old marks and memos, from the guard.
 --
 -- ARGV: incarnation, version, keep, retention in milliseconds.
 -- Returns the records removed, and 1 if more may be removable.
@@ -26,12 +26,13 @@ local function idle_cutoff()
 end
 
 -- One step of a scan that goes on from call to call.
-local scan, idle = call('HSCAN', guard, cursor or '0', 'MATCH', '[np]*:*', 'COUNT', PAGE), {}
+local scan, idle = call('HSCAN', guard, cursor or '0', 'MATCH', '[mnp]*:*', 'COUNT', PAGE), {}
 for field, text in pairs(to_map(scan[2])) do
   local kind, age = string.match(field, '^%a*'), now - tonumber(string.match(text, '(%d+)$') or now)
   local is_stale = not string.find(field, '^note:letter') and string.match(text, '^%S*') ~= memo_stamp(shard)
   local is_idle = kind == 'producer' and age > PRODUCER_MEMORY_MS and now - age < idle_cutoff()
-  if is_idle or (kind == 'note' and (age > MEMO_MS or is_stale)) then
+  local is_old_mark = kind == 'mark' and age > MARK_MEMORY_MS and now - age + MARK_MEMORY_MS < idle_cutoff()
+  if is_idle or is_old_mark or (kind == 'note' and (age > MEMO_MS or is_stale)) then
     idle[#idle + 1] = field
   end
 end

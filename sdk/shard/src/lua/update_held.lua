@@ -1,16 +1,33 @@
 -- A slice's owner changes and reads its held keys. KEYS[3] is their hash.
 --
--- ARGV: the grant, then the number of its claim, and the updates so far. Then for each key: its hash, its start, the
--- `shard/id`s to remove, a record's `shard/id attempts failures due-in delayed` or '', that record's error, how many
--- records to read, how many to add, and for each of those its header and body. The number to read may be followed by
--- the generation and the id that redriven records are placed after.
+-- ARGV: the grant, then the number of its claim, the updates so far, and those of `outputs.lua` or ''. Then for each
+-- key: its hash, its start, the `shard/id`s to remove, a record's `shard/id attempts failures due-in delayed` or '', that
+-- record's error, how many records to read, how many to add, and for each of those its header and body. The number to
+-- read may be followed by the generation and the id that redriven records are placed after.
 
-local denied, group = check_claim()
+local denied, group, state = check_claim()
 if denied then
   return { denied }
 end
 local own, held = group.own, open_held(KEYS[3], ARGV[3])
-if held.lost > 0 or (by_key and (own.claim ~= tonumber(ARGV[5]) or own.updates ~= tonumber(ARGV[6]))) then
+local is_stage = ARGV[7] ~= ''
+if held.lost > 0 or (by_key and (not is_stage and own.claim ~= tonumber(ARGV[5]) or own.updates ~= tonumber(ARGV[6]))) then
+  return { 'unclaimed' }
+end
+
+-- Whether the slice has passed every record of a generation that has ended. The leader may then have moved on, and new
+-- outputs of a held key could be overtaken from its next shard. Records without a key hold the leader up.
+local function is_finished(generation)
+  if state.generation <= tonumber(generation) or held.keyless == 1 then
+    return false
+  end
+  local cut = call('HGET', guard, 'cut:' .. generation) or '0-0'
+  local unread = before(own.position, cut) and id_after(describe(), own.position)
+  return not unread or before(cut, unread)
+end
+
+local outputs = is_stage and open_outputs(group, 7, own.position)
+if is_stage and (not outputs or (by_key and outputs.batches > 0 and is_finished(outputs.generation))) then
   return { 'unclaimed' }
 end
 
@@ -51,7 +68,7 @@ local function remove(queue, ids)
 end
 
 allow_writes()
-local answers, room, at = {}, HELD_CALL_BYTES, 7
+local answers, room, at = {}, HELD_CALL_BYTES, outputs and 9 + 4 * outputs.batches or 8
 while at <= #ARGV do
   local queue, retry, count = held.queue(ARGV[at]), words(ARGV[at + 3]), tonumber(ARGV[at + 6])
   local read, generation, redriven_after = unpack(words(ARGV[at + 5]))
@@ -74,4 +91,10 @@ if by_key then
   own.updates = own.updates + 1
   group.slices.put(own)
 end
-return { 'ok', held.now, is_full and 1 or 0, answers }
+if outputs then
+  outputs.save()
+  if group.has_pending then
+    acknowledge_ahead(name, outputs.acked)
+  end
+end
+return { 'ok', held.now, is_full and 1 or 0, answers, outputs and outputs.outboxed or {} }

@@ -44,7 +44,7 @@ local function guarded_groups(names, has_slices)
 end
 
 -- One group, from its Redis group and what the guard knows.
-local function view_group(shard, group, known, has_letter_keys)
+local function view_group(shard, group, known, has_letter_keys, has_outputs)
   local pending, slices = group.pending, known.slices
   if slices then
     group = { name = group.name, position = known.position, read = known.read, pending = 0 }
@@ -66,8 +66,10 @@ local function view_group(shard, group, known, has_letter_keys)
     group.name, known.incarnation, known.epoch, group.position, next_unread(shard, group) or false, pending,
     holders(shard, group), unread and unread + (held and held.records or 0) or false, letters,
   }
-  if held or slices then
+  local outputs = has_outputs and call('HGET', guard, 'outputs:' .. digits(known.incarnation))
+  if held or slices or outputs then
     row[10], row[11] = listed or {}, held and { held.keys, held.records, held.bytes, held.keyless } or {}
+    row[12] = outputs and words(outputs)[1] or false
   end
   return row
 end
@@ -95,7 +97,8 @@ end
 
 -- With `only`, the view has just the groups in `only.names`, and ends with the first id after `only.after`.
 local function view(shard, only)
-  local state, letter_keys, lost, has_slices = read_guard('letter-keys', 'lost', 'has-slices')
+  local state, letter_keys, lost, has_slices, has_outputs, producers =
+    read_guard('letter-keys', 'lost', 'has-slices', 'has-outputs', 'sources')
   local names = only and only.names or words(call('HGET', guard, 'groups'))
   local guarded, groups = guarded_groups(names, has_slices), {}
   local actual = only and find_groups(only, guarded)
@@ -106,13 +109,13 @@ local function view(shard, only)
   for i, name in ipairs(names) do
     local group, known = actual[name], guarded[i]
     if group and known then
-      groups[#groups + 1] = view_group(shard, group, known, letter_keys)
+      groups[#groups + 1] = view_group(shard, group, known, letter_keys, has_outputs)
     end
   end
   local cut = state.gate == 'sealed' and call('HGET', guard, 'cut:' .. digits(state.generation))
   return {
     state.version, state.generation, state.gate, cut,
     shard.length, shard.added, shard.first or false, shard.last, tonumber(words(lost)[1] or '0'), groups,
-    shard.has_batches and 1 or 0, only and 1 or 0, only and id_after(shard, only.after) or false,
+    shard.has_batches and 1 or 0, producers or 0, only and 1 or 0, only and id_after(shard, only.after) or false,
   }
 end

@@ -2,12 +2,13 @@
 
 use rsc_protocol::EntryId;
 use rsc_protocol::shard::{Claim, Claimed, Commit, Committed, Denied, SliceProgress};
-use rsc_redis::{ConnectionKind, Error, ScriptCall};
+use rsc_redis::{Error, ScriptCall};
 
-use super::grant::{denial, grant_call};
+use super::grant::{denial, grant_call, ids_text};
 use super::held::held_call;
 use super::held_reply::Queue;
-use crate::reply::ReplyList;
+use super::outputs::{add_outputs, outboxed};
+use crate::reply::{ReplyList, parse};
 use crate::scripts::{self, exact, text_or_empty};
 use crate::shards::{Shards, on_shard};
 
@@ -47,6 +48,9 @@ impl Shards {
                 (items.take()?, items.list()?.each(ReplyList::take)?, items.list()?);
             let held =
                 keys.into_iter().map(|key| Ok(Queue::parse(key, &queues.take::<String>()?, now_ms)?.held));
+            let outputs: String = items.take()?;
+            let mut outboxes = outputs.split(' ').skip(1).map(parse).collect::<Result<Vec<_>, _>>()?;
+            outboxes.sort_unstable();
             Ok(Ok(Claimed {
                 connection,
                 position,
@@ -60,27 +64,28 @@ impl Shards {
                 ahead,
                 progress,
                 held: held.collect::<Result<_, Error>>()?,
-                outboxes: Vec::new(),
+                outboxes,
             }))
         })
         .await
     }
 
-    /// Moves the slice's position forward.
+    /// Moves the slice's position forward. With outputs, a repeat is denied as unclaimed.
     pub async fn commit(&self, commit: &Commit) -> Result<Result<Committed, Denied>, Error> {
         on_shard(&commit.grant.shard.key, async {
             let mut call = grant_call(&scripts::COMMIT, &commit.grant)?;
             call.arg(commit.through.to_string()).arg(text_or_empty(commit.entries_read));
             let SliceProgress { claim, updates, passed } = commit.progress;
             call.arg(format!("{claim} {updates} {}", exact(passed)?));
-            if let Some(ids) = &commit.release {
-                call.arg(ids.iter().map(EntryId::to_string).collect::<Vec<_>>().join(" "));
+            call.arg(commit.release.as_deref().map_or_else(|| "-".into(), ids_text));
+            if let Some(outputs) = &commit.outputs {
+                add_outputs(&mut call, &commit.grant, outputs)?;
             }
-            Ok(match self.run_to_end(ConnectionKind::Control, &call).await? {
-                Ok((mut items, _)) => Ok(Committed {
+            Ok(match self.run_with_outputs(&call, commit.outputs.as_ref()).await? {
+                Ok(mut items) => Ok(Committed {
                     entries_read: items.optional()?,
                     missed: items.take()?,
-                    outboxed: Vec::new(),
+                    outboxed: outboxed(items)?,
                 }),
                 Err(denied) => Err(denied),
             })

@@ -1,7 +1,7 @@
 //! What the requests that carry a grant share: their first arguments, and how a denial is read.
 
 use rsc_protocol::shard::{ConnectionId, Denied, Grant, GroupRef};
-use rsc_protocol::{Generation, GrantEpoch, GroupOrder, ShardIndex, Slice};
+use rsc_protocol::{EntryId, Generation, GrantEpoch, GroupOrder, ShardIndex, Slice};
 use rsc_redis::{ConnectionKind, Error, ErrorKind, Script, ScriptCall};
 
 use crate::limits;
@@ -58,6 +58,10 @@ pub(super) fn with_grant(mut call: ScriptCall<'static>, grant: &Grant) -> Result
         _ => return Err(Error::new(ErrorKind::Invalid, "only a group ordered by key reads part of a shard")),
     };
     Ok(call)
+}
+
+pub(super) fn ids_text(ids: &[EntryId]) -> String {
+    Vec::from_iter(ids.iter().map(EntryId::to_string)).join(" ")
 }
 
 pub(super) fn denial(status: &str) -> Result<Option<Denied>, Error> {

@@ -12,6 +12,7 @@ use super::append::entry_fields;
 use super::dead_letters::letter_call;
 use super::grant::{unfenced_grant, with_grant};
 use super::held_reply::{Queue, StoredRecord, parse_record_id, preview, record_id_text, retry_text};
+use super::outputs::{add_outputs, outboxed};
 use crate::keys::{guard_key, held_key};
 use crate::reply::{ReplyList, parse};
 use crate::scripts::{self, exact, text_or_empty};
@@ -33,15 +34,22 @@ impl Shards {
             }
             let mut call = held_call(&scripts::UPDATE_HELD, &update.grant)?;
             call.arg(update.claim).arg(update.updates);
+            let outputs = update.outputs.as_ref();
+            match outputs {
+                Some(outputs) => add_outputs(&mut call, &update.grant, outputs)?,
+                None => _ = call.arg(""),
+            }
             update.keys.iter().for_each(|key| add_update(&mut call, update.grant.generation, key));
-            let run = self.run_to_end(ConnectionKind::Control, &call);
-            let mut items = match if adds { self.with_failover_check(key, run).await? } else { run.await? } {
-                Ok((items, _)) => items,
+            let run = self.run_with_outputs(&call, outputs);
+            let checks = adds && !outputs.is_some_and(|outputs| outputs.min_replicas.waits());
+            let mut items = match if checks { self.with_failover_check(key, run).await? } else { run.await? }
+            {
+                Ok(items) => items,
                 Err(denied) => return Ok(Err(denied)),
             };
             let (now_ms, is_full, mut answers) = (items.take()?, items.flag()?, items.list()?);
             let keys = update.keys.iter().map(|update| key_updated(update.key, answers.list()?, now_ms));
-            Ok(Ok(HeldUpdated { keys: keys.collect::<Result<_, _>>()?, is_full, outboxed: Vec::new() }))
+            Ok(Ok(HeldUpdated { keys: keys.collect::<Result<_, _>>()?, is_full, outboxed: outboxed(items)? }))
         })
         .await
     }

@@ -97,7 +97,8 @@ impl Shards {
         .await
     }
 
-    /// Deletes the shard, and leaves a tombstone for [`rsc_protocol::limits::PRODUCER_MEMORY_MS`].
+    /// Deletes the shard, and leaves a tombstone for [`rsc_protocol::limits::PRODUCER_MEMORY_MS`]. That of a removed shard
+    /// that has marks lasts for [`rsc_protocol::limits::MARK_MEMORY_MS`].
     pub async fn delete(&self, delete: &Delete) -> Result<Deleted, Error> {
         // Nothing checks a deleted shard again, so one that a failover brought back would stay for ever.
         let deletion = async {
@@ -189,8 +190,8 @@ fn view(mut items: ReplyList, removed: &[GroupName]) -> Result<ShardView, Error>
         loss_reports: items.take()?,
         groups: items.list()?.each(|groups| group_view(groups.list()?))?,
         has_batches: items.flag()?,
+        producers: items.take()?,
         partial: None,
-        producers: 0,
     };
     if items.flag()? {
         view.partial = Some(Partial { first_new: items.optional()?, removed: removed.to_vec() });
@@ -232,5 +233,6 @@ fn group_view(mut items: ReplyList) -> Result<GroupView, Error> {
             has_keyless: held.flag()?,
         };
     }
+    group.outputs = items.optional()?;
     Ok(group)
 }

@@ -17,4 +17,8 @@ mod held_reply;
 mod losses;
 pub(crate) mod manage;
 mod move_held;
+mod outputs;
+mod relay;
+mod source;
+mod store;
 mod usage;

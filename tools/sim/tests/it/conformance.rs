@@ -4,7 +4,8 @@
 //! model is then told Redis's clock, so that both give out the same ids.
 //!
 //! The scripts cache what they learn from large entries, as most batches are. So in half of the seeds, some records are
-//! padded on their way to Redis, which must change no answer but the size hint. Half of the seeds have slices and held keys.
+//! padded on their way to Redis, which must change no answer but the size hint. Half of the seeds have slices and held keys,
+//! and half have named sources.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
@@ -18,6 +19,7 @@ use rsc_shard::{Shards, guard_key, held_key};
 use crate::requests::{HOUR, Request, Requests, neighbour_key};
 
 const SEEDS: u64 = 96;
+/// Seeds with named sources make half as many again.
 const REQUESTS: usize = 250;
 /// Above the size from which the scripts cache.
 const PADDING_BYTES: usize = 9000;
@@ -27,23 +29,27 @@ const LINK: ConnectionId = ConnectionId(0);
 #[rustfmt::skip]
 const KINDS: &[(&str, &[&str])] = &[
     ("Sync", &["found: None", "found: Some", "Stale", "Occupied", "gate: Sealed", "Diverged", "partial: Some"]),
-    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing", "has_batches: true", "slices: [S", "has_keyless: true"]),
+    ("Inspect", &["first_new: Some", "first_new: None", "partial: None", "Missing", "has_batches: true", "slices: [S", "has_keyless: true", "producers: 2", "outputs: Some(0)", "outputs: Some(3)"]),
     ("Verify", &["loss: None", "Some(Watermark)", "Producer", "Reader"]),
     ("Check", &["Intact", "Lost", "NoGuard"]),
     ("Trim", &["0", "2"]),
     ("Delete", &["Done", "NotEmpty", "Stale"]),
     ("Append", &["Stored", "Sealed", "StaleGeneration", "NotOpen", "Full", "Voided", "Late", "Gap", "NoGuard", "Gone"]),
-    ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "ahead: [(", "held: [H", "is_urged: true", "updates: 2", "passed: 1", "Fenced", "NoGuard", "Gone"]),
+    ("Claim", &["orphans: true", "seen_intact: false", "rolled_back: true", "announced: Some", "missed: 1", "ahead: [(", "held: [H", "is_urged: true", "updates: 2", "passed: 1", "outboxes: [\"out", "Fenced", "NoGuard", "Gone"]),
     ("Fetch", &["Entry {", "cut: Some", "truncated: true", "size_hint: Some", "batch_records: 3", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
     ("StoreDeadLetter", &["Stored", "Settled", "Missing", "Fenced", "Unclaimed"]),
     ("Skip", &["Stored", "Settled", "Missing", "Gone"]),
-    ("UpdateHeld", &["added: 2", "records: [H", "held: None", "is_delayed: true", "Fenced", "Unclaimed", "NoGuard"]),
+    ("UpdateHeld", &["added: 2", "records: [H", "held: None", "is_delayed: true", "outboxed: [O", "at a final cut", "with pending entries", "Fenced", "Unclaimed", "NoGuard"]),
     ("Redrive", &["Stored", "Stale", "NoGuard"]),
     ("ManageHeld", &["was_held: false", "letters: [0-0]", "letters: [0-0, ", "left: 2", "Gone"]),
     ("HeldKeys", &["], true)", "error: \"a b"]),
     ("MoveHeld", &["Ok", "Fenced", "NoGuard", "shard: ShardIndex(0)", "due_in: 3600s"]),
     ("UpdateAttempts", &["suspects_through: Some", "counts: [(", "Fenced"]),
-    ("Commit", &["missed: 0", "missed: 1", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
+    ("Commit", &["missed: 0", "missed: 1", "}, Outboxed", "with pending entries", "with slices", "Fenced", "Unclaimed", "NoGuard", "Gone"]),
+    ("Relay", &["Stored", "Open", "Sealed", "StaleGeneration", "NotOpen", "Full", "Fenced", "NoGuard", "Gone", "}, Mark", "Open, marks: [Mark { number: 1844674407", "Open, marks: [Mark { number: 9007199254"]),
+    ("UpdateSource", &["holder: 3", "first: 7", "floor: Mark { number: 1844674407", "route: Some", "batches: [O", "}, OutboxBatch", "holder: 0, first: 0, floor: Mark { number: 3", "Fenced", "NoGuard", "Gone"]),
+    ("Producers", &["is_closed: true", "}, ProducerDetail"]),
+    ("ForgetProducer", &["true", "false"]),
 ];
 
 /// What must have been compared on a shard that held a batch.
@@ -63,14 +69,17 @@ const PACKED_KINDS: &[&str] = &[
     "lost guard",
     "lost stream",
     "XREADGROUP",
+    "relay",
 ];
 
 /// Which of [`PACKED_KINDS`] a request was, given its answer and the shard after it.
 fn packed_kind(request: &Request, answer: &str, model: &Shard, was: StreamFormat) -> Option<&'static str> {
     let inside = |id| model.is_inside_batch(id);
     let seeks_inside = |group: &GroupSpec| matches!(group.reset, Some((_, Reset::After(id))) if inside(id));
-    let (is_ok, is_stored) =
-        (answer.starts_with("Ok") || answer.starts_with("Done"), answer.contains("Stored"));
+    let (is_ok, is_stored) = (
+        answer.trim_start_matches('(').starts_with("Ok") || answer.starts_with("Done"),
+        answer.contains("Stored"),
+    );
     Some(match request {
         Request::Sync(spec) if is_ok && spec.format != was && was == StreamFormat::Packed => {
             "change to plain"
@@ -87,6 +96,7 @@ fn packed_kind(request: &Request, answer: &str, model: &Shard, was: StreamFormat
         Request::Append(_) if !model.effects.dropped.is_empty() => "drop-oldest",
         Request::Append(_) if answer.contains("Full") => "push-back",
         Request::Claim(_) if is_ok && !answer.contains("missed: 0") => "missed records",
+        Request::Relay(_) if is_stored => "relay",
         Request::RollBack => "rollback",
         Request::DelGuard => "lost guard",
         Request::DelStream => "lost stream",
@@ -109,7 +119,7 @@ async fn the_model_answers_as_the_scripts_do() {
         real.redis().command(ConnectionKind::Control, "", &cmd("FLUSHALL")).await.unwrap();
         let (mut model, mut requests, mut history) = (Shard::default(), Requests::new(seed), String::new());
         let (mut neighbour, mut saved, pads) = (Shard::default(), Default::default(), seed % 2 == 1);
-        for _ in 0..REQUESTS {
+        for _ in 0..REQUESTS + requests.sources.as_ref().map_or(0, |_| REQUESTS / 2) {
             let had_batches = requests.view.as_ref().is_some_and(|view| view.has_batches);
             let (format, request) = (requests.spec.format, requests.next());
             let (expected, got) = Box::pin(both(
@@ -269,7 +279,37 @@ async fn both(
         }
         Request::Check(check) => pair(real.check_write(check).await.unwrap(), model.check_write(check)),
         Request::Delete(delete) => pair(real.delete(delete).await.unwrap(), model.delete(delete)),
-        Request::Commit(commit) => pair(real.commit(commit).await.unwrap(), model.commit(commit)),
+        Request::Commit(commit) => {
+            let answer = real.commit(commit).await.unwrap();
+            let notes = requests.note_outputs(
+                &commit.grant,
+                commit.outputs.as_ref(),
+                answer.as_ref().map(|it| &it.outboxed),
+            );
+            pair((answer, notes), (model.commit(commit), notes))
+        }
+        Request::Relay(relay) => {
+            let answer = real.relay(relay).await.unwrap();
+            requests.note_marks(relay, &answer);
+            let now_ms = match real.inspect(&relay.shard).await.unwrap() {
+                Inspected::Found(view) => view.last.ms,
+                Inspected::Missing => 0,
+            };
+            pair(answer, model.relay(now_ms, relay))
+        }
+        Request::UpdateSource(update) => {
+            let answer = real.update_source(update).await.unwrap();
+            answer.iter().for_each(|state| requests.note_source(update, state));
+            pair(answer, model.update_source(0, update))
+        }
+        Request::Producers(shard) => {
+            let mut answer = real.producers(shard).await.unwrap();
+            answer.iter_mut().for_each(|producer| producer.idle = Duration::ZERO);
+            pair(answer, model.producers(0, shard))
+        }
+        Request::ForgetProducer(shard, name) => {
+            pair(real.forget_producer(shard, name).await.unwrap(), model.forget_producer(shard, name))
+        }
         Request::StoreDeadLetter(letter) => {
             let Grant { shard, group, group_incarnation: incarnation, .. } = letter.grant.clone();
             let answer = real.store_dead_letter(letter).await.unwrap();
@@ -318,6 +358,7 @@ async fn both(
             };
             let answer = real.claim(claim).await.unwrap().map(comparable);
             requests.progress.extend(answer.iter().map(|claimed| (claim.grant.epoch, claimed.progress)));
+            answer.iter().for_each(|_| requests.note_claim(claim));
             pair(answer, model.claim(now_ms(), LINK, claim).map(comparable))
         }
         Request::UpdateHeld(update) => {
@@ -327,7 +368,16 @@ async fn both(
             };
             let answer = real.update_held(update).await.unwrap().map(comparable);
             requests.progress.entry(update.grant.epoch).or_default().updates += u64::from(answer.is_ok());
-            pair(answer, model.update_held(now_ms(), update).map(comparable))
+            let outboxed = answer.as_ref().map(|it| &it.outboxed);
+            let mut notes = requests.note_outputs(&update.grant, update.outputs.as_ref(), outboxed);
+            if answer.is_err() {
+                let outputs =
+                    update.outputs.clone().map(|outputs| Outputs { batches: Vec::new(), ..outputs });
+                if model.clone().update_held(0, &UpdateHeld { outputs, ..update.clone() }).is_ok() {
+                    notes[0] = "at a final cut";
+                }
+            }
+            pair((answer, notes), (model.update_held(now_ms(), update).map(comparable), notes))
         }
         Request::Redrive(redrive) => {
             let answer = real.redrive(redrive).await.unwrap();

@@ -9,6 +9,10 @@ use fastrand::Rng;
 use rsc_protocol::shard::*;
 use rsc_protocol::*;
 
+use self::sources::Sources;
+
+mod sources;
+
 /// A millisecond that Redis's clock has not reached.
 const FUTURE_MS: u64 = 9_000_000_000_000;
 /// Delays are whole hours, so that the time which a test takes can be rounded away.
@@ -37,6 +41,10 @@ pub(crate) enum Request {
     /// Syncs the neighbour, and then moves keys to or from it. With `true`, the source forgets the move, which is repeated.
     MoveHeld(ShardSpec, MoveHeld, bool),
     DelHeld,
+    Relay(Relay),
+    UpdateSource(UpdateSource),
+    Producers(ShardRef),
+    ForgetProducer(ShardRef, ProducerName),
     Xadd,
     Xreadgroup(GroupName, usize),
     Xack(GroupName, EntryId),
@@ -65,6 +73,8 @@ pub(crate) struct Requests {
     pub(crate) progress: BTreeMap<GrantEpoch, SliceProgress>,
     /// Whether the seed has slices and held keys.
     pub(crate) by_key: bool,
+    /// What is known of named sources, if the seed has them.
+    pub(crate) sources: Option<Sources>,
     rng: Rng,
     changes_format: bool,
     counter: u64,
@@ -111,6 +121,7 @@ impl Requests {
             held: Vec::new(),
             progress: BTreeMap::new(),
             by_key: seed / 6 % 2 == 1,
+            sources: (seed / 12 % 2 == 1).then(Sources::default),
             rng,
             changes_format,
             counter: 1,
@@ -123,6 +134,7 @@ impl Requests {
         let (shard, version) = (self.spec.shard.clone(), self.spec.version);
         let request = match self.rng.u8(..if self.by_key { 230 } else { 142 }) {
             _ if self.spec.groups.is_empty() || self.view.is_none() && self.one_in(3) => self.sync(),
+            _ if self.sources.is_some() && self.one_in(3) => self.source_request(),
             0..14 => self.sync_or_delta(),
             118..124 => {
                 let (name, after) = (vec![self.name()], self.id());
@@ -190,18 +202,7 @@ impl Requests {
                 }),
                 caught_up: self.one_in(3),
             }),
-            66..81 | 156..166 => {
-                let grant = self.grant(30);
-                Request::Commit(Commit {
-                    progress: self.progress_of(&grant),
-                    grant,
-                    through: self.id(),
-                    entries_read: (!self.one_in(4))
-                        .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
-                    release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
-                    outputs: None,
-                })
-            }
+            66..81 | 156..166 => self.commit(),
             81..87 => {
                 let retention_ms = if self.one_in(3) { 0 } else { 3_600_000 };
                 Request::Trim(Trim { shard, version, keep: self.rng.u64(..5), retention_ms })
@@ -340,6 +341,19 @@ impl Requests {
         }
     }
 
+    fn commit(&mut self) -> Request {
+        let grant = self.grant(30);
+        Request::Commit(Commit {
+            progress: self.progress_of(&grant),
+            outputs: self.outputs(&grant),
+            grant,
+            through: self.id(),
+            entries_read: (!self.one_in(4))
+                .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
+            release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
+        })
+    }
+
     fn update_held(&mut self) -> Request {
         let grant = self.grant(30);
         let SliceProgress { claim, updates, .. } = self.progress_of(&grant);
@@ -374,13 +388,8 @@ impl Requests {
                 KeyUpdate { key, redriven_after, add, remove, retry, read: self.rng.usize(..5) },
             );
         }
-        Request::UpdateHeld(UpdateHeld {
-            grant,
-            claim,
-            updates,
-            keys: keys.into_values().collect(),
-            outputs: None,
-        })
+        let (outputs, keys) = (self.outputs(&grant), keys.into_values().collect());
+        Request::UpdateHeld(UpdateHeld { grant, claim, updates, keys, outputs })
     }
 
     fn redrive(&mut self) -> Request {
