@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::limits::{DEFAULT_CALL_TIMEOUT, MAX_CALL_TIMEOUT};
 use crate::peek::PeekBuilder;
 use crate::producer::builder::ProducerBuilder;
+use crate::traces::Tracer;
 use crate::transport::connections::Connections;
 use crate::transport::coordinators::{Coordinators, Secret};
 
@@ -36,6 +37,7 @@ impl Client {
             redis_credentials: None,
             timeout: DEFAULT_CALL_TIMEOUT,
             learn: true,
+            tracer: None,
         }
     }
 
@@ -92,6 +94,7 @@ pub struct ClientBuilder {
     redis_credentials: Option<CredentialsProvider>,
     timeout: Duration,
     learn: bool,
+    tracer: Option<Tracer>,
 }
 
 impl ClientBuilder {
@@ -164,6 +167,16 @@ impl ClientBuilder {
         Self { learn: false, ..self }
     }
 
+    /// Makes spans of sends and handlers with this provider, and adds the trace context to each record that is sent.
+    #[cfg(feature = "opentelemetry")]
+    pub fn tracer_provider<P>(self, provider: &P) -> Self
+    where
+        P: opentelemetry::trace::TracerProvider,
+        P::Tracer: opentelemetry::trace::Tracer<Span: Send + Sync> + Send + Sync + 'static,
+    {
+        Self { tracer: Some(Tracer::new(provider)), ..self }
+    }
+
     /// Reaches one node, signs in and learns the others. It needs neither a quorum nor Redis.
     pub async fn connect(self) -> Result<Client> {
         if self.timeout.is_zero() || self.timeout > MAX_CALL_TIMEOUT {
@@ -182,7 +195,7 @@ impl ClientBuilder {
         let coordinators =
             Coordinators::new(&self.urls, secret, self.ca_file.as_deref(), self.timeout, self.learn)?;
         coordinators.cluster().await?;
-        Ok(Client { connections: Connections { coordinators, shards } })
+        Ok(Client { connections: Connections { coordinators, shards, tracer: self.tracer } })
     }
 }
 

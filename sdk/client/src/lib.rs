@@ -58,6 +58,11 @@
 //! # anyhow::Ok(())
 //! ```
 //!
+//! # Traces
+//!
+//! With the feature `opentelemetry`, `ClientBuilder::tracer_provider` turns on spans for sends and handlers. A record carries
+//! its context in the fields [`TRACEPARENT_FIELD`] and [`TRACESTATE_FIELD`].
+//!
 //! # Logs
 //!
 //! The SDK logs through [`tracing`]. Without a subscriber, its warnings and errors go to standard error. Set
@@ -71,6 +76,7 @@ pub mod limits;
 mod peek;
 mod producer;
 pub mod testing;
+mod traces;
 mod transport;
 
 pub use admin::handle::Admin;
@@ -88,6 +94,6 @@ pub use rsc_protocol::{
     Autoscale, EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, InvalidAutoscale,
     InvalidHash, InvalidName, InvalidRecord, KeyHash, KeyLayout, KeyRange, MemberId, MinReplicas, Overflow,
     PAYLOAD_FIELD, Record, Sequence, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName,
-    StreamSettings, Version,
+    StreamSettings, TRACEPARENT_FIELD, TRACESTATE_FIELD, Version,
 };
 pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};

@@ -59,6 +59,12 @@ pub(crate) const PEEK_POLL: Duration = Duration::from_secs(2);
 /// The pauses while Redis or the coordinators are unavailable.
 pub(crate) const PEEK_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
 
+// Traces.
+
+/// The longest `traceparent` or `tracestate` that is read.
+#[cfg(feature = "opentelemetry")]
+pub(crate) const TRACE_FIELD_BYTES: usize = 1024;
+
 // Consumers.
 
 /// Records in one fetch, unless set.

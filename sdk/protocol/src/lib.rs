@@ -23,7 +23,7 @@ pub use ids::{
 pub use names::{GroupName, InvalidName, MemberId, ProducerName, StreamName, UserName};
 pub use record::{
     BATCH_FIELD, Entry, InvalidRecord, KEY_FIELD, PAYLOAD_FIELD, REDRIVE_FIELD, Record, Routable,
-    key_preview, truncate_text,
+    TRACE_FIELDS, TRACEPARENT_FIELD, TRACESTATE_FIELD, key_preview, truncate_text,
 };
 pub use replication::MinReplicas;
 pub use routing::{SLOT_COUNT, ShardKey, SlotMap, shard_for_key, slot_of};

@@ -13,6 +13,12 @@ pub const KEY_FIELD: &str = "rsc:key";
 pub const REDRIVE_FIELD: &str = "rsc:redrive";
 /// The first field of an entry that is a packed batch.
 pub const BATCH_FIELD: &str = "rsc:batch";
+/// The field that holds a record's W3C trace context, as the HTTP header of that name would. Anyone may set it.
+pub const TRACEPARENT_FIELD: &str = "traceparent";
+/// The field that holds the vendors' part of that context.
+pub const TRACESTATE_FIELD: &str = "tracestate";
+/// The fields that tracing may add to a record.
+pub const TRACE_FIELDS: [&str; 2] = [TRACEPARENT_FIELD, TRACESTATE_FIELD];
 
 /// An optional key and some fields. All of them are bytes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use rsc_logic::Backoff;
+
 /// The longest input line, without its line end. A record's key and field name count toward its own limit too.
 pub(crate) const LINE_BYTES: usize = rsc::limits::RECORD_BYTES;
 /// The most columns of CSV, which is what a spreadsheet can have.
@@ -43,7 +45,7 @@ pub(crate) const PIPE_ATOMIC_BYTES: usize = if cfg!(target_os = "linux") { 4096 
 pub(crate) const FILE_WRITE_BYTES: usize = 256 * 1024;
 /// The longest key that `--exec` puts into the environment, where Linux allows 128 KiB for a variable.
 pub(crate) const ENV_KEY_BYTES: usize = 64 * 1024;
-/// How much of the end of a command's standard error is kept as its error.
+/// How much of the end of a command's standard error, or of the start of an endpoint's answer, is kept as its error.
 pub(crate) const ERROR_TAIL_BYTES: usize = 900;
 /// The most that a pipe can hold, unless root has raised Linux's `pipe-max-size`.
 pub(crate) const PIPE_BYTES: usize = 1 << 20;
@@ -61,6 +63,31 @@ pub(crate) const SPAWN_TRIES: u32 = 5;
 pub(crate) const KILL_AFTER: Duration = Duration::from_millis(500);
 /// How long after a command has died of a signal the same signal may still reach rscctl.
 pub(crate) const SHARED_SIGNAL_WAIT: Duration = Duration::from_secs(1);
+/// The longest trace context or content type that a handler is given.
+pub(crate) const PLAIN_FIELD_BYTES: usize = 1024;
+/// The longest key that `--post` puts into a header. Escaped, it may be three times as long, and servers allow 8 KiB in all.
+pub(crate) const POST_KEY_BYTES: usize = 1024;
+/// The user's own headers together.
+pub(crate) const POST_HEADER_BYTES: usize = 64 * 1024;
+/// Requests at once.
+pub(crate) const POST_REQUESTS: u64 = 1024;
+/// How long an answer may take unless `--timeout` is set, and the most of that for connecting.
+pub(crate) const POST_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const POST_CONNECT: Duration = Duration::from_secs(5);
+/// How long an unused connection is kept. Some servers close theirs after 5 s.
+pub(crate) const POST_IDLE: Duration = Duration::from_secs(4);
+/// How much of an answer's body is read, and for how long.
+pub(crate) const POST_ANSWER_BYTES: usize = 64 * 1024;
+pub(crate) const POST_ANSWER_WAIT: Duration = Duration::from_secs(1);
+/// The pauses while the endpoint cannot be reached.
+pub(crate) const POST_BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
+/// The shortest `Retry-After`.
+pub(crate) const POST_LEAST_DELAY: Duration = Duration::from_millis(100);
+/// The most warnings of `--post` in a period.
+pub(crate) const POST_WARNINGS: (u32, Duration) = (10, Duration::from_secs(5));
+/// The shortest path, query or header that is removed from an answer, and the shortest part of one.
+pub(crate) const SECRET_BYTES: usize = 4;
+pub(crate) const SECRET_WORD_BYTES: usize = 8;
 /// Characters of a dead letter's or a held key's error in a list.
 pub(crate) const SHOWN_ERROR_CHARS: usize = 80;
 /// How long `consume` may take to leave its group.

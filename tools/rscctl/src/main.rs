@@ -108,8 +108,8 @@ enum Command {
     Top(top::Args),
     /// Send the lines, JSON objects or CSV rows of a file or of standard input as records
     Produce(produce::Args),
-    /// Print a group's records as JSON lines
-    Consume(consume::Args),
+    /// Print a group's records as JSON lines, or give them to a command or an HTTP endpoint
+    Consume(Box<consume::Args>),
     /// Create, append to, read, export and import the event store's categories
     #[command(subcommand)]
     Category(category::Command),
@@ -183,7 +183,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
             Command::Dlq(command) => dlq::run(command, connection, format).await,
             Command::Group(command) => group::run(command, connection, format).await,
             Command::Produce(args) => produce::run(args, connection, format).await,
-            Command::Consume(args) => consume::run(args, connection).await,
+            Command::Consume(args) => consume::run(*args, connection).await,
             Command::Apply(args) => apply::run(args, connection, format).await,
             Command::Top(args) => top::run(args, connection, format).await,
             Command::Completions { shell } => completions(shell),

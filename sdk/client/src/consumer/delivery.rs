@@ -13,6 +13,7 @@ use super::handler::report_failure;
 use super::message::Message;
 use super::shard_reader::ShardReader;
 use crate::error::{Error, Result};
+use crate::traces::Span;
 
 /// A [`Message`] that waits to be acknowledged. If it is dropped instead, it comes again after a pause.
 #[must_use = "a delivery that is not acknowledged comes again"]
@@ -20,6 +21,7 @@ pub struct Delivery {
     message: Message,
     /// `None` once it is settled.
     acker: Option<Acker>,
+    span: Option<Span>,
 }
 
 /// Where the result of a delivery goes.
@@ -30,7 +32,22 @@ pub(crate) enum Acker {
 
 impl Delivery {
     pub(crate) fn new(message: Message, acker: Acker) -> Self {
-        Self { message, acker: Some(acker) }
+        let span = match &acker {
+            Acker::Shard(shard, _) => shard
+                .shared
+                .connections
+                .tracer
+                .as_ref()
+                .map(|tracer| tracer.process(&shard.shared.group, &message)),
+            Acker::Test(_) => None,
+        };
+        Self { message, acker: Some(acker), span }
+    }
+
+    /// The context of this delivery's span, under which to run its work. It is empty if the client has no tracer provider.
+    #[cfg(feature = "opentelemetry")]
+    pub fn trace_context(&self) -> opentelemetry::Context {
+        self.span.as_ref().map(Span::context).unwrap_or_default()
     }
 
     /// Acknowledges the record. That is committed in the background, with others.
@@ -82,6 +99,9 @@ impl Delivery {
         match self.acker.take() {
             Some(Acker::Shard(shard, handle)) => {
                 report_failure(&shard, self.id(), handle.attempt(), logged);
+                if let Some(span) = self.span.take() {
+                    span.end_process(Some(error));
+                }
                 shard.with_reader(|reader, now| reader.fail_with(now, handle, error));
             }
             Some(Acker::Test(report)) => report(Err(error.into())),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{AckHandle, Reader};
-use rsc_protocol::EntryId;
+use rsc_protocol::{EntryId, GroupName};
 
 use super::builder::ConsumerBuilder;
 use super::driver::ReadMode;
@@ -19,6 +19,7 @@ use super::message::Message;
 use super::shard_reader::{Dispatcher, ShardReader};
 use crate::error::{Error, Result};
 use crate::limits::LOGGED_CHARS;
+use crate::traces::{Span, Tracer};
 
 impl ConsumerBuilder {
     /// Calls `handler` for each record until a shutdown or a final error.
@@ -69,6 +70,7 @@ impl ConsumerBuilder {
 trait HandlerInput: Sized + Send + 'static {
     fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)>;
     fn first_id(&self) -> EntryId;
+    fn begin_span(&self, tracer: &Tracer, group: &GroupName) -> Span;
 }
 
 impl HandlerInput for Message {
@@ -78,6 +80,10 @@ impl HandlerInput for Message {
 
     fn first_id(&self) -> EntryId {
         self.id()
+    }
+
+    fn begin_span(&self, tracer: &Tracer, group: &GroupName) -> Span {
+        tracer.process(group, self)
     }
 }
 
@@ -93,6 +99,10 @@ impl HandlerInput for Vec<Message> {
 
     fn first_id(&self) -> EntryId {
         self[0].id()
+    }
+
+    fn begin_span(&self, tracer: &Tracer, group: &GroupName) -> Span {
+        tracer.process_batch(group, self)
     }
 }
 
@@ -114,7 +124,15 @@ where
             let mut next = shard.accept_offer(|reader, now| I::take(&shard, reader, now));
             while let Some((handle, input)) = next {
                 let id = input.first_id();
-                let outcome = call_handler(&self.handler, input).await;
+                let outcome = match &shard.shared.connections.tracer {
+                    None => call_handler(&self.handler, input).await,
+                    Some(tracer) => {
+                        let span = input.begin_span(tracer, &shard.shared.group);
+                        let outcome = span.around(call_handler(&self.handler, input)).await;
+                        span.end_process(outcome.as_ref().err().map(String::as_str));
+                        outcome
+                    }
+                };
                 if let Err(error) = &outcome {
                     report_failure(&shard, id, handle.attempt(), error);
                 }

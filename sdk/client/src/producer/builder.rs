@@ -100,6 +100,7 @@ impl ProducerBuilder {
             failures: FailureTracker::new(stream.clone()),
             metrics: Metrics::register(&stream),
             ended: CancellationToken::new(),
+            tracer: self.connections.tracer,
             stream,
         });
         let driver = Driver::new(shared.clone(), &routing, self.on_data_loss);

@@ -29,6 +29,7 @@ use super::pending::{FailureTracker, Reply};
 use super::routing::{RefreshRequests, watch_routing};
 use crate::error::{Error, Result};
 use crate::limits::{IDLE_INBOX_RECORDS, SHARED_OUTCOMES, STALL_WARNING, VOID_GRACE};
+use crate::traces::Tracer;
 use crate::transport::coordinators::Coordinators;
 
 pub(super) type LossHandler = Arc<dyn Fn(LostWrites) + Send + Sync>;
@@ -43,6 +44,7 @@ pub(super) struct Shared {
     pub(super) failures: Arc<FailureTracker>,
     pub(super) metrics: Metrics,
     pub(super) ended: CancellationToken,
+    pub(super) tracer: Option<Tracer>,
 }
 
 /// What the driver keeps of a record until its outcome.

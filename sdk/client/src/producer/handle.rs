@@ -54,8 +54,16 @@ impl Producer {
     /// Sends a record, with or without a key, and returns once it is stored.
     ///
     /// Not cancel-safe: the record may be stored although the future was dropped.
-    pub async fn send_record(&self, record: Record) -> Result<Receipt, SendError> {
-        self.enqueue(record).await?.await
+    pub async fn send_record(&self, mut record: Record) -> Result<Receipt, SendError> {
+        let span = self.shared().tracer.as_ref().map(|tracer| tracer.send(self.stream(), &mut record));
+        let outcome = match self.enqueue(record).await {
+            Ok(pending) => pending.await,
+            Err(error) => Err(error),
+        };
+        if let Some(span) = span {
+            span.end_send(&outcome);
+        }
+        outcome
     }
 
     /// Waits for buffer space only, and fixes the record's place in the order. Await the [`Pending`] for the
@@ -64,7 +72,10 @@ impl Producer {
     /// Part of the buffer is kept for each shard. So while one shard is full or down, only its keys wait here.
     ///
     /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
-    pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
+    pub async fn enqueue(&self, mut record: Record) -> Result<Pending, SendError> {
+        if let Some(tracer) = &self.shared().tracer {
+            tracer.stamp(self.stream(), &mut record);
+        }
         let Shared { config, started, inbox, metrics, .. } = self.shared();
         let encoded = EncodedRecord::new(&record, config.weight(0));
         drop(record);

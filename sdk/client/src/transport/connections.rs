@@ -6,12 +6,15 @@ use rsc_shard::Shards;
 
 use super::coordinators::Coordinators;
 use crate::error::{Error, Result};
+use crate::traces::Tracer;
 
 #[derive(Clone)]
 pub(crate) struct Connections {
     pub(crate) coordinators: Arc<Coordinators>,
     /// `None` if the client was given no Redis URL. It connects on first use.
     pub(crate) shards: Option<Shards>,
+    /// `None` unless traces are on.
+    pub(crate) tracer: Option<Tracer>,
 }
 
 impl Connections {

@@ -9,5 +9,7 @@ mod peeking;
 mod producer;
 mod resharding;
 mod sign_in;
+#[cfg(feature = "opentelemetry")]
+mod traces;
 mod warnings;
 mod world;

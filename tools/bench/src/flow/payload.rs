@@ -26,7 +26,7 @@ impl Payload {
         }
     }
 
-    pub(super) fn generate(self, number: usize, random: &mut Rng) -> Vec<u8> {
+    pub(crate) fn generate(self, number: usize, random: &mut Rng) -> Vec<u8> {
         match self {
             Self::Json => order(number, random),
             Self::Random(bytes) => {

@@ -10,6 +10,7 @@ mod near_cache;
 mod neighbours;
 mod parallel_keys;
 mod peers;
+mod post;
 mod storage;
 mod throughput;
 mod toolkit;
@@ -53,6 +54,8 @@ scenarios! {
     "latency" => latency::run, in_either_format, on_own_cluster;
     /// One shard and a slow handler, 32 keys at once
     "parallel-keys" => parallel_keys::run, on_own_cluster;
+    /// `rscctl consume --post` to a local endpoint, against an HTTP client alone
+    "post" => post::run, in_either_format, on_own_cluster;
     /// A consumer of 256 shards with nothing to do
     "idle" => idle::run, in_either_format, on_own_cluster;
     /// Redis's CPU, and another stream's latency, beside idle streams at the limits

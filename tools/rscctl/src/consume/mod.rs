@@ -3,8 +3,10 @@
 //! A record is acknowledged only after the operating system has taken its whole line.
 
 mod exec;
+mod handling;
 mod idle;
 mod output;
+mod post;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,8 +17,10 @@ use rsc::{ConsumerBuilder, GroupName, MemberId, StreamName};
 use tokio_util::sync::CancellationToken;
 
 use self::exec::Exec;
+use self::handling::Handling;
 use self::idle::Activity;
 use self::output::Output;
+use self::post::Post;
 use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
 use crate::signals::Signals;
@@ -39,6 +43,10 @@ pub(crate) struct Args {
     batch_size: usize,
     #[command(flatten)]
     exec: exec::Args,
+    #[command(flatten)]
+    post: post::Args,
+    #[command(flatten)]
+    handling: handling::Args,
     /// Exit after this many records
     #[arg(long, value_name = "N")]
     max: Option<u64>,
@@ -61,7 +69,9 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         stop.clone(),
     );
     let stdout = stdout.context("cannot use standard output")?;
-    let exec = Exec::new(args.exec, stdout.clone(), activity.clone(), stop.clone()).await?;
+    let handling = Arc::new(Handling::new(args.handling, activity.clone(), stop.clone())?);
+    let exec = Exec::new(args.exec, stdout.clone(), handling.clone()).await?;
+    let post = Post::new(args.post, handling)?;
     let output = Output::new(stdout, activity.clone(), stop.clone());
     let mut consumer = activity
         .track(client.consumer(&args.stream, &args.group))
@@ -76,6 +86,8 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     let printing = async {
         if let Some(exec) = &exec {
             return exec.run(consumer).await;
+        } else if let Some(post) = &post {
+            return post.run(consumer).await;
         }
         match args.max {
             Some(max) => print_some(consumer, &output, max).await,

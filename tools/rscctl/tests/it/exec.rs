@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::world::{Finished, RSCCTL, USAGE, World, feed, signal, wait_for};
+use crate::world::{Finished, RSCCTL, USAGE, World, connect, feed, signal, wait_for};
 
 /// One failure makes a dead letter, so no test can pass by retrying.
 const CONSUME: &str = "consume s -g g --idle-exit 300ms --max-attempts 1";
@@ -222,4 +222,19 @@ async fn a_lost_shard_or_a_second_signal_ends_all_that_the_command_started() {
     signal(&child, Signal::SIGINT);
     wait_for(child).await.fails_with("the group will get them again");
     eventually("the last command to end", async || !runs(second)).await;
+}
+
+#[tokio::test]
+async fn a_command_gets_its_records_sequence_and_trace_context() {
+    let world = with_lines("a\n").await;
+    let traced = rsc::Record::new("b").with_field("traceparent", "00-theirs");
+    let client = connect(&world.coordinators, &world.redis.url()).await;
+    client.producer("s").await.unwrap().send_record(traced).await.unwrap();
+    let mut command = exec(&world, "", "echo $RSC_SEQUENCE $TRACEPARENT");
+    command.env("TRACEPARENT", "00-ours");
+    let out = run(command).await.ok();
+    let [first, "00-ours", second, "00-theirs"] = Vec::from_iter(out.split_whitespace())[..] else {
+        panic!("{out}")
+    };
+    assert!(first.len() == rsc::Sequence::DIGITS && first < second, "{out}");
 }

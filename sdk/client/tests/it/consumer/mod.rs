@@ -10,5 +10,6 @@ mod handover;
 mod key_order;
 mod lifecycle;
 mod modes;
+mod sequences;
 mod testing;
 mod version_1;
