@@ -33,7 +33,9 @@ pub enum CodecError {
 
 /// Encodes `value` behind `version`.
 pub fn encode<T: Serialize + ?Sized>(version: u8, value: &T) -> Result<Vec<u8>, CodecError> {
-    let mut bytes = vec![version];
+    // Room for most values, so that encoding one allocates once.
+    let mut bytes = Vec::with_capacity(256);
+    bytes.push(version);
     let length = bincode::serde::encode_into_std_write(value, &mut bytes, standard())
         .map_err(|error| CodecError::Unencodable(error.to_string()))?;
     if length > MAX_BYTES {

@@ -49,6 +49,10 @@ impl Error {
         Self { retry: true, ..Self::redis(message) }
     }
 
+    pub(crate) fn terminating() -> Self {
+        Self::new(ErrorCode::CoordinatorTerminating, "this node is shutting down; use another")
+    }
+
     /// Reaches the client only at the deadline. Before that, the request is tried again at whichever node leads.
     pub(crate) fn no_quorum() -> Self {
         Self::new(

@@ -49,6 +49,9 @@ pub(crate) const MEMBER_BYTES: usize = 1024;
 pub(crate) const MEMBER_NAME_COPIES: usize = 6;
 /// A connection with a held request, with room to spare for TLS.
 pub(crate) const CONNECTION_BYTES: u64 = 48 << 10;
+/// What an open request on a multiplexed connection takes beside its frame: a heartbeat, and any other.
+pub(crate) const HELD_HEARTBEAT_BYTES: usize = 4 << 10;
+pub(crate) const OPEN_REQUEST_BYTES: usize = 16 << 10;
 /// What a node needs apart from its connections and [`REQUEST_MEMORY`].
 pub(crate) const BASE_MEMORY: u64 = 128 << 20;
 /// The least that a limit on memory lowers the connections to.
@@ -105,6 +108,10 @@ pub(crate) const UNSENT_BYTES: u32 = 32 << 10;
 /// grow, which then stays that size.
 pub(crate) const KEEP_ALIVE_HEAD_BYTES: usize = 8 << 10;
 pub(crate) const KEEP_ALIVE_FORWARDED_BYTES: usize = 64 << 10;
+/// The frames that a multiplexed connection takes in before the others have their turn.
+pub(crate) const FRAMES_AT_ONCE: usize = 64;
+/// Disconnects that a node reports to the leader at once. One closed connection can bring thousands.
+pub(crate) const DISCONNECT_REPORTS: usize = 32;
 pub(crate) const CERTIFICATE_CHECK_EVERY: Duration = ms(2000);
 
 // Redis

@@ -100,6 +100,8 @@ impl Environment {
         };
         let builder =
             Coordinators::builder(topology.nodes, &redis_url).program(program).env("RSC_CHANGE_RATE", 0);
+        // One user has all the members, and may take only half of this for them.
+        let builder = builder.env("RSC_REQUEST_MEMORY", 512);
 
         let local =
             LocalCluster { coordinators: builder.start().await?, redis_url, replica, _redis: servers };

@@ -22,6 +22,11 @@ pub(crate) fn resident_megabytes(pid: u32) -> Result<f64> {
     megabytes(pid, "VmRSS:")
 }
 
+/// Its open files, sockets included.
+pub(crate) fn open_files(pid: u32) -> Result<usize> {
+    Ok(std::fs::read_dir(format!("/proc/{pid}/fd")).context("the process has ended")?.count())
+}
+
 fn megabytes(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).context("the process has ended")?;
     let line = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;

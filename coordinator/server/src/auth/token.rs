@@ -56,6 +56,11 @@ impl AuthStore {
     }
 
     pub(crate) fn bearer(&self, token: &str) -> Result<&Arc<User>, TokenError> {
+        self.bearer_until(token).map(|(user, _)| user)
+    }
+
+    /// The token's user, and the Unix time at which it expires.
+    pub(crate) fn bearer_until(&self, token: &str) -> Result<(&Arc<User>, i64), TokenError> {
         let mut validation = Validation::new(Algorithm::HS256);
         validation.leeway = 0;
         let decode =
@@ -64,6 +69,7 @@ impl AuthStore {
             ErrorKind::ExpiredSignature => TokenError::Expired,
             _ => TokenError::Invalid,
         })?;
-        self.user(&claims.sub).filter(|user| user.password_revision == claims.rev).ok_or(TokenError::Revoked)
+        let user = self.user(&claims.sub).filter(|user| user.password_revision == claims.rev);
+        Ok((user.ok_or(TokenError::Revoked)?, claims.exp))
     }
 }

@@ -31,7 +31,7 @@ pub(super) trait Authorized {
     const ROLES: Option<&[Role]>;
 }
 
-fn parse_authorization(header: &HeaderValue) -> Option<Credential> {
+pub(super) fn parse_authorization(header: &HeaderValue) -> Option<Credential> {
     let (scheme, value) = header.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(Credential::Token(value.trim().to_owned())),
@@ -76,7 +76,7 @@ impl ApiRequest {
         if verdict.as_ref().is_err_and(|error| error.code != ErrorCode::RateLimitExceeded) {
             // Boxed, as this step is rare and a held request's future is as large as its largest step.
             Box::pin(internal::sync_users(&self.app, 1, self.deadline)).await?;
-            self.check_cluster()?;
+            self.check_cluster(&self.headers)?;
             let auth = self.app.coordinator.replica.auth();
             if auth.revision() != revision {
                 return self.check(&auth, credential, roles, scope).await;
@@ -91,6 +91,11 @@ impl ApiRequest {
 
     /// The user in the `Authorization` header, if they have one of `roles` within `scope`.
     pub(super) async fn authorize_header(&self, roles: &[Role], scope: Scope<'_>) -> Result<Arc<User>> {
+        let known = self.multiplexed.as_ref().and_then(|it| it.user(&self.app.coordinator.replica.auth()));
+        if let Some(user) = known.filter(|user| user.require(roles, scope).is_ok()) {
+            lock(&self.audit).user = Some(user.name.clone());
+            return Ok(user);
+        }
         let header = self
             .headers
             .get(AUTHORIZATION)
@@ -98,14 +103,16 @@ impl ApiRequest {
         let credential = parse_authorization(header).ok_or_else(|| {
             unauthorized("the Authorization header is neither `Bearer TOKEN` nor valid `Basic`")
         })?;
-        self.authorize(&credential, roles, scope).await
+        // On the heap, so that a multiplexed request does not pay for the room.
+        Box::pin(self.authorize(&credential, roles, scope)).await
     }
 
     /// Authorizes the request within `scope`, or else on the stream in its path, and applies the user's quotas.
     async fn admit(&mut self, roles: &[Role], scope: Option<Scope<'static>>) -> Result<()> {
         let in_path = || self.param("streamPrefix").map_or(Scope::AllStreams, Scope::Stream);
         let user = self.authorize_header(roles, scope.unwrap_or_else(in_path)).await?;
-        if let Some(connection) = &self.connection {
+        // A multiplexed connection was counted when it was opened.
+        if let Some(connection) = self.connection.as_ref().filter(|_| self.multiplexed.is_none()) {
             connection.count_as_user(&user.name)?;
             let client = self.forwarded.as_ref().and_then(|forwarded| forwarded.client);
             self.counted_forward =

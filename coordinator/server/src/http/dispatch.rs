@@ -7,24 +7,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, RETRY_AFTER};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use bytes::Bytes;
 use rsc_core::{Op, Rejection, State};
 use rsc_logic::Backoff;
-use rsc_protocol::http::{CLUSTER_ID_HEADER, ErrorCode, REQUEST_ID_HEADER};
+use rsc_multiplex::{Channel, Failure};
+use rsc_protocol::http::{CLUSTER_ID_HEADER, ErrorCode, PREFIX, REQUEST_ID_HEADER};
 use rsc_protocol::limits::MAX_HOLD_MS;
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until};
 use url::{Position, Url};
 
 use super::audit::AuditAction;
-use super::forwarding::{FORWARDED_HEADER, Forwarded, NOT_LEADER, digest_of};
+use super::forwarding::{FORWARDED_HEADER, Forwarded, NOT_LEADER, RequestHead, digest_of};
 use super::memory::reply_dropped;
+use super::multiplexed::Multiplexed;
 use super::reply::Reply;
 use super::request::ApiRequest;
 use crate::error::{Error, Result};
 use crate::leader::{LeaderLocation, Leadership};
 use crate::limits;
+use crate::net::CountedForward;
 use crate::service::LeaderContext;
 use crate::sync::lock;
 
@@ -109,7 +112,10 @@ impl ApiRequest {
                     hold_until = now;
                     continue;
                 }
-                () = sleep_until(deadline) => return Err(Error::no_quorum()),
+                () = sleep_until(deadline) => {
+                    self.multiplexed.iter().for_each(|multiplexed| multiplexed.note_timeout());
+                    return Err(Error::no_quorum());
+                }
             };
             match outcome {
                 Err(error) if error.code == ErrorCode::QuorumUnavailable => {}
@@ -121,10 +127,7 @@ impl ApiRequest {
             let pause = backoff.next_delay();
             // With its port closed, this node would hear of no new leader.
             if coordinator.closing.is_cancelled() && pause == limits::MAX_BACKOFF {
-                return Err(Error::new(
-                    ErrorCode::CoordinatorTerminating,
-                    "this node is shutting down; use another",
-                ));
+                return Err(Error::terminating());
             }
             tokio::select! {
                 biased;
@@ -149,54 +152,105 @@ impl ApiRequest {
 
     /// Tries the request once at `leader`. Cancel-safe, in that any request may be repeated.
     async fn forward(&self, leader: &str, timeout: Duration, hold: Duration) -> Result<Reply> {
-        let connection = self.connection.as_ref();
-        let _counted = connection.map(|it| it.count_forward(it.origin(), self.caller.name())).transpose()?;
-        let (forwarder, client) = (&self.app.forwarder, self.caller.origin);
-        let forwarded = Forwarded {
-            timeout,
-            hold,
-            unique_id: self.unique_id,
-            client,
-            body_digest: digest_of(&self.body),
-        };
-        // Parsing escapes some characters that a client may send bare, so sign what will be sent.
-        // It would also turn a member id's backslash into a slash.
-        let url = Url::parse(&format!("{leader}{}", self.path_and_query().replace('\\', "%5C")))
-            .map_err(Error::invalid)?;
-        let header = forwarder.sign(self.head(&url[Position::BeforePath..]), &forwarded)?;
-        let mut request = forwarder
-            .client
-            .request(self.method.clone(), url)
-            .header(FORWARDED_HEADER, header)
-            .header(REQUEST_ID_HEADER, &self.request_id)
-            .body(self.body.clone());
-        if let Some(credentials) = self.headers.get(AUTHORIZATION) {
-            request = request.header(AUTHORIZATION, credentials);
+        let forwarded = self.forwarded_as(timeout, hold, &self.body);
+        if let Some(multiplexed) = &self.multiplexed
+            && let Some(reply) = self.forward_multiplexed(multiplexed, leader, &forwarded).await?
+        {
+            return Ok(reply);
         }
-        let broken = |error: reqwest::Error| {
-            tracing::debug!(leader, %error, "a forwarded request failed");
-            Error::no_quorum()
-        };
-        let mut response = request.send().await.map_err(broken)?;
-        // Anything else at that address, such as a proxy with its 502, does not speak for the cluster.
-        let cluster = response.headers().get(CLUSTER_ID_HEADER).map(HeaderValue::as_bytes);
-        let ours = cluster.is_some() && cluster == self.app.coordinator.cluster_id().map(str::as_bytes);
-        match response.status() {
-            status if ours && status != NOT_LEADER => {
-                let retry = response.headers().contains_key(RETRY_AFTER);
-                let length = response.content_length().unwrap_or(0) as usize;
-                let counted = if status.is_success() { length } else { 0 };
-                let _arriving =
-                    self.try_reserve(counted).map_err(|cause| reply_dropped(&self.audit, cause))?;
-                let mut body = Vec::with_capacity(counted);
-                while let Some(chunk) = response.chunk().await.map_err(broken)? {
-                    body.extend_from_slice(&chunk);
-                }
-                Ok(Reply { status, body: body.into(), retry })
+        Box::pin(self.forward_alone(leader, &forwarded)).await
+    }
+
+    /// Forwards on the one connection to the leader that the client's own has. `None` if it cannot go there.
+    async fn forward_multiplexed(
+        &self,
+        multiplexed: &Multiplexed,
+        leader: &str,
+        forwarded: &Forwarded,
+    ) -> Result<Option<Reply>> {
+        let channel = multiplexed.upstream(leader, || {
+            let (counted, target) = (self.count_forward()?, format!("{PREFIX}{}", rsc_multiplex::PATH));
+            let upgrade = self.forwarded_as(limits::REQUEST_TIMEOUT, Duration::ZERO, b"");
+            Ok((Channel::open(self.signed(leader, (&Method::GET, &target), &upgrade)?), counted))
+        })?;
+        let target = self.path_and_query();
+        let signature = self.app.forwarder.sign(self.head(target), forwarded)?;
+        let headers =
+            [(FORWARDED_HEADER, signature.as_bytes()), (REQUEST_ID_HEADER, self.request_id.as_bytes())];
+        match channel.call((&self.method, target), &headers, &self.body).await {
+            Ok(response) => {
+                let reply = self.leaders_reply(response.status(), response.headers())?;
+                // A copy, or the reply would keep the channel's whole read buffer until it is written.
+                Ok(Some(Reply { body: Bytes::copy_from_slice(response.body()), ..reply }))
             }
-            _ => Err(Error::no_quorum()),
+            Err(Failure::NotMultiplexed) => Ok(None),
+            Err(Failure::Broken(cause)) => Err(broken(leader, cause)),
         }
     }
+
+    /// Forwards on a connection that carries nothing else meanwhile.
+    async fn forward_alone(&self, leader: &str, forwarded: &Forwarded) -> Result<Reply> {
+        let _counted = self.count_forward()?;
+        let request = self.signed(leader, (&self.method, self.path_and_query()), forwarded)?;
+        let broken = |error| broken(leader, error);
+        let mut response = request.body(self.body.clone()).send().await.map_err(broken)?;
+        let reply = self.leaders_reply(response.status(), response.headers())?;
+        let length = response.content_length().unwrap_or(0) as usize;
+        let counted = if reply.status.is_success() { length } else { 0 };
+        let _arriving = self.try_reserve(counted).map_err(|cause| reply_dropped(&self.audit, cause))?;
+        let mut body = Vec::with_capacity(counted);
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply { body: body.into(), ..reply })
+    }
+
+    fn forwarded_as(&self, timeout: Duration, hold: Duration, body: &[u8]) -> Forwarded {
+        let (unique_id, client) = (self.unique_id, self.caller.origin);
+        Forwarded { timeout, hold, unique_id, client, body_digest: digest_of(body) }
+    }
+
+    fn count_forward(&self) -> Result<Option<CountedForward>> {
+        let connection = self.connection.as_ref();
+        Ok(connection.map(|it| it.count_forward(it.origin(), self.caller.name())).transpose()?)
+    }
+
+    /// A request to `leader` with this one's id and credentials, and as yet no body.
+    fn signed(
+        &self,
+        leader: &str,
+        (method, target): (&Method, &str),
+        forwarded: &Forwarded,
+    ) -> Result<reqwest::RequestBuilder> {
+        // Parsing escapes some characters that a client may send bare, so sign what will be sent.
+        // It would also turn a member id's backslash into a slash.
+        let url = Url::parse(&format!("{leader}{}", target.replace('\\', "%5C"))).map_err(Error::invalid)?;
+        let head = RequestHead { method, target: &url[Position::BeforePath..], request_id: &self.request_id };
+        let signature = self.app.forwarder.sign(head, forwarded)?;
+        let request = self.app.forwarder.client.request(method.clone(), url);
+        let request = request.header(FORWARDED_HEADER, signature).header(REQUEST_ID_HEADER, &self.request_id);
+        let shared = self.multiplexed.as_ref().map(|multiplexed| &multiplexed.authorization);
+        Ok(match shared.or(self.headers.get(AUTHORIZATION)) {
+            Some(credentials) => request.header(AUTHORIZATION, credentials),
+            None => request,
+        })
+    }
+
+    /// The reply to a forwarded request, without its body, if it is the leader's. Anything else at that address, such
+    /// as a proxy with its 502, does not speak for the cluster.
+    fn leaders_reply(&self, status: StatusCode, headers: &HeaderMap) -> Result<Reply> {
+        let cluster = headers.get(CLUSTER_ID_HEADER).map(HeaderValue::as_bytes);
+        let ours = cluster.is_some() && cluster == self.app.coordinator.cluster_id().map(str::as_bytes);
+        if !ours || status == NOT_LEADER {
+            return Err(Error::no_quorum());
+        }
+        Ok(Reply { status, body: Bytes::new(), retry: headers.contains_key(RETRY_AFTER) })
+    }
+}
+
+fn broken(leader: &str, error: impl std::fmt::Display) -> Error {
+    tracing::debug!(leader, %error, "a forwarded request failed");
+    Error::no_quorum()
 }
 
 /// How long a request may be held, given what its client asked for.

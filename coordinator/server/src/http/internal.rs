@@ -91,7 +91,10 @@ pub(super) async fn sync_users(app: &Arc<App>, least: u64, deadline: Instant) ->
 
 /// Tells the leader that the client of a held heartbeat closed its connection.
 pub(super) async fn hung_up(app: &Arc<App>, unique_id: u64) -> Result<()> {
-    ask(app, (HUNG_UP, on_hung_up), &HungUp { unique_id }, Instant::now() + limits::REQUEST_TIMEOUT).await
+    let deadline = Instant::now() + limits::REQUEST_TIMEOUT;
+    let _turn =
+        timeout_at(deadline, app.disconnect_reports.acquire()).await.map_err(|_| Error::no_quorum())?;
+    Box::pin(ask(app, (HUNG_UP, on_hung_up), &HungUp { unique_id }, deadline)).await
 }
 
 /// How the leader's tasks are going.

@@ -4,6 +4,7 @@ use axum::extract::{MatchedPath, Request};
 use axum::http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tokio::time::Instant;
@@ -17,12 +18,20 @@ type Answered = (Route, [(&'static str, u16); 1]);
 pub(crate) struct RequestMetrics {
     counts: Family<Answered, Counter>,
     durations: Family<Route, Histogram, fn() -> Histogram>,
+    pub(super) multiplexed_connections: Gauge,
+    pub(super) multiplexed_requests: Gauge,
 }
 
 impl Default for RequestMetrics {
     fn default() -> Self {
         let durations: fn() -> Histogram = || Histogram::new(limits::REQUEST_BUCKETS);
-        Self { counts: Family::default(), durations: Family::new_with_constructor(durations) }
+        let (counts, multiplexed_connections, multiplexed_requests) = Default::default();
+        Self {
+            counts,
+            durations: Family::new_with_constructor(durations),
+            multiplexed_connections,
+            multiplexed_requests,
+        }
     }
 }
 
@@ -31,6 +40,20 @@ impl RequestMetrics {
         registry.register("api_request", "Requests that clients made of this node", self.counts.clone());
         let help = "The time until their replies, with any hold";
         registry.register("api_request_duration_seconds", help, self.durations.clone());
+        let help = "Open connections that carry many requests each";
+        registry.register("api_multiplexed_connections", help, self.multiplexed_connections.clone());
+        registry.register(
+            "api_multiplexed_requests",
+            "Open requests on them",
+            self.multiplexed_requests.clone(),
+        );
+    }
+
+    /// `route` is a template.
+    pub(super) fn record(&self, (method, route): (&str, &str), status: StatusCode, began: Instant) {
+        let route = [("method", method.to_owned()), ("route", route.to_owned())];
+        self.durations.get_or_create(&route).observe(began.elapsed().as_secs_f64());
+        self.counts.get_or_create(&(route, [("status", status.as_u16())])).inc();
     }
 }
 
@@ -53,8 +76,6 @@ impl RequestTimer {
 
     pub(super) fn stop(self, metrics: &RequestMetrics, status: StatusCode) {
         let route = self.route.as_ref().map_or("other", MatchedPath::as_str);
-        let route = [("method", self.method.to_owned()), ("route", route.to_owned())];
-        metrics.durations.get_or_create(&route).observe(self.began.elapsed().as_secs_f64());
-        metrics.counts.get_or_create(&(route, [("status", status.as_u16())])).inc();
+        metrics.record((self.method, route), status, self.began);
     }
 }

@@ -10,6 +10,7 @@ mod internal;
 mod memory;
 mod metrics;
 mod middleware;
+mod multiplexed;
 mod openapi;
 mod queries;
 mod reply;

@@ -28,6 +28,11 @@ impl Reply {
         Self::json(StatusCode::OK, value)
     }
 
+    /// The value of that header, which counts whole seconds. Every rate limit here refills within one.
+    pub(super) fn retry_after(&self) -> Option<&'static str> {
+        (self.retry || self.status == StatusCode::TOO_MANY_REQUESTS).then_some("1")
+    }
+
     /// What a change answered with.
     pub(super) fn answer(status: StatusCode, answer: Answer) -> Result<Reply> {
         match answer {
@@ -42,14 +47,14 @@ impl Reply {
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
         let error = (!self.status.is_success()).then(|| serde_json::from_slice::<ErrorBody>(&self.body));
+        let retry_after = self.retry_after();
         let mut response = (self.status, [(CONTENT_TYPE, "application/json")], self.body).into_response();
         if let Some(Ok(error)) = error {
             // For the audit log.
             response.extensions_mut().insert(error);
         }
-        if self.retry || self.status == StatusCode::TOO_MANY_REQUESTS {
-            // The header counts whole seconds, and every rate limit here refills within one.
-            response.headers_mut().insert(RETRY_AFTER, 1.into());
+        if let Some(seconds) = retry_after {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static(seconds));
         }
         if self.status == StatusCode::UNAUTHORIZED {
             // Not `Basic`, at which a browser would open its own dialog.
@@ -59,11 +64,17 @@ impl IntoResponse for Reply {
     }
 }
 
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        let body =
+            ErrorBody { status: error.code.status(), error_code: error.code, message: error.to_string() };
+        let status = StatusCode::from_u16(body.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self { status, body: serde_json::to_vec(&body).unwrap_or_default().into(), retry: error.retry }
+    }
+}
+
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let body = ErrorBody { status: self.code.status(), error_code: self.code, message: self.to_string() };
-        let status = StatusCode::from_u16(body.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let reply = Reply::json(status, &body).map(|reply| Reply { retry: self.retry, ..reply });
-        reply.map_or_else(|_| status.into_response(), Reply::into_response)
+        Reply::from(self).into_response()
     }
 }

@@ -21,11 +21,12 @@ use super::app::App;
 use super::audit::AuditRecord;
 use super::forwarding::{FORWARDED_HEADER, Forwarded, RequestHead};
 use super::memory::head_bytes;
+use super::multiplexed::Multiplexed;
 use super::queries::BadQuery;
 use crate::budget::{BudgetExceeded, Reservation};
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::net::{Connection, CountedForward};
+use crate::net::{Connection, CountedForward, Upgrade};
 use crate::service::Caller;
 use crate::sync::lock;
 
@@ -34,7 +35,8 @@ pub(crate) struct ApiRequest {
     pub(super) method: Method,
     uri: Uri,
     pub(super) headers: HeaderMap,
-    params: Result<RawPathParams>,
+    /// `None` if it did not go through the router.
+    params: Option<Result<RawPathParams>>,
     pub(super) body: Bytes,
     /// The same for every try, here or at the leader.
     pub(super) request_id: HeaderValue,
@@ -48,6 +50,10 @@ pub(crate) struct ApiRequest {
     pub(super) counted_forward: Option<CountedForward>,
     /// `None` for this node's own request.
     pub(super) connection: Option<Arc<Connection>>,
+    /// Set if it came in a frame of that connection.
+    pub(super) multiplexed: Option<Arc<Multiplexed>>,
+    /// Set if it asks for another protocol.
+    pub(super) upgrade: Option<Arc<Upgrade>>,
     pub(super) caller: Caller,
     pub(super) audit: AuditRecord,
     /// For the head and the body, if they are large.
@@ -66,21 +72,27 @@ fn forged() -> Error {
 impl ApiRequest {
     /// A request that this node makes of the leader.
     pub(super) fn own(app: &Arc<App>, method: Method, uri: Uri, body: Bytes) -> Self {
+        Self::new(app, (method, uri), &HeaderMap::new(), body)
+    }
+
+    fn new(app: &Arc<App>, (method, uri): (Method, Uri), headers: &HeaderMap, body: Bytes) -> Self {
         let arrived = Instant::now();
         Self {
             app: app.clone(),
             method,
             uri,
             headers: HeaderMap::new(),
-            params: Err(Error::internal("the request has no route")),
+            params: None,
             body,
-            request_id: new_request_id(),
+            request_id: headers.get(REQUEST_ID_HEADER).cloned().unwrap_or_else(new_request_id),
             unique_id: fastrand::u64(..),
             arrived,
             deadline: arrived + limits::REQUEST_TIMEOUT,
             forwarded: None,
             counted_forward: None,
             connection: None,
+            multiplexed: None,
+            upgrade: None,
             caller: Caller::default(),
             audit: AuditRecord::default(),
             reservation: None,
@@ -92,37 +104,58 @@ impl ApiRequest {
     pub(super) async fn receive(app: &Arc<App>, request: Request) -> Result<(Self, Body)> {
         let (mut parts, body) = request.into_parts();
         let Ok(OriginalUri(uri)) = OriginalUri::from_request_parts(&mut parts, &()).await;
-        let mut req = Self::own(app, parts.method.clone(), uri, Bytes::new());
-        req.params = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(Error::invalid);
-        req.headers = parts.headers;
+        let mut req = Self::new(app, (parts.method.clone(), uri), &parts.headers, Bytes::new());
+        req.params = Some(RawPathParams::from_request_parts(&mut parts, &()).await.map_err(Error::invalid));
         req.connection = parts.extensions.remove();
-        req.caller.origin = req.connection.as_ref().map(|connection| connection.origin());
+        req.multiplexed = parts.extensions.remove();
+        req.upgrade = parts.extensions.remove();
         req.bad_query = parts.extensions.remove();
-        req.audit = parts.extensions.remove().unwrap_or_default();
-        if let Some(id) = req.headers.get(REQUEST_ID_HEADER) {
-            req.request_id = id.clone();
-        }
-        if let Some(ms) = req.headers.get(PATIENCE_HEADER).and_then(|ms| ms.to_str().ok()?.parse().ok()) {
-            let timeout =
-                Duration::from_millis(ms).clamp(limits::MIN_REQUEST_TIMEOUT, limits::REQUEST_TIMEOUT);
-            req.deadline = req.arrived + timeout;
-        }
+        req.audit = parts.extensions.remove().unwrap_or(req.audit);
+        req.read_head(&parts.headers)?;
+        req.headers = parts.headers;
         // Checking a password can take seconds, and until then the head counts as an anonymous client's.
         req.reservation = req.try_reserve(head_bytes(&req.uri, &req.headers))?;
-        req.check_cluster()?;
-        if let Some(header) = req.headers.get(FORWARDED_HEADER) {
-            let forwarded =
-                app.forwarder.verify(req.head(req.path_and_query()), header).ok_or_else(forged)?;
-            (req.deadline, req.unique_id) = (req.arrived + forwarded.timeout, forwarded.unique_id);
-            req.forwarded = Some(forwarded);
-            req.connection.iter().for_each(|connection| connection.count_as_node());
-            lock(&req.audit).forwarded = true;
-        }
         Ok((req, body))
     }
 
-    pub(super) fn check_cluster(&self) -> Result<()> {
-        match (self.headers.get(CLUSTER_ID_HEADER), self.app.coordinator.cluster_id()) {
+    /// Takes in a frame that skips the router. It keeps no headers, and its caller is yet to be checked.
+    pub(super) fn of_frame(
+        app: &Arc<App>,
+        (connection, multiplexed): (&Arc<Connection>, &Arc<Multiplexed>),
+        frame: &Request<Bytes>,
+    ) -> Result<Self> {
+        let line = (frame.method().clone(), frame.uri().clone());
+        let mut req = Self::new(app, line, frame.headers(), frame.body().clone());
+        (req.connection, req.multiplexed) = (Some(connection.clone()), Some(multiplexed.clone()));
+        req.read_head(frame.headers())?;
+        req.check_signed_body(&req.body).map(|()| req)
+    }
+
+    fn read_head(&mut self, headers: &HeaderMap) -> Result<()> {
+        self.caller.origin = self.connection.as_ref().map(|connection| connection.origin());
+        if let Some(ms) = headers.get(PATIENCE_HEADER).and_then(|ms| ms.to_str().ok()?.parse().ok()) {
+            let timeout =
+                Duration::from_millis(ms).clamp(limits::MIN_REQUEST_TIMEOUT, limits::REQUEST_TIMEOUT);
+            self.deadline = self.arrived + timeout;
+        }
+        self.check_cluster(headers)?;
+        if let Some(header) = headers.get(FORWARDED_HEADER) {
+            let forwarded =
+                self.app.forwarder.verify(self.head(self.path_and_query()), header).ok_or_else(forged)?;
+            (self.deadline, self.unique_id) = (self.arrived + forwarded.timeout, forwarded.unique_id);
+            self.forwarded = Some(forwarded);
+            self.connection.iter().for_each(|connection| connection.count_as_node());
+            lock(&self.audit).forwarded = true;
+        }
+        Ok(())
+    }
+
+    fn check_signed_body(&self, body: &[u8]) -> Result<()> {
+        if self.forwarded.as_ref().is_some_and(|it| !it.covers(body)) { Err(forged()) } else { Ok(()) }
+    }
+
+    pub(super) fn check_cluster(&self, headers: &HeaderMap) -> Result<()> {
+        match (headers.get(CLUSTER_ID_HEADER), self.app.coordinator.cluster_id()) {
             (Some(meant), Some(ours)) if !meant.as_bytes().eq_ignore_ascii_case(ours.as_bytes()) => {
                 let message =
                     format!("this node belongs to cluster {ours}, and the request is for {meant:?}");
@@ -157,9 +190,7 @@ impl ApiRequest {
         if let Some(reservation) = self.reservation.as_mut().filter(|_| has_room) {
             reservation.try_resize(head + bytes.len())?;
         }
-        if self.forwarded.as_ref().is_some_and(|forwarded| !forwarded.covers(&bytes)) {
-            return Err(forged());
-        }
+        self.check_signed_body(&bytes)?;
         lock(&self.audit).note_body(&bytes);
         if let Some(BadQuery(refusal)) = self.bad_query {
             return Err(refusal);
@@ -196,6 +227,10 @@ impl ApiRequest {
         if !text.trim_ascii_start().starts_with(b"{") {
             return Err(Error::invalid("the body must be a JSON object"));
         }
+        // Tracking the path allocates for every field, so it is done only to say where an error is.
+        if let Ok(value) = serde_json::from_slice(text) {
+            return Ok(value);
+        }
         let mut reader = serde_json::Deserializer::from_slice(text);
         let invalid = |error: &dyn std::error::Error| Error::invalid(format!("invalid JSON body: {error}"));
         let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| invalid(&error))?;
@@ -208,7 +243,8 @@ impl ApiRequest {
     }
 
     pub(super) fn param(&self, name: &str) -> Result<&str> {
-        let found = self.params.as_ref().map_err(Clone::clone)?.iter().find(|(key, _)| *key == name);
+        let params = self.params.as_ref().map(Result::as_ref).transpose().map_err(Clone::clone)?;
+        let found = params.into_iter().flatten().find(|(key, _)| *key == name);
         found.map(|(_, value)| value).ok_or_else(|| Error::internal(format!("the route has no {name}")))
     }
 

@@ -88,8 +88,11 @@ impl Leadership {
     }
 
     async fn propose<T: DeserializeOwned>(&self, entry: Entry, deadline: Instant) -> Result<T> {
-        Box::pin(self.ensure_format(entry.format(), deadline)).await?;
-        let format = self.state.with(|state, _| state.format())?;
+        let mut format = self.state.with(|state, _| state.format())?;
+        if format < entry.format() {
+            Box::pin(self.ensure_format(entry.format(), deadline)).await?;
+            format = self.state.with(|state, _| state.format())?;
+        }
         let entry = entry.encode(format).map_err(Error::internal)?;
         let answer = Box::pin(self.raft.propose(entry, deadline)).await?;
         stored::decode_answer(&answer).map_err(Error::internal)

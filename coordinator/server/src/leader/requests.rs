@@ -60,12 +60,15 @@ impl Leadership {
         self.first_upgrade_attempt().await;
         let outcome = self.write(op, request_id, deadline).await??;
         loop {
-            let (progress, change) = self.state.with(|state, local| {
-                (state.progress(&outcome), local.subscribe(WatchKey::Stream(stream.clone())))
-            })?;
-            let partial = match progress {
-                Progress::Done(answer) => return Ok(answer?),
-                Progress::Waiting(partial) => partial,
+            let step = self.state.with(|state, local| match state.progress(&outcome) {
+                Progress::Done(answer) => ControlFlow::Break(answer),
+                Progress::Waiting(partial) => {
+                    ControlFlow::Continue((partial, local.subscribe(WatchKey::Stream(stream.clone()))))
+                }
+            });
+            let (partial, change) = match step? {
+                ControlFlow::Break(answer) => return Ok(answer?),
+                ControlFlow::Continue(waiting) => waiting,
             };
             if !change.before(deadline).await || Instant::now() >= deadline {
                 return partial.ok_or_else(|| self.unfinished(&stream, seeks));
@@ -142,12 +145,15 @@ impl Leadership {
             let mut reservation = budget.open(user);
             reservation.try_resize(member_bytes).map(|()| reservation)
         };
-        let mut joining = None;
+        let (mut joining, mut is_counted) = (None, false);
         for _ in 0..limits::HEARTBEAT_ROUNDS {
             self.confirm_by_lease(deadline).await?;
             let (action, hold) = self.state.with(|state, local| {
                 let action = local.leader.handle_heartbeat(state, &mut call, local.now());
-                if state.has_member(stream, group, member) {
+                if is_counted && !matches!(action, HeartbeatAction::Propose(_)) {
+                    // An earlier pass has found the member, and only a proposal can add it again.
+                } else if state.has_member(stream, group, member) {
+                    is_counted = true;
                     // One that joined under an earlier leader stays, also if there is no room for it.
                     if !local.members.contains_key(&names)
                         && let Some(reservation) = joining.take().or_else(|| reserve().ok())
@@ -155,7 +161,7 @@ impl Leadership {
                         local.members.insert(names.clone(), reservation);
                     }
                 } else if matches!(action, HeartbeatAction::Propose(_)) {
-                    joining = Some(reserve()?);
+                    (joining, is_counted) = (Some(reserve()?), false);
                 }
                 if let HeartbeatAction::Reply(Ok(reply)) = &action {
                     local.counters.heartbeat(state, (stream, group), reply.status);
@@ -165,15 +171,15 @@ impl Leadership {
                     return Ok::<_, Error>((action, None));
                 };
                 let until = local.instant(until);
-                local.held.insert(*unique_id, (until, call.clone()));
+                local.held.insert(*unique_id, (until, Box::new(call.clone())));
                 let key = WatchKey::Member(stream.clone(), group.clone(), member.clone());
                 Ok((action, Some((local.subscribe(key), until))))
             })??;
             match action {
                 HeartbeatAction::Reply(reply) => return Ok(reply?),
                 HeartbeatAction::ConfirmLeadership => self.confirm(deadline).await?,
-                // The next pass reads the verdict from the state.
-                HeartbeatAction::Propose(op) => drop(self.write(op, None, deadline).await?),
+                // The next pass reads the verdict from the state. On the heap, so that a hold does not keep the room.
+                HeartbeatAction::Propose(op) => drop(Box::pin(self.write(op, None, deadline)).await?),
                 HeartbeatAction::Hold { .. } => {}
             }
             if let Some((change, until)) = hold {

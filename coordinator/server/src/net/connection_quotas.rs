@@ -6,6 +6,7 @@
 //!   most loses its oldest.
 //! - Users have quotas, by address and by name, and are never evicted.
 //! - Nodes are not counted. But a forwarded request takes a connection on both nodes, which counts for the client.
+//! - The open requests of multiplexed connections share the memory that is allowed for users' connections.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
@@ -25,6 +26,8 @@ use crate::sync::lock;
 pub(crate) struct ConnectionLimits {
     pub(crate) total: usize,
     pub(crate) per_address: usize,
+    /// For them and their multiplexed requests.
+    bytes: u64,
 }
 
 impl ConnectionLimits {
@@ -38,10 +41,11 @@ impl ConnectionLimits {
     ) -> Self {
         let in_memory =
             memory.unwrap_or(u64::MAX).saturating_sub(limits::BASE_MEMORY) / limits::CONNECTION_BYTES;
-        let fit = (open_files - open_files / 4).min(in_memory.max(limits::MIN_CONNECTIONS as u64));
-        let fit = usize::try_from(fit).unwrap_or(usize::MAX);
-        let total = total.unwrap_or(fit.min(limits::CONNECTIONS));
-        Self { total, per_address: per_address.unwrap_or(total - total / 4) }
+        let in_memory = in_memory.clamp(limits::MIN_CONNECTIONS as u64, limits::CONNECTIONS as u64);
+        let fit = (open_files - open_files / 4).min(in_memory);
+        let total = total.unwrap_or(fit as usize);
+        let bytes = in_memory.max(total as u64).saturating_mul(limits::CONNECTION_BYTES);
+        Self { total, per_address: per_address.unwrap_or(total - total / 4), bytes }
     }
 
     fn per_user(self) -> usize {
@@ -57,6 +61,10 @@ pub(crate) enum QuotaExceeded {
     Address(usize),
     #[error("your user has its limit of {0} connections to this node (7/8 of --max-connections)")]
     User(usize),
+    #[error("connections and open requests take all of the {0} MiB that this node has for them")]
+    NodeMemory(u64),
+    #[error("your user's open requests take all of the {0} MiB that this node gives one user for them")]
+    UserMemory(u64),
 }
 
 impl From<QuotaExceeded> for Error {
@@ -80,9 +88,16 @@ struct Counts {
     users: HashMap<IpAddr, usize>,
     by_name: HashMap<Arc<str>, usize>,
     all_users: usize,
+    request_bytes: HashMap<Arc<str>, u64>,
+    all_request_bytes: u64,
 }
 
 impl Counts {
+    fn check_room(&self, bytes: u64, limits: ConnectionLimits) -> Result<(), QuotaExceeded> {
+        let used = self.all_users as u64 * limits::CONNECTION_BYTES + self.all_request_bytes;
+        if used + bytes > limits.bytes { Err(QuotaExceeded::NodeMemory(limits.bytes >> 20)) } else { Ok(()) }
+    }
+
     fn change_anonymous(
         &mut self,
         origin: IpAddr,
@@ -208,6 +223,7 @@ impl Connection {
             if counts.all_users >= limits.total {
                 return Err(QuotaExceeded::Node(limits.total));
             }
+            counts.check_room(limits::CONNECTION_BYTES, limits)?;
             counts.add_user(self.origin(), &name, limits)?;
             self.user.get_or_init(|| name);
             self.leave_anonymous(&mut counts);
@@ -221,6 +237,23 @@ impl Connection {
         let name = name.into();
         lock(&self.quotas.counts).add_user(origin, &name, self.quotas.limits)?;
         Ok(CountedForward(self.quotas.clone(), origin, name))
+    }
+
+    /// Counts an open request of a multiplexed connection for the user `name`.
+    pub(crate) fn count_request(
+        &self,
+        name: &Arc<str>,
+        bytes: usize,
+    ) -> Result<CountedRequest, QuotaExceeded> {
+        let (limits, bytes, mut counts) = (self.quotas.limits, bytes as u64, lock(&self.quotas.counts));
+        counts.check_room(bytes, limits)?;
+        let (own, share) = (counts.request_bytes.entry(name.clone()).or_default(), limits.bytes / 8 * 7);
+        if *own + bytes > share {
+            return Err(QuotaExceeded::UserMemory(share >> 20));
+        }
+        *own += bytes;
+        counts.all_request_bytes += bytes;
+        Ok(CountedRequest(self.quotas.clone(), name.clone(), bytes))
     }
 
     pub(crate) fn count_as_node(&self) {
@@ -250,6 +283,21 @@ impl Drop for CountedForward {
     }
 }
 
+/// Counts until it is dropped.
+pub(crate) struct CountedRequest(Arc<ConnectionQuotas>, Arc<str>, u64);
+
+impl Drop for CountedRequest {
+    fn drop(&mut self) {
+        let Self(quotas, name, bytes) = &*self;
+        let mut counts = lock(&quotas.counts);
+        counts.all_request_bytes -= bytes;
+        match counts.request_bytes.get_mut(name) {
+            Some(own) if *own > *bytes => *own -= bytes,
+            _ => drop(counts.request_bytes.remove(name)),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -260,7 +308,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_anonymous_connections_pushes_out_only_its_own() {
-        let quotas = ConnectionQuotas::new(ConnectionLimits { total: 2, per_address: 1 });
+        let quotas = ConnectionQuotas::new(ConnectionLimits::new(Some(2), Some(1), 1024, None));
         let [slow, user, node] = [2, 1, 1].map(|last| quotas.enter(host(last)));
         user.count_as_user("u").unwrap();
         node.count_as_node();
@@ -281,6 +329,30 @@ mod tests {
         let counts = lock(&quotas.counts);
         assert!(counts.anonymous.is_empty() && counts.by_count.is_empty() && counts.users.is_empty());
         assert_eq!((counts.all_anonymous, counts.all_users, counts.by_name.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn one_users_requests_leave_room_for_others_and_all_share_the_memory_of_connections() {
+        // A container of 1 GiB.
+        let memory = Some((1 << 30) - limits::REQUEST_MEMORY as u64);
+        let quotas = ConnectionQuotas::new(ConnectionLimits::new(None, None, 20_000, memory));
+        let connections = Vec::from_iter((0..1000).map(|_| quotas.enter(host(1))));
+        connections.iter().for_each(|it| it.count_as_user("a").unwrap());
+        let (names, bytes) = (["a", "b"].map(Arc::from), limits::HELD_HEARTBEAT_BYTES + 1024);
+        let count = |name| connections[0].count_request(name, bytes);
+        let fill = |name| Vec::from_iter(std::iter::from_fn(|| count(name).ok()));
+
+        let first = fill(&names[0]);
+        assert!(first.len() > 100_000);
+        assert_eq!(count(&names[0]).err(), Some(QuotaExceeded::UserMemory(559)));
+        let second = fill(&names[1]);
+        assert!(second.len() > 5000);
+        assert_eq!(count(&names[1]).err(), Some(QuotaExceeded::NodeMemory(639)));
+        assert_eq!(quotas.enter(host(2)).count_as_user("c"), Err(QuotaExceeded::NodeMemory(639)));
+
+        drop((first, second));
+        let counts = lock(&quotas.counts);
+        assert_eq!((counts.all_request_bytes, counts.request_bytes.len()), (0, 0));
     }
 
     #[test]

@@ -1,16 +1,19 @@
 //! The node's one port: accepts connections and serves HTTP on them.
 //!
 //! It speaks HTTP/1.1 alone, so a connection carries one request at a time, and a bound on connections is
-//! one on held requests too.
+//! one on held requests too. A route may [upgrade](Upgrade) a connection, and must then bound what it carries.
 
 use std::io;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::http::HeaderValue;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -23,6 +26,31 @@ use super::connection_quotas::{Connection, ConnectionLimits, ConnectionQuotas};
 use super::tls::TlsIdentity;
 use super::write_timeout::WriteTimeout;
 use crate::limits;
+use crate::sync::lock;
+
+/// What a connection does once it no longer speaks HTTP.
+type Sequel = Arc<Mutex<Option<BoxFuture<'static, io::Result<()>>>>>;
+
+/// Among the extensions of a request that asks for another protocol.
+pub(crate) struct Upgrade {
+    upgraded: OnUpgrade,
+    routes: Router,
+    sequel: Sequel,
+}
+
+impl Upgrade {
+    /// Has the connection's own task run `serve` after the reply, which must be a 101. So the port waits for it when
+    /// it closes, and aborts it when it is dropped.
+    pub(crate) fn then<F>(&self, serve: impl FnOnce(TokioIo<Upgraded>, Router) -> F + Send + 'static)
+    where
+        F: Future<Output = io::Result<()>> + Send,
+    {
+        let (upgraded, routes) = (self.upgraded.clone(), self.routes.clone());
+        let sequel =
+            async move { serve(TokioIo::new(upgraded.await.map_err(io::Error::other)?), routes).await };
+        *lock(&self.sequel) = Some(sequel.boxed());
+    }
+}
 
 pub(crate) struct Listener {
     pub(crate) routes: Router,
@@ -97,13 +125,30 @@ impl Listener {
         connection: &Arc<Connection>,
         first_request: &CancellationToken,
     ) -> io::Result<()> {
+        let sequel = Sequel::default();
+        self.serve_requests(socket, connection, first_request, sequel.clone()).await?;
+        let Some(sequel) = lock(&sequel).take() else { return Ok(()) };
+        sequel.await
+    }
+
+    async fn serve_requests(
+        &self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        connection: &Arc<Connection>,
+        first_request: &CancellationToken,
+        sequel: Sequel,
+    ) -> io::Result<()> {
         let (routes, connection, first_request) =
-            (TowerToHyperService::new(self.routes.clone()), connection.clone(), first_request.clone());
+            (self.routes.clone(), connection.clone(), first_request.clone());
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             first_request.cancel();
             copy_head(&mut request);
             request.extensions_mut().insert(connection.clone());
-            routes.call(request)
+            if let Some(upgraded) = request.extensions_mut().remove() {
+                let upgrade = Upgrade { upgraded, routes: routes.clone(), sequel: sequel.clone() };
+                request.extensions_mut().insert(Arc::new(upgrade));
+            }
+            TowerToHyperService::new(routes.clone()).call(request)
         });
         let http = http1::Builder::new()
             .timer(TokioTimer::new())
@@ -114,7 +159,8 @@ impl Listener {
             .max_buf_size(limits::HEAD_BYTES)
             // A reply is then kept as it is, and not copied, so its memory stays reserved until it is written.
             .writev(true)
-            .serve_connection(TokioIo::new(socket), service);
+            .serve_connection(TokioIo::new(socket), service)
+            .with_upgrades();
         let mut http = pin!(http);
         tokio::select! {
             biased;

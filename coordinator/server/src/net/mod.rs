@@ -7,6 +7,6 @@ mod tls;
 mod write_timeout;
 
 pub(crate) use self::cgroup::memory_limit;
-pub(crate) use self::connection_quotas::{Connection, ConnectionLimits, CountedForward};
-pub(crate) use self::listener::Listener;
+pub(crate) use self::connection_quotas::{Connection, ConnectionLimits, CountedForward, CountedRequest};
+pub(crate) use self::listener::{Listener, Upgrade};
 pub(crate) use self::tls::{PeerTls, TlsIdentity};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
+use rsc_multiplex::Channel;
 use rsc_testkit::{Coordinator, Coordinators, CoordinatorsBuilder, Redis, eventually_some};
 use serde_json::{Value, json};
 
@@ -51,6 +52,8 @@ pub(crate) struct Api {
     http: reqwest::Client,
     url: String,
     token: String,
+    /// If set, `get` and `post` go there.
+    channel: Option<Channel>,
 }
 
 #[derive(Debug)]
@@ -86,7 +89,28 @@ impl Api {
     pub(crate) fn new(url: String, token: &str) -> Self {
         let http =
             reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(60));
-        Self { http: http.tls_certs_only([]).build().unwrap(), url, token: token.to_owned() }
+        Self { http: http.tls_certs_only([]).build().unwrap(), url, token: token.to_owned(), channel: None }
+    }
+
+    /// The same client with one new multiplexed connection.
+    pub(crate) fn multiplexed(&self) -> Self {
+        Self { channel: Some(Channel::open(self.request(Method::GET, rsc_multiplex::PATH))), ..self.clone() }
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Answer {
+        let Some(channel) = &self.channel else {
+            return send(body.iter().fold(self.request(method, path), RequestBuilder::json)).await;
+        };
+        let (target, body) =
+            (format!("/coord/v1{path}"), body.map(|body| body.to_string()).unwrap_or_default());
+        let (mut head, body) =
+            channel.call((&method, &target), &[], body.as_bytes()).await.unwrap().into_parts();
+        head.headers.insert("content-type", "application/json".try_into().unwrap());
+        Answer {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            text: String::from_utf8(body.into()).unwrap(),
+        }
     }
 
     /// A request for any path, without credentials.
@@ -108,11 +132,11 @@ impl Api {
     }
 
     pub(crate) async fn get(&self, path: &str) -> Answer {
-        send(self.request(Method::GET, path)).await
+        self.call(Method::GET, path, None).await
     }
 
     pub(crate) async fn post(&self, path: &str, body: Value) -> Answer {
-        send(self.request(Method::POST, path).json(&body)).await
+        self.call(Method::POST, path, Some(body)).await
     }
 
     pub(crate) async fn patch(&self, path: &str, body: Value) -> Answer {

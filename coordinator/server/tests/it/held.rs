@@ -8,10 +8,36 @@ use tokio::time::timeout;
 
 use crate::harness::{Api, GROUP, STREAM, World, indexes};
 
-const HOLD_MS: u64 = 30_000;
+pub(crate) const HOLD_MS: u64 = 30_000;
 const WITHIN_HOLD: Duration = Duration::from_secs(20);
 /// Long enough to be sure that a request has arrived, and that an unheld one would have been answered.
 const A_WHILE: Duration = Duration::from_millis(700);
+
+type Connect = fn(&Api) -> Api;
+
+/// Runs each as two tests: with a connection for each request, and with one for all.
+macro_rules! on_either_connection {
+    ($($test:ident,)*) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn alone() {
+                super::$test(super::Api::clone).await
+            }
+
+            #[tokio::test]
+            async fn multiplexed() {
+                super::$test(super::Api::multiplexed).await
+            }
+        }
+    )*};
+}
+
+on_either_connection! {
+    a_held_heartbeat_moves_to_a_new_leader_and_is_woken_there,
+    a_member_that_hangs_up_is_removed_whichever_node_faces_it,
+    a_member_whose_follower_dies_keeps_its_lease,
+    sigterm_answers_held_requests_and_costs_no_member_its_place,
+}
 
 /// A protocol 2 member that lets go of a shard as soon as it is told to.
 pub(crate) struct Member {
@@ -44,14 +70,14 @@ impl Member {
     }
 }
 
-async fn group_with_a_member(api: &Api) -> Member {
+pub(crate) async fn group_with_a_member(api: &Api) -> Member {
     api.post(GROUP, json!({"initialShardCount": 2, "memberLeaseMs": 3_600_000})).await.expect(201);
     let mut member = Member::new("a");
     member.until_holding(api, 2).await;
     member
 }
 
-async fn assert_held(request: impl Future) {
+pub(crate) async fn assert_held(request: impl Future) {
     assert!(timeout(A_WHILE, request).await.is_err(), "the request was not held");
 }
 
@@ -66,11 +92,10 @@ async fn assert_a_outlasts_one_that_hangs_up(api: &Api) {
     assert!(group["currentAssignmentSummary"]["a"].is_u64(), "{group}");
 }
 
-#[tokio::test]
-async fn a_held_heartbeat_moves_to_a_new_leader_and_is_woken_there() {
+async fn a_held_heartbeat_moves_to_a_new_leader_and_is_woken_there(connect: Connect) {
     let world = World::start(3).await;
     let [leader, follower, other] = world.roles().await;
-    let (api, elsewhere) = (world.at(follower), world.at(other));
+    let (api, elsewhere) = (connect(&world.at(follower)), world.at(other));
     let mut a = group_with_a_member(&api).await;
     let mut held = Box::pin(a.until_holding(&api, 1));
     assert_held(&mut held).await;
@@ -105,11 +130,10 @@ async fn routing_can_leave_out_its_shards() {
     }
 }
 
-#[tokio::test]
-async fn a_member_that_hangs_up_is_removed_whichever_node_faces_it() {
+async fn a_member_that_hangs_up_is_removed_whichever_node_faces_it(connect: Connect) {
     let world = World::start(3).await;
     let [leader, follower, _] = world.roles().await;
-    for api in [world.at(leader), world.at(follower)] {
+    for api in [leader, follower].map(|node| connect(&world.at(node))) {
         let mut a = group_with_a_member(&api).await;
         assert_held(a.beat(&api, HOLD_MS)).await;
         Member::new("b").until_holding(&api, 2).await;
@@ -118,11 +142,10 @@ async fn a_member_that_hangs_up_is_removed_whichever_node_faces_it() {
     }
 }
 
-#[tokio::test]
-async fn a_member_whose_follower_dies_keeps_its_lease() {
+async fn a_member_whose_follower_dies_keeps_its_lease(connect: Connect) {
     let world = World::start(3).await;
     let [leader, follower, _] = world.roles().await;
-    let api = world.at(follower);
+    let api = connect(&world.at(follower));
     let mut a = group_with_a_member(&api).await;
     let mut held = Box::pin(a.beat(&api, HOLD_MS));
     assert_held(&mut held).await;
@@ -144,15 +167,14 @@ async fn a_member_that_closes_a_heartbeat_after_sending_the_next_stays() {
     assert_a_outlasts_one_that_hangs_up(&api).await;
 }
 
-#[tokio::test]
-async fn sigterm_answers_held_requests_and_costs_no_member_its_place() {
+async fn sigterm_answers_held_requests_and_costs_no_member_its_place(connect: Connect) {
     let world = World::start(3).await;
     let [leader, follower, other] = world.roles().await;
     let mut a = group_with_a_member(&world.first()).await;
     let version = world.first().get(STREAM).await.expect(200)["metadataVersion"].clone();
     let path = format!("{STREAM}/producer-routing?afterVersion={version}&holdMs={HOLD_MS}");
     for node in [follower, leader] {
-        let api = world.at(node);
+        let api = connect(&world.at(node));
         let mut held = Box::pin(async { tokio::join!(a.beat(&api, HOLD_MS), api.get(&path)).1 });
         assert_held(&mut held).await;
         let (routing, exit) = tokio::join!(held, node.terminate());

@@ -13,6 +13,7 @@ mod limits;
 mod memory;
 mod messages;
 mod monitoring;
+mod multiplex;
 mod openapi;
 mod queries;
 mod redis_faults;

@@ -33,6 +33,9 @@ async fn the_description_has_examples_and_errors_and_its_copy_is_current() {
             operation["responses"].as_object().unwrap().values().chain(operation.get("requestBody"))
         {
             let shared = message["$ref"].as_str().map(|path| docs.pointer(&path[1..]).unwrap());
+            if *message == operation["responses"]["101"] {
+                continue;
+            }
             let bodies = shared.unwrap_or(message)["content"].as_object().unwrap();
             assert!(
                 bodies.values().all(|body| !body["example"].is_null()),

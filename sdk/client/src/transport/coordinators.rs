@@ -1,23 +1,28 @@
 //! Carries requests to whichever coordinator node can serve them, and signs in when it must.
 //!
 //! Every call ends by its deadline, and its error says which part is down. Every future here is
-//! cancel-safe: dropping it closes its connection.
+//! cancel-safe: dropping it cancels its request, or closes the connection that the request has to itself.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::Response;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use reqwest::{Method, RequestBuilder};
 use rsc_logic::discovery::Discovery;
+use rsc_multiplex::{Channel, Failure};
 use rsc_protocol::http::{
     CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login, PATIENCE_HEADER,
-    REQUEST_ID_HEADER,
+    PREFIX, REQUEST_ID_HEADER,
 };
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
+use super::channels::Channels;
 use super::http::{bearer, http_client, root_cause};
 use super::liveness::Liveness;
 use super::request::{Request, node_url};
@@ -36,6 +41,7 @@ pub(crate) enum Secret {
 
 pub(crate) struct Coordinators {
     http: reqwest::Client,
+    channels: Channels,
     /// The deadline of a call.
     timeout: Duration,
     /// The schemes that a learned address may have: those of the seeds, so that a token meant for TLS
@@ -80,6 +86,7 @@ impl Coordinators {
         let (next_refresh, due) = watch::channel(discovery.next_refresh());
         let coordinators = Arc::new(Self {
             http,
+            channels: Channels::default(),
             timeout,
             learned_schemes: ["http:", "https:"]
                 .into_iter()
@@ -205,10 +212,13 @@ impl Coordinators {
         request: &Request,
         limit: Instant,
     ) -> Result<T> {
-        let silent = || Err(Error::CoordinatorsUnreachable(format!("{node} did not answer in time")));
+        let silent = || {
+            self.channels.to(node).inspect(Channel::note_timeout);
+            Err(Error::CoordinatorsUnreachable(format!("{node} did not answer in time")))
+        };
         let outcome = tokio::select! {
             outcome = timeout_at(limit, self.authenticated(node, request, limit)) => outcome.unwrap_or_else(|_| silent()),
-            () = self.until_frozen(node, request.hold) => silent(),
+            () = self.until_frozen(node, request) => silent(),
         };
         if let Some(error) = outcome.as_ref().err().filter(|error| is_node_failure(error)) {
             tracing::debug!(node, %error, "a coordinator node failed");
@@ -219,23 +229,35 @@ impl Coordinators {
 
     /// Completes once `node` looks frozen. A healthy node may take seconds over a request while it waits for
     /// an election or for Redis, so only its other replies can tell the two apart.
-    async fn until_frozen(&self, node: &str, hold: Duration) {
+    async fn until_frozen(&self, node: &str, request: &Request) {
         // Even a sleep of zero takes a timer, and wakes the task once more.
-        if !hold.is_zero() {
-            sleep(hold).await;
+        if !request.hold.is_zero() {
+            sleep(request.hold).await;
         }
-        let probe = || async {
-            let probe = self.http.get(format!("{node}/healthz")).timeout(PROBE_TIMEOUT.min(self.timeout / 3));
-            // A node that is shutting down refuses the probe, and still finishes our request.
-            !probe.send().await.is_err_and(|error| error.is_timeout())
-        };
         loop {
             let since = Instant::now();
             sleep(PROBE_AFTER.min(self.timeout / 8)).await;
-            if !self.liveness_of(node).is_alive_since(since, probe()).await {
+            if !self.liveness_of(node).is_alive_since(since, Box::pin(self.probe(node, request))).await {
                 return;
             }
         }
+    }
+
+    /// Whether the node answers in time, on the connection that `request` shares if there is one. A node that is shutting
+    /// down refuses the probe, and still finishes the request.
+    async fn probe(&self, node: &str, request: &Request) -> bool {
+        let probe = async {
+            if let Some(channel) = self.channels.to(node).filter(|_| request.is_multiplexed())
+                && !matches!(
+                    channel.call((&Method::GET, "/healthz"), &[], b"").await,
+                    Err(Failure::NotMultiplexed)
+                )
+            {
+                return;
+            }
+            drop(self.http.get(format!("{node}/healthz")).send().await);
+        };
+        timeout(PROBE_TIMEOUT.min(self.timeout / 3), probe).await.is_ok()
     }
 
     fn liveness_of(&self, node: &str) -> Arc<Liveness> {
@@ -271,7 +293,7 @@ impl Coordinators {
             return Ok(token.clone());
         }
         let request = Request::new(&["auth", "login"]).post(&self.credentials);
-        let login: Login = self.exchange(node, &request, None, limit).await?;
+        let login: Login = Box::pin(self.exchange(node, &request, None, limit)).await?;
         Ok(held.insert(bearer(&login.access_token)?).clone())
     }
 
@@ -282,26 +304,24 @@ impl Coordinators {
         token: Option<&HeaderValue>,
         limit: Instant,
     ) -> Result<T> {
-        let mut http = self
-            .http
-            .request(request.method.clone(), request.url(node))
-            .header(REQUEST_ID_HEADER, &request.id);
-        if request.hold.is_zero() {
-            let patience = limit.saturating_duration_since(Instant::now() + REPLY_MARGIN);
-            http = http.header(PATIENCE_HEADER, patience.as_millis() as u64);
-        }
-        if let Some(token) = token {
-            http = http.header(AUTHORIZATION, token);
-        }
-        if let Some(cluster_id) = self.discovery().cluster_id() {
-            http = http.header(CLUSTER_ID_HEADER, cluster_id);
-        }
-        if let Some(body) = &request.body {
-            http = http.header(CONTENT_TYPE, "application/json").body(body.clone());
-        }
-        let broken = |error| Error::CoordinatorsUnreachable(format!("{node}: {}", root_cause(&error)));
-        let reply = http.send().await.map_err(broken)?;
-        self.liveness_of(node).record_reply();
+        let patience = request.hold.is_zero().then(|| {
+            HeaderValue::from(
+                limit.saturating_duration_since(Instant::now() + REPLY_MARGIN).as_millis() as u64
+            )
+        });
+        let sent = match token.filter(|_| request.is_multiplexed()) {
+            Some(token) => self.send_multiplexed(node, request, token, patience.as_ref()).await,
+            None => Err(Failure::NotMultiplexed),
+        };
+        let reply = match sent {
+            Ok(reply) => Ok(reply),
+            Err(Failure::Broken(cause)) => Err(cause),
+            // On the heap, so that a held request that is multiplexed does not pay for the room.
+            Err(Failure::NotMultiplexed) => Box::pin(self.send_alone(node, request, token, patience))
+                .await
+                .map_err(|error| root_cause(&error)),
+        };
+        let reply = reply.map_err(|cause| Error::CoordinatorsUnreachable(format!("{node}: {cause}")))?;
 
         let status = reply.status();
         let header = |name: &str| reply.headers().get(name).and_then(|value| value.to_str().ok());
@@ -314,20 +334,76 @@ impl Coordinators {
         if let Some(seconds) = retry_after.filter(|_| status.is_client_error()) {
             *self.retry_after() = Instant::now() + Duration::from_secs(seconds.into());
         }
-        let body = reply.bytes().await.map_err(broken)?;
         // A proxy's error page, or some other service on that port. The body may hold a token.
         let foreign =
             |_| Error::CoordinatorsUnreachable(format!("{node} answered {status}, but not as a coordinator"));
         let outcome = if status.is_success() {
-            Ok(serde_json::from_slice(&body).map_err(foreign)?)
+            Ok(serde_json::from_slice(reply.body()).map_err(foreign)?)
         } else {
-            let body: ErrorBody = serde_json::from_slice(&body).map_err(foreign)?;
+            let body: ErrorBody = serde_json::from_slice(reply.body()).map_err(foreign)?;
             Err(request.refused(body, retry_after.is_some()))
         };
         if !outcome.as_ref().is_err_and(is_node_failure) {
             self.update(|discovery| discovery.on_success(node, leader));
         }
         outcome
+    }
+
+    async fn send_multiplexed(
+        &self,
+        node: &str,
+        request: &Request,
+        token: &HeaderValue,
+        patience: Option<&HeaderValue>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let handshake =
+            || self.signed(self.http.get(format!("{node}{PREFIX}{}", rsc_multiplex::PATH)), Some(token));
+        let channel = self.channels.get_or_open(node, token, handshake);
+        let headers = [
+            (REQUEST_ID_HEADER, request.id.as_bytes()),
+            (PATIENCE_HEADER, patience.map_or(&[][..], HeaderValue::as_bytes)),
+        ];
+        let (headers, body) = (&headers[..1 + usize::from(patience.is_some())], request.body.as_deref());
+        let reply =
+            channel.call((&request.method, &request.target()), headers, body.unwrap_or_default()).await?;
+        self.liveness_of(node).record_reply();
+        Ok(reply)
+    }
+
+    /// Sends `request` on a connection that carries nothing else meanwhile.
+    async fn send_alone(
+        &self,
+        node: &str,
+        request: &Request,
+        token: Option<&HeaderValue>,
+        patience: Option<HeaderValue>,
+    ) -> reqwest::Result<Response<Bytes>> {
+        let http = self.http.request(request.method.clone(), request.url(node));
+        let mut http = self.signed(http, token).header(REQUEST_ID_HEADER, &request.id);
+        if let Some(patience) = patience {
+            http = http.header(PATIENCE_HEADER, patience);
+        }
+        if let Some(body) = &request.body {
+            http = http.header(CONTENT_TYPE, "application/json").body(body.clone());
+        }
+        let mut arriving = http.send().await?;
+        self.liveness_of(node).record_reply();
+        let mut reply = Response::new(Bytes::new());
+        (*reply.status_mut(), *reply.headers_mut()) =
+            (arriving.status(), std::mem::take(arriving.headers_mut()));
+        *reply.body_mut() = arriving.bytes().await?;
+        Ok(reply)
+    }
+
+    /// Adds the token, and the only cluster that may serve the request.
+    fn signed(&self, mut http: RequestBuilder, token: Option<&HeaderValue>) -> RequestBuilder {
+        if let Some(token) = token {
+            http = http.header(AUTHORIZATION, token);
+        }
+        match self.discovery().cluster_id() {
+            Some(cluster_id) => http.header(CLUSTER_ID_HEADER, cluster_id),
+            None => http,
+        }
     }
 
     fn retry_after(&self) -> MutexGuard<'_, Instant> {

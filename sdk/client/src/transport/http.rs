@@ -7,8 +7,8 @@ use reqwest::header::HeaderValue;
 use crate::error::{Error, Result};
 
 pub(super) fn http_client(uses_tls: bool, ca_file: Option<&Path>) -> Result<reqwest::Client> {
-    // Like Redis, the coordinators are reached directly, whatever HTTP_PROXY says. With HTTP/1 each held
-    // request has its own connection, whose closing tells the node that the client is gone.
+    // Like Redis, the coordinators are reached directly, whatever HTTP_PROXY says. Only HTTP/1 can be upgraded. A held
+    // request that is not multiplexed then has its own connection, whose closing tells the node that the client is gone.
     let mut http = reqwest::Client::builder()
         .no_proxy()
         .http1_only()

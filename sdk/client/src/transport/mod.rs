@@ -1,5 +1,6 @@
 //! How the SDK reaches the coordinators and Redis. Admin, producer and consumer are built on this.
 
+mod channels;
 pub(crate) mod connections;
 pub(crate) mod coordinators;
 mod http;

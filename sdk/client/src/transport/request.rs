@@ -1,5 +1,6 @@
 //! One request to the coordinator's API, in a form that can be sent again unchanged.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,7 +8,7 @@ use reqwest::Method;
 use rsc_protocol::http::{ErrorBody, ErrorCode, PREFIX};
 use rsc_protocol::{GroupName, StreamName, Version};
 use serde::Serialize;
-use url::Url;
+use url::{Position, Url};
 
 use crate::error::Error;
 
@@ -95,8 +96,24 @@ impl Request {
         self
     }
 
+    /// Whether it shares the node's multiplexed connection. Other reads do not, as their replies can be so large that
+    /// heartbeats would wait behind them.
+    pub(super) fn is_multiplexed(&self) -> bool {
+        self.method != Method::GET || self.segments.last().is_some_and(|last| last == "producer-routing")
+    }
+
     pub(super) fn url(&self, node: &str) -> Url {
-        let mut url = Url::parse(&format!("{node}{PREFIX}")).expect("node addresses are validated");
+        self.under(Url::parse(&format!("{node}{PREFIX}")).expect("node addresses are validated"))
+    }
+
+    /// The path and the query as the node sees them, whatever a proxy puts in front.
+    pub(super) fn target(&self) -> String {
+        static API: LazyLock<Url> =
+            LazyLock::new(|| Url::parse(&format!("http://node{PREFIX}")).expect("the prefix is a path"));
+        self.under(API.clone())[Position::BeforePath..].to_owned()
+    }
+
+    fn under(&self, mut url: Url) -> Url {
         url.path_segments_mut().expect("an HTTP URL has a path").extend(&self.segments);
         url.set_query(self.query.as_deref());
         url
@@ -146,6 +163,7 @@ mod tests {
             request.url("http://c1/behind/proxy").as_str(),
             "http://c1/behind/proxy/coord/v1/members/a%20b%3Fc%23%252e%2F%C3%A9/heartbeat"
         );
+        assert_eq!(request.target(), "/coord/v1/members/a%20b%3Fc%23%252e%2F%C3%A9/heartbeat");
     }
 
     #[test]

@@ -215,7 +215,7 @@ async fn a_producer_names_the_shard_that_redis_lacks_to_the_coordinator() {
     world.on_every_server(&["SET", &key, "taken"]).await;
     world.on_every_server(&["DEL", &format!("{{{key}}}:guard")]).await;
 
-    let request = proxy.hold_request(format!("missingShards={shard} "));
+    let request = proxy.hold_request(format!("missingShards={shard}\n"));
     let sent = orders.enqueue(Record::new("late").with_key("key")).await.unwrap();
     in_time(request.caught()).await;
     world.on_every_server(&["DEL", &key]).await;

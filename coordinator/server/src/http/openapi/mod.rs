@@ -147,7 +147,7 @@ fn complete(operation: &mut Value, examples: &Examples) {
     let takes_input = ["security", "requestBody"].iter().any(|part| operation.get(part).is_some());
     let Some(responses) = operation["responses"].as_object_mut() else { return };
     for (status, response) in responses.iter_mut() {
-        if !status.starts_with('2') {
+        if !status.starts_with(['1', '2']) {
             response["content"] = error_content(status, response["description"].as_str().unwrap_or_default());
         } else if let Some(body) = response.pointer_mut("/content/application~1json") {
             body["example"] = examples.reply(&body["schema"]);

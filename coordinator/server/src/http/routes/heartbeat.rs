@@ -3,8 +3,8 @@
 //! Only the node that faces the client can tell that it hung up. To the leader, a follower that died would look the
 //! same. So the leader ignores a forwarded request that closes, and the follower reports the disconnect separately.
 
-use rsc_protocol::MemberId;
-use rsc_protocol::http::{Heartbeat, HeartbeatReply};
+use rsc_protocol::http::{Heartbeat, HeartbeatReply, PREFIX};
+use rsc_protocol::{GroupName, MemberId, StreamName};
 
 use super::describe::UnknownGroup;
 use crate::error::Result;
@@ -14,6 +14,20 @@ use crate::http::internal;
 use crate::http::reply::Reply;
 use crate::http::request::ApiRequest;
 use crate::leader::HeartbeatRequest;
+
+/// The route's template, as metrics show it.
+pub(super) const ROUTE: &str =
+    "/coord/v1/streams/{streamPrefix}/groups/{consumerGroup}/members/{memberId}/heartbeat";
+
+pub(super) type Names = (StreamName, GroupName, MemberId);
+
+/// The names in `path`, if it is this route's and they are valid and need no decoding.
+pub(super) fn names_in(path: &str) -> Option<Names> {
+    let rest = path.strip_suffix("/heartbeat").filter(|rest| !rest.contains('%'))?;
+    let (stream, rest) = rest.strip_prefix(PREFIX)?.strip_prefix("/streams/")?.split_once('/')?;
+    let (group, rest) = rest.strip_prefix("groups/")?.split_once('/')?;
+    Some((stream.parse().ok()?, group.parse().ok()?, rest.strip_prefix("members/")?.parse().ok()?))
+}
 
 /// All that a follower needs of a [`Heartbeat`].
 #[derive(serde::Deserialize)]
@@ -37,15 +51,19 @@ struct Hold {
 )]
 pub(super) async fn heartbeat(Member(req): Member) -> Result<Reply> {
     let (stream, group) = req.group()?;
-    let member = req.name("memberId")?;
+    answer(&req, &(stream, group, req.name("memberId")?)).await
+}
+
+/// `req` is from a user who may be a member of the stream.
+pub(super) async fn answer(req: &ApiRequest, names: &Names) -> Result<Reply> {
     let hold = hold_time(req.json::<Hold>()?.hold_ms);
-    let mut on_disconnect = OnDisconnect { req: &req, armed: req.forwarded.is_none() && !hold.is_zero() };
+    let mut on_disconnect = OnDisconnect { req, armed: req.forwarded.is_none() && !hold.is_zero() };
     let outcome = req
         .held_at_leader(hold, async |cx| {
             // A parsed body can be several times its size, so parse it only after the wait for a quorum.
             cx.leadership.confirm_by_lease(cx.deadline).await?;
             let request = HeartbeatRequest {
-                names: (stream.clone(), group.clone(), MemberId::clone(&member)),
+                names: names.clone(),
                 body: Box::new(req.json()?),
                 unique_id: req.unique_id,
                 user: cx.caller.name(),

@@ -14,6 +14,7 @@ mod letters;
 mod messages;
 mod monitoring;
 mod monitoring_query;
+mod multiplex;
 mod reshards;
 mod streams;
 mod users;
@@ -46,6 +47,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         letters: skip, list, open, redrive, purge;
         held_keys: list, retry, skip;
         heartbeat: heartbeat;
+        multiplex: open;
         reshards: scale_stream, scale_by_group, list, get, get_by_group, roll_back, roll_back_by_group;
         monitoring: overview, stream, group, shard_for_key, scale_preview;
         version_1: compatibility, list, get, members, assignments, consumption, migrations, offsets;

@@ -18,6 +18,8 @@ use crate::auth::{AuthCommand, AuthStore};
 
 /// The first format that stores the live types, by name.
 const NAMED: u32 = 3;
+/// Room for most entries and answers, so that encoding one allocates once.
+const USUAL_BYTES: usize = 256;
 
 /// One entry of the Raft log.
 #[derive(Serialize, Deserialize)]
@@ -95,7 +97,7 @@ pub(crate) fn decode_snapshot(bytes: &[u8]) -> Result<(AuthStore, State)> {
 
 /// What applying an entry yields. It never leaves the process, so it has no format.
 pub(crate) fn encode_answer(answer: &impl Serialize) -> Result<Bytes> {
-    Ok(stored::encode(Vec::new(), answer)?.into())
+    Ok(stored::encode(Vec::with_capacity(USUAL_BYTES), answer)?.into())
 }
 
 pub(crate) fn decode_answer<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
@@ -103,7 +105,9 @@ pub(crate) fn decode_answer<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 fn encode_named(format: u32, value: &impl Serialize) -> Result<Bytes> {
-    Ok(stored::encode(vec![format as u8], value)?.into())
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    bytes.push(format as u8);
+    Ok(stored::encode(bytes, value)?.into())
 }
 
 fn format_of(bytes: &[u8]) -> Result<u8> {

@@ -10,7 +10,6 @@ use futures_util::{StreamExt, TryStreamExt};
 use rsc::Error;
 use rsc::api::Create;
 use rsc::consumer::Loss;
-use rsc_testkit::eventually;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -240,9 +239,9 @@ async fn a_proxy_in_front_of_the_coordinators_restarts() {
     // Down for longer than a lone process gets after its heartbeat closes.
     proxy.refuse().await;
     sleep(Duration::from_secs(2)).await;
-    let accepted = proxy.accepted();
+    let returned = proxy.hold_request("/heartbeat");
     proxy.heal().await.unwrap();
-    eventually("the members to return", async || proxy.accepted() >= accepted + ids.len()).await;
+    returned.release().await;
     assert_eq!(epoch().await, before);
     join_all(members.map(async |member| member.stop().await.unwrap())).await;
     journal.assert_only_handovers();

@@ -10,6 +10,7 @@ mod handover;
 mod key_order;
 mod lifecycle;
 mod modes;
+mod multiplexing;
 mod sequences;
 mod testing;
 mod version_1;

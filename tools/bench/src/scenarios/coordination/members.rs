@@ -1,6 +1,6 @@
-//! What 10,000 steady members cost the leader, against 1,000, and whether any is lost at a failover.
+//! What 10,000 steady members cost the leader, against 1,000, and whether any is lost at their start or at a failover.
 //!
-//! Each is an SDK member that reads one idle shard. The two clusters run side by side and are measured together.
+//! Each is an SDK member that reads one idle shard. Those of a stream share a client, and so a connection. The two clusters run side by side and are measured together.
 
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,9 @@ use crate::usage;
 
 const GROUPS_PER_STREAM: usize = 10;
 const MEMBERS_PER_GROUP: usize = 10;
-/// Each member takes a socket or two, and a process may have only so many.
 const STREAMS_PER_PROCESS: usize = 10;
+/// Those of 10,000 members.
+const STREAMS_STARTED_AT_ONCE: usize = 100;
 
 fn groups() -> impl Iterator<Item = String> {
     (0..GROUPS_PER_STREAM).map(|number| format!("group-{number}"))
@@ -30,6 +31,10 @@ struct Population {
     hosts: Vec<Process>,
     streams: Vec<String>,
     env: Environment,
+    /// The longest that those who started together took until their groups were stable.
+    start_time: Duration,
+    /// Joins and removals beyond one join for each member.
+    surplus_changes: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +61,7 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let memory = Measure::cost(format!("The leader's peak memory with {many} members"), "MB", few);
     let memory = memory.target(0.1).by(&rounds, |round| round.megabytes)?;
     let log_entries: u64 = rounds.iter().map(|(large, _)| large.log_entries).sum();
+    let files = usage::open_files(large.env.coordinators()?.leader().await?.pid())?;
 
     let before = large.epochs(&large.streams).await?;
     large.env.coordinators()?.leader().await?.kill();
@@ -68,12 +74,21 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
         .filter(|(before, after)| *before != after)
         .count();
 
+    let at_once = streams.min(STREAMS_STARTED_AT_ONCE) * GROUPS_PER_STREAM * MEMBERS_PER_GROUP;
     Ok(Report::new(cpu.clone())
         .and(memory.clone())
         .figure(cpu.measure.what, cpu.ours, cpu.measure.unit)
-        .at_most(50.0)
+        .at_most(many.max(10_000) as f64 / 1000.0)
         .figure(memory.measure.what, memory.ours, memory.measure.unit)
-        .at_most(400.0)
+        .at_most(many.max(15_000) as f64 / 100.0)
+        .figure("Its open files", files as f64, "")
+        .figure(
+            format!("{at_once} members start at once, until all are stable"),
+            large.start_time.as_secs_f64(),
+            "s",
+        )
+        .figure("Members that were removed or joined again meanwhile", large.surplus_changes as f64, "")
+        .at_most(0.0)
         .figure("Log entries while they are steady", log_entries as f64, "")
         .at_most(0.0)
         .figure("Groups that lose a member when the leader is killed", disturbed as f64, "")
@@ -82,9 +97,9 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
 }
 
 pub(crate) async fn host(streams: Vec<String>) -> Result<()> {
-    let client = &Client::from_env().await?;
-    let consumers =
-        streams.iter().flat_map(|stream| groups().map(move |group| client.consumer(stream, group)));
+    let clients = try_join_all(streams.iter().map(|_| Client::from_env())).await?;
+    let consumers = (clients.iter().zip(&streams))
+        .flat_map(|(client, stream)| groups().map(move |group| client.consumer(stream, group)));
     let read =
         |consumer: ConsumerBuilder| consumer.concurrency(MEMBERS_PER_GROUP).run(|_| async { anyhow::Ok(()) });
     try_join_all(consumers.map(read)).await?;
@@ -99,19 +114,34 @@ impl Population {
             member_lease_ms: Some(lease.as_millis() as u64),
             ..with_shards(MEMBERS_PER_GROUP as u32)
         };
-        for streams in streams.chunks(STREAMS_PER_PROCESS) {
+        let mut first_epochs = 0;
+        for streams in streams.chunks(STREAMS_STARTED_AT_ONCE) {
             for group in groups() {
                 let create = |stream| admin.create_group(stream, &group, options.clone());
-                try_join_all(streams.iter().map(String::as_str).map(create)).await?;
+                let created = try_join_all(streams.iter().map(String::as_str).map(create)).await?;
+                first_epochs += created.iter().map(|group| group.group_epoch).sum::<u64>();
             }
         }
-        let mut fleet = Self { hosts: Vec::new(), streams: streams.clone(), env };
-        for streams in streams.chunks(STREAMS_PER_PROCESS) {
-            let mut command = bench.child(&fleet.env)?;
-            command.args(streams);
-            fleet.hosts.push(sandbox.spawn(&format!("members-{}", fleet.hosts.len()), command)?);
-            fleet.epochs(streams).await?;
+        let mut fleet = Self {
+            hosts: Vec::new(),
+            streams: streams.clone(),
+            env,
+            start_time: Duration::ZERO,
+            surplus_changes: 0,
+        };
+        let mut epochs = 0;
+        for streams in streams.chunks(STREAMS_STARTED_AT_ONCE) {
+            let start = Instant::now();
+            for streams in streams.chunks(STREAMS_PER_PROCESS) {
+                let mut command = bench.child(&fleet.env)?;
+                command.args(streams);
+                fleet.hosts.push(sandbox.spawn(&format!("members-{}", fleet.hosts.len()), command)?);
+            }
+            epochs += fleet.epochs(streams).await?.iter().sum::<u64>();
+            fleet.start_time = fleet.start_time.max(start.elapsed());
         }
+        let changes = (epochs - first_epochs).checked_sub(fleet.members() as u64);
+        fleet.surplus_changes = changes.context("a join did not raise its group's epoch")?;
         Ok(fleet)
     }
 
