@@ -151,6 +151,14 @@ BUGS = [
     Bug("split-drill", checks.BACKLOG, "elastic-drain", NEVER_SPLIT, is_slow=True),
 
     # Gives a stream the shards that its load needs, whatever its maximum.
+    # Commits the outputs of records beyond the prefix, and not their acknowledgements.
+    Bug("outputs-ahead", SIMULATOR, "exactly-once", swap(
+        "sdk/logic/src/consumer/outputs.rs", "id > through", "false", within="|&id| id > through")),
+    Bug("carry-marks", SIMULATOR, "exactly-once", swap(
+        "sdk/logic/src/source/relay.rs", "mark.number > floor", "false", within="|mark| mark.number > floor")),
+    Bug("stage-restart", SIMULATOR, "exactly-once", swap(
+        "sdk/logic/src/consumer/reader/requests.rs", "self.outputs.as_mut().map(std::mem::take).is_some()", "false")),
+
     Bug("autoscale-range", SIMULATOR, "autoscale", swap(
         "coordinator/core/src/autoscaler/mod.rs", "needed.max(min).min(max)", "needed.max(min)")),
 

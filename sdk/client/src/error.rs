@@ -1,5 +1,7 @@
 //! Why a call failed. Each message names the cause and, where there is one, the command that fixes it.
 
+use rsc_logic::producer::CallError;
+use rsc_logic::source::NamedError;
 use rsc_protocol::http::ErrorCode;
 use rsc_protocol::{EntryId, GroupName, InvalidName, MemberId, ShardIndex, StreamName};
 
@@ -74,6 +76,17 @@ pub enum Error {
         /// The record.
         id: EntryId,
     },
+    /// A stage's handler could not emit a record.
+    #[error("cannot emit to stream {stream:?}: {cause}")]
+    NotEmitted {
+        /// The stream that it named.
+        stream: String,
+        /// Why not.
+        cause: String,
+    },
+    /// A named producer could not start.
+    #[error(transparent)]
+    Named(#[from] NamedError),
     /// Records were removed before a [`Peek`](crate::Peek) had come to them. It goes on with what is left.
     #[error("records of shard {shard} were trimmed away before they were read")]
     Trimmed {
@@ -143,5 +156,14 @@ impl From<rsc_redis::Error> for Error {
 impl From<rsc_redis::RedisError> for Error {
     fn from(error: rsc_redis::RedisError) -> Self {
         error.0.into()
+    }
+}
+
+/// A failed call to Redis, as `rsc_logic` takes it.
+pub(crate) fn call_error(error: &rsc_redis::Error) -> CallError {
+    CallError {
+        may_have_run: error.may_have_run(),
+        transient: error.is_retryable(),
+        detail: error.to_string().into(),
     }
 }

@@ -34,7 +34,9 @@
 //! |---|---|
 //! | Connect | [`Client`] |
 //! | Send records | [`Producer`]; a send ends in a [`Receipt`] or a [`SendError`] |
+//! | Send them once, however often the program is run | [`NamedProducer`] |
 //! | Handle records | [`ConsumerBuilder`] |
+//! | Turn them into other records, exactly once | [`ConsumerBuilder::output`], [`Message::emit`] |
 //! | Look at records without a group | [`PeekBuilder`] |
 //! | Manage streams and groups | [`Admin`] |
 //! | Test a handler with no server | [`testing`] |
@@ -86,14 +88,16 @@ pub use error::{Error, Result};
 pub use peek::{Peek, PeekBuilder, PeekedRecord};
 pub use producer::builder::ProducerBuilder;
 pub use producer::handle::Producer;
+pub use producer::named::{NamedProducer, NamedProducerBuilder};
 pub use producer::pending::{Pending, Unreported};
 pub use rsc_logic::producer::{Cause, LostWrites, Receipt, SendError};
+pub use rsc_logic::source::NamedError;
 /// The bodies of the coordinator's API, which [`Admin`] takes and returns.
 pub use rsc_protocol::http as api;
 pub use rsc_protocol::{
     Autoscale, EntryId, Generation, GrantEpoch, GroupName, GroupOrder, Incarnation, InvalidAutoscale,
     InvalidHash, InvalidName, InvalidRecord, KeyHash, KeyLayout, KeyRange, MemberId, MinReplicas, Overflow,
-    PAYLOAD_FIELD, Record, Sequence, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName,
+    PAYLOAD_FIELD, ProducerName, Record, Sequence, ShardIndex, ShardKey, StartFrom, StreamFormat, StreamName,
     StreamSettings, TRACEPARENT_FIELD, TRACESTATE_FIELD, Version,
 };
 pub use rsc_redis::{Credentials as RedisCredentials, CredentialsProvider};

@@ -98,3 +98,5 @@ pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) const HUNG_WARNING: Duration = Duration::from_secs(60);
 /// The most characters of a handler's error that reach the log.
 pub(crate) const LOGGED_CHARS: usize = 500;
+/// How often a stage looks for an output stream that was deleted.
+pub(crate) const MISSING_OUTPUT_POLL: Duration = Duration::from_secs(1);

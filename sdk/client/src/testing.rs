@@ -25,6 +25,7 @@
 //! | The consumer starts with | Test it with |
 //! |---|---|
 //! | [`run`](crate::ConsumerBuilder::run) | [`run`] |
+//! | [`run`](crate::ConsumerBuilder::run), with [outputs](crate::ConsumerBuilder::output) | [`run_stage`] |
 //! | [`run_batch`](crate::ConsumerBuilder::run_batch) | [`run_batch`] |
 //! | [`subscribe`](crate::ConsumerBuilder::subscribe) | [`delivery`] |
 //!
@@ -46,6 +47,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::consumer::delivery::{Acker, Delivery};
+use crate::consumer::emit::Emitted;
 use crate::consumer::handler::call_handler;
 use crate::consumer::message::{Message, OutcomeSink, ShardLease, Source};
 
@@ -81,6 +83,7 @@ pub fn record(record: Record) -> MessageBuilder {
         generation: Generation(1),
         member: parse("test"),
         revoked: false,
+        outputs: Vec::new(),
     }
 }
 
@@ -106,6 +109,7 @@ pub struct MessageBuilder {
     generation: Generation,
     member: MemberId,
     revoked: bool,
+    outputs: Vec<StreamName>,
 }
 
 impl MessageBuilder {
@@ -165,6 +169,13 @@ impl MessageBuilder {
         Self { revoked: true, ..self }
     }
 
+    /// Lets the handler emit to this stream, as [`ConsumerBuilder::output`](crate::ConsumerBuilder::output) does. See [`run_stage`].
+    #[track_caller]
+    pub fn output(mut self, stream: &str) -> Self {
+        self.outputs.push(parse(stream));
+        self
+    }
+
     /// The message.
     pub fn build(self) -> Message {
         let Self { entry, stream, shard, attempt, fencing_token, generation, member, .. } = self;
@@ -186,10 +197,19 @@ impl MessageBuilder {
             stream,
             stream_incarnation: Incarnation(1),
             lease,
+            outputs: self.outputs.into(),
+            is_traced: false,
             revoked,
             reader: Weak::<Recorder>::new(),
         };
-        Message { entry: Arc::new(entry), source: Arc::new(source), shard, attempt, held_sequence: None }
+        Message {
+            entry: Arc::new(entry),
+            source: Arc::new(source),
+            shard,
+            attempt,
+            held_sequence: None,
+            emitted: Some(Arc::default()),
+        }
     }
 }
 
@@ -212,6 +232,37 @@ where
 {
     let (message, recorder) = Recorder::attach(message);
     recorder.outcome(&call_handler(handler, message).await)
+}
+
+/// [`run`] for a stage. It also returns the outputs that would be stored, each with its stream: none unless the message is
+/// acknowledged.
+///
+/// ```
+/// use rsc::testing::{self, Outcome};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let message = testing::message("hello").output("loud").build();
+/// let shout = async |it: rsc::Message| it.emit("loud", "everyone", it.payload().to_ascii_uppercase());
+/// let (outcome, outputs) = testing::run_stage(message, shout).await;
+/// assert_eq!(outcome, Outcome::Acknowledged);
+/// assert_eq!(outputs, [("loud".into(), rsc::Record::new("HELLO").with_key("everyone"))]);
+/// # }
+/// ```
+#[must_use = "a handler's error or panic shows only in the outcome"]
+pub async fn run_stage<F, E>(
+    message: Message,
+    handler: impl FnOnce(Message) -> F,
+) -> (Outcome, Vec<(String, Record)>)
+where
+    F: Future<Output = Result<(), E>>,
+    E: Display,
+{
+    let (emitted, streams) = (Arc::<Emitted>::default(), message.source.outputs.clone());
+    let outcome = run(Message { emitted: Some(emitted.clone()), ..message }, handler).await;
+    let kept = emitted.take(&streams).filter(|_| outcome == Outcome::Acknowledged);
+    let outputs = kept.map(|(stream, record)| (stream.to_string(), record.decode())).collect();
+    (outcome, outputs)
 }
 
 /// Calls `handler` once, as [`ConsumerBuilder::run_batch`](crate::ConsumerBuilder::run_batch) would, and returns
@@ -277,12 +328,14 @@ struct Recorder {
 impl Recorder {
     fn attach(message: Message) -> (Message, Arc<Self>) {
         let recorder = Arc::new(Self::default());
-        let Source { stream, stream_incarnation, lease, revoked, .. } = &*message.source;
+        let Source { stream, stream_incarnation, lease, outputs, revoked, .. } = &*message.source;
         let reader: Weak<Self> = Arc::downgrade(&recorder);
         let source = Source {
             stream: stream.clone(),
             stream_incarnation: *stream_incarnation,
             lease: lease.clone(),
+            outputs: outputs.clone(),
+            is_traced: false,
             revoked: revoked.clone(),
             reader,
         };

@@ -5,6 +5,7 @@ pub mod consumer;
 pub mod discovery;
 mod limits;
 pub mod producer;
+pub mod source;
 mod throttle;
 
 pub use backoff::Backoff;

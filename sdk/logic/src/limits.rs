@@ -43,6 +43,31 @@ pub(crate) const MAX_BATCH_BYTES: usize = 16 << 20;
 /// The largest `buffer_records` and `buffer_bytes`.
 pub(crate) const MAX_BUFFER: usize = 1 << 31;
 
+// Named producers and outboxes.
+
+/// Records without a key go to one shard in runs of this many numbers. Marks in Redis rely on it, so it must not change.
+pub(crate) const KEYLESS_RUN: u64 = 64;
+/// How long after a source last heard of a mark it expects the shard to have it still.
+pub(crate) const KNOWN_MARK: Duration = Duration::from_secs(24 * 3600);
+/// How often an idle named producer tells Redis that it lives.
+pub(crate) const HOLDER_HEARTBEAT: Duration = Duration::from_secs(3600);
+/// The most outputs that one request relays to a shard.
+pub(crate) const RELAY_RECORDS: usize = 1024;
+/// How often a stage that waits for room in an outbox looks whether another owner has made some.
+pub(crate) const FULL_OUTBOX_POLL: Duration = Duration::from_millis(250);
+/// How long outputs wait for those of records in progress, while the stage has no backlog.
+pub(crate) const OUTPUT_DELAY: Duration = Duration::from_millis(2);
+/// Outputs that are committed without a wait.
+pub(crate) const COMMIT_OUTPUT_BYTES: usize = 512 << 10;
+/// A stage delivers nothing while this many bytes of outputs wait for a commit.
+pub(crate) const PENDING_OUTPUT_BYTES: usize = 2 << 20;
+/// Or this many acknowledgements.
+pub(crate) const PENDING_ACKS: usize = 16_384;
+/// How long outputs may be held up before that is reported. A reshard takes less.
+pub(crate) const BLOCKED_AFTER: Duration = Duration::from_secs(1);
+/// How long a handover waits for the relay. After that, the next owner goes on with it.
+pub(crate) const RELEASE_WAIT: Duration = Duration::from_secs(2);
+
 // Membership.
 
 /// How long a join may take. It is not held, but may wait for an election.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rsc_logic::consumer::{GrantId, Membership, Reader, ReaderConfig};
 use rsc_logic::producer::Producer;
+use rsc_logic::source::NamedSource;
 use rsc_protocol::shard::Grant;
 use rsc_protocol::{Generation, GroupName, Incarnation, KeyHash, MemberId, ShardIndex, Version};
 
@@ -14,12 +15,13 @@ pub(crate) enum Actor {
     Producer(Box<ProducerActor>),
     Consumer(Box<Consumer>),
     V1Member(Box<V1Member>),
+    Importer(Box<Importer>),
 }
 
 impl Actor {
     pub(crate) fn member(&self) -> Option<&(GroupName, MemberId)> {
         match self {
-            Self::Producer(_) => None,
+            Self::Producer(_) | Self::Importer(_) => None,
             Self::Consumer(consumer) => Some(&consumer.member),
             Self::V1Member(member) => Some(&member.member),
         }
@@ -32,6 +34,7 @@ pub(crate) struct DesiredState {
     pub(crate) groups: Vec<DesiredGroup>,
     pub(crate) members: Vec<DesiredMember>,
     pub(crate) producers: Vec<Pid>,
+    pub(crate) importer: Option<Pid>,
     pub(crate) last_member_id: u32,
 }
 
@@ -40,6 +43,8 @@ pub(crate) struct DesiredGroup {
     pub(crate) name: GroupName,
     /// Some of its members speak version 1.
     pub(crate) mixed: bool,
+    /// Its handlers emit outputs.
+    pub(crate) is_stage: bool,
     /// The last fault of each key in the group's handlers. It may be over.
     pub(crate) faults: BTreeMap<KeyHash, KeyFault>,
     /// Its handlers cannot keep up until this time.
@@ -82,6 +87,13 @@ pub(crate) struct ProducerActor {
     pub(crate) watch_at: Duration,
     /// Its stream is gone, so it exits once every send has its outcome.
     pub(crate) orphaned: bool,
+}
+
+pub(crate) struct Importer {
+    pub(crate) logic: NamedSource,
+    /// The next line to send. A run that resumes learns it at its start.
+    pub(crate) next: Option<usize>,
+    pub(crate) watch_at: Duration,
 }
 
 /// A grant can be started again, and its new reader must not get the answers or acknowledgements of the last.

@@ -22,6 +22,8 @@ pub(crate) const LONGEST_DELAY_MS: u64 = 12_000;
 pub(crate) const REDIS_TIMEOUT: Duration = ms(5000);
 /// How long a node keeps a request while there is no leader.
 pub(crate) const LEADER_WAIT: Duration = ms(4500);
+/// How often a relay asks for the routing of the stream that it writes to.
+pub(crate) const ROUTING_POLL: Duration = ms(1500);
 /// How long a version 1 client waits for a heartbeat's reply.
 pub(crate) const V1_TIMEOUT: Duration = ms(5000);
 

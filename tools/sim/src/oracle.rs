@@ -10,8 +10,8 @@ use rsc_logic::producer::Receipt;
 use rsc_protocol::http::GroupShards;
 use rsc_protocol::shard::{Grant, ShardRef};
 use rsc_protocol::{
-    EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, MemberId, Sequence, ShardIndex, ShardKey,
-    Slice, Version,
+    EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, MemberId, Record, Sequence, ShardIndex,
+    ShardKey, Slice, Version,
 };
 
 use crate::ids::{Pid, Serial};
@@ -40,6 +40,7 @@ pub(crate) struct Oracle {
     pub(crate) versions: BTreeMap<ShardRef, Version>,
     pub(crate) recovery: Recovery,
     pub(crate) losses: Losses,
+    pub(crate) pipeline: Pipeline,
     /// Set while the backlog lasts that every member must get a share of.
     pub(crate) drain: Option<Drain>,
 }
@@ -237,4 +238,61 @@ pub(crate) struct LostRecords {
     /// One of them that a leader must have checkpointed.
     pub(crate) seen_by_leader: Option<Serial>,
     pub(crate) seen_by_client: bool,
+}
+
+/// The outputs that must stay in order: since one seek, of one producer's key, and under one key.
+pub(crate) type OutputChain = (Version, (Pid, u8), u8);
+
+/// What stages and the named producer have written, or were to write.
+#[derive(Default)]
+pub(crate) struct Pipeline {
+    pub(crate) results: Vec<ResultRecord>,
+    /// Each call of a stage's handler, for each of its records.
+    pub(crate) attempts: Vec<Attempt>,
+    /// What became of a record, since the creation or seek of its group with this version.
+    pub(crate) settled: BTreeMap<(Version, Serial), Settled>,
+    /// The records of which a successful attempt emitted nothing.
+    pub(crate) may_be_empty: BTreeSet<(Version, Serial)>,
+    /// The last output that was stored, with its record.
+    pub(crate) last_outputs: BTreeMap<OutputChain, (Serial, usize)>,
+    /// A stage has reported that outputs may be stored twice.
+    pub(crate) may_repeat: bool,
+    /// The named producer's input, with its numbers.
+    pub(crate) lines: Vec<(u64, Record)>,
+    /// How many of them some run has called stored.
+    pub(crate) checked_lines: usize,
+    /// The last line of each key that was stored.
+    pub(crate) last_lines: BTreeMap<u8, usize>,
+    pub(crate) is_imported: bool,
+}
+
+pub(crate) struct ResultRecord {
+    pub(crate) origin: Origin,
+    pub(crate) key: Option<u8>,
+    /// An outbox has taken it.
+    pub(crate) is_committed: bool,
+    pub(crate) is_stored: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Line,
+    /// Of this attempt.
+    Output(usize),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    pub(crate) group: Incarnation,
+    /// The version of its group's creation or last seek, unless its grant is from before that.
+    pub(crate) seek: Option<Version>,
+    pub(crate) serial: Serial,
+    pub(crate) succeeds: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Settled {
+    /// This attempt's outputs are stored.
+    By(usize),
+    Letter,
 }

@@ -47,6 +47,9 @@ impl Plan {
                 features.push(feature);
             }
         }
+        let has_results = features.contains(&Feature::Stage) || features.contains(&Feature::NamedProducer);
+        features.retain(|&feature| feature != Feature::ReshardResults);
+        features.extend((has_results && rng.u8(..4) > 0).then_some(Feature::ReshardResults));
         let has = |feature| features.contains(&feature);
         let (trims, bounded) = (has(Feature::Trim), has(Feature::PushBack) || has(Feature::DropOldest));
         let may_balance = !has(Feature::V1Members) && !has(Feature::V1Producer);

@@ -20,6 +20,8 @@ pub enum Promise {
     ElasticDrain,
     /// In such a group, a key that fails or waits holds up only itself, and waits as long as its handler asked.
     KeyIsolation,
+    /// A stage's outputs and a named producer's records are stored once, and in order for each key.
+    ExactlyOnce,
     /// Records flow with no coordinator.
     DataPlaneIndependence,
     /// Every replica has every change, and each acts once.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rsc_core::Op;
 use rsc_protocol::{ShardIndex, shard_for_key};
 
-use crate::actors::{consumer, producer, v1};
+use crate::actors::{consumer, importer, producer, v1};
 use crate::clients::{Actor, Consumer, V1Member};
 use crate::coverage::{Coverage, Probe};
 use crate::feature::Feature;
@@ -58,6 +58,9 @@ fn simulate(world: &mut World, steps: &mut u64) {
     if world.plan.has(Feature::V1Producer) {
         let pid = world.spawn(None);
         v1::produce(world, pid, None);
+    }
+    if world.plan.has(Feature::NamedProducer) {
+        importer::keep_growing(world);
     }
     faults::inject_periodically(world);
     tick(world);

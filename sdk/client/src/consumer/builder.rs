@@ -82,6 +82,24 @@ impl ConsumerBuilder {
         self
     }
 
+    /// Makes it a *stage*, whose handler can [emit](crate::Message::emit) records to this stream. Call it once for each stream.
+    ///
+    /// A record's outputs are committed together with the record, and stored exactly once. Those of one key's records stay in
+    /// order. While a stream takes no more, the stage stops reading.
+    ///
+    /// ```no_run
+    /// # async fn example(client: rsc::Client) -> rsc::Result<()> {
+    /// let shout = |message: rsc::Message| async move {
+    ///     message.emit("loud", "everyone", message.payload().to_ascii_uppercase())
+    /// };
+    /// client.consumer("quiet", "shouting").output("loud").run(shout).await
+    /// # }
+    /// ```
+    pub fn output(mut self, stream: impl AsRef<str>) -> Self {
+        self.options.outputs.push(stream.as_ref().into());
+        self
+    }
+
     /// Once `signal` completes, finishes the records in progress, commits them and leaves the group.
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
         self.shutdown = signal.map(drop).boxed();

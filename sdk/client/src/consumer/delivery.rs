@@ -50,10 +50,13 @@ impl Delivery {
         self.span.as_ref().map(Span::context).unwrap_or_default()
     }
 
-    /// Acknowledges the record. That is committed in the background, with others.
+    /// Acknowledges the record. That is committed in the background, with others, and with what it has [emitted](Message::emit).
     pub fn ack(mut self) {
         match self.acker.take() {
-            Some(Acker::Shard(shard, handle)) => shard.with_reader(|reader, now| reader.ack(now, handle)),
+            Some(Acker::Shard(shard, handle)) => {
+                let outputs = shard.take_outputs(self.message.emitted.take());
+                shard.with_reader(|reader, now| reader.ack_with(now, handle, outputs));
+            }
             Some(Acker::Test(report)) => report(Ok(())),
             None => {}
         }
@@ -98,6 +101,7 @@ impl Delivery {
     fn fail(&mut self, error: &str, logged: &str) {
         match self.acker.take() {
             Some(Acker::Shard(shard, handle)) => {
+                drop(shard.take_outputs(self.message.emitted.take()));
                 report_failure(&shard, self.id(), handle.attempt(), logged);
                 if let Some(span) = self.span.take() {
                     span.end_process(Some(error));

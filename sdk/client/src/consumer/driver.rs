@@ -12,14 +12,14 @@ use rsc_protocol::EntryId;
 use rsc_protocol::shard::{
     DeadLetterOutcome, Denied, Notification, StoreDeadLetter, UpdateAttempts, UpdateHeld,
 };
-use rsc_redis::ErrorKind;
 use rsc_shard::Shards;
 use tokio::time::timeout;
 
 use super::message::DataLoss;
+use super::relaying::{RoutingFeed, relay};
 use super::shard_reader::{Dispatcher, ShardReader};
 use super::shard_task::{ConsumeMode, ShardTask};
-use super::shared::Shared;
+use super::shared::{Shared, is_final};
 use crate::limits::CANCEL_WAIT;
 
 /// Held while a record that may have crashed an earlier owner is handled, so that another crash can be blamed on
@@ -40,6 +40,11 @@ impl ConsumeMode for ReadMode {
         if let Some(attempts) = options.max_attempts {
             reader = reader.with_attempt_limit(attempts);
         }
+        if let Some(input) =
+            task.shared.routings.get(&task.shared.stream).filter(|_| !options.outputs.is_empty())
+        {
+            reader = reader.as_stage(input.replicas());
+        }
         let shard = ShardReader::new(
             task.shared.clone(),
             task.grant.shard.incarnation,
@@ -51,6 +56,9 @@ impl ConsumeMode for ReadMode {
         let driver = Driver { shared: &task.shared, shard: &shard, shards: &self.shards, task };
         let end = driver.drive().await;
         drop(driver);
+        if task.shared.stop.is_cancelled() && shard.with_reader(|reader, _| reader.has_waiting_outputs()) {
+            rsc_redis::warning!(group = %task.shared.group, shard = %task.lease.key, "committed outputs are not stored yet; the shard's next owner stores them");
+        }
         shard.handlers.close();
         let _ = timeout(CANCEL_WAIT, shard.handlers.wait()).await;
         end
@@ -76,7 +84,8 @@ impl Driver<'_> {
         let mut notifications = self.shards.listen(&self.task.lease.key);
         let (mut calls, mut ages) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut dead_letters, mut attempt_updates) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let mut held_updates = FuturesUnordered::new();
+        let (mut held_updates, mut relays) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let mut routings = RoutingFeed::default();
         let (mut locking, mut isolation) = (std::pin::pin!(Fuse::terminated()), None);
         let mut revoked = std::pin::pin!(self.task.handle.revoked.cancelled().fuse());
         let mut lost = std::pin::pin!(self.task.handle.lost.cancelled());
@@ -99,12 +108,15 @@ impl Driver<'_> {
                         }
                     }
                 }
+                while let Some((stream, request)) = reader.poll_relay(now) {
+                    relays.push(relay(self.shard, self.shards, stream, request));
+                }
                 calls.extend(
                     std::iter::from_fn(|| reader.poll_request(now)).map(|request| self.call(request)),
                 );
                 (std::iter::from_fn(|| reader.poll_event()).collect::<Vec<_>>(), reader.end())
             });
-            events.into_iter().for_each(|event| self.report(event));
+            events.into_iter().for_each(|event| self.report(event, &mut routings));
             if let Some(end) = end {
                 return end;
             }
@@ -112,11 +124,18 @@ impl Driver<'_> {
                 biased;
                 () = &mut lost => self.shard.with_reader(|reader, _| reader.lose()),
                 () = &mut revoked => {
-                    self.shard.with_reader(|reader, _| reader.revoke());
+                    self.shard.with_reader(|reader, _| {
+                        if self.shared.stop.is_cancelled() {
+                            reader.wait_for_relay(self.shared.options.shutdown_timeout / 2);
+                        }
+                        reader.revoke();
+                    });
                     self.shard.source.revoked.cancel();
                 }
                 Some(()) = calls.next() => self.shard.answered.notify_waiters(),
                 Some(()) = dead_letters.next() => self.shard.answered.notify_waiters(),
+                Some(()) = relays.next() => {}
+                () = routings.pass_on(self.shard) => {}
                 Some(()) = attempt_updates.next() => {}
                 Some(()) = held_updates.next() => self.shard.answered.notify_waiters(),
                 locked = &mut locking => {
@@ -220,7 +239,6 @@ impl Driver<'_> {
     }
 
     fn answer<T>(&self, result: Result<Result<T, Denied>, rsc_redis::Error>) -> Answer<T> {
-        use ErrorKind::{Auth, Invalid, Permission, Tls, Unsupported};
         let warn = |error: &dyn std::fmt::Display| {
             self.shared.metrics.redis_errors.increment(1);
             if let Some(suppressed) = self.shared.warnings.redis.admit(Instant::now()) {
@@ -233,7 +251,7 @@ impl Driver<'_> {
                 Err(RequestError::Denied(Denied::NoGuard))
             }
             Ok(answer) => answer.map_err(RequestError::Denied),
-            Err(error) if matches!(error.kind(), Auth | Permission | Tls | Invalid | Unsupported) => {
+            Err(error) if is_final(&error) => {
                 self.shared.fail(error.into());
                 Err(RequestError::Unusable)
             }
@@ -244,10 +262,11 @@ impl Driver<'_> {
         }
     }
 
-    fn report(&self, event: ReaderEvent) {
+    fn report(&self, event: ReaderEvent, routings: &mut RoutingFeed) {
         match event {
             ReaderEvent::Finished => self.task.report_finished(),
             ReaderEvent::LoadChanged => self.task.report_load(),
+            ReaderEvent::WantsRouting(stream) => routings.want(self.shard, &stream),
             ReaderEvent::DataLoss(loss) => {
                 self.shared.metrics.data_loss.increment(1);
                 let loss = DataLoss { lease: self.task.lease.clone(), loss };

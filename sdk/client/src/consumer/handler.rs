@@ -69,7 +69,7 @@ impl ConsumerBuilder {
 /// What a handler is called with.
 trait HandlerInput: Sized + Send + 'static {
     fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)>;
-    fn first_id(&self) -> EntryId;
+    fn messages(&mut self) -> &mut [Message];
     fn begin_span(&self, tracer: &Tracer, group: &GroupName) -> Span;
 }
 
@@ -78,8 +78,8 @@ impl HandlerInput for Message {
         shard.take_one(reader, now)
     }
 
-    fn first_id(&self) -> EntryId {
-        self.id()
+    fn messages(&mut self) -> &mut [Message] {
+        std::slice::from_mut(self)
     }
 
     fn begin_span(&self, tracer: &Tracer, group: &GroupName) -> Span {
@@ -97,8 +97,8 @@ impl HandlerInput for Vec<Message> {
         Some((handle, batch))
     }
 
-    fn first_id(&self) -> EntryId {
-        self[0].id()
+    fn messages(&mut self) -> &mut [Message] {
+        self
     }
 
     fn begin_span(&self, tracer: &Tracer, group: &GroupName) -> Span {
@@ -122,8 +122,8 @@ where
         let shard = offered.clone();
         offered.spawn(async move {
             let mut next = shard.accept_offer(|reader, now| I::take(&shard, reader, now));
-            while let Some((handle, input)) = next {
-                let id = input.first_id();
+            while let Some((handle, mut input)) = next {
+                let (id, emitted) = (input.messages()[0].id(), shard.collect_outputs(input.messages()));
                 let outcome = match &shard.shared.connections.tracer {
                     None => call_handler(&self.handler, input).await,
                     Some(tracer) => {
@@ -133,6 +133,7 @@ where
                         outcome
                     }
                 };
+                let outputs = shard.take_outputs(emitted);
                 if let Err(error) = &outcome {
                     report_failure(&shard, id, handle.attempt(), error);
                 }
@@ -140,7 +141,7 @@ where
                 tokio::task::coop::consume_budget().await;
                 next = shard.with_reader(|reader, now| {
                     match outcome {
-                        Ok(()) => reader.ack(now, handle),
+                        Ok(()) => reader.ack_with(now, handle, outputs),
                         Err(error) => reader.fail_with(now, handle, &error),
                     }
                     I::take(&shard, reader, now)

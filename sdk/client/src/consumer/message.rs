@@ -14,6 +14,9 @@ use rsc_protocol::{
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
+use super::emit::Emitted;
+use crate::error::{Error, Result};
+
 /// One member's grant of one shard, or of some of its keys.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -51,6 +54,9 @@ pub(crate) struct Source {
     pub(crate) stream: StreamName,
     pub(crate) stream_incarnation: Incarnation,
     pub(crate) lease: ShardLease,
+    /// The streams that a stage emits to.
+    pub(crate) outputs: Arc<[StreamName]>,
+    pub(crate) is_traced: bool,
     /// Cancelled once the shard's reader is revoked or has stopped.
     pub(crate) revoked: CancellationToken,
     /// Weak, so that a message which the application keeps does not keep the reader's buffer.
@@ -61,6 +67,8 @@ pub(crate) struct Source {
 pub(crate) trait OutcomeSink: Send + Sync {
     fn dead_letter(self: Arc<Self>, message: &Message, reason: &str);
     fn retry_after(self: Arc<Self>, message: &Message, delay: Duration);
+    /// Puts an output into its message's trace.
+    fn trace_output(&self, _message: &Message, _stream: &StreamName, _output: &mut Record) {}
 }
 
 /// A record, and where it came from. Clones share the record.
@@ -72,6 +80,8 @@ pub struct Message {
     pub(crate) source: Arc<Source>,
     pub(crate) shard: ShardIndex,
     pub(crate) attempt: u32,
+    /// Set in a stage.
+    pub(crate) emitted: Option<Arc<Emitted>>,
     /// The sequence of a record that was held. Any other's follows from its grant.
     pub(crate) held_sequence: Option<Arc<Sequence>>,
 }
@@ -138,6 +148,29 @@ impl Message {
     /// [`max_attempts`](crate::ConsumerBuilder::max_attempts) is set.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Emits `payload` under `key` to one of the stage's [outputs](crate::ConsumerBuilder::output).
+    ///
+    /// Nothing is sent yet. If the handler succeeds, all that it emitted is committed together with its acknowledgement, and then
+    /// stored exactly once. If it fails, gives the record up or asks for a delay, all of it is dropped.
+    pub fn emit(&self, stream: &str, key: impl AsRef<[u8]>, payload: impl Into<Bytes>) -> Result<()> {
+        self.emit_record(stream, Record::new(payload).with_key(Bytes::copy_from_slice(key.as_ref())))
+    }
+
+    /// [`Self::emit`] for a record, with or without a key.
+    pub fn emit_record(&self, stream: &str, mut record: Record) -> Result<()> {
+        let place = self.source.outputs.iter().position(|output| output.as_str() == stream);
+        let pushed = match place.zip(self.emitted.as_ref()) {
+            Some((place, emitted)) => {
+                if let Some(sink) = self.source.is_traced.then(|| self.source.reader.upgrade()).flatten() {
+                    sink.trace_output(self, &self.source.outputs[place], &mut record);
+                }
+                emitted.push(place, &record)
+            }
+            None => Err("it is not among the consumer's outputs; name it with `output`".into()),
+        };
+        pushed.map_err(|cause| Error::NotEmitted { stream: stream.into(), cause })
     }
 
     /// Gives the record up: once the handler returns, it becomes a dead letter with `reason` as its error.

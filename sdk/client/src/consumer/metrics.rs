@@ -13,6 +13,7 @@ const ACKNOWLEDGED: &str = "rsc_consumer_acknowledged_records_total";
 const FAILURES: &str = "rsc_consumer_handler_failures_total";
 const DELAYS: &str = "rsc_consumer_delays_total";
 const HELD: &str = "rsc_consumer_held_records_total";
+const EMITTED: &str = "rsc_consumer_emitted_records_total";
 const DEAD_LETTERS: &str = "rsc_consumer_dead_letters_total";
 const AGE: &str = "rsc_consumer_record_age_seconds";
 const SHARDS: &str = "rsc_consumer_shards";
@@ -25,6 +26,7 @@ pub(super) struct Metrics {
     pub(super) failures: Counter,
     pub(super) delays: Counter,
     pub(super) held: Counter,
+    pub(super) emitted: Counter,
     pub(super) dead_letters: Counter,
     age: Histogram,
     pub(super) shards: Gauge,
@@ -40,6 +42,7 @@ impl Metrics {
         describe_counter!(FAILURES, "Handler calls that failed or panicked, and deliveries given back");
         describe_counter!(DELAYS, "Calls of retry_after");
         describe_counter!(HELD, "Records that were set aside with their key");
+        describe_counter!(EMITTED, "Outputs that a stage has committed");
         describe_counter!(DEAD_LETTERS, "Records that became dead letters");
         describe_histogram!(AGE, Unit::Seconds, "The time since the oldest record of a fetch was stored");
         describe_gauge!(SHARDS, "Shards, or slices of them, that are owned");
@@ -53,6 +56,7 @@ impl Metrics {
             failures: counter!(FAILURES, &labels),
             delays: counter!(DELAYS, &labels),
             held: counter!(HELD, &labels),
+            emitted: counter!(EMITTED, &labels),
             dead_letters: counter!(DEAD_LETTERS, &labels),
             age: histogram!(AGE, &labels),
             shards: gauge!(SHARDS, &labels),

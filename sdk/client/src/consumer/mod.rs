@@ -27,6 +27,7 @@ mod assignments;
 pub(crate) mod builder;
 pub(crate) mod delivery;
 mod driver;
+pub(crate) mod emit;
 pub(crate) mod handler;
 mod member;
 pub(crate) mod message;
@@ -34,6 +35,8 @@ mod metrics;
 #[doc(hidden)]
 pub mod offers;
 mod options;
+mod relaying;
+mod routings;
 mod shard_reader;
 mod shard_task;
 mod shared;

@@ -10,6 +10,7 @@ use rsc_protocol::EntryId;
 
 use super::builder::ConsumerBuilder;
 use super::driver::ReadMode;
+use super::emit::Emitted;
 use super::handler::report_failure;
 use super::message::Message;
 use super::shard_reader::{Dispatcher, ShardReader};
@@ -46,7 +47,7 @@ impl Offer {
         let shard = self.0.upgrade()?;
         let (handle, since) =
             shard.accept_offer(|reader, now| Some((take(&shard, reader, now, batch, into)?, now)))?;
-        Some(Taken { shard, handle, first: into[0].id(), batch, since })
+        Some(Taken { emitted: shard.collect_outputs(into), shard, handle, first: into[0].id(), batch, since })
     }
 }
 
@@ -69,6 +70,7 @@ fn take(
 pub struct Taken {
     shard: Arc<ShardReader>,
     handle: AckHandle,
+    emitted: Option<Arc<Emitted>>,
     first: EntryId,
     batch: bool,
     /// When the offer was accepted.
@@ -78,18 +80,19 @@ pub struct Taken {
 impl Taken {
     /// Acknowledges the records or fails them. If the offer was accepted less than `turn` ago, it also takes the shard's next.
     pub fn settle(self, outcome: Result<(), &str>, turn: Duration, into: &mut Vec<Message>) -> Option<Self> {
-        let Self { shard, handle, first, batch, since } = self;
+        let Self { shard, handle, emitted, first, batch, since } = self;
+        let outputs = shard.take_outputs(emitted);
         if let Err(error) = outcome {
             report_failure(&shard, first, handle.attempt(), error);
         }
         let handle = shard.with_reader(|reader, now| {
             match outcome {
-                Ok(()) => reader.ack(now, handle),
+                Ok(()) => reader.ack_with(now, handle, outputs),
                 Err(error) => reader.fail_with(now, handle, error),
             }
             if now.saturating_sub(since) < turn { take(&shard, reader, now, batch, into) } else { None }
         })?;
-        Some(Self { shard, handle, first: into[0].id(), batch, since })
+        Some(Self { emitted: shard.collect_outputs(into), shard, handle, first: into[0].id(), batch, since })
     }
 
     /// As [`Delivery::commit`](crate::Delivery::commit).

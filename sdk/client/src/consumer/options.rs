@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use rsc_logic::consumer::ReaderConfig;
 use rsc_protocol::MemberId;
+use rsc_protocol::limits::OUTPUT_STREAMS;
 
 use super::message::{DataLoss, ShardLease};
 use crate::error::{Error, Result};
@@ -35,6 +36,7 @@ pub(super) struct Options {
     pub(super) retry: (Duration, Duration),
     pub(super) max_attempts: Option<u32>,
     pub(super) shutdown_timeout: Duration,
+    pub(super) outputs: Vec<String>,
 }
 
 impl Options {
@@ -49,6 +51,7 @@ impl Options {
             parallelism: None,
             retry: DEFAULT_RETRY_BACKOFF,
             max_attempts: None,
+            outputs: Vec::new(),
             shutdown_timeout: DEFAULT_SHUTDOWN_TIMEOUT,
         }
     }
@@ -57,6 +60,7 @@ impl Options {
         let counts = [
             ("concurrency", self.concurrency, MAX_CONCURRENCY),
             ("max_attempts", self.max_attempts.unwrap_or(1) as usize, MAX_ATTEMPTS),
+            ("the number of outputs", self.outputs.len().max(1), OUTPUT_STREAMS),
             ("batch_size", self.batch_size, MAX_BATCH_SIZE),
             ("parallelism", self.reader().parallelism, MAX_PARALLELISM),
         ];

@@ -6,13 +6,14 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use rsc_logic::consumer::{AckHandle, CommitStatus, Reader};
+use rsc_logic::consumer::{AckHandle, CommitStatus, Output, Reader};
 use rsc_protocol::shard::RecordId;
-use rsc_protocol::{Entry, Incarnation};
+use rsc_protocol::{Entry, Incarnation, Record, StreamName};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::emit::Emitted;
 use super::message::{Message, OutcomeSink, ShardLease, Source};
 use super::shared::Shared;
 
@@ -54,6 +55,8 @@ impl ShardReader {
                 stream: shared.stream.clone(),
                 stream_incarnation,
                 lease,
+                outputs: shared.outputs.clone(),
+                is_traced: shared.connections.tracer.is_some(),
                 revoked: CancellationToken::new(),
                 reader: this.clone(),
             }),
@@ -115,6 +118,9 @@ impl ShardReader {
         if let records @ 1.. = reader.take_acknowledged() {
             self.shared.metrics.acknowledged.increment(records);
         }
+        if let records @ 1.. = reader.take_emitted() {
+            self.shared.metrics.emitted.increment(records);
+        }
     }
 
     pub(super) fn accept_offer<T>(self: &Arc<Self>, take: impl FnOnce(&mut Reader, Duration) -> T) -> T {
@@ -131,6 +137,7 @@ impl ShardReader {
             shard: self.lease().shard,
             attempt,
             held_sequence: None,
+            emitted: None,
         }
     }
 
@@ -151,6 +158,18 @@ impl ShardReader {
                 (message.shard, message.held_sequence) = (handle.shard(), Some(Arc::new(sequence)));
             }
         }
+    }
+
+    /// In a stage, gives the messages of a delivery a place for their outputs.
+    pub(super) fn collect_outputs(&self, messages: &mut [Message]) -> Option<Arc<Emitted>> {
+        let emitted = (!self.source.outputs.is_empty()).then(Arc::<Emitted>::default)?;
+        messages.iter_mut().for_each(|message| message.emitted = Some(emitted.clone()));
+        Some(emitted)
+    }
+
+    /// Ends a delivery, and returns what it has emitted.
+    pub(super) fn take_outputs(&self, emitted: Option<Arc<Emitted>>) -> impl Iterator<Item = Output<'_>> {
+        emitted.map(|emitted| emitted.take(&self.source.outputs)).into_iter().flatten()
     }
 
     /// Runs a handler's task until it ends or the grant does.
@@ -182,6 +201,12 @@ impl ShardReader {
 }
 
 impl OutcomeSink for ShardReader {
+    fn trace_output(&self, message: &Message, stream: &StreamName, output: &mut Record) {
+        if let Some(tracer) = &self.shared.connections.tracer {
+            tracer.stamp_output(message.record(), stream, output);
+        }
+    }
+
     fn dead_letter(self: Arc<Self>, message: &Message, reason: &str) {
         self.with_reader(|reader, _| reader.give_up(record_id(message), message.attempt, reason));
     }

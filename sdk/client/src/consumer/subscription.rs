@@ -45,7 +45,9 @@ impl ReadyShards {
     fn next_delivery(&self) -> Option<Delivery> {
         loop {
             let Some(shard) = self.shards().pop_front()?.upgrade() else { continue };
-            if let Some((handle, message)) = shard.accept_offer(|reader, now| shard.take_one(reader, now)) {
+            if let Some((handle, mut message)) = shard.accept_offer(|reader, now| shard.take_one(reader, now))
+            {
+                shard.collect_outputs(std::slice::from_mut(&mut message));
                 return Some(Delivery::new(message, Acker::Shard(shard, handle)));
             }
         }

@@ -30,10 +30,18 @@ impl ConsumerBuilder {
     pub(super) async fn start<M: ConsumeMode>(self, mode: M) -> Result<ConsumerHandle> {
         let Self { connections, options, callbacks, mut shutdown } = self;
         options.check()?;
+        if !M::GUARDED && !options.outputs.is_empty() {
+            return Err(Error::Config(
+                "`assignments` delivers no messages, so it can have no outputs".into(),
+            ));
+        }
         let mut ids = options.member_ids()?;
         let shared = Arc::new(Shared::new(connections, options, callbacks)?);
         let check = async {
             check_readable(&shared).await?;
+            for stream in shared.outputs.iter().chain(shared.outputs.first().map(|_| &shared.stream)) {
+                shared.routings.require(stream).await?;
+            }
             if M::GUARDED {
                 shared.connections.shards()?.redis().ping_any().await?;
             }

@@ -14,6 +14,7 @@ use super::driver::{Driver, LossHandler, Shared};
 use super::handle::Producer;
 use super::inbox::Inbox;
 use super::metrics::Metrics;
+use super::named::NamedProducerBuilder;
 use super::pending::FailureTracker;
 use crate::admin::handle::Admin;
 use crate::error::{Error, Result};
@@ -81,6 +82,12 @@ impl ProducerBuilder {
     pub fn on_data_loss(mut self, handler: impl Fn(LostWrites) + Send + Sync + 'static) -> Self {
         self.on_data_loss = Some(Arc::new(handler));
         self
+    }
+
+    /// Makes it a [`NamedProducer`](crate::NamedProducer), which can start again and store only what is missing. It keeps the
+    /// timeout, and the sizes of the batches and the buffer. Any failure or loss stops it.
+    pub fn named(self, name: impl AsRef<str>) -> NamedProducerBuilder {
+        NamedProducerBuilder::new(self.connections, self.stream, name.as_ref(), self.config)
     }
 
     async fn start(self) -> Result<Producer> {

@@ -26,11 +26,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::inbox::{Arrivals, Enqueued, Inbox};
 use super::metrics::{BatchedMetrics, Metrics};
 use super::pending::{FailureTracker, Reply};
-use super::routing::{RefreshRequests, watch_routing};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, call_error};
 use crate::limits::{IDLE_INBOX_RECORDS, SHARED_OUTCOMES, STALL_WARNING, VOID_GRACE};
 use crate::traces::Tracer;
 use crate::transport::coordinators::Coordinators;
+use crate::transport::routing::{RefreshRequests, watch_routing};
 
 pub(super) type LossHandler = Arc<dyn Fn(LostWrites) + Send + Sync>;
 
@@ -254,19 +254,15 @@ async fn append(
     request: Append<EncodedRecord>,
 ) -> (AppendId, Result<Appended, CallError>) {
     let (sent, bytes) = (Instant::now(), request.records.iter().map(Routable::size).sum());
-    let answer = shards.append_encoded(&request).await.map_err(fault);
-    metrics.attempted(bytes, answer.as_ref().ok(), sent.elapsed());
+    let answer = shards.append_encoded(&request).await.map_err(|error| call_error(&error));
+    metrics.attempted(
+        bytes,
+        answer.as_ref().ok().map(|it| matches!(it, Appended::Stored { .. })),
+        sent.elapsed(),
+    );
     (call, answer)
 }
 
 async fn check(shards: &Shards, call: CheckId, request: CheckWrite) -> (CheckId, Result<Checked, CallError>) {
-    (call, shards.check_write(&request).await.map_err(fault))
-}
-
-fn fault(error: rsc_redis::Error) -> CallError {
-    CallError {
-        may_have_run: error.may_have_run(),
-        transient: error.is_retryable(),
-        detail: error.to_string().into(),
-    }
+    (call, shards.check_write(&request).await.map_err(|error| call_error(&error)))
 }

@@ -9,7 +9,6 @@ use metrics::{Counter, Gauge, Histogram, Unit, counter, gauge, histogram};
 use metrics::{describe_counter, describe_gauge, describe_histogram};
 use rsc_logic::producer::SendError;
 use rsc_protocol::StreamName;
-use rsc_protocol::shard::Appended;
 
 const RECORDS: &str = "rsc_producer_records_total";
 const BYTES: &str = "rsc_producer_stored_bytes_total";
@@ -19,7 +18,7 @@ const DURATION: &str = "rsc_producer_batch_duration_seconds";
 const DATA_LOSS: &str = "rsc_producer_data_loss_total";
 
 pub(super) struct Metrics {
-    stored: Counter,
+    pub(super) stored: Counter,
     not_stored: Counter,
     unknown: Counter,
     bytes: Counter,
@@ -62,14 +61,15 @@ impl Metrics {
         }
     }
 
-    pub(super) fn attempted(&self, bytes: usize, answer: Option<&Appended>, took: Duration) {
+    /// `is_stored` is none if Redis did not answer.
+    pub(super) fn attempted(&self, bytes: usize, is_stored: Option<bool>, took: Duration) {
         self.duration.record(took);
-        match answer {
-            Some(Appended::Stored { .. }) => {
+        match is_stored {
+            Some(true) => {
                 self.batches_stored.increment(1);
                 self.bytes.increment(bytes as u64);
             }
-            Some(_) => self.batches_refused.increment(1),
+            Some(false) => self.batches_refused.increment(1),
             None => self.batches_failed.increment(1),
         }
     }

@@ -8,5 +8,6 @@ mod driver;
 pub(crate) mod handle;
 mod inbox;
 mod metrics;
+pub(crate) mod named;
+mod named_driver;
 pub(crate) mod pending;
-mod routing;

@@ -9,6 +9,10 @@ use crate::consumer::message::Message;
 pub(crate) enum Tracer {}
 
 impl Tracer {
+    pub(crate) fn stamp_output(&self, _: &Record, _: &StreamName, _: &mut Record) {
+        match *self {}
+    }
+
     pub(crate) fn stamp(&self, _: &StreamName, _: &mut Record) {
         match *self {}
     }

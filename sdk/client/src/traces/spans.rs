@@ -34,9 +34,24 @@ impl Tracer {
 
     /// Puts a record into the current trace, by way of a `create` span. One that has a trace context keeps it.
     pub(crate) fn stamp(&self, stream: &StreamName, record: &mut Record) {
+        self.stamp_under(&Context::current(), stream, record);
+    }
+
+    /// [`Self::stamp`] for a stage's output. It stays in the trace of its `input` where the current one is another, as in a batch.
+    pub(crate) fn stamp_output(&self, input: &Record, stream: &StreamName, record: &mut Record) {
+        let current = Context::current();
+        let other =
+            creation_context(input).filter(|it| it.trace_id() != current.span().span_context().trace_id());
+        self.stamp_under(
+            &other.map_or(current, |it| Context::new().with_remote_span_context(it)),
+            stream,
+            record,
+        );
+    }
+
+    fn stamp_under(&self, parent: &Context, stream: &StreamName, record: &mut Record) {
         if record.field(TRACEPARENT_FIELD).is_none() {
-            let span = describe("create", SpanKind::Producer, stream, []);
-            self.start(span, &Context::current()).inject(record);
+            self.start(describe("create", SpanKind::Producer, stream, []), parent).inject(record);
         }
     }
 

@@ -6,3 +6,4 @@ pub(crate) mod coordinators;
 mod http;
 mod liveness;
 pub(crate) mod request;
+pub(crate) mod routing;

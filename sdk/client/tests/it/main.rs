@@ -5,6 +5,7 @@ mod consumer;
 mod discovery;
 mod full_shard;
 mod metrics;
+mod named;
 mod peeking;
 mod producer;
 mod resharding;

@@ -12,6 +12,8 @@ mod held;
 mod load;
 mod loss_reports;
 mod membership;
+mod outboxes;
+mod outputs;
 mod ownership;
 mod poll_timer;
 mod reader;
@@ -24,8 +26,8 @@ mod window;
 pub use membership::Membership;
 pub use reader::state::Reader;
 pub use types::{
-    Answer, CommitStatus, GrantEnd, GrantId, HeartbeatRequest, Loss, MemberConfig, MemberEvent, ReaderConfig,
-    ReaderEvent, Request, RequestError, RetryAction, StopReason,
+    Answer, CommitStatus, GrantEnd, GrantId, HeartbeatRequest, Loss, MemberConfig, MemberEvent, Output,
+    ReaderConfig, ReaderEvent, Request, RequestError, RetryAction, StopReason,
 };
 pub use window::AckHandle;
 

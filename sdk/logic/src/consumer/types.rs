@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rsc_protocol::http::{ErrorCode, Heartbeat};
 use rsc_protocol::shard::{Claim, Commit, Denied, Fetch, Grant, StoreDeadLetter, UpdateAttempts, UpdateHeld};
-use rsc_protocol::{EntryId, GrantEpoch, GroupName, MemberId, ShardIndex, Slice};
+use rsc_protocol::{EncodedRecord, EntryId, GrantEpoch, GroupName, MemberId, ShardIndex, Slice, StreamName};
 
 /// Who a member is.
 #[derive(Debug, Clone)]
@@ -113,6 +113,9 @@ pub enum RetryAction {
     UnlockIsolation,
 }
 
+/// A record that a stage's handler has emitted, and the stream that it is for.
+pub type Output<'a> = (&'a StreamName, EncodedRecord);
+
 /// How a request ended.
 pub type Answer<T> = Result<T, RequestError>;
 
@@ -129,14 +132,17 @@ pub enum RequestError {
 }
 
 /// What a reader reports to its caller.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ReaderEvent {
-    /// Everything up to the generation's final cut is committed.
+    /// Everything up to the generation's final cut is committed, and its outputs are stored.
     Finished,
     /// The leader may want to split or merge the slice, so pass this to `Membership::report_now`.
     LoadChanged,
     /// Records are gone. The reader goes on.
     DataLoss(Loss),
+    /// It relays outputs to this stream, and lacks its latest routing. Call `Reader::on_routing` with each from now on, and
+    /// `Reader::set_min_replicas`.
+    WantsRouting(StreamName),
 }
 
 /// Records that a group will never get, or that Redis no longer has.
@@ -168,6 +174,12 @@ pub enum Loss {
         /// The last.
         last: EntryId,
     },
+    /// Redis was flushed or rolled back where a stage had stored outputs.
+    #[error("a stream that takes this stage's outputs has lost some of them")]
+    Outputs,
+    /// Redis has rolled back a stage's commits after their outputs were stored, or outputs have waited for over 30 days.
+    #[error("Redis no longer knows which of this stage's outputs are stored, so some may be stored twice")]
+    OutputsMayRepeat,
 }
 
 /// How a grant ended.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rsc_protocol::shard::{Append, CheckWrite};
 use rsc_protocol::{ProducerId, Record, ShardIndex};
 
-use super::outcome::{LostWrites, Receipt, SendError};
+use super::outcome::{Cause, LostWrites, Receipt, SendError};
 
 /// Names one [`Action::Append`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,4 +56,10 @@ pub struct CallError {
     pub transient: bool,
     /// The cause, for people.
     pub detail: Arc<str>,
+}
+
+impl From<CallError> for Cause {
+    fn from(CallError { transient, detail, .. }: CallError) -> Self {
+        if transient { Self::RedisUnavailable(detail) } else { Self::RedisRefused(detail) }
+    }
 }

@@ -86,9 +86,8 @@ impl<T, R: Routable> Producer<T, R> {
                 self.actions.push_back(Action::FetchRouting);
                 Some(cause)
             }
-            Err(CallError { may_have_run, transient, detail }) => {
-                let cause =
-                    if transient { Cause::RedisUnavailable(detail) } else { Cause::RedisRefused(detail) };
+            Err(error @ CallError { may_have_run, transient, .. }) => {
+                let cause = Cause::from(error);
                 if may_have_run || batch.in_doubt {
                     self.keep_undecided(index, Batch { in_doubt: true, ..batch });
                 } else if transient {
@@ -115,17 +114,12 @@ impl<T, R: Routable> Producer<T, R> {
     }
 
     fn cause_of(&mut self, refusal: Refusal, shard: ShardIndex) -> Option<Cause> {
-        match refusal {
-            // Retry as well as fetching routing, because a reshard can be cancelled, which reopens the shard.
-            Refusal::Sealed | Refusal::StaleGeneration => {
-                self.actions.push_back(Action::FetchRouting);
-                Some(Cause::Resharding)
-            }
-            Refusal::NotOpen => Some(Cause::AwaitingRepair(shard)),
-            Refusal::Full => Some(Cause::ShardFull(self.stream.clone(), shard)),
-            Refusal::OutOfMemory => Some(Cause::OutOfMemory),
-            Refusal::Voided => None,
+        let cause = Cause::of_refusal(refusal, &self.stream, shard);
+        // Retry as well as fetching routing, because a reshard can be cancelled, which reopens the shard.
+        if cause == Some(Cause::Resharding) {
+            self.actions.push_back(Action::FetchRouting);
         }
+        cause
     }
 
     /// Leaves the sequence undecided, to be repeated or voided.

@@ -73,7 +73,7 @@ impl Config {
     }
 
     /// These settings, with batches that fit the format.
-    pub(super) fn for_format(self, format: StreamFormat) -> Self {
+    pub(crate) fn for_format(self, format: StreamFormat) -> Self {
         match format {
             StreamFormat::Plain => self,
             StreamFormat::Packed => Self {

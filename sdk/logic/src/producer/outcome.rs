@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rsc_protocol::shard::Refusal;
 use rsc_protocol::{EntryId, Generation, InvalidRecord, ShardIndex, StreamName};
 
 /// Where a record was stored.
@@ -90,6 +91,16 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub(crate) fn of_refusal(refusal: Refusal, stream: &StreamName, shard: ShardIndex) -> Option<Self> {
+        match refusal {
+            Refusal::Sealed | Refusal::StaleGeneration => Some(Self::Resharding),
+            Refusal::NotOpen => Some(Self::AwaitingRepair(shard)),
+            Refusal::Full => Some(Self::ShardFull(stream.clone(), shard)),
+            Refusal::OutOfMemory => Some(Self::OutOfMemory),
+            Refusal::Voided => None,
+        }
+    }
+
     fn is_transient(&self) -> bool {
         match self {
             Self::BufferFull

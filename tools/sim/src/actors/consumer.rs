@@ -8,15 +8,16 @@ use rsc_logic::consumer::{
 };
 use rsc_model::StreamEntry;
 use rsc_protocol::shard::{Commit, ConnectionId, DeadLetterOutcome, Denied, Fetch, Grant, Notification};
-use rsc_protocol::{GroupName, MemberId};
+use rsc_protocol::{GroupName, MemberId, MinReplicas};
 
 use super::handler::{Handler, handle};
+use super::relay;
 use crate::clients::{Actor, Consumer, ReaderId};
 use crate::coverage::Probe;
 use crate::faults;
 use crate::feature::Feature;
 use crate::ids::Pid;
-use crate::limits::ms;
+use crate::limits::{ROUTING_POLL, ms};
 use crate::world::{ClientHeartbeat, ConnectionError, HeartbeatAnswer, World};
 
 pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
@@ -33,10 +34,10 @@ pub(crate) fn start(world: &mut World, member: (GroupName, MemberId)) -> Pid {
     };
     trace!(world, "{pid} consumes: {config:?}");
     let consumer = Consumer {
+        is_old: !world.is_stage(&member.0) && world.injects(Feature::OldMembers, 4),
         member,
         readers: BTreeMap::new(),
         started: 0,
-        is_old: world.injects(Feature::OldMembers, 4),
         closing: false,
         membership: Membership::new(config, world.rng.u64(..)),
         config: ReaderConfig {
@@ -78,6 +79,22 @@ fn notify(world: &mut World, pid: Pid, id: ReaderId, records: Option<Notificatio
         if reader.seen() != seen {
             world.hit(Probe::NotifiedRecords);
         }
+    });
+}
+
+fn fetch_routing(world: &mut World, pid: Pid, id: ReaderId) {
+    relay::fetch_routing(world, pid, move |world, routing| {
+        with_reader(world, pid, id, |_, it| it.on_routing(&routing))
+    });
+}
+
+/// Stands for the SDK's watch, for as long as the reader lasts.
+fn keep_routing(world: &mut World, pid: Pid, id: ReaderId) {
+    with_reader(world, pid, id, |world, reader| {
+        if reader.has_waiting_outputs() {
+            fetch_routing(world, pid, id);
+        }
+        world.on(pid, ROUTING_POLL, move |world| keep_routing(world, pid, id));
     });
 }
 
@@ -130,6 +147,10 @@ fn with(world: &mut World, pid: Pid, change: impl FnOnce(&mut World, &mut Consum
                 let mut reader = Reader::new(grant.clone(), consumer.config, world.rng.u64(..));
                 if let Some(attempts) = consumer.attempt_limit {
                     reader = reader.with_attempt_limit(attempts);
+                }
+                if world.is_stage(&grant.group) {
+                    reader = reader.as_stage(MinReplicas::default());
+                    world.on(pid, ROUTING_POLL, move |world| keep_routing(world, pid, id));
                 }
                 consumer.readers.insert(id, (grant, reader));
             }
@@ -198,6 +219,18 @@ impl Consumer {
             if self.isolation_queue.front() == Some(&id) {
                 reader.on_isolation_locked();
             }
+            while let Some((stream, request)) = reader.poll_relay(world.now) {
+                relay::send(world, pid, request, move |world, answer| {
+                    with_reader(world, pid, id, |world, reader| match answer {
+                        relay::Answer::Relayed(call, answer) => {
+                            reader.on_relayed(world.now, &stream, call, answer)
+                        }
+                        relay::Answer::Updated(answer) => {
+                            reader.on_source_updated(world.now, &stream, answer)
+                        }
+                    })
+                });
+            }
             while reader.has_work(world.now) && handle(world, pid, id, grant, reader, handler) {}
             while let Some(request) = reader.poll_request(world.now) {
                 send_request(world, pid, id, request, self.is_old);
@@ -208,6 +241,7 @@ impl Consumer {
                     ReaderEvent::Finished => self.membership.finished(id.grant),
                     ReaderEvent::LoadChanged if self.is_old => {}
                     ReaderEvent::LoadChanged => self.membership.report_now(),
+                    ReaderEvent::WantsRouting(_) => fetch_routing(world, pid, id),
                     ReaderEvent::DataLoss(loss) => world.check_reader_loss(grant, loss),
                 }
             }
@@ -251,7 +285,7 @@ fn run_retry_action(
                     Ok(DeadLetterOutcome::Stored(_)) if letter.held.is_some() => {
                         world.hit(Probe::HeldLetter);
                         world.check_owner(grant, "stored a dead letter");
-                        world.note_handled(&grant.group, Some(grant), &gone);
+                        world.note_letters(&grant.group, Some(grant), &gone);
                     }
                     Ok(DeadLetterOutcome::Stored(_)) => {
                         world.hit(Probe::DeadLetter);
@@ -283,6 +317,10 @@ fn run_retry_action(
                     world,
                     "{pid} update {} of {} for {} -> {answer:?}", update.updates, grant.slice, grant.group
                 );
+                match answer {
+                    Ok(_) => world.note_outputs(update.outputs.as_ref(), Probe::HeldOutput),
+                    Err(_) => update.outputs.iter().for_each(|_| world.hit(Probe::OutputsRefused)),
+                }
                 world.check_update(&update, &answer, &gone);
                 answer
             };
@@ -361,6 +399,7 @@ fn send_request(world: &mut World, pid: Pid, id: ReaderId, request: Request, is_
                     Ok(_) => {
                         world.excuse_commit_across_rollback(&commit, claimed_in);
                         world.check_commit(&commit);
+                        world.note_outputs(commit.outputs.as_ref(), Probe::Output);
                     }
                     Err(Denied::Fenced) => world.hit(Probe::FencedCommit),
                     Err(_) => {}

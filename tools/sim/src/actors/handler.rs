@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rsc_logic::consumer::{AckHandle, Reader};
 use rsc_protocol::shard::{Grant, RecordId};
-use rsc_protocol::{GroupOrder, KeyHash};
+use rsc_protocol::{EncodedRecord, GroupOrder, KeyHash};
 
 use super::consumer::with_reader;
 use crate::clients::{KeyFault, KeyFaultKind, ReaderId};
@@ -124,6 +124,7 @@ fn finish(world: &mut World, call: Call) {
         return world.on(call.pid, TICK, |world| finish(world, call));
     }
     let Call { pid, reader: id, grant, mut records, handle, .. } = call;
+    let serials = Vec::from_iter(records.iter().map(|(_, serial)| *serial));
     with_reader(world, pid, id, |world, reader| {
         if !has(KeyFaultKind::Delays) && world.injects(Feature::DeadLetters, 12) {
             // Only a batch's last, so that the check of key-order holds for the others.
@@ -138,9 +139,17 @@ fn finish(world: &mut World, call: Call) {
             return reader.fail(world.now, handle);
         }
         let handled = ask_for_delays(world, reader, &grant, records.into_iter().zip(faults.iter().copied()));
-        trace!(world, "{pid} handled {handled:?} for {}", grant.group);
-        world.note_handled(&grant.group, Some(&grant), &handled);
-        reader.ack(world.now, handle);
+        // A stage keeps all of a call or nothing.
+        let (is_stage, succeeds) = (world.is_stage(&grant.group), handled.len() == serials.len());
+        if succeeds || !is_stage {
+            trace!(world, "{pid} handled {handled:?} for {}", grant.group);
+            world.note_handled(&grant.group, Some(&grant), &handled);
+        }
+        let emitting = serials.into_iter().filter(|_| is_stage);
+        let outputs = Vec::from_iter(emitting.flat_map(|serial| world.new_outputs(&grant, serial, succeeds)));
+        trace!(world, "{pid} emits {:?}", Vec::from_iter(outputs.iter().map(|it| Serial::of(it).0)));
+        let encoded = outputs.iter().map(|record| EncodedRecord::new(record, 0).expect("an output is valid"));
+        reader.ack_with(world.now, handle, encoded.map(|record| (&world.results, record)));
     });
 }
 

@@ -2,7 +2,9 @@
 
 pub(crate) mod consumer;
 mod handler;
+pub(crate) mod importer;
 pub(crate) mod producer;
+mod relay;
 pub(crate) mod v1;
 
 use std::collections::BTreeMap;
@@ -20,9 +22,11 @@ impl World {
     pub(crate) fn add_group(&mut self) {
         let name: GroupName = format!("g{}", self.desired.groups.len()).parse().expect("a valid name");
         let mixed = self.plan.has(Feature::V1Members) && !self.one_in(3);
+        let is_stage = self.plan.has(Feature::Stage) && !mixed && !self.one_in(4);
         self.desired.groups.push(DesiredGroup {
             name: name.clone(),
             mixed,
+            is_stage,
             faults: BTreeMap::new(),
             slow_until: Duration::ZERO,
         });
@@ -79,6 +83,22 @@ impl World {
         {
             let pid = producer::start(self, &routing);
             self.desired.producers.push(pid);
+        }
+        self.supervise_results(at_once);
+    }
+
+    /// Creates the stream of results, and starts the named producer again if it has ended, or now and then although it runs.
+    fn supervise_results(&mut self, at_once: bool) {
+        let is_wanted = self.plan.has(Feature::Stage) || self.plan.has(Feature::NamedProducer);
+        if is_wanted && self.coordinator.state.stream(&self.results).is_err() {
+            self.create_results();
+        }
+        let has_ended = self.desired.importer.is_none_or(|pid| !self.is_alive(pid));
+        if self.is_importing()
+            && (has_ended && (at_once || self.one_in(3)) || self.injects(Feature::NamedProducer, 12))
+            && let Some(routing) = self.results_routing()
+        {
+            self.desired.importer = importer::start(self, routing);
         }
     }
 }

@@ -157,6 +157,6 @@ fn check(world: &mut World, pid: Pid, call: CheckId, request: CheckWrite) {
     });
 }
 
-fn fault(ConnectionError { may_have_run }: ConnectionError) -> CallError {
+pub(super) fn fault(ConnectionError { may_have_run }: ConnectionError) -> CallError {
     CallError { may_have_run, transient: true, detail: "no answer".into() }
 }

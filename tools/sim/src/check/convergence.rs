@@ -57,6 +57,7 @@ impl World {
                 Actor::Producer(actor) => actor.routed == (stream.incarnation, stream.generation),
                 Actor::Consumer(consumer) => !consumer.closing,
                 Actor::V1Member(member) => !member.closing,
+                Actor::Importer(_) => true,
             };
             require!(ready, "{pid} has old routing or is still closing");
         }
@@ -70,7 +71,7 @@ impl World {
                 it.readers.values().any(|(grant, _)| grant.slice == row.slice && model.counts(grant))
             }
             Actor::V1Member(member) => member.assigned.contains(&row.slice.shard),
-            Actor::Producer(_) => false,
+            Actor::Producer(_) | Actor::Importer(_) => false,
         })
     }
 
@@ -82,6 +83,7 @@ impl World {
         require!(troubles.as_ref().is_some_and(Vec::is_empty), "the leader's troubles are {troubles:?}");
         require!(self.oracle.recovery.intact_since().is_some(), "the guards are not repaired");
         self.is_steady()?;
+        require!(!self.is_importing(), "the import has not ended");
         // A rollback can bring held records back to a shard whose version 1 owner never delivers them.
         let may_hold = |group| self.oracle.recovery.has_lost_data() && self.is_mixed(&group);
         self.is_read_to_end(|shard, group| {
@@ -92,7 +94,7 @@ impl World {
         let shards = self.coordinator.state.shards(&self.stream).unwrap_or_default();
         // A loss can bring back a deleted key, and take away the tombstone that would refuse a late sync.
         for (key, node) in self.redis.nodes.iter().filter(|_| !self.oracle.recovery.has_lost_data()) {
-            let wanted = shards.iter().any(|(_, shard)| shard.key == *key);
+            let wanted = self.is_results(key) || shards.iter().any(|(_, shard)| shard.key == *key);
             require!(wanted || node.shard.incarnation().is_none(), "{key} is left over");
         }
         Ok(())
@@ -117,7 +119,7 @@ impl World {
         for (_, shard) in &self.coordinator.state.shards(&self.stream).unwrap_or_default() {
             let Some(view) = self.redis.view(shard) else { return Err(format!("{} is missing", shard.key)) };
             require!(view.groups.len() == self.oracle.models.len(), "{} has {:?}", shard.key, view.groups);
-            let behind = view.groups.iter().find(|group| !is_done(shard, group));
+            let behind = view.groups.iter().find(|group| !is_done(shard, group) || group.outputs > Some(0));
             require!(behind.is_none(), "{} is not read to its end: {behind:?}", shard.key);
         }
         Ok(())
@@ -176,6 +178,7 @@ impl World {
         if let Some(detail) = self.first_undelivered(0..self.sent()) {
             self.fail(Promise::NoLoss, detail);
         }
+        self.check_all_outputs();
     }
 
     /// A record that a group must get and has not, other than of a key with a fault.

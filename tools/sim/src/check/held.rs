@@ -156,6 +156,7 @@ impl World {
             || self.oracle.recovery.has_lost_data()
             || model.restarted.contains(&token(&asked_under))
             || grant.epoch < asked_under.epoch
+            || self.is_stage(&grant.group)
             || self.is_mixed(&grant.group);
         if is_excused || !is_handed_over && asked_under != *grant {
             return;

@@ -7,6 +7,7 @@ mod held;
 mod losses;
 mod metadata;
 mod owners;
+mod pipeline;
 mod records;
 mod recovery;
 mod sequences;

@@ -33,6 +33,9 @@ impl World {
     }
 
     pub(crate) fn check_effects(&mut self, key: &ShardKey, stream: Option<Incarnation>, effects: &Effects) {
+        if self.is_results(key) {
+            return effects.added.iter().for_each(|entry| self.check_result(Serial::of(&entry.record).0));
+        }
         for entry in &effects.added {
             self.check_store(stream, Serial::of(&entry.record), entry.id);
         }
@@ -131,6 +134,8 @@ impl World {
         match model.expected(serial) {
             Expect::Forbidden => return Some((Promise::Seek, "which it was put beyond".into())),
             _ if self.is_mixed(&grant.group) => return None,
+            // A stage handles a record again whenever it is unsure of its commit, and exactly-once is checked instead.
+            Expect::Handled(_) if self.is_stage(&grant.group) => {}
             Expect::Handled(Some(by)) if may_restart && model.restarted.contains(&by) => {}
             Expect::Handled(Some(by))
                 if by == token(grant) || by.0 < grant.epoch && model.released.contains(&by) =>
@@ -175,7 +180,7 @@ impl World {
         let entry = self.redis.nodes[key].shard.entries().find(|entry| entry.id == id);
         let serial = Serial::of(&entry.expect("a letter is copied from its entry").record);
         self.note_position(Probe::LetterInsideBatch, key, id);
-        self.note_handled(group, grant, &[serial]);
+        self.note_letters(group, grant, &[serial]);
     }
 
     /// Whether no seek of the group is under way, which would undo a skip in some shards and not in others.

@@ -35,7 +35,8 @@ impl World {
     pub(crate) fn detect_repair(&mut self) {
         if matches!(self.oracle.recovery, Recovery::Ongoing)
             && let Ok(shards) = self.coordinator.state.shards(&self.stream)
-            && shards.iter().all(|(_, shard)| self.is_repaired(shard))
+            && let results = self.coordinator.state.shards(&self.results).unwrap_or_default()
+            && shards.iter().chain(&results).all(|(_, shard)| self.is_repaired(shard))
         {
             trace!(self, "the guards are repaired");
             self.hit(Probe::Repaired);
@@ -66,6 +67,10 @@ impl World {
     pub(crate) fn check_reader_loss(&mut self, grant: &Grant, loss: Loss) {
         if let Loss::RolledBack { seen, .. } = loss {
             self.note_client_saw(&grant.shard.key, seen);
+        }
+        if loss == Loss::OutputsMayRepeat {
+            self.hit(Probe::OutputsMayRepeat);
+            self.oracle.pipeline.may_repeat = true;
         }
         // A deposed version 1 member can acknowledge records behind the owner's back, which lets them be trimmed.
         if matches!(loss, Loss::Removed { .. })

@@ -64,7 +64,7 @@ fn send(world: &mut World, request: ManageHeld) {
             Ok(managed) if managed.was_held && *action == HeldAction::Retry => world.note_urged(of, *key),
             Ok(managed) if managed.letters.len() == gone.len() && !gone.is_empty() => {
                 world.hit(Probe::KeySkipped);
-                world.note_handled(&of.group, None, &gone);
+                world.note_letters(&of.group, None, &gone);
             }
             _ => world.check_still_held(of.incarnation, &gone, "an operator's request"),
         }

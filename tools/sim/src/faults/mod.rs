@@ -33,6 +33,7 @@ fn injector(feature: Feature) -> Option<fn(&mut World)> {
         Feature::ChangeFormat => operator::change_format,
         Feature::Reshard => operator::reshard,
         Feature::ReshardStorm => operator::reshard_twice,
+        Feature::ReshardResults => operator::reshard_results,
         Feature::Seek => operator::seek,
         Feature::LateGroup => operator::add_group,
         Feature::Recreate => operator::delete,

@@ -28,6 +28,11 @@ pub(crate) fn reshard(world: &mut World) {
     world.submit(op);
 }
 
+pub(super) fn reshard_results(world: &mut World) {
+    let (stream, shards) = (world.results.clone(), world.rng.u32(1..=SHARDS));
+    world.submit(Op::Scale { stream, group: None, shards, slots: SlotMap::single() });
+}
+
 /// The second reshard may arrive in any phase of the first.
 pub(super) fn reshard_twice(world: &mut World) {
     reshard(world);

@@ -28,7 +28,9 @@ fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Sha
         }
         world.note_lost_slices(key, &before);
         world.note_data_loss();
-        world.note_lost_records(key, &before);
+        if !world.is_results(key) {
+            world.note_lost_records(key, &before);
+        }
     }
 }
 

@@ -54,6 +54,8 @@ pub(crate) struct World {
     /// When the last fault so far is over, and the last delayed message has arrived.
     pub(crate) faults_end_at: Duration,
     pub(crate) stream: StreamName,
+    /// The stream that stages and the named producer write to. Nobody reads it.
+    pub(crate) results: StreamName,
     pub(crate) coordinator: Coordinator,
     pub(crate) redis: Redis,
     pub(crate) desired: DesiredState,

@@ -34,6 +34,7 @@ impl World {
             faults_paused_until: Duration::ZERO,
             faults_end_at: Duration::ZERO,
             stream: "orders".parse().expect("a valid name"),
+            results: "results".parse().expect("a valid name"),
             coordinator: Coordinator::default(),
             redis: Redis::default(),
             desired: DesiredState::default(),

@@ -12,5 +12,6 @@ mod lifecycle;
 mod modes;
 mod multiplexing;
 mod sequences;
+mod stages;
 mod testing;
 mod version_1;

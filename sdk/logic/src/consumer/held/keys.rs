@@ -8,11 +8,13 @@ use rsc_protocol::limits::HELD_READ_RECORDS;
 use rsc_protocol::shard::{HeldKey, RecordId};
 use rsc_protocol::{EntryId, GroupOrder, KeyHash};
 
-use crate::consumer::window::Window;
+use crate::consumer::window::{Buffered, Window};
 use crate::limits::COMMIT_DELAY;
 
 #[derive(Debug, Default)]
 pub(in crate::consumer) struct HeldKeys {
+    /// No run is read from Redis.
+    pub(in crate::consumer) is_suspended: bool,
     pub(super) order: GroupOrder,
     pub(super) keys: BTreeMap<KeyHash, Key>,
     /// Queues that a claim has shown, and when, by the id that the reader must pass first. That is zero unless a redrive began
@@ -142,6 +144,12 @@ impl HeldKeys {
 
     pub(in crate::consumer) fn contains(&self, key: KeyHash) -> bool {
         self.keys.contains_key(&key)
+    }
+
+    /// Whether a copy stands in for a record that Redis is not known to hold yet.
+    pub(in crate::consumer) fn is_first_diverted(&self, copy: &Buffered, window: &Window) -> bool {
+        let held = copy.run().and_then(|key| self.keys.get(&key));
+        held.is_some_and(|held| held.first_diverted(window) == Some(copy.record_id()))
     }
 
     /// When the next key is due.

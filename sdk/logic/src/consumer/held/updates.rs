@@ -54,7 +54,11 @@ impl HeldKeys {
         let ([runs, failed_runs], bytes) = window.run_backlog();
         [(runs, &self.to_read), (failed_runs, &self.to_retry)].map(|(waiting, keys)| {
             let is_full = waiting > 0 && bytes >= 2 * HELD_CALL_BYTES;
-            if is_full { 0 } else { WAITING_RUNS.saturating_sub(waiting).min(keys.len()) }
+            if is_full || self.is_suspended {
+                0
+            } else {
+                WAITING_RUNS.saturating_sub(waiting).min(keys.len())
+            }
         })
     }
 

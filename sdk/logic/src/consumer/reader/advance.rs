@@ -35,6 +35,7 @@ impl Reader {
         if self.held.is_empty() {
             self.window.set_blocked(false);
         }
+        self.held.is_suspended = self.must_leave_held_keys();
         self.commits.note(self.window.prefix(), now);
         self.check_end();
     }

@@ -45,7 +45,7 @@ impl Reader {
             Some(counts) if !counts.is_idle() => counts.is_ready(),
             _ => self.window.peek(now).is_some(),
         };
-        open && !self.revoked && self.end.is_none()
+        open && !self.revoked && self.end.is_none() && !self.is_pushed_back()
     }
 
     fn take_ready(

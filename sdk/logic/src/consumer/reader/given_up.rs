@@ -63,6 +63,12 @@ impl Reader {
         }
     }
 
+    /// Whether handlers from before the window restarted get only a short time. A stage restarts it at every claim, so it could
+    /// not otherwise get rid of a handler that hangs.
+    pub(super) fn cancels_stale_handlers(&self) -> bool {
+        self.grant.order == GroupOrder::Key || self.outputs.is_some()
+    }
+
     /// Before the window restarts: returns the handles that the reader itself holds.
     pub(super) fn forget_failed(&mut self, now: Duration) {
         let suspect = self.retries.counts.as_mut().and_then(|counts| {
@@ -74,7 +80,7 @@ impl Reader {
         }
         self.retries.given_up.clear();
         // Every record waits for the application's handles from here on, so one that hangs would hold up every key.
-        if self.grant.order == GroupOrder::Key && !self.window.is_idle() {
+        if self.cancels_stale_handlers() && !self.window.is_idle() {
             self.retries.abandon_at = Some(now + STUCK_AFTER);
         }
     }

@@ -10,6 +10,7 @@ use rsc_protocol::{GroupOrder, truncate_text};
 
 use super::state::Reader;
 use crate::consumer::held::Setback;
+use crate::consumer::types::Output;
 use crate::consumer::window::{AckHandle, Buffered};
 use crate::limits::BATCH_ATTEMPTS;
 
@@ -49,21 +50,39 @@ impl Reader {
     }
 
     /// The handle's records were handled, except for any that were given up or delayed.
-    pub fn ack(&mut self, now: Duration, mut handle: AckHandle) {
+    pub fn ack(&mut self, now: Duration, handle: AckHandle) {
+        self.ack_with(now, handle, []);
+    }
+
+    /// [`Self::ack`] in a stage. The outputs are dropped unless all the handle's records are acknowledged. So a batch of which
+    /// some are not comes again, one record at a time.
+    pub fn ack_with<'a>(
+        &mut self,
+        now: Duration,
+        mut handle: AckHandle,
+        outputs: impl IntoIterator<Item = Output<'a>>,
+    ) {
         self.on_returned(now, &mut handle);
         self.held.on_success();
+        if self.is_being_set_aside(&handle) {
+            self.window.change_each(&handle, |record| _ = record.trouble_mut().delay.get_or_insert_default());
+            self.retries.has_delays = true;
+        }
         match (self.is_given_up(&handle), self.is_delayed(&handle)) {
+            (false, false) => {
+                self.keep_outputs(now, &handle, outputs.into_iter());
+                self.count_finished(now, &handle, handle.count(), true);
+                self.acknowledge(now, handle);
+            }
             // Rare enough to be sorted out one record at a time.
-            (true, true) if !handle.is_single() => self.split_batch(handle, Duration::ZERO),
+            (given_up, delayed) if !handle.is_single() && (given_up && delayed || self.outputs.is_some()) => {
+                self.split_batch(handle, Duration::ZERO)
+            }
             (true, _) => {
                 self.count_finished(now, &handle, handle.count(), false);
                 self.park(handle);
             }
             (false, true) => self.ack_undelayed(now, handle),
-            (false, false) => {
-                self.count_finished(now, &handle, handle.count(), true);
-                self.acknowledge(now, handle);
-            }
         }
         self.advance(now);
     }

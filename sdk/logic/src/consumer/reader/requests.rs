@@ -17,10 +17,17 @@ impl Reader {
     /// When there is next a request to send or a retry to deliver. It may be in the past.
     pub fn wake_at(&self, now: Duration) -> Option<Duration> {
         let retry = self.window.next_retry().filter(|&at| at > now && !self.revoked);
-        [self.claim_due(), self.commit_due(), self.fetch_due(), self.retry_action_due(), retry]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.claim_due(),
+            self.commit_due(),
+            self.fetch_due(),
+            self.retry_action_due(),
+            self.relay_due(),
+            retry,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn claim_due(&self) -> Option<Duration> {
@@ -37,12 +44,14 @@ impl Reader {
             || self.connection.is_none()
             || self.refetch.is_some()
             || self.commits.is_in_flight()
+            || self.is_writing_outputs()
         {
             None
         } else if self.may_release() {
             Some(Duration::ZERO)
         } else {
-            self.commits.due(self.confirmed_prefix(), self.has_handled_all())
+            let commit = self.commits.due(self.confirmed_prefix(), self.has_handled_all());
+            commit.into_iter().chain(self.outputs_due()).min()
         }
     }
 
@@ -80,7 +89,9 @@ impl Reader {
         let may_be_fenced =
             self.notified || matches!(self.pending_read, Some(PendingRead::Fetch { was_notified: true, .. }));
         // Valid ownership also means that nothing has failed since the last fetch.
+        // A stage would have to confirm the records at once, so it gains nothing.
         let may_take = self.ownership.is_valid(now)
+            && self.outputs.is_none()
             && !may_be_fenced
             && self.end.is_none()
             && !self.revoked
@@ -136,7 +147,7 @@ impl Reader {
                 entries_read,
                 release,
                 progress,
-                outputs: None,
+                outputs: self.send_outputs(Some(through), std::iter::empty()),
             }))
         } else {
             None
@@ -163,7 +174,16 @@ impl Reader {
         });
         // So would committing past a record that is no longer held.
         let lost_update = claimed.progress.updates < self.held.updates();
-        if self.origin.is_none() || !claimed.seen_intact || is_unverified || lost_letter || lost_update {
+        // A stage cannot tell which of its outputs Redis has.
+        let is_stage = self.outputs.as_mut().map(std::mem::take).is_some();
+        self.on_outboxes_found(&claimed.outboxes);
+        if self.origin.is_none()
+            || !claimed.seen_intact
+            || is_unverified
+            || lost_letter
+            || lost_update
+            || is_stage
+        {
             (self.refetch, self.last_dead_letter) = (None, None);
             self.forget_failed(now);
             self.window.restart(self.fetcher.restart(&claimed));
@@ -204,6 +224,7 @@ impl Reader {
         };
         (self.read_failures, self.wants_ownership_check) = (0, false);
         self.ownership.renew(sent, now);
+        self.outputs.iter_mut().for_each(|pending| pending.has_fetched = true);
 
         let (seen, sealed, damaged) = (self.fetcher.seen(), fetched.cut.is_some(), fetched.damaged);
         let before = self.window.whole().counted;
@@ -244,6 +265,7 @@ impl Reader {
         if !self.commits.is_in_flight() || self.end.is_some() {
             return;
         }
+        self.on_outputs_written(now, answer.as_ref().map_or(&[], |committed| &committed.outboxed));
         match answer {
             Ok(committed) => {
                 self.commit_failures = 0;

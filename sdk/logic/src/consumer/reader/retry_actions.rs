@@ -44,7 +44,7 @@ impl Reader {
 
     /// Until the refetch has passed, the window's records may not be the shard's.
     fn may_update_held(&self) -> bool {
-        self.may_name_records() && self.refetch.is_none()
+        self.may_name_records() && self.refetch.is_none() && self.is_update_next()
     }
 
     pub(super) fn retry_action_due(&self) -> Option<Duration> {
@@ -67,7 +67,7 @@ impl Reader {
     /// Whether a handler has a record that an operator skipped, or one from before the window restarted.
     fn has_needless_handler(&self) -> bool {
         let mut skipped = self.retries.given_up.iter().filter(|(_, reason)| reason.is_none());
-        self.grant.order == GroupOrder::Key && self.window.has_stale_handles()
+        self.cancels_stale_handlers() && self.window.has_stale_handles()
             || skipped.any(|(id, _)| self.in_progress_index(*id).is_some())
     }
 
@@ -96,7 +96,9 @@ impl Reader {
             }
         }
         if self.may_update_held() && self.held_update_due().is_some_and(|at| at <= now) {
-            let update = self.held.next_update(now, (&self.grant, self.claims), &self.window, self.revoked);
+            let mut update =
+                self.held.next_update(now, (&self.grant, self.claims), &self.window, self.revoked);
+            update.outputs = self.send_outputs(None, update.keys.iter().map(|it| it.key));
             return Some(RetryAction::UpdateHeld(self.place_redriven(update)));
         }
         self.dead_letter_due().filter(|&at| at <= now)?;
@@ -129,6 +131,7 @@ impl Reader {
     pub fn on_held_updated(&mut self, now: Duration, answer: Answer<HeldUpdated>) {
         if self.end.is_none() {
             self.note_retry_action(now, answer.as_ref().err().copied());
+            self.on_outputs_written(now, answer.as_ref().map_or(&[], |updated| &updated.outboxed));
             self.held.on_updated(now, answer.ok(), &mut self.window);
             self.advance(now);
         }

@@ -13,6 +13,8 @@ use crate::consumer::fetcher::Fetcher;
 use crate::consumer::held::HeldKeys;
 use crate::consumer::load::LoadMeter;
 use crate::consumer::loss_reports::LossReports;
+use crate::consumer::outboxes::Outboxes;
+use crate::consumer::outputs::PendingOutputs;
 use crate::consumer::ownership::Ownership;
 use crate::consumer::poll_timer::PollTimer;
 use crate::consumer::types::{GrantEnd, Loss, ReaderConfig, ReaderEvent, RequestError};
@@ -41,9 +43,13 @@ pub struct Reader {
     pub(super) held: HeldKeys,
     /// The last claim showed some.
     pub(super) has_claimed_held_keys: bool,
+    /// Set in a stage.
+    pub(super) outputs: Option<PendingOutputs>,
+    pub(super) outboxes: Outboxes,
+    pub(super) emitted: u64,
     pub(super) load: LoadMeter,
     pub(super) acknowledged: u64,
-    /// The number of the last claim.
+    /// The number of the last claim. In a stage, each request with outputs adds one.
     pub(super) claims: u64,
     pub(super) events: VecDeque<ReaderEvent>,
     /// The connection that the current claim was made over.
@@ -107,6 +113,9 @@ impl Reader {
             retries: Retries::default(),
             held: HeldKeys::new(grant.order),
             has_claimed_held_keys: false,
+            outputs: None,
+            outboxes: Outboxes::default(),
+            emitted: 0,
             load: LoadMeter::default(),
             acknowledged: 0,
             claims: 0,
@@ -182,7 +191,13 @@ impl Reader {
         self.is_done()
             && self.fetcher.unconfirmed() == 0
             && self.held.is_saved()
+            && self.has_committed_outputs()
+            && (self.outboxes.is_overdue || self.outboxes.are_relayed())
             && self.retries.counts.as_ref().is_none_or(DeliveryCounts::is_closed)
+    }
+
+    pub(super) fn has_committed_outputs(&self) -> bool {
+        self.outputs.as_ref().is_none_or(PendingOutputs::is_empty)
     }
 
     /// What may be committed: the acknowledged prefix, up to the first record that only a notification has shown.
@@ -230,7 +245,11 @@ impl Reader {
         if self.end.is_some() || self.commits.is_behind(self.window.prefix()) {
             return;
         }
-        if self.has_handled_all() && !self.finished {
+        if self.has_handled_all()
+            && !self.finished
+            && self.has_committed_outputs()
+            && self.outboxes.are_relayed()
+        {
             self.finished = true;
             self.events.push_back(ReaderEvent::Finished);
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rsc_protocol::http::{Progress, Shard, StuckRecord};
-use rsc_protocol::{EntryId, GroupOrder, key_preview};
+use rsc_protocol::{EntryId, GroupOrder, key_preview, truncate_text};
 
 use super::given_up::no_room_for_letter;
 use super::state::{Reader, Retries};
@@ -41,7 +41,8 @@ impl Reader {
     fn supply(&self) -> Supply<'_> {
         let window = &self.window;
         let has_more = self.more && !self.fetcher.is_at_cut();
-        let is_stuck = window.next_retry().is_some_and(|at| at > Duration::ZERO);
+        let is_stuck =
+            window.next_retry().is_some_and(|at| at > Duration::ZERO) || self.outboxes.is_any_full();
         let waiting = window.waiting();
         Supply {
             window,
@@ -61,7 +62,22 @@ impl Reader {
 
     fn stuck(&self, now: Duration) -> Option<StuckRecord> {
         let by_shard = self.grant.order == GroupOrder::Shard;
-        self.stuck_in_window(now).or_else(|| self.held.oldest_setback(now).filter(|_| by_shard))
+        let stuck = self.blocked_output(now).or_else(|| self.stuck_in_window(now));
+        stuck.or_else(|| self.held.oldest_setback(now).filter(|_| by_shard))
+    }
+
+    fn blocked_output(&self, now: Duration) -> Option<StuckRecord> {
+        let (error, age) = self.output_blocker(now)?;
+        Some(StuckRecord {
+            record_id: self.window.prefix().id,
+            key: None,
+            attempts: 0,
+            for_ms: age.as_millis() as u64,
+            error: Some(truncate_text(&error).into()),
+            retry_in_ms: None,
+            held_keys_full: false,
+            output_blocked: true,
+        })
     }
 
     fn stuck_in_window(&self, now: Duration) -> Option<StuckRecord> {

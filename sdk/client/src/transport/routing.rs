@@ -9,21 +9,21 @@ use rsc_protocol::limits::MISSING_SHARDS;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep_until};
 
+use super::coordinators::Coordinators;
+use super::request::Request;
 use crate::error::{Error, Result};
 use crate::limits::{ROUTING_BACKOFF, ROUTING_FAILURES_TO_WARN, ROUTING_HOLD, URGENT_ROUTING_HOLD};
-use crate::transport::coordinators::Coordinators;
-use crate::transport::request::Request;
 
 /// How the driver asks for fresh routing, when sends are waiting for it.
 #[derive(Default)]
-pub(super) struct RefreshRequests {
-    pub(super) wanted: Notify,
+pub(crate) struct RefreshRequests {
+    pub(crate) wanted: Notify,
     /// Shards that Redis lacks, and that the coordinator has not been told of.
     missing: Mutex<BTreeSet<ShardIndex>>,
 }
 
 impl RefreshRequests {
-    pub(super) fn note_missing(&self, shard: ShardIndex) {
+    pub(crate) fn note_missing(&self, shard: ShardIndex) {
         self.missing.lock().unwrap_or_else(PoisonError::into_inner).insert(shard);
     }
 
@@ -35,7 +35,7 @@ impl RefreshRequests {
 }
 
 /// Passes on every routing after `start` and every error, until the stream is deleted.
-pub(super) async fn watch_routing(
+pub(crate) async fn watch_routing(
     coordinators: Arc<Coordinators>,
     start: Routing,
     refresh: Arc<RefreshRequests>,
