@@ -121,6 +121,8 @@ pub(crate) const FETCH_GROWTH: usize = 8;
 pub(crate) const MIN_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// The longest poll interval right after an entry.
 pub(crate) const ACTIVE_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// From there on, each poll that finds nothing makes the interval this many times as long.
+pub(crate) const IDLE_POLL_GROWTH: u32 = 8;
 /// The longest poll interval of an idle shard. The leader's audit notifies on behalf of writers that do not.
 pub(crate) const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// An interval is divided into this many steps, and a poll falls on one of those in its last quarter.

@@ -1,12 +1,14 @@
 //! When a reader fetches although no notification came.
 //!
 //! Notifications can be lost, and version 1 producers send none, so a reader also polls. It polls fast while that
-//! finds entries, and backs off while it does not.
+//! finds entries, and backs off while it does not. After a quiet second it backs off steeply, because the leader's audit
+//! would then notify it of such entries about as soon as a poll could find them.
 
 use std::time::Duration;
 
-use crate::backoff::Backoff;
-use crate::limits::{ACTIVE_POLL_INTERVAL, IDLE_POLL_INTERVAL, MIN_POLL_INTERVAL, POLL_STEPS};
+use crate::limits::{
+    ACTIVE_POLL_INTERVAL, IDLE_POLL_GROWTH, IDLE_POLL_INTERVAL, MIN_POLL_INTERVAL, POLL_STEPS,
+};
 
 /// What a fetch showed.
 pub(super) struct Found {
@@ -41,7 +43,8 @@ impl PollTimer {
             // The empty fetch that ends a burst is no sign of an idle shard.
             _ => ACTIVE_POLL_INTERVAL,
         };
-        self.interval = Backoff::new(self.interval, longest).delay(1);
+        let growth = if self.interval < ACTIVE_POLL_INTERVAL { 2 } else { IDLE_POLL_GROWTH };
+        self.interval = longest.min(self.interval * growth);
         // A consumer's readers share one clock, so those on the same step share a wake-up and a write to Redis.
         let step = self.interval / POLL_STEPS;
         let latest = now + self.interval - step * rng.u32(..POLL_STEPS / 4);

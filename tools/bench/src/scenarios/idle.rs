@@ -17,14 +17,20 @@ type Cost = [f64; 3];
 
 pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let (env, shards) = (bench.env(Topology::default()).await?, bench.size(4, 256));
-    let span = Duration::from_millis(bench.pick(100, 2000));
+    // A reader polls after about 1 s and 9 s, and from then on every 30 s.
+    let span = Duration::from_millis(bench.pick(100, 10_000));
     // Our stream exists throughout, so the coordinator's checks of it count on both sides.
     let (ours, theirs) =
         (sdk::Stream::create(&env, shards).await?, redis_streams::Streams::create(&env, shards).await?);
     let unread = watch(&env, span).await?;
-    let rounds =
-        bench.interleave(3, async || idle(&env, &ours, span).await, async || idle(&env, &theirs, span).await);
+    let start = span / 20;
+    let rounds = bench.interleave(
+        3,
+        async || idle(&env, &ours, start, span).await,
+        async || idle(&env, &theirs, start, span).await,
+    );
     let rounds = rounds.await?;
+    let settled = idle(&env, &ours, start + span, 3 * span).await?;
     let compare = |what: &str, index: usize| {
         let measure = Measure::cost(
             format!("{shards} idle shards: {what}"),
@@ -36,6 +42,8 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
     let connections = median(rounds.iter().map(|(ours, _)| ours[2] - unread[2]));
     Ok(Report::new(compare("server CPU", 0)?)
         .and(compare("client CPU", 1)?)
+        .figure(format!("{shards} idle shards: server CPU once settled"), settled[0], "ms/s")
+        .figure(format!("{shards} idle shards: client CPU once settled"), settled[1], "ms/s")
         .figure(format!("{shards} idle shards: server CPU with no consumer"), unread[0], "ms/s")
         .figure(
             format!("{shards} idle shards: connections that the consumer adds"),
@@ -44,9 +52,9 @@ pub(crate) async fn run(bench: &Bench) -> Result<Report> {
         ))
 }
 
-async fn idle(env: &Environment, side: &impl Side, span: Duration) -> Result<Cost> {
+async fn idle(env: &Environment, side: &impl Side, start: Duration, span: Duration) -> Result<Cost> {
     let mut consuming = side.consume(Arc::new(())).await?;
-    sleep(span / 2).await;
+    sleep(start).await;
     let cost = consuming.during(watch(env, span)).await?;
     consuming.finish().await?;
     Ok(cost)

@@ -71,6 +71,17 @@ fn idle_readers_poll_together_and_within_a_second() {
 }
 
 #[test]
+fn a_reader_that_finds_nothing_waits_at_most_1_then_8_then_30_seconds() {
+    let mut rig = Rig::new("", 1);
+    for longest in [1000, 8000, 30_000, 30_000].map(ms) {
+        rig.run();
+        let wait = rig.reader.wake_at(rig.now).unwrap() - rig.now;
+        assert!((longest * 3 / 4..=longest).contains(&wait), "{wait:?}, not about {longest:?}");
+        rig.now += wait;
+    }
+}
+
+#[test]
 fn an_idle_reader_polls_twice_a_minute_and_within_a_second_again_after_a_record() {
     let mut rig = Rig::new("", 1);
     let mut polls = 0;
