@@ -35,6 +35,7 @@ struct Announced {
     was_busy: bool,
     /// The fewest reads in a second since.
     reads: u64,
+    waiting: usize,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -122,10 +123,17 @@ impl LoadMeter {
         self.has_caught_up = !self.has_backlog && (self.has_caught_up || is_idle);
 
         let is_busy = self.busy_percent(now, self.recent().busy, supply.window) >= 50;
-        let new = Announced { has_backlog: self.has_backlog, was_busy: is_busy, reads: self.reads(now) };
+        let new = Announced {
+            has_backlog: self.has_backlog,
+            was_busy: is_busy,
+            reads: self.reads(now),
+            waiting: supply.waiting,
+        };
         let is_news = match self.announced {
             None => self.has_backlog || is_idle || self.previous.is_some() && self.pace.is_some(),
-            Some(old) if old.has_backlog || new.has_backlog => old.has_backlog != new.has_backlog,
+            // The leader takes a backlog to shrink, and one that has just begun is too small to split.
+            Some(old) if old.has_backlog && new.has_backlog => new.waiting >= 2 * old.waiting,
+            Some(old) if old.has_backlog || new.has_backlog => true,
             Some(old) => old.was_busy && !is_busy && is_idle || new.reads >= HEAVY_READS.max(4 * old.reads),
         };
         self.announced = match self.announced {

@@ -77,6 +77,21 @@ fn a_backlog_is_reported_at_once_with_the_point_that_halves_it_and_so_is_its_end
 }
 
 #[test]
+fn a_backlog_is_reported_again_when_it_has_doubled() {
+    let mut rig = Rig::by_key(&"ab".repeat(11), 1);
+    let handle = rig.take(1);
+    rig.now += ms(10);
+    rig.reader.ack(rig.now, handle);
+    let reports = [0, 10, 1, 21, 1].map(|pairs| {
+        rig.append(&"ab".repeat(pairs));
+        rig.reader.on_notification();
+        rig.run();
+        rig.events().len()
+    });
+    assert_eq!(reports, [1, 0, 1, 0, 1]);
+}
+
+#[test]
 fn one_key_cannot_be_split_and_fast_handlers_are_no_backlog() {
     for (keys, micros, has_backlog) in [("a", 10_000, true), ("ab", 1, false)] {
         let mut rig = Rig::by_key(&keys.repeat(5000), 1);
