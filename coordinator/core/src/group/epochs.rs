@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Group;
 use crate::changes::Tx;
+use crate::layout::Layout;
 use crate::slices::{cover_shard, overlapping, remainders};
 
 /// The epoch of the last grant, fence or rewind of each range of keys. The ranges do not overlap.
@@ -53,6 +54,12 @@ impl Group {
     pub(super) fn fence(&mut self, slice: Slice, tx: &mut Tx) {
         self.epochs.set(slice, GrantEpoch(tx.version.0));
         tx.changes.shards.insert(slice.shard);
+    }
+
+    /// Raises the shards that a reshard has removed. Their tombstones keep their slices, and a later reshard may revive them.
+    pub(super) fn raise_removed(&mut self, layout: &Layout, tx: &Tx) {
+        let removed = self.epochs.0.iter_mut().filter(|(slice, _)| !layout.shards.contains_key(&slice.shard));
+        removed.for_each(|(_, epoch)| *epoch = GrantEpoch(tx.version.0));
     }
 
     /// Raises every key of a group that has no grant. The guards learn it from a move, a claim or the audit.

@@ -133,6 +133,7 @@ impl Group {
                 for shard in Vec::from_iter(layout.shards.keys().filter(|it| !self.is_granted(**it))) {
                     self.fence(Slice::whole(*shard), tx);
                 }
+                self.raise_removed(layout, tx);
                 self.order_move(tx);
             }
         }

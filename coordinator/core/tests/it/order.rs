@@ -127,6 +127,26 @@ fn a_grant_that_never_claimed_is_fenced_before_old_members_are_admitted() {
 }
 
 #[test]
+fn a_shard_that_was_removed_before_the_change_back_returns_without_slices() {
+    let mut w = World::ordered_by(Key, 2);
+    let mut workers = w.hire(1);
+    w.run(scale(1)).unwrap();
+    w.work(3, &mut workers);
+    w.redis.shard(1).write(1);
+    w.work(3, &mut workers);
+    w.redis.shard(1).read(&workers[0].grants[&slice("1")]).unwrap();
+    w.work(70, &mut workers);
+    assert_eq!(w.redis.shards().count(), 1);
+    w.run(set_order(Shard)).unwrap();
+    w.work(5, &mut workers);
+    assert_eq!(w.old_refusal(), None);
+
+    w.run(scale(2)).unwrap();
+    assert_eq!(w.redis.shard(1).view().groups[0].slices, []);
+    assert!(!w.events.iter().any(|event| matches!(event, Event::SlicesFound { .. })));
+}
+
+#[test]
 fn a_finding_from_an_earlier_time_of_draining_does_nothing() {
     let mut w = World::ordered_by(Key, 1);
     w.delay = Box::new(|it| matches!(it, Action::Propose(Op::Found { finding: Finding::Slices(_), .. })));
