@@ -108,6 +108,8 @@ impl LastBatch {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Losses {
     pub(crate) reports: Reports,
+    /// Held records that moves and redrives have brought.
+    pub(crate) arrivals: u64,
     /// How many announcements there were, the guard's version at the last, and the highest id that they cover.
     pub(crate) announced: (u64, Version, EntryId),
     /// The highest id that a claim found trimmed before its group had committed it.

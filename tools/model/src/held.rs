@@ -43,6 +43,10 @@ impl Shard {
         }
     }
 
+    pub(crate) fn count_arrivals(&mut self, records: u64) {
+        self.guard.iter_mut().for_each(|guard| guard.losses.arrivals += records);
+    }
+
     /// A claim's held keys, and the held records that it reports as missed.
     pub(crate) fn claim_held(&mut self, now_ms: u64, grant: &Grant) -> (Vec<HeldKey>, u64) {
         let (group, lost) = (grant.group_incarnation, self.lost_held(grant.group_incarnation));
@@ -165,6 +169,7 @@ impl Shard {
         if queue.records.len() == 1 {
             queue.after = last;
         }
+        self.count_arrivals(1);
         self.save_held(group, lost);
         self.end_claims(&grant, Some(key))?;
         Ok(Redriven::Stored(id))

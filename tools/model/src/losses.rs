@@ -12,9 +12,9 @@ impl Shard {
         let guard =
             self.guard.as_mut().filter(|it| it.is_live() && it.incarnation == verify.shard.incarnation)?;
         let (stream, reports) = (self.stream.as_mut()?, guard.losses.reports);
-        let Watermark { added, reports: known, newest } = verify.watermark;
+        let Watermark { added, reports: known, newest, arrivals } = verify.watermark;
         let is_behind = match stream.first() {
-            _ if stream.added < added || stream.last < newest => true,
+            _ if stream.added < added || stream.last < newest || guard.losses.arrivals < arrivals => true,
             Some(first) if first <= newest => stream.entry_at(newest).is_none(),
             _ => stream.removed() < added,
         };
@@ -37,7 +37,8 @@ impl Shard {
             }
         }
         let newest = stream.newest().unwrap_or_default();
-        let watermark = Watermark { added: stream.added, reports: reports.last, newest };
+        let watermark =
+            Watermark { added: stream.added, reports: reports.last, newest, arrivals: guard.losses.arrivals };
         Some(Verified { watermark, loss, replicated: false })
     }
 

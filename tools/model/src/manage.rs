@@ -146,6 +146,7 @@ impl Shard {
             first: stream.first(),
             last: stream.last,
             loss_reports: guard.losses.reports.last,
+            arrivals: guard.losses.arrivals,
             groups: groups.collect(),
             partial: None,
             producers: guard.named.len() as u64,

@@ -92,7 +92,7 @@ impl Shard {
     pub fn copy_moved(&mut self, now_ms: u64, request: &MoveHeld, page: &MovePage) -> Result<(), Denied> {
         self.fence_for_move(request, &page.target)?;
         let (group, lost) = (request.of.incarnation, self.lost_held(request.of.incarnation));
-        let queues = self.queues(group);
+        let (queues, mut arrivals) = (self.queues(group), 0);
         for Part { key: HeldKeyDetail { held, age, error, .. }, number, records } in &page.parts {
             let remembered =
                 queues.moved.remove(&held.key).filter(|(generation, _)| *generation == request.generation);
@@ -100,7 +100,7 @@ impl Shard {
             let taken = sources.entry((request.shard, *number)).or_default();
             for slot in records {
                 if slot.number > *taken {
-                    *taken = slot.number;
+                    (*taken, arrivals) = (slot.number, arrivals + 1);
                     let queue = queues.push(now_ms, held.key, slot.record.clone(), false);
                     if queue.records.len() == 1 {
                         queue.first = FirstRecord::new(now_ms, held.retry, error);
@@ -111,6 +111,7 @@ impl Shard {
             }
             queues.moved.insert(held.key, (request.generation, sources));
         }
+        self.count_arrivals(arrivals);
         self.save_held(group, lost + page.lost);
         Ok(())
     }

@@ -83,7 +83,8 @@ impl Verifier {
     pub(super) fn observe(&mut self, view: &ShardView) {
         let watermark = self.checkpoint.watermark;
         let has_moved = self.last.replace(view.last) != Some(view.last);
-        self.is_due |= (view.entries_added, view.loss_reports) != (watermark.added, watermark.reports)
+        self.is_due |= (view.entries_added, view.loss_reports, view.arrivals)
+            != (watermark.added, watermark.reports, watermark.arrivals)
             || has_moved && watermark.added > 0
             || self.has_shown_loss
             || self.suspicion.is_some();

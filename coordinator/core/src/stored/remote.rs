@@ -98,6 +98,8 @@ pub(crate) struct Watermark {
     added: u64,
     reports: u64,
     newest: EntryId,
+    #[serde(default)]
+    arrivals: u64,
 }
 
 /// A remote derive does not reach inside an `Option`, so this writes a module that does.

@@ -67,6 +67,28 @@ impl World {
 }
 
 #[test]
+fn a_rollback_to_before_a_redrive_or_a_move_is_a_loss_also_for_a_new_leader() {
+    for is_move in [false, true] {
+        let mut w = World::ordered_by(Key, 2);
+        let mut dump = w.redis.shard(0).clone();
+        w.hold_keys();
+        if is_move {
+            w.delay = Box::new(self::is_move);
+            w.run(scale(1)).unwrap();
+            w.pass(1.0);
+            dump = w.redis.shard(0).clone();
+            w.resume();
+        }
+        w.pass(10.0);
+        assert!(w.redis.shard(0).held().len() > dump.held().len() && w.state.losses().is_empty());
+        *w.redis.shard(0) = dump;
+        w.fail_over();
+        w.pass(5.0);
+        assert!(matches!(w.state.losses(), [loss] if loss.cause == "`orders:0` lost records"), "{is_move}");
+    }
+}
+
+#[test]
 fn a_generation_is_granted_only_after_the_old_grants_have_ended_and_the_held_keys_have_moved() {
     let mut w = World::ordered_by(Key, 2);
     let mut workers = w.hire(3);

@@ -15,6 +15,8 @@ pub struct Watermark {
     pub reports: u64,
     /// Its newest entry, or zero if it was empty.
     pub newest: EntryId,
+    /// Held records that moves and redrives had brought to it.
+    pub arrivals: u64,
 }
 
 /// The leader's check that a shard still has all that it had at a watermark. If it does not, the script makes each

@@ -86,6 +86,8 @@ pub struct ShardView {
     pub last: EntryId,
     /// The number of the last report of lost records that a client has left.
     pub loss_reports: u64,
+    /// Held records that moves and redrives have brought to it.
+    pub arrivals: u64,
     /// Whether it holds a packed batch.
     pub has_batches: bool,
     /// The named producers that its guard keeps.

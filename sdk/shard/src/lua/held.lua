@@ -205,6 +205,12 @@ local function open_held(key, group_incarnation)
     end
   end
 
+  -- Counts records that a move or a redrive has brought. No entry of the stream stands for them, so the leader's watermark
+  -- has this count too.
+  function held.count_arrivals(records)
+    call('HSET', guard, 'arrivals', digits(tonumber(call('HGET', guard, 'arrivals') or '0') + records))
+  end
+
   -- Stores the totals, and their mirror in the guard. The hash stays once it is empty, so no number is used twice.
   function held.save()
     local text = string.format('%.0f %.0f %.0f %d', held.keys, held.records, held.bytes, held.keyless)

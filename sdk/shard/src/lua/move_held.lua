@@ -47,7 +47,7 @@ end
 -- Numbers rise along a queue. So a key remembers the last that it took from each source's queue, and a repeat adds
 -- nothing.
 local function copy()
-  local at, generation = 9, ARGV[6]
+  local at, generation, records = 9, ARGV[6], held.records
   held.lost = held.lost + ARGV[8]
   while at <= #ARGV do
     local queue, count = held.queue(ARGV[at]), tonumber(ARGV[at + 5])
@@ -74,6 +74,7 @@ local function copy()
     held.put(queue, true)
     at = at + 6 + 2 * count
   end
+  held.count_arrivals(held.records - records)
 end
 
 local function remove()

@@ -29,6 +29,7 @@ if queue.records == 0 then
 end
 held.push(queue, ARGV[8] .. '/' .. id .. ' ' .. ARGV[6] .. '/? ' .. ARGV[11], ARGV[12], ARGV[10], false)
 held.put(queue)
+held.count_arrivals(1)
 held.save()
 end_claims(name, group, queue.hash)
 return { 'ok', id }

@@ -1,11 +1,11 @@
 -- Says whether the shard has lost anything since a watermark, and announces a loss to its groups.
 --
--- ARGV: incarnation, the watermark's added, reports and newest, and 1 to ignore readers' reports that a failover
--- explains.
+-- ARGV: incarnation, the watermark's added, reports, newest and arrivals, and 1 to ignore readers' reports that a
+-- failover explains.
 -- Returns the next watermark, the evidence of a loss, and the age of the record that clients missed.
 
 local added, known_reports, newest = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
-local state, lost, announced = read_guard('lost', 'announced')
+local state, lost, announced, arrivals = read_guard('lost', 'announced', 'arrivals')
 if not is_live_shard(state, tonumber(ARGV[1])) then
   return { 'missing' }
 end
@@ -28,8 +28,10 @@ local reports, by_producer, missed = parse_reports(lost)
 if reports < known_reports then
   known_reports = 0
 end
-local evidence = (is_behind(shard) and 'watermark') or (by_producer > known_reports and 'producer')
-  or (reports > known_reports and (ARGV[5] ~= '1' or was_failover(missed) == false) and 'reader')
+arrivals = tonumber(arrivals or '0')
+local evidence = ((arrivals < tonumber(ARGV[5]) or is_behind(shard)) and 'watermark')
+  or (by_producer > known_reports and 'producer')
+  or (reports > known_reports and (ARGV[6] ~= '1' or was_failover(missed) == false) and 'reader')
 
 -- `announced` has the number of announcements, the guard's version at the last, and the highest id that they cover.
 local number, _, covered = string.match(announced or '0 0 0-0', '^(%d+) (%d+) (%S+)$')
@@ -50,4 +52,4 @@ if evidence == 'watermark' or (evidence and before(covered, missed)) then
 end
 
 local age = math.max(now_ms() - tonumber(string.match(missed, '^%d+')), 0)
-return { 'ok', shard.added, reports, shard.newest or '0-0', evidence or false, age }
+return { 'ok', shard.added, reports, shard.newest or '0-0', arrivals, evidence or false, age }

@@ -97,8 +97,8 @@ end
 
 -- With `only`, the view has just the groups in `only.names`, and ends with the first id after `only.after`.
 local function view(shard, only)
-  local state, letter_keys, lost, has_slices, has_outputs, producers =
-    read_guard('letter-keys', 'lost', 'has-slices', 'has-outputs', 'sources')
+  local state, letter_keys, lost, arrivals, has_slices, has_outputs, producers =
+    read_guard('letter-keys', 'lost', 'arrivals', 'has-slices', 'has-outputs', 'sources')
   local names = only and only.names or words(call('HGET', guard, 'groups'))
   local guarded, groups = guarded_groups(names, has_slices), {}
   local actual = only and find_groups(only, guarded)
@@ -115,7 +115,7 @@ local function view(shard, only)
   local cut = state.gate == 'sealed' and call('HGET', guard, 'cut:' .. digits(state.generation))
   return {
     state.version, state.generation, state.gate, cut,
-    shard.length, shard.added, shard.first or false, shard.last, tonumber(words(lost)[1] or '0'), groups,
+    shard.length, shard.added, shard.first or false, shard.last, tonumber(words(lost)[1] or '0'), arrivals or 0, groups,
     shard.has_batches and 1 or 0, producers or 0, only and 1 or 0, only and id_after(shard, only.after) or false,
   }
 end

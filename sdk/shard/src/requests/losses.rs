@@ -25,15 +25,20 @@ impl Shards {
     }
 
     async fn run_verify(&self, verify: &Verify, replicated: bool) -> Result<Option<Verified>, Error> {
-        let Watermark { added, reports, newest } = verify.watermark;
+        let Watermark { added, reports, newest, arrivals } = verify.watermark;
         let mut call = scripts::call(&scripts::VERIFY, &verify.shard.key);
         call.arg(exact(verify.shard.incarnation.0)?).arg(added).arg(reports).arg(newest.to_string());
-        call.arg(replicated);
+        call.arg(arrivals).arg(replicated);
         let mut items = ReplyList::of(self.redis.run(ConnectionKind::Read, &call).await?.value)?;
         if items.take::<String>()? == "missing" {
             return Ok(None);
         }
-        let watermark = Watermark { added: items.take()?, reports: items.take()?, newest: items.take()? };
+        let watermark = Watermark {
+            added: items.take()?,
+            reports: items.take()?,
+            newest: items.take()?,
+            arrivals: items.take()?,
+        };
         let (evidence, age_ms) = (items.optional::<String>()?, items.take()?);
         let loss = match evidence.as_deref() {
             None => None,

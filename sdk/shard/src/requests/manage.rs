@@ -188,6 +188,7 @@ fn view(mut items: ReplyList, removed: &[GroupName]) -> Result<ShardView, Error>
         first: items.optional()?,
         last: items.take()?,
         loss_reports: items.take()?,
+        arrivals: items.take()?,
         groups: items.list()?.each(|groups| group_view(groups.list()?))?,
         has_batches: items.flag()?,
         producers: items.take()?,

@@ -150,7 +150,8 @@ impl Requests {
                     if self.one_in(2) { (self.rng.u64(..added + 2), self.id()) } else { Default::default() };
                 let known = self.view.as_ref().map_or(0, |it| it.loss_reports);
                 let reports = (known + self.rng.u64(..3)).saturating_sub(1);
-                let watermark = Watermark { added, reports, newest };
+                let arrivals = self.view.as_ref().map_or(0, |it| it.arrivals) + u64::from(self.one_in(8));
+                let watermark = Watermark { added, reports, newest, arrivals };
                 Request::Verify(Verify { shard, watermark, waits_for_replicas: self.one_in(2) })
             }
             130..134 => {
