@@ -23,11 +23,11 @@ impl Reader {
             }
             loop {
                 self.ack_settled(now);
-                if self.revoked {
-                    break;
+                if !self.revoked {
+                    self.held.advance(now, self.has_read_all(), &mut self.window);
                 }
-                self.held.advance(now, self.has_read_all(), &mut self.window);
-                if !self.intercept(now) {
+                self.ack_skipped(now);
+                if self.revoked || !self.intercept(now) {
                     break;
                 }
             }

@@ -98,6 +98,19 @@ impl Reader {
         }
     }
 
+    /// Acknowledges skipped records that have since been diverted, so that they are not set aside. An update in flight counts on
+    /// the diverted records to stay.
+    pub(super) fn ack_skipped(&mut self, now: Duration) {
+        if self.held.is_in_flight() {
+            return;
+        }
+        self.retries.given_up.retain(|&id, reason| {
+            let is_diverted = |&index: &u64| self.window.at(index).is_some_and(Buffered::is_diverted);
+            let skipped = reason.is_none().then(|| self.window.find(id)).flatten().filter(is_diverted);
+            skipped.inspect(|&index| self.held.skip_diverted(now, index, &mut self.window)).is_none()
+        });
+    }
+
     /// Acknowledges the parked records whose letters are stored.
     pub(super) fn ack_settled(&mut self, now: Duration) {
         for handle in std::mem::take(&mut self.retries.parked) {

@@ -7,7 +7,6 @@ use rsc_protocol::GroupOrder;
 use super::state::Reader;
 use crate::consumer::delivery_counts::DeliveryCounts;
 use crate::consumer::types::ReaderEvent;
-use crate::consumer::window::Buffered;
 use crate::limits::STUCK_AFTER;
 
 impl Reader {
@@ -15,14 +14,12 @@ impl Reader {
     /// unless the group waits for this slice.
     pub(super) fn hang_due(&self) -> Option<Duration> {
         let may_help = self.window.parallelism() > 1 || self.fetcher.is_at_cut();
-        let applies = self.grant.order == GroupOrder::Key
-            && may_help
-            && !self.revoked
-            && self.retries.given_up.is_empty();
+        let applies = self.grant.order == GroupOrder::Key && may_help && !self.revoked;
         let since = self.window.oldest_in_progress_since().filter(|_| applies)?;
+        let oldest = self.window.records().front()?.record_id();
         // No handler has a suspect that waits for its trial.
-        let waiting = self.retries.counts.as_ref().and_then(DeliveryCounts::waiting);
-        (waiting != self.window.records().front().map(Buffered::record_id)).then_some(since + STUCK_AFTER)
+        let waits = self.retries.counts.as_ref().and_then(DeliveryCounts::waiting) == Some(oldest);
+        (!waits && !self.retries.given_up.contains_key(&oldest)).then_some(since + STUCK_AFTER)
     }
 
     /// When to stop isolating a suspect whose handler does not return, as every other key waits for it. Its attempt stays counted.

@@ -155,6 +155,24 @@ fn a_handler_that_hangs_keeps_its_key_and_not_the_position() {
 }
 
 #[test]
+fn a_skipped_record_behind_one_that_hangs_neither_keeps_the_position_nor_is_set_aside() {
+    let mut rig = Rig::by_key("aaab", 2);
+    let hung = rig.take(1);
+    let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() };
+    rig.shard.model.skip(&Skip { of: group_ref(), id: id(2), reason, vacant_at: None }).unwrap();
+    rig.reader.on_notification();
+    rig.run();
+    rig.wait(20);
+    assert_eq!(rig.drain(), [4]);
+    for millis in [5000, 50, 50] {
+        rig.wait(millis);
+    }
+    assert_eq!((rig.shard.position(), rig.shard.held()), (id(4), vec![1, 3]));
+    rig.reader.ack(rig.now, hung);
+    assert_eq!(rig.drain(), [3]);
+}
+
+#[test]
 fn a_short_outage_sets_nothing_aside_and_a_long_one_does() {
     let keys = String::from_iter('a'..='t');
     for (outage, held) in [(4000, 0), (6000, 40)] {
