@@ -5,7 +5,7 @@ TEST_THREADS ?= 4
 REDIS_NEEDS := redis-server=redis-server redis-cli=redis-tools
 NETWORK_NEEDS := ip=iproute2 nft=nftables nsenter=util-linux
 TEST_NEEDS := $(NETWORK_NEEDS) openssl=openssl mount=mount faketime=faketime etcd=etcd-server prometheus=prometheus \
-	promtool=prometheus tmux=tmux curl=curl script=bsdutils
+	promtool=prometheus tmux=tmux curl=curl script=bsdutils pg_createcluster=postgresql
 CONSOLE_NEEDS := chromium-headless-shell=chromium-headless-shell curl=curl
 STACK_NEEDS := bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl prometheus=prometheus \
 	promtool=prometheus

@@ -7,6 +7,7 @@ mod full_shard;
 mod metrics;
 mod named;
 mod peeking;
+mod postgres;
 mod producer;
 mod resharding;
 mod sign_in;
