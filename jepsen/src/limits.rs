@@ -156,6 +156,8 @@ pub(crate) const FAILING_KEYS: usize = 8;
 pub(crate) const BACKLOG: (usize, Duration) = (800, ms(400));
 /// With fewer records left than this, a backlog need not be shared any further.
 pub(crate) const MIN_BACKLOG: usize = 64;
+/// Ticks within which a slow member has given up a shard.
+pub(crate) const BALANCE_TICKS: usize = 400;
 /// Ticks within which quiet slices have merged.
 pub(crate) const MERGE_TICKS: usize = 150;
 

@@ -134,6 +134,7 @@ impl Options {
             let named = lists(&self.faults, fault.name);
             let implied = match fault.timing.loses_writes() {
                 true => self.faults.is_empty() && seed.is_multiple_of(DESTRUCTIVE_ONE_IN),
+                false if fault.timing == Timing::LongDrill => lists(&self.faults, EVERY),
                 false => self.faults.is_empty() || lists(&self.faults, EVERY),
             };
             match lacking {

@@ -33,7 +33,7 @@ def grant_early(condition: str) -> Edit:
     )
 
 
-NEVER_SPLIT = swap("coordinator/core/src/planner.rs", "self.share_backlogs()", "Plan::new()")
+NEVER_SPLIT = swap("coordinator/core/src/planner/mod.rs", "self.share_backlogs()", "Plan::new()")
 NEVER_SET_ASIDE = swap(
     "sdk/logic/src/consumer/reader/outcomes.rs",
     "self.grant.order == GroupOrder::Key",
@@ -166,6 +166,20 @@ BUGS = [
     Bug("autoscale-leader", checks.RISE, "autoscale", swap(
         "coordinator/core/src/leader/autoscaling.rs",
         "state.streams.keys().for_each(|name| all.track(state, name, now));", ""), is_slow=True),
+
+    # Balances by the rates of records alone, as if all members had one speed.
+    Bug("balance-speed", SIMULATOR, "balance", swap(
+        "coordinator/core/src/leader/balancing.rs",
+        "grown(|it| it.quickest_us)", "grown(|it| it.records * 4000)")),
+
+    # Moves shards for any gain, however small or uncertain.
+    Bug("balance-steady", SIMULATOR, "balance", swap(
+        "coordinator/core/src/planner/balance.rs", "tolerance.gain.max(noise)", "0.0 * noise")),
+
+    # Never measures a group.
+    Bug("balance-drill", checks.SLOW_MEMBER, "balance", swap(
+        "coordinator/core/src/leader/planning.rs", "load >= limits::MEASURED_PERCENT", "load == u32::MAX"),
+        is_slow=True),
 
     # Takes a client's report of a loss out of the guard, and does nothing with it.
     Bug("client-report", SIMULATOR, "reported-loss", swap(

@@ -56,6 +56,7 @@ CONFORMANCE = Check(
 PARTITION = chaos("partition", "--time 8s --workloads metadata --faults partition-minority", needs_root=True)
 BLACKOUT = chaos("blackout", "--time 0s --redis sentinel --workloads records --faults blackout")
 RISE = chaos("rise", "--time 0s --redis sentinel --workloads records --faults autoscale")
+SLOW_MEMBER = chaos("slow-member", "--time 0s --redis sentinel --workloads records --faults slow-member")
 SWITCHOVER = chaos(
     "switchover", "--time 0s --redis sentinel --replicas 2 --workloads records --faults sentinel-failover"
 )

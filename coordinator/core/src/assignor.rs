@@ -3,8 +3,11 @@
 //! While every slice is a whole shard, it is a sticky, balanced assignor: after a join or a leave, members' shard
 //! counts differ by at most one, and as few shards have moved as that allows. That costs O(log n) for each shard that
 //! moves. Slices that are parts of shards come from [`Assignor::assign`], and a join leaves them where they are.
+//!
+//! Once slices have moved for their load, the target is *weighted*: its counts are uneven on purpose. A join or a leave
+//! then keeps their proportions, and moves only what the one member gets or had.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use rsc_protocol::{MemberId, ShardIndex, Slice};
 use serde::{Deserialize, Serialize};
@@ -24,6 +27,9 @@ pub struct Assignor {
     /// Some shard is split, or the members' counts differ by more than one.
     #[serde(default)]
     is_uneven: bool,
+    /// While it is weighted: the slices whose last move was for their load, with the nanoseconds that each took for a record before.
+    #[serde(default)]
+    earlier_paces: Option<BTreeMap<Slice, u64>>,
 }
 
 /// A slice that came, went, or has another target.
@@ -75,6 +81,51 @@ impl Assignor {
         self.is_uneven && self.owners.keys().any(|slice| !slice.is_whole())
     }
 
+    pub(crate) fn is_weighted(&self) -> bool {
+        self.earlier_paces.is_some()
+    }
+
+    pub(crate) fn earlier_pace(&self, slice: Slice) -> Option<u64> {
+        self.earlier_paces.as_ref()?.get(&slice).copied()
+    }
+
+    /// Follows an [`assign`](Self::assign), with the slices that it moved for their load.
+    pub(crate) fn weigh(&mut self, paces: BTreeMap<Slice, u64>) {
+        if !paces.is_empty() {
+            self.earlier_paces.get_or_insert_default().extend(paces);
+        } else if !self.is_uneven {
+            self.forget_weights();
+        }
+        if let Some(paces) = &mut self.earlier_paces {
+            paces.retain(|slice, _| self.owners.contains_key(slice));
+        }
+    }
+
+    /// The next join evens out the counts again.
+    pub(crate) fn forget_weights(&mut self) {
+        self.earlier_paces = None;
+    }
+
+    /// `count` turns for members, in proportion to how many slices each has. With `must_keep`, each gets fewer turns than that.
+    fn turns(&self, count: usize, must_keep: bool) -> Vec<MemberId> {
+        // D'Hondt's method, in fixed point.
+        let claim = |slices: usize, turns: usize, member| {
+            (((slices as u64) << 20) / (turns as u64 + 1), slices, turns, member)
+        };
+        let most = self.by_load.iter().rev().take(count);
+        let mut claims = BinaryHeap::from_iter(most.map(|(slices, member)| claim(*slices, 0, member)));
+        let mut members = Vec::new();
+        while members.len() < count
+            && let Some((_, slices, turns, member)) = claims.pop()
+        {
+            if !must_keep || turns + 1 < slices {
+                members.push(member.clone());
+                claims.push(claim(slices, turns + 1, member));
+            }
+        }
+        members
+    }
+
     /// Adds a member.
     pub fn join(&mut self, member: &MemberId) -> Vec<Move> {
         let mut moves = Vec::new();
@@ -86,6 +137,16 @@ impl Assignor {
         if self.shares.len() == 1 {
             for slice in Vec::from_iter(self.owners.keys().copied()) {
                 self.place(slice, None, &mut moves);
+            }
+        } else if self.is_weighted() && !self.is_split() {
+            for giver in self.turns((self.owners.len() / self.shares.len()).max(1), true) {
+                let Some(slice) = self.edit(&giver, Vec::pop).flatten() else { continue };
+                self.insert(slice, Some(member.clone()));
+                moves.push(Move { slice, from: Some(giver) });
+            }
+            if moves.is_empty() {
+                // It is a spare, on which each shard may be tried.
+                self.earlier_paces = Some(BTreeMap::new());
             }
         }
         self.rebalance(&mut moves);
@@ -102,10 +163,16 @@ impl Assignor {
             }
         }
         let mut moves = Vec::new();
+        let mut heirs =
+            if self.is_weighted() { self.turns(orphans.len(), false) } else { Vec::new() }.into_iter();
         for (slice, from) in orphans {
-            self.place(slice, Some(from.clone()), &mut moves);
+            let fewest = self.by_load.first();
+            let heir = if fewest.is_some_and(|(slices, _)| *slices > 0) { heirs.next() } else { None };
+            self.insert(slice, heir.or_else(|| Some(fewest?.1.clone())));
+            moves.push(Move { slice, from: Some(from.clone()) });
         }
         if self.shares.is_empty() {
+            self.forget_weights();
             moves.extend(self.merge_all());
         }
         self.is_uneven = self.is_split() || self.spread() > 1;
@@ -123,6 +190,10 @@ impl Assignor {
             if !self.has(shard) {
                 self.place(Slice::whole(shard), None, &mut moves);
             }
+        }
+        if !moves.is_empty() {
+            // Keys have changed shards.
+            self.forget_weights();
         }
         self.rebalance(&mut moves);
         moves
@@ -153,6 +224,7 @@ impl Assignor {
     pub(crate) fn merge_all(&mut self) -> Vec<Move> {
         let mut moves = Vec::new();
         if self.is_split() {
+            self.forget_weights();
             let firsts = self.owners.iter().filter(|(it, _)| it.keys.first() == 0 && !it.is_whole());
             for (shard, to) in Vec::from_iter(firsts.map(|(first, to)| (first.shard, to.clone()))) {
                 self.carve(Slice::whole(shard), to, &mut moves);
@@ -179,6 +251,7 @@ impl Assignor {
         if let Some(to) = &to {
             self.edit(to, |share| share.push(slice));
         }
+        self.earlier_paces.iter_mut().for_each(|paces| _ = paces.remove(&slice));
         self.owners.insert(slice, to);
     }
 
@@ -193,10 +266,10 @@ impl Assignor {
         self.by_load.last().zip(self.by_load.first()).map_or(0, |(most, fewest)| most.0 - fewest.0)
     }
 
-    /// Unless a shard is split, moves shards from the member with the most to the one with the fewest. A receiver
+    /// Unless it is split or weighted, moves shards from the member with the most to the one with the fewest. A receiver
     /// ends at most one above the fewest, so it never has to give, and no shard moves twice.
     fn rebalance(&mut self, moves: &mut Vec<Move>) {
-        self.is_uneven = self.is_split();
+        self.is_uneven = self.is_split() || self.is_weighted() && self.spread() > 1;
         while let Some((_, giver)) = self.by_load.last().filter(|_| !self.is_uneven && self.spread() > 1) {
             let giver = giver.clone();
             let Some(slice) = self.edit(&giver, Vec::pop).flatten() else { return };

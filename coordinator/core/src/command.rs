@@ -95,6 +95,9 @@ pub enum Op {
         incarnation: Incarnation,
         epoch: u64,
         slices: Vec<(Slice, MemberId)>,
+        /// If they move for their load, the nanoseconds that each has taken for a record.
+        #[serde(default)]
+        paces: BTreeMap<Slice, u64>,
     },
     /// Logs the autoscaler's decision `number`, counting from 1, and starts the reshard if it is one. It does nothing
     /// unless the stream still has this `version`.

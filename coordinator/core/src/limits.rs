@@ -2,6 +2,7 @@
 //!
 //! Those of the first section shape the replicated state, so all nodes must agree on them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rsc_logic::Backoff;
@@ -86,6 +87,64 @@ pub(crate) const PLAN_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) const PLAN_ROUND: Duration = Duration::from_millis(300);
 /// The least time between two plans of a group, for each of its members and slices.
 pub(crate) const PLAN_REST: Duration = Duration::from_micros(20);
+
+/// How uneven a group's load may be.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tolerance {
+    /// Nothing moves while the busiest member has less load than this, where 1 is one slice's whole parallelism.
+    pub(crate) load: f64,
+    /// Or while it is less than this share above what moves would bring it to.
+    pub(crate) gain: f64,
+}
+
+/// For a group that has lately changed, or become busy.
+pub(crate) const SETTLING_TOLERANCE: Tolerance = Tolerance { load: 0.4, gain: 0.06 };
+/// For any other.
+pub(crate) const SETTLED_TOLERANCE: Tolerance = Tolerance { load: 0.5, gain: 0.12 };
+/// How long the first lasts, besides two measurements.
+pub(crate) const SETTLING: Duration = Duration::from_secs(60);
+/// A gain must also be this many times the chance variation of the number of calls that it was measured over.
+pub(crate) const NOISE_MARGIN: f64 = 4.0;
+/// A group is measured once a member reports this load.
+pub(crate) const MEASURED_PERCENT: u32 = 35;
+/// And until none has for this long.
+pub(crate) const MEASURED_FOR: Duration = Duration::from_secs(60);
+/// Under this load of all its members together, a group ordered by key gives up its balance, to have fewer slices.
+pub(crate) const CALM_PERCENT: u32 = 20;
+/// How often a measured group is looked at.
+pub(crate) const BALANCE_PERIOD: Duration = Duration::from_secs(1);
+/// The shortest measurement.
+pub(crate) const BALANCE_WINDOW: Duration = Duration::from_secs(5);
+/// How often plans in a row can double that.
+pub(crate) const BALANCE_DOUBLINGS: u32 = 5;
+/// How often it is doubled for a group that has not changed under this leader, which cannot know of earlier plans.
+pub(crate) const INHERITED_DOUBLINGS: u32 = 2;
+/// Plans are in a row if they come within this of each other.
+pub(crate) const BALANCE_STREAK: Duration = Duration::from_secs(600);
+/// A measurement reaches back one to two of these at most, unless it has to be longer.
+pub(crate) const BALANCE_MEMORY: Duration = Duration::from_secs(30);
+/// For this long after a plan, a backlog is taken to be left from before it, and delays the next measurement.
+pub(crate) const CATCH_UP: Duration = Duration::from_secs(30);
+/// A plan has no further moves for a gain of this share.
+pub(crate) const CLOSE_ENOUGH: f64 = 0.02;
+/// No slice goes where it would need more than this share of its parallelism, and more than it does now.
+pub(crate) const FULL_SLICE: f64 = 0.8;
+/// How many times faster a plan may expect a slice's records to go at another member. Less may be an error of measurement.
+pub(crate) const BELIEVED_SPEEDUP: RangeInclusive<f64> = 1.15..=3.0;
+/// A slice whose time for a record changed by less than this factor when it moved says little of its owner's speed.
+pub(crate) const SAME_PACE: f64 = 1.25;
+/// A handler is regular if its mean time is at most this many times its quickest.
+pub(crate) const REGULAR_SPREAD: f64 = 4.0;
+/// Members that are tried as takers of the busiest one's work.
+pub(crate) const BALANCE_TAKERS: usize = 7;
+/// Slices of one member that are tried.
+pub(crate) const BALANCE_PIECES: usize = 16;
+/// The most moves in a chain, in which each makes room for the one before.
+pub(crate) const BALANCE_CHAIN: usize = 4;
+/// Moves that one search tries in such chains.
+pub(crate) const BALANCE_TRIES: usize = 20_000;
+/// The busiest members that a plan can pass over, because nothing would relieve them.
+pub(crate) const LEFT_OUT_MEMBERS: usize = 4;
 
 /// How busy the handlers of a group's useful members would be, without a backlog.
 pub(crate) const USEFUL_BUSY_PERCENT: f64 = 70.0;

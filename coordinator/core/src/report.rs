@@ -69,6 +69,12 @@ impl Report {
         Self { capacity: body.runtime_consumer_capacity, progress, seen, is_leaving }
     }
 
+    /// The sum of its slices' shares of their parallelism, if it reports any.
+    pub(crate) fn load_percent(&self) -> Option<u32> {
+        let loads = self.progress.values().filter_map(|it| it.load);
+        loads.map(|load| u32::from(load.busy_percent)).reduce(|sum, busy| sum + busy)
+    }
+
     /// Moves out the progress of the slices that the member `holds`, and drops that of others. So a group's
     /// reports grow with its slices, and not with its members times its slices.
     pub(crate) fn take(&mut self, holds: impl Fn(&Slice) -> bool) -> Self {

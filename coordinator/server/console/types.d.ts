@@ -94,6 +94,8 @@ type GroupOverview = {
   paused: boolean;
   generation: number;
   memberCount: number;
+  usefulMembers: Figure;
+  balanceMoves: number;
   ownedShards: number;
   lag: Figure;
   lagMs: Figure;
@@ -167,6 +169,7 @@ type Member = {
   staticMember: boolean;
   currentAssignment: { shardIndex: number }[];
   targetAssignment: { shardIndex: number }[];
+  loadPercent: Figure;
   lastHeartbeatAt: string;
 };
 

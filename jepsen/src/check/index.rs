@@ -177,6 +177,7 @@ impl Index {
             | Kind::Store(_)
             | Kind::Peer { .. }
             | Kind::Autoscaled { .. }
+            | Kind::Balanced { .. }
             | Kind::Aborted { .. } => {}
         }
         Some(())

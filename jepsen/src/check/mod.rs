@@ -4,6 +4,7 @@
 //! history cannot decide is a *doubt*, and a run with a doubt proves nothing.
 
 mod autoscale;
+mod balance;
 mod batches;
 #[cfg(test)]
 pub(crate) mod builder;
@@ -40,7 +41,7 @@ pub(crate) use self::slices::Slices;
 use crate::history::{History, Kind};
 use crate::limits::{ATTEMPTS, MIN_RECORDS};
 
-const PROMISES: [(&str, Checker); 18] = [
+const PROMISES: [(&str, Checker); 19] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
@@ -49,6 +50,7 @@ const PROMISES: [(&str, Checker); 18] = [
     ("elastic-drain", elastic_drain::check),
     ("key-isolation", key_isolation::check),
     ("autoscale", autoscale::check),
+    ("balance", balance::check),
     ("data-plane-independence", data_plane_independence::check),
     ("durable-metadata", durable_metadata::check),
     ("convergence", convergence::check),

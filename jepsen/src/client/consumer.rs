@@ -26,7 +26,7 @@ fn grant_of(lease: &ShardLease) -> Grant {
 #[derive(Clone)]
 struct Handler {
     journal: Journal,
-    troubles: Option<Troubles>,
+    troubles: Troubles,
 }
 
 impl Handler {
@@ -41,15 +41,11 @@ impl Handler {
         (record, grant)
     }
 
-    fn fate(&self, message: &Message) -> Fate {
-        self.troubles.as_ref().map_or(Fate::Takes(Duration::ZERO), |troubles| troubles.fate(message))
-    }
-
     /// Handles records that succeed or fail together.
     async fn handle(self, messages: Vec<Message>) -> Result<()> {
         let (fails, mut longest) = (fastrand::u32(..FAILS_ONE_IN) == 0, Duration::ZERO);
         for message in &messages {
-            match self.fate(message) {
+            match self.troubles.fate(message) {
                 Fate::Takes(time) => longest = longest.max(time),
                 Fate::Waits(delay) if messages.len() == 1 => {
                     self.journal.record(Kind::Delayed { record: self.begin(message).0 });
@@ -78,7 +74,7 @@ impl Handler {
 
     async fn handle_and_commit(self, delivery: Delivery) {
         let (record, grant) = self.begin(&delivery);
-        let fate = self.fate(&delivery);
+        let fate = self.troubles.fate(&delivery);
         match fate {
             Fate::Takes(time) => work(time).await,
             Fate::Fails => {}
@@ -147,7 +143,7 @@ pub(super) async fn run(
             .shutdown_timeout(SHUTDOWN_TIMEOUT)
             .shutdown_on(ctx.leave.clone().cancelled_owned());
         let handler =
-            Handler { journal: ctx.journal.clone(), troubles: troubled.then(|| Troubles::new(&ctx.config)) };
+            Handler { journal: ctx.journal.clone(), troubles: Troubles::new(&ctx.config, troubled) };
         let ended = match style {
             ConsumeMode::Serial => consumer.run(move |one| handler.clone().handle(vec![one])).await,
             ConsumeMode::Parallel => {

@@ -27,7 +27,7 @@ pub(crate) struct ClientConfig {
     pub(crate) journal: PathBuf,
     /// `on_revoked` waits while this file exists.
     pub(crate) hold_file: PathBuf,
-    /// While this file exists, it holds the [`Trouble`](super::Trouble) of troubled consumers.
+    /// While this file exists, it holds the [`Trouble`](super::Trouble) that the harness has ordered.
     pub(crate) trouble_file: PathBuf,
     /// When the run began.
     pub(crate) began: Time,

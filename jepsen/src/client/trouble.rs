@@ -1,4 +1,4 @@
-//! Which keys fail, wait or are slow for a troubled consumer.
+//! Which keys fail, wait or are slow for a troubled consumer, and which other consumer is slow.
 //!
 //! That depends only on the key and the machine's monotonic clock, or on what the harness has ordered. So a key that is down
 //! for one consumer is down for its next owner too.
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::context::ClientConfig;
 use super::payload;
-use crate::history::{Time, now};
+use crate::history::{ProcessId, Time, now};
 use crate::limits::{BACKLOG, DELAY_MS, DOWN, SLOW_KEYS, TROUBLE_CYCLE};
 
 /// What the harness orders in place of the cycles of trouble.
@@ -24,6 +24,8 @@ pub(crate) enum Trouble {
     SlowBacklog,
     /// These keys fail, or ask for a delay.
     Down(Vec<KeyHash>),
+    /// This consumer, troubled or not, is so slow that one producer's records would keep one handler busy.
+    SlowMember(ProcessId),
 }
 
 /// What becomes of one attempt.
@@ -38,11 +40,15 @@ pub(super) enum Fate {
 pub(super) struct Troubles {
     file: Arc<Path>,
     began: Time,
+    is_troubled: bool,
+    /// Its process, and what a record takes if that is slow.
+    slow: (ProcessId, Duration),
 }
 
 impl Troubles {
-    pub(super) fn new(config: &ClientConfig) -> Self {
-        Self { file: config.trouble_file.as_path().into(), began: config.began }
+    pub(super) fn new(config: &ClientConfig, is_troubled: bool) -> Self {
+        let slow = (config.process, Duration::from_secs(1) / config.rate);
+        Self { file: config.trouble_file.as_path().into(), began: config.began, is_troubled, slow }
     }
 
     pub(super) fn fate(&self, message: &Message) -> Fate {
@@ -57,6 +63,8 @@ impl Troubles {
         };
         let is_slow = cycle % 2 == 1 && into < SLOW_KEYS.0 && key.0 >> 62 == cycle / 2 % 4;
         match ordered {
+            Some(Trouble::SlowMember(process)) if process == self.slow.0 => Fate::Takes(self.slow.1),
+            _ if !self.is_troubled => Fate::Takes(Duration::ZERO),
             _ if is_down && key.0.is_multiple_of(2) => Fate::Fails,
             _ if is_down => Fate::Waits(Duration::from_millis(fastrand::u64(DELAY_MS))),
             Some(Trouble::SlowBacklog) if message.payload().ends_with(payload::BACKLOG.as_bytes()) => {

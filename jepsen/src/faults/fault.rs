@@ -24,6 +24,8 @@ pub(crate) enum Timing {
     Throughout,
     /// Runs alone on a cluster that has converged, at least once in every run. It decides itself how long it lasts.
     Drill,
+    /// A drill that takes too long for every run, so it must be selected.
+    LongDrill,
     /// Like a drill, but Redis may discard writes that it had not confirmed. So unless named, it is only in some runs.
     Switchover,
     /// Like a switchover, but it certainly loses data, and is injected only once.

@@ -4,6 +4,7 @@
 //! nothing: the schedule leaves it in place for a while, and then heals the whole world.
 
 mod autoscale;
+mod balance;
 mod clock;
 mod data_loss;
 mod disk;
@@ -56,6 +57,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Fault> {
         restore::FAULTS,
         reshard::FAULTS,
         autoscale::FAULTS,
+        balance::FAULTS,
         format::FAULTS,
         order::FAULTS,
         outage::FAULTS,

@@ -67,6 +67,9 @@ impl Event {
             Kind::Autoscaled { from, max, to } => {
                 format!("finds {to} shards in a busy stream with the range {from}..{max}")
             }
+            Kind::Balanced { before, after, .. } => {
+                format!("finds a slow member with {after} thousandths of a shard, of its {before}")
+            }
             Kind::Probed { record, kept: true } => format!("finds {record} still in its shard"),
             Kind::Probed { record, kept: false } => format!("finds {record} trimmed"),
             Kind::Committed { record, grant, .. } => format!("hears that {record} from {grant} is committed"),

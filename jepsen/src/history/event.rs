@@ -115,6 +115,8 @@ pub(crate) enum Kind {
     Probed { record: RecordId, kept: bool },
     /// A stream of `from` shards was far over its target rate and could grow to `max`. After a wait it had `to`.
     Autoscaled { from: u32, max: u32, to: u32 },
+    /// A consumer was `slow` for a while. Its target had so many thousandths of a shard before that, and after.
+    Balanced { slow: ProcessId, before: u32, after: u32 },
     /// The run stopped early.
     Aborted { why: String },
 }

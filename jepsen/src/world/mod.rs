@@ -216,7 +216,7 @@ impl World {
         .context("cannot move the gate for handovers")
     }
 
-    /// Gives troubled consumers this trouble and no other, or lets them have their own again.
+    /// Gives consumers this trouble and no other, or lets them have their own again.
     pub(crate) fn set_trouble(&self, trouble: Option<Trouble>) -> Result<()> {
         let (file, draft) = (self.scratch(TROUBLE_FILE), self.scratch("next-trouble"));
         match trouble {

@@ -184,6 +184,10 @@ pub(crate) const SUSPECT_HELD_RECORDS: u32 = 1024;
 
 /// Rates are taken over the last one to two of these.
 pub(crate) const LOAD_PERIOD: Duration = Duration::from_secs(1);
+/// The quickest of this many calls in a row is taken not to have waited for another handler.
+pub(crate) const QUICKEST_OF: u64 = 16;
+/// The counts of calls by key are halved when they reach this sum, so that they follow the load.
+pub(crate) const SAMPLED_KEYS: u16 = 4096;
 /// Waiting records are a backlog if they need this much handler time.
 pub(crate) const BACKLOG_WORK: Duration = Duration::from_millis(200);
 /// Or if records have waited for this long, and the shard has more.

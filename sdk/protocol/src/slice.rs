@@ -3,6 +3,7 @@
 //! Guards and held keys are stored under this hash, so it may never change.
 
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -101,6 +102,22 @@ impl KeyRange {
     /// Its share of all points, from 0 to 1.
     pub fn share(self) -> f64 {
         (f64::from(self.last - self.first) + 1.0) / 65_536.0
+    }
+
+    fn points(self) -> usize {
+        usize::from(self.last - self.first) + 1
+    }
+
+    /// Which of its `count` equal parts has this key, if any does.
+    pub fn part_of(self, key: KeyHash, count: usize) -> Option<usize> {
+        self.contains(key).then(|| usize::from(key.point() - self.first) * count / self.points())
+    }
+
+    /// These of its `count` equal parts. None if they have no point.
+    pub fn parts(self, parts: Range<usize>, count: usize) -> Option<Self> {
+        let edge =
+            |part: usize| usize::from(self.first) + (part.min(count) * self.points()).div_ceil(count.max(1));
+        Self::new(edge(parts.start).try_into().ok()?, edge(parts.end).checked_sub(1)?.try_into().ok()?)
     }
 
     /// Whether it has this key.

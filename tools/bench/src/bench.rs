@@ -55,7 +55,7 @@ pub(crate) struct Options {
     /// The format of our side's streams, in the scenarios that move records
     #[arg(long, default_value = "plain", ignore_case = true, value_parser = formats())]
     pub(crate) format: StreamFormat,
-    /// For `storage` and `skewed-drain`: a file with a JSON object on each line, in place of generated records
+    /// For `storage`, `skewed-drain` and `balance`: a file with a JSON object on each line, in place of generated records
     #[arg(long, value_name = "FILE", requires = "key_field")]
     pub(crate) records: Option<PathBuf>,
     /// The field of those objects that is the key

@@ -44,6 +44,11 @@ pub(crate) fn slice_status(slice: &GroupSlice) -> String {
     }))
 }
 
+/// How busy a member's handlers are.
+pub(crate) fn member_load(percent: Option<u32>) -> String {
+    or_dash(percent.map(|percent| format!("{percent}%")))
+}
+
 /// What a group holds in the shards that answered.
 pub(crate) fn held_counts(view: &GroupShards) -> HeldCounts {
     view.shards.iter().filter_map(|shard| shard.held).fold(HeldCounts::default(), |sum, held| HeldCounts {

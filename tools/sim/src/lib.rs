@@ -14,6 +14,7 @@ macro_rules! trace {
 }
 
 mod actors;
+mod balance;
 mod campaign;
 mod check;
 mod clients;
@@ -29,6 +30,7 @@ mod run;
 mod switchover;
 mod world;
 
+pub use balance::{BalanceRun, run_balance};
 pub use campaign::Campaign;
 pub use coverage::Coverage;
 pub use promise::{Promise, Violation};

@@ -56,6 +56,30 @@ pub(crate) const DELAY_ROUNDING: Duration = ms(5);
 /// Steps of the servers, Sentinels and writers in one run's planned failovers.
 pub(crate) const SWITCHOVER_STEPS: usize = 600;
 
+/// One in this many autoscaled runs stays calm for long enough to shrink.
+pub(crate) const SHRINK_ODDS: u32 = 8;
+/// How long that is.
+pub(crate) const SHRINK_AFTER: Duration = ms(300_000);
+/// And how much longer a shrink may take.
+pub(crate) const SHRINK_WITHIN: Duration = ms(40_000);
+
+/// One in this many seeds also has a steady load to balance.
+pub(crate) const BALANCE_EVERY: u64 = 25;
+/// The step of its clock.
+pub(crate) const BALANCE_TICK: Duration = ms(100);
+/// What one of its records takes a member of full speed.
+pub(crate) const BALANCE_HANDLER: Duration = ms(4);
+/// The waiting work that its members report as a backlog, as the SDK does.
+pub(crate) const BALANCE_BACKLOG: Duration = ms(200);
+/// How long its keys may go on moving.
+pub(crate) const BALANCE_WITHIN: Duration = ms(300_000);
+/// It has settled once none has moved for this long.
+pub(crate) const BALANCE_SETTLED: Duration = ms(120_000);
+/// By what share the busiest member may then be above the best possible.
+pub(crate) const BALANCE_EXCESS: f64 = 0.15;
+/// How long nothing may move under a new leader. That is enough for two of its measurements.
+pub(crate) const BALANCE_STEADY: Duration = ms(70_000);
+
 /// Failed seeds that a campaign shows for each promise.
 pub(crate) const SHOWN_FAILURES: usize = 3;
 /// From this many seeds on, a campaign must cover every fault and path.

@@ -34,6 +34,8 @@ pub enum Promise {
     ReportedLoss,
     /// The autoscaler reshards only as the load and the stream's settings of that moment allow.
     Autoscale,
+    /// A busy group's members get about equal work with few moves, and a steady load then moves nothing.
+    Balance,
     /// A group is not given what a seek or its start put behind it.
     Seek,
     /// No panic, no broken invariant of the state, no wrong lag, and no false report of lost data.

@@ -9,10 +9,14 @@ use rsc_core::Op;
 use rsc_protocol::{ShardIndex, shard_for_key};
 
 use crate::actors::{consumer, importer, producer, v1};
+use crate::balance::{BalanceRun, run_balance};
 use crate::clients::{Actor, Consumer, V1Member};
 use crate::coverage::{Coverage, Probe};
 use crate::feature::Feature;
-use crate::limits::{CONVERGE_WITHIN, DRAIN_RECORDS, LOSS_REPORT_WITHIN, SHARE_WITHIN, STEPS, TICK};
+use crate::limits::{
+    BALANCE_EVERY, CONVERGE_WITHIN, DRAIN_RECORDS, LOSS_REPORT_WITHIN, SHARE_WITHIN, SHRINK_AFTER,
+    SHRINK_ODDS, SHRINK_WITHIN, STEPS, TICK,
+};
 use crate::promise::{Promise, Violation};
 use crate::world::World;
 use crate::{faults, switchover};
@@ -40,8 +44,12 @@ pub fn run(seed: u64, traced: bool) -> Run {
         world.fail(Promise::Sanity, format!("panic: {}", text.unwrap_or_default()));
     }
     let switchover = switchover::run(seed, &mut world.coverage, world.trace.as_mut());
+    let balance =
+        if seed.is_multiple_of(BALANCE_EVERY) { run_balance(seed, None) } else { BalanceRun::default() };
+    world.coverage.add(&balance.coverage);
+    world.trace.iter_mut().for_each(|trace| trace.push_str(&balance.trace));
     Run {
-        violation: world.oracle.violation.or(world.false_alarm).or(switchover),
+        violation: world.oracle.violation.or(world.false_alarm).or(switchover).or(balance.violation),
         coverage: world.coverage,
         steps,
         lasted: world.now,
@@ -121,6 +129,11 @@ fn simulate(world: &mut World, steps: &mut u64) {
     let is_fixed = !world.plan.has(Feature::Autoscale);
     if world.oracle.violation.is_none() && is_fixed && world.one_in(2) && start_drain(world) {
         converge(world, SHARE_WITHIN);
+    }
+    if let Some(count) = world.count_to_shrink_from().filter(|_| world.one_in(SHRINK_ODDS)) {
+        trace!(world, "== a long calm");
+        converge(world, SHRINK_AFTER + SHRINK_WITHIN);
+        world.check_shrunk(count);
     }
 }
 

@@ -3,7 +3,7 @@
 //! No two grants overlap. A key is granted again only after its last grant was released or fenced, and always with a
 //! higher epoch. Nothing is granted while a guarded grant of an earlier generation lasts, or while held keys move.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::{GrantEpoch, MemberId, ShardIndex, Slice, Version};
 
@@ -86,10 +86,19 @@ impl Group {
     }
 
     /// Applies a plan of the leader's. Only a group ordered by key takes parts of shards.
-    pub(crate) fn assign(&mut self, mut slices: Vec<(Slice, MemberId)>, tx: &mut Tx) {
+    pub(crate) fn assign(
+        &mut self,
+        mut slices: Vec<(Slice, MemberId)>,
+        paces: BTreeMap<Slice, u64>,
+        tx: &mut Tx,
+    ) {
         slices.retain(|(slice, _)| slice.is_whole() || self.may_split());
         let moves = self.target.assign(slices);
-        self.epoch += u64::from(!moves.is_empty());
+        if !moves.is_empty() {
+            self.epoch += 1;
+            self.balance_moves += paces.len() as u64;
+            self.target.weigh(paces);
+        }
         for shard in BTreeSet::from_iter(moves.iter().map(|moved| moved.slice.shard)) {
             self.reconcile(shard, tx);
         }

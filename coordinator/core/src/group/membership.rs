@@ -184,6 +184,10 @@ impl Group {
         self.epoch += 1;
         self.unguarded += usize::from(!heartbeat.process.guarded());
         self.modern += usize::from(heartbeat.process.key_order);
+        if !heartbeat.process.key_order {
+            // It reports no load, so nothing would keep the weights true.
+            self.target.forget_weights();
+        }
         let member = Member {
             process: heartbeat.process,
             name: heartbeat.name,

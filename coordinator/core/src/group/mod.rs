@@ -74,6 +74,9 @@ pub(crate) struct Group {
     /// What its members were when it last had any.
     #[serde(default)]
     pub(crate) last_readers: Readers,
+    /// How many shards and slices have moved for their load.
+    #[serde(default)]
+    pub(crate) balance_moves: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -142,6 +145,7 @@ impl Group {
             held_keys: HeldKeys::InPlace,
             modern: 0,
             last_readers: if tx.has_key_order() { Readers::Nobody } else { Readers::default() },
+            balance_moves: 0,
         };
         let start = match new.start_from {
             StartFrom::Latest => SeekTo::Latest,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rsc_protocol::http::{
     self, Assignment, HeartbeatReply, HeartbeatStatus, JOIN_EPOCH, LEAVE_EPOCH, Shard, ShardGrant,
 };
-use rsc_protocol::{GroupName, GroupOrder, MemberId, ShardIndex, StreamName};
+use rsc_protocol::{GroupName, MemberId, ShardIndex, StreamName};
 
 use super::Leader;
 use crate::command::Op;
@@ -195,10 +195,8 @@ impl Leader {
             let member = group.members.get(&heartbeat.member);
             let report =
                 request.report.take(|slice| member.is_some_and(|member| member.held.contains(slice)));
-            if group.order() == GroupOrder::Key {
-                let last = self.leases.heard(&request.key).map(|(_, last)| &**last);
-                self.planning.note_report((stream.name.clone(), group.name.clone()), (last, &report), now);
-            }
+            let last = || self.leases.heard(&request.key).map(|(_, last)| &**last);
+            self.planning.note_report((&stream.name, group), (last, &report), now);
             request.number = Some(self.leases.renew(&request.key, report.into(), now));
             self.reconciler.hint(stream, group, &request.finished);
         }

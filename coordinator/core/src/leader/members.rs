@@ -46,6 +46,7 @@ impl Leader {
                 runtime_max_concurrency: reported.capacity.map(|it| it.runtime_max_concurrency),
                 active_consumer_workers: (reported.capacity)
                     .map(|it| it.runtime_max_concurrency.saturating_sub(it.available_concurrency).max(0)),
+                load_percent: reported.load_percent,
                 current_assignment: listed(member.held.iter().filter(|it| !group.is_unconfirmed(it))),
                 granted_assignment: granted,
                 target_assignment: listed(target),

@@ -4,6 +4,7 @@
 //! proposing commands. Each checks the state that it was decided from, so it may be lost, repeated or late.
 
 mod autoscaling;
+mod balancing;
 pub(crate) mod heartbeats;
 mod members;
 mod obstacles;
@@ -47,7 +48,7 @@ impl Leader {
     pub fn new(cluster_id: Arc<str>, state: &State, now: Duration) -> Self {
         Self {
             leases: Leases::new(state, now),
-            planning: Planning::default(),
+            planning: Planning::new(state),
             autoscalers: Autoscalers::new(state, now),
             reconciler: Reconciler::new(cluster_id, state, now),
             polled: now,

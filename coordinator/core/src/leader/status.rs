@@ -35,6 +35,7 @@ impl Leader {
                 static_member: member.process.is_static,
                 last_heard_ms_ago: heard.map(|(at, _)| now.saturating_sub(*at).as_millis() as u64),
                 capacity: heard.and_then(|(_, report)| report.capacity),
+                load_percent: heard.and_then(|(_, report)| report.load_percent()),
                 shard_progress: progress.collect(),
             }
         });

@@ -136,10 +136,10 @@ impl State {
                 updated.set_timings(lease_ms, rebalance_timeout_ms, tx);
                 changed(Some(group), Version(0))
             }
-            Op::Assign { group, incarnation, epoch, slices, .. } => {
+            Op::Assign { group, incarnation, epoch, slices, paces, .. } => {
                 let (group, _) = stream?.group_mut(&group)?;
                 if (group.incarnation, group.epoch) == (incarnation, epoch) {
-                    group.assign(slices, tx);
+                    group.assign(slices, paces, tx);
                 }
                 Ok(Effect::Nothing)
             }

@@ -302,6 +302,7 @@ impl Stream {
             state,
             paused: group.paused,
             may_have_slices: group.may_have_slices(),
+            balance_moves: group.balance_moves,
             active_migration: self.active_migration().filter(waiting).map(|it| self.migration_view(it)),
             target_assignment_summary: members()
                 .map(|(id, _)| (id.clone(), group.target.share(id).len() as u32))
@@ -390,6 +391,7 @@ impl GroupSummary {
             paused: false,
             order: self.order,
             may_have_slices: self.order == GroupOrder::Key,
+            balance_moves: 0,
         }
     }
 }

@@ -231,13 +231,15 @@ pub(crate) fn any_latest_op(rng: &mut Rng, w: &mut World) -> Op {
                 let keys = KeyRange::new(points[0], points[1]).unwrap();
                 (Slice { shard: ShardIndex(rng.u32(..4)), keys }, id(rng).parse().unwrap())
             };
-            let slices = (0..3).map(|_| part(rng)).collect();
+            let slices = Vec::from_iter((0..3).map(|_| part(rng)));
+            let paces = slices.iter().filter(|_| rng.bool()).map(|(slice, _)| (*slice, 1000)).collect();
             return Op::Assign {
                 stream,
                 group,
                 incarnation: view.incarnation,
                 epoch: view.group_epoch,
                 slices,
+                paces,
             };
         }
         6..12 => {

@@ -3,6 +3,7 @@
 mod adoption;
 mod assignor;
 mod autoscaling;
+mod balance;
 mod categories;
 mod chaos;
 mod costs;

@@ -278,10 +278,10 @@ fn a_plan_cannot_split_a_group_ordered_by_shard_or_name_what_the_group_lacks() {
         w.hire(2);
         let before = w.state.clone();
         w.apply(w.assignment(&[slices])).unwrap();
-        let Op::Assign { stream, group, epoch, slices, .. } = w.assignment(&[("0", "m01")]) else {
+        let Op::Assign { stream, group, epoch, slices, paces, .. } = w.assignment(&[("0", "m01")]) else {
             unreachable!()
         };
-        w.apply(Op::Assign { stream, group, incarnation: Incarnation(0), epoch, slices }).unwrap();
+        w.apply(Op::Assign { stream, group, incarnation: Incarnation(0), epoch, slices, paces }).unwrap();
         assert_eq!(w.state, before);
     }
 }

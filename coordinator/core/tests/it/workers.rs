@@ -11,8 +11,14 @@ use rsc_protocol::{GroupOrder, ShardIndex, Slice};
 
 use crate::world::*;
 
-pub(crate) const IDLE: SliceLoad =
-    SliceLoad { backlog_ms: 0, split_at: None, busy_percent: 0, read_per_second: 0, is_pinned: false };
+pub(crate) const IDLE: SliceLoad = SliceLoad {
+    backlog_ms: 0,
+    split_at: None,
+    busy_percent: 0,
+    read_per_second: 0,
+    is_pinned: false,
+    work: None,
+};
 
 pub(crate) fn backlog(backlog_ms: u64, split_at: u16) -> SliceLoad {
     SliceLoad { backlog_ms, split_at: Some(split_at), busy_percent: 100, ..IDLE }
@@ -160,6 +166,7 @@ impl World {
             incarnation: group.incarnation,
             epoch: group.group_epoch,
             slices,
+            paces: BTreeMap::new(),
         }
     }
 

@@ -70,6 +70,7 @@ function content(ref, detail) {
       ["Lag", count(group.lag), group.lagMs ? `the oldest from ${duration(group.lagMs)} ago` : "unread records"],
       ["Consumed", rate(group.consumedPerSecond), `${rate(stream.producedPerSecond)} produced`],
       ["Members", count(group.memberCount), `holding ${parts}, ordered by ${group.order}`],
+      ["Useful members", count(group.usefulMembers), `${plural(group.balanceMoves, "move")} to balance the load`],
       ["Dead letters", count(group.deadLetters), "set aside"],
     ]),
     stream.activeMigration?.waitingFor.includes(group.consumerGroup) && reshardProgress(stream, [group]),
@@ -164,6 +165,7 @@ function members(ref, { members, shards, group, stream, sampledAt }) {
     ["Protocol", protocol],
     [group.order === "key" ? "Slices" : "Shards", held, "number"],
     group.order !== "key" && ["Lag", lag, "number"],
+    ["Load", (it) => (it.loadPercent == null ? UNKNOWN : `${count(it.loadPercent)}%`), "number"],
     ["Last heartbeat", (it) => `${duration(silence(it))} ago`, "number"],
     may("WRITE", ref.streamPrefix) && [
       "Actions",

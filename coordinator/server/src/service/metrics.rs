@@ -365,6 +365,8 @@ impl LeaderFigures {
         out.family(("member_expired", "Members that it removed for their silence."), expired)?;
         let rebalances = groups().map(|(names, counts)| (names, ConstCounter::new(counts.rebalances)));
         out.family(("rebalance", "Rebalances that began under it."), rebalances)?;
+        let moves = self.groups.iter().map(|(it, _)| (names(it), ConstCounter::new(it.group.balance_moves)));
+        out.family(("group_balance_moves", "Shards and slices that moved to even out the load."), moves)?;
         let durations = groups().map(|(names, counts)| (names, counts.durations.clone()));
         out.family(("rebalance_duration_seconds", "The time until every shard had moved."), durations)
     }
@@ -375,6 +377,9 @@ impl LeaderFigures {
         }));
         out.gauges::<(&GroupMember, Timestamp)>(members, &[
             ("member_heartbeat_age_seconds", "The time since its last heartbeat.", |(it, now)| age(it.last_heartbeat_at, now)),
+            ("member_load", "How busy its handlers are, where each shard or slice counts for up to 1.", |(it, _)| {
+                Some(f64::from(it.load_percent?) / 100.0)
+            }),
             ("member_current_shards", "Shards that it holds.", |(it, _)| count(&it.current_assignment)),
         ])?;
         let shards = self.groups.iter().flat_map(|(group, _)| group.shards.iter().map(|shard| {

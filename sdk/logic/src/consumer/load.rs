@@ -1,4 +1,4 @@
-//! Measures how busy a slice keeps its reader, so that the leader can split and merge slices.
+//! Measures how busy a slice keeps its reader, so that the leader can split, merge and move slices.
 //!
 //! Each further slice of a shard reads all of it again. So only records that wait for handlers count as a backlog, and
 //! not those that wait to be read.
@@ -8,6 +8,7 @@ use std::time::Duration;
 use rsc_protocol::http::SliceLoad;
 
 use super::window::Window;
+use super::work_counters::WorkCounters;
 use crate::limits::{
     BACKLOG_WAIT, BACKLOG_WORK, HEAVY_READS, LEAST_SPLIT_SHARE, LEAST_WORK_PER_READ, LOAD_PERIOD,
     PINNED_AFTER, STUCK_AFTER, UNREAD_ESTIMATE,
@@ -26,6 +27,7 @@ pub(super) struct LoadMeter {
     has_caught_up: bool,
     /// What the leader was last told of at once.
     announced: Option<Announced>,
+    totals: WorkCounters,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -64,7 +66,13 @@ impl LoadMeter {
         self.current.read += records as u64;
     }
 
-    pub(super) fn on_returned(&mut self, time: Duration, records: usize) {
+    pub(super) fn on_returned(
+        &mut self,
+        time: Duration,
+        records: usize,
+        key_part: impl FnOnce() -> Option<usize>,
+    ) {
+        self.totals.add(time, records, key_part);
         self.current.busy += time;
         self.current.deliveries = self.current.deliveries.saturating_add(1);
         self.current.records = self.current.records.saturating_add(records as u32);
@@ -173,6 +181,7 @@ impl LoadMeter {
             busy_percent: self.busy_percent(now, self.recent().busy.max(longest), window),
             read_per_second: self.reads(now),
             is_pinned,
+            work: self.totals.report(window.parallelism()),
         })
     }
 }

@@ -22,6 +22,7 @@ mod tests;
 mod types;
 mod unconfirmed;
 mod window;
+mod work_counters;
 
 pub use membership::Membership;
 pub use reader::state::Reader;
@@ -30,5 +31,6 @@ pub use types::{
     ReaderConfig, ReaderEvent, Request, RequestError, RetryAction, StopReason,
 };
 pub use window::AckHandle;
+pub use work_counters::WorkCounters;
 
 pub use crate::limits::OPEN_HEARTBEATS;

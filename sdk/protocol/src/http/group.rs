@@ -50,6 +50,9 @@ objects! {
         /// `shard` this lasts until the slices have met and the held keys are done.
         #[serde(default)]
         pub may_have_slices: bool,
+        /// How many shards and slices have moved to even out its members' load.
+        #[serde(default)]
+        pub balance_moves: u64,
     }
 
     /// The body of `PATCH G`. What is absent stays.

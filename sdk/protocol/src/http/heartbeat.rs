@@ -15,6 +15,8 @@ use crate::slice::KeyRange;
 pub const JOIN_EPOCH: i64 = 0;
 /// The `memberEpoch` that leaves a group.
 pub const LEAVE_EPOCH: i64 = -1;
+/// The equal [parts](KeyRange::parts) of a slice whose work its owner reports.
+pub const KEY_PARTS: usize = 16;
 
 /// A list with an item for each of some shards. Reading stops at twice the most shards, as a parsed item can be six
 /// times the size of its text.
@@ -167,7 +169,7 @@ objects! {
         pub load: Option<SliceLoad>,
     }
 
-    /// How busy a slice keeps its owner. The leader splits and merges slices by this.
+    /// How busy a slice keeps its owner. The leader splits, merges and moves slices by this.
     #[derive(Copy, Default, Eq)]
     pub struct SliceLoad {
         /// The handler time that its waiting records need, or 0 if they hardly wait, or wait for something other than
@@ -181,6 +183,25 @@ objects! {
         pub read_per_second: u64,
         /// A handler hangs or takes very long, so that a handover would hold up the other keys.
         pub is_pinned: bool,
+        /// What its handlers have done under this grant, once they have done anything.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub work: Option<SliceWork>,
+    }
+
+    /// Counters of a slice's work. The leader balances a group by how fast they grow.
+    #[derive(Copy, Default, Eq)]
+    pub struct SliceWork {
+        /// Calls of the handler that have returned.
+        pub calls: u64,
+        /// The records in them.
+        pub records: u64,
+        /// Their time in microseconds, divided by the parallelism.
+        pub busy_us: u64,
+        /// The same if each had been as quick as the quickest of 16 in a row. It leaves out waits for other handlers.
+        pub quickest_us: u64,
+        /// In a group ordered by key: weights for the recent calls in each sixteenth of its `keys`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub by_keys: Option<[u8; KEY_PARTS]>,
     }
 
     /// A shard's oldest unacknowledged record, if it has failed or has long been in hand.

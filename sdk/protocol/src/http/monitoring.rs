@@ -81,6 +81,9 @@ objects! {
         pub member_count: u32,
         /// How many members it could use now, by its backlog and the load that its members report.
         pub useful_members: Option<u32>,
+        /// How many shards and slices have moved to even out its members' load.
+        #[serde(default)]
+        pub balance_moves: u64,
         /// Shards that have an owner.
         pub owned_shards: u32,
         /// Records that it has not acknowledged.
@@ -230,6 +233,9 @@ objects! {
         pub runtime_max_concurrency: Option<i32>,
         /// Those that are busy.
         pub active_consumer_workers: Option<i32>,
+        /// How busy its handlers lately were, summed over its shards or slices, each of which counts for up to 100. Null
+        /// unless it reports that.
+        pub load_percent: Option<u32>,
         /// The shards that it holds, also those that it must give up.
         pub current_assignment: Vec<Shard>,
         /// The shards that it may read now.

@@ -17,6 +17,9 @@ objects! {
         pub last_heard_ms_ago: Option<u64>,
         /// Its workers.
         pub capacity: Option<Capacity>,
+        /// How busy its handlers lately were, summed over its shards or slices, each of which counts for up to 100. Null
+        /// unless it reports that.
+        pub load_percent: Option<u32>,
         /// How far it has read the shards that it holds.
         pub shard_progress: Vec<Progress>,
     }

@@ -1,5 +1,7 @@
 //! Every scenario, in the order of the table in the docs.
 
+mod autoscale;
+mod balance;
 mod coordination;
 mod event_store;
 mod idle;
@@ -11,6 +13,7 @@ mod neighbours;
 mod parallel_keys;
 mod peers;
 mod post;
+mod steady;
 mod storage;
 mod throughput;
 mod toolkit;
@@ -71,6 +74,11 @@ scenarios! {
     "key-isolation" => key_order::isolation::run, in_either_format, on_own_cluster;
     /// A group ordered by key that keeps up, against one ordered by shard
     "keeping-up" => key_order::keeping_up::run, in_either_format;
+    // Autoscaling and balance
+    /// From a rise of the write rate until the stream has the shards for it
+    "autoscale" => autoscale::run, on_own_cluster;
+    /// The busiest of four members, one of them slow, against the best possible
+    "balance" => balance::run, in_either_format, on_own_cluster;
     // Coordination
     /// The pause of a shard at a graceful join or leave
     "handover" => coordination::handover::run;

@@ -38,7 +38,7 @@ macro_rules! smoke_tests {
 smoke_tests! {
     plain: produce, consume, latency, idle, neighbours, memory, parallel_keys, post, event_append, event_load, handover,
     takeover, reshard, failover, busy_cores, changes, members, joins, assignor, local_read, near_cache, change, events,
-    request, churn, elastic_drain, key_isolation
+    request, churn, elastic_drain, key_isolation, autoscale, balance
 }
 
 smoke_tests! {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::held;
 use crate::args::GroupPath;
 use crate::display::{
-    duration, handover, held_counts, lag, order_warning, owner, reshard_summary, slice_status,
+    duration, handover, held_counts, lag, member_load, order_warning, owner, reshard_summary, slice_status,
 };
 use crate::limits::SHOWN_HELD_KEYS;
 use crate::terminal::{self, Format, count, or_dash, word};
@@ -63,6 +63,7 @@ fn properties(view: &GroupShards) -> String {
         ("Reshard", or_dash(group.active_migration.as_ref().map(reshard_summary))),
         ("Member lease", duration(group.member_lease_ms)),
         ("Useful members", or_dash(view.useful_members)),
+        ("Balance moves", group.balance_moves.to_string()),
         ("Lag", lag(view.total_lag)),
         ("Dead letters", lag(view.shards.iter().map(|shard| shard.dead_letters).sum())),
     ];
@@ -82,12 +83,13 @@ fn members(GroupShards { group, members, .. }: &GroupShards) -> Option<String> {
             member.member_id.to_string(),
             or_dash(group.current_assignment_summary.get(&member.member_id)),
             or_dash(group.target_assignment_summary.get(&member.member_id)),
+            member_load(member.load_percent),
             if member.static_member { "yes" } else { "no" }.into(),
             or_dash(member.last_heard_ms_ago.map(|ms| format!("{}s ago", ms / 1000))),
         ]
     });
     let parts = if group.order == GroupOrder::Key { "SLICES" } else { "SHARDS" };
-    let header = ["MEMBER", parts, "TARGET", "STATIC", "HEARD"];
+    let header = ["MEMBER", parts, "TARGET", "LOAD", "STATIC", "HEARD"];
     (!group.current_assignment_summary.is_empty()).then(|| terminal::table(header, rows))
 }
 

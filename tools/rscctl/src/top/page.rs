@@ -13,7 +13,7 @@ use rsc::api::{
 use rsc::{GroupName, GroupOrder, StreamName};
 
 use super::rank::{Severity, Snapshot, causes_by_shard, group_severity, severity, sort_key};
-use crate::display::{age, handover, order_warning, owners, reshard_summary, slice_status};
+use crate::display::{age, handover, member_load, order_warning, owners, reshard_summary, slice_status};
 use crate::group::held;
 use crate::limits::{SHOWN_PROBLEMS, TOP_POINTS};
 use crate::terminal::{self, count, list, one_line, or_dash, word};
@@ -117,6 +117,7 @@ impl Page {
                 member.current_assignment.len().to_string(),
                 member.target_assignment.len().to_string(),
                 or_dash(member.active_consumer_workers),
+                member_load(member.load_percent),
                 age(Some(silence.try_into().unwrap_or(0))),
                 status(&causes).unwrap_or_else(|| word(member.state).to_lowercase()),
             ];
@@ -126,8 +127,8 @@ impl Page {
         let shards = detail.shards.iter().zip(causes_by_shard(detail));
         let shards = shards.flat_map(|(shard, causes)| shard_rows(detail, shard, &causes, held_keys));
         let member_header: &[_] = match group.order {
-            GroupOrder::Shard => &["MEMBER", "SHARDS", "TARGET", "BUSY", "HEARD", "STATUS"],
-            GroupOrder::Key => &["MEMBER", "SLICES", "TARGET", "BUSY", "HEARD", "STATUS"],
+            GroupOrder::Shard => &["MEMBER", "SHARDS", "TARGET", "BUSY", "LOAD", "HEARD", "STATUS"],
+            GroupOrder::Key => &["MEMBER", "SLICES", "TARGET", "BUSY", "LOAD", "HEARD", "STATUS"],
         };
         let mut members = Vec::from_iter(members);
         members.sort_by_key(|row| Reverse(row.severity));

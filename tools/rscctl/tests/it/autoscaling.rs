@@ -94,6 +94,7 @@ async fn a_stream_grows_under_load_but_not_for_a_hot_key_and_every_decision_show
     let (own, leaders) = (scrape("").await, scrape("?scope=cluster").await);
     for series in [
         r#"group_useful_members{stream="s",group="g"}"#,
+        r#"group_balance_moves_total{stream="s",group="g"}"#,
         r#"autoscale_reshard_total{stream="s",direction="up"}"#,
     ] {
         assert!(leaders.contains(series) && !own.contains(series), "{series} in {leaders}");

@@ -218,6 +218,7 @@ impl StreamSample {
             generation: group.generation,
             member_count: members.len() as u32,
             useful_members,
+            balance_moves: group.balance_moves,
             owned_shards: shards
                 .iter()
                 .filter(|shard| owners_of(shard).all(|it| it.current.is_some()))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc_protocol::http::LetterCause;
+use rsc_protocol::http::{KEY_PARTS, LetterCause};
 use rsc_protocol::limits::MAX_DELAY_MS;
 use rsc_protocol::shard::RecordId;
 use rsc_protocol::{GroupOrder, truncate_text};
@@ -46,7 +46,11 @@ impl Reader {
 
     fn on_returned(&mut self, now: Duration, handle: &mut AckHandle) {
         self.window.resolve(handle);
-        self.load.on_returned(now.saturating_sub(handle.started()), handle.count());
+        let key_part = || {
+            let keys = (self.grant.order == GroupOrder::Key).then_some(self.grant.slice.keys)?;
+            keys.part_of(self.window.first_of(handle)?.key(), KEY_PARTS)
+        };
+        self.load.on_returned(now.saturating_sub(handle.started()), handle.count(), key_part);
     }
 
     /// The handle's records were handled, except for any that were given up or delayed.

@@ -24,7 +24,7 @@ use crate::environment::{Environment, Topology, with_shards};
 
 const GROUP: &str = "bench";
 
-async fn three_nodes(bench: &Bench) -> Result<Environment> {
+pub(super) async fn three_nodes(bench: &Bench) -> Result<Environment> {
     bench.env(Topology { nodes: 3, ..Topology::default() }).await
 }
 
@@ -39,7 +39,12 @@ fn is_stable(group: &Group, members: usize) -> bool {
 }
 
 /// Waits until a group has this many members, and they hold every shard of the published generation.
-async fn until_stable(env: &Environment, stream: &str, group: &str, members: usize) -> Result<Group> {
+pub(super) async fn until_stable(
+    env: &Environment,
+    stream: &str,
+    group: &str,
+    members: usize,
+) -> Result<Group> {
     retry("the group to be stable", || async {
         let group = env.client.admin().group(stream, group).await?;
         let found = group.current_assignment_summary.len();

@@ -10,8 +10,8 @@ use super::members::Members;
 use super::work::{self, Ledger, Work};
 use crate::bench::Bench;
 use crate::environment::{Environment, Topology};
-use crate::flow::Load;
 use crate::report::{Measure, Report, quantile};
+use crate::scenarios::steady::skewed_records;
 
 const EVEN_KEYS: usize = 2000;
 /// The records that a member has in a backlog of even keys. They take it 5 s.
@@ -59,19 +59,8 @@ pub(crate) async fn even(bench: &Bench) -> Result<Report> {
 }
 
 pub(crate) async fn skewed(bench: &Bench) -> Result<Report> {
-    let (work, name) = match bench.options.records.as_ref().zip(bench.options.key_field.as_ref()) {
-        Some((file, key_field)) => {
-            let load = Load::from_file(file, key_field)?;
-            let name = format!("`{}`", file.file_name().unwrap_or_default().display());
-            (Work::of((0..load.records).map(|number| load.record(number))), name)
-        }
-        None => {
-            // 220 keys, of which the busiest has 5.5 % of the records.
-            let mut random = fastrand::Rng::with_seed(1);
-            let key_of = |_| (4.0 * 56_f64.powf(random.f64())) as usize;
-            (Work::generate(bench.size(90, 20_000 / FEWER), key_of), "skewed keys".to_owned())
-        }
-    };
+    let (records, name) = skewed_records(bench, bench.size(90, 20_000 / FEWER))?;
+    let work = Work::of(records.into_iter());
     let (env, members) = (bench.env(Topology::default()).await?, bench.pick(3, 32));
     let busiest = work.by_key.iter().map(Vec::len).max().context("there is no record")?;
     let most_at_once = (work.records.len() as f64 / busiest as f64).min(members as f64);

@@ -1,19 +1,25 @@
-//! Decides how a group ordered by key splits, merges and moves its slices, from what their owners report.
+//! Decides how a group's slices move, and in a group ordered by key split and merge, from what their owners report.
 //!
 //! It is a pure function, whose result the leader logs as an [`Op::Assign`](crate::Op::Assign). It leaves alone a
 //! slice that is pinned, in handover or not yet reported.
 //!
 //! A steady load does not make it flap, because no rule undoes another. A backlog splits a slice that is fully busy,
 //! and only slices that are together under half busy merge. A spare member splits a shard up to half the reads at
-//! which it merges, and only until slices are as many as members.
+//! which it merges, and only until slices are as many as members. What was placed by its load, as `balance` does in both
+//! orders, keeps its owner until the whole group is calm.
+
+mod balance;
+mod work;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::time::Duration;
 
 use rsc_protocol::http::SliceLoad;
-use rsc_protocol::{KeyRange, MemberId, ShardIndex, Slice};
+use rsc_protocol::{GroupOrder, KeyRange, MemberId, ShardIndex, Slice};
 
+pub(crate) use self::balance::Rebalance;
+pub(crate) use self::work::Rates;
 use crate::limits;
 
 /// Ranges of keys to give to members, in turn.
@@ -32,6 +38,8 @@ pub(crate) struct SliceState<'a> {
     pub(crate) is_stuck: bool,
     /// It has been [light](is_light) for [`limits::MERGE_AFTER`].
     pub(crate) is_quiet: bool,
+    /// The nanoseconds that it took for a record before it was last moved for its load.
+    pub(crate) earlier_pace: Option<u64>,
 }
 
 /// Whether a slice has no backlog, and is under half busy.
@@ -44,7 +52,7 @@ impl SliceState<'_> {
         self.load.map_or(0, |load| load.busy_percent.into())
     }
 
-    fn has_backlog(&self) -> bool {
+    pub(crate) fn has_backlog(&self) -> bool {
         self.load.is_some_and(|load| load.backlog_ms > 0)
     }
 
@@ -88,6 +96,9 @@ pub(crate) struct Survey<'a> {
     /// Ascending.
     pub(crate) slices: Vec<SliceState<'a>>,
     members: BTreeMap<&'a MemberId, MemberLoad>,
+    is_by_key: bool,
+    /// A member is busy, or its slices were placed by their load. So no keys change hands only to have fewer slices, or even counts.
+    pub(crate) keeps_owners: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -95,6 +106,7 @@ impl<'a> Survey<'a> {
     pub(crate) fn new(
         slices: Vec<SliceState<'a>>,
         members: impl Iterator<Item = (&'a MemberId, bool)>,
+        order: GroupOrder,
     ) -> Self {
         let load = |(id, is_ready)| (id, MemberLoad { is_ready, ..MemberLoad::default() });
         let mut members = BTreeMap::from_iter(members.map(load));
@@ -105,7 +117,16 @@ impl<'a> Survey<'a> {
             member.has_backlog |= slice.has_backlog();
             member.is_ready &= slice.load.is_some();
         }
-        Self { slices, members }
+        Self { slices, members, is_by_key: order == GroupOrder::Key, keeps_owners: false }
+    }
+
+    pub(crate) fn is_everyone_ready(&self) -> bool {
+        self.members.values().all(|member| member.is_ready)
+    }
+
+    /// Whether one member could do all of the work with ease.
+    pub(crate) fn is_calm(&self) -> bool {
+        self.slices.iter().map(SliceState::busy).sum::<u32>() < limits::CALM_PERCENT
     }
 
     /// Whether every slice is granted and reported.
@@ -124,8 +145,8 @@ impl<'a> Survey<'a> {
         self.slices.chunk_by(|a, b| a.slice.shard == b.slice.shard)
     }
 
-    /// The most urgent changes. The rest are planned once these have been reported.
-    pub(crate) fn plan(mut self) -> Plan<'a> {
+    /// The most urgent changes to a group ordered by key. The rest are planned once these have been reported.
+    pub(crate) fn plan(&mut self) -> Plan<'a> {
         let mut plan = self.share_backlogs();
         if plan.is_empty() {
             plan = self.merge();
@@ -155,12 +176,15 @@ impl<'a> Survey<'a> {
         let (mut plan, mut members) = (Plan::new(), self.members.clone());
         let mut surplus = self.slices.len().saturating_sub(members.len());
         let can_merge = |slice: &SliceState| slice.is_movable() && !slice.has_backlog();
+        let are_spare = |a: &SliceState, b: &SliceState| {
+            a.is_quiet && b.is_quiet && (!self.keeps_owners || a.owner == b.owner)
+        };
         for mut rest in self.shards() {
             let mut urgent = urgent_merges(rest);
             while let Some(first) = rest.first() {
                 let (mut keys, mut busy, mut length) = (first.slice.keys, first.busy(), 1);
                 while let Some(next) = rest.get(length).filter(|next| can_merge(first) && can_merge(next))
-                    && (urgent > 0 || (surplus > 0 && first.is_quiet && next.is_quiet))
+                    && (urgent > 0 || (surplus > 0 && are_spare(first, next)))
                     && busy + next.busy() < limits::IDLE_PERCENT
                     && let Some(both) = keys.join(next.slice.keys)
                 {
@@ -192,7 +216,8 @@ impl<'a> Survey<'a> {
             && most > fewest + 1
         {
             let offered = movable.entry(giver).or_default();
-            let Some(at) = offered.iter().rposition(|slice| fewest == 0 || slice.is_quiet) else { continue };
+            let may_go = |slice: &&SliceState| fewest == 0 || slice.is_quiet && !self.keeps_owners;
+            let Some(at) = offered.iter().rposition(may_go) else { continue };
             let slice = offered.swap_remove(at);
             plan.push((slice.slice, taker));
             givers.push((most - 1, giver));
@@ -204,17 +229,22 @@ impl<'a> Survey<'a> {
         plan
     }
 
+    /// How many more slices each shard can have at little cost to Redis.
+    fn room(&self) -> BTreeMap<ShardIndex, usize> {
+        BTreeMap::from_iter(self.shards().map(|shard| {
+            let reads = shard.iter().map(SliceState::reads).fold(1, Ord::max);
+            let most = ((limits::SPARE_READS / reads) as usize).min(limits::SPARE_SLICES);
+            (shard[0].slice.shard, most.saturating_sub(shard.len()))
+        }))
+    }
+
     /// Gives each member that has no slice half of the widest, where that costs Redis little.
     fn split_for_spare_members(&self) -> Plan<'a> {
         let width = |keys: KeyRange| keys.last() - keys.first();
-        let (mut room, mut widest) = (BTreeMap::<ShardIndex, usize>::new(), BinaryHeap::new());
-        for shard in self.shards() {
-            let reads = shard.iter().map(SliceState::reads).fold(1, Ord::max);
-            let most = ((limits::SPARE_READS / reads) as usize).min(limits::SPARE_SLICES);
-            room.insert(shard[0].slice.shard, most.saturating_sub(shard.len()));
-            let slices = shard.iter().filter(|it| it.is_movable() && !it.has_backlog());
-            widest.extend(slices.map(|it| (width(it.slice.keys), it.busy(), Reverse(it.slice))));
-        }
+        let slices = self.slices.iter().filter(|it| it.is_movable() && !it.has_backlog());
+        let mut widest =
+            BinaryHeap::from_iter(slices.map(|it| (width(it.slice.keys), it.busy(), Reverse(it.slice))));
+        let mut room = self.room();
         let spare = self.idle_members().into_iter().filter(|id| self.members[id].slices == 0);
         let halves = std::iter::from_fn(|| {
             loop {
