@@ -51,7 +51,9 @@ script!(UPDATE_SOURCE = "source", "update_source");
 script!(PRODUCERS = "source", "producers");
 held_script!(CLAIM = "carve", "grant", "loss_reports", "claim");
 group_script!(ORPHANS = "grant", "orphans");
-group_script!(COMMIT = "grant", "source", "outputs", "commit");
+group_script!(COMMIT = "grant", "commit");
+// A script of its own, so that other commits do not pay for its functions.
+group_script!(COMMIT_OUTPUTS = "grant", "source", "outputs", "commit");
 held_script!(SYNC = "carve", "lag", "view", "fields", "sync", "sync_groups");
 group_script!(INSPECT = "held_totals", "lag", "view", "inspect");
 script!(TRIM = "batch", "describe", "stream", "remove", "trim");

@@ -1,7 +1,7 @@
 -- Moves a slice's position forward for the grant that holds its claim.
 --
 -- ARGV: the grant, then through, the reader's count or '', its `claim updates passed`, and for a release the ids
--- acknowledged ahead or else '-'. In a stage, those of `outputs.lua` follow.
+-- acknowledged ahead or else '-'. In a stage, `outputs.lua` comes before this file, and its ARGV follow.
 -- Without those, it returns 'more' while pending entries up to the group's position are left.
 
 local through, counted, release = ARGV[5], tonumber(ARGV[6]), ARGV[8] ~= '-' and ARGV[8]

@@ -73,7 +73,8 @@ impl Shards {
     /// Moves the slice's position forward. With outputs, a repeat is denied as unclaimed.
     pub async fn commit(&self, commit: &Commit) -> Result<Result<Committed, Denied>, Error> {
         on_shard(&commit.grant.shard.key, async {
-            let mut call = grant_call(&scripts::COMMIT, &commit.grant)?;
+            let script = if commit.outputs.is_some() { &scripts::COMMIT_OUTPUTS } else { &scripts::COMMIT };
+            let mut call = grant_call(script, &commit.grant)?;
             call.arg(commit.through.to_string()).arg(text_or_empty(commit.entries_read));
             let SliceProgress { claim, updates, passed } = commit.progress;
             call.arg(format!("{claim} {updates} {}", exact(passed)?));

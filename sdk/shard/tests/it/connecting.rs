@@ -1,12 +1,15 @@
 //! The connections and the permissions that shards need.
 
 use futures_util::future::join_all;
-use rsc_protocol::shard::{Append, Appended, Gate, HeldAction, MoveHeld, Reset};
+use rsc_protocol::shard::{
+    Append, Appended, Gate, HeldAction, MoveHeld, Outputs, RelayOutcome, Reset, UpdateHeld, UpdateSource,
+};
 use rsc_protocol::{EntryId, Generation, MinReplicas, ShardIndex, Version};
 use rsc_redis::{ErrorKind, Redis};
 use rsc_testkit::{Port, RedisCluster, eventually_ok};
 
 use crate::owner::{ALL, LOW, reason};
+use crate::sources::outputs;
 use crate::world::{Shard, notified};
 
 #[tokio::test]
@@ -89,7 +92,7 @@ async fn the_documented_acl_is_enough_and_anything_less_is_named() {
 }
 
 #[tokio::test]
-async fn each_documented_user_can_do_its_part_with_slices_and_held_keys() {
+async fn each_documented_user_can_do_its_part_with_slices_held_keys_and_sources() {
     let server = rsc_testkit::Redis::start().await.unwrap();
     let manual = include_str!("../../../../docs/guides/redis.md");
     for rule in manual.split("\nACL SETUSER").skip(1).filter_map(|rest| rest.split("```").next()) {
@@ -117,6 +120,24 @@ async fn each_documented_user_can_do_its_part_with_slices_and_held_keys() {
     assert_eq!(owner.read("k").await, records[1..5]);
     owner.commit(&records[4], 5, 5).await.unwrap();
 
+    let emitted = outputs(owner.progress.claim, vec![rsc_protocol::Record::new("a")]);
+    let update = UpdateHeld { outputs: Some(emitted.clone()), ..owner.request([]) };
+    client.shards.update_held(&update).await.unwrap().unwrap();
+    client
+        .emit(&owner.grant, records[4].entry.id, Outputs { claim: emitted.claim + 1, ..emitted })
+        .await
+        .unwrap();
+    let floor = client.source(&client.outbox()).await.batches[0].last();
+    client.source(&UpdateSource { floor, ..client.outbox() }).await;
+    client.source(&client.import(1, true)).await;
+    assert_eq!(
+        [client.relay(1, 1, 2).await, client.relay(1, 1, 2).await],
+        [RelayOutcome::Stored, RelayOutcome::Open]
+    );
+    let listed = leader.shards.producers(&leader.spec.shard).await.unwrap();
+    assert_eq!(leader.shards.scan_guards().await.unwrap().len(), 2);
+    assert!(leader.shards.forget_producer(&leader.spec.shard, &listed[0].name).await.unwrap());
+
     leader.skip(records[5].entry.id, None).await;
     leader.manage("k", HeldAction::GiveUpMany(1, reason())).await;
     leader.redrive(&leader.redrive_of("k")).await;
@@ -126,6 +147,7 @@ async fn each_documented_user_can_do_its_part_with_slices_and_held_keys() {
     leader.shards.move_held(&request).await.unwrap().unwrap();
     assert_eq!((target.held_keys().await[0].held.records, leader.group().await.dead_letters), (4, 3));
     leader.sync(|spec| spec.groups[0].reset = Some((spec.version, Reset::Latest))).await;
+    leader.sync(|spec| spec.groups.clear()).await;
     target.delete(50, false).await;
     assert_eq!(server.call::<Vec<redis::Value>>(&["ACL", "LOG"]).await.unwrap(), []);
 }

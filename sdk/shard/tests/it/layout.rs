@@ -6,6 +6,7 @@ use rsc_redis::{ErrorKind, Redis};
 use rsc_shard::Shards;
 
 use crate::owner::{DAY, HIGH, LOW, Owner, range};
+use crate::sources::{encoded, outputs, stage_commit};
 use crate::world::{Shard, fetch};
 
 fn id(text: &str) -> EntryId {
@@ -78,8 +79,11 @@ async fn a_guard_of_layout_1_opens() {
     assert_eq!(removed.sync(|_| ()).await.last, id("9000000000000-3"));
 }
 
-async fn shard_with_slices() -> (rsc_testkit::Redis, Shard) {
-    let server = server_with(include_str!("../fixtures/slices-1.txt")).await;
+const SLICES: &str = include_str!("../fixtures/slices-1.txt");
+const SOURCES: &str = include_str!("../fixtures/sources-1.txt");
+
+async fn shard_with(fixture: &str) -> (rsc_testkit::Redis, Shard) {
+    let server = server_with(fixture).await;
     let mut shard = Shard::unprovisioned(Shards::new(Redis::connect(&server.url()).await.unwrap()));
     (shard.spec.shard.key, shard.spec.fresh) =
         (ShardKey::plain(&"orders".parse().unwrap(), ShardIndex(3)), false);
@@ -88,7 +92,7 @@ async fn shard_with_slices() -> (rsc_testkit::Redis, Shard) {
 
 #[tokio::test]
 async fn slices_and_held_keys_of_format_1_open() {
-    let (_server, shard) = shard_with_slices().await;
+    let (_server, shard) = shard_with(SLICES).await;
     let group = shard.group().await;
     let slices = Vec::from_iter(group.slices.iter().map(|it| (it.keys, it.epoch.0, it.position)));
     assert_eq!(slices, [(range(LOW), 30, id("1000-2")), (range(HIGH), 32, id("1000-0"))]);
@@ -121,7 +125,7 @@ async fn slices_and_held_keys_of_format_1_open() {
 
 #[tokio::test]
 async fn slices_and_held_keys_of_a_later_format_are_refused() {
-    let (server, shard) = shard_with_slices().await;
+    let (server, shard) = shard_with(SLICES).await;
     let claim = Claim { grant: shard.slice_grant(LOW, 30), seen: None, forked: false, number: 3 };
     server.call::<()>(&["HSET", &shard.held_key(), "totals", "2 other words"]).await.unwrap();
     let mut errors = vec![
@@ -134,6 +138,89 @@ async fn slices_and_held_keys_of_a_later_format_are_refused() {
     for error in errors {
         assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("upgrade"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn marks_and_sources_of_format_1_open() {
+    let (_server, mut shard) = shard_with(SOURCES).await;
+    shard.spec.generation = Generation(2);
+    let mark = |number, token| Mark { number, token };
+    let parts = [SourceId::Bucket(17), SourceId::Routed(0xab)].map(RelayPart::query).into();
+    let relayed = shard.shards.relay(&Relay { parts, holder: 1, ..shard.relay_of(0, 1, 0) }).await.unwrap();
+    assert_eq!(
+        relayed,
+        Relayed { outcome: RelayOutcome::Fenced, marks: vec![mark(3, 0xfe), mark(u64::MAX, 6)] }
+    );
+
+    let import = shard.source(&shard.import(77, false)).await;
+    assert_eq!((import.holder, import.first, import.floor, import.is_forgotten), (2, 10, mark(40, 4), false));
+    let route = Route {
+        revision: 9,
+        source: 0xab,
+        incarnation: shard.spec.shard.incarnation,
+        generation: Generation(2),
+        shards: vec![shard.spec.shard.key.clone()],
+        earlier: vec![vec![mark(u64::MAX - 1, 5), Mark::default()]],
+    };
+    assert_eq!(import.route.as_deref(), Some(&route));
+
+    let committed =
+        shard.emit(&shard.grant(30), id("1000-0"), outputs(4, vec![Record::new("d")])).await.unwrap();
+    let outbox = shard.source(&shard.outbox()).await;
+    let batch =
+        |after, token, records: &[Record]| OutboxBatch { after, token, records: encoded(records.to_vec()) };
+    let batches = [
+        batch(mark(5, 1), 2, &[Record::new("a").with_key("k"), Record::new("b")]),
+        batch(mark(7, 2), 3, &[Record::new("c").with_key("")]),
+        batch(mark(8, 3), 4, &[Record::new("d")]),
+    ];
+    assert_eq!((&outbox.batches[..], outbox.route.unwrap().source), (&batches[..], 7));
+    assert_eq!(committed.outboxed, [Outboxed { after: mark(8, 3), bytes: 549 + 12 + 256 }]);
+    let view = shard.view().await;
+    assert_eq!((view.producers, view.groups[0].outputs), (1, Some(4)));
+}
+
+#[tokio::test]
+async fn a_source_that_is_damaged_or_of_a_later_format_is_refused_and_kept() {
+    let (server, shard) = shard_with(SOURCES).await;
+    let later = [&[2][..], &crc32fast::hash(&[2]).to_le_bytes()].concat();
+    let stored = async |field| server.call::<Vec<u8>>(&["HGET", &shard.guard(), field]).await.unwrap();
+    let mut flipped = stored("outbox:11/out/7/records").await;
+    *flipped.iter_mut().find(|byte| **byte == b'c').unwrap() = b'd';
+    for (field, value, says) in [
+        ("outbox:11/out/7/records", flipped, "damaged"),
+        ("outbox:11/out/7/records", stored("outbox:11/out/5/records").await, "damaged"),
+        ("outbox:11/out/7/records", later.clone(), "upgrade"),
+        ("outbox:11/out/7", b"words".into(), "cannot be read"),
+        ("outbox:11/out/route", Vec::new(), "damaged"),
+        ("outbox:11/out/route", later, "upgrade"),
+        ("outbox:11/out", b"1 words".into(), "cannot be read"),
+        ("outbox:11/out", b"2 words".into(), "upgrade"),
+        ("source:import", b"2 words".into(), "upgrade"),
+        ("mark:2:00000000000000ab", b"words".into(), "not a mark"),
+    ] {
+        let whole = stored(field).await;
+        shard.set_field(field, value).await;
+        let error = match field {
+            "source:import" => shard.shards.producers(&shard.spec.shard).await.unwrap_err(),
+            "outbox:11/out" => {
+                let commit = stage_commit(&shard.grant(30), id("1000-0"), outputs(4, vec![Record::new("d")]));
+                shard.shards.commit(&commit).await.unwrap_err()
+            }
+            _ if field.starts_with("outbox") => {
+                shard.shards.update_source(&shard.outbox()).await.unwrap_err()
+            }
+            _ => {
+                let relay = Relay { generation: Generation(2), ..shard.relay_of(0xab, 1, 1) };
+                shard.shards.relay(&relay).await.unwrap_err()
+            }
+        };
+        let text = error.to_string();
+        assert!(text.contains(field) && text.contains(says) && !error.is_retryable(), "{field}: {text}");
+        assert_eq!(error.kind() == ErrorKind::Unsupported, says == "upgrade", "{text}");
+        shard.set_field(field, whole).await;
+    }
+    assert_eq!((shard.source(&shard.outbox()).await.batches.len(), shard.view().await.length), (2, 1));
 }
 
 #[tokio::test]

@@ -18,6 +18,7 @@ mod owner;
 mod packed;
 mod reading;
 mod slices;
+mod sources;
 mod switchover;
 mod syncing;
 mod takeover;

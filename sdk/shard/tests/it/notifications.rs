@@ -11,6 +11,7 @@ use crate::world::{Shard, connect};
 
 on_both!(
     a_small_append_comes_with_its_notification_as_a_fetch_returns_it,
+    a_small_relay_comes_with_its_notification,
     other_appends_come_without_records,
     a_secret_that_is_deleted_is_replaced_and_learned_again,
 );
@@ -57,6 +58,14 @@ async fn a_small_append_comes_with_its_notification_as_a_fetch_returns_it(mut sh
             previous = last;
         }
     }
+}
+
+async fn a_small_relay_comes_with_its_notification(shard: Shard) {
+    let (grant, mut notifications) = (shard.claim_epoch(30).await, listen(&shard).await);
+    let previous = until_records_come(&shard, &mut notifications).await;
+    shard.relay(1, 1, 2).await;
+    let Notification { previous: before, entries, .. } = next(&mut notifications).await.unwrap();
+    assert_eq!((before, entries), (previous, shard.fetch(&grant, previous, 9).await.unwrap().entries));
 }
 
 async fn other_appends_come_without_records(mut shard: Shard) {
