@@ -111,6 +111,23 @@ tests:
           - {value: 1, labels: '{alertname="RscKeyHeld", stream="s", group="failing"}'}
           - {value: 1, labels: '{alertname="RscMembersIdle", stream="s", group="idle"}'}
 
+  - name: outputs wait
+    interval: 1m
+    input_series:
+      - series: redis_stream_coord_up{job="rsc", instance="a"}
+        values: 1x20
+      - series: redis_stream_coord_group_obstacles{job="rsc", instance="a", kind="waiting_outputs", stream="s", group="blocked"}
+        values: 1x20
+      - series: redis_stream_coord_group_obstacles{job="rsc", instance="a", kind="waiting_outputs", stream="s", group="restarted"}
+        values: 1x2 0x20
+      - series: redis_stream_coord_group_waiting_outputs{job="rsc", instance="a", stream="s", group="busy"}
+        values: 500x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RscOutputsWaiting", stream="s", group="blocked"}'}
+
   - name: another program reads a packed stream
     interval: 1m
     input_series:

@@ -165,6 +165,13 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} of {{ $labels.stream }} can hold no more, so a failing key now holds up others"
           runbook: docs/guides/runbook.md#a-key-is-held
+      - alert: RscOutputsWaiting
+        expr: max by (job, stream, group) (last_over_time(redis_stream_coord_group_obstacles{kind="waiting_outputs"}[1m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Group {{ $labels.group }} of {{ $labels.stream }} has outputs that do not reach their stream"
+          runbook: docs/guides/runbook.md#outputs-wait
       - alert: RscMembersIdle
         expr: max by (job, stream, group) (last_over_time(redis_stream_coord_group_obstacles{kind="idle_members"}[1m])) > 0
         for: 15m

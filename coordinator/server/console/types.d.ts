@@ -104,6 +104,7 @@ type GroupOverview = {
   order: Order;
   sliceCount: number;
   oldestHeldMs: Figure;
+  waitingOutputs: Figure;
   held: HeldCounts | null;
   obstacles: Obstacle[];
   obstacleCount: number;
@@ -122,6 +123,7 @@ type StreamOverview = {
   length: Figure;
   memoryBytes: Figure;
   producedPerSecond: Figure;
+  namedProducers: Figure;
   activeMigration: Migration | null;
   autoscaling: Autoscaling | null;
   problem: string | null;
@@ -150,6 +152,7 @@ type GroupShard = Shard & {
   nextRecordId: string | null;
   slices?: GroupSlice[];
   held: HeldCounts | null;
+  waitingOutputs: Figure;
 };
 
 type GroupSlice = {

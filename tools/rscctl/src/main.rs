@@ -18,6 +18,7 @@ mod hints;
 mod input;
 mod limits;
 mod login;
+mod outputs;
 mod private_file;
 mod produce;
 mod record_json;

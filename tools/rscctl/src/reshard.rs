@@ -15,6 +15,7 @@ use rsc::{Admin, GroupOrder, KeyHash};
 use crate::display::{held_counts, order_warning, reshard_summary};
 use crate::group::held;
 use crate::limits::{POLL, SHOWN_PROBLEMS};
+use crate::outputs;
 use crate::terminal::{self, count, list, one_line, or_dash};
 
 /// Describes what a reshard that starts now would wait for, one line each. A failure here is only a warning.
@@ -27,7 +28,10 @@ async fn look_ahead(admin: &Admin, stream: &str) -> rsc::Result<Vec<String>> {
     // The leader's figures can be seconds old, so they only choose the groups that Redis is asked about.
     let mut groups = admin.stream_detail(stream, 0).await?.stream.groups;
     groups.sort_by_key(|group| {
-        let is_stuck = group.obstacles.iter().any(|it| it.kind == ObstacleKind::StuckRecord);
+        let is_stuck = group
+            .obstacles
+            .iter()
+            .any(|it| matches!(it.kind, ObstacleKind::StuckRecord | ObstacleKind::WaitingOutputs));
         Reverse((is_stuck, group.unguarded_member_count > 0, group.lag))
     });
     let others = groups.split_off(groups.len().min(SHOWN_PROBLEMS));
@@ -58,11 +62,14 @@ fn delays(view: &GroupShards) -> Vec<String> {
     }
     let moving = if view.group.may_have_slices { held_counts(view).records } else { 0 };
     let backlog = match view.total_lag.map(|lag| lag.saturating_sub(moving)) {
+        Some(0) if view.obstacles.iter().any(|it| it.kind == ObstacleKind::WaitingOutputs) => {
+            "stored its waiting outputs".into()
+        }
         Some(0) => return Vec::new(),
-        Some(lag) => format!("its backlog of {}", count(lag, "record")),
-        None => "its backlog, whose size is not known".into(),
+        Some(lag) => format!("read its backlog of {}", count(lag, "record")),
+        None => "read its backlog, whose size is not known".into(),
     };
-    let waits = format!("new records wait, in every shard, until {group} has read {backlog}");
+    let waits = format!("new records wait, in every shard, until {group} has {backlog}");
     let mut causes = view.obstacles.iter().filter(|it| it.kind != ObstacleKind::Barrier).peekable();
     if causes.peek().is_none() {
         let cure = if view.group.order == GroupOrder::Key { ", but more members do" } else { "" };
@@ -139,7 +146,10 @@ pub(crate) async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migr
                 let (name, lag) = (&view.group.consumer_group, or_dash(view.total_lag));
                 status += &format!(": group {name} is finishing the old shards (lag {lag})");
                 // Off a terminal there is no bar, and the wait would be endless and silent.
-                if let Some(stuck) = view.obstacles.iter().find(|it| it.record.is_some())
+                if let Some(stuck) = view
+                    .obstacles
+                    .iter()
+                    .find(|it| it.record.is_some() || it.kind == ObstacleKind::WaitingOutputs)
                     && told.insert(name.clone())
                 {
                     bar.suspend(|| {
@@ -154,8 +164,8 @@ pub(crate) async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migr
     }
 }
 
-/// A group that is still making progress past the reshard. A group with a backlog is not if it is paused or has no
-/// member.
+/// A group that is still making progress past the reshard. A group with a backlog or waiting outputs is not if it is
+/// paused or has no member.
 async fn moving_group(admin: &Admin, stream: &str, reshard: &Migration) -> Result<Option<GroupShards>> {
     for name in &reshard.waiting_for {
         let view = match admin.group_shards(stream, name.as_str()).await {
@@ -163,7 +173,7 @@ async fn moving_group(admin: &Admin, stream: &str, reshard: &Migration) -> Resul
             view => view?,
         };
         let is_read = !view.group.paused && !view.group.current_assignment_summary.is_empty();
-        if is_read || view.total_lag == Some(0) {
+        if is_read || (view.total_lag == Some(0) && outputs::waiting(&view).unwrap_or(0) == 0) {
             return Ok(Some(view));
         }
     }

@@ -2,7 +2,8 @@
 
 import { groupPath, route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { link } from "../lib/page.js";
+import { plural } from "../lib/format.js";
+import { link, load } from "../lib/page.js";
 import { field, input, select } from "../lib/parts.js";
 import { may, reach } from "../lib/session.js";
 import { autoscaleFields } from "./autoscale.js";
@@ -97,6 +98,11 @@ export function remove({ streamPrefix, consumerGroups }, chooser) {
     what === WHOLE
       ? [streamPrefix, route`/streams/${streamPrefix}`, "Its records, groups and dead letters are"]
       : [what, groupPath({ streamPrefix, consumerGroup: what }), "Its positions, held keys and dead letters are"];
+  /** @type {import("../lib/page.js").Loaded<StreamDetail>} */
+  const detail = load(route`/monitoring/streams/${streamPrefix}`);
+  const doomed = detail.data?.stream.groups.filter((it) => what === WHOLE || it.consumerGroup === what) ?? [];
+  const outputs = doomed.reduce((sum, it) => sum + (it.waitingOutputs ?? 0), 0);
+  const alsoLost = outputs > 0 ? ` It also loses ${plural(outputs, "waiting output")} that no stream has yet.` : "";
   return task({
     verb: "Delete",
     fields: [
@@ -114,7 +120,7 @@ export function remove({ streamPrefix, consumerGroups }, chooser) {
     call: isChosen ? { method: "DELETE", path, body: { force: force === "yes", ...why.body } } : null,
     danger: {
       title: `Delete ${what === WHOLE ? "stream" : "group"} ${name}?`,
-      detail: `${loses} lost for good.`,
+      detail: `${loses} lost for good.${alsoLost}`,
       retype: name,
     },
     done: (body) => `Deleted ${body.consumerGroup ?? body.streamPrefix}`,

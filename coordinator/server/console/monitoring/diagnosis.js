@@ -21,6 +21,7 @@ const BEHIND_MS = 30_000;
 const KINDS = {
   REDIS: ["bad", "Redis failing", "Redis cannot serve some shards"],
   HELD_KEYS_FULL: ["bad", "Held keys full", "It can hold no more keys in a shard"],
+  WAITING_OUTPUTS: ["bad", "Outputs wait", "Its outputs do not reach their streams"],
   STUCK_RECORD: ["bad", "Stuck", "A record is stuck"],
   SILENT_MEMBER: ["bad", "Silent member", "A member has gone silent"],
   REVOKE_BLOCKED: ["bad", "Handover blocked", "A member does not let go of its shards"],

@@ -72,6 +72,7 @@ function content(ref, detail) {
       ["Members", count(group.memberCount), `holding ${parts}, ordered by ${group.order}`],
       ["Useful members", count(group.usefulMembers), `${plural(group.balanceMoves, "move")} to balance the load`],
       ["Dead letters", count(group.deadLetters), "set aside"],
+      ...waitingOutputs(group),
     ]),
     stream.activeMigration?.waitingFor.includes(group.consumerGroup) && reshardProgress(stream, [group]),
     h(
@@ -87,6 +88,13 @@ function content(ref, detail) {
     deadLetters(ref, group.deadLetters),
   ];
 }
+
+/**
+ * Only a stage has this figure.
+ * @param {{waitingOutputs: Figure}} subject
+ * @returns {[string, string][]}
+ */
+const waitingOutputs = ({ waitingOutputs: outputs }) => (outputs == null ? [] : [["Waiting outputs", count(outputs)]]);
 
 /**
  * @param {GroupRef} ref
@@ -118,6 +126,7 @@ function shards(ref, detail) {
         ? ["Slices and held keys", `${count(shard.slices?.length)} · ${count(shard.held?.keys)}`]
         : ["Owner", holder(shard)],
       ["Lag", count(shard.lag)],
+      ...waitingOutputs(shard),
       ["Position", h("code", null, shard.position ?? UNKNOWN)],
       ["Next record", next(shard)],
     ],

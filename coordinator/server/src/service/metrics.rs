@@ -276,6 +276,7 @@ impl LeaderFigures {
             ("stream_length", "Records in the stream.", |it| number(it.figures.length)),
             ("stream_memory_usage_bytes", "Redis's estimate of their size.", |it| number(it.figures.memory_bytes)),
             ("stream_produced_per_second", "Records stored in a second.", |it| it.figures.produced_per_second),
+            ("stream_named_producers", "The named producers that it remembers.", |it| number(it.figures.named_producers)),
             ("stream_failing", "Whether the leader's work on it fails.", |it| flag(it.figures.problem.is_some())),
             ("stream_unknown_shards", "Shards that Redis did not tell of.", |it| {
                 count(it.shards.iter().filter(|shard| shard.length.is_none()))
@@ -337,6 +338,9 @@ impl LeaderFigures {
             ("group_held_seconds", "The age of the oldest held key that waits for no requested delay, or 0.", |it| {
                 Some(number(it.figures.oldest_held_ms)? / 1000.0)
             }),
+            ("group_waiting_outputs", "Outputs that a stage has committed, and not yet stored in their streams.", |it| {
+                number(it.figures.waiting_outputs)
+            }),
             ("revoke_pending", "Shards or slices that their owners must give up.", |it| number(it.revoking() as u64)),
             ("migration_active", "Whether it has yet to pass a reshard.", |it| flag(it.group.active_migration.is_some())),
             ("invariant_violations", "Faults in its assignment. Any is a bug.", |it| count(&it.violations)),
@@ -347,8 +351,8 @@ impl LeaderFigures {
             ((names, [("state", label_value(state))]), group.members.iter().filter(move |member| member.state == state))
         }));
         out.gauges(states, &[("members", "Its members.", count)])?;
-        use ObstacleKind::{Barrier, DelayedRecord, HeldKeysFull, IdleMembers, NoMembers, Paused, Redis, RevokeBlocked, SilentMember, StuckRecord};
-        let kinds = [Redis, Paused, NoMembers, SilentMember, StuckRecord, RevokeBlocked, Barrier, DelayedRecord, IdleMembers, HeldKeysFull];
+        use ObstacleKind::{Barrier, DelayedRecord, HeldKeysFull, IdleMembers, NoMembers, Paused, Redis, RevokeBlocked, SilentMember, StuckRecord, WaitingOutputs};
+        let kinds = [Redis, Paused, NoMembers, SilentMember, StuckRecord, RevokeBlocked, Barrier, DelayedRecord, IdleMembers, HeldKeysFull, WaitingOutputs];
         let obstacles = groups.flat_map(|(names, group)| kinds.map(|kind| {
             ((names, [("kind", label_value(kind))]), group.figures.obstacles.iter().filter(move |it| it.kind == kind))
         }));

@@ -55,6 +55,8 @@ objects! {
         pub memory_bytes: Option<u64>,
         /// Records stored in a second.
         pub produced_per_second: Option<f64>,
+        /// The named producers that it remembers.
+        pub named_producers: Option<u64>,
         /// Its latest reshard, until every group has passed it.
         pub active_migration: Option<Migration>,
         /// Null unless its shard count follows its write rate.
@@ -105,6 +107,8 @@ objects! {
         /// How long the oldest of them has been held, or 0. Keys that wait for a requested delay are left out, and only
         /// the first few hundred keys of a shard are looked at.
         pub oldest_held_ms: Option<u64>,
+        /// The outputs that it has committed, and that may not be in their streams yet. Null too if it is no stage.
+        pub waiting_outputs: Option<u64>,
         /// Why it is not moving, wholly or in part. An overview has only the first few of each kind.
         pub obstacles: Vec<Obstacle>,
         /// How many obstacles there are in all.
@@ -211,6 +215,8 @@ objects! {
         pub slices: Vec<GroupSlice>,
         /// The keys that the group holds in this shard.
         pub held: Option<HeldCounts>,
+        /// The group's outputs that wait here. Null too if it has never committed one here.
+        pub waiting_outputs: Option<u64>,
     }
 
     /// A member of a group. One that left, expired or was fenced is not listed.

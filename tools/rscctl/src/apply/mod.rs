@@ -25,7 +25,7 @@ use self::problems::Problems;
 use crate::connection::{Connection, change};
 use crate::limits::{APPLY_STREAMS, APPLY_TIMEOUT, POLL};
 use crate::terminal::{self, Format, count, indented};
-use crate::{reshard, settings};
+use crate::{outputs, reshard, settings};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -58,7 +58,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let admin = connection.session()?.builder().timeout(APPLY_TIMEOUT).connect().await?.admin();
     let existing = read_existing(&admin, &declared, &args.pruning).await?;
     let mut problems = Problems::default();
-    let plan = plan::plan(&declared, existing, &args.pruning, &mut problems);
+    let mut plan = plan::plan(&declared, existing, &args.pruning, &mut problems);
     let roles = admin.session().await?.roles;
     check_access(&declared, if args.check { &[] } else { &plan.steps }, &roles, &mut problems);
     if !args.check && !args.force {
@@ -69,6 +69,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
         check_orderable(&admin, &plan, &mut problems).await?;
     }
     problems.refuse(&name)?;
+    add_lost_outputs(&admin, &mut plan).await?;
 
     if format == Format::Text {
         terminal::print(describe(&plan, &name))?;
@@ -149,6 +150,18 @@ fn check_idle(plan: &Plan, problems: &mut Problems) {
                 .add(None, format!("cannot {}: it has {running}; stop them, or add --force", step.summary));
         }
     }
+}
+
+/// Has each deletion say what waiting outputs it loses.
+async fn add_lost_outputs(admin: &Admin, plan: &mut Plan) -> Result<()> {
+    let deletions = futures_util::stream::iter(plan.steps.iter_mut().filter(|step| step.deletes()));
+    let add = async |step: &mut Step| {
+        let group = if let Action::DeleteGroup { group, .. } = &step.action { Some(group) } else { None };
+        let loss = outputs::loss(admin, &step.stream, group).await?;
+        step.summary += &loss;
+        anyhow::Ok(())
+    };
+    deletions.map(add).buffer_unordered(APPLY_STREAMS).try_collect().await
 }
 
 /// Finds the streams that cannot be packed. The coordinator would refuse too, but only after earlier steps.

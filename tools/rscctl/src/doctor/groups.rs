@@ -19,7 +19,7 @@ pub(super) async fn check(report: &mut Report, admin: &Admin) -> Result<()> {
         }
     }
     report.passed("order", "no member reads Redis itself, so every group keeps its order across reshards");
-    report.passed("groups", "no record is stuck, and no member holds its group up");
+    report.passed("groups", "no record or output is stuck, and no member holds its group up");
     report.passed("held-keys", "no held key is known to fail");
     report.passed("backlog", "no shard is known to be full");
     Ok(())
@@ -69,12 +69,13 @@ fn of_group(report: &mut Report, stream: &Stream, group: &GroupOverview) {
         let advice = "move those consumers to the SDK's handlers, or reshard only while nothing is produced";
         report.add("order", Warning, format!("{subject}: {warning}"), advice);
     }
-    use ObstacleKind::{HeldKeysFull, IdleMembers, RevokeBlocked, SilentMember, StuckRecord};
-    if let Some(fault) = group
-        .obstacles
-        .iter()
-        .find(|it| matches!(it.kind, StuckRecord | SilentMember | RevokeBlocked | HeldKeysFull | IdleMembers))
-    {
+    use ObstacleKind::{HeldKeysFull, IdleMembers, RevokeBlocked, SilentMember, StuckRecord, WaitingOutputs};
+    if let Some(fault) = group.obstacles.iter().find(|it| {
+        matches!(
+            it.kind,
+            StuckRecord | SilentMember | RevokeBlocked | HeldKeysFull | IdleMembers | WaitingOutputs
+        )
+    }) {
         let advice = format!("`rscctl group describe {stream} {name}` shows every cause");
         report.add("groups", Warning, format!("{subject} is held up: {}", fault.message), advice);
     }

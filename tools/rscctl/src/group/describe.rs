@@ -11,6 +11,7 @@ use crate::display::{
     duration, handover, held_counts, lag, member_load, order_warning, owner, reshard_summary, slice_status,
 };
 use crate::limits::SHOWN_HELD_KEYS;
+use crate::outputs;
 use crate::terminal::{self, Format, count, or_dash, word};
 
 pub(super) async fn run(GroupPath { stream, group }: GroupPath, admin: &Admin, format: Format) -> Result<()> {
@@ -26,6 +27,7 @@ pub(super) async fn run(GroupPath { stream, group }: GroupPath, admin: &Admin, f
     let mut result = serde_json::to_value(&view.group)?;
     result["shards"] = json!(view.shards);
     result["totalLag"] = json!(view.total_lag);
+    result["waitingOutputs"] = json!(outputs::waiting(&view));
     result["members"] = json!(view.members);
     result["usefulMembers"] = json!(view.useful_members);
     result["obstacles"] = json!(view.obstacles);
@@ -69,7 +71,8 @@ fn properties(view: &GroupShards) -> String {
     ];
     let held = (held.keys > 0)
         .then(|| ("Held keys", format!("{}, with {}", held.keys, count(held.records, "record"))));
-    terminal::properties(rows.into_iter().chain(held))
+    let outputs = outputs::waiting(view).map(|outputs| ("Waiting outputs", outputs.to_string()));
+    terminal::properties(rows.into_iter().chain(held).chain(outputs))
 }
 
 fn obstacles(view: &GroupShards) -> Option<String> {

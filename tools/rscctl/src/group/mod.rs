@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::args::{Confirmation, GroupPath, Order, Start, milliseconds};
 use crate::connection::{Connection, change};
 use crate::display::{duration, reshard_summary};
+use crate::outputs;
 use crate::terminal::{self, Format, count, or_dash, word};
 
 #[derive(clap::Subcommand)]
@@ -28,7 +29,7 @@ pub(crate) enum Command {
     Held(held::ListArgs),
     #[command(flatten)]
     Admin(admin::Command),
-    /// Delete a group with its positions and dead letters
+    /// Delete a group with its positions, dead letters and waiting outputs
     Delete {
         stream: StreamName,
         group: GroupName,
@@ -78,9 +79,9 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Describe(target) => describe::run(target, &admin, format).await,
         Command::Held(args) => held::list(args, &admin, format).await,
         Command::Delete { stream, group, confirmation } => {
-            admin.group(stream.as_str(), group.as_str()).await?;
+            let loss = outputs::loss(&admin, &stream, Some(&group)).await?;
             let change = confirmation.confirm(&format!(
-                "delete group `{group}` of stream `{stream}` with its positions and dead letters"
+                "delete group `{group}` of stream `{stream}` with its positions and dead letters{loss}"
             ))?;
             let deleted = admin.delete_group(stream.as_str(), group.as_str(), change).await?;
             format.show(&deleted, || format!("Deleted group {group} of stream {stream}."))

@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::args::{Confirmation, shard_count};
 use crate::connection::{Connection, change};
 use crate::display::{order_warning, reshard_summary};
+use crate::outputs;
 use crate::reshard::{follow, forecast, outcome, wait_for_completion};
 use crate::settings::{self, StreamOptions};
 use crate::terminal::{self, Format, count, list, or_dash, word};
@@ -108,8 +109,9 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         }
         Command::Delete { stream, confirmation } => {
             let groups = count(admin.stream(stream.as_str()).await?.consumer_groups.len(), "group");
+            let loss = outputs::loss(&admin, &stream, None).await?;
             let change = confirmation
-                .confirm(&format!("delete stream `{stream}`, its {groups} and all its records"))?;
+                .confirm(&format!("delete stream `{stream}`, its {groups} and all its records{loss}"))?;
             let deleted = admin.delete_stream(stream.as_str(), change).await?;
             format.show(&deleted, || format!("Deleted stream {stream}."))
         }

@@ -198,6 +198,7 @@ fn status(causes: &[&Obstacle]) -> Option<String> {
             ObstacleKind::DelayedRecord => "delayed record",
             ObstacleKind::IdleMembers => "idle members",
             ObstacleKind::HeldKeysFull => "held keys full",
+            ObstacleKind::WaitingOutputs => "outputs wait",
             _ => "held up",
         };
         if !kinds.contains(&kind) {
@@ -213,7 +214,12 @@ fn group_status(group: &GroupOverview) -> String {
     let state = causes.is_empty().then(|| word(group.state).to_lowercase());
     let slices = (group.slice_count > 0).then(|| count(group.slice_count, "slice"));
     let unordered = (group.unguarded_member_count > 0).then(|| "no order across reshards".into());
-    list(causes.into_iter().chain(state).chain(slices).chain(unordered))
+    let outputs = outputs_status(group.waiting_outputs);
+    list(causes.into_iter().chain(state).chain(slices).chain(outputs).chain(unordered))
+}
+
+fn outputs_status(waiting: Option<u64>) -> Option<String> {
+    waiting.filter(|&outputs| outputs > 0).map(|outputs| count(outputs, "waiting output"))
 }
 
 fn held_status(held: Option<HeldCounts>) -> Option<String> {
@@ -242,7 +248,12 @@ fn shard_rows(
         rate(shard.consumed_per_second),
         number(shard.lag),
         number(shard.dead_letters),
-        Vec::from_iter([status(causes), held_status(shard.held), removed].into_iter().flatten()).join(", "),
+        Vec::from_iter(
+            [status(causes), held_status(shard.held), outputs_status(shard.waiting_outputs), removed]
+                .into_iter()
+                .flatten(),
+        )
+        .join(", "),
     ];
     let (held, mut severity) = (shard.held.unwrap_or_default(), severity(group, causes));
     let mut notes = Vec::from_iter(causes.iter().map(|it| it.message.clone()));

@@ -142,6 +142,11 @@ impl StreamSample {
             length: shards.iter().map(|shard| shard.length).sum(),
             memory_bytes: shards.iter().map(|shard| shard.memory_bytes).sum(),
             produced_per_second: total_rate(shards.iter().map(|shard| shard.produced_per_second)),
+            named_producers: sampled
+                .iter()
+                .map(|it| Some(it.reading.as_ref()?.view.producers))
+                .next()
+                .unwrap_or(Some(0)),
             active_migration: stream.active_migration.clone(),
             autoscaling,
             problem,
@@ -246,6 +251,11 @@ impl StreamSample {
             oldest_held_ms: shards
                 .iter()
                 .try_fold(0, |oldest, shard| Some(self.oldest_held_ms(&group, shard)?.max(oldest))),
+            waiting_outputs: (shards
+                .iter()
+                .filter_map(|shard| shard.waiting_outputs)
+                .reduce(u64::saturating_add))
+            .filter(|_| shards.iter().all(|shard| shard.position.is_some())),
         };
         Ok(GroupSample { group, figures, shards, members, violations, time })
     }
@@ -282,6 +292,7 @@ impl StreamSample {
             consumed_per_second: total_rate([read.and_then(|(it, group)| it.consumed_per_second(group))]),
             slices: row.slices,
             held: row.held,
+            waiting_outputs: row.waiting_outputs,
         };
         Some((figures, wait))
     }
