@@ -9,6 +9,7 @@ use rsc_protocol::http::AutoscaleVerdict::{self, *};
 use rsc_protocol::http::{AutoscaleDecision, Create, SliceLoad, StuckRecord, Update};
 use rsc_protocol::{Autoscale, GroupOrder, shard_for_key};
 
+use crate::outputs::blocked_output;
 use crate::workers::{IDLE, Worker, backlog};
 use crate::world::*;
 
@@ -368,6 +369,19 @@ fn a_stuck_record_holds_a_reshard_back_and_is_named() {
     run.workers.iter_mut().for_each(|worker| worker.stuck = Some(stuck.clone()));
     run.write(20.0, 60.0);
     run.assert_held(Barrier, &format!("group `billing`, which is held up: record {record_id}"));
+}
+
+#[test]
+fn outputs_hold_a_reshard_back_only_while_they_are_blocked() {
+    let mut run = Run::with_group(GroupOrder::Key);
+    let worker = run.workers.iter_mut().find(|worker| worker.reads() == ["1"]).unwrap();
+    run.w.emit(worker, 1);
+    worker.stuck = Some(blocked_output());
+    run.write(20.0, 60.0);
+    run.assert_held(Barrier, "has not been able to store the outputs of shard 1");
+    run.workers.iter_mut().for_each(|worker| worker.stuck = None);
+    run.write(5.0, 60.0);
+    assert!(run.count() > 2);
 }
 
 #[test]

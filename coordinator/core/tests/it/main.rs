@@ -16,6 +16,7 @@ mod held_keys;
 mod leases;
 mod losses;
 mod order;
+mod outputs;
 mod packing;
 mod placement;
 mod planner;

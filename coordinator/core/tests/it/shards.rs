@@ -6,7 +6,7 @@ use rsc_core::{KeySample, Step, StepResult};
 use rsc_protocol::http::{LetterCause, ShardGrant};
 use rsc_protocol::shard::*;
 use rsc_protocol::{
-    EntryId, GroupName, GroupOrder, KeyHash, MinReplicas, ProducerId, Record, ShardIndex, ShardKey, Slice,
+    EncodedRecord, EntryId, GroupName, GroupOrder, KeyHash, MinReplicas, ProducerId, Record, ShardIndex, ShardKey, Slice,
     StreamFormat, StreamName, Version,
 };
 
@@ -16,6 +16,10 @@ pub(crate) fn orders() -> StreamName {
 
 pub(crate) fn billing() -> GroupName {
     "billing".parse().unwrap()
+}
+
+fn enriched() -> StreamName {
+    "enriched".parse().unwrap()
 }
 
 #[derive(Clone, Default)]
@@ -262,6 +266,15 @@ impl Shard {
     }
 
     pub(crate) fn read_up_to(&mut self, most: usize, granted: &ShardGrant) -> Result<Vec<EntryId>, Denied> {
+        self.handle(most, granted, false)
+    }
+
+    /// Reads as a stage that commits one output for the stream `enriched`, also if it finds no record.
+    pub(crate) fn emit(&mut self, granted: &ShardGrant) {
+        self.handle(usize::MAX, granted, true).unwrap();
+    }
+
+    fn handle(&mut self, most: usize, granted: &ShardGrant, emits: bool) -> Result<Vec<EntryId>, Denied> {
         let (spec, view) = (self.spec(), self.view());
         let cut =
             spec.cuts.iter().find(|(of, _)| *of == granted.generation).map(|(_, cut)| *cut).or(view.cut);
@@ -282,7 +295,15 @@ impl Shard {
         )?;
         let unread = self.model.entries().map(|entry| entry.id).filter(|&id| id > claimed.position);
         let read = Vec::from_iter(unread.filter(|&id| cut.is_none_or(|cut| id <= cut)).take(most));
-        if let Some(&through) = read.last() {
+        let outputs = emits.then(|| Outputs {
+            claim: self.claims,
+            acked: Vec::new(),
+            token: self.claims,
+            batches: vec![(enriched(), [EncodedRecord::new(&Record::new("x"), usize::MAX).unwrap()].into())],
+            min_replicas: MinReplicas::fixed(0),
+        });
+        self.claims += u64::from(emits);
+        if let Some(through) = read.last().copied().or(emits.then_some(claimed.position)) {
             let entries_read = claimed.entries_read.map(|count| count + read.len() as u64);
             self.model.commit(&Commit {
                 grant,
@@ -290,10 +311,33 @@ impl Shard {
                 entries_read,
                 release: None,
                 progress: claimed.progress,
-                outputs: None,
+                outputs,
             })?;
         }
         Ok(read)
+    }
+
+    fn update_source(&mut self, name: SourceName, holder: Option<Holder>, floor: Mark) -> SourceState {
+        let (of, min_replicas) = (SourceRef { shard: self.spec().shard.clone(), name }, MinReplicas::fixed(0));
+        let update = UpdateSource { of, holder, floor, revision: 0, route: None, read_after: None, min_replicas };
+        self.model.update_source(0, &update).unwrap()
+    }
+
+    /// Drops the outputs of `billing`, as its relay does once they are stored.
+    pub(crate) fn relay_outputs(&mut self) {
+        let group = self.view().group(&billing()).unwrap().incarnation;
+        let name = SourceName::Outbox { group, stream: enriched() };
+        let last = self.update_source(name.clone(), None, Mark::default()).last;
+        self.update_source(name, None, last);
+    }
+
+    pub(crate) fn name_producer(&mut self) {
+        let holder = Holder { id: 1, claims: true, first: 0, closes: false };
+        self.update_source(SourceName::Producer("import".parse().unwrap()), Some(holder), Mark::default());
+    }
+
+    pub(crate) fn forget_producer(&mut self) {
+        assert!(self.model.forget_producer(&self.spec().shard.clone(), &"import".parse().unwrap()));
     }
 
     pub(crate) fn redrive(&mut self, redrive: &Redrive) -> Result<Redriven, Denied> {
