@@ -113,6 +113,8 @@ type GroupOverview = {
   consumedHistory: Figure[];
 };
 
+type ProducerStatus = { producerName: string; storedThrough: number; runs: number; closed: boolean; idleMs: number };
+
 type StreamOverview = {
   streamPrefix: string;
   shardCount: number;

@@ -137,6 +137,11 @@ pub(crate) const TOP_OVERDUE: Duration = Duration::from_secs(2);
 /// Points in a trend, 5 s apart.
 pub(crate) const TOP_POINTS: usize = 12;
 
+/// `doctor` warns of a named producer that did not close and has been silent for this long, and of a stream with this
+/// many names.
+pub(crate) const ABANDONED_PRODUCER_MS: u64 = 24 * 3_600_000;
+pub(crate) const MANY_PRODUCER_NAMES: u64 = rsc::limits::PRODUCER_NAMES * 9 / 10;
+
 /// The demo keeps its input in memory, to check against it.
 pub(crate) const DEMO_RECORDS: usize = 1_000_000;
 pub(crate) const DEMO_BYTES: usize = 128 << 20;

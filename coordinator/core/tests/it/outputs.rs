@@ -69,9 +69,9 @@ fn outputs_of_a_held_key_that_come_after_the_seal_hold_the_barrier_though_views_
     w.add_idle_groups();
     let mut workers = w.hire(1);
     w.work(5, &mut workers);
-    w.delay = Box::new(|action| {
-        matches!(action, Action::Run(_, Step::Sync { spec, .. }) if spec.gate == Gate::Open && spec.generation.0 == 2)
-    });
+    w.delay = Box::new(
+        |action| matches!(action, Action::Run(_, Step::Sync { spec, .. }) if spec.gate == Gate::Open && spec.generation.0 == 2),
+    );
     w.apply(scale(3)).unwrap();
     w.settle();
     assert_eq!(w.redis.shard(1).view().gate, Gate::Sealed);
@@ -92,7 +92,8 @@ fn held_keys_of_a_stage_cross_the_barrier_only_where_the_guard_refuses_their_lat
             w.redis.shard(1).read(&workers[0].grants[&slice("1")]).unwrap();
         }
         let mut keys = (0..).map(|n| format!("k{n}"));
-        let is_in_1 = |key: &String| rsc_protocol::shard_for_key(key.as_bytes(), 2.try_into().unwrap()).0 == 1;
+        let is_in_1 =
+            |key: &String| rsc_protocol::shard_for_key(key.as_bytes(), 2.try_into().unwrap()).0 == 1;
         w.hold_record(keys.find(is_in_1).as_deref()).unwrap();
         w.run(set_order(order)).unwrap();
         w.run(scale(3)).unwrap();

@@ -6,8 +6,8 @@ use rsc_core::{KeySample, Step, StepResult};
 use rsc_protocol::http::{LetterCause, ShardGrant};
 use rsc_protocol::shard::*;
 use rsc_protocol::{
-    EncodedRecord, EntryId, GroupName, GroupOrder, KeyHash, MinReplicas, ProducerId, Record, ShardIndex, ShardKey, Slice,
-    StreamFormat, StreamName, Version,
+    EncodedRecord, EntryId, GroupName, GroupOrder, KeyHash, MinReplicas, ProducerId, Record, ShardIndex,
+    ShardKey, Slice, StreamFormat, StreamName, Version,
 };
 
 pub(crate) fn orders() -> StreamName {
@@ -318,8 +318,10 @@ impl Shard {
     }
 
     fn update_source(&mut self, name: SourceName, holder: Option<Holder>, floor: Mark) -> SourceState {
-        let (of, min_replicas) = (SourceRef { shard: self.spec().shard.clone(), name }, MinReplicas::fixed(0));
-        let update = UpdateSource { of, holder, floor, revision: 0, route: None, read_after: None, min_replicas };
+        let (of, min_replicas) =
+            (SourceRef { shard: self.spec().shard.clone(), name }, MinReplicas::fixed(0));
+        let update =
+            UpdateSource { of, holder, floor, revision: 0, route: None, read_after: None, min_replicas };
         self.model.update_source(0, &update).unwrap()
     }
 

@@ -1,4 +1,4 @@
-// One stream: its traffic, its groups, its reshard and where Redis keeps it.
+// One stream: its traffic, its groups and named producers, its reshard and where Redis keeps it.
 
 import { route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -9,6 +9,7 @@ import { may } from "../lib/session.js";
 import { autoscaling } from "./autoscaling.js";
 import { attention, groupTable, pairsOf, streamStatus } from "./overview.js";
 import { plot } from "./plot.js";
+import { namedProducers } from "./producers.js";
 import { reshardProgress } from "./reshard.js";
 import { byPrimary, shardMap } from "./shards.js";
 
@@ -63,6 +64,7 @@ function content(detail) {
     ),
     autoscaling(detail),
     card("Groups", null, groupTable(pairsOf(stream))),
+    namedProducers(stream),
     shardMap({
       shards,
       ...byPrimary(detail),

@@ -55,6 +55,7 @@ const FILES: &[(&str, &str)] = embed![
     "monitoring/main.js",
     "monitoring/overview.js",
     "monitoring/plot.js",
+    "monitoring/producers.js",
     "monitoring/reshard.js",
     "monitoring/shards.js",
     "monitoring/slices.js",

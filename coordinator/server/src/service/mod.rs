@@ -18,6 +18,7 @@ pub(crate) mod held_keys;
 pub(crate) mod letters;
 pub(crate) mod metrics;
 pub(crate) mod monitoring;
+pub(crate) mod producers;
 pub(crate) mod records;
 mod redis;
 mod redis_probe;

@@ -7,5 +7,6 @@ mod groups;
 pub(crate) mod handle;
 mod held_keys;
 mod monitoring;
+mod producers;
 mod streams;
 mod users;

@@ -5,6 +5,7 @@ use rsc::api::{GroupOverview, HeldState, ObstacleKind, Stream};
 use rsc::limits::HELD_KEYS_AT_ONCE;
 use rsc::{Admin, Overflow};
 
+use super::producers;
 use super::report::Level::{Problem, Warning};
 use super::report::Report;
 use crate::display::order_warning;
@@ -21,6 +22,7 @@ pub(super) async fn check(report: &mut Report, admin: &Admin) -> Result<()> {
     report.passed("order", "no member reads Redis itself, so every group keeps its order across reshards");
     report.passed("groups", "no record or output is stuck, and no member holds its group up");
     report.passed("held-keys", "no held key is known to fail");
+    report.passed("producers", "no named producer has been left unfinished for a day");
     report.passed("backlog", "no shard is known to be full");
     Ok(())
 }
@@ -34,6 +36,7 @@ async fn of_stream(report: &mut Report, admin: &Admin, stream: &Stream) -> rsc::
             of_held_keys(report, admin, stream, group).await;
         }
     }
+    producers::check(report, admin, &detail.stream).await;
     if stream.settings.overflow != Overflow::PushBack {
         return Ok(());
     }

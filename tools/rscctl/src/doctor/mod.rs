@@ -4,6 +4,7 @@
 
 mod categories;
 mod groups;
+mod producers;
 mod report;
 mod servers;
 mod streams;

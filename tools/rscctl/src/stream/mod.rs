@@ -3,6 +3,7 @@
 mod adopt;
 mod autoscaling;
 mod peek;
+mod producers;
 pub(crate) mod storage;
 mod update;
 
@@ -31,6 +32,10 @@ pub(crate) enum Command {
     Describe { stream: StreamName },
     /// Print a stream's records as JSON lines, without a group and without changing anything
     Peek(peek::Args),
+    /// List a stream's named producers, and how far each has come
+    Producers { stream: StreamName },
+    /// Free a named producer's name, so that its next run stores the whole input again
+    ForgetProducer(producers::ForgetArgs),
     /// Change a stream's settings, while producers and consumers run
     Update(update::Args),
     /// Change the number of shards, while producers and consumers run
@@ -78,6 +83,8 @@ pub(crate) async fn run(command: Command, connection: &Connection, format: Forma
         Command::Create(args) => create(&admin, args, format).await,
         Command::Adopt(args) => adopt::run(&admin, args, format).await,
         Command::Update(args) => update::run(&admin, args, format).await,
+        Command::Producers { stream } => producers::list(&admin, stream.as_str(), format).await,
+        Command::ForgetProducer(args) => producers::forget(&admin, args, format).await,
         Command::List => show_all(&admin.streams().await?, format),
         Command::Describe { stream } => describe(&admin, stream.as_str(), format).await,
         Command::Scale { stream, shards, wait } => {
@@ -160,6 +167,7 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
     result["shards"] = json!(storage.shards);
     result["primaries"] = json!(storage.primaries);
     result["migrations"] = json!(reshards.migrations);
+    result["namedProducers"] = json!(detail.stream.named_producers);
     result["autoscaling"] = json!(detail.stream.autoscaling);
     result["autoscaleDecisions"] = json!(detail.autoscale_decisions);
     result["unorderedGroups"] = unordered.iter().map(|(group, _)| group.as_str()).collect();
@@ -171,7 +179,10 @@ async fn describe(admin: &Admin, name: &str, format: Format) -> Result<()> {
             ("Key layout", word(stream.key_layout)),
             ("Groups", list(&stream.consumer_groups)),
         ];
-        let mut text = terminal::properties(summary.into_iter().chain(settings::rows(&stream.settings)));
+        let names = detail.stream.named_producers.filter(|&names| names > 0);
+        let names = names.map(|names| ("Named producers", names.to_string()));
+        let mut text =
+            terminal::properties(summary.into_iter().chain(names).chain(settings::rows(&stream.settings)));
         text.extend(
             unordered.iter().map(|(group, warning)| format!("\n\nWarning: group {group}: {warning}.")),
         );

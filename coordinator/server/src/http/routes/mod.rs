@@ -15,6 +15,7 @@ mod messages;
 mod monitoring;
 mod monitoring_query;
 mod multiplex;
+mod producers;
 mod reshards;
 mod streams;
 mod users;
@@ -46,6 +47,7 @@ pub(super) fn all() -> OpenApiRouter<Arc<App>> {
         groups: list, create, get, update, delete, shards, seek, pause, resume, evict;
         letters: skip, list, open, redrive, purge;
         held_keys: list, retry, skip;
+        producers: list, forget;
         heartbeat: heartbeat;
         multiplex: open;
         reshards: scale_stream, scale_by_group, list, get, get_by_group, roll_back, roll_back_by_group;
