@@ -301,6 +301,7 @@ impl Stream {
         http::Group {
             state,
             paused: group.paused,
+            rebalance_timeout_ms: Some(group.rebalance_timeout_ms),
             may_have_slices: group.may_have_slices(),
             balance_moves: group.balance_moves,
             active_migration: self.active_migration().filter(waiting).map(|it| self.migration_view(it)),
@@ -388,6 +389,7 @@ impl GroupSummary {
             incarnation: self.incarnation,
             generation: self.generation,
             member_lease_ms: self.lease_ms,
+            rebalance_timeout_ms: None,
             paused: false,
             order: self.order,
             may_have_slices: self.order == GroupOrder::Key,

@@ -67,8 +67,8 @@ async fn a_groups_order_changes_both_ways_and_excludes_old_members() {
     api.patch(GROUP, json!({"order": "key"})).await.refused(409, "GROUP_HAS_ACTIVE_MEMBERS", "old");
     post(&api, "members/old/evict", json!({})).await.expect(200);
 
-    let changed = api.patch(GROUP, json!({"order": "key", "memberLeaseMs": 4000})).await.expect(200);
-    assert_has(&changed, json!({"order": "key", "memberLeaseMs": 4000}));
+    let update = json!({"order": "key", "memberLeaseMs": 4000, "rebalanceTimeoutMs": 7000});
+    assert_has(&api.patch(GROUP, update.clone()).await.expect(200), update);
     assert_eq!(join_as_version_1(&api, GROUP).await["status"], "UNSUPPORTED_PROTOCOL");
     let state = api.get(&format!("{STREAM}/terraform-state")).await.expect(200);
     let groups: Value = serde_json::from_str(state["outputs"]["groups"]["value"].as_str().unwrap()).unwrap();
@@ -193,6 +193,23 @@ async fn an_operator_retries_a_key_and_gives_up_its_first_record_or_all() {
     assert_eq!(column(&letters, "key"), ["ORD"; 5]);
     assert_has(&letters[0], json!({"cause": "OPERATOR", "error": "poison"}));
     assert_eq!(letters[2]["id"], all["letter"]);
+}
+
+#[tokio::test]
+async fn a_moved_record_is_skipped_by_the_shard_that_stored_it_or_the_one_that_holds_it() {
+    let world = World::start(1).await;
+    let api = by_key(&world, 1).await;
+    for key in (0..).map(|n| format!("key-{n}")).filter(|key| shard_of(key, 2) == 1).take(2) {
+        hold(&world, 0, Some(&key)).await;
+    }
+    api.scale(2).await;
+    let listed = async |name| column(&get(&api, "held-keys").await["keys"], name);
+    eventually("the keys to move", async || listed("shardIndex").await == [1, 1]).await;
+    for (shard, id) in listed("recordId").await.into_iter().enumerate() {
+        let skipped = post(&api, "skip", json!({"shardIndex": shard, "recordId": id})).await.expect(200);
+        assert!(skipped["letter"].is_string(), "{skipped}");
+        assert_eq!(listed("recordId").await.len(), 1 - shard);
+    }
 }
 
 #[tokio::test]

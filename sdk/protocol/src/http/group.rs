@@ -41,6 +41,9 @@ objects! {
         pub generation: Generation,
         /// The lease of its protocol 2 members.
         pub member_lease_ms: u64,
+        /// How long a member may take to give a shard up. The answers to a create and a delete lack it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub rebalance_timeout_ms: Option<u64>,
         /// Whether an operator has stopped its reading.
         pub paused: bool,
         /// Which of its records are in order.

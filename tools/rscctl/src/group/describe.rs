@@ -64,6 +64,7 @@ fn properties(view: &GroupShards) -> String {
         ("Generation", group.generation.to_string()),
         ("Reshard", or_dash(group.active_migration.as_ref().map(reshard_summary))),
         ("Member lease", duration(group.member_lease_ms)),
+        ("Rebalance timeout", or_dash(group.rebalance_timeout_ms.map(duration))),
         ("Useful members", or_dash(view.useful_members)),
         ("Balance moves", group.balance_moves.to_string()),
         ("Lag", lag(view.total_lag)),
