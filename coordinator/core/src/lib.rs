@@ -52,7 +52,7 @@ pub use command::{Command, Deployment, Finding, NewGroup, NewStream, Op, SeekTo,
 pub use heartbeat::Heartbeat;
 pub use layout::Checkpoint;
 pub use leader::Leader;
-pub use leader::heartbeats::{HeartbeatAction, PendingHeartbeat};
+pub use leader::heartbeats::{HeartbeatAction, HeldHeartbeat, PendingHeartbeat};
 pub use outcome::Outcome;
 pub use rejection::Rejection;
 pub use seek::SeekCount;

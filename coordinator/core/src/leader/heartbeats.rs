@@ -41,6 +41,19 @@ pub struct PendingHeartbeat {
     proposed: bool,
 }
 
+/// All that [`Leader::closed`] needs of a [`PendingHeartbeat`], for a caller that keeps it beside the request.
+#[derive(Debug)]
+pub struct HeldHeartbeat {
+    key: Key,
+    number: Option<u64>,
+}
+
+impl From<&PendingHeartbeat> for HeldHeartbeat {
+    fn from(request: &PendingHeartbeat) -> Self {
+        Self { key: request.key.clone(), number: request.number }
+    }
+}
+
 /// What the caller does next for a [`PendingHeartbeat`]. After any but a reply, it asks again.
 #[derive(Debug, Clone, PartialEq)]
 pub enum HeartbeatAction {
@@ -164,9 +177,9 @@ impl Leader {
     }
 
     /// The client's connection closed while `request` was held. Do not call it for a broken connection between nodes.
-    pub fn closed(&mut self, request: &PendingHeartbeat, now: Duration) {
-        if let Some(number) = request.number {
-            self.leases.closed(&request.key, number, now);
+    pub fn closed(&mut self, request: impl Into<HeldHeartbeat>, now: Duration) {
+        if let HeldHeartbeat { key, number: Some(number) } = request.into() {
+            self.leases.closed(&key, number, now);
         }
     }
 

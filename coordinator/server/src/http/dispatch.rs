@@ -3,6 +3,7 @@
 //! Version 1 clients know one URL and cannot handle a 503, so a request is tried again for as long as its client
 //! waits. A try may be cut off at any point, and so may run twice.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,32 +90,35 @@ impl ApiRequest {
         let mut backoff = Backoff::new(limits::MIN_BACKOFF, limits::MAX_BACKOFF);
         loop {
             let leader = leaders.borrow_and_update().clone();
-            let now = Instant::now();
-            let once = async {
-                match leader {
-                    LeaderLocation::Local(leadership) => {
-                        work(self.context(leadership, deadline - limits::MARGIN, hold_until)).await
+            let (now, until) = (Instant::now(), hold_until);
+            let outcome = {
+                // Pinned here, or `select!` would keep room for it twice in every held request.
+                let once = pin!(async {
+                    match leader {
+                        LeaderLocation::Local(leadership) => {
+                            work(self.context(leadership, deadline - limits::MARGIN, until)).await
+                        }
+                        LeaderLocation::Remote { url, .. } if self.forwarded.is_none() => {
+                            // On the heap, so that the requests that the leader holds do not pay for the room.
+                            let timeout = deadline - limits::MARGIN - now;
+                            Box::pin(self.forward(&url, timeout, until - now)).await
+                        }
+                        _ => Err(Error::no_quorum()),
                     }
-                    LeaderLocation::Remote { url, .. } if self.forwarded.is_none() => {
-                        // On the heap, so that the requests that the leader holds do not pay for the room.
-                        let timeout = deadline - limits::MARGIN - now;
-                        Box::pin(self.forward(&url, timeout, hold_until - now)).await
+                });
+                tokio::select! {
+                    biased;
+                    outcome = once => outcome,
+                    // A frozen leader never closes the connection, so its successor is the only sign.
+                    _ = leaders.changed() => continue,
+                    () = coordinator.closing.cancelled(), if hold_until > now => {
+                        hold_until = now;
+                        continue;
                     }
-                    _ => Err(Error::no_quorum()),
-                }
-            };
-            let outcome = tokio::select! {
-                biased;
-                outcome = once => outcome,
-                // A frozen leader never closes the connection, so its successor is the only sign.
-                _ = leaders.changed() => continue,
-                () = coordinator.closing.cancelled(), if hold_until > now => {
-                    hold_until = now;
-                    continue;
-                }
-                () = sleep_until(deadline) => {
-                    self.multiplexed.iter().for_each(|multiplexed| multiplexed.note_timeout());
-                    return Err(Error::no_quorum());
+                    () = sleep_until(deadline) => {
+                        self.multiplexed.iter().for_each(|multiplexed| multiplexed.note_timeout());
+                        return Err(Error::no_quorum());
+                    }
                 }
             };
             match outcome {

@@ -171,7 +171,7 @@ impl Leadership {
                     return Ok::<_, Error>((action, None));
                 };
                 let until = local.instant(until);
-                local.held.insert(*unique_id, (until, Box::new(call.clone())));
+                local.held.insert(*unique_id, (until, (&call).into()));
                 let key = WatchKey::Member(stream.clone(), group.clone(), member.clone());
                 Ok((action, Some((local.subscribe(key), until))))
             })??;
@@ -193,7 +193,7 @@ impl Leadership {
     pub(crate) fn hung_up(&self, unique_id: u64) -> Result<()> {
         self.state.with(|_, local| {
             if let Some((_, call)) = local.held.remove(&unique_id) {
-                local.leader.closed(&call, local.now());
+                local.leader.closed(call, local.now());
             }
         })
     }

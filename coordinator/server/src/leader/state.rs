@@ -43,7 +43,7 @@ pub(crate) struct LeaderState {
     pub(super) next_poll: Duration,
     /// Held heartbeats by their unique id, with the end of the hold. An entry outlives its forwarded request, because
     /// the follower reports a disconnect only after it has closed that.
-    pub(super) held: HashMap<u64, (Instant, Box<rsc_core::PendingHeartbeat>)>,
+    pub(super) held: HashMap<u64, (Instant, rsc_core::HeldHeartbeat)>,
     /// Each member's memory, which counts for the user who sent its first heartbeat to this leader.
     pub(super) members: HashMap<(StreamName, GroupName, MemberId), Reservation>,
     /// Dropping a sender wakes those who watch its key.
