@@ -89,6 +89,7 @@ async fn exercise(
         (workload.start)(world).await?;
     }
     world.settle(false).await?;
+    world.ensure_multiplexed().await?;
     Schedule::new(world, faults, header.seed).run(options.time, &header.required).await?;
 
     eprintln!("Healed; draining.");

@@ -10,6 +10,7 @@ mod elections;
 mod live_history;
 mod machine;
 mod membership;
+mod multiplexing;
 mod network;
 mod observe;
 mod processes;
