@@ -37,7 +37,13 @@ def start(command: str, admin: rsc.Admin) -> Iterator[Callable[..., Driver]]:
             options = {"group": "billing", "retry_backoff_ms": [10, 10], **options}
         started.append(
             Driver(
-                command, {"op": "consumer" if mode else "producer", "mode": mode, "options": options}, held
+                command,
+                {
+                    "op": "consumer" if mode else "named_producer" if "name" in options else "producer",
+                    "mode": mode,
+                    "options": options,
+                },
+                held,
             )
         )
         return started[-1]

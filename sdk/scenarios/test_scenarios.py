@@ -160,6 +160,41 @@ def test_a_failed_callback_has_the_shard_granted_anew(start: Start, rsc_client: 
     assert consumer.next("handle")["messages"][0]["lease"] == second["lease"] != first["lease"]
 
 
+@pytest.mark.parametrize("mode", ["handler", "batch", "manual"])
+def test_a_stage_stores_only_the_outputs_of_the_attempt_that_succeeded(
+    start: Start, rsc_client: rsc.Client, admin: rsc.Admin, mode: str
+) -> None:
+    def emit(*texts: str) -> list[Event]:
+        return [{"stream": "bills", "key": encode("a"), "payload": encode(text)} for text in texts]
+
+    admin.create_stream("bills", 2)
+    fill(rsc_client, "a1")
+    stage = start(mode, outputs=["bills"])
+    stage.answer(stage.next("handle"), "fail", error="once", emit=emit("failed"))
+    stage.answer(stage.next("handle"), emit=emit("first", "second"))
+    until(lambda: admin.lag("orders", "billing") == 0)
+    assert stage.close() is None
+    assert [record.payload for record in rsc_client.peek("bills")] == [b"first", b"second"]
+
+
+def test_a_named_producer_stores_only_what_is_missing(start: Start, rsc_client: rsc.Client) -> None:
+    def run(*records: str) -> Driver:
+        producer = start(name="import")
+        for record in records:
+            producer.send("a", record)
+        return producer
+
+    killed = run("a1", "a2")
+    killed.next("sent", lambda it: it["n"] == 2)
+    killed.kill()
+    again = run("a1", "a2", "a3")
+    assert again.close() is None
+    other = run("a1", "other", "a3")
+    assert other.next("started")["stored_through"] == 3
+    assert (other.close() or {}).get("kind") == "Conflict"
+    assert [record.payload for record in rsc_client.peek("orders")] == [b"a1", b"a2", b"a3"]
+
+
 def test_errors_have_their_kinds(start: Start, admin: rsc.Admin) -> None:
     def kind(driver: Driver) -> str | None:
         return (driver.ended() or {}).get("kind")

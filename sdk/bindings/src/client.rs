@@ -2,10 +2,15 @@
 
 use std::sync::{Arc, Mutex};
 
+use tokio_util::sync::CancellationToken;
+
 use crate::call::Call;
 use crate::consumer::handle::Consumer;
 use crate::error::{Error, Kind, Result};
-use crate::options::{ClientOptions, ConsumerOptions, PeekOptions, ProducerOptions, parse};
+use crate::named::NamedProducer;
+use crate::options::{
+    ClientOptions, ConsumerOptions, NamedProducerOptions, PeekOptions, ProducerOptions, parse,
+};
 use crate::peek::Peek;
 use crate::process::{Local, Process, Scope, lock};
 use crate::producer::Producer;
@@ -19,7 +24,27 @@ pub(crate) struct Connection {
     pub(crate) sdk: rsc::Client,
     pub(crate) scope: Scope,
     /// The first failure that a producer found when it was closed for its owner.
-    pub(crate) unreported: Arc<Mutex<Option<Error>>>,
+    unreported: Arc<Mutex<Option<Error>>>,
+}
+
+impl Connection {
+    /// Runs a producer's `close` in the background once the token is cancelled, at the latest with the client or the process.
+    pub(crate) fn close_later(
+        &self,
+        close: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> CancellationToken {
+        let (tasks, unreported) = (&self.scope.producers, self.unreported.clone());
+        let closing = tasks.stop.child_token();
+        let closed = closing.clone().cancelled_owned();
+        self.process.scope.producers.running.spawn(tasks.running.track_future(async move {
+            closed.await;
+            if let Err(failure) = close.await {
+                tracing::error!("a producer was left open; {failure}");
+                lock(&unreported).get_or_insert(failure);
+            }
+        }));
+        closing
+    }
 }
 
 impl Client {
@@ -63,6 +88,11 @@ impl Client {
     /// Starts a producer.
     pub fn producer(&self, options: ProducerOptions) -> Call<Producer> {
         self.start(|connection| Producer::start(connection, options))
+    }
+
+    /// Starts a named producer, which takes the name from any earlier one.
+    pub fn named_producer(&self, options: NamedProducerOptions) -> Call<NamedProducer> {
+        self.start(|connection| NamedProducer::start(connection, options))
     }
 
     /// Starts a consumer. It fails if the options are not valid, or the group cannot be read.

@@ -1,7 +1,7 @@
 //! The table of errors. Each [`Kind`] is one class of exception, with the same meaning in every language.
 
 use rsc::api::ErrorCode;
-use rsc::{SendError, Unreported};
+use rsc::{NamedError, SendError, Unreported};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,7 +27,7 @@ pub enum Kind {
     OutcomeUnknown,
     /// Records failed, and nobody had looked at their outcomes before a flush or a close.
     Flush,
-    /// A newer consumer has joined with this member id.
+    /// A newer consumer has joined with this member id, or a newer producer has taken this name.
     Superseded,
     /// A consumer stopped at its deadline, with work unfinished.
     ShutdownTimeout,
@@ -35,7 +35,7 @@ pub enum Kind {
     NotCommitted,
     /// Records are gone or damaged.
     DataLoss,
-    /// An aggregate is not at the expected version.
+    /// An aggregate is not at the expected version, or a named producer's input differs from what is stored.
     Conflict,
     /// No reply came in time.
     Timeout,
@@ -77,7 +77,10 @@ impl From<rsc::Error> for Error {
         use ErrorCode::{CategoryAlreadyExists, GroupAlreadyExists, StreamPrefixAlreadyExists};
         let kind = match (&error, error.code()) {
             _ if error.is_retryable() => Kind::Unavailable,
-            (rsc::Error::Config(_) | rsc::Error::InvalidName(_), _) => Kind::Config,
+            (rsc::Error::Named(named), _) => return named.clone().into(),
+            (rsc::Error::Config(_) | rsc::Error::InvalidName(_) | rsc::Error::NotEmitted { .. }, _) => {
+                Kind::Config
+            }
             (rsc::Error::Superseded(_), _) => Kind::Superseded,
             (rsc::Error::ShutdownTimedOut { .. }, _) => Kind::ShutdownTimeout,
             (rsc::Error::NotCommitted { .. }, _) => Kind::NotCommitted,
@@ -109,5 +112,20 @@ impl From<SendError> for Error {
 impl From<Unreported> for Error {
     fn from(error: Unreported) -> Self {
         Self { not_stored: error.not_stored, unknown: error.unknown, ..Self::new(Kind::Flush, error) }
+    }
+}
+
+impl From<NamedError> for Error {
+    fn from(error: NamedError) -> Self {
+        let kind = match error {
+            NamedError::Superseded => Kind::Superseded,
+            NamedError::DifferentInput { .. } | NamedError::ShorterInput { .. } => Kind::Conflict,
+            NamedError::OutOfOrder { .. } => Kind::Config,
+            NamedError::LostWrites(_) => Kind::DataLoss,
+            NamedError::Send(rsc::Cause::Invalid(_)) => Kind::NotStored,
+            NamedError::Send(_) => Kind::OutcomeUnknown,
+            _ => Kind::Refused,
+        };
+        Self::new(kind, error)
     }
 }

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | Connect, manage, close | [`Client`]; options and admin calls are JSON, as [`options`] and [`admin`] describe |
 //! | Wait for a result | [`Call`], or [`Completions`] for many |
-//! | Send | [`Producer`] |
+//! | Send | [`Producer`], or [`NamedProducer`] |
 //! | Handle records | [`Consumer`], and a [`Worker`] for each thread or coroutine |
 //! | Look at records | [`Peek`] |
 //! | Raise an exception | [`Error`], and the table in [`Kind`] |
@@ -26,6 +26,7 @@ mod error;
 pub mod limits;
 mod logs;
 mod meters;
+mod named;
 pub mod options;
 mod peek;
 mod process;
@@ -40,6 +41,7 @@ pub use consumer::worker::{Next, Worker};
 pub use error::{Error, Kind, Result};
 pub use logs::{LogRecord, Logs};
 pub use meters::{Measure, Sample};
+pub use named::NamedProducer;
 pub use peek::Peek;
 pub use process::{Local, Process, lock};
 pub use producer::Producer;

@@ -7,7 +7,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use rsc::api::Base64;
-use rsc::{ClientBuilder, ConsumerBuilder, PeekBuilder, ProducerBuilder};
+use rsc::{ClientBuilder, ConsumerBuilder, NamedProducerBuilder, PeekBuilder, ProducerBuilder};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -97,6 +97,24 @@ impl ProducerOptions {
     }
 }
 
+/// For [`NamedProducerBuilder`].
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NamedProducerOptions {
+    pub producer: ProducerOptions,
+    pub name: String,
+    pub whole_input: Option<bool>,
+    pub compare_keys_only: Option<bool>,
+}
+
+impl NamedProducerOptions {
+    pub(crate) fn builder(self, client: &rsc::Client) -> NamedProducerBuilder {
+        let builder = self.producer.builder(client).named(self.name);
+        let builder = if self.whole_input == Some(true) { builder.whole_input() } else { builder };
+        if self.compare_keys_only == Some(true) { builder.compare_keys_only() } else { builder }
+    }
+}
+
 /// For [`ConsumerBuilder`].
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -116,6 +134,9 @@ pub struct ConsumerOptions {
     /// How long a handler or a callback may take, and records may wait with no worker asking: 5 minutes unless set. After that
     /// the consumer leaves its group, and joins again when a worker asks for records.
     pub processing_timeout_ms: Option<u64>,
+    /// The streams that a stage emits to, with [`rsc::Message::emit_record`].
+    #[serde(default)]
+    pub outputs: Vec<String>,
     /// Whether a worker takes batches, as [`ConsumerBuilder::run_batch`] does.
     #[serde(default)]
     pub batches: bool,
@@ -144,7 +165,8 @@ impl ConsumerOptions {
     }
 
     pub(crate) fn builder(&self, client: &rsc::Client) -> ConsumerBuilder {
-        let builder = client.consumer(&self.stream, &self.group);
+        let builder =
+            self.outputs.iter().fold(client.consumer(&self.stream, &self.group), ConsumerBuilder::output);
         let builder = set(builder, self.member_id.as_ref(), ConsumerBuilder::member_id);
         let builder = set(builder, self.static_member, ConsumerBuilder::static_member);
         let builder = set(builder, self.concurrency, ConsumerBuilder::concurrency);

@@ -11,7 +11,7 @@ use crate::client::Connection;
 use crate::error::Result;
 use crate::limits::QUEUED_LOSSES;
 use crate::options::ProducerOptions;
-use crate::process::{Local, Process, lock};
+use crate::process::{Local, Process};
 
 /// See [`rsc::Producer`]. If it is dropped, its records are still sent, and closing the client waits for them.
 pub struct Producer(Local<Running>);
@@ -26,19 +26,11 @@ struct Running {
 
 impl Producer {
     pub(crate) async fn start(connection: Connection, options: ProducerOptions) -> Result<Self> {
-        let Connection { process, sdk, scope, unreported } = connection;
-        let (report, losses) = mpsc::channel(QUEUED_LOSSES);
-        let sdk = options.builder(&sdk).on_data_loss(move |loss| drop(report.try_send(loss))).await?;
-        let closing = scope.producers.stop.child_token();
-        let (producer, closed) = (sdk.clone(), closing.clone());
-        let close = async move {
-            closed.cancelled().await;
-            if let Err(failure) = producer.close().await {
-                tracing::error!(stream = %producer.stream(), "a producer was left open; {failure}");
-                lock(&unreported).get_or_insert(failure.into());
-            }
-        };
-        process.scope.producers.running.spawn(scope.producers.running.track_future(close));
+        let (process, (report, losses)) = (connection.process, mpsc::channel(QUEUED_LOSSES));
+        let sdk =
+            options.builder(&connection.sdk).on_data_loss(move |loss| drop(report.try_send(loss))).await?;
+        let producer = sdk.clone();
+        let closing = connection.close_later(async move { Ok(producer.close().await?) });
         let (losses, _on_drop) = (Arc::new(Mutex::new(losses)), closing.clone().drop_guard());
         Ok(Self(Local::new(process, Running { sdk, losses, closing, _on_drop })))
     }

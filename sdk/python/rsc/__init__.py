@@ -40,8 +40,16 @@ from ._errors import (
     UnavailableError,
 )
 from ._json import to_json
+from ._named import AsyncNamedProducer, NamedProducer
 from ._native import VERSION, AsyncDelivery, Delivery, Lease, Message, PeekedRecord, Pending, Receipt
-from ._options import ClientOptions, ConsumerOptions, GroupSettings, ProducerOptions, StreamSettings
+from ._options import (
+    ClientOptions,
+    ConsumerOptions,
+    GroupSettings,
+    NamedProducerOptions,
+    ProducerOptions,
+    StreamSettings,
+)
 from ._peek import AsyncPeek, Peek
 from ._process import metrics
 from ._producer import AsyncProducer, Producer
@@ -57,6 +65,7 @@ __all__ = [
     "AsyncClient",
     "AsyncConsumer",
     "AsyncDelivery",
+    "AsyncNamedProducer",
     "AsyncPeek",
     "AsyncProducer",
     "AuthError",
@@ -76,6 +85,8 @@ __all__ = [
     "GroupSettings",
     "Lease",
     "Message",
+    "NamedProducer",
+    "NamedProducerOptions",
     "NotCommittedError",
     "NotFoundError",
     "NotStoredError",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import typing
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,9 +15,9 @@ from ._async_consumer import AsyncConsumer
 from ._client import AsyncClient, Client
 from ._consumer import Consumer
 from ._errors import ConfigError, PayloadError
-from ._json import validator
+from ._json import to_json, validator
 from ._native import Message
-from ._options import ConsumerOptions, checked
+from ._options import ConsumerOptions, Data, checked
 from ._signals import Guard
 from ._waiting import finish
 
@@ -55,6 +55,7 @@ class _Listener:
     options: ConsumerOptions
     function: Callable[..., Any]
     is_batch: bool
+    to: str | None
     readers: list[Callable[[Message], object]]
 
     def arguments(self, message: Message) -> list[object] | None:
@@ -65,10 +66,24 @@ class _Listener:
             message.dead_letter(error)
             return None
 
+    def pass_on(self, message: Message, result: object) -> Any:
+        """Emits the function's result, once it has one."""
+
+        async def later(awaitable: Awaitable[object]) -> None:
+            self.pass_on(message, await awaitable)
+
+        if inspect.isawaitable(result) and _handlers.is_async(self.function):
+            return later(result)
+        _handlers.check_result(result)
+        if self.to and result is not None:
+            message.emit(self.to, message.key, result if isinstance(result, Data) else to_json(result))
+        return None
+
     def handle(self, item: Any) -> Any:
         if not self.is_batch:
             arguments = self.arguments(item)
-            return self.function(*arguments) if arguments else None
+            result = self.function(*arguments) if arguments else None
+            return self.pass_on(item, result) if self.to else result
         rows = [row for message in item if (row := self.arguments(message))]
         return self.function(*map(list, zip(*rows, strict=True))) if rows else None
 
@@ -88,15 +103,28 @@ class App:
         self._listeners: list[_Listener] = []
 
     def listener(
-        self, stream: str, group: str, *, batch: bool = False, **options: Unpack[ConsumerOptions]
+        self,
+        stream: str,
+        group: str,
+        *,
+        batch: bool = False,
+        to: str | None = None,
+        **options: Unpack[ConsumerOptions],
     ) -> Callable[[F], F]:
         """Declares a handler. A coroutine function runs on the event loop, and any other on threads.
 
         Each parameter gets what its annotation names: the `Message`, which is also the default, the payload
         as `bytes` or `str`, or its JSON validated into that type. With `batch`, each is a `list` of those. A
         record whose payload does not fit becomes a dead letter.
+
+        With `to`, what the function returns goes to that stream exactly once, under the record's key: bytes
+        and text as they are, None not at all, and anything else as JSON.
         """
         checked(options, ConsumerOptions)
+        if to and batch:
+            raise ConfigError("a batch has no one key for its result; use `outputs` and `message.emit`")
+        if to:
+            options["outputs"] = list(dict.fromkeys([*(options.get("outputs") or []), to]))
 
         def declare(function: F) -> F:
             _handlers.check(function, blocking=False)
@@ -112,7 +140,7 @@ class App:
                     )
                 types = [it and typing.get_args(it)[0] for it in types]
             readers = [_reader(it or Message) for it in types]
-            self._listeners.append(_Listener(stream, group, options, function, batch, readers))
+            self._listeners.append(_Listener(stream, group, options, function, batch, to, readers))
             return function
 
         return declare

@@ -72,8 +72,11 @@ class AsyncConsumer(Membership):
         self.stop()
         if self._native and not self._handler:
             self._native.give_back()
-        if asyncio.current_task() not in {*self._workers.values(), *self._calls}:
+        if not self._is_calling():
             await self.wait()
+
+    def _is_calling(self) -> bool:
+        return asyncio.current_task() in {*self._workers.values(), *self._calls}
 
     def __aiter__(self) -> "AsyncConsumer":
         return self
@@ -182,7 +185,10 @@ class AsyncConsumer(Membership):
     def _retire(self, worker: _native.Worker) -> None:
         """Also a worker that was cancelled with its handler fails its record, and is replaced."""
         worker.close()
-        del self._workers[worker.id]
+        task = self._workers.pop(worker.id)
+        if not task.cancelled():
+            # A `SystemExit` has left the event loop already, and need not be logged too.
+            task.exception()
         self._spare -= 1
         self._keep_a_spare()
 

@@ -13,10 +13,13 @@ from ._admin import Admin, AsyncAdmin, to_base64
 from ._async_consumer import AsyncConsumer
 from ._consumer import Consumer
 from ._handlers import check
+from ._membership import Membership
+from ._named import AsyncNamedProducer, NamedProducer
 from ._options import (
     ClientOptions,
     ConsumerOptions,
     Data,
+    NamedProducerOptions,
     ProducerOptions,
     Time,
     checked,
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 P = TypeVar("P", Producer, AsyncProducer)
+N = TypeVar("N", NamedProducer, AsyncNamedProducer)
 
 
 def _connect(url: str | None, options: Mapping[str, Any]) -> _native.Call[_native.Client]:
@@ -58,6 +62,21 @@ class _Client(Waits):
         self._native = native
         # Its consumers, projections and services that have not ended.
         self._running: set[Any] = set()
+
+    def _stop_consumers(self) -> bool:
+        """Returns whether the caller can wait for them."""
+        running = list(self._running)
+        for each in running:
+            each.stop()
+        return not any(isinstance(it, Membership) and it._is_calling() for it in running)
+
+    async def _named_producer(self, kind: type[N], stream: str, name: str, given: Mapping[str, Any]) -> N:
+        options = checked(given, NamedProducerOptions)
+        own = {it: options.pop(it, None) for it in ("whole_input", "compare_keys_only")}
+        starting = self._native.named_producer(
+            dumps(producer={"stream": stream, **options}, name=name, **own)
+        )
+        return kind(await self._finish(starting), stream, name)
 
     async def _producer(self, kind: type[P], stream: str, given: Mapping[str, Any]) -> P:
         options = checked(given, ProducerOptions)
@@ -92,6 +111,12 @@ class Client(_Client, Blocking):
         """Starts a producer. From then on, sending needs only Redis."""
         return run_now(self._producer(Producer, stream, options))
 
+    def named_producer(
+        self, stream: str, name: str, **options: Unpack[NamedProducerOptions]
+    ) -> NamedProducer:
+        """Starts a run of the producer `name`, and stops any earlier one."""
+        return run_now(self._named_producer(NamedProducer, stream, name, options))
+
     def consumer(self, stream: str, group: str, **options: Unpack[ConsumerOptions]) -> Consumer:
         """Prepares to read `stream` as a member of `group`."""
         return Consumer(self._native, self._running, stream, group, options)
@@ -121,12 +146,16 @@ class Client(_Client, Blocking):
         return EventStore(opening.wait(), self._running)
 
     def close(self) -> None:
-        """Closes its consumers and then its producers, and raises what those would."""
+        """Closes its consumers and then its producers, and raises what those would.
+
+        From within a handler, it can only stop the consumers.
+        """
+        if not self._stop_consumers():
+            return
         with ExitStack() as stack:
             stack.callback(pass_logs)
             stack.callback(lambda: self._native.close().wait())
             for running in list(self._running):
-                running.stop()
                 stack.callback(running.close)
 
     def __enter__(self) -> Client:
@@ -165,6 +194,12 @@ class AsyncClient(_Client, Awaiting):
         """Starts a producer. From then on, sending needs only Redis."""
         return Opening(lambda: self._producer(AsyncProducer, stream, options))
 
+    def named_producer(
+        self, stream: str, name: str, **options: Unpack[NamedProducerOptions]
+    ) -> Opening[AsyncNamedProducer]:
+        """Starts a run of the producer `name`, and stops any earlier one."""
+        return Opening(lambda: self._named_producer(AsyncNamedProducer, stream, name, options))
+
     def consumer(self, stream: str, group: str, **options: Unpack[ConsumerOptions]) -> AsyncConsumer:
         """Prepares to read `stream` as a member of `group`."""
         return AsyncConsumer(self._native, self._running, stream, group, options)
@@ -198,12 +233,16 @@ class AsyncClient(_Client, Awaiting):
         return Opening(open)
 
     async def close(self) -> None:
-        """Closes its consumers and then its producers, and raises what those would."""
+        """Closes its consumers and then its producers, and raises what those would.
+
+        From within a handler, it can only stop the consumers.
+        """
+        if not self._stop_consumers():
+            return
         async with AsyncExitStack() as stack:
             stack.callback(pass_logs)
             stack.push_async_callback(lambda: finish(self._native.close()))
             for running in list(self._running):
-                running.stop()
                 stack.push_async_callback(running.close)
 
     async def __aenter__(self) -> AsyncClient:

@@ -71,8 +71,11 @@ class Consumer(Membership):
             self._native.give_back()
             while delivery := self.poll():
                 delivery.retry("the consumer was closed")
-        elif threading.current_thread() not in self._servers:
+        elif not self._is_calling():
             self.wait()
+
+    def _is_calling(self) -> bool:
+        return threading.current_thread() in self._servers
 
     def poll(self, timeout: Time | None = None) -> Delivery | None:
         """The next delivery, or None after `timeout` or once the consumer has ended."""

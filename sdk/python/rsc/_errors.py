@@ -39,7 +39,7 @@ class AlreadyExistsError(RefusedError):
 
 
 class ConflictError(RefusedError):
-    """An aggregate is not at the version that an append expected."""
+    """An aggregate is not at the expected version, or a named producer's input has changed."""
 
 
 class SendError(Error):
@@ -67,8 +67,8 @@ class ConsumerError(Error):
     """A consumer could not finish its work."""
 
 
-class SupersededError(ConsumerError):
-    """A newer consumer has joined the group with this member id."""
+class SupersededError(Error):
+    """A newer consumer has joined with this member id, or a newer producer has taken this name."""
 
 
 class ShutdownTimeoutError(ConsumerError):

@@ -65,6 +65,10 @@ class Membership:
             native.stop()
         return native
 
+    def _is_calling(self) -> bool:
+        """Whether the caller is its own handler or callback, which must not wait for its end."""
+        raise NotImplementedError
+
     def _is_ours(self) -> bool:
         """Whether it has joined, and not in the parent of a fork."""
         return self._process == os.getpid()

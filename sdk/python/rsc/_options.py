@@ -40,9 +40,7 @@ class ClientOptions(TypedDict, total=False):
     """Uses only the URLs given, never the addresses that the nodes advertise."""
 
 
-class ProducerOptions(TypedDict, total=False):
-    """The options of a producer."""
-
+class _Sending(TypedDict, total=False):
     timeout: Time | None
     """How long one record may take, with all retries: 2 minutes."""
     batch_records: int | None
@@ -53,10 +51,24 @@ class ProducerOptions(TypedDict, total=False):
     """The most records without an outcome: 32,768. Beyond that, sending waits."""
     buffer_bytes: int | None
     """The most bytes in those: 32 MiB."""
+
+
+class ProducerOptions(_Sending, total=False):
+    """The options of a producer."""
+
     stop_on_failure: bool | None
     """Starts no record after one has failed, so that no key has a hole in its records."""
     on_data_loss: Callable[[DataLossError], object] | None
     """Runs when a shard turns out to have lost writes, on a thread of its own. That is also logged."""
+
+
+class NamedProducerOptions(_Sending, total=False):
+    """The options of a named producer."""
+
+    whole_input: bool | None
+    """Says that every run sends its input from the start to the end, so that a shorter one is an error."""
+    compare_keys_only: bool | None
+    """Compares only numbers and keys with earlier runs, for records whose fields differ each time."""
 
 
 class ConsumerOptions(TypedDict, total=False):
@@ -78,6 +90,8 @@ class ConsumerOptions(TypedDict, total=False):
     """The first and the longest pause before a failed record comes again: 100 ms and 10 s."""
     max_attempts: int | None
     """Makes a record a dead letter once it has failed this often. Unless set, it is retried without end."""
+    outputs: list[str] | tuple[str, ...] | None
+    """Makes it a stage, whose handler can `emit` records to these streams, exactly once."""
     processing_timeout: Time | None
     """How long a handler or a callback may take before the shards go to other members: 5 minutes."""
     shutdown_timeout: Time | None

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _native, _tracing
 from ._errors import DataLossError, data_loss
-from ._native import Call, Pending, Receipt
+from ._native import Pending, Receipt
 from ._options import Data
 from ._process import start_thread
 from ._waiting import Awaiting, Blocking, Waits, finish, operation
@@ -45,14 +45,8 @@ class _Producer(Waits):
         """
         if _tracing.tracer is None:
             return await self._finish(self._native.send(key, payload, fields))
-        with _tracing.tracer.sending("send", self.stream, fields) as traced:
+        with _tracing.tracer.sending(self.stream, fields) as traced:
             return await self._finish(self._native.send(key, payload, traced))
-
-    def _enqueue_traced(
-        self, tracer: _tracing.Tracer, key: Data | None, payload: Data, fields: Mapping[Any, Data] | None
-    ) -> Pending | Call[Pending]:
-        with tracer.sending("create", self.stream, fields) as traced:
-            return self._native.enqueue(key, payload, traced)
 
     @operation
     async def flush(self) -> None:
@@ -79,10 +73,9 @@ class Producer(_Producer, Blocking):
         self, key: Data | None, payload: Data, *, fields: Mapping[Any, Data] | None = None
     ) -> Pending:
         """Fixes the record's place in the order, and waits only if the buffer is full."""
-        if _tracing.tracer is None:
-            pending = self._native.enqueue(key, payload, fields)
-        else:
-            pending = self._enqueue_traced(_tracing.tracer, key, payload, fields)
+        if _tracing.tracer is not None:
+            fields = _tracing.tracer.stamp(self.stream, fields)
+        pending = self._native.enqueue(key, payload, fields)
         return pending if isinstance(pending, Pending) else pending.wait()
 
     def __enter__(self) -> "Producer":
@@ -102,10 +95,9 @@ class AsyncProducer(_Producer, Awaiting):
 
         If it is cancelled, the record is not sent.
         """
-        if _tracing.tracer is None:
-            pending = self._native.enqueue(key, payload, fields)
-        else:
-            pending = self._enqueue_traced(_tracing.tracer, key, payload, fields)
+        if _tracing.tracer is not None:
+            fields = _tracing.tracer.stamp(self.stream, fields)
+        pending = self._native.enqueue(key, payload, fields)
         return pending if isinstance(pending, Pending) else await finish(pending)
 
     async def __aenter__(self) -> "AsyncProducer":

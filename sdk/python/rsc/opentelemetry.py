@@ -64,8 +64,15 @@ class _Tracer:
                 span.set_attribute("error.type", "handler_failed" if operation == "process" else failed_send)
                 raise
 
+    def sending(self, stream: str, fields: Mapping[Any, Any] | None) -> AbstractContextManager[Any]:
+        return self._producing("send", stream, fields)
+
+    def stamp(self, stream: str, fields: Mapping[Any, Any] | None) -> dict[Any, Any]:
+        with self._producing("create", stream, fields) as carrier:
+            return carrier
+
     @contextmanager
-    def sending(
+    def _producing(
         self, operation: str, stream: str, fields: Mapping[Any, Any] | None
     ) -> Iterator[dict[Any, Any]]:
         carrier = dict(fields or {})

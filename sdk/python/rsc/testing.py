@@ -11,8 +11,8 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, overload
 
@@ -24,7 +24,7 @@ from ._native import Message
 from ._options import Data
 from ._waiting import Opening
 
-__all__ = ["Cluster", "Outcome", "message", "run", "run_async"]
+__all__ = ["Cluster", "Outcome", "Output", "message", "run", "run_async"]
 
 
 def message(
@@ -38,9 +38,26 @@ def message(
     attempt: int = 1,
     fencing_token: int = 1,
     revoked: bool = False,
+    outputs: Iterable[str] = (),
 ) -> Message:
-    """Builds a message. Unless given, its id is above that of every one before."""
-    return _native.build_message(key, payload, fields, (stream, shard, id), (attempt, fencing_token, revoked))
+    """Builds a message. Unless given, its id is above that of every one before.
+
+    `outputs` are the streams that a handler may emit to.
+    """
+    return _native.build_message(
+        key, payload, fields, (stream, shard, id), (attempt, fencing_token, revoked), list(outputs)
+    )
+
+
+@dataclass(frozen=True)
+class Output:
+    """A record that a stage would store."""
+
+    stream: str
+    key: bytes | None
+    payload: bytes
+    fields: Mapping[str, bytes] = field(default_factory=dict)
+    """Without `payload`."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,7 @@ class Outcome:
     error: str | None = None
     """The exception of a retry, or the reason for a dead letter."""
     delay: timedelta | None = None
+    outputs: list[Output] = field(default_factory=list)
 
 
 class _Attempt:
@@ -63,10 +81,13 @@ class _Attempt:
     def outcome(self, error: Exception | None) -> Outcome | list[Outcome]:
         if isinstance(error, AssertionError):
             raise error
-        ends = [trial.finish(None if error is None else _handlers.describe(error)) for trial in self._trials]
-        outcomes = [
-            Outcome(kind, text, None if it is None else timedelta(seconds=it)) for kind, text, it in ends
-        ]
+        outcomes = []
+        for trial in self._trials:
+            kind, text, seconds, emitted = trial.finish(None if error is None else _handlers.describe(error))
+            outputs = [Output(stream, key, fields.pop("payload"), fields) for stream, key, fields in emitted]
+            outcomes.append(
+                Outcome(kind, text, None if seconds is None else timedelta(seconds=seconds), outputs)
+            )
         return outcomes if self._is_batch else outcomes[0]
 
 

@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 use rsc_bindings::{Error, Kind, Local, Process, Result, block_on, lock};
 
 use crate::convert::{self, OrRaise};
-use crate::limits::SIGNAL_INTERVAL;
+use crate::limits::{IDLE_INTERVAL, SIGNAL_INTERVAL};
 
 /// Polls until there is a result or `timeout` has passed, and lets other threads and signal handlers run meanwhile.
 pub(crate) fn wait<T: Send>(
@@ -22,7 +22,7 @@ pub(crate) fn wait<T: Send>(
     mut poll: impl FnMut(&Waker) -> Poll<Result<T>> + Send,
 ) -> PyResult<Option<T>> {
     let mut result = block_on(Duration::ZERO, &mut poll);
-    let mut started = None;
+    let (mut started, mut interval) = (None, None);
     loop {
         if let Poll::Ready(result) = result {
             return result.or_raise().map(Some);
@@ -33,8 +33,16 @@ pub(crate) fn wait<T: Send>(
             return Ok(None);
         }
         py.check_signals()?;
-        result = py.detach(|| block_on(left.min(SIGNAL_INTERVAL), &mut poll));
+        if interval.is_none() && waited >= SIGNAL_INTERVAL {
+            interval = Some(if is_main_thread(py)? { SIGNAL_INTERVAL } else { IDLE_INTERVAL });
+        }
+        result = py.detach(|| block_on(left.min(interval.unwrap_or(SIGNAL_INTERVAL)), &mut poll));
     }
+}
+
+fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
+    let threading = py.import("threading")?;
+    threading.call_method0("main_thread")?.getattr("ident")?.eq(threading.call_method0("get_ident")?)
 }
 
 /// Wakes an event loop through a socket, once for all that has happened since it last looked.

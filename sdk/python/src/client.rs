@@ -11,7 +11,7 @@ use crate::consumer::Consumer;
 use crate::convert::OrRaise;
 use crate::event_store::EventStore;
 use crate::message::PeekedRecord;
-use crate::producer::Producer;
+use crate::producer::{NamedProducer, Producer};
 use crate::toolkit::Toolkit;
 
 #[pyfunction]
@@ -55,6 +55,10 @@ pub(crate) struct Client(rsc_bindings::Client);
 impl Client {
     fn producer(&self, options: &str) -> PyResult<Call> {
         Ok(Call::new(self.0.producer(parse(options).or_raise()?), Producer))
+    }
+
+    fn named_producer(&self, options: &str) -> PyResult<Call> {
+        Ok(Call::new(self.0.named_producer(parse(options).or_raise()?), NamedProducer))
     }
 
     fn consumer(&self, options: &str) -> PyResult<Call> {

@@ -35,7 +35,7 @@ mod _native {
     #[pymodule_export]
     use crate::message::{AsyncDelivery, BaseDelivery, Delivery, Lease, Message, PeekedRecord};
     #[pymodule_export]
-    use crate::producer::{Pending, Producer, Receipt};
+    use crate::producer::{NamedProducer, Pending, Producer, Receipt};
     #[pymodule_export]
     use crate::testing::{Trial, build_message};
     #[pymodule_export]

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use futures_util::FutureExt;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{PyBytes, PyDict, PyMapping};
 use rsc_bindings::{Error, Kind, Local, Process, lock};
 
 use crate::call::Call;
@@ -166,6 +166,27 @@ impl Message {
     #[pyo3(signature = (model=None))]
     fn json<'py>(&self, py: Python<'py>, model: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
         json(py, self.message.payload(), model)
+    }
+
+    /// Emits a record to one of the consumer's `outputs`. If the handler succeeds, all that it emitted is committed together with
+    /// its acknowledgement, and then stored exactly once. Otherwise all of it is dropped.
+    #[pyo3(signature = (stream, key, payload, *, fields=None))]
+    fn emit<'py>(
+        &self,
+        stream: &str,
+        key: &Bound<'py, PyAny>,
+        payload: &Bound<'py, PyAny>,
+        mut fields: Option<Bound<'py, PyMapping>>,
+    ) -> PyResult<()> {
+        static TRACING: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+        let py = key.py();
+        let tracing = TRACING.get_or_try_init(py, || py.import("rsc._tracing").map(Bound::unbind))?;
+        let tracer = tracing.bind(py).getattr(pyo3::intern!(py, "tracer"))?;
+        if !tracer.is_none() {
+            fields = Some(tracer.call_method1("stamp", (stream, fields))?.cast_into()?);
+        }
+        let record = convert::record(key, payload, fields.as_ref())?;
+        self.live()?.emit_record(stream, record).map_err(Error::from).or_raise()
     }
 
     /// Gives the record up: once the handler returns, it becomes a dead letter with `reason` as its error.

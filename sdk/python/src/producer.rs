@@ -60,6 +60,43 @@ impl Producer {
     }
 }
 
+#[pyclass(frozen, module = "rsc._native")]
+pub(crate) struct NamedProducer(pub(crate) rsc_bindings::NamedProducer);
+
+#[pymethods]
+impl NamedProducer {
+    /// A `Call` if the buffer is full.
+    fn enqueue(
+        &self,
+        number: u64,
+        key: &Bound<'_, PyAny>,
+        payload: &Bound<'_, PyAny>,
+        fields: Option<&Bound<'_, PyMapping>>,
+    ) -> PyResult<Option<Call>> {
+        let mut call = self.0.enqueue(number, record(key, payload, fields)?);
+        match call.poll(Waker::noop()) {
+            Poll::Ready(result) => result.or_raise().map(|()| None),
+            Poll::Pending => Ok(Some(Call::done(call))),
+        }
+    }
+
+    fn flush(&self) -> Call {
+        Call::done(self.0.flush())
+    }
+
+    fn close(&self) -> Call {
+        Call::done(self.0.close())
+    }
+
+    fn stored_through(&self) -> PyResult<u64> {
+        self.0.stored_through().or_raise()
+    }
+
+    fn skipped(&self) -> PyResult<u64> {
+        self.0.skipped().or_raise()
+    }
+}
+
 /// Where a record is stored.
 #[pyclass(frozen, eq, module = "rsc")]
 #[derive(PartialEq)]

@@ -110,6 +110,8 @@ def error(of: rsc.Error) -> Line:
 def obey(item: Any, answer: Line) -> None:
     first = item[0] if isinstance(item, list) else item
     is_manual = isinstance(item, rsc.Delivery | rsc.AsyncDelivery)
+    for output in answer.get("emit", []):
+        first.emit(output["stream"], **record(output))
     match answer["outcome"]:
         case "retry_after":
             first.retry_after(answer["delay_ms"] / 1000)
@@ -149,6 +151,13 @@ def blocking(wire: Wire) -> None:
             wire.write("committed", n=answer["n"], error=error(failure))
 
     with rsc.Client.from_env() as client:
+        if wire.first["op"] == "named_producer":
+            with client.named_producer(**wire.first["options"]) as named:
+                wire.write("started", stored_through=named.stored_through)
+                while line := wire.sends.get():
+                    named.send(line["n"], **record(line))
+                    wire.write("sent", n=line["n"])
+            return
         if wire.first["op"] == "producer":
             producer, reports = client.producer(**wire.options()), list[threading.Thread]()
             wire.write("started")
@@ -200,6 +209,13 @@ async def on_asyncio(wire: Wire) -> None:
             wire.write("committed", n=answer["n"], error=error(failure))
 
     async with rsc.AsyncClient.from_env() as client:
+        if wire.first["op"] == "named_producer":
+            async with client.named_producer(**wire.first["options"]) as named:
+                wire.write("started", stored_through=named.stored_through)
+                while line := await asyncio.to_thread(wire.sends.get):
+                    await named.send(line["n"], **record(line))
+                    wire.write("sent", n=line["n"])
+            return
         if wire.first["op"] == "producer":
             producer = await client.producer(**wire.options())
             wire.write("started")

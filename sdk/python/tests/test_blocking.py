@@ -99,6 +99,12 @@ def test_a_busy_shard_does_not_keep_the_one_thread_from_the_others(client: rsc.C
     assert shards == {0, 1}
 
 
+def test_a_handler_that_closes_its_client_does_not_wait_for_itself(client: rsc.Client) -> None:
+    fill(client, "a1")
+    client.consumer("orders", "billing").run(lambda _: client.close())
+    assert client.admin.lag("orders", "billing") == 0
+
+
 def test_work_that_never_ran_is_not_acknowledged(client: rsc.Client) -> None:
     async def handle(_: rsc.Message) -> None: ...
 

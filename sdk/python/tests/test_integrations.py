@@ -33,11 +33,13 @@ def test_listeners_get_their_types_and_a_misfit_becomes_a_dead_letter(client: rs
     with client.producer("orders") as orders:
         for payload in (rsc.to_json(Order(1)), '{"cents": "a secret"}', rsc.to_json(Model(cents=2))):
             orders.enqueue("a", payload)
+    client.admin.create_stream("bills", 1)
     app, singly, batched = rsc.App(), list[object](), list[Model]()
 
-    @app.listener("orders", "billing")
-    async def charge(order: Order, message: rsc.Message) -> None:
+    @app.listener("orders", "billing", to="bills")
+    async def charge(order: Order, message: rsc.Message) -> Order:
         singly.append((order, message.key))
+        return Order(-order.cents)
 
     @app.listener("orders", "audit", batch=True)
     def audit(orders: list[Model]) -> None:
@@ -50,6 +52,7 @@ def test_listeners_get_their_types_and_a_misfit_becomes_a_dead_letter(client: rs
 
     on_asyncio(run)
     assert (singly, batched) == ([(Order(1), b"a"), (Order(2), b"a")], [Model(cents=1), Model(cents=2)])
+    assert [(it.key, it.json(Order)) for it in client.peek("bills")] == [(b"a", Order(-1)), (b"a", Order(-2))]
     for group, model in (("billing", "Order"), ("audit", "Model")):
         (letter,) = client.admin.dead_letters("orders", group)
         assert letter["error"] == f"the payload is no {model}: cents: int_parsing"
@@ -116,6 +119,10 @@ def test_a_handler_runs_on_messages_built_by_hand() -> None:
     assert testing.run(charge, testing.message("", key="a", attempt=3)) == Outcome(
         "dead_letter", "b'a' failed too often"
     )
+    stage = testing.run(
+        lambda it: it.emit("bills", None, "1", fields={"a": "b"}), testing.message("", outputs=["bills"])
+    )
+    assert stage.outputs == [testing.Output("bills", None, b"1", {"a": b"b"})]
     with pytest.raises(AssertionError):
         asyncio.run(testing.run_async(check, [testing.message(""), testing.message("")]))
     with pytest.raises(ValueError, match="no id"):

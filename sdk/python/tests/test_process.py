@@ -109,7 +109,7 @@ def test_a_client_fails_across_a_fork_and_a_new_one_works(client: rsc.Client) ->
     source = """
         import multiprocessing
         def child():
-            for call in (client.admin.streams, lambda: orders.enqueue("a", "carried")):
+            for call in (lambda: orders.enqueue("a", "carried"), client.admin.streams):
                 try:
                     call()
                 except rsc.ForkedError as error:
