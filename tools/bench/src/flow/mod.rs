@@ -9,6 +9,7 @@ mod load;
 pub(crate) mod nats;
 mod payload;
 pub(crate) mod peer;
+pub(crate) mod program;
 pub(crate) mod redis_streams;
 pub(crate) mod sdk;
 mod side;

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::load::{Load, SHARDS};
 
 /// How often a wait for the clients looks whether a process has ended. The clients bound their own waits.
-const LOOK: Duration = Duration::from_millis(500);
+pub(super) const LOOK: Duration = Duration::from_millis(500);
 
 /// A broker whose servers are starting.
 pub(crate) struct Broker {

@@ -13,6 +13,7 @@ mod neighbours;
 mod parallel_keys;
 mod peers;
 mod post;
+mod python;
 mod steady;
 mod storage;
 mod throughput;
@@ -65,6 +66,13 @@ scenarios! {
     "neighbours" => neighbours::run;
     /// The SDK's memory behind a full stream or a slow handler
     "memory" => memory::run, in_either_format, child memory::child;
+    // Python
+    /// The Python package, against redis-py
+    "python" => python::redis, in_either_format;
+    /// The same, against confluent-kafka
+    "python-kafka" => python::kafka, in_either_format;
+    /// From send to handler in Python, against redis-py
+    "python-latency" => python::latency, in_either_format;
     // Groups ordered by key
     /// 8 and 32 members drain a backlog in one shard, against one member
     "elastic-drain" => key_order::drain::even, in_either_format, on_own_cluster;

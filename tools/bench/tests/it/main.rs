@@ -45,6 +45,9 @@ smoke_tests! {
     packed: produce, consume, end_to_end_cluster, end_to_end_durable, latency, skewed_drain, keeping_up,
     #[ignore = "needs tools/setup/kafka"] kafka,
     #[ignore = "needs tools/setup/kafka"] kafka_durable,
+    #[ignore = "needs tools/setup/python-bench"] python,
+    #[ignore = "needs tools/setup/python-bench and kafka"] python_kafka,
+    #[ignore = "needs tools/setup/python-bench"] python_latency,
     #[ignore = "needs tools/setup/nats"] nats,
     #[ignore = "needs tools/setup/nats"] nats_durable
 }
