@@ -122,8 +122,23 @@ impl NamedProducer {
     /// Takes the record with this number, and waits for buffer space only. Numbers start at 1 and must rise, with or without gaps.
     ///
     /// Cancel-safe: if its future is dropped, the record is not sent.
-    pub async fn enqueue(&self, number: u64, mut record: Record) -> Result<(), NamedError> {
-        let fingerprint = fingerprint(&record, self.keys_only);
+    pub async fn enqueue(&self, number: u64, record: Record) -> Result<(), NamedError> {
+        self.push(number, fingerprint(&record, self.keys_only), record).await
+    }
+
+    /// Like [`enqueue`](Self::enqueue), but `compared` stands for the record's fields where runs are compared. Leave out of it what may
+    /// differ between runs of one input.
+    pub async fn enqueue_compared_as(
+        &self,
+        number: u64,
+        record: Record,
+        compared: &Record,
+    ) -> Result<(), NamedError> {
+        let compared = Record { key: record.key.clone(), ..compared.clone() };
+        self.push(number, fingerprint(&compared, self.keys_only), record).await
+    }
+
+    async fn push(&self, number: u64, fingerprint: u64, mut record: Record) -> Result<(), NamedError> {
         if let Some(tracer) = &self.tracer {
             tracer.stamp(self.stream(), &mut record);
         }
@@ -167,6 +182,13 @@ impl NamedProducer {
     pub async fn close(&self) -> Result<(), NamedError> {
         self.shared.update(NamedSource::close);
         self.shared.until(|source| source.is_closed().then_some(())).await
+    }
+
+    /// Waits until the run fails, for a caller that is waiting for its input meanwhile.
+    ///
+    /// Cancel-safe.
+    pub async fn failed(&self) -> NamedError {
+        self.shared.until(|_| None).await.expect_err("only a failure ends the wait")
     }
 
     /// The stream that it sends to.

@@ -122,5 +122,6 @@ fn nothing_waits(view: &GroupShards, held: &BTreeSet<ShardIndex>) -> bool {
         _ => 0,
     };
     let has_lag = view.shards.iter().any(|shard| waiting(shard) > 0);
-    view.group.state == GroupState::Stable && joined && !has_lag
+    let has_outputs = view.shards.iter().any(|shard| may_be_ours(shard) && shard.waiting_outputs > Some(0));
+    view.group.state == GroupState::Stable && joined && !has_lag && !has_outputs
 }

@@ -7,6 +7,7 @@ mod handling;
 mod idle;
 mod output;
 mod post;
+mod stage;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -25,6 +26,7 @@ use crate::connection::Connection;
 use crate::limits::{CONSUME_BATCH, LEAVE_TIMEOUT};
 use crate::signals::Signals;
 use crate::sink::{Sink, Written};
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,6 +43,11 @@ pub(crate) struct Args {
     /// The most records in one read from Redis
     #[arg(long, value_name = "N", default_value_t = CONSUME_BATCH)]
     batch_size: usize,
+    /// Copy each record, with its key, to this stream exactly once, in place of printing it
+    ///
+    /// With --exec, each line that the command prints is stored there instead, under the record's key.
+    #[arg(long, value_name = "STREAM", conflicts_with = "post")]
+    to: Option<StreamName>,
     #[command(flatten)]
     exec: exec::Args,
     #[command(flatten)]
@@ -61,6 +68,13 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         client = connection.client() => client?,
         () = signals.next() => return Ok(()),
     };
+    if let Some(to) = &args.to {
+        let admin = client.admin();
+        tokio::select! {
+            checked = stage::check(&admin, &args.stream, to) => checked?,
+            () = signals.next() => return Ok(()),
+        }
+    }
     let redis = connection.direct_redis()?;
     let (activity, stop) = (Arc::new(Activity::new()), CancellationToken::new());
     let stdout = Sink::new(
@@ -70,9 +84,9 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     );
     let stdout = stdout.context("cannot use standard output")?;
     let handling = Arc::new(Handling::new(args.handling, activity.clone(), stop.clone())?);
-    let exec = Exec::new(args.exec, stdout.clone(), handling.clone()).await?;
+    let exec = Exec::new(args.exec, stdout.clone(), args.to.clone(), handling.clone()).await?;
     let post = Post::new(args.post, handling)?;
-    let output = Output::new(stdout, activity.clone(), stop.clone());
+    let output = Output::new(stdout, args.to.clone(), activity.clone(), stop.clone());
     let mut consumer = activity
         .track(client.consumer(&args.stream, &args.group))
         .batch_size(args.batch_size)
@@ -81,6 +95,9 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         .shutdown_timeout(LEAVE_TIMEOUT);
     if let Some(id) = &args.member_id {
         consumer = consumer.member_id(id);
+    }
+    if let Some(to) = &args.to {
+        consumer = consumer.output(to);
     }
 
     let printing = async {
@@ -101,8 +118,10 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
         }
         std::future::pending().await
     };
+    let mut is_interrupted = false;
     let interrupts = async {
         signals.next().await;
+        is_interrupted = true;
         stop.cancel();
         signals.next().await;
         bail!("stopped before the last records were acknowledged; the group will get them again")
@@ -114,6 +133,16 @@ pub(crate) async fn run(args: Args, connection: &Connection) -> Result<()> {
     };
     if let Some(exec) = exec {
         exec.finish().await;
+    }
+    if args.to.is_some() {
+        match stage::left_waiting(&client.admin(), (&args.stream, &args.group), args.member_id.as_ref()).await
+        {
+            // Nothing is lost, but whoever waits for this run to end counts on its outputs.
+            Ok(Some(waiting)) if result.is_ok() && !is_interrupted => bail!(waiting),
+            Ok(Some(waiting)) => terminal::note(format!("warning: {waiting}")),
+            Err(unknown) if result.is_ok() => terminal::note(format!("warning: {unknown:#}")),
+            Ok(None) | Err(_) => {}
+        }
     }
     result
 }

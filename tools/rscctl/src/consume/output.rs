@@ -1,13 +1,14 @@
-//! Writes records as JSON lines.
+//! Writes records as JSON lines, or copies them to the stream of `--to`.
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rsc::Message;
+use rsc::{Message, StreamName};
 use tokio_util::sync::CancellationToken;
 
 use super::idle::Activity;
+use super::stage;
 use crate::record_json::write_line;
 use crate::sink::{Sink, Written};
 use crate::terminal::{escape, output_error};
@@ -15,17 +16,28 @@ use crate::terminal::{escape, output_error};
 #[derive(Clone)]
 pub(super) struct Output {
     sink: Sink,
+    to: Option<StreamName>,
     is_terminal: bool,
     activity: Arc<Activity>,
     stop: CancellationToken,
 }
 
 impl Output {
-    pub(super) fn new(stdout: Sink, activity: Arc<Activity>, stop: CancellationToken) -> Self {
-        Self { sink: stdout, is_terminal: io::stdout().is_terminal(), activity, stop }
+    pub(super) fn new(
+        stdout: Sink,
+        to: Option<StreamName>,
+        activity: Arc<Activity>,
+        stop: CancellationToken,
+    ) -> Self {
+        Self { sink: stdout, to, is_terminal: io::stdout().is_terminal(), activity, stop }
     }
 
     pub(super) async fn write(&self, messages: impl IntoIterator<Item = &Message>) -> Result<Written> {
+        if let Some(to) = &self.to {
+            let _busy = self.activity.writing();
+            stage::copy(messages, to)?;
+            return Ok(Written::All);
+        }
         let mut lines = Vec::new();
         for message in messages {
             write_line(&mut lines, message.shard(), message.id(), message.record())?;

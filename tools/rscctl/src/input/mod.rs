@@ -32,7 +32,7 @@ use crate::stdio;
 pub(crate) struct Syntax {
     /// Read CSV with a header line. Each row becomes a JSON object of strings
     #[arg(long)]
-    csv: bool,
+    pub(crate) csv: bool,
     /// What separates the columns: a character, or `tab` [default: the one of , ; | and tab that the header has]
     #[arg(long, value_name = "CHAR", requires = "csv", value_parser = delimiter)]
     delimiter: Option<u8>,

@@ -4,21 +4,24 @@
 //! each two. Every record that was enqueued is in the report, whatever ends the run.
 
 mod backlog;
+mod named;
 mod report;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::ProgressBar;
-use rsc::{Cause, Producer, SendError, StreamName};
+use rsc::{Cause, Producer, ProducerBuilder, ProducerName, SendError, StreamName};
+use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
 use self::backlog::{Batches, PendingSend};
+use self::named::Import;
 use self::report::{Outcome, Report};
 use crate::connection::Connection;
 use crate::input::{self, BadInput, Input, Place, Syntax};
@@ -27,6 +30,7 @@ use crate::signals::Signals;
 use crate::terminal::{self, Format, count};
 
 const INTERRUPTED: &str = "interrupted by a signal";
+const MAY_REPEAT: &str = "A record of unknown outcome may be stored: sending it again can store it twice.";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,42 +44,39 @@ pub(crate) struct Args {
     key_field: Option<String>,
     #[command(flatten)]
     syntax: Syntax,
+    /// Number the records by their line under this name, so that running again stores only what is missing
+    ///
+    /// Every run under a name needs the same input and options. The input may have grown at its end.
+    #[arg(long, value_name = "NAME")]
+    name: Option<ProducerName>,
     /// How long one record may wait to be stored
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
     timeout: Duration,
 }
 
 pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> Result<()> {
-    let (source, size) = input::open(args.file.as_deref())?;
-    let typed = args.file.is_none_or(|path| path == *"-") && io::stdin().is_terminal();
+    let source = input::open(args.file.as_deref())?;
     let mut signals = Signals::catch()?;
+    if let Some(name) = &args.name {
+        let named = |options: ProducerBuilder| options.named(name.as_str()).whole_input().into_future();
+        let mut import = Import::new(start(&args, connection, &mut signals, named).await?, args.syntax.csv);
+        let (batches, bar) = read(&args, source);
+        let ended = import.send(batches, &mut signals).await;
+        bar.finish_and_clear();
+        return import.report(ended, format);
+    }
+
     let (stop_sending, loss) = (CancellationToken::new(), Arc::new(OnceLock::new()));
-    let start = async {
+    let plain = |options: ProducerBuilder| {
         let (stop_sending, loss) = (stop_sending.clone(), loss.clone());
-        // The first record waits for the start too.
-        let connect_timeout = args.timeout.clamp(PRODUCE_START.0, PRODUCE_START.1);
-        let client = connection.client_builder()?.timeout(connect_timeout).connect().await?;
-        let options = client.producer(&args.stream).timeout(args.timeout).stop_on_failure();
-        let options = options.on_data_loss(move |lost| {
+        let options = options.stop_on_failure().on_data_loss(move |lost| {
             loss.get_or_init(|| lost);
             stop_sending.cancel();
         });
-        anyhow::Ok(options.await?)
+        options.into_future()
     };
-    let producer = tokio::select! {
-        producer = start => producer.map_err(|error| error.context("nothing was sent"))?,
-        () = signals.next() => bail!("{INTERRUPTED}; nothing was sent"),
-    };
-
-    let bar = match size {
-        _ if typed => {
-            terminal::note("Type one record on each line. Ctrl-D ends.");
-            ProgressBar::hidden()
-        }
-        Some(_) => terminal::progress("{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left", size),
-        None => terminal::progress("{spinner} {bytes} read, {bytes_per_sec}", None),
-    };
-    let batches = read_in_background(Input::keyed(bar.wrap_read(source), &args.syntax, args.key_field));
+    let producer = start(&args, connection, &mut signals, plain).await?;
+    let (batches, bar) = read(&args, source);
     let (mut report, mut failure) = send(&producer, batches, &stop_sending, &mut signals).await;
     bar.finish_and_clear();
     if let Some(loss) = loss.get() {
@@ -87,10 +88,46 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
         return format
             .show(&report, || format!("Stored {} in {}.", count(report.stored(), "record"), args.stream));
     };
-    let message = report.fail(failure);
+    let message = report.fail(failure, Some(MAY_REPEAT));
+    fail(&report, message, format)
+}
+
+/// Connects, and makes a producer of either kind.
+async fn start<T, F: Future<Output = rsc::Result<T>>>(
+    args: &Args,
+    connection: &Connection,
+    signals: &mut Signals,
+    make: impl FnOnce(ProducerBuilder) -> F,
+) -> Result<T> {
+    let start = async {
+        // The first record waits for the start too.
+        let connect_timeout = args.timeout.clamp(PRODUCE_START.0, PRODUCE_START.1);
+        let client = connection.client_builder()?.timeout(connect_timeout).connect().await?;
+        anyhow::Ok(make(client.producer(&args.stream).timeout(args.timeout)).await?)
+    };
+    tokio::select! {
+        producer = start => producer.map_err(|error| error.context("nothing was sent")),
+        () = signals.next() => bail!("{INTERRUPTED}; nothing was sent"),
+    }
+}
+
+fn read(args: &Args, (source, size): (Box<dyn Read + Send>, Option<u64>)) -> (Batches, ProgressBar) {
+    let typed = args.file.as_deref().is_none_or(|path| *path == *"-") && io::stdin().is_terminal();
+    let bar = match size {
+        _ if typed => {
+            terminal::note("Type one record on each line. Ctrl-D ends.");
+            ProgressBar::hidden()
+        }
+        Some(_) => terminal::progress("{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left", size),
+        None => terminal::progress("{spinner} {bytes} read, {bytes_per_sec}", None),
+    };
+    (read_in_background(Input::keyed(bar.wrap_read(source), &args.syntax, args.key_field.clone())), bar)
+}
+
+fn fail(report: &impl Serialize, message: String, format: Format) -> Result<()> {
     if format == Format::Json {
         // The failure matters more than a reader that has gone.
-        let _ = format.show(&report, String::new);
+        let _ = format.show(report, String::new);
     }
     Err(anyhow!(message))
 }

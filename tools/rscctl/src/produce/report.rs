@@ -67,6 +67,11 @@ impl Report {
         self.unknown.lines.sort_unstable();
     }
 
+    /// Sets what the numbers count, before any record has an outcome.
+    pub(super) fn count_in(&mut self, unit: Unit) {
+        self.unit = unit;
+    }
+
     pub(super) fn stored(&self) -> u64 {
         self.stored.records
     }
@@ -76,8 +81,9 @@ impl Report {
         Place { unit: self.unit, ..Place::line(self.last.map_or(1, |(line, _)| line + 1)) }
     }
 
-    /// Closes the report with the failure that ended the run, and returns the message for it.
-    pub(super) fn fail(&mut self, bad: BadInput) -> String {
+    /// Closes the report with the failure that ended the run, and returns the message for it. `if_unknown` is said of
+    /// records whose outcome is unknown.
+    pub(super) fn fail(&mut self, bad: BadInput, if_unknown: Option<&str>) -> String {
         let (mut text, unit) = (bad.to_string(), bad.place.unit);
         self.unit = unit;
         self.unsent_from_line = Some(self.next_place().first);
@@ -90,9 +96,7 @@ impl Report {
             text += &format!("{}, and ", self.not_stored.show(unit));
         }
         text += &format!("everything from {} on", self.next_place());
-        if self.unknown.records > 0 {
-            text += "\nA record of unknown outcome may be stored: sending it again can store it twice.";
-        }
+        text.extend(if_unknown.filter(|_| self.unknown.records > 0).map(|warning| format!("\n{warning}")));
         if [&self.stored, &self.unknown, &self.not_stored]
             .iter()
             .any(|lines| lines.lines.len() > SHOWN_RANGES)
@@ -136,7 +140,7 @@ mod tests {
     fn failed(outcomes: impl IntoIterator<Item = (u64, Outcome)>) -> String {
         let mut report = Report::default();
         outcomes.into_iter().for_each(|(line, outcome)| report.add(Place::line(line), outcome));
-        report.fail(BadInput { place: Place::line(5), cause: "it broke".into() })
+        report.fail(BadInput { place: Place::line(5), cause: "it broke".into() }, None)
     }
 
     #[test]

@@ -16,6 +16,7 @@ mod load;
 mod local;
 mod manifests;
 mod peek;
+mod pipelines;
 mod post;
 mod produce;
 mod runbook;

@@ -16,13 +16,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
-use rsc::{ConsumerBuilder, Message, TRACEPARENT_FIELD, TRACESTATE_FIELD};
+use rsc::limits::EMITTED_BYTES;
+use rsc::{ConsumerBuilder, Message, StreamName, TRACEPARENT_FIELD, TRACESTATE_FIELD};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::shell::{Ended, Shell};
 use super::handling::{HANDLER, Handling, name, plain_field, release};
+use super::stage;
 use crate::limits::{ENV_KEY_BYTES, SHARED_SIGNAL_WAIT, SPAWN_PAUSE_MS, SPAWN_TRIES};
 use crate::sink::{Sink, Written};
 use crate::terminal::{count, output_error};
@@ -65,6 +67,8 @@ fn script(text: &str) -> Result<String> {
 pub(super) struct Exec {
     handling: Arc<Handling>,
     shell: Shell,
+    /// The stream that takes what commands print.
+    to: Option<StreamName>,
     slots: Semaphore,
     /// Kills the commands that run.
     abort: CancellationToken,
@@ -73,13 +77,21 @@ pub(super) struct Exec {
 
 impl Exec {
     /// None without `--exec`.
-    pub(super) async fn new(args: Args, output: Sink, handling: Arc<Handling>) -> Result<Option<Arc<Self>>> {
+    pub(super) async fn new(
+        args: Args,
+        output: Sink,
+        to: Option<StreamName>,
+        handling: Arc<Handling>,
+    ) -> Result<Option<Arc<Self>>> {
         let Some(script) = &args.exec else { return Ok(None) };
-        let shell = Shell::new(script, output, handling.errors.clone()).await.context(CANNOT_RUN)?;
+        let shell = Shell::new(script, to.is_none().then_some(output), handling.errors.clone())
+            .await
+            .context(CANNOT_RUN)?;
         Ok(Some(Arc::new(Self {
             handling,
             slots: Semaphore::new(shell.capacity),
             shell,
+            to,
             abort: CancellationToken::new(),
             warned_of_waiting: AtomicBool::new(false),
         })))
@@ -100,11 +112,24 @@ impl Exec {
     async fn handle(self: Arc<Self>, message: Message) -> Result<()> {
         let _busy = self.handling.activity.writing();
         let ended = self.abort.run_until_cancelled(self.call(&message)).await.unwrap_or(Ok(None));
-        let Ended { status, tail, .. } = match ended {
+        let Ended { status, tail, printed, .. } = match ended {
             Ok(Some(ended)) => ended,
             Ok(None) => return release(&message).await,
             Err(error) => return self.handling.abandon(&message, error).await,
         };
+        let emitted = match (&self.to, printed) {
+            (_, None) => {
+                Err(format!("cannot emit what the command printed, as it is over {EMITTED_BYTES} bytes"))
+            }
+            (Some(to), Some(lines)) if status.success() => {
+                stage::emit_lines(&message, &lines, to).map_err(|error| error.to_string())
+            }
+            _ => Ok(()),
+        };
+        if let Err(failure) = emitted {
+            self.handling.warn(format!("{}, attempt {}: {failure}", name(&message), message.attempt())).await;
+            return self.handling.fail(&message, failure).await;
+        }
         if status.success() {
             return Ok(());
         }

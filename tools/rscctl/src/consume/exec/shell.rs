@@ -11,9 +11,12 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::OptionFuture;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::process::{Child, Command};
+use rsc::limits::EMITTED_BYTES;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
@@ -28,7 +31,8 @@ pub(super) struct Shell {
     script: String,
     /// How many commands the limit on open files leaves room for.
     pub(super) capacity: usize,
-    output: Sink,
+    /// None if what a command prints is collected.
+    output: Option<Sink>,
     errors: Sink,
     processes: TaskTracker,
     /// The tasks that forward pipes which background processes keep open, oldest first.
@@ -41,10 +45,12 @@ pub(super) struct Ended {
     pub(super) tail: String,
     /// What became of its standard output.
     pub(super) output: io::Result<Written>,
+    /// What was collected of that. None if there was more than a handler may emit.
+    pub(super) printed: Option<Vec<u8>>,
 }
 
 impl Shell {
-    pub(super) async fn new(script: &str, output: Sink, errors: Sink) -> Result<Self> {
+    pub(super) async fn new(script: &str, output: Option<Sink>, errors: Sink) -> Result<Self> {
         // If our parent ignored SIGCHLD, so do we, and then the kernel throws every exit status away.
         drop(signal(SignalKind::child())?);
         // A write past `ulimit -f` must fail, not kill us: a crash counts against the current record.
@@ -71,7 +77,10 @@ impl Shell {
 
     /// Runs the command with `variables` set, or unset where they have no value. Dropping this future ends it.
     pub(super) async fn run(&self, input: &[u8], variables: &[(&str, Option<&OsStr>)]) -> io::Result<Ended> {
-        let (mut output, their_output) = Forwarder::open(Kind::Output, &self.output)?;
+        let (mut output, their_output) = match &self.output {
+            Some(sink) => Forwarder::open(Kind::Output, sink).map(|(ours, theirs)| (Some(ours), theirs))?,
+            None => (None, Stdio::piped()),
+        };
         let (mut errors, their_errors) = Forwarder::open(Kind::Errors, &self.errors)?;
         let mut command = Command::new("sh");
         command.args(["-c", &self.script]).process_group(0);
@@ -82,17 +91,28 @@ impl Shell {
                 None => command.env_remove(name),
             };
         }
-        let mut group = ProcessGroup { leader: Some(command.spawn()?), running: self.processes.token() };
+        let mut leader = command.spawn()?;
+        let pipe = leader.stdout.take();
+        let mut group = ProcessGroup { leader: Some(leader), running: self.processes.token() };
         drop(command);
 
         let exited = CancellationToken::new();
         let wait = async {
             let _exited = exited.drop_guard_ref();
-            group.leader.as_mut().expect("only a drop takes it").wait().await
+            // The leader is reaped only after this, so that a drop still ends whatever keeps the pipe open.
+            let printed = collect(pipe).await?;
+            io::Result::Ok((group.leader.as_mut().expect("only a drop takes it").wait().await?, printed))
         };
-        let (status, written, _) = tokio::join!(wait, output.follow(&exited), errors.follow(&exited));
-        let ended = Ended { status: status?, tail: errors.tail(), output: written };
-        [output, errors].into_iter().filter(Forwarder::is_open).for_each(|forwarder| self.linger(forwarder));
+        let forward = OptionFuture::from(output.as_mut().map(|output| output.follow(&exited)));
+        let (waited, written, _) = tokio::join!(wait, forward, errors.follow(&exited));
+        let (status, printed) = waited?;
+        let ended =
+            Ended { status, tail: errors.tail(), output: written.unwrap_or(Ok(Written::All)), printed };
+        output
+            .into_iter()
+            .chain([errors])
+            .filter(Forwarder::is_open)
+            .for_each(|forwarder| self.linger(forwarder));
         Ok(ended)
     }
 
@@ -114,6 +134,16 @@ impl Shell {
         self.processes.close();
         self.processes.wait().await;
     }
+}
+
+/// Reads until every writer has closed the pipe, as `$(...)` does, so that no output is missed. Past the limit it closes the
+/// pipe, and the command gets SIGPIPE.
+async fn collect(pipe: Option<ChildStdout>) -> io::Result<Option<Vec<u8>>> {
+    let mut printed = Vec::new();
+    if let Some(pipe) = pipe {
+        pipe.take(EMITTED_BYTES as u64 + 1).read_to_end(&mut printed).await?;
+    }
+    Ok(Some(printed).filter(|printed| printed.len() <= EMITTED_BYTES))
 }
 
 /// A file, not a pipe: a command need not read it, and never takes half a record for the whole if rscctl dies.
