@@ -167,3 +167,6 @@ pub(crate) const MERGE_TICKS: usize = 150;
 pub(crate) const EXAMPLE_EVENTS: usize = 24;
 /// The most points in a line of a chart.
 pub(crate) const CHART_POINTS: u64 = 240;
+
+/// The threads of a driver whose handlers block: enough that slow records hold up no others.
+pub(crate) const DRIVER_THREADS: usize = 64;

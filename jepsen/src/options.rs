@@ -60,6 +60,9 @@ pub(crate) struct Options {
     /// An rsc-coordinator to test in place of the one built into this program
     #[arg(long, value_name = "PATH", value_parser = program)]
     pub(crate) coordinator: Option<PathBuf>,
+    /// `rust`, or the command of a driver in another language. Producers and consumers take those given in turn
+    #[arg(long = "client", value_name = "COMMAND")]
+    pub(crate) clients: Vec<String>,
     /// Where each run makes a directory for its history, report and logs
     #[arg(long, default_value = "jepsen-runs", value_name = "DIR")]
     pub(crate) out: PathBuf,
@@ -170,6 +173,7 @@ impl Options {
                 command += &format!(" --{flag} {}", names.join(","));
             }
         }
+        command.extend(self.clients.iter().map(|client| format!(" --client {}", quoted(client))));
         if let Some(path) = &self.coordinator {
             command += &format!(" --coordinator {}", quoted(&path.to_string_lossy()));
         }

@@ -53,6 +53,7 @@ async fn record_in(
         min_replicas: options.min_replicas()?,
         format: options.format,
         rate: options.rate,
+        clients: options.clients.clone(),
         coordinator: options.coordinator.clone(),
         network,
         libfaketime: needed(Need::Libfaketime).then(find_libfaketime).transpose()?,

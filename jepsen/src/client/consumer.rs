@@ -2,18 +2,19 @@
 //! progress.
 
 use std::future::ready;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
-use rsc::{ConsumerBuilder, Delivery, Message, ShardLease};
+use rsc::{ConsumerBuilder, Delivery, EntryId, Message, ShardLease};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::context::{ClientContext, MEMBER_PREFIX};
 use super::payload;
 use super::trouble::{Fate, Troubles};
-use crate::history::{ConsumeMode, Grant, Journal, Kind, RecordId};
+use crate::history::{ConsumeMode, Grant, Journal, Kind, RecordId, Time};
 use crate::limits::{
     FAILS_ONE_IN, PARALLELISM, POLL, RETRY, SHUTDOWN_TIMEOUT, SLOW_MS, SLOW_ONE_IN, TROUBLED_BATCH,
 };
@@ -22,76 +23,151 @@ fn grant_of(lease: &ShardLease) -> Grant {
     Grant { shard: lease.shard.0, token: lease.fencing_token.0, keys: lease.keys }
 }
 
+/// A message, from the Rust SDK or from a driver.
+pub(super) struct Handed {
+    pub(super) key: Option<Vec<u8>>,
+    pub(super) payload: Vec<u8>,
+    pub(super) shard: u32,
+    pub(super) id: EntryId,
+    pub(super) sequence: String,
+    pub(super) grant: Grant,
+}
+
+impl From<&Message> for Handed {
+    fn from(message: &Message) -> Self {
+        Self {
+            key: message.key().map(|key| key.to_vec()),
+            payload: message.payload().into(),
+            shard: message.shard().0,
+            id: message.id(),
+            sequence: message.sequence().to_string(),
+            grant: grant_of(message.lease()),
+        }
+    }
+}
+
+/// How a call of the application ends.
+pub(super) enum Verdict<T> {
+    Done(T),
+    Failed(&'static str),
+    Delayed(Duration),
+}
+
+impl<T> Verdict<T> {
+    pub(super) fn map<U>(self, convert: impl FnOnce(T) -> U) -> Verdict<U> {
+        match self {
+            Self::Done(done) => Verdict::Done(convert(done)),
+            Self::Failed(error) => Verdict::Failed(error),
+            Self::Delayed(delay) => Verdict::Delayed(delay),
+        }
+    }
+}
+
+/// A record that is done and is to be committed, and when that was asked for.
+pub(super) type Asked = (RecordId, Grant, Time);
+
 /// The application.
 #[derive(Clone)]
-struct Handler {
+pub(super) struct Handler {
     journal: Journal,
     troubles: Troubles,
 }
 
 impl Handler {
     /// Records that the application has `message`.
-    fn begin(&self, message: &Message) -> (RecordId, Grant) {
+    fn begin(&self, message: &Handed) -> (RecordId, Grant) {
         // No producer has this process number, so the checkers see a record that nobody sent.
-        let record = payload::read(message.payload()).unwrap_or(RecordId(0, 0));
-        let grant = grant_of(message.lease());
-        let moved_from = Some(message.shard().0).filter(|&shard| shard != grant.shard);
-        let sequence = Some(message.sequence().to_string());
-        self.journal.record(Kind::Begin { record, grant, id: message.id(), moved_from, sequence });
+        let record = payload::read(&message.payload).unwrap_or(RecordId(0, 0));
+        let (grant, sequence) = (message.grant, Some(message.sequence.clone()));
+        let moved_from = Some(message.shard).filter(|&shard| shard != grant.shard);
+        self.journal.record(Kind::Begin { record, grant, id: message.id, moved_from, sequence });
         (record, grant)
     }
 
+    fn fate(&self, message: &Handed) -> Fate {
+        self.troubles.fate(message.key.as_deref(), &message.payload)
+    }
+
     /// Handles records that succeed or fail together.
-    async fn handle(self, messages: Vec<Message>) -> Result<()> {
+    pub(super) async fn handle(&self, messages: &[Handed]) -> Verdict<()> {
         let (fails, mut longest) = (fastrand::u32(..FAILS_ONE_IN) == 0, Duration::ZERO);
-        for message in &messages {
-            match self.troubles.fate(message) {
+        for message in messages {
+            match self.fate(message) {
                 Fate::Takes(time) => longest = longest.max(time),
                 Fate::Waits(delay) if messages.len() == 1 => {
                     self.journal.record(Kind::Delayed { record: self.begin(message).0 });
-                    message.retry_after(delay);
-                    return Ok(());
+                    return Verdict::Delayed(delay);
                 }
                 Fate::Waits(_) | Fate::Fails => {
                     // The key may have gone down only since its earlier records were looked at.
-                    let first = messages.iter().find(|it| it.key() == message.key()).unwrap_or(message);
+                    let first = messages.iter().find(|it| it.key == message.key).unwrap_or(message);
                     self.journal.record(Kind::Failed { record: self.begin(first).0 });
-                    bail!("its key is down");
+                    return Verdict::Failed("its key is down");
                 }
             }
         }
-        for message in &messages {
+        for message in messages {
             let (record, grant) = self.begin(message);
             work(std::mem::take(&mut longest)).await;
             if fails {
                 self.journal.record(Kind::Failed { record });
-                bail!("a failure on purpose");
+                return Verdict::Failed("a failure on purpose");
             }
             self.journal.record(Kind::Done { record, grant });
         }
-        Ok(())
+        Verdict::Done(())
     }
 
-    async fn handle_and_commit(self, delivery: Delivery) {
-        let (record, grant) = self.begin(&delivery);
-        let fate = self.troubles.fate(&delivery);
+    /// Handles a delivery, which the caller then commits.
+    pub(super) async fn handle_alone(&self, message: &Handed) -> Verdict<Asked> {
+        let (record, grant) = self.begin(message);
+        let fate = self.fate(message);
         match fate {
             Fate::Takes(time) => work(time).await,
             Fate::Fails => {}
             Fate::Waits(delay) => {
                 self.journal.record(Kind::Delayed { record });
-                return delivery.retry_after(delay);
+                return Verdict::Delayed(delay);
             }
         }
         if matches!(fate, Fate::Fails) || fastrand::u32(..FAILS_ONE_IN) == 0 {
             self.journal.record(Kind::Failed { record });
-            return;
+            return Verdict::Failed("a failure on purpose");
         }
-        let asked = self.journal.record(Kind::Done { record, grant });
-        self.journal.record(match delivery.commit().await {
-            Ok(()) => Kind::Committed { record, grant, asked },
-            Err(error) => Kind::Erred { cause: error.to_string(), grant: Some(grant) },
+        Verdict::Done((record, grant, self.journal.record(Kind::Done { record, grant })))
+    }
+
+    pub(super) fn committed(&self, (record, grant, asked): Asked, error: Option<String>) {
+        self.journal.record(match error {
+            None => Kind::Committed { record, grant, asked },
+            Some(cause) => Kind::Erred { cause, grant: Some(grant) },
         });
+    }
+
+    async fn handle_messages(self, messages: Vec<Message>) -> Result<()> {
+        match self.handle(&Vec::from_iter(messages.iter().map(Handed::from))).await {
+            Verdict::Done(()) => {}
+            Verdict::Failed(error) => bail!(error),
+            Verdict::Delayed(delay) => messages[0].retry_after(delay),
+        }
+        Ok(())
+    }
+
+    async fn handle_and_commit(self, delivery: Delivery) {
+        match self.handle_alone(&Handed::from(&*delivery)).await {
+            Verdict::Done(asked) => {
+                self.committed(asked, delivery.commit().await.err().map(|it| it.to_string()))
+            }
+            Verdict::Failed(_) => drop(delivery),
+            Verdict::Delayed(delay) => delivery.retry_after(delay),
+        }
+    }
+}
+
+/// Keeps a handover waiting for as long as the harness wants.
+pub(super) async fn hold(file: PathBuf) {
+    while file.exists() {
+        sleep(POLL).await;
     }
 }
 
@@ -118,9 +194,7 @@ fn recorded(ctx: &ClientContext, consumer: ConsumerBuilder) -> ConsumerBuilder {
             let (recorded, hold_file) = (revoked(lease), hold_file.clone());
             async move {
                 recorded.await;
-                while hold_file.exists() {
-                    sleep(POLL).await;
-                }
+                hold(hold_file).await;
             }
         })
         .on_data_loss(move |loss| {
@@ -135,6 +209,10 @@ pub(super) async fn run(
     style: ConsumeMode,
     troubled: bool,
 ) -> Result<()> {
+    let handler = Handler { journal: ctx.journal.clone(), troubles: Troubles::new(&ctx.config, troubled) };
+    if let Some(command) = &ctx.config.driver {
+        return super::driven::consume(ctx, command, (stream, group), (style, troubled), handler).await;
+    }
     let Some(client) = ctx.connect().await? else { return Ok(()) };
     let consume = async || {
         let consumer = recorded(ctx, client.consumer(stream, group))
@@ -142,16 +220,18 @@ pub(super) async fn run(
             .retry_backoff(RETRY.0, RETRY.1)
             .shutdown_timeout(SHUTDOWN_TIMEOUT)
             .shutdown_on(ctx.leave.clone().cancelled_owned());
-        let handler =
-            Handler { journal: ctx.journal.clone(), troubles: Troubles::new(&ctx.config, troubled) };
+        let handler = handler.clone();
         let ended = match style {
-            ConsumeMode::Serial => consumer.run(move |one| handler.clone().handle(vec![one])).await,
+            ConsumeMode::Serial => consumer.run(move |one| handler.clone().handle_messages(vec![one])).await,
             ConsumeMode::Parallel => {
-                consumer.parallelism(PARALLELISM).run(move |one| handler.clone().handle(vec![one])).await
+                consumer
+                    .parallelism(PARALLELISM)
+                    .run(move |one| handler.clone().handle_messages(vec![one]))
+                    .await
             }
             ConsumeMode::Batch => {
                 let consumer = if troubled { consumer.batch_size(TROUBLED_BATCH) } else { consumer };
-                consumer.run_batch(move |batch| handler.clone().handle(batch)).await
+                consumer.run_batch(move |batch| handler.clone().handle_messages(batch)).await
             }
             ConsumeMode::Subscription => subscribe(consumer.parallelism(PARALLELISM), handler).await,
         };

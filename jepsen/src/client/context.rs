@@ -24,6 +24,8 @@ pub(crate) struct ClientConfig {
     pub(crate) min_replicas: Option<u32>,
     /// What a producer sends in place of generated records, and how many lines it sent before its last restart.
     pub(crate) input: Option<(Input, usize)>,
+    /// The command of a driver that sends or consumes in place of the Rust SDK.
+    pub(crate) driver: Option<String>,
     pub(crate) journal: PathBuf,
     /// `on_revoked` waits while this file exists.
     pub(crate) hold_file: PathBuf,

@@ -4,6 +4,8 @@
 
 mod consumer;
 mod context;
+mod driven;
+mod driver;
 pub(crate) mod event_store;
 pub(crate) mod metadata;
 pub(crate) mod payload;

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::context::ClientContext;
-use super::payload;
+use super::{driven, payload};
 use crate::history::{Kind, Place, RecordId};
 use crate::limits::{BURST, KEYS, LONG_TIMEOUT_MS};
 
@@ -17,10 +17,15 @@ pub(crate) fn key_name(key: u32) -> String {
     format!("key-{key}")
 }
 
+enum Via {
+    Sdk(Producer),
+    Driver(driven::Producer),
+}
+
 /// A producer that records each send and its outcome.
 struct Sender<'a> {
     ctx: &'a ClientContext,
-    producer: Producer,
+    via: Via,
     seq: u64,
     outcomes: TaskTracker,
 }
@@ -28,6 +33,13 @@ struct Sender<'a> {
 impl<'a> Sender<'a> {
     /// Returns `None` if the client is told to leave first.
     async fn start(ctx: &'a ClientContext, stream: &str, timeout: Duration) -> Result<Option<Self>> {
+        let sender = |via| Self { ctx, via, seq: 0, outcomes: TaskTracker::new() };
+        if let Some(command) = &ctx.config.driver {
+            return Ok(driven::Producer::start(ctx, command, stream, timeout)
+                .await?
+                .map(Via::Driver)
+                .map(sender));
+        }
         let Some(client) = ctx.connect().await? else { return Ok(None) };
         let start = async || {
             let journal = ctx.journal.clone();
@@ -37,15 +49,18 @@ impl<'a> Sender<'a> {
             client.producer(stream).timeout(timeout).on_data_loss(report).await
         };
         let producer = ctx.retry_transient(start).await?;
-        Ok(producer.map(|producer| Self { ctx, producer, seq: 0, outcomes: TaskTracker::new() }))
+        Ok(producer.map(Via::Sdk).map(sender))
     }
 
-    async fn send(&mut self, key: u32, name: String, text: &str) {
+    async fn send(&mut self, key: u32, name: String, text: &str) -> Result<()> {
         self.seq += 1;
         let (seq, journal) = (self.seq, self.ctx.journal.clone());
-        let record = Record::new(payload::write(RecordId(self.ctx.config.process, seq), text));
+        let payload = payload::write(RecordId(self.ctx.config.process, seq), text);
         journal.record(Kind::Send { seq, key, hash: Some(KeyHash::of(Some(name.as_bytes()))) });
-        let pending = self.producer.enqueue(record.with_key(name)).await;
+        let pending = match &mut self.via {
+            Via::Sdk(producer) => producer.enqueue(Record::new(payload).with_key(name)).await,
+            Via::Driver(driver) => return driver.send(seq, name, payload).await,
+        };
         self.outcomes.spawn(async move {
             journal.record(match async { pending?.await }.await {
                 Ok(receipt) => Kind::Stored { seq, place: Place(receipt.shard.0, receipt.id) },
@@ -53,12 +68,16 @@ impl<'a> Sender<'a> {
                 Err(SendError::Unknown(cause)) => Kind::MaybeStored { seq, cause: cause.to_string() },
             });
         });
+        Ok(())
     }
 
     async fn close(self) -> Result<()> {
         self.outcomes.close();
         self.outcomes.wait().await;
-        Ok(self.producer.close().await?)
+        match self.via {
+            Via::Sdk(producer) => Ok(producer.close().await?),
+            Via::Driver(driver) => driver.close().await,
+        }
     }
 }
 
@@ -79,8 +98,8 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) ->
                 key = fastrand::u32(..KEYS);
             }
             match lines.next() {
-                Some(line) => sender.send(line.key_number, line.key.clone(), &line.text).await,
-                None => sender.send(key, key_name(key), "").await,
+                Some(line) => sender.send(line.key_number, line.key.clone(), &line.text).await?,
+                None => sender.send(key, key_name(key), "").await?,
             }
         }
         sleep(Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(rate))).await;
@@ -92,7 +111,7 @@ pub(super) async fn backlog(ctx: &ClientContext, stream: &str, keys: &[u32]) -> 
     let timeout = Duration::from_millis(LONG_TIMEOUT_MS);
     let Some(mut sender) = Sender::start(ctx, stream, timeout).await? else { return Ok(()) };
     for &key in keys {
-        sender.send(key, key_name(key), payload::BACKLOG).await;
+        sender.send(key, key_name(key), payload::BACKLOG).await?;
     }
     ctx.leave.cancelled().await;
     sender.close().await

@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rsc::Message;
 use rsc_protocol::KeyHash;
 use serde::{Deserialize, Serialize};
 
@@ -51,8 +50,8 @@ impl Troubles {
         Self { file: config.trouble_file.as_path().into(), began: config.began, is_troubled, slow }
     }
 
-    pub(super) fn fate(&self, message: &Message) -> Fate {
-        let key = KeyHash::of(message.key().map(|key| &key[..]));
+    pub(super) fn fate(&self, key: Option<&[u8]>, payload: &[u8]) -> Fate {
+        let key = KeyHash::of(key);
         let ordered = std::fs::read(&self.file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let (elapsed, length) = (now() - self.began, TROUBLE_CYCLE.as_micros() as Time);
         let (cycle, into) = (elapsed / length, Duration::from_micros(elapsed % length));
@@ -67,7 +66,7 @@ impl Troubles {
             _ if !self.is_troubled => Fate::Takes(Duration::ZERO),
             _ if is_down && key.0.is_multiple_of(2) => Fate::Fails,
             _ if is_down => Fate::Waits(Duration::from_millis(fastrand::u64(DELAY_MS))),
-            Some(Trouble::SlowBacklog) if message.payload().ends_with(payload::BACKLOG.as_bytes()) => {
+            Some(Trouble::SlowBacklog) if payload.ends_with(payload::BACKLOG.as_bytes()) => {
                 Fate::Takes(BACKLOG.1)
             }
             None if is_slow => Fate::Takes(SLOW_KEYS.1),

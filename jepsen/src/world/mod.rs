@@ -56,6 +56,8 @@ pub(crate) struct WorldConfig {
     pub(crate) rate: u32,
     /// A coordinator to run in place of the built-in one.
     pub(crate) coordinator: Option<PathBuf>,
+    /// What producers and consumers take in turn: `rust`, or the command of a driver.
+    pub(crate) clients: Vec<String>,
     pub(crate) network: Option<Network>,
     pub(crate) libfaketime: Option<PathBuf>,
     /// Records what the coordinators sync.

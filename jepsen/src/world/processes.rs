@@ -43,7 +43,11 @@ impl World {
         let id = self.last_process.get() + 1;
         self.last_process.set(id);
         let sent = input::sends(&self.history()?.index).count();
+        let is_driven = matches!(role, Role::Producer { .. } | Role::Backlog { .. } | Role::Consumer { .. });
+        let driver =
+            self.config.clients.iter().cycle().nth(id as usize).filter(|it| is_driven && *it != "rust");
         let config = ClientConfig {
+            driver: driver.cloned(),
             process: id,
             role: role.clone(),
             seed: self.config.seed.rotate_left(32) ^ u64::from(id),
@@ -62,7 +66,8 @@ impl World {
             .envs([("RSC_URL", self.coordinators.url()), ("RSC_REDIS", self.redis.url())])
             .env("RSC_TOKEN", self.coordinators.token());
         self.journal.record(Kind::Started { process: id, name: name.into(), role: Box::new(role.clone()) });
-        let client = Rc::new(Client { id, role, machine, process: self.sandbox.spawn(name, command)? });
+        let process = self.sandbox.spawn(name, command)?.with_children();
+        let client = Rc::new(Client { id, role, machine, process });
         self.clients.borrow_mut().push(client.clone());
         Ok(Target::Client(client))
     }

@@ -69,7 +69,12 @@ impl Sandbox {
     pub fn spawn_with_own_stdio(&self, name: &str, mut command: Command) -> Result<Process> {
         command.stderr(self.open_log(name)?).process_group(self.0.anchor.id().cast_signed());
         let child = start(&mut command)?;
-        Ok(Process { name: name.to_owned(), run: Mutex::new(Run { command, child }), sandbox: self.clone() })
+        Ok(Process {
+            name: name.to_owned(),
+            run: Mutex::new(Run { command, child }),
+            has_children: false,
+            sandbox: self.clone(),
+        })
     }
 
     fn log_path(&self, name: &str) -> PathBuf {
@@ -100,6 +105,7 @@ fn start(command: &mut Command) -> Result<Child> {
 pub struct Process {
     name: String,
     run: Mutex<Run>,
+    has_children: bool,
     sandbox: Sandbox,
 }
 
@@ -111,6 +117,27 @@ struct Run {
 impl Process {
     fn run(&self) -> MutexGuard<'_, Run> {
         self.run.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes freezing, thawing and killing it do the same to the processes that it has started.
+    #[must_use]
+    pub fn with_children(mut self) -> Self {
+        self.has_children = true;
+        self
+    }
+
+    /// Stops it, so that it neither starts nor reaps a child, and then sends `signal` to each.
+    fn signal_children(&self, signal: Signal) {
+        if !self.has_children || !self.is_running() {
+            return;
+        }
+        self.signal(Signal::SIGSTOP);
+        for task in std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten() {
+            let children = std::fs::read_to_string(task.path().join("children")).unwrap_or_default();
+            for child in children.split_whitespace().flat_map(str::parse) {
+                let _ = kill(Pid::from_raw(child), signal);
+            }
+        }
     }
 
     /// The name it was spawned under.
@@ -143,6 +170,7 @@ impl Process {
 
     /// Sends SIGKILL and waits until the process is gone.
     pub fn kill(&self) {
+        self.signal_children(Signal::SIGKILL);
         let mut run = self.run();
         let _ = run.child.kill();
         let _ = run.child.wait();
@@ -167,11 +195,13 @@ impl Process {
 
     /// Stops it in its tracks with SIGSTOP. Its sockets stay open.
     pub fn freeze(&self) {
+        self.signal_children(Signal::SIGSTOP);
         self.signal(Signal::SIGSTOP);
     }
 
     /// Lets a frozen process go on.
     pub fn thaw(&self) {
+        self.signal_children(Signal::SIGCONT);
         self.signal(Signal::SIGCONT);
     }
 
