@@ -41,13 +41,18 @@ test-console: redis
 wheels: compiler
 	tools/wheels/build
 
-## Builds both wheels from what `test` has compiled, installs them, and runs the package's tests and the shared scenarios.
+PYTHON_DRIVER := python sdk/python/tests/driver.py
+
+## Builds both wheels from what `test` has compiled, and installs them. Then it runs the package's tests, the shared
+## scenarios and a short chaos run. Run `test` first.
 test-python: redis
 	tools/wheels/build --debug
 	@set -e; export PATH="$$(tools/setup/python wheels):$$PATH" PYTHONDONTWRITEBYTECODE=1; \
 		pip install --quiet --disable-pip-version-check --force-reinstall "$${CARGO_TARGET_DIR:-target}"/wheels/rsc_*.whl; \
 		pytest -q -p no:cacheprovider --tb=short --numprocesses 3 sdk/python/tests sdk/scenarios \
-			--driver='python sdk/python/tests/driver.py blocking' --driver='python sdk/python/tests/driver.py asyncio'
+			--driver='$(PYTHON_DRIVER) blocking' --driver='$(PYTHON_DRIVER) asyncio'; \
+		"$${CARGO_TARGET_DIR:-target}"/debug/rsc-jepsen run --seed 1 --time 5s --redis sentinel --workloads records \
+			--faults kill-consumer,zombie --client '$(PYTHON_DRIVER) blocking' --client '$(PYTHON_DRIVER) asyncio'
 
 # By name: all of rsc-redis's and rsc-shard's tests, and the whole-system tests that depend most on the server.
 SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: notifications:: packed:: reading:: syncing:: takeover:: trimming::

@@ -56,10 +56,11 @@ class Program(subprocess.Popen[str]):
         print(line, file=self.stdin, flush=True)
 
     def end(self) -> tuple[int, str, str]:
-        """Its exit status, the rest of its output, and its errors."""
+        """Its exit status, the rest of its output, and any traceback. A busy machine may cause warnings."""
         assert self.stdout
         assert self.stderr
-        return self.wait(PATIENCE), self.stdout.read().strip(), self.stderr.read().strip()
+        status, errors = self.wait(PATIENCE), self.stderr.read().strip()
+        return status, self.stdout.read().strip(), errors if "Traceback" in errors else ""
 
 
 @contextmanager

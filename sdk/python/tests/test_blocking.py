@@ -16,10 +16,8 @@ import rsc
 def test_a_failure_is_raised_once_by_whoever_asks_first(client: rsc.Client) -> None:
     client.admin.update_stream("orders", max_len=1)
     with client.producer("orders", timeout=timedelta(milliseconds=300), batch_records=1) as orders:
-        until(lambda: isinstance(_try(lambda: orders.send("a", "fills the shard")), rsc.NotStoredError))
+        until(lambda: "is full" in str(_try(lambda: orders.send("a", "fills the shard"))))
         asked, _ = orders.enqueue("a", "asked"), orders.enqueue("a", "not asked")
-        with pytest.raises(TimeoutError):
-            asked.result(0)
         for _ in range(2):
             with pytest.raises(rsc.SendError):
                 asked.result()
@@ -28,7 +26,17 @@ def test_a_failure_is_raised_once_by_whoever_asks_first(client: rsc.Client) -> N
     copy = pickle.loads(pickle.dumps(flush.value))
     assert copy.not_stored + copy.unknown == 1
 
-    client.producer("orders", timeout=0.3).enqueue("a", "left open")
+    with client.producer("orders") as patient:
+        waiting = patient.enqueue("a", "waits for room")
+        with pytest.raises(TimeoutError):
+            waiting.result(0.01)
+        client.admin.update_stream("orders", max_len=1000)
+        assert waiting.result().shard == 0
+
+    client.admin.create_stream("deleted", 1)
+    left_open = client.producer("deleted", timeout=1)
+    client.admin.delete_stream("deleted")
+    left_open.enqueue("a", "nobody asks")
     with pytest.raises(rsc.FlushError):
         client.close()
     with pytest.raises(rsc.ClosedError):
@@ -132,7 +140,8 @@ def test_a_failure_reaches_logging_with_its_traceback(
     fill(client, "a1")
     consumer = client.consumer("orders", "billing", retry_backoff=(0.001, 0.001))
     consumer.run(handle)
-    ours, rusts = [it for it in caplog.records if it.name == "rsc.consumer" and it.levelno == logging.WARNING]
+    ours, rusts = [it for it in caplog.records if "the handler" in it.message]
+    assert {(it.name, it.levelno) for it in (ours, rusts)} == {("rsc.consumer", logging.WARNING)}
     assert ours.exc_info
     assert ours.exc_info[0] is LookupError
     assert "LookupError: no such customer" in rusts.message

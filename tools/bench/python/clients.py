@@ -13,7 +13,7 @@ import platform
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
@@ -56,6 +56,19 @@ class Arrivals:
                 self.complete.set()
 
         return (lambda message: self.add([message.payload])) if self.is_timed else handle
+
+    def async_handler(self) -> Callable[[rsc.Message], Awaitable[None]]:
+        payloads, expected = self.payloads, self.expected
+
+        async def handle(message: rsc.Message) -> None:
+            payloads.append(message.payload)
+            if len(payloads) == expected:
+                self.complete.set()
+
+        async def handle_timed(message: rsc.Message) -> None:
+            self.add([message.payload])
+
+        return handle_timed if self.is_timed else handle
 
     def check(self, records: Records) -> list[int]:
         """The numbers of the records, in the order of their arrival."""
@@ -165,18 +178,16 @@ class OursOnAsyncio(Ours):
             super().send(records, one_at_a_time)
 
     def start(self, arrivals: Arrivals, on_assigned: Callable[[rsc.Lease], None]) -> None:
-        consumer, take = (
-            self.async_client.consumer(self.name, GROUP, on_assigned=on_assigned),
-            arrivals.handler(),
-        )
-
-        async def handle(message: rsc.Message) -> None:
-            take(message)
+        consumer = self.async_client.consumer(self.name, GROUP, on_assigned=on_assigned)
 
         async def handle_batch(messages: list[rsc.Message]) -> None:
             arrivals.add([it.payload for it in messages])
 
-        self.run(consumer.start_batch(handle_batch) if self.variant == "batches" else consumer.start(handle))
+        self.run(
+            consumer.start_batch(handle_batch)
+            if self.variant == "batches"
+            else consumer.start(arrivals.async_handler())
+        )
 
 
 class RedisPy(Side):
