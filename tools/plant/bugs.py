@@ -155,9 +155,11 @@ BUGS = [
     Bug("outputs-ahead", SIMULATOR, "exactly-once", swap(
         "sdk/logic/src/consumer/outputs.rs", "id > through", "false", within="|&id| id > through")),
     Bug("carry-marks", SIMULATOR, "exactly-once", swap(
-        "sdk/logic/src/source/relay.rs", "mark.number > floor", "false", within="|mark| mark.number > floor")),
+        "sdk/logic/src/source/relay.rs", "mark.number > floor", "false",
+        within="|mark| mark.number > floor")),
     Bug("stage-restart", SIMULATOR, "exactly-once", swap(
-        "sdk/logic/src/consumer/reader/requests.rs", "self.outputs.as_mut().map(std::mem::take).is_some()", "false")),
+        "sdk/logic/src/consumer/reader/requests.rs",
+        "self.outputs.as_mut().map(std::mem::take).is_some()", "false")),
 
     Bug("autoscale-range", SIMULATOR, "autoscale", swap(
         "coordinator/core/src/autoscaler/mod.rs", "needed.max(min).min(max)", "needed.max(min)")),

@@ -53,12 +53,14 @@ impl<'a> Barrier<'a> {
 
     pub(crate) fn immovable(self, index: ShardIndex, seen: &GroupView) -> Option<Immovable> {
         let group = self.group;
-        if group.must_finish(seen.held) {
+        if !self.can_read(index) {
+            return None;
+        } else if group.must_finish(seen.held) {
             return Some(if group.may_have_slices() { Immovable::Keyless } else { Immovable::Redriven });
         }
         let is_whole = group.order() == GroupOrder::Shard || seen.slices.is_empty();
         let may_emit = self.is_stage && seen.held.keys > 0 && group.may_have_slices() && is_whole;
-        (may_emit && self.can_read(index)).then_some(Immovable::OfStage)
+        may_emit.then_some(Immovable::OfStage)
     }
 
     /// A seek or a restore can take a group back to before a shard existed. Nobody is granted that shard until the group

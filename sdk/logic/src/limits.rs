@@ -63,6 +63,8 @@ pub(crate) const COMMIT_OUTPUT_BYTES: usize = 512 << 10;
 pub(crate) const PENDING_OUTPUT_BYTES: usize = 2 << 20;
 /// Or this many acknowledgements.
 pub(crate) const PENDING_ACKS: usize = 16_384;
+/// With this many bytes waiting, a handler's outputs are dropped, and its records come again.
+pub(crate) const MOST_PENDING_OUTPUT_BYTES: usize = 32 << 20;
 /// How long outputs may be held up before that is reported. A reshard takes less.
 pub(crate) const BLOCKED_AFTER: Duration = Duration::from_secs(1);
 /// How long a handover waits for the relay. After that, the next owner goes on with it.

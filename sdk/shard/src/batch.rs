@@ -273,7 +273,7 @@ mod tests {
     use super::*;
 
     fn encoded(records: &[Record]) -> Vec<EncodedRecord> {
-        records.iter().map(|record| EncodedRecord::of_valid(record, usize::MAX)).collect()
+        records.iter().map(|record| EncodedRecord::redriven(record).unwrap()).collect()
     }
 
     fn encode(records: &[Record]) -> Option<Vec<u8>> {

@@ -121,10 +121,11 @@ async fn check_readable(shared: &Shared) -> Result<()> {
     if routing.shard_count > 0 {
         return Ok(());
     }
-    // A stream that was scaled to zero may still hold records for this group.
+    // A stream that was scaled to zero may still hold records or outputs for this group.
     let admin = Admin::new(shared.connections.coordinators.clone());
     match admin.group_shards(shared.stream.as_str(), shared.group.as_str()).await {
         Ok(shards) if shards.total_lag.is_some_and(|lag| lag > 0) => Ok(()),
+        Ok(shards) if shards.shards.iter().any(|shard| shard.waiting_outputs > Some(0)) => Ok(()),
         _ => Err(Error::NoShards(shared.stream.clone())),
     }
 }

@@ -33,7 +33,7 @@ impl NamedProducerBuilder {
     }
 
     /// Says that every run sends its input from the start to the end, as from a file. A run that begins at a later number, or
-    /// closes before the last that is stored, then fails as a different input does. The input may grow.
+    /// sends nothing, then fails as a different input does. The input may grow.
     pub fn whole_input(self) -> Self {
         Self { whole_input: true, ..self }
     }
@@ -204,7 +204,7 @@ impl NamedProducer {
 
 impl Drop for NamedProducer {
     fn drop(&mut self) {
-        self.shared.update(NamedSource::close);
+        self.shared.update(NamedSource::abandon);
     }
 }
 

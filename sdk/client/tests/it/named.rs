@@ -97,7 +97,7 @@ async fn another_input_is_refused_before_any_of_it_is_stored() {
         }
         assert!(matches!(outcome, Err(NamedError::DifferentInput { .. })), "{outcome:?}");
     }
-    let shorter = world.client.producer("orders").named("import").whole_input().await.unwrap();
+    let shorter = world.import().await;
     for at in 0..300 {
         shorter.enqueue(number(at), line(at)).await.unwrap();
     }
@@ -148,5 +148,5 @@ async fn records_without_a_key_are_stored_once_and_a_shard_that_loses_some_stops
     for shard in 0..3 {
         world.on_every_server(&["DEL", &format!("orders:{shard}")]).await;
     }
-    assert!(matches!(import.send(302, "a", "next").await, Err(NamedError::LostWrites(_))));
+    assert!(matches!(import.close().await, Err(NamedError::LostWrites(_))));
 }

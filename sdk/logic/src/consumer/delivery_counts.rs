@@ -160,10 +160,10 @@ impl DeliveryCounts {
         }
     }
 
-    /// The record needs no further attempt. Unless it was `handled`, it waits to become a dead letter. A held
-    /// record is not `in_shard`, and its id may be another record's there.
-    pub(super) fn finish(&mut self, now: Duration, id: EntryId, handled: bool, in_shard: bool) {
-        if self.end_attempt(now, id) && handled && in_shard {
+    /// The record needs no further attempt. Unless it was `handled`, it waits to become a dead letter. The
+    /// update that says so also acknowledges it if it `may_ack`. It may not for a held record, whose id may be another's in the shard.
+    pub(super) fn finish(&mut self, now: Duration, id: EntryId, handled: bool, may_ack: bool) {
+        if self.end_attempt(now, id) && handled && may_ack {
             self.handled = Some(id);
         }
         self.abandoned.remove(&id);

@@ -11,7 +11,7 @@ use rsc_protocol::shard::Outputs;
 use rsc_protocol::{EncodedRecord, EntryId, KeyHash, MinReplicas, Routable, StreamName};
 
 use super::types::Output;
-use crate::limits::{COMMIT_OUTPUT_BYTES, PENDING_ACKS, PENDING_OUTPUT_BYTES};
+use crate::limits::{COMMIT_OUTPUT_BYTES, MOST_PENDING_OUTPUT_BYTES, PENDING_ACKS, PENDING_OUTPUT_BYTES};
 
 /// What some acknowledged records have added.
 #[derive(Debug, Default)]
@@ -77,6 +77,11 @@ impl PendingOutputs {
 
     pub(super) fn is_full(&self) -> bool {
         self.window.bytes + self.held_bytes >= PENDING_OUTPUT_BYTES || self.window.ids.len() >= PENDING_ACKS
+    }
+
+    /// Handlers in progress go on adding outputs when it is full. This says that one request could not take more.
+    pub(super) fn is_overfull(&self) -> bool {
+        self.window.bytes + self.held_bytes >= MOST_PENDING_OUTPUT_BYTES
     }
 
     /// When to commit the window's outputs, if others may join them for `delay`.

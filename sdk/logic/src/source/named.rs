@@ -13,7 +13,7 @@ use rsc_protocol::{EncodedRecord, ProducerName, Record, ShardIndex, TRACE_FIELDS
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::relay::Relay;
-use super::sender::News;
+use super::sender::{News, Task};
 use super::types::{RelayId, Request};
 use crate::limits::HOLDER_HEARTBEAT;
 use crate::producer::{CallError, Cause, Config, LostWrites};
@@ -44,7 +44,7 @@ pub enum NamedError {
         /// The difference is at or before this.
         number: u64,
     },
-    /// With `whole_input`: the input ends before records that were stored under this name.
+    /// The run began at the input's start, and ends before records that were stored under this name.
     #[error(
         "the input ends at number {last}, and number {stored} was stored under this name; another input needs another name"
     )]
@@ -110,6 +110,7 @@ pub struct NamedSource {
     /// Someone waits for records, so they go out although the input has yet to reach an earlier run's marks.
     trusts: bool,
     is_closing: bool,
+    has_checked: bool,
     /// The last update followed the last record.
     sent_last: bool,
     is_closed: bool,
@@ -137,6 +138,7 @@ impl NamedSource {
             skipped: 0,
             trusts: false,
             is_closing: false,
+            has_checked: false,
             sent_last: false,
             is_closed: false,
             waiting: None,
@@ -211,7 +213,7 @@ impl NamedSource {
     }
 
     fn accept(&mut self, number: u64, fingerprint: u64, record: EncodedRecord) -> Result<(), NamedError> {
-        let (previous, (floor, first_ever)) = (self.last.number, self.found.unwrap_or_default());
+        let (previous, (floor, _)) = (self.last.number, self.found.unwrap_or_default());
         if self.is_closing {
             return Err(NamedError::Send(Cause::Closed));
         } else if number <= previous {
@@ -219,7 +221,7 @@ impl NamedSource {
         } else if previous == 0 {
             self.holder.first = number;
         }
-        let compares = self.config.whole_input || self.holder.first <= first_ever;
+        let compares = self.compares();
         if previous < floor.number && floor.number <= number {
             if compares && digest(self.last, number, fingerprint) != floor {
                 return Err(NamedError::DifferentInput { number: floor.number });
@@ -245,6 +247,11 @@ impl NamedSource {
         self.check_history()
     }
 
+    /// Whether this run sends the input from its start.
+    fn compares(&self) -> bool {
+        self.config.whole_input || (1..=self.found.map_or(0, |(_, first)| first)).contains(&self.holder.first)
+    }
+
     fn check_history(&self) -> Result<(), NamedError> {
         self.relay.history.diverged_at().map_or(Ok(()), |number| Err(NamedError::DifferentInput { number }))
     }
@@ -252,10 +259,16 @@ impl NamedSource {
     /// Takes no more records. It is [closed](Self::is_closed) once all are stored, and Redis knows that.
     pub fn close(&mut self) {
         let stored = self.relay.history.highest_unverified().unwrap_or(self.stored_through());
-        if self.config.whole_input && self.last.number < stored {
+        if !self.is_closing && self.compares() && self.last.number < stored {
             self.fail(NamedError::ShorterInput { last: self.last.number, stored });
         }
         (self.is_closing, self.trusts) = (true, true);
+    }
+
+    /// Ends a run whose input may have broken off. Records that wait to be compared with an earlier run's are not sent.
+    pub fn abandon(&mut self) {
+        self.is_closed |= !self.is_closing && !self.trusts && !self.relay.history.is_verified();
+        self.is_closing = true;
     }
 
     /// Whether it has nothing more to do, without an error.
@@ -291,8 +304,13 @@ impl NamedSource {
         self.fail(NamedError::Send(Cause::StreamDeleted(self.relay.stream.clone())));
     }
 
+    /// Before it closes, it makes sure that no shard has lost its last records.
+    fn must_check(&self) -> bool {
+        self.is_closing && !self.has_checked && self.buffered() == 0
+    }
+
     fn may_close(&self) -> bool {
-        self.is_closing && self.buffered() == 0
+        self.has_checked && !self.relay.is_reading()
     }
 
     fn update_due(&self) -> Option<Duration> {
@@ -306,7 +324,12 @@ impl NamedSource {
 
     /// When there is next a request to send. It may be in the past.
     pub fn wake_at(&self) -> Option<Duration> {
-        let due = [self.relay.send_due(self.trusts), self.update_due(), self.deadline()];
+        let due = [
+            self.must_check().then_some(Duration::ZERO),
+            self.relay.send_due(self.trusts),
+            self.update_due(),
+            self.deadline(),
+        ];
         due.into_iter().flatten().min().filter(|_| self.error.is_none() && !self.is_closed)
     }
 
@@ -315,6 +338,10 @@ impl NamedSource {
         self.watch_progress(now);
         if self.error.is_some() || self.is_closed {
             return None;
+        }
+        if self.must_check() {
+            self.has_checked = true;
+            self.relay.read_marks(now, Task::Fence);
         }
         self.relay.poll_send(now, self.trusts).or_else(|| {
             self.update_due().filter(|at| *at <= now)?;

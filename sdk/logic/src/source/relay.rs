@@ -26,6 +26,8 @@ pub(super) struct Relay {
     routing: Option<Arc<Routing>>,
     /// Why there is no newer routing, and since when.
     routing_error: Option<(Duration, Cause)>,
+    /// Since when the stream has had no shards.
+    drained_at: Option<Duration>,
     pub(super) wants_routing: bool,
     pub(super) history: History,
     /// Set once Redis has said where the source stands.
@@ -53,6 +55,7 @@ impl Relay {
             rng: fastrand::Rng::with_seed(seed),
             routing: None,
             routing_error: None,
+            drained_at: None,
             wants_routing: false,
             history: History::default(),
             saved_floor: None,
@@ -86,6 +89,10 @@ impl Relay {
 
     pub(super) fn first_unstored(&self) -> Option<u64> {
         self.sender.as_ref().map_or(self.unrouted.first().map(|it| it.number), Sender::first_unstored)
+    }
+
+    pub(super) fn is_reading(&self) -> bool {
+        self.sender.as_ref().is_some_and(Sender::is_reading)
     }
 
     /// Whether it has a route that takes records.
@@ -136,14 +143,14 @@ impl Relay {
 
     /// What has held it up for longest, and since when.
     pub(super) fn blocker(&self) -> Option<(Duration, Cause)> {
+        if self.routing().is_some_and(|routing| routing.shards.is_empty()) {
+            return Some((self.drained_at?, Cause::NoShards(self.stream.clone())));
+        }
         let (since, cause) = match self.sender.as_ref().and_then(Sender::blocker) {
             None if self.routing.is_none() => self.routing_error.as_ref(),
             blocker => blocker.or(self.update_error.as_ref()),
         }?;
         let cause = match (cause, &self.routing_error) {
-            _ if self.routing().is_some_and(|it| it.shards.is_empty()) => {
-                Cause::NoShards(self.stream.clone())
-            }
             (Cause::Resharding | Cause::AwaitingRepair(_), Some((_, cause))) => cause.clone(),
             _ => cause.clone(),
         };
@@ -201,11 +208,19 @@ impl Relay {
         self.replace_sender(route, if is_first { Task::Fence } else { Task::Send });
     }
 
-    fn replace_sender(&mut self, route: Arc<Route>, task: Task) {
+    fn replace_sender(&mut self, route: Arc<Route>, task: Task) -> &mut Sender {
         let records =
             self.sender.take().map_or_else(|| std::mem::take(&mut self.unrouted), Sender::into_records);
         let sender = self.sender.insert(Sender::new(self.rng.u64(..), route, task));
         records.into_iter().for_each(|numbered| _ = sender.push(numbered));
+        sender
+    }
+
+    /// Reads every mark again, which shows if a shard has lost records.
+    pub(super) fn read_marks(&mut self, now: Duration, task: Task) {
+        let Some(sender) = self.sender.as_ref().filter(|sender| sender.task != Task::Close) else { return };
+        let known = sender.known_marks(now);
+        self.replace_sender(sender.route.clone(), task).expect(known);
     }
 
     /// Raises the floor over what is stored.
@@ -213,6 +228,8 @@ impl Relay {
         if let Some(sender) = &self.sender {
             self.history.settle(sender.first_unstored());
         }
+        let is_drained = self.routing().is_some_and(|routing| routing.shards.is_empty());
+        self.drained_at = is_drained.then(|| self.drained_at.unwrap_or(now));
         let is_ahead = self.saved_floor.is_some_and(|saved| saved.number < self.history.floor().number);
         self.save_at = is_ahead.then(|| self.save_at.unwrap_or(now + COMMIT_DELAY));
     }
@@ -293,7 +310,7 @@ impl Relay {
     pub(super) fn poll_send(&mut self, now: Duration, trusts: bool) -> Option<Request> {
         self.send_due(trusts).filter(|at| *at <= now)?;
         if self.must_close() {
-            self.replace_sender(self.sender.as_ref()?.route.clone(), Task::Close);
+            self.read_marks(now, Task::Close);
         }
         let context = (self.routing.as_deref()?, self.config, self.holder);
         let (call, relay) = self.sender.as_mut()?.poll(now, context, &self.history)?;

@@ -49,9 +49,11 @@ struct Queue {
     records: VecDeque<Numbered>,
     /// The shard's mark, and when that was heard.
     mark: Option<(Mark, Duration)>,
+    /// The number that an earlier sender knew the mark to have reached.
+    expected: u64,
     /// It is ready, paused or in flight.
     is_scheduled: bool,
-    /// The `after` of the request in flight.
+    /// The mark that the request in flight must find.
     in_flight: Option<u64>,
     failures: u32,
     blocked: Option<(Duration, Cause)>,
@@ -98,6 +100,16 @@ impl Sender {
             bytes: 0,
             route,
         }
+    }
+
+    /// The number that each shard's mark must still have reached.
+    pub(super) fn known_marks(&self, now: Duration) -> Vec<u64> {
+        self.queues.iter().map(|queue| queue.known_mark(now)).collect()
+    }
+
+    /// Makes a lower mark a loss.
+    pub(super) fn expect(&mut self, marks: Vec<u64>) {
+        self.queues.iter_mut().zip(marks).for_each(|(queue, mark)| queue.expected = mark);
     }
 
     /// The mark of each shard, once all were read.
@@ -186,7 +198,7 @@ impl Sender {
                 (queue.is_scheduled, queue.blocked) = (false, None);
                 continue;
             };
-            queue.in_flight = Some(part.after);
+            queue.in_flight = Some(queue.known_mark(now));
             let relay = Relay {
                 shard: ShardRef {
                     key: self.route.shards[shard].clone(),
@@ -249,7 +261,7 @@ impl Sender {
             self.finish_reading_one();
         }
         match mark {
-            Some(mark) if mark.number < after => News::Lost,
+            Some(mark) if mark.number < after && outcome != RelayOutcome::Gone => News::Lost,
             _ if has_moved => News::RoutingChanged,
             _ => News::None,
         }
@@ -276,6 +288,15 @@ impl Sender {
 }
 
 impl Queue {
+    /// Naming this exposes a shard that has lost its mark. One that may have expired is not named.
+    fn known_mark(&self, now: Duration) -> u64 {
+        match self.mark {
+            Some((mark, at)) if now < at + KNOWN_MARK => mark.number,
+            Some(_) => 0,
+            None => self.expected,
+        }
+    }
+
     fn next_batch(
         &self,
         now: Duration,
@@ -290,8 +311,7 @@ impl Queue {
         });
         let count = fitting.count().max(1);
         let (first, last) = (self.records.front()?.number, self.records[count - 1].number);
-        // Naming the mark exposes a shard that has lost it, unless it may have expired.
-        let after = self.mark.filter(|(_, at)| now < *at + KNOWN_MARK).map_or(0, |(mark, _)| mark.number);
+        let after = self.known_mark(now);
         let records = self.records.range(..count).map(|numbered| numbered.record.clone()).collect();
         Some((RelayPart { source, after, first, through: history.mark_of(last)? }, records))
     }

@@ -93,6 +93,7 @@ pub enum Reset {
 
 /// The answer to a [`ShardSpec`].
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "nearly every answer is the large one")]
 pub enum Synced {
     /// The shard now matches.
     Done {

@@ -30,7 +30,16 @@ impl World {
     /// Checks that no change is under way and every client has its assignment. The error says what is missing.
     fn is_steady(&self) -> Result<(), String> {
         let stream = self.coordinator.state.stream(&self.stream).map_err(|error| error.to_string())?;
-        require!(stream.active_migration.is_none(), "a reshard has not ended: {:?}", stream.active_migration);
+        // A rollback can bring held records back to a removed shard whose version 1 owner never delivers them.
+        let is_stranded = |group: &GroupName| {
+            self.oracle.recovery.has_lost_data()
+                && self.is_mixed(group)
+                && self.redis.held(group).next().is_some()
+        };
+        let reshard = stream.active_migration.as_ref();
+        let waits =
+            reshard.is_none_or(|it| !it.waiting_for.is_empty() && it.waiting_for.iter().all(is_stranded));
+        require!(waits, "a reshard has not ended: {reshard:?}");
         for DesiredGroup { name, .. } in &self.desired.groups {
             let model = self.oracle.model(name).filter(|model| model.moving.is_none());
             let Some((model, view)) = model.and_then(|model| Some((model, model.view.as_ref()?))) else {

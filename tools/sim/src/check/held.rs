@@ -106,6 +106,15 @@ impl World {
         self.hit(if is_again { Probe::MovedAgain } else { Probe::HeldMoved });
     }
 
+    /// A rollback can bring back a position from before a seek, which is past records that were set aside since.
+    pub(super) fn forget_passed_before_rollback(&mut self, grant: &Grant, claimed: &Claimed) {
+        let (sends, has_lost_data) = (&self.oracle.sends, self.oracle.recovery.has_lost_data());
+        let is_passed = |serial: Serial| sends[serial.0].stored.is_some_and(|id| id <= claimed.position);
+        for model in self.oracle.models.iter_mut().filter(|_| has_lost_data) {
+            model.held.set_aside.retain(|&serial, by| *by != token(grant) || !is_passed(serial));
+        }
+    }
+
     pub(super) fn note_inherited(&mut self, grant: &Grant, claimed: &Claimed) {
         if !claimed.held.is_empty() {
             self.hit(if grant.order == GroupOrder::Key { Probe::HeldInherited } else { Probe::HeldByShard });

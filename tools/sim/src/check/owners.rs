@@ -98,6 +98,7 @@ impl World {
         {
             model.restarted.insert(token(grant));
         }
+        self.forget_passed_before_rollback(grant, claimed);
         if claimed.orphans {
             self.hit(Probe::Orphans);
         }

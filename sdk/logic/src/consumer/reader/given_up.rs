@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rsc_protocol::http::LetterCause;
-use rsc_protocol::shard::{DeadLetterReason, RecordId};
+use rsc_protocol::shard::{Claimed, DeadLetterReason, RecordId};
 use rsc_protocol::{GroupOrder, truncate_text};
 
 use super::state::Reader;
@@ -67,6 +67,19 @@ impl Reader {
     /// not otherwise get rid of a handler that hangs.
     pub(super) fn cancels_stale_handlers(&self) -> bool {
         self.grant.order == GroupOrder::Key || self.outputs.is_some()
+    }
+
+    /// The records that are given up, and that a claim does not show as settled. A late request may still store their letters, so a
+    /// stage must not handle them again.
+    pub(super) fn unconfirmed_letters(&self, claimed: &Claimed) -> Vec<(RecordId, Option<DeadLetterReason>)> {
+        let may_come = |record: &RecordId| {
+            let is_unread =
+                (record.id > claimed.position || claimed.orphans) && !claimed.acked.contains(&record.id);
+            claimed.seen_intact && (is_unread || !claimed.held.is_empty())
+        };
+        let waiting =
+            self.retries.given_up.iter().filter(|(record, reason)| reason.is_some() && may_come(record));
+        waiting.map(|(record, reason)| (*record, reason.clone())).collect()
     }
 
     /// Before the window restarts: returns the handles that the reader itself holds.

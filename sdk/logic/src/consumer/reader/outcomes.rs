@@ -68,7 +68,7 @@ impl Reader {
     ) {
         self.on_returned(now, &mut handle);
         self.held.on_success();
-        if self.is_being_set_aside(&handle) {
+        if self.must_drop_outputs(&handle) {
             self.window.change_each(&handle, |record| _ = record.trouble_mut().delay.get_or_insert_default());
             self.retries.has_delays = true;
         }
@@ -99,9 +99,11 @@ impl Reader {
     /// Notes that the handle's first `records` need no further attempt.
     fn count_finished(&mut self, now: Duration, handle: &AckHandle, records: usize, handled: bool) {
         self.acknowledged += records as u64;
+        // A stage's record is acknowledged only together with its outputs.
+        let may_ack = !handle.has_copies() && self.outputs.is_none();
         if let Some(counts) = &mut self.retries.counts {
             for record in self.window.of(handle).take(records) {
-                counts.finish(now, record.id, handled, !handle.has_copies());
+                counts.finish(now, record.id, handled, may_ack);
             }
         }
     }

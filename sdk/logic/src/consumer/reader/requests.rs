@@ -185,7 +185,9 @@ impl Reader {
             || is_stage
         {
             (self.refetch, self.last_dead_letter) = (None, None);
+            let undecided = if is_stage { self.unconfirmed_letters(&claimed) } else { Vec::new() };
             self.forget_failed(now);
+            self.retries.given_up.extend(undecided);
             self.window.restart(self.fetcher.restart(&claimed));
             self.commits = Commits::starting_at(self.window.prefix(), &claimed);
             self.held = HeldKeys::new(self.grant.order);

@@ -40,10 +40,12 @@ impl Reader {
         pending.add(now, held, self.window.of(handle).filter(is_in_stream).map(|record| record.id), outputs);
     }
 
-    /// Whether the handle's record hung, and is being set aside. No request could commit it together with its outputs then.
-    pub(super) fn is_being_set_aside(&self, handle: &AckHandle) -> bool {
-        let copy = self.window.first_of(handle).filter(|_| self.outputs.is_some() && handle.has_copies());
-        copy.is_some_and(|copy| self.held.is_first_diverted(copy, &self.window))
+    /// Whether no request could commit the handle's records together with their outputs, so that they must come again: too many
+    /// outputs wait already, or its record hung and is being set aside.
+    pub(super) fn must_drop_outputs(&self, handle: &AckHandle) -> bool {
+        let Some(pending) = &self.outputs else { return false };
+        let copy = self.window.first_of(handle).filter(|_| handle.has_copies());
+        pending.is_overfull() || copy.is_some_and(|copy| self.held.is_first_diverted(copy, &self.window))
     }
 
     /// Whether the application must wait until outputs have been committed or relayed.

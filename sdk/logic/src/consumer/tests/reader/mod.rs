@@ -13,3 +13,4 @@ mod reshards;
 mod revokes;
 mod rig;
 mod slices;
+mod stages;
