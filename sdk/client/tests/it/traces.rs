@@ -154,3 +154,30 @@ async fn a_record_is_left_as_it_is_without_a_provider_with_a_context_of_its_own_
     let refused = client.producer("orders").await.unwrap().send_record(Record::default()).await.unwrap_err();
     assert!(refused.to_string().contains("has no field"), "{refused}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_trace_goes_through_a_stage_and_through_one_that_takes_batches() {
+    let (world, client, _provider, exported) = start().await;
+    for stream in ["invoices", "letters"] {
+        world.admin.create_group(stream, "next", Create::default()).await.unwrap();
+    }
+    client.producer("orders").await.unwrap().send("ada", "5").await.unwrap();
+    let billing = client.consumer("orders", "billing").output("invoices");
+    let mailing = client.consumer("invoices", "next").output("letters");
+    let consumers = [
+        tokio::spawn(billing.run(async |order| order.emit("invoices", "ada", "5"))),
+        tokio::spawn(
+            mailing.run_batch(async |all| all.iter().try_for_each(|it| it.emit("letters", "ada", "5"))),
+        ),
+        tokio::spawn(client.consumer("letters", "next").run(async |_| anyhow::Ok(()))),
+    ];
+    let mut chain = Vec::new();
+    for name in ["send orders", "process orders", "create invoices", "create letters", "process letters"] {
+        chain.extend(exported.named(name, 1).await);
+    }
+    consumers.iter().for_each(|consumer| consumer.abort());
+    for (parent, child) in chain.iter().zip(&chain[1..]) {
+        let expected = (parent.span_context.trace_id(), id(parent));
+        assert_eq!((child.span_context.trace_id(), child.parent_span_id), expected, "{}", child.name);
+    }
+}
