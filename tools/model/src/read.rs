@@ -122,6 +122,9 @@ impl Shard {
             rolled_back: false,
             announced: None,
             missed,
+            gone_through: stream
+                .first()
+                .map_or(stream.last, |first| first.checked_previous().unwrap_or_default()),
             ahead: own.ahead.clone(),
             progress: own.progress,
             held: Vec::new(),

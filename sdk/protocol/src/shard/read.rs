@@ -63,6 +63,8 @@ pub struct Claimed {
     pub announced: Option<u64>,
     /// Unread entries that were trimmed away, and held records that are gone. Each is reported once.
     pub missed: u64,
+    /// The id right before the shard's oldest record. If it has none, the last id that it gave out.
+    pub gone_through: EntryId,
     /// Parts of the slice that are acknowledged further than `position`, each up to an id. They may overlap.
     pub ahead: Vec<(KeyRange, EntryId)>,
     /// What the shard knows of this grant's work.

@@ -139,4 +139,5 @@ return {
   'ok', own.position, own.read or false, orphans and 1 or 0, intact and 1 or 0, missed, acked,
   rolled_back and 1 or 0, announcement(), ahead, own.claim or 0, own.updates or 0, group.slices and own.passed or 0,
   held and held.now or 0, hashes, held and held.values('queue', hashes) or {}, outputs or '0',
+  shard.first or false, shard.last,
 }

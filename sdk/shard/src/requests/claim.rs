@@ -51,6 +51,7 @@ impl Shards {
             let outputs: String = items.take()?;
             let mut outboxes = outputs.split(' ').skip(1).map(parse).collect::<Result<Vec<_>, _>>()?;
             outboxes.sort_unstable();
+            let (first, last): (Option<EntryId>, _) = (items.optional()?, items.take()?);
             Ok(Ok(Claimed {
                 connection,
                 position,
@@ -61,6 +62,7 @@ impl Shards {
                 rolled_back,
                 announced,
                 missed,
+                gone_through: first.map_or(last, |first| first.checked_previous().unwrap_or_default()),
                 ahead,
                 progress,
                 held: held.collect::<Result<_, Error>>()?,

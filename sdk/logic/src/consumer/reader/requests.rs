@@ -203,7 +203,7 @@ impl Reader {
             settled.extend(claimed.acked.iter().filter_map(|&id| self.window.find_in_shard(id)));
             self.learn_settled(now, settled);
         }
-        self.has_claimed_held_keys = !claimed.held.is_empty();
+        (self.has_claimed_held_keys, self.gone_through) = (!claimed.held.is_empty(), claimed.gone_through);
         self.advance(now);
     }
 

@@ -38,7 +38,9 @@ impl Reader {
                 *place = Some(record.id.checked_previous().unwrap_or(EntryId::ZERO));
             }
         }
-        open.into_values().for_each(|place| *place = Some(self.window.whole().id));
+        // Records that were handled, and trimmed before their commit, lie beyond a window that began at the position.
+        let end = self.window.whole().id.max(self.gone_through);
+        open.into_values().for_each(|place| *place = Some(end));
         update
     }
 }

@@ -43,6 +43,8 @@ pub struct Reader {
     pub(super) held: HeldKeys,
     /// The last claim showed some.
     pub(super) has_claimed_held_keys: bool,
+    /// At the last claim, the shard had no record up to this id.
+    pub(super) gone_through: EntryId,
     /// Set in a stage.
     pub(super) outputs: Option<PendingOutputs>,
     pub(super) outboxes: Outboxes,
@@ -113,6 +115,7 @@ impl Reader {
             retries: Retries::default(),
             held: HeldKeys::new(grant.order),
             has_claimed_held_keys: false,
+            gone_through: EntryId::ZERO,
             outputs: None,
             outboxes: Outboxes::default(),
             emitted: 0,

@@ -4,7 +4,7 @@ use rsc_protocol::http::LetterCause;
 use rsc_protocol::shard::{DeadLetterReason, HeldAction, ManageHeld, Skip};
 use rsc_protocol::{KeyHash, KeyRange};
 
-use super::rig::{Rig, key_reader};
+use super::rig::{Rig, key_reader, reader};
 use crate::consumer::tests::support::{group_ref, id, ms, record};
 use crate::consumer::{CommitStatus, GrantEnd, RetryAction};
 
@@ -306,6 +306,21 @@ fn a_redriven_records_sequence_lies_between_its_neighbours_also_if_a_failure_let
         assert_eq!(sequences.len(), 4 + redriven.len());
         assert!(sequences.is_sorted_by(|a, b| a < b), "{failing:?} failed: {sequences:#?}");
     }
+}
+
+#[test]
+fn a_redriven_records_sequence_is_above_one_that_was_handled_and_trimmed_before_its_commit() {
+    let mut rig = Rig::new("a", 1);
+    let handle = rig.take(1);
+    let handled = rig.reader.sequences(&handle).next().unwrap();
+    rig.reader.ack(rig.now, handle);
+    let redriven = rig.shard.redrive(9, "a");
+    // A record of the next generation pushes it out, so the reader finds nothing after its position.
+    rig.shard.publish(id(1));
+    rig.shard.overflow(1);
+    rig.reader = reader(6, 1);
+    let handle = rig.take(redriven.ms);
+    assert!(rig.reader.sequences(&handle).next().unwrap() > handled);
 }
 
 #[test]
