@@ -33,7 +33,9 @@ impl World {
         let model = oracle.model_of(grant).filter(|model| model.counts(grant))?;
         let key = sent.producer.and(sent.key).filter(|_| model.expected(serial) == Expect::Required)?;
         // A redriven record goes before those that are unacknowledged, which a crashed owner or a hung handler may have handled.
-        let counts = |by| sent.stored.is_some() || by == token(grant) && !self.plan.has(Feature::HungKeys);
+        // So may a stage, which forgets at every claim what it has not committed.
+        let keeps_acks = !self.plan.has(Feature::HungKeys) && !self.is_stage(&grant.group);
+        let counts = |by| sent.stored.is_some() || by == token(grant) && keeps_acks;
         let is_handled = |other| matches!(model.expected(other), Expect::Handled(Some(by)) if counts(by));
         let is_not_below = |other: Serial| {
             let sent = &oracle.sends[other.0];
