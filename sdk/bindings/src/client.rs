@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use crate::call::Call;
 use crate::consumer::handle::Consumer;
 use crate::error::{Error, Kind, Result};
+use crate::limits::EXIT_GRACE;
 use crate::named::NamedProducer;
 use crate::options::{
     ClientOptions, ConsumerOptions, NamedProducerOptions, PeekOptions, ProducerOptions, parse,
@@ -28,9 +29,11 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// Runs a producer's `close` in the background once the token is cancelled, at the latest with the client or the process.
+    /// Runs a writer's `close` in the background once the token is cancelled, at the latest with the client or the process.
+    /// A failure is logged after `context`.
     pub(crate) fn close_later(
         &self,
+        context: &'static str,
         close: impl Future<Output = Result<()>> + Send + 'static,
     ) -> CancellationToken {
         let (tasks, unreported) = (&self.scope.producers, self.unreported.clone());
@@ -39,12 +42,21 @@ impl Connection {
         self.process.scope.producers.running.spawn(tasks.running.track_future(async move {
             closed.await;
             if let Err(failure) = close.await {
-                tracing::error!("a producer was left open; {failure}");
+                tracing::error!("{context}; {failure}");
                 lock(&unreported).get_or_insert(failure);
             }
         }));
         closing
     }
+}
+
+/// How a member from [`Client::run_member`] is told to end.
+#[derive(Clone)]
+pub struct Shutdown {
+    /// It is to finish what is in progress, and leave.
+    pub stop: CancellationToken,
+    /// It is to wait for the host no longer.
+    pub abandon: CancellationToken,
 }
 
 impl Client {
@@ -83,6 +95,46 @@ impl Client {
     /// The SDK's client, for what only one language offers.
     pub fn sdk(&self) -> Result<rsc::Client> {
         Ok(self.open()?.sdk)
+    }
+
+    /// Another handle to this connection.
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self(Local::new(self.process(), self.open()?)))
+    }
+
+    /// For a writer that only one language offers. Runs `flush` once the token is cancelled, at the latest when producers are
+    /// closed. [`Self::close`] waits for it, and reports its failure.
+    pub fn flush_later(
+        &self,
+        flush: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> Result<CancellationToken> {
+        let _entered = self.process().runtime()?.enter();
+        Ok(self.open()?.close_later("queued writes were not flushed", flush))
+    }
+
+    /// Runs a member of a group that only one language offers. It is stopped and waited for as a consumer is, and goes on if
+    /// the call is dropped.
+    pub fn run_member<F>(&self, run: impl FnOnce(Shutdown) -> F) -> Result<(Shutdown, Call<()>)>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let Connection { process, scope, .. } = self.open()?;
+        let _entered = process.runtime()?.enter();
+        let shutdown = Shutdown { stop: scope.consumers.stop.child_token(), abandon: Default::default() };
+        let (mut ended, abandon) = (Box::pin(run(shutdown.clone())), shutdown.abandon.clone());
+        let task = process.scope.consumers.running.spawn(scope.consumers.running.track_future(async move {
+            let exiting = async {
+                process.scope.consumers.stop.cancelled().await;
+                tokio::time::sleep(EXIT_GRACE).await;
+            };
+            tokio::select! {
+                result = &mut ended => return result,
+                () = exiting => abandon.cancel(),
+            }
+            ended.await
+        }));
+        let result = async { task.await.unwrap_or_else(|it| Err(Error::new(Kind::Internal, it))) };
+        Ok((shutdown, Call::inline(process, result)))
     }
 
     /// Starts a producer.

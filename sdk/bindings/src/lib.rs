@@ -33,7 +33,7 @@ mod process;
 mod producer;
 
 pub use call::{Call, block_on};
-pub use client::Client;
+pub use client::{Client, Shutdown};
 pub use completions::Completions;
 pub use consumer::events::{Answer, Event, GrantChange};
 pub use consumer::handle::Consumer;

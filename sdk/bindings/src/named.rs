@@ -26,6 +26,7 @@ struct Run {
     sdk: rsc::NamedProducer,
     /// Every call returns the run's first failure, which the client must not report again.
     has_reported: AtomicBool,
+    is_abandoned: AtomicBool,
 }
 
 impl Run {
@@ -36,9 +37,13 @@ impl Run {
 
 impl NamedProducer {
     pub(crate) async fn start(connection: Connection, options: NamedProducerOptions) -> Result<Self> {
-        let run = Arc::new(Run { sdk: options.builder(&connection.sdk).await?, has_reported: false.into() });
+        let sdk = options.builder(&connection.sdk).await?;
+        let run = Arc::new(Run { sdk, has_reported: false.into(), is_abandoned: false.into() });
         let left = run.clone();
-        let closing = connection.close_later(async move {
+        let closing = connection.close_later("a named producer was left open", async move {
+            if left.is_abandoned.load(Ordering::Relaxed) {
+                return Ok(());
+            }
             match left.sdk.close().await {
                 Err(error) if !left.has_reported.load(Ordering::Relaxed) => Err(error.into()),
                 _ => Ok(()),
@@ -74,6 +79,15 @@ impl NamedProducer {
             let _then = closing.drop_guard();
             run.report(run.sdk.close().await)
         })
+    }
+
+    /// For a run whose input has broken off, before it is dropped. It is then not closed, but stops as a dropped
+    /// [`rsc::NamedProducer`] does.
+    pub fn abandon(&self) {
+        if let Ok(Running { run, closing, .. }) = self.0.get() {
+            run.is_abandoned.store(true, Ordering::Relaxed);
+            closing.cancel();
+        }
     }
 
     /// See [`rsc::NamedProducer::stored_through`].

@@ -30,7 +30,8 @@ impl Producer {
         let sdk =
             options.builder(&connection.sdk).on_data_loss(move |loss| drop(report.try_send(loss))).await?;
         let producer = sdk.clone();
-        let closing = connection.close_later(async move { Ok(producer.close().await?) });
+        let closing =
+            connection.close_later("a producer was left open", async move { Ok(producer.close().await?) });
         let (losses, _on_drop) = (Arc::new(Mutex::new(losses)), closing.clone().drop_guard());
         Ok(Self(Local::new(process, Running { sdk, losses, closing, _on_drop })))
     }

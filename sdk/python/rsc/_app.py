@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -70,7 +70,7 @@ class _Listener:
         """Emits the function's result, once it has one."""
 
         async def later(awaitable: Awaitable[object]) -> None:
-            self.pass_on(message, await awaitable)
+            self.pass_on(message, await _handlers.resolve(awaitable))
 
         if inspect.isawaitable(result) and _handlers.is_async(self.function):
             return later(result)
@@ -159,6 +159,18 @@ class App:
             finally:
                 for consumer in consumers:
                     consumer.stop()
+                try:
+                    for consumer in consumers:
+                        # Closing it raises the same error.
+                        with suppress(Exception):
+                            if consumer._native:
+                                await finish(consumer._native.ended())
+                except asyncio.CancelledError:
+                    # Closing would wait for handlers on threads, which cannot be cancelled.
+                    stack.pop_all()
+                    for consumer in consumers:
+                        consumer._abandon()
+                    raise
 
     async def serve(self, client: AsyncClient) -> None:
         """Runs the listeners until Ctrl-C, SIGTERM or a final error of one of them."""

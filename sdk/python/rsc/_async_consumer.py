@@ -13,6 +13,7 @@ from ._errors import ConfigError
 from ._limits import CANCEL_WAIT, ITERATION_PARALLELISM
 from ._membership import Membership
 from ._native import AsyncDelivery, Event, Message
+from ._options import Time, milliseconds
 from ._process import pass_logs
 from ._waiting import Opening, finish, poll_until
 
@@ -35,6 +36,7 @@ class AsyncConsumer(Membership):
         self._calls: set[asyncio.Task[None]] = set()
         # The workers that are not in a handler.
         self._spare = 0
+        self._has_ended = False
 
     async def run(self, handler: Callable[[Message], Awaitable[object]]) -> None:
         """Awaits `handler` for each record, until `stop`, Ctrl-C, SIGTERM or a final error.
@@ -68,8 +70,12 @@ class AsyncConsumer(Membership):
         self._raise()
 
     async def close(self) -> None:
-        """Stops, and waits until it has left the group. Deliveries that are not settled come again."""
+        """Stops, and waits until it has left the group.
+
+        Deliveries that are not settled come again, which does not count toward `max_attempts`.
+        """
         self.stop()
+        self._has_ended = True
         if self._native and not self._handler:
             self._native.give_back()
         if not self._is_calling():
@@ -78,21 +84,42 @@ class AsyncConsumer(Membership):
     def _is_calling(self) -> bool:
         return asyncio.current_task() in {*self._workers.values(), *self._calls}
 
+    def _abandon(self) -> None:
+        super()._abandon()
+        if self._supervisor:
+            self._supervisor.cancel()
+
     def __aiter__(self) -> "AsyncConsumer":
         return self
 
     async def __anext__(self) -> AsyncDelivery:
+        if (delivery := await self._next(None)) is None:
+            raise StopAsyncIteration
+        return delivery
+
+    async def poll(self, timeout: Time | None = None) -> AsyncDelivery | None:
+        """The next delivery, or None after `timeout` or as the consumer ends.
+
+        After its end, such as by Ctrl-C or SIGTERM, this raises `ClosedError`.
+        """
+        if self._has_ended:
+            raise self._has_ended_error()
+        return await self._next(None if timeout is None else milliseconds("timeout", timeout) / 1000)
+
+    async def _next(self, timeout: float | None) -> AsyncDelivery | None:
         if self._handler or not self._native:
             await self._connect(None, foreground=True, parallelism=ITERATION_PARALLELISM)
         assert self._native
         worker = self._native.worker(False)
         try:
-            delivery = await poll_until(worker.poll_delivery)
+            delivery = await poll_until(worker.poll_delivery, timeout)
+        except TimeoutError:
+            return None
         finally:
             worker.close()
         if delivery is None:
+            self._has_ended = True
             await self.wait()
-            raise StopAsyncIteration
         return delivery
 
     async def __aenter__(self) -> "AsyncConsumer":
@@ -124,7 +151,7 @@ class AsyncConsumer(Membership):
         async def traced(item: Any) -> None:
             assert tracer
             with tracer.handling(self.group, item):
-                await plain(item)
+                await _handlers.call(handler, item)
 
         await self._connect(traced if tracer else plain, foreground=foreground, batches=batches)
         return self
@@ -201,7 +228,8 @@ class AsyncConsumer(Membership):
                     self._keep_a_spare()
                     while item is not None:
                         try:
-                            await handler(item)
+                            if (result := await handler(item)) is not None:
+                                await _handlers.resolve(result)
                         except Exception as error:
                             worker.fail(self._failures.note(error))
                             break

@@ -30,7 +30,7 @@ from ._peek import AsyncPeek, Peek
 from ._process import pass_logs, prepare
 from ._producer import AsyncProducer, Producer
 from ._waiting import Awaiting, Blocking, Opening, Waits, finish, run_now
-from .event_store import AsyncEventStore, EventStore
+from .event_store import AsyncEventStore, AsyncProjection, EventStore, Projection
 from .toolkit import AsyncToolkit, Toolkit
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ class _Client(Waits):
         running = list(self._running)
         for each in running:
             each.stop()
-        return not any(isinstance(it, Membership) and it._is_calling() for it in running)
+        return not any(
+            isinstance(it, Membership | Projection | AsyncProjection) and it._is_calling() for it in running
+        )
 
     async def _named_producer(self, kind: type[N], stream: str, name: str, given: Mapping[str, Any]) -> N:
         options = checked(given, NamedProducerOptions)
@@ -146,7 +148,7 @@ class Client(_Client, Blocking):
         return EventStore(opening.wait(), self._running)
 
     def close(self) -> None:
-        """Closes its consumers and then its producers, and raises what those would.
+        """Closes consumers and projections, then flushes producers and events. Raises what those would.
 
         From within a handler, it can only stop the consumers.
         """
@@ -233,7 +235,7 @@ class AsyncClient(_Client, Awaiting):
         return Opening(open)
 
     async def close(self) -> None:
-        """Closes its consumers and then its producers, and raises what those would.
+        """Closes consumers and projections, then flushes producers and events. Raises what those would.
 
         From within a handler, it can only stop the consumers.
         """

@@ -65,12 +65,14 @@ class Consumer(Membership):
         self._raise()
 
     def close(self) -> None:
-        """Stops, and waits until it has left the group. Deliveries that are not settled come again."""
+        """Stops, and waits until it has left the group.
+
+        Deliveries that are not settled come again, which does not count toward `max_attempts`.
+        """
         self.stop()
         if self._is_iterated and self._native and self._is_ours():
             self._native.give_back()
-            while delivery := self.poll():
-                delivery.retry("the consumer was closed")
+            self._next(None)
         elif not self._is_calling():
             self.wait()
 
@@ -78,7 +80,15 @@ class Consumer(Membership):
         return threading.current_thread() in self._servers
 
     def poll(self, timeout: Time | None = None) -> Delivery | None:
-        """The next delivery, or None after `timeout` or once the consumer has ended."""
+        """The next delivery, or None after `timeout` or as the consumer ends.
+
+        After its end, such as by Ctrl-C or SIGTERM, this raises `ClosedError`.
+        """
+        if self._has_left.is_set():
+            raise self._has_ended_error()
+        return self._next(timeout)
+
+    def _next(self, timeout: Time | None) -> Delivery | None:
         if not self._is_iterated:
             self._connect(foreground=True, parallelism=ITERATION_PARALLELISM)
             self._is_iterated = True
@@ -104,7 +114,7 @@ class Consumer(Membership):
         return self
 
     def __next__(self) -> Delivery:
-        if (delivery := self.poll()) is None:
+        if (delivery := self._next(None)) is None:
             raise StopIteration
         return delivery
 

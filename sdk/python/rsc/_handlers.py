@@ -64,13 +64,17 @@ def check_result(result: object) -> None:
     raise NeverRan(f"the handler returned a {type(result).__name__}, which nothing would run")
 
 
-async def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls a function of either kind."""
-    result = function(*arguments)
-    if inspect.isawaitable(result):
-        return await result
+async def resolve(result: Any) -> Any:
+    """Awaits what a handler returned, and what that gives, until no work is left undone."""
+    while inspect.isawaitable(result):
+        result = await result
     check_result(result)
     return result
+
+
+async def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a function of either kind."""
+    return await resolve(function(*arguments))
 
 
 def as_async(function: Callable[[Any], Any]) -> Callable[[Any], Awaitable[Any]]:

@@ -82,6 +82,15 @@ class Membership:
         if self._guard:
             self._guard.release()
 
+    def _abandon(self) -> None:
+        """Leaves the group without waiting for the handlers."""
+        self.stop()
+        if self._native:
+            self._native.abandon()
+
+    def _has_ended_error(self) -> ClosedError:
+        return ClosedError(f"the consumer has ended, and has left group `{self.group}`")
+
     def _fail(self, error: BaseException) -> None:
         """Stops because of an exception that is no handler's failure, and keeps it for whoever waits."""
         self._error = self._error or (error.error() if isinstance(error, _handlers.NeverRan) else error)

@@ -66,7 +66,7 @@ class NamedProducerOptions(_Sending, total=False):
     """The options of a named producer."""
 
     whole_input: bool | None
-    """Says that every run sends its input from the start to the end, so that a shorter one is an error."""
+    """Says that every run sends its input from the start, so that one that begins later is an error."""
     compare_keys_only: bool | None
     """Compares only numbers and keys with earlier runs, for records whose fields differ each time."""
 

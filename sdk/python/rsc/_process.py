@@ -44,9 +44,17 @@ def prepare() -> None:
     if not _prepared.acquire(blocking=False):
         return
     start_thread("rsc-logs", _keep_passing_logs)
-    # A child of `multiprocessing` ends without running `atexit`.
-    if "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process():
-        sys.modules["multiprocessing.util"].Finalize(None, _exit, exitpriority=0)
+    if "multiprocessing.util" in sys.modules:
+        if sys.modules["multiprocessing"].parent_process():
+            _exit_with_child(_exit)
+        else:
+            # A forkserver's child imports the main module before it knows its parent or keeps finalizers.
+            sys.modules["multiprocessing.util"].register_after_fork(_exit, _exit_with_child)
+
+
+def _exit_with_child(exit: Callable[[], None]) -> None:
+    """A child of `multiprocessing` ends without running `atexit`."""
+    sys.modules["multiprocessing.util"].Finalize(None, exit, exitpriority=0)
 
 
 def _exit() -> None:

@@ -34,10 +34,13 @@ class Guard:
             _restore()
 
 
+def _is_asyncios(handler: object) -> bool:
+    """`asyncio.run` sets one that cancels its task the first time, and then raises KeyboardInterrupt."""
+    return getattr(getattr(handler, "func", None), "__module__", None) == "asyncio.runners"
+
+
 def _is_default(handler: object) -> bool:
-    # `asyncio.run` sets one that cancels its task, and then raises KeyboardInterrupt.
-    is_asyncios = getattr(getattr(handler, "func", None), "__module__", None) == "asyncio.runners"
-    return is_asyncios or handler in (signal.SIG_DFL, signal.default_int_handler)
+    return _is_asyncios(handler) or handler in (signal.SIG_DFL, signal.default_int_handler)
 
 
 def _restore() -> None:
@@ -54,6 +57,9 @@ def _handle(number: int, frame: FrameType | None) -> None:
     if stops := [guard.stop for guard in fresh if guard.stop]:
         for stop in stops:
             stop()
+    elif _guards and not fresh and _is_asyncios(_previous.get(number)):
+        # It may not have seen the first signal, and would take this one for that.
+        raise KeyboardInterrupt
     elif callable(previous := _previous.get(number)):
         previous(number, frame)
     elif fresh:

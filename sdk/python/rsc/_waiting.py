@@ -27,13 +27,16 @@ class _Sleepers:
         self.bell = Bell()
         self.tokens = itertools.count()
         self.futures: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self.bell.fileno(), self._wake)
+        loop.add_reader(self.bell.fileno(), self._on_ring)
 
-    def _wake(self) -> None:
+    def _on_ring(self) -> None:
         for token in self.bell.take():
-            future = self.futures.get(token)
-            if future is not None and not future.done():
-                future.set_result(None)
+            self.wake(token)
+
+    def wake(self, token: int) -> None:
+        future = self.futures.get(token)
+        if future is not None and not future.done():
+            future.set_result(None)
 
 
 # Each is kept alive by its loop's reader, and so goes when the loop closes.
@@ -41,19 +44,29 @@ _SLEEPERS: weakref.WeakValueDictionary[asyncio.AbstractEventLoop, _Sleepers] = w
 os.register_at_fork(after_in_child=_SLEEPERS.clear)
 
 
-async def poll_until(poll: Callable[[Bell, int], T | EllipsisType]) -> T:
-    """Calls `poll` until it returns something other than `...`, and sleeps until its token rings."""
+async def poll_until(poll: Callable[[Bell, int], T | EllipsisType], timeout: float | None = None) -> T:
+    """Calls `poll` until it returns something other than `...`, and sleeps until its token rings.
+
+    After `timeout` it raises `TimeoutError`. Even with 0, the event loop has had a turn by then.
+    """
     loop = asyncio.get_running_loop()
     sleepers = _SLEEPERS.get(loop)
     if sleepers is None:
         sleepers = _SLEEPERS[loop] = _Sleepers(loop)
-    token = next(sleepers.tokens)
+    token, deadline = next(sleepers.tokens), None if timeout is None else loop.time() + timeout
+    is_late = False
     while isinstance(result := poll(sleepers.bell, token), EllipsisType):
+        if is_late:
+            raise TimeoutError
         sleepers.futures[token] = future = loop.create_future()
+        timer = None if deadline is None else loop.call_at(deadline, sleepers.wake, token)
         try:
             await future
         finally:
             del sleepers.futures[token]
+            if timer:
+                timer.cancel()
+        is_late = deadline is not None and loop.time() >= deadline
     return result
 
 

@@ -1,7 +1,9 @@
 """The event store, from `client.event_store(category)`."""
 
 import asyncio
+import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
@@ -115,6 +117,8 @@ class _Projection:
         self._note = _handlers.Failures(f"projection `{name}`").note
         self._native: _native.Projection | None = None
         self._is_stopping = False
+        # The threads or tasks that call its handler, and so must not wait for its end.
+        self._callers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def stop(self) -> None:
         """Makes `run` finish what is in progress, record how far it has come, and return."""
@@ -123,7 +127,9 @@ class _Projection:
             self._native.stop()
 
     @contextmanager
-    def _joined(self) -> Iterator[tuple[Jobs[tuple["_native._Recorded", int]], Call[object]]]:
+    def _joined(
+        self, on_end: Callable[[], None]
+    ) -> Iterator[tuple[Jobs[tuple["_native._Recorded", int]], Call[object]]]:
         self._native, jobs, ended = self._store.subscribe(*self._options)
         guard = Guard(self.stop)
         self._running.add(self)
@@ -132,13 +138,17 @@ class _Projection:
                 self.stop()
             yield jobs, ended
         finally:
-            self.stop()
+            self._is_stopping = True
+            self._native.abandon()
             self._running.discard(self)
             guard.release()
+            on_end()
 
 
 class Projection(_Projection):
     """One member of a projection. A new projection gets every event since the category's first."""
+
+    _has_ended: threading.Event | None = None
 
     def run(self, handler: Callable[[Recorded], object]) -> None:
         """Calls `handler` for each event, until `stop`, Ctrl-C, SIGTERM or a final error.
@@ -147,23 +157,38 @@ class Projection(_Projection):
         events can come again, so store each aggregate's version with its result.
         """
         _handlers.check(handler, blocking=True)
-        with self._joined() as (jobs, ended):
+        self._has_ended = threading.Event()
+        self._callers.add(threading.current_thread())
+        with self._joined(self._has_ended.set) as (jobs, ended):
             work_off(jobs, lambda it: handler(_recorded(*it)), lambda _: None, self._note)
             ended.wait()
 
     def close(self) -> None:
-        """The same as `stop`."""
+        """Stops, and waits until `run` has finished. From within the handler, it can only stop."""
         self.stop()
+        if self._has_ended and self in self._running and not self._is_calling():
+            self._has_ended.wait()
+
+    def _is_calling(self) -> bool:
+        return threading.current_thread() in self._callers
 
 
 class AsyncProjection(_Projection):
     """A `Projection` for asyncio."""
 
+    _has_ended: asyncio.Event | None = None
+
     async def run(self, handler: Callable[[Recorded], object]) -> None:
         """See `Projection.run`. If this task is cancelled, the handlers in progress finish first."""
         _handlers.check(handler, blocking=False)
-        with self._joined() as (jobs, ended):
-            work = work_off_async(jobs, lambda it: handler(_recorded(*it)), lambda _: None, self._note)
+
+        def handle(item: tuple["_native._Recorded", int]) -> object:
+            self._callers.add(asyncio.current_task())
+            return handler(_recorded(*item))
+
+        self._has_ended = asyncio.Event()
+        with self._joined(self._has_ended.set) as (jobs, ended):
+            work = work_off_async(jobs, handle, lambda _: None, self._note)
             working = asyncio.create_task(work)
             try:
                 await asyncio.wait([working])
@@ -174,8 +199,13 @@ class AsyncProjection(_Projection):
             await finish(ended)
 
     async def close(self) -> None:
-        """The same as `stop`."""
+        """See `Projection.close`."""
         self.stop()
+        if self._has_ended and self in self._running and not self._is_calling():
+            await self._has_ended.wait()
+
+    def _is_calling(self) -> bool:
+        return asyncio.current_task() in self._callers
 
 
 class _EventStore(Waits):

@@ -136,13 +136,15 @@ class _Events(Waits):
 
     @operation
     async def publish(self, name: str, event: object) -> None:
-        """Publishes an event of the type `name`, and then does as `flush`."""
-        await self._finish(self._native.enqueue(name, to_json(event)))
-        await self._finish(self._native.flush())
+        """Publishes an event of the type `name`, and waits until Redis has it."""
+        await self._finish(self._native.publish(name, to_json(event)))
 
     @operation
     async def enqueue(self, name: str, event: object) -> None:
-        """Queues an event, and waits only if the queue is full."""
+        """Queues an event, and waits only if the queue is full.
+
+        `flush` reports a failure, or else closing the client does.
+        """
         await self._finish(self._native.enqueue(name, to_json(event)))
 
     @operation

@@ -7,9 +7,8 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use rsc_bindings::limits::DEFAULT_PROCESSING_TIMEOUT;
-use rsc_bindings::{Error, Kind, Result};
+use rsc_bindings::{Error, Kind, Result, Shutdown};
 use rsc_event_store::{Event, Expected, Projected, Read, Recorded, Snapshot, Timestamp};
-use tokio_util::sync::CancellationToken;
 
 use crate::call::{Call, Handle};
 use crate::convert::OrRaise;
@@ -52,7 +51,7 @@ fn recorded(recorded: Recorded) -> (String, u64, Fields<Vec<u8>>) {
 }
 
 #[pyclass(frozen, module = "rsc._native")]
-pub(crate) struct EventStore(Handle<rsc_event_store::EventStore>);
+pub(crate) struct EventStore(Handle<rsc_event_store::EventStore>, rsc_bindings::Client);
 
 impl EventStore {
     pub(crate) fn open(
@@ -60,10 +59,10 @@ impl EventStore {
         category: String,
         timeout: Option<Duration>,
     ) -> Result<Call> {
-        let sdk = client.sdk()?;
+        let (sdk, owner) = (client.sdk()?, client.try_clone()?);
         let open = rsc_bindings::Call::spawn(client.process(), async move {
             let store = rsc_event_store::EventStore::open(&sdk, &category).await.map_err(failed)?;
-            Ok(Self(Handle::new(timeout.into_iter().fold(store, |it, time| it.with_timeout(time)))))
+            Ok(Self(Handle::new(timeout.into_iter().fold(store, |it, time| it.with_timeout(time))), owner))
         });
         Ok(Call::new(open, |store| store))
     }
@@ -148,23 +147,27 @@ impl EventStore {
         processing_timeout_ms: Option<u64>,
     ) -> PyResult<(Projection, Jobs, Call)> {
         let limit = processing_timeout_ms.map_or(DEFAULT_PROCESSING_TIMEOUT, Duration::from_millis);
-        let ((asker, jobs), stop, overdue) =
-            (jobs::channel(), CancellationToken::new(), Arc::new(OnceLock::new()));
-        let (projection, noted, stopped) =
-            (Projection(Handle::new(stop.clone())), overdue.clone(), stop.clone());
-        let handler = move |event: Projected| {
-            let handled = asker.clone().ask((recorded(event.recorded), event.fencing_token.0));
-            let (overdue, stop) = (noted.clone(), stop.clone());
-            async move {
-                tokio::time::timeout(limit, handled).await.map(|it| it.map(drop)).unwrap_or_else(|_| {
-                    stop.cancel();
-                    let cause =
-                        || format!("an event was not handled within the processing timeout of {limit:?}");
-                    Err(String::clone(overdue.get_or_init(cause)))
-                })
-            }
-        };
-        let ended = self.0.spawn(async move |store| {
+        let (store, (asker, jobs)) = (self.0.get()?.clone(), jobs::channel());
+        let run = move |shutdown: Shutdown| async move {
+            let overdue = Arc::new(OnceLock::new());
+            let (noted, stopped) = (overdue.clone(), shutdown.stop.clone());
+            let handler = move |event: Projected| {
+                let handled = asker.clone().ask((recorded(event.recorded), event.fencing_token.0));
+                let (overdue, Shutdown { stop, abandon }) = (noted.clone(), shutdown.clone());
+                async move {
+                    match tokio::time::timeout(limit, abandon.run_until_cancelled(handled)).await {
+                        Ok(Some(reply)) => reply.map(drop),
+                        Ok(None) => Err("the handler was stopped".to_owned()),
+                        Err(_) => {
+                            stop.cancel();
+                            let cause = || {
+                                format!("an event was not handled within the processing timeout of {limit:?}")
+                            };
+                            Err(String::clone(overdue.get_or_init(cause)))
+                        }
+                    }
+                }
+            };
             let builder = member_id.into_iter().fold(store.subscribe(&name), |it, id| it.member_id(id));
             builder
                 .parallelism(parallelism)
@@ -173,17 +176,24 @@ impl EventStore {
                 .await
                 .map_err(failed)?;
             overdue.get().map_or(Ok(()), |cause| Err(Error::new(Kind::Timeout, cause)))
-        });
-        Ok((projection, jobs, ended?))
+        };
+        let (shutdown, ended) = self.1.run_member(run).or_raise()?;
+        Ok((Projection(Handle::new(shutdown)), jobs, Call::done(ended)))
     }
 }
 
 #[pyclass(frozen, module = "rsc._native")]
-pub(crate) struct Projection(Handle<CancellationToken>);
+pub(crate) struct Projection(Handle<Shutdown>);
 
 #[pymethods]
 impl Projection {
     fn stop(&self) -> PyResult<()> {
-        self.0.get().map(CancellationToken::cancel)
+        self.0.get().map(|it| it.stop.cancel())
+    }
+
+    /// Stops for a host that will take no more jobs.
+    fn abandon(&self) -> PyResult<()> {
+        self.stop()?;
+        self.0.get().map(|it| it.abandon.cancel())
     }
 }

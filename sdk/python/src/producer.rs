@@ -88,6 +88,10 @@ impl NamedProducer {
         Call::done(self.0.close())
     }
 
+    fn abandon(&self) {
+        self.0.abandon();
+    }
+
     fn stored_through(&self) -> PyResult<u64> {
         self.0.stored_through().or_raise()
     }

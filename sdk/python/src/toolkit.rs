@@ -1,14 +1,16 @@
 //! The toolkit's events, requests, map and cache. Keys are text, and values cross as JSON.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use pyo3::prelude::*;
 use rsc_bindings::options::parse;
-use rsc_bindings::{Error, Kind, Result};
+use rsc_bindings::{Error, Kind, Result, lock};
 use rsc_toolkit::{AnyEvent, Expiry, RequestError};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::{Call, Handle};
 use crate::convert::OrRaise;
@@ -43,8 +45,31 @@ fn text(value: rsc_toolkit::Result<Option<impl ToString>>) -> Result<Option<Stri
     Ok(value.map_err(failed)?.map(|value| value.to_string()))
 }
 
+/// The topics that a toolkit has queued events for. They are flushed with the client, or once the toolkit and its topics are
+/// dropped. One handle's drop must not flush, as that would take a failure from another handle's `flush`.
+struct Queued {
+    topics: Arc<std::sync::Mutex<BTreeMap<Arc<str>, rsc_toolkit::Events>>>,
+    flushing: CancellationToken,
+    _on_drop: DropGuard,
+}
+
+impl Queued {
+    fn new(client: &rsc_bindings::Client) -> Result<Self> {
+        let topics = Arc::new(std::sync::Mutex::new(BTreeMap::<Arc<str>, rsc_toolkit::Events>::new()));
+        let left = topics.clone();
+        let flushing = client.flush_later(async move {
+            let (topics, mut result) = (std::mem::take(&mut *lock(&left)), Ok(()));
+            for events in topics.into_values() {
+                result = result.and(events.flush().await);
+            }
+            result.map_err(failed)
+        })?;
+        Ok(Self { topics, _on_drop: flushing.clone().drop_guard(), flushing })
+    }
+}
+
 #[pyclass(frozen, module = "rsc._native")]
-pub(crate) struct Toolkit(Handle<rsc_toolkit::Toolkit>);
+pub(crate) struct Toolkit(Handle<rsc_toolkit::Toolkit>, Handle<Arc<Queued>>);
 
 impl Toolkit {
     pub(crate) fn new(
@@ -57,15 +82,18 @@ impl Toolkit {
         let builder =
             timeout.into_iter().fold(rsc_toolkit::Toolkit::builder(namespace), |it, time| it.timeout(time));
         let builder = min_replicas.into_iter().fold(builder, |it, count| it.min_replicas(count));
-        Ok(Self(Handle::new(builder.with_client(&client.sdk()?).map_err(failed)?)))
+        let toolkit = builder.with_client(&client.sdk()?).map_err(failed)?;
+        Ok(Self(Handle::new(toolkit), Handle::new(Arc::new(Queued::new(client)?))))
     }
 }
 
 #[pymethods]
 impl Toolkit {
     fn events(&self, topic: String) -> PyResult<Call> {
+        let queued = self.1.get()?.clone();
         self.0.spawn(async move |toolkit| {
-            Ok(Events(Handle::new(toolkit.events(&topic).await.map_err(failed)?)))
+            let events = toolkit.events(&topic).await.map_err(failed)?;
+            Ok(Events(Handle::new(events), Handle::new((topic.into(), queued))))
         })
     }
 
@@ -94,12 +122,22 @@ impl Toolkit {
 }
 
 #[pyclass(frozen, module = "rsc._native")]
-pub(crate) struct Events(Handle<rsc_toolkit::Events>);
+pub(crate) struct Events(Handle<rsc_toolkit::Events>, Handle<(Arc<str>, Arc<Queued>)>);
 
 #[pymethods]
 impl Events {
+    fn publish(&self, name: String, json: String) -> PyResult<Call> {
+        self.0.inline(async move |events| events.publish_json(&name, json.as_bytes()).await.map_err(failed))
+    }
+
     fn enqueue(&self, name: String, json: String) -> PyResult<Call> {
-        self.0.inline(async move |events| events.enqueue_json(&name, json.as_bytes()).await.map_err(failed))
+        let (topic, queued) = self.1.get()?.clone();
+        self.0.inline(async move |events| {
+            lock(&queued.topics).entry(topic).or_insert_with(|| events.clone());
+            events.enqueue_json(&name, json.as_bytes()).await.map_err(failed)?;
+            // Once the client is closed, nothing else would wait for it.
+            if queued.flushing.is_cancelled() { events.flush().await.map_err(failed) } else { Ok(()) }
+        })
     }
 
     fn flush(&self) -> PyResult<Call> {

@@ -110,3 +110,26 @@ def test_a_cancelled_wait_for_an_outcome_leaves_the_send_alone(client: rsc.Clien
 
     on_asyncio(test)
     assert len(stored(client)) == 50
+
+
+def test_what_a_coroutine_returns_is_awaited_too(client: rsc.Client) -> None:
+    app, done = rsc.App(), list[bytes]()
+
+    async def work(message: rsc.Message) -> bytes:
+        done.append(message.payload)
+        return message.payload
+
+    @app.listener("orders", "routing", to="bills")
+    async def handle(message: rsc.Message) -> object:
+        return work(message)
+
+    async def test(client: rsc.AsyncClient) -> None:
+        async with app.running(client), client.consumer("orders", "billing").start(handle):
+            while [await client.admin.lag("orders", group) for group in ("billing", "routing")] != [0, 0]:
+                await asyncio.sleep(0.02)
+
+    client.admin.create_stream("bills", 1)
+    client.admin.create_group("orders", "routing")
+    fill(client, "a1")
+    on_asyncio(test)
+    assert (done, [it.payload for it in client.peek("bills")]) == ([b"a1"] * 2, [b"a1"])

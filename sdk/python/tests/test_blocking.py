@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import pytest
-from support import PATIENCE, fill, members, stored, until
+from support import PATIENCE, fill, members, on_asyncio, stored, until
 
 import rsc
 
@@ -192,3 +192,63 @@ def test_the_admin_calls_reach_their_routes(client: rsc.Client) -> None:
     assert admin.seek(*group, datetime.now() - timedelta(hours=1), dry_run=True)["estimate"]
     admin.delete_group(*group)
     assert (admin.groups("orders"), stored(client), admin.health()["redis"]) == ([], ["poison"], "UP")
+
+
+def test_closing_an_iteration_uses_up_no_attempt(client: rsc.Client) -> None:
+    async def on_loop(client: rsc.AsyncClient) -> None:
+        async with client.consumer("orders", group, max_attempts=1) as consumer:
+            assert (_unsettled := await consumer.poll(PATIENCE))
+
+    client.admin.create_group("orders", "by-key", order="key")
+    fill(client, "a1", "b1", "c1")
+    for group in ("billing", "by-key"):
+        with client.consumer("orders", group, max_attempts=1) as consumer:
+            _unsettled = next(consumer)
+        on_asyncio(on_loop)
+        with client.consumer("orders", group, max_attempts=1) as consumer:
+            assert client.admin.lag("orders", group) == 3
+            again = [next(consumer) for _ in range(3)]
+        assert sorted(it.payload for it in again) == [b"a1", b"b1", b"c1"]
+
+
+def test_polls_after_the_end_raise(client: rsc.Client) -> None:
+    async def on_loop(client: rsc.AsyncClient) -> None:
+        consumer = client.consumer("orders", "billing")
+        assert [await consumer.poll(timeout) for timeout in (0, timedelta(milliseconds=10))] == [None, None]
+        consumer.stop()
+        assert await consumer.poll() is None
+        with pytest.raises(rsc.ClosedError, match="has ended"):
+            await consumer.poll(1)
+
+    with client.consumer("orders", "billing") as consumer:
+        assert consumer.poll(0) is None
+        consumer.stop()
+        assert consumer.poll() is None
+        with pytest.raises(rsc.ClosedError, match="has ended"):
+            consumer.poll(1)
+        assert not list(consumer)
+    on_asyncio(on_loop)
+
+
+def test_an_exception_ends_a_named_run_without_another(client: rsc.Client) -> None:
+    async def on_loop(client: rsc.AsyncClient) -> None:
+        async with client.named_producer("orders", "import", whole_input=True) as run:
+            await run.enqueue(1, "a", "1")
+            raise LookupError
+
+    def send(count: int, error: Exception | None = None) -> None:
+        with rsc.Client.from_env() as own, own.named_producer("orders", "import", whole_input=True) as run:
+            for number in range(1, count + 1):
+                run.enqueue(number, "a", str(number))
+            if error:
+                raise error
+
+    send(2)
+    with pytest.raises(LookupError):
+        on_asyncio(on_loop)
+    with pytest.raises(LookupError):
+        send(1, LookupError())
+    send(3)
+    assert stored(client) == ["1", "2", "3"]
+    with pytest.raises(rsc.ConflictError):
+        send(1)

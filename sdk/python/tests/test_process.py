@@ -2,9 +2,11 @@
 
 import signal
 import time
+import uuid
+from pathlib import Path
 
 import pytest
-from support import fill, members, script, stored, until
+from support import PATIENCE, fill, members, program, script, stored, until
 
 import rsc
 
@@ -55,18 +57,39 @@ def test_a_signal_finishes_the_record_in_hand_and_leaves(client: rsc.Client, kin
     assert (client.admin.lag("orders", "billing"), members(client)) == (0, [])
 
 
-def test_a_second_ctrl_c_interrupts_the_handler_and_its_record_stays(client: rsc.Client) -> None:
+HANGING_HANDLERS = """
+def handle(message):
+    print("begun")
+    while not message.revoked:
+        time.sleep(0.01)
+    print("revoked")
+    time.sleep(600)
+async def handle_async(message):
+    print("begun")
+    while not message.revoked:
+        await asyncio.sleep(0.01)
+    print("revoked")
+    await asyncio.sleep(600)
+async def main():
+    async with rsc.AsyncClient.from_env() as client:
+        await client.consumer("orders", "billing", shutdown_timeout=600).run(handle_async)
+app = rsc.App()
+listen = app.listener("orders", "billing", shutdown_timeout=600)
+"""
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        'with rsc.Client.from_env() as client: client.consumer("orders", "billing").run(handle)',
+        "asyncio.run(main())",
+        "listen(handle_async); app.run()",
+        "listen(handle); app.run()",
+    ],
+)
+def test_a_second_ctrl_c_interrupts_the_handler_and_its_record_stays(client: rsc.Client, run: str) -> None:
     fill(client, "a1")
-    source = """
-        def handle(message):
-            print("begun")
-            while not message.revoked:
-                time.sleep(0.01)
-            print("revoked")
-            time.sleep(600)
-        with rsc.Client.from_env() as client:
-            client.consumer("orders", "billing").run(handle)
-        """
+    source = HANGING_HANDLERS + run
     with script(source) as consumer:
         for expected in ("begun", "revoked"):
             assert consumer.line() == expected
@@ -100,9 +123,53 @@ def test_an_exit_with_everything_open_stores_the_records_and_leaves_the_group(cl
             kept.enqueue("a", "kept")
         client.producer("orders").enqueue("b", "dropped")
         """
-    with script(source) as program:
-        assert program.end() == (0, "", "")
+    with script(source) as process:
+        assert process.end() == (0, "", "")
     assert (len(stored(client)), members(client)) == (2002, [])
+
+
+def test_an_exit_stores_queued_events_and_finishes_a_projection(rsc_client: rsc.Client) -> None:
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    rsc_client.admin.create_category(name, 1)
+    feed = rsc_client.toolkit(name).events("last").subscribe()
+    source = f"""
+        import threading
+        from rsc.event_store import Event
+        client, begun = rsc.Client.from_env(), threading.Event()
+        store, events = client.event_store("{name}"), client.toolkit("{name}").events("last")
+        def handle(event):
+            begun.set()
+            time.sleep(0.2)
+            for number in range(200):
+                events.enqueue("counted", [number, "x" * 10_000])
+        store.append("tea", [Event("Priced", "1")], expected=0)
+        threading.Thread(target=store.subscribe("prices").run, args=[handle], daemon=True).start()
+        begun.wait()
+        """
+    with script(source) as process:
+        assert process.end() == (0, "", "")
+    assert rsc_client.event_store(name).lag("prices") == 0
+    for number in range(200):
+        assert (event := feed.poll(PATIENCE))
+        assert event.json()[0] == number
+
+
+def test_a_forkservers_child_stores_what_it_sent_through_the_modules_client(
+    client: rsc.Client, tmp_path: Path
+) -> None:
+    (main := tmp_path / "main.py").write_text("""
+import multiprocessing, rsc
+orders = rsc.Client.from_env().producer("orders")
+def child():
+    for _ in range(2000):
+        orders.enqueue("a", "child")
+if __name__ == "__main__":
+    multiprocessing.set_forkserver_preload([])
+    multiprocessing.get_context("forkserver").Process(target=child).start()
+""")
+    with program(str(main)) as process:
+        assert process.end() == (0, "", "")
+    assert len(stored(client)) == 2000
 
 
 def test_a_client_fails_across_a_fork_and_a_new_one_works(client: rsc.Client) -> None:
@@ -127,8 +194,8 @@ def test_a_client_fails_across_a_fork_and_a_new_one_works(client: rsc.Client) ->
             print(process.exitcode)
             orders.send("a", "after")
         """
-    with script(source) as program:
-        assert program.end()[:2] == (0, "True\nTrue\n0")
+    with script(source) as process:
+        assert process.end()[:2] == (0, "True\nTrue\n0")
     assert stored(client) == ["before", *["child"] * 1000, "after"]
 
 

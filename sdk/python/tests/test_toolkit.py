@@ -1,6 +1,8 @@
 """The toolkit and the event store. Their own crates test their promises; these test the way to them."""
 
 import asyncio
+import threading
+import time
 import uuid
 from dataclasses import dataclass
 
@@ -45,6 +47,18 @@ def test_events_and_maps_reach_another_toolkit(rsc_client: rsc.Client, namespace
     )
     with pytest.raises(rsc.ConfigError, match="rounded"):
         prices.insert("large", [2**64])
+
+
+def test_each_failed_event_is_reported(rsc_client: rsc.Client, namespace: str) -> None:
+    async def publish(client: rsc.AsyncClient) -> list[BaseException | None]:
+        events = await client.toolkit(namespace, timeout=1, min_replicas=9).events("prices")
+        sends = (events.publish("changed", number) for number in range(3))
+        return await asyncio.gather(*sends, return_exceptions=True)
+
+    assert [type(it) for it in on_asyncio(publish)] == [rsc.OutcomeUnknownError] * 3
+    rsc_client.toolkit(namespace, timeout=1, min_replicas=9).events("prices").enqueue("changed", 1)
+    with pytest.raises(rsc.OutcomeUnknownError):
+        rsc_client.close()
 
 
 def test_requests_get_answers_or_the_responders_error(rsc_client: rsc.Client, namespace: str) -> None:
@@ -129,3 +143,35 @@ def test_events_are_appended_once_and_projected_in_order(rsc_client: rsc.Client,
         return got
 
     assert on_asyncio(project) == [1, 2, 3]
+
+
+def test_closing_a_client_waits_for_its_projections(rsc_client: rsc.Client, namespace: str) -> None:
+    rsc_client.admin.create_category(namespace, 1)
+    store, begun = rsc_client.event_store(namespace), threading.Event()
+    store.append("tea", [Event("Priced", "1")], expected=0)
+
+    def handle(_: Recorded) -> None:
+        begun.set()
+        time.sleep(0.2)
+
+    with rsc.Client.from_env() as client:
+        threading.Thread(target=client.event_store(namespace).subscribe("slow").run, args=[handle]).start()
+        assert begun.wait(PATIENCE)
+    assert store.lag("slow") == 0
+
+    async def on_loop(client: rsc.AsyncClient) -> None:
+        begun = asyncio.Event()
+
+        async def handle(_: Recorded) -> None:
+            begun.set()
+            await asyncio.sleep(0.2)
+
+        own = await client.event_store(namespace)
+        await own.subscribe("closes-itself").run(lambda _: client.close())
+        running = asyncio.create_task(own.subscribe("asyncio").run(handle))
+        await begun.wait()
+        await client.close()
+        assert running.done()
+
+    on_asyncio(on_loop)
+    assert [store.lag(name) for name in ("closes-itself", "asyncio")] == [0, 0]

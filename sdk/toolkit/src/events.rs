@@ -67,16 +67,14 @@ impl Events {
         self.writer.enqueue(&item(E::NAME, &codec::encode("event", event)?)?).await
     }
 
+    /// Like [`Self::publish`], for an event that is JSON already.
+    pub async fn publish_json(&self, name: &str, json: &[u8]) -> Result<()> {
+        self.writer.write(&checked_item(name, json)?).await.map(drop)
+    }
+
     /// Like [`Self::enqueue`], for an event that is JSON already.
     pub async fn enqueue_json(&self, name: &str, json: &[u8]) -> Result<()> {
-        codec::check_size("event", json, limits::VALUE_BYTES)?;
-        let invalid = |cause: &dyn fmt::Display| Error::Encode {
-            what: "event",
-            cause: format!("it is not JSON: {cause}"),
-        };
-        let text = std::str::from_utf8(json).map_err(|cause| invalid(&cause))?;
-        serde_json::from_str::<IgnoredAny>(text).map_err(|cause| invalid(&cause))?;
-        self.writer.enqueue(&item(name, json)?).await
+        self.writer.enqueue(&checked_item(name, json)?).await
     }
 
     /// Waits until Redis has all that this process queued, and gives the first failure since the last flush.
@@ -100,6 +98,15 @@ impl Events {
         let steps = stream::unfold(reader, async |mut reader| Some((reader.next().await, reader))).boxed();
         Ok(Subscription { steps, entry: None, select, origin: log.namespace().origin, skip_own: false })
     }
+}
+
+fn checked_item(name: &str, json: &[u8]) -> Result<Vec<u8>> {
+    codec::check_size("event", json, limits::VALUE_BYTES)?;
+    let invalid =
+        |cause: &dyn fmt::Display| Error::Encode { what: "event", cause: format!("it is not JSON: {cause}") };
+    let text = std::str::from_utf8(json).map_err(|cause| invalid(&cause))?;
+    serde_json::from_str::<IgnoredAny>(text).map_err(|cause| invalid(&cause))?;
+    item(name, json)
 }
 
 fn item(name: &str, json: &[u8]) -> Result<Vec<u8>> {

@@ -58,7 +58,13 @@ impl Consumer {
     /// A new worker. Exactly one party takes the events: one such worker, or the caller of [`Self::poll_event`].
     pub fn worker(&self, takes_events: bool) -> Result<Worker> {
         let shared = &self.0.get()?.shared;
-        Ok(Worker::new(self.process(), shared.workers.clone(), shared.options.batches, takes_events))
+        Ok(Worker::new(
+            self.process(),
+            shared.workers.clone(),
+            shared.stop.clone(),
+            shared.options.batches,
+            takes_events,
+        ))
     }
 
     /// The next event, or `None` once the consumer has ended and every event is taken.
@@ -71,7 +77,8 @@ impl Consumer {
         Ok(self.0.get()?.shared.workers.lost())
     }
 
-    /// Fails whatever any worker has in hand, so that a stop does not wait for deliveries that nobody will acknowledge.
+    /// Returns whatever any worker has in hand, so that a stop does not wait for deliveries that nobody will acknowledge. For a
+    /// delivery, that counts toward no attempt limit.
     pub fn give_back(&self) {
         self.0.get().into_iter().for_each(|it| it.shared.workers.give_back());
     }

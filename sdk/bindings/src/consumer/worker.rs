@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use rsc::Message;
 use rsc::consumer::offers::Taken;
+use tokio_util::sync::CancellationToken;
 
 use super::events::Event;
 use super::queue::Queue;
@@ -21,8 +22,29 @@ use crate::process::{Local, Process, lock};
 
 const NOT_ACKNOWLEDGED: &str = "it was not acknowledged";
 
-/// What a worker has in hand, and how many checks have found it there.
-type Hand = Mutex<Option<(Taken, u32)>>;
+/// What a worker has in hand.
+struct InHand {
+    taken: Taken,
+    /// How many checks have found it there.
+    checks: u32,
+    /// The record, if [`Worker::poll_next`] took it by itself, as it does for every delivery.
+    single: Option<Message>,
+}
+
+impl InHand {
+    fn fail(self) {
+        let _ = self.taken.settle(Err(NOT_ACKNOWLEDGED), Duration::ZERO, &mut Vec::new());
+    }
+
+    fn give_back(self) {
+        let Some(message) = &self.single else { return self.fail() };
+        // Unlike a failure, a delay counts toward no attempt limit.
+        message.retry_after(Duration::ZERO);
+        let _ = self.taken.settle(Ok(()), Duration::ZERO, &mut Vec::new());
+    }
+}
+
+type Hand = Mutex<Option<InHand>>;
 
 /// What the workers of one consumer share.
 #[derive(Default)]
@@ -33,7 +55,7 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    fn each(&self, mut visit: impl FnMut(u64, &mut Option<(Taken, u32)>)) {
+    fn each(&self, mut visit: impl FnMut(u64, &mut Option<InHand>)) {
         lock(&self.hands).iter().for_each(|(id, hand)| visit(*id, &mut lock(hand)));
     }
 
@@ -41,7 +63,7 @@ impl Workers {
     pub(super) fn check_hands(&self) -> u32 {
         let mut oldest = 0;
         self.each(|_, hand| {
-            if let Some((_, checks)) = hand.as_mut().filter(|(taken, _)| !taken.is_lost()) {
+            if let Some(InHand { checks, .. }) = hand.as_mut().filter(|it| !it.taken.is_lost()) {
                 *checks += 1;
                 oldest = oldest.max(*checks);
             }
@@ -50,23 +72,17 @@ impl Workers {
     }
 
     pub(super) fn lose_grants_in_hand(&self) {
-        self.each(|_, hand| hand.iter().for_each(|(taken, _)| taken.lose()));
+        self.each(|_, hand| hand.iter().for_each(|it| it.taken.lose()));
     }
 
     pub(super) fn lost(&self) -> Vec<u64> {
         let mut lost = Vec::new();
-        self.each(|id, hand| lost.extend(hand.as_ref().filter(|(taken, _)| taken.is_lost()).map(|_| id)));
+        self.each(|id, hand| lost.extend(hand.as_ref().filter(|it| it.taken.is_lost()).map(|_| id)));
         lost
     }
 
     pub(super) fn give_back(&self) {
-        self.each(|_, hand| give_back(hand));
-    }
-}
-
-fn give_back(hand: &mut Option<(Taken, u32)>) {
-    if let Some((taken, _)) = hand.take() {
-        let _ = taken.settle(Err(NOT_ACKNOWLEDGED), Duration::ZERO, &mut Vec::new());
+        self.each(|_, hand| hand.take().into_iter().for_each(InHand::give_back));
     }
 }
 
@@ -99,6 +115,7 @@ struct State {
     id: u64,
     workers: Arc<Workers>,
     hand: Arc<Hand>,
+    stop: CancellationToken,
     takes_batches: bool,
     takes_events: bool,
     /// It may be among the idle workers, or have been woken for an offer.
@@ -108,7 +125,7 @@ struct State {
 impl Drop for State {
     fn drop(&mut self) {
         lock(&self.workers.hands).remove(&self.id);
-        give_back(&mut lock(&self.hand));
+        lock(&self.hand).take().into_iter().for_each(InHand::fail);
         self.stop_waiting();
     }
 }
@@ -125,12 +142,13 @@ impl Worker {
     pub(super) fn new(
         process: &'static Process,
         workers: Arc<Workers>,
+        stop: CancellationToken,
         takes_batches: bool,
         takes_events: bool,
     ) -> Self {
         let (id, hand) = (workers.made.fetch_add(1, Ordering::Relaxed), Arc::<Hand>::default());
         lock(&workers.hands).insert(id, hand.clone());
-        let state = State { id, workers, hand, takes_batches, takes_events, is_waiting: false };
+        let state = State { id, workers, hand, stop, takes_batches, takes_events, is_waiting: false };
         Self { state: Local::new(process, state), id, records: Vec::new() }
     }
 
@@ -140,6 +158,7 @@ impl Worker {
     }
 
     /// Takes records, or else `waker` is woken when there may be some. Call it only when a handler can start at once.
+    /// After a stop it takes none.
     pub fn poll_next(&mut self, waker: &Waker) -> Poll<Result<Next>> {
         let state = self.state.get_mut()?;
         if lock(&state.hand).is_some() {
@@ -158,9 +177,14 @@ impl Worker {
             state.is_waiting = true;
             let offer = ready!(state.workers.queue.poll_offer(state.id, waker));
             state.is_waiting = false;
+            // The shard's reader hears of a stop only later.
+            if offer.is_some() && state.stop.is_cancelled() {
+                continue;
+            }
             match offer.map(|offer| offer.accept(state.takes_batches, &mut self.records)) {
                 Some(Some(taken)) => {
-                    *lock(&state.hand) = Some((taken, 0));
+                    let single = if let [only] = &self.records[..] { Some(only.clone()) } else { None };
+                    *lock(&state.hand) = Some(InHand { taken, checks: 0, single });
                     return Poll::Ready(Ok(Next::Records));
                 }
                 None if !state.takes_events => return Poll::Ready(Ok(Next::Ended)),
@@ -188,13 +212,14 @@ impl Worker {
 
     fn settle_within(&mut self, outcome: Result<(), &str>, turn: Duration) -> Result<bool> {
         let mut hand = lock(&self.state.get()?.hand);
-        *hand = hand.take().and_then(|(taken, _)| Some((taken.settle(outcome, turn, &mut self.records)?, 0)));
+        let next = hand.take().and_then(|it| it.taken.settle(outcome, turn, &mut self.records));
+        *hand = next.map(|taken| InHand { taken, checks: 0, single: None });
         Ok(hand.is_some())
     }
 
     /// Acknowledges the records in hand at once. The call waits until Redis has that, as [`rsc::Delivery::commit`] does.
     pub fn commit(&mut self) -> Result<Call<()>> {
-        let (taken, _) = lock(&self.state.get()?.hand)
+        let InHand { taken, .. } = lock(&self.state.get()?.hand)
             .take()
             .ok_or_else(|| Error::new(Kind::Closed, "the delivery is already settled"))?;
         let committed = taken.commit();
