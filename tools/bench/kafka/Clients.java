@@ -13,24 +13,33 @@ import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.IntConsumer;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.consumer.Consumer;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.Callback;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
 /**
- * Kafka's side of rsc-bench: one producer and one member of a group, each on its own thread.
+ * Kafka's side of rsc-bench: one producer and one member of a group, each on its own thread, with
+ * or without a transactional stage between them.
  *
  * <p>Its arguments are a broker's address, a file of records, and the numbers of partitions and of
- * copies. It prints the versions once the brokers are up. Then it runs a round for each codec that
- * is named on standard input, and prints its nanoseconds. Any failure ends the program.
+ * copies. It prints the versions once the brokers are up. Then it runs a round for each line of
+ * standard input, and prints its nanoseconds. A line is a codec, a codec and "in transactions" for
+ * a backlog through a stage, or "latency" for each record's time through a stage. Any failure ends
+ * the program.
  */
 final class Clients {
   private static final Map<String, Object> PRODUCER =
@@ -64,6 +73,22 @@ final class Clients {
           4 << 20,
           "receive.buffer.bytes",
           -1);
+
+  private static final Map<String, Object> TRANSACTIONAL_PRODUCER = Map.of("retry.backoff.ms", 5);
+
+  private static final Map<String, Object> TRANSACTIONAL_CONSUMER =
+      Map.of("isolation.level", "read_committed", "enable.auto.commit", false);
+
+  private static final Map<String, Object> PROMPT_PRODUCER =
+      Map.of("linger.ms", 0, "batch.size", 16 << 10);
+
+  private static final Map<String, Object> PROMPT_CONSUMER =
+      Map.of("fetch.min.bytes", 1, "fetch.max.wait.ms", 500);
+
+  private static final Duration COMMIT_INTERVAL = Duration.ofMillis(100);
+
+  /** The time between two sends when each record is timed. */
+  private static final Duration GAP = Duration.ofMillis(1);
 
   /** How long a round may go without progress. */
   private static final Duration STALL = Duration.ofSeconds(60);
@@ -136,12 +161,24 @@ final class Clients {
       }
       System.out.printf("Kafka %s on Java %d%n", version(), Runtime.version().feature());
       int rounds = 0;
-      for (String codec; (codec = input.readLine()) != null; ) {
+      for (String line; (line = input.readLine()) != null; ) {
         var topic = "round-" + rounds++;
-        admin.createTopics(List.of(new NewTopic(topic, partitions, copies))).all().get();
-        long nanos = round(topic, codec);
-        admin.deleteTopics(List.of(topic)).all().get();
-        System.out.println(nanos);
+        boolean latency = line.equals("latency");
+        boolean staged = latency || line.endsWith(" in transactions");
+        var codec = latency ? "none" : line.split(" ")[0];
+        var topics = staged ? List.of(topic, topic + "-output") : List.of(topic);
+        admin
+            .createTopics(
+                topics.stream().map(name -> new NewTopic(name, partitions, copies)).toList())
+            .all()
+            .get();
+        long[] nanos =
+            staged
+                ? stageRound(topic, topics.get(1), codec, latency)
+                : new long[] {round(topic, codec)};
+        admin.deleteTopics(topics).all().get();
+        System.out.println(
+            LongStream.of(nanos).mapToObj(Long::toString).collect(Collectors.joining(" ")));
       }
     }
   }
@@ -162,11 +199,14 @@ final class Clients {
         var consumer =
             new KafkaConsumer<>(settings(CONSUMER, "group.id", topic), bytesIn, bytesIn)) {
       consumer.subscribe(List.of(topic));
-      prime(topic, producer, consumer);
+      prime(topic, producer);
+      awaitPrimed(consumer);
 
       long start = System.nanoTime();
-      var sending = CompletableFuture.runAsync(() -> send(topic, producer), Clients::onNewThread);
-      receive(consumer);
+      var sending =
+          CompletableFuture.runAsync(
+              () -> send(topic, producer, number -> {}), Clients::onNewThread);
+      receive(consumer, number -> {});
       sending.join();
       long nanos = System.nanoTime() - start;
 
@@ -178,24 +218,140 @@ final class Clients {
     }
   }
 
+  /**
+   * Returns the time of a backlog until its last commit or, for latency, that of each record until
+   * it is read.
+   */
+  private long[] stageRound(String input, String output, String codec, boolean latency) {
+    var sends = settings(PRODUCER, "compression.type", codec);
+    var reads = new HashMap<>(CONSUMER);
+    reads.putAll(TRANSACTIONAL_CONSUMER);
+    if (latency) {
+      sends.putAll(PROMPT_PRODUCER);
+      reads.putAll(PROMPT_CONSUMER);
+    }
+    var emits = settings(sends, "transactional.id", input);
+    emits.putAll(TRANSACTIONAL_PRODUCER);
+    var bytesOut = new ByteArraySerializer();
+    var bytesIn = new ByteArrayDeserializer();
+    try (var source = new KafkaProducer<>(sends, bytesOut, bytesOut);
+        var stageIn = new KafkaConsumer<>(settings(reads, "group.id", input), bytesIn, bytesIn);
+        var stageOut = new KafkaProducer<>(emits, bytesOut, bytesOut);
+        var reader = new KafkaConsumer<>(settings(reads, "group.id", output), bytesIn, bytesIn)) {
+      stageIn.subscribe(List.of(input));
+      reader.subscribe(List.of(output));
+      prime(input, source);
+      stageOut.initTransactions();
+      stageOut.beginTransaction();
+      prime(output, stageOut);
+      stageOut.commitTransaction();
+      awaitPrimed(stageIn);
+      awaitPrimed(reader);
+
+      Runnable stage = () -> copy(stageIn, stageOut, output);
+      long[] nanos;
+      if (latency) {
+        nanos = timeEach(input, source, stage, reader);
+      } else {
+        send(input, source, number -> {});
+        long start = System.nanoTime();
+        stage.run();
+        nanos = new long[] {System.nanoTime() - start};
+        receive(reader, number -> {});
+      }
+      requireNoMore(reader);
+      return nanos;
+    }
+  }
+
+  /** Sends on a schedule, and times each record from when it was due. */
+  private long[] timeEach(
+      String input,
+      Producer<byte[], byte[]> source,
+      Runnable stage,
+      Consumer<byte[], byte[]> reader) {
+    long start = System.nanoTime();
+    long[] due =
+        LongStream.rangeClosed(1, payloads.size())
+            .map(turn -> start + turn * GAP.toNanos())
+            .toArray();
+    IntConsumer untilDue =
+        number -> {
+          for (long left; (left = due[number] - System.nanoTime()) > 0; ) {
+            LockSupport.parkNanos(left);
+          }
+        };
+    var staging = CompletableFuture.runAsync(stage, Clients::onNewThread);
+    var sending =
+        CompletableFuture.runAsync(() -> send(input, source, untilDue), Clients::onNewThread);
+    long[] nanos = new long[due.length];
+    receive(reader, number -> nanos[number] = System.nanoTime() - due[number]);
+    sending.join();
+    staging.join();
+    return nanos;
+  }
+
+  /**
+   * The consume-transform-produce loop. It commits at each interval, and at once after the last
+   * record.
+   */
+  private void copy(
+      Consumer<byte[], byte[]> consumer, Producer<byte[], byte[]> producer, String output) {
+    long deadline = System.nanoTime() + STALL.toNanos();
+    for (int copied = 0; copied < payloads.size(); ) {
+      var offsets = new HashMap<TopicPartition, OffsetAndMetadata>();
+      long commitAt = System.nanoTime() + COMMIT_INTERVAL.toNanos();
+      producer.beginTransaction();
+      for (long left;
+          copied < payloads.size() && (left = (commitAt - System.nanoTime()) / 1_000_000) > 0; ) {
+        var records = consumer.poll(Duration.ofMillis(left));
+        for (var record : records) {
+          producer.send(new ProducerRecord<>(output, record.key(), record.value()));
+        }
+        offsets.putAll(records.nextOffsets());
+        copied += records.count();
+      }
+      if (!offsets.isEmpty()) {
+        producer.sendOffsetsToTransaction(offsets, consumer.groupMetadata());
+        deadline = System.nanoTime() + STALL.toNanos();
+      }
+      // This fails if any of the sends did.
+      producer.commitTransaction();
+      require(System.nanoTime() < deadline, "inputs are missing");
+    }
+  }
+
+  /** Reads to the end, as transactions' markers take offsets and so hide the number of records. */
+  private static void requireNoMore(Consumer<byte[], byte[]> consumer) {
+    long deadline = System.nanoTime() + STALL.toNanos();
+    for (var end : consumer.endOffsets(consumer.assignment()).entrySet()) {
+      while (consumer.position(end.getKey()) < end.getValue()) {
+        require(consumer.poll(POLL).isEmpty(), "a record was stored twice");
+        require(System.nanoTime() < deadline, "the output has no end");
+      }
+    }
+  }
+
   private static void onNewThread(Runnable work) {
     new Thread(work).start();
   }
 
-  /** Passes one record through each partition, so that no set-up is left for the timed part. */
-  private void prime(
-      String topic, Producer<byte[], byte[]> producer, Consumer<byte[], byte[]> consumer) {
+  /** Sends one record to each partition, so that no set-up is left for the timed part. */
+  private void prime(String topic, Producer<byte[], byte[]> producer) {
     for (int partition = 0; partition < partitions; partition++) {
       producer.send(new ProducerRecord<>(topic, partition, null, new byte[0]));
     }
     producer.flush();
+  }
+
+  private void awaitPrimed(Consumer<byte[], byte[]> consumer) {
     long deadline = System.nanoTime() + STALL.toNanos();
     for (int arrived = 0; arrived < partitions; arrived += consumer.poll(POLL).count()) {
       require(System.nanoTime() < deadline, "a partition was not assigned");
     }
   }
 
-  private void send(String topic, Producer<byte[], byte[]> producer) {
+  private void send(String topic, Producer<byte[], byte[]> producer, IntConsumer beforeSend) {
     Callback check =
         (receipt, error) -> {
           if (error != null) {
@@ -203,6 +359,7 @@ final class Clients {
           }
         };
     for (int number = 0; number < payloads.size(); number++) {
+      beforeSend.accept(number);
       var key = keys.get(number % keys.size());
       producer.send(new ProducerRecord<>(topic, key, payloads.get(number)), check);
     }
@@ -210,7 +367,7 @@ final class Clients {
   }
 
   /** Returns once every record has arrived whole, once, and in its key's order. */
-  private void receive(Consumer<byte[], byte[]> consumer) {
+  private void receive(Consumer<byte[], byte[]> consumer, IntConsumer onArrival) {
     long firstOrder = order(payloads.get(0));
     int length = payloads.get(0).length;
     int[] due = IntStream.range(0, keys.size()).toArray();
@@ -224,6 +381,7 @@ final class Clients {
           throw new IllegalStateException(number + " arrived when " + due[key] + " was due");
         }
         due[key] += due.length;
+        onArrival.accept(number);
       }
       arrived += records.count();
       if (!records.isEmpty()) {

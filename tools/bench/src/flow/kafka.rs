@@ -18,11 +18,19 @@ const CLUSTER_ID: &str = "cnNjLWJlbmNoLWthZmthAA";
 const JVM: [&str; 3] = ["-XX:+UseParallelGC", "-Xms2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"];
 const NO_JAVA: &str = "Kafka needs a JDK of version 17 or later; install it with `tools/setup/kafka`";
 
+/// The variant for which the clients time each record through a transactional stage.
+pub(crate) const STAGE_LATENCY: &str = "latency";
+
 fn java(jars: &Path) -> Command {
     let home = std::env::var_os("JAVA_HOME").filter(|home| !home.is_empty());
     let mut command = Command::new(home.map_or("java".into(), |home| PathBuf::from(home).join("bin/java")));
     command.args(JVM).arg("-cp").arg(jars.join("*"));
     command
+}
+
+/// One node, whose rounds are a backlog through a transactional stage.
+pub(crate) async fn start_for_stages() -> Result<Broker> {
+    Ok(Broker { variants: ["lz4 in transactions", "zstd in transactions"], ..start(false).await? })
 }
 
 pub(crate) async fn start(durable: bool) -> Result<Broker> {

@@ -4,6 +4,7 @@
 //! same check. Only what is particular to a side is in its file.
 
 pub(crate) mod ceiling;
+pub(crate) mod import;
 pub(crate) mod kafka;
 mod load;
 pub(crate) mod nats;
@@ -13,6 +14,7 @@ pub(crate) mod program;
 pub(crate) mod redis_streams;
 pub(crate) mod sdk;
 mod side;
+pub(crate) mod stage;
 
 use std::time::{Duration, Instant};
 
@@ -106,8 +108,7 @@ impl Workload {
             // A repeat may have come after the last record.
             arrivals.all().await?;
         }
-        let stored = side.stored().await?;
-        ensure!(stored == load.records, "{} records were sent and {stored} stored", load.records);
+        ensure_stored(&side, load).await?;
         env.clear().await.map(|()| cost)
     }
 
@@ -122,6 +123,12 @@ impl Workload {
         ensure_room(env, load).await?;
         self.run(env, Streams::create(env, SHARDS).await?.read_by(reader), load).await
     }
+}
+
+pub(crate) async fn ensure_stored(side: &impl Side, load: &Load) -> Result<()> {
+    let stored = side.stored().await?;
+    ensure!(stored == load.records, "{} records were sent and {stored} stored", load.records);
+    Ok(())
 }
 
 async fn ensure_room(env: &Environment, load: &Load) -> Result<()> {

@@ -63,16 +63,22 @@ impl Peer {
         Ok(peer)
     }
 
-    /// Sends and handles the load at once in each variant, and returns their records a second.
+    /// Runs a round in each variant, and returns their records a second.
     pub(crate) async fn rates(&mut self) -> Result<[f64; 2]> {
         let mut rates = [0.0; 2];
         for (rate, variant) in rates.iter_mut().zip(self.variants) {
-            self.clients.get_mut().write_all(format!("{variant}\n").as_bytes()).await?;
-            let answer = self.answer().await?;
-            let nanos: f64 = answer.parse().with_context(|| format!("the clients answered {answer:?}"))?;
+            let nanos = *self.ask(variant).await?.first().context("the clients gave no time")?;
             *rate = self.records as f64 * 1e9 / nanos;
         }
         Ok(rates)
+    }
+
+    /// Runs one round, and returns the nanoseconds that the clients print for it.
+    pub(crate) async fn ask(&mut self, variant: &str) -> Result<Vec<f64>> {
+        self.clients.get_mut().write_all(format!("{variant}\n").as_bytes()).await?;
+        let answer = self.answer().await?;
+        let nanos: Result<_, _> = answer.split_whitespace().map(str::parse).collect();
+        nanos.with_context(|| format!("the clients answered {answer:?}"))
     }
 
     async fn answer(&mut self) -> Result<String> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rsc::Producer;
 use rsc::api::Create;
+use rsc::{ConsumerBuilder, Message, Producer};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -33,6 +33,34 @@ impl<'a> Stream<'a> {
         ensure!(routing.min_replicas >= replicas, "sends would not wait for Redis's replica");
         Ok(Self { env, producer: env.client.producer(&name).await?, name, shards })
     }
+
+    /// Starts the group's one member with `run`, and waits until it has every shard.
+    pub(super) async fn start_consumer<F>(&self, run: impl FnOnce(ConsumerBuilder) -> F) -> Result<Consuming>
+    where
+        F: Future<Output = rsc::Result<()>> + Send + 'static,
+    {
+        let (stop, (assigned, mut assignments)) = (CancellationToken::new(), mpsc::unbounded_channel());
+        let consumer =
+            self.env.client.consumer(&self.name, GROUP).shutdown_on(stop.clone().cancelled_owned());
+        let consumer = consumer.on_assigned(move |_| {
+            let _ = assigned.send(Instant::now());
+            async {}
+        });
+        let running = run(consumer);
+        let tasks = JoinSet::from_iter([async { Ok(running.await?) }]);
+        let mut consuming = Consuming { since: Instant::now(), tasks, stop };
+        let mut times = Vec::new();
+        let every_shard = async {
+            while times.len() < self.shards {
+                let time =
+                    timeout(STALL_TIMEOUT, assignments.recv()).await.context("a shard was not assigned")?;
+                times.push(time.context("the consumer ended")?);
+            }
+            Ok(times[0])
+        };
+        consuming.since = consuming.during(every_shard).await?;
+        Ok(consuming)
+    }
 }
 
 impl Side for Stream<'_> {
@@ -48,30 +76,11 @@ impl Side for Stream<'_> {
     }
 
     async fn consume(&self, sink: Arc<impl Sink>) -> Result<Consuming> {
-        let (stop, (assigned, mut assignments)) = (CancellationToken::new(), mpsc::unbounded_channel());
-        let consumer =
-            self.env.client.consumer(&self.name, GROUP).shutdown_on(stop.clone().cancelled_owned());
-        let consumer = consumer.on_assigned(move |_| {
-            let _ = assigned.send(Instant::now());
-            async {}
-        });
-        let running = consumer.run(move |message| {
+        let handler = move |message: Message| {
             sink.take(message.payload());
             async { anyhow::Ok(()) }
-        });
-        let tasks = JoinSet::from_iter([async { Ok(running.await?) }]);
-        let mut consuming = Consuming { since: Instant::now(), tasks, stop };
-        let mut times = Vec::new();
-        let every_shard = async {
-            while times.len() < self.shards {
-                let time =
-                    timeout(STALL_TIMEOUT, assignments.recv()).await.context("a shard was not assigned")?;
-                times.push(time.context("the consumer ended")?);
-            }
-            Ok(times[0])
         };
-        consuming.since = consuming.during(every_shard).await?;
-        Ok(consuming)
+        self.start_consumer(|consumer| consumer.run(handler)).await
     }
 
     async fn stored(&self) -> Result<usize> {

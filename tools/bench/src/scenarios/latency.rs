@@ -62,11 +62,16 @@ pub(super) struct Round {
 
 /// Sends `load` to a stream that has never had a record.
 pub(super) async fn through_sdk(stream: &sdk::Stream<'_>, load: &Load) -> Result<Round> {
+    between(stream, stream, load).await
+}
+
+/// Sends `load` to `input`, and handles it from `output`.
+pub(super) async fn between(input: &sdk::Stream<'_>, output: &sdk::Stream<'_>, load: &Load) -> Result<Round> {
     let send = |number| {
-        let (producer, record) = (stream.producer.clone(), load.record(number));
+        let (producer, record) = (input.producer.clone(), load.record(number));
         async move { Ok(producer.send_record(record).await.map(drop)?) }
     };
-    round(stream, load, send).await
+    round(output, load, send).await
 }
 
 async fn round<F>(side: &impl Side, load: &Load, send: impl Fn(usize) -> F) -> Result<Round>

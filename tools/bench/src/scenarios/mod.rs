@@ -12,6 +12,7 @@ mod near_cache;
 mod neighbours;
 mod parallel_keys;
 mod peers;
+mod pipelines;
 mod post;
 mod python;
 mod steady;
@@ -66,6 +67,15 @@ scenarios! {
     "neighbours" => neighbours::run;
     /// The SDK's memory behind a full stream or a slow handler
     "memory" => memory::run, in_either_format, child memory::child;
+    // Pipelines
+    /// A stage, against the same work done at least once
+    "stage" => pipelines::stage, in_either_format;
+    /// A stage, against Kafka's transactional loop
+    "stage-kafka" => peers::kafka_stage, in_either_format;
+    /// From a send through a stage to a handler, against one hop and against Kafka
+    "stage-latency" => pipelines::stage_latency, in_either_format;
+    /// A named producer, against an ordinary one
+    "import" => pipelines::import, in_either_format;
     // Python
     /// The Python package, against redis-py
     "python" => python::redis, in_either_format;

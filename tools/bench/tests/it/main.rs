@@ -38,13 +38,15 @@ macro_rules! smoke_tests {
 smoke_tests! {
     plain: produce, consume, latency, idle, neighbours, memory, parallel_keys, post, event_append, event_load, handover,
     takeover, reshard, failover, busy_cores, changes, members, joins, assignor, local_read, near_cache, change, events,
-    request, churn, elastic_drain, key_isolation, autoscale, balance
+    request, churn, elastic_drain, key_isolation, autoscale, balance, stage
 }
 
 smoke_tests! {
-    packed: produce, consume, end_to_end_cluster, end_to_end_durable, latency, skewed_drain, keeping_up,
+    packed: produce, consume, end_to_end_cluster, end_to_end_durable, latency, skewed_drain, keeping_up, import,
     #[ignore = "needs tools/setup/kafka"] kafka,
     #[ignore = "needs tools/setup/kafka"] kafka_durable,
+    #[ignore = "needs tools/setup/kafka"] stage_kafka,
+    #[ignore = "needs tools/setup/kafka"] stage_latency,
     #[ignore = "needs tools/setup/python-bench"] python,
     #[ignore = "needs tools/setup/python-bench and kafka"] python_kafka,
     #[ignore = "needs tools/setup/python-bench"] python_latency,
