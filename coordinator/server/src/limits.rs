@@ -16,6 +16,8 @@ pub(crate) const REQUEST_TIMEOUT: Duration = ms(4500);
 pub(crate) const MIN_REQUEST_TIMEOUT: Duration = ms(750);
 /// How long a held request may take after its hold: enough for one election.
 pub(crate) const TIMEOUT_AFTER_HOLD: Duration = ms(2000);
+/// A forwarded request that is dropped this long after its hold has timed out. No member of the SDK gives up sooner.
+pub(crate) const OVERDUE_AFTER_HOLD: Duration = ms(500);
 /// Each step of a request ends this long before its caller, so that the most exact error gets through.
 pub(crate) const MARGIN: Duration = ms(150);
 /// The backoff after a failed try at the leader. A new leader cuts it short.
@@ -52,6 +54,8 @@ pub(crate) const CONNECTION_BYTES: u64 = 48 << 10;
 /// What an open request on a multiplexed connection takes beside its frame: a heartbeat, and any other.
 pub(crate) const HELD_HEARTBEAT_BYTES: usize = 4 << 10;
 pub(crate) const OPEN_REQUEST_BYTES: usize = 16 << 10;
+/// For members' heartbeats that find no room to be held, and are answered at once. It is part of [`BASE_MEMORY`].
+pub(crate) const RENEWAL_MEMORY: u64 = 16 << 20;
 /// What a node needs apart from its connections and [`REQUEST_MEMORY`].
 pub(crate) const BASE_MEMORY: u64 = 128 << 20;
 /// The least that a limit on memory lowers the connections to.
@@ -112,6 +116,8 @@ pub(crate) const KEEP_ALIVE_FORWARDED_BYTES: usize = 64 << 10;
 pub(crate) const FRAMES_AT_ONCE: usize = 64;
 /// Disconnects that a node reports to the leader at once. One closed connection can bring thousands.
 pub(crate) const DISCONNECT_REPORTS: usize = 32;
+/// Those and the ones that wait their turn. A member whose disconnect is not reported lasts until its lease ends.
+pub(crate) const PENDING_DISCONNECT_REPORTS: usize = 32_768;
 pub(crate) const CERTIFICATE_CHECK_EVERY: Duration = ms(2000);
 
 // Redis

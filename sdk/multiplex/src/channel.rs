@@ -10,7 +10,7 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use http::header::{CONNECTION, UPGRADE};
 use http::{Method, Response, StatusCode};
@@ -144,7 +144,16 @@ impl Shared {
     async fn read(&self, io: impl AsyncRead + Unpin) -> io::Result<Infallible> {
         let mut frames = frame::reader(io, limits::REPLY_BYTES);
         while let Some(bytes) = frames.next().await {
-            let (id, reply) = frame::read_reply(bytes?.freeze())?;
+            let bytes = bytes?.freeze();
+            if bytes.len() > limits::BUFFER_BYTES {
+                // The buffer has grown to hold this frame, and would stay that size.
+                let grown = std::mem::replace(
+                    frames.read_buffer_mut(),
+                    BytesMut::with_capacity(limits::BUFFER_BYTES),
+                );
+                frames.read_buffer_mut().extend_from_slice(&grown);
+            }
+            let (id, reply) = frame::read_reply(bytes)?;
             let sender = {
                 let mut state = self.state();
                 state.last_heard = Instant::now();
@@ -210,9 +219,19 @@ impl Drop for Task {
 async fn upgrade(handshake: RequestBuilder) -> Result<Upgraded, Box<(Outcome, Duration)>> {
     let failed = |error: reqwest::Error| Box::new((broken(&error), Duration::ZERO));
     let declined = |lasts| Box::new((Err(Failure::NotMultiplexed), lasts));
-    let reply = handshake.header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL).send().await;
-    let reply =
-        reply.map_err(|it| if it.is_connect() { failed(it) } else { declined(limits::MAYBE_DECLINED) })?;
+    let ask =
+        |request: RequestBuilder| request.header(CONNECTION, "upgrade").header(UPGRADE, PROTOCOL).send();
+    let copies = handshake.try_clone().zip(handshake.try_clone());
+    let reply = match (ask(handshake).await, copies) {
+        // Some proxies close a connection that asks for an upgrade. Falling back costs every member a connection, so it
+        // takes a second failure, after an ordinary request got through.
+        (Err(error), Some((ordinary, again))) if !error.is_connect() => {
+            ordinary.send().await.map_err(failed)?;
+            let reply = ask(again).await;
+            reply.map_err(|it| if it.is_connect() { failed(it) } else { declined(limits::MAYBE_DECLINED) })?
+        }
+        (reply, _) => reply.map_err(failed)?,
+    };
     let (status, headers) = (reply.status(), reply.headers().clone());
     match status {
         StatusCode::SWITCHING_PROTOCOLS if headers.get(UPGRADE).is_some_and(|it| it == PROTOCOL) => {

@@ -153,7 +153,7 @@ impl Drop for AuditLine {
 
 impl AuditLine {
     /// Gives `request` its [`AuditRecord`].
-    pub(super) fn begin(log: &Arc<AuditLog>, request: &mut Request) -> Self {
+    pub(super) fn begin<B>(log: &Arc<AuditLog>, request: &mut Request<B>) -> Self {
         let record = AuditRecord::default();
         request.extensions_mut().insert(record.clone());
         Self {

@@ -81,7 +81,8 @@ impl ApiRequest {
         F: Future<Output = Result<Reply>>,
     {
         let coordinator = &self.app.coordinator;
-        let mut hold_until = self.arrived + self.forwarded.as_ref().map_or(hold, |forwarded| forwarded.hold);
+        let hold = self.forwarded.as_ref().map_or(hold, |forwarded| forwarded.hold);
+        let mut hold_until = if self.may_hold { self.arrived + hold } else { self.arrived };
         let deadline = match self.forwarded {
             Some(_) => self.deadline,
             None => self.deadline.max(hold_until + limits::TIMEOUT_AFTER_HOLD),
@@ -115,10 +116,7 @@ impl ApiRequest {
                         hold_until = now;
                         continue;
                     }
-                    () = sleep_until(deadline) => {
-                        self.multiplexed.iter().for_each(|multiplexed| multiplexed.note_timeout());
-                        return Err(Error::no_quorum());
-                    }
+                    () = sleep_until(deadline) => return Err(Error::no_quorum()),
                 }
             };
             match outcome {
@@ -158,6 +156,8 @@ impl ApiRequest {
     async fn forward(&self, leader: &str, timeout: Duration, hold: Duration) -> Result<Reply> {
         let forwarded = self.forwarded_as(timeout, hold, &self.body);
         if let Some(multiplexed) = &self.multiplexed
+            // Other reads can have large replies, which must be counted before they are taken in.
+            && (!self.method.is_safe() || self.path().ends_with("/producer-routing"))
             && let Some(reply) = self.forward_multiplexed(multiplexed, leader, &forwarded).await?
         {
             return Ok(reply);
@@ -181,7 +181,11 @@ impl ApiRequest {
         let signature = self.app.forwarder.sign(self.head(target), forwarded)?;
         let headers =
             [(FORWARDED_HEADER, signature.as_bytes()), (REQUEST_ID_HEADER, self.request_id.as_bytes())];
-        match channel.call((&self.method, target), &headers, &self.body).await {
+        let overdue_at = Instant::now() + forwarded.hold + limits::OVERDUE_AFTER_HOLD;
+        let mut unanswered = Unanswered { channel: &channel, overdue_at: Some(overdue_at) };
+        let outcome = channel.call((&self.method, target), &headers, &self.body).await;
+        unanswered.disarm();
+        match outcome {
             Ok(response) => {
                 let reply = self.leaders_reply(response.status(), response.headers())?;
                 // A copy, or the reply would keep the channel's whole read buffer until it is written.
@@ -249,6 +253,27 @@ impl ApiRequest {
             return Err(Error::no_quorum());
         }
         Ok(Reply { status, body: Bytes::new(), retry: headers.contains_key(RETRY_AFTER) })
+    }
+}
+
+/// Tells a channel of a call that is dropped when its reply is overdue. The deadline here would not do, as a member
+/// with a short lease cancels before it.
+struct Unanswered<'a> {
+    channel: &'a Channel,
+    overdue_at: Option<Instant>,
+}
+
+impl Unanswered<'_> {
+    fn disarm(&mut self) {
+        self.overdue_at = None;
+    }
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if self.overdue_at.is_some_and(|at| Instant::now() >= at) {
+            self.channel.note_timeout();
+        }
     }
 }
 

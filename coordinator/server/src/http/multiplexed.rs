@@ -22,6 +22,10 @@ pub(super) struct Multiplexed {
     upstream: Mutex<Option<Upstream>>,
 }
 
+/// Among a request's extensions, says that there is no room to hold it.
+#[derive(Clone, Copy)]
+pub(super) struct NotHeld;
+
 /// The verdict on a token stands until it expires or the users change.
 struct VerifiedToken {
     user: Arc<User>,
@@ -68,9 +72,5 @@ impl Multiplexed {
         let (channel, _counted) = open()?;
         *upstream = Some(Upstream { leader: leader.to_owned(), channel: channel.clone(), _counted });
         Ok(channel)
-    }
-
-    pub(super) fn note_timeout(&self) {
-        lock(&self.upstream).iter().for_each(|upstream| upstream.channel.note_timeout());
     }
 }

@@ -21,7 +21,7 @@ use super::app::App;
 use super::audit::AuditRecord;
 use super::forwarding::{FORWARDED_HEADER, Forwarded, RequestHead};
 use super::memory::head_bytes;
-use super::multiplexed::Multiplexed;
+use super::multiplexed::{Multiplexed, NotHeld};
 use super::queries::BadQuery;
 use crate::budget::{BudgetExceeded, Reservation};
 use crate::error::{Error, Result};
@@ -45,6 +45,8 @@ pub(crate) struct ApiRequest {
     pub(super) arrived: Instant,
     /// When a request that is not held must have its answer.
     pub(super) deadline: Instant,
+    /// False if it is to be answered at once, whatever hold it asks for.
+    pub(super) may_hold: bool,
     /// Set if a follower forwarded it.
     pub(super) forwarded: Option<Forwarded>,
     pub(super) counted_forward: Option<CountedForward>,
@@ -88,6 +90,7 @@ impl ApiRequest {
             unique_id: fastrand::u64(..),
             arrived,
             deadline: arrived + limits::REQUEST_TIMEOUT,
+            may_hold: true,
             forwarded: None,
             counted_forward: None,
             connection: None,
@@ -108,6 +111,7 @@ impl ApiRequest {
         req.params = Some(RawPathParams::from_request_parts(&mut parts, &()).await.map_err(Error::invalid));
         req.connection = parts.extensions.remove();
         req.multiplexed = parts.extensions.remove();
+        req.may_hold = parts.extensions.get::<NotHeld>().is_none();
         req.upgrade = parts.extensions.remove();
         req.bad_query = parts.extensions.remove();
         req.audit = parts.extensions.remove().unwrap_or(req.audit);
@@ -210,6 +214,10 @@ impl ApiRequest {
 
     pub(super) fn head<'a>(&'a self, target: &'a str) -> RequestHead<'a> {
         RequestHead { method: &self.method, target, request_id: &self.request_id }
+    }
+
+    pub(super) fn path(&self) -> &str {
+        self.uri.path()
     }
 
     pub(super) fn path_and_query(&self) -> &str {

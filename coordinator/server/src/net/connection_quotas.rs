@@ -7,6 +7,8 @@
 //! - Users have quotas, by address and by name, and are never evicted.
 //! - Nodes are not counted. But a forwarded request takes a connection on both nodes, which counts for the client.
 //! - The open requests of multiplexed connections share the memory that is allowed for users' connections.
+//! - A member gives up its room at each reply, and may find it taken. Its heartbeat then gets room that is set aside
+//!   for renewals, and is answered at once, so that room is soon free again.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv6Addr};
@@ -51,6 +53,12 @@ impl ConnectionLimits {
     fn per_user(self) -> usize {
         self.total - self.total / 8
     }
+
+    /// In whole connections, so that [`Self::per_user`] of them always fit.
+    fn bytes_per_user(self) -> u64 {
+        let connections = self.bytes / limits::CONNECTION_BYTES;
+        (connections - connections / 8) * limits::CONNECTION_BYTES
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,7 +71,9 @@ pub(crate) enum QuotaExceeded {
     User(usize),
     #[error("connections and open requests take all of the {0} MiB that this node has for them")]
     NodeMemory(u64),
-    #[error("your user's open requests take all of the {0} MiB that this node gives one user for them")]
+    #[error(
+        "your user's connections and open requests take all of the {0} MiB that this node gives one user for them"
+    )]
     UserMemory(u64),
 }
 
@@ -88,14 +98,51 @@ struct Counts {
     users: HashMap<IpAddr, usize>,
     by_name: HashMap<Arc<str>, usize>,
     all_users: usize,
-    request_bytes: HashMap<Arc<str>, u64>,
-    all_request_bytes: u64,
+    requests: Usage,
+    renewals: Usage,
+}
+
+/// The bytes of open requests.
+#[derive(Default)]
+struct Usage {
+    by_name: HashMap<Arc<str>, u64>,
+    all: u64,
+}
+
+impl Usage {
+    fn of(&self, name: &str) -> u64 {
+        self.by_name.get(name).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, name: &Arc<str>, bytes: u64) {
+        *self.by_name.entry(name.clone()).or_default() += bytes;
+        self.all += bytes;
+    }
+
+    fn remove(&mut self, name: &str, bytes: u64) {
+        self.all -= bytes;
+        match self.by_name.get_mut(name) {
+            Some(own) if *own > bytes => *own -= bytes,
+            _ => drop(self.by_name.remove(name)),
+        }
+    }
 }
 
 impl Counts {
     fn check_room(&self, bytes: u64, limits: ConnectionLimits) -> Result<(), QuotaExceeded> {
-        let used = self.all_users as u64 * limits::CONNECTION_BYTES + self.all_request_bytes;
+        let used = self.all_users as u64 * limits::CONNECTION_BYTES + self.requests.all;
         if used + bytes > limits.bytes { Err(QuotaExceeded::NodeMemory(limits.bytes >> 20)) } else { Ok(()) }
+    }
+
+    fn check_share(&self, name: &str, bytes: u64, limits: ConnectionLimits) -> Result<(), QuotaExceeded> {
+        let (connections, share) = (self.by_name.get(name).copied().unwrap_or(0), limits.bytes_per_user());
+        let used = connections as u64 * limits::CONNECTION_BYTES + self.requests.of(name);
+        if used + bytes > share { Err(QuotaExceeded::UserMemory(share >> 20)) } else { Ok(()) }
+    }
+
+    fn has_room_for_renewal(&self, name: &str, bytes: u64) -> bool {
+        self.renewals.all + bytes <= limits::RENEWAL_MEMORY
+            && self.renewals.of(name) + bytes <= limits::RENEWAL_MEMORY / 8 * 7
     }
 
     fn change_anonymous(
@@ -126,6 +173,7 @@ impl Counts {
         if self.by_name.get(name).is_some_and(|&own| own >= limits.per_user()) {
             return Err(QuotaExceeded::User(limits.per_user()));
         }
+        self.check_share(name, limits::CONNECTION_BYTES, limits)?;
         *self.users.entry(origin).or_default() += 1;
         *self.by_name.entry(name.clone()).or_default() += 1;
         self.all_users += 1;
@@ -239,21 +287,33 @@ impl Connection {
         Ok(CountedForward(self.quotas.clone(), origin, name))
     }
 
-    /// Counts an open request of a multiplexed connection for the user `name`.
+    /// Counts an open request of a multiplexed connection for the user `name`. `is_renewal` is asked only if there is no
+    /// room to hold it.
     pub(crate) fn count_request(
         &self,
         name: &Arc<str>,
         bytes: usize,
+        is_renewal: impl FnOnce() -> bool,
     ) -> Result<CountedRequest, QuotaExceeded> {
-        let (limits, bytes, mut counts) = (self.quotas.limits, bytes as u64, lock(&self.quotas.counts));
-        counts.check_room(bytes, limits)?;
-        let (own, share) = (counts.request_bytes.entry(name.clone()).or_default(), limits.bytes / 8 * 7);
-        if *own + bytes > share {
-            return Err(QuotaExceeded::UserMemory(share >> 20));
+        let (limits, bytes) = (self.quotas.limits, bytes as u64);
+        let counted =
+            |may_hold| CountedRequest { quotas: self.quotas.clone(), name: name.clone(), bytes, may_hold };
+        let mut counts = lock(&self.quotas.counts);
+        let room = counts.check_room(bytes, limits).and_then(|()| counts.check_share(name, bytes, limits));
+        let Err(refusal) = room else {
+            counts.requests.add(name, bytes);
+            return Ok(counted(true));
+        };
+        // It parses a body, so not under the lock.
+        drop(counts);
+        if is_renewal() {
+            let mut counts = lock(&self.quotas.counts);
+            if counts.has_room_for_renewal(name, bytes) {
+                counts.renewals.add(name, bytes);
+                return Ok(counted(false));
+            }
         }
-        *own += bytes;
-        counts.all_request_bytes += bytes;
-        Ok(CountedRequest(self.quotas.clone(), name.clone(), bytes))
+        Err(refusal)
     }
 
     pub(crate) fn count_as_node(&self) {
@@ -284,17 +344,25 @@ impl Drop for CountedForward {
 }
 
 /// Counts until it is dropped.
-pub(crate) struct CountedRequest(Arc<ConnectionQuotas>, Arc<str>, u64);
+pub(crate) struct CountedRequest {
+    quotas: Arc<ConnectionQuotas>,
+    name: Arc<str>,
+    bytes: u64,
+    may_hold: bool,
+}
+
+impl CountedRequest {
+    /// False if it has the room of renewals, and so must be answered at once.
+    pub(crate) fn may_hold(&self) -> bool {
+        self.may_hold
+    }
+}
 
 impl Drop for CountedRequest {
     fn drop(&mut self) {
-        let Self(quotas, name, bytes) = &*self;
-        let mut counts = lock(&quotas.counts);
-        counts.all_request_bytes -= bytes;
-        match counts.request_bytes.get_mut(name) {
-            Some(own) if *own > *bytes => *own -= bytes,
-            _ => drop(counts.request_bytes.remove(name)),
-        }
+        let counts = &mut *lock(&self.quotas.counts);
+        let usage = if self.may_hold { &mut counts.requests } else { &mut counts.renewals };
+        usage.remove(&self.name, self.bytes);
     }
 }
 
@@ -339,12 +407,12 @@ mod tests {
         let connections = Vec::from_iter((0..1000).map(|_| quotas.enter(host(1))));
         connections.iter().for_each(|it| it.count_as_user("a").unwrap());
         let (names, bytes) = (["a", "b"].map(Arc::from), limits::HELD_HEARTBEAT_BYTES + 1024);
-        let count = |name| connections[0].count_request(name, bytes);
+        let count = |name| connections[0].count_request(name, bytes, || false);
         let fill = |name| Vec::from_iter(std::iter::from_fn(|| count(name).ok()));
 
         let first = fill(&names[0]);
         assert!(first.len() > 100_000);
-        assert_eq!(count(&names[0]).err(), Some(QuotaExceeded::UserMemory(559)));
+        assert_eq!(count(&names[0]).err(), Some(QuotaExceeded::UserMemory(560)));
         let second = fill(&names[1]);
         assert!(second.len() > 5000);
         assert_eq!(count(&names[1]).err(), Some(QuotaExceeded::NodeMemory(639)));
@@ -352,7 +420,47 @@ mod tests {
 
         drop((first, second));
         let counts = lock(&quotas.counts);
-        assert_eq!((counts.all_request_bytes, counts.request_bytes.len()), (0, 0));
+        assert_eq!((counts.requests.all, counts.requests.by_name.len()), (0, 0));
+    }
+
+    /// Those of a node with the least memory, 96 MiB, for connections and requests.
+    fn small_quotas() -> Arc<ConnectionQuotas> {
+        ConnectionQuotas::new(ConnectionLimits::new(None, None, 20_000, Some(0)))
+    }
+
+    fn fill(connection: &Connection, name: &str, is_renewal: bool) -> Vec<CountedRequest> {
+        let name = name.into();
+        Vec::from_iter(std::iter::from_fn(|| connection.count_request(&name, 5000, || is_renewal).ok()))
+    }
+
+    #[test]
+    fn one_users_connections_and_requests_together_leave_room_for_another() {
+        let quotas = small_quotas();
+        let connections = Vec::from_iter((0..500).map(|_| quotas.enter(host(1))));
+        connections.iter().for_each(|it| it.count_as_user("greedy").unwrap());
+        let _requests = fill(&connections[0], "greedy", false);
+        let full = QuotaExceeded::UserMemory(84);
+        assert_eq!(quotas.enter(host(1)).count_as_user("greedy").as_ref(), Err(&full));
+        assert_eq!(connections[0].count_forward(host(1), "greedy").err(), Some(full));
+        quotas.enter(host(2)).count_as_user("admin").unwrap();
+    }
+
+    #[test]
+    fn a_member_whose_room_was_taken_still_renews_its_lease() {
+        let (quotas, name) = (small_quotas(), Arc::from("member"));
+        let connection = quotas.enter(host(1));
+        let heartbeat = |is_renewal| connection.count_request(&name, 5000, || is_renewal);
+        assert!(heartbeat(true).unwrap().may_hold());
+
+        let taken = (fill(&connection, "greedy", true), fill(&connection, "other", false));
+        assert_eq!(heartbeat(false).err(), Some(QuotaExceeded::NodeMemory(96)));
+        assert!(!heartbeat(true).unwrap().may_hold());
+        let renewals = fill(&connection, "other", true);
+        assert_eq!(heartbeat(true).err(), Some(QuotaExceeded::NodeMemory(96)));
+
+        drop((taken, renewals));
+        let counts = lock(&quotas.counts);
+        assert_eq!((counts.requests.all, counts.renewals.all, counts.renewals.by_name.len()), (0, 0, 0));
     }
 
     #[test]

@@ -1,7 +1,10 @@
 //! Many requests on one connection. `held` has what they share with those that have their own.
 
+use std::time::Duration;
+
 use reqwest::Method;
 use rsc_multiplex::limits::REQUEST_BYTES;
+use rsc_multiplex::{Channel, Failure, PROTOCOL};
 use rsc_testkit::eventually;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -107,6 +110,42 @@ async fn a_follower_forwards_on_one_connection_whose_closing_is_every_members_di
     for node in [leader, follower] {
         eventually("nothing to be left", async || gauges(&world.at(node)).await == ["0", "0"]).await;
     }
+}
+
+#[tokio::test]
+async fn a_follower_replaces_a_silent_connection_whose_client_gives_up_first() {
+    let world = World::with(3, |nodes| nodes.proxied()).await;
+    let [leader, follower, _] = world.roles().await;
+    let api = world.at(follower).multiplexed();
+    let mut a = group_with_a_member(&api).await;
+    let never_released = leader.proxy().hold_request("/members/a/heartbeat");
+    let give_up = async {
+        never_released.caught().await;
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+    };
+    tokio::select! {
+        _ = a.beat(&api, 0) => panic!("the heartbeat got through"),
+        () = give_up => {}
+    }
+    eventually("its cancellation", async || gauges(&world.at(follower)).await == ["1", "0"]).await;
+    a.beat(&api, 0).await;
+    // Any other read goes to the leader by itself.
+    api.get(GROUP).await.expect(200);
+}
+
+#[tokio::test]
+async fn only_a_repeated_failure_of_the_upgrade_has_requests_go_singly() {
+    let world = World::with(1, |nodes| nodes.proxied()).await;
+    let node = world.cluster.node(1);
+    let api = Api::new(format!("http://{}", node.proxy().address()), world.cluster.token());
+    let call = async |lost: &[&str]| {
+        lost.iter().for_each(|needle| drop(node.proxy().drop_reply_to(needle)));
+        let channel = Channel::open(api.request(Method::GET, rsc_multiplex::PATH));
+        channel.call((&Method::GET, "/healthz"), &[], b"").await
+    };
+    assert_eq!(call(&[PROTOCOL]).await.unwrap().status(), 200);
+    assert!(matches!(call(&[PROTOCOL, "GET /coord/v1/multiplex"]).await, Err(Failure::Broken(_))));
+    assert!(matches!(call(&[PROTOCOL, PROTOCOL]).await, Err(Failure::NotMultiplexed)));
 }
 
 #[tokio::test]

@@ -3,7 +3,9 @@
 //! Only the node that faces the client can tell that it hung up. To the leader, a follower that died would look the
 //! same. So the leader ignores a forwarded request that closes, and the follower reports the disconnect separately.
 
-use rsc_protocol::http::{Heartbeat, HeartbeatReply, PREFIX};
+use axum::http::{Method, Request};
+use bytes::Bytes;
+use rsc_protocol::http::{Heartbeat, HeartbeatReply, JOIN_EPOCH, PREFIX};
 use rsc_protocol::{GroupName, MemberId, StreamName};
 
 use super::describe::UnknownGroup;
@@ -27,6 +29,20 @@ pub(super) fn names_in(path: &str) -> Option<Names> {
     let (stream, rest) = rest.strip_prefix(PREFIX)?.strip_prefix("/streams/")?.split_once('/')?;
     let (group, rest) = rest.strip_prefix("groups/")?.split_once('/')?;
     Some((stream.parse().ok()?, group.parse().ok()?, rest.strip_prefix("members/")?.parse().ok()?))
+}
+
+/// Whether `request` looks like a heartbeat of a member that has already joined.
+pub(super) fn is_renewal(request: &Request<Bytes>) -> bool {
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Epoch {
+        member_epoch: i64,
+    }
+    let path = request.uri().path();
+    request.method() == Method::POST
+        && path.contains("/members/")
+        && path.ends_with("/heartbeat")
+        && serde_json::from_slice(request.body()).is_ok_and(|it: Epoch| it.member_epoch != JOIN_EPOCH)
 }
 
 /// All that a follower needs of a [`Heartbeat`].
@@ -57,7 +73,8 @@ pub(super) async fn heartbeat(Member(req): Member) -> Result<Reply> {
 /// `req` is from a user who may be a member of the stream.
 pub(super) async fn answer(req: &ApiRequest, names: &Names) -> Result<Reply> {
     let hold = hold_time(req.json::<Hold>()?.hold_ms);
-    let mut on_disconnect = OnDisconnect { req, armed: req.forwarded.is_none() && !hold.is_zero() };
+    let mut on_disconnect =
+        OnDisconnect { req, armed: req.forwarded.is_none() && req.may_hold && !hold.is_zero() };
     let outcome = req
         .held_at_leader(hold, async |cx| {
             // A parsed body can be several times its size, so parse it only after the wait for a quorum.
@@ -90,15 +107,34 @@ impl OnDisconnect<'_> {
 
 impl Drop for OnDisconnect<'_> {
     fn drop(&mut self) {
-        if self.armed && !self.req.app.coordinator.closing.is_cancelled() {
+        if self.armed
+            && !self.req.app.coordinator.closing.is_cancelled()
+            && let Ok(pending) = self.req.app.pending_disconnect_reports.clone().try_acquire_owned()
+        {
             let (app, unique_id) = (self.req.app.clone(), self.req.unique_id);
             // If the report is lost, the member merely lasts until its lease ends.
             tokio::spawn(async move {
+                let _pending = pending;
                 tokio::select! {
                     _ = internal::hung_up(&app, unique_id) => {}
                     _ = app.coordinator.raft.stopped() => {}
                 }
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_joined_members_heartbeat_is_a_renewal() {
+        let renews = |path: &str, epoch: i64| {
+            let request = Request::post(format!("{PREFIX}/streams/orders/groups/billing/{path}"));
+            is_renewal(&request.body(format!(r#"{{"memberEpoch": {epoch}, "holdMs": 9}}"#).into()).unwrap())
+        };
+        assert!(renews("members/a/heartbeat", 3) && renews("members/a%20b/heartbeat", 3));
+        assert!(!renews("members/a/heartbeat", 0) && !renews("pause", 3));
     }
 }

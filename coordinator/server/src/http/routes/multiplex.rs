@@ -28,12 +28,14 @@ use super::heartbeat;
 use crate::auth::{Credential, Role, Scope};
 use crate::error::{Error, Result};
 use crate::http::app::App;
+use crate::http::audit::AuditLine;
 use crate::http::auth::{SignedIn, parse_authorization};
-use crate::http::multiplexed::Multiplexed;
+use crate::http::multiplexed::{Multiplexed, NotHeld};
 use crate::http::reply::Reply;
 use crate::http::request::ApiRequest;
 use crate::limits;
 use crate::net::{Connection, CountedRequest};
+use crate::sync::lock;
 
 /// Carry many requests on this connection
 ///
@@ -56,11 +58,12 @@ pub(super) async fn open(SignedIn(mut req): SignedIn) -> Result<Response> {
         Some(Credential::Token(token)) => Some(token),
         _ => None,
     };
+    let is_forwarded = req.forwarded.is_some();
     let (app, user, counted) = (req.app, req.caller.name().into(), req.counted_forward);
     let shared = Arc::new(Multiplexed::new(authorization, token));
     upgrade.then(async move |io, routes| {
         let _counted = counted;
-        Session::new(app, routes, (connection, user), shared).serve(io).await
+        Session::new(app, routes, (connection, user, is_forwarded), shared).serve(io).await
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, PROTOCOL)]).into_response())
 }
@@ -74,6 +77,8 @@ struct Session {
     connection: Arc<Connection>,
     /// For whom the open requests count.
     user: Arc<str>,
+    /// Whether a follower opened it.
+    is_forwarded: bool,
     shared: Arc<Multiplexed>,
     tasks: JoinSet<Answered>,
     /// Those that are neither answered nor cancelled.
@@ -85,12 +90,12 @@ impl Session {
     fn new(
         app: Arc<App>,
         routes: Router,
-        (connection, user): (Arc<Connection>, Arc<str>),
+        (connection, user, is_forwarded): (Arc<Connection>, Arc<str>, bool),
         shared: Arc<Multiplexed>,
     ) -> Self {
         app.metrics.multiplexed_connections.inc();
         let (tasks, open, unsent) = Default::default();
-        Self { app, routes, connection, user, shared, tasks, open, unsent }
+        Self { app, routes, connection, user, is_forwarded, shared, tasks, open, unsent }
     }
 
     /// It reads nothing while a write is blocked, so a client that takes no replies cannot pile them up.
@@ -154,12 +159,9 @@ impl Session {
         if self.app.coordinator.closing.is_cancelled() {
             return Err(Error::terminating());
         }
-        let count = |bytes| {
-            let counted = self.connection.count_request(&self.user, bytes + size);
-            counted.inspect_err(|error| tracing::warn!(user = &*self.user, %error, "a request was refused"))
-        };
-        if let Some((req, names)) = self.checked_heartbeat(&request) {
-            let counted = count(limits::HELD_HEARTBEAT_BYTES)?;
+        if let Some((mut req, names)) = self.checked_heartbeat(&request) {
+            let counted = self.count(&mut request, limits::HELD_HEARTBEAT_BYTES + size)?;
+            req.may_hold = counted.may_hold();
             // Boxed, as a future keeps room for its captures beside that for what it makes of them.
             let req = Box::new(req);
             return Ok(self.tasks.spawn(async move {
@@ -171,7 +173,10 @@ impl Session {
                 (id, reply, counted)
             }));
         }
-        let counted = count(limits::OPEN_REQUEST_BYTES)?;
+        let counted = self.count(&mut request, limits::OPEN_REQUEST_BYTES + size)?;
+        if !counted.may_hold() {
+            request.extensions_mut().insert(NotHeld);
+        }
         request.headers_mut().insert(AUTHORIZATION, self.shared.authorization.clone());
         request.extensions_mut().insert(self.connection.clone());
         request.extensions_mut().insert(self.shared.clone());
@@ -180,6 +185,23 @@ impl Session {
             let Ok(response) = routed.await;
             (id, read_response(response).await.unwrap_or_else(Reply::from), counted)
         }))
+    }
+
+    /// Finds room for `request`, or audits its refusal.
+    fn count(&self, request: &mut Request<Bytes>, bytes: usize) -> Result<CountedRequest> {
+        let counted = self.connection.count_request(&self.user, bytes, || heartbeat::is_renewal(request));
+        counted.map_err(|cause| {
+            tracing::warn!(user = &*self.user, error = %cause, "a request was refused");
+            let refusal = Error::from(cause);
+            request.extensions_mut().insert(self.connection.clone());
+            let line = AuditLine::begin(&self.app.audit, request);
+            {
+                let mut fields = lock(line.record());
+                (fields.user, fields.forwarded) = (Some(self.user.to_string()), self.is_forwarded);
+            }
+            line.end(&mut refusal.clone().into_response());
+            refusal
+        })
     }
 
     /// `None` for any other request, and for a heartbeat that the router has to decode, or to refuse and audit.
