@@ -46,6 +46,8 @@ pub(crate) const MIN_READS: usize = 20;
 pub(crate) const MIN_EVENTS: usize = 50;
 pub(crate) const MIN_APPENDS: usize = 50;
 pub(crate) const MIN_FEED_RESHARDS: u64 = 2;
+pub(crate) const MIN_LINES: usize = 100;
+pub(crate) const MIN_OUTPUTS: usize = 200;
 
 // Faults.
 
@@ -125,6 +127,10 @@ pub(crate) const AGGREGATES: u32 = 12;
 /// The pause between two appends of one writer, and between two reshards of the feed, in milliseconds.
 pub(crate) const APPEND_GAP_MS: RangeInclusive<u64> = 0..=150;
 pub(crate) const FEED_RESHARD_GAP_MS: RangeInclusive<u64> = 500..=6_000;
+/// The numbers of an import's lines are the multiples of this, so they have gaps.
+pub(crate) const LINE_STEP: u64 = 3;
+/// An attempt of a stage emits one of these counts of outputs.
+pub(crate) const OUTPUTS: [usize; 6] = [0, 1, 1, 1, 2, 3];
 /// Clients of the toolkit.
 pub(crate) const PEERS: u32 = 3;
 /// The pause between two writes of a peer in one dataset, in milliseconds.

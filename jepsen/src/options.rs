@@ -131,6 +131,7 @@ impl Options {
                     Some("--replicas 2, and a --min-replicas below that")
                 }
                 Need::Keys if !runs("keys") => Some("the workload keys"),
+                Need::Pipeline if !runs("pipeline") => Some("the workload pipeline"),
                 Need::EventStore if !runs("event-store") => Some("the workload event-store"),
                 _ => None,
             });

@@ -150,7 +150,6 @@ BUGS = [
     Bug("split", SIMULATOR, "elastic-drain", NEVER_SPLIT),
     Bug("split-drill", checks.BACKLOG, "elastic-drain", NEVER_SPLIT, is_slow=True),
 
-    # Gives a stream the shards that its load needs, whatever its maximum.
     # Commits the outputs of records beyond the prefix, and not their acknowledgements.
     Bug("outputs-ahead", SIMULATOR, "exactly-once", swap(
         "sdk/logic/src/consumer/outputs.rs", "id > through", "false", within="|&id| id > through")),
@@ -161,6 +160,11 @@ BUGS = [
         "sdk/logic/src/consumer/reader/requests.rs",
         "self.outputs.as_mut().map(std::mem::take).is_some()", "false")),
 
+    # Gives each run of a named producer marks of its own, so a new one does not see what the last one stored.
+    Bug("run-marks", checks.PIPELINE, "exactly-once", swap(
+        "sdk/shard/src/lua/relay.lua", "field", "field .. holder", within="= field, { after")),
+
+    # Gives a stream the shards that its load needs, whatever its maximum.
     Bug("autoscale-range", SIMULATOR, "autoscale", swap(
         "coordinator/core/src/autoscaler/mod.rs", "needed.max(min).min(max)", "needed.max(min)")),
 

@@ -65,6 +65,10 @@ PACKED = chaos(
     "packed",
     "--time 10s --redis sentinel --format packed --rate 300 --workloads records --faults kill-consumer",
 )
+# At this rate a killed run has nearly always stored lines beyond its floor.
+PIPELINE = chaos(
+    "pipeline", "--time 6s --redis sentinel --rate 100 --workloads pipeline --faults kill-pipeline,reshard"
+)
 BACKLOG = chaos("backlog", "--time 0s --redis sentinel --format packed --workloads keys --faults backlog")
 FAILING_KEYS = chaos(
     "failing-keys", "--time 0s --redis sentinel --format packed --workloads keys --faults failing-keys"

@@ -60,6 +60,7 @@ impl Builder {
             lag: Some(0),
             slices: None,
             may_have_slices: false,
+            waiting_outputs: 0,
         }];
         let view = View { leaders: vec![Some(1); 3], groups, draining: true, ..View::default() };
         let mut builder =
@@ -67,13 +68,25 @@ impl Builder {
         builder.harness(Kind::Stream { name: stream.clone(), trims });
         builder.harness(Kind::Group { stream: stream.clone(), name: group.clone() });
         let producer = Role::Producer { stream: stream.clone(), timeout_ms: TIMEOUT_MS };
-        let consumer = Role::Consumer { stream, group, style: ConsumeMode::Serial, troubled: false };
+        let consumer =
+            Role::Consumer { stream, group, style: ConsumeMode::Serial, troubled: false, output: None };
         for (process, name, role) in
             [(PRODUCER, "p", producer), (A, "a", consumer.clone()), (B, "b", consumer)]
         {
             builder.harness(Kind::Started { process, name: name.into(), role: Box::new(role) });
         }
         builder
+    }
+
+    /// Makes both consumers members of a stage.
+    pub(crate) fn make_stage(&mut self) {
+        for event in &mut self.events {
+            if let Kind::Started { role, .. } = &mut event.kind
+                && let Role::Consumer { output, .. } = &mut **role
+            {
+                *output = Some("out".into());
+            }
+        }
     }
 
     pub(crate) fn by(&mut self, by: ProcessId, kind: Kind) -> Time {

@@ -63,6 +63,9 @@ pub(crate) fn unconverged(index: &Index, view: &View, since: Time, at: Time) -> 
         if view.draining && seen.lag != Some(0) {
             problem(format!("has the lag {:?}", seen.lag));
         }
+        if view.draining && seen.waiting_outputs > 0 {
+            problem(format!("has {} outputs that wait", seen.waiting_outputs));
+        }
     }
     problems
 }
@@ -125,8 +128,9 @@ mod tests {
 
     #[test]
     fn each_lasting_failure_to_converge_is_a_violation() {
-        let changes: [fn(&mut Builder); 11] = [
+        let changes: [fn(&mut Builder); 12] = [
             |s| s.view.groups[0].may_have_slices = true,
+            |s| s.view.groups[0].waiting_outputs = 1,
             |s| s.view.draining = false,
             |s| s.view.leaders = vec![None; 3],
             |s| s.view.leaders[2] = Some(3),

@@ -9,7 +9,7 @@ use super::model::{Delivery, Group, GroupId, Incident, Record};
 use crate::history::{RecordId, Time};
 
 impl Incident {
-    fn end(&self) -> Time {
+    pub(super) fn end(&self) -> Time {
         self.repaired.map_or(Time::MAX, |repaired| repaired.at)
     }
 

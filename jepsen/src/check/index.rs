@@ -76,10 +76,13 @@ impl Index {
                         (self.stream_id(stream), None)
                     }
                     Role::Consumer { stream, group, .. } => (None, self.group_id(stream, group)),
-                    Role::EventStore { .. } | Role::Metadata | Role::Peer { .. } => (None, None),
+                    Role::EventStore { .. } | Role::Import { .. } | Role::Metadata | Role::Peer { .. } => {
+                        (None, None)
+                    }
                 };
                 let (name, started) = (name.clone(), when.at);
-                let new = Process { name, produces, consumes, started, stopped: None, clock: 0 };
+                let is_stage = matches!(**role, Role::Consumer { output: Some(_), .. });
+                let new = Process { name, produces, consumes, is_stage, started, stopped: None, clock: 0 };
                 self.processes.insert(*process, new);
             }
             Kind::Stopped { process } => self.processes.get_mut(process)?.stopped = Some(when.at),
@@ -175,6 +178,7 @@ impl Index {
             | Kind::Call { .. }
             | Kind::Return { .. }
             | Kind::Store(_)
+            | Kind::Pipeline(_)
             | Kind::Peer { .. }
             | Kind::Autoscaled { .. }
             | Kind::Balanced { .. }

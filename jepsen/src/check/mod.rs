@@ -14,6 +14,7 @@ pub(crate) mod durable_metadata;
 pub(crate) mod elastic_drain;
 mod event_order;
 pub(crate) mod event_store;
+pub(crate) mod exactly_once;
 mod finding;
 pub(crate) mod flow;
 mod incident;
@@ -41,10 +42,11 @@ pub(crate) use self::slices::Slices;
 use crate::history::{History, Kind};
 use crate::limits::{ATTEMPTS, MIN_RECORDS};
 
-const PROMISES: [(&str, Checker); 19] = [
+const PROMISES: [(&str, Checker); 20] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
+    ("exactly-once", exactly_once::check),
     ("one-owner", one_owner::check),
     ("quiet-handover", quiet_handover::check),
     ("elastic-drain", elastic_drain::check),

@@ -46,6 +46,7 @@ pub(crate) struct Process {
     /// The stream that it sends to.
     pub(crate) produces: Option<StreamId>,
     pub(crate) consumes: Option<GroupId>,
+    pub(crate) is_stage: bool,
     pub(crate) started: Time,
     pub(crate) stopped: Option<Time>,
     /// Seconds that its wall clock is ahead.

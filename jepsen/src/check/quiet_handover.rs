@@ -85,6 +85,12 @@ pub(super) fn check(_: &[Event], index: &Index) -> Finding {
 fn check_repeats(index: &Index, finding: &mut Finding) {
     for (id, record) in &index.records {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
+            // After a commit that fails, a stage starts again from what Redis has. In a drill none should fail.
+            let is_stage = index.processes.get(&first.process).is_some_and(|it| it.is_stage);
+            let in_drill = |it: &DrillWindow| it.span().contains(&done.at) && was_graceful(index, it);
+            if is_stage && !index.drills.iter().any(in_drill) {
+                continue;
+            }
             let later = record
                 .deliveries_to(first.group)
                 .filter(|it| it.began > done && it.grant.token >= first.grant.token);
@@ -172,6 +178,24 @@ mod tests {
         s.harness(Kind::ExpectFlow);
         let record = s.store(0);
         s.handle(A, grant, record);
+    }
+
+    #[test]
+    fn a_stage_may_repeat_a_record_except_in_a_drill() {
+        let repeat = |s: &mut Builder, grant| {
+            s.make_stage();
+            let record = s.store(0);
+            s.handle(A, grant, record);
+            s.by(A, Kind::Revoked { grant });
+            let next = s.assign(B, grant.shard, 3);
+            s.handle(B, next, record);
+        };
+        assert_eq!(join(|s, grant, _| repeat(s, grant)), REPEATED);
+
+        let mut s = Builder::new();
+        let grant = s.assign(A, 0, 1);
+        repeat(&mut s, grant);
+        assert_eq!(s.verdict(check), "not exercised");
     }
 
     #[test]

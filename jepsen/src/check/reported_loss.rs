@@ -83,8 +83,9 @@ fn check_reports(events: &[Event], index: &Index, finding: &mut Finding) -> Vec<
         let produces = process.and_then(|it| it.produces);
         let consumes = process.and_then(|it| it.consumes).map(|group| index.groups[group].stream);
         let is_explained = |&shard: &(StreamId, u32)| {
-            let mut earlier =
-                index.incidents.iter().filter(|it| it.began < when && it.scope.may_reach(shard));
+            // A stage reports a loss in its output under the grant whose outputs those were.
+            let reaches = |it: &Incident| it.scope.may_reach(shard) || process.is_some_and(|it| it.is_stage);
+            let mut earlier = index.incidents.iter().filter(|it| it.began < when && reaches(it));
             earlier.any(|it| !it.scope.planned || produces.is_none())
         };
         match produces.or(consumes).zip(*shard).filter(is_explained) {
@@ -228,6 +229,16 @@ mod tests {
             pass_a_record(&mut s, A);
             assert_eq!(s.verdict(check), verdict);
         }
+    }
+
+    #[test]
+    fn only_a_stage_may_report_a_loss_under_a_shard_that_it_did_not_hit() {
+        let mut s = Builder::new();
+        lose(&mut s, flush(), &[], 1);
+        tell(&mut s, A, 1);
+        assert_eq!(s.verdict(check), FALSE_ALARM);
+        s.make_stage();
+        assert_eq!(s.verdict(check), "held");
     }
 
     #[test]

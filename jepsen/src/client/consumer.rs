@@ -8,13 +8,15 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::TryStreamExt;
 use rsc::{ConsumerBuilder, Delivery, EntryId, Message, ShardLease};
+use rsc_protocol::KeyHash;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::context::{ClientContext, MEMBER_PREFIX};
 use super::payload;
+use super::stage::{Emitted, Stage};
 use super::trouble::{Fate, Troubles};
-use crate::history::{ConsumeMode, Grant, Journal, Kind, RecordId, Time};
+use crate::history::{ConsumeMode, Grant, Journal, Kind, PipelineOp, Place, RecordId, Time};
 use crate::limits::{
     FAILS_ONE_IN, PARALLELISM, POLL, RETRY, SHUTDOWN_TIMEOUT, SLOW_MS, SLOW_ONE_IN, TROUBLED_BATCH,
 };
@@ -71,16 +73,21 @@ pub(super) type Asked = (RecordId, Grant, Time);
 pub(super) struct Handler {
     journal: Journal,
     troubles: Troubles,
+    stage: Option<Stage>,
 }
 
 impl Handler {
     /// Records that the application has `message`.
     fn begin(&self, message: &Handed) -> (RecordId, Grant) {
-        // No producer has this process number, so the checkers see a record that nobody sent.
-        let record = payload::read(&message.payload).unwrap_or(RecordId(0, 0));
-        let (grant, sequence) = (message.grant, Some(message.sequence.clone()));
-        let moved_from = Some(message.shard).filter(|&shard| shard != grant.shard);
-        self.journal.record(Kind::Begin { record, grant, id: message.id, moved_from, sequence });
+        let record = payload::read(&message.payload).unwrap_or(payload::NOBODYS);
+        let (grant, sequence) = (message.grant, message.sequence.clone());
+        self.journal.record(if payload::is_of_pipeline(&message.payload) {
+            let (key, place) = (KeyHash::of(message.key.as_deref()), Place(message.shard, message.id));
+            Kind::Pipeline(PipelineOp::Seen { record, key, place, sequence })
+        } else {
+            let moved_from = Some(message.shard).filter(|&shard| shard != grant.shard);
+            Kind::Begin { record, grant, id: message.id, moved_from, sequence: Some(sequence) }
+        });
         (record, grant)
     }
 
@@ -144,8 +151,23 @@ impl Handler {
         });
     }
 
+    /// A stage emits before `attempt`, so it has outputs in hand whenever that fails, waits or is cut short.
+    async fn emitting<T>(
+        &self,
+        messages: &[Message],
+        attempt: impl Future<Output = Verdict<T>>,
+    ) -> Verdict<T> {
+        let Some(stage) = &self.stage else { return attempt.await };
+        let emitted: rsc::Result<Vec<Emitted>> = messages.iter().map(|message| stage.emit(message)).collect();
+        let Ok(emitted) = emitted else { return Verdict::Failed("an output was refused") };
+        let verdict = attempt.await;
+        emitted.into_iter().for_each(|it| it.record(&self.journal, matches!(verdict, Verdict::Done(_))));
+        verdict
+    }
+
     async fn handle_messages(self, messages: Vec<Message>) -> Result<()> {
-        match self.handle(&Vec::from_iter(messages.iter().map(Handed::from))).await {
+        let handed = Vec::from_iter(messages.iter().map(Handed::from));
+        match self.emitting(&messages, self.handle(&handed)).await {
             Verdict::Done(()) => {}
             Verdict::Failed(error) => bail!(error),
             Verdict::Delayed(delay) => messages[0].retry_after(delay),
@@ -154,7 +176,8 @@ impl Handler {
     }
 
     async fn handle_and_commit(self, delivery: Delivery) {
-        match self.handle_alone(&Handed::from(&*delivery)).await {
+        let handed = Handed::from(&*delivery);
+        match self.emitting(std::slice::from_ref(&*delivery), self.handle_alone(&handed)).await {
             Verdict::Done(asked) => {
                 self.committed(asked, delivery.commit().await.err().map(|it| it.to_string()))
             }
@@ -208,8 +231,11 @@ pub(super) async fn run(
     group: &str,
     style: ConsumeMode,
     troubled: bool,
+    output: Option<&str>,
 ) -> Result<()> {
-    let handler = Handler { journal: ctx.journal.clone(), troubles: Troubles::new(&ctx.config, troubled) };
+    let stage = output.map(|output| Stage::new(output, ctx.config.process));
+    let handler =
+        Handler { journal: ctx.journal.clone(), troubles: Troubles::new(&ctx.config, troubled), stage };
     if let Some(command) = &ctx.config.driver {
         return super::driven::consume(ctx, command, (stream, group), (style, troubled), handler).await;
     }
@@ -220,6 +246,7 @@ pub(super) async fn run(
             .retry_backoff(RETRY.0, RETRY.1)
             .shutdown_timeout(SHUTDOWN_TIMEOUT)
             .shutdown_on(ctx.leave.clone().cancelled_owned());
+        let consumer = output.into_iter().fold(consumer, |consumer, output| consumer.output(output));
         let handler = handler.clone();
         let ended = match style {
             ConsumeMode::Serial => consumer.run(move |one| handler.clone().handle_messages(vec![one])).await,

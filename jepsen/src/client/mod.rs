@@ -7,10 +7,12 @@ mod context;
 mod driven;
 mod driver;
 pub(crate) mod event_store;
+mod import;
 pub(crate) mod metadata;
 pub(crate) mod payload;
 mod peer;
 mod producer;
+mod stage;
 mod trouble;
 
 use std::time::Duration;
@@ -45,10 +47,11 @@ pub(crate) async fn run(config: &str) -> Result<()> {
                 producer::run(&ctx, stream, Duration::from_millis(*timeout_ms)).await
             }
             Role::Backlog { stream, keys } => producer::backlog(&ctx, stream, keys).await,
-            Role::Consumer { stream, group, style, troubled } => {
-                consumer::run(&ctx, stream, group, *style, *troubled).await
+            Role::Consumer { stream, group, style, troubled, output } => {
+                consumer::run(&ctx, stream, group, *style, *troubled, output.as_deref()).await
             }
             Role::EventStore { reshards } => event_store::run(&ctx, *reshards).await,
+            Role::Import { stream } => import::run(&ctx, stream).await,
             Role::Metadata => metadata::run(&ctx).await,
             Role::Peer { peer_id } => peer::run(&ctx, *peer_id).await,
         }

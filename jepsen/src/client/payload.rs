@@ -14,6 +14,17 @@ fn checksum(id: RecordId, text: &str) -> u64 {
 /// The text of the records of a backlog.
 pub(super) const BACKLOG: &str = "backlog";
 
+/// The text of an import's lines and of a stage's outputs.
+pub(super) const PIPELINE: &str = "pipeline";
+
+/// Stands for a damaged payload. No producer has this process number, so the checkers see a record that nobody sent.
+pub(super) const NOBODYS: RecordId = RecordId(0, 0);
+
+/// Whether it is a whole line or output. Those have no receipt, so exactly-once alone judges them.
+pub(crate) fn is_of_pipeline(payload: &[u8]) -> bool {
+    payload.ends_with(PIPELINE.as_bytes()) && read(payload).is_some()
+}
+
 pub(super) fn write(id: RecordId, text: &str) -> Vec<u8> {
     format!("{} {} {} {text}", id.0, id.1, checksum(id, text)).into_bytes()
 }

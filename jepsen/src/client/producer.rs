@@ -102,9 +102,14 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) ->
                 None => sender.send(key, key_name(key), "").await?,
             }
         }
-        sleep(Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(rate))).await;
+        pause_after(burst, rate).await;
     }
     sender.close().await
+}
+
+/// Waits for a random time that keeps bursts of this size at `rate` records a second.
+pub(super) async fn pause_after(burst: u32, rate: u32) {
+    sleep(Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(rate))).await;
 }
 
 pub(super) async fn backlog(ctx: &ClientContext, stream: &str, keys: &[u32]) -> Result<()> {

@@ -34,6 +34,8 @@ pub(super) enum TargetKind {
     Producers,
     Consumer,
     Appender,
+    /// The named producer, and a member of a stage.
+    Pipeline,
 }
 
 pub(super) fn names(targets: &[Target<'_>]) -> String {
@@ -54,10 +56,16 @@ impl<'w> Attempt<'w> {
     }
 
     pub(super) fn targets(&mut self, kind: TargetKind) -> Result<Vec<Target<'w>>> {
-        let is_producer = |role: &Role| matches!(role, Role::Producer { .. });
+        let is_producer = |role: &Role| matches!(role, Role::Producer { .. } | Role::Import { .. });
         let candidates = match kind {
             TargetKind::Coordinators => return Ok(self.nodes()),
             TargetKind::Producers => return Ok(self.world.clients(is_producer)),
+            TargetKind::Pipeline => {
+                let stages =
+                    self.world.clients(|role| matches!(role, Role::Consumer { output: Some(_), .. }));
+                let imports = self.world.clients(|role| matches!(role, Role::Import { .. }));
+                return Ok(vec![self.one_of(imports)?, self.one_of(stages)?]);
+            }
             TargetKind::Leader => self.nodes()[..1].to_vec(),
             TargetKind::Follower => self.nodes()[1..].to_vec(),
             TargetKind::Producer => self.world.clients(is_producer),

@@ -74,7 +74,8 @@ fn was_read(
 async fn victims<'w>(attempt: &mut Attempt<'w>, beside: With) -> Result<Vec<Target<'w>>> {
     let world = attempt.world;
     attempt.leader = world.coordinators.leader().await?.id();
-    let of_streams = |role: &Role| matches!(role, Role::Producer { .. } | Role::Consumer { .. });
+    let of_streams =
+        |role: &Role| matches!(role, Role::Producer { .. } | Role::Import { .. } | Role::Consumer { .. });
     match beside {
         With::Nothing | With::Reshard => Ok(Vec::new()),
         With::Leader => attempt.targets(TargetKind::Leader),

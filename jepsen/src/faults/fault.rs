@@ -55,6 +55,8 @@ pub(crate) enum Need {
     Records,
     /// The workload `keys`.
     Keys,
+    /// The workload `pipeline`.
+    Pipeline,
     /// The workload `event-store`.
     EventStore,
 }

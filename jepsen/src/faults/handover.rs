@@ -16,6 +16,7 @@ use crate::check::model::DrillWindow;
 use crate::check::quiet_handover::{ended_in, flow, was_graceful};
 use crate::history::{Drill, Kind, Role};
 use crate::limits::{FLOW_TICKS, SHARDS};
+use crate::workloads::keys;
 use crate::world::{LiveHistory, Target, World};
 
 faults! {
@@ -63,10 +64,10 @@ async fn held_open<T>(world: &World, change: impl Future<Output = Result<T>>) ->
 async fn join_and_leave(mut attempt: Attempt<'_>) -> Result<String> {
     let (world, leaver) = (attempt.world, attempt.targets(TargetKind::Consumer)?.pop());
     let Some(leaver @ Target::Client(client)) = &leaver else { unreachable!("a consumer is a client") };
-    let Role::Consumer { stream, group, troubled, .. } = &client.role else {
+    let Role::Consumer { stream, group, .. } = &client.role else {
         unreachable!("it was chosen as a consumer")
     };
-    if *troubled {
+    if group == keys::GROUP {
         order_by_key(&attempt).await?;
     }
     // The newcomer takes the leaver's place, so two names for each place are enough.

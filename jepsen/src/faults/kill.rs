@@ -19,6 +19,8 @@ faults! {
     "kill-consumer": Mixed, needs [Records] => |attempt| kill(attempt, TargetKind::Consumer);
     /// kills a client of the event store, with its relay and its share of a projection
     "kill-appender": Mixed, needs [EventStore] => |attempt| kill(attempt, TargetKind::Appender);
+    /// kills the named producer and a member of a stage
+    "kill-pipeline": Mixed, needs [Pipeline] => |attempt| kill(attempt, TargetKind::Pipeline);
 }
 
 pub(super) async fn kill(mut attempt: Attempt<'_>, kind: TargetKind) -> Result<String> {

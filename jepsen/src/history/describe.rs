@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::event::{Call, Drill, Event, Grant, Kind, Place, RecordId, Reply};
+use super::event::{Call, Drill, Event, Grant, Kind, Reply};
+use super::ids::{Place, RecordId};
 
 impl Display for RecordId {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -95,6 +96,7 @@ impl Event {
                 Reply::Unknown(cause) => format!("call {op}: has no outcome: {cause}"),
             },
             Kind::Store(kind) => kind.to_string(),
+            Kind::Pipeline(kind) => kind.to_string(),
             Kind::Peer { dataset, did } => format!("at site {dataset}, {did}"),
             Kind::Injected { fault, .. } => format!("begins {fault}"),
             Kind::Held { proof, .. } => format!("sees the fault hold: {proof}"),

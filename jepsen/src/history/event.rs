@@ -5,8 +5,9 @@ use rsc_protocol::{KeyHash, KeyRange};
 use serde::{Deserialize, Serialize};
 
 use super::event_store::StoreOp;
-use super::ids::{ProcessId, Time};
+use super::ids::{Place, ProcessId, RecordId, Time};
 use super::peer::Peer;
+use super::pipeline::PipelineOp;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {
@@ -71,6 +72,9 @@ pub(crate) enum Kind {
 
     /// The event store.
     Store(StoreOp),
+
+    /// A named producer, stages and their outputs.
+    Pipeline(PipelineOp),
 
     // The toolkit.
     Peer { #[serde(rename = "site")] dataset: usize, did: Peer },
@@ -160,8 +164,14 @@ pub(crate) enum Role {
     Producer { stream: String, timeout_ms: u64 },
     /// Sends one slow record with each of these keys.
     Backlog { stream: String, keys: Vec<u32> },
-    /// A `troubled` one meets keys that fail, wait or are slow for seconds.
-    Consumer { stream: String, group: String, style: ConsumeMode, #[serde(default)] troubled: bool },
+    /// A `troubled` one meets keys that fail, wait or are slow for seconds. One with an `output` is a stage.
+    Consumer {
+        stream: String, group: String, style: ConsumeMode,
+        #[serde(default)] troubled: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")] output: Option<String>,
+    },
+    /// A named producer.
+    Import { stream: String },
     Metadata,
     Peer { #[serde(rename = "seat")] peer_id: u32 },
     EventStore { reshards: bool },
@@ -177,14 +187,6 @@ pub(crate) enum ConsumeMode {
     /// Awaits the commit of each record.
     Subscription,
 }
-
-/// The producer's process and its count of sends. It is the record's payload.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct RecordId(pub(crate) ProcessId, pub(crate) u64);
-
-/// A shard, and an entry in it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Place(pub(crate) u32, pub(crate) EntryId);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Grant {
@@ -280,4 +282,7 @@ pub(crate) struct GroupView {
     /// Whether it is ordered by key, or has yet to finish a change back.
     #[serde(default)]
     pub(crate) may_have_slices: bool,
+    /// Outputs that it has committed, and that may not be in their stream yet.
+    #[serde(default)]
+    pub(crate) waiting_outputs: u64,
 }

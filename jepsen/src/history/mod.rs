@@ -8,6 +8,7 @@ mod event_store;
 mod ids;
 mod journal;
 mod peer;
+mod pipeline;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -18,9 +19,10 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::event::*;
 pub(crate) use self::event_store::{Expect, Outcome, StoreOp};
-pub(crate) use self::ids::{HARNESS, ProcessId, Time};
+pub(crate) use self::ids::{HARNESS, Place, ProcessId, RecordId, Time};
 pub(crate) use self::journal::{Journal, Tail, now};
 pub(crate) use self::peer::{Contents, Peer, Tag};
+pub(crate) use self::pipeline::{PipelineOp, line_id};
 
 const FORMAT: u32 = 1;
 

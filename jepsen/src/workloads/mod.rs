@@ -3,6 +3,7 @@
 mod event_store;
 pub(crate) mod keys;
 mod metadata;
+mod pipeline;
 mod records;
 mod toolkit;
 mod trimming;
@@ -14,6 +15,7 @@ pub(crate) const ALL: &[Workload] = &[
     records::WORKLOAD,
     trimming::WORKLOAD,
     keys::WORKLOAD,
+    pipeline::WORKLOAD,
     metadata::WORKLOAD,
     toolkit::WORKLOAD,
     event_store::WORKLOAD,

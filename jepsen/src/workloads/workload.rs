@@ -78,6 +78,17 @@ pub(crate) async fn add_group(
     order: GroupOrder,
     styles: &[ConsumeMode],
 ) -> Result<()> {
+    add_stage(world, (stream, group), None, order, styles).await
+}
+
+/// The same for a group whose members may emit to an `output`.
+pub(crate) async fn add_stage(
+    world: &World,
+    (stream, group): (&str, &str),
+    output: Option<&str>,
+    order: GroupOrder,
+    styles: &[ConsumeMode],
+) -> Result<()> {
     let by_key = order == GroupOrder::Key;
     let options = Create {
         order: by_key.then_some(order),
@@ -91,7 +102,13 @@ pub(crate) async fn add_group(
         world.journal.record(Kind::Ordered { group: world.history()?.index.groups.len() - 1, by_key });
     }
     for (number, &style) in (1..).zip(styles) {
-        let role = Role::Consumer { stream: stream.into(), group: group.into(), style, troubled: by_key };
+        let role = Role::Consumer {
+            stream: stream.into(),
+            group: group.into(),
+            style,
+            troubled: by_key,
+            output: output.map(String::from),
+        };
         world.start_client(&format!("{group}-{number}"), role).await?;
     }
     Ok(())

@@ -50,7 +50,7 @@ impl World {
         Ok(entries)
     }
 
-    /// Records every record that Redis holds of a stream, in removed shards too.
+    /// Records every record that Redis holds of a stream, in removed shards too, except a pipeline's lines and outputs.
     pub(crate) async fn list(&self, number: usize, stream: &str, group: &str) -> Result<()> {
         let shards = retry("the stream's shards", || self.admin().group_shards(stream, group)).await?.shards;
         retry("the stream's entries", || self.entries(number, &shards, 0)).await?;
@@ -64,9 +64,11 @@ impl World {
                 let read =
                     RangeRead { range, direction: Direction::Forward, records: PAGE, bytes: PAGE_BYTES };
                 for (id, record) in retry("its records", || redis.read_range(&stream_key, &read)).await? {
-                    let record =
-                        record.ok().and_then(|it| client::payload::read(it.field(rsc::PAYLOAD_FIELD)?));
-                    self.journal.record(Kind::Found { stream, place: Place(shard_index.0, id), record });
+                    let payload = record.as_ref().ok().and_then(|it| it.field(rsc::PAYLOAD_FIELD));
+                    if !payload.is_some_and(|it| client::payload::is_of_pipeline(it)) {
+                        let record = payload.and_then(|it| client::payload::read(it));
+                        self.journal.record(Kind::Found { stream, place: Place(shard_index.0, id), record });
+                    }
                     from = Some(id.plus(1));
                 }
             }

@@ -142,6 +142,7 @@ impl World {
                         lag: seen.total_lag,
                         slices: (seen.group.order == GroupOrder::Key).then(|| slices.collect()),
                         may_have_slices: seen.group.may_have_slices,
+                        waiting_outputs: seen.shards.iter().filter_map(|it| it.waiting_outputs).sum(),
                     });
                 }
                 Err(error) => view.errors.push(format!("{stream}/{name}: {error}")),

@@ -43,7 +43,10 @@ impl World {
         let id = self.last_process.get() + 1;
         self.last_process.set(id);
         let sent = input::sends(&self.history()?.index).count();
-        let is_driven = matches!(role, Role::Producer { .. } | Role::Backlog { .. } | Role::Consumer { .. });
+        let is_driven = matches!(
+            role,
+            Role::Producer { .. } | Role::Backlog { .. } | Role::Consumer { output: None, .. }
+        );
         let driver =
             self.config.clients.iter().cycle().nth(id as usize).filter(|it| is_driven && *it != "rust");
         let config = ClientConfig {

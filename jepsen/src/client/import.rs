@@ -1,0 +1,67 @@
+//! A named producer whose input never ends. A run resumes after what is stored, or sends everything again.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use rsc::{NamedError, NamedProducer, Record};
+use tokio::time::sleep;
+
+use super::context::ClientContext;
+use super::payload;
+use super::producer::{key_name, pause_after};
+use crate::history::{Kind, PipelineOp, line_id};
+use crate::limits::{BURST, KEYS, LINE_STEP, LONG_TIMEOUT_MS, POLL, SHORT_TIMEOUT_MS};
+
+const NAME: &str = "import";
+
+/// Neighbours share a key, since order is at risk only between records that are on their way together.
+fn line(number: u64) -> Record {
+    let key = fastrand::Rng::with_seed(number / LINE_STEP / 2).u32(..KEYS);
+    Record::new(payload::write(line_id(number), payload::PIPELINE)).with_key(key_name(key))
+}
+
+pub(super) async fn run(ctx: &ClientContext, stream: &str) -> Result<()> {
+    let Some(client) = ctx.connect().await? else { return Ok(()) };
+    while !ctx.leave.is_cancelled() {
+        let timeout = if fastrand::bool() { SHORT_TIMEOUT_MS } else { LONG_TIMEOUT_MS };
+        let ended = match client.producer(stream).timeout(Duration::from_millis(timeout)).named(NAME).await {
+            Ok(import) => send_lines(ctx, &import).await,
+            Err(rsc::Error::Named(error)) => Err(error),
+            Err(error) if error.is_retryable() => Ok(()),
+            Err(error) => return Err(error.into()),
+        };
+        match ended {
+            // The claim of an earlier run may reach Redis late.
+            Ok(()) | Err(NamedError::Send(_) | NamedError::Superseded) => {}
+            Err(error) => {
+                _ = ctx.journal.record(Kind::Pipeline(PipelineOp::Refused { cause: error.to_string() }))
+            }
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+async fn send_lines(ctx: &ClientContext, import: &NamedProducer) -> Result<(), NamedError> {
+    let note = |op| ctx.journal.record(Kind::Pipeline(op));
+    note(PipelineOp::Run);
+    let mut last = import.stored_through();
+    if fastrand::bool() {
+        for number in (1..=last / LINE_STEP).map(|count| count * LINE_STEP) {
+            import.enqueue(number, line(number)).await?;
+        }
+    }
+    while !ctx.leave.is_cancelled() {
+        note(PipelineOp::Imported { through: import.stored_through() });
+        let burst = fastrand::u32(1..=BURST);
+        for _ in 0..burst {
+            last += LINE_STEP;
+            note(PipelineOp::Line { number: last });
+            import.enqueue(last, line(last)).await?;
+        }
+        pause_after(burst, ctx.config.rate).await;
+    }
+    import.close().await?;
+    note(PipelineOp::Imported { through: last });
+    Ok(())
+}
