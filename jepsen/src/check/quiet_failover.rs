@@ -1,8 +1,8 @@
 //! **quiet-failover**: while slots move and primaries change, no error reaches the application.
 //!
 //! A send may wait, so it fails rightly only at its timeout, and only if Redis was down or the machine slow for
-//! much of that time. A commit fails rightly only with its grant, which load alone can cost. And sends go on while
-//! one of a primary's two replicas is frozen.
+//! much of that time. A commit fails rightly only with its grant, which load alone can cost, or in a stage, which starts
+//! again from what Redis has at each new claim. And sends go on while one of a primary's two replicas is frozen.
 
 use super::finding::{Finding, with_refs};
 use super::flow::Flow;
@@ -58,7 +58,11 @@ pub(super) fn check(events: &[Event], index: &Index) -> Finding {
             }
             Kind::Erred { cause, grant } => {
                 let Some(window) = drill_at(when.at) else { continue };
-                let group = index.processes.get(&event.by).and_then(|process| process.consumes);
+                let process = index.processes.get(&event.by);
+                if grant.is_some() && process.is_some_and(|it| it.is_stage) {
+                    continue;
+                }
+                let group = process.and_then(|process| process.consumes);
                 let ownership = group
                     .zip(*grant)
                     .and_then(|(group, grant)| index.ownerships.get(&(group, grant, event.by)));
@@ -132,6 +136,18 @@ mod tests {
             s.ticks(ticks);
             s.harness(Kind::DrillEnded);
             assert_eq!(s.verdict(check), verdict);
+        }
+    }
+
+    #[test]
+    fn a_stage_may_fail_a_commit_and_nothing_else() {
+        for (commit, verdict) in [(true, "held"), (false, CONSUMER)] {
+            let found = drill(|s, _| {
+                s.make_stage();
+                let grant = s.assign(A, 0, 1);
+                s.by(A, Kind::Erred { cause: "not committed".into(), grant: commit.then_some(grant) });
+            });
+            assert_eq!(found, verdict);
         }
     }
 
