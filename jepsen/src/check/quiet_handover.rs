@@ -85,9 +85,14 @@ pub(super) fn check(_: &[Event], index: &Index) -> Finding {
 fn check_repeats(index: &Index, finding: &mut Finding) {
     for (id, record) in &index.records {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
-            // After a commit that fails, a stage starts again from what Redis has. In a drill none should fail.
+            // After a commit that fails, a stage starts again from what Redis has. At a join or a leave none should
+            // fail. At a reshard, a shard that has reached its cut refuses the outputs of held records.
             let is_stage = index.processes.get(&first.process).is_some_and(|it| it.is_stage);
-            let in_drill = |it: &DrillWindow| it.span().contains(&done.at) && was_graceful(index, it);
+            let in_drill = |it: &DrillWindow| {
+                matches!(it.drill, Drill::Membership { .. })
+                    && it.span().contains(&done.at)
+                    && was_graceful(index, it)
+            };
             if is_stage && !index.drills.iter().any(in_drill) {
                 continue;
             }

@@ -20,7 +20,7 @@ async fn a_stream_and_its_group_from_creation_to_deletion() {
 
     world.produce(0..4).await;
     assert_eq!(world.group().await["totalLag"], 4);
-    assert!(world.run("group describe s g").await.ok().contains("Lag:             4"));
+    assert!(world.run("group describe s g").await.ok().contains("Lag:                4"));
     world.run("stream create s --shards 3").await.fails_with("exists");
 
     world.run("group delete s g").await.fails_with("--yes");

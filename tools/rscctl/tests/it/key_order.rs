@@ -77,7 +77,7 @@ async fn the_order_and_the_lease_change_in_place_by_command_and_by_file() {
     world.run("group update s g --member-lease 1s").await.fails_with("memberLeaseMs");
     world.run("group update s g --order shard --member-lease 9s --rebalance-timeout 30s").await.ok();
     assert_eq!(settings().await, json!(["shard", 9000, incarnation]));
-    shows(&world, "group describe s g", &["Rebalance timeout 30s"]).await;
+    shows(&world, "group describe s g", &["Rebalance timeout: 30s"]).await;
 
     let file = "stream = [{ name = 's', shards = 1, group = [
         { name = 'g', order = 'key', member-lease = '20s' }, { name = 'h', order = 'key' },

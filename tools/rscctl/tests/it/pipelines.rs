@@ -229,7 +229,7 @@ async fn outputs_that_wait_are_shown_everywhere_and_stored_by_the_next_run() {
     let is_blocked = async || world.run("top --once").await.ok().contains("outputs wait");
     eventually("the stage to be held up", is_blocked).await;
     let described = world.run("group describe s g").await.ok();
-    assert!(described.contains("Waiting outputs:  10") && described.contains("is full"), "{described}");
+    assert!(described.contains("Waiting outputs:    10") && described.contains("is full"), "{described}");
     assert!(world.run("doctor").await.out.contains("has not been able to store the outputs"));
     let metrics = get(&world.coordinators, "/actuator/prometheus").await;
     assert!(metrics.contains("group_waiting_outputs{stream=\"s\",group=\"g\"} 10"), "{metrics}");
