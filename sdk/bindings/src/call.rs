@@ -19,17 +19,13 @@ use crate::process::{Local, Process};
 #[must_use = "dropping it cancels the work"]
 pub struct Call<T>(Local<Option<BoxFuture<'static, Result<T>>>>);
 
-fn panicked() -> Error {
-    Error::new(Kind::Internal, "the SDK panicked, and has written the cause to standard error")
-}
-
 impl<T: Send + 'static> Call<T> {
     /// Starts `work` on the runtime's threads.
     pub fn spawn(process: &'static Process, work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         // A host may fork without telling.
         Process::current();
         let task = process.runtime().map(|runtime| AbortOnDropHandle::new(runtime.spawn(work)));
-        Self::inline(process, async { task?.await.unwrap_or_else(|_| Err(panicked())) })
+        Self::inline(process, async { task?.await.unwrap_or_else(|_| Err(Error::panicked())) })
     }
 
     /// Runs `work` on the thread that polls it, and only then. For work that is short, or must keep its caller's order.
@@ -48,7 +44,7 @@ impl<T: Send + 'static> Call<T> {
         let slot = self.0.get_mut()?;
         let work = slot.as_mut().ok_or_else(|| Error::new(Kind::Closed, "the call has ended"))?;
         let poll = catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(&mut Context::from_waker(waker))));
-        let poll = poll.unwrap_or_else(|_| Poll::Ready(Err(panicked())));
+        let poll = poll.unwrap_or_else(|_| Poll::Ready(Err(Error::panicked())));
         if poll.is_ready() {
             *slot = None;
         }

@@ -70,6 +70,11 @@ impl Error {
     pub fn new(kind: Kind, message: impl ToString) -> Self {
         Self { kind, message: message.to_string(), code: None, not_stored: 0, unknown: 0 }
     }
+
+    /// What a panic becomes.
+    pub fn panicked() -> Self {
+        Self::new(Kind::Internal, "the SDK panicked, and has written the cause to standard error")
+    }
 }
 
 impl From<rsc::Error> for Error {

@@ -14,6 +14,7 @@
 //! | Send | [`Producer`], or [`NamedProducer`] |
 //! | Handle records | [`Consumer`], and a [`Worker`] for each thread or coroutine |
 //! | Look at records | [`Peek`] |
+//! | Test a handler | [`testing`] |
 //! | Raise an exception | [`Error`], and the table in [`Kind`] |
 //! | Pass on logs and metrics, and exit | [`Process`] |
 
@@ -31,6 +32,7 @@ pub mod options;
 mod peek;
 mod process;
 mod producer;
+pub mod testing;
 
 pub use call::{Call, block_on};
 pub use client::{Client, Shutdown};

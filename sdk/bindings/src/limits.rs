@@ -25,6 +25,10 @@ pub const QUEUED_LOGS: usize = 1024;
 pub const QUEUED_LOSSES: usize = 1024;
 /// The most records that one call of a peek returns.
 pub const PEEK_RECORDS: usize = 500;
+/// The most dead letters or held keys that one request asks for.
+pub const PAGE_ITEMS: usize = 100;
+/// How often a reshard is looked at by a call that waits for it.
+pub const RESHARD_POLL: Duration = Duration::from_millis(100);
 /// The upper bounds of a histogram's buckets, in seconds.
 pub const BUCKETS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 600.0, 3600.0];

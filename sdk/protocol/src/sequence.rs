@@ -35,6 +35,18 @@ impl Sequence {
         };
         Self { stream, generation, id, redrive, shard: record.shard }
     }
+
+    /// For a client in another language, which makes the text only if it is asked for.
+    #[doc(hidden)]
+    pub fn to_parts(self) -> [u64; 6] {
+        [self.stream.0, self.generation.0, self.id.ms, self.id.seq, self.redrive, self.shard.0.into()]
+    }
+
+    #[doc(hidden)]
+    pub fn from_parts([stream, generation, ms, seq, redrive, shard]: [u64; 6]) -> Self {
+        let (stream, generation) = (Incarnation(stream), Generation(generation));
+        Self { stream, generation, id: EntryId { ms, seq }, redrive, shard: ShardIndex(shard as u32) }
+    }
 }
 
 // Users' databases hold this text, so it must never change. Letters or separators would sort differently in some locales.
@@ -95,5 +107,6 @@ mod tests {
         ];
         assert!(rising.is_sorted_by(|a, b| a < b && a.to_string() < b.to_string()));
         assert!(rising.iter().all(|it| it.to_string().len() == Sequence::DIGITS));
+        assert!(rising.iter().all(|it| Sequence::from_parts(it.to_parts()) == *it));
     }
 }

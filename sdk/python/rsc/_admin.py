@@ -9,8 +9,7 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
-from ._errors import AlreadyExistsError, ConfigError, RefusedError
-from ._limits import RESHARD_POLL
+from ._errors import AlreadyExistsError, ConfigError
 from ._options import Data, GroupSettings, StreamSettings, checked, dumps
 from ._waiting import Awaiting, Blocking, Waits, operation
 
@@ -52,18 +51,6 @@ class _Admin(Waits):
                 raise
         return await self._get(kind, stream, group)
 
-    async def _pages(self, method: str, stream: str, group: str, member: str, limit: int) -> list[Reply]:
-        found: list[Reply] = []
-        after = None
-        while len(found) < limit:
-            page = await self._get(
-                method, stream, group, {"after": after, "limit": min(limit - len(found), 100)}
-            )
-            found += page[member]
-            if (after := page.get("next")) is None:
-                break
-        return found
-
     @operation
     async def streams(self) -> list[Reply]:
         """Every stream, by name."""
@@ -101,14 +88,7 @@ class _Admin(Waits):
     @operation
     async def scale(self, stream: str, shards: int, *, wait: bool = False) -> Reply:
         """Starts a reshard. With `wait`, it returns once producers use the new shards."""
-        scaled = await self._get("scale", stream, body=shards)
-        for reshard in scaled["migrations"] if wait else []:
-            while reshard["state"] in ("PREPARING", "ACTIVE", "ROLLING_BACK"):
-                await self._sleep(RESHARD_POLL)
-                reshard.update(await self._get("migration", stream, body=reshard["reshardingId"]))
-            if reshard["state"] == "ROLLED_BACK":
-                raise RefusedError(f"the reshard was rolled back: {reshard.get('failure') or 'on request'}")
-        return scaled
+        return await self._get("scale", stream, body={"shards": shards, "wait": wait})
 
     @operation
     async def groups(self, stream: str) -> list[Reply]:
@@ -191,7 +171,7 @@ class _Admin(Waits):
     @operation
     async def dead_letters(self, stream: str, group: str, *, limit: int = 1000) -> list[Reply]:
         """Up to `limit` of a group's dead letters, without their records."""
-        return await self._pages("dead_letters", stream, group, "letters", limit)
+        return list(await self._call("dead_letters", stream, group, {"limit": limit}))
 
     @operation
     async def dead_letter(self, stream: str, group: str, id: str) -> Reply:
@@ -216,7 +196,7 @@ class _Admin(Waits):
     @operation
     async def held_keys(self, stream: str, group: str, *, limit: int = 1000) -> list[Reply]:
         """Up to `limit` of the keys that a group has set aside while they fail or wait."""
-        return await self._pages("held_keys", stream, group, "keys", limit)
+        return list(await self._call("held_keys", stream, group, {"limit": limit}))
 
     @operation
     async def retry_held_key(self, stream: str, group: str, key: Data) -> Reply:

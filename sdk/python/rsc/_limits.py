@@ -10,5 +10,3 @@ LOG_LEVEL_INTERVAL = 5
 CANCEL_WAIT = 0.2
 # How long a throwaway cluster may take to stop.
 CLUSTER_STOP = 15.0
-# How often `scale(wait=True)` asks.
-RESHARD_POLL = 0.1

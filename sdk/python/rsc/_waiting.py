@@ -8,7 +8,6 @@ import asyncio
 import functools
 import itertools
 import os
-import time
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from types import EllipsisType
@@ -95,18 +94,12 @@ class Waits:
     async def _finish(self, call: Call[T]) -> T:
         raise NotImplementedError
 
-    async def _sleep(self, seconds: float) -> None:
-        raise NotImplementedError
-
 
 class Awaiting(Waits):
     """Its operations are coroutine functions."""
 
     async def _finish(self, call: Call[T]) -> T:
         return await finish(call)
-
-    async def _sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
 
 
 class Blocking(Waits):
@@ -120,9 +113,6 @@ class Blocking(Waits):
 
     async def _finish(self, call: Call[T]) -> T:
         return call.wait()
-
-    async def _sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
 
 
 def _blocking(method: Any) -> Any:

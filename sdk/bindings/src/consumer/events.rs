@@ -30,6 +30,11 @@ pub enum Event {
 pub struct Answer(pub(super) oneshot::Sender<bool>);
 
 impl Answer {
+    /// Whether the grant still waits for it. A handover that does not has become a loss.
+    pub fn is_awaited(&self) -> bool {
+        !self.0.is_closed()
+    }
+
     /// After a failed callback for [`GrantChange::Assigned`], the grant is lost and the shard is granted anew.
     pub fn send(self, succeeded: bool) {
         let _ = self.0.send(succeeded);

@@ -67,6 +67,12 @@ impl Consumer {
         ))
     }
 
+    /// For a host that starts workers as they are needed. It is ready with true once records wait for one, and with false once
+    /// the consumer has ended. Only one thread may poll, and it must then start a worker.
+    pub fn poll_unserved(&self, waker: &Waker) -> Poll<Result<bool>> {
+        self.0.get()?.shared.workers.queue.poll_unserved(waker).map(|offer| Ok(offer.is_some()))
+    }
+
     /// The next event, or `None` once the consumer has ended and every event is taken.
     pub fn poll_event(&self, waker: &Waker) -> Poll<Result<Option<Event>>> {
         self.0.get()?.shared.workers.queue.poll_event(waker).map(Ok)

@@ -47,6 +47,20 @@ impl Queue {
 
     /// `None` once the consumer has ended.
     pub(super) fn poll_offer(&self, worker: u64, waker: &Waker) -> Poll<Option<Offer>> {
+        self.poll_offers(worker, waker, VecDeque::pop_front)
+    }
+
+    /// The same without taking the offer. It is woken only if no worker is idle.
+    pub(super) fn poll_unserved(&self, waker: &Waker) -> Poll<Option<()>> {
+        self.poll_offers(u64::MAX, waker, |offers| offers.front().map(|_| ()))
+    }
+
+    fn poll_offers<T>(
+        &self,
+        worker: u64,
+        waker: &Waker,
+        look: impl FnOnce(&mut VecDeque<Offer>) -> Option<T>,
+    ) -> Poll<Option<T>> {
         let mut state = lock(&self.0);
         if state.events.is_empty()
             && let Some(demand) = state.demand.take()
@@ -54,7 +68,7 @@ impl Queue {
             let _ = demand.send(());
         }
         state.unserved_checks = 0;
-        let offer = state.offers.pop_front();
+        let offer = look(&mut state.offers);
         if offer.is_none() && !state.has_ended {
             state.idle.insert(worker, waker.clone());
             return Poll::Pending;
@@ -104,7 +118,7 @@ impl Queue {
         let mut state = lock(&self.0);
         match state.events.pop_front() {
             // The handover did not wait for the host, so another member may have the shard.
-            Some(Event::Grant(GrantChange::Revoked, lease, answer)) if answer.0.is_closed() => {
+            Some(Event::Grant(GrantChange::Revoked, lease, answer)) if !answer.is_awaited() => {
                 Poll::Ready(Some(Event::Grant(GrantChange::Lost, lease, answer)))
             }
             None if !state.has_ended => {

@@ -193,6 +193,11 @@ impl Worker {
         }
     }
 
+    /// Whether it has records of a grant that has ended.
+    pub fn is_lost(&self) -> bool {
+        self.state.get().is_ok_and(|state| lock(&state.hand).as_ref().is_some_and(|it| it.taken.is_lost()))
+    }
+
     /// The records in hand: one, unless the consumer takes batches. The host may move them out.
     pub fn records(&mut self) -> &mut Vec<Message> {
         &mut self.records

@@ -63,7 +63,7 @@ async fn sends_complete_in_batches_and_a_stop_waits_only_for_the_record_in_hand(
         while receipts.len() < 100 {
             ready(block_on(PATIENCE, |waker| completions.poll(waker, &mut receipts)));
         }
-        receipts.sort_by_key(|(_, receipt)| receipt.as_ref().unwrap().id);
+        assert!(receipts.is_sorted_by_key(|(_, receipt)| receipt.as_ref().unwrap().id));
         assert!(receipts.iter().map(|(number, _)| *number).eq(0..100));
 
         for expected in 0..2 {
