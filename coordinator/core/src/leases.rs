@@ -42,6 +42,8 @@ struct Lease {
     ends: Duration,
     /// The number of its last heartbeat.
     latest: u64,
+    /// The highest number of a heartbeat whose connection closed.
+    last_closed: u64,
     /// Its held heartbeats, and when each is answered at the latest.
     holds: Vec<(u64, Duration)>,
     /// When the connection of its last held heartbeat closed, if no heartbeat has come since.
@@ -122,6 +124,7 @@ impl Leases {
             length,
             ends: now + length,
             latest: 0,
+            last_closed: 0,
             holds: Vec::new(),
             closed: None,
             revocations: BTreeMap::new(),
@@ -234,7 +237,9 @@ impl Leases {
         let was_held = self.answered(key, heartbeat);
         let Some(lease) = self.leases.get_mut(key).filter(|_| was_held) else { return };
         // A member with news cancels its held heartbeat and sends another. The two can reach us in either order.
-        if lease.latest != heartbeat || lease.holds.iter().any(|(_, until)| *until > now) {
+        // So can the ends of two that a dying process had open.
+        lease.last_closed = lease.last_closed.max(heartbeat);
+        if lease.latest != lease.last_closed || lease.holds.iter().any(|(_, until)| *until > now) {
             return;
         }
         self.disconnects.add(lease.instance.as_deref().unwrap_or(key.2.as_str()), now);

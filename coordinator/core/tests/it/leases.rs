@@ -104,6 +104,19 @@ fn a_member_that_replaces_its_heartbeat_is_neither_dead_nor_a_sign_of_a_proxy_re
 }
 
 #[test]
+fn a_process_dies_with_two_heartbeats_held() {
+    for order in [[0, 1], [1, 0]] {
+        let mut w = World::new(1);
+        let a = w.join(Member::guarded("a"));
+        w.join(Member::guarded("b"));
+        let held = [w.hold(&a), w.hold(&a)];
+        order.into_iter().for_each(|at| w.leader.closed(&held[at], w.now));
+        w.pass(2.0);
+        assert_eq!(w.members(), ["b"], "{order:?}");
+    }
+}
+
+#[test]
 fn an_overtaken_heartbeat_closes_while_the_real_one_is_held() {
     let mut w = World::new(1);
     let a = w.join(Member::guarded("a"));
