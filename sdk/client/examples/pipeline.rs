@@ -126,7 +126,8 @@ async fn main() -> Result<()> {
     let id = fastrand::u32(..);
     let [flights, enriched] = ["flights", "enriched"].map(|name| format!("example-{name}-{id:08x}"));
     let (format, order) = (Some(StreamFormat::Packed), Some(GroupOrder::Key));
-    let create = Create { initial_shard_count: Some(3), format, order, ..Create::default() };
+    let member_lease_ms = Some(3000);
+    let create = Create { initial_shard_count: Some(3), format, order, member_lease_ms, ..Create::default() };
     client.admin().create_group(&flights, "enrich", create.clone()).await?;
     client.admin().create_group(&enriched, "totals", create).await?;
     let result = run(&client, &flights, &enriched).await;

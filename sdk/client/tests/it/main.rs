@@ -3,11 +3,11 @@
 mod admin;
 mod consumer;
 mod discovery;
+mod examples;
 mod full_shard;
 mod metrics;
 mod named;
 mod peeking;
-mod postgres;
 mod producer;
 mod resharding;
 mod sign_in;

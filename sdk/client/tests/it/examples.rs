@@ -1,4 +1,4 @@
-//! The example `postgres` finds its totals exact in a real PostgreSQL, though it has had repeats.
+//! The examples that keep totals find them exact, through kills and reshards.
 
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
@@ -38,22 +38,32 @@ async fn start_postgres(sandbox: &Sandbox) -> (Process, String) {
     (server, format!("host={directory} user=rsc dbname=postgres"))
 }
 
-#[tokio::test]
-async fn totals_stay_exact_through_crashes_rebalances_and_reshards() {
-    let sandbox = Sandbox::new().unwrap();
-    let (world, (server, url)) = tokio::join!(World::start(Kind::Standalone, 1), start_postgres(&sandbox));
-    let program = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples/postgres");
+/// Runs an example to its success, and returns what it printed.
+async fn run_example(sandbox: &Sandbox, world: &World, name: &str, database: &str) -> String {
+    let program = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
     assert!(program.exists(), "run `cargo build --workspace --examples` first");
     let mut command = Command::new(program);
     command.env("RSC_URL", world.coordinators.url()).env("RSC_TOKEN", world.coordinators.token());
-    command.env("RSC_REDIS", &world.redis_url).env("DATABASE_URL", url);
+    command.env("RSC_REDIS", &world.redis_url).env("DATABASE_URL", database);
     let example = sandbox.spawn("example", command).unwrap();
     let status = in_time(example.wait()).await.unwrap();
-    let log = example.log();
-    assert!(
-        status.success() && log.contains("a worker crashed") && log.contains("skipped a repeat"),
-        "{log}"
-    );
+    assert!(status.success(), "{}", example.log());
+    example.log()
+}
+
+#[tokio::test]
+async fn totals_in_postgres_stay_exact_though_there_were_repeats() {
+    let sandbox = Sandbox::new().unwrap();
+    let (world, (server, url)) = tokio::join!(World::start(Kind::Standalone, 1), start_postgres(&sandbox));
+    let log = run_example(&sandbox, &world, "postgres", &url).await;
+    assert!(log.contains("a worker crashed") && log.contains("skipped a repeat"), "{log}");
     // A killed server would leave its shared memory behind.
     server.interrupt().await.unwrap();
+}
+
+#[tokio::test]
+async fn totals_behind_a_killed_import_and_a_killed_stage_are_exact() {
+    let log =
+        run_example(&Sandbox::new().unwrap(), &World::start(Kind::Standalone, 1).await, "pipeline", "").await;
+    assert!(log.contains("the totals of all 220 airports are exact"), "{log}");
 }
