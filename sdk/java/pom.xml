@@ -17,6 +17,7 @@
   <modules>
     <module>client</module>
     <module>junit</module>
+    <module>spring-boot-starter</module>
   </modules>
 
   <properties>

@@ -1,0 +1,185 @@
+package rsc.spring;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.boot.autoconfigure.AutoConfigurations;
+import org.springframework.boot.test.context.runner.ApplicationContextRunner;
+import org.springframework.scheduling.annotation.Async;
+import org.springframework.scheduling.annotation.EnableAsync;
+import reactor.core.publisher.Mono;
+import rsc.Client;
+import rsc.Delivery;
+import rsc.Message;
+import rsc.NotFoundException;
+
+/** A listener that could lose records, or could not work, keeps the application from starting. */
+class RefusalIT {
+    @EnableAsync
+    static class Proxies {}
+
+    static class Reactive extends Fixture.Probe {
+        @StreamListener
+        Mono<Void> handle(String text) {
+            return Mono.empty();
+        }
+    }
+
+    static class Lazy extends Fixture.Probe {
+        @StreamListener
+        CompletableFuture<Runnable> handle(String text) {
+            return CompletableFuture.completedFuture(() -> see(text));
+        }
+    }
+
+    static class FireAndForget extends Fixture.Probe {
+        @Async
+        @StreamListener
+        void handle(String text) {}
+    }
+
+    static class Final extends Fixture.Probe {
+        @StreamListener
+        final void handle(String text) {}
+
+        @Async
+        void other() {}
+    }
+
+    static class Private extends Fixture.Probe {
+        @StreamListener
+        private void handle(String text) {}
+
+        @Async
+        void other() {}
+    }
+
+    static class NoParameter extends Fixture.Probe {
+        @StreamListener
+        void handle() {}
+    }
+
+    static class TwoPayloads extends Fixture.Probe {
+        @StreamListener
+        void handle(String key, Fixture.Order order) {}
+    }
+
+    static class HalfABatch extends Fixture.Probe {
+        @StreamListener
+        void handle(List<Fixture.Order> orders, Message message) {}
+    }
+
+    static class ManualBatch extends Fixture.Probe {
+        @StreamListener
+        void handle(List<Delivery> deliveries) {}
+    }
+
+    static class NoResult extends Fixture.Probe {
+        @StreamListener(sendTo = "out")
+        void handle(String text) {}
+    }
+
+    static class NoTarget extends Fixture.Probe {
+        @StreamListener(sendTo = "${unset:}")
+        String handle(String text) {
+            return text;
+        }
+    }
+
+    static class BatchResult extends Fixture.Probe {
+        @StreamListener(sendTo = "out")
+        String handle(List<String> texts) {
+            return texts.get(0);
+        }
+    }
+
+    static class ManualResult extends Fixture.Probe {
+        @StreamListener(sendTo = "out")
+        String handle(Delivery delivery) {
+            return delivery.text();
+        }
+    }
+
+    static class SameGroup extends Fixture.Probe {
+        @StreamListener
+        void handle(String text) {}
+
+        @StreamListener
+        void handle(Message message) {}
+    }
+
+    static class NoGroup {
+        @StreamListener(streamPrefix = "orders")
+        void handle(String text) {}
+    }
+
+    static class NoProperty extends Fixture.Probe {
+        @StreamListener(groupId = "${unset}")
+        void handle(String text) {}
+    }
+
+    static class NoNumber extends Fixture.Probe {
+        @StreamListener(concurrency = "many")
+        void handle(String text) {}
+    }
+
+    static class NoExecutor extends Fixture.Probe {
+        @StreamListener(executor = "absent")
+        void handle(String text) {}
+    }
+
+    @ParameterizedTest
+    @CsvSource(textBlock = """
+            Reactive,      it returns a Mono
+            Lazy,          it returns a Runnable
+            FireAndForget, it is @Async
+            Final,         it is final
+            Private,       Need to invoke method 'handle' found on proxy
+            NoParameter,   it needs a parameter
+            TwoPayloads,   only one parameter can be the payload
+            HalfABatch,    a List asks for batches
+            ManualBatch,   a batch cannot be acknowledged by hand
+            NoResult,      it has sendTo
+            NoTarget,      its sendTo comes to nothing
+            BatchResult,   a batch has no one key
+            ManualResult,  its result would come after its acknowledgement
+            SameGroup,     another listener has the id absent/g
+            NoGroup,       it has no groupId
+            NoProperty,    Could not resolve placeholder 'unset'
+            NoNumber,      its concurrency is "many"
+            NoExecutor,    No bean named 'absent'
+            """)
+    void theErrorNamesTheMethodAndTheCause(String bean, String cause) throws ClassNotFoundException {
+        application(Class.forName(RefusalIT.class.getName() + "$" + bean))
+                .run(context -> assertThat(context)
+                        .getFailure()
+                        .hasMessageContaining(bean + ".handle cannot be a listener: " + cause));
+    }
+
+    @StreamConfiguration(streamPrefix = "${in}", consumerGroupName = "billing")
+    static class Sound {
+        @StreamListener
+        void handle(String text) {}
+    }
+
+    @Test
+    void aMissingStreamFailsTheStart() {
+        application(Sound.class)
+                .run(context -> assertThat(context)
+                        .getFailure()
+                        .hasStackTraceContaining("the listener absent/billing cannot start")
+                        .hasRootCauseInstanceOf(NotFoundException.class));
+    }
+
+    private static ApplicationContextRunner application(Class<?> bean) {
+        return new ApplicationContextRunner()
+                .withConfiguration(AutoConfigurations.of(RscAutoConfiguration.class))
+                .withBean(Client.class, () -> Fixture.CLIENT, it -> it.setDestroyMethodName(""))
+                .withPropertyValues("in=absent")
+                .withUserConfiguration(Proxies.class, bean);
+    }
+}
