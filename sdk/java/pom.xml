@@ -17,6 +17,7 @@
   <modules>
     <module>client</module>
     <module>junit</module>
+    <module>tests</module>
     <module>spring-boot-starter</module>
   </modules>
 

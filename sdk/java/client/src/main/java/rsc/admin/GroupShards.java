@@ -25,9 +25,7 @@ public record GroupShards(
      * @param id its id
      * @param staticMember whether its shards wait for it while it restarts
      */
-    public record Member(
-            @JsonAlias("memberId") String id,
-            boolean staticMember) {}
+    public record Member(@JsonAlias("memberId") String id, boolean staticMember) {}
 
     /**
      * The group in one shard.
@@ -51,7 +49,5 @@ public record GroupShards(
      * @param message the cause and the next step
      * @param shards the shards that it holds up, or none for all
      */
-    public record Obstacle(
-            String message,
-            List<Integer> shards) {}
+    public record Obstacle(String message, List<Integer> shards) {}
 }

@@ -6,6 +6,4 @@ package rsc.admin;
  * @param skipped how many became dead letters
  * @param remaining how many the key still has
  */
-public record HeldKeyResult(
-        long skipped,
-        long remaining) {}
+public record HeldKeyResult(long skipped, long remaining) {}

@@ -8,6 +8,4 @@ import rsc.ProducerRecord;
  * @param letter the letter
  * @param record the key, the payload and the fields, as they were sent
  */
-public record OpenedDeadLetter(
-        DeadLetter letter,
-        ProducerRecord record) {}
+public record OpenedDeadLetter(DeadLetter letter, ProducerRecord record) {}
