@@ -135,6 +135,16 @@ pub(crate) const BELIEVED_SPEEDUP: RangeInclusive<f64> = 1.15..=3.0;
 pub(crate) const SAME_PACE: f64 = 1.25;
 /// A handler is regular if its mean time is at most this many times its quickest.
 pub(crate) const REGULAR_SPREAD: f64 = 4.0;
+/// If a member's handlers take turns for this share of the time, even its quickest calls say little of their own time.
+pub(crate) const CROWDED_TURNS: f64 = 0.8;
+/// Below that they wait about this share of the mean wait, times the share by which they are quicker than the mean call.
+pub(crate) const QUICKEST_WAIT: f64 = 0.2;
+/// Handlers do not take turns if their quickest calls take this many times what that would leave of their mean.
+pub(crate) const QUICKEST_OVER_OWN: f64 = 1.05;
+/// Members' quickest calls differ by this share by chance, so a closer fit proves nothing.
+pub(crate) const CHANCE_MISFIT: f64 = 0.03;
+/// How often the waits for a turn are worked out, each time from the last result.
+pub(crate) const TURN_ROUNDS: usize = 8;
 /// Members that are tried as takers of the busiest one's work.
 pub(crate) const BALANCE_TAKERS: usize = 7;
 /// Slices of one member that are tried.

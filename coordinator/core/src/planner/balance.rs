@@ -94,7 +94,9 @@ impl<'a> Survey<'a> {
             let busiest = start.busiest().filter(|&at| start.members[at].load >= tolerance.load)?;
             let calls = measured.iter().filter(|it| it.owner == busiest).map(|it| it.rates.calls as f64);
             let noise = limits::NOISE_MARGIN / calls.sum::<f64>().sqrt();
-            let goal = start.peak() / (1.0 + tolerance.gain.max(noise));
+            // A wider tolerance stays wider by as much, however few the calls are.
+            let gain = tolerance.gain + (noise - limits::SETTLING_TOLERANCE.gain).max(0.0);
+            let goal = start.peak() / (1.0 + gain);
             if let Some(end) = start.reach(goal) {
                 let (mut plan, mut paces) = (Plan::new(), BTreeMap::new());
                 for piece in end.pieces.iter().filter(|it| it.owner != it.origin) {
@@ -105,10 +107,11 @@ impl<'a> Survey<'a> {
                 let relieved = (0..ids.len()).filter(|&at| end.members[at].load < start.members[at].load);
                 let relieved = relieved.map(|at| ids[at]).collect();
                 return Some(Rebalance { plan, paces, busiest: ids[busiest], relieved });
-            } else if start.members[busiest].pieces.len() > 1 {
-                break;
             }
-            start.members[busiest].is_left_out = true;
+            // Not only the busiest, or chance would decide between two that are about as busy.
+            let is_in_the_way = |it: &Member| it.load > goal && it.pieces.len() <= 1;
+            let stuck = start.busiest_of(start.included().filter(|&at| is_in_the_way(&start.members[at])))?;
+            start.members[stuck].is_left_out = true;
         }
         None
     }

@@ -9,6 +9,7 @@
 //! orders, keeps its owner until the whole group is calm.
 
 mod balance;
+mod turns;
 mod work;
 
 use std::cmp::Reverse;

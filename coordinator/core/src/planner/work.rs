@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 
 use rsc_protocol::ShardIndex;
 
+use super::turns;
 use crate::limits;
 
 /// What a slice's handlers did in a second, on average. Times are shares of its parallelism, where 1 is all of it.
@@ -52,6 +53,8 @@ impl Estimate {
         for (at, slice) in slices.iter().enumerate().filter(|(_, it)| it.rates.records > 0.0) {
             working[slice.owner].push(at);
         }
+        let unwaited = own_spread(slices).and_then(|_| turns::without_waits(slices, &working));
+        let slices = unwaited.as_deref().unwrap_or(slices);
         let spread = own_spread(slices);
         let load = |Measured { owner, rates, .. }: &Measured| {
             // A call can wait for one call of each other slice, which may be a longer one.

@@ -1,4 +1,4 @@
-//! Balance by load, on a recorded load. The campaign has the generated ones.
+//! Balance by load, on a recorded load and on a few hard ones. The campaign has many more.
 
 use rsc_sim::run_balance;
 
@@ -27,4 +27,13 @@ fn flights_are_balanced_and_then_left_alone() {
     };
     let flights = std::env::var("RSC_FLIGHTS").ok().map(|path| std::fs::read_to_string(path).unwrap());
     check(seeds, flights.map(|text| Vec::from_iter(text.lines().map(origin))).as_deref());
+}
+
+/// In the first three, handlers take turns at a crowded member. In the others a gain is near the tolerance.
+#[test]
+fn the_hardest_loads_that_are_known_settle() {
+    for seed in [2250, 4825, 16_025, 193_050, 732_250] {
+        let run = run_balance(seed, None);
+        assert_eq!(run.violation, None, "seed {seed}\n{}", run.trace);
+    }
 }
