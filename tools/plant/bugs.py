@@ -180,7 +180,7 @@ BUGS = [
 
     # Moves shards for any gain, however small or uncertain.
     Bug("balance-steady", SIMULATOR, "balance", swap(
-        "coordinator/core/src/planner/balance.rs", "tolerance.gain.max(noise)", "0.0 * noise"), is_slow=True),
+        "coordinator/core/src/planner/balance.rs", "1.0 + gain", "1.0 + 0.0 * gain")),
 
     # Never measures a group.
     Bug("balance-drill", checks.SLOW_MEMBER, "balance", swap(

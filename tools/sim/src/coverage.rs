@@ -144,6 +144,7 @@ probes! {
     BalancedKeys = "group ordered by key balanced, and steady over a leader change",
     LightLoad = "uneven but light load left alone",
     UnreportedLoad = "uneven load left alone for a member that reports none",
+    EvenLoad = "busy group with even work left alone",
     HotKey = "autoscaler named a hot key",
     AutoscaleHeld = "autoscaler held back for a barrier",
     Output = "output committed with its record",

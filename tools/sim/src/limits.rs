@@ -63,7 +63,7 @@ pub(crate) const SHRINK_AFTER: Duration = ms(300_000);
 /// And how much longer a shrink may take.
 pub(crate) const SHRINK_WITHIN: Duration = ms(40_000);
 
-/// One in this many seeds also has a steady load to balance.
+/// One in this many seeds also has a steady load to balance, and another has one that is even already.
 pub(crate) const BALANCE_EVERY: u64 = 25;
 /// The step of its clock.
 pub(crate) const BALANCE_TICK: Duration = ms(100);
@@ -79,6 +79,8 @@ pub(crate) const BALANCE_SETTLED: Duration = ms(120_000);
 pub(crate) const BALANCE_EXCESS: f64 = 0.15;
 /// How long nothing may move under a new leader. That is enough for two of its measurements.
 pub(crate) const BALANCE_STEADY: Duration = ms(70_000);
+/// An even load has this many records for each shard before it repeats.
+pub(crate) const BALANCE_EVEN_RECORDS: usize = 12_000;
 
 /// Failed seeds that a campaign shows for each promise.
 pub(crate) const SHOWN_FAILURES: usize = 3;

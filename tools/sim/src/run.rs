@@ -9,13 +9,13 @@ use rsc_core::Op;
 use rsc_protocol::{ShardIndex, shard_for_key};
 
 use crate::actors::{consumer, importer, producer, v1};
-use crate::balance::{BalanceRun, run_balance};
+use crate::balance::{BalanceRun, is_in_campaign, run_balance};
 use crate::clients::{Actor, Consumer, V1Member};
 use crate::coverage::{Coverage, Probe};
 use crate::feature::Feature;
 use crate::limits::{
-    BALANCE_EVERY, CONVERGE_WITHIN, DRAIN_RECORDS, LOSS_REPORT_WITHIN, SHARE_WITHIN, SHRINK_AFTER,
-    SHRINK_ODDS, SHRINK_WITHIN, STEPS, TICK,
+    CONVERGE_WITHIN, DRAIN_RECORDS, LOSS_REPORT_WITHIN, SHARE_WITHIN, SHRINK_AFTER, SHRINK_ODDS,
+    SHRINK_WITHIN, STEPS, TICK,
 };
 use crate::promise::{Promise, Violation};
 use crate::world::World;
@@ -44,8 +44,7 @@ pub fn run(seed: u64, traced: bool) -> Run {
         world.fail(Promise::Sanity, format!("panic: {}", text.unwrap_or_default()));
     }
     let switchover = switchover::run(seed, &mut world.coverage, world.trace.as_mut());
-    let balance =
-        if seed.is_multiple_of(BALANCE_EVERY) { run_balance(seed, None) } else { BalanceRun::default() };
+    let balance = if is_in_campaign(seed) { run_balance(seed, None) } else { BalanceRun::default() };
     world.coverage.add(&balance.coverage);
     world.trace.iter_mut().for_each(|trace| trace.push_str(&balance.trace));
     Run {

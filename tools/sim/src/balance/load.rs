@@ -7,6 +7,7 @@ use fastrand::Rng;
 use rsc_protocol::{GroupOrder, KeyHash, ShardIndex, shard_for_key};
 
 use super::member::Record;
+use crate::limits::BALANCE_EVEN_RECORDS;
 
 pub(super) struct Key {
     pub(super) shard: ShardIndex,
@@ -60,6 +61,17 @@ impl Load {
         };
         let sequence = recorded.iter().map(number).collect();
         Self { keys, rate: 0.0, sequence, sent: 0, next_at: 0.0 }
+    }
+
+    /// Gives each shard the same share of the records, in a random order that does not repeat within a measurement.
+    pub(super) fn even_out(&mut self, rng: &mut Rng) {
+        let mut shards = BTreeMap::<_, Vec<_>>::new();
+        self.sequence.iter().for_each(|&key| shards.entry(self.keys[key].shard).or_default().push(key));
+        let turns = shards.values().cycle().take(shards.len() * BALANCE_EVEN_RECORDS);
+        self.sequence = turns.map(|keys| keys[rng.usize(..keys.len())]).collect();
+        rng.shuffle(&mut self.sequence);
+        self.keys.iter_mut().for_each(|key| key.share = 0.0);
+        self.sequence.iter().for_each(|&key| self.keys[key].share += 1.0 / self.sequence.len() as f64);
     }
 
     /// The next record that arrives before `now`.

@@ -20,7 +20,8 @@ use self::load::Load;
 use self::member::{Handlers, Member, Record};
 use crate::coverage::{Coverage, Probe};
 use crate::limits::{
-    BALANCE_EXCESS, BALANCE_HANDLER, BALANCE_SETTLED, BALANCE_STEADY, BALANCE_TICK, BALANCE_WITHIN, ms,
+    BALANCE_EVERY, BALANCE_EXCESS, BALANCE_HANDLER, BALANCE_SETTLED, BALANCE_STEADY, BALANCE_TICK,
+    BALANCE_WITHIN, ms,
 };
 use crate::promise::{Promise, Violation};
 
@@ -49,6 +50,8 @@ enum Case {
     Light,
     /// One member is slow, and another reports no load.
     OldMember,
+    /// The members are alike and have equal work, so any gain that is measured is chance.
+    Even,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,14 +66,17 @@ struct Plan {
 }
 
 impl Plan {
-    fn draw(rng: &mut Rng) -> Self {
+    fn draw(rng: &mut Rng, is_even: bool) -> Self {
         let case = [Case::CostlyShard, Case::Light, Case::OldMember].get(rng.usize(..9)).copied();
-        let case = case.unwrap_or(Case::SlowMember);
+        let case = if is_even { Case::Even } else { case.unwrap_or(Case::SlowMember) };
         let (is_by_key, members) = (case != Case::OldMember && rng.bool(), rng.usize(3..=4));
         Self {
             case,
             order: if is_by_key { GroupOrder::Key } else { GroupOrder::Shard },
-            shards: rng.u32(if is_by_key { 1 } else { members as u32 }..=12),
+            shards: match case {
+                Case::Even => members as u32 * rng.u32(1..=3),
+                _ => rng.u32(if is_by_key { 1 } else { members as u32 }..=12),
+            },
             members,
             handlers: Handlers { take_turns: rng.bool(), jitter: [0.1, 0.5][rng.usize(..2)] },
             utilisation: if case == Case::Light { 0.07 } else { 0.55 + 0.1 * rng.f64() },
@@ -96,16 +102,28 @@ struct Simulation {
     run: BalanceRun,
 }
 
+/// Whether a campaign runs this seed's steady load.
+pub(crate) fn is_in_campaign(seed: u64) -> bool {
+    seed.is_multiple_of(BALANCE_EVERY) || is_even(seed)
+}
+
+fn is_even(seed: u64) -> bool {
+    seed % BALANCE_EVERY == 1
+}
+
 /// Runs the steady load of one seed. Its records have the `recorded` keys in turn, or else generated ones.
 pub fn run_balance(seed: u64, recorded: Option<&[String]>) -> BalanceRun {
     let mut rng = Rng::with_seed(seed ^ 0xba1a);
-    let plan = Plan::draw(&mut rng);
+    let plan = Plan::draw(&mut rng, is_even(seed));
     let (shards, cost) =
         (NonZeroU32::new(plan.shards).expect("it has shards"), BALANCE_HANDLER.as_secs_f64());
-    let load = match recorded {
+    let mut load = match recorded {
         Some(keys) => Load::of(keys, shards, cost),
         None => Load::of(&Load::generate(&mut rng), shards, cost),
     };
+    if plan.case == Case::Even {
+        load.even_out(&mut rng);
+    }
     let create =
         Create { initial_shard_count: Some(plan.shards), order: Some(plan.order), ..Create::default() };
     let mut simulation = Simulation {
@@ -132,7 +150,7 @@ impl Simulation {
         let slow = self.rng.usize(..members);
         self.pass(ms(1000));
         for number in 0..members {
-            let is_slow = number == slow && case != Case::CostlyShard;
+            let is_slow = number == slow && !matches!(case, Case::CostlyShard | Case::Even);
             let mut member = Member::new(number, if is_slow { 0.5 } else { 1.0 });
             member.is_old = case == Case::OldMember && number == (slow + 1) % members;
             self.members.push(member);
@@ -143,12 +161,14 @@ impl Simulation {
         }
         self.pass(ms(15_000));
         self.set_rate();
-        if matches!(case, Case::Light | Case::OldMember) {
-            self.run.coverage.count(if case == Case::Light {
-                Probe::LightLoad
-            } else {
-                Probe::UnreportedLoad
-            });
+        let left_alone = match case {
+            Case::Light => Some(Probe::LightLoad),
+            Case::OldMember => Some(Probe::UnreportedLoad),
+            Case::Even => Some(Probe::EvenLoad),
+            Case::SlowMember | Case::CostlyShard => None,
+        };
+        if let Some(probe) = left_alone {
+            self.run.coverage.count(probe);
             return self.check_still(BALANCE_STEADY, "a group that should be left alone");
         }
         self.check_settles()?;
