@@ -110,12 +110,11 @@ class Side:
 
 
 class Ours(Side):
+    """rsc-bench creates and removes its stream."""
+
     def __init__(self, name: str, request: dict[str, Any], stack: ExitStack) -> None:
         super().__init__(name, request, stack)
         self.client = stack.enter_context(rsc.Client.from_env())
-        self.client.admin.create_stream(name, SHARDS, format=request["format"], max_len=1 << 32, keep=1 << 32)
-        stack.callback(self.client.admin.delete_stream, name, force=True)
-        self.client.admin.create_group(name, GROUP)
         self.producer = stack.enter_context(self.client.producer(name))
         self.assigned = threading.Semaphore(0)
 
@@ -335,14 +334,14 @@ def main() -> None:
         flush=True,
     )
     file, records = None, Records()
-    for number, request in enumerate(map(json.loads, sys.stdin)):
+    for request in map(json.loads, sys.stdin):
         if request["records"] != file:
             with open(file := request["records"]) as lines:
                 records = [(key.encode(), bytes.fromhex(payload)) for key, payload in map(str.split, lines)]
             # No side pays for the collector walking the input.
             gc.collect()
             gc.freeze()
-        print(json.dumps(run_round(f"rsc-bench-{number}", request, records)), flush=True)
+        print(json.dumps(run_round(request["stream"], request, records)), flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ const NO_JAVA: &str = "Kafka needs a JDK of version 17 or later; install it with
 /// The variant for which the clients time each record through a transactional stage.
 pub(crate) const STAGE_LATENCY: &str = "latency";
 
-fn java(jars: &Path) -> Command {
+/// A JVM with every jar in a directory.
+pub(super) fn java(jars: &Path) -> Command {
     let home = std::env::var_os("JAVA_HOME").filter(|home| !home.is_empty());
     let mut command = Command::new(home.map_or("java".into(), |home| PathBuf::from(home).join("bin/java")));
     command.args(JVM).arg("-cp").arg(jars.join("*"));

@@ -6,6 +6,7 @@ mod coordination;
 mod event_store;
 mod idle;
 mod key_order;
+mod languages;
 mod latency;
 mod memory;
 mod near_cache;
@@ -14,12 +15,12 @@ mod parallel_keys;
 mod peers;
 mod pipelines;
 mod post;
-mod python;
 mod steady;
 mod storage;
 mod throughput;
 mod toolkit;
 
+use self::languages::{java, python};
 use crate::bench::Scenario;
 
 /// A row has the `--help` text, the name and the function. What follows those are [`Scenario`]'s methods.
@@ -83,6 +84,15 @@ scenarios! {
     "python-kafka" => python::kafka, in_either_format;
     /// From send to handler in Python, against redis-py
     "python-latency" => python::latency, in_either_format;
+    // Java
+    /// The Java client, against Lettuce, Spring Data Redis and the Rust SDK
+    "java" => java::redis, in_either_format;
+    /// The same and its latency, against Kafka's clients
+    "java-kafka" => java::kafka, in_either_format;
+    /// From send to handler in Java, against Lettuce and Spring Data Redis
+    "java-latency" => java::latency, in_either_format;
+    /// The Java client's heap and native memory over ten million records
+    "java-memory" => java::memory, in_either_format;
     // Groups ordered by key
     /// 8 and 32 members drain a backlog in one shard, against one member
     "elastic-drain" => key_order::drain::even, in_either_format, on_own_cluster;

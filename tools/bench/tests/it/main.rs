@@ -50,6 +50,10 @@ smoke_tests! {
     #[ignore = "needs tools/setup/python-bench"] python,
     #[ignore = "needs tools/setup/python-bench and kafka"] python_kafka,
     #[ignore = "needs tools/setup/python-bench"] python_latency,
+    #[ignore = "needs tools/setup/java-bench"] java,
+    #[ignore = "needs tools/setup/java-bench and kafka"] java_kafka,
+    #[ignore = "needs tools/setup/java-bench"] java_latency,
+    #[ignore = "needs tools/setup/java-bench"] java_memory,
     #[ignore = "needs tools/setup/nats"] nats,
     #[ignore = "needs tools/setup/nats"] nats_durable
 }
