@@ -7,14 +7,14 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tag;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.binder.MeterBinder;
+import java.time.Duration;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
-import java.util.concurrent.Executors;
-import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
-import org.springframework.scheduling.concurrent.CustomizableThreadFactory;
+import org.springframework.scheduling.concurrent.ThreadPoolTaskScheduler;
 import rsc.Client;
 import rsc.Metric;
 
@@ -30,26 +30,27 @@ final class ClientMetrics implements MeterBinder, AutoCloseable {
 
     private record Series(String name, Map<String, String> labels) {}
 
-    private final ScheduledExecutorService finder;
+    private final ThreadPoolTaskScheduler finder = new ThreadPoolTaskScheduler();
     private final Map<Series, Metric> latest = new HashMap<>();
     private long readAt = System.nanoTime() - SNAPSHOT_NANOS;
 
     ClientMetrics() {
-        var threads = new CustomizableThreadFactory("rsc-metrics-");
-        threads.setDaemon(true);
-        finder = Executors.newSingleThreadScheduledExecutor(threads);
+        finder.setThreadNamePrefix("rsc-metrics-");
+        finder.setDaemon(true);
+        finder.initialize();
     }
 
     @Override
+    @SuppressWarnings("FutureReturnValueIgnored") // The scheduler logs a failure, and goes on.
     public void bindTo(MeterRegistry registry) {
         Set<Series> known = new HashSet<>();
         Runnable find = () -> all().stream().filter(known::add).forEach(series -> register(registry, series));
-        finder.scheduleWithFixedDelay(find, 0, 1, TimeUnit.SECONDS);
+        finder.scheduleWithFixedDelay(find, Duration.ofSeconds(1));
     }
 
     @Override
     public void close() {
-        finder.shutdownNow();
+        finder.shutdown();
     }
 
     private void register(MeterRegistry registry, Series series) {
@@ -101,7 +102,7 @@ final class ClientMetrics implements MeterBinder, AutoCloseable {
 
     private synchronized Metric read(Series series) {
         refresh();
-        return latest.get(series);
+        return Objects.requireNonNull(latest.get(series));
     }
 
     private void refresh() {

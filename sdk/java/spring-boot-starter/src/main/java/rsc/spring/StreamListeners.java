@@ -87,6 +87,7 @@ public final class StreamListeners implements SmartLifecycle, SmartInitializingS
     }
 
     @Override
+    @SuppressWarnings("FutureReturnValueIgnored") // It cannot fail.
     public void stop(Runnable callback) {
         stopAll().thenRun(callback);
     }

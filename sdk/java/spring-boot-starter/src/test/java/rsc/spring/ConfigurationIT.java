@@ -72,7 +72,7 @@ class ConfigurationIT extends Fixture {
             StreamProducerFactory producers = context.getBean(StreamProducerFactory.class);
             assertThatThrownBy(() -> producers.create(in)).isInstanceOf(ConfigException.class);
             try (StreamProducer<String> texts = producers.create(in, options -> options.batchRecords(10))) {
-                texts.send("k", "as it is");
+                texts.send("k", "as it is").join();
             }
             assertThat(contents(in)).containsExactly("k=as it is");
         });

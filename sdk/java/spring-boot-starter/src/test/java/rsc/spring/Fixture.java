@@ -75,6 +75,7 @@ abstract class Fixture {
     }
 
     /** Sends payloads under the key {@code k}. */
+    @SuppressWarnings("FutureReturnValueIgnored") // Closing reports a failure.
     void send(String... payloads) {
         try (Producer producer = CLIENT.producer(in)) {
             List.of(payloads).forEach(payload -> producer.send("k", payload));

@@ -3,6 +3,7 @@ package rsc.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 
+import java.util.Collections;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import org.junit.jupiter.api.Test;
@@ -11,9 +12,12 @@ import org.springframework.boot.health.contributor.Health;
 import org.springframework.boot.health.contributor.HealthIndicator;
 import org.springframework.boot.health.contributor.Status;
 import org.springframework.context.annotation.Bean;
+import rsc.DataLossException;
 import rsc.Lease;
 import rsc.NotFoundException;
+import rsc.admin.Overflow;
 import rsc.admin.Position;
+import rsc.admin.StreamSettings;
 
 /** How listeners start, stop, die, and gain and lose shards. */
 class LifecycleIT extends Fixture {
@@ -64,6 +68,22 @@ class LifecycleIT extends Fixture {
         });
     }
 
+    static class Losses extends Probe implements ShardLifecycle {
+        @Override
+        public void onDataLoss(ListenerInfo listener, DataLossException loss) {
+            see(listener.id() + loss.shard());
+        }
+    }
+
+    @Test
+    void aLifecycleBeanHearsOfRecordsThatWereDroppedUnread() {
+        ADMIN.updateStream(in, StreamSettings.of().maxLen(10).overflow(Overflow.DROP_OLDEST));
+        send(Collections.nCopies(1000, "x").toArray(String[]::new));
+        application(Echo.class, Losses.class)
+                .run(context ->
+                        assertThat(context.getBean(Losses.class).take(1)).containsExactly("echo0"));
+    }
+
     @Test
     void aListenerCanBeStartedStoppedAndStartedAgain() {
         send("first");
@@ -103,6 +123,7 @@ class LifecycleIT extends Fixture {
         }
 
         @StreamListener
+        @SuppressWarnings("FutureReturnValueIgnored") // Closing must flush it.
         void handle(Order order) throws InterruptedException {
             see(order);
             mayFinish.await();

@@ -13,8 +13,10 @@ import java.util.stream.IntStream;
 import javax.sql.DataSource;
 import org.jspecify.annotations.Nullable;
 import org.junit.jupiter.api.Test;
+import org.springframework.aop.support.AopUtils;
 import org.springframework.boot.LazyInitializationBeanFactoryPostProcessor;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
 import org.springframework.core.task.SimpleAsyncTaskExecutor;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.embedded.EmbeddedDatabaseBuilder;
@@ -24,6 +26,7 @@ import org.springframework.scheduling.annotation.Async;
 import org.springframework.scheduling.annotation.EnableAsync;
 import org.springframework.transaction.annotation.EnableTransactionManagement;
 import org.springframework.transaction.annotation.Transactional;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 import reactor.core.publisher.Mono;
 import rsc.Delivery;
 import rsc.Message;
@@ -34,6 +37,7 @@ import rsc.ProducerRecord;
 class ListenerIT extends Fixture {
     static final class Typed extends Probe {
         @StreamListener
+        @SuppressWarnings("unused")
         private void handle(Order order, Message message) {
             see(List.of(order, message.attempt()));
         }
@@ -90,7 +94,7 @@ class ListenerIT extends Fixture {
         ADMIN.createGroup(in, "bytes");
         ADMIN.createGroup(in, "array");
         try (Producer producer = CLIENT.producer(in)) {
-            producer.send("k", new byte[] {-1});
+            producer.send("k", new byte[] {-1}).join();
         }
         send("[4,5]", "null");
         application(Plain.class).run(context -> {
@@ -119,6 +123,7 @@ class ListenerIT extends Fixture {
         });
     }
 
+    @Configuration
     static class Failing extends Probe {
         @StreamListener(maxAttempts = "${attempts}")
         void handle(Message message) throws IOException {
@@ -279,6 +284,29 @@ class ListenerIT extends Fixture {
                 });
     }
 
+    interface Checked {
+        void handle(Message message);
+    }
+
+    static class BehindAnInterface extends Probe implements Checked {
+        @Override
+        @StreamListener
+        @Transactional
+        public void handle(Message message) {
+            message.deadLetter("in a transaction: " + TransactionSynchronizationManager.isActualTransactionActive());
+        }
+    }
+
+    @Test
+    void aListenerIsFoundBehindAJdkProxy() {
+        send("x");
+        application(Database.class, BehindAnInterface.class).run(context -> {
+            assertThat(context.getBean(Checked.class)).matches(AopUtils::isJdkDynamicProxy);
+            awaitNoLag();
+            assertThat(deadLetters()).containsExactly("in a transaction: true");
+        });
+    }
+
     @EnableAsync
     static class Threads {
         @Bean
@@ -321,7 +349,7 @@ class ListenerIT extends Fixture {
     @Test
     void keysRunAtOnceOnTheChosenExecutor() {
         try (Producer producer = CLIENT.producer(in)) {
-            List.of("a", "b", "c").forEach(key -> producer.send(key, "x"));
+            List.of("a", "b", "c").forEach(key -> producer.send(key, "x").join());
         }
         application(Threads.class, Parallel.class)
                 .withPropertyValues("rsc.listener.member-id=pod")

@@ -137,8 +137,10 @@ class ObservabilityIT extends Fixture {
     void aBatchLinksToItsRecordsAndItsOutputStaysInTheTraceOfItsInput() {
         ADMIN.createStream(out, 1);
         try (Producer producer = CLIENT.producer(in)) {
-            producer.send(ProducerRecord.of("k", "a").withField("traceparent", TRACEPARENT));
-            producer.send(ProducerRecord.of("k", "b").withField("traceparent", "malformed"));
+            producer.send(ProducerRecord.of("k", "a").withField("traceparent", TRACEPARENT))
+                    .join();
+            producer.send(ProducerRecord.of("k", "b").withField("traceparent", "malformed"))
+                    .join();
         }
         traced(BatchStage.class).run(context -> awaitNoLag());
         List<SpanData> batches = spans("process " + in);
@@ -183,6 +185,17 @@ class ObservabilityIT extends Fixture {
             }
         });
         assertThat(records(in).get(0).fields().keySet()).containsExactly("payload");
+    }
+
+    @Test
+    void tracesCanBeTurnedOff() {
+        ADMIN.createStream(out, 1);
+        send("input");
+        traced(Stage.class)
+                .withPropertyValues("management.observations.enable.rsc=false")
+                .run(context -> awaitNoLag());
+        assertThat(records(out).get(0).fields()).containsOnlyKeys("payload");
+        assertThat(ended).isEmpty();
     }
 
     private ApplicationContextRunner traced(Class<?>... beans) {

@@ -52,6 +52,7 @@ class RefusalIT {
 
     static class Private extends Fixture.Probe {
         @StreamListener
+        @SuppressWarnings("unused")
         private void handle(String text) {}
 
         @Async
