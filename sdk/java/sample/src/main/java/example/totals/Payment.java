@@ -1,0 +1,4 @@
+package example.totals;
+
+/** The payload of a record, whose key is the customer who paid. */
+record Payment(long cents) {}
