@@ -19,7 +19,7 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/** Kafka's clients, set as in {@code kafka/Clients.java}: an idempotent producer, and a member that commits by itself. */
+/** Kafka's clients, set as in {@code kafka/Clients.java}: an idempotent producer, and automatic commits. */
 final class Kafka implements Side {
     private static final Map<String, Object> PRODUCER = Map.of(
             "enable.idempotence",
