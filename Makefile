@@ -9,8 +9,10 @@ TEST_NEEDS := $(NETWORK_NEEDS) openssl=openssl mount=mount faketime=faketime etc
 CONSOLE_NEEDS := chromium-headless-shell=chromium-headless-shell curl=curl
 STACK_NEEDS := bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl curl=curl prometheus=prometheus \
 	promtool=prometheus
-LINT_NEEDS := shellcheck=shellcheck
+JAVA_NEEDS := javac=default-jdk-headless mvn=maven
+LINT_NEEDS := shellcheck=shellcheck $(JAVA_NEEDS)
 
+.PHONY: debug-wheels debug-jars test-java java-suites java-sample java-scenarios format-java
 .PHONY: wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
@@ -21,13 +23,13 @@ demo: redis
 setup:
 	@tools/setup/need $(REDIS_NEEDS) $(TEST_NEEDS) $(CONSOLE_NEEDS) $(STACK_NEEDS) $(LINT_NEEDS)
 	tools/setup/python && tools/setup/python helm && tools/setup/python wheels
-	tools/setup/tofu && tools/setup/javascript && tools/setup/helm && tools/setup/servers
+	tools/setup/tofu && tools/setup/javascript && tools/setup/helm && tools/setup/servers && tools/setup/java
 
 ## Runs every test.
 test: redis
 	@tools/setup/need $(TEST_NEEDS)
 	cargo test --locked --workspace -- --test-threads $(TEST_THREADS)
-	@$(MAKE) --no-print-directory test-console test-python
+	@$(MAKE) --no-print-directory test-console test-python test-java
 
 ## Drives the console in Chromium. It builds as `test` does, so that nothing is built twice.
 ## The tests mostly wait for figures, so two files run at once.
@@ -41,18 +43,50 @@ test-console: redis
 wheels: compiler
 	tools/wheels/build
 
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 PYTHON_DRIVER := python sdk/python/tests/driver.py
+JAVA_DRIVER := sdk/java/tests/driver
+WITH_WHEELS := PATH="$$(tools/setup/python wheels):$$PATH" PYTHONDONTWRITEBYTECODE=1
+PYTEST := pytest -q -p no:cacheprovider --tb=short
+# These runs are short, so the optimising compiler would only take time. `--quiet` would hide the warnings that fail a build.
+MAVEN := MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.defaultLogLevel=warn $$MAVEN_OPTS" \
+	mvn --batch-mode --file sdk/java
+DEBUG_MAVEN := RSCCTL=$(TARGET)/debug/rscctl $(MAVEN) -Drsc.library=$(TARGET)/debug/librsc_java.so
 
-## Builds both wheels from what `test` has compiled, and installs them. Then it runs the package's tests, the shared
-## scenarios and a short chaos run. Run `test` first.
-test-python: redis
+# Builds both wheels from what `test` has compiled, and installs them. The same call of cargo builds Java's library.
+debug-wheels: redis
 	tools/wheels/build --debug
-	@set -e; export PATH="$$(tools/setup/python wheels):$$PATH" PYTHONDONTWRITEBYTECODE=1; \
-		pip install --quiet --disable-pip-version-check --force-reinstall "$${CARGO_TARGET_DIR:-target}"/wheels/rsc_*.whl; \
-		pytest -q -p no:cacheprovider --tb=short --numprocesses 3 sdk/python/tests sdk/scenarios \
-			--driver='$(PYTHON_DRIVER) blocking' --driver='$(PYTHON_DRIVER) asyncio'; \
-		"$${CARGO_TARGET_DIR:-target}"/debug/rsc-jepsen run --seed 1 --time 5s --redis sentinel --workloads records \
-			--faults kill-consumer,zombie --client '$(PYTHON_DRIVER) blocking' --client '$(PYTHON_DRIVER) asyncio'
+	$(WITH_WHEELS) pip install --quiet --disable-pip-version-check --force-reinstall $(TARGET)/wheels/rsc_*.whl
+
+## Runs the Python package's tests and the shared scenarios. Run `test` first.
+test-python: debug-wheels
+	$(WITH_WHEELS) $(PYTEST) --numprocesses 3 sdk/python/tests sdk/scenarios \
+		--driver='$(PYTHON_DRIVER) blocking' --driver='$(PYTHON_DRIVER) asyncio'
+
+## Installs the jars in Maven's local repository, with an unoptimised library. Then it runs their tests, the sample and the
+## shared scenarios side by side, and a short chaos run with clients in every language. Run `test` first.
+test-java: debug-jars
+	@$(MAKE) --no-print-directory --jobs 3 --output-sync java-suites java-sample java-scenarios
+	$(WITH_WHEELS) $(TARGET)/debug/rsc-jepsen run --seed 1 --time 5s --redis sentinel --workloads records,keys \
+		--faults kill-consumer,zombie --client rust --client $(JAVA_DRIVER) \
+		--client '$(PYTHON_DRIVER) blocking' --client '$(PYTHON_DRIVER) asyncio'
+
+debug-jars: debug-wheels
+	@tools/setup/need $(JAVA_NEEDS) pg_createcluster=postgresql
+	$(DEBUG_MAVEN) install -DskipITs
+
+java-suites:
+	$(DEBUG_MAVEN) failsafe:integration-test failsafe:verify
+
+java-sample:
+	RSCCTL=$(TARGET)/debug/rscctl sdk/java/sample/check
+
+java-scenarios:
+	$(WITH_WHEELS) $(PYTEST) sdk/scenarios --driver=$(JAVA_DRIVER)
+
+## Formats the Java as `lint` wants it.
+format-java:
+	$(MAVEN) --activate-profiles lint --non-recursive spotless:apply
 
 # By name: all of rsc-redis's and rsc-shard's tests, and the whole-system tests that depend most on the server.
 SHARD_TESTS := appending:: connecting:: failing:: layout:: managed:: notifications:: packed:: reading:: syncing:: takeover:: trimming::
@@ -118,7 +152,7 @@ lint: compiler
 	tools/setup/need $(LINT_NEEDS)
 	@{ cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --features rsc-python/extension -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features rsc-python/extension,rsc-java/jni -- -D warnings
 	$$(tools/setup/python)/python -B tools/layers
 	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
 		{ "$$tofu" -chdir=tools/terraform fmt -check -diff && "$$tofu" -chdir=tools/terraform validate; }
@@ -126,6 +160,8 @@ lint: compiler
 	mypy=$$(tools/setup/python wheels)/mypy && cd sdk/python && "$$mypy" rsc tests examples
 	prefix=$$(tools/setup/javascript) && cd coordinator/server/console && \
 		micromamba run --prefix "$$prefix" sh -c 'biome ci --error-on-warnings && tsc --project jsconfig.json'
+	rm -rf sdk/java/*/target/lint && $(MAVEN) --activate-profiles lint test-compile
+	shellcheck sdk/java/native/install sdk/java/sample/check $(JAVA_DRIVER)
 	shellcheck tools/wheels/build tools/wheels/cargo .ci/run tools/setup/* docker/stand-ins docker/test docker/compose/*
 
 redis: compiler
