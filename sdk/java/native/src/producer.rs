@@ -62,6 +62,10 @@ natives! {
         Ok(())
     }
 
+    fn flush_call(_, producer: i64) -> i64 {
+        Ok(call::done(handles::get::<Producer>(producer)?.sdk.flush()))
+    }
+
     fn give_back(_, producer: i64, number: i32) {
         let Producer { sdk, results } = &*handles::get(producer)?;
         results.add(number as u64, Awaited::Barrier(Box::new(Call::inline(sdk.process(), async { Ok(()) }))));

@@ -41,6 +41,7 @@ public final class Consumer implements AutoCloseable {
         try {
             events.serve();
             Calls.finish(Native.ended(handle));
+            workers.checkExecutor();
         } catch (RscException error) {
             Logs.CONSUMER.error("group `{}` of stream `{}` has stopped: {}", group, stream, error.getMessage());
             failure.set(error);
@@ -272,8 +273,9 @@ public final class Consumer implements AutoCloseable {
 
         /** Joins the group, and gives {@code handler} each record to settle by hand. */
         public Consumer startManual(DeliveryHandler handler) {
-            Options manual = options.copy().with("parallelism", options.number("parallelism", Limits.MANUAL_PARALLELISM));
-            return start(manual, options.number("concurrency", 1), calls().manual(Objects.requireNonNull(handler)));
+            int parallelism = options.number("parallelism", Limits.MANUAL_PARALLELISM);
+            Turns.Turn turn = calls().manual(Objects.requireNonNull(handler), parallelism);
+            return start(options.copy().with("parallelism", parallelism), options.number("concurrency", 1), turn);
         }
 
         private Turns calls() {

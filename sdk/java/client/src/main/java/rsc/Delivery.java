@@ -3,7 +3,6 @@ package rsc;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.time.Duration;
-import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -14,14 +13,13 @@ import org.jspecify.annotations.Nullable;
  * settling it has no effect, and the record comes again.
  */
 public final class Delivery extends Message {
-    /** The consumer's workers that have a delivery. Each delivery has a worker of its own. */
-    private final Set<Long> unsettled;
+    private final Deliveries deliveries;
 
     private boolean isSettled;
 
-    Delivery(Source source, long call, FrameReader reader, Set<Long> unsettled) {
+    Delivery(Source source, long call, FrameReader reader, Deliveries deliveries) {
         super(source, call, 0, reader);
-        this.unsettled = unsettled;
+        this.deliveries = deliveries;
     }
 
     /** Acknowledges the record. That is committed in the background, with others. */
@@ -34,8 +32,11 @@ public final class Delivery extends Message {
      * acknowledged too.
      *
      * @throws NotCommittedException if the shard is lost first
+     * @throws IllegalStateException on the handler's own thread, unless the parallelism is 1, because an earlier record
+     *     may need that thread for its retry
      */
     public void commit() {
+        deliveries.checkMayWait();
         long call;
         synchronized (this) {
             checkUnsettled();
@@ -43,7 +44,7 @@ public final class Delivery extends Message {
             release();
         }
         if (call == 0) {
-            throw new NotCommittedException("the consumer ended before " + this + " was committed");
+            throw new NotCommittedException("the shard was lost before " + this + " was committed");
         }
         Calls.await(call);
     }
@@ -92,7 +93,6 @@ public final class Delivery extends Message {
 
     private void release() {
         isSettled = true;
-        unsettled.remove(source.owner());
-        Native.release(source.owner());
+        deliveries.release(source.owner());
     }
 }

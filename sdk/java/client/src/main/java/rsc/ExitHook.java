@@ -41,7 +41,7 @@ final class ExitHook {
 
     private static void flush(Set<Producer> producers, Set<NamedProducer> namedProducers) {
         CompletableFuture<?>[] flushes = Stream.concat(
-                        producers.stream().<Runnable>map(it -> it::flush),
+                        producers.stream().<Runnable>map(it -> it::flushAtExit),
                         namedProducers.stream().<Runnable>map(it -> it::flush))
                 .map(flush -> CompletableFuture.runAsync(flush, task -> Threads.start("exit-flush", task)))
                 .toArray(CompletableFuture<?>[]::new);

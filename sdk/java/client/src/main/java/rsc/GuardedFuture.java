@@ -20,14 +20,13 @@ class GuardedFuture<T> extends CompletableFuture<T> {
         }
     }
 
-    /** The application has asked for the result. */
+    /** The application has got the result, or has attached a stage that will. */
     void onLook() {}
 
     private void beforeWait() {
         if (!isDone()) {
             checkNot(completer, "wait for a send");
         }
-        onLook();
     }
 
     @Override
@@ -39,18 +38,29 @@ class GuardedFuture<T> extends CompletableFuture<T> {
     @Override
     public final T join() {
         beforeWait();
+        onLook();
         return super.join();
     }
 
     @Override
     public final T get() throws InterruptedException, ExecutionException {
         beforeWait();
-        return super.get();
+        try {
+            return super.get();
+        } catch (ExecutionException failure) {
+            onLook();
+            throw failure;
+        }
     }
 
     @Override
     public final T get(long timeout, TimeUnit unit) throws InterruptedException, ExecutionException, TimeoutException {
         beforeWait();
-        return super.get(timeout, unit);
+        try {
+            return super.get(timeout, unit);
+        } catch (ExecutionException failure) {
+            onLook();
+            throw failure;
+        }
     }
 }

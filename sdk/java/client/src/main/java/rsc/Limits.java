@@ -10,6 +10,10 @@ final class Limits {
     static final Duration IDLE_THREAD = Duration.ofMinutes(1);
     /** How long a task may keep taking records on the application's executor. */
     static final Duration EXECUTOR_TURN = Duration.ofMillis(10);
+    /** How long a task may take to start before the executor is given another. That doubles each time. */
+    static final Duration FIRST_RESUBMIT = Duration.ofMillis(20);
+    /** The most that it grows to. */
+    static final Duration LAST_RESUBMIT = Duration.ofSeconds(5);
     /** The most calls of a handler at once, unless set. */
     static final int DEFAULT_THREADS = 256;
     /** The most unsettled deliveries of one shard, unless set. */

@@ -23,7 +23,12 @@ final class Logs {
         Threads.start("logs", () -> {
             while (true) {
                 Native.awaitLogs(Limits.LOG_LEVEL_INTERVAL.toNanos());
-                pass();
+                try {
+                    pass();
+                } catch (RuntimeException error) {
+                    Thread thread = Thread.currentThread();
+                    thread.getUncaughtExceptionHandler().uncaughtException(thread, error);
+                }
             }
         });
     }

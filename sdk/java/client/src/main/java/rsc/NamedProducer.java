@@ -13,6 +13,7 @@ public final class NamedProducer implements AutoCloseable {
     private final String stream;
     private final String name;
     private final long handle;
+    private volatile boolean isClosed;
     private volatile boolean isAbandoned;
 
     private NamedProducer(Client client, String stream, String name, long handle) {
@@ -28,6 +29,9 @@ public final class NamedProducer implements AutoCloseable {
             throw new ConfigException("a record's number is " + number + "; numbers start at 1");
         }
         checkNotAbandoned();
+        if (isClosed) {
+            throw new ClosedException("the producer is closed");
+        }
         ProducerRecord traced = client.tracer == null ? record : client.tracer.create(stream, record, null);
         long full = Native.sendNumbered(handle, number, traced.frame);
         if (full != 0) {
@@ -57,14 +61,19 @@ public final class NamedProducer implements AutoCloseable {
      */
     @Override
     public void close() {
-        if (client.namedProducers.remove(this)) {
-            Calls.finish(Native.flushNamed(handle, true));
+        if (client.namedProducers.contains(this)) {
+            isClosed = true;
+            try {
+                Calls.finish(Native.flushNamed(handle, true));
+            } finally {
+                client.namedProducers.remove(this);
+            }
         }
     }
 
     /** Ends a run whose input has broken off, without waiting. Another run stores what is missing. */
     public void abandon() {
-        if (client.namedProducers.remove(this)) {
+        if (!isClosed && client.namedProducers.remove(this)) {
             isAbandoned = true;
             Native.abandonNamed(handle);
             Native.release(handle);

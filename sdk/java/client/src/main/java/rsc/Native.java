@@ -48,6 +48,9 @@ final class Native {
     /** Its result comes after those of the sends before it. */
     static native void flush(long producer, int number, boolean closes);
 
+    /** A flush that does not come through the results. */
+    static native long flushCall(long producer);
+
     /** For a number that was not sent. Its result is that of a flush, at once. */
     static native void giveBack(long producer, int number);
 

@@ -25,7 +25,7 @@ public final class Producer implements AutoCloseable {
     }
 
     /**
-     * Fixes the record's place in the order, and returns. It blocks only while the buffer is full.
+     * Fixes the record's place in the order, and returns. It blocks while the buffer is full, or callbacks are far behind.
      *
      * <p>The future fails with {@link NotStoredException} or {@link OutcomeUnknownException}. If you neither wait for
      * it nor attach a stage to it, the next {@link #flush} or {@link #close} reports its failure. Futures complete on
@@ -50,7 +50,7 @@ public final class Producer implements AutoCloseable {
             }
             number = -1;
         } catch (SendException failure) {
-            future.fail(failure, sends.unseen.get());
+            future.fail(failure, sends.unseen);
         } catch (RuntimeException failure) {
             future.endSpan(null, failure);
             throw failure;
@@ -83,10 +83,10 @@ public final class Producer implements AutoCloseable {
             startFlush(false).get();
         } catch (InterruptedException interrupt) {
             throw Failures.interrupted();
-        } catch (ExecutionException impossible) {
-            throw new IllegalStateException(impossible);
+        } catch (ExecutionException stopped) {
+            throw (RscException) Objects.requireNonNull(stopped.getCause());
         }
-        reportUnseen();
+        sends.unseen.report();
     }
 
     private CompletableFuture<?> startFlush(boolean closes) {
@@ -98,8 +98,17 @@ public final class Producer implements AutoCloseable {
         return number < 0 || closes ? sends.ended : flushed;
     }
 
-    private void reportUnseen() {
-        sends.unseen.getAndSet(new UnseenFailures()).report();
+    /** Leaves the failures for the application's own hook, and needs no thread that a callback may be blocking. */
+    void flushAtExit() {
+        try {
+            Calls.finish(Native.flushCall(handle));
+        } catch (ClosedException closed) {
+            // Every record has its outcome.
+        }
+        if (!Threads.isExiting(sends.completer)) {
+            startFlush(false).join();
+        }
+        sends.unseen.check();
     }
 
     void checkMayClose() {
@@ -115,7 +124,7 @@ public final class Producer implements AutoCloseable {
         checkMayClose();
         startFlush(true).join();
         client.producers.remove(this);
-        reportUnseen();
+        sends.unseen.report();
     }
 
     /** The stream that it sends to. */

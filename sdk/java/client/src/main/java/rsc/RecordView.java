@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 import tools.jackson.core.JacksonException;
 
@@ -55,8 +56,10 @@ public abstract class RecordView {
             }
             return value;
         } catch (JacksonException cause) {
-            // Jackson's own message quotes the payload, which may be secret.
-            String path = cause.getPath().isEmpty() ? "" : " at " + cause.getPathReference();
+            // Jackson's own message quotes the payload, which may be secret. So may the keys of a map.
+            String path = cause.getPath().stream()
+                    .map(it -> it.from() instanceof Map || it.getPropertyName() == null ? "*" : it.getPropertyName())
+                    .collect(Collectors.joining("/", cause.getPath().isEmpty() ? "" : " at /", ""));
             throw new PayloadException(problem + ": " + cause.getClass().getSimpleName() + path);
         }
     }

@@ -35,10 +35,11 @@ final class SendFuture extends GuardedFuture<@Nullable Receipt> {
 
     void fail(RscException failure, UnseenFailures unseen) {
         synchronized (this) {
-            // One that is done has timed out, so nobody can see this failure.
-            if (!isSeen || isDone()) {
-                unseen.count(failure, 1);
-                uncount = isDone() ? null : () -> unseen.count(failure, -1);
+            if (isDone()) {
+                // It has timed out, so nobody can see this failure.
+                unseen.add(failure);
+            } else if (!isSeen && getNumberOfDependents() == 0) {
+                uncount = unseen.add(failure);
             }
         }
         endSpan(null, failure);
@@ -50,7 +51,7 @@ final class SendFuture extends GuardedFuture<@Nullable Receipt> {
             if (span != null) {
                 span.end(receipt, failure);
             }
-        } catch (RuntimeException error) {
+        } catch (Throwable error) {
             Logs.PRODUCER.warn("the tracer threw", error);
         }
     }

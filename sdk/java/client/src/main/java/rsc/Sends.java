@@ -3,7 +3,7 @@ package rsc;
 import java.util.Arrays;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -14,8 +14,8 @@ final class Sends {
     final Thread completer;
     /** Completes once the producer is closed and every future is complete. */
     final CompletableFuture<@Nullable Void> ended = new CompletableFuture<>();
-    /** Since the last flush. */
-    final AtomicReference<UnseenFailures> unseen = new AtomicReference<>(new UnseenFailures());
+
+    final UnseenFailures unseen = new UnseenFailures();
 
     private final long limit;
     private @Nullable SendFuture[] futures = {};
@@ -75,20 +75,40 @@ final class Sends {
     }
 
     private void complete(long producer) {
+        SendFuture[] batch = {};
         try {
             while (expectsMore()) {
                 FrameReader reader = new FrameReader(Native.results(producer), 0);
-                for (SendFuture future : remove(reader)) {
+                batch = remove(reader);
+                for (SendFuture future : batch) {
                     switch (reader.nextInt()) {
                         case 0 -> future.succeed(reader.nextPlace());
                         case 1 -> future.complete(null);
-                        default -> future.fail(Failures.of(reader.nextBytes()), unseen.get());
+                        default -> future.fail(Failures.of(reader.nextBytes()), unseen);
                     }
                 }
             }
+        } catch (Throwable error) {
+            abort(batch, error);
         } finally {
             Native.release(producer);
             ended.complete(null);
         }
+    }
+
+    /** For when the thread itself has failed, such as for lack of memory. No future is left waiting. */
+    private void abort(@Nullable SendFuture[] batch, Throwable cause) {
+        @Nullable SendFuture[] waiting;
+        synchronized (this) {
+            isClosed = true;
+            notifyAll();
+            waiting = futures;
+        }
+        RscException failure = new OutcomeUnknownException("the producer has stopped: " + cause);
+        Stream.of(batch, waiting)
+                .flatMap(Arrays::stream)
+                .filter(future -> future != null && !future.isDone())
+                .forEach(future -> Objects.requireNonNull(future).fail(failure, unseen));
+        Logs.PRODUCER.error("a producer has stopped", cause);
     }
 }

@@ -6,7 +6,6 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 
@@ -16,8 +15,8 @@ final class Turns {
         /** Handles what {@code worker} has taken. Returns false if a delivery has kept the worker. */
         boolean run(long worker, byte[] frame);
 
-        /** The consumer has ended. */
-        default void end() {}
+        /** Some grants have ended. */
+        default void afterLoss() {}
     }
 
     private interface Step {
@@ -81,8 +80,8 @@ final class Turns {
         };
     }
 
-    Turn manual(DeliveryHandler handler) {
-        Set<Long> unsettled = ConcurrentHashMap.newKeySet();
+    Turn manual(DeliveryHandler handler, int parallelism) {
+        Deliveries deliveries = new Deliveries(parallelism);
         return new Turn() {
             @Override
             public boolean run(long worker, byte[] frame) {
@@ -90,19 +89,22 @@ final class Turns {
                 long call = reader.nextLong();
                 Message.Source source = new Message.Source(stream, reader.nextLease(), worker, tracer);
                 reader.nextInt();
-                unsettled.add(worker);
-                Delivery delivery = new Delivery(source, call, reader, unsettled);
+                deliveries.add(worker);
+                deliveries.threads.add(Thread.currentThread());
+                Delivery delivery = new Delivery(source, call, reader, deliveries);
                 try {
                     trace(List.of(delivery), false, () -> handler.handle(delivery));
                 } catch (Throwable error) {
                     delivery.retryUnlessSettled(note(error, worker));
+                } finally {
+                    deliveries.threads.remove(Thread.currentThread());
                 }
                 return false;
             }
 
             @Override
-            public void end() {
-                unsettled.forEach(Native::release);
+            public void afterLoss() {
+                deliveries.releaseLost();
             }
         };
     }

@@ -5,7 +5,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executor;
+import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
 
@@ -28,6 +30,8 @@ final class Workers {
     /** The threads in a turn, with their workers. Its lock keeps an interrupt from reaching a later turn. */
     private final Map<Thread, Long> busy = new HashMap<>();
 
+    private volatile boolean hasLostExecutor;
+
     Workers(long consumer, String group, int threads, @Nullable Executor executor, Turns.Turn turn) {
         this.consumer = consumer;
         this.group = group;
@@ -48,7 +52,12 @@ final class Workers {
     void end() {
         interruptLost();
         dispatcher.interrupt();
-        turn.end();
+    }
+
+    void checkExecutor() {
+        if (hasLostExecutor) {
+            throw new ClosedException("the consumer's executor was shut down while records waited for it");
+        }
     }
 
     List<Thread> threads() {
@@ -65,36 +74,50 @@ final class Workers {
                 }
             });
         }
+        turn.afterLoss();
     }
 
     private void dispatch() {
         try {
-            for (free.acquire(); Native.awaitUnserved(consumer); free.acquire()) {
-                CountDownLatch asked = new CountDownLatch(1);
-                submit(() -> work(asked));
-                asked.await();
-            }
+            do {
+                free.acquire();
+                free.release();
+            } while (Native.awaitUnserved(consumer) && startTask());
         } catch (InterruptedException ended) {
             // Nothing is left to do.
         }
     }
 
-    /** If the executor refuses for as long as the processing timeout, the consumer leaves its group. */
-    private void submit(Runnable task) throws InterruptedException {
-        for (boolean isFirst = true; ; isFirst = false) {
+    /**
+     * Returns true once a task runs. An executor may refuse one or drop it, so another follows after a while. If none
+     * runs within the processing timeout, the consumer leaves its group.
+     */
+    private boolean startTask() throws InterruptedException {
+        CountDownLatch asked = new CountDownLatch(1);
+        for (long pause = Limits.FIRST_RESUBMIT.toMillis(); ; pause = Math.min(2 * pause, Limits.LAST_RESUBMIT.toMillis())) {
             try {
-                executor.execute(task);
-                return;
+                executor.execute(() -> work(asked));
             } catch (RuntimeException | OutOfMemoryError refusal) {
-                if (isFirst) {
-                    Logs.CONSUMER.debug("the executor of group `{}` refused a task; trying again", group, refusal);
+                if (pause == Limits.LAST_RESUBMIT.toMillis()) {
+                    Logs.CONSUMER.warn("the executor of group `{}` keeps refusing tasks: {}", group, refusal.toString());
                 }
-                Thread.sleep(Limits.EXECUTOR_TURN.toMillis());
+            }
+            if (asked.await(pause, TimeUnit.MILLISECONDS)) {
+                return true;
+            }
+            if (executor instanceof ExecutorService service && service.isShutdown()) {
+                hasLostExecutor = true;
+                Native.stop(consumer, false);
+                return false;
             }
         }
     }
 
     private void work(CountDownLatch asked) {
+        if (!free.tryAcquire()) {
+            asked.countDown();
+            return;
+        }
         long worker = Native.openWorker(consumer);
         long until = System.nanoTime() + Limits.EXECUTOR_TURN.toNanos();
         try {
@@ -120,6 +143,9 @@ final class Workers {
         Thread thread = Thread.currentThread();
         synchronized (busy) {
             busy.put(thread, worker);
+            if (Native.isLost(worker)) {
+                thread.interrupt();
+            }
         }
         try {
             return turn.run(worker, frame);
