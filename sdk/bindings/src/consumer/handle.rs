@@ -1,6 +1,7 @@
 //! The host's handle to a running consumer.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 
 use futures_util::FutureExt;
@@ -37,6 +38,7 @@ impl Consumer {
             workers: Arc::default(),
             stop,
             abandoned: Default::default(),
+            is_overdue: false.into(),
         });
         let (session, workers) = (Session::join(shared.clone()).await?, shared.workers.clone());
         let run = async move {
@@ -81,6 +83,11 @@ impl Consumer {
     /// The [ids](Worker::id) of the workers whose records are of a grant that has ended. Their outcomes no longer count.
     pub fn lost_workers(&self) -> Result<Vec<u64>> {
         Ok(self.0.get()?.shared.workers.lost())
+    }
+
+    /// Whether it has left its group at the processing timeout, and has not joined again.
+    pub fn is_overdue(&self) -> bool {
+        self.0.get().is_ok_and(|it| it.shared.is_overdue.load(Ordering::Relaxed))
     }
 
     /// Returns whatever any worker has in hand, so that a stop does not wait for deliveries that nobody will acknowledge. For a

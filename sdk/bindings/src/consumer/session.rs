@@ -4,6 +4,7 @@
 //! time, or asks for no records, therefore leaves the group. It joins again once it asks.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -26,6 +27,8 @@ pub(super) struct Shared {
     pub(super) workers: Arc<Workers>,
     pub(super) stop: CancellationToken,
     pub(super) abandoned: CancellationToken,
+    /// It is between two sessions.
+    pub(super) is_overdue: AtomicBool,
 }
 
 pub(super) struct Session {
@@ -63,10 +66,12 @@ impl Session {
                     if overdue.is_cancelled() && !shared.stop.is_cancelled() => {}
                 result => return Ok(result?),
             }
+            shared.is_overdue.store(true, Ordering::Relaxed);
             let Some(next) = shared.stop.run_until_cancelled(Self::join_again(&shared)).await else {
                 return Ok(());
             };
             self = next?;
+            shared.is_overdue.store(false, Ordering::Relaxed);
         }
     }
 

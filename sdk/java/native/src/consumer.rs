@@ -93,6 +93,10 @@ natives! {
         Ok(())
     }
 
+    fn is_overdue(_, consumer: i64) -> bool {
+        Ok(handles::find::<Consumer>(consumer).is_some_and(|consumer| consumer.is_overdue()))
+    }
+
     fn ended(_, consumer: i64) -> i64 {
         Ok(call::done(handles::get::<Consumer>(consumer)?.ended()))
     }

@@ -94,6 +94,14 @@ public final class Consumer implements AutoCloseable {
     }
 
     /**
+     * Whether it has left its group because a handler took longer than the {@linkplain Builder#processingTimeout
+     * processing timeout}. It joins again once a thread is free.
+     */
+    public boolean isOverdue() {
+        return Native.isOverdue(handle);
+    }
+
+    /**
      * Stops, and waits until it has left the group, which takes no longer than its shutdown timeout. It takes no notice
      * of interrupts. In its own handler or callback, it only stops.
      *

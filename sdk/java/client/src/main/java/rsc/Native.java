@@ -90,6 +90,8 @@ final class Native {
     /** If it {@code abandons}, it waits for no handler. */
     static native void stop(long consumer, boolean abandons);
 
+    static native boolean isOverdue(long consumer);
+
     static native long ended(long consumer);
 
     /** Returns 0 once the consumer is released. */

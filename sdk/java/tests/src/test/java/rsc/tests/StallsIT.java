@@ -3,6 +3,8 @@ package rsc.tests;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -52,6 +54,19 @@ class StallsIT extends OnCluster {
         }
         assertThat(members()).isEmpty();
         assertThat(lag()).isEqualTo(1);
+    }
+
+    @Test
+    void aHungHandlerShowsUntilItReturns() {
+        fill("a1");
+        CompletableFuture<Boolean> freed = new CompletableFuture<>();
+        try (Consumer consumer =
+                billing().processingTimeout(Duration.ofSeconds(1)).start(message -> freed.join())) {
+            until(consumer::isOverdue);
+            assertThat(members()).isEmpty();
+            freed.complete(true);
+            until(() -> !consumer.isOverdue() && lag() == 0);
+        }
     }
 
     static final class ClosesInItsOwnHook {
