@@ -1,5 +1,6 @@
 package rsc.tests;
 
+import static java.util.concurrent.TimeUnit.SECONDS;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -9,6 +10,7 @@ import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.stream.IntStream;
@@ -61,6 +63,16 @@ class ProducerIT extends OnCluster {
             assertThat(staged).isCompletedWithValue(true);
             orders.flush();
         }
+    }
+
+    @Test
+    void aWaitThatTimedOutHasNotSeenTheFailure() {
+        fillUp();
+        Producer orders = client.producer("orders");
+        Throwable thrown = catchThrowable(() -> orders.send("a", "fails").get(0, SECONDS));
+        assertThat(thrown).isInstanceOf(TimeoutException.class);
+        admin.deleteStream("orders");
+        assertThatExceptionOfType(FlushException.class).isThrownBy(orders::close);
     }
 
     @Test
