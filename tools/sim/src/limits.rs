@@ -62,6 +62,8 @@ pub(crate) const SHRINK_ODDS: u32 = 8;
 pub(crate) const SHRINK_AFTER: Duration = ms(300_000);
 /// And how much longer a shrink may take.
 pub(crate) const SHRINK_WITHIN: Duration = ms(40_000);
+/// This far into a calm, the stream may still grow for the load before it. It then shrinks from that count.
+pub(crate) const LATE_RISE: Duration = ms(10_000);
 
 /// One in this many seeds also has a steady load to balance, and another has one that is even already.
 pub(crate) const BALANCE_EVERY: u64 = 25;

@@ -14,7 +14,7 @@ use crate::clients::{Actor, Consumer, V1Member};
 use crate::coverage::{Coverage, Probe};
 use crate::feature::Feature;
 use crate::limits::{
-    CONVERGE_WITHIN, DRAIN_RECORDS, LOSS_REPORT_WITHIN, SHARE_WITHIN, SHRINK_AFTER, SHRINK_ODDS,
+    CONVERGE_WITHIN, DRAIN_RECORDS, LATE_RISE, LOSS_REPORT_WITHIN, SHARE_WITHIN, SHRINK_AFTER, SHRINK_ODDS,
     SHRINK_WITHIN, STEPS, TICK,
 };
 use crate::promise::{Promise, Violation};
@@ -131,7 +131,9 @@ fn simulate(world: &mut World, steps: &mut u64) {
     }
     if let Some(count) = world.count_to_shrink_from().filter(|_| world.one_in(SHRINK_ODDS)) {
         trace!(world, "== a long calm");
-        converge(world, SHRINK_AFTER + SHRINK_WITHIN);
+        converge(world, LATE_RISE);
+        let count = count.max(world.count_to_shrink_from().unwrap_or_default());
+        converge(world, SHRINK_AFTER + SHRINK_WITHIN - LATE_RISE);
         world.check_shrunk(count);
     }
 }
