@@ -12,6 +12,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.OptionalLong;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import rsc.admin.DeadLetter;
 import rsc.admin.DeadLettersResult;
@@ -82,12 +83,16 @@ public final class Admin {
         return createStreamIfAbsent(stream, shards, StreamSettings.of());
     }
 
-    /** Creates a stream. One that exists is left as it is, whatever its shards and settings. */
+    /**
+     * Creates a stream. One that exists is left as it is, whatever its shards and settings.
+     *
+     * @throws AlreadyExistsException if Redis has its keys, but it has not been adopted
+     */
     public StreamDescription createStreamIfAbsent(String stream, int shards, StreamSettings settings) {
         try {
             return createStream(stream, shards, settings);
         } catch (AlreadyExistsException exists) {
-            return stream(stream);
+            return existing(exists, () -> stream(stream));
         }
     }
 
@@ -145,24 +150,34 @@ public final class Admin {
         return createGroup(stream, group, GroupSettings.of());
     }
 
-    /** Creates a group, and its stream too if that is new, or throws {@link AlreadyExistsException}. */
+    /**
+     * Creates a group, and its stream too if that is new, or throws {@link AlreadyExistsException}.
+     *
+     * <p>A Redis group of that name that was never adopted is taken over and <b>moved</b> to
+     * {@link GroupSettings#startFrom}, by default the earliest record, even while another program reads from it.
+     */
     public GroupDescription createGroup(String stream, String group, GroupSettings settings) {
         Map<String, Object> body = new HashMap<>(settings.toMap());
         body.putIfAbsent("startFrom", "earliest");
         return call("create_group", stream, group, body, GroupDescription.class);
     }
 
-    /** Creates a group that starts at the earliest record. One that exists is left as it is. */
+    /** Creates a group that starts at the earliest record, as {@link #createGroupIfAbsent(String, String, GroupSettings)} does. */
     public GroupDescription createGroupIfAbsent(String stream, String group) {
         return createGroupIfAbsent(stream, group, GroupSettings.of());
     }
 
-    /** Creates a group. One that exists is left as it is, whatever its settings. */
+    /**
+     * Creates a group. One that the coordinator knows is left as it is, whatever its settings.
+     *
+     * <p>A Redis group that was never adopted counts as absent. It is <b>moved</b> to {@link GroupSettings#startFrom},
+     * by default the earliest record, so its records come again. Adopt it first to keep its position.
+     */
     public GroupDescription createGroupIfAbsent(String stream, String group, GroupSettings settings) {
         try {
             return createGroup(stream, group, settings);
         } catch (AlreadyExistsException exists) {
-            return group(stream, group);
+            return existing(exists, () -> group(stream, group));
         }
     }
 
@@ -293,6 +308,15 @@ public final class Admin {
     /** The health of the coordinators and of Redis. */
     public Health health() {
         return call("health", "", "", null, Health.class);
+    }
+
+    /** What is in the way may be only in Redis, and then the first error says so. */
+    private static <T> T existing(AlreadyExistsException exists, Supplier<T> lookup) {
+        try {
+            return lookup.get();
+        } catch (NotFoundException absent) {
+            throw exists;
+        }
     }
 
     private <T> T call(String method, String stream, String group, @Nullable Object body, Class<T> reply) {

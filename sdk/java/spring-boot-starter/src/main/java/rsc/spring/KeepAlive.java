@@ -6,7 +6,8 @@ import java.util.function.BooleanSupplier;
  * Keeps the JVM alive for the listeners, whose threads are daemons.
  *
  * <p>If a listener has died and nothing else keeps the JVM alive, there is no server to report that. The process then
- * exits with status 1, so that its supervisor starts it again.
+ * exits with status 1, so that its supervisor starts it again. Any other thread may be a test's or a window's,
+ * which an exit would kill.
  */
 final class KeepAlive extends Thread {
     private static final long CHECK_MILLIS = 500;

@@ -15,7 +15,7 @@ final class ListenerContainer {
     private final ListenerInfo info;
     private final boolean autoStartup;
     private final Supplier<Consumer> starter;
-    private @Nullable Consumer consumer;
+    private volatile @Nullable Consumer consumer;
     private volatile CompletableFuture<Void> ended = CompletableFuture.completedFuture(null);
     private volatile boolean isStopping;
     private volatile @Nullable Throwable failure;
@@ -38,6 +38,11 @@ final class ListenerContainer {
         return !ended.isDone();
     }
 
+    boolean isOverdue() {
+        Consumer current = consumer;
+        return current != null && isRunning() && current.isOverdue();
+    }
+
     @Nullable
     Throwable failure() {
         return failure;
@@ -48,18 +53,20 @@ final class ListenerContainer {
             return;
         }
         ended.join();
-        consumer = starter.get();
+        Consumer started = starter.get();
+        consumer = started;
         isStopping = false;
         failure = null;
-        ended = consumer.ended().exceptionally(this::note);
+        ended = started.ended().exceptionally(this::note);
         LOG.info("The listener {} has joined group {} of stream {}", info.id(), info.group(), info.stream());
     }
 
     /** The future never fails. */
     synchronized CompletableFuture<Void> stop() {
         isStopping = true;
-        if (consumer != null) {
-            consumer.stop();
+        Consumer current = consumer;
+        if (current != null) {
+            current.stop();
         }
         return ended.copy();
     }

@@ -7,6 +7,7 @@ import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.lang.reflect.Parameter;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.function.Function;
 import java.util.stream.IntStream;
@@ -81,6 +82,12 @@ final class ListenerMethod {
     private JavaType wanted(Parameter parameter, Class<?> type) {
         JavaType whole = payloads.type(parameter, type);
         if (!isBatch) {
+            state(
+                    !whole.isTypeOrSubTypeOf(Collection.class)
+                            && !whole.hasRawClass(Iterable.class)
+                            && !(whole.hasContentType()
+                                    && whole.getContentType().isTypeOrSubTypeOf(RecordView.class)),
+                    "only a List asks for batches; for a payload that is a JSON array, take an array of its elements");
             return whole;
         }
         state(
@@ -95,12 +102,12 @@ final class ListenerMethod {
         ResolvableType result = ResolvableType.forMethodReturnType(method, type);
         boolean isFuture = Results.isFuture(result.toClass());
         Class<?> value = (isFuture ? result.getGeneric() : result).toClass();
-        Results.check(value);
+        Results.check(method, result);
         boolean isAsync = AnnotatedElementUtils.hasAnnotation(method, Async.class)
                 || AnnotatedElementUtils.hasAnnotation(type, Async.class);
         state(
-                !isAsync || isFuture || isManual,
-                "it is @Async, so a record would be acknowledged before its work; return a CompletableFuture");
+                !isAsync || isFuture,
+                "it is @Async, so nothing would wait for its work or see its exception; return a CompletableFuture");
         if (sendTo != null) {
             state(!Results.isNothing(value), "it has sendTo, but returns nothing");
             state(!isBatch, "a batch has no one key for sendTo; use outputs and Message.emit");
@@ -110,8 +117,11 @@ final class ListenerMethod {
 
     private void handle(Message message) throws Exception {
         @Nullable Object[] arguments = arguments(message);
-        Object result = arguments == null ? null : invoke(arguments);
-        if (sendTo != null && result != null) {
+        List<Object> results = arguments == null ? List.of() : invoke(arguments);
+        if (sendTo == null) {
+            return;
+        }
+        for (Object result : results) {
             message.emit(
                     sendTo,
                     result instanceof ProducerRecord record
@@ -146,7 +156,7 @@ final class ListenerMethod {
         }
     }
 
-    private @Nullable Object invoke(@Nullable Object[] arguments) throws Exception {
+    private List<Object> invoke(@Nullable Object[] arguments) throws Exception {
         try {
             return Results.await(invocable.invoke(bean, arguments));
         } catch (InvocationTargetException failure) {

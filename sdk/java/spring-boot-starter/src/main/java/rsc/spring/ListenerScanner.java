@@ -2,6 +2,7 @@ package rsc.spring;
 
 import java.lang.reflect.Method;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -11,6 +12,8 @@ import org.springframework.aop.framework.AopProxyUtils;
 import org.springframework.aop.framework.autoproxy.AutoProxyUtils;
 import org.springframework.aop.scope.ScopedProxyUtils;
 import org.springframework.beans.factory.FactoryBean;
+import org.springframework.beans.factory.annotation.AnnotatedBeanDefinition;
+import org.springframework.beans.factory.config.BeanDefinition;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.core.MethodIntrospector;
 import org.springframework.core.annotation.AnnotatedElementUtils;
@@ -19,6 +22,7 @@ import org.springframework.core.env.Environment;
 import org.springframework.util.Assert;
 import org.springframework.util.ClassUtils;
 import org.springframework.util.ReflectionUtils.MethodFilter;
+import org.springframework.util.StringUtils;
 import rsc.Client;
 import rsc.Consumer;
 
@@ -28,13 +32,36 @@ record ListenerScanner(
         Environment environment,
         Client client,
         Payloads payloads,
-        RscProperties.Listener defaults) {
+        RscProperties.Listener defaults,
+        HiddenListeners hidden) {
+
+    private static final ClassValue<Set<Method>> LISTENERS = new ClassValue<>() {
+        @Override
+        protected Set<Method> computeValue(Class<?> type) {
+            MethodFilter isListener = method -> AnnotatedElementUtils.hasAnnotation(method, StreamListener.class);
+            try {
+                return MethodIntrospector.selectMethods(type, isListener);
+            } catch (IllegalStateException | LinkageError error) {
+                // Some of Spring's own classes name libraries that are absent.
+                if (isSprings(type.getName())) {
+                    return Set.of();
+                }
+                throw error;
+            }
+        }
+    };
 
     /** The listeners by their ids, none of them started. */
     Map<String, ListenerContainer> scan() {
         Map<String, ListenerContainer> found = new LinkedHashMap<>();
+        Set<String> keys = new HashSet<>();
+        Set<List<String>> groups = new HashSet<>();
+        List<String> opaque = new ArrayList<>();
         for (String name : beans.getBeanNamesForType(Object.class)) {
             Class<?> type = typeOf(name);
+            if (isOpaque(name, type)) {
+                opaque.add(name);
+            }
             for (Method method : listenersOf(type)) {
                 try {
                     ListenerContainer listener = container(beans.getBean(name), type, method);
@@ -43,12 +70,21 @@ record ListenerScanner(
                             found.putIfAbsent(id, listener) == null,
                             "another listener has the id " + id + "; listeners of one group each get only a share of"
                                     + " the records, so give it another group, or another id if you want that");
+                    Assert.state(
+                            groups.add(List.of(
+                                            listener.info().stream(),
+                                            listener.info().group()))
+                                    || !StringUtils.hasText(defaults.memberId()),
+                            "another listener is in its group, and with one rsc.listener.member-id each would"
+                                    + " supersede the other; unset that, or use one listener with a concurrency");
+                    keys.add(HiddenListeners.key(name, method));
                 } catch (RuntimeException error) {
                     String where = ClassUtils.getShortName(type) + "." + method.getName();
                     throw new IllegalStateException(where + " cannot be a listener: " + error.getMessage(), error);
                 }
             }
         }
+        hidden.scanned(keys, opaque);
         return found;
     }
 
@@ -113,13 +149,27 @@ record ListenerScanner(
         return type == null ? Object.class : ClassUtils.getUserClass(type);
     }
 
-    private static Set<Method> listenersOf(Class<?> type) {
-        // Spring's own classes have none, and some name libraries that are absent, so reflection on them would fail.
-        if (type.getName().startsWith("org.springframework.")
-                || !AnnotationUtils.isCandidateClass(type, StreamListener.class)) {
-            return Set.of();
+    /** Whether the application declares a bean that is made on demand as an interface without listeners. */
+    private boolean isOpaque(String name, Class<?> type) {
+        if (!type.isInterface()
+                || !beans.containsBeanDefinition(name)
+                || !listenersOf(type).isEmpty()) {
+            return false;
         }
-        MethodFilter isListener = method -> AnnotatedElementUtils.hasAnnotation(method, StreamListener.class);
-        return MethodIntrospector.selectMethods(type, isListener);
+        BeanDefinition definition = beans.getBeanDefinition(name);
+        String declarer = definition instanceof AnnotatedBeanDefinition annotated
+                ? annotated.getMetadata().getClassName()
+                : type.getName();
+        return definition.isSingleton()
+                && !isSprings(declarer)
+                && !declarer.startsWith(RscAutoConfiguration.class.getName());
+    }
+
+    private static boolean isSprings(String className) {
+        return className.startsWith("org.springframework.");
+    }
+
+    static Set<Method> listenersOf(Class<?> type) {
+        return AnnotationUtils.isCandidateClass(type, StreamListener.class) ? LISTENERS.get(type) : Set.of();
     }
 }

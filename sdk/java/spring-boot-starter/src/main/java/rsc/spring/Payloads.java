@@ -2,19 +2,27 @@ package rsc.spring;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.CharConversionException;
 import java.lang.reflect.Parameter;
 import java.nio.ByteBuffer;
 import java.nio.charset.CharacterCodingException;
+import java.time.DateTimeException;
+import java.util.Map;
 import java.util.function.Function;
 import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import rsc.Message;
 import rsc.RecordView;
 import tools.jackson.core.JacksonException;
+import tools.jackson.core.exc.StreamReadException;
+import tools.jackson.databind.BeanDescription;
 import tools.jackson.databind.JavaType;
 import tools.jackson.databind.ObjectMapper;
 import tools.jackson.databind.ObjectReader;
 import tools.jackson.databind.exc.InvalidDefinitionException;
+import tools.jackson.databind.exc.MismatchedInputException;
+import tools.jackson.databind.introspect.ClassIntrospector;
 
 /** Converts payloads with the application's mapper. Its errors quote no value of a payload, since they reach logs. */
 final class Payloads {
@@ -58,8 +66,16 @@ final class Payloads {
                 // The class is at fault, and giving up would turn the whole stream into dead letters.
                 throw new IllegalStateException("the application's JSON mapper cannot make a " + type.toCanonical()
                         + ": " + error.getOriginalMessage());
-            } catch (JacksonException error) {
-                throw new Unfit(unfit + describe(error));
+            } catch (RuntimeException error) {
+                Throwable cause = applicationsCause(error);
+                if (cause == null || isValidation(cause)) {
+                    throw new Unfit(unfit + describe(error, cause));
+                }
+                // The cause itself is left out, as its message may quote the payload.
+                var failure = new IllegalStateException(
+                        "the application failed to make a " + type.toCanonical() + ": " + describe(error, cause));
+                failure.setStackTrace(cause.getStackTrace());
+                throw failure;
             }
             if (value == null && !isNullable) {
                 throw new Unfit(unfit + "it is null");
@@ -87,10 +103,47 @@ final class Payloads {
         }
     }
 
-    private static String describe(JacksonException error) {
-        String path = error.getPath().stream()
-                .map(step -> step.getPropertyName() != null ? step.getPropertyName() : String.valueOf(step.getIndex()))
-                .collect(Collectors.joining("."));
-        return error.getClass().getSimpleName() + (path.isEmpty() ? "" : " at " + path);
+    /** What a deserializer, creator or setter threw, or null if Jackson itself refused the payload. */
+    private static @Nullable Throwable applicationsCause(@Nullable Throwable error) {
+        if (error instanceof MismatchedInputException
+                || error instanceof StreamReadException
+                || error instanceof CharConversionException) {
+            return null;
+        }
+        return error instanceof JacksonException ? applicationsCause(error.getCause()) : error;
+    }
+
+    private static boolean isValidation(Throwable cause) {
+        if (cause instanceof NullPointerException) {
+            // Kotlin's check of a parameter, and Java's.
+            return String.valueOf(cause.getMessage()).startsWith("Parameter specified as non-null")
+                    || Stream.of(cause.getStackTrace())
+                            .limit(1)
+                            .anyMatch(frame -> frame.getMethodName().equals("requireNonNull"));
+        }
+        return cause instanceof IllegalArgumentException || cause instanceof DateTimeException;
+    }
+
+    private String describe(RuntimeException error, @Nullable Throwable cause) {
+        String path = error instanceof JacksonException jackson
+                ? jackson.getPath().stream().map(this::name).collect(Collectors.joining("."))
+                : "";
+        return (cause == null ? error : cause).getClass().getSimpleName() + (path.isEmpty() ? "" : " at " + path);
+    }
+
+    /** A name that no class declares, such as a map's key, is the payload's own text. */
+    private String name(JacksonException.Reference step) {
+        String name = step.getPropertyName();
+        if (name == null) {
+            return String.valueOf(step.getIndex());
+        }
+        Object owner = step.from();
+        if (owner == null || owner instanceof Map) {
+            return "*";
+        }
+        JavaType type = mapper.constructType(owner instanceof Class<?> given ? given : owner.getClass());
+        ClassIntrospector classes = mapper.deserializationConfig().classIntrospectorInstance();
+        BeanDescription bean = classes.introspectForDeserialization(type, classes.introspectClassAnnotations(type));
+        return bean.findProperties().stream().anyMatch(it -> it.getName().equals(name)) ? name : "*";
     }
 }

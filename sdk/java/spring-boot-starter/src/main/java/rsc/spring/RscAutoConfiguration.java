@@ -68,14 +68,20 @@ public final class RscAutoConfiguration {
     }
 
     @Bean
+    static HiddenListeners rscHiddenListeners() {
+        return new HiddenListeners();
+    }
+
+    @Bean
     StreamListeners rscListeners(
             ConfigurableListableBeanFactory beans,
             Environment environment,
             Client client,
             ObjectProvider<JsonMapper> mapper,
-            RscProperties properties) {
+            RscProperties properties,
+            HiddenListeners hidden) {
         return new StreamListeners(
-                new ListenerScanner(beans, environment, client, payloads(mapper), properties.listener()));
+                new ListenerScanner(beans, environment, client, payloads(mapper), properties.listener(), hidden));
     }
 
     private static Payloads payloads(ObjectProvider<JsonMapper> mapper) {

@@ -50,11 +50,13 @@ public record RscProperties(
      *
      * @param autoStartup Whether listeners start with the application.
      * @param memberId Id of this process in its groups. Unless set, POD_IP or the host name, the process id and a
-     *     random part.
+     *     random part. If set, a group can have only one listener in the application.
      * @param staticMember Whether a member keeps its shards while it restarts. Needs a member id.
      * @param concurrency Members that a listener joins its group as. 1 unless set.
-     * @param parallelism Records of one shard that are handled at once, each with another key. 1 unless set.
-     * @param threads Most calls of one listener at once. Concurrency times parallelism unless set.
+     * @param parallelism Records of one shard that are handled at once, each with another key. Unless set, 1,
+     *     or 1024 for a listener that takes a Delivery.
+     * @param threads Most calls of one listener at once. Unless set, concurrency times parallelism up to 256, or
+     *     concurrency for a listener that takes a Delivery.
      * @param pollBatchSize Most records in one read, and in one batch. 500 unless set.
      * @param maxAttempts Attempts before a record becomes a dead letter. Unless set, it is retried without end.
      * @param backoff Pause before the first retry, which then doubles. 100ms unless set.

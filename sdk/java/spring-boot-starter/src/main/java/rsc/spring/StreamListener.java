@@ -19,8 +19,8 @@ import java.lang.annotation.Target;
  * or its JSON as any other type. A record that does not fit becomes a dead letter. With a {@code List} of each, the
  * method gets batches. With an {@link rsc.Delivery} for the message, it acknowledges by hand.
  *
- * <p>A future that the method returns is awaited. A method whose work nothing would run or await, such as one that
- * returns a reactive type, is refused when the application starts.
+ * <p>A future that the method returns is awaited, also in a collection. A method whose work nothing would run or await,
+ * such as one that returns a reactive type, is refused when the application starts.
  *
  * <p>Every attribute may hold {@code ${property}} placeholders. One that is empty is taken from the class's
  * {@link StreamConfiguration}, and then from the {@code rsc.listener.*} properties.
@@ -71,7 +71,7 @@ public @interface StreamListener {
     /**
      * The stream that gets the method's result, exactly once and under the record's key. Bytes and text go as they are,
      * null and an empty {@code Optional} not at all, and anything else as JSON. An {@link rsc.ProducerRecord} keeps its
-     * own key and fields.
+     * own key and fields. Each element of a {@code Collection} is a record of its own.
      */
     String sendTo() default "";
 

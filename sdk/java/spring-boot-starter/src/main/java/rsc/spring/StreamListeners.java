@@ -9,11 +9,11 @@ import org.springframework.context.SmartLifecycle;
 import org.springframework.util.Assert;
 
 /**
- * The bean that runs the application's {@link StreamListener} methods. They start after the other beans, and stop
- * before them: each finishes the calls in progress, commits, and leaves its group.
+ * The bean that runs the application's {@link StreamListener} methods. They start and stop in the phase
+ * {@link #PHASE}. At a stop, each finishes the calls in progress, commits, and leaves its group.
  */
 public final class StreamListeners implements SmartLifecycle, SmartInitializingSingleton {
-    /** The lifecycle phase of the listeners, which is above those of web servers and executors. */
+    /** The lifecycle phase of the listeners, above those of web servers and executors, and below the default. */
     public static final int PHASE = Integer.MAX_VALUE - 100;
 
     private final ListenerScanner scanner;
@@ -53,6 +53,11 @@ public final class StreamListeners implements SmartLifecycle, SmartInitializingS
     /** Whether a listener has started, and has yet to end. */
     public boolean isRunning(String id) {
         return listener(id).isRunning();
+    }
+
+    /** Whether a listener is out of its group because a call has outlasted its processing timeout. */
+    public boolean isOverdue(String id) {
+        return listener(id).isOverdue();
     }
 
     /** The error that a listener died of, such as its group's deletion. Starting it again clears that. */

@@ -187,6 +187,28 @@ class LifecycleIT extends Fixture {
         });
     }
 
+    static class Hung extends Probe {
+        final CompletableFuture<Void> mayFinish = new CompletableFuture<>();
+
+        @StreamListener(processingTimeout = "1s")
+        void handle(String text) {
+            mayFinish.join();
+        }
+    }
+
+    @Test
+    void healthIsDownWhileAHungListenerIsOutOfItsGroup() {
+        send("x");
+        application(Hung.class).run(context -> {
+            HealthIndicator indicator = context.getBean("rscHealthIndicator", HealthIndicator.class);
+            eventually(() ->
+                    assertThat(indicator.health()).extracting(Health::getStatus).isEqualTo(Status.DOWN));
+            context.getBean(Hung.class).mayFinish.complete(null);
+            eventually(() ->
+                    assertThat(indicator.health()).extracting(Health::getStatus).isEqualTo(Status.UP));
+        });
+    }
+
     private static boolean isKeptAlive() {
         return Thread.getAllStackTraces().keySet().stream().anyMatch(it -> it instanceof KeepAlive && !it.isDaemon());
     }

@@ -3,7 +3,10 @@ package rsc.spring;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.IOException;
+import java.time.LocalDate;
 import java.util.List;
+import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
@@ -230,6 +233,75 @@ class ListenerIT extends Fixture {
         assertThat(contents(out)).containsExactly("k=" + order(1), "k=as it is", "other=own key", "k=awaited");
         assertThat(contents(out + "-audit"))
                 .containsExactly("a=json1", "a=null1", "a=text1", "a=empty1", "a=record1", "a=lazy2", "a=late2");
+    }
+
+    static class Splitting extends Probe {
+        @StreamListener(sendTo = "${out}")
+        Object handle(String kind, Message message) {
+            return switch (message.attempt() == 1 ? kind : "again") {
+                case "list" -> List.of(ProducerRecord.of("a", "1"), "2", List.of(3, 4));
+                case "records" -> new ProducerRecord[] {ProducerRecord.of("b", "5"), ProducerRecord.of("c", "6")};
+                case "array" -> new Integer[] {7, 8};
+                case "futures" -> List.of(CompletableFuture.supplyAsync(() -> "9"));
+                case "failed" -> Map.of("a", List.of(CompletableFuture.failedFuture(new IOException())));
+                case "reactive" -> new Object[] {Mono.just("never run")};
+                case "kotlin" -> kotlin.ResultKt.createFailure(new IOException());
+                default -> kind + " again";
+            };
+        }
+    }
+
+    @Test
+    void aCollectionIsSplitAndTheWorkInItIsAwaited() {
+        ADMIN.createStream(out, 1);
+        send("list", "records", "array", "futures", "failed", "reactive", "kotlin");
+        application(Splitting.class).run(context -> awaitNoLag());
+        assertThat(String.join("; ", contents(out)))
+                .isEqualTo(
+                        "a=1; k=2; k=[3,4]; b=5; c=6; k=[7,8]; k=9; k=failed again; k=reactive again; k=kotlin again");
+    }
+
+    record Fussy(String kind, Map<String, Order> byCard, LocalDate day) {
+        Fussy {
+            switch (Objects.requireNonNull(kind)) {
+                case "invalid" -> throw new IllegalArgumentException("secret");
+                case "kotlin" -> kotlin.jvm.internal.Intrinsics.checkNotNullParameter(byCard, "byCard");
+                case "bug" -> throw new NullPointerException("secret");
+                default -> {}
+            }
+        }
+    }
+
+    static class Creating extends Probe {
+        @StreamListener(maxAttempts = "2")
+        void handle(Fussy fussy) {}
+    }
+
+    @Test
+    void onlyAPayloadThatIsAtFaultIsGivenUpAtOnceAndNoKeyIsQuoted() {
+        send(
+                "{}",
+                "{\"kind\":\"invalid\"}",
+                "{\"kind\":\"kotlin\"}",
+                "{\"day\":\"secret\"}",
+                "{\"byCard\":{\"secret\":{\"totalCents\":[]}}}",
+                "{\"kind\":\"\",\"secret\":1}",
+                "{\"kind\":\"bug\"}");
+        application(Creating.class)
+                .withPropertyValues("spring.jackson.deserialization.fail-on-unknown-properties=true")
+                .run(context -> awaitNoLag());
+        assertThat(deadLetters().subList(0, 6))
+                .containsExactly(
+                        "the payload is no Fussy: NullPointerException",
+                        "the payload is no Fussy: IllegalArgumentException",
+                        "the payload is no Fussy: NullPointerException",
+                        "the payload is no Fussy: InvalidFormatException at day",
+                        "the payload is no Fussy: MismatchedInputException at byCard.*.totalCents",
+                        "the payload is no Fussy: UnrecognizedPropertyException at *");
+        assertThat(ADMIN.deadLetters(in, "g")).last().satisfies(letter -> {
+            assertThat(letter.attempts()).isEqualTo(2);
+            assertThat(letter.error()).contains("NullPointerException").doesNotContain("secret");
+        });
     }
 
     @EnableTransactionManagement

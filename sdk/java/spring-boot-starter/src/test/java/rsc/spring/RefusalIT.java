@@ -1,14 +1,26 @@
 package rsc.spring;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import ch.qos.logback.classic.Level;
+import ch.qos.logback.classic.Logger;
 import java.util.List;
+import java.util.Optional;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.slf4j.LoggerFactory;
+import org.springframework.beans.factory.FactoryBean;
 import org.springframework.boot.autoconfigure.AutoConfigurations;
 import org.springframework.boot.test.context.runner.ApplicationContextRunner;
+import org.springframework.boot.test.system.CapturedOutput;
+import org.springframework.boot.test.system.OutputCaptureExtension;
+import org.springframework.context.annotation.Bean;
+import org.springframework.samples.Clinic;
 import org.springframework.scheduling.annotation.Async;
 import org.springframework.scheduling.annotation.EnableAsync;
 import reactor.core.publisher.Mono;
@@ -133,11 +145,52 @@ class RefusalIT {
         void handle(String text) {}
     }
 
+    static class ManyReactive extends Fixture.Probe {
+        @StreamListener
+        List<Mono<Void>[]> handle(String text) {
+            return List.of();
+        }
+    }
+
+    static class KotlinResult extends Fixture.Probe {
+        @StreamListener
+        Optional<kotlin.Result<String>> handle(String text) {
+            return Optional.empty();
+        }
+    }
+
+    static class AsyncManual extends Fixture.Probe {
+        @Async
+        @StreamListener
+        void handle(Delivery delivery) {}
+    }
+
+    static class OfSet extends Fixture.Probe {
+        @StreamListener
+        void handle(Set<Fixture.Order> orders) {}
+    }
+
+    static class OfIterable extends Fixture.Probe {
+        @StreamListener
+        void handle(Iterable<Fixture.Order> orders) {}
+    }
+
+    static class OfMessages extends Fixture.Probe {
+        @StreamListener
+        void handle(Message[] messages) {}
+    }
+
     @ParameterizedTest
     @CsvSource(textBlock = """
             Reactive,      it returns a Mono
             Lazy,          it returns a Runnable
             FireAndForget, it is @Async
+            AsyncManual,   it is @Async
+            ManyReactive,  it returns a Mono
+            KotlinResult,  it returns a kotlin.Result
+            OfSet,         only a List asks for batches
+            OfIterable,    only a List asks for batches
+            OfMessages,    only a List asks for batches
             Final,         it is final
             Private,       Need to invoke method 'handle' found on proxy
             NoParameter,   it needs a parameter
@@ -174,6 +227,74 @@ class RefusalIT {
                         .getFailure()
                         .hasStackTraceContaining("the listener absent/billing cannot start")
                         .hasRootCauseInstanceOf(NotFoundException.class));
+    }
+
+    static class Twins extends Fixture.Probe {
+        @StreamListener(id = "a")
+        void a(String text) {}
+
+        @StreamListener(id = "b")
+        void b(String text) {}
+    }
+
+    @Test
+    void twoListenersOfAGroupCannotShareAMemberId() {
+        var twins = application(Twins.class).withPropertyValues("rsc.listener.auto-startup=false");
+        twins.run(context -> assertThat(context).hasNotFailed());
+        twins.withPropertyValues("rsc.listener.member-id=pod")
+                .run(context -> assertThat(context).getFailure().hasMessageContaining("supersede"));
+    }
+
+    @Test
+    void aClassInAPackageOfSpringsIsScanned() {
+        application(Clinic.class)
+                .run(context -> assertThat(context).getFailure().hasMessageContaining("Clinic.handle cannot be"));
+    }
+
+    interface Service {}
+
+    static class Hidden extends Fixture.Probe implements Service {
+        @StreamListener
+        void handle(String text) {}
+    }
+
+    static class Hiding {
+        @Bean
+        @org.springframework.context.annotation.Lazy
+        Service lazy() {
+            return new Hidden();
+        }
+
+        @Bean
+        FactoryBean<Service> product() {
+            return new FactoryBean<>() {
+                @Override
+                public Service getObject() {
+                    return new Hidden();
+                }
+
+                @Override
+                public Class<?> getObjectType() {
+                    return Service.class;
+                }
+            };
+        }
+    }
+
+    @Test
+    @ExtendWith(OutputCaptureExtension.class)
+    void aListenerThatItsBeansTypeHidesIsReported(CapturedOutput output) {
+        String error = "Hidden.handle cannot be a listener: the declared type";
+        Logger log = (Logger) LoggerFactory.getLogger(StreamListeners.class);
+        log.setLevel(Level.WARN);
+        application(Hiding.class).run(context -> {
+            log.setLevel(null);
+            assertThat(output).contains("The beans [lazy, product] are not made yet");
+            assertThatThrownBy(() -> context.getBean("lazy")).hasStackTraceContaining(error);
+        });
+        application(Hiding.class)
+                .withBean("user", Object.class, Object::new, it -> it.setDependsOn("product"))
+                .run(context -> assertThat(context).getFailure().hasStackTraceContaining(error));
     }
 
     private static ApplicationContextRunner application(Class<?> bean) {
