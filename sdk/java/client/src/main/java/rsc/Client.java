@@ -128,10 +128,14 @@ public final class Client implements AutoCloseable {
         List<RscException> failures = new ArrayList<>();
         // Their handlers may still start producers and make admin calls.
         closeConsumers(failures);
+        boolean wasClosed;
         starting.writeLock().lock();
-        boolean wasClosed = isClosed;
-        isClosed = true;
-        starting.writeLock().unlock();
+        try {
+            wasClosed = isClosed;
+            isClosed = true;
+        } finally {
+            starting.writeLock().unlock();
+        }
         closeConsumers(failures);
         producers.forEach(producer -> attempt(producer::close, failures));
         namedProducers.forEach(producer -> attempt(producer::close, failures));

@@ -139,7 +139,11 @@ public final class Producer implements AutoCloseable {
 
     private void reportLosses(java.util.function.Consumer<DataLossException> callback) {
         try {
-            for (byte[] loss; (loss = Calls.finish(Native.nextLoss(handle))).length > 0; ) {
+            while (true) {
+                byte[] loss = Calls.finish(Native.nextLoss(handle));
+                if (loss.length == 0) {
+                    return;
+                }
                 FrameReader reader = new FrameReader(loss, 0);
                 int shard = reader.nextInt();
                 Callbacks.run("onDataLoss", () -> callback.accept(new DataLossException(reader.nextText(), shard)));

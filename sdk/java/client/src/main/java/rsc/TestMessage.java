@@ -128,10 +128,7 @@ public final class TestMessage {
 
     /** The same for a batch. It returns each message's outcome. */
     public static List<Outcome> runBatch(BatchHandler handler, List<Message> messages) {
-        List<Message> batch = messages.stream()
-                .map(it -> read(Native.copyTrial(it.source.owner()), it.stream()))
-                .toList();
-        Reference.reachabilityFence(messages);
+        List<Message> batch = messages.stream().map(TestMessage::copy).toList();
         byte[] error = null;
         try {
             handler.handle(batch);
@@ -139,13 +136,25 @@ public final class TestMessage {
             error = Failures.describe(failure).getBytes(UTF_8);
         }
         List<Outcome> outcomes = new ArrayList<>();
-        for (Message message : batch) {
-            outcomes.add(outcome(new FrameReader(Native.finishTrial(message.source.owner(), error), 0)));
+        try {
+            for (Message message : batch) {
+                outcomes.add(outcome(new FrameReader(Native.finishTrial(message.source.owner(), error), 0)));
+            }
+        } finally {
+            Reference.reachabilityFence(batch);
         }
-        Reference.reachabilityFence(batch);
         return outcomes;
     }
 
+    private static Message copy(Message message) {
+        try {
+            return read(Native.copyTrial(message.source.owner()), message.stream());
+        } finally {
+            Reference.reachabilityFence(message);
+        }
+    }
+
+    @SuppressWarnings("EnumOrdinal") // The native library numbers the kinds in the order of their declaration.
     private static Outcome outcome(FrameReader reader) {
         Outcome.Kind kind = Outcome.Kind.values()[reader.nextInt()];
         String error = reader.optionalText();
