@@ -32,10 +32,12 @@ final class Events {
         this.callbacks = callbacks;
         this.onDataLoss = onDataLoss;
         this.interruptLost = interruptLost;
-        executor = Executors.newSingleThreadExecutor(task -> callbackThread = Threads.create(group + "-callbacks", task));
+        executor =
+                Executors.newSingleThreadExecutor(task -> callbackThread = Threads.create(group + "-callbacks", task));
     }
 
-    @Nullable Thread callbackThread() {
+    @Nullable
+    Thread callbackThread() {
         return callbackThread;
     }
 

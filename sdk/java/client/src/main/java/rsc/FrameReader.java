@@ -52,7 +52,8 @@ final class FrameReader {
         return Arrays.copyOfRange(frame, at - length, at);
     }
 
-    @Nullable String optionalText() {
+    @Nullable
+    String optionalText() {
         int length = skipBytes();
         return length < 0 ? null : new String(frame, at - length, length, UTF_8);
     }

@@ -18,7 +18,11 @@ public sealed class Message extends RecordView permits Delivery {
     private static final int PLACE_BEFORE = ATTEMPT_BEFORE + Integer.BYTES + 2 * Long.BYTES;
 
     /** What consecutive messages have in common. The owner is a native worker or trial. */
-    record Source(String stream, Lease lease, long owner, @Nullable Tracer tracer) {}
+    record Source(
+            String stream,
+            Lease lease,
+            long owner,
+            @Nullable Tracer tracer) {}
 
     final Source source;
     private final long call;

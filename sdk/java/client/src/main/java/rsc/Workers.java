@@ -94,12 +94,15 @@ final class Workers {
      */
     private boolean startTask() throws InterruptedException {
         CountDownLatch asked = new CountDownLatch(1);
-        for (long pause = Limits.FIRST_RESUBMIT.toMillis(); ; pause = Math.min(2 * pause, Limits.LAST_RESUBMIT.toMillis())) {
+        for (long pause = Limits.FIRST_RESUBMIT.toMillis();
+                ;
+                pause = Math.min(2 * pause, Limits.LAST_RESUBMIT.toMillis())) {
             try {
                 executor.execute(() -> work(asked));
             } catch (RuntimeException | OutOfMemoryError refusal) {
                 if (pause == Limits.LAST_RESUBMIT.toMillis()) {
-                    Logs.CONSUMER.warn("the executor of group `{}` keeps refusing tasks: {}", group, refusal.toString());
+                    Logs.CONSUMER.warn(
+                            "the executor of group `{}` keeps refusing tasks: {}", group, refusal.toString());
                 }
             }
             if (asked.await(pause, TimeUnit.MILLISECONDS)) {
