@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Call;
+use crate::completions::Completions;
 use crate::consumer::handle::Consumer;
 use crate::error::{Error, Kind, Result};
 use crate::limits::EXIT_GRACE;
@@ -139,7 +140,12 @@ impl Client {
 
     /// Starts a producer.
     pub fn producer(&self, options: ProducerOptions) -> Call<Producer> {
-        self.start(|connection| Producer::start(connection, options))
+        self.start(|connection| Producer::start(connection, options, None))
+    }
+
+    /// Starts a producer whose outcomes go to `completions`. Send with [`Producer::enqueue_with_ticket`].
+    pub fn producer_into(&self, options: ProducerOptions, completions: Arc<Completions>) -> Call<Producer> {
+        self.start(|connection| Producer::start(connection, options, Some(completions)))
     }
 
     /// Starts a named producer, which takes the name from any earlier one.

@@ -10,7 +10,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Connect, manage, close | [`Client`]; options and admin calls are JSON, as [`options`] and [`admin`] describe |
-//! | Wait for a result | [`Call`], or [`Completions`] for many |
+//! | Wait for a result | [`Call`], or [`Completions`] for many sends |
 //! | Send | [`Producer`], or [`NamedProducer`] |
 //! | Handle records | [`Consumer`], and a [`Worker`] for each thread or coroutine |
 //! | Look at records | [`Peek`] |
@@ -36,7 +36,7 @@ pub mod testing;
 
 pub use call::{Call, block_on};
 pub use client::{Client, Shutdown};
-pub use completions::Completions;
+pub use completions::{Completion, Completions};
 pub use consumer::events::{Answer, Event, GrantChange};
 pub use consumer::handle::Consumer;
 pub use consumer::worker::{Next, Worker};

@@ -8,6 +8,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::Call;
 use crate::client::Connection;
+use crate::completions::{Completion, Completions};
 use crate::error::Result;
 use crate::limits::QUEUED_LOSSES;
 use crate::options::ProducerOptions;
@@ -25,10 +26,24 @@ struct Running {
 }
 
 impl Producer {
-    pub(crate) async fn start(connection: Connection, options: ProducerOptions) -> Result<Self> {
+    pub(crate) async fn start(
+        connection: Connection,
+        options: ProducerOptions,
+        completions: Option<Arc<Completions>>,
+    ) -> Result<Self> {
         let (process, (report, losses)) = (connection.process, mpsc::channel(QUEUED_LOSSES));
-        let sdk =
-            options.builder(&connection.sdk).on_data_loss(move |loss| drop(report.try_send(loss))).await?;
+        let mut builder =
+            options.builder(&connection.sdk).on_data_loss(move |loss| drop(report.try_send(loss)));
+        if let Some(completions) = completions {
+            builder = builder.on_outcomes(move |sends| {
+                completions.push(if sends.is_empty() {
+                    Completion::Abandoned
+                } else {
+                    Completion::Sends(sends)
+                });
+            });
+        }
+        let sdk = builder.await?;
         let producer = sdk.clone();
         let closing =
             connection.close_later("a producer was left open", async move { Ok(producer.close().await?) });
@@ -53,6 +68,11 @@ impl Producer {
     /// [`Pending`].
     pub fn enqueue(&self, record: Record) -> Call<Pending> {
         self.inline(async |sdk| Ok(sdk.enqueue(record).await?))
+    }
+
+    /// The same, where outcomes go to [`Completions`].
+    pub fn enqueue_with_ticket(&self, record: Record, ticket: u32) -> Call<()> {
+        self.inline(async move |sdk| Ok(sdk.enqueue_with_ticket(record, ticket).await.map(drop)?))
     }
 
     /// Enqueues the records in order, and stops at the first that cannot be.

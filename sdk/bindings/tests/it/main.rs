@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use rsc::Record;
 use rsc_bindings::options::parse;
-use rsc_bindings::{Call, Client, Completions, Consumer, Event, GrantChange, Kind, Next, Worker, block_on};
+use rsc_bindings::{
+    Call, Client, Completion, Completions, Consumer, Event, GrantChange, Kind, Next, Worker, block_on,
+};
 use rsc_testkit::{Coordinators, Redis};
 use serde_json::{Value, json};
 
@@ -55,13 +57,16 @@ fn next_change(consumer: &Consumer) -> GrantChange {
 #[tokio::test]
 async fn sends_complete_in_batches_and_a_stop_waits_only_for_the_record_in_hand() {
     with_client(|client| {
-        let producer = wait(client.producer(options(json!({ "stream": "orders" }))));
-        let (completions, mut receipts) = (Completions::default(), Vec::new());
+        let (completions, mut receipts) = (std::sync::Arc::<Completions>::default(), Vec::new());
+        let producer =
+            wait(client.producer_into(options(json!({ "stream": "orders" })), completions.clone()));
         for number in 0..100 {
-            completions.add(number, wait(producer.enqueue(Record::new(number.to_string()).with_key("a"))));
+            wait(producer.enqueue_with_ticket(Record::new(number.to_string()).with_key("a"), number));
         }
-        while receipts.len() < 100 {
-            ready(block_on(PATIENCE, |waker| completions.poll(waker, &mut receipts)));
+        wait(producer.flush());
+        for completion in ready(completions.poll(std::task::Waker::noop())) {
+            let Completion::Sends(sends) = completion else { panic!("{completion:?}") };
+            receipts.extend(sends);
         }
         assert!(receipts.is_sorted_by_key(|(_, receipt)| receipt.as_ref().unwrap().id));
         assert!(receipts.iter().map(|(number, _)| *number).eq(0..100));

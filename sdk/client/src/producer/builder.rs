@@ -10,7 +10,7 @@ use rsc_logic::producer::{Config, LostWrites};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::driver::{Driver, LossHandler, Shared};
+use super::driver::{Driver, LossHandler, OutcomeHandler, Shared};
 use super::handle::Producer;
 use super::inbox::Inbox;
 use super::metrics::Metrics;
@@ -27,11 +27,18 @@ pub struct ProducerBuilder {
     stream: String,
     config: Config,
     on_data_loss: Option<LossHandler>,
+    on_outcomes: Option<OutcomeHandler>,
 }
 
 impl ProducerBuilder {
     pub(crate) fn new(connections: Connections, stream: &str) -> Self {
-        Self { connections, stream: stream.into(), config: Config::default(), on_data_loss: None }
+        Self {
+            connections,
+            stream: stream.into(),
+            config: Config::default(),
+            on_data_loss: None,
+            on_outcomes: None,
+        }
     }
 
     /// How long one record may take, waiting for buffer space and all retries included: 2 minutes unless
@@ -84,6 +91,18 @@ impl ProducerBuilder {
         self
     }
 
+    /// For a client in another language that has futures of its own. Outcomes go to `handler` in batches, each with its record's
+    /// ticket, and before the flush that waits for them ends. Neither a `Pending` nor a flush then reports them. An empty batch
+    /// says that the records which are left will get none. It must not block.
+    #[doc(hidden)]
+    pub fn on_outcomes(
+        mut self,
+        handler: impl Fn(Vec<(u32, Result<crate::Receipt, crate::SendError>)>) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_outcomes = Some(Box::new(handler));
+        self
+    }
+
     /// Makes it a [`NamedProducer`](crate::NamedProducer), which can start again and store only what is missing. It keeps the
     /// timeout, and the sizes of the batches and the buffer. Any failure or loss stops it.
     pub fn named(self, name: impl AsRef<str>) -> NamedProducerBuilder {
@@ -110,7 +129,7 @@ impl ProducerBuilder {
             tracer: self.connections.tracer,
             stream,
         });
-        let driver = Driver::new(shared.clone(), &routing, self.on_data_loss);
+        let driver = Driver::new(shared.clone(), &routing, self.on_data_loss, self.on_outcomes);
         tokio::spawn(driver.run(self.connections.coordinators, shards, routing));
         Ok(Producer::new(shared))
     }

@@ -47,11 +47,15 @@ pub(super) struct Shared {
     pub(super) tracer: Option<Tracer>,
 }
 
+type Ticketed = Vec<(u32, Result<Receipt, SendError>)>;
+pub(super) type OutcomeHandler = Box<dyn Fn(Ticketed) + Send + Sync>;
+
 /// What the driver keeps of a record until its outcome.
 struct RecordContext {
     number: u64,
     permit: Permit,
     reply: Reply,
+    ticket: u32,
 }
 
 struct Flush {
@@ -68,6 +72,8 @@ pub(super) struct Driver {
     arrivals: Arrivals,
     accepting: bool,
     on_data_loss: Option<LossHandler>,
+    /// With the outcomes that it has yet to get.
+    on_outcomes: Option<(OutcomeHandler, Ticketed)>,
     records: u64,
     /// Records without an outcome.
     pending: usize,
@@ -77,7 +83,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(shared: Arc<Shared>, routing: &Routing, on_data_loss: Option<LossHandler>) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        routing: &Routing,
+        on_data_loss: Option<LossHandler>,
+        on_outcomes: Option<OutcomeHandler>,
+    ) -> Self {
         // Two producers with one seed would take each other's batches for repeats, so it comes from the OS.
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let logic = logic::Producer::new(shared.config, routing, high ^ low);
@@ -87,6 +98,7 @@ impl Driver {
             arrivals: Arrivals::default(),
             accepting: true,
             on_data_loss,
+            on_outcomes: on_outcomes.map(|handler| (handler, Vec::new())),
             records: 0,
             pending: 0,
             flushes: Vec::new(),
@@ -123,6 +135,9 @@ impl Driver {
             }
             self.batched_metrics.publish(&shared.metrics, self.pending);
             if !freed.is_empty() {
+                if let Some((handler, outcomes)) = &mut self.on_outcomes {
+                    handler(std::mem::take(outcomes));
+                }
                 shared.inbox.release(freed.drain(..));
                 if self.pending == 0 {
                     self.arrivals.records.shrink_to(IDLE_INBOX_RECORDS);
@@ -188,10 +203,12 @@ impl Driver {
         let mut records = records.drain(..);
         for outcomes in outcomes.drain(..) {
             let awaited = Some(outcomes).filter(|outcomes| Arc::strong_count(outcomes) > 1);
-            for (index, Enqueued { sent_at, record, permit }) in (0..SHARED_OUTCOMES).zip(&mut records) {
+            for (index, Enqueued { sent_at, record, permit, ticket }) in
+                (0..SHARED_OUTCOMES).zip(&mut records)
+            {
                 self.records += 1;
                 let (route, reply) = (permit.route(), Reply::new(awaited.clone(), index));
-                let context = RecordContext { number: self.records, permit, reply };
+                let context = RecordContext { number: self.records, permit, reply, ticket };
                 self.logic.enqueue_routed(sent_at, record, context, route);
             }
         }
@@ -207,7 +224,10 @@ impl Driver {
             Ok(_) => self.batched_metrics.stored += 1,
             Err(error) => self.shared.metrics.failed(error, 1),
         }
-        context.reply.send(outcome.map_err(|error| self.shared.failures.add(error)));
+        match &mut self.on_outcomes {
+            Some((_, outcomes)) => outcomes.push((context.ticket, outcome)),
+            None => context.reply.send(outcome.map_err(|error| self.shared.failures.add(error))),
+        }
         context.permit
     }
 
@@ -240,6 +260,7 @@ impl Drop for Driver {
             // The runtime is shutting down. The next flush reports this, or else the log.
             self.shared.failures.abandon(self.pending);
             self.shared.metrics.failed(&SendError::Unknown(Cause::Closed), self.pending);
+            self.on_outcomes.iter().for_each(|(handler, _)| handler(Vec::new()));
         }
         self.batched_metrics.publish(&self.shared.metrics, 0);
         self.shared.inbox.shrink(0);

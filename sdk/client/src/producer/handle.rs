@@ -72,7 +72,13 @@ impl Producer {
     /// Part of the buffer is kept for each shard. So while one shard is full or down, only its keys wait here.
     ///
     /// Cancel-safe: if this fails or its future is dropped, the record is not sent.
-    pub async fn enqueue(&self, mut record: Record) -> Result<Pending, SendError> {
+    pub async fn enqueue(&self, record: Record) -> Result<Pending, SendError> {
+        self.enqueue_with_ticket(record, 0).await
+    }
+
+    /// See [`ProducerBuilder::on_outcomes`](crate::ProducerBuilder::on_outcomes).
+    #[doc(hidden)]
+    pub async fn enqueue_with_ticket(&self, mut record: Record, ticket: u32) -> Result<Pending, SendError> {
         if let Some(tracer) = &self.shared().tracer {
             tracer.stamp(self.stream(), &mut record);
         }
@@ -82,7 +88,7 @@ impl Producer {
         let enqueued = match encoded {
             Ok(record) => {
                 let (now, weight) = (Instant::now(), config.weight(record.size()));
-                inbox.enqueue(record, weight, now - *started, || now + config.timeout).await
+                inbox.enqueue(record, ticket, weight, now - *started, || now + config.timeout).await
             }
             Err(invalid) => Err(Cause::Invalid(invalid)),
         };

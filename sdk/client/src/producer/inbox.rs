@@ -22,6 +22,7 @@ pub(super) struct Enqueued {
     pub(super) sent_at: Duration,
     pub(super) record: EncodedRecord,
     pub(super) permit: Permit,
+    pub(super) ticket: u32,
 }
 
 /// What has arrived since the driver last looked.
@@ -84,6 +85,7 @@ impl Inbox {
     pub(super) async fn enqueue(
         &self,
         record: EncodedRecord,
+        ticket: u32,
         weight: usize,
         sent_at: Duration,
         deadline: impl FnOnce() -> Instant,
@@ -94,14 +96,14 @@ impl Inbox {
                 return Err(Cause::Closed);
             }
             match state.buffer.take(record.key(), weight) {
-                Ok(permit) => return push(state, Enqueued { sent_at, record, permit }),
+                Ok(permit) => return push(state, Enqueued { sent_at, record, permit, ticket }),
                 Err(waiting) => waiting,
             }
         };
         // Few records wait, and the timers would make every record's future large.
         let queued = QueuedSender { inbox: self, key: record.key(), waiting };
         let permit = Box::pin(self.wait_for_room(queued, deadline())).await?;
-        push(self.lock(), Enqueued { sent_at, record, permit })
+        push(self.lock(), Enqueued { sent_at, record, permit, ticket })
     }
 
     async fn wait_for_room(&self, queued: QueuedSender<'_>, deadline: Instant) -> Result<Permit, Cause> {

@@ -2,11 +2,11 @@
 
 use std::any::Any;
 use std::sync::Mutex;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use jni::objects::JByteArray;
-use rsc_bindings::{Call, lock};
+use rsc_bindings::{Call, block_on, lock};
 
 use crate::boundary::array;
 use crate::handles;
@@ -32,6 +32,11 @@ pub(crate) fn opening<T: Any + Send + Sync>(call: Call<T>) -> i64 {
 /// A negative time is no limit.
 pub(crate) fn duration(nanos: i64) -> Duration {
     nanos.try_into().map_or(Duration::MAX, Duration::from_nanos)
+}
+
+pub(crate) fn wait<T>(poll: impl FnMut(&Waker) -> Poll<T>) -> T {
+    let Poll::Ready(result) = block_on(Duration::MAX, poll) else { unreachable!("it waits without a limit") };
+    result
 }
 
 natives! {

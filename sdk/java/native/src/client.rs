@@ -1,5 +1,7 @@
 //! The client, a peek, and what concerns the whole process.
 
+use std::sync::Arc;
+
 use jni::objects::JByteArray;
 use rsc_bindings::options::parse;
 use rsc_bindings::{Client, Peek, Process, block_on};
@@ -14,8 +16,9 @@ natives! {
     }
 
     fn open_producer(env, client: i64, options: JByteArray<'a>) -> i64 {
-        let producer = handles::get::<Client>(client)?.producer(parse(&text(env, &options)?)?);
-        Ok(call::opening(producer.map(Producer::new)))
+        let (options, completions) = (parse(&text(env, &options)?)?, Arc::default());
+        let producer = handles::get::<Client>(client)?.producer_into(options, Arc::clone(&completions));
+        Ok(call::opening(producer.map(|sdk| Producer { sdk, completions })))
     }
 
     fn open_named_producer(env, client: i64, options: JByteArray<'a>) -> i64 {

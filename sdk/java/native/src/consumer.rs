@@ -2,7 +2,6 @@
 
 use std::sync::Mutex;
 use std::task::Poll;
-use std::time::Duration;
 
 use bytes::BufMut;
 use jni::Env;
@@ -11,7 +10,7 @@ use rsc::Message;
 use rsc_bindings::{Answer, Consumer, Event, GrantChange, Next, block_on, lock};
 
 use crate::boundary::{Result, array, optional_text};
-use crate::{call, frame, handles};
+use crate::{call, direct, frame, handles};
 
 pub(crate) struct Worker {
     sdk: rsc_bindings::Worker,
@@ -29,13 +28,17 @@ impl Worker {
     }
 
     /// The records in hand. All those of one turn are of one grant, so only the first frame has the lease.
-    fn hand_over<'a>(&mut self, env: &mut Env<'a>, is_first: bool) -> Result<JByteArray<'a>> {
+    fn encode(&mut self, is_first: bool) {
         let messages = self.sdk.records();
+        self.frame.clear();
         self.frame.put_i64_le(self.attempt);
         if is_first {
             frame::put_lease(&mut self.frame, messages[0].lease());
         }
         frame::put_messages(&mut self.frame, messages);
+    }
+
+    fn hand_over<'a>(&mut self, env: &mut Env<'a>) -> Result<JByteArray<'a>> {
         let array = array(env, Some(&self.frame));
         self.frame.clear();
         self.frame.shrink_to(KEPT_FRAME);
@@ -43,20 +46,31 @@ impl Worker {
     }
 }
 
-fn wait<T>(poll: impl FnMut(&std::task::Waker) -> Poll<T>) -> T {
-    let Poll::Ready(result) = block_on(Duration::MAX, poll) else { unreachable!("it waits without a limit") };
-    result
+direct_natives! {
+    fn advance(env, worker: i64, into: JByteArray<'a>, room: i32) -> i32 {
+        let worker = handles::get::<Mutex<Worker>>(worker)?;
+        let mut worker = lock(&worker);
+        worker.attempt += 1;
+        if !worker.sdk.advance(Ok(()))? {
+            return Ok(0);
+        }
+        worker.encode(false);
+        if worker.frame.len() <= room as usize {
+            direct::write(&env, &into, &worker.frame);
+        }
+        Ok(worker.frame.len() as i32)
+    }
 }
 
 natives! {
     fn await_unserved(_, consumer: i64) -> bool {
         let Some(consumer) = handles::find::<Consumer>(consumer) else { return Ok(false) };
-        Ok(wait(|waker| consumer.poll_unserved(waker))?)
+        Ok(call::wait(|waker| consumer.poll_unserved(waker))?)
     }
 
     fn next_event(env, consumer: i64) -> JByteArray<'a> {
         let (consumer, mut bytes) = (handles::get::<Consumer>(consumer)?, Vec::new());
-        match wait(|waker| consumer.poll_event(waker))? {
+        match call::wait(|waker| consumer.poll_event(waker))? {
             None => return array(env, None),
             Some(Event::Grant(change, lease, answer)) => {
                 bytes.put_u32_le(match change {
@@ -113,16 +127,17 @@ natives! {
     fn take(env, worker: i64, nanos: i64) -> JByteArray<'a> {
         let worker = handles::get::<Mutex<Worker>>(worker)?;
         match block_on(call::duration(nanos), |waker| lock(&worker).sdk.poll_next(waker))? {
-            Poll::Ready(Next::Records) => lock(&worker).hand_over(env, true),
+            Poll::Ready(Next::Records) => {
+                let mut worker = lock(&worker);
+                worker.encode(true);
+                worker.hand_over(env)
+            }
             _ => array(env, None),
         }
     }
 
-    fn advance(env, worker: i64) -> JByteArray<'a> {
-        let worker = handles::get::<Mutex<Worker>>(worker)?;
-        let mut worker = lock(&worker);
-        worker.attempt += 1;
-        if worker.sdk.advance(Ok(()))? { worker.hand_over(env, false) } else { array(env, None) }
+    fn frame(env, worker: i64) -> JByteArray<'a> {
+        lock(&*handles::get::<Mutex<Worker>>(worker)?).hand_over(env)
     }
 
     fn settle(env, worker: i64, error: JByteArray<'a>) {

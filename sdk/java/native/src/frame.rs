@@ -6,8 +6,8 @@ use bytes::{Buf, BufMut, Bytes};
 use rsc::{EntryId, Message, Record, ShardIndex, ShardLease};
 
 pub(crate) fn put_bytes(frame: &mut Vec<u8>, bytes: Option<&[u8]>) {
-    frame.put_i32_le(bytes.map_or(-1, |bytes| bytes.len() as i32));
-    frame.put_slice(bytes.unwrap_or_default());
+    frame.extend_from_slice(&bytes.map_or(-1, |bytes| bytes.len() as i32).to_le_bytes());
+    frame.extend_from_slice(bytes.unwrap_or_default());
 }
 
 pub(crate) fn put_text(frame: &mut Vec<u8>, text: &str) {
@@ -52,6 +52,8 @@ pub(crate) fn put_lease(frame: &mut Vec<u8>, lease: &ShardLease) {
 
 /// Their number, and then each one's place, attempt, the parts of its sequence, and its record.
 pub(crate) fn put_messages(frame: &mut Vec<u8>, messages: &[Message]) {
+    // A guess that saves a large batch from being copied as the frame grows.
+    frame.reserve(messages.iter().map(|it| it.record().size() + 128).sum());
     frame.put_u32_le(messages.len() as u32);
     for message in messages {
         put_place(frame, message.shard(), message.id());

@@ -7,6 +7,8 @@
 
 #[macro_use]
 mod boundary;
+#[macro_use]
+mod direct;
 
 mod call;
 mod client;
@@ -15,3 +17,7 @@ mod frame;
 mod handles;
 mod message;
 mod producer;
+
+/// Most blocks are freed by another thread than made them, which is slow with glibc's. The JVM keeps its own allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,64 +1,50 @@
 //! Sending. Java numbers its futures, and one of its threads takes their results in batches.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::task::{Poll, Waker};
 
 use bytes::BufMut;
-use futures_util::FutureExt;
 use jni::objects::JByteArray;
-use rsc::{Pending, Receipt};
-use rsc_bindings::{Call, Completions, NamedProducer, Result, block_on};
+use rsc::Receipt;
+use rsc_bindings::{Call, Completion, Completions, Error, Kind, NamedProducer, Result};
 
-use crate::boundary::{array, json, record};
-use crate::{call, frame, handles};
+use crate::boundary::{array, json};
+use crate::{call, direct, frame, handles};
 
 pub(crate) struct Producer {
-    sdk: rsc_bindings::Producer,
-    results: Completions<Awaited>,
-}
-
-impl Producer {
-    pub(crate) fn new(sdk: rsc_bindings::Producer) -> Self {
-        Self { sdk, results: Completions::default() }
-    }
-}
-
-enum Awaited {
-    Send(Pending),
-    /// A flush or a close. It comes out after the sends that it waited for. Java knows which of their failures were seen.
-    Barrier(Box<Call<()>>),
-}
-
-impl Future for Awaited {
-    type Output = Result<Option<Receipt>, Box<rsc_bindings::Error>>;
-
-    fn poll(self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.get_mut() {
-            Self::Send(pending) => pending.poll_unpin(context).map_ok(Some).map_err(|it| Box::new(it.into())),
-            Self::Barrier(call) => call.poll_unpin(context).map(|_| Ok(None)),
-        }
-    }
+    pub(crate) sdk: rsc_bindings::Producer,
+    pub(crate) completions: Arc<Completions>,
 }
 
 /// 0 if the buffer had room, or else a call that waits for it.
-fn enqueued<T: Send + 'static>(mut room: Call<T>, then: impl FnOnce(T) + Send + 'static) -> Result<i64> {
+fn enqueued(mut room: Call<()>) -> Result<i64> {
     match room.poll(Waker::noop()) {
-        Poll::Ready(result) => result.map(then).map(|()| 0),
-        Poll::Pending => Ok(call::done(room.map(then))),
+        Poll::Ready(result) => result.map(|()| 0),
+        Poll::Pending => Ok(call::done(room)),
+    }
+}
+
+direct_natives! {
+    fn send(env, producer: i64, number: i32, frame: JByteArray<'a>) -> i64 {
+        let record = frame::record(direct::read(&env, &frame).into());
+        Ok(enqueued(handles::get::<Producer>(producer)?.sdk.enqueue_with_ticket(record, number as u32))?)
+    }
+
+    fn send_numbered(env, producer: i64, number: i64, frame: JByteArray<'a>) -> i64 {
+        let record = frame::record(direct::read(&env, &frame).into());
+        Ok(enqueued(handles::get::<NamedProducer>(producer)?.enqueue(number as u64, record))?)
     }
 }
 
 natives! {
-    fn send(env, producer: i64, number: i32, frame: JByteArray<'a>) -> i64 {
-        let producer: Arc<Producer> = handles::get(producer)?;
-        let room = producer.sdk.enqueue(record(env, &frame)?);
-        Ok(enqueued(room, move |pending| producer.results.add(number as u64, Awaited::Send(pending)))?)
-    }
-
     fn flush(_, producer: i64, number: i32, closes: bool) {
-        let Producer { sdk, results } = &*handles::get(producer)?;
-        results.add(number as u64, Awaited::Barrier(Box::new(if closes { sdk.close() } else { sdk.flush() })));
+        let Producer { sdk, completions } = &*handles::get(producer)?;
+        let (flushed, completions) = (if closes { sdk.close() } else { sdk.flush() }, completions.clone());
+        sdk.process().runtime()?.spawn(async move {
+            // Java has every failure, and knows which of them were seen.
+            let _ = flushed.await;
+            completions.push(Completion::Flush(number as u32));
+        });
         Ok(())
     }
 
@@ -67,31 +53,31 @@ natives! {
     }
 
     fn give_back(_, producer: i64, number: i32) {
-        let Producer { sdk, results } = &*handles::get(producer)?;
-        results.add(number as u64, Awaited::Barrier(Box::new(Call::inline(sdk.process(), async { Ok(()) }))));
+        handles::get::<Producer>(producer)?.completions.push(Completion::Flush(number as u32));
         Ok(())
     }
 
     fn results(env, producer: i64) -> JByteArray<'a> {
-        let (producer, mut results) = (handles::get::<Producer>(producer)?, Vec::new());
-        let _ = block_on(Duration::MAX, |waker| producer.results.poll(waker, &mut results));
-        let mut bytes = Vec::with_capacity(results.len() * 28);
-        bytes.put_u32_le(results.len() as u32);
-        results.iter().for_each(|(number, _)| bytes.put_u32_le(*number as u32));
-        for (_, result) in results {
-            match result {
-                Ok(Some(Receipt { shard, id, .. })) => {
-                    bytes.put_u32_le(0);
-                    frame::put_place(&mut bytes, shard, id);
+        let producer = handles::get::<Producer>(producer)?;
+        let (mut numbers, mut results) = (Vec::new(), Vec::new());
+        for completion in call::wait(|waker| producer.completions.poll(waker)) {
+            match completion {
+                Completion::Sends(sends) => for (number, outcome) in sends {
+                    numbers.put_u32_le(number);
+                    results.put_u32_le(if outcome.is_ok() { 0 } else { 2 });
+                    match outcome {
+                        Ok(Receipt { shard, id, .. }) => frame::put_place(&mut results, shard, id),
+                        Err(error) => frame::put_bytes(&mut results, Some(&json(&error.into()))),
+                    }
+                },
+                Completion::Flush(number) => {
+                    numbers.put_u32_le(number);
+                    results.put_u32_le(1);
                 }
-                Ok(None) => bytes.put_u32_le(1),
-                Err(error) => {
-                    bytes.put_u32_le(2);
-                    frame::put_bytes(&mut bytes, Some(&json(&error)));
-                }
+                Completion::Abandoned => return Err(Error::new(Kind::Internal, "its task has ended").into()),
             }
         }
-        array(env, Some(&bytes))
+        array(env, Some(&[&(numbers.len() as u32 / 4).to_le_bytes()[..], &numbers, &results].concat()))
     }
 
     fn next_loss(_, producer: i64) -> i64 {
@@ -107,10 +93,6 @@ natives! {
 
     fn shard_count(_, producer: i64) -> i32 {
         Ok(handles::get::<Producer>(producer)?.sdk.shard_count()? as i32)
-    }
-
-    fn send_numbered(env, producer: i64, number: i64, frame: JByteArray<'a>) -> i64 {
-        Ok(enqueued(handles::get::<NamedProducer>(producer)?.enqueue(number as u64, record(env, &frame)?), drop)?)
     }
 
     fn flush_named(_, producer: i64, closes: bool) -> i64 {

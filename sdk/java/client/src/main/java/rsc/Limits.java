@@ -14,6 +14,8 @@ final class Limits {
     static final Duration FIRST_RESUBMIT = Duration.ofMillis(20);
     /** The most that it grows to. */
     static final Duration LAST_RESUBMIT = Duration.ofSeconds(5);
+    /** The most bytes of a record that crosses without an allocation by the native library. */
+    static final int SMALL_FRAME = 1024;
     /** The most calls of a handler at once, unless set. */
     static final int DEFAULT_THREADS = 256;
     /** The most unsettled deliveries of one shard, unless set. */

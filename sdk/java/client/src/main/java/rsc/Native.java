@@ -102,8 +102,13 @@ final class Native {
     /** The worker's attempt, a lease and messages, or null after this time or at the end. */
     static native byte @Nullable [] take(long worker, long nanos);
 
-    /** Acknowledges the records in hand. Returns the same without a lease, or null if it is time to take again. */
-    static native byte @Nullable [] advance(long worker);
+    /**
+     * Acknowledges the records in hand, and takes their shard's next. Returns 0 if it is time to {@link #take} again,
+     * or else the length of such a frame without a lease. That is in {@code into} if it fits, or else in {@link #frame}.
+     */
+    static native int advance(long worker, byte[] into, int room);
+
+    static native byte[] frame(long worker);
 
     /** Acknowledges the records in hand, or fails them with an error. */
     static native void settle(long worker, byte @Nullable [] error);

@@ -3,6 +3,7 @@ package rsc;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Map;
@@ -63,6 +64,7 @@ final class Turns {
             FrameReader reader = new FrameReader(first, 0);
             long call = reader.nextLong();
             Message.Source source = new Message.Source(stream, reader.nextLease(), worker, tracer);
+            byte[] buffer = new byte[Limits.SMALL_FRAME];
             while (true) {
                 try {
                     step.run(source, call, reader);
@@ -70,11 +72,12 @@ final class Turns {
                     Native.settle(worker, note(error, worker).getBytes(UTF_8));
                     return true;
                 }
-                byte[] next = Native.advance(worker);
-                if (next == null) {
+                int length = Native.advance(worker, buffer, buffer.length);
+                if (length == 0) {
                     return true;
                 }
-                reader = new FrameReader(next, 0);
+                reader = new FrameReader(
+                        length <= buffer.length ? Arrays.copyOf(buffer, length) : Native.frame(worker), 0);
                 call = reader.nextLong();
             }
         };
