@@ -11,6 +11,10 @@ use crate::producer::Producer;
 use crate::{call, frame, handles};
 
 natives! {
+    fn version(env) -> JByteArray<'a> {
+        array(env, Some(env!("CARGO_PKG_VERSION").as_bytes()))
+    }
+
     fn connect(env, options: JByteArray<'a>) -> i64 {
         Ok(call::opening(Client::connect(parse(&text(env, &options)?)?)))
     }

@@ -12,6 +12,8 @@ import org.jspecify.annotations.Nullable;
 final class Native {
     private Native() {}
 
+    static native byte[] version();
+
     /** Drops an object, which cancels a call. Doing so twice does nothing. */
     static native void release(long handle);
 

@@ -1,5 +1,7 @@
 package rsc;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
@@ -31,6 +33,14 @@ final class NativeLibrary {
                     : "; the system property " + PROPERTY + " names it";
             throw (ConfigException)
                     new ConfigException("cannot load the native library: " + cause + advice).initCause(cause);
+        }
+        // A library of another version could crash the JVM.
+        String version =
+                given.isEmpty() ? null : NativeLibrary.class.getPackage().getImplementationVersion();
+        String found = new String(Native.version(), UTF_8);
+        if (version != null && !version.equals(found)) {
+            throw new ConfigException(
+                    PROPERTY + " names a library of version " + found + ", and this jar is of version " + version);
         }
         isLoaded = true;
         Logs.start();
