@@ -79,7 +79,10 @@ impl Shard {
         let progress = guarded.slices[at].progress;
         let is_current = (update.outputs.is_some() || progress.claim == update.claim)
             && progress.updates == update.updates;
-        if lost > 0 || by_key && !is_current || is_late {
+        let (epoch, claim) = guarded.last_claim;
+        let is_overtaken =
+            !by_key && update.outputs.is_none() && epoch == grant.epoch && claim > update.claim;
+        if lost > 0 || by_key && !is_current || is_late || is_overtaken {
             return Err(Denied::Unclaimed);
         }
         let mut answer = HeldUpdated::default();
@@ -144,7 +147,8 @@ impl Shard {
         if self.is_removed(&redrive.of.shard) {
             return Ok(Redriven::Stale);
         }
-        let moved = self.check_grant(&grant)?.moved;
+        let guarded = self.check_grant(&grant)?;
+        let changed = guarded.moved.unwrap_or_default().max(guarded.reset);
         let (guarded, stream) = self.parts(&grant)?;
         guarded.load_position(stream, None);
         let last = stream.last;
@@ -152,7 +156,7 @@ impl Shard {
         let is_open = self.guard.as_ref().is_some_and(|guard| (guard.generation, guard.state) == open);
         let (key, lost) = (KeyHash::of(redrive.record.key.as_deref()), self.lost_held(group));
         let queues = self.queues(group);
-        if moved > Some(redrive.version) || !(redrive.is_moved || is_open) {
+        if changed > redrive.version || !(redrive.is_moved || is_open) {
             return Ok(Redriven::Stale);
         } else if !queues.has_room(key, limits) {
             return Ok(Redriven::Full);

@@ -111,9 +111,9 @@ pub struct HeldTotals {
 pub struct UpdateHeld {
     /// The grant. Only one that is ordered by key may add records.
     pub grant: Grant,
-    /// Under such a grant: the [`Claim::number`](super::Claim::number) of the claim that holds, or it is denied as unclaimed.
+    /// The [`Claim::number`](super::Claim::number) of the claim that holds, or it is denied as unclaimed.
     pub claim: u64,
-    /// Under such a grant: how many updates the slice has taken under it, or it is denied as unclaimed. This adds one.
+    /// Ordered by key: how many updates the slice has taken under it, or it is denied as unclaimed. This adds one.
     pub updates: u64,
     /// Each key at most once.
     pub keys: Vec<KeyUpdate>,

@@ -11,7 +11,9 @@ elseif denied then
   return { denied }
 end
 local is_open = state.gate == 'open' and state.generation == tonumber(ARGV[6])
-if tonumber(call('HGET', guard, 'moved:' .. name) or '0') > tonumber(ARGV[5]) or not (ARGV[7] == '1' or is_open) then
+-- After a move or a seek, the group may read the key from another shard.
+local changed = math.max(tonumber(call('HGET', guard, 'moved:' .. name) or '0'), group.reset)
+if changed > tonumber(ARGV[5]) or not (ARGV[7] == '1' or is_open) then
   return { 'ok', 'stale' }
 end
 local held = open_held(KEYS[3], ARGV[3])

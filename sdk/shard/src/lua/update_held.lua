@@ -14,6 +14,13 @@ local is_stage = ARGV[7] ~= ''
 if held.lost > 0 or (by_key and (not is_stage and own.claim ~= tonumber(ARGV[5]) or own.updates ~= tonumber(ARGV[6]))) then
   return { 'unclaimed' }
 end
+-- A late update of an earlier claim would place a newer redrive before records that were handled since.
+if not by_key and not is_stage then
+  local highest = string.match(call('HGET', guard, 'claim:' .. name) or '', '^' .. ARGV[4] .. ' (%d+)$')
+  if highest and tonumber(highest) > tonumber(ARGV[5]) then
+    return { 'unclaimed' }
+  end
+end
 
 -- Whether the slice has passed every record of a generation that has ended. The leader may then have moved on, and new
 -- outputs of a held key could be overtaken from its next shard. Records without a key hold the leader up.

@@ -199,6 +199,9 @@ async fn a_redrive_reaches_the_owner_of_its_key_whatever_arrives_late(shard: Sha
         let claimed = shard.shards.claim(&claim(3)).await.unwrap().unwrap();
         assert_eq!(Vec::from_iter(claimed.held.iter().map(|it| (it.first.id, it.after))), [(id, last)]);
         let mut owner = Owner { shard: shard.clone(), grant, progress: claimed.progress };
+        owner.progress.claim = 2;
+        assert_eq!(owner.update([naming(hash(key))]).await.map(drop), Err(Denied::Unclaimed));
+        owner.progress.claim = 3;
         let read = owner.read(key).await;
         assert_eq!(*read[0].entry, Entry { id, record: redrive.record });
         owner.update([KeyUpdate { remove: vec![read[0].id()], ..naming(hash(key)) }]).await.unwrap();
@@ -218,13 +221,14 @@ async fn a_redrive_is_stale_once_its_generation_is_sealed(mut shard: Shard) {
 async fn a_seek_and_a_deleted_group_drop_the_held_keys(mut shard: Shard) {
     let (exists, (_, records)) = (format!("EXISTS {}", shard.held_key()), holding(&shard).await);
     shard.own(HIGH, 31).await;
-    let reset = Some((Version(21), Reset::After(records[0].entry.id)));
+    let (late, reset) = (shard.redrive_of("k"), Some((Version(21), Reset::After(records[0].entry.id))));
     let group = shard
         .sync(|spec| (spec.groups[0].epoch.0, spec.groups[0].reset) = (32, reset))
         .await
         .groups
         .remove(0);
     assert_eq!((group.held.records, group.slices.len(), group.lag), (0, 0, Some(2)));
+    assert_eq!(shard.redrive(&late).await, Redriven::Stale, "it was routed before the seek");
     assert!(!shard.raw::<bool>(&exists).await);
 
     let (mut owner, claimed) = shard.own(ALL, 33).await;
