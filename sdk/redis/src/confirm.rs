@@ -143,7 +143,7 @@ impl Redis {
         }
         let ask = || async {
             let routes = self.fresh_routes().await.unwrap_or(routes);
-            let mut witnesses = self.probe_for_failover(&node.address, &routes, batch, known).await;
+            let mut witnesses = self.probe_for_failover(&node.address, &routes, batch).await;
             // A replica that we cannot ask may have disconnected because it was promoted. If so, the other replicas
             // will have switched to it by the end of this pause.
             let just_left = summary.left_at.is_some_and(|at| at.elapsed() < limits::FAILOVER_PAUSE);
@@ -160,22 +160,14 @@ impl Redis {
     ///
     /// Only replicas that the URL, a Sentinel or the Cluster names are asked. An address in the primary's own `INFO`
     /// may lead to a different machine from here, which must not be sent the password.
-    async fn probe_for_failover(
-        &self,
-        primary: &Address,
-        routes: &Routes,
-        batch: &WaitBatch,
-        known: u32,
-    ) -> Witnesses {
-        // A promoted replica disconnects from its primary. So if all are still connected, a silent one has most
-        // likely hung, and is not worth a long wait.
-        let all_connected = batch.replication.replicas.len() as u32 >= known;
-        let timeout = self.probe_timeout() / if all_connected { 10 } else { 1 };
+    async fn probe_for_failover(&self, primary: &Address, routes: &Routes, batch: &WaitBatch) -> Witnesses {
+        // A replica that the primary still lists may be promoted too, as the primary can be late to see it leave.
+        let timeout = self.probe_timeout();
         let replicas = routes.replicas_of(primary).iter().map(async |replica| {
             let replica = self.node(replica);
             replica.probe_replication(timeout).await.is_some_and(|it| it.has_replaced(&batch.replication))
         });
-        let sentinels = self.0.sentinels.as_ref().map(|it| it.reports(primary, self.probe_timeout()));
+        let sentinels = self.0.sentinels.as_ref().map(|it| it.reports(primary, timeout));
         let (promoted, sentinels) = join(join_all(replicas), OptionFuture::from(sentinels)).await;
         Witnesses { sentinels, another_is_promoted: promoted.contains(&true) }
     }
