@@ -12,7 +12,7 @@ STACK_NEEDS := bwrap=bubblewrap ip=iproute2 nsenter=util-linux openssl=openssl c
 JAVA_NEEDS := javac=default-jdk-headless mvn=maven
 LINT_NEEDS := shellcheck=shellcheck $(JAVA_NEEDS)
 
-.PHONY: debug-wheels debug-jars test-java java-suites java-sample java-scenarios format-java
+.PHONY: release test-release debug-wheels debug-jars test-java java-suites java-sample java-scenarios format-java
 .PHONY: wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
@@ -42,6 +42,18 @@ test-console: redis
 ## Builds the Python package, and a wheel of the programs, into target/wheels.
 wheels: compiler
 	tools/wheels/build
+
+## Builds what users download into target/downloads, and checks it. It publishes nothing.
+release: compiler
+	@tools/setup/need $(JAVA_NEEDS)
+	$$(tools/setup/python wheels)/python -B tools/release/build.py
+	@$(MAKE) --no-print-directory test-release
+
+## Installs each of those files outside the checkout, and makes it do its main job.
+test-release: redis
+	@tools/setup/need $(STACK_NEEDS) $(JAVA_NEEDS) pg_createcluster=postgresql
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $$(tools/setup/python helm)/python -B -m $(PYTEST) -rfEs \
+		-o pythonpath="$(CURDIR)/tools/compose $(CURDIR)/tools/helm" tools/release
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 PYTHON_DRIVER := python sdk/python/tests/driver.py
@@ -162,7 +174,7 @@ lint: compiler
 		micromamba run --prefix "$$prefix" sh -c 'biome ci --error-on-warnings && tsc --project jsconfig.json'
 	rm -rf sdk/java/*/target/lint && $(MAVEN) --activate-profiles lint test-compile
 	shellcheck sdk/java/native/install sdk/java/sample/check $(JAVA_DRIVER)
-	shellcheck tools/wheels/build tools/wheels/cargo .ci/run tools/setup/* docker/stand-ins docker/test docker/compose/*
+	shellcheck tools/release/compile tools/wheels/build tools/wheels/cargo .ci/run tools/setup/* docker/stand-ins docker/test docker/compose/*
 
 redis: compiler
 	@tools/setup/need $(REDIS_NEEDS)
