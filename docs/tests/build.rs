@@ -1,6 +1,6 @@
 //! Extracts the Rust blocks of the manual, so that a new page or example is tested without being listed.
 //!
-//! It writes `doctests.rs`, with one doctest for each block, and `tutorial.rs`, the tutorial's program.
+//! It writes `doctests.rs`, with one doctest for each block, and the programs of the tutorial and of the README.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -9,6 +9,9 @@ use std::{env, fs};
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 use walkdir::WalkDir;
+
+/// The pages whose first block is a whole program, each with the file that its example includes.
+const EXAMPLES: [(&str, &str); 2] = [("docs/tutorial.md", "tutorial.rs"), ("./README.md", "hello.rs")];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -26,9 +29,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         for (line, code) in &blocks {
             writeln!(doctests, "#[doc = {:?}] mod {}_line_{line} {{}}", doctest(code), module_name(&page))?;
         }
-        if page == Path::new("docs/tutorial.md") {
-            let (_, program) = blocks.first().ok_or("the tutorial has no program")?;
-            fs::write(out.join("tutorial.rs"), program)?;
+        if let Some((_, example)) = EXAMPLES.iter().find(|(source, _)| page == Path::new(source)) {
+            let (_, program) = blocks.first().ok_or(format!("{} has no program", page.display()))?;
+            fs::write(out.join(example), program)?;
         }
     }
     Ok(fs::write(out.join("doctests.rs"), doctests)?)

@@ -76,6 +76,22 @@
               <includeScope>runtime</includeScope>
             </configuration>
           </execution>
+          <!-- With no logger, a program that is run from that directory would not show why its handler fails. -->
+          <execution>
+            <id>logger</id>
+            <phase>package</phase>
+            <goals>
+              <goal>copy</goal>
+            </goals>
+            <configuration>
+              <artifactItems>
+                <artifactItem>
+                  <groupId>org.slf4j</groupId>
+                  <artifactId>slf4j-simple</artifactId>
+                </artifactItem>
+              </artifactItems>
+            </configuration>
+          </execution>
         </executions>
       </plugin>
     </plugins>

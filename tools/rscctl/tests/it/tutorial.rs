@@ -1,4 +1,5 @@
-//! Follows `docs/tutorial.md` as a reader would: runs each `sh` block, and expects each `text` block.
+//! Follows `docs/tutorial.md` and the README as a reader would, in Rust: runs each `sh` block, and expects each
+//! `text` block.
 //!
 //! A `text` block right after a command is that command's output. Any other is further output of the program
 //! that was started last. In both, `…` matches any text, and the width of columns does not matter.
@@ -12,15 +13,16 @@ use anyhow::ensure;
 use rsc_testkit::{Process, Sandbox, eventually_ok};
 
 const PAGE: &str = include_str!("../../../../docs/tutorial.md");
+const README: &str = include_str!("../../../../README.md");
 /// The commands that run until Ctrl-C.
 const SERVICES: [&str; 2] = ["rscctl dev", "cargo run"];
 /// Commands that only look. They show figures that are a few seconds old, so they may be repeated.
 const VIEWS: [&str; 3] = ["rscctl top", "rscctl group held", "curl"];
-/// Stands in for the two commands that would compile for minutes, since `cargo test` has built both programs.
+/// Stands in for the commands that would compile for minutes, since `cargo test` has built their programs.
 const CARGO: &str = r#"cargo() {
     case $1 in
         install) for path; do :; done; test -f "$path/Cargo.toml" ;;
-        run) exec "$BUILT/examples/tutorial" ;;
+        run) exec "$BUILT/examples/${3:-tutorial}" ;;
         *) "$REAL_CARGO" --offline "$@" ;;
     esac
 }"#;
@@ -85,6 +87,18 @@ impl Terminals {
         })
         .await;
     }
+
+    /// Presses Ctrl-C in each, the latest first.
+    async fn close(self) {
+        for service in self.services.iter().rev() {
+            assert!(service.interrupt().await.unwrap().success(), "{}", service.log());
+        }
+    }
+}
+
+/// The language and the content of each block.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).map(|it| it.split_once('\n').unwrap())
 }
 
 fn line_matches(shown: &str, line: &str) -> bool {
@@ -107,7 +121,9 @@ fn only_an_ellipsis_matches_other_text() {
 #[tokio::test]
 async fn the_tutorial_prints_what_its_page_shows() {
     let mut terminals = Terminals::open();
-    let mut blocks = PAGE.split("```").skip(1).step_by(2).map(|it| it.split_once('\n').unwrap()).peekable();
+    // The tests of those clients run their programs.
+    let is_for_rust = |section: &&str| !section.starts_with("In Python") && !section.starts_with("In Java");
+    let mut blocks = PAGE.split("\n### ").filter(is_for_rust).flat_map(blocks).peekable();
     while let Some((language, code)) = blocks.next() {
         match language {
             "sh" if SERVICES.contains(&code.trim()) => {
@@ -126,14 +142,23 @@ async fn the_tutorial_prints_what_its_page_shows() {
             "text" => terminals.expect(code).await,
             // The crate `rsc-docs` builds this block as its example `tutorial`.
             "rust" => {}
-            // The Python package's tests run this one.
-            "python" => {}
             other => panic!("the test cannot follow a block in `{other}`"),
         }
     }
 
     assert_eq!(terminals.services.len(), SERVICES.len());
-    for service in terminals.services.iter().rev() {
-        assert!(service.interrupt().await.unwrap().success(), "{}", service.log());
-    }
+    terminals.close().await;
+}
+
+#[tokio::test]
+async fn the_program_of_the_readme_gets_its_record() {
+    let mut terminals = Terminals::open();
+    terminals.services.push(terminals.start("cluster", "exec rscctl dev"));
+    terminals.expect("export RSC_REDIS=…").await;
+    let (_, create) = blocks(README).find(|(_, code)| code.starts_with("rscctl stream create")).unwrap();
+    terminals.run(create, None).await.unwrap();
+    let run = README.split('`').find(|it| it.starts_with("cargo run")).unwrap();
+    terminals.services.push(terminals.start("program", run));
+    terminals.expect("tea for ada").await;
+    terminals.close().await;
 }

@@ -13,7 +13,7 @@ import javax.tools.ToolProvider;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Compiles the guide's Java, and runs the README's. */
+/** Compiles the guide's Java, and runs the README's and the tutorial's. */
 class ManualIT extends OnCluster {
     private static final Pattern BLOCK = Pattern.compile("^```java\\n(.*?)^```", Pattern.DOTALL | Pattern.MULTILINE);
 
@@ -62,18 +62,27 @@ class ManualIT extends OnCluster {
         compile(Files.writeString(directory.resolve("Guide.java"), source + "}"));
     }
 
-    @Test
-    void theQuickStartRuns(@TempDir Path directory) throws Exception {
-        String body = blocks("README.md").get(0);
-        String source = "import rsc.*; class QuickStart { public static void main(String[] a) throws Exception {%n%s}}"
-                .formatted(body);
-        compile(Files.writeString(directory.resolve("QuickStart.java"), source));
+    /** Runs a page's program until it has printed this line, and handled every record. */
+    private void run(String page, String name, Path directory, String line) throws Exception {
+        String source = blocks(page).get(0);
+        compile(Files.writeString(directory.resolve(name + ".java"), source));
         String classPath = System.getProperty("java.class.path") + File.pathSeparator + directory;
-        try (Jvm jvm = new Jvm("-cp", classPath, "QuickStart")) {
-            assertThat(jvm.line()).contains("ada");
+        try (Jvm jvm = new Jvm("-cp", classPath, name)) {
+            assertThat(jvm.line()).isEqualTo(line);
             jvm.handle().destroy();
             assertThat(jvm.end(143)).isEmpty();
         }
         assertThat(lag()).isZero();
+    }
+
+    @Test
+    void theQuickStartRuns(@TempDir Path directory) throws Exception {
+        run("README.md", "Hello", directory, "tea for ada");
+    }
+
+    @Test
+    void theTutorialRuns(@TempDir Path directory) throws Exception {
+        fill("{\"customer\": \"ada\", \"number\": 1}");
+        run("docs/tutorial.md", "Billing", directory, "billed ada for order 1, from shard 0");
     }
 }
