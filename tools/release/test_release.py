@@ -90,7 +90,7 @@ def cluster(programs: Path, directory: Path) -> Iterator[dict[str, str]]:
     node = {
         **shared,
         "RSC_LISTEN": address,
-        "RSC_DATA_DIR": "data",
+        "RSC_DATA_DIR": str(directory / "data"),
         "RSC_ADMIN_PASSWORD": os.urandom(16).hex(),
     }
     client = {**shared, "RSC_URL": f"http://{address}", "HOME": str(directory)}
