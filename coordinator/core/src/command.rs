@@ -200,14 +200,18 @@ pub enum Finding {
     /// The create or the reshard phase that began at `since` cannot finish. `occupied` means that a key is taken.
     Failed { since: Version, occupied: bool, cause: String },
     /// The group, last reset at `reset`, has read all generations from `from` to just before `to`. In `to`, the
-    /// removed shards `extra_shards` have unread records too.
+    /// removed shards `extra_shards` have unread records too. With `holds_nothing`, none of those that it read is still held.
     Read {
         group: GroupName,
         reset: Version,
         from: Generation,
         to: Generation,
         extra_shards: BTreeSet<ShardIndex>,
+        #[serde(default)]
+        holds_nothing: bool,
     },
+    /// After the loss at `since`, the group has no record of an earlier generation left to read.
+    Repeated { group: GroupName, since: Version },
     /// No record from before this generation is left.
     Trimmed(Generation),
     /// These removed shards were empty in `generation`, and no producer can still be routing to them.
@@ -246,9 +250,10 @@ impl Op {
             Self::CreateGroup { new: NewGroup { order: GroupOrder::Key, .. }, .. }
             | Self::UpdateGroup { .. }
             | Self::Assign { .. }
-            | Self::Found { finding: Finding::Moved { .. } | Finding::Slices(_), .. } => {
-                limits::KEY_ORDER_FORMAT
-            }
+            | Self::Found {
+                finding: Finding::Moved { .. } | Finding::Slices(_) | Finding::Repeated { .. },
+                ..
+            } => limits::KEY_ORDER_FORMAT,
             Self::CreateCategory { .. }
             | Self::ConfirmCategory { .. }
             | Self::DeleteCategory { .. }

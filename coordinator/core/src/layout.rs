@@ -61,6 +61,12 @@ impl Shard {
         Some(self.cuts[at].1)
     }
 
+    /// The last cut of the generations before this one.
+    pub(crate) fn cut_before(&self, generation: Generation) -> Option<EntryId> {
+        let earlier = self.cuts.partition_point(|(sealed, _)| *sealed < generation);
+        self.cuts[..earlier].last().map(|(_, cut)| *cut)
+    }
+
     /// The sealed generation that a record belongs to.
     pub(crate) fn generation_of(&self, id: EntryId) -> Option<Generation> {
         self.cuts.get(self.cuts.partition_point(|(_, cut)| *cut < id)).map(|(sealed, _)| *sealed)

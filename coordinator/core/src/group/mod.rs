@@ -45,6 +45,13 @@ pub(crate) struct Group {
     /// Where that creation or seek puts its position, until Redis has confirmed the move.
     pub(crate) reset: Option<SeekTo>,
     pub(crate) generation: Generation,
+    /// It has finished every record of the generations before this one. That is earlier than its own if it skipped a
+    /// barrier, or passed one with held keys.
+    #[serde(default)]
+    pub(crate) read_before: Generation,
+    /// The version of a loss in Redis after which it may be repeating records of the generations between those two.
+    #[serde(default)]
+    pub(crate) repeats_since: Option<Version>,
     /// Removed shards that it must read besides those of its generation, because they have unread records: a version 1
     /// producer can write to one late.
     pub(crate) extra_shards: BTreeSet<ShardIndex>,
@@ -131,6 +138,8 @@ impl Group {
             reset_at: tx.version,
             reset: None,
             generation: layout.published(),
+            read_before: Generation::default(),
+            repeats_since: None,
             extra_shards: BTreeSet::new(),
             members: BTreeMap::new(),
             unguarded: 0,
@@ -198,6 +207,7 @@ impl Group {
         self.reset_at = tx.version;
         self.version = tx.version;
         self.generation = if to == SeekTo::Latest { layout.published() } else { layout.oldest };
+        self.note_read_before(if to == SeekTo::Latest { self.generation } else { Generation::default() }, tx);
         self.extra_shards.clear();
         self.retarget(layout, tx);
         tx.publish_and_sync();
@@ -262,6 +272,12 @@ impl Group {
         if moves_keys || to != self.generation || extra_shards != self.extra_shards {
             self.enter(to, extra_shards, tx);
             self.retarget(layout, tx);
+        }
+    }
+
+    pub(crate) fn note_read_before(&mut self, generation: Generation, tx: &Tx) {
+        if tx.has_key_order() {
+            self.read_before = generation;
         }
     }
 

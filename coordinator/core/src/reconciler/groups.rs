@@ -68,7 +68,12 @@ impl StreamTracker {
     pub(super) fn progress(&self, stream: &Stream, group: &Group, to: Generation) -> Option<Finding> {
         let layout = &stream.layout;
         let is_unknown = match group.held_keys {
-            HeldKeys::InPlace => false,
+            HeldKeys::InPlace => match group.repeats_since {
+                Some(since) if !self.reads_earlier_generations(stream, group) => {
+                    return Some(Finding::Repeated { group: group.name.clone(), since });
+                }
+                _ => false,
+            },
             HeldKeys::Unknown if provisioned(stream).all(|index| self.seen(group, index).is_some()) => true,
             HeldKeys::Unknown => return None,
             HeldKeys::Moving => {
@@ -90,6 +95,23 @@ impl StreamTracker {
             from,
             to,
             extra_shards,
+            holds_nothing: to != from && self.holds_nothing(stream, group),
+        })
+    }
+
+    /// Whether every shard has been seen with no held key of the group, since its last move of them.
+    fn holds_nothing(&self, stream: &Stream, group: &Group) -> bool {
+        let is_after_move = |seen: &GroupView| !group.may_have_slices() || seen.epoch.0 >= group.fenced_at.0;
+        provisioned(stream)
+            .all(|index| self.seen(group, index).is_some_and(|it| it.held.keys == 0 && is_after_move(it)))
+    }
+
+    /// Whether some shard may have records from before the group's generation that it has yet to read.
+    fn reads_earlier_generations(&self, stream: &Stream, group: &Group) -> bool {
+        provisioned(stream).any(|index| {
+            let cut = stream.layout.shards.get(&index).and_then(|shard| shard.cut_before(group.generation));
+            self.seen(group, index)
+                .is_none_or(|seen| seen.next_unread.is_some_and(|unread| Some(unread) <= cut))
         })
     }
 

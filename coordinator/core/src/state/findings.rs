@@ -60,12 +60,20 @@ impl State {
                 tx.publish_and_sync();
                 self.undo(Incarnation(since.0), &cause);
             }
-            (Finding::Read { group, reset, from, to, extra_shards }, Some(stream)) => {
+            (Finding::Read { group, reset, from, to, extra_shards, holds_nothing }, Some(stream)) => {
                 if let Ok((group, layout)) = stream.group_mut(&group)
                     && (group.reset_at, group.reset, group.generation) == (reset, None, from)
                     && (from..=layout.published()).contains(&to)
                 {
                     group.advance(to, extra_shards, layout, tx);
+                    if holds_nothing && to != from && group.generation == to {
+                        group.note_read_before(to, tx);
+                    }
+                }
+            }
+            (Finding::Repeated { group, since }, Some(stream)) => {
+                if let Ok((group, layout)) = stream.group_mut(&group) {
+                    group.finish_repeats(since, layout, tx);
                 }
             }
             (Finding::Moved { group, version }, Some(stream)) => {
@@ -116,6 +124,7 @@ impl State {
         };
         stream.loss_count += 1;
         tx.changes.routing = true;
+        stream.groups.values_mut().for_each(|group| group.note_loss(tx));
         let loss = self.losses.iter_mut().find(|loss| loss.number == number && loss.stream != stream.name);
         loss.into_iter().for_each(|loss| _ = loss.other_streams.insert(stream.name.clone()));
     }

@@ -1,8 +1,11 @@
 //! What a leader saw outlives it, and only a real loss is reported.
 
-use rsc_core::{Finding, Op};
+use rsc_core::{Finding, Op, SeekTo};
+use rsc_protocol::GroupOrder::{Key, Shard};
 use rsc_protocol::http::Create;
+use rsc_protocol::{EntryId, Generation};
 
+use crate::workers::{Worker, slice};
 use crate::world::*;
 
 /// A cluster in the latest format, whose shard 0 has 1,000 records, and a copy of its Redis.
@@ -84,4 +87,58 @@ fn busy_shards_cost_one_log_entry_in_five_seconds_and_idle_ones_none() {
     w.pass(30.0);
     assert_eq!(w.log.len(), entries);
     assert!(!w.steps.iter().any(|step| matches!(step, rsc_core::Step::Verify(_))));
+}
+
+/// Scales from two shards to one, lets the group pass, and then returns shard 1 to before the group had read it.
+fn roll_back_past_a_reshard(w: &mut World, workers: &mut [Worker]) -> EntryId {
+    w.redis.shard(1).write(5);
+    let dump = w.redis.shard(1).clone();
+    let cut = w.redis.shard(1).write(5);
+    w.run(scale(1)).unwrap();
+    read_all(w, workers);
+    w.work(10, workers);
+    assert_eq!(w.group().generation, Generation(2));
+    *w.redis.shard(1) = dump;
+    w.work(5, workers);
+    assert_eq!(w.state.losses().len(), 1);
+    cut
+}
+
+fn read_all(w: &mut World, workers: &[Worker]) {
+    for grant in workers.iter().flat_map(|worker| worker.grants.values()) {
+        w.redis.shard(grant.shard_index.0).read(grant).unwrap();
+    }
+}
+
+#[test]
+fn a_group_skips_the_generations_that_it_had_finished_when_redis_brings_them_back() {
+    for order in [Shard, Key] {
+        let mut w = World::ordered_by(order, 2);
+        let mut workers = w.hire(1);
+        assert!(workers[0].grants.values().all(|grant| grant.read_through.is_none()));
+        let cut = roll_back_past_a_reshard(&mut w, &mut workers);
+        assert_eq!(workers[0].grants[&slice("1")].read_through, Some(cut));
+
+        let seek = Op::Seek { stream: orders(), group: billing(), to: SeekTo::Earliest };
+        w.run(seek).unwrap();
+        w.rebalance(&mut workers);
+        assert_eq!(workers[0].grants[&slice("1")].read_through, None);
+    }
+}
+
+#[test]
+fn a_group_that_held_keys_at_the_reshard_repeats_those_records_and_then_gets_higher_tokens() {
+    let mut w = World::ordered_by(Key, 2);
+    let mut workers = w.hire(1);
+    (0..20).for_each(|n| _ = w.hold_record(Some(&format!("k{n}"))).unwrap());
+    roll_back_past_a_reshard(&mut w, &mut workers);
+    let token_of_shard_0 = |workers: &[Worker]| workers[0].grants[&slice("0")].grant_epoch;
+    let repeat = workers[0].grants[&slice("1")].clone();
+    assert!(repeat.read_through.is_none() && repeat.grant_epoch > token_of_shard_0(&workers));
+
+    read_all(&mut w, &workers);
+    w.work(10, &mut workers);
+    assert!(token_of_shard_0(&workers) > repeat.grant_epoch);
+    let held = [0, 1].map(|index| w.redis.shard(index).held().len());
+    assert_eq!(held, [20, 0]);
 }
