@@ -13,7 +13,7 @@ JAVA_NEEDS := javac=default-jdk-headless mvn=maven
 LINT_NEEDS := shellcheck=shellcheck $(JAVA_NEEDS)
 
 .PHONY: release test-release debug-wheels debug-jars test-java java-suites java-sample java-scenarios format-java
-.PHONY: wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
+.PHONY: campaign wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -131,6 +131,20 @@ SEEDS ?= 10000
 ## Runs the simulator, optimised, on every core.
 sim: compiler
 	cargo run --locked --profile sim -p rsc-sim -- --seeds $(SEEDS)
+
+TOTAL ?= 2h
+
+## Runs the chaos harness, optimised, for TOTAL under faults, with every server and language. It needs root.
+## Each run's settings are drawn from its seed. OPTIONS go to `rsc-jepsen campaign`.
+campaign: redis wheels
+	@tools/setup/need $(NETWORK_NEEDS) faketime=faketime $(JAVA_NEEDS)
+	$(WITH_WHEELS) pip install --quiet --disable-pip-version-check --force-reinstall $(TARGET)/wheels/rsc_sdk-*.whl
+	$(MAVEN) package -DskipTests
+	cargo build --locked --release --workspace --bin rsc-jepsen
+	set -e; servers=$$(tools/setup/servers); set --; IFS=$$(printf '\n\t'); \
+	for server in $$servers; do set -- "$$@" --other-server "$$server"; done; \
+	$(WITH_WHEELS) $(TARGET)/release/rsc-jepsen campaign --mix --total $(TOTAL) --time 3m "$$@" $(OPTIONS) \
+		--client rust --client $(JAVA_DRIVER) --client '$(PYTHON_DRIVER) blocking' --client '$(PYTHON_DRIVER) asyncio'
 
 ## Removes each safety rule in turn from a copy of the tree, and requires that a check notices. Run `test` first.
 ## ONLY=simulated or ONLY=real runs just the checks without or with real processes.

@@ -25,6 +25,10 @@ pub(crate) const CONVERGE_TICKS: usize = 300;
 pub(crate) const REPORT_TICKS: usize = 40;
 /// In a drill, a slice must flow if it has one of the first so many records. Another may well have no key.
 pub(crate) const SLICE_SAMPLE: usize = 16;
+/// The same goes for one of many shards, and the sample then has a record for every so many of them.
+pub(crate) const SHARDS_PER_SAMPLE: usize = 4;
+/// Ticks between two searches of the whole history for progress.
+pub(crate) const PROGRESS_TICKS: usize = 25;
 /// Ticks for which a decision that the coordinators made before they went down may still be on its way.
 pub(crate) const IN_FLIGHT_TICKS: usize = 5;
 /// A gap between ticks in which a healthy member may have been taken for dead.
@@ -33,6 +37,8 @@ pub(crate) const STALL: Duration = ms(900);
 pub(crate) const LONGEST_WAIT: Duration = ms(300_000);
 /// The polling interval.
 pub(crate) const POLL: Duration = ms(100);
+/// A view makes the leader look at every shard, so a wait for the cluster takes one polling interval for so many.
+pub(crate) const SHARDS_PER_POLL: u32 = 50;
 /// The timeout of one request to a coordinator.
 pub(crate) const ADMIN_TIMEOUT: Duration = ms(3_000);
 /// How long the search for a linearization of one name's operations may take.
@@ -89,11 +95,27 @@ pub(crate) const SENTINELS: usize = 3;
 pub(crate) const REDIS_NODE_TIMEOUT_MS: u32 = 30_000;
 /// Low, so that nodes that come back are often sent a snapshot.
 pub(crate) const SNAPSHOT_EVERY: u32 = 200;
-/// The shard counts that streams move between. Each member of a group always has a shard.
+/// The shard counts that streams move between by default. Each member of a group always has a shard.
 pub(crate) const SHARDS: RangeInclusive<u32> = 3..=7;
 /// The same for a stream whose group has more members than that.
 pub(crate) const FEW_SHARDS: RangeInclusive<u32> = 1..=3;
+pub(crate) const MOST_SHARDS: i64 = 900;
+/// With up to so many shards, as after autoscaling the default, each gets records all the time.
+pub(crate) const BUSY_SHARDS: usize = *SHARDS.end() as usize + 1;
 pub(crate) const KEYS: u32 = 64;
+/// For a stream that has more shards than by default.
+pub(crate) const KEYS_PER_SHARD: u32 = 10;
+/// Records a second from each producer by default.
+pub(crate) const RATE: u32 = 40;
+/// At this rate, slow records keep a handler busy nearly all the time.
+pub(crate) const SATURATING_RATE: u32 = 300;
+/// A producer that has fallen behind its rate makes up for this much.
+pub(crate) const PACE_SLACK: Duration = ms(20);
+/// The sizes of large records, up to just under the product's limit. A ninth of them have over 1 MiB.
+pub(crate) const LARGE_BYTES: RangeInclusive<f64> = 16_384.0..=8_000_000.0;
+/// The most large records a second from one producer. With more, the keys that a drill fails could pass the limit on
+/// held bytes.
+pub(crate) const LARGE_RATE: u32 = 10;
 /// The most records that a producer enqueues at once.
 pub(crate) const BURST: u32 = 7;
 /// Send timeouts. The short one expires within most faults, so that sends end as not stored or unknown.
@@ -131,6 +153,8 @@ pub(crate) const FEED_RESHARD_GAP_MS: RangeInclusive<u64> = 500..=6_000;
 pub(crate) const LINE_STEP: u64 = 3;
 /// An attempt of a stage emits one of these counts of outputs.
 pub(crate) const OUTPUTS: [usize; 6] = [0, 1, 1, 1, 2, 3];
+/// About how many outputs the stages emit while one producer sends a record. So many times fewer of them are large.
+pub(crate) const OUTPUTS_PER_SEND: f64 = 5.0;
 /// Clients of the toolkit.
 pub(crate) const PEERS: u32 = 3;
 /// The pause between two writes of a peer in one dataset, in milliseconds.
@@ -139,8 +163,12 @@ pub(crate) const PEER_GAP_MS: RangeInclusive<u64> = 0..=300;
 pub(crate) const PEER_KEYS: u32 = 6;
 /// Bytes of history that hold about eight events.
 pub(crate) const PEER_HISTORY: usize = 2_000;
-/// Entries in one read of a shard's final contents.
-pub(crate) const PAGE: usize = 5_000;
+/// Entries in one read of a shard's contents.
+pub(crate) const PAGE: usize = 500;
+/// Shards whose entries are read at once.
+pub(crate) const SHARDS_AT_ONCE: usize = 16;
+/// How far back the harness looks for batches before a stream becomes plain.
+pub(crate) const RECENT_BATCHES: Duration = ms(5_000);
 /// Bytes in such a read, which must have room for the largest entry.
 pub(crate) const PAGE_BYTES: usize = 2 * rsc_protocol::limits::RECORD_BYTES;
 
@@ -173,6 +201,9 @@ pub(crate) const MERGE_TICKS: usize = 150;
 pub(crate) const EXAMPLE_EVENTS: usize = 24;
 /// The most points in a line of a chart.
 pub(crate) const CHART_POINTS: u64 = 240;
+/// The most shards whose owners are drawn, for each group.
+pub(crate) const CHART_SHARDS: u32 = 16;
 
-/// The threads of a driver whose handlers block: enough that slow records hold up no others.
+/// The threads of a driver whose handlers block: enough that slow records hold up no others. It has one more for each
+/// shard, whose `on_revoked` a drill may hold.
 pub(crate) const DRIVER_THREADS: usize = 64;

@@ -11,6 +11,7 @@ use rsc_protocol::StreamFormat;
 use crate::faults::{self, Fault, Need, Timing};
 use crate::input::Input;
 use crate::limits::DESTRUCTIVE_ONE_IN;
+use crate::load::Load;
 use crate::workloads::{self, Workload};
 use crate::world::Topology;
 
@@ -36,6 +37,9 @@ pub(crate) struct Options {
     /// The kind of Redis
     #[arg(long, value_enum, ignore_case = true, default_value_t = Topology::Cluster)]
     pub(crate) redis: Topology,
+    /// The redis-server or valkey-server to run [default: redis-server]
+    #[arg(long, value_name = "PROGRAM", env = "RSC_REDIS_SERVER")]
+    pub(crate) redis_server: Option<String>,
     /// Replicas for each Redis primary
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
     pub(crate) replicas: u8,
@@ -45,9 +49,8 @@ pub(crate) struct Options {
     /// The format in which the streams and the event store's feed start
     #[arg(long, default_value = "plain", ignore_case = true, value_parser = formats())]
     pub(crate) format: StreamFormat,
-    /// Records a second from each producer
-    #[arg(long, default_value_t = 40, value_name = "N", value_parser = clap::value_parser!(u32).range(20..=5_000))]
-    pub(crate) rate: u32,
+    #[command(flatten)]
+    pub(crate) load: Load,
     /// JSON Lines for one more producer of the records workload. The run lasts until it has sent them all
     #[arg(long, value_name = "FILE", requires = "key_field")]
     input: Option<PathBuf>,
@@ -102,6 +105,10 @@ impl Options {
         let Some((file, key_field)) = self.input.clone().zip(self.key_field.clone()) else { return Ok(None) };
         ensure!(self.workloads().iter().any(|it| it.name == "records"), "--input needs the workload records");
         Ok(Some(Input { file, key_field, rate: self.input_rate }))
+    }
+
+    pub(crate) fn redis_server(&self) -> Option<&str> {
+        self.redis_server.as_deref().filter(|program| !program.is_empty())
     }
 
     pub(crate) fn min_replicas(&self) -> Result<Option<u32>> {
@@ -161,10 +168,14 @@ impl Options {
     /// The command line that makes the choices of the run with `seed` again.
     pub(crate) fn command(&self, seed: u64) -> String {
         let time = humantime::format_duration(self.time).to_string().replace(' ', "");
+        let Load { rate, shards, large } = self.load;
         let mut command =
-            format!("rsc-jepsen run --seed {seed} --time {time} --nodes {} --rate {}", self.nodes, self.rate);
+            format!("rsc-jepsen run --seed {seed} --time {time} --nodes {} --rate {rate}", self.nodes);
+        command.extend((shards != Load::ORDINARY.shards).then(|| format!(" --shards {shards}")));
+        command.extend((large > 0).then(|| format!(" --large {large}")));
         let redis = self.redis.to_possible_value().unwrap_or_default();
         command += &format!(" --redis {} --replicas {}", redis.get_name(), self.replicas);
+        command.extend(self.redis_server().map(|program| format!(" --redis-server {}", quoted(program))));
         command.extend(self.min_replicas.map(|count| format!(" --min-replicas {count}")));
         if self.format == StreamFormat::Packed {
             command += " --format packed";

@@ -1,7 +1,7 @@
 //! **convergence**: once faults stop, there is a leader, producers store, every reshard ends, and every
 //! key has an owner that knows it, with no operator. A process that ends by itself would need one.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use rsc_protocol::{KeyRange, ShardIndex, Slice};
 
@@ -46,8 +46,10 @@ pub(crate) fn unconverged(index: &Index, view: &View, since: Time, at: Time) -> 
                 }
             }
         }
+        let mut shards = HashMap::<_, Vec<_>>::new();
+        slices.iter().for_each(|&(shard, keys, _)| shards.entry(shard).or_default().push(keys));
         for shard in 0..seen.owners.len() as u32 {
-            let mut parts = slices.iter().filter(|it| it.0 == shard).map(|it| it.1);
+            let mut parts = shards.remove(&shard).into_iter().flatten();
             if parts.next().and_then(|first| parts.try_fold(first, KeyRange::join)) != Some(KeyRange::ALL) {
                 problem(format!("has slices that do not add up to shard {shard}"));
             }

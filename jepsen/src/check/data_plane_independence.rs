@@ -105,6 +105,25 @@ mod tests {
     }
 
     #[test]
+    fn of_many_shards_only_those_that_got_a_record_must_flow() {
+        for (shards, handles, verdict) in [(200, true, "held"), (200, false, STOPPED), (2, true, STOPPED)] {
+            let mut s = Builder::new();
+            let (busy, _idle) = (s.assign(A, 0, 1), s.assign(A, 1, 1));
+            s.view.groups[0].owners = vec![Some(A); shards];
+            s.settle(0);
+            s.harness(Kind::DrillBegan(Box::new(Drill::Outage)));
+            s.harness(Kind::ExpectFlow);
+            let records = [(); 50].map(|()| s.store(0));
+            if handles {
+                s.handle(A, busy, records[0]);
+            }
+            s.ticks(FLOW_TICKS);
+            s.harness(Kind::DrillEnded);
+            assert_eq!(s.verdict(check), verdict);
+        }
+    }
+
+    #[test]
     fn a_slow_machine_or_a_reshard_in_mid_seal_blames_nobody() {
         assert_eq!(outage(false, |s, _, _| s.stall()), "inconclusive");
         assert_eq!(outage(true, |s, _, _| s.ticks(FLOW_TICKS)), "inconclusive");

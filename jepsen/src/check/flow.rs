@@ -3,13 +3,13 @@
 //! Only records sent after the drill asked for them count, so nothing that was already buffered can pass for
 //! progress. One is enough, however long it took.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::index::Index;
-use super::model::{DrillWindow, EventRef, GroupId, Ownership};
+use super::model::{DrillWindow, EventRef, GroupId, Ownership, Record};
 use crate::history::{Grant, Time};
-use crate::limits::{FLOW_TICKS, SLICE_SAMPLE};
+use crate::limits::{BUSY_SHARDS, FLOW_TICKS, SHARDS_PER_SAMPLE, SLICE_SAMPLE};
 
 pub(crate) enum Flow {
     Flowed,
@@ -38,10 +38,11 @@ pub(crate) fn of(
             idle.push((format!("{} stored nothing", index.process_name(producer)), None));
         }
     }
-    let mut undecided = false;
+    let (mut undecided, mut work) = (false, HashMap::new());
     for (key @ (group, grant, process), ownership) in index.held_at(window.began.at) {
         if groups.contains(group) && must_flow(ownership) && !reading.contains(key) {
-            let has_work = has_work(index, *group, *grant, span.clone());
+            let has_work =
+                work.entry(group).or_insert_with(|| Work::of(index, *group, span.clone())).is_for(*grant);
             undecided |= has_work.is_none();
             if has_work != Some(true) {
                 continue;
@@ -57,19 +58,36 @@ pub(crate) fn of(
     }
 }
 
-/// Whether a grant has records within `span`, once that can be told. Every shard has keys, but a slice may have none.
-fn has_work(index: &Index, group: GroupId, grant: Grant, span: Range<Time>) -> Option<bool> {
-    if grant.is_whole() {
-        return Some(true);
+/// Which of a group's grants have records in a drill. Each of a few shards does. A slice, or one of many shards, may
+/// have none.
+struct Work<'a> {
+    has_few_shards: bool,
+    /// The first records that were stored, each with its shard, once there are enough.
+    sample: Option<Vec<(u32, &'a Record)>>,
+}
+
+impl<'a> Work<'a> {
+    fn of(index: &'a Index, group: GroupId, span: Range<Time>) -> Self {
+        let (shards, stream) =
+            (index.shard_count(group, span.start).unwrap_or(0), index.groups[group].stream);
+        let sent = index.sent_within(span).filter(|(id, _)| index.stream_of(**id) == Some(stream));
+        let mut stored = Vec::from_iter(sent.filter_map(|(_, record)| Some((record.stored?, record))));
+        stored.sort_by_key(|((when, _), _)| *when);
+        let first = stored.get(..SLICE_SAMPLE.max(shards / SHARDS_PER_SAMPLE));
+        let sample = first.map(|first| first.iter().map(|&((_, place), record)| (place.0, record)).collect());
+        Self { has_few_shards: shards <= BUSY_SHARDS, sample }
     }
-    let sent =
-        index.sent_within(span).filter(|(id, _)| index.stream_of(**id) == Some(index.groups[group].stream));
-    let mut stored = Vec::from_iter(sent.filter_map(|(_, record)| Some((record.stored?, record))));
-    stored.sort_by_key(|((when, _), _)| *when);
-    Some(
-        stored
-            .get(..SLICE_SAMPLE)?
-            .iter()
-            .any(|((_, place), record)| place.0 == grant.shard && record.has_key_of(grant)),
-    )
+
+    /// `None` until that can be told.
+    fn is_for(&self, grant: Grant) -> Option<bool> {
+        if grant.is_whole() && self.has_few_shards {
+            return Some(true);
+        }
+        Some(
+            self.sample
+                .as_ref()?
+                .iter()
+                .any(|(shard, record)| *shard == grant.shard && record.has_key_of(grant)),
+        )
+    }
 }

@@ -3,7 +3,7 @@
 //! It grows one event at a time, so the harness can wait on the same conditions that the checkers judge. Each process's
 //! events must come in order. Events of different processes are compared only by their times.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use rsc_protocol::KeyRange;
@@ -82,7 +82,16 @@ impl Index {
                 };
                 let (name, started) = (name.clone(), when.at);
                 let is_stage = matches!(**role, Role::Consumer { output: Some(_), .. });
-                let new = Process { name, produces, consumes, is_stage, started, stopped: None, clock: 0 };
+                let new = Process {
+                    name,
+                    produces,
+                    consumes,
+                    is_stage,
+                    started,
+                    stopped: None,
+                    clock: 0,
+                    sends: Vec::new(),
+                };
                 self.processes.insert(*process, new);
             }
             Kind::Stopped { process } => self.processes.get_mut(process)?.stopped = Some(when.at),
@@ -91,6 +100,7 @@ impl Index {
             &Kind::Send { seq, key, hash } => {
                 let record = self.record(RecordId(by, seq));
                 (record.sent, record.hash) = (Some((when, key)), hash);
+                self.processes.get_mut(&by)?.sends.push((when.at, seq));
             }
             &Kind::Probed { record, kept } => self.record(record).probed = Some((when, kept)),
             Kind::Stored { seq, place } => self.record(RecordId(by, *seq)).stored = Some((when, *place)),
@@ -149,7 +159,7 @@ impl Index {
             Kind::Switching => self.switchovers.push(Switchover { began: when, healed: None }),
 
             Kind::LosingData(scope) => {
-                self.incidents.push(Incident { scope: (**scope).clone(), began: when, repaired: None });
+                self.incidents.push(Incident { scope: scope.clone().sorted(), began: when, repaired: None });
             }
             Kind::Repaired => self.incidents.last_mut()?.repaired = Some(when),
 
@@ -280,27 +290,40 @@ impl Index {
         later.filter(move |((_, grant, _), _)| grant.overlaps(from))
     }
 
-    /// The records that were sent within `span`. Each producer's are in order of time.
-    pub(crate) fn sent_within(&self, span: Range<Time>) -> impl Iterator<Item = (&RecordId, &Record)> {
-        let Range { start, end } = span;
-        let was_there =
-            move |it: &Process| it.started < end && it.stopped.is_none_or(|stopped| stopped > start);
-        self.processes.iter().filter(move |(_, it)| was_there(it)).flat_map(move |(&process, _)| {
-            let all = self.records.range(RecordId(process, 0)..=RecordId(process, u64::MAX));
-            all.rev()
-                .take_while(move |(_, it)| it.sent_after(start))
-                .filter(move |(_, it)| !it.sent_after(end))
+    /// The records that one process sent within `span`, in order.
+    fn sent_by(
+        &self,
+        process: ProcessId,
+        span: Range<Time>,
+    ) -> impl DoubleEndedIterator<Item = (&RecordId, &Record)> {
+        let sends = &self.processes[&process].sends;
+        let sends = &sends[sends.partition_point(|&(at, _)| at <= span.start)..];
+        let sends = &sends[..sends.partition_point(|&(at, _)| at <= span.end)];
+        let ends = sends.first().zip(sends.last()).filter(|(first, last)| first.1 <= last.1).into_iter();
+        ends.flat_map(move |(first, last)| {
+            self.records.range(RecordId(process, first.1)..=RecordId(process, last.1))
         })
+    }
+
+    /// The records that were sent within `span`. Each producer's come latest first.
+    pub(crate) fn sent_within(&self, span: Range<Time>) -> impl Iterator<Item = (&RecordId, &Record)> {
+        self.processes.keys().flat_map(move |&process| self.sent_by(process, span.clone()).rev())
     }
 
     /// The living producers that stored nothing which they sent within `span`.
     pub(crate) fn idle_producers(&self, span: Range<Time>) -> impl Iterator<Item = (ProcessId, StreamId)> {
-        let stored = |record: &Record| record.stored.is_some_and(|(stored, _)| span.contains(&stored.at));
-        let busy = HashSet::<_>::from_iter(
-            self.sent_within(span.clone()).filter(|it| stored(it.1)).map(|it| it.0.0),
-        );
         let producers = self.processes.iter().filter_map(|(&id, process)| Some((id, process.produces?)));
-        producers.filter(move |(id, _)| self.is_alive(*id, span.start) && !busy.contains(id))
+        producers.filter(move |&(id, _)| {
+            let stored = |record: &Record| record.stored.is_some_and(|(stored, _)| span.contains(&stored.at));
+            self.is_alive(id, span.start) && !self.sent_by(id, span.clone()).any(|(_, it)| stored(it))
+        })
+    }
+
+    /// The group's count of shards when the cluster was last at rest before `at`.
+    pub(crate) fn shard_count(&self, group: GroupId, at: Time) -> Option<usize> {
+        let views = self.settle_waits.iter().rev().filter(|(_, when, _)| when.at <= at);
+        let mut seen = views.flat_map(|(.., view)| &view.groups);
+        seen.find(|it| self.group_id(&it.stream, &it.name) == Some(group)).map(|it| it.owners.len())
     }
 
     pub(crate) fn ticks_within(&self, span: Range<Time>) -> &[Time] {

@@ -73,6 +73,14 @@ pub(crate) struct Counts {
     pub(crate) violations: usize,
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.records += more.records;
+        self.faults += more.faults;
+        self.violations += more.violations;
+    }
+}
+
 pub(crate) struct Verdict {
     pub(crate) promises: Vec<(&'static str, Finding)>,
     /// Why the run as a whole proves nothing.

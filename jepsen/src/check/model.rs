@@ -51,6 +51,8 @@ pub(crate) struct Process {
     pub(crate) stopped: Option<Time>,
     /// Seconds that its wall clock is ahead.
     pub(crate) clock: i64,
+    /// The time and number of each of its sends, in order.
+    pub(crate) sends: Vec<(Time, u64)>,
 }
 
 #[derive(Default)]
@@ -118,6 +120,7 @@ pub(crate) struct Attempt {
 
 /// One loss of data on purpose.
 pub(crate) struct Incident {
+    /// Sorted.
     pub(crate) scope: LossScope,
     pub(crate) began: EventRef,
     pub(crate) repaired: Option<EventRef>,

@@ -8,7 +8,7 @@ use super::finding::{Finding, with_refs};
 use super::flow::Flow;
 use super::index::Index;
 use super::model::DrillWindow;
-use crate::history::{Drill, Event, Kind, RecordId, Role, Time};
+use crate::history::{Drill, Event, Kind, Place, RecordId, Role, Time};
 use crate::limits::FLOW_TICKS;
 
 const SEND: &str = "a send failed that could have waited or got through";
@@ -21,15 +21,18 @@ fn last_call_ms(timeout_ms: u64) -> u64 {
     (timeout_ms / 10).min(1000)
 }
 
-/// Whether a send to the drill's shard began and succeeded while the replica was frozen.
+/// Whether a send to the drill's primary began and succeeded while the replica was frozen.
 pub(crate) fn flow_past_frozen_replica(index: &Index, window: &DrillWindow) -> Flow {
-    let Drill::FrozenReplica { shard: (stream, shard) } = window.drill else { return Flow::Pending };
+    let Drill::FrozenReplica { shard: (stream, shard), ref others } = window.drill else {
+        return Flow::Pending;
+    };
     let sends = index.sent_within(window.span()).filter(|(id, _)| index.stream_of(**id) == Some(stream));
     let mut receipts = sends.filter_map(|(_, record)| record.stored);
+    let is_there = |place: Place| place.0 == shard || others.contains(&place.0);
     match () {
-        () if receipts.any(|(when, place)| place.0 == shard && when.at < window.span().end) => Flow::Flowed,
+        () if receipts.any(|(when, place)| is_there(place) && when.at < window.span().end) => Flow::Flowed,
         () if index.ticks_within(window.span()).len() < FLOW_TICKS => Flow::Pending,
-        () => Flow::Stuck(vec![(format!("no send to shard {shard} succeeded"), window.ended)]),
+        () => Flow::Stuck(vec![(format!("no send to the primary of shard {shard} succeeded"), window.ended)]),
     }
 }
 
@@ -129,9 +132,14 @@ mod tests {
 
     #[test]
     fn sends_to_the_primary_of_a_frozen_replica_must_succeed() {
-        for (shard, ticks, verdict) in [(0, 0, "held"), (1, 0, "inconclusive"), (1, FLOW_TICKS, FROZEN)] {
+        for (shard, other, ticks, verdict) in
+            [(0, 2, 0, "held"), (1, 0, 0, "held"), (1, 2, 0, "inconclusive"), (1, 2, FLOW_TICKS, FROZEN)]
+        {
             let mut s = Builder::new();
-            s.harness(Kind::DrillBegan(Box::new(Drill::FrozenReplica { shard: (0, shard) })));
+            s.harness(Kind::DrillBegan(Box::new(Drill::FrozenReplica {
+                shard: (0, shard),
+                others: vec![other],
+            })));
             s.store(0);
             s.ticks(ticks);
             s.harness(Kind::DrillEnded);

@@ -83,17 +83,14 @@ pub(super) fn check(_: &[Event], index: &Index) -> Finding {
 }
 
 fn check_repeats(index: &Index, finding: &mut Finding) {
+    let memberships = index.drills.iter().filter(|it| matches!(it.drill, Drill::Membership { .. }));
+    let graceful = Vec::from_iter(memberships.filter(|it| was_graceful(index, it)).map(DrillWindow::span));
     for (id, record) in &index.records {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
             // After a commit that fails, a stage starts again from what Redis has. At a join or a leave none should
             // fail. At a reshard, a shard that has reached its cut refuses the outputs of held records.
             let is_stage = index.processes.get(&first.process).is_some_and(|it| it.is_stage);
-            let in_drill = |it: &DrillWindow| {
-                matches!(it.drill, Drill::Membership { .. })
-                    && it.span().contains(&done.at)
-                    && was_graceful(index, it)
-            };
-            if is_stage && !index.drills.iter().any(in_drill) {
+            if is_stage && !graceful.iter().any(|span| span.contains(&done.at)) {
                 continue;
             }
             let later = record

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use rsc_protocol::KeyRange;
 
 use super::index::Index;
+use super::model::Record;
 use crate::history::Time;
 
 /// What the members of groups ordered by key saw.
@@ -21,10 +22,15 @@ pub(crate) struct Slices {
 impl Slices {
     /// None if no group was ever ordered by key.
     pub(super) fn of(index: &Index) -> Option<Self> {
-        index.groups.iter().any(|group| group.by_key).then(|| Self::since(index, 0))
+        let has_moved = |record: &&Record| record.deliveries.iter().any(|it| it.place.0 != it.grant.shard);
+        index.groups.iter().any(|group| group.by_key).then(|| Self {
+            moved: index.records.values().filter(has_moved).count(),
+            ..Self::granted_since(index, 0)
+        })
     }
 
-    pub(crate) fn since(index: &Index, since: Time) -> Self {
+    /// The splits and merges alone.
+    pub(crate) fn granted_since(index: &Index, since: Time) -> Self {
         let (mut counts, mut shards) = (Self::default(), HashMap::new());
         for ((group, grant, _), ownership) in &index.ownerships {
             let parts =
@@ -46,10 +52,6 @@ impl Slices {
             }
             parts.push(grant.keys);
         }
-        let deliveries = index.records.values().map(|record| &record.deliveries);
-        counts.moved = deliveries
-            .filter(|all| all.iter().any(|it| it.began.at >= since && it.place.0 != it.grant.shard))
-            .count();
         counts
     }
 }

@@ -74,6 +74,8 @@ pub(super) struct Handler {
     journal: Journal,
     troubles: Troubles,
     stage: Option<Stage>,
+    /// The load's [rarity](crate::load::Load::rarity).
+    rarity: u32,
 }
 
 impl Handler {
@@ -95,9 +97,21 @@ impl Handler {
         self.troubles.fate(message.key.as_deref(), &message.payload)
     }
 
+    fn by_chance(&self, one_in: u32) -> bool {
+        fastrand::u32(..one_in * self.rarity) == 0
+    }
+
+    async fn work(&self, least: Duration) {
+        let slow = self.by_chance(SLOW_ONE_IN).then(|| Duration::from_millis(fastrand::u64(SLOW_MS)));
+        let time = least.max(slow.unwrap_or_default());
+        if !time.is_zero() {
+            sleep(time).await;
+        }
+    }
+
     /// Handles records that succeed or fail together.
     pub(super) async fn handle(&self, messages: &[Handed]) -> Verdict<()> {
-        let (fails, mut longest) = (fastrand::u32(..FAILS_ONE_IN) == 0, Duration::ZERO);
+        let (fails, mut longest) = (self.by_chance(FAILS_ONE_IN), Duration::ZERO);
         for message in messages {
             match self.fate(message) {
                 Fate::Takes(time) => longest = longest.max(time),
@@ -115,7 +129,7 @@ impl Handler {
         }
         for message in messages {
             let (record, grant) = self.begin(message);
-            work(std::mem::take(&mut longest)).await;
+            self.work(std::mem::take(&mut longest)).await;
             if fails {
                 self.journal.record(Kind::Failed { record });
                 return Verdict::Failed("a failure on purpose");
@@ -130,14 +144,14 @@ impl Handler {
         let (record, grant) = self.begin(message);
         let fate = self.fate(message);
         match fate {
-            Fate::Takes(time) => work(time).await,
+            Fate::Takes(time) => self.work(time).await,
             Fate::Fails => {}
             Fate::Waits(delay) => {
                 self.journal.record(Kind::Delayed { record });
                 return Verdict::Delayed(delay);
             }
         }
-        if matches!(fate, Fate::Fails) || fastrand::u32(..FAILS_ONE_IN) == 0 {
+        if matches!(fate, Fate::Fails) || self.by_chance(FAILS_ONE_IN) {
             self.journal.record(Kind::Failed { record });
             return Verdict::Failed("a failure on purpose");
         }
@@ -194,14 +208,6 @@ pub(super) async fn hold(file: PathBuf) {
     }
 }
 
-async fn work(least: Duration) {
-    let slow = (fastrand::u32(..SLOW_ONE_IN) == 0).then(|| Duration::from_millis(fastrand::u64(SLOW_MS)));
-    let time = least.max(slow.unwrap_or_default());
-    if !time.is_zero() {
-        sleep(time).await;
-    }
-}
-
 fn recorded(ctx: &ClientContext, consumer: ConsumerBuilder) -> ConsumerBuilder {
     let on = |event: fn(&ShardLease) -> Kind| {
         let journal = ctx.journal.clone();
@@ -233,9 +239,14 @@ pub(super) async fn run(
     troubled: bool,
     output: Option<&str>,
 ) -> Result<()> {
-    let stage = output.map(|output| Stage::new(output, ctx.config.process));
-    let handler =
-        Handler { journal: ctx.journal.clone(), troubles: Troubles::new(&ctx.config, troubled), stage };
+    let stage = output.map(|output| Stage::new(output, ctx.config.process, ctx.config.load));
+    let rarity = ctx.config.load.rarity();
+    let handler = Handler {
+        journal: ctx.journal.clone(),
+        troubles: Troubles::new(&ctx.config, troubled),
+        stage,
+        rarity,
+    };
     if let Some(command) = &ctx.config.driver {
         return super::driven::consume(ctx, command, (stream, group), (style, troubled), handler).await;
     }

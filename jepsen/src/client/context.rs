@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::history::{Journal, Kind, ProcessId, Role, Time, now};
 use crate::input::Input;
 use crate::limits::{POLL, TICK};
+use crate::load::Load;
 
 /// What the harness tells a client. Addresses and the token come in the usual variables.
 #[derive(Clone, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub(crate) struct ClientConfig {
     pub(crate) process: ProcessId,
     pub(crate) role: Role,
     pub(crate) seed: u64,
-    pub(crate) rate: u32,
+    pub(crate) load: Load,
     /// For the toolkit, in place of its default.
     pub(crate) min_replicas: Option<u32>,
     /// What a producer sends in place of generated records, and how many lines it sent before its last restart.

@@ -102,7 +102,7 @@ pub(super) async fn consume(
         "group": group,
         "member_id": format!("{MEMBER_PREFIX}{}", ctx.config.process),
         "parallelism": parallelism,
-        "threads": DRIVER_THREADS,
+        "threads": DRIVER_THREADS + ctx.config.load.shards as usize,
         "retry_backoff_ms": [RETRY.0.as_millis(), RETRY.1.as_millis()],
         "shutdown_timeout_ms": SHUTDOWN_TIMEOUT.as_millis(),
     });

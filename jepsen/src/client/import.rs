@@ -3,21 +3,25 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use fastrand::Rng;
 use rsc::{NamedError, NamedProducer, Record};
 use tokio::time::sleep;
 
 use super::context::ClientContext;
 use super::payload;
-use super::producer::{key_name, pause_after};
+use super::producer::{Pace, key_name};
 use crate::history::{Kind, PipelineOp, line_id};
-use crate::limits::{BURST, KEYS, LINE_STEP, LONG_TIMEOUT_MS, POLL, SHORT_TIMEOUT_MS};
+use crate::limits::{BURST, LINE_STEP, LONG_TIMEOUT_MS, POLL, SHORT_TIMEOUT_MS};
+use crate::load::Load;
 
 const NAME: &str = "import";
 
-/// Neighbours share a key, since order is at risk only between records that are on their way together.
-fn line(number: u64) -> Record {
-    let key = fastrand::Rng::with_seed(number / LINE_STEP / 2).u32(..KEYS);
-    Record::new(payload::write(line_id(number), payload::PIPELINE)).with_key(key_name(key))
+/// It is the same in every run. Neighbours share a key, since order is at risk only between records that are on their way
+/// together.
+fn line(number: u64, load: Load, stream: &str) -> Record {
+    let key = Rng::with_seed(number / LINE_STEP / 2).u32(..load.keys(stream));
+    let text = payload::padding(&mut Rng::with_seed(number).fork(), load.large_share()) + payload::PIPELINE;
+    Record::new(payload::write(line_id(number), &text)).with_key(key_name(key))
 }
 
 pub(super) async fn run(ctx: &ClientContext, stream: &str) -> Result<()> {
@@ -25,7 +29,7 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str) -> Result<()> {
     while !ctx.leave.is_cancelled() {
         let timeout = if fastrand::bool() { SHORT_TIMEOUT_MS } else { LONG_TIMEOUT_MS };
         let ended = match client.producer(stream).timeout(Duration::from_millis(timeout)).named(NAME).await {
-            Ok(import) => send_lines(ctx, &import).await,
+            Ok(import) => send_lines(ctx, stream, &import).await,
             Err(rsc::Error::Named(error)) => Err(error),
             Err(error) if error.is_retryable() => Ok(()),
             Err(error) => return Err(error.into()),
@@ -42,8 +46,9 @@ pub(super) async fn run(ctx: &ClientContext, stream: &str) -> Result<()> {
     Ok(())
 }
 
-async fn send_lines(ctx: &ClientContext, import: &NamedProducer) -> Result<(), NamedError> {
+async fn send_lines(ctx: &ClientContext, stream: &str, import: &NamedProducer) -> Result<(), NamedError> {
     let note = |op| ctx.journal.record(Kind::Pipeline(op));
+    let line = |number| line(number, ctx.config.load, stream);
     note(PipelineOp::Run);
     let mut last = import.stored_through();
     if fastrand::bool() {
@@ -51,6 +56,7 @@ async fn send_lines(ctx: &ClientContext, import: &NamedProducer) -> Result<(), N
             import.enqueue(number, line(number)).await?;
         }
     }
+    let mut pace = Pace::new(ctx.config.load.rate);
     while !ctx.leave.is_cancelled() {
         note(PipelineOp::Imported { through: import.stored_through() });
         let burst = fastrand::u32(1..=BURST);
@@ -59,7 +65,7 @@ async fn send_lines(ctx: &ClientContext, import: &NamedProducer) -> Result<(), N
             note(PipelineOp::Line { number: last });
             import.enqueue(last, line(last)).await?;
         }
-        pause_after(burst, ctx.config.rate).await;
+        pace.pause_after(burst).await;
     }
     import.close().await?;
     note(PipelineOp::Imported { through: last });

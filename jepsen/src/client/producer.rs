@@ -5,13 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use rsc::{Producer, Record, SendError};
 use rsc_protocol::KeyHash;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use super::context::ClientContext;
 use super::{driven, payload};
 use crate::history::{Kind, Place, RecordId};
-use crate::limits::{BURST, KEYS, LONG_TIMEOUT_MS};
+use crate::limits::{BURST, LONG_TIMEOUT_MS, PACE_SLACK};
 
 pub(crate) fn key_name(key: u32) -> String {
     format!("key-{key}")
@@ -82,34 +82,52 @@ impl<'a> Sender<'a> {
 }
 
 pub(super) async fn run(ctx: &ClientContext, stream: &str, timeout: Duration) -> Result<()> {
+    let (load, mut rng) = (ctx.config.load, fastrand::Rng::with_seed(ctx.config.seed).fork());
     let (lines, skip, rate) = match &ctx.config.input {
         Some((input, sent)) => (input.load()?, *sent, input.rate),
-        None => (Vec::new(), 0, ctx.config.rate),
+        None => (Vec::new(), 0, load.rate),
     };
     // It starts over at the end, so that every fault meets the input.
     let mut lines = lines.iter().cycle().skip(skip);
     let Some(mut sender) = Sender::start(ctx, stream, timeout).await? else { return Ok(()) };
+    let mut pace = Pace::new(rate);
     while !ctx.leave.is_cancelled() {
         let burst = fastrand::u32(1..=BURST);
         let mut key = 0;
         for index in 0..burst {
             // Order is at risk only between records of one key that are on their way together.
             if index == 0 || fastrand::u8(..3) == 0 {
-                key = fastrand::u32(..KEYS);
+                key = fastrand::u32(..load.keys(stream));
             }
             match lines.next() {
                 Some(line) => sender.send(line.key_number, line.key.clone(), &line.text).await?,
-                None => sender.send(key, key_name(key), "").await?,
+                None => {
+                    sender.send(key, key_name(key), &payload::padding(&mut rng, load.large_share())).await?
+                }
             }
         }
-        pause_after(burst, rate).await;
+        pace.pause_after(burst).await;
     }
     sender.close().await
 }
 
-/// Waits for a random time that keeps bursts of this size at `rate` records a second.
-pub(super) async fn pause_after(burst: u32, rate: u32) {
-    sleep(Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(rate))).await;
+/// Keeps bursts at a number of records a second, however long it takes to send them.
+pub(super) struct Pace {
+    rate: u32,
+    due: Instant,
+}
+
+impl Pace {
+    pub(super) fn new(rate: u32) -> Self {
+        Self { rate, due: Instant::now() }
+    }
+
+    /// Waits for a random time.
+    pub(super) async fn pause_after(&mut self, burst: u32) {
+        let gap = Duration::from_secs_f64(2.0 * fastrand::f64() * f64::from(burst) / f64::from(self.rate));
+        self.due = self.due.max(Instant::now() - PACE_SLACK) + gap;
+        sleep_until(self.due).await;
+    }
 }
 
 pub(super) async fn backlog(ctx: &ClientContext, stream: &str, keys: &[u32]) -> Result<()> {
@@ -127,11 +145,12 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+    use crate::limits::{BUSY_SHARDS, KEYS};
 
     /// Otherwise a shard would look stuck for want of records.
     #[test]
     fn every_shard_of_every_count_has_a_key() {
-        for count in 1..=*crate::limits::SHARDS.end() {
+        for count in 1..=BUSY_SHARDS as u32 {
             let shard =
                 |key| rsc_protocol::shard_for_key(key_name(key).as_bytes(), count.try_into().unwrap());
             assert_eq!(HashSet::<_>::from_iter((0..KEYS).map(shard)).len(), count as usize);

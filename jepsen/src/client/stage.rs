@@ -9,12 +9,14 @@ use rsc_protocol::KeyHash;
 use super::payload;
 use super::producer::key_name;
 use crate::history::{Journal, Kind, PipelineOp, ProcessId, RecordId};
-use crate::limits::{KEYS, OUTPUTS};
+use crate::limits::{OUTPUTS, OUTPUTS_PER_SEND};
+use crate::load::Load;
 
 #[derive(Clone)]
 pub(super) struct Stage {
     output: Arc<str>,
     process: ProcessId,
+    load: Load,
     emitted: Arc<AtomicU64>,
 }
 
@@ -26,8 +28,8 @@ pub(super) struct Emitted {
 }
 
 impl Stage {
-    pub(super) fn new(output: &str, process: ProcessId) -> Self {
-        Self { output: output.into(), process, emitted: Arc::default() }
+    pub(super) fn new(output: &str, process: ProcessId, load: Load) -> Self {
+        Self { output: output.into(), process, load, emitted: Arc::default() }
     }
 
     /// Emits a few outputs or none, mostly under the record's own key.
@@ -37,12 +39,11 @@ impl Stage {
         for _ in 0..fastrand::choice(OUTPUTS).unwrap_or(1) {
             let number = self.emitted.fetch_add(1, Ordering::Relaxed);
             let key = own_key.clone().filter(|_| fastrand::u8(..4) > 0);
-            let key = key.unwrap_or_else(|| key_name(fastrand::u32(..KEYS)).into_bytes());
-            message.emit(
-                &self.output,
-                key,
-                payload::write(RecordId(self.process, number), payload::PIPELINE),
-            )?;
+            let key =
+                key.unwrap_or_else(|| key_name(fastrand::u32(..self.load.keys(&self.output))).into_bytes());
+            let share = self.load.large_share() / OUTPUTS_PER_SEND;
+            let text = payload::padding(&mut fastrand::Rng::new(), share) + payload::PIPELINE;
+            message.emit(&self.output, key, payload::write(RecordId(self.process, number), &text))?;
             outputs.push(number);
         }
         let input = payload::read(message.payload()).unwrap_or(payload::NOBODYS);

@@ -46,7 +46,7 @@ pub(super) struct Troubles {
 
 impl Troubles {
     pub(super) fn new(config: &ClientConfig, is_troubled: bool) -> Self {
-        let slow = (config.process, Duration::from_secs(1) / config.rate);
+        let slow = (config.process, Duration::from_secs(1) / config.load.rate);
         Self { file: config.trouble_file.as_path().into(), began: config.began, is_troubled, slow }
     }
 

@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 use super::attempt::{Attempt, TargetKind};
 use super::fault::faults;
 use super::kill::kill_all;
+use super::reshard::scale_and_wait;
 use crate::client::Trouble;
 use crate::history::Kind;
-use crate::limits::{FLOW_TICKS, LEADER_CHECK_INTERVAL, LONGEST_WAIT, POLL};
+use crate::limits::{BUSY_SHARDS, FLOW_TICKS, LEADER_CHECK_INTERVAL, LONGEST_WAIT, POLL, SHARDS};
 
 faults! {
     /// gives a stream a target rate that it is far over, and kills the leader while that measures
@@ -26,7 +27,14 @@ async fn autoscale(mut attempt: Attempt<'_>) -> Result<String> {
     let world = attempt.world;
     world.set_trouble(Some(Trouble::Calm))?;
     let stream = world.history()?.index.streams[0].name.clone();
-    let from = attempt.prove(async || Ok(world.admin().stream(&stream).await?)).await?.shard_count;
+    let before = attempt.prove(async || Ok(world.admin().stream(&stream).await?)).await?;
+    let mut from = before.shard_count;
+    // Many shards may each get less than the lowest target.
+    if from as usize > BUSY_SHARDS {
+        from = *SHARDS.end();
+        scale_and_wait(&attempt, &before, from).await?;
+        world.settle(false).await?;
+    }
     let grown = async {
         set(&attempt, &stream, Autoscale::Between { min: from, max: from + 1 }).await?;
         sleep(LEADER_CHECK_INTERVAL).await;

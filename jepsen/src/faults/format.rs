@@ -1,6 +1,6 @@
 //! Changes a stream's format while its clients run. The proof is that producers then store their batches the new way.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use rsc::api::Update;
@@ -10,11 +10,16 @@ use tokio::time::timeout;
 use super::attempt::Attempt;
 use super::fault::faults;
 use crate::history::{Kind, Place};
-use crate::limits::MIXED_PROOF_TIMEOUT;
+use crate::limits::{MIXED_PROOF_TIMEOUT, RECENT_BATCHES};
 
 faults! {
     /// changes a stream from plain to packed or back, beside each other fault
     "change-format": Throughout, needs [Records] => |attempt| change_format(attempt);
+}
+
+/// The millisecond that Redis, which has this machine's clock, gave its entries so long `ago`.
+fn redis_ms(ago: Duration) -> Result<u64> {
+    Ok((SystemTime::UNIX_EPOCH.elapsed()? - ago).as_millis() as u64)
 }
 
 async fn change_format(mut attempt: Attempt<'_>) -> Result<String> {
@@ -33,11 +38,12 @@ async fn change_format(mut attempt: Attempt<'_>) -> Result<String> {
     match format {
         StreamFormat::Packed => _ = world.journal.record(Kind::Packed { stream: number }),
         // Its batches may be trimmed before the run ends.
-        StreamFormat::Plain => _ = timeout(MIXED_PROOF_TIMEOUT, entries_since(0)).await,
+        StreamFormat::Plain => {
+            _ = timeout(MIXED_PROOF_TIMEOUT, entries_since(redis_ms(RECENT_BATCHES)?)).await
+        }
     }
     world.admin().update_stream(&stream, Update { format: Some(format), ..Update::default() }).await?;
-    // Redis has this machine's clock.
-    let changed = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
+    let changed = redis_ms(Duration::ZERO)?;
     attempt
         .prove(async || {
             let entries = timeout(MIXED_PROOF_TIMEOUT, entries_since(changed)).await??;

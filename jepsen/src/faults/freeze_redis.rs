@@ -40,9 +40,13 @@ async fn freeze_replica(mut attempt: Attempt<'_>) -> Result<String> {
 async fn drill(mut attempt: Attempt<'_>) -> Result<String> {
     let (world, located) = (attempt.world, attempt.some_shard().await?);
     let replica = attempt.one_of(world.replicas_of(located.node).await?)?;
+    // One of many shards may get no record for long.
+    let mut others = attempt.prove(async || world.locate_shards().await).await?;
+    others.retain(|it| it.node == located.node && it.shard.0 == located.shard.0 && it.shard != located.shard);
+    let others = others.iter().map(|it| it.shard.1).collect();
     world.tick_without(replica);
     let stopped = freeze(&attempt, replica).await?;
-    world.journal.record(Kind::DrillBegan(Box::new(Drill::FrozenReplica { shard: located.shard })));
+    world.journal.record(Kind::DrillBegan(Box::new(Drill::FrozenReplica { shard: located.shard, others })));
     let is_decided = |LiveHistory { index, .. }: &LiveHistory| {
         index.drills.last().is_some_and(|it| !matches!(flow_past_frozen_replica(index, it), Flow::Pending))
     };

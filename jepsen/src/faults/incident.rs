@@ -3,6 +3,8 @@
 //! First every group catches up, so that the loss can excuse nothing that went wrong before it. Afterwards the
 //! fault waits for the repair, and from then on every promise holds again.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use rsc::api::Condition;
 use rsc_testkit::retry;
@@ -10,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::check::reported_loss::awaits_health;
 use crate::history::{Kind, LossScope, now};
-use crate::limits::{LEADER_CHECK_INTERVAL, SHARDS};
+use crate::limits::LEADER_CHECK_INTERVAL;
 use crate::world::World;
 
 /// Waits until every group has handled every record stored so far. With `reshards`, the loss may also reach shards that
@@ -21,8 +23,9 @@ pub(super) async fn prepare(world: &World, primary: usize, reshards: bool) -> Re
     let located = retry("the shards", || world.locate_shards()).await?;
     let shards = located.iter().filter(|it| it.node == primary).map(|it| it.shard).collect();
     let streams = if reshards { world.history()?.index.streams.len() } else { 0 };
-    let possible = (0..streams).flat_map(|stream| (0..*SHARDS.end()).map(move |shard| (stream, shard)));
-    let new_shards = possible.filter(|&shard| located.iter().all(|it| it.shard != shard)).collect();
+    let possible = (0..streams).flat_map(|stream| (0..world.load().shards).map(move |shard| (stream, shard)));
+    let existing = HashSet::<_>::from_iter(located.iter().map(|it| it.shard));
+    let new_shards = possible.filter(|shard| !existing.contains(shard)).collect();
     Ok(LossScope { since, shards, new_shards, ..LossScope::default() })
 }
 

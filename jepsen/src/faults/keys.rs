@@ -77,13 +77,13 @@ async fn backlog(mut attempt: Attempt<'_>) -> Result<String> {
     if !matches!(state(&*world.history()?), Flow::Flowed) {
         return Ok(proof);
     }
-    let slices = |history: &LiveHistory| Slices::since(&history.index, began);
+    let slices = |history: &LiveHistory| Slices::granted_since(&history.index, began);
     world.within(MERGE_TICKS, "slices to merge", |history| slices(history).merges > 0).await?;
     Ok(format!("{proof} caused {} splits, and then a merge", slices(&*world.history()?).splits))
 }
 
 async fn failing_keys(mut attempt: Attempt<'_>) -> Result<String> {
-    let (world, group) = (attempt.world, calm_down(&attempt).await?);
+    let (world, calmed, group) = (attempt.world, now(), calm_down(&attempt).await?);
     let before = attempt.prove(async || Ok(world.admin().stream(STREAM).await?)).await?;
     let count = another_count(&mut attempt, &before)?;
     // Each goes to another shard at the reshard.
@@ -94,7 +94,7 @@ async fn failing_keys(mut attempt: Attempt<'_>) -> Result<String> {
         world.journal.record(Kind::DrillBegan(Box::new(Drill::FailingKeys { group, keys: keys.clone() })));
     world.set_trouble(Some(Trouble::Down(keys.clone())))?;
     let (failing, steps_ended) =
-        (Failing { world, group, keys, is_over: Cell::new(false) }, Cell::new(false));
+        (Failing { world, group, keys, calmed, is_over: Cell::new(false) }, Cell::new(false));
     let steps = async {
         let proof = async {
             let record = failing.next_failure(began, |_| true).await?;
@@ -132,6 +132,8 @@ struct Failing<'w> {
     world: &'w World,
     group: GroupId,
     keys: Vec<KeyHash>,
+    /// The group had finished what was stored before this.
+    calmed: Time,
     is_over: Cell<bool>,
 }
 
@@ -147,8 +149,8 @@ impl Failing<'_> {
     /// A record of the failing keys that has failed since `since`, in a delivery that `fits`.
     async fn next_failure(&self, since: Time, fits: impl Fn(&Delivery) -> bool) -> Result<RecordId> {
         self.wait("a key to fail", |index| {
-            let records =
-                index.records.iter().filter(|(_, it)| it.hash.is_some_and(|hash| self.keys.contains(&hash)));
+            let recent = index.sent_within(self.calmed..Time::MAX);
+            let records = recent.filter(|(_, it)| it.hash.is_some_and(|hash| self.keys.contains(&hash)));
             records.filter(|(_, it)| it.stored.is_some() && it.first_done(self.group).is_none()).find_map(
                 |(&id, record)| {
                     let mut failed = record

@@ -5,8 +5,7 @@ use rsc::api::{Change, MigrationState, Stream};
 
 use super::attempt::Attempt;
 use super::fault::faults;
-use crate::limits::{FEW_SHARDS, MIXED_PROOF_TIMEOUT, SHARDS};
-use crate::workloads::keys;
+use crate::limits::MIXED_PROOF_TIMEOUT;
 
 faults! {
     /// scales a stream up or down, or rolls that back, beside each other fault
@@ -19,7 +18,7 @@ pub(super) fn some_stream(attempt: &mut Attempt<'_>) -> Result<String> {
 }
 
 pub(super) fn another_count(attempt: &mut Attempt<'_>, stream: &Stream) -> Result<u32> {
-    let counts = if stream.stream_prefix.as_str() == keys::STREAM { FEW_SHARDS } else { SHARDS };
+    let counts = attempt.world.load().shard_counts(stream.stream_prefix.as_str());
     attempt.one_of(counts.filter(|&count| count != stream.shard_count).collect())
 }
 

@@ -4,6 +4,7 @@
 //! writes for a while, and a replica that was not promoted goes on confirming them. Redis then discards those
 //! writes, so no client may have been told that they succeeded.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -48,9 +49,10 @@ async fn choose(attempt: &mut Attempt<'_>) -> Result<Promotion> {
     let world = attempt.world;
     let possible = attempt.prove(async || {
         let mut possible = Vec::new();
-        for shard in world.locate_shards().await?.iter().filter(|shard| shard.current) {
-            let replicas = world.replicas_of(shard.node).await?.into_iter();
-            possible.extend(replicas.map(|replica| Promotion { primary: shard.node, replica }));
+        let shards = world.locate_shards().await?;
+        for primary in BTreeSet::from_iter(shards.iter().filter(|it| it.current).map(|it| it.node)) {
+            let replicas = world.replicas_of(primary).await?.into_iter();
+            possible.extend(replicas.map(|replica| Promotion { primary, replica }));
         }
         possible.retain(|&next| world.may_elect(next));
         ensure!(!possible.is_empty(), "every primary has failed over too recently");

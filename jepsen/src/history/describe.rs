@@ -35,7 +35,7 @@ impl Display for Drill {
             Self::Backlog { .. } => write!(f, "one slice gets a backlog of slow records"),
             Self::FailingKeys { keys, .. } => write!(f, "{} keys fail or wait at every attempt", keys.len()),
             Self::Redis => write!(f, "slots move and primaries change"),
-            Self::FrozenReplica { shard: (_, shard) } => {
+            Self::FrozenReplica { shard: (_, shard), .. } => {
                 write!(f, "one of shard {shard}'s two replicas is frozen")
             }
         }

@@ -146,8 +146,15 @@ pub(crate) struct LossScope {
 }
 
 impl LossScope {
+    pub(crate) fn sorted(mut self) -> Self {
+        self.shards.sort_unstable();
+        self.new_shards.sort_unstable();
+        self
+    }
+
+    /// It must be [sorted](Self::sorted).
     pub(crate) fn may_reach(&self, shard: (usize, u32)) -> bool {
-        self.shards.contains(&shard) || self.new_shards.contains(&shard)
+        self.shards.binary_search(&shard).or_else(|_| self.new_shards.binary_search(&shard)).is_ok()
     }
 
     /// Whether the primary goes back to an earlier copy, and so keeps what was stored before [`Self::since`].
@@ -242,8 +249,9 @@ pub(crate) enum Drill {
     Reshard { stream: String },
     /// Slots move and primaries change.
     Redis,
-    /// One of two replicas is frozen, of the primary that has this shard: a stream's number and its own.
-    FrozenReplica { shard: (usize, u32) },
+    /// One of two replicas is frozen, of the primary that has this shard: a stream's number and its own. It also
+    /// has these `others` of the stream.
+    FrozenReplica { shard: (usize, u32), #[serde(default)] others: Vec<u32> },
     /// A backlog of slow records lies in one slice of the group with this number.
     Backlog { group: usize },
     /// In the group with this number, these keys fail or ask for a delay at every attempt.

@@ -9,7 +9,7 @@ use crate::check::index::Index;
 use crate::check::model::{Attempt, GroupId, Process};
 use crate::faults::{self, Timing};
 use crate::history::{History, Kind, Reply, Time};
-use crate::limits::CHART_POINTS;
+use crate::limits::{CHART_POINTS, CHART_SHARDS};
 
 pub(super) struct Charts<'a> {
     history: &'a History,
@@ -183,7 +183,9 @@ impl<'a> Charts<'a> {
 
     pub(super) fn ownership(&self, group: GroupId) -> String {
         let index = self.index;
-        let ownerships = || index.ownerships.iter().filter(move |((of, ..), _)| *of == group);
+        let all = || index.ownerships.iter().filter(move |((of, ..), _)| *of == group);
+        let step = all().map(|((_, grant, _), _)| grant.shard / CHART_SHARDS + 1).max().unwrap_or(1);
+        let ownerships = || all().filter(move |((_, grant, _), _)| grant.shard.is_multiple_of(step));
         let name = |process| index.processes[process].name.as_str();
         let names = BTreeSet::from_iter(ownerships().map(|((.., process), _)| name(process)));
         let colours = BTreeMap::from_iter(names.into_iter().zip(COLOURS.into_iter().cycle()));

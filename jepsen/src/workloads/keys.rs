@@ -6,10 +6,11 @@ use rsc::GroupOrder;
 
 use super::workload::{Workload, add_group, add_producers, add_stream, enough_records};
 use crate::history::ConsumeMode::{Batch, Parallel, Serial, Subscription};
-use crate::limits::{FEW_SHARDS, KEEP, LONG_TIMEOUT_MS};
+use crate::limits::{KEEP, LONG_TIMEOUT_MS};
+use crate::load::NARROW_STREAM;
 use crate::world::World;
 
-pub(crate) const STREAM: &str = "flights";
+pub(crate) const STREAM: &str = NARROW_STREAM;
 pub(crate) const GROUP: &str = "gates";
 
 pub(super) const WORKLOAD: Workload = Workload {
@@ -22,7 +23,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 async fn start(world: &World) -> Result<()> {
-    add_stream(world, STREAM, FEW_SHARDS, Some(KEEP)).await?;
+    add_stream(world, STREAM, Some(KEEP)).await?;
     add_group(world, STREAM, GROUP, GroupOrder::Key, &[Serial, Parallel, Batch, Subscription]).await?;
     add_producers(world, STREAM, &[LONG_TIMEOUT_MS]).await
 }

@@ -10,7 +10,7 @@ use super::workload::{Workload, add_group, add_producers, add_stage, add_stream,
 use crate::check::exactly_once::has_enough_work;
 use crate::history::ConsumeMode::{Batch, Parallel, Subscription};
 use crate::history::Role;
-use crate::limits::{KEEP, LONG_TIMEOUT_MS, SHARDS};
+use crate::limits::{KEEP, LONG_TIMEOUT_MS};
 use crate::world::World;
 
 const INPUT: &str = "bookings";
@@ -26,8 +26,8 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 async fn start(world: &World) -> Result<()> {
-    add_stream(world, INPUT, SHARDS, Some(KEEP)).await?;
-    add_stream(world, OUTPUT, SHARDS, None).await?;
+    add_stream(world, INPUT, Some(KEEP)).await?;
+    add_stream(world, OUTPUT, None).await?;
     add_group(world, OUTPUT, "printing", Shard, &[Parallel]).await?;
     add_stage(world, (INPUT, "seating"), Some(OUTPUT), Shard, &[Parallel, Batch]).await?;
     add_stage(world, (INPUT, "pricing"), Some(OUTPUT), Key, &[Parallel, Subscription]).await?;

@@ -7,7 +7,7 @@ use rsc::GroupOrder::Shard;
 use super::workload::{Workload, add_group, add_producers, add_stream, enough_records};
 use crate::history::{ConsumeMode, Role};
 use crate::input;
-use crate::limits::{LONG_TIMEOUT_MS, SHARDS, SHORT_TIMEOUT_MS};
+use crate::limits::{LONG_TIMEOUT_MS, SHORT_TIMEOUT_MS};
 use crate::world::World;
 
 const STREAM: &str = "orders";
@@ -22,7 +22,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 async fn start(world: &World) -> Result<()> {
-    add_stream(world, STREAM, SHARDS, None).await?;
+    add_stream(world, STREAM, None).await?;
     add_group(world, STREAM, "billing", Shard, &[ConsumeMode::Serial, ConsumeMode::Batch]).await?;
     add_group(world, STREAM, "shipping", Shard, &[ConsumeMode::Parallel, ConsumeMode::Subscription]).await?;
     if world.has_input() {

@@ -5,7 +5,7 @@ use rsc::GroupOrder::Shard;
 
 use super::workload::{Workload, add_group, add_producers, add_stream, enough_records};
 use crate::history::ConsumeMode;
-use crate::limits::{KEEP, LONG_TIMEOUT_MS, SHARDS};
+use crate::limits::{KEEP, LONG_TIMEOUT_MS};
 use crate::world::World;
 
 const STREAM: &str = "clicks";
@@ -20,7 +20,7 @@ pub(super) const WORKLOAD: Workload = Workload {
 };
 
 async fn start(world: &World) -> Result<()> {
-    add_stream(world, STREAM, SHARDS, Some(KEEP)).await?;
+    add_stream(world, STREAM, Some(KEEP)).await?;
     add_group(world, STREAM, "counting", Shard, &[ConsumeMode::Subscription, ConsumeMode::Serial]).await?;
     add_group(world, STREAM, "archive", Shard, &[ConsumeMode::Batch]).await?;
     add_producers(world, STREAM, &[LONG_TIMEOUT_MS]).await

@@ -1,7 +1,5 @@
 //! What a workload is, and the steps that several of them share.
 
-use std::ops::RangeInclusive;
-
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 use rsc::api::Create;
@@ -47,15 +45,10 @@ pub(crate) async fn ensure_created<T, F: Future<Output = rsc::Result<T>>>(
     .await
 }
 
-/// Creates a stream that keeps so many read records in each shard, or all of them. It starts with the second of `shards`.
-pub(crate) async fn add_stream(
-    world: &World,
-    name: &str,
-    shards: RangeInclusive<u32>,
-    keep: Option<u64>,
-) -> Result<()> {
+/// Creates a stream that keeps so many read records in each shard, or all of them. It starts with the second of its shard counts.
+pub(crate) async fn add_stream(world: &World, name: &str, keep: Option<u64>) -> Result<()> {
     let options = Create {
-        initial_shard_count: Some(shards.start() + 1),
+        initial_shard_count: Some(world.load().shard_counts(name).start() + 1),
         keep: Some(keep.unwrap_or(u32::MAX.into())),
         retention_ms: Some(RETENTION_MS),
         min_replicas: world.min_replicas(),

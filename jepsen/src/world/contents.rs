@@ -1,8 +1,11 @@
 //! What Redis holds of a stream: its entries as they are stored, and the records in them.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use redis::aio::MultiplexedConnection;
 use rsc::EntryId;
 use rsc::api::{Direction, GroupShard};
 use rsc_protocol::BATCH_FIELD;
@@ -12,7 +15,7 @@ use rsc_testkit::retry;
 use super::World;
 use crate::client;
 use crate::history::{Kind, Place};
-use crate::limits::{PAGE, PAGE_BYTES};
+use crate::limits::{PAGE, PAGE_BYTES, SHARDS_AT_ONCE};
 
 /// A stream entry, and how many records it holds.
 pub(crate) type StoredEntry = (Place, u64);
@@ -25,23 +28,17 @@ impl World {
         shards: &[GroupShard],
         since: u64,
     ) -> Result<Vec<StoredEntry>> {
-        let mut entries = Vec::new();
-        for GroupShard { shard_index, stream_key, .. } in shards {
-            let (key, count) = (stream_key.as_str(), PAGE.to_string());
-            let node = &self.redis.nodes()[self.redis.primary_of(key).await?];
-            let mut from = since.to_string();
-            loop {
-                let page: Vec<(String, HashMap<String, Vec<u8>>)> =
-                    node.call(&["XRANGE", key, &from, "+", "COUNT", &count]).await?;
-                for (id, fields) in &page {
-                    let records = fields.get(BATCH_FIELD).map_or(Some(1), |header| records_in(header));
-                    let place = Place(shard_index.0, id.parse().context("XRANGE")?);
-                    entries.push((place, records.with_context(|| format!("{place} has a damaged header"))?));
-                }
-                let Some((last, _)) = page.last() else { break };
-                from = format!("({last}");
-            }
+        let (primaries, mut connections) = (self.redis.primaries().await?, HashMap::new());
+        let mut reads = Vec::new();
+        for shard in shards {
+            let node = primaries.of(shard.stream_key.as_str())?;
+            let connection = match connections.entry(node) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.redis.nodes()[node].connection().await?),
+            };
+            reads.push(entries_of(shard, since, connection.clone()));
         }
+        let entries: Vec<_> = stream::iter(reads).buffered(SHARDS_AT_ONCE).try_concat().await?;
         for &(place, records) in entries.iter().filter(|(_, records)| *records > 1) {
             if !self.history()?.index.streams[number].batches.contains_key(&(place.0, place.1)) {
                 self.journal.record(Kind::Batch { stream: number, place, records });
@@ -75,6 +72,26 @@ impl World {
         }
         self.journal.record(Kind::Listed { stream });
         Ok(())
+    }
+}
+
+async fn entries_of(
+    shard: &GroupShard,
+    since: u64,
+    mut redis: MultiplexedConnection,
+) -> Result<Vec<StoredEntry>> {
+    let (mut entries, mut from) = (Vec::new(), since.to_string());
+    loop {
+        let mut range = redis::cmd("XRANGE");
+        range.arg(shard.stream_key.as_str()).arg(&from).arg("+").arg("COUNT").arg(PAGE);
+        let page: Vec<(String, HashMap<String, Vec<u8>>)> = range.query_async(&mut redis).await?;
+        for (id, fields) in &page {
+            let records = fields.get(BATCH_FIELD).map_or(Some(1), |header| records_in(header));
+            let place = Place(shard.shard_index.0, id.parse().context("XRANGE")?);
+            entries.push((place, records.with_context(|| format!("{place} has a damaged header"))?));
+        }
+        let Some((last, _)) = page.get(PAGE - 1) else { return Ok(entries) };
+        from = format!("({last}");
     }
 }
 

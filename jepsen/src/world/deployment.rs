@@ -1,6 +1,9 @@
 //! The Redis of a run: a Cluster, or one primary behind Sentinels.
 
-use anyhow::{Result, bail};
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, bail};
+use redis::Value;
 use rsc_protocol::slot_of;
 use rsc_testkit::{Host, Process, Redis, RedisCluster};
 
@@ -37,9 +40,15 @@ pub(crate) enum Deployment {
 }
 
 impl Deployment {
-    pub(super) async fn start(topology: Topology, replicas: usize, mut hosts: Vec<Host>) -> Result<Self> {
-        // So that a write past a limit on the size of files fails, as on a full disk, and does not kill Redis.
-        let launcher = ["sh", "-c", r#"trap '' XFSZ; exec "$@""#, "sh"];
+    pub(super) async fn start(
+        server: &str,
+        topology: Topology,
+        replicas: usize,
+        mut hosts: Vec<Host>,
+    ) -> Result<Self> {
+        // So that a write past a limit on the size of files fails, as on a full disk, and does not kill Redis. The
+        // run's server takes the place of the test kit's, which is one for the whole process.
+        let launcher = ["sh", "-c", r#"trap '' XFSZ; shift; exec "$0" "$@""#, server];
         hosts.iter_mut().for_each(|host| host.launcher.extend(launcher.map(Into::into)));
         // A killed process keeps its page cache, so a restart loses nothing even without a sync.
         let options = Redis::builder().args(["--appendonly", "yes", "--appendfsync", "no"]);
@@ -83,12 +92,40 @@ impl Deployment {
         }
     }
 
-    /// The index of the primary that serves `key`.
-    pub(super) async fn primary_of(&self, key: &str) -> Result<usize> {
-        match self {
-            Self::Cluster(cluster) => cluster.owner(slot_of(key.as_bytes())).await,
-            Self::Sentinel(sentinels) => sentinels.primary().await,
-        }
+    /// Which primary serves which keys now.
+    pub(super) async fn primaries(&self) -> Result<Primaries> {
+        let cluster = match self {
+            Self::Cluster(cluster) => cluster,
+            Self::Sentinel(sentinels) => {
+                return Ok(Primaries(vec![(0..=u16::MAX, sentinels.primary().await?)]));
+            }
+        };
+        let witness = &cluster.nodes()[cluster.owner(0).await?];
+        let parse = |range: &Vec<Value>| {
+            let [Value::Int(first), Value::Int(last), primary, ..] = &range[..] else { return None };
+            let [ip, Value::Int(port), ..] = primary.as_sequence()? else { return None };
+            let address = format!("{}:{port}", redis::from_redis_value_ref::<String>(ip).ok()?);
+            let node = cluster.nodes().iter().position(|node| node.address().to_string() == address)?;
+            Some((u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?, node))
+        };
+        let ranges: Vec<Vec<Value>> = witness.call(&["CLUSTER", "SLOTS"]).await?;
+        ranges
+            .iter()
+            .map(parse)
+            .collect::<Option<_>>()
+            .map(Primaries)
+            .context("CLUSTER SLOTS names an unknown node")
+    }
+}
+
+/// Ranges of slots, each with the index of its primary.
+pub(super) struct Primaries(Vec<(RangeInclusive<u16>, usize)>);
+
+impl Primaries {
+    pub(super) fn of(&self, key: &str) -> Result<usize> {
+        let slot = slot_of(key.as_bytes());
+        let range = self.0.iter().find(|(slots, _)| slots.contains(&slot));
+        range.map(|(_, node)| *node).with_context(|| format!("no node serves slot {slot}"))
     }
 }
 

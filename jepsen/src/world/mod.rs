@@ -40,6 +40,7 @@ use crate::client::Trouble;
 use crate::history::{HARNESS, Journal, Kind, ProcessId, Time, now};
 use crate::input::Input;
 use crate::limits::SNAPSHOT_EVERY;
+use crate::load::Load;
 
 /// What a world is built from.
 pub(crate) struct WorldConfig {
@@ -52,8 +53,9 @@ pub(crate) struct WorldConfig {
     pub(crate) min_replicas: Option<u32>,
     /// The format in which streams start.
     pub(crate) format: StreamFormat,
-    /// Records a second from each producer.
-    pub(crate) rate: u32,
+    pub(crate) load: Load,
+    /// In place of the `redis-server` on the path.
+    pub(crate) redis_server: Option<String>,
     /// A coordinator to run in place of the built-in one.
     pub(crate) coordinator: Option<PathBuf>,
     /// What producers and consumers take in turn: `rust`, or the command of a driver.
@@ -126,7 +128,8 @@ impl World {
         // Redis keeps the true clock: its allocator deadlocks with libfaketime.
         let (topology, replicas) = (config.topology, config.replicas);
         let redis_machines = machines(topology.machine_names(replicas).collect(), None).await?;
-        let redis = Deployment::start(topology, replicas, hosts(&redis_machines)).await?;
+        let server = config.redis_server.as_deref().unwrap_or("redis-server");
+        let redis = Deployment::start(server, topology, replicas, hosts(&redis_machines)).await?;
 
         let names = (1..=config.nodes).map(|number| format!("coordinator-{number}"));
         let coordinator_machines = machines(names.collect(), preload.as_deref()).await?;
@@ -193,6 +196,10 @@ impl World {
 
     pub(crate) fn format(&self) -> StreamFormat {
         self.config.format
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        self.config.load
     }
 
     pub(crate) fn has_input(&self) -> bool {

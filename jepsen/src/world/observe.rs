@@ -15,9 +15,14 @@ use tokio::time::{Instant, sleep, timeout};
 use super::World;
 use super::live_history::LiveHistory;
 use crate::check::convergence;
+use crate::check::index::Index;
+use crate::check::model::Record;
 use crate::client;
-use crate::history::{GroupView, Kind, Time, View, now};
-use crate::limits::{ADMIN_TIMEOUT, FLOW_TICKS, LONGEST_WAIT, POLL, TICK, TICK_SLACK, TICK_STREAK};
+use crate::history::{GroupView, Kind, RecordId, Time, View, now};
+use crate::limits::{
+    ADMIN_TIMEOUT, FLOW_TICKS, LONGEST_WAIT, POLL, PROGRESS_TICKS, SHARDS_PER_POLL, TICK, TICK_SLACK,
+    TICK_STREAK,
+};
 
 impl World {
     /// Everything recorded up to now. Do not keep it across an await.
@@ -57,13 +62,20 @@ impl World {
 
     /// Waits until every group has handled every record that was stored before `since`.
     pub(crate) async fn catch_up(&self, since: Time) -> Result<()> {
-        let caught_up = |LiveHistory { index, .. }: &LiveHistory| {
+        let is_handled = |index: &Index, id: RecordId, record: &Record| {
+            let mut groups = index.stream_of(id).into_iter().flat_map(|stream| index.groups_of(stream));
             // What an earlier loss took will never be read.
-            let mut old = index.records.iter().filter(|(id, it)| {
-                it.stored.is_some_and(|(when, _)| when.at < since) && !index.was_exposed(**id)
-            });
-            let groups = |id| index.stream_of(id).into_iter().flat_map(|stream| index.groups_of(stream));
-            old.all(|(id, it)| groups(*id).all(|group| it.first_done(group).is_some()))
+            groups.all(|group| record.first_done(group).is_some()) || index.was_exposed(id)
+        };
+        let open = {
+            let index = &self.history()?.index;
+            let open = index.records.iter().filter(|(id, it)| !is_handled(index, **id, it));
+            Vec::from_iter(open.map(|(id, _)| *id))
+        };
+        let caught_up = |LiveHistory { index, .. }: &LiveHistory| {
+            let records = open.iter().map(|id| (*id, &index.records[id]));
+            let mut old = records.filter(|(_, it)| it.stored.is_some_and(|(when, _)| when.at < since));
+            old.all(|(id, it)| is_handled(index, id, it))
         };
         self.within(FLOW_TICKS, "every group to catch up", caught_up).await
     }
@@ -154,13 +166,18 @@ impl World {
     /// Waits until the healed cluster has converged, and with `draining` until it has nothing left to read.
     pub(crate) async fn settle(&self, draining: bool) -> Result<View> {
         let (since, deadline) = (now(), Instant::now() + LONGEST_WAIT);
+        let mut next_search = 0;
         loop {
             self.record_crashes()?;
             let view = self.fetch_view(draining).await?;
             let problems_at =
                 |at| anyhow::Ok(convergence::unconverged(&self.history()?.index, &view, since, at));
-            let given_up =
-                Instant::now() >= deadline || convergence::is_stuck(&self.history()?.index, since, now());
+            let mut given_up = Instant::now() >= deadline;
+            let ticks = self.history()?.index.ticks.len();
+            if ticks >= next_search {
+                next_search = ticks + PROGRESS_TICKS;
+                given_up |= convergence::is_stuck(&self.history()?.index, since, now());
+            }
             if problems_at(now())?.is_empty() || given_up {
                 // The checker judges the state at the time of this event, so test it again for that time.
                 let at = self.journal.record(Kind::Settled { since, view: Box::new(view.clone()) });
@@ -172,7 +189,7 @@ impl World {
                     _ => {}
                 }
             }
-            sleep(POLL).await;
+            sleep(POLL * self.load().shards.div_ceil(SHARDS_PER_POLL)).await;
         }
     }
 }

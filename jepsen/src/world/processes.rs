@@ -54,7 +54,7 @@ impl World {
             process: id,
             role: role.clone(),
             seed: self.config.seed.rotate_left(32) ^ u64::from(id),
-            rate: self.config.rate,
+            load: self.config.load,
             min_replicas: self.min_replicas(),
             input: self.config.input.clone().filter(|_| name == input::PRODUCER).map(|it| (it, sent)),
             journal: self.sandbox.path().join(JOURNAL),

@@ -22,14 +22,14 @@ impl World {
     }
 
     pub(crate) async fn locate_shards(&self) -> Result<Vec<ShardLocation>> {
-        let mut located = Vec::new();
+        let (mut located, primaries) = (Vec::new(), self.redis.primaries().await?);
         let groups = self.history()?.index.one_group_of_each_stream();
         for (number, stream, group) in groups {
             let seen = self.admin().group_shards(&stream, &group).await?;
             for shard in seen.shards {
                 let (index, key) = (shard.shard_index.0, shard.stream_key.as_str());
                 let (current, slot) = (index < seen.group.shard_count, slot_of(key.as_bytes()));
-                let node = self.redis.primary_of(key).await?;
+                let node = primaries.of(key)?;
                 located.push(ShardLocation { shard: (number, index), current, slot, node });
             }
         }
