@@ -20,6 +20,8 @@ pub(crate) const BACKLOG_AFTER: Duration = Duration::from_millis(100);
 pub(crate) const BACKLOG_BYTES: usize = 64 << 20;
 /// How long an interrupted `produce` waits for those outcomes.
 pub(crate) const DRAIN_AFTER_SIGNAL: Duration = Duration::from_secs(5);
+/// For how long the same signal again is taken for a copy of the first.
+pub(crate) const SIGNAL_REPEAT: Duration = Duration::from_millis(500);
 /// Ranges of one outcome in an error message. A longer list goes to a file.
 pub(crate) const SHOWN_RANGES: usize = 20;
 /// Field names, and characters of each, in an error message.
