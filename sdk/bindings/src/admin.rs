@@ -124,7 +124,6 @@ pub(crate) async fn call(admin: rsc::Admin, method: &str, arguments: Arguments) 
         "categories" => json(admin.categories().await),
         "category" => json(admin.category(stream).await),
         "delete_category" => json(admin.delete_category(stream, read(body)?).await),
-        "cluster" => json(admin.cluster().await),
         "health" => json(admin.health().await),
         _ => Err(Error::new(Kind::Config, format!("there is no admin call {method:?}"))),
     }

@@ -1,11 +1,12 @@
 //! A connection, and the producers and consumers that end with it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Call;
 use crate::completions::Completions;
+use crate::connection::Connection;
 use crate::consumer::handle::Consumer;
 use crate::error::{Error, Kind, Result};
 use crate::limits::EXIT_GRACE;
@@ -14,42 +15,11 @@ use crate::options::{
     ClientOptions, ConsumerOptions, NamedProducerOptions, PeekOptions, ProducerOptions, parse,
 };
 use crate::peek::Peek;
-use crate::process::{Local, Process, Scope, lock};
+use crate::process::{Local, Process};
 use crate::producer::Producer;
 
 /// A connection to one cluster and its Redis. Dropping it closes nothing that it started.
 pub struct Client(Local<Connection>);
-
-#[derive(Clone)]
-pub(crate) struct Connection {
-    pub(crate) process: &'static Process,
-    pub(crate) sdk: rsc::Client,
-    pub(crate) scope: Scope,
-    /// The first failure that a producer found when it was closed for its owner.
-    unreported: Arc<Mutex<Option<Error>>>,
-}
-
-impl Connection {
-    /// Runs a writer's `close` in the background once the token is cancelled, at the latest with the client or the process.
-    /// A failure is logged after `context`.
-    pub(crate) fn close_later(
-        &self,
-        context: &'static str,
-        close: impl Future<Output = Result<()>> + Send + 'static,
-    ) -> CancellationToken {
-        let (tasks, unreported) = (&self.scope.producers, self.unreported.clone());
-        let closing = tasks.stop.child_token();
-        let closed = closing.clone().cancelled_owned();
-        self.process.scope.producers.running.spawn(tasks.running.track_future(async move {
-            closed.await;
-            if let Err(failure) = close.await {
-                tracing::error!("{context}; {failure}");
-                lock(&unreported).get_or_insert(failure);
-            }
-        }));
-        closing
-    }
-}
 
 /// How a member from [`Client::run_member`] is told to end.
 #[derive(Clone)]
@@ -66,9 +36,7 @@ impl Client {
         let process = Process::current();
         Call::spawn(process, async move {
             let sdk = options.builder()?.connect().await?;
-            let connection =
-                Connection { process, sdk, scope: process.scope.child(), unreported: Arc::default() };
-            Ok(Self(Local::new(process, connection)))
+            Ok(Self(Local::new(process, Connection::new(process, sdk))))
         })
     }
 
@@ -175,9 +143,8 @@ impl Client {
     pub fn close(&self) -> Call<()> {
         let connection = self.0.get().ok().cloned();
         Call::spawn(Process::current(), async move {
-            let Some(Connection { scope, unreported, .. }) = connection else { return Ok(()) };
-            scope.close().await;
-            lock(&unreported).take().map_or(Ok(()), Err)
+            let Some(connection) = connection else { return Ok(()) };
+            connection.close().await
         })
     }
 }

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use futures_util::task::AtomicWaker;
 use rsc::{Receipt, SendError};
 
-use crate::process::lock;
+use crate::sync::lock;
 
 /// What has ended. A ticket is a number that the host chose.
 #[derive(Debug)]

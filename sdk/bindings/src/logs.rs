@@ -11,7 +11,7 @@ use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::limits::QUEUED_LOGS;
-use crate::process::{Process, lock};
+use crate::sync::lock;
 
 /// The lowest level that is kept. A forked child inherits it.
 static LEVEL: AtomicU8 = AtomicU8::new(30);
@@ -66,9 +66,10 @@ impl Logs {
     }
 }
 
-pub(crate) fn install() {
+/// `current` finds the logs of this process, which are others after a fork.
+pub(crate) fn install(current: fn() -> &'static Logs) {
     // Only a Rust program that links this crate can have another subscriber, and then that one stays.
-    let _ = tracing::subscriber::set_global_default(Collector);
+    let _ = tracing::subscriber::set_global_default(Collector(current));
 }
 
 fn level(metadata: &Metadata<'_>) -> u8 {
@@ -97,7 +98,7 @@ fn logger(target: &str) -> &'static str {
     loggers.iter().find(|(part, _)| target.contains(part)).map_or("rsc", |(_, logger)| logger)
 }
 
-struct Collector;
+struct Collector(fn() -> &'static Logs);
 
 impl Subscriber for Collector {
     fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
@@ -118,7 +119,7 @@ impl Subscriber for Collector {
         });
         let (metadata, message) = (event.metadata(), (text + &fields).replace(char::is_control, " "));
         let record = LogRecord { level: level(metadata), logger: logger(metadata.target()), message };
-        Process::current().logs().push(record);
+        self.0().push(record);
     }
 
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {

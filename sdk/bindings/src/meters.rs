@@ -9,7 +9,7 @@ use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, Metadata, Re
 use serde::Serialize;
 
 use crate::limits::BUCKETS;
-use crate::process::{Process, lock};
+use crate::sync::lock;
 
 /// One metric with one set of labels.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -99,6 +99,10 @@ impl Meters {
         samples
     }
 
+    fn describe(&self, name: &KeyName, help: &str) {
+        lock(&self.help).insert(name.as_str().into(), help.into());
+    }
+
     fn read<T>(&self, series: &Series<T>, measure: impl Fn(&T) -> Measure) -> Vec<Sample> {
         let (help, series) = (lock(&self.help), lock(series));
         let samples = series.iter().map(|((name, labels), meter)| Sample {
@@ -111,39 +115,36 @@ impl Meters {
     }
 }
 
-pub(crate) fn install() {
+/// `current` finds the meters of this process, which are others after a fork.
+pub(crate) fn install(current: fn() -> &'static Meters) {
     // Only a Rust program that links this crate can have another recorder, and then that one stays.
-    let _ = metrics::set_global_recorder(Collector);
+    let _ = metrics::set_global_recorder(Collector(current));
 }
 
-struct Collector;
-
-fn describe(name: &KeyName, help: &str) {
-    lock(&Process::current().meters.help).insert(name.as_str().into(), help.into());
-}
+struct Collector(fn() -> &'static Meters);
 
 impl Recorder for Collector {
     fn describe_counter(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
-        describe(&name, &help);
+        self.0().describe(&name, &help);
     }
 
     fn describe_gauge(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
-        describe(&name, &help);
+        self.0().describe(&name, &help);
     }
 
     fn describe_histogram(&self, name: KeyName, _: Option<Unit>, help: SharedString) {
-        describe(&name, &help);
+        self.0().describe(&name, &help);
     }
 
     fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        Counter::from_arc(register::<AtomicU64>(&Process::current().meters.counters, key))
+        Counter::from_arc(register::<AtomicU64>(&self.0().counters, key))
     }
 
     fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::from_arc(register::<AtomicU64>(&Process::current().meters.gauges, key))
+        Gauge::from_arc(register::<AtomicU64>(&self.0().gauges, key))
     }
 
     fn register_histogram(&self, key: &Key, _: &Metadata<'_>) -> Histogram {
-        Histogram::from_arc(register::<Distribution>(&Process::current().meters.histograms, key))
+        Histogram::from_arc(register::<Distribution>(&self.0().histograms, key))
     }
 }

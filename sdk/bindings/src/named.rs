@@ -7,7 +7,7 @@ use rsc::{NamedError, Record};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::Call;
-use crate::client::Connection;
+use crate::connection::Connection;
 use crate::error::{Error, Result};
 use crate::options::NamedProducerOptions;
 use crate::process::{Local, Process};

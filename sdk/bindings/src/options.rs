@@ -11,8 +11,8 @@ use rsc::{ClientBuilder, ConsumerBuilder, NamedProducerBuilder, PeekBuilder, Pro
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::consumer::events::GrantChange;
 use crate::error::{Error, Kind, Result};
+use crate::events::GrantChange;
 use crate::limits::{DEFAULT_PROCESSING_TIMEOUT, PROCESSING_TIMEOUTS};
 
 /// Reads options, or the arguments of a call. The error names the member that is wrong.

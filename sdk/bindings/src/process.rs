@@ -3,7 +3,7 @@
 //! A forked child has its parent's memory without its threads, so any lock there may be held for ever, and its sockets are
 //! still the parent's. The child therefore gets a new [`Process`], and never touches or drops what belongs to the old one.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
@@ -14,11 +14,6 @@ use crate::limits::{EXIT_TIMEOUT, RUNTIME_THREADS};
 use crate::logs::Logs;
 use crate::meters::{Meters, Sample};
 
-/// Locks `mutex`, also after a panic.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The state of one process. It is never dropped.
 pub struct Process {
     id: u32,
@@ -26,7 +21,7 @@ pub struct Process {
     child: OnceLock<Box<Process>>,
     runtime: OnceLock<std::io::Result<Runtime>>,
     logs: Logs,
-    pub(crate) meters: Meters,
+    meters: Meters,
     pub(crate) scope: Scope,
 }
 
@@ -76,8 +71,8 @@ impl Process {
             })
         };
         let mut last = FIRST.get_or_init(|| {
-            crate::logs::install();
-            crate::meters::install();
+            crate::logs::install(|| &Self::current().logs);
+            crate::meters::install(|| &Self::current().meters);
             new()
         });
         while let Some(child) = last.child.get() {

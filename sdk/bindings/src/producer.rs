@@ -7,8 +7,8 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::Call;
-use crate::client::Connection;
 use crate::completions::{Completion, Completions};
+use crate::connection::Connection;
 use crate::error::Result;
 use crate::limits::QUEUED_LOSSES;
 use crate::options::ProducerOptions;
@@ -73,17 +73,6 @@ impl Producer {
     /// The same, where outcomes go to [`Completions`].
     pub fn enqueue_with_ticket(&self, record: Record, ticket: u32) -> Call<()> {
         self.inline(async move |sdk| Ok(sdk.enqueue_with_ticket(record, ticket).await.map(drop)?))
-    }
-
-    /// Enqueues the records in order, and stops at the first that cannot be.
-    pub fn enqueue_all(&self, records: Vec<Record>) -> Call<Vec<Pending>> {
-        self.inline(async |sdk| {
-            let mut pending = Vec::with_capacity(records.len());
-            for record in records {
-                pending.push(sdk.enqueue(record).await?);
-            }
-            Ok(pending)
-        })
     }
 
     /// Enqueues the record, and waits until it is stored.

@@ -10,7 +10,7 @@ use rsc::{EntryId, Message, Record, StreamName};
 use tokio::sync::oneshot;
 
 use crate::error::{Error, Kind, Result};
-use crate::process::lock;
+use crate::sync::lock;
 
 /// For [`testing::MessageBuilder`].
 #[derive(Debug, serde::Deserialize)]

@@ -73,8 +73,10 @@
 mod admin;
 mod client;
 pub mod consumer;
+mod emit;
 mod error;
 pub mod limits;
+mod message;
 mod peek;
 mod producer;
 pub mod testing;

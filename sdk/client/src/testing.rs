@@ -47,9 +47,9 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::consumer::delivery::{Acker, Delivery};
-use crate::consumer::emit::Emitted;
 use crate::consumer::handler::call_handler;
-use crate::consumer::message::{Message, OutcomeSink, ShardLease, Source};
+use crate::emit::Emitted;
+use crate::message::{Message, OutcomeSink, ShardLease, Source};
 
 /// What a consumer would do with a message. A text is cut to [`TEXT_BYTES`](crate::limits::TEXT_BYTES), as a
 /// consumer cuts it.

@@ -8,12 +8,12 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared as SharedFuture};
 use tokio_util::sync::DropGuard;
 
-use super::events::Event;
 use super::session::{Session, Shared};
 use super::worker::Worker;
 use crate::call::Call;
-use crate::client::Connection;
+use crate::connection::Connection;
 use crate::error::{Error, Kind, Result};
+use crate::events::Event;
 use crate::options::ConsumerOptions;
 use crate::process::{Local, Process};
 

@@ -2,7 +2,6 @@
 //!
 //! Locks are taken in this order: the list of workers, one worker's records, a shard's reader or the `queue`.
 
-pub(crate) mod events;
 pub(crate) mod handle;
 mod queue;
 mod session;

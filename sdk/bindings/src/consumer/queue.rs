@@ -10,9 +10,9 @@ use std::task::{Poll, Waker};
 use rsc::consumer::offers::Offer;
 use tokio::sync::oneshot;
 
-use super::events::{Event, GrantChange};
+use crate::events::{Event, GrantChange};
 use crate::limits::QUEUED_LOSSES;
-use crate::process::lock;
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(super) struct Queue(Mutex<State>);

@@ -13,10 +13,10 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::events::{Answer, Event, GrantChange};
 use super::worker::Workers;
-use crate::client::Connection;
+use crate::connection::Connection;
 use crate::error::{Kind, Result};
+use crate::events::{Answer, Event, GrantChange};
 use crate::limits::{CHECKS_PER_TIMEOUT, EXIT_GRACE, REJOIN_INTERVAL};
 use crate::options::ConsumerOptions;
 

@@ -13,12 +13,13 @@ use rsc::Message;
 use rsc::consumer::offers::Taken;
 use tokio_util::sync::CancellationToken;
 
-use super::events::Event;
 use super::queue::Queue;
 use crate::call::Call;
 use crate::error::{Error, Kind, Result};
+use crate::events::Event;
 use crate::limits::TURN;
-use crate::process::{Local, Process, lock};
+use crate::process::{Local, Process};
+use crate::sync::lock;
 
 const NOT_ACKNOWLEDGED: &str = "it was not acknowledged";
 

@@ -1,10 +1,11 @@
 //! Creates, describes, moves and pauses groups.
 
-use rsc_protocol::http::{Change, Create, Group, GroupShards, Groups, Seek, Sought, UpdateGroup};
-use rsc_protocol::{MemberId, StartFrom};
+use rsc_protocol::http::{Change, Create, ErrorCode, Group, GroupShards, Groups, Seek, Sought, UpdateGroup};
+use rsc_protocol::{GroupOrder, MemberId, StartFrom};
 use serde_json::json;
 
 use super::handle::Admin;
+use super::streams::old_leader;
 use crate::error::Result;
 use crate::transport::request::Request;
 
@@ -30,12 +31,24 @@ impl Admin {
     pub async fn create_group(&self, stream: &str, group: &str, mut options: Create) -> Result<Group> {
         let request = group_request(stream, group, &[])?;
         options.start_from.get_or_insert(StartFrom::Earliest);
-        self.coordinators.call(&request.post(&self.with_layout(options).await?)).await
+        let order = options.order;
+        let created: Group = self.coordinators.call(&request.post(&self.with_layout(options).await?)).await?;
+        if (order, created.order) == (Some(GroupOrder::Key), GroupOrder::Shard) {
+            let what =
+                format!("created group `{group}` ordered by shard, as it does not know the order `key`");
+            return Err(old_leader(&what, "update the group"));
+        }
+        Ok(created)
     }
 
     /// Changes a group's order, lease or rebalance timeout, also while it runs.
     pub async fn update_group(&self, stream: &str, group: &str, update: &UpdateGroup) -> Result<Group> {
-        self.coordinators.call(&group_request(stream, group, &[])?.patch(update)).await
+        match self.coordinators.call(&group_request(stream, group, &[])?.patch(update)).await {
+            Err(error) if error.code() == Some(ErrorCode::MethodNotAllowed) => {
+                Err(old_leader("cannot change a group's settings", "try again"))
+            }
+            reply => reply,
+        }
     }
 
     /// Describes a group.

@@ -51,8 +51,15 @@ impl Admin {
     /// A change of format to [`StreamFormat::Packed`] stops SDKs of release 0.1.0 on this stream for good, and other
     /// Redis clients no longer see its records. It is refused while members read Redis themselves.
     pub async fn update_stream(&self, stream: &str, update: Update) -> Result<Stream> {
-        let updated: Stream =
-            self.coordinators.call(&Request::stream(&stream.parse()?, &[]).patch(&update)).await?;
+        let request = Request::stream(&stream.parse()?, &[]).patch(&update);
+        let updated: Stream = match self.coordinators.call(&request).await {
+            Err(Error::Refused { message, .. })
+                if message == NO_KNOWN_SETTING && update != Update::default() =>
+            {
+                return Err(old_leader("does not know these settings", "try again"));
+            }
+            reply => reply?,
+        };
         check_autoscale(stream, update.autoscale, &updated.settings)?;
         // Another request may have made it plain again since.
         let format = if updated.ever_packed { StreamFormat::Packed } else { updated.settings.format };
@@ -93,20 +100,29 @@ impl Admin {
     }
 }
 
+/// How a leader of release 0.1.0 refuses an update that has only later settings.
+const NO_KNOWN_SETTING: &str =
+    "the body names no setting; give keep, retentionMs, maxLen, overflow or minReplicas";
+
+/// The error for what a leader of release 0.1.0 refused or ignored.
+pub(super) fn old_leader(what: &str, then: &str) -> Error {
+    let message = format!("the leader {what}; upgrade every coordinator, and then {then}");
+    Error::Refused { code: ErrorCode::UpgradeUnfinished, message }
+}
+
 /// A leader of release 0.1.0 ignores `format`, which must not pass for a success.
-fn check_format(stream: &str, asked: Option<StreamFormat>, actual: StreamFormat) -> Result<()> {
+pub(super) fn check_format(stream: &str, asked: Option<StreamFormat>, actual: StreamFormat) -> Result<()> {
     if (asked, actual) != (Some(StreamFormat::Packed), StreamFormat::Plain) {
         return Ok(());
     }
-    let message = format!(
-        "the leader carried out the request but left stream `{stream}` plain, as it does not know the format \
-         `packed`; upgrade every coordinator, and then update the stream"
+    let what = format!(
+        "carried out the request but left stream `{stream}` plain, as it does not know the format `packed`"
     );
-    Err(Error::Refused { code: ErrorCode::UpgradeUnfinished, message })
+    Err(old_leader(&what, "update the stream"))
 }
 
 /// The same for `autoscale`.
-fn check_autoscale(stream: &str, asked: Option<Autoscale>, actual: &StreamSettings) -> Result<()> {
+pub(super) fn check_autoscale(stream: &str, asked: Option<Autoscale>, actual: &StreamSettings) -> Result<()> {
     if asked.unwrap_or_default() == Autoscale::Off || actual.autoscale != Autoscale::Off {
         return Ok(());
     }

@@ -11,11 +11,11 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::builder::ConsumerBuilder;
-use super::message::ShardLease;
 use super::shard_task::{ConsumeMode, ShardTask};
 use super::supervisor::ConsumerHandle;
 use crate::error::Result;
 use crate::limits::QUEUED_CHANGES;
+use crate::message::ShardLease;
 
 impl ConsumerBuilder {
     /// Joins the group, and tells which shards to read with `XREADGROUP` under the group's name. The

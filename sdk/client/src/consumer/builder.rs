@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::message::{DataLoss, ShardLease};
 use super::options::{Callback, Callbacks, Options};
+use crate::message::{DataLoss, ShardLease};
 use crate::transport::connections::Connections;
 
 /// The options of a consumer. It joins its group at [`run`](Self::run), [`run_batch`](Self::run_batch),

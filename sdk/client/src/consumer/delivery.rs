@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use rsc_logic::consumer::AckHandle;
 
-use super::handler::report_failure;
-use super::message::Message;
 use super::shard_reader::ShardReader;
 use crate::error::{Error, Result};
+use crate::message::Message;
 use crate::traces::Span;
 
 /// A [`Message`] that waits to be acknowledged. If it is dropped instead, it comes again after a pause.
@@ -102,7 +101,7 @@ impl Delivery {
         match self.acker.take() {
             Some(Acker::Shard(shard, handle)) => {
                 drop(shard.take_outputs(self.message.emitted.take()));
-                report_failure(&shard, self.id(), handle.attempt(), logged);
+                shard.report_failure(self.id(), handle.attempt(), logged);
                 if let Some(span) = self.span.take() {
                     span.end_process(Some(error));
                 }

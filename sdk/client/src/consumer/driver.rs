@@ -15,12 +15,12 @@ use rsc_protocol::shard::{
 use rsc_shard::Shards;
 use tokio::time::timeout;
 
-use super::message::DataLoss;
 use super::relaying::{RoutingFeed, relay};
 use super::shard_reader::{Dispatcher, ShardReader};
 use super::shard_task::{ConsumeMode, ShardTask};
 use super::shared::{Shared, is_final};
 use crate::limits::CANCEL_WAIT;
+use crate::message::DataLoss;
 
 /// Held while a record that may have crashed an earlier owner is handled, so that another crash can be blamed on
 /// that record alone. A crash ends every consumer in the process, so they all share this lock.

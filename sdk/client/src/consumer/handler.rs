@@ -7,18 +7,17 @@ use std::fmt::Display;
 use std::marker::PhantomData;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use rsc_logic::consumer::{AckHandle, Reader};
-use rsc_protocol::{EntryId, GroupName};
+use rsc_protocol::GroupName;
 
 use super::builder::ConsumerBuilder;
 use super::driver::ReadMode;
-use super::message::Message;
 use super::shard_reader::{Dispatcher, ShardReader};
 use crate::error::{Error, Result};
-use crate::limits::LOGGED_CHARS;
+use crate::message::Message;
 use crate::traces::{Span, Tracer};
 
 impl ConsumerBuilder {
@@ -90,11 +89,7 @@ impl HandlerInput for Message {
 impl HandlerInput for Vec<Message> {
     fn take(shard: &ShardReader, reader: &mut Reader, now: Duration) -> Option<(AckHandle, Self)> {
         let mut batch = Vec::new();
-        let handle = reader.take(now, shard.shared.options.batch_size, |entry, attempt| {
-            batch.push(shard.message(entry, attempt));
-        })?;
-        ShardReader::locate(reader, &handle, &mut batch);
-        Some((handle, batch))
+        shard.take_into(reader, now, true, &mut batch).map(|handle| (handle, batch))
     }
 
     fn messages(&mut self) -> &mut [Message] {
@@ -135,7 +130,7 @@ where
                 };
                 let outputs = shard.take_outputs(emitted);
                 if let Err(error) = &outcome {
-                    report_failure(&shard, id, handle.attempt(), error);
+                    shard.report_failure(id, handle.attempt(), error);
                 }
                 // A handler that never waits would otherwise keep this thread from the heartbeats.
                 tokio::task::coop::consume_budget().await;
@@ -159,13 +154,4 @@ where
 {
     let call = async { handler(input).await.map_err(|error| format!("{error:#}")) };
     AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
-}
-
-/// Counts and logs a failure of the application.
-pub(super) fn report_failure(shard: &ShardReader, id: EntryId, attempt: u32, error: &str) {
-    shard.shared.metrics.failures.increment(1);
-    if let Some(suppressed) = shard.shared.warnings.handler.admit(Instant::now()) {
-        let error: String = error.chars().take(LOGGED_CHARS).collect();
-        rsc_redis::warning!(group = %shard.shared.group, shard = %shard.lease().key, %id, attempt, ?error, suppressed, "the handler failed");
-    }
 }

@@ -27,10 +27,8 @@ mod assignments;
 pub(crate) mod builder;
 pub(crate) mod delivery;
 mod driver;
-pub(crate) mod emit;
 pub(crate) mod handler;
 mod member;
-pub(crate) mod message;
 mod metrics;
 #[doc(hidden)]
 pub mod offers;
@@ -46,6 +44,7 @@ mod supervisor;
 pub use assignments::{Assignments, Change, Revocation};
 pub use builder::ConsumerBuilder;
 pub use delivery::Delivery;
-pub use message::{DataLoss, Message, ShardLease};
 pub use rsc_logic::consumer::Loss;
 pub use subscription::Subscription;
+
+pub use crate::message::{DataLoss, Message, ShardLease};

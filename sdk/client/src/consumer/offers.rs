@@ -5,16 +5,15 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rsc_logic::consumer::{AckHandle, Reader};
+use rsc_logic::consumer::AckHandle;
 use rsc_protocol::EntryId;
 
 use super::builder::ConsumerBuilder;
 use super::driver::ReadMode;
-use super::emit::Emitted;
-use super::handler::report_failure;
-use super::message::Message;
 use super::shard_reader::{Dispatcher, ShardReader};
+use crate::emit::Emitted;
 use crate::error::{Error, Result};
+use crate::message::Message;
 
 impl ConsumerBuilder {
     /// Joins the group, and calls `notify`, which must not block, for each shard that has records. The inner future
@@ -46,23 +45,9 @@ impl Offer {
     pub fn accept(self, batch: bool, into: &mut Vec<Message>) -> Option<Taken> {
         let shard = self.0.upgrade()?;
         let (handle, since) =
-            shard.accept_offer(|reader, now| Some((take(&shard, reader, now, batch, into)?, now)))?;
+            shard.accept_offer(|reader, now| Some((shard.take_into(reader, now, batch, into)?, now)))?;
         Some(Taken { emitted: shard.collect_outputs(into), shard, handle, first: into[0].id(), batch, since })
     }
-}
-
-fn take(
-    shard: &ShardReader,
-    reader: &mut Reader,
-    now: Duration,
-    batch: bool,
-    into: &mut Vec<Message>,
-) -> Option<AckHandle> {
-    into.clear();
-    let most = if batch { shard.shared.options.batch_size } else { 1 };
-    let handle = reader.take(now, most, |entry, attempt| into.push(shard.message(entry, attempt)))?;
-    ShardReader::locate(reader, &handle, into);
-    Some(handle)
 }
 
 /// The records of one call of a handler.
@@ -83,14 +68,14 @@ impl Taken {
         let Self { shard, handle, emitted, first, batch, since } = self;
         let outputs = shard.take_outputs(emitted);
         if let Err(error) = outcome {
-            report_failure(&shard, first, handle.attempt(), error);
+            shard.report_failure(first, handle.attempt(), error);
         }
         let handle = shard.with_reader(|reader, now| {
             match outcome {
                 Ok(()) => reader.ack_with(now, handle, outputs),
                 Err(error) => reader.fail_with(now, handle, error),
             }
-            if now.saturating_sub(since) < turn { take(&shard, reader, now, batch, into) } else { None }
+            if now.saturating_sub(since) < turn { shard.take_into(reader, now, batch, into) } else { None }
         })?;
         Some(Self { emitted: shard.collect_outputs(into), shard, handle, first: into[0].id(), batch, since })
     }

@@ -7,12 +7,12 @@ use rsc_logic::consumer::ReaderConfig;
 use rsc_protocol::MemberId;
 use rsc_protocol::limits::OUTPUT_STREAMS;
 
-use super::message::{DataLoss, ShardLease};
 use crate::error::{Error, Result};
 use crate::limits::{
     DEFAULT_BATCH_SIZE, DEFAULT_RETRY_BACKOFF, DEFAULT_SHUTDOWN_TIMEOUT, MAX_ATTEMPTS, MAX_BATCH_SIZE,
     MAX_CONCURRENCY, MAX_DURATION, MAX_PARALLELISM,
 };
+use crate::message::{DataLoss, ShardLease};
 
 pub(super) type Callback = Box<dyn Fn(ShardLease) -> BoxFuture<'static, ()> + Send + Sync>;
 

@@ -4,18 +4,19 @@
 //! a revoke waits only for records that the application really has.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rsc_logic::consumer::{AckHandle, CommitStatus, Output, Reader};
 use rsc_protocol::shard::RecordId;
-use rsc_protocol::{Entry, Incarnation, Record, StreamName};
+use rsc_protocol::{Entry, EntryId, Incarnation, Record, StreamName};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::emit::Emitted;
-use super::message::{Message, OutcomeSink, ShardLease, Source};
 use super::shared::Shared;
+use crate::emit::Emitted;
+use crate::limits::LOGGED_CHARS;
+use crate::message::{Message, OutcomeSink, ShardLease, Source};
 
 /// Delivers a shard's records to the application.
 pub(super) trait Dispatcher: Send + Sync + 'static {
@@ -130,7 +131,7 @@ impl ShardReader {
         })
     }
 
-    pub(super) fn message(&self, entry: &Arc<Entry>, attempt: u32) -> Message {
+    fn message(&self, entry: &Arc<Entry>, attempt: u32) -> Message {
         Message {
             entry: entry.clone(),
             source: self.source.clone(),
@@ -151,8 +152,23 @@ impl ShardReader {
         Some((handle, message))
     }
 
+    /// Replaces the messages in `into` with the next one, or with the next `batch`.
+    pub(super) fn take_into(
+        &self,
+        reader: &mut Reader,
+        now: Duration,
+        batch: bool,
+        into: &mut Vec<Message>,
+    ) -> Option<AckHandle> {
+        into.clear();
+        let most = if batch { self.shared.options.batch_size } else { 1 };
+        let handle = reader.take(now, most, |entry, attempt| into.push(self.message(entry, attempt)))?;
+        Self::locate(reader, &handle, into);
+        Some(handle)
+    }
+
     /// Tells the messages of a delivery where they were stored. If they were held, that may be another shard and generation.
-    pub(super) fn locate(reader: &Reader, handle: &AckHandle, messages: &mut [Message]) {
+    fn locate(reader: &Reader, handle: &AckHandle, messages: &mut [Message]) {
         if handle.has_copies() {
             for (message, sequence) in messages.iter_mut().zip(reader.sequences(handle)) {
                 (message.shard, message.held_sequence) = (handle.shard(), Some(Arc::new(sequence)));
@@ -170,6 +186,15 @@ impl ShardReader {
     /// Ends a delivery, and returns what it has emitted.
     pub(super) fn take_outputs(&self, emitted: Option<Arc<Emitted>>) -> impl Iterator<Item = Output<'_>> {
         emitted.map(|emitted| emitted.take(&self.source.outputs)).into_iter().flatten()
+    }
+
+    /// Counts and logs a failure of the application.
+    pub(super) fn report_failure(&self, id: EntryId, attempt: u32, error: &str) {
+        self.shared.metrics.failures.increment(1);
+        if let Some(suppressed) = self.shared.warnings.handler.admit(Instant::now()) {
+            let error: String = error.chars().take(LOGGED_CHARS).collect();
+            rsc_redis::warning!(group = %self.shared.group, shard = %self.lease().key, %id, attempt, ?error, suppressed, "the handler failed");
+        }
     }
 
     /// Runs a handler's task until it ends or the grant does.

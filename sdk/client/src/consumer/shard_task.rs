@@ -14,11 +14,11 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::message::ShardLease;
 use super::options::Callback;
 use super::shard_reader::ShardReader;
 use super::shared::Shared;
 use crate::limits::ON_LOST_TIMEOUT;
+use crate::message::ShardLease;
 
 /// What a consumer does with its shards: read them, or only announce them to the application.
 pub(super) trait ConsumeMode: Send + Sync + 'static {

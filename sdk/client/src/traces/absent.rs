@@ -3,7 +3,7 @@
 use rsc_logic::producer::{Receipt, SendError};
 use rsc_protocol::{GroupName, Record, StreamName};
 
-use crate::consumer::message::Message;
+use crate::message::Message;
 
 #[derive(Clone)]
 pub(crate) enum Tracer {}

@@ -16,8 +16,8 @@ use rsc_protocol::{
     EntryId, GroupName, Record, ShardIndex, StreamName, TRACE_FIELDS, TRACEPARENT_FIELD, truncate_text,
 };
 
-use crate::consumer::message::Message;
 use crate::limits::TRACE_FIELD_BYTES;
+use crate::message::Message;
 
 #[derive(Clone)]
 pub(crate) struct Tracer(Arc<BoxedTracer>);

@@ -8,29 +8,21 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Response;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use reqwest::{Method, RequestBuilder};
+use reqwest::RequestBuilder;
+use reqwest::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
 use rsc_logic::discovery::Discovery;
-use rsc_multiplex::{Channel, Failure};
 use rsc_protocol::http::{
-    CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login, PATIENCE_HEADER,
-    PREFIX, REQUEST_ID_HEADER,
+    CLUSTER_ID_HEADER, Cluster, Credentials, ErrorBody, ErrorCode, LEADER_HEADER, Login,
 };
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::channels::Channels;
-use super::http::{bearer, http_client, root_cause};
-use super::liveness::Liveness;
+use super::http::{bearer, http_client};
+use super::links::Links;
 use super::request::{Request, node_url};
 use crate::error::{Error, Result};
-use crate::limits::{
-    ATTEMPT_TIMEOUT, CALL_BACKOFF, MIN_RETRY_BUDGET, PROBE_AFTER, PROBE_TIMEOUT, REDIS_RETRY_DELAY,
-    REPLY_MARGIN,
-};
+use crate::limits::{ATTEMPT_TIMEOUT, CALL_BACKOFF, MIN_RETRY_BUDGET, REDIS_RETRY_DELAY};
 
 /// The client's token or password. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -40,8 +32,7 @@ pub(crate) enum Secret {
 }
 
 pub(crate) struct Coordinators {
-    http: reqwest::Client,
-    channels: Channels,
+    links: Links,
     /// The deadline of a call.
     timeout: Duration,
     /// The schemes that a learned address may have: those of the seeds, so that a token meant for TLS
@@ -50,7 +41,6 @@ pub(crate) struct Coordinators {
     credentials: Option<Credentials>,
     bearer: tokio::sync::Mutex<Option<HeaderValue>>,
     discovery: Mutex<Discovery>,
-    liveness: Mutex<BTreeMap<String, Arc<Liveness>>>,
     redis_is_cluster: OnceLock<bool>,
     started: Instant,
     /// The end of the latest `Retry-After`. Limits are per user, so it holds for every call that meets one.
@@ -85,8 +75,7 @@ impl Coordinators {
         };
         let (next_refresh, due) = watch::channel(discovery.next_refresh());
         let coordinators = Arc::new(Self {
-            http,
-            channels: Channels::default(),
+            links: Links::new(http, timeout),
             timeout,
             learned_schemes: ["http:", "https:"]
                 .into_iter()
@@ -95,7 +84,6 @@ impl Coordinators {
             credentials,
             bearer: bearer.into(),
             discovery: discovery.into(),
-            liveness: Mutex::default(),
             redis_is_cluster: OnceLock::new(),
             started: Instant::now(),
             retry_after: Instant::now().into(),
@@ -213,60 +201,18 @@ impl Coordinators {
         limit: Instant,
     ) -> Result<T> {
         let silent = || {
-            self.channels.to(node).inspect(Channel::note_timeout);
+            self.links.note_timeout(node);
             Err(Error::CoordinatorsUnreachable(format!("{node} did not answer in time")))
         };
         let outcome = tokio::select! {
             outcome = timeout_at(limit, self.authenticated(node, request, limit)) => outcome.unwrap_or_else(|_| silent()),
-            () = self.until_frozen(node, request) => silent(),
+            () = self.links.until_frozen(node, request) => silent(),
         };
         if let Some(error) = outcome.as_ref().err().filter(|error| is_node_failure(error)) {
             tracing::debug!(node, %error, "a coordinator node failed");
             self.update(|discovery| discovery.on_failure(node));
         }
         outcome
-    }
-
-    /// Completes once `node` looks frozen. A healthy node may take seconds over a request while it waits for
-    /// an election or for Redis, so only its other replies can tell the two apart.
-    async fn until_frozen(&self, node: &str, request: &Request) {
-        // Even a sleep of zero takes a timer, and wakes the task once more.
-        if !request.hold.is_zero() {
-            sleep(request.hold).await;
-        }
-        loop {
-            let since = Instant::now();
-            sleep(PROBE_AFTER.min(self.timeout / 8)).await;
-            if !self.liveness_of(node).is_alive_since(since, Box::pin(self.probe(node, request))).await {
-                return;
-            }
-        }
-    }
-
-    /// Whether the node answers in time, on the connection that `request` shares if there is one. A node that is shutting
-    /// down refuses the probe, and still finishes the request.
-    async fn probe(&self, node: &str, request: &Request) -> bool {
-        let probe = async {
-            if let Some(channel) = self.channels.to(node).filter(|_| request.is_multiplexed())
-                && !matches!(
-                    channel.call((&Method::GET, "/healthz"), &[], b"").await,
-                    Err(Failure::NotMultiplexed)
-                )
-            {
-                return;
-            }
-            drop(self.http.get(format!("{node}/healthz")).send().await);
-        };
-        timeout(PROBE_TIMEOUT.min(self.timeout / 3), probe).await.is_ok()
-    }
-
-    fn liveness_of(&self, node: &str) -> Arc<Liveness> {
-        self.liveness
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(node.to_owned())
-            .or_default()
-            .clone()
     }
 
     /// Sends `request` with the token, and once more after signing in again if the token has expired.
@@ -304,25 +250,7 @@ impl Coordinators {
         token: Option<&HeaderValue>,
         limit: Instant,
     ) -> Result<T> {
-        let patience = request.hold.is_zero().then(|| {
-            HeaderValue::from(
-                limit.saturating_duration_since(Instant::now() + REPLY_MARGIN).as_millis() as u64
-            )
-        });
-        let sent = match token.filter(|_| request.is_multiplexed()) {
-            Some(token) => self.send_multiplexed(node, request, token, patience.as_ref()).await,
-            None => Err(Failure::NotMultiplexed),
-        };
-        let reply = match sent {
-            Ok(reply) => Ok(reply),
-            Err(Failure::Broken(cause)) => Err(cause),
-            // On the heap, so that a held request that is multiplexed does not pay for the room.
-            Err(Failure::NotMultiplexed) => Box::pin(self.send_alone(node, request, token, patience))
-                .await
-                .map_err(|error| root_cause(&error)),
-        };
-        let reply = reply.map_err(|cause| Error::CoordinatorsUnreachable(format!("{node}: {cause}")))?;
-
+        let reply = self.links.send(node, request, token, limit, |http| self.signed(http, token)).await?;
         let status = reply.status();
         let header = |name: &str| reply.headers().get(name).and_then(|value| value.to_str().ok());
         let leader = header(LEADER_HEADER).and_then(|id| id.parse().ok());
@@ -347,52 +275,6 @@ impl Coordinators {
             self.update(|discovery| discovery.on_success(node, leader));
         }
         outcome
-    }
-
-    async fn send_multiplexed(
-        &self,
-        node: &str,
-        request: &Request,
-        token: &HeaderValue,
-        patience: Option<&HeaderValue>,
-    ) -> Result<Response<Bytes>, Failure> {
-        let handshake =
-            || self.signed(self.http.get(format!("{node}{PREFIX}{}", rsc_multiplex::PATH)), Some(token));
-        let channel = self.channels.get_or_open(node, token, handshake);
-        let headers = [
-            (REQUEST_ID_HEADER, request.id.as_bytes()),
-            (PATIENCE_HEADER, patience.map_or(&[][..], HeaderValue::as_bytes)),
-        ];
-        let (headers, body) = (&headers[..1 + usize::from(patience.is_some())], request.body.as_deref());
-        let reply =
-            channel.call((&request.method, &request.target()), headers, body.unwrap_or_default()).await?;
-        self.liveness_of(node).record_reply();
-        Ok(reply)
-    }
-
-    /// Sends `request` on a connection that carries nothing else meanwhile.
-    async fn send_alone(
-        &self,
-        node: &str,
-        request: &Request,
-        token: Option<&HeaderValue>,
-        patience: Option<HeaderValue>,
-    ) -> reqwest::Result<Response<Bytes>> {
-        let http = self.http.request(request.method.clone(), request.url(node));
-        let mut http = self.signed(http, token).header(REQUEST_ID_HEADER, &request.id);
-        if let Some(patience) = patience {
-            http = http.header(PATIENCE_HEADER, patience);
-        }
-        if let Some(body) = &request.body {
-            http = http.header(CONTENT_TYPE, "application/json").body(body.clone());
-        }
-        let mut arriving = http.send().await?;
-        self.liveness_of(node).record_reply();
-        let mut reply = Response::new(Bytes::new());
-        (*reply.status_mut(), *reply.headers_mut()) =
-            (arriving.status(), std::mem::take(arriving.headers_mut()));
-        *reply.body_mut() = arriving.bytes().await?;
-        Ok(reply)
     }
 
     /// Adds the token, and the only cluster that may serve the request.

@@ -4,6 +4,7 @@ mod channels;
 pub(crate) mod connections;
 pub(crate) mod coordinators;
 mod http;
+mod links;
 mod liveness;
 pub(crate) mod request;
 pub(crate) mod routing;

@@ -27,7 +27,7 @@ pub enum Event {
 
 /// Lets a grant go on, once the application's callback has ended. Dropping it counts as a success.
 #[derive(Debug)]
-pub struct Answer(pub(super) oneshot::Sender<bool>);
+pub struct Answer(pub(crate) oneshot::Sender<bool>);
 
 impl Answer {
     /// Whether the grant still waits for it. A handover that does not has become a loss.

@@ -20,7 +20,7 @@ struct Collected {
 
 impl Emitted {
     /// Adds a record for the output at `place`, or says why not.
-    pub(super) fn push(&self, place: usize, record: &Record) -> Result<(), String> {
+    pub(crate) fn push(&self, place: usize, record: &Record) -> Result<(), String> {
         let record = EncodedRecord::new(record, usize::MAX).map_err(|invalid| invalid.to_string())?;
         let mut collected = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let bytes = collected.bytes + record.size() + OUTPUT_OVERHEAD;

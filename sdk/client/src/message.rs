@@ -14,7 +14,7 @@ use rsc_protocol::{
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use super::emit::Emitted;
+use crate::emit::Emitted;
 use crate::error::{Error, Result};
 
 /// One member's grant of one shard, or of some of its keys.
