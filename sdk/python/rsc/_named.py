@@ -47,7 +47,7 @@ class _NamedProducer(Waits):
         self, number: int, key: Data | None, payload: Data, fields: Mapping[Any, Data] | None
     ) -> Call[None] | None:
         if _tracing.tracer is not None:
-            fields = _tracing.tracer.stamp(self.stream, fields)
+            fields = _tracing.tracer.stamp(self.stream, key, payload, fields)
         return self._run().enqueue(number, key, payload, fields)
 
     @operation

@@ -45,7 +45,7 @@ class _Producer(Waits):
         """
         if _tracing.tracer is None:
             return await self._finish(self._native.send(key, payload, fields))
-        with _tracing.tracer.sending(self.stream, fields) as traced:
+        with _tracing.tracer.sending(self.stream, key, payload, fields) as traced:
             return await self._finish(self._native.send(key, payload, traced))
 
     @operation
@@ -74,7 +74,7 @@ class Producer(_Producer, Blocking):
     ) -> Pending:
         """Fixes the record's place in the order, and waits only if the buffer is full."""
         if _tracing.tracer is not None:
-            fields = _tracing.tracer.stamp(self.stream, fields)
+            fields = _tracing.tracer.stamp(self.stream, key, payload, fields)
         pending = self._native.enqueue(key, payload, fields)
         return pending if isinstance(pending, Pending) else pending.wait()
 
@@ -96,7 +96,7 @@ class AsyncProducer(_Producer, Awaiting):
         If it is cancelled, the record is not sent.
         """
         if _tracing.tracer is not None:
-            fields = _tracing.tracer.stamp(self.stream, fields)
+            fields = _tracing.tracer.stamp(self.stream, key, payload, fields)
         pending = self._native.enqueue(key, payload, fields)
         return pending if isinstance(pending, Pending) else await finish(pending)
 

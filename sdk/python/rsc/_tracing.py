@@ -5,14 +5,21 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from ._native import Message
+from ._options import Data
+
+Fields = Mapping[Any, Data] | None
 
 
 class Tracer(Protocol):
-    def sending(self, stream: str, fields: Mapping[Any, Any] | None) -> AbstractContextManager[Any]:
-        """A span around a send. It gives `fields` with the trace context."""
+    def sending(
+        self, stream: str, key: Data | None, payload: Data, fields: Fields
+    ) -> AbstractContextManager[Fields]:
+        """A span around a send. It gives `fields` with the trace context, if the record has room for that."""
 
-    def stamp(self, stream: str, fields: Mapping[Any, Any] | None) -> dict[Any, Any]:
-        """`fields` with the trace context of a span that ends at once."""
+    def stamp(
+        self, stream: str, key: Data | None, payload: Data, fields: Fields, input: Message | None = None
+    ) -> Fields:
+        """The same with a span that ends at once. A stage's output stays in the trace of its `input`."""
 
     def handling(self, group: str, item: Message | list[Message]) -> AbstractContextManager[object]:
         """A span around a call of a handler."""

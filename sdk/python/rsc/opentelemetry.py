@@ -13,7 +13,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from . import _tracing
 from ._errors import OutcomeUnknownError
-from ._native import VERSION, Message
+from ._native import VERSION, Message, is_valid
+from ._options import Data
+from ._tracing import Fields
 
 __all__ = ["context_of", "instrument", "uninstrument"]
 
@@ -32,13 +34,32 @@ def uninstrument() -> None:
 
 def context_of(message: Message) -> Context:
     """The context that a message was sent in, for spans of your own."""
-    fields = message.fields
-    carrier = {name: fields[name].decode("latin-1") for name in _PROPAGATOR.fields if name in fields}
+    return _extract(message.fields)
+
+
+def _extract(fields: Mapping[Any, Data]) -> Context:
+    values = {name: fields.get(name) or fields.get(name.encode()) for name in _PROPAGATOR.fields}
+    carrier = {name: it if isinstance(it, str) else it.decode("latin-1") for name, it in values.items() if it}
     return _PROPAGATOR.extract(carrier, Context())
 
 
-def _sender(message: Message) -> trace.SpanContext:
-    return trace.get_current_span(context_of(message)).get_span_context()
+def _span_in(context: Context | None) -> trace.SpanContext:
+    return trace.get_current_span(context).get_span_context()
+
+
+def _links(*contexts: Context) -> list[trace.Link]:
+    return [trace.Link(span) for span in map(_span_in, contexts) if span.is_valid]
+
+
+def _has_context(fields: Mapping[Any, Data]) -> bool:
+    return "traceparent" in fields or b"traceparent" in fields
+
+
+def _inject(key: Data | None, payload: Data, fields: Fields) -> Fields:
+    """Traces must not decide whether a record is valid, so one that is at a limit stays as it is."""
+    traced = dict(fields or {})
+    _PROPAGATOR.inject(traced)
+    return traced if is_valid(key, payload, traced) else fields
 
 
 class _Tracer:
@@ -64,25 +85,26 @@ class _Tracer:
                 span.set_attribute("error.type", "handler_failed" if operation == "process" else failed_send)
                 raise
 
-    def sending(self, stream: str, fields: Mapping[Any, Any] | None) -> AbstractContextManager[Any]:
-        return self._producing("send", stream, fields)
-
-    def stamp(self, stream: str, fields: Mapping[Any, Any] | None) -> dict[Any, Any]:
-        with self._producing("create", stream, fields) as carrier:
-            return carrier
-
     @contextmanager
-    def _producing(
-        self, operation: str, stream: str, fields: Mapping[Any, Any] | None
-    ) -> Iterator[dict[Any, Any]]:
-        carrier = dict(fields or {})
-        has_context = "traceparent" in carrier or b"traceparent" in carrier
+    def sending(self, stream: str, key: Data | None, payload: Data, fields: Fields) -> Iterator[Fields]:
+        if fields and _has_context(fields):
+            with self._span("send", stream, {}, kind=trace.SpanKind.CLIENT, links=_links(_extract(fields))):
+                yield fields
+        else:
+            with self._span("send", stream, {}, kind=trace.SpanKind.PRODUCER):
+                yield _inject(key, payload, fields)
+
+    def stamp(
+        self, stream: str, key: Data | None, payload: Data, fields: Fields, input: Message | None = None
+    ) -> Fields:
+        if fields and _has_context(fields):
+            return fields
+        parent = context_of(input) if input else Context()
+        is_elsewhere = _span_in(parent).is_valid and _span_in(parent).trace_id != _span_in(None).trace_id
         with self._span(
-            operation, stream, {}, kind=trace.SpanKind.CLIENT if has_context else trace.SpanKind.PRODUCER
+            "create", stream, {}, kind=trace.SpanKind.PRODUCER, context=parent if is_elsewhere else None
         ):
-            if not has_context:
-                _PROPAGATOR.inject(carrier)
-            yield carrier
+            return _inject(key, payload, fields)
 
     def handling(self, group: str, item: Message | list[Message]) -> AbstractContextManager[object]:
         messages = item if isinstance(item, list) else [item]
@@ -95,7 +117,7 @@ class _Tracer:
         else:
             more |= {"messaging.message.id": item.id, "messaging.rsc.message.attempt": item.attempt}
         parent = Context() if isinstance(item, list) else context_of(item)
-        links = [trace.Link(sender) for sender in map(_sender, messages) if sender.is_valid]
+        links = _links(*map(context_of, messages))
         return self._span(
             "process", messages[0].stream, more, kind=trace.SpanKind.CONSUMER, context=parent, links=links
         )

@@ -122,6 +122,8 @@ async def run_async(
     attempt = _Attempt(given)
     try:
         await _handlers.call(handler, attempt.item)
+    except _handlers.NeverRan as never:
+        raise never.error() from None
     except Exception as error:
         return attempt.outcome(error)
     return attempt.outcome(None)

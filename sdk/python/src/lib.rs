@@ -35,7 +35,7 @@ mod _native {
     #[pymodule_export]
     use crate::message::{AsyncDelivery, BaseDelivery, Delivery, Lease, Message, PeekedRecord};
     #[pymodule_export]
-    use crate::producer::{NamedProducer, Pending, Producer, Receipt};
+    use crate::producer::{NamedProducer, Pending, Producer, Receipt, is_valid};
     #[pymodule_export]
     use crate::testing::{Trial, build_message};
     #[pymodule_export]

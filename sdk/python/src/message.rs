@@ -172,7 +172,7 @@ impl Message {
     /// its acknowledgement, and then stored exactly once. Otherwise all of it is dropped.
     #[pyo3(signature = (stream, key, payload, *, fields=None))]
     fn emit<'py>(
-        &self,
+        this: &Bound<'py, Self>,
         stream: &str,
         key: &Bound<'py, PyAny>,
         payload: &Bound<'py, PyAny>,
@@ -183,10 +183,11 @@ impl Message {
         let tracing = TRACING.get_or_try_init(py, || py.import("rsc._tracing").map(Bound::unbind))?;
         let tracer = tracing.bind(py).getattr(pyo3::intern!(py, "tracer"))?;
         if !tracer.is_none() {
-            fields = Some(tracer.call_method1("stamp", (stream, fields))?.cast_into()?);
+            let stamped = tracer.call_method1("stamp", (stream, key, payload, fields, this))?;
+            fields = (!stamped.is_none()).then(|| stamped.cast_into()).transpose()?;
         }
         let record = convert::record(key, payload, fields.as_ref())?;
-        self.live()?.emit_record(stream, record).map_err(Error::from).or_raise()
+        this.get().live()?.emit_record(stream, record).map_err(Error::from).or_raise()
     }
 
     /// Gives the record up: once the handler returns, it becomes a dead letter with `reason` as its error.

@@ -13,6 +13,16 @@ use rsc_bindings::{Local, Process, lock};
 use crate::call::Call;
 use crate::convert::{OrRaise, record};
 
+/// Whether a producer may send this record.
+#[pyfunction]
+pub(crate) fn is_valid(
+    key: &Bound<'_, PyAny>,
+    payload: &Bound<'_, PyAny>,
+    fields: Option<&Bound<'_, PyMapping>>,
+) -> PyResult<bool> {
+    Ok(record(key, payload, fields)?.validate().is_ok())
+}
+
 #[pyclass(frozen, module = "rsc._native")]
 pub(crate) struct Producer(pub(crate) rsc_bindings::Producer);
 

@@ -1,6 +1,7 @@
 """The decorator form, models, Prometheus, OpenTelemetry, and messages built by hand."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -67,24 +68,24 @@ def test_an_app_ends_with_the_error_of_any_listener(client: rsc.Client) -> None:
         on_asyncio(app.serve)
 
 
-def test_a_trace_and_the_metrics_follow_a_record(rsc_client: rsc.Client) -> None:
+@pytest.fixture
+def spans() -> Iterator[InMemorySpanExporter]:
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    rsc.opentelemetry.instrument(provider)
+    yield exporter
+    rsc.opentelemetry.uninstrument()
+
+
+def test_a_trace_and_the_metrics_follow_a_record(rsc_client: rsc.Client, spans: InMemorySpanExporter) -> None:
     rsc_client.admin.create_stream("observed", 1)
     rsc_client.admin.create_group("observed", "billing")
-    spans, provider, registry = (
-        InMemorySpanExporter(),
-        TracerProvider(),
-        prometheus_client.CollectorRegistry(),
-    )
-    provider.add_span_processor(SimpleSpanProcessor(spans))
+    registry = prometheus_client.CollectorRegistry()
     registry.register(rsc.prometheus.Collector())
-    rsc.opentelemetry.instrument(provider)
-    try:
-        with rsc_client.producer("observed") as producer:
-            receipt = producer.send("a", "traced")
-        consumer = rsc_client.consumer("observed", "billing")
-        consumer.run(lambda _: consumer.stop())
-    finally:
-        rsc.opentelemetry.uninstrument()
+    with rsc_client.producer("observed") as producer:
+        receipt = producer.send("a", "traced")
+    consumer = rsc_client.consumer("observed", "billing")
+    consumer.run(lambda _: consumer.stop())
 
     send, process = spans.get_finished_spans()
     assert (send.name, process.name) == ("send observed", "process observed")
@@ -97,6 +98,52 @@ def test_a_trace_and_the_metrics_follow_a_record(rsc_client: rsc.Client) -> None
     scraped = prometheus_client.generate_latest(registry).decode().splitlines()
     assert 'rsc_consumer_acknowledged_records_total{group="billing",stream="observed"} 1.0' in scraped
     assert 'rsc_producer_batch_duration_seconds_bucket{le="3600.0",stream="observed"} 1.0' in scraped
+
+
+@pytest.mark.usefixtures("spans")
+def test_a_record_at_a_limit_is_sent_without_its_trace_context(client: rsc.Client) -> None:
+    largest = bytes((8 << 20) - len("k") - len("payload"))
+    most = {f"field-{number}": "" for number in range(1023)}
+    with client.producer("orders") as producer:
+        producer.send("k", largest)
+        producer.enqueue("k", "", fields=most)
+        producer.send("k", "small")
+    with client.named_producer("orders", "import") as named:
+        named.send(1, "k", "", fields=most)
+    assert ["traceparent" in it.fields for it in client.peek("orders")] == [False, False, True, False]
+
+    stage = testing.run(lambda it: it.emit("next", "k", largest), testing.message("", outputs=["next"]))
+    assert (stage.error, [output.fields for output in stage.outputs]) == (None, [{}])
+
+
+def test_outputs_and_forwarded_records_keep_their_traces(
+    client: rsc.Client, spans: InMemorySpanExporter
+) -> None:
+    def copy(messages: list[rsc.Message]) -> None:
+        for message in messages:
+            message.emit("next", message.key, message.payload)
+
+    parents = [f"00-{number:032x}-{number:016x}-01" for number in (1, 2)]
+    batch = [testing.message("", fields={"traceparent": it}, outputs=["next"]) for it in parents]
+    outputs = [outcome.outputs[0] for outcome in testing.run(copy, batch)]
+    assert [int(output.fields["traceparent"].split(b"-")[1], 16) for output in outputs] == [1, 2]
+
+    spans.clear()
+    with client.producer("orders") as producer:
+        producer.enqueue("k", "", fields={"traceparent": parents[0]})
+        producer.send("k", "", fields={b"traceparent": parents[1].encode()})
+    [send] = spans.get_finished_spans()
+    assert (send.kind.name, [link.context.span_id for link in send.links]) == ("CLIENT", [2])
+
+
+def test_both_test_runners_refuse_a_handler_whose_work_never_runs() -> None:
+    async def lazy(message: rsc.Message) -> object:
+        return (byte for byte in message.payload)
+
+    with pytest.raises(TypeError, match="nothing would run"):
+        testing.run(lambda it: (byte for byte in it.payload), testing.message(""))
+    with pytest.raises(TypeError, match="nothing would run"):
+        asyncio.run(testing.run_async(lazy, testing.message("")))
 
 
 def test_a_handler_runs_on_messages_built_by_hand() -> None:
