@@ -2,7 +2,6 @@
 //! or an impossible one.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -11,7 +10,9 @@ use rsc_protocol::*;
 
 use self::sources::Sources;
 
+mod held;
 mod sources;
+mod syncs;
 
 /// A millisecond that Redis's clock has not reached.
 const FUTURE_MS: u64 = 9_000_000_000_000;
@@ -335,14 +336,6 @@ impl Requests {
         SliceProgress { claim, updates, passed: known.passed + self.rng.u64(..3) }
     }
 
-    /// Mostly a record that is held.
-    fn held_record(&mut self) -> (KeyHash, RecordId) {
-        match self.rng.choice(&self.held).copied() {
-            Some(held) if !self.one_in(8) => held,
-            _ => (KeyHash::of(self.record(0).key.as_deref()), RecordId { shard: HERE, id: self.id() }),
-        }
-    }
-
     fn commit(&mut self) -> Request {
         let grant = self.grant(30);
         Request::Commit(Commit {
@@ -354,87 +347,6 @@ impl Requests {
                 .then(|| self.rng.u64(..=self.view.as_ref().map_or(0, |it| it.entries_added))),
             release: self.one_in(3).then(|| (0..self.rng.u8(..3)).map(|_| self.id()).collect()),
         })
-    }
-
-    fn update_held(&mut self) -> Request {
-        let grant = self.grant(30);
-        let SliceProgress { claim, updates, .. } = self.progress_of(&grant);
-        let mut keys = BTreeMap::new();
-        for _ in 0..self.rng.u8(..4) {
-            let (key, id) = self.held_record();
-            let of_key = self.entries.iter().filter(|entry| KeyHash::of(entry.record.key.as_deref()) == key);
-            let add =
-                of_key.filter(|_| grant.order == GroupOrder::Key && self.rng.u8(..4) > 0).map(|entry| {
-                    HeldRecord {
-                        shard: HERE,
-                        generation: grant.generation,
-                        place: Place::Stored,
-                        entry: Arc::new(entry.clone()),
-                    }
-                });
-            let add = Vec::from_iter(add);
-            let queue = Vec::from_iter(self.held.iter().filter(|held| held.0 == key).map(|held| held.1));
-            let first = queue.first().copied().or(add.first().map(HeldRecord::id)).unwrap_or(id);
-            let remove = queue.into_iter().chain([id]).filter(|_| self.one_in(6)).collect();
-            let retry = RetryState {
-                attempts: self.rng.u32(1..5),
-                failures: self.rng.u32(..2),
-                due_in: HOUR * self.rng.u32(..3),
-                is_delayed: self.one_in(3),
-            };
-            let retry =
-                self.one_in(2).then(|| (if self.one_in(5) { id } else { first }, retry, "a b\n".into()));
-            let redriven_after = self.one_in(2).then(|| self.id());
-            keys.insert(
-                key,
-                KeyUpdate { key, redriven_after, add, remove, retry, read: self.rng.usize(..5) },
-            );
-        }
-        let (outputs, keys) = (self.outputs(&grant), keys.into_values().collect());
-        Request::UpdateHeld(UpdateHeld { grant, claim, updates, keys, outputs })
-    }
-
-    fn redrive(&mut self) -> Request {
-        Request::Redrive(Redrive {
-            of: self.group_ref(),
-            shard: HERE,
-            generation: self.spec.generation,
-            version: Version(self.counter.saturating_sub(self.rng.u64(..4))),
-            is_moved: !self.one_in(3),
-            record: self.record(9),
-        })
-    }
-
-    fn manage_held(&mut self) -> Request {
-        let (key, id) = self.held_record();
-        let action = match self.rng.u8(..4) {
-            0 | 1 => HeldAction::Retry,
-            2 => HeldAction::GiveUpFirst(id, reason()),
-            _ => HeldAction::GiveUpMany(self.rng.u64(..4), reason()),
-        };
-        Request::ManageHeld(ManageHeld { of: self.group_ref(), key, action })
-    }
-
-    fn move_held(&mut self) -> Request {
-        let mut of = self.group_ref();
-        let neighbour = ShardRef { key: neighbour_key(), ..of.shard.clone() };
-        let spec = ShardSpec {
-            shard: ShardRef { key: neighbour_key(), ..self.spec.shard.clone() },
-            ..self.spec.clone()
-        };
-        let shards = [of.shard.clone(), neighbour];
-        let source = usize::from(self.one_in(3));
-        of.shard = shards[source].clone();
-        let request = MoveHeld {
-            of,
-            shard: ShardIndex(source as u32),
-            version: Version(self.tick().saturating_sub(self.rng.u64(..2) * self.rng.u64(..3))),
-            generation: self.spec.generation,
-            targets: (0..[0, 1, 1, 2, 3, 3][self.rng.usize(..6)])
-                .map(|_| shards[self.rng.usize(..2)].clone())
-                .collect(),
-        };
-        Request::MoveHeld(spec, request, self.one_in(3))
     }
 
     fn append(&mut self) -> Request {
@@ -454,88 +366,5 @@ impl Requests {
             records: (0..count).map(|n| self.record(n)).collect(),
             min_replicas: MinReplicas::fixed(0),
         })
-    }
-
-    /// Half the syncs name only the groups that they change.
-    fn sync_or_delta(&mut self) -> Request {
-        let old = self.spec.clone();
-        let mut request = self.sync();
-        if let Request::Sync(spec) = &mut request
-            && self.one_in(2)
-        {
-            let names = old.groups.iter().map(|group| group.name.clone());
-            let removed = names.filter(|name| spec.groups.iter().all(|it| it.name != *name)).collect();
-            spec.groups.retain(|group| !old.groups.contains(group));
-            spec.delta = Some(Delta { base: old.version, after: self.id(), removed });
-        }
-        request
-    }
-
-    fn sync(&mut self) -> Request {
-        let (now, name, id) = (self.tick(), self.name(), self.id());
-        let raised = (self.by_key && self.one_in(2)).then(|| self.raised_ranges());
-        let (spec, rng) = (&mut self.spec, &mut self.rng);
-        spec.fresh = self.past.is_empty();
-        if rng.u8(..10) > 0 {
-            spec.version = Version(now);
-        }
-        if self.changes_format && rng.u8(..if spec.format == StreamFormat::Packed { 10 } else { 3 }) == 0 {
-            (spec.format, spec.layout) = match spec.format {
-                StreamFormat::Plain => (StreamFormat::Packed, GuardLayout::V2),
-                // A coordinator that was restored from a backup has forgotten the layout.
-                StreamFormat::Packed if rng.u8(..4) == 0 => (StreamFormat::Plain, GuardLayout::V1),
-                StreamFormat::Packed => (StreamFormat::Plain, GuardLayout::V2),
-            };
-        }
-        match (rng.u8(..20), spec.groups.iter().position(|group| group.name == name)) {
-            (0..10, _) if spec.gate == Gate::Sealed => {
-                let cut = match self.view.as_ref().and_then(|view| view.cut) {
-                    _ if rng.u8(..10) == 0 => EntryId { ms: FUTURE_MS + now, seq: 0 },
-                    cut => cut.unwrap_or(id),
-                };
-                spec.cuts.push((spec.generation, cut));
-                spec.cuts.drain(..rng.usize(..spec.cuts.len()));
-                (spec.generation, spec.gate) = (spec.generation.next(), Gate::Open);
-            }
-            (0..4, _) => spec.gate = Gate::Sealed,
-            (4, _) => spec.gate = Gate::Closed,
-            (_, None) => {
-                let incarnation = Incarnation(now);
-                spec.groups.push(GroupSpec {
-                    name,
-                    incarnation,
-                    epoch: GrantEpoch(0),
-                    rewind: false,
-                    reset: None,
-                    slices: Vec::new(),
-                });
-            }
-            (5..10 | 16.., Some(at)) if raised.is_some() => {
-                spec.groups[at].slices = raised.unwrap_or_default()
-            }
-            (5..10, Some(at)) => {
-                (spec.groups[at].epoch, spec.groups[at].rewind) = (GrantEpoch(now), rng.bool())
-            }
-            (10..12, Some(at)) => {
-                spec.groups[at].reset =
-                    Some((Version(now), if rng.bool() { Reset::Latest } else { Reset::After(id) }));
-            }
-            (12, Some(at)) if rng.bool() => _ = spec.groups.remove(at),
-            (12, Some(at)) => spec.groups[at].incarnation = Incarnation(now),
-            (13..15, _) => {
-                spec.max_len = rng.u64(2..20);
-                spec.overflow = if rng.bool() { Overflow::PushBack } else { Overflow::DropOldest };
-            }
-            (15, _) if rng.bool() => {
-                (spec.shard.incarnation, spec.fresh) = (Incarnation(now), true);
-                // No group outlives its stream, and a group's incarnation names its dead letters.
-                spec.groups.clear();
-            }
-            (15, _) => {
-                return Request::Sync(ShardSpec { cluster: "theirs".into(), fresh: true, ..spec.clone() });
-            }
-            _ => spec.gate = Gate::Open,
-        }
-        Request::Sync(spec.clone())
     }
 }

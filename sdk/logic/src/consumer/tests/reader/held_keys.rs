@@ -1,16 +1,16 @@
-//! Ordered by key, a key that fails, waits or hangs is set aside, and the others go on.
+//! Ordered by key, a key that fails or waits is set aside, and the others go on.
 
 use rsc_protocol::http::LetterCause;
 use rsc_protocol::shard::{DeadLetterReason, HeldAction, ManageHeld, Skip};
 use rsc_protocol::{KeyHash, KeyRange};
 
-use super::rig::{Rig, key_reader, reader};
+use super::rig::{Rig, key_reader};
 use crate::consumer::tests::support::{group_ref, id, ms, record};
-use crate::consumer::{CommitStatus, GrantEnd, RetryAction};
+use crate::consumer::{GrantEnd, RetryAction};
 
 impl Rig {
     /// Handles whatever comes, but fails these records. Returns the others.
-    fn drain_failing(&mut self, failing: &[u64]) -> Vec<u64> {
+    pub(super) fn drain_failing(&mut self, failing: &[u64]) -> Vec<u64> {
         let mut handled = Vec::new();
         while let Some((ids, handle)) = self.next(1) {
             if failing.contains(&ids[0]) {
@@ -30,7 +30,7 @@ impl Rig {
         self.reader = key_reader(epoch, KeyRange::ALL, 1);
     }
 
-    fn attempt_of(&mut self, expected: u64) -> u32 {
+    pub(super) fn attempt_of(&mut self, expected: u64) -> u32 {
         let mut seen = None;
         let take = |_| {
             self.run();
@@ -137,42 +137,6 @@ fn a_failed_batch_holds_only_the_key_that_fails_alone() {
 }
 
 #[test]
-fn a_handler_that_hangs_keeps_its_key_and_not_the_position() {
-    let mut rig = Rig::by_key("abab", 2);
-    let hung = rig.take(1);
-    assert_eq!(rig.drain(), [2, 4]);
-    for millis in [5000, 50, 50] {
-        rig.wait(millis);
-    }
-    assert_eq!((rig.shard.position(), rig.shard.held(), rig.drain()), (id(4), vec![1, 3], vec![]));
-    assert!(rig.reader.progress(rig.now).load.unwrap().is_pinned);
-
-    let index = hung.index();
-    rig.reader.ack(rig.now, hung);
-    assert_eq!(rig.reader.commit_status(index), CommitStatus::Pending);
-    assert_eq!(rig.drain(), [3]);
-    assert_eq!(rig.reader.commit_status(index), CommitStatus::Committed);
-}
-
-#[test]
-fn a_skipped_record_behind_one_that_hangs_neither_keeps_the_position_nor_is_set_aside() {
-    let mut rig = Rig::by_key("aaab", 2);
-    let hung = rig.take(1);
-    let reason = DeadLetterReason { cause: LetterCause::Operator, attempts: 0, error: String::new() };
-    rig.shard.model.skip(&Skip { of: group_ref(), id: id(2), reason, vacant_at: None }).unwrap();
-    rig.reader.on_notification();
-    rig.run();
-    rig.wait(20);
-    assert_eq!(rig.drain(), [4]);
-    for millis in [5000, 50, 50] {
-        rig.wait(millis);
-    }
-    assert_eq!((rig.shard.position(), rig.shard.held()), (id(4), vec![1, 3]));
-    rig.reader.ack(rig.now, hung);
-    assert_eq!(rig.drain(), [3]);
-}
-
-#[test]
 fn a_short_outage_sets_nothing_aside_and_a_long_one_does() {
     let keys = String::from_iter('a'..='t');
     for (outage, held) in [(4000, 0), (6000, 40)] {
@@ -229,19 +193,6 @@ fn a_record_of_a_batch_whose_letter_finds_no_room_holds_up_only_its_key() {
 }
 
 #[test]
-fn a_held_record_whose_retry_hangs_is_reported_as_stuck() {
-    let mut rig = Rig::by_key("ab", 2);
-    rig.drain_failing(&[1]);
-    rig.wait(50);
-    rig.wait(100);
-    let _hung = rig.take(1);
-    assert_eq!((rig.shard.position(), rig.reader.progress(rig.now).stuck), (id(2), None));
-    rig.wait(5000);
-    let stuck = rig.reader.progress(rig.now).stuck.unwrap();
-    assert_eq!((stuck.record_id, stuck.attempts, stuck.for_ms, stuck.error), (id(1), 2, 5000, None));
-}
-
-#[test]
 fn an_operator_ends_a_delay_and_gives_up_a_record() {
     let mut rig = Rig::by_key("aab", 1);
     for _ in 0..2 {
@@ -275,52 +226,6 @@ fn a_rollback_that_loses_held_records_is_not_committed_over() {
     rig.wait(100);
     assert_eq!(rig.shard.position(), id(0));
     assert_eq!(rig.drain(), [1, 2]);
-}
-
-#[test]
-fn a_redriven_record_comes_after_its_keys_earlier_ones_in_either_order() {
-    for mut rig in [Rig::new("aba", 1), Rig::new("aba", 4), Rig::by_key("aba", 1)] {
-        let redriven = rig.shard.redrive(9, "a");
-        assert_eq!(rig.drain(), [1, 2, 3, redriven.ms]);
-        assert!(rig.shard.held().is_empty());
-    }
-}
-
-#[test]
-fn a_redriven_records_sequence_lies_between_its_neighbours_also_if_a_failure_lets_it_go_first() {
-    for failing in [None, Some(1), Some(3)] {
-        let mut rig = Rig::by_key("aaaa", 1);
-        let redriven = [9, 10].map(|now| rig.shard.redrive(now, "a"));
-        let (mut sequences, mut to_fail) = (Vec::new(), failing);
-        for _ in 0..20 {
-            while let Some((ids, handle)) = rig.next(1) {
-                if to_fail.take_if(|failing| *failing == ids[0]).is_some() {
-                    rig.reader.fail_with(rig.now, handle, "down");
-                } else {
-                    sequences.extend(rig.reader.sequences(&handle));
-                    rig.reader.ack(rig.now, handle);
-                }
-            }
-            rig.wait(100);
-        }
-        assert_eq!(sequences.len(), 4 + redriven.len());
-        assert!(sequences.is_sorted_by(|a, b| a < b), "{failing:?} failed: {sequences:#?}");
-    }
-}
-
-#[test]
-fn a_redriven_records_sequence_is_above_one_that_was_handled_and_trimmed_before_its_commit() {
-    let mut rig = Rig::new("a", 1);
-    let handle = rig.take(1);
-    let handled = rig.reader.sequences(&handle).next().unwrap();
-    rig.reader.ack(rig.now, handle);
-    let redriven = rig.shard.redrive(9, "a");
-    // A record of the next generation pushes it out, so the reader finds nothing after its position.
-    rig.shard.publish(id(1));
-    rig.shard.overflow(1);
-    rig.reader = reader(6, 1);
-    let handle = rig.take(redriven.ms);
-    assert!(rig.reader.sequences(&handle).next().unwrap() > handled);
 }
 
 #[test]
@@ -386,60 +291,6 @@ fn a_skip_does_not_end_the_delay_of_another_record() {
     assert_eq!(rig.drain(), [] as [u64; 0]);
     rig.wait(5000);
     assert_eq!(rig.drain(), [1]);
-}
-
-#[test]
-fn a_handler_that_hangs_through_a_rollback_costs_the_grant_and_not_every_key() {
-    let mut rig = Rig::by_key("a", 2);
-    let (_hung, replica) = (rig.take(1), rig.shard.clone());
-    rig.append("b");
-    rig.reader.on_notification();
-    rig.handle(2);
-    rig.fail_over_to(replica);
-    rig.reader.on_notification();
-    rig.run();
-    rig.wait(20);
-    assert_eq!((rig.drain(), rig.reader.end()), (vec![], None));
-    rig.wait(5000);
-    assert_eq!(rig.reader.end(), Some(GrantEnd::Lost));
-}
-
-#[test]
-fn a_suspect_that_waits_for_its_trial_is_not_taken_for_hung() {
-    let mut rig = Rig::by_key("a", 2);
-    rig.reader = key_reader(5, KeyRange::ALL, 2).with_attempt_limit(3);
-    let _in_progress = rig.take(1);
-    rig.reader = key_reader(6, KeyRange::ALL, 2).with_attempt_limit(3);
-    // Another slice has the isolation lock all this time.
-    for millis in [0, 0, 0, 5000, 50, 50] {
-        rig.now += ms(millis);
-        while let Some(action) = rig.reader.poll_retry_action(rig.now) {
-            if action != RetryAction::LockIsolation {
-                rig.shard.act(rig.now, &action).deliver(&mut rig.reader, rig.now);
-            }
-        }
-        if let Some(request) = rig.reader.poll_request(rig.now) {
-            rig.shard.run(rig.now, &request).deliver(&mut rig.reader, rig.now);
-        }
-    }
-    assert_eq!(rig.shard.held(), [] as [u64; 0]);
-    rig.reader.on_isolation_locked();
-    assert_eq!(rig.drain(), [1]);
-}
-
-#[test]
-fn a_suspect_that_hangs_stops_holding_up_other_keys() {
-    let mut rig = Rig::by_key("ab", 2);
-    rig.reader = key_reader(5, KeyRange::ALL, 2).with_attempt_limit(5);
-    let _crashed = rig.take(1);
-    rig.reader = key_reader(6, KeyRange::ALL, 2).with_attempt_limit(5);
-    let hung = rig.take(1);
-    assert!(rig.next(1).is_none());
-    rig.wait(5000);
-    rig.handle(2);
-    rig.reader.fail(rig.now, hung);
-    rig.wait(400);
-    assert_eq!(rig.attempt_of(1), 2);
 }
 
 #[test]
