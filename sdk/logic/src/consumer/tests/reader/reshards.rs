@@ -40,7 +40,9 @@ fn records_before_the_cut_that_come_back_with_an_old_primary_are_read() {
 fn records_of_a_generation_that_the_group_has_finished_are_committed_and_not_handled() {
     let reader = reader_of(Grant { read_through: id(2), ..grant(5) }, 1);
     let mut rig = Rig { reader, ..Rig::new("abc", 1) };
-    assert_eq!((rig.drain(), rig.shard.position()), (vec![3], id(3)));
+    assert_eq!(rig.drain(), [3]);
+    rig.wait(100);
+    assert_eq!(rig.shard.position(), id(3));
 }
 
 #[test]
