@@ -119,6 +119,8 @@ pub(crate) const SLICE_RECORDS: usize = 128;
 pub(crate) const SLICE_SPAN: u64 = 2048;
 /// A fetch asks for at most this many times the largest answer so far, because sizes are unknown until read.
 pub(crate) const FETCH_GROWTH: usize = 8;
+/// A script takes longer to copy two entries of this size than a round trip takes, so they are fetched two at a time instead.
+pub(crate) const LARGE_ENTRY_BYTES: usize = 64 << 10;
 /// The poll interval after a poll found entries that no notification had announced.
 pub(crate) const MIN_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// The longest poll interval right after an entry.

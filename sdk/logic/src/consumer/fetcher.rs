@@ -8,15 +8,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rsc_protocol::limits::FETCH_BYTES;
-use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, Notification, SizeHint};
+use rsc_protocol::shard::{Claimed, DamagedBatch, Fetch, Fetched, Grant, Notification, ReadPlan, SizeHint};
 use rsc_protocol::{Entry, EntryId, GroupOrder, KeyHash, KeyRange};
 
 use super::checksums::Checksums;
 use super::unconfirmed::{Mismatch, Unconfirmed};
 use super::window::{Prefix, Window, buffered_size};
 use crate::limits::{
-    FETCH_BATCHES, FETCH_GROWTH, KEY_WINDOW_PLACES, READ_AHEAD_BYTES, SLICE_RECORDS, SLICE_SPAN,
-    UNCONFIRMED_RECORDS, WINDOW_RECORDS,
+    FETCH_BATCHES, FETCH_GROWTH, KEY_WINDOW_PLACES, LARGE_ENTRY_BYTES, READ_AHEAD_BYTES, SLICE_RECORDS,
+    SLICE_SPAN, UNCONFIRMED_RECORDS, WINDOW_RECORDS,
 };
 
 #[derive(Debug)]
@@ -210,7 +210,21 @@ impl Fetcher {
         let wanted = fitting.min(most).clamp(1, self.fetch_size());
         let count = if reads_on && self.has_room(window) { wanted } else { wanted.min(self.unconfirmed()) };
         let Self { cursor: after, orphans_through, batch_records, size_hint, caught_up, .. } = *self;
-        Fetch { grant: grant.clone(), after, orphans_through, count, batch_records, size_hint, caught_up }
+        let mut fetch = Fetch {
+            grant: grant.clone(),
+            after,
+            orphans_through,
+            count,
+            batch_records,
+            size_hint,
+            caught_up,
+        };
+        if matches!(fetch.plan(), ReadPlan::Stepwise(_))
+            && self.record_size * batch_records >= LARGE_ENTRY_BYTES
+        {
+            fetch.count = ReadPlan::FEW * batch_records;
+        }
+        fetch
     }
 
     /// A fetch of `count` entries got no answer, so ask for fewer. They may be too large to arrive in time,

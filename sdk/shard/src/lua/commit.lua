@@ -19,6 +19,20 @@ if slices then
   end
 end
 
+-- Whether an entry holds `through`. Finding it copies it, so the ids of a large batch are kept for the next commits in it.
+local function has_entry(shard)
+  local field, stamp = 'note:commit ' .. name .. ' ' .. first_point, memo_stamp(shard)
+  local memo = words(shard.has_batches and call('HGET', guard, field))
+  if memo[1] == stamp and not before(through, memo[2]) and not before(memo[3], through) then
+    return true
+  end
+  local entry = entry_holding(through)
+  if entry and entry[1] ~= through and size_of({ entry }) > LARGE_BYTES then
+    cache(field, table.concat({ stamp, through, entry[1], digits(now_ms()) }, ' '))
+  end
+  return entry ~= nil
+end
+
 -- False if Redis was rolled back behind `through`. Committing it could skip entries added since.
 local function ever_held(shard)
   if through == shard.newest or through == shard.first then
@@ -28,7 +42,7 @@ local function ever_held(shard)
   elseif not shard.first or before(through, shard.first) then
     return shard.removed > 0
   end
-  return not before(shard.deleted, through) or entry_holding(through) ~= nil
+  return not before(shard.deleted, through) or has_entry(shard)
 end
 
 -- The true count at `through`, in the cases where the reader's may be wrong and counting is cheap. Below the first

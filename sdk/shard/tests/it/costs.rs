@@ -126,6 +126,28 @@ async fn small_records_behind_a_large_one_flow_without_copying_it() {
 }
 
 #[tokio::test]
+async fn only_the_first_commit_inside_a_large_batch_copies_it() {
+    let (_server, mut shard) = start().await;
+    shard.sync(|spec| (spec.format, spec.layout) = (StreamFormat::Packed, GuardLayout::V2)).await;
+    let grant = shard.claim_epoch(30).await;
+    let small = shard.add(10, true).await;
+    shard.commit(&grant, small, 1).await.unwrap();
+    let random = |_| Record::new(Vec::from_iter((0..LARGE / 4).map(|_| fastrand::u8(..))));
+    let (producer, records) = (ProducerId(2), Vec::from_iter((0..4).map(random)).into());
+    let Appended::Stored { first } = shard.send(&Append { producer, records, ..shard.batch(1, 0) }).await
+    else {
+        panic!("not stored")
+    };
+    shard.add(10, true).await;
+    for offset in 0..4 {
+        let commit = async { shard.commit(&grant, first.plus(offset), offset + 2).await.unwrap() };
+        assert_eq!(shard.copies_an_entry(commit).await, offset == 0);
+    }
+    shard.run("XADD KEY 9999999999999-0 payload later").await;
+    assert_eq!(shard.commit(&grant, EntryId { ms: 9999999999998, seq: 0 }, 7).await, Err(Denied::Unclaimed));
+}
+
+#[tokio::test]
 async fn what_is_cached_about_large_records_stays_true_whoever_changes_the_shard() {
     let (_server, shard) = start().await;
     let (mut random, mut ids) = (fastrand::Rng::with_seed(7), vec![EntryId::ZERO]);

@@ -1,11 +1,12 @@
 //! The bounds on what a reader buffers.
 
 use rsc_protocol::Record;
+use rsc_protocol::shard::ReadPlan;
 
 use super::rig::Rig;
 use crate::consumer::tests::support::{Reply, ms};
 use crate::consumer::{Request, RequestError};
-use crate::limits::{READ_AHEAD_BYTES, WINDOW_RECORDS};
+use crate::limits::{LARGE_ENTRY_BYTES, READ_AHEAD_BYTES, WINDOW_RECORDS};
 
 #[test]
 fn one_stuck_record_bounds_how_far_the_others_get() {
@@ -27,6 +28,17 @@ fn large_records_are_fetched_no_faster_than_the_shard_s_share_of_memory_allows()
             .map(|request| if let Request::Fetch(fetch) = request { fetch.count } else { 0 });
         assert!((1..=most).contains(&asked.sum()));
         assert_eq!(rig.drain().len(), 200);
+    }
+}
+
+#[test]
+fn a_backlog_with_no_size_hint_passes_through_a_script_only_if_its_entries_are_small() {
+    for (bytes, is_scripted) in [(LARGE_ENTRY_BYTES / 2, true), (LARGE_ENTRY_BYTES, false)] {
+        let mut rig = Rig::new("", 1);
+        (0..50).for_each(|_| rig.shard.append(Record::new(vec![0; bytes])));
+        let uses_script =
+            |it: &Request| matches!(it, Request::Fetch(it) if matches!(it.plan(), ReadPlan::Stepwise(_)));
+        assert_eq!((rig.run().iter().any(uses_script), rig.drain().len()), (is_scripted, 50));
     }
 }
 
