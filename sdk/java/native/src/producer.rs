@@ -8,7 +8,7 @@ use jni::objects::JByteArray;
 use rsc::Receipt;
 use rsc_bindings::{Call, Completion, Completions, Error, Kind, NamedProducer, Result};
 
-use crate::boundary::{array, json};
+use crate::boundary::{array, json, record};
 use crate::{call, direct, frame, handles};
 
 pub(crate) struct Producer {
@@ -37,6 +37,10 @@ direct_natives! {
 }
 
 natives! {
+    fn is_valid(env, frame: JByteArray<'a>) -> bool {
+        Ok(record(env, &frame)?.validate().is_ok())
+    }
+
     fn flush(_, producer: i64, number: i32, closes: bool) {
         let Producer { sdk, completions } = &*handles::get(producer)?;
         let (flushed, completions) = (if closes { sdk.close() } else { sdk.flush() }, completions.clone());

@@ -22,7 +22,6 @@ import rsc.admin.GroupShards;
 import rsc.admin.Health;
 import rsc.admin.HeldKey;
 import rsc.admin.HeldKeyResult;
-import rsc.admin.OpenedDeadLetter;
 import rsc.admin.Position;
 import rsc.admin.SeekEstimate;
 import rsc.admin.StreamDescription;

@@ -95,7 +95,7 @@ public sealed class Message extends RecordView permits Delivery {
      */
     public final void emit(String stream, ProducerRecord record) {
         Tracer tracer = source.tracer();
-        ProducerRecord output = tracer == null ? record : tracer.create(stream, record, this);
+        ProducerRecord output = tracer == null ? record : record.tracedAs(tracer.create(stream, record, this));
         Native.emit(source.owner(), call, index, stream.getBytes(UTF_8), output.frame);
     }
 

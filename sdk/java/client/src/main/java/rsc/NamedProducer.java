@@ -32,7 +32,8 @@ public final class NamedProducer implements AutoCloseable {
         if (isClosed) {
             throw new ClosedException("the producer is closed");
         }
-        ProducerRecord traced = client.tracer == null ? record : client.tracer.create(stream, record, null);
+        Tracer tracer = client.tracer;
+        ProducerRecord traced = tracer == null ? record : record.tracedAs(tracer.create(stream, record, null));
         long full = Native.sendNumbered(handle, number, traced.frame);
         if (full != 0) {
             Calls.await(full);

@@ -47,6 +47,9 @@ final class Native {
     /** Returns 0, or a call that waits for room in the buffer. The outcome is one of the {@link #results}. */
     static native long send(long producer, int number, byte[] record);
 
+    /** Whether a producer may send this record. */
+    static native boolean isValid(byte[] record);
+
     /** Its result comes after those of the sends before it. */
     static native void flush(long producer, int number, boolean closes);
 

@@ -36,7 +36,7 @@ public final class Producer implements AutoCloseable {
      */
     public CompletableFuture<Receipt> send(ProducerRecord record) {
         Tracer.Send span = client.tracer == null ? null : client.tracer.send(stream, record);
-        byte[] frame = (span == null ? record : span.record()).frame;
+        byte[] frame = (span == null ? record : record.tracedAs(span.record())).frame;
         SendFuture future = new SendFuture(sends.completer, span);
         int number = -1;
         try {
@@ -98,7 +98,10 @@ public final class Producer implements AutoCloseable {
         return number < 0 || closes ? sends.ended : flushed;
     }
 
-    /** Leaves the failures for the application's own hook, and needs no thread that a callback may be blocking. */
+    /**
+     * Leaves the failures for the application's own hook. The first flush stores the records, and needs no thread that a
+     * callback may be blocking. The second waits for the futures, unless one of their callbacks is what exits.
+     */
     void flushAtExit() {
         try {
             Calls.finish(Native.flushCall(handle));

@@ -52,6 +52,11 @@ public final class ProducerRecord extends RecordView {
         return withField(name, value.getBytes(UTF_8));
     }
 
+    /** A tracer's copy of this record, unless that is past a limit, since traces must never make a send fail. */
+    ProducerRecord tracedAs(ProducerRecord traced) {
+        return Native.isValid(traced.frame) ? traced : this;
+    }
+
     private int fieldsAt() {
         FrameReader reader = new FrameReader(frame, 0);
         reader.skipBytes();

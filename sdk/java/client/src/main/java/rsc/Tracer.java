@@ -7,7 +7,7 @@ import org.jspecify.annotations.Nullable;
  * Connects a client to a library for traces. The Spring Boot starter has one for Micrometer.
  *
  * <p>The W3C trace context travels in the fields {@code traceparent} and {@code tracestate}, as it does from the other
- * languages.
+ * languages. A record that they would take past a size limit is sent as it was.
  */
 public interface Tracer {
     /** Runs on the sender's thread, before the record is enqueued. */

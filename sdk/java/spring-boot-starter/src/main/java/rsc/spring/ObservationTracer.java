@@ -1,7 +1,5 @@
 package rsc.spring;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.micrometer.observation.Observation;
 import io.micrometer.observation.ObservationRegistry;
 import io.micrometer.tracing.Span;
@@ -18,9 +16,6 @@ import rsc.Tracer;
 record ObservationTracer(ObservationRegistry registry) implements Tracer {
     private static final String SHARD = "messaging.destination.partition.id";
     private static final String ID = "messaging.message.id";
-    // See docs/guarantees.md#size-limits.
-    private static final int MAX_FIELDS = 1024;
-    private static final int MAX_RECORD_BYTES = 8 << 20;
 
     @Override
     public Send send(String stream, ProducerRecord record) {
@@ -100,22 +95,12 @@ record ObservationTracer(ObservationRegistry registry) implements Tracer {
                 : new RecordContext(Span.Kind.CLIENT, input, List.of(record));
     }
 
-    /** Leaves alone a record that the fields would take past a limit, so that traces never make a send fail. */
     private static ProducerRecord stamp(ProducerRecord record, RecordContext context) {
         ProducerRecord stamped = record;
         for (Map.Entry<String, String> field : context.fields.entrySet()) {
             stamped = stamped.withField(field.getKey(), field.getValue());
         }
-        return context.fields.isEmpty() || fits(stamped) ? stamped : record;
-    }
-
-    private static boolean fits(ProducerRecord record) {
-        Map<String, byte[]> fields = record.fields();
-        byte[] key = record.keyBytes();
-        long bytes = fields.entrySet().stream()
-                .mapToLong(field -> field.getKey().getBytes(UTF_8).length + field.getValue().length)
-                .sum();
-        return fields.size() <= MAX_FIELDS && bytes + (key == null ? 0 : key.length) <= MAX_RECORD_BYTES;
+        return stamped;
     }
 
     private static void fail(Observation observation, String type, Throwable error) {

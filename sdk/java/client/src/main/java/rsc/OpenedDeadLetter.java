@@ -1,6 +1,6 @@
-package rsc.admin;
+package rsc;
 
-import rsc.ProducerRecord;
+import rsc.admin.DeadLetter;
 
 /**
  * A dead letter with its record.
