@@ -13,7 +13,7 @@ JAVA_NEEDS := javac=default-jdk-headless mvn=maven
 LINT_NEEDS := shellcheck=shellcheck $(JAVA_NEEDS)
 
 .PHONY: release test-release debug-wheels debug-jars test-java java-suites java-sample java-scenarios format-java
-.PHONY: campaign wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers sim planted lint redis compiler
+.PHONY: campaign wheels test-python setup fixtures openapi demo test test-api test-compose test-console test-docker test-helm test-servers test-upgrade sim planted lint redis compiler
 
 ## Starts a cluster and Redis, shows the promises under faults and checks them.
 demo: redis
@@ -163,6 +163,13 @@ test-helm: redis
 	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $$(tools/setup/python helm)/python -B -m pytest -q -rs -p no:cacheprovider --tb=short \
 		-o pythonpath=$(CURDIR)/tools/compose tools/helm
 
+## Builds the last release from git's history, once, and upgrades a cluster of it under load. ONLY picks tests by name.
+test-upgrade: redis
+	@tools/setup/need openssl=openssl git=git setpriv=util-linux
+	PYTHONPATH=tools/compose $$(tools/setup/python)/python -B tools/upgrade/releases.py
+	$$(tools/setup/python)/python -B -m pytest -q -rP -p no:cacheprovider --tb=short \
+		-o pythonpath=$(CURDIR)/tools/compose -k '$(ONLY)' tools/upgrade
+
 ## Builds the images from the programs that `test` has built, and runs and breaks the Compose stack.
 ## Without a Docker engine it says that it skipped.
 test-docker:
@@ -178,6 +185,7 @@ lint: compiler
 	tools/setup/need $(LINT_NEEDS)
 	@{ cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 	cargo fmt --all --check
+	rustfmt --edition 2024 --check tools/upgrade/client.rs
 	cargo clippy --locked --workspace --all-targets --features rsc-python/extension,rsc-java/jni -- -D warnings
 	$$(tools/setup/python)/python -B tools/layers
 	@set -e; tofu=$$(tools/setup/tofu); [ -z "$$tofu" ] || \
