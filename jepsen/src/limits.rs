@@ -33,6 +33,8 @@ pub(crate) const PROGRESS_TICKS: usize = 25;
 pub(crate) const IN_FLIGHT_TICKS: usize = 5;
 /// A gap between ticks in which a healthy member may have been taken for dead.
 pub(crate) const STALL: Duration = ms(900);
+/// How far Redis's clock may be from the monotonic one, over a deadline or a TTL.
+pub(crate) const CLOCK_SLACK: Duration = ms(20);
 /// The longest wait for anything. A run that reaches it proves nothing.
 pub(crate) const LONGEST_WAIT: Duration = ms(300_000);
 /// The polling interval.
@@ -50,6 +52,11 @@ pub(crate) const MIN_RECORDS: usize = 200;
 pub(crate) const MIN_CHANGES: usize = 20;
 pub(crate) const MIN_READS: usize = 20;
 pub(crate) const MIN_EVENTS: usize = 50;
+/// Of the toolkit's requests, for each way to ask.
+pub(crate) const MIN_ANSWERED: usize = 10;
+/// In each cache: values that came from another call, and loads.
+pub(crate) const MIN_HITS: usize = 10;
+pub(crate) const MIN_LOADS: usize = 5;
 pub(crate) const MIN_APPENDS: usize = 50;
 pub(crate) const MIN_FEED_RESHARDS: u64 = 2;
 pub(crate) const MIN_LINES: usize = 100;
@@ -163,6 +170,23 @@ pub(crate) const PEER_GAP_MS: RangeInclusive<u64> = 0..=300;
 pub(crate) const PEER_KEYS: u32 = 6;
 /// Bytes of history that hold about eight events.
 pub(crate) const PEER_HISTORY: usize = 2_000;
+/// The timeout of the requests that do not have the short one. Many faults outlast it.
+pub(crate) const REQUEST_TIMEOUT: Duration = ms(2_500);
+/// The pause between two requests of one kind from one peer, in milliseconds.
+pub(crate) const REQUEST_GAP_MS: RangeInclusive<u64> = 0..=500;
+/// Few enough requests at once that some wait for a responder.
+pub(crate) const RESPONDER_CONCURRENCY: usize = 2;
+/// How long a responder's handler or a cache's loader takes, in milliseconds, and how often it fails.
+pub(crate) const PEER_WORK_MS: RangeInclusive<u64> = 0..=200;
+pub(crate) const PEER_FAILS_ONE_IN: u32 = 5;
+/// The keys of a cache: so few that loads, writes and reads meet.
+pub(crate) const CACHE_KEYS: u32 = 3;
+/// A TTL that outlasts any fault, so that a stale value stays to be seen, and one that ends before most next writes.
+pub(crate) const LONG_TTL: Duration = ms(60_000);
+pub(crate) const SHORT_TTL: Duration = ms(50);
+/// The TTL in the cache that nobody writes, after which each key is loaded again.
+pub(crate) const RELOAD_TTL: Duration = ms(600);
+pub(crate) const NEAR_BYTES: usize = 1 << 20;
 /// Entries in one read of a shard's contents.
 pub(crate) const PAGE: usize = 500;
 /// Shards whose entries are read at once.

@@ -139,6 +139,7 @@ impl Options {
                 }
                 Need::Keys if !runs("keys") => Some("the workload keys"),
                 Need::Pipeline if !runs("pipeline") => Some("the workload pipeline"),
+                Need::Toolkit if !runs("toolkit") => Some("the workload toolkit"),
                 Need::EventStore if !runs("event-store") => Some("the workload event-store"),
                 _ => None,
             });

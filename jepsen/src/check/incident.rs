@@ -42,7 +42,7 @@ impl Index {
                 && record.first_done(group).is_none_or(|done| done.at > at)
         };
         let mut shards = incident.scope.shards.iter().chain(&incident.scope.new_shards);
-        *by_key && shards.any(|shard| shard.0 == *stream) && entered.values().skip(1).any(crossed)
+        *by_key && entered.values().skip(1).any(crossed) && shards.any(|shard| shard.0 == *stream)
     }
 
     fn erasures_of(&self, id: RecordId) -> impl Iterator<Item = (&Incident, &Record)> {

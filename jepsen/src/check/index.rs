@@ -190,6 +190,8 @@ impl Index {
             | Kind::Store(_)
             | Kind::Pipeline(_)
             | Kind::Peer { .. }
+            | Kind::Request(_)
+            | Kind::Cache(..)
             | Kind::Autoscaled { .. }
             | Kind::Balanced { .. }
             | Kind::Aborted { .. } => {}
@@ -324,6 +326,11 @@ impl Index {
         let views = self.settle_waits.iter().rev().filter(|(_, when, _)| when.at <= at);
         let mut seen = views.flat_map(|(.., view)| &view.groups);
         seen.find(|it| self.group_id(&it.stream, &it.name) == Some(group)).map(|it| it.owners.len())
+    }
+
+    /// Whether a loss of data or a switchover was under way at some time from `began` to `ended`.
+    pub(super) fn meets_incident(&self, began: Time, ended: Time) -> bool {
+        self.incidents.iter().any(|it| began < it.end() && ended >= it.scope.since)
     }
 
     pub(crate) fn ticks_within(&self, span: Range<Time>) -> &[Time] {

@@ -8,6 +8,7 @@ mod balance;
 mod batches;
 #[cfg(test)]
 pub(crate) mod builder;
+pub(crate) mod caches;
 pub(crate) mod convergence;
 pub(crate) mod data_plane_independence;
 pub(crate) mod durable_metadata;
@@ -28,6 +29,7 @@ pub(crate) mod quiet_failover;
 pub(crate) mod quiet_handover;
 mod replicas;
 pub(crate) mod reported_loss;
+pub(crate) mod requests;
 mod safe_switchover;
 mod slices;
 mod stored_once;
@@ -42,7 +44,7 @@ pub(crate) use self::slices::Slices;
 use crate::history::{History, Kind};
 use crate::limits::{ATTEMPTS, MIN_RECORDS};
 
-const PROMISES: [(&str, Checker); 20] = [
+const PROMISES: [(&str, Checker); 22] = [
     ("no-loss", no_loss::check),
     ("stored-once", stored_once::check),
     ("key-order", key_order::check),
@@ -61,6 +63,8 @@ const PROMISES: [(&str, Checker); 20] = [
     ("reported-loss", reported_loss::check),
     ("event-order", event_order::check),
     ("replicas", replicas::check),
+    ("requests", requests::check),
+    ("caches", caches::check),
     ("linearizable-appends", event_store::appends),
     ("gapless-projections", event_store::projections),
 ];

@@ -111,14 +111,10 @@ fn takeovers(index: &Index) -> HashMap<(GroupId, Grant), EventRef> {
 /// For each key, the deliveries that had a higher token than all before them, in order.
 fn highest_tokens(index: &Index) -> HashMap<(GroupId, KeyHash), Vec<&Delivery>> {
     let mut keys = HashMap::<_, Vec<&Delivery>>::new();
-    for (id, record, hash) in index.records.iter().filter_map(|(id, it)| Some((*id, it, it.hash?))) {
-        // A group that may have held keys at a reshard repeats what Redis brings back from before it, in the old shard.
-        let counts = |it: &&Delivery| !(index.groups[it.group].by_key && index.was_exposed(id));
-        record
-            .deliveries
-            .iter()
-            .filter(counts)
-            .for_each(|it| keys.entry((it.group, hash)).or_default().push(it));
+    // What Redis brings back from before a reshard comes from its old shard. The key's token rises only after those repeats.
+    let records = index.records.iter().filter(|(id, _)| !index.was_exposed(**id));
+    for (record, hash) in records.filter_map(|(_, it)| Some((it, it.hash?))) {
+        record.deliveries.iter().for_each(|it| keys.entry((it.group, hash)).or_default().push(it));
     }
     for deliveries in keys.values_mut() {
         deliveries.sort_by_key(|it| it.began);

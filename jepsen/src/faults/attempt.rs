@@ -34,6 +34,7 @@ pub(super) enum TargetKind {
     Producers,
     Consumer,
     Appender,
+    Peer,
     /// The named producer, and a member of a stage.
     Pipeline,
 }
@@ -70,6 +71,7 @@ impl<'w> Attempt<'w> {
             TargetKind::Follower => self.nodes()[1..].to_vec(),
             TargetKind::Producer => self.world.clients(is_producer),
             TargetKind::Appender => self.world.clients(|role| matches!(role, Role::EventStore { .. })),
+            TargetKind::Peer => self.world.clients(|role| matches!(role, Role::Peer { .. })),
             TargetKind::Consumer => self.world.clients(|role| matches!(role, Role::Consumer { .. })),
         };
         Ok(vec![self.one_of(candidates)?])

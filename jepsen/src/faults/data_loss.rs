@@ -14,7 +14,7 @@ use super::kill::kill_all;
 use super::reshard;
 use crate::history::{LossScope, Role, Time, now};
 use crate::limits::{CHECKPOINT_WITHIN, FLOW_TICKS, LEADER_CHECK_INTERVAL, MID_RESHARD_MS};
-use crate::world::{LiveHistory, Target};
+use crate::world::{LiveHistory, Target, info};
 
 faults! {
     /// empties a Redis primary
@@ -136,8 +136,16 @@ async fn rollback(mut attempt: Attempt<'_>, beside: With) -> Result<String> {
 /// The primary's replicas copy the old state from it once it is back.
 async fn old_dump(mut attempt: Attempt<'_>, beside: With) -> Result<String> {
     let (world, (primary, scope)) = (attempt.world, prepare(&mut attempt, beside).await?);
-    let (_, directory): (String, String) =
-        world.redis.nodes()[primary].call(&["CONFIG", "GET", "dir"]).await?;
+    let node = &world.redis.nodes()[primary];
+    let (_, directory): (String, String) = node.call(&["CONFIG", "GET", "dir"]).await?;
+    // In a heavy run Redis rewrites these files now and then. The restart lets it do so again.
+    node.call::<()>(&["CONFIG", "SET", "auto-aof-rewrite-percentage", "0"]).await?;
+    attempt
+        .prove(async || {
+            let is_rewriting = info(node, "aof_rewrite_in_progress").await?.as_deref() != Some("0");
+            (!is_rewriting).then_some(()).context("it is rewriting its files")
+        })
+        .await?;
     let files = PathBuf::from(directory).join("appendonlydir");
     let copy = world.scratch(&format!("dump-{}", attempt.number));
     copy_tree(&files, &copy)?;

@@ -57,6 +57,8 @@ pub(crate) enum Need {
     Keys,
     /// The workload `pipeline`.
     Pipeline,
+    /// The workload `toolkit`.
+    Toolkit,
     /// The workload `event-store`.
     EventStore,
 }

@@ -17,6 +17,8 @@ faults! {
     "freeze-producer": Mixed, needs [Records] => |attempt| freeze(attempt, TargetKind::Producer);
     /// stops a consumer
     "freeze-consumer": Mixed, needs [Records] => |attempt| freeze(attempt, TargetKind::Consumer);
+    /// stops a client of the toolkit
+    "freeze-peer": Mixed, needs [Toolkit] => |attempt| freeze(attempt, TargetKind::Peer);
 }
 
 pub(super) async fn freeze(mut attempt: Attempt<'_>, kind: TargetKind) -> Result<String> {

@@ -19,6 +19,8 @@ faults! {
     "kill-consumer": Mixed, needs [Records] => |attempt| kill(attempt, TargetKind::Consumer);
     /// kills a client of the event store, with its relay and its share of a projection
     "kill-appender": Mixed, needs [EventStore] => |attempt| kill(attempt, TargetKind::Appender);
+    /// kills a client of the toolkit, with the requests and the loads that it is working on
+    "kill-peer": Mixed, needs [Toolkit] => |attempt| kill(attempt, TargetKind::Peer);
     /// kills the named producer and a member of a stage
     "kill-pipeline": Mixed, needs [Pipeline] => |attempt| kill(attempt, TargetKind::Pipeline);
 }

@@ -98,6 +98,8 @@ impl Event {
             Kind::Store(kind) => kind.to_string(),
             Kind::Pipeline(kind) => kind.to_string(),
             Kind::Peer { dataset, did } => format!("at site {dataset}, {did}"),
+            Kind::Request(op) => op.to_string(),
+            Kind::Cache(cache, op) => format!("in the cache {cache:?}, {op}"),
             Kind::Injected { fault, .. } => format!("begins {fault}"),
             Kind::Held { proof, .. } => format!("sees the fault hold: {proof}"),
             Kind::Missed { why, .. } => format!("sees the fault miss: {why}"),

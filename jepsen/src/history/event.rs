@@ -4,10 +4,12 @@ use rsc::EntryId;
 use rsc_protocol::{KeyHash, KeyRange};
 use serde::{Deserialize, Serialize};
 
+use super::cache::{CacheName, CacheOp};
 use super::event_store::StoreOp;
 use super::ids::{Place, ProcessId, RecordId, Time};
 use super::peer::Peer;
 use super::pipeline::PipelineOp;
+use super::requests::RequestOp;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Event {
@@ -78,6 +80,8 @@ pub(crate) enum Kind {
 
     // The toolkit.
     Peer { #[serde(rename = "site")] dataset: usize, did: Peer },
+    Request(RequestOp),
+    Cache(CacheName, CacheOp),
 
     // Faults. `attempt` numbers the tries.
     #[serde(rename = "struck")]

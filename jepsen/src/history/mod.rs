@@ -2,6 +2,7 @@
 //!
 //! Verdicts and reports depend on nothing else, so a saved history can be checked again anywhere.
 
+mod cache;
 mod describe;
 mod event;
 mod event_store;
@@ -9,6 +10,7 @@ mod ids;
 mod journal;
 mod peer;
 mod pipeline;
+mod requests;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -17,12 +19,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::cache::{CacheName, CacheOp, Item, Query};
 pub(crate) use self::event::*;
 pub(crate) use self::event_store::{Expect, Outcome, StoreOp};
 pub(crate) use self::ids::{HARNESS, Place, ProcessId, RecordId, Time};
 pub(crate) use self::journal::{Journal, Tail, now};
 pub(crate) use self::peer::{Contents, Peer, Tag};
 pub(crate) use self::pipeline::{PipelineOp, line_id};
+pub(crate) use self::requests::{Answer, Asking, Heard, RequestOp};
 
 const FORMAT: u32 = 1;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::ProcessId;
 
-/// A process and its count of writes in one dataset. No two events, values or elements have the same.
+/// A process and its count of writes in one dataset, of requests, or of calls to caches. No two events, values or elements have the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Tag(pub(crate) ProcessId, pub(crate) u64);
 

@@ -1,15 +1,16 @@
-//! Peers that publish events and share structures on every Redis primary.
+//! Peers that publish events, share structures, answer each other's requests and fill caches, on every Redis primary.
 
 use anyhow::Result;
 
 use super::workload::Workload;
+use crate::check::{caches, requests};
 use crate::history::{Kind, Peer, Role};
 use crate::limits::{MIN_EVENTS, PEERS, REDIS_PRIMARIES};
 use crate::world::{LiveHistory, World};
 
 pub(super) const WORKLOAD: Workload = Workload {
     name: "toolkit",
-    about: "peers that publish events and share a map, a list and a counter on each Redis primary",
+    about: "peers that share topics, maps, lists, counters and caches, and answer each other's requests",
     has_records: false,
     start: |world| Box::pin(start(world)),
     is_enough,
@@ -33,5 +34,8 @@ fn is_enough(LiveHistory { events, index, .. }: &LiveHistory) -> bool {
             _ => {}
         }
     }
-    ready == PEERS as usize * REDIS_PRIMARIES && published >= MIN_EVENTS
+    ready == PEERS as usize * REDIS_PRIMARIES
+        && published >= MIN_EVENTS
+        && requests::has_enough_work(events, index)
+        && caches::has_enough_work(events)
 }

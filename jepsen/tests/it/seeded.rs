@@ -11,7 +11,7 @@ fn every_promise_holds_under_every_fault() {
     }
     let run = jepsen("run --seed 1 --time 0s --faults all").exits(0);
     let verdicts = run.stdout.lines().filter_map(|line| line.split_whitespace().nth(1));
-    assert_eq!(verdicts.filter(|&verdict| verdict == "held").count(), 19, "{}", run.stdout);
+    assert_eq!(verdicts.filter(|&verdict| verdict == "held").count(), 21, "{}", run.stdout);
 
     assert!(run.stderr.contains("change-format: ") && run.stdout.contains("batches seen"), "{}", run.stderr);
     for proof in ["change-order: ", "splits, and then a merge", "was held and trimmed", "a held key moved"] {

@@ -1,27 +1,21 @@
-//! A user of the toolkit, which publishes, subscribes and writes in each dataset.
+//! Publishes, subscribes and writes in one dataset.
 //!
-//! When told to leave, it stops writing and says so in a last event. Once it has seen every peer's last event, nothing
+//! When told to rest, it stops writing and says so in a last event. Once it has seen every peer's last event, nothing
 //! changes any more, and it records its copies beside what Redis has.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
-use futures_util::future::try_join_all;
-use rsc_protocol::slot_of;
 use rsc_toolkit::{Change, Error, Event, Events, List, Map, Stored, Toolkit, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
-use super::context::ClientContext;
+use super::common::{is_transient, name_at, pause, retry_transient};
+use crate::client::context::ClientContext;
 use crate::history::{Contents, Kind, Peer, Tag};
-use crate::limits::{
-    LONG_TIMEOUT_MS, PEER_GAP_MS, PEER_HISTORY, PEER_KEYS, PEERS, POLL, REDIS_PRIMARIES, SHORT_TIMEOUT_MS,
-};
-
-const SLOTS: usize = 16_384;
+use crate::limits::{PEER_GAP_MS, PEER_HISTORY, PEER_KEYS, PEERS};
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -34,39 +28,7 @@ impl Event for Note {
     const NAME: &'static str = "note";
 }
 
-pub(super) async fn run(ctx: &ClientContext, peer_id: u32) -> Result<()> {
-    // One peer gives up within most faults, so that writes end in doubt.
-    let timeout = Duration::from_millis(if peer_id == 1 { SHORT_TIMEOUT_MS } else { LONG_TIMEOUT_MS });
-    let (mut builder, urls) = (Toolkit::builder("chaos").timeout(timeout), std::env::var("RSC_REDIS")?);
-    if let Some(count) = ctx.config.min_replicas {
-        builder = builder.min_replicas(count);
-    }
-    let toolkit = retry_transient(async || builder.clone().connect(&urls).await).await?;
-    let work = async |number| Dataset::open(ctx, &toolkit, number).await?.work(peer_id).await;
-    try_join_all((0..REDIS_PRIMARIES).map(work)).await.map(drop)
-}
-
-/// A peer that has begun must finish, since the others wait for its last event.
-async fn retry_transient<T>(attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T> {
-    loop {
-        match attempt().await {
-            Err(error) if is_transient(&error) => sleep(POLL).await,
-            outcome => return Ok(outcome?),
-        }
-    }
-}
-
-fn is_transient(error: &Error) -> bool {
-    error.is_retryable() || matches!(error, Error::InDoubt(_))
-}
-
-/// A name in the range of slots that the primary with this number starts with.
-fn name_at(dataset: usize, kind: &str) -> String {
-    let is_there = |name: &String| usize::from(slot_of(name.as_bytes())) * REDIS_PRIMARIES / SLOTS == dataset;
-    (0..).map(|n: u32| format!("{kind}-{n}")).find(is_there).expect("names spread over all slots")
-}
-
-struct Dataset<'a> {
+pub(super) struct Dataset<'a> {
     ctx: &'a ClientContext,
     toolkit: &'a Toolkit,
     number: usize,
@@ -77,7 +39,7 @@ struct Dataset<'a> {
 }
 
 impl<'a> Dataset<'a> {
-    async fn open(ctx: &'a ClientContext, toolkit: &'a Toolkit, number: usize) -> Result<Self> {
+    pub(super) async fn open(ctx: &'a ClientContext, toolkit: &'a Toolkit, number: usize) -> Result<Self> {
         let name = |kind| name_at(number, kind);
         // In all datasets but one the history is short, so a subscriber that is cut off for a few seconds misses
         // events.
@@ -100,7 +62,7 @@ impl<'a> Dataset<'a> {
         Ok(())
     }
 
-    async fn work(&self, peer_id: u32) -> Result<()> {
+    pub(super) async fn work(&self, peer_id: u32, rest: &CancellationToken) -> Result<()> {
         let (mut notes, mut changes) =
             (retry_transient(async || self.topic.subscribe::<Note>().await).await?, self.map.watch());
         self.record(Peer::Ready);
@@ -122,7 +84,7 @@ impl<'a> Dataset<'a> {
             }
             Ok(())
         };
-        tokio::try_join!(self.write(peer_id), read)?;
+        tokio::try_join!(self.write(peer_id, rest), read)?;
 
         // A write of a killed process can still be on its way, so Redis must be the same before and after.
         loop {
@@ -142,10 +104,10 @@ impl<'a> Dataset<'a> {
         }
     }
 
-    async fn write(&self, peer_id: u32) -> Result<()> {
+    async fn write(&self, peer_id: u32, rest: &CancellationToken) -> Result<()> {
         for count in 1.. {
             let (tag, key) = (Tag(self.ctx.config.process, count), fastrand::u32(..PEER_KEYS));
-            let last_of = self.ctx.leave.is_cancelled().then_some(peer_id);
+            let last_of = rest.is_cancelled().then_some(peer_id);
             let outcome = match if last_of.is_some() { 0 } else { fastrand::u32(..12) } {
                 0..=4 => {
                     let steps = [
@@ -171,7 +133,7 @@ impl<'a> Dataset<'a> {
             match outcome {
                 Ok(()) if last_of.is_some() => break,
                 Err(error) if !is_transient(&error) => return Err(error.into()),
-                _ => sleep(Duration::from_millis(fastrand::u64(PEER_GAP_MS))).await,
+                _ => pause(PEER_GAP_MS).await,
             }
         }
         Ok(())
