@@ -83,6 +83,12 @@ pub(crate) const CONFLICT_BACKOFF: Backoff =
 pub(crate) const LEASE_RENEWAL: Duration = Duration::from_secs(1);
 /// Requests that are offered to one script call, which claims the first that is free.
 pub(crate) const CLAIMS: usize = 128;
+/// How long a responder leaves a request to the one whose turn it is.
+pub(crate) const TURN: Duration = Duration::from_millis(1);
+/// How long it leaves none, once it has taken a request that another did not take in its turn.
+pub(crate) const EAGER: Duration = Duration::from_millis(100);
+/// How long the requests to a name outlive their last use. It has a margin, so that no claim ends before its request.
+pub(crate) const REQUESTS_IDLE: Duration = MAX_TIMEOUT.saturating_add(Duration::from_secs(5));
 /// How long the replies to a process outlive it.
 pub(crate) const INBOX_IDLE: Duration = Duration::from_secs(60);
 /// Positions that a reader remembers, to tell which entries it has already read after Redis rolls back.

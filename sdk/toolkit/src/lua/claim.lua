@@ -1,25 +1,31 @@
 -- Claims for a responder the first of some requests that has neither expired nor been claimed by another. Returns its
 -- index from 1, or 0 for none.
 --
--- KEYS[4]: each claimed request, and the same with its owner, by deadline.
--- ARGV[6]: the responder. Then each request and its deadline.
+-- KEYS: the log's meta hash; and a sorted set of each claimed request, and the same with its owner, by deadline.
+-- ARGV: the responder, the log's idle ms, then each request and its deadline.
+--
+-- The caller waits for this, so it goes without `log.lua`.
 
-local CLAIMS = KEYS[4]
-for i = 7, #ARGV, 2 do
+local META, CLAIMS, call = KEYS[1], KEYS[2], redis.call
+local ttl, time = call('PTTL', META), call('TIME')
+if ttl == -2 then
+  -- Redis has lost the log, and perhaps another responder's claim with it.
+  return 0
+end
+local now = time[1] * 1000000 + time[2]
+for i = 3, #ARGV, 2 do
   local request, deadline = ARGV[i], ARGV[i + 1]
-  local ours = request .. ' ' .. ARGV[6]
-  if tonumber(deadline) > NOW_US then
-    local claims = redis.call('ZMSCORE', CLAIMS, request, ours)
-    if claims[2] or not claims[1] then
-      begin()
-      -- A repeat writes too, which gives `WAIT` something to wait for.
-      if claims[2] then
-        redis.call('ZREM', CLAIMS, ours)
+  if deadline + 0 > now then
+    local ours, is_taken = request .. ' ' .. ARGV[1], call('ZSCORE', CLAIMS, request)
+    -- A repeat writes too, which gives `WAIT` something to wait for.
+    if not is_taken or call('ZREM', CLAIMS, ours) == 1 then
+      call('ZADD', CLAIMS, deadline, request, deadline, ours)
+      call('ZREMRANGEBYSCORE', CLAIMS, '0', string.format('%d', now))
+      -- A log without a TTL is one that Redis must not evict, and that the toolkit deletes itself.
+      if ttl >= 0 then
+        call('PEXPIRE', CLAIMS, ARGV[2])
       end
-      redis.call('ZADD', CLAIMS, deadline, request, deadline, ours)
-      redis.call('ZREMRANGEBYSCORE', CLAIMS, 0, int(NOW_US))
-      renew()
-      return (i - 5) / 2
+      return (i - 1) / 2
     end
   end
 end

@@ -4,7 +4,7 @@
 -- ARGV[8]: 1 to trim what is before the number, if the log's incarnation is still ARGV[9].
 
 local entries, bytes, after = {}, 0, tonumber(ARGV[6])
-if log.incarnation and after and after < log.seq then
+if log.incarnation and after and after < log.seq + 0 then
   local from = int(after + 1)
   repeat
     local step = redis.call('XRANGE', STREAM, from, '+', 'COUNT', FETCH_STEP)
@@ -14,10 +14,10 @@ if log.incarnation and after and after < log.seq then
     end
   until #step < FETCH_STEP or bytes >= FETCH_BYTES
 end
-if ARGV[8] == '1' and after and after <= log.seq and ARGV[9] == log.incarnation then
+if ARGV[8] == '1' and after and after <= log.seq + 0 and ARGV[9] == log.incarnation then
   redis.call('XTRIM', STREAM, 'MINID', int(after))
 end
 if ARGV[7] == '1' then
   renew()
 end
-return { position(), int(NOW_US), bytes >= FETCH_BYTES and 1 or 0, entries }
+return { position(), NOW_US_TEXT, bytes >= FETCH_BYTES and 1 or 0, entries }

@@ -8,6 +8,8 @@
 --
 -- A `volatile-*` policy evicts any key that has a TTL. So a log that is to expire gets a TTL only under
 -- `noeviction`. Otherwise its meta hash holds the time in `expires`, and the toolkit deletes it.
+--
+-- Converting between numbers and text is a large part of a script's cost, so each value is converted at most once.
 
 local META, STREAM = KEYS[1], KEYS[2]
 local KIND, WRITER, COUNTER = ARGV[1], ARGV[2], ARGV[3]
@@ -18,6 +20,9 @@ end
 
 -- Joins strings, each after its length.
 local function pack(parts)
+  if #parts == 1 then
+    return struct.pack('>I4', #parts[1]) .. parts[1]
+  end
   local packed = {}
   for i = 1, #parts do
     packed[2 * i - 1], packed[2 * i] = struct.pack('>I4', #parts[i]), parts[i]
@@ -35,14 +40,14 @@ end
 
 local time = redis.call('TIME')
 local NOW_US = time[1] * 1000000 + time[2]
-local NOW = math.floor(NOW_US / 1000)
+local NOW, NOW_US_TEXT = math.floor(NOW_US / 1000), int(NOW_US)
 
 -- The reply's status. `timed` asks the caller to list the log for the sweeper.
 local status = 'ok'
 
 local meta =
   redis.call('HMGET', META, 'format', 'kind', 'incarnation', 'head', 'idle', 'w:' .. WRITER, 'expires', 'policy')
-if meta[1] and meta[1] ~= int(FORMAT) then
+if meta[1] and tonumber(meta[1]) ~= FORMAT then
   return { 'format', meta[1] }
 elseif meta[2] and meta[2] ~= KIND then
   return { 'kind', meta[2] }
@@ -55,20 +60,21 @@ if meta[7] and NOW > tonumber(meta[7]) and redis.call('PTTL', META) < 0 then
   end
 end
 
--- `size` is the script's own count of the bytes in KEYS[3]. Without an incarnation, there is no log.
-local log = { seq = 0, stamp = 0, trim_point = 0, bytes_since_trim = 0, size = 0, idle = tonumber(meta[5]) or 0 }
+-- `size` is the script's own count of the bytes in KEYS[3]. Without an incarnation, there is no log. `seq`, `stamp` and
+-- `trim_point` are text.
+local log = { incarnation = false, seq = '0', stamp = '0', trim_point = '0', bytes_since_trim = 0, size = 0 }
 if meta[3] then
   local seq, stamp, trim_point, bytes_since_trim, size = string.match(meta[4], '(%d+) (%d+) (%d+) (%d+) (%d+)')
   -- If the data was deleted or evicted, the log is treated as gone too. Otherwise readers would keep what Redis has
   -- lost.
   if size == '0' or redis.call('EXISTS', KEYS[3] or META) == 1 then
-    log.incarnation, log.seq, log.stamp = meta[3], tonumber(seq), tonumber(stamp)
-    log.trim_point, log.bytes_since_trim, log.size = tonumber(trim_point), tonumber(bytes_since_trim), tonumber(size)
+    log.incarnation, log.seq, log.stamp = meta[3], seq, stamp
+    log.trim_point, log.bytes_since_trim, log.size = trim_point, bytes_since_trim + 0, size + 0
   end
 end
 
 local function head()
-  return string.format('%d %d %d %d %d', log.seq, log.stamp, log.trim_point, log.bytes_since_trim, log.size)
+  return log.seq .. ' ' .. log.stamp .. ' ' .. log.trim_point .. string.format(' %d %d', log.bytes_since_trim, log.size)
 end
 
 -- Lets the writes after it pass with full memory, as they do after any deletion.
@@ -108,15 +114,16 @@ local function expire(keys, ms)
     meta[7] = false
     redis.call('HDEL', META, 'expires')
   end
+  ms = int(ms)
   for i = 1, #keys do
-    redis.call('PEXPIRE', keys[i], int(ms))
+    redis.call('PEXPIRE', keys[i], ms)
   end
 end
 
 -- Lets every declared key live for the idle time from now, if there is one.
 local function renew()
-  if log.idle > 0 then
-    expire(KEYS, log.idle)
+  if meta[5] then
+    expire(KEYS, meta[5] + 0)
   end
 end
 
@@ -135,13 +142,13 @@ local function begin()
       error({ err = 'POLICY it has maxmemory-policy ' .. policy .. ', which can evict the data of the toolkit; '
         .. 'set it to noeviction or a volatile-* policy' })
     end
-    log.incarnation = string.sub(redis.sha1hex(WRITER .. int(NOW_US)), 1, 16)
+    log.incarnation = string.sub(redis.sha1hex(WRITER .. NOW_US_TEXT), 1, 16)
     redis.call('HSET', META, 'format', FORMAT, 'kind', KIND, 'incarnation', log.incarnation, 'head', head())
     redis.call('UNLINK', STREAM)
   end
   if ARGV[5] ~= '0' and (ARGV[5] ~= meta[5]) then
     redis.call('HSET', META, 'idle', ARGV[5])
-    log.idle, meta[5] = tonumber(ARGV[5]), ARGV[5]
+    meta[5] = ARGV[5]
   end
 end
 
@@ -150,18 +157,20 @@ end
 -- The stamp is the time, and grows with each entry. Each entry also has its predecessor's, so a reader can tell the
 -- history that it has followed from another with the same numbers, as after a failover.
 local function add(count, items)
-  local seq, stamp = log.seq + count, math.max(NOW_US, log.stamp + 1)
-  if stamp > NOW_US + 1000000 then
+  local seq, stamp, least = int(log.seq + count), NOW_US_TEXT, log.stamp + 1
+  if least > NOW_US + 1000000 then
     -- The clock has gone back. Steps of 1 would give every history the same stamps.
-    stamp = stamp + tonumber(string.sub(redis.sha1hex(WRITER .. COUNTER .. int(NOW_US)), 1, 2), 16)
+    stamp = int(least + tonumber(string.sub(redis.sha1hex(WRITER .. COUNTER .. stamp), 1, 2), 16))
+  elseif least > NOW_US then
+    stamp = int(least)
   end
-  local entry = string.format('%s %d %d %d %d %s %s\n', log.incarnation, log.seq, log.stamp, seq, stamp, WRITER, COUNTER)
-    .. items
-  redis.call('XADD', STREAM, string.format('%d-0', seq), 'e', entry)
+  local entry = log.incarnation .. ' ' .. log.seq .. ' ' .. log.stamp .. ' ' .. seq .. ' ' .. stamp .. ' ' .. WRITER
+    .. ' ' .. COUNTER .. '\n' .. items
+  redis.call('XADD', STREAM, seq .. '-0', 'e', entry)
   log.seq, log.stamp, log.bytes_since_trim = seq, stamp, log.bytes_since_trim + #entry + OVERHEAD
   -- Whenever a whole history's bytes have been added since the trim point, everything before that point is trimmed. A
   -- reader that reloads must be able to catch up afterwards, so the history is no smaller than the data.
-  if log.bytes_since_trim >= math.max(tonumber(ARGV[4]), log.size) then
+  if log.bytes_since_trim >= ARGV[4] + 0 and log.bytes_since_trim >= log.size then
     redis.call('XTRIM', STREAM, 'MINID', int(log.trim_point + 1))
     log.trim_point, log.bytes_since_trim = seq, 0
   end
@@ -179,5 +188,5 @@ local function append(items)
 end
 
 local function position()
-  return string.format('%s %d %d', log.incarnation or '0', log.seq, log.stamp)
+  return (log.incarnation or '0') .. ' ' .. log.seq .. ' ' .. log.stamp
 end

@@ -27,28 +27,32 @@ local function forget_idle_writers()
   end
 end
 
--- `apply` gets the packed operations and their count. It calls `add`, and may return a result for each.
-local function once(apply)
+-- `apply` gets the packed operations and their count. It calls `add`, and may return a result for each. If it
+-- `only_appends`, then only the first entry of each second renews the log's life.
+local function once(apply, only_appends)
   local field, receipt = 'w:' .. WRITER, meta[6]
   if receipt then
-    local counter, reply_at = string.match(receipt, '^(%d+) %d+ ()')
+    local counter = string.match(receipt, '^%d+')
     if counter == COUNTER then
       -- This gives `WAIT` something to wait for. The deletion comes first, since full memory allows it.
       redis.call('HDEL', META, field)
       redis.call('HSET', META, field, receipt)
-      return string.sub(receipt, reply_at)
-    elseif tonumber(counter) > tonumber(COUNTER) then
+      return (string.match(receipt, '^%d+ %d+ (.*)'))
+    elseif counter + 0 > COUNTER + 0 then
       -- The writer gave this batch up and has gone on.
       return ''
     end
   end
   begin()
-  local results = apply(ARGV[7], tonumber(ARGV[6]))
+  local is_renewed = only_appends and string.sub(log.stamp, 1, -7) == time[1]
+  local results = apply(ARGV[7], ARGV[6] + 0)
   local reply = position() .. '\n' .. (results and pack(results) or '')
-  redis.call('HSET', META, 'head', head(), field, string.format('%s %d ', COUNTER, NOW_US) .. reply)
+  redis.call('HSET', META, 'head', head(), field, COUNTER .. ' ' .. NOW_US_TEXT .. ' ' .. reply)
   if not receipt then
     forget_idle_writers()
   end
-  renew()
+  if not is_renewed then
+    renew()
+  end
   return reply
 end

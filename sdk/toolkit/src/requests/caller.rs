@@ -62,7 +62,7 @@ pub struct Gathered<A> {
 impl Toolkit {
     /// Opens a name for requests of type `Q` with answers of type `A`, to ask, to respond, or both.
     pub fn requests<Q: 'static, A: 'static>(&self, name: &str) -> Open<Requests<Q, A>> {
-        let (history, idle) = (limits::REQUEST_HISTORY_BYTES, Some(limits::MAX_TIMEOUT));
+        let (history, idle) = (limits::REQUEST_HISTORY_BYTES, Some(limits::REQUESTS_IDLE));
         let spec = Spec { data: &["responders", "claims"], history, idle, ..Spec::new("requests") };
         Open::new(self, name, spec, |toolkit, log| Box::pin(Requests::open(toolkit, log)))
     }
@@ -116,7 +116,7 @@ impl<Q, A> Requests<Q, A> {
 }
 
 impl<Q: Serialize, A: DeserializeOwned> Requests<Q, A> {
-    /// Asks a single responder: whichever is free first. No other starts the work, even if that one dies.
+    /// Asks a single responder that is free. No other starts the work, even if that one dies.
     pub async fn one(&self, request: &Q) -> Result<A, RequestError> {
         let mut outcome = None;
         let take = |_, answer| {

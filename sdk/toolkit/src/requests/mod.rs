@@ -3,6 +3,7 @@
 //! Requests go through the log of their name, and replies through the caller's [inbox](crate::inbox), so a reconnect on
 //! either side loses neither.
 
+mod backlog;
 mod caller;
 mod incoming;
 mod request;

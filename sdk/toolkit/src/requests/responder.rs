@@ -3,7 +3,6 @@
 //! A responder counts as present while its registration lasts, which a background task renews. It takes only the
 //! requests that list it. It must claim a request that is for a single responder, unless it was the only one listed.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -16,23 +15,23 @@ use futures_util::{Stream, StreamExt};
 use rsc_redis::{ConnectionKind, Script};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
+use super::backlog::{Backlog, Next, Waiting};
 use super::caller::Requests;
 use super::incoming::{Incoming, ReplyTo};
-use super::request::Request;
 use crate::codec;
 use crate::error::Result;
 use crate::inbox::{self, Status};
 use crate::limits;
-use crate::log::{APPEND, Entry, Log, Reader, Step, WriteQueues};
-use crate::origin::Origin;
-use crate::scripts::log_script;
+use crate::log::{Log, Reader, Step, WriteQueues};
+use crate::scripts::{log_script, writer_script};
 
 static REGISTER: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/register.lua")));
-static CLAIM: LazyLock<Script> = LazyLock::new(|| log_script(include_str!("../lua/claim.lua")));
+static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../lua/claim.lua")));
+static REPLY: LazyLock<Script> = LazyLock::new(|| writer_script(include_str!("../lua/reply.lua")));
 
 /// The requests for one responder. It is also a [`Stream`]. Dropping it withdraws the responder.
 pub struct Responder<Q, A> {
@@ -66,9 +65,9 @@ impl<Q: DeserializeOwned + Send + 'static, A: 'static> Requests<Q, A> {
         let receiver = Receiver {
             log,
             queues: self.queues.clone(),
+            backlog: Backlog::new(id.clone()),
             id,
             reader,
-            waiting: VecDeque::new(),
             registration_lost,
             has_left,
             drained: false,
@@ -137,23 +136,16 @@ impl Registration {
     }
 }
 
-struct Waiting {
-    caller: Origin,
-    request: Request,
-    needs_claim: bool,
-}
-
 struct Receiver {
     log: Log,
     queues: WriteQueues,
     id: String,
     reader: Reader,
-    /// From one fetch at most.
-    waiting: VecDeque<Waiting>,
+    backlog: Backlog,
     registration_lost: Arc<Notify>,
     /// When the registration was withdrawn.
     has_left: watch::Receiver<Option<Instant>>,
-    /// Whether all that was sent before then is in `waiting`, or out of reach.
+    /// Whether all that was sent before then is in the backlog, or out of reach.
     drained: bool,
 }
 
@@ -167,7 +159,7 @@ impl Receiver {
                 continue;
             }
             let namespace = self.log.namespace();
-            let inbox = Some(self.queues.writer(inbox::log_of(namespace, caller), &APPEND));
+            let inbox = Some(self.queues.writer(inbox::log_of(namespace, caller), &REPLY));
             let mut reply_to =
                 ReplyTo { inbox, call: request.call, deadline: now + Duration::from_micros(left) };
             match codec::decode("request", &request.json) {
@@ -189,12 +181,15 @@ impl Receiver {
     /// The next request that is this responder's to answer.
     async fn take(&mut self) -> Option<Waiting> {
         loop {
-            match self.waiting.front() {
-                Some(first) if !first.needs_claim => return self.waiting.pop_front(),
-                Some(_) => self.claim().await,
-                None if self.drained => return None,
-                None => {
-                    let mut step = Some(self.reader.next().await);
+            match self.backlog.next(Instant::now()) {
+                Next::Answer(waiting) => return Some(waiting),
+                Next::Claim => self.claim().await,
+                Next::Read(None) if self.drained => return None,
+                Next::Read(until) => {
+                    let mut step = match until {
+                        Some(until) => timeout_at(until, self.reader.next()).await.ok(),
+                        None => Some(self.reader.next().await),
+                    };
                     while let Some(next) = step {
                         self.on_step(next);
                         step = self.reader.try_next();
@@ -208,7 +203,10 @@ impl Receiver {
         let has_left = *self.has_left.borrow();
         match step {
             _ if self.drained => {}
-            Step::Entry(entry) => self.enqueue(entry),
+            Step::Entry(entry) => {
+                let now = Instant::now();
+                self.backlog.add(entry, now, self.reader.clock().at_least(now));
+            }
             Step::Lagged(_) => {
                 rsc_redis::warning!(name = ?self.log.name(), "requests were trimmed unread, so their calls time out");
             }
@@ -218,41 +216,18 @@ impl Receiver {
         }
     }
 
-    fn enqueue(&mut self, Entry { origin, after, mut items, .. }: Entry) {
-        let responders = items.next().unwrap_or_default();
-        if !responders.split(|&byte| byte == b' ').any(|id| id == self.id.as_bytes()) {
-            return;
-        }
-        for mut request in items.filter_map(Request::unpack) {
-            request.deadline = request.deadline.min(after.timestamp.saturating_add(request.remaining));
-            let needs_claim = request.exclusive && responders != self.id;
-            self.waiting.push_back(Waiting { caller: origin, needs_claim, request });
-        }
-    }
-
-    /// Claims the first of the waiting requests that it can, and drops those before it. It claims only one,
-    /// so that the rest go to whoever is free.
     async fn claim(&mut self) {
         let (log, namespace) = (&self.log, self.log.namespace());
-        let mut call = log.call(&CLAIM, &[]);
-        call.arg(&self.id);
-        let mut offered = 0;
-        for Waiting { caller, request, .. } in
-            self.waiting.iter().take_while(|next| next.needs_claim).take(limits::CLAIMS)
-        {
+        let mut call = CLAIM.call(&[&log.key("meta"), &log.key("claims")]);
+        call.arg(&self.id).arg(limits::REQUESTS_IDLE.as_millis() as u64);
+        for Waiting { caller, request, .. } in self.backlog.claimable() {
             call.arg(format!("{caller}.{}", request.call)).arg(request.deadline);
-            offered += 1;
         }
-        let claim = || async { log.unwrap_reply::<usize>(namespace.run_confirmed(&call).await?).await };
+        let claim = || async { Ok(namespace.run_confirmed(&call).await?.decode::<usize>()?) };
         let won = namespace.retry(claim).await.unwrap_or_else(|error| {
             rsc_redis::warning!(%error, name = ?log.name(), "cannot claim requests, and leaves them to others");
             0
         });
-        if (1..=offered).contains(&won) {
-            self.waiting.drain(..won - 1);
-            self.waiting[0].needs_claim = false;
-        } else {
-            self.waiting.drain(..offered);
-        }
+        self.backlog.on_claim(won.checked_sub(1), Instant::now());
     }
 }

@@ -18,6 +18,9 @@ on_both!(
     first_takes_a_success_over_a_failure,
     gather_waits_for_all_and_counts_the_silent,
     one_request_goes_to_one_worker,
+    the_turns_of_a_worker_that_takes_nothing_go_to_another,
+    a_claim_of_release_0_1_0_counts_and_ours_has_its_form,
+    a_key_that_a_call_creates_expires,
     a_slow_handler_holds_up_no_other_and_a_panic_fails_one_call,
     a_request_that_expired_while_it_waited_is_not_started,
     a_service_that_stops_answers_what_was_sent_to_it,
@@ -131,6 +134,62 @@ async fn one_request_goes_to_one_worker(world: World) {
     assert!(worked.iter().map(|&(_, worker)| worker).collect::<BTreeSet<_>>().len() > 1);
 }
 
+async fn the_turns_of_a_worker_that_takes_nothing_go_to_another(world: World) {
+    let ask = sums(&world.process().await).await;
+    let _stuck = (ask.responder().await.unwrap(), ask.responder().await.unwrap());
+    let _service = adding(&world.process().await, 1).await;
+    for n in 0..30 {
+        assert_eq!(ask.one(&n).await, Ok(n + 1));
+    }
+}
+
+async fn a_claim_of_release_0_1_0_counts_and_ours_has_its_form(world: World) {
+    let (toolkit, claims) = (world.process().await, world.key("sums", "claims"));
+    let (ask, serve) = (sums(&toolkit).await, sums(&world.process().await).await);
+    let (mut responder, _rival) = (serve.responder().await.unwrap(), serve.responder().await.unwrap());
+    let mut answer = async |n| {
+        let respond = async {
+            let request = soon(responder.recv()).await.unwrap();
+            assert_eq!(*request, n);
+            request.respond(&n).await.unwrap();
+        };
+        assert_eq!(tokio::join!(ask.one(&n), respond).0, Ok(n));
+    };
+    answer(1).await;
+    let stored: Vec<String> = world.call(&["ZRANGE", &claims, "0", "-1"]).await;
+    let owners: Vec<String> = world.call(&["ZRANGE", &world.key("sums", "responders"), "0", "-1"]).await;
+    let [request, owned] = &stored[..] else { panic!("{stored:?}") };
+    assert!(owners.iter().any(|owner| *owned == format!("{request} {owner}")), "{stored:?}");
+
+    // The call and its batch each took a number.
+    let call: u64 = request.strip_prefix(&format!("{}.", toolkit.origin())).unwrap().parse().unwrap();
+    let next = format!("{}.{}", toolkit.origin(), call + 2);
+    world.call::<()>(&["ZADD", &claims, "9e15", &next, "9e15", &format!("{next} 1a2b")]).await;
+    let mut taken = Box::pin(ask.one(&2));
+    tokio::select! {
+        outcome = &mut taken => panic!("{outcome:?}"),
+        () = until_appended(&world, 2) => answer(3).await,
+    }
+}
+
+async fn a_key_that_a_call_creates_expires(world: World) {
+    let toolkit = world.process().await;
+    let ask = sums(&toolkit).await;
+    let (mut responder, _rival) = (ask.responder().await.unwrap(), ask.responder().await.unwrap());
+    let expires = async |name, suffix| world.call::<i64>(&["PTTL", &world.key(name, suffix)]).await > 0;
+    let request = tokio::select! {
+        outcome = ask.one(&1) => panic!("{outcome:?}"),
+        request = soon(responder.recv()) => request.unwrap(),
+    };
+    assert_eq!((expires("sums", "log").await, expires("sums", "claims").await), (true, true));
+
+    // Nobody reads this inbox any more, so only the reply can make it expire.
+    let inbox = format!("/{}", toolkit.origin());
+    drop(ask);
+    request.respond(&1).await.unwrap();
+    assert_eq!((expires(&inbox, "meta").await, expires(&inbox, "log").await), (true, true));
+}
+
 async fn a_slow_handler_holds_up_no_other_and_a_panic_fails_one_call(world: World) {
     let (ask, go_on) = (sums(&world.process().await).await, Arc::new(Notify::new()));
     let gate = go_on.clone();
@@ -212,6 +271,29 @@ async fn a_request_that_expired_on_its_way_to_redis_is_not_started() {
         request.respond(&20).await
     });
     assert_eq!(answer, Ok(20));
+}
+
+#[tokio::test]
+async fn a_request_is_not_claimed_once_redis_has_lost_its_log() {
+    let world = World::standalone().await;
+    let (caller, (worker, proxy)) = (world.process().await, world.process_behind_proxy().await);
+    let (ask, serve) = (sums(&caller).await, sums(&worker).await);
+    let (mut responder, rival) = (serve.responder().await.unwrap(), serve.responder().await.unwrap());
+    let _call = tokio::spawn(async move { ask.one(&1).await });
+    until_appended(&world, 1).await;
+    // A registration would create the log again.
+    responder.close();
+    drop(rival);
+    let responders = world.key("sums", "responders");
+    eventually("the withdrawals", async || world.call::<u32>(&["ZCARD", &responders]).await == 0).await;
+
+    let claim = proxy.hold_request(format!("{}.", caller.origin()));
+    let (request, ()) = tokio::join!(soon(responder.recv()), async {
+        claim.caught().await;
+        world.call::<()>(&["FLUSHALL"]).await;
+        claim.release().await;
+    });
+    assert!(request.is_none(), "{request:?}");
 }
 
 #[tokio::test]

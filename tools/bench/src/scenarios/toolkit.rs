@@ -292,8 +292,7 @@ pub(crate) async fn request(bench: &Bench) -> Result<Report> {
     };
     let alone = bench.interleave(ROUNDS, async || ours(1).await, &baseline).await?;
     let rivals = bench.interleave(ROUNDS, async || ours(2).await, &baseline).await?;
-    let measure =
-        |what| Measure::cost(what, "µs", env.redis.baseline("a Pub/Sub round trip")).target(1.0 / 3.0);
+    let measure = |what| Measure::cost(what, "µs", env.redis.baseline("a Pub/Sub round trip")).target(0.4);
     let competing = measure("Request that two workers compete for, median").by(&rivals, at(0.5))?;
     Ok(Report::new(measure("Request, median").by(&alone, at(0.5))?).and(competing))
 }

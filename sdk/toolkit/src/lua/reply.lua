@@ -1,0 +1,5 @@
+-- Appends a batch of replies to a caller's inbox.
+
+return once(function(replies, count)
+  add(count, replies)
+end, true)
