@@ -200,15 +200,13 @@ pub enum Finding {
     /// The create or the reshard phase that began at `since` cannot finish. `occupied` means that a key is taken.
     Failed { since: Version, occupied: bool, cause: String },
     /// The group, last reset at `reset`, has read all generations from `from` to just before `to`. In `to`, the
-    /// removed shards `extra_shards` have unread records too. With `holds_nothing`, none of those that it read is still held.
+    /// removed shards `extra_shards` have unread records too.
     Read {
         group: GroupName,
         reset: Version,
         from: Generation,
         to: Generation,
         extra_shards: BTreeSet<ShardIndex>,
-        #[serde(default)]
-        holds_nothing: bool,
     },
     /// After the loss at `since`, the group has no record of an earlier generation left to read.
     Repeated { group: GroupName, since: Version },

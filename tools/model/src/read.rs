@@ -20,7 +20,6 @@ pub(super) fn unfenced_grant(of: &GroupRef) -> Grant {
         group: of.group.clone(),
         group_incarnation: of.incarnation,
         generation: Generation(0),
-        read_through: EntryId::ZERO,
         epoch: GrantEpoch(u64::MAX),
         slice: Slice::whole(ShardIndex(0)),
         order: GroupOrder::Shard,

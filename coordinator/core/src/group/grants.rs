@@ -124,18 +124,23 @@ impl Group {
     /// Takes one shard's slices one step toward their target.
     pub(super) fn reconcile(&mut self, shard: ShardIndex, tx: &mut Tx) {
         let unwanted = self.grants_of(shard).filter(|(slice, grant)| self.is_unwanted(*slice, grant));
-        for (slice, holder) in Vec::from_iter(unwanted.map(|(slice, grant)| (slice, grant.holder.clone()))) {
-            // A revocation is never taken back: the holder may have acted on it already.
-            if let Some(member) = self.members.get_mut(&holder)
-                && !member.revoking.contains_key(&slice)
-            {
-                member.revoking.insert(slice, tx.version);
-                self.touch(&holder, tx);
-            }
+        for slice in Vec::from_iter(unwanted.map(|(slice, _)| slice)) {
+            self.revoke(slice, tx);
         }
         let free = self.target.slices_of(shard).filter(|(slice, _)| self.may_grant() && self.is_free(*slice));
         for (slice, holder) in Vec::from_iter(free.filter_map(|(slice, to)| Some((slice, to?.clone())))) {
             self.grant(slice, holder, tx);
+        }
+    }
+
+    /// Asks a slice's holder to give it up. That is never taken back: the holder may have acted on it already.
+    pub(super) fn revoke(&mut self, slice: Slice, tx: &mut Tx) {
+        if let Some(holder) = self.grants.get(&slice).map(|grant| grant.holder.clone())
+            && let Some(member) = self.members.get_mut(&holder)
+            && !member.revoking.contains_key(&slice)
+        {
+            member.revoking.insert(slice, tx.version);
+            self.touch(&holder, tx);
         }
     }
 

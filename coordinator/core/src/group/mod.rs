@@ -45,11 +45,7 @@ pub(crate) struct Group {
     /// Where that creation or seek puts its position, until Redis has confirmed the move.
     pub(crate) reset: Option<SeekTo>,
     pub(crate) generation: Generation,
-    /// It has finished every record of the generations before this one. That is earlier than its own if it skipped a
-    /// barrier, or passed one with held keys.
-    #[serde(default)]
-    pub(crate) read_before: Generation,
-    /// The version of a loss in Redis after which it may be repeating records of the generations between those two.
+    /// The version of a loss in Redis after which it may be repeating records of earlier generations.
     #[serde(default)]
     pub(crate) repeats_since: Option<Version>,
     /// Removed shards that it must read besides those of its generation, because they have unread records: a version 1
@@ -138,7 +134,6 @@ impl Group {
             reset_at: tx.version,
             reset: None,
             generation: layout.published(),
-            read_before: Generation::default(),
             repeats_since: None,
             extra_shards: BTreeSet::new(),
             members: BTreeMap::new(),
@@ -207,7 +202,6 @@ impl Group {
         self.reset_at = tx.version;
         self.version = tx.version;
         self.generation = if to == SeekTo::Latest { layout.published() } else { layout.oldest };
-        self.note_read_before(if to == SeekTo::Latest { self.generation } else { Generation::default() }, tx);
         self.extra_shards.clear();
         self.retarget(layout, tx);
         tx.publish_and_sync();
@@ -275,9 +269,29 @@ impl Group {
         }
     }
 
-    pub(crate) fn note_read_before(&mut self, generation: Generation, tx: &Tx) {
-        if tx.has_key_order() {
-            self.read_before = generation;
+    /// Redis may have gone back to before a reshard. A key's repeats then come from its old shard, whose token can be
+    /// above that of its new one. They cannot be skipped, since the loss may have taken what handling them had stored.
+    pub(crate) fn note_loss(&mut self, tx: &mut Tx) {
+        if tx.has_key_order() && self.generation > Generation(1) {
+            self.repeats_since = Some(tx.version);
+            tx.changes.review = true;
+        }
+    }
+
+    /// Those repeats are over, so every key gets a token above theirs. Moving held keys again also drops their old copies.
+    pub(crate) fn finish_repeats(&mut self, since: Version, layout: &Layout, tx: &mut Tx) {
+        if self.held_keys != HeldKeys::InPlace || self.repeats_since.take_if(|it| *it == since).is_none() {
+            return;
+        }
+        tx.changes.review = true;
+        if self.may_have_slices() {
+            self.held_keys = HeldKeys::Unknown;
+            self.retarget(layout, tx);
+        } else {
+            let guarded = self.grants.iter().filter(|(_, grant)| grant.generation.is_some());
+            Vec::from_iter(guarded.map(|(slice, _)| *slice))
+                .into_iter()
+                .for_each(|slice| self.revoke(slice, tx));
         }
     }
 

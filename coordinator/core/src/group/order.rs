@@ -7,7 +7,7 @@
 //! with no grant, in which the leader moves the keys.
 
 use rsc_protocol::shard::HeldTotals;
-use rsc_protocol::{Generation, GroupOrder, MemberId, Slice, Version};
+use rsc_protocol::{GroupOrder, MemberId, Slice, Version};
 use serde::{Deserialize, Serialize};
 
 use super::Group;
@@ -180,26 +180,6 @@ impl Group {
     pub(super) fn order_move(&mut self, tx: &mut Tx) {
         if self.running_move().is_some() {
             self.raise_all(tx);
-        }
-    }
-
-    /// Redis may have gone back to before a reshard. If the group held keys then, it cannot skip what it finds from before,
-    /// which may be the only copy. So a key can come from its old shard, under a higher token than its new shard has.
-    pub(crate) fn note_loss(&mut self, tx: &mut Tx) {
-        if self.may_have_slices() && self.read_before.max(Generation(1)) < self.generation {
-            self.repeats_since = Some(tx.version);
-            tx.changes.review = true;
-        }
-    }
-
-    /// Those repeats are over. Moving the held keys again drops their old copies, and gives every key a new, higher token.
-    pub(crate) fn finish_repeats(&mut self, since: Version, layout: &Layout, tx: &mut Tx) {
-        if self.held_keys == HeldKeys::InPlace && self.repeats_since.take_if(|it| *it == since).is_some() {
-            if self.may_have_slices() {
-                self.held_keys = HeldKeys::Unknown;
-            }
-            tx.changes.review = true;
-            self.retarget(layout, tx);
         }
     }
 

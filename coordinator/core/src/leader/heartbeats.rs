@@ -135,13 +135,10 @@ impl PendingHeartbeat {
             let Some((grant, key)) = group.grants.get(slice).zip(stream.layout.key(shard_index)) else {
                 continue;
             };
-            let generation = grant.generation.unwrap_or(group.generation);
-            let shard = stream.layout.shards.get(&shard_index);
             let granted = ShardGrant {
                 shard_index,
                 stream_key: key.clone(),
-                generation,
-                read_through: shard.and_then(|shard| shard.cut_before(generation.min(group.read_before))),
+                generation: grant.generation.unwrap_or(group.generation),
                 grant_epoch: grant.epoch,
                 keys: grant.by_key.then_some(slice.keys),
             };

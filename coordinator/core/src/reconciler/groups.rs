@@ -95,15 +95,7 @@ impl StreamTracker {
             from,
             to,
             extra_shards,
-            holds_nothing: to != from && self.holds_nothing(stream, group),
         })
-    }
-
-    /// Whether every shard has been seen with no held key of the group, since its last move of them.
-    fn holds_nothing(&self, stream: &Stream, group: &Group) -> bool {
-        let is_after_move = |seen: &GroupView| !group.may_have_slices() || seen.epoch.0 >= group.fenced_at.0;
-        provisioned(stream)
-            .all(|index| self.seen(group, index).is_some_and(|it| it.held.keys == 0 && is_after_move(it)))
     }
 
     /// Whether some shard may have records from before the group's generation that it has yet to read.

@@ -60,15 +60,12 @@ impl State {
                 tx.publish_and_sync();
                 self.undo(Incarnation(since.0), &cause);
             }
-            (Finding::Read { group, reset, from, to, extra_shards, holds_nothing }, Some(stream)) => {
+            (Finding::Read { group, reset, from, to, extra_shards }, Some(stream)) => {
                 if let Ok((group, layout)) = stream.group_mut(&group)
                     && (group.reset_at, group.reset, group.generation) == (reset, None, from)
                     && (from..=layout.published()).contains(&to)
                 {
                     group.advance(to, extra_shards, layout, tx);
-                    if holds_nothing && to != from && group.generation == to {
-                        group.note_read_before(to, tx);
-                    }
                 }
             }
             (Finding::Repeated { group, since }, Some(stream)) => {

@@ -378,6 +378,5 @@ fn restart_group(group: &mut Group, layout: &Layout, tx: &mut Tx) {
     (group.unguarded, group.modern, group.outdated) = (0, 0, 0);
     (group.ready, group.reset, group.reset_at, group.version) = (true, None, tx.version, tx.version);
     group.generation = layout.oldest;
-    group.read_before = Default::default();
     group.retarget(layout, tx);
 }

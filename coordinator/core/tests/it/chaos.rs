@@ -188,7 +188,6 @@ pub(crate) fn any_op(rng: &mut Rng, w: &mut World) -> Op {
         17 => Finding::Rewound(shard_set(rng).into_iter().map(|it| (it, version(rng))).collect()),
         18 => Finding::Failed { since: version(rng), occupied: rng.bool(), cause: "down".into() },
         19 => Finding::Read {
-            holds_nothing: rng.bool(),
             reset: w.state.group(&stream, &group).map_or(Version(0), |it| Version(it.incarnation.0)),
             group,
             from: generation(rng),

@@ -150,8 +150,7 @@ fn a_group_finishes_one_move_before_it_enters_the_next_generation() {
     w.pass(5.0);
     let (incarnation, reset) = (w.routing().incarnation, Version(w.group().incarnation.0));
     let (from, to) = (Generation(2), Generation(3));
-    let finding =
-        Finding::Read { group: billing(), reset, from, to, extra_shards: [].into(), holds_nothing: false };
+    let finding = Finding::Read { group: billing(), reset, from, to, extra_shards: [].into() };
     w.apply(Op::Found { stream: orders(), incarnation, finding }).unwrap();
     assert_eq!(w.group().generation, from);
     w.resume();

@@ -1,9 +1,9 @@
 //! What a leader saw outlives it, and only a real loss is reported.
 
-use rsc_core::{Finding, Op, SeekTo};
+use rsc_core::{Finding, Op};
+use rsc_protocol::Generation;
 use rsc_protocol::GroupOrder::{Key, Shard};
 use rsc_protocol::http::Create;
-use rsc_protocol::{EntryId, Generation};
 
 use crate::workers::{Worker, slice};
 use crate::world::*;
@@ -89,21 +89,6 @@ fn busy_shards_cost_one_log_entry_in_five_seconds_and_idle_ones_none() {
     assert!(!w.steps.iter().any(|step| matches!(step, rsc_core::Step::Verify(_))));
 }
 
-/// Scales from two shards to one, lets the group pass, and then returns shard 1 to before the group had read it.
-fn roll_back_past_a_reshard(w: &mut World, workers: &mut [Worker]) -> EntryId {
-    w.redis.shard(1).write(5);
-    let dump = w.redis.shard(1).clone();
-    let cut = w.redis.shard(1).write(5);
-    w.run(scale(1)).unwrap();
-    read_all(w, workers);
-    w.work(10, workers);
-    assert_eq!(w.group().generation, Generation(2));
-    *w.redis.shard(1) = dump;
-    w.work(5, workers);
-    assert_eq!(w.state.losses().len(), 1);
-    cut
-}
-
 fn read_all(w: &mut World, workers: &[Worker]) {
     for grant in workers.iter().flat_map(|worker| worker.grants.values()) {
         w.redis.shard(grant.shard_index.0).read(grant).unwrap();
@@ -111,34 +96,30 @@ fn read_all(w: &mut World, workers: &[Worker]) {
 }
 
 #[test]
-fn a_group_skips_the_generations_that_it_had_finished_when_redis_brings_them_back() {
-    for order in [Shard, Key] {
+fn once_a_group_has_repeated_records_from_before_a_reshard_its_keys_get_higher_tokens() {
+    for (order, held) in [(Shard, 0), (Key, 0), (Key, 20)] {
         let mut w = World::ordered_by(order, 2);
         let mut workers = w.hire(1);
-        assert!(workers[0].grants.values().all(|grant| grant.read_through.is_none()));
-        let cut = roll_back_past_a_reshard(&mut w, &mut workers);
-        assert_eq!(workers[0].grants[&slice("1")].read_through, Some(cut));
+        (0..held).for_each(|n| _ = w.hold_record(Some(&format!("k{n}"))).unwrap());
+        w.redis.shard(1).write(5);
+        let dump = w.redis.shard(1).clone();
+        w.redis.shard(1).write(5);
+        w.run(scale(1)).unwrap();
+        read_all(&mut w, &workers);
+        w.work(10, &mut workers);
+        assert_eq!(w.group().generation, Generation(2));
 
-        let seek = Op::Seek { stream: orders(), group: billing(), to: SeekTo::Earliest };
-        w.run(seek).unwrap();
-        w.rebalance(&mut workers);
-        assert_eq!(workers[0].grants[&slice("1")].read_through, None);
+        *w.redis.shard(1) = dump;
+        w.work(10, &mut workers);
+        let token = |workers: &[Worker], shard| workers[0].grants[&slice(shard)].grant_epoch;
+        let of_repeats = token(&workers, "1");
+        assert!(of_repeats > token(&workers, "0"));
+
+        read_all(&mut w, &workers);
+        w.work(10, &mut workers);
+        let renewed = token(&workers, "0");
+        w.work(10, &mut workers);
+        assert!(renewed > of_repeats && renewed == token(&workers, "0"), "{order:?}");
+        assert_eq!([0, 1].map(|index| w.redis.shard(index).held().len()), [held, 0]);
     }
-}
-
-#[test]
-fn a_group_that_held_keys_at_the_reshard_repeats_those_records_and_then_gets_higher_tokens() {
-    let mut w = World::ordered_by(Key, 2);
-    let mut workers = w.hire(1);
-    (0..20).for_each(|n| _ = w.hold_record(Some(&format!("k{n}"))).unwrap());
-    roll_back_past_a_reshard(&mut w, &mut workers);
-    let token_of_shard_0 = |workers: &[Worker]| workers[0].grants[&slice("0")].grant_epoch;
-    let repeat = workers[0].grants[&slice("1")].clone();
-    assert!(repeat.read_through.is_none() && repeat.grant_epoch > token_of_shard_0(&workers));
-
-    read_all(&mut w, &workers);
-    w.work(10, &mut workers);
-    assert!(token_of_shard_0(&workers) > repeat.grant_epoch);
-    let held = [0, 1].map(|index| w.redis.shard(index).held().len());
-    assert_eq!(held, [20, 0]);
 }

@@ -283,7 +283,6 @@ impl Shard {
             group: billing(),
             group_incarnation: view.group(&billing()).ok_or(Denied::NoGuard)?.incarnation,
             generation: granted.generation,
-            read_through: granted.read_through.unwrap_or_default(),
             epoch: granted.grant_epoch,
             order: if granted.keys.is_some() { GroupOrder::Key } else { GroupOrder::Shard },
             slice: Slice { shard: granted.shard_index, keys: granted.keys.unwrap_or_default() },

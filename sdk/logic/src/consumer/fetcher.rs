@@ -269,8 +269,7 @@ impl Fetcher {
         let counts = self.orphans_through.is_none();
         let is_for_another =
             entry.record.take_redrive_target().is_some_and(|group| group != grant.group_incarnation);
-        let is_acked =
-            self.already_acked.remove(&entry.id) || is_for_another || entry.id <= grant.read_through;
+        let is_acked = self.already_acked.remove(&entry.id) || is_for_another;
         if !self.is_own(entry.id, entry.record.key.as_deref()) {
             // A record that only a notification has shown keeps a place of its own, where a commit can stop.
             window.pass_over(entry.id, counts, self.unconfirmed() == 0);

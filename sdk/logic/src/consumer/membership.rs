@@ -257,7 +257,6 @@ impl Membership {
                     group: self.config.group.clone(),
                     group_incarnation: reply.group_incarnation,
                     generation: grant.generation,
-                    read_through: grant.read_through.unwrap_or_default(),
                     epoch: grant.grant_epoch,
                     order: if grant.keys.is_some() { GroupOrder::Key } else { GroupOrder::Shard },
                     slice: id_of(&grant).slice,

@@ -284,10 +284,6 @@ objects! {
         pub stream_key: ShardKey,
         /// The reader stops at this generation's cut.
         pub generation: Generation,
-        /// The group has finished the records through this id, which are of earlier generations. If Redis goes back to
-        /// before that, the reader acknowledges them without handling them.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pub read_through: Option<EntryId>,
         /// The fencing token.
         pub grant_epoch: GrantEpoch,
         /// Present if the grant is ordered by key: the part of the shard that it is for.

@@ -1,7 +1,7 @@
 //! What every request of a consumer carries.
 
 use super::refs::ShardRef;
-use crate::ids::{EntryId, Generation, GrantEpoch, Incarnation};
+use crate::ids::{Generation, GrantEpoch, Incarnation};
 use crate::names::GroupName;
 use crate::settings::GroupOrder;
 use crate::slice::Slice;
@@ -17,9 +17,6 @@ pub struct Grant {
     pub group_incarnation: Incarnation,
     /// The reader stops at this generation's cut.
     pub generation: Generation,
-    /// The group has finished the records through this id, which are of earlier generations. Their keys may have other
-    /// shards by now, so a repeat would carry a token and a sequence that those shards' records cannot match.
-    pub read_through: EntryId,
     /// The guard refuses this grant once it has seen a higher epoch for any of its keys.
     pub epoch: GrantEpoch,
     /// The shard's index, and the keys that the reader handles. It passes over the others.

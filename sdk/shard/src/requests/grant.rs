@@ -38,7 +38,6 @@ pub(super) fn unfenced_grant(of: &GroupRef) -> Grant {
         group: of.group.clone(),
         group_incarnation: of.incarnation,
         generation: Generation::default(),
-        read_through: EntryId::ZERO,
         epoch: GrantEpoch(limits::MAX_COUNTER),
         order: GroupOrder::Shard,
         slice: Slice::whole(ShardIndex(0)),

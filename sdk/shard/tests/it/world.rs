@@ -222,7 +222,6 @@ impl Shard {
             group: self.spec.groups[0].name.clone(),
             group_incarnation: self.spec.groups[0].incarnation,
             generation: self.spec.generation,
-            read_through: EntryId::ZERO,
             epoch: GrantEpoch(epoch),
             order: GroupOrder::Shard,
             slice: Slice::whole(ShardIndex(0)),

@@ -286,7 +286,6 @@ impl Requests {
                 group: group.name.clone(),
                 group_incarnation: group.incarnation,
                 generation: Generation(self.spec.generation.0 - self.rng.u64(..2)),
-                read_through: EntryId::ZERO,
                 epoch,
                 slice: Slice { shard: HERE, keys },
                 order,

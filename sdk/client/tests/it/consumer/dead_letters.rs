@@ -294,7 +294,6 @@ async fn a_letter_is_stored_once_by_the_owner_alone_and_goes_with_its_group(kind
         group: group.consumer_group.clone(),
         group_incarnation: group.incarnation,
         generation: group.generation,
-        read_through: Default::default(),
         epoch: GrantEpoch(epoch),
         order: Default::default(),
         slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),

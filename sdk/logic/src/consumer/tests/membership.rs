@@ -26,7 +26,6 @@ fn reply(heartbeat: &Heartbeat, version: u64, grants: &[Pair], revoking: &[Pair]
             shard_index: ShardIndex(shard),
             stream_key: ShardKey::plain(&"s".parse().unwrap(), ShardIndex(shard)),
             generation: Generation(1),
-            read_through: None,
             grant_epoch: GrantEpoch(epoch),
             keys: None,
         };

@@ -36,7 +36,6 @@ pub(super) fn grant(epoch: u64) -> Grant {
         group: "g".parse().unwrap(),
         group_incarnation: Incarnation(2),
         generation: Generation(1),
-        read_through: EntryId::ZERO,
         epoch: GrantEpoch(epoch),
         slice: Slice::whole(ShardIndex(0)),
         order: GroupOrder::Shard,

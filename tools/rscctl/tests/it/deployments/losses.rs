@@ -118,7 +118,6 @@ async fn a_replica_is_promoted_without_the_latest_takeover_seal_and_records(kind
         group_incarnation: group.incarnation,
         epoch: lease.fencing_token,
         generation: lease.generation,
-        read_through: Default::default(),
         order: Default::default(),
         slice: rsc_protocol::Slice::whole(rsc_protocol::ShardIndex(0)),
     };

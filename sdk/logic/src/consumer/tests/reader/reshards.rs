@@ -1,10 +1,10 @@
 //! Reading up to a generation's cut.
 
-use rsc_protocol::shard::{Gate, Grant};
+use rsc_protocol::shard::Gate;
 
-use super::rig::{Rig, reader_of};
+use super::rig::Rig;
 use crate::consumer::ReaderEvent;
-use crate::consumer::tests::support::{Reply, grant, id};
+use crate::consumer::tests::support::{Reply, id};
 
 #[test]
 fn reading_stops_at_the_cut_and_is_finished_only_when_that_is_final_and_committed() {
@@ -34,15 +34,6 @@ fn records_before_the_cut_that_come_back_with_an_old_primary_are_read() {
     rig.wait(1000);
     rig.wait(100);
     assert_eq!((rig.drain(), rig.shard.position()), (vec![2, 3], id(3)));
-}
-
-#[test]
-fn records_of_a_generation_that_the_group_has_finished_are_committed_and_not_handled() {
-    let reader = reader_of(Grant { read_through: id(2), ..grant(5) }, 1);
-    let mut rig = Rig { reader, ..Rig::new("abc", 1) };
-    assert_eq!(rig.drain(), [3]);
-    rig.wait(100);
-    assert_eq!(rig.shard.position(), id(3));
 }
 
 #[test]

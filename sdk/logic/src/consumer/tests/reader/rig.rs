@@ -23,7 +23,7 @@ pub(super) fn key_reader(epoch: u64, keys: KeyRange, parallelism: usize) -> Read
     reader_of(Grant { slice, order: GroupOrder::Key, ..grant(epoch) }, parallelism)
 }
 
-pub(super) fn reader_of(grant: Grant, parallelism: usize) -> Reader {
+fn reader_of(grant: Grant, parallelism: usize) -> Reader {
     Reader::new(grant, ReaderConfig { batch_size: 100, parallelism, retry: (ms(100), ms(400)) }, 7)
 }
 
