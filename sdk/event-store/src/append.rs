@@ -43,7 +43,7 @@ impl EventStore {
         let mut budget = self.retry_budget();
         let error = loop {
             match self.attempt(bucket, &append, &mut in_doubt).await {
-                Ok(Decision { status, number, .. }) => match status.as_str() {
+                Ok(Decision { status, number, .. }) => match &*status {
                     "stored" | "repeated" => {
                         return Ok(Appended {
                             first_version: number,

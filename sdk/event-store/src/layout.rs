@@ -194,6 +194,16 @@ pub(crate) fn encode_events(events: &[Event]) -> Result<Vec<Bytes>> {
     (0..).zip(events).map(encode).collect()
 }
 
+/// The id in an event that [`encode_events`] made.
+pub(crate) fn id_of(event: &[u8]) -> &[u8] {
+    &event[TIME_BYTES..TIME_BYTES + ID_BYTES]
+}
+
+/// The rest of such an event, as a list has it.
+pub(crate) fn without_id(event: &[u8]) -> Vec<u8> {
+    [&event[..TIME_BYTES], &event[TIME_BYTES + ID_BYTES..]].concat()
+}
+
 /// Puts the events of a script's reply together. One from a list comes as its id and then the rest, and no whole event
 /// is as short as an id. One that is missing or cut comes out empty.
 pub(crate) fn join_events(parts: Vec<Bytes>) -> Vec<Bytes> {

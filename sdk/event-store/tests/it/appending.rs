@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rsc::api::{Change, Create, ErrorCode};
-use rsc_event_store::{Error, Event, EventStore, Expected, Read, Snapshot, limits};
+use rsc_event_store::{Appended, Error, Event, EventStore, Expected, Read, Snapshot, limits};
 use rsc_redis::ErrorKind;
 
 use crate::world::{World, bucket_of, event, feed_of, packed};
@@ -111,6 +111,52 @@ async fn check_versions_and_input(feed: Create) {
     assert_eq!(world.client.producer("bank").await.unwrap_err().code(), feed_only);
     let forced = Change { force: Some(true), ..Change::default() };
     assert_eq!(world.admin.delete_stream("bank", forced).await.unwrap_err().code(), feed_only);
+}
+
+#[tokio::test]
+async fn appends_that_share_a_bucket_and_a_call_are_each_decided_and_numbered() {
+    tokio::join!(share_a_bucket(feed_of(1)), share_a_bucket(packed(feed_of(1))));
+}
+
+async fn share_a_bucket(feed: Create) {
+    let world = World::standalone(feed).await;
+    let (store, bucket) = (world.process().await, bucket_of("hot"));
+    let mut neighbours = (0..).map(|n: u32| n.to_string()).filter(|id| bucket_of(id) == bucket);
+    let (cold, foreign) = (neighbours.next().unwrap(), neighbours.next().unwrap());
+    world.run(&["SET", &format!("{bucket}:{foreign}:events"), "foreign"]).await;
+    let fill = (0..1019).map(async |n| store.append("hot", Expected::Any, &[event(n)]).await.unwrap());
+    join_all(fill).await;
+
+    // Each round makes three commits here, so the log's second segment begins in the middle of a call.
+    for round in 0..3 {
+        let (one, two, other) = ([event(1)], [event(2), event(3)], [event(4)]);
+        let version = 1019 + 3 * round;
+        let appends = [
+            ("hot", Expected::Exact(version), &one[..]),
+            ("hot", Expected::NoStream, &other),
+            ("elsewhere", Expected::Any, &other),
+            (&cold, Expected::Exact(round), &other),
+            ("hot", Expected::Exact(version), &one),
+            ("hot", Expected::Any, &two),
+            (&foreign, Expected::Any, &other),
+        ];
+        let results =
+            join_all(appends.map(|(id, expected, events)| store.append(id, expected, events))).await;
+        let outcome = |result: Result<Appended, _>| match result {
+            Ok(appended) => Ok(appended.version),
+            Err(Error::Conflict { actual, .. }) => Err(Some(actual)),
+            Err(Error::Redis(error)) if error.kind() == ErrorKind::WrongType => Err(None),
+            Err(error) => panic!("{error}"),
+        };
+        let (hot, cold) = (version + 1, round + 1);
+        assert_eq!(
+            Vec::from_iter(results.into_iter().map(outcome)),
+            [Ok(hot), Err(Some(hot)), Ok(cold), Ok(cold), Ok(hot), Ok(hot + 2), Err(None)]
+        );
+    }
+    assert_eq!(world.redis().call::<u64>(&["LLEN", &format!("{bucket}:log:1")]).await.unwrap(), 4);
+    store.flush().await.unwrap();
+    world.assert_feed_is_the_history(&store).await;
 }
 
 #[tokio::test]

@@ -66,7 +66,7 @@ pub(crate) async fn append(bench: &Bench) -> Result<Report> {
         "appends/s",
         env.redis.baseline("plain `XADD`"),
     )
-    .target(1.0 / 3.0);
+    .target(0.6);
     let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(|(ours, _)| figure(ours)));
     Ok(Report::new(rate.by(&rounds, |round| round.rate)?)
         .figure("Redis's processor time for an append", of(|it| it.redis_micros), "µs")
