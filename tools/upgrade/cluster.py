@@ -36,6 +36,9 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=results,
                 stderr=errors,
+                # Linux shares the processors by session. In a single one, a busy machine starves the
+                # cluster until members are taken for dead, after which records may be repeated.
+                start_new_session=True,
             )
 
     def said(self) -> str:

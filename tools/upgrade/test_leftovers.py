@@ -67,7 +67,10 @@ def test_old_dead_letters_are_redriven_to_old_new_and_mixed_members(cluster: Clu
     # Its records are now held for a new member. They must outlast an old one, and a reshard under that.
     orders.read(OLD, "wavering", "old")
     flows(orders)
-    cluster.rscctl(NEW, "stream scale orders --shards 3 --wait")
+    cluster.rscctl(NEW, "stream scale orders --shards 3")
+    cluster.until("it moves on", lambda: cluster.api("/streams/orders/groups/wavering")["generation"] == 2)
+    flows(orders)
+    assert "redriven records wait" in cluster.rscctl(NEW, "group describe orders wavering")
     orders.leave("wavering", "old")
     orders.read(NEW, "wavering", "new")
     flows(orders)
