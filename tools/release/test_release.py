@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import sys
@@ -163,7 +162,7 @@ def test_the_wheels_run_a_cluster_and_the_readme(tmp_path: Path) -> None:
     log = other / "python.log"
     with cluster(scripts, other) as env, running(log, scripts / "python", "-Iuc", program, env=env) as python:
         eventually("it has handled its record", lambda: log.read_text())
-        python.send_signal(signal.SIGINT)
+        python.terminate()
         assert (python.wait(60), log.read_text()) == (0, "tea for ada\n")
 
 
