@@ -181,6 +181,8 @@ pub(crate) const PEER_WORK_MS: RangeInclusive<u64> = 0..=200;
 pub(crate) const PEER_FAILS_ONE_IN: u32 = 5;
 /// The keys of a cache: so few that loads, writes and reads meet.
 pub(crate) const CACHE_KEYS: u32 = 3;
+/// One loader in so many invalidates its own key before it returns.
+pub(crate) const OVERTAKEN_ONE_IN: u32 = 3;
 /// A TTL that outlasts any fault, so that a stale value stays to be seen, and one that ends before most next writes.
 pub(crate) const LONG_TTL: Duration = ms(60_000);
 pub(crate) const SHORT_TTL: Duration = ms(50);

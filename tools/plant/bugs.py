@@ -164,6 +164,14 @@ BUGS = [
     Bug("run-marks", checks.PIPELINE, "exactly-once", swap(
         "sdk/shard/src/lua/relay.lua", "field", "field .. holder", within="= field, { after")),
 
+    # Lets every responder run a request that is for one, with no claim.
+    Bug("request-claim", checks.TOOLKIT, "requests", swap(
+        "sdk/toolkit/src/requests/caller.rs", "true", "false", within="self.call(request, true, take)")),
+
+    # Stores what was loaded although a write has ended the loader's lease.
+    Bug("load-lease", checks.TOOLKIT, "caches", swap(
+        "sdk/toolkit/src/cache/lua/partition.lua", "holder == caller and stamp == claimed", "true")),
+
     # Gives a stream the shards that its load needs, whatever its maximum.
     Bug("autoscale-range", SIMULATOR, "autoscale", swap(
         "coordinator/core/src/autoscaler/mod.rs", "needed.max(min).min(max)", "needed.max(min)")),

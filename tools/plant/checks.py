@@ -69,6 +69,7 @@ PACKED = chaos(
 PIPELINE = chaos(
     "pipeline", "--time 6s --redis sentinel --rate 100 --workloads pipeline --faults kill-pipeline,reshard"
 )
+TOOLKIT = chaos("toolkit", "--time 5s --redis sentinel --workloads toolkit --faults freeze-follower")
 BACKLOG = chaos("backlog", "--time 0s --redis sentinel --format packed --workloads keys --faults backlog")
 FAILING_KEYS = chaos(
     "failing-keys", "--time 0s --redis sentinel --format packed --workloads keys --faults failing-keys"

@@ -12,7 +12,8 @@ use crate::client::context::ClientContext;
 use crate::history::CacheName::{self, Indexed, Plain, Unwritten};
 use crate::history::{CacheOp, Item, Kind, Query, Tag};
 use crate::limits::{
-    CACHE_KEYS, LONG_TTL, NEAR_BYTES, PEER_FAILS_ONE_IN, PEER_GAP_MS, PEER_WORK_MS, RELOAD_TTL, SHORT_TTL,
+    CACHE_KEYS, LONG_TTL, NEAR_BYTES, OVERTAKEN_ONE_IN, PEER_FAILS_ONE_IN, PEER_GAP_MS, PEER_WORK_MS,
+    RELOAD_TTL, SHORT_TTL,
 };
 
 const INDEX: &str = "term";
@@ -130,6 +131,15 @@ impl<'a> Caches<'a> {
     async fn load(&self, (cache, call): (CacheName, Tag), key: u32) -> Result<Item, Failure> {
         self.record(cache, CacheOp::Load { call, key });
         pause(PEER_WORK_MS).await;
+        // Where a round trip takes longer than a load, other peers' writes seldom overtake one.
+        if cache != Unwritten && fastrand::u32(..OVERTAKEN_ONE_IN) == 0 {
+            let call = self.calls.next();
+            let intent = CacheOp::Invalidate { call, key: Some(key) };
+            match cache {
+                Indexed => self.write((cache, call), intent, self.indexed.remove(&key)).await?,
+                _ => self.write((cache, call), intent, self.near.invalidate(&key)).await?,
+            }
+        }
         let succeeds = fastrand::u32(..PEER_FAILS_ONE_IN) > 0;
         self.record(cache, CacheOp::Loaded { call, succeeds });
         if succeeds { Ok(Item(key, call)) } else { Err(None) }
@@ -144,13 +154,12 @@ impl<'a> Caches<'a> {
         key: u32,
     ) -> Result<(), Failure> {
         let id = (name, call);
-        match fastrand::u32(..3) {
-            0 => self.read(id, query, cache.get(&key)).await,
-            _ => {
-                self.read(id, query, cache.get_or_load(&key, async || self.load(id, key).await.map(Some)))
-                    .await
-            }
+        if fastrand::u32(..3) > 0 {
+            let load = async || self.load(id, key).await.map(Some);
+            self.read(id, query, cache.get_or_load(&key, load)).await?;
         }
+        // After a load, this shows whether it was stored.
+        self.read((name, self.calls.next()), query, cache.get(&key)).await
     }
 
     async fn read_indexed(&self, call: Tag, key: u32) -> Result<(), Failure> {
