@@ -139,7 +139,7 @@ TOTAL ?= 2h
 campaign: redis wheels
 	@tools/setup/need $(NETWORK_NEEDS) faketime=faketime $(JAVA_NEEDS)
 	$(WITH_WHEELS) pip install --quiet --disable-pip-version-check --force-reinstall $(TARGET)/wheels/rsc_sdk-*.whl
-	$(MAVEN) package -DskipTests
+	$(MAVEN) package -DskipTests -Drsc.library=$(TARGET)/dist/librsc_java.so
 	cargo build --locked --release --workspace --bin rsc-jepsen
 	set -e; servers=$$(tools/setup/servers); set --; IFS=$$(printf '\n\t'); \
 	for server in $$servers; do set -- "$$@" --other-server "$$server"; done; \
