@@ -263,6 +263,14 @@ impl Group {
             self.held_keys = HeldKeys::Moving;
             self.order_move(tx);
         }
+        // A removed shard that has lost only commits shows no loss, but has unread records again.
+        if !moves_keys
+            && to == self.generation
+            && self.unguarded == 0
+            && !extra_shards.is_subset(&self.extra_shards)
+        {
+            self.note_loss(tx);
+        }
         if moves_keys || to != self.generation || extra_shards != self.extra_shards {
             self.enter(to, extra_shards, tx);
             self.retarget(layout, tx);

@@ -102,8 +102,8 @@ impl StreamTracker {
     fn reads_earlier_generations(&self, stream: &Stream, group: &Group) -> bool {
         provisioned(stream).any(|index| {
             let cut = stream.layout.shards.get(&index).and_then(|shard| shard.cut_before(group.generation));
-            self.seen(group, index)
-                .is_none_or(|seen| seen.next_unread.is_some_and(|unread| Some(unread) <= cut))
+            let is_earlier = |unread| Some(unread) <= cut || group.extra_shards.contains(&index);
+            self.seen(group, index).is_none_or(|seen| seen.next_unread.is_some_and(is_earlier))
         })
     }
 

@@ -97,14 +97,18 @@ fn read_all(w: &mut World, workers: &[Worker]) {
 
 #[test]
 fn once_a_group_has_repeated_records_from_before_a_reshard_its_keys_get_higher_tokens() {
-    for (order, held) in [(Shard, 0), (Key, 0), (Key, 20)] {
+    for (order, held, losses) in [(Shard, 0, 1), (Shard, 0, 0), (Key, 0, 1), (Key, 20, 1)] {
         let mut w = World::ordered_by(order, 2);
         let mut workers = w.hire(1);
         (0..held).for_each(|n| _ = w.hold_record(Some(&format!("k{n}"))).unwrap());
         w.redis.shard(1).write(5);
-        let dump = w.redis.shard(1).clone();
+        let mut dump = w.redis.shard(1).clone();
         w.redis.shard(1).write(5);
         w.run(scale(1)).unwrap();
+        if losses == 0 {
+            w.work(3, &mut workers);
+            dump = w.redis.shard(1).clone();
+        }
         read_all(&mut w, &workers);
         w.work(10, &mut workers);
         assert_eq!(w.group().generation, Generation(2));
@@ -113,7 +117,7 @@ fn once_a_group_has_repeated_records_from_before_a_reshard_its_keys_get_higher_t
         w.work(10, &mut workers);
         let token = |workers: &[Worker], shard| workers[0].grants[&slice(shard)].grant_epoch;
         let of_repeats = token(&workers, "1");
-        assert!(of_repeats > token(&workers, "0"));
+        assert!(of_repeats > token(&workers, "0") && w.state.losses().len() == losses);
 
         read_all(&mut w, &workers);
         w.work(10, &mut workers);

@@ -159,9 +159,12 @@ impl Reader {
         let (Some(PendingRead::Claim), None) = (self.pending_read.take(), self.end) else { return };
         let claimed = match answer {
             Ok(claimed) => claimed,
-            Err(failure) => return self.read_failed(now, failure),
+            Err(failure) => {
+                self.read_failed(now, failure);
+                return self.check_end();
+            }
         };
-        (self.connection, self.more) = (Some(claimed.connection), true);
+        (self.connection, self.more, self.is_redis_failing) = (Some(claimed.connection), true, false);
         self.report_removed(claimed.missed);
         let rollback = self.loss_reports.on_claimed(now, &claimed, self.fetcher.seen());
         self.events.extend(rollback.map(ReaderEvent::DataLoss));

@@ -74,6 +74,8 @@ pub struct Reader {
     pub(super) poll_timer: PollTimer,
     /// Counted apart, so that successful reads do not reset the backoff of failing commits.
     pub(super) read_failures: u32,
+    /// Redis did not answer the last request that failed, and no claim has succeeded since.
+    pub(super) is_redis_failing: bool,
     pub(super) commit_failures: u32,
     pub(super) paused_until: Duration,
     pub(super) finished: bool,
@@ -135,6 +137,7 @@ impl Reader {
             wants_ownership_check: false,
             poll_timer: PollTimer::new(),
             read_failures: 0,
+            is_redis_failing: false,
             commit_failures: 0,
             paused_until: Duration::ZERO,
             finished: false,
@@ -231,7 +234,7 @@ impl Reader {
         if let RequestError::Denied(Denied::Fenced | Denied::Gone) | RequestError::Unusable = failure {
             return self.lose();
         }
-        self.connection = None;
+        (self.connection, self.is_redis_failing) = (None, failure == RequestError::Redis);
         self.ownership.invalidate();
         self.paused_until =
             self.paused_until.max(now + READ_BACKOFF.delay_with_light_jitter(in_a_row - 1, &mut self.rng));
@@ -256,7 +259,13 @@ impl Reader {
             self.finished = true;
             self.events.push_back(ReaderEvent::Finished);
         }
-        if self.may_release() && self.window.acked_ahead().next().is_none() && !self.fetcher.has_held_done() {
+        // A group is told of a loss in one grant's claims only, so the answer to a claim is worth waiting for.
+        let awaits_claim = matches!(self.pending_read, Some(PendingRead::Claim)) && !self.is_redis_failing;
+        if self.may_release()
+            && !awaits_claim
+            && self.window.acked_ahead().next().is_none()
+            && !self.fetcher.has_held_done()
+        {
             self.end = Some(self.ending());
         }
     }

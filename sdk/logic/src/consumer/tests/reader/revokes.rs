@@ -1,8 +1,8 @@
 //! Handing the shard over.
 
 use super::rig::{Rig, reader};
-use crate::consumer::GrantEnd;
-use crate::consumer::tests::support::id;
+use crate::consumer::tests::support::{Reply, id, ms};
+use crate::consumer::{GrantEnd, Loss, ReaderEvent, RequestError};
 
 #[test]
 fn a_revoke_waits_only_for_what_is_in_progress_and_the_next_owner_skips_what_was_acknowledged() {
@@ -33,8 +33,27 @@ fn a_revoked_reader_with_a_record_in_progress_still_notices_a_fence() {
 
 #[test]
 fn a_revoke_with_nothing_to_commit_needs_no_redis() {
+    for is_revoked_first in [true, false] {
+        let mut rig = Rig::new("a", 1);
+        let claim = rig.reader.poll_request(rig.now).unwrap();
+        if is_revoked_first {
+            rig.reader.revoke();
+        }
+        Reply::failed(&claim, RequestError::Redis).deliver(&mut rig.reader, rig.now);
+        assert_eq!(rig.reader.poll_request(rig.now + ms(10_000)).is_none(), is_revoked_first);
+        rig.reader.revoke();
+        assert_eq!(rig.reader.end(), Some(GrantEnd::Released));
+    }
+}
+
+#[test]
+fn a_revoke_waits_for_a_claim_on_its_way_since_no_later_grant_is_told_of_its_loss() {
     let mut rig = Rig::new("a", 1);
-    assert!(rig.reader.poll_request(rig.now).is_some());
+    let claim = rig.reader.poll_request(rig.now).unwrap();
+    let Reply::Claimed(Ok(mut claimed)) = rig.shard.run(rig.now, &claim) else { panic!("no answer") };
+    claimed.announced = Some(1);
     rig.reader.revoke();
+    rig.reader.on_claimed(rig.now, Ok(claimed));
+    assert_eq!(rig.events(), [ReaderEvent::DataLoss(Loss::Unread)]);
     assert_eq!(rig.reader.end(), Some(GrantEnd::Released));
 }
