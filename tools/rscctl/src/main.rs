@@ -163,7 +163,7 @@ fn run(command: Command, connection: &Connection, format: Format) -> Result<()> 
         // The demo and `top` report faults themselves, and `consume` a failed write.
         Command::Demo(_) | Command::Top(_) => "off",
         Command::Dev(_) => "rsc_coordinator::testing=error",
-        _ => "warn,rsc::consumer::handler=off",
+        _ => "warn,rsc::consumer::shard_reader=off",
     };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("RSC_LOG").unwrap_or_else(|_| level.into()))
