@@ -74,9 +74,9 @@ pub struct Reader {
     pub(super) poll_timer: PollTimer,
     /// Counted apart, so that successful reads do not reset the backoff of failing commits.
     pub(super) read_failures: u32,
+    pub(super) commit_failures: u32,
     /// Redis did not answer the last request that failed, and no claim has succeeded since.
     pub(super) is_redis_failing: bool,
-    pub(super) commit_failures: u32,
     pub(super) paused_until: Duration,
     pub(super) finished: bool,
     pub(super) revoked: bool,
