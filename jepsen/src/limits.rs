@@ -114,8 +114,8 @@ pub(crate) const KEYS: u32 = 64;
 pub(crate) const KEYS_PER_SHARD: u32 = 10;
 /// Records a second from each producer by default.
 pub(crate) const RATE: u32 = 40;
-/// At this rate, slow records keep a handler busy nearly all the time.
-pub(crate) const SATURATING_RATE: u32 = 300;
+/// Above this rate, slow records keep a handler busy nearly all the time.
+pub(crate) const SATURATING_RATE: u32 = 250;
 /// A producer that has fallen behind its rate makes up for this much.
 pub(crate) const PACE_SLACK: Duration = ms(20);
 /// The sizes of large records, up to just under the product's limit. A ninth of them have over 1 MiB.

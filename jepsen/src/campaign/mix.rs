@@ -18,9 +18,9 @@ use crate::world::Topology;
 pub(super) enum Size {
     /// The defaults
     Ordinary,
-    /// --rate 400
+    /// --rate 300
     Fast,
-    /// --shards 300 --rate 100
+    /// --shards 300 --rate 50
     Wide,
     /// --large 2
     Large,
@@ -30,8 +30,8 @@ impl Size {
     fn load(self) -> Load {
         match self {
             Self::Ordinary => Load::ORDINARY,
-            Self::Fast => Load { rate: 400, ..Load::ORDINARY },
-            Self::Wide => Load { shards: 300, rate: 100, ..Load::ORDINARY },
+            Self::Fast => Load { rate: 300, ..Load::ORDINARY },
+            Self::Wide => Load { shards: 300, rate: 50, ..Load::ORDINARY },
             Self::Large => Load { large: 2, ..Load::ORDINARY },
         }
     }
@@ -72,6 +72,15 @@ fn client_choices(given: &[String]) -> Vec<(String, Vec<String>)> {
     let alone = given.iter().map(|client| (client.clone(), vec![client.clone()]));
     let together = if given.len() > 1 { given.len() } else { 0 };
     alone.chain(std::iter::repeat_n(("all together".into(), given.to_vec()), together)).collect()
+}
+
+/// Puts two clients in Rust beside each in another language. A driver gets every record through a pipe, and under a heavy
+/// load two cores cannot keep up with more of them.
+fn mostly_rust(clients: Vec<String>, seed: u64) -> Vec<String> {
+    let drivers = clients.into_iter().filter(|client| client != "rust");
+    let mut clients = Vec::from_iter(drivers.flat_map(|driver| [driver, "rust".into(), "rust".into()]));
+    Rng::with_seed(seed).shuffle(&mut clients);
+    clients
 }
 
 struct Draw {
@@ -115,6 +124,9 @@ impl Mix {
         options.replicas = draw.one("replicas", &[("1", 1), ("2", 2)]);
         options.redis_server = draw.one("server", &self.servers);
         options.clients = draw.one("clients", &self.clients);
+        if options.load.rate > Load::ORDINARY.rate {
+            options.clients = mostly_rust(options.clients, seed);
+        }
         (options, draw.settings)
     }
 }
@@ -180,6 +192,13 @@ mod tests {
             let run = mix.draw(seed).0;
             assert_eq!(drawn(options(&run.command(seed))), drawn(run));
         }
+    }
+
+    #[test]
+    fn a_heavy_run_keeps_its_languages_among_twice_as_many_clients_in_rust() {
+        let mut clients = mostly_rust(["rust", "java", "python"].map(String::from).into(), 1);
+        clients.sort();
+        assert_eq!(clients, ["java", "python", "rust", "rust", "rust", "rust"]);
     }
 
     #[test]

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use rsc::api::Condition;
+use rsc::api::{Condition, Health};
 use rsc_testkit::retry;
 use tokio::time::sleep;
 
@@ -29,6 +29,16 @@ pub(super) async fn prepare(world: &World, primary: usize, reshards: bool) -> Re
     Ok(LossScope { since, shards, new_shards, ..LossScope::default() })
 }
 
+/// A category that has lost events waits for an operator, and health says so until then.
+fn leader_works(health: Health) -> Result<()> {
+    let of_streams = health.problems.into_iter().flatten().filter(|it| it.starts_with("stream "));
+    let (stopped, others): (Vec<_>, Vec<_>) =
+        of_streams.partition(|it| it.contains("lost events of category"));
+    let is_explained = health.r#loop == Condition::Degraded && !stopped.is_empty() && others.is_empty();
+    ensure!(health.r#loop == Condition::Up || is_explained, "the leader's work fails: {}", others.join("; "));
+    Ok(())
+}
+
 /// Records the loss, runs `act` to cause it, and waits for the repair, even if `act` failed halfway.
 pub(super) async fn cause_loss(
     world: &World,
@@ -42,8 +52,7 @@ pub(super) async fn cause_loss(
     // The lag of a shard is unknown while its guard is missing. If that lasts, `settle` reports it.
     let rebuilt = retry("the repair", || async {
         ensure!(world.settle(false).await?.groups.iter().all(|it| it.lag.is_some()), "a lag is unknown");
-        ensure!(world.admin().health().await?.r#loop == Condition::Up, "the leader's work fails");
-        Ok(())
+        leader_works(world.admin().health().await?)
     });
     rebuilt.await?;
     world.journal.record(Kind::Repaired);

@@ -47,8 +47,14 @@ impl Machine {
         if let Some(library) = libfaketime {
             let file = clock.insert(sandbox.path().join(format!("{name}.clock")));
             std::fs::write(&file, "+0")?;
-            let options =
-                ["env", "FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_CACHE_DURATION=1", "NO_FAKE_STAT=1"];
+            let options = [
+                "env",
+                "FAKETIME_DONT_FAKE_MONOTONIC=1",
+                // With this workaround on, timed waits end at once, so Python's and Java's threads spin.
+                "FAKETIME_FORCE_MONOTONIC_FIX=0",
+                "FAKETIME_CACHE_DURATION=1",
+                "NO_FAKE_STAT=1",
+            ];
             host.launcher.extend(options.map(OsString::from));
             host.launcher.extend([setting("LD_PRELOAD", library), setting("FAKETIME_TIMESTAMP_FILE", file)]);
         }
