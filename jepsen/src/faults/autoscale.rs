@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use rsc::Autoscale;
-use rsc::api::{AutoscaleVerdict, Stream, Update};
+use rsc::api::{AutoscaleVerdict, MigrationState, Stream, Update};
 use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, TargetKind};
@@ -29,9 +29,10 @@ async fn autoscale(mut attempt: Attempt<'_>) -> Result<String> {
     let stream = world.history()?.index.streams[0].name.clone();
     let before = attempt.prove(async || Ok(world.admin().stream(&stream).await?)).await?;
     let mut from = before.shard_count;
-    // Many shards may each get less than the lowest target.
-    if from as usize > BUSY_SHARDS {
-        from = *SHARDS.end();
+    let last = attempt.prove(async || Ok(world.admin().migrations(&stream).await?.migrations.pop())).await?;
+    // Many shards may each get less than the lowest target. After a rollback, each new leader rests for a minute.
+    if from as usize > BUSY_SHARDS || last.is_some_and(|it| it.state == MigrationState::RolledBack) {
+        from = SHARDS.end() - u32::from(from == *SHARDS.end());
         scale_and_wait(&attempt, &before, from).await?;
         world.settle(false).await?;
     }
