@@ -10,12 +10,12 @@ use rsc_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::decision::Decision;
 use crate::heartbeat::Heartbeat;
 use crate::layout::Checkpoint;
 use crate::limits;
 use crate::rejection::{Rejection, check_range};
 use crate::stored::remote;
-use crate::stream::Decision;
 
 /// One entry of the replicated log.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -16,10 +16,11 @@ use crate::autoscaler::backlog::Position;
 use crate::autoscaler::{Advice, Load, Policy, Reading};
 use crate::changes::Changes;
 use crate::command::Op;
+use crate::decision::Decision;
 use crate::limits;
 use crate::reconciler::Reconciler;
 use crate::state::State;
-use crate::stream::{Decision, Stream};
+use crate::stream::Stream;
 
 #[derive(Debug, Default)]
 pub(super) struct Autoscalers {

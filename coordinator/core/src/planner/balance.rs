@@ -12,7 +12,8 @@ use std::ops::Range;
 use rsc_protocol::http::KEY_PARTS;
 use rsc_protocol::{MemberId, ShardIndex, Slice};
 
-use super::work::{Estimate, Measured, Rates};
+use super::measured::{Measured, Rates};
+use super::work::Estimate;
 use super::{Plan, Survey};
 use crate::limits::{self, Tolerance};
 

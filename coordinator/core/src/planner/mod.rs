@@ -9,6 +9,7 @@
 //! orders, keeps its owner until the whole group is calm.
 
 mod balance;
+mod measured;
 mod turns;
 mod work;
 
@@ -20,7 +21,7 @@ use rsc_protocol::http::SliceLoad;
 use rsc_protocol::{GroupOrder, KeyRange, MemberId, ShardIndex, Slice};
 
 pub(crate) use self::balance::Rebalance;
-pub(crate) use self::work::Rates;
+pub(crate) use self::measured::Rates;
 use crate::limits;
 
 /// Ranges of keys to give to members, in turn.

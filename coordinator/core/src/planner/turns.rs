@@ -7,7 +7,7 @@
 //! No report says whether handlers take turns. So that wait is taken out as far as it explains why the members' quickest
 //! calls differ from their mean. It is a matter of degree, since a steady load would move whenever a yes became a no.
 
-use super::work::{Measured, Rates};
+use super::measured::{Measured, Rates};
 use crate::limits;
 
 /// One member's sums over its slices.

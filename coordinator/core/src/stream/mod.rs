@@ -19,7 +19,6 @@ use rsc_protocol::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::autoscale::Decision;
 use self::autoscale::Decisions;
 pub(crate) use self::packing::Packing;
 use crate::changes::Tx;
