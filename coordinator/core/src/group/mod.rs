@@ -159,6 +159,10 @@ impl Group {
         group
     }
 
+    pub(crate) fn unguarded_members(&self) -> impl Iterator<Item = &MemberId> {
+        self.members.iter().filter(|(_, member)| !member.process.guarded()).map(|(id, _)| id)
+    }
+
     pub(crate) fn lease_ms_of(&self, kind: MemberKind) -> u64 {
         match kind {
             MemberKind::V1 => self.lease_ms.max(limits::V1_LEASE_MS),

@@ -1,6 +1,6 @@
 //! Where a held key is, and how a dead letter gets back to its group.
 
-use rsc_protocol::shard::{GroupRef, Redrive};
+use rsc_protocol::shard::Redrive;
 use rsc_protocol::{GroupName, Record, ShardIndex, StreamName};
 
 use super::State;
@@ -22,20 +22,9 @@ pub enum RedriveRoute {
 }
 
 impl State {
-    /// Whether a key that the group holds may be in two shards, or in another than [`Self::held_key_shard`].
+    /// Whether a key that the group holds may be in two shards, or in another than its generation routes it to.
     pub fn is_moving_held_keys(&self, stream: &StreamName, group: &GroupName) -> bool {
         self.ready_group(stream, group).is_ok_and(|(_, group)| group.held_keys != HeldKeys::InPlace)
-    }
-
-    /// The shard in which the group would hold `key`, unless its generation has no shard.
-    pub fn held_key_shard(
-        &self,
-        stream: &StreamName,
-        group: &GroupName,
-        key: &[u8],
-    ) -> Result<Option<(ShardIndex, GroupRef)>, Rejection> {
-        let (stream, group) = self.ready_group(stream, group)?;
-        Ok(stream.holder_of(group.generation, key).and_then(|at| Some((at, stream.group_ref(group, at)?))))
     }
 
     /// How to redrive `record`, a dead letter in shard `from`, so that no other group gets it.

@@ -78,7 +78,7 @@ fn check_target(group: &Group, layout: &Layout, report: &mut impl FnMut(&str)) {
     if !group.target.is_consistent(group.members.keys()) {
         report("its target is not an assignment of each key to one of its members");
     }
-    if group.unguarded != group.members.values().filter(|member| !member.process.guarded()).count() {
+    if group.unguarded != group.unguarded_members().count() {
         report("it miscounts its unguarded members");
     }
     let modern = group.members.values().filter(|member| member.process.key_order).count();

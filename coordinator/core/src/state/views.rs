@@ -216,8 +216,7 @@ impl State {
         let shards: Vec<_> = held.into_iter().map(row).collect();
         let total_lag = shards.iter().try_fold(0u64, |sum, shard| sum.checked_add(shard.lag?));
         let (members, obstacles) = (Vec::new(), Vec::new());
-        let unguarded = group.members.iter().filter(|(_, member)| !member.process.guarded());
-        let unguarded_members = unguarded.map(|(id, _)| id.clone()).collect();
+        let unguarded_members = group.unguarded_members().cloned().collect();
         let group = stream.group_view(group);
         Ok(http::GroupShards {
             group,
@@ -228,23 +227,6 @@ impl State {
             obstacles,
             unguarded_members,
         })
-    }
-
-    /// The slices of one shard of a group ordered by key, without their loads. `seen` has their positions.
-    pub fn group_slices(
-        &self,
-        stream: &StreamName,
-        group: &GroupName,
-        shard: ShardIndex,
-        seen: Option<&GroupView>,
-    ) -> Vec<http::GroupSlice> {
-        self.ready_group(stream, group).map(|(_, group)| group.slice_views(shard, seen)).unwrap_or_default()
-    }
-
-    /// A group's slices in all shards, or 0 unless it is ordered by key.
-    pub fn slice_count(&self, stream: &StreamName, group: &GroupName) -> u32 {
-        let group = self.ready_group(stream, group).ok().filter(|(_, it)| it.order() == GroupOrder::Key);
-        group.map_or(0, |(_, group)| group.target.slices().len() as u32)
     }
 }
 

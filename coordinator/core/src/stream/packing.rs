@@ -5,13 +5,12 @@
 
 use rsc_protocol::http::HeartbeatStatus;
 use rsc_protocol::shard::{GuardLayout, ShardView};
-use rsc_protocol::{MemberId, StreamFormat, StreamSettings, Version};
+use rsc_protocol::{StreamFormat, StreamSettings, Version};
 use serde::{Deserialize, Serialize};
 
 use super::Stream;
 use crate::changes::{FenceCause, Tx};
 use crate::command::Finding;
-use crate::group::Group;
 use crate::heartbeat::{Heartbeat, Refusal};
 use crate::limits;
 use crate::rejection::{Rejection, name_some};
@@ -73,10 +72,6 @@ impl Packing {
     }
 }
 
-fn unguarded_members(group: &Group) -> impl Iterator<Item = &MemberId> {
-    group.members.iter().filter(|(_, member)| !member.process.guarded()).map(|(id, _)| id)
-}
-
 impl Stream {
     /// Takes new settings, unless they would pack the stream under members that cannot read batches.
     pub(crate) fn update(&mut self, settings: StreamSettings, tx: &mut Tx) -> Result<(), Rejection> {
@@ -98,10 +93,9 @@ impl Stream {
         if total == 0 {
             return Ok(());
         }
-        let names = self
-            .groups
-            .values()
-            .flat_map(|group| unguarded_members(group).map(|id| format!("{id:?} of group `{}`", group.name)));
+        let names = self.groups.values().flat_map(|group| {
+            group.unguarded_members().map(|id| format!("{id:?} of group `{}`", group.name))
+        });
         let names = name_some(names, total, limits::NAMED_MEMBERS);
         Err(Rejection::HasUnguardedMembers(self.name.clone(), names))
     }
@@ -137,7 +131,7 @@ impl Stream {
         self.packing = if held { Packing::Draining(tx.version) } else { Packing::Drained(tx.version) };
         tx.publish_and_sync();
         for group in self.groups.values_mut() {
-            let members = Vec::from_iter(unguarded_members(group).cloned());
+            let members = Vec::from_iter(group.unguarded_members().cloned());
             group.fence_members(&members, FenceCause::Batches, tx);
         }
     }

@@ -103,10 +103,10 @@ fn the_log_and_snapshots_of_format_3_open_and_the_log_replays_to_its_results() {
         assert_eq!(replayed.groups(), stored.groups());
     }
     let is_split = |state: &State| {
-        state
-            .groups()
-            .iter()
-            .any(|it| state.slice_count(&it.stream_prefix, &it.consumer_group) > it.shard_count)
+        state.groups().iter().any(|it| {
+            let group = state.group_shards(&it.stream_prefix, &it.consumer_group, &Default::default());
+            group.is_ok_and(|group| group.shards.iter().any(|shard| shard.slices.len() > 1))
+        })
     };
     assert!(snapshots.iter().any(is_split));
     assert!(snapshots.iter().any(|state| state.streams().streams.iter().any(|stream| stream.ever_packed)));

@@ -38,15 +38,17 @@ impl World {
         Some(RecordId { shard: redrive.shard, id })
     }
 
-    /// Each held key's records, in order. Checks that every key is in the shard that the state names.
+    /// Each held key's records, in order. Checks that every key is in the shard that a redrive would put it in.
     #[track_caller]
     fn held_records(&mut self) -> BTreeMap<String, Vec<RecordId>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
         for (index, _) in self.state.shards(&orders()).unwrap() {
             for held in self.redis.get(index.0).map(|shard| shard.held()).unwrap_or_default() {
                 let key = held.entry.record.key.clone().unwrap();
-                let named = self.state.held_key_shard(&orders(), &billing(), &key).unwrap();
-                assert!(named.is_none_or(|(named, _)| named == index), "{key:?} is in shard {index}");
+                let route = self.state.redrive_route(&orders(), &billing(), index, &held.entry.record);
+                if let Ok(RedriveRoute::Hold(redrive)) = route {
+                    assert_eq!(redrive.shard, index, "{key:?}");
+                }
                 all.entry(String::from_utf8(key.into()).unwrap()).or_default().push(held.id());
             }
         }

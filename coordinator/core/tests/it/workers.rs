@@ -175,7 +175,8 @@ impl World {
     }
 
     pub(crate) fn slice_count(&self) -> u32 {
-        self.state.slice_count(&orders(), &billing())
+        let group = self.state.group_shards(&orders(), &billing(), &BTreeMap::new()).unwrap();
+        group.shards.iter().map(|shard| shard.slices.len() as u32).sum()
     }
 
     /// `GET G/shards`.
