@@ -9,7 +9,7 @@ use rsc_protocol::{
 };
 
 use crate::slices::GuardGroup;
-use crate::sources::NamedProducer;
+use crate::source_state::NamedProducer;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Guard {

@@ -16,6 +16,7 @@ mod queues;
 mod read;
 mod relay;
 mod slices;
+mod source_state;
 mod sources;
 mod stream;
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rsc_protocol::shard::{Attempts, SliceProgress};
 use rsc_protocol::{EntryId, GrantEpoch, GroupName, Incarnation, KeyHash, KeyRange, StreamName, Version};
 
-use crate::sources::Outbox;
+use crate::source_state::Outbox;
 use crate::stream::Stream;
 
 #[derive(Debug, Clone, Default)]
