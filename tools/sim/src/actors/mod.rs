@@ -1,7 +1,6 @@
 //! The clients, and the supervisor that keeps them running as a deployment would.
 
 pub(crate) mod consumer;
-mod handler;
 pub(crate) mod importer;
 pub(crate) mod producer;
 mod relay;

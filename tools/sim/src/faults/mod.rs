@@ -8,7 +8,6 @@ mod redis;
 
 pub(crate) use held::end_long_delays;
 pub(crate) use operator::reshard;
-pub(crate) use redis::lose_next_write;
 
 use crate::feature::Feature;
 use crate::world::World;

@@ -15,29 +15,10 @@ fn victims(world: &mut World) -> Vec<ShardKey> {
     if world.one_in(4) { keys } else { world.rng.choice(keys).into_iter().collect() }
 }
 
-/// Breaks the shard's connections, and brings it back as `shard` or as it was.
-fn restart(world: &mut World, key: &ShardKey, longest_ms: u64, shard: Option<Shard>) {
-    let until = world.fault_until(5..longest_ms);
-    trace!(world, "{key} is down until {until:?}{}", if shard.is_some() { ", and loses data" } else { "" });
-    let node = world.redis.nodes.entry(key.clone()).or_default();
-    (node.down_until, node.restarts) = (until, node.restarts + 1);
-    if let Some(shard) = shard {
-        let before = std::mem::replace(&mut node.shard, shard);
-        if before.has_batches() {
-            world.hit(Probe::BatchesLost);
-        }
-        world.note_lost_slices(key, &before);
-        world.note_data_loss();
-        if !world.is_results(key) {
-            world.note_lost_records(key, &before);
-        }
-    }
-}
-
 pub(super) fn take_down(world: &mut World) {
     for key in victims(world) {
         world.hit(Probe::ShardDown);
-        restart(world, &key, 7000, None);
+        world.restart_shard(&key, 7000, None);
     }
 }
 
@@ -48,7 +29,7 @@ pub(super) fn break_seal(world: &mut World) {
         let (sealed, open): (Vec<_>, Vec<_>) =
             shards.into_iter().partition(|(_, it)| world.redis.is_sealed(it));
         match world.rng.choice(open).filter(|_| !sealed.is_empty()) {
-            Some((_, shard)) => restart(world, &shard.key, 8000, None),
+            Some((_, shard)) => world.restart_shard(&shard.key, 8000, None),
             None if tries > 0 => world.after(ms(1), move |world| wait_for_seal(world, tries - 1)),
             None => {}
         }
@@ -76,18 +57,8 @@ pub(super) fn roll_back(world: &mut World) {
         }
         for (shard, key) in copies {
             world.hit(Probe::RolledBack);
-            restart(world, &key, 300, Some(shard));
+            world.restart_shard(&key, 300, Some(shard));
         }
-    });
-}
-
-/// A replica that lacks the shard's next write is promoted just after it, too briefly for most clients to notice.
-pub(crate) fn lose_next_write(world: &mut World, key: ShardKey) {
-    let Some(replica) = world.redis.nodes.get(&key).map(|node| node.shard.clone()) else { return };
-    let lag = world.fault_until(4..20) - world.now;
-    world.after(lag, move |world| {
-        world.hit(Probe::RolledBack);
-        restart(world, &key, 10, Some(replica));
     });
 }
 
@@ -105,13 +76,13 @@ pub(super) fn black_out(world: &mut World) {
         }
         let until = world.fault_until(100..3000);
         leaders::change_leader(world, std::time::Duration::ZERO, until);
-        dump.into_iter().for_each(|(key, shard)| restart(world, &key, 300, Some(shard)));
+        dump.into_iter().for_each(|(key, shard)| world.restart_shard(&key, 300, Some(shard)));
     });
 }
 
 pub(super) fn flush(world: &mut World) {
     for key in victims(world) {
         world.hit(Probe::Flushed);
-        restart(world, &key, 300, Some(Shard::default()));
+        world.restart_shard(&key, 300, Some(Shard::default()));
     }
 }

@@ -108,6 +108,39 @@ impl World {
         });
     }
 
+    /// Breaks the shard's connections, and brings it back as `shard` or as it was.
+    pub(crate) fn restart_shard(&mut self, key: &ShardKey, longest_ms: u64, shard: Option<Shard>) {
+        let until = self.fault_until(5..longest_ms);
+        trace!(
+            self,
+            "{key} is down until {until:?}{}",
+            if shard.is_some() { ", and loses data" } else { "" }
+        );
+        let node = self.redis.nodes.entry(key.clone()).or_default();
+        (node.down_until, node.restarts) = (until, node.restarts + 1);
+        if let Some(shard) = shard {
+            let before = std::mem::replace(&mut node.shard, shard);
+            if before.has_batches() {
+                self.hit(Probe::BatchesLost);
+            }
+            self.note_lost_slices(key, &before);
+            self.note_data_loss();
+            if !self.is_results(key) {
+                self.note_lost_records(key, &before);
+            }
+        }
+    }
+
+    /// A replica that lacks the shard's next write is promoted just after it, too briefly for most clients to notice.
+    pub(crate) fn lose_next_write(&mut self, key: ShardKey) {
+        let Some(replica) = self.redis.nodes.get(&key).map(|node| node.shard.clone()) else { return };
+        let lag = self.fault_until(4..20) - self.now;
+        self.after(lag, move |world| {
+            world.hit(Probe::RolledBack);
+            world.restart_shard(&key, 10, Some(replica));
+        });
+    }
+
     /// The connection is reset soon, or hangs until the deadline.
     fn break_call<T>(
         &mut self,

@@ -8,7 +8,7 @@ use rsc_logic::consumer::{AckHandle, Reader};
 use rsc_protocol::shard::{Grant, RecordId};
 use rsc_protocol::{EncodedRecord, GroupOrder, KeyHash};
 
-use super::consumer::with_reader;
+use super::with_reader;
 use crate::clients::{KeyFault, KeyFaultKind, ReaderId};
 use crate::coverage::Probe;
 use crate::feature::Feature;
