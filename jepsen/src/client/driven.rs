@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::sleep;
 
-use super::consumer::{Handed, Handler, Verdict, hold};
 use super::context::{ClientContext, MEMBER_PREFIX};
 use super::driver::{Driver, Event, Failure, Input, Message};
+use super::handler::{Handed, Handler, Verdict, hold};
 use crate::history::{ConsumeMode, Journal, Kind, Place};
 use crate::limits::{DRIVER_THREADS, PARALLELISM, POLL, RETRY, SHUTDOWN_TIMEOUT, TROUBLED_BATCH};
 

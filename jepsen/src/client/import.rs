@@ -8,8 +8,9 @@ use rsc::{NamedError, NamedProducer, Record};
 use tokio::time::sleep;
 
 use super::context::ClientContext;
+use super::keys::key_name;
 use super::payload;
-use super::producer::{Pace, key_name};
+use super::producer::Pace;
 use crate::history::{Kind, PipelineOp, line_id};
 use crate::limits::{BURST, LINE_STEP, LONG_TIMEOUT_MS, POLL, SHORT_TIMEOUT_MS};
 use crate::load::Load;

@@ -7,7 +7,9 @@ mod context;
 mod driven;
 mod driver;
 pub(crate) mod event_store;
+mod handler;
 mod import;
+mod keys;
 pub(crate) mod metadata;
 pub(crate) mod payload;
 mod peer;
@@ -23,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::context::ClientContext;
 pub(crate) use self::context::{ClientConfig, clock_skew, process_of};
-pub(crate) use self::producer::key_name;
+pub(crate) use self::keys::key_name;
 pub(crate) use self::trouble::Trouble;
 use crate::history::{Journal, Role};
 

@@ -9,13 +9,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::TaskTracker;
 
 use super::context::ClientContext;
+use super::keys::key_name;
 use super::{driven, payload};
 use crate::history::{Kind, Place, RecordId};
 use crate::limits::{BURST, LONG_TIMEOUT_MS, PACE_SLACK};
-
-pub(crate) fn key_name(key: u32) -> String {
-    format!("key-{key}")
-}
 
 enum Via {
     Sdk(Producer),
@@ -138,22 +135,4 @@ pub(super) async fn backlog(ctx: &ClientContext, stream: &str, keys: &[u32]) -> 
     }
     ctx.leave.cancelled().await;
     sender.close().await
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::*;
-    use crate::limits::{BUSY_SHARDS, KEYS};
-
-    /// Otherwise a shard would look stuck for want of records.
-    #[test]
-    fn every_shard_of_every_count_has_a_key() {
-        for count in 1..=BUSY_SHARDS as u32 {
-            let shard =
-                |key| rsc_protocol::shard_for_key(key_name(key).as_bytes(), count.try_into().unwrap());
-            assert_eq!(HashSet::<_>::from_iter((0..KEYS).map(shard)).len(), count as usize);
-        }
-    }
 }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rsc::Message;
 use rsc_protocol::KeyHash;
 
+use super::keys::key_name;
 use super::payload;
-use super::producer::key_name;
 use crate::history::{Journal, Kind, PipelineOp, ProcessId, RecordId};
 use crate::limits::{OUTPUTS, OUTPUTS_PER_SEND};
 use crate::load::Load;
