@@ -52,7 +52,7 @@ local writes = {}
 if by_key then
   own.claimed, own.claim = own.claimed or number > own.claim, math.max(own.claim, number)
 else
-  local highest = tonumber(string.match(last_claim or '', '^' .. ARGV[4] .. ' (%d+)$') or '0')
+  local highest = latest_claim(last_claim)
   own.claimed = (own.claimed and not deposes) or not holds_any or number > highest
   writes = { 'claim:' .. name, ARGV[4] .. ' ' .. digits(math.max(highest, number)) }
 end

@@ -78,6 +78,11 @@ local function load_group(is_claim)
   return nil, group, actual, state
 end
 
+-- The number of this grant's latest claim, from the guard's `claim:` field. It is 0 if that is another grant's.
+local function latest_claim(field)
+  return tonumber(string.match(field or '', '^' .. ARGV[4] .. ' (%d+)$') or '0')
+end
+
 local function acked_field(own)
   return 'acked:' .. (own.suffix or name)
 end

@@ -15,11 +15,8 @@ if held.lost > 0 or (by_key and (not is_stage and own.claim ~= tonumber(ARGV[5])
   return { 'unclaimed' }
 end
 -- A late update of an earlier claim would place a newer redrive before records that were handled since.
-if not by_key and not is_stage then
-  local highest = string.match(call('HGET', guard, 'claim:' .. name) or '', '^' .. ARGV[4] .. ' (%d+)$')
-  if highest and tonumber(highest) > tonumber(ARGV[5]) then
-    return { 'unclaimed' }
-  end
+if not by_key and not is_stage and latest_claim(call('HGET', guard, 'claim:' .. name)) > tonumber(ARGV[5]) then
+  return { 'unclaimed' }
 end
 
 -- Whether the slice has passed every record of a generation that has ended. The leader may then have moved on, and new
