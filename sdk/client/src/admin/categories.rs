@@ -4,7 +4,6 @@ use rsc_protocol::StreamName;
 use rsc_protocol::http::{Categories, Category, Change, Create, Stream};
 
 use super::handle::Admin;
-use super::streams::{check_autoscale, check_format};
 use crate::error::Result;
 use crate::transport::request::Request;
 
@@ -18,14 +17,9 @@ impl Admin {
     ///
     /// Where Redis has replicas and no append-only file, it is refused unless `feed.allow_no_aof` is set.
     pub async fn create_category(&self, name: &str, feed: Create) -> Result<Category> {
-        let (format, autoscale) = (feed.format, feed.autoscale);
-        let created = self.coordinators.call(&request(name)?.post(&self.with_layout(feed).await?)).await?;
-        // The reply lacks the feed's settings.
-        if format.is_some() || autoscale.is_some() {
-            let settings = self.stream(name).await?.settings;
-            check_autoscale(name, autoscale, &settings)?;
-            check_format(name, format, settings.format)?;
-        }
+        let feed = self.with_layout(feed).await?;
+        let created = self.coordinators.call(&request(name)?.post(&feed)).await?;
+        self.check_created(name, &feed).await?;
         Ok(created)
     }
 

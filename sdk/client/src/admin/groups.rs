@@ -5,7 +5,7 @@ use rsc_protocol::{GroupOrder, MemberId, StartFrom};
 use serde_json::json;
 
 use super::handle::Admin;
-use super::streams::old_leader;
+use super::streams::{has_later_settings, old_leader};
 use crate::error::Result;
 use crate::transport::request::Request;
 
@@ -31,9 +31,15 @@ impl Admin {
     pub async fn create_group(&self, stream: &str, group: &str, mut options: Create) -> Result<Group> {
         let request = group_request(stream, group, &[])?;
         options.start_from.get_or_insert(StartFrom::Earliest);
-        let order = options.order;
-        let created: Group = self.coordinators.call(&request.post(&self.with_layout(options).await?)).await?;
-        if (order, created.order) == (Some(GroupOrder::Key), GroupOrder::Shard) {
+        let options = self.with_layout(options).await?;
+        // A stream that exists keeps its settings, whatever the leader's release.
+        let needs_check = has_later_settings(&options)
+            && self.stream(stream).await.is_err_and(|error| error.code() == Some(ErrorCode::StreamNotFound));
+        let created: Group = self.coordinators.call(&request.post(&options)).await?;
+        if needs_check {
+            self.check_created(stream, &options).await?;
+        }
+        if (options.order, created.order) == (Some(GroupOrder::Key), GroupOrder::Shard) {
             let what =
                 format!("created group `{group}` ordered by shard, as it does not know the order `key`");
             return Err(old_leader(&what, "update the group"));

@@ -27,6 +27,16 @@ impl Admin {
         check_format(stream, format, created.settings.format).map(|()| created)
     }
 
+    /// Checks the settings of a stream that was created with something else, whose reply lacks them.
+    pub(super) async fn check_created(&self, stream: &str, asked: &Create) -> Result<()> {
+        if !has_later_settings(asked) {
+            return Ok(());
+        }
+        let settings = self.stream(stream).await?.settings;
+        check_autoscale(stream, asked.autoscale, &settings)?;
+        check_format(stream, asked.format, settings.format)
+    }
+
     /// Takes over the keys `stream:0`, `stream:1`, … that another program made, with their Redis groups where
     /// they stand. With `options.dry_run` it only checks and counts.
     pub async fn adopt_stream(&self, stream: &str, options: Adopt) -> Result<Adoption> {
@@ -110,8 +120,13 @@ pub(super) fn old_leader(what: &str, then: &str) -> Error {
     Error::Refused { code: ErrorCode::UpgradeUnfinished, message }
 }
 
+/// Whether `options` has a stream's setting that a leader of release 0.1.0 would ignore.
+pub(super) fn has_later_settings(options: &Create) -> bool {
+    options.format == Some(StreamFormat::Packed) || options.autoscale.unwrap_or_default() != Autoscale::Off
+}
+
 /// A leader of release 0.1.0 ignores `format`, which must not pass for a success.
-pub(super) fn check_format(stream: &str, asked: Option<StreamFormat>, actual: StreamFormat) -> Result<()> {
+fn check_format(stream: &str, asked: Option<StreamFormat>, actual: StreamFormat) -> Result<()> {
     if (asked, actual) != (Some(StreamFormat::Packed), StreamFormat::Plain) {
         return Ok(());
     }
@@ -122,7 +137,7 @@ pub(super) fn check_format(stream: &str, asked: Option<StreamFormat>, actual: St
 }
 
 /// The same for `autoscale`.
-pub(super) fn check_autoscale(stream: &str, asked: Option<Autoscale>, actual: &StreamSettings) -> Result<()> {
+fn check_autoscale(stream: &str, asked: Option<Autoscale>, actual: &StreamSettings) -> Result<()> {
     if asked.unwrap_or_default() == Autoscale::Off || actual.autoscale != Autoscale::Off {
         return Ok(());
     }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use rsc::api::{Change, Create, ErrorCode, MigrationState};
-use rsc::{Client, Error, KeyLayout};
+use rsc::{Client, Error, KeyLayout, StreamFormat};
 use rsc_testkit::eventually;
+use tokio::net::TcpListener;
 
-use crate::world::{Kind, World, on_both, plain};
+use crate::old_node::old_node;
+use crate::world::{Kind, World, in_time, on_both, plain};
 
 on_both!(a_stream_and_its_group_from_creation_to_deletion);
 
@@ -114,4 +116,25 @@ fn request_bodies_can_be_written_as_literals_over_their_defaults() {
         given(to_value(Adopt { dry_run: Some(true), ..Default::default() })),
         json!({ "dryRun": true })
     );
+}
+
+#[tokio::test]
+async fn a_group_that_creates_its_stream_notices_an_ignored_format() {
+    let world = World::start(Kind::Standalone, 1).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let builder = world.builder(format!("http://{}", listener.local_addr().unwrap())).seeds_only();
+    let packed = || Create { format: Some(StreamFormat::Packed), ..Create::default() };
+    let create = async {
+        let admin = builder.connect().await.unwrap().admin();
+        let error = admin.create_group("orders", "billing", packed()).await.unwrap_err();
+        assert_eq!(error.code(), Some(ErrorCode::UpgradeUnfinished), "{error}");
+        assert!(error.to_string().contains("left stream `orders` plain"), "{error}");
+        // The stream exists now, so no leader would change its format.
+        admin.create_group("orders", "shipping", packed()).await.unwrap();
+    };
+    tokio::select! {
+        () = old_node(listener, world.coordinators.node(1).address()) => panic!("the relay ended"),
+        () = in_time(create) => {}
+    }
+    world.admin.create_group("clicks", "counting", packed()).await.unwrap();
 }

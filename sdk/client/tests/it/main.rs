@@ -7,6 +7,7 @@ mod examples;
 mod full_shard;
 mod metrics;
 mod named;
+mod old_node;
 mod peeking;
 mod producer;
 mod resharding;
