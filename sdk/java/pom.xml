@@ -5,7 +5,7 @@
 
   <groupId>rsc</groupId>
   <artifactId>rsc-parent</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <packaging>pom</packaging>
   <name>Redis Stream Coordinator for Java</name>
   <licenses>

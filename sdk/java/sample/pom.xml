@@ -16,7 +16,7 @@
 
   <properties>
     <java.version>17</java.version>
-    <rsc.version>0.1.0</rsc.version>
+    <rsc.version>0.2.0</rsc.version>
   </properties>
 
   <dependencies>

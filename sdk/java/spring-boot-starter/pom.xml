@@ -5,7 +5,7 @@
   <parent>
     <groupId>rsc</groupId>
     <artifactId>rsc-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.2.0</version>
   </parent>
 
   <artifactId>rsc-spring-boot-starter</artifactId>

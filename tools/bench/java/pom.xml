@@ -27,7 +27,7 @@
     <dependency>
       <groupId>rsc</groupId>
       <artifactId>rsc-client</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <dependency>
       <groupId>io.lettuce</groupId>
