@@ -136,6 +136,10 @@ pub(crate) const LAG_COUNT_TIMEOUT: Duration = ms(50);
 pub(crate) const LETTERS_LISTED: usize = 100;
 /// The same for held keys.
 pub(crate) const HELD_KEYS_LISTED: usize = 100;
+/// Dead letters that one request redrives or purges at once.
+pub(crate) const LETTER_WORKERS: usize = 16;
+/// How long a redrive may look up its letters' keys and sizes. Those that it has not found go one at a time.
+pub(crate) const LETTER_LOOKUP_TIMEOUT: Duration = ms(250);
 /// How often a request that waits for held keys to be moved looks again.
 pub(crate) const MOVE_CHECK_EVERY: Duration = ms(25);
 

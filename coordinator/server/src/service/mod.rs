@@ -22,6 +22,7 @@ pub(crate) mod producers;
 pub(crate) mod records;
 mod redis;
 mod redis_probe;
+pub(crate) mod redrive;
 pub(crate) mod reshards;
 pub(crate) mod shards;
 pub(crate) mod streams;

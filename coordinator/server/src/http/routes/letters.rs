@@ -108,7 +108,7 @@ async fn remove(req: &ApiRequest, redrive: bool) -> Result<Reply> {
     let bytes = if redrive { limits::RECORD_WORK_BYTES } else { limits::INSPECTION_WORK_BYTES };
     let (stream, group) = req.group()?;
     req.at_leader_using(bytes, async |cx| {
-        Reply::ok(&service::letters::remove(&cx, (&stream, &group), &body, redrive).await?)
+        Reply::ok(&service::redrive::remove(&cx, (&stream, &group), &body, redrive).await?)
     })
     .await
 }
