@@ -47,8 +47,8 @@ impl Server {
         let mut raft = raft_config(&config, address);
         let majority_may_bootstrap = Arc::new(AtomicBool::new(false));
         raft.majority_may_bootstrap = majority_may_bootstrap.clone();
-        let tls = PeerTls::load(config.tls_ca.as_deref(), config.tls.is_some() && !config.allow_plaintext)
-            .context("invalid --tls-ca")?;
+        let tls =
+            PeerTls::load(config.tls_ca.as_deref(), config.is_tls_only()).context("invalid --tls-ca")?;
         raft.http = tls.client();
         let (shards, replica) = (Shards::new(redis_client(&config)?), Arc::new(Replica::default()));
         let forwarder =

@@ -71,6 +71,11 @@ impl Config {
             log_format: LogFormat::Text,
         }
     }
+
+    /// Whether this node refuses to call a peer without TLS.
+    pub(crate) fn is_tls_only(&self) -> bool {
+        self.tls.is_some() && !self.allow_plaintext
+    }
 }
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 use rsc_consensus::{CallError, ChangeError, Role, common_format};
 use rsc_protocol::http::{Cluster, Node, NodeChange, NodeHealth, NodeRole, Nodes};
 use tokio::time::timeout;
+use url::Url;
 
 use super::context::LeaderContext;
 use super::coordinator::Coordinator;
@@ -66,11 +67,22 @@ fn role_of(cx: &LeaderContext, node_id: u64) -> Option<NodeRole> {
 }
 
 pub(crate) async fn add_node(cx: &LeaderContext, node_id: u64, url: &str) -> Result<NodeChange> {
+    check_scheme(cx, node_id, url)?;
     joined(cx, node_id, cx.coordinator.raft.add_node(node_id, url, cx.deadline).await)
 }
 
 pub(crate) async fn replace_node(cx: &LeaderContext, node_id: u64, url: &str) -> Result<NodeChange> {
+    check_scheme(cx, node_id, url)?;
     joined(cx, node_id, cx.coordinator.raft.replace_node(node_id, url, cx.deadline).await)
+}
+
+fn check_scheme(cx: &LeaderContext, node_id: u64, url: &str) -> Result<(), ChangeError> {
+    if cx.coordinator.is_tls_only && Url::parse(url).is_ok_and(|url| url.scheme() == "http") {
+        return Err(ChangeError::Refused(format!(
+            "this cluster uses TLS, so node {node_id} needs an https:// URL; start it with --tls-cert and --tls-key"
+        )));
+    }
+    Ok(())
 }
 
 /// Catching up can take longer than a request may. The node is then reported as a learner, and the leader goes on.

@@ -18,6 +18,8 @@ use crate::metadata::Replica;
 
 pub(crate) struct Coordinator {
     pub(crate) node_id: u64,
+    /// It calls no peer without TLS.
+    pub(crate) is_tls_only: bool,
     /// Set before any leader is known.
     cluster_id: OnceLock<Arc<str>>,
     pub(crate) raft: Node,
@@ -41,6 +43,7 @@ impl Coordinator {
     ) -> Self {
         Self {
             node_id: config.node_id,
+            is_tls_only: config.is_tls_only(),
             cluster_id: OnceLock::new(),
             raft,
             replica,

@@ -24,6 +24,14 @@ async fn nodes_elect_and_forward_over_tls_and_take_a_new_certificate_as_they_run
     let create = trusting(&ours).post(format!("{}/coord/v1{GROUP}", follower.url()));
     send(create.bearer_auth(cluster.token())).await.expect(201);
 
+    for (method, id) in [(Method::POST, 4), (Method::PUT, follower.id())] {
+        let change =
+            trusting(&ours).request(method, format!("{}/coord/v1/cluster/nodes/{id}", follower.url()));
+        let plain = json!({"url": follower.url().replace("https:", "http:")});
+        let answer = send(change.bearer_auth(cluster.token()).json(&plain)).await;
+        answer.refused(409, "NODE_CHANGE_REFUSED", &format!("uses TLS, so node {id} needs an https:// URL"));
+    }
+
     let accepts =
         async |authority| trusting(authority).get(format!("{}/healthz", follower.url())).send().await.is_ok();
     assert!(!accepts(&other).await);
