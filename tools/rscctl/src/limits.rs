@@ -116,6 +116,9 @@ pub(crate) const LOGINS: usize = 32;
 pub(crate) const NODE_PROBE: Duration = Duration::from_secs(2);
 /// The polling interval.
 pub(crate) const POLL: Duration = Duration::from_millis(200);
+/// Groups that nobody reads, and that a wait for a reshard asks about in case they pass it by themselves. Each such
+/// question has Redis look at every shard.
+pub(crate) const IDLE_GROUPS_ASKED: usize = 3;
 /// How often a progress bar is drawn.
 pub(crate) const REDRAW: Duration = Duration::from_millis(100);
 
@@ -124,8 +127,8 @@ pub(crate) const APPLY_BYTES: u64 = 8 << 20;
 /// The most of it for one stream with its groups, in bytes and in tables and values.
 pub(crate) const APPLY_STREAM_BYTES: usize = 1 << 20;
 pub(crate) const APPLY_STREAM_ITEMS: usize = 32_000;
-/// Streams that `apply` reads or changes at once.
-pub(crate) const APPLY_STREAMS: usize = 16;
+/// Streams that a command reads or changes at once.
+pub(crate) const STREAMS_AT_ONCE: usize = 16;
 /// How long `apply` waits for an earlier reshard to be published, and for Redis to take one change.
 pub(crate) const APPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// Problems of a file in one message, causes for one group, and groups that a reshard warns of.

@@ -8,13 +8,13 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
-use rsc::api::{GroupShards, Migration, MigrationState, ObstacleKind};
+use rsc::api::{Group, GroupShards, Migration, MigrationState, Obstacle, ObstacleKind};
 use rsc::limits::HELD_KEYS_AT_ONCE;
 use rsc::{Admin, GroupOrder, KeyHash};
 
 use crate::display::{held_counts, order_warning, reshard_summary};
 use crate::group::held;
-use crate::limits::{POLL, SHOWN_PROBLEMS};
+use crate::limits::{IDLE_GROUPS_ASKED, POLL, SHOWN_PROBLEMS};
 use crate::outputs;
 use crate::terminal::{self, count, list, one_line, or_dash};
 
@@ -28,11 +28,7 @@ async fn look_ahead(admin: &Admin, stream: &str) -> rsc::Result<Vec<String>> {
     // The leader's figures can be seconds old, so they only choose the groups that Redis is asked about.
     let mut groups = admin.stream_detail(stream, 0).await?.stream.groups;
     groups.sort_by_key(|group| {
-        let is_stuck = group
-            .obstacles
-            .iter()
-            .any(|it| matches!(it.kind, ObstacleKind::StuckRecord | ObstacleKind::WaitingOutputs));
-        Reverse((is_stuck, group.unguarded_member_count > 0, group.lag))
+        Reverse((group.obstacles.iter().any(is_stuck), group.unguarded_member_count > 0, group.lag))
     });
     let others = groups.split_off(groups.len().min(SHOWN_PROBLEMS));
     let mut lines = Vec::new();
@@ -53,6 +49,10 @@ async fn look_ahead(admin: &Admin, stream: &str) -> rsc::Result<Vec<String>> {
         }
     }
     Ok(lines)
+}
+
+fn is_stuck(obstacle: &Obstacle) -> bool {
+    matches!(obstacle.kind, ObstacleKind::StuckRecord | ObstacleKind::WaitingOutputs)
 }
 
 fn delays(view: &GroupShards) -> Vec<String> {
@@ -146,10 +146,7 @@ pub(crate) async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migr
                 let (name, lag) = (&view.group.consumer_group, or_dash(view.total_lag));
                 status += &format!(": group {name} is finishing the old shards (lag {lag})");
                 // Off a terminal there is no bar, and the wait would be endless and silent.
-                if let Some(stuck) = view
-                    .obstacles
-                    .iter()
-                    .find(|it| it.record.is_some() || it.kind == ObstacleKind::WaitingOutputs)
+                if let Some(stuck) = view.obstacles.iter().find(|it| it.record.is_some() || is_stuck(it))
                     && told.insert(name.clone())
                 {
                     bar.suspend(|| {
@@ -167,13 +164,16 @@ pub(crate) async fn follow(admin: &Admin, stream: &str, id: &str) -> Result<Migr
 /// A group that is still making progress past the reshard. A group with a backlog or waiting outputs is not if it is
 /// paused or has no member.
 async fn moving_group(admin: &Admin, stream: &str, reshard: &Migration) -> Result<Option<GroupShards>> {
-    for name in &reshard.waiting_for {
-        let view = match admin.group_shards(stream, name.as_str()).await {
+    let is_read = |group: &Group| !group.paused && !group.current_assignment_summary.is_empty();
+    let mut groups = admin.groups(stream).await?;
+    groups.retain(|group| reshard.waiting_for.contains(&group.consumer_group));
+    let (read, idle): (Vec<_>, Vec<_>) = groups.into_iter().partition(is_read);
+    for group in read.iter().chain(idle.iter().take(IDLE_GROUPS_ASKED)) {
+        let view = match admin.group_shards(stream, group.consumer_group.as_str()).await {
             Err(rsc::Error::UnknownGroup { .. }) => continue,
             view => view?,
         };
-        let is_read = !view.group.paused && !view.group.current_assignment_summary.is_empty();
-        if is_read || (view.total_lag == Some(0) && outputs::waiting(&view).unwrap_or(0) == 0) {
+        if is_read(&view.group) || (view.total_lag == Some(0) && outputs::waiting(&view).unwrap_or(0) == 0) {
             return Ok(Some(view));
         }
     }

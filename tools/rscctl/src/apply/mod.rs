@@ -23,7 +23,7 @@ use self::output::{describe, report};
 use self::plan::{Action, Existing, Pattern, Plan, Pruning, Step};
 use self::problems::Problems;
 use crate::connection::{Connection, change};
-use crate::limits::{APPLY_STREAMS, APPLY_TIMEOUT, POLL};
+use crate::limits::{APPLY_TIMEOUT, POLL, STREAMS_AT_ONCE};
 use crate::terminal::{self, Format, count, indented};
 use crate::{outputs, reshard, settings};
 
@@ -77,7 +77,7 @@ pub(crate) async fn run(args: Args, connection: &Connection, format: Format) -> 
     let scales = plan.steps.iter().filter(|step| matches!(step.action, Action::ScaleStream(_)));
     let forecasts =
         futures_util::stream::iter(scales).map(|step| reshard::forecast(&admin, step.stream.as_str()));
-    forecasts.buffered(APPLY_STREAMS).concat().await.iter().for_each(terminal::note);
+    forecasts.buffered(STREAMS_AT_ONCE).concat().await.iter().for_each(terminal::note);
     let result = if args.check { Ok(()) } else { execute(&admin, &plan, &args, &name).await };
     let done = plan.done();
     if format == Format::Json {
@@ -117,7 +117,7 @@ async fn read_existing(
             if stream.consumer_groups.is_empty() { Vec::new() } else { admin.groups(name.as_str()).await? };
         anyhow::Ok((name, Existing { stream, groups }))
     });
-    with_groups.buffer_unordered(APPLY_STREAMS).try_collect().await
+    with_groups.buffer_unordered(STREAMS_AT_ONCE).try_collect().await
 }
 
 /// Checks the user's roles up front. The coordinator would refuse too, but only after earlier steps had been applied.
@@ -161,7 +161,7 @@ async fn add_lost_outputs(admin: &Admin, plan: &mut Plan) -> Result<()> {
         step.summary += &loss;
         anyhow::Ok(())
     };
-    deletions.map(add).buffer_unordered(APPLY_STREAMS).try_collect().await
+    deletions.map(add).buffer_unordered(STREAMS_AT_ONCE).try_collect().await
 }
 
 /// Finds the streams that cannot be packed. The coordinator would refuse too, but only after earlier steps.
@@ -244,7 +244,7 @@ async fn execute(admin: &Admin, plan: &Plan, args: &Args, file: &str) -> Result<
             break;
         }
         let streams = futures_util::stream::iter(phase.chunk_by(|a, b| a.stream == b.stream));
-        streams.for_each_concurrent(APPLY_STREAMS, &in_order).await;
+        streams.for_each_concurrent(STREAMS_AT_ONCE, &in_order).await;
     }
     drop(bar);
     let failures = failures.take();

@@ -5,6 +5,7 @@ mod describe;
 pub(crate) mod held;
 
 use anyhow::Result;
+use futures_util::StreamExt;
 use rsc::api::{Create, UpdateGroup};
 use rsc::{Admin, GroupName, StreamName};
 use serde_json::json;
@@ -12,6 +13,7 @@ use serde_json::json;
 use crate::args::{Confirmation, GroupPath, Order, Start, milliseconds};
 use crate::connection::{Connection, change};
 use crate::display::{duration, reshard_summary};
+use crate::limits::STREAMS_AT_ONCE;
 use crate::outputs;
 use crate::terminal::{self, Format, count, or_dash, word};
 
@@ -131,8 +133,12 @@ async fn list(admin: &Admin, stream: Option<StreamName>, format: Format) -> Resu
     match stream {
         Some(stream) => groups = admin.groups(stream.as_str()).await?,
         None => {
-            for stream in admin.streams().await?.iter().filter(|stream| !stream.consumer_groups.is_empty()) {
-                match admin.groups(stream.stream_prefix.as_str()).await {
+            let streams = admin.streams().await?.into_iter().filter(|it| !it.consumer_groups.is_empty());
+            let mut lists = futures_util::stream::iter(streams)
+                .map(async |stream| admin.groups(stream.stream_prefix.as_str()).await)
+                .buffered(STREAMS_AT_ONCE);
+            while let Some(list) = lists.next().await {
+                match list {
                     Err(rsc::Error::UnknownStream(_)) => {}
                     more => groups.extend(more?),
                 }

@@ -6,6 +6,18 @@ use serde_json::json;
 use crate::world::{USAGE, World, feed, numbers, rscctl};
 
 #[tokio::test]
+async fn the_groups_of_all_streams_are_listed_by_stream() {
+    let world = World::start(1).await;
+    let names = Vec::from_iter((10..30).map(|number| format!("s{number}")));
+    let declared =
+        names.iter().map(|it| format!("[[stream]]\nname = '{it}'\nshards = 1\ngroup = [{{ name = 'g' }}]\n"));
+    world.feed("apply -", String::from_iter(declared)).await.ok();
+    let listed = world.run("group list --json").await.json();
+    let streams = listed["groups"].as_array().unwrap().iter().map(|it| it["streamPrefix"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(streams), names);
+}
+
+#[tokio::test]
 async fn a_stream_and_its_group_from_creation_to_deletion() {
     let world = World::with_stream("--shards 3 --keep 5 --max-len 50 --retention 2h").await;
     let stream = world.run("stream describe s --json").await.json();

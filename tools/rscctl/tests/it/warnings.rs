@@ -1,10 +1,13 @@
 //! What operators are told of groups that wait, or that lose their order.
 
+use std::time::Duration;
+
 use rsc_testkit::version_1::{Client, Style};
 use rsc_testkit::{eventually, eventually_ok};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::world::{World, get};
+use crate::world::{World, feed, get};
 
 #[tokio::test]
 async fn a_member_that_reads_redis_itself_is_named_wherever_its_group_is_shown() {
@@ -62,6 +65,47 @@ async fn a_reshard_says_what_will_wait_and_top_counts_what_it_lists() {
     let ended = world.run("stream scale s --shards 3 --wait").await;
     assert!(ended.err.contains("rscctl group resume s g"), "{ended:?}");
     ended.ok();
+}
+
+#[tokio::test]
+async fn a_reshard_says_that_it_waits_for_redriven_records_which_old_members_do_not_see() {
+    let world = World::with_stream("--shards 2").await;
+    world.run("group update s g --member-lease 10m").await.ok();
+    world.produce(0..7).await;
+    let mut refusing = world.command("consume s -g g --idle-exit 200ms --exec");
+    refusing.arg("exit 65");
+    feed(refusing, "").await.ok();
+    assert_eq!(world.run("dlq redrive s g --all --yes").await.ok(), "Redrove 7 dead letters.\n");
+    // As the SDK of 0.1.0 joins.
+    let join = json!({
+        "protocolVersion": 2, "requestId": "r", "memberId": "old", "instanceId": "old", "guarded": true, "memberEpoch": 0,
+    });
+    let url = format!("{}/coord/v1/streams/s/groups/g/members/old/heartbeat", world.coordinators.url());
+    let request = reqwest::Client::new().post(url).bearer_auth(world.coordinators.token()).json(&join);
+    assert_eq!(request.send().await.unwrap().json::<Value>().await.unwrap()["status"], "OK");
+
+    let mut scale = world.command("stream scale s --shards 1 --wait").spawn().unwrap();
+    let mut lines = BufReader::new(scale.stderr.take().unwrap()).lines();
+    let told = async {
+        while !lines.next_line().await.unwrap().unwrap().starts_with("Waiting for group g: redriven records")
+        {
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), told).await.expect("it never said why it waits");
+}
+
+#[tokio::test]
+async fn a_reshard_waits_for_the_group_that_is_read_among_many_that_are_not() {
+    let world = World::with_stream("--shards 1").await;
+    let idle = ["a", "b", "c", "d", "e"];
+    for group in idle {
+        world.run(&format!("group create s {group}")).await.ok();
+    }
+    world.produce(0..4).await;
+    let _slow = world.command("consume s -g g --exec").arg("sleep 0.5").spawn().unwrap();
+    eventually("a member", async || world.group().await["members"][0].is_object()).await;
+    let scaled = world.run("stream scale s --shards 2 --wait --json").await.json();
+    assert_eq!(scaled["migrations"][0]["waitingFor"], json!(idle), "{scaled}");
 }
 
 #[tokio::test]
