@@ -59,7 +59,7 @@ impl Leader {
             let why = undone.failure.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
             return Err((
                 AutoscaleVerdict::RolledBack,
-                format!("reshard {} was just rolled back{why}", undone.id),
+                format!("it rests for a minute, as reshard {} was rolled back{why}", undone.id),
             ));
         }
         if let Some(group) = stream.groups.values().find(|group| group.unguarded > 0) {

@@ -135,7 +135,7 @@ objects! {
 
     /// The body of `POST G/dead-letters/redrive` and `POST G/dead-letters/purge`.
     pub struct LetterIds {
-        /// Up to 1,000 letters, which are taken in this order.
+        /// Up to 1,000 letters. Those of one key are redriven in this order.
         pub ids: Vec<LetterId>,
         /// The caller reads `failed`. Otherwise those letters come back in `remaining` too, and a request in which
         /// every letter fails is an error.
