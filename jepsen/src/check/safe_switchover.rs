@@ -25,7 +25,8 @@ pub(super) fn check(events: &[Event], index: &Index) -> Finding {
     }
     check_records(index, &mut finding);
     // Which topics and aggregates an erasure took is not known, so theirs are judged only in runs without one.
-    if !index.incidents.iter().any(|incident| incident.scope.erases) {
+    let has_erasure = index.incidents.iter().any(|incident| incident.scope.erases);
+    if !has_erasure {
         check_events(events, index, &mut finding);
         check_appends(events, index, &mut finding);
     }
@@ -38,7 +39,7 @@ pub(super) fn check(events: &[Event], index: &Index) -> Finding {
         }),
     ];
     let mut counts = Vec::new();
-    for (writes, is_acknowledgement) in kinds {
+    for (writes, is_acknowledgement) in &kinds[..if has_erasure { 1 } else { kinds.len() }] {
         let times = Vec::from_iter(events.iter().filter(|it| is_acknowledgement(&it.kind)).map(|it| it.at));
         let first = index.switchovers[0].began.at;
         let (before, after) = times.split_at(times.partition_point(|&at| at < first));
@@ -193,6 +194,20 @@ mod tests {
                 s.by(A, Kind::Store(StoreOp::Outcome { event: 7, outcome: Outcome::Appended(1) }));
             });
             s.harness(Kind::Store(end));
+            assert_eq!(verdict(s), expected);
+        }
+    }
+
+    #[test]
+    fn appends_must_go_on_unless_an_erasure_may_have_stopped_the_store() {
+        for (erases, expected) in [(false, "inconclusive"), (true, "held")] {
+            let mut s = Builder::new();
+            s.by(A, Kind::Store(StoreOp::Append { aggregate: 0, expect: Expect::Any, events: vec![7] }));
+            s.by(A, Kind::Store(StoreOp::Outcome { event: 7, outcome: Outcome::Appended(1) }));
+            s.lose_data(LossScope { erases, ..LossScope::default() });
+            s.harness(Kind::Switching);
+            s.store(0);
+            s.harness(Kind::Healed);
             assert_eq!(verdict(s), expected);
         }
     }
