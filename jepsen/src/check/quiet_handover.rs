@@ -54,6 +54,13 @@ pub(crate) fn was_graceful(index: &Index, window: &DrillWindow) -> bool {
     whole && !moved.is_empty() && moved.iter().all(|(_, ownership)| ownership.was_handed_over())
 }
 
+/// Whether the machine and Redis never stalled in the drill.
+fn was_steady(index: &Index, window: &DrillWindow) -> bool {
+    let span = window.span();
+    let times = [&[span.start], index.ticks_within(span.clone()), &[span.end]].concat();
+    times.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) < STALL.as_micros() as Time)
+}
+
 pub(super) fn check(_: &[Event], index: &Index) -> Finding {
     let mut finding = Finding::default();
     check_repeats(index, &mut finding);
@@ -84,11 +91,12 @@ pub(super) fn check(_: &[Event], index: &Index) -> Finding {
 
 fn check_repeats(index: &Index, finding: &mut Finding) {
     let memberships = index.drills.iter().filter(|it| matches!(it.drill, Drill::Membership { .. }));
-    let graceful = Vec::from_iter(memberships.filter(|it| was_graceful(index, it)).map(DrillWindow::span));
+    let graceful = memberships.filter(|it| was_graceful(index, it) && was_steady(index, it));
+    let graceful = Vec::from_iter(graceful.map(DrillWindow::span));
     for (id, record) in &index.records {
         for (first, done) in record.deliveries.iter().filter_map(|it| Some((it, it.done?))) {
-            // After a commit that fails, a stage starts again from what Redis has. At a join or a leave none should
-            // fail. At a reshard, a shard that has reached its cut refuses the outputs of held records.
+            // After a commit that fails, a stage starts again from what Redis has. At a join or a leave only a stall
+            // should fail one. At a reshard, a shard that has reached its cut refuses the outputs of held records.
             let is_stage = index.processes.get(&first.process).is_some_and(|it| it.is_stage);
             if is_stage && !graceful.iter().any(|span| span.contains(&done.at)) {
                 continue;
@@ -123,8 +131,7 @@ fn check_repeats(index: &Index, finding: &mut Finding) {
 fn check_membership(index: &Index, window: &DrillWindow, finding: &mut Finding) -> bool {
     let span = window.span();
     // After a stall the coordinator may have dropped a member that never noticed, and reassigned its shards.
-    let times = Vec::from_iter([&[span.start], index.ticks_within(span.clone()), &[span.end]].concat());
-    let steady = times.windows(2).all(|pair| pair[1].saturating_sub(pair[0]) < STALL.as_micros() as Time);
+    let steady = was_steady(index, window);
     let deadline = span.start + 1000 * REBALANCE_TIMEOUT_MS;
     for (&(group, grant, process), old) in ended_in(index, window).into_iter().filter(|_| steady) {
         let later = index.successors(group, grant).filter(|((_, next, _), _)| next.token > grant.token);
@@ -193,6 +200,11 @@ mod tests {
             s.handle(B, next, record);
         };
         assert_eq!(join(|s, grant, _| repeat(s, grant)), REPEATED);
+        let stalled = join(|s, grant, _| {
+            s.stall();
+            repeat(s, grant);
+        });
+        assert_ne!(stalled, REPEATED);
 
         let mut s = Builder::new();
         let grant = s.assign(A, 0, 1);

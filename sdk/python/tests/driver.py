@@ -29,6 +29,8 @@ class Wire:
         self._calls: dict[int, Future[Line]] = {}
         self._numbers = itertools.count()
         self._writing = threading.Lock()
+        # With PYTHONUNBUFFERED, sys.stdout drops the rest of a write that a stop signal has cut short.
+        self._output = os.fdopen(sys.stdout.fileno(), "w", closefd=False)
         self.closed: Future[None] = Future()
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -46,7 +48,7 @@ class Wire:
 
     def write(self, event: str, **more: object) -> None:
         with self._writing:
-            print(json.dumps({"event": event, **more}), flush=True)
+            print(json.dumps({"event": event, **more}), file=self._output, flush=True)
 
     def call(self, event: str, **more: object) -> Future[Line]:
         number = next(self._numbers)
