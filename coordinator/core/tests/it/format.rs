@@ -102,13 +102,14 @@ fn the_log_and_snapshots_of_format_3_open_and_the_log_replays_to_its_results() {
         assert_eq!((replayed.version(), replayed.streams()), (stored.version(), stored.streams()));
         assert_eq!(replayed.groups(), stored.groups());
     }
-    let is_split = |state: &State| {
+    let has_more_slices_than_shards = |state: &State| {
         state.groups().iter().any(|it| {
             let group = state.group_shards(&it.stream_prefix, &it.consumer_group, &Default::default());
-            group.is_ok_and(|group| group.shards.iter().any(|shard| shard.slices.len() > 1))
+            let slices = group.iter().flat_map(|group| &group.shards).flat_map(|shard| &shard.slices);
+            slices.count() > it.shard_count as usize
         })
     };
-    assert!(snapshots.iter().any(is_split));
+    assert!(snapshots.iter().any(has_more_slices_than_shards));
     assert!(snapshots.iter().any(|state| state.streams().streams.iter().any(|stream| stream.ever_packed)));
 }
 
